@@ -1,0 +1,3 @@
+from tillbook.cli.main import app
+
+app(prog_name="tillbook")

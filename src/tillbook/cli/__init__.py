@@ -1,0 +1,1 @@
+"""Commands for people. No rules live here."""

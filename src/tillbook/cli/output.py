@@ -1,0 +1,95 @@
+"""Printing. Users' text is written as it is, never read as markup, and ids are never cut short."""
+
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from datetime import datetime
+from itertools import islice
+from typing import TypeVar
+
+import msgspec
+from rich.cells import cell_len
+
+from tillbook.money.amounts import format_usd
+from tillbook.pricing.price import Line
+from tillbook.rules.records import Entry
+
+T = TypeVar("T")
+Columns = Mapping[str, Callable[[T], object]]
+"""A heading, and how to get its cell. A heading that starts with `>` is aligned to the right."""
+
+_ROWS_AT_ONCE = 1000
+
+
+def print_json(value: object) -> None:
+    print(msgspec.json.encode(value).decode())
+
+
+def print_result(value: object, as_json: bool, text: str) -> None:
+    if as_json:
+        print_json(value)
+    else:
+        print(text)
+
+
+def print_entry(entry: Entry, as_json: bool, verb: str) -> None:
+    done = f"{verb} {format_usd(entry.amount)}"
+    if entry.replayed:
+        text = f"Already done: {done.lower()} on {when(entry.booked_at)}. Nothing changed."
+    else:
+        text = f"{done}. The balance of {entry.account} is {format_usd(entry.balance_after)}."
+    print_result(entry, as_json, text)
+
+
+def print_list(records: Iterable[T], as_json: bool, columns: Columns[T], if_empty: str) -> None:
+    """A list of any length, in constant memory."""
+    if as_json:
+        sys.stdout.write("[")
+        for position, record in enumerate(records):
+            sys.stdout.write(("," if position else "") + "\n" + msgspec.json.encode(record).decode())
+        print("\n]")
+    elif not print_table(records, columns):
+        print(if_empty)
+
+
+def print_table(records: Iterable[T], columns: Columns[T]) -> bool:
+    """Answers whether there was anything to print."""
+    cells = (["" if (value := cell(record)) is None else str(value) for cell in columns.values()] for record in records)
+    heading, widths = [[name.lstrip(">") for name in columns]], [0] * len(columns)
+    while rows := list(islice(cells, _ROWS_AT_ONCE)):
+        rows, heading = heading + rows, []
+        widths = [max(width, *(cell_len(row[i]) for row in rows)) for i, width in enumerate(widths)]
+        for row in rows:
+            print("  ".join(map(_padded, row, widths, columns)).rstrip())
+    return not heading
+
+
+def print_lines(lines: Iterable[Line]) -> None:
+    print_table(
+        lines,
+        {
+            "Unit": lambda line: line.unit,
+            ">Quantity": lambda line: f"{line.quantity:,}",
+            ">Per million": lambda line: format_usd(line.rate),
+            ">Cost": lambda line: format_usd(line.cost),
+            ">Amount": lambda line: format_usd(line.amount),
+        },
+    )
+
+
+def print_facts(facts: Mapping[str, object]) -> None:
+    shown = {name: value for name, value in facts.items() if value is not None}
+    for name, value in shown.items():
+        print(f"{name:<{max(map(len, shown))}}  {value}")
+
+
+def when(time: datetime) -> str:
+    return f"{time:%Y-%m-%d %H:%M:%S}Z"
+
+
+def usd_or_unlimited(amount: int | str | None) -> str:
+    return format_usd(amount) if isinstance(amount, int) else "unlimited"
+
+
+def _padded(text: str, width: int, heading: str) -> str:
+    padding = " " * (width - cell_len(text))
+    return padding + text if heading.startswith(">") else text + padding

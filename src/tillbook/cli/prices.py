@@ -1,0 +1,85 @@
+"""`tillbook price` and `tillbook prices update`."""
+
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+import typer
+
+from tillbook.cli.common import DEFAULT_DATABASE, Json, Target, open_ledger, time_option
+from tillbook.cli.output import print_facts, print_json, print_lines, print_result
+from tillbook.errors import InvalidRequest
+from tillbook.money.amounts import format_usd
+from tillbook.pricing.usage import UNITS, Usage
+
+app = typer.Typer()
+books = typer.Typer(no_args_is_help=True, help="Manage the stored price book.")
+app.add_typer(books, name="prices")
+
+
+@app.command()
+def price(
+    context: typer.Context,
+    model: Annotated[str | None, typer.Argument(help="provider/model. A response may name its own.")] = None,
+    input_tokens: Annotated[int, typer.Option(help="The whole prompt, cached tokens included.")] = 0,
+    output_tokens: Annotated[int, typer.Option(help="The whole answer, reasoning included.")] = 0,
+    usage: Annotated[list[str] | None, typer.Option(metavar="UNIT=COUNT", help="Such as web_searches=2.")] = None,
+    response: Annotated[
+        typer.FileBinaryRead | None, typer.Option(metavar="FILE", help="A provider's JSON response, or - for stdin.")
+    ] = None,
+    service_tier: Annotated[str | None, typer.Option(help="Such as priority, flex or batch.")] = None,
+    at: Annotated[datetime | None, time_option("Use the prices of this time.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Show what a call would be billed. Nothing is stored."""
+    counts = {"input_tokens": input_tokens, "output_tokens": output_tokens} | dict(map(_count, usage or ()))
+    if bool(response) == any(counts.values()):
+        raise typer.BadParameter("Give either --response, or counts such as --input-tokens 1000.")
+    target: Target = context.obj
+    if target.database == DEFAULT_DATABASE and not Path(DEFAULT_DATABASE).exists():
+        target.database = ":memory:"
+    with open_ledger(context, as_json) as ledger:
+        quote = ledger.price(
+            model,
+            response=_read_json(response) if response else None,
+            usage=None if response else Usage(**counts),
+            service_tier=service_tier,
+            at=at,
+        )
+    if as_json:
+        print_json(quote)
+        return
+    print_facts(
+        {
+            "Model": quote.model,
+            "Cost": format_usd(quote.cost),
+            "Amount": format_usd(quote.amount),
+            "No price for": ", ".join(quote.unpriced) or None,
+        }
+    )
+    print()
+    print_lines(quote.lines)
+
+
+@books.command()
+def update(context: typer.Context, as_json: Json = False) -> None:
+    """Store the installed genai-prices catalog as a new price book. Open holds keep their old one."""
+    with open_ledger(context, as_json, create=True) as ledger:
+        result = ledger.update_prices()
+    state = "now holds" if result.changed else "already holds"
+    print_result(result, as_json, f"Price book {result.price_book} {state} the prices of {result.source}.")
+
+
+def _count(pair: str) -> tuple[str, int]:
+    unit, _, count = pair.partition("=")
+    if unit not in UNITS or not count.isdecimal():
+        raise typer.BadParameter(f"{pair!r} is not a unit with its count, such as cache_read_tokens=500.")
+    return unit, int(count)
+
+
+def _read_json(file: typer.FileBinaryRead) -> object:
+    try:
+        return msgspec.json.decode(file.read().decode("utf-8-sig"))
+    except (ValueError, RecursionError) as error:
+        raise InvalidRequest(f"{file.name} is not one JSON response in UTF-8: {error}.") from None

@@ -1,0 +1,132 @@
+"""Commands that only read: balance, statement, holds, explain and audit."""
+
+from typing import Annotated
+
+import typer
+
+from tillbook.cli.common import AccountId, Json, open_ledger
+from tillbook.cli.output import (
+    print_facts,
+    print_json,
+    print_lines,
+    print_list,
+    print_result,
+    print_table,
+    usd_or_unlimited,
+    when,
+)
+from tillbook.money.amounts import format_usd
+from tillbook.rules.commands import labels_of
+
+app = typer.Typer()
+
+
+@app.command()
+def balance(context: typer.Context, account: AccountId, as_json: Json = False) -> None:
+    """Show what an account has, and the grants that make it up."""
+    with open_ledger(context, as_json) as ledger:
+        now = ledger.balance(account)
+        if as_json:
+            print_json(now)
+            return
+        print_facts(
+            {
+                "Account": f"{account} (paused)" if now.paused else account,
+                "Balance": format_usd(now.balance),
+                "Credit limit": usd_or_unlimited(now.credit_limit) if now.credit_limit else None,
+                "Held": format_usd(now.held),
+                "Available": usd_or_unlimited(now.available),
+            }
+        )
+        if grants := ledger.grants(account):
+            print()
+            print_table(
+                grants,
+                {
+                    "Grant": lambda grant: grant.kind,
+                    ">Left": lambda grant: format_usd(grant.remaining),
+                    ">Of": lambda grant: format_usd(grant.amount),
+                    "Expires": lambda grant: when(grant.expires_at) if grant.expires_at else "never",
+                },
+            )
+
+
+@app.command()
+def statement(context: typer.Context, account: AccountId, as_json: Json = False) -> None:
+    """List an account's entries, oldest first."""
+    with open_ledger(context, as_json) as ledger:
+        print_list(
+            ledger.entries(account),
+            as_json,
+            {
+                "Booked": lambda entry: when(entry.booked_at),
+                "Kind": lambda entry: entry.kind,
+                ">Amount": lambda entry: format_usd(entry.amount),
+                ">Balance": lambda entry: format_usd(entry.balance_after),
+                "For": lambda entry: " ".join(filter(None, (entry.charge_id, entry.reason))),
+            },
+            f"{account} has no entries.",
+        )
+
+
+@app.command()
+def holds(context: typer.Context, account: AccountId, as_json: Json = False) -> None:
+    """List an account's open holds."""
+    with open_ledger(context, as_json) as ledger:
+        print_list(
+            ledger.holds(account),
+            as_json,
+            {
+                "Hold": lambda hold: hold.id,
+                ">Amount": lambda hold: format_usd(hold.amount),
+                "Model": lambda hold: hold.model,
+                "User": lambda hold: hold.user,
+                "Expires": lambda hold: when(hold.expires_at),
+            },
+            f"{account} has no open holds.",
+        )
+
+
+@app.command()
+def explain(
+    context: typer.Context,
+    charge_id: Annotated[str, typer.Argument(help="A charge's id, or its hold's.")],
+    as_json: Json = False,
+) -> None:
+    """Show why a call was billed what it was."""
+    with open_ledger(context, as_json) as ledger:
+        charge = ledger.get_charge(charge_id)
+    if as_json:
+        print_json(charge)
+        return
+    print_facts(
+        {
+            "Charge": charge.id,
+            "Account": charge.account,
+            "Occurred": when(charge.occurred_at),
+            "Model": charge.model,
+            "Service tier": charge.service_tier,
+            "Provider's id": charge.provider_request_id,
+            **{name.replace("_", " ").capitalize(): value for name, value in labels_of(charge).items()},
+            "Terms": f"price book {charge.price_book}, markup {charge.markup_bps} bps",
+            "Cost": format_usd(charge.cost),
+            "Amount": format_usd(charge.amount) + (" (estimated)" if charge.estimated else ""),
+            "Absorbed": format_usd(charge.absorbed) if charge.absorbed else None,
+            "Refunded": format_usd(charge.refunded) if charge.refunded else None,
+        }
+    )
+    if charge.lines:
+        print()
+        print_lines(charge.lines)
+
+
+@app.command()
+def audit(context: typer.Context, as_json: Json = False) -> None:
+    """Check every counter against the journal. Exits with 1 if anything is wrong."""
+    with open_ledger(context, as_json) as ledger:
+        result = ledger.audit()
+    print_result(
+        result, as_json, "The audit passed." if result.ok else "\n".join(["The audit failed.", *result.problems])
+    )
+    if not result.ok:
+        raise typer.Exit(1)

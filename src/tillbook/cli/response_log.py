@@ -1,0 +1,80 @@
+"""Reading a JSON Lines file of responses: what each row asks to be recorded, and the key that books it once."""
+
+from collections import Counter
+from collections.abc import Iterator
+from hashlib import blake2b
+from typing import Any, BinaryIO
+
+import msgspec
+
+from tillbook.errors import InvalidRequest
+from tillbook.ledger.arguments import take_used
+from tillbook.providers.wire import Json, part
+from tillbook.rules.records import Labelled
+
+MAX_ROW_BYTES = 64 * 1024 * 1024
+
+_ROW_FIELDS = ("provider", "model", "service_tier", "at", *Labelled.__struct_fields__)
+
+
+def numbered_lines(file: BinaryIO) -> Iterator[tuple[int, bytes]]:
+    """A line over the limit is cut short, and the rest of it is skipped unread."""
+    for number, line in enumerate(iter(lambda: file.readline(MAX_ROW_BYTES + 1), b""), 1):
+        tail = line
+        while len(tail) > MAX_ROW_BYTES and not tail.endswith(b"\n"):
+            tail = file.readline(MAX_ROW_BYTES + 1)
+        yield number, line
+
+
+class ResponseLog:
+    def __init__(self, defaults: dict[str, Any]) -> None:
+        self._defaults = {name: value for name, value in defaults.items() if value is not None}
+        self._times_seen: Counter[bytes] = Counter()
+
+    def arguments(self, line: bytes) -> dict[str, Any] | None:
+        """The row as arguments of `record`. `None` for a batch request that failed, and so cost nothing."""
+        row = _decode(line)
+        given = _unwrap(row)
+        if given is None:
+            return None
+        arguments = self._defaults | given
+        if "provider" not in arguments and "model" not in arguments:
+            raise InvalidRequest('The row names no provider; pass --provider, or write {"provider": …, "response": …}.')
+        used = take_used(arguments)
+        arguments |= msgspec.structs.asdict(used)
+        if used.provider_request_id is None:
+            content = blake2b(msgspec.json.encode(row, order="sorted"), digest_size=16).digest()
+            self._times_seen[content] += 1
+            arguments["idempotency_key"] = f"row:{content.hex()}:{self._times_seen[content]}"
+        return arguments
+
+
+def _decode(line: bytes) -> Json:
+    if len(line) > MAX_ROW_BYTES:
+        raise InvalidRequest("The row is over the limit of 64 MiB.")
+    try:
+        row = msgspec.json.decode(line.decode("utf-8-sig"))
+    except UnicodeDecodeError:
+        raise InvalidRequest("The row is not UTF-8 text; save the file as UTF-8.") from None
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise InvalidRequest(f"The row is not JSON ({error}); each line must be one whole object.") from None
+    if not isinstance(row, dict):
+        raise InvalidRequest("The row is not a JSON object; each line must be one whole object.")
+    return row
+
+
+def _unwrap(row: Json) -> dict[str, Any] | None:
+    """Find the response in one of our own rows, in a provider's batch result, or as the whole row."""
+    if "custom_id" in row:
+        result, reply = part(row, "result"), part(row, "response")
+        was_served = result.get("type") == "succeeded" or reply.get("status_code") == 200
+        return _batched(result.get("message") or reply.get("body"), row["custom_id"]) if was_served else None
+    if "provider" not in row and ("key" in row or {"request", "status"} <= row.keys()):
+        return _batched(row["response"], row.get("key")) if row.get("response") else None
+    if "response" in row:
+        return {"response": row["response"] or {}} | {name: row[name] for name in _ROW_FIELDS if row.get(name)}
+    return {"response": row}
+
+
+def _batched(response: object, request_id: object) -> dict[str, Any]:
+    return {"response": response or {}, "service_tier": "batch", "request_id": request_id and str(request_id)}

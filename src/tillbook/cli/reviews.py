@@ -1,0 +1,54 @@
+"""`tillbook review …`"""
+
+from typing import Annotated
+
+import typer
+
+from tillbook.cli.common import Actor, Json, open_ledger
+from tillbook.cli.output import print_list, print_result, when
+
+app = typer.Typer(help="List and resolve what a person should look at.")
+
+ReviewId = Annotated[str, typer.Argument(help="As `tillbook review` shows it.")]
+Everything = Annotated[bool, typer.Option("--all", help="Include resolved items.")]
+
+
+@app.callback(invoke_without_command=True)
+def default(context: typer.Context, everything: Everything = False, as_json: Json = False) -> None:
+    if context.invoked_subcommand is None:
+        list_reviews(context, everything, as_json)
+
+
+@app.command("list")
+def list_reviews(context: typer.Context, everything: Everything = False, as_json: Json = False) -> None:
+    """List the open items. This is the default."""
+    with open_ledger(context, as_json) as ledger:
+        print_list(
+            ledger.reviews(include_resolved=everything),
+            as_json,
+            {
+                "Item": lambda review: review.id,
+                "Raised": lambda review: when(review.created_at),
+                "Account": lambda review: review.account,
+                "Charge": lambda review: review.charge_id,
+                "State": lambda review: review.resolution or "open",
+                "What": lambda review: review.message,
+            },
+            "Nothing needs review.",
+        )
+
+
+@app.command()
+def book(context: typer.Context, review_id: ReviewId, actor: Actor, as_json: Json = False) -> None:
+    """Bill the usage that an item keeps."""
+    with open_ledger(context, as_json) as ledger:
+        review = ledger.resolve_review(review_id, book=True, actor=actor)
+    print_result(review, as_json, f"Booked as {review.charge_id}.")
+
+
+@app.command()
+def dismiss(context: typer.Context, review_id: ReviewId, actor: Actor, as_json: Json = False) -> None:
+    """Close an item without moving money."""
+    with open_ledger(context, as_json) as ledger:
+        review = ledger.resolve_review(review_id, actor=actor)
+    print_result(review, as_json, f"Dismissed {review.id}.")

@@ -1,0 +1,131 @@
+"""The configuration: a TOML file or a dict of the same shape. People write dollars here."""
+
+import math
+import os
+import tomllib
+from collections.abc import Mapping
+from decimal import Decimal
+from fractions import Fraction
+from itertools import combinations
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta
+
+from tillbook.errors import InvalidRequest
+from tillbook.money.amounts import DOLLAR, MAX_AMOUNT, exact_dollars
+from tillbook.pricing.book import Settings
+from tillbook.pricing.cards import PRICE_KEYS, Rate, RateCard, Schedule
+from tillbook.pricing.fields import Name
+from tillbook.pricing.usage import TOTALS_OF, Count, overlap
+
+Source = str | os.PathLike[str] | Mapping[str, Any] | None
+
+_KEY_OF = {unit: key for key, (unit, _) in PRICE_KEYS.items()}
+
+
+class Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class Tier(Section, frozen=True):
+    start: Count
+    price: Any
+
+
+class TieredPrice(Section, frozen=True):
+    base: Any
+    tiers: list[Tier] = []
+
+
+class Pricing(Section, frozen=True):
+    markup_bps: Annotated[int, Meta(ge=0, le=1_000_000)] = 0
+    floor_per_mtok: Any = 0
+    overrun: Literal["bill", "absorb"] = "bill"
+    default_max_output_tokens: Annotated[int, Meta(ge=1, le=10**12)] = 4096
+    models: dict[Name, dict[str, Any]] = {}
+
+    def settings(self) -> Settings:
+        return Settings(
+            markup_bps=self.markup_bps,
+            floor=math.ceil(_dollars(self.floor_per_mtok, "pricing.floor_per_mtok") * DOLLAR),
+            overrun=self.overrun,
+            default_max_output_tokens=self.default_max_output_tokens,
+            models={name: _card(name, prices) for name, prices in self.models.items()},
+        )
+
+
+class Config(Section, frozen=True):
+    pricing: Pricing | None = None
+
+
+def load_config(source: Source) -> Config:
+    try:
+        if source is not None and not isinstance(source, Mapping):
+            source = tomllib.loads(Path(source).read_text("utf-8-sig"), parse_float=Decimal)
+        return msgspec.convert(_with_environment(source or {}), Config, strict=False)
+    except OSError as error:
+        raise _invalid(f"cannot read {source}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise _invalid(f"{source} is not UTF-8 text") from None
+    except (tomllib.TOMLDecodeError, msgspec.ValidationError) as error:
+        raise _invalid(str(error).replace("`$.", "`")) from None
+
+
+def _with_environment(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _with_environment(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_environment(item) for item in value]
+    if isinstance(value, str) and value.startswith("env:"):
+        if value[4:] not in os.environ:
+            raise _invalid(f"the environment variable {value[4:]} is not set")
+        return os.environ[value[4:]]
+    return value
+
+
+def _card(name: str, prices: dict[str, Any]) -> RateCard:
+    where = f'pricing.models."{name}"'
+    provider, _, model = name.partition("/")
+    if not (provider and model):
+        raise _invalid(f'{where} must be named "provider/model"')
+    if not prices:
+        raise _invalid(f'{where} has no prices; for a free model, set input_mtok = "0"')
+    rates = {}
+    for key, quoted in prices.items():
+        if key not in PRICE_KEYS:
+            raise _invalid(f"{where} has the unknown key `{key}`; prices are named like input_mtok")
+        unit, per = PRICE_KEYS[key]
+        rates[unit] = _rate(per, quoted, f"{where}.{key}")
+    # Without these, some tokens would have no line, or two.
+    needed = [total for unit in rates for total in TOTALS_OF[unit]]
+    needed += [both for pair in combinations(rates, 2) if (both := overlap(*pair))]
+    if missing := sorted({_KEY_OF[unit] for unit in needed if unit not in rates}):
+        raise _invalid(f"{where} also needs a price for {', '.join(missing)}")
+    return RateCard(model, (Schedule(rates),))
+
+
+def _rate(per: int, quoted: Any, where: str) -> Rate:
+    if not isinstance(quoted, dict):
+        return Rate.of(per, _dollars(quoted, where))
+    try:
+        tiered = msgspec.convert(quoted, TieredPrice)
+    except msgspec.ValidationError as error:
+        raise _invalid(f"{where}: {error}") from None
+    tiers = [(tier.start, _dollars(tier.price, where)) for tier in tiered.tiers]
+    return Rate.of(per, _dollars(tiered.base, where), tiers)
+
+
+def _dollars(value: object, where: str) -> Fraction:
+    try:
+        dollars = exact_dollars(value)
+    except InvalidRequest as error:
+        raise _invalid(f"{where}: {str(error).rstrip('.')}") from None
+    if not 0 <= dollars * DOLLAR <= MAX_AMOUNT:
+        raise _invalid(f"{where} must be from $0 to $1,000,000,000")
+    return dollars
+
+
+def _invalid(problem: str) -> InvalidRequest:
+    return InvalidRequest(f"Configuration: {problem}.", field="config")

@@ -1,0 +1,22 @@
+"""Expire holds and grants, and renew allowances, on accounts that no command has touched since."""
+
+import asyncio
+from datetime import datetime
+
+from tillbook.rules.commands import CatchUp
+from tillbook.store.engine import Engine
+from tillbook.store.queries import Queries
+
+
+async def catch_up_accounts(engine: Engine, queries: Queries, now: datetime) -> None:
+    """An account that fails does not hold up the others; its error is raised at the end."""
+    failures: dict[str, BaseException] = {}
+    done: set[str] = set()
+    while due := [account.id for account in await queries.due_accounts(now) if account.id not in done]:
+        answers = [engine.submit(CatchUp(account=account)) for account in due]
+        for account, outcome in zip(due, await asyncio.gather(*answers, return_exceptions=True), strict=True):
+            if isinstance(outcome, BaseException):
+                failures[account] = outcome
+        done.update(due)
+    for failure in failures.values():
+        raise failure

@@ -1,0 +1,1 @@
+"""`Ledger`, `AsyncLedger` and the metered call."""

@@ -1,0 +1,137 @@
+"""Turning a caller's arguments into counts. Prompts and answers go no further than this."""
+
+from collections.abc import Sequence
+from typing import Any, TypedDict
+
+from msgspec import Struct
+
+from tillbook.errors import InvalidRequest
+from tillbook.pricing.estimate import Demand
+from tillbook.pricing.fields import Name
+from tillbook.pricing.price import Used
+from tillbook.pricing.usage import Usage
+from tillbook.providers.requests import RequestSize
+from tillbook.providers.responses import read_response
+from tillbook.providers.wire import Reading, as_json
+from tillbook.rules.commands import Reserve
+from tillbook.rules.validation import validated
+
+
+class Write(TypedDict, total=False):
+    idempotency_key: str | None
+    actor: str | None
+
+
+class Labels(Write, total=False):
+    user: str | None
+    feature: str | None
+    run: str | None
+    request_id: str | None
+    description: str | None
+    metadata: dict[str, Any] | None
+
+
+class Served(TypedDict, total=False):
+    """One of `response`, `usage`, or `amount` and `cost`. The rest add to what that says."""
+
+    response: object
+    usage: Usage | None
+    amount: int | None
+    cost: int | None
+    provider: str | None
+    served_model: str | None
+    service_tier: str | None
+    provider_request_id: str | None
+    estimated: bool
+
+
+class WhatWasUsed(Served, total=False):
+    model: str | None
+
+
+class UsedWrite(WhatWasUsed, Write, total=False):
+    pass
+
+
+class LabelledUse(WhatWasUsed, Labels, total=False):
+    pass
+
+
+class HoldTerms(Labels, total=False):
+    amount: int | None
+    model: str | Sequence[str] | None
+    request: object
+    input_tokens: int | None
+    max_output_tokens: int | None
+    choices: int | None
+    tool_calls: int | None
+    service_tier: str | None
+    fit: bool
+    priority: str
+    ttl: int | None
+
+
+_USED = frozenset({"response", *Used.__struct_fields__})
+_DEMAND = frozenset(Demand.__struct_fields__)
+
+
+def take_used(arguments: Any, hold_model: str | None = None) -> Used:
+    """Remove what was used from a call's keyword arguments, and reduce it to counts."""
+    given = {name: value for name in _USED.intersection(arguments) if (value := arguments.pop(name)) is not None}
+    if ("response" in given) + ("usage" in given) + ("amount" in given or "cost" in given) != 1:
+        raise InvalidRequest(
+            "Say what was used in exactly one way: response, usage, or amount and cost.", field="response"
+        )
+    model, provider = given.get("model"), given.get("provider")
+    if isinstance(model, str) and isinstance(provider, str) and provider_of(model) != provider.lower():
+        given["model"] = model = f"{provider}/{model}"
+    if "response" not in given:
+        return validated(Used, **given)
+    provider = provider_of(model or hold_model) or provider_of(f"{provider}/" if provider else None)
+    return used_of(read_response(given.pop("response"), provider), **given)
+
+
+def used_of(reading: Reading, **overrides: Any) -> Used:
+    fields = {
+        "usage": Usage.reported(reading.counts),
+        "provider": reading.provider,
+        "served_model": _label(reading.served_model),
+        "service_tier": _label(reading.service_tier),
+        "provider_request_id": _label(reading.provider_request_id),
+        "unrated": reading.unrated or None,
+    }
+    return validated(Used, **fields | overrides)
+
+
+def reserve_command(account: str, terms: Any) -> tuple[Reserve, int]:
+    """The command, and the prompt's likely size in tokens."""
+    model, request = terms.pop("model", None), terms.pop("request", None)
+    demand = {name: value for name in _DEMAND.intersection(terms) if (value := terms.pop(name)) is not None}
+    likely_prompt = demand.get("input_tokens", 0)
+    if request is not None:
+        model = model or as_json(request, "request").get("model")
+        size = RequestSize(request, str(model))
+        likely_prompt = likely_prompt or size.typical_tokens
+        demand = size.demand() | {"measured_in_bytes": "input_tokens" not in demand} | demand
+    models = (model,) if isinstance(model, str) else model
+    return validated(Reserve, account=account, model=models, demand=validated(Demand, **demand), **terms), likely_prompt
+
+
+def provider_of(model: object) -> str | None:
+    return model.partition("/")[0].lower() if isinstance(model, str) and "/" in model else None
+
+
+class _Identifier(Struct):
+    id: Name
+
+
+def identifier(value: object, field: str) -> str:
+    try:
+        return validated(_Identifier, id=value).id
+    except InvalidRequest as error:
+        raise InvalidRequest(str(error).replace("id", field, 1), field=field) from None
+
+
+def _label(value: object) -> str | None:
+    """A provider's odd id or name must not keep its call from being billed."""
+    return value if isinstance(value, str) and 0 < len(value) <= 255 and value.isprintable() else None

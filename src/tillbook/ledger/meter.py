@@ -1,0 +1,151 @@
+"""The metered call: a hold on the way in, and a charge or a release on every way out."""
+
+import asyncio
+import logging
+import warnings
+from contextlib import suppress
+from datetime import timedelta
+from types import TracebackType
+from typing import Self, Unpack
+
+from tillbook.errors import DuplicateRequest, HoldClosed, InvalidRequest, TillbookError, UnknownModel
+from tillbook.ledger.arguments import WhatWasUsed, provider_of, take_used, used_of
+from tillbook.ledger.embedded import Embedded
+from tillbook.pricing.price import Used
+from tillbook.providers.streams import Stream
+from tillbook.providers.wire import as_json
+from tillbook.rules.commands import Heartbeat, Release, Reserve, Settle
+from tillbook.rules.records import Charge, Hold
+
+HEARTBEAT_SECONDS = 10
+
+log = logging.getLogger("tillbook")
+
+
+class AsyncCall:
+    """One call to a provider. `AsyncLedger.meter` makes it."""
+
+    hold: Hold
+    charge: Charge | None = None
+    """Set once the call is billed, which for a stream is on exit."""
+
+    def __init__(self, backend: Embedded, reserve: Reserve, likely_prompt: int) -> None:
+        self._backend = backend
+        self._reserve = reserve
+        self._likely_prompt = likely_prompt
+        self._was_served = self._was_released = False
+        self._unsettled: Used | None = None
+
+    async def __aenter__(self) -> Self:
+        placing = await self._backend.submit(self._reserve)
+        try:
+            self.hold = await asyncio.shield(placing)
+        except asyncio.CancelledError:
+            placing.add_done_callback(self._release_unwanted)
+            raise
+        if self.hold.replayed:
+            raise DuplicateRequest(f"A call with this idempotency key is in progress, as {self.hold.id}.")
+        self._stream = Stream(provider_of(self.hold.model))
+        self._beat_every = timedelta(seconds=min(HEARTBEAT_SECONDS, self.hold.ttl / 3))
+        self._next_beat = self._backend.now() + self._beat_every
+        return self
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        if await self._close(error):
+            self._warn()
+
+    async def settle(self, **used: Unpack[WhatWasUsed]) -> Charge:
+        """Bill a whole response. With no arguments, bill the stream that was fed."""
+        if not used and self._was_served:
+            return self.charge or await self._bill_what_is_known()
+        self._was_served = True
+        response = used.get("response")
+        try:
+            self._unsettled = take_used(used, self.hold.model)
+        except InvalidRequest:
+            with suppress(InvalidRequest):
+                self._stream.add_text(as_json(response, "response"))
+            raise
+        return await self._settle(self._unsettled)
+
+    async def feed(self, chunk: object) -> None:
+        """Take a stream's next chunk."""
+        if self._take(chunk):
+            await self._beat()
+
+    async def release(self) -> Hold:
+        """Say that nothing was served."""
+        if self._was_served:
+            raise InvalidRequest("This call was served, so it is billed. Refund its charge to make it free.")
+        self.hold = await self._backend.run(Release(account=self.hold.account, hold_id=self.hold.id))
+        self._was_released = True
+        return self.hold
+
+    def _take(self, chunk: object) -> bool:
+        """Whether a heartbeat is due."""
+        if self.charge or self._was_released:
+            state = "settled" if self.charge else "released"
+            raise HoldClosed(f"Hold {self.hold.id} is {state}, so it takes no more chunks.", state=state)
+        self._was_served = True
+        self._stream.feed(chunk)
+        return self._backend.now() >= self._next_beat
+
+    async def _beat(self) -> None:
+        self._next_beat = self._backend.now() + self._beat_every
+        try:
+            usage = used_of(self._stream.reading(self._likely_prompt)).usage
+            so_far = Used(usage=usage) if self.hold.model else None
+            beat = Heartbeat(account=self.hold.account, hold_id=self.hold.id, so_far=so_far)
+            self.hold = await self._backend.run(beat)
+        except TillbookError as failure:
+            # The answer is on its way whatever the ledger says, and its settle will bill it.
+            log.warning("A heartbeat of %s failed: %s", self.hold.id, failure)
+
+    async def _close(self, error: BaseException | None) -> bool:
+        """Whether the caller forgot to say how the call went."""
+        if self.charge or self._was_released:
+            return False
+        try:
+            if self._was_served:
+                await self._bill_what_is_known()
+            elif error:
+                await self.release()
+            else:
+                await self._bill_whole_hold(abandoned=True)
+                return True
+        except TillbookError as failure:
+            if error is None:
+                raise
+            # The caller's own exception matters more. Expiry bills the last heartbeat.
+            log.error("%s could not be closed: %s", self.hold.id, failure)
+            error.add_note(f"Tillbook could not close {self.hold.id}: {failure}")
+        return False
+
+    def _warn(self) -> None:
+        message = f"{self.hold.id} ended without settle, feed or release, so all of it was billed."
+        warnings.warn(message, RuntimeWarning, stacklevel=3)
+
+    async def _bill_what_is_known(self) -> Charge:
+        """The best of: the usage that failed to settle, the stream's own, an estimate, and the whole hold."""
+        with suppress(UnknownModel, InvalidRequest):
+            if self._unsettled:
+                return await self._settle(self._unsettled)
+            reading = self._stream.reading(self._likely_prompt)
+            if self._stream.has_begun:
+                return await self._settle(used_of(reading, estimated=not self._stream.is_complete))
+        return await self._bill_whole_hold(abandoned=False)
+
+    async def _bill_whole_hold(self, *, abandoned: bool) -> Charge:
+        return await self._settle(Used(amount=self.hold.amount, estimated=True), abandoned)
+
+    async def _settle(self, used: Used, abandoned: bool = False) -> Charge:
+        settle = Settle(account=self.hold.account, hold_id=self.hold.id, used=used, abandoned=abandoned)
+        self.charge = await self._backend.run(settle)
+        return self.charge
+
+    def _release_unwanted(self, placed: asyncio.Future[Hold]) -> None:
+        """The caller was cancelled while its hold was being placed."""
+        if not placed.exception() and not (hold := placed.result()).replayed:
+            self._backend.run_unattended(Release(account=hold.account, hold_id=hold.id))

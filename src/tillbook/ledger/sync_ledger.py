@@ -1,0 +1,168 @@
+"""`Ledger`: each method of `AsyncLedger`, with the same signature, waited for."""
+
+import os
+import weakref
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from datetime import datetime
+from functools import wraps
+from types import TracebackType
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
+
+from tillbook.config import Source
+from tillbook.ledger.arguments import HoldTerms, WhatWasUsed
+from tillbook.ledger.async_ledger import AsyncLedger
+from tillbook.ledger.loop_thread import LoopThread
+from tillbook.ledger.meter import AsyncCall
+from tillbook.rules.records import Charge, Hold
+from tillbook.store.queries import PAGE
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _blocking(
+    method: Callable[Concatenate[AsyncLedger, P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate["Ledger", P], T]:
+    @wraps(method)
+    def call(self: "Ledger", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return self._loop.run(method(self._async, *args, **kwargs))
+
+    return call
+
+
+def _iterating(
+    method: Callable[Concatenate[AsyncLedger, P], AsyncIterator[T]],
+) -> Callable[Concatenate["Ledger", P], Iterator[T]]:
+    @wraps(method)
+    def call(self: "Ledger", /, *args: P.args, **kwargs: P.kwargs) -> Iterator[T]:
+        records = method(self._async, *args, **kwargs)
+
+        def pages(page: list[T]) -> Iterator[T]:
+            yield from page
+            while len(page) == PAGE:
+                yield from (page := self._loop.run(_next_page(records)))
+
+        # The first page is read now, so that a mistake raises here.
+        return pages(self._loop.run(_next_page(records)))
+
+    return call
+
+
+async def _next_page(records: AsyncIterator[T]) -> list[T]:
+    page = []
+    async for record in records:
+        page.append(record)
+        if len(page) == PAGE:
+            break
+    return page
+
+
+class Ledger:
+    """Prepaid billing for AI calls. Every amount is an integer of micro-dollars.
+
+    `url` is a SQLite file's path, ":memory:" or a postgresql:// URL. Threads and forked children may share one.
+    """
+
+    def __init__(
+        self,
+        url: str | os.PathLike[str],
+        *,
+        config: Source = None,
+        clock: Callable[[], datetime] | None = None,
+        background: bool = True,
+    ) -> None:
+        self._async = AsyncLedger(url, config=config, clock=clock, background=background)
+        self._loop = LoopThread()
+        try:
+            self._loop.run(self._async.__aenter__())
+        except BaseException:
+            self.close()
+            raise
+        # At exit there is nothing to do: every answered write is on disk, and the threads are daemons.
+        weakref.finalize(self, self._loop.stop, self._async.close, wait=False).atexit = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Finish the writes that were accepted, and stop."""
+        self._loop.stop(self._async.close, wait=True)
+
+    def meter(self, account: str, **terms: Unpack[HoldTerms]) -> "Call":
+        """A context manager that reserves on entry and closes the hold on every exit."""
+        return Call(self, self._async.meter(account, **terms))
+
+    create_account = _blocking(AsyncLedger.create_account)
+    set_credit_limit = _blocking(AsyncLedger.set_credit_limit)
+    pause = _blocking(AsyncLedger.pause)
+    resume = _blocking(AsyncLedger.resume)
+    grant = _blocking(AsyncLedger.grant)
+    adjust = _blocking(AsyncLedger.adjust)
+    set_allowance = _blocking(AsyncLedger.set_allowance)
+    end_allowance = _blocking(AsyncLedger.end_allowance)
+    reserve = _blocking(AsyncLedger.reserve)
+    heartbeat = _blocking(AsyncLedger.heartbeat)
+    settle = _blocking(AsyncLedger.settle)
+    release = _blocking(AsyncLedger.release)
+    charge = _blocking(AsyncLedger.charge)
+    record = _blocking(AsyncLedger.record)
+    price = _blocking(AsyncLedger.price)
+    refund = _blocking(AsyncLedger.refund)
+    correct = _blocking(AsyncLedger.correct)
+    resolve_review = _blocking(AsyncLedger.resolve_review)
+    balance = _blocking(AsyncLedger.balance)
+    get_account = _blocking(AsyncLedger.get_account)
+    get_hold = _blocking(AsyncLedger.get_hold)
+    get_charge = _blocking(AsyncLedger.get_charge)
+    grants = _blocking(AsyncLedger.grants)
+    accounts = _iterating(AsyncLedger.accounts)
+    entries = _iterating(AsyncLedger.entries)
+    holds = _iterating(AsyncLedger.holds)
+    charges = _iterating(AsyncLedger.charges)
+    reviews = _iterating(AsyncLedger.reviews)
+    update_prices = _blocking(AsyncLedger.update_prices)
+    run_due = _blocking(AsyncLedger.run_due)
+    audit = _blocking(AsyncLedger.audit)
+
+
+class Call:
+    """One call to a provider. `Ledger.meter` makes it."""
+
+    def __init__(self, ledger: Ledger, call: AsyncCall) -> None:
+        self._ledger = ledger
+        self._call = call
+
+    @property
+    def hold(self) -> Hold:
+        return self._call.hold
+
+    @property
+    def charge(self) -> Charge | None:
+        """Set once the call is billed, which for a stream is on exit."""
+        return self._call.charge
+
+    def __enter__(self) -> Self:
+        self._ledger._loop.run(self._call.__aenter__())
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        if self._ledger._loop.run(self._call._close(error)):
+            self._call._warn()
+
+    def settle(self, **used: Unpack[WhatWasUsed]) -> Charge:
+        """Bill a whole response. With no arguments, bill the stream that was fed."""
+        return self._ledger._loop.run(self._call.settle(**used))
+
+    def feed(self, chunk: object) -> None:
+        """Take a stream's next chunk."""
+        if self._call._take(chunk):
+            self._ledger._loop.run(self._call._beat())
+
+    def release(self) -> Hold:
+        """Say that nothing was served."""
+        return self._ledger._loop.run(self._call.release())

@@ -1,0 +1,1 @@
+"""Amounts: parsing, formatting and rounding."""

@@ -1,0 +1,1 @@
+"""Rate cards, markups and estimates. Pure: no I/O, clock or randomness."""

@@ -1,0 +1,128 @@
+"""Rate cards: a model's list prices as integers, and the conditions under which each applies."""
+
+import math
+import re
+from collections.abc import Iterable
+from datetime import UTC, date, datetime, time
+from fractions import Fraction
+from typing import Literal
+
+from msgspec import Struct
+
+from tillbook.money.amounts import DOLLAR
+from tillbook.pricing.usage import TRAITS
+
+MILLION = 1_000_000
+
+# How genai-prices names a unit's price, by the last word of the unit, and how many units that price buys.
+_QUOTED_AS = {
+    "tokens": ("mtok", MILLION),
+    "characters": ("mchars", MILLION),
+    "seconds": ("hours", 3600),
+    "pixels": ("gpixels", 1000 * MILLION),
+    "pages": ("kpages", 1000),
+}
+
+
+def _price_key(unit: str) -> tuple[str, tuple[str, int]]:
+    stem, _, last_word = unit.rpartition("_")
+    if last_word not in _QUOTED_AS:
+        return f"{unit}_kcount", (unit, 1000)
+    suffix, per = _QUOTED_AS[last_word]
+    return f"{stem}_{suffix}", (unit, per)
+
+
+PRICE_KEYS = dict(map(_price_key, TRAITS))
+"""A price's name, such as `input_mtok`, with its unit and how many of them it buys."""
+
+
+class Rate(Struct, frozen=True, array_like=True):
+    """Micro-dollars per million units. A prompt longer than a tier's start reprices the whole call."""
+
+    base: int
+    tiers: tuple[tuple[int, int], ...] = ()
+
+    @classmethod
+    def of(cls, per: int, dollars: Fraction, tiers: Iterable[tuple[int, Fraction]] = ()) -> "Rate":
+        def rate(price: Fraction) -> int:
+            return math.ceil(price * DOLLAR * MILLION / per)
+
+        return cls(rate(dollars), tuple(sorted((start, rate(price)) for start, price in tiers)))
+
+    def for_prompt(self, input_tokens: int) -> int:
+        for start, rate in reversed(self.tiers):
+            if input_tokens > start:
+                return rate
+        return self.base
+
+    def highest_up_to(self, input_tokens: int) -> int:
+        return max([self.base, *(rate for start, rate in self.tiers if input_tokens > start)])
+
+
+class Schedule(Struct, frozen=True, omit_defaults=True):
+    """Rates, and when they apply. Dates and times are UTC."""
+
+    rates: dict[str, Rate]
+    since: date | None = None
+    daily: tuple[time, time] | None = None
+    service_tier: str | None = None
+
+    def applies(self, at: datetime) -> bool:
+        if self.since and at.date() < self.since:
+            return False
+        if self.daily is None:
+            return True
+        start, end = self.daily
+        return start <= at.time() < end if start <= end else not end <= at.time() < start
+
+
+class Match(Struct, frozen=True, array_like=True):
+    """Which lower-case names mean a model or a provider."""
+
+    kind: Literal["equals", "starts_with", "ends_with", "contains", "regex", "or", "and"]
+    text: str = ""
+    clauses: "tuple[Match, ...]" = ()
+
+    def accepts(self, name: str) -> bool:
+        match self.kind:
+            case "equals":
+                return name == self.text
+            case "starts_with":
+                return name.startswith(self.text)
+            case "ends_with":
+                return name.endswith(self.text)
+            case "contains":
+                return self.text in name
+            case "regex":
+                return re.search(self.text, name) is not None
+            case "or":
+                return any(clause.accepts(name) for clause in self.clauses)
+            case "and":
+                return all(clause.accepts(name) for clause in self.clauses)
+
+
+class RateCard(Struct, frozen=True, omit_defaults=True):
+    id: str
+    standard: tuple[Schedule, ...]
+    """The last that applies wins."""
+    variants: tuple[Schedule, ...] = ()
+    """Service tiers. For each unit, the first that applies replaces the standard rate."""
+    match: Match | None = None
+    context_window: int | None = None
+    minimum_seconds: int = 0
+
+    def rates(self, at: datetime, service_tier: str | None) -> dict[str, Rate]:
+        at = at.astimezone(UTC)
+        rates = self.standard[0].rates
+        for schedule in self.standard[1:]:
+            if schedule.applies(at):
+                rates = schedule.rates
+        if service_tier:
+            for variant in reversed(self.variants):
+                if variant.service_tier == service_tier and variant.applies(at):
+                    rates = rates | variant.rates
+        return rates
+
+
+def is_free(rates: dict[str, Rate]) -> bool:
+    return not any(rate.base or rate.tiers for rate in rates.values())

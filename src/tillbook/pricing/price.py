@@ -1,0 +1,131 @@
+"""The price of a call that was served, line by line."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from itertools import combinations
+
+from msgspec import Struct
+
+from tillbook.money.amounts import divide_up, within_limit
+from tillbook.pricing.book import PriceBook
+from tillbook.pricing.cards import MILLION, Rate, is_free
+from tillbook.pricing.fields import Amount, Name
+from tillbook.pricing.usage import TOTALS_OF, TRAITS, Usage, overlap
+
+
+class Used(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+    """What was served, reduced to counts or to a sum of money."""
+
+    usage: Usage | None = None
+    amount: Amount | None = None
+    cost: Amount | None = None
+    model: Name | None = None
+    provider: Name | None = None
+    served_model: Name | None = None
+    service_tier: Name | None = None
+    provider_request_id: Name | None = None
+    estimated: bool = False
+    unrated: tuple[Name, ...] = ()
+    """What the provider reported beside `usage`, and bills at another model's rates."""
+
+
+class Line(Struct, frozen=True):
+    """One unit's share of a price. Rates are micro-dollars per million units."""
+
+    unit: str
+    quantity: int
+    cost_rate: int
+    rate: int
+    cost: int
+    amount: int
+
+
+class Price(Struct, frozen=True):
+    amount: int
+    """What the customer pays."""
+    cost: int
+    """What the provider takes."""
+    lines: tuple[Line, ...] = ()
+    model: str | None = None
+    unpriced: tuple[str, ...] = ()
+    """Units that were used and have no rate."""
+
+
+class Markup(Struct, frozen=True):
+    bps: int
+    floor: int
+
+    def on(self, cost: int) -> int:
+        return divide_up(cost * (10_000 + self.bps), 10_000)
+
+    def rate(self, unit: str, cost_rate: int) -> int:
+        rate = self.on(cost_rate)
+        return self.floor if rate < self.floor and "tokens" in TRAITS[unit] else rate
+
+
+def price(
+    prices: PriceBook,
+    markup_bps: int,
+    used: Used,
+    at: datetime,
+    requested: Sequence[str] = (),
+    requested_tier: str | None = None,
+) -> Price:
+    markup = Markup(markup_bps, prices.settings.floor)
+    requested = (used.model,) if used.model else requested
+    if used.usage is None:
+        cost = used.cost or 0
+        amount = within_limit(markup.on(cost)) if used.amount is None else used.amount
+        return Price(amount, cost, model=requested[0] if requested else None)
+
+    model = prices.models.served(used.served_model, requested, used.provider)
+    rates = model.card.rates(at, used.service_tier or requested_tier)
+    if is_free(rates):
+        return Price(0, 0, model=model.name)
+
+    counts = used.usage.counts()
+    if model.card.minimum_seconds and (seconds := counts.get("audio_seconds")):
+        counts["audio_seconds"] = counts["input_audio_seconds"] = max(seconds, model.card.minimum_seconds)
+    lines = tuple(
+        _line(unit, quantity, rates[unit].for_prompt(used.usage.input_tokens), markup)
+        for unit, quantity in _quantities(counts, rates).items()
+        if quantity
+    )
+    amount = sum([line.amount for line in lines]) or int(any(line.rate for line in lines))
+    cost = sum([line.cost for line in lines]) or int(any(line.cost_rate for line in lines))
+    unpriced = [unit for unit in counts if unit not in rates and not TOTALS_OF[unit]]
+    return Price(within_limit(amount), cost, lines, model.name, (*unpriced, *used.unrated))
+
+
+def _line(unit: str, quantity: int, cost_rate: int, markup: Markup) -> Line:
+    rate = markup.rate(unit, cost_rate)
+    half = MILLION // 2
+    cost, amount = (quantity * cost_rate + half) // MILLION, (quantity * rate + half) // MILLION
+    return Line(unit, quantity, cost_rate, rate, cost, amount)
+
+
+def _quantities(counts: dict[str, int], rates: dict[str, Rate]) -> dict[str, int]:
+    """Put each token on one line: that of the narrowest unit with a rate."""
+    quantities = {unit: count for unit, count in counts.items() if unit in rates}
+    for part in reversed(quantities):
+        for total in TOTALS_OF[part]:
+            if total in quantities:
+                quantities[total] -= quantities[part]
+    for total in [unit for unit in reversed(quantities) if quantities[unit] < 0]:
+        _assume_overlap(total, quantities, rates)
+    if "requests" in rates:
+        quantities["requests"] = 1
+    return quantities
+
+
+def _assume_overlap(total: str, quantities: dict[str, int], rates: dict[str, Rate]) -> None:
+    """Parts that exceed their total share tokens, such as cached audio. Assume as few as make them fit."""
+    for one, other in combinations(list(quantities), 2):
+        both = overlap(one, other)
+        if both in rates and total not in (one, other) and TRAITS[one] & TRAITS[other] == TRAITS[total]:
+            shared = max(0, min(-quantities[total], quantities[one], quantities[other]))
+            quantities[one] -= shared
+            quantities[other] -= shared
+            quantities[both] = quantities.get(both, 0) + shared
+            quantities[total] += shared
+    quantities[total] = 0

@@ -1,0 +1,1 @@
+"""AI providers: their requests, responses and streams in, counts out."""

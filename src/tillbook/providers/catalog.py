@@ -1,0 +1,105 @@
+"""genai-prices: its list prices, compiled to integers, and its readers for less common responses.
+
+The library takes over half a second to import, so nothing imports it before it is needed.
+"""
+
+from __future__ import annotations
+
+import math
+from datetime import UTC, date, datetime, time
+from fractions import Fraction
+from functools import cache
+from importlib.metadata import version
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from tillbook.pricing.cards import PRICE_KEYS, Match, Rate, RateCard, Schedule
+from tillbook.pricing.models import Provider
+from tillbook.pricing.usage import UNITS
+from tillbook.providers.wire import Json, Reading
+
+if TYPE_CHECKING:
+    from genai_prices import types
+
+# Nothing in a response tells these apart from the provider's usual billing.
+_OPT_IN_READERS = ("ocr_annotated", "tokens")
+_GROQ_WHISPER_MINIMUM_SECONDS = 10
+
+
+@cache
+def installed() -> tuple[str, dict[str, Provider]]:
+    from genai_prices.data import providers
+
+    return f"genai-prices {version('genai-prices')}", {provider.id: _provider(provider) for provider in providers}
+
+
+def read(provider_id: str, body: Json) -> Reading | None:
+    """The fullest reading that any of the provider's readers gives."""
+    from genai_prices.data import providers
+    from genai_prices.data_snapshot import find_provider_by_id
+
+    provider = find_provider_by_id(providers, provider_id)
+    readings = []
+    for reader in (provider and provider.extractors) or ():
+        if reader.api_flavor not in _OPT_IN_READERS:
+            try:
+                model, usage = reader.extract(body)
+            except ValueError:
+                continue
+            counts = {unit: math.ceil(n) for unit, n in vars(usage).items() if n and unit in UNITS}
+            readings.append(Reading(counts=counts, served_model=model))
+    fullest = max(readings, key=lambda reading: len(reading.counts), default=None)
+    if fullest:
+        fullest.provider_request_id, fullest.service_tier = body.get("id"), body.get("service_tier")
+    return fullest
+
+
+def _provider(provider: types.Provider) -> Provider:
+    return Provider(
+        cards=msgspec.Raw(msgspec.json.encode([_card(provider.id, model) for model in provider.models])),
+        aliases=_match(provider.provider_match) if provider.provider_match else None,
+        makes=_match(provider.model_match) if provider.model_match else None,
+        resells=tuple(provider.fallback_model_providers or ()),
+    )
+
+
+def _card(provider: str, model: types.ModelInfo) -> RateCard:
+    if isinstance(model.prices, list):
+        standard = [_schedule(option.prices, option.constraint) for option in model.prices]
+    else:
+        standard = [_schedule(model.prices, None)]
+    variants = [_schedule(v.prices, v.constraint, "+".join(v.when.values())) for v in model.price_variants or ()]
+    has_minimum = provider == "groq" and model.id.startswith("whisper-large-v3")
+    return RateCard(
+        id=model.id,
+        standard=tuple(standard),
+        variants=tuple(variant for variant in variants if variant.rates),
+        match=_match(model.match),
+        context_window=model.context_window,
+        minimum_seconds=_GROQ_WHISPER_MINIMUM_SECONDS if has_minimum else 0,
+    )
+
+
+def _schedule(prices: types.ModelPrice, constraint: Any, service_tier: str | None = None) -> Schedule:
+    rates = {}
+    for key, quoted in vars(prices).items():
+        if quoted is not None:
+            unit, per = PRICE_KEYS[key]
+            tiers = [(tier.start, Fraction(tier.price)) for tier in getattr(quoted, "tiers", ())]
+            rates[unit] = Rate.of(per, Fraction(getattr(quoted, "base", quoted)), tiers)
+    is_daily = hasattr(constraint, "start_time")
+    daily = (_in_utc(constraint.start_time), _in_utc(constraint.end_time)) if is_daily else None
+    return Schedule(rates, getattr(constraint, "start_date", None), daily, service_tier)
+
+
+def _in_utc(clock: time) -> time:
+    return datetime.combine(date(2000, 1, 1), clock, clock.tzinfo or UTC).astimezone(UTC).time()
+
+
+def _match(clause: object) -> Match:
+    [(name, value)] = vars(clause).items()
+    kind: Any = name.rstrip("_")
+    if isinstance(value, list):
+        return Match(kind, clauses=tuple(map(_match, value)))
+    return Match(kind, value if kind == "regex" else value.lower())

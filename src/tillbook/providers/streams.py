@@ -1,0 +1,75 @@
+"""Following a streamed answer: the usage that the provider has reported, and a guess at what it has not."""
+
+from typing import Any
+
+from tillbook.errors import InvalidRequest
+from tillbook.money.amounts import divide_up
+from tillbook.providers.responses import FORMATS, read_response
+from tillbook.providers.wire import Reading, as_json, part
+
+BYTES_PER_TOKEN = 4
+
+_TEXT_FIELDS = frozenset(
+    {"content", "text", "thinking", "reasoning", "reasoning_content", "refusal", "arguments", "partial_json"}
+)
+
+
+class Stream:
+    """Keeps counts, never the text."""
+
+    def __init__(self, provider: str | None) -> None:
+        self.is_complete = False
+        self._provider = provider
+        self._response: dict[str, Any] = {}
+        self._bytes = 0
+        self._pieces = 0
+
+    def feed(self, chunk: object) -> None:
+        body = as_json(chunk, "chunk")
+        body = part(body, "chunk") or body  # OpenAI's stream helper wraps each chunk in an event.
+        for format in FORMATS:
+            if format.is_chunk(body):
+                piece = format.gather(self._response, body)
+                self.is_complete = self.is_complete or piece.is_final
+                self.add_text(piece.text)
+                return
+
+    def add_text(self, value: object) -> None:
+        if size := _text_bytes(value):
+            self._bytes += size
+            self._pieces += 1
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether anything that was fed could be understood."""
+        return bool(self._response or self._bytes)
+
+    def reading(self, prompt_tokens: int) -> Reading:
+        """Until the stream is complete, missing counts are guessed: the prompt's from the caller's figure."""
+        try:
+            reading = read_response(self._response, self._provider if self.is_complete else None)
+        except InvalidRequest:
+            self.is_complete = False
+            known = self._response
+            reading = Reading(
+                counts={},
+                served_model=known.get("model") or known.get("modelVersion"),
+                service_tier=known.get("service_tier"),
+                provider_request_id=known.get("id") or known.get("responseId"),
+            )
+        if not self.is_complete:
+            counts = reading.counts
+            seen = max(self._pieces, divide_up(self._bytes, BYTES_PER_TOKEN))
+            counts["input_tokens"] = counts.get("input_tokens") or prompt_tokens
+            counts["output_tokens"] = max(counts.get("output_tokens", 0), seen)
+        return reading
+
+
+def _text_bytes(value: object, is_text: bool = False) -> int:
+    if isinstance(value, str):
+        return len(value.encode(errors="replace")) if is_text else 0
+    if isinstance(value, list):
+        return sum(_text_bytes(item, is_text) for item in value)
+    if isinstance(value, dict):
+        return sum(_text_bytes(item, name in _TEXT_FIELDS) for name, item in value.items())
+    return 0

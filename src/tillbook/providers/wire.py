@@ -1,0 +1,77 @@
+"""What all providers' formats are read with, and read into."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+
+from tillbook.errors import InvalidRequest
+
+Json = Mapping[str, Any]
+
+
+class Reading(Struct, kw_only=True):
+    counts: dict[str, int]
+    served_model: str | None = None
+    service_tier: str | None = None
+    provider_request_id: str | None = None
+    provider: str | None = None
+    """Who served it, where the response gives that away."""
+    unrated: tuple[str, ...] = ()
+
+
+class Piece(NamedTuple):
+    """What one chunk of a stream adds."""
+
+    text: Any = None
+    """Any JSON that holds the generated text."""
+    is_final: bool = False
+    """The usage gathered so far is the provider's last word."""
+
+
+class Format(NamedTuple):
+    is_response: Callable[[Json], bool]
+    read: Callable[[Json], Reading]
+    is_chunk: Callable[[Json], bool]
+    gather: Callable[[dict[str, Any], Json], Piece]
+    """Merges a chunk into the response that the stream is building up."""
+
+
+def as_json(value: object, field: str) -> Json:
+    """A dict as it is, or an SDK's object as its provider would have sent it."""
+    if isinstance(value, dict | Mapping):
+        return value
+    if dump := getattr(value, "model_dump", None):
+        dumped: Json = dump(mode="json", by_alias=True, exclude_none=True, warnings=False)
+        return dumped
+    raise InvalidRequest(f"{field} must be a dict or an SDK's object, not {type(value).__name__}.", field=field)
+
+
+def part(body: Json, name: str) -> Json:
+    """A nested object. `null` is the same as absent."""
+    value = body.get(name)
+    return value if isinstance(value, dict | Mapping) else {}
+
+
+def items(body: Json, name: str) -> list[Json]:
+    value = body.get(name)
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def count(body: Json, name: str) -> int:
+    value = body.get(name)
+    if value is None:
+        return 0
+    if type(value) is float and value.is_integer():
+        value = int(value)
+    if type(value) is not int or value < 0:
+        raise InvalidRequest(f"{name} must be a whole number, not negative; got {value!r:.40}.", field=name)
+    return value
+
+
+def has_any(body: Json, *names: str) -> bool:
+    return any(body.get(name) is not None for name in names)
+
+
+def present(body: Json, *names: str) -> dict[str, Any]:
+    return {name: body[name] for name in names if body.get(name)}

@@ -1,0 +1,95 @@
+"""Billing a call. Settle, expiry and every correction end in `bill`, so corrections never stack."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from tillbook.pricing.price import Used, price
+from tillbook.rules.book import Book, digest
+from tillbook.rules.commands import Command
+from tillbook.rules.credit import draw, undraw
+from tillbook.rules.journal import post
+from tillbook.rules.records import TILLBOOK, UNNAMED, Charge, EntryKind, House, HouseEntry, ReviewKind
+from tillbook.rules.reviews import flag
+
+
+def usage_digest(used: Used) -> int:
+    return digest((used.usage, used.amount, used.cost))
+
+
+def priced(book: Book, call: Charge, used: Used, alternatives: Sequence[str] | None = None) -> Charge:
+    """The call with this usage, priced on its own terms. Nothing is booked."""
+    prices = book.world.price_books[call.price_book]
+    requested = (call.model, *(alternatives or ())) if call.model else ()
+    quote = price(prices, call.markup_bps, used, call.occurred_at, requested, call.service_tier)
+    absorbed = 0
+    if call.held is not None and prices.settings.overrun == "absorb":
+        absorbed = max(0, quote.amount - call.held)
+    if quote.unpriced:
+        message = f"{quote.model} has no price for {', '.join(quote.unpriced)}, so that part was not billed."
+        flag(book, ReviewKind.UNPRICED_USAGE, call.id, message)
+    return replace(
+        call,
+        amount=quote.amount - absorbed,
+        absorbed=absorbed,
+        cost=quote.cost,
+        lines=quote.lines,
+        model=quote.model,
+        usage=used.usage,
+        estimated=used.estimated,
+        served_model=used.served_model or call.served_model,
+        service_tier=used.service_tier or call.service_tier,
+        provider_request_id=used.provider_request_id or call.provider_request_id,
+        digest=usage_digest(used),
+    )
+
+
+def bill(book: Book, call: Charge, cause: Command[Any] | None, reason: str | None = None) -> Charge:
+    """Bill this call a total of `call.amount`, by booking the difference from what stands."""
+    standing = book.charges.get(call.id)
+    if standing:
+        refunded = min(standing.refunded, call.amount)
+        difference = (call.amount - refunded) - (standing.amount - standing.refunded)
+        entry_id, draws, absorbed = standing.entry_id, standing.draws, standing.absorbed
+    else:
+        refunded, difference, entry_id, draws, absorbed = 0, call.amount, None, (), 0
+
+    if difference > 0:
+        draws = (*draws, *draw(book, difference, book.moment if call.held is None else call.occurred_at))
+    elif difference < 0:
+        draws = tuple(undraw(book, draws, -difference))
+    if difference:
+        actor = cause.actor if cause else TILLBOOK
+        actor = actor or (UNNAMED if reason else None)
+        entry = post(
+            book,
+            EntryKind.ADJUSTMENT if entry_id else EntryKind.CHARGE,
+            House.REVENUE,
+            call.occurred_at,
+            charge_id=call.id,
+            corrects=entry_id,
+            reason=reason,
+            actor=actor,
+            idempotency_key=cause.idempotency_key if cause else None,
+        )
+        entry_id = entry_id or entry.id
+    if call.absorbed != absorbed:
+        _book_loss(book, call, call.absorbed - absorbed)
+    booked_at = standing.booked_at if standing else book.world.now
+    return book.put(replace(call, refunded=refunded, draws=draws, entry_id=entry_id, booked_at=booked_at))
+
+
+def _book_loss(book: Book, call: Charge, amount: int) -> None:
+    book.put(
+        HouseEntry(
+            id=book.world.new_id("ent"),
+            account=call.account,
+            charge_id=call.id,
+            source=House.LOSSES,
+            target=House.REVENUE,
+            amount=amount,
+            occurred_at=call.occurred_at,
+            booked_at=book.world.now,
+        )
+    )

@@ -1,0 +1,40 @@
+"""Calls that are billed without a hold."""
+
+from datetime import datetime
+
+from msgspec.structs import replace
+
+from tillbook.rules.accounts import admit
+from tillbook.rules.billing import bill, priced, usage_digest
+from tillbook.rules.book import Book
+from tillbook.rules.commands import ChargeNow, RecordUsage, labels_of
+from tillbook.rules.records import Charge
+
+
+def charge(book: Book, command: ChargeNow) -> Charge:
+    """Reserve and settle at once."""
+    call = _new_call(book, command, book.world.now)
+    admit(book.account, call.amount, free=call.usage is not None and not call.amount)
+    return bill(book, call, command)
+
+
+def record(book: Book, command: RecordUsage) -> Charge:
+    """Bill usage that was already served, unless this very response has been billed before."""
+    billed = book.reports.get((command.used.provider_request_id, usage_digest(command.used)))
+    if billed in book.charges:
+        return replace(book.charges[billed], replayed=True)
+    return bill(book, _new_call(book, command, command.at or book.world.now), command)
+
+
+def _new_call(book: Book, command: ChargeNow | RecordUsage, at: datetime) -> Charge:
+    prices = book.world.price_books[book.world.current_price_book]
+    call = Charge(
+        id=book.world.new_id("chg"),
+        account=command.account,
+        price_book=prices.number,
+        markup_bps=prices.settings.markup_bps,
+        occurred_at=at,
+        booked_at=book.world.now,
+        **labels_of(command),
+    )
+    return priced(book, call, command.used)

@@ -1,0 +1,77 @@
+"""Changing what a call was billed, after the fact."""
+
+from msgspec.structs import replace
+
+from tillbook.errors import InvalidRequest, NotFound
+from tillbook.money.amounts import format_usd
+from tillbook.rules.billing import bill, priced
+from tillbook.rules.book import Book
+from tillbook.rules.commands import Correct, Refund, ResolveReview
+from tillbook.rules.credit import undraw
+from tillbook.rules.holds import call_of, close
+from tillbook.rules.journal import post
+from tillbook.rules.records import UNNAMED, Charge, Entry, EntryKind, HoldState, House, Review, hold_id_of
+
+
+def refund(book: Book, command: Refund) -> Entry:
+    """Give back part or all of a charge, to the grants that paid for it."""
+    charge = book.charge(command.charge_id)
+    refundable = charge.amount - charge.refunded
+    amount = command.amount or refundable
+    if not 0 < amount <= refundable:
+        raise InvalidRequest(
+            f"Charge {charge.id} has {format_usd(refundable)} left to refund, of {format_usd(charge.amount)}.",
+            field="amount",
+        )
+    draws = tuple(undraw(book, charge.draws, amount))
+    book.put(replace(charge, refunded=charge.refunded + amount, draws=draws))
+    return post(
+        book,
+        EntryKind.REFUND,
+        House.REVENUE,
+        charge_id=charge.id,
+        corrects=charge.entry_id,
+        reason=command.reason,
+        actor=command.actor or UNNAMED,
+        idempotency_key=command.idempotency_key,
+    )
+
+
+def correct(book: Book, command: Correct) -> Charge:
+    """Bill a call for what it really used, on its original terms, even if it crashed before its settle."""
+    hold = book.holds.get(hold_id_of(command.charge_id))
+    if hold and command.charge_id not in book.charges:
+        call = priced(book, call_of(book, hold), command.used, hold.alternatives)
+    else:
+        standing = book.charge(command.charge_id)
+        call = priced(book, standing, command.used)
+        if not standing.estimated:
+            # The first report must still be recognised if it arrives again.
+            call = replace(call, digest=standing.digest)
+    if command.used.usage is None and command.used.cost is None and command.charge_id in book.charges:
+        before = book.charges[command.charge_id]
+        call = replace(call, cost=before.cost, usage=before.usage)
+    charge = bill(book, call, command, command.reason)
+    if hold and hold.state in (HoldState.OPEN, HoldState.RELEASED):
+        # Not settled: the caller's own settle may yet arrive, and it has the last word.
+        close(book, hold, HoldState.EXPIRED)
+    return charge
+
+
+def resolve_review(book: Book, command: ResolveReview) -> Review:
+    """Close a review item, booking the usage that it keeps or dismissing it."""
+    review = book.reviews.get(command.review_id)
+    if review is None:
+        raise NotFound(f"There is no review item {command.review_id!r}.")
+    resolution = "booked" if command.book else "dismissed"
+    if review.resolution == resolution:
+        return replace(review, replayed=True)
+    if review.resolution == "booked":
+        raise InvalidRequest(f"Review item {review.id} is booked; refund {review.charge_id} to undo that.")
+    if command.book:
+        if review.unbooked is None:
+            raise InvalidRequest(f"Review item {review.id} keeps no usage to book; dismiss it.", field="book")
+        bill(book, review.unbooked, command, "settled after its hold was released")
+        if hold := book.holds.get(hold_id_of(review.charge_id)):
+            close(book, hold, HoldState.SETTLED)
+    return book.put(replace(review, resolution=resolution, resolved_by=command.actor, resolved_at=book.moment))

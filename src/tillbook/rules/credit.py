@@ -1,0 +1,90 @@
+"""Grants: drawing on them, paying into them, and undoing a draw exactly."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from msgspec.structs import replace
+
+from tillbook.rules import debt
+from tillbook.rules.book import Book
+from tillbook.rules.journal import move
+from tillbook.rules.records import DEBT, Draw, Grant
+
+NEVER = datetime.max.replace(tzinfo=UTC)
+
+
+def expiry(grant: Grant) -> datetime:
+    return grant.expires_at or NEVER
+
+
+def draw_order(grant: Grant) -> tuple[int, datetime, int]:
+    return grant.draw_order, expiry(grant), grant.number
+
+
+def live_grants(book: Book) -> list[Grant]:
+    """In the order that charges draw on them."""
+    grants = [grant for grant in book.grants.values() if grant.live]
+    if len(grants) > 1:
+        grants.sort(key=draw_order)
+    return grants
+
+
+def new_grant(book: Book, amount: int, kind: str = "promotional", **terms: object) -> None:
+    """Add credit, for the entry that the caller posts next."""
+    number = book.account.sequence + 1
+    book.put(Grant(account=book.account.id, number=number, kind=kind, amount=amount, **terms))  # type: ignore[arg-type]
+    deposit(book, number, amount)
+
+
+def draw(book: Book, amount: int, placed_at: datetime) -> list[Draw]:
+    """Take from the grants that had not expired when the hold was placed, and borrow the rest."""
+    draws = []
+    for grant in live_grants(book):
+        if amount and placed_at < expiry(grant):
+            taken = min(amount, grant.remaining)
+            change(book, grant, -taken)
+            draws.append(Draw(grant.number, taken))
+            amount -= taken
+    if amount:
+        draws.append(debt.borrow(book, amount))
+    return draws
+
+
+def undraw(book: Book, draws: Sequence[Draw], amount: int) -> list[Draw]:
+    """Return an amount to where it came from, last draw first. Answers with the draws that stand."""
+    standing = list(draws)
+    returned: list[Draw] = []
+    while amount:
+        last = standing.pop()
+        kept = max(0, last.amount - amount)
+        if kept:
+            standing.append(replace(last, amount=kept))
+        if last.grant == DEBT:
+            returned += debt.take_back(book, last.start + kept, last.start + last.amount)
+        else:
+            returned.append(Draw(last.grant, last.amount - kept))
+        amount -= last.amount - kept
+    for part in returned:
+        deposit(book, part.grant, part.amount)
+    return standing
+
+
+def deposit(book: Book, number: int, amount: int) -> None:
+    """Credit repays debt first, unless its grant has expired: then it only waits to lapse."""
+    grant = book.grants[number]
+    if expiry(grant) <= book.moment:
+        book.account.waiting = True
+    else:
+        book.due_by(grant.expires_at)
+        if repaid := min(amount, book.account.debt):
+            debt.repay(book, number, repaid)
+            amount -= repaid
+    if amount:
+        change(book, grant, amount)
+
+
+def change(book: Book, grant: Grant, amount: int) -> None:
+    remaining = grant.remaining + amount
+    assert 0 <= remaining <= grant.amount
+    book.put(replace(grant, remaining=remaining, live=remaining > 0, awaited=grant.awaited if remaining else 0))
+    move(book, grant.number, amount)

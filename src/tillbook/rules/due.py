@@ -1,0 +1,37 @@
+"""Catching up with the clock. It precedes every command, so nothing depends on a background job."""
+
+from datetime import datetime
+
+from tillbook.rules.allowances import renew
+from tillbook.rules.book import Book
+from tillbook.rules.credit import NEVER, expiry, live_grants
+from tillbook.rules.holds import expire
+from tillbook.rules.lapse import begin_lapse, lapse
+from tillbook.rules.records import HoldState
+
+
+def catch_up(book: Book) -> None:
+    """Expire holds and grants and renew the allowance, in the order in which they fell due."""
+    now = book.world.now
+    holds = [hold for hold in book.holds.values() if hold.state is HoldState.OPEN]
+    holds.sort(key=lambda hold: (hold.expires_at, hold.id), reverse=True)
+    while True:
+        hold_due, credit_due = holds[-1].expires_at if holds else NEVER, _credit_due(book)
+        book.moment = min(hold_due, credit_due)
+        if book.moment > now:
+            break
+        if hold_due < credit_due:
+            expire(book, holds.pop())
+        else:
+            begin_lapse(book)
+            if (allowance := book.account.allowance) and allowance.renews_at <= book.moment:
+                renew(book, allowance)
+        lapse(book)
+    book.account.due_at = None if book.moment == NEVER else book.moment
+    book.moment = now
+
+
+def _credit_due(book: Book) -> datetime:
+    allowance = book.account.allowance
+    expiries = (expiry(grant) for grant in live_grants(book) if not grant.awaited)
+    return min([allowance.renews_at if allowance else NEVER, *expiries])

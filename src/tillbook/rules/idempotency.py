@@ -1,0 +1,71 @@
+"""A write replayed with its key changes nothing, and answers with its object marked `replayed`."""
+
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from tillbook.errors import IdempotencyConflict
+from tillbook.rules.book import Book, digest
+from tillbook.rules.commands import Command, EndAllowance, Reserve, SetAllowance
+from tillbook.rules.holds import closed
+from tillbook.rules.records import Account, Allowance, Entry, Hold, HoldState, Receipt, charge_id_of
+
+
+def receipt_key(command: Command[Any]) -> tuple[str, str, str]:
+    return command.account, command.operation, command.idempotency_key or ""
+
+
+def remember(book: Book, command: Command[Any], result: Any) -> None:
+    match result:
+        case Entry():
+            target = str(result.sequence)
+        case Allowance():
+            target = msgspec.json.encode(result).decode()
+        case Account():
+            target = ""
+        case _:
+            target = result.id
+    book.put(Receipt(*receipt_key(command), _content(command), target))
+
+
+def replay(book: Book, command: Command[Any]) -> Any:
+    """The earlier answer, or `None` if the command has yet to run."""
+    receipt = book.world.receipts.get(receipt_key(command))
+    if receipt is None:
+        return None
+    if receipt.digest != _content(command):
+        raise IdempotencyConflict(
+            f"The idempotency key {receipt.key!r} was used for another {receipt.operation}; use a new key."
+        )
+    target = receipt.target
+    earlier: Any
+    if isinstance(command, Reserve):
+        earlier = _live_attempt(book, target)
+    elif isinstance(command, SetAllowance | EndAllowance):
+        earlier = msgspec.json.decode(target, type=Allowance)
+    elif target.isdigit():
+        earlier = book.entries[int(target)]
+    elif target:
+        earlier = book.charges.get(target) or book.reviews.get(target) or book.hold(target)
+    else:
+        earlier = book.account.as_account()
+    return earlier and replace(earlier, replayed=True)
+
+
+def _live_attempt(book: Book, hold_id: str) -> Hold | None:
+    """An attempt that ended without a charge makes way for a new one. Its hold may have been purged."""
+    hold, charge = book.holds.get(hold_id), book.charges.get(charge_id_of(hold_id))
+    if hold and hold.state is HoldState.OPEN:
+        return hold
+    if (charge and charge.amount) or (hold and hold.state is HoldState.SETTLED):
+        state = hold.state if hold else HoldState.SETTLED
+        raise closed(hold_id, state, "Its call was billed; use a new idempotency key for a new call.")
+    return None
+
+
+def _content(command: Command[Any]) -> int:
+    """Who sends a retry does not matter. Defaults are left out, so a new argument changes no digest."""
+    content = msgspec.to_builtins(command)
+    content.pop("actor", None)
+    return digest(content)

@@ -1,0 +1,325 @@
+"""What the ledger stores. Each record is one row, and each field one column, unless it says otherwise."""
+
+from datetime import UTC, datetime, timedelta
+from enum import StrEnum
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from tillbook.pricing.price import Line
+from tillbook.pricing.usage import Usage
+
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+MICROSECOND = timedelta(microseconds=1)
+
+NOT_STORED = frozenset({"replayed", "status", "grow_refused"})
+"""Fields that describe an answer rather than the record."""
+
+DEBT = 0
+"""Stands for a grant's number where a draw or a move concerns the account's debt."""
+
+TILLBOOK = "tillbook"
+"""The actor behind what the ledger does by itself."""
+
+UNNAMED = "operator"
+"""The actor behind a correction whose caller names none."""
+
+
+class Allowance(Struct, frozen=True, kw_only=True):
+    account: str
+    amount: int
+    rollover_cap: int
+    timezone: str
+    period_start: datetime
+    renews_at: datetime
+    rolled_over: int = 0
+    """Credit carried into the current month."""
+    replayed: bool = False
+
+
+class Account(Struct, frozen=True, kw_only=True):
+    id: str
+    credit_limit: int | Literal["unlimited"]
+    paused: bool
+    allowance: Allowance | None
+    created_at: datetime
+    replayed: bool = False
+
+
+class Balance(Struct, frozen=True, kw_only=True):
+    account: str
+    balance: int
+    held: int
+    available: int | None
+    """Balance plus credit limit, less open holds. `None` on an unlimited account."""
+    debt: int
+    credit_limit: int | Literal["unlimited"]
+    paused: bool
+
+
+class AccountState(Struct, kw_only=True):
+    """An account's row: the one record that is locked, and the one that rules change in place."""
+
+    id: str
+    credit_limit: int | None
+    """`None` is unlimited."""
+    paused: bool = False
+    allowance: Allowance | None = None
+    created_at: datetime
+    balance: int = 0
+    held: int = 0
+    sequence: int = 0
+    debt: int = 0
+    borrowed: int = 0
+    repaid: int = 0
+    due_at: datetime | None = None
+    """No hold, grant or allowance runs out before this."""
+    waiting: bool = False
+    """Expired credit is still part of the balance."""
+
+    @property
+    def available(self) -> int | None:
+        return None if self.credit_limit is None else self.balance + self.credit_limit - self.held
+
+    def is_due(self, now: datetime) -> bool:
+        return self.due_at is not None and self.due_at <= now
+
+    def as_account(self) -> Account:
+        return Account(
+            id=self.id,
+            credit_limit="unlimited" if self.credit_limit is None else self.credit_limit,
+            paused=self.paused,
+            allowance=self.allowance,
+            created_at=self.created_at,
+        )
+
+    def as_balance(self) -> Balance:
+        return Balance(
+            account=self.id,
+            balance=self.balance,
+            held=self.held,
+            available=self.available,
+            debt=self.debt,
+            credit_limit="unlimited" if self.credit_limit is None else self.credit_limit,
+            paused=self.paused,
+        )
+
+
+class Grant(Struct, frozen=True, kw_only=True):
+    account: str
+    number: int
+    """The sequence number of the entry that made it."""
+    kind: Literal["purchased", "promotional"]
+    amount: int
+    remaining: int = 0
+    live: bool = False
+    """Whether anything remains. Indexed in place of `remaining`, which changes with every charge."""
+    expires_at: datetime | None = None
+    draw_order: int = 0
+    from_allowance: bool = False
+    awaited: int = 0
+    """Once it has expired: the sum of the open holds that were placed before then."""
+
+
+class Draw(Struct, frozen=True, array_like=True):
+    """Part of a charge, and what paid for it: a grant, or the stretch of the debt line from `start`."""
+
+    grant: int
+    amount: int
+    start: int = 0
+
+
+class Repayment(Struct, frozen=True):
+    """A stretch of the debt line that a grant paid off or, with `DEBT` for a grant, that was refunded."""
+
+    account: str
+    start: int
+    stop: int
+    grant: int
+
+
+class HoldState(StrEnum):
+    OPEN = "open"
+    SETTLED = "settled"
+    RELEASED = "released"
+    EXPIRED = "expired"
+
+
+class Labelled(Struct, frozen=True, kw_only=True):
+    user: str | None = None
+    feature: str | None = None
+    run: str | None = None
+    request_id: str | None = None
+    description: str | None = None
+    metadata: dict[str, Any] | None = None
+
+
+class Hold(Labelled, frozen=True, kw_only=True):
+    id: str
+    account: str
+    amount: int
+    state: HoldState = HoldState.OPEN
+    model: str | None = None
+    """Of several candidates, the dearest."""
+    alternatives: tuple[str, ...] | None = None
+    service_tier: str | None = None
+    max_output_tokens: int | None = None
+    price_book: int
+    markup_bps: int
+    usage_so_far: Usage | None = None
+    amount_so_far: int | None = None
+    ttl: int
+    idempotency_key: str | None = None
+    placed_at: datetime
+    expires_at: datetime
+    closed_at: datetime | None = None
+    grow_refused: str | None = None
+    """On a heartbeat's answer: the code of the refusal, if the hold could not grow."""
+    replayed: bool = False
+
+    @property
+    def charge_id(self) -> str:
+        """The id that this call's charge has, or will have."""
+        return charge_id_of(self.id)
+
+    def is_overdue(self, now: datetime) -> bool:
+        return self.state is HoldState.OPEN and self.expires_at <= now
+
+
+class Charge(Labelled, frozen=True, kw_only=True):
+    """A call's permanent record."""
+
+    id: str
+    account: str
+    amount: int = 0
+    """The total billed to the customer, before refunds."""
+    cost: int = 0
+    refunded: int = 0
+    absorbed: int = 0
+    """The part of the price above the hold that the house paid."""
+    held: int | None = None
+    model: str | None = None
+    served_model: str | None = None
+    service_tier: str | None = None
+    usage: Usage | None = None
+    lines: tuple[Line, ...] = ()
+    estimated: bool = False
+    price_book: int
+    markup_bps: int
+    provider_request_id: str | None = None
+    occurred_at: datetime
+    """When the hold was placed. Prices are those of this moment."""
+    booked_at: datetime
+    entry_id: str | None = None
+    """The first entry that billed it."""
+    draws: tuple[Draw, ...] = ()
+    digest: int = 0
+    """Of what was reported as used, to recognise the same report again."""
+    status: Literal["booked", "pending"] = "booked"
+    replayed: bool = False
+
+
+class EntryKind(StrEnum):
+    GRANT = "grant"
+    CHARGE = "charge"
+    REFUND = "refund"
+    ADJUSTMENT = "adjustment"
+    EXPIRY = "expiry"
+    ROLLOVER = "rollover"
+
+
+class House(StrEnum):
+    """The operator's side of an entry."""
+
+    REVENUE = "revenue"
+    PROMOTIONS = "promotions"
+    CASH = "cash:manual"
+    ADJUSTMENTS = "adjustments"
+    EXPIRED = "expired"
+    LOSSES = "losses"
+
+
+class Entry(Struct, frozen=True, kw_only=True):
+    """Money moved between a customer and a house account, signed from the customer's side."""
+
+    id: str
+    account: str
+    sequence: int
+    kind: EntryKind
+    amount: int
+    balance_after: int
+    house: House
+    moves: tuple[tuple[int, int], ...]
+    """The amount, split by the number of each grant that it changed; 0 is the debt."""
+    charge_id: str | None = None
+    corrects: str | None = None
+    reason: str | None = None
+    actor: str | None = None
+    payment_id: str | None = None
+    idempotency_key: str | None = None
+    occurred_at: datetime
+    booked_at: datetime
+    replayed: bool = False
+
+
+class HouseEntry(Struct, frozen=True, kw_only=True):
+    """Money moved between two house accounts, on behalf of a customer's call."""
+
+    id: str
+    account: str
+    charge_id: str
+    source: House
+    target: House
+    amount: int
+    occurred_at: datetime
+    booked_at: datetime
+
+
+class ReviewKind(StrEnum):
+    RELEASE_AFTER_CHARGE = "release_after_charge"
+    SETTLE_AFTER_RELEASE = "settle_after_release"
+    UNPRICED_USAGE = "unpriced_usage"
+    NEVER_SETTLED = "never_settled"
+
+
+class Review(Struct, frozen=True, kw_only=True):
+    """Something that a person should look at."""
+
+    id: str
+    account: str
+    kind: ReviewKind
+    message: str
+    charge_id: str
+    unbooked: Charge | None = None
+    """Priced usage that resolving this item can book."""
+    created_at: datetime
+    resolution: Literal["booked", "dismissed"] | None = None
+    resolved_by: str | None = None
+    resolved_at: datetime | None = None
+    replayed: bool = False
+
+
+class Receipt(Struct, frozen=True):
+    """Proof that an idempotency key was used, and for what."""
+
+    scope: str
+    """An account, or the empty string for Tillbook's own keys."""
+    operation: str
+    key: str
+    digest: int
+    target: str
+    """The id of the result or, for an entry, its sequence number."""
+
+
+def charge_id_of(call_id: str) -> str:
+    """A call's hold and its charge differ only in the prefix of their ids."""
+    return "chg_" + call_id.partition("_")[2]
+
+
+def hold_id_of(call_id: str) -> str:
+    return "hold_" + call_id.partition("_")[2]
+
+
+def id_stem(at: datetime) -> str:
+    """How the ids made at this time begin, after their prefix. Later ids sort later."""
+    return f"{(at - EPOCH) // MICROSECOND:013x}"

@@ -1,0 +1,52 @@
+"""Building a command from a caller's arguments, with errors that name the field and its limit."""
+
+import re
+from typing import Any, TypeVar, get_args, get_type_hints
+
+import msgspec
+
+from tillbook.errors import InvalidRequest
+
+T = TypeVar("T", bound=msgspec.Struct)
+
+
+def validated(kind: type[T], /, **fields: object) -> T:
+    """`None` stands for an argument that was left out."""
+    given = {name: value for name, value in fields.items() if value is not None}
+    try:
+        value = msgspec.convert(given, kind)
+        msgspec.json.encode(value)
+    except msgspec.ValidationError as error:
+        raise _explained(kind, given, str(error)) from None
+    except UnicodeEncodeError:
+        raise InvalidRequest("Text must be valid Unicode; this has a lone surrogate.") from None
+    except OverflowError:
+        raise InvalidRequest("A time is out of range.") from None
+    return value
+
+
+def _explained(kind: type[msgspec.Struct], given: dict[str, object], problem: str) -> InvalidRequest:
+    if named := re.match(r"Object (missing required|contains unknown) field `(.*)`$", problem):
+        verdict = "is required" if named[1] == "missing required" else "is not a known argument"
+        return InvalidRequest(f"{named[2]} {verdict}.", field=named[2])
+    field = re.findall(r"`\$\.(\w+)", problem)[-1]
+    expected = _description(get_type_hints(kind, include_extras=True)[field])
+    if expected is None:
+        return InvalidRequest(f"{field} is not valid: {problem}.", field=field)
+    value = given[field]
+    shown = f"; got {value!r:.60}" if field != "metadata" and not _is_huge(value) else ""
+    return InvalidRequest(f"{field} must be {expected}{shown}.", field=field)
+
+
+def _is_huge(value: object) -> bool:
+    return isinstance(value, int) and value.bit_length() > 128
+
+
+def _description(annotation: Any) -> str | None:
+    found = (part.description if isinstance(part, msgspec.Meta) else _description(part) for part in _parts(annotation))
+    return next(filter(None, found), None)
+
+
+def _parts(annotation: Any) -> tuple[Any, ...]:
+    """Outermost constraints first."""
+    return get_args(annotation)[::-1] if hasattr(annotation, "__metadata__") else get_args(annotation)

@@ -1,0 +1,1 @@
+"""The batch engine, the two databases, their migrations and the read queries."""

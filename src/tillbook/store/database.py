@@ -1,0 +1,65 @@
+"""What the engine and the read queries ask of a database, and which database a URL means."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Protocol
+
+from tillbook.errors import InvalidRequest
+from tillbook.store.batch import Batch
+from tillbook.store.tables import Record, Table
+
+PATIENCE = 10.0
+"""Seconds that a command waits for a lock before it is answered with `unavailable`."""
+
+
+class Retry(Exception):
+    """The transaction did not commit, and the same work may succeed at once."""
+
+
+class Rejected(Exception):
+    """The database will not store something in the batch."""
+
+
+class Database(Protocol):
+    """SQL is written once, with `$1` for parameters. Any method may raise `Unavailable`."""
+
+    async def migrate(self) -> None: ...
+
+    async def transact(self, batch: Batch, *, wait: bool) -> None:
+        """Lock, load, run, write and commit. Without `wait`, accounts that are locked elsewhere are skipped."""
+
+    async def select(self, table: Table[Record], clause: str, *parameters: object) -> list[Record]: ...
+
+    async def insert(self, table: Table[Record], record: Record) -> bool:
+        """Store a record that no account owns. Answers whether it was new."""
+
+    async def execute(self, sql: str, *parameters: object) -> int:
+        """Answers with the number of rows changed."""
+
+    async def snapshot(self, queries: Sequence[str]) -> list[list[tuple[Any, ...]]]:
+        """Run long queries on one consistent view, without holding up other work."""
+
+    async def tidy(self) -> None:
+        """The database's own occasional housekeeping."""
+
+    async def close(self) -> None: ...
+
+
+def sqlite_path(url: str) -> Path | None:
+    """The file that a URL names, if it names one."""
+    path = url.removeprefix("sqlite:///")
+    return None if path == ":memory:" or "://" in path else Path(path).expanduser().resolve()
+
+
+def database_at(url: str) -> Database:
+    # Imported here because each driver takes a while to load, and a process needs one.
+    if url.startswith(("postgresql://", "postgres://")):
+        from tillbook.store.postgres import Postgres
+
+        return Postgres(url)
+    path = sqlite_path(url) if url else None
+    if path or url.removeprefix("sqlite:///") == ":memory:":
+        from tillbook.store.sqlite import Sqlite
+
+        return Sqlite(path)
+    raise InvalidRequest("A database is a file's path, ':memory:' or a postgresql:// URL.", field="url")

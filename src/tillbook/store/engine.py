@@ -1,0 +1,164 @@
+"""The queue. It takes whatever commands are waiting, commits them as one batch, and then answers."""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import Callable, Coroutine
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from tillbook.errors import InvalidRequest, TillbookError, Unavailable
+from tillbook.pricing.book import PriceBook
+from tillbook.rules import commands
+from tillbook.rules.commands import Command, Result
+from tillbook.store.batch import BUSY, Batch
+from tillbook.store.database import PATIENCE, Database, Rejected, Retry
+
+MAX_BATCH = 500
+RETRY_DELAYS = (0, 0.05, 0.25)
+
+# When the queue fills, new calls are turned away first, and usage that was already served last.
+QUEUE_LIMIT = 15_000
+_QUEUE_LIMITS: dict[type[Command[Any]], int] = {
+    commands.Reserve: 10_000,
+    commands.ChargeNow: 10_000,
+    commands.Settle: 20_000,
+    commands.RecordUsage: 20_000,
+}
+_LOCKED_ACCOUNT_SHARE = 4
+"""One locked account may fill this fraction of the queue: a quarter."""
+
+log = logging.getLogger("tillbook")
+
+
+class Waiting(NamedTuple):
+    command: Command[Any]
+    answer: asyncio.Future[Any]
+    since: float
+
+
+class Engine:
+    def __init__(self, database: Database, clock: Callable[[], datetime]) -> None:
+        self.loop = asyncio.get_running_loop()
+        self._database = database
+        self._clock = clock
+        self._price_books: dict[int, PriceBook] = {}
+        self._queue: deque[Waiting] = deque()
+        self._side_queues: dict[str, deque[Waiting]] = {}
+        """Commands of accounts that were found locked, in order, so that the others need not wait."""
+        self._unanswered = 0
+        self._is_draining = False
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def submit(self, command: Command[Result]) -> asyncio.Future[Result]:
+        """Cancelling the future does not withdraw the command."""
+        limit = _QUEUE_LIMITS.get(type(command), QUEUE_LIMIT)
+        side_queue = self._side_queues.get(command.account, ())
+        if self._unanswered >= limit or len(side_queue) >= limit // _LOCKED_ACCOUNT_SHARE:
+            raise Unavailable("Too many commands are waiting for the database. Retry shortly.")
+        waiting = Waiting(command, self.loop.create_future(), self.loop.time())
+        self._unanswered += 1
+        self._queue.append(waiting)
+        if not self._is_draining:
+            self._is_draining = True
+            self._start(self._drain())
+        return waiting.answer
+
+    async def finish(self) -> None:
+        """Wait until every command that was accepted has its answer."""
+        while self._tasks:
+            await asyncio.wait(self._tasks)
+
+    def _start(self, work: Coroutine[Any, Any, None]) -> None:
+        task = self.loop.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def _drain(self) -> None:
+        try:
+            while self._queue:
+                if batch := self._not_sidelined(_take(self._queue)):
+                    self._sideline(await self._commit(batch, wait=False))
+        finally:
+            self._is_draining = False
+
+    def _not_sidelined(self, batch: list[Waiting]) -> list[Waiting]:
+        if not self._side_queues:
+            return batch
+        self._sideline([waiting for waiting in batch if waiting.command.account in self._side_queues])
+        return [waiting for waiting in batch if waiting.command.account not in self._side_queues]
+
+    def _sideline(self, batch: list[Waiting]) -> None:
+        for waiting in batch:
+            account = waiting.command.account
+            if account not in self._side_queues:
+                self._side_queues[account] = deque()
+                self._start(self._drain_side_queue(account))
+            self._side_queues[account].append(waiting)
+
+    async def _drain_side_queue(self, account: str) -> None:
+        queue = self._side_queues[account]
+        while queue:
+            if busy := await self._commit(_take(queue), wait=True):
+                queue.extendleft(reversed(busy))
+                while queue and self.loop.time() - queue[0].since > PATIENCE:
+                    message = f"Account {account!r} has been locked for {PATIENCE:g} seconds. Retry shortly."
+                    self._answer(queue.popleft(), Unavailable(message))
+        del self._side_queues[account]
+
+    async def _commit(self, batch: list[Waiting], *, wait: bool) -> list[Waiting]:
+        """Answer each command, apart from those whose account is locked, which are handed back."""
+        try:
+            results = await self._transact([waiting.command for waiting in batch], wait)
+        except TillbookError as error:
+            results = [type(error)(str(error), **vars(error)) for _ in batch]
+        except Exception as error:
+            if len(batch) > 1:
+                return await self._commit_in_halves(batch, wait)
+            is_rejected = isinstance(error, Rejected)
+            results = [InvalidRequest(f"The database rejected this: {error}.") if is_rejected else error]
+        busy = []
+        for waiting, result in zip(batch, results, strict=True):
+            if result is BUSY:
+                busy.append(waiting)
+            else:
+                self._answer(waiting, result)
+        return busy
+
+    async def _commit_in_halves(self, batch: list[Waiting], wait: bool) -> list[Waiting]:
+        """Find the command that spoils a batch, so that it fails alone."""
+        middle = len(batch) // 2
+        busy = await self._commit(batch[:middle], wait=wait)
+        locked = {waiting.command.account for waiting in busy}
+        busy += [waiting for waiting in batch[middle:] if waiting.command.account in locked]
+        rest = [waiting for waiting in batch[middle:] if waiting.command.account not in locked]
+        return busy + (await self._commit(rest, wait=wait) if rest else [])
+
+    async def _transact(self, commands: list[Command[Any]], wait: bool) -> list[Any]:
+        delays = iter(RETRY_DELAYS)
+        while True:
+            batch = Batch(commands, self._clock, self._price_books)
+            try:
+                await self._database.transact(batch, wait=wait)
+                return batch.results
+            except Retry as error:
+                if (delay := next(delays, None)) is None:
+                    raise Unavailable(f"The database failed: {error}. Retry shortly.") from error
+                await asyncio.sleep(delay)
+
+    def _answer(self, waiting: Waiting, result: Any) -> None:
+        self._unanswered -= 1
+        if isinstance(result, Exception) and not isinstance(result, TillbookError):
+            log.error("A %s command crashed", waiting.command.operation, exc_info=result)
+            crash, result = result, TillbookError(f"Nothing was changed: {type(result).__name__}: {result}")
+            result.__cause__ = crash
+        if waiting.answer.cancelled():
+            return
+        if isinstance(result, Exception):
+            waiting.answer.set_exception(result)
+        else:
+            waiting.answer.set_result(result)
+
+
+def _take(queue: deque[Waiting]) -> list[Waiting]:
+    return [queue.popleft() for _ in range(min(len(queue), MAX_BATCH))]

@@ -1,0 +1,200 @@
+-- Amounts are micro-dollars. Identifiers are compared by their bytes, which is fast and the same everywhere.
+
+create table price_books (
+    number     bigint primary key,
+    created_at timestamptz not null,
+    source     text not null,
+    settings   json not null,
+    providers  json not null
+);
+
+create table accounts (
+    id           text collate "C" primary key,
+    credit_limit bigint,
+    paused       boolean not null,
+    allowance    json,
+    created_at   timestamptz not null,
+    balance      bigint not null,
+    held         bigint not null,
+    sequence     bigint not null,
+    debt         bigint not null,
+    borrowed     bigint not null,
+    repaid       bigint not null,
+    due_at       timestamptz,
+    waiting      boolean not null
+) with (fillfactor = 50);
+create index accounts_due on accounts (due_at) where due_at is not null;
+
+create table grants (
+    account        text collate "C" not null,
+    number         bigint not null,
+    kind           text not null,
+    amount         bigint not null,
+    remaining      bigint not null,
+    live           boolean not null,
+    expires_at     timestamptz,
+    draw_order     bigint not null,
+    from_allowance boolean not null,
+    awaited        bigint not null,
+    primary key (account, number)
+) with (fillfactor = 50);
+create index grants_live on grants (account) where live;
+
+create table repayments (
+    account text collate "C" not null,
+    start   bigint not null,
+    stop    bigint not null,
+    "grant" bigint not null,
+    primary key (account, stop)
+);
+
+create table holds (
+    id                text collate "C" primary key,
+    account           text collate "C" not null,
+    amount            bigint not null,
+    state             text not null,
+    model             text,
+    alternatives      json,
+    service_tier      text,
+    max_output_tokens bigint,
+    price_book        bigint not null,
+    markup_bps        bigint not null,
+    usage_so_far      json,
+    amount_so_far     bigint,
+    ttl               bigint not null,
+    idempotency_key   text,
+    placed_at         timestamptz not null,
+    expires_at        timestamptz not null,
+    closed_at         timestamptz,
+    "user"            text,
+    feature           text,
+    run               text,
+    request_id        text,
+    description       text,
+    metadata          json
+);
+create index holds_open on holds (account) where state = 'open';
+
+create table charges (
+    id                  text collate "C" primary key,
+    account             text collate "C" not null,
+    amount              bigint not null,
+    cost                bigint not null,
+    refunded            bigint not null,
+    absorbed            bigint not null,
+    held                bigint,
+    model               text,
+    served_model        text,
+    service_tier        text,
+    usage               json,
+    lines               json not null,
+    estimated           boolean not null,
+    price_book          bigint not null,
+    markup_bps          bigint not null,
+    provider_request_id text collate "C",
+    occurred_at         timestamptz not null,
+    booked_at           timestamptz not null,
+    entry_id            text,
+    draws               json not null,
+    digest              bigint not null,
+    "user"              text,
+    feature             text,
+    run                 text,
+    request_id          text collate "C",
+    description         text,
+    metadata            json
+);
+create index charges_of_account on charges (account, id);
+create index charges_reported on charges (provider_request_id, digest) where provider_request_id is not null;
+create index charges_of_request on charges (request_id) where request_id is not null;
+
+create table entries (
+    id              text not null,
+    account         text collate "C" not null,
+    sequence        bigint not null,
+    kind            text not null,
+    amount          bigint not null,
+    balance_after   bigint not null,
+    house           text not null,
+    moves           json not null,
+    charge_id       text collate "C",
+    corrects        text,
+    reason          text,
+    actor           text,
+    payment_id      text collate "C",
+    idempotency_key text,
+    occurred_at     timestamptz not null,
+    booked_at       timestamptz not null,
+    primary key (account, sequence)
+);
+
+create table house_entries (
+    id          text collate "C" primary key,
+    account     text collate "C" not null,
+    charge_id   text collate "C" not null,
+    source      text not null,
+    target      text not null,
+    amount      bigint not null,
+    occurred_at timestamptz not null,
+    booked_at   timestamptz not null
+);
+
+create table reviews (
+    id          text collate "C" primary key,
+    account     text collate "C" not null,
+    kind        text not null,
+    message     text not null,
+    charge_id   text collate "C" not null,
+    unbooked    json,
+    created_at  timestamptz not null,
+    resolution  text,
+    resolved_by text,
+    resolved_at timestamptz
+);
+create index reviews_open on reviews (id) where resolution is null;
+
+create table receipts (
+    scope     text collate "C" not null,
+    operation text collate "C" not null,
+    key       text collate "C" not null,
+    digest    bigint not null,
+    target    text not null,
+    primary key (scope, operation, key)
+);
+
+-- Each connection's last committed batch: how it learns the outcome of a commit whose answer was lost.
+create table writers (
+    id      text collate "C" primary key,
+    batch   bigint not null,
+    used_at timestamptz not null
+) with (fillfactor = 10);
+
+create function refuse_change() returns trigger language plpgsql as $$
+begin
+    raise exception '% is append-only', tg_table_name;
+end
+$$;
+create trigger entries_append_only before update or delete or truncate on entries
+    for each statement execute function refuse_change();
+create trigger house_entries_append_only before update or delete or truncate on house_entries
+    for each statement execute function refuse_change();
+create trigger price_books_append_only before update or delete or truncate on price_books
+    for each statement execute function refuse_change();
+
+-- These views hide what differs between the databases, so that the audit is written once.
+
+create view append_only_tables as
+    select tgrelid::regclass::text as name from pg_trigger
+    where tgfoid = 'refuse_change'::regproc and tgenabled <> 'D';
+
+create view entry_moves as
+    select account, sequence, (move ->> 0)::bigint as grant_number, (move ->> 1)::bigint as amount
+    from entries, json_array_elements(moves) as move;
+
+create view charge_sums as
+    select id, account, amount, cost, refunded, absorbed, billed.*, drawn.*
+    from charges,
+        lateral (select sum((line ->> 4)::bigint) as lines_cost, sum((line ->> 5)::bigint) as lines_amount
+                 from json_array_elements(lines) as line) as billed,
+        lateral (select coalesce(sum((draw ->> 1)::bigint), 0) as drawn
+                 from json_array_elements(draws) as draw) as drawn;

@@ -1,0 +1,202 @@
+"""PostgreSQL: any number of processes on one database, each account locked by its row."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from itertools import count
+from typing import Any, TypeVar
+
+import asyncpg
+
+from tillbook.errors import Unavailable
+from tillbook.store import migrations
+from tillbook.store import postgres_sql as sql
+from tillbook.store.batch import Batch, Changes
+from tillbook.store.database import PATIENCE, Rejected, Retry
+from tillbook.store.lookups import LOOKUPS
+from tillbook.store.postgres_pool import Pool, Seat
+from tillbook.store.tables import ACCOUNTS, Record, Table
+
+T = TypeVar("T")
+
+_FAILURES = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
+_SILENCE = 30
+"""Seconds without an answer after which a connection counts as lost."""
+_MIGRATION_LOCK = int.from_bytes(b"tillbook")
+
+
+class Postgres:
+    def __init__(self, url: str) -> None:
+        self._main = Pool(url, 1)
+        self._side = Pool(url, 4)
+        # Reads are planned afresh each time, since they run outside the transactions that pin plans.
+        self._reads = Pool(url, 4, statement_cache_size=0)
+        self._audits = Pool(url, 1, statement_cache_size=0)
+
+    async def migrate(self) -> None:
+        async def migrate(connection: asyncpg.Connection) -> None:
+            if not await _pending_migrations(connection):
+                return
+            async with connection.transaction(isolation="read_committed"):
+                await connection.execute(f"select pg_advisory_xact_lock({_MIGRATION_LOCK})")
+                if script := await _pending_migrations(connection):
+                    try:
+                        await connection.execute(script)
+                    except asyncpg.DuplicateTableError as error:
+                        raise migrations.name_clash(error) from None
+
+        await self._run(self._reads, migrate, None)
+
+    async def transact(self, batch: Batch, *, wait: bool) -> None:
+        async with (self._side if wait else self._main).seat() as seat:
+            is_committing = False
+            try:
+                async with asyncio.timeout(_SILENCE):
+                    connection = await seat.connect()
+                    await connection.execute(_begin(seat, wait))
+                    if not await _lock(connection, batch, wait):
+                        await connection.execute("rollback")
+                        return
+                    await _load(connection, batch)
+                    await _write(connection, seat, batch.run())
+                    is_committing = True
+                    await connection.execute("commit")
+            except Exception as error:
+                if is_committing and await _did_commit(seat):
+                    return
+                if isinstance(error, _FAILURES):
+                    raise _classified(error) from error
+                raise
+
+    async def select(self, table: Table[Record], clause: str, *parameters: object) -> list[Record]:
+        query = f"select {table.postgres.sql} from {table.name} {clause}"
+        rows = await self._run(self._reads, lambda connection: connection.fetch(query, *parameters))
+        return [table.postgres.decode(table.record, row) for row in rows]
+
+    async def insert(self, table: Table[Record], record: Record) -> bool:
+        return bool(await self.execute(sql.insert(table, count(1)), *table.postgres.encode([record])))
+
+    async def execute(self, sql: str, *parameters: object) -> int:
+        status = await self._run(self._reads, lambda connection: connection.execute(sql, *parameters))
+        return int(status.split()[-1])
+
+    async def snapshot(self, queries: Sequence[str]) -> list[list[tuple[Any, ...]]]:
+        async def read(connection: asyncpg.Connection) -> list[list[tuple[Any, ...]]]:
+            async with connection.transaction(isolation="repeatable_read", readonly=True):
+                # Stale statistics must not turn a join of two large tables into a nested loop.
+                await connection.execute("set local jit = off; set local enable_nestloop = off")
+                return [[tuple(row) for row in await connection.fetch(query)] for query in queries]
+
+        return await self._run(self._audits, read, None)
+
+    async def tidy(self) -> None:
+        await self.execute("delete from writers where used_at < now() - interval '1 day'")
+
+    async def close(self) -> None:
+        for pool in (self._main, self._side, self._reads, self._audits):
+            await pool.close()
+
+    async def _run(
+        self, pool: Pool, work: Callable[[asyncpg.Connection], Awaitable[T]], seconds: float | None = _SILENCE
+    ) -> T:
+        """For work that is safe to repeat. A connection may have died while idle, so it gets two tries."""
+        try:
+            async with asyncio.timeout(seconds), pool.seat() as seat:
+                try:
+                    return await work(await seat.connect())
+                except _FAILURES:
+                    seat.drop()
+                    return await work(await seat.connect())
+        except _FAILURES as error:
+            raise Unavailable(f"PostgreSQL failed: {_describe(error)}.") from error
+
+
+def _begin(seat: Seat, wait: bool) -> str:
+    # Waiters give up their seat now and then, so that a few stuck accounts cannot keep all of them.
+    begin = sql.BEGIN + f"set local lock_timeout = '{0.25 if wait else PATIENCE / 3}s';"
+    return begin + "set local synchronous_commit = on" if seat.commits_lazily else begin
+
+
+async def _lock(connection: asyncpg.Connection, batch: Batch, wait: bool) -> bool:
+    """Whether any of the batch's accounts can be worked on."""
+    try:
+        rows = await connection.fetch(sql.LOCK[wait], batch.accounts)
+    except asyncpg.LockNotAvailableError:
+        if wait:
+            return False
+        raise
+    locked = [ACCOUNTS.postgres.decode(ACCOUNTS.record, row) for row in rows]
+    if len(locked) == len(batch.accounts):
+        batch.open(locked, rows[0][-1])
+        return True
+    missing = list(set(batch.accounts) - {account.id for account in locked})
+    [(busy, price_book)] = await connection.fetch(sql.EXISTING, missing)
+    batch.open(locked, price_book, set(busy))
+    return len(busy) < len(batch.accounts)
+
+
+async def _load(connection: asyncpg.Connection, batch: Batch) -> None:
+    while needs := batch.needs():
+        order = tuple(need for need in LOOKUPS if need in needs)
+        tables = [LOOKUPS[need].table for need in order]
+        keys = [part for need in order for part in zip(*needs[need], strict=True)]
+        rows = await connection.fetch(sql.load(order), *keys)
+        batch.load([tables[i].postgres.decode(tables[i].record, row) for i, row in rows])
+
+
+async def _write(connection: asyncpg.Connection, seat: Seat, changes: Changes) -> None:
+    """Even a batch of replays writes, so its commit waits until a standby has what it read."""
+    order = tuple(sorted(changes, key=lambda change: (change[0].name, change[1])))
+    columns: list[Sequence[Any]] = []
+    for table, is_new in order:
+        columns += (table.postgres if is_new else table.postgres_update).encode(changes[table, is_new])
+    seat.batches += 1
+    await connection.execute(sql.write(order), seat.name, seat.batches, *columns)
+
+
+async def _did_commit(seat: Seat) -> bool:
+    """Writing the seat's row waits for the transaction in doubt to end, and reads what it left."""
+    deadline = time.monotonic() + 2 * PATIENCE
+    while True:
+        seat.drop()
+        try:
+            async with asyncio.timeout(deadline - time.monotonic()):
+                connection = await seat.connect()
+                await connection.execute(_begin(seat, wait=False))
+                last_batch: int = await connection.fetchval(sql.NOTE_BATCH, seat.name, 0)
+                await connection.execute("commit")
+                return last_batch == seat.batches
+        except (*_FAILURES, Unavailable) as error:
+            if time.monotonic() > deadline:
+                raise Unavailable(
+                    "PostgreSQL was lost during a commit, which may or may not have been stored. "
+                    "Retry with the same idempotency key."
+                ) from error
+            await asyncio.sleep(0.1)
+
+
+def _classified(error: Exception) -> Exception:
+    if isinstance(error, TimeoutError):
+        return Unavailable(f"PostgreSQL did not answer for {_SILENCE} seconds.")
+    # A unique violation is another process that got there first: the next try will see its row.
+    is_about_data = isinstance(
+        error, asyncpg.DataError | asyncpg.IntegrityConstraintViolationError | asyncpg.RaiseError
+    )
+    if is_about_data and not isinstance(error, asyncpg.UniqueViolationError):
+        return Rejected(_describe(error))
+    return Retry(_describe(error))
+
+
+def _describe(error: Exception) -> str:
+    """The first line only: PostgreSQL's details quote the row."""
+    return str(error).partition("\n")[0] or type(error).__name__
+
+
+async def _pending_migrations(connection: asyncpg.Connection) -> str:
+    exists = "select 1 from pg_tables where tablename = $1 and schemaname = current_schema()"
+    version = 0
+    if await connection.fetchval(exists, migrations.VERSION_TABLE):
+        version = await connection.fetchval(f"select max(version) from {migrations.VERSION_TABLE}")
+    return migrations.pending("postgres", version)

@@ -1,0 +1,159 @@
+"""SQLite: one writer at a time, across threads and processes, with every commit synced to disk."""
+
+import sqlite3
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from tillbook.errors import IncompatibleDatabase, Unavailable
+from tillbook.rules.records import EPOCH, MICROSECOND
+from tillbook.store import migrations
+from tillbook.store.batch import Batch
+from tillbook.store.database import Rejected
+from tillbook.store.lookups import LOOKUPS, Lookup
+from tillbook.store.sqlite_thread import SqliteThread
+from tillbook.store.tables import ACCOUNTS, Record, Table
+
+T = TypeVar("T")
+
+_ACCOUNTS_BY_ID = Lookup(ACCOUNTS, ("text",), "t.id = k0")
+
+
+class Sqlite:
+    def __init__(self, path: Path | None) -> None:
+        self._name = path or ":memory:"
+        self._writer = SqliteThread(path)
+        self._reader = SqliteThread(path) if path else self._writer
+        self._auditor = SqliteThread(path) if path else self._writer
+
+    async def migrate(self) -> None:
+        def migrate(connection: sqlite3.Connection) -> None:
+            is_wal = connection.execute("pragma journal_mode").fetchone() == ("wal",)
+            if not _pending_migrations(connection) and is_wal:
+                return
+            with self._writer.turn_to_write():
+                script = _pending_migrations(connection)
+                try:
+                    connection.executescript(f"begin immediate; {script} commit; pragma journal_mode = wal")
+                except sqlite3.OperationalError as error:
+                    if error.sqlite_errorcode == sqlite3.SQLITE_ERROR:
+                        raise migrations.name_clash(error) from None
+                    raise
+                finally:
+                    connection.rollback()
+
+        await self._run(self._writer, migrate)
+
+    async def transact(self, batch: Batch, *, wait: bool) -> None:
+        def transact(connection: sqlite3.Connection) -> None:
+            with self._writing(connection):
+                (price_book,) = connection.execute("select max(number) from price_books").fetchone()
+                batch.open(_look_up(connection, _ACCOUNTS_BY_ID, [(id,) for id in batch.accounts]), price_book)
+                while needs := batch.needs():
+                    for need, keys in needs.items():
+                        batch.load(_look_up(connection, LOOKUPS[need], keys))
+                for (table, is_new), records in batch.run().items():
+                    _write(connection, table, records, is_new)
+
+        await self._run(self._writer, transact)
+
+    async def select(self, table: Table[Record], clause: str, *parameters: object) -> list[Record]:
+        sql = f"select {table.sqlite.sql} from {table.name} {clause}"
+        rows = await self._run(self._reader, lambda connection: _query(connection, sql, parameters).fetchall())
+        return [table.sqlite.decode(table.record, row) for row in rows]
+
+    async def insert(self, table: Table[Record], record: Record) -> bool:
+        return bool(await self._change(lambda connection: _write(connection, table, [record], True)))
+
+    async def execute(self, sql: str, *parameters: object) -> int:
+        return await self._change(lambda connection: _query(connection, sql, parameters).rowcount)
+
+    async def snapshot(self, queries: Sequence[str]) -> list[list[tuple[Any, ...]]]:
+        def read(connection: sqlite3.Connection) -> list[list[tuple[Any, ...]]]:
+            connection.execute("begin")
+            try:
+                return [connection.execute(sql).fetchall() for sql in queries]
+            finally:
+                connection.rollback()
+
+        return await self._run(self._auditor, read)
+
+    async def tidy(self) -> None:
+        pass
+
+    async def close(self) -> None:
+        for thread in (self._auditor, self._reader, self._writer):
+            await thread.close()
+
+    async def _change(self, work: Callable[[sqlite3.Connection], int]) -> int:
+        def change(connection: sqlite3.Connection) -> int:
+            with self._writing(connection):
+                return work(connection)
+
+        return await self._run(self._writer, change)
+
+    @contextmanager
+    def _writing(self, connection: sqlite3.Connection) -> Iterator[None]:
+        with self._writer.turn_to_write():
+            connection.execute("begin immediate")
+            try:
+                yield
+                connection.commit()
+            finally:
+                connection.rollback()
+
+    async def _run(self, thread: SqliteThread, work: Callable[[sqlite3.Connection], T]) -> T:
+        try:
+            return await thread.run(work)
+        except (sqlite3.IntegrityError, sqlite3.DataError, OverflowError) as error:
+            raise Rejected(str(error)) from error
+        except (sqlite3.DatabaseError, OSError) as error:
+            if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_NOTADB:
+                raise IncompatibleDatabase(f"{self._name} is not a SQLite database.") from None
+            raise Unavailable(f"The database {self._name} cannot be used: {error}.") from error
+
+
+def _pending_migrations(connection: sqlite3.Connection) -> str:
+    version = 0
+    if connection.execute("select 1 from sqlite_master where name = ?", [migrations.VERSION_TABLE]).fetchall():
+        [(version,)] = connection.execute(f"select max(version) from {migrations.VERSION_TABLE}").fetchall()
+    return migrations.pending("sqlite", version)
+
+
+def _query(connection: sqlite3.Connection, sql: str, parameters: Sequence[object]) -> sqlite3.Cursor:
+    values = [(p - EPOCH) // MICROSECOND if isinstance(p, datetime) else p for p in parameters]
+    return connection.execute(sql.replace("$", "?"), values)
+
+
+def _look_up(connection: sqlite3.Connection, lookup: Lookup, keys: Sequence[tuple[object, ...]]) -> list[Any]:
+    table = lookup.table
+    rows = connection.execute(_lookup_sql(lookup), [msgspec.json.encode(keys).decode()]).fetchall()
+    return [table.sqlite.decode(table.record, row) for row in rows]
+
+
+def _write(connection: sqlite3.Connection, table: Table[Any], records: Sequence[object], is_new: bool) -> int:
+    columns = table.sqlite if is_new else table.sqlite_update
+    return connection.executemany(_write_sql(table, is_new), zip(*columns.encode(records), strict=True)).rowcount
+
+
+@cache
+def _lookup_sql(lookup: Lookup) -> str:
+    key = ", ".join(f"json_extract(value, '$[{i}]') as k{i}" for i in range(len(lookup.key_types)))
+    return (
+        f"select {lookup.table.sqlite.sql} from (select {key} from json_each(?)) "
+        f"cross join {lookup.table.name} as t where {lookup.condition}"
+    )
+
+
+@cache
+def _write_sql(table: Table[Any], is_new: bool) -> str:
+    if is_new:
+        values = ", ".join("?" * len(table.sqlite.names))
+        return f"insert into {table.name} ({table.sqlite.sql}) values ({values}) {table.on_conflict}"
+    changes = ", ".join(f'"{name}" = ?' for name in table.changing)
+    return f"update {table.name} set {changes} where {' and '.join(f'{name} = ?' for name in table.key)}"

@@ -1,0 +1,136 @@
+"""Which table keeps which record, and how a record becomes a row and comes back."""
+
+from collections.abc import Callable, Iterable, Sequence
+from datetime import datetime
+from enum import Enum
+from operator import attrgetter
+from types import NoneType, UnionType
+from typing import Any, Generic, Literal, NamedTuple, TypeVar, Union, get_args, get_origin, get_type_hints
+
+import msgspec
+
+from tillbook.pricing.book import PriceBook
+from tillbook.pricing.price import Line
+from tillbook.rules import records
+from tillbook.rules.records import EPOCH, MICROSECOND, NOT_STORED
+
+Record = TypeVar("Record", bound=msgspec.Struct)
+Convert = Callable[[Any], Any]
+
+_to_json = msgspec.json.Encoder().encode
+
+
+class Column(NamedTuple):
+    name: str
+    sql_type: Literal["text", "bigint", "boolean", "timestamptz", "json"]
+    encode: Convert | None = None
+    decode: Convert | None = None
+
+    @classmethod
+    def of(cls, name: str, annotation: Any) -> "Column":
+        if get_origin(annotation) in (Union, UnionType):
+            (annotation,) = set(get_args(annotation)) - {NoneType}
+        if annotation is str or get_origin(annotation) is Literal:
+            return cls(name, "text")
+        if annotation is int:
+            return cls(name, "bigint")
+        if annotation is bool:
+            return cls(name, "boolean")
+        if annotation is datetime:
+            return cls(name, "timestamptz")
+        if isinstance(annotation, type) and issubclass(annotation, Enum):
+            members = {member.value: member for member in annotation}
+            return cls(name, "text", {member: value for value, member in members.items()}.get, members.__getitem__)
+        if annotation == tuple[Line, ...]:
+            return cls(name, "json", _pack_lines, _unpack_lines)
+        return cls(name, "json", lambda value: _to_json(value).decode(), msgspec.json.Decoder(annotation).decode)
+
+    def for_sqlite(self) -> "Column":
+        match self.sql_type:
+            case "timestamptz":
+                return self._replace(
+                    encode=lambda time: (time - EPOCH) // MICROSECOND, decode=lambda us: EPOCH + us * MICROSECOND
+                )
+            case "boolean":
+                return self._replace(decode=bool)
+        return self
+
+
+class Columns:
+    """Some of a table's columns, converted a whole column at a time."""
+
+    def __init__(self, columns: Iterable[Column]) -> None:
+        self.all = tuple(columns)
+        self.names = [column.name for column in self.all]
+        self.sql = ", ".join(f'"{name}"' for name in self.names)
+        self._values = attrgetter(*self.names)
+        self._encoders = [(i, column.encode) for i, column in enumerate(self.all) if column.encode]
+        self._decoders = [(column.name, column.decode) for column in self.all if column.decode]
+
+    def encode(self, rows: Iterable[object]) -> list[Sequence[Any]]:
+        """One list of values for each column."""
+        columns: list[Sequence[Any]] = list(zip(*map(self._values, rows), strict=True))
+        for i, encode in self._encoders:
+            columns[i] = [None if value is None else encode(value) for value in columns[i]]
+        return columns
+
+    def decode(self, record: type[Record], row: Iterable[Any]) -> Record:
+        fields = dict(zip(self.names, row, strict=False))
+        for name, decode in self._decoders:
+            if (value := fields[name]) is not None:
+                fields[name] = decode(value)
+        return record(**fields)
+
+
+class Table(Generic[Record]):
+    def __init__(self, name: str, record: type[Record], key: str, changing: str = "", repeats: bool = False) -> None:
+        """`changing` lists what an update writes. With `repeats`, inserting a row twice is no error."""
+        self.name = name
+        self.record = record
+        self.key = key.split()
+        self.changing = changing.split()
+        self.on_conflict = "on conflict do nothing" if repeats else ""
+        hints = get_type_hints(record)
+        columns = {f: Column.of(f, hints[f]) for f in record.__struct_fields__ if f not in NOT_STORED}
+        updated = [columns[field] for field in (*self.changing, *self.key)]
+        self.postgres = Columns(columns.values())
+        self.postgres_update = Columns(updated)
+        self.sqlite = Columns(column.for_sqlite() for column in columns.values())
+        self.sqlite_update = Columns(column.for_sqlite() for column in updated)
+
+
+def _pack_lines(lines: tuple[Line, ...]) -> str:
+    """Without field names, which would double the size of a charge."""
+    return _to_json([msgspec.structs.astuple(line) for line in lines]).decode()
+
+
+def _unpack_lines(text: str) -> tuple[Line, ...]:
+    return tuple(Line(*fields) for fields in msgspec.json.decode(text))
+
+
+PRICE_BOOKS = Table("price_books", PriceBook, "number", repeats=True)
+ACCOUNTS = Table(
+    "accounts",
+    records.AccountState,
+    "id",
+    "credit_limit paused allowance balance held sequence debt borrowed repaid due_at waiting",
+)
+GRANTS = Table("grants", records.Grant, "account number", "remaining live awaited")
+REPAYMENTS = Table("repayments", records.Repayment, "account stop")
+HOLDS = Table("holds", records.Hold, "id", "amount state usage_so_far amount_so_far expires_at closed_at")
+CHARGES = Table(
+    "charges",
+    records.Charge,
+    "id",
+    "amount cost refunded absorbed model served_model service_tier usage lines estimated provider_request_id "
+    "entry_id draws digest",
+)
+ENTRIES = Table("entries", records.Entry, "account sequence")
+HOUSE_ENTRIES = Table("house_entries", records.HouseEntry, "id")
+REVIEWS = Table("reviews", records.Review, "id", "resolution resolved_by resolved_at", repeats=True)
+RECEIPTS = Table("receipts", records.Receipt, "scope operation key", "target")
+
+_ALL: tuple[Table[Any], ...] = (
+    PRICE_BOOKS, ACCOUNTS, GRANTS, REPAYMENTS, HOLDS, CHARGES, ENTRIES, HOUSE_ENTRIES, REVIEWS, RECEIPTS
+)  # fmt: skip
+TABLES = {table.record: table for table in _ALL}

@@ -1,0 +1,80 @@
+import os
+from itertools import count
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.postgres_server import PostgresServer, find_binaries
+from tests.support import Clock, run_sql
+from tillbook import Ledger, usd
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+_names = count()
+
+
+@pytest.fixture(scope="session")
+def postgres_binaries():
+    if binaries := find_binaries():
+        return binaries
+    if os.environ.get("TILLBOOK_REQUIRE_POSTGRES"):
+        pytest.fail("PostgreSQL is required, and its initdb was not found")
+    pytest.skip("PostgreSQL is not installed, so only SQLite is tested")
+
+
+@pytest.fixture(scope="session")
+def postgres(postgres_binaries):
+    with PostgresServer(postgres_binaries) as server:
+        yield server
+
+
+@pytest.fixture
+def new_postgres_url(postgres):
+    """Makes empty databases: a schema each."""
+
+    def make():
+        schema = f"test_{next(_names)}"
+        run_sql(postgres.url, f"create schema {schema}")
+        return f"{postgres.url}&search_path={schema}"
+
+    return make
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def new_url(request, tmp_path):
+    if request.param == "postgres":
+        return request.getfixturevalue("new_postgres_url")
+    return lambda: str(tmp_path / f"ledger{next(_names)}.db")
+
+
+@pytest.fixture
+def url(new_url):
+    return new_url()
+
+
+@pytest.fixture
+def clock():
+    return Clock()
+
+
+@pytest.fixture
+def config():
+    return None
+
+
+@pytest.fixture
+def ledger(url, clock, config):
+    """With one empty account, acme. Whatever a test does to it, the audit must pass afterwards."""
+    with Ledger(url, clock=clock, config=config, background=False) as ledger:
+        ledger.create_account("acme")
+        yield ledger
+        assert ledger.audit().problems == []
+
+
+@pytest.fixture
+def funded(ledger):
+    ledger.grant("acme", usd("10"), reason="top-up", kind="purchased")
+    return ledger

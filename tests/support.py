@@ -1,0 +1,67 @@
+"""Helpers that several test files share."""
+
+import asyncio
+import json
+import sqlite3
+from contextlib import closing
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import asyncpg
+import pytest
+
+NOON = datetime(2026, 12, 25, 12, tzinfo=UTC)
+MINI = "openai/gpt-4o-mini"
+RECORDED = Path(__file__).parents[2] / "shared" / "data" / "responses.jsonl"
+
+
+class Clock:
+    def __init__(self, now=NOON):
+        self.now = now
+
+    def __call__(self):
+        return self.now
+
+    def advance(self, **duration):
+        self.now += timedelta(**duration)
+
+    def after(self, **duration):
+        return self.now + timedelta(**duration)
+
+
+def chat_response(prompt=10_000, completion=1_000, model="gpt-4o-mini", **fields):
+    return {"model": model, "usage": {"prompt_tokens": prompt, "completion_tokens": completion}, **fields}
+
+
+def recorded_responses():
+    if not RECORDED.exists():
+        pytest.skip("the recorded provider responses are not beside this checkout")
+    return [json.loads(line) for line in RECORDED.read_text().splitlines()]
+
+
+def is_postgres(url):
+    return url.startswith("postgresql://")
+
+
+def run_sql(url, sql):
+    """One statement, behind the ledger's back. Answers with its rows."""
+    if not is_postgres(url):
+        with closing(sqlite3.connect(url, timeout=10)) as connection, connection:
+            return connection.execute(sql).fetchall()
+
+    async def run():
+        connection = await asyncpg.connect(url)
+        try:
+            return [tuple(row) for row in await connection.fetch(sql)]
+        finally:
+            await connection.close()
+
+    return asyncio.run(run())
+
+
+def journal(ledger, account="acme"):
+    return [(entry.kind, entry.amount) for entry in ledger.entries(account)]
+
+
+def remaining(ledger, account="acme"):
+    return [(grant.kind, grant.remaining) for grant in ledger.grants(account)]
