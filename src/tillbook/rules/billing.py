@@ -18,6 +18,11 @@ def usage_digest(used: Used) -> int:
     return digest((used.usage, used.amount, used.cost))
 
 
+def correction_key(account: str, used: Used) -> tuple[str, str, str]:
+    """Of the receipt for a response that a correction billed. The charge itself remembers only one report."""
+    return account, "corrected_response", f"{usage_digest(used)}:{used.provider_request_id}"
+
+
 def priced(book: Book, call: Charge, used: Used, alternatives: Sequence[str] | None = None) -> Charge:
     """The call with this usage, priced on its own terms. Nothing is booked."""
     prices = book.world.price_books[call.price_book]

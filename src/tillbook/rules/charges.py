@@ -4,8 +4,9 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
+from tillbook.pricing.price import Used
 from tillbook.rules.accounts import admit
-from tillbook.rules.billing import bill, priced, usage_digest
+from tillbook.rules.billing import bill, correction_key, priced, usage_digest
 from tillbook.rules.book import Book
 from tillbook.rules.commands import ChargeNow, RecordUsage, labels_of
 from tillbook.rules.records import Charge
@@ -20,10 +21,18 @@ def charge(book: Book, command: ChargeNow) -> Charge:
 
 def record(book: Book, command: RecordUsage) -> Charge:
     """Bill usage that was already served, unless this very response has been billed before."""
-    billed = book.reports.get((command.used.provider_request_id, usage_digest(command.used)))
-    if billed in book.charges:
-        return replace(book.charges[billed], replayed=True)
+    if command.used.provider_request_id and (billed := _charge_for_response(book, command.used)):
+        return replace(billed, replayed=True)
     return bill(book, _new_call(book, command, command.at or book.world.now), command)
+
+
+def _charge_for_response(book: Book, used: Used) -> Charge | None:
+    if receipt := book.world.receipts.get(correction_key(book.account.id, used)):
+        return book.charges[receipt.target]
+    digest = usage_digest(used)
+    billed = book.charges.get(book.reports.get((used.provider_request_id, digest), ""))
+    # An earlier command of this batch may have billed that call for other usage.
+    return billed if billed and billed.digest == digest else None
 
 
 def _new_call(book: Book, command: ChargeNow | RecordUsage, at: datetime) -> Charge:

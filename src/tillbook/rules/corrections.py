@@ -4,13 +4,24 @@ from msgspec.structs import replace
 
 from tillbook.errors import InvalidRequest, NotFound
 from tillbook.money.amounts import format_usd
-from tillbook.rules.billing import bill, priced
+from tillbook.rules.billing import bill, correction_key, priced
 from tillbook.rules.book import Book
 from tillbook.rules.commands import Correct, Refund, ResolveReview
 from tillbook.rules.credit import undraw
 from tillbook.rules.holds import call_of, close
 from tillbook.rules.journal import post
-from tillbook.rules.records import UNNAMED, Charge, Entry, EntryKind, HoldState, House, Review, hold_id_of
+from tillbook.rules.records import (
+    UNNAMED,
+    WITHDRAWN,
+    Charge,
+    Entry,
+    EntryKind,
+    HoldState,
+    House,
+    Receipt,
+    Review,
+    hold_id_of,
+)
 
 
 def refund(book: Book, command: Refund) -> Entry:
@@ -45,13 +56,18 @@ def correct(book: Book, command: Correct) -> Charge:
     else:
         standing = book.charge(command.charge_id)
         call = priced(book, standing, command.used)
-        if not standing.estimated:
+        if standing.digest != WITHDRAWN and (not standing.estimated or standing.held is None):
             # The first report must still be recognised if it arrives again.
-            call = replace(call, digest=standing.digest)
+            first_id = standing.provider_request_id or call.provider_request_id
+            call = replace(call, digest=standing.digest, provider_request_id=first_id)
     if command.used.usage is None and command.used.cost is None and command.charge_id in book.charges:
         before = book.charges[command.charge_id]
         call = replace(call, cost=before.cost, usage=before.usage)
     charge = bill(book, call, command, command.reason)
+    if command.used.provider_request_id and not command.used.estimated:
+        key = correction_key(command.account, command.used)
+        if key not in book.world.receipts:
+            book.put(Receipt(*key, digest=0, target=charge.id))
     if hold and hold.state in (HoldState.OPEN, HoldState.RELEASED):
         # Not settled: the caller's own settle may yet arrive, and it has the last word.
         close(book, hold, HoldState.EXPIRED)

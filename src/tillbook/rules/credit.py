@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from tillbook.rules import debt
 from tillbook.rules.book import Book
 from tillbook.rules.journal import move
-from tillbook.rules.records import DEBT, Draw, Grant
+from tillbook.rules.records import DEBT, Draw, Grant, HoldState
 
 NEVER = datetime.max.replace(tzinfo=UTC)
 
@@ -27,6 +27,13 @@ def live_grants(book: Book) -> list[Grant]:
     if len(grants) > 1:
         grants.sort(key=draw_order)
     return grants
+
+
+def awaiting_holds(book: Book, grant: Grant) -> Grant:
+    """An expired grant, with the sum of the open holds that it waits for."""
+    holds = (hold for hold in book.holds.values() if hold.state is HoldState.OPEN and hold.placed_at < expiry(grant))
+    book.account.waiting = True
+    return replace(grant, awaited=sum(hold.amount for hold in holds))
 
 
 def new_grant(book: Book, amount: int, kind: str = "promotional", **terms: object) -> None:
@@ -73,7 +80,7 @@ def deposit(book: Book, number: int, amount: int) -> None:
     """Credit repays debt first, unless its grant has expired: then it only waits to lapse."""
     grant = book.grants[number]
     if expiry(grant) <= book.moment:
-        book.account.waiting = True
+        grant = awaiting_holds(book, grant)
     else:
         book.due_by(grant.expires_at)
         if repaid := min(amount, book.account.debt):

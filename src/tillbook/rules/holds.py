@@ -12,7 +12,7 @@ from tillbook.rules.billing import bill, priced, usage_digest
 from tillbook.rules.book import Book
 from tillbook.rules.commands import Heartbeat, Release, Settle, labels_of
 from tillbook.rules.lapse import track_hold
-from tillbook.rules.records import Charge, Hold, HoldState, ReviewKind, charge_id_of
+from tillbook.rules.records import WITHDRAWN, Charge, Hold, HoldState, ReviewKind, charge_id_of
 from tillbook.rules.reviews import flag
 
 
@@ -74,7 +74,9 @@ def release(book: Book, command: Release) -> Hold:
         flag(book, ReviewKind.RELEASE_AFTER_CHARGE, standing.id, message)
         return hold
     if standing:
-        nothing = replace(standing, amount=0, cost=0, absorbed=0, usage=None, lines=(), estimated=False)
+        nothing = replace(
+            standing, amount=0, cost=0, absorbed=0, usage=None, lines=(), estimated=False, digest=WITHDRAWN
+        )
         bill(book, nothing, command, "released after its hold expired")
     return close(book, hold, HoldState.RELEASED)
 

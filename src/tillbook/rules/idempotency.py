@@ -9,7 +9,7 @@ from tillbook.errors import IdempotencyConflict
 from tillbook.rules.book import Book, digest
 from tillbook.rules.commands import Command, EndAllowance, Reserve, SetAllowance
 from tillbook.rules.holds import closed
-from tillbook.rules.records import Account, Allowance, Entry, Hold, HoldState, Receipt, charge_id_of
+from tillbook.rules.records import WITHDRAWN, Account, Allowance, Entry, Hold, HoldState, Receipt, charge_id_of
 
 
 def receipt_key(command: Command[Any]) -> tuple[str, str, str]:
@@ -58,7 +58,7 @@ def _live_attempt(book: Book, hold_id: str) -> Hold | None:
     hold, charge = book.holds.get(hold_id), book.charges.get(charge_id_of(hold_id))
     if hold and hold.state is HoldState.OPEN:
         return hold
-    if (charge and charge.amount) or (hold and hold.state is HoldState.SETTLED):
+    if charge and charge.digest != WITHDRAWN:
         state = hold.state if hold else HoldState.SETTLED
         raise closed(hold_id, state, "Its call was billed; use a new idempotency key for a new call.")
     return None

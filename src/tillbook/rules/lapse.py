@@ -3,18 +3,16 @@
 from msgspec.structs import replace
 
 from tillbook.rules.book import Book
-from tillbook.rules.credit import change, expiry, live_grants, new_grant
+from tillbook.rules.credit import awaiting_holds, change, expiry, live_grants, new_grant
 from tillbook.rules.journal import post
-from tillbook.rules.records import TILLBOOK, EntryKind, Grant, Hold, HoldState, House
+from tillbook.rules.records import TILLBOOK, EntryKind, Grant, Hold, House
 
 
 def begin_lapse(book: Book) -> None:
     """Note which holds each grant that has just expired is waiting for."""
     for grant in live_grants(book):
         if expiry(grant) <= book.moment:
-            holds = (h for h in book.holds.values() if h.state is HoldState.OPEN and h.placed_at < expiry(grant))
-            book.put(replace(grant, awaited=sum(hold.amount for hold in holds)))
-            book.account.waiting = True
+            book.put(awaiting_holds(book, grant))
 
 
 def track_hold(book: Book, hold: Hold, amount: int) -> None:

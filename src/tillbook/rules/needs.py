@@ -5,9 +5,10 @@ from enum import Enum, auto
 from typing import Any
 
 from tillbook.rules import commands
-from tillbook.rules.billing import usage_digest
+from tillbook.rules.billing import correction_key, usage_digest
 from tillbook.rules.book import Book, World
 from tillbook.rules.commands import Command
+from tillbook.rules.credit import expiry
 from tillbook.rules.grants import payment_key
 from tillbook.rules.idempotency import receipt_key
 from tillbook.rules.records import DEBT, HoldState, Receipt, charge_id_of, hold_id_of
@@ -35,7 +36,8 @@ Needs = Iterator[tuple[Need, tuple[str | int, ...]]]
 
 _ON_A_HOLD = (commands.Settle, commands.Release, commands.Heartbeat)
 _MOVE_NO_MONEY = (commands.Reserve, commands.Heartbeat, commands.Release)
-_ADD_NO_CREDIT = (*_MOVE_NO_MONEY, commands.Settle, commands.ChargeNow, commands.RecordUsage)
+_ADD_CREDIT = (commands.GrantCredit, commands.Adjust, commands.SetAllowance)
+_CORRECTIONS = (commands.Refund, commands.Correct, commands.ResolveReview)
 
 
 def first_needs(book: Book, batch: Sequence[Command[Any]]) -> Needs:
@@ -56,12 +58,15 @@ def first_needs(book: Book, batch: Sequence[Command[Any]]) -> Needs:
                 yield Need.HOLD, (account, command.hold_id)
             case commands.RecordUsage(used=used) if used.provider_request_id:
                 yield Need.REPORTED_CHARGE, (account, used.provider_request_id, usage_digest(used))
+                yield Need.RECEIPT, correction_key(account, used)
             case commands.GrantCredit(payment_id=str(payment_id)):
                 yield Need.RECEIPT, payment_key(payment_id)
             case commands.Refund():
                 yield Need.CHARGE, (account, command.charge_id)
             case commands.Correct():
                 yield from _call(account, command.charge_id)
+                if command.used.provider_request_id:
+                    yield Need.RECEIPT, correction_key(account, command.used)
             case commands.ResolveReview():
                 yield Need.REVIEW, (account, command.review_id)
     if moves_money:
@@ -70,10 +75,8 @@ def first_needs(book: Book, batch: Sequence[Command[Any]]) -> Needs:
 
 def further_needs(book: Book, batch: Sequence[Command[Any]]) -> Needs:
     """What the records loaded so far point to."""
-    account = book.account
-    may_add_credit = account.waiting or account.is_due(book.world.now) or bool(book.charges)
+    account, now = book.account, book.world.now
     for command in batch:
-        may_add_credit = may_add_credit or not isinstance(command, _ADD_NO_CREDIT)
         if isinstance(command, _ON_A_HOLD):
             hold = book.holds.get(command.hold_id)
             if hold is None or hold.state is not HoldState.OPEN:
@@ -82,6 +85,8 @@ def further_needs(book: Book, batch: Sequence[Command[Any]]) -> Needs:
             yield from _target(account.id, book.world.receipts.get(receipt_key(command)))
         if isinstance(command, commands.GrantCredit) and command.payment_id:
             yield from _target(account.id, book.world.receipts.get(payment_key(command.payment_id)))
+        if isinstance(command, commands.RecordUsage) and command.used.provider_request_id:
+            yield from _target(account.id, book.world.receipts.get(correction_key(account.id, command.used)))
 
     for review in book.reviews.values():
         yield from _call(account.id, review.charge_id)
@@ -95,7 +100,9 @@ def further_needs(book: Book, batch: Sequence[Command[Any]]) -> Needs:
     for repayment in book.repayments.values():
         if repayment.grant != DEBT:
             yield Need.GRANT, (account.id, repayment.grant)
-    if account.debt and may_add_credit:
+    if any(expiry(grant) <= now for grant in book.grants.values()) and _may_undo_draws(book, batch):
+        yield Need.OPEN_HOLDS, (account.id,)
+    if account.debt and _may_repay_debt(book, batch):
         yield Need.REPAYMENTS, (account.id, account.repaid, account.borrowed)
 
 
@@ -105,6 +112,17 @@ def price_books_needed(world: World, books: Iterable[Book]) -> set[int]:
         numbers.update([hold.price_book for hold in book.holds.values()])
         numbers.update([charge.price_book for charge in book.charges.values()])
     return numbers
+
+
+def _may_undo_draws(book: Book, batch: Sequence[Command[Any]]) -> bool:
+    return bool(book.charges) or any(isinstance(command, _CORRECTIONS) for command in batch)
+
+
+def _may_repay_debt(book: Book, batch: Sequence[Command[Any]]) -> bool:
+    """Only a grant repays debt: a new one, or a loaded one that gets credit back or rolls over."""
+    allowance = book.account.allowance
+    renews = allowance is not None and allowance.renews_at <= book.world.now
+    return renews or bool(book.grants) or any(isinstance(command, _ADD_CREDIT) for command in batch)
 
 
 def _call(account: str, id: str) -> Needs:

@@ -18,6 +18,9 @@ NOT_STORED = frozenset({"replayed", "status", "grow_refused"})
 DEBT = 0
 """Stands for a grant's number where a draw or a move concerns the account's debt."""
 
+WITHDRAWN = 0
+"""The digest of a charge whose estimate a release took back: it matches no report."""
+
 TILLBOOK = "tillbook"
 """The actor behind what the ledger does by itself."""
 
