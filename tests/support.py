@@ -3,8 +3,10 @@
 import asyncio
 import json
 import sqlite3
+import time
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
+from functools import wraps
 from pathlib import Path
 
 import asyncpg
@@ -65,3 +67,17 @@ def journal(ledger, account="acme"):
 
 def remaining(ledger, account="acme"):
     return [(grant.kind, grant.remaining) for grant in ledger.grants(account)]
+
+
+def eventually(condition, seconds=30):
+    """The limit only keeps a failure from hanging."""
+    deadline = time.monotonic() + seconds
+    while not (outcome := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+    return outcome
+
+
+def in_a_loop(test):
+    """Runs an async test."""
+    return wraps(test)(lambda *arguments, **fixtures: asyncio.run(test(*arguments, **fixtures)))

@@ -10,15 +10,18 @@ from tillbook.store.lookups import LOOKUPS
 from tillbook.store.tables import ACCOUNTS, Columns, Table
 
 # Plans are made once for a connection, often while the tables are empty and a scan looks cheapest.
+PLANNER_SETTINGS = {
+    "enable_seqscan": "off",
+    "enable_bitmapscan": "off",
+    "plan_cache_mode": "force_generic_plan",
+    "jit": "off",
+}
+
 # All settings end with the transaction, so a pooler may hand the connection on.
-BEGIN = """
-    begin isolation level read committed;
-    set local enable_seqscan = off;
-    set local enable_bitmapscan = off;
-    set local plan_cache_mode = force_generic_plan;
-    set local jit = off;
-    set local idle_in_transaction_session_timeout = '15s';
-"""
+BEGIN = "begin isolation level read committed;" + "".join(
+    f"set local {name} = '{value}';"
+    for name, value in (PLANNER_SETTINGS | {"idle_in_transaction_session_timeout": "15s"}).items()
+)
 
 _LOCK = f"""
     select {ACCOUNTS.postgres.sql}, (select max(number) from price_books)

@@ -1,0 +1,29 @@
+"""`python -m benchmarks [NAME …]` runs the named benchmarks, or all of them."""
+
+import asyncio
+import sys
+import tempfile
+
+from benchmarks import growth, isolation, throughput
+from benchmarks.databases import Databases
+from tests.postgres_server import PostgresServer, find_binaries
+
+BENCHMARKS = {
+    "throughput": throughput.short,
+    "sustained": throughput.sustained,
+    "locked": isolation.locked_account,
+    "growth": growth.growth,
+}
+
+
+def main(chosen: list[str]) -> None:
+    if unknown := set(chosen) - set(BENCHMARKS):
+        raise SystemExit(f"Unknown: {', '.join(unknown)}. The benchmarks are {', '.join(BENCHMARKS)}.")
+    if not (binaries := find_binaries()):
+        raise SystemExit("The benchmarks need PostgreSQL's server programs, such as initdb.")
+    for name in chosen or BENCHMARKS:
+        with PostgresServer(binaries) as server, tempfile.TemporaryDirectory() as folder:
+            asyncio.run(BENCHMARKS[name](Databases(server, folder)))
+
+
+main(sys.argv[1:])
