@@ -97,3 +97,12 @@ def test_the_key_of_a_call_settled_for_nothing_stays_closed_after_its_hold_is_pu
     funded.run_due()
     with pytest.raises(HoldClosed):
         funded.reserve("acme", amount=5, idempotency_key="call")
+
+
+def test_refunded_credit_repays_other_debt_in_draw_order(ledger, clock):
+    ledger.grant("acme", 5, reason="trial", expires_at=clock.after(days=1))
+    ledger.grant("acme", 5, reason="top-up", kind="purchased")
+    charge = ledger.charge("acme", amount=10)
+    ledger.record("acme", amount=5)
+    ledger.refund(charge.id, reason="mistake")
+    assert remaining(ledger) == [("purchased", 5)]

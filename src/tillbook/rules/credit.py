@@ -71,7 +71,8 @@ def undraw(book: Book, draws: Sequence[Draw], amount: int) -> list[Draw]:
         else:
             returned.append(Draw(last.grant, last.amount - kept))
         amount -= last.amount - kept
-    for part in returned:
+    # What comes back may repay other debt, as if that had drawn on it.
+    for part in sorted(returned, key=lambda part: draw_order(book.grants[part.grant])):
         deposit(book, part.grant, part.amount)
     return standing
 
