@@ -1,0 +1,243 @@
+"""An account's commands as docs/concepts.md tells them. Each answers with the fields that the ledger must give."""
+
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from tests.model.wallet import NEVER, Allowance, Coin, Grant, Wallet
+
+
+class Refused(Exception):
+    """Its argument is the error's code."""
+
+
+@dataclass(eq=False)
+class Call:
+    """A hold, the charge that it becomes, or both."""
+
+    placed_at: datetime
+    amount: int | None = None
+    state: str | None = None
+    ttl: timedelta | None = None
+    expires_at: datetime | None = None
+    closed_at: datetime | None = None
+    so_far: int | None = None
+    settled_for: int | None = None
+    billed: int | None = None
+    estimated: bool = False
+    coins: list[Coin] = field(default_factory=list)
+
+    def as_hold(self, **more):
+        return {"call": self, "state": self.state, "amount": self.amount, "expires_at": self.expires_at, **more}
+
+    def as_charge(self, **more):
+        return {"call": self, "amount": self.billed, "refunded": self.billed - len(self.coins), **more}
+
+
+@dataclass(eq=False)
+class Review:
+    kind: str
+    call: Call
+    unbooked: int | None = None
+    resolved: bool = False
+
+
+class Account:
+    def __init__(self, credit_limit, absorb, payments, now):
+        self.credit_limit, self.absorb, self.payments, self.now = credit_limit, absorb, payments, now
+        self.paused = False
+        self.wallet = Wallet()
+        self.calls, self.reviews, self.keys = [], [], {}
+
+    @property
+    def open_holds(self):
+        return [call for call in self.calls if call.state == "open"]
+
+    @property
+    def held(self):
+        return sum(hold.amount for hold in self.open_holds)
+
+    @property
+    def available(self):
+        return None if self.credit_limit == "unlimited" else self.wallet.balance + self.credit_limit - self.held
+
+    def pass_time(self, until):
+        while True:
+            times = [hold.expires_at for hold in self.open_holds]
+            times += [grant.expires_at for grant in self.wallet.grants if grant.expires_at > self.now]
+            self.now = min([*times, until])
+            if (allowance := self.wallet.allowance) and allowance.renews_at == self.now:
+                allowance.renewed_at = self.now
+                self.wallet.start_month(self.now)
+            self._tidy()
+            for hold in self.open_holds:
+                if hold.expires_at == self.now:
+                    self._close(hold, "expired")
+                    if hold.so_far is not None:
+                        self._bill(hold, hold.so_far, estimated=True)
+                    self._tidy()
+            if self.now == until:
+                return
+
+    def run(self, operation, idempotency_key=None, **content):
+        earlier_content, earlier = self.keys.get((operation, idempotency_key), (None, None))
+        if earlier is not None:
+            if content != earlier_content:
+                raise Refused("idempotency_conflict")
+            if operation != "reserve":
+                return {"replayed": True} | ({"call": earlier["call"]} if "call" in earlier else {})
+            if earlier["call"].state == "open":
+                return earlier["call"].as_hold(replayed=True)
+            if earlier["call"].state != "released" and earlier["call"].billed is not None:
+                raise Refused("hold_closed")
+        answer = {"replayed": False} | getattr(self, operation)(**content)
+        self._tidy()
+        if idempotency_key:
+            self.keys[operation, idempotency_key] = content, answer
+        return answer
+
+    # Accounts and credit
+
+    def pause(self):
+        self.paused = True
+        return {"paused": True}
+
+    def resume(self):
+        self.paused = False
+        return {"paused": False}
+
+    def set_credit_limit(self, credit_limit):
+        self.credit_limit = credit_limit
+        return {"credit_limit": credit_limit}
+
+    def grant(self, amount, kind, expires_at=None, draw_order=0, payment_id=None):
+        if payment_id in self.payments:
+            if self.payments[payment_id] != (self, amount):
+                raise Refused("idempotency_conflict")
+            return {"amount": amount, "replayed": True}
+        if payment_id:
+            self.payments[payment_id] = self, amount
+        self.wallet.grants.append(Grant(amount, kind, expires_at or NEVER, draw_order))
+        return {"amount": amount, "balance_after": self.wallet.balance}
+
+    def adjust(self, amount):
+        if amount > 0:
+            return self.grant(amount, "promotional")
+        self.wallet.draw(-amount, self.now)
+        return {"amount": amount, "balance_after": self.wallet.balance}
+
+    def set_allowance(self, amount, rollover_cap, timezone):
+        if allowance := self.wallet.allowance:
+            allowance.amount, allowance.rollover_cap = amount, rollover_cap
+        else:
+            self.wallet.allowance = Allowance(amount, rollover_cap, timezone, self.now)
+            self.wallet.start_month(self.now)
+        return {"amount": amount, "renews_at": self.wallet.allowance.renews_at}
+
+    def end_allowance(self):
+        if not self.wallet.allowance:
+            raise Refused("not_found")
+        self.wallet.allowance = None
+        return {}
+
+    # Calls
+
+    def reserve(self, amount, ttl):
+        self._admit(amount)
+        ttl = timedelta(seconds=ttl)
+        self.calls.append(hold := Call(self.now, amount, "open", ttl, self.now + ttl))
+        return hold.as_hold()
+
+    def heartbeat(self, call, amount_so_far, grow_to):
+        if call.state != "open":
+            raise Refused("hold_closed")
+        call.expires_at = self.now + call.ttl
+        if amount_so_far is not None:
+            call.so_far = max(amount_so_far, call.so_far or 0)
+        if grow_to is not None and grow_to > call.amount:
+            try:
+                self._admit(grow_to - call.amount)
+            except Refused as refusal:
+                return call.as_hold(grow_refused=refusal.args[0])
+            call.amount = grow_to
+        return call.as_hold(grow_refused=None)
+
+    def settle(self, call, amount):
+        if call.state == "released":
+            self._flag("settle_after_release", call, amount)
+            raise Refused("hold_closed")
+        if call.state == "settled":
+            if amount != call.settled_for:
+                raise Refused("hold_closed")
+            return call.as_charge(replayed=True)
+        call.settled_for = amount
+        self._close(call, "settled")
+        return self._bill(call, amount)
+
+    def release(self, call):
+        if call.state == "released":
+            return call.as_hold(replayed=True)
+        if call.state == "settled" or (call.billed is not None and not call.estimated):
+            self._flag("release_after_charge", call)
+            return call.as_hold()
+        self._close(call, "released")
+        if call.billed is not None:
+            self._bill(call, 0)
+        return call.as_hold()
+
+    def charge(self, amount):
+        self._admit(amount)
+        return self.record(amount)
+
+    def record(self, amount):
+        self.calls.append(call := Call(self.now))
+        return self._bill(call, amount)
+
+    # Corrections
+
+    def refund(self, call, amount):
+        if call.billed is None:
+            raise Refused("not_found")
+        amount = amount or len(call.coins)
+        if not 0 < amount <= len(call.coins):
+            raise Refused("invalid_request")
+        self.wallet.undo(call.coins, amount)
+        return {"amount": amount, "balance_after": self.wallet.balance}
+
+    def correct(self, call, amount, estimated):
+        if call.state in ("open", "released"):
+            self._close(call, "expired")
+        return self._bill(call, amount, estimated)
+
+    def resolve_review(self, review, book):
+        if book and review.unbooked is None:
+            raise Refused("invalid_request")
+        review.resolved = True
+        if book:
+            self.correct(review.call, review.unbooked, estimated=False)
+        return {}
+
+    def _admit(self, amount):
+        if self.paused:
+            raise Refused("account_paused")
+        if self.available is not None and amount > self.available:
+            raise Refused("insufficient_credit")
+
+    def _close(self, hold, state):
+        hold.state, hold.closed_at = state, hold.closed_at or self.now
+
+    def _bill(self, call, total, estimated=False):
+        if self.absorb and call.amount is not None:
+            total = min(total, call.amount)
+        refunded = (call.billed or 0) - len(call.coins)
+        to_pay = max(0, total - refunded)
+        call.coins += self.wallet.draw(max(0, to_pay - len(call.coins)), call.placed_at if call.state else self.now)
+        self.wallet.undo(call.coins, len(call.coins) - to_pay)
+        call.billed, call.estimated = total, estimated
+        return call.as_charge(estimated=estimated)
+
+    def _flag(self, kind, call, unbooked=None):
+        if not any((review.kind, review.call, review.unbooked) == (kind, call, unbooked) for review in self.reviews):
+            self.reviews.append(Review(kind, call, unbooked))
+
+    def _tidy(self):
+        self.wallet.tidy(self.now, self.open_holds)
