@@ -34,7 +34,7 @@ def test_the_migrations_make_one_column_for_each_stored_field(ledger, url):
             if is_postgres(url)
             else f"select name from pragma_table_info('{table.name}')"
         )
-        assert {name for (name,) in run_sql(url, columns)} == set(table.postgres.names), table.name
+        assert {name for (name,) in run_sql(url, columns)} == set(table.postgres.types), table.name
 
 
 def test_a_process_without_configuration_uses_the_stored_prices(url):

@@ -17,7 +17,7 @@ from tillbook.store.batch import Batch, Changes
 from tillbook.store.database import PATIENCE, Rejected, Retry
 from tillbook.store.lookups import LOOKUPS
 from tillbook.store.postgres_pool import Pool, Seat
-from tillbook.store.tables import ACCOUNTS, Record, Table
+from tillbook.store.tables import ACCOUNTS, Record, Table, to_json
 
 T = TypeVar("T")
 
@@ -76,7 +76,7 @@ class Postgres:
         return [table.postgres.decode(table.record, row) for row in rows]
 
     async def insert(self, table: Table[Record], record: Record) -> bool:
-        return bool(await self.execute(sql.insert(table, count(1)), *table.postgres.encode([record])))
+        return bool(await self.execute(sql.insert(table, count(1)), *table.postgres.as_json([record])))
 
     async def execute(self, sql: str, *parameters: object) -> int:
         status = await self._run(self._reads, lambda connection: connection.execute(sql, *parameters))
@@ -141,7 +141,7 @@ async def _load(connection: asyncpg.Connection, batch: Batch) -> None:
     while needs := batch.needs():
         order = tuple(need for need in LOOKUPS if need in needs)
         tables = [LOOKUPS[need].table for need in order]
-        keys = [part for need in order for part in zip(*needs[need], strict=True)]
+        keys = [to_json(part) for need in order for part in zip(*needs[need], strict=True)]
         rows = await connection.fetch(sql.load(order), *keys)
         batch.load([tables[i].postgres.decode(tables[i].record, row) for i, row in rows])
 
@@ -149,9 +149,9 @@ async def _load(connection: asyncpg.Connection, batch: Batch) -> None:
 async def _write(connection: asyncpg.Connection, seat: Seat, changes: Changes) -> None:
     """Even a batch of replays writes, so its commit waits until a standby has what it read."""
     order = tuple(sorted(changes, key=lambda change: (change[0].name, change[1])))
-    columns: list[Sequence[Any]] = []
+    columns: list[str] = []
     for table, is_new in order:
-        columns += (table.postgres if is_new else table.postgres_update).encode(changes[table, is_new])
+        columns += (table.postgres if is_new else table.postgres_update).as_json(changes[table, is_new])
     seat.batches += 1
     await connection.execute(sql.write(order), seat.name, seat.batches, *columns)
 

@@ -1,13 +1,16 @@
-"""The statements of a PostgreSQL batch. Each takes arrays, so it is the same for any number of commands."""
+"""The statements of a PostgreSQL batch. Each takes a JSON array for a column, so it serves any number of commands.
 
-from collections.abc import Iterable, Iterator
+JSON, because the driver's own arrays cost several times as much to encode.
+"""
+
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from itertools import count
 from typing import Any
 
 from tillbook.rules.needs import Need
 from tillbook.store.lookups import LOOKUPS
-from tillbook.store.tables import ACCOUNTS, Columns, Table
+from tillbook.store.tables import ACCOUNTS, Table
 
 # Plans are made once for a connection, often while the tables are empty and a scan looks cheapest.
 PLANNER_SETTINGS = {
@@ -45,10 +48,10 @@ def load(needs: tuple[Need, ...]) -> str:
     numbers = count(1)
     selects = []
     for position, lookup in enumerate(LOOKUPS[need] for need in needs):
-        names = ", ".join(f"k{i}" for i in range(len(lookup.key_types)))
+        key = {f"k{i}": sql_type for i, sql_type in enumerate(lookup.key_types)}
         selects.append(f"""
             select {position}, found.record
-            from {_unnest(lookup.key_types, numbers)} as wanted ({names}),
+            from ({_rows(key, numbers)}) as wanted,
                 lateral (select row({lookup.table.postgres.sql}) as record
                          from {lookup.table.name} as t where {lookup.condition} offset 0) as found
         """)
@@ -67,26 +70,25 @@ def write(changes: tuple[tuple[Table[Any], bool], ...]) -> str:
 
 
 def insert(table: Table[Any], numbers: Iterator[int]) -> str:
-    rows = _unnest(_types(table.postgres), numbers)
-    return f"insert into {table.name} ({table.postgres.sql}) select * from {rows} {table.on_conflict}"
+    rows = _rows(table.postgres.types, numbers)
+    return f"insert into {table.name} ({table.postgres.sql}) {rows} {table.on_conflict}"
 
 
 def _update(table: Table[Any], numbers: Iterator[int]) -> str:
     """Rows are found by key and then updated by address, which leaves the planner no join to get wrong."""
-    columns = table.postgres_update
     changes = ", ".join(f'"{name}" = changed."{name}"' for name in table.changing)
     same_key = " and ".join(f"t.{name} = changed.{name}" for name in table.key)
     return f"""
         update {table.name} set {changes}
-        from {_unnest(_types(columns), numbers)} as changed ({columns.sql}),
+        from ({_rows(table.postgres_update.types, numbers)}) as changed,
             lateral (select ctid as address from {table.name} as t where {same_key} offset 0) as found
         where {table.name}.ctid = found.address
     """
 
 
-def _types(columns: Columns) -> list[str]:
-    return [column.sql_type for column in columns.all]
-
-
-def _unnest(types: Iterable[str], numbers: Iterator[int]) -> str:
-    return f"unnest({', '.join(f'${next(numbers)}::{sql_type}[]' for sql_type in types)})"
+def _rows(types: Mapping[str, str], numbers: Iterator[int]) -> str:
+    """The arrays side by side. One that is shorter than the rest is filled up with nulls."""
+    casts = ", ".join(f'"{name}"::{sql_type}' for name, sql_type in types.items())
+    arrays = ", ".join(f"json_array_elements_text(${next(numbers)})" for _ in types)
+    names = ", ".join(f'"{name}"' for name in types)
+    return f"select {casts} from rows from ({arrays}) as given ({names})"

@@ -4,11 +4,9 @@ import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
-
-import msgspec
 
 from tillbook.errors import IncompatibleDatabase, Unavailable
 from tillbook.rules.records import EPOCH, MICROSECOND
@@ -17,7 +15,7 @@ from tillbook.store.batch import Batch
 from tillbook.store.database import Rejected
 from tillbook.store.lookups import LOOKUPS, Lookup
 from tillbook.store.sqlite_thread import SqliteThread
-from tillbook.store.tables import ACCOUNTS, Record, Table
+from tillbook.store.tables import ACCOUNTS, Record, Table, to_json
 
 T = TypeVar("T")
 
@@ -132,13 +130,15 @@ def _query(connection: sqlite3.Connection, sql: str, parameters: Sequence[object
 
 def _look_up(connection: sqlite3.Connection, lookup: Lookup, keys: Sequence[tuple[object, ...]]) -> list[Any]:
     table = lookup.table
-    rows = connection.execute(_lookup_sql(lookup), [msgspec.json.encode(keys).decode()]).fetchall()
+    rows = connection.execute(_lookup_sql(lookup), [to_json(keys)]).fetchall()
     return [table.sqlite.decode(table.record, row) for row in rows]
 
 
 def _write(connection: sqlite3.Connection, table: Table[Any], records: Sequence[object], is_new: bool) -> int:
-    columns = table.sqlite if is_new else table.sqlite_update
-    return connection.executemany(_write_sql(table, is_new), zip(*columns.encode(records), strict=True)).rowcount
+    """A column of nulls is written into the statement, since binding a null is slow."""
+    columns = (table.sqlite if is_new else table.sqlite_update).encode(records)
+    sql = _write_sql(table, is_new, tuple(map(bool, columns)))
+    return connection.executemany(sql, zip(*filter(None, columns), strict=True)).rowcount
 
 
 @cache
@@ -150,10 +150,10 @@ def _lookup_sql(lookup: Lookup) -> str:
     )
 
 
-@cache
-def _write_sql(table: Table[Any], is_new: bool) -> str:
+@lru_cache(maxsize=256)
+def _write_sql(table: Table[Any], is_new: bool, has_values: tuple[bool, ...]) -> str:
+    values = ["?" if has else "null" for has in has_values]
     if is_new:
-        values = ", ".join("?" * len(table.sqlite.names))
-        return f"insert into {table.name} ({table.sqlite.sql}) values ({values}) {table.on_conflict}"
-    changes = ", ".join(f'"{name}" = ?' for name in table.changing)
+        return f"insert into {table.name} ({table.sqlite.sql}) values ({', '.join(values)}) {table.on_conflict}"
+    changes = ", ".join(f'"{name}" = {value}' for name, value in zip(table.changing, values, strict=False))
     return f"update {table.name} set {changes} where {' and '.join(f'{name} = ?' for name in table.key)}"

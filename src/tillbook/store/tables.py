@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
-from enum import Enum
+from enum import StrEnum
 from operator import attrgetter
 from types import NoneType, UnionType
 from typing import Any, Generic, Literal, NamedTuple, TypeVar, Union, get_args, get_origin, get_type_hints
@@ -17,7 +17,11 @@ from tillbook.rules.records import EPOCH, MICROSECOND, NOT_STORED
 Record = TypeVar("Record", bound=msgspec.Struct)
 Convert = Callable[[Any], Any]
 
-_to_json = msgspec.json.Encoder().encode
+_encode_json = msgspec.json.Encoder().encode
+
+
+def to_json(value: object) -> str:
+    return _encode_json(value).decode()
 
 
 class Column(NamedTuple):
@@ -38,21 +42,24 @@ class Column(NamedTuple):
             return cls(name, "boolean")
         if annotation is datetime:
             return cls(name, "timestamptz")
-        if isinstance(annotation, type) and issubclass(annotation, Enum):
-            members = {member.value: member for member in annotation}
-            return cls(name, "text", {member: value for value, member in members.items()}.get, members.__getitem__)
+        if isinstance(annotation, type) and issubclass(annotation, StrEnum):
+            return cls(name, "text", decode={member.value: member for member in annotation}.__getitem__)
         if annotation == tuple[Line, ...]:
             return cls(name, "json", _pack_lines, _unpack_lines)
-        return cls(name, "json", lambda value: _to_json(value).decode(), msgspec.json.Decoder(annotation).decode)
+        return cls(name, "json", decode=msgspec.json.Decoder(annotation).decode)
 
     def for_sqlite(self) -> "Column":
-        match self.sql_type:
-            case "timestamptz":
+        match self:
+            case Column(sql_type="timestamptz"):
                 return self._replace(
                     encode=lambda time: (time - EPOCH) // MICROSECOND, decode=lambda us: EPOCH + us * MICROSECOND
                 )
-            case "boolean":
-                return self._replace(decode=bool)
+            case Column(sql_type="boolean"):
+                return self._replace(encode=int, decode=bool)
+            case Column(sql_type="json", encode=pack):
+                return self._replace(encode=(lambda value: to_json(pack(value))) if pack else to_json)
+            case Column(sql_type="text") if self.decode:
+                return self._replace(encode=str)
         return self
 
 
@@ -60,22 +67,27 @@ class Columns:
     """Some of a table's columns, converted a whole column at a time."""
 
     def __init__(self, columns: Iterable[Column]) -> None:
-        self.all = tuple(columns)
-        self.names = [column.name for column in self.all]
-        self.sql = ", ".join(f'"{name}"' for name in self.names)
-        self._values = attrgetter(*self.names)
-        self._encoders = [(i, column.encode) for i, column in enumerate(self.all) if column.encode]
-        self._decoders = [(column.name, column.decode) for column in self.all if column.decode]
+        self._all = tuple(columns)
+        self.types = {column.name: column.sql_type for column in self._all}
+        self.sql = ", ".join(f'"{name}"' for name in self.types)
+        self._values = attrgetter(*self.types)
+        self._decoders = [(column.name, column.decode) for column in self._all if column.decode]
 
     def encode(self, rows: Iterable[object]) -> list[Sequence[Any]]:
-        """One list of values for each column."""
-        columns: list[Sequence[Any]] = list(zip(*map(self._values, rows), strict=True))
-        for i, encode in self._encoders:
-            columns[i] = [None if value is None else encode(value) for value in columns[i]]
+        """One list of values for each column. It is empty if they are all null, as most labels are."""
+        columns: list[Sequence[Any]] = []
+        for (_, _, encode, _), values in zip(self._all, zip(*map(self._values, rows), strict=True), strict=True):
+            if values[0] is None and values.count(None) == len(values):
+                columns.append(())
+            else:
+                columns.append([None if value is None else encode(value) for value in values] if encode else values)
         return columns
 
+    def as_json(self, rows: Iterable[object]) -> list[str]:
+        return [_encode_json(values).decode() for values in self.encode(rows)]
+
     def decode(self, record: type[Record], row: Iterable[Any]) -> Record:
-        fields = dict(zip(self.names, row, strict=False))
+        fields = dict(zip(self.types, row, strict=False))
         for name, decode in self._decoders:
             if (value := fields[name]) is not None:
                 fields[name] = decode(value)
@@ -99,9 +111,9 @@ class Table(Generic[Record]):
         self.sqlite_update = Columns(column.for_sqlite() for column in updated)
 
 
-def _pack_lines(lines: tuple[Line, ...]) -> str:
+def _pack_lines(lines: tuple[Line, ...]) -> list[tuple[Any, ...]]:
     """Without field names, which would double the size of a charge."""
-    return _to_json([msgspec.structs.astuple(line) for line in lines]).decode()
+    return list(map(msgspec.structs.astuple, lines))
 
 
 def _unpack_lines(text: str) -> tuple[Line, ...]:
