@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support import MINI, chat_response, journal, remaining
-from tillbook import HoldClosed, usd
+from tillbook import HoldClosed, Usage, usd
 from tillbook.rules.book import Book
 from tillbook.rules.records import Repayment
 
@@ -106,3 +106,26 @@ def test_refunded_credit_repays_other_debt_in_draw_order(ledger, clock):
     ledger.record("acme", amount=5)
     ledger.refund(charge.id, reason="mistake")
     assert remaining(ledger) == [("purchased", 5)]
+
+
+def test_refunded_credit_repays_around_debt_that_was_refunded(ledger):
+    ledger.grant("acme", 10, reason="trial")
+    paid, cancelled, *_ = [ledger.record("acme", amount=amount) for amount in (10, 4, 20)]
+    ledger.refund(cancelled.id, reason="mistake")
+    ledger.refund(paid.id, reason="mistake")
+    assert (ledger.balance("acme").debt, ledger.audit().problems) == (10, [])
+
+
+def test_a_settled_response_is_recognised_after_an_estimated_correction_and_a_final_one(funded):
+    hold = funded.reserve("acme", model=MINI, amount=9_000)
+    charge = funded.settle(hold.id, response=FIRST)
+    funded.correct(charge.id, amount=900, estimated=True, reason="disputed")
+    funded.correct(charge.id, amount=800, reason="agreed")
+    assert funded.settle(hold.id, response=FIRST).replayed
+    assert funded.record("acme", model=MINI, response=FIRST).replayed
+
+
+def test_record_skips_the_usage_that_replaced_a_settled_estimate(funded):
+    charge = funded.settle(funded.reserve("acme", model=MINI, amount=9_000).id, response=FIRST, estimated=True)
+    funded.correct(charge.id, usage=Usage(input_tokens=20_000, output_tokens=2_000), reason="invoice")
+    assert funded.record("acme", model=MINI, response=REVISED).replayed

@@ -4,7 +4,8 @@ from msgspec.structs import replace
 
 from tillbook.errors import InvalidRequest, NotFound
 from tillbook.money.amounts import format_usd
-from tillbook.rules.billing import bill, correction_key, priced
+from tillbook.pricing.price import Used
+from tillbook.rules.billing import bill, correction_key, priced, usage_digest
 from tillbook.rules.book import Book
 from tillbook.rules.commands import Correct, Refund, ResolveReview
 from tillbook.rules.credit import undraw
@@ -56,7 +57,7 @@ def correct(book: Book, command: Correct) -> Charge:
     else:
         standing = book.charge(command.charge_id)
         call = priced(book, standing, command.used)
-        if standing.digest != WITHDRAWN and (not standing.estimated or standing.held is None):
+        if standing.digest != WITHDRAWN and not _remembers_an_estimate(standing):
             # The first report must still be recognised if it arrives again.
             first_id = standing.provider_request_id or call.provider_request_id
             call = replace(call, digest=standing.digest, provider_request_id=first_id)
@@ -91,3 +92,9 @@ def resolve_review(book: Book, command: ResolveReview) -> Review:
         if hold := book.holds.get(hold_id_of(review.charge_id)):
             close(book, hold, HoldState.SETTLED)
     return book.put(replace(review, resolution=resolution, resolved_by=command.actor, resolved_at=book.moment))
+
+
+def _remembers_an_estimate(charge: Charge) -> bool:
+    """Whether the digest is of a held call's estimated usage, which the real usage should replace."""
+    is_estimate = charge.estimated and charge.held is not None and bool(charge.lines)
+    return is_estimate and charge.digest == usage_digest(Used(usage=charge.usage))
