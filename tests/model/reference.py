@@ -213,7 +213,9 @@ class Account:
             raise Refused("invalid_request")
         review.resolved = True
         if book:
-            self.correct(review.call, review.unbooked, estimated=False)
+            review.call.settled_for = review.unbooked
+            self._close(review.call, "settled")
+            self._bill(review.call, review.unbooked)
         return {}
 
     def _admit(self, amount):

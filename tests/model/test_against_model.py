@@ -10,13 +10,13 @@ from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
-from tests.model.commands import COMMAND, RECENT, SPANS
+from tests.model.commands import AMOUNT, COMMAND, RECENT, SPANS, USED
 from tests.model.reference import Account, Refused
 from tests.model.wallet import NEVER
 from tests.support import Clock
 from tillbook import AsyncLedger, TillbookError
 
-RUNS = int(os.environ.get("TILLBOOK_MODEL_RUNS", "25"))
+RUNS = int(os.environ.get("TILLBOOK_MODEL_RUNS", "40"))
 CREDIT_LIMITS = {"prepaid": 0, "limited": 15, "unlimited": "unlimited"}
 TIMEZONES = {"prepaid": "UTC", "limited": "America/New_York", "unlimited": "Asia/Kolkata"}
 ACCOUNT = st.sampled_from(list(CREDIT_LIMITS))
@@ -68,6 +68,27 @@ class LedgerAgainstModel(RuleBasedStateMachine):
                 account.pass_time(self.clock.now)
         if run_due:
             self.runner.run(self.ledger.run_due())
+
+    @rule(granted=AMOUNT, held=AMOUNT, used=USED, after=st.lists(COMMAND, max_size=4), refund=st.booleans())
+    def outlive_a_grant(self, granted, held, used, after, refund):
+        """Chance alone seldom lets a grant expire under an open hold."""
+        before = [
+            (
+                "grant",
+                {
+                    "amount": granted + len(self.accounts[self.busiest].wallet.debt),
+                    "kind": "promotional",
+                    "expires_in": SPANS[0],
+                },
+            ),
+            ("reserve", {"amount": held, "ttl": int(SPANS[1].total_seconds())}),
+            ("record", {"amount": used}),
+        ]
+        if refund:
+            after = [("refund", {"call": 0, "amount": None}), *after]
+        for batch, wait in (before, SPANS[0]), (after, None):
+            commands = [(None, (operation, {"idempotency_key": None} | drawn)) for operation, drawn in batch]
+            self.send_then_wait([commands], wait, run_due=True)
 
     @rule(recent=RECENT, book=st.booleans())
     def resolve_review(self, recent, book):
