@@ -118,6 +118,7 @@ class RateCard(Struct, frozen=True, omit_defaults=True):
             if schedule.applies(at):
                 rates = schedule.rates
         if service_tier:
+            service_tier = service_tier.strip().lower()
             for variant in reversed(self.variants):
                 if variant.service_tier == service_tier and variant.applies(at):
                     rates = rates | variant.rates

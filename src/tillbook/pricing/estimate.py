@@ -66,7 +66,8 @@ def estimate(prices: PriceBook, markup_bps: int, name: str, demand: Demand, at: 
         raise InvalidRequest(f"{model.name} is not priced by tokens; pass the amount to hold.", field="amount")
 
     prompt = demand.input_tokens or 0
-    if demand.measured_in_bytes and model.card.context_window:
+    # An embedding request holds many inputs, and the window limits only each of them.
+    if demand.measured_in_bytes and model.card.context_window and "output_tokens" in rate_sets[0]:
         prompt = min(prompt, model.card.context_window)
     prompt += demand.tool_calls * TOKENS_PER_TOOL_CALL
 

@@ -78,7 +78,7 @@ class Models:
         return next(aliased, None), rest
 
     def _bare(self, name: str) -> Model:
-        bare = name.lower()
+        bare = name.lower().removeprefix("models/")
         own = [model for full, model in self._own.items() if full.partition("/")[2] == bare]
         makers = [id for id, known in self._providers.items() if known.makes and known.makes.accepts(bare)]
         found = own or self._offers(makers, bare)[:1] or self._offers(list(self._providers), bare)
@@ -90,7 +90,9 @@ class Models:
         return found[0]
 
     def _offers(self, providers: list[str], name: str) -> list[Model]:
-        return [model for provider in providers if (model := self._find(provider, name))]
+        """A name with a slash must match in full, or a mistyped provider would get some other provider's price."""
+        offers = (model for provider in providers if (model := self._find(provider, name)))
+        return [model for model in offers if "/" not in name or model.card.id.lower() == name]
 
     def _search(self, provider: str, name: str) -> Model | None:
         if own := self._own.get(f"{provider}/{name}"):

@@ -34,12 +34,15 @@ def installed() -> tuple[str, dict[str, Provider]]:
     return f"genai-prices {version('genai-prices')}", {provider.id: _provider(provider) for provider in providers}
 
 
+def id_of(alias: str) -> str | None:
+    """The catalog's name for a provider: `google` for `vertex`."""
+    provider = _find(alias)
+    return provider.id if provider else None
+
+
 def read(provider_id: str, body: Json) -> Reading | None:
     """The fullest reading that any of the provider's readers gives."""
-    from genai_prices.data import providers
-    from genai_prices.data_snapshot import find_provider_by_id
-
-    provider = find_provider_by_id(providers, provider_id)
+    provider = _find(provider_id)
     readings = []
     for reader in (provider and provider.extractors) or ():
         if reader.api_flavor not in _OPT_IN_READERS:
@@ -53,6 +56,13 @@ def read(provider_id: str, body: Json) -> Reading | None:
     if fullest:
         fullest.provider_request_id, fullest.service_tier = body.get("id"), body.get("service_tier")
     return fullest
+
+
+def _find(alias: str) -> types.Provider | None:
+    from genai_prices.data import providers
+    from genai_prices.data_snapshot import find_provider_by_id
+
+    return find_provider_by_id(providers, alias)
 
 
 def _provider(provider: types.Provider) -> Provider:

@@ -24,6 +24,7 @@ _TYPICAL_MEDIA_TOKENS = 1_000
 _OUTPUT_LIMITS = ("max_completion_tokens", "max_tokens", "max_output_tokens", "maxOutputTokens")
 _CHOICES = ("n", "candidate_count", "candidateCount")
 _SETTINGS = ("config", "generation_config", "generationConfig", "extra_body")
+_LEFT_OUT = ("Omit", "NotGiven")  # The SDKs' markers for an argument that is not sent.
 _STORED_CONTEXT = ("previous_response_id", "conversation", "cached_content", "cachedContent")
 _SERVER_TOOLS = ("web_search", "web_fetch", "file_search", "code_", "mcp", "google", "url_context", "urlContext")
 _MEDIA_TYPES = {
@@ -41,7 +42,7 @@ _MEDIA_TYPES = {
 class RequestSize:
     def __init__(self, request: object, model: str) -> None:
         body = as_json(request, "request")
-        self._settings = dict(body)
+        self._settings = {name: value for name, value in body.items() if type(value).__name__ not in _LEFT_OUT}
         for name in _SETTINGS:
             if body.get(name):
                 self._settings.update(as_json(body[name], f"request.{name}"))

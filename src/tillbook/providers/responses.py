@@ -13,7 +13,7 @@ _SPEAK_THESE_FORMATS = (None, "openai", "azure", "anthropic", "google", "groq", 
 def read_response(response: object, provider: str | None) -> Reading:
     body = as_json(response, "response")
     try:
-        if provider in _SPEAK_THESE_FORMATS:
+        if provider in _SPEAK_THESE_FORMATS or catalog.id_of(provider or "") in _SPEAK_THESE_FORMATS:
             reading = _read_by_shape(body) or catalog.read(provider or "openai", body)
         else:
             reading = catalog.read(provider or "", body) or _read_by_shape(body)

@@ -38,11 +38,11 @@ class Format(NamedTuple):
 
 
 def as_json(value: object, field: str) -> Json:
-    """A dict as it is, or an SDK's object as its provider would have sent it."""
+    """A dict as it is, or an SDK's object under the names that its provider uses."""
     if isinstance(value, dict | Mapping):
         return value
     if dump := getattr(value, "model_dump", None):
-        dumped: Json = dump(mode="json", by_alias=True, exclude_none=True, warnings=False)
+        dumped: Json = dump(by_alias=True, exclude_none=True, warnings=False)
         return dumped
     raise InvalidRequest(f"{field} must be a dict or an SDK's object, not {type(value).__name__}.", field=field)
 
@@ -65,7 +65,7 @@ def count(body: Json, name: str) -> int:
     if type(value) is float and value.is_integer():
         value = int(value)
     if type(value) is not int or value < 0:
-        raise InvalidRequest(f"{name} must be a whole number, not negative; got {value!r:.40}.", field=name)
+        raise InvalidRequest(f"{name} must be a whole number from 0 up, without quotes; got {value!r:.40}.", field=name)
     return value
 
 

@@ -1,0 +1,3 @@
+from tests.pricing.conftest import offline
+
+__all__ = ["offline"]
