@@ -8,7 +8,7 @@ from decimal import Decimal
 from fractions import Fraction
 from itertools import combinations
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta
@@ -42,15 +42,18 @@ class TieredPrice(Section, frozen=True):
 class Pricing(Section, frozen=True):
     markup_bps: Annotated[int, Meta(ge=0, le=1_000_000)] = 0
     floor_per_mtok: Any = 0
-    overrun: Literal["bill", "absorb"] = "bill"
+    overrun: str = "bill"
     default_max_output_tokens: Annotated[int, Meta(ge=1, le=10**12)] = 4096
-    models: dict[Name, dict[str, Any]] = {}
+    models: dict[Name, Any] = {}
 
     def settings(self) -> Settings:
+        overrun: Any = self.overrun.strip().lower()
+        if overrun not in ("bill", "absorb"):
+            raise _invalid(f'pricing.overrun must be "bill" or "absorb", not {self.overrun!r}')
         return Settings(
             markup_bps=self.markup_bps,
             floor=math.ceil(_dollars(self.floor_per_mtok, "pricing.floor_per_mtok") * DOLLAR),
-            overrun=self.overrun,
+            overrun=overrun,
             default_max_output_tokens=self.default_max_output_tokens,
             models={name: _card(name, prices) for name, prices in self.models.items()},
         )
@@ -69,29 +72,31 @@ def load_config(source: Source) -> Config:
         raise _invalid(f"cannot read {source}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise _invalid(f"{source} is not UTF-8 text") from None
-    except (tomllib.TOMLDecodeError, msgspec.ValidationError) as error:
+    except tomllib.TOMLDecodeError as error:
+        raise _invalid(f"{source} is not valid TOML: {error}") from None
+    except msgspec.ValidationError as error:
         raise _invalid(str(error).replace("`$.", "`")) from None
 
 
-def _with_environment(value: Any) -> Any:
+def _with_environment(value: Any, *path: object) -> Any:
     if isinstance(value, Mapping):
-        return {key: _with_environment(item) for key, item in value.items()}
+        return {key: _with_environment(item, *path, key) for key, item in value.items()}
     if isinstance(value, list):
-        return [_with_environment(item) for item in value]
+        return [_with_environment(item, *path) for item in value]
     if isinstance(value, str) and value.startswith("env:"):
         if value[4:] not in os.environ:
-            raise _invalid(f"the environment variable {value[4:]} is not set")
+            raise _invalid(f"{'.'.join(map(str, path))} needs the environment variable {value[4:]}, which is not set")
         return os.environ[value[4:]]
     return value
 
 
-def _card(name: str, prices: dict[str, Any]) -> RateCard:
+def _card(name: str, prices: object) -> RateCard:
     where = f'pricing.models."{name}"'
     provider, _, model = name.partition("/")
     if not (provider and model):
         raise _invalid(f'{where} must be named "provider/model"')
-    if not prices:
-        raise _invalid(f'{where} has no prices; for a free model, set input_mtok = "0"')
+    if not (prices and isinstance(prices, dict)):
+        raise _invalid(f'{where} needs prices such as input_mtok = "0.20", or "0" for a free model')
     rates = {}
     for key, quoted in prices.items():
         if key not in PRICE_KEYS:
@@ -110,7 +115,7 @@ def _rate(per: int, quoted: Any, where: str) -> Rate:
     if not isinstance(quoted, dict):
         return Rate.of(per, _dollars(quoted, where))
     try:
-        tiered = msgspec.convert(quoted, TieredPrice)
+        tiered = msgspec.convert(quoted, TieredPrice, strict=False)
     except msgspec.ValidationError as error:
         raise _invalid(f"{where}: {error}") from None
     tiers = [(tier.start, _dollars(tier.price, where)) for tier in tiered.tiers]
