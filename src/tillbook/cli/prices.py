@@ -1,10 +1,10 @@
 """`tillbook price` and `tillbook prices update`."""
 
+import json
 from datetime import datetime
 from pathlib import Path
 from typing import Annotated
 
-import msgspec
 import typer
 
 from tillbook.cli.common import DEFAULT_DATABASE, Json, Target, open_ledger, time_option
@@ -80,6 +80,6 @@ def _count(pair: str) -> tuple[str, int]:
 
 def _read_json(file: typer.FileBinaryRead) -> object:
     try:
-        return msgspec.json.decode(file.read().decode("utf-8-sig"))
+        return json.loads(file.read())
     except (ValueError, RecursionError) as error:
-        raise InvalidRequest(f"{file.name} is not one JSON response in UTF-8: {error}.") from None
+        raise InvalidRequest(f"The file is not one JSON response: {error}.") from None

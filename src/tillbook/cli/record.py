@@ -65,7 +65,8 @@ def record(
         async with AsyncLedger(target.existing(), config=target.config, background=False) as ledger:
             await ledger.balance(account)
             with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
-                bar = progress.add_task("Recording", total=os.fstat(file.fileno()).st_size or None)
+                total = os.fstat(file.fileno()).st_size if console.is_terminal else 0
+                bar = progress.add_task("Recording", total=total or None)
                 recording = _Recording(ledger, account, log, console.print)
                 await recording.read(file, lambda size: progress.advance(bar, size))
                 return recording.summary

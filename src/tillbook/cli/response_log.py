@@ -1,5 +1,6 @@
 """Reading a JSON Lines file of responses: what each row asks to be recorded, and the key that books it once."""
 
+import json
 from collections import Counter
 from collections.abc import Iterator
 from hashlib import blake2b
@@ -9,6 +10,7 @@ import msgspec
 
 from tillbook.errors import InvalidRequest
 from tillbook.ledger.arguments import take_used
+from tillbook.providers import gemini
 from tillbook.providers.wire import Json, part
 from tillbook.rules.records import Labelled
 
@@ -43,7 +45,7 @@ class ResponseLog:
         used = take_used(arguments)
         arguments |= msgspec.structs.asdict(used)
         if used.provider_request_id is None:
-            content = blake2b(msgspec.json.encode(row, order="sorted"), digest_size=16).digest()
+            content = blake2b(json.dumps(row, sort_keys=True).encode(), digest_size=16).digest()
             self._times_seen[content] += 1
             arguments["idempotency_key"] = f"row:{content.hex()}:{self._times_seen[content]}"
         return arguments
@@ -53,11 +55,13 @@ def _decode(line: bytes) -> Json:
     if len(line) > MAX_ROW_BYTES:
         raise InvalidRequest("The row is over the limit of 64 MiB.")
     try:
-        row = msgspec.json.decode(line.decode("utf-8-sig"))
+        # Unlike msgspec, this reads the NaN and the half emoji that real logs have in their answers.
+        row = json.loads(line.decode("utf-8-sig").rstrip())
     except UnicodeDecodeError:
         raise InvalidRequest("The row is not UTF-8 text; save the file as UTF-8.") from None
-    except (msgspec.DecodeError, RecursionError) as error:
-        raise InvalidRequest(f"The row is not JSON ({error}); each line must be one whole object.") from None
+    except (ValueError, RecursionError) as error:
+        problem = str(error).replace("line 1 ", "")
+        raise InvalidRequest(f"The row is not JSON ({problem}); each line must be one whole object.") from None
     if not isinstance(row, dict):
         raise InvalidRequest("The row is not a JSON object; each line must be one whole object.")
     return row
@@ -65,12 +69,17 @@ def _decode(line: bytes) -> Json:
 
 def _unwrap(row: Json) -> dict[str, Any] | None:
     """Find the response in one of our own rows, in a provider's batch result, or as the whole row."""
-    if "custom_id" in row:
+    if "provider" not in row:
         result, reply = part(row, "result"), part(row, "response")
-        was_served = result.get("type") == "succeeded" or reply.get("status_code") == 200
-        return _batched(result.get("message") or reply.get("body"), row["custom_id"]) if was_served else None
-    if "provider" not in row and ("key" in row or {"request", "status"} <= row.keys()):
-        return _batched(row["response"], row.get("key")) if row.get("response") else None
+        if "custom_id" in row and "type" in result:  # Anthropic
+            return _batched(result.get("message"), row["custom_id"]) if result["type"] == "succeeded" else None
+        if "custom_id" in row and ("status_code" in reply or row.get("error")):  # OpenAI and Groq
+            return _batched(reply.get("body"), row["custom_id"]) if reply.get("status_code") == 200 else None
+        if "key" in row or {"request", "status"} <= row.keys():  # Gemini and Vertex
+            if gemini.is_response(reply):
+                return _batched(reply, row.get("key"))
+            if not reply and (row.get("error") or row.get("status")):
+                return None
     if "response" in row:
         return {"response": row["response"] or {}} | {name: row[name] for name in _ROW_FIELDS if row.get(name)}
     return {"response": row}

@@ -1,0 +1,42 @@
+import json
+import shlex
+
+import pytest
+from typer.testing import CliRunner
+
+from tillbook import Ledger
+from tillbook.cli.main import app
+
+
+class Shell:
+    """Runs `tillbook` in an empty folder, and checks its exit status."""
+
+    def __call__(self, command, status=0, input=None):
+        """What the user sees, on both streams."""
+        return self._run(command, status, input).output
+
+    def json(self, command, status=0):
+        return json.loads(self._run(f"{command} --json", status, None).stdout)
+
+    def _run(self, command, status, input):
+        result = CliRunner().invoke(app, shlex.split(command), input=input, catch_exceptions=False)
+        assert result.exit_code == status, result.output
+        return result
+
+
+@pytest.fixture
+def tillbook(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("TILLBOOK_DATABASE", raising=False)
+    monkeypatch.delenv("TILLBOOK_CONFIG", raising=False)
+    return Shell()
+
+
+@pytest.fixture
+def acme(tillbook):
+    """The ledger that the commands find by default, with $10 for acme. The audit must pass afterwards."""
+    with Ledger("tillbook.db", background=False) as ledger:
+        ledger.create_account("acme")
+        ledger.grant("acme", 10_000_000, reason="top-up")
+        yield ledger
+        assert ledger.audit().problems == []
