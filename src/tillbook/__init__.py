@@ -2,25 +2,35 @@
 
 from tillbook.errors import (
     AccountPaused,
+    BudgetExceeded,
     DuplicateRequest,
+    Forbidden,
     HoldClosed,
     IdempotencyConflict,
     IncompatibleDatabase,
     InsufficientCredit,
     InvalidRequest,
     NotFound,
+    Throttled,
     TillbookError,
+    TooLarge,
+    Unauthorized,
     Unavailable,
     UnknownModel,
 )
-from tillbook.ledger.async_ledger import AsyncLedger, PriceUpdate
+from tillbook.ledger.async_ledger import AsyncLedger
 from tillbook.ledger.meter import AsyncCall
+from tillbook.ledger.reads import PriceUpdate
 from tillbook.ledger.sync_ledger import Call, Ledger
 from tillbook.money.amounts import cents, format_usd, usd
 from tillbook.pricing.price import Line, Price
 from tillbook.pricing.usage import Usage
+from tillbook.rules.budget_records import Budget
+from tillbook.rules.key_records import Key
+from tillbook.rules.outbox_records import Message
 from tillbook.rules.records import Account, Allowance, Balance, Charge, Entry, Grant, Hold, Review
 from tillbook.store.audit import Audit
+from tillbook.store.reports import UsageRow
 
 __all__ = [
     "Account",
@@ -30,10 +40,13 @@ __all__ = [
     "AsyncLedger",
     "Audit",
     "Balance",
+    "Budget",
+    "BudgetExceeded",
     "Call",
     "Charge",
     "DuplicateRequest",
     "Entry",
+    "Forbidden",
     "Grant",
     "Hold",
     "HoldClosed",
@@ -41,16 +54,22 @@ __all__ = [
     "IncompatibleDatabase",
     "InsufficientCredit",
     "InvalidRequest",
+    "Key",
     "Ledger",
     "Line",
+    "Message",
     "NotFound",
     "Price",
     "PriceUpdate",
     "Review",
+    "Throttled",
     "TillbookError",
+    "TooLarge",
+    "Unauthorized",
     "Unavailable",
     "UnknownModel",
     "Usage",
+    "UsageRow",
     "cents",
     "format_usd",
     "usd",

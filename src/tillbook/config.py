@@ -2,13 +2,14 @@
 
 import math
 import os
+import re
 import tomllib
 from collections.abc import Mapping
 from decimal import Decimal
 from fractions import Fraction
 from itertools import combinations
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta
@@ -19,7 +20,10 @@ from tillbook.pricing.book import Settings
 from tillbook.pricing.cards import PRICE_KEYS, Rate, RateCard, Schedule
 from tillbook.pricing.fields import Name
 from tillbook.pricing.usage import TOTALS_OF, Count, overlap
+from tillbook.rules.outbox_records import EventType
 
+Url = Annotated[str, Meta(pattern=r"^https?://[^/\s]+\S*$")]
+Address = Annotated[str, Meta(pattern=r"^[^\r\n]+@[^\r\n]+$(?!\n)")]
 Source = str | os.PathLike[str] | Mapping[str, Any] | None
 
 _KEY_OF = {unit: key for key, (unit, _) in PRICE_KEYS.items()}
@@ -59,8 +63,32 @@ class Pricing(Section, frozen=True):
         )
 
 
+class Webhook(Section, frozen=True):
+    url: Url
+    secret: str
+    events: list[EventType] | None = None
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"(whsec_)?([A-Za-z0-9+/]{4}){4,}([A-Za-z0-9+/]{2,3}=?=?)?", self.secret):
+            raise ValueError("secret must be base64 of 12 bytes or more, such as `openssl rand -base64 32` prints")
+
+
+class Mail(Section, frozen=True):
+    host: Name
+    sender: Address
+    to: Annotated[list[Address], Meta(min_length=1)]
+    port: Annotated[int, Meta(ge=1, le=65535)] = 587
+    security: Literal["starttls", "tls", "none"] = "starttls"
+    username: str | None = None
+    password: str | None = None
+    events: list[EventType] | None = None
+
+
 class Config(Section, frozen=True):
+    spool: str | None = None
     pricing: Pricing | None = None
+    webhooks: dict[Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]{1,64}$")], Webhook] = {}
+    mail: Mail | None = None
 
 
 def load_config(source: Source) -> Config:

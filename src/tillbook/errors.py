@@ -1,10 +1,13 @@
 """Every way Tillbook refuses. Each class is named after its code, and its message says what to do."""
 
-from typing import ClassVar
+from datetime import datetime
+from typing import Any, ClassVar
 
 
 class TillbookError(Exception):
     code: ClassVar[str] = "internal_error"
+    status: ClassVar[int] = 500
+    """Over HTTP."""
 
     def __init__(self, message: str, **figures: object) -> None:
         super().__init__(message)
@@ -12,16 +15,27 @@ class TillbookError(Exception):
 
     def as_dict(self) -> dict[str, object]:
         """The code, the message and the figures behind the refusal."""
-        return {"code": self.code, "message": str(self), **vars(self)}
+        figures = {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        return {"code": self.code, "message": str(self), **figures}
 
 
 class InvalidRequest(TillbookError):
-    code = "invalid_request"
+    code, status = "invalid_request", 400
     field: str | None = None
 
 
+class Unauthorized(TillbookError):
+    code, status = "unauthorized", 401
+    field: str | None = None
+    """`"key"` if it is a customer's key that was refused, and not the caller's own token."""
+
+
+class Forbidden(TillbookError):
+    code, status = "forbidden", 403
+
+
 class InsufficientCredit(TillbookError):
-    code = "insufficient_credit"
+    code, status = "insufficient_credit", 402
     required: int
     available: int
     retryable: bool
@@ -30,36 +44,75 @@ class InsufficientCredit(TillbookError):
     """The output limit that would have fitted, if any would."""
 
 
+class BudgetExceeded(TillbookError):
+    code, status = "budget_exceeded", 402
+    budget: str
+    account: str | None
+    """`None` if the budget covers the whole service."""
+    subject: str | None
+    """The user, key or run, if the budget gives each its own limit."""
+    limit: int
+    required: int
+    available: int
+    retryable: bool
+    resets_at: datetime | None
+    max_output_tokens: int | None = None
+
+
+class Throttled(TillbookError):
+    code, status = "throttled", 429
+    budget: str
+    account: str | None
+    retry_after: int
+    """Seconds."""
+
+
 class AccountPaused(TillbookError):
-    code = "account_paused"
+    code, status = "account_paused", 403
 
 
 class NotFound(TillbookError):
-    code = "not_found"
+    code, status = "not_found", 404
+
+
+class TooLarge(TillbookError):
+    code, status = "too_large", 413
 
 
 class UnknownModel(TillbookError):
-    code = "unknown_model"
+    code, status = "unknown_model", 422
 
 
 class IdempotencyConflict(TillbookError):
-    code = "idempotency_conflict"
+    code, status = "idempotency_conflict", 422
 
 
 class HoldClosed(TillbookError):
-    code = "hold_closed"
+    code, status = "hold_closed", 422
     state: str
 
 
 class DuplicateRequest(TillbookError):
-    code = "duplicate_request"
+    code, status = "duplicate_request", 422
 
 
 class Unavailable(TillbookError):
     """Nothing was promised: the write may or may not be stored. Retry with the same idempotency key."""
 
-    code = "unavailable"
+    code, status = "unavailable", 503
 
 
 class IncompatibleDatabase(TillbookError):
-    code = "incompatible_database"
+    code, status = "incompatible_database", 503
+
+
+ERRORS = {kind.code: kind for kind in TillbookError.__subclasses__()} | {TillbookError.code: TillbookError}
+
+
+def error_from(described: dict[str, Any]) -> TillbookError:
+    """The way back from `as_dict`, after a trip through JSON."""
+    figures = dict(described)
+    kind, message = ERRORS.get(figures.pop("code"), TillbookError), figures.pop("message")
+    if figures.get("resets_at"):
+        figures["resets_at"] = datetime.fromisoformat(figures["resets_at"])
+    return kind(message, **figures)

@@ -8,8 +8,8 @@ from tillbook.store.engine import Engine
 from tillbook.store.queries import Queries
 
 
-async def catch_up_accounts(engine: Engine, queries: Queries, now: datetime) -> None:
-    """An account that fails does not hold up the others; its error is raised at the end."""
+async def catch_up_accounts(engine: Engine, queries: Queries, now: datetime) -> bool:
+    """Whether any was due. An account that fails does not hold up the others; its error is raised at the end."""
     failures: dict[str, BaseException] = {}
     done: set[str] = set()
     while due := [account.id for account in await queries.due_accounts(now) if account.id not in done]:
@@ -20,3 +20,4 @@ async def catch_up_accounts(engine: Engine, queries: Queries, now: datetime) -> 
         done.update(due)
     for failure in failures.values():
         raise failure
+    return bool(done)

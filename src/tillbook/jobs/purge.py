@@ -1,21 +1,40 @@
-"""Delete closed holds after 30 days. Their charges, entries and idempotency keys stay."""
+"""Delete what is no longer needed. Charges, entries and callers' idempotency keys stay."""
 
 from datetime import datetime, timedelta
 
-from tillbook.rules.records import id_stem
+from tillbook.rules.records import RETRY_KEY, id_stem
 from tillbook.store.database import Database
 
 KEPT_FOR = timedelta(days=30)
+UNWANTED_AFTER = timedelta(days=7)
+"""An event that no process had a destination for."""
+
 _ROWS_PER_COMMIT = 1000
 
-_DELETE_HOLDS = f"""
-    delete from holds where id in (select id from holds where id < $1 and closed_at < $2 limit {_ROWS_PER_COMMIT})
-        and closed_at < $2
+_OLD = "closed_at < $2 and settling is null"
+_OLD_HOLDS = f"from holds where id < $1 and {_OLD} order by id limit {_ROWS_PER_COMMIT}"
+_DELETE_HOLDS = f"delete from holds where id in (select id {_OLD_HOLDS}) and {_OLD}"
+_DELETE_RETRY_KEYS = f"""
+    delete from receipts where operation = 'reserve' and (scope, key) in (
+        select account, idempotency_key from (select * {_OLD_HOLDS}) as old
+        where substr(idempotency_key, 1, {len(RETRY_KEY)}) = '{RETRY_KEY}')
 """
+_DELETE_MESSAGES = f"""
+    delete from outbox where id in (
+        select id from outbox
+        where (state = 'done' and due_at < $1) or (destination = 'events' and state = 'pending' and due_at < $2)
+        limit {_ROWS_PER_COMMIT})
+"""
+_DELETE_TALLIES = "delete from tallies where not exists (select 1 from budgets where series = tallies.series)"
 
 
 async def purge(database: Database, now: datetime) -> None:
     cutoff = now - KEPT_FOR
-    while await database.execute(_DELETE_HOLDS, f"hold_{id_stem(cutoff)}", cutoff) == _ROWS_PER_COMMIT:
+    old, deleted = (f"hold_{id_stem(cutoff)}", cutoff), _ROWS_PER_COMMIT
+    while deleted == _ROWS_PER_COMMIT:
+        await database.execute(_DELETE_RETRY_KEYS, *old)
+        deleted = await database.execute(_DELETE_HOLDS, *old)
+    while await database.execute(_DELETE_MESSAGES, cutoff, now - UNWANTED_AFTER) == _ROWS_PER_COMMIT:
         pass
+    await database.execute(_DELETE_TALLIES)
     await database.tidy()

@@ -1,9 +1,10 @@
 """Turning a caller's arguments into counts. Prompts and answers go no further than this."""
 
 from collections.abc import Sequence
+from datetime import datetime
 from typing import Any, TypedDict
 
-from msgspec import Struct
+import msgspec
 
 from tillbook.errors import InvalidRequest
 from tillbook.pricing.estimate import Demand
@@ -13,7 +14,8 @@ from tillbook.pricing.usage import Usage
 from tillbook.providers.requests import RequestSize
 from tillbook.providers.responses import read_response
 from tillbook.providers.wire import Reading, as_json
-from tillbook.rules.commands import Reserve
+from tillbook.rules.budget_records import Per
+from tillbook.rules.commands import Operation, Reserve
 from tillbook.rules.validation import validated
 
 
@@ -29,6 +31,13 @@ class Labels(Write, total=False):
     request_id: str | None
     description: str | None
     metadata: dict[str, Any] | None
+    key_id: str | None
+    byok: bool
+
+
+class Admission(TypedDict, total=False):
+    key: str | None
+    priority: str
 
 
 class Served(TypedDict, total=False):
@@ -57,7 +66,37 @@ class LabelledUse(WhatWasUsed, Labels, total=False):
     pass
 
 
-class HoldTerms(Labels, total=False):
+class NewUse(LabelledUse, Admission, total=False):
+    pass
+
+
+class BudgetOptions(Write, total=False):
+    account: str | None
+    user: str | None
+    key: str | None
+    run: str | None
+    feature: str | None
+    model: str | None
+    per: Per | None
+    timezone: str
+    include_byok: bool
+    alert_only: bool
+    notify_at: Sequence[int]
+    throttle_at: int
+
+
+class UsageFilter(TypedDict, total=False):
+    since: datetime | None
+    until: datetime | None
+    account: str | None
+    model: str | None
+    user: str | None
+    feature: str | None
+    run: str | None
+    key: str | None
+
+
+class HoldTerms(Labels, Admission, total=False):
     amount: int | None
     model: str | Sequence[str] | None
     request: object
@@ -67,7 +106,6 @@ class HoldTerms(Labels, total=False):
     tool_calls: int | None
     service_tier: str | None
     fit: bool
-    priority: str
     ttl: int | None
 
 
@@ -88,7 +126,8 @@ def take_used(arguments: Any, hold_model: str | None = None) -> Used:
     if "response" not in given:
         return validated(Used, **given)
     provider = provider_of(model or hold_model) or provider_of(f"{provider}/" if provider else None)
-    return used_of(read_response(given.pop("response"), provider), **given)
+    # A model that is named has the last word on its provider.
+    return used_of(read_response(given.pop("response"), provider), **({"provider": None} if model else {}) | given)
 
 
 def used_of(reading: Reading, **overrides: Any) -> Used:
@@ -103,7 +142,7 @@ def used_of(reading: Reading, **overrides: Any) -> Used:
     return validated(Used, **fields | overrides)
 
 
-def reserve_command(account: str, terms: Any) -> tuple[Reserve, int]:
+def reserve_command(terms: dict[str, Any]) -> tuple[Reserve, int]:
     """The command, and the prompt's likely size in tokens."""
     model, request = terms.pop("model", None), terms.pop("request", None)
     demand = {name: value for name in _DEMAND.intersection(terms) if (value := terms.pop(name)) is not None}
@@ -114,14 +153,21 @@ def reserve_command(account: str, terms: Any) -> tuple[Reserve, int]:
         likely_prompt = likely_prompt or size.typical_tokens
         demand = size.demand() | {"measured_in_bytes": "input_tokens" not in demand} | demand
     models = (model,) if isinstance(model, str) else model
-    return validated(Reserve, account=account, model=models, demand=validated(Demand, **demand), **terms), likely_prompt
+    return validated(Reserve, model=models, demand=validated(Demand, **demand), **terms), likely_prompt
+
+
+def as_arguments(operation: Operation[Any]) -> dict[str, Any]:
+    """The way back: the arguments, as JSON, that make this operation."""
+    arguments: dict[str, Any] = msgspec.to_builtins(operation)
+    counts = arguments.pop("used", None) or arguments.pop("demand", None)
+    return arguments | counts if counts else arguments
 
 
 def provider_of(model: object) -> str | None:
     return model.partition("/")[0].lower() if isinstance(model, str) and "/" in model else None
 
 
-class _Identifier(Struct):
+class _Identifier(msgspec.Struct):
     id: Name
 
 

@@ -1,66 +1,74 @@
-"""The ledger's public methods. `Ledger` derives its own from these."""
+"""The ledger's public methods. Each names an operation; `Ledger` derives its own from these."""
 
 import os
-from collections import OrderedDict
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from datetime import datetime
-from functools import partial
-from typing import Literal, Self, TypeVar, Unpack
-
-from msgspec import Struct
+from pathlib import Path
+from typing import Any, Literal, Self, TypeVar, Unpack
 
 from tillbook.config import Source, load_config
-from tillbook.errors import NotFound
+from tillbook.ledger import reads
 from tillbook.ledger.arguments import (
+    BudgetOptions,
     HoldTerms,
     LabelledUse,
+    NewUse,
     Served,
+    UsageFilter,
     UsedWrite,
     Write,
-    identifier,
     reserve_command,
-    take_used,
 )
+from tillbook.ledger.backend import Backend
 from tillbook.ledger.embedded import Embedded
 from tillbook.ledger.meter import AsyncCall
-from tillbook.pricing.price import Price, price
+from tillbook.pricing.price import Price
 from tillbook.pricing.usage import Usage
+from tillbook.rules import admin_commands as admin
 from tillbook.rules import commands
-from tillbook.rules.credit import draw_order
-from tillbook.rules.records import Account, Allowance, Balance, Charge, Entry, Grant, Hold, Review, charge_id_of
-from tillbook.rules.validation import validated
+from tillbook.rules.budget_records import Budget, Window
+from tillbook.rules.key_records import Key
+from tillbook.rules.outbox_records import Message
+from tillbook.rules.records import Account, Allowance, Balance, Charge, Entry, Grant, Hold, Review
 from tillbook.store.audit import Audit
-from tillbook.store.queries import PAGE
+from tillbook.store.reports import Dimension, UsageRow
 
 T = TypeVar("T")
 CreditLimit = int | Literal["unlimited"]
+PathLike = str | os.PathLike[str]
 
-_REMEMBERED_HOLDS = 20_000
 
-
-class PriceUpdate(Struct, frozen=True):
-    price_book: int
-    source: str
-    changed: bool
+def is_server(url: str) -> bool:
+    return url.lower().startswith(("http://", "https://"))
 
 
 class AsyncLedger:
     """Prepaid billing for AI calls. Every amount is an integer of micro-dollars.
 
-    `url` is a SQLite file's path, ":memory:" or a postgresql:// URL. Open it with `async with`.
+    `url` is a SQLite file's path, ":memory:", a postgresql:// URL, or a server's URL with a `token`.
+    Open it with `async with`.
     """
 
     def __init__(
         self,
-        url: str | os.PathLike[str],
+        url: PathLike,
         *,
         config: Source = None,
+        token: str | None = None,
+        spool: PathLike | None = None,
         clock: Callable[[], datetime] | None = None,
         background: bool = True,
     ) -> None:
-        self._backend = Embedded(os.fspath(url), load_config(config), clock, background)
-        self._placed: OrderedDict[str, tuple[str, str | None]] = OrderedDict()
-        """The account and model of recent holds. Neither ever changes, and knowing them saves a read."""
+        url, settings = os.fspath(url), load_config(config)
+        folder = Path(spool) if (spool := spool or settings.spool) else None
+        self._backend: Backend
+        if is_server(url):
+            from tillbook.ledger.remote import Remote  # Slow to import.
+
+            self._backend = Remote(url, token, clock, background, folder)
+        else:
+            self._backend = Embedded(url, settings, clock, background, folder)
+        self._call = self._backend.call
 
     async def __aenter__(self) -> Self:
         await self._backend.open()
@@ -75,22 +83,28 @@ class AsyncLedger:
 
     # Accounts and credit
 
-    async def create_account(self, id: str, *, credit_limit: CreditLimit = 0, **write: Unpack[Write]) -> Account:
+    async def create_account(
+        self, id: str, *, credit_limit: CreditLimit = 0, low_balance: int | None = None, **write: Unpack[Write]
+    ) -> Account:
         """If the account exists, it is returned unchanged and marked `replayed`."""
-        command = validated(commands.CreateAccount, account=id, credit_limit=credit_limit, **write)
-        return await self._backend.run(command)
+        return await self._call(
+            commands.CreateAccount, id=id, credit_limit=credit_limit, low_balance=low_balance, **write
+        )
 
     async def set_credit_limit(self, account: str, credit_limit: CreditLimit, **write: Unpack[Write]) -> Account:
         """How far below zero new calls may take the balance."""
-        command = validated(commands.SetCreditLimit, account=account, credit_limit=credit_limit, **write)
-        return await self._backend.run(command)
+        return await self._call(commands.SetCreditLimit, account=account, credit_limit=credit_limit, **write)
+
+    async def set_low_balance(self, account: str, low_balance: int | None, **write: Unpack[Write]) -> Account:
+        """Send an event whenever the balance falls below this."""
+        return await self._call(commands.SetLowBalance, account=account, low_balance=low_balance, **write)
 
     async def pause(self, account: str, **write: Unpack[Write]) -> Account:
         """Refuse new calls. Those under way still settle."""
-        return await self._backend.run(validated(commands.Pause, account=account, **write))
+        return await self._call(commands.Pause, account=account, **write)
 
     async def resume(self, account: str, **write: Unpack[Write]) -> Account:
-        return await self._backend.run(validated(commands.Resume, account=account, **write))
+        return await self._call(commands.Resume, account=account, **write)
 
     async def grant(
         self,
@@ -105,50 +119,33 @@ class AsyncLedger:
         **write: Unpack[Write],
     ) -> Entry:
         """Add credit. A lower `draw_order` is spent first. A `payment_id` credits once."""
-        command = validated(
-            commands.GrantCredit,
-            account=account,
-            amount=amount,
-            reason=reason,
-            kind=kind,
-            payment_id=payment_id,
-            expires_at=expires_at,
-            draw_order=draw_order,
-            **write,
-        )
-        return await self._backend.run(command)
+        terms = {"kind": kind, "payment_id": payment_id, "expires_at": expires_at, "draw_order": draw_order}
+        return await self._call(commands.GrantCredit, account=account, amount=amount, reason=reason, **terms, **write)
 
     async def adjust(self, account: str, amount: int, *, reason: str, **write: Unpack[Write]) -> Entry:
         """Add credit or, with a negative amount, take it away. It needs an `actor`."""
-        command = validated(commands.Adjust, account=account, amount=amount, reason=reason, **write)
-        return await self._backend.run(command)
+        return await self._call(commands.Adjust, account=account, amount=amount, reason=reason, **write)
 
     async def set_allowance(
         self, account: str, amount: int, *, rollover_cap: int = 0, timezone: str = "UTC", **write: Unpack[Write]
     ) -> Allowance:
         """Grant this amount now and at the start of each month. A change applies from the next month."""
-        command = validated(
+        return await self._call(
             commands.SetAllowance, account=account, amount=amount, rollover_cap=rollover_cap, timezone=timezone, **write
         )
-        return await self._backend.run(command)
 
     async def end_allowance(self, account: str, **write: Unpack[Write]) -> Allowance:
-        return await self._backend.run(validated(commands.EndAllowance, account=account, **write))
+        return await self._call(commands.EndAllowance, account=account, **write)
 
     # Calls
 
-    def meter(self, account: str, **terms: Unpack[HoldTerms]) -> AsyncCall:
+    def meter(self, account: str | None = None, **terms: Unpack[HoldTerms]) -> AsyncCall:
         """A context manager that reserves on entry and closes the hold on every exit."""
-        return AsyncCall(self._backend, *reserve_command(account, terms))
+        return AsyncCall(self._backend, *reserve_command({"account": account, **terms}))
 
-    async def reserve(self, account: str, **terms: Unpack[HoldTerms]) -> Hold:
-        """Hold an `amount`, or the most that a `model` can cost for a `request` or for token counts."""
-        command, _ = reserve_command(account, terms)
-        hold = await self._backend.run(command)
-        self._placed[hold.id] = hold.account, hold.model
-        if len(self._placed) > _REMEMBERED_HOLDS:
-            self._placed.popitem(last=False)
-        return hold
+    async def reserve(self, account: str | None = None, **terms: Unpack[HoldTerms]) -> Hold:
+        """Hold an `amount`, or the most that a `model` can cost. A customer's `key` may stand for the account."""
+        return await self._call(commands.Reserve, account=account, **terms)
 
     async def heartbeat(
         self,
@@ -160,157 +157,178 @@ class AsyncLedger:
         **write: Unpack[Write],
     ) -> Hold:
         """Keep a hold alive, and note what expiry should bill if nothing more is heard."""
-        has_progress = usage_so_far is not None or amount_so_far is not None
-        so_far = take_used({"usage": usage_so_far, "amount": amount_so_far}) if has_progress else None
-        account, _ = await self._owner(hold_id, "hold_id")
-        command = validated(
-            commands.Heartbeat, account=account, hold_id=hold_id, so_far=so_far, grow_to=grow_to, **write
-        )
-        return await self._backend.run(command)
+        progress = {"usage_so_far": usage_so_far, "amount_so_far": amount_so_far}
+        return await self._call(commands.Heartbeat, hold_id=hold_id, grow_to=grow_to, **progress, **write)
 
-    async def settle(self, hold_id: str, **used: Unpack[UsedWrite]) -> Charge:
-        """Bill what the call really used, and free its hold."""
-        account, model = await self._owner(hold_id, "hold_id")
-        counts = take_used(used, model)
-        return await self._backend.run(
-            validated(commands.Settle, account=account, hold_id=hold_id, used=counts, **used)
-        )
+    async def settle(self, hold_id: str, *, defer: bool = False, **used: Unpack[UsedWrite]) -> Charge:
+        """Bill what the call really used, and free its hold. With `defer`, answer `pending` once that is certain."""
+        command = await self._backend.prepare(commands.Settle, {"hold_id": hold_id, "defer": defer, **used})
+        return await self._backend.settle(command)
 
     async def release(self, hold_id: str, **write: Unpack[Write]) -> Hold:
         """Free a hold whose call served nothing."""
-        account, _ = await self._owner(hold_id, "hold_id")
-        return await self._backend.run(validated(commands.Release, account=account, hold_id=hold_id, **write))
+        return await self._call(commands.Release, hold_id=hold_id, **write)
 
-    async def charge(self, account: str, **call: Unpack[LabelledUse]) -> Charge:
+    async def charge(self, account: str | None = None, **call: Unpack[NewUse]) -> Charge:
         """Reserve and settle at once. It may be refused."""
-        used = take_used(call)
-        return await self._backend.run(validated(commands.ChargeNow, account=account, used=used, **call))
+        return await self._call(commands.ChargeNow, account=account, **call)
 
     async def record(self, account: str, *, at: datetime | None = None, **call: Unpack[LabelledUse]) -> Charge:
         """Bill usage that was already served, at the prices of `at`. It is never refused for credit."""
-        used = take_used(call)
-        return await self._backend.run(validated(commands.RecordUsage, account=account, used=used, at=at, **call))
+        return await self._call(commands.RecordUsage, account=account, at=at, **call)
 
     async def price(self, model: str | None = None, *, at: datetime | None = None, **used: Unpack[Served]) -> Price:
         """What a call would be billed, line by line. Nothing is stored."""
-        counts = take_used(arguments := {**used, "model": model})
-        query = validated(commands.RecordUsage, account="-", used=counts, at=at, **arguments)
-        prices = await self._backend.prices()
-        return price(prices, prices.settings.markup_bps, query.used, query.at or self._backend.now())
+        return await self._call(reads.GetPrice, model=model, at=at, **used)
 
     # Corrections
 
     async def refund(self, charge_id: str, amount: int | None = None, *, reason: str, **write: Unpack[Write]) -> Entry:
         """Return an amount, or all that is left of the charge, to the grants that paid it."""
-        account, _ = await self._owner(charge_id, "charge_id")
-        command = validated(
-            commands.Refund, account=account, charge_id=charge_id_of(charge_id), amount=amount, reason=reason, **write
-        )
-        return await self._backend.run(command)
+        return await self._call(commands.Refund, charge_id=charge_id, amount=amount, reason=reason, **write)
 
     async def correct(self, charge_id: str, *, reason: str, **used: Unpack[UsedWrite]) -> Charge:
         """Bill a call for other usage or another total. A hold's id names a call that never settled."""
-        account, model = await self._owner(charge_id, "charge_id")
-        counts = take_used(used, model)
-        command = validated(
-            commands.Correct, account=account, charge_id=charge_id_of(charge_id), used=counts, reason=reason, **used
-        )
-        return await self._backend.run(command)
+        return await self._call(commands.Correct, charge_id=charge_id, reason=reason, **used)
 
     async def resolve_review(self, review_id: str, *, book: bool = False, **write: Unpack[Write]) -> Review:
         """Dismiss a review item or, with `book=True`, bill the usage that it keeps."""
-        review = await (await self._backend.queries()).review(identifier(review_id, "review_id"))
-        command = validated(commands.ResolveReview, account=review.account, review_id=review_id, book=book, **write)
-        return await self._backend.run(command)
+        return await self._call(commands.ResolveReview, review_id=review_id, book=book, **write)
+
+    # Budgets
+
+    async def set_budget(self, id: str, *, limit: int, window: Window, **options: Unpack[BudgetOptions]) -> Budget:
+        """Create or replace a budget. It counts this window's earlier calls too."""
+        return await self._call(admin.SetBudget, id=id, limit=limit, window=window, **options)
+
+    async def delete_budget(self, id: str, **write: Unpack[Write]) -> Budget:
+        return await self._call(admin.DeleteBudget, id=id, **write)
+
+    async def get_budget(self, id: str) -> Budget:
+        return await self._call(reads.GetBudget, id=id)
+
+    async def budgets(
+        self, account: str | None = None, *, user: str | None = None, key: str | None = None, run: str | None = None
+    ) -> list[Budget]:
+        """An account's budgets or the whole service's. With a user, key or run: those that limit it, with its use."""
+        return [budget async for budget in self._all(reads.ListBudgets, account=account, user=user, key=key, run=run)]
+
+    # Access
+
+    async def create_key(
+        self,
+        account: str,
+        *,
+        name: str | None = None,
+        user: str | None = None,
+        feature: str | None = None,
+        models: Sequence[str] | None = None,
+        expires_at: datetime | None = None,
+        **write: Unpack[Write],
+    ) -> Key:
+        """A key for a customer. Its `secret` is shown this once."""
+        terms = {"user": user, "feature": feature, "models": models, "expires_at": expires_at}
+        return await self._call(admin.CreateKey, account=account, name=name, **terms, **write)
+
+    async def create_token(
+        self,
+        name: str,
+        *,
+        role: Literal["admin", "gateway", "read-only"],
+        expires_at: datetime | None = None,
+        **write: Unpack[Write],
+    ) -> Key:
+        """A token for the server. Its `secret` is shown this once, and its name is the actor on what it writes."""
+        return await self._call(admin.CreateToken, name=name, role=role, expires_at=expires_at, **write)
+
+    async def revoke_key(self, id: str, **write: Unpack[Write]) -> Key:
+        """Revoke a key or a token. Every process knows within a second."""
+        return await self._call(admin.RevokeKey, id=id, **write)
+
+    def keys(self, account: str) -> AsyncIterator[Key]:
+        return self._all(reads.ListKeys, account=account)
+
+    def tokens(self) -> AsyncIterator[Key]:
+        return self._all(reads.ListTokens)
 
     # Reading
 
     async def balance(self, account: str) -> Balance:
-        return (await self._backend.account(identifier(account, "account"))).as_balance()
+        return await self._call(reads.GetBalance, account=account)
 
     async def get_account(self, id: str) -> Account:
-        return (await self._backend.account(identifier(id, "account"))).as_account()
+        return await self._call(reads.GetAccount, account=id)
 
     async def get_hold(self, hold_id: str) -> Hold:
-        queries = await self._backend.queries()
-        hold = await queries.hold(identifier(hold_id, "hold_id"))
-        if hold.is_overdue(self._backend.now()):
-            await self._backend.account(hold.account)
-            return await queries.hold(hold_id)
-        return hold
+        return await self._call(reads.GetHold, hold_id=hold_id)
 
     async def get_charge(self, charge_id: str) -> Charge:
         """A call's permanent record, by its own id or its hold's."""
-        return await (await self._backend.queries()).charge(identifier(charge_id, "charge_id"))
+        return await self._call(reads.GetCharge, charge_id=charge_id)
 
     async def grants(self, account: str) -> list[Grant]:
         """The grants that have credit left, in the order in which they are spent."""
-        await self.balance(account)
-        return sorted(await (await self._backend.queries()).live_grants(account), key=draw_order)
+        return (await self._call(reads.ListGrants, account=account)).data
 
-    async def accounts(self) -> AsyncIterator[Account]:
-        async for account in _pages((await self._backend.queries()).accounts):
-            yield account.as_account()
+    def accounts(self) -> AsyncIterator[Account]:
+        return self._all(reads.ListAccounts)
 
-    async def entries(self, account: str) -> AsyncIterator[Entry]:
+    def entries(self, account: str) -> AsyncIterator[Entry]:
         """The account's journal, oldest first."""
-        await self.balance(account)
-        async for entry in _pages(partial((await self._backend.queries()).entries, account)):
-            yield entry
+        return self._all(reads.ListEntries, account=account)
 
-    async def holds(self, account: str) -> AsyncIterator[Hold]:
+    def holds(self, account: str) -> AsyncIterator[Hold]:
         """The account's open holds, oldest first."""
-        await self.balance(account)
-        async for hold in _pages(partial((await self._backend.queries()).open_holds, account)):
-            yield hold
+        return self._all(reads.ListHolds, account=account)
 
-    async def charges(self, account: str, *, request_id: str | None = None) -> AsyncIterator[Charge]:
+    def charges(self, account: str, *, request_id: str | None = None) -> AsyncIterator[Charge]:
         """The account's calls, oldest first."""
-        await self.balance(account)
-        request_id = None if request_id is None else identifier(request_id, "request_id")
-        async for charge in _pages(partial((await self._backend.queries()).charges, account, request_id)):
-            yield charge
+        return self._all(reads.ListCharges, account=account, request_id=request_id)
 
-    async def reviews(self, *, include_resolved: bool = False) -> AsyncIterator[Review]:
-        """What a person should look at."""
-        async for review in _pages(partial((await self._backend.queries()).reviews, include_resolved)):
-            yield review
+    def reviews(self, *, include_resolved: bool = False) -> AsyncIterator[Review]:
+        """What a person should look at, oldest first."""
+        return self._all(reads.ListReviews, include_resolved=include_resolved)
+
+    async def usage(self, *, by: Dimension | Sequence[Dimension] = (), **only: Unpack[UsageFilter]) -> list[UsageRow]:
+        """Calls, cost, amount and margin, summed by any labels. Days and months are those of UTC."""
+        return (await self._call(reads.ReportUsage, by=[by] if isinstance(by, str) else by, **only)).data
+
+    # The outbox
+
+    def outbox(self, *, state: Literal["pending", "dead", "done"] | None = None) -> AsyncIterator[Message]:
+        """By default, the rows that are pending or dead."""
+        return self._all(reads.ListOutbox, state=state)
+
+    async def retry_outbox(self, id: str, **write: Unpack[Write]) -> Message:
+        """Try a row again now, with all its attempts."""
+        return await self._call(admin.RetryMessage, id=id, **write)
+
+    async def resolve_outbox(
+        self, id: str, action: Literal["charge", "release", "drop"], **write: Unpack[Write]
+    ) -> Message:
+        """End a row: charge or release a settle, or drop an event."""
+        return await self._call(admin.ResolveMessage, id=id, action=action, **write)
 
     # Upkeep
 
-    async def update_prices(self) -> PriceUpdate:
+    async def update_prices(self) -> reads.PriceUpdate:
         """Store the installed catalog's list prices as a new price book, if they differ."""
-        prices, changed = await self._backend.update_prices()
-        return PriceUpdate(prices.number, prices.source, changed)
+        return await self._call(reads.UpdatePrices)
 
     async def run_due(self) -> None:
-        """Do the background work once: expiry, allowances and purging."""
-        await self._backend.run_due()
+        """Do the background work once: the spool, the outbox, expiry, allowances and purging."""
+        await self._backend.deliver_spool()
+        await self._call(reads.RunDue)
 
     async def audit(self) -> Audit:
         """Check every stored counter against the journal."""
-        return await self._backend.audit()
+        return await self._call(reads.RunAudit)
 
-    async def _owner(self, call_id: str, field: str) -> tuple[str, str | None]:
-        """The account and model of a hold or a charge."""
-        if isinstance(call_id, str) and (known := self._placed.get(call_id)):
-            return known
-        queries = await self._backend.queries()
-        if identifier(call_id, field).startswith(("hold_", "chg_")):
-            for find in (queries.hold, queries.charge) if call_id.startswith("hold_") else (queries.charge,):
-                try:
-                    call = await find(call_id)
-                except NotFound:
-                    continue
-                return call.account, call.model
-        raise NotFound(f"There is no {field.removesuffix('_id')} {call_id!r}.")
-
-
-async def _pages(page_after: Callable[[T | None], Awaitable[list[T]]]) -> AsyncIterator[T]:
-    page = await page_after(None)
-    while True:
-        for record in page:
-            yield record
-        if len(page) < PAGE:
-            return
-        page = await page_after(page[-1])
+    async def _all(self, kind: type[reads.Listing[reads.Page[T]]], **arguments: Any) -> AsyncIterator[T]:
+        page = await self._call(kind, **arguments)
+        while True:
+            for record in page.data:
+                yield record
+            if page.next is None:
+                return
+            page = await self._call(kind, cursor=page.next, **arguments)

@@ -1,129 +1,168 @@
 """A ledger's machinery in this process: its database, its engine and its background work."""
 
-import asyncio
-import contextvars
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
 
 from tillbook.config import Config
-from tillbook.errors import InvalidRequest, Unavailable
-from tillbook.jobs.schedule import Schedule
+from tillbook.errors import BudgetExceeded, NotFound, Throttled
+from tillbook.jobs.expiry import catch_up_accounts
+from tillbook.jobs.schedule import Job, Schedule
+from tillbook.ledger.backend import Backend, Placed
+from tillbook.ledger.keyring import Keyring, hash_of, new_secret
+from tillbook.ledger.reads import GetBudget, Read
 from tillbook.pricing.book import PriceBook
 from tillbook.providers import catalog
-from tillbook.rules.commands import CatchUp, Command, Result
-from tillbook.rules.records import AccountState
+from tillbook.rules import admin_commands as admin
+from tillbook.rules import commands
+from tillbook.rules.commands import CatchUp, Command, Operation, Result
+from tillbook.rules.key_records import Key
+from tillbook.rules.records import AccountState, Hold, hold_id_of
 from tillbook.store import price_books
-from tillbook.store.audit import Audit, audit
 from tillbook.store.database import database_at
 from tillbook.store.engine import Engine
-from tillbook.store.forks import ForkAware, abandon
+from tillbook.store.forks import abandon
 from tillbook.store.queries import Queries
 
 
-class Embedded(ForkAware):
-    """Opens on first use, and again on first use after a fork."""
-
-    def __init__(self, url: str, config: Config, clock: Callable[[], datetime] | None, background: bool) -> None:
-        self._database = database_at(url)
+class Embedded(Backend):
+    def __init__(
+        self,
+        url: str,
+        config: Config,
+        clock: Callable[[], datetime] | None = None,
+        background: bool = True,
+        spool: Path | None = None,
+    ) -> None:
+        self.config = config
+        self.database = database_at(url)
+        self.queries = Queries(self.database)
         self._settings = config.pricing.settings() if config.pricing else None
-        self._clock = clock
-        self._wants_background = background
         self._prices: PriceBook | None = None
-        self._is_prepared = self._is_closed = False
-        self._engine: Engine | None = None
-        self._background: asyncio.Task[None] | None = None
-        self._opening = asyncio.Lock()
-        self.watch_forks()
+        self._is_prepared = False
+        self._running: tuple[Engine, Schedule, Keyring] | None = None
+        super().__init__(clock, background, spool)
 
-    def now(self) -> datetime:
-        if self._clock is None:
-            return datetime.now(UTC)
-        now = self._clock()
-        if not isinstance(now, datetime) or now.utcoffset() is None:
-            raise InvalidRequest("The clock must return a datetime with a time zone.", field="clock")
-        return now.astimezone(UTC)
-
-    async def open(self) -> Engine:
-        if self._is_closed:
-            raise Unavailable("This ledger is closed.")
-        if self._engine is None:
-            async with self._opening:
-                if self._engine is None:
-                    await self._prepare()
-                    self._engine = Engine(self._database, self.now)
-                    if self._wants_background:
-                        work = Schedule(self._database, self._engine, self.now).run_forever()
-                        self._background = asyncio.create_task(work, context=contextvars.Context())
-        if self._engine.loop is not asyncio.get_running_loop():
-            raise RuntimeError("An AsyncLedger belongs to the event loop that opened it. Threads share a Ledger.")
-        return self._engine
-
-    async def close(self) -> None:
-        """Finish what was accepted, and let go of the database."""
-        self._is_closed = True
-        async with self._opening:
-            if self._background:
-                self._background.cancel()
-                await asyncio.wait([self._background])
-            if self._engine:
-                await self._engine.finish()
-            await self._database.close()
-
-    async def run(self, command: Command[Result]) -> Result:
-        return await (await self.open()).submit(command)
-
-    async def submit(self, command: Command[Result]) -> asyncio.Future[Result]:
-        return (await self.open()).submit(command)
-
-    def run_unattended(self, command: Command[Result]) -> None:
-        """For tidying up that expiry would otherwise do, so a failure needs no answer."""
-        if self._engine:
-            with suppress(Unavailable):
-                self._engine.submit(command).cancel()
-
-    async def queries(self) -> Queries:
+    async def authenticate(self, secret: str) -> Key:
+        """The key or token that a secret belongs to, as of half a second ago."""
         await self.open()
-        return Queries(self._database)
+        return await self._keyring.find(secret, self.now())
 
     async def account(self, id: str) -> AccountState:
         """As of now: whatever has fallen due is booked first."""
-        queries = await self.queries()
-        account = await queries.account(id)
+        account = await self.queries.account(id)
         if account.is_due(self.now()):
-            await self.run(CatchUp(account=id))
-            return await queries.account(id)
+            await self._engine.submit(CatchUp(account=id))
+            return await self.queries.account(id)
         return account
 
+    async def hold(self, id: str) -> Hold:
+        """As of now."""
+        hold = await self.queries.hold(id)
+        if hold.can_expire and hold.expires_at <= self.now():
+            await self.account(hold.account)
+            return await self.queries.hold(id)
+        return hold
+
+    async def catch_up_all(self) -> bool:
+        """Whether anything was due."""
+        return await catch_up_accounts(self._engine, self.queries, self.now())
+
     async def prices(self) -> PriceBook:
-        await self.open()
-        self._prices = await price_books.current(self._database, self._prices)
+        self._prices = await price_books.current(self.database, self._prices)
         assert self._prices
         return self._prices
 
-    async def update_prices(self) -> tuple[PriceBook, bool]:
-        await self.open()
-        return await price_books.revise(self._database, self.now(), catalog.installed, new_catalog=True)
-
     async def run_due(self) -> None:
-        await Schedule(self._database, await self.open(), self.now).run_due()
-
-    async def audit(self) -> Audit:
-        await self.open()
-        return await audit(self._database)
+        await self._schedule.run_due()
 
     def after_fork_in_child(self) -> None:
-        abandon(self._engine, self._background, self._opening)
-        self._engine, self._background, self._opening = None, None, asyncio.Lock()
+        abandon(self._running)
+        self._running = None
+        super().after_fork_in_child()
 
-    async def _prepare(self) -> None:
-        if self._is_prepared:
-            return
+    async def _connect(self) -> list[Job]:
+        if not self._is_prepared:
+            try:
+                now = self.now()
+                await self.database.migrate()
+                await price_books.revise(self.database, now, catalog.installed, settings=self._settings)
+            except BaseException:
+                await self.database.close()
+                raise
+            self._is_prepared = True
+        self._engine = Engine(self.database, self.now)
+        self._schedule = Schedule(self.database, self._engine, self.now, self.config)
+        self._keyring = Keyring(self.queries)
+        self._running = self._engine, self._schedule, self._keyring
+        return self._schedule.jobs
+
+    async def _disconnect(self) -> None:
+        if self._running:
+            await self._schedule.settles.finish()
+            await self._engine.finish()
+        await self.database.close()
+
+    async def _run(self, operation: Operation[Any]) -> Any:
+        if isinstance(operation, Read):
+            return await operation.answer(self)
+        assert isinstance(operation, Command)
+        if isinstance(operation, commands.NewCall):
+            if operation.key:
+                await self._keyring.present(operation, self.now())
+            return await self._admit(operation)
+        if not operation.account and isinstance(operation, commands.CommandById):
+            operation.account = await self._owner(operation)
+        match operation:
+            case commands.Settle():
+                return await self._engine.submit(operation)
+            case admin.NewSecret() if not operation.secret_hash:
+                secret = new_secret("tbk" if operation.account else "tbt")
+                key = await self._engine.submit(replace(operation, secret_hash=hash_of(secret)))
+                return key if key.replayed else replace(key, secret=secret)
+        result = await self._engine.submit(operation)
+        match operation:
+            case admin.RevokeKey():
+                self._keyring.forget()
+            case admin.SetBudget():
+                with suppress(NotFound):
+                    return replace(await GetBudget(id=operation.id).answer(self), replayed=result.replayed)
+        return result
+
+    async def _admit(self, command: Command[Result]) -> Result:
         try:
-            now = self.now()
-            await self._database.migrate()
-            await price_books.revise(self._database, now, catalog.installed, settings=self._settings)
-        except BaseException:
-            await self._database.close()
+            return await self._engine.submit(command)
+        except (BudgetExceeded, Throttled) as refusal:
+            # Other accounts' holds count in the service's budgets, and those past their time must not decide.
+            if refusal.account is None and await self.catch_up_all():
+                return await self._engine.submit(command)
             raise
-        self._is_prepared = True
+
+    async def _owner(self, command: Command[Any]) -> str:
+        match command:
+            case commands.Settle() | commands.Heartbeat() | commands.Release():
+                return (await self._find_call(command.hold_id, "hold_id")).account
+            case commands.Refund() | commands.Correct():
+                return (await self._find_call(command.charge_id, "charge_id")).account
+            case commands.ResolveReview():
+                return (await self.queries.review(command.review_id)).account
+            case admin.DeleteBudget():
+                return (await self.queries.budget(command.id)).account
+            case admin.RevokeKey():
+                return (await self.queries.key(command.id)).account
+        assert isinstance(command, admin.MessageCommand)
+        return (await self.queries.message(command.id)).account
+
+    async def _find_call(self, id: str, field: str) -> Placed:
+        if id.startswith(("hold_", "chg_")):
+            if placed := self._placed.get(hold_id_of(id)):
+                return placed
+            for find in (self.queries.hold, self.queries.charge):
+                with suppress(NotFound):
+                    call = await find(hold_id_of(id))
+                    return Placed(call.account, call.model)
+        raise NotFound(f"There is no {field.removesuffix('_id')} {id!r}.")

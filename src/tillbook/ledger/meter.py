@@ -1,6 +1,5 @@
 """The metered call: a hold on the way in, and a charge or a release on every way out."""
 
-import asyncio
 import logging
 import warnings
 from contextlib import suppress
@@ -10,7 +9,7 @@ from typing import Self, Unpack
 
 from tillbook.errors import DuplicateRequest, HoldClosed, InvalidRequest, TillbookError, UnknownModel
 from tillbook.ledger.arguments import WhatWasUsed, provider_of, take_used, used_of
-from tillbook.ledger.embedded import Embedded
+from tillbook.ledger.backend import Backend
 from tillbook.pricing.price import Used
 from tillbook.providers.streams import Stream
 from tillbook.providers.wire import as_json
@@ -29,20 +28,18 @@ class AsyncCall:
     charge: Charge | None = None
     """Set once the call is billed, which for a stream is on exit."""
 
-    def __init__(self, backend: Embedded, reserve: Reserve, likely_prompt: int) -> None:
+    def __init__(self, backend: Backend, reserve: Reserve, likely_prompt: int) -> None:
         self._backend = backend
         self._reserve = reserve
         self._likely_prompt = likely_prompt
-        self._was_served = self._was_released = False
+        self._was_entered = self._was_served = self._was_released = False
         self._unsettled: Used | None = None
 
     async def __aenter__(self) -> Self:
-        placing = await self._backend.submit(self._reserve)
-        try:
-            self.hold = await asyncio.shield(placing)
-        except asyncio.CancelledError:
-            placing.add_done_callback(self._release_unwanted)
-            raise
+        if self._was_entered:
+            raise InvalidRequest("This call has been made; `meter` makes another.")
+        self._was_entered = True
+        self.hold = await self._backend.place(self._reserve)
         if self.hold.replayed:
             raise DuplicateRequest(f"A call with this idempotency key is in progress, as {self.hold.id}.")
         self._stream = Stream(provider_of(self.hold.model))
@@ -64,6 +61,8 @@ class AsyncCall:
         response = used.get("response")
         try:
             self._unsettled = take_used(used, self.hold.model)
+            for name in used:
+                raise InvalidRequest(f"{name} is not a known argument.", field=name)
         except InvalidRequest:
             with suppress(InvalidRequest):
                 self._stream.add_text(as_json(response, "response"))
@@ -90,14 +89,16 @@ class AsyncCall:
             raise HoldClosed(f"Hold {self.hold.id} is {state}, so it takes no more chunks.", state=state)
         self._was_served = True
         self._stream.feed(chunk)
+        if self._stream.has_failed and not self._stream.has_begun and not self._unsettled:
+            self._was_served = False
         return self._backend.now() >= self._next_beat
 
     async def _beat(self) -> None:
         self._next_beat = self._backend.now() + self._beat_every
         try:
             usage = used_of(self._stream.reading(self._likely_prompt)).usage
-            so_far = Used(usage=usage) if self.hold.model else None
-            beat = Heartbeat(account=self.hold.account, hold_id=self.hold.id, so_far=so_far)
+            so_far = usage if self.hold.model else None
+            beat = Heartbeat(account=self.hold.account, hold_id=self.hold.id, usage_so_far=so_far)
             self.hold = await self._backend.run(beat)
         except TillbookError as failure:
             # The answer is on its way whatever the ledger says, and its settle will bill it.
@@ -110,10 +111,10 @@ class AsyncCall:
         try:
             if self._was_served:
                 await self._bill_what_is_known()
-            elif error:
+            elif error or self._stream.has_failed:
                 await self.release()
             else:
-                await self._bill_whole_hold(abandoned=True)
+                await self._bill_whole_hold()
                 return True
         except TillbookError as failure:
             if error is None:
@@ -135,17 +136,12 @@ class AsyncCall:
             reading = self._stream.reading(self._likely_prompt)
             if self._stream.has_begun:
                 return await self._settle(used_of(reading, estimated=not self._stream.is_complete))
-        return await self._bill_whole_hold(abandoned=False)
+        return await self._bill_whole_hold()
 
-    async def _bill_whole_hold(self, *, abandoned: bool) -> Charge:
-        return await self._settle(Used(amount=self.hold.amount, estimated=True), abandoned)
+    async def _bill_whole_hold(self) -> Charge:
+        return await self._settle(Used(amount=self.hold.budgeted, estimated=True), abandoned=True)
 
     async def _settle(self, used: Used, abandoned: bool = False) -> Charge:
         settle = Settle(account=self.hold.account, hold_id=self.hold.id, used=used, abandoned=abandoned)
-        self.charge = await self._backend.run(settle)
+        self.charge = await self._backend.settle(settle, self.hold)
         return self.charge
-
-    def _release_unwanted(self, placed: asyncio.Future[Hold]) -> None:
-        """The caller was cancelled while its hold was being placed."""
-        if not placed.exception() and not (hold := placed.result()).replayed:
-            self._backend.run_unattended(Release(account=hold.account, hold_id=hold.id))

@@ -1,6 +1,5 @@
 """`Ledger`: each method of `AsyncLedger`, with the same signature, waited for."""
 
-import os
 import weakref
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from datetime import datetime
@@ -10,7 +9,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 
 from tillbook.config import Source
 from tillbook.ledger.arguments import HoldTerms, WhatWasUsed
-from tillbook.ledger.async_ledger import AsyncLedger
+from tillbook.ledger.async_ledger import AsyncLedger, PathLike
 from tillbook.ledger.loop_thread import LoopThread
 from tillbook.ledger.meter import AsyncCall
 from tillbook.rules.records import Charge, Hold
@@ -60,18 +59,21 @@ async def _next_page(records: AsyncIterator[T]) -> list[T]:
 class Ledger:
     """Prepaid billing for AI calls. Every amount is an integer of micro-dollars.
 
-    `url` is a SQLite file's path, ":memory:" or a postgresql:// URL. Threads and forked children may share one.
+    `url` is a SQLite file's path, ":memory:", a postgresql:// URL, or a server's URL with a `token`.
+    Threads and forked children may share one.
     """
 
     def __init__(
         self,
-        url: str | os.PathLike[str],
+        url: PathLike,
         *,
         config: Source = None,
+        token: str | None = None,
+        spool: PathLike | None = None,
         clock: Callable[[], datetime] | None = None,
         background: bool = True,
     ) -> None:
-        self._async = AsyncLedger(url, config=config, clock=clock, background=background)
+        self._async = AsyncLedger(url, config=config, token=token, spool=spool, clock=clock, background=background)
         self._loop = LoopThread()
         try:
             self._loop.run(self._async.__aenter__())
@@ -91,12 +93,13 @@ class Ledger:
         """Finish the writes that were accepted, and stop."""
         self._loop.stop(self._async.close, wait=True)
 
-    def meter(self, account: str, **terms: Unpack[HoldTerms]) -> "Call":
+    def meter(self, account: str | None = None, **terms: Unpack[HoldTerms]) -> "Call":
         """A context manager that reserves on entry and closes the hold on every exit."""
         return Call(self, self._async.meter(account, **terms))
 
     create_account = _blocking(AsyncLedger.create_account)
     set_credit_limit = _blocking(AsyncLedger.set_credit_limit)
+    set_low_balance = _blocking(AsyncLedger.set_low_balance)
     pause = _blocking(AsyncLedger.pause)
     resume = _blocking(AsyncLedger.resume)
     grant = _blocking(AsyncLedger.grant)
@@ -113,6 +116,15 @@ class Ledger:
     refund = _blocking(AsyncLedger.refund)
     correct = _blocking(AsyncLedger.correct)
     resolve_review = _blocking(AsyncLedger.resolve_review)
+    set_budget = _blocking(AsyncLedger.set_budget)
+    delete_budget = _blocking(AsyncLedger.delete_budget)
+    get_budget = _blocking(AsyncLedger.get_budget)
+    budgets = _blocking(AsyncLedger.budgets)
+    create_key = _blocking(AsyncLedger.create_key)
+    create_token = _blocking(AsyncLedger.create_token)
+    revoke_key = _blocking(AsyncLedger.revoke_key)
+    keys = _iterating(AsyncLedger.keys)
+    tokens = _iterating(AsyncLedger.tokens)
     balance = _blocking(AsyncLedger.balance)
     get_account = _blocking(AsyncLedger.get_account)
     get_hold = _blocking(AsyncLedger.get_hold)
@@ -123,6 +135,10 @@ class Ledger:
     holds = _iterating(AsyncLedger.holds)
     charges = _iterating(AsyncLedger.charges)
     reviews = _iterating(AsyncLedger.reviews)
+    usage = _blocking(AsyncLedger.usage)
+    outbox = _iterating(AsyncLedger.outbox)
+    retry_outbox = _blocking(AsyncLedger.retry_outbox)
+    resolve_outbox = _blocking(AsyncLedger.resolve_outbox)
     update_prices = _blocking(AsyncLedger.update_prices)
     run_due = _blocking(AsyncLedger.run_due)
     audit = _blocking(AsyncLedger.audit)

@@ -13,7 +13,9 @@ MAX_COUNT = 10**12
 Count = Annotated[int, msgspec.Meta(ge=0, le=MAX_COUNT, description="an integer from 0 to 10^12")]
 
 
-class Usage(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, repr_omit_defaults=True):
+class Usage(
+    msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, repr_omit_defaults=True, forbid_unknown_fields=True
+):
     """`input_tokens` and `output_tokens` are totals; the other token counts are parts of them."""
 
     # Every total comes before its parts.

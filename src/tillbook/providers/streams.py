@@ -19,6 +19,8 @@ class Stream:
 
     def __init__(self, provider: str | None) -> None:
         self.is_complete = False
+        self.has_failed = False
+        """The provider sent an error in place of a chunk."""
         self._provider = provider
         self._response: dict[str, Any] = {}
         self._bytes = 0
@@ -27,6 +29,8 @@ class Stream:
     def feed(self, chunk: object) -> None:
         body = as_json(chunk, "chunk")
         body = part(body, "chunk") or body  # OpenAI's stream helper wraps each chunk in an event.
+        if body.get("error") or body.get("type") in ("error", "response.failed"):
+            self.has_failed = True
         for format in FORMATS:
             if format.is_chunk(body):
                 piece = format.gather(self._response, body)
@@ -41,8 +45,9 @@ class Stream:
 
     @property
     def has_begun(self) -> bool:
-        """Whether anything that was fed could be understood."""
-        return bool(self._response or self._bytes)
+        """Whether anything that was fed could be understood. Before a failure, an id alone does not count."""
+        has_usage = any(self._response.get(name) for name in ("usage", "usageMetadata"))
+        return bool(self._bytes or has_usage or (self._response and not self.has_failed))
 
     def reading(self, prompt_tokens: int) -> Reading:
         """Until the stream is complete, missing counts are guessed: the prompt's from the caller's figure."""

@@ -4,39 +4,45 @@ from datetime import timedelta
 
 from tillbook.money.amounts import within_limit
 from tillbook.pricing.estimate import estimate
-from tillbook.rules.accounts import admit
 from tillbook.rules.book import Book
 from tillbook.rules.commands import Reserve, labels_of
+from tillbook.rules.keys import check_models
 from tillbook.rules.lapse import track_hold
+from tillbook.rules.limits import admit, room
 from tillbook.rules.records import Hold
+from tillbook.rules.tallies import count_hold, gauges_of
 
 
 def reserve(book: Book, command: Reserve) -> Hold:
     """Hold the most that the call can cost, on today's terms."""
     prices = book.world.price_books[book.world.current_price_book]
-    markup_bps, now = prices.settings.markup_bps, book.world.now
+    markup_bps, now, byok = 0 if command.byok else prices.settings.markup_bps, book.world.now, command.byok
     amount, limit = command.amount, command.demand.max_output_tokens
+    models = [prices.models.named(name).name for name in command.model]
+    check_models(command.allowed_models, models)
+    gauges = gauges_of(book, command, now, models)
 
-    if amount is not None:
-        models = [prices.models.named(name).name for name in command.model]
-        admit(book.account, amount)
-    else:
+    free, affordable = False, 0
+    if amount is None:
         estimates = [estimate(prices, markup_bps, name, command.demand, now) for name in command.model]
         if limit is None:
             limit = prices.settings.default_max_output_tokens
-        available, affordable = book.account.available, limit
-        if available is not None:
-            affordable = min(limit, *(candidate.affordable_output(available) for candidate in estimates))
+        affordable = limit
+        if (most := room(book, gauges, byok=byok)) is not None:
+            affordable = min(limit, *[candidate.affordable_output(most) for candidate in estimates])
         if command.fit and affordable:
             limit = affordable
-        estimates.sort(key=lambda candidate: (-candidate.amount(limit or 0), candidate.free))
-        models, amount = [candidate.model for candidate in estimates], estimates[0].amount(limit)
-        admit(book.account, amount, free=estimates[0].free, would_fit=affordable)
+        if len(estimates) > 1:
+            estimates.sort(key=lambda candidate: (-candidate.amount(limit or 0), candidate.free))
+            models = [candidate.model for candidate in estimates]
+        amount, free = estimates[0].amount(limit), estimates[0].free
+    admit(book, gauges, within_limit(amount), byok=byok, free=free, priority=command.priority, would_fit=affordable)
 
     hold = Hold(
         id=book.world.new_id("hold"),
         account=command.account,
-        amount=within_limit(amount),
+        amount=0 if byok else amount,
+        byok_cost=amount if byok else 0,
         model=models[0] if models else None,
         alternatives=tuple(models[1:]) or None,
         service_tier=command.demand.service_tier,
@@ -49,6 +55,7 @@ def reserve(book: Book, command: Reserve) -> Hold:
         expires_at=now + timedelta(seconds=command.ttl),
         **labels_of(command),
     )
-    track_hold(book, hold, amount)
+    track_hold(book, hold, hold.amount)
+    count_hold(book, gauges, amount)
     book.due_by(hold.expires_at)
     return book.put(hold)

@@ -3,17 +3,35 @@
 from collections.abc import Callable
 from typing import Any
 
-from tillbook.errors import NotFound, TillbookError
-from tillbook.rules import accounts, admission, allowances, charges, commands, corrections, grants, holds
+from tillbook.errors import BudgetExceeded, NotFound, TillbookError
+from tillbook.rules import (
+    accounts,
+    admin_commands,
+    admission,
+    allowances,
+    budgets,
+    charges,
+    commands,
+    corrections,
+    grants,
+    holds,
+    keys,
+    outbox,
+    settling,
+)
 from tillbook.rules.book import Book
 from tillbook.rules.commands import Command
 from tillbook.rules.due import catch_up
+from tillbook.rules.events import announce_fall
 from tillbook.rules.idempotency import remember, replay
 from tillbook.rules.lapse import lapse
+from tillbook.rules.limits import announce_refusal
+from tillbook.rules.tallies import announce_thresholds
 
 RULES: dict[type[Command[Any]], Callable[[Book, Any], Any]] = {
     commands.CreateAccount: accounts.create_account,
     commands.SetCreditLimit: accounts.set_credit_limit,
+    commands.SetLowBalance: accounts.set_low_balance,
     commands.Pause: accounts.pause,
     commands.Resume: accounts.resume,
     commands.CatchUp: accounts.show,
@@ -23,24 +41,36 @@ RULES: dict[type[Command[Any]], Callable[[Book, Any], Any]] = {
     commands.EndAllowance: allowances.end_allowance,
     commands.Reserve: admission.reserve,
     commands.Heartbeat: holds.heartbeat,
-    commands.Settle: holds.settle,
+    commands.Settle: settling.settle,
     commands.Release: holds.release,
     commands.ChargeNow: charges.charge,
     commands.RecordUsage: charges.record,
     commands.Refund: corrections.refund,
     commands.Correct: corrections.correct,
     commands.ResolveReview: corrections.resolve_review,
+    admin_commands.SetBudget: budgets.set_budget,
+    admin_commands.DeleteBudget: budgets.delete_budget,
+    admin_commands.CreateKey: keys.create_key,
+    admin_commands.CreateToken: keys.create_token,
+    admin_commands.RevokeKey: keys.revoke_key,
+    admin_commands.BookStoredSettle: outbox.book_stored_settle,
+    admin_commands.GiveUp: outbox.give_up,
+    admin_commands.RetryMessage: outbox.retry_message,
+    admin_commands.ResolveMessage: outbox.resolve_message,
 }
 
 
 def apply(book: Book, command: Command[Any]) -> Any:
-    """The command's result or its error. One that raised has left no trace in the book."""
+    """The command's result or its error. One that raised has moved nothing in the book."""
     try:
         if not book.exists and not isinstance(command, commands.CreateAccount):
             raise no_account(command.account)
-        if book.account.is_due(book.world.now):
-            book.all_or_nothing(catch_up)
-        return book.all_or_nothing(_run_once, command)
+        if book.is_due:
+            book.all_or_nothing(_watched, catch_up)
+        return book.all_or_nothing(_watched, _run_once, command)
+    except BudgetExceeded as refusal:
+        announce_refusal(book, refusal)
+        return refusal
     except Exception as error:
         return error
 
@@ -49,11 +79,22 @@ def no_account(id: str) -> NotFound:
     return NotFound(f"There is no account {id!r}; create it first.")
 
 
+def _watched(book: Book, rule: Callable[..., Any], *arguments: object) -> Any:
+    """Run a rule, and announce the lines that it crossed."""
+    balance = book.account.balance
+    result = rule(book, *arguments)
+    if book.account.balance < balance:
+        announce_fall(book, balance)
+    if book.risen:
+        announce_thresholds(book)
+    return result
+
+
 def _run_once(book: Book, command: Command[Any]) -> Any:
     if command.idempotency_key and (earlier := replay(book, command)):
         return earlier
     result = RULES[type(command)](book, command)
-    if book.account.waiting:
+    if book.account.waiting and book.world.has_locks:
         lapse(book)
     if command.idempotency_key and not isinstance(result, TillbookError):
         remember(book, command, result)

@@ -5,13 +5,14 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from tillbook.pricing.price import Used, price
+from tillbook.pricing.price import Price, Used, price
 from tillbook.rules.book import Book, digest
 from tillbook.rules.commands import Command
 from tillbook.rules.credit import draw, undraw
 from tillbook.rules.journal import post
 from tillbook.rules.records import TILLBOOK, UNNAMED, Charge, EntryKind, House, HouseEntry, ReviewKind
 from tillbook.rules.reviews import flag
+from tillbook.rules.tallies import count_charge
 
 
 def usage_digest(used: Used) -> int:
@@ -28,6 +29,8 @@ def priced(book: Book, call: Charge, used: Used, alternatives: Sequence[str] | N
     prices = book.world.price_books[call.price_book]
     requested = (call.model, *(alternatives or ())) if call.model else ()
     quote = price(prices, call.markup_bps, used, call.occurred_at, requested, call.service_tier)
+    if call.byok:
+        quote = _at_cost(quote)
     absorbed = 0
     if call.held is not None and prices.settings.overrun == "absorb":
         absorbed = max(0, quote.amount - call.held)
@@ -82,7 +85,22 @@ def bill(book: Book, call: Charge, cause: Command[Any] | None, reason: str | Non
     if call.absorbed != absorbed:
         _book_loss(book, call, call.absorbed - absorbed)
     booked_at = standing.booked_at if standing else book.world.now
-    return book.put(replace(call, refunded=refunded, draws=draws, entry_id=entry_id, booked_at=booked_at))
+    return restate(book, replace(call, refunded=refunded, draws=draws, entry_id=entry_id, booked_at=booked_at))
+
+
+def restate(book: Book, charge: Charge) -> Charge:
+    """Store a call's record, and move its budgets with it."""
+    if book.has_budgets:
+        if standing := book.charges.get(charge.id):
+            count_charge(book, standing, -1)
+        count_charge(book, charge, +1)
+    return book.put(charge)
+
+
+def _at_cost(quote: Price) -> Price:
+    """The customer pays the provider, and us nothing."""
+    lines = tuple(replace(line, rate=0, amount=0) for line in quote.lines)
+    return replace(quote, amount=0, cost=quote.cost if lines else quote.cost or quote.amount, lines=lines)
 
 
 def _book_loss(book: Book, call: Charge, amount: int) -> None:

@@ -1,15 +1,19 @@
 """One account's records, in memory, for the length of a batch. Rules read and change nothing else."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime
 from hashlib import blake2b
-from typing import Any, TypeVar
+from operator import attrgetter
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
 from tillbook.errors import NotFound
 from tillbook.pricing.book import PriceBook
+from tillbook.rules.budget_records import StoredBudget, Tally, TallyKey
+from tillbook.rules.key_records import StoredKey
+from tillbook.rules.outbox_records import Message
 from tillbook.rules.records import (
     AccountState,
     Charge,
@@ -25,6 +29,22 @@ from tillbook.rules.records import (
 
 Record = TypeVar("Record", bound=msgspec.Struct)
 
+# The attribute that keeps each kind of record, and its key there.
+_PLACES: dict[type, tuple[str, Callable[[Any], object]]] = {
+    Hold: ("holds", attrgetter("id")),
+    Charge: ("charges", attrgetter("id")),
+    Grant: ("grants", attrgetter("number")),
+    Repayment: ("repayments", attrgetter("stop")),
+    Entry: ("entries", attrgetter("sequence")),
+    HouseEntry: ("house_entries", attrgetter("id")),
+    Review: ("reviews", attrgetter("id")),
+    Message: ("messages", attrgetter("id")),
+    StoredKey: ("keys", attrgetter("id")),
+    Receipt: ("receipts", attrgetter("scope", "operation", "key")),
+    StoredBudget: ("budgets", attrgetter("id")),
+    Tally: ("tallies", attrgetter("series", "period", "subject")),
+}
+
 
 def digest(content: object) -> int:
     """A 64-bit fingerprint. It is stored, so its recipe never changes."""
@@ -32,20 +52,53 @@ def digest(content: object) -> int:
     return int.from_bytes(blake2b(text, digest_size=8).digest(), signed=True)
 
 
+class Gauge(NamedTuple):
+    """A budget, and the tally of it that one call counts in."""
+
+    budget: StoredBudget
+    tally: TallyKey
+    is_enforced: bool
+    """No other budget takes its place."""
+
+    @property
+    def can_refuse(self) -> bool:
+        return self.is_enforced and not self.budget.alert_only
+
+    def __str__(self) -> str:
+        return f"Budget {self.budget.id!r}" + (f" for {self.budget.per} {self.tally[2]!r}" if self.budget.per else "")
+
+
 class World:
-    """What all books of a batch share: the time, new ids, prices and idempotency keys."""
+    """What all books of a batch share: the time, new ids, prices, idempotency keys and budgets."""
 
     def __init__(self, now: datetime, entropy: str, prices: Mapping[int, PriceBook], current: int) -> None:
         self.now = now
         self.price_books = prices
         self.current_price_book = current
+        self.has_locks = True
+        """Without them, no account may change. Such a batch only puts settles into the outbox."""
+        self.has_service_budgets = False
         self.receipts: dict[tuple[str, str, str], Receipt] = {}
+        self.budgets: dict[str, StoredBudget] = {}
+        self.tallies: dict[TallyKey, Tally] = {}
+        self.budget_to_count: StoredBudget | None = None
+        self.budget_to_delete: StoredBudget | None = None
+        self._budgets_by_scope: dict[tuple[str, str], dict[str, StoredBudget]] = {}
         self._stem = id_stem(now) + entropy
         self._issued = 0
 
     def new_id(self, prefix: str) -> str:
         self._issued += 1
         return f"{prefix}_{self._stem}{self._issued:04x}"
+
+    def load(self, record: Receipt | StoredBudget | Tally) -> None:
+        shelf, key = _PLACES[type(record)]
+        getattr(self, shelf)[key(record)] = record
+        if isinstance(record, StoredBudget):
+            self._budgets_by_scope.setdefault((record.account, record.scope), {})[record.id] = record
+
+    def budgets_in(self, account: str, scope: str) -> Iterable[StoredBudget]:
+        return self._budgets_by_scope.get((account, scope), {}).values()
 
 
 class Book:
@@ -62,12 +115,24 @@ class Book:
         self.entries: dict[int, Entry] = {}
         self.house_entries: dict[str, HouseEntry] = {}
         self.reviews: dict[str, Review] = {}
+        self.messages: dict[str, Message] = {}
+        self.keys: dict[str, StoredKey] = {}
+        self.receipts, self.budgets, self.tallies = world.receipts, world.budgets, world.tallies
+        self.has_budgets = world.has_locks and (account.budgeted or world.has_service_budgets)
+        self.gauges: dict[object, list[Gauge]] = {}
+        """By the labels and time of the calls that they count."""
+        self.risen: list[Gauge] = []
+        """Those that the current command may have taken past a threshold."""
         self.reports: dict[tuple[str | None, int], str] = {}
         """Charge ids by the provider's request id and the digest of the usage."""
         self.moves: dict[int, int] = {}
         """Changes to grants and debt that the next entry will record."""
         self._as_loaded = replace(account) if exists else None
         self._undo: list[tuple[dict[Any, Any], object, object]] = []
+
+    @property
+    def is_due(self) -> bool:
+        return self.world.has_locks and self.account.is_due(self.world.now)
 
     def hold(self, id: str) -> Hold:
         if id not in self.holds:
@@ -101,6 +166,7 @@ class Book:
         except Exception:
             self.account, self.exists, self.moment = account, exists, self.world.now
             self.moves.clear()
+            self.risen.clear()
             while len(self._undo) > mark:
                 shelf, key, before = self._undo.pop()
                 if before is None:
@@ -110,33 +176,18 @@ class Book:
             raise
 
     def changes(self) -> Iterator[tuple[msgspec.Struct, bool]]:
-        """Each record that has to be written, and whether it is new."""
-        if self.exists and self.account != self._as_loaded:
+        """Each record that has to be written, and whether it is new. Tallies are the world's."""
+        if self.exists and self.account.id and self.account != self._as_loaded:
+            assert self.world.has_locks
             yield self.account, self._as_loaded is None
         seen = set()
         for shelf, key, before in self._undo:
-            if id(record := shelf[key]) not in seen:
+            if shelf is not self.tallies and id(record := shelf[key]) not in seen:
                 seen.add(id(record))
                 yield record, before is None
 
     def _place_of(self, record: msgspec.Struct) -> tuple[dict[Any, Any], object]:
-        match record:
-            case Hold():
-                return self.holds, record.id
-            case Grant():
-                return self.grants, record.number
-            case Entry():
-                return self.entries, record.sequence
-            case Charge():
-                if record.provider_request_id:
-                    self.reports[record.provider_request_id, record.digest] = record.id
-                return self.charges, record.id
-            case Receipt():
-                return self.world.receipts, (record.scope, record.operation, record.key)
-            case Repayment():
-                return self.repayments, record.stop
-            case Review():
-                return self.reviews, record.id
-            case HouseEntry():
-                return self.house_entries, record.id
-        raise TypeError(f"A book has no place for {type(record).__name__}.")
+        shelf, key = _PLACES[type(record)]
+        if isinstance(record, Charge) and record.provider_request_id:
+            self.reports[record.provider_request_id, record.digest] = record.id
+        return getattr(self, shelf), key(record)

@@ -5,17 +5,21 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from tillbook.pricing.price import Used
-from tillbook.rules.accounts import admit
 from tillbook.rules.billing import bill, correction_key, priced, usage_digest
 from tillbook.rules.book import Book
 from tillbook.rules.commands import ChargeNow, RecordUsage, labels_of
+from tillbook.rules.keys import check_models
+from tillbook.rules.limits import admit
 from tillbook.rules.records import Charge
+from tillbook.rules.tallies import gauges_of
 
 
 def charge(book: Book, command: ChargeNow) -> Charge:
     """Reserve and settle at once."""
     call = _new_call(book, command, book.world.now)
-    admit(book.account, call.amount, free=call.usage is not None and not call.amount)
+    check_models(command.allowed_models, [call.model])
+    gauges, free = gauges_of(book, call, call.occurred_at, [call.model]), call.usage is not None and not call.budgeted
+    admit(book, gauges, call.budgeted, byok=call.byok, free=free, priority=command.priority)
     return bill(book, call, command)
 
 
@@ -41,7 +45,7 @@ def _new_call(book: Book, command: ChargeNow | RecordUsage, at: datetime) -> Cha
         id=book.world.new_id("chg"),
         account=command.account,
         price_book=prices.number,
-        markup_bps=prices.settings.markup_bps,
+        markup_bps=0 if command.byok else prices.settings.markup_bps,
         occurred_at=at,
         booked_at=book.world.now,
         **labels_of(command),

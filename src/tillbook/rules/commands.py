@@ -1,7 +1,9 @@
 """Every change to money is one of these. The type parameter is what the command answers with."""
 
+import re
 from datetime import UTC
-from typing import Annotated, Any, Generic, Literal, TypeVar
+from functools import cache
+from typing import Annotated, Any, Generic, Literal, TypeVar, get_args
 from zoneinfo import ZoneInfo
 
 import msgspec
@@ -11,10 +13,12 @@ from tillbook.errors import InvalidRequest
 from tillbook.pricing.estimate import Demand
 from tillbook.pricing.fields import Amount, Moment, Name, PositiveAmount, SignedAmount
 from tillbook.pricing.price import Used
-from tillbook.rules.records import Account, Allowance, Charge, Entry, Hold, Labelled, Review
+from tillbook.pricing.usage import Usage
+from tillbook.rules.records import Account, Allowance, Charge, Entry, Hold, Labelled, Review, id_stem
 
 DEFAULT_TTL = 15 * 60
 MAX_METADATA_BYTES = 8 * 1024
+MAX_METADATA_DEPTH = 32
 
 Ttl = Annotated[int, Meta(ge=1, le=26 * 3600, description="whole seconds, from 1 to 93,600 (26 hours)")]
 DrawOrder = Annotated[int, Meta(ge=-(2**31), lt=2**31, description="a 32-bit integer")]
@@ -25,16 +29,26 @@ CreditLimit = Amount | Literal["unlimited"]
 Result = TypeVar("Result")
 
 
-class Command(Struct, Generic[Result], kw_only=True, omit_defaults=True, forbid_unknown_fields=True, tag_field="op"):
+class Operation(Struct, Generic[Result], kw_only=True, omit_defaults=True, forbid_unknown_fields=True, tag_field="op"):
+    """Anything that a ledger can be asked. Its tag is its name in `/v1/batch`, and its docstring is its summary."""
+
+    @property
+    def operation(self) -> str:
+        return str(self.__struct_config__.tag)
+
+
+class Command(Operation[Result], kw_only=True):
     """A command's tag scopes its idempotency keys, and is stored with them."""
 
     account: Name
     idempotency_key: Name | None = None
     actor: Name | None = None
 
-    @property
-    def operation(self) -> str:
-        return str(self.__struct_config__.tag)
+
+class CommandById(Command[Result], kw_only=True):
+    """It names what it acts on. Whoever runs it finds the account, if the caller did not say."""
+
+    account: Name = ""
 
 
 class LabelledCommand(Command[Result], kw_only=True):
@@ -44,26 +58,54 @@ class LabelledCommand(Command[Result], kw_only=True):
     request_id: Name | None = None
     description: Name | None = None
     metadata: Metadata | None = None
+    key_id: Name | None = None
+    byok: bool = False
 
     def __post_init__(self) -> None:
         if self.metadata is not None:
             self.metadata = _as_stored(self.metadata)
 
 
+class NewCall(LabelledCommand[Result], kw_only=True):
+    """A customer's `key` may stand for the account. Whoever runs this puts the key's terms in its place."""
+
+    account: Name = ""
+    key: Name | None = None
+    allowed_models: Annotated[tuple[Name, ...], Meta(max_length=100)] | None = None
+    priority: Annotated[Literal["normal", "low"], Meta(description='"normal" or "low"')] = "normal"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.account and not self.key:
+            raise InvalidRequest("account is required, or a customer's key.", field="account")
+
+
 class CreateAccount(Command[Account], kw_only=True, tag="create_account"):
+    """Create an account. One that exists is left as it is."""
+
+    account: Name = msgspec.field(name="id")
     credit_limit: CreditLimit = 0
+    low_balance: Amount | None = None
 
 
 class SetCreditLimit(Command[Account], kw_only=True, tag="set_credit_limit"):
+    """Set how far below zero new calls may take the balance."""
+
     credit_limit: CreditLimit
 
 
+class SetLowBalance(Command[Account], kw_only=True, tag="set_low_balance"):
+    """Set the balance below which an event is sent, or none."""
+
+    low_balance: Amount | None = None
+
+
 class Pause(Command[Account], kw_only=True, tag="pause"):
-    pass
+    """Refuse new calls. Those under way still settle."""
 
 
 class Resume(Command[Account], kw_only=True, tag="resume"):
-    pass
+    """Allow new calls again."""
 
 
 class CatchUp(Command[Account], kw_only=True, tag="catch_up"):
@@ -71,6 +113,8 @@ class CatchUp(Command[Account], kw_only=True, tag="catch_up"):
 
 
 class GrantCredit(Command[Entry], kw_only=True, tag="grant"):
+    """Add credit."""
+
     amount: PositiveAmount
     reason: Name
     kind: Annotated[Literal["promotional", "purchased"], Meta(description='"promotional" or "purchased"')] = (
@@ -88,6 +132,8 @@ class GrantCredit(Command[Entry], kw_only=True, tag="grant"):
 
 
 class Adjust(Command[Entry], kw_only=True, tag="adjust"):
+    """Add credit or, with a negative amount, take it away."""
+
     amount: SignedAmount
     reason: Name
 
@@ -99,29 +145,27 @@ class Adjust(Command[Entry], kw_only=True, tag="adjust"):
 
 
 class SetAllowance(Command[Allowance], kw_only=True, tag="set_allowance"):
+    """Grant an amount now and at the start of each month."""
+
     amount: PositiveAmount
     rollover_cap: Amount = 0
     timezone: Name = "UTC"
 
     def __post_init__(self) -> None:
-        try:
-            ZoneInfo(self.timezone)
-        except (KeyError, ValueError, OSError):
-            raise InvalidRequest(
-                f"timezone must be an IANA name such as Europe/Paris, not {self.timezone!r}.", field="timezone"
-            ) from None
+        check_timezone(self.timezone)
 
 
 class EndAllowance(Command[Allowance], kw_only=True, tag="end_allowance"):
-    pass
+    """Stop the monthly grant."""
 
 
-class Reserve(LabelledCommand[Hold], kw_only=True, tag="reserve"):
+class Reserve(NewCall[Hold], kw_only=True, tag="reserve"):
+    """Hold an amount, or the most that a model can cost for a request or for token counts."""
+
     amount: Amount | None = None
     model: Candidates = ()
     demand: Demand = Demand()
     fit: bool = False
-    priority: Annotated[Literal["normal", "low"], Meta(description='"normal" or "low"')] = "normal"
     ttl: Ttl = DEFAULT_TTL
 
     def __post_init__(self) -> None:
@@ -133,28 +177,75 @@ class Reserve(LabelledCommand[Hold], kw_only=True, tag="reserve"):
             )
 
 
-class Heartbeat(Command[Hold], kw_only=True, tag="heartbeat"):
+class Heartbeat(CommandById[Hold], kw_only=True, tag="heartbeat"):
+    """Keep a hold alive, and note what expiry should bill if nothing more is heard."""
+
     hold_id: Name
-    so_far: Used | None = None
+    usage_so_far: Usage | None = None
+    amount_so_far: Amount | None = None
     grow_to: Amount | None = None
 
+    def __post_init__(self) -> None:
+        if self.usage_so_far is not None and self.amount_so_far is not None:
+            raise InvalidRequest("Give usage_so_far or amount_so_far, not both.", field="amount_so_far")
 
-class Settle(Command[Charge], kw_only=True, tag="settle"):
+
+class HoldCopy(Struct, kw_only=True, omit_defaults=True):
+    """The fields of a hold that decide its charge."""
+
+    amount: Amount
+    byok_cost: Amount = 0
+    model: Name | None = None
+    alternatives: Candidates | None = None
+    service_tier: Name | None = None
+    price_book: Annotated[int, Meta(ge=1, lt=2**31)]
+    markup_bps: Annotated[int, Meta(ge=0, le=1_000_000)]
+    placed_at: Moment
+    user: Name | None = None
+    feature: Name | None = None
+    run: Name | None = None
+    request_id: Name | None = None
+    description: Name | None = None
+    metadata: Metadata | None = None
+    key_id: Name | None = None
+    byok: bool = False
+
+
+class Settle(CommandById[Charge], kw_only=True, tag="settle"):
+    """Bill what a call really used, and free its hold."""
+
     hold_id: Name
     used: Used
     abandoned: bool = False
-    """The caller never said what was used, so a person should check the charge."""
+    """The caller could not say what was used, so a person should check the charge."""
+    defer: bool = False
+    """Answer once the price is stored in the outbox, without waiting for the account."""
+    terms: HoldCopy | None = None
+    """With `account`, enough to book the call if its hold is gone."""
+
+    def __post_init__(self) -> None:
+        if self.terms:
+            self.terms.placed_at = self.terms.placed_at.astimezone(UTC)
+            self.terms.metadata = self.terms.metadata and _as_stored(self.terms.metadata)
+            if not re.fullmatch(f"hold_{id_stem(self.terms.placed_at)}[0-9a-f]+", self.hold_id):
+                raise InvalidRequest("terms are not those of this hold.", field="terms")
 
 
-class Release(Command[Hold], kw_only=True, tag="release"):
+class Release(CommandById[Hold], kw_only=True, tag="release"):
+    """Free a hold whose call served nothing."""
+
     hold_id: Name
 
 
-class ChargeNow(LabelledCommand[Charge], kw_only=True, tag="charge"):
+class ChargeNow(NewCall[Charge], kw_only=True, tag="charge"):
+    """Reserve and settle at once. It may be refused."""
+
     used: Used
 
 
 class RecordUsage(LabelledCommand[Charge], kw_only=True, tag="record"):
+    """Bill usage that was already served. It is never refused for credit."""
+
     used: Used
     at: Moment | None = None
 
@@ -164,25 +255,47 @@ class RecordUsage(LabelledCommand[Charge], kw_only=True, tag="record"):
             self.at = self.at.astimezone(UTC)
 
 
-class Refund(Command[Entry], kw_only=True, tag="refund"):
+class Refund(CommandById[Entry], kw_only=True, tag="refund"):
+    """Return an amount, or all that is left of a charge, to the grants that paid it."""
+
     charge_id: Name
     amount: PositiveAmount | None = None
     reason: Name
 
 
-class Correct(Command[Charge], kw_only=True, tag="correct"):
+class Correct(CommandById[Charge], kw_only=True, tag="correct"):
+    """Bill a call for other usage or another total."""
+
     charge_id: Name
     used: Used
     reason: Name
 
 
-class ResolveReview(Command[Review], kw_only=True, tag="resolve_review"):
+class ResolveReview(CommandById[Review], kw_only=True, tag="resolve_review"):
+    """Dismiss a review item, or bill the usage that it keeps."""
+
     review_id: Name
     book: bool = False
 
 
 def labels_of(call: LabelledCommand[Any] | Labelled) -> dict[str, Any]:
-    return {name: value for name in Labelled.__struct_fields__ if (value := getattr(call, name)) is not None}
+    return {name: value for name in Labelled.__struct_fields__ if (value := getattr(call, name))}
+
+
+@cache
+def result_type(kind: type) -> Any:
+    """What an operation answers with."""
+    bases = (base for ancestor in kind.__mro__ for base in vars(ancestor).get("__orig_bases__", ()))
+    return get_args(next(bases))[0]
+
+
+def check_timezone(name: str) -> None:
+    try:
+        ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise InvalidRequest(
+            f"timezone must be an IANA name such as Europe/Paris, not {name!r}.", field="timezone"
+        ) from None
 
 
 def _as_stored(metadata: dict[str, Any]) -> dict[str, Any]:
@@ -195,4 +308,10 @@ def _as_stored(metadata: dict[str, Any]) -> dict[str, Any]:
         raise InvalidRequest("metadata is over the limit of 8 KiB.", field="metadata")
     if b"\\u0000" in text.replace(b"\\\\", b""):
         raise InvalidRequest("metadata cannot contain the NUL character.", field="metadata")
-    return msgspec.json.decode(text, type=dict[str, Any])
+    stored = msgspec.json.decode(text, type=dict[str, Any])
+    level: list[Any] = [stored]
+    for _ in range(MAX_METADATA_DEPTH):
+        inner = (value.values() if isinstance(value, dict) else value for value in level)
+        if not (level := [value for values in inner for value in values if isinstance(value, dict | list)]):
+            return stored
+    raise InvalidRequest(f"metadata is nested more than {MAX_METADATA_DEPTH} deep.", field="metadata")

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from tillbook.errors import InvalidRequest, NotFound
 from tillbook.money.amounts import format_usd
 from tillbook.pricing.price import Used
-from tillbook.rules.billing import bill, correction_key, priced, usage_digest
+from tillbook.rules.billing import bill, correction_key, priced, restate, usage_digest
 from tillbook.rules.book import Book
 from tillbook.rules.commands import Correct, Refund, ResolveReview
 from tillbook.rules.credit import undraw
@@ -36,7 +36,7 @@ def refund(book: Book, command: Refund) -> Entry:
             field="amount",
         )
     draws = tuple(undraw(book, charge.draws, amount))
-    book.put(replace(charge, refunded=charge.refunded + amount, draws=draws))
+    restate(book, replace(charge, refunded=charge.refunded + amount, draws=draws))
     return post(
         book,
         EntryKind.REFUND,
@@ -61,7 +61,7 @@ def correct(book: Book, command: Correct) -> Charge:
             # The first report must still be recognised if it arrives again.
             first_id = standing.provider_request_id or call.provider_request_id
             call = replace(call, digest=standing.digest, provider_request_id=first_id)
-    if command.used.usage is None and command.used.cost is None and command.charge_id in book.charges:
+    if command.used.usage is None and command.used.cost is None and command.charge_id in book.charges and not call.byok:
         before = book.charges[command.charge_id]
         call = replace(call, cost=before.cost, usage=before.usage)
     charge = bill(book, call, command, command.reason)
@@ -80,6 +80,10 @@ def resolve_review(book: Book, command: ResolveReview) -> Review:
     review = book.reviews.get(command.review_id)
     if review is None:
         raise NotFound(f"There is no review item {command.review_id!r}.")
+    if review.message_id:
+        raise InvalidRequest(
+            f"This item closes with its row: `tillbook outbox retry` or `resolve` {review.message_id}."
+        )
     resolution = "booked" if command.book else "dismissed"
     if review.resolution == resolution:
         return replace(review, replayed=True)
@@ -89,7 +93,7 @@ def resolve_review(book: Book, command: ResolveReview) -> Review:
         if review.unbooked is None:
             raise InvalidRequest(f"Review item {review.id} keeps no usage to book; dismiss it.", field="book")
         bill(book, review.unbooked, command, "settled after its hold was released")
-        if hold := book.holds.get(hold_id_of(review.charge_id)):
+        if hold := book.holds.get(hold_id_of(review.unbooked.id)):
             close(book, hold, HoldState.SETTLED)
     return book.put(replace(review, resolution=resolution, resolved_by=command.actor, resolved_at=book.moment))
 

@@ -7,8 +7,11 @@ from msgspec.structs import replace
 
 from tillbook.errors import IdempotencyConflict
 from tillbook.rules.book import Book, digest
-from tillbook.rules.commands import Command, EndAllowance, Reserve, SetAllowance
+from tillbook.rules.budget_records import Budget
+from tillbook.rules.commands import Command, Reserve, Settle, result_type
 from tillbook.rules.holds import closed
+from tillbook.rules.key_records import Key
+from tillbook.rules.outbox_records import Message
 from tillbook.rules.records import WITHDRAWN, Account, Allowance, Entry, Hold, HoldState, Receipt, charge_id_of
 
 
@@ -20,7 +23,7 @@ def remember(book: Book, command: Command[Any], result: Any) -> None:
     match result:
         case Entry():
             target = str(result.sequence)
-        case Allowance():
+        case Allowance() | Budget() | Key() | Message():
             target = msgspec.json.encode(result).decode()
         case Account():
             target = ""
@@ -42,8 +45,10 @@ def replay(book: Book, command: Command[Any]) -> Any:
     earlier: Any
     if isinstance(command, Reserve):
         earlier = _live_attempt(book, target)
-    elif isinstance(command, SetAllowance | EndAllowance):
-        earlier = msgspec.json.decode(target, type=Allowance)
+    elif target.startswith("{"):
+        earlier = msgspec.json.decode(target, type=result_type(type(command)))
+    elif isinstance(command, Settle) and target not in book.charges:
+        earlier = None  # It waits in the outbox, and the rule knows that.
     elif target.isdigit():
         earlier = book.entries[int(target)]
     elif target:
@@ -56,16 +61,17 @@ def replay(book: Book, command: Command[Any]) -> Any:
 def _live_attempt(book: Book, hold_id: str) -> Hold | None:
     """An attempt that ended without a charge makes way for a new one. Its hold may have been purged."""
     hold, charge = book.holds.get(hold_id), book.charges.get(charge_id_of(hold_id))
-    if hold and hold.state is HoldState.OPEN:
+    if hold and hold.can_expire:
         return hold
-    if charge and charge.digest != WITHDRAWN:
-        state = hold.state if hold else HoldState.SETTLED
+    if (hold and hold.settling) or (charge and charge.digest != WITHDRAWN):
+        state = hold.state if hold and not hold.settling else HoldState.SETTLED
         raise closed(hold_id, state, "Its call was billed; use a new idempotency key for a new call.")
     return None
 
 
 def _content(command: Command[Any]) -> int:
-    """Who sends a retry does not matter. Defaults are left out, so a new argument changes no digest."""
+    """Who sends a retry, and how, does not matter. Defaults are left out, so a new argument changes no digest."""
     content = msgspec.to_builtins(command)
-    content.pop("actor", None)
+    for name in ("actor", "defer", "terms", "secret_hash"):
+        content.pop(name, None)
     return digest(content)

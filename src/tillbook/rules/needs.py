@@ -1,17 +1,20 @@
 """What must be in a book before its commands can run. The store asks again until nothing new is needed."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
 from enum import Enum, auto
 from typing import Any
 
-from tillbook.rules import commands
+from tillbook.rules import admin_commands, commands
 from tillbook.rules.billing import correction_key, usage_digest
 from tillbook.rules.book import Book, World
+from tillbook.rules.budget_records import Labels, scopes_of
 from tillbook.rules.commands import Command
 from tillbook.rules.credit import expiry
 from tillbook.rules.grants import payment_key
 from tillbook.rules.idempotency import receipt_key
-from tillbook.rules.records import DEBT, HoldState, Receipt, charge_id_of, hold_id_of
+from tillbook.rules.records import DEBT, SERVICE, HoldState, Receipt, charge_id_of, hold_id_of
+from tillbook.rules.tallies import possible_gauges
 
 
 class Need(Enum):
@@ -27,6 +30,11 @@ class Need(Enum):
     REPAYMENTS = auto()  # account, start, stop
     ENTRY = auto()  # account, sequence
     REVIEW = auto()  # account, id
+    MESSAGE = auto()  # account, id
+    KEY = auto()  # account, id
+    BUDGET = auto()  # id
+    BUDGETS = auto()  # account, scope
+    TALLY = auto()  # series, period, subject
     PRICE_BOOK = auto()  # number
 
     __hash__ = object.__hash__
@@ -37,13 +45,13 @@ Needs = Iterator[tuple[Need, tuple[str | int, ...]]]
 _ON_A_HOLD = (commands.Settle, commands.Release, commands.Heartbeat)
 _MOVE_NO_MONEY = (commands.Reserve, commands.Heartbeat, commands.Release)
 _ADD_CREDIT = (commands.GrantCredit, commands.Adjust, commands.SetAllowance)
-_CORRECTIONS = (commands.Refund, commands.Correct, commands.ResolveReview)
+_CORRECTIONS = (commands.Refund, commands.Correct, commands.ResolveReview, admin_commands.MessageCommand)
 
 
 def first_needs(book: Book, batch: Sequence[Command[Any]]) -> Needs:
     """What the account's row and the commands call for. For most batches that is everything."""
     account = book.account.id
-    is_due = book.account.is_due(book.world.now)
+    is_due = book.is_due
     if is_due:
         yield Need.OPEN_HOLDS, (account,)
     moves_money = is_due or book.account.waiting
@@ -69,7 +77,19 @@ def first_needs(book: Book, batch: Sequence[Command[Any]]) -> Needs:
                     yield Need.RECEIPT, correction_key(account, command.used)
             case commands.ResolveReview():
                 yield Need.REVIEW, (account, command.review_id)
-    if moves_money:
+            case admin_commands.MessageCommand():
+                yield Need.MESSAGE, (account, command.id)
+            case admin_commands.RevokeKey():
+                yield Need.KEY, (account, command.id)
+            case admin_commands.SetBudget() | admin_commands.DeleteBudget():
+                yield Need.BUDGET, (command.id,)
+                if isinstance(command, admin_commands.SetBudget) and command.key:
+                    yield Need.KEY, (account, command.key)
+    if book.has_budgets:
+        yield Need.BUDGETS, (account, "")
+        if book.world.has_service_budgets:
+            yield Need.BUDGETS, (SERVICE, "")
+    if moves_money and book.world.has_locks:
         yield Need.LIVE_GRANTS, (account,)
 
 
@@ -81,6 +101,8 @@ def further_needs(book: Book, batch: Sequence[Command[Any]]) -> Needs:
             hold = book.holds.get(command.hold_id)
             if hold is None or hold.state is not HoldState.OPEN:
                 yield Need.CHARGE, (account.id, charge_id_of(command.hold_id))
+            if hold and hold.settling:
+                yield Need.MESSAGE, (account.id, hold.settling)
         if command.idempotency_key:
             yield from _target(account.id, book.world.receipts.get(receipt_key(command)))
         if isinstance(command, commands.GrantCredit) and command.payment_id:
@@ -88,8 +110,14 @@ def further_needs(book: Book, batch: Sequence[Command[Any]]) -> Needs:
         if isinstance(command, commands.RecordUsage) and command.used.provider_request_id:
             yield from _target(account.id, book.world.receipts.get(correction_key(account.id, command.used)))
 
+    for message in book.messages.values():
+        if message.review_id:
+            yield Need.REVIEW, (account.id, message.review_id)
+        if message.charge:
+            yield from _call(account.id, message.charge.id)
     for review in book.reviews.values():
-        yield from _call(account.id, review.charge_id)
+        if review.charge_id:
+            yield from _call(account.id, review.charge_id)
     for charge in book.charges.values():
         yield Need.LIVE_GRANTS, (account.id,)
         for draw in charge.draws:
@@ -106,12 +134,45 @@ def further_needs(book: Book, batch: Sequence[Command[Any]]) -> Needs:
         yield Need.REPAYMENTS, (account.id, account.repaid, account.borrowed)
 
 
-def price_books_needed(world: World, books: Iterable[Book]) -> set[int]:
+def budget_needs(book: Book, batch: Sequence[Command[Any]]) -> Needs:
+    """Once every call that the batch can touch is loaded."""
+    for labels in {(call.user, call.key_id, call.run) for call, _ in _calls(book, batch)}:
+        for scope in scopes_of(*labels):
+            yield Need.BUDGETS, (book.account.id, scope)
+
+
+def tally_needs(book: Book, batch: Sequence[Command[Any]]) -> Needs:
+    """Once their budgets are."""
+    for call, at in _calls(book, batch):
+        possible_gauges(book, call, at)
+    for gauges in book.gauges.values():
+        for gauge in gauges:
+            yield Need.TALLY, gauge.tally
+
+
+def price_books_needed(world: World, books: Iterable[Book], batch: Sequence[Command[Any]]) -> set[int]:
     numbers = {world.current_price_book}
+    numbers.update([c.terms.price_book for c in batch if isinstance(c, commands.Settle) and c.terms])
     for book in books:
         numbers.update([hold.price_book for hold in book.holds.values()])
         numbers.update([charge.price_book for charge in book.charges.values()])
     return numbers
+
+
+def _calls(book: Book, batch: Sequence[Command[Any]]) -> list[tuple[Labels, datetime]]:
+    now = book.world.now
+    charges = [*book.charges.values(), *(review.unbooked for review in book.reviews.values() if review.unbooked)]
+    calls: list[tuple[Labels, datetime]] = [(hold, min(hold.placed_at, now)) for hold in book.holds.values()]
+    calls += [(hold, hold.placed_at) for hold in book.holds.values() if hold.placed_at > now]
+    calls += [(charge, charge.counted_at) for charge in charges]
+    for command in batch:
+        if isinstance(command, commands.NewCall):
+            calls.append((command, now))
+        elif isinstance(command, commands.RecordUsage):
+            calls.append((command, min(command.at or now, now)))
+        elif isinstance(command, commands.Settle) and command.terms:
+            calls.append((command.terms, min(command.terms.placed_at, now)))
+    return calls
 
 
 def _may_undo_draws(book: Book, batch: Sequence[Command[Any]]) -> bool:

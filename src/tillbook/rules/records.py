@@ -12,8 +12,14 @@ from tillbook.pricing.usage import Usage
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MICROSECOND = timedelta(microseconds=1)
 
-NOT_STORED = frozenset({"replayed", "status", "grow_refused"})
+NOT_STORED = frozenset({"replayed", "status", "grow_refused", "secret"})
 """Fields that describe an answer rather than the record."""
+
+SERVICE = ""
+"""Stands for an account where something concerns the whole service."""
+
+RETRY_KEY = "tillbook-retry:"
+"""Begins the idempotency keys that a remote ledger makes for its own retries."""
 
 DEBT = 0
 """Stands for a grant's number where a draw or a move concerns the account's debt."""
@@ -45,6 +51,8 @@ class Account(Struct, frozen=True, kw_only=True):
     credit_limit: int | Literal["unlimited"]
     paused: bool
     allowance: Allowance | None
+    low_balance: int | None
+    """A balance that falls below this is announced."""
     created_at: datetime
     replayed: bool = False
 
@@ -68,6 +76,9 @@ class AccountState(Struct, kw_only=True):
     """`None` is unlimited."""
     paused: bool = False
     allowance: Allowance | None = None
+    low_balance: int | None = None
+    budgeted: bool = False
+    """It has had a budget. Other accounts are spared the look-up."""
     created_at: datetime
     balance: int = 0
     held: int = 0
@@ -93,6 +104,7 @@ class AccountState(Struct, kw_only=True):
             credit_limit="unlimited" if self.credit_limit is None else self.credit_limit,
             paused=self.paused,
             allowance=self.allowance,
+            low_balance=self.low_balance,
             created_at=self.created_at,
         )
 
@@ -155,13 +167,20 @@ class Labelled(Struct, frozen=True, kw_only=True):
     request_id: str | None = None
     description: str | None = None
     metadata: dict[str, Any] | None = None
+    key_id: str | None = None
+    byok: bool = False
+    """Made on the customer's own provider key, so it takes no credit."""
 
 
 class Hold(Labelled, frozen=True, kw_only=True):
     id: str
     account: str
     amount: int
+    byok_cost: int = 0
+    """What a call on the customer's own key holds in budgets."""
     state: HoldState = HoldState.OPEN
+    settling: str | None = None
+    """The outbox row in which its settle waits."""
     model: str | None = None
     """Of several candidates, the dearest."""
     alternatives: tuple[str, ...] | None = None
@@ -185,8 +204,14 @@ class Hold(Labelled, frozen=True, kw_only=True):
         """The id that this call's charge has, or will have."""
         return charge_id_of(self.id)
 
-    def is_overdue(self, now: datetime) -> bool:
-        return self.state is HoldState.OPEN and self.expires_at <= now
+    @property
+    def budgeted(self) -> int:
+        """What it holds in budgets."""
+        return self.amount + self.byok_cost
+
+    @property
+    def can_expire(self) -> bool:
+        return self.state is HoldState.OPEN and not self.settling
 
 
 class Charge(Labelled, frozen=True, kw_only=True):
@@ -220,6 +245,16 @@ class Charge(Labelled, frozen=True, kw_only=True):
     """Of what was reported as used, to recognise the same report again."""
     status: Literal["booked", "pending"] = "booked"
     replayed: bool = False
+
+    @property
+    def budgeted(self) -> int:
+        """What it spends of budgets."""
+        return self.cost if self.byok else self.amount - self.refunded
+
+    @property
+    def counted_at(self) -> datetime:
+        """Usage that is recorded with a time in the future counts in the present window."""
+        return min(self.occurred_at, self.booked_at)
 
 
 class EntryKind(StrEnum):
@@ -283,6 +318,8 @@ class ReviewKind(StrEnum):
     SETTLE_AFTER_RELEASE = "settle_after_release"
     UNPRICED_USAGE = "unpriced_usage"
     NEVER_SETTLED = "never_settled"
+    DEAD_SETTLE = "dead_settle"
+    DEAD_DELIVERY = "dead_delivery"
 
 
 class Review(Struct, frozen=True, kw_only=True):
@@ -292,7 +329,9 @@ class Review(Struct, frozen=True, kw_only=True):
     account: str
     kind: ReviewKind
     message: str
-    charge_id: str
+    charge_id: str | None
+    message_id: str | None = None
+    """The dead row of the outbox that it is about."""
     unbooked: Charge | None = None
     """Priced usage that resolving this item can book."""
     created_at: datetime

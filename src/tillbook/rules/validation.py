@@ -1,7 +1,7 @@
 """Building a command from a caller's arguments, with errors that name the field and its limit."""
 
 import re
-from typing import Any, TypeVar, get_args, get_type_hints
+from typing import Any, TypeVar, get_args
 
 import msgspec
 
@@ -29,17 +29,18 @@ def _explained(kind: type[msgspec.Struct], given: dict[str, object], problem: st
     if named := re.match(r"Object (missing required|contains unknown) field `(.*)`$", problem):
         verdict = "is required" if named[1] == "missing required" else "is not a known argument"
         return InvalidRequest(f"{named[2]} {verdict}.", field=named[2])
-    field = re.findall(r"`\$\.(\w+)", problem)[-1]
-    expected = _description(get_type_hints(kind, include_extras=True)[field])
-    if expected is None:
+    field, inner = re.findall(r"`\$\.(\w+)(\.?)", problem)[-1]
+    expected = _description({f.encode_name: f.type for f in msgspec.structs.fields(kind)}.get(field))
+    if expected is None or inner:
         return InvalidRequest(f"{field} is not valid: {problem}.", field=field)
     value = given[field]
-    shown = f"; got {value!r:.60}" if field != "metadata" and not _is_huge(value) else ""
+    shown = f"; got {value!r:.60}" if field not in ("metadata", "key") and _is_plain(value) else ""
     return InvalidRequest(f"{field} must be {expected}{shown}.", field=field)
 
 
-def _is_huge(value: object) -> bool:
-    return isinstance(value, int) and value.bit_length() > 128
+def _is_plain(value: object) -> bool:
+    """Whether printing it is quick, and cannot fail."""
+    return value.bit_length() <= 128 if isinstance(value, int) else not isinstance(value, dict | list)
 
 
 def _description(annotation: Any) -> str | None:

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from tillbook.store.budget_sql import WRONG_TALLIES
 from tillbook.store.database import Database
 
 MAX_PROBLEMS_PER_CHECK = 100
@@ -71,7 +72,7 @@ CHECKS = {
     ),
     "something of it would expire unnoticed": """
         select distinct a.id from accounts as a join (
-            select account, expires_at, 0 as awaited from holds where state = 'open'
+            select account, expires_at, 0 as awaited from holds where state = 'open' and settling is null
             union all select account, expires_at, awaited from grants where live and expires_at is not null
         ) as expiring on expiring.account = a.id
         where case when awaited > 0 then not a.waiting else a.due_at is null or a.due_at > expires_at end
@@ -101,6 +102,13 @@ CHECKS = {
         where (h.state = 'settled' and c.id is null) or (h.state = 'open' and c.id is not null)
             or (h.state = 'released' and c.amount > 0)
     """,
+    "its hold {1} and the outbox disagree on whether its settle is waiting": """
+        select account, id from holds
+        where settling is not null and settling not in (select id from outbox where state <> 'done')
+        union all select account, id from outbox where destination = 'settles' and state <> 'done'
+            and id not in (select settling from holds where settling is not null)
+    """,
+    "its budget {1!r} counts {2} more as spent and {3} more as held than its calls add up to": WRONG_TALLIES,
     "payment {1!r} was credited {2} times": """
         select min(account), payment_id, count(*) from entries where payment_id is not null
         group by payment_id having count(*) > 1

@@ -7,14 +7,19 @@ from datetime import datetime
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tillbook.pricing.book import PriceBook
+from tillbook.rules import needs
+from tillbook.rules.admin_commands import DeleteBudget, SetBudget
 from tillbook.rules.apply import apply
 from tillbook.rules.book import Book, World
+from tillbook.rules.budget_records import StoredBudget, Tally
 from tillbook.rules.commands import Command
-from tillbook.rules.needs import Need, first_needs, further_needs, price_books_needed
-from tillbook.rules.records import AccountState, Receipt
-from tillbook.store.tables import TABLES, Table
+from tillbook.rules.needs import Need, Needs
+from tillbook.rules.records import SERVICE, AccountState, Receipt
+from tillbook.store import budget_sql
+from tillbook.store.tables import TABLES, TALLIES, Table
 
 Keys = dict[Need, list[tuple[str | int, ...]]]
 Changes = dict[tuple[Table[Any], bool], list[Struct]]
@@ -23,14 +28,23 @@ Changes = dict[tuple[Table[Any], bool], list[Struct]]
 BUSY = object()
 """The result of a command whose account is locked elsewhere."""
 
+ENDS_A_BATCH = (SetBudget, DeleteBudget)
+
 _CACHED_PRICE_BOOKS = 16
+_SERVICE_TALLY_SHARDS = 16
 
 
 class Batch:
     def __init__(
-        self, commands: Sequence[Command[Any]], clock: Callable[[], datetime], cache: dict[int, PriceBook]
+        self,
+        commands: Sequence[Command[Any]],
+        clock: Callable[[], datetime],
+        cache: dict[int, PriceBook],
+        *,
+        takes_locks: bool = True,
     ) -> None:
         self.results: list[Any] = [BUSY] * len(commands)
+        self.takes_locks = takes_locks
         self._commands = commands
         self._clock = clock
         self._cache = cache
@@ -39,28 +53,37 @@ class Batch:
         for command in commands:
             self._by_account[command.account].append(command)
         self.accounts = sorted(self._by_account)
+        self.locks_everything = commands[-1].account == SERVICE and isinstance(commands[-1], ENDS_A_BATCH)
+        """A budget for the whole service changes between other batches, so that no call escapes its count."""
         self._asked: set[tuple[Need, tuple[str | int, ...]]] = set()
-        self._is_first_load = True
+        self._stages = [needs.first_needs, needs.further_needs, needs.budget_needs, needs.tally_needs]
 
-    def open(self, locked: Iterable[AccountState], price_book: int, busy: Collection[str] = ()) -> None:
+    def open(
+        self, locked: Iterable[AccountState], price_book: int, has_service_budgets: bool, busy: Collection[str] = ()
+    ) -> None:
         """The time is read here, under the locks, so that an account's entries are booked in order."""
         self._world = world = World(self._clock(), secrets.token_hex(5), self._prices, price_book)
+        world.has_locks, world.has_service_budgets = self.takes_locks, has_service_budgets
         self._books = {account.id: Book(world, account) for account in locked}
         for id in self.accounts:
             if id not in self._books and id not in busy:
                 unborn = AccountState(id=id, credit_limit=0, created_at=world.now)
-                self._books[id] = Book(world, unborn, exists=False)
+                self._books[id] = Book(world, unborn, exists=id == SERVICE)
 
     def needs(self) -> Keys:
         """What to load next. Empty once the rules can run."""
-        needed = self._not_asked(first_needs) if self._is_first_load else {}
-        self._is_first_load = False
-        return needed or self._not_asked(further_needs) or self._uncached_price_books()
+        while self._stages:
+            needed = self._not_asked(self._stages[0])
+            if not needed or self._stages[0] is not needs.further_needs:
+                del self._stages[0]
+            if needed:
+                return needed
+        return self._uncached_price_books()
 
     def load(self, records: Iterable[Any]) -> None:
         for record in records:
-            if isinstance(record, Receipt):
-                self._world.receipts[record.scope, record.operation, record.key] = record
+            if isinstance(record, Receipt | StoredBudget | Tally):
+                self._world.load(record)
             elif isinstance(record, PriceBook):
                 if len(self._cache) >= _CACHED_PRICE_BOOKS:
                     del self._cache[min(self._cache)]
@@ -69,7 +92,7 @@ class Batch:
                 self._books[record.account].load(record)
 
     def run(self) -> Changes:
-        books = self._books
+        books, tallies_as_loaded = self._books, dict(self._world.tallies)
         self.results = [
             apply(books[command.account], command) if command.account in books else BUSY for command in self._commands
         ]
@@ -77,20 +100,39 @@ class Batch:
         for book in books.values():
             for record, is_new in book.changes():
                 changes[TABLES[type(record)], is_new].append(record)
+        if additions := self._additions(tallies_as_loaded):
+            changes[TALLIES, True] = additions
         return changes
 
-    def _not_asked(self, needs: Callable[..., Iterable[tuple[Need, tuple[str | int, ...]]]]) -> Keys:
+    def follow_ups(self) -> list[budget_sql.Statement]:
+        """To be run after the changes are written."""
+        counted, deleted = self._world.budget_to_count, self._world.budget_to_delete
+        return [budget_sql.count_earlier_calls(counted)] if counted else [budget_sql.delete(deleted)] if deleted else []
+
+    def _additions(self, as_loaded: dict[Any, Tally]) -> list[Struct]:
+        """What to add to each tally. Those of the whole service have no lock, so batches spread over several rows."""
+        shared = {budget.series for budget in self._world.budgets_in(SERVICE, "")}
+        shard = secrets.randbelow(_SERVICE_TALLY_SHARDS) if shared else 0
+        additions: list[Struct] = []
+        for key, tally in sorted(self._world.tallies.items()):
+            if tally != (before := as_loaded.get(key) or Tally(*key)):
+                spent, held = tally.spent - before.spent, tally.held - before.held
+                additions.append(replace(tally, spent=spent, held=held, shard=shard if key[0] in shared else 0))
+        return additions
+
+    def _not_asked(self, stage: Callable[..., Needs]) -> Keys:
         keys: Keys = {}
         for id, book in self._books.items():
-            for need in needs(book, self._by_account[id]):
-                if need not in self._asked:
-                    self._asked.add(need)
-                    keys.setdefault(need[0], []).append(need[1])
+            if book.has_budgets or stage is needs.first_needs or stage is needs.further_needs:
+                for need in stage(book, self._by_account[id]):
+                    if need not in self._asked:
+                        self._asked.add(need)
+                        keys.setdefault(need[0], []).append(need[1])
         return keys
 
     def _uncached_price_books(self) -> Keys:
         missing: list[tuple[str | int, ...]] = []
-        for number in price_books_needed(self._world, self._books.values()) - self._prices.keys():
+        for number in needs.price_books_needed(self._world, self._books.values(), self._commands) - self._prices.keys():
             if cached := self._cache.get(number):
                 self._prices[number] = cached
             elif (Need.PRICE_BOOK, (number,)) not in self._asked:

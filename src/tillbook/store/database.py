@@ -16,6 +16,10 @@ class Retry(Exception):
     """The transaction did not commit, and the same work may succeed at once."""
 
 
+class Clash(Retry):
+    """A row with the same key exists. If another process has just written it, the next try will see it."""
+
+
 class Rejected(Exception):
     """The database will not store something in the batch."""
 
@@ -36,7 +40,7 @@ class Database(Protocol):
     async def execute(self, sql: str, *parameters: object) -> int:
         """Answers with the number of rows changed."""
 
-    async def snapshot(self, queries: Sequence[str]) -> list[list[tuple[Any, ...]]]:
+    async def snapshot(self, queries: Sequence[str], *parameters: object) -> list[list[tuple[Any, ...]]]:
         """Run long queries on one consistent view, without holding up other work."""
 
     async def tidy(self) -> None:
@@ -62,4 +66,6 @@ def database_at(url: str) -> Database:
         from tillbook.store.sqlite import Sqlite
 
         return Sqlite(path)
-    raise InvalidRequest("A database is a file's path, ':memory:' or a postgresql:// URL.", field="url")
+    raise InvalidRequest(
+        "A database is a file's path, ':memory:', a postgresql:// URL or a server's https:// URL.", field="url"
+    )

@@ -11,11 +11,13 @@ from tillbook.errors import InvalidRequest, TillbookError, Unavailable
 from tillbook.pricing.book import PriceBook
 from tillbook.rules import commands
 from tillbook.rules.commands import Command, Result
-from tillbook.store.batch import BUSY, Batch
-from tillbook.store.database import PATIENCE, Database, Rejected, Retry
+from tillbook.store.batch import BUSY, ENDS_A_BATCH, Batch
+from tillbook.store.database import PATIENCE, Clash, Database, Rejected, Retry
 
 MAX_BATCH = 500
 RETRY_DELAYS = (0, 0.05, 0.25)
+SETTLE_PATIENCE = 5.0
+"""Seconds that a settle waits for its account before it goes into the outbox."""
 
 # When the queue fills, new calls are turned away first, and usage that was already served last.
 QUEUE_LIMIT = 15_000
@@ -38,7 +40,9 @@ class Waiting(NamedTuple):
 
 
 class Engine:
-    def __init__(self, database: Database, clock: Callable[[], datetime]) -> None:
+    def __init__(self, database: Database, clock: Callable[[], datetime], *, takes_locks: bool = True) -> None:
+        self._without_locks = Engine(database, clock, takes_locks=False) if takes_locks else None
+        """It puts settles into the outbox."""
         self.loop = asyncio.get_running_loop()
         self._database = database
         self._clock = clock
@@ -53,21 +57,28 @@ class Engine:
     def submit(self, command: Command[Result]) -> asyncio.Future[Result]:
         """Cancelling the future does not withdraw the command."""
         limit = _QUEUE_LIMITS.get(type(command), QUEUE_LIMIT)
-        side_queue = self._side_queues.get(command.account, ())
-        if self._unanswered >= limit or len(side_queue) >= limit // _LOCKED_ACCOUNT_SHARE:
+        is_backed_up = len(self._side_queues.get(command.account, ())) >= limit // _LOCKED_ACCOUNT_SHARE
+        is_deferred = isinstance(command, commands.Settle) and (command.defer or is_backed_up)
+        if self._without_locks and is_deferred:
+            return self._without_locks.submit(command)
+        if self._unanswered >= limit or is_backed_up:
             raise Unavailable("Too many commands are waiting for the database. Retry shortly.")
-        waiting = Waiting(command, self.loop.create_future(), self.loop.time())
-        self._unanswered += 1
-        self._queue.append(waiting)
-        if not self._is_draining:
-            self._is_draining = True
-            self._start(self._drain())
+        self._accept(waiting := Waiting(command, self.loop.create_future(), self.loop.time()))
         return waiting.answer
 
     async def finish(self) -> None:
         """Wait until every command that was accepted has its answer."""
         while self._tasks:
             await asyncio.wait(self._tasks)
+        if self._without_locks:
+            await self._without_locks.finish()
+
+    def _accept(self, waiting: Waiting) -> None:
+        self._unanswered += 1
+        self._queue.append(waiting)
+        if not self._is_draining:
+            self._is_draining = True
+            self._start(self._drain())
 
     def _start(self, work: Coroutine[Any, Any, None]) -> None:
         task = self.loop.create_task(work)
@@ -101,10 +112,22 @@ class Engine:
         while queue:
             if busy := await self._commit(_take(queue), wait=True):
                 queue.extendleft(reversed(busy))
-                while queue and self.loop.time() - queue[0].since > PATIENCE:
-                    message = f"Account {account!r} has been locked for {PATIENCE:g} seconds. Retry shortly."
-                    self._answer(queue.popleft(), Unavailable(message))
+                for waiting in [queue.popleft() for _ in range(len(queue))]:
+                    if not self._ends_its_wait(waiting):
+                        queue.append(waiting)
         del self._side_queues[account]
+
+    def _ends_its_wait(self, waiting: Waiting) -> bool:
+        command, waited = waiting.command, self.loop.time() - waiting.since
+        if self._without_locks and isinstance(command, commands.Settle) and waited > SETTLE_PATIENCE:
+            self._unanswered -= 1
+            self._without_locks._accept(waiting)
+        elif waited > PATIENCE:
+            locked = f"Account {command.account!r}" if command.account else "An account"
+            self._answer(waiting, Unavailable(f"{locked} has been locked for {PATIENCE:g} seconds. Retry shortly."))
+        else:
+            return False
+        return True
 
     async def _commit(self, batch: list[Waiting], *, wait: bool) -> list[Waiting]:
         """Answer each command, apart from those whose account is locked, which are handed back."""
@@ -137,12 +160,14 @@ class Engine:
     async def _transact(self, commands: list[Command[Any]], wait: bool) -> list[Any]:
         delays = iter(RETRY_DELAYS)
         while True:
-            batch = Batch(commands, self._clock, self._price_books)
+            batch = Batch(commands, self._clock, self._price_books, takes_locks=self._without_locks is not None)
             try:
                 await self._database.transact(batch, wait=wait)
                 return batch.results
             except Retry as error:
                 if (delay := next(delays, None)) is None:
+                    if isinstance(error, Clash):
+                        raise Rejected(str(error)) from error
                     raise Unavailable(f"The database failed: {error}. Retry shortly.") from error
                 await asyncio.sleep(delay)
 
@@ -161,4 +186,7 @@ class Engine:
 
 
 def _take(queue: deque[Waiting]) -> list[Waiting]:
-    return [queue.popleft() for _ in range(min(len(queue), MAX_BATCH))]
+    batch = [queue.popleft()]
+    while queue and len(batch) < MAX_BATCH and not isinstance(batch[-1].command, ENDS_A_BATCH):
+        batch.append(queue.popleft())
+    return batch

@@ -11,10 +11,11 @@ from typing import Any, TypeVar
 import asyncpg
 
 from tillbook.errors import Unavailable
+from tillbook.rules.records import SERVICE
 from tillbook.store import migrations
 from tillbook.store import postgres_sql as sql
 from tillbook.store.batch import Batch, Changes
-from tillbook.store.database import PATIENCE, Rejected, Retry
+from tillbook.store.database import PATIENCE, Clash, Rejected, Retry
 from tillbook.store.lookups import LOOKUPS
 from tillbook.store.postgres_pool import Pool, Seat
 from tillbook.store.tables import ACCOUNTS, Record, Table, to_json
@@ -31,9 +32,10 @@ class Postgres:
     def __init__(self, url: str) -> None:
         self._main = Pool(url, 1)
         self._side = Pool(url, 4)
+        self._unlocked = Pool(url, 1)
         # Reads are planned afresh each time, since they run outside the transactions that pin plans.
         self._reads = Pool(url, 4, statement_cache_size=0)
-        self._audits = Pool(url, 1, statement_cache_size=0)
+        self._audits = Pool(url, 2, statement_cache_size=0)
 
     async def migrate(self) -> None:
         async def migrate(connection: asyncpg.Connection) -> None:
@@ -50,7 +52,8 @@ class Postgres:
         await self._run(self._reads, migrate, None)
 
     async def transact(self, batch: Batch, *, wait: bool) -> None:
-        async with (self._side if wait else self._main).seat() as seat:
+        pool = self._side if wait else self._main if batch.takes_locks else self._unlocked
+        async with pool.seat() as seat:
             is_committing = False
             try:
                 async with asyncio.timeout(_SILENCE):
@@ -61,6 +64,8 @@ class Postgres:
                         return
                     await _load(connection, batch)
                     await _write(connection, seat, batch.run())
+                    for statement, parameters in batch.follow_ups():
+                        await connection.execute(statement, *parameters)
                     is_committing = True
                     await connection.execute("commit")
             except Exception as error:
@@ -82,12 +87,12 @@ class Postgres:
         status = await self._run(self._reads, lambda connection: connection.execute(sql, *parameters))
         return int(status.split()[-1])
 
-    async def snapshot(self, queries: Sequence[str]) -> list[list[tuple[Any, ...]]]:
+    async def snapshot(self, queries: Sequence[str], *parameters: object) -> list[list[tuple[Any, ...]]]:
         async def read(connection: asyncpg.Connection) -> list[list[tuple[Any, ...]]]:
             async with connection.transaction(isolation="repeatable_read", readonly=True):
                 # Stale statistics must not turn a join of two large tables into a nested loop.
                 await connection.execute("set local jit = off; set local enable_nestloop = off")
-                return [[tuple(row) for row in await connection.fetch(query)] for query in queries]
+                return [[tuple(row) for row in await connection.fetch(query, *parameters)] for query in queries]
 
         return await self._run(self._audits, read, None)
 
@@ -95,7 +100,7 @@ class Postgres:
         await self.execute("delete from writers where used_at < now() - interval '1 day'")
 
     async def close(self) -> None:
-        for pool in (self._main, self._side, self._reads, self._audits):
+        for pool in (self._main, self._side, self._unlocked, self._reads, self._audits):
             await pool.close()
 
     async def _run(
@@ -122,18 +127,22 @@ def _begin(seat: Seat, wait: bool) -> str:
 async def _lock(connection: asyncpg.Connection, batch: Batch, wait: bool) -> bool:
     """Whether any of the batch's accounts can be worked on."""
     try:
-        rows = await connection.fetch(sql.LOCK[wait], batch.accounts)
+        if wait and batch.locks_everything:
+            await connection.execute(sql.LOCK_EVERYTHING)
+        rows = await connection.fetch(sql.LOCK[wait] if batch.takes_locks else sql.READ_ACCOUNTS, batch.accounts)
     except asyncpg.LockNotAvailableError:
         if wait:
             return False
         raise
     locked = [ACCOUNTS.postgres.decode(ACCOUNTS.record, row) for row in rows]
     if len(locked) == len(batch.accounts):
-        batch.open(locked, rows[0][-1])
+        batch.open(locked, rows[0][-2], rows[0][-1])
         return True
     missing = list(set(batch.accounts) - {account.id for account in locked})
-    [(busy, price_book)] = await connection.fetch(sql.EXISTING, missing)
-    batch.open(locked, price_book, set(busy))
+    [(busy, price_book, has_service_budgets)] = await connection.fetch(sql.EXISTING, missing)
+    if batch.locks_everything and not wait:
+        busy.append(SERVICE)
+    batch.open(locked, price_book, has_service_budgets, set(busy))
     return len(busy) < len(batch.accounts)
 
 
@@ -180,11 +189,9 @@ async def _did_commit(seat: Seat) -> bool:
 def _classified(error: Exception) -> Exception:
     if isinstance(error, TimeoutError):
         return Unavailable(f"PostgreSQL did not answer for {_SILENCE} seconds.")
-    # A unique violation is another process that got there first: the next try will see its row.
-    is_about_data = isinstance(
-        error, asyncpg.DataError | asyncpg.IntegrityConstraintViolationError | asyncpg.RaiseError
-    )
-    if is_about_data and not isinstance(error, asyncpg.UniqueViolationError):
+    if isinstance(error, asyncpg.UniqueViolationError):
+        return Clash(_describe(error))
+    if isinstance(error, asyncpg.DataError | asyncpg.IntegrityConstraintViolationError | asyncpg.RaiseError):
         return Rejected(_describe(error))
     return Retry(_describe(error))
 

@@ -9,7 +9,7 @@ from itertools import count
 from typing import Any
 
 from tillbook.rules.needs import Need
-from tillbook.store.lookups import LOOKUPS
+from tillbook.store.lookups import LOOKUPS, SHARED_FACTS
 from tillbook.store.tables import ACCOUNTS, Table
 
 # Plans are made once for a connection, often while the tables are empty and a scan looks cheapest.
@@ -26,14 +26,13 @@ BEGIN = "begin isolation level read committed;" + "".join(
     for name, value in (PLANNER_SETTINGS | {"idle_in_transaction_session_timeout": "15s"}).items()
 )
 
-_LOCK = f"""
-    select {ACCOUNTS.postgres.sql}, (select max(number) from price_books)
-    from accounts where id = any($1::text[]) for no key update
-"""
-LOCK = {True: _LOCK, False: _LOCK + " skip locked"}
+READ_ACCOUNTS = f"select {ACCOUNTS.postgres.sql}, {SHARED_FACTS} from accounts where id = any($1::text[])"
+LOCK = {True: f"{READ_ACCOUNTS} for no key update", False: f"{READ_ACCOUNTS} for no key update skip locked"}
 """By whether to wait."""
 
-EXISTING = "select array(select id from accounts where id = any($1::text[])), max(number) from price_books"
+LOCK_EVERYTHING = "lock table accounts in exclusive mode"
+
+EXISTING = f"select array(select id from accounts where id = any($1::text[])), {SHARED_FACTS}"
 
 NOTE_BATCH = """
     insert into writers values ($1, $2, now())
@@ -52,8 +51,9 @@ def load(needs: tuple[Need, ...]) -> str:
         selects.append(f"""
             select {position}, found.record
             from ({_rows(key, numbers)}) as wanted,
-                lateral (select row({lookup.table.postgres.sql}) as record
-                         from {lookup.table.name} as t where {lookup.condition} offset 0) as found
+                lateral (select row({lookup.columns}) as record
+                         from {lookup.table.name} as t where {lookup.condition}
+                         offset 0 {"for no key update" if lookup.is_locked else ""}) as found
         """)
     return " union all ".join(selects)
 

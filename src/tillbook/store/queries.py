@@ -1,12 +1,19 @@
-"""Reading records. Lists come a page at a time, each page starting after the last one's final record."""
+"""Reading records. Lists come a page at a time, each page starting after a cursor."""
 
 from datetime import datetime
 
 from tillbook.errors import NotFound
 from tillbook.rules.apply import no_account
+from tillbook.rules.budget_records import StoredBudget, Tally, period_of
+from tillbook.rules.budgets import no_budget
+from tillbook.rules.key_records import StoredKey
+from tillbook.rules.keys import no_key
+from tillbook.rules.outbox import no_message
+from tillbook.rules.outbox_records import Message
 from tillbook.rules.records import AccountState, Charge, Entry, Grant, Hold, Review, charge_id_of
 from tillbook.store import tables
 from tillbook.store.database import Database
+from tillbook.store.tables import Record, Table
 
 PAGE = 500
 
@@ -16,53 +23,87 @@ class Queries:
         self._select = database.select
 
     async def account(self, id: str) -> AccountState:
-        for account in await self._select(tables.ACCOUNTS, "where id = $1", id):
-            return account
-        raise no_account(id)
+        return await self._one(tables.ACCOUNTS, id, no_account(id))
 
     async def hold(self, id: str) -> Hold:
-        for hold in await self._select(tables.HOLDS, "where id = $1", id):
-            return hold
-        raise NotFound(f"There is no hold {id!r}.")
+        return await self._one(tables.HOLDS, id, NotFound(f"There is no hold {id!r}."))
 
     async def charge(self, id: str) -> Charge:
-        for charge in await self._select(tables.CHARGES, "where id = $1", charge_id_of(id)):
-            return charge
-        raise NotFound(f"There is no charge {id!r}.")
+        return await self._one(tables.CHARGES, charge_id_of(id), NotFound(f"There is no charge {id!r}."))
 
     async def review(self, id: str) -> Review:
-        for review in await self._select(tables.REVIEWS, "where id = $1", id):
-            return review
-        raise NotFound(f"There is no review item {id!r}.")
+        return await self._one(tables.REVIEWS, id, NotFound(f"There is no review item {id!r}."))
+
+    async def budget(self, id: str) -> StoredBudget:
+        return await self._one(tables.BUDGETS, id, no_budget(id))
+
+    async def key(self, id: str) -> StoredKey:
+        return await self._one(tables.KEYS, id, no_key(id))
+
+    async def message(self, id: str) -> Message:
+        return await self._one(tables.OUTBOX, id, no_message(id))
+
+    async def key_by_hash(self, secret_hash: str) -> StoredKey | None:
+        return next(iter(await self._select(tables.KEYS, "where secret_hash = $1", secret_hash)), None)
 
     async def live_grants(self, account: str) -> list[Grant]:
         return await self._select(tables.GRANTS, "where account = $1 and live", account)
 
-    async def accounts(self, after: AccountState | None) -> list[AccountState]:
-        return await self._select(tables.ACCOUNTS, f"where id > $1 order by id limit {PAGE}", _id(after))
-
     async def due_accounts(self, now: datetime) -> list[AccountState]:
         return await self._select(tables.ACCOUNTS, f"where due_at <= $1 order by due_at limit {PAGE}", now)
 
-    async def entries(self, account: str, after: Entry | None) -> list[Entry]:
-        clause = f"where account = $1 and sequence > $2 order by sequence limit {PAGE}"
-        return await self._select(tables.ENTRIES, clause, account, after.sequence if after else 0)
+    async def tallies(self, budget: StoredBudget, now: datetime, subject: str | None) -> list[Tally]:
+        """Of the present window: those of one subject, or the total of all."""
+        clause, key = "where series = $1 and period = $2", (budget.series, period_of(budget.window_at(now)[0]))
+        if subject is None:
+            return await self._select(tables.TALLY_TOTALS, clause, *key)
+        return await self._select(tables.TALLIES, f"{clause} and subject = $3", *key, subject)
 
-    async def open_holds(self, account: str, after: Hold | None) -> list[Hold]:
-        clause = f"where account = $1 and state = 'open' and id || '' > $2 order by id || '' limit {PAGE}"
-        return await self._select(tables.HOLDS, clause, account, _id(after))
+    async def accounts(self, after: str, limit: int) -> list[AccountState]:
+        return await self._select(tables.ACCOUNTS, "where id > $1 order by id limit $2", after, limit)
 
-    async def charges(self, account: str, request_id: str | None, after: Charge | None) -> list[Charge]:
+    async def entries(self, account: str, after: int, limit: int) -> list[Entry]:
+        clause = "where account = $1 and sequence > $2 order by sequence limit $3"
+        return await self._select(tables.ENTRIES, clause, account, after, limit)
+
+    async def open_holds(self, account: str, after: str, limit: int) -> list[Hold]:
+        clause = "where account = $1 and state = 'open' and id || '' > $2 order by id || '' limit $3"
+        return await self._select(tables.HOLDS, clause, account, after, limit)
+
+    async def charges(self, account: str, request_id: str | None, after: str, limit: int) -> list[Charge]:
         if request_id is None:
-            clause = f"where account = $1 and id > $2 order by id limit {PAGE}"
-            return await self._select(tables.CHARGES, clause, account, _id(after))
-        clause = f"where account || '' = $1 and id || '' > $2 and request_id = $3 order by id || '' limit {PAGE}"
-        return await self._select(tables.CHARGES, clause, account, _id(after), request_id)
+            return await self._owned(tables.CHARGES, account, after, limit)
+        clause = "where account || '' = $1 and id || '' > $2 and request_id = $4 order by id || '' limit $3"
+        return await self._select(tables.CHARGES, clause, account, after, limit, request_id)
 
-    async def reviews(self, resolved_too: bool, after: Review | None) -> list[Review]:
-        clause = f"where id > $1 {'' if resolved_too else 'and resolution is null'} order by id limit {PAGE}"
-        return await self._select(tables.REVIEWS, clause, _id(after))
+    async def keys(self, account: str, after: str, limit: int) -> list[StoredKey]:
+        return await self._owned(tables.KEYS, account, after, limit)
 
+    async def budgets(self, account: str, after: str, limit: int) -> list[StoredBudget]:
+        return await self._owned(tables.BUDGETS, account, after, limit)
 
-def _id(record: AccountState | Hold | Charge | Review | None) -> str:
-    return record.id if record else ""
+    async def budgets_in(self, account: str, scope: str) -> list[StoredBudget]:
+        return await self._select(tables.BUDGETS, "where account = $1 and scope = $2", account, scope)
+
+    async def reviews(self, resolved_too: bool, after: str, limit: int) -> list[Review]:
+        return await self._by_age(tables.REVIEWS, "true" if resolved_too else "resolution is null", after, limit)
+
+    async def messages(self, state: str | None, after: str, limit: int) -> list[Message]:
+        states = {None: "state <> 'done'", "done": "state = 'done'"}
+        condition = states.get(state, f"state <> 'done' and state {'=' if state == 'dead' else '<>'} 'dead'")
+        return await self._by_age(tables.OUTBOX, condition, after, limit)
+
+    async def _one(self, table: Table[Record], id: str, missing: NotFound) -> Record:
+        for record in await self._select(table, "where id = $1", id):
+            return record
+        raise missing
+
+    async def _owned(self, table: Table[Record], account: str, after: str, limit: int) -> list[Record]:
+        return await self._select(table, "where account = $1 and id > $2 order by id limit $3", account, after, limit)
+
+    async def _by_age(self, table: Table[Record], condition: str, after: str, limit: int) -> list[Record]:
+        """For records whose ids do not sort by time."""
+        later = f"(created_at, id) > (select created_at, id from {table.name} where id = $1)" if after else "id > $1"
+        return await self._select(
+            table, f"where {condition} and {later} order by created_at, id limit $2", after, limit
+        )

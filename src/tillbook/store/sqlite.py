@@ -1,5 +1,6 @@
 """SQLite: one writer at a time, across threads and processes, with every commit synced to disk."""
 
+import re
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,7 +14,7 @@ from tillbook.rules.records import EPOCH, MICROSECOND
 from tillbook.store import migrations
 from tillbook.store.batch import Batch
 from tillbook.store.database import Rejected
-from tillbook.store.lookups import LOOKUPS, Lookup
+from tillbook.store.lookups import LOOKUPS, SHARED_FACTS, Lookup
 from tillbook.store.sqlite_thread import SqliteThread
 from tillbook.store.tables import ACCOUNTS, Record, Table, to_json
 
@@ -50,13 +51,15 @@ class Sqlite:
     async def transact(self, batch: Batch, *, wait: bool) -> None:
         def transact(connection: sqlite3.Connection) -> None:
             with self._writing(connection):
-                (price_book,) = connection.execute("select max(number) from price_books").fetchone()
-                batch.open(_look_up(connection, _ACCOUNTS_BY_ID, [(id,) for id in batch.accounts]), price_book)
+                accounts = _look_up(connection, _ACCOUNTS_BY_ID, [(id,) for id in batch.accounts])
+                batch.open(accounts, *connection.execute(f"select {SHARED_FACTS}").fetchone())
                 while needs := batch.needs():
                     for need, keys in needs.items():
                         batch.load(_look_up(connection, LOOKUPS[need], keys))
                 for (table, is_new), records in batch.run().items():
                     _write(connection, table, records, is_new)
+                for statement, parameters in batch.follow_ups():
+                    _query(connection, statement, parameters)
 
         await self._run(self._writer, transact)
 
@@ -71,11 +74,11 @@ class Sqlite:
     async def execute(self, sql: str, *parameters: object) -> int:
         return await self._change(lambda connection: _query(connection, sql, parameters).rowcount)
 
-    async def snapshot(self, queries: Sequence[str]) -> list[list[tuple[Any, ...]]]:
+    async def snapshot(self, queries: Sequence[str], *parameters: object) -> list[list[tuple[Any, ...]]]:
         def read(connection: sqlite3.Connection) -> list[list[tuple[Any, ...]]]:
             connection.execute("begin")
             try:
-                return [connection.execute(sql).fetchall() for sql in queries]
+                return [_query(connection, sql, parameters).fetchall() for sql in queries]
             finally:
                 connection.rollback()
 
@@ -125,7 +128,7 @@ def _pending_migrations(connection: sqlite3.Connection) -> str:
 
 def _query(connection: sqlite3.Connection, sql: str, parameters: Sequence[object]) -> sqlite3.Cursor:
     values = [(p - EPOCH) // MICROSECOND if isinstance(p, datetime) else p for p in parameters]
-    return connection.execute(sql.replace("$", "?"), values)
+    return connection.execute(re.sub(r"\$(?=\d)", "?", sql), values)
 
 
 def _look_up(connection: sqlite3.Connection, lookup: Lookup, keys: Sequence[tuple[object, ...]]) -> list[Any]:
@@ -145,7 +148,7 @@ def _write(connection: sqlite3.Connection, table: Table[Any], records: Sequence[
 def _lookup_sql(lookup: Lookup) -> str:
     key = ", ".join(f"json_extract(value, '$[{i}]') as k{i}" for i in range(len(lookup.key_types)))
     return (
-        f"select {lookup.table.sqlite.sql} from (select {key} from json_each(?)) "
+        f"select {lookup.columns} from (select {key} from json_each(?)) "
         f"cross join {lookup.table.name} as t where {lookup.condition}"
     )
 

@@ -12,6 +12,9 @@ import msgspec
 from tillbook.pricing.book import PriceBook
 from tillbook.pricing.price import Line
 from tillbook.rules import records
+from tillbook.rules.budget_records import StoredBudget, Tally
+from tillbook.rules.key_records import StoredKey
+from tillbook.rules.outbox_records import Message
 from tillbook.rules.records import EPOCH, MICROSECOND, NOT_STORED
 
 Record = TypeVar("Record", bound=msgspec.Struct)
@@ -95,13 +98,13 @@ class Columns:
 
 
 class Table(Generic[Record]):
-    def __init__(self, name: str, record: type[Record], key: str, changing: str = "", repeats: bool = False) -> None:
-        """`changing` lists what an update writes. With `repeats`, inserting a row twice is no error."""
+    def __init__(self, name: str, record: type[Record], key: str, changing: str = "", on_conflict: str = "") -> None:
+        """`changing` lists what an update writes."""
         self.name = name
         self.record = record
         self.key = key.split()
         self.changing = changing.split()
-        self.on_conflict = "on conflict do nothing" if repeats else ""
+        self.on_conflict = on_conflict
         hints = get_type_hints(record)
         columns = {f: Column.of(f, hints[f]) for f in record.__struct_fields__ if f not in NOT_STORED}
         updated = [columns[field] for field in (*self.changing, *self.key)]
@@ -120,16 +123,25 @@ def _unpack_lines(text: str) -> tuple[Line, ...]:
     return tuple(Line(*fields) for fields in msgspec.json.decode(text))
 
 
-PRICE_BOOKS = Table("price_books", PriceBook, "number", repeats=True)
+_KEEP_THE_FIRST = "on conflict do nothing"
+_ADD_UP = """
+    on conflict (series, period, subject, shard) do update
+    set spent = tallies.spent + excluded.spent, held = tallies.held + excluded.held,
+        notified = excluded.notified, refused_at = excluded.refused_at
+"""
+
+PRICE_BOOKS = Table("price_books", PriceBook, "number", on_conflict=_KEEP_THE_FIRST)
 ACCOUNTS = Table(
     "accounts",
     records.AccountState,
     "id",
-    "credit_limit paused allowance balance held sequence debt borrowed repaid due_at waiting",
+    "credit_limit paused allowance low_balance budgeted balance held sequence debt borrowed repaid due_at waiting",
 )
 GRANTS = Table("grants", records.Grant, "account number", "remaining live awaited")
 REPAYMENTS = Table("repayments", records.Repayment, "account stop")
-HOLDS = Table("holds", records.Hold, "id", "amount state usage_so_far amount_so_far expires_at closed_at")
+HOLDS = Table(
+    "holds", records.Hold, "id", "amount byok_cost state settling usage_so_far amount_so_far expires_at closed_at"
+)
 CHARGES = Table(
     "charges",
     records.Charge,
@@ -139,10 +151,18 @@ CHARGES = Table(
 )
 ENTRIES = Table("entries", records.Entry, "account sequence")
 HOUSE_ENTRIES = Table("house_entries", records.HouseEntry, "id")
-REVIEWS = Table("reviews", records.Review, "id", "resolution resolved_by resolved_at", repeats=True)
+REVIEWS = Table("reviews", records.Review, "id", "resolution resolved_by resolved_at", _KEEP_THE_FIRST)
 RECEIPTS = Table("receipts", records.Receipt, "scope operation key", "target")
+BUDGETS = Table(
+    "budgets", StoredBudget, "id", " ".join(name for name in StoredBudget.__struct_fields__ if name != "id")
+)
+TALLIES = Table("tallies", Tally, "series period subject shard", on_conflict=_ADD_UP)
+TALLY_TOTALS = Table("tally_totals", Tally, "series period")
+KEYS = Table("keys", StoredKey, "id", "revoked_at")
+OUTBOX = Table("outbox", Message, "id", "state attempts error lease review_id due_at", _KEEP_THE_FIRST)
 
 _ALL: tuple[Table[Any], ...] = (
-    PRICE_BOOKS, ACCOUNTS, GRANTS, REPAYMENTS, HOLDS, CHARGES, ENTRIES, HOUSE_ENTRIES, REVIEWS, RECEIPTS
+    PRICE_BOOKS, ACCOUNTS, GRANTS, REPAYMENTS, HOLDS, CHARGES, ENTRIES, HOUSE_ENTRIES, REVIEWS, RECEIPTS,
+    BUDGETS, TALLIES, KEYS, OUTBOX,
 )  # fmt: skip
 TABLES = {table.record: table for table in _ALL}

@@ -13,6 +13,8 @@ create table accounts (
     credit_limit bigint,
     paused       boolean not null,
     allowance    json,
+    low_balance  bigint,
+    budgeted     boolean not null,
     created_at   timestamptz not null,
     balance      bigint not null,
     held         bigint not null,
@@ -47,12 +49,15 @@ create table repayments (
     "grant" bigint not null,
     primary key (account, stop)
 );
+create index repayments_paid on repayments (account, stop) where "grant" <> 0;
 
 create table holds (
     id                text collate "C" primary key,
     account           text collate "C" not null,
     amount            bigint not null,
+    byok_cost         bigint not null,
     state             text not null,
+    settling          text,
     model             text,
     alternatives      json,
     service_tier      text,
@@ -69,6 +74,8 @@ create table holds (
     "user"            text,
     feature           text,
     run               text,
+    key_id            text,
+    byok              boolean not null,
     request_id        text,
     description       text,
     metadata          json
@@ -100,6 +107,8 @@ create table charges (
     "user"              text,
     feature             text,
     run                 text,
+    key_id              text,
+    byok                boolean not null,
     request_id          text collate "C",
     description         text,
     metadata            json
@@ -144,14 +153,81 @@ create table reviews (
     account     text collate "C" not null,
     kind        text not null,
     message     text not null,
-    charge_id   text collate "C" not null,
+    charge_id   text collate "C",
+    message_id  text,
     unbooked    json,
     created_at  timestamptz not null,
     resolution  text,
     resolved_by text,
     resolved_at timestamptz
 );
-create index reviews_open on reviews (id) where resolution is null;
+create index reviews_open on reviews (created_at, id) where resolution is null;
+
+create table budgets (
+    id           text collate "C" primary key,
+    account      text collate "C" not null,
+    scope        text collate "C" not null,
+    series       text collate "C" not null,
+    counts_from  timestamptz not null,
+    "limit"      bigint not null,
+    "window"     text not null,
+    timezone     text not null,
+    "user"       text,
+    key          text,
+    run          text,
+    feature      text,
+    model        text,
+    per          text,
+    include_byok boolean not null,
+    alert_only   boolean not null,
+    notify_at    json not null,
+    throttle_at  bigint not null
+);
+create index budgets_in_scope on budgets (account, scope);
+
+create table tallies (
+    series     text collate "C" not null,
+    period     bigint not null,
+    subject    text collate "C" not null,
+    shard      bigint not null,
+    spent      bigint not null,
+    held       bigint not null,
+    notified   bigint not null,
+    refused_at bigint not null,
+    primary key (series, period, subject, shard)
+) with (fillfactor = 50);
+
+create table keys (
+    id          text collate "C" primary key,
+    account     text collate "C" not null,
+    secret_hash text collate "C" not null unique,
+    role        text not null,
+    name        text,
+    "user"      text,
+    feature     text,
+    models      json,
+    created_at  timestamptz not null,
+    expires_at  timestamptz,
+    revoked_at  timestamptz
+);
+create index keys_of_account on keys (account, id);
+
+create table outbox (
+    id          text collate "C" primary key,
+    account     text collate "C" not null,
+    destination text collate "C" not null,
+    body        json not null,
+    charge      json,
+    state       text not null,
+    attempts    bigint not null,
+    error       text,
+    lease       text,
+    review_id   text,
+    created_at  timestamptz not null,
+    due_at      timestamptz not null
+);
+create index outbox_due on outbox (destination, due_at) where state = 'pending';
+create index outbox_unfinished on outbox (created_at, id) where state <> 'done';
 
 create table receipts (
     scope     text collate "C" not null,
@@ -181,7 +257,7 @@ create trigger house_entries_append_only before update or delete or truncate on 
 create trigger price_books_append_only before update or delete or truncate on price_books
     for each statement execute function refuse_change();
 
--- These views hide what differs between the databases, so that the audit is written once.
+-- These views hide what differs between the databases, so that audits and reports are written once.
 
 create view append_only_tables as
     select tgrelid::regclass::text as name from pg_trigger
@@ -198,3 +274,13 @@ create view charge_sums as
                  from json_array_elements(lines) as line) as billed,
         lateral (select coalesce(sum((draw ->> 1)::bigint), 0) as drawn
                  from json_array_elements(draws) as draw) as drawn;
+
+create view charge_usage as
+    select *, to_char(occurred_at at time zone 'UTC', 'YYYY-MM-DD') as day,
+        (usage ->> 'input_tokens')::bigint as input_tokens, (usage ->> 'output_tokens')::bigint as output_tokens
+    from charges;
+
+create view tally_totals as
+    select series, period, '' as subject, 0 as shard, cast(sum(spent) as bigint) as spent,
+        cast(sum(held) as bigint) as held, 0 as notified, 0 as refused_at
+    from tallies group by series, period;

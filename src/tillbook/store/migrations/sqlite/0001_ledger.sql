@@ -13,6 +13,8 @@ create table accounts (
     credit_limit integer,
     paused       integer not null,
     allowance    text,
+    low_balance  integer,
+    budgeted     integer not null,
     created_at   integer not null,
     balance      integer not null,
     held         integer not null,
@@ -47,12 +49,15 @@ create table repayments (
     "grant" integer not null,
     primary key (account, stop)
 ) without rowid;
+create index repayments_paid on repayments (account, stop) where "grant" <> 0;
 
 create table holds (
     id                text primary key,
     account           text not null,
     amount            integer not null,
+    byok_cost         integer not null,
     state             text not null,
+    settling          text,
     model             text,
     alternatives      text,
     service_tier      text,
@@ -69,6 +74,8 @@ create table holds (
     "user"            text,
     feature           text,
     run               text,
+    key_id            text,
+    byok              integer not null,
     request_id        text,
     description       text,
     metadata          text
@@ -100,6 +107,8 @@ create table charges (
     "user"              text,
     feature             text,
     run                 text,
+    key_id              text,
+    byok                integer not null,
     request_id          text,
     description         text,
     metadata            text
@@ -144,14 +153,81 @@ create table reviews (
     account     text not null,
     kind        text not null,
     message     text not null,
-    charge_id   text not null,
+    charge_id   text,
+    message_id  text,
     unbooked    text,
     created_at  integer not null,
     resolution  text,
     resolved_by text,
     resolved_at integer
 );
-create index reviews_open on reviews (id) where resolution is null;
+create index reviews_open on reviews (created_at, id) where resolution is null;
+
+create table budgets (
+    id           text primary key,
+    account      text not null,
+    scope        text not null,
+    series       text not null,
+    counts_from  integer not null,
+    "limit"      integer not null,
+    "window"     text not null,
+    timezone     text not null,
+    "user"       text,
+    key          text,
+    run          text,
+    feature      text,
+    model        text,
+    per          text,
+    include_byok integer not null,
+    alert_only   integer not null,
+    notify_at    text not null,
+    throttle_at  integer not null
+);
+create index budgets_in_scope on budgets (account, scope);
+
+create table tallies (
+    series     text not null,
+    period     integer not null,
+    subject    text not null,
+    shard      integer not null,
+    spent      integer not null,
+    held       integer not null,
+    notified   integer not null,
+    refused_at integer not null,
+    primary key (series, period, subject, shard)
+) without rowid;
+
+create table keys (
+    id          text primary key,
+    account     text not null,
+    secret_hash text not null unique,
+    role        text not null,
+    name        text,
+    "user"      text,
+    feature     text,
+    models      text,
+    created_at  integer not null,
+    expires_at  integer,
+    revoked_at  integer
+);
+create index keys_of_account on keys (account, id);
+
+create table outbox (
+    id          text primary key,
+    account     text not null,
+    destination text not null,
+    body        text not null,
+    charge      text,
+    state       text not null,
+    attempts    integer not null,
+    error       text,
+    lease       text,
+    review_id   text,
+    created_at  integer not null,
+    due_at      integer not null
+);
+create index outbox_due on outbox (destination, due_at) where state = 'pending';
+create index outbox_unfinished on outbox (created_at, id) where state <> 'done';
 
 create table receipts (
     scope     text not null,
@@ -175,7 +251,7 @@ create trigger price_books_no_update before update on price_books
 create trigger price_books_no_delete before delete on price_books
     begin select raise(abort, 'price_books is append-only'); end;
 
--- These views hide what differs between the databases, so that the audit is written once.
+-- These views hide what differs between the databases, so that audits and reports are written once.
 
 create view append_only_tables as
     select tbl_name as name from sqlite_master
@@ -193,3 +269,13 @@ create view charge_sums as
         (select sum(json_extract(value, '$[5]')) from json_each(lines)) as lines_amount,
         (select coalesce(sum(json_extract(value, '$[1]')), 0) from json_each(draws)) as drawn
     from charges;
+
+create view charge_usage as
+    select *, date(occurred_at / 1000000, 'unixepoch') as day,
+        json_extract(usage, '$.input_tokens') as input_tokens, json_extract(usage, '$.output_tokens') as output_tokens
+    from charges;
+
+create view tally_totals as
+    select series, period, '' as subject, 0 as shard, cast(sum(spent) as bigint) as spent,
+        cast(sum(held) as bigint) as held, 0 as notified, 0 as refused_at
+    from tallies group by series, period;

@@ -1,0 +1,69 @@
+"""Copy each event to the destinations that want it, and deliver the copies, at least once each."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from tillbook.jobs.retries import fail
+from tillbook.rules.outbox_records import EVENTS, Message
+from tillbook.store.engine import Engine
+from tillbook.store.outbox import Outbox
+
+SEND_TIMEOUT = 15
+PARKED_FOR = timedelta(seconds=15)
+
+_AT_ONCE = 8
+
+
+class Outage(Exception):
+    """The destination is down, which is no fault of the row's."""
+
+
+class Refusal(Exception):
+    """The destination will not take this row."""
+
+
+class Destination(NamedTuple):
+    name: str
+    events: Collection[str] | None
+    """`None` is all of them."""
+    send: Callable[[Message], Awaitable[None]]
+
+
+class Deliveries:
+    def __init__(self, engine: Engine, outbox: Outbox, clock: Callable[[], datetime]) -> None:
+        self._engine = engine
+        self._outbox = outbox
+        self._clock = clock
+
+    async def fan_out(self, destinations: Sequence[Destination]) -> None:
+        """A copy's id follows from its event's, so doing this twice adds nothing."""
+        while events := await self._outbox.due(EVENTS, self._clock()):
+            for event in events:
+                for name, wanted, _ in destinations:
+                    if wanted is None or event.body["type"] in wanted:
+                        await self._outbox.add(replace(event, id=f"{event.id}_{name}", destination=name))
+                await self._outbox.finish(event, self._clock())
+
+    async def deliver(self, destination: Destination) -> None:
+        while rows := await self._outbox.lease(destination.name, self._clock(), _AT_ONCE):
+            if not any(await asyncio.gather(*(self._send(destination, row) for row in rows))):
+                await self._outbox.park(destination.name, self._clock() + PARKED_FOR)
+                return
+
+    async def _send(self, destination: Destination, row: Message) -> bool:
+        """Whether the destination is up."""
+        try:
+            await destination.send(row)
+        except Outage as outage:
+            # Behind the parked rows, so that a row which always times out cannot starve them.
+            await self._outbox.postpone(row, self._clock() + 2 * PARKED_FOR, row.attempts, str(outage))
+            return False
+        except Refusal as refusal:
+            await fail(self._engine, self._outbox, row, str(refusal), self._clock())
+        else:
+            await self._outbox.finish(row, self._clock())
+        return True

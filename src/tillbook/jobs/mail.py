@@ -1,0 +1,37 @@
+"""Sending an event by SMTP."""
+
+from email.message import EmailMessage
+from email.utils import format_datetime
+
+import aiosmtplib
+
+from tillbook.config import Mail
+from tillbook.jobs.deliveries import SEND_TIMEOUT, Outage, Refusal
+from tillbook.rules.outbox_records import Message
+
+
+async def send(mail: Mail, row: Message) -> None:
+    """Users' text goes in the body alone, where it cannot become a header."""
+    facts = {name: value for name, value in row.body["data"].items() if value is not None}
+    letter = EmailMessage()
+    letter["From"], letter["To"], letter["Date"] = mail.sender, ", ".join(mail.to), format_datetime(row.created_at)
+    letter["Subject"], letter["Message-ID"] = f"Tillbook: {row.body['type']}", f"<{row.id}@tillbook.invalid>"
+    details = "".join(f"{name}: {value}\n" for name, value in facts.items() if name != "message")
+    letter.set_content(f"{facts['message']}\n\n{details}\nThese amounts are in micro-dollars.\n")
+    try:
+        await aiosmtplib.send(
+            letter,
+            hostname=mail.host,
+            port=mail.port,
+            username=mail.username,
+            password=mail.password,
+            use_tls=mail.security == "tls",
+            start_tls=mail.security == "starttls",
+            timeout=SEND_TIMEOUT,
+        )
+    except OSError as error:
+        raise Outage(f"The mail server cannot be reached ({type(error).__name__}).") from None
+    except aiosmtplib.SMTPException as error:
+        first = error.recipients[0] if isinstance(error, aiosmtplib.SMTPRecipientsRefused) else error
+        is_temporary = isinstance(first, aiosmtplib.SMTPResponseException) and 400 <= first.code < 500
+        raise (Outage if is_temporary else Refusal)(f"The mail server refused it: {first!s:.200}") from None

@@ -1,0 +1,18 @@
+"""What becomes of an outbox row that failed: a longer wait each time, and in the end a person."""
+
+from datetime import datetime, timedelta
+
+from tillbook.rules.admin_commands import GiveUp
+from tillbook.rules.outbox_records import Message
+from tillbook.store.engine import Engine
+from tillbook.store.outbox import Outbox
+
+WAITS = [timedelta(seconds=5 * 4**failures) for failures in range(7)]
+"""From 5 seconds to nearly 6 hours. A row is dead after one more failure than there are waits."""
+
+
+async def fail(engine: Engine, outbox: Outbox, row: Message, error: str, now: datetime) -> None:
+    if row.attempts < len(WAITS):
+        await outbox.postpone(row, now + WAITS[row.attempts], row.attempts + 1, error)
+    else:
+        await engine.submit(GiveUp(account=row.account, id=row.id, lease=row.lease, error=error))

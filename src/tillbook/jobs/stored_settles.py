@@ -1,0 +1,44 @@
+"""Book the settles that wait in the outbox. Each waits for its own account, and for no other."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime
+
+from tillbook.errors import TillbookError, Unavailable
+from tillbook.jobs.retries import fail
+from tillbook.rules.admin_commands import BookStoredSettle
+from tillbook.rules.outbox_records import SETTLES, Message
+from tillbook.store.engine import Engine
+from tillbook.store.outbox import Outbox
+
+
+class StoredSettles:
+    def __init__(self, engine: Engine, outbox: Outbox, clock: Callable[[], datetime]) -> None:
+        self._engine = engine
+        self._outbox = outbox
+        self._clock = clock
+        self._under_way: dict[str, asyncio.Task[None]] = {}
+
+    async def start_due(self) -> None:
+        last = ""
+        while rows := await self._outbox.due(SETTLES, self._clock(), after=last):
+            for row in rows:
+                if row.id not in self._under_way:
+                    self._under_way[row.id] = asyncio.create_task(self._book(row))
+            last = rows[-1].id
+
+    async def finish(self) -> None:
+        if self._under_way:
+            await asyncio.wait(self._under_way.values())
+
+    async def _book(self, row: Message) -> None:
+        try:
+            await self._engine.submit(BookStoredSettle(account=row.account, id=row.id))
+        except Unavailable:
+            pass  # An outage, or a locked account, costs no attempt.
+        except TillbookError as error:
+            with suppress(TillbookError):
+                await fail(self._engine, self._outbox, row, str(error), self._clock())
+        finally:
+            del self._under_way[row.id]

@@ -1,0 +1,174 @@
+"""Where operations go: to a database from this process, or to a server."""
+
+import asyncio
+import contextvars
+from abc import ABC, abstractmethod
+from collections import OrderedDict
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from tillbook.errors import InvalidRequest, TillbookError, Unavailable
+from tillbook.jobs.schedule import Job
+from tillbook.ledger.arguments import identifier, reserve_command, take_used
+from tillbook.ledger.spool import Spool
+from tillbook.rules.commands import Correct, Heartbeat, Operation, Release, Reserve, Result, Settle
+from tillbook.rules.records import Charge, Hold, charge_id_of
+from tillbook.rules.validation import validated
+from tillbook.store.forks import ForkAware, abandon
+
+Kind = TypeVar("Kind", bound=Operation[Any])
+
+_REMEMBERED_HOLDS = 20_000
+
+
+class Placed(NamedTuple):
+    """What never changes about a call. Knowing it saves a read."""
+
+    account: str
+    model: str | None
+    hold: Hold | None = None
+    """Kept only for a spool."""
+
+
+class Backend(ForkAware, ABC):
+    """Opens on first use, and again on first use after a fork."""
+
+    _loop: asyncio.AbstractEventLoop | None
+    _opening: asyncio.Lock
+
+    def __init__(self, clock: Callable[[], datetime] | None, background: bool, spool: Path | None) -> None:
+        self._clock = clock
+        self._wants_background = background
+        self._spool = Spool(spool, self.run) if spool else None
+        self._placed: OrderedDict[str, Placed] = OrderedDict()
+        self._is_closed = False
+        self._reset()
+        self.watch_forks()
+
+    def now(self) -> datetime:
+        if self._clock is None:
+            return datetime.now(UTC)
+        now = self._clock()
+        if not isinstance(now, datetime) or now.utcoffset() is None:
+            raise InvalidRequest("The clock must return a datetime with a time zone.", field="clock")
+        return now.astimezone(UTC)
+
+    async def open(self) -> None:
+        if self._is_closed:
+            raise Unavailable("This ledger is closed.")
+        if self._loop is None:
+            async with self._opening:
+                if self._loop is None:
+                    jobs = await self._connect()
+                    self._loop = asyncio.get_running_loop()
+                    if self._spool:
+                        jobs = [*jobs, Job("Delivering the spool", 1, self._spool.deliver_waiting)]
+                    for job in jobs if self._wants_background else ():
+                        self._jobs.append(asyncio.create_task(job.run_forever(), context=contextvars.Context()))
+        if self._loop is not asyncio.get_running_loop():
+            raise RuntimeError("An AsyncLedger belongs to the event loop that opened it. Threads share a Ledger.")
+
+    async def close(self) -> None:
+        """Finish what was accepted, and let go."""
+        while self._unattended:
+            await asyncio.wait(self._unattended)
+        self._is_closed = True
+        async with self._opening:
+            for job in self._jobs:
+                job.cancel()
+            await asyncio.gather(*self._jobs, return_exceptions=True)
+            await self._disconnect()
+
+    async def call(self, kind: type[Operation[Result]], /, **arguments: Any) -> Result:
+        return await self.run(await self.prepare(kind, arguments))
+
+    async def prepare(self, kind: type[Kind], arguments: dict[str, Any]) -> Kind:
+        """Check a caller's arguments, and reduce requests and responses to counts."""
+        if kind is Reserve:
+            return reserve_command(arguments)[0]  # type: ignore[return-value]
+        if "used" in kind.__struct_fields__:
+            model, field = None, "hold_id" if kind is Settle else "charge_id"
+            if kind in (Settle, Correct) and arguments.get("response") is not None:
+                # The model says whose response this is. A spool must do without it if need be.
+                with suppress(*([Unavailable] if self._spool else [])):
+                    model = (await self.find_call(arguments.get(field), field)).model
+            arguments["used"] = take_used(arguments, model)
+        if isinstance(id := arguments.get("charge_id"), str) and id.startswith("hold_"):
+            arguments["charge_id"] = charge_id_of(id)
+        return validated(kind, **arguments)
+
+    async def run(self, operation: Operation[Result]) -> Result:
+        await self.open()
+        if isinstance(operation, Settle | Heartbeat | Release) and (placed := self._placed.get(operation.hold_id)):
+            operation.account = operation.account or placed.account
+        result = await self._run(operation)
+        if isinstance(result, Hold) and isinstance(operation, Reserve | Heartbeat):
+            self._placed[result.id] = Placed(result.account, result.model, result if self._spool else None)
+            if len(self._placed) > _REMEMBERED_HOLDS:
+                self._placed.popitem(last=False)
+        return result
+
+    async def settle(self, command: Settle, hold: Hold | None = None) -> Charge:
+        """By way of the spool, if there is one."""
+        if self._spool is None:
+            return await self.run(command)
+        placed = self._placed.get(command.hold_id)
+        return await self._spool.settle(command, hold or (placed.hold if placed else None), self.now())
+
+    async def place(self, reserve: Reserve) -> Hold:
+        """If the caller is cancelled meanwhile, the hold is released."""
+        placing = self.start(self.run(reserve))
+        try:
+            return await asyncio.shield(placing)
+        except asyncio.CancelledError:
+            self.start(self._release_unwanted(placing))
+            raise
+
+    def start(self, work: Coroutine[Any, Any, Result]) -> asyncio.Task[Result]:
+        """Work that goes on if its caller is cancelled. Closing waits for it."""
+        task = asyncio.create_task(work)
+        self._unattended.add(task)
+        task.add_done_callback(self._unattended.discard)
+        return task
+
+    async def find_call(self, id: object, field: str) -> Placed:
+        if isinstance(id, str) and (placed := self._placed.get(id)):
+            return placed
+        await self.open()
+        return await self._find_call(identifier(id, field), field)
+
+    async def deliver_spool(self) -> None:
+        if self._spool:
+            await self._spool.deliver_all()
+
+    def after_fork_in_child(self) -> None:
+        abandon(self._jobs, self._unattended, self._opening)
+        self._reset()
+
+    def _reset(self) -> None:
+        self._loop = None
+        self._opening = asyncio.Lock()
+        self._jobs: list[asyncio.Task[None]] = []
+        self._unattended: set[asyncio.Task[Any]] = set()
+
+    async def _release_unwanted(self, placing: asyncio.Task[Hold]) -> None:
+        with suppress(TillbookError):  # Expiry is the backstop.
+            if not (hold := await placing).replayed:
+                await self.run(Release(account=hold.account, hold_id=hold.id))
+
+    @abstractmethod
+    async def _connect(self) -> list[Job]:
+        """Answers with the background work to do."""
+
+    @abstractmethod
+    async def _disconnect(self) -> None: ...
+
+    @abstractmethod
+    async def _run(self, operation: Operation[Result]) -> Result: ...
+
+    @abstractmethod
+    async def _find_call(self, id: str, field: str) -> Placed:
+        """By the id of its hold or its charge."""

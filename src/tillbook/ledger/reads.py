@@ -1,0 +1,301 @@
+"""The operations that are not commands, each with how an embedded ledger answers it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, TypeVar
+
+from msgspec import Meta, Struct
+
+from tillbook.errors import InvalidRequest, NotFound
+from tillbook.pricing.fields import Moment, Name
+from tillbook.pricing.price import Price, Used, price
+from tillbook.providers import catalog
+from tillbook.rules.budget_records import Budget, StoredBudget, scopes_of
+from tillbook.rules.budgets import with_figures
+from tillbook.rules.commands import Operation, Result
+from tillbook.rules.credit import draw_order
+from tillbook.rules.key_records import Key
+from tillbook.rules.outbox_records import Message
+from tillbook.rules.records import SERVICE, Account, Balance, Charge, Entry, Grant, Hold, Review, hold_id_of
+from tillbook.rules.tallies import replaces
+from tillbook.store import price_books
+from tillbook.store.audit import Audit, audit
+from tillbook.store.queries import PAGE
+from tillbook.store.reports import Dimension, UsageRow, usage_report
+
+if TYPE_CHECKING:
+    from tillbook.ledger.embedded import Embedded
+
+T = TypeVar("T")
+
+_DIMENSIONS = "a list of any of day, month, account, model, user, feature, run and key"
+
+
+class Page(Struct, Generic[T], frozen=True):
+    data: list[T]
+    next: str | None = None
+    """The `cursor` of the next page."""
+
+
+class PriceUpdate(Struct, frozen=True):
+    price_book: int
+    source: str
+    changed: bool
+
+
+class Identity(Struct, frozen=True):
+    key: Key
+    balance: Balance | None
+    """`None` for a token."""
+    budgets: list[Budget]
+
+
+class Read(Operation[Result], kw_only=True):
+    async def answer(self, ledger: Embedded) -> Result:
+        raise NotImplementedError
+
+
+class Listing(Read[Result], kw_only=True):
+    cursor: Name = ""
+    limit: Annotated[int, Meta(ge=1, le=PAGE, description=f"an integer from 1 to {PAGE}")] = PAGE
+
+    def page(self, records: list[T], cursor_of: Callable[[Any], str] = lambda record: record.id) -> Page[T]:
+        return Page(records, cursor_of(records[-1]) if len(records) == self.limit else None)
+
+
+class GetBalance(Read[Balance], kw_only=True, tag="balance"):
+    """An account's balance, what is held and what is available."""
+
+    account: Name
+
+    async def answer(self, ledger: Embedded) -> Balance:
+        return (await ledger.account(self.account)).as_balance()
+
+
+class GetAccount(Read[Account], kw_only=True, tag="get_account"):
+    """An account's settings."""
+
+    account: Name
+
+    async def answer(self, ledger: Embedded) -> Account:
+        return (await ledger.account(self.account)).as_account()
+
+
+class GetHold(Read[Hold], kw_only=True, tag="get_hold"):
+    """A hold, until 30 days after it closes."""
+
+    hold_id: Name
+
+    async def answer(self, ledger: Embedded) -> Hold:
+        return await ledger.hold(self.hold_id)
+
+
+class GetCharge(Read[Charge], kw_only=True, tag="get_charge"):
+    """A call's permanent record, by its own id or its hold's."""
+
+    charge_id: Name
+
+    async def answer(self, ledger: Embedded) -> Charge:
+        with suppress(NotFound):
+            hold = await ledger.hold(hold_id_of(self.charge_id))
+            if hold.settling and (waiting := await ledger.queries.message(hold.settling)).state != "done":
+                return waiting.pending_charge()
+        return await ledger.queries.charge(self.charge_id)
+
+
+class GetPrice(Read[Price], kw_only=True, tag="price"):
+    """What a call would be billed, line by line. Nothing is stored."""
+
+    used: Used
+    at: Moment | None = None
+
+    async def answer(self, ledger: Embedded) -> Price:
+        prices = await ledger.prices()
+        return price(prices, prices.settings.markup_bps, self.used, self.at or ledger.now())
+
+
+class GetBudget(Read[Budget], kw_only=True, tag="get_budget"):
+    """A budget, with its use in the present window."""
+
+    id: Name
+
+    async def answer(self, ledger: Embedded) -> Budget:
+        budget = await ledger.queries.budget(self.id)
+        await _catch_up(ledger, budget.account)
+        return await _in_use(ledger, budget, None)
+
+
+class GetIdentity(Read[Identity], kw_only=True, tag="me"):
+    """The caller's own key or token and, for a key, its balance and the budgets that count its calls."""
+
+    caller: Key
+
+    async def answer(self, ledger: Embedded) -> Identity:
+        key = self.caller
+        if key.account is None:
+            return Identity(key, None, [])
+        budgets = (await ListBudgets(account=key.account, user=key.user, key=key.id).answer(ledger)).data
+        own = [budget for budget in budgets if key.feature is None or budget.feature in (None, key.feature)]
+        return Identity(key, (await ledger.account(key.account)).as_balance(), own)
+
+
+class ListAccounts(Listing[Page[Account]], kw_only=True, tag="accounts"):
+    """All accounts, by id."""
+
+    async def answer(self, ledger: Embedded) -> Page[Account]:
+        return self.page([account.as_account() for account in await ledger.queries.accounts(self.cursor, self.limit)])
+
+
+class ListGrants(Read[Page[Grant]], kw_only=True, tag="grants"):
+    """The grants that have credit left, in the order in which they are spent."""
+
+    account: Name
+
+    async def answer(self, ledger: Embedded) -> Page[Grant]:
+        await ledger.account(self.account)
+        return Page(sorted(await ledger.queries.live_grants(self.account), key=draw_order))
+
+
+class ListEntries(Listing[Page[Entry]], kw_only=True, tag="entries"):
+    """An account's journal, oldest first."""
+
+    account: Name
+
+    async def answer(self, ledger: Embedded) -> Page[Entry]:
+        if self.cursor and not (self.cursor.isdecimal() and len(self.cursor) < 19):
+            raise InvalidRequest("cursor must be the `next` of an earlier page.", field="cursor")
+        await ledger.account(self.account)
+        entries = await ledger.queries.entries(self.account, int(self.cursor or 0), self.limit)
+        return self.page(entries, lambda entry: str(entry.sequence))
+
+
+class ListHolds(Listing[Page[Hold]], kw_only=True, tag="holds"):
+    """An account's open holds, oldest first."""
+
+    account: Name
+
+    async def answer(self, ledger: Embedded) -> Page[Hold]:
+        await ledger.account(self.account)
+        return self.page(await ledger.queries.open_holds(self.account, self.cursor, self.limit))
+
+
+class ListCharges(Listing[Page[Charge]], kw_only=True, tag="charges"):
+    """An account's calls, oldest first."""
+
+    account: Name
+    request_id: Name | None = None
+
+    async def answer(self, ledger: Embedded) -> Page[Charge]:
+        await ledger.account(self.account)
+        return self.page(await ledger.queries.charges(self.account, self.request_id, self.cursor, self.limit))
+
+
+class ListReviews(Listing[Page[Review]], kw_only=True, tag="reviews"):
+    """What a person should look at, oldest first."""
+
+    include_resolved: bool = False
+
+    async def answer(self, ledger: Embedded) -> Page[Review]:
+        return self.page(await ledger.queries.reviews(self.include_resolved, self.cursor, self.limit))
+
+
+class ListKeys(Listing[Page[Key]], kw_only=True, tag="keys"):
+    """An account's keys, without their secrets."""
+
+    account: Name
+
+    async def answer(self, ledger: Embedded) -> Page[Key]:
+        await ledger.queries.account(self.account)
+        return self.page([key.public() for key in await ledger.queries.keys(self.account, self.cursor, self.limit)])
+
+
+class ListTokens(Listing[Page[Key]], kw_only=True, tag="tokens"):
+    """All tokens, without their secrets."""
+
+    async def answer(self, ledger: Embedded) -> Page[Key]:
+        return self.page([key.public() for key in await ledger.queries.keys(SERVICE, self.cursor, self.limit)])
+
+
+class ListBudgets(Listing[Page[Budget]], kw_only=True, tag="budgets"):
+    """An account's budgets or the whole service's. With a user, key or run: those that limit it, with its own use."""
+
+    account: Name = SERVICE
+    user: Name | None = None
+    key: Name | None = None
+    run: Name | None = None
+
+    async def answer(self, ledger: Embedded) -> Page[Budget]:
+        await _catch_up(ledger, self.account)
+        labels = {"user": self.user, "key": self.key, "run": self.run}
+        if not any(labels.values()):
+            budgets = await ledger.queries.budgets(self.account, self.cursor, self.limit)
+            return self.page([await _in_use(ledger, budget, None) for budget in budgets])
+        scopes = scopes_of(*labels.values())
+        found = [
+            b for scope in scopes for b in await ledger.queries.budgets_in(self.account, scope) if b.covers(labels)
+        ]
+        kept = sorted((b for b in found if not any(replaces(other, b) for other in found)), key=lambda b: b.id)
+        return Page([await _in_use(ledger, budget, budget.per and labels[budget.per]) for budget in kept])
+
+
+class ListOutbox(Listing[Page[Message]], kw_only=True, tag="outbox"):
+    """The outbox's rows, oldest first: by default those that are pending or dead."""
+
+    state: Annotated[Literal["pending", "dead", "done"], Meta(description='"pending", "dead" or "done"')] | None = None
+
+    async def answer(self, ledger: Embedded) -> Page[Message]:
+        return self.page(await ledger.queries.messages(self.state, self.cursor, self.limit))
+
+
+class ReportUsage(Read[Page[UsageRow]], kw_only=True, tag="usage"):
+    """Calls, cost, amount and margin, summed by any labels. Days and months are those of UTC."""
+
+    by: Annotated[tuple[Dimension, ...], Meta(max_length=8, description=_DIMENSIONS)] = ()
+    since: Moment | None = None
+    until: Moment | None = None
+    account: Name | None = None
+    model: Name | None = None
+    user: Name | None = None
+    feature: Name | None = None
+    run: Name | None = None
+    key: Name | None = None
+
+    async def answer(self, ledger: Embedded) -> Page[UsageRow]:
+        await _catch_up(ledger, self.account or SERVICE)
+        only = {name: getattr(self, name) for name in ("account", "user", "feature", "run", "key")}
+        only["model"] = self.model and (await ledger.prices()).models.named(self.model).name
+        return Page(await usage_report(ledger.database, list(dict.fromkeys(self.by)), only, self.since, self.until))
+
+
+class RunAudit(Read[Audit], kw_only=True, tag="audit"):
+    """Check every stored counter against the journal."""
+
+    async def answer(self, ledger: Embedded) -> Audit:
+        return await audit(ledger.database)
+
+
+class UpdatePrices(Read[PriceUpdate], kw_only=True, tag="update_prices"):
+    """Store the installed catalog's list prices as a new price book, if they differ."""
+
+    async def answer(self, ledger: Embedded) -> PriceUpdate:
+        prices, changed = await price_books.revise(ledger.database, ledger.now(), catalog.installed, new_catalog=True)
+        return PriceUpdate(prices.number, prices.source, changed)
+
+
+class RunDue(Read[None], kw_only=True, tag="run_due"):
+    """Do the background work once."""
+
+    async def answer(self, ledger: Embedded) -> None:
+        await ledger.run_due()
+
+
+async def _catch_up(ledger: Embedded, account: str) -> None:
+    await (ledger.account(account) if account else ledger.catch_up_all())
+
+
+async def _in_use(ledger: Embedded, budget: StoredBudget, subject: str | None) -> Budget:
+    tallies = await ledger.queries.tallies(budget, now := ledger.now(), subject)
+    spent, held = sum(tally.spent for tally in tallies), sum(tally.held for tally in tallies)
+    return with_figures(budget, now, spent, held, of_one=subject is not None)

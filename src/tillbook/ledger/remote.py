@@ -1,0 +1,170 @@
+"""A ledger behind a server. Operations that are waiting at the same time share one request to `/v1/batch`."""
+
+import asyncio
+import secrets
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import aiohttp
+import msgspec
+
+from tillbook.errors import InvalidRequest, NotFound, TillbookError, Unavailable, error_from
+from tillbook.jobs.schedule import Job
+from tillbook.ledger import reads
+from tillbook.ledger.arguments import as_arguments
+from tillbook.ledger.backend import Backend, Placed
+from tillbook.rules import admin_commands, commands
+from tillbook.rules.commands import Command, Operation, result_type
+from tillbook.rules.records import RETRY_KEY, hold_id_of
+from tillbook.store.forks import abandon
+
+RETRY_DELAYS = (0.05, 0.25, 1)
+RETRIED_FOR = 10
+"""Seconds after which no further attempt starts."""
+
+_PER_REQUEST = 200
+_REQUESTS_AT_ONCE = 8
+_MAX_WAITING = 20_000
+_SAFE_TO_REPEAT = (
+    commands.Settle,
+    commands.Release,
+    commands.Heartbeat,
+    commands.CreateAccount,
+    admin_commands.RevokeKey,
+)
+_SLOW = (reads.RunAudit, reads.RunDue, reads.UpdatePrices, reads.ReportUsage)
+_PATIENT, _PROMPT = (aiohttp.ClientTimeout(total=total, sock_connect=5) for total in (None, 30))
+
+
+class Outcome(msgspec.Struct):
+    result: msgspec.Raw = msgspec.Raw(b"null")
+    error: dict[str, Any] | None = None
+
+
+class Answer(msgspec.Struct):
+    results: list[Outcome] = []
+    error: dict[str, Any] | None = None
+
+
+class Waiting(NamedTuple):
+    arguments: dict[str, Any]
+    outcome: asyncio.Future[Outcome]
+
+
+class Remote(Backend):
+    def __init__(
+        self, url: str, token: str | None, clock: Callable[[], datetime] | None, background: bool, spool: Path | None
+    ) -> None:
+        if not (isinstance(token, str) and token.strip() and token.strip().isprintable() and token.isascii()):
+            raise InvalidRequest("A server needs a token: pass token=, or --token.", field="token")
+        self._url = f"{url.rstrip('/')}/v1/batch"
+        self._headers = {"authorization": f"Bearer {token.strip()}", "content-type": "application/json"}
+        self._session: aiohttp.ClientSession | None = None
+        super().__init__(clock, background, spool)
+
+    def after_fork_in_child(self) -> None:
+        abandon(vars(self).copy())
+        self._session = None
+        super().after_fork_in_child()
+
+    async def _connect(self) -> list[Job]:
+        """Nothing is sent, so that a process can start, and spool, during an outage."""
+        self._session = aiohttp.ClientSession(headers=self._headers)
+        self._queue: list[Waiting] = []
+        self._senders: set[asyncio.Task[None]] = set()
+        self._is_sender_starting = False
+        return []
+
+    async def _disconnect(self) -> None:
+        if self._session:
+            while self._senders:
+                await asyncio.wait(self._senders)
+            await self._session.close()
+
+    async def _run(self, operation: Operation[Any]) -> Any:
+        arguments = as_arguments(operation)
+        is_unkeyed = isinstance(operation, Command) and not operation.idempotency_key
+        if is_unkeyed and not isinstance(operation, _SAFE_TO_REPEAT):
+            arguments["idempotency_key"] = RETRY_KEY + secrets.token_urlsafe(16)
+        loop = asyncio.get_running_loop()
+        delays, deadline, is_retry = iter(RETRY_DELAYS), loop.time() + RETRIED_FOR, False
+        while (outcome := await self._send(arguments, alone=isinstance(operation, _SLOW))).error:
+            error, delay = error_from(outcome.error), next(delays, None)
+            if not isinstance(error, Unavailable):
+                raise error
+            if delay is None or loop.time() > deadline or self._is_closed:
+                raise Unavailable(str(error), idempotency_key=arguments.get("idempotency_key"))
+            await asyncio.sleep(delay)
+            is_retry = True
+        result = _decoder(type(operation)).decode(outcome.result)
+        # The caller asked once, so our own retry is no replay. A key's secret is lost all the same.
+        if is_retry and is_unkeyed and not isinstance(operation, admin_commands.NewSecret):
+            return msgspec.structs.replace(result, replayed=False)
+        return result
+
+    async def _find_call(self, id: str, field: str) -> Placed:
+        for read in (reads.GetHold(hold_id=hold_id_of(id)), reads.GetCharge(charge_id=id)):
+            with suppress(NotFound):
+                call = await self._run(read)
+                return Placed(call.account, call.model)
+        raise NotFound(f"There is no {field.removesuffix('_id')} {id!r}.")
+
+    async def _send(self, arguments: dict[str, Any], *, alone: bool) -> Outcome:
+        if alone:
+            return (await self._post([arguments], _PATIENT))[0]
+        if len(self._queue) >= _MAX_WAITING:
+            return _unavailable("Too many calls are waiting for the server. Retry shortly.")
+        self._queue.append(waiting := Waiting(arguments, asyncio.get_running_loop().create_future()))
+        self._start_sender()
+        return await waiting.outcome
+
+    def _start_sender(self) -> None:
+        """It starts once the callers that are ready now have had their turn, and so takes them all."""
+        if self._queue and not self._is_sender_starting and len(self._senders) < _REQUESTS_AT_ONCE:
+            self._is_sender_starting = True
+            self._senders.add(asyncio.create_task(self._send_some()))
+
+    async def _send_some(self) -> None:
+        batch, self._queue = self._queue[:_PER_REQUEST], self._queue[_PER_REQUEST:]
+        self._is_sender_starting = False
+        self._start_sender()
+        try:
+            outcomes = await self._post([waiting.arguments for waiting in batch], _PROMPT)
+        except Exception as error:
+            outcomes = [Outcome(error=TillbookError(f"The request failed: {error!r}").as_dict())] * len(batch)
+        for waiting, outcome in zip(batch, outcomes, strict=True):
+            if not waiting.outcome.cancelled():
+                waiting.outcome.set_result(outcome)
+        self._senders.discard(asyncio.current_task())
+        self._start_sender()
+
+    async def _post(self, batch: list[dict[str, Any]], patience: aiohttp.ClientTimeout) -> list[Outcome]:
+        assert self._session
+        body = msgspec.json.encode({"commands": batch})
+        try:
+            async with self._session.post(self._url, data=body, timeout=patience, allow_redirects=False) as response:
+                answer = msgspec.json.decode(await response.read(), type=Answer)
+        except aiohttp.InvalidURL:
+            return [Outcome(error=InvalidRequest("The server's URL is malformed.", field="url").as_dict())] * len(batch)
+        except (aiohttp.ClientError, TimeoutError) as error:
+            return [_unavailable(f"The server cannot be reached: {str(error) or 'no answer in time'}.")] * len(batch)
+        except msgspec.DecodeError:
+            answer = Answer()
+        if len(answer.results) == len(batch):
+            return answer.results
+        if answer.error and answer.error.keys() >= {"code", "message"} and response.status != NotFound.status:
+            return [Outcome(error=answer.error)] * len(batch)
+        return [_unavailable(f"The URL answered {response.status}, and not as a Tillbook server does.")] * len(batch)
+
+
+def _unavailable(message: str) -> Outcome:
+    return Outcome(error=Unavailable(message).as_dict())
+
+
+@cache
+def _decoder(kind: type) -> msgspec.json.Decoder[Any]:
+    return msgspec.json.Decoder(result_type(kind))

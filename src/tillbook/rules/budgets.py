@@ -1,0 +1,65 @@
+"""Setting and deleting budgets. Either ends its batch, since the store has to follow it up."""
+
+from datetime import datetime
+from typing import Any
+
+from tillbook.errors import InvalidRequest, NotFound
+from tillbook.rules.admin_commands import DeleteBudget, SetBudget
+from tillbook.rules.book import Book
+from tillbook.rules.budget_records import Budget, BudgetTerms, StoredBudget, quarter_of, scopes_of, window_of
+
+_WHAT_IT_COUNTS = ("window", "timezone", "user", "key", "run", "feature", "model", "per", "include_byok")
+
+
+def set_budget(book: Book, command: SetBudget) -> Budget:
+    """A budget that counts other calls than before starts again from this window's calls."""
+    world, before = book.world, book.world.budgets.get(command.id)
+    if before and before.account != command.account:
+        owner = f"account {before.account!r}" if before.account else "the whole service"
+        raise InvalidRequest(f"Budget {command.id!r} is for {owner}; choose another id, or delete it.", field="id")
+    if command.key and command.key not in book.keys:
+        raise NotFound(f"Account {command.account!r} has no key {command.key!r}.")
+
+    terms = _terms_of(command)
+    if command.model:
+        terms["model"] = world.price_books[world.current_price_book].models.named(command.model).name
+    if before and all(getattr(before, name) == terms[name] for name in _WHAT_IT_COUNTS):
+        series, counts_from = before.series, before.counts_from
+    else:
+        series, counts_from = world.new_id("bud"), window_of(command.window, command.timezone, quarter_of(world.now))[0]
+    scope = scopes_of(command.user, command.key, command.run)[0]
+    budget = book.put(
+        StoredBudget(**terms, account=command.account, scope=scope, series=series, counts_from=counts_from)
+    )
+    book.account.budgeted = True
+    if not before or before.series != series:
+        world.budget_to_count = budget
+    return with_figures(budget, world.now)
+
+
+def delete_budget(book: Book, command: DeleteBudget) -> Budget:
+    budget = book.world.budgets.get(command.id)
+    if budget is None or budget.account != command.account:
+        raise no_budget(command.id)
+    book.world.budget_to_delete = budget
+    return with_figures(budget, book.world.now)
+
+
+def no_budget(id: str) -> NotFound:
+    return NotFound(f"There is no budget {id!r}.")
+
+
+def with_figures(budget: StoredBudget, now: datetime, spent: int = 0, held: int = 0, *, of_one: bool = False) -> Budget:
+    """`of_one` says that the figures are those of one user, key or run."""
+    return Budget(
+        **_terms_of(budget),
+        account=budget.account or None,
+        spent=spent,
+        held=held,
+        remaining=max(0, budget.limit - spent - held) if of_one or not budget.per else None,
+        resets_at=budget.window_at(now)[1],
+    )
+
+
+def _terms_of(source: SetBudget | StoredBudget) -> dict[str, Any]:
+    return {name: getattr(source, name) for name in BudgetTerms.__struct_fields__}

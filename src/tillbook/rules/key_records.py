@@ -1,0 +1,38 @@
+"""Customers' keys and operators' tokens. A token is a key with a role, which belongs to no account."""
+
+from datetime import datetime
+from typing import Literal
+
+import msgspec
+
+Role = Literal["admin", "gateway", "read-only", "customer"]
+
+
+class Key(msgspec.Struct, frozen=True, kw_only=True):
+    id: str
+    account: str | None
+    """`None` on a token."""
+    role: Role
+    name: str | None = None
+    user: str | None = None
+    feature: str | None = None
+    models: tuple[str, ...] | None = None
+    """Those that it may call, each as `provider/model` or `provider/*`. `None` is all."""
+    created_at: datetime
+    expires_at: datetime | None = None
+    revoked_at: datetime | None = None
+    secret: str | None = None
+    """Only on the answer that creates it."""
+    replayed: bool = False
+
+    def is_valid(self, now: datetime) -> bool:
+        return self.revoked_at is None and (self.expires_at is None or now < self.expires_at)
+
+
+class StoredKey(Key, frozen=True, kw_only=True):
+    account: str
+    secret_hash: str
+
+    def public(self) -> Key:
+        fields = {name: getattr(self, name) for name in Key.__struct_fields__}
+        return msgspec.structs.replace(Key(**fields), account=self.account or None)

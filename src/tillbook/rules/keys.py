@@ -1,0 +1,59 @@
+"""Making and revoking keys and tokens, and what a key may call."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from tillbook.errors import Forbidden, InvalidRequest, NotFound
+from tillbook.rules.admin_commands import CreateKey, CreateToken, RevokeKey
+from tillbook.rules.book import Book
+from tillbook.rules.key_records import Key, StoredKey
+
+
+def create_key(book: Book, command: CreateKey) -> Key:
+    known = book.world.price_books[book.world.current_price_book].models
+    models = command.models and tuple(
+        name.lower() if name.endswith("/*") else known.named(name).name for name in command.models
+    )
+    return _store(book, command, "key", role="customer", user=command.user, feature=command.feature, models=models)
+
+
+def create_token(book: Book, command: CreateToken) -> Key:
+    return _store(book, command, "tok", role=command.role)
+
+
+def revoke_key(book: Book, command: RevokeKey) -> Key:
+    """Its open holds settle or expire as usual."""
+    key = book.keys.get(command.id)
+    if key is None:
+        raise no_key(command.id)
+    if key.revoked_at:
+        return replace(key.public(), replayed=True)
+    return book.put(replace(key, revoked_at=book.world.now)).public()
+
+
+def no_key(id: str) -> NotFound:
+    return NotFound(f"There is no key or token {id!r}.")
+
+
+def check_models(allowed: Sequence[str] | None, models: Sequence[str | None]) -> None:
+    if allowed is None:
+        return
+    for model in models or [None]:
+        if model is None or not (model in allowed or f"{model.partition('/')[0].lower()}/*" in allowed):
+            raise Forbidden(f"This key may call only {', '.join(allowed)}" + (f", not {model}." if model else "."))
+
+
+def _store(book: Book, command: CreateKey | CreateToken, prefix: str, **terms: object) -> Key:
+    if command.expires_at and command.expires_at <= book.world.now:
+        raise InvalidRequest("expires_at must be in the future.", field="expires_at")
+    key = StoredKey(
+        id=book.world.new_id(prefix),
+        account=command.account,
+        name=command.name,
+        secret_hash=command.secret_hash,
+        created_at=book.world.now,
+        expires_at=command.expires_at,
+        **terms,  # type: ignore[arg-type]
+    )
+    return book.put(key).public()

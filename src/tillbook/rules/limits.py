@@ -1,0 +1,119 @@
+"""Whether a call fits: in its account's credit, and in every budget that counts it."""
+
+from msgspec.structs import replace
+
+from tillbook.errors import AccountPaused, BudgetExceeded, InsufficientCredit, Throttled
+from tillbook.money.amounts import format_usd
+from tillbook.rules.book import Book, Gauge
+from tillbook.rules.budget_records import period_of
+from tillbook.rules.events import announce
+from tillbook.rules.tallies import figures_of, tally_of
+
+REFUSALS = (AccountPaused, InsufficientCredit, BudgetExceeded, Throttled)
+
+_LONGEST_RETRY_AFTER = 60
+
+
+def room(book: Book, gauges: list[Gauge], *, byok: bool) -> int | None:
+    """The most that would be admitted. `None` is any amount."""
+    least = None if byok else book.account.available
+    for gauge in gauges:
+        if gauge.can_refuse:
+            tally = tally_of(book, gauge)
+            left = gauge.budget.limit - tally.spent - tally.held
+            least = left if least is None else min(least, left)
+    return least
+
+
+def admit(
+    book: Book,
+    gauges: list[Gauge],
+    amount: int,
+    *,
+    byok: bool,
+    free: bool = False,
+    priority: str = "normal",
+    would_fit: int = 0,
+) -> None:
+    """Refuse an amount that does not fit. A free model always does, and a customer's own key needs no credit."""
+    if book.account.paused:
+        raise AccountPaused(f"Account {book.account.id!r} is paused; resume it to allow new calls.")
+    if free:
+        return
+    if (most := room(book, gauges, byok=byok)) is not None and amount > most:
+        refusals = [None if byok else _lack_of_credit(book, amount, would_fit)]
+        refusals += [_lack_of_budget(book, gauge, amount, would_fit) for gauge in gauges if gauge.can_refuse]
+        # One that waiting cannot cure comes first.
+        raise min(filter(None, refusals), key=lambda refusal: refusal.retryable)
+    if priority == "low":
+        for gauge in gauges:
+            _throttle(book, gauge, amount)
+    book.risen += gauges
+
+
+def announce_refusal(book: Book, refusal: BudgetExceeded) -> None:
+    """A budget that stops calls may never reach 100%, so its first refusal in a window is announced."""
+    budget = book.world.budgets[refusal.budget]
+    period = period_of(budget.window_at(book.world.now)[0])
+    gauge = Gauge(budget, (budget.series, period, refusal.subject or ""), is_enforced=True)
+    tally = tally_of(book, gauge)
+    if not refusal.retryable and budget.limit >= tally.refused_at:
+        book.put(replace(tally, refused_at=budget.limit + 1))
+        figures = figures_of(gauge, tally, book.world.now)
+        announce(book, "budget.refusing", str(refusal), once=(gauge.tally, budget.limit), **figures)
+
+
+def _lack_of_credit(book: Book, amount: int, would_fit: int) -> InsufficientCredit | BudgetExceeded | None:
+    account, available = book.account, book.account.available
+    if available is None or amount <= available:
+        return None
+    retryable = amount <= available + account.held
+    return InsufficientCredit(
+        f"Account {account.id!r} has {format_usd(available)} available, and this needs {format_usd(amount)}. "
+        + _advice("add credit", retryable, would_fit),
+        required=amount,
+        available=available,
+        retryable=retryable,
+        max_output_tokens=would_fit or None,
+    )
+
+
+def _lack_of_budget(book: Book, gauge: Gauge, amount: int, would_fit: int) -> BudgetExceeded | None:
+    budget, tally = gauge.budget, tally_of(book, gauge)
+    available = budget.limit - tally.spent - tally.held
+    if amount <= available:
+        return None
+    retryable, resets_at = amount <= available + tally.held, budget.window_at(book.world.now)[1]
+    return BudgetExceeded(
+        f"{gauge} has {format_usd(max(0, available))} left of {format_usd(budget.limit)}"
+        + (f" until it resets at {resets_at:%Y-%m-%dT%H:%MZ}" if resets_at else "")
+        + f", and this needs {format_usd(amount)}. "
+        + _advice("raise its limit", retryable, would_fit),
+        budget=budget.id,
+        account=budget.account or None,
+        subject=tally.subject or None,
+        limit=budget.limit,
+        required=amount,
+        available=available,
+        retryable=retryable,
+        resets_at=resets_at,
+        max_output_tokens=would_fit or None,
+    )
+
+
+def _throttle(book: Book, gauge: Gauge, amount: int) -> None:
+    budget, tally, now = gauge.budget, tally_of(book, gauge), book.world.now
+    if gauge.can_refuse and (tally.spent + tally.held + amount) * 100 > budget.limit * budget.throttle_at:
+        resets_at = budget.window_at(now)[1]
+        until_reset = int((resets_at - now).total_seconds()) + 1 if resets_at else _LONGEST_RETRY_AFTER
+        raise Throttled(
+            f"{gauge} keeps what is above {budget.throttle_at}% for calls of normal priority. Retry later.",
+            budget=budget.id,
+            account=budget.account or None,
+            retry_after=min(until_reset, _LONGEST_RETRY_AFTER),
+        )
+
+
+def _advice(remedy: str, retryable: bool, would_fit: int) -> str:
+    advice = f"Retry when its open holds have closed, or {remedy}" if retryable else remedy.capitalize()
+    return advice + (f", or lower the output limit to {would_fit:,} tokens." if would_fit else ".")

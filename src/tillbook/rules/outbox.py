@@ -1,0 +1,71 @@
+"""The turns in an outbox row's life that move money or need a person."""
+
+from msgspec.structs import replace
+
+from tillbook.errors import InvalidRequest, NotFound
+from tillbook.rules.admin_commands import BookStoredSettle, GiveUp, ResolveMessage, RetryMessage
+from tillbook.rules.book import Book
+from tillbook.rules.events import announce
+from tillbook.rules.holds import free
+from tillbook.rules.outbox_records import Message
+from tillbook.rules.records import ReviewKind, hold_id_of
+from tillbook.rules.reviews import close_review, flag
+from tillbook.rules.settling import book_stored, finish
+
+
+def book_stored_settle(book: Book, command: BookStoredSettle) -> Message:
+    """The account's lock is the fence: of several workers, one finds the row pending."""
+    if (stored := _message(book, command.id)).state == "pending":
+        book_stored(book, stored)
+    return book.messages[command.id]
+
+
+def give_up(book: Book, command: GiveUp) -> Message:
+    """A dead row waits for a person, and a dead settle keeps its hold."""
+    row = _message(book, command.id)
+    if row.state != "pending" or row.lease != command.lease:
+        return row
+    what = f"The settle of {row.charge.id}" if row.charge else f"The delivery of {row.id}"
+    message = f"{what} failed {row.attempts + 1} times: {command.error}"
+    kind = ReviewKind.DEAD_SETTLE if row.charge else ReviewKind.DEAD_DELIVERY
+    review = flag(book, kind, row.charge.id if row.charge else None, message, message_id=row.id)
+    # An alert that cannot be delivered must not breed another.
+    if row.body.get("type") != "outbox.dead":
+        announce(book, "outbox.dead", message, once=review.id, id=row.id, review=review.id)
+    return book.put(
+        replace(row, state="dead", attempts=row.attempts + 1, error=command.error, lease=None, review_id=review.id)
+    )
+
+
+def retry_message(book: Book, command: RetryMessage) -> Message:
+    row = _unfinished(book, command.id)
+    close_review(book, row.review_id, "dismissed", command.actor)
+    return book.put(replace(row, state="pending", attempts=0, lease=None, review_id=None, due_at=book.world.now))
+
+
+def resolve_message(book: Book, command: ResolveMessage) -> Message:
+    row = _unfinished(book, command.id)
+    if (row.charge is None) != (command.action == "drop"):
+        choice = "is a settle: charge or release it" if row.charge else "is an event: retry or drop it"
+        raise InvalidRequest(f"{row.id} {choice}.", field="action")
+    if command.action == "charge":
+        book_stored(book, replace(row, body=row.body | {"actor": command.actor or row.body["actor"]}))
+    elif row.charge:
+        free(book, book.hold(hold_id_of(row.charge.id)), command)
+    return finish(book, row, "booked" if command.action == "charge" else "dismissed", command.actor)
+
+
+def no_message(id: str) -> NotFound:
+    return NotFound(f"The outbox has no row {id!r}.")
+
+
+def _message(book: Book, id: str) -> Message:
+    if id not in book.messages:
+        raise no_message(id)
+    return book.messages[id]
+
+
+def _unfinished(book: Book, id: str) -> Message:
+    if (row := _message(book, id)).state == "done":
+        raise InvalidRequest(f"{id} is done already.", field="id")
+    return row

@@ -1,0 +1,109 @@
+"""Billing a held call: at once or, when its account is not locked, by way of the outbox."""
+
+from datetime import timedelta
+
+from msgspec.structs import asdict, replace
+
+from tillbook.errors import HoldClosed
+from tillbook.money.amounts import format_usd
+from tillbook.rules.billing import bill, priced, usage_digest
+from tillbook.rules.book import Book
+from tillbook.rules.commands import DEFAULT_TTL, Command, Settle
+from tillbook.rules.holds import call_of, close, closed
+from tillbook.rules.outbox_records import SETTLES, Message
+from tillbook.rules.records import Charge, Hold, HoldState, ReviewKind, charge_id_of, hold_id_of
+from tillbook.rules.reviews import close_review, flag
+
+
+def settle(book: Book, command: Settle) -> Charge | HoldClosed:
+    """Bill what was served, whatever the state of the account."""
+    hold, standing = book.holds.get(command.hold_id), book.charges.get(charge_id_of(command.hold_id))
+    if hold is None and command.terms and (standing is None or _is_other_estimate(standing, command)):
+        hold = _restored(book, command)
+    if standing and (hold is None or hold.state is HoldState.SETTLED):
+        return _settle_again(standing, command)
+    hold = hold or book.hold(command.hold_id)
+    if hold.settling:
+        stored = book.messages[hold.settling]
+        again = _settle_again(stored.pending_charge(), command)
+        return replace(book_stored(book, stored), replayed=True) if book.world.has_locks else again
+
+    call = priced(book, call_of(book, hold), command.used, hold.alternatives)
+    if hold.state is HoldState.RELEASED:
+        message = f"Usage worth {format_usd(call.amount)} arrived after its hold was released."
+        review = flag(book, ReviewKind.SETTLE_AFTER_RELEASE, call.id, message, unbooked=call)
+        # Returned, not raised: the refusal must leave its review item behind.
+        return closed(hold.id, hold.state, f"The usage is kept; `tillbook review book {review.id}` bills it.")
+    if command.abandoned:
+        message = "A metered call ended without usage that could be priced, so its whole hold was billed."
+        flag(book, ReviewKind.NEVER_SETTLED, call.id, message)
+    return _book(book, hold, call, command) if book.world.has_locks else _store(book, hold, call, command)
+
+
+def book_stored(book: Book, stored: Message) -> Charge:
+    """Bill the price that was frozen when the settle was accepted."""
+    assert stored.charge
+    finish(book, stored, "booked")
+    return _book(book, book.hold(hold_id_of(stored.charge.id)), stored.charge, Command(**stored.body))
+
+
+def finish(book: Book, message: Message, resolution: str, actor: str | None = None) -> Message:
+    close_review(book, message.review_id, resolution, actor)
+    return book.put(replace(message, state="done", lease=None, due_at=book.world.now))
+
+
+def _book(book: Book, hold: Hold, call: Charge, cause: Command[Charge]) -> Charge:
+    charge = bill(book, call, cause, "settled after its hold expired" if call.id in book.charges else None)
+    close(book, hold, HoldState.SETTLED)
+    return charge
+
+
+def _store(book: Book, hold: Hold, call: Charge, command: Settle) -> Charge:
+    """This changes only the hold, whose row is locked, so a release or an expiry cannot slip past it."""
+    now = book.world.now
+    cause = {"account": command.account, "actor": command.actor, "idempotency_key": command.idempotency_key}
+    stored = Message(
+        id=book.world.new_id("msg"),
+        account=hold.account,
+        destination=SETTLES,
+        body=cause,
+        charge=call,
+        created_at=now,
+        due_at=now,
+    )
+    book.put(replace(hold, settling=stored.id))
+    return book.put(stored).pending_charge()
+
+
+def _restored(book: Book, command: Settle) -> Hold:
+    """A hold that was purged or lost, from the caller's copy of its terms. It holds nothing any more."""
+    assert command.terms
+    terms, world = asdict(command.terms), book.world
+    if command.terms.price_book not in world.price_books:
+        terms["price_book"] = world.current_price_book
+    return Hold(
+        id=command.hold_id,
+        account=command.account,
+        state=HoldState.EXPIRED,
+        ttl=DEFAULT_TTL,
+        expires_at=command.terms.placed_at + timedelta(seconds=DEFAULT_TTL),
+        closed_at=world.now,
+        **terms,
+    )
+
+
+def _is_other_estimate(charge: Charge, command: Settle) -> bool:
+    return charge.estimated and charge.digest != usage_digest(command.used)
+
+
+def _settle_again(charge: Charge, command: Settle) -> Charge:
+    used = command.used
+    if not (
+        usage_digest(used) == charge.digest
+        and used.provider_request_id in (None, charge.provider_request_id)
+        and used.served_model in (None, charge.served_model)
+        and used.service_tier in (None, charge.service_tier)
+    ):
+        advice = "It was billed for other usage. Bill another call with `record`, or change this one with `correct`."
+        raise closed(command.hold_id, HoldState.SETTLED, advice)
+    return replace(charge, replayed=True)

@@ -1,0 +1,67 @@
+"""Working through the outbox. A worker leases rows, and its word on them counts only while the lease is its own."""
+
+import secrets
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from tillbook.rules.outbox_records import Message
+from tillbook.rules.records import EPOCH, MICROSECOND
+from tillbook.store.database import Database
+from tillbook.store.queries import PAGE
+from tillbook.store.tables import OUTBOX
+
+LEASE = timedelta(seconds=60)
+
+_DUE = "destination = $1 and state = 'pending' and due_at <= $2"
+_OURS = "id = $1 and state = 'pending' and coalesce(lease, '') = $2"
+
+
+class Backlog(NamedTuple):
+    destination: str
+    state: str
+    rows: int
+    oldest: datetime
+
+
+class Outbox:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def due(self, destination: str, now: datetime, after: str = "") -> list[Message]:
+        """For work that is harmless to do twice, and so needs no lease."""
+        clause = f"where {_DUE} and id > $3 order by id limit {PAGE}"
+        return await self._database.select(OUTBOX, clause, destination, now, after)
+
+    async def lease(self, destination: str, now: datetime, count: int) -> list[Message]:
+        oldest = f"where {_DUE} order by due_at, id limit {count}"
+        if not await self._database.select(OUTBOX, oldest, destination, now):
+            return []
+        lease = secrets.token_hex(12)
+        claim = f"update outbox set lease = $3, due_at = $4 where {_DUE} and id in (select id from outbox {oldest})"
+        await self._database.execute(claim, destination, now, lease, now + LEASE)
+        return await self._database.select(OUTBOX, f"where {_DUE} and lease = $3", destination, now + LEASE, lease)
+
+    async def add(self, row: Message) -> None:
+        await self._database.insert(OUTBOX, row)
+
+    async def finish(self, row: Message, now: datetime) -> None:
+        sql = f"update outbox set state = 'done', lease = null, error = null, due_at = $3 where {_OURS}"
+        await self._database.execute(sql, row.id, row.lease or "", now)
+
+    async def postpone(self, row: Message, until: datetime, attempts: int, error: str) -> None:
+        sql = f"update outbox set lease = null, due_at = $3, attempts = $4, error = $5 where {_OURS}"
+        await self._database.execute(sql, row.id, row.lease or "", until, attempts, error)
+
+    async def park(self, destination: str, until: datetime) -> None:
+        await self._database.execute(
+            f"update outbox set due_at = $2 where {_DUE} and lease is null", destination, until
+        )
+
+    async def backlog(self) -> list[Backlog]:
+        sums = "select destination, state, count(*), min(created_at) from outbox where state <> 'done' group by 1, 2"
+        [rows] = await self._database.snapshot([sums])
+        return [Backlog(destination, state, count, _moment(oldest)) for destination, state, count, oldest in rows]
+
+
+def _moment(stored: datetime | int) -> datetime:
+    return stored if isinstance(stored, datetime) else EPOCH + stored * MICROSECOND
