@@ -4,10 +4,10 @@ BIN := .venv/bin
 .PHONY: run test check bench
 
 run: .venv/installed
-	$(BIN)/python examples/first_calls.py
+	$(BIN)/tillbook serve
 
 test: .venv/installed-dev
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q -n auto --maxprocesses 4
 
 check: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -4,7 +4,7 @@ import asyncio
 import json
 import sqlite3
 import time
-from contextlib import closing
+from contextlib import closing, contextmanager
 from datetime import UTC, datetime, timedelta
 from functools import wraps
 from pathlib import Path
@@ -81,3 +81,25 @@ def eventually(condition, seconds=30):
 def in_a_loop(test):
     """Runs an async test."""
     return wraps(test)(lambda *arguments, **fixtures: asyncio.run(test(*arguments, **fixtures)))
+
+
+def events(ledger):
+    """Those that wait for a destination, oldest first."""
+    return [(row.body["type"], row.body["data"]) for row in ledger.outbox() if row.destination == "events"]
+
+
+@contextmanager
+def poison_entries(url, column):
+    """Meanwhile, the database will not store an entry that has "poison" in this column."""
+    if is_postgres(url):
+        add, drop = (
+            f"alter table entries add constraint poison check ({column} <> 'poison')",
+            "alter table entries drop constraint poison",
+        )
+    else:
+        add = f"""create trigger poison before insert on entries when new.{column} = 'poison'
+            begin select raise(abort, 'no'); end"""
+        drop = "drop trigger poison"
+    run_sql(url, add)
+    yield
+    run_sql(url, drop)

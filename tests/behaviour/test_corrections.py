@@ -12,8 +12,8 @@ def balance(ledger):
 
 def test_refunds_never_add_up_to_more_than_the_charge(funded):
     charge = funded.charge("acme", amount=usd(1))
-    part = funded.refund(charge.id, usd("0.30"), reason="slow", actor="support")
-    assert (part.amount, part.corrects, part.reason, part.actor) == (usd("0.30"), charge.entry_id, "slow", "support")
+    part = funded.refund(charge.id, usd("0.30"), reason="slow", actor="ops")
+    assert (part.amount, part.corrects, part.reason, part.actor) == (usd("0.30"), charge.entry_id, "slow", "ops")
     with pytest.raises(InvalidRequest, match=r"\$0\.70 left"):
         funded.refund(charge.id, usd("0.71"), reason="greedy")
     assert funded.refund(charge.id, reason="the rest").amount == usd("0.70")
@@ -93,3 +93,10 @@ def test_a_correction_prices_new_usage_and_names_what_it_corrects(funded):
     corrected = funded.correct(charge.id, response=chat_response(completion=2000), reason="revised", actor="ops")
     *_, entry = funded.entries("acme")
     assert (corrected.amount, entry.amount, entry.corrects, entry.actor) == (2700, -600, charge.entry_id, "ops")
+
+
+def test_what_expiry_billed_can_be_refunded_without_background_work(funded, clock):
+    hold = funded.reserve("acme", amount=10)
+    funded.heartbeat(hold.id, amount_so_far=4)
+    clock.advance(hours=1)
+    assert funded.refund(hold.charge_id, reason="crashed").amount == 4

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support import MINI, chat_response
-from tillbook import DuplicateRequest, InsufficientCredit, InvalidRequest, usd
+from tillbook import DuplicateRequest, InsufficientCredit, InvalidRequest, UnknownModel, usd
 
 TERMS = {"model": MINI, "input_tokens": 10_000, "max_output_tokens": 5000}
 LAST_CHUNK = {"choices": [], **chat_response()}
@@ -103,3 +103,29 @@ def test_a_call_in_progress_is_not_made_twice(funded):
         with pytest.raises(DuplicateRequest), funded.meter("acme", idempotency_key="k", **TERMS):
             pytest.fail("the call was made twice")
         assert call.settle(response=chat_response()).amount == 2100
+
+
+def test_an_error_in_place_of_a_stream_is_free_and_one_after_text_is_billed(funded):
+    for pieces, amount in (([], None), ([chunk("x" * 400)], 1560)):
+        with funded.meter("acme", **TERMS) as call:
+            for piece in (*pieces, {"error": {"message": "overloaded"}}):
+                call.feed(piece)
+        assert (call.charge and call.charge.amount, funded.balance("acme").held) == (amount, 0)
+
+
+def test_a_misspelt_argument_is_refused_and_the_call_still_billed(funded):
+    with funded.meter("acme", **TERMS) as call, pytest.raises(InvalidRequest, match="servce_tier"):
+        call.settle(response=chat_response(), servce_tier="priority")
+    assert call.charge.amount == 2100
+
+
+def test_a_response_that_cannot_be_priced_bills_the_hold_for_review(funded):
+    with pytest.raises(UnknownModel), funded.meter("acme", amount=10) as call:
+        call.settle(response=chat_response(model="no-such-model"))
+    assert (call.charge.amount, [review.kind for review in funded.reviews()]) == (10, ["never_settled"])
+
+
+def test_a_call_is_entered_once(funded):
+    call = run(funded, lambda call: None)
+    with pytest.raises(InvalidRequest), call:
+        pytest.fail("the call was made twice")

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support import in_a_loop, is_postgres, run_sql
+from tests.support import in_a_loop, poison_entries
 from tillbook import AsyncLedger, Unavailable
 from tillbook.rules import apply, commands, grants
 from tillbook.store import engine
@@ -33,15 +33,8 @@ async def test_commands_run_in_order_and_a_refusal_affects_no_other(ledger, url)
 
 @pytest.fixture
 def poisoned(ledger, url):
-    """The database will not store an entry whose reason is "poison"."""
-    run_sql(
-        url,
-        "alter table entries add check (reason <> 'poison')"
-        if is_postgres(url)
-        else "create trigger poison before insert on entries when new.reason = 'poison' "
-        "begin select raise(abort, 'no'); end",
-    )
-    return ledger
+    with poison_entries(url, "reason"):
+        yield ledger
 
 
 @in_a_loop

@@ -82,6 +82,19 @@ def limit(
 
 
 @app.command()
+def low_balance(
+    context: typer.Context,
+    account: AccountId,
+    amount: Annotated[str, typer.Argument(metavar="DOLLARS", help="Dollars, or none.")],
+    as_json: Json = False,
+) -> None:
+    """Send an event whenever the balance falls below an amount."""
+    threshold = None if amount.strip().lower() == "none" else dollars(amount)
+    with open_ledger(context, as_json) as ledger:
+        _print(ledger.set_low_balance(account, threshold), as_json)
+
+
+@app.command()
 def allowance(
     context: typer.Context,
     account: AccountId,
@@ -115,4 +128,6 @@ def _described(account: Account) -> str:
     facts = ["paused" if account.paused else "active", f"credit limit {usd_or_unlimited(account.credit_limit)}"]
     if account.allowance:
         facts.append(f"{format_usd(account.allowance.amount)} a month")
+    if account.low_balance is not None:
+        facts.append(f"low below {format_usd(account.low_balance)}")
     return f"{account.id} ({', '.join(facts)})."

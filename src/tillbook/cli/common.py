@@ -17,12 +17,14 @@ from tillbook.money.amounts import usd
 from tillbook.store.database import sqlite_path
 
 DEFAULT_DATABASE = "tillbook.db"
+DEFAULT_CONFIG = Path("tillbook.toml")
 
 
 @dataclass
 class Target:
     database: str
     config: Path | None
+    token: str | None
 
     def existing(self) -> str:
         """A mistyped path must not pass for an empty ledger."""
@@ -48,7 +50,7 @@ def open_ledger(context: typer.Context, as_json: bool, *, create: bool = False) 
     target: Target = context.obj
     with refusals_reported(as_json):
         url = target.database if create else target.existing()
-        with Ledger(url, config=target.config, background=False) as ledger:
+        with Ledger(url, config=target.config, token=target.token, background=False) as ledger:
             yield ledger
 
 

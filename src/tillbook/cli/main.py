@@ -5,15 +5,17 @@ from typing import Annotated
 
 import typer
 
-from tillbook.cli import accounts, credit, prices, record, reports, reviews
-from tillbook.cli.common import DEFAULT_DATABASE, Target
-
-DEFAULT_CONFIG = Path("tillbook.toml")
+from tillbook.cli import accounts, budgets, credit, keys, outbox, prices, record, reports, reviews, servers, usage
+from tillbook.cli.common import DEFAULT_CONFIG, DEFAULT_DATABASE, Target
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-app.add_typer(accounts.app, name="account")
-for commands in (credit.app, reports.app, record.app, prices.app):
+for commands in (servers.app, credit.app, reports.app, usage.app, record.app, prices.app):
     app.add_typer(commands)
+app.add_typer(accounts.app, name="account")
+app.add_typer(budgets.app, name="budget")
+app.add_typer(keys.keys, name="key")
+app.add_typer(keys.tokens, name="token")
+app.add_typer(outbox.app, name="outbox")
 app.add_typer(reviews.app, name="review")
 
 
@@ -29,13 +31,14 @@ def _print_version(wanted: bool) -> None:
 def main(
     context: typer.Context,
     database: Annotated[
-        str, typer.Option(envvar="TILLBOOK_DATABASE", metavar="URL", help="A SQLite file or a postgresql:// URL.")
+        str, typer.Option(envvar="TILLBOOK_DATABASE", metavar="URL", help="A SQLite file, PostgreSQL or a server.")
     ] = DEFAULT_DATABASE,
     config: Annotated[
         Path | None,
         typer.Option(envvar="TILLBOOK_CONFIG", metavar="FILE", help="By default tillbook.toml, if present."),
     ] = None,
+    token: Annotated[str | None, typer.Option(envvar="TILLBOOK_TOKEN", help="For a server.")] = None,
     version: Annotated[bool, typer.Option("--version", callback=_print_version, is_eager=True)] = False,
 ) -> None:
     """Prepaid billing for AI calls. Amounts are typed and shown in dollars."""
-    context.obj = Target(database, config or (DEFAULT_CONFIG if DEFAULT_CONFIG.exists() else None))
+    context.obj = Target(database, config or (DEFAULT_CONFIG if DEFAULT_CONFIG.exists() else None), token)

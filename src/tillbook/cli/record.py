@@ -62,7 +62,7 @@ def record(
     console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
     async def run() -> Summary:
-        async with AsyncLedger(target.existing(), config=target.config, background=False) as ledger:
+        async with AsyncLedger(target.existing(), config=target.config, token=target.token, background=False) as ledger:
             await ledger.balance(account)
             with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
                 total = os.fstat(file.fileno()).st_size if console.is_terminal else 0

@@ -1,0 +1,131 @@
+"""Turning a request into an operation, for a caller who may ask it."""
+
+import asyncio
+from contextlib import suppress
+from functools import partial
+from typing import Any
+from urllib.parse import unquote
+
+import msgspec
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import BaseRoute
+
+from tillbook.errors import Forbidden, InvalidRequest, TillbookError, TooLarge, Unauthorized
+from tillbook.ledger.embedded import Embedded
+from tillbook.rules.apply import no_account
+from tillbook.rules.key_records import Key
+from tillbook.rules.records import Charge
+from tillbook.server.api.routes import BY_NAME, ROUTES, Route
+from tillbook.server.metrics import Metrics
+from tillbook.server.wire import as_refusal, endpoint, header_text, json_response, parse_object, read_body
+
+MAX_BODY = 4 * 1024 * 1024
+MAX_BATCH = 1000
+
+
+class Api:
+    def __init__(self, ledger: Embedded, metrics: Metrics) -> None:
+        self._ledger = ledger
+        self._metrics = metrics
+
+    def routes(self) -> list[BaseRoute]:
+        singles = [endpoint(route.method, route.path, partial(self._one, route)) for route in ROUTES]
+        return [*singles[:2], endpoint("POST", "/v1/batch", self._batch), *singles[2:]]
+
+    async def _one(self, route: Route, request: Request) -> Response:
+        caller = await self._caller(request)
+        _check_role(caller, route)
+        arguments = parse_object(await read_body(request, MAX_BODY)) if route.has_body else _query(route, request)
+        if route.id_argument:
+            _agree(arguments, route.id_argument, unquote(request.path_params["id"]), "the path")
+        if route.is_write and (key := header_text(request, "idempotency-key")):
+            _agree(arguments, "idempotency_key", key, "the Idempotency-Key header")
+        if route.name == "settle" and _prefers_async(request):
+            arguments["defer"] = True
+        result = await self._perform(caller, route, arguments)
+        return json_response(result, _status(result))
+
+    async def _batch(self, request: Request) -> Response:
+        caller = await self._caller(request)
+        body = parse_object(await read_body(request, MAX_BODY))
+        items = body.get("commands")
+        if not isinstance(items, list) or len(body) > 1:
+            raise InvalidRequest('A batch is {"commands": [{"op": …}, …]}.', field="commands")
+        if len(items) > MAX_BATCH:
+            raise TooLarge(f"A batch has at most {MAX_BATCH:,} commands.")
+        key, defers = header_text(request, "idempotency-key"), _prefers_async(request)
+        work = [self._item(caller, item, key and f"{key}:{position}", defers) for position, item in enumerate(items)]
+        return json_response({"results": await asyncio.gather(*work)})
+
+    async def _item(self, caller: Key, item: object, key: str | None, defers: bool) -> dict[str, object]:
+        try:
+            if not isinstance(item, dict) or not isinstance(name := item.pop("op", None), str) or name not in BY_NAME:
+                raise InvalidRequest(f"op must be one of {', '.join(BY_NAME)}.", field="op")
+            _check_role(caller, route := BY_NAME[name])
+            if key and route.is_write and item.get("idempotency_key") is None:
+                item["idempotency_key"] = key
+            if defers and name == "settle":
+                item["defer"] = True
+            result = await self._perform(caller, route, item)
+        except Exception as error:
+            refusal = as_refusal(error)
+            return {"status": refusal.status, "error": refusal.as_dict()}
+        return {"status": _status(result), "result": result}
+
+    async def _perform(self, caller: Key, route: Route, arguments: dict[str, Any]) -> Any:
+        for name in arguments.keys() - route.arguments.keys():
+            raise InvalidRequest(f"{name:.60} is not a known argument.", field=name[:60])
+        if route.name == "me":
+            arguments["caller"] = caller
+        elif caller.account and arguments.get("account") != caller.account:
+            raise no_account(str(arguments.get("account"))[:255])
+        if route.is_write:
+            arguments["actor"] = caller.name
+        try:
+            result = await self._ledger.call(route.kind, **arguments)
+        except TillbookError as error:
+            self._metrics.count_operation(route.name, error.code)
+            raise
+        self._metrics.count_operation(route.name, "ok")
+        return result
+
+    async def _caller(self, request: Request) -> Key:
+        scheme, _, secret = request.headers.get("authorization", "").partition(" ")
+        if scheme.lower() != "bearer":
+            raise Unauthorized("Send a token or a key as `Authorization: Bearer …`.")
+        caller = await self._ledger.authenticate(secret.strip())
+        request.scope["caller"] = caller.id
+        return caller
+
+
+def _check_role(caller: Key, route: Route) -> None:
+    if caller.role not in route.roles:
+        who = "A customer's key" if caller.account else f"A token with the role {caller.role}"
+        raise Forbidden(f"{who} cannot do this; {route.name} needs the role {' or '.join(route.roles)}.")
+
+
+def _query(route: Route, request: Request) -> dict[str, Any]:
+    """A value that does not fit its type stays text, for the operation to refuse in its own words."""
+    arguments: dict[str, Any] = {}
+    for name in request.query_params:
+        values = request.query_params.getlist(name)
+        arguments[name] = ",".join(values).split(",") if name == "by" else values[-1]
+        with suppress(KeyError, msgspec.ValidationError):
+            if name in ("limit", "include_resolved"):
+                arguments[name] = msgspec.convert(values[-1], route.arguments[name][0], strict=False)
+    return arguments
+
+
+def _agree(arguments: dict[str, Any], name: str, value: str, source: str) -> None:
+    if arguments.get(name) not in (None, value):
+        raise InvalidRequest(f"{name} differs from {source}.", field=name)
+    arguments[name] = value
+
+
+def _prefers_async(request: Request) -> bool:
+    return any("respond-async" in value.lower() for value in request.headers.getlist("prefer"))
+
+
+def _status(result: object) -> int:
+    return 202 if isinstance(result, Charge) and result.status == "pending" else 200

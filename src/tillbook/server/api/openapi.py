@@ -1,0 +1,113 @@
+"""The OpenAPI document, from the routes and the types of their operations."""
+
+from functools import cache, reduce
+from importlib.metadata import version
+from operator import or_
+from types import GenericAlias
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from tillbook.errors import ERRORS
+from tillbook.rules.commands import result_type
+from tillbook.server.api.endpoints import MAX_BATCH
+from tillbook.server.api.routes import ROUTES, Route
+
+_ABOUT = "Prepaid billing for AI calls. Every amount, cost, limit and balance is an integer of micro-dollars."
+_KEY = {
+    "name": "Idempotency-Key",
+    "in": "header",
+    "description": "Makes the write safe to repeat.",
+    "schema": {"type": "string", "maxLength": 255},
+}
+_PREFER = {
+    "name": "Prefer",
+    "in": "header",
+    "description": "With `respond-async`, a settle is answered once its price is stored.",
+    "schema": {"type": "string", "examples": ["respond-async"]},
+}
+
+
+class Error(msgspec.Struct):
+    """The figures behind the refusal are further fields."""
+
+    code: Literal[tuple(ERRORS)]  # type: ignore[valid-type]
+    message: str
+
+
+class Refusal(msgspec.Struct):
+    error: Error
+
+
+class BatchOutcome(msgspec.Struct, omit_defaults=True):
+    """What the command's own route would have answered."""
+
+    status: int
+    result: Any = None
+    error: Error | None = None
+
+
+class BatchAnswer(msgspec.Struct):
+    results: list[BatchOutcome]
+
+
+@cache
+def document() -> dict[str, Any]:
+    commands = GenericAlias(list, reduce(or_, (_arguments(route, in_batch=True) for route in ROUTES)))
+    batch = msgspec.defstruct("Batch", [("commands", Annotated[commands, msgspec.Meta(max_length=MAX_BATCH)])])
+    types = [Refusal, batch, BatchAnswer]
+    types += [kind for route in ROUTES for kind in (_arguments(route, in_batch=False), result_type(route.kind))]
+    schemas, components = msgspec.json.schema_components(types, ref_template="#/components/schemas/{name}")
+    refusal, batch_in, batch_out, *rest = schemas
+
+    summary = "Run independent commands together. Each has its own idempotency key, and its own result or error."
+    paths = {"/v1/batch": {"post": _operation("batch", summary, [_KEY, _PREFER], batch_in, batch_out, refusal)}}
+    for route, given, result in zip(ROUTES, rest[::2], rest[1::2], strict=True):
+        parameters: list[dict[str, Any]] = [_KEY] if route.is_write else []
+        if route.id_argument:
+            parameters.append({"name": "id", "in": "path", "required": True, "schema": {"type": "string"}})
+        if not route.has_body:
+            query = components.pop(given["$ref"].rpartition("/")[2])["properties"]
+            parameters += [{"name": name, "in": "query", "schema": _never_null(type)} for name, type in query.items()]
+        body = given if route.has_body else None
+        operation = _operation(route.name, route.kind.__doc__ or "", parameters, body, result, refusal)
+        operation["description"] = f"Roles: {', '.join(route.roles)}."
+        if route.name == "settle":
+            parameters.append(_PREFER)
+        if route.name in ("settle", "get_charge"):
+            operation["responses"]["202"] = _response("The charge is stored, and waits to be booked.", result)
+        paths.setdefault(route.path, {})[route.method.lower()] = operation
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "Tillbook", "version": version("tillbook"), "description": _ABOUT},
+        "security": [{"bearer": []}],
+        "paths": paths,
+        "components": {"schemas": components, "securitySchemes": {"bearer": {"type": "http", "scheme": "bearer"}}},
+    }
+
+
+def _arguments(route: Route, *, in_batch: bool) -> type[msgspec.Struct]:
+    left_out = {"actor"} if in_batch else {"actor", route.id_argument}
+    name = route.name.title().replace("_", "") + ("Command" if in_batch else "Arguments")
+    fields = [(name, *field) for name, field in route.arguments.items() if name not in left_out]
+    tag: dict[str, Any] = {"tag_field": "op", "tag": route.name} if in_batch else {}
+    return msgspec.defstruct(name, fields, kw_only=True, forbid_unknown_fields=True, **tag)
+
+
+def _operation(
+    name: str, summary: str, parameters: list[dict[str, Any]], body: object, result: object, refusal: object
+) -> dict[str, Any]:
+    responses = {"200": _response("Done.", result)}
+    for status in sorted({kind.status for kind in ERRORS.values()} - {500}):
+        codes = [code for code, kind in ERRORS.items() if kind.status == status]
+        responses[str(status)] = _response(", ".join(codes), refusal)
+    operation = {"operationId": name, "summary": summary, "parameters": parameters, "responses": responses}
+    return operation | ({"requestBody": {"content": {"application/json": {"schema": body}}}} if body else {})
+
+
+def _response(description: str, schema: object) -> dict[str, Any]:
+    return {"description": description, "content": {"application/json": {"schema": schema}}}
+
+
+def _never_null(schema: dict[str, Any]) -> dict[str, Any]:
+    return next((option for option in schema.get("anyOf", ()) if option != {"type": "null"}), schema)

@@ -1,0 +1,105 @@
+"""Every operation's route, and who may use it. The endpoints, `/v1/batch` and the OpenAPI document follow from this."""
+
+from functools import cached_property
+from typing import Annotated, Any
+
+import msgspec
+
+from tillbook.ledger import reads
+from tillbook.pricing.estimate import Demand
+from tillbook.pricing.fields import Name
+from tillbook.pricing.price import Used
+from tillbook.rules import admin_commands as admin
+from tillbook.rules import commands
+from tillbook.rules.commands import Candidates, Operation
+
+ADMIN = ("admin",)
+READERS = ("admin", "read-only")
+GATEWAYS = ("admin", "gateway")
+TOKENS = ("admin", "gateway", "read-only")
+ANYONE = (*TOKENS, "customer")
+
+_SET_BY_THE_SERVER = ("secret_hash", "caller")
+_RESPONSE = Annotated[dict[str, Any], msgspec.Meta(description="a provider's response; its model and usage suffice")]
+_REQUEST = Annotated[dict[str, Any], msgspec.Meta(description="the request that will go to the provider")]
+
+
+class Route:
+    def __init__(self, method: str, path: str, kind: type[Operation[Any]], roles: tuple[str, ...]) -> None:
+        self.method, self.path, self.kind, self.roles = method, path, kind, roles
+        self.name = str(kind.__struct_config__.tag)
+        self.is_write = issubclass(kind, commands.Command)
+        self.has_body = method in ("POST", "PUT")
+        named = (name for name in ("hold_id", "charge_id", "review_id", "id", "account") if name in self.arguments)
+        self.id_argument = next(named) if "{id}" in path else None
+
+    @cached_property
+    def arguments(self) -> dict[str, tuple[Any, Any]]:
+        """The type and default of each, under its Python name. What the operation nests, a caller gives flat."""
+        arguments = _fields(self.kind)
+        if arguments.pop("used", None):
+            arguments |= {"response": (_RESPONSE | None, None), **_fields(Used)}
+        if arguments.pop("demand", None):
+            arguments |= {"model": (Name | Candidates | None, None), "request": (_REQUEST | None, None)}
+            arguments |= _fields(Demand)
+        return {name: field for name, field in arguments.items() if name not in _SET_BY_THE_SERVER}
+
+
+def _fields(kind: type[msgspec.Struct]) -> dict[str, tuple[Any, Any]]:
+    return {
+        field.encode_name: (field.type | None, None) if field.default == "" else (field.type, field.default)
+        for field in msgspec.structs.fields(kind)
+    }
+
+
+# They are matched in this order, so the busiest come first.
+ROUTES = [
+    Route("POST", "/v1/holds", commands.Reserve, GATEWAYS),
+    Route("POST", "/v1/holds/{id}/settle", commands.Settle, GATEWAYS),
+    Route("POST", "/v1/holds/{id}/heartbeat", commands.Heartbeat, GATEWAYS),
+    Route("POST", "/v1/holds/{id}/release", commands.Release, GATEWAYS),
+    Route("GET", "/v1/holds/{id}", reads.GetHold, TOKENS),
+    Route("POST", "/v1/charges", commands.ChargeNow, GATEWAYS),
+    Route("POST", "/v1/records", commands.RecordUsage, GATEWAYS),
+    Route("GET", "/v1/charges/{id}", reads.GetCharge, TOKENS),
+    Route("POST", "/v1/charges/{id}/refunds", commands.Refund, ADMIN),
+    Route("POST", "/v1/charges/{id}/corrections", commands.Correct, ADMIN),
+    Route("POST", "/v1/price", reads.GetPrice, TOKENS),
+    Route("GET", "/v1/me", reads.GetIdentity, ANYONE),
+    Route("GET", "/v1/accounts/{id}/balance", reads.GetBalance, ANYONE),
+    Route("POST", "/v1/accounts", commands.CreateAccount, ADMIN),
+    Route("GET", "/v1/accounts", reads.ListAccounts, READERS),
+    Route("GET", "/v1/accounts/{id}", reads.GetAccount, READERS),
+    Route("PUT", "/v1/accounts/{id}/credit-limit", commands.SetCreditLimit, ADMIN),
+    Route("PUT", "/v1/accounts/{id}/low-balance", commands.SetLowBalance, ADMIN),
+    Route("POST", "/v1/accounts/{id}/pause", commands.Pause, ADMIN),
+    Route("POST", "/v1/accounts/{id}/resume", commands.Resume, ADMIN),
+    Route("POST", "/v1/accounts/{id}/grants", commands.GrantCredit, ADMIN),
+    Route("GET", "/v1/accounts/{id}/grants", reads.ListGrants, READERS),
+    Route("POST", "/v1/accounts/{id}/adjustments", commands.Adjust, ADMIN),
+    Route("PUT", "/v1/accounts/{id}/allowance", commands.SetAllowance, ADMIN),
+    Route("DELETE", "/v1/accounts/{id}/allowance", commands.EndAllowance, ADMIN),
+    Route("GET", "/v1/accounts/{id}/entries", reads.ListEntries, READERS),
+    Route("GET", "/v1/accounts/{id}/holds", reads.ListHolds, TOKENS),
+    Route("GET", "/v1/accounts/{id}/charges", reads.ListCharges, TOKENS),
+    Route("POST", "/v1/accounts/{id}/keys", admin.CreateKey, ADMIN),
+    Route("GET", "/v1/accounts/{id}/keys", reads.ListKeys, READERS),
+    Route("DELETE", "/v1/keys/{id}", admin.RevokeKey, ADMIN),
+    Route("POST", "/v1/tokens", admin.CreateToken, ADMIN),
+    Route("GET", "/v1/tokens", reads.ListTokens, ADMIN),
+    Route("GET", "/v1/budgets", reads.ListBudgets, TOKENS),
+    Route("PUT", "/v1/budgets/{id}", admin.SetBudget, ADMIN),
+    Route("GET", "/v1/budgets/{id}", reads.GetBudget, TOKENS),
+    Route("DELETE", "/v1/budgets/{id}", admin.DeleteBudget, ADMIN),
+    Route("GET", "/v1/usage", reads.ReportUsage, READERS),
+    Route("GET", "/v1/reviews", reads.ListReviews, READERS),
+    Route("POST", "/v1/reviews/{id}/resolve", commands.ResolveReview, ADMIN),
+    Route("GET", "/v1/outbox", reads.ListOutbox, READERS),
+    Route("POST", "/v1/outbox/{id}/retry", admin.RetryMessage, ADMIN),
+    Route("POST", "/v1/outbox/{id}/resolve", admin.ResolveMessage, ADMIN),
+    Route("POST", "/v1/prices/update", reads.UpdatePrices, ADMIN),
+    Route("POST", "/v1/run-due", reads.RunDue, ADMIN),
+    Route("GET", "/v1/audit", reads.RunAudit, READERS),
+]
+
+BY_NAME = {route.name: route for route in ROUTES}

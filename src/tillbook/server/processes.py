@@ -1,0 +1,87 @@
+"""Running the server's processes, and a worker with no server."""
+
+import asyncio
+import logging.config
+import os
+import signal
+import socket
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import uvicorn
+from starlette.types import ASGIApp
+
+from tillbook.config import load_config
+from tillbook.errors import Unavailable
+from tillbook.ledger.embedded import Embedded
+from tillbook.ledger.keyring import hash_of
+from tillbook.ledger.reads import ListTokens
+from tillbook.rules.admin_commands import CreateToken
+from tillbook.server.app import create_app
+from tillbook.server.logs import LOG_CONFIG
+from tillbook.server.metrics import SHARED_FOLDER
+
+SHUTDOWN_WITHIN = 60
+"""Seconds that requests under way get to finish."""
+
+OPTIONS: dict[str, Any] = {
+    "log_config": LOG_CONFIG,
+    "access_log": False,
+    "server_header": False,
+    "proxy_headers": False,
+    "ws": "none",
+    "timeout_keep_alive": 75,
+    "timeout_graceful_shutdown": SHUTDOWN_WITHIN,
+}
+
+
+async def first_token(database: str, config: Path | None, given: str | None) -> str | None:
+    """Store the given admin token or, if there are no tokens, a new one. Answers with a new one's secret."""
+    ledger = Embedded(database, load_config(config), background=False)
+    try:
+        if given:
+            terms = {"secret_hash": hash_of(given), "idempotency_key": hash_of(given)}
+        elif (await ledger.call(ListTokens, limit=1)).data:
+            return None
+        else:
+            terms = {"idempotency_key": "the first token"}
+        return (await ledger.call(CreateToken, name="admin", role="admin", **terms)).secret
+    finally:
+        await ledger.close()
+
+
+def check_port(host: str, port: int) -> None:
+    try:
+        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+    except OSError as error:
+        raise Unavailable(f"Cannot listen on {host} port {port}: {error.strerror}.") from None
+
+
+def serve(database: str, config: Path | None, host: str, port: int, workers: int) -> None:
+    os.environ.update(TILLBOOK_DATABASE=database, TILLBOOK_CONFIG=str(config or ""))
+    # uvicorn raises the signal again once it has shut down, which is then no failure.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    with tempfile.TemporaryDirectory(prefix="tillbook-metrics-") as folder:
+        if workers > 1:
+            os.environ[SHARED_FOLDER] = folder
+        uvicorn.run(f"{__name__}:app_of_a_worker", factory=True, host=host, port=port, workers=workers, **OPTIONS)
+
+
+def app_of_a_worker() -> ASGIApp:
+    return create_app(Embedded(os.environ["TILLBOOK_DATABASE"], load_config(os.environ["TILLBOOK_CONFIG"] or None)))
+
+
+async def work(database: str, config: Path | None) -> None:
+    """Do the background work until told to stop."""
+    logging.config.dictConfig(LOG_CONFIG)
+    ledger, stopping = Embedded(database, load_config(config)), asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+    try:
+        await ledger.open()
+        logging.getLogger("tillbook").info("The worker has started")
+        await stopping.wait()
+    finally:
+        await ledger.close()

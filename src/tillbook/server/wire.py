@@ -1,0 +1,102 @@
+"""Reading requests and writing answers, the same way on every route."""
+
+import logging
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import msgspec
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
+
+from tillbook.errors import (
+    BudgetExceeded,
+    InsufficientCredit,
+    InvalidRequest,
+    Throttled,
+    TillbookError,
+    TooLarge,
+    Unauthorized,
+    Unavailable,
+)
+
+Handler = Callable[[Request], Awaitable[Response]]
+
+log = logging.getLogger("tillbook")
+
+
+class _Endpoint:
+    """An ASGI app, which Starlette calls with less ado than a function."""
+
+    def __init__(self, name: str, handler: Handler) -> None:
+        self._name = name
+        self._handler = handler
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        scope["route_name"] = self._name
+        try:
+            response = await self._handler(Request(scope, receive))
+        except Exception as error:
+            refusal = as_refusal(error)
+            scope["error_code"] = refusal.code
+            response = json_response({"error": refusal.as_dict()}, refusal.status, retry_headers(refusal))
+        await response(scope, receive, send)
+
+
+def endpoint(method: str, path: str, handler: Handler) -> Route:
+    return Route(path, _Endpoint(f"{method} {path}", handler), methods=[method])
+
+
+def as_refusal(error: Exception) -> TillbookError:
+    if isinstance(error, TillbookError):
+        return error
+    if isinstance(error, ClientDisconnect):
+        return InvalidRequest("The request ended before its body did.")
+    log.error("A request crashed", exc_info=error)
+    return TillbookError("The server failed; its log has the cause.")
+
+
+def retry_headers(refusal: TillbookError) -> dict[str, str]:
+    """Providers' SDKs obey these, so they retry only when that can help."""
+    match refusal:
+        case InsufficientCredit(retryable=True) | BudgetExceeded(retryable=True) | Unavailable():
+            return {"x-should-retry": "true", "retry-after": "1"}
+        case Throttled():
+            return {"retry-after": str(refusal.retry_after)}
+        case Unauthorized():
+            return {"x-should-retry": "false", "www-authenticate": "Bearer"}
+    return {"x-should-retry": "false"}
+
+
+def json_response(value: object, status: int = 200, headers: dict[str, str] | None = None) -> Response:
+    return Response(msgspec.json.encode(value), status, headers, "application/json")
+
+
+async def read_body(request: Request, limit: int) -> bytes:
+    pieces, size = [], int(request.headers.get("content-length", 0))
+    if size <= limit:
+        size = 0
+        async for piece in request.stream():
+            if (size := size + len(piece)) > limit:
+                break
+            pieces.append(piece)
+    if size > limit:
+        raise TooLarge(f"The body is over the limit of {limit // 2**20} MiB.")
+    return b"".join(pieces)
+
+
+def parse_object(body: bytes) -> dict[str, Any]:
+    try:
+        return msgspec.json.decode(body or b"{}", type=dict[str, Any])
+    except ValueError as error:
+        raise InvalidRequest(f"The body must be a JSON object: {error}.") from None
+    except RecursionError:
+        raise InvalidRequest("The body is nested too deeply.") from None
+
+
+def header_text(request: Request, name: str) -> str | None:
+    try:
+        return request.headers.get(name, "").encode("latin-1").decode() or None
+    except UnicodeDecodeError:
+        raise InvalidRequest(f"The header {name} must be UTF-8.", field=name) from None
