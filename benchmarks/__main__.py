@@ -4,7 +4,7 @@ import asyncio
 import sys
 import tempfile
 
-from benchmarks import growth, isolation, throughput
+from benchmarks import growth, isolation, proxy, server, throughput
 from benchmarks.databases import Databases
 from tests.postgres_server import PostgresServer, find_binaries
 
@@ -13,6 +13,9 @@ BENCHMARKS = {
     "sustained": throughput.sustained,
     "locked": isolation.locked_account,
     "growth": growth.growth,
+    "server": server.server,
+    "proxy": proxy.throughput,
+    "streams": proxy.streams,
 }
 
 
@@ -22,8 +25,8 @@ def main(chosen: list[str]) -> None:
     if not (binaries := find_binaries()):
         raise SystemExit("The benchmarks need PostgreSQL's server programs, such as initdb.")
     for name in chosen or BENCHMARKS:
-        with PostgresServer(binaries) as server, tempfile.TemporaryDirectory() as folder:
-            asyncio.run(BENCHMARKS[name](Databases(server, folder)))
+        with PostgresServer(binaries) as postgres, tempfile.TemporaryDirectory() as folder:
+            asyncio.run(BENCHMARKS[name](Databases(postgres, folder)))
 
 
 main(sys.argv[1:])

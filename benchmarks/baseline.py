@@ -47,8 +47,8 @@ class Baseline:
             assert amount <= available
             await connection.execute(
                 """insert into holds (id, account, amount, state, model, max_output_tokens, price_book, markup_bps,
-                       ttl, placed_at, expires_at)
-                   values ($1, $2, $3, 'open', $4, $5, 1, 0, 900, $6, $7)""",
+                       ttl, placed_at, expires_at, byok, byok_cost)
+                   values ($1, $2, $3, 'open', $4, $5, 1, 0, 900, $6, $7, false, 0)""",
                 *(f"hold_{id}", account, amount, MODEL, MAX_OUTPUT_TOKENS, now, expires_at),
             )
             await connection.execute(
@@ -81,8 +81,9 @@ class Baseline:
             await connection.execute(
                 """insert into charges (id, account, amount, cost, refunded, absorbed, held, model, served_model, usage,
                        lines, estimated, price_book, markup_bps, provider_request_id, occurred_at, booked_at, entry_id,
-                       draws, digest)
-                   values ($1, $2, $3, $3, 0, 0, $4, $5, $6, $7, $8, false, 1, 0, $9, $10, $11, $12, $13, $14)""",
+                       draws, digest, byok)
+                   values ($1, $2, $3, $3, 0, 0, $4, $5, $6, $7, $8, false, 1, 0, $9, $10, $11, $12,
+                       $13, $14, false)""",
                 *(f"chg_{id}", account, amount, held, MODEL, answer["model"], json.dumps(usage), json.dumps(lines)),
                 *(answer["id"], placed_at, now, entry_id, f"[[{grant},{amount},0]]", hash(tuple(usage.values()))),
             )

@@ -14,12 +14,12 @@ from tillbook import AsyncLedger
 class Databases:
     def __init__(self, server: PostgresServer, folder: str) -> None:
         self._server = server
-        self._folder = Path(folder)
+        self.folder = Path(folder)
         self._numbers = count()
 
     async def new(self, kind: str, accounts: Sequence[str]) -> str:
         name = f"bench_{next(self._numbers)}"
-        url = str(self._folder / f"{name}.db")
+        url = str(self.folder / f"{name}.db")
         if kind == "PostgreSQL":
             await query(self._server.url, f"create database {name}")
             url = self._server.url.replace("/postgres?", f"/{name}?")

@@ -20,6 +20,7 @@ class Run(NamedTuple):
     per_second: float
     latency: float
     """The median cycle, in seconds."""
+    slowest: float
 
 
 def response() -> dict[str, Any]:
@@ -27,10 +28,15 @@ def response() -> dict[str, Any]:
     return {"id": f"chatcmpl-{random.getrandbits(116):029x}", "model": "gpt-4o-mini-2024-07-18", "usage": usage}
 
 
-def cycle_on(ledger: AsyncLedger) -> Cycle:
+def cycle_on(ledger: AsyncLedger, user: str | None = None, feature: str | None = None) -> Cycle:
     async def cycle(account: str) -> None:
         hold = await ledger.reserve(
-            account, model=MODEL, input_tokens=INPUT_TOKENS, max_output_tokens=MAX_OUTPUT_TOKENS
+            account,
+            model=MODEL,
+            input_tokens=INPUT_TOKENS,
+            max_output_tokens=MAX_OUTPUT_TOKENS,
+            user=user,
+            feature=feature,
         )
         await ledger.settle(hold.id, response=response())
 
@@ -56,7 +62,7 @@ async def drive(cycle: Cycle, accounts: Sequence[str], callers: int, seconds: fl
             latencies.append(time.perf_counter() - began)
 
     await asyncio.gather(*(caller() for _ in range(callers)))
-    return Run(len(latencies) / (time.perf_counter() - start), statistics.median(latencies))
+    return Run(len(latencies) / (time.perf_counter() - start), statistics.median(latencies), max(latencies))
 
 
 async def interleave(contenders: Mapping[str, Callable[[], Awaitable[Run]]], rounds: int) -> dict[str, Run]:

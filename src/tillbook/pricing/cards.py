@@ -59,6 +59,9 @@ class Rate(Struct, frozen=True, array_like=True):
         return max([self.base, *(rate for start, rate in self.tiers if input_tokens > start)])
 
 
+_FREE = Rate(0)
+
+
 class Schedule(Struct, frozen=True, omit_defaults=True):
     """Rates, and when they apply. Dates and times are UTC."""
 
@@ -126,4 +129,4 @@ class RateCard(Struct, frozen=True, omit_defaults=True):
 
 
 def is_free(rates: dict[str, Rate]) -> bool:
-    return not any(rate.base or rate.tiers for rate in rates.values())
+    return all(map(_FREE.__eq__, rates.values()))

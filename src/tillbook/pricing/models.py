@@ -37,6 +37,7 @@ class Models:
         self._own_providers = {name.partition("/")[0] for name in self._own}
         self._cards = lru_cache(maxsize=None)(self._decode_cards)
         self._find = lru_cache(maxsize=4096)(self._search)
+        self._provider_of = lru_cache(maxsize=4096)(self._find_provider)
         self.named = lru_cache(maxsize=4096)(self._named)
 
     def served(self, served: str | None, requested: Sequence[str], provider: str | None) -> Model:
@@ -62,7 +63,7 @@ class Models:
             return model
         raise UnknownModel(f"No price is known for {name!r}. {_HOW_TO_ADD}")
 
-    def _provider_of(self, name: str) -> str | None:
+    def _find_provider(self, name: str) -> str | None:
         provider, _ = self._split(name)
         if provider or name.endswith("/"):
             return provider
