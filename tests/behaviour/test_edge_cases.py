@@ -129,3 +129,30 @@ def test_record_skips_the_usage_that_replaced_a_settled_estimate(funded):
     charge = funded.settle(funded.reserve("acme", model=MINI, amount=9_000).id, response=FIRST, estimated=True)
     funded.correct(charge.id, usage=Usage(input_tokens=20_000, output_tokens=2_000), reason="invoice")
     assert funded.record("acme", model=MINI, response=REVISED).replayed
+
+
+def test_a_correction_stands_against_the_stored_settle_that_it_corrects(funded):
+    hold = funded.reserve("acme", amount=9)
+    funded.correct(funded.settle(hold.id, amount=7, defer=True).id, amount=2, reason="disputed")
+    funded.run_due()
+    assert (journal(funded)[1:], funded.get_hold(hold.id).state) == ([("charge", -7), ("adjustment", 5)], "settled")
+
+
+def test_a_booked_review_item_stands_against_an_earlier_stored_settle(funded):
+    hold = funded.release(funded.reserve("acme", amount=9).id)
+    with pytest.raises(HoldClosed):
+        funded.settle(hold.id, amount=3)
+    funded.correct(hold.id, amount=1, reason="guess")
+    funded.settle(hold.id, amount=7, defer=True)
+    funded.resolve_review(next(funded.reviews()).id, book=True)
+    assert funded.audit().problems == []
+    funded.run_due()
+    assert funded.get_charge(hold.id).amount == 3
+
+
+def test_a_stored_settle_replayed_by_its_key_does_not_answer_with_the_estimate_of_its_expiry(funded, clock):
+    hold = funded.heartbeat(funded.reserve("acme", amount=9).id, amount_so_far=2)
+    clock.advance(hours=1)
+    funded.run_due()
+    answers = [funded.settle(hold.id, amount=7, defer=True, idempotency_key="call") for _ in range(2)]
+    assert [(charge.amount, charge.status) for charge in answers] == [(7, "pending")] * 2

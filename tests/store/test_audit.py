@@ -56,3 +56,15 @@ def test_the_audit_notices_a_journal_that_is_no_longer_guarded(used, url):
     trigger = "entries_append_only on entries" if is_postgres(url) else run_sql(url, sqlite_trigger)[0][0]
     run_sql(url, f"drop trigger {trigger}")
     assert used.audit().problems == ["The ledger: the database no longer refuses changes to the table entries."]
+
+
+@pytest.mark.parametrize(("account", "owner"), [("acme", "Account 'acme': its"), (None, "The ledger: its")])
+@pytest.mark.parametrize(("column", "excess"), [("spent", (3, 0)), ("held", (0, 3))])
+def test_the_audit_names_the_budget_of_a_tampered_tally(used, url, account, owner, column, excess):
+    used.set_budget("honest", limit=usd(1), window="lifetime", account="honest")
+    used.set_budget("cap", limit=usd(1), window="lifetime", account=account)
+    run_sql(
+        url, f"update tallies set {column} = {column} + 3 where series = (select series from budgets where id = 'cap')"
+    )
+    counts = "counts {} more as spent and {} more as held than its calls add up to.".format(*excess)
+    assert used.audit().problems == [f"{owner} budget 'cap' {counts}"]

@@ -9,11 +9,11 @@ from tillbook.store.queries import Queries
 
 
 async def catch_up_accounts(engine: Engine, queries: Queries, now: datetime) -> bool:
-    """Whether any was due. An account that fails does not hold up the others; its error is raised at the end."""
+    """Whether any was due. One that is locked is left for next time, and one that fails raises only at the end."""
     failures: dict[str, BaseException] = {}
     done: set[str] = set()
     while due := [account.id for account in await queries.due_accounts(now) if account.id not in done]:
-        answers = [engine.submit(CatchUp(account=account)) for account in due]
+        answers = [engine.submit(CatchUp(account=account, skip_locked=True)) for account in due]
         for account, outcome in zip(due, await asyncio.gather(*answers, return_exceptions=True), strict=True):
             if isinstance(outcome, BaseException):
                 failures[account] = outcome

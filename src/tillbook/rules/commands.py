@@ -111,6 +111,9 @@ class Resume(Command[Account], kw_only=True, tag="resume"):
 class CatchUp(Command[Account], kw_only=True, tag="catch_up"):
     """Only do what every command does first: expire and renew what is due."""
 
+    skip_locked: bool = False
+    """Answer `None` instead of waiting for an account that is locked elsewhere."""
+
 
 class GrantCredit(Command[Entry], kw_only=True, tag="grant"):
     """Add credit."""

@@ -17,12 +17,14 @@ from tillbook.rules.records import (
     Charge,
     Entry,
     EntryKind,
+    Hold,
     HoldState,
     House,
     Receipt,
     Review,
     hold_id_of,
 )
+from tillbook.rules.settling import book_stored
 
 
 def refund(book: Book, command: Refund) -> Entry:
@@ -51,7 +53,7 @@ def refund(book: Book, command: Refund) -> Entry:
 
 def correct(book: Book, command: Correct) -> Charge:
     """Bill a call for what it really used, on its original terms, even if it crashed before its settle."""
-    hold = book.holds.get(hold_id_of(command.charge_id))
+    hold = _hold_after_its_settle(book, command.charge_id)
     if hold and command.charge_id not in book.charges:
         call = priced(book, call_of(book, hold), command.used, hold.alternatives)
     else:
@@ -92,10 +94,19 @@ def resolve_review(book: Book, command: ResolveReview) -> Review:
     if command.book:
         if review.unbooked is None:
             raise InvalidRequest(f"Review item {review.id} keeps no usage to book; dismiss it.", field="book")
+        hold = _hold_after_its_settle(book, review.unbooked.id)
         bill(book, review.unbooked, command, "settled after its hold was released")
-        if hold := book.holds.get(hold_id_of(review.unbooked.id)):
+        if hold:
             close(book, hold, HoldState.SETTLED)
     return book.put(replace(review, resolution=resolution, resolved_by=command.actor, resolved_at=book.moment))
+
+
+def _hold_after_its_settle(book: Book, charge_id: str) -> Hold | None:
+    """A settle that waits in the outbox came first. Booked later, it would undo the correction."""
+    id = hold_id_of(charge_id)
+    if (hold := book.holds.get(id)) and hold.settling:
+        book_stored(book, book.messages[hold.settling])
+    return book.holds.get(id)
 
 
 def _remembers_an_estimate(charge: Charge) -> bool:

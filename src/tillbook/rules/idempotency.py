@@ -47,7 +47,7 @@ def replay(book: Book, command: Command[Any]) -> Any:
         earlier = _live_attempt(book, target)
     elif target.startswith("{"):
         earlier = msgspec.json.decode(target, type=result_type(type(command)))
-    elif isinstance(command, Settle) and target not in book.charges:
+    elif isinstance(command, Settle) and (target not in book.charges or _is_settling(book, command.hold_id)):
         earlier = None  # It waits in the outbox, and the rule knows that.
     elif target.isdigit():
         earlier = book.entries[int(target)]
@@ -56,6 +56,10 @@ def replay(book: Book, command: Command[Any]) -> Any:
     else:
         earlier = book.account.as_account()
     return earlier and replace(earlier, replayed=True)
+
+
+def _is_settling(book: Book, hold_id: str) -> bool:
+    return hold_id in book.holds and book.holds[hold_id].settling is not None
 
 
 def _live_attempt(book: Book, hold_id: str) -> Hold | None:

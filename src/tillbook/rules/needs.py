@@ -101,8 +101,6 @@ def further_needs(book: Book, batch: Sequence[Command[Any]]) -> Needs:
             hold = book.holds.get(command.hold_id)
             if hold is None or hold.state is not HoldState.OPEN:
                 yield Need.CHARGE, (account.id, charge_id_of(command.hold_id))
-            if hold and hold.settling:
-                yield Need.MESSAGE, (account.id, hold.settling)
         if command.idempotency_key:
             yield from _target(account.id, book.world.receipts.get(receipt_key(command)))
         if isinstance(command, commands.GrantCredit) and command.payment_id:
@@ -110,6 +108,9 @@ def further_needs(book: Book, batch: Sequence[Command[Any]]) -> Needs:
         if isinstance(command, commands.RecordUsage) and command.used.provider_request_id:
             yield from _target(account.id, book.world.receipts.get(correction_key(account.id, command.used)))
 
+    for hold in book.holds.values():
+        if hold.settling:
+            yield Need.MESSAGE, (account.id, hold.settling)
     for message in book.messages.values():
         if message.review_id:
             yield Need.REVIEW, (account.id, message.review_id)

@@ -53,7 +53,8 @@ class Batch:
         for command in commands:
             self._by_account[command.account].append(command)
         self.accounts = sorted(self._by_account)
-        self.locks_everything = commands[-1].account == SERVICE and isinstance(commands[-1], ENDS_A_BATCH)
+        self.budget_owner = commands[-1].account if isinstance(commands[-1], ENDS_A_BATCH) else None
+        self.locks_everything = self.budget_owner == SERVICE
         """A budget for the whole service changes between other batches, so that no call escapes its count."""
         self._asked: set[tuple[Need, tuple[str | int, ...]]] = set()
         self._stages = [needs.first_needs, needs.further_needs, needs.budget_needs, needs.tally_needs]

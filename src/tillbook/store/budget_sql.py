@@ -34,14 +34,15 @@ def _calls(charges: str = "true", holds: str = "true") -> str:
 
 def count_earlier_calls(budget: StoredBudget) -> Statement:
     """No charge's id is older than the time at which it counts, so the ids bound the search."""
-    owned, account = ("account = $4", (budget.account,)) if budget.account else ("true", ())
+    narrowed = {name: value for name in ("account", "run") if (value := getattr(budget, name))}
+    owned = " and ".join(f"{name} = ${number}" for number, name in enumerate(narrowed, 4)) or "true"
     sql = f"""
         insert into tallies (series, period, subject, shard, spent, held, notified, refused_at)
         select b.series, cast($2 as bigint), {_SUBJECT}, 0, sum(spent), sum(held), 0, 0
         from budgets as b cross join ({_calls(f"id >= $3 and {owned}", owned)}) as c
         where b.id = $1 and {_COUNTS_IT} group by 1, 3
     """
-    return sql, (budget.id, period_of(budget.counts_from), f"chg_{id_stem(budget.counts_from)}", *account)
+    return sql, (budget.id, period_of(budget.counts_from), f"chg_{id_stem(budget.counts_from)}", *narrowed.values())
 
 
 def delete(budget: StoredBudget) -> Statement:

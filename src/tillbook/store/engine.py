@@ -101,6 +101,9 @@ class Engine:
 
     def _sideline(self, batch: list[Waiting]) -> None:
         for waiting in batch:
+            if isinstance(waiting.command, commands.CatchUp) and waiting.command.skip_locked:
+                self._answer(waiting, None)
+                continue
             account = waiting.command.account
             if account not in self._side_queues:
                 self._side_queues[account] = deque()

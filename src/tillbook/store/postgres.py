@@ -11,7 +11,6 @@ from typing import Any, TypeVar
 import asyncpg
 
 from tillbook.errors import Unavailable
-from tillbook.rules.records import SERVICE
 from tillbook.store import migrations
 from tillbook.store import postgres_sql as sql
 from tillbook.store.batch import Batch, Changes
@@ -126,23 +125,23 @@ def _begin(seat: Seat, wait: bool) -> str:
 
 async def _lock(connection: asyncpg.Connection, batch: Batch, wait: bool) -> bool:
     """Whether any of the batch's accounts can be worked on."""
+    # Counting a new budget's earlier calls can take long, so it is left to a side connection.
+    sidelined = set() if wait or batch.budget_owner is None else {batch.budget_owner}
+    wanted = [id for id in batch.accounts if id not in sidelined]
     try:
         if wait and batch.locks_everything:
             await connection.execute(sql.LOCK_EVERYTHING)
-        rows = await connection.fetch(sql.LOCK[wait] if batch.takes_locks else sql.READ_ACCOUNTS, batch.accounts)
+        rows = await connection.fetch(sql.LOCK[wait] if batch.takes_locks else sql.READ_ACCOUNTS, wanted)
     except asyncpg.LockNotAvailableError:
-        if wait:
-            return False
-        raise
+        return False
     locked = [ACCOUNTS.postgres.decode(ACCOUNTS.record, row) for row in rows]
     if len(locked) == len(batch.accounts):
         batch.open(locked, rows[0][-2], rows[0][-1])
         return True
     missing = list(set(batch.accounts) - {account.id for account in locked})
     [(busy, price_book, has_service_budgets)] = await connection.fetch(sql.EXISTING, missing)
-    if batch.locks_everything and not wait:
-        busy.append(SERVICE)
-    batch.open(locked, price_book, has_service_budgets, set(busy))
+    busy = sidelined.union(busy)
+    batch.open(locked, price_book, has_service_budgets, busy)
     return len(busy) < len(batch.accounts)
 
 

@@ -115,6 +115,7 @@ create table charges (
 );
 create index charges_of_account on charges (account, id);
 create index charges_reported on charges (provider_request_id, digest) where provider_request_id is not null;
+create index charges_of_run on charges (account, run, id) where run is not null;
 create index charges_of_request on charges (request_id) where request_id is not null;
 
 create table entries (
@@ -184,6 +185,7 @@ create table budgets (
     throttle_at  bigint not null
 );
 create index budgets_in_scope on budgets (account, scope);
+create index budgets_of_series on budgets (series);
 
 create table tallies (
     series     text collate "C" not null,

@@ -49,7 +49,8 @@ create table repayments (
     "grant" integer not null,
     primary key (account, stop)
 ) without rowid;
-create index repayments_paid on repayments (account, stop) where "grant" <> 0;
+-- Without "grant" among its columns, the planner prefers the primary key.
+create index repayments_paid on repayments (account, stop, "grant") where "grant" <> 0;
 
 create table holds (
     id                text primary key,
@@ -115,6 +116,7 @@ create table charges (
 );
 create index charges_of_account on charges (account, id);
 create index charges_reported on charges (provider_request_id, digest) where provider_request_id is not null;
+create index charges_of_run on charges (account, run, id) where run is not null;
 create index charges_of_request on charges (request_id) where request_id is not null;
 
 create table entries (
@@ -184,6 +186,7 @@ create table budgets (
     throttle_at  integer not null
 );
 create index budgets_in_scope on budgets (account, scope);
+create index budgets_of_series on budgets (series);
 
 create table tallies (
     series     text not null,
