@@ -8,6 +8,7 @@ from datetime import datetime
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.parse import urlsplit
 
 import aiohttp
 import msgspec
@@ -61,6 +62,7 @@ class Remote(Backend):
     ) -> None:
         if not (isinstance(token, str) and token.strip() and token.strip().isprintable() and token.isascii()):
             raise InvalidRequest("A server needs a token: pass token=, or --token.", field="token")
+        _check_url(url)
         self._url = f"{url.rstrip('/')}/v1/batch"
         self._headers = {"authorization": f"Bearer {token.strip()}", "content-type": "application/json"}
         self._session: aiohttp.ClientSession | None = None
@@ -114,6 +116,8 @@ class Remote(Backend):
         raise NotFound(f"There is no {field.removesuffix('_id')} {id!r}.")
 
     async def _send(self, arguments: dict[str, Any], *, alone: bool) -> Outcome:
+        if self._is_closed:
+            return _unavailable("This ledger was closed before the server had answered.")
         if alone:
             return (await self._post([arguments], _PATIENT))[0]
         if len(self._queue) >= _MAX_WAITING:
@@ -148,8 +152,6 @@ class Remote(Backend):
         try:
             async with self._session.post(self._url, data=body, timeout=patience, allow_redirects=False) as response:
                 answer = msgspec.json.decode(await response.read(), type=Answer)
-        except aiohttp.InvalidURL:
-            return [Outcome(error=InvalidRequest("The server's URL is malformed.", field="url").as_dict())] * len(batch)
         except (aiohttp.ClientError, TimeoutError) as error:
             return [_unavailable(f"The server cannot be reached: {str(error) or 'no answer in time'}.")] * len(batch)
         except msgspec.DecodeError:
@@ -159,6 +161,13 @@ class Remote(Backend):
         if answer.error and answer.error.keys() >= {"code", "message"} and response.status != NotFound.status:
             return [Outcome(error=answer.error)] * len(batch)
         return [_unavailable(f"The URL answered {response.status}, and not as a Tillbook server does.")] * len(batch)
+
+
+def _check_url(url: str) -> None:
+    with suppress(ValueError):
+        if (parts := urlsplit(url)).hostname and parts.port != 0 and "@" not in parts.netloc:
+            return
+    raise InvalidRequest("A server's URL is like https://HOST or http://HOST:PORT, with no password.", field="url")
 
 
 def _unavailable(message: str) -> Outcome:

@@ -96,8 +96,8 @@ class Spool:
 
 
 def _may_pass(error: TillbookError) -> bool:
-    """An outage ends, and a token can be replaced. Neither says anything about the settle."""
-    return isinstance(error, Unavailable | Unauthorized | Forbidden)
+    """A server's failure ends, and a token can be replaced. Neither says anything about the settle."""
+    return error.status >= 500 or isinstance(error, Unauthorized | Forbidden)
 
 
 def _age(path: Path) -> float:

@@ -1,0 +1,170 @@
+import asyncio
+import os
+from contextlib import ExitStack
+
+import pytest
+
+from tests.processes import python, start_together
+from tests.support import MINI, chat_response, eventually, in_a_loop, journal, run_sql
+from tillbook import AsyncLedger, HoldClosed, Ledger, TillbookError, Unauthorized, Unavailable
+from tillbook.ledger import remote as remote_module
+from tillbook.rules import apply, commands
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return tmp_path / "spool"
+
+
+@pytest.fixture
+def connect(server, token, folder):
+    return lambda **options: Ledger(server, **{"token": token, "spool": folder, "background": False} | options)
+
+
+@pytest.fixture
+def spool(connect, network):
+    """Leaves settles of 7 in the folder, as a process that ended during an outage would. Answers with their holds."""
+
+    def spool(count=1):
+        with connect() as remote:
+            holds = [remote.reserve("acme", amount=9, user="ann") for _ in range(count)]
+            network.is_down = True
+            assert {remote.settle(hold.id, amount=7).status for hold in holds} == {"pending"}
+        network.is_down = False
+        return holds
+
+    return spool
+
+
+def kept(folder):
+    return sorted(path.suffix for path in folder.iterdir())
+
+
+def age(folder):
+    for path in folder.iterdir():
+        os.utime(path, (0, 0))
+
+
+def test_a_settle_that_arrives_or_is_refused_leaves_no_file(connect, folder):
+    with connect() as remote:
+        hold = remote.reserve("acme", amount=9)
+        assert remote.settle(hold.id, amount=7).status == "booked"
+        with pytest.raises(HoldClosed):
+            remote.settle(hold.id, amount=8)
+    assert kept(folder) == []
+
+
+def test_a_settle_is_pending_while_the_server_is_down_and_delivered_in_the_background(connect, funded, network, folder):
+    with connect(background=True) as remote:
+        with remote.meter("acme", model=MINI, input_tokens=10_000) as call:
+            network.is_down = True
+            charge = call.settle(response=chat_response(choices=[{"message": {"content": "a private answer"}}]))
+        assert (charge.id, charge.status, charge.amount) == (call.hold.charge_id, "pending", 0)
+        assert [b"private" in path.read_bytes() for path in folder.iterdir()] == [False]
+        with pytest.raises(Unavailable):
+            remote.run_due()
+        age(folder)
+        network.is_down = False
+        eventually(lambda: not kept(folder))
+    assert journal(funded)[1:] == [("charge", -2100)]
+
+
+def test_it_is_delivered_after_a_restart_and_booked_once_though_its_file_comes_back(spool, connect, funded, folder):
+    spool()
+    [(path, content)] = [(path, path.read_bytes()) for path in folder.iterdir()]
+    for _ in range(2):
+        path.write_bytes(content)
+        with connect() as remote:
+            remote.run_due()
+        assert (kept(folder), journal(funded)[1:], funded.balance("acme").held) == ([], [("charge", -7)], 0)
+
+
+@pytest.mark.parametrize("estimate", [None, 2])
+def test_it_is_booked_once_when_its_hold_is_gone(spool, connect, funded, folder, clock, url, estimate):
+    funded.set_budget("cap", limit=100, window="lifetime", account="acme", per="user")
+    [hold] = spool()
+    funded.heartbeat(hold.id, amount_so_far=estimate)
+    [(path, content)] = [(path, path.read_bytes()) for path in folder.iterdir()]
+    for _ in range(2):
+        clock.advance(days=31)
+        funded.run_due()
+        assert run_sql(url, "select id from holds") == []
+        path.write_bytes(content)
+        with connect() as remote:
+            remote.run_due()
+        [charge], [budget] = funded.charges("acme"), funded.budgets("acme", user="ann")
+        assert (kept(folder), charge.id, charge.amount, budget.spent) == ([], hold.charge_id, 7, 7)
+
+
+def test_a_refused_file_is_kept_aside_and_the_others_are_delivered(spool, connect, funded, folder):
+    funded.release(spool(2)[0].id)
+    with connect() as remote:
+        remote.run_due()
+    assert (kept(folder), journal(funded)[1:]) == ([".refused"], [("charge", -7)])
+    assert [review.unbooked.amount for review in funded.reviews()] == [7]
+
+
+@pytest.mark.parametrize("content", [b"", b'{"op":"settle","hold_', b"[]", b'{"op":"settle","hold_id":"\xff"}'])
+def test_a_corrupt_file_is_kept_aside_once_nobody_can_be_writing_it(spool, connect, funded, folder, content):
+    spool()
+    (folder / "0.json").write_bytes(content)
+    with connect() as remote:
+        remote.run_due()
+        assert (kept(folder), journal(funded)[1:]) == ([".json"], [("charge", -7)])
+        age(folder)
+        remote.run_due()
+    assert [(path.name, path.read_bytes()) for path in folder.iterdir()] == [("0.refused", content)]
+
+
+def test_a_wrong_token_leaves_the_files_for_the_right_one(spool, connect, funded, folder):
+    spool()
+    with connect(token="wrong") as remote, pytest.raises(Unauthorized):
+        remote.run_due()
+    assert kept(folder) == [".json"]
+
+
+def test_a_settle_that_the_server_fails_on_is_kept(connect, funded, folder, monkeypatch):
+    with connect() as remote:
+        hold = remote.reserve("acme", amount=9)
+        with monkeypatch.context() as broken:
+            broken.setitem(apply.RULES, commands.Settle, lambda book, command: 1 / 0)
+            for attempt in (lambda: remote.settle(hold.id, amount=7), remote.run_due):
+                with pytest.raises(TillbookError, match="Nothing was changed"):
+                    attempt()
+        remote.run_due()
+    assert (kept(folder), journal(funded)[1:]) == ([], [("charge", -7)])
+
+
+@in_a_loop
+async def test_a_settle_that_waits_to_be_retried_when_the_ledger_closes_is_pending(
+    server, token, network, folder, monkeypatch
+):
+    async def pause_until_closed(delay):
+        pausing.set()
+        await closed.wait()
+
+    pausing, closed = asyncio.Event(), asyncio.Event()
+    async with AsyncLedger(server, token=token, spool=folder, background=False) as remote:
+        hold = await remote.reserve("acme", amount=9)
+        network.is_down = True
+        monkeypatch.setattr(
+            remote_module, "asyncio", type("Asyncio", (), vars(asyncio) | {"sleep": pause_until_closed})
+        )
+        settling = asyncio.create_task(remote.settle(hold.id, amount=7))
+        await pausing.wait()
+    closed.set()
+    assert ((await settling).status, kept(folder)) == ("pending", [".json"])
+
+
+def test_two_processes_on_one_folder_book_each_settle_once(spool, server, token, funded, folder):
+    spool(60)
+    script = """
+        import sys
+        from tillbook import Ledger
+        with Ledger(sys.argv[1], token=sys.argv[2], spool=sys.argv[3], background=False) as ledger:
+            input("ready\\n")
+            ledger.run_due()
+    """
+    with ExitStack() as stack:
+        start_together([stack.enter_context(python(script, server, token, folder)) for _ in range(2)])
+    assert (kept(folder), journal(funded)[1:], list(funded.reviews())) == ([], [("charge", -7)] * 60, [])
