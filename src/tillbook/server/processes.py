@@ -56,7 +56,8 @@ def check_port(host: str, port: int) -> None:
     try:
         socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
     except OSError as error:
-        raise Unavailable(f"Cannot listen on {host} port {port}: {error.strerror}.") from None
+        cause = str(error.strerror).partition(" (while")[0]
+        raise Unavailable(f"Cannot listen on {host} port {port}: {cause}.") from None
 
 
 def serve(database: str, config: Path | None, host: str, port: int, workers: int) -> None:

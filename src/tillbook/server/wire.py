@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Awaitable, Callable
 from typing import Any
+from urllib.parse import unquote
 
 import msgspec
 from starlette.requests import ClientDisconnect, Request
@@ -93,6 +94,13 @@ def parse_object(body: bytes) -> dict[str, Any]:
         raise InvalidRequest(f"The body must be a JSON object: {error}.") from None
     except RecursionError:
         raise InvalidRequest("The body is nested too deeply.") from None
+
+
+def path_text(request: Request, name: str) -> str:
+    try:
+        return unquote(request.path_params[name], errors="strict")
+    except UnicodeDecodeError:
+        raise InvalidRequest(f"The {name} in the path must be percent-encoded UTF-8.", field=name) from None
 
 
 def header_text(request: Request, name: str) -> str | None:

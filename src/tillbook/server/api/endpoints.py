@@ -4,21 +4,22 @@ import asyncio
 from contextlib import suppress
 from functools import partial
 from typing import Any
-from urllib.parse import unquote
 
 import msgspec
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute
 
-from tillbook.errors import Forbidden, InvalidRequest, TillbookError, TooLarge, Unauthorized
+from tillbook.errors import Forbidden, InvalidRequest, TillbookError, TooLarge, Unauthorized, Unavailable
+from tillbook.ledger.arguments import identifier
 from tillbook.ledger.embedded import Embedded
+from tillbook.ledger.keyring import hash_of
 from tillbook.rules.apply import no_account
 from tillbook.rules.key_records import Key
 from tillbook.rules.records import Charge
 from tillbook.server.api.routes import BY_NAME, ROUTES, Route
 from tillbook.server.metrics import Metrics
-from tillbook.server.wire import as_refusal, endpoint, header_text, json_response, parse_object, read_body
+from tillbook.server.wire import as_refusal, endpoint, header_text, json_response, parse_object, path_text, read_body
 
 MAX_BODY = 4 * 1024 * 1024
 MAX_BATCH = 1000
@@ -38,7 +39,7 @@ class Api:
         _check_role(caller, route)
         arguments = parse_object(await read_body(request, MAX_BODY)) if route.has_body else _query(route, request)
         if route.id_argument:
-            _agree(arguments, route.id_argument, unquote(request.path_params["id"]), "the path")
+            _agree(arguments, route.id_argument, path_text(request, "id"), "the path")
         if route.is_write and (key := header_text(request, "idempotency-key")):
             _agree(arguments, "idempotency_key", key, "the Idempotency-Key header")
         if route.name == "settle" and _prefers_async(request):
@@ -55,6 +56,9 @@ class Api:
         if len(items) > MAX_BATCH:
             raise TooLarge(f"A batch has at most {MAX_BATCH:,} commands.")
         key, defers = header_text(request, "idempotency-key"), _prefers_async(request)
+        if key:
+            # Hashed, so that the longest key leaves room for a position.
+            key = f"batch:{hash_of(identifier(key, 'idempotency_key'))}"
         work = [self._item(caller, item, key and f"{key}:{position}", defers) for position, item in enumerate(items)]
         return json_response({"results": await asyncio.gather(*work)})
 
@@ -87,14 +91,21 @@ class Api:
         except TillbookError as error:
             self._metrics.count_operation(route.name, error.code)
             raise
+        except RecursionError:
+            # The parser stops only where the stack ends, so what it lets through can still be too deep.
+            raise InvalidRequest("The body is nested too deeply.") from None
         self._metrics.count_operation(route.name, "ok")
         return result
 
     async def _caller(self, request: Request) -> Key:
-        scheme, _, secret = request.headers.get("authorization", "").partition(" ")
+        scheme, _, secret = (header_text(request, "authorization") or "").partition(" ")
         if scheme.lower() != "bearer":
             raise Unauthorized("Send a token or a key as `Authorization: Bearer …`.")
-        caller = await self._ledger.authenticate(secret.strip())
+        try:
+            caller = await self._ledger.authenticate(secret.strip())
+        except Unavailable:
+            # This may be a stranger, and the cause can name the database.
+            raise Unavailable("The database does not answer.") from None
         request.scope["caller"] = caller.id
         return caller
 

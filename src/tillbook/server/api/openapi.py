@@ -58,6 +58,8 @@ def document() -> dict[str, Any]:
     types = [Refusal, batch, BatchAnswer]
     types += [kind for route in ROUTES for kind in (_arguments(route, in_batch=False), result_type(route.kind))]
     schemas, components = msgspec.json.schema_components(types, ref_template="#/components/schemas/{name}")
+    # Only Python's `$` needs this look-ahead, and Go's and Rust's validators cannot compile it.
+    components = msgspec.json.decode(msgspec.json.encode(components).replace(rb"(?!\\n)", b""))
     refusal, batch_in, batch_out, *rest = schemas
 
     summary = "Run independent commands together. Each has its own idempotency key, and its own result or error."
@@ -102,7 +104,8 @@ def _operation(
         codes = [code for code, kind in ERRORS.items() if kind.status == status]
         responses[str(status)] = _response(", ".join(codes), refusal)
     operation = {"operationId": name, "summary": summary, "parameters": parameters, "responses": responses}
-    return operation | ({"requestBody": {"content": {"application/json": {"schema": body}}}} if body else {})
+    content = {"application/json": {"schema": body}}
+    return operation | ({"requestBody": {"required": True, "content": content}} if body else {})
 
 
 def _response(description: str, schema: object) -> dict[str, Any]:

@@ -42,6 +42,8 @@ class Route:
         if arguments.pop("demand", None):
             arguments |= {"model": (Name | Candidates | None, None), "request": (_REQUEST | None, None)}
             arguments |= _fields(Demand)
+        if self.kind is admin.CreateToken:
+            del arguments["account"]
         return {name: field for name, field in arguments.items() if name not in _SET_BY_THE_SERVER}
 
 
