@@ -1,6 +1,7 @@
 """Copy each event to the destinations that want it, and deliver the copies, at least once each."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
@@ -16,6 +17,8 @@ SEND_TIMEOUT = 15
 PARKED_FOR = timedelta(seconds=15)
 
 _AT_ONCE = 8
+
+log = logging.getLogger("tillbook")
 
 
 class Outage(Exception):
@@ -59,11 +62,15 @@ class Deliveries:
         try:
             await destination.send(row)
         except Outage as outage:
+            if str(outage) != row.error:
+                log.warning("%s is parked: %s", row.id, outage)
             # Behind the parked rows, so that a row which always times out cannot starve them.
             await self._outbox.postpone(row, self._clock() + 2 * PARKED_FOR, row.attempts, str(outage))
             return False
-        except Refusal as refusal:
-            await fail(self._engine, self._outbox, row, str(refusal), self._clock())
+        except Exception as error:
+            # A sender's crash spends an attempt too, or the row would never reach a person. Its text may quote a URL.
+            cause = str(error) if isinstance(error, Refusal) else f"It cannot be sent ({type(error).__name__})."
+            await fail(self._engine, self._outbox, row, cause, self._clock())
         else:
             await self._outbox.finish(row, self._clock())
         return True

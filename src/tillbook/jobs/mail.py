@@ -6,7 +6,7 @@ from email.utils import format_datetime
 import aiosmtplib
 
 from tillbook.config import Mail
-from tillbook.jobs.deliveries import SEND_TIMEOUT, Outage, Refusal
+from tillbook.jobs.deliveries import SEND_TIMEOUT, Outage, Refusal, log
 from tillbook.rules.outbox_records import Message
 
 
@@ -19,7 +19,7 @@ async def send(mail: Mail, row: Message) -> None:
     details = "".join(f"{name}: {value}\n" for name, value in facts.items() if name != "message")
     letter.set_content(f"{facts['message']}\n\n{details}\nThese amounts are in micro-dollars.\n")
     try:
-        await aiosmtplib.send(
+        refused, _ = await aiosmtplib.send(
             letter,
             hostname=mail.host,
             port=mail.port,
@@ -33,5 +33,14 @@ async def send(mail: Mail, row: Message) -> None:
         raise Outage(f"The mail server cannot be reached ({type(error).__name__}).") from None
     except aiosmtplib.SMTPException as error:
         first = error.recipients[0] if isinstance(error, aiosmtplib.SMTPRecipientsRefused) else error
-        is_temporary = isinstance(first, aiosmtplib.SMTPResponseException) and 400 <= first.code < 500
-        raise (Outage if is_temporary else Refusal)(f"The mail server refused it: {first!s:.200}") from None
+        code = str(first.code) if isinstance(first, aiosmtplib.SMTPResponseException) else ""
+        cause = f"The mail server refused it: {_one_line(f'{code} {first.message}')}"
+        raise (Outage if code.startswith("4") else Refusal)(cause) from None
+    # Another try would reach the others twice.
+    for address, answer in refused.items():
+        log.warning("The mail server refused %s for %s: %s", address, row.id, _one_line(str(answer)))
+
+
+def _one_line(answer: str) -> str:
+    """It is stored and shown, and a server may say anything."""
+    return "".join(filter(str.isprintable, " ".join(answer.split())))[:200]

@@ -1,5 +1,6 @@
 """What becomes of an outbox row that failed: a longer wait each time, and in the end a person."""
 
+import logging
 from datetime import datetime, timedelta
 
 from tillbook.rules.admin_commands import GiveUp
@@ -10,8 +11,11 @@ from tillbook.store.outbox import Outbox
 WAITS = [timedelta(seconds=5 * 4**failures) for failures in range(7)]
 """From 5 seconds to nearly 6 hours. A row is dead after one more failure than there are waits."""
 
+log = logging.getLogger("tillbook")
+
 
 async def fail(engine: Engine, outbox: Outbox, row: Message, error: str, now: datetime) -> None:
+    log.warning("Attempt %d of %d at %s failed: %s", row.attempts + 1, len(WAITS) + 1, row.id, error)
     if row.attempts < len(WAITS):
         await outbox.postpone(row, now + WAITS[row.attempts], row.attempts + 1, error)
     else:

@@ -48,18 +48,20 @@ class Schedule:
         outbox, destinations = Outbox(database), _destinations(config)
         deliveries = Deliveries(engine, outbox, clock)
         self.settles = StoredSettles(engine, outbox, clock)
-        self.jobs = [
+        self._deliveries = [Job(f"Delivery to {to.name}", 0.5, partial(deliveries.deliver, to)) for to in destinations]
+        self._upkeep = [
             Job("Booking stored settles", 0.25, self.settles.start_due),
             Job("Expiry", 1, lambda: catch_up_accounts(engine, Queries(database), clock())),
             *([Job("Routing events", 0.5, partial(deliveries.fan_out, destinations))] if destinations else []),
-            *(Job(f"Delivery to {to.name}", 0.5, partial(deliveries.deliver, to)) for to in destinations),
             Job("Purging", 3600, lambda: purge(database, clock())),
         ]
+        self.jobs = self._upkeep + self._deliveries
 
     async def run_due(self) -> None:
-        for job in self.jobs:
+        for job in self._upkeep:
             await job.work()
             await self.settles.finish()
+        await asyncio.gather(*(job.work() for job in self._deliveries))
 
 
 def _destinations(config: Config) -> list[Destination]:

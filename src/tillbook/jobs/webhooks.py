@@ -30,6 +30,8 @@ async def send(webhook: Webhook, row: Message) -> None:
         )
         async with request as answer:
             status = answer.status
+    except aiohttp.InvalidURL:
+        raise Refusal("The webhook's URL is malformed.") from None
     except (aiohttp.ClientError, TimeoutError) as error:
         raise Outage(f"The receiver cannot be reached ({type(error).__name__}).") from None
     if not 200 <= status < 300:
