@@ -27,8 +27,8 @@ class Shell:
 @pytest.fixture
 def tillbook(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.delenv("TILLBOOK_DATABASE", raising=False)
-    monkeypatch.delenv("TILLBOOK_CONFIG", raising=False)
+    for name in ("DATABASE", "CONFIG", "TOKEN"):
+        monkeypatch.delenv(f"TILLBOOK_{name}", raising=False)
     return Shell()
 
 

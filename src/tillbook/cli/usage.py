@@ -1,6 +1,6 @@
 """`tillbook usage`"""
 
-from datetime import datetime
+from datetime import UTC, date, datetime, time
 from operator import attrgetter
 from typing import Annotated, Any
 
@@ -17,7 +17,10 @@ _BY_HELP = "Any of day, month, account, model, user, feature, run and key, such 
 
 
 def _day_or_moment(text: str) -> datetime:
-    return moment(f"{text}T00:00Z" if len(text.strip()) == len("2027-01-31") else text)
+    try:
+        return datetime.combine(date.fromisoformat(text.strip()), time(), UTC)
+    except ValueError:
+        return moment(text)
 
 
 @app.command()
