@@ -13,6 +13,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta
+from msgspec.structs import replace
 
 from tillbook.errors import InvalidRequest
 from tillbook.money.amounts import DOLLAR, MAX_AMOUNT, exact_dollars
@@ -20,12 +21,21 @@ from tillbook.pricing.book import Settings
 from tillbook.pricing.cards import PRICE_KEYS, Rate, RateCard, Schedule
 from tillbook.pricing.fields import Name
 from tillbook.pricing.usage import TOTALS_OF, Count, overlap
+from tillbook.rules.commands import DEFAULT_TTL, Ttl
 from tillbook.rules.outbox_records import EventType
 
 Url = Annotated[str, Meta(pattern=r"^https?://[^/\s]+\S*$")]
 Address = Annotated[str, Meta(pattern=r"^[^\r\n]+@[^\r\n]+$(?!\n)")]
 Source = str | os.PathLike[str] | Mapping[str, Any] | None
 
+_BASE_URLS = {
+    "openai": "https://api.openai.com",
+    "anthropic": "https://api.anthropic.com",
+    "google": "https://generativelanguage.googleapis.com",
+    "groq": "https://api.groq.com",
+    "deepseek": "https://api.deepseek.com",
+    "openrouter": "https://openrouter.ai/api",
+}
 _KEY_OF = {unit: key for key, (unit, _) in PRICE_KEYS.items()}
 
 
@@ -84,11 +94,46 @@ class Mail(Section, frozen=True):
     events: list[EventType] | None = None
 
 
+class Provider(Section, frozen=True):
+    base_url: Url | None = None
+    api_key: Annotated[str, Meta(pattern=r"^[!-~]*$(?!\n)")] | None = None
+    timeout: Annotated[float, Meta(gt=0, le=86_400)] = 600
+
+
+class Proxy(Section, frozen=True):
+    when_client_leaves: Literal["finish", "stop"] = "finish"
+    slice_tokens: Annotated[int, Meta(ge=16, le=10**9)] | None = None
+    heartbeat_seconds: Annotated[float, Meta(gt=0)] = 10
+    hold_seconds: Ttl = DEFAULT_TTL
+
+    def __post_init__(self) -> None:
+        if self.hold_seconds < 2 * self.heartbeat_seconds:
+            raise ValueError("hold_seconds must be at least twice heartbeat_seconds")
+
+
 class Config(Section, frozen=True):
     spool: str | None = None
     pricing: Pricing | None = None
     webhooks: dict[Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]{1,64}$")], Webhook] = {}
     mail: Mail | None = None
+    providers: dict[Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]{1,64}$")], Provider] = {}
+    proxy: Proxy = Proxy()
+
+    def __post_init__(self) -> None:
+        if self.proxy.slice_tokens and self.pricing and self.pricing.settings().overrun == "absorb":
+            raise ValueError('proxy.slice_tokens cannot go with overrun = "absorb": the house would pay for the rest')
+        for name, provider in self.upstreams().items():
+            if provider.base_url is None:
+                raise ValueError(f"providers.{name} needs a base_url")
+
+    def upstreams(self) -> dict[str, Provider]:
+        """By the name under which their models are priced."""
+        named = {provider_name(name): provider for name, provider in self.providers.items()}
+        return {name: replace(p, base_url=p.base_url or _BASE_URLS.get(name)) for name, p in named.items()}
+
+
+def provider_name(typed: str) -> str:
+    return "google" if typed.lower() == "gemini" else typed.lower()
 
 
 def load_config(source: Source) -> Config:

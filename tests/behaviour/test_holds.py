@@ -193,3 +193,17 @@ def test_purging_a_closed_hold_loses_nothing_permanent(funded, hold, clock):
     with pytest.raises(HoldClosed):
         reserve_again(funded)
     assert funded.refund(charge.id, reason="goodwill").balance_after == usd(10)
+
+
+def test_a_fit_that_only_open_holds_prevent_is_worth_a_retry(ledger):
+    ledger.grant("acme", 2100, reason="trial")
+    ledger.reserve("acme", amount=1000)
+    with pytest.raises(InsufficientCredit) as refusal:
+        ledger.reserve("acme", model=MINI, input_tokens=10_000, max_output_tokens=16_000, fit=True)
+    assert (refusal.value.required, refusal.value.retryable) == (1501, True)
+
+
+@pytest.mark.parametrize("config", [{"pricing": {"models": {"local/free": {"input_mtok": "0"}}}}])
+def test_a_free_model_keeps_its_output_limit_in_debt(ledger):
+    ledger.record("acme", amount=5)
+    assert ledger.reserve("acme", model="local/free", input_tokens=1, fit=True).max_output_tokens == 4096

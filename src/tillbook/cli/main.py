@@ -5,11 +5,11 @@ from typing import Annotated
 
 import typer
 
-from tillbook.cli import accounts, budgets, credit, keys, outbox, prices, record, reports, reviews, servers, usage
+from tillbook.cli import accounts, budgets, credit, demo, keys, outbox, prices, record, reports, reviews, servers, usage
 from tillbook.cli.common import DEFAULT_CONFIG, DEFAULT_DATABASE, Target
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for commands in (servers.app, credit.app, reports.app, usage.app, record.app, prices.app):
+for commands in (demo.app, servers.app, credit.app, reports.app, usage.app, record.app, prices.app):
     app.add_typer(commands)
 app.add_typer(accounts.app, name="account")
 app.add_typer(budgets.app, name="budget")

@@ -17,6 +17,14 @@ T = TypeVar("T")
 Columns = Mapping[str, Callable[[T], object]]
 """A heading, and how to get its cell. A heading that starts with `>` is aligned to the right."""
 
+STATEMENT: Columns[Entry] = {
+    "Booked": lambda entry: when(entry.booked_at),
+    "Kind": lambda entry: entry.kind,
+    ">Amount": lambda entry: format_usd(entry.amount),
+    ">Balance": lambda entry: format_usd(entry.balance_after),
+    "For": lambda entry: " ".join(filter(None, (entry.charge_id, entry.reason))),
+}
+
 _ROWS_AT_ONCE = 1000
 
 

@@ -6,6 +6,7 @@ import typer
 
 from tillbook.cli.common import AccountId, Json, open_ledger
 from tillbook.cli.output import (
+    STATEMENT,
     print_facts,
     print_json,
     print_lines,
@@ -55,18 +56,7 @@ def balance(context: typer.Context, account: AccountId, as_json: Json = False) -
 def statement(context: typer.Context, account: AccountId, as_json: Json = False) -> None:
     """List an account's entries, oldest first."""
     with open_ledger(context, as_json) as ledger:
-        print_list(
-            ledger.entries(account),
-            as_json,
-            {
-                "Booked": lambda entry: when(entry.booked_at),
-                "Kind": lambda entry: entry.kind,
-                ">Amount": lambda entry: format_usd(entry.amount),
-                ">Balance": lambda entry: format_usd(entry.balance_after),
-                "For": lambda entry: " ".join(filter(None, (entry.charge_id, entry.reason))),
-            },
-            f"{account} has no entries.",
-        )
+        print_list(ledger.entries(account), as_json, STATEMENT, f"{account} has no entries.")
 
 
 @app.command()

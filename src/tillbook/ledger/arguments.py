@@ -66,6 +66,10 @@ class LabelledUse(WhatWasUsed, Labels, total=False):
     pass
 
 
+class WrapTerms(Labels, Admission, total=False):
+    pass
+
+
 class NewUse(LabelledUse, Admission, total=False):
     pass
 

@@ -16,12 +16,14 @@ from tillbook.ledger.arguments import (
     Served,
     UsageFilter,
     UsedWrite,
+    WrapTerms,
     Write,
     reserve_command,
 )
 from tillbook.ledger.backend import Backend
 from tillbook.ledger.embedded import Embedded
 from tillbook.ledger.meter import AsyncCall
+from tillbook.ledger.wrap import wrap
 from tillbook.pricing.price import Price
 from tillbook.pricing.usage import Usage
 from tillbook.rules import admin_commands as admin
@@ -142,6 +144,12 @@ class AsyncLedger:
     def meter(self, account: str | None = None, **terms: Unpack[HoldTerms]) -> AsyncCall:
         """A context manager that reserves on entry and closes the hold on every exit."""
         return AsyncCall(self._backend, *reserve_command({"account": account, **terms}))
+
+    def wrap(
+        self, client: T, *, account: str | None = None, provider: str | None = None, **terms: Unpack[WrapTerms]
+    ) -> T:
+        """A copy of an `openai`, `anthropic` or `google-genai` client whose async calls are held and billed."""
+        return wrap(client, self._backend, None, provider, {"account": account, **terms})
 
     async def reserve(self, account: str | None = None, **terms: Unpack[HoldTerms]) -> Hold:
         """Hold an `amount`, or the most that a `model` can cost. A customer's `key` may stand for the account."""

@@ -27,6 +27,7 @@ class AsyncCall:
     hold: Hold
     charge: Charge | None = None
     """Set once the call is billed, which for a stream is on exit."""
+    _wants_balance = False
 
     def __init__(self, backend: Backend, reserve: Reserve, likely_prompt: int) -> None:
         self._backend = backend
@@ -65,7 +66,7 @@ class AsyncCall:
                 raise InvalidRequest(f"{name} is not a known argument.", field=name)
         except InvalidRequest:
             with suppress(InvalidRequest):
-                self._stream.add_text(as_json(response, "response"))
+                self._stream.add_whole(as_json(response, "response"))
             raise
         return await self._settle(self._unsettled)
 
@@ -96,13 +97,20 @@ class AsyncCall:
     async def _beat(self) -> None:
         self._next_beat = self._backend.now() + self._beat_every
         try:
-            usage = used_of(self._stream.reading(self._likely_prompt)).usage
-            so_far = usage if self.hold.model else None
-            beat = Heartbeat(account=self.hold.account, hold_id=self.hold.id, usage_so_far=so_far)
-            self.hold = await self._backend.run(beat)
+            await self._heartbeat_now()
         except TillbookError as failure:
             # The answer is on its way whatever the ledger says, and its settle will bill it.
             log.warning("A heartbeat of %s failed: %s", self.hold.id, failure)
+
+    async def _heartbeat_now(self, grow_to: int | None = None) -> Hold:
+        so_far = self._used_so_far().usage if self.hold.model and self._stream.has_begun else None
+        beat = Heartbeat(account=self.hold.account, hold_id=self.hold.id, usage_so_far=so_far, grow_to=grow_to)
+        self.hold = await self._backend.run(beat)
+        return self.hold
+
+    def _used_so_far(self) -> Used:
+        reading = self._stream.reading(self._likely_prompt)
+        return used_of(reading, estimated=not self._stream.is_complete)
 
     async def _close(self, error: BaseException | None) -> bool:
         """Whether the caller forgot to say how the call went."""
@@ -133,9 +141,8 @@ class AsyncCall:
         with suppress(UnknownModel, InvalidRequest):
             if self._unsettled:
                 return await self._settle(self._unsettled)
-            reading = self._stream.reading(self._likely_prompt)
             if self._stream.has_begun:
-                return await self._settle(used_of(reading, estimated=not self._stream.is_complete))
+                return await self._settle(self._used_so_far())
         return await self._bill_whole_hold()
 
     async def _bill_whole_hold(self) -> Charge:
@@ -143,5 +150,6 @@ class AsyncCall:
 
     async def _settle(self, used: Used, abandoned: bool = False) -> Charge:
         settle = Settle(account=self.hold.account, hold_id=self.hold.id, used=used, abandoned=abandoned)
+        settle.with_available = self._wants_balance
         self.charge = await self._backend.settle(settle, self.hold)
         return self.charge

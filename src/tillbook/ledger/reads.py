@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import datetime
 from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, TypeVar
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, convert
 
 from tillbook.errors import InvalidRequest, NotFound
 from tillbook.pricing.fields import Moment, Name
 from tillbook.pricing.price import Price, Used, price
+from tillbook.pricing.usage import Usage
 from tillbook.providers import catalog
 from tillbook.rules.budget_records import Budget, StoredBudget, scopes_of
 from tillbook.rules.budgets import with_figures
@@ -50,6 +52,23 @@ class Identity(Struct, frozen=True):
     balance: Balance | None
     """`None` for a token."""
     budgets: list[Budget]
+
+
+class OwnCharge(Struct, frozen=True, kw_only=True):
+    """What a customer may see of a charge."""
+
+    id: str
+    amount: int
+    refunded: int
+    model: str | None
+    usage: Usage | None
+    estimated: bool
+    occurred_at: datetime
+
+
+class OwnRequest(Struct, frozen=True):
+    charges: list[OwnCharge]
+    available: int | None
 
 
 class Read(Operation[Result], kw_only=True):
@@ -139,6 +158,21 @@ class GetIdentity(Read[Identity], kw_only=True, tag="me"):
         budgets = (await ListBudgets(account=key.account, user=key.user, key=key.id).answer(ledger)).data
         own = [budget for budget in budgets if key.feature is None or budget.feature in (None, key.feature)]
         return Identity(key, (await ledger.account(key.account)).as_balance(), own)
+
+
+class GetOwnRequest(Read[OwnRequest], kw_only=True, tag="my_request"):
+    """What the calls of the caller's key with this request id were billed, and the credit that is left."""
+
+    id: Name
+    caller: Key
+
+    async def answer(self, ledger: Embedded) -> OwnRequest:
+        account = self.caller.account or SERVICE
+        available = (await ledger.account(account)).available
+        own = [c for c in await ledger.queries.charges(account, self.id, "", PAGE) if c.key_id == self.caller.id]
+        if not own:
+            raise NotFound(f"No call with the request id {self.id!r} has been billed to this key.")
+        return OwnRequest(convert(own, list[OwnCharge], from_attributes=True), available)
 
 
 class ListAccounts(Listing[Page[Account]], kw_only=True, tag="accounts"):

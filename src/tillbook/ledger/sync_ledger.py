@@ -8,10 +8,11 @@ from types import TracebackType
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 
 from tillbook.config import Source
-from tillbook.ledger.arguments import HoldTerms, WhatWasUsed
+from tillbook.ledger.arguments import HoldTerms, WhatWasUsed, WrapTerms
 from tillbook.ledger.async_ledger import AsyncLedger, PathLike
 from tillbook.ledger.loop_thread import LoopThread
 from tillbook.ledger.meter import AsyncCall
+from tillbook.ledger.wrap import wrap
 from tillbook.rules.records import Charge, Hold
 from tillbook.store.queries import PAGE
 
@@ -96,6 +97,12 @@ class Ledger:
     def meter(self, account: str | None = None, **terms: Unpack[HoldTerms]) -> "Call":
         """A context manager that reserves on entry and closes the hold on every exit."""
         return Call(self, self._async.meter(account, **terms))
+
+    def wrap(
+        self, client: T, *, account: str | None = None, provider: str | None = None, **terms: Unpack[WrapTerms]
+    ) -> T:
+        """A copy of an `openai`, `anthropic` or `google-genai` client whose calls are held and billed."""
+        return wrap(client, self._async._backend, self._loop, provider, {"account": account, **terms})
 
     create_account = _blocking(AsyncLedger.create_account)
     set_credit_limit = _blocking(AsyncLedger.set_credit_limit)

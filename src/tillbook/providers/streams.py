@@ -5,7 +5,7 @@ from typing import Any
 from tillbook.errors import InvalidRequest
 from tillbook.money.amounts import divide_up
 from tillbook.providers.responses import FORMATS, read_response
-from tillbook.providers.wire import Reading, as_json, part
+from tillbook.providers.wire import Json, Reading, as_json, part, present
 
 BYTES_PER_TOKEN = 4
 
@@ -21,6 +21,8 @@ class Stream:
         self.is_complete = False
         self.has_failed = False
         """The provider sent an error in place of a chunk."""
+        self.most_output: int | None = None
+        """The provider's limit, which no guess goes past."""
         self._provider = provider
         self._response: dict[str, Any] = {}
         self._bytes = 0
@@ -35,10 +37,21 @@ class Stream:
             if format.is_chunk(body):
                 piece = format.gather(self._response, body)
                 self.is_complete = self.is_complete or piece.is_final
-                self.add_text(piece.text)
+                self._add_text(piece.text)
                 return
 
-    def add_text(self, value: object) -> None:
+    def add_whole(self, response: Json) -> None:
+        """A whole response that has no usage."""
+        self.has_failed = bool(response.get("error"))
+        self._response.update(present(response, "id", "model", "responseId", "modelVersion"))
+        self._add_text(None if self.has_failed else response)
+
+    @property
+    def guessed_output(self) -> int:
+        guess = max(self._pieces, divide_up(self._bytes, BYTES_PER_TOKEN))
+        return guess if self.most_output is None else min(guess, self.most_output)
+
+    def _add_text(self, value: object) -> None:
         if size := _text_bytes(value):
             self._bytes += size
             self._pieces += 1
@@ -64,9 +77,8 @@ class Stream:
             )
         if not self.is_complete:
             counts = reading.counts
-            seen = max(self._pieces, divide_up(self._bytes, BYTES_PER_TOKEN))
             counts["input_tokens"] = counts.get("input_tokens") or prompt_tokens
-            counts["output_tokens"] = max(counts.get("output_tokens", 0), seen)
+            counts["output_tokens"] = max(counts.get("output_tokens", 0), self.guessed_output)
         return reading
 
 

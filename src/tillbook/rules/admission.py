@@ -29,9 +29,10 @@ def reserve(book: Book, command: Reserve) -> Hold:
             limit = prices.settings.default_max_output_tokens
         affordable = limit
         if (most := room(book, gauges, byok=byok)) is not None:
-            affordable = min(limit, *[candidate.affordable_output(most) for candidate in estimates])
-        if command.fit and affordable:
-            limit = affordable
+            affordable = min([limit, *(one.affordable_output(most) for one in estimates if not one.free)])
+        if command.fit:
+            # If nothing fits, the refusal is about the least that would do.
+            limit = affordable or min(limit, 1)
         if len(estimates) > 1:
             estimates.sort(key=lambda candidate: (-candidate.amount(limit or 0), candidate.free))
             models = [candidate.model for candidate in estimates]

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+from msgspec.structs import replace
+
 from tillbook.errors import BudgetExceeded, NotFound, TillbookError
 from tillbook.rules import (
     accounts,
@@ -98,4 +100,6 @@ def _run_once(book: Book, command: Command[Any]) -> Any:
         lapse(book)
     if command.idempotency_key and not isinstance(result, TillbookError):
         remember(book, command, result)
+    if isinstance(command, commands.Settle) and command.with_available and book.world.has_locks:
+        return result if isinstance(result, TillbookError) else replace(result, available=book.account.available)
     return result

@@ -220,6 +220,7 @@ class Settle(CommandById[Charge], kw_only=True, tag="settle"):
     """The caller could not say what was used, so a person should check the charge."""
     defer: bool = False
     """Answer once the price is stored in the outbox, without waiting for the account."""
+    with_available: bool = False
     terms: HoldCopy | None = None
     """With `account`, enough to book the call if its hold is gone."""
 
@@ -235,6 +236,8 @@ class Release(CommandById[Hold], kw_only=True, tag="release"):
     """Free a hold whose call served nothing."""
 
     hold_id: Name
+    unconfirmed: bool = False
+    """The request was sent and never answered, so the provider may bill it."""
 
 
 class ChargeNow(NewCall[Charge], kw_only=True, tag="charge"):

@@ -59,6 +59,9 @@ def release(book: Book, command: Release) -> Hold:
         message = f"A release arrived for a call that was billed {format_usd(first.amount)}."
         flag(book, ReviewKind.RELEASE_AFTER_CHARGE, first.id, message)
         return hold
+    if command.unconfirmed:
+        message = f"A call to {hold.model} was sent and never answered. It was free; the provider may yet bill it."
+        flag(book, ReviewKind.UNCONFIRMED_CALL, hold.charge_id, message)
     return free(book, hold, command)
 
 

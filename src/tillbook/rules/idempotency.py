@@ -72,6 +72,6 @@ def _live_attempt(book: Book, hold_id: str) -> Hold | None:
 def _content(command: Command[Any]) -> int:
     """Who sends a retry, and how, does not matter. Defaults are left out, so a new argument changes no digest."""
     content = msgspec.to_builtins(command)
-    for name in ("actor", "defer", "terms", "secret_hash"):
+    for name in ("actor", "defer", "with_available", "terms", "secret_hash"):
         content.pop(name, None)
     return digest(content)

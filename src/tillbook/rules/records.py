@@ -12,7 +12,7 @@ from tillbook.pricing.usage import Usage
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MICROSECOND = timedelta(microseconds=1)
 
-NOT_STORED = frozenset({"replayed", "status", "grow_refused", "secret"})
+NOT_STORED = frozenset({"replayed", "status", "grow_refused", "secret", "available"})
 """Fields that describe an answer rather than the record."""
 
 SERVICE = ""
@@ -244,6 +244,8 @@ class Charge(Labelled, frozen=True, kw_only=True):
     digest: int = 0
     """Of what was reported as used, to recognise the same report again."""
     status: Literal["booked", "pending"] = "booked"
+    available: int | None = None
+    """On the answer of a settle `with_available`: the credit that the account has left."""
     replayed: bool = False
 
     @property
@@ -318,6 +320,7 @@ class ReviewKind(StrEnum):
     SETTLE_AFTER_RELEASE = "settle_after_release"
     UNPRICED_USAGE = "unpriced_usage"
     NEVER_SETTLED = "never_settled"
+    UNCONFIRMED_CALL = "unconfirmed_call"
     DEAD_SETTLE = "dead_settle"
     DEAD_DELIVERY = "dead_delivery"
 

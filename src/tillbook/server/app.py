@@ -17,19 +17,22 @@ from tillbook.server.api.endpoints import Api
 from tillbook.server.api.openapi import document
 from tillbook.server.logs import Observed
 from tillbook.server.metrics import Metrics
+from tillbook.server.proxy.handler import Proxy
 from tillbook.server.wire import endpoint, json_response
 
 _READY_WITHIN = 2
+_METHODS = ("POST", "GET", "PUT", "PATCH", "DELETE")
 
 
 def create_app(ledger: Embedded) -> ASGIApp:
-    metrics = Metrics(ledger)
+    metrics, proxy = Metrics(ledger), Proxy(ledger)
 
     @asynccontextmanager
     async def lifespan(app: Starlette) -> AsyncIterator[None]:
         await ledger.open()
         try:
-            yield
+            async with proxy:
+                yield
         finally:
             await ledger.close()
 
@@ -51,7 +54,9 @@ def create_app(ledger: Embedded) -> ASGIApp:
         return json_response(document())
 
     own = {"/healthz": healthy, "/readyz": ready, "/metrics": scrape, "/openapi.json": describe}
-    routes = [*Api(ledger, metrics).routes(), *(endpoint("GET", path, handler) for path, handler in own.items())]
+    proxied = [endpoint(method, "/proxy/{provider}/{path:path}", proxy.handle) for method in _METHODS]
+    routes = [proxied[0], *Api(ledger, metrics).routes(), *proxied[1:]]
+    routes += [endpoint("GET", path, handler) for path, handler in own.items()]
     app = Starlette(routes=routes, lifespan=lifespan, exception_handlers={HTTPException: _no_route})
     app.router.redirect_slashes = False
 

@@ -13,7 +13,7 @@ from typing import Any
 import uvicorn
 from starlette.types import ASGIApp
 
-from tillbook.config import load_config
+from tillbook.config import Config, load_config
 from tillbook.errors import Unavailable
 from tillbook.ledger.embedded import Embedded
 from tillbook.ledger.keyring import hash_of
@@ -22,6 +22,7 @@ from tillbook.rules.admin_commands import CreateToken
 from tillbook.server.app import create_app
 from tillbook.server.logs import LOG_CONFIG
 from tillbook.server.metrics import SHARED_FOLDER
+from tillbook.store.database import sqlite_path
 
 SHUTDOWN_WITHIN = 60
 """Seconds that requests under way get to finish."""
@@ -70,7 +71,15 @@ def serve(database: str, config: Path | None, host: str, port: int, workers: int
 
 
 def app_of_a_worker() -> ASGIApp:
-    return create_app(Embedded(os.environ["TILLBOOK_DATABASE"], load_config(os.environ["TILLBOOK_CONFIG"] or None)))
+    database, config = os.environ["TILLBOOK_DATABASE"], load_config(os.environ["TILLBOOK_CONFIG"] or None)
+    return create_app(Embedded(database, config, spool=_spool(database, config)))
+
+
+def _spool(database: str, config: Config) -> Path | None:
+    """A proxy always has one: without it, an outage would withhold answers that the provider has billed."""
+    if config.spool or not config.providers:
+        return Path(config.spool) if config.spool else None
+    return Path(f"{file}.spool" if (file := sqlite_path(database)) else "tillbook-spool")
 
 
 async def work(database: str, config: Path | None) -> None:

@@ -76,7 +76,7 @@ class Api:
     async def _perform(self, caller: Key, route: Route, arguments: dict[str, Any]) -> Any:
         for name in arguments.keys() - route.arguments.keys():
             raise InvalidRequest(f"{name:.60} is not a known argument.", field=name[:60])
-        if route.name == "me":
+        if "caller" in route.kind.__struct_fields__:
             arguments["caller"] = caller
         elif caller.account and arguments.get("account") != caller.account:
             raise no_account(str(arguments.get("account"))[:255])

@@ -66,6 +66,7 @@ ROUTES = [
     Route("POST", "/v1/charges/{id}/corrections", commands.Correct, ADMIN),
     Route("POST", "/v1/price", reads.GetPrice, TOKENS),
     Route("GET", "/v1/me", reads.GetIdentity, ANYONE),
+    Route("GET", "/v1/me/requests/{id}", reads.GetOwnRequest, ("customer",)),
     Route("GET", "/v1/accounts/{id}/balance", reads.GetBalance, ANYONE),
     Route("POST", "/v1/accounts", commands.CreateAccount, ADMIN),
     Route("GET", "/v1/accounts", reads.ListAccounts, READERS),

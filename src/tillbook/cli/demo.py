@@ -1,0 +1,66 @@
+"""`tillbook demo`"""
+
+import asyncio
+import sys
+from contextlib import suppress
+from itertools import count
+from typing import Annotated
+
+import typer
+
+from tillbook.cli.output import STATEMENT, print_table
+from tillbook.ledger.async_ledger import AsyncLedger
+from tillbook.money.amounts import format_usd, usd
+
+app = typer.Typer()
+
+_CREDIT = usd("0.025")
+_STAYS_UP = """
+The server stays up until Ctrl-C, and acme has another $1. Try:
+
+  curl {url} \\
+    -H 'Authorization: Bearer {secret}' \\
+    -d '{{"model": "{model}", "stream": true, "max_tokens": 9, "messages": []}}'
+  tillbook --database {database} statement acme
+"""
+
+
+@app.command()
+def demo(leave: Annotated[bool, typer.Option("--exit", help="Do not stay up in a terminal.")] = False) -> None:
+    """Watch a customer's credit run out through the proxy. It needs no provider key, and keeps nothing."""
+    with suppress(KeyboardInterrupt):
+        asyncio.run(_demo(stays_up=sys.stdout.isatty() and not leave))
+
+
+async def _demo(stays_up: bool) -> None:
+    from tillbook.server.demo import MODEL, PROVIDER, demo_server
+
+    async with demo_server() as (server, database), AsyncLedger(database, background=False) as ledger:
+        await ledger.create_account("acme")
+        await ledger.grant("acme", _CREDIT, reason="welcome")
+        secret, url = (await ledger.create_key("acme")).secret, f"{server}/proxy/{PROVIDER}/v1/chat/completions"
+        print(f"acme has {format_usd(_CREDIT)}, and calls {url}")
+        print("The provider is a stand-in on this machine: no model runs, and no money is spent.\n")
+        await _call_until_refused(url, secret, MODEL)
+        print("\nStatement of acme")
+        print_table([entry async for entry in ledger.entries("acme")], STATEMENT)
+        if stays_up:
+            await ledger.grant("acme", usd(1), reason="to play with")
+            print(_STAYS_UP.format(url=url, secret=secret, model=MODEL, database=database))
+            await asyncio.Future()
+
+
+async def _call_until_refused(url: str, secret: str | None, model: str) -> None:
+    import aiohttp
+
+    request = {"model": model, "messages": [{"role": "user", "content": "What does a till do?"}]}
+    async with aiohttp.ClientSession(headers={"authorization": f"Bearer {secret}"}) as session:
+        for number in count(1):
+            async with session.post(url, json=request) as answer:
+                body, headers = await answer.json(), answer.headers
+            if not answer.ok:
+                print(f"Call {number}: {answer.status}. {body['error']['message']}")
+                return
+            tokens, limit = body["usage"]["completion_tokens"], int(headers["x-tillbook-max-output-tokens"])
+            amount, left = (format_usd(int(headers[f"x-tillbook-{name}"])) for name in ("amount", "available"))
+            print(f"Call {number}: {tokens} tokens of an affordable {limit:,}, billed {amount}, {left} left")

@@ -1,0 +1,172 @@
+"""A metered call that Tillbook makes itself, for the proxy and for `wrap`. Each ending has its method and its price."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Coroutine, Mapping
+from contextlib import suppress
+from typing import Any, Generic, TypeVar
+
+from msgspec.structs import replace
+
+from tillbook.errors import DuplicateRequest, HoldClosed, InvalidRequest, TillbookError, UnknownModel
+from tillbook.ledger.arguments import reserve_command, take_used
+from tillbook.ledger.backend import Backend
+from tillbook.ledger.meter import HEARTBEAT_SECONDS, AsyncCall
+from tillbook.providers.calls import ProviderCall
+from tillbook.providers.events import DONE, json_object
+from tillbook.rules.commands import Release
+
+Chunk = TypeVar("Chunk")
+
+LABEL_HEADERS = {
+    "idempotency_key": "idempotency-key",
+    **{name: f"x-tillbook-{name.replace('_', '-')}" for name in ("user", "feature", "run", "request_id", "priority")},
+}
+
+_LAST_EVENTS = (DONE["type"], "message_stop", "response.completed", "response.incomplete", "response.failed")
+_DISCOUNTED_TIERS = ("batch", "flex")
+
+log = logging.getLogger("tillbook")
+
+
+def labels_in(header: Callable[[str], str | None]) -> dict[str, Any]:
+    return {label: value for label, name in LABEL_HEADERS.items() if (value := header(name))}
+
+
+class Exchange(AsyncCall, Generic[Chunk]):
+    _wants_balance = True
+
+    def __init__(
+        self, backend: Backend, call: ProviderCall, terms: Mapping[str, Any], heartbeat: float = HEARTBEAT_SECONDS
+    ) -> None:
+        """This measures the prompt, which takes a while if it is large."""
+        limits = {"max_output_tokens": call.own_limit, "choices": call.choices, "fit": call.own_limit is None}
+        reserve, prompt = reserve_command({**terms, **limits, "model": call.models, "request": call.measurable()})
+        # Only the provider's answer earns a discount, and only the field that it honours is a limit.
+        tier = (reserve.demand.service_tier or "").strip().lower()
+        tier_held = None if tier in _DISCOUNTED_TIERS else reserve.demand.service_tier
+        reserve.demand = replace(reserve.demand, service_tier=tier_held, max_output_tokens=call.own_limit)
+        super().__init__(backend, reserve, prompt)
+        self.call = call
+        self.limit = 0
+        """On the output, as it was sent."""
+        self.is_over = False
+        """The stream has said its last word."""
+        self.held_back: list[Chunk] = []
+        """The end of the answer, which may leave once the call is billed."""
+        self._heartbeat = heartbeat
+        self._has_ended = False
+
+    async def open(self) -> None:
+        """Place a fresh hold, and bound the request by it."""
+        try:
+            await self.__aenter__()
+        except HoldClosed:
+            raise DuplicateRequest("A call with this idempotency key was made, and billed.") from None
+        self.limit = self._limit()
+        self.call.bound(self.limit)
+        self._stream.most_output = self.limit * self.call.choices
+        self._loop = asyncio.get_running_loop()
+        self._timer = self._loop.call_later(self._heartbeat, self._tick)
+
+    @property
+    def has_begun(self) -> bool:
+        return self._stream.has_begun
+
+    def headers(self) -> dict[str, str]:
+        """What an answer says about its call. A stream's has no amount yet."""
+        facts: dict[str, object] = {"charge-id": self.hold.charge_id}
+        if self.call.own_limit is None:
+            facts["max-output-tokens"] = self.limit
+        if charge := self.charge:
+            facts |= {"charge-status": charge.status, "estimated": str(charge.estimated).lower()}
+            # In a spool, a charge has no price yet.
+            facts |= {"amount": charge.amount if charge.lines or charge.status == "booked" else None}
+            facts |= {"available": charge.available}
+        return {f"x-tillbook-{name}": str(value) for name, value in facts.items() if value is not None}
+
+    def pass_on(self, chunk: Chunk, data: dict[str, Any] | None) -> list[Chunk]:
+        """Take a stream's next chunk. Answers with those that may leave now."""
+        if data is not None and data is not DONE:
+            with suppress(InvalidRequest, TypeError, AttributeError):  # An odd chunk is the client's business.
+                self._stream.feed(data)
+            if self.call.hides_usage_chunk and data.get("usage") and not data.get("choices") and "error" not in data:
+                return []
+        self.is_over = self.is_over or (data is not None and data.get("type") in _LAST_EVENTS)
+        if self.is_over or (self.held_back and data is None and len(self.held_back) < 8):
+            self.held_back.append(chunk)
+            return []
+        if not self._stream.is_complete:
+            return [chunk]
+        # With several choices more may follow the final usage, so only the latest chunk waits.
+        leaving, self.held_back = self.held_back, [chunk]
+        return leaving
+
+    async def refused(self) -> None:
+        """The provider answered with an error, or was never reached: free."""
+        await self._end(self._release(unconfirmed=False))
+
+    async def unanswered(self) -> None:
+        """The request was sent and nothing came back: free, and marked, since the provider may bill it."""
+        await self._end(self._release(unconfirmed=True))
+
+    async def answered(self, body: bytes | str) -> None:
+        """A whole answer: its usage or, if it has none, an estimate."""
+        response = json_object(body) or {}
+        try:
+            self._unsettled = take_used({"response": response}, self.hold.model)
+        except InvalidRequest:
+            self._stream.add_whole(response)
+        await (self.refused() if self._has_only_failed() else self._end(self._bill()))
+
+    async def stream_ended(self) -> None:
+        """At its end, or cut by the provider: what was delivered."""
+        if self._stream.has_begun:
+            await self._end(self._bill())
+        else:
+            await (self.refused() if self._stream.has_failed else self.unanswered())
+
+    async def abandoned(self) -> None:
+        """The client left and the provider was stopped: the prompt and what was generated, so never free."""
+        await (self.refused() if self._has_only_failed() else self._end(self._bill()))
+
+    def abandon_soon(self) -> None:
+        """From any thread, without waiting."""
+        if not self._has_ended and not self._loop.is_closed():
+            self._loop.call_soon_threadsafe(lambda: self._backend.start(self.abandoned()))
+
+    def _limit(self) -> int:
+        return self.hold.max_output_tokens or 0
+
+    def _has_only_failed(self) -> bool:
+        return self._stream.has_failed and not self._stream.has_begun and not self._unsettled
+
+    def _tick(self) -> None:
+        """By the clock and not by the chunk, since a model may think in silence for minutes."""
+        self._timer = self._loop.call_later(self._heartbeat, self._tick)
+        self._backend.start(self._beat())
+
+    async def _end(self, ending: Coroutine[Any, Any, None]) -> None:
+        """The first ending counts, and a cancelled caller does not stop it."""
+        if self._has_ended:
+            ending.close()
+            return
+        self._has_ended = True
+        self._timer.cancel()
+        await asyncio.shield(self._backend.start(ending))
+
+    async def _release(self, *, unconfirmed: bool) -> None:
+        try:
+            await self._backend.run(Release(account=self.hold.account, hold_id=self.hold.id, unconfirmed=unconfirmed))
+        except TillbookError as failure:
+            log.warning("%s could not be released, and will expire: %s", self.hold.id, failure)
+
+    async def _bill(self) -> None:
+        try:
+            with suppress(InvalidRequest, UnknownModel):
+                await self._settle(self._unsettled or self._used_so_far())
+                return
+            await self._bill_whole_hold()
+        except HoldClosed as closed:
+            # Someone released the hold meanwhile. A review item keeps the usage, so the answer may leave.
+            log.warning("%s was not billed: %s", self.hold.id, closed)

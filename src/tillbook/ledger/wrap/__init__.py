@@ -1,0 +1,40 @@
+"""`wrap`: a provider's SDK client whose calls are metered. No SDK is imported that the caller has not."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar, cast
+
+from tillbook.errors import InvalidRequest
+from tillbook.ledger.backend import Backend
+from tillbook.ledger.loop_thread import LoopThread
+from tillbook.ledger.wrap import genai, httpx_clients
+from tillbook.ledger.wrap.metering import Metering
+from tillbook.rules.commands import Reserve
+from tillbook.rules.validation import validated
+
+Client = TypeVar("Client")
+
+_BY_HOST = {
+    "api.deepseek.com": "deepseek",
+    "api.groq.com": "groq",
+    "openrouter.ai": "openrouter",
+    "generativelanguage.googleapis.com": "google",
+}
+
+
+def wrap(
+    client: Client, backend: Backend, loop: LoopThread | None, provider: str | None, terms: Mapping[str, Any]
+) -> Client:
+    if "idempotency_key" in terms:
+        raise InvalidRequest("An idempotency key is for one call: send it as that call's Idempotency-Key header.")
+    validated(Reserve, amount=0, **terms)
+    given: Any = client
+    sdks = {kind.__module__.partition("._")[0] for kind in type(client).__mro__}
+    if "google.genai.client" in sdks and hasattr(client, "aio"):
+        wrapped = genai.wrap(given, Metering(backend, loop, provider or "google", terms))
+    elif (sdk := next(iter(sdks & {"openai", "anthropic"}), None)) and hasattr(client, "copy"):
+        metering = Metering(backend, loop, provider or _BY_HOST.get(given.base_url.host, sdk), terms)
+        wrapped = httpx_clients.wrap(given, sdk, metering)
+    else:
+        message = f"wrap takes a client of openai, anthropic or google-genai, not {type(client).__name__}."
+        raise InvalidRequest(message, field="client")
+    return cast(Client, wrapped)

@@ -1,0 +1,56 @@
+"""What the wrappers of all SDKs share: making an exchange, and reaching the ledger's event loop."""
+
+import asyncio
+import weakref
+from collections.abc import Callable, Coroutine, Mapping
+from typing import Any, TypeVar
+
+from tillbook.errors import InvalidRequest
+from tillbook.ledger.backend import Backend
+from tillbook.ledger.exchange import Exchange
+from tillbook.ledger.loop_thread import LoopThread
+from tillbook.providers.calls import ProviderCall, find_endpoint, not_metered
+
+T = TypeVar("T")
+
+_NEVER_SENT = {"ConnectError", "ConnectTimeout", "PoolTimeout", "ClientConnectorError", "ConnectionTimeoutError"}
+
+
+class Metering:
+    def __init__(self, backend: Backend, loop: LoopThread | None, provider: str, terms: Mapping[str, Any]) -> None:
+        self._backend = backend
+        self._loop = loop
+        self._provider = provider.lower()
+        self._terms = terms
+
+    def exchange(
+        self, method: str, path: str, body: Callable[[], dict[str, Any]], labels: Mapping[str, Any]
+    ) -> Exchange[Any] | None:
+        """`None` for a request that generates nothing."""
+        endpoint, found = find_endpoint(method, path) or (None, None)
+        if method in ("GET", "DELETE") or (endpoint and endpoint.name == "free"):
+            return None
+        if not (endpoint and found):
+            raise InvalidRequest(f"{not_metered(method, path)} Use the client that was wrapped, and `record`.")
+        return Exchange(self._backend, ProviderCall(self._provider, endpoint, found, body()), {**self._terms, **labels})
+
+    def run(self, work: Coroutine[Any, Any, T]) -> T:
+        if self._loop is None:
+            work.close()
+            raise InvalidRequest("An AsyncLedger meters only async calls. A Ledger meters both kinds.")
+        return self._loop.run(work)
+
+    async def wait(self, work: Coroutine[Any, Any, T]) -> T:
+        return await (asyncio.wrap_future(self._loop.start(work)) if self._loop else work)
+
+    def watch(self, stream: object, exchange: Exchange[Any]) -> None:
+        """A stream that is dropped without being closed is billed when it is collected."""
+        weakref.finalize(stream, exchange.abandon_soon).atexit = False
+
+
+def failed(exchange: Exchange[Any], error: BaseException) -> Coroutine[Any, Any, None]:
+    """The ending that fits an exception in place of an answer. SDKs differ in their HTTP library, not in its names."""
+    if not isinstance(error, Exception):
+        return exchange.abandoned()
+    kinds = {kind.__name__ for kind in type(error).__mro__}
+    return exchange.refused() if kinds & {*_NEVER_SENT, "APIError"} else exchange.unanswered()

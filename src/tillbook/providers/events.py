@@ -1,0 +1,57 @@
+"""Server-sent events: whole events out of bytes that may be cut anywhere."""
+
+import json
+import re
+from typing import Any, NamedTuple
+
+from tillbook.errors import TooLarge
+
+MAX_EVENT = 64 * 1024 * 1024
+DONE: dict[str, Any] = {"type": "[DONE]"}
+
+# A carriage return that ends the data may be half of a CRLF, so it ends no line yet.
+_BLANK_LINE = re.compile(rb"(?:\r\n|\n|\r(?!\n))(?:\r\n|\n|\r(?=[^\n]))")
+
+
+class Event(NamedTuple):
+    raw: bytes
+    data: dict[str, Any] | None
+    """`None` for a comment, or anything else that is no JSON object."""
+
+
+class EventSplitter:
+    def __init__(self) -> None:
+        self._buffer = bytearray()
+
+    def feed(self, piece: bytes) -> list[Event]:
+        buffer, events, start = self._buffer, [], 0
+        searched = max(0, len(buffer) - 3)
+        buffer += piece
+        for end in [blank.end() for blank in _BLANK_LINE.finditer(buffer, searched)]:
+            events.append(_event(bytes(buffer[start:end])))
+            start = end
+        del buffer[:start]
+        if len(buffer) > MAX_EVENT:
+            raise TooLarge("An event of the provider's stream is over the limit of 64 MiB.")
+        return events
+
+    def finish(self) -> list[Event]:
+        """A last event need not end in a blank line."""
+        rest, self._buffer = bytes(self._buffer), bytearray()
+        return [_event(rest)] if rest else []
+
+
+def json_object(text: bytes | str) -> dict[str, Any] | None:
+    """Unlike msgspec, the standard library reads the half of an emoji that can end a chunk."""
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+    return value if isinstance(value, dict) else None
+
+
+def _event(raw: bytes) -> Event:
+    lines = [line[5:] for line in raw.splitlines() if line.startswith(b"data:")]
+    # Gemini sends an error as bare JSON.
+    data = b"\n".join(lines) if lines else raw
+    return Event(raw, DONE if data.strip() == b"[DONE]" else json_object(data))

@@ -1,0 +1,1 @@
+"""`/proxy/{provider}/…`: every call is held, forwarded and billed."""
