@@ -74,6 +74,7 @@ CALLS = {
     "correct": Call("A", "POST /v1/charges/{id}/corrections", {"charge_id": charge, "amount": 3, "reason": "typo"}),
     "price": Call("AGR", "POST /v1/price", {"model": MINI, "usage": {"input_tokens": 9}}),
     "me": Call("AGRC", "GET /v1/me", {}),
+    "my_request": Call("C", "GET /v1/me/requests/{id}", {"id": "never made"}),
     "balance": Call("AGRC", "GET /v1/accounts/{id}/balance", ACME),
     "create_account": Call("A", "POST /v1/accounts", {"id": "new"}),
     "accounts": Call("AR", "GET /v1/accounts", {}),

@@ -30,6 +30,8 @@ def test_every_route_singly_and_in_a_batch(server, ledger, who):
         singly[name] = call.send(api, call.given(ledger)).status_code
         answer = api.post("/v1/batch", json={"commands": [{"op": name, **call.given(ledger)}]})
         batched[name] = answer.json()["results"][0]["status"] if answer.is_success else answer.status_code
+    if who.endswith("customer"):
+        expected["my_request"] = 404
     if who == "another customer":
         expected["balance"] = 404
     assert singly == expected

@@ -180,3 +180,8 @@ def test_an_oversized_body_is_refused_before_it_ends(api, server, start):
         token = api.headers["authorization"].encode()
         connection.sendall(b"POST /v1/batch HTTP/1.1\r\nhost: x\r\nauthorization: %s\r\n%s" % (token, start))
         assert connection.recv(12) == b"HTTP/1.1 413"
+
+
+def test_a_wrong_method_names_all_the_right_ones(api):
+    answer = api.patch("/v1/budgets/x")
+    assert (answer.status_code, answer.headers["allow"]) == (405, "PUT, GET, DELETE, HEAD")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, TypeVar
 
 from msgspec import Meta, Struct, convert
@@ -129,6 +129,9 @@ class GetPrice(Read[Price], kw_only=True, tag="price"):
 
     used: Used
     at: Moment | None = None
+
+    def __post_init__(self) -> None:
+        self.at = self.at and self.at.astimezone(UTC)
 
     async def answer(self, ledger: Embedded) -> Price:
         prices = await ledger.prices()
@@ -295,6 +298,9 @@ class ReportUsage(Read[Page[UsageRow]], kw_only=True, tag="usage"):
     feature: Name | None = None
     run: Name | None = None
     key: Name | None = None
+
+    def __post_init__(self) -> None:
+        self.since, self.until = (time and time.astimezone(UTC) for time in (self.since, self.until))
 
     async def answer(self, ledger: Embedded) -> Page[UsageRow]:
         await _catch_up(ledger, self.account or SERVICE)

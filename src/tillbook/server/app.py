@@ -1,34 +1,33 @@
 """The ASGI application."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager
 
 from prometheus_client import CONTENT_TYPE_LATEST
-from starlette.applications import Starlette
-from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
+from starlette.routing import Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from tillbook.errors import InvalidRequest, NotFound, Unavailable
+from tillbook.errors import NotFound, Unavailable
 from tillbook.ledger.embedded import Embedded
 from tillbook.server.api.endpoints import Api
 from tillbook.server.api.openapi import document
-from tillbook.server.logs import Observed
+from tillbook.server.logs import Observed, RequestLog
 from tillbook.server.metrics import Metrics
 from tillbook.server.proxy.handler import Proxy
-from tillbook.server.wire import endpoint, json_response
+from tillbook.server.wire import Endpoint, json_response, routes_of
 
 _READY_WITHIN = 2
 _METHODS = ("POST", "GET", "PUT", "PATCH", "DELETE")
 
 
-def create_app(ledger: Embedded) -> ASGIApp:
+def create_app(ledger: Embedded, request_log: RequestLog | None = None) -> ASGIApp:
     metrics, proxy = Metrics(ledger), Proxy(ledger)
 
     @asynccontextmanager
-    async def lifespan(app: Starlette) -> AsyncIterator[None]:
+    async def lifespan(app: object) -> AsyncIterator[None]:
         await ledger.open()
         try:
             async with proxy:
@@ -54,22 +53,15 @@ def create_app(ledger: Embedded) -> ASGIApp:
         return json_response(document())
 
     own = {"/healthz": healthy, "/readyz": ready, "/metrics": scrape, "/openapi.json": describe}
-    proxied = [endpoint(method, "/proxy/{provider}/{path:path}", proxy.handle) for method in _METHODS]
-    routes = [proxied[0], *Api(ledger, metrics).routes(), *proxied[1:]]
-    routes += [endpoint("GET", path, handler) for path, handler in own.items()]
-    app = Starlette(routes=routes, lifespan=lifespan, exception_handlers={HTTPException: _no_route})
-    app.router.redirect_slashes = False
+    endpoints = [Endpoint(method, "/proxy/{provider}/{path:path}", proxy.handle) for method in _METHODS]
+    endpoints += [*Api(ledger, metrics).endpoints(), *(Endpoint("GET", *route) for route in own.items())]
+    unknown = json_response({"error": NotFound("There is no such route; see /openapi.json.").as_dict()}, 404)
+    router = Router(routes_of(endpoints), redirect_slashes=False, default=unknown, lifespan=lifespan)
 
-    async def by_raw_path(scope: Scope, receive: Receive, send: Send) -> None:
+    def by_raw_path(scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
         """An id may hold an escaped slash, so routes see the path as it was sent."""
         if scope["type"] == "http":
             scope["path"] = scope["raw_path"].decode("latin-1")
-        await app(scope, receive, send)
+        return router.app(scope, receive, send)
 
-    return Observed(by_raw_path, metrics)
-
-
-async def _no_route(request: Request, error: Exception) -> Response:
-    assert isinstance(error, HTTPException)
-    refusal = (NotFound if error.status_code == 404 else InvalidRequest)(f"{error.detail}. See /openapi.json.")
-    return json_response({"error": refusal.as_dict()}, error.status_code, dict(error.headers or {}))
+    return Observed(by_raw_path, metrics, request_log)

@@ -1,9 +1,12 @@
 """One line of JSON for each request and each warning. Paths, queries, headers and bodies stay out of it."""
 
+import asyncio
 import logging
+import random
 import re
-import secrets
+import sys
 import time
+from collections.abc import Awaitable
 from contextvars import ContextVar
 from datetime import UTC, datetime
 
@@ -14,7 +17,7 @@ from tillbook.server.metrics import Metrics
 
 _PLAIN_ID = re.compile(rb"[\w.:-]{1,64}")
 
-_requests = logging.getLogger("tillbook.requests")
+_encode_lines = msgspec.json.Encoder().encode_lines
 _request_id: ContextVar[str | None] = ContextVar("request_id", default=None)
 
 
@@ -25,7 +28,6 @@ class JsonLines(logging.Formatter):
             "level": record.levelname.lower(),
             "message": record.getMessage().encode(errors="replace").decode(),
             "request_id": _request_id.get(),
-            **getattr(record, "facts", {}),
             "traceback": self.formatException(record.exc_info) if record.exc_info else None,
         }
         return msgspec.json.encode({name: value for name, value in line.items() if value is not None}).decode()
@@ -40,10 +42,29 @@ LOG_CONFIG = {
 }
 
 
+class RequestLog:
+    """Writes the lines of requests that end together at once. `logging` would cost a tenth of the throughput."""
+
+    def __init__(self) -> None:
+        self._lines: list[dict[str, object]] = []
+
+    def add(self, scope: Scope, route: str, status: int, seconds: float) -> None:
+        if not self._lines:
+            asyncio.get_running_loop().call_soon(self._write)
+        line = {"time": datetime.now(UTC), "level": "info", "message": route, "request_id": scope["request_id"]}
+        line["status"], line["ms"] = status, round(seconds * 1000, 1)
+        self._lines.append(line | {name: scope[name] for name in ("caller", "error") if name in scope})
+
+    def _write(self) -> None:
+        lines, self._lines = self._lines, []
+        sys.stderr.write(_encode_lines(lines).decode())
+
+
 class Observed:
     """Gives each request an id, and counts and logs it when it ends."""
 
-    def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
+    def __init__(self, app: ASGIApp, metrics: Metrics, log: RequestLog | None) -> None:
+        self._log = log
         self._app = app
         self._metrics = metrics
 
@@ -52,22 +73,23 @@ class Observed:
             await self._app(scope, receive, send)
             return
         given = next((value for name, value in scope["headers"] if name == b"x-request-id"), b"")
-        id = scope["request_id"] = given.decode() if _PLAIN_ID.fullmatch(given) else f"req_{secrets.token_hex(12)}"
+        id = scope["request_id"] = (
+            given.decode() if _PLAIN_ID.fullmatch(given) else f"req_{random.getrandbits(96):024x}"
+        )
         _request_id.set(id)
         started, status = time.perf_counter(), 500
 
-        async def send_with_id(message: Message) -> None:
+        def send_with_id(message: Message) -> Awaitable[None]:
             nonlocal status
             if message["type"] == "http.response.start":
                 status = message["status"]
                 message["headers"] = [*message["headers"], (b"x-request-id", id.encode())]
-            await send(message)
+            return send(message)
 
         try:
             await self._app(scope, receive, send_with_id)
         finally:
             seconds, route = time.perf_counter() - started, scope.get("route_name", "unknown")
             self._metrics.count_request(route, status, seconds)
-            if _requests.isEnabledFor(logging.INFO):
-                facts = {"status": status, "ms": round(seconds * 1000, 1), "caller": scope.get("caller")}
-                _requests.info(route, extra={"facts": facts | {"error": scope.get("error_code")}})
+            if self._log:
+                self._log.add(scope, route, status, seconds)

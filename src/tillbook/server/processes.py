@@ -1,6 +1,7 @@
 """Running the server's processes, and a worker with no server."""
 
 import asyncio
+import gc
 import logging.config
 import os
 import signal
@@ -20,7 +21,7 @@ from tillbook.ledger.keyring import hash_of
 from tillbook.ledger.reads import ListTokens
 from tillbook.rules.admin_commands import CreateToken
 from tillbook.server.app import create_app
-from tillbook.server.logs import LOG_CONFIG
+from tillbook.server.logs import LOG_CONFIG, RequestLog
 from tillbook.server.metrics import SHARED_FOLDER
 from tillbook.store.database import sqlite_path
 
@@ -73,7 +74,11 @@ def serve(database: str, config: Path | None, host: str, port: int, workers: int
 
 def app_of_a_worker() -> ASGIApp:
     database, config = os.environ["TILLBOOK_DATABASE"], load_config(os.environ["TILLBOOK_CONFIG"] or None)
-    return create_app(Embedded(database, config, spool=_spool(database, config)))
+    app = create_app(Embedded(database, config, spool=_spool(database, config)), RequestLog())
+    # Requests under way outlive the collector's usual 700 allocations, and would be looked at again and again.
+    gc.freeze()
+    gc.set_threshold(20_000)
+    return app
 
 
 def _spool(database: str, config: Config) -> Path | None:

@@ -1,8 +1,8 @@
 """Reading requests and writing answers, the same way on every route."""
 
 import logging
-from collections.abc import Awaitable, Callable
-from typing import Any
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import msgspec
@@ -27,26 +27,38 @@ Handler = Callable[[Request], Awaitable[Response]]
 log = logging.getLogger("tillbook")
 
 
-class _Endpoint:
-    """An ASGI app, which Starlette calls with less ado than a function."""
+class Endpoint(NamedTuple):
+    method: str
+    path: str
+    handler: Handler
 
-    def __init__(self, name: str, handler: Handler) -> None:
-        self._name = name
-        self._handler = handler
+
+class _Resource:
+    """All methods of one path. It is an ASGI app, which Starlette calls with less ado than a function."""
+
+    def __init__(self, endpoints: Iterable[Endpoint]) -> None:
+        self._handlers = {method: (f"{method} {path}", handler) for method, path, handler in endpoints}
+        if "GET" in self._handlers:
+            self._handlers["HEAD"] = self._handlers["GET"]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        scope["route_name"] = self._name
-        try:
-            response = await self._handler(Request(scope, receive))
-        except Exception as error:
-            refusal = as_refusal(error)
-            scope["error_code"] = refusal.code
-            response = json_response({"error": refusal.as_dict()}, refusal.status, retry_headers(refusal))
+        if scope["method"] not in self._handlers:
+            allowed = ", ".join(self._handlers)
+            response = json_response({"error": InvalidRequest(f"Use {allowed}.").as_dict()}, 405, {"allow": allowed})
+        else:
+            scope["route_name"], handler = self._handlers[scope["method"]]
+            try:
+                response = await handler(Request(scope, receive))
+            except Exception as error:
+                refusal = as_refusal(error)
+                scope["error"] = refusal.code
+                response = json_response({"error": refusal.as_dict()}, refusal.status, retry_headers(refusal))
         await response(scope, receive, send)
 
 
-def endpoint(method: str, path: str, handler: Handler) -> Route:
-    return Route(path, _Endpoint(f"{method} {path}", handler), methods=[method])
+def routes_of(endpoints: Sequence[Endpoint]) -> list[Route]:
+    paths = dict.fromkeys(endpoint.path for endpoint in endpoints)
+    return [Route(path, _Resource(e for e in endpoints if e.path == path)) for path in paths]
 
 
 def as_refusal(error: Exception) -> TillbookError:

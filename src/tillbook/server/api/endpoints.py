@@ -8,7 +8,6 @@ from typing import Any
 import msgspec
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.routing import BaseRoute
 
 from tillbook.errors import Forbidden, InvalidRequest, TillbookError, TooLarge, Unauthorized, Unavailable
 from tillbook.ledger.arguments import identifier
@@ -19,7 +18,7 @@ from tillbook.rules.key_records import Key
 from tillbook.rules.records import Charge
 from tillbook.server.api.routes import BY_NAME, ROUTES, Route
 from tillbook.server.metrics import Metrics
-from tillbook.server.wire import as_refusal, endpoint, header_text, json_response, parse_object, path_text, read_body
+from tillbook.server.wire import Endpoint, as_refusal, header_text, json_response, parse_object, path_text, read_body
 
 MAX_BODY = 4 * 1024 * 1024
 MAX_BATCH = 1000
@@ -30,9 +29,9 @@ class Api:
         self._ledger = ledger
         self._metrics = metrics
 
-    def routes(self) -> list[BaseRoute]:
-        singles = [endpoint(route.method, route.path, partial(self._one, route)) for route in ROUTES]
-        return [*singles[:2], endpoint("POST", "/v1/batch", self._batch), *singles[2:]]
+    def endpoints(self) -> list[Endpoint]:
+        singles = [Endpoint(route.method, route.path, partial(self._one, route)) for route in ROUTES]
+        return [*singles[:2], Endpoint("POST", "/v1/batch", self._batch), *singles[2:]]
 
     async def _one(self, route: Route, request: Request) -> Response:
         caller = await self._caller(request)

@@ -67,7 +67,7 @@ class Proxy:
             return await (call.free() if endpoint.name == "free" else call.metered(secret, endpoint, found))
         except Exception as error:
             refusal = as_refusal(error)
-            request.scope["error_code"] = refusal.code
+            request.scope["error"] = refusal.code
             return refusals.response(refusal, dialect)
 
 
