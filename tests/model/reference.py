@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
+from tests.model.budgets import limiting
 from tests.model.wallet import NEVER, Allowance, Coin, Grant, Wallet
 
 
@@ -15,22 +16,33 @@ class Call:
     """A hold, the charge that it becomes, or both."""
 
     placed_at: datetime
-    amount: int | None = None
+    user: str | None
+    byok: bool
+    reserved: int | None = None
     state: str | None = None
     ttl: timedelta | None = None
     expires_at: datetime | None = None
     closed_at: datetime | None = None
     so_far: int | None = None
     settled_for: int | None = None
+    is_stored: bool = False
+    """Its settle waits in the outbox."""
     billed: int | None = None
+    cost: int = 0
     estimated: bool = False
     coins: list[Coin] = field(default_factory=list)
+
+    @property
+    def amount(self):
+        """The credit that it holds."""
+        return 0 if self.byok else self.reserved
 
     def as_hold(self, **more):
         return {"call": self, "state": self.state, "amount": self.amount, "expires_at": self.expires_at, **more}
 
     def as_charge(self, **more):
-        return {"call": self, "amount": self.billed, "refunded": self.billed - len(self.coins), **more}
+        figures = {"amount": self.billed, "cost": self.cost, "refunded": self.billed - len(self.coins)}
+        return {"call": self, "status": "booked", **figures, **more}
 
 
 @dataclass(eq=False)
@@ -42,7 +54,8 @@ class Review:
 
 
 class Account:
-    def __init__(self, credit_limit, absorb, payments, now):
+    def __init__(self, credit_limit, absorb, payments, budgets, now):
+        self.budgets = budgets
         self.credit_limit, self.absorb, self.payments, self.now = credit_limit, absorb, payments, now
         self.paused = False
         self.wallet = Wallet()
@@ -62,7 +75,7 @@ class Account:
 
     def pass_time(self, until):
         while True:
-            times = [hold.expires_at for hold in self.open_holds]
+            times = [hold.expires_at for hold in self.open_holds if not hold.is_stored]
             times += [grant.expires_at for grant in self.wallet.grants if grant.expires_at > self.now]
             self.now = min([*times, until])
             if (allowance := self.wallet.allowance) and allowance.renews_at == self.now:
@@ -70,26 +83,30 @@ class Account:
                 self.wallet.start_month(self.now)
             self._tidy()
             for hold in self.open_holds:
-                if hold.expires_at == self.now:
+                if hold.expires_at == self.now and not hold.is_stored:
                     self._close(hold, "expired")
-                    if hold.so_far is not None:
+                    if hold.so_far:
                         self._bill(hold, hold.so_far, estimated=True)
                     self._tidy()
             if self.now == until:
                 return
 
-    def run(self, operation, idempotency_key=None, **content):
+    def run(self, operation, idempotency_key=None, defer=False, **content):
         earlier_content, earlier = self.keys.get((operation, idempotency_key), (None, None))
         if earlier is not None:
             if content != earlier_content:
                 raise Refused("idempotency_conflict")
+            if operation == "settle" and earlier["call"].is_stored:
+                return self.run(operation, defer=defer, **content)
             if operation != "reserve":
                 return {"replayed": True} | ({"call": earlier["call"]} if "call" in earlier else {})
+            if earlier["call"].is_stored:
+                raise Refused("hold_closed")
             if earlier["call"].state == "open":
                 return earlier["call"].as_hold(replayed=True)
             if earlier["call"].state != "released" and earlier["call"].billed is not None:
                 raise Refused("hold_closed")
-        answer = {"replayed": False} | getattr(self, operation)(**content)
+        answer = {"replayed": False} | getattr(self, "store_settle" if defer else operation)(**content)
         self._tidy()
         if idempotency_key:
             self.keys[operation, idempotency_key] = content, answer
@@ -141,42 +158,55 @@ class Account:
 
     # Calls
 
-    def reserve(self, amount, ttl):
-        self._admit(amount)
+    def reserve(self, amount, ttl, user=None, byok=False, priority="normal"):
         ttl = timedelta(seconds=ttl)
-        self.calls.append(hold := Call(self.now, amount, "open", ttl, self.now + ttl))
+        self._admit(hold := Call(self.now, user, byok, amount, "open", ttl, self.now + ttl), amount, priority)
+        self.calls.append(hold)
         return hold.as_hold()
 
     def heartbeat(self, call, amount_so_far, grow_to):
-        if call.state != "open":
+        if call.state != "open" or call.is_stored:
             raise Refused("hold_closed")
         call.expires_at = self.now + call.ttl
         if amount_so_far is not None:
             call.so_far = max(amount_so_far, call.so_far or 0)
-        if grow_to is not None and grow_to > call.amount:
+        if grow_to is not None and grow_to > call.reserved:
             try:
-                self._admit(grow_to - call.amount)
+                self._admit(call, grow_to - call.reserved)
             except Refused as refusal:
                 return call.as_hold(grow_refused=refusal.args[0])
-            call.amount = grow_to
+            call.reserved = grow_to
         return call.as_hold(grow_refused=None)
 
     def settle(self, call, amount):
         if call.state == "released":
             self._flag("settle_after_release", call, amount)
             raise Refused("hold_closed")
-        if call.state == "settled":
+        if call.state == "settled" or call.is_stored:
             if amount != call.settled_for:
                 raise Refused("hold_closed")
+            self.book_stored(call)
             return call.as_charge(replayed=True)
         call.settled_for = amount
         self._close(call, "settled")
         return self._bill(call, amount)
 
+    def store_settle(self, call, amount):
+        if call.state in ("released", "settled") or (call.is_stored and amount != call.settled_for):
+            return self.settle(call, amount)
+        replayed, call.is_stored, call.settled_for = call.is_stored, True, amount
+        return {"call": call, "status": "pending", "amount": self._price(call, amount), "replayed": replayed}
+
+    def book_stored(self, call):
+        if call.is_stored:
+            call.is_stored = False
+            self.settle(call, call.settled_for)
+        return {}
+
     def release(self, call):
         if call.state == "released":
             return call.as_hold(replayed=True)
-        if call.state == "settled" or (call.billed is not None and not call.estimated):
+        if call.state == "settled" or call.is_stored or (call.billed is not None and not call.estimated):
             self._flag("release_after_charge", call)
             return call.as_hold()
         self._close(call, "released")
@@ -184,12 +214,12 @@ class Account:
             self._bill(call, 0)
         return call.as_hold()
 
-    def charge(self, amount):
-        self._admit(amount)
-        return self.record(amount)
+    def charge(self, amount, user, byok, priority):
+        self._admit(Call(self.now, user, byok), amount, priority)
+        return self.record(amount, user, byok)
 
-    def record(self, amount):
-        self.calls.append(call := Call(self.now))
+    def record(self, amount, user=None, byok=False):
+        self.calls.append(call := Call(self.now, user, byok))
         return self._bill(call, amount)
 
     # Corrections
@@ -204,6 +234,7 @@ class Account:
         return {"amount": amount, "balance_after": self.wallet.balance}
 
     def correct(self, call, amount, estimated):
+        self.book_stored(call)
         if call.state in ("open", "released"):
             self._close(call, "expired")
         return self._bill(call, amount, estimated)
@@ -213,23 +244,33 @@ class Account:
             raise Refused("invalid_request")
         review.resolved = True
         if book:
+            self.book_stored(review.call)
             review.call.settled_for = review.unbooked
             self._close(review.call, "settled")
             self._bill(review.call, review.unbooked)
         return {}
 
-    def _admit(self, amount):
+    def _admit(self, call, amount, priority="normal"):
         if self.paused:
             raise Refused("account_paused")
-        if self.available is not None and amount > self.available:
-            raise Refused("insufficient_credit")
+        needs_credit = self.available is not None and not call.byok
+        limits = [("insufficient_credit", self.available, self.held)] if needs_credit else []
+        budgets = [(b.limit, *b.use(call.placed_at, call.user)) for b in limiting(self.budgets.values(), self, call)]
+        limits += [("budget_exceeded", limit - spent - held, held) for limit, spent, held in budgets]
+        final = [code for code, left, held in limits if amount > left + held]
+        for code in final + [code for code, left, _ in limits if amount > left]:
+            raise Refused(code)
+        if priority == "low" and any(10 * (spent + held + amount) > 9 * limit for limit, spent, held in budgets):
+            raise Refused("throttled")
 
     def _close(self, hold, state):
         hold.state, hold.closed_at = state, hold.closed_at or self.now
 
-    def _bill(self, call, total, estimated=False):
-        if self.absorb and call.amount is not None:
-            total = min(total, call.amount)
+    def _price(self, call, used):
+        return 0 if call.byok else min(used, call.amount) if self.absorb and call.state else used
+
+    def _bill(self, call, used, estimated=False):
+        total, call.cost = self._price(call, used), used if call.byok else 0
         refunded = (call.billed or 0) - len(call.coins)
         to_pay = max(0, total - refunded)
         call.coins += self.wallet.draw(max(0, to_pay - len(call.coins)), call.placed_at if call.state else self.now)

@@ -10,7 +10,8 @@ from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
-from tests.model.commands import AMOUNT, COMMAND, RECENT, SPANS, USED
+from tests.model.budgets import Budget
+from tests.model.commands import AMOUNT, BUDGET, COMMAND, ON_THE_NEWEST_HOLD, RECENT, RESERVE, SPANS, USED
 from tests.model.reference import Account, Refused
 from tests.model.wallet import NEVER
 from tests.support import Clock
@@ -32,13 +33,15 @@ class LedgerAgainstModel(RuleBasedStateMachine):
         self.clock = Clock(datetime(2026, 12, 31, 12, tzinfo=UTC))
         self.ledger = None
         self.ids = {}
+        self.budgets = {}
         self.sent = {name: [] for name in CREDIT_LIMITS}
 
     @initialize(overrun=st.sampled_from(["bill", "bill", "absorb"]), busiest=ACCOUNT)
     def open(self, overrun, busiest):
         self.busiest, payments = busiest, {}
         self.accounts = {
-            name: Account(limit, overrun == "absorb", payments, self.clock.now) for name, limit in CREDIT_LIMITS.items()
+            name: Account(limit, overrun == "absorb", payments, self.budgets, self.clock.now)
+            for name, limit in CREDIT_LIMITS.items()
         }
         config = {"pricing": {"overrun": overrun}}
         self.ledger = AsyncLedger(self.new_url(), clock=self.clock, config=config, background=False)
@@ -57,7 +60,7 @@ class LedgerAgainstModel(RuleBasedStateMachine):
     )
     def send_then_wait(self, batches, wait, run_due):
         for batch in batches:
-            self.runner.run(self._send([(name or self.busiest, *command) for name, command in batch]))
+            self.runner.run(self._send_in_order([(name or self.busiest, *command) for name, command in batch]))
         if wait == "month end":
             allowance = self.accounts[self.busiest].wallet.allowance
             wait = allowance and max(timedelta(0), allowance.renews_at - SPANS[0] - self.clock.now)
@@ -67,7 +70,7 @@ class LedgerAgainstModel(RuleBasedStateMachine):
             for account in self.accounts.values():
                 account.pass_time(self.clock.now)
         if run_due:
-            self.runner.run(self.ledger.run_due())
+            self.runner.run(self._run_due())
 
     @rule(granted=AMOUNT, held=AMOUNT, used=USED, after=st.lists(COMMAND, max_size=4), refund=st.booleans())
     def outlive_a_grant(self, granted, held, used, after, refund):
@@ -87,8 +90,19 @@ class LedgerAgainstModel(RuleBasedStateMachine):
         if refund:
             after = [("refund", {"call": 0, "amount": None}), *after]
         for batch, wait in (before, SPANS[0]), (after, None):
-            commands = [(None, (operation, {"idempotency_key": None} | drawn)) for operation, drawn in batch]
-            self.send_then_wait([commands], wait, run_due=True)
+            self.send_then_wait([[(None, command) for command in batch]], wait, run_due=True)
+
+    @rule(
+        budget=BUDGET,
+        holds=st.lists(RESERVE, min_size=1, max_size=3),
+        turns=st.lists(st.tuples(ON_THE_NEWEST_HOLD, st.sampled_from([None, None, SPANS[2]])), min_size=2, max_size=4),
+    )
+    def work_on_a_hold_under_a_budget(self, budget, holds, turns):
+        """Chance alone seldom nears a budget's limit, or touches a hold while its settle is stored."""
+        credit = [("resume", {}), ("grant", {"amount": 12, "kind": "purchased"})]
+        self.send_then_wait([[(None, command) for command in (*credit, budget, *holds)]], None, run_due=False)
+        for command, wait in turns:
+            self.send_then_wait([[(None, command)]], wait, run_due=False)
 
     @rule(recent=RECENT, book=st.booleans())
     def resolve_review(self, recent, book):
@@ -99,13 +113,54 @@ class LedgerAgainstModel(RuleBasedStateMachine):
             if self.ledger:
                 self.runner.run(self._finish())
 
+    async def _run_due(self):
+        waiting = [row async for row in self.ledger.outbox() if row.charge]
+        calls = {id.partition("_")[2]: call for call, id in self.ids.items() if call.is_stored}
+        for row in sorted(waiting, key=lambda row: row.id):
+            self.accounts[row.account].run("book_stored", call=calls.pop(row.charge.id.partition("_")[2]))
+        assert not calls
+        await self.ledger.run_due()
+
+    async def _send_in_order(self, commands):
+        """Some commands travel apart from the queue, and keep their place only if the others are answered first."""
+        together = []
+        for name, operation, drawn in commands:
+            if operation.endswith("_budget") or drawn.get("defer"):
+                await self._send(together)
+                together = []
+                await self._send_apart(name, operation, drawn)
+            else:
+                together.append((name, operation, drawn))
+        await self._send(together)
+
+    async def _send_apart(self, name, operation, drawn):
+        if operation == "set_budget":
+            await self._set_budget(name, **drawn)
+        elif operation == "settle":
+            await self.ledger.balance(name)  # Storing a settle expires nothing, so what is due is booked first.
+            await self._send([(name, operation, drawn)])
+        elif id := pick(list(self.budgets), drawn["recent"]):
+            del self.budgets[(await self.ledger.delete_budget(id)).id]
+
+    async def _set_budget(self, name, slot, is_service_wide, room, **terms):
+        id, terms["timezone"] = f"{'service' if is_service_wide else name}-{slot}", TIMEZONES[name]
+        budget = Budget(list(self.accounts.values()) if is_service_wide else [self.accounts[name]], 0, **terms)
+        before = self.budgets.get(id)
+        budget.first_window = before.first_window if budget == before else budget.window_of(self.clock.now)
+        budget.limit = terms["limit"] = sum(budget.use(self.clock.now, "ann")) + room
+        self.budgets[id] = budget
+        answer = await self.ledger.set_budget(id, account=None if is_service_wide else name, **terms)
+        assert (answer.spent, answer.held) == budget.use(self.clock.now)
+
     async def _send(self, commands):
+        if commands and any(id.startswith("service") for id in self.budgets):
+            await self.ledger.budgets()  # A batch expires only the holds of its own accounts.
         batch, expected = [], []
         for name, operation, drawn in commands:
             if not (command := self._concrete(name, operation, drawn)):
                 continue
             operation, arguments = command
-            self.sent[name].append(command)
+            self.sent[name].append((operation, {key: value for key, value in arguments.items() if key != "defer"}))
             expected.append((name, command, self._expect(name, operation, arguments)))
             batch.append(self._request(name, operation, arguments))
             if self.ids.get(arguments.get("call"), "").startswith("chg_"):
@@ -137,7 +192,7 @@ class LedgerAgainstModel(RuleBasedStateMachine):
     def _can_repeat(self, arguments):
         if "call" in arguments:
             return not self._may_be_purged(arguments["call"])
-        return arguments["idempotency_key"] and arguments.get("expires_at", NEVER) > self.clock.now
+        return arguments.get("idempotency_key") and arguments.get("expires_at", NEVER) > self.clock.now
 
     def _may_be_purged(self, call):
         return call.closed_at is not None and call.closed_at + KEPT_FOR <= self.clock.now
@@ -174,6 +229,10 @@ class LedgerAgainstModel(RuleBasedStateMachine):
             len(account.wallet.debt),
         )
         assert credit(await self.ledger.grants(name)) == credit(account.wallet.spendable())
+        for id, budget in self.budgets.items():
+            if account in budget.accounts:
+                stored = await self.ledger.get_budget(id)
+                assert (stored.spent, stored.held) == budget.use(self.clock.now), id
 
     async def _open_reviews(self, account):
         """Pairs of the model's open items and the ledger's."""
@@ -202,6 +261,8 @@ class LedgerAgainstModel(RuleBasedStateMachine):
         async with self.ledger:
             if sys.exception():
                 return
+            assert (await self.ledger.audit()).problems == []
+            await self._run_due()
             for name, account in self.accounts.items():
                 await self._compare_credit(name)
                 await self._open_reviews(account)
@@ -216,7 +277,8 @@ def pick(candidates, recent):
 
 
 def content_of(review):
-    return review.kind, review.charge_id, review.unbooked and review.unbooked.amount + review.unbooked.absorbed
+    kept = review.unbooked
+    return review.kind, review.charge_id, kept and (kept.cost if kept.byok else kept.amount + kept.absorbed)
 
 
 def credit(grants):
