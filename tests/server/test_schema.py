@@ -76,7 +76,9 @@ def test_schemathesis(api, server, ledger, operations):
         return case
 
     for name in CALLS:
-        assert check(with_real_ids(name, operations[name].Case())).status_code == 200, name
+        assert check(with_real_ids(name, operations[name].Case())).status_code == (
+            200 if "A" in CALLS[name].who else 403
+        ), name
 
     for name, operation in operations.items():
         cases = st.one_of([operation.as_strategy(generation_mode=mode) for mode in GenerationMode])
