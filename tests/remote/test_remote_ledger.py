@@ -1,11 +1,13 @@
 import asyncio
 import gc
+from contextlib import ExitStack
 
 import pytest
 
 from tests.postgres_server import free_port
 from tests.processes import python
 from tests.servers import serving
+from tests.store.locks import locked
 from tests.support import in_a_loop, journal, run_sql
 from tillbook import AsyncLedger, InvalidRequest, Ledger, TillbookError, Unauthorized, Unavailable, usd
 
@@ -156,3 +158,21 @@ def test_its_retry_keys_are_purged_with_their_holds_and_a_callers_keys_are_not(n
         remote.run_due()
     assert sorted(run_sql(url, "select key from receipts")) == [("mine",), (recent.idempotency_key,)]
     assert run_sql(url, "select id from holds") == [(recent.id,)]
+
+
+def test_a_locked_account_delays_no_call_that_shares_its_request(new_postgres_url):
+    async def calls(server, token, unlock):
+        async with AsyncLedger(server, token=token) as remote:
+            waiting = []
+            for _ in range(12):
+                waiting.append(asyncio.create_task(remote.grant("locked", 1, reason="waits")))
+                await asyncio.create_task(remote.grant("other", 1, reason="goes on"))
+            assert not any(task.done() for task in waiting)
+            await asyncio.to_thread(unlock)
+            assert sorted(entry.balance_after for entry in await asyncio.gather(*waiting)) == list(range(1, 13))
+
+    with Ledger(url := new_postgres_url()) as ledger, serving(url) as server, ExitStack() as lock:
+        ledger.create_account("locked")
+        ledger.create_account("other")
+        lock.enter_context(locked(url, "locked"))
+        asyncio.run(calls(server, ledger.create_token("ops", role="admin").secret, lock.close))

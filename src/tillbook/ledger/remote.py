@@ -2,7 +2,7 @@
 
 import asyncio
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import cache
@@ -30,6 +30,7 @@ RETRIED_FOR = 10
 _PER_REQUEST = 200
 _REQUESTS_AT_ONCE = 8
 _MAX_WAITING = 20_000
+_MAX_LINE = 2**30
 _SAFE_TO_REPEAT = (
     commands.Settle,
     commands.Release,
@@ -47,7 +48,7 @@ class Outcome(msgspec.Struct):
 
 
 class Answer(msgspec.Struct):
-    results: list[Outcome] = []
+    results: list[Outcome | None] = []
     error: dict[str, Any] | None = None
 
 
@@ -65,6 +66,7 @@ class Remote(Backend):
         _check_url(url)
         self._url = f"{url.rstrip('/')}/v1/batch"
         self._headers = {"authorization": f"Bearer {token.strip()}", "content-type": "application/json"}
+        self._headers["accept"] = "application/x-ndjson"
         self._session: aiohttp.ClientSession | None = None
         super().__init__(clock, background, spool)
 
@@ -75,9 +77,11 @@ class Remote(Backend):
 
     async def _connect(self) -> list[Job]:
         """Nothing is sent, so that a process can start, and spool, during an outage."""
-        self._session = aiohttp.ClientSession(headers=self._headers)
+        self._session = aiohttp.ClientSession(headers=self._headers, connector=aiohttp.TCPConnector(limit=0))
         self._queue: list[Waiting] = []
         self._senders: set[asyncio.Task[None]] = set()
+        self._unanswered: set[asyncio.Task[None]] = set()
+        """The senders that have heard nothing yet."""
         self._is_sender_starting = False
         return []
 
@@ -118,49 +122,56 @@ class Remote(Backend):
     async def _send(self, arguments: dict[str, Any], *, alone: bool) -> Outcome:
         if self._is_closed:
             return _unavailable("This ledger was closed before the server had answered.")
-        if alone:
-            return (await self._post([arguments], _PATIENT))[0]
         if len(self._queue) >= _MAX_WAITING:
             return _unavailable("Too many calls are waiting for the server. Retry shortly.")
-        self._queue.append(waiting := Waiting(arguments, asyncio.get_running_loop().create_future()))
-        self._start_sender()
+        waiting = Waiting(arguments, asyncio.get_running_loop().create_future())
+        if alone:
+            await self._post([waiting], _PATIENT)
+        else:
+            self._queue.append(waiting)
+            self._start_sender()
         return await waiting.outcome
 
     def _start_sender(self) -> None:
         """It starts once the callers that are ready now have had their turn, and so takes them all."""
-        if self._queue and not self._is_sender_starting and len(self._senders) < _REQUESTS_AT_ONCE:
+        if self._queue and not self._is_sender_starting and len(self._unanswered) < _REQUESTS_AT_ONCE:
             self._is_sender_starting = True
-            self._senders.add(asyncio.create_task(self._send_some()))
+            self._senders.add(sender := asyncio.create_task(self._send_some()))
+            self._unanswered.add(sender)
+            sender.add_done_callback(self._senders.discard)
 
     async def _send_some(self) -> None:
         batch, self._queue = self._queue[:_PER_REQUEST], self._queue[_PER_REQUEST:]
         self._is_sender_starting = False
         self._start_sender()
-        try:
-            outcomes = await self._post([waiting.arguments for waiting in batch], _PROMPT)
-        except Exception as error:
-            outcomes = [Outcome(error=TillbookError(f"The request failed: {error!r}").as_dict())] * len(batch)
-        for waiting, outcome in zip(batch, outcomes, strict=True):
-            if not waiting.outcome.cancelled():
-                waiting.outcome.set_result(outcome)
-        self._senders.discard(asyncio.current_task())
-        self._start_sender()
+        await self._post(batch, _PROMPT)
 
-    async def _post(self, batch: list[dict[str, Any]], patience: aiohttp.ClientTimeout) -> list[Outcome]:
+    async def _post(self, batch: list[Waiting], patience: aiohttp.ClientTimeout) -> None:
+        """The answer comes in lines, so that a command whose account is locked keeps no other waiting."""
         assert self._session
-        body = msgspec.json.encode({"commands": batch})
         try:
+            body = msgspec.json.encode({"commands": [waiting.arguments for waiting in batch]})
             async with self._session.post(self._url, data=body, timeout=patience, allow_redirects=False) as response:
-                answer = msgspec.json.decode(await response.read(), type=Answer)
+                failure = _unavailable(f"The URL answered {response.status}, and not as a Tillbook server does.")
+                while line := await response.content.readline(max_line_length=_MAX_LINE):
+                    answer = msgspec.json.decode(line, type=Answer)
+                    if answer.error and answer.error.keys() >= {"code", "message"} and response.status != 404:
+                        failure = Outcome(error=answer.error)
+                    self._answer(batch, answer.results if len(answer.results) == len(batch) else [])
         except (aiohttp.ClientError, TimeoutError) as error:
-            return [_unavailable(f"The server cannot be reached: {str(error) or 'no answer in time'}.")] * len(batch)
+            failure = _unavailable(f"The server cannot be reached: {str(error) or 'no answer in time'}.")
         except msgspec.DecodeError:
-            answer = Answer()
-        if len(answer.results) == len(batch):
-            return answer.results
-        if answer.error and answer.error.keys() >= {"code", "message"} and response.status != NotFound.status:
-            return [Outcome(error=answer.error)] * len(batch)
-        return [_unavailable(f"The URL answered {response.status}, and not as a Tillbook server does.")] * len(batch)
+            pass
+        except Exception as error:
+            failure = Outcome(error=TillbookError(f"The request failed: {error!r}").as_dict())
+        self._answer(batch, [failure] * len(batch))
+
+    def _answer(self, batch: list[Waiting], outcomes: Sequence[Outcome | None]) -> None:
+        for waiting, outcome in zip(batch, outcomes, strict=False):
+            if outcome and not waiting.outcome.done():
+                waiting.outcome.set_result(outcome)
+        self._unanswered.discard(asyncio.current_task())
+        self._start_sender()
 
 
 def _check_url(url: str) -> None:

@@ -1,13 +1,14 @@
 """Turning a request into an operation, for a caller who may ask it."""
 
 import asyncio
+from collections.abc import AsyncIterator
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import msgspec
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import Response, StreamingResponse
 
 from tillbook.errors import Forbidden, InvalidRequest, TillbookError, TooLarge, Unauthorized, Unavailable
 from tillbook.ledger.arguments import identifier
@@ -22,6 +23,10 @@ from tillbook.server.wire import Endpoint, as_refusal, header_text, json_respons
 
 MAX_BODY = 4 * 1024 * 1024
 MAX_BATCH = 1000
+LINES = "application/x-ndjson"
+
+_STRAGGLES_AFTER = 0.1
+"""Seconds after which a batch that is answered in lines no longer waits for its slowest command."""
 
 
 class Api:
@@ -59,7 +64,12 @@ class Api:
             # Hashed, so that the longest key leaves room for a position.
             key = f"batch:{hash_of(identifier(key, 'idempotency_key'))}"
         work = [self._item(caller, item, key and f"{key}:{position}", defers) for position, item in enumerate(items)]
-        return json_response({"results": await asyncio.gather(*work)})
+        if not work or LINES not in request.headers.get("accept", ""):
+            return json_response({"results": await asyncio.gather(*work)})
+        tasks = [self._ledger.start(item) for item in work]
+        if (await asyncio.wait(tasks, timeout=_STRAGGLES_AFTER))[1]:
+            return StreamingResponse(_as_they_end(tasks), media_type=LINES, headers={"x-accel-buffering": "no"})
+        return Response(_line([task.result() for task in tasks]), media_type=LINES)
 
     async def _item(self, caller: Key, item: object, key: str | None, defers: bool) -> dict[str, object]:
         try:
@@ -107,6 +117,18 @@ class Api:
             raise Unavailable("The database does not answer.") from None
         request.scope["caller"] = caller.id
         return caller
+
+
+async def _as_they_end(tasks: list[asyncio.Task[Any]]) -> AsyncIterator[bytes]:
+    """Each line has the outcomes that are new, in their places, and nulls for the rest."""
+    unsent = set(tasks)
+    while unsent:
+        ended, unsent = await asyncio.wait(unsent, return_when=asyncio.FIRST_COMPLETED)
+        yield _line([task.result() if task in ended else None for task in tasks])
+
+
+def _line(results: list[Any]) -> bytes:
+    return msgspec.json.encode({"results": results}) + b"\n"
 
 
 def _check_role(caller: Key, route: Route) -> None:
