@@ -98,6 +98,8 @@ class Provider(Section, frozen=True):
     base_url: Url | None = None
     api_key: Annotated[str, Meta(pattern=r"^[!-~]*$(?!\n)")] | None = None
     timeout: Annotated[float, Meta(gt=0, le=86_400)] = 600
+    byok: bool = False
+    """Off unless asked for, since a server that checks no key would answer any of them for free."""
 
 
 class Proxy(Section, frozen=True):

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import weakref
 from collections.abc import Callable, Coroutine, Mapping
 from contextlib import suppress
 from typing import Any, Generic, TypeVar
@@ -24,6 +25,7 @@ LABEL_HEADERS = {
 }
 
 _LAST_EVENTS = (DONE["type"], "message_stop", "response.completed", "response.incomplete", "response.failed")
+_SPARE_CHUNKS = 8
 _DISCOUNTED_TIERS = ("batch", "flex")
 
 log = logging.getLogger("tillbook")
@@ -55,7 +57,8 @@ class Exchange(AsyncCall, Generic[Chunk]):
         self.held_back: list[Chunk] = []
         """The end of the answer, which may leave once the call is billed."""
         self._heartbeat = heartbeat
-        self._has_ended = False
+        self._timer: asyncio.TimerHandle | None = None
+        self.has_ended = False
 
     async def open(self) -> None:
         """Place a fresh hold, and bound the request by it."""
@@ -67,7 +70,10 @@ class Exchange(AsyncCall, Generic[Chunk]):
         self.call.bound(self.limit)
         self._stream.most_output = self.limit * self.call.choices
         self._loop = asyncio.get_running_loop()
-        self._timer = self._loop.call_later(self._heartbeat, self._tick)
+        if self.has_ended:  # The caller gave up meanwhile.
+            await self._release(unconfirmed=False)
+        else:
+            self._set_timer()
 
     @property
     def has_begun(self) -> bool:
@@ -93,14 +99,12 @@ class Exchange(AsyncCall, Generic[Chunk]):
             if self.call.hides_usage_chunk and data.get("usage") and not data.get("choices") and "error" not in data:
                 return []
         self.is_over = self.is_over or (data is not None and data.get("type") in _LAST_EVENTS)
-        if self.is_over or (self.held_back and data is None and len(self.held_back) < 8):
-            self.held_back.append(chunk)
-            return []
-        if not self._stream.is_complete:
-            return [chunk]
-        # With several choices more may follow the final usage, so only the latest chunk waits.
-        leaving, self.held_back = self.held_back, [chunk]
-        return leaving
+        waiting = [*self.held_back, chunk]
+        may_leave = len(waiting)
+        if self.is_over or self._stream.seems_over:
+            may_leave = max(0, may_leave - self.call.choices - _SPARE_CHUNKS)
+        self.held_back = waiting[may_leave:]
+        return waiting[:may_leave]
 
     async def refused(self) -> None:
         """The provider answered with an error, or was never reached: free."""
@@ -113,10 +117,12 @@ class Exchange(AsyncCall, Generic[Chunk]):
     async def answered(self, body: bytes | str) -> None:
         """A whole answer: its usage or, if it has none, an estimate."""
         response = json_object(body) or {}
-        try:
+        with suppress(InvalidRequest):
             self._unsettled = take_used({"response": response}, self.hold.model)
-        except InvalidRequest:
+        if not (self._unsettled and self._unsettled.usage and self._unsettled.usage.counts()):
             self._stream.add_whole(response)
+            if self._stream.guessed_output:  # A server that does not count may report zeros.
+                self._unsettled = None
         await (self.refused() if self._has_only_failed() else self._end(self._bill()))
 
     async def stream_ended(self) -> None:
@@ -132,7 +138,7 @@ class Exchange(AsyncCall, Generic[Chunk]):
 
     def abandon_soon(self) -> None:
         """From any thread, without waiting."""
-        if not self._has_ended and not self._loop.is_closed():
+        if not self.has_ended and not self._loop.is_closed():
             self._loop.call_soon_threadsafe(lambda: self._backend.start(self.abandoned()))
 
     def _limit(self) -> int:
@@ -141,17 +147,22 @@ class Exchange(AsyncCall, Generic[Chunk]):
     def _has_only_failed(self) -> bool:
         return self._stream.has_failed and not self._stream.has_begun and not self._unsettled
 
+    def _set_timer(self) -> None:
+        """The reference is weak, so that the hold of a call that was lost without an ending expires."""
+        tick = weakref.WeakMethod(self._tick)
+        self._timer = self._loop.call_later(self._heartbeat, lambda: (alive := tick()) and alive())
+
     def _tick(self) -> None:
         """By the clock and not by the chunk, since a model may think in silence for minutes."""
-        self._timer = self._loop.call_later(self._heartbeat, self._tick)
+        self._set_timer()
         self._backend.start(self._beat())
 
     async def _end(self, ending: Coroutine[Any, Any, None]) -> None:
         """The first ending counts, and a cancelled caller does not stop it."""
-        if self._has_ended:
+        had_ended, self.has_ended = self.has_ended, True
+        if had_ended or self._timer is None:
             ending.close()
             return
-        self._has_ended = True
         self._timer.cancel()
         await asyncio.shield(self._backend.start(ending))
 

@@ -12,8 +12,18 @@ _MODEL = r"(?P<model>\w[\w.@-]*)"
 
 # Which names a provider honours for the limit of a chat, the one that Tillbook sets first.
 _CHAT_LIMITS = dict.fromkeys(("openai", "azure", "groq"), ("max_completion_tokens", "max_tokens"))
+_GEMINI_SETTINGS = ("generationConfig", "generation_config")
 _ALWAYS_REPORT_USAGE = ("groq", "openrouter")
 _UNPRICED_TOOLS = ("image_generation", "advisor")
+_DECISIVE_FIELDS = (
+    "model",
+    "n",
+    "stream",
+    "stream_options",
+    "max_tokens",
+    "max_completion_tokens",
+    "max_output_tokens",
+)
 
 
 class Endpoint(NamedTuple):
@@ -75,28 +85,28 @@ class ProviderCall:
         settings = part(body, self._config) if is_gemini else body
         limits = [count(settings, name) for name in self._limit_names() if settings.get(name) is not None]
         # To some servers a limit of zero is none. To Anthropic it is a call that only warms the cache.
-        self.own_limit = 0 if self._kind == "embeddings" else max(limits, default=None)
-        if not self.own_limit and self._kind not in ("embeddings", "messages"):
-            self.own_limit = None
+        has_no_output = self._kind == "embeddings" or (provider, self._kind, limits) == ("anthropic", "messages", [0])
+        self.own_limit = 0 if has_no_output else max(limits, default=0) or None
         self.choices = max(1, *(count(settings, name) for name in ("n", "candidateCount", "candidate_count")))
         self.hides_usage_chunk = False
         """The usage was asked for by Tillbook, and the client expects no chunk without choices."""
 
     def measurable(self) -> dict[str, Any]:
         """Without the names under which SDKs take settings: here they would only hide the real ones."""
-        return {name: value for name, value in self.body.items() if name not in ("config", "extra_body")}
+        hiding = ("config", "extra_body", *(() if self._kind == "generate" else _GEMINI_SETTINGS))
+        return {name: value for name, value in self.body.items() if name not in hiding}
 
     def bound(self, limit: int) -> None:
         body = self.body
-        if self._kind == "generate" and self.own_limit is None:
-            settings = {k: v for k, v in part(body, self._config).items() if k not in self._limit_names()}
-            body[self._config] = settings | {"maxOutputTokens": limit}
-        elif self._kind not in ("generate", "embeddings"):
-            honoured = (
-                _CHAT_LIMITS.get(self._provider, ("max_tokens",)) if self._kind == "chat" else self._limit_names()
-            )
-            if not any(body.get(name) for name in honoured):
-                body[honoured[0]] = limit
+        settings, names = body, self._limit_names()
+        if self._kind == "generate":
+            settings = body[self._config] = dict(part(body, self._config))
+        for name in names:
+            if not settings.get(name):  # A zero or a null could outrank the real limit.
+                settings.pop(name, None)
+        honoured = _CHAT_LIMITS.get(self._provider, ("max_tokens",)) if self._kind == "chat" else names
+        if honoured and settings.keys().isdisjoint(honoured):
+            settings[honoured[0]] = limit
         options = part(body, "stream_options")
         wants_usage = self._kind == "chat" and self.is_stream and self._provider not in _ALWAYS_REPORT_USAGE
         if wants_usage and options.get("include_usage") is not True:
@@ -117,7 +127,11 @@ class ProviderCall:
             raise InvalidRequest("A background response reports no usage, so it cannot be metered.", field="background")
         if not isinstance(body.get("stream"), bool | None):
             raise InvalidRequest("stream must be true or false.", field="stream")
-        if "generation_config" in body and "generationConfig" in body:
+        for name in body:
+            # Servers written in Go ignore case, so they would obey what was not checked here.
+            if name not in _DECISIVE_FIELDS and name.casefold() in _DECISIVE_FIELDS:
+                raise InvalidRequest(f"{name} must be spelled {name.casefold()}.", field=name)
+        if all(name in body for name in _GEMINI_SETTINGS):
             raise InvalidRequest("Give generationConfig once.", field="generationConfig")
         for tool in items(body, "tools"):
             if str(tool.get("type")).startswith(_UNPRICED_TOOLS):

@@ -70,11 +70,12 @@ def gather(response: dict[str, Any], chunk: Json) -> Piece:
     for candidate in candidates:
         if grounding := present(candidate, "groundingMetadata", "urlContextMetadata"):
             response.setdefault("candidates", []).append(grounding)
-    if any(c.get("finishReason") for c in candidates) or part(chunk, "promptFeedback").get("blockReason"):
+    finishes = any(c.get("finishReason") for c in candidates) or has_any(part(chunk, "promptFeedback"), "blockReason")
+    if finishes:
         response["finished"] = True
     if has_usage := is_response(chunk):
         response["usageMetadata"] = chunk["usageMetadata"]
-    return Piece([part(c, "content") for c in candidates], is_final=has_usage and "finished" in response)
+    return Piece([part(c, "content") for c in candidates], has_usage and "finished" in response, finishes)
 
 
 def _queries(candidates: list[Json]) -> Iterator[str]:

@@ -45,12 +45,12 @@ def is_chunk(chunk: Json) -> bool:
 def gather(response: dict[str, Any], chunk: Json) -> Piece:
     response.update(present(chunk, "id", "model", "service_tier"))
     choices = items(chunk, "choices")
-    if any(choice.get("finish_reason") for choice in choices):
+    if finishes := any(choice.get("finish_reason") for choice in choices):
         response["finished"] = True
     if has_usage := is_response(chunk):
         response["usage"] = _usage(chunk)
     # Some servers repeat a running usage on every chunk.
-    return Piece(choices, is_final=has_usage and (not choices or "finished" in response))
+    return Piece(choices, is_final=has_usage and (not choices or "finished" in response), finishes=finishes)
 
 
 def _usage(body: Json) -> Json:

@@ -27,6 +27,12 @@ _SETTINGS = ("config", "generation_config", "generationConfig", "extra_body")
 _LEFT_OUT = ("Omit", "NotGiven")  # The SDKs' markers for an argument that is not sent.
 _STORED_CONTEXT = ("previous_response_id", "conversation", "cached_content", "cachedContent")
 _SERVER_TOOLS = ("web_search", "web_fetch", "file_search", "code_", "mcp", "google", "url_context", "urlContext")
+_MEDIA_PAYLOADS = ("source", "image_url", "input_audio", "video_url", "file", "file_data", "data")
+# The caller's own JSON, which the model reads as text whatever it looks like.
+_FREE_FORM = frozenset(
+    {"tools", "functions", "args", "response", "response_format", "text", "output_config", "output_format"}
+    | {"generationConfig", "generation_config"}
+)
 _MEDIA_TYPES = {
     "image": "image",
     "image_url": "image",
@@ -77,32 +83,30 @@ class RequestSize:
             "measured_in_bytes": True,
         }
 
-    def _measure(self, value: object) -> None:
+    def _measure(self, value: object, is_text: bool = False) -> None:
         if isinstance(value, str):
             self._bytes += 2 + (len(value) if value.isascii() else len(value.encode(errors="replace")))
         elif isinstance(value, list | tuple):
             for item in value:
-                self._measure(item)
+                self._measure(item, is_text)
         elif isinstance(value, dict | Mapping):
             if value.get("ttl") == "1h":
                 self._traits.add("1h")
-            if kind := _media_kind(value):
+            if kind := None if is_text else _media_kind(value):
                 self._add_media(kind, value)
-                return
             for name, item in value.items():
-                if item is not None:
+                if item is not None and not (kind and name in _MEDIA_PAYLOADS):
                     self._bytes += len(str(name)) + 2
-                    self._measure(item)
+                    self._measure(item, is_text or name in _FREE_FORM or (name == "input" and isinstance(item, dict)))
         elif isinstance(value, type) and hasattr(value, "model_json_schema"):
-            self._measure(value.model_json_schema())
+            self._measure(value.model_json_schema(), is_text=True)
         elif hasattr(value, "model_dump") and not isinstance(value, type):
-            self._measure(value.model_dump(exclude_none=True, warnings=False))
+            self._measure(value.model_dump(exclude_none=True, warnings=False), is_text)
         elif value is not None:
             self._bytes += len(value) if isinstance(value, bytes) else len(str(value))
 
     def _add_media(self, kind: str, content: Json) -> None:
         self._media += 1
-        self._measure(content.get("cache_control"))
         self._traits.update(("audio", "video") if kind == "video" else ("image" if kind == "document" else kind,))
         if kind == "image":
             self._media_tokens += self._tokens_per_image

@@ -27,6 +27,8 @@ class Piece(NamedTuple):
     """Any JSON that holds the generated text."""
     is_final: bool = False
     """The usage gathered so far is the provider's last word."""
+    finishes: bool = False
+    """It says that the answer, or one of its choices, is over."""
 
 
 class Format(NamedTuple):

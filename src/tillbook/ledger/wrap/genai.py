@@ -4,8 +4,8 @@ from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
 from tillbook.errors import InvalidRequest
-from tillbook.ledger.exchange import Exchange
-from tillbook.ledger.wrap.metering import Metering, failed
+from tillbook.ledger.exchange import Exchange, labels_in
+from tillbook.ledger.wrap.metering import ALREADY_WRAPPED, Metering, failed
 from tillbook.providers.events import json_object
 
 # Live sessions and interactions reach for these, and would go round the meter.
@@ -13,6 +13,8 @@ _WAYS_ROUND = ("_httpx_client", "_async_httpx_client", "_websocket_base_url")
 
 
 def wrap(client: Any, metering: Metering) -> Any:
+    if isinstance(client._api_client, _MeteredApi):
+        raise InvalidRequest(ALREADY_WRAPPED, field="client")
     api = _MeteredApi(client, metering)
     kind = type(type(client).__name__, (type(client),), {"_get_api_client": staticmethod(lambda **settings: api)})
     return kind()
@@ -39,9 +41,9 @@ class _MeteredApi:
 
     def request(self, method: str, path: str, body: dict[str, Any], http_options: Any = None) -> Any:
         run = self._metering.run
-        if (exchange := self._exchange(method, path, body)) is None:
+        if (exchange := self._exchange(method, path, body, http_options)) is None:
             return self._inner.request(method, path, body, http_options)
-        run(exchange.open())
+        self._metering.open(exchange)
         try:
             response = self._inner.request(method, path, body, http_options)
         except BaseException as error:
@@ -52,9 +54,9 @@ class _MeteredApi:
 
     async def async_request(self, method: str, path: str, body: dict[str, Any], http_options: Any = None) -> Any:
         wait = self._metering.wait
-        if (exchange := self._exchange(method, path, body)) is None:
+        if (exchange := self._exchange(method, path, body, http_options)) is None:
             return await self._inner.async_request(method, path, body, http_options)
-        await wait(exchange.open())
+        await self._metering.open_async(exchange)
         try:
             response = await self._inner.async_request(method, path, body, http_options)
         except BaseException as error:
@@ -64,9 +66,9 @@ class _MeteredApi:
         return _with_charge(response, exchange)
 
     def request_streamed(self, method: str, path: str, body: dict[str, Any], http_options: Any = None) -> Iterator[Any]:
-        run, exchange = self._metering.run, self._exchange(method, path, body)
+        run, exchange = self._metering.run, self._exchange(method, path, body, http_options)
         assert exchange
-        run(exchange.open())
+        self._metering.open(exchange)
         try:
             for chunk in self._inner.request_streamed(method, path, body, http_options):
                 yield from exchange.pass_on(_with_charge(chunk, exchange), json_object(chunk.body))
@@ -82,9 +84,9 @@ class _MeteredApi:
     async def async_request_streamed(
         self, method: str, path: str, body: dict[str, Any], http_options: Any = None
     ) -> AsyncIterator[Any]:
-        wait, exchange = self._metering.wait, self._exchange(method, path, body)
+        wait, exchange = self._metering.wait, self._exchange(method, path, body, http_options)
         assert exchange
-        await wait(exchange.open())
+        await self._metering.open_async(exchange)
         try:
             chunks = await self._inner.async_request_streamed(method, path, body, http_options)
         except BaseException as error:
@@ -107,8 +109,10 @@ class _MeteredApi:
         self._metering.watch(stream := relay(), exchange)
         return stream
 
-    def _exchange(self, method: str, path: str, body: dict[str, Any]) -> Exchange[Any] | None:
-        return self._metering.exchange(method.upper(), f"/{path.partition('?')[0]}", lambda: body, {})
+    def _exchange(self, method: str, path: str, body: dict[str, Any], http_options: Any) -> Exchange[Any] | None:
+        headers = {name.lower(): value for name, value in (getattr(http_options, "headers", None) or {}).items()}
+        labels = labels_in(headers.get)
+        return self._metering.exchange(method.upper(), f"/{path.partition('?')[0]}", lambda: body, labels)
 
 
 def _with_charge(response: Any, exchange: Exchange[Any]) -> Any:

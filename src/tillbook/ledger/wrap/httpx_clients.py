@@ -10,14 +10,16 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-from tillbook.errors import TillbookError
+from tillbook.errors import InvalidRequest, TillbookError
 from tillbook.ledger.exchange import Exchange, labels_in
-from tillbook.ledger.wrap.metering import Metering, failed
+from tillbook.ledger.wrap.metering import ALREADY_WRAPPED, Metering, failed
 from tillbook.providers.events import EventSplitter
 
 
 def wrap(client: Any, sdk: str, metering: Metering) -> Any:
     inner = client._client
+    if isinstance(getattr(inner.send, "__self__", None), _Sender):
+        raise InvalidRequest(ALREADY_WRAPPED, field="client")
     library = next(
         name for kind in type(inner).__mro__ if (name := kind.__module__.partition(".")[0]).startswith("httpx")
     )
@@ -42,7 +44,7 @@ class _Sender:
         with self._refusals_let_through():
             if (exchange := self._exchange(request)) is None:
                 return self._inner.send(request, stream=stream, **options)
-            run(exchange.open())
+            self._metering.open(exchange)
             try:
                 response = self._inner.send(self._bounded(request, exchange), stream=exchange.call.is_stream, **options)
                 if response.is_success and _is_stream(response):
@@ -59,7 +61,7 @@ class _Sender:
         with self._refusals_let_through():
             if (exchange := self._exchange(request)) is None:
                 return await self._inner.send(request, stream=stream, **options)
-            await wait(exchange.open())
+            await self._metering.open_async(exchange)
             try:
                 bounded = self._bounded(request, exchange)
                 response = await self._inner.send(bounded, stream=exchange.call.is_stream, **options)
@@ -133,7 +135,11 @@ class _Relay:
 
     def close(self) -> None:
         self._response.close()
-        self._metering.run(self._exchange.abandoned())
+        if isinstance(sys.exception(), GeneratorExit):
+            # The collector may be calling, even on the ledger's thread, which cannot wait for itself.
+            self._exchange.abandon_soon()
+        elif not self._exchange.has_ended:
+            self._metering.run(self._exchange.abandoned())
 
     def _leaving(self, piece: bytes | None) -> bytes:
         events = self._splitter.finish() if piece is None else self._splitter.feed(piece)
@@ -156,7 +162,8 @@ class _AsyncRelay(_Relay):
 
     async def aclose(self) -> None:
         try:
-            await self._metering.wait(self._exchange.abandoned())
+            if not self._exchange.has_ended:
+                await self._metering.wait(self._exchange.abandoned())
         finally:
             await self._response.aclose()
 

@@ -2,7 +2,8 @@
 
 import asyncio
 import weakref
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from tillbook.errors import InvalidRequest
@@ -12,6 +13,8 @@ from tillbook.ledger.loop_thread import LoopThread
 from tillbook.providers.calls import ProviderCall, find_endpoint, not_metered
 
 T = TypeVar("T")
+
+ALREADY_WRAPPED = "This client is already metered, and would bill each call twice. Wrap the original."
 
 _NEVER_SENT = {"ConnectError", "ConnectTimeout", "PoolTimeout", "ClientConnectorError", "ConnectionTimeoutError"}
 
@@ -41,7 +44,25 @@ class Metering:
         return self._loop.run(work)
 
     async def wait(self, work: Coroutine[Any, Any, T]) -> T:
-        return await (asyncio.wrap_future(self._loop.start(work)) if self._loop else work)
+        """A cancelled caller must not take back an ending that the ledger's thread has yet to start."""
+        return await (asyncio.shield(asyncio.wrap_future(self._loop.start(work))) if self._loop else work)
+
+    def open(self, exchange: Exchange[Any]) -> None:
+        with self._released_if_interrupted(exchange):
+            self.run(exchange.open())
+
+    async def open_async(self, exchange: Exchange[Any]) -> None:
+        with self._released_if_interrupted(exchange):
+            await self.wait(exchange.open())
+
+    @contextmanager
+    def _released_if_interrupted(self, exchange: Exchange[Any]) -> Iterator[None]:
+        try:
+            yield
+        except (asyncio.CancelledError, KeyboardInterrupt):
+            if self._loop:
+                self._loop.start(exchange.refused())
+            raise
 
     def watch(self, stream: object, exchange: Exchange[Any]) -> None:
         """A stream that is dropped without being closed is billed when it is collected."""

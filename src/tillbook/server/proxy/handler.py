@@ -13,7 +13,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from tillbook.config import provider_name
-from tillbook.errors import InvalidRequest, NotFound, TillbookError, Unauthorized
+from tillbook.errors import Forbidden, InvalidRequest, NotFound, TillbookError, Unauthorized
 from tillbook.ledger.embedded import Embedded
 from tillbook.ledger.exchange import Exchange, labels_in
 from tillbook.pricing.book import PriceBook
@@ -47,10 +47,8 @@ class Proxy:
         await self.session.close()
 
     async def handle(self, request: Request) -> Response:
-        name, path = (
-            provider_name(request.path_params["provider"]),
-            f"/{request.path_params['path']}".replace("%3A", ":"),
-        )
+        name = provider_name(request.path_params["provider"])
+        path = f"/{request.path_params['path']}".replace("%3A", ":")
         endpoint, found = find_endpoint(request.method, path) or (None, None)
         dialect = (endpoint and endpoint.dialect) or ("openai" if "/openai/" in path else usual_dialect(name))
         try:
@@ -79,6 +77,8 @@ class _Call:
         self._path = path
         self._dialect = dialect
         self._own_key = header_text(request, "x-tillbook-provider-key")
+        if self._own_key and not upstream.takes_own_keys:
+            raise Forbidden(f"Your own key for {upstream.name} is not accepted here; drop x-tillbook-provider-key.")
 
     async def free(self) -> Response:
         body = await read_body(self._request, MAX_REQUEST) if self._request.method == "POST" else None

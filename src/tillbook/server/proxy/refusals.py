@@ -37,9 +37,9 @@ class ProviderRefusedUs(TillbookError):
 
 
 class NotBilled(TillbookError):
-    """The provider has answered, so a retry would be paid for again."""
+    """The provider has answered, so a retry would be paid for again. Gemini's SDK would retry a 503."""
 
-    code, status = "unavailable", 503
+    code, status = "not_billed", 424
 
 
 class Stopped(TillbookError):

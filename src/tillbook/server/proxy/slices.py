@@ -26,8 +26,10 @@ class SlicedExchange(Exchange[bytes]):
 
     async def keep_covered(self) -> None:
         """Grow the hold before the answer outruns it, or raise the reason why it cannot."""
-        generated = self._stream.guessed_output / self.call.choices
-        if self._covered >= self.limit or generated < self._covered - self._slice / 4 or self._stream.is_complete:
+        if self._covered >= self.limit or self.held_back:
+            return
+        generated = self._stream.reading(0).counts.get("output_tokens", 0) / self.call.choices
+        if generated < self._covered - self._slice / 4:
             return
         self._covered = min(self.limit, max(self._covered, int(generated)) + self._slice)
         hold = self.hold

@@ -98,5 +98,5 @@ class RelayedStream(Response):
 
     def _leave(self) -> None:
         self._client_is_gone = True
-        if self._stops_with_client:
+        if self._stops_with_client and not self._exchange.held_back:  # Or else only the usage is yet to come.
             self._answer.close()

@@ -45,6 +45,7 @@ class Upstream:
         self._secret = self._key.encode() if self._key and len(self._key) >= _SHORTEST_SECRET else None
         self._timeout = aiohttp.ClientTimeout(connect=min(10, settings.timeout), sock_read=settings.timeout)
         self.patience = settings.timeout
+        self.takes_own_keys = settings.byok
 
     async def send(
         self,

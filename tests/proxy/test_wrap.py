@@ -1,0 +1,297 @@
+"""`wrap`: the SDKs talk to the provider themselves, and are metered in this process."""
+
+import asyncio
+import gc
+import socket
+import threading
+import weakref
+
+import httpx
+import pytest
+from pydantic import BaseModel
+
+from tests.proxy.apis import CHAT, CLAUDE, FORMATS, GEMINI, GROQ, MESSAGES, QUESTION, RESPONSES, WRAPPED, ask, close
+from tests.proxy.formats import PROMPT, TEXT, WORDS
+from tests.proxy.provider import CUT, as_bytes
+from tests.support import NOON, Clock, eventually, in_a_loop
+from tillbook import AsyncLedger, DuplicateRequest, InsufficientCredit, InvalidRequest, Ledger, Unavailable
+from tillbook.ledger.exchange import Exchange
+from tillbook.providers.calls import ProviderCall, find_endpoint
+
+ERROR = {"error": {"code": 503, "message": "Overloaded"}}
+
+
+class Verdict(BaseModel):
+    rings: bool
+
+
+@pytest.fixture
+def wrapped(till, provider):
+    def wrapped(api, is_async=False, ledger=till.ledger, account=till.account, root=provider.url, **options):
+        originals.append(api.client(root, "sk-own", is_async, **options))
+        return ledger.wrap(originals[-1], account=account, provider=api.provider)
+
+    wrapped.originals = originals = []
+    return wrapped
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("api", WRAPPED)
+def test_each_sdk_works_and_is_billed(till, provider, api, stream, is_async):
+    def wrap(client):
+        name = {} if api in FORMATS else {"provider": api.provider}
+        return till.ledger.wrap(client, account=till.account, user="ann", **name)
+
+    assert ask(api, api.client(provider.url, "sk-own", is_async), stream, is_async, wrap) == TEXT
+    till.assert_exact()
+    assert (till.charge().user, till.charge().model.partition("/")[0]) == ("ann", api.provider)
+    assert "sk-own" in str(provider.seen[0].headers)
+    assert api is CLAUDE or "4096" in str(provider.seen[0].body)
+
+
+@pytest.mark.parametrize("api", FORMATS)
+@in_a_loop
+async def test_an_async_ledger_meters_async_clients_only(till, wrapped, api):
+    async with AsyncLedger(till.database, clock=Clock(), background=False) as ledger:
+        client = wrapped(api, is_async=True, ledger=ledger)
+        assert [await api.ask_async(client, stream) for stream in (False, True)] == [TEXT, TEXT]
+        await close(wrapped.originals[0])
+        with pytest.raises(InvalidRequest, match="only async calls"):
+            api.ask(wrapped(api, ledger=ledger))
+    till.assert_exact(2)
+
+
+def test_a_remote_ledger_meters_too(till, wrapped):
+    with Ledger(till.url, token=till.ledger.create_token("app", role="gateway").secret) as remote:
+        for api in FORMATS:
+            client = wrapped(api, ledger=remote)
+            assert [api.ask(client), api.ask(client, stream=True)] == [TEXT, TEXT]
+    till.assert_exact(8)
+
+
+def test_openais_helpers_are_metered(till, provider, wrapped):
+    client, chat = wrapped(CHAT), {"model": CHAT.model, "messages": MESSAGES}
+    with client.chat.completions.stream(**chat) as stream:
+        assert stream.get_final_completion().choices[0].message.content == TEXT
+    with client.responses.stream(model=CHAT.model, input=QUESTION) as stream:
+        assert stream.get_final_response().output_text == TEXT
+    assert CHAT.ask(client.with_options(timeout=9)) == TEXT
+    with client.chat.completions.with_streaming_response.create(**chat) as response:
+        assert CHAT.text_of(response.parse()) == TEXT
+    raw = client.chat.completions.with_raw_response.create(**chat)
+    assert (raw.headers["x-tillbook-amount"], CHAT.text_of(raw.parse())) == ("21", TEXT)
+    provider.will(words=['{"rings": true}', *[" "] * 29])
+    assert client.chat.completions.parse(**chat, response_format=Verdict).choices[0].message.parsed.rings
+    till.assert_exact(6)
+
+
+def test_anthropics_helpers_are_metered(till, provider, wrapped):
+    client, request = wrapped(CLAUDE), {"model": CLAUDE.model, **CLAUDE.arguments}
+    with client.messages.stream(**request) as stream:
+        assert "".join(stream.text_stream) == TEXT
+    assert CLAUDE.text_of(client.with_options(max_retries=0).beta.messages.create(**request)) == TEXT
+    assert client.messages.with_raw_response.create(**request).headers["x-tillbook-amount"] == "170"
+    provider.will(words=['{"rings": true}', *[" "] * 29])
+    assert client.messages.parse(**request, output_format=Verdict).parsed_output.rings
+    till.assert_exact(4)
+
+
+def test_geminis_chats_are_metered(till, wrapped):
+    chat = (client := wrapped(GEMINI)).chats.create(model=GEMINI.model)
+    assert chat.send_message(QUESTION).sdk_http_response.headers["x-tillbook-amount"] == "81"
+    assert "".join(chunk.text for chunk in chat.send_message_stream(QUESTION)) == TEXT
+    assert client.models.count_tokens(model=GEMINI.model, contents=QUESTION).total_tokens == PROMPT
+    till.assert_exact(2)
+
+
+@pytest.mark.parametrize("api", FORMATS)
+def test_the_original_stays_usable_and_unmetered_and_nothing_is_wrapped_twice(till, wrapped, api):
+    with wrapped(api) as client, pytest.raises(InvalidRequest, match="already metered"):
+        till.ledger.wrap(client, account=till.account)
+    assert api.ask(wrapped.originals[0]) == TEXT
+    till.assert_free()
+
+
+def test_what_cannot_be_metered_is_refused_and_fetching_is_free(till, provider, wrapped):
+    client, gemini = wrapped(CHAT), wrapped(GEMINI)
+    for call in (
+        lambda: wrapped(GROQ),
+        lambda: client.images.generate(prompt=QUESTION),
+        lambda: RESPONSES.ask(client, background=True),
+        lambda: gemini.models.embed_content(model="gemini-embedding-001", contents=QUESTION),
+        lambda: gemini.interactions.create(model=GEMINI.model, input=QUESTION),
+    ):
+        with pytest.raises(InvalidRequest):
+            call()
+    assert provider.seen == []
+    provider.will(body={"id": "call-1", "usage": {"input_tokens": 9, "output_tokens": 9}})
+    assert client.responses.retrieve("call-1").usage.output_tokens == 9
+    till.assert_free()
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize("api", [CHAT, CLAUDE, GEMINI])
+def test_a_refusal_is_tillbooks_own_error_and_is_not_retried(till_with, provider, api, is_async, caplog):
+    caplog.set_level("DEBUG")
+    till, client = till_with(credit="0"), api.client(provider.url, "sk-own", is_async)
+    with pytest.raises(InsufficientCredit) as raised:
+        ask(api, client, False, is_async, lambda client: till.ledger.wrap(client, account=till.account))
+    assert (raised.value.available, provider.seen) == (0, [])
+    assert "Retrying" not in caplog.text
+
+
+@pytest.mark.parametrize("api", [CHAT, CLAUDE, GEMINI])
+def test_a_calls_headers_carry_its_labels_and_idempotency_key(till, wrapped, api):
+    client, headers = wrapped(api), {"Idempotency-Key": "order-1", "X-Tillbook-Run": "run-1"}
+    more = {"config": {"http_options": {"headers": headers}}} if api is GEMINI else {"extra_headers": headers}
+    api.ask(client, **more)
+    with pytest.raises(DuplicateRequest):
+        api.ask(client, **more)
+    assert till.charge().run == "run-1"
+
+
+@pytest.mark.parametrize("api", [CHAT, CLAUDE])
+def test_an_attempt_that_the_sdk_retries_is_free(till, provider, wrapped, api):
+    provider.will(status=500, body=ERROR, headers={"retry-after-ms": "1"})
+    assert (api.ask(wrapped(api)), len(provider.seen)) == (TEXT, 2)
+    till.assert_exact()
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize("api", [CHAT, CLAUDE, GEMINI])
+def test_failures_are_free_and_one_after_sending_is_marked(till, provider, api, is_async):
+    def fail(root, stream=False):
+        # Over aiohttp, Gemini's SDK would sleep for seconds and try again.
+        over_httpx = {"async_client_args": {"transport": httpx.AsyncHTTPTransport()}}
+        client = api.client(root, "sk-own", is_async, **(over_httpx if api is GEMINI else {"max_retries": 0}))
+        with pytest.raises(Exception, match=r"Overloaded|(?i:connect)"):
+            ask(api, client, stream, is_async, lambda client: till.ledger.wrap(client, account=till.account))
+
+    provider.will(status=500, body=ERROR)
+    fail(provider.url)
+    provider.will(steps=lambda events: [ERROR | ({"type": "error"} if api is CLAUDE else {})])
+    fail(provider.url, stream=True)
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        fail(f"http://127.0.0.1:{deaf.getsockname()[1]}")
+    till.assert_free()
+    provider.will(before=CUT)
+    fail(provider.url)
+    till.assert_free(reviews=["unconfirmed_call"])
+
+
+@pytest.mark.parametrize("api", FORMATS)
+def test_framing_and_compression_do_not_change_the_charge(till, provider, wrapped, api):
+    client = wrapped(api)
+    provider.will(times=2, gzip=True)
+    provider.will(steps=lambda events: [bytes([byte]) for byte in as_bytes(events).replace(b"\n", b"\r\n")])
+    assert [api.ask(client, stream) for stream in (False, True, True)] == [TEXT] * 3
+    till.assert_exact(3)
+
+
+def read_a_word(api, chunks):
+    assert next(filter(None, map(api.text_of_chunk, chunks))) == WORDS[0]
+
+
+@pytest.mark.parametrize("how", ["closed", "dropped", "cut"])
+@pytest.mark.parametrize("api", FORMATS)
+def test_a_stream_that_ends_early_is_estimated(till, provider, wrapped, api, how):
+    gate = provider.will_pause(after=api.opening, then=[CUT])
+    read_a_word(api, stream := api.create(client := wrapped(api), stream=True))
+    if how == "closed":
+        stream.close()
+    elif how == "cut":
+        gate.set()
+        with pytest.raises(Exception, match=r"(?i)connection"):
+            next(stream)
+    else:
+        del stream
+        gc.collect()
+    till.assert_estimated(output=1)
+    client.close()
+
+
+@pytest.mark.parametrize("api", [CHAT, CLAUDE])
+def test_a_stream_that_is_collected_on_the_ledgers_thread_does_not_hang_it(till, provider, wrapped, api):
+    collecting = threading.Event()
+
+    def clock():
+        if collecting.is_set():
+            collecting.clear()
+            gc.collect()
+        return NOON
+
+    provider.will_pause(after=api.opening)
+    ledger = Ledger(till.database, clock=clock, background=False)
+    read_a_word(api, stream := api.create(wrapped(api, ledger=ledger), stream=True))
+    stream.itself = stream  # Only the collector frees a cycle.
+    gc.disable()
+    try:
+        del stream
+        collecting.set()
+        threading.Thread(target=ledger.balance, args=[till.account], daemon=True).start()
+        till.assert_estimated(output=1)
+    finally:
+        gc.enable()
+    ledger.close()
+
+
+@pytest.mark.parametrize("how", ["closed", "dropped", "cancelled"])
+@pytest.mark.parametrize("api", FORMATS)
+@in_a_loop
+async def test_an_async_stream_that_ends_early_is_estimated(till, provider, wrapped, api, how):
+    provider.will_pause(after=api.opening)
+    stream = await api.create(client := wrapped(api, is_async=True), stream=True, is_async=True)
+    for _ in range(api.opening):
+        await anext(stream)
+    if how == "closed":
+        await (stream.aclose() if api is GEMINI else stream.close())
+    elif how == "cancelled":
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(anext(stream), 0.01)
+    else:
+        del stream
+        gc.collect()
+    await asyncio.to_thread(till.assert_estimated, output=1)
+    await close(client)
+    await close(wrapped.originals[0])
+
+
+@in_a_loop
+async def test_a_call_that_is_cancelled_just_as_its_hold_is_placed_leaves_none_open(till, provider, wrapped):
+    def cancel_once_held(*arguments, **options):
+        """The SDK's last step before it sends. The caller's loop stands still until the hold is there."""
+        asyncio.get_running_loop().call_soon(lambda: eventually(till.holds) and asking.cancel())
+        return build_request(*arguments, **options)
+
+    client = wrapped(CHAT, is_async=True)
+    build_request, client._client.build_request = client._client.build_request, cancel_once_held
+    asking = asyncio.create_task(CHAT.ask_async(client))
+    await asyncio.wait([asking])
+    eventually(lambda: not till.holds(), seconds=10)
+    assert (asking.cancelled(), provider.seen, till.charges()) == (True, [], [])
+
+
+@in_a_loop
+async def test_a_call_that_is_lost_without_an_ending_stops_its_heartbeats(till):
+    async with AsyncLedger(till.database, clock=Clock(), background=False) as ledger:
+        call = ProviderCall("openai", *find_endpoint("POST", CHAT.path), CHAT.request()[1])
+        exchange = Exchange(ledger._backend, call, {"account": till.account})
+        await exchange.open()
+        await ledger.release(exchange.hold.id)
+        lost = weakref.ref(exchange)
+        del exchange
+        assert lost() is None
+
+
+@pytest.mark.parametrize("api", [CHAT, CLAUDE, GEMINI])
+def test_an_answer_that_cannot_be_billed_is_withheld_and_not_asked_for_again(till, provider, wrapped, api):
+    with (
+        Ledger(till.database, clock=Clock(), background=False) as without_spool,
+        till.outage_once_held(provider),
+        pytest.raises(Unavailable),
+    ):
+        api.ask(wrapped(api, ledger=without_spool))
+    assert len(provider.seen) == 1
+    till.ledger.release(till.holds()[0].id)
