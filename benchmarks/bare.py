@@ -32,7 +32,7 @@ async def empty(request: Request) -> Response:
 async def provider(request: Request) -> Response:
     body = msgspec.json.decode(await request.body())
     if body.get("stream"):
-        return StreamingResponse(_endless(body["pause"], body["words"]), media_type="text/event-stream")
+        return StreamingResponse(_endless(body["pause"], body["chunk_words"]), media_type="text/event-stream")
     choice = {"index": 0, "finish_reason": "stop", "message": {"role": "assistant", "content": "word " * 100}}
     return Response(msgspec.json.encode(response() | {"choices": [choice]}), media_type="application/json")
 

@@ -65,12 +65,12 @@ async def throughput(databases: Databases) -> None:
 async def streams(databases: Databases) -> None:
     async with started("benchmarks.bare") as provider, _proxy(databases, "SQLite", provider) as (server, client):
         before = _memory(server.pid)
-        _, unread, _ = await client.start("POST", PATH, _request(stream=True, pause=0, words=10_000))
+        _, unread, _ = await client.start("POST", PATH, _request(stream=True, pause=0, chunk_words=10_000))
         await asyncio.sleep(5)
         print(f"A stream that is not read for 5 s adds {(_memory(server.pid) - before) / 2**20:.0f} MB")
         unread.close()
 
-        slow = _request(stream=True, pause=1, words=1)
+        slow = _request(stream=True, pause=1, chunk_words=1)
         opened = await asyncio.gather(*(client.start("POST", PATH, slow) for _ in range(1000)))
         await asyncio.sleep(12)
         print(f"1,000 streams, open past a heartbeat: peak memory {peak_memory(server.pid) / 2**20:.0f} MB")

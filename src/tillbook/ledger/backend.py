@@ -8,7 +8,9 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
+
+from msgspec import Struct
 
 from tillbook.errors import InvalidRequest, TillbookError, Unavailable
 from tillbook.jobs.schedule import Job
@@ -24,7 +26,7 @@ Kind = TypeVar("Kind", bound=Operation[Any])
 _REMEMBERED_HOLDS = 20_000
 
 
-class Placed(NamedTuple):
+class Placed(Struct, frozen=True, gc=False):
     """What never changes about a call. Knowing it saves a read."""
 
     account: str
@@ -102,19 +104,21 @@ class Backend(ForkAware, ABC):
 
     async def run(self, operation: Operation[Result]) -> Result:
         await self.open()
-        if isinstance(operation, Settle | Heartbeat | Release) and (placed := self._placed.get(operation.hold_id)):
+        if isinstance(operation, (Settle, Heartbeat, Release)) and (placed := self._placed.get(operation.hold_id)):
             operation.account = operation.account or placed.account
         result = await self._run(operation)
-        if isinstance(result, Hold) and isinstance(operation, Reserve | Heartbeat):
+        if isinstance(result, Hold) and isinstance(operation, (Reserve, Heartbeat)):
             self._placed[result.id] = Placed(result.account, result.model, result if self._spool else None)
             if len(self._placed) > _REMEMBERED_HOLDS:
                 self._placed.popitem(last=False)
         return result
 
-    async def settle(self, command: Settle, hold: Hold | None = None) -> Charge:
+    async def settle(self, command: Settle, hold: Hold | None = None, *, is_withheld: bool = False) -> Charge:
         """By way of the spool, if there is one."""
         if self._spool is None:
             return await self.run(command)
+        if hold and is_withheld:
+            return await self._spool.settle_withheld(command, hold, self.now())
         placed = self._placed.get(command.hold_id)
         return await self._spool.settle(command, hold or (placed.hold if placed else None), self.now())
 

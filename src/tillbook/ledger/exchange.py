@@ -116,6 +116,7 @@ class Exchange(AsyncCall, Generic[Chunk]):
 
     async def answered(self, body: bytes | str) -> None:
         """A whole answer: its usage or, if it has none, an estimate."""
+        self._is_withheld = True
         response = json_object(body) or {}
         with suppress(InvalidRequest):
             self._unsettled = take_used({"response": response}, self.hold.model)

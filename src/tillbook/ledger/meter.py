@@ -27,7 +27,7 @@ class AsyncCall:
     hold: Hold
     charge: Charge | None = None
     """Set once the call is billed, which for a stream is on exit."""
-    _wants_balance = False
+    _wants_balance = _is_withheld = False
 
     def __init__(self, backend: Backend, reserve: Reserve, likely_prompt: int) -> None:
         self._backend = backend
@@ -151,5 +151,5 @@ class AsyncCall:
     async def _settle(self, used: Used, abandoned: bool = False) -> Charge:
         settle = Settle(account=self.hold.account, hold_id=self.hold.id, used=used, abandoned=abandoned)
         settle.with_available = self._wants_balance
-        self.charge = await self._backend.settle(settle, self.hold)
+        self.charge = await self._backend.settle(settle, self.hold, is_withheld=self._is_withheld)
         return self.charge

@@ -36,29 +36,41 @@ class Spool:
 
     async def settle(self, command: Settle, hold: Hold | None, now: datetime) -> Charge:
         """The file is written first, so that a process killed while it waits for the ledger loses nothing."""
-        if hold:
-            command.account, command.terms = hold.account, msgspec.convert(hold, HoldCopy, from_attributes=True)
-        path = self._folder / f"{time.time_ns():x}-{secrets.token_hex(6)}.json"
         try:
-            path.write_bytes(msgspec.json.encode(command))
-        except OSError as error:
-            log.error("The spool cannot be written: %s", error)
+            self._sending.add(path := self._write(command, hold))
+        except Unavailable as error:
+            log.error("%s", error)
             return await self._run(command)
-        self._sending.add(path)
         try:
             charge = await self._run(command)
         except TillbookError as error:
             if not _may_pass(error):
                 path.unlink(missing_ok=True)
                 raise
-            await asyncio.to_thread(_sync, path)
-            if not isinstance(error, Unavailable):
-                raise
-            return _pending(command, hold, now)
+            return await _kept(path, error, _pending(command, hold, now))
         finally:
             self._sending.discard(path)
         path.unlink(missing_ok=True)
         return charge
+
+    async def settle_withheld(self, command: Settle, hold: Hold, now: datetime) -> Charge:
+        """For an answer that nobody sees until this returns, and so needs no file unless the ledger fails."""
+        try:
+            return await self._run(command)
+        except TillbookError as error:
+            if not _may_pass(error):
+                raise
+            return await _kept(self._write(command, hold), error, _pending(command, hold, now))
+
+    def _write(self, command: Settle, hold: Hold | None) -> Path:
+        if hold:
+            command.account, command.terms = hold.account, msgspec.convert(hold, HoldCopy, from_attributes=True)
+        path = self._folder / f"{time.time_ns():x}-{secrets.token_hex(6)}.json"
+        try:
+            path.write_bytes(msgspec.json.encode(command))
+        except OSError as error:
+            raise Unavailable(f"The spool cannot be written: {error}.") from error
+        return path
 
     async def deliver_waiting(self) -> None:
         await self._deliver(path for path in self._files() if _age(path) > _LEFT_ALONE_FOR)
@@ -93,6 +105,13 @@ class Spool:
     def _set_aside(self, path: Path, error: Exception) -> None:
         refused = path.rename(path.with_suffix(".refused"))
         log.error("A spooled settle was refused, and is kept as %s: %s", refused, error)
+
+
+async def _kept(path: Path, error: TillbookError, pending: Charge) -> Charge:
+    await asyncio.to_thread(_sync, path)
+    if isinstance(error, Unavailable):
+        return pending
+    raise error
 
 
 def _may_pass(error: TillbookError) -> bool:

@@ -12,6 +12,8 @@ from tillbook.pricing.cards import MILLION, Rate, is_free
 from tillbook.pricing.fields import Amount, Name
 from tillbook.pricing.usage import TOTALS_OF, TRAITS, Usage, overlap
 
+_HALF = MILLION // 2
+
 
 class Used(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
     """What was served, reduced to counts or to a sum of money."""
@@ -56,7 +58,7 @@ class Markup(Struct, frozen=True):
     floor: int
 
     def on(self, cost: int) -> int:
-        return divide_up(cost * (10_000 + self.bps), 10_000)
+        return divide_up(cost * (10_000 + self.bps), 10_000) if self.bps else cost
 
     def rate(self, unit: str, cost_rate: int) -> int:
         rate = self.on(cost_rate)
@@ -86,21 +88,20 @@ def price(
     counts = used.usage.counts()
     if model.card.minimum_seconds and (seconds := counts.get("audio_seconds")):
         counts["audio_seconds"] = counts["input_audio_seconds"] = max(seconds, model.card.minimum_seconds)
-    lines = tuple(
-        _line(unit, quantity, rates[unit].for_prompt(used.usage.input_tokens), markup)
-        for unit, quantity in _quantities(counts, rates).items()
-        if quantity
-    )
-    amount = sum([line.amount for line in lines]) or int(any(line.rate for line in lines))
-    cost = sum([line.cost for line in lines]) or int(any(line.cost_rate for line in lines))
+    lines, amount, cost = [], 0, 0
+    for unit, quantity in _quantities(counts, rates).items():
+        if quantity:
+            lines.append(line := _line(unit, quantity, rates[unit].for_prompt(used.usage.input_tokens), markup))
+            amount, cost = amount + line.amount, cost + line.cost
+    amount = amount or int(any(line.rate for line in lines))
+    cost = cost or int(any(line.cost_rate for line in lines))
     unpriced = [unit for unit in counts if unit not in rates and not TOTALS_OF[unit]]
-    return Price(within_limit(amount), cost, lines, model.name, (*unpriced, *used.unrated))
+    return Price(within_limit(amount), cost, tuple(lines), model.name, (*unpriced, *used.unrated))
 
 
 def _line(unit: str, quantity: int, cost_rate: int, markup: Markup) -> Line:
     rate = markup.rate(unit, cost_rate)
-    half = MILLION // 2
-    cost, amount = (quantity * cost_rate + half) // MILLION, (quantity * rate + half) // MILLION
+    cost, amount = (quantity * cost_rate + _HALF) // MILLION, (quantity * rate + _HALF) // MILLION
     return Line(unit, quantity, cost_rate, rate, cost, amount)
 
 

@@ -86,10 +86,10 @@ class RequestSize:
     def _measure(self, value: object, is_text: bool = False) -> None:
         if isinstance(value, str):
             self._bytes += 2 + (len(value) if value.isascii() else len(value.encode(errors="replace")))
-        elif isinstance(value, list | tuple):
+        elif isinstance(value, (list, tuple)):
             for item in value:
                 self._measure(item, is_text)
-        elif isinstance(value, dict | Mapping):
+        elif isinstance(value, (dict, Mapping)):
             if value.get("ttl") == "1h":
                 self._traits.add("1h")
             if kind := None if is_text else _media_kind(value):

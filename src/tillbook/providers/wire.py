@@ -41,7 +41,7 @@ class Format(NamedTuple):
 
 def as_json(value: object, field: str) -> Json:
     """A dict as it is, or an SDK's object under the names that its provider uses."""
-    if isinstance(value, dict | Mapping):
+    if isinstance(value, (dict, Mapping)):
         return value
     if dump := getattr(value, "model_dump", None):
         dumped: Json = dump(by_alias=True, exclude_none=True, warnings=False)
@@ -52,7 +52,7 @@ def as_json(value: object, field: str) -> Json:
 def part(body: Json, name: str) -> Json:
     """A nested object. `null` is the same as absent."""
     value = body.get(name)
-    return value if isinstance(value, dict | Mapping) else {}
+    return value if value and isinstance(value, (dict, Mapping)) else {}
 
 
 def items(body: Json, name: str) -> list[Json]:

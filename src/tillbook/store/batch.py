@@ -83,7 +83,7 @@ class Batch:
 
     def load(self, records: Iterable[Any]) -> None:
         for record in records:
-            if isinstance(record, Receipt | StoredBudget | Tally):
+            if isinstance(record, (Receipt, StoredBudget, Tally)):
                 self._world.load(record)
             elif isinstance(record, PriceBook):
                 if len(self._cache) >= _CACHED_PRICE_BOOKS:

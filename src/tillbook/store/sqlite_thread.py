@@ -20,6 +20,11 @@ Job = tuple[Callable[[], Any], asyncio.Future[Any]]
 
 _LOCK_POLL = 0.001
 
+# A long log lets a checkpoint write each busy page once, and not once for every few commits.
+_SETTINGS = """
+    pragma synchronous = full; pragma fullfsync = on; pragma cache_size = -16384; pragma wal_autocheckpoint = 8000
+"""
+
 
 class SqliteThread(ForkAware):
     """A daemon thread rather than an executor, which refuses work once the main thread has ended."""
@@ -96,7 +101,7 @@ class SqliteThread(ForkAware):
             connection = sqlite3.connect(
                 self._path or ":memory:", timeout=PATIENCE, isolation_level=None, check_same_thread=False
             )
-            connection.executescript("pragma synchronous = full; pragma fullfsync = on; pragma cache_size = -16384")
+            connection.executescript(_SETTINGS)
             self._connection = connection
         return self._connection
 
