@@ -5,7 +5,7 @@ from email.utils import format_datetime
 
 import aiosmtplib
 
-from tillbook.config import Mail
+from tillbook.config.services import Mail
 from tillbook.jobs.deliveries import SEND_TIMEOUT, Outage, Refusal, log
 from tillbook.rules.outbox_records import Message
 

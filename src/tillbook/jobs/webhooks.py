@@ -6,7 +6,7 @@ import aiohttp
 import msgspec
 import standardwebhooks
 
-from tillbook.config import Webhook
+from tillbook.config.services import Webhook
 from tillbook.jobs.deliveries import SEND_TIMEOUT, Outage, Refusal
 from tillbook.rules.outbox_records import Message
 

@@ -8,7 +8,7 @@ import aiohttp
 from starlette.requests import Request
 from yarl import URL
 
-from tillbook.config import Provider
+from tillbook.config.services import Provider
 from tillbook.errors import TooLarge
 from tillbook.providers.calls import Dialect
 

@@ -1,0 +1,79 @@
+"""The configuration: a TOML file or a dict of the same shape."""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from decimal import Decimal
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta
+from msgspec.structs import replace
+
+from tillbook.config.pricing import Pricing
+from tillbook.config.section import Section, invalid
+from tillbook.config.services import Mail, Provider, Proxy, Webhook
+
+Source = str | os.PathLike[str] | Mapping[str, Any] | None
+
+_BASE_URLS = {
+    "openai": "https://api.openai.com",
+    "anthropic": "https://api.anthropic.com",
+    "google": "https://generativelanguage.googleapis.com",
+    "groq": "https://api.groq.com",
+    "deepseek": "https://api.deepseek.com",
+    "openrouter": "https://openrouter.ai/api",
+}
+
+
+class Config(Section, frozen=True):
+    spool: str | None = None
+    pricing: Pricing | None = None
+    webhooks: dict[Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]{1,64}$")], Webhook] = {}
+    mail: Mail | None = None
+    providers: dict[Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]{1,64}$")], Provider] = {}
+    proxy: Proxy = Proxy()
+
+    def __post_init__(self) -> None:
+        if self.proxy.slice_tokens and self.pricing and self.pricing.settings().overrun == "absorb":
+            raise ValueError('proxy.slice_tokens cannot go with overrun = "absorb": the house would pay for the rest')
+        for name, provider in self.upstreams().items():
+            if provider.base_url is None:
+                raise ValueError(f"providers.{name} needs a base_url")
+
+    def upstreams(self) -> dict[str, Provider]:
+        """By the name under which their models are priced."""
+        named = {provider_name(name): provider for name, provider in self.providers.items()}
+        return {name: replace(p, base_url=p.base_url or _BASE_URLS.get(name)) for name, p in named.items()}
+
+
+def provider_name(typed: str) -> str:
+    return "google" if typed.lower() == "gemini" else typed.lower()
+
+
+def load_config(source: Source) -> Config:
+    try:
+        if source is not None and not isinstance(source, Mapping):
+            source = tomllib.loads(Path(source).read_text("utf-8-sig"), parse_float=Decimal)
+        return msgspec.convert(_with_environment(source or {}), Config, strict=False)
+    except OSError as error:
+        raise invalid(f"cannot read {source}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise invalid(f"{source} is not UTF-8 text") from None
+    except tomllib.TOMLDecodeError as error:
+        raise invalid(f"{source} is not valid TOML: {error}") from None
+    except msgspec.ValidationError as error:
+        raise invalid(str(error).replace("`$.", "`")) from None
+
+
+def _with_environment(value: Any, *path: object) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _with_environment(item, *path, key) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_environment(item, *path) for item in value]
+    if isinstance(value, str) and value.startswith("env:"):
+        if value[4:] not in os.environ:
+            raise invalid(f"{'.'.join(map(str, path))} needs the environment variable {value[4:]}, which is not set")
+        return os.environ[value[4:]]
+    return value

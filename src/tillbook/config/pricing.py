@@ -1,0 +1,91 @@
+"""`[pricing]`. People write dollars here, and the price book gets integers."""
+
+import math
+from fractions import Fraction
+from itertools import combinations
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta
+
+from tillbook.config.section import Section, invalid
+from tillbook.errors import InvalidRequest
+from tillbook.money.amounts import DOLLAR, MAX_AMOUNT, exact_dollars
+from tillbook.pricing.book import Settings
+from tillbook.pricing.cards import PRICE_KEYS, Rate, RateCard, Schedule
+from tillbook.pricing.fields import Name
+from tillbook.pricing.usage import TOTALS_OF, Count, overlap
+
+_KEY_OF = {unit: key for key, (unit, _) in PRICE_KEYS.items()}
+
+
+class Tier(Section, frozen=True):
+    start: Count
+    price: Any
+
+
+class TieredPrice(Section, frozen=True):
+    base: Any
+    tiers: list[Tier] = []
+
+
+class Pricing(Section, frozen=True):
+    markup_bps: Annotated[int, Meta(ge=0, le=1_000_000)] = 0
+    floor_per_mtok: Any = 0
+    overrun: str = "bill"
+    default_max_output_tokens: Annotated[int, Meta(ge=1, le=10**12)] = 4096
+    models: dict[Name, Any] = {}
+
+    def settings(self) -> Settings:
+        overrun: Any = self.overrun.strip().lower()
+        if overrun not in ("bill", "absorb"):
+            raise invalid(f'pricing.overrun must be "bill" or "absorb", not {self.overrun!r}')
+        return Settings(
+            markup_bps=self.markup_bps,
+            floor=math.ceil(_dollars(self.floor_per_mtok, "pricing.floor_per_mtok") * DOLLAR),
+            overrun=overrun,
+            default_max_output_tokens=self.default_max_output_tokens,
+            models={name: _card(name, prices) for name, prices in self.models.items()},
+        )
+
+
+def _card(name: str, prices: object) -> RateCard:
+    where = f'pricing.models."{name}"'
+    provider, _, model = name.partition("/")
+    if not (provider and model):
+        raise invalid(f'{where} must be named "provider/model"')
+    if not (prices and isinstance(prices, dict)):
+        raise invalid(f'{where} needs prices such as input_mtok = "0.20", or "0" for a free model')
+    rates = {}
+    for key, quoted in prices.items():
+        if key not in PRICE_KEYS:
+            raise invalid(f"{where} has the unknown key `{key}`; prices are named like input_mtok")
+        unit, per = PRICE_KEYS[key]
+        rates[unit] = _rate(per, quoted, f"{where}.{key}")
+    # Without these, some tokens would have no line, or two.
+    needed = [total for unit in rates for total in TOTALS_OF[unit]]
+    needed += [both for pair in combinations(rates, 2) if (both := overlap(*pair))]
+    if missing := sorted({_KEY_OF[unit] for unit in needed if unit not in rates}):
+        raise invalid(f"{where} also needs a price for {', '.join(missing)}")
+    return RateCard(model, (Schedule(rates),))
+
+
+def _rate(per: int, quoted: Any, where: str) -> Rate:
+    if not isinstance(quoted, dict):
+        return Rate.of(per, _dollars(quoted, where))
+    try:
+        tiered = msgspec.convert(quoted, TieredPrice, strict=False)
+    except msgspec.ValidationError as error:
+        raise invalid(f"{where}: {error}") from None
+    tiers = [(tier.start, _dollars(tier.price, where)) for tier in tiered.tiers]
+    return Rate.of(per, _dollars(tiered.base, where), tiers)
+
+
+def _dollars(value: object, where: str) -> Fraction:
+    try:
+        dollars = exact_dollars(value)
+    except InvalidRequest as error:
+        raise invalid(f"{where}: {str(error).rstrip('.')}") from None
+    if not 0 <= dollars * DOLLAR <= MAX_AMOUNT:
+        raise invalid(f"{where} must be from $0 to $1,000,000,000")
+    return dollars

@@ -1,0 +1,68 @@
+"""The outside services that Tillbook talks to, and the proxy in front of providers."""
+
+import re
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from tillbook.config.section import Section
+from tillbook.pricing.fields import Name
+from tillbook.rules.commands import DEFAULT_TTL, Ttl
+from tillbook.rules.outbox_records import EventType
+
+
+class Webhook(Section, frozen=True):
+    url: str
+    secret: str
+    events: list[EventType] | None = None
+
+    def __post_init__(self) -> None:
+        _check_url("url", self.url)
+        if not re.fullmatch(r"(whsec_)?([A-Za-z0-9+/]{4}){4,}([A-Za-z0-9+/]{2,3}=?=?)?", self.secret):
+            raise ValueError("secret must be base64 of 12 bytes or more, such as `openssl rand -base64 32` prints")
+
+
+class Mail(Section, frozen=True):
+    host: Name
+    sender: str
+    to: Annotated[list[str], Meta(min_length=1)]
+    port: Annotated[int, Meta(ge=1, le=65535)] = 587
+    security: Literal["starttls", "tls", "none"] = "starttls"
+    username: str | None = None
+    password: str | None = None
+    events: list[EventType] | None = None
+
+    def __post_init__(self) -> None:
+        for name, address in (("sender", self.sender), *(("to", address) for address in self.to)):
+            if not re.fullmatch(r"[^\r\n]+@[^\r\n]+", address):
+                raise ValueError(f"{name} must be a mail address, not {address!r}")
+
+
+class Provider(Section, frozen=True):
+    base_url: str | None = None
+    api_key: str | None = None
+    timeout: Annotated[float, Meta(gt=0, le=86_400)] = 600
+    byok: bool = False
+    """Off unless asked for, since a server that checks no key would answer any of them for free."""
+
+    def __post_init__(self) -> None:
+        if self.base_url is not None:
+            _check_url("base_url", self.base_url)
+        if not re.fullmatch(r"[!-~]*", self.api_key or ""):
+            raise ValueError("api_key has a space, a line break or a letter that is not ASCII")
+
+
+class Proxy(Section, frozen=True):
+    when_client_leaves: Literal["finish", "stop"] = "finish"
+    slice_tokens: Annotated[int, Meta(ge=16, le=10**9)] | None = None
+    heartbeat_seconds: Annotated[float, Meta(gt=0)] = 10
+    hold_seconds: Ttl = DEFAULT_TTL
+
+    def __post_init__(self) -> None:
+        if self.hold_seconds < 2 * self.heartbeat_seconds:
+            raise ValueError("hold_seconds must be at least twice heartbeat_seconds")
+
+
+def _check_url(name: str, url: str) -> None:
+    if not re.fullmatch(r"https?://[^/\s]+\S*", url):
+        raise ValueError(f"{name} must begin with https:// or http://, and have no spaces")
