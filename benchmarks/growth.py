@@ -1,8 +1,7 @@
-"""A ledger of 1,000,000 entries against one of 100,000: speed, size, memory and the command line."""
+"""A ledger of 1,000,000 entries against one of 100,000: speed, size and memory."""
 
 import asyncio
 import random
-import statistics
 import subprocess
 import sys
 import time
@@ -33,7 +32,6 @@ async def growth(databases: Databases) -> None:
             started = time.perf_counter()
             is_ok = (await large.audit()).ok
             print(f"  audit                   {time.perf_counter() - started:.0f} s, {'ok' if is_ok else 'FAILED'}")
-        print(f"  tillbook balance        {statistics.median(_time_balance(large_url) for _ in range(5)):.2f} s")
 
 
 async def _ratio(small: Cycle, large: Cycle, callers: int) -> str:
@@ -46,13 +44,6 @@ async def _size(kind: str, url: str) -> int:
     if kind == "SQLite":
         return await asyncio.to_thread(lambda: Path(url).stat().st_size)
     return int(str(await query(url, "select pg_database_size(current_database())")))
-
-
-def _time_balance(url: str) -> float:
-    started = time.perf_counter()
-    command = [sys.executable, "-m", "tillbook", "--database", url, "balance", ACCOUNTS[0]]
-    subprocess.run(command, check=True, capture_output=True)
-    return time.perf_counter() - started
 
 
 def _fill_in_a_process(url: str, calls: int) -> int:

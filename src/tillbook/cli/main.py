@@ -1,5 +1,6 @@
 """The `tillbook` command."""
 
+import gc
 from pathlib import Path
 from typing import Annotated
 
@@ -41,4 +42,5 @@ def main(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, is_eager=True)] = False,
 ) -> None:
     """Prepaid billing for AI calls. Amounts are typed and shown in dollars."""
+    gc.freeze()  # What was imported stays, and collecting it at exit would take a tenth of a short command's time.
     context.obj = Target(database, config or (DEFAULT_CONFIG if DEFAULT_CONFIG.exists() else None), token)

@@ -23,7 +23,6 @@ from tillbook.ledger.arguments import (
 from tillbook.ledger.backend import Backend
 from tillbook.ledger.embedded import Embedded
 from tillbook.ledger.meter import AsyncCall
-from tillbook.ledger.wrap import wrap
 from tillbook.pricing.price import Price
 from tillbook.pricing.usage import Usage
 from tillbook.rules import admin_commands as admin
@@ -149,6 +148,8 @@ class AsyncLedger:
         self, client: T, *, account: str | None = None, provider: str | None = None, **terms: Unpack[WrapTerms]
     ) -> T:
         """A copy of an `openai`, `anthropic` or `google-genai` client whose async calls are held and billed."""
+        from tillbook.ledger.wrap import wrap
+
         return wrap(client, self._backend, None, provider, {"account": account, **terms})
 
     async def reserve(self, account: str | None = None, **terms: Unpack[HoldTerms]) -> Hold:

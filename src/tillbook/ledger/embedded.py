@@ -90,7 +90,9 @@ class Embedded(Backend):
             try:
                 now = self.now()
                 await self.database.migrate()
-                await price_books.revise(self.database, now, catalog.installed, settings=self._settings)
+                # A book is large, and with no settings to compare it with, any will do.
+                if self._settings or not await price_books.exists(self.database):
+                    await price_books.revise(self.database, now, catalog.installed, settings=self._settings)
             except BaseException:
                 await self.database.close()
                 raise

@@ -12,7 +12,6 @@ from tillbook.ledger.arguments import HoldTerms, WhatWasUsed, WrapTerms
 from tillbook.ledger.async_ledger import AsyncLedger, PathLike
 from tillbook.ledger.loop_thread import LoopThread
 from tillbook.ledger.meter import AsyncCall
-from tillbook.ledger.wrap import wrap
 from tillbook.rules.records import Charge, Hold
 from tillbook.store.queries import PAGE
 
@@ -102,6 +101,8 @@ class Ledger:
         self, client: T, *, account: str | None = None, provider: str | None = None, **terms: Unpack[WrapTerms]
     ) -> T:
         """A copy of an `openai`, `anthropic` or `google-genai` client whose calls are held and billed."""
+        from tillbook.ledger.wrap import wrap
+
         return wrap(client, self._async._backend, self._loop, provider, {"account": account, **terms})
 
     create_account = _blocking(AsyncLedger.create_account)

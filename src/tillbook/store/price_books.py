@@ -8,10 +8,17 @@ import msgspec
 from tillbook.pricing.book import PriceBook, Settings
 from tillbook.pricing.models import Provider
 from tillbook.store.database import Database
-from tillbook.store.tables import PRICE_BOOKS
+from tillbook.store.tables import PRICE_BOOKS, Table
 
 Catalog = tuple[str, dict[str, Provider]]
 """Where list prices come from, and the prices."""
+
+
+class _Number(msgspec.Struct):
+    number: int
+
+
+_NUMBERS = Table(PRICE_BOOKS.name, _Number, "number")
 
 
 async def current(database: Database, known: PriceBook | None = None) -> PriceBook | None:
@@ -20,6 +27,10 @@ async def current(database: Database, known: PriceBook | None = None) -> PriceBo
         PRICE_BOOKS, "where number > $1 order by number desc limit 1", known.number if known else 0
     )
     return newer[0] if newer else known
+
+
+async def exists(database: Database) -> bool:
+    return bool(await database.select(_NUMBERS, "limit 1"))
 
 
 async def revise(
