@@ -10,6 +10,7 @@ from pathlib import Path
 
 from benchmarks.databases import Databases, query
 from benchmarks.load import Cycle, cycle_on, drive, interleave, names
+from benchmarks.processes import PEAK, memory_of
 from tillbook import AsyncLedger
 
 SMALL, LARGE = 100_000, 1_000_000
@@ -64,11 +65,6 @@ async def _fill(url: str, calls: int) -> None:
         await asyncio.gather(*(caller() for _ in range(500)))
 
 
-def peak_memory(pid: int | str = "self") -> int:
-    status = Path(f"/proc/{pid}/status").read_text()
-    return int(status.partition("VmHWM:")[2].split()[0]) * 1024
-
-
 if __name__ == "__main__":
     asyncio.run(_fill(sys.argv[1], int(sys.argv[2])))
-    print(peak_memory())
+    print(memory_of("self", PEAK))

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
@@ -13,6 +14,7 @@ import msgspec
 from tests.postgres_server import free_port
 
 TOKEN = "the-admin-token-of-the-benchmarks"
+PEAK, RESIDENT = "VmHWM", "VmRSS"
 
 
 class Server(NamedTuple):
@@ -46,6 +48,11 @@ async def started(module: str, *arguments: str) -> AsyncIterator[Server]:
         with suppress(ProcessLookupError):
             process.terminate()
         await process.wait()
+
+
+def memory_of(pid: int | str, figure: str) -> int:
+    """In bytes."""
+    return int(Path(f"/proc/{pid}/status").read_text().partition(f"{figure}:")[2].split()[0]) * 1024
 
 
 async def _is_ready(port: int) -> bool:

@@ -4,14 +4,12 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
-from pathlib import Path
 
 import msgspec
 
 from benchmarks.databases import Databases, require_audit
-from benchmarks.growth import peak_memory
 from benchmarks.load import MAX_OUTPUT_TOKENS, Cycle, Run, drive, interleave
-from benchmarks.processes import Client, Server, started
+from benchmarks.processes import PEAK, RESIDENT, Client, Server, memory_of, started
 from tillbook import AsyncLedger
 
 ACCOUNT = "acme"
@@ -64,16 +62,16 @@ async def throughput(databases: Databases) -> None:
 
 async def streams(databases: Databases) -> None:
     async with started("benchmarks.bare") as provider, _proxy(databases, "SQLite", provider) as (server, client):
-        before = _memory(server.pid)
+        before = memory_of(server.pid, RESIDENT)
         _, unread, _ = await client.start("POST", PATH, _request(stream=True, pause=0, chunk_words=10_000))
         await asyncio.sleep(5)
-        print(f"A stream that is not read for 5 s adds {(_memory(server.pid) - before) / 2**20:.0f} MB")
+        print(f"A stream that is not read for 5 s adds {(memory_of(server.pid, RESIDENT) - before) / 2**20:.0f} MB")
         unread.close()
 
         slow = _request(stream=True, pause=1, chunk_words=1)
         opened = await asyncio.gather(*(client.start("POST", PATH, slow) for _ in range(1000)))
         await asyncio.sleep(12)
-        print(f"1,000 streams, open past a heartbeat: peak memory {peak_memory(server.pid) / 2**20:.0f} MB")
+        print(f"1,000 streams, open past a heartbeat: peak memory {memory_of(server.pid, PEAK) / 2**20:.0f} MB")
         for _, writer, _ in opened:
             writer.close()
         await asyncio.sleep(2)
@@ -87,7 +85,3 @@ async def streams(databases: Databases) -> None:
         print("A small call, alone and beside one 200,000-token prompt after another")
         for name, run in runs.items():
             print(f"  {name:<7}median {run.latency * 1000:.1f} ms, slowest {run.slowest * 1000:.0f} ms")
-
-
-def _memory(pid: int) -> int:
-    return int(Path(f"/proc/{pid}/status").read_text().partition("VmRSS:")[2].split()[0]) * 1024

@@ -3,9 +3,8 @@
 from functools import partial
 
 from benchmarks.databases import Databases, require_audit
-from benchmarks.growth import peak_memory
 from benchmarks.load import INPUT_TOKENS, MAX_OUTPUT_TOKENS, MODEL, Cycle, cycle_on, drive, interleave, response
-from benchmarks.processes import TOKEN, Client, started
+from benchmarks.processes import PEAK, TOKEN, Client, memory_of, started
 from tillbook import AsyncLedger, usd
 
 PLAIN, BUDGETED = "plain", "budgeted"
@@ -34,7 +33,7 @@ async def server(databases: Databases) -> None:
         runs = await interleave(loads, rounds=5)
         http.close()
         empty.close()
-        memory = peak_memory(ours.pid)
+        memory = memory_of(ours.pid, PEAK)
     await require_audit(url)
 
     print("One server on PostgreSQL, 64 callers, 1 account, 5 x 2 s")

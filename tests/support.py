@@ -65,6 +65,11 @@ def journal(ledger, account="acme"):
     return [(entry.kind, entry.amount) for entry in ledger.entries(account)]
 
 
+def standing(ledger):
+    balance = ledger.balance("acme")
+    return balance.balance, balance.held
+
+
 def remaining(ledger, account="acme"):
     return [(grant.kind, grant.remaining) for grant in ledger.grants(account)]
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support import MINI, chat_response, journal
+from tests.support import MINI, chat_response, journal, standing
 from tillbook import HoldClosed, InsufficientCredit, Ledger, NotFound, Usage, usd
 
 
@@ -21,11 +21,6 @@ def expired(funded, hold, clock):
 
 def reserve_again(ledger):
     return ledger.reserve("acme", amount=usd(2), idempotency_key="call")
-
-
-def standing(ledger):
-    balance = ledger.balance("acme")
-    return balance.balance, balance.held
 
 
 def test_open_settle_bills_the_cost_and_frees_the_hold(funded, hold):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support import MINI, chat_response, events, poison_entries
+from tests.support import MINI, chat_response, events, poison_entries, standing
 from tillbook import HoldClosed, InvalidRequest, usd
 
 
@@ -24,11 +24,6 @@ def dead(funded, hold, url, clock):
             clock.advance(hours=6)
     [row] = funded.outbox(state="dead")
     return row
-
-
-def standing(ledger):
-    balance = ledger.balance("acme")
-    return balance.balance, balance.held
 
 
 def test_a_stored_settle_is_booked_once(funded, hold):

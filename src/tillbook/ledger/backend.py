@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from msgspec import Struct
 
-from tillbook.errors import InvalidRequest, TillbookError, Unavailable
+from tillbook.errors import InvalidRequest, NotFound, TillbookError, Unavailable
 from tillbook.jobs.schedule import Job
 from tillbook.ledger.arguments import identifier, reserve_command, take_used
 from tillbook.ledger.spool import Spool
@@ -33,6 +33,10 @@ class Placed(Struct, frozen=True, gc=False):
     model: str | None
     hold: Hold | None = None
     """Kept only for a spool."""
+
+
+def no_call(id: str, field: str) -> NotFound:
+    return NotFound(f"There is no {field.removesuffix('_id')} {id!r}.")
 
 
 class Backend(ForkAware, ABC):

@@ -12,7 +12,7 @@ from tillbook.config import Config
 from tillbook.errors import BudgetExceeded, NotFound, Throttled
 from tillbook.jobs.expiry import catch_up_accounts
 from tillbook.jobs.schedule import Job, Schedule
-from tillbook.ledger.backend import Backend, Placed
+from tillbook.ledger.backend import Backend, Placed, no_call
 from tillbook.ledger.keyring import Keyring, hash_of, new_secret
 from tillbook.ledger.reads import GetBudget, Read
 from tillbook.pricing.book import PriceBook
@@ -119,13 +119,10 @@ class Embedded(Backend):
             return await self._admit(operation)
         if not operation.account and isinstance(operation, commands.CommandById):
             operation.account = await self._owner(operation)
-        match operation:
-            case commands.Settle():
-                return await self._engine.submit(operation)
-            case admin.NewSecret() if not operation.secret_hash:
-                secret = new_secret("tbk" if operation.account else "tbt")
-                key = await self._engine.submit(replace(operation, secret_hash=hash_of(secret)))
-                return key if key.replayed else replace(key, secret=secret)
+        if isinstance(operation, admin.NewSecret) and not operation.secret_hash:
+            secret = new_secret("tbk" if operation.account else "tbt")
+            key = await self._engine.submit(replace(operation, secret_hash=hash_of(secret)))
+            return key if key.replayed else replace(key, secret=secret)
         result = await self._engine.submit(operation)
         match operation:
             case admin.RevokeKey():
@@ -167,4 +164,4 @@ class Embedded(Backend):
                 with suppress(NotFound):
                     call = await find(hold_id_of(id))
                     return Placed(call.account, call.model)
-        raise NotFound(f"There is no {field.removesuffix('_id')} {id!r}.")
+        raise no_call(id, field)

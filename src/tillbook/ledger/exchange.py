@@ -145,9 +145,6 @@ class Exchange(AsyncCall, Generic[Chunk]):
     def _limit(self) -> int:
         return self.hold.max_output_tokens or 0
 
-    def _has_only_failed(self) -> bool:
-        return self._stream.has_failed and not self._stream.has_begun and not self._unsettled
-
     def _set_timer(self) -> None:
         """The reference is weak, so that the hold of a call that was lost without an ending expires."""
         tick = weakref.WeakMethod(self._tick)

@@ -90,9 +90,12 @@ class AsyncCall:
             raise HoldClosed(f"Hold {self.hold.id} is {state}, so it takes no more chunks.", state=state)
         self._was_served = True
         self._stream.feed(chunk)
-        if self._stream.has_failed and not self._stream.has_begun and not self._unsettled:
+        if self._has_only_failed():
             self._was_served = False
         return self._backend.now() >= self._next_beat
+
+    def _has_only_failed(self) -> bool:
+        return self._stream.has_failed and not self._stream.has_begun and not self._unsettled
 
     async def _beat(self) -> None:
         self._next_beat = self._backend.now() + self._beat_every

@@ -17,7 +17,7 @@ from tillbook.errors import InvalidRequest, NotFound, TillbookError, Unavailable
 from tillbook.jobs.schedule import Job
 from tillbook.ledger import reads
 from tillbook.ledger.arguments import as_arguments
-from tillbook.ledger.backend import Backend, Placed
+from tillbook.ledger.backend import Backend, Placed, no_call
 from tillbook.rules import admin_commands, commands
 from tillbook.rules.commands import Command, Operation, result_type
 from tillbook.rules.records import RETRY_KEY, hold_id_of
@@ -117,7 +117,7 @@ class Remote(Backend):
             with suppress(NotFound):
                 call = await self._run(read)
                 return Placed(call.account, call.model)
-        raise NotFound(f"There is no {field.removesuffix('_id')} {id!r}.")
+        raise no_call(id, field)
 
     async def _send(self, arguments: dict[str, Any], *, alone: bool) -> Outcome:
         if self._is_closed:

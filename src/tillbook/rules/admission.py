@@ -15,7 +15,7 @@ from tillbook.rules.tallies import count_hold, gauges_of
 
 def reserve(book: Book, command: Reserve) -> Hold:
     """Hold the most that the call can cost, on today's terms."""
-    prices = book.world.price_books[book.world.current_price_book]
+    prices = book.world.prices
     markup_bps, now, byok = 0 if command.byok else prices.settings.markup_bps, book.world.now, command.byok
     amount, limit = command.amount, command.demand.max_output_tokens
     models = [prices.models.named(name).name for name in command.model]

@@ -87,6 +87,11 @@ class World:
         self._stem = id_stem(now) + entropy
         self._issued = 0
 
+    @property
+    def prices(self) -> PriceBook:
+        """The current ones, for new calls."""
+        return self.price_books[self.current_price_book]
+
     def new_id(self, prefix: str) -> str:
         self._issued += 1
         return f"{prefix}_{self._stem}{self._issued:04x}"

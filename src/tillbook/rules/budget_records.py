@@ -77,6 +77,11 @@ class Tally(Struct, frozen=True):
     refused_at: int = 0
     """One more than the limit under which a refusal was announced."""
 
+    @property
+    def used(self) -> int:
+        """Open holds count as spent."""
+        return self.spent + self.held
+
 
 TallyKey = tuple[str, int, str]
 

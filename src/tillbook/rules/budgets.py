@@ -22,7 +22,7 @@ def set_budget(book: Book, command: SetBudget) -> Budget:
 
     terms = _terms_of(command)
     if command.model:
-        terms["model"] = world.price_books[world.current_price_book].models.named(command.model).name
+        terms["model"] = world.prices.models.named(command.model).name
     if before and all(getattr(before, name) == terms[name] for name in _WHAT_IT_COUNTS):
         series, counts_from = before.series, before.counts_from
     else:

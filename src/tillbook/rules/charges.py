@@ -40,7 +40,7 @@ def _charge_for_response(book: Book, used: Used) -> Charge | None:
 
 
 def _new_call(book: Book, command: ChargeNow | RecordUsage, at: datetime) -> Charge:
-    prices = book.world.price_books[book.world.current_price_book]
+    prices = book.world.prices
     call = Charge(
         id=book.world.new_id("chg"),
         account=command.account,

@@ -26,10 +26,8 @@ def heartbeat(book: Book, command: Heartbeat) -> Hold:
     hold = replace(hold, expires_at=max(hold.expires_at, book.world.now + timedelta(seconds=hold.ttl)))
 
     if command.usage_so_far is not None or command.amount_so_far is not None:
-        prices, so_far = (
-            book.world.price_books[hold.price_book],
-            Used(usage=command.usage_so_far, amount=command.amount_so_far),
-        )
+        prices = book.world.price_books[hold.price_book]
+        so_far = Used(usage=command.usage_so_far, amount=command.amount_so_far)
         models = (hold.model,) if hold.model else ()
         amount = price(prices, hold.markup_bps, so_far, hold.placed_at, models, hold.service_tier).amount
         if amount >= (hold.amount_so_far or 0):
@@ -89,8 +87,7 @@ def close(book: Book, hold: Hold, state: HoldState) -> Hold:
         track_hold(book, hold, -hold.amount)
         if book.has_budgets:
             count_hold(book, hold_gauges(book, hold), -hold.budgeted)
-    settling = hold.settling if state is HoldState.EXPIRED else None
-    return book.put(replace(hold, state=state, settling=settling, closed_at=book.moment))
+    return book.put(replace(hold, state=state, settling=None, closed_at=book.moment))
 
 
 def call_of(book: Book, hold: Hold) -> Charge:

@@ -11,7 +11,7 @@ from tillbook.rules.key_records import Key, StoredKey
 
 
 def create_key(book: Book, command: CreateKey) -> Key:
-    known = book.world.price_books[book.world.current_price_book].models
+    known = book.world.prices.models
     models = command.models and tuple(
         name.lower() if name.endswith("/*") else known.named(name).name for name in command.models
     )

@@ -20,7 +20,7 @@ def room(book: Book, gauges: list[Gauge], *, byok: bool) -> int | None:
     for gauge in gauges:
         if gauge.can_refuse:
             tally = tally_of(book, gauge)
-            left = gauge.budget.limit - tally.spent - tally.held
+            left = gauge.budget.limit - tally.used
             least = left if least is None else min(least, left)
     return least
 
@@ -80,7 +80,7 @@ def _lack_of_credit(book: Book, amount: int, would_fit: int) -> InsufficientCred
 
 def _lack_of_budget(book: Book, gauge: Gauge, amount: int, would_fit: int) -> BudgetExceeded | None:
     budget, tally = gauge.budget, tally_of(book, gauge)
-    available = budget.limit - tally.spent - tally.held
+    available = budget.limit - tally.used
     if amount <= available:
         return None
     retryable, resets_at = amount <= available + tally.held, budget.window_at(book.world.now)[1]
@@ -103,7 +103,7 @@ def _lack_of_budget(book: Book, gauge: Gauge, amount: int, would_fit: int) -> Bu
 
 def _throttle(book: Book, gauge: Gauge, amount: int) -> None:
     budget, tally, now = gauge.budget, tally_of(book, gauge), book.world.now
-    if gauge.can_refuse and (tally.spent + tally.held + amount) * 100 > budget.limit * budget.throttle_at:
+    if gauge.can_refuse and (tally.used + amount) * 100 > budget.limit * budget.throttle_at:
         resets_at = budget.window_at(now)[1]
         until_reset = int((resets_at - now).total_seconds()) + 1 if resets_at else _LONGEST_RETRY_AFTER
         raise Throttled(

@@ -74,7 +74,7 @@ def announce_thresholds(book: Book) -> None:
         budget, tally = gauge.budget, tally_of(book, gauge)
         for percent in budget.notify_at if gauge.is_enforced else ():
             threshold = divide_up(budget.limit * percent, 100)
-            if threshold > tally.spent + tally.held:
+            if threshold > tally.used:
                 break
             if threshold > tally.notified:
                 tally = book.put(replace(tally, notified=threshold))

@@ -83,8 +83,10 @@ def app_of_a_worker() -> ASGIApp:
 
 def _spool(database: str, config: Config) -> Path | None:
     """A proxy always has one: without it, an outage would withhold answers that the provider has billed."""
-    if config.spool or not config.providers:
-        return Path(config.spool) if config.spool else None
+    if config.spool:
+        return Path(config.spool)
+    if not config.providers:
+        return None
     return Path(f"{file}.spool" if (file := sqlite_path(database)) else "tillbook-spool")
 
 

@@ -17,6 +17,14 @@ from tillbook.store.tables import Record, Table
 
 PAGE = 500
 
+# "Not done" is spelled out where it follows, because that is the condition of the index.
+_IN_STATE = {
+    None: "state <> 'done'",
+    "pending": "state <> 'done' and state <> 'dead'",
+    "dead": "state <> 'done' and state = 'dead'",
+    "done": "state = 'done'",
+}
+
 
 class Queries:
     def __init__(self, database: Database) -> None:
@@ -89,9 +97,7 @@ class Queries:
         return await self._by_age(tables.REVIEWS, "true" if resolved_too else "resolution is null", after, limit)
 
     async def messages(self, state: str | None, after: str, limit: int) -> list[Message]:
-        states = {None: "state <> 'done'", "done": "state = 'done'"}
-        condition = states.get(state, f"state <> 'done' and state {'=' if state == 'dead' else '<>'} 'dead'")
-        return await self._by_age(tables.OUTBOX, condition, after, limit)
+        return await self._by_age(tables.OUTBOX, _IN_STATE[state], after, limit)
 
     async def _one(self, table: Table[Record], id: str, missing: NotFound) -> Record:
         for record in await self._select(table, "where id = $1", id):

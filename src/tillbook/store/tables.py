@@ -87,7 +87,7 @@ class Columns:
         return columns
 
     def as_json(self, rows: Iterable[object]) -> list[str]:
-        return [_encode_json(values).decode() if values else "[]" for values in self.encode(rows)]
+        return [to_json(values) if values else "[]" for values in self.encode(rows)]
 
     def decode(self, record: type[Record], row: Iterable[Any]) -> Record:
         fields = dict(zip(self.types, row, strict=False))
