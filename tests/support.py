@@ -108,3 +108,9 @@ def poison_entries(url, column):
     run_sql(url, add)
     yield
     run_sql(url, drop)
+
+
+def published(name):
+    """A provider's spec or vectors, parsed, or `None` where they are not beside this checkout."""
+    path = RECORDED.parents[1] / "reference" / "specs" / name
+    return json.loads(path.read_text()) if path.exists() else None

@@ -106,6 +106,14 @@ class IncompatibleDatabase(TillbookError):
     code, status = "incompatible_database", 503
 
 
+class Outage(Exception):
+    """An outside service is down or did not answer, so what was asked of it may or may not have happened."""
+
+
+class Refusal(Exception):
+    """An outside service will not do what was asked."""
+
+
 ERRORS = {kind.code: kind for kind in TillbookError.__subclasses__()} | {TillbookError.code: TillbookError}
 
 

@@ -1,16 +1,14 @@
 """`[pricing]`. People write dollars here, and the price book gets integers."""
 
 import math
-from fractions import Fraction
 from itertools import combinations
 from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta
 
-from tillbook.config.section import Section, invalid
-from tillbook.errors import InvalidRequest
-from tillbook.money.amounts import DOLLAR, MAX_AMOUNT, exact_dollars
+from tillbook.config.section import Section, dollars, invalid
+from tillbook.money.amounts import DOLLAR
 from tillbook.pricing.book import Settings
 from tillbook.pricing.cards import PRICE_KEYS, Rate, RateCard, Schedule
 from tillbook.pricing.fields import Name
@@ -42,7 +40,7 @@ class Pricing(Section, frozen=True):
             raise invalid(f'pricing.overrun must be "bill" or "absorb", not {self.overrun!r}')
         return Settings(
             markup_bps=self.markup_bps,
-            floor=math.ceil(_dollars(self.floor_per_mtok, "pricing.floor_per_mtok") * DOLLAR),
+            floor=math.ceil(dollars(self.floor_per_mtok, "pricing.floor_per_mtok") * DOLLAR),
             overrun=overrun,
             default_max_output_tokens=self.default_max_output_tokens,
             models={name: _card(name, prices) for name, prices in self.models.items()},
@@ -72,20 +70,10 @@ def _card(name: str, prices: object) -> RateCard:
 
 def _rate(per: int, quoted: Any, where: str) -> Rate:
     if not isinstance(quoted, dict):
-        return Rate.of(per, _dollars(quoted, where))
+        return Rate.of(per, dollars(quoted, where))
     try:
         tiered = msgspec.convert(quoted, TieredPrice, strict=False)
     except msgspec.ValidationError as error:
         raise invalid(f"{where}: {error}") from None
-    tiers = [(tier.start, _dollars(tier.price, where)) for tier in tiered.tiers]
-    return Rate.of(per, _dollars(tiered.base, where), tiers)
-
-
-def _dollars(value: object, where: str) -> Fraction:
-    try:
-        dollars = exact_dollars(value)
-    except InvalidRequest as error:
-        raise invalid(f"{where}: {str(error).rstrip('.')}") from None
-    if not 0 <= dollars * DOLLAR <= MAX_AMOUNT:
-        raise invalid(f"{where} must be from $0 to $1,000,000,000")
-    return dollars
+    tiers = [(tier.start, dollars(tier.price, where)) for tier in tiered.tiers]
+    return Rate.of(per, dollars(tiered.base, where), tiers)

@@ -1,8 +1,12 @@
 """What every part of the configuration shares."""
 
+import re
+from fractions import Fraction
+
 import msgspec
 
 from tillbook.errors import InvalidRequest
+from tillbook.money.amounts import DOLLAR, MAX_AMOUNT, exact_dollars
 
 
 class Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -11,3 +15,24 @@ class Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 def invalid(problem: str) -> InvalidRequest:
     return InvalidRequest(f"Configuration: {problem}.", field="config")
+
+
+def dollars(value: object, where: str) -> Fraction:
+    try:
+        exact = exact_dollars(value)
+    except InvalidRequest as error:
+        raise invalid(f"{where}: {str(error).rstrip('.')}") from None
+    if not 0 <= exact * DOLLAR <= MAX_AMOUNT:
+        raise invalid(f"{where} must be from $0 to $1,000,000,000")
+    return exact
+
+
+def check_url(name: str, url: str) -> None:
+    if not re.fullmatch(r"https?://[^/\s]+\S*", url):
+        raise ValueError(f"{name} must begin with https:// or http://, and have no spaces")
+
+
+def check_secret(name: str, secret: str) -> None:
+    """For one that is sent in a header."""
+    if not re.fullmatch(r"[!-~]*", secret):
+        raise ValueError(f"{name} has a space, a line break or a letter that is not ASCII")

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from tillbook.config.section import Section
+from tillbook.config.section import Section, check_secret, check_url
 from tillbook.pricing.fields import Name
 from tillbook.rules.commands import DEFAULT_TTL, Ttl
 from tillbook.rules.outbox_records import EventType
@@ -17,7 +17,7 @@ class Webhook(Section, frozen=True):
     events: list[EventType] | None = None
 
     def __post_init__(self) -> None:
-        _check_url("url", self.url)
+        check_url("url", self.url)
         if not re.fullmatch(r"(whsec_)?([A-Za-z0-9+/]{4}){4,}([A-Za-z0-9+/]{2,3}=?=?)?", self.secret):
             raise ValueError("secret must be base64 of 12 bytes or more, such as `openssl rand -base64 32` prints")
 
@@ -47,9 +47,8 @@ class Provider(Section, frozen=True):
 
     def __post_init__(self) -> None:
         if self.base_url is not None:
-            _check_url("base_url", self.base_url)
-        if not re.fullmatch(r"[!-~]*", self.api_key or ""):
-            raise ValueError("api_key has a space, a line break or a letter that is not ASCII")
+            check_url("base_url", self.base_url)
+        check_secret("api_key", self.api_key or "")
 
 
 class Proxy(Section, frozen=True):
@@ -61,8 +60,3 @@ class Proxy(Section, frozen=True):
     def __post_init__(self) -> None:
         if self.hold_seconds < 2 * self.heartbeat_seconds:
             raise ValueError("hold_seconds must be at least twice heartbeat_seconds")
-
-
-def _check_url(name: str, url: str) -> None:
-    if not re.fullmatch(r"https?://[^/\s]+\S*", url):
-        raise ValueError(f"{name} must begin with https:// or http://, and have no spaces")

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from tillbook.errors import Outage, Refusal
 from tillbook.jobs.retries import fail
 from tillbook.rules.outbox_records import EVENTS, Message
 from tillbook.store.engine import Engine
@@ -19,14 +20,6 @@ PARKED_FOR = timedelta(seconds=15)
 _AT_ONCE = 8
 
 log = logging.getLogger("tillbook")
-
-
-class Outage(Exception):
-    """The destination is down, which is no fault of the row's."""
-
-
-class Refusal(Exception):
-    """The destination will not take this row."""
 
 
 class Destination(NamedTuple):

@@ -6,7 +6,8 @@ from email.utils import format_datetime
 import aiosmtplib
 
 from tillbook.config.services import Mail
-from tillbook.jobs.deliveries import SEND_TIMEOUT, Outage, Refusal, log
+from tillbook.errors import Outage, Refusal
+from tillbook.jobs.deliveries import SEND_TIMEOUT, log
 from tillbook.rules.outbox_records import Message
 
 

@@ -7,7 +7,8 @@ import msgspec
 import standardwebhooks
 
 from tillbook.config.services import Webhook
-from tillbook.jobs.deliveries import SEND_TIMEOUT, Outage, Refusal
+from tillbook.errors import Outage, Refusal
+from tillbook.jobs.deliveries import SEND_TIMEOUT
 from tillbook.rules.outbox_records import Message
 
 _TRY_LATER = (408, 429, 502, 503, 504)

@@ -46,6 +46,17 @@ class Allowance(Struct, frozen=True, kw_only=True):
     replayed: bool = False
 
 
+class Card(Struct, frozen=True, kw_only=True):
+    """A saved card. Its number stays with the rail."""
+
+    rail: str
+    customer: str
+    method: str
+    description: str
+    top_up: str
+    """The one that saved it."""
+
+
 class Account(Struct, frozen=True, kw_only=True):
     id: str
     credit_limit: int | Literal["unlimited"]

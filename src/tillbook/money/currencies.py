@@ -1,0 +1,41 @@
+"""Other currencies. An amount in one is an integer of its minor units, and a rate is its units per dollar."""
+
+from fractions import Fraction
+
+from tillbook.money.amounts import DOLLAR
+
+USD = "USD"
+PAR = 10**10
+"""A rate of one. Rates are integers, exact to ten decimals."""
+
+_WITH_CENTS = (
+    "AUD BRL CAD CHF CNY CZK DKK EUR GBP HKD HUF IDR ILS INR MXN MYR NOK NZD PHP PLN RON SEK SGD THB TRY USD ZAR"
+)
+
+NATIONAL = dict.fromkeys(_WITH_CENTS.split(), 2) | {"ISK": 0, "JPY": 0, "KRW": 0}
+"""The currencies that the European Central Bank quotes, with their decimals in ISO 4217."""
+
+DECIMALS = NATIONAL | {"USDC": 6, "BTC": 8}
+"""Any other name is that of credits, which have none."""
+
+
+def to_local(amount: int, currency: str, rate: int) -> Fraction:
+    """Minor units for micro-dollars. The caller rounds."""
+    return Fraction(amount * rate * 10 ** DECIMALS.get(currency, 0), DOLLAR * PAR)
+
+
+def to_usd(local_amount: int, currency: str, rate: int) -> int:
+    """Micro-dollars for minor units, rounded down."""
+    return local_amount // to_local(1, currency, rate)
+
+
+def format_local(local_amount: int, currency: str) -> str:
+    """`1,500 JPY`, `-12.50 EUR`."""
+    decimals = DECIMALS.get(currency, 0)
+    whole, part = divmod(abs(local_amount), 10**decimals)
+    return f"{'-' if local_amount < 0 else ''}{whole:,}{f'.{part:0{decimals}}' if decimals else ''} {currency}"
+
+
+def format_rate(rate: int) -> str:
+    whole, part = divmod(rate, PAR)
+    return f"{whole}.{part:010}".rstrip("0").rstrip(".")

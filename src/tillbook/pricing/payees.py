@@ -1,0 +1,39 @@
+"""The creators whom a call pays: the owner of its app, and the owner of its model."""
+
+from collections.abc import Sequence
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from tillbook.pricing.fields import Name
+
+CreatorMarkup = Annotated[int, Meta(ge=0, le=30_000, description="basis points from 0 to 30,000 (300%)")]
+Share = Annotated[int, Meta(ge=0, le=10_000, description="basis points from 0 to 10,000 (100%)")]
+
+
+class Payee(Struct, frozen=True):
+    kind: Literal["app", "model"]
+    listing: Name
+    owner: Name
+    markup_bps: CreatorMarkup
+    share_bps: Share
+    hosted: bool = False
+
+
+def paid_for(payees: Sequence[Payee] | None, model: str | None) -> list[Payee]:
+    """A hold for several models has a payee for each, and only the one that served is paid."""
+    return [payee for payee in payees or () if payee.kind == "app" or payee.listing == model]
+
+
+def creators_markup(payees: Sequence[Payee] | None, model: str | None) -> int:
+    return sum(payee.markup_bps for payee in paid_for(payees, model)) if payees else 0
+
+
+def is_hosted(payees: Sequence[Payee] | None, model: str | None) -> bool:
+    return bool(payees) and any(payee.hosted for payee in paid_for(payees, model))
+
+
+def share_of(amount: int, payee: Payee, markups_bps: int) -> int:
+    """Of an amount that includes these markups. A host shares in all of it but another creator's markup."""
+    part = payee.markup_bps + (10_000 if payee.hosted else 0)
+    return amount * part * payee.share_bps // ((10_000 + markups_bps) * 10_000)

@@ -1,0 +1,1 @@
+"""One file for each outside service that moves money: its wire format in, our facts out."""

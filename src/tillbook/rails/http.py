@@ -1,0 +1,50 @@
+"""Calling an outside service. Errors never quote a URL or a header, which may hold a secret."""
+
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+
+from tillbook.errors import Outage, Refusal
+
+T = TypeVar("T")
+
+TIMEOUT = 15
+
+_OUTCOME_UNKNOWN = (408, 409, 425, 429)
+
+
+class Answer(NamedTuple):
+    service: str
+    status: int
+    body: bytes
+
+    @property
+    def is_ok(self) -> bool:
+        return 200 <= self.status < 300
+
+    def decode(self, kind: type[T]) -> T:
+        """Whatever the status. Numbers may come as text."""
+        try:
+            return msgspec.json.decode(self.body, type=kind, strict=False)
+        except msgspec.DecodeError as error:
+            raise Refusal(f"{self.service} answered {self.status} with what cannot be read: {error}.") from None
+
+    def result(self, kind: type[T]) -> T:
+        if not self.is_ok:
+            raise Refusal(f"{self.service} answered {self.status}.")
+        return self.decode(kind)
+
+
+async def call(service: str, method: str, url: str, **options: Any) -> Answer:
+    """`options` are aiohttp's. Raises `Outage` where the request may or may not have been carried out."""
+    import aiohttp  # Slow to import, and most commands call no one.
+
+    timeout = aiohttp.ClientTimeout(total=TIMEOUT)
+    try:
+        async with aiohttp.request(method, url, timeout=timeout, allow_redirects=False, **options) as response:
+            answer = Answer(service, response.status, await response.read())
+    except (aiohttp.ClientError, TimeoutError) as error:
+        raise Outage(f"{service} cannot be reached ({type(error).__name__}).") from None
+    if answer.status >= 500 or answer.status in _OUTCOME_UNKNOWN:
+        raise Outage(f"{service} answered {answer.status}.")
+    return answer

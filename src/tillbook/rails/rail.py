@@ -1,0 +1,121 @@
+"""What a payment rail must do. Any method may raise `Outage` or `Refusal`, and is safe to call again."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Mapping
+from datetime import datetime, timedelta
+from typing import Annotated, Any, ClassVar, Generic, NamedTuple, TypeVar
+
+from msgspec import Meta
+
+from tillbook.config.section import Section, dollars
+from tillbook.errors import InvalidRequest, NotFound
+from tillbook.money.amounts import DOLLAR
+from tillbook.rules.facts import Fact, Opened, Refunded
+from tillbook.rules.payment_records import Offer, Payment, PaymentRefund, TopUp
+
+Headers = Mapping[str, str]
+"""With names in lower case."""
+
+Observe = Callable[[Fact], Awaitable[TopUp]]
+"""Stores a fact, and answers with its top-up: marked `replayed`, if the fact was an `Authorized` that it had already.
+An authorization that belongs to another top-up, or comes while another is being collected, is an `IdempotencyConflict`.
+"""
+
+_IN_DOLLARS = ("min_amount", "max_amount", "fee_fixed", "fee_cap", "fee_floor")
+
+
+class Page(NamedTuple):
+    status: int
+    headers: dict[str, str]
+    body: object
+    """Sent as JSON."""
+
+
+class RailSettings(Section, frozen=True, kw_only=True):
+    """What every `[rails.NAME]` may say."""
+
+    min_amount: Any = "1"
+    max_amount: Any = "10000"
+    fee_bps: Annotated[int, Meta(ge=0, le=5000)] = 0
+    fee_fixed: Any = 0
+    fee_cap: Any = None
+    fee_floor: Any = 0
+
+    def amounts(self, where: str) -> dict[str, Any]:
+        given = {name: value for name in _IN_DOLLARS if (value := getattr(self, name)) is not None}
+        return {name: math.ceil(dollars(value, f"{where}.{name}") * DOLLAR) for name, value in given.items()}
+
+
+Settings = TypeVar("Settings", bound=RailSettings)
+
+
+class Rail(ABC, Generic[Settings]):
+    name: ClassVar[str]
+    decimals: ClassVar[dict[str, int]]
+    """The currencies that it takes, with the decimals that it gives each."""
+    methods: ClassVar[tuple[str, ...]] = ()
+    """Those that a top-up may ask for."""
+    open_for: ClassVar[timedelta] = timedelta(hours=23)
+    """A checkout should end at its top-up's `expires_at`, which is this long after its start."""
+    checked_every: ClassVar[timedelta | None] = None
+    """For a rail without webhooks. Others are asked after a minute, and then ever more rarely."""
+    needs_return_url: ClassVar[bool] = True
+    can_refund: ClassVar[bool] = False
+    saves_cards: ClassVar[bool] = False
+
+    def __init__(self, settings: Settings, public_url: str | None) -> None:
+        self.settings = settings
+        self._public_url = public_url
+        self._amounts = settings.amounts(f"rails.{self.name}")
+
+    @property
+    @abstractmethod
+    def is_live(self) -> bool:
+        """Whether it is set up to move real money."""
+
+    @abstractmethod
+    async def open(self, top_up: TopUp) -> Opened:
+        """Open a checkout for `local_total` or, if the top-up's kind is "card", a page that saves a card."""
+
+    @abstractmethod
+    async def check(self, top_up: TopUp, now: datetime) -> list[Fact]:
+        """Say how an unfinished top-up stands, after doing our part: capturing it, or charging a refill's card.
+
+        It is called for a checkout once that is open, and for a refill from the start.
+        """
+
+    async def read_webhook(self, headers: Headers, body: bytes) -> list[Fact]:
+        """Raises `Unavailable` without a secret, and `bad_signature()`. An event that is of no use gives no facts."""
+        raise NotFound(f"{self.name} sends no webhooks.")
+
+    async def refund(self, payment: Payment, refund: PaymentRefund) -> Refunded:
+        """Make the refund once, under its `own_id`. It is "rejected" only if it surely was not made."""
+        raise NotImplementedError
+
+    async def visit(self, top_up: TopUp, headers: Headers, observe: Observe) -> Page | None:
+        """For a rail that is paid on the top-up's own page."""
+        return None
+
+    async def rate(self) -> int | None:
+        """For a currency that has no daily rate."""
+        return None
+
+    async def offer(self) -> Offer:
+        timing: dict[str, Any] = {"first_check_after": self.checked_every} if self.checked_every else {}
+        return Offer(
+            live=self.is_live,
+            decimals=self.decimals,
+            rate=await self.rate(),
+            fee_bps=self.settings.fee_bps,
+            open_for=self.open_for,
+            **self._amounts | timing,
+        )
+
+    def own_page(self, top_up: TopUp) -> str | None:
+        """A visit there has the top-up checked at once, and goes on to its `return_url`."""
+        return self._public_url and f"{self._public_url.rstrip('/')}/pay/{top_up.id}"
+
+
+def bad_signature() -> InvalidRequest:
+    return InvalidRequest("The webhook's signature is missing, wrong or too old.")

@@ -1,0 +1,79 @@
+"""What is stored about creators: what they offer, what they earn and what they are paid."""
+
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+
+from tillbook.pricing.payees import Payee
+
+
+class Listing(Struct, frozen=True, kw_only=True):
+    """An app or a model, and what its owner gets of each call."""
+
+    id: str
+    kind: Literal["app", "model"]
+    owner: str
+    markup_bps: int
+    share_bps: int
+    hosted: bool = False
+    active: bool = True
+    replayed: bool = False
+
+    def as_payee(self) -> Payee:
+        return Payee(self.kind, self.id, self.owner, self.markup_bps, self.share_bps, self.hosted)
+
+
+class Accrual(Struct, frozen=True, kw_only=True):
+    """An entry in the journal of earnings, signed from the owner's side."""
+
+    id: str
+    account: str
+    """Whose command wrote it: the customer's or, for a payout, the owner's."""
+    owner: str
+    kind: Literal["charge", "chargeback", "payout"]
+    amount: int
+    house: str
+    about: str
+    """The id of the charge, the payment or the payout."""
+    listing: str | None = None
+    grant: int | None = None
+    """The customer's purchased credit that it comes from."""
+    matures_at: datetime
+    booked_at: datetime
+
+
+class GrantEarnings(Struct, frozen=True):
+    """The sums of one owner's accruals from one grant."""
+
+    account: str
+    grant: int
+    owner: str
+    earned: int
+    charged_back: int
+
+
+class Earnings(Struct, frozen=True):
+    account: str
+    available: int = 0
+    """Mature, and not paid out. Below zero if what was paid out has since been reversed."""
+    maturing: int = 0
+    paid_out: int = 0
+    """With the payouts that are under way."""
+
+
+class Payout(Struct, frozen=True, kw_only=True):
+    id: str
+    account: str
+    method: Literal["routable", "manual", "credit"]
+    amount: int
+    state: Literal["pending", "paid", "stalled", "canceled"]
+    payee: str | None = None
+    """The owner's id at the rail."""
+    reference: str | None = None
+    """The transfer's id at the rail or the bank."""
+    failure: str | None = None
+    actor: str | None = None
+    created_at: datetime
+    checked_at: datetime | None = None
+    replayed: bool = False

@@ -1,0 +1,125 @@
+"""All that a rail can tell us. Facts may arrive in any order, and any number of times.
+
+`top_up` is our own id, as the rail gave it back. Amounts are minor units as `DECIMALS` counts them, whatever the
+rail's own habit, and currencies are in capitals.
+"""
+
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+
+from tillbook.rules.payment_records import DisputeState, RefundState
+
+
+class _Fact(Struct, frozen=True, kw_only=True, tag=True):
+    pass
+
+
+class Opened(_Fact, frozen=True, kw_only=True):
+    top_up: str
+    url: str
+    reference: str | None = None
+
+
+class Authorized(_Fact, frozen=True, kw_only=True):
+    """The customer has signed a payment that we are yet to collect. It can then pay for no other top-up."""
+
+    top_up: str
+    payment_id: str
+    reference: str
+
+
+class Pending(_Fact, frozen=True, kw_only=True):
+    """The customer has done their part, and the money is on its way. The top-up no longer expires."""
+
+    top_up: str
+    reference: str | None = None
+
+
+class Paid(_Fact, frozen=True, kw_only=True):
+    top_up: str | None
+    """`None` if it names none, or was paid to another merchant."""
+    payment_id: str
+    local_amount: int
+    currency: str
+    live: bool
+    is_provisional: bool = False
+    """The rail says that the top-up is paid, but not by which payment: `payment_id` only stands in."""
+
+
+class Failed(_Fact, frozen=True, kw_only=True):
+    """Nothing more is expected, so the rail is no longer asked. A payment that comes after all still credits."""
+
+    top_up: str
+    reason: str
+
+
+class CardSaved(_Fact, frozen=True, kw_only=True):
+    top_up: str
+    customer: str
+    method: str
+    description: str
+    live: bool
+
+
+class Doubt(_Fact, frozen=True, kw_only=True):
+    """Only a person can tell what happened. A top-up that is named waits for them."""
+
+    top_up: str | None = None
+    payment_id: str
+    message: str
+
+
+class Nudge(_Fact, frozen=True, kw_only=True):
+    """Ask the rail about this top-up now."""
+
+    top_up: str
+
+
+class Refunded(_Fact, frozen=True, kw_only=True):
+    payment_id: str
+    id: str | None
+    """`None` only if the rail rejected our request, and so made no refund."""
+    local_amount: int
+    """Of this refund alone."""
+    currency: str
+    state: RefundState
+    own_id: str | None = None
+    """Our reference, if the rail gives one back. One that we do not know is ignored."""
+
+
+class Disputed(_Fact, frozen=True, kw_only=True):
+    """Also a payment that the rail has undone: that is a dispute which is lost."""
+
+    payment_id: str
+    id: str
+    state: DisputeState
+    step: int = 0
+    """Of two facts about one dispute, the one with the higher step holds."""
+
+
+class PayoutSeen(_Fact, frozen=True, kw_only=True):
+    payout: str
+    state: Literal["pending", "paid", "stalled", "canceled"]
+    """A stalled payout has failed but may be restarted. Only `canceled` frees its funds."""
+    reference: str | None = None
+    reason: str | None = None
+    asked_at: datetime | None = None
+    """Set by whoever asked, so that a slow answer cannot overrule a later one."""
+
+
+TopUpFact = Opened | Authorized | Pending | Paid | Failed | CardSaved
+Reversal = Refunded | Disputed
+Fact = TopUpFact | Reversal | Doubt | Nudge | PayoutSeen
+
+
+class EarlyReversal(Struct, frozen=True, kw_only=True):
+    """A row of the inbox: a refund or dispute of a payment that has not been credited."""
+
+    id: str
+    rail: str
+    payment_id: str
+    fact: Reversal
+    created_at: datetime
+    is_flagged: bool = False

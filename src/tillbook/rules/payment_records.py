@@ -1,0 +1,138 @@
+"""What is stored about money that comes in. Amounts named `local_…` are minor units of the record's currency."""
+
+from datetime import datetime, timedelta
+from typing import Literal
+
+from msgspec import Struct
+
+from tillbook.money.amounts import MAX_AMOUNT
+from tillbook.rules.records import Card, Draw
+
+MANUAL = "manual"
+"""Stands for a rail where `grant` records money that was taken elsewhere."""
+
+BANK = "bank"
+
+RefundState = Literal["requested", "rejected", "pending", "succeeded", "failed"]
+"""In the order in which one overrules another: a refund that has succeeded can still fail."""
+
+DisputeState = Literal["inquiry", "open", "lost", "won"]
+"""Likewise, within one step of a dispute."""
+
+
+class ExchangeRate(Struct, frozen=True, forbid_unknown_fields=True):
+    currency: str
+    day: str
+    """Such as 2026-12-24."""
+    rate: int
+    """Units of the currency for $10,000,000,000."""
+
+
+class Offer(Struct, frozen=True, kw_only=True):
+    """A rail's terms, as the process that has its configuration knows them."""
+
+    live: bool = True
+    decimals: dict[str, int]
+    """The currencies that it takes, with as many decimals as it can move."""
+    rate: int | None = None
+    """In place of the day's."""
+    min_amount: int = 1
+    max_amount: int = MAX_AMOUNT
+    fee_bps: int = 0
+    fee_fixed: int = 0
+    fee_cap: int | None = None
+    fee_floor: int = 0
+    open_for: timedelta = timedelta(hours=23)
+    first_check_after: timedelta = timedelta(minutes=1)
+
+
+class Priced(Struct, frozen=True, kw_only=True):
+    amount: int
+    """The principal: the credit that is bought."""
+    fee: int = 0
+    currency: str
+    rate: int
+    local_amount: int
+    local_fee: int = 0
+    local_step: int = 1
+    """The rail moves only multiples of this."""
+
+    @property
+    def local_total(self) -> int:
+        """What the customer pays."""
+        return self.local_amount + self.local_fee
+
+
+class TopUp(Priced, frozen=True, kw_only=True):
+    """A request for money, or for a card to save."""
+
+    id: str
+    account: str
+    rail: str
+    kind: Literal["checkout", "refill", "card"]
+    method: str | None = None
+    live: bool
+    state: Literal["new", "open", "pending", "paid", "saved", "failed", "review"] = "new"
+    url: str | None = None
+    """Where the customer pays."""
+    return_url: str | None = None
+    reference: str | None = None
+    """What the rail needs to find it again."""
+    card: Card | None = None
+    """The account's saved card, when this was made."""
+    payment_id: str | None = None
+    failure: str | None = None
+    created_at: datetime
+    expires_at: datetime
+    replayed: bool = False
+
+    @property
+    def is_finished(self) -> bool:
+        return self.state not in ("new", "open", "pending")
+
+
+class PaymentRefund(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    id: str | None = None
+    """The rail's."""
+    local_amount: int
+    state: RefundState
+    own_id: str | None = None
+    """Set, with `amount`, if an operator asked for it here."""
+    amount: int | None = None
+
+    @property
+    def stands(self) -> bool:
+        return self.state not in ("rejected", "failed")
+
+
+class Dispute(Struct, frozen=True):
+    id: str
+    state: DisputeState
+    step: int = 0
+
+    @property
+    def stands(self) -> bool:
+        return self.state in ("open", "lost")
+
+
+class Payment(Priced, frozen=True, kw_only=True):
+    """Money that arrived, the credit that it bought, and what has gone back since."""
+
+    id: str
+    """The rail's."""
+    account: str
+    rail: str
+    grant: int
+    top_up: str | None = None
+    is_provisional: bool = False
+    """The rail has yet to say its id."""
+    refunds: tuple[PaymentRefund, ...] = ()
+    disputes: tuple[Dispute, ...] = ()
+    clawed_back: int = 0
+    fee_returned: int = 0
+    taken: tuple[Draw, ...] = ()
+    """The grants that paid for the clawback."""
+    owed: int = 0
+    """The rest of the clawback: this payment's part of the account's recovery debt."""
+    created_at: datetime
+    replayed: bool = False
