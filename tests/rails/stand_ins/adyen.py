@@ -1,0 +1,239 @@
+"""Adyen's payment links, refunds and standard webhooks. Its own SDK signs them."""
+
+import json
+import secrets
+from datetime import UTC, datetime
+from fractions import Fraction
+from functools import cache
+
+from Adyen.util import generate_notification_sig
+from jsonschema import Draft202012Validator
+from starlette.responses import JSONResponse
+from starlette.routing import Route
+
+from tests.rails.stand_ins.base import Paying, Reversing, StandIn, Webhook
+from tests.support import published
+
+API_KEY = "AQEyhmfx-the-api-key-of-the-tests"
+HMAC_KEY = "A1" * 32
+MERCHANT = "TillbookECOM"
+
+CHECKOUT, WEBHOOKS = "adyen/CheckoutService-v72.json", "adyen/Webhooks-v1.json"
+LINKS, LINK, REFUNDS = "/paymentLinks", "/paymentLinks/{linkId}", "/payments/{paymentPspReference}/refunds"
+
+_UNITS_FOR_ONE_OF_OURS = {"ISK": 100, "IDR": Fraction(1, 100)}
+
+spec = cache(published)
+
+
+@cache
+def _validator(name, *place):
+    node = spec(name)
+    for key in place:
+        node = node[key]
+    return Draft202012Validator(
+        node["content"]["application/json"]["schema"] | {"components": spec(name)["components"]}
+    )
+
+
+def signed(*items, key=HMAC_KEY, live="false"):
+    def sign(item):
+        signature = {"hmacSignature": generate_notification_sig(item, key).decode()}
+        return {"NotificationRequestItem": item | {"additionalData": item.get("additionalData", {}) | signature}}
+
+    body = {"live": live, "notificationItems": [sign(item) for item in items]}
+    return Webhook({"content-type": "application/json"}, json.dumps(body).encode())
+
+
+def items_of(webhook):
+    return [wrapper["NotificationRequestItem"] for wrapper in json.loads(webhook.body)["notificationItems"]]
+
+
+def _new_reference():
+    return secrets.token_hex(8).upper()
+
+
+def _amount(local_amount, currency):
+    return {"value": int(local_amount * _UNITS_FOR_ONE_OF_OURS.get(currency, 1)), "currency": currency}
+
+
+def _error(status, code, message, kind="validation"):
+    return status, {"status": status, "errorCode": code, "message": message, "errorType": kind}
+
+
+class AdyenStandIn(StandIn):
+    """Requests are served on one thread, with no pause between looking up an idempotency key and storing it."""
+
+    name = "adyen"
+    rejects_refunds = False
+
+    def __init__(self):
+        super().__init__()
+        self.links = {}
+        self.answers = {}
+        """By idempotency key: the request, and its status and answer."""
+        self.in_progress = set()
+        """Idempotency keys whose first request has not ended."""
+        self._items = {}
+        """By pspReference: the first event of each payment, refund and dispute."""
+        self._refunds = {}
+        self._undone = set()
+        """The refunds that failed, and the chargebacks that were reversed."""
+
+    def settings(self):
+        return {"api_key": API_KEY, "merchant_account": MERCHANT, "hmac_key": HMAC_KEY, "base_url": f"{self.url}/v72"}
+
+    def without_secret(self):
+        return self.settings() | {"hmac_key": ""}
+
+    def routes(self):
+        return [
+            self._route("post", LINKS, self._create_link),
+            self._route("get", LINK, self._get_link),
+            self._route("post", REFUNDS, self._create_refund),
+        ]
+
+    def pay(self, top_up, *, local_amount=None):
+        link = self.link_of(top_up)
+        if local_amount is not None:
+            link["amount"] = _amount(local_amount, link["amount"]["currency"])
+        link["status"] = "completed"
+        return self._authorise(link["reference"], link["amount"], additionalData={"paymentLinkId": link["id"]})
+
+    def decline(self, top_up):
+        """One attempt is refused, and the link stays open."""
+        item = self._item("AUTHORISATION", top_up.id, self.link_of(top_up)["amount"], success="false", reason="Refused")
+        return [self._webhook(item)]
+
+    def abandon(self, top_up):
+        link = self.link_of(top_up)
+        link["status"] = "expired"
+        return [self._webhook(self._item("OFFER_CLOSED", link["reference"], link["amount"]))]
+
+    def pay_elsewhere(self, reference=None):
+        return self._authorise(reference or "", _amount(2500, "USD"))
+
+    def unknown_event(self):
+        return self._webhook(self._item("REPORT_AVAILABLE", "", _amount(0, "EUR")))
+
+    def forge(self, webhook):
+        return signed(*items_of(webhook), key="B2" * 32)
+
+    def refund(self, payment_id, local_amount):
+        return self._refund(payment_id, _amount(local_amount, self._items[payment_id]["amount"]["currency"]))
+
+    def fail_refund(self, refund_id):
+        self._undone.add(refund_id)
+        return self.follow(refund_id, "REFUND_FAILED")
+
+    def refunds(self, payment_id):
+        return list(self._refunds[payment_id])
+
+    def dispute(self, payment_id):
+        return self.modify(payment_id, "NOTIFICATION_OF_CHARGEBACK", "CHARGEBACK")
+
+    def win(self, dispute_id):
+        self._undone.add(dispute_id)
+        return self.follow(dispute_id, "CHARGEBACK_REVERSED")
+
+    def lose(self, dispute_id):
+        was_won = dispute_id in self._undone
+        return self.follow(dispute_id, "SECOND_CHARGEBACK" if was_won else "DISPUTE_DEFENSE_PERIOD_ENDED")
+
+    def modify(self, payment_id, *codes, **fields):
+        """Events about a payment, which share a new pspReference."""
+        payment = self._items[payment_id]
+        item = self._item(codes[0], payment["merchantReference"], payment["amount"], originalReference=payment_id)
+        item |= fields
+        return Reversing(item["pspReference"], self.follow(item["pspReference"], *codes))
+
+    def follow(self, reference, *codes):
+        return [self._webhook(self._items[reference] | {"eventCode": code}) for code in codes]
+
+    def link_of(self, top_up):
+        (link,) = (link for link in list(self.links.values()) if link["reference"] == top_up.id)
+        return link
+
+    def _authorise(self, reference, amount, **fields):
+        item = self._item("AUTHORISATION", reference, amount, paymentMethod="visa", **fields)
+        self._refunds[item["pspReference"]] = []
+        return Paying(item["pspReference"], [self._webhook(item)])
+
+    def _refund(self, payment_id, amount, **fields):
+        """Adyen takes a refund that is too large, and turns it down by webhook."""
+        standing = (self._items[made.id] for made in self.refunds(payment_id) if made.id not in self._undone)
+        total = amount["value"] + sum(item["amount"]["value"] for item in standing)
+        fits = total <= self._items[payment_id]["amount"]["value"]
+        refund = self.modify(payment_id, "REFUND", amount=amount, success=json.dumps(fits), **fields)
+        if not fits:
+            self._undone.add(refund.id)
+        self._refunds[payment_id].append(refund)
+        return refund
+
+    def _item(self, code, reference, amount, **fields):
+        item = {
+            "pspReference": _new_reference(),
+            "eventCode": code,
+            "eventDate": datetime.now(UTC).isoformat(timespec="seconds"),
+            "merchantAccountCode": MERCHANT,
+            "merchantReference": reference,
+            "amount": amount,
+            "reason": "",
+            "success": "true",
+        } | fields
+        self._items[item["pspReference"]] = item
+        return item
+
+    def _webhook(self, item):
+        # The spec forgets hmacSignature for some events, and leaves its own arbitration events out of their enum.
+        listed = {"eventCode": "CHARGEBACK"} if item["eventCode"].startswith("SCHEME_ARBITRATION") else {}
+        body = {"live": "false", "notificationItems": [{"NotificationRequestItem": item | listed}]}
+        self._check(body, WEBHOOKS, "webhooks", f"/{item['eventCode']}", "post", "requestBody")
+        return signed(item)
+
+    def _check(self, value, name, *place):
+        if spec(name):
+            self.violations += [f"{place}: {error.message}" for error in _validator(name, *place).iter_errors(value)]
+
+    def _route(self, method, path, work):
+        async def endpoint(request):
+            body = await request.json() if method == "post" else None
+            if body is not None:
+                self._check(body, CHECKOUT, "paths", path, method, "requestBody")
+            status, answer = self._answer(request, body, work)
+            self._check(answer, CHECKOUT, "paths", path, method, "responses", str(status))
+            return JSONResponse(answer, status)
+
+        return Route(f"/v72{path}", endpoint, methods=[method])
+
+    def _answer(self, request, body, work):
+        if request.headers.get("x-api-key") != API_KEY:
+            return _error(401, "000", "HTTP Status Response - Unauthorized", "security")
+        if body is None:
+            return work(*request.path_params.values())
+        if body.get("merchantAccount") != MERCHANT:
+            return _error(403, "901", "Invalid Merchant Account", "security")
+        key = request.headers.get("idempotency-key") or _new_reference()
+        if key in self.in_progress:
+            return _error(422, "704", "request already processed or in progress")
+        if key not in self.answers:
+            self.answers[key] = body, work(*request.path_params.values(), body)
+        first_body, answer = self.answers[key]
+        if len(key) > 64 or body != first_body:
+            self.violations.append(f"The idempotency key {key} is too long, or came with two bodies.")
+        return answer
+
+    def _create_link(self, body):
+        id = f"PL{_new_reference()}"
+        self.links[id] = body | {"id": id, "url": f"{self.url}/{id}", "status": "active", "reusable": False}
+        return 201, dict(self.links[id])
+
+    def _get_link(self, id):
+        return (200, dict(self.links[id])) if id in self.links else _error(422, "000", "Payment link not found")
+
+    def _create_refund(self, payment_id, body):
+        if self.rejects_refunds or payment_id not in self._refunds:
+            return _error(422, "167", "Original pspReference required for this operation")
+        named = {"merchantReference": body["reference"]} if "reference" in body else {}
+        refund = self._refund(payment_id, body["amount"], **named)
+        return 201, body | {"paymentPspReference": payment_id, "pspReference": refund.id, "status": "received"}
