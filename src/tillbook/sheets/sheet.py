@@ -1,0 +1,109 @@
+"""Finding the table in a file: its separator, its header and its rows."""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+from tillbook.errors import InvalidRequest
+
+HEADER_WITHIN = 100
+
+# The first wins where the header has one column, so that a decimal comma does not split its rows.
+_SEPARATORS = ";\t,"
+_EXCELS_HINT = re.compile(r'"?sep=(?P<separator>[^"\r\n])', re.IGNORECASE)
+
+
+class Row(NamedTuple):
+    sheet: "Sheet"
+    line: int
+    """Where it starts, counted from 1."""
+    cells: list[str]
+
+    def cell(self, column: str) -> str:
+        """Without the spaces around it."""
+        position = self.sheet.position(column)
+        return self.cells[position] if position < len(self.cells) else ""
+
+    def invalid(self, column: str, problem: str) -> InvalidRequest:
+        return InvalidRequest(f"Line {self.line}, column {column}: {problem}.")
+
+
+class Sheet:
+    def __init__(self, lines: Iterable[str], *headers: Sequence[str]) -> None:
+        """The header is the first line with all the columns of one of `headers`, in any order and among any others.
+
+        Names are compared without case, spaces, hyphens or underscores. `lines` is gone through more than once.
+        """
+        if isinstance(lines, Iterator):
+            raise TypeError("A sheet reads its lines more than once, so give it `Lines` or a list.")
+        self._lines = lines
+        self._header_line, self._separator, self._header = _find_header(lines, headers)
+        self._names = [_plain(name) for name in self._header]
+        self._positions: dict[str, int] = {}
+
+    def has(self, column: str) -> bool:
+        return _plain(column) in self._names
+
+    def position(self, column: str) -> int:
+        if column not in self._positions:
+            if (count := self._names.count(_plain(column))) != 1:
+                problem = f"{count} columns" if count else "no column"
+                raise InvalidRequest(f"Line {self._header_line}: the header has {problem} named {column}.")
+            self._positions[column] = self._names.index(_plain(column))
+        return self._positions[column]
+
+    def __iter__(self) -> Iterator[Row]:
+        """Skips blank rows, and the header where joined files repeat it."""
+        below = islice(self._lines, self._header_line, None)
+        # Strict, or a quote that is never closed would swallow the rows after it.
+        reader = csv.reader(below, delimiter=self._separator, skipinitialspace=True, strict=True)
+        line = self._header_line + 1
+        try:
+            for cells in map(_trimmed, reader):
+                if len(cells) > len(self._header):
+                    raise InvalidRequest(
+                        f"Line {line} has more cells than the header. "
+                        f"Name every column, and put a value that has {self._separator!r} in double quotes."
+                    )
+                if cells and cells != self._header:
+                    yield Row(self, line, cells)
+                line = self._header_line + reader.line_num + 1
+        except csv.Error as error:
+            raise InvalidRequest(f"Line {line} is not valid CSV ({error}). Check its double quotes.") from None
+
+
+def _find_header(lines: Iterable[str], headers: Sequence[Sequence[str]]) -> tuple[int, str, list[str]]:
+    wanted = [set(map(_plain, header)) for header in headers]
+    separators, is_empty = _SEPARATORS, True
+    for number, line in enumerate(islice(lines, HEADER_WITHIN), 1):
+        is_empty = is_empty and not line.strip()
+        if hint := _EXCELS_HINT.match(line):
+            separators = hint["separator"]
+        splits = {separator: _split(line, separator) for separator in separators}
+        for separator, cells in sorted(splits.items(), key=lambda split: -len(split[1])):
+            if any(names <= set(map(_plain, cells)) for names in wanted):
+                return number, separator, cells
+    if is_empty:
+        raise InvalidRequest("The file is empty.")
+    columns = ", or ".join(f"the columns {', '.join(header)}" for header in headers)
+    raise InvalidRequest(f"The file needs a header in its first {HEADER_WITHIN} lines, with {columns}.")
+
+
+def _split(line: str, separator: str) -> list[str]:
+    try:
+        return _trimmed(next(csv.reader([line], delimiter=separator, skipinitialspace=True)))
+    except csv.Error:
+        return []
+
+
+def _trimmed(cells: list[str]) -> list[str]:
+    cells = [cell.strip() for cell in cells]
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\s_-]", "", name).casefold()
