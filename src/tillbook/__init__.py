@@ -20,15 +20,19 @@ from tillbook.errors import (
 )
 from tillbook.ledger.async_ledger import AsyncLedger
 from tillbook.ledger.meter import AsyncCall
+from tillbook.ledger.payment_reads import Onboarding
 from tillbook.ledger.reads import PriceUpdate
 from tillbook.ledger.sync_ledger import Call, Ledger
 from tillbook.money.amounts import cents, format_usd, usd
+from tillbook.money.currencies import format_local
 from tillbook.pricing.price import Line, Price
 from tillbook.pricing.usage import Usage
 from tillbook.rules.budget_records import Budget
+from tillbook.rules.earning_records import Earnings, Listing, Payout
 from tillbook.rules.key_records import Key
 from tillbook.rules.outbox_records import Message
-from tillbook.rules.records import Account, Allowance, Balance, Charge, Entry, Grant, Hold, Review
+from tillbook.rules.payment_records import ExchangeRate, Payment, TopUp
+from tillbook.rules.records import Account, Allowance, AutoRefill, Balance, Charge, Entry, Grant, Hold, Review
 from tillbook.store.audit import Audit
 from tillbook.store.reports import UsageRow
 
@@ -39,13 +43,16 @@ __all__ = [
     "AsyncCall",
     "AsyncLedger",
     "Audit",
+    "AutoRefill",
     "Balance",
     "Budget",
     "BudgetExceeded",
     "Call",
     "Charge",
     "DuplicateRequest",
+    "Earnings",
     "Entry",
+    "ExchangeRate",
     "Forbidden",
     "Grant",
     "Hold",
@@ -57,20 +64,26 @@ __all__ = [
     "Key",
     "Ledger",
     "Line",
+    "Listing",
     "Message",
     "NotFound",
+    "Onboarding",
+    "Payment",
+    "Payout",
     "Price",
     "PriceUpdate",
     "Review",
     "Throttled",
     "TillbookError",
     "TooLarge",
+    "TopUp",
     "Unauthorized",
     "Unavailable",
     "UnknownModel",
     "Usage",
     "UsageRow",
     "cents",
+    "format_local",
     "format_usd",
     "usd",
 ]

@@ -42,6 +42,7 @@ class InsufficientCredit(TillbookError):
     """Only open holds are in the way, so the same call may fit once they close."""
     max_output_tokens: int | None = None
     """The output limit that would have fitted, if any would."""
+    recovery_debt: int = 0
 
 
 class BudgetExceeded(TillbookError):

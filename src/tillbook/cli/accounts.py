@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from tillbook.cli import common
+from tillbook.cli import common, refills
 from tillbook.cli.common import AccountId, Actor, Json, dollars, open_ledger
 from tillbook.cli.output import print_list, print_result, usd_or_unlimited, when
 from tillbook.money.amounts import format_usd
@@ -95,6 +95,22 @@ def low_balance(
 
 
 @app.command()
+def currency(
+    context: typer.Context,
+    account: AccountId,
+    currency: Annotated[str, typer.Argument(help="Such as JPY or USD, or credits.")],
+    credit_name: Annotated[str | None, typer.Option(help="What credits are called.")] = None,
+    credit_value: Annotated[
+        int | None, typer.Option(parser=dollars, metavar="DOLLARS", help="Of one credit.", show_default="0.000001")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Set what an account pays and reads in."""
+    with open_ledger(context, as_json) as ledger:
+        _print(ledger.set_currency(account, currency, credit_name=credit_name, credit_value=credit_value), as_json)
+
+
+@app.command()
 def allowance(
     context: typer.Context,
     account: AccountId,
@@ -130,4 +146,10 @@ def _described(account: Account) -> str:
         facts.append(f"{format_usd(account.allowance.amount)} a month")
     if account.low_balance is not None:
         facts.append(f"low below {format_usd(account.low_balance)}")
+    if account.currency != "USD":
+        facts.append(f"reads in {account.currency}")
+    if account.card:
+        facts.append(f"card {account.card.description}")
+    if account.auto_refill:
+        facts.append(refills.described(account.auto_refill))
     return f"{account.id} ({', '.join(facts)})."

@@ -91,6 +91,9 @@ NEGATIVE_NUMBERS = {"ignore_unknown_options": True}
 
 AccountId = Annotated[str, typer.Argument(help="The account's id.")]
 Dollars = Annotated[int, typer.Argument(parser=dollars, metavar="DOLLARS", help="Such as 25, $25.00 or 1,000.50.")]
+SomeDollars = Annotated[
+    int | None, typer.Argument(parser=dollars, metavar="[DOLLARS]", help="All that there is, if omitted.")
+]
 Reason = Annotated[str, typer.Option(help="Why, for the journal.")]
 Actor = Annotated[str, typer.Option(default_factory=login_name, show_default="your login", help="Who does this.")]
 Key = Annotated[str | None, typer.Option("--idempotency-key", help="Makes the command safe to repeat.")]

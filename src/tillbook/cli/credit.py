@@ -13,7 +13,7 @@ from tillbook.cli.common import (
     Json,
     Key,
     Reason,
-    dollars,
+    SomeDollars,
     open_ledger,
     time_option,
 )
@@ -79,9 +79,7 @@ def refund(
     charge_id: Annotated[str, typer.Argument(help="As the statement shows it.")],
     reason: Reason,
     actor: Actor,
-    amount: Annotated[
-        int | None, typer.Argument(parser=dollars, metavar="[DOLLARS]", help="All that is left, if omitted.")
-    ] = None,
+    amount: SomeDollars = None,
     key: Key = None,
     as_json: Json = False,
 ) -> None:

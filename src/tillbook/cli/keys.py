@@ -22,13 +22,16 @@ def create_key(
     name: str | None = None,
     user: Annotated[str | None, typer.Option(help="Its calls are this user's.")] = None,
     feature: Annotated[str | None, typer.Option(help="Its calls are this feature's.")] = None,
+    app: Annotated[str | None, typer.Option(help="Its calls are this app's, and carry its markup.")] = None,
     model: Annotated[list[str] | None, typer.Option(help="Allow only these; provider/* allows all of one.")] = None,
     expires_at: Expiry = None,
     as_json: Json = False,
 ) -> None:
     """Make a key for a customer."""
     with open_ledger(context, as_json) as ledger:
-        key = ledger.create_key(account, name=name, user=user, feature=feature, models=model, expires_at=expires_at)
+        key = ledger.create_key(
+            account, name=name, user=user, feature=feature, app=app, models=model, expires_at=expires_at
+        )
     _print_new(key, as_json)
 
 
@@ -57,6 +60,7 @@ def list_keys(context: typer.Context, account: AccountId, as_json: Json = False)
                 "Name": lambda key: key.name,
                 "User": lambda key: key.user,
                 "Feature": lambda key: key.feature,
+                "App": lambda key: key.app,
                 "Models": lambda key: ", ".join(key.models or ["all"]),
                 "Ends": _end,
             },

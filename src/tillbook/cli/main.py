@@ -6,16 +6,40 @@ from typing import Annotated
 
 import typer
 
-from tillbook.cli import accounts, budgets, credit, demo, keys, outbox, prices, record, reports, reviews, servers, usage
+from tillbook.cli import (
+    accounts,
+    budgets,
+    creators,
+    credit,
+    demo,
+    keys,
+    outbox,
+    payments,
+    prices,
+    rates,
+    record,
+    refills,
+    reports,
+    reviews,
+    servers,
+    statements,
+    usage,
+)
 from tillbook.cli.common import DEFAULT_CONFIG, DEFAULT_DATABASE, Target
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for commands in (demo.app, servers.app, credit.app, reports.app, usage.app, record.app, prices.app):
+for commands in (demo.app, servers.app, credit.app, reports.app, statements.app, usage.app, record.app, prices.app):
     app.add_typer(commands)
 app.add_typer(accounts.app, name="account")
 app.add_typer(budgets.app, name="budget")
 app.add_typer(keys.keys, name="key")
 app.add_typer(keys.tokens, name="token")
+app.add_typer(payments.top_ups, name="topup")
+app.add_typer(payments.payments, name="payment")
+app.add_typer(refills.app, name="refill")
+app.add_typer(rates.app, name="rates")
+app.add_typer(creators.listings, name="listing")
+app.add_typer(creators.creators, name="creator")
 app.add_typer(outbox.app, name="outbox")
 app.add_typer(reviews.app, name="review")
 

@@ -1,4 +1,4 @@
-"""Commands that only read: balance, statement, holds, explain and audit."""
+"""Commands that only read: balance, holds, explain and audit."""
 
 from typing import Annotated
 
@@ -6,7 +6,6 @@ import typer
 
 from tillbook.cli.common import AccountId, Json, open_ledger
 from tillbook.cli.output import (
-    STATEMENT,
     print_facts,
     print_json,
     print_lines,
@@ -17,6 +16,8 @@ from tillbook.cli.output import (
     when,
 )
 from tillbook.money.amounts import format_usd
+from tillbook.money.currencies import format_local
+from tillbook.pricing.payees import paid_for
 from tillbook.rules.commands import labels_of
 
 app = typer.Typer()
@@ -33,7 +34,9 @@ def balance(context: typer.Context, account: AccountId, as_json: Json = False) -
         print_facts(
             {
                 "Account": f"{account} (paused)" if now.paused else account,
-                "Balance": format_usd(now.balance),
+                "Balance": format_usd(now.balance)
+                + (f" ({format_local(now.local_balance or 0, now.currency)})" if now.currency else ""),
+                "Recovery debt": format_usd(now.recovery_debt) if now.recovery_debt else None,
                 "Credit limit": usd_or_unlimited(now.credit_limit) if now.credit_limit else None,
                 "Held": format_usd(now.held),
                 "Available": usd_or_unlimited(now.available),
@@ -50,13 +53,6 @@ def balance(context: typer.Context, account: AccountId, as_json: Json = False) -
                     "Expires": lambda grant: when(grant.expires_at) if grant.expires_at else "never",
                 },
             )
-
-
-@app.command()
-def statement(context: typer.Context, account: AccountId, as_json: Json = False) -> None:
-    """List an account's entries, oldest first."""
-    with open_ledger(context, as_json) as ledger:
-        print_list(ledger.entries(account), as_json, STATEMENT, f"{account} has no entries.")
 
 
 @app.command()
@@ -99,10 +95,12 @@ def explain(
             "Provider's id": charge.provider_request_id,
             **{name.replace("_", " ").capitalize(): value for name, value in labels_of(charge).items()},
             "Terms": f"price book {charge.price_book}, markup {charge.markup_bps} bps",
+            **{f"{p.kind.capitalize()} markup": f"{p.markup_bps} bps" for p in paid_for(charge.payees, charge.model)},
             "Cost": format_usd(charge.cost),
             "Amount": format_usd(charge.amount) + (" (estimated)" if charge.estimated else ""),
             "Absorbed": format_usd(charge.absorbed) if charge.absorbed else None,
             "Refunded": format_usd(charge.refunded) if charge.refunded else None,
+            "Earned": ", ".join(f"{format_usd(e.amount)} for {e.owner}" for e in charge.earnings or ()) or None,
         }
     )
     if charge.lines:

@@ -13,7 +13,7 @@ from tillbook.store.reports import UsageRow
 
 app = typer.Typer()
 
-_BY_HELP = "Any of day, month, account, model, user, feature, run and key, such as day,model."
+_BY_HELP = "Any of day, month, account, model, user, feature, run, app and key, such as day,model."
 
 
 def _day_or_moment(text: str) -> datetime:
@@ -34,6 +34,7 @@ def usage(
     user: str | None = None,
     feature: str | None = None,
     run: str | None = None,
+    app: str | None = None,
     key: str | None = None,
     as_json: Json = False,
 ) -> None:
@@ -56,6 +57,7 @@ def usage(
             user=user,
             feature=feature,
             run=run,
+            app=app,
             key=key,
         )
     print_list(rows, as_json, columns, "There were no calls.")

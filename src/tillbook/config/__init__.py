@@ -12,8 +12,8 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from tillbook.config.pricing import Pricing
-from tillbook.config.section import Section, invalid
-from tillbook.config.services import Mail, Provider, Proxy, Webhook
+from tillbook.config.section import Section, check_url, invalid
+from tillbook.config.services import Mail, Provider, Proxy, RateSource, Webhook
 
 Source = str | os.PathLike[str] | Mapping[str, Any] | None
 
@@ -29,13 +29,19 @@ _BASE_URLS = {
 
 class Config(Section, frozen=True):
     spool: str | None = None
+    public_url: str | None = None
     pricing: Pricing | None = None
     webhooks: dict[Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]{1,64}$")], Webhook] = {}
     mail: Mail | None = None
     providers: dict[Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]{1,64}$")], Provider] = {}
     proxy: Proxy = Proxy()
+    rails: dict[str, dict[str, Any]] = {}
+    """Each rail reads its own."""
+    rates: RateSource | None = None
 
     def __post_init__(self) -> None:
+        if self.public_url is not None:
+            check_url("public_url", self.public_url)
         if self.proxy.slice_tokens and self.pricing and self.pricing.settings().overrun == "absorb":
             raise ValueError('proxy.slice_tokens cannot go with overrun = "absorb": the house would pay for the rest')
         for name, provider in self.upstreams().items():

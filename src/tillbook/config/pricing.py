@@ -32,6 +32,7 @@ class Pricing(Section, frozen=True):
     floor_per_mtok: Any = 0
     overrun: str = "bill"
     default_max_output_tokens: Annotated[int, Meta(ge=1, le=10**12)] = 4096
+    earnings_mature_days: Annotated[int, Meta(ge=0, le=3650)] = 30
     models: dict[Name, Any] = {}
 
     def settings(self) -> Settings:
@@ -43,6 +44,7 @@ class Pricing(Section, frozen=True):
             floor=math.ceil(dollars(self.floor_per_mtok, "pricing.floor_per_mtok") * DOLLAR),
             overrun=overrun,
             default_max_output_tokens=self.default_max_output_tokens,
+            earnings_mature_days=self.earnings_mature_days,
             models={name: _card(name, prices) for name, prices in self.models.items()},
         )
 

@@ -60,3 +60,16 @@ class Proxy(Section, frozen=True):
     def __post_init__(self) -> None:
         if self.hold_seconds < 2 * self.heartbeat_seconds:
             raise ValueError("hold_seconds must be at least twice heartbeat_seconds")
+
+
+class RateSource(Section, frozen=True):
+    """With neither, the European Central Bank."""
+
+    url: str | None = None
+    file: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.url is not None:
+            check_url("url", self.url)
+        if self.url and self.file:
+            raise ValueError("give a url or a file, not both")

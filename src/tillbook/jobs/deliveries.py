@@ -1,4 +1,4 @@
-"""Copy each event to the destinations that want it, and deliver the copies, at least once each."""
+"""Copy each event to the destinations that want it, and take each row to its destination, at least once."""
 
 import asyncio
 import logging
@@ -26,7 +26,8 @@ class Destination(NamedTuple):
     name: str
     events: Collection[str] | None
     """`None` is all of them."""
-    send: Callable[[Message], Awaitable[None]]
+    send: Callable[[Message], Awaitable[datetime | None]]
+    """It may answer with a time at which it wants the row again."""
 
 
 class Deliveries:
@@ -50,10 +51,15 @@ class Deliveries:
                 await self._outbox.park(destination.name, self._clock() + PARKED_FOR)
                 return
 
+    async def deliver_one(self, destination: Destination, id: str) -> None:
+        """Unless another process has it."""
+        for row in await self._outbox.lease_one(destination.name, self._clock(), id):
+            await self._send(destination, row)
+
     async def _send(self, destination: Destination, row: Message) -> bool:
         """Whether the destination is up."""
         try:
-            await destination.send(row)
+            again_at = await destination.send(row)
         except Outage as outage:
             if str(outage) != row.error:
                 log.warning("%s is parked: %s", row.id, outage)
@@ -65,5 +71,6 @@ class Deliveries:
             cause = str(error) if isinstance(error, Refusal) else f"It cannot be sent ({type(error).__name__})."
             await fail(self._engine, self._outbox, row, cause, self._clock())
         else:
-            await self._outbox.finish(row, self._clock())
+            outbox = self._outbox
+            await (outbox.postpone(row, again_at, 0, None) if again_at else outbox.finish(row, self._clock()))
         return True

@@ -9,14 +9,19 @@ from typing import NamedTuple
 
 from tillbook.config import Config
 from tillbook.errors import TillbookError
+from tillbook.jobs import errands, rates
+from tillbook.jobs.cashier import Cashier
 from tillbook.jobs.deliveries import Deliveries, Destination
 from tillbook.jobs.expiry import catch_up_accounts
+from tillbook.jobs.late_earnings import accrue_repaid_calls
 from tillbook.jobs.purge import purge
+from tillbook.jobs.refills import start_refills
 from tillbook.jobs.stored_settles import StoredSettles
+from tillbook.rails.registry import Rails
+from tillbook.rules.errands import destination, row_id
 from tillbook.store.database import Database
 from tillbook.store.engine import Engine
 from tillbook.store.outbox import Outbox
-from tillbook.store.queries import Queries
 
 log = logging.getLogger("tillbook")
 
@@ -44,24 +49,45 @@ class Job(NamedTuple):
 
 
 class Schedule:
-    def __init__(self, database: Database, engine: Engine, clock: Callable[[], datetime], config: Config) -> None:
-        outbox, destinations = Outbox(database), _destinations(config)
-        deliveries = Deliveries(engine, outbox, clock)
+    def __init__(
+        self, database: Database, engine: Engine, clock: Callable[[], datetime], config: Config, rails: Rails
+    ) -> None:
+        outbox, listeners = Outbox(database), _destinations(config)
         self.settles = StoredSettles(engine, outbox, clock)
-        self._deliveries = [Job(f"Delivery to {to.name}", 0.5, partial(deliveries.deliver, to)) for to in destinations]
-        self._upkeep = [
+        self.cashier = cashier = Cashier(rails, database, engine, clock)
+        self._deliveries = deliveries = Deliveries(engine, outbox, clock)
+        self._rails = {to.name: to for to in errands.destinations(cashier)}
+
+        upkeep = [
             Job("Booking stored settles", 0.25, self.settles.start_due),
-            Job("Expiry", 1, lambda: catch_up_accounts(engine, Queries(database), clock())),
-            *([Job("Routing events", 0.5, partial(deliveries.fan_out, destinations))] if destinations else []),
+            Job("Expiry", 1, lambda: catch_up_accounts(engine, cashier.queries, clock())),
+            Job("Earnings on repaid debt", 60, partial(accrue_repaid_calls, engine, cashier.queries)),
+            Job("The inbox", 10, cashier.inbox.sweep),
             Job("Purging", 3600, lambda: purge(database, clock())),
         ]
-        self.jobs = self._upkeep + self._deliveries
+        if any(rail.saves_cards for rail in rails.incoming.values()):
+            upkeep.append(Job("Refills", 0.5, partial(start_refills, cashier)))
+        downloads = []
+        if source := config.rates:
+            downloads.append(Job("Updating rates", 3600, lambda: rates.update(database, source, clock())))
+        routing = [Job("Routing events", 0.5, partial(deliveries.fan_out, listeners))] if listeners else []
+        to_rails, to_listeners = (
+            [Job(f"Delivery to {to.name}", 0.5, partial(deliveries.deliver, to)) for to in destinations]
+            for destinations in (self._rails.values(), listeners)
+        )
+        self._stages = [*([job] for job in upkeep), to_rails, routing, to_listeners, downloads]
+        self.jobs = [job for stage in self._stages for job in stage]
 
     async def run_due(self) -> None:
-        for job in self._upkeep:
-            await job.work()
+        """In stages, so that each finds what the one before has left."""
+        for stage in self._stages:
+            await asyncio.gather(*(job.work() for job in stage))
             await self.settles.finish()
-        await asyncio.gather(*(job.work() for job in self._deliveries))
+
+    async def run_errand(self, rail: str, about: str) -> None:
+        """Now, for a caller who is waiting. If that fails, the job tries again."""
+        if to := self._rails.get(destination(rail)):
+            await self._deliveries.deliver_one(to, row_id(about))
 
 
 def _destinations(config: Config) -> list[Destination]:

@@ -28,6 +28,7 @@ class Labels(Write, total=False):
     user: str | None
     feature: str | None
     run: str | None
+    app: str | None
     request_id: str | None
     description: str | None
     metadata: dict[str, Any] | None
@@ -97,6 +98,7 @@ class UsageFilter(TypedDict, total=False):
     user: str | None
     feature: str | None
     run: str | None
+    app: str | None
     key: str | None
 
 

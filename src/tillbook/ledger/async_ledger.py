@@ -4,7 +4,7 @@ import os
 from collections.abc import AsyncIterator, Callable, Sequence
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Literal, Self, TypeVar, Unpack
+from typing import Literal, Self, TypeVar, Unpack
 
 from tillbook.config import Source, load_config
 from tillbook.ledger import reads
@@ -20,9 +20,9 @@ from tillbook.ledger.arguments import (
     Write,
     reserve_command,
 )
-from tillbook.ledger.backend import Backend
 from tillbook.ledger.embedded import Embedded
 from tillbook.ledger.meter import AsyncCall
+from tillbook.ledger.payment_methods import PaymentMethods
 from tillbook.pricing.price import Price
 from tillbook.pricing.usage import Usage
 from tillbook.rules import admin_commands as admin
@@ -43,7 +43,7 @@ def is_server(url: str) -> bool:
     return url.lower().startswith(("http://", "https://"))
 
 
-class AsyncLedger:
+class AsyncLedger(PaymentMethods):
     """Prepaid billing for AI calls. Every amount is an integer of micro-dollars.
 
     `url` is a SQLite file's path, ":memory:", a postgresql:// URL, or a server's URL with a `token`.
@@ -62,14 +62,12 @@ class AsyncLedger:
     ) -> None:
         url, settings = os.fspath(url), load_config(config)
         folder = Path(spool) if (spool := spool or settings.spool) else None
-        self._backend: Backend
         if is_server(url):
             from tillbook.ledger.remote import Remote  # Slow to import.
 
-            self._backend = Remote(url, token, clock, background, folder)
+            super().__init__(Remote(url, token, clock, background, folder))
         else:
-            self._backend = Embedded(url, settings, clock, background, folder)
-        self._call = self._backend.call
+            super().__init__(Embedded(url, settings, clock, background, folder))
 
     async def __aenter__(self) -> Self:
         await self._backend.open()
@@ -186,9 +184,11 @@ class AsyncLedger:
         """Bill usage that was already served, at the prices of `at`. It is never refused for credit."""
         return await self._call(commands.RecordUsage, account=account, at=at, **call)
 
-    async def price(self, model: str | None = None, *, at: datetime | None = None, **used: Unpack[Served]) -> Price:
+    async def price(
+        self, model: str | None = None, *, app: str | None = None, at: datetime | None = None, **used: Unpack[Served]
+    ) -> Price:
         """What a call would be billed, line by line. Nothing is stored."""
-        return await self._call(reads.GetPrice, model=model, at=at, **used)
+        return await self._call(reads.GetPrice, model=model, app=app, at=at, **used)
 
     # Corrections
 
@@ -231,12 +231,13 @@ class AsyncLedger:
         name: str | None = None,
         user: str | None = None,
         feature: str | None = None,
+        app: str | None = None,
         models: Sequence[str] | None = None,
         expires_at: datetime | None = None,
         **write: Unpack[Write],
     ) -> Key:
         """A key for a customer. Its `secret` is shown this once."""
-        terms = {"user": user, "feature": feature, "models": models, "expires_at": expires_at}
+        terms = {"user": user, "feature": feature, "app": app, "models": models, "expires_at": expires_at}
         return await self._call(admin.CreateKey, account=account, name=name, **terms, **write)
 
     async def create_token(
@@ -325,19 +326,10 @@ class AsyncLedger:
         return await self._call(reads.UpdatePrices)
 
     async def run_due(self) -> None:
-        """Do the background work once: the spool, the outbox, expiry, allowances and purging."""
+        """Do the background work once: the spool, the outbox, expiry, allowances, payments and purging."""
         await self._backend.deliver_spool()
         await self._call(reads.RunDue)
 
     async def audit(self) -> Audit:
         """Check every stored counter against the journal."""
         return await self._call(reads.RunAudit)
-
-    async def _all(self, kind: type[reads.Listing[reads.Page[T]]], **arguments: Any) -> AsyncIterator[T]:
-        page = await self._call(kind, **arguments)
-        while True:
-            for record in page.data:
-                yield record
-            if page.next is None:
-                return
-            page = await self._call(kind, cursor=page.next, **arguments)

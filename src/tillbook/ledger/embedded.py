@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, cast, get_args
 
 from msgspec.structs import replace
 
@@ -14,11 +14,13 @@ from tillbook.jobs.expiry import catch_up_accounts
 from tillbook.jobs.schedule import Job, Schedule
 from tillbook.ledger.backend import Backend, Placed, no_call
 from tillbook.ledger.keyring import Keyring, hash_of, new_secret
+from tillbook.ledger.payment_desk import DeskCommand, PaymentDesk
 from tillbook.ledger.reads import GetBudget, Read
 from tillbook.pricing.book import PriceBook
 from tillbook.providers import catalog
+from tillbook.rails.registry import Rails
 from tillbook.rules import admin_commands as admin
-from tillbook.rules import commands
+from tillbook.rules import commands, earning_commands
 from tillbook.rules.commands import CatchUp, Command, Operation, Result
 from tillbook.rules.key_records import Key
 from tillbook.rules.records import AccountState, Hold, hold_id_of
@@ -26,7 +28,9 @@ from tillbook.store import price_books
 from tillbook.store.database import database_at
 from tillbook.store.engine import Engine
 from tillbook.store.forks import abandon
-from tillbook.store.queries import Queries
+from tillbook.store.payment_queries import PaymentQueries
+
+_AT_THE_DESK = frozenset(get_args(DeskCommand))
 
 
 class Embedded(Backend):
@@ -39,8 +43,9 @@ class Embedded(Backend):
         spool: Path | None = None,
     ) -> None:
         self.config = config
+        self.rails = Rails(config)
         self.database = database_at(url)
-        self.queries = Queries(self.database)
+        self.queries = PaymentQueries(self.database)
         self._settings = config.pricing.settings() if config.pricing else None
         self._prices: PriceBook | None = None
         self._is_prepared = False
@@ -98,7 +103,8 @@ class Embedded(Backend):
                 raise
             self._is_prepared = True
         self._engine = Engine(self.database, self.now)
-        self._schedule = Schedule(self.database, self._engine, self.now, self.config)
+        self._schedule = Schedule(self.database, self._engine, self.now, self.config, self.rails)
+        self.cashier, self._desk = self._schedule.cashier, PaymentDesk(self._schedule)
         self._keyring = Keyring(self.queries)
         self._running = self._engine, self._schedule, self._keyring
         return self._schedule.jobs
@@ -117,6 +123,8 @@ class Embedded(Backend):
             if operation.key:
                 await self._keyring.present(operation, self.now())
             return await self._admit(operation)
+        if type(operation) in _AT_THE_DESK:
+            return await self._desk.run(cast(DeskCommand, operation))
         if not operation.account and isinstance(operation, commands.CommandById):
             operation.account = await self._owner(operation)
         if isinstance(operation, admin.NewSecret) and not operation.secret_hash:
@@ -151,6 +159,10 @@ class Embedded(Backend):
                 return (await self.queries.review(command.review_id)).account
             case admin.DeleteBudget():
                 return (await self.queries.budget(command.id)).account
+            case earning_commands.EndListing():
+                return (await self.queries.listing(command.id)).owner
+            case earning_commands.CancelPayout():
+                return (await self.queries.payout(command.id)).account
             case admin.RevokeKey():
                 return (await self.queries.key(command.id)).account
         assert isinstance(command, admin.MessageCommand)

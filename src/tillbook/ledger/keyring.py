@@ -48,14 +48,14 @@ class Keyring:
         return key
 
     async def present(self, call: NewCall[Any], now: datetime) -> None:
-        """Put a customer's key's terms in place of its secret. Its own user and feature cannot be overridden."""
+        """Put a customer's key's terms in place of its secret. Its own labels cannot be overridden."""
         key = await self.find(call.key or "", now, "key")
         if key.account is None:
             raise Unauthorized("This is a token, not a customer's key.", field="key")
         if call.account not in ("", key.account):
             raise NotFound(f"Account {call.account!r} has no such key.")
         call.account, call.key, call.key_id, call.allowed_models = key.account, None, key.id, key.models
-        call.user, call.feature = key.user or call.user, key.feature or call.feature
+        call.user, call.feature, call.app = key.user or call.user, key.feature or call.feature, key.app or call.app
 
     async def _read(self, secret: str) -> Key | None:
         stored = await self._queries.key_by_hash(hash_of(secret))

@@ -8,8 +8,10 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, TypeVar
 
 from msgspec import Meta, Struct, convert
+from msgspec.structs import replace
 
 from tillbook.errors import InvalidRequest, NotFound
+from tillbook.money.currencies import nearest_local
 from tillbook.pricing.fields import Moment, Name
 from tillbook.pricing.price import Price, Used, price
 from tillbook.pricing.usage import Usage
@@ -19,6 +21,7 @@ from tillbook.rules.budgets import with_figures
 from tillbook.rules.commands import Operation, Result
 from tillbook.rules.credit import draw_order
 from tillbook.rules.key_records import Key
+from tillbook.rules.listings import find_payees, models_used
 from tillbook.rules.outbox_records import Message
 from tillbook.rules.records import SERVICE, Account, Balance, Charge, Entry, Grant, Hold, Review, hold_id_of
 from tillbook.rules.tallies import replaces
@@ -32,7 +35,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_DIMENSIONS = "a list of any of day, month, account, model, user, feature, run and key"
+_DIMENSIONS = "a list of any of day, month, account, model, user, feature, run, app and key"
 
 
 class Page(Struct, Generic[T], frozen=True):
@@ -76,9 +79,14 @@ class Read(Operation[Result], kw_only=True):
         raise NotImplementedError
 
 
-class Listing(Read[Result], kw_only=True):
+class Paged(Read[Result], kw_only=True):
     cursor: Name = ""
     limit: Annotated[int, Meta(ge=1, le=PAGE, description=f"an integer from 1 to {PAGE}")] = PAGE
+
+    def cursor_number(self) -> int:
+        if self.cursor and not (self.cursor.isdecimal() and len(self.cursor) < 19):
+            raise InvalidRequest("cursor must be the `next` of an earlier page.", field="cursor")
+        return int(self.cursor or 0)
 
     def page(self, records: list[T], cursor_of: Callable[[Any], str] = lambda record: record.id) -> Page[T]:
         return Page(records, cursor_of(records[-1]) if len(records) == self.limit else None)
@@ -90,7 +98,12 @@ class GetBalance(Read[Balance], kw_only=True, tag="balance"):
     account: Name
 
     async def answer(self, ledger: Embedded) -> Balance:
-        return (await ledger.account(self.account)).as_balance()
+        account = await ledger.account(self.account)
+        if (display := account.display) is None:
+            return account.as_balance()
+        rate = display.own_rate or next(r.rate for r in await ledger.queries.rates() if r.currency == display.currency)
+        local_balance = nearest_local(account.balance, display.currency, rate)
+        return replace(account.as_balance(), currency=display.currency, local_balance=local_balance)
 
 
 class GetAccount(Read[Account], kw_only=True, tag="get_account"):
@@ -128,6 +141,7 @@ class GetPrice(Read[Price], kw_only=True, tag="price"):
     """What a call would be billed, line by line. Nothing is stored."""
 
     used: Used
+    app: Name | None = None
     at: Moment | None = None
 
     def __post_init__(self) -> None:
@@ -135,7 +149,12 @@ class GetPrice(Read[Price], kw_only=True, tag="price"):
 
     async def answer(self, ledger: Embedded) -> Price:
         prices = await ledger.prices()
-        return price(prices, prices.settings.markup_bps, self.used, self.at or ledger.now())
+        models, listings = models_used(prices, self.used), {}
+        for id in filter(None, (self.app, *models)):
+            with suppress(NotFound):
+                listings[id] = await ledger.queries.listing(id)
+        payees = find_payees(listings, self.app, models)
+        return price(prices, prices.settings.markup_bps, self.used, self.at or ledger.now(), payees=payees)
 
 
 class GetBudget(Read[Budget], kw_only=True, tag="get_budget"):
@@ -160,7 +179,7 @@ class GetIdentity(Read[Identity], kw_only=True, tag="me"):
             return Identity(key, None, [])
         budgets = (await ListBudgets(account=key.account, user=key.user, key=key.id).answer(ledger)).data
         own = [budget for budget in budgets if key.feature is None or budget.feature in (None, key.feature)]
-        return Identity(key, (await ledger.account(key.account)).as_balance(), own)
+        return Identity(key, await GetBalance(account=key.account).answer(ledger), own)
 
 
 class GetOwnRequest(Read[OwnRequest], kw_only=True, tag="my_request"):
@@ -178,7 +197,7 @@ class GetOwnRequest(Read[OwnRequest], kw_only=True, tag="my_request"):
         return OwnRequest(convert(own, list[OwnCharge], from_attributes=True), available)
 
 
-class ListAccounts(Listing[Page[Account]], kw_only=True, tag="accounts"):
+class ListAccounts(Paged[Page[Account]], kw_only=True, tag="accounts"):
     """All accounts, by id."""
 
     async def answer(self, ledger: Embedded) -> Page[Account]:
@@ -195,20 +214,18 @@ class ListGrants(Read[Page[Grant]], kw_only=True, tag="grants"):
         return Page(sorted(await ledger.queries.live_grants(self.account), key=draw_order))
 
 
-class ListEntries(Listing[Page[Entry]], kw_only=True, tag="entries"):
+class ListEntries(Paged[Page[Entry]], kw_only=True, tag="entries"):
     """An account's journal, oldest first."""
 
     account: Name
 
     async def answer(self, ledger: Embedded) -> Page[Entry]:
-        if self.cursor and not (self.cursor.isdecimal() and len(self.cursor) < 19):
-            raise InvalidRequest("cursor must be the `next` of an earlier page.", field="cursor")
         await ledger.account(self.account)
-        entries = await ledger.queries.entries(self.account, int(self.cursor or 0), self.limit)
+        entries = await ledger.queries.entries(self.account, self.cursor_number(), self.limit)
         return self.page(entries, lambda entry: str(entry.sequence))
 
 
-class ListHolds(Listing[Page[Hold]], kw_only=True, tag="holds"):
+class ListHolds(Paged[Page[Hold]], kw_only=True, tag="holds"):
     """An account's open holds, oldest first."""
 
     account: Name
@@ -218,7 +235,7 @@ class ListHolds(Listing[Page[Hold]], kw_only=True, tag="holds"):
         return self.page(await ledger.queries.open_holds(self.account, self.cursor, self.limit))
 
 
-class ListCharges(Listing[Page[Charge]], kw_only=True, tag="charges"):
+class ListCharges(Paged[Page[Charge]], kw_only=True, tag="charges"):
     """An account's calls, oldest first."""
 
     account: Name
@@ -229,7 +246,7 @@ class ListCharges(Listing[Page[Charge]], kw_only=True, tag="charges"):
         return self.page(await ledger.queries.charges(self.account, self.request_id, self.cursor, self.limit))
 
 
-class ListReviews(Listing[Page[Review]], kw_only=True, tag="reviews"):
+class ListReviews(Paged[Page[Review]], kw_only=True, tag="reviews"):
     """What a person should look at, oldest first."""
 
     include_resolved: bool = False
@@ -238,7 +255,7 @@ class ListReviews(Listing[Page[Review]], kw_only=True, tag="reviews"):
         return self.page(await ledger.queries.reviews(self.include_resolved, self.cursor, self.limit))
 
 
-class ListKeys(Listing[Page[Key]], kw_only=True, tag="keys"):
+class ListKeys(Paged[Page[Key]], kw_only=True, tag="keys"):
     """An account's keys, without their secrets."""
 
     account: Name
@@ -248,14 +265,14 @@ class ListKeys(Listing[Page[Key]], kw_only=True, tag="keys"):
         return self.page([key.public() for key in await ledger.queries.keys(self.account, self.cursor, self.limit)])
 
 
-class ListTokens(Listing[Page[Key]], kw_only=True, tag="tokens"):
+class ListTokens(Paged[Page[Key]], kw_only=True, tag="tokens"):
     """All tokens, without their secrets."""
 
     async def answer(self, ledger: Embedded) -> Page[Key]:
         return self.page([key.public() for key in await ledger.queries.keys(SERVICE, self.cursor, self.limit)])
 
 
-class ListBudgets(Listing[Page[Budget]], kw_only=True, tag="budgets"):
+class ListBudgets(Paged[Page[Budget]], kw_only=True, tag="budgets"):
     """An account's budgets or the whole service's. With a user, key or run: those that limit it, with its own use."""
 
     account: Name = SERVICE
@@ -277,7 +294,7 @@ class ListBudgets(Listing[Page[Budget]], kw_only=True, tag="budgets"):
         return Page([await _in_use(ledger, budget, budget.per and labels[budget.per]) for budget in kept])
 
 
-class ListOutbox(Listing[Page[Message]], kw_only=True, tag="outbox"):
+class ListOutbox(Paged[Page[Message]], kw_only=True, tag="outbox"):
     """The outbox's rows, oldest first: by default those that are pending or dead."""
 
     state: Annotated[Literal["pending", "dead", "done"], Meta(description='"pending", "dead" or "done"')] | None = None
@@ -289,7 +306,7 @@ class ListOutbox(Listing[Page[Message]], kw_only=True, tag="outbox"):
 class ReportUsage(Read[Page[UsageRow]], kw_only=True, tag="usage"):
     """Calls, cost, amount and margin, summed by any labels. Days and months are those of UTC."""
 
-    by: Annotated[tuple[Dimension, ...], Meta(max_length=8, description=_DIMENSIONS)] = ()
+    by: Annotated[tuple[Dimension, ...], Meta(max_length=9, description=_DIMENSIONS)] = ()
     since: Moment | None = None
     until: Moment | None = None
     account: Name | None = None
@@ -297,6 +314,7 @@ class ReportUsage(Read[Page[UsageRow]], kw_only=True, tag="usage"):
     user: Name | None = None
     feature: Name | None = None
     run: Name | None = None
+    app: Name | None = None
     key: Name | None = None
 
     def __post_init__(self) -> None:
@@ -304,7 +322,7 @@ class ReportUsage(Read[Page[UsageRow]], kw_only=True, tag="usage"):
 
     async def answer(self, ledger: Embedded) -> Page[UsageRow]:
         await _catch_up(ledger, self.account or SERVICE)
-        only = {name: getattr(self, name) for name in ("account", "user", "feature", "run", "key")}
+        only = {name: getattr(self, name) for name in ("account", "user", "feature", "run", "app", "key")}
         only["model"] = self.model and (await ledger.prices()).models.named(self.model).name
         return Page(await usage_report(ledger.database, list(dict.fromkeys(self.by)), only, self.since, self.until))
 

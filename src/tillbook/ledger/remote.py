@@ -18,8 +18,11 @@ from tillbook.jobs.schedule import Job
 from tillbook.ledger import reads
 from tillbook.ledger.arguments import as_arguments
 from tillbook.ledger.backend import Backend, Placed, no_call
+from tillbook.ledger.payment_reads import CheckTopUp, OnboardCreator, UpdateRates
 from tillbook.rules import admin_commands, commands
 from tillbook.rules.commands import Command, Operation, result_type
+from tillbook.rules.earning_commands import PayOut
+from tillbook.rules.payment_commands import OpenTopUp, RefundPayment, SaveCard
 from tillbook.rules.records import RETRY_KEY, hold_id_of
 from tillbook.store.forks import abandon
 
@@ -38,7 +41,8 @@ _SAFE_TO_REPEAT = (
     commands.CreateAccount,
     admin_commands.RevokeKey,
 )
-_SLOW = (reads.RunAudit, reads.RunDue, reads.UpdatePrices, reads.ReportUsage)
+_ASK_A_RAIL = (OpenTopUp, SaveCard, RefundPayment, PayOut, CheckTopUp, OnboardCreator, UpdateRates)
+_SLOW = (reads.RunAudit, reads.RunDue, reads.UpdatePrices, reads.ReportUsage, *_ASK_A_RAIL)
 _PATIENT, _PROMPT = (aiohttp.ClientTimeout(total=total, sock_connect=5) for total in (None, 30))
 
 

@@ -1,8 +1,10 @@
 """Other currencies. An amount in one is an integer of its minor units, and a rate is its units per dollar."""
 
+import math
 from fractions import Fraction
 
-from tillbook.money.amounts import DOLLAR
+from tillbook.errors import InvalidRequest
+from tillbook.money.amounts import DOLLAR, exact_dollars
 
 USD = "USD"
 PAR = 10**10
@@ -24,9 +26,23 @@ def to_local(amount: int, currency: str, rate: int) -> Fraction:
     return Fraction(amount * rate * 10 ** DECIMALS.get(currency, 0), DOLLAR * PAR)
 
 
+def nearest_local(amount: int, currency: str, rate: int) -> int:
+    return math.floor(to_local(amount, currency, rate) + Fraction(1, 2))
+
+
 def to_usd(local_amount: int, currency: str, rate: int) -> int:
     """Micro-dollars for minor units, rounded down."""
     return local_amount // to_local(1, currency, rate)
+
+
+def minor_units(typed: str, currency: str) -> int:
+    """For an amount as people type it: `3,000` yen or `12.50` euros."""
+    if currency not in DECIMALS:
+        raise InvalidRequest(f"{currency:.20} is not a known currency.", field="currency")
+    units: Fraction = exact_dollars(typed) * 10 ** DECIMALS[currency]
+    if units.denominator != 1:
+        raise InvalidRequest(f"{currency} has {DECIMALS[currency] or 'no'} decimals, so {typed} cannot be paid.")
+    return units.numerator
 
 
 def format_local(local_amount: int, currency: str) -> str:

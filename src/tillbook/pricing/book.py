@@ -16,6 +16,7 @@ class Settings(Struct, frozen=True):
     """The least that a customer pays for a million tokens."""
     overrun: Literal["bill", "absorb"] = "bill"
     default_max_output_tokens: int = 4096
+    earnings_mature_days: int = 30
     models: dict[str, RateCard] = {}
 
 

@@ -1,5 +1,6 @@
 """An upper bound on the price of a call that has not been made yet."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Annotated, Literal
 
@@ -10,6 +11,7 @@ from tillbook.money.amounts import divide_up
 from tillbook.pricing.book import PriceBook
 from tillbook.pricing.cards import MILLION, is_free
 from tillbook.pricing.fields import Name
+from tillbook.pricing.payees import Payee, creators_markup
 from tillbook.pricing.price import Markup
 from tillbook.pricing.usage import TRAITS, Count
 
@@ -54,7 +56,9 @@ class Estimate(Struct, frozen=True):
         return (available - self.fixed) * MILLION // self.output_rate if self.output_rate else 10**12
 
 
-def estimate(prices: PriceBook, markup_bps: int, name: str, demand: Demand, at: datetime) -> Estimate:
+def estimate(
+    prices: PriceBook, markup_bps: int, name: str, demand: Demand, at: datetime, payees: Sequence[Payee] | None = None
+) -> Estimate:
     model = prices.models.named(name)
     rate_sets = [model.card.rates(at, demand.service_tier)]
     if demand.service_tier not in (None, "batch"):
@@ -78,7 +82,7 @@ def estimate(prices: PriceBook, markup_bps: int, name: str, demand: Demand, at: 
             if side in dearest and (side != "input" or TRAITS[unit].isdisjoint(demand.without)):
                 dearest[side] = max(dearest[side], rate.highest_up_to(prompt) if rate.tiers else rate.base)
 
-    markup = Markup(markup_bps, prices.settings.floor)
+    markup = Markup(markup_bps, prices.settings.floor, creators_markup(payees, model.name))
     input_rate, output_rate = (
         markup.rate(unit, dearest[side]) if unit in rate_sets[0] else 0
         for side, unit in (("input", "input_tokens"), ("output", "output_tokens"))

@@ -5,11 +5,13 @@ from datetime import datetime
 from itertools import combinations
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tillbook.money.amounts import divide_up, within_limit
 from tillbook.pricing.book import PriceBook
 from tillbook.pricing.cards import MILLION, Rate, is_free
 from tillbook.pricing.fields import Amount, Name
+from tillbook.pricing.payees import Payee, creators_markup, is_hosted
 from tillbook.pricing.usage import TOTALS_OF, TRAITS, Usage, overlap
 
 _HALF = MILLION // 2
@@ -56,13 +58,21 @@ class Price(Struct, frozen=True):
 class Markup(Struct, frozen=True):
     bps: int
     floor: int
+    creators_bps: int = 0
+    """On top of the operator's price."""
 
     def on(self, cost: int) -> int:
-        return divide_up(cost * (10_000 + self.bps), 10_000) if self.bps else cost
+        return _raised(_raised(cost, self.bps), self.creators_bps)
 
     def rate(self, unit: str, cost_rate: int) -> int:
-        rate = self.on(cost_rate)
-        return self.floor if rate < self.floor and "tokens" in TRAITS[unit] else rate
+        rate = _raised(cost_rate, self.bps)
+        if rate < self.floor and "tokens" in TRAITS[unit]:
+            rate = self.floor
+        return _raised(rate, self.creators_bps) if self.creators_bps else rate
+
+
+def _raised(amount: int, bps: int) -> int:
+    return divide_up(amount * (10_000 + bps), 10_000) if bps else amount
 
 
 def price(
@@ -72,19 +82,21 @@ def price(
     at: datetime,
     requested: Sequence[str] = (),
     requested_tier: str | None = None,
+    payees: Sequence[Payee] | None = None,
 ) -> Price:
-    markup = Markup(markup_bps, prices.settings.floor)
     requested = (used.model,) if used.model else requested
     if used.usage is None:
-        cost = used.cost or 0
+        cost, name = used.cost or 0, requested[0] if requested else None
+        markup = Markup(markup_bps, prices.settings.floor, creators_markup(payees, name))
         amount = within_limit(markup.on(cost)) if used.amount is None else used.amount
-        return Price(amount, cost, model=requested[0] if requested else None)
+        return Price(amount, cost, model=name)
 
     model = prices.models.served(used.served_model, requested, used.provider)
     rates = model.card.rates(at, used.service_tier or requested_tier)
     if is_free(rates):
         return Price(0, 0, model=model.name)
 
+    markup = Markup(markup_bps, prices.settings.floor, creators_markup(payees, model.name))
     counts = used.usage.counts()
     if model.card.minimum_seconds and (seconds := counts.get("audio_seconds")):
         counts["audio_seconds"] = counts["input_audio_seconds"] = max(seconds, model.card.minimum_seconds)
@@ -95,6 +107,9 @@ def price(
             amount, cost = amount + line.amount, cost + line.cost
     amount = amount or int(any(line.rate for line in lines))
     cost = cost or int(any(line.cost_rate for line in lines))
+    if is_hosted(payees, model.name):
+        # Its owner is paid through earnings, and no provider sends a bill.
+        cost, lines = 0, [replace(line, cost_rate=0, cost=0) for line in lines]
     unpriced = [unit for unit in counts if unit not in rates and not TOTALS_OF[unit]]
     return Price(within_limit(amount), cost, tuple(lines), model.name, (*unpriced, *used.unrated))
 

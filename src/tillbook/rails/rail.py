@@ -104,6 +104,7 @@ class Rail(ABC, Generic[Settings]):
     async def offer(self) -> Offer:
         timing: dict[str, Any] = {"first_check_after": self.checked_every} if self.checked_every else {}
         return Offer(
+            rail=self.name,
             live=self.is_live,
             decimals=self.decimals,
             rate=await self.rate(),

@@ -68,6 +68,7 @@ class CreateKey(NewSecret[Key], kw_only=True, tag="create_key"):
     name: Name | None = None
     user: Name | None = None
     feature: Name | None = None
+    app: Name | None = None
     models: ModelNames | None = None
 
 

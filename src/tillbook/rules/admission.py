@@ -9,6 +9,7 @@ from tillbook.rules.commands import Reserve, labels_of
 from tillbook.rules.keys import check_models
 from tillbook.rules.lapse import track_hold
 from tillbook.rules.limits import admit, room
+from tillbook.rules.listings import payees_of
 from tillbook.rules.records import Hold
 from tillbook.rules.tallies import count_hold, gauges_of
 
@@ -20,11 +21,11 @@ def reserve(book: Book, command: Reserve) -> Hold:
     amount, limit = command.amount, command.demand.max_output_tokens
     models = [prices.models.named(name).name for name in command.model]
     check_models(command.allowed_models, models)
-    gauges = gauges_of(book, command, now, models)
+    gauges, payees = gauges_of(book, command, now, models), payees_of(book, command)
 
     free, affordable = False, 0
     if amount is None:
-        estimates = [estimate(prices, markup_bps, name, command.demand, now) for name in command.model]
+        estimates = [estimate(prices, markup_bps, name, command.demand, now, payees) for name in command.model]
         if limit is None:
             limit = prices.settings.default_max_output_tokens
         affordable = limit
@@ -50,6 +51,7 @@ def reserve(book: Book, command: Reserve) -> Hold:
         max_output_tokens=limit,
         price_book=prices.number,
         markup_bps=markup_bps,
+        payees=payees,
         ttl=command.ttl,
         idempotency_key=command.idempotency_key,
         placed_at=now,

@@ -15,11 +15,21 @@ from tillbook.rules import (
     charges,
     commands,
     corrections,
+    currency,
+    earning_commands,
+    earnings,
     grants,
     holds,
     keys,
+    listings,
+    observations,
     outbox,
+    payment_commands,
+    payments,
+    payouts,
+    refills,
     settling,
+    top_ups,
 )
 from tillbook.rules.book import Book
 from tillbook.rules.commands import Command
@@ -59,6 +69,22 @@ RULES: dict[type[Command[Any]], Callable[[Book, Any], Any]] = {
     admin_commands.GiveUp: outbox.give_up,
     admin_commands.RetryMessage: outbox.retry_message,
     admin_commands.ResolveMessage: outbox.resolve_message,
+    payment_commands.OpenTopUp: top_ups.open_top_up,
+    payment_commands.SaveCard: top_ups.save_card,
+    payment_commands.Observe: observations.observe,
+    payment_commands.RecordPayment: payments.record_payment,
+    payment_commands.RefundPayment: payments.refund_payment,
+    payment_commands.SetAutoRefill: refills.set_auto_refill,
+    payment_commands.EndAutoRefill: refills.end_auto_refill,
+    payment_commands.StartRefill: refills.start_refill,
+    payment_commands.ForgetCard: refills.forget_card,
+    payment_commands.SetCurrency: currency.set_currency,
+    earning_commands.SetListing: listings.set_listing,
+    earning_commands.EndListing: listings.end_listing,
+    earning_commands.Accrue: earnings.accrue_repaid,
+    earning_commands.SetPayee: payouts.set_payee,
+    earning_commands.PayOut: payouts.pay_out,
+    earning_commands.CancelPayout: payouts.cancel_payout,
 }
 
 
@@ -82,13 +108,15 @@ def no_account(id: str) -> NotFound:
 
 
 def _watched(book: Book, rule: Callable[..., Any], *arguments: object) -> Any:
-    """Run a rule, and announce the lines that it crossed."""
+    """Run a rule, and act on the lines that it crossed."""
     balance = book.account.balance
     result = rule(book, *arguments)
     if book.account.balance < balance:
         announce_fall(book, balance)
     if book.risen:
         announce_thresholds(book)
+    if book.account.auto_refill and book.world.has_locks:
+        refills.watch_credit(book, book.account.auto_refill)
     return result
 
 

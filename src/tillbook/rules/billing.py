@@ -5,12 +5,14 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from tillbook.pricing.payees import is_hosted
 from tillbook.pricing.price import Price, Used, price
 from tillbook.rules.book import Book, digest
 from tillbook.rules.commands import Command
 from tillbook.rules.credit import draw, undraw
-from tillbook.rules.journal import post
-from tillbook.rules.records import TILLBOOK, UNNAMED, Charge, EntryKind, House, HouseEntry, ReviewKind
+from tillbook.rules.earnings import accrue
+from tillbook.rules.journal import post, transfer
+from tillbook.rules.records import TILLBOOK, UNNAMED, Charge, EntryKind, House, ReviewKind
 from tillbook.rules.reviews import flag
 from tillbook.rules.tallies import count_charge
 
@@ -28,11 +30,12 @@ def priced(book: Book, call: Charge, used: Used, alternatives: Sequence[str] | N
     """The call with this usage, priced on its own terms. Nothing is booked."""
     prices = book.world.price_books[call.price_book]
     requested = (call.model, *(alternatives or ())) if call.model else ()
-    quote = price(prices, call.markup_bps, used, call.occurred_at, requested, call.service_tier)
+    quote = price(prices, call.markup_bps, used, call.occurred_at, requested, call.service_tier, call.payees)
     if call.byok:
         quote = _at_cost(quote)
     absorbed = 0
-    if call.held is not None and prices.settings.overrun == "absorb":
+    # A host reports the usage that it is paid for, so the hold is all that protects the customer.
+    if call.held is not None and (prices.settings.overrun == "absorb" or is_hosted(call.payees, quote.model)):
         absorbed = max(0, quote.amount - call.held)
     if quote.unpriced:
         message = f"{quote.model} has no price for {', '.join(quote.unpriced)}, so that part was not billed."
@@ -83,13 +86,15 @@ def bill(book: Book, call: Charge, cause: Command[Any] | None, reason: str | Non
         )
         entry_id = entry_id or entry.id
     if call.absorbed != absorbed:
-        _book_loss(book, call, call.absorbed - absorbed)
+        transfer(book, House.LOSSES, House.REVENUE, call.absorbed - absorbed, call.id, call.occurred_at)
     booked_at = standing.booked_at if standing else book.world.now
     return restate(book, replace(call, refunded=refunded, draws=draws, entry_id=entry_id, booked_at=booked_at))
 
 
 def restate(book: Book, charge: Charge) -> Charge:
-    """Store a call's record, and move its budgets with it."""
+    """Store a call's record, and move its budgets and its creators' earnings with it."""
+    if charge.payees:
+        charge = accrue(book, charge)
     if book.has_budgets:
         if standing := book.charges.get(charge.id):
             count_charge(book, standing, -1)
@@ -101,18 +106,3 @@ def _at_cost(quote: Price) -> Price:
     """The customer pays the provider, and us nothing."""
     lines = tuple(replace(line, rate=0, amount=0) for line in quote.lines)
     return replace(quote, amount=0, cost=quote.cost if lines else quote.cost or quote.amount, lines=lines)
-
-
-def _book_loss(book: Book, call: Charge, amount: int) -> None:
-    book.put(
-        HouseEntry(
-            id=book.world.new_id("ent"),
-            account=call.account,
-            charge_id=call.id,
-            source=House.LOSSES,
-            target=House.REVENUE,
-            amount=amount,
-            occurred_at=call.occurred_at,
-            booked_at=book.world.now,
-        )
-    )

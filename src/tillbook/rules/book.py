@@ -12,8 +12,10 @@ from msgspec.structs import replace
 from tillbook.errors import NotFound
 from tillbook.pricing.book import PriceBook
 from tillbook.rules.budget_records import StoredBudget, Tally, TallyKey
+from tillbook.rules.earning_records import Accrual, GrantEarnings, Listing, MatureEarnings, Payout
 from tillbook.rules.key_records import StoredKey
 from tillbook.rules.outbox_records import Message
+from tillbook.rules.payment_records import ExchangeRate, Payment, TopUp
 from tillbook.rules.records import (
     AccountState,
     Charge,
@@ -28,6 +30,8 @@ from tillbook.rules.records import (
 )
 
 Record = TypeVar("Record", bound=msgspec.Struct)
+Shared = Receipt | StoredBudget | Tally | ExchangeRate | Listing
+"""What belongs to the world rather than to one book."""
 
 # The attribute that keeps each kind of record, and its key there.
 _PLACES: dict[type, tuple[str, Callable[[Any], object]]] = {
@@ -43,6 +47,14 @@ _PLACES: dict[type, tuple[str, Callable[[Any], object]]] = {
     Receipt: ("receipts", attrgetter("scope", "operation", "key")),
     StoredBudget: ("budgets", attrgetter("id")),
     Tally: ("tallies", attrgetter("series", "period", "subject")),
+    TopUp: ("top_ups", attrgetter("id")),
+    Payment: ("payments", attrgetter("grant")),
+    ExchangeRate: ("rates", attrgetter("currency")),
+    Listing: ("listings", attrgetter("id")),
+    Accrual: ("accruals", attrgetter("id")),
+    GrantEarnings: ("grant_earnings", attrgetter("grant", "owner")),
+    MatureEarnings: ("mature_earnings", attrgetter("account")),
+    Payout: ("payouts", attrgetter("id")),
 }
 
 
@@ -69,7 +81,7 @@ class Gauge(NamedTuple):
 
 
 class World:
-    """What all books of a batch share: the time, new ids, prices, idempotency keys and budgets."""
+    """What all books of a batch share: the time, new ids, prices, rates, listings, idempotency keys and budgets."""
 
     def __init__(self, now: datetime, entropy: str, prices: Mapping[int, PriceBook], current: int) -> None:
         self.now = now
@@ -78,6 +90,9 @@ class World:
         self.has_locks = True
         """Without them, no account may change. Such a batch only puts settles into the outbox."""
         self.has_service_budgets = False
+        self.has_listed_models = False
+        self.rates: dict[str, ExchangeRate] = {}
+        self.listings: dict[str, Listing] = {}
         self.receipts: dict[tuple[str, str, str], Receipt] = {}
         self.budgets: dict[str, StoredBudget] = {}
         self.tallies: dict[TallyKey, Tally] = {}
@@ -96,7 +111,7 @@ class World:
         self._issued += 1
         return f"{prefix}_{self._stem}{self._issued:04x}"
 
-    def load(self, record: Receipt | StoredBudget | Tally) -> None:
+    def load(self, record: Shared) -> None:
         shelf, key = _PLACES[type(record)]
         getattr(self, shelf)[key(record)] = record
         if isinstance(record, StoredBudget):
@@ -122,7 +137,15 @@ class Book:
         self.reviews: dict[str, Review] = {}
         self.messages: dict[str, Message] = {}
         self.keys: dict[str, StoredKey] = {}
+        self.top_ups: dict[str, TopUp] = {}
+        self.payments: dict[int, Payment] = {}
+        self.payouts: dict[str, Payout] = {}
+        self.accruals: dict[str, Accrual] = {}
+        """Only those of this batch. The next two have the sums of those that are stored."""
+        self.grant_earnings: dict[tuple[int, str], GrantEarnings] = {}
+        self.mature_earnings: dict[str, MatureEarnings] = {}
         self.receipts, self.budgets, self.tallies = world.receipts, world.budgets, world.tallies
+        self.listings = world.listings
         self.has_budgets = world.has_locks and (account.budgeted or world.has_service_budgets)
         self.gauges: dict[object, list[Gauge]] = {}
         """By the labels and time of the calls that they count."""
@@ -148,6 +171,14 @@ class Book:
         if id not in self.charges:
             raise NotFound(f"There is no charge {id!r}.")
         return self.charges[id]
+
+    def find_payment(self, id: str) -> Payment | None:
+        return next((payment for payment in self.payments.values() if payment.id == id), None)
+
+    def payment(self, id: str) -> Payment:
+        if payment := self.find_payment(id):
+            return payment
+        raise NotFound(f"There is no payment {id!r}.")
 
     def load(self, record: msgspec.Struct) -> None:
         shelf, key = self._place_of(record)

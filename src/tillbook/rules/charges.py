@@ -10,6 +10,7 @@ from tillbook.rules.book import Book
 from tillbook.rules.commands import ChargeNow, RecordUsage, labels_of
 from tillbook.rules.keys import check_models
 from tillbook.rules.limits import admit
+from tillbook.rules.listings import payees_of
 from tillbook.rules.records import Charge
 from tillbook.rules.tallies import gauges_of
 
@@ -46,6 +47,7 @@ def _new_call(book: Book, command: ChargeNow | RecordUsage, at: datetime) -> Cha
         account=command.account,
         price_book=prices.number,
         markup_bps=0 if command.byok else prices.settings.markup_bps,
+        payees=payees_of(book, command),
         occurred_at=at,
         booked_at=book.world.now,
         **labels_of(command),

@@ -12,6 +12,7 @@ from msgspec import Meta, Struct
 from tillbook.errors import InvalidRequest
 from tillbook.pricing.estimate import Demand
 from tillbook.pricing.fields import Amount, Moment, Name, PositiveAmount, SignedAmount
+from tillbook.pricing.payees import Payee
 from tillbook.pricing.price import Used
 from tillbook.pricing.usage import Usage
 from tillbook.rules.records import Account, Allowance, Charge, Entry, Hold, Labelled, Review, id_stem
@@ -55,6 +56,7 @@ class LabelledCommand(Command[Result], kw_only=True):
     user: Name | None = None
     feature: Name | None = None
     run: Name | None = None
+    app: Name | None = None
     request_id: Name | None = None
     description: Name | None = None
     metadata: Metadata | None = None
@@ -203,10 +205,12 @@ class HoldCopy(Struct, kw_only=True, omit_defaults=True):
     service_tier: Name | None = None
     price_book: Annotated[int, Meta(ge=1, lt=2**31)]
     markup_bps: Annotated[int, Meta(ge=0, le=1_000_000)]
+    payees: Annotated[tuple[Payee, ...], Meta(max_length=33)] | None = None
     placed_at: Moment
     user: Name | None = None
     feature: Name | None = None
     run: Name | None = None
+    app: Name | None = None
     request_id: Name | None = None
     description: Name | None = None
     metadata: Metadata | None = None

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
-from tillbook.rules import debt
+from tillbook.rules import debt, recovery
 from tillbook.rules.book import Book
 from tillbook.rules.journal import move
 from tillbook.rules.records import DEBT, Draw, Grant, HoldState
@@ -84,6 +84,8 @@ def deposit(book: Book, number: int, amount: int) -> None:
         grant = awaiting_holds(book, grant)
     else:
         book.due_by(grant.expires_at)
+        if book.account.recovery_debt and grant.kind == "purchased":
+            amount -= recovery.repay(book, number, amount)
         if repaid := min(amount, book.account.debt):
             debt.repay(book, number, repaid)
             amount -= repaid

@@ -30,11 +30,16 @@ def repay(book: Book, grant: int, amount: int) -> None:
 
 
 def take_back(book: Book, start: int, stop: int) -> list[Draw]:
-    """Cancel what is still owed on a stretch. Answers with the grants that paid the rest, latest first."""
+    """Cancel what is still owed on a stretch. Answers with the grants that paid the rest."""
     owed_from = max(start, book.account.repaid)
     if owed_from < stop:
         book.put(Repayment(book.account.id, owed_from, stop, DEBT))
         _change_debt(book, owed_from - stop)
+    return paid_by(book, start, stop)
+
+
+def paid_by(book: Book, start: int, stop: int) -> list[Draw]:
+    """The grants that have repaid a stretch, latest first."""
     return [
         Draw(paid.grant, min(stop, paid.stop) - max(start, paid.start))
         for _, paid in sorted(book.repayments.items(), reverse=True)

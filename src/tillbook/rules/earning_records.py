@@ -53,12 +53,19 @@ class GrantEarnings(Struct, frozen=True):
     charged_back: int
 
 
+class MatureEarnings(Struct, frozen=True):
+    """The sum of an owner's mature accruals."""
+
+    account: str
+    amount: int
+
+
 class Earnings(Struct, frozen=True):
     account: str
-    available: int = 0
+    available: int
     """Mature, and not paid out. Below zero if what was paid out has since been reversed."""
-    maturing: int = 0
-    paid_out: int = 0
+    maturing: int
+    paid_out: int
     """With the payouts that are under way."""
 
 
@@ -77,3 +84,8 @@ class Payout(Struct, frozen=True, kw_only=True):
     created_at: datetime
     checked_at: datetime | None = None
     replayed: bool = False
+
+    @property
+    def taken(self) -> int:
+        """Of the owner's earnings."""
+        return 0 if self.state == "canceled" else self.amount

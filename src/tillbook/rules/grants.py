@@ -2,39 +2,35 @@
 
 from msgspec.structs import replace
 
-from tillbook.errors import IdempotencyConflict, InvalidRequest
-from tillbook.rules.book import Book, digest
+from tillbook.errors import InvalidRequest
+from tillbook.rules.book import Book
 from tillbook.rules.commands import Adjust, GrantCredit
 from tillbook.rules.credit import draw, new_grant
 from tillbook.rules.journal import post
-from tillbook.rules.records import Entry, EntryKind, House, Receipt
-
-
-def payment_key(payment_id: str) -> tuple[str, str, str]:
-    return "", "payment", payment_id
+from tillbook.rules.payment_records import MANUAL
+from tillbook.rules.payments import conflict, credit, in_dollars, is_credited
+from tillbook.rules.records import Entry, EntryKind, House, cash
 
 
 def grant(book: Book, command: GrantCredit) -> Entry:
     """Add credit. A payment credits once, whichever account it is presented for."""
-    if command.payment_id:
-        key, content = payment_key(command.payment_id), digest((command.account, command.amount))
-        if receipt := book.world.receipts.get(key):
-            if receipt.digest != content:
-                raise IdempotencyConflict(
-                    f"Payment {command.payment_id!r} was credited with another amount or to another account."
-                )
-            return replace(book.entries[int(receipt.target)], replayed=True)
-        book.put(Receipt(*key, content, str(book.account.sequence + 1)))
+    if command.payment_id and is_credited(book, command.payment_id):
+        payment = book.find_payment(command.payment_id)
+        if payment is None or payment.amount != command.amount:
+            raise conflict(command.payment_id)
+        return replace(book.entries[payment.grant], replayed=True)
     if command.expires_at and command.expires_at <= book.moment:
         raise InvalidRequest("expires_at must be in the future.", field="expires_at")
-    new_grant(book, command.amount, command.kind, expires_at=command.expires_at, draw_order=command.draw_order)
+    terms = {"expires_at": command.expires_at, "draw_order": command.draw_order}
+    if command.payment_id:
+        return credit(book, command.payment_id, MANUAL, in_dollars(command.amount), command.reason, command, **terms)
+    new_grant(book, command.amount, command.kind, **terms)
     return post(
         book,
         EntryKind.GRANT,
-        House.CASH if command.kind == "purchased" else House.PROMOTIONS,
+        cash(MANUAL) if command.kind == "purchased" else House.PROMOTIONS,
         reason=command.reason,
         actor=command.actor,
-        payment_id=command.payment_id,
         idempotency_key=command.idempotency_key,
     )
 

@@ -29,7 +29,7 @@ def heartbeat(book: Book, command: Heartbeat) -> Hold:
         prices = book.world.price_books[hold.price_book]
         so_far = Used(usage=command.usage_so_far, amount=command.amount_so_far)
         models = (hold.model,) if hold.model else ()
-        amount = price(prices, hold.markup_bps, so_far, hold.placed_at, models, hold.service_tier).amount
+        amount = price(prices, hold.markup_bps, so_far, hold.placed_at, models, hold.service_tier, hold.payees).amount
         if amount >= (hold.amount_so_far or 0):
             hold = replace(hold, usage_so_far=so_far.usage, amount_so_far=amount)
 
@@ -100,6 +100,7 @@ def call_of(book: Book, hold: Hold) -> Charge:
         service_tier=hold.service_tier,
         price_book=hold.price_book,
         markup_bps=hold.markup_bps,
+        payees=hold.payees,
         occurred_at=hold.placed_at,
         booked_at=book.world.now,
         **labels_of(hold),

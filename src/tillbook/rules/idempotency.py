@@ -9,10 +9,22 @@ from tillbook.errors import IdempotencyConflict
 from tillbook.rules.book import Book, digest
 from tillbook.rules.budget_records import Budget
 from tillbook.rules.commands import Command, Reserve, Settle, result_type
+from tillbook.rules.earning_records import Listing, Payout
 from tillbook.rules.holds import closed
 from tillbook.rules.key_records import Key
 from tillbook.rules.outbox_records import Message
-from tillbook.rules.records import WITHDRAWN, Account, Allowance, Entry, Hold, HoldState, Receipt, charge_id_of
+from tillbook.rules.payment_records import Payment, TopUp
+from tillbook.rules.records import (
+    WITHDRAWN,
+    Account,
+    Allowance,
+    AutoRefill,
+    Entry,
+    Hold,
+    HoldState,
+    Receipt,
+    charge_id_of,
+)
 
 
 def receipt_key(command: Command[Any]) -> tuple[str, str, str]:
@@ -23,7 +35,7 @@ def remember(book: Book, command: Command[Any], result: Any) -> None:
     match result:
         case Entry():
             target = str(result.sequence)
-        case Allowance() | Budget() | Key() | Message():
+        case Allowance() | Budget() | Key() | Message() | AutoRefill() | TopUp() | Payment() | Payout() | Listing():
             target = msgspec.json.encode(result).decode()
         case Account():
             target = ""
@@ -76,6 +88,6 @@ def _live_attempt(book: Book, hold_id: str) -> Hold | None:
 def _content(command: Command[Any]) -> int:
     """Who sends a retry, and how, does not matter. Defaults are left out, so a new argument changes no digest."""
     content = msgspec.to_builtins(command)
-    for name in ("actor", "defer", "with_available", "terms", "secret_hash"):
+    for name in ("actor", "defer", "with_available", "terms", "secret_hash", "offer", "min_amount"):
         content.pop(name, None)
     return digest(content)

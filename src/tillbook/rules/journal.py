@@ -1,9 +1,12 @@
 """Writing entries. An entry's amount is the sum of the moves made since the last, so the two always agree."""
 
 from datetime import datetime
+from typing import Any
 
 from tillbook.rules.book import Book
-from tillbook.rules.records import Entry, EntryKind, House
+from tillbook.rules.currency import convert
+from tillbook.rules.payment_records import Priced
+from tillbook.rules.records import Entry, EntryKind, HouseEntry
 
 
 def move(book: Book, grant: int, amount: int) -> None:
@@ -11,12 +14,22 @@ def move(book: Book, grant: int, amount: int) -> None:
 
 
 def post(
-    book: Book, kind: EntryKind, house: House, occurred_at: datetime | None = None, **details: str | None
+    book: Book,
+    kind: EntryKind,
+    house: str,
+    occurred_at: datetime | None = None,
+    paid: tuple[Priced, int] | None = None,
+    **details: Any,
 ) -> Entry:
+    """`paid` is a payment and how much of it moves, which is then shown at that payment's rate."""
     account = book.account
     amount = sum(book.moves.values())
     account.sequence += 1
     account.balance += amount
+    if display := account.display:
+        is_its_own = paid and paid[0].currency == display.currency
+        rate, local_amount = (paid[0].rate, paid[1]) if paid and is_its_own else convert(book, display, amount)
+        details |= {"currency": display.currency, "rate": rate, "local_amount": local_amount}
     entry = Entry(
         id=book.world.new_id("ent"),
         account=account.id,
@@ -28,7 +41,24 @@ def post(
         moves=tuple(book.moves.items()),
         occurred_at=occurred_at or book.moment,
         booked_at=book.world.now,
-        **details,  # type: ignore[arg-type]
+        **details,
     )
     book.moves.clear()
     return book.put(entry)
+
+
+def transfer(book: Book, source: str, target: str, amount: int, about: str, at: datetime | None = None) -> None:
+    """Between two house accounts."""
+    if amount:
+        book.put(
+            HouseEntry(
+                id=book.world.new_id("ent"),
+                account=book.account.id,
+                about=about,
+                source=source,
+                target=target,
+                amount=amount,
+                occurred_at=at or book.moment,
+                booked_at=book.world.now,
+            )
+        )

@@ -16,6 +16,7 @@ class Key(msgspec.Struct, frozen=True, kw_only=True):
     name: str | None = None
     user: str | None = None
     feature: str | None = None
+    app: str | None = None
     models: tuple[str, ...] | None = None
     """Those that it may call, each as `provider/model` or `provider/*`. `None` is all."""
     created_at: datetime

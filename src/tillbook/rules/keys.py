@@ -8,6 +8,7 @@ from tillbook.errors import Forbidden, InvalidRequest, NotFound
 from tillbook.rules.admin_commands import CreateKey, CreateToken, RevokeKey
 from tillbook.rules.book import Book
 from tillbook.rules.key_records import Key, StoredKey
+from tillbook.rules.listings import check_app
 
 
 def create_key(book: Book, command: CreateKey) -> Key:
@@ -15,7 +16,9 @@ def create_key(book: Book, command: CreateKey) -> Key:
     models = command.models and tuple(
         name.lower() if name.endswith("/*") else known.named(name).name for name in command.models
     )
-    return _store(book, command, "key", role="customer", user=command.user, feature=command.feature, models=models)
+    check_app(book.world.listings, command.app)
+    labels = {"user": command.user, "feature": command.feature, "app": command.app}
+    return _store(book, command, "key", role="customer", models=models, **labels)
 
 
 def create_token(book: Book, command: CreateToken) -> Key:

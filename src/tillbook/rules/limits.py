@@ -38,6 +38,8 @@ def admit(
     """Refuse an amount that does not fit. A free model always does, and a customer's own key needs no credit."""
     if book.account.paused:
         raise AccountPaused(f"Account {book.account.id!r} is paused; resume it to allow new calls.")
+    if book.account.recovery_debt:
+        raise _in_recovery(book, amount)
     if free:
         return
     if (most := room(book, gauges, byok=byok)) is not None and amount > most:
@@ -61,6 +63,18 @@ def announce_refusal(book: Book, refusal: BudgetExceeded) -> None:
         book.put(replace(tally, refused_at=budget.limit + 1))
         figures = figures_of(gauge, tally, book.world.now)
         announce(book, "budget.refusing", str(refusal), once=(gauge.tally, budget.limit), **figures)
+
+
+def _in_recovery(book: Book, amount: int) -> InsufficientCredit:
+    account = book.account
+    return InsufficientCredit(
+        f"Account {account.id!r} owes {format_usd(account.recovery_debt)} for a payment that was reversed. "
+        "It can make no calls until purchased credit has repaid that.",
+        required=amount,
+        available=min(0, account.available or 0),
+        recovery_debt=account.recovery_debt,
+        retryable=False,
+    )
 
 
 def _lack_of_credit(book: Book, amount: int, would_fit: int) -> InsufficientCredit | BudgetExceeded | None:

@@ -1,51 +1,32 @@
 """What must be in a book before its commands can run. The store asks again until nothing new is needed."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
-from enum import Enum, auto
 from typing import Any
 
-from tillbook.rules import admin_commands, commands
+from tillbook.rules import admin_commands, commands, earning_commands, payment_commands, payment_needs
 from tillbook.rules.billing import correction_key, usage_digest
 from tillbook.rules.book import Book, World
 from tillbook.rules.budget_records import Labels, scopes_of
 from tillbook.rules.commands import Command
 from tillbook.rules.credit import expiry
-from tillbook.rules.grants import payment_key
 from tillbook.rules.idempotency import receipt_key
+from tillbook.rules.need import Need, Needs
 from tillbook.rules.records import DEBT, SERVICE, HoldState, Receipt, charge_id_of, hold_id_of
 from tillbook.rules.tallies import possible_gauges
 
-
-class Need(Enum):
-    """Each is followed by its key."""
-
-    RECEIPT = auto()  # scope, operation, key
-    HOLD = auto()  # account, id
-    OPEN_HOLDS = auto()  # account
-    CHARGE = auto()  # account, id
-    REPORTED_CHARGE = auto()  # account, provider's request id, digest
-    GRANT = auto()  # account, number
-    LIVE_GRANTS = auto()  # account
-    REPAYMENTS = auto()  # account, start, stop
-    ENTRY = auto()  # account, sequence
-    REVIEW = auto()  # account, id
-    MESSAGE = auto()  # account, id
-    KEY = auto()  # account, id
-    BUDGET = auto()  # id
-    BUDGETS = auto()  # account, scope
-    TALLY = auto()  # series, period, subject
-    PRICE_BOOK = auto()  # number
-
-    __hash__ = object.__hash__
-
-
-Needs = Iterator[tuple[Need, tuple[str | int, ...]]]
-
 _ON_A_HOLD = (commands.Settle, commands.Release, commands.Heartbeat)
 _MOVE_NO_MONEY = (commands.Reserve, commands.Heartbeat, commands.Release)
-_ADD_CREDIT = (commands.GrantCredit, commands.Adjust, commands.SetAllowance)
-_CORRECTIONS = (commands.Refund, commands.Correct, commands.ResolveReview, admin_commands.MessageCommand)
+_ADD_CREDIT = (
+    commands.GrantCredit,
+    commands.Adjust,
+    commands.SetAllowance,
+    payment_commands.RecordPayment,
+    payment_commands.Observe,
+    earning_commands.PayOut,
+)
+_CLAWBACKS = (payment_commands.Observe, payment_commands.RefundPayment, admin_commands.ResolveMessage)
+_CORRECTIONS = (commands.Refund, commands.Correct, commands.ResolveReview, admin_commands.MessageCommand, *_CLAWBACKS)
 
 
 def first_needs(book: Book, batch: Sequence[Command[Any]]) -> Needs:
@@ -59,6 +40,8 @@ def first_needs(book: Book, batch: Sequence[Command[Any]]) -> Needs:
         moves_money = moves_money or not isinstance(command, _MOVE_NO_MONEY)
         if command.idempotency_key:
             yield Need.RECEIPT, receipt_key(command)
+        if app := getattr(command, "app", None):
+            yield Need.LISTING, (app,)
         match command:
             case commands.Reserve():
                 pass
@@ -67,8 +50,6 @@ def first_needs(book: Book, batch: Sequence[Command[Any]]) -> Needs:
             case commands.RecordUsage(used=used) if used.provider_request_id:
                 yield Need.REPORTED_CHARGE, (account, used.provider_request_id, usage_digest(used))
                 yield Need.RECEIPT, correction_key(account, used)
-            case commands.GrantCredit(payment_id=str(payment_id)):
-                yield Need.RECEIPT, payment_key(payment_id)
             case commands.Refund():
                 yield Need.CHARGE, (account, command.charge_id)
             case commands.Correct():
@@ -85,12 +66,18 @@ def first_needs(book: Book, batch: Sequence[Command[Any]]) -> Needs:
                 yield Need.BUDGET, (command.id,)
                 if isinstance(command, admin_commands.SetBudget) and command.key:
                     yield Need.KEY, (account, command.key)
+            case _:
+                yield from payment_needs.of_command(book, command)
+    if book.account.display:
+        yield Need.RATE, (book.account.currency,)
     if book.has_budgets:
         yield Need.BUDGETS, (account, "")
         if book.world.has_service_budgets:
             yield Need.BUDGETS, (SERVICE, "")
     if moves_money and book.world.has_locks:
         yield Need.LIVE_GRANTS, (account,)
+    if book.account.recovery_debt and book.world.has_locks:
+        yield Need.OWING_PAYMENTS, (account,)
 
 
 def further_needs(book: Book, batch: Sequence[Command[Any]]) -> Needs:
@@ -103,8 +90,6 @@ def further_needs(book: Book, batch: Sequence[Command[Any]]) -> Needs:
                 yield Need.CHARGE, (account.id, charge_id_of(command.hold_id))
         if command.idempotency_key:
             yield from _target(account.id, book.world.receipts.get(receipt_key(command)))
-        if isinstance(command, commands.GrantCredit) and command.payment_id:
-            yield from _target(account.id, book.world.receipts.get(payment_key(command.payment_id)))
         if isinstance(command, commands.RecordUsage) and command.used.provider_request_id:
             yield from _target(account.id, book.world.receipts.get(correction_key(account.id, command.used)))
 
@@ -129,6 +114,8 @@ def further_needs(book: Book, batch: Sequence[Command[Any]]) -> Needs:
     for repayment in book.repayments.values():
         if repayment.grant != DEBT:
             yield Need.GRANT, (account.id, repayment.grant)
+    if book.charges or book.messages or book.top_ups or book.payments:
+        yield from payment_needs.of_records(book, may_claw_back=any(isinstance(c, _CLAWBACKS) for c in batch))
     if any(expiry(grant) <= now for grant in book.grants.values()) and _may_undo_draws(book, batch):
         yield Need.OPEN_HOLDS, (account.id,)
     if account.debt and _may_repay_debt(book, batch):

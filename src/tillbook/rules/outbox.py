@@ -3,10 +3,12 @@
 from msgspec.structs import replace
 
 from tillbook.errors import InvalidRequest, NotFound
+from tillbook.rules import errands
 from tillbook.rules.admin_commands import BookStoredSettle, GiveUp, ResolveMessage, RetryMessage
 from tillbook.rules.book import Book
 from tillbook.rules.events import announce
 from tillbook.rules.holds import free
+from tillbook.rules.observations import abandon
 from tillbook.rules.outbox_records import Message
 from tillbook.rules.records import ReviewKind, hold_id_of
 from tillbook.rules.reviews import close_review, flag
@@ -46,9 +48,13 @@ def retry_message(book: Book, command: RetryMessage) -> Message:
 def resolve_message(book: Book, command: ResolveMessage) -> Message:
     row = _unfinished(book, command.id)
     if (row.charge is None) != (command.action == "drop"):
-        choice = "is a settle: charge or release it" if row.charge else "is an event: retry or drop it"
+        choice = "is a settle: charge or release it" if row.charge else "is no settle: retry or drop it"
         raise InvalidRequest(f"{row.id} {choice}.", field="action")
-    if command.action == "charge":
+    if errands.rail_of(row):
+        if row.state != "dead":
+            raise InvalidRequest(f"{row.id} may be moving money at its rail; only a dead errand can be dropped.")
+        abandon(book, row)
+    elif command.action == "charge":
         book_stored(book, replace(row, body=row.body | {"actor": command.actor or row.body["actor"]}))
     elif row.charge:
         free(book, book.hold(hold_id_of(row.charge.id)), command)

@@ -9,7 +9,18 @@ from msgspec.structs import replace
 from tillbook.rules.records import Charge
 
 EventType = Literal[
-    "budget.threshold", "budget.refusing", "balance.low", "balance.debt", "review.opened", "outbox.dead"
+    "budget.threshold",
+    "budget.refusing",
+    "balance.low",
+    "balance.debt",
+    "review.opened",
+    "outbox.dead",
+    "payment.received",
+    "payment.failed",
+    "payment.reversed",
+    "refill.paused",
+    "refill.stopped",
+    "payout.changed",
 ]
 
 SETTLES = "settles"

@@ -1,7 +1,7 @@
 """What is stored about money that comes in. Amounts named `local_…` are minor units of the record's currency."""
 
 from datetime import datetime, timedelta
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -31,6 +31,7 @@ class ExchangeRate(Struct, frozen=True, forbid_unknown_fields=True):
 class Offer(Struct, frozen=True, kw_only=True):
     """A rail's terms, as the process that has its configuration knows them."""
 
+    rail: str = BANK
     live: bool = True
     decimals: dict[str, int]
     """The currencies that it takes, with as many decimals as it can move."""
@@ -61,6 +62,9 @@ class Priced(Struct, frozen=True, kw_only=True):
     def local_total(self) -> int:
         """What the customer pays."""
         return self.local_amount + self.local_fee
+
+    def terms(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in Priced.__struct_fields__}
 
 
 class TopUp(Priced, frozen=True, kw_only=True):
@@ -123,6 +127,7 @@ class Payment(Priced, frozen=True, kw_only=True):
     account: str
     rail: str
     grant: int
+    entry_id: str
     top_up: str | None = None
     is_provisional: bool = False
     """The rail has yet to say its id."""
@@ -136,3 +141,7 @@ class Payment(Priced, frozen=True, kw_only=True):
     """The rest of the clawback: this payment's part of the account's recovery debt."""
     created_at: datetime
     replayed: bool = False
+
+    @property
+    def local_clawed_back(self) -> int:
+        return self.local_amount * self.clawed_back // self.amount

@@ -6,6 +6,9 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from tillbook.money.amounts import DOLLAR
+from tillbook.money.currencies import DECIMALS, PAR, USD
+from tillbook.pricing.payees import Payee
 from tillbook.pricing.price import Line
 from tillbook.pricing.usage import Usage
 
@@ -23,6 +26,9 @@ RETRY_KEY = "tillbook-retry:"
 
 DEBT = 0
 """Stands for a grant's number where a draw or a move concerns the account's debt."""
+
+RECOVERY = -1
+"""Likewise for its recovery debt."""
 
 WITHDRAWN = 0
 """The digest of a charge whose estimate a release took back: it matches no report."""
@@ -57,6 +63,41 @@ class Card(Struct, frozen=True, kw_only=True):
     """The one that saved it."""
 
 
+class AutoRefill(Struct, frozen=True, kw_only=True):
+    account: str
+    enabled: bool = True
+    threshold: int
+    amount: int
+    monthly_cap: int
+    month: str | None = None
+    spent: int = 0
+    """What refills have bought in that month of UTC, with the one under way."""
+    attempt: str | None = None
+    """The top-up under way."""
+    declines: int = 0
+    """In a row."""
+    paused_until: datetime | None = None
+    replayed: bool = False
+
+
+class Display(Struct, frozen=True):
+    """What an account reads its amounts in, if not dollars."""
+
+    currency: str
+    credit_value: int | None = None
+    """Set if `currency` is the name of credits."""
+    carried: int = DOLLAR * PAR // 2
+    """A fraction of a minor unit. It starts at a half, so that totals are rounded to the nearest."""
+
+    @property
+    def own_rate(self) -> int | None:
+        return self.credit_value and DOLLAR * PAR // self.credit_value
+
+    @property
+    def decimals(self) -> int:
+        return DECIMALS.get(self.currency, 0)
+
+
 class Account(Struct, frozen=True, kw_only=True):
     id: str
     credit_limit: int | Literal["unlimited"]
@@ -64,6 +105,13 @@ class Account(Struct, frozen=True, kw_only=True):
     allowance: Allowance | None
     low_balance: int | None
     """A balance that falls below this is announced."""
+    currency: str
+    credit_value: int | None
+    """Set if `currency` is the name of credits: what one is worth."""
+    card: Card | None
+    auto_refill: AutoRefill | None
+    payee: str | None
+    """Its id at Routable."""
     created_at: datetime
     replayed: bool = False
 
@@ -75,8 +123,13 @@ class Balance(Struct, frozen=True, kw_only=True):
     available: int | None
     """Balance plus credit limit, less open holds. `None` on an unlimited account."""
     debt: int
+    recovery_debt: int
+    """Owed for reversed payments. While there is any, new calls are refused."""
     credit_limit: int | Literal["unlimited"]
     paused: bool
+    currency: str | None = None
+    """Set, with the balance in its minor units at the latest rate, if the account does not read in dollars."""
+    local_balance: int | None = None
 
 
 class AccountState(Struct, kw_only=True):
@@ -88,6 +141,10 @@ class AccountState(Struct, kw_only=True):
     paused: bool = False
     allowance: Allowance | None = None
     low_balance: int | None = None
+    display: Display | None = None
+    card: Card | None = None
+    auto_refill: AutoRefill | None = None
+    payee: str | None = None
     budgeted: bool = False
     """It has had a budget. Other accounts are spared the look-up."""
     created_at: datetime
@@ -97,6 +154,8 @@ class AccountState(Struct, kw_only=True):
     debt: int = 0
     borrowed: int = 0
     repaid: int = 0
+    recovery_debt: int = 0
+    refill_due_at: datetime | None = None
     due_at: datetime | None = None
     """No hold, grant or allowance runs out before this."""
     waiting: bool = False
@@ -105,6 +164,10 @@ class AccountState(Struct, kw_only=True):
     @property
     def available(self) -> int | None:
         return None if self.credit_limit is None else self.balance + self.credit_limit - self.held
+
+    @property
+    def currency(self) -> str:
+        return self.display.currency if self.display else USD
 
     def is_due(self, now: datetime) -> bool:
         return self.due_at is not None and self.due_at <= now
@@ -116,6 +179,11 @@ class AccountState(Struct, kw_only=True):
             paused=self.paused,
             allowance=self.allowance,
             low_balance=self.low_balance,
+            currency=self.currency,
+            credit_value=self.display.credit_value if self.display else None,
+            card=self.card,
+            auto_refill=self.auto_refill,
+            payee=self.payee,
             created_at=self.created_at,
         )
 
@@ -126,6 +194,7 @@ class AccountState(Struct, kw_only=True):
             held=self.held,
             available=self.available,
             debt=self.debt,
+            recovery_debt=self.recovery_debt,
             credit_limit="unlimited" if self.credit_limit is None else self.credit_limit,
             paused=self.paused,
         )
@@ -155,6 +224,16 @@ class Draw(Struct, frozen=True, array_like=True):
     start: int = 0
 
 
+class Earning(Struct, frozen=True):
+    """What a call has earned an owner from one grant."""
+
+    listing: str
+    grant: int
+    owner: str
+    amount: int
+    matures_at: datetime
+
+
 class Repayment(Struct, frozen=True):
     """A stretch of the debt line that a grant paid off or, with `DEBT` for a grant, that was refunded."""
 
@@ -175,6 +254,7 @@ class Labelled(Struct, frozen=True, kw_only=True):
     user: str | None = None
     feature: str | None = None
     run: str | None = None
+    app: str | None = None
     request_id: str | None = None
     description: str | None = None
     metadata: dict[str, Any] | None = None
@@ -199,6 +279,7 @@ class Hold(Labelled, frozen=True, kw_only=True):
     max_output_tokens: int | None = None
     price_book: int
     markup_bps: int
+    payees: tuple[Payee, ...] | None = None
     usage_so_far: Usage | None = None
     amount_so_far: int | None = None
     ttl: int
@@ -245,6 +326,10 @@ class Charge(Labelled, frozen=True, kw_only=True):
     estimated: bool = False
     price_book: int
     markup_bps: int
+    payees: tuple[Payee, ...] | None = None
+    earnings: tuple[Earning, ...] | None = None
+    owed_until: int | None = None
+    """If its payees may earn more: how far the debt line must be repaid first."""
     provider_request_id: str | None = None
     occurred_at: datetime
     """When the hold was placed. Prices are those of this moment."""
@@ -277,17 +362,24 @@ class EntryKind(StrEnum):
     ADJUSTMENT = "adjustment"
     EXPIRY = "expiry"
     ROLLOVER = "rollover"
+    CLAWBACK = "clawback"
+    RESTORATION = "restoration"
 
 
-class House(StrEnum):
-    """The operator's side of an entry."""
+class House:
+    """The operator's side of an entry. Each rail also has its `cash`."""
 
     REVENUE = "revenue"
     PROMOTIONS = "promotions"
-    CASH = "cash:manual"
+    FEES = "fees"
+    EARNINGS = "earnings"
     ADJUSTMENTS = "adjustments"
     EXPIRED = "expired"
     LOSSES = "losses"
+
+
+def cash(rail: str) -> str:
+    return f"cash:{rail}"
 
 
 class Entry(Struct, frozen=True, kw_only=True):
@@ -299,9 +391,13 @@ class Entry(Struct, frozen=True, kw_only=True):
     kind: EntryKind
     amount: int
     balance_after: int
-    house: House
+    house: str
     moves: tuple[tuple[int, int], ...]
-    """The amount, split by the number of each grant that it changed; 0 is the debt."""
+    """The amount, split by the number of each grant that it changed; 0 is the debt, and -1 the recovery debt."""
+    currency: str | None = None
+    """Set, with the rate that applied and the amount in minor units, if the account did not read in dollars."""
+    rate: int | None = None
+    local_amount: int | None = None
     charge_id: str | None = None
     corrects: str | None = None
     reason: str | None = None
@@ -314,13 +410,14 @@ class Entry(Struct, frozen=True, kw_only=True):
 
 
 class HouseEntry(Struct, frozen=True, kw_only=True):
-    """Money moved between two house accounts, on behalf of a customer's call."""
+    """Money moved between two house accounts, on a customer's behalf."""
 
     id: str
     account: str
-    charge_id: str
-    source: House
-    target: House
+    about: str
+    """The id of the charge or the payment."""
+    source: str
+    target: str
     amount: int
     occurred_at: datetime
     booked_at: datetime
@@ -334,6 +431,12 @@ class ReviewKind(StrEnum):
     UNCONFIRMED_CALL = "unconfirmed_call"
     DEAD_SETTLE = "dead_settle"
     DEAD_DELIVERY = "dead_delivery"
+    UNMATCHED_PAYMENT = "unmatched_payment"
+    UNMATCHED_REVERSAL = "unmatched_reversal"
+    PAYMENT_IN_DOUBT = "payment_in_doubt"
+    DISPUTE = "dispute"
+    REFUND_FAILED = "refund_failed"
+    PAYOUT_FAILED = "payout_failed"
 
 
 class Review(Struct, frozen=True, kw_only=True):
@@ -344,6 +447,8 @@ class Review(Struct, frozen=True, kw_only=True):
     kind: ReviewKind
     message: str
     charge_id: str | None
+    about: str | None = None
+    """The id of the payment, dispute, refund or payout."""
     message_id: str | None = None
     """The dead row of the outbox that it is about."""
     unbooked: Charge | None = None

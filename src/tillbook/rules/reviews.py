@@ -16,14 +16,16 @@ def flag(
     message: str,
     unbooked: Charge | None = None,
     message_id: str | None = None,
+    about: str | None = None,
 ) -> Review:
     """The id follows from the content, so a repeated cause raises one item. Each death of a row is a new cause."""
-    content = digest((kind, book.world.new_id("") if message_id else charge_id, unbooked and unbooked.digest))
+    cause = book.world.new_id("") if message_id else charge_id or about
+    content = digest((kind, cause, unbooked and unbooked.digest))
     id = f"rev_{content % 2**64:016x}"
     if id in book.reviews:
         return book.reviews[id]
     if not message_id:
-        announce(book, "review.opened", message, once=id, review=id, kind=kind, charge=charge_id)
+        announce(book, "review.opened", message, once=id, review=id, kind=kind, charge=charge_id, about=about)
     return book.put(
         Review(
             id=id,
@@ -31,6 +33,7 @@ def flag(
             kind=kind,
             message=message,
             charge_id=charge_id,
+            about=about,
             message_id=message_id,
             unbooked=unbooked,
             created_at=book.world.now,

@@ -17,6 +17,7 @@ from tillbook.server.api.openapi import document
 from tillbook.server.logs import Observed, RequestLog
 from tillbook.server.metrics import Metrics
 from tillbook.server.proxy.handler import Proxy
+from tillbook.server.webhooks import Webhooks
 from tillbook.server.wire import Endpoint, json_response, routes_of
 
 _READY_WITHIN = 2
@@ -55,6 +56,7 @@ def create_app(ledger: Embedded, request_log: RequestLog | None = None) -> ASGIA
     own = {"/healthz": healthy, "/readyz": ready, "/metrics": scrape, "/openapi.json": describe}
     endpoints = [Endpoint(method, "/proxy/{provider}/{path:path}", proxy.handle) for method in _METHODS]
     endpoints += [*Api(ledger, metrics).endpoints(), *(Endpoint("GET", *route) for route in own.items())]
+    endpoints += Webhooks(ledger).endpoints()
     unknown = json_response({"error": NotFound("There is no such route; see /openapi.json.").as_dict()}, 404)
     router = Router(routes_of(endpoints), redirect_slashes=False, default=unknown, lifespan=lifespan)
 

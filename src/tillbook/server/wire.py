@@ -24,6 +24,8 @@ from tillbook.errors import (
 
 Handler = Callable[[Request], Awaitable[Response]]
 
+MAX_BODY = 4 * 1024 * 1024
+
 log = logging.getLogger("tillbook")
 
 

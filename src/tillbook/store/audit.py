@@ -2,6 +2,8 @@
 
 from msgspec import Struct
 
+from tillbook.store import payment_audit
+from tillbook.store.audit_sql import differences
 from tillbook.store.budget_sql import WRONG_TALLIES
 from tillbook.store.database import Database
 
@@ -14,18 +16,6 @@ class Audit(Struct, frozen=True):
     """Each names its account, where it has one. Amounts are in micro-dollars."""
 
 
-def _differences(stored: str, derived: str) -> str:
-    """Where a stored counter differs from the sum behind it. Both queries give (account, item, amount)."""
-    return f"""
-        with stored (account, item, amount) as ({stored}), derived (account, item, amount) as ({derived})
-        select account, item, sum(stored), sum(derived) from (
-            select account, item, amount as stored, 0 as derived from stored
-            union all select account, item, 0, amount from derived
-        ) as both_sides
-        group by account, item having sum(stored) <> sum(derived)
-    """
-
-
 # A message, and the query whose rows are problems: an account, then the message's other figures.
 CHECKS = {
     "its entry {1} does not follow from the entry before": """
@@ -36,36 +26,37 @@ CHECKS = {
         ) as steps
         where sequence <> coalesce(last_sequence, 0) + 1 or balance_after <> coalesce(last_balance, 0) + amount
     """,
-    "its balance is {2}, but its entries add up to {3}": _differences(
+    "its balance is {2}, but its entries add up to {3}": differences(
         "select id, 0, balance from accounts", "select account, 0, sum(amount) from entries group by account"
     ),
-    "its sequence number is {2}, but it has {3} entries": _differences(
+    "its sequence number is {2}, but it has {3} entries": differences(
         "select id, 0, sequence from accounts", "select account, 0, count(*) from entries group by account"
     ),
-    "it counts {2} as held, but its open holds add up to {3}": _differences(
+    "it counts {2} as held, but its open holds add up to {3}": differences(
         "select id, 0, held from accounts", "select account, 0, amount from holds where state = 'open'"
     ),
-    "its entry {1} is for {2}, but moves {3}": _differences(
+    "its entry {1} is for {2}, but moves {3}": differences(
         "select account, sequence, amount from entries", "select account, sequence, amount from entry_moves"
     ),
-    "its grant {1} (0 is its debt) stands at {2}, but the journal leaves {3}": _differences(
-        "select account, number, remaining from grants union all select id, 0, -debt from accounts",
+    "its grant {1} (0 is its debt, -1 its recovery debt) stands at {2}, but the journal leaves {3}": differences(
+        """select account, number, remaining from grants
+           union all select id, 0, -debt from accounts union all select id, -1, -recovery_debt from accounts""",
         "select account, grant_number, amount from entry_moves",
     ),
     "its grant {1} does not agree with the entry that made it": """
         select g.account, g.number
         from grants as g left join entries as e on e.account = g.account and e.sequence = g.number
         where e.kind is null or (e.kind <> 'rollover' and e.amount <> g.amount)
-            or (g.kind = 'purchased') <> (e.house like 'cash:%')
+            or (g.kind = 'purchased') <> (e.house like 'cash:%' or e.house = 'earnings')
             or g.remaining not between 0 and g.amount or g.live <> (g.remaining > 0)
     """,
-    "its debt is {2}, but {3} of what it borrowed is unpaid": _differences(
+    "its debt is {2}, but {3} of what it borrowed is unpaid": differences(
         "select id, 0, debt from accounts",
         """select id, 0, borrowed - repaid from accounts
            union all select account, 0, start - stop from repayments join accounts on id = account
            where "grant" = 0 and start >= repaid""",
     ),
-    "its grant {1} waits for {2}, but the holds placed before it expired add up to {3}": _differences(
+    "its grant {1} waits for {2}, but the holds placed before it expired add up to {3}": differences(
         "select account, number, awaited from grants where awaited > 0",
         """select g.account, g.number, h.amount from grants as g join holds as h on h.account = g.account
            where g.awaited > 0 and h.state = 'open' and h.placed_at < g.expires_at""",
@@ -77,7 +68,7 @@ CHECKS = {
         ) as expiring on expiring.account = a.id
         where case when awaited > 0 then not a.waiting else a.due_at is null or a.due_at > expires_at end
     """,
-    "its charge {1} stands at {2} after refunds, but its entries bill {3}": _differences(
+    "its charge {1} stands at {2} after refunds, but its entries bill {3}": differences(
         "select account, id, amount - refunded from charges",
         "select account, coalesce(charge_id, 'none'), -amount from entries where house = 'revenue'",
     ),
@@ -93,9 +84,9 @@ CHECKS = {
             or (amount + absorbed <> lines_amount and not (lines_amount = 0 and amount + absorbed = 1))
             or (cost <> lines_cost and not (lines_cost = 0 and cost = 1))
     """,
-    "the house absorbed {2} of its charge {1}, but booked a loss of {3}": _differences(
+    "the house absorbed {2} of its charge {1}, but booked a loss of {3}": differences(
         "select account, id, absorbed from charges where absorbed <> 0",
-        "select account, charge_id, amount from house_entries where source = 'losses'",
+        "select account, about, amount from house_entries where source = 'losses'",
     ),
     "its hold {1} is {2}, which does not agree with its charge": """
         select h.account, h.id, h.state from holds as h left join charges as c on c.id = 'chg_' || substr(h.id, 6)
@@ -110,12 +101,14 @@ CHECKS = {
     """,
     "its budget {1!r} counts {2} more as spent and {3} more as held than its calls add up to": WRONG_TALLIES,
     "payment {1!r} was credited {2} times": """
-        select min(account), payment_id, count(*) from entries where payment_id is not null
+        select min(account), payment_id, count(*) from entries where payment_id is not null and kind = 'grant'
         group by payment_id having count(*) > 1
     """,
+    **payment_audit.CHECKS,
     "the database no longer refuses changes to the table {1}": """
         select null, name from (
             select 'entries' as name union all select 'house_entries' union all select 'price_books'
+            union all select 'accruals'
         ) as guarded
         where name not in (select name from append_only_tables)
     """,

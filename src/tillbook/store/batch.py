@@ -13,15 +13,17 @@ from tillbook.pricing.book import PriceBook
 from tillbook.rules import needs
 from tillbook.rules.admin_commands import DeleteBudget, SetBudget
 from tillbook.rules.apply import apply
-from tillbook.rules.book import Book, World
-from tillbook.rules.budget_records import StoredBudget, Tally
+from tillbook.rules.book import Book, Shared, World
+from tillbook.rules.budget_records import Tally
 from tillbook.rules.commands import Command
-from tillbook.rules.needs import Need, Needs
-from tillbook.rules.records import SERVICE, AccountState, Receipt
+from tillbook.rules.earning_commands import SetListing
+from tillbook.rules.need import Key, Need, Needs
+from tillbook.rules.payment_needs import listing_needs
+from tillbook.rules.records import SERVICE, AccountState
 from tillbook.store import budget_sql
 from tillbook.store.tables import TABLES, TALLIES, Table
 
-Keys = dict[Need, list[tuple[str | int, ...]]]
+Keys = dict[Need, list[Key]]
 Changes = dict[tuple[Table[Any], bool], list[Struct]]
 """Records by their table, and by whether they are new."""
 
@@ -30,6 +32,7 @@ BUSY = object()
 
 ENDS_A_BATCH = (SetBudget, DeleteBudget)
 
+_BUDGET_STAGES = (needs.budget_needs, needs.tally_needs)
 _CACHED_PRICE_BOOKS = 16
 _SERVICE_TALLY_SHARDS = 16
 
@@ -56,15 +59,15 @@ class Batch:
         self.budget_owner = commands[-1].account if isinstance(commands[-1], ENDS_A_BATCH) else None
         self.locks_everything = self.budget_owner == SERVICE
         """A budget for the whole service changes between other batches, so that no call escapes its count."""
-        self._asked: set[tuple[Need, tuple[str | int, ...]]] = set()
-        self._stages = [needs.first_needs, needs.further_needs, needs.budget_needs, needs.tally_needs]
+        self._asked: set[tuple[Need, Key]] = set()
+        self._stages = [needs.first_needs, needs.further_needs, *_BUDGET_STAGES]
 
-    def open(
-        self, locked: Iterable[AccountState], price_book: int, has_service_budgets: bool, busy: Collection[str] = ()
-    ) -> None:
+    def open(self, locked: Iterable[AccountState], shared_facts: Sequence[Any], busy: Collection[str] = ()) -> None:
         """The time is read here, under the locks, so that an account's entries are booked in order."""
+        price_book, has_service_budgets, has_listed_models = shared_facts
         self._world = world = World(self._clock(), secrets.token_hex(5), self._prices, price_book)
         world.has_locks, world.has_service_budgets = self.takes_locks, has_service_budgets
+        world.has_listed_models = has_listed_models
         self._books = {account.id: Book(world, account) for account in locked}
         for id in self.accounts:
             if id not in self._books and id not in busy:
@@ -79,11 +82,14 @@ class Batch:
                 del self._stages[0]
             if needed:
                 return needed
-        return self._uncached_price_books()
+        if missing := self._uncached_price_books():
+            return missing
+        has_listings = self._world.has_listed_models or any(isinstance(c, SetListing) for c in self._commands)
+        return self._not_asked(listing_needs) if has_listings else {}
 
     def load(self, records: Iterable[Any]) -> None:
         for record in records:
-            if isinstance(record, (Receipt, StoredBudget, Tally)):
+            if isinstance(record, Shared):
                 self._world.load(record)
             elif isinstance(record, PriceBook):
                 if len(self._cache) >= _CACHED_PRICE_BOOKS:
@@ -124,7 +130,7 @@ class Batch:
     def _not_asked(self, stage: Callable[..., Needs]) -> Keys:
         keys: Keys = {}
         for id, book in self._books.items():
-            if book.has_budgets or stage is needs.first_needs or stage is needs.further_needs:
+            if book.has_budgets or stage not in _BUDGET_STAGES:
                 for need in stage(book, self._by_account[id]):
                     if need not in self._asked:
                         self._asked.add(need)
@@ -132,7 +138,7 @@ class Batch:
         return keys
 
     def _uncached_price_books(self) -> Keys:
-        missing: list[tuple[str | int, ...]] = []
+        missing: list[Key] = []
         for number in needs.price_books_needed(self._world, self._books.values(), self._commands) - self._prices.keys():
             if cached := self._cache.get(number):
                 self._prices[number] = cached

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from tillbook.rules.needs import Need
+from tillbook.rules.need import Need
 from tillbook.store import tables
 from tillbook.store.tables import Table
 
@@ -19,6 +19,10 @@ class Lookup(NamedTuple):
     @property
     def columns(self) -> str:
         return self.sums or self.table.postgres.sql
+
+
+def sums_of_amounts(*conditions: str) -> str:
+    return ", ".join(f"cast(coalesce(sum(amount) filter (where {where}), 0) as bigint)" for where in conditions)
 
 
 # `account || ''` keeps a planner from walking the index of all of an account's rows.
@@ -53,8 +57,31 @@ LOOKUPS = {
         sums="series, period, subject, 0, cast(sum(spent) as bigint), cast(sum(held) as bigint), "
         "max(notified), max(refused_at)",
     ),
+    Need.TOP_UP: Lookup(tables.TOP_UPS, ("text", "text"), "t.account || '' = k0 and t.id = k1"),
+    Need.PAYMENT: Lookup(tables.PAYMENTS, ("text", "text"), "t.account || '' = k0 and t.id = k1"),
+    Need.PAYMENT_OF_GRANT: Lookup(tables.PAYMENTS, ("text", "bigint"), 't.account = k0 and t."grant" = k1'),
+    Need.OWING_PAYMENTS: Lookup(tables.PAYMENTS, ("text",), "t.account = k0 and t.owed > 0"),
+    Need.RATE: Lookup(tables.RATES, ("text",), "t.currency = k0"),
+    Need.LISTING: Lookup(tables.LISTINGS, ("text",), "t.id = k0"),
+    Need.GRANT_EARNINGS: Lookup(
+        tables.GRANT_EARNINGS,
+        ("text", "bigint"),
+        't.account = k0 and t."grant" = k1 group by t.account, t."grant", t.owner',
+        sums='account, "grant", owner, ' + sums_of_amounts("kind = 'charge'", "kind = 'chargeback'"),
+    ),
+    Need.MATURE_EARNINGS: Lookup(
+        tables.MATURE_EARNINGS,
+        ("text", "timestamptz"),
+        "t.owner = k0 and t.matures_at <= k1 group by t.owner",
+        sums="owner, cast(sum(amount) as bigint)",
+    ),
+    Need.PAYOUT: Lookup(tables.PAYOUTS, ("text", "text"), "t.account || '' = k0 and t.id = k1"),
+    Need.MANUAL_PAYOUT: Lookup(tables.PAYOUTS, ("text", "text"), "t.account = k0 and t.reference = k1"),
     Need.PRICE_BOOK: Lookup(tables.PRICE_BOOKS, ("bigint",), "t.number = k0"),
 }
 
-SHARED_FACTS = "(select max(number) from price_books), exists (select 1 from budgets where account = '')"
-"""Read with a batch's accounts: the current price book, and whether any budget covers the whole service."""
+SHARED_FACTS = """
+    (select max(number) from price_books), exists (select 1 from budgets where account = ''),
+    exists (select 1 from listings where kind = 'model' and active)
+"""
+"""Read with a batch's accounts: the current price book, and whether any budget or listing may concern any call."""

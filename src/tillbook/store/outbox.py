@@ -36,10 +36,10 @@ class Outbox:
         oldest = f"where {_DUE} order by due_at, id limit {count}"
         if not await self._database.select(OUTBOX, oldest, destination, now):
             return []
-        lease = secrets.token_hex(12)
-        claim = f"update outbox set lease = $3, due_at = $4 where {_DUE} and id in (select id from outbox {oldest})"
-        await self._database.execute(claim, destination, now, lease, now + LEASE)
-        return await self._database.select(OUTBOX, f"where {_DUE} and lease = $3", destination, now + LEASE, lease)
+        return await self._claim(f"id in (select id from outbox {oldest})", destination, now)
+
+    async def lease_one(self, destination: str, now: datetime, id: str) -> list[Message]:
+        return await self._claim("id = $5", destination, now, id)
 
     async def add(self, row: Message) -> None:
         await self._database.insert(OUTBOX, row)
@@ -48,7 +48,7 @@ class Outbox:
         sql = f"update outbox set state = 'done', lease = null, error = null, due_at = $3 where {_OURS}"
         await self._database.execute(sql, row.id, row.lease or "", now)
 
-    async def postpone(self, row: Message, until: datetime, attempts: int, error: str) -> None:
+    async def postpone(self, row: Message, until: datetime, attempts: int, error: str | None) -> None:
         sql = f"update outbox set lease = null, due_at = $3, attempts = $4, error = $5 where {_OURS}"
         await self._database.execute(sql, row.id, row.lease or "", until, attempts, error)
 
@@ -61,6 +61,12 @@ class Outbox:
         sums = "select destination, state, count(*), min(created_at) from outbox where state <> 'done' group by 1, 2"
         [rows] = await self._database.snapshot([sums])
         return [Backlog(destination, state, count, _moment(oldest)) for destination, state, count, oldest in rows]
+
+    async def _claim(self, which: str, destination: str, now: datetime, *parameters: object) -> list[Message]:
+        lease = secrets.token_hex(12)
+        claim = f"update outbox set lease = $3, due_at = $4 where {_DUE} and {which}"
+        await self._database.execute(claim, destination, now, lease, now + LEASE, *parameters)
+        return await self._database.select(OUTBOX, f"where {_DUE} and lease = $3", destination, now + LEASE, lease)
 
 
 def _moment(stored: datetime | int) -> datetime:

@@ -136,12 +136,12 @@ async def _lock(connection: asyncpg.Connection, batch: Batch, wait: bool) -> boo
         return False
     locked = [ACCOUNTS.postgres.decode(ACCOUNTS.record, row) for row in rows]
     if len(locked) == len(batch.accounts):
-        batch.open(locked, rows[0][-2], rows[0][-1])
+        batch.open(locked, rows[0][len(ACCOUNTS.postgres.types) :])
         return True
     missing = list(set(batch.accounts) - {account.id for account in locked})
-    [(busy, price_book, has_service_budgets)] = await connection.fetch(sql.EXISTING, missing)
+    [(busy, *shared_facts)] = await connection.fetch(sql.EXISTING, missing)
     busy = sidelined.union(busy)
-    batch.open(locked, price_book, has_service_budgets, busy)
+    batch.open(locked, shared_facts, busy)
     return len(busy) < len(batch.accounts)
 
 

@@ -8,7 +8,7 @@ from functools import lru_cache
 from itertools import count
 from typing import Any
 
-from tillbook.rules.needs import Need
+from tillbook.rules.need import Need
 from tillbook.store.lookups import LOOKUPS, SHARED_FACTS
 from tillbook.store.tables import ACCOUNTS, Table
 
@@ -77,7 +77,7 @@ def insert(table: Table[Any], numbers: Iterator[int]) -> str:
 def _update(table: Table[Any], numbers: Iterator[int]) -> str:
     """Rows are found by key and then updated by address, which leaves the planner no join to get wrong."""
     changes = ", ".join(f'"{name}" = changed."{name}"' for name in table.changing)
-    same_key = " and ".join(f"t.{name} = changed.{name}" for name in table.key)
+    same_key = " and ".join(f't."{name}" = changed."{name}"' for name in table.key)
     return f"""
         update {table.name} set {changes}
         from ({_rows(table.postgres_update.types, numbers)}) as changed,

@@ -28,6 +28,7 @@ _IN_STATE = {
 
 class Queries:
     def __init__(self, database: Database) -> None:
+        self._database = database
         self._select = database.select
 
     async def account(self, id: str) -> AccountState:

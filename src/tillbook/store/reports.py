@@ -9,7 +9,7 @@ from msgspec import Struct
 from tillbook.errors import TooLarge
 from tillbook.store.database import Database
 
-Dimension = Literal["day", "month", "account", "model", "user", "feature", "run", "key"]
+Dimension = Literal["day", "month", "account", "model", "user", "feature", "run", "app", "key"]
 
 MAX_ROWS = 10_000
 
@@ -34,6 +34,7 @@ class UsageRow(Struct, frozen=True, kw_only=True, omit_defaults=True, repr_omit_
     user: str | None = None
     feature: str | None = None
     run: str | None = None
+    app: str | None = None
     key: str | None = None
     calls: int
     input_tokens: int

@@ -52,7 +52,7 @@ class Sqlite:
         def transact(connection: sqlite3.Connection) -> None:
             with self._writing(connection):
                 accounts = _look_up(connection, _ACCOUNTS_BY_ID, [(id,) for id in batch.accounts])
-                batch.open(accounts, *connection.execute(f"select {SHARED_FACTS}").fetchone())
+                batch.open(accounts, connection.execute(f"select {SHARED_FACTS}").fetchone())
                 while needs := batch.needs():
                     for need, keys in needs.items():
                         batch.load(_look_up(connection, LOOKUPS[need], keys))
@@ -127,13 +127,17 @@ def _pending_migrations(connection: sqlite3.Connection) -> str:
 
 
 def _query(connection: sqlite3.Connection, sql: str, parameters: Sequence[object]) -> sqlite3.Cursor:
-    values = [(p - EPOCH) // MICROSECOND if isinstance(p, datetime) else p for p in parameters]
-    return connection.execute(re.sub(r"\$(?=\d)", "?", sql), values)
+    return connection.execute(re.sub(r"\$(?=\d)", "?", sql), _as_stored(parameters))
+
+
+def _as_stored(values: Sequence[object]) -> list[object]:
+    return [(value - EPOCH) // MICROSECOND if isinstance(value, datetime) else value for value in values]
 
 
 def _look_up(connection: sqlite3.Connection, lookup: Lookup, keys: Sequence[tuple[object, ...]]) -> list[Any]:
     table = lookup.table
-    rows = connection.execute(_lookup_sql(lookup), [to_json(keys)]).fetchall()
+    wanted = list(map(_as_stored, keys)) if "timestamptz" in lookup.key_types else keys
+    rows = connection.execute(_lookup_sql(lookup), [to_json(wanted)]).fetchall()
     return [table.sqlite.decode(table.record, row) for row in rows]
 
 
@@ -159,4 +163,5 @@ def _write_sql(table: Table[Any], is_new: bool, has_values: tuple[bool, ...]) ->
     if is_new:
         return f"insert into {table.name} ({table.sqlite.sql}) values ({', '.join(values)}) {table.on_conflict}"
     changes = ", ".join(f'"{name}" = {value}' for name, value in zip(table.changing, values, strict=False))
-    return f"update {table.name} set {changes} where {' and '.join(f'{name} = ?' for name in table.key)}"
+    same_key = " and ".join(f'"{name}" = ?' for name in table.key)
+    return f"update {table.name} set {changes} where {same_key}"

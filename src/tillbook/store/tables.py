@@ -13,8 +13,11 @@ from tillbook.pricing.book import PriceBook
 from tillbook.pricing.price import Line
 from tillbook.rules import records
 from tillbook.rules.budget_records import StoredBudget, Tally
+from tillbook.rules.earning_records import Accrual, GrantEarnings, Listing, MatureEarnings, Payout
+from tillbook.rules.facts import EarlyReversal
 from tillbook.rules.key_records import StoredKey
 from tillbook.rules.outbox_records import Message
+from tillbook.rules.payment_records import ExchangeRate, Payment, TopUp
 from tillbook.rules.records import EPOCH, MICROSECOND, NOT_STORED
 
 Record = TypeVar("Record", bound=msgspec.Struct)
@@ -35,7 +38,7 @@ class Column(NamedTuple):
 
     @classmethod
     def of(cls, name: str, annotation: Any) -> "Column":
-        if get_origin(annotation) in (Union, UnionType):
+        if get_origin(annotation) in (Union, UnionType) and NoneType in get_args(annotation):
             (annotation,) = set(get_args(annotation)) - {NoneType}
         if annotation is str or get_origin(annotation) is Literal:
             return cls(name, "text")
@@ -124,6 +127,9 @@ def _unpack_lines(text: str) -> tuple[Line, ...]:
 
 
 _KEEP_THE_FIRST = "on conflict do nothing"
+_KEEP_THE_NEWEST = """
+    on conflict (currency) do update set day = excluded.day, rate = excluded.rate where excluded.day >= rates.day
+"""
 _ADD_UP = """
     on conflict (series, period, subject, shard) do update
     set spent = tallies.spent + excluded.spent, held = tallies.held + excluded.held,
@@ -135,7 +141,8 @@ ACCOUNTS = Table(
     "accounts",
     records.AccountState,
     "id",
-    "credit_limit paused allowance low_balance budgeted balance held sequence debt borrowed repaid due_at waiting",
+    "credit_limit paused allowance low_balance display card auto_refill payee budgeted balance held sequence debt "
+    "borrowed repaid recovery_debt refill_due_at due_at waiting",
 )
 GRANTS = Table("grants", records.Grant, "account number", "remaining live awaited")
 REPAYMENTS = Table("repayments", records.Repayment, "account stop")
@@ -147,7 +154,7 @@ CHARGES = Table(
     records.Charge,
     "id",
     "amount cost refunded absorbed model served_model service_tier usage lines estimated provider_request_id "
-    "entry_id draws digest",
+    "entry_id draws digest earnings owed_until",
 )
 ENTRIES = Table("entries", records.Entry, "account sequence")
 HOUSE_ENTRIES = Table("house_entries", records.HouseEntry, "id")
@@ -160,9 +167,24 @@ TALLIES = Table("tallies", Tally, "series period subject shard", on_conflict=_AD
 TALLY_TOTALS = Table("tally_totals", Tally, "series period")
 KEYS = Table("keys", StoredKey, "id", "revoked_at")
 OUTBOX = Table("outbox", Message, "id", "state attempts error lease review_id due_at", _KEEP_THE_FIRST)
+TOP_UPS = Table("top_ups", TopUp, "id", "state url reference payment_id failure")
+PAYMENTS = Table(
+    "payments",
+    Payment,
+    "account grant",
+    "id rail top_up is_provisional fee currency rate local_amount local_fee local_step refunds disputes clawed_back "
+    "fee_returned taken owed",
+)
+INBOX = Table("inbox", EarlyReversal, "id", on_conflict=_KEEP_THE_FIRST)
+RATES = Table("rates", ExchangeRate, "currency", on_conflict=_KEEP_THE_NEWEST)
+LISTINGS = Table("listings", Listing, "id", "owner markup_bps share_bps hosted active")
+ACCRUALS = Table("accruals", Accrual, "id")
+GRANT_EARNINGS = Table("accruals", GrantEarnings, "account grant owner")
+MATURE_EARNINGS = Table("accruals", MatureEarnings, "account amount")
+PAYOUTS = Table("payouts", Payout, "id", "state reference failure checked_at")
 
 _ALL: tuple[Table[Any], ...] = (
     PRICE_BOOKS, ACCOUNTS, GRANTS, REPAYMENTS, HOLDS, CHARGES, ENTRIES, HOUSE_ENTRIES, REVIEWS, RECEIPTS,
-    BUDGETS, TALLIES, KEYS, OUTBOX,
+    BUDGETS, TALLIES, KEYS, OUTBOX, TOP_UPS, PAYMENTS, INBOX, RATES, LISTINGS, ACCRUALS, PAYOUTS,
 )  # fmt: skip
 TABLES = {table.record: table for table in _ALL}

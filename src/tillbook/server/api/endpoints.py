@@ -19,9 +19,17 @@ from tillbook.rules.key_records import Key
 from tillbook.rules.records import Charge
 from tillbook.server.api.routes import BY_NAME, ROUTES, Route
 from tillbook.server.metrics import Metrics
-from tillbook.server.wire import Endpoint, as_refusal, header_text, json_response, parse_object, path_text, read_body
+from tillbook.server.wire import (
+    MAX_BODY,
+    Endpoint,
+    as_refusal,
+    header_text,
+    json_response,
+    parse_object,
+    path_text,
+    read_body,
+)
 
-MAX_BODY = 4 * 1024 * 1024
 MAX_BATCH = 1000
 LINES = "application/x-ndjson"
 

@@ -5,12 +5,12 @@ from typing import Annotated, Any
 
 import msgspec
 
-from tillbook.ledger import reads
+from tillbook.ledger import payment_reads, reads
 from tillbook.pricing.estimate import Demand
 from tillbook.pricing.fields import Name
 from tillbook.pricing.price import Used
 from tillbook.rules import admin_commands as admin
-from tillbook.rules import commands
+from tillbook.rules import commands, earning_commands, payment_commands
 from tillbook.rules.commands import Candidates, Operation
 
 ADMIN = ("admin",)
@@ -19,7 +19,8 @@ GATEWAYS = ("admin", "gateway")
 TOKENS = ("admin", "gateway", "read-only")
 ANYONE = (*TOKENS, "customer")
 
-_SET_BY_THE_SERVER = ("secret_hash", "caller")
+_SET_BY_THE_SERVER = ("secret_hash", "caller", "offer", "min_amount")
+_IN_THE_PATH = ("hold_id", "charge_id", "review_id", "payment_id", "id")
 _RESPONSE = Annotated[dict[str, Any], msgspec.Meta(description="a provider's response; its model and usage suffice")]
 _REQUEST = Annotated[dict[str, Any], msgspec.Meta(description="the request that will go to the provider")]
 
@@ -30,7 +31,8 @@ class Route:
         self.name = str(kind.__struct_config__.tag)
         self.is_write = issubclass(kind, commands.Command)
         self.has_body = method in ("POST", "PUT")
-        named = (name for name in ("hold_id", "charge_id", "review_id", "id", "account") if name in self.arguments)
+        candidates = ("id", "account") if path.startswith("/v1/accounts/") else _IN_THE_PATH
+        named = (name for name in candidates if name in self.arguments)
         self.id_argument = next(named) if "{id}" in path else None
 
     @cached_property
@@ -94,6 +96,30 @@ ROUTES = [
     Route("PUT", "/v1/budgets/{id}", admin.SetBudget, ADMIN),
     Route("GET", "/v1/budgets/{id}", reads.GetBudget, TOKENS),
     Route("DELETE", "/v1/budgets/{id}", admin.DeleteBudget, ADMIN),
+    Route("POST", "/v1/accounts/{id}/topups", payment_commands.OpenTopUp, ("admin", "customer")),
+    Route("GET", "/v1/accounts/{id}/topups", payment_reads.ListTopUps, READERS),
+    Route("GET", "/v1/topups/{id}", payment_reads.GetTopUp, READERS),
+    Route("POST", "/v1/topups/{id}/check", payment_reads.CheckTopUp, ADMIN),
+    Route("POST", "/v1/accounts/{id}/payments", payment_commands.RecordPayment, ADMIN),
+    Route("GET", "/v1/accounts/{id}/payments", payment_reads.ListPayments, READERS),
+    Route("GET", "/v1/payments/{id}", payment_reads.GetPayment, READERS),
+    Route("POST", "/v1/payments/{id}/refunds", payment_commands.RefundPayment, ADMIN),
+    Route("POST", "/v1/accounts/{id}/card", payment_commands.SaveCard, ADMIN),
+    Route("DELETE", "/v1/accounts/{id}/card", payment_commands.ForgetCard, ADMIN),
+    Route("PUT", "/v1/accounts/{id}/auto-refill", payment_commands.SetAutoRefill, ADMIN),
+    Route("DELETE", "/v1/accounts/{id}/auto-refill", payment_commands.EndAutoRefill, ADMIN),
+    Route("PUT", "/v1/accounts/{id}/currency", payment_commands.SetCurrency, ADMIN),
+    Route("GET", "/v1/rates", payment_reads.ListRates, TOKENS),
+    Route("POST", "/v1/rates/update", payment_reads.UpdateRates, ADMIN),
+    Route("PUT", "/v1/listings/{id}", earning_commands.SetListing, ADMIN),
+    Route("DELETE", "/v1/listings/{id}", earning_commands.EndListing, ADMIN),
+    Route("GET", "/v1/listings", payment_reads.ListListings, READERS),
+    Route("GET", "/v1/accounts/{id}/earnings", payment_reads.GetEarnings, READERS),
+    Route("POST", "/v1/accounts/{id}/onboarding-links", payment_reads.OnboardCreator, ADMIN),
+    Route("POST", "/v1/accounts/{id}/payouts", earning_commands.PayOut, ADMIN),
+    Route("GET", "/v1/accounts/{id}/payouts", payment_reads.ListPayouts, READERS),
+    Route("GET", "/v1/payouts/{id}", payment_reads.GetPayout, READERS),
+    Route("POST", "/v1/payouts/{id}/cancel", earning_commands.CancelPayout, ADMIN),
     Route("GET", "/v1/usage", reads.ReportUsage, READERS),
     Route("GET", "/v1/reviews", reads.ListReviews, READERS),
     Route("POST", "/v1/reviews/{id}/resolve", commands.ResolveReview, ADMIN),

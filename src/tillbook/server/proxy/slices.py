@@ -33,7 +33,9 @@ class SlicedExchange(Exchange[bytes]):
             return
         self._covered = min(self.limit, max(self._covered, int(generated)) + self._slice)
         hold = self.hold
-        most = estimate(self._prices, hold.markup_bps, hold.model or "", self._reserve.demand, hold.placed_at)
+        most = estimate(
+            self._prices, hold.markup_bps, hold.model or "", self._reserve.demand, hold.placed_at, hold.payees
+        )
         try:
             code = (await self._heartbeat_now(grow_to=most.amount(self._covered))).grow_refused
         except TillbookError as failure:

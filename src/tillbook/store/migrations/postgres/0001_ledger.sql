@@ -9,23 +9,30 @@ create table price_books (
 );
 
 create table accounts (
-    id           text collate "C" primary key,
-    credit_limit bigint,
-    paused       boolean not null,
-    allowance    json,
-    low_balance  bigint,
-    budgeted     boolean not null,
-    created_at   timestamptz not null,
-    balance      bigint not null,
-    held         bigint not null,
-    sequence     bigint not null,
-    debt         bigint not null,
-    borrowed     bigint not null,
-    repaid       bigint not null,
-    due_at       timestamptz,
-    waiting      boolean not null
+    id            text collate "C" primary key,
+    credit_limit  bigint,
+    paused        boolean not null,
+    allowance     json,
+    low_balance   bigint,
+    display       json,
+    card          json,
+    auto_refill   json,
+    payee         text,
+    budgeted      boolean not null,
+    created_at    timestamptz not null,
+    balance       bigint not null,
+    held          bigint not null,
+    sequence      bigint not null,
+    debt          bigint not null,
+    borrowed      bigint not null,
+    repaid        bigint not null,
+    recovery_debt bigint not null,
+    refill_due_at timestamptz,
+    due_at        timestamptz,
+    waiting       boolean not null
 ) with (fillfactor = 50);
 create index accounts_due on accounts (due_at) where due_at is not null;
+create index accounts_to_refill on accounts (refill_due_at) where refill_due_at is not null;
 
 create table grants (
     account        text collate "C" not null,
@@ -64,6 +71,7 @@ create table holds (
     max_output_tokens bigint,
     price_book        bigint not null,
     markup_bps        bigint not null,
+    payees            json,
     usage_so_far      json,
     amount_so_far     bigint,
     ttl               bigint not null,
@@ -74,6 +82,7 @@ create table holds (
     "user"            text,
     feature           text,
     run               text,
+    app               text,
     key_id            text,
     byok              boolean not null,
     request_id        text,
@@ -98,6 +107,9 @@ create table charges (
     estimated           boolean not null,
     price_book          bigint not null,
     markup_bps          bigint not null,
+    payees              json,
+    earnings            json,
+    owed_until          bigint,
     provider_request_id text collate "C",
     occurred_at         timestamptz not null,
     booked_at           timestamptz not null,
@@ -107,6 +119,7 @@ create table charges (
     "user"              text,
     feature             text,
     run                 text,
+    app                 text,
     key_id              text,
     byok                boolean not null,
     request_id          text collate "C",
@@ -117,6 +130,7 @@ create index charges_of_account on charges (account, id);
 create index charges_reported on charges (provider_request_id, digest) where provider_request_id is not null;
 create index charges_of_run on charges (account, run, id) where run is not null;
 create index charges_of_request on charges (request_id) where request_id is not null;
+create index charges_owed on charges (account, owed_until) where owed_until is not null;
 
 create table entries (
     id              text not null,
@@ -127,6 +141,9 @@ create table entries (
     balance_after   bigint not null,
     house           text not null,
     moves           json not null,
+    currency        text,
+    rate            bigint,
+    local_amount    bigint,
     charge_id       text collate "C",
     corrects        text,
     reason          text,
@@ -141,7 +158,7 @@ create table entries (
 create table house_entries (
     id          text collate "C" primary key,
     account     text collate "C" not null,
-    charge_id   text collate "C" not null,
+    about       text collate "C" not null,
     source      text not null,
     target      text not null,
     amount      bigint not null,
@@ -155,6 +172,7 @@ create table reviews (
     kind        text not null,
     message     text not null,
     charge_id   text collate "C",
+    about       text,
     message_id  text,
     unbooked    json,
     created_at  timestamptz not null,
@@ -207,6 +225,7 @@ create table keys (
     name        text,
     "user"      text,
     feature     text,
+    app         text,
     models      json,
     created_at  timestamptz not null,
     expires_at  timestamptz,
@@ -230,6 +249,116 @@ create table outbox (
 );
 create index outbox_due on outbox (destination, due_at) where state = 'pending';
 create index outbox_unfinished on outbox (created_at, id) where state <> 'done';
+
+create table top_ups (
+    id           text collate "C" primary key,
+    account      text collate "C" not null,
+    rail         text not null,
+    kind         text not null,
+    method       text,
+    live         boolean not null,
+    state        text not null,
+    amount       bigint not null,
+    fee          bigint not null,
+    currency     text not null,
+    rate         bigint not null,
+    local_amount bigint not null,
+    local_fee    bigint not null,
+    local_step   bigint not null,
+    url          text,
+    return_url   text,
+    reference    text,
+    card         json,
+    payment_id   text collate "C",
+    failure      text,
+    created_at   timestamptz not null,
+    expires_at   timestamptz not null
+);
+create index top_ups_of_account on top_ups (account, id);
+
+create table payments (
+    id             text collate "C" not null unique,
+    account        text collate "C" not null,
+    "grant"        bigint not null,
+    entry_id       text not null,
+    rail           text not null,
+    top_up         text collate "C",
+    is_provisional boolean not null,
+    amount         bigint not null,
+    fee            bigint not null,
+    currency       text not null,
+    rate           bigint not null,
+    local_amount   bigint not null,
+    local_fee      bigint not null,
+    local_step     bigint not null,
+    refunds        json not null,
+    disputes       json not null,
+    clawed_back    bigint not null,
+    fee_returned   bigint not null,
+    taken          json not null,
+    owed           bigint not null,
+    created_at     timestamptz not null,
+    primary key (account, "grant")
+);
+create index payments_owing on payments (account) where owed > 0;
+
+create table inbox (
+    id         text collate "C" primary key,
+    rail       text not null,
+    payment_id text collate "C" not null,
+    fact       json not null,
+    created_at timestamptz not null,
+    is_flagged boolean not null
+);
+create index inbox_of_payment on inbox (payment_id);
+
+create table rates (
+    currency text collate "C" primary key,
+    day      text collate "C" not null,
+    rate     bigint not null
+);
+
+create table listings (
+    id         text collate "C" primary key,
+    kind       text not null,
+    owner      text collate "C" not null,
+    markup_bps bigint not null,
+    share_bps  bigint not null,
+    hosted     boolean not null,
+    active     boolean not null
+);
+create index listings_of_models on listings (id) where kind = 'model' and active;
+
+create table accruals (
+    id         text collate "C" primary key,
+    account    text collate "C" not null,
+    owner      text collate "C" not null,
+    kind       text not null,
+    amount     bigint not null,
+    house      text not null,
+    about      text collate "C" not null,
+    listing    text,
+    "grant"    bigint,
+    matures_at timestamptz not null,
+    booked_at  timestamptz not null
+);
+create index accruals_of_owner on accruals (owner, matures_at, kind, amount);
+create index accruals_of_grant on accruals (account, "grant");
+
+create table payouts (
+    id         text collate "C" primary key,
+    account    text collate "C" not null,
+    method     text not null,
+    amount     bigint not null,
+    state      text not null,
+    payee      text,
+    reference  text,
+    failure    text,
+    actor      text,
+    created_at timestamptz not null,
+    checked_at timestamptz
+);
+create index payouts_of_account on payouts (account, id);
 
 create table receipts (
     scope     text collate "C" not null,
@@ -256,6 +385,8 @@ create trigger entries_append_only before update or delete or truncate on entrie
     for each statement execute function refuse_change();
 create trigger house_entries_append_only before update or delete or truncate on house_entries
     for each statement execute function refuse_change();
+create trigger accruals_append_only before update or delete or truncate on accruals
+    for each statement execute function refuse_change();
 create trigger price_books_append_only before update or delete or truncate on price_books
     for each statement execute function refuse_change();
 
@@ -276,6 +407,20 @@ create view charge_sums as
                  from json_array_elements(lines) as line) as billed,
         lateral (select coalesce(sum((draw ->> 1)::bigint), 0) as drawn
                  from json_array_elements(draws) as draw) as drawn;
+
+create view charge_earnings as
+    select id, account, earning ->> 'owner' as owner, (earning ->> 'amount')::bigint as amount
+    from charges, json_array_elements(earnings) as earning;
+
+create view payment_sums as
+    select *,
+        (select coalesce(sum((draw ->> 1)::bigint), 0) from json_array_elements(taken) as draw) as covered,
+        (select count(*) from json_array_elements(disputes) as d where d ->> 'state' in ('open', 'lost')) as disputed
+    from payments, lateral (
+        select coalesce(sum((r ->> 'amount')::bigint), 0) as asked_here,
+            coalesce(sum((r ->> 'local_amount')::bigint) filter (where r -> 'amount' is null), 0) as elsewhere
+        from json_array_elements(refunds) as r where r ->> 'state' not in ('rejected', 'failed')
+    ) as refunded;
 
 create view charge_usage as
     select *, to_char(occurred_at at time zone 'UTC', 'YYYY-MM-DD') as day,

@@ -9,23 +9,30 @@ create table price_books (
 );
 
 create table accounts (
-    id           text primary key,
-    credit_limit integer,
-    paused       integer not null,
-    allowance    text,
-    low_balance  integer,
-    budgeted     integer not null,
-    created_at   integer not null,
-    balance      integer not null,
-    held         integer not null,
-    sequence     integer not null,
-    debt         integer not null,
-    borrowed     integer not null,
-    repaid       integer not null,
-    due_at       integer,
-    waiting      integer not null
+    id            text primary key,
+    credit_limit  integer,
+    paused        integer not null,
+    allowance     text,
+    low_balance   integer,
+    display       text,
+    card          text,
+    auto_refill   text,
+    payee         text,
+    budgeted      integer not null,
+    created_at    integer not null,
+    balance       integer not null,
+    held          integer not null,
+    sequence      integer not null,
+    debt          integer not null,
+    borrowed      integer not null,
+    repaid        integer not null,
+    recovery_debt integer not null,
+    refill_due_at integer,
+    due_at        integer,
+    waiting       integer not null
 ) without rowid;
 create index accounts_due on accounts (due_at) where due_at is not null;
+create index accounts_to_refill on accounts (refill_due_at) where refill_due_at is not null;
 
 create table grants (
     account        text not null,
@@ -65,6 +72,7 @@ create table holds (
     max_output_tokens integer,
     price_book        integer not null,
     markup_bps        integer not null,
+    payees            text,
     usage_so_far      text,
     amount_so_far     integer,
     ttl               integer not null,
@@ -75,6 +83,7 @@ create table holds (
     "user"            text,
     feature           text,
     run               text,
+    app               text,
     key_id            text,
     byok              integer not null,
     request_id        text,
@@ -99,6 +108,9 @@ create table charges (
     estimated           integer not null,
     price_book          integer not null,
     markup_bps          integer not null,
+    payees              text,
+    earnings            text,
+    owed_until          integer,
     provider_request_id text,
     occurred_at         integer not null,
     booked_at           integer not null,
@@ -108,6 +120,7 @@ create table charges (
     "user"              text,
     feature             text,
     run                 text,
+    app                 text,
     key_id              text,
     byok                integer not null,
     request_id          text,
@@ -118,6 +131,7 @@ create index charges_of_account on charges (account, id);
 create index charges_reported on charges (provider_request_id, digest) where provider_request_id is not null;
 create index charges_of_run on charges (account, run, id) where run is not null;
 create index charges_of_request on charges (request_id) where request_id is not null;
+create index charges_owed on charges (account, owed_until) where owed_until is not null;
 
 create table entries (
     id              text not null,
@@ -128,6 +142,9 @@ create table entries (
     balance_after   integer not null,
     house           text not null,
     moves           text not null,
+    currency        text,
+    rate            integer,
+    local_amount    integer,
     charge_id       text,
     corrects        text,
     reason          text,
@@ -142,7 +159,7 @@ create table entries (
 create table house_entries (
     id          text primary key,
     account     text not null,
-    charge_id   text not null,
+    about       text not null,
     source      text not null,
     target      text not null,
     amount      integer not null,
@@ -156,6 +173,7 @@ create table reviews (
     kind        text not null,
     message     text not null,
     charge_id   text,
+    about       text,
     message_id  text,
     unbooked    text,
     created_at  integer not null,
@@ -208,6 +226,7 @@ create table keys (
     name        text,
     "user"      text,
     feature     text,
+    app         text,
     models      text,
     created_at  integer not null,
     expires_at  integer,
@@ -232,6 +251,116 @@ create table outbox (
 create index outbox_due on outbox (destination, due_at) where state = 'pending';
 create index outbox_unfinished on outbox (created_at, id) where state <> 'done';
 
+create table top_ups (
+    id           text primary key,
+    account      text not null,
+    rail         text not null,
+    kind         text not null,
+    method       text,
+    live         integer not null,
+    state        text not null,
+    amount       integer not null,
+    fee          integer not null,
+    currency     text not null,
+    rate         integer not null,
+    local_amount integer not null,
+    local_fee    integer not null,
+    local_step   integer not null,
+    url          text,
+    return_url   text,
+    reference    text,
+    card         text,
+    payment_id   text,
+    failure      text,
+    created_at   integer not null,
+    expires_at   integer not null
+);
+create index top_ups_of_account on top_ups (account, id);
+
+create table payments (
+    id             text not null unique,
+    account        text not null,
+    "grant"        integer not null,
+    entry_id       text not null,
+    rail           text not null,
+    top_up         text,
+    is_provisional integer not null,
+    amount         integer not null,
+    fee            integer not null,
+    currency       text not null,
+    rate           integer not null,
+    local_amount   integer not null,
+    local_fee      integer not null,
+    local_step     integer not null,
+    refunds        text not null,
+    disputes       text not null,
+    clawed_back    integer not null,
+    fee_returned   integer not null,
+    taken          text not null,
+    owed           integer not null,
+    created_at     integer not null,
+    primary key (account, "grant")
+);
+create index payments_owing on payments (account) where owed > 0;
+
+create table inbox (
+    id         text primary key,
+    rail       text not null,
+    payment_id text not null,
+    fact       text not null,
+    created_at integer not null,
+    is_flagged integer not null
+);
+create index inbox_of_payment on inbox (payment_id);
+
+create table rates (
+    currency text primary key,
+    day      text not null,
+    rate     integer not null
+);
+
+create table listings (
+    id         text primary key,
+    kind       text not null,
+    owner      text not null,
+    markup_bps integer not null,
+    share_bps  integer not null,
+    hosted     integer not null,
+    active     integer not null
+);
+create index listings_of_models on listings (id) where kind = 'model' and active;
+
+create table accruals (
+    id         text primary key,
+    account    text not null,
+    owner      text not null,
+    kind       text not null,
+    amount     integer not null,
+    house      text not null,
+    about      text not null,
+    listing    text,
+    "grant"    integer,
+    matures_at integer not null,
+    booked_at  integer not null
+);
+create index accruals_of_owner on accruals (owner, matures_at, kind, amount);
+create index accruals_of_grant on accruals (account, "grant");
+
+create table payouts (
+    id         text primary key,
+    account    text not null,
+    method     text not null,
+    amount     integer not null,
+    state      text not null,
+    payee      text,
+    reference  text,
+    failure    text,
+    actor      text,
+    created_at integer not null,
+    checked_at integer
+);
+create index payouts_of_account on payouts (account, id);
+
 create table receipts (
     scope     text not null,
     operation text not null,
@@ -249,6 +378,10 @@ create trigger house_entries_no_update before update on house_entries
     begin select raise(abort, 'house_entries is append-only'); end;
 create trigger house_entries_no_delete before delete on house_entries
     begin select raise(abort, 'house_entries is append-only'); end;
+create trigger accruals_no_update before update on accruals
+    begin select raise(abort, 'accruals is append-only'); end;
+create trigger accruals_no_delete before delete on accruals
+    begin select raise(abort, 'accruals is append-only'); end;
 create trigger price_books_no_update before update on price_books
     begin select raise(abort, 'price_books is append-only'); end;
 create trigger price_books_no_delete before delete on price_books
@@ -272,6 +405,21 @@ create view charge_sums as
         (select sum(json_extract(value, '$[5]')) from json_each(lines)) as lines_amount,
         (select coalesce(sum(json_extract(value, '$[1]')), 0) from json_each(draws)) as drawn
     from charges;
+
+create view charge_earnings as
+    select charges.id, account, json_extract(value, '$.owner') as owner, json_extract(value, '$.amount') as amount
+    from charges, json_each(earnings);
+
+create view payment_sums as
+    select *,
+        (select coalesce(sum(json_extract(value, '$[1]')), 0) from json_each(taken)) as covered,
+        (select count(*) from json_each(disputes) where json_extract(value, '$.state') in ('open', 'lost')) as disputed,
+        (select coalesce(sum(json_extract(value, '$.amount')), 0) from json_each(refunds)
+         where json_extract(value, '$.state') not in ('rejected', 'failed')) as asked_here,
+        (select coalesce(sum(json_extract(value, '$.local_amount')), 0) from json_each(refunds)
+         where json_extract(value, '$.state') not in ('rejected', 'failed')
+            and json_extract(value, '$.amount') is null) as elsewhere
+    from payments;
 
 create view charge_usage as
     select *, date(occurred_at / 1000000, 'unixepoch') as day,

@@ -1,0 +1,189 @@
+"""`tillbook topup …` and `tillbook payment …`"""
+
+from typing import Annotated, Any
+
+import typer
+
+from tillbook.cli.common import AccountId, Actor, Json, Key, Reason, SomeDollars, dollars, open_ledger
+from tillbook.cli.output import print_facts, print_json, print_list, print_result, print_table, when
+from tillbook.errors import InvalidRequest
+from tillbook.money.amounts import format_usd
+from tillbook.money.currencies import format_local, format_rate, minor_units
+from tillbook.rules.payment_records import Payment, TopUp
+
+top_ups = typer.Typer(no_args_is_help=True, help="Open and follow checkouts.")
+payments = typer.Typer(no_args_is_help=True, help="Record, show and refund payments.")
+
+Amount = Annotated[str, typer.Argument(help="The credit to buy: in dollars or, with --currency, in that.")]
+Currency = Annotated[str | None, typer.Option(help="Of the amount and the payment, such as EUR.")]
+ReturnUrl = Annotated[str | None, typer.Option(help="Where the customer goes afterwards.")]
+PaymentId = Annotated[str, typer.Argument(help="As `tillbook payment list` shows it.")]
+
+
+@top_ups.command()
+def create(
+    context: typer.Context,
+    account: AccountId,
+    amount: Amount,
+    actor: Actor,
+    rail: Annotated[str | None, typer.Option(help="Needed if several are set up.")] = None,
+    method: Annotated[str | None, typer.Option(help="On Stripe: card or ach.")] = None,
+    currency: Currency = None,
+    return_url: ReturnUrl = None,
+    key: Key = None,
+    as_json: Json = False,
+) -> None:
+    """Open a checkout, and print where the customer pays."""
+    how = _principal(amount, currency)
+    how |= {"rail": rail, "method": method and method.lower(), "return_url": return_url}
+    with open_ledger(context, as_json) as ledger:
+        _print_top_up(ledger.top_up(account, **how, actor=actor, idempotency_key=key), as_json)
+
+
+@top_ups.command()
+def check(context: typer.Context, id: str, as_json: Json = False) -> None:
+    """Ask the rail how a top-up stands, and credit it if it is paid."""
+    with open_ledger(context, as_json) as ledger:
+        _print_top_up(ledger.check_top_up(id), as_json)
+
+
+@top_ups.command("list")
+def list_top_ups(context: typer.Context, account: AccountId, as_json: Json = False) -> None:
+    """List an account's checkouts and refills."""
+    with open_ledger(context, as_json) as ledger:
+        print_list(
+            ledger.top_ups(account),
+            as_json,
+            {
+                "Top-up": lambda top_up: top_up.id,
+                "Created": lambda top_up: when(top_up.created_at),
+                "Rail": lambda top_up: top_up.rail,
+                "Kind": lambda top_up: top_up.kind,
+                ">Credit": lambda top_up: format_usd(top_up.amount),
+                "State": lambda top_up: top_up.state,
+                "Outcome": lambda top_up: top_up.payment_id or top_up.failure,
+            },
+            f"{account} has no top-ups.",
+        )
+
+
+@payments.command()
+def record(
+    context: typer.Context,
+    account: AccountId,
+    amount: Amount,
+    payment_id: Annotated[str, typer.Option(help="The bank's or the rail's. It credits once.")],
+    actor: Actor,
+    rail: str = "bank",
+    currency: Currency = None,
+    as_json: Json = False,
+) -> None:
+    """Credit a bank transfer, or a payment that matched no top-up."""
+    what = _principal(amount, currency or "USD")
+    with open_ledger(context, as_json) as ledger:
+        payment = ledger.record_payment(account, **what, payment_id=payment_id, rail=rail, actor=actor)
+    done = f"Already credited on {when(payment.created_at)}:" if payment.replayed else "Credited"
+    print_result(payment, as_json, f"{done} {format_usd(payment.amount)} to {account}.")
+
+
+@payments.command()
+def refund(
+    context: typer.Context,
+    payment_id: PaymentId,
+    reason: Reason,
+    actor: Actor,
+    amount: SomeDollars = None,
+    reference: Annotated[str | None, typer.Option(help="Of a transfer that you have made yourself.")] = None,
+    key: Key = None,
+    as_json: Json = False,
+) -> None:
+    """Send a payment's unused credit back through its rail."""
+    with open_ledger(context, as_json) as ledger:
+        payment = ledger.refund_payment(
+            payment_id, amount, reason=reason, reference=reference, actor=actor, idempotency_key=key
+        )
+    _print_payment(payment, as_json)
+
+
+@payments.command()
+def show(context: typer.Context, payment_id: PaymentId, as_json: Json = False) -> None:
+    """Show a payment, with its refunds and disputes."""
+    with open_ledger(context, as_json) as ledger:
+        _print_payment(ledger.get_payment(payment_id), as_json)
+
+
+@payments.command("list")
+def list_payments(context: typer.Context, account: AccountId, as_json: Json = False) -> None:
+    """List an account's payments."""
+    with open_ledger(context, as_json) as ledger:
+        print_list(
+            ledger.payments(account),
+            as_json,
+            {
+                "Payment": lambda payment: payment.id,
+                "Credited": lambda payment: when(payment.created_at),
+                "Rail": lambda payment: payment.rail,
+                ">Paid": lambda payment: format_local(payment.local_total, payment.currency),
+                ">Credit": lambda payment: format_usd(payment.amount),
+                ">Clawed back": lambda payment: format_usd(payment.clawed_back) if payment.clawed_back else None,
+            },
+            f"{account} has no payments.",
+        )
+
+
+def _principal(typed: str, currency: str | None) -> dict[str, Any]:
+    if currency is None or currency.upper() == "USD":
+        return {"amount": dollars(typed), "currency": currency}
+    try:
+        return {"local_amount": minor_units(typed, currency.upper()), "currency": currency}
+    except InvalidRequest as error:
+        raise typer.BadParameter(str(error)) from None
+
+
+def _paid(price: TopUp | Payment) -> str:
+    fee = f", with a fee of {format_local(price.local_fee, price.currency)}" if price.local_fee else ""
+    rate = "" if price.currency.startswith("USD") else f", at {format_rate(price.rate)} to the dollar"
+    return format_local(price.local_total, price.currency) + fee + rate
+
+
+def _print_top_up(top_up: TopUp, as_json: bool) -> None:
+    if as_json:
+        print_json(top_up)
+        return
+    print_facts(
+        {
+            "Top-up": top_up.id,
+            "State": top_up.state + (f": {top_up.failure}" if top_up.failure else ""),
+            "Credit": format_usd(top_up.amount),
+            "Price": _paid(top_up),
+            "Payment": top_up.payment_id,
+            "Pay at": top_up.url if top_up.state == "open" else None,
+        }
+    )
+
+
+def _print_payment(payment: Payment, as_json: bool) -> None:
+    if as_json:
+        print_json(payment)
+        return
+    print_facts(
+        {
+            "Payment": f"{payment.id} ({payment.rail})",
+            "Account": payment.account,
+            "Paid": _paid(payment),
+            "Credit": format_usd(payment.amount),
+            "Clawed back": format_usd(payment.clawed_back) if payment.clawed_back else None,
+            "Still owed": format_usd(payment.owed) if payment.owed else None,
+            **{f"Dispute {dispute.id}": dispute.state for dispute in payment.disputes},
+        }
+    )
+    if payment.refunds:
+        print()
+        print_table(
+            payment.refunds,
+            {
+                "Refund": lambda refund: refund.id or refund.own_id,
+                ">Amount": lambda refund: format_local(refund.local_amount, payment.currency),
+                "State": lambda refund: refund.state,
+            },
+        )

@@ -1,0 +1,57 @@
+"""Storing exchange rates. Only each currency's latest is kept here; an entry keeps the one that applied to it."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import date, datetime, timedelta
+from pathlib import Path
+
+from tillbook.config.services import RateSource
+from tillbook.errors import InvalidRequest, Outage, Refusal, Unavailable
+from tillbook.money.currencies import NATIONAL, PAR, USD
+from tillbook.rules.payment_records import ExchangeRate
+from tillbook.store.database import Database
+from tillbook.store.tables import RATES
+
+_HIGHEST = 1_000_000 * PAR
+
+
+def rates_in(file: str | os.PathLike[str]) -> list[ExchangeRate]:
+    from tillbook.rails import ecb
+
+    try:
+        with Path(file).open("rb") as stream:
+            return ecb.read_rates(stream.read(ecb.MAX_BYTES + 1))
+    except OSError as error:
+        raise InvalidRequest(f"Cannot read {file}: {error.strerror}.", field="file") from None
+
+
+async def update(database: Database, source: RateSource, now: datetime) -> None:
+    from tillbook.rails import ecb
+
+    try:
+        rates = rates_in(source.file) if source.file else await ecb.download(source.url or ecb.DAILY_URL)
+    except (Outage, Refusal) as error:
+        raise Unavailable(f"The rates were not updated: {error}") from None
+    await store(database, rates, now)
+
+
+async def store(database: Database, rates: Sequence[ExchangeRate], now: datetime) -> None:
+    """One bad rate refuses them all."""
+    for rate in rates:
+        if rate.currency == USD or rate.currency not in NATIONAL:
+            raise InvalidRequest(f"{rate.currency:.20} is not a currency that can have a rate.", field="rates")
+        if not 0 < rate.rate <= _HIGHEST:
+            raise InvalidRequest(f"A dollar is above 0 and at most 1,000,000 {rate.currency}.", field="rates")
+        if not _has_begun(rate.day, now):
+            problem = f"The day of {rate.currency} must be written like {now:%Y-%m-%d}, and not lie in the future."
+            raise InvalidRequest(problem, field="rates")
+    for rate in rates:
+        await database.insert(RATES, rate)
+
+
+def _has_begun(day: str, now: datetime) -> bool:
+    """Somewhere on earth."""
+    with suppress(ValueError):
+        return date.fromisoformat(day).isoformat() == day <= f"{now + timedelta(hours=14):%Y-%m-%d}"
+    return False

@@ -1,0 +1,109 @@
+"""The commands that involve a rail: what they need from it beforehand, and what it is told after they commit."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from msgspec.structs import replace
+
+from tillbook.errors import InvalidRequest, Outage, Refusal, Unavailable
+from tillbook.jobs.schedule import Schedule
+from tillbook.rails.rail import Rail
+from tillbook.rails.registry import CLASSES
+from tillbook.rules.commands import Command, GrantCredit
+from tillbook.rules.earning_commands import PayOut
+from tillbook.rules.earning_records import Payout
+from tillbook.rules.facts import Failed
+from tillbook.rules.payment_commands import OpenTopUp, RecordPayment, RefundPayment, SaveCard, SetAutoRefill
+from tillbook.rules.payment_records import BANK, Payment, TopUp
+
+DeskCommand = OpenTopUp | SaveCard | SetAutoRefill | RecordPayment | GrantCredit | RefundPayment | PayOut
+
+
+@contextmanager
+def rail_failures_reported() -> Iterator[None]:
+    try:
+        yield
+    except Outage as error:
+        raise Unavailable(f"{error} Retry shortly.") from None
+    except Refusal as error:
+        raise InvalidRequest(str(error)) from None
+
+
+class PaymentDesk:
+    def __init__(self, schedule: Schedule) -> None:
+        self._run_errand = schedule.run_errand
+        self._cashier = cashier = schedule.cashier
+        self._rails, self._queries, self._submit = cashier.rails, cashier.queries, cashier.engine.submit
+
+    async def run(self, command: DeskCommand) -> Any:
+        with rail_failures_reported():
+            match command:
+                case OpenTopUp():
+                    return await self._open(self._rails.named(command.rail), command)
+                case SaveCard():
+                    return await self._open(self._rails.for_cards(command.rail), command)
+                case SetAutoRefill():
+                    return await self._submit(replace(command, offer=await self._rails.for_cards(None).offer()))
+                case RecordPayment():
+                    return await self._record(command)
+                case GrantCredit():
+                    return await self._credit(command, command.payment_id)
+                case RefundPayment():
+                    return await self._refund(command)
+                case PayOut():
+                    return await self._pay_out(command)
+
+    async def _open(self, rail: Rail[Any], command: OpenTopUp | SaveCard) -> TopUp:
+        if isinstance(command, OpenTopUp) and command.method not in (None, *rail.methods):
+            choices = f"be {' or '.join(rail.methods)}" if rail.methods else "be left out"
+            raise InvalidRequest(f"On {rail.name}, method must {choices}.", field="method")
+        if rail.needs_return_url and not command.return_url:
+            raise InvalidRequest(f"{rail.name} needs a return_url, to send the customer back to.", field="return_url")
+        stored = await self._submit(replace(command, offer=await rail.offer()))
+        top_up = await self._queries.top_up(stored.id) if stored.replayed else stored
+        if top_up.state == "new":
+            try:
+                top_up = await self._cashier.observe(rail.name, await rail.open(top_up)) or top_up
+            except Refusal as refusal:
+                await self._cashier.observe(rail.name, Failed(top_up=top_up.id, reason=str(refusal)))
+                raise
+        return replace(top_up, replayed=stored.replayed)
+
+    async def _record(self, command: RecordPayment) -> Payment:
+        rails = [BANK, *(name for name in CLASSES if name != "routable")]
+        if command.rail not in rails:
+            raise InvalidRequest(f"rail must be one of {', '.join(rails)}.", field="rail")
+        return await self._as_it_stands(await self._credit(command, command.payment_id))
+
+    async def _credit(self, command: Command[Any], payment_id: str | None) -> Any:
+        result = await self._submit(command)
+        if payment_id:
+            await self._cashier.inbox.empty_for(payment_id)
+        return result
+
+    async def _refund(self, command: RefundPayment) -> Payment:
+        payment = await self._queries.payment(command.payment_id)
+        rail = self._rails.incoming.get(payment.rail)
+        if not (command.reference or (rail and rail.can_refund)):
+            raise InvalidRequest(
+                f"No rail that is set up here can refund a payment by {payment.rail}. "
+                "Send the money yourself, and give that transfer's reference.",
+                field="reference",
+            )
+        payment = await self._submit(replace(command, account=command.account or payment.account))
+        for refund in payment.refunds:
+            if refund.own_id and refund.state == "requested":
+                await self._run_errand(payment.rail, refund.own_id)
+        return await self._as_it_stands(payment)
+
+    async def _pay_out(self, command: PayOut) -> Payout:
+        if command.method == "routable":
+            command.min_amount = self._rails.for_payouts().min_amount
+        payout = await self._submit(command)
+        if payout.method == "routable":
+            await self._run_errand(payout.method, payout.id)
+        return replace(await self._queries.payout(payout.id), replayed=payout.replayed)
+
+    async def _as_it_stands(self, payment: Payment) -> Payment:
+        return replace(await self._queries.payment_of_grant(payment.account, payment.grant), replayed=payment.replayed)

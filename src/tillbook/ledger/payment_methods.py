@@ -1,0 +1,193 @@
+"""The ledger's public methods for money that comes in and goes out."""
+
+import os
+from collections.abc import AsyncIterator
+from typing import Literal, Unpack
+
+from tillbook.jobs.rates import rates_in
+from tillbook.ledger import payment_reads as reads
+from tillbook.ledger.arguments import Write
+from tillbook.ledger.methods import Methods
+from tillbook.rules import earning_commands, payment_commands
+from tillbook.rules.earning_records import Earnings, Listing, Payout
+from tillbook.rules.payment_records import ExchangeRate, Payment, TopUp
+from tillbook.rules.records import Account, AutoRefill
+
+
+class PaymentMethods(Methods):
+    # Top-ups and payments
+
+    async def top_up(
+        self,
+        account: str,
+        amount: int | None = None,
+        *,
+        rail: str | None = None,
+        method: str | None = None,
+        return_url: str | None = None,
+        currency: str | None = None,
+        local_amount: int | None = None,
+        **write: Unpack[Write],
+    ) -> TopUp:
+        """Open a checkout for this much credit, or for a `local_amount` of minor units. It is paid at its `url`."""
+        what = {"amount": amount, "currency": currency, "local_amount": local_amount}
+        how = {"rail": rail, "method": method, "return_url": return_url}
+        return await self._call(payment_commands.OpenTopUp, account=account, **what, **how, **write)
+
+    async def get_top_up(self, id: str) -> TopUp:
+        return await self._call(reads.GetTopUp, id=id)
+
+    async def check_top_up(self, id: str) -> TopUp:
+        """Ask the rail about an unfinished checkout now, as when its customer returns."""
+        return await self._call(reads.CheckTopUp, id=id)
+
+    def top_ups(self, account: str) -> AsyncIterator[TopUp]:
+        """The account's checkouts and refills, oldest first."""
+        return self._all(reads.ListTopUps, account=account)
+
+    async def record_payment(
+        self,
+        account: str,
+        amount: int | None = None,
+        *,
+        payment_id: str,
+        rail: str = "bank",
+        currency: str | None = None,
+        local_amount: int | None = None,
+        **write: Unpack[Write],
+    ) -> Payment:
+        """Credit a bank transfer, or a rail's payment that matched no top-up. A `payment_id` credits once."""
+        what = {"amount": amount, "currency": currency, "local_amount": local_amount}
+        return await self._call(
+            payment_commands.RecordPayment, account=account, payment_id=payment_id, rail=rail, **what, **write
+        )
+
+    async def refund_payment(
+        self,
+        payment_id: str,
+        amount: int | None = None,
+        *,
+        reason: str,
+        reference: str | None = None,
+        **write: Unpack[Write],
+    ) -> Payment:
+        """Send back unused credit, by default all. With a transfer's `reference`, record that you have sent it."""
+        terms = {"amount": amount, "reason": reason, "reference": reference}
+        return await self._call(payment_commands.RefundPayment, payment_id=payment_id, **terms, **write)
+
+    async def get_payment(self, payment_id: str) -> Payment:
+        return await self._call(reads.GetPayment, payment_id=payment_id)
+
+    def payments(self, account: str) -> AsyncIterator[Payment]:
+        """The account's payments, oldest first."""
+        return self._all(reads.ListPayments, account=account)
+
+    # Auto-refill
+
+    async def save_card(
+        self, account: str, *, return_url: str | None = None, rail: str | None = None, **write: Unpack[Write]
+    ) -> TopUp:
+        """Open a page, at the result's `url`, on which the customer saves a card. Nothing is charged."""
+        return await self._call(payment_commands.SaveCard, account=account, return_url=return_url, rail=rail, **write)
+
+    async def forget_card(self, account: str, **write: Unpack[Write]) -> Account:
+        """This also ends auto-refill."""
+        return await self._call(payment_commands.ForgetCard, account=account, **write)
+
+    async def set_auto_refill(
+        self, account: str, *, threshold: int, amount: int, monthly_cap: int, **write: Unpack[Write]
+    ) -> AutoRefill:
+        """Buy `amount` with the saved card whenever available credit falls below `threshold`."""
+        terms = {"threshold": threshold, "amount": amount, "monthly_cap": monthly_cap}
+        return await self._call(payment_commands.SetAutoRefill, account=account, **terms, **write)
+
+    async def end_auto_refill(self, account: str, **write: Unpack[Write]) -> AutoRefill:
+        return await self._call(payment_commands.EndAutoRefill, account=account, **write)
+
+    # Currencies
+
+    async def set_currency(
+        self,
+        account: str,
+        currency: str,
+        *,
+        credit_name: str | None = None,
+        credit_value: int | None = None,
+        **write: Unpack[Write],
+    ) -> Account:
+        """What the account pays and reads in, such as "JPY"; or "credits", each worth `credit_value` (1 by default)."""
+        terms = {"currency": currency, "credit_name": credit_name, "credit_value": credit_value}
+        return await self._call(payment_commands.SetCurrency, account=account, **terms, **write)
+
+    async def update_rates(self, file: str | os.PathLike[str] | None = None) -> list[ExchangeRate]:
+        """From a file or, without one, from the configured source or the European Central Bank."""
+        return (await self._call(reads.UpdateRates, rates=None if file is None else rates_in(file))).data
+
+    async def rates(self) -> list[ExchangeRate]:
+        """The latest of each currency."""
+        return (await self._call(reads.ListRates)).data
+
+    # Creators
+
+    async def set_listing(
+        self,
+        id: str,
+        *,
+        owner: str,
+        kind: Literal["app", "model"] = "app",
+        markup_bps: int = 0,
+        share_bps: int = earning_commands.DEFAULT_SHARE,
+        hosted: bool = False,
+        **write: Unpack[Write],
+    ) -> Listing:
+        """Make an account the owner of an app or a model. It earns a share of the markup or, if `hosted`, of all."""
+        terms = {"kind": kind, "markup_bps": markup_bps, "share_bps": share_bps, "hosted": hosted}
+        return await self._call(earning_commands.SetListing, id=id, owner=owner, **terms, **write)
+
+    async def end_listing(self, id: str, **write: Unpack[Write]) -> Listing:
+        """New calls of this app or model carry no markup, and earn nothing."""
+        return await self._call(earning_commands.EndListing, id=id, **write)
+
+    def listings(self) -> AsyncIterator[Listing]:
+        return self._all(reads.ListListings)
+
+    async def earnings(self, account: str) -> Earnings:
+        return await self._call(reads.GetEarnings, account=account)
+
+    async def onboard_creator(
+        self,
+        account: str,
+        *,
+        name: str,
+        email: str,
+        is_business: bool = False,
+        country: str = "US",
+        return_url: str | None = None,
+    ) -> reads.Onboarding:
+        """A link on which the owner gives Routable their bank account. It is safe to ask again."""
+        who = {"name": name, "email": email, "is_business": is_business, "country": country}
+        return await self._call(reads.OnboardCreator, account=account, return_url=return_url, **who)
+
+    async def pay_out(
+        self,
+        account: str,
+        amount: int | None = None,
+        *,
+        method: earning_commands.Method = "routable",
+        reference: str | None = None,
+        **write: Unpack[Write],
+    ) -> Payout:
+        """Pay out mature earnings, by default all. A "manual" payout records a transfer, once for each `reference`."""
+        terms = {"amount": amount, "method": method, "reference": reference}
+        return await self._call(earning_commands.PayOut, account=account, **terms, **write)
+
+    async def cancel_payout(self, id: str, *, reason: str, **write: Unpack[Write]) -> Payout:
+        """Record that a manual transfer came back, which frees its earnings."""
+        return await self._call(earning_commands.CancelPayout, id=id, reason=reason, **write)
+
+    async def get_payout(self, id: str) -> Payout:
+        return await self._call(reads.GetPayout, id=id)
+
+    def payouts(self, account: str) -> AsyncIterator[Payout]:
+        """The owner's payouts, oldest first."""
+        return self._all(reads.ListPayouts, account=account)

@@ -1,0 +1,157 @@
+"""The operations about payments, rates and creators that are not commands."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated
+
+from msgspec import Meta, Struct
+
+from tillbook.config.services import RateSource
+from tillbook.jobs import rates
+from tillbook.ledger.payment_desk import rail_failures_reported
+from tillbook.ledger.reads import Page, Paged, Read
+from tillbook.pricing.fields import Name
+from tillbook.rules.earning_commands import SetPayee
+from tillbook.rules.earning_records import Earnings, Listing, Payout
+from tillbook.rules.payment_commands import Url
+from tillbook.rules.payment_records import ExchangeRate, Payment, TopUp
+
+if TYPE_CHECKING:
+    from tillbook.ledger.embedded import Embedded
+
+
+class Onboarding(Struct, frozen=True):
+    account: str
+    url: str
+    """Where the creator gives Routable their bank account and tax form."""
+
+
+class GetTopUp(Read[TopUp], kw_only=True, tag="get_top_up"):
+    """A top-up, as it is stored."""
+
+    id: Name
+
+    async def answer(self, ledger: Embedded) -> TopUp:
+        return await ledger.queries.top_up(self.id)
+
+
+class CheckTopUp(Read[TopUp], kw_only=True, tag="check_top_up"):
+    """Ask the rail about an unfinished checkout now, as when its customer returns."""
+
+    id: Name
+
+    async def answer(self, ledger: Embedded) -> TopUp:
+        top_up = await ledger.queries.top_up(self.id)
+        with rail_failures_reported():
+            return top_up if top_up.is_finished or not top_up.url else await ledger.cashier.check(top_up)
+
+
+class ListTopUps(Paged[Page[TopUp]], kw_only=True, tag="top_ups"):
+    """An account's checkouts and refills, oldest first."""
+
+    account: Name
+
+    async def answer(self, ledger: Embedded) -> Page[TopUp]:
+        await ledger.queries.account(self.account)
+        return self.page(await ledger.queries.top_ups(self.account, self.cursor, self.limit))
+
+
+class GetPayment(Read[Payment], kw_only=True, tag="get_payment"):
+    """A payment, with its refunds and disputes."""
+
+    payment_id: Name
+
+    async def answer(self, ledger: Embedded) -> Payment:
+        return await ledger.queries.payment(self.payment_id)
+
+
+class ListPayments(Paged[Page[Payment]], kw_only=True, tag="payments"):
+    """An account's payments, oldest first."""
+
+    account: Name
+
+    async def answer(self, ledger: Embedded) -> Page[Payment]:
+        await ledger.queries.account(self.account)
+        payments = await ledger.queries.payments(self.account, self.cursor_number(), self.limit)
+        return self.page(payments, lambda payment: str(payment.grant))
+
+
+class ListRates(Read[Page[ExchangeRate]], kw_only=True, tag="rates"):
+    """The latest rate of each currency."""
+
+    async def answer(self, ledger: Embedded) -> Page[ExchangeRate]:
+        return Page(await ledger.queries.rates())
+
+
+class UpdateRates(Read[Page[ExchangeRate]], kw_only=True, tag="update_rates"):
+    """Store these rates or, with none, those of the configured source or the European Central Bank."""
+
+    rates: Annotated[tuple[ExchangeRate, ...], Meta(min_length=1, max_length=100)] | None = None
+
+    async def answer(self, ledger: Embedded) -> Page[ExchangeRate]:
+        if self.rates:
+            await rates.store(ledger.database, self.rates, ledger.now())
+        else:
+            await rates.update(ledger.database, ledger.config.rates or RateSource(), ledger.now())
+        return Page(await ledger.queries.rates())
+
+
+class ListListings(Paged[Page[Listing]], kw_only=True, tag="listings"):
+    """All apps and models that have an owner, by id."""
+
+    async def answer(self, ledger: Embedded) -> Page[Listing]:
+        return self.page(await ledger.queries.listings(self.cursor, self.limit))
+
+
+class GetEarnings(Read[Earnings], kw_only=True, tag="earnings"):
+    """What an owner can be paid now, what has yet to mature, and what has been paid out."""
+
+    account: Name
+
+    async def answer(self, ledger: Embedded) -> Earnings:
+        await ledger.queries.account(self.account)
+        return await ledger.queries.earnings(self.account, ledger.now())
+
+
+class GetPayout(Read[Payout], kw_only=True, tag="get_payout"):
+    """A payout, as it is stored."""
+
+    id: Name
+
+    async def answer(self, ledger: Embedded) -> Payout:
+        return await ledger.queries.payout(self.id)
+
+
+class ListPayouts(Paged[Page[Payout]], kw_only=True, tag="payouts"):
+    """An owner's payouts, oldest first."""
+
+    account: Name
+
+    async def answer(self, ledger: Embedded) -> Page[Payout]:
+        await ledger.queries.account(self.account)
+        return self.page(await ledger.queries.payouts(self.account, self.cursor, self.limit))
+
+
+class OnboardCreator(Read[Onboarding], kw_only=True, tag="onboard_creator"):
+    """Register an owner with Routable, once, and make a link on which they give their bank account."""
+
+    account: Name
+    name: Name
+    email: Annotated[str, Meta(max_length=255, pattern=r"^[^@\s]+@[^@\s]+$", description="a mail address")]
+    is_business: bool = False
+    country: Annotated[str, Meta(pattern=r"^[A-Za-z]{2}$(?!\n)", description="two letters, such as US")] = "US"
+    return_url: Url | None = None
+
+    async def answer(self, ledger: Embedded) -> Onboarding:
+        routable, payee = ledger.rails.for_payouts(), (await ledger.queries.account(self.account)).payee
+        with rail_failures_reported():
+            if payee is None:
+                made = await routable.register(
+                    self.account,
+                    name=self.name,
+                    email=self.email,
+                    is_business=self.is_business,
+                    country=self.country.upper(),
+                )
+                payee = (await ledger.run(SetPayee(account=self.account, payee=made))).payee or made
+            return Onboarding(self.account, await routable.invite(payee, self.return_url))

@@ -1,0 +1,68 @@
+"""The rails that the configuration switches on. Each is imported only if it is."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from tillbook.config import Config
+from tillbook.config.section import invalid
+from tillbook.errors import InvalidRequest
+from tillbook.rails.rail import Rail
+
+if TYPE_CHECKING:
+    from tillbook.rails.routable import Routable
+
+CLASSES = {
+    "stripe": "Stripe",
+    "paypal": "PayPal",
+    "adyen": "Adyen",
+    "x402": "X402",
+    "lightning": "Lightning",
+    "routable": "Routable",
+}
+
+
+class Rails:
+    def __init__(self, config: Config) -> None:
+        self.incoming: dict[str, Rail[Any]] = {}
+        self.routable: Routable | None = None
+        for name, section in config.rails.items():
+            kind, settings = _read(name := name.lower(), section)
+            if issubclass(kind, Rail):
+                self.incoming[name] = kind(settings, config.public_url)
+            else:
+                self.routable = kind(settings)
+
+    def named(self, name: str | None) -> Rail[Any]:
+        """The name may be left out if there is only one."""
+        if name is None and len(self.incoming) == 1:
+            [name] = self.incoming
+        if name and name.lower() in self.incoming:
+            return self.incoming[name.lower()]
+        if not self.incoming:
+            raise InvalidRequest(
+                "No rail is set up; add one, such as [rails.stripe], to the configuration.", field="rail"
+            )
+        raise InvalidRequest(f"rail must be one that is set up: {', '.join(self.incoming)}.", field="rail")
+
+    def for_cards(self, name: str | None) -> Rail[Any]:
+        for rail in self.incoming.values():
+            if rail.saves_cards and rail.name == (name or rail.name).lower():
+                return rail
+        raise InvalidRequest("Saved cards need [rails.stripe] in the configuration.", field="rail")
+
+    def for_payouts(self) -> "Routable":
+        if self.routable is None:
+            raise InvalidRequest("This needs [rails.routable] in the configuration.", field="method")
+        return self.routable
+
+
+def _read(name: str, section: dict[str, Any]) -> tuple[type[Any], object]:
+    if name not in CLASSES:
+        raise invalid(f"rails.{name} is not known; the rails are {', '.join(CLASSES)}")
+    module = import_module(f"tillbook.rails.{name}")
+    try:
+        return getattr(module, CLASSES[name]), msgspec.convert(section, module.Settings, strict=False)
+    except msgspec.ValidationError as error:
+        raise invalid(f"rails.{name}: {str(error).replace('`$.', '`')}") from None

@@ -1,0 +1,139 @@
+"""Money that goes back. A payment's refunds and disputes give a total to claw back, and the difference is booked."""
+
+from typing import Any, get_args
+
+from msgspec.structs import replace
+
+from tillbook.money.amounts import format_usd
+from tillbook.rules import recovery
+from tillbook.rules.book import Book
+from tillbook.rules.commands import Command
+from tillbook.rules.credit import change, deposit, expiry, live_grants
+from tillbook.rules.earnings import charge_back
+from tillbook.rules.events import announce
+from tillbook.rules.facts import Disputed, Refunded
+from tillbook.rules.journal import post, transfer
+from tillbook.rules.payment_records import MANUAL, Dispute, DisputeState, Payment, PaymentRefund, RefundState
+from tillbook.rules.records import TILLBOOK, UNNAMED, Draw, EntryKind, House, ReviewKind, cash
+from tillbook.rules.refills import switch_off
+from tillbook.rules.reviews import flag
+
+_REFUND_ORDER, _DISPUTE_ORDER = get_args(RefundState), get_args(DisputeState)
+
+
+def refunded(book: Book, rail: str, fact: Refunded) -> None:
+    payment = book.payment(fact.payment_id)
+    if payment.rail not in (rail, MANUAL) or fact.currency != payment.currency:
+        _flag_misfit(book, payment, f"A refund in {fact.currency} from {rail}")
+        return
+    own = next((refund for refund in payment.refunds if fact.own_id and refund.own_id == fact.own_id), None)
+    if own and own.id and fact.id and own.id != fact.id:
+        own = None  # Another refund under the same reference: that money has gone too.
+    same = [refund for refund in payment.refunds if refund is own or (fact.id and refund.id == fact.id)]
+    told = PaymentRefund(id=fact.id, local_amount=fact.local_amount, state=fact.state)
+    merged = max([*same, told], key=lambda refund: (_REFUND_ORDER.index(refund.state), refund.local_amount))
+    if own := next((refund for refund in same if refund.own_id), None):
+        merged = replace(own, id=own.id or fact.id, state=merged.state)
+        if own.stands and not merged.stands:
+            message = f"The refund {own.own_id} of payment {payment.id} was not made, so its credit was restored."
+            flag(book, ReviewKind.REFUND_FAILED, None, message, about=own.own_id)
+    refunds = (*(refund for refund in payment.refunds if refund not in same), merged)
+    if same != [merged]:
+        claw_back(book, replace(payment, refunds=refunds), "payment refunded" if merged.stands else "refund failed")
+
+
+def disputed(book: Book, rail: str, fact: Disputed) -> None:
+    payment = book.payment(fact.payment_id)
+    if payment.rail not in (rail, MANUAL):
+        _flag_misfit(book, payment, f"A dispute from {rail}")
+        return
+    disputes, told = {dispute.id: dispute for dispute in payment.disputes}, Dispute(fact.id, fact.state, fact.step)
+    before = disputes.get(fact.id)
+    if before and _progress(before) >= _progress(told):
+        return
+    if told.state in ("inquiry", "open"):
+        message = f"Payment {payment.id} of {format_usd(payment.amount)} is questioned; answer {fact.id} at {rail}."
+        flag(book, ReviewKind.DISPUTE, None, message, about=fact.id)
+    if told.stands and not (before and before.stands):
+        switch_off(book, f"payment {payment.id} is disputed")
+    payment = replace(payment, disputes=tuple((disputes | {fact.id: told}).values()))
+    claw_back(book, payment, "payment disputed" if told.stands else "dispute won")
+
+
+def claw_back(book: Book, payment: Payment, reason: str, cause: Command[Any] | None = None) -> Payment:
+    """Store the payment with its refunds and disputes, and make the credit agree with them."""
+    total, fee = _due(payment)
+    difference, before = total - payment.clawed_back, payment
+    transfer(book, House.FEES, cash(payment.rail), fee - payment.fee_returned, payment.id)
+    payment = book.put(replace(payment, clawed_back=total, fee_returned=fee))
+    if not difference:
+        return payment
+    if difference > 0:
+        _take(book, payment, difference)
+    else:
+        _restore(book, payment, -difference)
+    entry = post(
+        book,
+        EntryKind.CLAWBACK if difference > 0 else EntryKind.RESTORATION,
+        cash(payment.rail),
+        paid=(payment, before.local_clawed_back - payment.local_clawed_back),
+        payment_id=payment.id,
+        corrects=payment.entry_id,
+        reason=reason,
+        actor=(cause.actor or UNNAMED) if cause else TILLBOOK,
+        idempotency_key=cause.idempotency_key if cause else None,
+    )
+    charge_back(book, payment := book.payments[payment.grant])
+    message = f"The credit of {book.account.id!r} changed by {format_usd(entry.amount)}: {reason}."
+    figures = {"payment": payment.id, "amount": entry.amount, "recovery_debt": book.account.recovery_debt}
+    announce(book, "payment.reversed", message, once=entry.id, **figures)
+    return payment
+
+
+def _due(payment: Payment) -> tuple[int, int]:
+    """How much of the principal has gone back, and how much of the fee."""
+    if any(dispute.stands for dispute in payment.disputes):
+        return payment.amount, payment.fee
+    refunds = [refund for refund in payment.refunds if refund.stands]
+    asked_here = sum(refund.amount or 0 for refund in refunds)
+    elsewhere = sum(refund.local_amount for refund in refunds if refund.amount is None)
+    principal = min(payment.amount, asked_here + payment.amount * elsewhere // payment.local_total)
+    in_all = asked_here + (payment.amount + payment.fee) * elsewhere // payment.local_total
+    return principal, min(payment.fee, in_all - principal)
+
+
+def _take(book: Book, payment: Payment, amount: int) -> None:
+    """From the payment's own credit, then from other purchased credit. The rest is owed."""
+    others = (g for g in live_grants(book) if g.kind == "purchased" and g.number != payment.grant)
+    taken = list(payment.taken)
+    for grant in (book.grants[payment.grant], *(grant for grant in others if book.moment < expiry(grant))):
+        if part := min(amount, grant.remaining):
+            change(book, grant, -part)
+            taken.append(Draw(grant.number, part))
+            amount -= part
+    recovery.owe(book, replace(payment, taken=tuple(taken)), amount)
+
+
+def _restore(book: Book, payment: Payment, amount: int) -> None:
+    """The reverse: first what is still owed, then other grants, and the payment's own last."""
+    forgiven = min(amount, payment.owed)
+    amount -= forgiven
+    taken, returned = sorted(payment.taken, key=lambda draw: draw.grant != payment.grant), []
+    while amount:
+        last = taken.pop()
+        returned.append(part := replace(last, amount=min(amount, last.amount)))
+        if part != last:
+            taken.append(replace(last, amount=last.amount - part.amount))
+        amount -= part.amount
+    recovery.owe(book, replace(payment, taken=tuple(taken)), -forgiven)
+    for part in returned:
+        deposit(book, part.grant, part.amount)
+
+
+def _progress(dispute: Dispute) -> tuple[int, int]:
+    return dispute.step, _DISPUTE_ORDER.index(dispute.state)
+
+
+def _flag_misfit(book: Book, payment: Payment, what: str) -> None:
+    message = f"{what} names payment {payment.id}, which came by {payment.rail} in {payment.currency}. Nothing moved."
+    flag(book, ReviewKind.UNMATCHED_REVERSAL, None, message, about=payment.id)

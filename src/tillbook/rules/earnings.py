@@ -1,0 +1,87 @@
+"""What creators earn. Accruals are only ever inserted, under the customer's lock and never the owner's."""
+
+from collections import Counter
+from datetime import timedelta
+from typing import Any
+
+from msgspec.structs import replace
+
+from tillbook.pricing.payees import creators_markup, paid_for, share_of
+from tillbook.rules import debt
+from tillbook.rules.book import Book
+from tillbook.rules.earning_commands import Accrue
+from tillbook.rules.earning_records import Accrual
+from tillbook.rules.payment_records import Payment
+from tillbook.rules.records import DEBT, Charge, Earning, House
+
+
+def accrue(book: Book, charge: Charge) -> Charge:
+    """Bring a call's accruals to what its purchased credit has earned, by booking the difference."""
+    standing = book.charges.get(charge.id)
+    before = {(earning.listing, earning.grant): earning for earning in (standing and standing.earnings) or ()}
+    delay = timedelta(days=book.world.price_books[charge.price_book].settings.earnings_mature_days)
+    markups, earnings = creators_markup(charge.payees, charge.model), {}
+    for payee in paid_for(charge.payees, charge.model):
+        paid = earned = 0
+        for grant, amount in _paid_by_purchases(book, charge).items():
+            paid += amount  # The share is rounded once, however many grants paid.
+            if part := share_of(paid, payee, markups) - earned:
+                key, earned = (payee.listing, grant), earned + part
+                matures_at = before[key].matures_at if key in before else book.world.now + delay
+                earnings[key] = Earning(payee.listing, grant, payee.owner, part, matures_at)
+    for key, earning in (before | earnings).items():
+        if change := (earning.amount if key in earnings else 0) - (before[key].amount if key in before else 0):
+            terms = {"listing": earning.listing, "grant": earning.grant, "matures_at": earning.matures_at}
+            add_accrual(book, earning.owner, "charge", change, House.REVENUE, charge.id, **terms)
+    if standing:
+        for grant in {grant for _, grant in before | earnings} & book.payments.keys():
+            charge_back(book, book.payments[grant])
+    owed_until = max((draw.start + draw.amount for draw in charge.draws if draw.grant == DEBT), default=0)
+    return replace(
+        charge,
+        earnings=tuple(earnings.values()) or None,
+        owed_until=owed_until if owed_until > book.account.repaid else None,
+    )
+
+
+def accrue_repaid(book: Book, command: Accrue) -> None:
+    book.put(accrue(book, book.charge(command.charge_id)))
+
+
+def charge_back(book: Book, payment: Payment) -> None:
+    """Owners lose the same part of what a payment earned them as was clawed back of the credit that was spent."""
+    grant = book.grants[payment.grant]
+    unspent = grant.remaining + sum(draw.amount for draw in payment.taken if draw.grant == grant.number)
+    lost = max(0, payment.clawed_back - unspent)
+    earned, charged_back = Counter[str](), Counter[str]()
+    for sums in book.grant_earnings.values():
+        if sums.grant == grant.number:
+            earned[sums.owner], charged_back[sums.owner] = sums.earned, sums.charged_back
+    for accrual in book.accruals.values():
+        if accrual.grant == grant.number:
+            (earned if accrual.kind == "charge" else charged_back)[accrual.owner] += accrual.amount
+    for owner in earned:
+        due = -(earned[owner] * lost // (grant.amount - unspent)) if lost else 0
+        if change := due - charged_back[owner]:
+            add_accrual(book, owner, "chargeback", change, House.REVENUE, payment.id, grant=grant.number)
+
+
+def add_accrual(book: Book, owner: str, kind: Any, amount: int, house: str, about: str, **terms: Any) -> None:
+    now = book.world.now
+    fixed: dict[str, Any] = {
+        "id": book.world.new_id("acr"),
+        "account": book.account.id,
+        "matures_at": now,
+        "booked_at": now,
+    }
+    book.put(Accrual(owner=owner, kind=kind, amount=amount, house=house, about=about, **fixed | terms))
+
+
+def _paid_by_purchases(book: Book, charge: Charge) -> Counter[int]:
+    """By grant, with those that have since repaid what the call borrowed."""
+    paid = Counter[int]()
+    for draw in charge.draws:
+        for part in debt.paid_by(book, draw.start, draw.start + draw.amount) if draw.grant == DEBT else [draw]:
+            if book.grants[part.grant].kind == "purchased":
+                paid[part.grant] += part.amount
+    return paid

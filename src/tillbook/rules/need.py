@@ -1,0 +1,42 @@
+"""The kinds of thing that a rule can ask the store for."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from enum import Enum, auto
+
+
+class Need(Enum):
+    """Each is followed by its key."""
+
+    RECEIPT = auto()  # scope, operation, key
+    HOLD = auto()  # account, id
+    OPEN_HOLDS = auto()  # account
+    CHARGE = auto()  # account, id
+    REPORTED_CHARGE = auto()  # account, provider's request id, digest
+    GRANT = auto()  # account, number
+    LIVE_GRANTS = auto()  # account
+    REPAYMENTS = auto()  # account, start, stop
+    ENTRY = auto()  # account, sequence
+    REVIEW = auto()  # account, id
+    MESSAGE = auto()  # account, id
+    KEY = auto()  # account, id
+    BUDGET = auto()  # id
+    BUDGETS = auto()  # account, scope
+    TALLY = auto()  # series, period, subject
+    TOP_UP = auto()  # account, id
+    PAYMENT = auto()  # account, id
+    PAYMENT_OF_GRANT = auto()  # account, number
+    OWING_PAYMENTS = auto()  # account
+    RATE = auto()  # currency
+    LISTING = auto()  # id
+    GRANT_EARNINGS = auto()  # account, number
+    MATURE_EARNINGS = auto()  # owner, now
+    PAYOUT = auto()  # account, id
+    MANUAL_PAYOUT = auto()  # account, reference
+    PRICE_BOOK = auto()  # number
+
+    __hash__ = object.__hash__
+
+
+Key = tuple[str | int | datetime, ...]
+Needs = Iterator[tuple[Need, Key]]

@@ -1,0 +1,66 @@
+"""Which rule takes which of a rail's facts."""
+
+from collections.abc import Callable
+from typing import Any
+
+from msgspec.structs import replace
+
+from tillbook.rules import clawbacks, errands, facts, payouts, top_ups
+from tillbook.rules.book import Book
+from tillbook.rules.outbox_records import Message
+from tillbook.rules.payment_commands import Observe
+from tillbook.rules.payment_records import TopUp
+from tillbook.rules.records import ReviewKind
+from tillbook.rules.reviews import flag
+
+_ON_A_TOP_UP: dict[type, Callable[[Book, TopUp, Any], TopUp]] = {
+    facts.Opened: top_ups.opened,
+    facts.Authorized: top_ups.authorized,
+    facts.Pending: top_ups.pending,
+    facts.Paid: top_ups.paid,
+    facts.Failed: top_ups.failed,
+    facts.CardSaved: top_ups.card_saved,
+}
+
+
+def observe(book: Book, command: Observe) -> TopUp | None:
+    """A rail has a say only about its own top-ups."""
+    rail, fact = command.rail, command.fact
+    top_up = book.top_ups.get(getattr(fact, "top_up", None) or "")
+    top_up = top_up if top_up and top_up.rail == rail else None
+    match fact:
+        case facts.Refunded():
+            clawbacks.refunded(book, rail, fact)
+        case facts.Disputed():
+            clawbacks.disputed(book, rail, fact)
+        case facts.PayoutSeen():
+            payouts.seen(book, fact)
+        case facts.Doubt():
+            return _doubt(book, top_up, fact)
+        case facts.Paid() if top_up is None or top_up.kind == "card":
+            top_ups.unmatched(book, rail, fact, "it matches no top-up")
+        case _ if top_up:
+            return _ON_A_TOP_UP[type(fact)](book, top_up, fact)
+    return top_up
+
+
+def abandon(book: Book, errand: Message) -> None:
+    """An operator has found that nothing happened at the rail. If the rail later says otherwise, the rail is right."""
+    about, why = errand.body["about"], "An operator gave it up."
+    if top_up := book.top_ups.get(about):
+        top_ups.failed(book, top_up, facts.Failed(top_up=about, reason=why))
+    elif payout := book.payouts.get(about):
+        if payout.state != "paid":
+            payouts.restate(book, replace(payout, state="canceled", failure=why))
+    else:
+        payment = book.payments[errand.body["grant"]]
+        terms = {"payment_id": payment.id, "currency": payment.currency, "own_id": about}
+        rejected = facts.Refunded(id=None, local_amount=0, state="rejected", **terms)
+        clawbacks.refunded(book, str(errands.rail_of(errand)), rejected)
+
+
+def _doubt(book: Book, top_up: TopUp | None, fact: facts.Doubt) -> TopUp | None:
+    if top_up and top_up.payment_id == fact.payment_id:
+        return top_up
+    flag(book, ReviewKind.PAYMENT_IN_DOUBT, None, fact.message, about=fact.payment_id)
+    return top_ups.finish(book, replace(top_up, state="review")) if top_up and not top_up.is_finished else top_up

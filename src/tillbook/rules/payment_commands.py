@@ -1,0 +1,125 @@
+"""Commands about money that comes in: top-ups, payments, refills and currencies."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from tillbook.errors import InvalidRequest
+from tillbook.money.amounts import DOLLAR
+from tillbook.money.currencies import DECIMALS, NATIONAL
+from tillbook.pricing.fields import Amount, Name, PositiveAmount
+from tillbook.rules.commands import Command, CommandById, Result
+from tillbook.rules.facts import Fact
+from tillbook.rules.payment_records import BANK, Offer, Payment, TopUp
+from tillbook.rules.records import Account, AutoRefill
+
+CREDITS = "credits"
+
+Url = Annotated[
+    str,
+    Meta(
+        max_length=2000,
+        pattern=r"^https?://[!-~]+$(?!\n)",
+        description="an http or https address of at most 2,000 characters, with spaces and the like percent-encoded",
+    ),
+]
+LocalAmount = Annotated[int, Meta(gt=0, le=10**15, description="an integer of minor units, such as cents, above zero")]
+CreditValue = Annotated[int, Meta(ge=1, le=1000 * DOLLAR, description="an integer of micro-dollars from 1 to $1,000")]
+
+
+class Purchase(Command[Result], kw_only=True):
+    amount: PositiveAmount | None = None
+    local_amount: LocalAmount | None = None
+    currency: Name | None = None
+
+    def __post_init__(self) -> None:
+        if (self.amount is None) == (self.local_amount is None):
+            raise InvalidRequest("Give either amount, in micro-dollars, or local_amount.", field="amount")
+        self.currency = self.currency and self.currency.upper()
+
+
+class OpenTopUp(Purchase[TopUp], kw_only=True, tag="top_up"):
+    """Open a checkout. The customer pays at its `url`, and the credit follows by itself."""
+
+    rail: Name | None = None
+    method: Name | None = None
+    return_url: Url | None = None
+    offer: Offer | None = None
+
+
+class SaveCard(Command[TopUp], kw_only=True, tag="save_card"):
+    """Open a page on which the customer saves a card for refills. Nothing is charged."""
+
+    rail: Name | None = None
+    return_url: Url | None = None
+    offer: Offer | None = None
+
+
+class ForgetCard(Command[Account], kw_only=True, tag="forget_card"):
+    """Forget the saved card, which ends auto-refill."""
+
+
+class SetAutoRefill(Command[AutoRefill], kw_only=True, tag="set_auto_refill"):
+    """Buy an amount with the saved card whenever available credit falls below a threshold."""
+
+    threshold: Amount
+    amount: PositiveAmount
+    monthly_cap: PositiveAmount
+    offer: Offer | None = None
+
+    def __post_init__(self) -> None:
+        if self.monthly_cap < self.amount:
+            raise InvalidRequest("monthly_cap must be at least the amount of one refill.", field="monthly_cap")
+
+
+class EndAutoRefill(Command[AutoRefill], kw_only=True, tag="end_auto_refill"):
+    """Start no more refills."""
+
+
+class StartRefill(Command[TopUp | None], kw_only=True, tag="start_refill"):
+    offer: Offer
+
+
+class RecordPayment(Purchase[Payment], kw_only=True, tag="record_payment"):
+    """Credit a bank transfer, or a rail's payment that matched no top-up. A `payment_id` credits once."""
+
+    payment_id: Name
+    rail: Name = BANK
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.rail = self.rail.lower()
+
+
+class RefundPayment(CommandById[Payment], kw_only=True, tag="refund_payment"):
+    """Send back unused purchased credit through its rail or, with a `reference`, record that you have sent it."""
+
+    payment_id: Name
+    amount: PositiveAmount | None = None
+    reason: Name
+    reference: Name | None = None
+
+
+class Observe(Command[TopUp | None], kw_only=True, tag="observe"):
+    """Answers with the fact's top-up, if it has one."""
+
+    rail: str
+    fact: Fact
+
+
+class SetCurrency(Command[Account], kw_only=True, tag="set_currency"):
+    """Set the currency that an account pays and reads in, or "credits" for it to read in credits of your own name."""
+
+    currency: Name
+    credit_name: Name | None = None
+    credit_value: CreditValue | None = None
+
+    def __post_init__(self) -> None:
+        self.currency = CREDITS if self.currency.lower() == CREDITS else self.currency.upper()
+        if self.currency not in (CREDITS, *NATIONAL):
+            choices = ", ".join(sorted(NATIONAL))
+            raise InvalidRequest(f'currency must be "{CREDITS}" or one of {choices}.', field="currency")
+        if self.currency != CREDITS and (self.credit_name or self.credit_value):
+            raise InvalidRequest(f'credit_name and credit_value need currency="{CREDITS}".', field="currency")
+        if self.credit_name and self.credit_name.upper() in DECIMALS:
+            raise InvalidRequest("Credits cannot have the name of a currency.", field="credit_name")

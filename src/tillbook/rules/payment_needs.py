@@ -1,0 +1,81 @@
+"""What must be in a book for the rules about payments, currencies and earnings."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from tillbook.errors import UnknownModel
+from tillbook.rules import earning_commands, errands, facts, payment_commands
+from tillbook.rules.book import Book
+from tillbook.rules.commands import Command, GrantCredit, LabelledCommand
+from tillbook.rules.listings import listing_id, models_of
+from tillbook.rules.need import Need, Needs
+from tillbook.rules.payments import payment_key
+from tillbook.rules.top_ups import authorization_key
+
+
+def of_command(book: Book, command: Command[Any]) -> Needs:
+    account = book.account.id
+    match command:
+        case GrantCredit() | payment_commands.RecordPayment() | payment_commands.RefundPayment() if command.payment_id:
+            yield from _payment(account, command.payment_id)
+        case payment_commands.Observe(fact=fact):
+            if top_up := getattr(fact, "top_up", None):
+                yield Need.TOP_UP, (account, top_up)
+            if isinstance(fact, facts.Paid | facts.Refunded | facts.Disputed):
+                yield from _payment(account, fact.payment_id)
+            elif isinstance(fact, facts.Authorized):
+                yield Need.RECEIPT, authorization_key(fact.payment_id)
+            elif isinstance(fact, facts.PayoutSeen):
+                yield Need.PAYOUT, (account, fact.payout)
+        case earning_commands.EndListing():
+            yield Need.LISTING, (command.id,)
+        case earning_commands.PayOut():
+            yield Need.MATURE_EARNINGS, (account, book.world.now)
+            if command.reference:
+                yield Need.MANUAL_PAYOUT, (account, command.reference)
+        case earning_commands.CancelPayout():
+            yield Need.PAYOUT, (account, command.id)
+        case earning_commands.Accrue():
+            yield Need.CHARGE, (account, command.charge_id)
+    if isinstance(command, payment_commands.Purchase | payment_commands.SetCurrency) and command.currency:
+        yield Need.RATE, (command.currency,)
+
+
+def of_records(book: Book, *, may_claw_back: bool) -> Needs:
+    account = book.account.id
+    for errand in filter(errands.rail_of, book.messages.values()):
+        yield Need.TOP_UP, (account, errand.body["about"])
+        yield Need.PAYOUT, (account, errand.body["about"])
+        yield Need.PAYMENT_OF_GRANT, (account, errand.body["grant"] or 0)
+    for top_up in book.top_ups.values():
+        if top_up.payment_id:
+            yield Need.PAYMENT, (account, top_up.payment_id)
+    if any(charge.payees for charge in book.charges.values()):
+        for grant in book.grants.values():
+            if grant.kind == "purchased":
+                yield Need.PAYMENT_OF_GRANT, (account, grant.number)
+    for payment in book.payments.values():
+        yield Need.ENTRY, (account, payment.grant)
+        for number in (payment.grant, *(draw.grant for draw in payment.taken)):
+            yield Need.GRANT, (account, number)
+        if may_claw_back or (payment.clawed_back and book.charges):
+            yield Need.GRANT_EARNINGS, (account, payment.grant)
+
+
+def listing_needs(book: Book, batch: Sequence[Command[Any]]) -> Needs:
+    """Once the prices are loaded, which say how a model's name is spelled."""
+    world = book.world
+    for command in batch:
+        if isinstance(command, LabelledCommand):
+            if world.has_listed_models:
+                for name in models_of(world.prices, command):
+                    yield Need.LISTING, (name,)
+        elif isinstance(command, earning_commands.SetListing):
+            with suppress(UnknownModel):
+                yield Need.LISTING, (listing_id(world.prices, command),)
+
+
+def _payment(account: str, id: str) -> Needs:
+    yield Need.RECEIPT, payment_key(id)
+    yield Need.PAYMENT, (account, id)

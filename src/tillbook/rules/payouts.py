@@ -1,0 +1,120 @@
+"""Paying creators. A payout takes its earnings at once, and gives them back only if it is canceled."""
+
+from msgspec.structs import replace
+
+from tillbook.errors import AccountPaused, IdempotencyConflict, InvalidRequest, NotFound
+from tillbook.money.amounts import cents, format_usd
+from tillbook.rules import errands
+from tillbook.rules.book import Book
+from tillbook.rules.credit import new_grant
+from tillbook.rules.earning_commands import CancelPayout, PayOut, SetPayee
+from tillbook.rules.earning_records import Payout
+from tillbook.rules.earnings import add_accrual
+from tillbook.rules.events import announce
+from tillbook.rules.facts import PayoutSeen
+from tillbook.rules.journal import post
+from tillbook.rules.records import UNNAMED, Account, EntryKind, House, ReviewKind, cash
+from tillbook.rules.reviews import flag
+
+
+def set_payee(book: Book, command: SetPayee) -> Account:
+    book.account.payee = book.account.payee or command.payee
+    return book.account.as_account()
+
+
+def pay_out(book: Book, command: PayOut) -> Payout:
+    account, method = book.account, command.method
+    for earlier in book.payouts.values():
+        if method == earlier.method == "manual" and earlier.reference == command.reference:
+            if command.amount not in (None, earlier.amount):
+                raise IdempotencyConflict(f"The transfer {command.reference!r} was recorded with another amount.")
+            return replace(earlier, replayed=True)
+    if method != "credit" and account.paused:
+        raise AccountPaused(f"Account {account.id!r} is paused; resume it to allow payouts.")
+    if method != "credit" and account.recovery_debt:
+        owed = format_usd(account.recovery_debt)
+        raise InvalidRequest(f"Account {account.id!r} owes {owed} for a reversed payment; pay out into credit first.")
+    if method == "routable" and account.payee is None:
+        raise InvalidRequest(f"Account {account.id!r} is not known to Routable; onboard it first.")
+
+    payout = Payout(
+        id=book.world.new_id("pay"),
+        account=account.id,
+        method=method,
+        amount=_amount(book, command),
+        state="pending" if method == "routable" else "paid",
+        payee=account.payee if method == "routable" else None,
+        reference=command.reference,
+        actor=command.actor or UNNAMED,
+        created_at=book.world.now,
+    )
+    if method == "routable":
+        errands.start(book, method, payout.id)
+    elif method == "credit":
+        new_grant(book, payout.amount, "purchased")
+        cause = {"actor": payout.actor, "idempotency_key": command.idempotency_key}
+        post(book, EntryKind.GRANT, House.EARNINGS, None, None, reason="earnings", **cause)
+    return restate(book, payout)
+
+
+def cancel_payout(book: Book, command: CancelPayout) -> Payout:
+    payout = book.payouts.get(command.id)
+    if payout is None:
+        raise NotFound(f"There is no payout {command.id!r}.")
+    if payout.method == "routable":
+        raise InvalidRequest("Cancel this payout at Routable; its earnings are freed once Routable says so.")
+    if payout.method == "credit":
+        raise InvalidRequest("A payout into credit cannot be canceled.")
+    if payout.state == "canceled":
+        return replace(payout, replayed=True)
+    return restate(book, replace(payout, state="canceled", failure=command.reason))
+
+
+def seen(book: Book, fact: PayoutSeen) -> None:
+    """The latest answer holds, but word of a transfer that exists always beats word that none was made."""
+    payout = book.payouts[fact.payout]
+    is_stale = bool(payout.checked_at and fact.asked_at and fact.asked_at < payout.checked_at)
+    if payout.method != "routable" or (payout.reference and (is_stale or not fact.reference)):
+        return
+    if payout.reference and payout.reference != fact.reference:
+        message = f"Payout {payout.id} is {payout.reference} at Routable, which also has {fact.reference} for it."
+        flag(book, ReviewKind.PAYOUT_FAILED, None, message, about=fact.reference)
+        return
+    what = f"The payout of {format_usd(payout.amount)} to {payout.account!r}"
+    if fact.state == "stalled":
+        message = f"{what} has failed. Its earnings stay held until it is restarted or canceled at Routable."
+        flag(book, ReviewKind.PAYOUT_FAILED, None, message, about=payout.id)
+    if payout.state == "canceled" and fact.state != "canceled":
+        message = f"{what} was canceled, yet Routable has it as {fact.state}. Its earnings are taken again."
+        flag(book, ReviewKind.PAYOUT_FAILED, None, message, about=f"{payout.id} revived")
+    if fact.state != payout.state:
+        message = f"{what} is {fact.state}." + (f" {fact.reason}" if fact.reason else "")
+        figures = {"payout": payout.id, "amount": payout.amount, "state": fact.state}
+        announce(book, "payout.changed", message, once=book.world.new_id(""), **figures)
+    told = {"state": fact.state, "reference": fact.reference, "failure": fact.reason, "checked_at": fact.asked_at}
+    restate(book, replace(payout, **told))
+
+
+def restate(book: Book, payout: Payout) -> Payout:
+    before = book.payouts.get(payout.id)
+    if change := (before.taken if before else 0) - payout.taken:
+        house = House.EARNINGS if payout.method == "credit" else cash(payout.method)
+        add_accrual(book, payout.account, "payout", change, house, payout.id)
+    return book.put(payout)
+
+
+def _amount(book: Book, command: PayOut) -> int:
+    owner, now = book.account.id, book.world.now
+    stored = sum(mature.amount for mature in book.mature_earnings.values())
+    available = stored + sum(a.amount for a in book.accruals.values() if a.owner == owner and a.matures_at <= now)
+    unit = 1 if command.method == "credit" else cents(1)
+    amount = command.amount or available // unit * unit
+    if amount % unit:
+        raise InvalidRequest(f"{format_usd(amount)} is not a whole number of cents.", field="amount")
+    if not max(unit, command.min_amount) <= amount <= available:
+        raise InvalidRequest(
+            f"Account {owner!r} has {format_usd(available)} of mature earnings, "
+            f"and a payout is at least {format_usd(max(unit, command.min_amount))}.",
+            field="amount",
+        )
+    return amount

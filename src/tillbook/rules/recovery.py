@@ -1,0 +1,27 @@
+"""Recovery debt: the part of a clawback that found no purchased credit to take. Each payment keeps its own part."""
+
+from msgspec.structs import replace
+
+from tillbook.rules.book import Book
+from tillbook.rules.journal import move
+from tillbook.rules.payment_records import Payment
+from tillbook.rules.records import RECOVERY, Draw
+
+
+def owe(book: Book, payment: Payment, amount: int) -> Payment:
+    if amount:
+        book.account.recovery_debt += amount
+        move(book, RECOVERY, -amount)
+    assert payment.owed + amount >= 0
+    return book.put(replace(payment, owed=payment.owed + amount))
+
+
+def repay(book: Book, grant: int, amount: int) -> int:
+    """From a purchased grant, oldest payment first. Answers with how much of the amount that took."""
+    left = amount
+    for _, payment in sorted(book.payments.items()):
+        if part := min(left, payment.owed):
+            owe(book, replace(payment, taken=(*payment.taken, Draw(grant, part))), -part)
+            left -= part
+    assert not (left and book.account.recovery_debt)
+    return amount - left

@@ -1,0 +1,146 @@
+"""A top-up's life, from the row that is stored before its checkout opens to the payment that credits it."""
+
+from msgspec.structs import replace
+
+from tillbook.errors import IdempotencyConflict
+from tillbook.money.amounts import format_usd
+from tillbook.money.currencies import PAR, USD, format_local
+from tillbook.rules import facts, refills
+from tillbook.rules.book import Book
+from tillbook.rules.clawbacks import claw_back
+from tillbook.rules.events import announce
+from tillbook.rules.journal import transfer
+from tillbook.rules.offers import new_top_up, quote
+from tillbook.rules.payment_commands import OpenTopUp, SaveCard
+from tillbook.rules.payment_records import Payment, Priced, TopUp
+from tillbook.rules.payments import claim, credit, is_credited
+from tillbook.rules.records import Card, House, Receipt, ReviewKind, cash
+from tillbook.rules.reviews import flag
+
+
+def authorization_key(payment_id: str) -> tuple[str, str, str]:
+    return "", "authorization", payment_id
+
+
+def open_top_up(book: Book, command: OpenTopUp) -> TopUp:
+    assert command.offer
+    price = quote(book, command.offer, command.currency, command.amount, command.local_amount)
+    return new_top_up(book, command.offer, "checkout", price, method=command.method, return_url=command.return_url)
+
+
+def save_card(book: Book, command: SaveCard) -> TopUp:
+    assert command.offer
+    nothing = Priced(amount=0, currency=USD, rate=PAR, local_amount=0)
+    return new_top_up(book, command.offer, "card", nothing, return_url=command.return_url)
+
+
+def opened(book: Book, top_up: TopUp, fact: facts.Opened) -> TopUp:
+    """Of two checkouts that were opened at once, the first to be stored is the one that is handed out."""
+    if top_up.url:
+        return top_up
+    state = "open" if top_up.state == "new" else top_up.state
+    return book.put(replace(top_up, state=state, url=fact.url, reference=top_up.reference or fact.reference))
+
+
+def authorized(book: Book, top_up: TopUp, fact: facts.Authorized) -> TopUp:
+    key = authorization_key(fact.payment_id)
+    if (receipt := book.world.receipts.get(key)) and receipt.target == top_up.id:
+        return replace(top_up, replayed=True)
+    if receipt:
+        raise IdempotencyConflict("This authorization was made for another top-up; sign a new one.")
+    if top_up.state != "open":
+        raise IdempotencyConflict(f"This top-up is {top_up.state}, and takes no other payment.")
+    book.put(Receipt(*key, digest=0, target=top_up.id))
+    return book.put(replace(top_up, state="pending", reference=fact.reference))
+
+
+def pending(book: Book, top_up: TopUp, fact: facts.Pending) -> TopUp:
+    if top_up.is_finished:
+        return top_up
+    return book.put(replace(top_up, state="pending", reference=top_up.reference or fact.reference))
+
+
+def failed(book: Book, top_up: TopUp, fact: facts.Failed) -> TopUp:
+    if top_up.is_finished:
+        return top_up
+    if top_up.state == "pending":
+        message = f"The payment of {format_usd(top_up.amount)} for {top_up.account!r} failed: {fact.reason}"
+        announce(book, "payment.failed", message, once=top_up.id, top_up=top_up.id, amount=top_up.amount)
+    return finish(book, replace(top_up, state="failed", failure=fact.reason))
+
+
+def card_saved(book: Book, top_up: TopUp, fact: facts.CardSaved) -> TopUp:
+    """The card that was asked for last is the one that stays."""
+    if top_up.kind != "card" or top_up.state == "saved" or fact.live != top_up.live:
+        return top_up
+    if book.account.card is None or book.account.card.top_up < top_up.id:
+        terms = {"customer": fact.customer, "method": fact.method, "description": fact.description}
+        refills.use_card(book, Card(rail=top_up.rail, top_up=top_up.id, **terms))
+    return finish(book, replace(top_up, state="saved", failure=None))
+
+
+def paid(book: Book, top_up: TopUp, fact: facts.Paid) -> TopUp:
+    """Whatever the top-up's state: money that has arrived is credited, or shown to a person."""
+    if top_up.payment_id == fact.payment_id or (fact.is_provisional and top_up.state in ("paid", "review")):
+        return top_up
+    if (fact.local_amount, fact.currency, fact.live) != (top_up.local_total, top_up.currency, top_up.live):
+        asked = format_local(top_up.local_total, top_up.currency) + ("" if top_up.live else " in test mode")
+        unmatched(book, top_up.rail, fact, f"top-up {top_up.id} is for {asked}")
+        return top_up if top_up.state in ("paid", "saved") else finish(book, replace(top_up, state="review"))
+    if top_up.payment_id:
+        return _paid_again(book, top_up, book.payment(top_up.payment_id), fact)
+
+    if not is_credited(book, fact.payment_id):
+        reason = f"{'refill' if top_up.kind == 'refill' else 'top-up'} by {top_up.rail}"
+        payment = book.payments[credit(book, fact.payment_id, top_up.rail, top_up, reason, None).sequence]
+        book.put(replace(payment, top_up=top_up.id, is_provisional=fact.is_provisional))
+        message = f"Account {top_up.account!r} has bought {format_usd(top_up.amount)} of credit."
+        figures = {"top_up": top_up.id, "payment": payment.id, "amount": payment.amount}
+        announce(book, "payment.received", message, once=top_up.id, **figures)
+    elif (recorded := book.find_payment(fact.payment_id)) and _is_backfill(recorded, top_up):
+        _adopt(book, recorded, top_up)
+    else:
+        message = f"Payment {fact.payment_id} is for top-up {top_up.id}, but was credited to another account or amount."
+        flag(book, ReviewKind.UNMATCHED_PAYMENT, None, message, about=fact.payment_id)
+        return finish(book, replace(top_up, state="review"))
+    return finish(book, replace(top_up, state="paid", payment_id=fact.payment_id, failure=None))
+
+
+def unmatched(book: Book, rail: str, fact: facts.Paid, why: str) -> None:
+    if not is_credited(book, fact.payment_id):
+        amount = format_local(fact.local_amount, fact.currency) + ("" if fact.live else " in test mode")
+        message = (
+            f"Payment {fact.payment_id} of {amount} came by {rail} and was not credited: {why}. "
+            f"Refund it there, or credit it with `tillbook payment record --rail {rail}`."
+        )
+        flag(book, ReviewKind.UNMATCHED_PAYMENT, None, message, about=fact.payment_id)
+
+
+def finish(book: Book, top_up: TopUp) -> TopUp:
+    refills.attempt_ended(book, top_up)
+    return book.put(top_up)
+
+
+def _paid_again(book: Book, top_up: TopUp, payment: Payment, fact: facts.Paid) -> TopUp:
+    if not payment.is_provisional:
+        unmatched(book, top_up.rail, fact, f"top-up {top_up.id} was paid already, by {payment.id}")
+    elif is_credited(book, fact.payment_id):
+        message = f"Payment {fact.payment_id} was recorded by hand, and also credited as {payment.id}. Take one back."
+        flag(book, ReviewKind.UNMATCHED_PAYMENT, None, message, about=fact.payment_id)
+    else:
+        claim(book, fact.payment_id)
+        book.put(replace(payment, id=fact.payment_id, is_provisional=False))
+        return book.put(replace(top_up, payment_id=fact.payment_id))
+    return top_up
+
+
+def _is_backfill(payment: Payment, top_up: TopUp) -> bool:
+    return payment.top_up is None and payment.amount == top_up.amount
+
+
+def _adopt(book: Book, payment: Payment, top_up: TopUp) -> None:
+    """An operator recorded it first. It credits nothing more, but learns its rail, its currency and its fee."""
+    if payment.rail != top_up.rail:
+        transfer(book, cash(top_up.rail), cash(payment.rail), payment.amount - payment.clawed_back, payment.id)
+    transfer(book, cash(top_up.rail), House.FEES, top_up.fee, payment.id)
+    claw_back(book, replace(payment, rail=top_up.rail, top_up=top_up.id, **top_up.terms()), "payment refunded")

@@ -1,0 +1,70 @@
+"""The routes that rails and paying customers call. They need no token: a signature or a top-up's id stands for it."""
+
+from starlette.requests import Request
+from starlette.responses import RedirectResponse, Response
+
+from tillbook.errors import InvalidRequest, NotFound, Outage, Refusal, Unavailable
+from tillbook.ledger.arguments import identifier
+from tillbook.ledger.embedded import Embedded
+from tillbook.ledger.payment_reads import CheckTopUp
+from tillbook.rails.registry import CLASSES
+from tillbook.rules.facts import Fact
+from tillbook.rules.payment_records import TopUp
+from tillbook.server.wire import MAX_BODY, Endpoint, json_response, log, path_text, read_body
+
+_PRIVATE = {"cache-control": "no-store"}
+
+
+class Webhooks:
+    def __init__(self, ledger: Embedded) -> None:
+        self._ledger = ledger
+
+    def endpoints(self) -> list[Endpoint]:
+        visits = [Endpoint(method, "/pay/{id}", self._visit) for method in ("GET", "POST")]
+        return [Endpoint("POST", "/webhooks/{rail}", self._receive), *visits]
+
+    async def _receive(self, request: Request) -> Response:
+        """Answers 200 only once every fact is stored. Any failure makes the rail send it again."""
+        ledger, name = self._ledger, request.path_params["rail"]
+        if name not in CLASSES:
+            raise NotFound(f"The rails are {', '.join(CLASSES)}.")
+        body, asked_at = await read_body(request, MAX_BODY), ledger.now()
+        try:
+            if name == "routable" and ledger.rails.routable:
+                for seen in await ledger.rails.routable.read_webhook(request.headers, body):
+                    await ledger.cashier.see_payout(seen, asked_at)
+            elif name in ledger.rails.incoming:
+                for fact in await ledger.rails.incoming[name].read_webhook(request.headers, body):
+                    await ledger.cashier.observe(name, fact)
+            else:
+                raise Unavailable(f"[rails.{name}] is not in the configuration.")
+        except (Outage, Refusal, Unavailable) as error:
+            raise _try_again(f"A webhook of {name}", error) from None
+        return Response()
+
+    async def _visit(self, request: Request) -> Response:
+        ledger = self._ledger
+
+        async def observe(fact: Fact) -> TopUp:
+            return await ledger.cashier.observe(top_up.rail, fact) or top_up
+
+        try:
+            top_up = await ledger.queries.top_up(identifier(path_text(request, "id"), "id"))
+            if page := await ledger.rails.named(top_up.rail).visit(top_up, request.headers, observe):
+                return json_response(page.body, page.status, page.headers | _PRIVATE)
+        except (Outage, Refusal, Unavailable) as error:
+            raise _try_again("A payment", error) from None
+        try:
+            top_up = await ledger.run(CheckTopUp(id=top_up.id))
+        except (Unavailable, InvalidRequest) as error:
+            # The customer goes on all the same, and the top-up's errand asks again.
+            log.warning("Top-up %s could not be checked: %s", top_up.id, error)
+        if top_up.return_url:
+            return RedirectResponse(top_up.return_url, 303, _PRIVATE)
+        return json_response({"id": top_up.id, "state": top_up.state}, headers=_PRIVATE)
+
+
+def _try_again(what: str, cause: Exception) -> Unavailable:
+    """The caller may be a stranger, so the cause goes to the log."""
+    log.warning("%s was turned away: %s", what, cause)
+    return Unavailable(f"{what} cannot be taken now; the server's log has the cause.")

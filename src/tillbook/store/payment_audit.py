@@ -1,0 +1,74 @@
+"""The audit's checks of payments, refills, currencies and earnings."""
+
+from tillbook.store.audit_sql import differences
+
+# SQLite makes a float of this, which cannot overflow and is exact enough to check with.
+_REFUNDED = "asked_here + 1.0 * amount * elsewhere / (local_amount + local_fee)"
+
+CHECKS = {
+    "its payment {1!r} leaves it {2} of credit, but the entries add up to {3}": differences(
+        "select account, id, amount - clawed_back from payments",
+        """select e.account, coalesce(p.id, e.payment_id), e.amount
+           from entries as e left join payments as p on p.entry_id = coalesce(e.corrects, e.id)
+           where e.payment_id is not null""",
+    ),
+    "its payments leave {2} in {1}, but the journal leaves {3}": differences(
+        "select account, 'cash:' || rail, amount + fee - clawed_back - fee_returned from payments",
+        """select account, house, amount from entries where payment_id is not null
+           union all select account, source, amount from house_entries where source like 'cash:%'
+           union all select account, target, -amount from house_entries where target like 'cash:%'""",
+    ),
+    "the clawback of its payment {1!r} does not follow from its refunds and disputes": f"""
+        select account, id from payment_sums
+        where clawed_back <> covered + owed or fee_returned not between 0 and fee
+            or case when disputed > 0 or {_REFUNDED} >= amount then clawed_back <> amount
+                    else abs({_REFUNDED} - clawed_back - 0.5) > 0.75 end
+    """,
+    "its recovery debt is {2}, but its payments are owed {3}": differences(
+        "select id, 0, recovery_debt from accounts", "select account, 0, owed from payments"
+    ),
+    "its top-up {1} does not agree with its payment": """
+        select t.account, t.id from top_ups as t left join payments as p on p.id = t.payment_id
+        where (t.state = 'paid') <> (p.id is not null) or p.account <> t.account or p.amount <> t.amount
+            or p.rail <> t.rail or p.local_amount + p.local_fee <> t.local_amount + t.local_fee
+    """,
+    "its {1} is unfinished, but no errand follows it": """
+        select account, unfinished.id from (
+            select account, id from top_ups where state in ('new', 'open', 'pending')
+            union all select account, id from payouts where state = 'pending' and reference is null
+        ) as unfinished
+        where not exists (select 1 from outbox where outbox.id = 'msg_' || unfinished.id and state <> 'done')
+    """,
+    "it has {1} refills under way": """
+        select account, count(*) from top_ups where kind = 'refill' and state in ('new', 'open', 'pending')
+        group by account having count(*) > 1
+    """,
+    "its charge {1} has earned its owners {2}, but its accruals add up to {3}": differences(
+        "select account, id || ' (' || owner || ')', amount from charge_earnings",
+        "select account, about || ' (' || owner || ')', amount from accruals where kind = 'charge'",
+    ),
+    "its charge {1} has earned its owners more than it was billed": """
+        select c.account, c.id
+        from charges as c join (select id, sum(amount) as amount from charge_earnings group by id) as e on e.id = c.id
+        where e.amount > c.amount - c.refunded
+    """,
+    "what {2!r} has earned from its grant {1} does not agree with that grant or its payment": """
+        select a.account, a."grant", a.owner from (
+            select account, "grant", owner, sum(amount) as kept,
+                sum(case when kind = 'chargeback' then amount else 0 end) as charged_back
+            from accruals where kind <> 'payout' group by account, "grant", owner
+        ) as a
+        left join grants as g on g.account = a.account and g.number = a."grant"
+        left join payments as p on p.account = a.account and p."grant" = a."grant"
+        where coalesce(g.kind, '') <> 'purchased' or kept < 0 or charged_back > 0
+            or (charged_back < 0 and coalesce(p.clawed_back, 0) = 0)
+    """,
+    "its payout {1} takes {2}, but its earnings gave {3}": differences(
+        "select account, id, amount from payouts where state <> 'canceled'",
+        "select owner, about, -amount from accruals where kind = 'payout'",
+    ),
+    "{2} of its earnings went into credit, but its entries add up to {3}": differences(
+        "select account, 0, amount from payouts where method = 'credit'",
+        "select account, 0, amount from entries where house = 'earnings'",
+    ),
+}

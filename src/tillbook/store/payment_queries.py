@@ -1,0 +1,63 @@
+"""Reading what is stored about payments, rates and creators."""
+
+from datetime import datetime
+
+from tillbook.errors import NotFound
+from tillbook.rules.earning_records import Earnings, Listing, Payout
+from tillbook.rules.listings import no_listing
+from tillbook.rules.payment_records import ExchangeRate, Payment, TopUp
+from tillbook.rules.records import AccountState, Charge
+from tillbook.store import tables
+from tillbook.store.lookups import sums_of_amounts
+from tillbook.store.queries import PAGE, Queries
+
+_EARNINGS = sums_of_amounts("matures_at <= $2", "matures_at > $2", "kind = 'payout'")
+
+
+class PaymentQueries(Queries):
+    async def top_up(self, id: str) -> TopUp:
+        return await self._one(tables.TOP_UPS, id, NotFound(f"There is no top-up {id!r}."))
+
+    async def payment(self, id: str) -> Payment:
+        return await self._one(tables.PAYMENTS, id, NotFound(f"There is no payment {id!r}."))
+
+    async def payout(self, id: str) -> Payout:
+        return await self._one(tables.PAYOUTS, id, NotFound(f"There is no payout {id!r}."))
+
+    async def listing(self, id: str) -> Listing:
+        return await self._one(tables.LISTINGS, id, no_listing(id))
+
+    async def payment_of_grant(self, account: str, grant: int) -> Payment:
+        return (await self.payments(account, grant - 1, 1))[0]
+
+    async def top_ups(self, account: str, after: str, limit: int) -> list[TopUp]:
+        return await self._owned(tables.TOP_UPS, account, after, limit)
+
+    async def payments(self, account: str, after: int, limit: int) -> list[Payment]:
+        clause = 'where account = $1 and "grant" > $2 order by "grant" limit $3'
+        return await self._select(tables.PAYMENTS, clause, account, after, limit)
+
+    async def payouts(self, account: str, after: str, limit: int) -> list[Payout]:
+        return await self._owned(tables.PAYOUTS, account, after, limit)
+
+    async def listings(self, after: str, limit: int) -> list[Listing]:
+        return await self._select(tables.LISTINGS, "where id > $1 order by id limit $2", after, limit)
+
+    async def rates(self) -> list[ExchangeRate]:
+        return await self._select(tables.RATES, "order by currency")
+
+    async def earnings(self, owner: str, now: datetime) -> Earnings:
+        sums = f"select {_EARNINGS} from accruals where owner = $1"
+        [[(available, maturing, payouts)]] = await self._database.snapshot([sums], owner, now)
+        return Earnings(owner, available, maturing, -payouts)
+
+    async def accounts_to_refill(self, now: datetime) -> list[AccountState]:
+        clause = f"where refill_due_at <= $1 order by refill_due_at limit {PAGE}"
+        return await self._select(tables.ACCOUNTS, clause, now)
+
+    async def repaid_charges(self) -> list[Charge]:
+        """Calls with payees, whose debt has been repaid since they were billed."""
+        repaid = "(select repaid from accounts where id = charges.account)"
+        return await self._select(
+            tables.CHARGES, f"where owed_until is not null and owed_until <= {repaid} limit {PAGE}"
+        )
