@@ -1,0 +1,32 @@
+"""The rows of a provider's report. `counts` has the names and meaning of `Usage`, and only the units that it gives."""
+
+from datetime import date, datetime
+from fractions import Fraction
+
+from msgspec import Struct
+
+
+class ReportedCall(Struct, frozen=True, kw_only=True, gc=False):
+    line: int
+    provider_request_id: str
+    request_id: str | None = None
+    """The caller's own, if the provider kept it."""
+    model: str | None = None
+    service_tier: str | None = None
+    counts: dict[str, int]
+    cost: int | None = None
+    at: datetime | None = None
+
+
+class ReportedTotal(Struct, frozen=True, kw_only=True):
+    """Part of a day of UTC. Rows add up: one may have only the usage, and another only the cost."""
+
+    day: date
+    model: str | None = None
+    """In the provider's spelling. `None` for what belongs to no model, such as storage."""
+    keys: tuple[str, ...] = ()
+    """The ids of its API key and its project or workspace, the narrowest first."""
+    calls: int = 0
+    counts: dict[str, int] = {}
+    cost: Fraction | None = None
+    """Micro-dollars, not yet rounded."""

@@ -1,0 +1,38 @@
+"""`[reconcile.PROVIDER]`: where a provider's reports are, and how to read them."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta
+
+from tillbook.config.section import Section, check_secret, check_url, dollars
+from tillbook.money.amounts import DOLLAR
+from tillbook.pricing.fields import Name
+from tillbook.rules.commands import check_timezone
+
+
+class ReportSource(Section, frozen=True):
+    admin_key: str | None = None
+    """For OpenAI's or Anthropic's API."""
+    base_url: str | None = None
+    files: str | None = None
+    """A pattern, such as exports/*.csv."""
+    columns: dict[str, str | list[str]] = {}
+    """Our name for a column, and the file's. Several are added up."""
+    cost_unit: Literal["dollars", "cents", "micro-dollars"] = "dollars"
+    timezone: Name = "UTC"
+    """Of a file's times that name none."""
+    accounts: dict[str, Name] = {}
+    """The provider's keys and projects that serve one account alone."""
+    approval_above: Any = "10"
+    lookback_days: Annotated[int, Meta(ge=1, le=366)] = 40
+    lag_hours: Annotated[int, Meta(ge=0, le=240)] = 24
+
+    def __post_init__(self) -> None:
+        check_secret("admin_key", self.admin_key or "")
+        check_timezone(self.timezone)
+        if self.base_url is not None:
+            check_url("base_url", self.base_url)
+        self.approval_limit()
+
+    def approval_limit(self) -> int:
+        return int(dollars(self.approval_above, "reconcile: approval_above") * DOLLAR)
