@@ -8,5 +8,9 @@ from tillbook.store.payment_queries import PaymentQueries
 
 
 async def accrue_repaid_calls(engine: Engine, queries: PaymentQueries) -> None:
-    while repaid := await queries.repaid_charges():
-        await asyncio.gather(*(engine.submit(Accrue(account=call.account, charge_id=call.id)) for call in repaid))
+    after = ""
+    while accounts := await queries.accounts_with_repaid_charges(after):
+        for account in accounts:
+            while repaid := await queries.repaid_charges(account):
+                await asyncio.gather(*(engine.submit(Accrue(account=account.id, charge_id=call.id)) for call in repaid))
+        after = accounts[-1].id

@@ -1,5 +1,6 @@
 """Storing exchange rates. Only each currency's latest is kept here; an entry keeps the one that applied to it."""
 
+import asyncio
 import os
 from collections.abc import Sequence
 from contextlib import suppress
@@ -30,7 +31,8 @@ async def update(database: Database, source: RateSource, now: datetime) -> None:
     from tillbook.rails import ecb
 
     try:
-        rates = rates_in(source.file) if source.file else await ecb.download(source.url or ecb.DAILY_URL)
+        reading = asyncio.to_thread(rates_in, source.file) if source.file else ecb.download(source.url or ecb.DAILY_URL)
+        rates = await reading
     except (Outage, Refusal) as error:
         raise Unavailable(f"The rates were not updated: {error}") from None
     await store(database, rates, now)

@@ -5,7 +5,6 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from tillbook.pricing.payees import is_hosted
 from tillbook.pricing.price import Price, Used, price
 from tillbook.rules.book import Book, digest
 from tillbook.rules.commands import Command
@@ -34,8 +33,9 @@ def priced(book: Book, call: Charge, used: Used, alternatives: Sequence[str] | N
     if call.byok:
         quote = _at_cost(quote)
     absorbed = 0
-    # A host reports the usage that it is paid for, so the hold is all that protects the customer.
-    if call.held is not None and (prices.settings.overrun == "absorb" or is_hosted(call.payees, quote.model)):
+    # A host reports both the usage and the model, so the hold is all that protects the customer.
+    has_a_host = call.payees and any(payee.hosted for payee in call.payees)
+    if call.held is not None and (prices.settings.overrun == "absorb" or has_a_host):
         absorbed = max(0, quote.amount - call.held)
     if quote.unpriced:
         message = f"{quote.model} has no price for {', '.join(quote.unpriced)}, so that part was not billed."

@@ -8,13 +8,13 @@ from tillbook.money.amounts import format_usd
 from tillbook.rules import recovery
 from tillbook.rules.book import Book
 from tillbook.rules.commands import Command
-from tillbook.rules.credit import change, deposit, expiry, live_grants
+from tillbook.rules.credit import change, expiry, live_grants, restore
 from tillbook.rules.earnings import charge_back
 from tillbook.rules.events import announce
 from tillbook.rules.facts import Disputed, Refunded
 from tillbook.rules.journal import post, transfer
 from tillbook.rules.payment_records import MANUAL, Dispute, DisputeState, Payment, PaymentRefund, RefundState
-from tillbook.rules.records import TILLBOOK, UNNAMED, Draw, EntryKind, House, ReviewKind, cash
+from tillbook.rules.records import TILLBOOK, UNNAMED, EntryKind, House, ReviewKind, cash
 from tillbook.rules.refills import switch_off
 from tillbook.rules.reviews import flag
 
@@ -63,7 +63,7 @@ def disputed(book: Book, rail: str, fact: Disputed) -> None:
 def claw_back(book: Book, payment: Payment, reason: str, cause: Command[Any] | None = None) -> Payment:
     """Store the payment with its refunds and disputes, and make the credit agree with them."""
     total, fee = _due(payment)
-    difference, before = total - payment.clawed_back, payment
+    difference, before = total - payment.clawed_back, book.payments[payment.grant]
     transfer(book, House.FEES, cash(payment.rail), fee - payment.fee_returned, payment.id)
     payment = book.put(replace(payment, clawed_back=total, fee_returned=fee))
     if not difference:
@@ -71,7 +71,7 @@ def claw_back(book: Book, payment: Payment, reason: str, cause: Command[Any] | N
     if difference > 0:
         _take(book, payment, difference)
     else:
-        _restore(book, payment, -difference)
+        restore(book, payment, -difference)
     entry = post(
         book,
         EntryKind.CLAWBACK if difference > 0 else EntryKind.RESTORATION,
@@ -105,29 +105,12 @@ def _due(payment: Payment) -> tuple[int, int]:
 def _take(book: Book, payment: Payment, amount: int) -> None:
     """From the payment's own credit, then from other purchased credit. The rest is owed."""
     others = (g for g in live_grants(book) if g.kind == "purchased" and g.number != payment.grant)
-    taken = list(payment.taken)
     for grant in (book.grants[payment.grant], *(grant for grant in others if book.moment < expiry(grant))):
         if part := min(amount, grant.remaining):
             change(book, grant, -part)
-            taken.append(Draw(grant.number, part))
+            payment = recovery.taking(payment, grant.number, part)
             amount -= part
-    recovery.owe(book, replace(payment, taken=tuple(taken)), amount)
-
-
-def _restore(book: Book, payment: Payment, amount: int) -> None:
-    """The reverse: first what is still owed, then other grants, and the payment's own last."""
-    forgiven = min(amount, payment.owed)
-    amount -= forgiven
-    taken, returned = sorted(payment.taken, key=lambda draw: draw.grant != payment.grant), []
-    while amount:
-        last = taken.pop()
-        returned.append(part := replace(last, amount=min(amount, last.amount)))
-        if part != last:
-            taken.append(replace(last, amount=last.amount - part.amount))
-        amount -= part.amount
-    recovery.owe(book, replace(payment, taken=tuple(taken)), -forgiven)
-    for part in returned:
-        deposit(book, part.grant, part.amount)
+    recovery.owe(book, payment, amount)
 
 
 def _progress(dispute: Dispute) -> tuple[int, int]:

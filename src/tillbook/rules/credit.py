@@ -7,7 +7,9 @@ from msgspec.structs import replace
 
 from tillbook.rules import debt, recovery
 from tillbook.rules.book import Book
+from tillbook.rules.earnings import charge_back
 from tillbook.rules.journal import move
+from tillbook.rules.payment_records import Payment
 from tillbook.rules.records import DEBT, Draw, Grant, HoldState
 
 NEVER = datetime.max.replace(tzinfo=UTC)
@@ -78,7 +80,14 @@ def undraw(book: Book, draws: Sequence[Draw], amount: int) -> list[Draw]:
 
 
 def deposit(book: Book, number: int, amount: int) -> None:
-    """Credit repays debt first, unless its grant has expired: then it only waits to lapse."""
+    """Credit repays debt first, unless its grant has expired: then it only waits to lapse.
+
+    Before either, it takes the place of whatever else has paid for its own payment's clawback.
+    """
+    if (payment := book.payments.get(number)) and (part := min(amount, payment.shortfall)):
+        restore(book, recovery.taking(payment, number, part), part)
+        charge_back(book, book.payments[number])
+        amount -= part
     grant = book.grants[number]
     if expiry(grant) <= book.moment:
         grant = awaiting_holds(book, grant)
@@ -91,6 +100,21 @@ def deposit(book: Book, number: int, amount: int) -> None:
             amount -= repaid
     if amount:
         change(book, grant, amount)
+
+
+def restore(book: Book, payment: Payment, amount: int) -> None:
+    """Undo part of a clawback: first what is still owed, then other grants, latest first, and its own last."""
+    forgiven = min(amount, payment.owed)
+    amount -= forgiven
+    returned = []
+    for taken in sorted(payment.taken[::-1], key=lambda draw: draw.grant == payment.grant):
+        if part := min(amount, taken.amount):
+            payment = recovery.taking(payment, taken.grant, -part)
+            returned.append(Draw(taken.grant, part))
+            amount -= part
+    recovery.owe(book, payment, -forgiven)
+    for back in returned:
+        deposit(book, back.grant, back.amount)
 
 
 def change(book: Book, grant: Grant, amount: int) -> None:

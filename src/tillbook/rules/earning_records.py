@@ -63,7 +63,7 @@ class MatureEarnings(Struct, frozen=True):
 class Earnings(Struct, frozen=True):
     account: str
     available: int
-    """Mature, and not paid out. Below zero if what was paid out has since been reversed."""
+    """Mature, and not paid out. Reversals can take it below zero: a chargeback counts at once, even before maturity."""
     maturing: int
     paid_out: int
     """With the payouts that are under way."""

@@ -12,7 +12,7 @@ from tillbook.rules.book import Book
 from tillbook.rules.earning_commands import Accrue
 from tillbook.rules.earning_records import Accrual
 from tillbook.rules.payment_records import Payment
-from tillbook.rules.records import DEBT, Charge, Earning, House
+from tillbook.rules.records import DEBT, EPOCH, Charge, Earning, House
 
 
 def accrue(book: Book, charge: Charge) -> Charge:
@@ -50,29 +50,28 @@ def accrue_repaid(book: Book, command: Accrue) -> None:
 
 def charge_back(book: Book, payment: Payment) -> None:
     """Owners lose the same part of what a payment earned them as was clawed back of the credit that was spent."""
-    grant = book.grants[payment.grant]
-    unspent = grant.remaining + sum(draw.amount for draw in payment.taken if draw.grant == grant.number)
-    lost = max(0, payment.clawed_back - unspent)
+    grant, lost = payment.grant, payment.shortfall
+    spent = payment.amount - payment.clawed_back + lost
     earned, charged_back = Counter[str](), Counter[str]()
     for sums in book.grant_earnings.values():
-        if sums.grant == grant.number:
+        if sums.grant == grant:
             earned[sums.owner], charged_back[sums.owner] = sums.earned, sums.charged_back
     for accrual in book.accruals.values():
-        if accrual.grant == grant.number:
+        if accrual.grant == grant:
             (earned if accrual.kind == "charge" else charged_back)[accrual.owner] += accrual.amount
     for owner in earned:
-        due = -(earned[owner] * lost // (grant.amount - unspent)) if lost else 0
+        due = -(earned[owner] * lost // spent) if lost else 0
         if change := due - charged_back[owner]:
-            add_accrual(book, owner, "chargeback", change, House.REVENUE, payment.id, grant=grant.number)
+            add_accrual(book, owner, "chargeback", change, House.REVENUE, payment.id, grant=grant)
 
 
 def add_accrual(book: Book, owner: str, kind: Any, amount: int, house: str, about: str, **terms: Any) -> None:
-    now = book.world.now
+    """A payout or a chargeback has always been mature, so a process whose clock is behind counts it too."""
     fixed: dict[str, Any] = {
         "id": book.world.new_id("acr"),
         "account": book.account.id,
-        "matures_at": now,
-        "booked_at": now,
+        "matures_at": EPOCH,
+        "booked_at": book.world.now,
     }
     book.put(Accrual(owner=owner, kind=kind, amount=amount, house=house, about=about, **fixed | terms))
 

@@ -144,6 +144,7 @@ def price_books_needed(world: World, books: Iterable[Book], batch: Sequence[Comm
     for book in books:
         numbers.update([hold.price_book for hold in book.holds.values()])
         numbers.update([charge.price_book for charge in book.charges.values()])
+        numbers.update([review.unbooked.price_book for review in book.reviews.values() if review.unbooked])
     return numbers
 
 

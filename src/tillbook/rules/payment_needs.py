@@ -51,15 +51,14 @@ def of_records(book: Book, *, may_claw_back: bool) -> Needs:
     for top_up in book.top_ups.values():
         if top_up.payment_id:
             yield Need.PAYMENT, (account, top_up.payment_id)
-    if any(charge.payees for charge in book.charges.values()):
-        for grant in book.grants.values():
-            if grant.kind == "purchased":
-                yield Need.PAYMENT_OF_GRANT, (account, grant.number)
+    for grant in book.grants.values():
+        if grant.kind == "purchased" and not grant.live:  # Only then can its payment have a shortfall.
+            yield Need.PAYMENT_OF_GRANT, (account, grant.number)
     for payment in book.payments.values():
         yield Need.ENTRY, (account, payment.grant)
         for number in (payment.grant, *(draw.grant for draw in payment.taken)):
             yield Need.GRANT, (account, number)
-        if may_claw_back or (payment.clawed_back and book.charges):
+        if may_claw_back or (payment.shortfall and book.charges):
             yield Need.GRANT_EARNINGS, (account, payment.grant)
 
 

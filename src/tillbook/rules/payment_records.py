@@ -143,5 +143,16 @@ class Payment(Priced, frozen=True, kw_only=True):
     replayed: bool = False
 
     @property
+    def shortfall(self) -> int:
+        """The part of the clawback that its own credit did not pay. While there is any, it has no credit left."""
+        return self.owed + sum(draw.amount for draw in self.taken if draw.grant != self.grant)
+
+    @property
     def local_clawed_back(self) -> int:
-        return self.local_amount * self.clawed_back // self.amount
+        """From the refunds themselves, since converting `clawed_back` would round a second time."""
+        if self.clawed_back == self.amount:
+            return self.local_amount
+        refunds = [refund for refund in self.refunds if refund.stands]
+        asked_here = sum(refund.local_amount for refund in refunds if refund.amount is not None)
+        elsewhere = sum(refund.local_amount for refund in refunds if refund.amount is None)
+        return asked_here + self.local_amount * elsewhere // self.local_total

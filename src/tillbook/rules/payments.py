@@ -100,7 +100,7 @@ def refund_payment(book: Book, command: RefundPayment) -> Payment:
             f"{format_usd(unused)} of payment {payment.id} is neither used nor held, and a refund is at least {least}.",
             field="amount",
         )
-    if payment.currency == USD and amount % _CENT and amount != payment.amount:
+    if command.amount and payment.currency == USD and amount % _CENT and amount != payment.amount:
         raise InvalidRequest(f"{format_usd(amount)} is not a whole number of cents.", field="amount")
     refund = PaymentRefund(
         id=command.reference,

@@ -16,12 +16,19 @@ def owe(book: Book, payment: Payment, amount: int) -> Payment:
     return book.put(replace(payment, owed=payment.owed + amount))
 
 
+def taking(payment: Payment, grant: int, amount: int) -> Payment:
+    """The payment, with this much more of its clawback paid by a grant."""
+    taken = {draw.grant: draw.amount for draw in payment.taken}
+    taken[grant] = taken.get(grant, 0) + amount
+    return replace(payment, taken=tuple(Draw(number, part) for number, part in taken.items() if part))
+
+
 def repay(book: Book, grant: int, amount: int) -> int:
     """From a purchased grant, oldest payment first. Answers with how much of the amount that took."""
     left = amount
     for _, payment in sorted(book.payments.items()):
         if part := min(left, payment.owed):
-            owe(book, replace(payment, taken=(*payment.taken, Draw(grant, part))), -part)
+            owe(book, taking(payment, grant, part), -part)
             left -= part
     assert not (left and book.account.recovery_debt)
     return amount - left

@@ -4,6 +4,7 @@ import secrets
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
+from tillbook.rules import errands
 from tillbook.rules.outbox_records import Message
 from tillbook.rules.records import EPOCH, MICROSECOND
 from tillbook.store.database import Database
@@ -20,7 +21,9 @@ class Backlog(NamedTuple):
     destination: str
     state: str
     rows: int
-    oldest: datetime
+    failing: int
+    """The rows whose last try failed."""
+    waiting_since: datetime
 
 
 class Outbox:
@@ -58,9 +61,11 @@ class Outbox:
         )
 
     async def backlog(self) -> list[Backlog]:
-        sums = "select destination, state, count(*), min(created_at) from outbox where state <> 'done' group by 1, 2"
-        [rows] = await self._database.snapshot([sums])
-        return [Backlog(destination, state, count, _moment(oldest)) for destination, state, count, oldest in rows]
+        """An errand is pending for as long as its checkout is open, so it waits only from when it is due."""
+        since = f"case when destination like '{errands.destination('%')}' then due_at else created_at end"
+        sums = f"select destination, state, count(*), count(error), min({since}) from outbox"
+        [rows] = await self._database.snapshot([f"{sums} where state <> 'done' group by 1, 2"])
+        return [Backlog(to, state, count, failing, _moment(oldest)) for to, state, count, failing, oldest in rows]
 
     async def _claim(self, which: str, destination: str, now: datetime, *parameters: object) -> list[Message]:
         lease = secrets.token_hex(12)

@@ -55,9 +55,12 @@ class PaymentQueries(Queries):
         clause = f"where refill_due_at <= $1 order by refill_due_at limit {PAGE}"
         return await self._select(tables.ACCOUNTS, clause, now)
 
-    async def repaid_charges(self) -> list[Charge]:
+    async def accounts_with_repaid_charges(self, after: str) -> list[AccountState]:
+        repaid = "select 1 from charges where account = accounts.id and owed_until <= accounts.repaid"
+        clause = f"where id > $1 and repaid > 0 and exists ({repaid}) order by id limit {PAGE}"
+        return await self._select(tables.ACCOUNTS, clause, after)
+
+    async def repaid_charges(self, account: AccountState) -> list[Charge]:
         """Calls with payees, whose debt has been repaid since they were billed."""
-        repaid = "(select repaid from accounts where id = charges.account)"
-        return await self._select(
-            tables.CHARGES, f"where owed_until is not null and owed_until <= {repaid} limit {PAGE}"
-        )
+        clause = f"where account = $1 and owed_until <= $2 order by owed_until limit {PAGE}"
+        return await self._select(tables.CHARGES, clause, account.id, account.repaid)
