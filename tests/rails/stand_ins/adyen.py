@@ -100,6 +100,14 @@ class AdyenStandIn(StandIn):
         link["status"] = "completed"
         return self._authorise(link["reference"], link["amount"], additionalData={"paymentLinkId": link["id"]})
 
+    def asked(self, top_up):
+        amount = self.link_of(top_up)["amount"]
+        return Fraction(amount["value"], _UNITS_FOR_ONE_OF_OURS.get(amount["currency"], 1)), amount["currency"]
+
+    def pay_in(self, top_up, currency):
+        self.link_of(top_up)["amount"] = _amount(top_up.local_total, currency)
+        return self.pay(top_up)
+
     def decline(self, top_up):
         """One attempt is refused, and the link stays open."""
         item = self._item("AUTHORISATION", top_up.id, self.link_of(top_up)["amount"], success="false", reason="Refused")

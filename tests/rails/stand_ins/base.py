@@ -34,7 +34,9 @@ class StandIn:
     the same as its webhooks do. A provider without webhooks has none of the stories marked with a star.
 
         pay(top_up, *, local_amount=None) -> Paying     the customer pays: the right amount, unless one is given
+        asked(top_up) -> (int, str)                     the amount and currency that the customer is shown
         abandon(top_up) -> [Webhook]                    the checkout expires unpaid
+      * pay_in(top_up, currency) -> Paying              the right number, in another currency
       * pay_elsewhere(reference=None) -> Paying         $25.00 comes by no checkout of ours; it may name a top-up
       * unknown_event() -> Webhook
       * forge(webhook) -> Webhook                       the same event, signed with another secret or key
@@ -58,6 +60,13 @@ class StandIn:
         self.is_down = False
         self.before = self.after = lambda method, path: None
         """Called around each request's work. If one answers a status, that is what the caller gets."""
+
+    def reset(self):
+        """As new, at the same address, which is quicker than a new server."""
+        url = self.url
+        vars(self).clear()
+        self.__init__()
+        self.url = url
 
     def routes(self):
         raise NotImplementedError

@@ -131,6 +131,9 @@ class LightningStandIn(StandIn):
         """What a wallet reads from the link."""
         return self.bolt11.decode(top_up.url.removeprefix("lightning:"))
 
+    def asked(self, top_up):
+        return self.scan(top_up).amount_msat // 1000, "BTC"
+
     def pay(self, top_up, *, local_amount=None, state="SETTLED"):
         """As LND does, it turns down too little and keeps too much."""
         scanned = self.scan(top_up)

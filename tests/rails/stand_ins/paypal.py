@@ -150,6 +150,16 @@ class PayPalStandIn(StandIn):
         return Paying(payment_id, [*webhooks, self._capture_event(self._capture_of(self.order_of[payment_id]))])
 
     @story
+    def asked(self, top_up):
+        amount = self.orders[top_up.reference]["purchase_units"][0]["amount"]
+        return Decimal(amount["value"]) * (1 if amount["currency_code"] == "JPY" else 100), amount["currency_code"]
+
+    @story
+    def pay_in(self, top_up, currency):
+        payment_id, webhooks = self.approve(top_up, amount=money(top_up.local_total, currency))
+        return Paying(payment_id, [*webhooks, self._capture_event(self.capture(payment_id))])
+
+    @story
     def capture(self, payment_id):
         """Whoever asks for it, an order is captured once."""
         if payment_id not in self.captures:

@@ -5,6 +5,7 @@ import re
 import sys
 import threading
 import time
+from collections import defaultdict
 from copy import deepcopy
 from functools import cache
 from itertools import count
@@ -108,6 +109,7 @@ class StripeStandIn(StandIn):
         self.declines = self.is_slow = self.rejects_refunds = False
         self.clock = None
         self.objects = {}
+        self._by_kind = defaultdict(list)
         self.received = []
         """The headers and parameters of each request."""
         self._lock = threading.RLock()
@@ -144,6 +146,14 @@ class StripeStandIn(StandIn):
                 session["amount_total"] = intent["amount"] = stripe_units(local_amount, intent["currency"])
             session.update(status="complete", payment_status="paid", url=None)
             return Paying(intent["id"], [self._succeed(intent), self.event("checkout.session.completed", session)])
+
+    def asked(self, top_up):
+        session = self.session_of(top_up)
+        return session["amount_total"] // stripe_units(1, session["currency"]), session["currency"].upper()
+
+    def pay_in(self, top_up, currency):
+        self.session_of(top_up).update(currency=currency.lower())
+        return self.pay(top_up)
 
     def decline_attempt(self, top_up):
         with self._lock:
@@ -271,7 +281,7 @@ class StripeStandIn(StandIn):
 
     def all(self, kind, **fields):
         with self._lock:
-            return [found for found in self.objects.values() if (fields | {"object": kind}).items() <= found.items()]
+            return [found for found in self._by_kind[kind] if fields.items() <= found.items()]
 
     def session_of(self, top_up):
         [session] = self.all("checkout.session", client_reference_id=top_up.id)
@@ -419,6 +429,7 @@ class StripeStandIn(StandIn):
             id = f"{prefix}_{next(self._numbers)}"
             mode = {} if kind == "refund" else {"livemode": False}
             self.objects[id] = {"id": id, "object": kind, "created": self._now(), "metadata": {}, **mode, **fields}
+            self._by_kind[kind].append(self.objects[id])
             return self.objects[id]
 
     def _existing(self, id, param, status=400):

@@ -134,6 +134,10 @@ class X402StandIn(StandIn):
         required.accepts = [required.accepts[0].model_copy(update=other_terms)]
         return encode_payment_signature_header(self.client.create_payment_payload(required))
 
+    def asked(self, top_up):
+        [terms] = decoded(self.visit(top_up).headers["PAYMENT-REQUIRED"])["accepts"]
+        return int(terms["amount"]), terms["extra"]["name"]
+
     def pay(self, top_up, *, local_amount=None):
         """Another amount is refused, and moves no money."""
         signature = self.sign(top_up, **({} if local_amount is None else {"amount": str(local_amount)}))
