@@ -17,6 +17,13 @@ output_mtok = "0.60"
 """
 
 
+NOWHERE = "http://127.0.0.1:1"
+"""Opening a ledger calls no rail."""
+STRIPE = {"secret_key": "sk_test_hunter2", "base_url": NOWHERE}
+X402 = {"facilitator_url": NOWHERE, "pay_to": "0x" + "1" * 40, "network": "base-sepolia"}
+NOT_YET = pytest.mark.xfail(strict=True, reason="a rail does not check this when it is set up")
+
+
 def settings(source):
     return load_config(source).pricing.settings()
 
@@ -94,3 +101,31 @@ def test_a_missing_variable_is_named_with_its_key(monkeypatch):
     monkeypatch.delenv("MARKUP", raising=False)
     with pytest.raises(InvalidRequest, match=r"pricing\.markup_bps needs the environment variable MARKUP"):
         load_config({"pricing": {"markup_bps": "env:MARKUP"}})
+
+
+@pytest.mark.parametrize(
+    ("rails", "message"),
+    [
+        ({"strpe": STRIPE}, "rails.strpe is not known"),
+        ({"stripe": "sk_test_hunter2"}, "rails.stripe must be a section"),
+        (STRIPE, "rails.secret_key must be a section"),
+        ({"stripe": STRIPE, "Stripe": STRIPE}, "rails.Stripe and rails.stripe are the same"),
+        ({"stripe": {"base_url": NOWHERE}}, "rails.stripe: .*`secret_key`"),
+        ({"stripe": STRIPE | {"secret": "hunter2"}}, "rails.stripe: .*`secret`"),
+        ({"stripe": STRIPE | {"secret_key": "pk_test_hunter2"}}, "rails.stripe: secret_key must begin with sk_live_"),
+        ({"stripe": STRIPE | {"secret_key": "sk_test_hunter2\n"}}, "rails.stripe: secret_key has a space, a line"),
+        ({"stripe": STRIPE | {"webhook_secret": ["hunter2"]}}, "rails.stripe: .*`webhook_secret`"),
+        ({"stripe": STRIPE | {"base_url": "ann:hunter2@127.0.0.1"}}, "rails.stripe: base_url must begin with"),
+        ({"stripe": STRIPE | {"fee_bps": "2.9%"}}, "rails.stripe: .*`fee_bps`"),
+        ({"stripe": STRIPE | {"fee_fixed": "0,30"}}, "rails.stripe.fee_fixed: '0,30' is ambiguous"),
+        ({"routable": {"api_token": "hunter2", "base_url": NOWHERE}}, "rails.routable: .*`company_id`"),
+        pytest.param({"stripe": STRIPE | {"min_amount": 9, "max_amount": 5}}, "stripe.min_amount", marks=NOT_YET),
+        pytest.param({"stripe": STRIPE | {"max_amount": "0.50"}}, "stripe.min_amount", marks=NOT_YET),
+        pytest.param({"x402": X402}, "x402.*public_url", marks=NOT_YET),
+    ],
+)
+def test_an_error_in_a_rail_names_the_key_and_shows_no_secret(tmp_path, rails, message):
+    with pytest.raises(InvalidRequest, match=message) as refusal:
+        Ledger(tmp_path / "ledger.db", config={"rails": rails}, background=False).close()
+    assert "hunter2" not in str(refusal.value.as_dict())
+    assert not list(tmp_path.iterdir())

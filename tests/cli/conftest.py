@@ -1,9 +1,12 @@
 import json
 import shlex
+from datetime import UTC, datetime
+from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
 
+from tests.server.outside import running
 from tillbook import Ledger
 from tillbook.cli.main import app
 
@@ -40,3 +43,22 @@ def acme(tillbook):
         ledger.grant("acme", 10_000_000, reason="top-up")
         yield ledger
         assert ledger.audit().problems == []
+
+
+@pytest.fixture(scope="module")
+def stand_ins():
+    with running(datetime.now(UTC).date()) as outside:
+        yield outside
+
+
+@pytest.fixture
+def outside(stand_ins, acme, monkeypatch, tmp_path):
+    """With a tillbook.toml that points to them. Stripe's fee is 2.9% and 30 cents."""
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    config = stand_ins.config()
+    config["rails"]["stripe"] |= {"fee_bps": 290, "fee_fixed": "0.30"}
+    sections = {f"rails.{name}": rail for name, rail in config.pop("rails").items()} | config
+    lines = (f"{name}.{key} = {json.dumps(value)}\n" for name in sections for key, value in sections[name].items())
+    Path("tillbook.toml").write_text("".join(lines))
+    yield stand_ins
+    stand_ins.empty()

@@ -32,6 +32,14 @@ def test_recording_twice_charges_once(tillbook, acme, again):
     assert amounts(acme) == [2_100, 600, 2_100, 2_100]
 
 
+def test_rows_may_be_an_apps_and_an_unknown_app_fails_only_its_row(tillbook, acme):
+    acme.set_listing("tutor", owner=acme.create_account("ann").id, markup_bps=2000)
+    write(row(id="a") | {"app": "tutr"}, row(id="b"))
+    assert tillbook(f"{RECORD} --app tutor", status=1) == (
+        "line 1: There is no app 'tutr'; list it first.\nBooked 1 for $0.00252, 1 failed.\n"
+    )
+
+
 def test_a_log_that_has_grown_books_only_its_new_rows(tillbook, acme):
     write(*[row()] * 1_100, json.dumps(row(id="a"))[:30])
     assert tillbook.json(RECORD, status=1)["booked"] == 1_100

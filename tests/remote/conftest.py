@@ -27,8 +27,8 @@ def token(funded):
 
 
 @pytest.fixture
-def network(url, clock):
-    return Network(create_app(Embedded(url, load_config(None), clock, background=False)))
+def network(url, config, clock):
+    return Network(create_app(Embedded(url, load_config(config), clock, background=False)))
 
 
 @pytest.fixture

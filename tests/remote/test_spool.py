@@ -96,6 +96,25 @@ def test_it_is_booked_once_when_its_hold_is_gone(spool, connect, funded, folder,
         assert (kept(folder), charge.id, charge.amount, budget.spent) == ([], hold.charge_id, 7, 7)
 
 
+@pytest.mark.parametrize("days", [0, 31], ids=["hold open", "hold purged"])
+def test_it_keeps_its_payees(connect, funded, network, clock, days):
+    """The model's price is 2,100. Ann's 20% is 420, and 70% of that is hers."""
+    funded.set_listing("tutor", owner=funded.create_account("ann").id, markup_bps=2000)
+    with connect() as remote:
+        hold = remote.reserve("acme", model=MINI, input_tokens=10_000, app="tutor")
+        network.is_down = True
+        assert remote.settle(hold.id, response=chat_response()).status == "pending"
+    network.is_down = False
+    funded.set_listing("tutor", owner=funded.create_account("bob").id, markup_bps=9000)
+    for _ in range(2):
+        clock.advance(days=days)
+        funded.run_due()
+    with connect() as remote:
+        remote.run_due()
+    earned = [earnings.available + earnings.maturing for earnings in map(funded.earnings, ("ann", "bob"))]
+    assert (journal(funded)[1:], earned) == ([("charge", -2520)], [294, 0])
+
+
 def test_a_refused_file_is_kept_aside_and_the_others_are_delivered(spool, connect, funded, folder):
     funded.release(spool(2)[0].id)
     with connect() as remote:

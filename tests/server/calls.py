@@ -2,10 +2,13 @@
 
 from typing import NamedTuple
 from urllib.parse import quote
+from uuid import uuid4
 
 import pytest
 
+from tests.server.outside import BACK
 from tests.support import MINI, chat_response
+from tillbook import usd
 
 on_both_databases = pytest.mark.parametrize("url", ["sqlite", "postgres"], indirect=True)
 
@@ -18,8 +21,8 @@ class Call(NamedTuple):
     arguments: dict
     """The first is the path's id, if the path has one. A function among them makes a new thing to act on."""
 
-    def given(self, ledger):
-        return {name: value(ledger) if callable(value) else value for name, value in self.arguments.items()}
+    def given(self, ledger, outside):
+        return {name: value(ledger, outside) if callable(value) else value for name, value in self.arguments.items()}
 
     def send(self, api, arguments):
         (method, path), rest = self.route.split(), dict(arguments)
@@ -28,37 +31,84 @@ class Call(NamedTuple):
         return api.request(method, path, **{"json" if method in ("POST", "PUT") else "params": rest})
 
 
-def hold(ledger):
+def hold(ledger, outside):
     return ledger.reserve("acme", model=MINI, amount=5).id
 
 
-def charge(ledger):
+def charge(ledger, outside):
     return ledger.record("acme", amount=5).id
 
 
-def review(ledger):
-    billed = ledger.settle(id := hold(ledger), amount=5)
+def review(ledger, outside):
+    billed = ledger.settle(id := hold(ledger, outside), amount=5)
     ledger.release(id)
     return next(item.id for item in ledger.reviews() if item.charge_id == billed.id)
 
 
-def stored_settle(ledger):
-    ledger.settle(id := hold(ledger), amount=5, defer=True)
+def stored_settle(ledger, outside):
+    ledger.settle(id := hold(ledger, outside), amount=5, defer=True)
     return ledger.get_hold(id).settling
 
 
-def budget(ledger):
+def budget(ledger, outside):
     return ledger.set_budget("cap", limit=10**9, window="day", account="acme").id
 
 
-def key(ledger):
+def key(ledger, outside):
     return ledger.create_key("acme").id
 
 
-def other_account(ledger):
+def other_account(ledger, outside):
     return ledger.set_allowance(ledger.create_account("other").id, 5).account
 
 
+def new_id(ledger, outside):
+    return uuid4().hex
+
+
+def top_up(ledger, outside):
+    return ledger.top_up("acme", usd(25), currency="USD", return_url=BACK).id
+
+
+def payment(ledger, outside):
+    outside.stripe.pay(opened := ledger.top_up("acme", usd(25), currency="USD", return_url=BACK))
+    return ledger.check_top_up(opened.id).payment_id
+
+
+def cardholder(ledger, outside):
+    if ledger.create_account("cardholder").card is None:
+        outside.stripe.save_card(page := ledger.save_card("cardholder", return_url=BACK))
+        ledger.check_top_up(page.id)
+    return "cardholder"
+
+
+def refilling(ledger, outside):
+    return ledger.set_auto_refill(cardholder(ledger, outside), **REFILL).account
+
+
+def yen(ledger, outside):
+    return ledger.update_rates()[0].currency
+
+
+def app(ledger, outside):
+    return ledger.set_listing("tutor", owner=ledger.create_account("creator").id, markup_bps=10_000).id
+
+
+def creator(ledger, outside):
+    """With $140 more to be paid, and a bank account at Routable."""
+    ledger.grant(ledger.create_account("student").id, usd(400), reason="paid", kind="purchased")
+    ledger.record("student", amount=usd(400), app=app(ledger, outside))
+    if ledger.get_account("creator").payee is None:
+        outside.routable.complete_onboarding(ledger.onboard_creator("creator", **ANN).url)
+    return "creator"
+
+
+def payout(ledger, outside):
+    return ledger.pay_out(creator(ledger, outside), usd(1), method="manual", reference=uuid4().hex).id
+
+
+REFILL = {"threshold": 0, "amount": usd(20), "monthly_cap": usd(100)}
+ANN = {"name": "Ann Lee", "email": "ann@example.com"}
 ACME = {"account": "acme"}
 
 CALLS = {
@@ -100,6 +150,32 @@ CALLS = {
     "budgets": Call("AGR", "GET /v1/budgets", {}),
     "get_budget": Call("AGR", "GET /v1/budgets/{id}", {"id": budget}),
     "delete_budget": Call("A", "DELETE /v1/budgets/{id}", {"id": budget}),
+    "top_up": Call("AC", "POST /v1/accounts/{id}/topups", ACME | {"amount": usd(25), "return_url": BACK}),
+    "top_ups": Call("AR", "GET /v1/accounts/{id}/topups", ACME),
+    "get_top_up": Call("AR", "GET /v1/topups/{id}", {"id": top_up}),
+    "check_top_up": Call("A", "POST /v1/topups/{id}/check", {"id": top_up}),
+    "record_payment": Call("A", "POST /v1/accounts/{id}/payments", ACME | {"amount": usd(5), "payment_id": new_id}),
+    "get_payment": Call("AR", "GET /v1/payments/{id}", {"payment_id": payment}),
+    "refund_payment": Call(
+        "A", "POST /v1/payments/{id}/refunds", {"payment_id": payment, "amount": usd(1), "reason": "unused"}
+    ),
+    "payments": Call("AR", "GET /v1/accounts/{id}/payments", ACME),
+    "save_card": Call("A", "POST /v1/accounts/{id}/card", ACME | {"return_url": BACK}),
+    "set_auto_refill": Call("A", "PUT /v1/accounts/{id}/auto-refill", {"account": cardholder} | REFILL),
+    "end_auto_refill": Call("A", "DELETE /v1/accounts/{id}/auto-refill", {"account": refilling}),
+    "forget_card": Call("A", "DELETE /v1/accounts/{id}/card", ACME),
+    "update_rates": Call("A", "POST /v1/rates/update", {}),
+    "rates": Call("AGR", "GET /v1/rates", {}),
+    "set_currency": Call("A", "PUT /v1/accounts/{id}/currency", ACME | {"currency": yen}),
+    "set_listing": Call("A", "PUT /v1/listings/{id}", {"id": "notes", "owner": "acme"}),
+    "end_listing": Call("A", "DELETE /v1/listings/{id}", {"id": app}),
+    "listings": Call("AR", "GET /v1/listings", {}),
+    "onboard_creator": Call("A", "POST /v1/accounts/{id}/onboarding-links", ACME | ANN),
+    "pay_out": Call("A", "POST /v1/accounts/{id}/payouts", {"account": creator, "amount": usd(100)}),
+    "get_payout": Call("AR", "GET /v1/payouts/{id}", {"id": payout}),
+    "cancel_payout": Call("A", "POST /v1/payouts/{id}/cancel", {"id": payout, "reason": "bounced"}),
+    "payouts": Call("AR", "GET /v1/accounts/{id}/payouts", {"account": creator}),
+    "earnings": Call("AR", "GET /v1/accounts/{id}/earnings", {"account": creator}),
     "usage": Call("AR", "GET /v1/usage", {"by": ["day", "model"]}),
     "resolve_review": Call("A", "POST /v1/reviews/{id}/resolve", {"review_id": review}),
     "reviews": Call("AR", "GET /v1/reviews", {"include_resolved": True}),
@@ -109,6 +185,12 @@ CALLS = {
     "update_prices": Call("A", "POST /v1/prices/update", {}),
     "run_due": Call("A", "POST /v1/run-due", {}),
     "audit": Call("AR", "GET /v1/audit", {}),
+}
+
+WITHOUT_A_TOKEN = {
+    "webhook": "POST /webhooks/{rail}",
+    "get_pay_page": "GET /pay/{id}",
+    "post_pay_page": "POST /pay/{id}",
 }
 
 

@@ -5,19 +5,25 @@ from urllib.parse import quote
 
 import pytest
 
-from tests.server.calls import CALLS, ROLES, batch, on_both_databases
+from tests.server.calls import CALLS, ROLES, WITHOUT_A_TOKEN, batch, on_both_databases
 from tests.servers import client, serving
 from tests.support import MINI, run_sql
+
+
+@pytest.fixture
+def config(outside):
+    return outside.config()
 
 
 def test_the_walk_leaves_out_no_route(api):
     paths = api.get("/openapi.json").json()["paths"]
     described = {op["operationId"]: f"{method.upper()} {path}" for path in paths for method, op in paths[path].items()}
-    assert described == {name: call.route for name, call in CALLS.items()} | {"batch": "POST /v1/batch"}
+    walked = {name: call.route for name, call in CALLS.items()}
+    assert described == walked | {"batch": "POST /v1/batch"} | WITHOUT_A_TOKEN
 
 
 @pytest.mark.parametrize("who", [*ROLES.values(), "another customer", "unknown", "nobody"])
-def test_every_route_singly_and_in_a_batch(server, ledger, who):
+def test_every_route_singly_and_in_a_batch(server, ledger, outside, who):
     ledger.create_account("rival")
     secrets = {role: ledger.create_token(role, role=role).secret for role in ("admin", "gateway", "read-only")}
     secrets |= {"customer": ledger.create_key("acme").secret, "another customer": ledger.create_key("rival").secret}
@@ -27,13 +33,14 @@ def test_every_route_singly_and_in_a_batch(server, ledger, who):
     for name, call in CALLS.items():
         is_allowed = who.removeprefix("another ") in map(ROLES.get, call.who)
         expected[name] = 401 if who not in secrets else 200 if is_allowed else 403
-        singly[name] = call.send(api, call.given(ledger)).status_code
-        answer = api.post("/v1/batch", json={"commands": [{"op": name, **call.given(ledger)}]})
+        singly[name] = call.send(api, given := call.given(ledger, outside)).status_code
+        given = call.given(ledger, outside) if singly[name] == 200 else given
+        answer = api.post("/v1/batch", json={"commands": [{"op": name, **given}]})
         batched[name] = answer.json()["results"][0]["status"] if answer.is_success else answer.status_code
     if who.endswith("customer"):
         expected["my_request"] = 404
     if who == "another customer":
-        expected["balance"] = 404
+        expected["balance"] = expected["top_up"] = 404
     assert singly == expected
     assert batched == expected
 

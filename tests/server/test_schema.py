@@ -1,6 +1,7 @@
 """No request gets a 500, and no answer is outside /openapi.json."""
 
 import os
+from uuid import uuid4
 
 import pytest
 import requests
@@ -11,7 +12,7 @@ from schemathesis import GenerationMode
 from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi import checks
 
-from tests.server.calls import CALLS, batch, on_both_databases
+from tests.server.calls import CALLS, WITHOUT_A_TOKEN, batch, on_both_databases
 
 EXAMPLES = int(os.environ.get("TILLBOOK_FUZZ_EXAMPLES", "4"))
 """For each route."""
@@ -29,6 +30,21 @@ BEYOND_UTC = ["0001-01-01T00:00:00+23:59", "9999-12-31T23:59:59-23:59"]
 ODD_NUMBERS = [-1, 0, 1.5, True, 2**31, 10**12, 10**15, 2**63, 10**400]
 ODD_SHAPES = [None, [], [[]], ["\0"], {}, {"\0": 2**64}, {"model": [1], "usage": 1}]
 ODD = [*ODD_TIMES, *BEYOND_UTC, *ODD_TEXT, *ODD_NUMBERS, *ODD_SHAPES]
+
+INSTEAD = [
+    ("top_up", {"amount": None, "currency": "JPY", "local_amount": 3000}),
+    ("record_payment", {"amount": None, "currency": "JPY", "local_amount": 3000}),
+    ("refund_payment", {"reference": "by hand"}),
+    ("set_currency", {"currency": "credits", "credit_name": "gems", "credit_value": 3}),
+    ("set_listing", {"id": "gpt-4o", "kind": "model", "hosted": True}),
+    ("pay_out", {"amount": 10_000, "method": "manual", "reference": "by hand"}),
+]
+"""Arguments that the usual call rules out."""
+
+
+@pytest.fixture
+def config(outside):
+    return outside.config()
 
 
 @pytest.fixture
@@ -56,7 +72,7 @@ def test_the_document_is_valid_openapi_3_1(document):
 
 
 @on_both_databases
-def test_schemathesis(api, server, ledger, operations):
+def test_schemathesis(api, server, ledger, outside, operations):
     session = requests.Session()
     session.trust_env = False
 
@@ -66,7 +82,7 @@ def test_schemathesis(api, server, ledger, operations):
 
     def with_real_ids(name, case):
         """What was generated, on top of a good call."""
-        real = CALLS[name].given(ledger)
+        real = CALLS[name].given(ledger, outside)
         if "{id}" in case.path:
             case.path_parameters = {"id": real.pop(next(iter(real)))}
         if case.method in ("POST", "PUT"):
@@ -81,6 +97,8 @@ def test_schemathesis(api, server, ledger, operations):
         ), name
 
     for name, operation in operations.items():
+        if name in WITHOUT_A_TOKEN:
+            continue  # A rail that is not set up rightly answers 503; test_payments.py has these.
         cases = st.one_of([operation.as_strategy(generation_mode=mode) for mode in GenerationMode])
 
         @settings(max_examples=EXAMPLES, phases=[Phase.generate])
@@ -95,14 +113,32 @@ def test_schemathesis(api, server, ledger, operations):
 
 
 @on_both_databases
-def test_odd_values_in_every_argument(api, ledger, document):
+def test_odd_values_in_every_argument(api, ledger, outside, document):
     """Commands that succeed stay stored, so the later reads meet their values too."""
     crashes = []
     for name, call in CALLS.items():
         lift_all_limits(ledger)
         arguments = document["components"]["schemas"][f"{name.title().replace('_', '')}Command"]["properties"]
         for argument in sorted(arguments.keys() - {"op"}):
-            good = {"op": name, **call.given(ledger)}
+            good = {"op": name, **call.given(ledger, outside)}
             outcomes = zip(ODD, batch(api, *(good | {argument: odd} for odd in ODD)), strict=True)
             crashes += [(name, argument, odd) for odd, outcome in outcomes if outcome["status"] >= 500]
     assert not crashes, "\n".join(map(str, crashes))
+
+
+@on_both_databases
+def test_odd_values_in_the_other_ways_to_call(api, ledger, outside):
+    def is_taken(good, changes):
+        commands = [good | change for change in [{}, *changes]]
+        if good["op"] == "record_payment":
+            commands = [command | {"payment_id": uuid4().hex} for command in commands]
+        first, *others = batch(api, *commands)
+        assert [change for change, outcome in zip(changes, others, strict=True) if outcome["status"] >= 500] == []
+        return first["status"] == 200
+
+    rate = {"currency": "JPY", "day": "2026-12-25", "rate": 150 * 10**10}
+    ledger.update_rates()
+    for name, instead in INSTEAD:
+        good = {"op": name, **CALLS[name].given(ledger, outside), **instead}
+        assert is_taken(good, [{argument: odd} for argument in instead for odd in ODD]), name
+    assert is_taken({"op": "update_rates"}, [{"rates": [rate | {field: odd}]} for field in rate for odd in ODD])

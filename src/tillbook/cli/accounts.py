@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from tillbook.cli import common, refills
-from tillbook.cli.common import AccountId, Actor, Json, dollars, open_ledger
+from tillbook.cli.common import AccountId, Actor, Json, dollars, open_ledger, positive_dollars
 from tillbook.cli.output import print_list, print_result, usd_or_unlimited, when
 from tillbook.money.amounts import format_usd
 from tillbook.rules.records import Account
@@ -101,7 +101,8 @@ def currency(
     currency: Annotated[str, typer.Argument(help="Such as JPY or USD, or credits.")],
     credit_name: Annotated[str | None, typer.Option(help="What credits are called.")] = None,
     credit_value: Annotated[
-        int | None, typer.Option(parser=dollars, metavar="DOLLARS", help="Of one credit.", show_default="0.000001")
+        int | None,
+        typer.Option(parser=positive_dollars, metavar="DOLLARS", help="Of one credit.", show_default="0.000001"),
     ] = None,
     as_json: Json = False,
 ) -> None:
@@ -146,7 +147,9 @@ def _described(account: Account) -> str:
         facts.append(f"{format_usd(account.allowance.amount)} a month")
     if account.low_balance is not None:
         facts.append(f"low below {format_usd(account.low_balance)}")
-    if account.currency != "USD":
+    if account.credit_value:
+        facts.append(f"reads in {account.currency} of {format_usd(account.credit_value)} each")
+    elif account.currency != "USD":
         facts.append(f"reads in {account.currency}")
     if account.card:
         facts.append(f"card {account.card.description}")

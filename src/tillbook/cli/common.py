@@ -61,6 +61,12 @@ def dollars(text: str | int) -> int:
         raise typer.BadParameter(str(error)) from None
 
 
+def positive_dollars(text: str) -> int:
+    if (amount := dollars(text)) <= 0:
+        raise typer.BadParameter("The amount must be above $0.00.")
+    return amount
+
+
 def credit_limit(text: str) -> int | Literal["unlimited"]:
     return "unlimited" if text.strip().lower() == "unlimited" else dollars(text)
 
@@ -92,7 +98,7 @@ NEGATIVE_NUMBERS = {"ignore_unknown_options": True}
 AccountId = Annotated[str, typer.Argument(help="The account's id.")]
 Dollars = Annotated[int, typer.Argument(parser=dollars, metavar="DOLLARS", help="Such as 25, $25.00 or 1,000.50.")]
 SomeDollars = Annotated[
-    int | None, typer.Argument(parser=dollars, metavar="[DOLLARS]", help="All that there is, if omitted.")
+    int | None, typer.Argument(parser=positive_dollars, metavar="[DOLLARS]", help="All that there is, if omitted.")
 ]
 Reason = Annotated[str, typer.Option(help="Why, for the journal.")]
 Actor = Annotated[str, typer.Option(default_factory=login_name, show_default="your login", help="Who does this.")]

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from tillbook.cli.common import AccountId, Actor, Json, Key, Reason, SomeDollars, open_ledger
+from tillbook.cli.common import NEGATIVE_NUMBERS, AccountId, Actor, Json, Key, Reason, SomeDollars, open_ledger
 from tillbook.cli.output import Columns, print_facts, print_json, print_list, print_result, print_table, when
 from tillbook.cli.payments import ReturnUrl
 from tillbook.money.amounts import format_usd
@@ -82,8 +82,8 @@ def onboard(
     account: AccountId,
     name: Annotated[str, typer.Option(help="The person's or the business's.")],
     email: Annotated[str, typer.Option()],
-    business: Annotated[bool, typer.Option("--business")] = False,
-    country: str = "US",
+    business: Annotated[bool, typer.Option("--business", help="The owner is not a person.")] = False,
+    country: Annotated[str, typer.Option(help="Two letters.")] = "US",
     return_url: ReturnUrl = None,
     as_json: Json = False,
 ) -> None:
@@ -92,10 +92,10 @@ def onboard(
         link = ledger.onboard_creator(
             account, name=name, email=email, is_business=business, country=country, return_url=return_url
         )
-    print_result(link, as_json, link.url)
+    print_result(link, as_json, f"{account} gives Routable their bank account at:\n{link.url}")
 
 
-@creators.command()
+@creators.command(context_settings=NEGATIVE_NUMBERS)
 def payout(
     context: typer.Context,
     account: AccountId,
@@ -109,6 +109,8 @@ def payout(
     """Pay out mature earnings. Exits with 1 if the rail turns the payout down."""
     with open_ledger(context, as_json) as ledger:
         made = ledger.pay_out(account, amount, method=method, reference=reference, actor=actor, idempotency_key=key)
+    if made.replayed and not as_json:
+        print("Already made. Nothing changed.\n")
     print_json(made) if as_json else print_table([made], _PAYOUT)
     if made.state == "canceled":
         raise typer.Exit(1)
@@ -119,7 +121,8 @@ def cancel_payout(context: typer.Context, id: str, reason: Reason, actor: Actor,
     """Record that a manual transfer came back."""
     with open_ledger(context, as_json) as ledger:
         canceled = ledger.cancel_payout(id, reason=reason, actor=actor)
-    print_result(canceled, as_json, f"Canceled {id}; {format_usd(canceled.amount)} of earnings are free again.")
+    done = f"Canceled {id}; {format_usd(canceled.amount)} of earnings are free again."
+    print_result(canceled, as_json, "Already canceled. Nothing changed." if canceled.replayed else done)
 
 
 @creators.command()

@@ -84,8 +84,6 @@ def refund(
     as_json: Json = False,
 ) -> None:
     """Refund a charge, in full or in part."""
-    if amount is not None and amount <= 0:
-        raise typer.BadParameter("A refund must be above $0.00.")
     with open_ledger(context, as_json) as ledger:
         entry = ledger.refund(charge_id, amount, reason=reason, actor=actor, idempotency_key=key)
     print_entry(entry, as_json, "Refunded")

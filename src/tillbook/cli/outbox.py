@@ -7,9 +7,10 @@ import typer
 from tillbook.cli.common import Actor, Json, open_ledger
 from tillbook.cli.output import print_list, print_result, when
 from tillbook.money.amounts import format_usd
+from tillbook.rules import errands
 from tillbook.rules.outbox_records import Message
 
-app = typer.Typer(no_args_is_help=True, help="See and mend settles and events that are waiting.")
+app = typer.Typer(no_args_is_help=True, help="See and mend settles, events and errands that are waiting.")
 
 RowId = Annotated[str, typer.Argument(help="As `tillbook outbox list` shows it.")]
 
@@ -53,7 +54,7 @@ def resolve(
     actor: Actor,
     as_json: Json = False,
 ) -> None:
-    """End a row: charge or release a settle, or drop an event."""
+    """End a row: charge or release a settle, drop an event, or give up a dead errand."""
     with open_ledger(context, as_json) as ledger:
         row = ledger.resolve_outbox(id, action, actor=actor)
     done = {"charge": "Charged", "release": "Released", "drop": "Dropped"}[action]
@@ -61,4 +62,6 @@ def resolve(
 
 
 def _content(row: Message) -> str:
+    if rail := errands.rail_of(row):
+        return f"errand to {rail} for {row.body['about']}"
     return f"settle of {format_usd(row.charge.amount)}" if row.charge else f"event {row.body['type']}"

@@ -1,15 +1,26 @@
 """`tillbook topup …` and `tillbook payment …`"""
 
+import re
 from typing import Annotated, Any
 
 import typer
 
-from tillbook.cli.common import AccountId, Actor, Json, Key, Reason, SomeDollars, dollars, open_ledger
+from tillbook.cli.common import (
+    NEGATIVE_NUMBERS,
+    AccountId,
+    Actor,
+    Json,
+    Key,
+    Reason,
+    SomeDollars,
+    open_ledger,
+    positive_dollars,
+)
 from tillbook.cli.output import print_facts, print_json, print_list, print_result, print_table, when
 from tillbook.errors import InvalidRequest
 from tillbook.money.amounts import format_usd
-from tillbook.money.currencies import format_local, format_rate, minor_units
-from tillbook.rules.payment_records import Payment, TopUp
+from tillbook.money.currencies import USD, format_local, format_rate, minor_units
+from tillbook.rules.payment_records import Payment, PaymentRefund, TopUp
 
 top_ups = typer.Typer(no_args_is_help=True, help="Open and follow checkouts.")
 payments = typer.Typer(no_args_is_help=True, help="Record, show and refund payments.")
@@ -17,10 +28,11 @@ payments = typer.Typer(no_args_is_help=True, help="Record, show and refund payme
 Amount = Annotated[str, typer.Argument(help="The credit to buy: in dollars or, with --currency, in that.")]
 Currency = Annotated[str | None, typer.Option(help="Of the amount and the payment, such as EUR.")]
 ReturnUrl = Annotated[str | None, typer.Option(help="Where the customer goes afterwards.")]
+TopUpId = Annotated[str, typer.Argument(help="As `tillbook topup list` shows it.")]
 PaymentId = Annotated[str, typer.Argument(help="As `tillbook payment list` shows it.")]
 
 
-@top_ups.command()
+@top_ups.command(context_settings=NEGATIVE_NUMBERS)
 def create(
     context: typer.Context,
     account: AccountId,
@@ -41,7 +53,7 @@ def create(
 
 
 @top_ups.command()
-def check(context: typer.Context, id: str, as_json: Json = False) -> None:
+def check(context: typer.Context, id: TopUpId, as_json: Json = False) -> None:
     """Ask the rail how a top-up stands, and credit it if it is paid."""
     with open_ledger(context, as_json) as ledger:
         _print_top_up(ledger.check_top_up(id), as_json)
@@ -59,7 +71,7 @@ def list_top_ups(context: typer.Context, account: AccountId, as_json: Json = Fal
                 "Created": lambda top_up: when(top_up.created_at),
                 "Rail": lambda top_up: top_up.rail,
                 "Kind": lambda top_up: top_up.kind,
-                ">Credit": lambda top_up: format_usd(top_up.amount),
+                ">Credit": lambda top_up: format_usd(top_up.amount) if top_up.amount else None,
                 "State": lambda top_up: top_up.state,
                 "Outcome": lambda top_up: top_up.payment_id or top_up.failure,
             },
@@ -67,14 +79,14 @@ def list_top_ups(context: typer.Context, account: AccountId, as_json: Json = Fal
         )
 
 
-@payments.command()
+@payments.command(context_settings=NEGATIVE_NUMBERS)
 def record(
     context: typer.Context,
     account: AccountId,
     amount: Amount,
     payment_id: Annotated[str, typer.Option(help="The bank's or the rail's. It credits once.")],
     actor: Actor,
-    rail: str = "bank",
+    rail: Annotated[str, typer.Option(help="The one that the money came by.")] = "bank",
     currency: Currency = None,
     as_json: Json = False,
 ) -> None:
@@ -83,10 +95,11 @@ def record(
     with open_ledger(context, as_json) as ledger:
         payment = ledger.record_payment(account, **what, payment_id=payment_id, rail=rail, actor=actor)
     done = f"Already credited on {when(payment.created_at)}:" if payment.replayed else "Credited"
-    print_result(payment, as_json, f"{done} {format_usd(payment.amount)} to {account}.")
+    price = "" if payment.currency == USD else f" for {_paid(payment)}"
+    print_result(payment, as_json, f"{done} {format_usd(payment.amount)} to {account}{price}.")
 
 
-@payments.command()
+@payments.command(context_settings=NEGATIVE_NUMBERS)
 def refund(
     context: typer.Context,
     payment_id: PaymentId,
@@ -97,12 +110,17 @@ def refund(
     key: Key = None,
     as_json: Json = False,
 ) -> None:
-    """Send a payment's unused credit back through its rail."""
+    """Send a payment's unused credit back through its rail. Exits with 1 if the rail turns the refund down."""
     with open_ledger(context, as_json) as ledger:
         payment = ledger.refund_payment(
             payment_id, amount, reason=reason, reference=reference, actor=actor, idempotency_key=key
         )
+    newest = max(payment.refunds, key=lambda refund: refund.own_id or "")
+    if not as_json:
+        print("Already asked for. Nothing changed." if payment.replayed else _outcome(newest, payment), end="\n\n")
     _print_payment(payment, as_json)
+    if not (payment.replayed or newest.stands):
+        raise typer.Exit(1)
 
 
 @payments.command()
@@ -132,16 +150,28 @@ def list_payments(context: typer.Context, account: AccountId, as_json: Json = Fa
 
 
 def _principal(typed: str, currency: str | None) -> dict[str, Any]:
-    if currency is None or currency.upper() == "USD":
-        return {"amount": dollars(typed), "currency": currency}
+    if currency is None or currency.upper() == USD:
+        return {"amount": positive_dollars(typed), "currency": currency}
+    # A sign would be passed over, and `$25` be taken for 25 euros.
+    if not re.fullmatch(r"[0,.]*[1-9][0-9,.]*", typed.strip()):
+        raise typer.BadParameter("With --currency, the amount is a bare number above zero, such as 25 or 1,000.50.")
     try:
         return {"local_amount": minor_units(typed, currency.upper()), "currency": currency}
     except InvalidRequest as error:
         raise typer.BadParameter(str(error)) from None
 
 
+def _outcome(refund: PaymentRefund, payment: Payment) -> str:
+    amount = format_local(refund.local_amount, payment.currency)
+    if not refund.stands:
+        return f"{payment.rail} turned down the refund of {amount}, so the credit is back in the balance."
+    if refund.state == "requested":
+        return f"The credit is taken, but {payment.rail} has yet to refund {amount}. A server or a worker asks again."
+    return f"Refunded {amount}."
+
+
 def _paid(price: TopUp | Payment) -> str:
-    fee = f", with a fee of {format_local(price.local_fee, price.currency)}" if price.local_fee else ""
+    fee = f", including a fee of {format_local(price.local_fee, price.currency)}" if price.local_fee else ""
     rate = "" if price.currency.startswith("USD") else f", at {format_rate(price.rate)} to the dollar"
     return format_local(price.local_total, price.currency) + fee + rate
 
@@ -150,14 +180,14 @@ def _print_top_up(top_up: TopUp, as_json: bool) -> None:
     if as_json:
         print_json(top_up)
         return
+    is_card = top_up.kind == "card"
     print_facts(
         {
             "Top-up": top_up.id,
             "State": top_up.state + (f": {top_up.failure}" if top_up.failure else ""),
-            "Credit": format_usd(top_up.amount),
-            "Price": _paid(top_up),
+            **({} if is_card else {"Credit": format_usd(top_up.amount), "Price": _paid(top_up)}),
             "Payment": top_up.payment_id,
-            "Pay at": top_up.url if top_up.state == "open" else None,
+            "Save a card at" if is_card else "Pay at": top_up.url if top_up.state == "open" else None,
         }
     )
 

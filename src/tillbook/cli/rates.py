@@ -1,5 +1,6 @@
 """`tillbook rates …`"""
 
+from datetime import UTC, date, datetime
 from pathlib import Path
 from typing import Annotated
 
@@ -8,6 +9,7 @@ import typer
 from tillbook.cli.common import Json, open_ledger
 from tillbook.cli.output import Columns, print_list
 from tillbook.money.currencies import format_rate
+from tillbook.rules.currency import OLDEST_RATE
 from tillbook.rules.payment_records import ExchangeRate
 
 app = typer.Typer(no_args_is_help=True, help="Show and update exchange rates.")
@@ -16,6 +18,7 @@ _COLUMNS: Columns[ExchangeRate] = {
     "Currency": lambda rate: rate.currency,
     "Day": lambda rate: rate.day,
     "To the dollar": lambda rate: format_rate(rate.rate),
+    "": lambda rate: "too old for top-ups" if _is_stale(rate) else None,
 }
 _NONE = "No rate is known; run `tillbook rates update`."
 
@@ -38,3 +41,7 @@ def update(
     """Store the rates of a file or, without one, of the configured source or the European Central Bank."""
     with open_ledger(context, as_json) as ledger:
         print_list(ledger.update_rates(file), as_json, _COLUMNS, _NONE)
+
+
+def _is_stale(rate: ExchangeRate) -> bool:
+    return datetime.now(UTC).date() - date.fromisoformat(rate.day) > OLDEST_RATE

@@ -14,7 +14,7 @@ import typer
 from tillbook.cli.common import AccountId, Json, Target, refusals_reported, time_option
 from tillbook.cli.output import print_result
 from tillbook.cli.response_log import ResponseLog, numbered_lines
-from tillbook.errors import IdempotencyConflict, InvalidRequest, TillbookError, UnknownModel
+from tillbook.errors import IdempotencyConflict, InvalidRequest, NotFound, TillbookError, UnknownModel
 from tillbook.ledger.async_ledger import AsyncLedger
 from tillbook.money.amounts import format_usd
 
@@ -51,13 +51,14 @@ def record(
     at: Annotated[datetime | None, time_option("When the calls were made, for their prices.")] = None,
     user: str | None = None,
     feature: str | None = None,
+    app: Annotated[str | None, typer.Option(help="The calls are this app's, and carry its markup.")] = None,
     as_json: Json = False,
 ) -> None:
     """Bill responses that were already served. Each row is booked once, however often you run this."""
     from rich.console import Console
     from rich.progress import Progress
 
-    log = ResponseLog({"provider": provider, "model": model, "at": at, "user": user, "feature": feature})
+    log = ResponseLog({"provider": provider, "model": model, "at": at, "user": user, "feature": feature, "app": app})
     target: Target = context.obj
     console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
@@ -118,7 +119,7 @@ class _Recording:
         except IdempotencyConflict:
             # The key is the row's content, so only this run's options can differ from the run that booked it.
             summary.already_booked += 1
-        except (InvalidRequest, UnknownModel) as error:
+        except (InvalidRequest, NotFound, UnknownModel) as error:
             self._fail(number, error)
         else:
             if charge is None:

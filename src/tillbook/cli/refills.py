@@ -4,13 +4,19 @@ from typing import Annotated
 
 import typer
 
-from tillbook.cli.common import AccountId, Dollars, Json, dollars, open_ledger
+from tillbook.cli.common import AccountId, Json, dollars, open_ledger, positive_dollars
 from tillbook.cli.output import print_result, when
 from tillbook.cli.payments import ReturnUrl
 from tillbook.money.amounts import format_usd
 from tillbook.rules.records import AutoRefill
 
 app = typer.Typer(no_args_is_help=True, help="Save a card, and refill an account from it.")
+
+
+def _threshold(text: str) -> int:
+    if (amount := dollars(text)) < 0:
+        raise typer.BadParameter("It cannot be below $0.00.")
+    return amount
 
 
 @app.command()
@@ -32,9 +38,11 @@ def forget_card(context: typer.Context, account: AccountId, as_json: Json = Fals
 def set_refill(
     context: typer.Context,
     account: AccountId,
-    amount: Dollars,
-    threshold: Annotated[int, typer.Option(parser=dollars, metavar="DOLLARS", help="Of available credit.")],
-    monthly_cap: Annotated[int, typer.Option(parser=dollars, metavar="DOLLARS", help="The most to buy in a month.")],
+    amount: Annotated[int, typer.Argument(parser=positive_dollars, metavar="DOLLARS", help="What one refill buys.")],
+    threshold: Annotated[int, typer.Option(parser=_threshold, metavar="DOLLARS", help="Of available credit.")],
+    monthly_cap: Annotated[
+        int, typer.Option(parser=positive_dollars, metavar="DOLLARS", help="The most to buy in a month.")
+    ],
     as_json: Json = False,
 ) -> None:
     """Buy an amount whenever available credit falls below a threshold."""
@@ -56,4 +64,4 @@ def described(refill: AutoRefill) -> str:
         return "auto-refill off"
     amount, threshold, cap = map(format_usd, (refill.amount, refill.threshold, refill.monthly_cap))
     pause = f", paused until {when(refill.paused_until)}" if refill.paused_until else ""
-    return f"refills {amount} below {threshold} and up to {cap} a month{pause}"
+    return f"buys {amount} when below {threshold}, up to {cap} a month{pause}"

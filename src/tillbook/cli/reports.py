@@ -22,6 +22,8 @@ from tillbook.rules.commands import labels_of
 
 app = typer.Typer()
 
+_UNTIL_REPAID = "(new calls are refused until purchased credit repays it)"
+
 
 @app.command()
 def balance(context: typer.Context, account: AccountId, as_json: Json = False) -> None:
@@ -36,7 +38,7 @@ def balance(context: typer.Context, account: AccountId, as_json: Json = False) -
                 "Account": f"{account} (paused)" if now.paused else account,
                 "Balance": format_usd(now.balance)
                 + (f" ({format_local(now.local_balance or 0, now.currency)})" if now.currency else ""),
-                "Recovery debt": format_usd(now.recovery_debt) if now.recovery_debt else None,
+                "Recovery debt": f"{format_usd(now.recovery_debt)} {_UNTIL_REPAID}" if now.recovery_debt else None,
                 "Credit limit": usd_or_unlimited(now.credit_limit) if now.credit_limit else None,
                 "Held": format_usd(now.held),
                 "Available": usd_or_unlimited(now.available),

@@ -1,66 +1,79 @@
 """`tillbook statement`"""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
 import typer
 
 from tillbook.cli.common import AccountId, Json, open_ledger
-from tillbook.cli.output import STATEMENT, Columns, print_facts, print_list
-from tillbook.money.currencies import format_local, nearest_local
-from tillbook.rules.records import Balance, Entry
+from tillbook.cli.output import STATEMENT, Columns, print_list, print_table
+from tillbook.money.amounts import format_usd
+from tillbook.money.currencies import NATIONAL, USD, format_local, format_rate, nearest_local
+from tillbook.rules.records import Display, Entry
 
 app = typer.Typer()
+
+_LOCAL: Columns[Entry] = {name: cell for name, cell in STATEMENT.items() if name != "For"} | {
+    ">Local amount": lambda entry: entry.currency and format_local(entry.local_amount or 0, entry.currency),
+    ">Rate": lambda entry: format_rate(entry.rate or 0) if entry.currency in NATIONAL else None,
+    "For": STATEMENT["For"],
+}
 
 
 @app.command()
 def statement(context: typer.Context, account: AccountId, as_json: Json = False) -> None:
     """List an account's entries, oldest first."""
     with open_ledger(context, as_json) as ledger:
-        balance, if_empty = ledger.balance(account), f"{account} has no entries."
-        if as_json or balance.currency is None:
+        settings, if_empty = ledger.get_account(account), f"{account} has no entries."
+        if as_json or settings.currency == USD:
             print_list(ledger.entries(account), as_json, STATEMENT, if_empty)
+            return
+        display = Display(settings.currency, settings.credit_value)
+        rate = display.own_rate or next(known.rate for known in ledger.rates() if known.currency == display.currency)
+        totals = _Totals(display, rate)
+        if print_table(totals.counting(ledger.entries(account)), _LOCAL):
+            totals.print()
         else:
-            totals = _LocalTotals(balance)
-            print_list(totals.counting(ledger.entries(account)), False, _LOCAL, if_empty)
-            totals.print(ledger.balance(account))
+            print(if_empty)
 
 
-def _local_amount(entry: Entry) -> str | None:
-    return format_local(entry.local_amount or 0, entry.currency) if entry.currency else None
+@dataclass
+class _Totals:
+    """Of the entries since the account began to read as it does now. Earlier ones are brought forward."""
 
-
-_LOCAL: Columns[Entry] = {name: cell for name, cell in STATEMENT.items() if name != "For"} | {
-    ">Local amount": _local_amount,
-    "For": STATEMENT["For"],
-}
-
-
-class _LocalTotals:
-    """Of the entries since the account began to read in its present currency."""
-
-    def __init__(self, balance: Balance) -> None:
-        self._currency = str(balance.currency)
-        self._brought_forward: int | None = None
-        self._sum = 0
+    display: Display
+    latest_rate: int
+    opening: int = 0
+    closing: int = 0
+    first_rate: int | None = None
+    local_sum: int = 0
 
     def counting(self, entries: Iterable[Entry]) -> Iterator[Entry]:
         for entry in entries:
-            if entry.currency != self._currency:
-                self._brought_forward, self._sum = None, 0
-            elif self._brought_forward is None:
-                before = entry.balance_after - entry.amount
-                self._brought_forward = nearest_local(before, self._currency, entry.rate or 0)
-            self._sum += entry.local_amount or 0 if entry.currency == self._currency else 0
+            self.closing = entry.balance_after
+            if entry.currency == self.display.currency and self.display.own_rate in (None, entry.rate):
+                self.first_rate = self.first_rate or entry.rate
+                self.local_sum += entry.local_amount or 0
+            else:
+                self.opening, self.first_rate, self.local_sum = self.closing, None, 0
             yield entry
 
-    def print(self, balance: Balance) -> None:
-        closing = balance.local_balance or 0
-        opening = closing if self._brought_forward is None else self._brought_forward
-        figures = {
-            "Brought forward": opening,
-            "Entries": self._sum,
-            "Rates and rounding": closing - opening - self._sum,
-            "Balance": closing,
-        }
+    def print(self) -> None:
+        currency = self.display.currency
+        local_opening = nearest_local(self.opening, currency, self.first_rate or self.latest_rate)
+        local_closing = nearest_local(self.closing, currency, self.latest_rate)
+        rows = [
+            ("Brought forward", format_usd(self.opening), local_opening),
+            (f"Entries in {currency}", format_usd(self.closing - self.opening), self.local_sum),
+            ("Rates and rounding", None, local_closing - local_opening - self.local_sum),
+            ("Balance", format_usd(self.closing), local_closing),
+        ]
         print()
-        print_facts({name: format_local(amount, self._currency) for name, amount in figures.items()})
+        print_table(
+            rows,
+            {
+                "Totals": lambda row: row[0],
+                ">Amount": lambda row: row[1],
+                ">Local amount": lambda row: format_local(row[2], currency),
+            },
+        )

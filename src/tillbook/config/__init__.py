@@ -35,13 +35,18 @@ class Config(Section, frozen=True):
     mail: Mail | None = None
     providers: dict[Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]{1,64}$")], Provider] = {}
     proxy: Proxy = Proxy()
-    rails: dict[str, dict[str, Any]] = {}
+    rails: dict[str, Any] = {}
     """Each rail reads its own."""
     rates: RateSource | None = None
 
     def __post_init__(self) -> None:
         if self.public_url is not None:
             check_url("public_url", self.public_url)
+        for name, section in self.rails.items():
+            if not isinstance(section, dict):
+                raise ValueError(f"rails.{name} must be a section, such as [rails.stripe], and not a value")
+            if name != name.lower() and name.lower() in self.rails:
+                raise ValueError(f"rails.{name} and rails.{name.lower()} are the same rail")
         if self.proxy.slice_tokens and self.pricing and self.pricing.settings().overrun == "absorb":
             raise ValueError('proxy.slice_tokens cannot go with overrun = "absorb": the house would pay for the rest')
         for name, provider in self.upstreams().items():

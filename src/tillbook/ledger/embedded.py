@@ -9,7 +9,7 @@ from typing import Any, cast, get_args
 from msgspec.structs import replace
 
 from tillbook.config import Config
-from tillbook.errors import BudgetExceeded, NotFound, Throttled
+from tillbook.errors import BudgetExceeded, InvalidRequest, NotFound, Throttled, UnknownModel
 from tillbook.jobs.expiry import catch_up_accounts
 from tillbook.jobs.schedule import Job, Schedule
 from tillbook.ledger.backend import Backend, Placed, no_call
@@ -22,6 +22,7 @@ from tillbook.rails.registry import Rails
 from tillbook.rules import admin_commands as admin
 from tillbook.rules import commands, earning_commands
 from tillbook.rules.commands import CatchUp, Command, Operation, Result
+from tillbook.rules.earning_records import Listing
 from tillbook.rules.key_records import Key
 from tillbook.rules.records import AccountState, Hold, hold_id_of
 from tillbook.store import price_books
@@ -160,13 +161,22 @@ class Embedded(Backend):
             case admin.DeleteBudget():
                 return (await self.queries.budget(command.id)).account
             case earning_commands.EndListing():
-                return (await self.queries.listing(command.id)).owner
+                command.id = (listing := await self._listing(command.id)).id
+                return listing.owner
             case earning_commands.CancelPayout():
                 return (await self.queries.payout(command.id)).account
             case admin.RevokeKey():
                 return (await self.queries.key(command.id)).account
         assert isinstance(command, admin.MessageCommand)
         return (await self.queries.message(command.id)).account
+
+    async def _listing(self, id: str) -> Listing:
+        """A model is listed in the catalog's spelling, and found by any other."""
+        with suppress(NotFound):
+            return await self.queries.listing(id)
+        with suppress(InvalidRequest, UnknownModel):
+            id = (await self.prices()).models.named(id).name
+        return await self.queries.listing(id)
 
     async def _find_call(self, id: str, field: str) -> Placed:
         if id.startswith(("hold_", "chg_")):

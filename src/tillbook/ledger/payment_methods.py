@@ -1,5 +1,6 @@
 """The ledger's public methods for money that comes in and goes out."""
 
+import asyncio
 import os
 from collections.abc import AsyncIterator
 from typing import Literal, Unpack
@@ -121,7 +122,8 @@ class PaymentMethods(Methods):
 
     async def update_rates(self, file: str | os.PathLike[str] | None = None) -> list[ExchangeRate]:
         """From a file or, without one, from the configured source or the European Central Bank."""
-        return (await self._call(reads.UpdateRates, rates=None if file is None else rates_in(file))).data
+        rates = None if file is None else await asyncio.to_thread(rates_in, file)
+        return (await self._call(reads.UpdateRates, rates=rates)).data
 
     async def rates(self) -> list[ExchangeRate]:
         """The latest of each currency."""

@@ -48,12 +48,13 @@ class Metrics:
         return generate_latest(self._registry) + generate_latest(_Fixed([up, *outbox]))
 
     async def _outbox(self) -> list[Metric]:
-        pending, dead, age = (
+        pending, failing, dead, age = (
             GaugeMetricFamily(f"tillbook_outbox_{name}", about, labels=["destination"])
             for name, about in (
                 ("pending_rows", "Rows that wait to be booked or delivered."),
+                ("failing_rows", "Pending rows whose last try failed."),
                 ("dead_rows", "Rows that need a person."),
-                ("oldest_age_seconds", "The age of the oldest pending row."),
+                ("oldest_age_seconds", "The age of the oldest pending row or, for a rail, how long it is overdue."),
             )
         )
         backlog = {(row.destination, row.state): row for row in await Outbox(self._ledger.database).backlog()}
@@ -63,9 +64,11 @@ class Metrics:
         for destination in sorted({SETTLES, *(destination for destination, _ in backlog)} - unwanted):
             waiting, failed = backlog.get((destination, "pending")), backlog.get((destination, "dead"))
             pending.add_metric([destination], waiting.rows if waiting else 0)
+            failing.add_metric([destination], waiting.failing if waiting else 0)
             dead.add_metric([destination], failed.rows if failed else 0)
-            age.add_metric([destination], (self._ledger.now() - waiting.oldest).total_seconds() if waiting else 0)
-        return [pending, dead, age]
+            waited = (self._ledger.now() - waiting.waiting_since).total_seconds() if waiting else 0
+            age.add_metric([destination], max(0, waited))
+        return [pending, failing, dead, age]
 
 
 class _Fixed(Collector):

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from tillbook.errors import ERRORS
+from tillbook.rails.registry import CLASSES
 from tillbook.rules.commands import result_type
 from tillbook.server.api.endpoints import MAX_BATCH
 from tillbook.server.api.routes import ROUTES, Route
@@ -25,6 +26,19 @@ _PREFER = {
     "in": "header",
     "description": "With `respond-async`, a settle is answered once its price is stored.",
     "schema": {"type": "string", "examples": ["respond-async"]},
+}
+_ID = {"name": "id", "in": "path", "required": True, "schema": {"type": "string"}}
+_RAIL = _ID | {"name": "rail", "schema": {"enum": list(CLASSES)}}
+_RECEIVED = {
+    "200": "It is stored, or of no use.",
+    "400": "The signature is missing, wrong or too old.",
+    "default": "It was not taken, and should be sent again.",
+}
+_VISITED = {
+    "200": "The top-up's `id` and `state`.",
+    "303": "On to the top-up's `return_url`.",
+    "402": "For x402: the terms of payment are in the PAYMENT-REQUIRED header.",
+    "default": "The body says what is in the way.",
 }
 
 
@@ -67,7 +81,7 @@ def document() -> dict[str, Any]:
     for route, given, result in zip(ROUTES, rest[::2], rest[1::2], strict=True):
         parameters: list[dict[str, Any]] = [_KEY] if route.is_write else []
         if route.id_argument:
-            parameters.append({"name": "id", "in": "path", "required": True, "schema": {"type": "string"}})
+            parameters.append(_ID)
         if not route.has_body:
             query = components.pop(given["$ref"].rpartition("/")[2])["properties"]
             parameters += [{"name": name, "in": "query", "schema": _never_null(type)} for name, type in query.items()]
@@ -83,8 +97,22 @@ def document() -> dict[str, Any]:
         "openapi": "3.1.0",
         "info": {"title": "Tillbook", "version": version("tillbook"), "description": _ABOUT},
         "security": [{"bearer": []}],
-        "paths": paths,
+        "paths": paths | _without_a_token(),
         "components": {"schemas": components, "securitySchemes": {"bearer": {"type": "http", "scheme": "bearer"}}},
+    }
+
+
+def _without_a_token() -> dict[str, Any]:
+    def operation(name: str, summary: str, parameter: object, answers: dict[str, str]) -> dict[str, Any]:
+        responses = {status: {"description": text} for status, text in answers.items()}
+        described = {"operationId": name, "summary": summary, "parameters": [parameter]}
+        return described | {"security": [], "responses": responses}
+
+    event = "A rail's event, in the rail's own format and with its signature."
+    visit = "A top-up's own page. A visit has the top-up checked at once or, for x402, pays it."
+    return {
+        "/webhooks/{rail}": {"post": operation("webhook", event, _RAIL, _RECEIVED)},
+        "/pay/{id}": {method: operation(f"{method}_pay_page", visit, _ID, _VISITED) for method in ("get", "post")},
     }
 
 
