@@ -21,6 +21,9 @@ class Provider(msgspec.Struct, frozen=True, omit_defaults=True):
     """The bare model names that belong to this provider, whoever else serves them."""
     resells: tuple[str, ...] = ()
 
+    def decoded(self) -> dict[str, RateCard]:
+        return {card.id.lower(): card for card in msgspec.json.decode(self.cards, type=list[RateCard])}
+
 
 class Model(msgspec.Struct, frozen=True):
     name: str
@@ -35,7 +38,7 @@ class Models:
         self._providers = providers
         self._own = {name.lower(): Model(name, card) for name, card in own.items()}
         self._own_providers = {name.partition("/")[0] for name in self._own}
-        self._cards = lru_cache(maxsize=None)(self._decode_cards)
+        self._cards = lru_cache(maxsize=None)(lambda provider: providers[provider].decoded())
         self._find = lru_cache(maxsize=4096)(self._search)
         self._provider_of = lru_cache(maxsize=4096)(self._find_provider)
         self.named = lru_cache(maxsize=4096)(self._named)
@@ -54,6 +57,18 @@ class Models:
         if provider:
             raise UnknownModel(f"No price is known for {served!r} at {provider!r}. {_HOW_TO_ADD}")
         return self._bare(served)
+
+    def provider(self, name: str) -> str:
+        """In the catalog's spelling: `google` for `gemini`."""
+        if provider := self._split(f"{name}/")[0]:
+            return provider
+        raise UnknownModel(f"No prices are known for the provider {name!r}. {_HOW_TO_ADD}")
+
+    def pattern(self, name: str) -> str:
+        """A model's name, `provider/*` or `*`, in the catalog's spelling."""
+        if name.endswith("/*"):
+            return f"{self.provider(name[:-2])}/*"
+        return name if name == "*" else self.named(name).name
 
     def _named(self, name: str) -> Model:
         provider, rest = self._split(name)
@@ -116,6 +131,8 @@ class Models:
                 return card if source == provider else msgspec.structs.replace(card, variants=())
         return None
 
-    def _decode_cards(self, provider: str) -> dict[str, RateCard]:
-        cards = msgspec.json.decode(self._providers[provider].cards, type=list[RateCard])
-        return {card.id.lower(): card for card in cards}
+
+def provider_of(model: str | None) -> str:
+    """Empty if the name has none."""
+    provider, slash, _ = (model or "").partition("/")
+    return provider.lower() if slash else ""

@@ -114,10 +114,20 @@ def price(
     return Price(within_limit(amount), cost, tuple(lines), model.name, (*unpriced, *used.unrated))
 
 
+def base_price(rates: dict[str, Rate], markup: Markup, usage: Usage) -> Price:
+    """Of many calls' usage together, which says nothing of their number or of their prompts' lengths."""
+    quantities = _quantities(usage.counts(), rates) if not is_free(rates) else {}
+    lines = [_line(unit, n, rates[unit].base, markup) for unit, n in quantities.items() if unit != "requests"]
+    return Price(sum(line.amount for line in lines), sum(line.cost for line in lines), tuple(lines))
+
+
+def line_total(quantity: int, rate: int) -> int:
+    return (quantity * rate + _HALF) // MILLION
+
+
 def _line(unit: str, quantity: int, cost_rate: int, markup: Markup) -> Line:
     rate = markup.rate(unit, cost_rate)
-    cost, amount = (quantity * cost_rate + _HALF) // MILLION, (quantity * rate + _HALF) // MILLION
-    return Line(unit, quantity, cost_rate, rate, cost, amount)
+    return Line(unit, quantity, cost_rate, rate, line_total(quantity, cost_rate), line_total(quantity, rate))
 
 
 def _quantities(counts: dict[str, int], rates: dict[str, Rate]) -> dict[str, int]:

@@ -2,6 +2,9 @@
 
 from msgspec.structs import replace
 
+from tillbook.errors import TooLarge
+from tillbook.pricing.terms import MAX_MARKUPS
+from tillbook.rules.bill_commands import SetMarkup
 from tillbook.rules.book import Book
 from tillbook.rules.commands import CatchUp, CreateAccount, CreditLimit, Pause, Resume, SetCreditLimit, SetLowBalance
 from tillbook.rules.records import Account
@@ -24,6 +27,18 @@ def set_credit_limit(book: Book, command: SetCreditLimit) -> Account:
 
 def set_low_balance(book: Book, command: SetLowBalance) -> Account:
     book.account.low_balance = command.low_balance
+    return book.account.as_account()
+
+
+def set_markup(book: Book, command: SetMarkup) -> Account:
+    """Calls that are held already keep their terms."""
+    name = book.world.prices.models.pattern(command.model)
+    markups = {other: bps for other, bps in (book.account.markups or {}).items() if other != name}
+    if command.markup_bps is not None:
+        markups[name] = command.markup_bps
+    if len(markups) > MAX_MARKUPS:
+        raise TooLarge(f"An account has at most {MAX_MARKUPS} markups; `provider/*` covers many models.")
+    book.account.markups = markups or None
     return book.account.as_account()
 
 

@@ -4,6 +4,7 @@ from datetime import timedelta
 
 from tillbook.money.amounts import within_limit
 from tillbook.pricing.estimate import estimate
+from tillbook.pricing.terms import markup_for
 from tillbook.rules.book import Book
 from tillbook.rules.commands import Reserve, labels_of
 from tillbook.rules.keys import check_models
@@ -17,7 +18,7 @@ from tillbook.rules.tallies import count_hold, gauges_of
 def reserve(book: Book, command: Reserve) -> Hold:
     """Hold the most that the call can cost, on today's terms."""
     prices = book.world.prices
-    markup_bps, now, byok = 0 if command.byok else prices.settings.markup_bps, book.world.now, command.byok
+    markups, now, byok = book.account.markups, book.world.now, command.byok
     amount, limit = command.amount, command.demand.max_output_tokens
     models = [prices.models.named(name).name for name in command.model]
     check_models(command.allowed_models, models)
@@ -25,7 +26,10 @@ def reserve(book: Book, command: Reserve) -> Hold:
 
     free, affordable = False, 0
     if amount is None:
-        estimates = [estimate(prices, markup_bps, name, command.demand, now, payees) for name in command.model]
+        estimates = [
+            estimate(prices, 0 if byok else markup_for(prices, markups, model), name, command.demand, now, payees)
+            for name, model in zip(command.model, models, strict=True)
+        ]
         if limit is None:
             limit = prices.settings.default_max_output_tokens
         affordable = limit
@@ -50,7 +54,8 @@ def reserve(book: Book, command: Reserve) -> Hold:
         service_tier=command.demand.service_tier,
         max_output_tokens=limit,
         price_book=prices.number,
-        markup_bps=markup_bps,
+        markup_bps=0 if byok else markup_for(prices, markups, models[0] if models else None),
+        markups=markups,
         payees=payees,
         ttl=command.ttl,
         idempotency_key=command.idempotency_key,

@@ -30,6 +30,7 @@ from tillbook.rules import (
     refills,
     settling,
     top_ups,
+    bill_commands, notices, reconciling, resolutions, variances,
 )
 from tillbook.rules.book import Book
 from tillbook.rules.commands import Command
@@ -59,7 +60,14 @@ RULES: dict[type[Command[Any]], Callable[[Book, Any], Any]] = {
     commands.RecordUsage: charges.record,
     commands.Refund: corrections.refund,
     commands.Correct: corrections.correct,
-    commands.ResolveReview: corrections.resolve_review,
+    commands.ResolveReview: resolutions.resolve_review,
+    bill_commands.SetMarkup: accounts.set_markup,
+    bill_commands.OpenBalance: grants.open_balance,
+    bill_commands.ReconcileCall: reconciling.reconcile_call,
+    bill_commands.ReconcileTotal: variances.reconcile_total,
+    bill_commands.RepriceCall: reconciling.reprice_call,
+    bill_commands.ProposePrice: notices.propose_price,
+    bill_commands.Alert: notices.alert,
     admin_commands.SetBudget: budgets.set_budget,
     admin_commands.DeleteBudget: budgets.delete_budget,
     admin_commands.CreateKey: keys.create_key,
@@ -91,7 +99,7 @@ RULES: dict[type[Command[Any]], Callable[[Book, Any], Any]] = {
 def apply(book: Book, command: Command[Any]) -> Any:
     """The command's result or its error. One that raised has moved nothing in the book."""
     try:
-        if not book.exists and not isinstance(command, commands.CreateAccount):
+        if not book.exists and not isinstance(command, commands.CreateAccount | bill_commands.OpenBalance):
             raise no_account(command.account)
         if book.is_due:
             book.all_or_nothing(_watched, catch_up)

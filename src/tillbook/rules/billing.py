@@ -1,10 +1,13 @@
 """Billing a call. Settle, expiry and every correction end in `bill`, so corrections never stack."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from msgspec.structs import replace
 
+from tillbook.pricing.book import PriceBook
+from tillbook.pricing.models import provider_of
+from tillbook.pricing.terms import discount_for, discounted, markup_for
 from tillbook.pricing.price import Price, Used, price
 from tillbook.rules.book import Book, digest
 from tillbook.rules.commands import Command
@@ -13,6 +16,7 @@ from tillbook.rules.earnings import accrue
 from tillbook.rules.journal import post, transfer
 from tillbook.rules.records import TILLBOOK, UNNAMED, Charge, EntryKind, House, ReviewKind
 from tillbook.rules.reviews import flag
+from tillbook.rules.rollups import ProviderSpend
 from tillbook.rules.tallies import count_charge
 
 
@@ -22,24 +26,57 @@ def usage_digest(used: Used) -> int:
 
 def correction_key(account: str, used: Used) -> tuple[str, str, str]:
     """Of the receipt for a response that a correction billed. The charge itself remembers only one report."""
-    return account, "corrected_response", f"{usage_digest(used)}:{used.provider_request_id}"
+    return account, "corrected_response", f"{used.provider_request_id}\n{usage_digest(used)}"
+
+
+def first_priced(
+    book: Book, call: Charge, used: Used, markups: Mapping[str, int] | None, alternatives: Sequence[str] | None = None
+) -> Charge:
+    """For a call whose model has only now become known."""
+    return priced(book, with_terms(book, call, used, markups, alternatives), used, alternatives)
+
+
+def with_terms(
+    book: Book, call: Charge, used: Used, markups: Mapping[str, int] | None, alternatives: Sequence[str] | None
+) -> Charge:
+    """The call with the markup and the discount of the model that served it. Corrections keep them."""
+    prices = book.world.price_books[call.price_book]
+    if call.byok or not (markups or prices.settings.markups or prices.settings.discounts):
+        return call
+    model = price(prices, 0, used, call.occurred_at, _requested(call, alternatives)).model
+    discount = current_discount(book, call, model) if used.usage else None
+    return replace(call, markup_bps=markup_for(prices, markups, model), discount_bps=discount)
+
+
+def current_discount(book: Book, call: Charge, model: str | None) -> int | None:
+    spend = book.world.spend.get(_spend_key(call, model))
+    return None if call.byok else discount_for(book.world.price_books[call.price_book], model, spend.cost if spend else 0)
 
 
 def priced(book: Book, call: Charge, used: Used, alternatives: Sequence[str] | None = None) -> Charge:
     """The call with this usage, priced on its own terms. Nothing is booked."""
-    prices = book.world.price_books[call.price_book]
-    requested = (call.model, *(alternatives or ())) if call.model else ()
+    call, unpriced = quoted(book.world.price_books[call.price_book], call, used, alternatives)
+    if unpriced:
+        message = f"{call.model} has no price for {', '.join(unpriced)}, so that part was not billed."
+        flag(book, ReviewKind.UNPRICED_USAGE, call.id, message)
+    return call
+
+
+def quoted(
+    prices: PriceBook, call: Charge, used: Used, alternatives: Sequence[str] | None = None
+) -> tuple[Charge, tuple[str, ...]]:
+    """With the units that have no rate."""
+    requested = _requested(call, alternatives)
     quote = price(prices, call.markup_bps, used, call.occurred_at, requested, call.service_tier, call.payees)
     if call.byok:
         quote = _at_cost(quote)
+    elif call.discount_bps:
+        quote = discounted(quote, call.discount_bps)
     absorbed = 0
     # A host reports both the usage and the model, so the hold is all that protects the customer.
     has_a_host = call.payees and any(payee.hosted for payee in call.payees)
     if call.held is not None and (prices.settings.overrun == "absorb" or has_a_host):
         absorbed = max(0, quote.amount - call.held)
-    if quote.unpriced:
-        message = f"{quote.model} has no price for {', '.join(quote.unpriced)}, so that part was not billed."
-        flag(book, ReviewKind.UNPRICED_USAGE, call.id, message)
     return replace(
         call,
         amount=quote.amount - absorbed,
@@ -53,10 +90,10 @@ def priced(book: Book, call: Charge, used: Used, alternatives: Sequence[str] | N
         service_tier=used.service_tier or call.service_tier,
         provider_request_id=used.provider_request_id or call.provider_request_id,
         digest=usage_digest(used),
-    )
+    ), quote.unpriced
 
 
-def bill(book: Book, call: Charge, cause: Command[Any] | None, reason: str | None = None) -> Charge:
+def bill(book: Book, call: Charge, cause: Command[Any] | None, reason: str | None = None, kind: EntryKind = EntryKind.CHARGE) -> Charge:
     """Bill this call a total of `call.amount`, by booking the difference from what stands."""
     standing = book.charges.get(call.id)
     if standing:
@@ -75,7 +112,7 @@ def bill(book: Book, call: Charge, cause: Command[Any] | None, reason: str | Non
         actor = actor or (UNNAMED if reason else None)
         entry = post(
             book,
-            EntryKind.ADJUSTMENT if entry_id else EntryKind.CHARGE,
+            EntryKind.ADJUSTMENT if entry_id else kind,
             House.REVENUE,
             call.occurred_at,
             charge_id=call.id,
@@ -99,7 +136,19 @@ def restate(book: Book, charge: Charge) -> Charge:
         if standing := book.charges.get(charge.id):
             count_charge(book, standing, -1)
         count_charge(book, charge, +1)
+    if book.world.price_books[charge.price_book].tiered_providers and not charge.byok:
+        key, before = _spend_key(charge, charge.model), book.charges.get(charge.id)
+        spend = book.world.spend.get(key) or ProviderSpend(*key, 0)
+        book.put(replace(spend, cost=spend.cost + charge.cost - (before.cost if before else 0)))
     return book.put(charge)
+
+
+def _requested(call: Charge, alternatives: Sequence[str] | None) -> tuple[str, ...]:
+    return (call.model, *(alternatives or ())) if call.model else ()
+
+
+def _spend_key(call: Charge, model: str | None) -> tuple[str, str]:
+    return f"{call.occurred_at:%Y-%m}", provider_of(model)
 
 
 def _at_cost(quote: Price) -> Price:

@@ -11,6 +11,8 @@ from msgspec.structs import replace
 
 from tillbook.errors import NotFound
 from tillbook.pricing.book import PriceBook
+from tillbook.rules.bill_records import Variance
+from tillbook.rules.rollups import ProviderSpend
 from tillbook.rules.budget_records import StoredBudget, Tally, TallyKey
 from tillbook.rules.earning_records import Accrual, GrantEarnings, Listing, MatureEarnings, Payout
 from tillbook.rules.key_records import StoredKey
@@ -30,7 +32,7 @@ from tillbook.rules.records import (
 )
 
 Record = TypeVar("Record", bound=msgspec.Struct)
-Shared = Receipt | StoredBudget | Tally | ExchangeRate | Listing
+Shared = Receipt | StoredBudget | Tally | ExchangeRate | Listing | ProviderSpend
 """What belongs to the world rather than to one book."""
 
 # The attribute that keeps each kind of record, and its key there.
@@ -55,6 +57,8 @@ _PLACES: dict[type, tuple[str, Callable[[Any], object]]] = {
     GrantEarnings: ("grant_earnings", attrgetter("grant", "owner")),
     MatureEarnings: ("mature_earnings", attrgetter("account")),
     Payout: ("payouts", attrgetter("id")),
+    Variance: ("variances", attrgetter("id")),
+    ProviderSpend: ("spend", attrgetter("month", "provider")),
 }
 
 
@@ -96,6 +100,7 @@ class World:
         self.receipts: dict[tuple[str, str, str], Receipt] = {}
         self.budgets: dict[str, StoredBudget] = {}
         self.tallies: dict[TallyKey, Tally] = {}
+        self.spend: dict[tuple[str, str], ProviderSpend] = {}
         self.budget_to_count: StoredBudget | None = None
         self.budget_to_delete: StoredBudget | None = None
         self._budgets_by_scope: dict[tuple[str, str], dict[str, StoredBudget]] = {}
@@ -140,12 +145,13 @@ class Book:
         self.top_ups: dict[str, TopUp] = {}
         self.payments: dict[int, Payment] = {}
         self.payouts: dict[str, Payout] = {}
+        self.variances: dict[str, Variance] = {}
         self.accruals: dict[str, Accrual] = {}
         """Only those of this batch. The next two have the sums of those that are stored."""
         self.grant_earnings: dict[tuple[int, str], GrantEarnings] = {}
         self.mature_earnings: dict[str, MatureEarnings] = {}
         self.receipts, self.budgets, self.tallies = world.receipts, world.budgets, world.tallies
-        self.listings = world.listings
+        self.listings, self.spend = world.listings, world.spend
         self.has_budgets = world.has_locks and (account.budgeted or world.has_service_budgets)
         self.gauges: dict[object, list[Gauge]] = {}
         """By the labels and time of the calls that they count."""
@@ -211,16 +217,16 @@ class Book:
                     shelf[key] = before
             raise
 
-    def changes(self) -> Iterator[tuple[msgspec.Struct, bool]]:
-        """Each record that has to be written, and whether it is new. Tallies are the world's."""
+    def changes(self) -> Iterator[tuple[msgspec.Struct, Any]]:
+        """Each record that has to be written, and what it was, if anything. Tallies and spend are the world's."""
         if self.exists and self.account.id and self.account != self._as_loaded:
             assert self.world.has_locks
-            yield self.account, self._as_loaded is None
+            yield self.account, self._as_loaded
         seen = set()
         for shelf, key, before in self._undo:
-            if shelf is not self.tallies and id(record := shelf[key]) not in seen:
+            if shelf is not self.tallies and shelf is not self.spend and id(record := shelf[key]) not in seen:
                 seen.add(id(record))
-                yield record, before is None
+                yield record, before
 
     def _place_of(self, record: msgspec.Struct) -> tuple[dict[Any, Any], object]:
         shelf, key = _PLACES[type(record)]

@@ -5,7 +5,7 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from tillbook.pricing.price import Used
-from tillbook.rules.billing import bill, correction_key, priced, usage_digest
+from tillbook.rules.billing import bill, correction_key, first_priced, usage_digest
 from tillbook.rules.book import Book
 from tillbook.rules.commands import ChargeNow, RecordUsage, labels_of
 from tillbook.rules.keys import check_models
@@ -52,4 +52,4 @@ def _new_call(book: Book, command: ChargeNow | RecordUsage, at: datetime) -> Cha
         booked_at=book.world.now,
         **labels_of(command),
     )
-    return priced(book, call, command.used)
+    return first_priced(book, call, command.used, book.account.markups)

@@ -14,6 +14,7 @@ from tillbook.pricing.estimate import Demand
 from tillbook.pricing.fields import Amount, Moment, Name, PositiveAmount, SignedAmount
 from tillbook.pricing.payees import Payee
 from tillbook.pricing.price import Used
+from tillbook.pricing.terms import MarkupBps, Markups
 from tillbook.pricing.usage import Usage
 from tillbook.rules.records import Account, Allowance, Charge, Entry, Hold, Labelled, Review, id_stem
 
@@ -189,6 +190,7 @@ class Heartbeat(CommandById[Hold], kw_only=True, tag="heartbeat"):
     usage_so_far: Usage | None = None
     amount_so_far: Amount | None = None
     grow_to: Amount | None = None
+    provider_request_id: Name | None = None
 
     def __post_init__(self) -> None:
         if self.usage_so_far is not None and self.amount_so_far is not None:
@@ -204,7 +206,8 @@ class HoldCopy(Struct, kw_only=True, omit_defaults=True):
     alternatives: Candidates | None = None
     service_tier: Name | None = None
     price_book: Annotated[int, Meta(ge=1, lt=2**31)]
-    markup_bps: Annotated[int, Meta(ge=0, le=1_000_000)]
+    markup_bps: MarkupBps
+    markups: Markups | None = None
     payees: Annotated[tuple[Payee, ...], Meta(max_length=33)] | None = None
     placed_at: Moment
     user: Name | None = None
@@ -282,7 +285,7 @@ class Correct(CommandById[Charge], kw_only=True, tag="correct"):
 
 
 class ResolveReview(CommandById[Review], kw_only=True, tag="resolve_review"):
-    """Dismiss a review item, or bill the usage that it keeps."""
+    """Dismiss a review item or, with `book`, bill the usage or approve the change that it keeps."""
 
     review_id: Name
     book: bool = False

@@ -1,13 +1,15 @@
 """Changing what a call was billed, after the fact."""
 
+from typing import Any
+
 from msgspec.structs import replace
 
 from tillbook.errors import InvalidRequest, NotFound
 from tillbook.money.amounts import format_usd
 from tillbook.pricing.price import Used
-from tillbook.rules.billing import bill, correction_key, priced, restate, usage_digest
+from tillbook.rules.billing import bill, correction_key, first_priced, priced, restate, usage_digest
 from tillbook.rules.book import Book
-from tillbook.rules.commands import Correct, Refund, ResolveReview
+from tillbook.rules.commands import Command, Correct, Refund, ResolveReview
 from tillbook.rules.credit import undraw
 from tillbook.rules.holds import call_of, close
 from tillbook.rules.journal import post
@@ -53,55 +55,36 @@ def refund(book: Book, command: Refund) -> Entry:
 
 def correct(book: Book, command: Correct) -> Charge:
     """Bill a call for what it really used, on its original terms, even if it crashed before its settle."""
-    hold = _hold_after_its_settle(book, command.charge_id)
+    hold = hold_after_its_settle(book, command.charge_id)
     if hold and command.charge_id not in book.charges:
-        call = priced(book, call_of(book, hold), command.used, hold.alternatives)
+        call = first_priced(book, call_of(book, hold), command.used, hold.markups, hold.alternatives)
     else:
-        standing = book.charge(command.charge_id)
-        call = priced(book, standing, command.used)
-        if standing.digest != WITHDRAWN and not _remembers_an_estimate(standing):
-            # The first report must still be recognised if it arrives again.
-            first_id = standing.provider_request_id or call.provider_request_id
-            call = replace(call, digest=standing.digest, provider_request_id=first_id)
-    if command.used.usage is None and command.used.cost is None and command.charge_id in book.charges and not call.byok:
-        before = book.charges[command.charge_id]
-        call = replace(call, cost=before.cost, usage=before.usage)
-    charge = bill(book, call, command, command.reason)
-    if command.used.provider_request_id and not command.used.estimated:
-        key = correction_key(command.account, command.used)
-        if key not in book.world.receipts:
-            book.put(Receipt(*key, digest=0, target=charge.id))
+        call = priced(book, before := book.charge(command.charge_id), command.used)
+        if command.used.usage is None and command.used.cost is None and not call.byok:
+            call = replace(call, cost=before.cost, usage=before.usage)
+    charge = bill_correction(book, call, command.used, command, command.reason)
     if hold and hold.state in (HoldState.OPEN, HoldState.RELEASED):
         # Not settled: the caller's own settle may yet arrive, and it has the last word.
         close(book, hold, HoldState.EXPIRED)
     return charge
 
 
-def resolve_review(book: Book, command: ResolveReview) -> Review:
-    """Close a review item, booking the usage that it keeps or dismissing it."""
-    review = book.reviews.get(command.review_id)
-    if review is None:
-        raise NotFound(f"There is no review item {command.review_id!r}.")
-    if review.message_id:
-        raise InvalidRequest(
-            f"This item closes with its row: `tillbook outbox retry` or `resolve` {review.message_id}."
-        )
-    resolution = "booked" if command.book else "dismissed"
-    if review.resolution == resolution:
-        return replace(review, replayed=True)
-    if review.resolution == "booked":
-        raise InvalidRequest(f"Review item {review.id} is booked; refund {review.charge_id} to undo that.")
-    if command.book:
-        if review.unbooked is None:
-            raise InvalidRequest(f"Review item {review.id} keeps no usage to book; dismiss it.", field="book")
-        hold = _hold_after_its_settle(book, review.unbooked.id)
-        bill(book, review.unbooked, command, "settled after its hold was released")
-        if hold:
-            close(book, hold, HoldState.SETTLED)
-    return book.put(replace(review, resolution=resolution, resolved_by=command.actor, resolved_at=book.moment))
+def bill_correction(
+    book: Book, call: Charge, used: Used, cause: Command[Any], reason: str, kind: EntryKind = EntryKind.CHARGE
+) -> Charge:
+    """Both the first report and this one must be recognised if they are recorded again."""
+    standing = book.charges.get(call.id)
+    if standing and standing.digest != WITHDRAWN and not _remembers_an_estimate(standing):
+        first_id = standing.provider_request_id or call.provider_request_id
+        call = replace(call, digest=standing.digest, provider_request_id=first_id)
+    if used.provider_request_id and not used.estimated:
+        key = correction_key(call.account, used)
+        if key not in book.world.receipts:
+            book.put(Receipt(*key, digest=0, target=call.id))
+    return bill(book, call, cause, reason, kind)
 
 
-def _hold_after_its_settle(book: Book, charge_id: str) -> Hold | None:
+def hold_after_its_settle(book: Book, charge_id: str) -> Hold | None:
     """A settle that waits in the outbox came first. Booked later, it would undo the correction."""
     id = hold_id_of(charge_id)
     if (hold := book.holds.get(id)) and hold.settling:

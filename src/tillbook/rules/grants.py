@@ -2,14 +2,16 @@
 
 from msgspec.structs import replace
 
-from tillbook.errors import InvalidRequest
+from tillbook.errors import IdempotencyConflict, InvalidRequest
+from tillbook.money.amounts import format_usd
+from tillbook.rules.bill_commands import OpenBalance, Opening
 from tillbook.rules.book import Book
 from tillbook.rules.commands import Adjust, GrantCredit
 from tillbook.rules.credit import draw, new_grant
 from tillbook.rules.journal import post
 from tillbook.rules.payment_records import MANUAL
 from tillbook.rules.payments import conflict, credit, in_dollars, is_credited
-from tillbook.rules.records import Entry, EntryKind, House, cash
+from tillbook.rules.records import UNNAMED, Entry, EntryKind, House, Receipt, cash
 
 
 def grant(book: Book, command: GrantCredit) -> Entry:
@@ -49,3 +51,28 @@ def adjust(book: Book, command: Adjust) -> Entry:
         actor=command.actor,
         idempotency_key=command.idempotency_key,
     )
+
+
+def open_balance(book: Book, command: OpenBalance) -> Opening:
+    """It creates the account if need be."""
+    terms = {"account": command.account, "amount": command.amount, "kind": command.kind}
+    opening = Opening(**terms, expires_at=command.expires_at, is_new_account=not book.exists)  # type: ignore[arg-type]
+    if receipt := book.world.receipts.get(command.receipt):
+        if receipt.digest != command.amount:
+            was = f"{command.account!r} was opened with {format_usd(receipt.digest)} of that credit"
+            raise IdempotencyConflict(f"{was}; adjust the account to change it.")
+        return replace(opening, replayed=True)
+    if command.expires_at and command.expires_at <= book.moment:
+        raise InvalidRequest("expires_at must be in the future.", field="expires_at")
+    if command.dry_run:
+        return opening
+    book.exists = True
+    book.put(Receipt(*command.receipt, digest=command.amount, target=""))
+    if command.amount > 0:
+        new_grant(book, command.amount, command.kind, expires_at=command.expires_at)
+    else:
+        draw(book, -command.amount, book.moment)
+    if command.amount:
+        kind = EntryKind.GRANT if command.amount > 0 else EntryKind.ADJUSTMENT
+        post(book, kind, House.OPENING, reason="opening balance", actor=command.actor or UNNAMED)
+    return opening

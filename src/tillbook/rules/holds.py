@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from tillbook.errors import HoldClosed
 from tillbook.money.amounts import format_usd
 from tillbook.pricing.price import Used, price
-from tillbook.rules.billing import bill, priced
+from tillbook.rules.billing import bill, first_priced
 from tillbook.rules.book import Book
 from tillbook.rules.commands import Command, Heartbeat, Release, labels_of
 from tillbook.rules.lapse import track_hold
@@ -24,6 +24,8 @@ def heartbeat(book: Book, command: Heartbeat) -> Hold:
     if not hold.can_expire:
         raise closed(hold.id, HoldState.SETTLED if hold.settling else hold.state, "Only an open hold takes heartbeats.")
     hold = replace(hold, expires_at=max(hold.expires_at, book.world.now + timedelta(seconds=hold.ttl)))
+    if command.provider_request_id:
+        hold = replace(hold, provider_request_id=command.provider_request_id)
 
     if command.usage_so_far is not None or command.amount_so_far is not None:
         prices = book.world.price_books[hold.price_book]
@@ -77,8 +79,8 @@ def expire(book: Book, hold: Hold) -> None:
     """Bill the last heartbeat's usage, or nothing."""
     if hold.amount_so_far:
         amount = None if hold.usage_so_far else hold.amount_so_far
-        used = Used(usage=hold.usage_so_far, amount=amount, estimated=True)
-        bill(book, priced(book, call_of(book, hold), used), None, "hold expired")
+        used = Used(usage=hold.usage_so_far, amount=amount, provider_request_id=hold.provider_request_id, estimated=True)
+        bill(book, first_priced(book, call_of(book, hold), used, hold.markups), None, "hold expired")
     close(book, hold, HoldState.EXPIRED)
 
 

@@ -6,6 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from tillbook.errors import IdempotencyConflict
+from tillbook.rules.bill_commands import Opening
 from tillbook.rules.book import Book, digest
 from tillbook.rules.budget_records import Budget
 from tillbook.rules.commands import Command, Reserve, Settle, result_type
@@ -33,6 +34,8 @@ def receipt_key(command: Command[Any]) -> tuple[str, str, str]:
 
 def remember(book: Book, command: Command[Any], result: Any) -> None:
     match result:
+        case Opening():
+            return  # It has a receipt of its own, and a dry run must leave none.
         case Entry():
             target = str(result.sequence)
         case Allowance() | Budget() | Key() | Message() | AutoRefill() | TopUp() | Payment() | Payout() | Listing():

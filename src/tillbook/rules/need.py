@@ -33,6 +33,9 @@ class Need(Enum):
     MATURE_EARNINGS = auto()  # owner, now
     PAYOUT = auto()  # account, id
     MANUAL_PAYOUT = auto()  # account, reference
+    CORRECTIONS = auto()  # account, provider's request id
+    VARIANCE = auto()  # id
+    PROVIDER_SPEND = auto()  # month, provider
     PRICE_BOOK = auto()  # number
 
     __hash__ = object.__hash__

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any
 
-from tillbook.rules import admin_commands, commands, earning_commands, payment_commands, payment_needs
+from tillbook.rules import admin_commands, bill_commands, bill_needs, commands, earning_commands, payment_commands, payment_needs
 from tillbook.rules.billing import correction_key, usage_digest
 from tillbook.rules.book import Book, World
 from tillbook.rules.budget_records import Labels, scopes_of
@@ -24,9 +24,12 @@ _ADD_CREDIT = (
     payment_commands.RecordPayment,
     payment_commands.Observe,
     earning_commands.PayOut,
+    bill_commands.OpenBalance,
+    bill_commands.ReconcileTotal,
+    commands.ResolveReview,
 )
 _CLAWBACKS = (payment_commands.Observe, payment_commands.RefundPayment, admin_commands.ResolveMessage)
-_CORRECTIONS = (commands.Refund, commands.Correct, commands.ResolveReview, admin_commands.MessageCommand, *_CLAWBACKS)
+_CORRECTIONS = (bill_commands.Correction, commands.Refund, commands.Correct, commands.ResolveReview, admin_commands.MessageCommand, *_CLAWBACKS)
 
 
 def first_needs(book: Book, batch: Sequence[Command[Any]]) -> Needs:
@@ -68,6 +71,7 @@ def first_needs(book: Book, batch: Sequence[Command[Any]]) -> Needs:
                     yield Need.KEY, (account, command.key)
             case _:
                 yield from payment_needs.of_command(book, command)
+                yield from bill_needs.of_command(command)
     if book.account.display:
         yield Need.RATE, (book.account.currency,)
     if book.has_budgets:
@@ -104,9 +108,11 @@ def further_needs(book: Book, batch: Sequence[Command[Any]]) -> Needs:
     for review in book.reviews.values():
         if review.charge_id:
             yield from _call(account.id, review.charge_id)
-    for charge in book.charges.values():
+    if book.reviews or book.variances:
+        yield from bill_needs.of_records(book)
+    for draws in [drawn.draws for drawn in book.charges.values()] + [drawn.draws for drawn in book.variances.values()]:
         yield Need.LIVE_GRANTS, (account.id,)
-        for draw in charge.draws:
+        for draw in draws:
             if draw.grant == DEBT:
                 yield Need.REPAYMENTS, (account.id, draw.start, draw.start + draw.amount)
             else:
@@ -114,7 +120,7 @@ def further_needs(book: Book, batch: Sequence[Command[Any]]) -> Needs:
     for repayment in book.repayments.values():
         if repayment.grant != DEBT:
             yield Need.GRANT, (account.id, repayment.grant)
-    if book.charges or book.messages or book.top_ups or book.payments:
+    if book.charges or book.variances or book.messages or book.top_ups or book.payments:
         yield from payment_needs.of_records(book, may_claw_back=any(isinstance(c, _CLAWBACKS) for c in batch))
     if any(expiry(grant) <= now for grant in book.grants.values()) and _may_undo_draws(book, batch):
         yield Need.OPEN_HOLDS, (account.id,)
@@ -138,12 +144,21 @@ def tally_needs(book: Book, batch: Sequence[Command[Any]]) -> Needs:
             yield Need.TALLY, gauge.tally
 
 
+def spend_needs(book: Book, batch: Sequence[Command[Any]]) -> Needs:
+    """Once the price books are, if any has volume discounts."""
+    times = [at for _, at in _calls(book, batch)] + [charge.occurred_at for charge in book.charges.values()]
+    return bill_needs.of_discounts(book, times)
+
+
 def price_books_needed(world: World, books: Iterable[Book], batch: Sequence[Command[Any]]) -> set[int]:
     numbers = {world.current_price_book}
     numbers.update([c.terms.price_book for c in batch if isinstance(c, commands.Settle) and c.terms])
+    numbers.update([c.price_book for c in batch if isinstance(c, bill_commands.ReconcileTotal)])
     for book in books:
+        numbers.update([variance.price_book for variance in book.variances.values()])
         numbers.update([hold.price_book for hold in book.holds.values()])
         numbers.update([charge.price_book for charge in book.charges.values()])
+        numbers.update([row.charge.price_book for row in book.messages.values() if row.charge])
         numbers.update([review.unbooked.price_book for review in book.reviews.values() if review.unbooked])
     return numbers
 

@@ -21,6 +21,9 @@ EventType = Literal[
     "refill.paused",
     "refill.stopped",
     "payout.changed",
+    "prices.changed",
+    "audit.failed",
+    "run.failed",
 ]
 
 SETTLES = "settles"

@@ -112,6 +112,8 @@ class Account(Struct, frozen=True, kw_only=True):
     auto_refill: AutoRefill | None
     payee: str | None
     """Its id at Routable."""
+    markups: dict[str, int]
+    """Its own, in basis points, by a model's name, `provider/*` or `*`."""
     created_at: datetime
     replayed: bool = False
 
@@ -145,6 +147,7 @@ class AccountState(Struct, kw_only=True):
     card: Card | None = None
     auto_refill: AutoRefill | None = None
     payee: str | None = None
+    markups: dict[str, int] | None = None
     budgeted: bool = False
     """It has had a budget. Other accounts are spared the look-up."""
     created_at: datetime
@@ -184,6 +187,7 @@ class AccountState(Struct, kw_only=True):
             card=self.card,
             auto_refill=self.auto_refill,
             payee=self.payee,
+            markups=dict(self.markups or {}),
             created_at=self.created_at,
         )
 
@@ -279,7 +283,11 @@ class Hold(Labelled, frozen=True, kw_only=True):
     max_output_tokens: int | None = None
     price_book: int
     markup_bps: int
+    markups: dict[str, int] | None = None
+    """The account's own, for whichever model serves the call."""
     payees: tuple[Payee, ...] | None = None
+    provider_request_id: str | None = None
+    """From a heartbeat. It lets a provider's report bill a call that never settles."""
     usage_so_far: Usage | None = None
     amount_so_far: int | None = None
     ttl: int
@@ -326,6 +334,8 @@ class Charge(Labelled, frozen=True, kw_only=True):
     estimated: bool = False
     price_book: int
     markup_bps: int
+    discount_bps: int | None = None
+    """The provider's, which is in the cost already."""
     payees: tuple[Payee, ...] | None = None
     earnings: tuple[Earning, ...] | None = None
     owed_until: int | None = None
@@ -334,6 +344,8 @@ class Charge(Labelled, frozen=True, kw_only=True):
     occurred_at: datetime
     """When the hold was placed. Prices are those of this moment."""
     booked_at: datetime
+    reconciled_at: datetime | None = None
+    """When the provider's report that last corrected it was made."""
     entry_id: str | None = None
     """The first entry that billed it."""
     draws: tuple[Draw, ...] = ()
@@ -376,6 +388,9 @@ class House:
     ADJUSTMENTS = "adjustments"
     EXPIRED = "expired"
     LOSSES = "losses"
+    VARIANCE = "variance"
+    PROVIDERS = "providers"
+    OPENING = "opening"
 
 
 def cash(rail: str) -> str:
@@ -415,7 +430,7 @@ class HouseEntry(Struct, frozen=True, kw_only=True):
     id: str
     account: str
     about: str
-    """The id of the charge or the payment."""
+    """The id of the charge or the payment, or a variance's day and model."""
     source: str
     target: str
     amount: int
@@ -437,6 +452,8 @@ class ReviewKind(StrEnum):
     DISPUTE = "dispute"
     REFUND_FAILED = "refund_failed"
     PAYOUT_FAILED = "payout_failed"
+    LARGE_CORRECTION = "large_correction"
+    PRICE_CHANGE = "price_change"
 
 
 class Review(Struct, frozen=True, kw_only=True):
@@ -448,11 +465,13 @@ class Review(Struct, frozen=True, kw_only=True):
     message: str
     charge_id: str | None
     about: str | None = None
-    """The id of the payment, dispute, refund or payout."""
+    """The id of the payment, dispute, refund or payout, or the name of the provider or model."""
     message_id: str | None = None
     """The dead row of the outbox that it is about."""
     unbooked: Charge | None = None
     """Priced usage that resolving this item can book."""
+    proposal: dict[str, Any] | None = None
+    """The correction or price change that waits for approval."""
     created_at: datetime
     resolution: Literal["booked", "dismissed"] | None = None
     resolved_by: str | None = None

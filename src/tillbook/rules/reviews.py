@@ -17,11 +17,14 @@ def flag(
     unbooked: Charge | None = None,
     message_id: str | None = None,
     about: str | None = None,
+    **approval: Any,
 ) -> Review:
-    """The id follows from the content, so a repeated cause raises one item. Each death of a row is a new cause."""
+    """The id follows from the content, so a repeated cause raises one item. Each death of a row is a new cause.
+
+    An item that asks for approval has a `proposal`, and a `version` that tells it from others about the same thing.
+    """
     cause = book.world.new_id("") if message_id else charge_id or about
-    content = digest((kind, cause, unbooked and unbooked.digest))
-    id = f"rev_{content % 2**64:016x}"
+    id = review_id(kind, cause, unbooked.digest if unbooked else approval.get("version"))
     if id in book.reviews:
         return book.reviews[id]
     if not message_id:
@@ -36,9 +39,14 @@ def flag(
             about=about,
             message_id=message_id,
             unbooked=unbooked,
+            proposal=approval.get("proposal"),
             created_at=book.world.now,
         )
     )
+
+
+def review_id(kind: ReviewKind, cause: str | None, version: object) -> str:
+    return f"rev_{digest((kind, cause, version)) % 2**64:016x}"
 
 
 def close_review(book: Book, id: str | None, resolution: Any, actor: str | None) -> None:

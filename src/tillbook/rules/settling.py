@@ -6,7 +6,7 @@ from msgspec.structs import asdict, replace
 
 from tillbook.errors import HoldClosed
 from tillbook.money.amounts import format_usd
-from tillbook.rules.billing import bill, priced, usage_digest
+from tillbook.rules.billing import bill, first_priced, usage_digest
 from tillbook.rules.book import Book
 from tillbook.rules.commands import DEFAULT_TTL, Command, Settle
 from tillbook.rules.holds import call_of, close, closed
@@ -28,7 +28,7 @@ def settle(book: Book, command: Settle) -> Charge | HoldClosed:
         again = _settle_again(stored.pending_charge(), command)
         return replace(book_stored(book, stored), replayed=True) if book.world.has_locks else again
 
-    call = priced(book, call_of(book, hold), command.used, hold.alternatives)
+    call = first_priced(book, call_of(book, hold), command.used, hold.markups, hold.alternatives)
     if hold.state is HoldState.RELEASED:
         message = f"Usage worth {format_usd(call.amount)} arrived after its hold was released."
         review = flag(book, ReviewKind.SETTLE_AFTER_RELEASE, call.id, message, unbooked=call)

@@ -5,7 +5,8 @@ from msgspec import Struct
 from tillbook.store import payment_audit
 from tillbook.store.audit_sql import differences
 from tillbook.store.budget_sql import WRONG_TALLIES
-from tillbook.store.database import Database
+from tillbook.store.database import Database, Progress
+from tillbook.store.rollup_sql import WRONG_ROLLUPS
 
 MAX_PROBLEMS_PER_CHECK = 100
 
@@ -47,7 +48,7 @@ CHECKS = {
         select g.account, g.number
         from grants as g left join entries as e on e.account = g.account and e.sequence = g.number
         where e.kind is null or (e.kind <> 'rollover' and e.amount <> g.amount)
-            or (g.kind = 'purchased') <> (e.house like 'cash:%' or e.house = 'earnings')
+            or (e.house <> 'opening' and (g.kind = 'purchased') <> (e.house like 'cash:%' or e.house = 'earnings'))
             or g.remaining not between 0 and g.amount or g.live <> (g.remaining > 0)
     """,
     "its debt is {2}, but {3} of what it borrowed is unpaid": differences(
@@ -82,7 +83,7 @@ CHECKS = {
         select account, id from charge_sums
         where refunded not between 0 and amount or drawn <> amount - refunded
             or (amount + absorbed <> lines_amount and not (lines_amount = 0 and amount + absorbed = 1))
-            or (cost <> lines_cost and not (lines_cost = 0 and cost = 1))
+            or (cost <> lines_cost and reconciled_at is null and not (lines_cost = 0 and cost = 1))
     """,
     "the house absorbed {2} of its charge {1}, but booked a loss of {3}": differences(
         "select account, id, absorbed from charges where absorbed <> 0",
@@ -104,6 +105,12 @@ CHECKS = {
         select min(account), payment_id, count(*) from entries where payment_id is not null and kind = 'grant'
         group by payment_id having count(*) > 1
     """,
+    "its variances stand at {2}, but the journal has booked {3}": differences(
+        "select nullif(account, ''), 0, amount from variances",
+        """select account, 0, -amount from entries where house = 'variance'
+           union all select null, 0, amount from house_entries where source = 'variance'""",
+    ),
+    "its usage sums for {1} do not agree with its calls": WRONG_ROLLUPS,
     **payment_audit.CHECKS,
     "the database no longer refuses changes to the table {1}": """
         select null, name from (
@@ -115,8 +122,8 @@ CHECKS = {
 }
 
 
-async def audit(database: Database) -> Audit:
-    found = await database.snapshot([f"{sql} limit {MAX_PROBLEMS_PER_CHECK}" for sql in CHECKS.values()])
+async def audit(database: Database, progress: Progress | None = None) -> Audit:
+    found = await database.snapshot([f"{sql} limit {MAX_PROBLEMS_PER_CHECK}" for sql in CHECKS.values()], progress=progress)
     problems = [
         f"{'The ledger' if row[0] is None else f'Account {row[0]!r}'}: {message.format(*row)}."
         for message, rows in zip(CHECKS, found, strict=True)

@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tillbook.pricing.book import PriceBook
-from tillbook.rules import needs
+from tillbook.rules import needs, rollups
 from tillbook.rules.admin_commands import DeleteBudget, SetBudget
 from tillbook.rules.apply import apply
 from tillbook.rules.book import Book, Shared, World
@@ -19,9 +19,9 @@ from tillbook.rules.commands import Command
 from tillbook.rules.earning_commands import SetListing
 from tillbook.rules.need import Key, Need, Needs
 from tillbook.rules.payment_needs import listing_needs
-from tillbook.rules.records import SERVICE, AccountState
+from tillbook.rules.records import SERVICE, AccountState, Charge
 from tillbook.store import budget_sql
-from tillbook.store.tables import TABLES, TALLIES, Table
+from tillbook.store.tables import ROLLUPS, TABLES, TALLIES, Table
 
 Keys = dict[Need, list[Key]]
 Changes = dict[tuple[Table[Any], bool], list[Struct]]
@@ -34,7 +34,7 @@ ENDS_A_BATCH = (SetBudget, DeleteBudget)
 
 _BUDGET_STAGES = (needs.budget_needs, needs.tally_needs)
 _CACHED_PRICE_BOOKS = 16
-_SERVICE_TALLY_SHARDS = 16
+_SERVICE_SHARDS = 16
 
 
 class Batch:
@@ -84,6 +84,8 @@ class Batch:
                 return needed
         if missing := self._uncached_price_books():
             return missing
+        if any(prices.tiered_providers for prices in self._prices.values()) and (spend := self._not_asked(needs.spend_needs)):
+            return spend
         has_listings = self._world.has_listed_models or any(isinstance(c, SetListing) for c in self._commands)
         return self._not_asked(listing_needs) if has_listings else {}
 
@@ -104,9 +106,14 @@ class Batch:
             apply(books[command.account], command) if command.account in books else BUSY for command in self._commands
         ]
         changes: Changes = defaultdict(list)
+        calls = []
         for book in books.values():
-            for record, is_new in book.changes():
-                changes[TABLES[type(record)], is_new].append(record)
+            for record, before in book.changes():
+                changes[TABLES[type(record)], before is None].append(record)
+                if isinstance(record, Charge):
+                    calls.append((before, record))
+        if calls and (sums := rollups.additions(calls, secrets.randbelow(_SERVICE_SHARDS))):
+            changes[ROLLUPS, True] += sums
         if additions := self._additions(tallies_as_loaded):
             changes[TALLIES, True] = additions
         return changes
@@ -119,7 +126,7 @@ class Batch:
     def _additions(self, as_loaded: dict[Any, Tally]) -> list[Struct]:
         """What to add to each tally. Those of the whole service have no lock, so batches spread over several rows."""
         shared = {budget.series for budget in self._world.budgets_in(SERVICE, "")}
-        shard = secrets.randbelow(_SERVICE_TALLY_SHARDS) if shared else 0
+        shard = secrets.randbelow(_SERVICE_SHARDS) if shared else 0
         additions: list[Struct] = []
         for key, tally in sorted(self._world.tallies.items()):
             if tally != (before := as_loaded.get(key) or Tally(*key)):

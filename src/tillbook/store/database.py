@@ -1,6 +1,6 @@
 """What the engine and the read queries ask of a database, and which database a URL means."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -10,6 +10,9 @@ from tillbook.store.tables import Record, Table
 
 PATIENCE = 10.0
 """Seconds that a command waits for a lock before it is answered with `unavailable`."""
+
+Progress = Callable[[float], None]
+"""Is told the fraction that is done."""
 
 
 class Retry(Exception):
@@ -40,13 +43,20 @@ class Database(Protocol):
     async def execute(self, sql: str, *parameters: object) -> int:
         """Answers with the number of rows changed."""
 
-    async def snapshot(self, queries: Sequence[str], *parameters: object) -> list[list[tuple[Any, ...]]]:
+    async def snapshot(self, queries: Sequence[str], *parameters: object, progress: Progress | None = None) -> list[list[tuple[Any, ...]]]:
         """Run long queries on one consistent view, without holding up other work."""
 
     async def tidy(self) -> None:
         """The database's own occasional housekeeping."""
 
     async def close(self) -> None: ...
+
+
+def counted(queries: Sequence[str], progress: Progress | None) -> Iterator[str]:
+    for position, query in enumerate(queries):
+        if progress:
+            progress(position / len(queries))
+        yield query
 
 
 def sqlite_path(url: str) -> Path | None:

@@ -77,6 +77,19 @@ LOOKUPS = {
     ),
     Need.PAYOUT: Lookup(tables.PAYOUTS, ("text", "text"), "t.account || '' = k0 and t.id = k1"),
     Need.MANUAL_PAYOUT: Lookup(tables.PAYOUTS, ("text", "text"), "t.account = k0 and t.reference = k1"),
+    Need.CORRECTIONS: Lookup(
+        tables.RECEIPTS,
+        ("text", "text"),
+        "t.scope = k0 and t.operation = 'corrected_response' and t.key > k1 || '\n' and t.key < k1 || ' '",
+    ),
+    Need.VARIANCE: Lookup(tables.VARIANCES, ("text",), "t.id = k0", is_locked=True),
+    Need.PROVIDER_SPEND: Lookup(
+        tables.PROVIDER_SPEND,
+        ("text", "text"),
+        "t.account = '' and t.grain = 'month' and t.period = k0 and t.model > k1 || '/' and t.model < k1 || '0' "
+        "and not t.byok group by k0, k1",
+        sums="k0, k1, cast(sum(cost) as bigint)",
+    ),
     Need.PRICE_BOOK: Lookup(tables.PRICE_BOOKS, ("bigint",), "t.number = k0"),
 }
 

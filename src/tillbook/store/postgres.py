@@ -14,7 +14,7 @@ from tillbook.errors import Unavailable
 from tillbook.store import migrations
 from tillbook.store import postgres_sql as sql
 from tillbook.store.batch import Batch, Changes
-from tillbook.store.database import PATIENCE, Clash, Rejected, Retry
+from tillbook.store.database import PATIENCE, Clash, Progress, Rejected, Retry, counted
 from tillbook.store.lookups import LOOKUPS
 from tillbook.store.postgres_pool import Pool, Seat
 from tillbook.store.tables import ACCOUNTS, Record, Table, to_json
@@ -86,12 +86,12 @@ class Postgres:
         status = await self._run(self._reads, lambda connection: connection.execute(sql, *parameters))
         return int(status.split()[-1])
 
-    async def snapshot(self, queries: Sequence[str], *parameters: object) -> list[list[tuple[Any, ...]]]:
+    async def snapshot(self, queries: Sequence[str], *parameters: object, progress: Progress | None = None) -> list[list[tuple[Any, ...]]]:
         async def read(connection: asyncpg.Connection) -> list[list[tuple[Any, ...]]]:
             async with connection.transaction(isolation="repeatable_read", readonly=True):
                 # Stale statistics must not turn a join of two large tables into a nested loop.
                 await connection.execute("set local jit = off; set local enable_nestloop = off")
-                return [[tuple(row) for row in await connection.fetch(query, *parameters)] for query in queries]
+                return [[tuple(row) for row in await connection.fetch(query, *parameters)] for query in counted(queries, progress)]
 
         return await self._run(self._audits, read, None)
 

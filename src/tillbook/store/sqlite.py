@@ -13,7 +13,7 @@ from tillbook.errors import IncompatibleDatabase, Unavailable
 from tillbook.rules.records import EPOCH, MICROSECOND
 from tillbook.store import migrations
 from tillbook.store.batch import Batch
-from tillbook.store.database import Rejected
+from tillbook.store.database import Progress, Rejected, counted
 from tillbook.store.lookups import LOOKUPS, SHARED_FACTS, Lookup
 from tillbook.store.sqlite_thread import SqliteThread
 from tillbook.store.tables import ACCOUNTS, Record, Table, to_json
@@ -74,11 +74,11 @@ class Sqlite:
     async def execute(self, sql: str, *parameters: object) -> int:
         return await self._change(lambda connection: _query(connection, sql, parameters).rowcount)
 
-    async def snapshot(self, queries: Sequence[str], *parameters: object) -> list[list[tuple[Any, ...]]]:
+    async def snapshot(self, queries: Sequence[str], *parameters: object, progress: Progress | None = None) -> list[list[tuple[Any, ...]]]:
         def read(connection: sqlite3.Connection) -> list[list[tuple[Any, ...]]]:
             connection.execute("begin")
             try:
-                return [_query(connection, sql, parameters).fetchall() for sql in queries]
+                return [_query(connection, sql, parameters).fetchall() for sql in counted(queries, progress)]
             finally:
                 connection.rollback()
 

@@ -12,6 +12,8 @@ import msgspec
 from tillbook.pricing.book import PriceBook
 from tillbook.pricing.price import Line
 from tillbook.rules import records
+from tillbook.rules.bill_records import Run, Variance
+from tillbook.rules.rollups import FIGURES, ProviderSpend, Rollup
 from tillbook.rules.budget_records import StoredBudget, Tally
 from tillbook.rules.earning_records import Accrual, GrantEarnings, Listing, MatureEarnings, Payout
 from tillbook.rules.facts import EarlyReversal
@@ -135,26 +137,33 @@ _ADD_UP = """
     set spent = tallies.spent + excluded.spent, held = tallies.held + excluded.held,
         notified = excluded.notified, refused_at = excluded.refused_at
 """
+_ROLL_UP = "on conflict (account, grain, period, model, key_id, byok, shard) do update set " + ", ".join(
+    f"{figure} = rollups.{figure} + excluded.{figure}" for figure in FIGURES
+)
+_KEEP_THE_END = """
+    on conflict (id) do update set ended_at = excluded.ended_at, error = excluded.error, result = excluded.result
+    where excluded.ended_at is not null
+"""
 
 PRICE_BOOKS = Table("price_books", PriceBook, "number", on_conflict=_KEEP_THE_FIRST)
 ACCOUNTS = Table(
     "accounts",
     records.AccountState,
     "id",
-    "credit_limit paused allowance low_balance display card auto_refill payee budgeted balance held sequence debt "
+    "credit_limit paused allowance low_balance display card auto_refill payee markups budgeted balance held sequence debt "
     "borrowed repaid recovery_debt refill_due_at due_at waiting",
 )
 GRANTS = Table("grants", records.Grant, "account number", "remaining live awaited")
 REPAYMENTS = Table("repayments", records.Repayment, "account stop")
 HOLDS = Table(
-    "holds", records.Hold, "id", "amount byok_cost state settling usage_so_far amount_so_far expires_at closed_at"
+    "holds", records.Hold, "id", "amount byok_cost state settling provider_request_id usage_so_far amount_so_far expires_at closed_at"
 )
 CHARGES = Table(
     "charges",
     records.Charge,
     "id",
     "amount cost refunded absorbed model served_model service_tier usage lines estimated provider_request_id "
-    "entry_id draws digest earnings owed_until",
+    "entry_id draws digest earnings owed_until price_book markup_bps discount_bps reconciled_at",
 )
 ENTRIES = Table("entries", records.Entry, "account sequence")
 HOUSE_ENTRIES = Table("house_entries", records.HouseEntry, "id")
@@ -182,9 +191,13 @@ ACCRUALS = Table("accruals", Accrual, "id")
 GRANT_EARNINGS = Table("accruals", GrantEarnings, "account grant owner")
 MATURE_EARNINGS = Table("accruals", MatureEarnings, "account amount")
 PAYOUTS = Table("payouts", Payout, "id", "state reference failure checked_at")
+ROLLUPS = Table("rollups", Rollup, "account grain period model key_id byok shard", on_conflict=_ROLL_UP)
+PROVIDER_SPEND = Table("rollups", ProviderSpend, "month provider")
+VARIANCES = Table("variances", Variance, "id", "reported ours amount draws waiting review_id")
+RUNS = Table("runs", Run, "id", on_conflict=_KEEP_THE_END)
 
 _ALL: tuple[Table[Any], ...] = (
     PRICE_BOOKS, ACCOUNTS, GRANTS, REPAYMENTS, HOLDS, CHARGES, ENTRIES, HOUSE_ENTRIES, REVIEWS, RECEIPTS,
-    BUDGETS, TALLIES, KEYS, OUTBOX, TOP_UPS, PAYMENTS, INBOX, RATES, LISTINGS, ACCRUALS, PAYOUTS,
+    BUDGETS, TALLIES, KEYS, OUTBOX, TOP_UPS, PAYMENTS, INBOX, RATES, LISTINGS, ACCRUALS, PAYOUTS, VARIANCES,
 )  # fmt: skip
 TABLES = {table.record: table for table in _ALL}

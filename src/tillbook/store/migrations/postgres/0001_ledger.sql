@@ -5,7 +5,8 @@ create table price_books (
     created_at timestamptz not null,
     source     text not null,
     settings   json not null,
-    providers  json not null
+    providers  json not null,
+    undone     json not null
 );
 
 create table accounts (
@@ -18,6 +19,7 @@ create table accounts (
     card          json,
     auto_refill   json,
     payee         text,
+    markups       json,
     budgeted      boolean not null,
     created_at    timestamptz not null,
     balance       bigint not null,
@@ -59,37 +61,40 @@ create table repayments (
 create index repayments_paid on repayments (account, stop) where "grant" <> 0;
 
 create table holds (
-    id                text collate "C" primary key,
-    account           text collate "C" not null,
-    amount            bigint not null,
-    byok_cost         bigint not null,
-    state             text not null,
-    settling          text,
-    model             text,
-    alternatives      json,
-    service_tier      text,
-    max_output_tokens bigint,
-    price_book        bigint not null,
-    markup_bps        bigint not null,
-    payees            json,
-    usage_so_far      json,
-    amount_so_far     bigint,
-    ttl               bigint not null,
-    idempotency_key   text,
-    placed_at         timestamptz not null,
-    expires_at        timestamptz not null,
-    closed_at         timestamptz,
-    "user"            text,
-    feature           text,
-    run               text,
-    app               text,
-    key_id            text,
-    byok              boolean not null,
-    request_id        text,
-    description       text,
-    metadata          json
+    id                  text collate "C" primary key,
+    account             text collate "C" not null,
+    amount              bigint not null,
+    byok_cost           bigint not null,
+    state               text not null,
+    settling            text,
+    model               text,
+    alternatives        json,
+    service_tier        text,
+    max_output_tokens   bigint,
+    price_book          bigint not null,
+    markup_bps          bigint not null,
+    markups             json,
+    payees              json,
+    provider_request_id text,
+    usage_so_far        json,
+    amount_so_far       bigint,
+    ttl                 bigint not null,
+    idempotency_key     text,
+    placed_at           timestamptz not null,
+    expires_at          timestamptz not null,
+    closed_at           timestamptz,
+    "user"              text,
+    feature             text,
+    run                 text,
+    app                 text,
+    key_id              text,
+    byok                boolean not null,
+    request_id          text,
+    description         text,
+    metadata            json
 );
 create index holds_open on holds (account) where state = 'open';
+create index holds_expired on holds (id) where state = 'expired';
 
 create table charges (
     id                  text collate "C" primary key,
@@ -107,12 +112,14 @@ create table charges (
     estimated           boolean not null,
     price_book          bigint not null,
     markup_bps          bigint not null,
+    discount_bps        bigint,
     payees              json,
     earnings            json,
     owed_until          bigint,
     provider_request_id text collate "C",
     occurred_at         timestamptz not null,
     booked_at           timestamptz not null,
+    reconciled_at       timestamptz,
     entry_id            text,
     draws               json not null,
     digest              bigint not null,
@@ -175,6 +182,7 @@ create table reviews (
     about       text,
     message_id  text,
     unbooked    json,
+    proposal    json,
     created_at  timestamptz not null,
     resolution  text,
     resolved_by text,
@@ -360,6 +368,52 @@ create table payouts (
 );
 create index payouts_of_account on payouts (account, id);
 
+create table rollups (
+    account            text collate "C" not null,
+    grain              text collate "C" not null,
+    period             text collate "C" not null,
+    model              text collate "C" not null,
+    key_id             text collate "C" not null,
+    byok               boolean not null,
+    shard              bigint not null,
+    calls              bigint not null,
+    input_tokens       bigint not null,
+    output_tokens      bigint not null,
+    cache_read_tokens  bigint not null,
+    cache_write_tokens bigint not null,
+    cost               bigint not null,
+    amount             bigint not null,
+    primary key (account, grain, period, model, key_id, byok, shard)
+) with (fillfactor = 70);
+create index rollups_of_month on rollups (period) where grain = 'month';
+
+create table variances (
+    id         text collate "C" primary key,
+    account    text collate "C" not null,
+    provider   text not null,
+    day        text collate "C" not null,
+    model      text not null,
+    reported   json not null,
+    ours       json not null,
+    price_book bigint not null,
+    markup_bps bigint not null,
+    amount     bigint not null,
+    draws      json not null,
+    waiting    bigint,
+    review_id  text
+);
+
+create table runs (
+    id         text collate "C" primary key,
+    kind       text not null,
+    subject    text,
+    started_at timestamptz not null,
+    ended_at   timestamptz,
+    error      text,
+    result     json
+);
+create index runs_of_kind on runs (kind, started_at, id);
+
 create table receipts (
     scope     text collate "C" not null,
     operation text collate "C" not null,
@@ -397,11 +451,12 @@ create view append_only_tables as
     where tgfoid = 'refuse_change'::regproc and tgenabled <> 'D';
 
 create view entry_moves as
-    select account, sequence, (move ->> 0)::bigint as grant_number, (move ->> 1)::bigint as amount
+    select account, sequence, kind, booked_at,
+        (move ->> 0)::bigint as grant_number, (move ->> 1)::bigint as amount
     from entries, json_array_elements(moves) as move;
 
 create view charge_sums as
-    select id, account, amount, cost, refunded, absorbed, billed.*, drawn.*
+    select id, account, amount, cost, refunded, absorbed, reconciled_at, billed.*, drawn.*
     from charges,
         lateral (select sum((line ->> 4)::bigint) as lines_cost, sum((line ->> 5)::bigint) as lines_amount
                  from json_array_elements(lines) as line) as billed,
@@ -424,7 +479,9 @@ create view payment_sums as
 
 create view charge_usage as
     select *, to_char(occurred_at at time zone 'UTC', 'YYYY-MM-DD') as day,
-        (usage ->> 'input_tokens')::bigint as input_tokens, (usage ->> 'output_tokens')::bigint as output_tokens
+        (usage ->> 'input_tokens')::bigint as input_tokens, (usage ->> 'output_tokens')::bigint as output_tokens,
+        (usage ->> 'cache_read_tokens')::bigint as cache_read_tokens,
+        (usage ->> 'cache_write_tokens')::bigint as cache_write_tokens
     from charges;
 
 create view tally_totals as

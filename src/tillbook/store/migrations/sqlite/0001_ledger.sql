@@ -5,7 +5,8 @@ create table price_books (
     created_at integer not null,
     source     text not null,
     settings   text not null,
-    providers  text not null
+    providers  text not null,
+    undone     text not null
 );
 
 create table accounts (
@@ -18,6 +19,7 @@ create table accounts (
     card          text,
     auto_refill   text,
     payee         text,
+    markups       text,
     budgeted      integer not null,
     created_at    integer not null,
     balance       integer not null,
@@ -60,37 +62,40 @@ create table repayments (
 create index repayments_paid on repayments (account, stop, "grant") where "grant" <> 0;
 
 create table holds (
-    id                text primary key,
-    account           text not null,
-    amount            integer not null,
-    byok_cost         integer not null,
-    state             text not null,
-    settling          text,
-    model             text,
-    alternatives      text,
-    service_tier      text,
-    max_output_tokens integer,
-    price_book        integer not null,
-    markup_bps        integer not null,
-    payees            text,
-    usage_so_far      text,
-    amount_so_far     integer,
-    ttl               integer not null,
-    idempotency_key   text,
-    placed_at         integer not null,
-    expires_at        integer not null,
-    closed_at         integer,
-    "user"            text,
-    feature           text,
-    run               text,
-    app               text,
-    key_id            text,
-    byok              integer not null,
-    request_id        text,
-    description       text,
-    metadata          text
+    id                  text primary key,
+    account             text not null,
+    amount              integer not null,
+    byok_cost           integer not null,
+    state               text not null,
+    settling            text,
+    model               text,
+    alternatives        text,
+    service_tier        text,
+    max_output_tokens   integer,
+    price_book          integer not null,
+    markup_bps          integer not null,
+    markups             text,
+    payees              text,
+    provider_request_id text,
+    usage_so_far        text,
+    amount_so_far       integer,
+    ttl                 integer not null,
+    idempotency_key     text,
+    placed_at           integer not null,
+    expires_at          integer not null,
+    closed_at           integer,
+    "user"              text,
+    feature             text,
+    run                 text,
+    app                 text,
+    key_id              text,
+    byok                integer not null,
+    request_id          text,
+    description         text,
+    metadata            text
 ) without rowid;
 create index holds_open on holds (account) where state = 'open';
+create index holds_expired on holds (id) where state = 'expired';
 
 create table charges (
     id                  text primary key,
@@ -108,12 +113,14 @@ create table charges (
     estimated           integer not null,
     price_book          integer not null,
     markup_bps          integer not null,
+    discount_bps        integer,
     payees              text,
     earnings            text,
     owed_until          integer,
     provider_request_id text,
     occurred_at         integer not null,
     booked_at           integer not null,
+    reconciled_at       integer,
     entry_id            text,
     draws               text not null,
     digest              integer not null,
@@ -176,6 +183,7 @@ create table reviews (
     about       text,
     message_id  text,
     unbooked    text,
+    proposal    text,
     created_at  integer not null,
     resolution  text,
     resolved_by text,
@@ -361,6 +369,52 @@ create table payouts (
 );
 create index payouts_of_account on payouts (account, id);
 
+create table rollups (
+    account            text not null,
+    grain              text not null,
+    period             text not null,
+    model              text not null,
+    key_id             text not null,
+    byok               integer not null,
+    shard              integer not null,
+    calls              integer not null,
+    input_tokens       integer not null,
+    output_tokens      integer not null,
+    cache_read_tokens  integer not null,
+    cache_write_tokens integer not null,
+    cost               integer not null,
+    amount             integer not null,
+    primary key (account, grain, period, model, key_id, byok, shard)
+) without rowid;
+create index rollups_of_month on rollups (period) where grain = 'month';
+
+create table variances (
+    id         text primary key,
+    account    text not null,
+    provider   text not null,
+    day        text not null,
+    model      text not null,
+    reported   text not null,
+    ours       text not null,
+    price_book integer not null,
+    markup_bps integer not null,
+    amount     integer not null,
+    draws      text not null,
+    waiting    integer,
+    review_id  text
+);
+
+create table runs (
+    id         text primary key,
+    kind       text not null,
+    subject    text,
+    started_at integer not null,
+    ended_at   integer,
+    error      text,
+    result     text
+);
+create index runs_of_kind on runs (kind, started_at, id);
+
 create table receipts (
     scope     text not null,
     operation text not null,
@@ -395,12 +449,12 @@ create view append_only_tables as
     group by tbl_name having count(*) = 2;
 
 create view entry_moves as
-    select account, sequence,
+    select account, sequence, kind, booked_at,
         json_extract(move.value, '$[0]') as grant_number, json_extract(move.value, '$[1]') as amount
     from entries, json_each(moves) as move;
 
 create view charge_sums as
-    select id, account, amount, cost, refunded, absorbed,
+    select id, account, amount, cost, refunded, absorbed, reconciled_at,
         (select sum(json_extract(value, '$[4]')) from json_each(lines)) as lines_cost,
         (select sum(json_extract(value, '$[5]')) from json_each(lines)) as lines_amount,
         (select coalesce(sum(json_extract(value, '$[1]')), 0) from json_each(draws)) as drawn
@@ -423,7 +477,9 @@ create view payment_sums as
 
 create view charge_usage as
     select *, date(occurred_at / 1000000, 'unixepoch') as day,
-        json_extract(usage, '$.input_tokens') as input_tokens, json_extract(usage, '$.output_tokens') as output_tokens
+        json_extract(usage, '$.input_tokens') as input_tokens, json_extract(usage, '$.output_tokens') as output_tokens,
+        json_extract(usage, '$.cache_read_tokens') as cache_read_tokens,
+        json_extract(usage, '$.cache_write_tokens') as cache_write_tokens
     from charges;
 
 create view tally_totals as

@@ -1,0 +1,48 @@
+"""Which markup a model is sold with, and which discount it is bought with."""
+
+from collections.abc import Mapping
+from typing import Annotated
+
+from msgspec import Meta
+from msgspec.structs import replace
+
+from tillbook.money.amounts import divide_up
+from tillbook.pricing.book import PriceBook
+from tillbook.pricing.fields import Name
+from tillbook.pricing.models import provider_of
+from tillbook.pricing.price import Price, line_total
+
+MAX_MARKUPS = 50
+EVERY_MODEL = "*"
+
+MarkupBps = Annotated[int, Meta(ge=0, le=1_000_000, description="basis points from 0 to 1,000,000")]
+Markups = Annotated[dict[Name, MarkupBps], Meta(max_length=MAX_MARKUPS)]
+"""By a model's name, `provider/*` or `*`."""
+
+
+def markup_for(prices: PriceBook, own: Mapping[str, int] | None, model: str | None) -> int:
+    """An account's own markups come before the price book's, and of each the narrowest."""
+    if own or prices.settings.markups:
+        for markups in (own or {}, prices.markups):
+            for name in (model, f"{provider_of(model)}/*", EVERY_MODEL):
+                if name in markups:
+                    return markups[name]
+    return prices.settings.markup_bps
+
+
+def discount_for(prices: PriceBook, model: str | None, spent: int) -> int | None:
+    """That of the highest tier which the month's spend with the provider has reached."""
+    tiers = prices.discounts.get(provider_of(model), ())
+    return next((bps for start, bps in reversed(tiers) if max(spent, 0) >= start), None) or None
+
+
+def discounted(quote: Price, bps: int | None) -> Price:
+    """A cost that the caller gave has no lines, and is what the provider takes already."""
+    if not (bps and quote.lines):
+        return quote
+    lines = []
+    for line in quote.lines:
+        rate = divide_up(line.cost_rate * (10_000 - bps), 10_000)
+        lines.append(replace(line, cost_rate=rate, cost=line_total(line.quantity, rate)))
+    cost = sum(line.cost for line in lines) or int(any(line.cost_rate for line in lines))
+    return replace(quote, cost=cost, lines=tuple(lines))

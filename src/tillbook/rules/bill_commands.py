@@ -1,0 +1,103 @@
+"""Commands that bring the books in line with providers' bills, with corrected prices and with earlier books."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from tillbook.errors import InvalidRequest
+from tillbook.pricing.fields import Moment, Name, SignedAmount
+from tillbook.pricing.terms import MarkupBps
+from tillbook.rules.bill_records import Figures, Finding
+from tillbook.rules.commands import Command
+from tillbook.rules.outbox_records import EventType
+from tillbook.rules.records import SERVICE, Account, Review
+
+
+class SetMarkup(Command[Account], kw_only=True, tag="set_markup"):
+    """Set an account's own markup for a model, for `provider/*` or for everything. Without one, remove it."""
+
+    markup_bps: MarkupBps | None = None
+    model: Name = "*"
+
+
+class Correction(Command[Finding | None], kw_only=True):
+    """It answers `None` if there is nothing to correct."""
+
+    approval_above: int | None = None
+    dry_run: bool = False
+
+
+class ReconcileCall(Correction, kw_only=True, tag="reconcile_call"):
+    charge_id: str
+    provider: str
+    as_of: datetime
+    """When the report was made."""
+    is_orphan: bool = False
+    provider_request_id: str | None = None
+    model: str | None = None
+    service_tier: str | None = None
+    counts: dict[str, int] = {}
+    cost: int | None = None
+
+
+class ReconcileTotal(Correction, kw_only=True, tag="reconcile_total"):
+    provider: str
+    day: str
+    model: str
+    reported: Figures
+    ours: Figures
+    price_book: int
+
+    @property
+    def variance_id(self) -> str:
+        return "\n".join((self.provider, self.day, self.model, self.account))
+
+
+class RepriceCall(Correction, kw_only=True, tag="reprice_call"):
+    charge_id: str
+    price_book: int
+    """The bad one."""
+
+
+class ProposePrice(Command[Review], kw_only=True, tag="propose_price"):
+    account: Name = SERVICE
+    change_id: str
+    model: str
+    message: str
+    change: dict[str, Any]
+
+
+class Alert(Command[None], kw_only=True, tag="alert"):
+    account: Name = SERVICE
+    type: EventType
+    message: str
+    once: str
+
+
+class Opening(Struct, frozen=True, kw_only=True):
+    account: str
+    amount: int
+    kind: str
+    expires_at: datetime | None
+    is_new_account: bool
+    replayed: bool = False
+    """It had been imported before."""
+
+
+class OpenBalance(Command[Opening], kw_only=True, tag="open_balance"):
+    """Bring a balance over from other books: once for each account, kind and expiry. A negative one is a debt."""
+
+    amount: SignedAmount
+    kind: Annotated[Literal["promotional", "purchased"], Meta(description='"promotional" or "purchased"')] = "purchased"
+    expires_at: Moment | None = None
+    dry_run: bool = False
+
+    def __post_init__(self) -> None:
+        self.expires_at = self.expires_at and self.expires_at.astimezone(UTC)
+        if self.expires_at and self.amount < 0:
+            raise InvalidRequest("A debt cannot expire.", field="expires_at")
+
+    @property
+    def receipt(self) -> tuple[str, str, str]:
+        return self.account, "opening", f"{self.kind} {self.expires_at or ''}"

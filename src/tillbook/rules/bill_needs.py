@@ -1,0 +1,44 @@
+"""What reconciliation, repricing and discounts need in a book."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Any
+
+from tillbook.rules import bill_commands
+from tillbook.rules.book import Book
+from tillbook.rules.commands import Command
+from tillbook.rules.need import Need, Needs
+from tillbook.rules.reconciling import approval_id
+from tillbook.rules.records import hold_id_of
+from tillbook.rules.resolutions import proposed_correction
+
+
+def of_command(command: Command[Any]) -> Needs:
+    match command:
+        case bill_commands.ReconcileCall():
+            yield Need.HOLD, (command.account, hold_id_of(command.charge_id))
+            yield Need.CHARGE, (command.account, command.charge_id)
+            yield Need.REVIEW, (command.account, approval_id(command))
+            yield Need.CORRECTIONS, (command.account, command.provider_request_id or "")
+        case bill_commands.ReconcileTotal():
+            yield Need.VARIANCE, (command.variance_id,)
+        case bill_commands.RepriceCall():
+            yield Need.CHARGE, (command.account, command.charge_id)
+        case bill_commands.OpenBalance():
+            yield Need.RECEIPT, command.receipt
+
+
+def of_records(book: Book) -> Needs:
+    for review in book.reviews.values():
+        if correction := proposed_correction(review):
+            yield from of_command(correction)
+    for variance in book.variances.values():
+        if variance.review_id:
+            yield Need.REVIEW, (variance.account, variance.review_id)
+
+
+def of_discounts(book: Book, times: Iterable[datetime]) -> Needs:
+    providers = {provider for prices in book.world.price_books.values() for provider in prices.tiered_providers}
+    for month in {f"{time:%Y-%m}" for time in times}:
+        for provider in providers:
+            yield Need.PROVIDER_SPEND, (month, provider)

@@ -1,0 +1,70 @@
+"""What a comparison with a provider's bill finds, and what is stored of it."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from tillbook.rules.records import Draw
+
+RECONCILIATION = "reconciliation"
+"""The reason on its entries."""
+
+Kind = Literal["usage", "cost", "estimated", "crashed", "orphan", "unseen", "absent", "ambiguous", "variance", "price"]
+Outcome = Literal["booked", "waiting", "dismissed", "reported"]
+
+
+class Finding(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    kind: Kind
+    outcome: Outcome
+    """In a dry run, what it would be."""
+    about: str
+    """A charge's id, a provider's request id, or a day and a model."""
+    account: str | None = None
+    amount: int = 0
+    """How much more the customer is billed."""
+    cost: int = 0
+    """How much more the provider takes."""
+    note: str | None = None
+
+
+class Figures(Struct, frozen=True, omit_defaults=True):
+    """A day's use of a model. `counts` has only the units that were reported."""
+
+    calls: int = 0
+    counts: dict[str, int] = {}
+    cost: int | None = None
+
+
+class Variance(Struct, frozen=True, kw_only=True):
+    """A day's use of a model, as its provider and the ledger have it: by the whole service, or by one account."""
+
+    id: str
+    account: str
+    provider: str
+    day: str
+    model: str
+    """Empty for what belongs to no model."""
+    reported: Figures
+    ours: Figures
+    price_book: int
+    markup_bps: int
+    amount: int = 0
+    """What stands booked: more cost for the service, or more billed to the account."""
+    draws: tuple[Draw, ...] = ()
+    waiting: int | None = None
+    """What `amount` would be if `review_id` were approved."""
+    review_id: str | None = None
+
+
+class Run(Struct, frozen=True, kw_only=True):
+    """One reconciliation, price update or audit."""
+
+    id: str
+    kind: Literal["reconciliation", "prices", "audit"]
+    subject: str | None = None
+    started_at: datetime
+    ended_at: datetime | None = None
+    """`None` while it runs, or if its process was killed."""
+    error: str | None = None
+    result: dict[str, Any] | None = None

@@ -1,0 +1,153 @@
+"""Booking the difference between a provider's totals and ours."""
+
+from datetime import UTC, datetime
+
+import msgspec
+from msgspec.structs import replace
+
+from tillbook.errors import UnknownModel
+from tillbook.money.amounts import format_usd
+from tillbook.pricing.book import PriceBook
+from tillbook.pricing.price import Markup, Price, base_price
+from tillbook.pricing.terms import discount_for, discounted, markup_for
+from tillbook.pricing.usage import Usage
+from tillbook.rules.bill_commands import ReconcileTotal
+from tillbook.rules.bill_records import RECONCILIATION, Finding, Outcome, Variance
+from tillbook.rules.book import Book
+from tillbook.rules.credit import draw, new_grant, undraw
+from tillbook.rules.journal import post, transfer
+from tillbook.rules.records import TILLBOOK, EntryKind, House, ReviewKind
+from tillbook.rules.reviews import close_review, flag
+from tillbook.rules.rollups import TOKENS
+
+
+def reconcile_total(book: Book, command: ReconcileTotal) -> Finding | None:
+    """Book the change since the last comparison. What shrinks a variance needs no approval."""
+    figures = {"reported": command.reported, "ours": command.ours}
+    standing = book.variances.get(command.variance_id)
+    variance = replace(standing, **figures) if standing else _new(book, command)
+    prices = book.world.price_books[variance.price_book]
+    about = f"{variance.day} {variance.model or variance.provider}"
+    note = _in_words(variance)
+    try:
+        due = _owed_by_account(prices, variance) if variance.account else _owed_to_provider(prices, variance)
+    except UnknownModel:
+        due, note = variance.amount, f"{note}; no price is known"
+    change = due - variance.amount
+    growth = abs(due) - abs(variance.amount) if due * variance.amount > 0 else abs(due)
+
+    outcome: Outcome = "booked"
+    if command.approval_above is not None and growth > command.approval_above:
+        review = book.reviews.get(variance.review_id or "") if variance.waiting == due else None
+        outcome = (review and review.resolution) or "waiting"
+    if not command.dry_run:
+        if variance.waiting != due or outcome == "booked":
+            variance = _withdrawn(book, variance, command.actor if variance.waiting == due else None)
+        if outcome == "booked" and change:
+            variance = _book(book, variance, change, about, command)
+        elif outcome == "waiting" and not variance.review_id:
+            variance = _ask(book, variance, due, f"{about}: {note}", command)
+        if variance != standing:
+            book.put(variance)
+    is_unseen = not variance.ours.calls and not variance.account
+    if not change:
+        is_unpriced = is_unseen and not due and any(variance.reported.counts.values())
+        return Finding(kind="unseen", outcome="reported", about=about, note=note) if is_unpriced else None
+    return Finding(
+        kind="unseen" if is_unseen else "variance",
+        outcome=outcome,
+        about=about,
+        account=variance.account or None,
+        amount=change if variance.account else 0,
+        cost=0 if variance.account else change,
+        note=note,
+    )
+
+
+def _new(book: Book, command: ReconcileTotal) -> Variance:
+    """Its terms are fixed now, so that later prices and markups do not move it."""
+    return Variance(
+        id=command.variance_id,
+        account=command.account,
+        provider=command.provider,
+        day=command.day,
+        model=command.model,
+        reported=command.reported,
+        ours=command.ours,
+        price_book=command.price_book,
+        markup_bps=markup_for(book.world.price_books[command.price_book], book.account.markups, command.model),
+    )
+
+
+def _owed_to_provider(prices: PriceBook, variance: Variance) -> int:
+    if variance.reported.cost is not None:
+        return variance.reported.cost - (variance.ours.cost or 0)
+    reported, ours = (discounted(quote, discount_for(prices, variance.model, 0)) for quote in _both(prices, variance))
+    return reported.cost - ours.cost
+
+
+def _owed_by_account(prices: PriceBook, variance: Variance) -> int:
+    """A customer pays for usage. Where that is reported, a rate that we had wrong is the house's loss."""
+    if variance.model and not variance.reported.counts.keys().isdisjoint(TOKENS):
+        reported, ours = _both(prices, variance)
+        return reported.amount - ours.amount
+    difference = 0 if variance.reported.cost is None else variance.reported.cost - (variance.ours.cost or 0)
+    if abs(difference) <= variance.ours.calls:  # Each call's cost is rounded.
+        return 0
+    return Markup(variance.markup_bps, 0).on(abs(difference)) * (1 if difference > 0 else -1)
+
+
+def _both(prices: PriceBook, variance: Variance) -> list[Price]:
+    """Priced alike, so that what a total cannot show, such as tiers, cancels out."""
+    ours = {unit: variance.ours.counts.get(unit, 0) for unit in TOKENS}
+    reported = {unit: variance.reported.counts.get(unit, count) for unit, count in ours.items()}
+    if reported == ours:
+        return [Price(0, 0)] * 2
+    if not reported["input_tokens"]:
+        reported |= {"cache_read_tokens": 0, "cache_write_tokens": 0}
+    noon = datetime.fromisoformat(variance.day).replace(hour=12, tzinfo=UTC)
+    rates = prices.models.named(variance.model).card.rates(noon, None)
+    markup = Markup(variance.markup_bps, prices.settings.floor)
+    return [base_price(rates, markup, Usage.reported(counts)) for counts in (reported, ours)]
+
+
+def _book(book: Book, variance: Variance, change: int, about: str, command: ReconcileTotal) -> Variance:
+    day, draws = datetime.fromisoformat(variance.day).replace(tzinfo=UTC), variance.draws
+    if not variance.account:
+        transfer(book, House.VARIANCE, House.PROVIDERS, change, about, day)
+        return replace(variance, amount=variance.amount + change)
+    if change > 0:
+        draws = (*draws, *draw(book, change, book.moment))
+    else:
+        returned = min(-change, sum(part.amount for part in draws))
+        draws = tuple(undraw(book, draws, returned))
+        if rest := -change - returned:
+            new_grant(book, rest)
+    post(book, EntryKind.ADJUSTMENT, House.VARIANCE, day, corrects=about, reason=RECONCILIATION, actor=command.actor)
+    return replace(variance, amount=variance.amount + change, draws=draws)
+
+
+def _ask(book: Book, variance: Variance, due: int, note: str, command: ReconcileTotal) -> Variance:
+    whose = "this account's bill" if variance.account else "provider cost"
+    message = f"{note}. That changes {whose} by {format_usd(due - variance.amount)}."
+    terms = {"about": variance.provider, "proposal": msgspec.to_builtins(command), "version": book.world.new_id("")}
+    return replace(variance, waiting=due, review_id=flag(book, ReviewKind.LARGE_CORRECTION, None, message, **terms).id)
+
+
+def _withdrawn(book: Book, variance: Variance, approver: str | None) -> Variance:
+    """A question that has been answered or overtaken."""
+    if variance.review_id and book.reviews[variance.review_id].resolution is None:
+        close_review(book, variance.review_id, "booked" if approver else "dismissed", approver or TILLBOOK)
+    return replace(variance, waiting=None, review_id=None)
+
+
+def _in_words(variance: Variance) -> str:
+    reported, ours = variance.reported, variance.ours
+    facts = [
+        f"{count:,} {unit} against our {ours.counts.get(unit, 0):,}"
+        for unit, count in reported.counts.items()
+        if unit in TOKENS and count != ours.counts.get(unit, 0)
+    ]
+    if reported.cost is not None:
+        facts.insert(0, f"{format_usd(reported.cost)} against our {format_usd(ours.cost or 0)}")
+    return f"{variance.provider} reports {', '.join(facts) or 'the same tokens'}"
