@@ -7,7 +7,11 @@ from msgspec import Meta
 from tillbook.config.section import Section, check_secret, check_url, dollars
 from tillbook.money.amounts import DOLLAR
 from tillbook.pricing.fields import Name
+from tillbook.pricing.usage import UNITS
 from tillbook.rules.commands import check_timezone
+
+LABEL_COLUMNS = ("provider_request_id", "request_id", "model", "service_tier", "at", "day", "currency")
+FIGURE_COLUMNS = (UNITS[0], "cost", *UNITS[1:], "calls")
 
 
 class ReportSource(Section, frozen=True):
@@ -17,7 +21,7 @@ class ReportSource(Section, frozen=True):
     files: str | None = None
     """A pattern, such as exports/*.csv."""
     columns: dict[str, str | list[str]] = {}
-    """Our name for a column, and the file's. Several are added up."""
+    """Our name for a column, and the file's. Several figures are added up; several keys go from narrow to wide."""
     cost_unit: Literal["dollars", "cents", "micro-dollars"] = "dollars"
     timezone: Name = "UTC"
     """Of a file's times that name none."""
@@ -33,6 +37,12 @@ class ReportSource(Section, frozen=True):
         if self.base_url is not None:
             check_url("base_url", self.base_url)
         self.approval_limit()
+        for ours, theirs in self.columns.items():
+            if ours not in (*LABEL_COLUMNS, "key", *FIGURE_COLUMNS):
+                known = ", ".join([*LABEL_COLUMNS, "key", "cost", "calls"])
+                raise ValueError(f"columns: {ours} is not one of {known} or a unit of usage, such as input_tokens")
+            if not theirs or not all(theirs) or (ours in LABEL_COLUMNS and not isinstance(theirs, str)):
+                raise ValueError(f"columns: {ours} needs the name of a column; only figures and key take a list")
 
     def approval_limit(self) -> int:
         return int(dollars(self.approval_above, "reconcile: approval_above") * DOLLAR)

@@ -1,4 +1,4 @@
-"""Reading CSV files as people save them: in constant memory, exactly, and without guessing.
+"""Reading CSV and JSON Lines files as people save them: in constant memory, exactly, and without guessing.
 
     sheet = Sheet(Lines(path), ["date", "account", "amount"])
     days, amounts = Dates(sheet, "date"), Numbers(sheet, "amount")

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import ClassVar, Generic, TypeVar
 
-from tillbook.sheets.sheet import Row, Sheet
+from tillbook.sheets.sheet import Row, Table
 
 T = TypeVar("T")
 
@@ -18,7 +18,7 @@ class Column(ABC, Generic[T]):
     remedy: ClassVar[str]
     """For a cell that stays ambiguous."""
 
-    def __init__(self, sheet: Sheet, *names: str) -> None:
+    def __init__(self, sheet: Table, *names: str) -> None:
         self._sheet, self._names = sheet, names
         self._possible = set(self.conventions)
         self._evidence = ""

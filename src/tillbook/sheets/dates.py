@@ -6,7 +6,7 @@ from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from decimal import Decimal
 
 from tillbook.sheets.columns import Column
-from tillbook.sheets.sheet import Row, Sheet
+from tillbook.sheets.sheet import Row, Table
 
 _DAY_FIRST, _MONTH_FIRST, _YEAR_FIRST = _ORDERS = ("the day first", "the month first", "the year first")
 _MONTH_NAMES = "january february march april may june july august september october november december"
@@ -44,7 +44,7 @@ class Times(Column[datetime]):
     expected = "a time, such as 2026-12-25T15:30:00Z"
     remedy = "Write it like 2026-12-25T15:30:00Z"
 
-    def __init__(self, sheet: Sheet, *names: str, zone: tzinfo | None = None) -> None:
+    def __init__(self, sheet: Table, *names: str, zone: tzinfo | None = None) -> None:
         """Times that name no zone are in `zone`, and refused without one."""
         super().__init__(sheet, *names)
         self._zone = zone
@@ -54,12 +54,12 @@ class Times(Column[datetime]):
 
     def read(self, row: Row, name: str | None = None) -> datetime:
         name = name or self._names[0]
-        moment = super().read(row, name)
+        moment = _iso(row.cell(name)) or super().read(row, name)
         if moment.tzinfo is None:
             if self._zone is None:
                 raise row.invalid(name, f"{row.cell(name)!r} has no time zone. {self.remedy}")
-            moment = moment.replace(tzinfo=self._zone)
-            if moment.utcoffset() != moment.replace(fold=1).utcoffset():
+            moment = datetime.combine(moment, moment.time(), self._zone)
+            if self._zone is not UTC and moment.utcoffset() != moment.replace(fold=1).utcoffset():
                 problem = f"{row.cell(name)!r} comes twice or never in {self._zone}, as the clocks change"
                 raise row.invalid(name, f"{problem}. {self.remedy}")
         try:
@@ -68,10 +68,17 @@ class Times(Column[datetime]):
             raise row.invalid(name, f"{row.cell(name)!r} is out of range") from None
 
 
+def _iso(text: str) -> datetime | None:
+    try:
+        return datetime.fromisoformat(text) if _ISO.fullmatch(text) else None
+    except ValueError:
+        return None
+
+
 def _readings(text: str) -> dict[str, datetime]:
+    if moment := _iso(text):
+        return dict.fromkeys(_ORDERS, moment)
     with suppress(ValueError):
-        if _ISO.fullmatch(text):
-            return dict.fromkeys(_ORDERS, datetime.fromisoformat(text))
         if unix := _UNIX.fullmatch(text):
             microseconds = int(Decimal(text).scaleb(6 - len(unix["thousandths"] or "")))
             return dict.fromkeys(_ORDERS, _EPOCH + timedelta(microseconds=microseconds))

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from fractions import Fraction
 
 from tillbook.sheets.columns import Column
-from tillbook.sheets.sheet import Sheet
+from tillbook.sheets.sheet import Row, Table
 
 _LOOKALIKES = str.maketrans("\N{MINUS SIGN}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}\u2019", "-   '")
 
@@ -19,6 +19,8 @@ def _digits(point: str, comma: str) -> re.Pattern[str]:
 
 
 _DIGITS = {"a decimal point": _digits(".", ","), "a decimal comma": _digits(",", ".")}
+_PLAIN = re.compile(r"(\d{1,20})([.,])(\d{1,40})", re.ASCII)
+_CONVENTION_OF = dict(zip(".,", ({convention} for convention in _DIGITS), strict=True))
 _NEGATIVE = {("", ""): False, ("+", ""): False, ("-", ""): True, ("", "-"): True, ("(", ")"): True}
 _SIGNED = re.compile(r"([-+(]?) *(.*?) *([-)]?)", re.DOTALL)
 
@@ -27,7 +29,7 @@ class Numbers(Column[Fraction]):
     conventions = tuple(_DIGITS)
     remedy = "Write it without a thousands separator and, if it has three decimals, with a fourth"
 
-    def __init__(self, sheet: Sheet, *names: str, signs: Iterable[str] = ("$", "US$", "USD")) -> None:
+    def __init__(self, sheet: Table, *names: str, signs: Iterable[str] = ("$", "US$", "USD")) -> None:
         """Only the currency `signs` are passed over, so that €5 is not taken for $5."""
         super().__init__(sheet, *names)
         signs = list(signs)
@@ -35,15 +37,38 @@ class Numbers(Column[Fraction]):
         self._sign = re.compile(rf"^([-+(]?) *(?:{any_sign}) *| *(?:{any_sign})(?=[-)]?$)")
         self.expected = f"a number, plain or with {' or '.join(signs)}" if signs else "a number"
 
+    def ratio(self, row: Row, name: str) -> tuple[int, int]:
+        """What `read` gives, as a numerator and a denominator: several times as fast in a long file."""
+        found = _PLAIN.fullmatch(row.cell(name))
+        if found and self._possible == _CONVENTION_OF[found[2]]:
+            return int(found[1] + found[3]), 10 ** len(found[3])
+        return self.read(row, name).as_integer_ratio()
+
     def readings(self, text: str) -> dict[str, Fraction]:
         if text.isascii() and text.isdigit():
             return dict.fromkeys(_DIGITS, Fraction(int(text)))
+        if text.startswith("0E-") and text[3:].isdigit():  # How a decimal type may print zero, with any exponent.
+            return dict.fromkeys(_DIGITS, Fraction(0))
         if readings := _unsigned(text):
             return readings
         signed = _SIGNED.fullmatch(self._sign.sub(r"\1", text.translate(_LOOKALIKES), count=1))
         if not signed or (is_negative := _NEGATIVE.get((signed[1], signed[3]))) is None:
             return {}
         return {convention: -value if is_negative else value for convention, value in _unsigned(signed[2]).items()}
+
+
+class WholeNumbers(Numbers):
+    """Not negative. Here 1,234 and 1.234 can only be thousands."""
+
+    remedy = "Write it without a thousands separator or decimals"
+
+    def __init__(self, sheet: Table, *names: str) -> None:
+        super().__init__(sheet, *names, signs=())
+        self.expected = "a whole number, zero or more"
+
+    def readings(self, text: str) -> dict[str, Fraction]:
+        readings = super().readings(text)
+        return {convention: value for convention, value in readings.items() if value >= 0 and value.denominator == 1}
 
 
 def _unsigned(text: str) -> dict[str, Fraction]:

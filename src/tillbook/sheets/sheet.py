@@ -2,6 +2,7 @@
 
 import csv
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
@@ -16,7 +17,7 @@ _EXCELS_HINT = re.compile(r'"?sep=(?P<separator>[^"\r\n])', re.IGNORECASE)
 
 
 class Row(NamedTuple):
-    sheet: "Sheet"
+    sheet: "Table"
     line: int
     """Where it starts, counted from 1."""
     cells: list[str]
@@ -30,29 +31,40 @@ class Row(NamedTuple):
         return InvalidRequest(f"Line {self.line}, column {column}: {problem}.")
 
 
-class Sheet:
-    def __init__(self, lines: Iterable[str], *headers: Sequence[str]) -> None:
+class Table(ABC):
+    """Rows under named columns. Names are compared without case, spaces, hyphens or underscores."""
+
+    def __init__(self, header: list[str], header_line: int) -> None:
+        self._header, self._header_line = header, header_line
+        self._names = [plain(name) for name in header]
+        self._positions: dict[str, int] = {}
+
+    def has(self, column: str) -> bool:
+        return plain(column) in self._names
+
+    def position(self, column: str) -> int:
+        if column not in self._positions:
+            if (count := self._names.count(plain(column))) != 1:
+                problem = f"{count} columns" if count else "no column"
+                raise InvalidRequest(f"Line {self._header_line}: the header has {problem} named {column}.")
+            self._positions[column] = self._names.index(plain(column))
+        return self._positions[column]
+
+    @abstractmethod
+    def __iter__(self) -> Iterator[Row]: ...
+
+
+class Sheet(Table):
+    def __init__(self, lines: Iterable[str], *headers: Sequence[str], and_one_of: Sequence[str] = ()) -> None:
         """The header is the first line with all the columns of one of `headers`, in any order and among any others.
 
-        Names are compared without case, spaces, hyphens or underscores. `lines` is gone through more than once.
+        `lines` is gone through more than once.
         """
         if isinstance(lines, Iterator):
             raise TypeError("A sheet reads its lines more than once, so give it `Lines` or a list.")
         self._lines = lines
-        self._header_line, self._separator, self._header = _find_header(lines, headers)
-        self._names = [_plain(name) for name in self._header]
-        self._positions: dict[str, int] = {}
-
-    def has(self, column: str) -> bool:
-        return _plain(column) in self._names
-
-    def position(self, column: str) -> int:
-        if column not in self._positions:
-            if (count := self._names.count(_plain(column))) != 1:
-                problem = f"{count} columns" if count else "no column"
-                raise InvalidRequest(f"Line {self._header_line}: the header has {problem} named {column}.")
-            self._positions[column] = self._names.index(_plain(column))
-        return self._positions[column]
+        header_line, self._separator, header = _find_header(lines, headers, and_one_of)
+        super().__init__(header, header_line)
 
     def __iter__(self) -> Iterator[Row]:
         """Skips blank rows, and the header where joined files repeat it."""
@@ -74,8 +86,10 @@ class Sheet:
             raise InvalidRequest(f"Line {line} is not valid CSV ({error}). Check its double quotes.") from None
 
 
-def _find_header(lines: Iterable[str], headers: Sequence[Sequence[str]]) -> tuple[int, str, list[str]]:
-    wanted = [set(map(_plain, header)) for header in headers]
+def _find_header(
+    lines: Iterable[str], headers: Sequence[Sequence[str]], one_of: Sequence[str]
+) -> tuple[int, str, list[str]]:
+    wanted = [set(map(plain, header)) for header in headers]
     separators, is_empty = _SEPARATORS, True
     for number, line in enumerate(islice(lines, HEADER_WITHIN), 1):
         is_empty = is_empty and not line.strip()
@@ -83,11 +97,14 @@ def _find_header(lines: Iterable[str], headers: Sequence[Sequence[str]]) -> tupl
             separators = hint["separator"]
         splits = {separator: _split(line, separator) for separator in separators}
         for separator, cells in sorted(splits.items(), key=lambda split: -len(split[1])):
-            if any(names <= set(map(_plain, cells)) for names in wanted):
+            found = set(map(plain, cells))
+            if any(names <= found for names in wanted) and (not one_of or found.intersection(map(plain, one_of))):
                 return number, separator, cells
     if is_empty:
         raise InvalidRequest("The file is empty.")
-    columns = ", or ".join(f"the columns {', '.join(header)}" for header in headers)
+    columns = ", or ".join(f"the column{'s' * (len(header) > 1)} {', '.join(header)}" for header in headers)
+    if one_of:
+        columns += f", and one such as {' or '.join(one_of[:2])}"
     raise InvalidRequest(f"The file needs a header in its first {HEADER_WITHIN} lines, with {columns}.")
 
 
@@ -99,11 +116,11 @@ def _split(line: str, separator: str) -> list[str]:
 
 
 def _trimmed(cells: list[str]) -> list[str]:
-    cells = [cell.strip() for cell in cells]
+    cells = list(map(str.strip, cells))
     while cells and not cells[-1]:
         cells.pop()
     return cells
 
 
-def _plain(name: str) -> str:
+def plain(name: str) -> str:
     return re.sub(r"[\s_-]", "", name).casefold()

@@ -1,0 +1,186 @@
+"""A provider's export, as CSV or JSON Lines: a row for each call, or rows that add up to each day's totals."""
+
+import re
+from collections.abc import Callable, Iterator
+from datetime import UTC, date, datetime
+from fractions import Fraction
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+from tillbook.bills.layout import Layout, find_layout
+from tillbook.bills.reported import ReportedCall, ReportedTotal
+from tillbook.config.reconcile import ReportSource
+from tillbook.errors import InvalidRequest
+from tillbook.money.amounts import DOLLAR, MAX_AMOUNT
+from tillbook.pricing.usage import MAX_COUNT, UNITS
+from tillbook.sheets.dates import Dates, Times
+from tillbook.sheets.lines import Lines
+from tillbook.sheets.numbers import Numbers, WholeNumbers
+from tillbook.sheets.sheet import Row, Table
+
+_ROWS_PER_PROGRESS = 5000
+_MICRO_DOLLARS_IN = {"dollars": DOLLAR, "cents": DOLLAR // 100, "micro-dollars": 1}
+_NOT_REPORTED = frozenset({"", "n/a", "N/A", "#N/A", "null", "NULL"})
+_DOLLAR_NAMES = ("USD", "US$", "$")
+
+_says_total = re.compile(r"(?:^| )(?:sub-?)?(?:totals?|sum)(?:$|[ :])|^all(?: models| keys)?$", re.IGNORECASE).search
+_has_digit = re.compile(r"\d").search
+
+_Ratio = tuple[int, int]
+
+
+def read_report(
+    path: Path, source: ReportSource, progress: Callable[[float], None]
+) -> Iterator[ReportedCall | ReportedTotal]:
+    """All of one kind. Any row may raise `InvalidRequest`, so read them all before acting on any."""
+    lines = Lines(path)
+    try:
+        length = sum(1 for _ in lines)
+        table, layout = find_layout(lines, source)
+        read = _Reader(table, layout, source).read
+        for number, row in enumerate(table):
+            if not number % _ROWS_PER_PROGRESS:
+                progress(row.line / length)
+            if record := read(row):
+                yield record
+    except InvalidRequest as error:
+        raise InvalidRequest(f"{path.name}: {error}") from None
+    progress(1)
+
+
+class _Reader:
+    def __init__(self, table: Table, layout: Layout, source: ReportSource) -> None:
+        self._layout = layout
+        self._is_per_call = "provider_request_id" in layout
+        self._labels = {ours: theirs[0] for ours, theirs in layout.items()}
+        self._anchor = next(self._labels[ours] for ours in ("provider_request_id", "day", "at") if ours in layout)
+        """The column that every real row fills."""
+        self._time = self._labels.get("at") or self._labels.get("day", "")
+        self._times = Times(table, self._time, zone=UTC if source.timezone == "UTC" else ZoneInfo(source.timezone))
+        self._days = Dates(table, self._anchor)
+        self._last_day = ("", date.min)
+
+        units = UNITS if self._is_per_call else (*UNITS, "calls")
+        self._counted = [(unit, name, table.position(name)) for unit in units for name in layout.get(unit, ())]
+        self._whole = WholeNumbers(table, *(name for unit, name, _ in self._counted if "seconds" not in unit))
+        self._seconds = Numbers(table, *(name for unit, name, _ in self._counted if "seconds" in unit), signs=())
+        self._priced = layout.get("cost", [])
+        self._costs = Numbers(table, *self._priced, signs=_DOLLAR_NAMES if source.cost_unit == "dollars" else ())
+        self._scale = _MICRO_DOLLARS_IN[source.cost_unit]
+
+        self._rows = self._sum_of_counts = self._sum_of_costs = 0
+        self._last_anchor = ""
+        self._last_model: str | None = None
+
+    def read(self, row: Row) -> ReportedCall | ReportedTotal | None:
+        anchor, model = row.cell(self._anchor), self._label(row, "model")
+        if self._is_summary(row, anchor, model):
+            return None
+        counts, cost = self._counts(row), self._cost(row)
+        rounded = None if cost is None else (2 * cost[0] + cost[1]) // (2 * cost[1])
+        if not model and self._adds_up_the_rest(counts, rounded):
+            if not _has_digit(anchor) and (not anchor or _has_digit(self._last_anchor)):
+                return None
+            if self._last_model and self._rows > 1 and not self._is_per_call:
+                raise InvalidRequest(
+                    f"Line {row.line} is ambiguous: it has no model, and its figures are the sum of the lines above. "
+                    "If it is their total, write Total for its model; if not, move it to the top."
+                )
+        if not anchor:
+            raise row.invalid(self._anchor, "it is empty. If this line sums up others, write Total there")
+        self._rows += 1
+        self._sum_of_counts += sum(counts.values())
+        self._sum_of_costs += rounded or 0
+        self._last_anchor, self._last_model = anchor, model
+        if self._is_per_call:
+            return self._call(row, anchor, model, counts, rounded)
+        return self._total(row, anchor, model, counts, cost)
+
+    def _is_summary(self, row: Row, anchor: str, model: str | None) -> bool:
+        """A line that says it is a total, or a remark below the table."""
+        if " " in anchor or not _has_digit(anchor):
+            is_remark = len(row.cells) == 1 and " " in row.cells[0]
+            if is_remark or _says_total(anchor):
+                return True
+            if not anchor:
+                return any(map(_says_total, row.cells))
+        if self._is_per_call:
+            return False
+        return any(map(_says_total, [model or "", *map(row.cell, self._layout.get("key", ()))]))
+
+    def _adds_up_the_rest(self, counts: dict[str, int], cost: int | None) -> bool:
+        if size := sum(counts.values()):
+            return size == self._sum_of_counts
+        return bool(cost and self._rows and abs(cost - self._sum_of_costs) <= self._rows)  # Each row was rounded.
+
+    def _call(self, row: Row, anchor: str, model: str | None, counts: dict[str, int], cost: int | None) -> ReportedCall:
+        if cost and cost < 0:
+            raise row.invalid(self._priced[0], "the cost of a call cannot be negative")
+        return ReportedCall(
+            line=row.line,
+            provider_request_id=_checked(row, self._anchor, anchor),
+            request_id=self._label(row, "request_id"),
+            model=model,
+            service_tier=self._label(row, "service_tier"),
+            counts=counts,
+            cost=cost,
+            at=self._moment(row),
+        )
+
+    def _total(
+        self, row: Row, anchor: str, model: str | None, counts: dict[str, int], cost: _Ratio | None
+    ) -> ReportedTotal:
+        if anchor != self._last_day[0]:
+            self._last_day = anchor, self._days.read(row) if "day" in self._layout else self._times.read(row).date()
+        return ReportedTotal(
+            day=self._last_day[1],
+            model=model,
+            keys=tuple([_checked(row, name, key) for name in self._layout.get("key", ()) if (key := row.cell(name))]),
+            calls=counts.pop("calls", 0),
+            counts=counts,
+            cost=None if cost is None else Fraction(*cost),
+        )
+
+    def _label(self, row: Row, ours: str) -> str | None:
+        if (name := self._labels.get(ours)) and (text := row.cell(name)) not in _NOT_REPORTED:
+            return _checked(row, name, text)
+        return None
+
+    def _moment(self, row: Row) -> datetime | None:
+        return self._times.read(row) if self._time and row.cell(self._time) not in _NOT_REPORTED else None
+
+    def _counts(self, row: Row) -> dict[str, int]:
+        counts: dict[str, int] = {}
+        cells = row.cells
+        for unit, name, position in self._counted:
+            if position >= len(cells) or (text := cells[position]) in _NOT_REPORTED:
+                continue
+            if len(text) < 13 and text.isdecimal():
+                count = int(text)
+            else:
+                numerator, denominator = (self._seconds if "seconds" in unit else self._whole).ratio(row, name)
+                count = -(-numerator // denominator) if numerator >= 0 else -1
+            counts[unit] = count = counts.get(unit, 0) + count
+            if not 0 <= count <= MAX_COUNT:
+                raise row.invalid(name, "a count must be from 0 to 10^12")
+        return counts
+
+    def _cost(self, row: Row) -> _Ratio | None:
+        """In micro-dollars."""
+        cost = None
+        for name in self._priced:
+            if row.cell(name) not in _NOT_REPORTED:
+                numerator, denominator = self._costs.ratio(row, name)
+                so_far, its_denominator = cost or (0, 1)
+                cost = so_far * denominator + numerator * self._scale * its_denominator, denominator * its_denominator
+                if abs(cost[0]) > MAX_AMOUNT * cost[1]:
+                    raise row.invalid(name, "the limit for one amount is $1,000,000,000")
+        if cost and (currency := self._label(row, "currency")) and currency.upper() not in _DOLLAR_NAMES:
+            raise row.invalid(self._labels["currency"], f"costs must be in USD, not {currency[:20]!r}")
+        return cost
+
+
+def _checked(row: Row, name: str, label: str) -> str:
+    if len(label) > 255 or not label.isprintable():
+        raise row.invalid(name, "it must have at most 255 characters, and no control characters")
+    return label

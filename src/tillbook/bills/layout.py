@@ -1,0 +1,51 @@
+"""Which columns of a provider's export hold what."""
+
+import re
+
+from tillbook.config.reconcile import FIGURE_COLUMNS, LABEL_COLUMNS, ReportSource
+from tillbook.errors import InvalidRequest
+from tillbook.sheets.json_lines import JsonLines
+from tillbook.sheets.lines import Lines
+from tillbook.sheets.sheet import Sheet, Table, plain
+
+Layout = dict[str, list[str]]
+"""Our name for each thing that the file has, and its columns."""
+
+_ANCHORS = ("provider_request_id", "day", "at")
+_OTHER_NAMES = {"day": ["date"], "at": ["timestamp", "time"]}
+_JSON_ARRAY = re.compile(r"\[\s*(?:[{\]]|$)")
+
+
+def find_layout(lines: Lines, source: ReportSource) -> tuple[Table, Layout]:
+    layout = {ours: [theirs] if isinstance(theirs, str) else theirs for ours, theirs in source.columns.items()}
+    mapped = list(dict.fromkeys(name for names in layout.values() for name in names))
+    # A column that is mapped to one label is not also another by its name: a provider's "request_id" is not ours.
+    taken = {plain(name) for ours, names in layout.items() if ours not in FIGURE_COLUMNS for name in names}
+    unmapped = {
+        ours: [name for name in (ours, *_OTHER_NAMES.get(ours, ())) if plain(name) not in taken]
+        for ours in (*LABEL_COLUMNS, "key", *FIGURE_COLUMNS)
+        if ours not in layout
+    }
+    table = _table(lines, layout, mapped, unmapped)
+    for ours, names in unmapped.items():
+        if found := [name for name in names if table.has(name)]:
+            layout[ours] = found[:1]
+    if "day" in layout and "at" in unmapped and layout.get("at") == ["time"]:
+        del layout["at"]  # Beside a date, it is the time of day.
+    if layout.keys().isdisjoint(_ANCHORS):
+        raise InvalidRequest("No line has provider_request_id, day or at. Name the file's own field in `columns`.")
+    if layout.keys().isdisjoint(FIGURE_COLUMNS):
+        raise InvalidRequest("No line has a figure, such as input_tokens or cost. Name the file's own in `columns`.")
+    return table, layout
+
+
+def _table(lines: Lines, layout: Layout, mapped: list[str], unmapped: Layout) -> Table:
+    first = next((line.strip() for line in lines if not line.isspace()), "")
+    if _JSON_ARRAY.match(first):
+        raise InvalidRequest("The file is a JSON array. Save it as JSON Lines: one object on each line.")
+    if first.startswith("{"):
+        return JsonLines(lines, mapped, [name for names in unmapped.values() for name in names])
+    figures = FIGURE_COLUMNS if layout.keys().isdisjoint(FIGURE_COLUMNS) else ()
+    if layout.keys().isdisjoint(_ANCHORS):
+        return Sheet(lines, *([name, *mapped] for ours in _ANCHORS for name in unmapped[ours]), and_one_of=figures)
+    return Sheet(lines, mapped, and_one_of=figures)
