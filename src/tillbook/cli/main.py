@@ -23,6 +23,7 @@ from tillbook.cli import (
     reviews,
     servers,
     statements,
+    upkeep,
     usage,
 )
 from tillbook.cli.common import DEFAULT_CONFIG, DEFAULT_DATABASE, Target
@@ -30,6 +31,7 @@ from tillbook.cli.common import DEFAULT_CONFIG, DEFAULT_DATABASE, Target
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for commands in (demo.app, servers.app, credit.app, reports.app, statements.app, usage.app, record.app, prices.app):
     app.add_typer(commands)
+app.add_typer(upkeep.app)
 app.add_typer(accounts.app, name="account")
 app.add_typer(budgets.app, name="budget")
 app.add_typer(keys.keys, name="key")

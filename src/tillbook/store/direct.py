@@ -1,0 +1,91 @@
+"""One long transaction on a connection of its own, for upkeep. It blocks its event loop, so it is not for servers."""
+
+from __future__ import annotations
+
+import re
+import sqlite3
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, closing, contextmanager
+from decimal import Decimal
+from pathlib import Path
+from typing import Any, Literal, cast
+
+import asyncpg
+
+from tillbook.errors import IncompatibleDatabase, Unavailable
+from tillbook.store.audit import Audit, audit
+from tillbook.store.database import PATIENCE, Database, database_at
+from tillbook.store.migrations import VERSION_TABLE
+from tillbook.store.postgres_pool import Seat
+
+Row = tuple[Any, ...]
+
+
+class Transaction:
+    """SQL is written once, with `$1` for parameters."""
+
+    def __init__(self, connection: sqlite3.Connection | asyncpg.Connection) -> None:
+        self.connection = connection
+
+    async def stream(self, sql: str, *parameters: object) -> AsyncIterator[Row]:
+        if isinstance(self.connection, sqlite3.Connection):
+            for row in self.connection.execute(re.sub(r"\$(?=\d)", "?", sql), parameters):
+                yield row
+        else:
+            async for record in self.connection.cursor(sql, *parameters, prefetch=1000):
+                yield tuple(int(value) if isinstance(value, Decimal) else value for value in record)
+
+    async def rows(self, sql: str, *parameters: object) -> list[Row]:
+        return [row async for row in self.stream(sql, *parameters)]
+
+    async def snapshot(self, queries: Sequence[str], *parameters: object) -> list[list[Row]]:
+        return [await self.rows(sql, *parameters) for sql in queries]
+
+    async def audit(self) -> Audit:
+        """Of what this transaction sees, committed or not. An audit asks a database only for `snapshot`."""
+        return await audit(cast(Database, self))
+
+
+@contextmanager
+def sqlite_ledger(path: Path) -> Iterator[sqlite3.Connection]:
+    """Whatever is not committed is rolled back."""
+    try:
+        uri = f"{path.as_uri()}?mode=rw"
+        with closing(sqlite3.connect(uri, uri=True, timeout=PATIENCE, isolation_level=None)) as connection:
+            if not connection.execute("select 1 from sqlite_master where name = ?", [VERSION_TABLE]).fetchall():
+                raise IncompatibleDatabase(f"{path} is not a Tillbook ledger.")
+            connection.executescript("pragma synchronous = full; pragma fullfsync = on")
+            yield connection
+    except sqlite3.DatabaseError as error:
+        raise Unavailable(f"SQLite failed while working on {path}: {error}.") from error
+
+
+@asynccontextmanager
+async def postgres_transaction(
+    url: str, isolation: Literal["read_committed", "repeatable_read"] = "read_committed"
+) -> AsyncIterator[asyncpg.Connection]:
+    """Whatever is not committed is rolled back."""
+    seat = Seat(url, {"statement_cache_size": 0})
+    try:
+        connection = await seat.connect()
+        await connection.transaction(isolation=isolation).start()
+        # Stale statistics must not turn a join of two large tables into a nested loop.
+        await connection.execute(
+            f"set local jit = off; set local enable_nestloop = off; set local lock_timeout = '{PATIENCE}s';"
+            + ("set local synchronous_commit = on" if seat.commits_lazily else "")
+        )
+        yield connection
+    except (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError) as error:
+        # The first line only: PostgreSQL's details quote the row.
+        cause = str(error).partition("\n")[0]
+        raise Unavailable(f"PostgreSQL failed: {cause}.") from error
+    finally:
+        seat.drop()
+
+
+async def migrate(url: str) -> None:
+    database = database_at(url)
+    try:
+        await database.migrate()
+    finally:
+        await database.close()
