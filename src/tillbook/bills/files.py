@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Callable, Iterator
-from datetime import UTC, date, datetime
+from datetime import UTC, datetime
 from fractions import Fraction
+from functools import lru_cache
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
@@ -58,7 +59,6 @@ class _Reader:
         self._time = self._labels.get("at") or self._labels.get("day", "")
         self._times = Times(table, self._time, zone=UTC if source.timezone == "UTC" else ZoneInfo(source.timezone))
         self._days = Dates(table, self._anchor)
-        self._last_day = ("", date.min)
 
         units = UNITS if self._is_per_call else (*UNITS, "calls")
         self._counted = [(unit, name, table.position(name)) for unit in units for name in layout.get(unit, ())]
@@ -77,8 +77,9 @@ class _Reader:
         if self._is_summary(row, anchor, model):
             return None
         counts, cost = self._counts(row), self._cost(row)
+        size = sum(counts.values())
         rounded = None if cost is None else (2 * cost[0] + cost[1]) // (2 * cost[1])
-        if not model and self._adds_up_the_rest(counts, rounded):
+        if not model and self._adds_up_the_rest(size, rounded):
             if not _has_digit(anchor) and (not anchor or _has_digit(self._last_anchor)):
                 return None
             if self._last_model and self._rows > 1 and not self._is_per_call:
@@ -89,12 +90,12 @@ class _Reader:
         if not anchor:
             raise row.invalid(self._anchor, "it is empty. If this line sums up others, write Total there")
         self._rows += 1
-        self._sum_of_counts += sum(counts.values())
+        self._sum_of_counts += size
         self._sum_of_costs += rounded or 0
         self._last_anchor, self._last_model = anchor, model
         if self._is_per_call:
             return self._call(row, anchor, model, counts, rounded)
-        return self._total(row, anchor, model, counts, cost)
+        return self._total(row, model, counts, cost)
 
     def _is_summary(self, row: Row, anchor: str, model: str | None) -> bool:
         """A line that says it is a total, or a remark below the table."""
@@ -106,10 +107,10 @@ class _Reader:
                 return any(map(_says_total, row.cells))
         if self._is_per_call:
             return False
-        return any(map(_says_total, [model or "", *map(row.cell, self._layout.get("key", ()))]))
+        return _labels_say_total(model or "", *map(row.cell, self._layout.get("key", ())))
 
-    def _adds_up_the_rest(self, counts: dict[str, int], cost: int | None) -> bool:
-        if size := sum(counts.values()):
+    def _adds_up_the_rest(self, size: int, cost: int | None) -> bool:
+        if size:
             return size == self._sum_of_counts
         return bool(cost and self._rows and abs(cost - self._sum_of_costs) <= self._rows)  # Each row was rounded.
 
@@ -127,13 +128,9 @@ class _Reader:
             at=self._moment(row),
         )
 
-    def _total(
-        self, row: Row, anchor: str, model: str | None, counts: dict[str, int], cost: _Ratio | None
-    ) -> ReportedTotal:
-        if anchor != self._last_day[0]:
-            self._last_day = anchor, self._days.read(row) if "day" in self._layout else self._times.read(row).date()
+    def _total(self, row: Row, model: str | None, counts: dict[str, int], cost: _Ratio | None) -> ReportedTotal:
         return ReportedTotal(
-            day=self._last_day[1],
+            day=self._days.read(row) if "day" in self._layout else self._times.read(row).date(),
             model=model,
             keys=tuple([_checked(row, name, key) for name in self._layout.get("key", ()) if (key := row.cell(name))]),
             calls=counts.pop("calls", 0),
@@ -178,6 +175,11 @@ class _Reader:
         if cost and (currency := self._label(row, "currency")) and currency.upper() not in _DOLLAR_NAMES:
             raise row.invalid(self._labels["currency"], f"costs must be in USD, not {currency[:20]!r}")
         return cost
+
+
+@lru_cache(1024)
+def _labels_say_total(*labels: str) -> bool:
+    return any(map(_says_total, labels))
 
 
 def _checked(row: Row, name: str, label: str) -> str:

@@ -36,6 +36,10 @@ class Dates(Column[date]):
     def readings(self, text: str) -> dict[str, date]:
         return {order: moment.date() for order, moment in _readings(text).items()}
 
+    def read(self, row: Row, name: str | None = None) -> date:
+        moment = _iso(row.cell(name or self._names[0]))
+        return moment.date() if moment else super().read(row, name)
+
 
 class Times(Column[datetime]):
     """Moments, in UTC. A date alone is its midnight."""

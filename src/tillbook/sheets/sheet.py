@@ -5,7 +5,8 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from tillbook.errors import InvalidRequest
 
@@ -16,7 +17,7 @@ _SEPARATORS = ";\t,"
 _EXCELS_HINT = re.compile(r'"?sep=(?P<separator>[^"\r\n])', re.IGNORECASE)
 
 
-class Row(NamedTuple):
+class Row(Struct, gc=False):
     sheet: "Table"
     line: int
     """Where it starts, counted from 1."""
@@ -24,8 +25,11 @@ class Row(NamedTuple):
 
     def cell(self, column: str) -> str:
         """Without the spaces around it."""
-        position = self.sheet.position(column)
-        return self.cells[position] if position < len(self.cells) else ""
+        try:
+            return self.cells[self.sheet.positions[column]]
+        except LookupError:
+            position = self.sheet.position(column)
+            return self.cells[position] if position < len(self.cells) else ""
 
     def invalid(self, column: str, problem: str) -> InvalidRequest:
         return InvalidRequest(f"Line {self.line}, column {column}: {problem}.")
@@ -37,18 +41,19 @@ class Table(ABC):
     def __init__(self, header: list[str], header_line: int) -> None:
         self._header, self._header_line = header, header_line
         self._names = [plain(name) for name in header]
-        self._positions: dict[str, int] = {}
+        self.positions: dict[str, int] = {}
+        """Of the columns asked for so far."""
 
     def has(self, column: str) -> bool:
         return plain(column) in self._names
 
     def position(self, column: str) -> int:
-        if column not in self._positions:
+        if column not in self.positions:
             if (count := self._names.count(plain(column))) != 1:
                 problem = f"{count} columns" if count else "no column"
                 raise InvalidRequest(f"Line {self._header_line}: the header has {problem} named {column}.")
-            self._positions[column] = self._names.index(plain(column))
-        return self._positions[column]
+            self.positions[column] = self._names.index(plain(column))
+        return self.positions[column]
 
     @abstractmethod
     def __iter__(self) -> Iterator[Row]: ...
