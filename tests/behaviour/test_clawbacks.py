@@ -211,3 +211,13 @@ def test_each_command_of_a_batch_sees_the_clawbacks_before_it(ledger, rail):
     )
     assert [i for i, answer in enumerate(answers) if isinstance(answer, Exception)] == [1]
     assert (owing(ledger), unspent(ledger)) == ((usd(1), 0, 0), {"pi_1": usd(1)})
+
+
+@on_sqlite
+def test_a_restoration_unwinds_a_long_chain_of_clawbacks_that_each_took_the_next_payment(ledger, rail):
+    buy_and_spend(ledger, "pi_0", 1)
+    paid = [RecordPayment(account="acme", amount=usd(1), payment_id=f"pi_{n + 1}", rail="stripe") for n in range(500)]
+    rail.batch(*paid)
+    rail.batch(*(disputed(f"pi_{n}") for n in range(500)))
+    rail.dispute("pi_0", "won")
+    assert (owing(ledger), unspent(ledger)) == ((usd(1), 0, 0), {"pi_500": usd(1)})

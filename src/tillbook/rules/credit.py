@@ -80,40 +80,23 @@ def undraw(book: Book, draws: Sequence[Draw], amount: int) -> list[Draw]:
 
 
 def deposit(book: Book, number: int, amount: int) -> None:
-    """Credit repays debt first, unless its grant has expired: then it only waits to lapse.
+    """Credit first takes the place of whatever else has paid for its own payment's clawback.
 
-    Before either, it takes the place of whatever else has paid for its own payment's clawback.
+    What that frees is deposited in turn, through a chain of payments that may be too long to recurse on.
     """
-    if (payment := book.payments.get(number)) and (part := min(amount, payment.shortfall)):
-        restore(book, recovery.taking(payment, number, part), part)
-        charge_back(book, book.payments[number])
-        amount -= part
-    grant = book.grants[number]
-    if expiry(grant) <= book.moment:
-        grant = awaiting_holds(book, grant)
-    else:
-        book.due_by(grant.expires_at)
-        if book.account.recovery_debt and grant.kind == "purchased":
-            amount -= recovery.repay(book, number, amount)
-        if repaid := min(amount, book.account.debt):
-            debt.repay(book, number, repaid)
-            amount -= repaid
-    if amount:
-        change(book, grant, amount)
+    waiting = [Draw(number, amount)]
+    while waiting:
+        back = waiting.pop()
+        if (payment := book.payments.get(back.grant)) and (part := min(back.amount, payment.shortfall)):
+            freed = _free(book, recovery.taking(payment, back.grant, part), part)
+            charge_back(book, book.payments[back.grant])
+            waiting += [Draw(back.grant, back.amount - part), *reversed(freed)]
+        else:
+            _pay_in(book, book.grants[back.grant], back.amount)
 
 
 def restore(book: Book, payment: Payment, amount: int) -> None:
-    """Undo part of a clawback: first what is still owed, then other grants, latest first, and its own last."""
-    forgiven = min(amount, payment.owed)
-    amount -= forgiven
-    returned = []
-    for taken in sorted(payment.taken[::-1], key=lambda draw: draw.grant == payment.grant):
-        if part := min(amount, taken.amount):
-            payment = recovery.taking(payment, taken.grant, -part)
-            returned.append(Draw(taken.grant, part))
-            amount -= part
-    recovery.owe(book, payment, -forgiven)
-    for back in returned:
+    for back in _free(book, payment, amount):
         deposit(book, back.grant, back.amount)
 
 
@@ -122,3 +105,33 @@ def change(book: Book, grant: Grant, amount: int) -> None:
     assert 0 <= remaining <= grant.amount
     book.put(replace(grant, remaining=remaining, live=remaining > 0, awaited=grant.awaited if remaining else 0))
     move(book, grant.number, amount)
+
+
+def _pay_in(book: Book, grant: Grant, amount: int) -> None:
+    """Credit repays debt first, unless its grant has expired: then it only waits to lapse."""
+    if expiry(grant) <= book.moment:
+        grant = awaiting_holds(book, grant)
+    else:
+        book.due_by(grant.expires_at)
+        if book.account.recovery_debt and grant.kind == "purchased":
+            amount -= recovery.repay(book, grant.number, amount)
+        if repaid := min(amount, book.account.debt):
+            debt.repay(book, grant.number, repaid)
+            amount -= repaid
+    if amount:
+        change(book, grant, amount)
+
+
+def _free(book: Book, payment: Payment, amount: int) -> list[Draw]:
+    """Undo part of a clawback: first what is still owed, then other grants, latest first, and its own last."""
+    forgiven = min(amount, payment.owed)
+    amount -= forgiven
+    freed = []
+    latest_first = payment.taken[::-1]
+    for taken in sorted(latest_first, key=lambda draw: draw.grant == payment.grant):
+        if part := min(amount, taken.amount):
+            payment = recovery.taking(payment, taken.grant, -part)
+            freed.append(Draw(taken.grant, part))
+            amount -= part
+    recovery.owe(book, payment, -forgiven)
+    return freed
