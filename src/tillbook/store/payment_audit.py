@@ -1,9 +1,16 @@
 """The audit's checks of payments, refills, currencies and earnings."""
 
+from tillbook.money.amounts import DOLLAR
+from tillbook.money.currencies import DECIMALS, PAR
 from tillbook.store.audit_sql import differences
 
 # SQLite makes a float of this, which cannot overflow and is exact enough to check with.
 _REFUNDED = "asked_here + 1.0 * amount * elsewhere / (local_amount + local_fee)"
+
+_MINOR_UNITS = " ".join(f"when '{currency}' then {10**decimals}" for currency, decimals in DECIMALS.items())
+_PER_MICRO_DOLLAR = f"(1.0 * rate * case currency {_MINOR_UNITS} else 1 end / {DOLLAR * PAR})"
+_OFF_ITS_RATE = f"abs(amount * {_PER_MICRO_DOLLAR} - local_amount) - abs(local_amount) / 1e12"
+"""In minor units, less what a float may be wrong by."""
 
 CHECKS = {
     "its payment {1!r} leaves it {2} of credit, but the entries add up to {3}": differences(
@@ -23,6 +30,12 @@ CHECKS = {
         where clawed_back <> covered + owed or fee_returned not between 0 and fee
             or case when disputed > 0 or {_REFUNDED} >= amount then clawed_back <> amount
                     else abs({_REFUNDED} - clawed_back - 0.5) > 0.75 end
+    """,
+    "its payment {1!r} does not agree with its own exchange rate": f"""
+        select account, id from payments where {_OFF_ITS_RATE} > local_step + {_PER_MICRO_DOLLAR}
+    """,
+    "its entry {1} does not agree with its own exchange rate": f"""
+        select account, sequence from entries where currency is not null and payment_id is null and {_OFF_ITS_RATE} > 1
     """,
     "its recovery debt is {2}, but its payments are owed {3}": differences(
         "select id, 0, recovery_debt from accounts", "select account, 0, owed from payments"
@@ -61,7 +74,7 @@ CHECKS = {
         left join grants as g on g.account = a.account and g.number = a."grant"
         left join payments as p on p.account = a.account and p."grant" = a."grant"
         where coalesce(g.kind, '') <> 'purchased' or kept < 0 or charged_back > 0
-            or (charged_back < 0 and coalesce(p.clawed_back, 0) = 0)
+            or (charged_back < 0 and coalesce(p.clawed_back, 0) = 0) or (kept > 0 and p.clawed_back = p.amount)
     """,
     "its payout {1} takes {2}, but its earnings gave {3}": differences(
         "select account, id, amount from payouts where state <> 'canceled'",
