@@ -342,7 +342,8 @@ create table accruals (
     matures_at timestamptz not null,
     booked_at  timestamptz not null
 );
-create index accruals_of_owner on accruals (owner, matures_at, kind, amount);
+-- The condition keeps a query that only groups by owner from walking all of this index.
+create index accruals_of_owner on accruals (owner, matures_at, kind, amount) where owner is not null;
 create index accruals_of_grant on accruals (account, "grant");
 
 create table payouts (

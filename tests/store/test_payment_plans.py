@@ -1,0 +1,22 @@
+"""A plan that is made while the tables are empty must still suit them when they are full."""
+
+import asyncio
+
+import asyncpg
+
+from tillbook import Ledger
+from tillbook.rules.need import Need
+from tillbook.store import postgres_sql
+
+
+def test_a_chargeback_reads_only_the_earnings_of_its_own_grant_on_postgresql(new_postgres_url):
+    async def explain():
+        connection = await asyncpg.connect(url)
+        try:
+            await connection.execute(f"analyze accruals; {postgres_sql.BEGIN}")
+            return await connection.fetch(f"explain {postgres_sql.load((Need.GRANT_EARNINGS,))}", "[]", "[]")
+        finally:
+            await connection.close()
+
+    Ledger(url := new_postgres_url()).close()
+    assert any("Index Cond: ((account =" in line for (line,) in asyncio.run(explain()))
