@@ -121,8 +121,12 @@ class Till:
         return paying.payment_id
 
     def save_card(self, stripe):
+        self.clock.advance(seconds=1)  # Of two cards, the one asked for later stays.
         self.tell(stripe, stripe.save_card(self.ledger.save_card("acme", return_url=BACK)))
         return self.ledger.get_account("acme").card
+
+    def refill(self, amount="25", monthly_cap="200"):
+        self.ledger.set_auto_refill("acme", threshold=usd("5"), amount=usd(amount), monthly_cap=usd(monthly_cap))
 
     def onboard(self, routable):
         link = self.ledger.onboard_creator("ada", name="Ada Example", email="ada@example.com").url

@@ -13,6 +13,7 @@ from tillbook.rules import facts
 from tillbook.rules.payment_commands import Observe
 from tillbook.rules.payment_records import TopUp
 from tillbook.rules.records import SERVICE
+from tillbook.rules.refills import may_charge
 from tillbook.store.database import Database
 from tillbook.store.engine import Engine
 from tillbook.store.payment_queries import PaymentQueries
@@ -50,6 +51,8 @@ class Cashier:
     async def check(self, top_up: TopUp) -> TopUp:
         """Ask its rail. A checkout that was never opened has been shown to no one, so it only waits to expire."""
         now, is_at_the_rail = self.clock(), top_up.url or top_up.kind == "refill"
+        if top_up.kind == "refill" and not may_charge(await self.queries.account(top_up.account), top_up.card):
+            top_up = replace(top_up, expires_at=now)  # So the rail only looks for a charge that was made already.
         told = await self.rails.named(top_up.rail).check(top_up, now) if is_at_the_rail else []
         if not told and top_up.state != "pending" and now > top_up.expires_at + GRACE:
             told = [facts.Failed(top_up=top_up.id, reason="It expired.")]

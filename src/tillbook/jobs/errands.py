@@ -54,9 +54,10 @@ async def _follow_payout(cashier: Cashier, id: str) -> timedelta | None:
     payout, now = await cashier.queries.payout(id), cashier.clock()
     if payout.state == "canceled":
         return None
-    await cashier.see_payout(seen := await cashier.rails.for_payouts().send(payout), now)
-    age = now - payout.created_at
-    is_over = seen.state == "canceled" or (seen.state == "paid" and age > PAYOUTS_WATCHED_FOR)
+    await cashier.see_payout(await cashier.rails.for_payouts().send(payout), now)
+    # As stored, for the rules may have set that answer aside.
+    state, age = (await cashier.queries.payout(id)).state, now - payout.created_at
+    is_over = state == "canceled" or (state == "paid" and age > PAYOUTS_WATCHED_FOR)
     return None if is_over else _ever_more_rarely(age)
 
 

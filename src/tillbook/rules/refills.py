@@ -90,13 +90,20 @@ def attempt_ended(book: Book, top_up: TopUp) -> None:
         return
     refill = replace(refill, attempt=None, spent=refill.spent - top_up.amount)
     book.account.auto_refill = refill
-    if top_up.card != book.account.card:
+    if not may_charge(book.account, top_up.card):
         return
     book.account.auto_refill = refill = replace(refill, declines=refill.declines + 1)
     if refill.declines < MAX_DECLINES:
         _pause(book, refill, book.world.now + PAUSE, f"The card was declined: {top_up.failure}")
     else:
         switch_off(book, f"the card was declined {refill.declines} times")
+
+
+def paid_after_all(book: Book, top_up: TopUp) -> None:
+    """Its failure had taken it out of the month's count."""
+    refill = book.account.auto_refill
+    if refill and refill.month == f"{top_up.created_at:%Y-%m}":
+        book.account.auto_refill = replace(refill, spent=refill.spent + top_up.amount)
 
 
 def switch_off(book: Book, why: str) -> None:
@@ -107,10 +114,15 @@ def switch_off(book: Book, why: str) -> None:
         announce(book, "refill.stopped", message, once=book.world.new_id(""))
 
 
+def may_charge(account: AccountState, card: Card | None) -> bool:
+    """Only with the customer's standing consent, and not for an account that could not spend the credit."""
+    is_enabled = account.auto_refill is not None and account.auto_refill.enabled
+    return is_enabled and card == account.card and not (account.paused or account.recovery_debt)
+
+
 def _is_wanted(account: AccountState, refill: AutoRefill) -> bool:
-    """A card is not charged for an account that could not spend the credit."""
     is_low = account.available is not None and account.available < refill.threshold
-    return is_low and refill.enabled and not (refill.attempt or account.paused or account.recovery_debt)
+    return is_low and not refill.attempt and may_charge(account, account.card)
 
 
 def _restart(account: AccountState, refill: AutoRefill) -> AutoRefill:

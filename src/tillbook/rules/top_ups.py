@@ -103,6 +103,8 @@ def paid(book: Book, top_up: TopUp, fact: facts.Paid) -> TopUp:
         message = f"Payment {fact.payment_id} is for top-up {top_up.id}, but was credited to another account or amount."
         flag(book, ReviewKind.UNMATCHED_PAYMENT, None, message, about=fact.payment_id)
         return finish(book, replace(top_up, state="review"))
+    if top_up.kind == "refill" and top_up.state == "failed":
+        refills.paid_after_all(book, top_up)
     return finish(book, replace(top_up, state="paid", payment_id=fact.payment_id, failure=None))
 
 
