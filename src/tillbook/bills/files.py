@@ -26,6 +26,7 @@ _DOLLAR_NAMES = ("USD", "US$", "$")
 
 _says_total = re.compile(r"(?:^| )(?:sub-?)?(?:totals?|sum)(?:$|[ :])|^all(?: models| keys)?$", re.IGNORECASE).search
 _has_digit = re.compile(r"\d").search
+_has_control = re.compile(r"[\x00-\x1f\x7f-\x9f]").search
 
 _Ratio = tuple[int, int]
 
@@ -100,7 +101,7 @@ class _Reader:
     def _is_summary(self, row: Row, anchor: str, model: str | None) -> bool:
         """A line that says it is a total, or a remark below the table."""
         if " " in anchor or not _has_digit(anchor):
-            is_remark = len(row.cells) == 1 and " " in row.cells[0]
+            is_remark = len(row.cells) == 1 and (" " in row.cells[0] or not _has_digit(row.cells[0]))
             if is_remark or _says_total(anchor):
                 return True
             if not anchor:
@@ -183,6 +184,6 @@ def _labels_say_total(*labels: str) -> bool:
 
 
 def _checked(row: Row, name: str, label: str) -> str:
-    if len(label) > 255 or not label.isprintable():
+    if len(label) > 255 or (not label.isprintable() and _has_control(label)):
         raise row.invalid(name, "it must have at most 255 characters, and no control characters")
     return label
