@@ -18,21 +18,25 @@ from tillbook.errors import (
     Unavailable,
     UnknownModel,
 )
+from tillbook.jobs.price_updates import PriceChange, PriceUpdate
+from tillbook.jobs.reconciliation.terms import Reconciliation
+from tillbook.jobs.repricing import Repricing
 from tillbook.ledger.async_ledger import AsyncLedger
 from tillbook.ledger.meter import AsyncCall
 from tillbook.ledger.payment_reads import Onboarding
-from tillbook.ledger.reads import PriceUpdate
 from tillbook.ledger.sync_ledger import Call, Ledger
 from tillbook.money.amounts import cents, format_usd, usd
 from tillbook.money.currencies import format_local
 from tillbook.pricing.price import Line, Price
 from tillbook.pricing.usage import Usage
+from tillbook.rules.bill_records import Finding
 from tillbook.rules.budget_records import Budget
 from tillbook.rules.earning_records import Earnings, Listing, Payout
 from tillbook.rules.key_records import Key
 from tillbook.rules.outbox_records import Message
 from tillbook.rules.payment_records import ExchangeRate, Payment, TopUp
 from tillbook.rules.records import Account, Allowance, AutoRefill, Balance, Charge, Entry, Grant, Hold, Review
+from tillbook.store.accounting import Statement, TrialBalance
 from tillbook.store.audit import Audit
 from tillbook.store.reports import UsageRow
 
@@ -53,6 +57,7 @@ __all__ = [
     "Earnings",
     "Entry",
     "ExchangeRate",
+    "Finding",
     "Forbidden",
     "Grant",
     "Hold",
@@ -71,12 +76,17 @@ __all__ = [
     "Payment",
     "Payout",
     "Price",
+    "PriceChange",
     "PriceUpdate",
+    "Reconciliation",
+    "Repricing",
     "Review",
+    "Statement",
     "Throttled",
     "TillbookError",
     "TooLarge",
     "TopUp",
+    "TrialBalance",
     "Unauthorized",
     "Unavailable",
     "UnknownModel",

@@ -95,6 +95,22 @@ def low_balance(
 
 
 @app.command()
+def markup(
+    context: typer.Context,
+    account: AccountId,
+    bps: Annotated[str, typer.Argument(help="Basis points: 550 is 5.5%. `none` goes back to the price book's.")],
+    model: Annotated[str, typer.Option(help="One model, or provider/*.", show_default="every model")] = "*",
+    as_json: Json = False,
+) -> None:
+    """Set an account's own markup."""
+    if not (bps.isdecimal() or bps.lower() == "none"):
+        raise typer.BadParameter("A markup is whole basis points, such as 550 for 5.5%, or none.")
+    with open_ledger(context, as_json) as ledger:
+        changed = ledger.set_markup(account, int(bps) if bps.isdecimal() else None, model=model)
+    print_result(changed, as_json, _described(changed))
+
+
+@app.command()
 def currency(
     context: typer.Context,
     account: AccountId,
@@ -151,6 +167,7 @@ def _described(account: Account) -> str:
         facts.append(f"reads in {account.currency} of {format_usd(account.credit_value)} each")
     elif account.currency != "USD":
         facts.append(f"reads in {account.currency}")
+    facts += [f"markup {bps} bps" + (f" on {name}" if name != "*" else "") for name, bps in account.markups.items()]
     if account.card:
         facts.append(f"card {account.card.description}")
     if account.auto_refill:

@@ -4,7 +4,7 @@ import getpass
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import date, datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -81,6 +81,17 @@ def moment(text: str) -> datetime:
     return time
 
 
+def day(text: str) -> date:
+    try:
+        return date.fromisoformat(text.strip())
+    except ValueError:
+        raise typer.BadParameter(f"{text!r} is not a day; write it like 2027-01-31.") from None
+
+
+def day_option(help: str) -> Any:
+    return typer.Option(parser=day, metavar="DAY", help=help)
+
+
 def login_name() -> str:
     try:
         return getpass.getuser()
@@ -104,3 +115,4 @@ Reason = Annotated[str, typer.Option(help="Why, for the journal.")]
 Actor = Annotated[str, typer.Option(default_factory=login_name, show_default="your login", help="Who does this.")]
 Key = Annotated[str | None, typer.Option("--idempotency-key", help="Makes the command safe to repeat.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, with amounts in micro-dollars.")]
+Apply = Annotated[bool, typer.Option("--apply", help="Book it. Without this, it is only shown.")]

@@ -8,6 +8,7 @@ import typer
 
 from tillbook.cli import (
     accounts,
+    books,
     budgets,
     creators,
     credit,
@@ -15,8 +16,10 @@ from tillbook.cli import (
     keys,
     outbox,
     payments,
+    price_books,
     prices,
     rates,
+    reconcile,
     record,
     refills,
     reports,
@@ -32,6 +35,9 @@ app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_mar
 for commands in (demo.app, servers.app, credit.app, reports.app, statements.app, usage.app, record.app, prices.app):
     app.add_typer(commands)
 app.add_typer(upkeep.app)
+app.add_typer(reconcile.app)
+app.add_typer(books.app)
+app.add_typer(price_books.app, name="prices")
 app.add_typer(accounts.app, name="account")
 app.add_typer(budgets.app, name="budget")
 app.add_typer(keys.keys, name="key")

@@ -1,4 +1,4 @@
-"""`tillbook price` and `tillbook prices update`."""
+"""`tillbook price`"""
 
 import json
 from datetime import datetime
@@ -8,14 +8,12 @@ from typing import Annotated
 import typer
 
 from tillbook.cli.common import DEFAULT_DATABASE, Json, Target, open_ledger, time_option
-from tillbook.cli.output import print_facts, print_json, print_lines, print_result
+from tillbook.cli.output import print_facts, print_json, print_lines
 from tillbook.errors import InvalidRequest
 from tillbook.money.amounts import format_usd
 from tillbook.pricing.usage import UNITS, Usage
 
 app = typer.Typer()
-books = typer.Typer(no_args_is_help=True, help="Manage the stored price book.")
-app.add_typer(books, name="prices")
 
 
 @app.command()
@@ -29,6 +27,7 @@ def price(
         typer.FileBinaryRead | None, typer.Option(metavar="FILE", help="A provider's JSON response, or - for stdin.")
     ] = None,
     service_tier: Annotated[str | None, typer.Option(help="Such as priority, flex or batch.")] = None,
+    account: Annotated[str | None, typer.Option(help="Use this account's own markups.")] = None,
     at: Annotated[datetime | None, time_option("Use the prices of this time.")] = None,
     as_json: Json = False,
 ) -> None:
@@ -45,6 +44,7 @@ def price(
             response=_read_json(response) if response else None,
             usage=None if response else Usage(**counts),
             service_tier=service_tier,
+            account=account,
             at=at,
         )
     if as_json:
@@ -60,15 +60,6 @@ def price(
     )
     print()
     print_lines(quote.lines)
-
-
-@books.command()
-def update(context: typer.Context, as_json: Json = False) -> None:
-    """Store the installed genai-prices catalog as a new price book. Open holds keep their old one."""
-    with open_ledger(context, as_json, create=True) as ledger:
-        result = ledger.update_prices()
-    state = "now holds" if result.changed else "already holds"
-    print_result(result, as_json, f"Price book {result.price_book} {state} the prices of {result.source}.")
 
 
 def _count(pair: str) -> tuple[str, int]:

@@ -15,6 +15,7 @@ from tillbook.cli.output import (
     usd_or_unlimited,
     when,
 )
+from tillbook.cli.progress import progress_bar
 from tillbook.money.amounts import format_usd
 from tillbook.money.currencies import format_local
 from tillbook.pricing.payees import paid_for
@@ -98,6 +99,8 @@ def explain(
             **{name.replace("_", " ").capitalize(): value for name, value in labels_of(charge).items()},
             "Terms": f"price book {charge.price_book}, markup {charge.markup_bps} bps",
             **{f"{p.kind.capitalize()} markup": f"{p.markup_bps} bps" for p in paid_for(charge.payees, charge.model)},
+            "Discount": charge.discount_bps and f"{charge.discount_bps} bps off the cost",
+            "Reconciled": charge.reconciled_at and f"by a report of {when(charge.reconciled_at)}",
             "Cost": format_usd(charge.cost),
             "Amount": format_usd(charge.amount) + (" (estimated)" if charge.estimated else ""),
             "Absorbed": format_usd(charge.absorbed) if charge.absorbed else None,
@@ -113,8 +116,8 @@ def explain(
 @app.command()
 def audit(context: typer.Context, as_json: Json = False) -> None:
     """Check every counter against the journal. Exits with 1 if anything is wrong."""
-    with open_ledger(context, as_json) as ledger:
-        result = ledger.audit()
+    with open_ledger(context, as_json) as ledger, progress_bar("Auditing") as progress:
+        result = ledger.audit(progress=progress)
     print_result(
         result, as_json, "The audit passed." if result.ok else "\n".join(["The audit failed.", *result.problems])
     )

@@ -38,12 +38,15 @@ def list_reviews(context: typer.Context, everything: Everything = False, as_json
         )
 
 
+@app.command("approve")
 @app.command()
 def book(context: typer.Context, review_id: ReviewId, actor: Actor, as_json: Json = False) -> None:
-    """Bill the usage that an item keeps."""
+    """Bill the usage, or approve the correction or price change, that an item keeps."""
     with open_ledger(context, as_json) as ledger:
         review = ledger.resolve_review(review_id, book=True, actor=actor)
-    print_result(review, as_json, f"Booked as {review.charge_id}.")
+    print_result(
+        review, as_json, f"Booked as {review.charge_id}." if review.charge_id else f"Approved: {review.message}"
+    )
 
 
 @app.command()

@@ -2,14 +2,17 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from datetime import date, timedelta
+from typing import Annotated
 
 import typer
 
-from tillbook.cli.common import AccountId, Json, open_ledger
+from tillbook.cli.common import Json, day_option, open_ledger
 from tillbook.cli.output import STATEMENT, Columns, print_list, print_table
 from tillbook.money.amounts import format_usd
 from tillbook.money.currencies import NATIONAL, USD, format_local, format_rate, nearest_local
 from tillbook.rules.records import Display, Entry
+from tillbook.store.accounting import Statement
 
 app = typer.Typer()
 
@@ -21,9 +24,21 @@ _LOCAL: Columns[Entry] = {name: cell for name, cell in STATEMENT.items() if name
 
 
 @app.command()
-def statement(context: typer.Context, account: AccountId, as_json: Json = False) -> None:
-    """List an account's entries, oldest first."""
+def statement(
+    context: typer.Context,
+    account: Annotated[str | None, typer.Argument(help="Without one, a period's statement of all accounts.")] = None,
+    month: Annotated[str | None, typer.Option(metavar="YYYY-MM", help="Sum up this month.")] = None,
+    since: Annotated[date | None, day_option("Sum up from this day.")] = None,
+    until: Annotated[date | None, day_option("Not included.")] = None,
+    timezone: Annotated[str | None, typer.Option(help="By default the configured one, or UTC.")] = None,
+    as_json: Json = False,
+) -> None:
+    """List an account's entries, oldest first, or show how its credit rolled forward in a period."""
     with open_ledger(context, as_json) as ledger:
+        if not account or month or since or until or timezone:
+            period = ledger.statement(account, month=month, since=since, until=until, timezone=timezone)
+            print_json(period) if as_json else _print_period(period)
+            return
         settings, if_empty = ledger.get_account(account), f"{account} has no entries."
         if as_json or settings.currency == USD:
             print_list(ledger.entries(account), as_json, STATEMENT, if_empty)
@@ -35,6 +50,21 @@ def statement(context: typer.Context, account: AccountId, as_json: Json = False)
             totals.print()
         else:
             print(if_empty)
+
+
+def _print_period(period: Statement) -> None:
+    first, last = period.since.date(), period.until.date() - timedelta(days=1)
+    print(f"{period.account or 'All accounts'}, {first} to {last} ({period.timezone})\n")
+    print_table(
+        period.lines().items(),
+        {
+            "Credit": lambda line: line[0].capitalize(),
+            ">Purchased": lambda line: format_usd(line[1].purchased),
+            ">Promotional": lambda line: format_usd(line[1].promotional),
+            ">Debt": lambda line: format_usd(line[1].debt),
+            ">Total": lambda line: format_usd(line[1].total),
+        },
+    )
 
 
 @dataclass

@@ -12,8 +12,11 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from tillbook.config.pricing import Pricing
+from tillbook.config.reconcile import ReportSource
 from tillbook.config.section import Section, check_url, invalid
-from tillbook.config.services import Mail, Provider, Proxy, RateSource, Webhook
+from tillbook.config.services import DataSource, Mail, Provider, Proxy, Webhook
+from tillbook.pricing.fields import Name
+from tillbook.rules.commands import check_timezone
 
 Source = str | os.PathLike[str] | Mapping[str, Any] | None
 
@@ -37,9 +40,16 @@ class Config(Section, frozen=True):
     proxy: Proxy = Proxy()
     rails: dict[str, Any] = {}
     """Each rail reads its own."""
-    rates: RateSource | None = None
+    rates: DataSource | None = None
+    price_updates: DataSource | None = None
+    reconcile: dict[Name, ReportSource] = {}
+    timezone: Name = "UTC"
+    """Of statements and exports."""
+    audit_every_hours: Annotated[int, Meta(ge=0, le=8760)] | None = None
+    """By default 24 in a server or a worker, and never in the library."""
 
     def __post_init__(self) -> None:
+        check_timezone(self.timezone)
         if self.public_url is not None:
             check_url("public_url", self.public_url)
         for name, section in self.rails.items():

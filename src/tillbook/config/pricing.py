@@ -9,12 +9,15 @@ from msgspec import Meta
 
 from tillbook.config.section import Section, dollars, invalid
 from tillbook.money.amounts import DOLLAR
-from tillbook.pricing.book import Settings
+from tillbook.pricing.book import Discount, Settings
 from tillbook.pricing.cards import PRICE_KEYS, Rate, RateCard, Schedule
 from tillbook.pricing.fields import Name
+from tillbook.pricing.terms import MarkupBps
 from tillbook.pricing.usage import TOTALS_OF, Count, overlap
 
 _KEY_OF = {unit: key for key, (unit, _) in PRICE_KEYS.items()}
+
+DiscountBps = Annotated[int, Meta(ge=0, le=10_000)]
 
 
 class Tier(Section, frozen=True):
@@ -27,13 +30,25 @@ class TieredPrice(Section, frozen=True):
     tiers: list[Tier] = []
 
 
+class DiscountTier(Section, frozen=True):
+    start: Any
+    bps: DiscountBps
+
+
+class TieredDiscount(Section, frozen=True):
+    base: DiscountBps = 0
+    tiers: list[DiscountTier] = []
+
+
 class Pricing(Section, frozen=True):
-    markup_bps: Annotated[int, Meta(ge=0, le=1_000_000)] = 0
+    markup_bps: MarkupBps = 0
     floor_per_mtok: Any = 0
     overrun: str = "bill"
     default_max_output_tokens: Annotated[int, Meta(ge=1, le=10**12)] = 4096
     earnings_mature_days: Annotated[int, Meta(ge=0, le=3650)] = 30
     models: dict[Name, Any] = {}
+    model_markup_bps: dict[Name, MarkupBps] = {}
+    discount_bps: dict[Name, DiscountBps | TieredDiscount] = {}
 
     def settings(self) -> Settings:
         overrun: Any = self.overrun.strip().lower()
@@ -46,7 +61,19 @@ class Pricing(Section, frozen=True):
             default_max_output_tokens=self.default_max_output_tokens,
             earnings_mature_days=self.earnings_mature_days,
             models={name: _card(name, prices) for name, prices in self.models.items()},
+            markups=self.model_markup_bps,
+            discounts={name: _discount(name, agreed) for name, agreed in self.discount_bps.items()},
         )
+
+
+def _discount(provider: str, agreed: int | TieredDiscount) -> Discount:
+    if isinstance(agreed, int):
+        return ((0, agreed),)
+    where = f"pricing.discount_bps.{provider}"
+    tiers = {int(dollars(tier.start, where) * DOLLAR): tier.bps for tier in agreed.tiers}
+    if len(tiers) < len(agreed.tiers):
+        raise invalid(f"{where} has two tiers with the same start")
+    return tuple(sorted(({0: agreed.base} | tiers).items()))
 
 
 def _card(name: str, prices: object) -> RateCard:

@@ -25,6 +25,8 @@ class ReportSource(Section, frozen=True):
     cost_unit: Literal["dollars", "cents", "micro-dollars"] = "dollars"
     timezone: Name = "UTC"
     """Of a file's times that name none."""
+    complete: bool = False
+    """Each file has everything of the days that it mentions."""
     accounts: dict[str, Name] = {}
     """The provider's keys and projects that serve one account alone."""
     approval_above: Any = "10"

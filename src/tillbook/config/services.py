@@ -62,8 +62,8 @@ class Proxy(Section, frozen=True):
             raise ValueError("hold_seconds must be at least twice heartbeat_seconds")
 
 
-class RateSource(Section, frozen=True):
-    """With neither, the European Central Bank."""
+class DataSource(Section, frozen=True):
+    """With neither: the European Central Bank for rates, and the feed of genai-prices for prices."""
 
     url: str | None = None
     file: str | None = None

@@ -37,4 +37,5 @@ async def purge(database: Database, now: datetime) -> None:
     while await database.execute(_DELETE_MESSAGES, cutoff, now - UNWANTED_AFTER) == _ROWS_PER_COMMIT:
         pass
     await database.execute(_DELETE_TALLIES)
+    await database.execute("delete from runs where started_at < $1", cutoff)
     await database.tidy()

@@ -7,7 +7,7 @@ from contextlib import suppress
 from datetime import date, datetime, timedelta
 from pathlib import Path
 
-from tillbook.config.services import RateSource
+from tillbook.config.services import DataSource
 from tillbook.errors import InvalidRequest, Outage, Refusal, Unavailable
 from tillbook.money.currencies import NATIONAL, PAR, USD
 from tillbook.rules.payment_records import ExchangeRate
@@ -27,7 +27,7 @@ def rates_in(file: str | os.PathLike[str]) -> list[ExchangeRate]:
         raise InvalidRequest(f"Cannot read {file}: {error.strerror}.", field="file") from None
 
 
-async def update(database: Database, source: RateSource, now: datetime) -> None:
+async def update(database: Database, source: DataSource, now: datetime) -> None:
     from tillbook.rails import ecb
 
     try:

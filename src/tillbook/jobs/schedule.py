@@ -10,6 +10,7 @@ from typing import NamedTuple
 from tillbook.config import Config
 from tillbook.errors import TillbookError
 from tillbook.jobs import errands, rates
+from tillbook.jobs.bookkeeper import Bookkeeper
 from tillbook.jobs.cashier import Cashier
 from tillbook.jobs.deliveries import Deliveries, Destination
 from tillbook.jobs.expiry import catch_up_accounts
@@ -70,12 +71,22 @@ class Schedule:
         downloads = []
         if source := config.rates:
             downloads.append(Job("Updating rates", 3600, lambda: rates.update(database, source, clock())))
+        self.bookkeeper = bookkeeper = Bookkeeper(database, engine, clock, config)
+        books = [
+            Job(f"Reconciling {name}", 60, partial(bookkeeper.reconcile_hourly, name))
+            for name, reports in config.reconcile.items()
+            if reports.admin_key or reports.files
+        ]
+        if config.price_updates:
+            books.append(Job("Updating prices", 60, partial(bookkeeper.update_prices_hourly, config.price_updates)))
+        if config.audit_every_hours:
+            books.append(Job("The audit", 60, partial(bookkeeper.audit_when_due, config.audit_every_hours)))
         routing = [Job("Routing events", 0.5, partial(deliveries.fan_out, listeners))] if listeners else []
         to_rails, to_listeners = (
             [Job(f"Delivery to {to.name}", 0.5, partial(deliveries.deliver, to)) for to in destinations]
             for destinations in (self._rails.values(), listeners)
         )
-        self._stages = [*([job] for job in upkeep), to_rails, routing, to_listeners, downloads]
+        self._stages = [*([job] for job in upkeep + books), to_rails, routing, to_listeners, downloads]
         self.jobs = [job for stage in self._stages for job in stage]
 
     async def run_due(self) -> None:

@@ -20,6 +20,7 @@ from tillbook.ledger.arguments import (
     Write,
     reserve_command,
 )
+from tillbook.ledger.book_methods import BookMethods, PathLike
 from tillbook.ledger.embedded import Embedded
 from tillbook.ledger.meter import AsyncCall
 from tillbook.ledger.payment_methods import PaymentMethods
@@ -31,19 +32,17 @@ from tillbook.rules.budget_records import Budget, Window
 from tillbook.rules.key_records import Key
 from tillbook.rules.outbox_records import Message
 from tillbook.rules.records import Account, Allowance, Balance, Charge, Entry, Grant, Hold, Review
-from tillbook.store.audit import Audit
 from tillbook.store.reports import Dimension, UsageRow
 
 T = TypeVar("T")
 CreditLimit = int | Literal["unlimited"]
-PathLike = str | os.PathLike[str]
 
 
 def is_server(url: str) -> bool:
     return url.lower().startswith(("http://", "https://"))
 
 
-class AsyncLedger(PaymentMethods):
+class AsyncLedger(PaymentMethods, BookMethods):
     """Prepaid billing for AI calls. Every amount is an integer of micro-dollars.
 
     `url` is a SQLite file's path, ":memory:", a postgresql:// URL, or a server's URL with a `token`.
@@ -161,10 +160,15 @@ class AsyncLedger(PaymentMethods):
         usage_so_far: Usage | None = None,
         amount_so_far: int | None = None,
         grow_to: int | None = None,
+        provider_request_id: str | None = None,
         **write: Unpack[Write],
     ) -> Hold:
         """Keep a hold alive, and note what expiry should bill if nothing more is heard."""
-        progress = {"usage_so_far": usage_so_far, "amount_so_far": amount_so_far}
+        progress = {
+            "usage_so_far": usage_so_far,
+            "amount_so_far": amount_so_far,
+            "provider_request_id": provider_request_id,
+        }
         return await self._call(commands.Heartbeat, hold_id=hold_id, grow_to=grow_to, **progress, **write)
 
     async def settle(self, hold_id: str, *, defer: bool = False, **used: Unpack[UsedWrite]) -> Charge:
@@ -185,10 +189,16 @@ class AsyncLedger(PaymentMethods):
         return await self._call(commands.RecordUsage, account=account, at=at, **call)
 
     async def price(
-        self, model: str | None = None, *, app: str | None = None, at: datetime | None = None, **used: Unpack[Served]
+        self,
+        model: str | None = None,
+        *,
+        account: str | None = None,
+        app: str | None = None,
+        at: datetime | None = None,
+        **used: Unpack[Served],
     ) -> Price:
         """What a call would be billed, line by line. Nothing is stored."""
-        return await self._call(reads.GetPrice, model=model, app=app, at=at, **used)
+        return await self._call(reads.GetPrice, model=model, account=account, app=app, at=at, **used)
 
     # Corrections
 
@@ -201,7 +211,7 @@ class AsyncLedger(PaymentMethods):
         return await self._call(commands.Correct, charge_id=charge_id, reason=reason, **used)
 
     async def resolve_review(self, review_id: str, *, book: bool = False, **write: Unpack[Write]) -> Review:
-        """Dismiss a review item or, with `book=True`, bill the usage that it keeps."""
+        """Dismiss a review item or, with `book=True`, bill the usage or approve the change that it keeps."""
         return await self._call(commands.ResolveReview, review_id=review_id, book=book, **write)
 
     # Budgets
@@ -321,15 +331,7 @@ class AsyncLedger(PaymentMethods):
 
     # Upkeep
 
-    async def update_prices(self) -> reads.PriceUpdate:
-        """Store the installed catalog's list prices as a new price book, if they differ."""
-        return await self._call(reads.UpdatePrices)
-
     async def run_due(self) -> None:
         """Do the background work once: the spool, the outbox, expiry, allowances, payments and purging."""
         await self._backend.deliver_spool()
         await self._call(reads.RunDue)
-
-    async def audit(self) -> Audit:
-        """Check every stored counter against the journal."""
-        return await self._call(reads.RunAudit)

@@ -98,7 +98,7 @@ class Embedded(Backend):
                 await self.database.migrate()
                 # A book is large, and with no settings to compare it with, any will do.
                 if self._settings or not await price_books.exists(self.database):
-                    await price_books.revise(self.database, now, catalog.installed, settings=self._settings)
+                    await price_books.store_settings(self.database, now, catalog.installed, self._settings)
             except BaseException:
                 await self.database.close()
                 raise
@@ -106,6 +106,7 @@ class Embedded(Backend):
         self._engine = Engine(self.database, self.now)
         self._schedule = Schedule(self.database, self._engine, self.now, self.config, self.rails)
         self.cashier, self._desk = self._schedule.cashier, PaymentDesk(self._schedule)
+        self.bookkeeper = self._schedule.bookkeeper
         self._keyring = Keyring(self.queries)
         self._running = self._engine, self._schedule, self._keyring
         return self._schedule.jobs
@@ -128,6 +129,10 @@ class Embedded(Backend):
             return await self._desk.run(cast(DeskCommand, operation))
         if not operation.account and isinstance(operation, commands.CommandById):
             operation.account = await self._owner(operation)
+        if isinstance(operation, commands.ResolveReview) and operation.book:
+            review = await self.queries.review(operation.review_id)
+            if review.proposal and review.account == operation.account:
+                return await self.bookkeeper.approve(review, operation)
         if isinstance(operation, admin.NewSecret) and not operation.secret_hash:
             secret = new_secret("tbk" if operation.account else "tbt")
             key = await self._engine.submit(replace(operation, secret_hash=hash_of(secret)))

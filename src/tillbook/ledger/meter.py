@@ -106,8 +106,10 @@ class AsyncCall:
             log.warning("A heartbeat of %s failed: %s", self.hold.id, failure)
 
     async def _heartbeat_now(self, grow_to: int | None = None) -> Hold:
-        so_far = self._used_so_far().usage if self.hold.model and self._stream.has_begun else None
-        beat = Heartbeat(account=self.hold.account, hold_id=self.hold.id, usage_so_far=so_far, grow_to=grow_to)
+        beat = Heartbeat(account=self.hold.account, hold_id=self.hold.id, grow_to=grow_to)
+        if self.hold.model and self._stream.has_begun:
+            so_far = self._used_so_far()
+            beat.usage_so_far, beat.provider_request_id = so_far.usage, so_far.provider_request_id
         self.hold = await self._backend.run(beat)
         return self.hold
 

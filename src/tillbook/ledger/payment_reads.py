@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from msgspec import Meta, Struct
 
-from tillbook.config.services import RateSource
+from tillbook.config.services import DataSource
 from tillbook.jobs import rates
 from tillbook.ledger.payment_desk import rail_failures_reported
 from tillbook.ledger.reads import Page, Paged, Read
@@ -92,7 +92,7 @@ class UpdateRates(Read[Page[ExchangeRate]], kw_only=True, tag="update_rates"):
         if self.rates:
             await rates.store(ledger.database, self.rates, ledger.now())
         else:
-            await rates.update(ledger.database, ledger.config.rates or RateSource(), ledger.now())
+            await rates.update(ledger.database, ledger.config.rates or DataSource(), ledger.now())
         return Page(await ledger.queries.rates())
 
 

@@ -13,9 +13,10 @@ from msgspec.structs import replace
 from tillbook.errors import InvalidRequest, NotFound
 from tillbook.money.currencies import nearest_local
 from tillbook.pricing.fields import Moment, Name
+from tillbook.pricing.models import provider_of
 from tillbook.pricing.price import Price, Used, price
+from tillbook.pricing.terms import discount_for, discounted, markup_for
 from tillbook.pricing.usage import Usage
-from tillbook.providers import catalog
 from tillbook.rules.budget_records import Budget, StoredBudget, scopes_of
 from tillbook.rules.budgets import with_figures
 from tillbook.rules.commands import Operation, Result
@@ -25,8 +26,6 @@ from tillbook.rules.listings import find_payees, models_used
 from tillbook.rules.outbox_records import Message
 from tillbook.rules.records import SERVICE, Account, Balance, Charge, Entry, Grant, Hold, Review, hold_id_of
 from tillbook.rules.tallies import replaces
-from tillbook.store import price_books
-from tillbook.store.audit import Audit, audit
 from tillbook.store.queries import PAGE
 from tillbook.store.reports import Dimension, UsageRow, usage_report
 
@@ -42,12 +41,6 @@ class Page(Struct, Generic[T], frozen=True):
     data: list[T]
     next: str | None = None
     """The `cursor` of the next page."""
-
-
-class PriceUpdate(Struct, frozen=True):
-    price_book: int
-    source: str
-    changed: bool
 
 
 class Identity(Struct, frozen=True):
@@ -141,6 +134,7 @@ class GetPrice(Read[Price], kw_only=True, tag="price"):
     """What a call would be billed, line by line. Nothing is stored."""
 
     used: Used
+    account: Name | None = None
     app: Name | None = None
     at: Moment | None = None
 
@@ -154,7 +148,12 @@ class GetPrice(Read[Price], kw_only=True, tag="price"):
             with suppress(NotFound):
                 listings[id] = await ledger.queries.listing(id)
         payees = find_payees(listings, self.app, models)
-        return price(prices, prices.settings.markup_bps, self.used, self.at or ledger.now(), payees=payees)
+        own = (await ledger.queries.account(self.account)).markups if self.account else None
+        model, at = next(iter(models), None), self.at or ledger.now()
+        quote = price(prices, markup_for(prices, own, model), self.used, at, payees=payees)
+        is_tiered = provider_of(model) in prices.tiered_providers
+        spent = await ledger.queries.spend(f"{at:%Y-%m}", provider_of(model)) if is_tiered else 0
+        return discounted(quote, discount_for(prices, model, spent))
 
 
 class GetBudget(Read[Budget], kw_only=True, tag="get_budget"):
@@ -325,21 +324,6 @@ class ReportUsage(Read[Page[UsageRow]], kw_only=True, tag="usage"):
         only = {name: getattr(self, name) for name in ("account", "user", "feature", "run", "app", "key")}
         only["model"] = self.model and (await ledger.prices()).models.named(self.model).name
         return Page(await usage_report(ledger.database, list(dict.fromkeys(self.by)), only, self.since, self.until))
-
-
-class RunAudit(Read[Audit], kw_only=True, tag="audit"):
-    """Check every stored counter against the journal."""
-
-    async def answer(self, ledger: Embedded) -> Audit:
-        return await audit(ledger.database)
-
-
-class UpdatePrices(Read[PriceUpdate], kw_only=True, tag="update_prices"):
-    """Store the installed catalog's list prices as a new price book, if they differ."""
-
-    async def answer(self, ledger: Embedded) -> PriceUpdate:
-        prices, changed = await price_books.revise(ledger.database, ledger.now(), catalog.installed, new_catalog=True)
-        return PriceUpdate(prices.number, prices.source, changed)
 
 
 class RunDue(Read[None], kw_only=True, tag="run_due"):

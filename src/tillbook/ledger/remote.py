@@ -18,6 +18,7 @@ from tillbook.jobs.schedule import Job
 from tillbook.ledger import reads
 from tillbook.ledger.arguments import as_arguments
 from tillbook.ledger.backend import Backend, Placed, no_call
+from tillbook.ledger.book_reads import Lengthy, RollBackPrices
 from tillbook.ledger.payment_reads import CheckTopUp, OnboardCreator, UpdateRates
 from tillbook.rules import admin_commands, commands
 from tillbook.rules.commands import Command, Operation, result_type
@@ -42,7 +43,7 @@ _SAFE_TO_REPEAT = (
     admin_commands.RevokeKey,
 )
 _ASK_A_RAIL = (OpenTopUp, SaveCard, RefundPayment, PayOut, CheckTopUp, OnboardCreator, UpdateRates)
-_SLOW = (reads.RunAudit, reads.RunDue, reads.UpdatePrices, reads.ReportUsage, *_ASK_A_RAIL)
+_SLOW = (reads.RunDue, reads.ReportUsage, Lengthy, *_ASK_A_RAIL)
 _PATIENT, _PROMPT = (aiohttp.ClientTimeout(total=total, sock_connect=5) for total in (None, 30))
 
 
@@ -104,7 +105,8 @@ class Remote(Backend):
         delays, deadline, is_retry = iter(RETRY_DELAYS), loop.time() + RETRIED_FOR, False
         while (outcome := await self._send(arguments, alone=isinstance(operation, _SLOW))).error:
             error, delay = error_from(outcome.error), next(delays, None)
-            if not isinstance(error, Unavailable):
+            # A rollback whose answer was lost would undo itself.
+            if not isinstance(error, Unavailable) or isinstance(operation, RollBackPrices):
                 raise error
             if delay is None or loop.time() > deadline or self._is_closed:
                 raise Unavailable(str(error), idempotency_key=arguments.get("idempotency_key"))

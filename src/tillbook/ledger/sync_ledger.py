@@ -9,7 +9,8 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 
 from tillbook.config import Source
 from tillbook.ledger.arguments import HoldTerms, WhatWasUsed, WrapTerms
-from tillbook.ledger.async_ledger import AsyncLedger, PathLike
+from tillbook.ledger.async_ledger import AsyncLedger
+from tillbook.ledger.book_methods import PathLike
 from tillbook.ledger.loop_thread import LoopThread
 from tillbook.ledger.meter import AsyncCall
 from tillbook.rules.records import Charge, Hold
@@ -174,6 +175,21 @@ class Ledger:
     cancel_payout = _blocking(AsyncLedger.cancel_payout)
     get_payout = _blocking(AsyncLedger.get_payout)
     payouts = _iterating(AsyncLedger.payouts)
+    set_markup = _blocking(AsyncLedger.set_markup)
+    held_prices = _blocking(AsyncLedger.held_prices)
+    price_books = _blocking(AsyncLedger.price_books)
+    price_changes = _blocking(AsyncLedger.price_changes)
+    roll_back_prices = _blocking(AsyncLedger.roll_back_prices)
+    reprice = _blocking(AsyncLedger.reprice)
+    reconcile = _blocking(AsyncLedger.reconcile)
+    runs = _iterating(AsyncLedger.runs)
+    statement = _blocking(AsyncLedger.statement)
+    trial_balance = _blocking(AsyncLedger.trial_balance)
+    size = _blocking(AsyncLedger.size)
+    journal = _iterating(AsyncLedger.journal)
+    calls = _iterating(AsyncLedger.calls)
+    transfers = _iterating(AsyncLedger.transfers)
+    import_balances = _blocking(AsyncLedger.import_balances)
 
 
 class Call:

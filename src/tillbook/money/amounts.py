@@ -39,6 +39,12 @@ def format_usd(amount: int) -> str:
     return f"{'-' if amount < 0 else ''}${whole:,}.{decimals}"
 
 
+def plain_dollars(amount: int) -> str:
+    """For other programs: `-0.000125`."""
+    whole, micros = divmod(abs(amount), DOLLAR)
+    return f"{'-' if amount < 0 else ''}{whole}.{micros:06}"
+
+
 def exact_dollars(dollars: object) -> Fraction:
     if isinstance(dollars, bool) or not isinstance(dollars, str | int | Decimal):
         raise InvalidRequest(

@@ -1,13 +1,18 @@
 """A price book: the catalog and the operator's settings, numbered and never changed."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from datetime import datetime
 from functools import cached_property
-from typing import Literal
+from typing import Literal, TypeVar
 
 from msgspec import Struct
 
+from tillbook.errors import UnknownModel
 from tillbook.pricing.cards import RateCard
 from tillbook.pricing.models import Models, Provider
+
+T = TypeVar("T")
 
 Discount = tuple[tuple[int, int], ...]
 """Basis points off, each with the month's spend from which it applies, in rising order."""
@@ -43,12 +48,27 @@ class PriceBook(Struct, frozen=True, dict=True):
     @cached_property
     def markups(self) -> dict[str, int]:
         """In the catalog's spelling."""
-        return {self.models.pattern(name): bps for name, bps in self.settings.markups.items()}
+        return _respelled(self.settings.markups, self.models.pattern)
 
     @cached_property
     def discounts(self) -> dict[str, Discount]:
-        return {self.models.provider(name): tiers for name, tiers in self.settings.discounts.items()}
+        return _respelled(self.settings.discounts, self.models.provider)
 
     @cached_property
     def tiered_providers(self) -> list[str]:
         return [provider for provider, tiers in self.discounts.items() if len(tiers) > 1]
+
+    def check_names(self) -> None:
+        for name in self.settings.markups:
+            self.models.pattern(name)
+        for name in self.settings.discounts:
+            self.models.provider(name)
+
+
+def _respelled(terms: dict[str, T], spell: Callable[[str], str]) -> dict[str, T]:
+    """A name that a later catalog has made ambiguous must not stop every other call."""
+    known = {}
+    for name, value in terms.items():
+        with suppress(UnknownModel):
+            known[spell(name)] = value
+    return known

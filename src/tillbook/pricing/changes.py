@@ -9,10 +9,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tillbook.money.amounts import format_usd
+from tillbook.pricing.book import Settings
 from tillbook.pricing.cards import MILLION, PRICE_KEYS, Rate, RateCard, Schedule
 from tillbook.pricing.models import Provider
 
 Providers = dict[str, Provider]
+
+SETTINGS = "[pricing]"
+"""Stands for a model where a change is to the operator's settings."""
 
 _QUOTED = {unit: (key, per) for key, (unit, per) in PRICE_KEYS.items()}
 
@@ -95,6 +99,28 @@ def card_changes(model: str, old: RateCard | None, new: RateCard) -> list[Change
         Change(model, unit, tuple(RateChange(when, *pair) for pair, when in pairs.items()), new)
         for unit, pairs in found.items()
     ]
+
+
+def settings_changes(old: Settings, new: Settings) -> Iterator[tuple[str, str]]:
+    """Each setting that differs, and how."""
+    for name in Settings.__struct_fields__:
+        before, after = getattr(old, name), getattr(new, name)
+        if name == "models":
+            for model, card in after.items():
+                yield from ((name, f"{model}: {change}") for change in card_changes(model, before.get(model), card))
+            yield from ((name, f"{model}: removed") for model in before.keys() - after.keys())
+        elif before != after:
+            yield name, f"{name} {msgspec.json.encode(before).decode()} → {msgspec.json.encode(after).decode()}"
+
+
+def same_names(old: Providers, new: Providers) -> bool:
+    """Whether they agree on all but rates, such as on the names that mean a model."""
+
+    def facts(providers: Providers, id: str) -> object:
+        cards = {name: replace(card, standard=(), variants=()) for name, card in cards_of(providers, id).items()}
+        return id in providers and replace(providers[id], cards=msgspec.Raw()), cards
+
+    return all(old.get(id) == new[id] or facts(old, id) == facts(new, id) for id in new)
 
 
 def adopted(old: Providers, new: Providers, held: Iterable[Change]) -> Providers:

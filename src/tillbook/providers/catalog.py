@@ -5,8 +5,11 @@ The library takes over half a second to import, so nothing imports it before it 
 
 from __future__ import annotations
 
+import json
 import math
+import re
 from datetime import UTC, date, datetime, time
+from decimal import Decimal
 from fractions import Fraction
 from functools import cache
 from importlib.metadata import version
@@ -14,6 +17,8 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from tillbook.errors import InvalidRequest
+from tillbook.money.amounts import MAX_AMOUNT
 from tillbook.pricing.cards import PRICE_KEYS, Match, Rate, RateCard, Schedule
 from tillbook.pricing.models import Provider
 from tillbook.pricing.usage import UNITS
@@ -21,6 +26,9 @@ from tillbook.providers.wire import Json, Reading
 
 if TYPE_CHECKING:
     from genai_prices import types
+
+FEED_URL = "https://genai-prices.pydantic.dev/v1/prices"
+MAX_LENGTH = 32 * 2**20
 
 # Nothing in a response tells these apart from the provider's usual billing.
 _OPT_IN_READERS = ("ocr_annotated", "tokens")
@@ -32,6 +40,28 @@ def installed() -> tuple[str, dict[str, Provider]]:
     from genai_prices.data import providers
 
     return f"genai-prices {version('genai-prices')}", {provider.id: _provider(provider) for provider in providers}
+
+
+def parse(text: str | bytes) -> dict[str, Provider]:
+    """A list of providers as genai-prices publishes it, bare or under `providers`."""
+    from genai_prices.types import _providers_from_raw
+
+    if len(text) > MAX_LENGTH:
+        raise InvalidRequest("A catalog has at most 32 MiB.", field="catalog")
+    try:
+        data = json.loads(text, parse_float=Decimal)
+        listed = [
+            provider | {"extractors": None} for provider in (data["providers"] if isinstance(data, dict) else data)
+        ]
+        providers = {provider.id.lower(): _provider(provider) for provider in _providers_from_raw(listed)}
+    except (ValueError, TypeError, KeyError, ArithmeticError, RecursionError, re.error) as error:
+        cause = " ".join(str(error).split("For further")[0].split())[:300]
+        raise InvalidRequest(f"That is not a catalog in the JSON of genai-prices: {cause}.", field="catalog") from None
+    if len(providers) < len(listed):
+        raise InvalidRequest("The catalog lists a provider twice.", field="catalog")
+    if not any(provider.decoded() for provider in providers.values()):
+        raise InvalidRequest("The catalog has no models.", field="catalog")
+    return providers
 
 
 def id_of(alias: str) -> str | None:
@@ -95,9 +125,15 @@ def _schedule(prices: types.ModelPrice, constraint: Any, service_tier: str | Non
     rates = {}
     for key, quoted in vars(prices).items():
         if quoted is not None:
+            if key not in PRICE_KEYS:
+                raise ValueError(f"the price {key} is not known; check its name, or upgrade Tillbook")
             unit, per = PRICE_KEYS[key]
             tiers = [(tier.start, Fraction(tier.price)) for tier in getattr(quoted, "tiers", ())]
             rates[unit] = Rate.of(per, Fraction(getattr(quoted, "base", quoted)), tiers)
+            if not all(
+                0 <= rate <= MAX_AMOUNT * 1000 for rate in (rates[unit].base, *dict(rates[unit].tiers).values())
+            ):
+                raise ValueError(f"the price {key} is negative, or too large")
     is_daily = hasattr(constraint, "start_time")
     daily = (_in_utc(constraint.start_time), _in_utc(constraint.end_time)) if is_daily else None
     return Schedule(rates, getattr(constraint, "start_date", None), daily, service_tier)
@@ -112,4 +148,4 @@ def _match(clause: object) -> Match:
     kind: Any = name.rstrip("_")
     if isinstance(value, list):
         return Match(kind, clauses=tuple(map(_match, value)))
-    return Match(kind, value if kind == "regex" else value.lower())
+    return Match(kind, re.compile(value).pattern if kind == "regex" else value.lower())

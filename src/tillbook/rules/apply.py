@@ -11,6 +11,7 @@ from tillbook.rules import (
     admin_commands,
     admission,
     allowances,
+    bill_commands,
     budgets,
     charges,
     commands,
@@ -22,15 +23,18 @@ from tillbook.rules import (
     holds,
     keys,
     listings,
+    notices,
     observations,
     outbox,
     payment_commands,
     payments,
     payouts,
+    reconciling,
     refills,
+    resolutions,
     settling,
     top_ups,
-    bill_commands, notices, reconciling, resolutions, variances,
+    variances,
 )
 from tillbook.rules.book import Book
 from tillbook.rules.commands import Command

@@ -27,9 +27,20 @@ class Correction(Command[Finding | None], kw_only=True):
     approval_above: int | None = None
     dry_run: bool = False
 
+    @property
+    def about(self) -> str:
+        raise NotImplementedError
 
-class ReconcileCall(Correction, kw_only=True, tag="reconcile_call"):
+
+class CallCorrection(Correction, kw_only=True):
     charge_id: str
+
+    @property
+    def about(self) -> str:
+        return self.charge_id
+
+
+class ReconcileCall(CallCorrection, kw_only=True, tag="reconcile_call"):
     provider: str
     as_of: datetime
     """When the report was made."""
@@ -46,16 +57,20 @@ class ReconcileTotal(Correction, kw_only=True, tag="reconcile_total"):
     day: str
     model: str
     reported: Figures
+    reported_at: datetime
     ours: Figures
     price_book: int
+
+    @property
+    def about(self) -> str:
+        return f"{self.day} {self.model or self.provider}"
 
     @property
     def variance_id(self) -> str:
         return "\n".join((self.provider, self.day, self.model, self.account))
 
 
-class RepriceCall(Correction, kw_only=True, tag="reprice_call"):
-    charge_id: str
+class RepriceCall(CallCorrection, kw_only=True, tag="reprice_call"):
     price_book: int
     """The bad one."""
 

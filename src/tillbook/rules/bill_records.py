@@ -10,7 +10,22 @@ from tillbook.rules.records import Draw
 RECONCILIATION = "reconciliation"
 """The reason on its entries."""
 
-Kind = Literal["usage", "cost", "estimated", "crashed", "orphan", "unseen", "absent", "ambiguous", "variance", "price"]
+Kind = Literal[
+    "usage", "cost", "estimated", "crashed", "orphan", "variance", "price", "unseen", "absent", "ambiguous", "unpriced"
+]
+KIND_IN_WORDS: dict[Kind, str] = {
+    "usage": "other usage",
+    "cost": "another cost",
+    "estimated": "billed by estimate",
+    "crashed": "never settled",
+    "orphan": "charged twice",
+    "variance": "totals differ",
+    "price": "another price",
+    "unseen": "never seen by us",
+    "absent": "not in the report",
+    "ambiguous": "ambiguous",
+    "unpriced": "cannot be priced",
+}
 Outcome = Literal["booked", "waiting", "dismissed", "reported"]
 
 
@@ -46,6 +61,7 @@ class Variance(Struct, frozen=True, kw_only=True):
     model: str
     """Empty for what belongs to no model."""
     reported: Figures
+    reported_at: datetime
     ours: Figures
     price_book: int
     markup_bps: int

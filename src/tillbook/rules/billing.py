@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from tillbook.pricing.book import PriceBook
 from tillbook.pricing.models import provider_of
-from tillbook.pricing.terms import discount_for, discounted, markup_for
 from tillbook.pricing.price import Price, Used, price
+from tillbook.pricing.terms import discount_for, discounted, markup_for
 from tillbook.rules.book import Book, digest
 from tillbook.rules.commands import Command
 from tillbook.rules.credit import draw, undraw
@@ -50,7 +50,9 @@ def with_terms(
 
 def current_discount(book: Book, call: Charge, model: str | None) -> int | None:
     spend = book.world.spend.get(_spend_key(call, model))
-    return None if call.byok else discount_for(book.world.price_books[call.price_book], model, spend.cost if spend else 0)
+    return (
+        None if call.byok else discount_for(book.world.price_books[call.price_book], model, spend.cost if spend else 0)
+    )
 
 
 def priced(book: Book, call: Charge, used: Used, alternatives: Sequence[str] | None = None) -> Charge:
@@ -93,7 +95,9 @@ def quoted(
     ), quote.unpriced
 
 
-def bill(book: Book, call: Charge, cause: Command[Any] | None, reason: str | None = None, kind: EntryKind = EntryKind.CHARGE) -> Charge:
+def bill(
+    book: Book, call: Charge, cause: Command[Any] | None, reason: str | None = None, kind: EntryKind = EntryKind.CHARGE
+) -> Charge:
     """Bill this call a total of `call.amount`, by booking the difference from what stands."""
     standing = book.charges.get(call.id)
     if standing:

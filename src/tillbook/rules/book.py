@@ -12,7 +12,6 @@ from msgspec.structs import replace
 from tillbook.errors import NotFound
 from tillbook.pricing.book import PriceBook
 from tillbook.rules.bill_records import Variance
-from tillbook.rules.rollups import ProviderSpend
 from tillbook.rules.budget_records import StoredBudget, Tally, TallyKey
 from tillbook.rules.earning_records import Accrual, GrantEarnings, Listing, MatureEarnings, Payout
 from tillbook.rules.key_records import StoredKey
@@ -30,6 +29,7 @@ from tillbook.rules.records import (
     Review,
     id_stem,
 )
+from tillbook.rules.rollups import ProviderSpend
 
 Record = TypeVar("Record", bound=msgspec.Struct)
 Shared = Receipt | StoredBudget | Tally | ExchangeRate | Listing | ProviderSpend

@@ -4,12 +4,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from tillbook.errors import InvalidRequest, NotFound
+from tillbook.errors import InvalidRequest
 from tillbook.money.amounts import format_usd
 from tillbook.pricing.price import Used
 from tillbook.rules.billing import bill, correction_key, first_priced, priced, restate, usage_digest
 from tillbook.rules.book import Book
-from tillbook.rules.commands import Command, Correct, Refund, ResolveReview
+from tillbook.rules.commands import Command, Correct, Refund
 from tillbook.rules.credit import undraw
 from tillbook.rules.holds import call_of, close
 from tillbook.rules.journal import post
@@ -23,7 +23,6 @@ from tillbook.rules.records import (
     HoldState,
     House,
     Receipt,
-    Review,
     hold_id_of,
 )
 from tillbook.rules.settling import book_stored

@@ -79,7 +79,9 @@ def expire(book: Book, hold: Hold) -> None:
     """Bill the last heartbeat's usage, or nothing."""
     if hold.amount_so_far:
         amount = None if hold.usage_so_far else hold.amount_so_far
-        used = Used(usage=hold.usage_so_far, amount=amount, provider_request_id=hold.provider_request_id, estimated=True)
+        used = Used(
+            usage=hold.usage_so_far, amount=amount, provider_request_id=hold.provider_request_id, estimated=True
+        )
         bill(book, first_priced(book, call_of(book, hold), used, hold.markups), None, "hold expired")
     close(book, hold, HoldState.EXPIRED)
 

@@ -4,7 +4,15 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any
 
-from tillbook.rules import admin_commands, bill_commands, bill_needs, commands, earning_commands, payment_commands, payment_needs
+from tillbook.rules import (
+    admin_commands,
+    bill_commands,
+    bill_needs,
+    commands,
+    earning_commands,
+    payment_commands,
+    payment_needs,
+)
 from tillbook.rules.billing import correction_key, usage_digest
 from tillbook.rules.book import Book, World
 from tillbook.rules.budget_records import Labels, scopes_of
@@ -29,7 +37,14 @@ _ADD_CREDIT = (
     commands.ResolveReview,
 )
 _CLAWBACKS = (payment_commands.Observe, payment_commands.RefundPayment, admin_commands.ResolveMessage)
-_CORRECTIONS = (bill_commands.Correction, commands.Refund, commands.Correct, commands.ResolveReview, admin_commands.MessageCommand, *_CLAWBACKS)
+_CORRECTIONS = (
+    bill_commands.Correction,
+    commands.Refund,
+    commands.Correct,
+    commands.ResolveReview,
+    admin_commands.MessageCommand,
+    *_CLAWBACKS,
+)
 
 
 def first_needs(book: Book, batch: Sequence[Command[Any]]) -> Needs:

@@ -110,7 +110,9 @@ def _overlaid(usage: Usage | None, reported: dict[str, int]) -> Usage:
     with suppress(InvalidRequest):
         return Usage(**counts | reported)
     shares = {unit: Fraction(reported[unit], counts[unit]) for unit in reported.keys() & counts.keys()}
-    shrunk = {unit: int(n * min([1, *(shares.get(total, 1) for total in TOTALS_OF[unit])])) for unit, n in counts.items()}
+    shrunk = {
+        unit: int(n * min([1, *(shares.get(total, 1) for total in TOTALS_OF[unit])])) for unit, n in counts.items()
+    }
     return Usage.reported(shrunk | reported)
 
 

@@ -55,6 +55,8 @@ def _book(book: Book, review: Review, command: ResolveReview) -> None:
     if isinstance(correction, ReconcileCall):
         is_booked = bool(reconcile_call(book, correction))
     elif is_booked := (variance := book.variances[correction.variance_id]).review_id == review.id:
-        reconcile_total(book, replace(correction, reported=variance.reported, ours=variance.ours))
+        reconcile_total(
+            book, replace(correction, reported=variance.reported, reported_at=variance.reported_at, ours=variance.ours)
+        )
     if not is_booked:
         raise InvalidRequest(f"Later figures have overtaken review item {review.id}; dismiss it.", field="book")

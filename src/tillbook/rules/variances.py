@@ -23,12 +23,11 @@ from tillbook.rules.rollups import TOKENS
 
 def reconcile_total(book: Book, command: ReconcileTotal) -> Finding | None:
     """Book the change since the last comparison. What shrinks a variance needs no approval."""
-    figures = {"reported": command.reported, "ours": command.ours}
+    figures = {"reported": command.reported, "reported_at": command.reported_at, "ours": command.ours}
     standing = book.variances.get(command.variance_id)
     variance = replace(standing, **figures) if standing else _new(book, command)
     prices = book.world.price_books[variance.price_book]
-    about = f"{variance.day} {variance.model or variance.provider}"
-    note = _in_words(variance)
+    about, note = command.about, _in_words(variance)
     try:
         due = _owed_by_account(prices, variance) if variance.account else _owed_to_provider(prices, variance)
     except UnknownModel:
@@ -73,6 +72,7 @@ def _new(book: Book, command: ReconcileTotal) -> Variance:
         day=command.day,
         model=command.model,
         reported=command.reported,
+        reported_at=command.reported_at,
         ours=command.ours,
         price_book=command.price_book,
         markup_bps=markup_for(book.world.price_books[command.price_book], book.account.markups, command.model),
@@ -88,7 +88,7 @@ def _owed_to_provider(prices: PriceBook, variance: Variance) -> int:
 
 def _owed_by_account(prices: PriceBook, variance: Variance) -> int:
     """A customer pays for usage. Where that is reported, a rate that we had wrong is the house's loss."""
-    if variance.model and not variance.reported.counts.keys().isdisjoint(TOKENS):
+    if not variance.reported.counts.keys().isdisjoint(TOKENS):
         reported, ours = _both(prices, variance)
         return reported.amount - ours.amount
     difference = 0 if variance.reported.cost is None else variance.reported.cost - (variance.ours.cost or 0)

@@ -123,7 +123,9 @@ CHECKS = {
 
 
 async def audit(database: Database, progress: Progress | None = None) -> Audit:
-    found = await database.snapshot([f"{sql} limit {MAX_PROBLEMS_PER_CHECK}" for sql in CHECKS.values()], progress=progress)
+    found = await database.snapshot(
+        [f"{sql} limit {MAX_PROBLEMS_PER_CHECK}" for sql in CHECKS.values()], progress=progress
+    )
     problems = [
         f"{'The ledger' if row[0] is None else f'Account {row[0]!r}'}: {message.format(*row)}."
         for message, rows in zip(CHECKS, found, strict=True)

@@ -84,7 +84,9 @@ class Batch:
                 return needed
         if missing := self._uncached_price_books():
             return missing
-        if any(prices.tiered_providers for prices in self._prices.values()) and (spend := self._not_asked(needs.spend_needs)):
+        if any(prices.tiered_providers for prices in self._prices.values()) and (
+            spend := self._not_asked(needs.spend_needs)
+        ):
             return spend
         has_listings = self._world.has_listed_models or any(isinstance(c, SetListing) for c in self._commands)
         return self._not_asked(listing_needs) if has_listings else {}

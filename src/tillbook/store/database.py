@@ -43,7 +43,9 @@ class Database(Protocol):
     async def execute(self, sql: str, *parameters: object) -> int:
         """Answers with the number of rows changed."""
 
-    async def snapshot(self, queries: Sequence[str], *parameters: object, progress: Progress | None = None) -> list[list[tuple[Any, ...]]]:
+    async def snapshot(
+        self, queries: Sequence[str], *parameters: object, progress: Progress | None = None
+    ) -> list[list[tuple[Any, ...]]]:
         """Run long queries on one consistent view, without holding up other work."""
 
     async def tidy(self) -> None:

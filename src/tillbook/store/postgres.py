@@ -86,12 +86,17 @@ class Postgres:
         status = await self._run(self._reads, lambda connection: connection.execute(sql, *parameters))
         return int(status.split()[-1])
 
-    async def snapshot(self, queries: Sequence[str], *parameters: object, progress: Progress | None = None) -> list[list[tuple[Any, ...]]]:
+    async def snapshot(
+        self, queries: Sequence[str], *parameters: object, progress: Progress | None = None
+    ) -> list[list[tuple[Any, ...]]]:
         async def read(connection: asyncpg.Connection) -> list[list[tuple[Any, ...]]]:
             async with connection.transaction(isolation="repeatable_read", readonly=True):
                 # Stale statistics must not turn a join of two large tables into a nested loop.
                 await connection.execute("set local jit = off; set local enable_nestloop = off")
-                return [[tuple(row) for row in await connection.fetch(query, *parameters)] for query in counted(queries, progress)]
+                return [
+                    [tuple(row) for row in await connection.fetch(query, *parameters)]
+                    for query in counted(queries, progress)
+                ]
 
         return await self._run(self._audits, read, None)
 

@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from datetime import datetime
 
-import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
 
+from tillbook.errors import InvalidRequest, NotFound, UnknownModel
 from tillbook.pricing.book import PriceBook, Settings
 from tillbook.pricing.models import Provider
 from tillbook.store.database import Database
@@ -14,11 +16,13 @@ Catalog = tuple[str, dict[str, Provider]]
 """Where list prices come from, and the prices."""
 
 
-class _Number(msgspec.Struct):
+class BookHeading(Struct, frozen=True):
     number: int
+    created_at: datetime
+    source: str
 
 
-_NUMBERS = Table(PRICE_BOOKS.name, _Number, "number")
+_HEADINGS = Table(PRICE_BOOKS.name, BookHeading, "number")
 
 
 async def current(database: Database, known: PriceBook | None = None) -> PriceBook | None:
@@ -29,32 +33,39 @@ async def current(database: Database, known: PriceBook | None = None) -> PriceBo
     return newer[0] if newer else known
 
 
+async def read(database: Database, number: int | None = None) -> PriceBook:
+    """By default, the current one."""
+    for book in (
+        await database.select(PRICE_BOOKS, "where number = $1", number) if number else [await current(database)]
+    ):
+        assert book
+        return book
+    raise NotFound(f"There is no price book {number}.")
+
+
+async def history(database: Database) -> list[BookHeading]:
+    return await database.select(_HEADINGS, "order by number")
+
+
 async def exists(database: Database) -> bool:
-    return bool(await database.select(_NUMBERS, "limit 1"))
+    return bool(await database.select(_HEADINGS, "limit 1"))
 
 
-async def revise(
-    database: Database,
-    now: datetime,
-    catalog: Callable[[], Catalog],
-    *,
-    settings: Settings | None = None,
-    new_catalog: bool = False,
-) -> tuple[PriceBook, bool]:
-    """Store a book with these settings, or the catalog's prices, unless that changes nothing.
-
-    Answers with the current book, and whether it is new.
-    """
-    while True:
-        stored = await current(database)
-        source, providers = (stored.source, stored.providers) if stored and not new_catalog else catalog()
-        wanted = settings or (stored.settings if stored else Settings())
-        if stored and stored.settings == wanted and _same(stored.providers, providers):
-            return stored, False
-        book = PriceBook(stored.number + 1 if stored else 1, now, source, wanted, providers)
+async def store_settings(
+    database: Database, now: datetime, catalog: Callable[[], Catalog], settings: Settings | None
+) -> None:
+    """Store a book with these settings, unless they stand already. The first book takes the catalog's prices."""
+    while (stored := await current(database)) is None or settings not in (None, stored.settings):
+        if stored and settings:
+            book = replace(stored, number=stored.number + 1, created_at=now, source="new settings", settings=settings)
+        else:
+            source, providers = catalog()
+            book = PriceBook(1, now, source, settings or Settings(), providers)
+        try:
+            book.check_names()
+        except UnknownModel as error:
+            raise InvalidRequest(
+                f"Configuration: a markup or a discount has a wrong name. {error}", field="config"
+            ) from None
         if await database.insert(PRICE_BOOKS, book):
-            return book, True
-
-
-def _same(one: dict[str, Provider], other: dict[str, Provider]) -> bool:
-    return one is other or msgspec.json.encode(one) == msgspec.json.encode(other)
+            return

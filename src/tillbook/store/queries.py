@@ -68,6 +68,12 @@ class Queries:
             return await self._select(tables.TALLY_TOTALS, clause, *key)
         return await self._select(tables.TALLIES, f"{clause} and subject = $3", *key, subject)
 
+    async def spend(self, month: str, provider: str) -> int:
+        clause = "where account = '' and grain = 'month' and period = $1 and model > $2 and model < $3 and not byok"
+        return sum(
+            row.cost for row in await self._select(tables.ROLLUPS, clause, month, f"{provider}/", f"{provider}0")
+        )
+
     async def accounts(self, after: str, limit: int) -> list[AccountState]:
         return await self._select(tables.ACCOUNTS, "where id > $1 order by id limit $2", after, limit)
 

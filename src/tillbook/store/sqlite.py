@@ -74,7 +74,9 @@ class Sqlite:
     async def execute(self, sql: str, *parameters: object) -> int:
         return await self._change(lambda connection: _query(connection, sql, parameters).rowcount)
 
-    async def snapshot(self, queries: Sequence[str], *parameters: object, progress: Progress | None = None) -> list[list[tuple[Any, ...]]]:
+    async def snapshot(
+        self, queries: Sequence[str], *parameters: object, progress: Progress | None = None
+    ) -> list[list[tuple[Any, ...]]]:
         def read(connection: sqlite3.Connection) -> list[list[tuple[Any, ...]]]:
             connection.execute("begin")
             try:

@@ -13,7 +13,6 @@ from tillbook.pricing.book import PriceBook
 from tillbook.pricing.price import Line
 from tillbook.rules import records
 from tillbook.rules.bill_records import Run, Variance
-from tillbook.rules.rollups import FIGURES, ProviderSpend, Rollup
 from tillbook.rules.budget_records import StoredBudget, Tally
 from tillbook.rules.earning_records import Accrual, GrantEarnings, Listing, MatureEarnings, Payout
 from tillbook.rules.facts import EarlyReversal
@@ -21,6 +20,7 @@ from tillbook.rules.key_records import StoredKey
 from tillbook.rules.outbox_records import Message
 from tillbook.rules.payment_records import ExchangeRate, Payment, TopUp
 from tillbook.rules.records import EPOCH, MICROSECOND, NOT_STORED
+from tillbook.rules.rollups import FIGURES, ProviderSpend, Rollup
 
 Record = TypeVar("Record", bound=msgspec.Struct)
 Convert = Callable[[Any], Any]
@@ -156,7 +156,10 @@ ACCOUNTS = Table(
 GRANTS = Table("grants", records.Grant, "account number", "remaining live awaited")
 REPAYMENTS = Table("repayments", records.Repayment, "account stop")
 HOLDS = Table(
-    "holds", records.Hold, "id", "amount byok_cost state settling provider_request_id usage_so_far amount_so_far expires_at closed_at"
+    "holds",
+    records.Hold,
+    "id",
+    "amount byok_cost state settling provider_request_id usage_so_far amount_so_far expires_at closed_at",
 )
 CHARGES = Table(
     "charges",
@@ -193,7 +196,7 @@ MATURE_EARNINGS = Table("accruals", MatureEarnings, "account amount")
 PAYOUTS = Table("payouts", Payout, "id", "state reference failure checked_at")
 ROLLUPS = Table("rollups", Rollup, "account grain period model key_id byok shard", on_conflict=_ROLL_UP)
 PROVIDER_SPEND = Table("rollups", ProviderSpend, "month provider")
-VARIANCES = Table("variances", Variance, "id", "reported ours amount draws waiting review_id")
+VARIANCES = Table("variances", Variance, "id", "reported reported_at ours amount draws waiting review_id")
 RUNS = Table("runs", Run, "id", on_conflict=_KEEP_THE_END)
 
 _ALL: tuple[Table[Any], ...] = (

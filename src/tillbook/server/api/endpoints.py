@@ -101,7 +101,7 @@ class Api:
             arguments["caller"] = caller
         elif caller.account and arguments.get("account") != caller.account:
             raise no_account(str(arguments.get("account"))[:255])
-        if route.is_write:
+        if "actor" in route.arguments:
             arguments["actor"] = caller.name
         try:
             result = await self._ledger.call(route.kind, **arguments)
@@ -152,7 +152,7 @@ def _query(route: Route, request: Request) -> dict[str, Any]:
         values = request.query_params.getlist(name)
         arguments[name] = ",".join(values).split(",") if name == "by" else values[-1]
         with suppress(KeyError, msgspec.ValidationError):
-            if name in ("limit", "include_resolved"):
+            if name in ("limit", "include_resolved", "price_book"):
                 arguments[name] = msgspec.convert(values[-1], route.arguments[name][0], strict=False)
     return arguments
 

@@ -5,12 +5,12 @@ from typing import Annotated, Any
 
 import msgspec
 
-from tillbook.ledger import payment_reads, reads
+from tillbook.ledger import book_reads, payment_reads, reads
 from tillbook.pricing.estimate import Demand
 from tillbook.pricing.fields import Name
 from tillbook.pricing.price import Used
 from tillbook.rules import admin_commands as admin
-from tillbook.rules import commands, earning_commands, payment_commands
+from tillbook.rules import bill_commands, commands, earning_commands, payment_commands
 from tillbook.rules.commands import Candidates, Operation
 
 ADMIN = ("admin",)
@@ -126,9 +126,24 @@ ROUTES = [
     Route("GET", "/v1/outbox", reads.ListOutbox, READERS),
     Route("POST", "/v1/outbox/{id}/retry", admin.RetryMessage, ADMIN),
     Route("POST", "/v1/outbox/{id}/resolve", admin.ResolveMessage, ADMIN),
-    Route("POST", "/v1/prices/update", reads.UpdatePrices, ADMIN),
+    Route("PUT", "/v1/accounts/{id}/markup", bill_commands.SetMarkup, ADMIN),
+    Route("POST", "/v1/accounts/{id}/opening-balances", bill_commands.OpenBalance, ADMIN),
+    Route("POST", "/v1/prices/update", book_reads.UpdatePrices, ADMIN),
+    Route("GET", "/v1/prices/held", book_reads.ListHeldPrices, READERS),
+    Route("GET", "/v1/prices/books", book_reads.ListPriceBooks, READERS),
+    Route("GET", "/v1/prices/changes", book_reads.DiffPrices, READERS),
+    Route("POST", "/v1/prices/rollback", book_reads.RollBackPrices, ADMIN),
+    Route("POST", "/v1/prices/reprice", book_reads.Reprice, ADMIN),
+    Route("POST", "/v1/reconciliations", book_reads.Reconcile, ADMIN),
+    Route("GET", "/v1/runs", book_reads.ListRuns, READERS),
+    Route("GET", "/v1/statement", book_reads.GetStatement, READERS),
+    Route("GET", "/v1/trial-balance", book_reads.GetTrialBalance, READERS),
+    Route("GET", "/v1/size", book_reads.GetSize, READERS),
+    Route("GET", "/v1/journal", book_reads.ListJournal, READERS),
+    Route("GET", "/v1/charges", book_reads.ListCalls, READERS),
+    Route("GET", "/v1/transfers", book_reads.ListTransfers, READERS),
     Route("POST", "/v1/run-due", reads.RunDue, ADMIN),
-    Route("GET", "/v1/audit", reads.RunAudit, READERS),
+    Route("GET", "/v1/audit", book_reads.RunAudit, READERS),
 ]
 
 BY_NAME = {route.name: route for route in ROUTES}

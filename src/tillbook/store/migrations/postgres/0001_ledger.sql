@@ -389,19 +389,20 @@ create table rollups (
 create index rollups_of_month on rollups (period) where grain = 'month';
 
 create table variances (
-    id         text collate "C" primary key,
-    account    text collate "C" not null,
-    provider   text not null,
-    day        text collate "C" not null,
-    model      text not null,
-    reported   json not null,
-    ours       json not null,
-    price_book bigint not null,
-    markup_bps bigint not null,
-    amount     bigint not null,
-    draws      json not null,
-    waiting    bigint,
-    review_id  text
+    id          text collate "C" primary key,
+    account     text collate "C" not null,
+    provider    text not null,
+    day         text collate "C" not null,
+    model       text not null,
+    reported    json not null,
+    reported_at timestamptz not null,
+    ours        json not null,
+    price_book  bigint not null,
+    markup_bps  bigint not null,
+    amount      bigint not null,
+    draws       json not null,
+    waiting     bigint,
+    review_id   text
 );
 
 create table runs (

@@ -389,19 +389,20 @@ create table rollups (
 create index rollups_of_month on rollups (period) where grain = 'month';
 
 create table variances (
-    id         text primary key,
-    account    text not null,
-    provider   text not null,
-    day        text not null,
-    model      text not null,
-    reported   text not null,
-    ours       text not null,
-    price_book integer not null,
-    markup_bps integer not null,
-    amount     integer not null,
-    draws      text not null,
-    waiting    integer,
-    review_id  text
+    id          text primary key,
+    account     text not null,
+    provider    text not null,
+    day         text not null,
+    model       text not null,
+    reported    text not null,
+    reported_at integer not null,
+    ours        text not null,
+    price_book  integer not null,
+    markup_bps  integer not null,
+    amount      integer not null,
+    draws       text not null,
+    waiting     integer,
+    review_id   text
 );
 
 create table runs (

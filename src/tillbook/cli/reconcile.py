@@ -1,0 +1,64 @@
+"""`tillbook reconcile`"""
+
+from datetime import date
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tillbook.cli.common import Actor, Json, day_option, open_ledger
+from tillbook.cli.findings import print_findings
+from tillbook.cli.output import print_json
+from tillbook.cli.progress import progress_bar
+from tillbook.config import load_config
+from tillbook.jobs.reconciliation.terms import Reconciliation
+
+app = typer.Typer()
+
+
+@app.command()
+def reconcile(
+    context: typer.Context,
+    actor: Actor,
+    provider: Annotated[str | None, typer.Option(help="Without one, each under [reconcile].")] = None,
+    file: Annotated[Path | None, typer.Option(help="CSV or JSON Lines, in place of the configured reports.")] = None,
+    since: Annotated[date | None, day_option("The first day, in UTC.")] = None,
+    until: Annotated[date | None, day_option("Not included.")] = None,
+    complete: Annotated[bool, typer.Option("--complete", help="The file has everything of its days.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Book nothing.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Compare providers' reports with the ledger, and correct it."""
+    with open_ledger(context, as_json) as ledger:
+        providers = [provider] if provider else [] if file else list(load_config(context.obj.config).reconcile)
+        if not providers:
+            raise typer.BadParameter("Say whose report this is, such as --provider openai.")
+        for name in providers:
+            with progress_bar(f"Reconciling {name}") as progress:
+                result = ledger.reconcile(
+                    name,
+                    file=file,
+                    since=since,
+                    until=until,
+                    complete=complete,
+                    dry_run=dry_run,
+                    actor=actor,
+                    progress=progress,
+                )
+            print_json(result) if as_json else _print(result)
+
+
+def _print(result: Reconciliation) -> None:
+    facts = [f"{result.rows:,} rows read"]
+    if result.matched or not result.days:
+        facts.append(f"{result.matched:,} calls matched")
+    if result.days:
+        facts.append(f"{_span(result.days)} compared")
+    print(f"{result.provider}{', dry run' if result.dry_run else ''}: {', '.join(facts)}.")
+    if result.skipped_days:
+        print(f"Skipped {_span(result.skipped_days)}: still open when the report was made, or before the ledger began.")
+    print_findings(result.sums, result.findings, dry_run=result.dry_run)
+
+
+def _span(days: list[date]) -> str:
+    return f"{len(days)} days from {days[0]} to {days[-1]}" if len(days) > 1 else str(days[0])

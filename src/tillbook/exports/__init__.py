@@ -1,0 +1,1 @@
+"""The ledger's records as text for other programs, a line at a time."""

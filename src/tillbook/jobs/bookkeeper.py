@@ -1,0 +1,76 @@
+"""Keeping the books in line with providers: by command, and on a schedule."""
+
+from collections.abc import Callable
+from datetime import datetime
+from functools import partial
+
+from msgspec.structs import replace
+
+from tillbook.config import Config
+from tillbook.config.reconcile import ReportSource
+from tillbook.config.services import DataSource
+from tillbook.jobs import price_sources
+from tillbook.jobs.findings import Findings
+from tillbook.jobs.price_updates import PriceUpdate, PriceUpdates
+from tillbook.jobs.reconciliation.terms import Reconciliation, Terms
+from tillbook.jobs.runs import Runs
+from tillbook.rules.commands import ResolveReview
+from tillbook.rules.records import TILLBOOK, Review, ReviewKind
+from tillbook.rules.resolutions import proposed_correction
+from tillbook.store import price_books
+from tillbook.store.database import Database, Progress
+from tillbook.store.engine import Engine
+
+
+class Bookkeeper:
+    def __init__(self, database: Database, engine: Engine, clock: Callable[[], datetime], config: Config) -> None:
+        self._database, self.engine, self._clock, self._config = database, engine, clock, config
+        self.runs = Runs(database, engine, clock)
+        self.prices = PriceUpdates(database, engine, clock)
+
+    async def reconcile(self, terms: Terms, progress: Progress | None = None) -> Reconciliation:
+        work = partial(self._reconcile, terms, progress)
+        return await (work() if terms.dry_run else self.runs.now("reconciliation", terms.provider, work))
+
+    async def reconcile_hourly(self, provider: str) -> None:
+        await self.runs.when_due(
+            1, "reconciliation", provider, partial(self._reconcile, Terms(provider=provider), None)
+        )
+
+    async def update_prices_hourly(self, source: DataSource) -> None:
+        async def update() -> PriceUpdate:
+            return await self.prices.update(await price_sources.fetch(source))
+
+        await self.runs.when_due(1, "prices", None, update)
+
+    async def audit_when_due(self, hours: int) -> None:
+        await self.runs.when_due(hours, "audit", None, self.runs.alerting_audit)
+
+    async def approve(self, review: Review, command: ResolveReview) -> Review:
+        if review.kind is ReviewKind.PRICE_CHANGE and review.resolution != "booked":
+            await self.prices.approve(review)
+        resolved = await self.engine.submit(command)
+        if (correction := proposed_correction(review)) and review.charge_id:
+            from tillbook.jobs.reconciliation import totals
+
+            # A variance may have stood in for this call.
+            limit = (await self._source(correction.provider)).approval_limit()
+            findings = Findings(self.engine, dry_run=False, actor=TILLBOOK, approval_above=limit)
+            await totals.compare(self._database, findings, correction.provider, {})
+        return resolved
+
+    async def _reconcile(self, terms: Terms, progress: Progress | None) -> Reconciliation:
+        from tillbook.jobs.reconciliation.run import Reconciler  # Most processes never read a report.
+
+        prices = await price_books.read(self._database)
+        terms = replace(terms, provider=prices.models.provider(terms.provider))
+        source = await self._source(terms.provider)
+        return await Reconciler(self._database, self.engine, self._clock(), prices, source, terms).run(
+            progress or (lambda done: None)
+        )
+
+    async def _source(self, provider: str) -> ReportSource:
+        models = (await price_books.read(self._database)).models
+        return {models.provider(name): source for name, source in self._config.reconcile.items()}.get(
+            provider, ReportSource()
+        )

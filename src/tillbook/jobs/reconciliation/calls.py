@@ -1,0 +1,197 @@
+"""Matching a report's calls with ours."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
+from datetime import UTC, date, datetime, time, timedelta
+from itertools import islice
+
+from tillbook.bills.reported import ReportedCall
+from tillbook.bills.staging import PAGE, Staged, Staging
+from tillbook.errors import TillbookError, UnknownModel
+from tillbook.jobs.findings import Findings
+from tillbook.pricing.book import PriceBook
+from tillbook.pricing.models import provider_of
+from tillbook.pricing.price import Used, price
+from tillbook.pricing.usage import Usage
+from tillbook.rules.bill_commands import ReconcileCall
+from tillbook.rules.reconciling import ROUNDING
+from tillbook.rules.records import charge_id_of, hold_id_of
+from tillbook.store.bill_queries import Billed, BillQueries
+from tillbook.store.database import Progress
+
+_STANDARD_TIERS = (None, "default", "standard", "auto")
+
+
+class Matcher:
+    def __init__(
+        self,
+        queries: BillQueries,
+        staging: Staging,
+        findings: Findings,
+        prices: PriceBook,
+        provider: str,
+        made_at: Sequence[datetime],
+    ) -> None:
+        """`made_at` has the time of each file."""
+        self._queries, self._staging, self._findings = queries, staging, findings
+        self._prices, self._provider, self._made_at = prices, provider, made_at
+        self.matched = 0
+
+    async def match(self, progress: Progress) -> None:
+        """By the provider's id and, failing that, by the caller's."""
+        total, done = self._staging.count(), 0
+        for page in self._staging.pages():
+            await self._match_by_id(page)
+            progress((done := done + len(page)) / total)
+        if self.matched < total:
+            await self._stage_crashed_calls()
+            unmatched = self._staging.unmatched()
+            while some := dict(islice(unmatched, PAGE)):
+                await self._match_by_request(some)
+
+    async def find_absent(self, days: Collection[date], progress: Progress) -> None:
+        """For the days that the report is complete for. A retry that was never served is an orphan."""
+        since, until = (datetime.combine(day, time(), UTC) for day in (min(days), max(days) + timedelta(days=1)))
+        seen = 0
+        async for page in self._queries.placed(since, until):
+            ours = [call for call in page if provider_of(call.model) == self._provider]
+            matched, orphans = self._staging.matched_among([call.id for call in ours]), []
+            for call in ours:
+                is_absent = call.id not in matched and not self._staging.has(call.provider_request_id or "")
+                if is_absent and call.occurred_at.date() in days:
+                    if call.request_id and self._staging.was_served(call.account, call.request_id):
+                        orphans.append(self._orphan(call.id, call.account, max(self._made_at)))
+                    else:
+                        note = "We billed it, and the report does not have it."
+                        self._findings.report("absent", call.id, account=call.account, cost=-call.cost, note=note)
+            await self._findings.run(orphans)
+            progress(min(1, (seen := seen + len(ours)) / (self.matched + 1)))
+
+    async def _match_by_id(self, page: list[Staged]) -> None:
+        found = defaultdict(list)
+        for call in self._ours(await self._queries.billed_as([row.call.provider_request_id for row in page])):
+            found[call.provider_request_id].append(call)
+        corrections, matched, unmatched = [], [], []
+        for row in page:
+            calls = found.get(id := row.call.provider_request_id, [])
+            if row.is_ambiguous:
+                self._findings.report("ambiguous", id, note=f"Line {row.call.line} and another differ on this id.")
+            elif not calls:
+                unmatched.append(row.call)
+            elif len(calls) > 1 and not _are_retries(calls):
+                self._findings.report("ambiguous", id, note=f"{len(calls)} different requests have this id.")
+            else:
+                served, *orphans = sorted(calls, key=_likeliest) if len(calls) > 1 else calls
+                matched.append((served.id, served.account, served.request_id))
+                if self._differs(served, row.call):
+                    corrections.append(self._correction(served.id, served.account, row))
+                as_of = self._made_at[row.file]
+                corrections += [self._orphan(c.id, c.account, as_of) for c in orphans if c.amount or c.cost]
+        self._staging.set_aside(unmatched)
+        await self._finish(matched, corrections)
+
+    async def _stage_crashed_calls(self) -> None:
+        async for page in self._queries.crashed():
+            self._staging.add_expired(
+                (name, hold.charge_id, hold.account)
+                for hold in page
+                if provider_of(hold.model) in ("", self._provider)
+                for name in ([hold.provider_request_id] if hold.provider_request_id else [hold.request_id, hold.id])
+                if name
+            )
+
+    async def _match_by_request(self, rows: dict[str, list[Staged]]) -> None:
+        """Each of a request's reported calls takes one of its attempts: those that were billed first."""
+        billed = defaultdict(list)
+        for call in self._ours(await self._queries.billed_without_id("request_id", list(rows))):
+            billed[call.request_id].append(call)
+        by_hold = [charge_id_of(name) for name in rows if name.startswith("hold_")]
+        for call in self._ours(await self._queries.billed_without_id("id", by_hold)):
+            billed[hold_id_of(call.id)].append(call)
+
+        corrections, matched = [], []
+        for name, reported in rows.items():
+            charges = {call.id: call for call in sorted(billed[name], key=_likeliest)}
+            attempts = {call.id: call.account for call in charges.values()} | dict(self._staging.expired(name))
+            if len(set(attempts.values())) > 1:
+                self._findings.report("ambiguous", name, note="Several accounts have calls with this request id.")
+                continue
+            for row in sorted(reported, key=lambda row: not self._fits_any(charges.values(), row.call)):
+                id = row.call.provider_request_id
+                known = dict(self._staging.expired(id)) if id != name else {}
+                fitting = {c.id: c.account for c in charges.values() if not self._differs(c, row.call)}
+                if not (candidates := known or fitting or attempts):
+                    self._report_unseen(row.call)
+                    continue
+                charge_id, account = next(iter(candidates.items()))
+                attempts.pop(charge_id, None)
+                charges.pop(charge_id, None)
+                matched.append((charge_id, account, name))
+                if charge_id not in fitting:
+                    corrections.append(self._correction(charge_id, account, row))
+        await self._finish(matched, corrections)
+
+    async def _finish(self, matched: Sequence[tuple[str, str, str | None]], corrections: list[ReconcileCall]) -> None:
+        self.matched += len(matched)
+        self._staging.note_matched(matched)
+        await self._findings.run(corrections)
+
+    def _ours(self, calls: list[Billed]) -> list[Billed]:
+        return [call for call in calls if provider_of(call.model) in ("", self._provider)]
+
+    def _fits_any(self, calls: Iterable[Billed], reported: ReportedCall) -> bool:
+        return any(not self._differs(call, reported) for call in calls)
+
+    def _differs(self, call: Billed, reported: ReportedCall) -> bool:
+        """Spares the engine the calls that agree. The rule has the last word on the rest."""
+        if call.estimated or (reported.cost is not None and abs(reported.cost - call.cost) > ROUNDING):
+            return True
+        for unit, count in reported.counts.items():
+            if getattr(call.usage, unit, 0) != count:
+                return True
+        tier = reported.service_tier
+        if (
+            tier
+            and tier != call.service_tier
+            and not (tier in _STANDARD_TIERS and call.service_tier in _STANDARD_TIERS)
+        ):
+            return True
+        if reported.model not in (None, call.served_model):
+            with suppress(UnknownModel):
+                return self._prices.models.named(f"{self._provider}/{reported.model}").name != call.model
+        return False
+
+    def _correction(self, charge_id: str, account: str, row: Staged) -> ReconcileCall:
+        return ReconcileCall(
+            account=account,
+            charge_id=charge_id,
+            provider=self._provider,
+            as_of=self._made_at[row.file],
+            provider_request_id=row.call.provider_request_id,
+            model=row.call.model,
+            service_tier=row.call.service_tier,
+            counts=row.call.counts,
+            cost=row.call.cost,
+        )
+
+    def _orphan(self, id: str, account: str, as_of: datetime) -> ReconcileCall:
+        return ReconcileCall(account=account, charge_id=id, provider=self._provider, as_of=as_of, is_orphan=True)
+
+    def _report_unseen(self, call: ReportedCall) -> None:
+        cost = call.cost
+        if cost is None:
+            with suppress(TillbookError):
+                used = Used(usage=Usage.reported(call.counts), provider=self._provider, served_model=call.model)
+                cost = price(self._prices, 0, used, call.at or self._made_at[0], (), call.service_tier).cost
+        note = f"Line {call.line}{f', {call.model}' if call.model else ''}: no call of ours has this id."
+        self._findings.report("unseen", call.provider_request_id, cost=cost or 0, note=note)
+
+
+def _are_retries(calls: list[Billed]) -> bool:
+    return calls[0].request_id is not None and len({(call.account, call.request_id) for call in calls}) == 1
+
+
+def _likeliest(call: Billed) -> tuple[bool, bool, str]:
+    """To be the attempt that was served: one that stands, then one with real usage, then the first."""
+    return not (call.amount or call.cost), call.estimated, call.id

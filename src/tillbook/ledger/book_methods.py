@@ -1,0 +1,168 @@
+"""The ledger's methods for prices, providers' bills and the books."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Sequence
+from datetime import date, datetime
+from pathlib import Path
+from typing import Literal, Unpack
+
+from msgspec.structs import replace
+
+from tillbook.errors import InvalidRequest, TillbookError
+from tillbook.jobs import price_sources
+from tillbook.jobs.price_updates import PriceChange, PriceUpdate
+from tillbook.jobs.reconciliation.terms import Reconciliation
+from tillbook.jobs.repricing import Repricing
+from tillbook.ledger import book_reads
+from tillbook.ledger.arguments import Write
+from tillbook.ledger.embedded import Embedded
+from tillbook.ledger.methods import Methods
+from tillbook.rules.bill_commands import OpenBalance, Opening, SetMarkup
+from tillbook.rules.bill_records import Run
+from tillbook.rules.records import Account, Charge, Entry, HouseEntry
+from tillbook.rules.validation import validated
+from tillbook.store.accounting import Statement, TrialBalance
+from tillbook.store.audit import Audit
+from tillbook.store.database import Progress
+from tillbook.store.journal_queries import Size
+from tillbook.store.price_books import BookHeading
+from tillbook.store.queries import PAGE
+
+PathLike = str | os.PathLike[str]
+
+
+class BookMethods(Methods):
+    # Prices
+
+    async def set_markup(
+        self, account: str, markup_bps: int | None, *, model: str = "*", **write: Unpack[Write]
+    ) -> Account:
+        """An account's own markup for a model, for `provider/*` or for everything. `None` removes it."""
+        return await self._call(SetMarkup, account=account, markup_bps=markup_bps, model=model, **write)
+
+    async def update_prices(
+        self, *, file: PathLike | None = None, download: bool = False, dry_run: bool = False
+    ) -> PriceUpdate:
+        """Take list prices from the installed catalog, a file or a download. Drastic changes are held for approval."""
+        given = {"catalog": price_sources.text_of(Path(file)), "source": Path(file).name} if file else {}
+        return await self._call(book_reads.UpdatePrices, download=download, dry_run=dry_run, **given)
+
+    async def held_prices(self) -> list[PriceChange]:
+        """The changes that wait for approval, and what each would have done to the last seven days."""
+        return (await self._call(book_reads.ListHeldPrices)).data
+
+    async def price_books(self) -> list[BookHeading]:
+        """Oldest first. The last is in force."""
+        return (await self._call(book_reads.ListPriceBooks)).data
+
+    async def price_changes(self, price_book: int | None = None) -> list[PriceChange]:
+        """What a price book changed. By default, the one in force."""
+        return (await self._call(book_reads.DiffPrices, price_book=price_book)).data
+
+    async def roll_back_prices(self, *, to: int | None = None) -> PriceUpdate:
+        """Store an earlier book's prices and settings as a new one. By default, those of the one before."""
+        return await self._call(book_reads.RollBackPrices, to=to)
+
+    async def reprice(self, price_book: int, *, dry_run: bool = True, actor: str | None = None) -> Repricing:
+        """Correct a bad book's charges to the prices in force. Nothing is booked without `dry_run=False`."""
+        return await self._call(book_reads.Reprice, price_book=price_book, dry_run=dry_run, actor=actor)
+
+    # Providers' bills
+
+    async def reconcile(
+        self,
+        provider: str,
+        *,
+        file: PathLike | None = None,
+        since: date | None = None,
+        until: date | None = None,
+        complete: bool = False,
+        dry_run: bool = False,
+        actor: str | None = None,
+        progress: Progress | None = None,
+    ) -> Reconciliation:
+        """Compare a file, or else the configured reports, with the ledger, and correct it. Days are those of UTC."""
+        asked = validated(
+            book_reads.Reconcile,
+            provider=provider,
+            since=since,
+            until=until,
+            complete=complete,
+            dry_run=dry_run,
+            actor=actor,
+        )
+        if isinstance(self._backend, Embedded):
+            await self._backend.open()
+            terms = replace(asked.terms(), file=Path(file) if file else None)
+            return await self._backend.bookkeeper.reconcile(terms, progress)
+        if file:
+            raise InvalidRequest("A file is reconciled with the database itself, not through a server.", field="file")
+        return await self._backend.run(asked)
+
+    def runs(self, kind: Literal["reconciliation", "prices", "audit"]) -> AsyncIterator[Run]:
+        """Those of the last 30 days, newest first."""
+        return self._all(book_reads.ListRuns, kind=kind)
+
+    # The books
+
+    async def statement(
+        self,
+        account: str | None = None,
+        *,
+        month: str | None = None,
+        since: date | None = None,
+        until: date | None = None,
+        timezone: str | None = None,
+    ) -> Statement:
+        """How an account's credit, or everyone's, rolled forward in a month or from one day until before another."""
+        period = {"month": month, "since": since, "until": until, "timezone": timezone}
+        return await self._call(book_reads.GetStatement, account=account, **period)
+
+    async def trial_balance(self) -> TrialBalance:
+        return await self._call(book_reads.GetTrialBalance)
+
+    async def size(self) -> Size:
+        """How many accounts, entries and calls there are."""
+        return await self._call(book_reads.GetSize)
+
+    def journal(self, *, since: datetime | None = None, until: datetime | None = None) -> AsyncIterator[Entry]:
+        """Every account's entries, by account and then oldest first."""
+        return self._all(book_reads.ListJournal, since=since, until=until)
+
+    def calls(self, *, since: datetime | None = None, until: datetime | None = None) -> AsyncIterator[Charge]:
+        """Every account's calls, oldest first."""
+        return self._all(book_reads.ListCalls, since=since, until=until)
+
+    def transfers(self) -> AsyncIterator[HouseEntry]:
+        """What moved between the house's own accounts."""
+        return self._all(book_reads.ListTransfers)
+
+    async def import_balances(
+        self, file: PathLike, *, dry_run: bool = True, timezone: str | None = None, actor: str | None = None
+    ) -> list[Opening]:
+        """Opening balances from CSV. Nothing is booked without `dry_run=False`, nor if any row is refused."""
+        from tillbook.ledger.openings import read_openings
+
+        rows = await asyncio.to_thread(read_openings, Path(file), timezone, actor)
+        preview = await self._open([(line, replace(row, dry_run=True)) for line, row in rows])
+        return preview if dry_run else await self._open(rows)
+
+    async def audit(self, *, progress: Progress | None = None) -> Audit:
+        """Check every stored counter against the journal."""
+        if isinstance(self._backend, Embedded):
+            await self._backend.open()
+            return await self._backend.bookkeeper.runs.audit(progress)
+        return await self._call(book_reads.RunAudit)
+
+    async def _open(self, rows: Sequence[tuple[int, OpenBalance]]) -> list[Opening]:
+        async def one(line: int, row: OpenBalance) -> Opening:
+            try:
+                return await self._backend.run(row)
+            except TillbookError as error:
+                raise type(error)(f"Line {line}: {error}", **vars(error)) from None
+
+        openings: list[Opening] = []
+        for start in range(0, len(rows), PAGE):
+            openings += await asyncio.gather(*(one(*row) for row in rows[start : start + PAGE]))
+        return openings

@@ -1,0 +1,50 @@
+"""Reading opening balances from CSV."""
+
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+from tillbook.errors import InvalidRequest, TooLarge
+from tillbook.money.amounts import DOLLAR
+from tillbook.rules.bill_commands import OpenBalance
+from tillbook.rules.commands import check_timezone
+from tillbook.rules.validation import validated
+from tillbook.sheets.dates import Times
+from tillbook.sheets.lines import Lines
+from tillbook.sheets.numbers import Numbers
+from tillbook.sheets.sheet import Sheet
+
+MAX_ROWS = 100_000
+
+_TOTALS = ("total", "totals", "sum", "grand total", "")
+
+
+def read_openings(path: Path, timezone: str | None, actor: str | None) -> list[tuple[int, OpenBalance]]:
+    """Each with its line."""
+    check_timezone(timezone or "UTC")
+    sheet = Sheet(Lines(path), ["account", "balance"], ["account", "amount"])
+    column = "balance" if sheet.has("balance") else "amount"
+    expiry = next(filter(sheet.has, ("expires_at", "expires", "expiry")), None)
+    amounts, times = Numbers(sheet, column), Times(sheet, expiry or "", zone=ZoneInfo(timezone or "UTC"))
+    openings: dict[object, tuple[int, OpenBalance]] = {}
+    total = 0
+    for row in sheet:
+        amount = amounts.read(row) * DOLLAR
+        if amount.denominator != 1:
+            raise row.invalid(column, "it is finer than a micro-dollar; use at most six decimals")
+        if row.cell("account").lower().rstrip(":") in _TOTALS and openings and amount == total:
+            continue
+        if sheet.has("currency") and row.cell("currency").upper() not in ("", "USD", "$"):
+            raise row.invalid("currency", "balances must be in dollars")
+        kind = row.cell("kind").lower() if sheet.has("kind") else None
+        expires_at = times.read(row) if expiry and row.cell(expiry) else None
+        try:
+            terms = {"amount": int(amount), "kind": kind or None, "expires_at": expires_at, "actor": actor}
+            opening = validated(OpenBalance, account=row.cell("account"), **terms)
+        except InvalidRequest as error:
+            raise InvalidRequest(f"Line {row.line}: {error}") from None
+        if opening.receipt in openings:
+            raise row.invalid("account", f"line {openings[opening.receipt][0]} has the same account, kind and expiry")
+        if len(openings) == MAX_ROWS:
+            raise TooLarge(f"A file has at most {MAX_ROWS:,} balances; split it.")
+        openings[opening.receipt], total = (row.line, opening), total + opening.amount
+    return list(openings.values())

@@ -1,0 +1,128 @@
+"""Reading calls in bulk, to compare them with a provider's report or with other prices."""
+
+from collections.abc import AsyncIterator, Collection, Sequence
+from datetime import date, datetime
+
+from msgspec import Struct
+
+from tillbook.pricing.payees import Payee
+from tillbook.pricing.usage import Usage
+from tillbook.rules.bill_records import Variance
+from tillbook.rules.records import Hold, id_stem
+from tillbook.rules.rollups import Rollup
+from tillbook.store import tables
+from tillbook.store.queries import PAGE, Queries
+from tillbook.store.tables import Record, Table
+
+
+class Billed(Struct, frozen=True, kw_only=True, gc=False):
+    """The columns of a charge that a report is compared with."""
+
+    id: str
+    account: str
+    provider_request_id: str | None
+    request_id: str | None
+    model: str | None
+    served_model: str | None
+    service_tier: str | None
+    usage: Usage | None
+    estimated: bool
+    cost: int
+    amount: int
+
+
+class Placed(Struct, frozen=True, kw_only=True, gc=False):
+    """Likewise, for one that the report may lack."""
+
+    id: str
+    account: str
+    provider_request_id: str | None
+    request_id: str | None
+    model: str | None
+    occurred_at: datetime
+    cost: int
+    amount: int
+
+
+class Priced(Struct, frozen=True, kw_only=True, gc=False):
+    """Likewise, for pricing it again."""
+
+    id: str
+    account: str
+    model: str
+    service_tier: str | None
+    usage: Usage
+    markup_bps: int
+    discount_bps: int | None
+    payees: tuple[Payee, ...] | None
+    occurred_at: datetime
+
+
+_BILLED, _PLACED, _PRICED = (Table("charges", record, "id") for record in (Billed, Placed, Priced))
+_HAS_AN_ID = "select 1 from charges where id = 'chg_' || substr(holds.id, 6) and provider_request_id is not null"
+
+
+class BillQueries(Queries):
+    """Calls on customers' own keys are left out: they are on no bill of ours."""
+
+    async def billed_as(self, provider_request_ids: Sequence[str]) -> list[Billed]:
+        clause = f"where provider_request_id in ({_numbered(provider_request_ids)}) and not byok"
+        return await self._select(_BILLED, clause, *provider_request_ids)
+
+    async def billed_without_id(self, column: str, values: Sequence[str]) -> list[Billed]:
+        if not values:
+            return []
+        clause = f"where {column} in ({_numbered(values)}) and provider_request_id || '' is null and not byok"
+        return await self._select(_BILLED, clause, *values)
+
+    def crashed(self) -> AsyncIterator[list[Hold]]:
+        """Holds that expired, and that no report or response has accounted for."""
+        return self._pages(tables.HOLDS, f"state = 'expired' and not byok and not exists ({_HAS_AN_ID})", "")
+
+    def placed(self, since: datetime, until: datetime) -> AsyncIterator[list[Placed]]:
+        condition = "occurred_at >= $2 and occurred_at < $3 and not byok and (cost > 0 or amount > 0)"
+        return self._pages(_PLACED, condition, _first_id(since), since, until)
+
+    def priced(self, models: Collection[str], since: datetime) -> AsyncIterator[list[Priced]]:
+        condition = f"occurred_at >= $2 and model in ({_numbered(models, 3)}) and usage is not null and not byok"
+        return self._pages(_PRICED, condition, _first_id(since), since, *models)
+
+    def under_book(self, number: int) -> AsyncIterator[list[Priced]]:
+        return self._pages(_PRICED, "price_book = $2 and usage is not null and model is not null", "", number)
+
+    async def open_under_book(self, number: int) -> int:
+        sql = "select count(*) from holds where state = 'open' and price_book = $1"
+        [[(count,)]] = await self._database.snapshot([sql], number)
+        return int(count)
+
+    async def days(self, account: str, provider: str, since: str) -> list[Rollup]:
+        clause = "where account = $1 and grain = 'day' and period >= $2 and model > $3 and model < $4 and not byok"
+        return await self._select(tables.ROLLUPS, clause, account, since, f"{provider}/", f"{provider}0")
+
+    async def models_used(self, since: date) -> set[str]:
+        clause = "where account = '' and grain = 'day' and period >= $1"
+        return {row.model for row in await self._select(tables.ROLLUPS, clause, since.isoformat())}
+
+    async def first_day(self) -> str | None:
+        rows = await self._select(tables.ROLLUPS, "where account = '' and grain = 'day' order by period limit 1")
+        return rows[0].period if rows else None
+
+    async def variances(self, provider: str) -> list[Variance]:
+        return await self._select(tables.VARIANCES, "where provider = $1", provider)
+
+    async def _pages(
+        self, table: Table[Record], condition: str, after: str, *more: object
+    ) -> AsyncIterator[list[Record]]:
+        clause = f"where id > $1 and {condition} order by id limit {PAGE}"
+        while page := await self._select(table, clause, after, *more):
+            yield page
+            after = page[-1].id  # type: ignore[attr-defined]
+
+
+def _first_id(since: datetime) -> str:
+    """A charge's id is no older than the time at which it counts."""
+    return f"chg_{id_stem(since)}"
+
+
+def _numbered(values: Collection[object], first: int = 1) -> str:
+    return ", ".join(f"${number}" for number in range(first, first + len(values)))
