@@ -125,6 +125,7 @@ def test_money_never_passes_through_a_float(read):
         ('{"day":"2026-12-25","cost":1}\n{"day":"2026-', "Line 2 is not one whole JSON object"),
         ('{"day":"2026-12-25","cost":{"usd":1}}', "Line 1: cost is neither text nor a number"),
         ('{"day":"2026-12-25","cost":1,"Cost":2}', "Line 1 has two fields named Cost"),
+        ('# December\n{"day":"2026-12-25","cost":1}', "Line 1 is not one whole JSON object"),
         ('{"id":"r1","cost":1}', "No line has provider_request_id, day or at"),
         ('{"provider_request_id":"r1","tokens":1}', "No line has a figure"),
         ('{"day":"2026-12-25","cost":1}\n{"provider_request_id":"r1","cost":1}', "Line 1, column provider_request_id"),

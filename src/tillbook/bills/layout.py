@@ -1,6 +1,7 @@
 """Which columns of a provider's export hold what."""
 
 import re
+from itertools import islice
 
 from tillbook.config.reconcile import FIGURE_COLUMNS, LABEL_COLUMNS, ReportSource
 from tillbook.errors import InvalidRequest
@@ -13,6 +14,7 @@ Layout = dict[str, list[str]]
 
 _ANCHORS = ("provider_request_id", "day", "at")
 _OTHER_NAMES = {"day": ["date"], "at": ["timestamp", "time"]}
+_JSON_OBJECT = re.compile(r'\{\s*(?:["}]|$)')
 _JSON_ARRAY = re.compile(r"\[\s*(?:[{\]]|$)")
 
 
@@ -40,10 +42,10 @@ def find_layout(lines: Lines, source: ReportSource) -> tuple[Table, Layout]:
 
 
 def _table(lines: Lines, layout: Layout, mapped: list[str], unmapped: Layout) -> Table:
-    first = next((line.strip() for line in lines if not line.isspace()), "")
-    if _JSON_ARRAY.match(first):
+    top = [line.strip() for line in islice((line for line in lines if not line.isspace()), 2)]
+    if top and _JSON_ARRAY.match(top[0]):
         raise InvalidRequest("The file is a JSON array. Save it as JSON Lines: one object on each line.")
-    if first.startswith("{"):
+    if any(map(_JSON_OBJECT.match, top)):  # The second too, so that a title above is named as the fault.
         return JsonLines(lines, mapped, [name for names in unmapped.values() for name in names])
     figures = FIGURE_COLUMNS if layout.keys().isdisjoint(FIGURE_COLUMNS) else ()
     if layout.keys().isdisjoint(_ANCHORS):
