@@ -13,7 +13,7 @@ PAGE = 500
 
 _TABLES = """
     pragma journal_mode = off; pragma cache_size = -32768;
-    create table reported (id text primary key, file integer, call blob, claim blob, is_ambiguous integer) without rowid;
+    create table reported (id text primary key, file int, call blob, claim blob, is_ambiguous int) without rowid;
     create table unmatched (name text, id text, primary key (name, id)) without rowid;
     create table expired (name text, call text, account text, primary key (name, call)) without rowid;
     create table matched (call text primary key, account text, request_id text) without rowid;

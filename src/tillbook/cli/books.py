@@ -77,8 +77,8 @@ def export(
     as_json = format is Format.JSONL or (format is None and output is not None and output.suffix.lower() == ".jsonl")
     with open_ledger(context, as_json=False) as ledger, _opened(output) as file, progress_bar("Exporting") as progress:
         zone, size = ZoneInfo(load_config(context.obj.config).timezone), ledger.size()
-        start, end = (day and datetime.combine(day, time(), zone) for day in (since, until))
-        records: Iterable[Any]
+        start, end = (datetime.combine(day, time(), zone) if day else None for day in (since, until))
+        records: Any
         columns: tables.Columns[Any]
         if what is What.USAGE:
             records, columns = _counted(ledger.calls(since=start, until=end), size.calls, progress), tables.USAGE

@@ -55,7 +55,7 @@ USAGE: Columns[Charge] = {
     **_own("id"),
     **_each(_time, "occurred_at"),
     **_each(_inert, "account model service_tier"),
-    **{unit: lambda call, unit=unit: getattr(call.usage, unit, None) for unit in TOKENS},  # type: ignore[misc]
+    **{unit: lambda call, unit=unit: getattr(call.usage, unit, None) for unit in TOKENS},
     **_each(plain_dollars, "cost amount refunded"),
     **_own("estimated byok price_book markup_bps"),
     **_each(_inert, "user feature run app key_id request_id provider_request_id description"),

@@ -26,9 +26,7 @@ class Repricing(Struct, frozen=True, kw_only=True):
 
 async def reprice(database: Database, engine: Engine, number: int, *, dry_run: bool, actor: str) -> Repricing:
     if number >= (current := (await price_books.history(database))[-1].number):
-        raise InvalidRequest(
-            f"Price book {current} is in force. Roll back or update first, then reprice an earlier one."
-        )
+        raise InvalidRequest(f"Price book {current} is in force. Roll back or update first.")
     queries, findings, calls = BillQueries(database), Findings(engine, dry_run=dry_run, actor=actor), 0
     open_holds = await queries.open_under_book(number)
     async for page in queries.under_book(number):

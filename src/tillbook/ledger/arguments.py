@@ -9,6 +9,7 @@ import msgspec
 from tillbook.errors import InvalidRequest
 from tillbook.pricing.estimate import Demand
 from tillbook.pricing.fields import Name
+from tillbook.pricing.models import provider_of
 from tillbook.pricing.price import Used
 from tillbook.pricing.usage import Usage
 from tillbook.providers.requests import RequestSize
@@ -131,7 +132,11 @@ def take_used(arguments: Any, hold_model: str | None = None) -> Used:
         given["model"] = model = f"{provider}/{model}"
     if "response" not in given:
         return validated(Used, **given)
-    provider = provider_of(model or hold_model) or provider_of(f"{provider}/" if provider else None)
+    provider = (
+        provider_of(model if isinstance(model, str) and model else hold_model)
+        or provider_of(f"{provider or ''}/")
+        or None
+    )
     # A model that is named has the last word on its provider.
     return used_of(read_response(given.pop("response"), provider), **({"provider": None} if model else {}) | given)
 
@@ -167,10 +172,6 @@ def as_arguments(operation: Operation[Any]) -> dict[str, Any]:
     arguments: dict[str, Any] = msgspec.to_builtins(operation)
     counts = arguments.pop("used", None) or arguments.pop("demand", None)
     return arguments | counts if counts else arguments
-
-
-def provider_of(model: object) -> str | None:
-    return model.partition("/")[0].lower() if isinstance(model, str) and "/" in model else None
 
 
 class _Identifier(msgspec.Struct):

@@ -8,8 +8,9 @@ from types import TracebackType
 from typing import Self, Unpack
 
 from tillbook.errors import DuplicateRequest, HoldClosed, InvalidRequest, TillbookError, UnknownModel
-from tillbook.ledger.arguments import WhatWasUsed, provider_of, take_used, used_of
+from tillbook.ledger.arguments import WhatWasUsed, take_used, used_of
 from tillbook.ledger.backend import Backend
+from tillbook.pricing.models import provider_of
 from tillbook.pricing.price import Used
 from tillbook.providers.streams import Stream
 from tillbook.providers.wire import as_json
@@ -43,7 +44,7 @@ class AsyncCall:
         self.hold = await self._backend.place(self._reserve)
         if self.hold.replayed:
             raise DuplicateRequest(f"A call with this idempotency key is in progress, as {self.hold.id}.")
-        self._stream = Stream(provider_of(self.hold.model))
+        self._stream = Stream(provider_of(self.hold.model) or None)
         self._beat_every = timedelta(seconds=min(HEARTBEAT_SECONDS, self.hold.ttl / 3))
         self._next_beat = self._backend.now() + self._beat_every
         return self

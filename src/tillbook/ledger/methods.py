@@ -14,7 +14,7 @@ class Methods:
         self._backend = backend
         self._call = backend.call
 
-    async def _all(self, kind: type[reads.Paged[reads.Page[T]]], **arguments: Any) -> AsyncIterator[T]:
+    async def _all(self, kind: type[reads.Paged[reads.Page[T]]], /, **arguments: Any) -> AsyncIterator[T]:
         page = await self._call(kind, **arguments)
         while True:
             for record in page.data:

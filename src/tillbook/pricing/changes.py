@@ -74,7 +74,7 @@ class _Occasion(NamedTuple):
 
     def __str__(self) -> str:
         hours = self.daily and f"{self.daily[0]:%H:%M} to {self.daily[1]:%H:%M} UTC"
-        return ", ".join(filter(None, (self.service_tier, self.since and f"from {self.since}", hours)))
+        return ", ".join(filter(None, (self.service_tier, f"from {self.since}" if self.since else None, hours)))
 
 
 def changes_between(old: Providers, new: Providers) -> Iterator[Change]:

@@ -24,7 +24,7 @@ def markup_for(prices: PriceBook, own: Mapping[str, int] | None, model: str | No
     """An account's own markups come before the price book's, and of each the narrowest."""
     if own or prices.settings.markups:
         for markups in (own or {}, prices.markups):
-            for name in (model, f"{provider_of(model)}/*", EVERY_MODEL):
+            for name in (model or "", f"{provider_of(model)}/*", EVERY_MODEL):
                 if name in markups:
                     return markups[name]
     return prices.settings.markup_bps

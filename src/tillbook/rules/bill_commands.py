@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from tillbook.errors import InvalidRequest
 from tillbook.pricing.fields import Moment, Name, SignedAmount
@@ -48,7 +48,7 @@ class ReconcileCall(CallCorrection, kw_only=True, tag="reconcile_call"):
     provider_request_id: str | None = None
     model: str | None = None
     service_tier: str | None = None
-    counts: dict[str, int] = {}
+    counts: dict[str, int] = field(default_factory=dict)
     cost: int | None = None
 
 

@@ -1,5 +1,7 @@
 """What background work has to tell the operator."""
 
+from typing import Any
+
 from tillbook.rules.bill_commands import Alert, ProposePrice
 from tillbook.rules.book import Book
 from tillbook.rules.events import announce
@@ -12,7 +14,7 @@ def alert(book: Book, command: Alert) -> None:
 
 
 def propose_price(book: Book, command: ProposePrice) -> Review:
-    terms = {"about": command.model, "proposal": command.change, "version": command.change_id}
+    terms: dict[str, Any] = {"about": command.model, "proposal": command.change, "version": command.change_id}
     return flag(book, ReviewKind.PRICE_CHANGE, None, command.message, **terms)
 
 

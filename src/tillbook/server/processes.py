@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import uvicorn
+from msgspec.structs import replace
 from starlette.types import ASGIApp
 
 from tillbook.config import Config, load_config
@@ -73,12 +74,16 @@ def serve(database: str, config: Path | None, host: str, port: int, workers: int
 
 
 def app_of_a_worker() -> ASGIApp:
-    database, config = os.environ["TILLBOOK_DATABASE"], load_config(os.environ["TILLBOOK_CONFIG"] or None)
+    database, config = os.environ["TILLBOOK_DATABASE"], _audited(load_config(os.environ["TILLBOOK_CONFIG"] or None))
     app = create_app(Embedded(database, config, spool=_spool(database, config)), RequestLog())
     # Requests under way outlive the collector's usual 700 allocations, and would be looked at again and again.
     gc.freeze()
     gc.set_threshold(20_000)
     return app
+
+
+def _audited(config: Config) -> Config:
+    return replace(config, audit_every_hours=24) if config.audit_every_hours is None else config
 
 
 def _spool(database: str, config: Config) -> Path | None:
@@ -93,7 +98,7 @@ def _spool(database: str, config: Config) -> Path | None:
 async def work(database: str, config: Path | None) -> None:
     """Do the background work until told to stop."""
     logging.config.dictConfig(LOG_CONFIG)
-    ledger, stopping = Embedded(database, load_config(config)), asyncio.Event()
+    ledger, stopping = Embedded(database, _audited(load_config(config))), asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
     try:

@@ -12,8 +12,9 @@ CREATORS, SHARES, PROVIDER_COST = "creators", "creators_share", "provider_cost"
 """With `House`'s and each rail's cash, the house's accounts."""
 
 _MOVES = """
-    select case when m.booked_at < $1 then 'opening' when m.kind = 'charge' then 'used' when m.kind = 'expiry' then 'expired'
-            when m.kind <> 'grant' then 'corrections' when made.kind = 'purchased' then 'bought' else 'granted' end,
+    select case when m.booked_at < $1 then 'opening' when m.kind = 'charge' then 'used'
+            when m.kind = 'expiry' then 'expired' when m.kind <> 'grant' then 'corrections'
+            when made.kind = 'purchased' then 'bought' else 'granted' end,
         coalesce(g.kind, 'debt'), sum(m.amount)
     from entry_moves as m
         left join grants as g on g.account = m.account and g.number = m.grant_number
@@ -25,7 +26,8 @@ _BALANCES = f"""
         select house as name, -sum(amount) as amount from entries group by house
         union all select source, -sum(amount) from house_entries group by source
         union all select target, sum(amount) from house_entries group by target
-        union all select case when house = 'revenue' then '{SHARES}' else house end, -sum(amount) from accruals group by 1
+        union all select case when house = 'revenue' then '{SHARES}' else house end, -sum(amount)
+            from accruals group by 1
         union all select '{CREATORS}', sum(amount) from accruals
         union all select 'unspent', sum(remaining) from grants where live
         union all select 'debt', -sum(debt + recovery_debt) from accounts

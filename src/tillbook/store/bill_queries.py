@@ -58,7 +58,9 @@ class Priced(Struct, frozen=True, kw_only=True, gc=False):
     occurred_at: datetime
 
 
-_BILLED, _PLACED, _PRICED = (Table("charges", record, "id") for record in (Billed, Placed, Priced))
+_BILLED = Table("charges", Billed, "id")
+_PLACED = Table("charges", Placed, "id")
+_PRICED = Table("charges", Priced, "id")
 _HAS_AN_ID = "select 1 from charges where id = 'chg_' || substr(holds.id, 6) and provider_request_id is not null"
 
 

@@ -10,17 +10,17 @@ Statement = tuple[str, tuple[object, ...]]
 
 _LABELS = '"user", key_id, run, feature, model, byok'
 
-_SUBJECT = """case b.per when 'user' then c."user" when 'key' then c.key_id when 'run' then c.run else '' end"""
+SUBJECT = """case b.per when 'user' then c."user" when 'key' then c.key_id when 'run' then c.run else '' end"""
 
-_COUNTS_IT = f"""
-    c.at >= b.counts_from and {_SUBJECT} is not null and (b.include_byok or not c.byok)
+COUNTS_IT = f"""
+    c.at >= b.counts_from and {SUBJECT} is not null and (b.include_byok or not c.byok)
     and (b."user" is null or b."user" = c."user") and (b.key is null or b.key = c.key_id)
     and (b.run is null or b.run = c.run) and (b.feature is null or b.feature = c.feature)
     and (b.model is null or b.model = c.model or c.alternatives <> replace(c.alternatives, '"' || b.model || '"', ''))
 """
 
 
-def _calls(charges: str = "true", holds: str = "true") -> str:
+def counted_calls(charges: str = "true", holds: str = "true") -> str:
     return f"""
         select account, {_LABELS}, null as alternatives,
             case when booked_at < occurred_at then booked_at else occurred_at end as at,
@@ -38,9 +38,9 @@ def count_earlier_calls(budget: StoredBudget) -> Statement:
     owned = " and ".join(f"{name} = ${number}" for number, name in enumerate(narrowed, 4)) or "true"
     sql = f"""
         insert into tallies (series, period, subject, shard, spent, held, notified, refused_at)
-        select b.series, cast($2 as bigint), {_SUBJECT}, 0, sum(spent), sum(held), 0, 0
-        from budgets as b cross join ({_calls(f"id >= $3 and {owned}", owned)}) as c
-        where b.id = $1 and {_COUNTS_IT} group by 1, 3
+        select b.series, cast($2 as bigint), {SUBJECT}, 0, sum(spent), sum(held), 0, 0
+        from budgets as b cross join ({counted_calls(f"id >= $3 and {owned}", owned)}) as c
+        where b.id = $1 and {COUNTS_IT} group by 1, 3
     """
     return sql, (budget.id, period_of(budget.counts_from), f"chg_{id_stem(budget.counts_from)}", *narrowed.values())
 
@@ -51,9 +51,9 @@ def delete(budget: StoredBudget) -> Statement:
 
 
 _BY_SCOPE = " union all ".join(
-    f"""select b.account, b.id, {_SUBJECT} as subject, -spent as spent, -held as held
-        from ({_calls()}) as c cross join budgets as b
-        where exists (select 1 from budgets) and b.account = {account} and b.scope = {scope} and {_COUNTS_IT}"""
+    f"""select b.account, b.id, {SUBJECT} as subject, -spent as spent, -held as held
+        from ({counted_calls()}) as c cross join budgets as b
+        where exists (select 1 from budgets) and b.account = {account} and b.scope = {scope} and {COUNTS_IT}"""
     for account, scope in (
         ("''", "''"),
         ("c.account", "''"),

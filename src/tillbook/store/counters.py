@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from tillbook.store.audit_sql import differences
-from tillbook.store.budget_sql import _COUNTS_IT, _SUBJECT, _calls
+from tillbook.store.budget_sql import COUNTS_IT, SUBJECT, counted_calls
 
 
 class Counter(NamedTuple):
@@ -96,10 +96,10 @@ def tally_parts(chosen: str, of_service: bool, is_sqlite: bool) -> str:
     owner, mine = ("''", "true") if of_service else ("c.account", f"account {chosen}")
     scopes = ["''"] if of_service else ["''", "'user:' || c.\"user\"", "'key:' || c.key_id", "'run:' || c.run"]
     counted = " union all ".join(
-        f"""select b.account, b.id, b.series, {_SUBJECT}, b."window", b.timezone, {quarter}, cast(null as bigint),
+        f"""select b.account, b.id, b.series, {SUBJECT}, b."window", b.timezone, {quarter}, cast(null as bigint),
                 sum(spent), sum(held)
-            from ({_calls(mine, mine)}) as c cross join budgets as b
-            where exists (select 1 from budgets) and b.account = {owner} and b.scope = {scope} and {_COUNTS_IT}
+            from ({counted_calls(mine, mine)}) as c cross join budgets as b
+            where exists (select 1 from budgets) and b.account = {owner} and b.scope = {scope} and {COUNTS_IT}
             group by 1, 2, 3, 4, 5, 6, 7"""
         for scope in scopes
     )

@@ -6,7 +6,6 @@ import re
 import sqlite3
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, closing, contextmanager
-from decimal import Decimal
 from pathlib import Path
 from typing import Any, Literal, cast
 
@@ -16,6 +15,7 @@ from tillbook.errors import IncompatibleDatabase, Unavailable
 from tillbook.store.audit import Audit, audit
 from tillbook.store.database import PATIENCE, Database, database_at
 from tillbook.store.migrations import VERSION_TABLE
+from tillbook.store.postgres import whole
 from tillbook.store.postgres_pool import Seat
 
 Row = tuple[Any, ...]
@@ -33,12 +33,12 @@ class Transaction:
                 yield row
         else:
             async for record in self.connection.cursor(sql, *parameters, prefetch=1000):
-                yield tuple(int(value) if isinstance(value, Decimal) else value for value in record)
+                yield whole(record)
 
     async def rows(self, sql: str, *parameters: object) -> list[Row]:
         return [row async for row in self.stream(sql, *parameters)]
 
-    async def snapshot(self, queries: Sequence[str], *parameters: object) -> list[list[Row]]:
+    async def snapshot(self, queries: Sequence[str], *parameters: object, progress: None = None) -> list[list[Row]]:
         return [await self.rows(sql, *parameters) for sql in queries]
 
     async def audit(self) -> Audit:

@@ -64,7 +64,8 @@ class JournalQueries(Queries):
 
     async def _provider_costs(self) -> list[HouseEntry]:
         """A call's cost is no entry, so it is summed for each day and provider."""
-        sql = "select period, model, sum(cost) from rollups where account = '' and grain = 'day' and not byok group by 1, 2"
+        sql = """select period, model, sum(cost) from rollups where account = '' and grain = 'day' and not byok
+                 group by 1, 2"""
         costs: dict[tuple[str, str], int] = {}
         for day, model, cost in (await self._database.snapshot([sql]))[0]:
             key = day, provider_of(model) or "other"

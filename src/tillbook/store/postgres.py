@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from decimal import Decimal
 from itertools import count
 from typing import Any, TypeVar
 
@@ -94,7 +95,7 @@ class Postgres:
                 # Stale statistics must not turn a join of two large tables into a nested loop.
                 await connection.execute("set local jit = off; set local enable_nestloop = off")
                 return [
-                    [tuple(row) for row in await connection.fetch(query, *parameters)]
+                    [whole(row) for row in await connection.fetch(query, *parameters)]
                     for query in counted(queries, progress)
                 ]
 
@@ -120,6 +121,11 @@ class Postgres:
                     return await work(await seat.connect())
         except _FAILURES as error:
             raise Unavailable(f"PostgreSQL failed: {_describe(error)}.") from error
+
+
+def whole(row: Iterable[Any]) -> tuple[Any, ...]:
+    """PostgreSQL's sums of integers are decimals."""
+    return tuple(int(value) if isinstance(value, Decimal) else value for value in row)
 
 
 def _begin(seat: Seat, wait: bool) -> str:

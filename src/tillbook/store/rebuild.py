@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from tillbook.rules.budget_records import period_of, window_of
 from tillbook.rules.records import EPOCH, MICROSECOND, SERVICE
+from tillbook.store import rollup_sql
 from tillbook.store.audit import Audit
 from tillbook.store.counters import COUNTERS, Counter, tally_parts
 from tillbook.store.database import sqlite_path
@@ -62,6 +63,13 @@ async def rebuild(
             changed(change)
         progress(0.5 + done / len(first_wrong) / 4)
         await asyncio.sleep(_TURN_FOR_OTHERS)
+    async with _snapshot(url) as view:
+        has_wrong_rollups = bool(await view.rows(f"{rollup_sql.WRONG_ROLLUPS} limit 1"))
+    if has_wrong_rollups:
+        async with _locked(url, SERVICE, commit=not dry_run) as transaction:
+            mended = await transaction.rows(rollup_sql.MEND)
+        for account, period in sorted(set(mended)):
+            changed(Change(account or None, "rollups", period, "wrong", "counted again"))
     if dry_run:
         return None
     async with _snapshot(url) as view:
@@ -141,7 +149,7 @@ async def _locked(url: str, account: str, *, commit: bool) -> AsyncIterator[Tran
                 yield Transaction(file)
                 file.execute(end)
         finally:
-            writer._disconnect()
+            writer.disconnect()
     else:
         async with postgres_transaction(url) as connection:
             if account == SERVICE:

@@ -1,6 +1,7 @@
 """Rollups as SQL sees them. This says what `rules/rollups.py` says, and the audit fails if the two ever differ."""
 
 from tillbook.rules.rollups import FIGURES, TOKENS
+from tillbook.store.tables import ROLLUPS
 
 KEY = "account, grain, period, model, key_id, byok"
 
@@ -27,3 +28,8 @@ MISSING = f"""
 """What would have to be added to which rollups for them to agree with the calls."""
 
 WRONG_ROLLUPS = f"select distinct nullif(account, ''), period from ({MISSING}) as missing"
+
+MEND = f"""
+    insert into rollups ({KEY}, {_FIGURES}, shard) select *, 0 from ({MISSING}) as missing where true
+    {ROLLUPS.on_conflict} returning account, period
+"""

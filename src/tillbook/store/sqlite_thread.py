@@ -42,7 +42,7 @@ class SqliteThread(ForkAware):
 
     async def close(self) -> None:
         if jobs := self._jobs:
-            await self._submit(self._disconnect)
+            await self._submit(self.disconnect)
             jobs.put(None)
             self._jobs = None
 
@@ -70,7 +70,7 @@ class SqliteThread(ForkAware):
         """A connection that crosses a fork can lose committed rows. One to memory is simply copied."""
         self._working.acquire()
         if self._path:
-            self._disconnect()
+            self.disconnect()
 
     def after_fork_in_parent(self) -> None:
         self._working.release()
@@ -105,7 +105,7 @@ class SqliteThread(ForkAware):
             self._connection = connection
         return self._connection
 
-    def _disconnect(self) -> None:
+    def disconnect(self) -> None:
         if self._connection:
             self._connection.close()
         if self._lock_file is not None:
