@@ -62,7 +62,7 @@ def opened(rail, *arguments, **fields):
 def paid(adyen, rail, local_amount=2500, currency="USD"):
     id = adyen.pay(opened(rail, local_amount, currency)).payment_id
     price = {"amount": 25_000_000, "currency": currency, "rate": PAR, "local_amount": local_amount}
-    return Payment(id=id, account="acme", rail="adyen", grant=1, created_at=NOON, **price)
+    return Payment(id=id, account="acme", rail="adyen", grant=1, entry_id="ent_1", created_at=NOON, **price)
 
 
 def check(rail, top_up):

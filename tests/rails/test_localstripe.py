@@ -99,7 +99,7 @@ def test_a_card_that_cannot_be_charged_fails_the_refill(api, rail, number, code)
 
 def test_partial_refunds_are_each_made_once(api, rail):
     [paid] = asyncio.run(rail.check(refill_with(api, "4242424242424242"), NOON))
-    payment = Payment(id=paid.payment_id, grant=1, **COMMON, **PRICE)
+    payment = Payment(id=paid.payment_id, grant=1, entry_id="ent_1", **COMMON, **PRICE)
     wanted = [
         PaymentRefund(local_amount=amount, state="requested", own_id=f"rf_{amount}") for amount in (500, 700, 500)
     ]

@@ -65,7 +65,7 @@ def captured(paypal, rail, **price):
     top_up = opened(rail, **price)
     paypal.approve(top_up)
     (fact,) = check(rail, top_up)
-    return Payment(id=fact.payment_id, grant=1, **priced(**price))
+    return Payment(id=fact.payment_id, grant=1, entry_id="ent_1", **priced(**price))
 
 
 def is_clawed_back(facts):
@@ -227,7 +227,7 @@ def test_amounts_go_there_and_back(paypal, rail, currency, local_amount, value):
     payment_id, _ = paypal.approve(top_up := opened(rail, local_amount=local_amount, currency=currency))
     assert check(rail, top_up) == [paid(payment_id, local_amount, currency)]
     assert paypal.captures[payment_id]["amount"] == {"currency_code": currency, "value": value}
-    payment = Payment(id=payment_id, grant=1, **priced(local_amount, currency))
+    payment = Payment(id=payment_id, grant=1, entry_id="ent_1", **priced(local_amount, currency))
     refunded = run(rail.refund(payment, replace(OUR_REFUND, local_amount=local_amount)))
     assert (refunded.state, refunded.local_amount, refunded.currency) == ("succeeded", local_amount, currency)
 

@@ -24,7 +24,7 @@ def stripe(till, connect):
 
 def spend_all(till):
     till.ledger.charge("acme", amount=till.balance)
-    till.wait()
+    till.wait(seconds=1)  # Attempts are listed in the order of their times.
 
 
 def refill(till):

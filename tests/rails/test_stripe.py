@@ -85,7 +85,7 @@ def opened(rail, **fields):
 
 
 def payment_of(id, **fields):
-    return Payment(id=id, account="acme", rail="stripe", grant=1, created_at=NOON, **PRICE | fields)
+    return Payment(id=id, account="acme", rail="stripe", grant=1, entry_id="ent_1", created_at=NOON, **PRICE | fields)
 
 
 def paid(payment_id, **fields):
