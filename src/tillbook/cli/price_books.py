@@ -37,9 +37,8 @@ def update(
     if dry_run and result.changed:
         print(f"Dry run: a new price book would hold the prices of {result.source}.")
     elif result.changed or not result.held:
-        print(
-            f"Price book {result.price_book} {'now' if result.changed else 'already'} holds the prices of {result.source}."
-        )
+        state = "now" if result.changed else "already"
+        print(f"Price book {result.price_book} {state} holds the prices of {result.source}.")
     else:
         print(f"Price book {result.price_book} stays in force.")
     if result.changes:

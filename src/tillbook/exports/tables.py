@@ -15,9 +15,7 @@ from tillbook.rules.rollups import TOKENS
 T = TypeVar("T")
 Columns = Mapping[str, Callable[[T], object]]
 
-_FORMULA_SIGNS = frozenset(
-    "=+-@\N{FULLWIDTH EQUALS SIGN}\N{FULLWIDTH PLUS SIGN}\N{FULLWIDTH HYPHEN-MINUS}\N{FULLWIDTH COMMERCIAL AT}"
-)
+_FORMULA_SIGNS = frozenset("=+-@\uff1d\uff0b\uff0d\uff20")  # With their full-width forms.
 
 
 def _own(names: str) -> Columns[Any]:

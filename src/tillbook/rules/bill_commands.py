@@ -24,6 +24,7 @@ class SetMarkup(Command[Account], kw_only=True, tag="set_markup"):
 class Correction(Command[Finding | None], kw_only=True):
     """It answers `None` if there is nothing to correct."""
 
+    account: Name = SERVICE
     approval_above: int | None = None
     dry_run: bool = False
 

@@ -54,7 +54,7 @@ def disputed(book: Book, rail: str, fact: Disputed) -> None:
     if told.state in ("inquiry", "open"):
         message = f"Payment {payment.id} of {format_usd(payment.amount)} is questioned; answer {fact.id} at {rail}."
         flag(book, ReviewKind.DISPUTE, None, message, about=fact.id)
-    if told.stands and not (before and before.stands):
+    if told.state != "inquiry" and (before is None or before.state == "inquiry"):  # "Won" may come first.
         switch_off(book, f"payment {payment.id} is disputed")
     payment = replace(payment, disputes=tuple((disputes | {fact.id: told}).values()))
     claw_back(book, payment, "payment disputed" if told.stands else "dispute won")

@@ -57,7 +57,7 @@ LOOKUPS = {
         sums="series, period, subject, 0, cast(sum(spent) as bigint), cast(sum(held) as bigint), "
         "max(notified), max(refused_at)",
     ),
-    Need.TOP_UP: Lookup(tables.TOP_UPS, ("text", "text"), "t.account || '' = k0 and t.id = k1"),
+    Need.TOP_UP: Lookup(tables.TOP_UPS, ("text", "text"), "t.account = k0 and t.id = k1"),
     Need.PAYMENT: Lookup(tables.PAYMENTS, ("text", "text"), "t.account || '' = k0 and t.id = k1"),
     Need.PAYMENT_OF_GRANT: Lookup(tables.PAYMENTS, ("text", "bigint"), 't.account = k0 and t."grant" = k1'),
     Need.OWING_PAYMENTS: Lookup(tables.PAYMENTS, ("text",), "t.account = k0 and t.owed > 0"),
@@ -75,7 +75,7 @@ LOOKUPS = {
         "t.owner = k0 and t.matures_at <= k1 group by t.owner",
         sums="owner, cast(sum(amount) as bigint)",
     ),
-    Need.PAYOUT: Lookup(tables.PAYOUTS, ("text", "text"), "t.account || '' = k0 and t.id = k1"),
+    Need.PAYOUT: Lookup(tables.PAYOUTS, ("text", "text"), "t.account = k0 and t.id = k1"),
     Need.MANUAL_PAYOUT: Lookup(tables.PAYOUTS, ("text", "text"), "t.account = k0 and t.reference = k1"),
     Need.CORRECTIONS: Lookup(
         tables.RECEIPTS,

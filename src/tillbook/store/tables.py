@@ -150,8 +150,8 @@ ACCOUNTS = Table(
     "accounts",
     records.AccountState,
     "id",
-    "credit_limit paused allowance low_balance display card auto_refill payee markups budgeted balance held sequence debt "
-    "borrowed repaid recovery_debt refill_due_at due_at waiting",
+    "credit_limit paused allowance low_balance display card auto_refill payee markups budgeted balance held sequence "
+    "debt borrowed repaid recovery_debt refill_due_at due_at waiting",
 )
 GRANTS = Table("grants", records.Grant, "account number", "remaining live awaited")
 REPAYMENTS = Table("repayments", records.Repayment, "account stop")
