@@ -1,4 +1,4 @@
-"""Billing one call as its provider reports it, or at corrected prices."""
+"""Billing one call as its provider reports it."""
 
 from contextlib import suppress
 from fractions import Fraction
@@ -8,13 +8,11 @@ from msgspec.structs import replace
 
 from tillbook.errors import InvalidRequest
 from tillbook.money.amounts import format_usd
-from tillbook.pricing.models import provider_of
 from tillbook.pricing.price import Used
-from tillbook.pricing.terms import markup_for
 from tillbook.pricing.usage import TOTALS_OF, Usage
-from tillbook.rules.bill_commands import ReconcileCall, RepriceCall
+from tillbook.rules.bill_commands import ReconcileCall
 from tillbook.rules.bill_records import RECONCILIATION, Finding, Kind, Outcome
-from tillbook.rules.billing import bill, current_discount, quoted, with_terms
+from tillbook.rules.billing import quoted, with_terms
 from tillbook.rules.book import Book
 from tillbook.rules.corrections import bill_correction
 from tillbook.rules.holds import call_of
@@ -42,34 +40,13 @@ def reconcile_call(book: Book, command: ReconcileCall) -> Finding | None:
     if (kind := _kind(standing, call, command)) is None:
         return None
 
-    finding = _finding(kind, before, call)
+    finding = finding_of(kind, before, call)
     if command.approval_above is not None and max(abs(finding.amount), abs(finding.cost)) > command.approval_above:
         finding = replace(finding, outcome=_ask(book, command, finding))
     if finding.outcome == "booked" and not command.dry_run:
         call = replace(call, reconciled_at=command.as_of)
         bill_correction(book, call, used, command, RECONCILIATION, EntryKind.ADJUSTMENT)
     return finding
-
-
-def reprice_call(book: Book, command: RepriceCall) -> Finding | None:
-    """At the current book's rates. A price or a cost that did not come from the bad book stays."""
-    before, new = book.charge(command.charge_id), book.world.prices
-    if before.price_book != command.price_book or not (before.usage and before.model) or is_caller_priced(before):
-        return None
-    old, call = book.world.price_books[before.price_book], replace(before, price_book=new.number)
-    if not before.byok and before.markup_bps == markup_for(old, None, before.model):
-        call = replace(call, markup_bps=markup_for(new, None, before.model))
-    if old.discounts.get(provider := provider_of(before.model)) != new.discounts.get(provider):
-        call = replace(call, discount_bps=current_discount(book, call, before.model))
-    call, _ = quoted(new, call, Used(usage=before.usage, estimated=before.estimated))
-    if before.reconciled_at and abs(before.cost - sum(line.cost for line in before.lines)) > 1:
-        call = replace(call, cost=before.cost)
-    if (call.amount, call.absorbed, call.cost) == (before.amount, before.absorbed, before.cost):
-        return None
-    if not command.dry_run:
-        reason = f"repriced from price book {old.number} to {new.number}"
-        bill(book, replace(call, digest=before.digest), command, reason, EntryKind.ADJUSTMENT)
-    return _finding("price", before, call)
 
 
 def approval_id(command: ReconcileCall) -> str:
@@ -126,7 +103,7 @@ def _kind(standing: Charge | None, call: Charge, command: ReconcileCall) -> Kind
     return "cost" if call.cost != standing.cost else None
 
 
-def _finding(kind: Kind, before: Charge, call: Charge) -> Finding:
+def finding_of(kind: Kind, before: Charge, call: Charge) -> Finding:
     amount = max(0, call.amount - before.refunded) - (before.amount - before.refunded)
     cost = 0 if call.byok else call.cost - before.cost
     return Finding(kind=kind, outcome="booked", about=call.id, account=call.account, amount=amount, cost=cost)
