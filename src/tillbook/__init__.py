@@ -24,6 +24,7 @@ from tillbook.jobs.repricing import Repricing
 from tillbook.ledger.async_ledger import AsyncLedger
 from tillbook.ledger.meter import AsyncCall
 from tillbook.ledger.payment_reads import Onboarding
+from tillbook.ledger.sign_ins import PortalLink
 from tillbook.ledger.sync_ledger import Call, Ledger
 from tillbook.money.amounts import cents, format_usd, usd
 from tillbook.money.currencies import format_local
@@ -75,6 +76,7 @@ __all__ = [
     "Onboarding",
     "Payment",
     "Payout",
+    "PortalLink",
     "Price",
     "PriceChange",
     "PriceUpdate",

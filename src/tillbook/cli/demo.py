@@ -1,7 +1,7 @@
 """`tillbook demo`"""
 
 import asyncio
-import sys
+import signal
 from contextlib import suppress
 from itertools import count
 from typing import Annotated
@@ -16,29 +16,37 @@ app = typer.Typer()
 
 _CREDIT = usd("0.025")
 _STAYS_UP = """
-The server stays up until Ctrl-C, and acme has another $1. Try:
+The server has a month of sample data, and stays up until Ctrl-C.
+
+  Console  {demo.console}
+  Portal   {demo.portal}
+
+acme has another $1. Try:
 
   curl {url} \\
     -H 'Authorization: Bearer {secret}' \\
     -d '{{"model": "{model}", "stream": true, "max_tokens": 9, "messages": []}}'
-  tillbook --database {database} statement acme
+  tillbook --database {demo.database} statement acme
+
+The admin token is {demo.token}
 """
 
 
 @app.command()
-def demo(leave: Annotated[bool, typer.Option("--exit", help="Do not stay up in a terminal.")] = False) -> None:
-    """Watch a customer's credit run out through the proxy. It needs no provider key, and keeps nothing."""
+def demo(leave: Annotated[bool, typer.Option("--exit", help="Do not stay up.")] = False) -> None:
+    """Watch a customer's credit run out through the proxy, then try the console and the portal. It keeps nothing."""
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))  # Either way, its folder is removed.
     with suppress(KeyboardInterrupt):
-        asyncio.run(_demo(stays_up=sys.stdout.isatty() and not leave))
+        asyncio.run(_demo(stays_up=not leave))
 
 
 async def _demo(stays_up: bool) -> None:
     from tillbook.server.demo import MODEL, PROVIDER, demo_server
 
-    async with demo_server() as (server, database), AsyncLedger(database, background=False) as ledger:
+    async with demo_server() as demo, AsyncLedger(demo.database, background=False) as ledger:
         await ledger.create_account("acme")
         await ledger.grant("acme", _CREDIT, reason="welcome")
-        secret, url = (await ledger.create_key("acme")).secret, f"{server}/proxy/{PROVIDER}/v1/chat/completions"
+        secret, url = (await ledger.create_key("acme")).secret, f"{demo.url}/proxy/{PROVIDER}/v1/chat/completions"
         print(f"acme has {format_usd(_CREDIT)}, and calls {url}")
         print("The provider is a stand-in on this machine: no model runs, and no money is spent.\n")
         await _call_until_refused(url, secret, MODEL)
@@ -46,7 +54,7 @@ async def _demo(stays_up: bool) -> None:
         print_table([entry async for entry in ledger.entries("acme")], STATEMENT)
         if stays_up:
             await ledger.grant("acme", usd(1), reason="to play with")
-            print(_STAYS_UP.format(url=url, secret=secret, model=MODEL, database=database))
+            print(_STAYS_UP.format(url=url, secret=secret, model=MODEL, demo=demo), flush=True)
             await asyncio.Future()
 
 

@@ -24,7 +24,8 @@ Tillbook is starting at {url}. Try this in another terminal:
   api /v1/charges '{{"account": "acme", "model": "openai/gpt-4o-mini", "usage": {{"input_tokens": 9000}}}}'
   api /v1/accounts/acme/balance
 
-{about_token} Every route is in {url}/openapi.json.
+{about_token} It also signs you in at {url}/console.
+Every route is in {url}/openapi.json.
 """
 
 

@@ -11,6 +11,7 @@ import msgspec
 from msgspec import Meta
 from msgspec.structs import replace
 
+from tillbook.config.portal import Brand
 from tillbook.config.pricing import Pricing
 from tillbook.config.reconcile import ReportSource
 from tillbook.config.section import Section, check_url, invalid
@@ -38,6 +39,7 @@ class Config(Section, frozen=True):
     mail: Mail | None = None
     providers: dict[Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]{1,64}$")], Provider] = {}
     proxy: Proxy = Proxy()
+    portal: Brand = Brand()
     rails: dict[str, Any] = {}
     """Each rail reads its own."""
     rates: DataSource | None = None

@@ -30,7 +30,7 @@ def _each(convert: Callable[[Any], object], names: str) -> Columns[Any]:
     return {name: cell(name) for name in names.split()}
 
 
-def _inert(text: str) -> str:
+def inert(text: str) -> str:
     """A spreadsheet shows what follows an apostrophe as text."""
     return f"'{text}" if text.lstrip()[:1] in _FORMULA_SIGNS else text
 
@@ -41,30 +41,30 @@ def _time(at: datetime) -> str:
 
 JOURNAL: Columns[Entry] = {
     **_own("id"),
-    **_each(_inert, "account"),
+    **_each(inert, "account"),
     **_own("sequence kind"),
     **_each(_time, "booked_at occurred_at"),
     **_each(plain_dollars, "amount balance_after"),
     **_own("charge_id"),
-    **_each(_inert, "house corrects payment_id reason actor currency"),
+    **_each(inert, "house corrects payment_id reason actor currency"),
     **_own("local_amount"),
 }
 USAGE: Columns[Charge] = {
     **_own("id"),
     **_each(_time, "occurred_at"),
-    **_each(_inert, "account model service_tier"),
+    **_each(inert, "account model service_tier"),
     **{unit: lambda call, unit=unit: getattr(call.usage, unit, None) for unit in TOKENS},
     **_each(plain_dollars, "cost amount refunded"),
     **_own("estimated byok price_book markup_bps"),
-    **_each(_inert, "user feature run app key_id request_id provider_request_id description"),
+    **_each(inert, "user feature run app key_id request_id provider_request_id description"),
     **_each(lambda metadata: msgspec.json.encode(metadata).decode(), "metadata"),
 }
 TRANSFERS: Columns[HouseEntry] = {
-    **_each(_inert, "id"),
+    **_each(inert, "id"),
     **_each(_time, "booked_at occurred_at"),
-    **_each(_inert, "source target"),
+    **_each(inert, "source target"),
     **_each(plain_dollars, "amount"),
-    **_each(_inert, "account about"),
+    **_each(inert, "account about"),
 }
 
 

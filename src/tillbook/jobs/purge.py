@@ -38,4 +38,5 @@ async def purge(database: Database, now: datetime) -> None:
         pass
     await database.execute(_DELETE_TALLIES)
     await database.execute("delete from runs where started_at < $1", cutoff)
+    await database.execute("delete from sign_ins where expires_at < $1", now)
     await database.tidy()

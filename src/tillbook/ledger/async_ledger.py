@@ -24,6 +24,7 @@ from tillbook.ledger.book_methods import BookMethods, PathLike
 from tillbook.ledger.embedded import Embedded
 from tillbook.ledger.meter import AsyncCall
 from tillbook.ledger.payment_methods import PaymentMethods
+from tillbook.ledger.sign_ins import CreatePortalLink, PortalLink
 from tillbook.pricing.price import Price
 from tillbook.pricing.usage import Usage
 from tillbook.rules import admin_commands as admin
@@ -264,6 +265,12 @@ class AsyncLedger(PaymentMethods, BookMethods):
     async def revoke_key(self, id: str, **write: Unpack[Write]) -> Key:
         """Revoke a key or a token. Every process knows within a second."""
         return await self._call(admin.RevokeKey, id=id, **write)
+
+    async def portal_link(
+        self, account: str, *, return_url: str | None = None, ttl: int = 600, base_url: str | None = None
+    ) -> PortalLink:
+        """A link that signs its holder in to this account's portal, for `ttl` seconds."""
+        return await self._call(CreatePortalLink, account=account, return_url=return_url, ttl=ttl, base_url=base_url)
 
     def keys(self, account: str) -> AsyncIterator[Key]:
         return self._all(reads.ListKeys, account=account)

@@ -132,6 +132,7 @@ class Ledger:
     create_key = _blocking(AsyncLedger.create_key)
     create_token = _blocking(AsyncLedger.create_token)
     revoke_key = _blocking(AsyncLedger.revoke_key)
+    portal_link = _blocking(AsyncLedger.portal_link)
     keys = _iterating(AsyncLedger.keys)
     tokens = _iterating(AsyncLedger.tokens)
     balance = _blocking(AsyncLedger.balance)

@@ -13,6 +13,9 @@ from tillbook.rules.records import EPOCH
 Window = Literal["day", "week", "month", "lifetime"]
 Per = Literal["user", "key", "run"]
 
+CUSTOMERS_OWN = "portal:"
+"""Begins the ids of the budgets that customers set themselves."""
+
 _QUARTER_HOUR = timedelta(minutes=15)
 
 
@@ -32,6 +35,10 @@ class BudgetTerms(Struct, frozen=True, kw_only=True):
     notify_at: tuple[int, ...]
     """Percentages of the limit."""
     throttle_at: int
+
+    @property
+    def is_customers(self) -> bool:
+        return self.id.startswith(CUSTOMERS_OWN)
 
 
 class Budget(BudgetTerms, frozen=True, kw_only=True):

@@ -65,6 +65,7 @@ class SetAutoRefill(Command[AutoRefill], kw_only=True, tag="set_auto_refill"):
     threshold: Amount
     amount: PositiveAmount
     monthly_cap: PositiveAmount
+    by_customer: bool = False
     offer: Offer | None = None
 
     def __post_init__(self) -> None:

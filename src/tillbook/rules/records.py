@@ -69,6 +69,8 @@ class AutoRefill(Struct, frozen=True, kw_only=True):
     threshold: int
     amount: int
     monthly_cap: int
+    operators_cap: int | None = None
+    """The monthly cap that the operator set, which the customer cannot go above."""
     month: str | None = None
     spent: int = 0
     """What refills have bought in that month of UTC, with the one under way."""
@@ -471,7 +473,7 @@ class Review(Struct, frozen=True, kw_only=True):
     unbooked: Charge | None = None
     """Priced usage that resolving this item can book."""
     proposal: dict[str, Any] | None = None
-    """The correction or price change that waits for approval."""
+    """The correction, price change or payment that waits for approval."""
     created_at: datetime
     resolution: Literal["booked", "dismissed"] | None = None
     resolved_by: str | None = None

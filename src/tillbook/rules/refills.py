@@ -29,7 +29,10 @@ def set_auto_refill(book: Book, command: SetAutoRefill) -> AutoRefill:
     quote(book, command.offer, None, command.amount, None)
     terms = {"threshold": command.threshold, "amount": command.amount, "monthly_cap": command.monthly_cap}
     before = account.auto_refill or AutoRefill(account=account.id, **terms)  # type: ignore[arg-type]
-    return _restart(account, replace(before, enabled=True, **terms))
+    most = before.operators_cap if command.by_customer else command.monthly_cap
+    if most is not None and command.monthly_cap > most:
+        raise InvalidRequest(f"The limit for a month is at most {format_usd(most)}.", field="monthly_cap")
+    return _restart(account, replace(before, enabled=True, operators_cap=most, **terms))
 
 
 def end_auto_refill(book: Book, command: EndAutoRefill) -> AutoRefill:

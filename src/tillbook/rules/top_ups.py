@@ -115,7 +115,8 @@ def unmatched(book: Book, rail: str, fact: facts.Paid, why: str) -> None:
             f"Payment {fact.payment_id} of {amount} came by {rail} and was not credited: {why}. "
             f"Refund it there, or credit it with `tillbook payment record --rail {rail}`."
         )
-        flag(book, ReviewKind.UNMATCHED_PAYMENT, None, message, about=fact.payment_id)
+        payment = {"rail": rail, "local_amount": fact.local_amount, "currency": fact.currency}
+        flag(book, ReviewKind.UNMATCHED_PAYMENT, None, message, about=fact.payment_id, proposal=payment)
 
 
 def finish(book: Book, top_up: TopUp) -> TopUp:

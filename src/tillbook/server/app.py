@@ -14,8 +14,10 @@ from tillbook.errors import NotFound, Unavailable
 from tillbook.ledger.embedded import Embedded
 from tillbook.server.api.endpoints import Api
 from tillbook.server.api.openapi import document
+from tillbook.server.console.site import Console
 from tillbook.server.logs import Observed, RequestLog
 from tillbook.server.metrics import Metrics
+from tillbook.server.portal.site import Portal
 from tillbook.server.proxy.handler import Proxy
 from tillbook.server.webhooks import Webhooks
 from tillbook.server.wire import Endpoint, json_response, routes_of
@@ -56,7 +58,7 @@ def create_app(ledger: Embedded, request_log: RequestLog | None = None) -> ASGIA
     own = {"/healthz": healthy, "/readyz": ready, "/metrics": scrape, "/openapi.json": describe}
     endpoints = [Endpoint(method, "/proxy/{provider}/{path:path}", proxy.handle) for method in _METHODS]
     endpoints += [*Api(ledger, metrics).endpoints(), *(Endpoint("GET", *route) for route in own.items())]
-    endpoints += Webhooks(ledger).endpoints()
+    endpoints += Webhooks(ledger).endpoints() + Console(ledger).endpoints + Portal(ledger).endpoints
     unknown = json_response({"error": NotFound("There is no such route; see /openapi.json.").as_dict()}, 404)
     router = Router(routes_of(endpoints), redirect_slashes=False, default=unknown, lifespan=lifespan)
 

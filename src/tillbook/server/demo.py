@@ -1,33 +1,56 @@
-"""A server on a temporary database, with a stand-in provider behind its proxy."""
+"""A server on a temporary database with a month of sample data, a stand-in provider and a stand-in checkout."""
 
 import asyncio
 import socket
 import tempfile
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from typing import NamedTuple
 
 import uvicorn
 from starlette.types import ASGIApp
 
 from tillbook.config import load_config
+from tillbook.ledger import sign_ins
 from tillbook.ledger.embedded import Embedded
-from tillbook.server import app, stand_in
+from tillbook.rules.admin_commands import CreateToken
+from tillbook.server import app, sample_data, stand_in
 
 PROVIDER, MODEL = "stand-in", "echo"
 
+_LINKS_LAST = timedelta(days=1)
+
+
+class Demo(NamedTuple):
+    url: str
+    database: Path
+    console: str
+    portal: str
+    token: str
+
 
 @asynccontextmanager
-async def demo_server() -> AsyncIterator[tuple[str, Path]]:
-    """Answers with the server's URL and its database."""
+async def demo_server() -> AsyncIterator[Demo]:
     with tempfile.TemporaryDirectory(prefix="tillbook-demo-") as folder:
-        async with _served(stand_in.create_app()) as provider:
+        paid: set[str] = set()
+        async with _served(stand_in.create_app(paid)) as outside:
             prices = {f"{PROVIDER}/{MODEL}": {"input_mtok": "3", "output_mtok": "15"}}
-            config = {"pricing": {"markup_bps": 550, "models": prices}, "providers": {PROVIDER: {"base_url": provider}}}
-            database = Path(folder, "demo.db")
+            config = {
+                "pricing": {"markup_bps": 2000, "earnings_mature_days": 7, "models": prices},
+                "providers": {PROVIDER: {"base_url": outside}},
+                "portal": {"name": "Example AI", "color": "#0f766e"},
+            }
+            await sample_data.fill(database := Path(folder, "demo.db"), config, datetime.now(UTC))
             ledger = Embedded(str(database), load_config(config), spool=Path(folder, "spool"))
+            ledger.rails.incoming[stand_in.Checkout.name] = stand_in.Checkout(outside, paid)
+            token = await ledger.call(CreateToken, name="demo", role="admin")
             async with _served(app.create_app(ledger)) as url:
-                yield url, database
+                console = await sign_ins.begin(ledger, _LINKS_LAST, kind="console link", token_id=token.id)
+                terms = {"account": sample_data.CUSTOMER, "base_url": url, "ttl": int(_LINKS_LAST.total_seconds())}
+                portal = await ledger.call(sign_ins.CreatePortalLink, **terms)
+                yield Demo(url, database, f"{url}/console/enter/{console}", portal.url, token.secret or "")
 
 
 class _Server(uvicorn.Server):

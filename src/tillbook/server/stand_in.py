@@ -1,15 +1,27 @@
-"""A stand-in for an AI provider, for the demo. It speaks OpenAI's chat format, and no model is behind it."""
+"""Stand-ins for the demo: an AI provider with no model behind it, and a checkout that takes no money."""
 
 import secrets
 from collections.abc import AsyncIterator
+from datetime import datetime
+from typing import Any, ClassVar
+from urllib.parse import urlencode
 
 import msgspec
 from starlette.applications import Starlette
 from starlette.requests import Request
-from starlette.responses import JSONResponse, Response, StreamingResponse
+from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse, Response, StreamingResponse
 from starlette.routing import Route
 
+from tillbook.rails.rail import Rail, RailSettings
+from tillbook.rules.facts import Fact, Opened, Paid
+from tillbook.rules.payment_records import TopUp
+
 ANSWER = ("This answer comes from a stand-in provider, and not from a model. " * 30).split()
+
+_CHECKOUT_PAGE = """<!doctype html><html lang="en"><meta name="viewport" content="width=device-width">
+<title>Stand-in checkout</title><body style="font: 16px system-ui; margin: 15vh auto; max-width: 22em">
+<h1>Stand-in checkout</h1><p>A real rail's page would be here. This one takes no money.</p>
+<form method="post"><button style="font: inherit; padding: 0.5em 1em">Pretend to pay</button></form>"""
 
 
 async def _chat(request: Request) -> Response:
@@ -33,5 +45,34 @@ async def _chat(request: Request) -> Response:
     return StreamingResponse(events(), media_type="text/event-stream")
 
 
-def create_app() -> Starlette:
-    return Starlette(routes=[Route("/v1/chat/completions", _chat, methods=["POST"])])
+class Checkout(Rail[RailSettings]):
+    name = "demo"
+    decimals: ClassVar = {"USD": 2}
+
+    def __init__(self, url: str, paid: set[str]) -> None:
+        super().__init__(RailSettings(fee_bps=290, fee_fixed="0.30"), None)
+        self._url, self._paid = url, paid
+
+    @property
+    def is_live(self) -> bool:
+        return False
+
+    async def open(self, top_up: TopUp) -> Opened:
+        return Opened(
+            top_up=top_up.id, url=f"{self._url}/checkout?{urlencode({'id': top_up.id, 'back': top_up.return_url})}"
+        )
+
+    async def check(self, top_up: TopUp, now: datetime) -> list[Fact]:
+        terms: dict[str, Any] = {"local_amount": top_up.local_total, "currency": top_up.currency, "live": False}
+        return [Paid(top_up=top_up.id, payment_id=f"demo-{top_up.id}", **terms)] if top_up.id in self._paid else []
+
+
+def create_app(paid: set[str]) -> Starlette:
+    async def checkout(request: Request) -> Response:
+        if request.method == "GET":
+            return HTMLResponse(_CHECKOUT_PAGE)
+        paid.add(request.query_params["id"])
+        return RedirectResponse(request.query_params["back"], 303)
+
+    chat = Route("/v1/chat/completions", _chat, methods=["POST"])
+    return Starlette(routes=[chat, Route("/checkout", checkout, methods=["GET", "POST"])])

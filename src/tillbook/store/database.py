@@ -37,6 +37,9 @@ class Database(Protocol):
 
     async def select(self, table: Table[Record], clause: str, *parameters: object) -> list[Record]: ...
 
+    async def rows(self, sql: str, *parameters: object) -> list[tuple[Any, ...]]:
+        """For sums that take a moment: they wait for no audit, and hold up no look-up."""
+
     async def insert(self, table: Table[Record], record: Record) -> bool:
         """Store a record that no account owns. Answers whether it was new."""
 

@@ -48,7 +48,7 @@ class PaymentQueries(Queries):
 
     async def earnings(self, owner: str, now: datetime) -> Earnings:
         sums = f"select {_EARNINGS} from accruals where owner = $1"
-        [[(available, maturing, payouts)]] = await self._database.snapshot([sums], owner, now)
+        [(available, maturing, payouts)] = await self._database.rows(sums, owner, now)
         return Earnings(owner, available, maturing, -payouts)
 
     async def accounts_to_refill(self, now: datetime) -> list[AccountState]:

@@ -80,6 +80,9 @@ class Postgres:
         rows = await self._run(self._reads, lambda connection: connection.fetch(query, *parameters))
         return [table.postgres.decode(table.record, row) for row in rows]
 
+    async def rows(self, sql: str, *parameters: object) -> list[tuple[Any, ...]]:
+        return list(map(whole, await self._run(self._reads, lambda connection: connection.fetch(sql, *parameters))))
+
     async def insert(self, table: Table[Record], record: Record) -> bool:
         return bool(await self.execute(sql.insert(table, count(1)), *table.postgres.as_json([record])))
 

@@ -10,7 +10,7 @@ from tillbook.rules.key_records import StoredKey
 from tillbook.rules.keys import no_key
 from tillbook.rules.outbox import no_message
 from tillbook.rules.outbox_records import Message
-from tillbook.rules.records import AccountState, Charge, Entry, Grant, Hold, Review, charge_id_of
+from tillbook.rules.records import AccountState, Charge, Entry, Grant, Hold, Review, ReviewKind, charge_id_of
 from tillbook.store import tables
 from tillbook.store.database import Database
 from tillbook.store.tables import Record, Table
@@ -100,8 +100,9 @@ class Queries:
     async def budgets_in(self, account: str, scope: str) -> list[StoredBudget]:
         return await self._select(tables.BUDGETS, "where account = $1 and scope = $2", account, scope)
 
-    async def reviews(self, resolved_too: bool, after: str, limit: int) -> list[Review]:
-        return await self._by_age(tables.REVIEWS, "true" if resolved_too else "resolution is null", after, limit)
+    async def reviews(self, resolved_too: bool, after: str, limit: int, kind: ReviewKind | None = None) -> list[Review]:
+        condition = ("true" if resolved_too else "resolution is null") + (f" and kind = '{kind}'" if kind else "")
+        return await self._by_age(tables.REVIEWS, condition, after, limit)
 
     async def messages(self, state: str | None, after: str, limit: int) -> list[Message]:
         return await self._by_age(tables.OUTBOX, _IN_STATE[state], after, limit)

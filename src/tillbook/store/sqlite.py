@@ -28,6 +28,7 @@ class Sqlite:
         self._name = path or ":memory:"
         self._writer = SqliteThread(path)
         self._reader = SqliteThread(path) if path else self._writer
+        self._adder = SqliteThread(path) if path else self._writer
         self._auditor = SqliteThread(path) if path else self._writer
 
     async def migrate(self) -> None:
@@ -68,6 +69,9 @@ class Sqlite:
         rows = await self._run(self._reader, lambda connection: _query(connection, sql, parameters).fetchall())
         return [table.sqlite.decode(table.record, row) for row in rows]
 
+    async def rows(self, sql: str, *parameters: object) -> list[tuple[Any, ...]]:
+        return await self._run(self._adder, lambda connection: _query(connection, sql, parameters).fetchall())
+
     async def insert(self, table: Table[Record], record: Record) -> bool:
         return bool(await self._change(lambda connection: _write(connection, table, [record], True)))
 
@@ -90,7 +94,7 @@ class Sqlite:
         pass
 
     async def close(self) -> None:
-        for thread in (self._auditor, self._reader, self._writer):
+        for thread in (self._auditor, self._adder, self._reader, self._writer):
             await thread.close()
 
     async def _change(self, work: Callable[[sqlite3.Connection], int]) -> int:

@@ -56,7 +56,7 @@ class Api:
             _agree(arguments, "idempotency_key", key, "the Idempotency-Key header")
         if route.name == "settle" and _prefers_async(request):
             arguments["defer"] = True
-        result = await self._perform(caller, route, arguments)
+        result = await self._perform(request, caller, route, arguments)
         return json_response(result, _status(result))
 
     async def _batch(self, request: Request) -> Response:
@@ -71,7 +71,10 @@ class Api:
         if key:
             # Hashed, so that the longest key leaves room for a position.
             key = f"batch:{hash_of(identifier(key, 'idempotency_key'))}"
-        work = [self._item(caller, item, key and f"{key}:{position}", defers) for position, item in enumerate(items)]
+        work = [
+            self._item(request, caller, item, key and f"{key}:{position}", defers)
+            for position, item in enumerate(items)
+        ]
         if not work or LINES not in request.headers.get("accept", ""):
             return json_response({"results": await asyncio.gather(*work)})
         tasks = [self._ledger.start(item) for item in work]
@@ -79,7 +82,9 @@ class Api:
             return StreamingResponse(_as_they_end(tasks), media_type=LINES, headers={"x-accel-buffering": "no"})
         return Response(_line([task.result() for task in tasks]), media_type=LINES)
 
-    async def _item(self, caller: Key, item: object, key: str | None, defers: bool) -> dict[str, object]:
+    async def _item(
+        self, request: Request, caller: Key, item: object, key: str | None, defers: bool
+    ) -> dict[str, object]:
         try:
             if not isinstance(item, dict) or not isinstance(name := item.pop("op", None), str) or name not in BY_NAME:
                 raise InvalidRequest(f"op must be one of {', '.join(BY_NAME)}.", field="op")
@@ -88,17 +93,19 @@ class Api:
                 item["idempotency_key"] = key
             if defers and name == "settle":
                 item["defer"] = True
-            result = await self._perform(caller, route, item)
+            result = await self._perform(request, caller, route, item)
         except Exception as error:
             refusal = as_refusal(error)
             return {"status": refusal.status, "error": refusal.as_dict()}
         return {"status": _status(result), "result": result}
 
-    async def _perform(self, caller: Key, route: Route, arguments: dict[str, Any]) -> Any:
+    async def _perform(self, request: Request, caller: Key, route: Route, arguments: dict[str, Any]) -> Any:
         for name in arguments.keys() - route.arguments.keys():
             raise InvalidRequest(f"{name:.60} is not a known argument.", field=name[:60])
         if "caller" in route.kind.__struct_fields__:
             arguments["caller"] = caller
+            if "base_url" in route.arguments and arguments.get("base_url") is None:
+                arguments["base_url"] = self._ledger.config.public_url or str(request.base_url)
         elif caller.account and arguments.get("account") != caller.account:
             raise no_account(str(arguments.get("account"))[:255])
         if "actor" in route.arguments:

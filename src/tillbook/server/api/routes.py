@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from tillbook.ledger import book_reads, payment_reads, reads
+from tillbook.ledger import book_reads, payment_reads, reads, sign_ins
 from tillbook.pricing.estimate import Demand
 from tillbook.pricing.fields import Name
 from tillbook.pricing.price import Used
@@ -19,7 +19,7 @@ GATEWAYS = ("admin", "gateway")
 TOKENS = ("admin", "gateway", "read-only")
 ANYONE = (*TOKENS, "customer")
 
-_SET_BY_THE_SERVER = ("secret_hash", "caller", "offer", "min_amount")
+_SET_BY_THE_SERVER = ("secret_hash", "caller", "offer", "min_amount", "by_customer")
 _IN_THE_PATH = ("hold_id", "charge_id", "review_id", "payment_id", "id")
 _RESPONSE = Annotated[dict[str, Any], msgspec.Meta(description="a provider's response; its model and usage suffice")]
 _REQUEST = Annotated[dict[str, Any], msgspec.Meta(description="the request that will go to the provider")]
@@ -97,6 +97,7 @@ ROUTES = [
     Route("GET", "/v1/budgets/{id}", reads.GetBudget, TOKENS),
     Route("DELETE", "/v1/budgets/{id}", admin.DeleteBudget, ADMIN),
     Route("POST", "/v1/accounts/{id}/topups", payment_commands.OpenTopUp, ("admin", "customer")),
+    Route("POST", "/v1/accounts/{id}/portal-links", sign_ins.CreatePortalLink, ADMIN),
     Route("GET", "/v1/accounts/{id}/topups", payment_reads.ListTopUps, READERS),
     Route("GET", "/v1/topups/{id}", payment_reads.GetTopUp, READERS),
     Route("POST", "/v1/topups/{id}/check", payment_reads.CheckTopUp, ADMIN),

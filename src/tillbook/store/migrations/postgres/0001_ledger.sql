@@ -161,6 +161,7 @@ create table entries (
     booked_at       timestamptz not null,
     primary key (account, sequence)
 );
+create index entries_correcting on entries (charge_id) where kind <> 'charge';
 
 create table house_entries (
     id          text collate "C" primary key,
@@ -257,6 +258,7 @@ create table outbox (
 );
 create index outbox_due on outbox (destination, due_at) where state = 'pending';
 create index outbox_unfinished on outbox (created_at, id) where state <> 'done';
+create index outbox_deliveries on outbox (created_at) where (destination > 'webhook' or destination = 'mail');
 
 create table top_ups (
     id           text collate "C" primary key,
@@ -336,6 +338,7 @@ create table listings (
     active     boolean not null
 );
 create index listings_of_models on listings (id) where kind = 'model' and active;
+create index listings_of_owner on listings (owner);
 
 create table accruals (
     id         text collate "C" primary key,
@@ -415,6 +418,16 @@ create table runs (
     result     json
 );
 create index runs_of_kind on runs (kind, started_at, id);
+
+create table sign_ins (
+    secret_hash text collate "C" primary key,
+    kind        text not null,
+    token_id    text,
+    account     text,
+    base_url    text,
+    return_url  text,
+    expires_at  timestamptz not null
+);
 
 create table receipts (
     scope     text collate "C" not null,

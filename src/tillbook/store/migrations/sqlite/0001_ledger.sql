@@ -162,6 +162,7 @@ create table entries (
     booked_at       integer not null,
     primary key (account, sequence)
 ) without rowid;
+create index entries_correcting on entries (charge_id) where kind <> 'charge';
 
 create table house_entries (
     id          text primary key,
@@ -258,6 +259,7 @@ create table outbox (
 );
 create index outbox_due on outbox (destination, due_at) where state = 'pending';
 create index outbox_unfinished on outbox (created_at, id) where state <> 'done';
+create index outbox_deliveries on outbox (created_at) where (destination > 'webhook' or destination = 'mail');
 
 create table top_ups (
     id           text primary key,
@@ -337,6 +339,7 @@ create table listings (
     active     integer not null
 );
 create index listings_of_models on listings (id) where kind = 'model' and active;
+create index listings_of_owner on listings (owner);
 
 create table accruals (
     id         text primary key,
@@ -415,6 +418,16 @@ create table runs (
     result     text
 );
 create index runs_of_kind on runs (kind, started_at, id);
+
+create table sign_ins (
+    secret_hash text primary key,
+    kind        text not null,
+    token_id    text,
+    account     text,
+    base_url    text,
+    return_url  text,
+    expires_at  integer not null
+);
 
 create table receipts (
     scope     text not null,

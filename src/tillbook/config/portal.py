@@ -1,0 +1,28 @@
+"""`[portal]`: how the customers' pages look."""
+
+import re
+from pathlib import Path
+
+from tillbook.config.section import Section
+from tillbook.pricing.fields import Name
+
+LOGO_TYPES = {
+    ".svg": "image/svg+xml",
+    ".png": "image/png",
+    ".jpg": "image/jpeg",
+    ".jpeg": "image/jpeg",
+    ".webp": "image/webp",
+}
+
+
+class Brand(Section, frozen=True):
+    name: Name = "Billing"
+    logo: str | None = None
+    """A file, since the pages load nothing from elsewhere."""
+    color: str = "#4f46e5"
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"#([0-9a-fA-F]{3}){1,2}", self.color):
+            raise ValueError('color must be written like "#4f46e5"')
+        if self.logo and ("://" in self.logo or Path(self.logo).suffix.lower() not in LOGO_TYPES):
+            raise ValueError("logo must be the path of an SVG, PNG, JPEG or WebP file on this machine")

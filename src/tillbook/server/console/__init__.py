@@ -1,0 +1,4 @@
+"""The operator's pages."""
+
+ROOT = "/console"
+ACCOUNTS = f"{ROOT}/accounts"

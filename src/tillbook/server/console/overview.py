@@ -1,0 +1,59 @@
+"""The first page: how the business is doing, and what needs a person."""
+
+from starlette.responses import Response
+
+from tillbook.rules.records import SERVICE
+from tillbook.server.console import ACCOUNTS, ROOT
+from tillbook.server.console.reviews import KINDS
+from tillbook.server.pages.charts import daily_chart
+from tillbook.server.pages.formats import link
+from tillbook.server.pages.site import Site
+from tillbook.server.pages.visit import Visit
+
+_TOP = 8
+
+
+def add_to(site: Site) -> None:
+    site.page("", _overview)
+
+
+async def _overview(visit: Visit) -> Response:
+    queries, days = visit.queries, visit.days
+    standing = await queries.standing()
+    attention = await _attention(visit, standing.in_debt)
+    if not await queries.months(SERVICE):
+        url = visit.ledger.config.public_url or str(visit.request.base_url)
+        providers = list(visit.ledger.config.providers)
+        return visit.page(
+            "first_steps.html", url=url.rstrip("/"), providers=providers, standing=standing, attention=attention
+        )
+    return visit.page(
+        "overview.html",
+        chart=daily_chart(days, await queries.spend_by("period", SERVICE, days[0])),
+        models=(await queries.spend_by("model", SERVICE, days[0]))[:_TOP],
+        accounts=await queries.top_accounts(f"{days[0]:%Y-%m}", _TOP),
+        standing=standing,
+        attention=attention,
+    )
+
+
+async def _attention(visit: Visit, in_debt: int) -> list[tuple[str, int | None, str]]:
+    """What it is, how many there are, and where."""
+    queries = visit.queries
+    items: list[tuple[str, int | None, str]] = []
+    if any(run.error or (run.result and not run.result["ok"]) for run in await queries.runs("audit", "", 1)):
+        items.append(("The last audit failed", None, link(ROOT, "audit")))
+    items += [
+        (KINDS[kind], count, link(ROOT, "review", kind=kind)) for kind, count in (await queries.open_reviews()).items()
+    ]
+    latest = {run.subject: run for run in reversed(await queries.runs("reconciliation", "", 20))}
+    items += [
+        (f"Reconciling {provider} failed", None, link(ROOT, "reconciliation"))
+        for provider, run in latest.items()
+        if run.error
+    ]
+    if any(run.error for run in await queries.runs("prices", "", 1)):
+        items.append(("The last price update failed", None, link(ROOT, "prices")))
+    if in_debt:
+        items.append(("Account in debt", in_debt, link(ACCOUNTS, show="debt")))
+    return items

@@ -1,0 +1,98 @@
+"""The one queue of everything that needs a person."""
+
+from starlette.responses import Response
+
+from tillbook.errors import InvalidRequest
+from tillbook.money.currencies import DECIMALS, USD, format_local, minor_units
+from tillbook.rules.admin_commands import ResolveMessage, RetryMessage
+from tillbook.rules.commands import ResolveReview
+from tillbook.rules.payment_commands import RecordPayment
+from tillbook.rules.records import Review, ReviewKind
+from tillbook.server.console import ROOT
+from tillbook.server.pages.formats import link
+from tillbook.server.pages.forms import Field, Form
+from tillbook.server.pages.rendering import go_to
+from tillbook.server.pages.site import Site
+from tillbook.server.pages.visit import Visit
+from tillbook.store.page_queries import ROWS
+
+KINDS: dict[str, str] = {
+    ReviewKind.RELEASE_AFTER_CHARGE: "Released after its charge",
+    ReviewKind.SETTLE_AFTER_RELEASE: "Usage after a release",
+    ReviewKind.UNPRICED_USAGE: "Usage with no price",
+    ReviewKind.NEVER_SETTLED: "Whole hold billed",
+    ReviewKind.UNCONFIRMED_CALL: "Unanswered call",
+    ReviewKind.DEAD_SETTLE: "Dead settle",
+    ReviewKind.DEAD_DELIVERY: "Failed delivery",
+    ReviewKind.UNMATCHED_PAYMENT: "Unmatched payment",
+    ReviewKind.UNMATCHED_REVERSAL: "Unmatched reversal",
+    ReviewKind.PAYMENT_IN_DOUBT: "Payment in doubt",
+    ReviewKind.DISPUTE: "Dispute",
+    ReviewKind.REFUND_FAILED: "Failed refund",
+    ReviewKind.PAYOUT_FAILED: "Failed payout",
+    ReviewKind.LARGE_CORRECTION: "Large correction",
+    ReviewKind.PRICE_CHANGE: "Held price change",
+}
+
+
+def add_to(site: Site) -> None:
+    site.page("/review", _queue)
+    site.action("/review/{id}/resolve", _resolve)
+    site.action("/review/{id}/credit", _credit, _credit_form)
+    site.action("/outbox/{id}/retry", _retry)
+    site.action("/outbox/{id}/resolve", _end_row)
+
+
+async def _queue(visit: Visit) -> Response:
+    kind = ReviewKind(wanted) if (wanted := visit.query("kind")) in KINDS else None
+    reviews = await visit.queries.reviews(False, visit.query("after"), ROWS, kind)
+    return visit.page("review.html", reviews=reviews, kind=kind, counts=await visit.queries.open_reviews())
+
+
+async def _resolve(visit: Visit) -> Response:
+    await visit.run(ResolveReview, review_id=visit.id(), book=visit.form.get("answer") == "book")
+    return _back(visit, "resolved")
+
+
+async def _credit_form(visit: Visit) -> Form:
+    review, payment = await _unmatched(visit)
+    paid = format_local(int(payment["local_amount"]), payment["currency"]).split()[0]
+    fields = [
+        Field("account", "Account", value=review.account),
+        Field("amount", f"Credit in {payment['currency']}", "money", "Leave out any fee that was part of it.", paid),
+    ]
+    about = f"Payment {review.about} came by {payment['rail']}. It credits once, whatever is sent later."
+    return Form("Credit this payment", about, fields, "Credit payment", link(ROOT, "review"))
+
+
+async def _credit(visit: Visit) -> Response:
+    review, payment = await _unmatched(visit)
+    currency = payment["currency"] if payment["currency"] in DECIMALS else USD
+    terms = {"currency": currency, "local_amount": minor_units(visit.form.get("amount", ""), currency)}
+    await visit.run(
+        RecordPayment, account=visit.form.get("account"), payment_id=review.about, rail=payment["rail"], **terms
+    )
+    await visit.run(ResolveReview, review_id=review.id)
+    return _back(visit, "booked")
+
+
+async def _retry(visit: Visit) -> Response:
+    await visit.run(RetryMessage, id=visit.id())
+    return _back(visit, "retried")
+
+
+async def _end_row(visit: Visit) -> Response:
+    await visit.run(ResolveMessage, id=visit.id(), action=visit.form.get("answer"))
+    return _back(visit, "resolved")
+
+
+async def _unmatched(visit: Visit) -> tuple[Review, dict[str, str]]:
+    review = await visit.queries.review(visit.id())
+    if review.kind is not ReviewKind.UNMATCHED_PAYMENT or review.proposal is None:
+        raise InvalidRequest("This item has no payment that could be credited.")
+    return review, review.proposal
+
+
+def _back(visit: Visit, done: str) -> Response:
+    page = visit.form.get("back")
+    return go_to(link(ROOT, page if page in ("prices", "deliveries") else "review", done=done))

@@ -1,0 +1,58 @@
+"""The console's pages, and its sign-in."""
+
+import re
+from datetime import timedelta
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from tillbook.errors import Unauthorized
+from tillbook.ledger.embedded import Embedded
+from tillbook.rules.bill_records import KIND_IN_WORDS
+from tillbook.server.console import ROOT, account_actions, accounts, charges, overview, prices, reviews, upkeep
+from tillbook.server.pages import formats
+from tillbook.server.pages.rendering import go_to
+from tillbook.server.pages.site import Site, form_of
+
+_NOTICES = {
+    "created": "The account is created.",
+    "existed": "That account exists already, and was left as it is.",
+    "booked": "That is booked.",
+    "saved": "That is saved.",
+    "resolved": "The item is closed.",
+    "retried": "It will be tried again now.",
+    "started": "It has started. Reload this page to see how it ends.",
+}
+
+
+class Console(Site):
+    name, lasts = "console", timedelta(hours=12)
+
+    def __init__(self, ledger: Embedded) -> None:
+        words = {"review_kinds": reviews.KINDS, "finding_kinds": KIND_IN_WORDS, "money": formats.money}
+        super().__init__(ledger, brand="Tillbook", notices=_NOTICES, **words)
+
+    def add_pages(self) -> None:
+        self.open_to_all("GET", "/sign-in", self._ask_for_a_token)
+        self.open_to_all("POST", "/sign-in", self._take_a_token)
+        for part in (overview, accounts, account_actions, charges, reviews, prices, upkeep):
+            part.add_to(self)
+
+    def signed_out(self, request: Request) -> Response:
+        wanted = request.scope["path"] if request.method == "GET" and "/enter/" not in request.scope["path"] else ROOT
+        return go_to(formats.link(ROOT, "sign-in", next=wanted != ROOT and wanted))
+
+    async def _ask_for_a_token(self, request: Request) -> Response:
+        return self.render("sign_in.html", visit=None, error=None)
+
+    async def _take_a_token(self, request: Request) -> Response:
+        try:
+            token = await self.ledger.authenticate((await form_of(request)).get("token", ""))
+            if token.role not in ("admin", "read-only"):
+                raise Unauthorized("The console needs a token with the role admin or read-only.")
+        except Unauthorized as error:
+            return self.render("sign_in.html", 401, visit=None, error=str(error))
+        wanted = request.query_params.get("next", "")
+        return await self.sign_in(
+            request, wanted if re.fullmatch(rf"{ROOT}/[!-~]*", wanted) else ROOT, token_id=token.id
+        )

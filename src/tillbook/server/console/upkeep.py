@@ -1,0 +1,90 @@
+"""What the background work has been doing: reconciliations, payouts, deliveries and audits."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+
+from starlette.responses import Response
+
+from tillbook.errors import NotFound, TillbookError
+from tillbook.ledger import book_reads
+from tillbook.server.console import ROOT
+from tillbook.server.pages.formats import link
+from tillbook.server.pages.rendering import go_to
+from tillbook.server.pages.site import Site
+from tillbook.server.pages.visit import Visit
+from tillbook.store.page_queries import ROWS
+
+_ANSWER_WITHIN = 0.2
+
+Start = Callable[[Visit, str, Callable[[], Awaitable[object]]], Awaitable[bool]]
+
+
+def add_to(site: Site) -> None:
+    start = partial(_start, {})
+    site.page("/reconciliation", _reconciliations)
+    site.page("/reconciliation/{id}", _reconciliation)
+    site.action("/reconciliation/{id}/run", partial(_reconcile, start))
+    site.page("/payouts", _payouts)
+    site.page("/deliveries", _deliveries)
+    site.page("/audit", _audits)
+    site.action("/audit/run", partial(_audit, start))
+
+
+async def _reconciliations(visit: Visit) -> Response:
+    runs = await visit.queries.runs("reconciliation", visit.query("before"), ROWS)
+    providers = [name for name, source in visit.ledger.config.reconcile.items() if source.admin_key or source.files]
+    return visit.page("reconciliations.html", runs=runs, providers=providers)
+
+
+async def _reconciliation(visit: Visit) -> Response:
+    if (run := await visit.queries.run(visit.id())).kind != "reconciliation":
+        raise NotFound("There is no such reconciliation.")
+    return visit.page("reconciliation.html", run=run)
+
+
+async def _reconcile(start: Start, visit: Visit) -> Response:
+    work = partial(visit.ledger.call, book_reads.Reconcile, provider=visit.id(), actor=visit.token and visit.token.name)
+    has_ended = await start(visit, f"reconcile {visit.id()}", work)
+    return go_to(link(ROOT, "reconciliation", done=not has_ended and "started"))
+
+
+async def _payouts(visit: Visit) -> Response:
+    payouts, listings = (
+        await visit.queries.latest_payouts(None, visit.query("before")),
+        await visit.queries.listings(visit.query("after"), ROWS),
+    )
+    return visit.page("payouts.html", payouts=payouts, listings=listings)
+
+
+async def _deliveries(visit: Visit) -> Response:
+    config = visit.ledger.config
+    return visit.page(
+        "deliveries.html", rows=await visit.queries.deliveries(), is_set_up=config.webhooks or config.mail
+    )
+
+
+async def _audits(visit: Visit) -> Response:
+    return visit.page("audit.html", runs=await visit.queries.runs("audit", "", 10))
+
+
+async def _audit(start: Start, visit: Visit) -> Response:
+    has_ended = await start(visit, "audit", partial(visit.ledger.call, book_reads.RunAudit))
+    return go_to(link(ROOT, "audit", done=not has_ended and "started"))
+
+
+async def _start(
+    running: dict[str, asyncio.Task[None]], visit: Visit, name: str, work: Callable[[], Awaitable[object]]
+) -> bool:
+    """Unless it is running already. Whether it ended at once; its run keeps the result or the error."""
+
+    async def run() -> None:
+        try:
+            with suppress(TillbookError):
+                await work()
+        finally:
+            del running[name]
+
+    task = running[name] = running.get(name) or asyncio.create_task(run())
+    return bool((await asyncio.wait([task], timeout=_ANSWER_WITHIN))[0])

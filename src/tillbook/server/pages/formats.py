@@ -1,0 +1,71 @@
+"""Amounts, times and addresses as pages show them."""
+
+import math
+from collections.abc import Callable
+from datetime import UTC, date, datetime
+from fractions import Fraction
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from tillbook.money.amounts import DOLLAR, format_usd
+from tillbook.money.currencies import format_local
+
+MINUS = "\N{MINUS SIGN}"
+
+
+def readable(units: Fraction, decimals: int) -> str:
+    """Without its sign. Below one unit it keeps three digits, so that a small amount never looks like nothing."""
+    size, shown = abs(units), decimals
+    while size and size < 1 and size * 10**shown < 100:
+        shown += 1
+    whole, part = divmod(math.floor(size * 10**shown + Fraction(1, 2)), 10**shown)
+    digits = f"{part:0{shown}}".rstrip("0").ljust(decimals, "0")
+    return f"{whole:,}" + (f".{digits}" if digits else "")
+
+
+def money(amount: int) -> str:
+    return MINUS * (amount < 0) + f"${readable(Fraction(amount, DOLLAR), 2)}"
+
+
+def exact(amount: int) -> str:
+    return format_usd(amount).replace("-", MINUS)
+
+
+def signed(amount: int) -> str:
+    return "+" * (amount > 0) + exact(amount)
+
+
+def percent(part: int, whole: int) -> str:
+    return f"{100 * part / whole:.1f}%".replace("-", MINUS) if whole else ""
+
+
+def day(at: date) -> str:
+    return f"{at:%b} {at.day}, {at.year}"
+
+
+def moment(at: datetime) -> str:
+    return f"{day(at := at.astimezone(UTC))}, {at:%H:%M:%S}"
+
+
+def link(root: str, *segments: object, **query: object) -> str:
+    """An id stays one segment, whatever is in it."""
+    path = "".join(
+        "/" + "~" * (text in (".", "..") or text[:1] == "~") + quote(text, safe="") for text in map(str, segments)
+    )
+    given = {name: value for name, value in query.items() if value}
+    return root + path + (f"?{urlencode(given)}" if given else "")
+
+
+FILTERS: dict[str, Callable[..., Any]] = {
+    "money": money,
+    "exact": exact,
+    "signed": signed,
+    "local": format_local,
+    "percent": percent,
+    "day": day,
+    "moment": moment,
+    "number": "{:,}".format,
+    "bps": lambda bps: f"{bps / 100:g}%",
+    "words": lambda name: str(name).replace("_", " ").capitalize(),
+    "plural": lambda count, noun: f"{count:,} {noun}{'s' * (count != 1)}",
+}

@@ -1,0 +1,26 @@
+"""A form, as `form.html` draws it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal, NamedTuple
+
+
+class Field(NamedTuple):
+    name: str
+    label: str
+    kind: Literal["text", "money", "date", "email", "choice"] = "text"
+    hint: str = ""
+    value: str = ""
+    is_optional: bool = False
+    choices: Mapping[str, str] = {}
+    """Each value with its label."""
+
+
+class Form(NamedTuple):
+    title: str
+    about: str
+    fields: Sequence[Field]
+    button: str
+    back: str
+
+
+WINDOWS = {"month": "Each month", "week": "Each week", "day": "Each day"}

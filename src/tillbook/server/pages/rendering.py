@@ -1,0 +1,69 @@
+"""From a template to a response, with the headers that every page has."""
+
+from collections.abc import Callable
+from functools import cached_property, partial
+from hashlib import blake2b
+from importlib.resources import files
+from typing import TYPE_CHECKING
+
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+
+from tillbook.server.pages import formats
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
+
+_POLICY = (
+    "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "
+    "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+)
+_HEADERS = {
+    "content-security-policy": _POLICY,
+    "x-content-type-options": "nosniff",
+    "referrer-policy": "no-referrer",
+    "cache-control": "no-store",
+}
+_STATIC = {"style.css": "text/css", "copy.js": "text/javascript", "icon.svg": "image/svg+xml"}
+
+
+class Renderer:
+    def __init__(self, site: str, **everywhere: object) -> None:
+        self._site, self._everywhere = site, everywhere
+
+    def __call__(self, template: str, status: int = 200, /, **context: object) -> Response:
+        return HTMLResponse(self._environment.get_template(template).render(context), status)
+
+    @cached_property
+    def _environment(self) -> "Environment":
+        import jinja2  # Many servers never show a page.
+
+        loader = jinja2.ChoiceLoader(
+            [jinja2.PackageLoader(f"tillbook.server.{name}") for name in (self._site, "pages")]
+        )
+        environment = jinja2.Environment(
+            loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        )
+        environment.filters |= formats.FILTERS
+        version = blake2b(b"".join(map(_read, _STATIC)), digest_size=6).hexdigest()
+        environment.globals.update(self._everywhere, version=version, link=formats.link)
+        return environment
+
+
+def static_files() -> dict[str, Callable[[], Response]]:
+    """A page names them with their version, so a browser may keep them."""
+    kept = {"cache-control": "max-age=86400"}
+    return {f"/static/{name}": partial(Response, _read(name), 200, kept, type) for name, type in _STATIC.items()}
+
+
+def go_to(path: str) -> Response:
+    return RedirectResponse(path, 303)
+
+
+def secured(response: Response) -> Response:
+    for name, value in _HEADERS.items():
+        response.headers.setdefault(name, value)
+    return response
+
+
+def _read(name: str) -> bytes:
+    return (files("tillbook.server.pages") / "static" / name).read_bytes()

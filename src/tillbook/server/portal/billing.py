@@ -1,0 +1,160 @@
+"""Buying credit: at a checkout, or by auto-refill."""
+
+from contextlib import suppress
+
+from starlette.responses import Response
+
+from tillbook.errors import InvalidRequest, NotFound, Unavailable
+from tillbook.ledger.payment_reads import CheckTopUp
+from tillbook.money.currencies import USD, minor_units
+from tillbook.rules.payment_commands import EndAutoRefill, ForgetCard, OpenTopUp, SaveCard, SetAutoRefill
+from tillbook.rules.payment_records import TopUp
+from tillbook.server.pages.formats import link
+from tillbook.server.pages.forms import Field, Form
+from tillbook.server.pages.rendering import go_to
+from tillbook.server.pages.site import Site
+from tillbook.server.pages.visit import Visit
+from tillbook.server.portal import ROOT
+from tillbook.server.portal.customer import Told, customer_of
+
+_BILLING = link(ROOT, "billing")
+_WAYS = {
+    "stripe card": "Card",
+    "stripe ach": "US bank account",
+    "paypal": "PayPal",
+    "adyen": "Card or local method",
+    "x402": "USDC, from an x402 wallet",
+    "lightning": "Bitcoin, by Lightning",
+}
+
+
+def add_to(site: Site) -> None:
+    site.page("/billing", _billing)
+    site.action("/top-up", _top_up, _top_up_form)
+    site.page("/top-ups/{id}", _checkout)
+    site.page("/back", _back_from_checkout)
+    site.action("/card", _save_card)
+    site.action("/card/forget", _forget_card)
+    site.action("/auto-refill", _set_refill, _refill_form)
+    site.action("/auto-refill/end", _end_refill)
+
+
+async def _billing(visit: Visit) -> Response:
+    customer, rails = await customer_of(visit), visit.ledger.rails.incoming.values()
+    top_ups = await visit.queries.latest_top_ups(customer.account.id, 10)
+    return customer.page(
+        "billing.html",
+        payments=await visit.queries.latest_payments(customer.account.id, visit.number("before")),
+        unfinished=[top_up for top_up in top_ups if top_up.kind == "checkout" and top_up.state in ("open", "pending")],
+        can_top_up=bool(rails),
+        can_refill=any(rail.saves_cards for rail in rails) and customer.account.available is not None,
+    )
+
+
+def _ways(visit: Visit) -> dict[str, str]:
+    rails = visit.ledger.rails.incoming
+    ways = [f"{name} {method}".strip() for name, rail in rails.items() for method in rail.methods or [""]]
+    return {way: _WAYS.get(way, way.capitalize()) for way in ways}
+
+
+async def _top_up_form(visit: Visit) -> Form:
+    money = (await customer_of(visit)).money
+    if not (ways := _ways(visit)):
+        raise NotFound("No rail is set up.")
+    hint = "" if money == money.for_paying else f"A dollar buys {money(1_000_000)}."
+    fields = [Field("amount", f"Amount in {money.for_paying.name}", "money", hint)]
+    fields += [Field("way", "Pay with", "choice", choices=ways)] if len(ways) > 1 else []
+    return Form("Add credit", "You will see the total, with any fee, before you pay.", fields, "Continue", _BILLING)
+
+
+async def _top_up(visit: Visit) -> Response:
+    customer, ways, typed = await customer_of(visit), _ways(visit), visit.form.get("amount", "")
+    if (way := visit.form.get("way") or next(iter(ways), "")) not in ways:
+        raise Told("Choose a way to pay.")
+    rail, _, method = way.partition(" ")
+    money = customer.money.for_paying
+    price: dict[str, object] = {"amount": money.read(typed, in_cents=True)}
+    if money.currency != USD and money.currency in visit.ledger.rails.incoming[rail].decimals:
+        try:
+            price = {"local_amount": minor_units(typed, money.currency), "currency": money.currency}
+        except InvalidRequest as error:
+            raise Told(str(error)) from None
+    terms = {"rail": rail, "method": method or None, "return_url": _return_url(visit)}
+    top_up = await visit.run(OpenTopUp, account=customer.account.id, **price, **terms)
+    return go_to(link(ROOT, "top-ups", top_up.id))
+
+
+async def _checkout(visit: Visit) -> Response:
+    """The customer follows a link to the rail, since the pages' policy lets no form lead to another site."""
+    top_up = await visit.queries.top_up(visit.id())
+    if top_up.account != visit.sign_in.account:
+        raise NotFound("It is another account's.")
+    return (await customer_of(visit)).page("checkout.html", top_up=top_up)
+
+
+async def _back_from_checkout(visit: Visit) -> Response:
+    """The webhook may still be on its way, so the rail is asked."""
+    latest = [top_up for top_up in await visit.queries.latest_top_ups(visit.sign_in.account or "", 5) if top_up.url]
+    wanted = next((top_up for top_up in latest if top_up.id == visit.query("id")), latest[0] if latest else None)
+    return go_to(link(ROOT, "top-ups", (await _checked(visit, wanted)).id) if wanted else _BILLING)
+
+
+async def _checked(visit: Visit, top_up: TopUp) -> TopUp:
+    with suppress(Unavailable, InvalidRequest):
+        return await visit.ledger.run(CheckTopUp(id=top_up.id))
+    return top_up
+
+
+async def _save_card(visit: Visit) -> Response:
+    top_up = await visit.run(SaveCard, account=visit.sign_in.account, return_url=_return_url(visit))
+    return go_to(link(ROOT, "top-ups", top_up.id))
+
+
+async def _forget_card(visit: Visit) -> Response:
+    await visit.run(ForgetCard, account=visit.sign_in.account)
+    return go_to(link(_BILLING, done="saved"))
+
+
+async def _refill_form(visit: Visit) -> Form:
+    customer = await customer_of(visit)
+    refill, money = customer.account.auto_refill, customer.money.for_paying
+    if customer.account.card is None:
+        raise Told("Save a card first.")
+    most = f"At most {money(refill.operators_cap)}." if refill and refill.operators_cap else ""
+    labels = {
+        "threshold": "When my credit falls below",
+        "amount": "Buy",
+        "monthly_cap": "But in one month no more than",
+    }
+    fields = [
+        Field(
+            name,
+            f"{label} ({money.name})",
+            "money",
+            most * (name == "monthly_cap"),
+            money.typed(getattr(refill, name)) if refill else "",
+        )
+        for name, label in labels.items()
+    ]
+    about = f"You allow us to charge {customer.account.card.description}, with any fee, until you turn this off."
+    return Form("Auto-refill", about, fields, "Turn on auto-refill", _BILLING)
+
+
+async def _set_refill(visit: Visit) -> Response:
+    money = (await customer_of(visit)).money.for_paying
+    terms = {
+        name: money.read(visit.form.get(name, ""), in_cents=True) for name in ("threshold", "amount", "monthly_cap")
+    }
+    if terms["monthly_cap"] < terms["amount"]:
+        raise Told("The limit for a month must be at least one refill.")
+    await visit.run(SetAutoRefill, account=visit.sign_in.account, by_customer=True, **terms)
+    return go_to(link(_BILLING, done="saved"))
+
+
+async def _end_refill(visit: Visit) -> Response:
+    await visit.run(EndAutoRefill, account=visit.sign_in.account)
+    return go_to(link(_BILLING, done="saved"))
+
+
+def _return_url(visit: Visit) -> str:
+    return f"{visit.sign_in.base_url}{ROOT}/back"

@@ -1,0 +1,71 @@
+"""The account that is signed in, and its amounts in its own currency."""
+
+from fractions import Fraction
+from typing import NamedTuple
+
+from starlette.responses import Response
+
+from tillbook.errors import InvalidRequest
+from tillbook.money.amounts import DOLLAR, exact_dollars
+from tillbook.money.currencies import DECIMALS, NATIONAL, PAR, USD, to_local
+from tillbook.rules.records import AccountState
+from tillbook.server.pages import formats
+from tillbook.server.pages.visit import Visit
+
+_CENT = DOLLAR // 100
+
+
+class Told(InvalidRequest):
+    """A refusal that is worded for the customer."""
+
+
+class Money(NamedTuple):
+    """Amounts at the latest rate."""
+
+    currency: str
+    rate: int
+
+    @property
+    def name(self) -> str:
+        return "dollars" if self.currency == USD else self.currency
+
+    def __call__(self, amount: int) -> str:
+        if self.currency == USD:
+            return formats.money(amount)
+        return f"{formats.MINUS * (amount < 0)}{self.typed(amount)} {self.currency}"
+
+    def typed(self, amount: int) -> str:
+        decimals = DECIMALS.get(self.currency, 0)
+        return formats.readable(to_local(amount, self.currency, self.rate) / 10**decimals, decimals)
+
+    def read(self, text: str, *, in_cents: bool = False) -> int:
+        try:
+            units = exact_dollars(text)
+        except InvalidRequest:
+            raise Told("Write an amount like 25 or 1,000.50, with a point before any decimals.") from None
+        if not 0 < (amount := Fraction(units * DOLLAR * PAR, self.rate)) <= 1_000_000 * DOLLAR:
+            raise Told("That amount must be above zero, and at most a million dollars.")
+        return round(amount / _CENT) * _CENT if in_cents and self.currency != USD else round(amount)
+
+    @property
+    def for_paying(self) -> "Money":
+        """Credits are bought with dollars."""
+        return self if self.currency in NATIONAL else Money(USD, PAR)
+
+
+class Customer(NamedTuple):
+    visit: Visit
+    account: AccountState
+    money: Money
+    is_creator: bool
+
+    def page(self, template: str, /, **context: object) -> Response:
+        return self.visit.page(template, account=self.account, money=self.money, is_creator=self.is_creator, **context)
+
+
+async def customer_of(visit: Visit) -> Customer:
+    account = await visit.ledger.account(visit.sign_in.account or "")
+    rate = PAR
+    if display := account.display:
+        rate = display.own_rate or next(r.rate for r in await visit.queries.rates() if r.currency == display.currency)
+    return Customer(visit, account, Money(account.currency, rate), await visit.queries.owns_anything(account.id))

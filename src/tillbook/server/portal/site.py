@@ -1,0 +1,69 @@
+"""The portal's pages, and its brand."""
+
+from datetime import timedelta
+from pathlib import Path
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from tillbook.config.portal import LOGO_TYPES
+from tillbook.config.section import invalid
+from tillbook.errors import NotFound, TillbookError
+from tillbook.ledger.embedded import Embedded
+from tillbook.server.pages.site import Site
+from tillbook.server.portal import access, billing, earnings, statements, usage
+from tillbook.server.portal.customer import Told
+from tillbook.server.wire import log
+
+_NOTICES = {"saved": "That is saved.", "paid": "Your payout is on its way.", "moved": "That is in your credit now."}
+_OWN_FIELDS = ("amount", "local_amount", "threshold", "monthly_cap", "limit", "window", "name", "email", "country")
+
+
+class Portal(Site):
+    name, lasts = "portal", timedelta(hours=2)
+
+    def __init__(self, ledger: Embedded) -> None:
+        self._brand = brand = ledger.config.portal
+        try:
+            self._logo = (
+                (Path(brand.logo).read_bytes(), LOGO_TYPES[Path(brand.logo).suffix.lower()]) if brand.logo else None
+            )
+        except OSError as error:
+            raise invalid(f"cannot read portal.logo, {brand.logo}: {error.strerror}") from None
+        super().__init__(ledger, brand=brand.name, has_logo=bool(brand.logo), notices=_NOTICES)
+
+    def add_pages(self) -> None:
+        self.open_to_all("GET", "/brand.css", self._colors)
+        self.open_to_all("GET", "/logo", self._show_logo)
+        for part in (usage, statements, billing, access, earnings):
+            part.add_to(self)
+
+    def signed_out(self, request: Request) -> Response:
+        text = "This link or sign-in has ended. Open billing again from the app that sent you here."
+        return self.render("message.html", 401, visit=None, title="You are signed out", text=text)
+
+    def explain(self, error: TillbookError) -> str:
+        """Only what is about the customer's own input: other messages are written for the operator."""
+        if isinstance(error, Told) or getattr(error, "field", None) in _OWN_FIELDS:
+            return str(error)
+        if error.status in (403, 413) or error.code == "idempotency_conflict":
+            return str(error)
+        if isinstance(error, NotFound):
+            return "There is no such page."
+        log.warning("The portal could not do what a customer asked: %s", error)
+        return "That cannot be done now. Please try again later, or contact us."
+
+    async def _colors(self, request: Request) -> Response:
+        digits = self._brand.color[1:]
+        channels = [
+            value / 255 for value in bytes.fromhex(digits if len(digits) == 6 else "".join(d * 2 for d in digits))
+        ]
+        red, green, blue = (c / 12.92 if c <= 0.04045 else ((c + 0.055) / 1.055) ** 2.4 for c in channels)
+        # At this luminance black and white have the same contrast with it, 4.58.
+        text = "#000" if 0.2126 * red + 0.7152 * green + 0.0722 * blue > 0.179 else "#fff"
+        return Response(f":root {{ --accent: #{digits}; --on-accent: {text}; }}\n", media_type="text/css")
+
+    async def _show_logo(self, request: Request) -> Response:
+        if self._logo is None:
+            raise NotFound("There is no logo.")
+        return Response(self._logo[0], headers={"cache-control": "max-age=3600"}, media_type=self._logo[1])
