@@ -23,7 +23,7 @@ _MODELS = {
     "openai/gpt-4o": 3,
     "openai/gpt-4o-mini": 4,
     "google/gemini-2.5-pro": 2,
-    "anthropic/claude-haiku-4-5": 2,
+    "example/small-2": 2,
 }
 
 
@@ -47,7 +47,7 @@ class _Story:
             ]
             calls += await asyncio.gather(*(self._call(account) for account in accounts))
             if day in (12, 24):
-                await self.ledger.record_payment(CUSTOMER, usd(150), payment_id=f"wire-{day}")
+                await self.ledger.record_payment(CUSTOMER, usd(50), payment_id=f"wire-{day}")
                 await self.ledger.refund(calls[-9].id, reason="the answer was cut off", actor="support")
         await self.ledger.pay_out(CREATOR, usd(2), method="credit")
         await self._leave_work_for_a_person(calls)
@@ -57,13 +57,14 @@ class _Story:
         ledger = self.ledger
         (rates := self._folder / "rates.csv").write_text(f"date,currency,per_usd\n{self._now:%F},EUR,0.92\n")
         await ledger.update_rates(rates)
+        await self._update_prices(input_mtok=1, output_mtok=5)
         for account, usual in _CALLS_A_DAY.items():
             await ledger.create_account(account)
             self._keys[account] = [
                 (await ledger.create_key(account, name=name)).id for name in ("Production", "Staging")
             ]
             if usual > 2:
-                await ledger.record_payment(account, usd(usual * 15), payment_id=f"wire-{account}")
+                await ledger.record_payment(account, usd(usual * 8), payment_id=f"wire-{account}")
         await ledger.set_currency("atelier-nord", "EUR")
         await ledger.set_markup("orchard-ai", 1200)
         await ledger.set_allowance("side-project", usd(3))
@@ -72,6 +73,13 @@ class _Story:
         )
         await ledger.set_listing("essay-coach", owner=CREATOR, markup_bps=2500)
         await ledger.set_budget("harbor-monthly", account=CUSTOMER, limit=usd(400), window="month")
+
+    async def _update_prices(self, **prices: float) -> None:
+        """Of an invented provider, so that the story holds whatever the installed catalog says."""
+        model = {"id": "small-2", "match": {"equals": "small-2"}, "prices": prices}
+        catalog = self._folder / "prices.json"
+        catalog.write_text(json.dumps([{"id": "example", "name": "Example", "api_pattern": "", "models": [model]}]))
+        await self.ledger.update_prices(file=catalog)
 
     async def _call(self, account: str) -> Charge:
         chance = self._chance
@@ -85,11 +93,12 @@ class _Story:
             key_id=chance.choices(self._keys[account], (9, 1))[0],
             user=f"u_{chance.randint(1, 12)}",
             feature=chance.choice(("chat", "search", "summaries")),
+            at=self._now - timedelta(seconds=chance.randrange(3 * 3600)),
             app="essay-coach" if account == "orchard-ai" else None,
         )
 
     async def _leave_work_for_a_person(self, calls: list[Charge]) -> None:
-        ledger, report, catalog = self.ledger, self._folder / "usage.csv", self._folder / "prices.json"
+        ledger, report = self.ledger, self._folder / "usage.csv"
         ours = [call for call in calls if call.model == "openai/gpt-4o" and call.usage]
         extra = {3: 1500, 17: -900, 40: 1_400_000}
         rows = [
@@ -100,11 +109,7 @@ class _Story:
         report.write_text("\n".join(["provider_request_id,output_tokens", *rows]))
         await ledger.reconcile("openai", file=report)
 
-        prices = {"input_mtok": 1, "cache_read_mtok": 0.1, "cache_write_mtok": 1.25, "output_mtok": 12.5}
-        prices |= {"cache_write_1h_mtok": 2, "web_searches_kcount": 10}
-        model = {"id": "claude-haiku-4-5", "match": {"starts_with": "claude-haiku-4-5"}, "prices": prices}
-        catalog.write_text(json.dumps([{"id": "anthropic", "name": "Anthropic", "api_pattern": "", "models": [model]}]))
-        await ledger.update_prices(file=catalog)
+        await self._update_prices(input_mtok=1.2, output_mtok=12.5)
 
         hold = await ledger.reserve("kestrel-support", model="openai/gpt-4o", input_tokens=9000)
         await ledger.release(hold.id)

@@ -7,8 +7,8 @@ from fractions import Fraction
 from typing import Any
 from urllib.parse import quote, urlencode
 
-from tillbook.money.amounts import DOLLAR, format_usd
-from tillbook.money.currencies import format_local
+from tillbook.money.amounts import DOLLAR, cents, format_usd
+from tillbook.money.currencies import USD, format_local
 
 MINUS = "\N{MINUS SIGN}"
 
@@ -60,7 +60,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "money": money,
     "exact": exact,
     "signed": signed,
-    "local": format_local,
+    "local": lambda units, currency: money(cents(units)) if currency == USD else format_local(units, currency),
     "percent": percent,
     "day": day,
     "moment": moment,
