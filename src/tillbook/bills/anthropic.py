@@ -20,10 +20,10 @@ from tillbook.money.amounts import cents
 T = TypeVar("T")
 
 BASE_URL = "https://api.anthropic.com"
+FIRST_DAY = date(2026, 1, 1)
 
 _SERVICE = "Anthropic"
 _VERSIONS = {"anthropic-version": "2023-06-01", "anthropic-beta": "analytics-usage-cost-2026-08-24"}
-_FIRST_DAY = date(2026, 1, 1)
 _LONGEST_RANGE = timedelta(days=31)
 _QUERY: Query = [
     ("time_bucket_width", "1d"),
@@ -76,8 +76,8 @@ class _CostItem(_Item):
 
 async def fetch(source: ReportSource, since: date, until: date) -> list[ReportedTotal]:
     """The days of UTC from `since` to the one before `until`. All of the report, or `Outage` or `Refusal`."""
-    if since < _FIRST_DAY:
-        raise Refusal(f"Anthropic has no reports from before {_FIRST_DAY}. Choose fewer days.")
+    if since < FIRST_DAY:
+        raise Refusal(f"Anthropic has no reports from before {FIRST_DAY}. Choose fewer days.")
     totals = [_usage(item) async for item in _items(source, "usage", Page[_UsageItem], since, until)]
     return totals + [_cost(item) async for item in _items(source, "cost", Page[_CostItem], since, until)]
 

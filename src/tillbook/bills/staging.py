@@ -14,6 +14,7 @@ PAGE = 500
 _TABLES = """
     pragma journal_mode = off; pragma cache_size = -32768;
     create table reported (id text primary key, file int, call blob, claim blob, is_ambiguous int) without rowid;
+    create table outside (id text primary key) without rowid;
     create table unmatched (name text, id text, primary key (name, id)) without rowid;
     create table expired (name text, call text, account text, primary key (name, call)) without rowid;
     create table matched (call text primary key, account text, request_id text) without rowid;
@@ -48,6 +49,10 @@ class Staging:
         rows = [(c.provider_request_id, file, _encode(c), _encode((c.model, c.counts, c.cost))) for c in calls]
         self._db.executemany(_ADD, rows)
         return bool(rows)
+
+    def note_outside(self, provider_request_id: str) -> None:
+        """A call on a day that was not asked for. It is not compared, but it was served."""
+        self._db.execute("insert or ignore into outside values (?)", [provider_request_id])
 
     def count(self) -> int:
         return int(self._db.execute("select count(*) from reported").fetchone()[0])
@@ -89,4 +94,5 @@ class Staging:
         return bool(self._db.execute(sql, [request_id, account]).fetchone())
 
     def has(self, provider_request_id: str) -> bool:
-        return bool(self._db.execute("select 1 from reported where id = ?", [provider_request_id]).fetchone())
+        sql = "select 1 from reported where id = ?1 union all select 1 from outside where id = ?1"
+        return bool(self._db.execute(sql, [provider_request_id]).fetchone())

@@ -1,7 +1,7 @@
 """Printing what a reconciliation or a repricing found."""
 
 from tillbook.cli.output import print_table
-from tillbook.jobs.findings import FindingSum
+from tillbook.jobs.findings import MAX_LISTED, FindingSum
 from tillbook.money.amounts import format_usd
 from tillbook.rules.bill_records import KIND_IN_WORDS, Finding
 
@@ -29,14 +29,17 @@ def print_findings(sums: list[FindingSum], findings: list[Finding], *, dry_run: 
         },
     )
     print()
+    if (count := sum(total.count for total in sums)) > _LISTED:
+        print(f"The largest {_LISTED} of {count:,}; --json lists up to {MAX_LISTED}:")
     print_table(
         findings[:_LISTED],
         {
-            "Largest": lambda finding: finding.about,
-            "Kind": lambda finding: finding.kind,
+            "About": lambda finding: finding.about,
+            "Found": lambda finding: KIND_IN_WORDS[finding.kind],
             "Account": lambda finding: finding.account,
             ">Billed": lambda finding: format_usd(finding.amount),
             ">Cost": lambda finding: format_usd(finding.cost),
+            "Outcome": lambda finding: outcomes.get(finding.outcome, finding.outcome),
             "Note": lambda finding: finding.note,
         },
     )

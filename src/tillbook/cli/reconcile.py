@@ -1,8 +1,9 @@
 """`tillbook reconcile`"""
 
+import sys
 from datetime import date
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -11,6 +12,7 @@ from tillbook.cli.findings import print_findings
 from tillbook.cli.output import print_json
 from tillbook.cli.progress import progress_bar
 from tillbook.config import load_config
+from tillbook.errors import InvalidRequest, TillbookError
 from tillbook.jobs.reconciliation.terms import Reconciliation
 
 app = typer.Typer()
@@ -30,34 +32,41 @@ def reconcile(
 ) -> None:
     """Compare providers' reports with the ledger, and correct it."""
     with open_ledger(context, as_json) as ledger:
-        providers = [provider] if provider else [] if file else list(load_config(context.obj.config).reconcile)
+        providers = [provider] if provider else list(load_config(context.obj.config).reconcile)
+        if file and not provider:
+            raise typer.BadParameter("say whose report this is, such as --provider openai.", param_hint="--file")
         if not providers:
-            raise typer.BadParameter("Say whose report this is, such as --provider openai.")
+            raise InvalidRequest("No reports are configured. Give --provider and --file, or add [reconcile.PROVIDER].")
+        terms: dict[str, Any] = {"file": file, "since": since, "until": until, "complete": complete, "actor": actor}
+        failures = []
         for name in providers:
-            with progress_bar(f"Reconciling {name}") as progress:
-                result = ledger.reconcile(
-                    name,
-                    file=file,
-                    since=since,
-                    until=until,
-                    complete=complete,
-                    dry_run=dry_run,
-                    actor=actor,
-                    progress=progress,
-                )
-            print_json(result) if as_json else _print(result)
+            try:
+                with progress_bar(f"Reconciling {name}") as progress:
+                    result = ledger.reconcile(name, dry_run=dry_run, progress=progress, **terms)
+            except TillbookError as error:
+                failures.append(error)
+            else:
+                print_json(result) if as_json else _print(result)
+        if failures:  # Only now, so that one provider's outage does not hold up the others.
+            for also in failures[:-1]:
+                print(f"Error: {also}", file=sys.stderr)
+            raise failures[-1]
 
 
 def _print(result: Reconciliation) -> None:
-    facts = [f"{result.rows:,} rows read"]
+    facts = [f"{_counted(result.rows, 'row')} read"]
     if result.matched or not result.days:
-        facts.append(f"{result.matched:,} calls matched")
+        facts.append(f"{_counted(result.matched, 'call')} matched")
     if result.days:
         facts.append(f"{_span(result.days)} compared")
     print(f"{result.provider}{', dry run' if result.dry_run else ''}: {', '.join(facts)}.")
     if result.skipped_days:
         print(f"Skipped {_span(result.skipped_days)}: still open when the report was made, or before the ledger began.")
     print_findings(result.sums, result.findings, dry_run=result.dry_run)
+
+
+def _counted(count: int, thing: str) -> str:
+    return f"{count:,} {thing}{'' if count == 1 else 's'}"
 
 
 def _span(days: list[date]) -> str:

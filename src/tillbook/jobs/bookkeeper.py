@@ -49,14 +49,15 @@ class Bookkeeper:
     async def approve(self, review: Review, command: ResolveReview) -> Review:
         if review.kind is ReviewKind.PRICE_CHANGE and review.resolution != "booked":
             await self.prices.approve(review)
-        resolved = await self.engine.submit(command)
-        if (correction := proposed_correction(review)) and review.charge_id:
-            from tillbook.jobs.reconciliation import totals
+        if (correction := proposed_correction(review)) is None:
+            return await self.engine.submit(command)
+        from tillbook.jobs.reconciliation import totals
 
-            # A variance may have stood in for this call.
-            limit = (await self._source(correction.provider)).approval_limit()
-            findings = Findings(self.engine, dry_run=False, actor=TILLBOOK, approval_above=limit)
-            await totals.compare(self._database, findings, correction.provider, {})
+        findings = Findings(self.engine, dry_run=False, actor=TILLBOOK, approval_above=correction.approval_above)
+        compare_again = partial(totals.compare, self._database, findings, correction.provider, {}, ())
+        await compare_again()  # Calls may have explained a variance since it was raised.
+        resolved = await self.engine.submit(command)
+        await compare_again()  # A variance may have stood in for this call.
         return resolved
 
     async def _reconcile(self, terms: Terms, progress: Progress | None) -> Reconciliation:
@@ -64,13 +65,8 @@ class Bookkeeper:
 
         prices = await price_books.read(self._database)
         terms = replace(terms, provider=prices.models.provider(terms.provider))
-        source = await self._source(terms.provider)
+        sources = {prices.models.provider(name): source for name, source in self._config.reconcile.items()}
+        source = sources.get(terms.provider, ReportSource())
         return await Reconciler(self._database, self.engine, self._clock(), prices, source, terms).run(
             progress or (lambda done: None)
-        )
-
-    async def _source(self, provider: str) -> ReportSource:
-        models = (await price_books.read(self._database)).models
-        return {models.provider(name): source for name, source in self._config.reconcile.items()}.get(
-            provider, ReportSource()
         )

@@ -51,6 +51,8 @@ class ReconcileCall(CallCorrection, kw_only=True, tag="reconcile_call"):
     service_tier: str | None = None
     counts: dict[str, int] = field(default_factory=dict)
     cost: int | None = None
+    questions: tuple[str, ...] = ()
+    """The open review items that other reports raised about this call."""
 
 
 class ReconcileTotal(Correction, kw_only=True, tag="reconcile_total"):

@@ -5,10 +5,10 @@ from datetime import datetime
 from typing import Any
 
 from tillbook.rules import bill_commands
+from tillbook.rules.approvals import approval_id
 from tillbook.rules.book import Book
 from tillbook.rules.commands import Command
 from tillbook.rules.need import Need, Needs
-from tillbook.rules.reconciling import approval_id
 from tillbook.rules.records import hold_id_of
 from tillbook.rules.resolutions import proposed_correction
 
@@ -18,7 +18,8 @@ def of_command(command: Command[Any]) -> Needs:
         case bill_commands.ReconcileCall():
             yield Need.HOLD, (command.account, hold_id_of(command.charge_id))
             yield Need.CHARGE, (command.account, command.charge_id)
-            yield Need.REVIEW, (command.account, approval_id(command))
+            for review in (approval_id(command), *command.questions):
+                yield Need.REVIEW, (command.account, review)
             yield Need.CORRECTIONS, (command.account, command.provider_request_id or "")
         case bill_commands.ReconcileTotal():
             yield Need.VARIANCE, (command.variance_id,)
@@ -35,6 +36,9 @@ def of_records(book: Book) -> Needs:
     for variance in book.variances.values():
         if variance.review_id:
             yield Need.REVIEW, (variance.account, variance.review_id)
+    for payment in book.payments.values():
+        if payment.shortfall and book.variances:  # What a variance gives back may undo creators' chargebacks.
+            yield Need.GRANT_EARNINGS, (book.account.id, payment.grant)
 
 
 def of_discounts(book: Book, times: Iterable[datetime]) -> Needs:

@@ -3,32 +3,37 @@
 from contextlib import suppress
 from fractions import Fraction
 
-import msgspec
 from msgspec.structs import replace
 
 from tillbook.errors import InvalidRequest
-from tillbook.money.amounts import format_usd
 from tillbook.pricing.price import Used
 from tillbook.pricing.usage import TOTALS_OF, Usage
+from tillbook.rules.approvals import decide, has_later_question, withdraw_questions
 from tillbook.rules.bill_commands import ReconcileCall
-from tillbook.rules.bill_records import RECONCILIATION, Finding, Kind, Outcome
-from tillbook.rules.billing import quoted, with_terms
+from tillbook.rules.bill_records import RECONCILIATION, Finding, Kind
+from tillbook.rules.billing import quoted, usage_digest, with_terms
 from tillbook.rules.book import Book
 from tillbook.rules.corrections import bill_correction
 from tillbook.rules.holds import call_of
-from tillbook.rules.records import Charge, EntryKind, HoldState, ReviewKind, hold_id_of
-from tillbook.rules.reviews import flag, review_id
+from tillbook.rules.records import WITHDRAWN, Charge, EntryKind, HoldState, hold_id_of
 
 ROUNDING = 3
 """Micro-dollars by which a call's reported cost may differ from the sum of its rounded lines."""
+
+_GIVEN_AWAY = usage_digest(Used(amount=0))
 
 
 def reconcile_call(book: Book, command: ReconcileCall) -> Finding | None:
     """A report corrects a call once, and never undoes a later report. A call that is under way is left alone."""
     hold, standing = book.holds.get(hold_id_of(command.charge_id)), book.charges.get(command.charge_id)
-    if hold and (hold.settling or hold.state in (HoldState.OPEN, HoldState.RELEASED)):
+    if hold and (hold.settling or hold.state is HoldState.OPEN):
         return None
-    if standing and standing.reconciled_at and command.as_of <= standing.reconciled_at:
+    if (hold and hold.state is HoldState.RELEASED) or (standing and standing.digest == WITHDRAWN):
+        about, note = command.charge_id, "Its hold was released."
+        return Finding(kind="unseen", outcome="reported", about=about, account=command.account, note=note)
+    if (standing and standing.reconciled_at and command.as_of <= standing.reconciled_at) or has_later_question(
+        book, command
+    ):
         return None
     before = standing or call_of(book, book.hold(hold_id_of(command.charge_id)))
     if command.is_orphan:
@@ -37,30 +42,32 @@ def reconcile_call(book: Book, command: ReconcileCall) -> Finding | None:
         used = _as_reported(before, command)
         terms = before if standing or not hold else with_terms(book, before, used, hold.markups, hold.alternatives)
         call = _repriced(book, terms, used, command, is_billed=standing is not None)
-    if (kind := _kind(standing, call, command)) is None:
-        return None
 
-    finding = finding_of(kind, before, call)
-    if command.approval_above is not None and max(abs(finding.amount), abs(finding.cost)) > command.approval_above:
-        finding = replace(finding, outcome=_ask(book, command, finding))
-    if finding.outcome == "booked" and not command.dry_run:
+    finding = None
+    if kind := _kind(standing, call, command):
+        finding = finding_of(kind, before, call)
+        finding = replace(finding, outcome=decide(book, command, finding))
+    if command.dry_run:
+        return finding
+    withdraw_questions(book, command, is_waiting=finding is not None and finding.outcome == "waiting")
+    if finding and finding.outcome == "booked":
         call = replace(call, reconciled_at=command.as_of)
         bill_correction(book, call, used, command, RECONCILIATION, EntryKind.ADJUSTMENT)
+    elif not finding and standing and (standing.reconciled_at or command.questions):
+        book.put(replace(standing, reconciled_at=command.as_of))  # Reports have disagreed, and this is the latest.
     return finding
 
 
-def approval_id(command: ReconcileCall) -> str:
-    return review_id(ReviewKind.LARGE_CORRECTION, command.charge_id, _claim(command))
-
-
 def is_caller_priced(call: Charge) -> bool:
-    return bool(call.amount + call.absorbed) and not call.lines and not call.estimated
+    has_a_price = call.amount or call.absorbed or call.cost or call.digest == _GIVEN_AWAY
+    return bool(has_a_price) and not call.lines and not call.estimated
 
 
 def _as_reported(before: Charge, command: ReconcileCall) -> Used:
+    has_usage = command.counts or (before.usage and not before.estimated)
     return Used(
-        usage=_overlaid(before.usage, command.counts) if command.counts else None,
-        cost=None if command.counts else command.cost,
+        usage=_overlaid(before.usage, command.counts) if has_usage else None,
+        cost=None if has_usage else command.cost,
         provider=command.provider,
         served_model=command.model,
         service_tier=command.service_tier,
@@ -98,7 +105,7 @@ def _kind(standing: Charge | None, call: Charge, command: ReconcileCall) -> Kind
         return "crashed" if call.usage or call.cost else None
     if standing.estimated and not call.estimated and not command.is_orphan:
         return "estimated"
-    if (call.amount, call.absorbed, call.usage) != (standing.amount, standing.absorbed, standing.usage):
+    if any(getattr(call, fact) != getattr(standing, fact) for fact in ("amount", "absorbed", "usage", "model")):
         return "orphan" if command.is_orphan else "usage"
     return "cost" if call.cost != standing.cost else None
 
@@ -107,21 +114,3 @@ def finding_of(kind: Kind, before: Charge, call: Charge) -> Finding:
     amount = max(0, call.amount - before.refunded) - (before.amount - before.refunded)
     cost = 0 if call.byok else call.cost - before.cost
     return Finding(kind=kind, outcome="booked", about=call.id, account=call.account, amount=amount, cost=cost)
-
-
-def _ask(book: Book, command: ReconcileCall, finding: Finding) -> Outcome:
-    """A person's answer holds for every report that says the same."""
-    if review := book.reviews.get(approval_id(command)):
-        return review.resolution or "waiting"
-    if not command.dry_run:
-        message = (
-            f"{command.provider}'s report changes this call by {format_usd(finding.amount)} for the customer, "
-            f"and by {format_usd(finding.cost)} in cost ({finding.kind})."
-        )
-        proposal = msgspec.to_builtins(command)
-        flag(book, ReviewKind.LARGE_CORRECTION, command.charge_id, message, proposal=proposal, version=_claim(command))
-    return "waiting"
-
-
-def _claim(command: ReconcileCall) -> object:
-    return command.is_orphan, command.counts, command.cost, command.model, command.service_tier

@@ -4,6 +4,7 @@ import msgspec
 from msgspec.structs import replace
 
 from tillbook.errors import InvalidRequest, NotFound
+from tillbook.rules.approvals import is_withdrawn
 from tillbook.rules.bill_commands import ReconcileCall, ReconcileTotal
 from tillbook.rules.billing import bill
 from tillbook.rules.book import Book
@@ -53,10 +54,9 @@ def _book(book: Book, review: Review, command: ResolveReview) -> None:
         raise InvalidRequest(f"Review item {review.id} keeps no usage to book; dismiss it.", field="book")
     correction.actor, correction.approval_above = command.actor or UNNAMED, None
     if isinstance(correction, ReconcileCall):
-        is_booked = bool(reconcile_call(book, correction))
+        finding = None if is_withdrawn(review) else reconcile_call(book, correction)
+        is_booked = finding is not None and finding.outcome == "booked"
     elif is_booked := (variance := book.variances[correction.variance_id]).review_id == review.id:
-        reconcile_total(
-            book, replace(correction, reported=variance.reported, reported_at=variance.reported_at, ours=variance.ours)
-        )
+        reconcile_total(book, replace(correction, reported=variance.reported, ours=variance.ours))
     if not is_booked:
-        raise InvalidRequest(f"Later figures have overtaken review item {review.id}; dismiss it.", field="book")
+        raise InvalidRequest(f"Later figures have overtaken review item {review.id}.", field="book")

@@ -1,6 +1,7 @@
 """Booking the difference between a provider's totals and ours."""
 
 from datetime import UTC, datetime
+from functools import partial
 
 import msgspec
 from msgspec.structs import replace
@@ -23,22 +24,23 @@ from tillbook.rules.rollups import TOKENS
 
 def reconcile_total(book: Book, command: ReconcileTotal) -> Finding | None:
     """Book the change since the last comparison. What shrinks a variance needs no approval."""
-    figures = {"reported": command.reported, "reported_at": command.reported_at, "ours": command.ours}
     standing = book.variances.get(command.variance_id)
-    variance = replace(standing, **figures) if standing else _new(book, command)
+    variance = replace(standing, ours=command.ours) if standing else _new(book, command)
+    if command.reported_at >= variance.reported_at:
+        variance = replace(variance, reported=command.reported, reported_at=command.reported_at)
     prices = book.world.price_books[variance.price_book]
     about, note = command.about, _in_words(variance)
     try:
         due = _owed_by_account(prices, variance) if variance.account else _owed_to_provider(prices, variance)
     except UnknownModel:
-        due, note = variance.amount, f"{note}; no price is known"
+        due, note = variance.amount, f"{note}, and no price is known"
     change = due - variance.amount
     growth = abs(due) - abs(variance.amount) if due * variance.amount > 0 else abs(due)
 
     outcome: Outcome = "booked"
-    if command.approval_above is not None and growth > command.approval_above:
+    if command.approval_above is not None:
         review = book.reviews.get(variance.review_id or "") if variance.waiting == due else None
-        outcome = (review and review.resolution) or "waiting"
+        outcome = (review and review.resolution) or ("waiting" if growth > command.approval_above else "booked")
     if not command.dry_run:
         if variance.waiting != due or outcome == "booked":
             variance = _withdrawn(book, variance, command.actor if variance.waiting == due else None)
@@ -116,14 +118,18 @@ def _book(book: Book, variance: Variance, change: int, about: str, command: Reco
     if not variance.account:
         transfer(book, House.VARIANCE, House.PROVIDERS, change, about, day)
         return replace(variance, amount=variance.amount + change)
+    details = {"corrects": about, "reason": RECONCILIATION, "actor": command.actor}
+    enter = partial(post, book, EntryKind.ADJUSTMENT, House.VARIANCE, day, None, **details)
     if change > 0:
         draws = (*draws, *draw(book, change, book.moment))
+        enter()
     else:
-        returned = min(-change, sum(part.amount for part in draws))
-        draws = tuple(undraw(book, draws, returned))
-        if rest := -change - returned:
+        if returned := min(-change, sum(part.amount for part in draws)):
+            draws = tuple(undraw(book, draws, returned))
+            enter()
+        if rest := -change - returned:  # A grant has an entry of its own.
             new_grant(book, rest)
-    post(book, EntryKind.ADJUSTMENT, House.VARIANCE, day, corrects=about, reason=RECONCILIATION, actor=command.actor)
+            enter()
     return replace(variance, amount=variance.amount + change, draws=draws)
 
 
@@ -144,10 +150,10 @@ def _withdrawn(book: Book, variance: Variance, approver: str | None) -> Variance
 def _in_words(variance: Variance) -> str:
     reported, ours = variance.reported, variance.ours
     facts = [
-        f"{count:,} {unit} against our {ours.counts.get(unit, 0):,}"
+        f"{count:,} {unit.replace('_', ' ')} against our {ours.counts.get(unit, 0):,}"
         for unit, count in reported.counts.items()
         if unit in TOKENS and count != ours.counts.get(unit, 0)
     ]
     if reported.cost is not None:
         facts.insert(0, f"{format_usd(reported.cost)} against our {format_usd(ours.cost or 0)}")
-    return f"{variance.provider} reports {', '.join(facts) or 'the same tokens'}"
+    return f"{variance.provider} reports {'; '.join(facts) or 'the same tokens'}"

@@ -8,7 +8,7 @@ from msgspec import Struct
 from tillbook.pricing.payees import Payee
 from tillbook.pricing.usage import Usage
 from tillbook.rules.bill_records import Variance
-from tillbook.rules.records import Hold, id_stem
+from tillbook.rules.records import Hold, ReviewKind, id_stem
 from tillbook.rules.rollups import Rollup
 from tillbook.store import tables
 from tillbook.store.queries import PAGE, Queries
@@ -29,6 +29,8 @@ class Billed(Struct, frozen=True, kw_only=True, gc=False):
     estimated: bool
     cost: int
     amount: int
+    refunded: int
+    reconciled_at: datetime | None
 
 
 class Placed(Struct, frozen=True, kw_only=True, gc=False):
@@ -108,6 +110,14 @@ class BillQueries(Queries):
     async def first_day(self) -> str | None:
         rows = await self._select(tables.ROLLUPS, "where account = '' and grain = 'day' order by period limit 1")
         return rows[0].period if rows else None
+
+    async def questions(self) -> dict[str, tuple[str, ...]]:
+        """The open review items about large corrections, by call."""
+        sql = "select charge_id, id from reviews where resolution is null and kind = $1 and charge_id is not null"
+        found: dict[str, tuple[str, ...]] = {}
+        for charge_id, id in (await self._database.snapshot([sql], ReviewKind.LARGE_CORRECTION.value))[0]:
+            found[charge_id] = (*found.get(charge_id, ()), id)
+        return found
 
     async def variances(self, provider: str) -> list[Variance]:
         return await self._select(tables.VARIANCES, "where provider = $1", provider)

@@ -170,7 +170,7 @@ CHARGES = Table(
 )
 ENTRIES = Table("entries", records.Entry, "account sequence")
 HOUSE_ENTRIES = Table("house_entries", records.HouseEntry, "id")
-REVIEWS = Table("reviews", records.Review, "id", "resolution resolved_by resolved_at", _KEEP_THE_FIRST)
+REVIEWS = Table("reviews", records.Review, "id", "message proposal resolution resolved_by resolved_at", _KEEP_THE_FIRST)
 RECEIPTS = Table("receipts", records.Receipt, "scope operation key", "target")
 BUDGETS = Table(
     "budgets", StoredBudget, "id", " ".join(name for name in StoredBudget.__struct_fields__ if name != "id")

@@ -36,10 +36,12 @@ class Matcher:
         """`made_at` has the time of each file."""
         self._queries, self._staging, self._findings = queries, staging, findings
         self._prices, self._provider, self._made_at = prices, provider, made_at
+        self._questions: dict[str, tuple[str, ...]] = {}
         self.matched = 0
 
     async def match(self, progress: Progress) -> None:
         """By the provider's id and, failing that, by the caller's."""
+        self._questions = await self._queries.questions()
         total, done = self._staging.count(), 0
         for page in self._staging.pages():
             await self._match_by_id(page)
@@ -63,7 +65,7 @@ class Matcher:
                     if call.request_id and self._staging.was_served(call.account, call.request_id):
                         orphans.append(self._orphan(call.id, call.account, max(self._made_at)))
                     else:
-                        note = "We billed it, and the report does not have it."
+                        note = f"The provider's id is {call.provider_request_id or 'unknown'}."
                         self._findings.report("absent", call.id, account=call.account, cost=-call.cost, note=note)
             await self._findings.run(orphans)
             progress(min(1, (seen := seen + len(ours)) / (self.matched + 1)))
@@ -84,7 +86,7 @@ class Matcher:
             else:
                 served, *orphans = sorted(calls, key=_likeliest) if len(calls) > 1 else calls
                 matched.append((served.id, served.account, served.request_id))
-                if self._differs(served, row.call):
+                if self._differs(served, row.call) or self._was_disputed(served, row):
                     corrections.append(self._correction(served.id, served.account, row))
                 as_of = self._made_at[row.file]
                 corrections += [self._orphan(c.id, c.account, as_of) for c in orphans if c.amount or c.cost]
@@ -109,26 +111,35 @@ class Matcher:
         by_hold = [charge_id_of(name) for name in rows if name.startswith("hold_")]
         for call in self._ours(await self._queries.billed_without_id("id", by_hold)):
             billed[hold_id_of(call.id)].append(call)
+        # Another run may have billed a row by now, which must not take a second attempt as well.
+        taken: dict[str | None, Billed] = {}
+        ids = (row.call.provider_request_id for reported in rows.values() for row in reported)
+        while some := list(islice(ids, PAGE)):
+            taken |= {call.provider_request_id: call for call in self._ours(await self._queries.billed_as(some))}
 
         corrections, matched = [], []
         for name, reported in rows.items():
             charges = {call.id: call for call in sorted(billed[name], key=_likeliest)}
-            attempts = {call.id: call.account for call in charges.values()} | dict(self._staging.expired(name))
+            # A fee under the same request id, or an attempt that was withdrawn, must not stand in for a crash.
+            likely = {call.id: call.account for call in charges.values() if call.model and (call.amount or call.cost)}
+            attempts = likely | dict(self._staging.expired(name)) | {c.id: c.account for c in charges.values()}
             if len(set(attempts.values())) > 1:
                 self._findings.report("ambiguous", name, note="Several accounts have calls with this request id.")
                 continue
             for row in sorted(reported, key=lambda row: not self._fits_any(charges.values(), row.call)):
                 id = row.call.provider_request_id
                 known = dict(self._staging.expired(id)) if id != name else {}
+                if id in taken:
+                    known = {taken[id].id: taken[id].account}
                 fitting = {c.id: c.account for c in charges.values() if not self._differs(c, row.call)}
                 if not (candidates := known or fitting or attempts):
                     self._report_unseen(row.call)
                     continue
                 charge_id, account = next(iter(candidates.items()))
                 attempts.pop(charge_id, None)
-                charges.pop(charge_id, None)
+                charge = charges.pop(charge_id, None)
                 matched.append((charge_id, account, name))
-                if charge_id not in fitting:
+                if not charge or charge_id not in fitting or self._was_disputed(charge, row):
                     corrections.append(self._correction(charge_id, account, row))
         await self._finish(matched, corrections)
 
@@ -142,6 +153,10 @@ class Matcher:
 
     def _fits_any(self, calls: Iterable[Billed], reported: ReportedCall) -> bool:
         return any(not self._differs(call, reported) for call in calls)
+
+    def _was_disputed(self, call: Billed, row: Staged) -> bool:
+        """By an earlier report, which this one overrules even if it agrees with us."""
+        return call.id in self._questions or bool(call.reconciled_at and call.reconciled_at < self._made_at[row.file])
 
     def _differs(self, call: Billed, reported: ReportedCall) -> bool:
         """Spares the engine the calls that agree. The rule has the last word on the rest."""
@@ -173,10 +188,14 @@ class Matcher:
             service_tier=row.call.service_tier,
             counts=row.call.counts,
             cost=row.call.cost,
+            questions=self._questions.get(charge_id, ()),
         )
 
     def _orphan(self, id: str, account: str, as_of: datetime) -> ReconcileCall:
-        return ReconcileCall(account=account, charge_id=id, provider=self._provider, as_of=as_of, is_orphan=True)
+        questions = self._questions.get(id, ())
+        return ReconcileCall(
+            account=account, charge_id=id, provider=self._provider, as_of=as_of, is_orphan=True, questions=questions
+        )
 
     def _report_unseen(self, call: ReportedCall) -> None:
         cost = call.cost
@@ -184,7 +203,7 @@ class Matcher:
             with suppress(TillbookError):
                 used = Used(usage=Usage.reported(call.counts), provider=self._provider, served_model=call.model)
                 cost = price(self._prices, 0, used, call.at or self._made_at[0], (), call.service_tier).cost
-        note = f"Line {call.line}{f', {call.model}' if call.model else ''}: no call of ours has this id."
+        note = f"Line {call.line}{f', {call.model}' if call.model else ''}."
         self._findings.report("unseen", call.provider_request_id, cost=cost or 0, note=note)
 
 
@@ -192,6 +211,6 @@ def _are_retries(calls: list[Billed]) -> bool:
     return calls[0].request_id is not None and len({(call.account, call.request_id) for call in calls}) == 1
 
 
-def _likeliest(call: Billed) -> tuple[bool, bool, str]:
-    """To be the attempt that was served: one that stands, then one with real usage, then the first."""
-    return not (call.amount or call.cost), call.estimated, call.id
+def _likeliest(call: Billed) -> tuple[bool, int, bool, bool, str]:
+    """To be the attempt that was served. A refund is likely to be of the duplicate."""
+    return not (call.amount or call.cost), call.refunded, not call.reconciled_at, call.estimated, call.id

@@ -25,7 +25,7 @@ from tillbook.store.bill_queries import BillQueries
 from tillbook.store.database import Database, Progress
 from tillbook.store.engine import Engine
 
-_APIS = {"openai": openai.fetch, "anthropic": anthropic.fetch}
+_APIS = {"openai": (openai.fetch, date.min), "anthropic": (anthropic.fetch, anthropic.FIRST_DAY)}
 _DAY = timedelta(days=1)
 
 
@@ -49,24 +49,21 @@ class Reconciler:
 
     async def run(self, progress: Progress) -> Reconciliation:
         """Every report is read to its end before anything is booked."""
-        for account in set(self._source.accounts.values()):
-            await self._queries.account(account)
+        mapped = [await self._queries.account(account) for account in set(self._source.accounts.values())]
         self._began = await self._first_day()
         files = self._files()
         if self._source.admin_key and not self._terms.file:
             await self._download()
         with closing(Staging()) as staging:
             for number, (path, made_at) in enumerate(files.items()):
-                calls = self._read(path, made_at, _part(progress, 0.4 * number / len(files), 0.4 / len(files)))
+                calls = self._read(path, made_at, staging, _part(progress, 0.4 * number / len(files), 0.4 / len(files)))
                 await _in_a_thread(staging, calls, number)
             await catch_up_accounts(self._engine, self._queries, self._now)
             matcher = Matcher(self._queries, staging, self._findings, self._prices, self._provider, [*files.values()])
             await matcher.match(_part(progress, 0.4, 0.45 if self._complete else 0.6))
             if self._complete:
                 await matcher.find_absent(self._complete, _part(progress, 0.85, 0.15))
-        await totals.compare(
-            self._database, self._findings, self._provider, self._reports, self._source.accounts.values()
-        )
+        await totals.compare(self._database, self._findings, self._provider, self._reports, mapped)
         return Reconciliation(
             provider=self._provider,
             dry_run=self._terms.dry_run,
@@ -99,20 +96,21 @@ class Reconciler:
     async def _download(self) -> None:
         if self._provider not in _APIS:
             raise InvalidRequest(f"Only {' and '.join(_APIS)} have a usage API; {self._provider} needs files.")
-        since, until = max(self._since, self._began), min(self._until, self._first_open_day(self._now))
+        fetch, first_day = _APIS[self._provider]
+        since, until = max(self._since, self._began, first_day), min(self._until, self._first_open_day(self._now))
         report = self._new_report(self._now)
         try:
-            for row in await _APIS[self._provider](self._source, since, until) if since < until else ():
+            for row in await fetch(self._source, since, until) if since < until else ():
                 report.add(row)
         except Outage as error:
             raise Unavailable(f"Nothing was reconciled: {error}") from None
         except Refusal as error:
             raise InvalidRequest(f"Nothing was reconciled: {error}") from None
-        report.complete = set(_days(since, until))
+        report.complete, report.has_costs_apart = set(_days(since, until)), True
         self._skipped.update(_days(max(since, until), min(self._until, self._now.date() + _DAY)))
         self._take(report)
 
-    def _read(self, path: Path, made_at: datetime, progress: Progress) -> Iterator[ReportedCall]:
+    def _read(self, path: Path, made_at: datetime, staging: Staging, progress: Progress) -> Iterator[ReportedCall]:
         """Its calls. Its totals and its days are noted on the way."""
         report, days, has_calls = self._new_report(made_at), set(), False
         for row in read_report(path, self._source, progress):
@@ -123,6 +121,8 @@ class Reconciler:
                 if not row.at or self._since <= day < self._until:
                     self._rows += 1
                     yield row
+                else:
+                    staging.note_outside(row.provider_request_id)
             else:
                 report.add(row)
         if (self._terms.complete or self._source.complete) and (has_calls or report.rows):

@@ -1,12 +1,14 @@
 """Comparing a provider's daily totals with ours."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time, timedelta
 from fractions import Fraction
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from tillbook.bills.reported import ReportedTotal
 from tillbook.errors import UnknownModel
@@ -14,13 +16,16 @@ from tillbook.jobs.findings import Findings
 from tillbook.pricing.book import PriceBook
 from tillbook.rules.bill_commands import ReconcileTotal
 from tillbook.rules.bill_records import Figures
-from tillbook.rules.records import SERVICE
+from tillbook.rules.records import SERVICE, AccountState
 from tillbook.rules.rollups import TOKENS
 from tillbook.store import price_books
 from tillbook.store.bill_queries import BillQueries
 from tillbook.store.database import Database
 
 _NO_CALLS = Figures(counts=dict.fromkeys(TOKENS, 0), cost=0)
+
+_Key = tuple[str, str]
+"""An account and a model."""
 
 
 class Cell(NamedTuple):
@@ -51,15 +56,17 @@ class Report:
     def __init__(self, prices: PriceBook, provider: str, accounts: Mapping[str, str], made_at: datetime) -> None:
         self._prices, self._provider, self._accounts = prices, provider, accounts
         self.made_at = made_at
-        self.days: dict[date, dict[tuple[str, str], _Sum]] = defaultdict(lambda: defaultdict(_Sum))
+        self.days: dict[date, dict[_Key, _Sum]] = defaultdict(lambda: defaultdict(_Sum))
         self.complete: set[date] = set()
         """The days on which what it lacks did not happen."""
+        self.has_costs_apart = False
+        """In rows of their own, so that usage without one was free, or is paid for under another name."""
         self.rows = 0
-        self._bases: dict[str, tuple[set[str], bool]] = {}
-        """For each account that it names: the units that it gives, and whether it gives a cost."""
+        self._has_cost = False
 
     def add(self, row: ReportedTotal) -> None:
         self.rows += 1
+        self._has_cost |= row.cost is not None
         model = f"{self._provider}/{row.model}" if row.model else ""
         with suppress(UnknownModel):
             model = model and self._prices.models.served(row.model, (), self._provider).name
@@ -67,22 +74,32 @@ class Report:
         own = [self._accounts[key] for key in row.keys if model and key in self._accounts][:1]
         for account in (SERVICE, *own):
             self.days[row.day][account, model].add(row.calls, row.counts, row.cost)
-            units, has_cost = self._bases.get(account, (set(), False))
-            self._bases[account] = units.union(row.counts), has_cost or row.cost is not None
 
-    def figures(self, day: date, ours: Iterable[tuple[str, str]]) -> dict[Cell, Figures]:
-        """A complete day also has the models that only we have. An account that it never names is left alone."""
+    def figures(self, day: date, ours: Collection[_Key], stored: Collection[_Key]) -> dict[Cell, Figures]:
+        """A complete day also has the models that only we, or earlier reports, have.
+
+        An account that the day does not name may have had other keys then, so it is left alone, unless the model that
+        an earlier report had for it is gone altogether.
+        """
         sums = self.days[day]
+        found = {key: total.figures() for key, total in sums.items()}
         if day in self.complete:
-            for account, model in {*sums, *ours}:
-                if account in self._bases or not account:
-                    units, has_cost = self._bases.get(account, (set(), True))
-                    sums[account, model].add(0, dict.fromkeys(units.intersection(TOKENS), 0), 0 if has_cost else None)
-        return {Cell(day.isoformat(), *key): total.figures() for key, total in sums.items()}
+            named = {SERVICE, *(account for account, _ in sums)}
+            for account, model in {*ours, *stored}.difference(sums):
+                if account in named or ((account, model) in stored and (SERVICE, model) not in sums):
+                    found[account, model] = _NO_CALLS
+        for (account, model), figures in found.items():
+            if self.has_costs_apart and self._has_cost and not account and figures.cost is None:
+                found[account, model] = replace(figures, cost=0)
+        return {Cell(day.isoformat(), *key): figures for key, figures in found.items()}
 
 
 async def compare(
-    database: Database, findings: Findings, provider: str, reports: Mapping[date, Report], accounts: Iterable[str] = ()
+    database: Database,
+    findings: Findings,
+    provider: str,
+    reports: Mapping[date, Report],
+    mapped: Sequence[AccountState],
 ) -> None:
     """Earlier comparisons are made again too, since a call that is corrected explains its part of a variance."""
     queries = BillQueries(database)
@@ -90,22 +107,26 @@ async def compare(
     if not (stored or reports):
         return
     since = min([*(cell.day for cell in stored), *(day.isoformat() for day in reports)])
-    ours: dict[str, dict[tuple[str, str], _Sum]] = defaultdict(lambda: defaultdict(_Sum))
-    for account in {SERVICE, *accounts, *(cell.account for cell in stored)}:
+    ours: dict[str, dict[_Key, _Sum]] = defaultdict(lambda: defaultdict(_Sum))
+    opened = {account.id: account.created_at.date() for account in mapped}
+    for account in {SERVICE, *opened, *(cell.account for cell in stored)}:
         for row in await queries.days(account, provider, since):
             ours[row.period][account, row.model].add(row.calls, {u: getattr(row, u) for u in TOKENS}, row.cost)
 
     reported = {cell: (variance.reported, variance.reported_at) for cell, variance in stored.items()}
     for day, report in reports.items():
-        for cell, figures in report.figures(day, ours[day.isoformat()]).items():
-            if cell not in reported or reported[cell][1] <= report.made_at:
+        our_day, earlier = ours[day.isoformat()], {cell[1:] for cell in stored if cell.day == day.isoformat()}
+        for cell, figures in report.figures(day, our_day, earlier).items():
+            is_before_its_time = day < opened.get(cell.account, day) and cell[1:] not in our_day
+            if not is_before_its_time and (cell not in reported or reported[cell][1] <= report.made_at):
                 reported[cell] = figures, report.made_at
 
     corrections, books = [], await price_books.history(database)
     for cell, (figures, made_at) in sorted(reported.items()):
         total = ours[cell.day].get((cell.account, cell.model))
         our_figures, before = total.figures() if total else _NO_CALLS, stored.get(cell)
-        if before is None or before.review_id or (before.reported, before.ours) != (figures, our_figures):
+        is_known = before and (before.reported, before.reported_at, before.ours) == (figures, made_at, our_figures)
+        if not is_known or (before and before.review_id):
             end = datetime.combine(date.fromisoformat(cell.day) + timedelta(days=1), time(), UTC)
             corrections.append(
                 ReconcileTotal(
