@@ -33,6 +33,7 @@ _BASE_URLS = {
 
 class Config(Section, frozen=True):
     spool: str | None = None
+    leases: bool = False
     public_url: str | None = None
     pricing: Pricing | None = None
     webhooks: dict[Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]{1,64}$")], Webhook] = {}

@@ -6,6 +6,8 @@ from datetime import datetime
 from pathlib import Path
 from typing import Literal, Self, TypeVar, Unpack
 
+from msgspec.structs import replace
+
 from tillbook.config import Source, load_config
 from tillbook.ledger import reads
 from tillbook.ledger.arguments import (
@@ -57,15 +59,17 @@ class AsyncLedger(PaymentMethods, BookMethods):
         config: Source = None,
         token: str | None = None,
         spool: PathLike | None = None,
+        leases: bool = False,
         clock: Callable[[], datetime] | None = None,
         background: bool = True,
     ) -> None:
         url, settings = os.fspath(url), load_config(config)
+        settings = replace(settings, leases=leases or settings.leases)
         folder = Path(spool) if (spool := spool or settings.spool) else None
         if is_server(url):
             from tillbook.ledger.remote import Remote  # Slow to import.
 
-            super().__init__(Remote(url, token, clock, background, folder))
+            super().__init__(Remote(url, token, clock, background, folder, settings.leases))
         else:
             super().__init__(Embedded(url, settings, clock, background, folder))
 

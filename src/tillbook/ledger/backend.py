@@ -15,8 +15,10 @@ from msgspec import Struct
 from tillbook.errors import InvalidRequest, NotFound, TillbookError, Unavailable
 from tillbook.jobs.schedule import Job
 from tillbook.ledger.arguments import identifier, reserve_command, take_used
+from tillbook.ledger.leases import Leases
 from tillbook.ledger.spool import Spool
 from tillbook.rules.commands import Correct, Heartbeat, Operation, Release, Reserve, Result, Settle
+from tillbook.rules.lease_commands import DrawOnLease
 from tillbook.rules.records import Charge, Hold, charge_id_of
 from tillbook.rules.validation import validated
 from tillbook.store.forks import ForkAware, abandon
@@ -45,8 +47,11 @@ class Backend(ForkAware, ABC):
     _loop: asyncio.AbstractEventLoop | None
     _opening: asyncio.Lock
 
-    def __init__(self, clock: Callable[[], datetime] | None, background: bool, spool: Path | None) -> None:
+    def __init__(
+        self, clock: Callable[[], datetime] | None, background: bool, spool: Path | None, leases: bool
+    ) -> None:
         self._clock = clock
+        self._wants_leases = leases
         self._wants_background = background
         self._spool = Spool(spool, self.run) if spool else None
         self._placed: OrderedDict[str, Placed] = OrderedDict()
@@ -79,6 +84,8 @@ class Backend(ForkAware, ABC):
 
     async def close(self) -> None:
         """Finish what was accepted, and let go."""
+        if self._leases:
+            await self._leases.close()
         while self._unattended:
             await asyncio.wait(self._unattended)
         self._is_closed = True
@@ -96,8 +103,8 @@ class Backend(ForkAware, ABC):
         if kind is Reserve:
             return reserve_command(arguments)[0]  # type: ignore[return-value]
         if "used" in kind.__struct_fields__:
-            model, field = None, "hold_id" if kind is Settle else "charge_id"
-            if kind in (Settle, Correct) and arguments.get("response") is not None:
+            model, field = None, "hold_id" if issubclass(kind, Settle) else "charge_id"
+            if kind in (Settle, DrawOnLease, Correct) and arguments.get("response") is not None:
                 # The model says whose response this is. A spool must do without it if need be.
                 with suppress(*([Unavailable] if self._spool else [])):
                     model = (await self.find_call(arguments.get(field), field)).model
@@ -110,15 +117,15 @@ class Backend(ForkAware, ABC):
         await self.open()
         if isinstance(operation, (Settle, Heartbeat, Release)) and (placed := self._placed.get(operation.hold_id)):
             operation.account = operation.account or placed.account
-        result = await self._run(operation)
+        result = await (self._with_leases(self._leases, operation) if self._leases else self._run(operation))
         if isinstance(result, Hold) and isinstance(operation, (Reserve, Heartbeat)):
-            self._placed[result.id] = Placed(result.account, result.model, result if self._spool else None)
-            if len(self._placed) > _REMEMBERED_HOLDS:
-                self._placed.popitem(last=False)
+            self._remember(result)
         return result
 
     async def settle(self, command: Settle, hold: Hold | None = None, *, is_withheld: bool = False) -> Charge:
         """By way of the spool, if there is one."""
+        if self._leases:
+            command = self._leases.as_draw(command)
         if self._spool is None:
             return await self.run(command)
         if hold and is_withheld:
@@ -128,6 +135,8 @@ class Backend(ForkAware, ABC):
 
     async def place(self, reserve: Reserve) -> Hold:
         """If the caller is cancelled meanwhile, the hold is released."""
+        if self._leases and (hold := self._leases.admit(reserve)):
+            return self._remember(hold)
         placing = self.start(self.run(reserve))
         try:
             return await asyncio.shield(placing)
@@ -153,14 +162,31 @@ class Backend(ForkAware, ABC):
             await self._spool.deliver_all()
 
     def after_fork_in_child(self) -> None:
-        abandon(self._jobs, self._unattended, self._opening)
+        abandon(self._leases, self._jobs, self._unattended, self._opening)
         self._reset()
 
     def _reset(self) -> None:
         self._loop = None
         self._opening = asyncio.Lock()
+        self._leases = Leases(self, self._run) if self._wants_leases else None
         self._jobs: list[asyncio.Task[None]] = []
         self._unattended: set[asyncio.Task[Any]] = set()
+
+    async def _with_leases(self, leases: Leases, operation: Operation[Any]) -> Any:
+        if isinstance(operation, Reserve):
+            return leases.admit(operation) or await leases.place(operation)
+        if isinstance(operation, Heartbeat | Release) and leases.knows(operation.hold_id):
+            return await leases.run(operation)
+        result = await self._run(operation)
+        if isinstance(operation, DrawOnLease):
+            leases.drawn(operation.hold_id, result)
+        return result
+
+    def _remember(self, hold: Hold) -> Hold:
+        self._placed[hold.id] = Placed(hold.account, hold.model, hold if self._spool else None)
+        if len(self._placed) > _REMEMBERED_HOLDS:
+            self._placed.popitem(last=False)
+        return hold
 
     async def _release_unwanted(self, placing: asyncio.Task[Hold]) -> None:
         with suppress(TillbookError):  # Expiry is the backstop.

@@ -51,7 +51,7 @@ class Embedded(Backend):
         self._prices: PriceBook | None = None
         self._is_prepared = False
         self._running: tuple[Engine, Schedule, Keyring] | None = None
-        super().__init__(clock, background, spool)
+        super().__init__(clock, background, spool, config.leases)
 
     async def authenticate(self, secret: str) -> Key:
         """The key or token that a secret belongs to, as of half a second ago."""

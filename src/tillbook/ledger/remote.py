@@ -23,6 +23,7 @@ from tillbook.ledger.payment_reads import CheckTopUp, OnboardCreator, UpdateRate
 from tillbook.rules import admin_commands, commands
 from tillbook.rules.commands import Command, Operation, result_type
 from tillbook.rules.earning_commands import PayOut
+from tillbook.rules.lease_commands import HoldFromLease, OpenLease
 from tillbook.rules.payment_commands import OpenTopUp, RefundPayment, SaveCard
 from tillbook.rules.records import RETRY_KEY, hold_id_of
 from tillbook.store.forks import abandon
@@ -40,6 +41,8 @@ _SAFE_TO_REPEAT = (
     commands.Release,
     commands.Heartbeat,
     commands.CreateAccount,
+    OpenLease,  # One whose answer is lost expires.
+    HoldFromLease,
     admin_commands.RevokeKey,
 )
 _ASK_A_RAIL = (OpenTopUp, SaveCard, RefundPayment, PayOut, CheckTopUp, OnboardCreator, UpdateRates)
@@ -64,7 +67,13 @@ class Waiting(NamedTuple):
 
 class Remote(Backend):
     def __init__(
-        self, url: str, token: str | None, clock: Callable[[], datetime] | None, background: bool, spool: Path | None
+        self,
+        url: str,
+        token: str | None,
+        clock: Callable[[], datetime] | None,
+        background: bool,
+        spool: Path | None,
+        leases: bool,
     ) -> None:
         if not (isinstance(token, str) and token.strip() and token.strip().isprintable() and token.isascii()):
             raise InvalidRequest("A server needs a token: pass token=, or --token.", field="token")
@@ -73,7 +82,7 @@ class Remote(Backend):
         self._headers = {"authorization": f"Bearer {token.strip()}", "content-type": "application/json"}
         self._headers["accept"] = "application/x-ndjson"
         self._session: aiohttp.ClientSession | None = None
-        super().__init__(clock, background, spool)
+        super().__init__(clock, background, spool, leases)
 
     def after_fork_in_child(self) -> None:
         abandon(vars(self).copy())
@@ -114,7 +123,12 @@ class Remote(Backend):
             is_retry = True
         result = _decoder(type(operation)).decode(outcome.result)
         # The caller asked once, so our own retry is no replay. A key's secret is lost all the same.
-        if is_retry and is_unkeyed and not isinstance(operation, admin_commands.NewSecret):
+        if (
+            is_retry
+            and is_unkeyed
+            and hasattr(result, "replayed")
+            and not isinstance(operation, admin_commands.NewSecret)
+        ):
             return msgspec.structs.replace(result, replayed=False)
         return result
 

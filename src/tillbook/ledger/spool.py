@@ -15,6 +15,7 @@ import msgspec
 
 from tillbook.errors import Forbidden, InvalidRequest, TillbookError, Unauthorized, Unavailable
 from tillbook.rules.commands import HoldCopy, Settle, labels_of
+from tillbook.rules.lease_commands import DrawOnLease
 from tillbook.rules.records import Charge, Hold, charge_id_of
 
 _LEFT_ALONE_FOR = 5
@@ -91,7 +92,7 @@ class Spool:
         """Processes may share the folder: a settle books once, whoever sends it."""
         with suppress(FileNotFoundError):
             try:
-                await self._run(msgspec.json.decode(path.read_bytes(), type=Settle))
+                await self._run(msgspec.json.decode(path.read_bytes(), type=Settle | DrawOnLease))
             except msgspec.DecodeError as error:
                 if _age(path) > _LEFT_ALONE_FOR:
                     self._set_aside(path, error)

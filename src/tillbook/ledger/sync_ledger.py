@@ -71,10 +71,13 @@ class Ledger:
         config: Source = None,
         token: str | None = None,
         spool: PathLike | None = None,
+        leases: bool = False,
         clock: Callable[[], datetime] | None = None,
         background: bool = True,
     ) -> None:
-        self._async = AsyncLedger(url, config=config, token=token, spool=spool, clock=clock, background=background)
+        self._async = AsyncLedger(
+            url, config=config, token=token, spool=spool, leases=leases, clock=clock, background=background
+        )
         self._loop = LoopThread()
         try:
             self._loop.run(self._async.__aenter__())

@@ -7,12 +7,12 @@ from tillbook.pricing.estimate import estimate
 from tillbook.pricing.terms import markup_for
 from tillbook.rules.book import Book
 from tillbook.rules.commands import Reserve, labels_of
+from tillbook.rules.holds import place
 from tillbook.rules.keys import check_models
-from tillbook.rules.lapse import track_hold
 from tillbook.rules.limits import admit, room
 from tillbook.rules.listings import payees_of
 from tillbook.rules.records import Hold
-from tillbook.rules.tallies import count_hold, gauges_of
+from tillbook.rules.tallies import gauges_of
 
 
 def reserve(book: Book, command: Reserve) -> Hold:
@@ -63,7 +63,4 @@ def reserve(book: Book, command: Reserve) -> Hold:
         expires_at=now + timedelta(seconds=command.ttl),
         **labels_of(command),
     )
-    track_hold(book, hold, hold.amount)
-    count_hold(book, gauges, amount)
-    book.due_by(hold.expires_at)
-    return book.put(hold)
+    return place(book, hold, gauges)

@@ -28,6 +28,8 @@ Metadata = Annotated[dict[str, Any], Meta(max_length=50, description="a JSON obj
 Candidates = Annotated[tuple[Name, ...], Meta(max_length=32, description="one model's name, or up to 32")]
 CreditLimit = Amount | Literal["unlimited"]
 
+_HOLD_ID = re.compile(r"hold_([0-9a-f]{14,})")
+
 Result = TypeVar("Result")
 
 
@@ -220,6 +222,12 @@ class HoldCopy(Struct, kw_only=True, omit_defaults=True):
     key_id: Name | None = None
     byok: bool = False
 
+    def check(self, hold_id: str) -> None:
+        self.placed_at = self.placed_at.astimezone(UTC)
+        self.metadata = self.metadata and _as_stored(self.metadata)
+        if not (found := _HOLD_ID.fullmatch(hold_id)) or not found[1].startswith(id_stem(self.placed_at)):
+            raise InvalidRequest("terms are not those of this hold.", field="terms")
+
 
 class Settle(CommandById[Charge], kw_only=True, tag="settle"):
     """Bill what a call really used, and free its hold."""
@@ -236,10 +244,7 @@ class Settle(CommandById[Charge], kw_only=True, tag="settle"):
 
     def __post_init__(self) -> None:
         if self.terms:
-            self.terms.placed_at = self.terms.placed_at.astimezone(UTC)
-            self.terms.metadata = self.terms.metadata and _as_stored(self.terms.metadata)
-            if not re.fullmatch(f"hold_{id_stem(self.terms.placed_at)}[0-9a-f]+", self.hold_id):
-                raise InvalidRequest("terms are not those of this hold.", field="terms")
+            self.terms.check(self.hold_id)
 
 
 class Release(CommandById[Hold], kw_only=True, tag="release"):

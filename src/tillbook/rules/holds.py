@@ -1,4 +1,4 @@
-"""The life of a hold once it is placed: heartbeat, release and expiry."""
+"""The life of a hold once it is admitted: heartbeat, release and expiry."""
 
 from datetime import timedelta
 from typing import Any
@@ -9,13 +9,20 @@ from tillbook.errors import HoldClosed
 from tillbook.money.amounts import format_usd
 from tillbook.pricing.price import Used, price
 from tillbook.rules.billing import bill, first_priced
-from tillbook.rules.book import Book
+from tillbook.rules.book import Book, Gauge
 from tillbook.rules.commands import Command, Heartbeat, Release, labels_of
 from tillbook.rules.lapse import track_hold
 from tillbook.rules.limits import REFUSALS, admit
 from tillbook.rules.records import WITHDRAWN, Charge, Hold, HoldState, ReviewKind
 from tillbook.rules.reviews import flag
 from tillbook.rules.tallies import count_hold, hold_gauges
+
+
+def place(book: Book, hold: Hold, gauges: list[Gauge]) -> Hold:
+    track_hold(book, hold, hold.amount)
+    count_hold(book, gauges, hold.budgeted)
+    book.due_by(hold.expires_at)
+    return book.put(hold)
 
 
 def heartbeat(book: Book, command: Heartbeat) -> Hold:

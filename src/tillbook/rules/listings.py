@@ -14,6 +14,7 @@ from tillbook.rules.book import Book
 from tillbook.rules.commands import ChargeNow, LabelledCommand, RecordUsage, Reserve
 from tillbook.rules.earning_commands import EndListing, SetListing
 from tillbook.rules.earning_records import Listing
+from tillbook.rules.lease_commands import OpenLease
 
 
 def set_listing(book: Book, command: SetListing) -> Listing:
@@ -65,7 +66,7 @@ def models_of(prices: PriceBook, command: LabelledCommand[Any]) -> list[str]:
     """In the catalog's spelling. A model that is not known is for the command's own rule to refuse."""
     if isinstance(command, ChargeNow | RecordUsage):
         return models_used(prices, command.used)
-    assert isinstance(command, Reserve)
+    assert isinstance(command, Reserve | OpenLease)
     with suppress(TillbookError):
         return [prices.models.named(name).name for name in command.model]
     return []

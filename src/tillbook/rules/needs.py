@@ -19,6 +19,7 @@ from tillbook.rules.budget_records import Labels, scopes_of
 from tillbook.rules.commands import Command
 from tillbook.rules.credit import expiry
 from tillbook.rules.idempotency import receipt_key
+from tillbook.rules.lease_commands import DrawOnLease, HoldFromLease
 from tillbook.rules.need import Need, Needs
 from tillbook.rules.records import DEBT, SERVICE, HoldState, Receipt, charge_id_of, hold_id_of
 from tillbook.rules.tallies import possible_gauges
@@ -63,6 +64,9 @@ def first_needs(book: Book, batch: Sequence[Command[Any]]) -> Needs:
         match command:
             case commands.Reserve():
                 pass
+            case DrawOnLease() | HoldFromLease():
+                yield from _call(account, command.hold_id)
+                yield Need.HOLD, (account, command.lease_id)
             case commands.Settle() | commands.Release() | commands.Heartbeat():
                 yield Need.HOLD, (account, command.hold_id)
             case commands.RecordUsage(used=used) if used.provider_request_id:
@@ -189,7 +193,7 @@ def _calls(book: Book, batch: Sequence[Command[Any]]) -> list[tuple[Labels, date
             calls.append((command, now))
         elif isinstance(command, commands.RecordUsage):
             calls.append((command, min(command.at or now, now)))
-        elif isinstance(command, commands.Settle) and command.terms:
+        elif isinstance(command, commands.Settle | HoldFromLease) and command.terms:
             calls.append((command.terms, min(command.terms.placed_at, now)))
     return calls
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from tillbook.errors import InvalidRequest, TillbookError, Unavailable
 from tillbook.pricing.book import PriceBook
-from tillbook.rules import commands
+from tillbook.rules import commands, lease_commands
 from tillbook.rules.commands import Command, Result
 from tillbook.store.batch import BUSY, ENDS_A_BATCH, Batch
 from tillbook.store.database import PATIENCE, Clash, Database, Rejected, Retry
@@ -26,6 +26,8 @@ _QUEUE_LIMITS: dict[type[Command[Any]], int] = {
     commands.ChargeNow: 10_000,
     commands.Settle: 20_000,
     commands.RecordUsage: 20_000,
+    lease_commands.OpenLease: 10_000,
+    lease_commands.DrawOnLease: 20_000,
 }
 _LOCKED_ACCOUNT_SHARE = 4
 """One locked account may fill this fraction of the queue: a quarter."""

@@ -10,7 +10,7 @@ from tillbook.pricing.estimate import Demand
 from tillbook.pricing.fields import Name
 from tillbook.pricing.price import Used
 from tillbook.rules import admin_commands as admin
-from tillbook.rules import bill_commands, commands, earning_commands, payment_commands
+from tillbook.rules import bill_commands, commands, earning_commands, lease_commands, payment_commands
 from tillbook.rules.commands import Candidates, Operation
 
 ADMIN = ("admin",)
@@ -20,7 +20,7 @@ TOKENS = ("admin", "gateway", "read-only")
 ANYONE = (*TOKENS, "customer")
 
 _SET_BY_THE_SERVER = ("secret_hash", "caller", "offer", "min_amount", "by_customer")
-_IN_THE_PATH = ("hold_id", "charge_id", "review_id", "payment_id", "id")
+_IN_THE_PATH = ("lease_id", "hold_id", "charge_id", "review_id", "payment_id", "id")
 _RESPONSE = Annotated[dict[str, Any], msgspec.Meta(description="a provider's response; its model and usage suffice")]
 _REQUEST = Annotated[dict[str, Any], msgspec.Meta(description="the request that will go to the provider")]
 
@@ -62,6 +62,9 @@ ROUTES = [
     Route("POST", "/v1/holds/{id}/settle", commands.Settle, GATEWAYS),
     Route("POST", "/v1/holds/{id}/heartbeat", commands.Heartbeat, GATEWAYS),
     Route("POST", "/v1/holds/{id}/release", commands.Release, GATEWAYS),
+    Route("POST", "/v1/leases", lease_commands.OpenLease, GATEWAYS),
+    Route("POST", "/v1/leases/{id}/draws", lease_commands.DrawOnLease, GATEWAYS),
+    Route("POST", "/v1/leases/{id}/holds", lease_commands.HoldFromLease, GATEWAYS),
     Route("GET", "/v1/holds/{id}", reads.GetHold, TOKENS),
     Route("POST", "/v1/charges", commands.ChargeNow, GATEWAYS),
     Route("POST", "/v1/records", commands.RecordUsage, GATEWAYS),
