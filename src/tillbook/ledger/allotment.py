@@ -17,7 +17,7 @@ MARGIN = 0.9
 
 class Allotment:
     def __init__(self, lease: Lease, asked_at: datetime, asked_tick: float) -> None:
-        """Its time runs from before it was asked for, so neither a slow answer nor the server's clock can lengthen it."""
+        """Its time runs from before it was asked for, so no slow answer or skewed clock can lengthen it."""
         self.hold = hold = lease.hold
         self.free = hold.amount
         self.lowest = hold.amount

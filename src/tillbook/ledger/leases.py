@@ -85,7 +85,6 @@ class Leases:
             if not (refusal.retryable and await self._make_room(reserve.account or self._account_of(kind))):
                 raise
             hold = await self._send(replace(asked))
-            return hold
         if _can_be_leased(asked):
             demand, tick = self._demands.pop(kind, None), time.monotonic()
             if demand and (demand.allotment or tick - demand.last_call < LEASE_SECONDS):
@@ -104,7 +103,11 @@ class Leases:
             return settle
         call.is_sent = True
         call.hold = replace(call.hold, state=HoldState.OPEN)  # A release that was never stored does not stop it.
-        terms = {"account": call.hold.account, "terms": _copy(call.hold), "defer": settle.defer and call.has_own_hold}
+        terms: dict[str, Any] = {
+            "account": call.hold.account,
+            "terms": _copy(call.hold),
+            "defer": settle.defer and call.has_own_hold,
+        }
         return DrawOnLease(**asdict(settle) | terms, lease_id=call.allotment.hold.id)
 
     def drawn(self, hold_id: str, charge: Charge) -> None:
@@ -167,7 +170,7 @@ class Leases:
             self._timers[allotment] = asyncio.get_running_loop().call_later(left, self._end_soon, allotment)
         else:
             demand.not_before = time.monotonic() + LEASE_SECONDS / 10
-        for ended in filter(None, (before, self._is_closing and allotment)):
+        for ended in filter(None, (before, allotment if self._is_closing else None)):
             await self._end(ended)
 
     def _end_soon(self, allotment: Allotment) -> None:
@@ -188,12 +191,13 @@ class Leases:
         except TillbookError as failure:
             log.warning("The lease %s could not be returned, and will expire: %s", allotment.hold.id, failure)
             # Their settles still need their terms.
-            asyncio.get_running_loop().call_later(DEFAULT_TTL, lambda: [self._forget(call) for call in calls])
+            for call in calls:
+                asyncio.get_running_loop().call_later(DEFAULT_TTL, self._forget, call)
 
     async def _give_own_hold(self, call: _Call) -> None:
         if not call.has_own_hold and call.hold.state is HoldState.OPEN:
             hold, call.is_sent = call.hold, True
-            terms = {"terms": _copy(hold), "ttl": hold.ttl, "lease_id": call.allotment.hold.id}
+            terms: dict[str, Any] = {"terms": _copy(hold), "ttl": hold.ttl, "lease_id": call.allotment.hold.id}
             await self._send(HoldFromLease(account=hold.account, hold_id=hold.id, **terms))
             call.has_own_hold = True
             self._forget(call)

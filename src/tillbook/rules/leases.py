@@ -52,7 +52,7 @@ def open_lease(book: Book, command: OpenLease) -> Lease | None:
         ttl=ttl,
         placed_at=now,
         expires_at=now + timedelta(seconds=ttl),
-        **labels_of(command) | {"description": _LEASE},
+        **labels_of(replace(command, description=_LEASE)),
     )
     return Lease(
         hold=place(book, hold, gauges),
