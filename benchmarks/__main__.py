@@ -4,7 +4,7 @@ import asyncio
 import sys
 import tempfile
 
-from benchmarks import command_line, growth, isolation, proxy, server, throughput
+from benchmarks import books, command_line, growth, isolation, proxy, server, throughput
 from benchmarks.databases import Databases
 from tests.postgres_server import PostgresServer, find_binaries
 
@@ -13,6 +13,7 @@ BENCHMARKS = {
     "sustained": throughput.sustained,
     "locked": isolation.locked_account,
     "growth": growth.growth,
+    "books": books.books,
     "cli": command_line.balance,
     "server": server.server,
     "proxy": proxy.throughput,

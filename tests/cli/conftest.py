@@ -57,6 +57,7 @@ def outside(stand_ins, acme, monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
     config = stand_ins.config()
     config["rails"]["stripe"] |= {"fee_bps": 290, "fee_fixed": "0.30"}
+    config["reconcile.groq"] = config.pop("reconcile")["groq"]
     sections = {f"rails.{name}": rail for name, rail in config.pop("rails").items()} | config
     lines = (f"{name}.{key} = {json.dumps(value)}\n" for name in sections for key, value in sections[name].items())
     Path("tillbook.toml").write_text("".join(lines))

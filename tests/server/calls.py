@@ -107,6 +107,17 @@ def payout(ledger, outside):
     return ledger.pay_out(creator(ledger, outside), usd(1), method="manual", reference=uuid4().hex).id
 
 
+def earlier_book(ledger, outside):
+    if len(ledger.price_books()) == 1:
+        ledger.update_prices(download=True)
+    return 1
+
+
+def reporting_provider(ledger, outside):
+    (outside.reports / "groq.csv").write_text("provider_request_id,model,input_tokens\nreq_1,llama-3.1-8b-instant,9\n")
+    return "groq"
+
+
 REFILL = {"threshold": 0, "amount": usd(20), "monthly_cap": usd(100)}
 ANN = {"name": "Ann Lee", "email": "ann@example.com"}
 ACME = {"account": "acme"}
@@ -182,7 +193,22 @@ CALLS = {
     "retry_outbox": Call("A", "POST /v1/outbox/{id}/retry", {"id": stored_settle}),
     "resolve_outbox": Call("A", "POST /v1/outbox/{id}/resolve", {"id": stored_settle, "action": "charge"}),
     "outbox": Call("AR", "GET /v1/outbox", {}),
-    "update_prices": Call("A", "POST /v1/prices/update", {}),
+    "set_markup": Call("A", "PUT /v1/accounts/{id}/markup", ACME | {"markup_bps": 500, "model": "openai/*"}),
+    "open_balance": Call("A", "POST /v1/accounts/{id}/opening-balances", {"account": new_id, "amount": 5}),
+    "update_prices": Call("A", "POST /v1/prices/update", {"download": True}),
+    "held_prices": Call("AR", "GET /v1/prices/held", {}),
+    "price_books": Call("AR", "GET /v1/prices/books", {}),
+    "price_changes": Call("AR", "GET /v1/prices/changes", {"price_book": 1}),
+    "roll_back_prices": Call("A", "POST /v1/prices/rollback", {"to": earlier_book}),
+    "reprice": Call("A", "POST /v1/prices/reprice", {"price_book": earlier_book}),
+    "reconcile": Call("A", "POST /v1/reconciliations", {"provider": reporting_provider}),
+    "runs": Call("AR", "GET /v1/runs", {"kind": "reconciliation"}),
+    "statement": Call("AR", "GET /v1/statement", ACME | {"timezone": "Asia/Tokyo"}),
+    "trial_balance": Call("AR", "GET /v1/trial-balance", {}),
+    "size": Call("AR", "GET /v1/size", {}),
+    "journal": Call("AR", "GET /v1/journal", {"since": "2026-12-01T00:00:00Z"}),
+    "calls": Call("AR", "GET /v1/charges", {}),
+    "transfers": Call("AR", "GET /v1/transfers", {}),
     "run_due": Call("A", "POST /v1/run-due", {}),
     "audit": Call("AR", "GET /v1/audit", {}),
 }

@@ -89,6 +89,8 @@ def test_schemathesis(api, server, ledger, outside, operations):
             ids = {name: real[name] for name in real.keys() & {"account", "model"}}
             case.body = real | (case.body if isinstance(case.body, dict) else {}) | ids
             case.media_type = "application/json"
+        else:
+            case.query = real | (case.query if isinstance(case.query, dict) else {})
         return case
 
     for name in CALLS:

@@ -1,5 +1,6 @@
 """`tillbook trial-balance`, `export` and `import`."""
 
+import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -19,10 +20,31 @@ from tillbook.errors import InvalidRequest
 from tillbook.exports import tables
 from tillbook.exports.beancount import beancount_lines
 from tillbook.money.amounts import format_usd
+from tillbook.rules.records import House
+from tillbook.store import accounting
 
 app = typer.Typer()
 
 T = TypeVar("T")
+
+_JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+_MEANINGS = {
+    accounting.UNSPENT: "customers' credit",
+    accounting.DEBT: "owed by customers",
+    accounting.PROVIDER_COST: "what calls cost",
+    accounting.SHARES: "what creators earned",
+    accounting.CREATORS: "owed to creators",
+    House.REVENUE: "billed for calls",
+    House.PROMOTIONS: "credit given away",
+    House.FEES: "paid on top of top-ups",
+    House.EARNINGS: "earnings turned into credit",
+    House.ADJUSTMENTS: "balances corrected by hand",
+    House.EXPIRED: "credit that lapsed",
+    House.LOSSES: "overruns absorbed",
+    House.VARIANCE: "providers' bills less our costs",
+    House.PROVIDERS: "owed or paid to providers",
+    House.OPENING: "imported balances",
+}
 
 
 class What(StrEnum):
@@ -52,6 +74,7 @@ def trial_balance(context: typer.Context, as_json: Json = False) -> None:
                 "Account": lambda row: row[0],
                 ">Debit": lambda row: format_usd(row[1]) if row[1] else None,
                 ">Credit": lambda row: format_usd(row[2]) if row[2] else None,
+                "Meaning": lambda row: "taken less sent" if ":" in row[0] else _MEANINGS.get(row[0]),
             },
         )
         print()
@@ -74,12 +97,15 @@ def export(
     """Write the journal, the calls or the house's transfers as CSV or JSON Lines, or the books as Beancount."""
     if what in (What.BEANCOUNT, What.TRANSFERS) and (since or until):
         raise typer.BadParameter(f"The {what} export is always whole.")
-    as_json = format is Format.JSONL or (format is None and output is not None and output.suffix.lower() == ".jsonl")
+    if what is What.BEANCOUNT and format:
+        raise typer.BadParameter("Beancount is a format of its own; leave out --format.")
+    if since and until and until <= since:
+        raise typer.BadParameter("--until must be after --since; it is not included.")
+    as_json = format is Format.JSONL or (not format and output is not None and output.suffix.lower() in _JSON_SUFFIXES)
     with open_ledger(context, as_json=False) as ledger, _opened(output) as file, progress_bar("Exporting") as progress:
         zone, size = ZoneInfo(load_config(context.obj.config).timezone), ledger.size()
         start, end = (datetime.combine(day, time(), zone) if day else None for day in (since, until))
         records: Any
-        columns: tables.Columns[Any]
         if what is What.USAGE:
             records, columns = _counted(ledger.calls(since=start, until=end), size.calls, progress), tables.USAGE
         elif what is What.TRANSFERS:
@@ -104,6 +130,7 @@ def import_balances(
     with open_ledger(context, as_json, create=True) as ledger:
         zone = load_config(context.obj.config).timezone
         openings = ledger.import_balances(file, dry_run=not apply, timezone=zone, actor=actor)
+    created = {opening.account for opening in openings if opening.is_new_account}
     print_list(
         openings,
         as_json,
@@ -112,14 +139,19 @@ def import_balances(
             ">Balance": lambda row: format_usd(row.amount),
             "Kind": lambda row: "debt" if row.amount < 0 else row.kind,
             "Expires": lambda row: row.expires_at and when(row.expires_at),
-            "Note": lambda row: "imported before" if row.replayed else "new account" if row.is_new_account else None,
+            "Note": lambda row: (
+                "imported before" if row.replayed else "new account" if row.account in created else "existing account"
+            ),
         },
         "The file has no balances.",
     )
     if openings and not as_json:
         new = [opening.amount for opening in openings if not opening.replayed]
-        what = f"{len(new):,} balance(s), {format_usd(sum(new))} in all"
-        print(f"\nImported {what}." if apply else f"\nNothing was booked. Add --apply to import {what}.")
+        what = f"{len(new):,} balance{'s' * (len(new) > 1)}, {format_usd(sum(new))} in all"
+        if not new:
+            print("\nAll of it was imported before. Nothing changed.")
+        else:
+            print(f"\nImported {what}." if apply else f"\nNothing was booked. Add --apply to import {what}.")
 
 
 def _counted(records: Iterable[T], total: int, progress: Callable[[float], None]) -> Iterator[T]:
@@ -137,7 +169,7 @@ def _opened(path: Path | None) -> Iterator[TextIO]:
         return
     if path.exists():
         raise InvalidRequest(f"{path} exists; remove it, or choose another name.")
-    partial = path.with_name(f"{path.name}.part")
+    partial = path.with_name(f"{path.name}.{os.getpid()}.part")
     try:
         with partial.open("w", encoding="utf-8", newline="") as file:
             yield file

@@ -1,67 +1,60 @@
 """Entries and calls as CSV, in dollars, or as JSON Lines, in the API's own shape."""
 
 import csv
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from datetime import datetime
 from operator import attrgetter
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
 from tillbook.money.amounts import plain_dollars
-from tillbook.rules.records import Charge, Entry, HouseEntry
 from tillbook.rules.rollups import TOKENS
 
-T = TypeVar("T")
-Columns = Mapping[str, Callable[[T], object]]
+Columns = Mapping[str, tuple[str, Callable[[Any], object] | None]]
+"""A heading, the field that it shows, and what to do to a value that is not `None`."""
 
-_FORMULA_SIGNS = frozenset("=+-@\uff1d\uff0b\uff0d\uff20")  # With their full-width forms.
+# Where semicolons separate cells, one begins after each, quoted or not. The last four signs are the full-width forms.
+_BEFORE_A_FORMULA = re.compile(r'(?<![^;])(?=[\s"]*[-=+@\uff0d\uff1d\uff0b\uff20])')
 
 
-def _own(names: str) -> Columns[Any]:
+def _own(names: str) -> Columns:
     """Values that the ledger made."""
-    return {name: attrgetter(name) for name in names.split()}
+    return {name: (name, None) for name in names.split()}
 
 
-def _each(convert: Callable[[Any], object], names: str) -> Columns[Any]:
-    def cell(name: str) -> Callable[[Any], object]:
-        return lambda record: None if (value := getattr(record, name)) is None else convert(value)
-
-    return {name: cell(name) for name in names.split()}
+def _each(convert: Callable[[Any], object], names: str) -> Columns:
+    return {name: (name, convert) for name in names.split()}
 
 
 def _inert(text: str) -> str:
     """A spreadsheet shows what follows an apostrophe as text."""
-    return f"'{text}" if text.lstrip()[:1] in _FORMULA_SIGNS else text
+    return _BEFORE_A_FORMULA.sub("'", text)
 
 
-def _time(at: datetime) -> str:
-    return at.isoformat().replace("+00:00", "Z")
-
-
-JOURNAL: Columns[Entry] = {
+JOURNAL: Columns = {
     **_own("id"),
     **_each(_inert, "account"),
     **_own("sequence kind"),
-    **_each(_time, "booked_at occurred_at"),
+    **_each(msgspec.to_builtins, "booked_at occurred_at"),
     **_each(plain_dollars, "amount balance_after"),
     **_own("charge_id"),
     **_each(_inert, "house corrects payment_id reason actor currency"),
     **_own("local_amount"),
 }
-USAGE: Columns[Charge] = {
+USAGE: Columns = {
     **_own("id"),
-    **_each(_time, "occurred_at"),
+    **_each(msgspec.to_builtins, "occurred_at"),
     **_each(_inert, "account model service_tier"),
-    **{unit: lambda call, unit=unit: getattr(call.usage, unit, None) for unit in TOKENS},
+    **{unit: ("usage", attrgetter(unit)) for unit in TOKENS},
     **_each(plain_dollars, "cost amount refunded"),
     **_own("estimated byok price_book markup_bps"),
     **_each(_inert, "user feature run app key_id request_id provider_request_id description"),
-    **_each(lambda metadata: msgspec.json.encode(metadata).decode(), "metadata"),
+    **_each(lambda metadata: _inert(msgspec.json.encode(metadata).decode()), "metadata"),
 }
-TRANSFERS: Columns[HouseEntry] = {
+TRANSFERS: Columns = {
     **_each(_inert, "id"),
-    **_each(_time, "booked_at occurred_at"),
+    **_each(msgspec.to_builtins, "booked_at occurred_at"),
     **_each(_inert, "source target"),
     **_each(plain_dollars, "amount"),
     **_each(_inert, "account about"),
@@ -72,13 +65,17 @@ class _Echo:
     write = staticmethod(str)
 
 
-def csv_lines(records: Iterable[T], columns: Columns[T], *, with_header: bool = True) -> Iterator[str]:
-    # All quoted, or a spreadsheet that splits at semicolons would find a formula in the middle of a text.
-    line, cells = csv.writer(_Echo(), quoting=csv.QUOTE_ALL).writerow, tuple(columns.values())
-    if with_header:
-        yield line(columns)
+def csv_lines(records: Iterable[object], columns: Columns) -> Iterator[str]:
+    line = csv.writer(_Echo(), quoting=csv.QUOTE_ALL).writerow
+    fields = attrgetter(*(field for field, _ in columns.values()))
+    conversions = [(position, convert) for position, (_, convert) in enumerate(columns.values()) if convert]
+    yield line(columns)
     for record in records:
-        yield line([cell(record) for cell in cells])
+        cells = list(fields(record))
+        for position, convert in conversions:
+            if (value := cells[position]) is not None:
+                cells[position] = convert(value)
+        yield line(cells)
 
 
 def json_lines(records: Iterable[object]) -> Iterator[str]:

@@ -144,6 +144,8 @@ class BookMethods(Methods):
         """Opening balances from CSV. Nothing is booked without `dry_run=False`, nor if any row is refused."""
         from tillbook.ledger.openings import read_openings
 
+        if isinstance(self._backend, Embedded):
+            timezone = timezone or self._backend.config.timezone
         rows = await asyncio.to_thread(read_openings, Path(file), timezone, actor)
         preview = await self._open([(line, replace(row, dry_run=True)) for line, row in rows])
         return preview if dry_run else await self._open(rows)

@@ -166,8 +166,12 @@ class GetStatement(Lengthy[Statement], kw_only=True, tag="statement"):
         await (ledger.account(self.account) if self.account else ledger.catch_up_all())
         zone = ZoneInfo(self.timezone or ledger.config.timezone)
         since, until = (datetime.combine(day, time(), zone) for day in self._days(ledger.now().astimezone(zone).date()))
-        if not EPOCH - timedelta(days=1) <= since < until < _FOREVER:
-            raise InvalidRequest("until must be after since, and both from 1970 to 9998.", field="until")
+        if until <= since:
+            raise InvalidRequest(
+                "until must be after since. It is not included, and by default tomorrow.", field="until"
+            )
+        if since < EPOCH - timedelta(days=1) or until >= _FOREVER:
+            raise InvalidRequest("A period must be within the years 1970 to 9998.", field="until")
         return await accounting.statement(ledger.database, self.account, zone.key, since, until)
 
     def _days(self, today: date) -> tuple[date, date]:

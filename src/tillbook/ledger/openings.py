@@ -4,7 +4,7 @@ from pathlib import Path
 from zoneinfo import ZoneInfo
 
 from tillbook.errors import InvalidRequest, TooLarge
-from tillbook.money.amounts import DOLLAR
+from tillbook.money.amounts import DOLLAR, format_usd
 from tillbook.rules.bill_commands import OpenBalance
 from tillbook.rules.commands import check_timezone
 from tillbook.rules.validation import validated
@@ -16,6 +16,7 @@ from tillbook.sheets.sheet import Sheet
 MAX_ROWS = 100_000
 
 _TOTALS = ("total", "totals", "sum", "grand total", "")
+_EXPIRY = ("expires_at", "expires", "expires_on", "expiry", "expiry_date", "expiration", "expiration_date")
 
 
 def read_openings(path: Path, timezone: str | None, actor: str | None) -> list[tuple[int, OpenBalance]]:
@@ -23,7 +24,7 @@ def read_openings(path: Path, timezone: str | None, actor: str | None) -> list[t
     check_timezone(timezone or "UTC")
     sheet = Sheet(Lines(path), ["account", "balance"], ["account", "amount"])
     column = "balance" if sheet.has("balance") else "amount"
-    expiry = next(filter(sheet.has, ("expires_at", "expires", "expiry")), None)
+    expiry = next(filter(sheet.has, _EXPIRY), None)
     amounts, times = Numbers(sheet, column), Times(sheet, expiry or "", zone=ZoneInfo(timezone or "UTC"))
     openings: dict[object, tuple[int, OpenBalance]] = {}
     total = 0
@@ -31,8 +32,12 @@ def read_openings(path: Path, timezone: str | None, actor: str | None) -> list[t
         amount = amounts.read(row) * DOLLAR
         if amount.denominator != 1:
             raise row.invalid(column, "it is finer than a micro-dollar; use at most six decimals")
-        if row.cell("account").lower().rstrip(":") in _TOTALS and openings and amount == total:
-            continue
+        if row.cell("account").lower().rstrip(":") in _TOTALS and openings:
+            if amount == total:
+                continue
+            if row.cell("account"):
+                problem = f"it looks like a total, but the lines above add up to {format_usd(total)}"
+                raise row.invalid(column, f"{problem}; correct or remove it or, if it is an account, put it first")
         if sheet.has("currency") and row.cell("currency").upper() not in ("", "USD", "$"):
             raise row.invalid("currency", "balances must be in dollars")
         kind = row.cell("kind").lower() if sheet.has("kind") else None

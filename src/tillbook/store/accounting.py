@@ -10,6 +10,8 @@ from tillbook.store.database import Database
 
 CREATORS, SHARES, PROVIDER_COST = "creators", "creators_share", "provider_cost"
 """With `House`'s and each rail's cash, the house's accounts."""
+UNSPENT, DEBT = "unspent", "debt"
+"""All customers' accounts together."""
 
 _MOVES = """
     select case when m.booked_at < $1 then 'opening' when m.kind = 'charge' then 'used'
@@ -21,6 +23,7 @@ _MOVES = """
         left join grants as made on m.kind = 'grant' and made.account = m.account and made.number = m.sequence
     where m.booked_at < $2 {} group by 1, 2
 """
+_PAID_BY_US = "from rollups where account = '' and grain = 'month' and not byok"
 _BALANCES = f"""
     select name, sum(amount) from (
         select house as name, -sum(amount) as amount from entries group by house
@@ -29,10 +32,10 @@ _BALANCES = f"""
         union all select case when house = 'revenue' then '{SHARES}' else house end, -sum(amount)
             from accruals group by 1
         union all select '{CREATORS}', sum(amount) from accruals
-        union all select 'unspent', sum(remaining) from grants where live
-        union all select 'debt', -sum(debt + recovery_debt) from accounts
-        union all select '{PROVIDER_COST}', -sum(cost) from rollups where account = '' and grain = 'month' and not byok
-        union all select 'providers', sum(cost) from rollups where account = '' and grain = 'month' and not byok
+        union all select '{UNSPENT}', sum(remaining) from grants where live
+        union all select '{DEBT}', -sum(debt + recovery_debt) from accounts
+        union all select '{PROVIDER_COST}', -sum(cost) {_PAID_BY_US}
+        union all select '{House.PROVIDERS}', sum(cost) {_PAID_BY_US}
     ) as parts group by name order by name
 """
 
@@ -105,8 +108,8 @@ async def trial_balance(database: Database) -> TrialBalance:
         revenue=accounts[House.REVENUE],
         provider_cost=cost,
         margin=accounts[House.REVENUE] - cost + accounts[SHARES] + accounts[House.LOSSES],
-        unspent_credit=accounts["unspent"],
+        unspent_credit=accounts[UNSPENT],
         expired_credit=accounts[House.EXPIRED],
-        debt=-accounts["debt"],
+        debt=-accounts[DEBT],
         owed_to_creators=accounts[CREATORS],
     )

@@ -18,6 +18,24 @@ class Audit(Struct, frozen=True):
 
 
 # A message, and the query whose rows are problems: an account, then the message's other figures.
+CHARGE_CHECKS = {
+    "its charge {1} stands at {2} after refunds, but its entries bill {3}": differences(
+        "select account, id, amount - refunded from charges",
+        "select account, coalesce(charge_id, 'none'), -amount from entries where house = 'revenue'",
+    ),
+    "its charge {1} counts more as refunded than its refunds add up to": """
+        select c.account, c.id from charges as c left join (
+            select charge_id, sum(amount) as amount from entries where kind = 'refund' group by charge_id
+        ) as refunds on refunds.charge_id = c.id
+        where c.refunded > coalesce(refunds.amount, 0)
+    """,
+    "its charge {1} does not agree with its own lines, draws or refunds": """
+        select account, id from charge_sums
+        where refunded not between 0 and amount or drawn <> amount - refunded
+            or (amount + absorbed <> lines_amount and not (lines_amount = 0 and amount + absorbed = 1))
+            or (cost <> lines_cost and reconciled_at is null and not (lines_cost = 0 and cost = 1))
+    """,
+}
 CHECKS = {
     "its entry {1} does not follow from the entry before": """
         select account, sequence from (
@@ -69,22 +87,7 @@ CHECKS = {
         ) as expiring on expiring.account = a.id
         where case when awaited > 0 then not a.waiting else a.due_at is null or a.due_at > expires_at end
     """,
-    "its charge {1} stands at {2} after refunds, but its entries bill {3}": differences(
-        "select account, id, amount - refunded from charges",
-        "select account, coalesce(charge_id, 'none'), -amount from entries where house = 'revenue'",
-    ),
-    "its charge {1} counts more as refunded than its refunds add up to": """
-        select c.account, c.id from charges as c left join (
-            select charge_id, sum(amount) as amount from entries where kind = 'refund' group by charge_id
-        ) as refunds on refunds.charge_id = c.id
-        where c.refunded > coalesce(refunds.amount, 0)
-    """,
-    "its charge {1} does not agree with its own lines, draws or refunds": """
-        select account, id from charge_sums
-        where refunded not between 0 and amount or drawn <> amount - refunded
-            or (amount + absorbed <> lines_amount and not (lines_amount = 0 and amount + absorbed = 1))
-            or (cost <> lines_cost and reconciled_at is null and not (lines_cost = 0 and cost = 1))
-    """,
+    **CHARGE_CHECKS,
     "the house absorbed {2} of its charge {1}, but booked a loss of {3}": differences(
         "select account, id, absorbed from charges where absorbed <> 0",
         "select account, about, amount from house_entries where source = 'losses'",

@@ -11,7 +11,7 @@ from msgspec import Struct
 from tillbook.rules.budget_records import period_of, window_of
 from tillbook.rules.records import EPOCH, MICROSECOND, SERVICE
 from tillbook.store import rollup_sql
-from tillbook.store.audit import Audit
+from tillbook.store.audit import CHARGE_CHECKS, Audit
 from tillbook.store.counters import COUNTERS, Counter, tally_parts
 from tillbook.store.database import sqlite_path
 from tillbook.store.direct import Row, Transaction, migrate, postgres_transaction, sqlite_ledger
@@ -64,8 +64,9 @@ async def rebuild(
         progress(0.5 + done / len(first_wrong) / 4)
         await asyncio.sleep(_TURN_FOR_OTHERS)
     async with _snapshot(url) as view:
-        has_wrong_rollups = bool(await view.rows(f"{rollup_sql.WRONG_ROLLUPS} limit 1"))
-    if has_wrong_rollups:
+        # Where a charge is damaged, the rollups may be all that is left of its true cost.
+        must_mend = await _finds(view, rollup_sql.WRONG_ROLLUPS) and not await _finds(view, *CHARGE_CHECKS.values())
+    if must_mend:
         async with _locked(url, SERVICE, commit=not dry_run) as transaction:
             mended = await transaction.rows(rollup_sql.MEND)
         for account, period in sorted(set(mended)):
@@ -74,6 +75,10 @@ async def rebuild(
         return None
     async with _snapshot(url) as view:
         return await view.audit()
+
+
+async def _finds(view: Transaction, *checks: str) -> bool:
+    return any([await view.rows(f"{check} limit 1") for check in checks])
 
 
 async def _mend(transaction: Transaction, account: str, counter: Counter) -> list[Change]:
