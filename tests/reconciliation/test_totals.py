@@ -24,7 +24,7 @@ from tests.reconciliation.reports import (
     write_report,
 )
 from tests.support import NOON, remaining
-from tillbook import NotFound, Usage, usd
+from tillbook import InvalidRequest, NotFound, Usage, usd
 
 mapped = with_source(accounts={"own": "acme"})
 
@@ -78,6 +78,15 @@ def test_a_cost_that_is_not_reported_is_not_zero(ledger, reconcile):
     assert found(reconcile(total(1000), total(100, "large", cost="0.001"), complete=True)) == [
         ("unseen", "booked", 0, 1000)
     ]
+
+
+@on_sqlite
+def test_totals_without_models_are_not_counted_on_top_of_our_calls(ledger, reconcile):
+    call(ledger)
+    with pytest.raises(InvalidRequest, match="names no model"):
+        reconcile({"day": DAY, "cost": "0.003"})
+    reconcile({"day": DAY, "cost": "0.003"}, complete=True)
+    assert owed(ledger) == 3000
 
 
 @on_sqlite

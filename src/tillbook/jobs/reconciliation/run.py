@@ -125,7 +125,13 @@ class Reconciler:
                     staging.note_outside(row.provider_request_id)
             else:
                 report.add(row)
-        if (self._terms.complete or self._source.complete) and (has_calls or report.rows):
+        is_complete = self._terms.complete or self._source.complete
+        if report.rows and not report.has_models and not (is_complete and report.has_cost):
+            raise InvalidRequest(
+                f"{path.name} names no model, so its totals would count on top of our calls. "
+                "Add a model column or, if it has each day's whole cost, say that it is complete."
+            )
+        if is_complete and (has_calls or report.rows):
             if self._terms.since and self._terms.until and self._terms.file:
                 days = set(_days(max(self._since, self._began), min(self._until, self._now.date() + _DAY)))
             elif has_calls and not days:

@@ -62,11 +62,12 @@ class Report:
         self.has_costs_apart = False
         """In rows of their own, so that usage without one was free, or is paid for under another name."""
         self.rows = 0
-        self._has_cost = False
+        self.has_cost = self.has_models = False
 
     def add(self, row: ReportedTotal) -> None:
         self.rows += 1
-        self._has_cost |= row.cost is not None
+        self.has_cost |= row.cost is not None
+        self.has_models |= bool(row.model)
         model = f"{self._provider}/{row.model}" if row.model else ""
         with suppress(UnknownModel):
             model = model and self._prices.models.served(row.model, (), self._provider).name
@@ -89,7 +90,7 @@ class Report:
                 if account in named or ((account, model) in stored and (SERVICE, model) not in sums):
                     found[account, model] = _NO_CALLS
         for (account, model), figures in found.items():
-            if self.has_costs_apart and self._has_cost and not account and figures.cost is None:
+            if self.has_costs_apart and self.has_cost and not account and figures.cost is None:
                 found[account, model] = replace(figures, cost=0)
         return {Cell(day.isoformat(), *key): figures for key, figures in found.items()}
 
