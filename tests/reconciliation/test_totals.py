@@ -90,6 +90,12 @@ def test_totals_without_models_are_not_counted_on_top_of_our_calls(ledger, recon
 
 
 @on_sqlite
+def test_calls_without_the_providers_id_do_not_pass_for_totals(reconcile):
+    with pytest.raises(InvalidRequest, match="no provider_request_id"):
+        reconcile(total(10, request_id="a"))
+
+
+@on_sqlite
 def test_days_that_are_open_or_before_the_ledger_are_skipped(ledger, clock, tmp_path):
     days = [DAY - timedelta(days=1), DAY, NEXT_DAY]
     report = write_report(tmp_path / "a.csv", [total(10, day=day) for day in days], clock.after(days=2))

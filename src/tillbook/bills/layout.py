@@ -36,6 +36,8 @@ def find_layout(lines: Lines, source: ReportSource) -> tuple[Table, Layout]:
         del layout["at"]  # Beside a date, it is the time of day.
     if layout.keys().isdisjoint(_ANCHORS):
         raise InvalidRequest("No line has provider_request_id, day or at. Name the file's own field in `columns`.")
+    if "request_id" in layout and "provider_request_id" not in layout:  # Or some calls would pass for a day's total.
+        raise InvalidRequest("It has request_id but no provider_request_id. Name the provider's id in `columns`.")
     if layout.keys().isdisjoint(FIGURE_COLUMNS):
         raise InvalidRequest("No line has a figure, such as input_tokens or cost. Name the file's own in `columns`.")
     return table, layout
