@@ -104,7 +104,7 @@ def test_a_new_catalog_applies_once_it_is_stored_and_never_to_open_holds(funded,
     assert not funded.update_prices().changed
     hold = funded.reserve("acme", model=MINI, amount=usd("1"))
     providers = catalog.installed()[1]
-    dearer = msgspec.Raw(bytes(providers["openai"].cards).replace(b"[150000,", b"[300000,"))
+    dearer = msgspec.Raw(bytes(providers["openai"].cards).replace(b"[150000,", b"[250000,"))
     upgraded = providers | {"openai": msgspec.structs.replace(providers["openai"], cards=dearer)}
     monkeypatch.setattr(catalog, "installed", lambda: ("a later release", upgraded))
 
@@ -112,5 +112,5 @@ def test_a_new_catalog_applies_once_it_is_stored_and_never_to_open_holds(funded,
         assert restarted.price(MINI, usage=USAGE).amount == 2_310
         update = restarted.update_prices()
     assert (update.changed, update.price_book, update.source) == (True, 2, "a later release")
-    assert funded.charge("acme", model=MINI, usage=USAGE).amount == 3_960
+    assert funded.charge("acme", model=MINI, usage=USAGE).amount == 3_410
     assert funded.settle(hold.id, usage=USAGE).amount == 2_310

@@ -17,7 +17,11 @@ app.command("approve", help="Put one held change into force.")(reviews.book)
 
 _CHANGE: Columns[PriceChange] = {"Model": lambda change: change.model, "Change": lambda change: change.change}
 _WITH_IMPACT: Columns[PriceChange] = {**_CHANGE, "Last seven days": lambda change: change.last_week}
-_HELD: Columns[PriceChange] = {"Item": lambda change: change.review_id, **_WITH_IMPACT}
+_HELD: Columns[PriceChange] = {
+    "Item": lambda change: change.review_id,
+    **_CHANGE,
+    "Last seven days": lambda change: change.unit and (change.last_week or "see `tillbook prices held`"),
+}
 
 
 @app.command()
@@ -34,24 +38,24 @@ def update(
     if as_json:
         print_json(result)
         return
+    prices = f"the prices of {result.source}" + (
+        f", but for {_counted(len(result.held), 'change')}" if result.held else ""
+    )
     if dry_run and result.changed:
-        print(f"Dry run: a new price book would hold the prices of {result.source}.")
-    elif result.changed or not result.held:
-        state = "now" if result.changed else "already"
-        print(f"Price book {result.price_book} {state} holds the prices of {result.source}.")
+        print(f"Dry run: a new price book would hold {prices}.")
     else:
-        print(f"Price book {result.price_book} stays in force.")
+        print(f"Price book {result.price_book} {'now' if result.changed else 'already'} holds {prices}.")
     if result.changes:
         print()
         print_table(result.changes, _WITH_IMPACT if dry_run else _CHANGE)
     if result.held:
-        print("\nThese would be held:" if dry_run else "\nHeld until `tillbook prices approve ITEM`:")
+        print("\nWould wait for approval:" if dry_run else "\nWaiting for `tillbook prices approve ITEM`:")
         print_table(result.held, _WITH_IMPACT if dry_run else _HELD)
 
 
 @app.command()
 def held(context: typer.Context, as_json: Json = False) -> None:
-    """List the changes that wait for approval, and what each would have done to the last seven days."""
+    """List the changes that wait for approval. Each shows what it would have done to the last seven days."""
     with open_ledger(context, as_json) as ledger:
         print_list(ledger.held_prices(), as_json, _HELD, "No price change is held.")
 
@@ -95,11 +99,18 @@ def rollback(
     if as_json:
         print_json(result)
         return
+    if not result.changed:
+        print(f"Price book {result.price_book} is a {result.source} already. Choose another with --to BOOK.")
+        return
     print(f"Price book {result.price_book} is a {result.source}.\n")
-    print_table(result.changes, _CHANGE)
+    print_list(result.changes, False, _CHANGE, "It changes no price.")
     if context.obj.config and any(change.model == SETTINGS for change in result.changes):
         print(f"\nChange [pricing] in {context.obj.config} too, or the next command will store it again.")
-    print(f"\n`tillbook prices reprice {result.price_book - 1}` shows how its charges would be corrected.")
+    first, last = (to or result.price_book - 2) + 1, result.price_book - 1
+    if first == last:
+        print(f"\n`tillbook prices reprice {last}` shows how the charges of that book would be corrected.")
+    else:
+        print(f"\n`tillbook prices reprice BOOK` shows how charges would be corrected, for books {first} to {last}.")
 
 
 @app.command()
@@ -116,9 +127,13 @@ def reprice(
     if as_json:
         print_json(result)
         return
-    print(f"{result.calls:,} calls stand under price book {book}, and were compared with book {result.to}.")
+    print(f"Compared {_counted(result.calls, 'call')} of price book {book} with book {result.to}.")
     print_findings(result.sums, result.findings, dry_run=not apply)
     if result.open_holds:
-        print(f"\n{result.open_holds:,} open holds will still settle under it; run this again afterwards.")
+        print(f"\nRun this again once book {book} has no open hold; it has {result.open_holds:,}.")
     if result.sums and not apply:
         print("\nNothing was booked. Add --apply to book this.")
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

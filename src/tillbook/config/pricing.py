@@ -60,10 +60,16 @@ class Pricing(Section, frozen=True):
             overrun=overrun,
             default_max_output_tokens=self.default_max_output_tokens,
             earnings_mature_days=self.earnings_mature_days,
-            models={name: _card(name, prices) for name, prices in self.models.items()},
+            models={_spelled(name): _card(name, prices) for name, prices in self.models.items()},
             markups=self.model_markup_bps,
             discounts={name: _discount(name, agreed) for name, agreed in self.discount_bps.items()},
         )
+
+
+def _spelled(name: str) -> str:
+    """Calls are summed by provider, in lower case."""
+    provider, _, model = name.partition("/")
+    return f"{provider.lower()}/{model}"
 
 
 def _discount(provider: str, agreed: int | TieredDiscount) -> Discount:

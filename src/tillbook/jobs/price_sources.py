@@ -21,7 +21,8 @@ def text_of(file: Path) -> str:
 
 async def fetch(source: DataSource) -> Catalog:
     if source.file:
-        return Path(source.file).name, await asyncio.to_thread(lambda: catalog.parse(text_of(Path(source.file or ""))))
+        file = Path(source.file)
+        return file.name, await asyncio.to_thread(lambda: catalog.parse(text_of(file)))
     try:
         answer = await call("The price feed", "GET", source.url or catalog.FEED_URL)
         if not answer.is_ok:

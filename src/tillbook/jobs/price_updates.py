@@ -1,28 +1,20 @@
 """New list prices. Those that look like a mistake wait for a person, and the rest go ahead."""
 
 import asyncio
-from collections import defaultdict
-from collections.abc import Callable, Sequence
-from datetime import datetime, timedelta
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from datetime import datetime
+from itertools import count
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
 from tillbook.errors import InvalidRequest
-from tillbook.money.amounts import format_usd
+from tillbook.jobs.price_impacts import Impact, impacts
+from tillbook.pricing.adoption import adopted, same_names, with_change
 from tillbook.pricing.book import PriceBook
-from tillbook.pricing.changes import (
-    SETTINGS,
-    Change,
-    adopted,
-    changes_between,
-    same_names,
-    settings_changes,
-    with_change,
-)
-from tillbook.pricing.price import Used, price
-from tillbook.pricing.terms import discounted
+from tillbook.pricing.changes import SETTINGS, Change, Providers, changes_between, settings_changes
 from tillbook.rules.bill_commands import Alert, ProposePrice
 from tillbook.rules.book import digest
 from tillbook.rules.commands import ResolveReview
@@ -33,22 +25,10 @@ from tillbook.store.bill_queries import BillQueries
 from tillbook.store.database import Database
 from tillbook.store.engine import Engine
 from tillbook.store.price_books import Catalog
-from tillbook.store.tables import PRICE_BOOKS, REVIEWS
+from tillbook.store.tables import REVIEWS
 
-_WEEK = timedelta(days=7)
-
-
-class Impact(Struct):
-    """What a change would have added to the last seven days."""
-
-    calls: int = 0
-    cost: int = 0
-    amount: int = 0
-
-    def __str__(self) -> str:
-        if not self.calls:
-            return "no calls"
-        return f"{self.calls:,} calls, cost {_signed(self.cost)}, billed {_signed(self.amount)}"
+_ROLLBACK = "rollback to "
+_OF_PRICES = f"kind = '{ReviewKind.PRICE_CHANGE}'"
 
 
 class PriceChange(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -58,6 +38,7 @@ class PriceChange(Struct, frozen=True, kw_only=True, omit_defaults=True):
     review_id: str | None = None
     """Of one that is held: `resolve_review(review_id, book=True)` approves it."""
     last_week: Impact | None = None
+    """Of a rate. An update gives it in a dry run, and when it first holds the change."""
 
 
 class PriceUpdate(Struct, frozen=True):
@@ -75,140 +56,135 @@ class PriceUpdates:
 
     async def update(self, catalog: Catalog, *, dry_run: bool = False) -> PriceUpdate:
         source, providers = catalog
+        # Before the book, so that a change which is approved meanwhile is not asked about again.
+        asked = await self._asked()
         while True:
-            stored = await price_books.read(self._database)
-            changes = await asyncio.to_thread(list, changes_between(stored.providers, providers))
-            held = [change for change in changes if change.is_drastic or _id(change) in stored.undone]
-            ahead = [change for change in changes if not (change.is_drastic or _id(change) in stored.undone)]
-            new = replace(
-                stored, source=source, providers=await asyncio.to_thread(adopted, stored.providers, providers, held)
-            )
-            is_new = bool(ahead) or not same_names(stored.providers, new.providers)
-            if dry_run or not is_new or (new := await self._stored(new)).number > stored.number:
+            book = await price_books.read(self._database)
+            ahead, held, taken = await asyncio.to_thread(_sorted_out, book, providers)
+            if dry_run or not taken:
+                break
+            if stored := await self._store(replace(book, source=source, providers=taken)):
+                book = stored
                 break
 
-        waiting = await self._described(new, held, with_impact=True, are_held=True)
-        going = await self._described(stored, ahead, with_impact=dry_run)
-        if not dry_run:
-            await self._propose(new, held, waiting, set(providers))
-            if ahead:
-                message = f"Price book {new.number} has {len(ahead):,} change(s) from {source}."
-                await self._engine.submit(Alert(type="prices.changed", message=message, once=str(new.number)))
-        return PriceUpdate(new.number, source, is_new, going, waiting)
+        if dry_run:
+            going, waiting = await self._with_impacts(book, ahead), await self._with_impacts(book, held)
+            return PriceUpdate(book.number, source, bool(taken), going, waiting)
+        if ahead:
+            message = f"Price book {book.number} has {len(ahead):,} change(s) from {source}."
+            await self._engine.submit(Alert(type="prices.changed", message=message, once=str(book.number)))
+        waiting = await self._propose(book, held, asked)
+        await self._withdraw(providers, {change.review_id for change in waiting})
+        return PriceUpdate(book.number, source, bool(taken), list(map(_described, ahead)), waiting)
 
     async def held(self) -> list[PriceChange]:
         reviews = await self._open_reviews()
         changes = [msgspec.convert(review.proposal, Change) for review in reviews]
-        described = await self._described(await price_books.read(self._database), changes, with_impact=True)
+        described = await self._with_impacts(await price_books.read(self._database), changes)
         return [replace(change, review_id=review.id) for change, review in zip(described, reviews, strict=True)]
 
     async def approve(self, review: Review) -> None:
         """Safe to repeat, so the item is closed only afterwards."""
         change = msgspec.convert(review.proposal, Change)
         while True:
-            stored = await price_books.read(self._database)
-            if (providers := with_change(stored.providers, change)) is None:
+            book = await price_books.read(self._database)
+            if (providers := with_change(book.providers, change)) is book.providers:
+                return
+            if review.resolved_by == TILLBOOK:
+                raise InvalidRequest(f"The catalog no longer asks for {review.id}; see `tillbook prices held`.")
+            if providers is None:
                 raise InvalidRequest(f"The rates of {change.model} have changed since; dismiss this, and update again.")
-            new = replace(stored, source=f"approval of {review.id}", providers=providers)
-            if providers is stored.providers or (await self._stored(new)).number > stored.number:
+            if await self._store(replace(book, source=f"approval of {review.id}", providers=providers)):
                 return
 
     async def roll_back(self, to: int | None) -> PriceUpdate:
-        """A new book with an earlier one's prices and settings. Updates hold the changes that it undoes."""
-        stored = await price_books.read(self._database)
-        if stored.number == 1 or (to or 0) >= stored.number:
-            raise InvalidRequest(f"Price book {stored.number} is in force, and only an earlier one can come back.")
-        earlier = await price_books.read(self._database, to or stored.number - 1)
-        undone = dict.fromkeys(map(_id, changes_between(earlier.providers, stored.providers)), stored.number + 1)
-        source = f"rollback to {earlier.number}"
-        new = await self._stored(replace(earlier, number=stored.number, source=source, undone=stored.undone | undone))
-        if new.number == stored.number:
+        """A new book with an earlier one's prices and settings. Repeating it changes nothing."""
+        book = await price_books.read(self._database)
+        if book.source.startswith(_ROLLBACK) and (to is None or book.source == f"{_ROLLBACK}{to}"):
+            return PriceUpdate(book.number, book.source, False)
+        if book.number == 1:
+            raise InvalidRequest("There is only one price book, so there is nothing to roll back.")
+        if (to or 0) >= book.number:
+            raise InvalidRequest(f"Price book {book.number} is in force, and only an earlier one can come back.")
+        earlier = await price_books.read(self._database, to or book.number - 1)
+        undone = tuple(sorted({*book.undone, *map(_id, changes_between(earlier.providers, book.providers))}))
+        new = replace(earlier, number=book.number, source=f"{_ROLLBACK}{earlier.number}", undone=undone)
+        if not (stored := await self._store(new)):
             raise InvalidRequest("Another price book was stored meanwhile. Look at it, and try again.")
-        return PriceUpdate(new.number, source, True, differences(stored, new))
+        return PriceUpdate(stored.number, stored.source, True, differences(book, stored))
 
-    async def _stored(self, book: PriceBook) -> PriceBook:
-        """Under the next number or, if another process has taken that, as it was."""
-        numbered = replace(book, number=book.number + 1, created_at=self._clock())
-        return numbered if await self._database.insert(PRICE_BOOKS, numbered) else book
+    async def _store(self, book: PriceBook) -> PriceBook | None:
+        return await price_books.store_next(self._database, self._clock(), book)
 
-    async def _propose(self, book: PriceBook, held: list[Change], waiting: list[PriceChange], named: set[str]) -> None:
-        """An item closes by itself once the catalog no longer asks for its change."""
-        proposals = [
-            ProposePrice(
-                change_id=_version(book, change),
+    async def _propose(self, book: PriceBook, held: list[Change], asked: dict[str, bool]) -> list[PriceChange]:
+        """An impact reads a week of calls, which is too much to repeat every hour."""
+        items = {price_review_id(change.model, _version(change, asked)): change for change in held}
+        new = {id: change for id, change in items.items() if id not in asked}
+        described = dict(zip(new, await self._with_impacts(book, list(new.values())), strict=True))
+        for id, change in new.items():
+            week = described[id].last_week
+            proposal = ProposePrice(
+                change_id=_version(change, asked),
                 model=change.model,
-                message=f"{change.model}: {change}. In the week before: {described.last_week}.",
+                message=f"{change.model}: {change}." + (f" In the week before: {week}." if week else ""),
                 change=msgspec.to_builtins(change),
             )
-            for change, described in zip(held, waiting, strict=True)
-        ]
-        await asyncio.gather(*map(self._engine.submit, proposals))
-        wanted = {change.review_id for change in waiting}
+            await self._engine.submit(proposal)
+        return [replace(described.get(id) or _described(change), review_id=id) for id, change in items.items()]
+
+    async def _withdraw(self, providers: Providers, wanted: Collection[str | None]) -> None:
+        """A catalog of other providers says nothing about an item."""
         for review in await self._open_reviews():
-            if review.id not in wanted and (review.about or "").partition("/")[0] in named:
-                await self._engine.submit(ResolveReview(review_id=review.id, actor=TILLBOOK))
+            if review.id not in wanted and (review.about or "").partition("/")[0] in providers:
+                with suppress(InvalidRequest):  # It has just been approved.
+                    await self._engine.submit(ResolveReview(review_id=review.id, actor=TILLBOOK))
 
     async def _open_reviews(self) -> list[Review]:
-        clause = f"where resolution is null and kind = '{ReviewKind.PRICE_CHANGE}' order by created_at, about, id"
+        clause = f"where resolution is null and {_OF_PRICES} order by created_at, about, id"
         return await self._database.select(REVIEWS, clause)
 
-    async def _described(
-        self, book: PriceBook, changes: Sequence[Change], *, with_impact: bool, are_held: bool = False
-    ) -> list[PriceChange]:
-        impacts = await self._impacts(book, changes) if with_impact else [None] * len(changes)
-        return [
-            PriceChange(
-                model=change.model,
-                unit=change.unit,
-                change=str(change),
-                review_id=price_review_id(change.model, _version(book, change)) if are_held else None,
-                last_week=impact,
-            )
-            for change, impact in zip(changes, impacts, strict=True)
-        ]
+    async def _asked(self) -> dict[str, bool]:
+        """Each item, and whether it still stands for its change: it is open, or a person dismissed it."""
+        sql = f"select id, resolution, resolved_by from reviews where {_OF_PRICES}"
+        [rows] = await self._database.snapshot([sql])
+        return {id: resolution != "booked" and actor != TILLBOOK for id, resolution, actor in rows}
 
-    async def _impacts(self, book: PriceBook, changes: Sequence[Change]) -> Sequence[Impact]:
-        """Each call is priced again with and without the change, on its own markup, tier and discount."""
-        since = self._clock() - _WEEK
-        used, impacts = await self._queries.models_used(since.date()), [Impact() for _ in changes]
-        trials = defaultdict(list)
-        for change, impact in zip(changes, impacts, strict=True):
-            if change.unit and change.model in used and (providers := with_change(book.providers, change)):
-                trials[change.model].append((replace(book, providers=providers), impact))
-        if trials:
-            async for page in self._queries.priced(trials, since):
-                for call in page:
-                    terms = call.markup_bps, Used(usage=call.usage), call.occurred_at, [call.model], call.service_tier
-                    before = discounted(price(book, *terms, call.payees), call.discount_bps)
-                    for changed, impact in trials[call.model]:
-                        after = discounted(price(changed, *terms, call.payees), call.discount_bps)
-                        impact.calls += after != before
-                        impact.cost += after.cost - before.cost
-                        impact.amount += after.amount - before.amount
-        return impacts
+    async def _with_impacts(self, book: PriceBook, changes: Sequence[Change]) -> list[PriceChange]:
+        """A new model has none: no call was billed under its name."""
+        found = await impacts(self._queries, book, changes, self._clock())
+        return [_described(c, impact if c.unit else None) for c, impact in zip(changes, found, strict=True)]
 
 
 def differences(old: PriceBook, new: PriceBook) -> list[PriceChange]:
-    changes = [
-        PriceChange(model=c.model, unit=c.unit, change=str(c)) for c in changes_between(old.providers, new.providers)
-    ]
     gone = [change.model for change in changes_between(new.providers, old.providers) if change.unit is None]
-    changes += [PriceChange(model=model, unit=None, change="no longer priced") for model in gone]
-    return changes + [
-        PriceChange(model=SETTINGS, unit=name, change=text)
-        for name, text in settings_changes(old.settings, new.settings)
+    settings = settings_changes(old.settings, new.settings)
+    return [
+        *map(_described, changes_between(old.providers, new.providers)),
+        *(PriceChange(model=model, unit=None, change="model removed") for model in gone),
+        *(PriceChange(model=SETTINGS, unit=name, change=text) for name, text in settings),
     ]
+
+
+def _sorted_out(book: PriceBook, providers: Providers) -> tuple[list[Change], list[Change], Providers | None]:
+    """What goes ahead, what is held, and the catalog that results, if it differs from the book's."""
+    ahead: list[Change] = []
+    held: list[Change] = []
+    for change in changes_between(book.providers, providers):
+        (held if change.is_drastic or _id(change) in book.undone else ahead).append(change)
+    taken = adopted(book.providers, providers, held)
+    return ahead, held, taken if ahead or not same_names(book.providers, taken) else None
+
+
+def _described(change: Change, last_week: Impact | None = None) -> PriceChange:
+    return PriceChange(model=change.model, unit=change.unit, change=str(change), last_week=last_week)
 
 
 def _id(change: Change) -> str:
-    rates = sorted(msgspec.json.encode((rate.old, rate.new)).decode() for rate in change.rates)
+    rates = change.rates or (change.card.standard, change.card.variants)
     return f"{digest((change.model, change.unit, rates)) % 2**64:016x}"
 
 
-def _version(book: PriceBook, change: Change) -> str:
-    """A change that was approved and then rolled back is a new question."""
-    return f"{_id(change)} {book.undone.get(_id(change), 0)}"
-
-
-def _signed(amount: int) -> str:
-    return ("+" if amount > 0 else "") + format_usd(amount)
+def _version(change: Change, asked: dict[str, bool]) -> str:
+    """A change that comes back after it was approved or withdrawn is a new question. A dismissal stands."""
+    versions = (f"{_id(change)} {n}" for n in count())
+    return next(version for version in versions if asked.get(price_review_id(change.model, version), True))

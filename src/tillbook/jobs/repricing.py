@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from tillbook.errors import InvalidRequest
+from tillbook.errors import InvalidRequest, NotFound
 from tillbook.jobs.findings import Findings, FindingSum
 from tillbook.rules.bill_commands import RepriceCall
 from tillbook.rules.bill_records import Finding
@@ -17,7 +17,7 @@ class Repricing(Struct, frozen=True, kw_only=True):
     to: int
     dry_run: bool
     calls: int
-    """Those that were made under the bad book, whether or not they change."""
+    """Those that stand under the bad book, whether or not they change."""
     open_holds: int
     """They will still settle under it."""
     sums: list[FindingSum]
@@ -25,14 +25,21 @@ class Repricing(Struct, frozen=True, kw_only=True):
 
 
 async def reprice(database: Database, engine: Engine, number: int, *, dry_run: bool, actor: str) -> Repricing:
-    if number >= (current := (await price_books.history(database))[-1].number):
+    if number > (current := (await price_books.history(database))[-1].number):
+        raise NotFound(f"There is no price book {number}.")
+    if number == current:
         raise InvalidRequest(f"Price book {current} is in force. Roll back or update first.")
     queries, findings, calls = BillQueries(database), Findings(engine, dry_run=dry_run, actor=actor), 0
     open_holds = await queries.open_under_book(number)
     async for page in queries.under_book(number):
         await findings.run([RepriceCall(account=call.account, charge_id=call.id, price_book=number) for call in page])
         calls += len(page)
-    results = {"calls": calls, "open_holds": open_holds}
     return Repricing(
-        price_book=number, to=current, dry_run=dry_run, sums=findings.sums(), findings=findings.largest(), **results
+        price_book=number,
+        to=current,
+        dry_run=dry_run,
+        sums=findings.sums(),
+        findings=findings.largest(),
+        calls=calls,
+        open_holds=open_holds,
     )

@@ -1,6 +1,6 @@
 """A price book: the catalog and the operator's settings, numbered and never changed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import datetime
 from functools import cached_property
@@ -38,8 +38,8 @@ class PriceBook(Struct, frozen=True, dict=True):
     source: str
     settings: Settings
     providers: dict[str, Provider]
-    undone: dict[str, int] = {}
-    """Changes that were rolled back, with the book that did so. An update holds them for approval."""
+    undone: tuple[str, ...] = ()
+    """The ids of changes that were rolled back. An update holds them for approval."""
 
     @cached_property
     def models(self) -> Models:
@@ -59,10 +59,16 @@ class PriceBook(Struct, frozen=True, dict=True):
         return [provider for provider, tiers in self.discounts.items() if len(tiers) > 1]
 
     def check_names(self) -> None:
-        for name in self.settings.markups:
-            self.models.pattern(name)
-        for name in self.settings.discounts:
-            self.models.provider(name)
+        """Raises `UnknownModel` for a markup or a discount that would not apply."""
+        _check(self.settings.markups, self.models.pattern)
+        _check(self.settings.discounts, self.models.provider)
+
+
+def _check(names: Iterable[str], spell: Callable[[str], str]) -> None:
+    first: dict[str, str] = {}
+    for name in names:
+        if (other := first.setdefault(spell(name), name)) != name:
+            raise UnknownModel(f"{other!r} and {name!r} both mean {spell(name)}; keep one.")
 
 
 def _respelled(terms: dict[str, T], spell: Callable[[str], str]) -> dict[str, T]:

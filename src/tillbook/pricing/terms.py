@@ -1,11 +1,13 @@
 """Which markup a model is sold with, and which discount it is bought with."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Annotated
 
 from msgspec import Meta
 from msgspec.structs import replace
 
+from tillbook.errors import UnknownModel
 from tillbook.money.amounts import divide_up
 from tillbook.pricing.book import PriceBook
 from tillbook.pricing.fields import Name
@@ -23,11 +25,18 @@ Markups = Annotated[dict[Name, MarkupBps], Meta(max_length=MAX_MARKUPS)]
 def markup_for(prices: PriceBook, own: Mapping[str, int] | None, model: str | None) -> int:
     """An account's own markups come before the price book's, and of each the narrowest."""
     if own or prices.settings.markups:
+        # A call that is billed by its cost has its model as the caller spelled it.
+        with suppress(UnknownModel):
+            model = model and prices.models.named(model).name
         for markups in (own or {}, prices.markups):
-            for name in (model or "", f"{provider_of(model)}/*", EVERY_MODEL):
-                if name in markups:
-                    return markups[name]
+            if (bps := narrowest(markups, model)) is not None:
+                return bps
     return prices.settings.markup_bps
+
+
+def narrowest(markups: Mapping[str, int], model: str | None) -> int | None:
+    names = (model or "", f"{provider_of(model)}/*", EVERY_MODEL)
+    return next((markups[name] for name in names if name in markups), None)
 
 
 def discount_for(prices: PriceBook, model: str | None, spent: int) -> int | None:

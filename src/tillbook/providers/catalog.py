@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from tillbook.errors import InvalidRequest
-from tillbook.money.amounts import MAX_AMOUNT
+from tillbook.money.amounts import DOLLAR, MAX_AMOUNT
 from tillbook.pricing.cards import PRICE_KEYS, Match, Rate, RateCard, Schedule
 from tillbook.pricing.models import Provider
 from tillbook.pricing.usage import UNITS
@@ -33,6 +33,7 @@ MAX_LENGTH = 32 * 2**20
 # Nothing in a response tells these apart from the provider's usual billing.
 _OPT_IN_READERS = ("ocr_annotated", "tokens")
 _GROQ_WHISPER_MINIMUM_SECONDS = 10
+_LEAST_PRICE = Decimal("1e-30")
 
 
 @cache
@@ -50,13 +51,14 @@ def parse(text: str | bytes) -> dict[str, Provider]:
         raise InvalidRequest("A catalog has at most 32 MiB.", field="catalog")
     try:
         data = json.loads(text, parse_float=Decimal)
-        listed = [
-            provider | {"extractors": None} for provider in (data["providers"] if isinstance(data, dict) else data)
-        ]
-        providers = {provider.id.lower(): _provider(provider) for provider in _providers_from_raw(listed)}
-    except (ValueError, TypeError, KeyError, ArithmeticError, RecursionError, re.error) as error:
-        cause = " ".join(str(error).split("For further")[0].split())[:300]
-        raise InvalidRequest(f"That is not a catalog in the JSON of genai-prices: {cause}.", field="catalog") from None
+        listed = data.get("providers") if isinstance(data, dict) else data
+        if not (isinstance(listed, list) and all(isinstance(provider, dict) for provider in listed)):
+            raise ValueError("it must be a list of providers")
+        known = _providers_from_raw([provider | {"extractors": None} for provider in listed])
+        providers = {provider.id.lower(): _provider(provider) for provider in known}
+    except (ValueError, TypeError, ArithmeticError, RecursionError, re.error) as error:
+        message = f"That is not a catalog in the JSON of genai-prices: {_cause(error)}."
+        raise InvalidRequest(message, field="catalog") from None
     if len(providers) < len(listed):
         raise InvalidRequest("The catalog lists a provider twice.", field="catalog")
     if not any(provider.decoded() for provider in providers.values()):
@@ -88,6 +90,13 @@ def read(provider_id: str, body: Json) -> Reading | None:
     return fullest
 
 
+def _cause(error: Exception) -> str:
+    """Of pydantic's many lines, the place and the reason of the first fault."""
+    if hasattr(error, "errors") and (faults := error.errors()):
+        return f"{'.'.join(map(str, faults[0]['loc'])) or 'prices'}: {faults[0]['msg']}"[:300]
+    return str(error)[:300]
+
+
 def _find(alias: str) -> types.Provider | None:
     from genai_prices.data import providers
     from genai_prices.data_snapshot import find_provider_by_id
@@ -96,8 +105,16 @@ def _find(alias: str) -> types.Provider | None:
 
 
 def _provider(provider: types.Provider) -> Provider:
+    cards: dict[str, RateCard] = {}
+    for model in provider.models:
+        try:
+            if model.id.lower() in cards:
+                raise ValueError("it is listed twice")
+            cards[model.id.lower()] = _card(provider.id, model)
+        except ValueError as error:
+            raise ValueError(f"{provider.id}/{model.id}: {error}") from None
     return Provider(
-        cards=msgspec.Raw(msgspec.json.encode([_card(provider.id, model) for model in provider.models])),
+        cards=msgspec.Raw(msgspec.json.encode(list(cards.values()))),
         aliases=_match(provider.provider_match) if provider.provider_match else None,
         makes=_match(provider.model_match) if provider.model_match else None,
         resells=tuple(provider.fallback_model_providers or ()),
@@ -109,6 +126,8 @@ def _card(provider: str, model: types.ModelInfo) -> RateCard:
         standard = [_schedule(option.prices, option.constraint) for option in model.prices]
     else:
         standard = [_schedule(model.prices, None)]
+    if not standard:
+        raise ValueError("it has no prices")
     variants = [_schedule(v.prices, v.constraint, "+".join(v.when.values())) for v in model.price_variants or ()]
     has_minimum = provider == "groq" and model.id.startswith("whisper-large-v3")
     return RateCard(
@@ -128,15 +147,18 @@ def _schedule(prices: types.ModelPrice, constraint: Any, service_tier: str | Non
             if key not in PRICE_KEYS:
                 raise ValueError(f"the price {key} is not known; check its name, or upgrade Tillbook")
             unit, per = PRICE_KEYS[key]
-            tiers = [(tier.start, Fraction(tier.price)) for tier in getattr(quoted, "tiers", ())]
-            rates[unit] = Rate.of(per, Fraction(getattr(quoted, "base", quoted)), tiers)
-            if not all(
-                0 <= rate <= MAX_AMOUNT * 1000 for rate in (rates[unit].base, *dict(rates[unit].tiers).values())
-            ):
-                raise ValueError(f"the price {key} is negative, or too large")
+            tiers = [(tier.start, _dollars(key, tier.price)) for tier in getattr(quoted, "tiers", ())]
+            rates[unit] = Rate.of(per, _dollars(key, getattr(quoted, "base", quoted)), tiers)
     is_daily = hasattr(constraint, "start_time")
     daily = (_in_utc(constraint.start_time), _in_utc(constraint.end_time)) if is_daily else None
     return Schedule(rates, getattr(constraint, "start_date", None), daily, service_tier)
+
+
+def _dollars(key: str, price: Decimal) -> Fraction:
+    """Checked first, since an exponent of a billion would take hours to expand."""
+    if price and not _LEAST_PRICE <= price <= MAX_AMOUNT // DOLLAR:
+        raise ValueError(f"the price {key} is negative, or out of range")
+    return Fraction(price) if price else Fraction()
 
 
 def _in_utc(clock: time) -> time:

@@ -32,8 +32,10 @@ def set_low_balance(book: Book, command: SetLowBalance) -> Account:
 
 def set_markup(book: Book, command: SetMarkup) -> Account:
     """Calls that are held already keep their terms."""
-    name = book.world.prices.models.pattern(command.model)
-    markups = {other: bps for other, bps in (book.account.markups or {}).items() if other != name}
+    markups = dict(book.account.markups or {})
+    # One that is set can be removed even if its model is no longer priced.
+    name = command.model if command.model in markups else book.world.prices.models.pattern(command.model)
+    markups.pop(name, None)
     if command.markup_bps is not None:
         markups[name] = command.markup_bps
     if len(markups) > MAX_MARKUPS:

@@ -33,7 +33,7 @@ def first_priced(
     book: Book, call: Charge, used: Used, markups: Mapping[str, int] | None, alternatives: Sequence[str] | None = None
 ) -> Charge:
     """For a call whose model has only now become known."""
-    return priced(book, with_terms(book, call, used, markups, alternatives), used, alternatives)
+    return _flagged(book, with_terms(book, call, used, markups, alternatives), used, alternatives)
 
 
 def with_terms(
@@ -43,9 +43,17 @@ def with_terms(
     prices = book.world.price_books[call.price_book]
     if call.byok or not (markups or prices.settings.markups or prices.settings.discounts):
         return call
-    model = price(prices, 0, used, call.occurred_at, _requested(call, alternatives)).model
+    model = model_of(prices, call, used, alternatives)
     discount = current_discount(book, call, model) if used.usage else None
     return replace(call, markup_bps=markup_for(prices, markups, model), discount_bps=discount)
+
+
+def model_of(prices: PriceBook, call: Charge, used: Used, alternatives: Sequence[str] | None = None) -> str | None:
+    """The one that sets the price."""
+    requested = (used.model,) if used.model else _requested(call, alternatives)
+    if used.usage is None:
+        return next(iter(requested), None)
+    return prices.models.served(used.served_model, requested, used.provider).name
 
 
 def current_discount(book: Book, call: Charge, model: str | None) -> int | None:
@@ -55,8 +63,15 @@ def current_discount(book: Book, call: Charge, model: str | None) -> int | None:
     )
 
 
-def priced(book: Book, call: Charge, used: Used, alternatives: Sequence[str] | None = None) -> Charge:
-    """The call with this usage, priced on its own terms. Nothing is booked."""
+def priced(book: Book, call: Charge, used: Used) -> Charge:
+    """A billed call with other usage, on its own terms. Nothing is booked."""
+    model = model_of(book.world.price_books[call.price_book], call, used)
+    if used.usage and (call.usage is None or provider_of(model) != provider_of(call.model)):
+        call = replace(call, discount_bps=current_discount(book, call, model))
+    return _flagged(book, call, used, None)
+
+
+def _flagged(book: Book, call: Charge, used: Used, alternatives: Sequence[str] | None) -> Charge:
     call, unpriced = quoted(book.world.price_books[call.price_book], call, used, alternatives)
     if unpriced:
         message = f"{call.model} has no price for {', '.join(unpriced)}, so that part was not billed."
@@ -141,10 +156,17 @@ def restate(book: Book, charge: Charge) -> Charge:
             count_charge(book, standing, -1)
         count_charge(book, charge, +1)
     if book.world.price_books[charge.price_book].tiered_providers and not charge.byok:
-        key, before = _spend_key(charge, charge.model), book.charges.get(charge.id)
-        spend = book.world.spend.get(key) or ProviderSpend(*key, 0)
-        book.put(replace(spend, cost=spend.cost + charge.cost - (before.cost if before else 0)))
+        if standing := book.charges.get(charge.id):
+            _count_spend(book, standing, -1)
+        _count_spend(book, charge, +1)
     return book.put(charge)
+
+
+def _count_spend(book: Book, charge: Charge, sign: int) -> None:
+    """For the later calls of this batch. What is stored is the rollups."""
+    key = _spend_key(charge, charge.model)
+    spend = book.world.spend.get(key) or ProviderSpend(*key, 0)
+    book.put(replace(spend, cost=spend.cost + sign * charge.cost))
 
 
 def _requested(call: Charge, alternatives: Sequence[str] | None) -> tuple[str, ...]:

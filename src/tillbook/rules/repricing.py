@@ -2,33 +2,50 @@
 
 from msgspec.structs import replace
 
+from tillbook.pricing.book import PriceBook
 from tillbook.pricing.models import provider_of
 from tillbook.pricing.price import Used
-from tillbook.pricing.terms import markup_for
+from tillbook.pricing.terms import markup_for, narrowest
 from tillbook.rules.bill_commands import RepriceCall
 from tillbook.rules.bill_records import Finding
-from tillbook.rules.billing import bill, current_discount, quoted
+from tillbook.rules.billing import bill, current_discount, model_of, quoted
 from tillbook.rules.book import Book
-from tillbook.rules.reconciling import finding_of, is_caller_priced
-from tillbook.rules.records import EntryKind
+from tillbook.rules.reconciling import finding_of
+from tillbook.rules.records import Charge, EntryKind
 
 
 def reprice_call(book: Book, command: RepriceCall) -> Finding | None:
     """At the current book's rates. A price or a cost that did not come from the bad book stays."""
     before, new = book.charge(command.charge_id), book.world.prices
-    if before.price_book != command.price_book or not (before.usage and before.model) or is_caller_priced(before):
+    if before.price_book != command.price_book or not (before.usage and before.model):
         return None
-    old, call = book.world.price_books[before.price_book], replace(before, price_book=new.number)
-    if not before.byok and before.markup_bps == markup_for(old, None, before.model):
-        call = replace(call, markup_bps=markup_for(new, None, before.model))
-    if old.discounts.get(provider := provider_of(before.model)) != new.discounts.get(provider):
-        call = replace(call, discount_bps=current_discount(book, call, before.model))
-    call, _ = quoted(new, call, Used(usage=before.usage, estimated=before.estimated))
-    if before.reconciled_at and abs(before.cost - sum(line.cost for line in before.lines)) > 1:
-        call = replace(call, cost=before.cost)
-    if (call.amount, call.absorbed, call.cost) == (before.amount, before.absorbed, before.cost):
+    old = book.world.price_books[before.price_book]
+    used = _as_billed(old, before)
+    listed, _ = quoted(old, before, used)
+    if (before.lines, before.amount) != (listed.lines, listed.amount):
         return None
+
+    call, _ = quoted(new, _with_new_terms(book, old, before, model_of(new, before, used)), used)
+    call = replace(call, digest=before.digest, cost=call.cost if before.cost == listed.cost else before.cost)
     if not command.dry_run:
-        reason = f"repriced from price book {old.number} to {new.number}"
-        bill(book, replace(call, digest=before.digest), command, reason, EntryKind.ADJUSTMENT)
-    return finding_of("price", before, call)
+        # Even at the same price, or a later correction would use the bad book.
+        bill(book, call, command, f"repriced from price book {old.number} to {new.number}", EntryKind.ADJUSTMENT)
+    is_same = (call.amount, call.absorbed, call.cost) == (before.amount, before.absorbed, before.cost)
+    return None if is_same else finding_of("price", before, call)
+
+
+def _as_billed(old: PriceBook, call: Charge) -> Used:
+    """With the name that the provider gave, which the bad book may have mistaken, unless a correction overruled it."""
+    used = Used(usage=call.usage, estimated=call.estimated, served_model=call.served_model)
+    return used if model_of(old, call, used) == call.model else replace(used, served_model=None)
+
+
+def _with_new_terms(book: Book, old: PriceBook, before: Charge, model: str | None) -> Charge:
+    new = book.world.prices
+    call = replace(before, price_book=new.number)
+    is_own = before.markup_bps == narrowest(book.account.markups or {}, before.model)
+    if not (before.byok or is_own) and before.markup_bps == markup_for(old, None, before.model):
+        call = replace(call, markup_bps=markup_for(new, None, model))
+    if old.discounts.get(provider := provider_of(model)) != new.discounts.get(provider):
+        call = replace(call, discount_bps=current_discount(book, call, model))
+    return call

@@ -35,12 +35,13 @@ async def current(database: Database, known: PriceBook | None = None) -> PriceBo
 
 async def read(database: Database, number: int | None = None) -> PriceBook:
     """By default, the current one."""
-    for book in (
-        await database.select(PRICE_BOOKS, "where number = $1", number) if number else [await current(database)]
-    ):
-        assert book
-        return book
-    raise NotFound(f"There is no price book {number}.")
+    if number:
+        book = next(iter(await database.select(PRICE_BOOKS, "where number = $1", number)), None)
+    else:
+        book = await current(database)
+    if book is None:
+        raise NotFound(f"There is no price book {number}.")
+    return book
 
 
 async def history(database: Database) -> list[BookHeading]:
@@ -49,6 +50,12 @@ async def history(database: Database) -> list[BookHeading]:
 
 async def exists(database: Database) -> bool:
     return bool(await database.select(_HEADINGS, "limit 1"))
+
+
+async def store_next(database: Database, now: datetime, book: PriceBook) -> PriceBook | None:
+    """Under the number after its own, unless another process has taken that."""
+    numbered = replace(book, number=book.number + 1, created_at=now)
+    return numbered if await database.insert(PRICE_BOOKS, numbered) else None
 
 
 async def store_settings(
