@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test check bench
+.PHONY: run test check bench chaos
 
 run: .venv/installed
 	$(BIN)/tillbook serve
@@ -17,6 +17,9 @@ check: .venv/installed-dev
 
 bench: .venv/installed-dev
 	env -u PYTHONDONTWRITEBYTECODE $(BIN)/python -u -m benchmarks $(ONLY)
+
+chaos: .venv/installed-dev
+	$(BIN)/python -u -m benchmarks.chaos $(or $(CALLS),1000000)
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

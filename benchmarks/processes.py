@@ -28,9 +28,9 @@ class Server(NamedTuple):
 
 
 @asynccontextmanager
-async def started(module: str, *arguments: str) -> AsyncIterator[Server]:
+async def started(module: str, *arguments: str, port: int | None = None) -> AsyncIterator[Server]:
     """The port is the last argument. What it logs is written, and thrown away."""
-    port, loop = free_port(), asyncio.get_running_loop()
+    port, loop = port or free_port(), asyncio.get_running_loop()
     began = loop.time()
     process = await asyncio.create_subprocess_exec(
         *(sys.executable, "-m", module, *arguments, str(port)),
