@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test check bench chaos
+.PHONY: run test check bench chaos soak
 
 run: .venv/installed
 	$(BIN)/tillbook serve
@@ -20,6 +20,9 @@ bench: .venv/installed-dev
 
 chaos: .venv/installed-dev
 	$(BIN)/python -u -m benchmarks.chaos $(or $(CALLS),1000000)
+
+soak: .venv/installed-dev
+	TILLBOOK_SOAK=1 $(BIN)/pytest -q -n auto -rfP --show-capture=stdout tests/proof
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
