@@ -22,7 +22,8 @@ chaos: .venv/installed-dev
 	$(BIN)/python -u -m benchmarks.chaos $(or $(CALLS),1000000)
 
 soak: .venv/installed-dev
-	TILLBOOK_SOAK=1 $(BIN)/pytest -q -n auto -rfP --show-capture=stdout tests/proof
+	TILLBOOK_SOAK=1 $(BIN)/pytest -q -n auto -rfP tests/proof/test_interleavings.py
+	TILLBOOK_SOAK=1 $(BIN)/pytest -q -n auto tests/proof/test_simulation.py
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
