@@ -21,10 +21,11 @@ def free_port() -> int:
 
 
 class PostgresServer:
-    def __init__(self, binaries: Path) -> None:
+    def __init__(self, binaries: Path, settings: str = "", *, standby_of: "PostgresServer | None" = None) -> None:
+        """`settings` are lines of postgresql.conf. A standby inherits its primary's."""
         self.port = free_port()
         self.url = f"postgresql://tillbook@127.0.0.1:{self.port}/postgres?sslmode=disable"
-        self._binaries = binaries
+        self._binaries, self._settings, self._primary = binaries, settings, standby_of
         self._folder = Path(tempfile.mkdtemp(prefix="tillbook-postgres-"))
         # PostgreSQL refuses to run as root.
         self._user = "nobody" if os.geteuid() == 0 else None
@@ -32,7 +33,12 @@ class PostgresServer:
     def __enter__(self) -> "PostgresServer":
         if self._user:
             shutil.chown(self._folder, self._user)
-        self._run("initdb", "-D", "data", "-U", "tillbook", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync")
+        if self._primary:
+            self._run("pg_basebackup", "-D", "data", "-d", self._primary.url, "-R", "--checkpoint=fast", "--no-sync")
+        else:
+            self._run("initdb", "-D", "data", "-U", "tillbook", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync")
+        with (self._folder / "data" / "postgresql.conf").open("a") as file:
+            file.write(self._settings)
         self.start()
         return self
 
@@ -48,6 +54,9 @@ class PostgresServer:
     def stop(self) -> None:
         """As a crash would: with no checkpoint and no goodbye."""
         self._run("pg_ctl", "stop", "--wait", "-D", "data", "-m", "immediate")
+
+    def execute(self, *statements: str) -> None:
+        self._run("psql", "-X", "-v", "ON_ERROR_STOP=1", *(f"--command={sql}" for sql in statements), self.url)
 
     def _run(self, program: str, *arguments: str) -> None:
         command = [str(self._binaries / program), *arguments]

@@ -16,7 +16,7 @@ from tillbook.store.audit import Audit, audit
 from tillbook.store.database import PATIENCE, Database, database_at
 from tillbook.store.migrations import VERSION_TABLE
 from tillbook.store.postgres import whole
-from tillbook.store.postgres_pool import Seat
+from tillbook.store.postgres_pool import FAILURES, UNPREPARED, Seat
 
 Row = tuple[Any, ...]
 
@@ -28,15 +28,22 @@ class Transaction:
         self.connection = connection
 
     async def stream(self, sql: str, *parameters: object) -> AsyncIterator[Row]:
+        """One query at a time, read to its end."""
         if isinstance(self.connection, sqlite3.Connection):
             for row in self.connection.execute(re.sub(r"\$(?=\d)", "?", sql), parameters):
                 yield row
         else:
-            async for record in self.connection.cursor(sql, *parameters, prefetch=1000):
-                yield whole(record)
+            # The driver's own cursor would leave a prepared statement behind on a pooler's connection.
+            await self.connection.execute(f"declare streamed no scroll cursor for {sql}", *parameters)
+            while records := await self.connection.fetch("fetch 1000 from streamed"):
+                for record in records:
+                    yield whole(record)
+            await self.connection.execute("close streamed")
 
     async def rows(self, sql: str, *parameters: object) -> list[Row]:
-        return [row async for row in self.stream(sql, *parameters)]
+        if isinstance(self.connection, sqlite3.Connection):
+            return [row async for row in self.stream(sql, *parameters)]
+        return list(map(whole, await self.connection.fetch(sql, *parameters)))
 
     async def snapshot(self, queries: Sequence[str], *parameters: object, progress: None = None) -> list[list[Row]]:
         return [await self.rows(sql, *parameters) for sql in queries]
@@ -65,17 +72,18 @@ async def postgres_transaction(
     url: str, isolation: Literal["read_committed", "repeatable_read"] = "read_committed"
 ) -> AsyncIterator[asyncpg.Connection]:
     """Whatever is not committed is rolled back."""
-    seat = Seat(url, {"statement_cache_size": 0})
+    seat = Seat(url, UNPREPARED)
     try:
         connection = await seat.connect()
         await connection.transaction(isolation=isolation).start()
         # Stale statistics must not turn a join of two large tables into a nested loop.
         await connection.execute(
             f"set local jit = off; set local enable_nestloop = off; set local lock_timeout = '{PATIENCE}s';"
+            + "set local cursor_tuple_fraction = 1;"
             + ("set local synchronous_commit = on" if seat.commits_lazily else "")
         )
         yield connection
-    except (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError) as error:
+    except FAILURES as error:
         # The first line only: PostgreSQL's details quote the row.
         cause = str(error).partition("\n")[0]
         raise Unavailable(f"PostgreSQL failed: {cause}.") from error

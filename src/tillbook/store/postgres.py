@@ -17,12 +17,11 @@ from tillbook.store import postgres_sql as sql
 from tillbook.store.batch import Batch, Changes
 from tillbook.store.database import PATIENCE, Clash, Progress, Rejected, Retry, counted
 from tillbook.store.lookups import LOOKUPS
-from tillbook.store.postgres_pool import Pool, Seat
+from tillbook.store.postgres_pool import FAILURES, UNPREPARED, Pool, Seat
 from tillbook.store.tables import ACCOUNTS, Record, Table, to_json
 
 T = TypeVar("T")
 
-_FAILURES = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
 _SILENCE = 30
 """Seconds without an answer after which a connection counts as lost."""
 _MIGRATION_LOCK = int.from_bytes(b"tillbook")
@@ -34,8 +33,8 @@ class Postgres:
         self._side = Pool(url, 4)
         self._unlocked = Pool(url, 1)
         # Reads are planned afresh each time, since they run outside the transactions that pin plans.
-        self._reads = Pool(url, 4, statement_cache_size=0)
-        self._audits = Pool(url, 2, statement_cache_size=0)
+        self._reads = Pool(url, 4, **UNPREPARED)
+        self._audits = Pool(url, 2, **UNPREPARED)
 
     async def migrate(self) -> None:
         async def migrate(connection: asyncpg.Connection) -> None:
@@ -71,7 +70,7 @@ class Postgres:
             except Exception as error:
                 if is_committing and await _did_commit(seat):
                     return
-                if isinstance(error, _FAILURES):
+                if isinstance(error, FAILURES):
                     raise _classified(error) from error
                 raise
 
@@ -119,10 +118,10 @@ class Postgres:
             async with asyncio.timeout(seconds), pool.seat() as seat:
                 try:
                     return await work(await seat.connect())
-                except _FAILURES:
+                except FAILURES:
                     seat.drop()
                     return await work(await seat.connect())
-        except _FAILURES as error:
+        except FAILURES as error:
             raise Unavailable(f"PostgreSQL failed: {_describe(error)}.") from error
 
 
@@ -190,7 +189,7 @@ async def _did_commit(seat: Seat) -> bool:
                 last_batch: int = await connection.fetchval(sql.NOTE_BATCH, seat.name, 0)
                 await connection.execute("commit")
                 return last_batch == seat.batches
-        except (*_FAILURES, Unavailable) as error:
+        except (*FAILURES, Unavailable) as error:
             if time.monotonic() > deadline:
                 raise Unavailable(
                     "PostgreSQL was lost during a commit, which may or may not have been stored. "

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import os
+import re
 import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -13,6 +14,9 @@ import asyncpg
 
 from tillbook.errors import IncompatibleDatabase, InvalidRequest, Unavailable
 from tillbook.store.forks import ForkAware, abandon
+
+FAILURES = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
+UNPREPARED = {"statement_cache_size": 0}
 
 _CONNECT_TIMEOUT = 5
 _OLDEST_SERVER = 15
@@ -26,29 +30,54 @@ class Seat:
         self.batches = 0
         self.connection: asyncpg.Connection | None = None
         self.commits_lazily = False
-        self._url = url
+        self._urls = _one_for_each_host(url)
+        """The host that last answered comes first."""
         self._options = options
 
     async def connect(self) -> asyncpg.Connection:
         if self.connection and not self.connection.is_closed():
             return self.connection
-        try:
-            connection: asyncpg.Connection = await asyncpg.connect(self._url, timeout=_CONNECT_TIMEOUT, **self._options)
-        except ValueError:
-            # The driver's message may quote the password.
-            raise InvalidRequest("The postgresql:// URL is malformed.", field="url") from None
-        except (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError) as error:
-            raise Unavailable(f"PostgreSQL cannot be reached: {str(error) or 'no answer in time'}.") from error
-        self.connection = connection
+        self.connection = connection = await self._open()
         if connection.get_server_version().major < _OLDEST_SERVER:
             raise IncompatibleDatabase(f"Tillbook needs PostgreSQL {_OLDEST_SERVER} or newer.")
-        self.commits_lazily = await connection.fetchval("show synchronous_commit") == "off"
+        if self._options != UNPREPARED and await _is_pooled(connection):
+            self.drop()
+            self._options = UNPREPARED
+            return await self.connect()
+        self.commits_lazily = await connection.fetchval("show synchronous_commit") in ("off", "local")
         return connection
+
+    async def _open(self) -> asyncpg.Connection:
+        """Each host gets its own time: the driver would spend all of it on a first one that is silent."""
+        urls, failures = self._urls, []
+        options: dict[str, Any] = self._options | ({"target_session_attrs": "read-write"} if len(urls) > 1 else {})
+        for _ in range(len(urls)):
+            try:
+                connection: asyncpg.Connection = await asyncpg.connect(urls[0], timeout=_CONNECT_TIMEOUT, **options)
+                return connection
+            except ValueError:
+                # The driver's message may quote the password.
+                raise InvalidRequest("The postgresql:// URL is malformed.", field="url") from None
+            except FAILURES as error:
+                failures.append(error)
+                urls.append(urls.pop(0))
+        causes = "; ".join(str(error) or "no answer in time" for error in failures)
+        raise Unavailable(f"PostgreSQL cannot be reached: {causes}.") from failures[-1]
 
     def drop(self) -> None:
         if self.connection:
             self.connection.terminate()
             self.connection = None
+
+
+def _one_for_each_host(url: str) -> list[str]:
+    before, hosts, after = re.split(r"^(\w+://(?:[^/?]*@)?)([^/?]*)", url)[1:]
+    return [before + host + after for host in hosts.split(",")]
+
+
+async def _is_pooled(connection: asyncpg.Connection) -> bool:
+    """A pooler makes up a process id. Behind one, a prepared statement's name could be another client's."""
+    return await connection.execute(f"select where pg_backend_pid() = {connection.get_server_pid()}") == "SELECT 0"
 
 
 class Pool(ForkAware):

@@ -1,0 +1,39 @@
+"""A TCP relay on loopback: a load balancer, and a network that can be cut."""
+
+import asyncio
+from contextlib import suppress
+
+from tests.postgres_server import free_port
+
+
+class Relay:
+    def __init__(self, *targets: int) -> None:
+        """A connection goes to the first of these ports that takes it."""
+        self.port = free_port()
+        self.cuts = 0
+        self._targets = targets
+        self._cut_at: bytes | None = None
+
+    async def listen(self) -> asyncio.Server:
+        return await asyncio.start_server(self._serve, "127.0.0.1", self.port, limit=2**20)
+
+    def cut_at(self, answer: bytes) -> None:
+        """The next answer that has these bytes is lost with its connection: the work is done, and nobody is told."""
+        self._cut_at = answer
+
+    async def _serve(self, requests: asyncio.StreamReader, client: asyncio.StreamWriter) -> None:
+        for port in self._targets:
+            with suppress(OSError):
+                answers, server = await asyncio.open_connection("127.0.0.1", port, limit=2**20)
+                await asyncio.gather(self._pass(requests, server, False), self._pass(answers, client, True))
+                break
+        client.close()
+
+    async def _pass(self, source: asyncio.StreamReader, sink: asyncio.StreamWriter, is_answer: bool) -> None:
+        with suppress(OSError):
+            while (data := await source.read(2**20)) and not sink.is_closing():
+                if is_answer and self._cut_at and self._cut_at in data:
+                    self._cut_at, self.cuts = None, self.cuts + 1
+                    break
+                sink.write(data)
+        sink.close()

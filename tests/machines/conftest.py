@@ -1,0 +1,21 @@
+import os
+import secrets
+
+import pytest
+
+from tests.machines.recipes import find_pgbouncer, pgbouncer
+from tests.servers import is_listening
+from tests.support import eventually
+
+
+@pytest.fixture
+def pooled_url(postgres):
+    """An empty database behind PgBouncer. It has so few connections that each serves many clients."""
+    if not (program := find_pgbouncer()):
+        if os.environ.get("TILLBOOK_REQUIRE_POSTGRES"):
+            pytest.fail("PgBouncer is required, and was not found")
+        pytest.skip("PgBouncer is not installed")
+    postgres.execute(f"create database {(name := f'pooled_{secrets.token_hex(4)}')}")
+    with pgbouncer(program, postgres, name, connections=3) as port:
+        eventually(lambda: is_listening(port))
+        yield f"postgresql://tillbook:secret@127.0.0.1:{port}/tillbook?sslmode=disable"
