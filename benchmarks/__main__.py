@@ -4,7 +4,7 @@ import asyncio
 import sys
 import tempfile
 
-from benchmarks import books, command_line, growth, isolation, proxy, server, throughput
+from benchmarks import books, command_line, growth, isolation, leases, proxy, server, throughput
 from benchmarks.databases import Databases
 from tests.postgres_server import PostgresServer, find_binaries
 
@@ -16,6 +16,7 @@ BENCHMARKS = {
     "books": books.books,
     "cli": command_line.balance,
     "server": server.server,
+    "leases": leases.leases,
     "proxy": proxy.throughput,
     "streams": proxy.streams,
 }

@@ -1,34 +1,36 @@
 """One lease in the process that has it: how much of it is free, and which calls have the rest."""
 
+import asyncio
 import time
 from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
-from tillbook.pricing.book import PriceBook, Settings
-from tillbook.pricing.estimate import estimate
+from tillbook.ledger.estimator import Estimator
 from tillbook.rules.commands import Reserve
 from tillbook.rules.lease_commands import Lease
 from tillbook.rules.records import Hold, id_stem
 
 MARGIN = 0.9
 """Of a lease's time, the part in which it admits. The rest allows for a clock that runs slow."""
+RENEWED_AT = 0.75
+"""Of that time, or of its credit."""
 
 
 class Allotment:
-    def __init__(self, lease: Lease, asked_at: datetime, asked_tick: float) -> None:
+    def __init__(self, lease: Lease, asked_at: datetime, asked_tick: float, is_ended: asyncio.Event) -> None:
         """Its time runs from before it was asked for, so no slow answer or skewed clock can lengthen it."""
         self.hold = hold = lease.hold
         self.free = hold.amount
-        self.lowest = hold.amount
-        """The least that was free: how much of it was needed."""
+        self.needed = 0
+        """The most of it that was spent or in use at once."""
         self.lasts = MARGIN * (lease.expires_at - hold.placed_at).total_seconds()
-        self.is_ended = False
+        self.is_ended = is_ended
         self.under_way: set[str] = set()
         self._asked_at, self._asked_tick = asked_at, asked_tick
+        self._answered_after = time.monotonic() - asked_tick
         self._default_limit = lease.default_max_output_tokens
-        models = {hold.model: lease.card} if hold.model and lease.card else {}
-        self._prices = PriceBook(hold.price_book, hold.placed_at, "", Settings(floor=lease.floor, models=models), {})
+        self._estimator = Estimator(lease)
         self._suffix, self._issued = hold.id[-14:], 0
 
     def age(self, now: datetime) -> float:
@@ -38,13 +40,13 @@ class Allotment:
     def admit(self, reserve: Reserve, age: float) -> Hold | None:
         """The hold that the ledger would have placed, if it fits."""
         lease, amount, limit = self.hold, reserve.amount, reserve.demand.max_output_tokens
-        if self.is_ended or age >= self.lasts:
+        if self.is_ended.is_set() or age >= self.lasts:
             return None
-        at = lease.placed_at + timedelta(seconds=age)
+        # The ledger's time is at least this, so no call is dated in its future.
+        at = lease.placed_at + timedelta(0, max(0, age - self._answered_after))
         if amount is None:
             limit = self._default_limit if limit is None else limit
-            most = estimate(self._prices, lease.markup_bps, lease.model or "", reserve.demand, at, lease.payees)
-            amount = most.amount(limit)
+            amount = self._estimator.amount(reserve.demand, limit, at)
         if amount > self.free:
             return None
         self.take(amount)
@@ -58,12 +60,16 @@ class Allotment:
             max_output_tokens=limit,
             ttl=reserve.ttl,
             placed_at=at,
-            expires_at=at + timedelta(seconds=reserve.ttl),
+            expires_at=at + timedelta(0, reserve.ttl),
             request_id=reserve.request_id,
             description=reserve.description,
             metadata=reserve.metadata,
         )
 
+    def is_running_out(self, age: float, call: int) -> bool:
+        is_low = self.free < call or self.free < (1 - RENEWED_AT) * self.hold.amount
+        return is_low or age > RENEWED_AT * self.lasts or self.is_ended.is_set()
+
     def take(self, amount: int) -> None:
         self.free -= amount
-        self.lowest = min(self.lowest, self.free)
+        self.needed = max(self.needed, self.hold.amount - self.free)

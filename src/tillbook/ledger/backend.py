@@ -18,7 +18,6 @@ from tillbook.ledger.arguments import identifier, reserve_command, take_used
 from tillbook.ledger.leases import Leases
 from tillbook.ledger.spool import Spool
 from tillbook.rules.commands import Correct, Heartbeat, Operation, Release, Reserve, Result, Settle
-from tillbook.rules.lease_commands import DrawOnLease
 from tillbook.rules.records import Charge, Hold, charge_id_of
 from tillbook.rules.validation import validated
 from tillbook.store.forks import ForkAware, abandon
@@ -96,15 +95,19 @@ class Backend(ForkAware, ABC):
             await self._disconnect()
 
     async def call(self, kind: type[Operation[Result]], /, **arguments: Any) -> Result:
+        if kind is Reserve:
+            reserve = reserve_command(arguments)[0]
+            return self._admit_locally(reserve) or await self.run(reserve)  # type: ignore[return-value]
         return await self.run(await self.prepare(kind, arguments))
 
     async def prepare(self, kind: type[Kind], arguments: dict[str, Any]) -> Kind:
         """Check a caller's arguments, and reduce requests and responses to counts."""
-        if kind is Reserve:
-            return reserve_command(arguments)[0]  # type: ignore[return-value]
         if "used" in kind.__struct_fields__:
             model, field = None, "hold_id" if issubclass(kind, Settle) else "charge_id"
-            if kind in (Settle, DrawOnLease, Correct) and arguments.get("response") is not None:
+            if isinstance(terms := arguments.get("terms"), dict):
+                # The ledger may have no hold for this call.
+                model = terms["model"] if isinstance(terms.get("model"), str) else None
+            elif kind in (Settle, Correct) and arguments.get("response") is not None:
                 # The model says whose response this is. A spool must do without it if need be.
                 with suppress(*([Unavailable] if self._spool else [])):
                     model = (await self.find_call(arguments.get(field), field)).model
@@ -115,9 +118,9 @@ class Backend(ForkAware, ABC):
 
     async def run(self, operation: Operation[Result]) -> Result:
         await self.open()
-        if isinstance(operation, (Settle, Heartbeat, Release)) and (placed := self._placed.get(operation.hold_id)):
+        if isinstance(operation, (Settle, Heartbeat, Release)) and (placed := self._known(operation.hold_id)):
             operation.account = operation.account or placed.account
-        result = await (self._with_leases(self._leases, operation) if self._leases else self._run(operation))
+        result = await (self._leases.run(operation) if self._leases else self._run(operation))
         if isinstance(result, Hold) and isinstance(operation, (Reserve, Heartbeat)):
             self._remember(result)
         return result
@@ -130,13 +133,13 @@ class Backend(ForkAware, ABC):
             return await self.run(command)
         if hold and is_withheld:
             return await self._spool.settle_withheld(command, hold, self.now())
-        placed = self._placed.get(command.hold_id)
+        placed = self._known(command.hold_id)
         return await self._spool.settle(command, hold or (placed.hold if placed else None), self.now())
 
     async def place(self, reserve: Reserve) -> Hold:
         """If the caller is cancelled meanwhile, the hold is released."""
-        if self._leases and (hold := self._leases.admit(reserve)):
-            return self._remember(hold)
+        if hold := self._admit_locally(reserve):
+            return hold
         placing = self.start(self.run(reserve))
         try:
             return await asyncio.shield(placing)
@@ -152,7 +155,7 @@ class Backend(ForkAware, ABC):
         return task
 
     async def find_call(self, id: object, field: str) -> Placed:
-        if isinstance(id, str) and (placed := self._placed.get(id)):
+        if isinstance(id, str) and (placed := self._known(id)):
             return placed
         await self.open()
         return await self._find_call(identifier(id, field), field)
@@ -162,8 +165,10 @@ class Backend(ForkAware, ABC):
             await self._spool.deliver_all()
 
     def after_fork_in_child(self) -> None:
-        abandon(self._leases, self._jobs, self._unattended, self._opening)
+        abandon(parents := self._leases, self._jobs, self._unattended, self._opening)
         self._reset()
+        if self._leases and parents:
+            self._leases.inherit(parents)
 
     def _reset(self) -> None:
         self._loop = None
@@ -172,21 +177,19 @@ class Backend(ForkAware, ABC):
         self._jobs: list[asyncio.Task[None]] = []
         self._unattended: set[asyncio.Task[Any]] = set()
 
-    async def _with_leases(self, leases: Leases, operation: Operation[Any]) -> Any:
-        if isinstance(operation, Reserve):
-            return leases.admit(operation) or await leases.place(operation)
-        if isinstance(operation, Heartbeat | Release) and leases.knows(operation.hold_id):
-            return await leases.run(operation)
-        result = await self._run(operation)
-        if isinstance(operation, DrawOnLease):
-            leases.drawn(operation.hold_id, result)
-        return result
+    def _admit_locally(self, reserve: Reserve) -> Hold | None:
+        return self._leases.admit(reserve) if self._leases and self._loop is asyncio.get_running_loop() else None
 
-    def _remember(self, hold: Hold) -> Hold:
+    def _known(self, hold_id: str) -> Placed | None:
+        """Nobody else knows of a call from a lease, however many have been placed since."""
+        if (placed := self._placed.get(hold_id)) or not (self._leases and (hold := self._leases.hold(hold_id))):
+            return placed
+        return Placed(hold.account, hold.model, hold)
+
+    def _remember(self, hold: Hold) -> None:
         self._placed[hold.id] = Placed(hold.account, hold.model, hold if self._spool else None)
         if len(self._placed) > _REMEMBERED_HOLDS:
             self._placed.popitem(last=False)
-        return hold
 
     async def _release_unwanted(self, placing: asyncio.Task[Hold]) -> None:
         with suppress(TillbookError):  # Expiry is the backstop.

@@ -2,30 +2,34 @@
 
 import asyncio
 import logging
+import secrets
 import time
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Protocol
+from operator import attrgetter
+from typing import Any, NamedTuple, Protocol
 
 import msgspec
 from msgspec.structs import asdict, replace
 
-from tillbook.errors import BudgetExceeded, InsufficientCredit, TillbookError
+from tillbook.errors import BudgetExceeded, InsufficientCredit, NotFound, TillbookError
 from tillbook.ledger.allotment import Allotment
-from tillbook.money.amounts import MAX_AMOUNT
-from tillbook.rules.commands import DEFAULT_TTL, Heartbeat, HoldCopy, Operation, Release, Reserve, Settle
+from tillbook.ledger.appetite import Appetite
+from tillbook.rules.commands import DEFAULT_TTL, ChargeNow, Heartbeat, HoldCopy, Operation, Release, Reserve, Settle
 from tillbook.rules.holds import closed
 from tillbook.rules.lease_commands import LEASE_SECONDS, DrawOnLease, HoldFromLease, OpenLease
-from tillbook.rules.records import Charge, Hold, HoldState
+from tillbook.rules.records import Charge, Hold, HoldState, id_stem
 
-_FIRST_CALLS = 8
-"""How many calls like the present one a first lease is for."""
-_RENEWED_AT = 0.75
-"""Of its time or of its credit."""
+RETRY_SECONDS = 1.0
+"""After a lease was refused, or could not be returned."""
+
 _REMEMBERED = 20_000
+_KIND = ("account", "key", "key_id", "user", "feature", "app", "model")
+_kind_of = attrgetter(*_KIND)
 
 log = logging.getLogger("tillbook")
 
@@ -35,14 +39,12 @@ class Gateway(Protocol):
     def start(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]: ...
 
 
-@dataclass(slots=True)
-class _Demand:
-    """The calls of one account, key, user, feature, app and model."""
+class _Tenure(NamedTuple):
+    """A lease, from when it is asked for until it is returned."""
 
-    last_call: float
-    allotment: Allotment | None = None
-    is_asking: bool = False
-    not_before: float = 0
+    account: str
+    key: str | None
+    is_ended: asyncio.Event
 
 
 @dataclass(slots=True)
@@ -51,89 +53,147 @@ class _Call:
     allotment: Allotment
     is_sent: bool = False
     """The ledger may know of it."""
+    may_have_own_hold: bool = False
+    """If so, its share has left the lease, though the answer may never come."""
     has_own_hold: bool = False
 
 
 class Leases:
     def __init__(self, gateway: Gateway, send: Callable[[Operation[Any]], Awaitable[Any]]) -> None:
         self._gateway, self._send = gateway, send
-        self._demands: OrderedDict[object, _Demand] = OrderedDict()
+        self._appetites: OrderedDict[object, Appetite] = OrderedDict()
         self._calls: dict[str, _Call] = {}
-        """Those that have no hold of their own yet."""
+        """Those that only a lease covers."""
         self._earlier: OrderedDict[str, _Call] = OrderedDict()
-        self._timers: dict[Allotment, asyncio.TimerHandle] = {}
-        self._is_closing = False
+        self._tenures: dict[asyncio.Task[None], _Tenure] = {}
+        self._closing = asyncio.Event()
 
     def admit(self, reserve: Reserve) -> Hold | None:
-        demand = self._demands.get(_kind_of(reserve))
-        if demand is None or (allotment := demand.allotment) is None or not _can_be_leased(reserve):
+        appetite = self._appetites.get(_kind_of(reserve))
+        if appetite is None or (allotment := appetite.allotment) is None or not _can_be_leased(reserve):
             return None
         age = allotment.age(self._gateway.now())
         if (hold := allotment.admit(reserve, age)) is None:
             return None
         self._calls[hold.id] = _Call(hold, allotment)
-        if age > _RENEWED_AT * allotment.lasts or allotment.free < (1 - _RENEWED_AT) * allotment.hold.amount:
-            self._ask(demand, reserve, hold.amount)
+        appetite.last_call = time.monotonic()
+        if allotment.is_running_out(age, hold.amount):
+            self._ask(appetite, reserve, hold)
         return hold
 
-    async def place(self, reserve: Reserve) -> Hold:
-        """An ordinary hold. The second within a lease's time asks for a lease, so a lone call strands nothing."""
-        kind, asked = _kind_of(reserve), replace(reserve)
-        try:
-            hold: Hold = await self._send(reserve)
-        except (InsufficientCredit, BudgetExceeded) as refusal:
-            if not (refusal.retryable and await self._make_room(reserve.account or self._account_of(kind))):
-                raise
-            hold = await self._send(replace(asked))
-        if _can_be_leased(asked):
-            demand, tick = self._demands.pop(kind, None), time.monotonic()
-            if demand and (demand.allotment or tick - demand.last_call < LEASE_SECONDS):
-                self._ask(demand, asked, hold.amount)
-            self._demands[kind] = demand = demand or _Demand(tick)
-            demand.last_call = tick
-            _trim(self._demands)
-        return hold
+    async def run(self, operation: Operation[Any]) -> Any:
+        match operation:
+            case Reserve() if _can_be_leased(operation):
+                return await self._place(operation)
+            case DrawOnLease():
+                return self._drawn(operation.hold_id, await self._send(operation))
+            case Reserve() | ChargeNow():
+                return await self._ask_for_credit(operation)
+            case Heartbeat():
+                return await self._heartbeat(operation)
+            case Release() if call := self._find(operation.hold_id):
+                return await self._release(call, operation)
+        return await self._send(operation)
 
-    def knows(self, hold_id: str) -> bool:
-        return hold_id in self._calls or hold_id in self._earlier
+    def hold(self, hold_id: str) -> Hold | None:
+        return call.hold if (call := self._find(hold_id)) else None
 
     def as_draw(self, settle: Settle) -> Settle:
         """A draw carries its terms, so it books whether or not the call has a hold by then."""
         if (call := self._find(settle.hold_id)) is None:
             return settle
         call.is_sent = True
-        call.hold = replace(call.hold, state=HoldState.OPEN)  # A release that was never stored does not stop it.
         terms: dict[str, Any] = {
-            "account": call.hold.account,
+            "account": settle.account or call.hold.account,
             "terms": _copy(call.hold),
             "defer": settle.defer and call.has_own_hold,
+            "released": call.hold.state is HoldState.RELEASED,
         }
         return DrawOnLease(**asdict(settle) | terms, lease_id=call.allotment.hold.id)
 
-    def drawn(self, hold_id: str, charge: Charge) -> None:
-        """What the call did not use is free for the next. A charge that is pending keeps its share."""
-        if charge.status == "booked" and (call := self._calls.get(hold_id)):
-            self._forget(call, freed=0 if call.has_own_hold else call.hold.amount - charge.amount)
-
-    async def run(self, command: Heartbeat | Release) -> Hold:
-        """A release of a call that the ledger never heard of needs no I/O either."""
-        call = self._find(command.hold_id)
-        assert call
-        if call.hold.state is HoldState.RELEASED and isinstance(command, Release):
-            return replace(call.hold, replayed=True)
-        if isinstance(command, Release) and not (call.is_sent or command.unconfirmed):
-            call.hold = replace(call.hold, state=HoldState.RELEASED, closed_at=self._gateway.now())
-            self._forget(call, freed=call.hold.amount)
-            return call.hold
-        if call.hold.state is HoldState.RELEASED:
-            raise closed(call.hold.id, HoldState.RELEASED, "Only an open hold takes heartbeats.")
-        await self._give_own_hold(call)
-        hold: Hold = await self._send(command)
-        return hold
+    def inherit(self, parent: "Leases") -> None:
+        """After a fork, the child may end the parent's calls, and admits nothing from its leases."""
+        self._earlier = parent._earlier | parent._calls
+        for call in self._earlier.values():
+            call.is_sent = True
 
     async def close(self) -> None:
-        self._is_closing = True
-        await asyncio.gather(*map(self._end, list(self._timers)))
+        self._closing.set()
+        await self._give_up(lambda tenure: True, patience=None)
+
+    # Calls
+
+    async def _place(self, reserve: Reserve) -> Hold:
+        kind, now = _kind_of(reserve), time.monotonic()
+        appetite = self._appetites.pop(kind, None)
+        if appetite is None or now - appetite.last_call > LEASE_SECONDS:
+            appetite = Appetite()
+        self._appetites[kind] = appetite
+        _trim(self._appetites)
+        appetite.last_call = now
+        appetite.calls += 1
+        appetite.waiting += 1
+        try:
+            hold: Hold = await self._ask_for_credit(reserve)
+        finally:
+            appetite.waiting -= 1
+        appetite.missed += hold.amount
+        allotment = appetite.allotment
+        if allotment is None or allotment.is_running_out(allotment.age(self._gateway.now()), hold.amount):
+            self._ask(appetite, reserve, hold)
+        return hold
+
+    async def _ask_for_credit(self, call: Reserve | ChargeNow) -> Any:
+        """Our own leases must not be what stands in a call's way."""
+        sent = copy(call)  # An embedded ledger puts a key's terms in its place.
+        try:
+            return await self._send(sent)
+        except (InsufficientCredit, BudgetExceeded) as refusal:
+            if not refusal.retryable:
+                raise
+            is_shared = isinstance(refusal, BudgetExceeded) and refusal.account is None
+            owners = (tenure.account for tenure in self._tenures.values() if call.key and tenure.key == call.key)
+            account = sent.account or next(owners, None)
+            if not await self._give_up(lambda tenure: is_shared or tenure.account == account):
+                raise
+        return await self._send(copy(call))
+
+    async def _heartbeat(self, beat: Heartbeat) -> Hold:
+        if call := self._find(beat.hold_id):
+            if call.hold.state is HoldState.RELEASED:
+                raise closed(call.hold.id, HoldState.RELEASED, "Only an open hold takes heartbeats.")
+            await self._give_own_hold(call)
+        hold: Hold = await self._send(beat)
+        if hold.grow_refused and await self._give_up(lambda tenure: tenure.account == hold.account):
+            hold = await self._send(beat)
+        return hold
+
+    async def _release(self, call: _Call, release: Release) -> Hold:
+        """That of a call which the ledger never heard of needs no I/O either."""
+        if call.hold.state is HoldState.RELEASED:
+            return replace(call.hold, replayed=True)
+        if call.is_sent or release.unconfirmed:
+            await self._give_own_hold(call)
+            hold: Hold = await self._send(release)
+            return hold
+        call.hold = replace(call.hold, state=HoldState.RELEASED, closed_at=self._gateway.now())
+        self._forget(call, freed=call.hold.amount)
+        return call.hold
+
+    def _drawn(self, hold_id: str, charge: Charge) -> Charge:
+        """What the call did not use is free for the next, and an overrun is not. A pending charge keeps its share."""
+        if charge.status == "booked" and (call := self._calls.get(hold_id)):
+            unused = call.hold.amount - charge.amount
+            self._forget(call, freed=min(0, unused) if call.may_have_own_hold else unused)
+        return charge
+
+    async def _give_own_hold(self, call: _Call) -> None:
+        if not call.has_own_hold and call.hold.state is HoldState.OPEN:
+            call.is_sent = call.may_have_own_hold = True
+            terms: dict[str, Any] = {"account": call.hold.account, "terms": _copy(call.hold), "ttl": call.hold.ttl}
+            await self._send(HoldFromLease(hold_id=call.hold.id, lease_id=call.allotment.hold.id, **terms))
+            call.has_own_hold = True
+            self._forget(call)
 
     def _find(self, hold_id: str) -> _Call | None:
         return self._calls.get(hold_id) or self._earlier.get(hold_id)
@@ -146,83 +206,91 @@ class Leases:
             self._earlier[call.hold.id] = call
             _trim(self._earlier)
 
-    def _ask(self, demand: _Demand, reserve: Reserve, amount: int) -> None:
-        if not (demand.is_asking or self._is_closing) and time.monotonic() >= demand.not_before:
-            before, least = demand.allotment, max(1, amount)
-            needed = before.hold.amount - before.lowest if before else 0
-            wanted = min(MAX_AMOUNT, max(_FIRST_CALLS * least, 2 * needed))
-            labels = {
-                name: getattr(reserve, name) for name in ("account", "key", "key_id", "user", "feature", "app", "model")
-            }
-            demand.is_asking = True
-            self._gateway.start(
-                self._renew(demand, OpenLease(**labels, amount=wanted, at_least=min(wanted, 2 * least)))
+    # Leases
+
+    def _ask(self, appetite: Appetite, reserve: Reserve, latest: Hold) -> None:
+        if appetite.may_ask() and not self._closing.is_set():
+            appetite.is_asking = True
+            wanted = appetite.wanted(call := max(1, latest.amount))
+            request = OpenLease(
+                lease_id=f"hold_{id_stem(latest.placed_at)}{secrets.token_hex(7)}",
+                amount=wanted,
+                at_least=min(wanted, 2 * call),
+                **dict(zip(_KIND, _kind_of(reserve), strict=True)),
             )
+            tenure = _Tenure(latest.account, reserve.key, asyncio.Event())
+            self._tenures[task := self._gateway.start(self._keep(appetite, request, tenure))] = tenure
+            task.add_done_callback(self._tenures.pop)
 
-    async def _renew(self, demand: _Demand, request: OpenLease) -> None:
-        asked_at, asked_tick, lease = self._gateway.now(), time.monotonic(), None
-        with suppress(TillbookError):  # The calls' own holds will say what is wrong.
+    async def _keep(self, appetite: Appetite, request: OpenLease, tenure: _Tenure) -> None:
+        """The whole life of one lease."""
+        allotment = None
+        with suppress(TillbookError):  # It may have been opened all the same.
+            if (allotment := await self._open(appetite, request, tenure)) is None:
+                return
+            await _wait(tenure.is_ended, allotment.lasts - allotment.age(self._gateway.now()))
+            tenure.is_ended.set()
+        release = Release(account=tenure.account, hold_id=request.lease_id)
+        while not await self._return(release, allotment.under_way if allotment else set()):
+            await _wait(self._closing, RETRY_SECONDS)
+
+    async def _open(self, appetite: Appetite, request: OpenLease, tenure: _Tenure) -> Allotment | None:
+        """Any answer ends the lease before it. An outage leaves that one its time."""
+        asked_at, asked_tick = self._gateway.now(), time.monotonic()
+        lease = None
+        try:
             lease = await self._send(request)
-        before, demand.is_asking = demand.allotment, False
-        demand.allotment = allotment = Allotment(lease, asked_at, asked_tick) if lease else None
-        if allotment:
-            left = 0 if self._is_closing else allotment.lasts - allotment.age(self._gateway.now())
-            self._timers[allotment] = asyncio.get_running_loop().call_later(left, self._end_soon, allotment)
-        else:
-            demand.not_before = time.monotonic() + LEASE_SECONDS / 10
-        for ended in filter(None, (before, allotment if self._is_closing else None)):
-            await self._end(ended)
+        except TillbookError as failure:
+            if failure.status >= 500:  # Or else the calls' own holds will say what is wrong.
+                raise
+        finally:
+            appetite.is_asking, appetite.not_before = False, 0 if lease else time.monotonic() + RETRY_SECONDS
+        if appetite.allotment:
+            appetite.allotment.is_ended.set()
+        appetite.answered(Allotment(lease, asked_at, asked_tick, tenure.is_ended) if lease else None)
+        return appetite.allotment
 
-    def _end_soon(self, allotment: Allotment) -> None:
-        self._gateway.start(self._end(allotment))
-
-    async def _end(self, allotment: Allotment) -> None:
-        """Calls that are under way get their own holds, and the rest goes back. Failing that, the lease expires."""
-        if (timer := self._timers.pop(allotment, None)) is None:
-            return
-        timer.cancel()
-        allotment.is_ended = True
-        calls = [self._calls[id] for id in allotment.under_way]
+    async def _return(self, release: Release, under_way: set[str]) -> bool:
+        """Calls that are under way get their own holds, and the rest goes back. False if that is to be tried again."""
+        calls, is_last_try = [self._calls[id] for id in under_way], self._closing.is_set()
         try:
             for outcome in await asyncio.gather(*map(self._give_own_hold, calls), return_exceptions=True):
-                if isinstance(outcome, BaseException):
+                if outcome:
                     raise outcome
-            await self._send(Release(account=allotment.hold.account, hold_id=allotment.hold.id))
+            with suppress(NotFound):
+                await self._send(release)
         except TillbookError as failure:
-            log.warning("The lease %s could not be returned, and will expire: %s", allotment.hold.id, failure)
-            # Their settles still need their terms.
+            if failure.status >= 500 and not is_last_try:
+                return False
+            log.warning("The lease %s could not be returned, and will expire: %s", release.hold_id, failure)
             for call in calls:
-                asyncio.get_running_loop().call_later(DEFAULT_TTL, self._forget, call)
+                self._forget(call)
+        return True
 
-    async def _give_own_hold(self, call: _Call) -> None:
-        if not call.has_own_hold and call.hold.state is HoldState.OPEN:
-            hold, call.is_sent = call.hold, True
-            terms: dict[str, Any] = {"terms": _copy(hold), "ttl": hold.ttl, "lease_id": call.allotment.hold.id}
-            await self._send(HoldFromLease(account=hold.account, hold_id=hold.id, **terms))
-            call.has_own_hold = True
-            self._forget(call)
-
-    def _account_of(self, kind: object) -> str:
-        demand = self._demands.get(kind)
-        return demand.allotment.hold.account if demand and demand.allotment else ""
-
-    async def _make_room(self, account: str) -> bool:
-        """Our own leases must not be what stands in a call's way."""
-        mine = [allotment for allotment in self._timers if allotment.hold.account == account]
-        await asyncio.gather(*map(self._end, mine))
-        return bool(mine)
-
-
-def _kind_of(reserve: Reserve) -> object:
-    return reserve.account, reserve.key, reserve.key_id, reserve.user, reserve.feature, reserve.app, reserve.model
+    async def _give_up(self, is_chosen: Callable[[_Tenure], bool], patience: float | None = LEASE_SECONDS) -> bool:
+        """Return these leases now. Whether there were any."""
+        chosen = [task for task, tenure in self._tenures.items() if is_chosen(tenure)]
+        for task in chosen:
+            self._tenures[task].is_ended.set()
+        if chosen:
+            await asyncio.wait(chosen, timeout=patience)
+        return bool(chosen)
 
 
 def _can_be_leased(reserve: Reserve) -> bool:
-    """A key that must book once, a run's budget and a throttle all need the ledger's word."""
-    needs_the_ledger = reserve.idempotency_key or reserve.run or reserve.byok or reserve.allowed_models
-    return (
-        not needs_the_ledger and reserve.priority == "normal" and len(reserve.model) < 2 and reserve.ttl <= DEFAULT_TTL
-    )
+    """A key that must book once, a run's budget and a throttle all need the ledger's word.
+
+    So does a reserve with an actor, as each from the API has: its settle may reach another server.
+    """
+    if reserve.idempotency_key or reserve.run or reserve.byok or reserve.allowed_models is not None or reserve.actor:
+        return False
+    return reserve.priority == "normal" and len(reserve.model) < 2 and reserve.ttl <= DEFAULT_TTL
+
+
+async def _wait(event: asyncio.Event, seconds: float) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
 
 
 def _copy(hold: Hold) -> HoldCopy:

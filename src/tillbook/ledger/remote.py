@@ -41,7 +41,7 @@ _SAFE_TO_REPEAT = (
     commands.Release,
     commands.Heartbeat,
     commands.CreateAccount,
-    OpenLease,  # One whose answer is lost expires.
+    OpenLease,
     HoldFromLease,
     admin_commands.RevokeKey,
 )

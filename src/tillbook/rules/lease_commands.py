@@ -1,5 +1,6 @@
 """Commands about leases: credit that one gateway process divides among its calls without asking."""
 
+import re
 from datetime import datetime
 from typing import Annotated
 
@@ -13,6 +14,8 @@ from tillbook.rules.records import Hold
 
 LEASE_SECONDS = 10
 """The longest that a lease admits calls, and so the longest that a pause or a revocation takes to reach it."""
+
+_LEASE_ID = re.compile(r"hold_[0-9a-f]{24,}")
 
 
 class Lease(Struct, frozen=True, kw_only=True):
@@ -28,12 +31,16 @@ class Lease(Struct, frozen=True, kw_only=True):
 class OpenLease(NewCall[Lease | None], kw_only=True, tag="open_lease"):
     """Hold up to an amount for one gateway's calls to one model. It answers null where calls need their own holds."""
 
+    lease_id: Name
+    """The gateway chooses it, so that it can ask again, or return a lease whose answer was lost."""
     amount: PositiveAmount
     at_least: PositiveAmount = 1
     model: Annotated[tuple[Name, ...], Meta(max_length=1, description="a list of one model, or of none")] = ()
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if not _LEASE_ID.fullmatch(self.lease_id):
+            raise InvalidRequest("lease_id must be hold_ and at least 24 hexadecimal digits.", field="lease_id")
         if self.idempotency_key or self.run or self.byok or self.priority != "normal":
             raise InvalidRequest("A lease takes no idempotency key, run, byok or priority.")
 
@@ -42,6 +49,8 @@ class DrawOnLease(Settle, kw_only=True, tag="draw"):
     """Settle a call that a lease admitted, and shrink the lease by what it is billed."""
 
     lease_id: Name
+    released: bool = False
+    """The gateway had released the call, so its usage is kept for review."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

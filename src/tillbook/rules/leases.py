@@ -7,7 +7,7 @@ from msgspec.structs import asdict, replace
 from tillbook.errors import HoldClosed, InvalidRequest, NotFound
 from tillbook.pricing.terms import markup_for
 from tillbook.rules.book import Book
-from tillbook.rules.commands import DEFAULT_TTL, labels_of
+from tillbook.rules.commands import DEFAULT_TTL, HoldCopy, labels_of
 from tillbook.rules.credit import expiry, live_grants
 from tillbook.rules.holds import place
 from tillbook.rules.keys import check_models
@@ -26,27 +26,27 @@ _LEASE = "lease"
 
 
 def open_lease(book: Book, command: OpenLease) -> Lease | None:
-    """It ends before any window that it counts in, and before any credit that it could draw on."""
+    """Asked again, it answers with the same lease."""
+    if command.lease_id in book.holds:
+        hold = _lease(book, command.lease_id)
+        return _with_terms(book, hold) if hold.state is HoldState.OPEN else None
     account, prices, now = book.account, book.world.prices, book.world.now
-    model = prices.models.named(command.model[0]) if command.model else None
-    name = model.name if model else None
-    check_models(command.allowed_models, [name])
-    gauges, payees = gauges_of(book, command, now, [name]), payees_of(book, command)
+    model = prices.models.named(command.model[0]).name if command.model else None
+    check_models(command.allowed_models, [model])
+    gauges, payees = gauges_of(book, command, now, [model]), payees_of(book, command)
     most = room(book, gauges, byok=False)
     amount = command.amount if most is None else min(command.amount, most // SHARE)
     if account.paused or account.recovery_debt or amount < command.at_least:
         return None
 
-    ends = [now + timedelta(seconds=LEASE_SECONDS), *(gauge.budget.window_at(now)[1] for gauge in gauges)]
-    ends += [expiry(grant) for grant in live_grants(book) if expiry(grant) > now]
     ttl = LEASE_SECONDS + DEFAULT_TTL
     hold = Hold(
-        id=book.world.new_id("hold"),
+        id=command.lease_id,
         account=account.id,
         amount=amount,
-        model=name,
+        model=model,
         price_book=prices.number,
-        markup_bps=markup_for(prices, account.markups, name),
+        markup_bps=markup_for(prices, account.markups, model),
         markups=account.markups,
         payees=payees,
         ttl=ttl,
@@ -54,41 +54,62 @@ def open_lease(book: Book, command: OpenLease) -> Lease | None:
         expires_at=now + timedelta(seconds=ttl),
         **labels_of(replace(command, description=_LEASE)),
     )
+    return _with_terms(book, place(book, hold, gauges))
+
+
+def draw(book: Book, command: DrawOnLease) -> Charge | HoldClosed:
+    """It is a settle in every way, so it books even if its lease has gone. An overrun takes no other call's share."""
+    assert command.terms
+    is_new = command.hold_id not in book.holds and charge_id_of(command.hold_id) not in book.charges
+    if is_new and command.released:
+        hold = _hold_of(book, command, command.terms, DEFAULT_TTL)
+        book.put(replace(hold, state=HoldState.RELEASED, closed_at=book.world.now))
+    charge = settle(book, command)
+    if is_new and isinstance(charge, Charge) and book.world.has_locks:
+        _shrink(book, command.lease_id, min(charge.amount, command.terms.amount))
+    return charge
+
+
+def hold_from_lease(book: Book, command: HoldFromLease) -> Hold | None:
+    """The call is under way, so it is not admitted again. A draw that waits in the outbox needs a hold too."""
+    known = book.holds.get(command.hold_id)
+    if known and known.state is HoldState.OPEN:
+        return replace(known, replayed=True)
+    if charge_id_of(command.hold_id) in book.charges or (known and not known.settling):
+        return None
+    lease, terms = _lease(book, command.lease_id), command.terms
+    if terms.byok or terms.byok_cost or terms.price_book != lease.price_book or terms.placed_at < lease.placed_at:
+        raise InvalidRequest("terms are not those of this lease.", field="terms")
+    hold = replace(known or _hold_of(book, command, terms, command.ttl), state=HoldState.OPEN, closed_at=None)
+    # In this order, so that expired credit goes on waiting for the call.
+    place(book, hold, hold_gauges(book, hold))
+    _shrink(book, lease.id, hold.amount)
+    return hold
+
+
+def _lease(book: Book, id: str) -> Hold:
+    if (lease := book.holds.get(id)) is None or lease.description != _LEASE:
+        raise NotFound(f"There is no lease {id!r}.")
+    return lease
+
+
+def _with_terms(book: Book, hold: Hold) -> Lease:
+    """It ends before any window that it counts in, and before any credit that it could draw on."""
+    prices, start = book.world.price_books[hold.price_book], hold.placed_at
+    ends = [gauge.budget.window_at(start)[1] for gauge in hold_gauges(book, hold)]
+    ends += [expiry(grant) for grant in live_grants(book) if expiry(grant) > start]
     return Lease(
-        hold=place(book, hold, gauges),
-        expires_at=min(filter(None, ends)),
-        card=model.card if model else None,
+        hold=hold,
+        expires_at=min([start + timedelta(seconds=LEASE_SECONDS), *filter(None, ends)]),
+        card=prices.models.named(hold.model).card if hold.model else None,
         floor=prices.settings.floor,
         default_max_output_tokens=prices.settings.default_max_output_tokens,
     )
 
 
-def draw(book: Book, command: DrawOnLease) -> Charge | HoldClosed:
-    """It is a settle in every way, so it books even if its lease has gone."""
-    is_new = command.hold_id not in book.holds and charge_id_of(command.hold_id) not in book.charges
-    charge = settle(book, command)
-    if is_new and isinstance(charge, Charge) and book.world.has_locks:
-        _shrink(book, command.lease_id, charge.amount)
-    return charge
-
-
-def hold_from_lease(book: Book, command: HoldFromLease) -> Hold | None:
-    """The call is under way, so it is not admitted again."""
-    if hold := book.holds.get(command.hold_id):
-        return replace(hold, replayed=True) if hold.state is HoldState.OPEN else None
-    if charge_id_of(command.hold_id) in book.charges:
-        return None
-    if (lease := book.holds.get(command.lease_id)) is None or lease.description != _LEASE:
-        raise NotFound(f"There is no lease {command.lease_id!r}.")
-    terms = command.terms
-    if terms.byok or terms.byok_cost or terms.price_book != lease.price_book or terms.placed_at < lease.placed_at:
-        raise InvalidRequest("terms are not those of this lease.", field="terms")
-    expires_at = max(terms.placed_at + timedelta(seconds=command.ttl), book.world.now + timedelta(seconds=1))
-    hold = Hold(id=command.hold_id, account=command.account, ttl=command.ttl, expires_at=expires_at, **asdict(terms))
-    # In this order, so that expired credit goes on waiting for the call.
-    place(book, hold, hold_gauges(book, hold))
-    _shrink(book, lease.id, hold.amount)
-    return hold
+def _hold_of(book: Book, command: DrawOnLease | HoldFromLease, terms: HoldCopy, ttl: int) -> Hold:
+    expires_at = max(terms.placed_at + timedelta(seconds=ttl), book.world.now + timedelta(seconds=1))
+    return Hold(id=command.hold_id, account=command.account, ttl=ttl, expires_at=expires_at, **asdict(terms))
 
 
 def _shrink(book: Book, id: str, amount: int) -> None:

@@ -19,7 +19,7 @@ from tillbook.rules.budget_records import Labels, scopes_of
 from tillbook.rules.commands import Command
 from tillbook.rules.credit import expiry
 from tillbook.rules.idempotency import receipt_key
-from tillbook.rules.lease_commands import DrawOnLease, HoldFromLease
+from tillbook.rules.lease_commands import DrawOnLease, HoldFromLease, OpenLease
 from tillbook.rules.need import Need, Needs
 from tillbook.rules.records import DEBT, SERVICE, HoldState, Receipt, charge_id_of, hold_id_of
 from tillbook.rules.tallies import possible_gauges
@@ -64,6 +64,8 @@ def first_needs(book: Book, batch: Sequence[Command[Any]]) -> Needs:
         match command:
             case commands.Reserve():
                 pass
+            case OpenLease():
+                yield Need.HOLD, (account, command.lease_id)
             case DrawOnLease() | HoldFromLease():
                 yield from _call(account, command.hold_id)
                 yield Need.HOLD, (account, command.lease_id)

@@ -1,0 +1,55 @@
+"""`ledger` sees the database directly. A gateway has leases, and a clock of its own that agrees until it is moved."""
+
+from contextlib import ExitStack
+from datetime import timedelta
+
+import pytest
+
+from tests.leases.gateways import Ticks
+from tests.remote.conftest import network, quick_retries, server  # noqa: F401
+from tillbook import Ledger
+from tillbook.ledger import allotment, appetite, leases
+
+
+@pytest.fixture(autouse=True)
+def ticks(monkeypatch):
+    ticks = Ticks()
+    for module in (allotment, appetite, leases):
+        monkeypatch.setattr(module, "time", ticks)
+    monkeypatch.setattr(leases, "RETRY_SECONDS", 0.02)
+    return ticks
+
+
+@pytest.fixture
+def place():
+    return "sqlite"
+
+
+@pytest.fixture
+def url(place, request, tmp_path):
+    return request.getfixturevalue("new_postgres_url")() if place == "postgres" else str(tmp_path / "ledger.db")
+
+
+@pytest.fixture
+def credit():
+    return 10_000
+
+
+@pytest.fixture
+def connect(place, url, ledger, credit, clock, request):
+    if credit:
+        ledger.grant("acme", credit, reason="top-up")
+    token = ledger.create_token("gateway", role="gateway").secret if place == "remote" else None
+    address = request.getfixturevalue("server") if token else url
+
+    def connect(skew=timedelta(0), **options):
+        options = {"clock": lambda: clock() + skew, "background": False, "leases": True} | options
+        return stack.enter_context(Ledger(address, token=token, **options))
+
+    with ExitStack() as stack:
+        yield connect
+
+
+@pytest.fixture
+def gateway(connect):
+    return connect()

@@ -1,0 +1,57 @@
+"""Getting a lease, and looking at it from the ledger's side."""
+
+from tests.support import eventually
+from tillbook import NotFound
+
+CALL = 10
+FIRST_LEASE = 32 * CALL
+"""What two calls at one instant ask for."""
+
+
+class Ticks:
+    """In place of `time`, with a monotonic clock that only a test moves."""
+
+    now = 1000.0
+
+    def monotonic(self):
+        return self.now
+
+
+def leases(ledger, account="acme"):
+    return [hold for hold in ledger.holds(account) if hold.description == "lease"]
+
+
+def await_answers(gateway):
+    appetites = gateway._async._backend._leases._appetites
+    eventually(lambda: not any(appetite.is_asking for appetite in list(appetites.values())))
+
+
+def end_leases(gateway):
+    """As their timers would."""
+    gateway._loop.run(gateway._async._backend._leases._give_up(lambda tenure: True, patience=0))
+
+
+def warm(gateway, account="acme", **terms):
+    """Two calls that cost nothing, and ask for a lease."""
+    for _ in range(2):
+        hold = gateway.reserve(account, **terms or {"amount": CALL})
+        await_answers(gateway)
+        gateway.release(hold.id)
+
+
+def is_leased(ledger, hold):
+    try:
+        ledger.get_hold(hold.id)
+    except NotFound:
+        return True
+    return False
+
+
+def leased(gateway, ledger, account="acme", **terms):
+    hold = gateway.reserve(account, **terms or {"amount": CALL})
+    assert is_leased(ledger, hold)
+    return hold
+
+
+def billed(ledger):
+    return [charge.amount for charge in ledger.charges("acme")]
