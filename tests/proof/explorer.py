@@ -1,0 +1,137 @@
+"""Every order of a scenario's steps, on the real batch, needs, rules and SQL.
+
+A step may be taken any number of times, so every duplicate is covered. The search ends because a step that is repeated
+changes nothing; one that may rightly act again has a bound. Two states are merged only if every stored row, the clock
+and the scenario's own record are equal.
+"""
+
+import pickle
+from collections import Counter
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from datetime import timedelta
+from types import SimpleNamespace
+from typing import NamedTuple
+
+import msgspec
+
+from tests.proof.invariants import check_invariants, journal_of
+from tests.proof.sandbox import InMemory, at_once, replace_module
+from tests.support import NOON
+from tillbook.errors import TillbookError
+from tillbook.jobs.cashier import Cashier
+from tillbook.rules.book import digest
+from tillbook.store.batch import Batch
+
+
+class Step(NamedTuple):
+    action: Callable
+    """A method of the scenario, which takes the `Till` and then the arguments."""
+    arguments: tuple = ()
+    at_most: int | None = None
+    """How often it may change something."""
+
+    def __str__(self):
+        return " ".join(map(str, (self.action.__name__, *self.arguments)))
+
+
+class Scenario(msgspec.Struct):
+    """Its fields are its own record of what should be so. It also has `set_up`, `steps`, `check` and `check_end`."""
+
+    minutes: int = 0
+
+    def wait(self, till, minutes):
+        self.minutes += minutes
+
+
+class Till:
+    """Commits each command as a batch of its own. Ids follow from the command, so that equal states look equal."""
+
+    def __init__(self, database):
+        self.database, self.read = database, database.read
+        self.cashier = Cashier(None, database, self, self.now)
+        self.scenario, self.repeat, self._command, self._price_books = None, 0, None, {}
+
+    def now(self):
+        return NOON + timedelta(minutes=self.scenario.minutes)
+
+    def send(self, command):
+        """Answers with the result, or with the refusal."""
+        try:
+            return self.do(command)
+        except TillbookError as refusal:
+            return refusal
+
+    def do(self, command):
+        return at_once(self.submit(command))
+
+    def observe(self, rail, fact):
+        return at_once(self.cashier.observe(rail, fact))
+
+    async def submit(self, command):
+        self._command = command
+        batch = Batch([command], self.now, self._price_books, takes_locks=not getattr(command, "defer", False))
+        await self.database.transact(batch, wait=False)
+        if isinstance(result := batch.results[0], Exception):
+            raise result
+        return result
+
+    def token_hex(self, length):
+        return f"{digest((self._command, self.repeat)) % 256**length:0{2 * length}x}"
+
+
+@dataclass
+class Explored:
+    states: int = 0
+    steps: int = 0
+    ends: int = 0
+    """States that no step changes."""
+
+
+def explore(scenario):
+    seen, path, explored = set(), [], Explored()
+
+    def visit(scenario, rows, repeats):
+        till.scenario = scenario
+        scenario.check(till)
+        explored.states += 1
+        journal, saved, is_end = journal_of(database), pickle.dumps(scenario), True
+        for step in scenario.steps():
+            if repeats[name := str(step)] == step.at_most:
+                continue
+            path.append(name)
+            with database.undone_afterwards():
+                till.scenario, till.repeat = (after := pickle.loads(saved)), repeats[name]
+                changes = database.connection.total_changes
+                step.action(after, till, *step.arguments)
+                explored.steps += 1
+                rows_after = rows if changes == database.connection.total_changes else database.fingerprint()
+                if (rows_after, after) != (rows, scenario):
+                    is_end = False
+                    assert journal <= journal_of(database), "the journal was rewritten"
+                    repeats_after = repeats + Counter([name] if step.at_most else [])
+                    if is_new(rows_after):
+                        check_invariants(database)
+                    if is_new((rows_after, digest((after, repeats_after)))):
+                        visit(after, rows_after, repeats_after)
+            path.pop()
+        if is_end:
+            explored.ends += 1
+            till.scenario = scenario
+            scenario.check_end(till)
+
+    def is_new(state):
+        return state not in seen and not seen.add(state)
+
+    with InMemory.new() as database, ExitStack() as stack:
+        till = Till(database)
+        replace_module(stack, "secrets", SimpleNamespace(token_hex=till.token_hex, randbelow=lambda _: 0))
+        till.scenario = scenario = pickle.loads(pickle.dumps(scenario))
+        scenario.set_up(till)
+        try:
+            visit(scenario, database.fingerprint(), Counter())
+        except Exception as failure:
+            failure.add_note(f"After: {', '.join(path)}")
+            raise
+    return explored

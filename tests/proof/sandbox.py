@@ -1,0 +1,83 @@
+"""The real SQLite store, in memory and with no thread, so that a test decides the order of everything."""
+
+import sqlite3
+import sys
+from contextlib import contextmanager
+from hashlib import blake2b
+from unittest.mock import patch
+
+from tests.support import NOON
+from tillbook.pricing.book import Settings
+from tillbook.store import migrations, price_books
+from tillbook.store.sqlite import Sqlite
+
+
+class InMemory(Sqlite):
+    def __init__(self, connection):
+        self.connection = connection
+
+    @classmethod
+    @contextmanager
+    def new(cls):
+        connection = sqlite3.connect(":memory:", isolation_level=None, cached_statements=512)
+        try:
+            connection.executescript(migrations.pending("sqlite", 0))
+            database, settings = cls(connection), Settings(earnings_mature_days=0)
+            at_once(price_books.store_settings(database, NOON, lambda: ("no list prices", {}), settings))
+            yield database
+        finally:
+            connection.close()
+
+    def read(self, sql):
+        return self.connection.execute(sql).fetchall()
+
+    def fingerprint(self):
+        """Of every row of every table."""
+        tables = self.read("select name from sqlite_master where type = 'table' and name <> 'tillbook_versions'")
+        rows = [sorted(map(repr, self.read(f"select * from {name}"))) for (name,) in tables]
+        return blake2b(repr(rows).encode(), digest_size=16).hexdigest()
+
+    @contextmanager
+    def undone_afterwards(self):
+        self.connection.execute("savepoint branch")
+        try:
+            yield
+        finally:
+            self.connection.execute("rollback to branch")
+            self.connection.execute("release branch")
+
+    async def snapshot(self, queries, *parameters, progress=None):
+        return [await self.rows(sql, *parameters) for sql in queries]
+
+    _writer = _reader = _adder = None
+
+    @contextmanager
+    def _writing(self, connection):
+        """A savepoint, so that a commit can be undone with its branch."""
+        connection.execute("savepoint commit_")
+        try:
+            yield
+        except BaseException:
+            connection.execute("rollback to commit_")
+            raise
+        finally:
+            connection.execute("release commit_")
+
+    async def _run(self, thread, work):
+        return work(self.connection)
+
+
+def at_once(coroutine):
+    """The result of a coroutine that never waits."""
+    try:
+        coroutine.send(None)
+    except StopIteration as stop:
+        return stop.value
+    raise RuntimeError("It waited.")
+
+
+def replace_module(stack, name, stand_in):
+    """In Tillbook's own modules only, until the stack closes."""
+    for module in list(sys.modules.values()):
+        if getattr(module, "__name__", "").startswith("tillbook.") and vars(module).get(name) is sys.modules[name]:
+            stack.enter_context(patch.object(module, name, stand_in))

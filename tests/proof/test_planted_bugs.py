@@ -1,0 +1,92 @@
+"""A proof that cannot fail shows nothing. Each bug here is a small edit to a real function, and must be caught."""
+
+import inspect
+import textwrap
+from types import CodeType
+
+import pytest
+
+from tests.proof.bounds import QUICK
+from tests.proof.explorer import explore
+from tests.proof.simulation import simulate
+from tillbook.ledger.spool import Spool
+from tillbook.rules import admission, holds, idempotency, leases, refills, settling, top_ups
+
+BUGS = {
+    "a repeated settle charges again": (
+        settling.settle,
+        "return _settle_again(standing, command)",
+        "return bill(book, replace(standing, id=book.world.new_id('chg')), command) "
+        "if book.world.has_locks else standing",
+    ),
+    "a stored settle is never billed": (
+        settling.book_stored,
+        "stored.charge, Command",
+        "replace(stored.charge, amount=0, cost=0, lines=()), Command",
+    ),
+    "a release overtakes a stored settle": (holds.release, "if first and (", "if first and not hold.settling and ("),
+    "a hold need not fit": (admission.reserve, "within_limit(amount)", "0"),
+    "a refund is made twice": (idempotency.remember, "case Opening():", "case Opening() | Entry():"),
+    "a lease does not shrink": (leases.draw, "_shrink(", "bool and ("),
+    "a payment is credited twice": (
+        top_ups.paid,
+        "        return top_up\n    if (fact.local_amount",
+        "        credit(book, book.world.new_id('pi'), top_up.rail, top_up, 'again', None)\n"
+        "        return top_up\n    if (fact.local_amount",
+    ),
+    "a refill ignores consent": (refills.may_charge, "is_enabled and ", ""),
+    "a payout is paid twice": (idempotency.remember, "case Opening():", "case Opening() | Payout():"),
+    "the spool drops a settle in an outage": (
+        Spool.settle,
+        "return await _kept(",
+        "path.unlink(); return await _kept(",
+    ),
+}
+
+
+def plant(monkeypatch, bug):
+    function, right, wrong = BUGS[bug]
+    source = textwrap.dedent(inspect.getsource(function))
+    assert source.count(right) == 1, f"{function.__name__} has changed, so this bug needs a new place"
+    module = compile(source.replace(right, wrong), f"<{bug}>", "exec")
+    monkeypatch.setattr(function, "__code__", next(code for code in module.co_consts if isinstance(code, CodeType)))
+
+
+@pytest.mark.parametrize(
+    ("bug", "scenario", "complaint"),
+    [
+        ("a repeated settle charges again", "one call", "a call is billed wrongly"),
+        ("a stored settle is never billed", "one call", "(billed wrongly|another amount)"),
+        ("a release overtakes a stored settle", "one call", "a release ended as released"),
+        ("a hold need not fit", "a lease and a hold", "a hold that does not fit was admitted"),
+        ("a refund is made twice", "one call", "a call is billed wrongly"),
+        ("a lease does not shrink", "a lease", "a hold is wrong"),
+        ("a payment is credited twice", "a payment", "the balance is not what was paid"),
+        ("a refill ignores consent", "refills", "a card was charged without consent"),
+        ("a payout is paid twice", "payouts", "a repeated payout was not recognised"),
+    ],
+)
+def test_the_exploration_catches_it_and_names_the_steps(monkeypatch, bug, scenario, complaint):
+    plant(monkeypatch, bug)
+    with pytest.raises(AssertionError, match=f"(?s){complaint}.*After: "):
+        explore(QUICK[scenario])
+
+
+@pytest.mark.parametrize(
+    ("bug", "complaint"),
+    [
+        ("a repeated settle charges again", "a call was billed that no gateway made"),
+        ("a stored settle is never billed", "(was billed 0|answered with another amount)"),
+        ("the spool drops a settle in an outage", "and its gateway expects"),
+        ("a payment is credited twice", "the payments are not those of the rail"),
+        ("a payout is paid twice", "the transfers are not those that were asked for"),
+    ],
+)
+def test_the_simulation_catches_it_and_names_the_seed(monkeypatch, bug, complaint):
+    def simulate_until_it_fails():
+        for seed in range(20):
+            simulate(seed)
+
+    plant(monkeypatch, bug)
+    with pytest.raises(AssertionError, match=rf"(?s){complaint}.*TILLBOOK_SEED=\d+"):
+        simulate_until_it_fails()

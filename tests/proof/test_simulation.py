@@ -1,0 +1,33 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.proof.bounds import SEEDS
+from tests.proof.simulation import simulate
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_everyones_records_agree_with_the_ledger(seed):
+    simulate(seed)
+
+
+@pytest.fixture(scope="module")
+def trace():
+    return "\n".join(simulate(0).trace)
+
+
+def test_one_run_meets_every_fault_and_every_kind_of_business(trace):
+    faults = ["lost request", "lost reply", "late request", "deadlock", "outcome, committed", "outcome, rolled back"]
+    faults += ["crash after a commit", "outage", "every clock jumps", "one clock jumps", "reply from the rail"]
+    business = ['"draw"', '"hold_from_lease"', '"defer":true', '"refund"', '"pay_out"', "a refill", "a checkout"]
+    assert [event for event in faults + business if event not in trace] == []
+
+
+def test_a_seed_gives_the_same_trace_in_another_interpreter(trace):
+    script = "from tests.proof.simulation import simulate; print(*simulate(0).trace, sep='\\n')"
+    where = {"cwd": Path(__file__).parents[2], "env": os.environ | {"PYTHONHASHSEED": "1"}}
+    elsewhere = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True, **where)
+    assert elsewhere.stdout.splitlines() == trace.splitlines()
