@@ -25,9 +25,11 @@ from tillbook import AsyncLedger
 SERVERS = 3
 CALLERS = 400
 """Of each ledger. Each server has one ledger with leases and one without."""
+OWN_WEIGHT = 12
+"""Each server has four accounts, and one call in 49 is for an account that all of them fight over."""
 ROUNDS = 24
 """Each cuts connections, and every other one kills a server."""
-ROOM = "shared_buffers = 1GB\nmax_wal_size = 8GB\n"
+ROOM = "shared_buffers = 1GB\nmax_wal_size = 4GB\n"
 
 
 class Chaos:
@@ -55,7 +57,7 @@ class Chaos:
             for number, relay in enumerate(self._to_servers):
                 self._stack.callback((await relay.listen()).close)
                 for leases in (False, True):
-                    tasks.create_task(self._gateway(relay, [shared, *own[number::SERVERS]], leases))
+                    tasks.create_task(self._gateway(relay, [shared, *own[number::SERVERS] * OWN_WEIGHT], leases))
             tasks.create_task(self._break_things())
             tasks.create_task(self._fail_over())
 
@@ -103,6 +105,7 @@ class Chaos:
         # A server does not start without its database.
         async with self._database_is_up:
             self._servers[number] = await self._start_server(self._servers[number].port)
+        self._to_servers[number].cut_all()  # Its callers come back from the next server, with requests under way.
 
     async def _fail_over(self) -> None:
         await self._clients.reach(self._clients.calls / 2)

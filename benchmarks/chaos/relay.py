@@ -13,6 +13,7 @@ class Relay:
         self.cuts = 0
         self._targets = targets
         self._cut_at: bytes | None = None
+        self._clients: set[asyncio.StreamWriter] = set()
 
     async def listen(self) -> asyncio.Server:
         return await asyncio.start_server(self._serve, "127.0.0.1", self.port, limit=2**20)
@@ -21,12 +22,18 @@ class Relay:
         """The next answer that has these bytes is lost with its connection: the work is done, and nobody is told."""
         self._cut_at = answer
 
+    def cut_all(self) -> None:
+        for client in self._clients:
+            client.transport.abort()
+
     async def _serve(self, requests: asyncio.StreamReader, client: asyncio.StreamWriter) -> None:
+        self._clients.add(client)
         for port in self._targets:
             with suppress(OSError):
                 answers, server = await asyncio.open_connection("127.0.0.1", port, limit=2**20)
                 await asyncio.gather(self._pass(requests, server, False), self._pass(answers, client, True))
                 break
+        self._clients.remove(client)
         client.close()
 
     async def _pass(self, source: asyncio.StreamReader, sink: asyncio.StreamWriter, is_answer: bool) -> None:
