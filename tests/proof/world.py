@@ -131,7 +131,7 @@ class World:
         client._answer(batch, await self.ask(run_all) or [silence] * len(batch))
 
     async def _boot_later(self, name):
-        await self.pause(4)
+        await asyncio.sleep(self.random.uniform(2, 5))
         self.boot(name, self._lives[name])
 
 
