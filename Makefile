@@ -1,12 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
+AXE := .venv/node_modules/axe-core/axe.min.js
 
 .PHONY: run test check bench
 
 run: .venv/installed
 	$(BIN)/tillbook serve
 
-test: .venv/installed-dev
+test: .venv/installed-dev $(if $(shell command -v npm),$(AXE))
 	$(BIN)/pytest -q -n auto --maxprocesses 4
 
 check: .venv/installed-dev
@@ -25,4 +26,8 @@ bench: .venv/installed-dev
 
 .venv/installed-dev: .venv/installed
 	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+$(AXE): Makefile | .venv/installed
+	npm install --silent --prefix .venv --no-save --no-package-lock --ignore-scripts axe-core@4.14.1
 	touch $@

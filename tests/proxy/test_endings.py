@@ -1,8 +1,10 @@
 """Every way that a proxied call can end, and its price."""
 
 import re
+import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from itertools import takewhile
 from subprocess import PIPE
 
 import httpx2
@@ -234,8 +236,14 @@ def test_after_kill_9_expiry_charges_the_last_heartbeat_once(provider, tmp_path)
     assert (tmp_path / "ledger.db.spool").is_dir()
 
 
-def test_the_demo_runs_out_of_credit_and_keeps_nothing(tmp_path):
-    with servers.tillbook("demo", "--exit", cwd=tmp_path, env={"TMPDIR": str(tmp_path)}, stdout=PIPE) as process:
-        shown = process.communicate(timeout=60)[0]
-    assert (process.returncode, list(tmp_path.iterdir())) == (0, [])
+@pytest.mark.parametrize("ending", [None, signal.SIGTERM])
+def test_the_demo_runs_out_of_credit_and_keeps_nothing(tmp_path, ending):
+    options = {"cwd": tmp_path, "env": {"TMPDIR": str(tmp_path)}, "stdout": PIPE, "stderr": PIPE}
+    with servers.tillbook("demo", *([] if ending else ["--exit"]), **options) as process:
+        shown = "".join(takewhile(lambda line: "admin token" not in line, process.stdout))
+        if ending:
+            assert list(tmp_path.iterdir())
+            process.send_signal(ending)
+        complaints = process.communicate(timeout=60)[1]
+    assert (process.returncode, complaints, list(tmp_path.iterdir())) == (0, "", [])
     assert re.search(r"stand-in.*Call 1: \d+ tokens.*: 402\..*Statement of acme.*grant.*charge", shown, re.DOTALL)

@@ -1,6 +1,7 @@
 """A server on a temporary database with a month of sample data, a stand-in provider and a stand-in checkout."""
 
 import asyncio
+import secrets
 import socket
 import tempfile
 from collections.abc import AsyncIterator, Iterator
@@ -41,10 +42,12 @@ async def demo_server() -> AsyncIterator[Demo]:
                 "pricing": {"markup_bps": 2000, "earnings_mature_days": 7, "models": prices},
                 "providers": {PROVIDER: {"base_url": outside}},
                 "portal": {"name": "Example AI", "color": "#0f766e"},
+                "webhooks": {"ops": {"url": f"{outside}/events", "secret": secrets.token_hex(16)}},
             }
-            await sample_data.fill(database := Path(folder, "demo.db"), config, datetime.now(UTC))
+            database, checkout = Path(folder, "demo.db"), stand_in.Checkout(outside, paid)
+            await sample_data.fill(database, config, checkout, datetime.now(UTC))
             ledger = Embedded(str(database), load_config(config), spool=Path(folder, "spool"))
-            ledger.rails.incoming[stand_in.Checkout.name] = stand_in.Checkout(outside, paid)
+            ledger.rails.incoming[checkout.name] = checkout
             token = await ledger.call(CreateToken, name="demo", role="admin")
             async with _served(app.create_app(ledger)) as url:
                 console = await sign_ins.begin(ledger, _LINKS_LAST, kind="console link", token_id=token.id)

@@ -8,16 +8,30 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-from tillbook.errors import TillbookError
+from tillbook.errors import HoldClosed
 from tillbook.ledger.async_ledger import AsyncLedger
+from tillbook.ledger.embedded import Embedded
 from tillbook.money.amounts import usd
 from tillbook.pricing.usage import Usage
+from tillbook.rules.facts import Disputed, Fact, Paid
+from tillbook.rules.payment_records import TopUp
 from tillbook.rules.records import Charge
+from tillbook.server.stand_in import Checkout
 
 DAYS = 30
 CUSTOMER, CREATOR = "harbor-labs", "quill-studio"
 
-_CALLS_A_DAY = {CUSTOMER: 22, "orchard-ai": 15, "kestrel-support": 10, "atelier-nord": 7, CREATOR: 4, "side-project": 2}
+_DISPUTING, _PAUSED, _IN_DEBT = "nightjar-apps", "kestrel-support", "side-project"
+_CALLS_A_DAY = {
+    CUSTOMER: 20,
+    "orchard-ai": 13,
+    _PAUSED: 8,
+    "atelier-nord": 6,
+    "sakura-notes": 5,
+    CREATOR: 3,
+    _DISPUTING: 2,
+    _IN_DEBT: 1,
+}
 _MODELS = {
     "anthropic/claude-sonnet-4-5": 5,
     "openai/gpt-4o": 3,
@@ -25,54 +39,94 @@ _MODELS = {
     "google/gemini-2.5-pro": 2,
     "example/small-2": 2,
 }
+_APP = "https://app.example.com"
+_BOOKED_SINGLY = 100
+"""The latest calls, which lists show first. Earlier ones are booked a day at a time, to start quickly."""
+
+
+class _LedgerWithCheckout(AsyncLedger):
+    def use(self, checkout: Checkout) -> None:
+        assert isinstance(self._backend, Embedded)
+        self._backend.rails.incoming[checkout.name] = self._checkout = checkout
+        self._cashier = self._backend.cashier
+
+    async def complete(self, top_up: TopUp) -> TopUp:
+        self._checkout.paid.add(top_up.id)
+        return await self.check_top_up(top_up.id)
+
+    async def hear(self, fact: Fact) -> None:
+        await self._cashier.observe(self._checkout.name, fact)
 
 
 class _Story:
     def __init__(self, database: Path, config: dict[str, Any], end: datetime) -> None:
-        self._now = self._start = end - timedelta(days=DAYS)
+        self._now, self._end = end - timedelta(days=DAYS), end - timedelta(minutes=5)
         self._folder, self._chance = database.parent, random.Random(7)
         self._keys: dict[str, list[str]] = {}
-        self.ledger = AsyncLedger(database, config=config, clock=lambda: self._now, background=False)
+        self.ledger = _LedgerWithCheckout(database, config=config, clock=lambda: self._now, background=False)
 
     async def tell(self) -> None:
+        ledger = self.ledger
         await self._open_accounts()
+        days = self._plan_calls()
+        singly_from = [at for day in days for at, _ in day][-_BOOKED_SINGLY]
         calls: list[Charge] = []
-        for day in range(1, DAYS + 1):
-            self._now = self._start + timedelta(days=day, minutes=-10)
-            busy = (0.6 + day / DAYS) * (0.45 if self._now.weekday() > 4 else 1)
-            accounts = [
-                id
-                for id, usual in _CALLS_A_DAY.items()
-                for _ in range(round(usual * busy * self._chance.uniform(0.7, 1.3)))
-            ]
-            calls += await asyncio.gather(*(self._call(account) for account in accounts))
-            if day in (12, 24):
-                await self.ledger.record_payment(CUSTOMER, usd(50), payment_id=f"wire-{day}")
-                await self.ledger.refund(calls[-9].id, reason="the answer was cut off", actor="support")
-        await self.ledger.pay_out(CREATOR, usd(2), method="credit")
+        for number, day in enumerate(days, 1):
+            for batch in filter(None, [[call] for call in day] if day and day[-1][0] >= singly_from else [day]):
+                self._now = batch[-1][0]
+                calls += await asyncio.gather(*(self._call(*call) for call in batch))
+            if number in (12, 24):
+                await self._buy(CUSTOMER, usd(50))
+                await ledger.refund(calls[-9].id, reason="the answer was cut off", actor="support")
+                await ledger.pay_out(CREATOR, (await ledger.earnings(CREATOR)).available // 2, method="credit")
+        self._now = self._end
+        await ledger.grant(CUSTOMER, usd(15), reason="for the outage", expires_at=self._now + timedelta(days=20))
         await self._leave_work_for_a_person(calls)
-        await self.ledger.audit()
+        await self._leave_calls_under_way()
+        await ledger.audit()
+
+    def _plan_calls(self) -> list[list[tuple[datetime, str]]]:
+        """Each day's, in order. The service grows, and is quiet at weekends."""
+        chance, days = self._chance, []
+        for number in range(1, DAYS + 1):
+            midnight = self._now.replace(hour=0, minute=0, second=0) + timedelta(days=number)
+            busy = (0.6 + number / DAYS) * (0.45 if midnight.weekday() > 4 else 1)
+            day = [
+                (midnight + timedelta(days=chance.random()), account)
+                for account, usual in _CALLS_A_DAY.items()
+                for _ in range(round(usual * busy * chance.uniform(0.7, 1.3)))
+            ]
+            days.append(sorted(call for call in day if call[0] < self._end))
+        return days
 
     async def _open_accounts(self) -> None:
-        ledger = self.ledger
-        (rates := self._folder / "rates.csv").write_text(f"date,currency,per_usd\n{self._now:%F},EUR,0.92\n")
+        ledger, today = self.ledger, f"{self._now:%Y-%m-%d}"
+        (rates := self._folder / "rates.csv").write_text(f"date,currency,per_usd\n{today},EUR,0.92\n{today},JPY,151")
         await ledger.update_rates(rates)
         await self._update_prices(input_mtok=1, output_mtok=5)
+        currencies = {"atelier-nord": "EUR", "sakura-notes": "JPY"}
         for account, usual in _CALLS_A_DAY.items():
             await ledger.create_account(account)
+            if account in currencies:
+                await ledger.set_currency(account, currencies[account])
             self._keys[account] = [
                 (await ledger.create_key(account, name=name)).id for name in ("Production", "Staging")
             ]
-            if usual > 2:
-                await ledger.record_payment(account, usd(usual * 8), payment_id=f"wire-{account}")
-        await ledger.set_currency("atelier-nord", "EUR")
+            if account == "orchard-ai":
+                await ledger.record_payment(account, usd(250), payment_id="wire-20417")
+            elif account != _IN_DEBT:
+                await self._buy(account, usd(usual * 10))
         await ledger.set_markup("orchard-ai", 1200)
-        await ledger.set_allowance("side-project", usd(3))
-        await ledger.grant(
-            CUSTOMER, usd(40), reason="launch offer", expires_at=self._now + timedelta(days=50), draw_order=1
-        )
+        await ledger.set_allowance(_IN_DEBT, usd(1))
+        await ledger.grant(CUSTOMER, usd(40), reason="launch offer")
         await ledger.set_listing("essay-coach", owner=CREATOR, markup_bps=2500)
         await ledger.set_budget("harbor-monthly", account=CUSTOMER, limit=usd(400), window="month")
+        await ledger.set_budget("harbor-users", account=CUSTOMER, limit=usd(25), window="week", per="user")
+        await ledger.complete(await ledger.save_card(CUSTOMER, return_url=_APP))
+        await ledger.set_auto_refill(CUSTOMER, threshold=usd(20), amount=usd(50), monthly_cap=usd(300))
+
+    async def _buy(self, account: str, amount: int) -> None:
+        await self.ledger.complete(await self.ledger.top_up(account, amount, return_url=_APP))
 
     async def _update_prices(self, **prices: float) -> None:
         """Of an invented provider, so that the story holds whatever the installed catalog says."""
@@ -81,7 +135,7 @@ class _Story:
         catalog.write_text(json.dumps([{"id": "example", "name": "Example", "api_pattern": "", "models": [model]}]))
         await self.ledger.update_prices(file=catalog)
 
-    async def _call(self, account: str) -> Charge:
+    async def _call(self, at: datetime, account: str) -> Charge:
         chance = self._chance
         prompt = int(chance.lognormvariate(11.2, 0.5))
         return await self.ledger.record(
@@ -93,7 +147,7 @@ class _Story:
             key_id=chance.choices(self._keys[account], (9, 1))[0],
             user=f"u_{chance.randint(1, 12)}",
             feature=chance.choice(("chat", "search", "summaries")),
-            at=self._now - timedelta(seconds=chance.randrange(3 * 3600)),
+            at=at,
             app="essay-coach" if account == "orchard-ai" else None,
         )
 
@@ -111,14 +165,24 @@ class _Story:
 
         await self._update_prices(input_mtok=1.2, output_mtok=12.5)
 
-        hold = await ledger.reserve("kestrel-support", model="openai/gpt-4o", input_tokens=9000)
+        hold = await ledger.reserve(_PAUSED, model="openai/gpt-4o", input_tokens=9000)
         await ledger.release(hold.id)
-        with suppress(TillbookError):
+        with suppress(HoldClosed):
             await ledger.settle(hold.id, usage=Usage(input_tokens=9000, output_tokens=700))
-        await ledger.reserve(CUSTOMER, model="anthropic/claude-sonnet-4-5", input_tokens=40_000, ttl=26 * 3600)
+        await ledger.pause(_PAUSED)
+
+        payment = await anext(ledger.payments(_DISPUTING))
+        await ledger.hear(Disputed(payment_id=payment.id, id="dispute-1", state="open"))
+        await ledger.hear(Paid(top_up=None, payment_id="demo-7741", local_amount=2500, currency="USD", live=False))
+
+    async def _leave_calls_under_way(self) -> None:
+        ledger = self.ledger
+        for account, model in zip((CUSTOMER, CUSTOMER, "orchard-ai", "sakura-notes"), _MODELS, strict=False):
+            await ledger.reserve(account, model=model, input_tokens=40_000, max_output_tokens=8000, ttl=26 * 3600)
 
 
-async def fill(database: Path, config: dict[str, Any], end: datetime) -> None:
+async def fill(database: Path, config: dict[str, Any], checkout: Checkout, end: datetime) -> None:
     story = _Story(database, config, end)
     async with story.ledger:
+        story.ledger.use(checkout)
         await story.tell()

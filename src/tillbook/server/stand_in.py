@@ -1,4 +1,4 @@
-"""Stand-ins for the demo: an AI provider with no model behind it, and a checkout that takes no money."""
+"""Stand-ins for the demo: an AI provider with no model, a checkout that takes no money, and a webhook's receiver."""
 
 import secrets
 from collections.abc import AsyncIterator
@@ -13,15 +13,16 @@ from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse, Re
 from starlette.routing import Route
 
 from tillbook.rails.rail import Rail, RailSettings
-from tillbook.rules.facts import Fact, Opened, Paid
-from tillbook.rules.payment_records import TopUp
+from tillbook.rules.facts import CardSaved, Fact, Opened, Paid, Refunded
+from tillbook.rules.payment_records import Payment, PaymentRefund, TopUp
 
 ANSWER = ("This answer comes from a stand-in provider, and not from a model. " * 30).split()
 
 _CHECKOUT_PAGE = """<!doctype html><html lang="en"><meta name="viewport" content="width=device-width">
-<title>Stand-in checkout</title><body style="font: 16px system-ui; margin: 15vh auto; max-width: 22em">
+<meta name="color-scheme" content="light dark"><link rel="icon" href="data:,"><title>Stand-in checkout</title>
+<body style="font: 16px/1.5 system-ui; margin: 15vh auto; padding: 0 1em; max-width: 24em"><main>
 <h1>Stand-in checkout</h1><p>A real rail's page would be here. This one takes no money.</p>
-<form method="post"><button style="font: inherit; padding: 0.5em 1em">Pretend to pay</button></form>"""
+<form method="post"><button style="font: inherit; padding: 0.5em 1em">Pretend to pay</button></form></main>"""
 
 
 async def _chat(request: Request) -> Response:
@@ -47,11 +48,12 @@ async def _chat(request: Request) -> Response:
 
 class Checkout(Rail[RailSettings]):
     name = "demo"
-    decimals: ClassVar = {"USD": 2}
+    decimals: ClassVar = {"USD": 2, "EUR": 2, "JPY": 0}
+    can_refund = saves_cards = True
 
     def __init__(self, url: str, paid: set[str]) -> None:
         super().__init__(RailSettings(fee_bps=290, fee_fixed="0.30"), None)
-        self._url, self._paid = url, paid
+        self._url, self.paid = url, paid
 
     @property
     def is_live(self) -> bool:
@@ -63,8 +65,19 @@ class Checkout(Rail[RailSettings]):
         )
 
     async def check(self, top_up: TopUp, now: datetime) -> list[Fact]:
+        if top_up.id not in self.paid and top_up.kind != "refill":
+            return []
+        if top_up.kind == "card":
+            card = "Visa ending in 4242"
+            return [
+                CardSaved(top_up=top_up.id, customer=top_up.account, method=top_up.id, description=card, live=False)
+            ]
         terms: dict[str, Any] = {"local_amount": top_up.local_total, "currency": top_up.currency, "live": False}
-        return [Paid(top_up=top_up.id, payment_id=f"demo-{top_up.id}", **terms)] if top_up.id in self._paid else []
+        return [Paid(top_up=top_up.id, payment_id=f"demo-{top_up.id}", **terms)]
+
+    async def refund(self, payment: Payment, refund: PaymentRefund) -> Refunded:
+        terms: dict[str, Any] = {"local_amount": refund.local_amount, "currency": payment.currency}
+        return Refunded(payment_id=payment.id, id=refund.own_id, own_id=refund.own_id, state="succeeded", **terms)
 
 
 def create_app(paid: set[str]) -> Starlette:
@@ -74,5 +87,10 @@ def create_app(paid: set[str]) -> Starlette:
         paid.add(request.query_params["id"])
         return RedirectResponse(request.query_params["back"], 303)
 
-    chat = Route("/v1/chat/completions", _chat, methods=["POST"])
-    return Starlette(routes=[chat, Route("/checkout", checkout, methods=["GET", "POST"])])
+    return Starlette(
+        routes=[
+            Route("/v1/chat/completions", _chat, methods=["POST"]),
+            Route("/checkout", checkout, methods=["GET", "POST"]),
+            Route("/events", Response(status_code=204), methods=["POST"]),
+        ]
+    )

@@ -1,0 +1,216 @@
+"""The console and the portal in Chromium, on one `tillbook demo`. The tests can run in any order.
+
+With `TILLBOOK_SCREENSHOTS` set to a folder, every page is saved there at both widths, light and dark.
+"""
+
+import re
+
+from playwright.sync_api import expect
+
+from tests import servers
+from tests.support import eventually, run_sql
+from tillbook import Ledger, usd
+from tillbook.config import load_config
+from tillbook.ledger.embedded import Embedded
+from tillbook.server.console.site import Console
+from tillbook.server.portal.site import Portal
+from tillbook.server.sample_data import CREATOR, CUSTOMER
+
+NOT_PAGES = re.compile(r"/static/|/enter/|/brand.css|/logo|/back|/statements/|\{path")
+
+
+def test_an_operator_opens_an_account_and_refunds_its_call_through_the_proxy(window, demo):
+    page = window.page
+    page.goto(f"{demo.url}/console/accounts")
+    window.submit("Sign in", {"token": demo.token})
+    window.press("New account")
+    window.submit("Create account", {"Account id": "fern & <co>"})
+    expect(page.get_by_role("heading", level=1)).to_have_text("fern & <co>")
+
+    window.press("Grant credit")
+    page.get_by_label("Amount").fill("12.50")
+    page.get_by_label("Reason").fill("welcome")
+    page.get_by_role("button", name="Grant credit").dblclick()
+    expect(window.figure("Balance")).to_have_text("$12.50")
+
+    window.press("Keys and budgets")
+    window.press("New key")
+    window.submit("Create key", {"Name": "Production"})
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    window.press("Copy")
+    expect(page.get_by_role("button", name="Copied")).to_be_visible()
+    with servers.client(demo.url, page.evaluate("navigator.clipboard.readText()")) as customer:
+        request = {"model": "echo", "max_tokens": 100, "messages": []}
+        answer = customer.post("/proxy/stand-in/v1/chat/completions", json=request).raise_for_status()
+
+        page.get_by_role("searchbox").fill(answer.headers["x-tillbook-request-id"])
+        window.enter()
+        expect(page.get_by_role("heading", level=1)).to_have_text("Why this charge?")
+        expect(window.figure("Billed")).to_have_text("$0.001804")  # 1 token at $3 and 100 at $15 a million, and 20%.
+        window.press("Refund")
+        window.submit("Refund", {"Reason": "a test call"})
+        expect(page.get_by_role("listitem").filter(has_text="Refunded")).to_contain_text("a test call, by demo")
+        assert customer.get("/v1/me").json()["balance"]["available"] == usd("12.50")
+
+    window.press("Sign out")
+    page.goto(f"{demo.url}/console/accounts")
+    expect(page.get_by_role("heading", level=1)).to_have_text("Sign in to the console")
+
+
+def test_a_customer_tops_up_at_a_checkout_and_downloads_the_statement(window, demo):
+    page = window.page
+    with Ledger(demo.url, token=demo.token) as ledger:
+        ledger.create_account("moss")
+        page.goto(ledger.portal_link("moss").url)
+        window.press("Add credit")
+        window.submit("Continue", {"Amount": "25"})
+        expect(page.get_by_role("main")).to_contain_text(re.compile(r"Credit\s*\$25.00\s*Fee\s*\$1"))
+        window.press("Continue to payment")
+        assert ledger.balance("moss").balance == 0
+        window.press("Pretend to pay")
+        expect(page.get_by_role("status")).to_have_text("Thank you. Your balance is now $25.00.")
+        page.reload()
+        assert ledger.balance("moss").balance == usd(25)
+
+    window.press("Statements")
+    with page.expect_download() as download:
+        page.locator("a[download]").first.click()
+    assert '"grant","25.000000"' in download.value.path().read_text()
+
+
+def test_an_operator_approves_a_held_price_by_keyboard_alone(window, demo):
+    page = window.page
+    page.goto(f"{demo.url}/console")
+    page.evaluate("new Promise(requestAnimationFrame)")
+    window.enter(demo.token)
+    window.tab_to("Prices")
+    window.enter()
+    rates = page.get_by_role("row").filter(has_text="example/small-2")
+    expect(rates).to_contain_text("$5.00")
+
+    window.tab_to("Skip to the content")
+    page.keyboard.press("Enter")
+    window.tab_to("Approve")
+    window.enter()
+    expect(page.get_by_role("status")).to_be_visible()
+    expect(rates).to_contain_text("$12.50")
+    expect(page.get_by_role("button", name="Approve")).to_have_count(0)
+
+
+def test_every_page_passes_axe_and_fits_a_phone(window, demo, axe, tmp_path):
+    for tour in (console_pages(window, demo), portal_pages(window, demo), new_ledgers_pages(window, tmp_path)):
+        for _ in tour:
+            window.inspect(axe)
+
+    ledger = Embedded(":memory:", load_config(None))
+    routes = [end.path for site in (Console, Portal) for end in site(ledger).endpoints if end.method == "GET"]
+    assert [
+        route
+        for route in routes
+        if not NOT_PAGES.search(route)
+        and not any(re.fullmatch(route.replace("{id}", "[^/]+"), path) for path in window.inspected)
+    ] == []
+
+
+def opened(window, url, status=200):
+    assert window.page.goto(url).status == status, url
+
+
+def console_pages(window, demo):
+    page, console = window.page, f"{demo.url}/console"
+    account = f"/accounts/{CUSTOMER}"
+    page.goto(demo.console)
+    page.get_by_text("As a table").click()
+    yield
+    for path, buttons in {
+        "/accounts": ["New account"],
+        account: ["Grant credit"],
+        f"{account}/entries": ["Adjust"],
+        f"{account}/calls": ["Portal link"],
+        f"{account}/access": ["New key", "New budget", "Revoke", "Delete"],
+        f"{account}/payments": ["Refund"],
+        f"/accounts/{CREATOR}/payments": ["Pay out"],
+        "/accounts/nightjar-apps": [],
+        "/accounts/nightjar-apps/payments": [],
+        "/search?q=or": [],
+        "/review": ["Credit…"],
+        "/prices": [],
+        "/prices/2": [],
+        "/prices/1/restore": [],
+        "/payouts": [],
+        "/reconciliation": [],
+    }.items():
+        yield opened(window, console + path)
+        for button in buttons:
+            opened(window, console + path)
+            yield window.press(button)
+    yield opened(window, demo.url + page.locator("td a").first.get_attribute("href"))
+
+    [(corrected,)] = run_sql(demo.database, "select min(charge_id) from entries where kind = 'correction'")
+    yield opened(window, f"{console}/charges/{corrected}/refund")
+    window.submit("Refund", {"Amount": "a tenth", "Reason": "the answer was cut off"})
+    expect(page.get_by_role("alert")).to_be_visible()
+    yield
+    yield window.submit("Refund", {"Amount": "0.01"})
+    [(held,)] = run_sql(demo.database, "select min(id) from holds where state = 'open'")
+    yield opened(window, f"{console}/charges/{held}")
+    yield opened(window, f"{console}/charges/none", 404)
+
+    newest = "select id from outbox where destination = 'webhook-ops' and state = 'done' order by created_at desc"
+    eventually(lambda: run_sql(demo.database, newest))
+    run_sql(demo.database, f"update outbox set state = 'dead', error = 'It answered 500.' where id = ({newest})")
+    yield opened(window, f"{console}/deliveries")
+    yield opened(window, f"{console}/audit")
+
+
+def portal_pages(window, demo):
+    page, portal = window.page, f"{demo.url}/portal"
+    with Ledger(demo.url, token=demo.token) as ledger:
+        yield opened(window, portal, 401)
+        yield opened(window, ledger.portal_link(CUSTOMER, return_url="https://app.example.com").url)
+        for path in ("billing", "auto-refill", "statements", "new-key", "new-budget", "keys"):
+            yield opened(window, f"{portal}/{path}")
+        yield window.press("Revoke")
+
+        yield opened(window, ledger.portal_link("sakura-notes").url)
+        expect(window.figure("Balance")).to_contain_text("JPY")
+        yield window.press("Add credit")
+        yield window.submit("Continue", {"Amount": "3,000"})
+        yield opened(window, f"{portal}/billing")
+
+        page.goto(ledger.portal_link(CREATOR).url)
+        yield window.press("Earnings")
+        yield window.press("Take a payout")
+
+
+def new_ledgers_pages(window, folder):
+    """With a long id, a logo, a pale colour and, at last, a counter that was tampered with."""
+    page, database, account = window.page, str(folder / "new.db"), "org_" + "0123456789abcdef" * 4
+    (logo := folder / "logo.svg").write_text(
+        '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 2 2"><circle cx="1" cy="1" r="1" fill="gold"/></svg>'
+    )
+    never_called = dict.fromkeys(("api_token", "company_id", "acting_team_member", "withdraw_from_account"), "none")
+    config = {
+        "portal": {"name": "A company with a long name", "logo": str(logo), "color": "#ffd700"},
+        "rails": {"routable": never_called | {"base_url": f"http://127.0.0.1:{servers.free_port()}"}},
+    }
+    with servers.serving(database, config) as url, Ledger(database, background=False) as ledger:
+        opened(window, f"{url}/console")
+        window.submit("Sign in", {"token": "not a token"})
+        expect(page.get_by_role("alert")).to_be_visible()
+        yield
+        window.submit("Sign in", {"token": ledger.create_token("a new operator", role="admin").secret})
+        expect(page.get_by_role("heading", name="First steps")).to_be_visible()
+        yield
+        for path in ("review", "reconciliation", "deliveries"):
+            yield opened(window, f"{url}/console/{path}")
+
+        ledger.create_account(account)
+        ledger.set_listing("an-app", owner=account)
+        yield opened(window, f"{url}/console/accounts/{account}")
+        yield opened(window, ledger.portal_link(account, base_url=url).url)
+        yield opened(window, f"{url}/portal/bank-account")
+
+        run_sql(database, "update accounts set balance = 5")
+        assert not ledger.audit().ok
+        yield opened(window, f"{url}/console/audit")
