@@ -98,7 +98,7 @@ def poison_entries(url, column):
     """Meanwhile, the database will not store an entry that has "poison" in this column."""
     if is_postgres(url):
         add, drop = (
-            f"alter table entries add constraint poison check ({column} <> 'poison')",
+            f"alter table entries add constraint poison check ({column} <> 'poison') not valid",
             "alter table entries drop constraint poison",
         )
     else:

@@ -16,6 +16,7 @@ from tillbook.cli import (
     keys,
     outbox,
     payments,
+    portal,
     price_books,
     prices,
     rates,
@@ -38,6 +39,7 @@ app.add_typer(upkeep.app)
 app.add_typer(reconcile.app)
 app.add_typer(books.app)
 app.add_typer(price_books.app, name="prices")
+accounts.app.add_typer(portal.app)
 app.add_typer(accounts.app, name="account")
 app.add_typer(budgets.app, name="budget")
 app.add_typer(keys.keys, name="key")

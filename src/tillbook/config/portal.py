@@ -3,10 +3,10 @@
 import re
 from pathlib import Path
 
-from tillbook.config.section import Section
+from tillbook.config.section import Section, invalid
 from tillbook.pricing.fields import Name
 
-LOGO_TYPES = {
+_LOGO_TYPES = {
     ".svg": "image/svg+xml",
     ".png": "image/png",
     ".jpg": "image/jpeg",
@@ -24,5 +24,14 @@ class Brand(Section, frozen=True):
     def __post_init__(self) -> None:
         if not re.fullmatch(r"#([0-9a-fA-F]{3}){1,2}", self.color):
             raise ValueError('color must be written like "#4f46e5"')
-        if self.logo and ("://" in self.logo or Path(self.logo).suffix.lower() not in LOGO_TYPES):
+        if self.logo and ("://" in self.logo or Path(self.logo).suffix.lower() not in _LOGO_TYPES):
             raise ValueError("logo must be the path of an SVG, PNG, JPEG or WebP file on this machine")
+
+    def read_logo(self) -> tuple[bytes, str] | None:
+        """With its media type. Only a server needs the file."""
+        if not self.logo:
+            return None
+        try:
+            return Path(self.logo).read_bytes(), _LOGO_TYPES[Path(self.logo).suffix.lower()]
+        except OSError as error:
+            raise invalid(f"cannot read portal.logo, {self.logo}: {error.strerror}") from None

@@ -63,5 +63,7 @@ async def find(ledger: Embedded, secret: str, kind: str) -> tuple[SignIn, Key | 
     raise Unauthorized("This sign-in has ended.")
 
 
-async def end(ledger: Embedded, secret: str) -> None:
-    await ledger.database.execute("delete from sign_ins where secret_hash = $1", hash_of(secret))
+async def end(ledger: Embedded, sign_in: SignIn) -> None:
+    """With its link, which a shared browser's history would offer to the next person."""
+    sql = "delete from sign_ins where secret_hash in ($1, $2)"
+    await ledger.database.execute(sql, sign_in.secret_hash, sign_in.link_hash)

@@ -44,6 +44,7 @@ async def first_token(database: str, config: Path | None, given: str | None) -> 
     """Store the given admin token or, if there are no tokens, a new one. Answers with a new one's secret."""
     ledger = Embedded(database, load_config(config), background=False)
     try:
+        ledger.config.portal.read_logo()  # A worker would fail on it only after the token was shown.
         if given:
             terms = {"secret_hash": hash_of(given), "idempotency_key": hash_of(given)}
         elif (await ledger.call(ListTokens, limit=1)).data:

@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from tillbook.errors import NotFound
 from tillbook.rules.bill_records import Run
+from tillbook.rules.budget_records import CUSTOMERS_OWN
 from tillbook.rules.earning_records import Payout
 from tillbook.rules.key_records import StoredKey
 from tillbook.rules.outbox_records import Message
@@ -122,10 +123,11 @@ class PageQueries(PaymentQueries, JournalQueries):
         bound = " or ".join(f"{name} is not null" for name in ('"user"', "feature", "app", "models", "expires_at"))
         return bool(await self._select(tables.KEYS, f"where account = $1 and ({bound}) limit 1", account))
 
-    async def has_key_budgets(self, account: str, but_not: str) -> bool:
-        """`but_not` is how the ids of those that do not count begin."""
-        clause = "where account = $1 and (key is not null or per = 'key') and id not like $2 limit 1"
-        return bool(await self._select(tables.BUDGETS, clause, account, f"{but_not}%"))
+    async def has_labelled_budgets(self, account: str) -> bool:
+        """Whether the operator set one that counts calls by their key or their labels."""
+        is_labelled = 'coalesce("user", key, run, feature, per) is not null'
+        clause = f"where account = $1 and {is_labelled} and substr(id, 1, {len(CUSTOMERS_OWN)}) <> $2 limit 1"
+        return bool(await self._select(tables.BUDGETS, clause, account, CUSTOMERS_OWN))
 
     async def owns_anything(self, account: str) -> bool:
         return bool(await self._select(tables.LISTINGS, "where owner = $1 limit 1", account))

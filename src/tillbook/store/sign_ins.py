@@ -13,6 +13,8 @@ class SignIn(Struct, frozen=True, kw_only=True):
     kind: Literal["console", "portal", "console link", "portal link"]
     token_id: str | None
     """The token that signed in, or that asked for the link. Revoking it ends this."""
+    link_hash: str | None = None
+    """Of the link that it came by."""
     account: str | None = None
     base_url: str | None = None
     return_url: str | None = None

@@ -8,6 +8,7 @@ from tillbook.errors import InvalidRequest
 from tillbook.ledger.sign_ins import CreatePortalLink
 from tillbook.money.amounts import usd
 from tillbook.rules import admin_commands, commands
+from tillbook.rules.budget_records import CUSTOMERS_OWN
 from tillbook.rules.earning_commands import PayOut
 from tillbook.rules.payment_commands import RefundPayment
 from tillbook.server.console import ACCOUNTS
@@ -35,8 +36,12 @@ def add_to(site: Site) -> None:
     site.action("/accounts/{id}/pay-out", _pay_out, _payout_form)
 
 
-def optional_usd(visit: Visit, name: str) -> int | None:
-    return usd(text) if (text := visit.form.get(name)) else None
+def optional_usd(visit: Visit, name: str, least: int = 1) -> int | None:
+    """A command's own refusal would speak of micro-dollars, to someone who typed dollars."""
+    amount = usd(text) if (text := visit.form.get(name)) else None
+    if amount is not None and amount < least:
+        raise InvalidRequest(f"The {name.replace('_', ' ')} must be {'above' if least else 'at least'} $0.00.")
+    return amount
 
 
 async def _create_form(visit: Visit) -> Form:
@@ -51,7 +56,7 @@ async def _create_form(visit: Visit) -> Form:
 
 async def _create(visit: Visit) -> Response:
     is_unlimited = visit.form.get("credit_limit", "").lower() == "unlimited"
-    limit = "unlimited" if is_unlimited else optional_usd(visit, "credit_limit")
+    limit = "unlimited" if is_unlimited else optional_usd(visit, "credit_limit", 0)
     account = await visit.run(commands.CreateAccount, id=visit.form.get("id"), credit_limit=limit)
     is_old = account.replayed and (visit.now - account.created_at).total_seconds() > 10
     return go_to(link(ACCOUNTS, account.id, done="existed" if is_old else "created"))
@@ -86,7 +91,7 @@ async def _adjust_form(visit: Visit) -> Form:
 
 
 async def _adjust(visit: Visit) -> Response:
-    amount = optional_usd(visit, "amount")
+    amount = usd(visit.form.get("amount", ""))
     await visit.run(commands.Adjust, account=visit.id(), amount=amount, reason=visit.form.get("reason"))
     return go_to(link(ACCOUNTS, visit.id(), done="booked"))
 
@@ -145,8 +150,10 @@ async def _budget_form(visit: Visit) -> Form:
 
 
 async def _set_budget(visit: Visit) -> Response:
+    if visit.form.get("id", "").startswith(CUSTOMERS_OWN):
+        raise InvalidRequest(f"Choose another name: the customer can delete a budget that begins with {CUSTOMERS_OWN}")
     terms = {name: visit.form.get(name) for name in ("id", "window", "per")}
-    await visit.run(admin_commands.SetBudget, account=visit.id(), limit=optional_usd(visit, "limit"), **terms)
+    await visit.run(admin_commands.SetBudget, account=visit.id(), limit=optional_usd(visit, "limit", 0), **terms)
     return go_to(link(ACCOUNTS, visit.id(), "access", done="saved"))
 
 

@@ -56,18 +56,19 @@ async def _resolve(visit: Visit) -> Response:
 
 async def _credit_form(visit: Visit) -> Form:
     review, payment = await _unmatched(visit)
-    paid = format_local(int(payment["local_amount"]), payment["currency"]).split()[0]
+    currency = _currency(payment)
+    paid = format_local(int(payment["local_amount"]), currency).split()[0] if currency == payment["currency"] else ""
     fields = [
         Field("account", "Account", value=review.account),
-        Field("amount", f"Credit in {payment['currency']}", "money", "Leave out any fee that was part of it.", paid),
+        Field("amount", f"Credit in {currency}", "money", "Leave out any fee that was part of it.", paid),
     ]
-    about = f"Payment {review.about} came by {payment['rail']}. It credits once, whatever is sent later."
+    about = f"{review.message.partition(' Refund it there')[0]} It credits once, whatever is sent later."
     return Form("Credit this payment", about, fields, "Credit payment", link(ROOT, "review"))
 
 
 async def _credit(visit: Visit) -> Response:
     review, payment = await _unmatched(visit)
-    currency = payment["currency"] if payment["currency"] in DECIMALS else USD
+    currency = _currency(payment)
     terms = {"currency": currency, "local_amount": minor_units(visit.form.get("amount", ""), currency)}
     await visit.run(
         RecordPayment, account=visit.form.get("account"), payment_id=review.about, rail=payment["rail"], **terms
@@ -91,6 +92,11 @@ async def _unmatched(visit: Visit) -> tuple[Review, dict[str, str]]:
     if review.kind is not ReviewKind.UNMATCHED_PAYMENT or review.proposal is None:
         raise InvalidRequest("This item has no payment that could be credited.")
     return review, review.proposal
+
+
+def _currency(payment: dict[str, str]) -> str:
+    """A payment in one that has no rates is credited in dollars."""
+    return payment["currency"] if payment["currency"] in DECIMALS else USD
 
 
 def _back(visit: Visit, done: str) -> Response:

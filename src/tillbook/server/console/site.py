@@ -39,7 +39,9 @@ class Console(Site):
             part.add_to(self)
 
     def signed_out(self, request: Request) -> Response:
-        wanted = request.scope["path"] if request.method == "GET" and "/enter/" not in request.scope["path"] else ROOT
+        path, query = request.scope["path"], request.scope["query_string"].decode("latin-1")
+        is_page = request.method == "GET" and not path.startswith(f"{ROOT}/enter/")
+        wanted = path + (query and f"?{query}") if is_page else ROOT
         return go_to(formats.link(ROOT, "sign-in", next=wanted != ROOT and wanted))
 
     async def _ask_for_a_token(self, request: Request) -> Response:
@@ -54,5 +56,5 @@ class Console(Site):
             return self.render("sign_in.html", 401, visit=None, error=str(error))
         wanted = request.query_params.get("next", "")
         return await self.sign_in(
-            request, wanted if re.fullmatch(rf"{ROOT}/[!-~]*", wanted) else ROOT, token_id=token.id
+            request, wanted if re.fullmatch(rf"{ROOT}[/?][!-~]*", wanted) else ROOT, token_id=token.id
         )

@@ -1,5 +1,6 @@
 """A set of pages behind one sign-in. Every request is checked here, so no page has to remember to."""
 
+import asyncio
 import hmac
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
@@ -7,6 +8,7 @@ from datetime import timedelta
 from functools import partial
 from typing import Any, ClassVar
 from urllib.parse import parse_qsl
+from weakref import WeakValueDictionary
 
 from starlette.requests import Request
 from starlette.responses import Response
@@ -24,6 +26,7 @@ Describe = Callable[[Visit], Awaitable[Form]]
 
 MAX_FORM = 2**20
 
+_METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
 _TITLES = {
     403: "Not allowed",
     404: "Not found",
@@ -42,12 +45,21 @@ class Site(ABC):
         self.ledger, self.root, self._cookie = ledger, f"/{self.name}", f"tillbook_{self.name}"
         self.render = Renderer(self.name, root=self.root, **everywhere)
         self.endpoints: list[Endpoint] = []
+        self._being_sent: WeakValueDictionary[tuple[str, str | None], asyncio.Lock] = WeakValueDictionary()
         for path, response in static_files().items():
             self.open_to_all("GET", path, partial(_always, response))
         self.open_to_all("GET", "/enter/{secret}", self._enter)
         self._add("POST", "/sign-out", self._sign_out)
         self.add_pages()
         self.page("/{path:path}", self._unknown)
+        taken = {(method, path) for method, path, _ in self.endpoints}
+        paths = dict.fromkeys(path for _, path, _ in self.endpoints)
+        self.endpoints += [
+            Endpoint(method, path, self.refuse_method)
+            for path in paths
+            for method in _METHODS
+            if (method, path) not in taken
+        ]
 
     @abstractmethod
     def add_pages(self) -> None: ...
@@ -73,7 +85,9 @@ class Site(ABC):
         async def submit(visit: Visit) -> Response:
             visit.check_can_write()
             try:
-                return await perform(visit)
+                # A second click waits for the first, since a rollback or a rail's invitation has no idempotency key.
+                async with self._being_sent.setdefault((visit.csrf, visit.form.get("key")), asyncio.Lock()):
+                    return await perform(visit)
             except TillbookError as error:
                 if describe is None:
                     raise
@@ -106,6 +120,11 @@ class Site(ABC):
 
         self.endpoints.append(Endpoint(method, self.root + path, handle))
 
+    async def refuse_method(self, request: Request) -> Response:
+        """As when someone opens the address that a button was sent to."""
+        text, onward = "This address cannot be used that way.", ("Go to the overview", self.root)
+        return secured(self.render("message.html", 405, visit=None, title="Not a page", text=text, onward=onward))
+
     async def sign_in(self, request: Request, destination: str, **terms: Any) -> Response:
         secret, response = await sign_ins.begin(self.ledger, self.lasts, kind=self.name, **terms), go_to(destination)
         addresses = str(request.url), terms.get("base_url") or "", self.ledger.config.public_url or ""
@@ -134,10 +153,10 @@ class Site(ABC):
         """A link works until it expires, since mail scanners and chat previews open it before its owner does."""
         link, _ = await sign_ins.find(self.ledger, request.path_params["secret"], f"{self.name} link")
         terms = {name: getattr(link, name) for name in ("token_id", "account", "base_url", "return_url")}
-        return await self.sign_in(request, self.root, **terms)
+        return await self.sign_in(request, self.root, link_hash=link.secret_hash, **terms)
 
     async def _sign_out(self, visit: Visit) -> Response:
-        await sign_ins.end(self.ledger, visit.request.cookies[self._cookie])
+        await sign_ins.end(self.ledger, visit.sign_in)
         response = go_to(self.root)
         response.delete_cookie(self._cookie, self.root, httponly=True)
         return response
@@ -153,7 +172,7 @@ async def form_of(request: Request) -> dict[str, str]:
         fields = parse_qsl((await read_body(request, MAX_FORM)).decode(), errors="strict", max_num_fields=50)
     except ValueError:
         raise InvalidRequest("The form cannot be read: it must be UTF-8, with at most 50 fields.") from None
-    return {name: value.strip() for name, value in fields}
+    return {name: value.strip() for name, value in fields if value.strip()}
 
 
 async def _always(response: Callable[[], Response], request: Request) -> Response:

@@ -36,6 +36,12 @@ class Visit:
         self.form: dict[str, str] = {}
         self.can_write = bool(sign_in.account or (token and token.role == "admin"))
 
+    @property
+    def account(self) -> str:
+        """In the portal. No account must never pass for the service's, whose id is empty."""
+        assert self.sign_in.account
+        return self.sign_in.account
+
     def page(self, template: str, status: int = 200, /, **context: object) -> Response:
         return self._render(template, status, visit=self, **context)
 

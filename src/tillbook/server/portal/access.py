@@ -45,9 +45,9 @@ async def _keys(visit: Visit) -> Response:
 
 
 async def _may_add_keys(visit: Visit) -> bool:
-    """Where the operator limits keys, a new key would be a way round that."""
-    queries, account = visit.queries, visit.sign_in.account or ""
-    return not (await queries.has_bound_keys(account) or await queries.has_key_budgets(account, CUSTOMERS_OWN))
+    """A new key is bound to nothing, and its holder chooses the labels of its calls."""
+    queries, account = visit.queries, visit.account
+    return not (await queries.has_bound_keys(account) or await queries.has_labelled_budgets(account))
 
 
 async def _key_form(visit: Visit) -> Form:
@@ -55,7 +55,7 @@ async def _key_form(visit: Visit) -> Form:
 
 
 async def _create_key(visit: Visit) -> Response:
-    account = visit.sign_in.account or ""
+    account = visit.account
     if not await _may_add_keys(visit):
         raise Told("We issue the keys of this account. Contact us for another.")
     if len(await visit.queries.valid_keys(account, visit.now)) >= ROWS:
@@ -70,7 +70,7 @@ async def _revoke_form(visit: Visit) -> Form:
 
 
 async def _revoke_key(visit: Visit) -> Response:
-    await visit.run(RevokeKey, account=visit.sign_in.account, id=visit.id())
+    await visit.run(RevokeKey, account=visit.account, id=visit.id())
     return go_to(link(_KEYS, done="saved"))
 
 
@@ -103,11 +103,11 @@ async def _set_budget(visit: Visit) -> Response:
 async def _delete_budget(visit: Visit) -> Response:
     if not visit.id().startswith(CUSTOMERS_OWN):
         raise NotFound("It is the operator's.")
-    await visit.run(DeleteBudget, account=visit.sign_in.account, id=visit.id())
+    await visit.run(DeleteBudget, account=visit.account, id=visit.id())
     return go_to(link(_KEYS, done="saved"))
 
 
 async def _own_key(visit: Visit, id: str) -> StoredKey:
-    for key in await visit.queries.keys_among(visit.sign_in.account or "", [id] if id.isprintable() else []):
+    for key in await visit.queries.keys_among(visit.account, [id] if id.isprintable() else []):
         return key
     raise NotFound("It is another account's.")

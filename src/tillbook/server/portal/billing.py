@@ -18,6 +18,11 @@ from tillbook.server.portal import ROOT
 from tillbook.server.portal.customer import Told, customer_of
 
 _BILLING = link(ROOT, "billing")
+_REFILL_TERMS = {
+    "threshold": "When my credit falls below",
+    "amount": "Buy",
+    "monthly_cap": "But in one month no more than",
+}
 _WAYS = {
     "stripe card": "Card",
     "stripe ach": "US bank account",
@@ -87,14 +92,14 @@ async def _top_up(visit: Visit) -> Response:
 async def _checkout(visit: Visit) -> Response:
     """The customer follows a link to the rail, since the pages' policy lets no form lead to another site."""
     top_up = await visit.queries.top_up(visit.id())
-    if top_up.account != visit.sign_in.account:
+    if top_up.account != visit.account:
         raise NotFound("It is another account's.")
     return (await customer_of(visit)).page("checkout.html", top_up=top_up)
 
 
 async def _back_from_checkout(visit: Visit) -> Response:
     """The webhook may still be on its way, so the rail is asked."""
-    latest = [top_up for top_up in await visit.queries.latest_top_ups(visit.sign_in.account or "", 5) if top_up.url]
+    latest = [top_up for top_up in await visit.queries.latest_top_ups(visit.account, 5) if top_up.url]
     wanted = next((top_up for top_up in latest if top_up.id == visit.query("id")), latest[0] if latest else None)
     return go_to(link(ROOT, "top-ups", (await _checked(visit, wanted)).id) if wanted else _BILLING)
 
@@ -106,12 +111,12 @@ async def _checked(visit: Visit, top_up: TopUp) -> TopUp:
 
 
 async def _save_card(visit: Visit) -> Response:
-    top_up = await visit.run(SaveCard, account=visit.sign_in.account, return_url=_return_url(visit))
+    top_up = await visit.run(SaveCard, account=visit.account, return_url=_return_url(visit))
     return go_to(link(ROOT, "top-ups", top_up.id))
 
 
 async def _forget_card(visit: Visit) -> Response:
-    await visit.run(ForgetCard, account=visit.sign_in.account)
+    await visit.run(ForgetCard, account=visit.account)
     return go_to(link(_BILLING, done="saved"))
 
 
@@ -121,11 +126,6 @@ async def _refill_form(visit: Visit) -> Form:
     if customer.account.card is None:
         raise Told("Save a card first.")
     most = f"At most {money(refill.operators_cap)}." if refill and refill.operators_cap else ""
-    labels = {
-        "threshold": "When my credit falls below",
-        "amount": "Buy",
-        "monthly_cap": "But in one month no more than",
-    }
     fields = [
         Field(
             name,
@@ -134,25 +134,28 @@ async def _refill_form(visit: Visit) -> Form:
             most * (name == "monthly_cap"),
             money.typed(getattr(refill, name)) if refill else "",
         )
-        for name, label in labels.items()
+        for name, label in _REFILL_TERMS.items()
     ]
     about = f"You allow us to charge {customer.account.card.description}, with any fee, until you turn this off."
     return Form("Auto-refill", about, fields, "Turn on auto-refill", _BILLING)
 
 
 async def _set_refill(visit: Visit) -> Response:
-    money = (await customer_of(visit)).money.for_paying
-    terms = {
-        name: money.read(visit.form.get(name, ""), in_cents=True) for name in ("threshold", "amount", "monthly_cap")
-    }
+    customer, terms = await customer_of(visit), {}
+    refill, money = customer.account.auto_refill, customer.money.for_paying
+    for name in _REFILL_TERMS:
+        typed = visit.form.get(name, "")
+        # To convert an amount there and back could move it by a cent, and past the operator's cap.
+        is_unchanged = refill and typed == money.typed(getattr(refill, name))
+        terms[name] = getattr(refill, name) if is_unchanged else money.read(typed, in_cents=True)
     if terms["monthly_cap"] < terms["amount"]:
         raise Told("The limit for a month must be at least one refill.")
-    await visit.run(SetAutoRefill, account=visit.sign_in.account, by_customer=True, **terms)
+    await visit.run(SetAutoRefill, account=visit.account, by_customer=True, **terms)
     return go_to(link(_BILLING, done="saved"))
 
 
 async def _end_refill(visit: Visit) -> Response:
-    await visit.run(EndAutoRefill, account=visit.sign_in.account)
+    await visit.run(EndAutoRefill, account=visit.account)
     return go_to(link(_BILLING, done="saved"))
 
 

@@ -43,9 +43,10 @@ class Money(NamedTuple):
             units = exact_dollars(text)
         except InvalidRequest:
             raise Told("Write an amount like 25 or 1,000.50, with a point before any decimals.") from None
-        if not 0 < (amount := Fraction(units * DOLLAR * PAR, self.rate)) <= 1_000_000 * DOLLAR:
+        step = _CENT if in_cents and self.currency != USD else 1
+        if not 0 < (amount := round(Fraction(units * DOLLAR * PAR, self.rate) / step) * step) <= 1_000_000 * DOLLAR:
             raise Told("That amount must be above zero, and at most a million dollars.")
-        return round(amount / _CENT) * _CENT if in_cents and self.currency != USD else round(amount)
+        return amount
 
     @property
     def for_paying(self) -> "Money":
@@ -64,7 +65,7 @@ class Customer(NamedTuple):
 
 
 async def customer_of(visit: Visit) -> Customer:
-    account = await visit.ledger.account(visit.sign_in.account or "")
+    account = await visit.ledger.account(visit.account)
     rate = PAR
     if display := account.display:
         rate = display.own_rate or next(r.rate for r in await visit.queries.rates() if r.currency == display.currency)

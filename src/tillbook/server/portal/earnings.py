@@ -40,7 +40,7 @@ async def _methods(visit: Visit) -> dict[str, str]:
 
 
 async def _payout_form(visit: Visit) -> Form:
-    available = (await visit.queries.earnings(visit.sign_in.account or "", visit.now)).available
+    available = (await visit.queries.earnings(visit.account, visit.now)).available
     fields = [
         Field("amount", "Amount in dollars", "money", "By default, all of it.", is_optional=True),
         Field("method", "To", "choice", choices=await _methods(visit)),
@@ -52,7 +52,7 @@ async def _pay_out(visit: Visit) -> Response:
     if (method := visit.form.get("method")) not in await _methods(visit):
         raise Told("Choose where the payout goes.")
     amount = Money(USD, PAR).read(typed) if (typed := visit.form.get("amount")) else None
-    payout = await visit.run(PayOut, account=visit.sign_in.account, amount=amount, method=method)
+    payout = await visit.run(PayOut, account=visit.account, amount=amount, method=method)
     return go_to(link(_EARNINGS, done=payout.state != "canceled" and ("moved" if method == "credit" else "paid")))
 
 
@@ -74,7 +74,7 @@ async def _onboard(visit: Visit) -> Response:
     terms = {name: visit.form.get(name) for name in ("name", "email", "country")}
     onboarding = await visit.ledger.call(
         OnboardCreator,
-        account=visit.sign_in.account,
+        account=visit.account,
         is_business=visit.form.get("kind") == "business",
         return_url=f"{visit.sign_in.base_url}{_EARNINGS}",
         **terms,

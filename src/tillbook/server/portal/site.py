@@ -1,14 +1,11 @@
 """The portal's pages, and its brand."""
 
 from datetime import timedelta
-from pathlib import Path
 
 from starlette.requests import Request
 from starlette.responses import Response
 
-from tillbook.config.portal import LOGO_TYPES
-from tillbook.config.section import invalid
-from tillbook.errors import NotFound, TillbookError
+from tillbook.errors import AccountPaused, NotFound, TillbookError
 from tillbook.ledger.embedded import Embedded
 from tillbook.server.pages.site import Site
 from tillbook.server.portal import access, billing, earnings, statements, usage
@@ -16,6 +13,11 @@ from tillbook.server.portal.customer import Told
 from tillbook.server.wire import log
 
 _NOTICES = {"saved": "That is saved.", "paid": "Your payout is on its way.", "moved": "That is in your credit now."}
+# Drawing programs put an SVG's colours in a style element.
+_LOGO_HEADERS = {
+    "content-security-policy": "default-src 'none'; style-src 'unsafe-inline'; frame-ancestors 'none'; sandbox",
+    "cache-control": "max-age=3600",
+}
 _OWN_FIELDS = ("amount", "local_amount", "threshold", "monthly_cap", "limit", "window", "name", "email", "country")
 
 
@@ -24,12 +26,7 @@ class Portal(Site):
 
     def __init__(self, ledger: Embedded) -> None:
         self._brand = brand = ledger.config.portal
-        try:
-            self._logo = (
-                (Path(brand.logo).read_bytes(), LOGO_TYPES[Path(brand.logo).suffix.lower()]) if brand.logo else None
-            )
-        except OSError as error:
-            raise invalid(f"cannot read portal.logo, {brand.logo}: {error.strerror}") from None
+        self._logo = brand.read_logo()
         super().__init__(ledger, brand=brand.name, has_logo=bool(brand.logo), notices=_NOTICES)
 
     def add_pages(self) -> None:
@@ -46,6 +43,8 @@ class Portal(Site):
         """Only what is about the customer's own input: other messages are written for the operator."""
         if isinstance(error, Told) or getattr(error, "field", None) in _OWN_FIELDS:
             return str(error)
+        if isinstance(error, AccountPaused):
+            return "This account is paused. Please contact us."
         if error.status in (403, 413) or error.code == "idempotency_conflict":
             return str(error)
         if isinstance(error, NotFound):
@@ -66,4 +65,4 @@ class Portal(Site):
     async def _show_logo(self, request: Request) -> Response:
         if self._logo is None:
             raise NotFound("There is no logo.")
-        return Response(self._logo[0], headers={"cache-control": "max-age=3600"}, media_type=self._logo[1])
+        return Response(self._logo[0], headers=_LOGO_HEADERS, media_type=self._logo[1])

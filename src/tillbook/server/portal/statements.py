@@ -38,7 +38,7 @@ async def _list(visit: Visit) -> Response:
 
 async def _download(visit: Visit) -> Response:
     try:
-        statement = await visit.ledger.call(GetStatement, account=visit.sign_in.account, month=visit.id())
+        statement = await visit.ledger.call(GetStatement, account=visit.account, month=visit.id())
     except InvalidRequest:
         raise NotFound("There is no such month.") from None
     name = {"content-disposition": f'attachment; filename="statement-{statement.since:%Y-%m}.csv"'}

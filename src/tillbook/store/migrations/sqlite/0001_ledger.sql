@@ -423,6 +423,7 @@ create table sign_ins (
     secret_hash text primary key,
     kind        text not null,
     token_id    text,
+    link_hash   text,
     account     text,
     base_url    text,
     return_url  text,

@@ -1,0 +1,117 @@
+"""As much of a browser as the pages need: cookies, links and forms."""
+
+from concurrent.futures import ThreadPoolExecutor
+from html.parser import HTMLParser
+from threading import Barrier
+
+from tests.servers import client
+from tillbook.config import load_config
+from tillbook.ledger.embedded import Embedded
+
+SAME_AGAIN = ("?days=7", "?days=30")
+
+
+def routes_of(site, method):
+    """From the site itself, so that a new route cannot be forgotten."""
+    pages = site(Embedded(":memory:", load_config(None)))
+    return {path for verb, path, handler in pages.endpoints if verb == method and handler != pages.refuse_method}
+
+
+class Form:
+    def __init__(self, http, action):
+        self.http, self.action, self.fields, self.button = http, action, {}, ""
+
+    def send(self, **typed):
+        assert typed.keys() <= self.fields.keys()
+        return Page(self.http, self.http.post(self.action, data=self.fields | typed, follow_redirects=True))
+
+    def double_click(self, **typed):
+        """Two at once, and then a reload."""
+        both = Barrier(2)
+
+        def click(_):
+            both.wait()
+            return self.send(**typed)
+
+        with ThreadPoolExecutor(2) as hands:
+            return [*hands.map(click, range(2)), self.send(**typed)]
+
+
+class Page(HTMLParser):
+    def __init__(self, http, response):
+        super().__init__()
+        self.http, self.response, self.status = http, response, response.status_code
+        self.path = response.url.raw_path.decode()
+        self.text, self.links, self.forms, self.names, self.snippet, self.alert = "", [], [], set(), None, None
+        self._form = self._select = self._inside = None
+        if "html" in response.headers.get("content-type", ""):
+            self.feed(response.text)
+            self.text = " ".join(self.text.split())
+
+    def form(self, button=None, to=""):
+        """By default the page's own, which is sent to its address."""
+        [form] = [f for f in self.forms if to in f.action and (f.button == button if button else f.action == self.path)]
+        return form
+
+    def handle_starttag(self, tag, attributes):
+        given = dict(attributes)
+        self.names |= {tag, *given}
+        self._inside = given.get("role", tag)
+        self.text += "" if tag == "span" else " "
+        if tag in ("a", "link", "script", "img"):
+            self.links.append(given.get("href") or given["src"])
+        elif tag == "form":
+            self._form = Form(self.http, given.get("action", self.path))
+            self.forms += [self._form] * (given.get("method") == "post")
+        elif tag == "input":
+            self._form.fields[given["name"]] = given.get("value", "")
+        elif tag == "select":
+            self._select = given["name"]
+        elif tag == "option" and ("selected" in given or self._select not in self._form.fields):
+            self._form.fields[self._select] = given["value"]
+
+    def handle_endtag(self, tag):
+        self._inside = None
+
+    def handle_data(self, text):
+        self.text += text
+        if self._inside == "button":
+            self._form.button = text
+        elif self._inside == "pre":
+            self.snippet = text
+        elif self._inside == "alert":
+            self.alert = text
+
+
+class Browser:
+    def __init__(self, server):
+        self.http = client(server, None)
+
+    def open(self, path):
+        return Page(self.http, self.http.get(path, follow_redirects=True))
+
+    def sign_in(self, token):
+        return self.open("/console").form().send(token=token)
+
+    def walk(self, root):
+        """Every page that links lead to. None that leaves the site is followed."""
+        pages, waiting = {}, [root]
+        while waiting:
+            if (path := waiting.pop()) not in pages:
+                pages[path] = self.open(path)
+                waiting += [
+                    link for link in pages[path].links if link.startswith(root) and not link.endswith(SAME_AGAIN)
+                ]
+        return pages
+
+
+def operator(server, ledger, role="admin", name="ops"):
+    browser = Browser(server)
+    assert browser.sign_in(ledger.create_token(name, role=role).secret).path == "/console"
+    return browser
+
+
+def customer(server, ledger, account):
+    browser = Browser(server)
+    assert browser.open(ledger.portal_link(account, base_url=server).url).status == 200
+    return browser
