@@ -48,7 +48,7 @@ def browser():
 
     expect.set_options(timeout=30_000)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=LOOPBACK_ONLY)
+        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu", *LOOPBACK_ONLY])
 
 
 @pytest.fixture(scope="module")
@@ -70,4 +70,4 @@ def demo(browser):
 def window(browser):
     with browser.new_context() as context:
         yield (window := Window(context))
-        assert window.problems == []
+        assert not window.problems, "\n".join(window.problems)

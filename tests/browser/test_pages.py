@@ -102,8 +102,13 @@ def test_every_page_passes_axe_and_fits_a_phone(window, demo, axe, tmp_path):
         for _ in tour:
             window.inspect(axe)
 
-    ledger = Embedded(":memory:", load_config(None))
-    routes = [end.path for site in (Console, Portal) for end in site(ledger).endpoints if end.method == "GET"]
+    sites = [site(Embedded(":memory:", load_config(None))) for site in (Console, Portal)]
+    routes = [
+        path
+        for site in sites
+        for method, path, handler in site.endpoints
+        if method == "GET" and handler != site.refuse_method
+    ]
     assert [
         route
         for route in routes
@@ -146,7 +151,7 @@ def console_pages(window, demo):
             yield window.press(button)
     yield opened(window, demo.url + page.locator("td a").first.get_attribute("href"))
 
-    [(corrected,)] = run_sql(demo.database, "select min(charge_id) from entries where kind = 'correction'")
+    [(corrected,)] = run_sql(demo.database, "select min(charge_id) from entries where kind not in ('charge', 'refund')")
     yield opened(window, f"{console}/charges/{corrected}/refund")
     window.submit("Refund", {"Amount": "a tenth", "Reason": "the answer was cut off"})
     expect(page.get_by_role("alert")).to_be_visible()
@@ -175,7 +180,9 @@ def portal_pages(window, demo):
         yield opened(window, ledger.portal_link("sakura-notes").url)
         expect(window.figure("Balance")).to_contain_text("JPY")
         yield window.press("Add credit")
-        yield window.submit("Continue", {"Amount": "3,000"})
+        window.submit("Continue", {"Amount": "3,000"})
+        expect(page.get_by_role("definition").first).to_have_text("3,000 JPY")
+        yield
         yield opened(window, f"{portal}/billing")
 
         page.goto(ledger.portal_link(CREATOR).url)

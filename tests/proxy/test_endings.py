@@ -4,6 +4,7 @@ import re
 import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import takewhile
 from subprocess import PIPE
 
@@ -239,7 +240,10 @@ def test_after_kill_9_expiry_charges_the_last_heartbeat_once(provider, tmp_path)
 @pytest.mark.parametrize("ending", [None, signal.SIGTERM])
 def test_the_demo_runs_out_of_credit_and_keeps_nothing(tmp_path, ending):
     options = {"cwd": tmp_path, "env": {"TMPDIR": str(tmp_path)}, "stdout": PIPE, "stderr": PIPE}
-    with servers.tillbook("demo", *([] if ending else ["--exit"]), **options) as process:
+    as_a_background_job = partial(signal.signal, signal.SIGINT, signal.SIG_IGN)
+    with servers.tillbook(
+        "demo", *([] if ending else ["--exit"]), preexec_fn=as_a_background_job, **options
+    ) as process:
         shown = "".join(takewhile(lambda line: "admin token" not in line, process.stdout))
         if ending:
             assert list(tmp_path.iterdir())

@@ -35,6 +35,7 @@ The admin token is {demo.token}
 @app.command()
 def demo(leave: Annotated[bool, typer.Option("--exit", help="Do not stay up.")] = False) -> None:
     """Watch a customer's credit run out through the proxy, then try the console and the portal. It keeps nothing."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job starts with it ignored.
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))  # Either way, its folder is removed.
     with suppress(KeyboardInterrupt):
         asyncio.run(_demo(stays_up=not leave))

@@ -54,8 +54,8 @@ class _LedgerWithCheckout(AsyncLedger):
         self._checkout.paid.add(top_up.id)
         return await self.check_top_up(top_up.id)
 
-    async def hear(self, fact: Fact) -> None:
-        await self._cashier.observe(self._checkout.name, fact)
+    async def hear(self, rail: str, fact: Fact) -> None:
+        await self._cashier.observe(rail, fact)
 
 
 class _Story:
@@ -80,6 +80,7 @@ class _Story:
                 await ledger.refund(calls[-9].id, reason="the answer was cut off", actor="support")
                 await ledger.pay_out(CREATOR, (await ledger.earnings(CREATOR)).available // 2, method="credit")
         self._now = self._end
+        await self._update_rates(EUR="0.93", JPY="149")
         await ledger.grant(CUSTOMER, usd(15), reason="for the outage", expires_at=self._now + timedelta(days=20))
         await self._leave_work_for_a_person(calls)
         await self._leave_calls_under_way()
@@ -100,9 +101,8 @@ class _Story:
         return days
 
     async def _open_accounts(self) -> None:
-        ledger, today = self.ledger, f"{self._now:%Y-%m-%d}"
-        (rates := self._folder / "rates.csv").write_text(f"date,currency,per_usd\n{today},EUR,0.92\n{today},JPY,151")
-        await ledger.update_rates(rates)
+        ledger = self.ledger
+        await self._update_rates(EUR="0.92", JPY="151")
         await self._update_prices(input_mtok=1, output_mtok=5)
         currencies = {"atelier-nord": "EUR", "sakura-notes": "JPY"}
         for account, usual in _CALLS_A_DAY.items():
@@ -121,12 +121,17 @@ class _Story:
         await ledger.grant(CUSTOMER, usd(40), reason="launch offer")
         await ledger.set_listing("essay-coach", owner=CREATOR, markup_bps=2500)
         await ledger.set_budget("harbor-monthly", account=CUSTOMER, limit=usd(400), window="month")
-        await ledger.set_budget("harbor-users", account=CUSTOMER, limit=usd(25), window="week", per="user")
+        await ledger.set_budget("orchard-users", account="orchard-ai", limit=usd(25), window="week", per="user")
         await ledger.complete(await ledger.save_card(CUSTOMER, return_url=_APP))
         await ledger.set_auto_refill(CUSTOMER, threshold=usd(20), amount=usd(50), monthly_cap=usd(300))
 
     async def _buy(self, account: str, amount: int) -> None:
         await self.ledger.complete(await self.ledger.top_up(account, amount, return_url=_APP))
+
+    async def _update_rates(self, **per_usd: str) -> None:
+        rows = [f"{self._now:%Y-%m-%d},{currency},{rate}" for currency, rate in per_usd.items()]
+        (rates := self._folder / "rates.csv").write_text("\n".join(["date,currency,per_usd", *rows]))
+        await self.ledger.update_rates(rates)
 
     async def _update_prices(self, **prices: float) -> None:
         """Of an invented provider, so that the story holds whatever the installed catalog says."""
@@ -172,8 +177,10 @@ class _Story:
         await ledger.pause(_PAUSED)
 
         payment = await anext(ledger.payments(_DISPUTING))
-        await ledger.hear(Disputed(payment_id=payment.id, id="dispute-1", state="open"))
-        await ledger.hear(Paid(top_up=None, payment_id="demo-7741", local_amount=2500, currency="USD", live=False))
+        await ledger.hear(payment.rail, Disputed(payment_id=payment.id, id="dispute-1", state="open"))
+        await ledger.hear(
+            "stripe", Paid(top_up=None, payment_id="pi_7741", local_amount=2500, currency="USD", live=False)
+        )
 
     async def _leave_calls_under_way(self) -> None:
         ledger = self.ledger
