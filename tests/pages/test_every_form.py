@@ -175,8 +175,6 @@ ANSWERS = [
     ("price_change", "Dismiss", 0),
     ("unmatched_payment", "Dismiss", 0),
 ]
-ANSWERS += [(kind.value, "Mark as handled", 0) for kind in ReviewKind if kind not in {kind for kind, *_ in ANSWERS}]
-ON_POSTGRES = ("Bill it", "Retry", "Drop", "Approve")
 
 TESTED_BY_NAME = {
     *("/console/review/{id}/resolve", "/console/outbox/{id}/retry", "/console/outbox/{id}/resolve"),
@@ -219,13 +217,8 @@ def test_a_mistake_keeps_what_was_typed_and_a_double_click_books_once(world, rou
     assert case.outcome(world, account) == case.expected
 
 
-@pytest.mark.parametrize(
-    ("world", "kind", "button", "change"),
-    [("sqlite", *answer) for answer in ANSWERS]
-    + [("postgres", *answer) for answer in ANSWERS if answer[1] in ON_POSTGRES],
-    indirect=["world"],
-    scope="module",
-)
+@on_both_databases
+@pytest.mark.parametrize(("kind", "button", "change"), ANSWERS)
 def test_each_review_item_is_closed_once_by_each_of_its_buttons(world, kind, button, change):
     account, ledger = world.account(), world.ledger
     item = world.review(kind, account)
@@ -238,6 +231,14 @@ def test_each_review_item_is_closed_once_by_each_of_its_buttons(world, kind, but
     assert item.id not in [item.id for item in ledger.reviews()]
     assert world.balance(account) - before == change
     assert len(ledger.price_books()) - books == ((kind, button) == ("price_change", "Approve"))
+
+
+@pytest.mark.parametrize("kind", [kind.value for kind in ReviewKind if kind not in {kind for kind, *_ in ANSWERS}])
+def test_any_other_item_is_marked_as_handled(world, kind):
+    item = world.review(kind, account := world.account())
+    before = world.balance(account)
+    world.operator().open("/console/review").form("Mark as handled", item.id).double_click()
+    assert (item.id in [item.id for item in world.ledger.reviews()], world.balance(account)) == (False, before)
 
 
 @on_both_databases

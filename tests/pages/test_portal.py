@@ -171,4 +171,6 @@ def test_a_statement_has_every_entry_of_its_month(world):
     assert usd(entries[-1]["balance (USD)"]) == world.balance(account)
     assert "charge" not in browser.http.get("/portal/statements/2026-11").text.partition("\r\n\r\n")[2]
     assert browser.open("/portal/statements/2026-13").status == 404
-    assert sum(page.text.count("Usage \N{MINUS SIGN}") for page in browser.walk("/portal/statements").values()) == 600
+    assert (
+        sum(page.text.count("\N{MINUS SIGN}$0.000012") for page in browser.walk("/portal/statements").values()) == 600
+    )
