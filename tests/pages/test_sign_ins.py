@@ -159,7 +159,7 @@ def test_signing_out_ends_the_sign_in_and_its_link_and_no_other(world):
         assert dict(browser.http.cookies) == {}
         browser.http.cookies = cookies
         assert not is_signed_in(browser, root)
-    assert (portal.open(link).status, is_signed_in(colleague, "/portal")) == (401, True)
+    assert (Browser(world.server).open(link).status, is_signed_in(colleague, "/portal")) == (401, True)
 
 
 def test_links_and_sign_ins_expire(world):
