@@ -22,6 +22,7 @@ from tillbook.store.page_queries import PageQueries
 
 AIM = 0.3
 REPEATS = 10
+SIGN_IN = "/console/sign-in"
 BUSY, CREATOR = ACCOUNTS[:2]
 BUSY_SHARE = 10
 """One call in this many is the busy account's, whose pages are the ones that are timed."""
@@ -42,8 +43,8 @@ async def pages(databases: Databases) -> None:
             aiohttp.ClientSession(server.url, cookie_jar=aiohttp.CookieJar(unsafe=True)) as browser,
             AsyncLedger(server.url, token=TOKEN) as ledger,
         ):
-            await browser.post("/console/sign-in", data={"token": TOKEN}, allow_redirects=False)
-            slowest = 0.0
+            slowest = await _report(browser, SIGN_IN)
+            await browser.post(SIGN_IN, data={"token": TOKEN}, allow_redirects=False)
             for account, account_paths in paths.items():
                 link = await ledger.portal_link(account)
                 await browser.get(link.url.removeprefix(server.url), allow_redirects=False)
@@ -67,7 +68,7 @@ async def _seconds(browser: aiohttp.ClientSession, path: str) -> float:
     began = time.perf_counter()
     async with browser.get(path) as answer:
         await answer.read()
-    if answer.status != 200 or answer.url.path.endswith("/sign-in"):
+    if answer.status != 200 or answer.url.path == SIGN_IN != path:
         raise SystemExit(f"{path} answered {answer.status} from {answer.url.path}.")
     return time.perf_counter() - began
 

@@ -11,14 +11,15 @@ SCREENSHOTS = os.environ.get("TILLBOOK_SCREENSHOTS")
 _THROW_ON_VIOLATIONS = """addEventListener("securitypolicyviolation", (event) => {
     throw new Error(`${event.violatedDirective} blocked ${event.blockedURI}`);
 })"""
-# Preloading would fetch the style sheets, which the pages' policy forbids. A table's later rows only take time.
+# Preloading would fetch the style sheets, which the pages' policy forbids.
 _RUN_AXE = """async (rules) => {
-    const options = { preload: false, resultTypes: ["violations"], ...rules };
-    const { violations } = await axe.run({ exclude: "tbody tr:nth-child(n + 11)" }, options);
+    const options = { preload: false, selectors: false, resultTypes: ["violations"], ...rules };
+    const { violations } = await axe.run(options);
     return violations.map((found) => `${found.id}: ${found.nodes[0].html}`);
 }"""
 _ALL_RULES = {"rules": {"target-size": {"enabled": True}}}
-_RULES_OF_LOOKS = {"runOnly": ["color-contrast", "link-in-text-block", "target-size", "empty-table-header"]}
+_RULES_OF_LOOKS = {"runOnly": ["color-contrast", "link-in-text-block"]}
+_DROP_LATER_ROWS = 'document.querySelectorAll("tbody tr:nth-child(n + 9)").forEach((row) => row.remove())'
 _TOO_WIDE = """() => [document.documentElement, ...document.querySelectorAll(".scroll, .card")]
     .filter((box) => box.scrollWidth > box.clientWidth)
     .map((box) => `${box.ariaLabel ?? box.tagName} is ${box.scrollWidth - box.clientWidth}px too wide`)"""
@@ -75,12 +76,14 @@ class Window:
         """Light on a desktop and dark on a phone, so that both palettes and both layouts are checked."""
         self.page.evaluate(axe)
         self.inspected.append(urlsplit(self.page.url).path)
-        for size, scheme, rules in ((PHONE, "dark", _ALL_RULES), (DESKTOP, "light", _RULES_OF_LOOKS)):
-            self._show(size, scheme)
-            for problem in self.page.evaluate(_RUN_AXE, rules) + self.page.evaluate(_TOO_WIDE):
-                self._note(f"{scheme}, {size['width']}px: {problem}")
         if SCREENSHOTS:
             self._photograph()
+        for size, scheme, rules in ((PHONE, "dark", _ALL_RULES), (DESKTOP, "light", _RULES_OF_LOOKS)):
+            self._show(size, scheme)
+            problems = self.page.evaluate(_TOO_WIDE)
+            self.page.evaluate(_DROP_LATER_ROWS)  # They are like the first, and axe is slow.
+            for problem in problems + self.page.evaluate(_RUN_AXE, rules):
+                self._note(f"{scheme}, {size['width']}px: {problem}")
 
     def _photograph(self):
         name = re.sub(r"\W+", "-", f"{os.getpid()} {len(self.inspected):02} {self.inspected[-1][:50]}")
