@@ -29,7 +29,8 @@ def _each(convert: Callable[[Any], object], names: str) -> Columns:
 
 def _inert(text: str) -> str:
     """A spreadsheet shows what follows an apostrophe as text."""
-    return _BEFORE_A_FORMULA.sub("'", text)
+    is_plain = text[:1].isalnum() and ";" not in text  # Nearly all are, and this is far quicker to tell.
+    return text if is_plain else _BEFORE_A_FORMULA.sub("'", text)
 
 
 JOURNAL: Columns = {
