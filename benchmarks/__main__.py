@@ -4,7 +4,7 @@ import asyncio
 import sys
 import tempfile
 
-from benchmarks import books, command_line, growth, isolation, proxy, server, throughput
+from benchmarks import books, command_line, growth, isolation, pages, proxy, server, throughput
 from benchmarks.databases import Databases
 from tests.postgres_server import PostgresServer, find_binaries
 
@@ -14,6 +14,7 @@ BENCHMARKS = {
     "locked": isolation.locked_account,
     "growth": growth.growth,
     "books": books.books,
+    "pages": pages.pages,
     "cli": command_line.balance,
     "server": server.server,
     "proxy": proxy.throughput,

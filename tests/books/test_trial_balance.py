@@ -17,7 +17,8 @@ ACCOUNTS = {
     "expired": 3,
     "losses": -3,
     "provider_cost": -(1 + 10 + 3 + 2 + 4 + 1),
-    "variance": -0.75 + 0.50,
+    "variance": -0.75,
+    "billed_variance": 0.50,
     "providers": 21.75,
     "creators_share": -7,
     "creators": 4,
@@ -32,9 +33,9 @@ def test_every_account_and_figure(business):
     assert accounts == {name: usd(f"{dollars:.2f}") for name, dollars in ACCOUNTS.items()}
     assert sum(accounts.values()) == 0
     assert figures == {
-        "revenue": usd(42),
-        "provider_cost": usd("21.25"),
-        "margin": usd(42) - usd("21.25") - usd(7) - usd(3),
+        "revenue": usd("42.50"),
+        "provider_cost": usd("21.75"),
+        "margin": usd("42.50") - usd("21.75") - usd(7) - usd(3),
         "unspent_credit": usd(124),
         "expired_credit": usd(3),
         "debt": usd("9.50"),

@@ -162,6 +162,7 @@ CALLS = {
     "get_budget": Call("AGR", "GET /v1/budgets/{id}", {"id": budget}),
     "delete_budget": Call("A", "DELETE /v1/budgets/{id}", {"id": budget}),
     "top_up": Call("AC", "POST /v1/accounts/{id}/topups", ACME | {"amount": usd(25), "return_url": BACK}),
+    "portal_link": Call("A", "POST /v1/accounts/{id}/portal-links", ACME),
     "top_ups": Call("AR", "GET /v1/accounts/{id}/topups", ACME),
     "get_top_up": Call("AR", "GET /v1/topups/{id}", {"id": top_up}),
     "check_top_up": Call("A", "POST /v1/topups/{id}/check", {"id": top_up}),

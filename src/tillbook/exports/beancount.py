@@ -13,6 +13,7 @@ from tillbook.store.accounting import CREATORS, PROVIDER_COST, SHARES
 
 _HOUSE = {
     House.REVENUE: "Income:Usage",
+    House.BILLED_VARIANCE: "Income:BilledVariance",
     House.FEES: "Income:Fees",
     House.EXPIRED: "Income:ExpiredCredit",
     House.PROMOTIONS: "Expenses:Promotions",

@@ -66,8 +66,13 @@ class _Echo:
     write = staticmethod(str)
 
 
+def csv_writer() -> Callable[[Iterable[object]], str]:
+    """From cells to a line."""
+    return csv.writer(_Echo(), quoting=csv.QUOTE_ALL).writerow
+
+
 def csv_lines(records: Iterable[object], columns: Columns) -> Iterator[str]:
-    line = csv.writer(_Echo(), quoting=csv.QUOTE_ALL).writerow
+    line = csv_writer()
     fields = attrgetter(*(field for field, _ in columns.values()))
     conversions = [(position, convert) for position, (_, convert) in enumerate(columns.values()) if convert]
     yield line(columns)

@@ -391,6 +391,7 @@ class House:
     EXPIRED = "expired"
     LOSSES = "losses"
     VARIANCE = "variance"
+    BILLED_VARIANCE = "billed_variance"
     PROVIDERS = "providers"
     OPENING = "opening"
 

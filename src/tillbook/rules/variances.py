@@ -119,7 +119,7 @@ def _book(book: Book, variance: Variance, change: int, about: str, command: Reco
         transfer(book, House.VARIANCE, House.PROVIDERS, change, about, day)
         return replace(variance, amount=variance.amount + change)
     details = {"corrects": about, "reason": RECONCILIATION, "actor": command.actor}
-    enter = partial(post, book, EntryKind.ADJUSTMENT, House.VARIANCE, day, None, **details)
+    enter = partial(post, book, EntryKind.ADJUSTMENT, House.BILLED_VARIANCE, day, None, **details)
     if change > 0:
         draws = (*draws, *draw(book, change, book.moment))
         enter()

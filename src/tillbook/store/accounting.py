@@ -77,7 +77,7 @@ class TrialBalance(Struct, frozen=True, kw_only=True):
     """Credits are positive and debits negative, so they add up to zero."""
     revenue: int
     provider_cost: int
-    """With the variance that reconciliation found, less what customers were billed of it."""
+    """With the variance that reconciliation found."""
     margin: int
     """Revenue less provider cost, creators' shares and what the house absorbed."""
     unspent_credit: int
@@ -103,11 +103,12 @@ async def trial_balance(database: Database) -> TrialBalance:
     [rows] = await database.snapshot([_BALANCES])
     accounts = Counter({name: int(amount) for name, amount in rows if amount})
     cost = -accounts[PROVIDER_COST] - accounts[House.VARIANCE]
+    revenue = accounts[House.REVENUE] + accounts[House.BILLED_VARIANCE]
     return TrialBalance(
         accounts=dict(accounts),
-        revenue=accounts[House.REVENUE],
+        revenue=revenue,
         provider_cost=cost,
-        margin=accounts[House.REVENUE] - cost + accounts[SHARES] + accounts[House.LOSSES],
+        margin=revenue - cost + accounts[SHARES] + accounts[House.LOSSES],
         unspent_credit=accounts[UNSPENT],
         expired_credit=accounts[House.EXPIRED],
         debt=-accounts[DEBT],

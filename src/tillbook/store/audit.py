@@ -110,7 +110,7 @@ CHECKS = {
     """,
     "its variances stand at {2}, but the journal has booked {3}": differences(
         "select nullif(account, ''), 0, amount from variances",
-        """select account, 0, -amount from entries where house = 'variance'
+        """select account, 0, -amount from entries where house = 'billed_variance'
            union all select null, 0, amount from house_entries where source = 'variance'""",
     ),
     "its usage sums for {1} do not agree with its calls": WRONG_ROLLUPS,

@@ -91,7 +91,9 @@ class PageQueries(PaymentQueries, JournalQueries):
         return await self._latest(tables.ENTRIES, account, "sequence", before, limit)
 
     async def latest_calls(self, account: str, before: str, limit: int = ROWS) -> list[Charge]:
-        return await self._latest(tables.CHARGES, account, "id", before, limit)
+        # Put this way, no planner walks everyone's calls by id in the hope of finding this account's.
+        clause = "where account >= $1 and (account, id) < ($1, $2) order by account desc, id desc limit $3"
+        return await self._select(tables.CHARGES, clause, account, before or "~", limit)
 
     async def latest_payments(self, account: str, before: int) -> list[Payment]:
         return await self._latest(tables.PAYMENTS, account, '"grant"', before, ROWS)

@@ -4,10 +4,11 @@ from collections.abc import AsyncIterator
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
+from msgspec.structs import astuple
 from starlette.responses import Response, StreamingResponse
 
 from tillbook.errors import InvalidRequest, NotFound
-from tillbook.exports.tables import csv_lines, inert
+from tillbook.exports.tables import csv_writer, inert
 from tillbook.ledger.book_reads import GetStatement
 from tillbook.money.amounts import plain_dollars
 from tillbook.money.currencies import format_local
@@ -47,29 +48,19 @@ async def _download(visit: Visit) -> Response:
 
 async def _text(visit: Visit, statement: Statement) -> AsyncIterator[str]:
     """How the credit rolled forward, and then each entry."""
-    lines = statement.lines()
-    parts = {
-        f"{part} (USD)": lambda line, part=part: plain_dollars(getattr(lines[line], part))
-        for part in Credit.__struct_fields__
-    }
-    yield "".join(csv_lines(lines, {"credit": str, **parts})) + "\r\n"
-
-    zone = ZoneInfo(statement.timezone)
-    columns = {
-        "time": lambda entry: entry.booked_at.astimezone(zone).isoformat(timespec="seconds"),
-        "kind": lambda entry: entry.kind,
-        "amount (USD)": lambda entry: plain_dollars(entry.amount),
-        "balance (USD)": lambda entry: plain_dollars(entry.balance_after),
-        "local amount": lambda entry: (
-            entry.currency and format_local(entry.local_amount, entry.currency).split()[0].replace(",", "")
-        ),
-        "currency": lambda entry: entry.currency and inert(entry.currency),
-        "call": lambda entry: entry.charge_id,
-    }
-    yield "".join(csv_lines(list[Entry](), columns))
+    line, zone = csv_writer(), ZoneInfo(statement.timezone)
+    yield line(["credit", *(f"{part} (USD)" for part in Credit.__struct_fields__)])
+    for name, credit in statement.lines().items():
+        yield line([name, *map(plain_dollars, astuple(credit))])
+    yield "\r\n" + line(["time", "kind", "amount (USD)", "balance (USD)", "local amount", "currency", "call"])
     after = 0
-    while entries := await visit.queries.entries_between(
-        statement.account or "", after, statement.since, statement.until
-    ):
-        yield "".join(csv_lines(entries, columns, with_header=False))
+    while entries := await visit.queries.entries_between(visit.account, after, statement.since, statement.until):
+        yield "".join(line(_cells(entry, zone)) for entry in entries)
         after = entries[-1].sequence
+
+
+def _cells(entry: Entry, zone: ZoneInfo) -> list[str | None]:
+    local = entry.currency and format_local(entry.local_amount or 0, entry.currency).split()[0].replace(",", "")
+    when = entry.booked_at.astimezone(zone).isoformat(timespec="seconds")
+    amounts = map(plain_dollars, (entry.amount, entry.balance_after))
+    return [when, entry.kind, *amounts, local, entry.currency and inert(entry.currency), entry.charge_id]
