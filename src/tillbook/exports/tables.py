@@ -29,7 +29,8 @@ def _each(convert: Callable[[Any], object], names: str) -> Columns:
 
 def inert(text: str) -> str:
     """A spreadsheet shows what follows an apostrophe as text."""
-    return _BEFORE_A_FORMULA.sub("'", text)
+    is_plain = text[:1].isalnum() and ";" not in text  # Nearly all are, and this is far quicker to tell.
+    return text if is_plain else _BEFORE_A_FORMULA.sub("'", text)
 
 
 JOURNAL: Columns = {
@@ -65,8 +66,13 @@ class _Echo:
     write = staticmethod(str)
 
 
+def csv_writer() -> Callable[[Iterable[object]], str]:
+    """From cells to a line."""
+    return csv.writer(_Echo(), quoting=csv.QUOTE_ALL).writerow
+
+
 def csv_lines(records: Iterable[object], columns: Columns) -> Iterator[str]:
-    line = csv.writer(_Echo(), quoting=csv.QUOTE_ALL).writerow
+    line = csv_writer()
     fields = attrgetter(*(field for field, _ in columns.values()))
     conversions = [(position, convert) for position, (_, convert) in enumerate(columns.values()) if convert]
     yield line(columns)
