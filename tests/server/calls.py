@@ -7,8 +7,9 @@ from uuid import uuid4
 import pytest
 
 from tests.server.outside import BACK
-from tests.support import MINI, chat_response
+from tests.support import MINI, NOON, chat_response
 from tillbook import usd
+from tillbook.rules.records import id_stem
 
 on_both_databases = pytest.mark.parametrize("url", ["sqlite", "postgres"], indirect=True)
 
@@ -66,6 +67,23 @@ def new_id(ledger, outside):
     return uuid4().hex
 
 
+def lease_id(ledger, outside):
+    return f"hold_{uuid4().hex}"
+
+
+def lease(ledger, outside):
+    return ledger.reserve("acme", amount=50, description="lease").id
+
+
+def leased_call(ledger, outside):
+    return f"hold_{id_stem(NOON)}{uuid4().hex}"
+
+
+def leased_terms(ledger, outside):
+    book = ledger.price_books()[-1].number
+    return {"amount": 5, "price_book": book, "markup_bps": 0, "placed_at": NOON.isoformat()}
+
+
 def top_up(ledger, outside):
     return ledger.top_up("acme", usd(25), currency="USD", return_url=BACK).id
 
@@ -121,6 +139,7 @@ def reporting_provider(ledger, outside):
 REFILL = {"threshold": 0, "amount": usd(20), "monthly_cap": usd(100)}
 ANN = {"name": "Ann Lee", "email": "ann@example.com"}
 ACME = {"account": "acme"}
+LEASED = {"lease_id": lease, "hold_id": leased_call, "terms": leased_terms} | ACME
 
 CALLS = {
     "reserve": Call("AG", "POST /v1/holds", ACME | {"model": MINI, "input_tokens": 9, "max_output_tokens": 9}),
@@ -162,6 +181,9 @@ CALLS = {
     "get_budget": Call("AGR", "GET /v1/budgets/{id}", {"id": budget}),
     "delete_budget": Call("A", "DELETE /v1/budgets/{id}", {"id": budget}),
     "top_up": Call("AC", "POST /v1/accounts/{id}/topups", ACME | {"amount": usd(25), "return_url": BACK}),
+    "open_lease": Call("AG", "POST /v1/leases", ACME | {"lease_id": lease_id, "amount": 50}),
+    "draw": Call("AG", "POST /v1/leases/{id}/draws", LEASED | {"amount": 5}),
+    "hold_from_lease": Call("AG", "POST /v1/leases/{id}/holds", LEASED),
     "portal_link": Call("A", "POST /v1/accounts/{id}/portal-links", ACME),
     "top_ups": Call("AR", "GET /v1/accounts/{id}/topups", ACME),
     "get_top_up": Call("AR", "GET /v1/topups/{id}", {"id": top_up}),
