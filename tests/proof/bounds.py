@@ -36,7 +36,8 @@ WIDE = {
         doing=_LEASE | {"c": "reserve settle"}, waits=1, wait_for=20, has_budget=True
     ),
     "a payment and its reversals": Payment(events=f"{_EVENTS} dispute:lost"),
-    "three refills": Refills(calls=3, attempts=3, waits=1),
+    "three refills": Refills(calls=3, attempts=3),
+    "refills with a pause": Refills(waits=1),
     "three payouts": Payouts(
         methods={"p": "routable", "q": "routable", "r": "credit"}, answers=("stalled", "canceled", "paid")
     ),
