@@ -39,8 +39,9 @@ class Matcher:
         self._questions: dict[str, tuple[str, ...]] = {}
         self.matched = 0
 
-    async def match(self, progress: Progress) -> None:
+    async def match(self, progress: Progress, *, will_find_absent: bool) -> None:
         """By the provider's id and, failing that, by the caller's."""
+        self._notes_matches = will_find_absent
         self._questions = await self._queries.questions()
         total, done = self._staging.count(), 0
         for page in self._staging.pages():
@@ -145,7 +146,8 @@ class Matcher:
 
     async def _finish(self, matched: Sequence[tuple[str, str, str | None]], corrections: list[ReconcileCall]) -> None:
         self.matched += len(matched)
-        self._staging.note_matched(matched)
+        if self._notes_matches:
+            self._staging.note_matched(matched)
         await self._findings.run(corrections)
 
     def _ours(self, calls: list[Billed]) -> list[Billed]:

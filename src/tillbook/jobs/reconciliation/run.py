@@ -60,7 +60,9 @@ class Reconciler:
                 await _in_a_thread(staging, calls, number)
             await catch_up_accounts(self._engine, self._queries, self._now)
             matcher = Matcher(self._queries, staging, self._findings, self._prices, self._provider, [*files.values()])
-            await matcher.match(_part(progress, 0.4, 0.45 if self._complete else 0.6))
+            await matcher.match(
+                _part(progress, 0.4, 0.45 if self._complete else 0.6), will_find_absent=bool(self._complete)
+            )
             if self._complete:
                 await matcher.find_absent(self._complete, _part(progress, 0.85, 0.15))
         await totals.compare(self._database, self._findings, self._provider, self._reports, mapped)
