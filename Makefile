@@ -8,7 +8,7 @@ run: .venv/installed
 	$(BIN)/tillbook serve
 
 test: .venv/installed-dev $(if $(shell command -v npm),$(AXE))
-	$(BIN)/pytest -q -n auto --maxprocesses 4
+	env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest -q -n 3 --dist worksteal
 
 check: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -32,7 +32,7 @@ soak: .venv/installed-dev
 	touch $@
 
 .venv/installed-dev: .venv/installed
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/pip install --quiet --no-compile --editable '.[dev]'
 	touch $@
 
 $(AXE): Makefile | .venv/installed

@@ -1,4 +1,6 @@
+import gc
 import os
+import sys
 from itertools import count
 
 import pytest
@@ -14,6 +16,17 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 _names = count()
+_RECURSION_LIMIT = sys.getrecursionlimit()
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or every full collection would walk all the SDKs that the tests import.
+
+
+@pytest.fixture(autouse=True)
+def usual_recursion_limit():
+    """The x402 client raises it so far that deep JSON overflows the stack of a server in this process."""
+    sys.setrecursionlimit(_RECURSION_LIMIT)
 
 
 @pytest.fixture(scope="session")

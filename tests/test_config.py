@@ -21,7 +21,6 @@ NOWHERE = "http://127.0.0.1:1"
 """Opening a ledger calls no rail."""
 STRIPE = {"secret_key": "sk_test_hunter2", "base_url": NOWHERE}
 X402 = {"facilitator_url": NOWHERE, "pay_to": "0x" + "1" * 40, "network": "base-sepolia"}
-NOT_YET = pytest.mark.xfail(strict=True, reason="a rail does not check this when it is set up")
 
 
 def settings(source):
@@ -119,9 +118,9 @@ def test_a_missing_variable_is_named_with_its_key(monkeypatch):
         ({"stripe": STRIPE | {"fee_bps": "2.9%"}}, "rails.stripe: .*`fee_bps`"),
         ({"stripe": STRIPE | {"fee_fixed": "0,30"}}, "rails.stripe.fee_fixed: '0,30' is ambiguous"),
         ({"routable": {"api_token": "hunter2", "base_url": NOWHERE}}, "rails.routable: .*`company_id`"),
-        pytest.param({"stripe": STRIPE | {"min_amount": 9, "max_amount": 5}}, "stripe.min_amount", marks=NOT_YET),
-        pytest.param({"stripe": STRIPE | {"max_amount": "0.50"}}, "stripe.min_amount", marks=NOT_YET),
-        pytest.param({"x402": X402}, "x402.*public_url", marks=NOT_YET),
+        ({"stripe": STRIPE | {"min_amount": 9, "max_amount": 5}}, "stripe.min_amount"),
+        ({"stripe": STRIPE | {"max_amount": "0.50"}}, "stripe.min_amount"),
+        ({"x402": X402}, "x402.*public_url"),
     ],
 )
 def test_an_error_in_a_rail_names_the_key_and_shows_no_secret(tmp_path, rails, message):

@@ -221,6 +221,7 @@ def test_a_mistake_keeps_what_was_typed_and_a_double_click_books_once(world, rou
 @pytest.mark.parametrize(("kind", "button", "change"), ANSWERS)
 def test_each_review_item_is_closed_once_by_each_of_its_buttons(world, kind, button, change):
     account, ledger = world.account(), world.ledger
+    ledger.run_due()  # This hour's price update is not the button's doing.
     item = world.review(kind, account)
     before, books = world.balance(account), len(ledger.price_books())
     form = world.operator().open(f"/console/review?kind={kind}").form(button, item.message_id or item.id)

@@ -8,7 +8,7 @@ from typing import Annotated, Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from msgspec import Meta
 
-from tillbook.config.section import Section, dollars
+from tillbook.config.section import Section, dollars, invalid
 from tillbook.errors import InvalidRequest, NotFound
 from tillbook.money.amounts import DOLLAR
 from tillbook.rules.facts import Fact, Opened, Refunded
@@ -68,6 +68,8 @@ class Rail(ABC, Generic[Settings]):
         self.settings = settings
         self._public_url = public_url
         self._amounts = settings.amounts(f"rails.{self.name}")
+        if self._amounts["min_amount"] > self._amounts["max_amount"]:
+            raise invalid(f"rails.{self.name}.min_amount is above its max_amount")
 
     @property
     @abstractmethod
