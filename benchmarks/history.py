@@ -1,13 +1,22 @@
-"""A ledger with a past: calls on many accounts, spread evenly over the last 30 days."""
+"""A ledger with a past: calls on many accounts, spread evenly over the last 30 days.
+
+The ledger books the first three days, and SQL repeats them under new ids, which is many times as fast.
+"""
 
 import asyncio
 import random
-from collections.abc import Sequence
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
+
+import asyncpg
 
 from benchmarks.databases import Databases, query
 from benchmarks.load import fund, names
 from tillbook import AsyncLedger, Usage
+from tillbook.store import rollup_sql
+from tillbook.store.tables import CHARGES, ENTRIES
 
 ACCOUNTS = names(10_000)
 SPAN = timedelta(days=30)
@@ -16,20 +25,62 @@ PROVIDER = "openai"
 _MODELS = [f"{PROVIDER}/{name}" for name in ("gpt-4o-mini", "gpt-4o", "gpt-4.1-mini")]
 _FEATURES = ("chat", "search", "summary")
 _AT_ONCE = 500
+_REPEATS = 10
+_SHIFT = SPAN // _REPEATS // timedelta(microseconds=1)
 
 
 async def ledger_with_history(databases: Databases, kind: str, calls: int, accounts: Sequence[str] = ACCOUNTS) -> str:
-    """Answers with its URL. The same arguments make the same calls."""
-    url, chance = await databases.new(kind, []), random.Random(calls)
+    """Answers with its URL."""
+    url, chance, booked = await databases.new(kind, []), random.Random(calls), calls // _REPEATS
     now = began = datetime.now(UTC) - SPAN
     async with AsyncLedger(url, clock=lambda: now, background=False) as ledger:
         await fund(ledger, accounts)
-        for done in range(0, calls, _AT_ONCE):
+        for done in range(0, booked, _AT_ONCE):
             now = began + SPAN * done / calls
-            await asyncio.gather(*(_call(ledger, accounts, chance) for _ in range(min(_AT_ONCE, calls - done))))
+            await asyncio.gather(*(_call(ledger, accounts, chance) for _ in range(min(_AT_ONCE, booked - done))))
+    script = ";".join(_repeats(is_postgres=kind == "PostgreSQL"))
+    if kind == "PostgreSQL":
+        connection = await asyncpg.connect(url)
+        await connection.execute(script)
+        await connection.close()
+    else:
+        with closing(sqlite3.connect(url)) as file:
+            file.executescript(
+                f"pragma cache_size = -1000000; begin; {script}; commit"
+            )
     if kind == "PostgreSQL":
         await query(url, "vacuum analyze")  # As autovacuum would have in that time.
     return url
+
+
+def _repeats(*, is_postgres: bool) -> Iterator[str]:
+    """Each account has one grant, which its first entry made."""
+    yield "create temporary table first_charges as select * from charges"
+    yield """create temporary table spent as
+             select account, count(*) as calls, cast(sum(amount) as bigint) as spent from charges group by account"""
+    yield """create temporary table first_entries as
+             select * from entries join spent using (account) where kind = 'charge' order by booked_at"""
+    for repeat in range(1, _REPEATS):
+        shift = repeat * _SHIFT
+        if is_postgres:
+            later, unique = f"interval '{shift} microseconds'", "md5(random()::text)"
+            stem = f"lpad(to_hex(cast(extract(epoch from booked_at) * 1000000 as bigint) + {shift}), 13, '0')"
+        else:
+            later, unique, stem = str(shift), "hex(randomblob(16))", f"printf('%013x', booked_at + {shift})"
+        changes = {name: f"{name} + {later}" for name in ("occurred_at", "booked_at")}
+        changes |= {
+            name: f"substr({name}, 1, 4) || {stem} || substr({name}, 18)" for name in ("id", "entry_id", "charge_id")
+        }
+        changes |= {"provider_request_id": f"'chatcmpl-' || {unique}", "sequence": f"sequence + {repeat} * calls"}
+        changes |= {"balance_after": f"balance_after - {repeat} * spent"}
+        for table in (CHARGES, ENTRIES):
+            values = ", ".join(changes.get(name, f'"{name}"') for name in table.postgres.types)
+            yield f"insert into {table.name} ({table.postgres.sql}) select {values} from first_{table.name}"
+    more = _REPEATS - 1
+    yield f"update grants set remaining = remaining - {more} * spent from spent where spent.account = grants.account"
+    yield f"""update accounts set balance = balance - {more} * spent, sequence = sequence + {more} * calls
+              from spent where account = id"""
+    yield rollup_sql.MEND.partition("returning")[0]
 
 
 async def _call(ledger: AsyncLedger, accounts: Sequence[str], chance: random.Random) -> None:
