@@ -25,6 +25,7 @@ chaos: .venv/installed-dev
 soak: .venv/installed-dev
 	TILLBOOK_SOAK=1 $(BIN)/pytest -q -n auto -rfP tests/proof/test_interleavings.py
 	TILLBOOK_SOAK=1 $(BIN)/pytest -q -n auto tests/proof/test_simulation.py
+	TILLBOOK_SOAK=1 $(BIN)/pytest -q -n auto tests/model tests/reconciliation/test_a_whole_day.py tests/server/test_schema.py
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -21,6 +21,7 @@ _RECURSION_LIMIT = sys.getrecursionlimit()
 
 def pytest_collection_finish():
     gc.freeze()  # Or every full collection would walk all the SDKs that the tests import.
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(autouse=True)
@@ -40,7 +41,8 @@ def postgres_binaries():
 
 @pytest.fixture(scope="session")
 def postgres(postgres_binaries):
-    with PostgresServer(postgres_binaries) as server:
+    # It gets a schema for each test, and none is used for long enough to need a vacuum.
+    with PostgresServer(postgres_binaries, "autovacuum = off\n") as server:
         yield server
 
 

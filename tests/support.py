@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import sqlite3
 import time
 from contextlib import closing, contextmanager
@@ -11,6 +12,9 @@ from pathlib import Path
 
 import asyncpg
 import pytest
+
+IS_SOAK = bool(os.environ.get("TILLBOOK_SOAK"))
+"""`make soak` runs the long tests at their full size."""
 
 NOON = datetime(2026, 12, 25, 12, tzinfo=UTC)
 MINI = "openai/gpt-4o-mini"

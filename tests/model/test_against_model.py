@@ -14,10 +14,10 @@ from tests.model.budgets import Budget
 from tests.model.commands import AMOUNT, BUDGET, COMMAND, ON_THE_NEWEST_HOLD, RECENT, RESERVE, SPANS, USED
 from tests.model.reference import Account, Refused
 from tests.model.wallet import NEVER
-from tests.support import Clock
+from tests.support import IS_SOAK, Clock
 from tillbook import AsyncLedger, TillbookError
 
-RUNS = int(os.environ.get("TILLBOOK_MODEL_RUNS", "40"))
+RUNS = int(os.environ.get("TILLBOOK_MODEL_RUNS", 40 if IS_SOAK else 10))
 CREDIT_LIMITS = {"prepaid": 0, "limited": 15, "unlimited": "unlimited"}
 TIMEZONES = {"prepaid": "UTC", "limited": "America/New_York", "unlimited": "Asia/Kolkata"}
 ACCOUNT = st.sampled_from(list(CREDIT_LIMITS))

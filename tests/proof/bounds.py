@@ -4,8 +4,7 @@ import os
 
 from tests.proof.call_scenarios import Calls
 from tests.proof.payment_scenarios import Payment, Payouts, Refills
-
-IS_SOAK = bool(os.environ.get("TILLBOOK_SOAK"))
+from tests.support import IS_SOAK
 
 _EVERYTHING = "reserve heartbeat settle store release refund"
 _LEASE = {"lease": "open_lease release", "x": "draw", "y": "own_hold draw release"}

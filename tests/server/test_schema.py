@@ -13,6 +13,10 @@ from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi import checks
 
 from tests.server.calls import CALLS, WITHOUT_A_TOKEN, batch, on_both_databases
+from tests.support import IS_SOAK
+
+# PostgreSQL refuses more than SQLite does, so it is the one that every run sweeps.
+swept = on_both_databases if IS_SOAK else pytest.mark.parametrize("url", ["postgres"], indirect=True)
 
 EXAMPLES = int(os.environ.get("TILLBOOK_FUZZ_EXAMPLES", "4"))
 """For each route."""
@@ -71,7 +75,7 @@ def test_the_document_is_valid_openapi_3_1(document):
     assert "(?!" not in str(document), "not every language's regular expressions can look ahead"
 
 
-@on_both_databases
+@swept
 def test_schemathesis(api, server, ledger, outside, operations):
     session = requests.Session()
     session.trust_env = False
@@ -114,7 +118,7 @@ def test_schemathesis(api, server, ledger, outside, operations):
         fuzz()
 
 
-@on_both_databases
+@swept
 def test_odd_values_in_every_argument(api, ledger, outside, document):
     """Commands that succeed stay stored, so the later reads meet their values too."""
     crashes = []
