@@ -13,6 +13,7 @@ PAGE = 500
 
 _TABLES = """
     pragma journal_mode = off; pragma cache_size = -32768;
+    create table arrived (id text, file int, call blob, claim blob);
     create table reported (id text primary key, file int, call blob, claim blob, is_ambiguous int) without rowid;
     create table outside (id text primary key) without rowid;
     create table unmatched (name text, id text, primary key (name, id)) without rowid;
@@ -20,8 +21,8 @@ _TABLES = """
     create table matched (call text primary key, account text, request_id text) without rowid;
     create index matched_requests on matched (request_id, account) where request_id is not null;
 """
-_ADD = """
-    insert into reported values (?, ?, ?, ?, 0)
+_SORT = """
+    insert into reported select *, 0 from arrived where true order by id, rowid
     on conflict (id) do update set is_ambiguous = 1 where file = excluded.file and claim <> excluded.claim
 """
 
@@ -47,8 +48,12 @@ class Staging:
     def add(self, calls: Iterable[ReportedCall], file: int) -> bool:
         """Whether there were any. Of files that have the same call, the first stands."""
         rows = [(c.provider_request_id, file, _encode(c), _encode((c.model, c.counts, c.cost))) for c in calls]
-        self._db.executemany(_ADD, rows)
+        self._db.executemany("insert into arrived values (?, ?, ?, ?)", rows)
         return bool(rows)
+
+    def sort(self) -> None:
+        """Once, after the last `add`. It is several times as fast as keeping them sorted."""
+        self._db.execute(_SORT)
 
     def note_outside(self, provider_request_id: str) -> None:
         """A call on a day that was not asked for. It is not compared, but it was served."""

@@ -1,7 +1,8 @@
 """Matching a report's calls with ours."""
 
+import asyncio
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import AsyncIterator, Collection, Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
 from itertools import islice
@@ -44,8 +45,8 @@ class Matcher:
         self._notes_matches = will_find_absent
         self._questions = await self._queries.questions()
         total, done = self._staging.count(), 0
-        for page in self._staging.pages():
-            await self._match_by_id(page)
+        async for page, billed in self._with_charges(self._staging.pages()):
+            await self._match_by_id(page, billed)
             progress((done := done + len(page)) / total)
         if self.matched < total:
             await self._stage_crashed_calls()
@@ -71,9 +72,23 @@ class Matcher:
             await self._findings.run(orphans)
             progress(min(1, (seen := seen + len(ours)) / (self.matched + 1)))
 
-    async def _match_by_id(self, page: list[Staged]) -> None:
+    async def _with_charges(self, pages: Iterable[list[Staged]]) -> AsyncIterator[tuple[list[Staged], list[Billed]]]:
+        """The database finds one page's charges while the page before is compared."""
+
+        async def look_up(page: list[Staged]) -> tuple[list[Staged], list[Billed]]:
+            return page, await self._queries.billed_as([row.call.provider_request_id for row in page])
+
+        ahead = None
+        for page in pages:
+            due, ahead = ahead, asyncio.create_task(look_up(page))
+            if due:
+                yield await due
+        if ahead:
+            yield await ahead
+
+    async def _match_by_id(self, page: list[Staged], billed: list[Billed]) -> None:
         found = defaultdict(list)
-        for call in self._ours(await self._queries.billed_as([row.call.provider_request_id for row in page])):
+        for call in self._ours(billed):
             found[call.provider_request_id].append(call)
         corrections, matched, unmatched = [], [], []
         for row in page:

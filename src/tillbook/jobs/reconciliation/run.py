@@ -2,7 +2,7 @@
 
 import asyncio
 import glob
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from datetime import UTC, date, datetime, timedelta
 from itertools import islice
@@ -57,7 +57,10 @@ class Reconciler:
         with closing(Staging()) as staging:
             for number, (path, made_at) in enumerate(files.items()):
                 calls = self._read(path, made_at, staging, _part(progress, 0.4 * number / len(files), 0.4 / len(files)))
-                await _in_a_thread(staging, calls, number)
+                # A little at a time, so that a cancelled run stops soon.
+                while await _in_a_thread(staging.add, islice(calls, 20_000), number):
+                    pass
+            await _in_a_thread(staging.sort)
             await catch_up_accounts(self._engine, self._queries, self._now)
             matcher = Matcher(self._queries, staging, self._findings, self._prices, self._provider, [*files.values()])
             await matcher.match(
@@ -164,16 +167,14 @@ class Reconciler:
         return totals.Report(self._prices, self._provider, self._source.accounts, made_at)
 
 
-async def _in_a_thread(staging: Staging, calls: Iterator[ReportedCall], file: int) -> None:
-    """A little at a time, so that a cancelled run stops soon, and never closes the staging under its thread."""
-    while True:
-        adding = asyncio.ensure_future(asyncio.to_thread(staging.add, islice(calls, 20_000), file))
-        try:
-            if not await asyncio.shield(adding):
-                return
-        except asyncio.CancelledError:
-            await asyncio.wait([adding])
-            raise
+async def _in_a_thread(work: Callable[..., object], *arguments: object) -> object:
+    """A cancelled run waits for it, and so never closes the staging under its thread."""
+    working = asyncio.ensure_future(asyncio.to_thread(work, *arguments))
+    try:
+        return await asyncio.shield(working)
+    except asyncio.CancelledError:
+        await asyncio.wait([working])
+        raise
 
 
 def _days(since: date, until: date) -> Iterator[date]:
