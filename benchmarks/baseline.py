@@ -16,9 +16,17 @@ import asyncpg
 
 from benchmarks.load import INPUT_TOKENS, MAX_OUTPUT_TOKENS, MODEL, response
 from tillbook.store.postgres_sql import PLANNER_SETTINGS
+from tillbook.store.tables import ROLLUPS
 
 POOL_SIZE = 16
 RATES = {"input_tokens": 150_000, "output_tokens": 600_000}
+
+_ROLL_UP = f"""
+    insert into rollups select *, 1, $6::bigint, $7::bigint, 0, 0, $8::bigint, $8::bigint from (values
+        ('', 'day', $2, $4, '', false, $5::bigint), ('', 'month', $3, $4, '', false, $5),
+        ($1, 'day', $2, $4, '', false, 0), ($1, 'month', $3, '', '', false, 0)
+    ) as sums {ROLLUPS.on_conflict}
+"""
 
 
 class Baseline:
@@ -97,6 +105,18 @@ class Baseline:
             await connection.execute(
                 "update accounts set balance = $2, sequence = $3, held = held - $4 where id = $1",
                 *(account, balance - amount, sequence + 1, held),
+            )
+            await connection.execute(
+                _ROLL_UP,
+                *(
+                    account,
+                    f"{placed_at:%F}",
+                    f"{placed_at:%Y-%m}",
+                    MODEL,
+                    secrets.randbelow(16),
+                    *usage.values(),
+                    amount,
+                ),
             )
 
 

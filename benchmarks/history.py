@@ -45,9 +45,7 @@ async def ledger_with_history(databases: Databases, kind: str, calls: int, accou
         await connection.close()
     else:
         with closing(sqlite3.connect(url)) as file:
-            file.executescript(
-                f"pragma cache_size = -1000000; begin; {script}; commit"
-            )
+            file.executescript(f"pragma cache_size = -1000000; begin; {script}; commit")
     if kind == "PostgreSQL":
         await query(url, "vacuum analyze")  # As autovacuum would have in that time.
     return url

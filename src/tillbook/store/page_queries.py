@@ -52,9 +52,8 @@ class PageQueries(PaymentQueries, JournalQueries):
         return [Spend(*row) for row in await self._database.rows(sql, account, since.isoformat())]
 
     async def top_accounts(self, since_month: str, limit: int) -> list[Spend]:
-        # `account || ''` keeps a planner from walking every rollup for the sake of their order.
-        sql = f"""select account || '', {_SUMS} from rollups where grain = 'month' and period >= $1 and account <> ''
-                  group by 1 order by 5 desc, 1 limit $2"""
+        sql = f"""select id, {_SUMS} from accounts cross join rollups
+                  where account = id and grain = 'month' and period >= $1 group by 1 order by 5 desc, 1 limit $2"""
         return [Spend(*row) for row in await self._database.rows(sql, since_month, limit)]
 
     async def months(self, account: str) -> list[Spend]:
