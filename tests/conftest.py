@@ -21,7 +21,6 @@ _RECURSION_LIMIT = sys.getrecursionlimit()
 
 def pytest_collection_finish():
     gc.freeze()  # Or every full collection would walk all the SDKs that the tests import.
-    gc.set_threshold(20_000)
 
 
 @pytest.fixture(autouse=True)

@@ -1,5 +1,6 @@
 import asyncio
 import gc
+import warnings
 from contextlib import ExitStack
 
 import pytest
@@ -131,6 +132,13 @@ def test_it_survives_forks_while_its_threads_are_writing(server, token, funded, 
     assert funded.balance("acme").balance - usd(10) == len(network.requests) == 100
 
 
+@pytest.fixture
+def no_garbage_of_other_tests():
+    with warnings.catch_warnings(action="ignore"):
+        gc.collect()
+
+
+@pytest.mark.usefixtures("no_garbage_of_other_tests")
 @pytest.mark.filterwarnings("error")
 @in_a_loop
 async def test_closing_finishes_what_was_accepted_and_leaves_nothing_behind(server, token, funded):
