@@ -333,6 +333,13 @@ def test_a_dispute_switches_refills_off_and_winning_it_does_not_switch_them_on(t
     assert notice.endswith(f"payment {payment.id} is disputed.")
 
 
+def test_a_dispute_that_is_first_heard_of_as_won_switches_refills_off_too(till, stripe):
+    dispute = stripe.dispute(till.buy(stripe))
+    assert refill(till).enabled
+    till.tell(stripe, stripe.win(dispute.id))
+    assert not refill(till).enabled
+
+
 def test_a_dispute_stops_an_attempt_that_has_not_reached_stripe(till, stripe):
     payment = till.buy(stripe)
     stripe.is_down = True
