@@ -94,7 +94,7 @@ class GetBalance(Read[Balance], kw_only=True, tag="balance"):
         account = await ledger.account(self.account)
         if (display := account.display) is None:
             return account.as_balance()
-        rate = display.own_rate or next(r.rate for r in await ledger.queries.rates() if r.currency == display.currency)
+        rate = await ledger.queries.latest_rate(display)
         local_balance = nearest_local(account.balance, display.currency, rate)
         return replace(account.as_balance(), currency=display.currency, local_balance=local_balance)
 

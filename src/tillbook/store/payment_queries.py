@@ -6,7 +6,7 @@ from tillbook.errors import NotFound
 from tillbook.rules.earning_records import Earnings, Listing, Payout
 from tillbook.rules.listings import no_listing
 from tillbook.rules.payment_records import ExchangeRate, Payment, TopUp
-from tillbook.rules.records import AccountState, Charge
+from tillbook.rules.records import AccountState, Charge, Display
 from tillbook.store import tables
 from tillbook.store.lookups import sums_of_amounts
 from tillbook.store.queries import PAGE, Queries
@@ -45,6 +45,11 @@ class PaymentQueries(Queries):
 
     async def rates(self) -> list[ExchangeRate]:
         return await self._select(tables.RATES, "order by currency")
+
+    async def latest_rate(self, display: Display) -> int:
+        return display.own_rate or next(
+            known.rate for known in await self.rates() if known.currency == display.currency
+        )
 
     async def earnings(self, owner: str, now: datetime) -> Earnings:
         sums = f"select {_EARNINGS} from accruals where owner = $1"

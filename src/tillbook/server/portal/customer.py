@@ -66,7 +66,5 @@ class Customer(NamedTuple):
 
 async def customer_of(visit: Visit) -> Customer:
     account = await visit.ledger.account(visit.account)
-    rate = PAR
-    if display := account.display:
-        rate = display.own_rate or next(r.rate for r in await visit.queries.rates() if r.currency == display.currency)
+    rate = await visit.queries.latest_rate(account.display) if account.display else PAR
     return Customer(visit, account, Money(account.currency, rate), await visit.queries.owns_anything(account.id))
