@@ -7,7 +7,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.postgres_server import PostgresServer, find_binaries
-from tests.support import Clock, run_sql
+from tests.server.outside import running
+from tests.support import NOON, Clock, run_sql
 from tillbook import Ledger, usd
 
 settings.register_profile(
@@ -67,6 +68,19 @@ def new_url(request, tmp_path):
 @pytest.fixture
 def url(new_url):
     return new_url()
+
+
+@pytest.fixture(scope="module")
+def stand_ins():
+    with running(NOON.date()) as outside:
+        yield outside
+
+
+@pytest.fixture
+def outside(stand_ins, monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    yield stand_ins
+    stand_ins.empty()
 
 
 @pytest.fixture

@@ -2,22 +2,8 @@
 
 import pytest
 
-from tests.server.outside import BACK, running
-from tests.support import NOON
+from tests.server.outside import BACK
 from tillbook import InvalidRequest, Unavailable, usd
-
-
-@pytest.fixture(scope="module")
-def stand_ins():
-    with running(NOON.date()) as outside:
-        yield outside
-
-
-@pytest.fixture
-def outside(stand_ins, monkeypatch, tmp_path):
-    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
-    yield stand_ins
-    stand_ins.empty()
 
 
 @pytest.fixture

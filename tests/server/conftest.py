@@ -1,8 +1,6 @@
 import pytest
 
-from tests.server.outside import running
 from tests.servers import client, serving
-from tests.support import NOON
 
 
 @pytest.fixture
@@ -11,19 +9,6 @@ def url(request, tmp_path):
     if getattr(request, "param", None) == "postgres":
         return request.getfixturevalue("new_postgres_url")()
     return str(tmp_path / "ledger.db")
-
-
-@pytest.fixture(scope="module")
-def stand_ins():
-    with running(NOON.date()) as outside:
-        yield outside
-
-
-@pytest.fixture
-def outside(stand_ins, monkeypatch, tmp_path):
-    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
-    yield stand_ins
-    stand_ins.empty()
 
 
 @pytest.fixture
