@@ -30,13 +30,17 @@ from tillbook.money.amounts import cents, format_usd, usd
 from tillbook.money.currencies import format_local
 from tillbook.pricing.price import Line, Price
 from tillbook.pricing.usage import Usage
+from tillbook.rules.account_records import Account, Allowance, AutoRefill, Balance
 from tillbook.rules.bill_records import Finding
 from tillbook.rules.budget_records import Budget
+from tillbook.rules.call_records import Charge, Hold
+from tillbook.rules.credit_records import Grant
 from tillbook.rules.earning_records import Earnings, Listing, Payout
+from tillbook.rules.journal_records import Entry
 from tillbook.rules.key_records import Key
 from tillbook.rules.outbox_records import Message
 from tillbook.rules.payment_records import ExchangeRate, Payment, TopUp
-from tillbook.rules.records import Account, Allowance, AutoRefill, Balance, Charge, Entry, Grant, Hold, Review
+from tillbook.rules.review_records import Review
 from tillbook.store.accounting import Statement, TrialBalance
 from tillbook.store.audit import Audit
 from tillbook.store.reports import UsageRow

@@ -5,7 +5,7 @@ import pytest
 from tests.support import MINI, chat_response, journal, remaining
 from tillbook import HoldClosed, Usage, usd
 from tillbook.rules.book import Book
-from tillbook.rules.records import Repayment
+from tillbook.rules.credit_records import Repayment
 
 FIRST = chat_response(10_000, 1_000, id="resp_1")
 REVISED = chat_response(20_000, 2_000, id="resp_1")

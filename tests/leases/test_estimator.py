@@ -7,8 +7,8 @@ from tillbook.ledger.estimator import Estimator
 from tillbook.pricing.book import PriceBook, Settings
 from tillbook.pricing.estimate import Demand, estimate
 from tillbook.providers import catalog
+from tillbook.rules.call_records import Hold
 from tillbook.rules.lease_commands import Lease
-from tillbook.rules.records import Hold
 
 
 def outcome(work, *arguments):

@@ -10,7 +10,7 @@ from tests.pages.world import MARKUP
 from tests.support import eventually
 from tillbook import usd
 from tillbook.rules import facts
-from tillbook.rules.records import ReviewKind
+from tillbook.rules.review_records import ReviewKind
 from tillbook.server.console.site import Console
 from tillbook.server.pages.formats import link
 from tillbook.server.portal.site import Portal

@@ -9,9 +9,10 @@ from tests.proof.invariants import totals
 from tillbook.errors import BudgetExceeded, HoldClosed, InsufficientCredit, InvalidRequest, NotFound
 from tillbook.rules import commands
 from tillbook.rules.admin_commands import BookStoredSettle, SetBudget
+from tillbook.rules.call_records import charge_id_of
 from tillbook.rules.commands import HoldCopy, Used
 from tillbook.rules.lease_commands import DrawOnLease, HoldFromLease, OpenLease
-from tillbook.rules.records import charge_id_of, id_stem
+from tillbook.rules.records import id_stem
 
 ACME = {"account": "acme"}
 ROOM, SO_FAR, GROWN, REFUND, LEASE = 100, 20, 70, 5, 25

@@ -10,8 +10,8 @@ from tillbook import InvalidRequest, usd
 from tillbook.rules import commands, facts
 from tillbook.rules import earning_commands as earning
 from tillbook.rules import payment_commands as paying
+from tillbook.rules.call_records import charge_id_of
 from tillbook.rules.payment_records import Offer
-from tillbook.rules.records import charge_id_of
 
 ACME = {"account": "acme"}
 OFFER = Offer(rail="stripe", decimals={"USD": 2})

@@ -15,8 +15,8 @@ from tests.proof.virtual_time import PROCESS, Process, VirtualLoop
 from tests.proof.world import World
 from tillbook import AccountPaused, BudgetExceeded, HoldClosed, InsufficientCredit, Unavailable, cents, usd
 from tillbook.rules import facts
+from tillbook.rules.call_records import charge_id_of
 from tillbook.rules.earning_commands import SetPayee
-from tillbook.rules.records import charge_id_of
 
 SECONDS = 30
 GRANTS = {"rich": usd("1000"), "buyer": usd("2"), "refilled": usd("2")}

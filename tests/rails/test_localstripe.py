@@ -16,9 +16,9 @@ from tests.servers import in_thread
 from tests.support import NOON, eventually
 from tillbook.money.currencies import PAR
 from tillbook.rails.stripe import Settings, Stripe
+from tillbook.rules.account_records import Card
 from tillbook.rules.facts import Failed, Paid
 from tillbook.rules.payment_records import Payment, PaymentRefund, TopUp
-from tillbook.rules.records import Card
 
 KEY, SECRET = "sk_test_local", "whsec_local"
 COMMON = {"account": "acme", "rail": "stripe", "created_at": NOON}

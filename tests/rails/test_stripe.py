@@ -18,9 +18,9 @@ from tests.support import NOON, Clock
 from tillbook.errors import InvalidRequest, Outage, Refusal, Unavailable
 from tillbook.money.currencies import PAR
 from tillbook.rails.stripe import Settings, Stripe
+from tillbook.rules.account_records import Card
 from tillbook.rules.facts import CardSaved, Failed, Paid, Pending, Refunded
 from tillbook.rules.payment_records import DisputeState, Payment, PaymentRefund, TopUp
-from tillbook.rules.records import Card
 
 PRICE = {"amount": 25_000_000, "currency": "USD", "rate": PAR, "local_amount": 2500, "local_fee": 106}
 EXPIRY = NOON + timedelta(hours=23)

@@ -8,7 +8,7 @@ from tillbook.cli import common, refills
 from tillbook.cli.common import AccountId, Actor, Json, dollars, open_ledger, positive_dollars
 from tillbook.cli.output import print_list, print_result, usd_or_unlimited, when
 from tillbook.money.amounts import format_usd
-from tillbook.rules.records import Account
+from tillbook.rules.account_records import Account
 
 app = typer.Typer(no_args_is_help=True, help="Create and manage accounts.")
 

@@ -20,7 +20,7 @@ from tillbook.errors import InvalidRequest
 from tillbook.exports import tables
 from tillbook.exports.beancount import beancount_lines
 from tillbook.money.amounts import format_usd
-from tillbook.rules.records import House
+from tillbook.rules.journal_records import House
 from tillbook.store import accounting
 
 app = typer.Typer()

@@ -11,7 +11,7 @@ from rich.cells import cell_len
 
 from tillbook.money.amounts import format_usd
 from tillbook.pricing.price import Line
-from tillbook.rules.records import Entry
+from tillbook.rules.journal_records import Entry
 
 T = TypeVar("T")
 Columns = Mapping[str, Callable[[T], object]]

@@ -8,7 +8,7 @@ from tillbook.cli.common import AccountId, Json, dollars, open_ledger, positive_
 from tillbook.cli.output import print_result, when
 from tillbook.cli.payments import ReturnUrl
 from tillbook.money.amounts import format_usd
-from tillbook.rules.records import AutoRefill
+from tillbook.rules.account_records import AutoRefill
 
 app = typer.Typer(no_args_is_help=True, help="Save a card, and refill an account from it.")
 

@@ -12,7 +12,7 @@ from tillbook.errors import InvalidRequest
 from tillbook.ledger.arguments import take_used
 from tillbook.providers import gemini
 from tillbook.providers.wire import Json, part
-from tillbook.rules.records import Labelled
+from tillbook.rules.call_records import Labelled
 
 MAX_ROW_BYTES = 64 * 1024 * 1024
 

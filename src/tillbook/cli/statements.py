@@ -11,7 +11,8 @@ from tillbook.cli.common import Json, day_option, open_ledger
 from tillbook.cli.output import STATEMENT, Columns, print_json, print_list, print_table
 from tillbook.money.amounts import format_usd
 from tillbook.money.currencies import NATIONAL, USD, format_local, format_rate, nearest_local
-from tillbook.rules.records import Display, Entry
+from tillbook.rules.account_records import Display
+from tillbook.rules.journal_records import Entry
 from tillbook.store.accounting import Statement
 
 app = typer.Typer()

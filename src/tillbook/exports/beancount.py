@@ -8,7 +8,7 @@ from itertools import groupby
 from operator import attrgetter
 
 from tillbook.money.amounts import plain_dollars
-from tillbook.rules.records import Entry, EntryKind, House, HouseEntry
+from tillbook.rules.journal_records import Entry, EntryKind, House, HouseEntry
 from tillbook.store.accounting import CREATORS, PROVIDER_COST, SHARES
 
 _HOUSE = {

@@ -15,8 +15,9 @@ from tillbook.jobs.price_updates import PriceUpdate, PriceUpdates
 from tillbook.jobs.reconciliation.terms import Reconciliation, Terms
 from tillbook.jobs.runs import Runs
 from tillbook.rules.commands import ResolveReview
-from tillbook.rules.records import TILLBOOK, Review, ReviewKind
+from tillbook.rules.records import TILLBOOK
 from tillbook.rules.resolutions import proposed_correction
+from tillbook.rules.review_records import Review, ReviewKind
 from tillbook.store import price_books
 from tillbook.store.database import Database, Progress
 from tillbook.store.engine import Engine

@@ -19,7 +19,8 @@ from tillbook.rules.bill_commands import Alert, ProposePrice
 from tillbook.rules.book import digest
 from tillbook.rules.commands import ResolveReview
 from tillbook.rules.notices import price_review_id
-from tillbook.rules.records import TILLBOOK, Review, ReviewKind
+from tillbook.rules.records import TILLBOOK
+from tillbook.rules.review_records import Review, ReviewKind
 from tillbook.store import price_books
 from tillbook.store.bill_queries import BillQueries
 from tillbook.store.database import Database

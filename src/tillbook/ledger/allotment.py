@@ -7,9 +7,10 @@ from datetime import datetime, timedelta
 from msgspec.structs import replace
 
 from tillbook.ledger.estimator import Estimator
+from tillbook.rules.call_records import Hold
 from tillbook.rules.commands import Reserve
 from tillbook.rules.lease_commands import Lease
-from tillbook.rules.records import Hold, id_stem
+from tillbook.rules.records import id_stem
 
 MARGIN = 0.9
 """Of a lease's time, the part in which it admits. The rest allows for a clock that runs slow."""

@@ -31,10 +31,14 @@ from tillbook.pricing.price import Price
 from tillbook.pricing.usage import Usage
 from tillbook.rules import admin_commands as admin
 from tillbook.rules import commands
+from tillbook.rules.account_records import Account, Allowance, Balance
 from tillbook.rules.budget_records import Budget, Window
+from tillbook.rules.call_records import Charge, Hold
+from tillbook.rules.credit_records import Grant
+from tillbook.rules.journal_records import Entry
 from tillbook.rules.key_records import Key
 from tillbook.rules.outbox_records import Message
-from tillbook.rules.records import Account, Allowance, Balance, Charge, Entry, Grant, Hold, Review
+from tillbook.rules.review_records import Review
 from tillbook.store.reports import Dimension, UsageRow
 
 T = TypeVar("T")

@@ -18,9 +18,11 @@ from tillbook.ledger import book_reads
 from tillbook.ledger.arguments import Write
 from tillbook.ledger.embedded import Embedded
 from tillbook.ledger.methods import Methods
+from tillbook.rules.account_records import Account
 from tillbook.rules.bill_commands import OpenBalance, Opening, SetMarkup
 from tillbook.rules.bill_records import Run
-from tillbook.rules.records import Account, Charge, Entry, HouseEntry
+from tillbook.rules.call_records import Charge
+from tillbook.rules.journal_records import Entry, HouseEntry
 from tillbook.rules.validation import validated
 from tillbook.store.accounting import Statement, TrialBalance
 from tillbook.store.audit import Audit

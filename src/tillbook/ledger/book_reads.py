@@ -19,8 +19,10 @@ from tillbook.ledger.reads import Page, Paged, Read
 from tillbook.pricing.fields import Moment, Name
 from tillbook.providers import catalog
 from tillbook.rules.bill_records import Run
+from tillbook.rules.call_records import Charge
 from tillbook.rules.commands import Result, check_timezone
-from tillbook.rules.records import EPOCH, UNNAMED, Charge, Entry, HouseEntry
+from tillbook.rules.journal_records import Entry, HouseEntry
+from tillbook.rules.records import EPOCH, UNNAMED
 from tillbook.store import accounting, price_books
 from tillbook.store.accounting import Statement, TrialBalance
 from tillbook.store.audit import Audit

@@ -21,10 +21,11 @@ from tillbook.providers import catalog
 from tillbook.rails.registry import Rails
 from tillbook.rules import admin_commands as admin
 from tillbook.rules import commands, earning_commands
+from tillbook.rules.account_records import AccountState
+from tillbook.rules.call_records import Hold, hold_id_of
 from tillbook.rules.commands import CatchUp, Command, Operation, Result
 from tillbook.rules.earning_records import Listing
 from tillbook.rules.key_records import Key
-from tillbook.rules.records import AccountState, Hold, hold_id_of
 from tillbook.store import price_books
 from tillbook.store.database import database_at
 from tillbook.store.engine import Engine

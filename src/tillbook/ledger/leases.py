@@ -19,10 +19,11 @@ from msgspec.structs import asdict, replace
 from tillbook.errors import BudgetExceeded, InsufficientCredit, NotFound, TillbookError
 from tillbook.ledger.allotment import Allotment
 from tillbook.ledger.appetite import Appetite
+from tillbook.rules.call_records import Charge, Hold, HoldState
 from tillbook.rules.commands import DEFAULT_TTL, ChargeNow, Heartbeat, HoldCopy, Operation, Release, Reserve, Settle
 from tillbook.rules.holds import closed
 from tillbook.rules.lease_commands import LEASE_SECONDS, DrawOnLease, HoldFromLease, OpenLease
-from tillbook.rules.records import Charge, Hold, HoldState, id_stem
+from tillbook.rules.records import id_stem
 
 RETRY_SECONDS = 1.0
 """After a lease was refused, or could not be returned."""

@@ -14,8 +14,8 @@ from tillbook.pricing.models import provider_of
 from tillbook.pricing.price import Used
 from tillbook.providers.streams import Stream
 from tillbook.providers.wire import as_json
+from tillbook.rules.call_records import Charge, Hold
 from tillbook.rules.commands import Heartbeat, Release, Reserve, Settle
-from tillbook.rules.records import Charge, Hold
 
 HEARTBEAT_SECONDS = 10
 

@@ -10,9 +10,9 @@ from tillbook.ledger import payment_reads as reads
 from tillbook.ledger.arguments import Write
 from tillbook.ledger.methods import Methods
 from tillbook.rules import earning_commands, payment_commands
+from tillbook.rules.account_records import Account, AutoRefill
 from tillbook.rules.earning_records import Earnings, Listing, Payout
 from tillbook.rules.payment_records import ExchangeRate, Payment, TopUp
-from tillbook.rules.records import Account, AutoRefill
 
 
 class PaymentMethods(Methods):

@@ -17,14 +17,19 @@ from tillbook.pricing.models import provider_of
 from tillbook.pricing.price import Price, Used, price
 from tillbook.pricing.terms import discount_for, discounted, markup_for
 from tillbook.pricing.usage import Usage
+from tillbook.rules.account_records import Account, Balance
 from tillbook.rules.budget_records import Budget, StoredBudget, scopes_of
 from tillbook.rules.budgets import with_figures
+from tillbook.rules.call_records import Charge, Hold, hold_id_of
 from tillbook.rules.commands import Operation, Result
 from tillbook.rules.credit import draw_order
+from tillbook.rules.credit_records import Grant
+from tillbook.rules.journal_records import Entry
 from tillbook.rules.key_records import Key
 from tillbook.rules.listings import find_payees, models_used
 from tillbook.rules.outbox_records import Message
-from tillbook.rules.records import SERVICE, Account, Balance, Charge, Entry, Grant, Hold, Review, hold_id_of
+from tillbook.rules.records import SERVICE
+from tillbook.rules.review_records import Review
 from tillbook.rules.tallies import replaces
 from tillbook.store.queries import PAGE
 from tillbook.store.reports import Dimension, UsageRow, usage_report

@@ -21,11 +21,12 @@ from tillbook.ledger.backend import Backend, Placed, no_call
 from tillbook.ledger.book_reads import Lengthy, RollBackPrices
 from tillbook.ledger.payment_reads import CheckTopUp, OnboardCreator, UpdateRates
 from tillbook.rules import admin_commands, commands
+from tillbook.rules.call_records import hold_id_of
 from tillbook.rules.commands import Command, Operation, result_type
 from tillbook.rules.earning_commands import PayOut
 from tillbook.rules.lease_commands import HoldFromLease, OpenLease
 from tillbook.rules.payment_commands import OpenTopUp, RefundPayment, SaveCard
-from tillbook.rules.records import RETRY_KEY, hold_id_of
+from tillbook.rules.records import RETRY_KEY
 from tillbook.store.forks import abandon
 
 RETRY_DELAYS = (0.05, 0.25, 1)

@@ -14,9 +14,9 @@ from pathlib import Path
 import msgspec
 
 from tillbook.errors import Forbidden, InvalidRequest, TillbookError, Unauthorized, Unavailable
+from tillbook.rules.call_records import Charge, Hold, charge_id_of
 from tillbook.rules.commands import HoldCopy, Settle, labels_of
 from tillbook.rules.lease_commands import DrawOnLease
-from tillbook.rules.records import Charge, Hold, charge_id_of
 
 _LEFT_ALONE_FOR = 5
 """Seconds in which a file is taken to be its writer's business."""

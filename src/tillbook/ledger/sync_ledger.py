@@ -13,7 +13,7 @@ from tillbook.ledger.async_ledger import AsyncLedger
 from tillbook.ledger.book_methods import PathLike
 from tillbook.ledger.loop_thread import LoopThread
 from tillbook.ledger.meter import AsyncCall
-from tillbook.rules.records import Charge, Hold
+from tillbook.rules.call_records import Charge, Hold
 from tillbook.store.queries import PAGE
 
 P = ParamSpec("P")

@@ -16,9 +16,9 @@ from tillbook.errors import Outage, Refusal, Unavailable
 from tillbook.money.currencies import NATIONAL, USD
 from tillbook.rails.http import Answer, call
 from tillbook.rails.rail import Headers, Rail, RailSettings, bad_signature
+from tillbook.rules.account_records import Card
 from tillbook.rules.facts import CardSaved, Disputed, Fact, Failed, Opened, Paid, Pending, Refunded
 from tillbook.rules.payment_records import DisputeState, Payment, PaymentRefund, RefundState, TopUp
-from tillbook.rules.records import Card
 
 if TYPE_CHECKING:
     from stripe import StripeClient

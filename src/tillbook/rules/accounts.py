@@ -4,10 +4,10 @@ from msgspec.structs import replace
 
 from tillbook.errors import TooLarge
 from tillbook.pricing.terms import MAX_MARKUPS
+from tillbook.rules.account_records import Account
 from tillbook.rules.bill_commands import SetMarkup
 from tillbook.rules.book import Book
 from tillbook.rules.commands import CatchUp, CreateAccount, CreditLimit, Pause, Resume, SetCreditLimit, SetLowBalance
-from tillbook.rules.records import Account
 
 
 def create_account(book: Book, command: CreateAccount) -> Account:

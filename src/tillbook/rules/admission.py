@@ -6,12 +6,12 @@ from tillbook.money.amounts import within_limit
 from tillbook.pricing.estimate import estimate
 from tillbook.pricing.terms import markup_for
 from tillbook.rules.book import Book
+from tillbook.rules.call_records import Hold
 from tillbook.rules.commands import Reserve, labels_of
 from tillbook.rules.holds import place
 from tillbook.rules.keys import check_models
 from tillbook.rules.limits import admit, room
 from tillbook.rules.listings import payees_of
-from tillbook.rules.records import Hold
 from tillbook.rules.tallies import gauges_of
 
 

@@ -6,12 +6,14 @@ from zoneinfo import ZoneInfo
 from msgspec.structs import replace
 
 from tillbook.errors import NotFound
+from tillbook.rules.account_records import Allowance
 from tillbook.rules.book import Book
 from tillbook.rules.commands import EndAllowance, SetAllowance
 from tillbook.rules.credit import new_grant
 from tillbook.rules.journal import post
+from tillbook.rules.journal_records import EntryKind, House
 from tillbook.rules.lapse import lapse
-from tillbook.rules.records import TILLBOOK, Allowance, EntryKind, House
+from tillbook.rules.records import TILLBOOK
 
 
 def set_allowance(book: Book, command: SetAllowance) -> Allowance:

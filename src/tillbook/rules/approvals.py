@@ -9,7 +9,8 @@ from tillbook.money.amounts import format_usd
 from tillbook.rules.bill_commands import ReconcileCall
 from tillbook.rules.bill_records import KIND_IN_WORDS, Finding, Outcome
 from tillbook.rules.book import Book
-from tillbook.rules.records import TILLBOOK, Review, ReviewKind
+from tillbook.rules.records import TILLBOOK
+from tillbook.rules.review_records import Review, ReviewKind
 from tillbook.rules.reviews import close_review, flag, review_id
 
 

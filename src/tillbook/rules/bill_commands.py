@@ -8,10 +8,12 @@ from msgspec import Meta, Struct, field
 from tillbook.errors import InvalidRequest
 from tillbook.pricing.fields import Moment, Name, SignedAmount
 from tillbook.pricing.terms import MarkupBps
+from tillbook.rules.account_records import Account
 from tillbook.rules.bill_records import Figures, Finding
 from tillbook.rules.commands import Command
 from tillbook.rules.outbox_records import EventType
-from tillbook.rules.records import SERVICE, Account, Review
+from tillbook.rules.records import SERVICE
+from tillbook.rules.review_records import Review
 
 
 class SetMarkup(Command[Account], kw_only=True, tag="set_markup"):

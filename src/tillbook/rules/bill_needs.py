@@ -7,9 +7,9 @@ from typing import Any
 from tillbook.rules import bill_commands
 from tillbook.rules.approvals import approval_id
 from tillbook.rules.book import Book
+from tillbook.rules.call_records import hold_id_of
 from tillbook.rules.commands import Command
 from tillbook.rules.need import Need, Needs
-from tillbook.rules.records import hold_id_of
 from tillbook.rules.resolutions import proposed_correction
 
 

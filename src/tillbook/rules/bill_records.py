@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from tillbook.rules.records import Draw
+from tillbook.rules.credit_records import Draw
 
 RECONCILIATION = "reconciliation"
 """The reason on its entries."""

@@ -10,11 +10,14 @@ from tillbook.pricing.models import provider_of
 from tillbook.pricing.price import Price, Used, price
 from tillbook.pricing.terms import discount_for, discounted, markup_for
 from tillbook.rules.book import Book, digest
+from tillbook.rules.call_records import Charge
 from tillbook.rules.commands import Command
 from tillbook.rules.credit import draw, undraw
 from tillbook.rules.earnings import accrue
 from tillbook.rules.journal import post, transfer
-from tillbook.rules.records import TILLBOOK, UNNAMED, Charge, EntryKind, House, ReviewKind
+from tillbook.rules.journal_records import EntryKind, House
+from tillbook.rules.records import TILLBOOK, UNNAMED
+from tillbook.rules.review_records import ReviewKind
 from tillbook.rules.reviews import flag
 from tillbook.rules.rollups import ProviderSpend
 from tillbook.rules.tallies import count_charge

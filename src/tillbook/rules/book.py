@@ -11,24 +11,18 @@ from msgspec.structs import replace
 
 from tillbook.errors import NotFound
 from tillbook.pricing.book import PriceBook
+from tillbook.rules.account_records import AccountState
 from tillbook.rules.bill_records import Variance
 from tillbook.rules.budget_records import StoredBudget, Tally, TallyKey
+from tillbook.rules.call_records import Charge, Hold
+from tillbook.rules.credit_records import Grant, Repayment
 from tillbook.rules.earning_records import Accrual, GrantEarnings, Listing, MatureEarnings, Payout
+from tillbook.rules.journal_records import Entry, HouseEntry
 from tillbook.rules.key_records import StoredKey
 from tillbook.rules.outbox_records import Message
 from tillbook.rules.payment_records import ExchangeRate, Payment, TopUp
-from tillbook.rules.records import (
-    AccountState,
-    Charge,
-    Entry,
-    Grant,
-    Hold,
-    HouseEntry,
-    Receipt,
-    Repayment,
-    Review,
-    id_stem,
-)
+from tillbook.rules.records import Receipt, id_stem
+from tillbook.rules.review_records import Review
 from tillbook.rules.rollups import ProviderSpend
 
 Record = TypeVar("Record", bound=msgspec.Struct)

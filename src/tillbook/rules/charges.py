@@ -7,11 +7,11 @@ from msgspec.structs import replace
 from tillbook.pricing.price import Used
 from tillbook.rules.billing import bill, correction_key, first_priced, usage_digest
 from tillbook.rules.book import Book
+from tillbook.rules.call_records import Charge
 from tillbook.rules.commands import ChargeNow, RecordUsage, labels_of
 from tillbook.rules.keys import check_models
 from tillbook.rules.limits import admit
 from tillbook.rules.listings import payees_of
-from tillbook.rules.records import Charge
 from tillbook.rules.tallies import gauges_of
 
 

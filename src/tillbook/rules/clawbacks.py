@@ -13,9 +13,11 @@ from tillbook.rules.earnings import charge_back
 from tillbook.rules.events import announce
 from tillbook.rules.facts import Disputed, Refunded
 from tillbook.rules.journal import post, transfer
+from tillbook.rules.journal_records import EntryKind, House, cash
 from tillbook.rules.payment_records import MANUAL, Dispute, DisputeState, Payment, PaymentRefund, RefundState
-from tillbook.rules.records import TILLBOOK, UNNAMED, EntryKind, House, ReviewKind, cash
+from tillbook.rules.records import TILLBOOK, UNNAMED
 from tillbook.rules.refills import switch_off
+from tillbook.rules.review_records import ReviewKind
 from tillbook.rules.reviews import flag
 
 _REFUND_ORDER, _DISPUTE_ORDER = get_args(RefundState), get_args(DisputeState)

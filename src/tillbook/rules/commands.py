@@ -16,7 +16,11 @@ from tillbook.pricing.payees import Payee
 from tillbook.pricing.price import Used
 from tillbook.pricing.terms import MarkupBps, Markups
 from tillbook.pricing.usage import Usage
-from tillbook.rules.records import Account, Allowance, Charge, Entry, Hold, Labelled, Review, id_stem
+from tillbook.rules.account_records import Account, Allowance
+from tillbook.rules.call_records import Charge, Hold, Labelled
+from tillbook.rules.journal_records import Entry
+from tillbook.rules.records import id_stem
+from tillbook.rules.review_records import Review
 
 DEFAULT_TTL = 15 * 60
 MAX_METADATA_BYTES = 8 * 1024

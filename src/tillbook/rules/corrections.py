@@ -9,22 +9,13 @@ from tillbook.money.amounts import format_usd
 from tillbook.pricing.price import Used
 from tillbook.rules.billing import bill, correction_key, first_priced, priced, restate, usage_digest
 from tillbook.rules.book import Book
+from tillbook.rules.call_records import WITHDRAWN, Charge, Hold, HoldState, hold_id_of
 from tillbook.rules.commands import Command, Correct, Refund
 from tillbook.rules.credit import undraw
 from tillbook.rules.holds import call_of, close
 from tillbook.rules.journal import post
-from tillbook.rules.records import (
-    UNNAMED,
-    WITHDRAWN,
-    Charge,
-    Entry,
-    EntryKind,
-    Hold,
-    HoldState,
-    House,
-    Receipt,
-    hold_id_of,
-)
+from tillbook.rules.journal_records import Entry, EntryKind, House
+from tillbook.rules.records import UNNAMED, Receipt
 from tillbook.rules.settling import book_stored
 
 

@@ -7,10 +7,11 @@ from msgspec.structs import replace
 
 from tillbook.rules import debt, recovery
 from tillbook.rules.book import Book
+from tillbook.rules.call_records import HoldState
+from tillbook.rules.credit_records import DEBT, Draw, Grant
 from tillbook.rules.earnings import charge_back
 from tillbook.rules.journal import move
 from tillbook.rules.payment_records import Payment
-from tillbook.rules.records import DEBT, Draw, Grant, HoldState
 
 NEVER = datetime.max.replace(tzinfo=UTC)
 

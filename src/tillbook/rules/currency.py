@@ -7,9 +7,9 @@ from msgspec.structs import replace
 from tillbook.errors import InvalidRequest
 from tillbook.money.amounts import DOLLAR
 from tillbook.money.currencies import PAR, USD
+from tillbook.rules.account_records import Account, Display
 from tillbook.rules.book import Book
 from tillbook.rules.payment_commands import CREDITS, SetCurrency
-from tillbook.rules.records import Account, Display
 
 OLDEST_RATE = timedelta(days=5)
 

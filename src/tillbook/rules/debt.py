@@ -6,8 +6,8 @@ looks up its stretch to learn which grants ended up paying for it.
 """
 
 from tillbook.rules.book import Book
+from tillbook.rules.credit_records import DEBT, Draw, Repayment
 from tillbook.rules.journal import move
-from tillbook.rules.records import DEBT, Draw, Repayment
 
 
 def borrow(book: Book, amount: int) -> Draw:

@@ -7,9 +7,9 @@ from msgspec import Meta, field
 from tillbook.errors import InvalidRequest
 from tillbook.pricing.fields import Name, PositiveAmount
 from tillbook.pricing.payees import CreatorMarkup, Share
+from tillbook.rules.account_records import Account
 from tillbook.rules.commands import Command, CommandById
 from tillbook.rules.earning_records import Listing, Payout
-from tillbook.rules.records import Account
 
 DEFAULT_SHARE = 7000
 

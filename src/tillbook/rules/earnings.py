@@ -9,10 +9,13 @@ from msgspec.structs import replace
 from tillbook.pricing.payees import creators_markup, paid_for, share_of
 from tillbook.rules import debt
 from tillbook.rules.book import Book
+from tillbook.rules.call_records import Charge, Earning
+from tillbook.rules.credit_records import DEBT
 from tillbook.rules.earning_commands import Accrue
 from tillbook.rules.earning_records import Accrual
+from tillbook.rules.journal_records import House
 from tillbook.rules.payment_records import Payment
-from tillbook.rules.records import DEBT, EPOCH, Charge, Earning, House
+from tillbook.rules.records import EPOCH
 
 
 def accrue(book: Book, charge: Charge) -> Charge:

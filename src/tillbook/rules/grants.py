@@ -9,9 +9,10 @@ from tillbook.rules.book import Book
 from tillbook.rules.commands import Adjust, GrantCredit
 from tillbook.rules.credit import draw, new_grant
 from tillbook.rules.journal import post
+from tillbook.rules.journal_records import Entry, EntryKind, House, cash
 from tillbook.rules.payment_records import MANUAL
 from tillbook.rules.payments import conflict, credit, in_dollars, is_credited
-from tillbook.rules.records import UNNAMED, Entry, EntryKind, House, Receipt, cash
+from tillbook.rules.records import UNNAMED, Receipt
 
 
 def grant(book: Book, command: GrantCredit) -> Entry:

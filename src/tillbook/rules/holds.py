@@ -10,10 +10,11 @@ from tillbook.money.amounts import format_usd
 from tillbook.pricing.price import Used, price
 from tillbook.rules.billing import bill, first_priced
 from tillbook.rules.book import Book, Gauge
+from tillbook.rules.call_records import WITHDRAWN, Charge, Hold, HoldState
 from tillbook.rules.commands import Command, Heartbeat, Release, labels_of
 from tillbook.rules.lapse import track_hold
 from tillbook.rules.limits import REFUSALS, admit
-from tillbook.rules.records import WITHDRAWN, Charge, Hold, HoldState, ReviewKind
+from tillbook.rules.review_records import ReviewKind
 from tillbook.rules.reviews import flag
 from tillbook.rules.tallies import count_hold, hold_gauges
 

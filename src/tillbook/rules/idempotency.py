@@ -6,26 +6,19 @@ import msgspec
 from msgspec.structs import replace
 
 from tillbook.errors import IdempotencyConflict
+from tillbook.rules.account_records import Account, Allowance, AutoRefill
 from tillbook.rules.bill_commands import Opening
 from tillbook.rules.book import Book, digest
 from tillbook.rules.budget_records import Budget
+from tillbook.rules.call_records import WITHDRAWN, Hold, HoldState, charge_id_of
 from tillbook.rules.commands import Command, Reserve, Settle, result_type
 from tillbook.rules.earning_records import Listing, Payout
 from tillbook.rules.holds import closed
+from tillbook.rules.journal_records import Entry
 from tillbook.rules.key_records import Key
 from tillbook.rules.outbox_records import Message
 from tillbook.rules.payment_records import Payment, TopUp
-from tillbook.rules.records import (
-    WITHDRAWN,
-    Account,
-    Allowance,
-    AutoRefill,
-    Entry,
-    Hold,
-    HoldState,
-    Receipt,
-    charge_id_of,
-)
+from tillbook.rules.records import Receipt
 
 
 def receipt_key(command: Command[Any]) -> tuple[str, str, str]:

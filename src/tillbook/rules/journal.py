@@ -5,8 +5,8 @@ from typing import Any
 
 from tillbook.rules.book import Book
 from tillbook.rules.currency import convert
+from tillbook.rules.journal_records import Entry, EntryKind, HouseEntry
 from tillbook.rules.payment_records import Priced
-from tillbook.rules.records import Entry, EntryKind, HouseEntry
 
 
 def move(book: Book, grant: int, amount: int) -> None:

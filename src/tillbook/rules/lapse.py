@@ -3,9 +3,12 @@
 from msgspec.structs import replace
 
 from tillbook.rules.book import Book
+from tillbook.rules.call_records import Hold
 from tillbook.rules.credit import awaiting_holds, change, expiry, live_grants, new_grant
+from tillbook.rules.credit_records import Grant
 from tillbook.rules.journal import post
-from tillbook.rules.records import TILLBOOK, EntryKind, Grant, Hold, House
+from tillbook.rules.journal_records import EntryKind, House
+from tillbook.rules.records import TILLBOOK
 
 
 def begin_lapse(book: Book) -> None:

@@ -9,8 +9,8 @@ from msgspec import Meta, Struct
 from tillbook.errors import InvalidRequest
 from tillbook.pricing.cards import RateCard
 from tillbook.pricing.fields import Name, PositiveAmount
+from tillbook.rules.call_records import Hold
 from tillbook.rules.commands import DEFAULT_TTL, CommandById, HoldCopy, NewCall, Settle, Ttl
-from tillbook.rules.records import Hold
 
 LEASE_SECONDS = 10
 """The longest that a lease admits calls, and so the longest that a pause or a revocation takes to reach it."""

@@ -7,6 +7,7 @@ from msgspec.structs import asdict, replace
 from tillbook.errors import HoldClosed, InvalidRequest, NotFound
 from tillbook.pricing.terms import markup_for
 from tillbook.rules.book import Book
+from tillbook.rules.call_records import Charge, Hold, HoldState, charge_id_of
 from tillbook.rules.commands import DEFAULT_TTL, HoldCopy, labels_of
 from tillbook.rules.credit import expiry, live_grants
 from tillbook.rules.holds import place
@@ -15,7 +16,6 @@ from tillbook.rules.lapse import track_hold
 from tillbook.rules.lease_commands import LEASE_SECONDS, DrawOnLease, HoldFromLease, Lease, OpenLease
 from tillbook.rules.limits import room
 from tillbook.rules.listings import payees_of
-from tillbook.rules.records import Charge, Hold, HoldState, charge_id_of
 from tillbook.rules.settling import settle
 from tillbook.rules.tallies import count_hold, gauges_of, hold_gauges
 

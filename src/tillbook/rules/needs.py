@@ -16,12 +16,14 @@ from tillbook.rules import (
 from tillbook.rules.billing import correction_key, usage_digest
 from tillbook.rules.book import Book, World
 from tillbook.rules.budget_records import Labels, scopes_of
+from tillbook.rules.call_records import HoldState, charge_id_of, hold_id_of
 from tillbook.rules.commands import Command
 from tillbook.rules.credit import expiry
+from tillbook.rules.credit_records import DEBT
 from tillbook.rules.idempotency import receipt_key
 from tillbook.rules.lease_commands import DrawOnLease, HoldFromLease, OpenLease
 from tillbook.rules.need import Need, Needs
-from tillbook.rules.records import DEBT, SERVICE, HoldState, Receipt, charge_id_of, hold_id_of
+from tillbook.rules.records import SERVICE, Receipt
 from tillbook.rules.tallies import possible_gauges
 
 _ON_A_HOLD = (commands.Settle, commands.Release, commands.Heartbeat)

@@ -5,7 +5,7 @@ from typing import Any
 from tillbook.rules.bill_commands import Alert, ProposePrice
 from tillbook.rules.book import Book
 from tillbook.rules.events import announce
-from tillbook.rules.records import Review, ReviewKind
+from tillbook.rules.review_records import Review, ReviewKind
 from tillbook.rules.reviews import flag, review_id
 
 

@@ -10,7 +10,7 @@ from tillbook.rules.book import Book
 from tillbook.rules.outbox_records import Message
 from tillbook.rules.payment_commands import Observe
 from tillbook.rules.payment_records import TopUp
-from tillbook.rules.records import ReviewKind
+from tillbook.rules.review_records import ReviewKind
 from tillbook.rules.reviews import flag
 
 _ON_A_TOP_UP: dict[type, Callable[[Book, TopUp, Any], TopUp]] = {

@@ -6,11 +6,12 @@ from tillbook.errors import InvalidRequest, NotFound
 from tillbook.rules import errands
 from tillbook.rules.admin_commands import BookStoredSettle, GiveUp, ResolveMessage, RetryMessage
 from tillbook.rules.book import Book
+from tillbook.rules.call_records import hold_id_of
 from tillbook.rules.events import announce
 from tillbook.rules.holds import free
 from tillbook.rules.observations import abandon
 from tillbook.rules.outbox_records import Message
-from tillbook.rules.records import ReviewKind, hold_id_of
+from tillbook.rules.review_records import ReviewKind
 from tillbook.rules.reviews import close_review, flag
 from tillbook.rules.settling import book_stored, finish
 

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tillbook.rules.records import Charge
+from tillbook.rules.call_records import Charge
 
 EventType = Literal[
     "budget.threshold",

@@ -8,10 +8,10 @@ from tillbook.errors import InvalidRequest
 from tillbook.money.amounts import DOLLAR
 from tillbook.money.currencies import DECIMALS, NATIONAL
 from tillbook.pricing.fields import Amount, Name, PositiveAmount
+from tillbook.rules.account_records import Account, AutoRefill
 from tillbook.rules.commands import Command, CommandById, Result
 from tillbook.rules.facts import Fact
 from tillbook.rules.payment_records import BANK, Offer, Payment, TopUp
-from tillbook.rules.records import Account, AutoRefill
 
 CREDITS = "credits"
 

@@ -6,7 +6,8 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from tillbook.money.amounts import MAX_AMOUNT
-from tillbook.rules.records import Card, Draw
+from tillbook.rules.account_records import Card
+from tillbook.rules.credit_records import Draw
 
 MANUAL = "manual"
 """Stands for a rail where `grant` records money that was taken elsewhere."""

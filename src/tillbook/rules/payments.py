@@ -13,10 +13,11 @@ from tillbook.rules.clawbacks import claw_back
 from tillbook.rules.commands import Command
 from tillbook.rules.credit import new_grant
 from tillbook.rules.journal import post, transfer
+from tillbook.rules.journal_records import Entry, EntryKind, House, cash
 from tillbook.rules.offers import quote
 from tillbook.rules.payment_commands import RecordPayment, RefundPayment
 from tillbook.rules.payment_records import Offer, Payment, PaymentRefund, Priced
-from tillbook.rules.records import TILLBOOK, UNNAMED, Entry, EntryKind, House, Receipt, cash
+from tillbook.rules.records import TILLBOOK, UNNAMED, Receipt
 
 _CENT = to_usd(1, USD, PAR)
 

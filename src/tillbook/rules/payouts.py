@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from tillbook.errors import AccountPaused, IdempotencyConflict, InvalidRequest, NotFound
 from tillbook.money.amounts import cents, format_usd
 from tillbook.rules import errands
+from tillbook.rules.account_records import Account
 from tillbook.rules.book import Book
 from tillbook.rules.credit import new_grant
 from tillbook.rules.earning_commands import CancelPayout, PayOut, SetPayee
@@ -13,7 +14,9 @@ from tillbook.rules.earnings import add_accrual
 from tillbook.rules.events import announce
 from tillbook.rules.facts import PayoutSeen
 from tillbook.rules.journal import post
-from tillbook.rules.records import UNNAMED, Account, EntryKind, House, ReviewKind, cash
+from tillbook.rules.journal_records import EntryKind, House, cash
+from tillbook.rules.records import UNNAMED
+from tillbook.rules.review_records import ReviewKind
 from tillbook.rules.reviews import flag
 
 

@@ -13,9 +13,10 @@ from tillbook.rules.bill_commands import ReconcileCall
 from tillbook.rules.bill_records import RECONCILIATION, Finding, Kind
 from tillbook.rules.billing import quoted, usage_digest, with_terms
 from tillbook.rules.book import Book
+from tillbook.rules.call_records import WITHDRAWN, Charge, HoldState, hold_id_of
 from tillbook.rules.corrections import bill_correction
 from tillbook.rules.holds import call_of
-from tillbook.rules.records import WITHDRAWN, Charge, EntryKind, HoldState, hold_id_of
+from tillbook.rules.journal_records import EntryKind
 
 ROUNDING = 3
 """Micro-dollars by which a call's reported cost may differ from the sum of its rounded lines."""

@@ -3,9 +3,9 @@
 from msgspec.structs import replace
 
 from tillbook.rules.book import Book
+from tillbook.rules.credit_records import RECOVERY, Draw
 from tillbook.rules.journal import move
 from tillbook.rules.payment_records import Payment
-from tillbook.rules.records import RECOVERY, Draw
 
 
 def owe(book: Book, payment: Payment, amount: int) -> Payment:

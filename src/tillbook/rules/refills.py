@@ -6,12 +6,12 @@ from msgspec.structs import replace
 
 from tillbook.errors import InvalidRequest, NotFound
 from tillbook.money.amounts import format_usd
+from tillbook.rules.account_records import Account, AccountState, AutoRefill, Card
 from tillbook.rules.book import Book
 from tillbook.rules.events import announce
 from tillbook.rules.offers import new_top_up, quote
 from tillbook.rules.payment_commands import EndAutoRefill, ForgetCard, SetAutoRefill, StartRefill
 from tillbook.rules.payment_records import TopUp
-from tillbook.rules.records import Account, AccountState, AutoRefill, Card
 
 PAUSE = timedelta(hours=6)
 MAX_DECLINES = 3

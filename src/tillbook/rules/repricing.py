@@ -10,8 +10,9 @@ from tillbook.rules.bill_commands import RepriceCall
 from tillbook.rules.bill_records import Finding
 from tillbook.rules.billing import bill, current_discount, model_of, quoted
 from tillbook.rules.book import Book
+from tillbook.rules.call_records import Charge
+from tillbook.rules.journal_records import EntryKind
 from tillbook.rules.reconciling import finding_of
-from tillbook.rules.records import Charge, EntryKind
 
 
 def reprice_call(book: Book, command: RepriceCall) -> Finding | None:

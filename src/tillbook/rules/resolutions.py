@@ -8,11 +8,13 @@ from tillbook.rules.approvals import is_withdrawn
 from tillbook.rules.bill_commands import ReconcileCall, ReconcileTotal
 from tillbook.rules.billing import bill
 from tillbook.rules.book import Book
+from tillbook.rules.call_records import HoldState
 from tillbook.rules.commands import ResolveReview
 from tillbook.rules.corrections import hold_after_its_settle
 from tillbook.rules.holds import close
 from tillbook.rules.reconciling import reconcile_call
-from tillbook.rules.records import UNNAMED, HoldState, Review, ReviewKind
+from tillbook.rules.records import UNNAMED
+from tillbook.rules.review_records import Review, ReviewKind
 from tillbook.rules.variances import reconcile_total
 
 

@@ -5,8 +5,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from tillbook.rules.book import Book, digest
+from tillbook.rules.call_records import Charge
 from tillbook.rules.events import announce
-from tillbook.rules.records import Charge, Review, ReviewKind
+from tillbook.rules.review_records import Review, ReviewKind
 
 
 def flag(

@@ -7,7 +7,8 @@ from typing import Literal
 from msgspec import Struct
 
 from tillbook.pricing.usage import Usage
-from tillbook.rules.records import SERVICE, Charge
+from tillbook.rules.call_records import Charge
+from tillbook.rules.records import SERVICE
 
 TOKENS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
 FIGURES = ("calls", *TOKENS, "cost", "amount")

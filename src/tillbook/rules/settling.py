@@ -8,10 +8,11 @@ from tillbook.errors import HoldClosed
 from tillbook.money.amounts import format_usd
 from tillbook.rules.billing import bill, first_priced, usage_digest
 from tillbook.rules.book import Book
+from tillbook.rules.call_records import Charge, Hold, HoldState, charge_id_of, hold_id_of
 from tillbook.rules.commands import DEFAULT_TTL, Command, Settle
 from tillbook.rules.holds import call_of, close, closed
 from tillbook.rules.outbox_records import SETTLES, Message
-from tillbook.rules.records import Charge, Hold, HoldState, ReviewKind, charge_id_of, hold_id_of
+from tillbook.rules.review_records import ReviewKind
 from tillbook.rules.reviews import close_review, flag
 
 

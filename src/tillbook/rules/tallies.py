@@ -8,8 +8,9 @@ from msgspec.structs import replace
 from tillbook.money.amounts import divide_up, format_usd
 from tillbook.rules.book import Book, Gauge
 from tillbook.rules.budget_records import Labels, StoredBudget, Tally, period_of, quarter_of, scopes_of
+from tillbook.rules.call_records import Charge, Hold
 from tillbook.rules.events import announce
-from tillbook.rules.records import SERVICE, Charge, Hold
+from tillbook.rules.records import SERVICE
 
 
 def gauges_of(book: Book, call: Labels, at: datetime, models: Sequence[str | None]) -> list[Gauge]:

@@ -6,15 +6,18 @@ from tillbook.errors import IdempotencyConflict
 from tillbook.money.amounts import format_usd
 from tillbook.money.currencies import PAR, USD, format_local
 from tillbook.rules import facts, refills
+from tillbook.rules.account_records import Card
 from tillbook.rules.book import Book
 from tillbook.rules.clawbacks import claw_back
 from tillbook.rules.events import announce
 from tillbook.rules.journal import transfer
+from tillbook.rules.journal_records import House, cash
 from tillbook.rules.offers import new_top_up, quote
 from tillbook.rules.payment_commands import OpenTopUp, SaveCard
 from tillbook.rules.payment_records import Payment, Priced, TopUp
 from tillbook.rules.payments import claim, credit, is_credited
-from tillbook.rules.records import Card, House, Receipt, ReviewKind, cash
+from tillbook.rules.records import Receipt
+from tillbook.rules.review_records import ReviewKind
 from tillbook.rules.reviews import flag
 
 

@@ -17,7 +17,9 @@ from tillbook.rules.bill_records import RECONCILIATION, Finding, Outcome, Varian
 from tillbook.rules.book import Book
 from tillbook.rules.credit import draw, new_grant, undraw
 from tillbook.rules.journal import post, transfer
-from tillbook.rules.records import TILLBOOK, EntryKind, House, ReviewKind
+from tillbook.rules.journal_records import EntryKind, House
+from tillbook.rules.records import TILLBOOK
+from tillbook.rules.review_records import ReviewKind
 from tillbook.rules.reviews import close_review, flag
 from tillbook.rules.rollups import TOKENS
 

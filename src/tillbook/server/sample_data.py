@@ -13,9 +13,9 @@ from tillbook.ledger.async_ledger import AsyncLedger
 from tillbook.ledger.embedded import Embedded
 from tillbook.money.amounts import usd
 from tillbook.pricing.usage import Usage
+from tillbook.rules.call_records import Charge
 from tillbook.rules.facts import Disputed, Fact, Paid
 from tillbook.rules.payment_records import TopUp
-from tillbook.rules.records import Charge
 from tillbook.server.stand_in import Checkout
 
 DAYS = 30

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from tillbook.rules.records import House
+from tillbook.rules.journal_records import House
 from tillbook.store.database import Database
 
 CREATORS, SHARES, PROVIDER_COST = "creators", "creators_share", "provider_cost"

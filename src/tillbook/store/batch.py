@@ -11,15 +11,17 @@ from msgspec.structs import replace
 
 from tillbook.pricing.book import PriceBook
 from tillbook.rules import needs, rollups
+from tillbook.rules.account_records import AccountState
 from tillbook.rules.admin_commands import DeleteBudget, SetBudget
 from tillbook.rules.apply import apply
 from tillbook.rules.book import Book, Shared, World
 from tillbook.rules.budget_records import Tally
+from tillbook.rules.call_records import Charge
 from tillbook.rules.commands import Command
 from tillbook.rules.earning_commands import SetListing
 from tillbook.rules.need import Key, Need, Needs
 from tillbook.rules.payment_needs import listing_needs
-from tillbook.rules.records import SERVICE, AccountState, Charge
+from tillbook.rules.records import SERVICE
 from tillbook.store import budget_sql
 from tillbook.store.tables import ROLLUPS, TABLES, TALLIES, Table
 

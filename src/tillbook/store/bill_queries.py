@@ -8,7 +8,9 @@ from msgspec import Struct
 from tillbook.pricing.payees import Payee
 from tillbook.pricing.usage import Usage
 from tillbook.rules.bill_records import Variance
-from tillbook.rules.records import Hold, ReviewKind, id_stem
+from tillbook.rules.call_records import Hold
+from tillbook.rules.records import id_stem
+from tillbook.rules.review_records import ReviewKind
 from tillbook.rules.rollups import Rollup
 from tillbook.store import tables
 from tillbook.store.queries import PAGE, Queries

@@ -6,7 +6,8 @@ from msgspec import Struct
 
 from tillbook.pricing.models import provider_of
 from tillbook.rules.bill_records import Run
-from tillbook.rules.records import Charge, Entry, House, HouseEntry
+from tillbook.rules.call_records import Charge
+from tillbook.rules.journal_records import Entry, House, HouseEntry
 from tillbook.store import tables
 from tillbook.store.accounting import CREATORS, PROVIDER_COST, SHARES
 from tillbook.store.queries import Queries

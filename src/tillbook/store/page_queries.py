@@ -5,13 +5,15 @@ from datetime import date, datetime
 from typing import Any, Literal, NamedTuple
 
 from tillbook.errors import NotFound
+from tillbook.rules.account_records import AccountState
 from tillbook.rules.bill_records import Run
 from tillbook.rules.budget_records import CUSTOMERS_OWN
+from tillbook.rules.call_records import Charge
 from tillbook.rules.earning_records import Payout
+from tillbook.rules.journal_records import Entry
 from tillbook.rules.key_records import StoredKey
 from tillbook.rules.outbox_records import Message
 from tillbook.rules.payment_records import Payment, TopUp
-from tillbook.rules.records import AccountState, Charge, Entry
 from tillbook.store import tables
 from tillbook.store.journal_queries import JournalQueries
 from tillbook.store.payment_queries import PaymentQueries

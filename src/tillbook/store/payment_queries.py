@@ -3,10 +3,11 @@
 from datetime import datetime
 
 from tillbook.errors import NotFound
+from tillbook.rules.account_records import AccountState, Display
+from tillbook.rules.call_records import Charge
 from tillbook.rules.earning_records import Earnings, Listing, Payout
 from tillbook.rules.listings import no_listing
 from tillbook.rules.payment_records import ExchangeRate, Payment, TopUp
-from tillbook.rules.records import AccountState, Charge, Display
 from tillbook.store import tables
 from tillbook.store.lookups import sums_of_amounts
 from tillbook.store.queries import PAGE, Queries

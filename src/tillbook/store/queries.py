@@ -3,14 +3,18 @@
 from datetime import datetime
 
 from tillbook.errors import NotFound
+from tillbook.rules.account_records import AccountState
 from tillbook.rules.apply import no_account
 from tillbook.rules.budget_records import StoredBudget, Tally, period_of
 from tillbook.rules.budgets import no_budget
+from tillbook.rules.call_records import Charge, Hold, charge_id_of
+from tillbook.rules.credit_records import Grant
+from tillbook.rules.journal_records import Entry
 from tillbook.rules.key_records import StoredKey
 from tillbook.rules.keys import no_key
 from tillbook.rules.outbox import no_message
 from tillbook.rules.outbox_records import Message
-from tillbook.rules.records import AccountState, Charge, Entry, Grant, Hold, Review, ReviewKind, charge_id_of
+from tillbook.rules.review_records import Review, ReviewKind
 from tillbook.store import tables
 from tillbook.store.database import Database
 from tillbook.store.tables import Record, Table

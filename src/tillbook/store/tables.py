@@ -11,15 +11,19 @@ import msgspec
 
 from tillbook.pricing.book import PriceBook
 from tillbook.pricing.price import Line
-from tillbook.rules import records
+from tillbook.rules.account_records import AccountState
 from tillbook.rules.bill_records import Run, Variance
 from tillbook.rules.budget_records import StoredBudget, Tally
+from tillbook.rules.call_records import Charge, Hold
+from tillbook.rules.credit_records import Grant, Repayment
 from tillbook.rules.earning_records import Accrual, GrantEarnings, Listing, MatureEarnings, Payout
 from tillbook.rules.facts import EarlyReversal
+from tillbook.rules.journal_records import Entry, HouseEntry
 from tillbook.rules.key_records import StoredKey
 from tillbook.rules.outbox_records import Message
 from tillbook.rules.payment_records import ExchangeRate, Payment, TopUp
-from tillbook.rules.records import EPOCH, MICROSECOND, NOT_STORED
+from tillbook.rules.records import EPOCH, MICROSECOND, NOT_STORED, Receipt
+from tillbook.rules.review_records import Review
 from tillbook.rules.rollups import FIGURES, ProviderSpend, Rollup
 
 Record = TypeVar("Record", bound=msgspec.Struct)
@@ -148,30 +152,30 @@ _KEEP_THE_END = """
 PRICE_BOOKS = Table("price_books", PriceBook, "number", on_conflict=_KEEP_THE_FIRST)
 ACCOUNTS = Table(
     "accounts",
-    records.AccountState,
+    AccountState,
     "id",
     "credit_limit paused allowance low_balance display card auto_refill payee markups budgeted balance held sequence "
     "debt borrowed repaid recovery_debt refill_due_at due_at waiting",
 )
-GRANTS = Table("grants", records.Grant, "account number", "remaining live awaited")
-REPAYMENTS = Table("repayments", records.Repayment, "account stop")
+GRANTS = Table("grants", Grant, "account number", "remaining live awaited")
+REPAYMENTS = Table("repayments", Repayment, "account stop")
 HOLDS = Table(
     "holds",
-    records.Hold,
+    Hold,
     "id",
     "amount byok_cost state settling provider_request_id usage_so_far amount_so_far expires_at closed_at",
 )
 CHARGES = Table(
     "charges",
-    records.Charge,
+    Charge,
     "id",
     "amount cost refunded absorbed model served_model service_tier usage lines estimated provider_request_id "
     "entry_id draws digest earnings owed_until price_book markup_bps discount_bps reconciled_at",
 )
-ENTRIES = Table("entries", records.Entry, "account sequence")
-HOUSE_ENTRIES = Table("house_entries", records.HouseEntry, "id")
-REVIEWS = Table("reviews", records.Review, "id", "message proposal resolution resolved_by resolved_at", _KEEP_THE_FIRST)
-RECEIPTS = Table("receipts", records.Receipt, "scope operation key", "target")
+ENTRIES = Table("entries", Entry, "account sequence")
+HOUSE_ENTRIES = Table("house_entries", HouseEntry, "id")
+REVIEWS = Table("reviews", Review, "id", "message proposal resolution resolved_by resolved_at", _KEEP_THE_FIRST)
+RECEIPTS = Table("receipts", Receipt, "scope operation key", "target")
 BUDGETS = Table(
     "budgets", StoredBudget, "id", " ".join(name for name in StoredBudget.__struct_fields__ if name != "id")
 )

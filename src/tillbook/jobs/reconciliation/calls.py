@@ -16,8 +16,8 @@ from tillbook.pricing.models import provider_of
 from tillbook.pricing.price import Used, price
 from tillbook.pricing.usage import Usage
 from tillbook.rules.bill_commands import ReconcileCall
+from tillbook.rules.call_records import charge_id_of, hold_id_of
 from tillbook.rules.reconciling import ROUNDING
-from tillbook.rules.records import charge_id_of, hold_id_of
 from tillbook.store.bill_queries import Billed, BillQueries
 from tillbook.store.database import Progress
 

@@ -14,9 +14,10 @@ from tillbook.bills.reported import ReportedTotal
 from tillbook.errors import UnknownModel
 from tillbook.jobs.findings import Findings
 from tillbook.pricing.book import PriceBook
+from tillbook.rules.account_records import AccountState
 from tillbook.rules.bill_commands import ReconcileTotal
 from tillbook.rules.bill_records import Figures
-from tillbook.rules.records import SERVICE, AccountState
+from tillbook.rules.records import SERVICE
 from tillbook.rules.rollups import TOKENS
 from tillbook.store import price_books
 from tillbook.store.bill_queries import BillQueries

@@ -15,8 +15,8 @@ from tillbook.ledger.arguments import identifier
 from tillbook.ledger.embedded import Embedded
 from tillbook.ledger.keyring import hash_of
 from tillbook.rules.apply import no_account
+from tillbook.rules.call_records import Charge
 from tillbook.rules.key_records import Key
-from tillbook.rules.records import Charge
 from tillbook.server.api.routes import BY_NAME, ROUTES, Route
 from tillbook.server.metrics import Metrics
 from tillbook.server.wire import (

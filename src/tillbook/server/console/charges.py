@@ -9,8 +9,8 @@ from starlette.responses import Response
 from tillbook.errors import NotFound
 from tillbook.ledger import reads
 from tillbook.pricing.payees import paid_for
+from tillbook.rules.call_records import hold_id_of
 from tillbook.rules.commands import Refund, labels_of
-from tillbook.rules.records import hold_id_of
 from tillbook.server.console import ACCOUNTS, ROOT
 from tillbook.server.console.account_actions import REASON, optional_usd
 from tillbook.server.pages.formats import exact, link

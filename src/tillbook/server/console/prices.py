@@ -10,7 +10,8 @@ from tillbook.pricing.book import PriceBook
 from tillbook.pricing.cards import is_free
 from tillbook.pricing.price import Markup
 from tillbook.pricing.terms import markup_for
-from tillbook.rules.records import SERVICE, ReviewKind
+from tillbook.rules.records import SERVICE
+from tillbook.rules.review_records import ReviewKind
 from tillbook.server.console import ROOT
 from tillbook.server.pages.formats import link
 from tillbook.server.pages.forms import Form

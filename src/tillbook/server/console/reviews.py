@@ -7,7 +7,7 @@ from tillbook.money.currencies import DECIMALS, USD, format_local, minor_units
 from tillbook.rules.admin_commands import ResolveMessage, RetryMessage
 from tillbook.rules.commands import ResolveReview
 from tillbook.rules.payment_commands import RecordPayment
-from tillbook.rules.records import Review, ReviewKind
+from tillbook.rules.review_records import Review, ReviewKind
 from tillbook.server.console import ROOT
 from tillbook.server.pages.formats import link
 from tillbook.server.pages.forms import Field, Form

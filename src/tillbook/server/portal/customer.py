@@ -8,7 +8,7 @@ from starlette.responses import Response
 from tillbook.errors import InvalidRequest
 from tillbook.money.amounts import DOLLAR, exact_dollars
 from tillbook.money.currencies import DECIMALS, NATIONAL, PAR, USD, to_local
-from tillbook.rules.records import AccountState
+from tillbook.rules.account_records import AccountState
 from tillbook.server.pages import formats
 from tillbook.server.pages.visit import Visit
 

@@ -12,7 +12,7 @@ from tillbook.exports.tables import csv_writer, inert
 from tillbook.ledger.book_reads import GetStatement
 from tillbook.money.amounts import plain_dollars
 from tillbook.money.currencies import format_local
-from tillbook.rules.records import Entry
+from tillbook.rules.journal_records import Entry
 from tillbook.server.pages.site import Site
 from tillbook.server.pages.visit import Visit
 from tillbook.server.portal.customer import customer_of

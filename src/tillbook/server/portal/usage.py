@@ -7,7 +7,7 @@ from datetime import date, datetime, timedelta
 from starlette.responses import Response
 
 from tillbook.ledger import reads
-from tillbook.rules.records import Grant
+from tillbook.rules.credit_records import Grant
 from tillbook.server.pages.charts import daily_chart
 from tillbook.server.pages.site import Site
 from tillbook.server.pages.visit import Visit

@@ -1,0 +1,175 @@
+"""An account: its stored row, and what callers see of it."""
+
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+
+from tillbook.money.amounts import DOLLAR
+from tillbook.money.currencies import DECIMALS, PAR, USD
+
+
+class Allowance(Struct, frozen=True, kw_only=True):
+    account: str
+    amount: int
+    rollover_cap: int
+    timezone: str
+    period_start: datetime
+    renews_at: datetime
+    rolled_over: int = 0
+    """Credit carried into the current month."""
+    replayed: bool = False
+
+
+class Card(Struct, frozen=True, kw_only=True):
+    """A saved card. Its number stays with the rail."""
+
+    rail: str
+    customer: str
+    method: str
+    description: str
+    top_up: str
+    """The one that saved it."""
+
+
+class AutoRefill(Struct, frozen=True, kw_only=True):
+    account: str
+    enabled: bool = True
+    threshold: int
+    amount: int
+    monthly_cap: int
+    operators_cap: int | None = None
+    """The monthly cap that the operator set, which the customer cannot go above."""
+    month: str | None = None
+    spent: int = 0
+    """What refills have bought in that month of UTC, with the one under way."""
+    attempt: str | None = None
+    """The top-up under way."""
+    declines: int = 0
+    """In a row."""
+    paused_until: datetime | None = None
+    replayed: bool = False
+
+
+class Display(Struct, frozen=True):
+    """What an account reads its amounts in, if not dollars."""
+
+    currency: str
+    credit_value: int | None = None
+    """Set if `currency` is the name of credits."""
+    carried: int = DOLLAR * PAR // 2
+    """A fraction of a minor unit. It starts at a half, so that totals are rounded to the nearest."""
+
+    @property
+    def own_rate(self) -> int | None:
+        return self.credit_value and DOLLAR * PAR // self.credit_value
+
+    @property
+    def decimals(self) -> int:
+        return DECIMALS.get(self.currency, 0)
+
+
+class Account(Struct, frozen=True, kw_only=True):
+    id: str
+    credit_limit: int | Literal["unlimited"]
+    paused: bool
+    allowance: Allowance | None
+    low_balance: int | None
+    """A balance that falls below this is announced."""
+    currency: str
+    credit_value: int | None
+    """Set if `currency` is the name of credits: what one is worth."""
+    card: Card | None
+    auto_refill: AutoRefill | None
+    payee: str | None
+    """Its id at Routable."""
+    markups: dict[str, int]
+    """Its own, in basis points, by a model's name, `provider/*` or `*`."""
+    created_at: datetime
+    replayed: bool = False
+
+
+class Balance(Struct, frozen=True, kw_only=True):
+    account: str
+    balance: int
+    held: int
+    available: int | None
+    """Balance plus credit limit, less open holds. `None` on an unlimited account."""
+    debt: int
+    recovery_debt: int
+    """Owed for reversed payments. While there is any, new calls are refused."""
+    credit_limit: int | Literal["unlimited"]
+    paused: bool
+    currency: str | None = None
+    """Set, with the balance in its minor units at the latest rate, if the account does not read in dollars."""
+    local_balance: int | None = None
+
+
+class AccountState(Struct, kw_only=True):
+    """An account's row: the one record that is locked, and the one that rules change in place."""
+
+    id: str
+    credit_limit: int | None
+    """`None` is unlimited."""
+    paused: bool = False
+    allowance: Allowance | None = None
+    low_balance: int | None = None
+    display: Display | None = None
+    card: Card | None = None
+    auto_refill: AutoRefill | None = None
+    payee: str | None = None
+    markups: dict[str, int] | None = None
+    budgeted: bool = False
+    """It has had a budget. Other accounts are spared the look-up."""
+    created_at: datetime
+    balance: int = 0
+    held: int = 0
+    sequence: int = 0
+    debt: int = 0
+    borrowed: int = 0
+    repaid: int = 0
+    recovery_debt: int = 0
+    refill_due_at: datetime | None = None
+    due_at: datetime | None = None
+    """No hold, grant or allowance runs out before this."""
+    waiting: bool = False
+    """Expired credit is still part of the balance."""
+
+    @property
+    def available(self) -> int | None:
+        return None if self.credit_limit is None else self.balance + self.credit_limit - self.held
+
+    @property
+    def currency(self) -> str:
+        return self.display.currency if self.display else USD
+
+    def is_due(self, now: datetime) -> bool:
+        return self.due_at is not None and self.due_at <= now
+
+    def as_account(self) -> Account:
+        return Account(
+            id=self.id,
+            credit_limit="unlimited" if self.credit_limit is None else self.credit_limit,
+            paused=self.paused,
+            allowance=self.allowance,
+            low_balance=self.low_balance,
+            currency=self.currency,
+            credit_value=self.display.credit_value if self.display else None,
+            card=self.card,
+            auto_refill=self.auto_refill,
+            payee=self.payee,
+            markups=dict(self.markups or {}),
+            created_at=self.created_at,
+        )
+
+    def as_balance(self) -> Balance:
+        return Balance(
+            account=self.id,
+            balance=self.balance,
+            held=self.held,
+            available=self.available,
+            debt=self.debt,
+            recovery_debt=self.recovery_debt,
+            credit_limit="unlimited" if self.credit_limit is None else self.credit_limit,
+            paused=self.paused,
+        )

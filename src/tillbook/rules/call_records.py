@@ -1,0 +1,154 @@
+"""A call's two records: its hold, and its charge."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from tillbook.pricing.payees import Payee
+from tillbook.pricing.price import Line
+from tillbook.pricing.usage import Usage
+from tillbook.rules.credit_records import Draw
+
+WITHDRAWN = 0
+"""The digest of a charge whose estimate a release took back: it matches no report."""
+
+
+class Earning(Struct, frozen=True):
+    """What a call has earned an owner from one grant."""
+
+    listing: str
+    grant: int
+    owner: str
+    amount: int
+    matures_at: datetime
+
+
+class HoldState(StrEnum):
+    OPEN = "open"
+    SETTLED = "settled"
+    RELEASED = "released"
+    EXPIRED = "expired"
+
+
+class Labelled(Struct, frozen=True, kw_only=True):
+    user: str | None = None
+    feature: str | None = None
+    run: str | None = None
+    app: str | None = None
+    request_id: str | None = None
+    description: str | None = None
+    metadata: dict[str, Any] | None = None
+    key_id: str | None = None
+    byok: bool = False
+    """Made on the customer's own provider key, so it takes no credit."""
+
+
+class Hold(Labelled, frozen=True, kw_only=True):
+    id: str
+    account: str
+    amount: int
+    byok_cost: int = 0
+    """What a call on the customer's own key holds in budgets."""
+    state: HoldState = HoldState.OPEN
+    settling: str | None = None
+    """The outbox row in which its settle waits."""
+    model: str | None = None
+    """Of several candidates, the dearest."""
+    alternatives: tuple[str, ...] | None = None
+    service_tier: str | None = None
+    max_output_tokens: int | None = None
+    price_book: int
+    markup_bps: int
+    markups: dict[str, int] | None = None
+    """The account's own, for whichever model serves the call."""
+    payees: tuple[Payee, ...] | None = None
+    provider_request_id: str | None = None
+    """From a heartbeat. It lets a provider's report bill a call that never settles."""
+    usage_so_far: Usage | None = None
+    amount_so_far: int | None = None
+    ttl: int
+    idempotency_key: str | None = None
+    placed_at: datetime
+    expires_at: datetime
+    closed_at: datetime | None = None
+    grow_refused: str | None = None
+    """On a heartbeat's answer: the code of the refusal, if the hold could not grow."""
+    replayed: bool = False
+
+    @property
+    def charge_id(self) -> str:
+        """The id that this call's charge has, or will have."""
+        return charge_id_of(self.id)
+
+    @property
+    def budgeted(self) -> int:
+        """What it holds in budgets."""
+        return self.amount + self.byok_cost
+
+    @property
+    def can_expire(self) -> bool:
+        return self.state is HoldState.OPEN and not self.settling
+
+
+class Charge(Labelled, frozen=True, kw_only=True):
+    """A call's permanent record."""
+
+    id: str
+    account: str
+    amount: int = 0
+    """The total billed to the customer, before refunds."""
+    cost: int = 0
+    refunded: int = 0
+    absorbed: int = 0
+    """The part of the price above the hold that the house paid."""
+    held: int | None = None
+    model: str | None = None
+    served_model: str | None = None
+    service_tier: str | None = None
+    usage: Usage | None = None
+    lines: tuple[Line, ...] = ()
+    estimated: bool = False
+    price_book: int
+    markup_bps: int
+    discount_bps: int | None = None
+    """The provider's, which is in the cost already."""
+    payees: tuple[Payee, ...] | None = None
+    earnings: tuple[Earning, ...] | None = None
+    owed_until: int | None = None
+    """If its payees may earn more: how far the debt line must be repaid first."""
+    provider_request_id: str | None = None
+    occurred_at: datetime
+    """When the hold was placed. Prices are those of this moment."""
+    booked_at: datetime
+    reconciled_at: datetime | None = None
+    """When the provider's report that last corrected it was made."""
+    entry_id: str | None = None
+    """The first entry that billed it."""
+    draws: tuple[Draw, ...] = ()
+    digest: int = 0
+    """Of what was reported as used, to recognise the same report again."""
+    status: Literal["booked", "pending"] = "booked"
+    available: int | None = None
+    """On the answer of a settle `with_available`: the credit that the account has left."""
+    replayed: bool = False
+
+    @property
+    def budgeted(self) -> int:
+        """What it spends of budgets."""
+        return self.cost if self.byok else self.amount - self.refunded
+
+    @property
+    def counted_at(self) -> datetime:
+        """Usage that is recorded with a time in the future counts in the present window."""
+        return min(self.occurred_at, self.booked_at)
+
+
+def charge_id_of(call_id: str) -> str:
+    """A call's hold and its charge differ only in the prefix of their ids."""
+    return "chg_" + call_id.partition("_")[2]
+
+
+def hold_id_of(call_id: str) -> str:
+    return "hold_" + call_id.partition("_")[2]

@@ -1,0 +1,46 @@
+"""What a balance is made of, and what paid for a charge."""
+
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+
+DEBT = 0
+"""Stands for a grant's number where a draw or a move concerns the account's debt."""
+
+
+RECOVERY = -1
+"""Likewise for its recovery debt."""
+
+
+class Grant(Struct, frozen=True, kw_only=True):
+    account: str
+    number: int
+    """The sequence number of the entry that made it."""
+    kind: Literal["purchased", "promotional"]
+    amount: int
+    remaining: int = 0
+    live: bool = False
+    """Whether anything remains. Indexed in place of `remaining`, which changes with every charge."""
+    expires_at: datetime | None = None
+    draw_order: int = 0
+    from_allowance: bool = False
+    awaited: int = 0
+    """Once it has expired: the sum of the open holds that were placed before then."""
+
+
+class Draw(Struct, frozen=True, array_like=True):
+    """Part of a charge, and what paid for it: a grant, or the stretch of the debt line from `start`."""
+
+    grant: int
+    amount: int
+    start: int = 0
+
+
+class Repayment(Struct, frozen=True):
+    """A stretch of the debt line that a grant paid off or, with `DEBT` for a grant, that was refunded."""
+
+    account: str
+    start: int
+    stop: int
+    grant: int

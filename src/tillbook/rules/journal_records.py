@@ -1,0 +1,78 @@
+"""The journal's entries, and the house accounts on their other side."""
+
+from datetime import datetime
+from enum import StrEnum
+
+from msgspec import Struct
+
+
+class EntryKind(StrEnum):
+    GRANT = "grant"
+    CHARGE = "charge"
+    REFUND = "refund"
+    ADJUSTMENT = "adjustment"
+    EXPIRY = "expiry"
+    ROLLOVER = "rollover"
+    CLAWBACK = "clawback"
+    RESTORATION = "restoration"
+
+
+class House:
+    """The operator's side of an entry. Each rail also has its `cash`."""
+
+    REVENUE = "revenue"
+    PROMOTIONS = "promotions"
+    FEES = "fees"
+    EARNINGS = "earnings"
+    ADJUSTMENTS = "adjustments"
+    EXPIRED = "expired"
+    LOSSES = "losses"
+    VARIANCE = "variance"
+    BILLED_VARIANCE = "billed_variance"
+    PROVIDERS = "providers"
+    OPENING = "opening"
+
+
+def cash(rail: str) -> str:
+    return f"cash:{rail}"
+
+
+class Entry(Struct, frozen=True, kw_only=True):
+    """Money moved between a customer and a house account, signed from the customer's side."""
+
+    id: str
+    account: str
+    sequence: int
+    kind: EntryKind
+    amount: int
+    balance_after: int
+    house: str
+    moves: tuple[tuple[int, int], ...]
+    """The amount, split by the number of each grant that it changed; 0 is the debt, and -1 the recovery debt."""
+    currency: str | None = None
+    """Set, with the rate that applied and the amount in minor units, if the account did not read in dollars."""
+    rate: int | None = None
+    local_amount: int | None = None
+    charge_id: str | None = None
+    corrects: str | None = None
+    reason: str | None = None
+    actor: str | None = None
+    payment_id: str | None = None
+    idempotency_key: str | None = None
+    occurred_at: datetime
+    booked_at: datetime
+    replayed: bool = False
+
+
+class HouseEntry(Struct, frozen=True, kw_only=True):
+    """Money moved between two house accounts, on a customer's behalf."""
+
+    id: str
+    account: str
+    about: str
+    """The id of the charge or the payment, or a variance's day and model."""
+    source: str
+    target: str
+    amount: int
+    occurred_at: datetime
+    booked_at: datetime

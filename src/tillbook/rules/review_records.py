@@ -1,0 +1,50 @@
+"""What waits for a person."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from tillbook.rules.call_records import Charge
+
+
+class ReviewKind(StrEnum):
+    RELEASE_AFTER_CHARGE = "release_after_charge"
+    SETTLE_AFTER_RELEASE = "settle_after_release"
+    UNPRICED_USAGE = "unpriced_usage"
+    NEVER_SETTLED = "never_settled"
+    UNCONFIRMED_CALL = "unconfirmed_call"
+    DEAD_SETTLE = "dead_settle"
+    DEAD_DELIVERY = "dead_delivery"
+    UNMATCHED_PAYMENT = "unmatched_payment"
+    UNMATCHED_REVERSAL = "unmatched_reversal"
+    PAYMENT_IN_DOUBT = "payment_in_doubt"
+    DISPUTE = "dispute"
+    REFUND_FAILED = "refund_failed"
+    PAYOUT_FAILED = "payout_failed"
+    LARGE_CORRECTION = "large_correction"
+    PRICE_CHANGE = "price_change"
+
+
+class Review(Struct, frozen=True, kw_only=True):
+    """Something that a person should look at."""
+
+    id: str
+    account: str
+    kind: ReviewKind
+    message: str
+    charge_id: str | None
+    about: str | None = None
+    """The id of the payment, dispute, refund or payout, or the name of the provider or model."""
+    message_id: str | None = None
+    """The dead row of the outbox that it is about."""
+    unbooked: Charge | None = None
+    """Priced usage that resolving this item can book."""
+    proposal: dict[str, Any] | None = None
+    """The correction, price change or payment that waits for approval."""
+    created_at: datetime
+    resolution: Literal["booked", "dismissed"] | None = None
+    resolved_by: str | None = None
+    resolved_at: datetime | None = None
+    replayed: bool = False
