@@ -55,6 +55,9 @@ class PostgresServer:
         """As a crash would: with no checkpoint and no goodbye."""
         self._run("pg_ctl", "stop", "--wait", "-D", "data", "-m", "immediate")
 
+    def promote(self) -> None:
+        self._run("pg_ctl", "promote", "--wait", "-D", "data")
+
     def execute(self, *statements: str) -> None:
         self._run("psql", "-X", "-v", "ON_ERROR_STOP=1", *(f"--command={sql}" for sql in statements), self.url)
 

@@ -35,7 +35,8 @@ def replicated(binaries: Path, settings: str = "") -> Iterator[tuple[PostgresSer
 
 
 def promote(standby: PostgresServer) -> None:
-    standby.execute(*recipe("-- on the standby").splitlines())
+    standby.promote()
+    standby.execute(*recipe("-- on the new primary").splitlines())
 
 
 def find_pgbouncer() -> str | None:
