@@ -13,8 +13,8 @@ from tillbook import Ledger, usd
 from tillbook.config import load_config
 from tillbook.ledger.embedded import Embedded
 from tillbook.server.console.site import Console
+from tillbook.server.demo.sample_data import CREATOR, CUSTOMER
 from tillbook.server.portal.site import Portal
-from tillbook.server.sample_data import CREATOR, CUSTOMER
 
 NOT_PAGES = re.compile(r"/static/|/enter/|/brand.css|/logo|/back|/statements/|\{path")
 

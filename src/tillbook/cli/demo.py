@@ -42,7 +42,7 @@ def demo(leave: Annotated[bool, typer.Option("--exit", help="Do not stay up.")] 
 
 
 async def _demo(stays_up: bool) -> None:
-    from tillbook.server.demo import MODEL, PROVIDER, demo_server
+    from tillbook.server.demo.server import MODEL, PROVIDER, demo_server
 
     async with demo_server() as demo, AsyncLedger(demo.database, background=False) as ledger:
         await ledger.create_account("acme")

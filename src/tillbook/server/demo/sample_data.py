@@ -16,7 +16,7 @@ from tillbook.pricing.usage import Usage
 from tillbook.rules.call_records import Charge
 from tillbook.rules.facts import Disputed, Fact, Paid
 from tillbook.rules.payment_records import TopUp
-from tillbook.server.stand_in import Checkout
+from tillbook.server.demo.stand_ins import Checkout
 
 DAYS = 30
 CUSTOMER, CREATOR = "harbor-labs", "quill-studio"

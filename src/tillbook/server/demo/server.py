@@ -17,7 +17,8 @@ from tillbook.config import load_config
 from tillbook.ledger import sign_ins
 from tillbook.ledger.embedded import Embedded
 from tillbook.rules.admin_commands import CreateToken
-from tillbook.server import app, sample_data, stand_in
+from tillbook.server.app import create_app
+from tillbook.server.demo import sample_data, stand_ins
 
 PROVIDER, MODEL = "stand-in", "echo"
 
@@ -36,7 +37,7 @@ class Demo(NamedTuple):
 async def demo_server() -> AsyncIterator[Demo]:
     with tempfile.TemporaryDirectory(prefix="tillbook-demo-") as folder:
         paid: set[str] = set()
-        async with _served(stand_in.create_app(paid)) as outside:
+        async with _served(stand_ins.create_app(paid)) as outside:
             prices = {f"{PROVIDER}/{MODEL}": {"input_mtok": "3", "output_mtok": "15"}}
             config = {
                 "pricing": {"markup_bps": 2000, "earnings_mature_days": 7, "models": prices},
@@ -44,12 +45,12 @@ async def demo_server() -> AsyncIterator[Demo]:
                 "portal": {"name": "Example AI", "color": "#0f766e"},
                 "webhooks": {"ops": {"url": f"{outside}/events", "secret": secrets.token_hex(16)}},
             }
-            database, checkout = Path(folder, "demo.db"), stand_in.Checkout(outside, paid)
+            database, checkout = Path(folder, "demo.db"), stand_ins.Checkout(outside, paid)
             await sample_data.fill(database, config, checkout, datetime.now(UTC))
             ledger = Embedded(str(database), load_config(config), spool=Path(folder, "spool"))
             ledger.rails.incoming[checkout.name] = checkout
             token = await ledger.call(CreateToken, name="demo", role="admin")
-            async with _served(app.create_app(ledger)) as url:
+            async with _served(create_app(ledger)) as url:
                 console = await sign_ins.begin(ledger, _LINKS_LAST, kind="console link", token_id=token.id)
                 terms = {"account": sample_data.CUSTOMER, "base_url": url, "ttl": int(_LINKS_LAST.total_seconds())}
                 portal = await ledger.call(sign_ins.CreatePortalLink, **terms)

@@ -1,0 +1,1 @@
+"""What `tillbook demo` runs. Nothing else imports it."""
