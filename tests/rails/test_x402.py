@@ -18,7 +18,7 @@ from starlette.routing import Route
 
 from tests.rails.stand_ins.x402 import X402StandIn, decoded
 from tests.servers import in_thread
-from tillbook.errors import IdempotencyConflict, Outage, Refusal
+from tillbook.errors import IdempotencyConflict, InvalidRequest, Outage, Refusal
 from tillbook.money.currencies import PAR
 from tillbook.rails.x402 import X402, Settings
 from tillbook.rules.facts import Authorized, Doubt, Failed, Paid
@@ -330,8 +330,8 @@ def test_a_wrong_token_binds_nothing(shop, facilitator):
 def test_settings(shop, facilitator):
     offer = asyncio.run(shop.rail.offer())
     assert (offer.rate, offer.min_amount, offer.decimals) == (PAR, 10_000, {"USDC": 6})
-    with pytest.raises(Refusal, match="public_url"):
-        asyncio.run(X402(shop.rail.settings, None).open(shop.open()))
+    with pytest.raises(InvalidRequest, match="public_url"):
+        X402(shop.rail.settings, None)
     for name, value in [("pay_to", "0x123"), ("network", "ethereum"), ("facilitator_token", "a b")]:
         with pytest.raises(msgspec.ValidationError, match=name):
             shop.configure(**{name: value})

@@ -1,1 +1,1 @@
-"""One file for each outside service that moves money: its wire format in, our facts out."""
+"""One module for each outside service that moves money or quotes its rates: its wire format in, our facts out."""

@@ -14,7 +14,7 @@ from tillbook.config.section import check_secret, check_url
 from tillbook.errors import Outage, Refusal, Unavailable
 from tillbook.money.currencies import NATIONAL
 from tillbook.rails.http import Answer, call
-from tillbook.rails.rail import Headers, Rail, RailSettings, bad_signature
+from tillbook.rails.rail import Headers, Rail, RailSettings, bad_signature, rejected
 from tillbook.rules.facts import Disputed, Doubt, Fact, Failed, Nudge, Opened, Paid, Pending, Refunded
 from tillbook.rules.payment_records import DisputeState, Payment, PaymentRefund, RefundState, TopUp
 
@@ -164,14 +164,15 @@ class Adyen(Rail[Settings]):
         body = self._request(refund.own_id, refund.local_amount, payment.currency)
         answer = await self._call(f"/payments/{quote(payment.id, safe='')}/refunds", body)
         # Any other error, such as a revoked key, leaves open whether an earlier try made the refund.
-        is_rejected = answer.status == 422
+        if answer.status == 422:
+            return rejected(payment, refund)
         return Refunded(
             payment_id=payment.id,
-            id=None if is_rejected else _accepted(answer).decode(_Receipt).psp_reference,
+            id=_accepted(answer).decode(_Receipt).psp_reference,
             own_id=refund.own_id,
             local_amount=refund.local_amount,
             currency=payment.currency,
-            state="rejected" if is_rejected else "pending",
+            state="pending",
         )
 
     async def read_webhook(self, headers: Headers, body: bytes) -> list[Fact]:

@@ -12,9 +12,9 @@ from fractions import Fraction
 from typing import NamedTuple
 from xml.parsers import expat
 
-from tillbook.errors import InvalidRequest, Outage, Refusal
+from tillbook.errors import InvalidRequest, Refusal
 from tillbook.money.currencies import NATIONAL, PAR, USD
-from tillbook.rails.http import TIMEOUT
+from tillbook.rails.http import call
 from tillbook.rules.payment_records import ExchangeRate
 from tillbook.sheets.dates import Dates
 from tillbook.sheets.lines import Lines
@@ -42,21 +42,11 @@ class _Quote(NamedTuple):
 
 async def download(url: str) -> list[ExchangeRate]:
     """Raises `Outage` or `Refusal`."""
-    import aiohttp  # Slow to import, and most commands call no one.
-
-    content = bytearray()
+    answer = await call("The source of exchange rates", "GET", url)
+    if not answer.is_ok:
+        raise Refusal(f"{answer.service} answered {answer.status}.")
     try:
-        async with aiohttp.request("GET", url, timeout=aiohttp.ClientTimeout(TIMEOUT), allow_redirects=False) as answer:
-            if answer.status != 200:
-                is_passing = answer.status >= 500 or answer.status in (408, 429)
-                raise (Outage if is_passing else Refusal)(f"The source of exchange rates answered {answer.status}.")
-            while len(content) <= MAX_BYTES and (chunk := await answer.content.readany()):
-                content += chunk
-        return await asyncio.to_thread(read_rates, bytes(content))
-    except (aiohttp.InvalidURL, aiohttp.NonHttpUrlClientError):
-        raise Refusal("The URL of the exchange rates is malformed.") from None
-    except (aiohttp.ClientError, TimeoutError) as error:
-        raise Outage(f"The source of exchange rates cannot be reached ({type(error).__name__}).") from None
+        return await asyncio.to_thread(read_rates, answer.body)
     except InvalidRequest as error:
         raise Refusal(f"The downloaded exchange rates cannot be used. {error}") from None
 

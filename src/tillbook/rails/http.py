@@ -10,6 +10,8 @@ T = TypeVar("T")
 
 TIMEOUT = 15
 
+_MAX_BODY = 32 * 2**20
+"""Reading stops past this, so a download that never ends is refused as too long, or as unreadable."""
 _OUTCOME_UNKNOWN = (408, 409, 425, 429)
 
 
@@ -39,12 +41,13 @@ async def call(service: str, method: str, url: str, **options: Any) -> Answer:
     """`options` are aiohttp's. Raises `Outage` where the request may or may not have been carried out."""
     import aiohttp  # Slow to import, and most commands call no one.
 
-    timeout = aiohttp.ClientTimeout(total=TIMEOUT)
+    timeout, body = aiohttp.ClientTimeout(total=TIMEOUT), bytearray()
     try:
         async with aiohttp.request(method, url, timeout=timeout, allow_redirects=False, **options) as response:
-            answer = Answer(service, response.status, await response.read())
+            while len(body) <= _MAX_BODY and (chunk := await response.content.readany()):
+                body += chunk
     except (aiohttp.ClientError, TimeoutError) as error:
         raise Outage(f"{service} cannot be reached ({type(error).__name__}).") from None
-    if answer.status >= 500 or answer.status in _OUTCOME_UNKNOWN:
-        raise Outage(f"{service} answered {answer.status}.")
-    return answer
+    if response.status >= 500 or response.status in _OUTCOME_UNKNOWN:
+        raise Outage(f"{service} answered {response.status}.")
+    return Answer(service, response.status, bytes(body))

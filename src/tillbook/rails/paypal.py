@@ -17,7 +17,7 @@ from tillbook.config.section import check_secret, check_url
 from tillbook.errors import Refusal, Unavailable
 from tillbook.money.currencies import DECIMALS
 from tillbook.rails.http import Answer, call
-from tillbook.rails.rail import Headers, Rail, RailSettings, bad_signature
+from tillbook.rails.rail import Headers, Rail, RailSettings, bad_signature, rejected
 from tillbook.rules.facts import Disputed, Doubt, Fact, Failed, Nudge, Opened, Paid, Pending, Refunded
 from tillbook.rules.payment_records import DisputeState, Payment, PaymentRefund, RefundState, TopUp
 
@@ -247,16 +247,9 @@ class PayPal(Rail[Settings]):
         body = {"amount": _Money.of(refund.local_amount, payment.currency), "custom_id": refund.own_id}
         answer = await self._call("POST", f"{_path(_CAPTURES, payment.id)}/refund", body, key=refund.own_id)
         # Any other refusal comes before the key is looked up, and so says nothing of an earlier try.
-        if answer.status != 422:
-            return msgspec.structs.replace(_read(answer, _Refund).as_fact(), own_id=refund.own_id)
-        return Refunded(
-            payment_id=payment.id,
-            id=None,
-            local_amount=refund.local_amount,
-            currency=payment.currency,
-            state="rejected",
-            own_id=refund.own_id,
-        )
+        if answer.status == 422:
+            return rejected(payment, refund)
+        return msgspec.structs.replace(_read(answer, _Refund).as_fact(), own_id=refund.own_id)
 
     async def read_webhook(self, headers: Headers, body: bytes) -> list[Fact]:
         event = await self._verified(headers, body)

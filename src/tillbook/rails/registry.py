@@ -30,8 +30,6 @@ class Rails:
         for name, section in config.rails.items():
             kind, settings = _read(name := name.lower(), section)
             if issubclass(kind, Rail):
-                if name == "x402" and not config.public_url:
-                    raise invalid("rails.x402 is paid on this server's own pages, so it needs a public_url")
                 self.incoming[name] = kind(settings, config.public_url)
             else:
                 self.routable = kind(settings)

@@ -8,7 +8,7 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple, TypeVar
 import msgspec
 from msgspec import Meta, Struct, field
 
-from tillbook.config.section import check_secret, check_url
+from tillbook.config.section import check_secret, check_url, invalid
 from tillbook.errors import IdempotencyConflict, Outage, Refusal
 from tillbook.money.currencies import PAR
 from tillbook.rails.http import call
@@ -100,6 +100,11 @@ class X402(Rail[Settings]):
     checked_every = timedelta(seconds=30)
     needs_return_url = False
 
+    def __init__(self, settings: Settings, public_url: str | None) -> None:
+        if not public_url:
+            raise invalid("rails.x402 is paid on this server's own pages, so it needs a public_url")
+        super().__init__(settings, public_url)
+
     @property
     def is_live(self) -> bool:
         return self.settings.network == "base"
@@ -108,8 +113,8 @@ class X402(Rail[Settings]):
         return PAR
 
     async def open(self, top_up: TopUp) -> Opened:
-        if not (url := self.own_page(top_up)):
-            raise Refusal("x402 is paid on Tillbook's own server, so the configuration needs a public_url.")
+        url = self.own_page(top_up)
+        assert url
         return Opened(top_up=top_up.id, url=url)
 
     async def visit(self, top_up: TopUp, headers: Headers, observe: Observe) -> Page:
