@@ -8,15 +8,15 @@ import pytest
 from tests.leases.gateways import Ticks
 from tests.remote.conftest import network, quick_retries, server  # noqa: F401
 from tillbook import Ledger
-from tillbook.ledger import allotment, appetite, leases
+from tillbook.ledger.leases import admitting, allotment, appetite
 
 
 @pytest.fixture(autouse=True)
 def ticks(monkeypatch):
     ticks = Ticks()
-    for module in (allotment, appetite, leases):
+    for module in (admitting, allotment, appetite):
         monkeypatch.setattr(module, "time", ticks)
-    monkeypatch.setattr(leases, "RETRY_SECONDS", 0.02)
+    monkeypatch.setattr(admitting, "RETRY_SECONDS", 0.02)
     return ticks
 
 

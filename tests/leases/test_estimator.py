@@ -3,7 +3,7 @@ from datetime import timedelta
 
 from tests.support import NOON
 from tillbook import InvalidRequest
-from tillbook.ledger.estimator import Estimator
+from tillbook.ledger.leases.estimator import Estimator
 from tillbook.pricing.book import PriceBook, Settings
 from tillbook.pricing.estimate import Demand, estimate
 from tillbook.providers import catalog

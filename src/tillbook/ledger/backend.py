@@ -15,7 +15,7 @@ from msgspec import Struct
 from tillbook.errors import InvalidRequest, NotFound, TillbookError, Unavailable
 from tillbook.jobs.schedule import Job
 from tillbook.ledger.arguments import identifier, reserve_command, take_used
-from tillbook.ledger.leases import Leases
+from tillbook.ledger.leases.admitting import Leases
 from tillbook.ledger.spool import Spool
 from tillbook.rules.call_records import Charge, Hold, charge_id_of
 from tillbook.rules.commands import Correct, Heartbeat, Operation, Release, Reserve, Result, Settle

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
-from tillbook.ledger.estimator import Estimator
+from tillbook.ledger.leases.estimator import Estimator
 from tillbook.rules.call_records import Hold
 from tillbook.rules.commands import Reserve
 from tillbook.rules.lease_commands import Lease

@@ -17,8 +17,8 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from tillbook.errors import BudgetExceeded, InsufficientCredit, NotFound, TillbookError
-from tillbook.ledger.allotment import Allotment
-from tillbook.ledger.appetite import Appetite
+from tillbook.ledger.leases.allotment import Allotment
+from tillbook.ledger.leases.appetite import Appetite
 from tillbook.rules.call_records import Charge, Hold, HoldState
 from tillbook.rules.commands import DEFAULT_TTL, ChargeNow, Heartbeat, HoldCopy, Operation, Release, Reserve, Settle
 from tillbook.rules.holds import closed

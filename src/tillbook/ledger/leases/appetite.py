@@ -2,7 +2,7 @@
 
 import time
 
-from tillbook.ledger.allotment import MARGIN, RENEWED_AT, Allotment
+from tillbook.ledger.leases.allotment import MARGIN, RENEWED_AT, Allotment
 from tillbook.money.amounts import MAX_AMOUNT
 from tillbook.rules.lease_commands import LEASE_SECONDS
 

@@ -1,0 +1,1 @@
+"""The gateway's side of leases. The ledger's is in `rules/leases.py`."""
