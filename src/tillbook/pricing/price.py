@@ -11,6 +11,7 @@ from tillbook.money.amounts import divide_up, within_limit
 from tillbook.pricing.book import PriceBook
 from tillbook.pricing.cards import MILLION, Rate, is_free
 from tillbook.pricing.fields import Amount, Name
+from tillbook.pricing.models import Model
 from tillbook.pricing.payees import Payee, creators_markup, is_hosted
 from tillbook.pricing.usage import TOTALS_OF, TRAITS, Usage, overlap
 
@@ -84,14 +85,13 @@ def price(
     requested_tier: str | None = None,
     payees: Sequence[Payee] | None = None,
 ) -> Price:
-    requested = (used.model,) if used.model else requested
     if used.usage is None:
-        cost, name = used.cost or 0, requested[0] if requested else None
+        cost, name = used.cost or 0, model_of(prices, used, requested)
         markup = Markup(markup_bps, prices.settings.floor, creators_markup(payees, name))
         amount = within_limit(markup.on(cost)) if used.amount is None else used.amount
         return Price(amount, cost, model=name)
 
-    model = prices.models.served(used.served_model, requested, used.provider)
+    model = _served(prices, used, requested)
     rates = model.card.rates(at, used.service_tier or requested_tier)
     if is_free(rates):
         return Price(0, 0, model=model.name)
@@ -114,6 +114,13 @@ def price(
     return Price(within_limit(amount), cost, tuple(lines), model.name, (*unpriced, *used.unrated))
 
 
+def model_of(prices: PriceBook, used: Used, requested: Sequence[str] = ()) -> str | None:
+    """The one that sets the price. A sum of money needs no rates, so its model stays as it was spelled."""
+    if used.usage is None:
+        return used.model or next(iter(requested), None)
+    return _served(prices, used, requested).name
+
+
 def base_price(rates: dict[str, Rate], markup: Markup, usage: Usage) -> Price:
     """Of many calls' usage together, which says nothing of their number or of their prompts' lengths."""
     quantities = _quantities(usage.counts(), rates) if not is_free(rates) else {}
@@ -123,6 +130,10 @@ def base_price(rates: dict[str, Rate], markup: Markup, usage: Usage) -> Price:
 
 def line_total(quantity: int, rate: int) -> int:
     return (quantity * rate + _HALF) // MILLION
+
+
+def _served(prices: PriceBook, used: Used, requested: Sequence[str]) -> Model:
+    return prices.models.served(used.served_model, (used.model,) if used.model else requested, used.provider)
 
 
 def _line(unit: str, quantity: int, cost_rate: int, markup: Markup) -> Line:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from tillbook.pricing.book import PriceBook
 from tillbook.pricing.models import provider_of
-from tillbook.pricing.price import Price, Used, price
+from tillbook.pricing.price import Price, Used, model_of, price
 from tillbook.pricing.terms import discount_for, discounted, markup_for
 from tillbook.rules.book import Book, digest
 from tillbook.rules.call_records import Charge
@@ -46,17 +46,9 @@ def with_terms(
     prices = book.world.price_books[call.price_book]
     if call.byok or not (markups or prices.settings.markups or prices.settings.discounts):
         return call
-    model = model_of(prices, call, used, alternatives)
+    model = model_of(prices, used, _requested(call, alternatives))
     discount = current_discount(book, call, model) if used.usage else None
     return replace(call, markup_bps=markup_for(prices, markups, model), discount_bps=discount)
-
-
-def model_of(prices: PriceBook, call: Charge, used: Used, alternatives: Sequence[str] | None = None) -> str | None:
-    """The one that sets the price."""
-    requested = (used.model,) if used.model else _requested(call, alternatives)
-    if used.usage is None:
-        return next(iter(requested), None)
-    return prices.models.served(used.served_model, requested, used.provider).name
 
 
 def current_discount(book: Book, call: Charge, model: str | None) -> int | None:
@@ -68,7 +60,7 @@ def current_discount(book: Book, call: Charge, model: str | None) -> int | None:
 
 def priced(book: Book, call: Charge, used: Used) -> Charge:
     """A billed call with other usage, on its own terms. Nothing is booked."""
-    model = model_of(book.world.price_books[call.price_book], call, used)
+    model = model_of(book.world.price_books[call.price_book], used, _requested(call, None))
     if used.usage and (call.usage is None or provider_of(model) != provider_of(call.model)):
         call = replace(call, discount_bps=current_discount(book, call, model))
     return _flagged(book, call, used, None)

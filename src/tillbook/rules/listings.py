@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from tillbook.errors import InvalidRequest, NotFound, TillbookError
 from tillbook.pricing.book import PriceBook
 from tillbook.pricing.payees import Payee
-from tillbook.pricing.price import Used
+from tillbook.pricing.price import Used, model_of
 from tillbook.rules.book import Book
 from tillbook.rules.commands import ChargeNow, LabelledCommand, RecordUsage, Reserve
 from tillbook.rules.earning_commands import EndListing, SetListing
@@ -73,9 +73,7 @@ def models_of(prices: PriceBook, command: LabelledCommand[Any]) -> list[str]:
 
 
 def models_used(prices: PriceBook, used: Used) -> list[str]:
-    requested = [used.model] if used.model else []
-    if used.usage is None:
-        return requested
     with suppress(TillbookError):
-        return [prices.models.served(used.served_model, requested, used.provider).name]
+        if model := model_of(prices, used):
+            return [model]
     return []

@@ -4,11 +4,11 @@ from msgspec.structs import replace
 
 from tillbook.pricing.book import PriceBook
 from tillbook.pricing.models import provider_of
-from tillbook.pricing.price import Used
+from tillbook.pricing.price import Used, model_of
 from tillbook.pricing.terms import markup_for, narrowest
 from tillbook.rules.bill_commands import RepriceCall
 from tillbook.rules.bill_records import Finding
-from tillbook.rules.billing import bill, current_discount, model_of, quoted
+from tillbook.rules.billing import bill, current_discount, quoted
 from tillbook.rules.book import Book
 from tillbook.rules.call_records import Charge
 from tillbook.rules.journal_records import EntryKind
@@ -21,12 +21,12 @@ def reprice_call(book: Book, command: RepriceCall) -> Finding | None:
     if before.price_book != command.price_book or not (before.usage and before.model):
         return None
     old = book.world.price_books[before.price_book]
-    used = _as_billed(old, before)
+    used = _as_billed(old, before, before.model)
     listed, _ = quoted(old, before, used)
     if (before.lines, before.amount) != (listed.lines, listed.amount):
         return None
 
-    call, _ = quoted(new, _with_new_terms(book, old, before, model_of(new, before, used)), used)
+    call, _ = quoted(new, _with_new_terms(book, old, before, model_of(new, used, [before.model])), used)
     call = replace(call, digest=before.digest, cost=call.cost if before.cost == listed.cost else before.cost)
     if not command.dry_run:
         # Even at the same price, or a later correction would use the bad book.
@@ -35,10 +35,10 @@ def reprice_call(book: Book, command: RepriceCall) -> Finding | None:
     return None if is_same else finding_of("price", before, call)
 
 
-def _as_billed(old: PriceBook, call: Charge) -> Used:
+def _as_billed(old: PriceBook, call: Charge, model: str) -> Used:
     """With the name that the provider gave, which the bad book may have mistaken, unless a correction overruled it."""
     used = Used(usage=call.usage, estimated=call.estimated, served_model=call.served_model)
-    return used if model_of(old, call, used) == call.model else replace(used, served_model=None)
+    return used if model_of(old, used, [model]) == model else replace(used, served_model=None)
 
 
 def _with_new_terms(book: Book, old: PriceBook, before: Charge, model: str | None) -> Charge:
