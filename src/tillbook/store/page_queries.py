@@ -55,7 +55,8 @@ class PageQueries(PaymentQueries, JournalQueries):
 
     async def top_accounts(self, since_month: str, limit: int) -> list[Spend]:
         sql = f"""select id, {_SUMS} from accounts cross join rollups
-                  where account = id and grain = 'month' and period >= $1 group by 1 order by 5 desc, 1 limit $2"""
+                  where account = id and grain = 'month' and account <> '' and period >= $1
+                  group by 1 order by 5 desc, 1 limit $2"""
         return [Spend(*row) for row in await self._database.rows(sql, since_month, limit)]
 
     async def months(self, account: str) -> list[Spend]:

@@ -389,7 +389,8 @@ create table rollups (
     amount             bigint not null,
     primary key (account, grain, period, model, key_id, byok, shard)
 ) with (fillfactor = 70);
-create index rollups_of_month on rollups (period) where grain = 'month';
+-- Leaving out the service's rows keeps a look-up of those from walking every account's.
+create index rollups_of_month on rollups (period) where grain = 'month' and account <> '';
 
 create table variances (
     id          text collate "C" primary key,

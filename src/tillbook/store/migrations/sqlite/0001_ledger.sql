@@ -389,7 +389,6 @@ create table rollups (
     amount             integer not null,
     primary key (account, grain, period, model, key_id, byok, shard)
 ) without rowid;
-create index rollups_of_month on rollups (period) where grain = 'month';
 
 create table variances (
     id          text primary key,
