@@ -17,6 +17,9 @@ QUICK = {
     "two calls": Calls(doing={"a": "reserve heartbeat settle", "b": "reserve store release"}, waits=0),
     "a lease": Calls(doing=_LEASE, waits=0, has_budget=True),
     "a lease that expires": Calls(doing={"lease": "open_lease release", "y": "own_hold draw"}, waits=1, wait_for=20),
+    "draws that come late": Calls(
+        doing={"lease": "open_lease release", "y": "own_hold draw stored_draw released_draw"}, waits=0, has_budget=True
+    ),
     "a lease and a hold": Calls(
         doing={"lease": "open_lease release", "x": "draw refund", "c": "reserve settle"}, waits=0, has_budget=True
     ),
@@ -33,6 +36,12 @@ WIDE = {
     ),
     "a lease and a hold that expire": Calls(
         doing=_LEASE | {"c": "reserve settle"}, waits=1, wait_for=20, has_budget=True
+    ),
+    "late draws on a lease that expires": Calls(
+        doing={"lease": "open_lease release", "y": "own_hold draw stored_draw released_draw release"},
+        waits=1,
+        wait_for=20,
+        has_budget=True,
     ),
     "a payment and its reversals": Payment(events=f"{_EVENTS} dispute:lost"),
     "three refills": Refills(calls=3, attempts=3),

@@ -22,7 +22,7 @@ COST = {"a": 30, "b": 75, "c": 50, "x": 8, "y": 22}
 TTL, WAIT = 15, 10
 """Minutes. A hold outlasts one wait, and a second only with a heartbeat."""
 
-_FIRST, _FROM_A_LEASE = ("reserve", "open_lease"), ("draw", "own_hold")
+_FIRST, _FROM_A_LEASE = ("reserve", "open_lease"), ("draw", "stored_draw", "released_draw", "own_hold")
 
 
 class Call(Struct):
@@ -108,13 +108,7 @@ class Calls(Scenario):
 
     def store(self, till, name):
         """It takes no lock, so nothing expires first."""
-        call = self.calls[id := self.ids[name]]
-        answer = till.send(commands.Settle(**self._use(name), defer=True))
-        assert isinstance(answer, HoldClosed) == (call.state == "released")
-        if call.state in ("open", "expired"):
-            assert (answer.status, answer.amount) == ("pending", COST[name])
-            [(row,)] = till.read(f"select settling from holds where id = '{id}'")
-            call.is_stored, self.stored[row] = True, id
+        self._stored(till, name, till.send(commands.Settle(**self._use(name), defer=True)))
 
     def book(self, till, row):
         assert self._send(till, BookStoredSettle(**ACME, id=row)).state == "done"
@@ -157,11 +151,23 @@ class Calls(Scenario):
             self._shrink_lease(min(COST[name], HELD[name]))
         self._settled(self.calls[id], answer)
 
+    def stored_draw(self, till, name):
+        """Until its call gets a hold, the lease goes on covering it."""
+        answer = till.send(DrawOnLease(**self._use(name), **self._from_lease(name), defer=True))
+        self.calls.setdefault(self.ids[name], Call(name, 0, 0, "expired"))
+        self._stored(till, name, answer)
+
+    def released_draw(self, till, name):
+        """The gateway had released the call without telling the ledger."""
+        answer = self._send(till, DrawOnLease(**self._use(name), **self._from_lease(name), released=True))
+        self._settled(self.calls.setdefault(self.ids[name], Call(name, 0, 0, "released")), answer)
+
     def own_hold(self, till, name):
         answer = self._send(till, HoldFromLease(**ACME, hold_id=(id := self.ids[name]), **self._from_lease(name)))
-        if id not in self.calls:
+        known = self.calls.get(id)
+        if known is None or (known.is_stored and known.state != "open"):
             leased_at = self.calls[self.ids["lease"]].expires - TTL - 1
-            self.calls[id] = Call(name, HELD[name], max(leased_at + TTL, self.minutes + 1))
+            self.calls[id] = Call(name, HELD[name], max(leased_at + TTL, self.minutes + 1), is_stored=bool(known))
             self._shrink_lease(HELD[name])
         assert (answer and answer.id) == (id if self.calls[id].state == "open" else None)
 
@@ -175,7 +181,9 @@ class Calls(Scenario):
     def check_end(self, till):
         assert till.read("select id from outbox where destination = 'settles' and state <> 'done'") == []
         for id, call in self.calls.items():
-            if {"settle", "store", "draw"} & set(self.doing[call.name].split()) and id == self.ids[call.name]:
+            if {"settle", "store", "draw", "stored_draw", "released_draw"} & set(
+                self.doing[call.name].split()
+            ) and id == self.ids[call.name]:
                 kept = f"select 1 from reviews where charge_id = '{charge_id_of(id)}' and unbooked is not null"
                 assert call.billed == COST[call.name] or till.read(kept), "usage is neither billed nor kept for review"
         self.minutes += 2 * TTL
@@ -194,6 +202,14 @@ class Calls(Scenario):
 
     def _from_lease(self, name):
         return {"lease_id": self.ids["lease"], "terms": msgspec.structs.replace(self.lease_terms, amount=HELD[name])}
+
+    def _stored(self, till, name, answer):
+        call = self.calls[id := self.ids[name]]
+        assert isinstance(answer, HoldClosed) == (call.state == "released")
+        if call.state in ("open", "expired"):
+            assert (answer.status, answer.amount) == ("pending", COST[name])
+            [(row,)] = till.read(f"select settling from holds where id = '{id}'")
+            call.is_stored, self.stored[row] = True, id
 
     def _settled(self, call, answer):
         assert isinstance(answer, HoldClosed) == (call.state == "released"), f"a settle was answered with {answer!r}"
