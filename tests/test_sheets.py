@@ -199,7 +199,6 @@ def test_times_in_any_spelling(text):
 @pytest.mark.parametrize(
     ("text", "zone", "message"),
     [
-        ("2026-12-25 12:00", None, "has no time zone"),
         ("2026-10-25 02:30", BERLIN, "comes twice or never in Europe/Berlin"),
         ("2026-03-29 02:30", BERLIN, "comes twice or never in Europe/Berlin"),
         ("2026-12-25 12:00 CST", BERLIN, "is not a time"),

@@ -17,7 +17,7 @@ from tillbook.pricing.usage import MAX_COUNT, UNITS
 from tillbook.sheets.dates import Dates, Times
 from tillbook.sheets.lines import Lines
 from tillbook.sheets.numbers import Numbers, WholeNumbers
-from tillbook.sheets.sheet import Row, Table
+from tillbook.sheets.table import Row, Table
 
 _ROWS_PER_PROGRESS = 5000
 _MICRO_DOLLARS_IN = {"dollars": DOLLAR, "cents": DOLLAR // 100, "micro-dollars": 1}

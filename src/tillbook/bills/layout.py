@@ -7,7 +7,8 @@ from tillbook.config.reconcile import FIGURE_COLUMNS, LABEL_COLUMNS, ReportSourc
 from tillbook.errors import InvalidRequest
 from tillbook.sheets.json_lines import JsonLines
 from tillbook.sheets.lines import Lines
-from tillbook.sheets.sheet import Sheet, Table, plain
+from tillbook.sheets.sheet import Sheet
+from tillbook.sheets.table import Table, plain
 
 Layout = dict[str, list[str]]
 """Our name for each thing that the file has, and its columns."""

@@ -106,8 +106,7 @@ def markup(
     if not (bps.isdecimal() or bps.lower() == "none"):
         raise typer.BadParameter("A markup is whole basis points, such as 550 for 5.5%, or none.")
     with open_ledger(context, as_json) as ledger:
-        changed = ledger.set_markup(account, int(bps) if bps.isdecimal() else None, model=model)
-    print_result(changed, as_json, _described(changed))
+        _print(ledger.set_markup(account, int(bps) if bps.isdecimal() else None, model=model), as_json)
 
 
 @app.command()
@@ -151,6 +150,23 @@ def end_allowance(context: typer.Context, account: AccountId, as_json: Json = Fa
     with open_ledger(context, as_json) as ledger:
         ended = ledger.end_allowance(account)
     print_result(ended, as_json, f"The allowance of {account} ends on {when(ended.renews_at)}.")
+
+
+@app.command()
+def portal(
+    context: typer.Context,
+    account: AccountId,
+    base_url: Annotated[
+        str | None, typer.Option(metavar="URL", help="The server's address. By default, public_url.")
+    ] = None,
+    return_url: Annotated[str | None, typer.Option(metavar="URL", help="Where the way back to your app leads.")] = None,
+    ttl: Annotated[int, typer.Option(metavar="SECONDS", help="How long the link works.")] = 600,
+    as_json: Json = False,
+) -> None:
+    """Print a link that signs its holder in to an account's portal."""
+    with open_ledger(context, as_json) as ledger:
+        link = ledger.portal_link(account, base_url=base_url, return_url=return_url, ttl=ttl)
+    print_result(link, as_json, link.url)
 
 
 def _print(account: Account, as_json: bool) -> None:

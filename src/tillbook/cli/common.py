@@ -114,5 +114,6 @@ SomeDollars = Annotated[
 Reason = Annotated[str, typer.Option(help="Why, for the journal.")]
 Actor = Annotated[str, typer.Option(default_factory=login_name, show_default="your login", help="Who does this.")]
 Key = Annotated[str | None, typer.Option("--idempotency-key", help="Makes the command safe to repeat.")]
+ReturnUrl = Annotated[str | None, typer.Option(help="Where the customer goes afterwards.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, with amounts in micro-dollars.")]
 Apply = Annotated[bool, typer.Option("--apply", help="Book it. Without this, it is only shown.")]

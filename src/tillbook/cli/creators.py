@@ -4,9 +4,18 @@ from typing import Annotated, Literal
 
 import typer
 
-from tillbook.cli.common import NEGATIVE_NUMBERS, AccountId, Actor, Json, Key, Reason, SomeDollars, open_ledger
+from tillbook.cli.common import (
+    NEGATIVE_NUMBERS,
+    AccountId,
+    Actor,
+    Json,
+    Key,
+    Reason,
+    ReturnUrl,
+    SomeDollars,
+    open_ledger,
+)
 from tillbook.cli.output import Columns, print_facts, print_json, print_list, print_result, print_table, when
-from tillbook.cli.payments import ReturnUrl
 from tillbook.money.amounts import format_usd
 from tillbook.rules.earning_commands import DEFAULT_SHARE
 from tillbook.rules.earning_records import Listing, Payout

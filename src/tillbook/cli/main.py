@@ -8,17 +8,17 @@ import typer
 
 from tillbook.cli import (
     accounts,
-    books,
     budgets,
     creators,
     credit,
     demo,
+    export,
     keys,
+    openings,
     outbox,
     payments,
-    portal,
     price_books,
-    prices,
+    quote,
     rates,
     reconcile,
     record,
@@ -27,19 +27,18 @@ from tillbook.cli import (
     reviews,
     servers,
     statements,
+    trial_balance,
     upkeep,
     usage,
 )
 from tillbook.cli.common import DEFAULT_CONFIG, DEFAULT_DATABASE, Target
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for commands in (demo.app, servers.app, credit.app, reports.app, statements.app, usage.app, record.app, prices.app):
-    app.add_typer(commands)
-app.add_typer(upkeep.app)
-app.add_typer(reconcile.app)
-app.add_typer(books.app)
+for module in (demo, servers, credit, reports, statements, usage, record, quote, upkeep):
+    app.add_typer(module.app)
+for module in (reconcile, trial_balance, export, openings):
+    app.add_typer(module.app)
 app.add_typer(price_books.app, name="prices")
-accounts.app.add_typer(portal.app)
 app.add_typer(accounts.app, name="account")
 app.add_typer(budgets.app, name="budget")
 app.add_typer(keys.keys, name="key")

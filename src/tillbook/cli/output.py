@@ -12,6 +12,7 @@ from rich.cells import cell_len
 from tillbook.money.amounts import format_usd
 from tillbook.pricing.price import Line
 from tillbook.rules.journal_records import Entry
+from tillbook.store.audit import Audit
 
 T = TypeVar("T")
 Columns = Mapping[str, Callable[[T], object]]
@@ -92,6 +93,14 @@ def print_facts(facts: Mapping[str, object]) -> None:
 
 def when(time: datetime) -> str:
     return f"{time:%Y-%m-%d %H:%M:%S}Z"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def verdict(audit: Audit) -> str:
+    return "The audit passed." if audit.ok else "\n".join(["The audit failed.", *audit.problems])
 
 
 def usd_or_unlimited(amount: int | str | None) -> str:

@@ -12,6 +12,7 @@ from tillbook.cli.common import (
     Json,
     Key,
     Reason,
+    ReturnUrl,
     SomeDollars,
     open_ledger,
     positive_dollars,
@@ -27,7 +28,6 @@ payments = typer.Typer(no_args_is_help=True, help="Record, show and refund payme
 
 Amount = Annotated[str, typer.Argument(help="The credit to buy: in dollars or, with --currency, in that.")]
 Currency = Annotated[str | None, typer.Option(help="Of the amount and the payment, such as EUR.")]
-ReturnUrl = Annotated[str | None, typer.Option(help="Where the customer goes afterwards.")]
 TopUpId = Annotated[str, typer.Argument(help="As `tillbook topup list` shows it.")]
 PaymentId = Annotated[str, typer.Argument(help="As `tillbook payment list` shows it.")]
 

@@ -8,7 +8,7 @@ import typer
 from tillbook.cli import reviews
 from tillbook.cli.common import Actor, Apply, Json, open_ledger
 from tillbook.cli.findings import print_findings
-from tillbook.cli.output import Columns, print_json, print_list, print_table, when
+from tillbook.cli.output import Columns, counted, print_json, print_list, print_table, when
 from tillbook.jobs.price_updates import PriceChange
 from tillbook.pricing.changes import SETTINGS
 
@@ -39,7 +39,7 @@ def update(
         print_json(result)
         return
     prices = f"the prices of {result.source}" + (
-        f", but for {_counted(len(result.held), 'change')}" if result.held else ""
+        f", but for {counted(len(result.held), 'change')}" if result.held else ""
     )
     if dry_run and result.changed:
         print(f"Dry run: a new price book would hold {prices}.")
@@ -127,13 +127,9 @@ def reprice(
     if as_json:
         print_json(result)
         return
-    print(f"Compared {_counted(result.calls, 'call')} of price book {book} with book {result.to}.")
+    print(f"Compared {counted(result.calls, 'call')} of price book {book} with book {result.to}.")
     print_findings(result.sums, result.findings, dry_run=not apply)
     if result.open_holds:
         print(f"\nRun this again once book {book} has no open hold; it has {result.open_holds:,}.")
     if result.sums and not apply:
         print("\nNothing was booked. Add --apply to book this.")
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

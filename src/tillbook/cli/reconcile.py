@@ -9,7 +9,7 @@ import typer
 
 from tillbook.cli.common import Actor, Json, day_option, open_ledger
 from tillbook.cli.findings import print_findings
-from tillbook.cli.output import print_json
+from tillbook.cli.output import counted, print_json
 from tillbook.cli.progress import progress_bar
 from tillbook.config import load_config
 from tillbook.errors import InvalidRequest, TillbookError
@@ -54,19 +54,15 @@ def reconcile(
 
 
 def _print(result: Reconciliation) -> None:
-    facts = [f"{_counted(result.rows, 'row')} read"]
+    facts = [f"{counted(result.rows, 'row')} read"]
     if result.matched or not result.days:
-        facts.append(f"{_counted(result.matched, 'call')} matched")
+        facts.append(f"{counted(result.matched, 'call')} matched")
     if result.days:
         facts.append(f"{_span(result.days)} compared")
     print(f"{result.provider}{', dry run' if result.dry_run else ''}: {', '.join(facts)}.")
     if result.skipped_days:
         print(f"Skipped {_span(result.skipped_days)}: still open when the report was made, or before the ledger began.")
     print_findings(result.sums, result.findings, dry_run=result.dry_run)
-
-
-def _counted(count: int, thing: str) -> str:
-    return f"{count:,} {thing}{'' if count == 1 else 's'}"
 
 
 def _span(days: list[date]) -> str:

@@ -4,9 +4,8 @@ from typing import Annotated
 
 import typer
 
-from tillbook.cli.common import AccountId, Json, dollars, open_ledger, positive_dollars
+from tillbook.cli.common import AccountId, Json, ReturnUrl, dollars, open_ledger, positive_dollars
 from tillbook.cli.output import print_result, when
-from tillbook.cli.payments import ReturnUrl
 from tillbook.money.amounts import format_usd
 from tillbook.rules.account_records import AutoRefill
 

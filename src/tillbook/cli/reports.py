@@ -13,6 +13,7 @@ from tillbook.cli.output import (
     print_result,
     print_table,
     usd_or_unlimited,
+    verdict,
     when,
 )
 from tillbook.cli.progress import progress_bar
@@ -118,8 +119,6 @@ def audit(context: typer.Context, as_json: Json = False) -> None:
     """Check every counter against the journal. Exits with 1 if anything is wrong."""
     with open_ledger(context, as_json) as ledger, progress_bar("Auditing") as progress:
         result = ledger.audit(progress=progress)
-    print_result(
-        result, as_json, "The audit passed." if result.ok else "\n".join(["The audit failed.", *result.problems])
-    )
+    print_result(result, as_json, verdict(result))
     if not result.ok:
         raise typer.Exit(1)

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from tillbook.cli.common import Json, Target, refusals_reported
-from tillbook.cli.output import print_json, print_result, print_table
+from tillbook.cli.output import print_json, print_result, print_table, verdict
 from tillbook.cli.progress import progress_bar
 from tillbook.errors import InvalidRequest
 from tillbook.store.audit import Audit
@@ -109,6 +109,6 @@ def _sqlite_file(context: typer.Context, on_postgres: str) -> Path:
 
 def _end_with(audit: Audit | None, as_json: bool) -> None:
     if audit and not as_json:
-        print("The audit passed." if audit.ok else "\n".join(["The audit failed.", *audit.problems]))
+        print(verdict(audit))
     if audit and not audit.ok:
         raise typer.Exit(1)

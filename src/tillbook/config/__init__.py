@@ -21,6 +21,8 @@ from tillbook.rules.commands import check_timezone
 
 Source = str | os.PathLike[str] | Mapping[str, Any] | None
 
+_Slug = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]{1,64}$")]
+
 _BASE_URLS = {
     "openai": "https://api.openai.com",
     "anthropic": "https://api.anthropic.com",
@@ -36,9 +38,9 @@ class Config(Section, frozen=True):
     leases: bool = False
     public_url: str | None = None
     pricing: Pricing | None = None
-    webhooks: dict[Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]{1,64}$")], Webhook] = {}
+    webhooks: dict[_Slug, Webhook] = {}
     mail: Mail | None = None
-    providers: dict[Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]{1,64}$")], Provider] = {}
+    providers: dict[_Slug, Provider] = {}
     proxy: Proxy = Proxy()
     portal: Brand = Brand()
     rails: dict[str, Any] = {}

@@ -46,5 +46,10 @@ class ReportSource(Section, frozen=True):
             if not theirs or not all(theirs) or (ours in LABEL_COLUMNS and not isinstance(theirs, str)):
                 raise ValueError(f"columns: {ours} needs the name of a column; only figures and key take a list")
 
+    @property
+    def has_reports(self) -> bool:
+        """Without being given a file."""
+        return bool(self.admin_key or self.files)
+
     def approval_limit(self) -> int:
         return int(dollars(self.approval_above, "reconcile: approval_above") * DOLLAR)

@@ -1,1 +1,1 @@
-"""Background work, one file for each job."""
+"""Background work, and the work that commands share with it. `schedule.py` says what runs when."""

@@ -31,7 +31,7 @@ class Bookkeeper:
 
     async def reconcile(self, terms: Terms, progress: Progress | None = None) -> Reconciliation:
         work = partial(self._reconcile, terms, progress)
-        return await (work() if terms.dry_run else self.runs.now("reconciliation", terms.provider, work))
+        return await (work() if terms.dry_run else self.runs.at_once("reconciliation", terms.provider, work))
 
     async def reconcile_hourly(self, provider: str) -> None:
         await self.runs.when_due(

@@ -10,14 +10,13 @@ from tillbook.store.queries import Queries
 
 async def catch_up_accounts(engine: Engine, queries: Queries, now: datetime) -> bool:
     """Whether any was due. One that is locked is left for next time, and one that fails raises only at the end."""
-    failures: dict[str, BaseException] = {}
+    failures: list[BaseException] = []
     done: set[str] = set()
     while due := [account.id for account in await queries.due_accounts(now) if account.id not in done]:
         answers = [engine.submit(CatchUp(account=account, skip_locked=True)) for account in due]
-        for account, outcome in zip(due, await asyncio.gather(*answers, return_exceptions=True), strict=True):
-            if isinstance(outcome, BaseException):
-                failures[account] = outcome
+        outcomes = await asyncio.gather(*answers, return_exceptions=True)
+        failures += [outcome for outcome in outcomes if isinstance(outcome, BaseException)]
         done.update(due)
-    for failure in failures.values():
-        raise failure
+    if failures:
+        raise failures[0]
     return bool(done)

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from tillbook.rules.book import digest
 from tillbook.rules.facts import Doubt, EarlyReversal, Reversal
 from tillbook.rules.payment_commands import Observe
+from tillbook.rules.records import SERVICE
 from tillbook.store.database import Database
 from tillbook.store.engine import Engine
 from tillbook.store.queries import PAGE
@@ -44,7 +45,7 @@ class Inbox:
                 "It will be applied if that payment is."
             )
             doubt = Doubt(payment_id=row.payment_id, message=message)
-            await self._engine.submit(Observe(account="", rail=row.rail, fact=doubt))
+            await self._engine.submit(Observe(account=SERVICE, rail=row.rail, fact=doubt))
             await self._database.execute("update inbox set is_flagged = true where id = $1", row.id)
 
     async def _empty(self, condition: str, *parameters: object) -> None:

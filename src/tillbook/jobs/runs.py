@@ -25,7 +25,7 @@ class Runs:
     def __init__(self, database: Database, engine: Engine, clock: Callable[[], datetime]) -> None:
         self._database, self._engine, self._clock = database, engine, clock
 
-    async def now(self, kind: Any, subject: str | None, work: Callable[[], Awaitable[T]]) -> T:
+    async def at_once(self, kind: Any, subject: str | None, work: Callable[[], Awaitable[T]]) -> T:
         at = self._clock()
         run = Run(id=f"run_{id_stem(at)}{secrets.token_hex(5)}", kind=kind, subject=subject, started_at=at)
         await self._database.insert(RUNS, run)
@@ -43,7 +43,7 @@ class Runs:
                 await self._engine.submit(Alert(type="run.failed", message=message, once=f"{at:%F} {kind} {subject}"))
 
     async def audit(self, progress: Progress | None = None) -> Audit:
-        return await self.now("audit", None, lambda: audit(self._database, progress))
+        return await self.at_once("audit", None, lambda: audit(self._database, progress))
 
     async def alerting_audit(self) -> Audit:
         result = await audit(self._database)

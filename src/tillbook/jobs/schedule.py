@@ -74,8 +74,8 @@ class Schedule:
         self.bookkeeper = bookkeeper = Bookkeeper(database, engine, clock, config)
         books = [
             Job(f"Reconciling {name}", 60, partial(bookkeeper.reconcile_hourly, name))
-            for name, reports in config.reconcile.items()
-            if reports.admin_key or reports.files
+            for name, provider in config.reconcile.items()
+            if provider.has_reports
         ]
         if config.price_updates:
             books.append(Job("Updating prices", 60, partial(bookkeeper.update_prices_hourly, config.price_updates)))

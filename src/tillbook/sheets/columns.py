@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import ClassVar, Generic, TypeVar
 
-from tillbook.sheets.sheet import Row, Table
+from tillbook.sheets.table import Row, Table
 
 T = TypeVar("T")
 
@@ -18,8 +18,8 @@ class Column(ABC, Generic[T]):
     remedy: ClassVar[str]
     """For a cell that stays ambiguous."""
 
-    def __init__(self, sheet: Table, *names: str) -> None:
-        self._sheet, self._names = sheet, names
+    def __init__(self, table: Table, *names: str) -> None:
+        self._table, self._names = table, names
         self._possible = set(self.conventions)
         self._evidence = ""
         self._has_looked_ahead = False
@@ -61,7 +61,7 @@ class Column(ABC, Generic[T]):
     def _look_ahead(self) -> None:
         """A second pass, so that no row has to be kept. Bad cells are reported when their turn comes."""
         self._has_looked_ahead = True
-        for row in self._sheet:
+        for row in self._table:
             for name in self._names:
                 self._weigh(row, row.cell(name))
             if len(self._possible) == 1:

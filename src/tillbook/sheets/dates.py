@@ -6,7 +6,7 @@ from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from decimal import Decimal
 
 from tillbook.sheets.columns import Column
-from tillbook.sheets.sheet import Row, Table
+from tillbook.sheets.table import Row, Table
 
 _DAY_FIRST, _MONTH_FIRST, _YEAR_FIRST = _ORDERS = ("the day first", "the month first", "the year first")
 _MONTH_NAMES = "january february march april may june july august september october november december"
@@ -48,9 +48,9 @@ class Times(Column[datetime]):
     expected = "a time, such as 2026-12-25T15:30:00Z"
     remedy = "Write it like 2026-12-25T15:30:00Z"
 
-    def __init__(self, sheet: Table, *names: str, zone: tzinfo | None = None) -> None:
-        """Times that name no zone are in `zone`, and refused without one."""
-        super().__init__(sheet, *names)
+    def __init__(self, table: Table, *names: str, zone: tzinfo) -> None:
+        """Times that name no zone are in `zone`."""
+        super().__init__(table, *names)
         self._zone = zone
 
     def readings(self, text: str) -> dict[str, datetime]:
@@ -60,8 +60,6 @@ class Times(Column[datetime]):
         name = name or self._names[0]
         moment = _iso(row.cell(name)) or super().read(row, name)
         if moment.tzinfo is None:
-            if self._zone is None:
-                raise row.invalid(name, f"{row.cell(name)!r} has no time zone. {self.remedy}")
             moment = datetime.combine(moment, moment.time(), self._zone)
             if self._zone is not UTC and moment.utcoffset() != moment.replace(fold=1).utcoffset():
                 problem = f"{row.cell(name)!r} comes twice or never in {self._zone}, as the clocks change"

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from tillbook.errors import InvalidRequest
-from tillbook.sheets.sheet import Row, Table, plain
+from tillbook.sheets.table import Row, Table, plain
 
 _MAX_KEYS_REMEMBERED = 4096
 

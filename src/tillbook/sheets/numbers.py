@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from fractions import Fraction
 
 from tillbook.sheets.columns import Column
-from tillbook.sheets.sheet import Row, Table
+from tillbook.sheets.table import Row, Table
 
 _LOOKALIKES = str.maketrans("\N{MINUS SIGN}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}\u2019", "-   '")
 
@@ -29,9 +29,9 @@ class Numbers(Column[Fraction]):
     conventions = tuple(_DIGITS)
     remedy = "Write it without a thousands separator and, if it has three decimals, with a fourth"
 
-    def __init__(self, sheet: Table, *names: str, signs: Iterable[str] = ("$", "US$", "USD")) -> None:
+    def __init__(self, table: Table, *names: str, signs: Iterable[str] = ("$", "US$", "USD")) -> None:
         """Only the currency `signs` are passed over, so that €5 is not taken for $5."""
-        super().__init__(sheet, *names)
+        super().__init__(table, *names)
         signs = list(signs)
         any_sign = "|".join(map(re.escape, signs))
         self._sign = re.compile(rf"^([-+(]?) *(?:{any_sign}) *| *(?:{any_sign})(?=[-)]?$)")
@@ -62,8 +62,8 @@ class WholeNumbers(Numbers):
 
     remedy = "Write it without a thousands separator or decimals"
 
-    def __init__(self, sheet: Table, *names: str) -> None:
-        super().__init__(sheet, *names, signs=())
+    def __init__(self, table: Table, *names: str) -> None:
+        super().__init__(table, *names, signs=())
         self.expected = "a whole number, zero or more"
 
     def readings(self, text: str) -> dict[str, Fraction]:

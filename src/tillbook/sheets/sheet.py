@@ -1,62 +1,18 @@
-"""Finding the table in a file: its separator, its header and its rows."""
+"""Finding the table in a CSV file: its separator, its header and its rows."""
 
 import csv
 import re
-from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
-from msgspec import Struct
-
 from tillbook.errors import InvalidRequest
+from tillbook.sheets.table import Row, Table, plain
 
 HEADER_WITHIN = 100
 
 # The first wins where the header has one column, so that a decimal comma does not split its rows.
 _SEPARATORS = ";\t,"
 _EXCELS_HINT = re.compile(r'"?sep=(?P<separator>[^"\r\n])', re.IGNORECASE)
-
-
-class Row(Struct, gc=False):
-    sheet: "Table"
-    line: int
-    """Where it starts, counted from 1."""
-    cells: list[str]
-
-    def cell(self, column: str) -> str:
-        """Without the spaces around it."""
-        try:
-            return self.cells[self.sheet.positions[column]]
-        except LookupError:
-            position = self.sheet.position(column)
-            return self.cells[position] if position < len(self.cells) else ""
-
-    def invalid(self, column: str, problem: str) -> InvalidRequest:
-        return InvalidRequest(f"Line {self.line}, column {column}: {problem}.")
-
-
-class Table(ABC):
-    """Rows under named columns. Names are compared without case, spaces, hyphens or underscores."""
-
-    def __init__(self, header: list[str], header_line: int) -> None:
-        self._header, self._header_line = header, header_line
-        self._names = [plain(name) for name in header]
-        self.positions: dict[str, int] = {}
-        """Of the columns asked for so far."""
-
-    def has(self, column: str) -> bool:
-        return plain(column) in self._names
-
-    def position(self, column: str) -> int:
-        if column not in self.positions:
-            if (count := self._names.count(plain(column))) != 1:
-                problem = f"{count} columns" if count else "no column"
-                raise InvalidRequest(f"Line {self._header_line}: the header has {problem} named {column}.")
-            self.positions[column] = self._names.index(plain(column))
-        return self.positions[column]
-
-    @abstractmethod
-    def __iter__(self) -> Iterator[Row]: ...
 
 
 class Sheet(Table):
@@ -125,7 +81,3 @@ def _trimmed(cells: list[str]) -> list[str]:
     while cells and not cells[-1]:
         cells.pop()
     return cells
-
-
-def plain(name: str) -> str:
-    return re.sub(r"[\s_-]", "", name).casefold()

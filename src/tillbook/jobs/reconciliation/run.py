@@ -88,7 +88,7 @@ class Reconciler:
     def _files(self) -> dict[Path, datetime]:
         """With the time at which each was saved, newest first."""
         source, named = self._source, self._terms.file
-        if not (named or source.files or source.admin_key):
+        if not (named or source.has_reports):
             raise InvalidRequest(f"Give a file, or set admin_key or files under [reconcile.{self._provider}].")
         paths = [named] if named else map(Path, glob.glob(source.files or ""))  # noqa: PTH207 (it may be absolute)
         try:

@@ -34,7 +34,7 @@ def add_to(site: Site) -> None:
 
 async def _reconciliations(visit: Visit) -> Response:
     runs = await visit.queries.runs("reconciliation", visit.query("before"), ROWS)
-    providers = [name for name, source in visit.ledger.config.reconcile.items() if source.admin_key or source.files]
+    providers = [name for name, source in visit.ledger.config.reconcile.items() if source.has_reports]
     return visit.page("reconciliations.html", runs=runs, providers=providers)
 
 
