@@ -9,6 +9,8 @@ from tillbook.config import load_config
 from tillbook.ledger.embedded import Embedded
 
 SAME_AGAIN = ("?days=7", "?days=30")
+FROM_A_FORM = {"origin": "null"}
+"""What a browser says under the pages' referrer policy."""
 
 
 def routes_of(site, method):
@@ -23,7 +25,8 @@ class Form:
 
     def send(self, **typed):
         assert typed.keys() <= self.fields.keys()
-        return Page(self.http, self.http.post(self.action, data=self.fields | typed, follow_redirects=True))
+        answer = self.http.post(self.action, data=self.fields | typed, headers=FROM_A_FORM, follow_redirects=True)
+        return Page(self.http, answer)
 
     def double_click(self, **typed):
         """Two at once, and then a reload."""

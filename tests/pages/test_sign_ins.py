@@ -5,7 +5,7 @@ import re
 import pytest
 from typer.testing import CliRunner
 
-from tests.pages.browser import Browser, routes_of
+from tests.pages.browser import FROM_A_FORM, Browser, routes_of
 from tests.servers import ADMIN_TOKEN, client, server_process
 from tests.support import run_sql
 from tillbook import InvalidRequest, Ledger, NotFound
@@ -60,6 +60,18 @@ def test_another_site_cannot_sign_a_browser_in(world):
     assert (answer.status_code, "set-cookie" in answer.headers) == (403, False)
 
 
+def test_nor_can_it_over_plain_http_where_a_browser_does_not_say_which_site_sent_a_form(world):
+    token, browser = world.ledger.create_token("t", role="admin").secret, Browser(world.server)
+    anothers = Browser(world.server).open("/console").form().fields
+    for _ in ("before it has seen the form", "and after"):
+        for fields in ({}, anothers, {"csrf": "é"}):
+            answer = browser.http.post("/console/sign-in", data=fields | {"token": token}, headers=FROM_A_FORM)
+            assert (answer.status_code, is_signed_in(browser, "/console")) == (403, False)
+        first_tab = browser.open("/console").form()
+    browser.open("/console")
+    assert first_tab.send(token="mistyped").form().send(token=token).path == "/console"
+
+
 def test_a_read_only_token_is_offered_nothing_and_can_change_nothing(world):
     world.review("settle_after_release", world.account())
     browser = world.operator("read-only")
@@ -87,7 +99,7 @@ def test_only_an_operators_token_signs_in(world):
         "",
     ):
         page = (browser := Browser(world.server)).sign_in(secret)
-        assert (page.status, bool(page.alert), dict(browser.http.cookies)) == (401, True, {})
+        assert (page.status, bool(page.alert), "tillbook_console" in browser.http.cookies) == (401, True, False)
         assert not secret or secret not in page.response.text
 
 
@@ -156,7 +168,7 @@ def test_signing_out_ends_the_sign_in_and_its_link_and_no_other(world):
     for root, browser in (("/console", world.operator()), ("/portal", portal)):
         cookies = dict(browser.http.cookies)
         browser.open(root).form("Sign out").send()
-        assert dict(browser.http.cookies) == {}
+        assert set(browser.http.cookies) <= {"tillbook_sign_in_form"}
         browser.http.cookies = cookies
         assert not is_signed_in(browser, root)
     assert (Browser(world.server).open(link).status, is_signed_in(colleague, "/portal")) == (401, True)

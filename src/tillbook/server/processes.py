@@ -8,6 +8,7 @@ import signal
 import socket
 import sys
 import tempfile
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ from tillbook.rules.admin_commands import CreateToken
 from tillbook.server.app import create_app
 from tillbook.server.logs import LOG_CONFIG, RequestLog
 from tillbook.server.metrics import SHARED_FOLDER
+from tillbook.server.pages.rendering import compile_first_pages
 from tillbook.store.database import sqlite_path
 
 SHUTDOWN_WITHIN = 60
@@ -80,6 +82,9 @@ def app_of_a_worker() -> ASGIApp:
     # Requests under way outlive the collector's usual 700 allocations, and would be looked at again and again.
     gc.freeze()
     gc.set_threshold(20_000)
+    compiling = threading.Timer(0.25, compile_first_pages)  # By then the server is usually ready.
+    compiling.daemon = True
+    compiling.start()
     return app
 
 

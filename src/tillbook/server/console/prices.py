@@ -67,8 +67,7 @@ async def _restore_form(visit: Visit) -> Form:
 
 
 async def _restore(visit: Visit) -> Response:
-    if (await visit.ledger.prices()).source != f"rollback to {_number(visit)}":  # Else this is a second click.
-        await visit.ledger.call(book_reads.RollBackPrices, to=_number(visit))
+    await visit.ledger.call(book_reads.RollBackPrices, to=_number(visit))
     return go_to(link(_PRICES, done="saved"))
 
 

@@ -1,6 +1,8 @@
 """The console's pages, and its sign-in."""
 
+import hmac
 import re
+import secrets
 from datetime import timedelta
 
 from starlette.requests import Request
@@ -14,6 +16,7 @@ from tillbook.server.pages import formats
 from tillbook.server.pages.rendering import go_to
 from tillbook.server.pages.site import Site, form_of
 
+_FORM_COOKIE = "tillbook_sign_in_form"
 _NOTICES = {
     "created": "The account is created.",
     "existed": "That account exists already, and was left as it is.",
@@ -44,16 +47,26 @@ class Console(Site):
         wanted = path + (query and f"?{query}") if is_page else ROOT
         return go_to(formats.link(ROOT, "sign-in", next=wanted != ROOT and wanted))
 
-    async def _ask_for_a_token(self, request: Request) -> Response:
-        return self.render("sign_in.html", visit=None, error=None)
+    async def _ask_for_a_token(self, request: Request, status: int = 200, error: str | None = None) -> Response:
+        """No sign-in exists yet for the form's token to follow from, so a cookie holds its twin."""
+        csrf = request.cookies.get(_FORM_COOKIE) or secrets.token_urlsafe(16)
+        response = self.render("sign_in.html", status, visit=None, error=error, csrf=csrf)
+        if csrf != request.cookies.get(_FORM_COOKIE):
+            response.set_cookie(_FORM_COOKIE, csrf, path=f"{ROOT}/sign-in", httponly=True, samesite="lax")
+        return response
 
     async def _take_a_token(self, request: Request) -> Response:
+        form, csrf = await form_of(request), request.cookies.get(_FORM_COOKIE)
+        is_own_form = csrf and hmac.compare_digest(form.get("csrf", "").encode(), csrf.encode())
+        # Browsers name an origin with every form. Scripts name none, and no other site can steer them.
+        if "origin" in request.headers and not is_own_form:
+            return await self._ask_for_a_token(request, 403, "That form was not this browser's own. Try again.")
         try:
-            token = await self.ledger.authenticate((await form_of(request)).get("token", ""))
+            token = await self.ledger.authenticate(form.get("token", ""))
             if token.role not in ("admin", "read-only"):
                 raise Unauthorized("The console needs a token with the role admin or read-only.")
         except Unauthorized as error:
-            return self.render("sign_in.html", 401, visit=None, error=str(error))
+            return await self._ask_for_a_token(request, 401, str(error))
         wanted = request.query_params.get("next", "")
         return await self.sign_in(
             request, wanted if re.fullmatch(rf"{ROOT}[/?][!-~]*", wanted) else ROOT, token_id=token.id

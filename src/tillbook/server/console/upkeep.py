@@ -18,18 +18,18 @@ from tillbook.store.page_queries import ROWS
 
 _ANSWER_WITHIN = 0.2
 
-Start = Callable[[Visit, str, Callable[[], Awaitable[object]]], Awaitable[bool]]
+Running = dict[str, asyncio.Task[None]]
 
 
 def add_to(site: Site) -> None:
-    start = partial(_start, {})
+    running: Running = {}
     site.page("/reconciliation", _reconciliations)
     site.page("/reconciliation/{id}", _reconciliation)
-    site.action("/reconciliation/{id}/run", partial(_reconcile, start))
+    site.action("/reconciliation/{id}/run", partial(_reconcile, running))
     site.page("/payouts", _payouts)
     site.page("/deliveries", _deliveries)
     site.page("/audit", _audits)
-    site.action("/audit/run", partial(_audit, start))
+    site.action("/audit/run", partial(_audit, running))
 
 
 async def _reconciliations(visit: Visit) -> Response:
@@ -44,17 +44,15 @@ async def _reconciliation(visit: Visit) -> Response:
     return visit.page("reconciliation.html", run=run)
 
 
-async def _reconcile(start: Start, visit: Visit) -> Response:
+async def _reconcile(running: Running, visit: Visit) -> Response:
     work = partial(visit.ledger.call, book_reads.Reconcile, provider=visit.id(), actor=visit.token and visit.token.name)
-    has_ended = await start(visit, f"reconcile {visit.id()}", work)
+    has_ended = await _start(running, f"reconcile {visit.id()}", work)
     return go_to(link(ROOT, "reconciliation", done=not has_ended and "started"))
 
 
 async def _payouts(visit: Visit) -> Response:
-    payouts, listings = (
-        await visit.queries.latest_payouts(None, visit.query("before")),
-        await visit.queries.listings(visit.query("after"), ROWS),
-    )
+    payouts = await visit.queries.latest_payouts(None, visit.query("before"))
+    listings = await visit.queries.listings(visit.query("after"), ROWS)
     return visit.page("payouts.html", payouts=payouts, listings=listings)
 
 
@@ -69,14 +67,12 @@ async def _audits(visit: Visit) -> Response:
     return visit.page("audit.html", runs=await visit.queries.runs("audit", "", 10))
 
 
-async def _audit(start: Start, visit: Visit) -> Response:
-    has_ended = await start(visit, "audit", partial(visit.ledger.call, book_reads.RunAudit))
+async def _audit(running: Running, visit: Visit) -> Response:
+    has_ended = await _start(running, "audit", partial(visit.ledger.call, book_reads.RunAudit))
     return go_to(link(ROOT, "audit", done=not has_ended and "started"))
 
 
-async def _start(
-    running: dict[str, asyncio.Task[None]], visit: Visit, name: str, work: Callable[[], Awaitable[object]]
-) -> bool:
+async def _start(running: Running, name: str, work: Callable[[], Awaitable[object]]) -> bool:
     """Unless it is running already. Whether it ended at once; its run keeps the result or the error."""
 
     async def run() -> None:

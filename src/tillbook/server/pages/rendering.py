@@ -1,7 +1,7 @@
 """From a template to a response, with the headers that every page has."""
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cache, partial
 from hashlib import blake2b
 from importlib.resources import files
 from typing import TYPE_CHECKING
@@ -31,22 +31,28 @@ class Renderer:
         self._site, self._everywhere = site, everywhere
 
     def __call__(self, template: str, status: int = 200, /, **context: object) -> Response:
-        return HTMLResponse(self._environment.get_template(template).render(context), status)
+        return HTMLResponse(_environment(self._site).get_template(template).render(self._everywhere | context), status)
 
-    @cached_property
-    def _environment(self) -> "Environment":
-        import jinja2  # Many servers never show a page.
 
-        loader = jinja2.ChoiceLoader(
-            [jinja2.PackageLoader(f"tillbook.server.{name}") for name in (self._site, "pages")]
-        )
-        environment = jinja2.Environment(
-            loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
-        )
-        environment.filters |= formats.FILTERS
-        version = blake2b(b"".join(map(_read, _STATIC)), digest_size=6).hexdigest()
-        environment.globals.update(self._everywhere, version=version, link=formats.link)
-        return environment
+def compile_first_pages() -> None:
+    """With their macros, which take far longer than any other page."""
+    for site, own in (("console", ["tables.html", "sign_in.html"]), ("portal", [])):
+        for template in ("base.html", "parts.html", "layout.html", "overview.html", *own):
+            _environment(site).get_template(template)
+
+
+@cache
+def _environment(site: str) -> "Environment":
+    import jinja2  # Not before the server is ready.
+
+    loader = jinja2.ChoiceLoader([jinja2.PackageLoader(f"tillbook.server.{name}") for name in (site, "pages")])
+    environment = jinja2.Environment(
+        loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters |= formats.FILTERS
+    version = blake2b(b"".join(map(_read, _STATIC)), digest_size=6).hexdigest()
+    environment.globals.update(version=version, link=formats.link)
+    return environment
 
 
 def static_files() -> dict[str, Callable[[], Response]]:

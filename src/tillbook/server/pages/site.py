@@ -18,8 +18,9 @@ from tillbook.ledger import sign_ins
 from tillbook.ledger.embedded import Embedded
 from tillbook.server.pages.forms import Form
 from tillbook.server.pages.rendering import Renderer, go_to, secured, static_files
-from tillbook.server.pages.visit import Visit
+from tillbook.server.pages.visit import PERIODS, Visit
 from tillbook.server.wire import Endpoint, Handler, as_refusal, read_body
+from tillbook.store.page_queries import ROWS
 
 View = Callable[[Visit], Awaitable[Response]]
 Describe = Callable[[Visit], Awaitable[Form]]
@@ -43,7 +44,7 @@ class Site(ABC):
 
     def __init__(self, ledger: Embedded, **everywhere: object) -> None:
         self.ledger, self.root, self._cookie = ledger, f"/{self.name}", f"tillbook_{self.name}"
-        self.render = Renderer(self.name, root=self.root, **everywhere)
+        self.render = Renderer(self.name, root=self.root, PERIODS=PERIODS, ROWS=ROWS, **everywhere)
         self.endpoints: list[Endpoint] = []
         self._being_sent: WeakValueDictionary[tuple[str, str | None], asyncio.Lock] = WeakValueDictionary()
         for path, response in static_files().items():

@@ -6,13 +6,11 @@ from typing import NamedTuple
 from starlette.responses import Response
 
 from tillbook.errors import InvalidRequest
-from tillbook.money.amounts import DOLLAR, exact_dollars
+from tillbook.money.amounts import DOLLAR, cents, exact_dollars
 from tillbook.money.currencies import DECIMALS, NATIONAL, PAR, USD, to_local
 from tillbook.rules.account_records import AccountState
 from tillbook.server.pages import formats
 from tillbook.server.pages.visit import Visit
-
-_CENT = DOLLAR // 100
 
 
 class Told(InvalidRequest):
@@ -43,7 +41,7 @@ class Money(NamedTuple):
             units = exact_dollars(text)
         except InvalidRequest:
             raise Told("Write an amount like 25 or 1,000.50, with a point before any decimals.") from None
-        step = _CENT if in_cents and self.currency != USD else 1
+        step = cents(1) if in_cents and self.currency != USD else 1
         if not 0 < (amount := round(Fraction(units * DOLLAR * PAR, self.rate) / step) * step) <= 1_000_000 * DOLLAR:
             raise Told("That amount must be above zero, and at most a million dollars.")
         return amount
