@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 AXE := .venv/node_modules/axe-core/axe.min.js
 
-.PHONY: run test check bench chaos soak
+.PHONY: run test check bench chaos soak installs snapshots stored
 
 run: .venv/installed
 	$(BIN)/tillbook serve
@@ -26,6 +26,12 @@ soak: .venv/installed-dev
 	TILLBOOK_SOAK=1 $(BIN)/pytest -q -n auto -rfP tests/proof/test_interleavings.py
 	TILLBOOK_SOAK=1 $(BIN)/pytest -q -n auto tests/proof/test_simulation.py
 	TILLBOOK_SOAK=1 $(BIN)/pytest -q -n auto tests/model tests/reconciliation/test_a_whole_day.py tests/server/test_schema.py
+
+installs: .venv/installed-dev
+	$(BIN)/python -m tests.release.installs
+
+snapshots stored: .venv/installed-dev
+	$(BIN)/python -m tests.release $@
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

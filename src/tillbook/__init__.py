@@ -27,11 +27,9 @@ from tillbook.ledger.payment_reads import Onboarding
 from tillbook.ledger.sign_ins import PortalLink
 from tillbook.ledger.sync_ledger import Call, Ledger
 from tillbook.money.amounts import cents, format_usd, usd
-from tillbook.money.currencies import format_local
-from tillbook.pricing.price import Line, Price
+from tillbook.pricing.price import Price
 from tillbook.pricing.usage import Usage
 from tillbook.rules.account_records import Account, Allowance, AutoRefill, Balance
-from tillbook.rules.bill_records import Finding
 from tillbook.rules.budget_records import Budget
 from tillbook.rules.call_records import Charge, Hold
 from tillbook.rules.credit_records import Grant
@@ -62,7 +60,6 @@ __all__ = [
     "Earnings",
     "Entry",
     "ExchangeRate",
-    "Finding",
     "Forbidden",
     "Grant",
     "Hold",
@@ -73,7 +70,6 @@ __all__ = [
     "InvalidRequest",
     "Key",
     "Ledger",
-    "Line",
     "Listing",
     "Message",
     "NotFound",
@@ -99,7 +95,6 @@ __all__ = [
     "Usage",
     "UsageRow",
     "cents",
-    "format_local",
     "format_usd",
     "usd",
 ]

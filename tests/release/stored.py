@@ -1,0 +1,129 @@
+"""What each release stored, and the calls that it answered then. Every later release must answer them alike.
+
+    stored/VERSION/
+        tillbook.toml, migrations.json
+        sqlite/, postgres/      the database, spool/, and record.json.gz
+
+A call in a record is `[method, arguments, options, answer]`. Folders never change, so this file must go on reading all.
+"""
+
+import gzip
+import hashlib
+import json
+import subprocess
+import tomllib
+from collections.abc import Iterator
+from datetime import date, datetime
+from decimal import Decimal
+from importlib.resources import files
+from pathlib import Path
+
+from msgspec import Struct
+
+from tests.support import is_postgres, run_sql
+from tillbook import Usage
+
+STORED = Path(__file__).with_name("stored")
+VERSION = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text("utf-8"))["project"]["version"]
+
+
+def plain(value):
+    """As JSON, with each field of a record, also those at their default."""
+    match value:
+        case Struct():
+            return {name: plain(getattr(value, name)) for name in value.__struct_fields__}
+        case dict():
+            return {key: plain(item) for key, item in value.items()}
+        case list() | tuple() | Iterator():
+            return [plain(item) for item in value]
+        case date():
+            return value.isoformat()
+    return value
+
+
+def answer(ledger, method, arguments, options):
+    kinds = {"usage": lambda counts: Usage(**counts), "at": datetime.fromisoformat, "since": date.fromisoformat}
+    kinds |= {"usage_so_far": kinds["usage"], "expires_at": kinds["at"], "until": kinds["since"]}
+    typed = {name: kinds[name](value) if name in kinds else value for name, value in options.items()}
+    return getattr(ledger, method)(*arguments, **typed)
+
+
+def differences(then, now, where):
+    """A field that has been added is none."""
+    if isinstance(then, dict) and isinstance(now, dict):
+        for name, value in then.items():
+            yield from differences(value, now[name], f"{where}.{name}") if name in now else [f"{where}.{name} is gone"]
+    elif isinstance(then, list) and isinstance(now, list) and len(then) == len(now):
+        for number, pair in enumerate(zip(then, now, strict=True)):
+            yield from differences(*pair, f"{where}[{number}]")
+    elif then != now:
+        yield f"{where} was {then!r:.200}, and is {now!r:.200}"
+
+
+def configuration(folder, outside):
+    """The release's prices and reports, with its rails at stand-ins."""
+    saved = tomllib.loads((folder / "tillbook.toml").read_text("utf-8"), parse_float=Decimal)
+    rails = {
+        "stripe": saved["rails"]["stripe"] | outside.stripe.settings(),
+        "routable": saved["rails"]["routable"] | outside.routable.settings(),
+    }
+    reports = {name: saved["reconcile"]["lab"][name] for name in ("accounts", "approval_above")}
+    return {"pricing": saved["pricing"], "timezone": saved["timezone"], "rails": rails, "reconcile": {"lab": reports}}
+
+
+def migration_hashes():
+    folder = files("tillbook.store.migrations")
+    return {
+        f"{dialect}/{step.name}": hashlib.sha256(step.read_text("utf-8").encode()).hexdigest()
+        for dialect in ("postgres", "sqlite")
+        for step in sorted((folder / dialect).iterdir(), key=str)
+    }
+
+
+def empty_tables(url):
+    listed = "select name from sqlite_master where type = 'table'"
+    if is_postgres(url):
+        listed = "select tablename from pg_tables where schemaname = current_schema()"
+    counts = " union all ".join(f"select '{name}', count(*) from {name}" for (name,) in run_sql(url, listed))
+    return [name for name, rows in run_sql(url, counts) if not rows]
+
+
+def read_record(folder):
+    return json.loads(gzip.decompress((folder / "record.json.gz").read_bytes()))
+
+
+def new_database(postgres, name):
+    postgres.execute(f"create database {name}")
+    return postgres.url.replace("/postgres?", f"/{name}?")
+
+
+def restore_dump(dump, binaries, url):
+    command = [binaries / "psql", "-Xq", "--single-transaction", "-v", "ON_ERROR_STOP=1", "--file", dump, url]
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+
+
+def state_of_rails(outside):
+    return {"stripe": outside.stripe.objects, "routable": outside.routable.payables}
+
+
+def restore_rails(outside, state):
+    outside.stripe.objects |= state["stripe"]
+    outside.routable.payables += state["routable"]
+
+
+def disagreements(ledger, calls):
+    found = []
+    for method, arguments, options, then in calls:
+        now = plain(answer(ledger, method, arguments, options))
+        found += differences(then, now, f"{method}({', '.join(map(repr, arguments))})")
+    return found
+
+
+def finish(ledger, clock, endings):
+    """Background work takes the spool and the outbox. The endings do the rest, and then a month passes."""
+    clock.advance(minutes=5)
+    ledger.run_due()
+    found = disagreements(ledger, endings)
+    clock.advance(days=31)
+    ledger.run_due()
+    return found

@@ -1,0 +1,120 @@
+"""What each release stored opens whole in this one."""
+
+import gzip
+import json
+import shutil
+import tomllib
+from datetime import datetime
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import pytest
+
+from tests.release import stored
+from tests.release.surfaces import of_configuration
+from tests.server.receivers import webhook_receiver
+from tests.servers import client, serving
+from tests.support import Clock
+from tillbook import Ledger
+from tillbook.pricing.cards import PRICE_KEYS
+
+each_release = pytest.mark.parametrize("release", sorted(stored.STORED.glob("*")), ids=lambda folder: folder.name)
+
+
+def copy_of_sqlite(release, folder):
+    (path := folder / "ledger.db").write_bytes(gzip.decompress((release / "sqlite" / "ledger.db.gz").read_bytes()))
+    return str(path)
+
+
+@pytest.fixture
+def copy(request, release, dialect, tmp_path):
+    if dialect == "sqlite":
+        return copy_of_sqlite(release, tmp_path)
+    url = stored.new_database(request.getfixturevalue("postgres"), f"release_{release.name.replace('.', '_')}")
+    stored.restore_dump(release / "postgres" / "ledger.sql", request.getfixturevalue("postgres_binaries"), url)
+    return url
+
+
+def test_this_release_has_stored_its_data():
+    assert ".dev" in stored.VERSION or (stored.STORED / stored.VERSION).is_dir(), "Run make stored."
+
+
+@each_release
+def test_no_released_migration_has_changed(release):
+    released, now = json.loads((release / "migrations.json").read_text()), stored.migration_hashes()
+    changed = [name for name in released if now.get(name) != released[name]]
+    assert changed == [], f"Add a migration instead. If {release.name} is not out yet, remove it and run make stored."
+
+
+@each_release
+@pytest.mark.parametrize("dialect", ["sqlite", "postgres"])
+def test_a_database_and_its_spool_open_whole_and_their_work_is_finished(release, dialect, copy, outside, tmp_path):
+    assert stored.empty_tables(copy) == []
+    record, spool = stored.read_record(release / dialect), shutil.copytree(release / dialect / "spool", tmp_path / "s")
+    clock, config = Clock(datetime.fromisoformat(record["now"])), stored.configuration(release, outside)
+    stored.restore_rails(outside, record["rails"])
+    with webhook_receiver() as receiver:
+        config["webhooks"] = {"ops": receiver.settings | {"events": ["balance.low"]}}
+        with Ledger(copy, config=config, spool=spool, clock=clock, background=False) as ledger:
+            assert stored.disagreements(ledger, record["reads"]) == []
+            assert ledger.audit().problems == []
+            assert stored.disagreements(ledger, record["replays"]) == []
+            check_secrets(copy, clock, record["secrets"])
+
+            undelivered = [row for row in ledger.outbox() if row.destination == "webhook-ops"]
+            assert {row.state for row in undelivered} == {"dead", "pending"}
+            for row in undelivered:
+                if row.state == "dead":
+                    ledger.retry_outbox(row.id)
+            assert stored.finish(ledger, clock, record["endings"]) == []
+            delivered = [json.loads(body) for body, _ in receiver.requests]
+            assert [row.id for row in undelivered if row.body not in delivered] == []
+            assert (list(ledger.outbox()), list(spool.iterdir())) == ([], [])
+            assert stored.disagreements(ledger, record["standing"]) == []
+            assert ledger.audit().problems == []
+
+
+def check_secrets(database, clock, secrets):
+    with serving(database, clock=clock) as server, client(server, None) as http:
+        for name, status in (("key", 200), ("token", 200), ("revoked", 401)):
+            assert http.get("/v1/me", headers={"authorization": f"Bearer {secrets[name]}"}).status_code == status
+        entered = http.get(urlsplit(secrets["portal"]).path)
+        assert entered.status_code < 400
+        assert entered.cookies
+
+
+@each_release
+def test_a_configuration_file_opens_and_sets_the_same_prices(release, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("EXAMPLE_SECRET", "0" * 32)
+    monkeypatch.setenv("EXAMPLE_STRIPE_KEY", "sk_test_example")
+    prices = [call for call in stored.read_record(release / "sqlite")["reads"] if call[0] in ("price", "price_books")]
+    with Ledger(copy_of_sqlite(release, tmp_path), config=release / "tillbook.toml", background=False) as ledger:
+        assert stored.disagreements(ledger, prices) == []
+
+
+def test_the_configuration_that_a_release_stores_has_every_key():
+    def has(value, path):
+        if isinstance(value, list) and path:
+            return any(has(item, path) for item in value)
+        if not (path and isinstance(value, dict)):
+            return not path
+        return any(has(item, path[1:]) for name, item in value.items() if path[0] in ("*", name))
+
+    file = tomllib.loads(Path(__file__).with_name("every_key.toml").read_text("utf-8"))
+    keys = [subject.split()[1:] for subject in of_configuration()]
+    absent = {".".join(key) for key in keys if not has(file, key) and key[-1] not in PRICE_KEYS}
+    assert absent == {"price_updates.file", "rates.url"}  # Each of these sections takes a url or a file.
+
+
+@pytest.mark.parametrize(
+    ("now", "found"),
+    [
+        ({"rows": [{"amount": 5, "added": 1}], "added": None}, []),
+        ({"rows": [{"amount": 6}]}, ["read.rows[0].amount was 5, and is 6"]),
+        ({"rows": [{}]}, ["read.rows[0].amount is gone"]),
+        ({"rows": []}, ["read.rows was [{'amount': 5}], and is []"]),
+    ],
+)
+def test_only_an_added_field_passes_for_the_same_answer(now, found):
+    assert list(stored.differences({"rows": [{"amount": 5}]}, now, "read")) == found
