@@ -11,6 +11,10 @@ from tillbook import Ledger
 from tillbook.cli.main import app
 
 
+def words(text):
+    return " ".join(text.split())
+
+
 class Shell:
     """Runs `tillbook` in an empty folder, and checks its exit status."""
 

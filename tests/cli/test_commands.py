@@ -6,12 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from tests.cli.conftest import words
 from tests.support import MINI, chat_response, journal, run_sql
 from tillbook import HoldClosed, usd
-
-
-def words(text):
-    return " ".join(text.split())
 
 
 def test_a_first_day_on_either_database(tillbook, url, monkeypatch):

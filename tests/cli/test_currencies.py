@@ -3,7 +3,7 @@
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from tests.cli.test_operations import words
+from tests.cli.conftest import words
 from tillbook import usd
 
 

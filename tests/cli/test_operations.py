@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.cli.conftest import words
 from tests.postgres_server import free_port
 from tests.servers import serving
 from tests.support import MINI, chat_response
@@ -24,10 +25,6 @@ def anywhere(request, tillbook, acme, monkeypatch):
         monkeypatch.setenv("TILLBOOK_DATABASE", server)
         monkeypatch.setenv("TILLBOOK_TOKEN", acme.create_token("ops", role="admin").secret)
         yield tillbook
-
-
-def words(text):
-    return " ".join(text.split())
 
 
 def test_budgets(anywhere, acme):

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from tests.cli.test_operations import words
+from tests.cli.conftest import words
 from tests.server.outside import BACK
 from tests.servers import client, serving
 from tests.support import Clock

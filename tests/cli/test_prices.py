@@ -4,8 +4,13 @@ import re
 from pathlib import Path
 
 import pytest
+from starlette.applications import Starlette
+from starlette.responses import Response
+from starlette.routing import Route
 
+from tests.cli.conftest import words
 from tests.pricing.catalogs import ONE, USAGE, lab, model, saved
+from tests.servers import in_thread
 
 
 @pytest.fixture
@@ -15,7 +20,7 @@ def priced(tillbook, acme):
 
 
 def lines(output):
-    return [" ".join(line.split()) for line in output.splitlines() if line]
+    return [words(line) for line in output.splitlines() if line]
 
 
 def test_update_approve_roll_back_and_reprice(tillbook, acme, priced):
@@ -54,6 +59,13 @@ def test_a_rollback_of_settings_says_that_the_file_would_undo_it(tillbook, acme)
         "Change [pricing] in tillbook.toml too, or the next command will store it again.",
         "`tillbook prices reprice 2` shows how the charges of that book would be corrected.",
     ]
+
+
+def test_a_feed_is_not_read_far_past_its_limit(tillbook, acme):
+    feed = Response(b" " * 2**26, headers={"content-length": str(2**40)})
+    with in_thread(Starlette(routes=[Route("/", feed)])) as url:
+        Path("tillbook.toml").write_text(f'price_updates.url = "{url}"')
+        assert "at most 32 MiB" in tillbook("prices update --download", status=1)
 
 
 def test_an_accounts_markup(tillbook, priced):

@@ -6,12 +6,11 @@ import pytest
 
 from tests.rails.stand_ins import adyen, stripe
 from tests.rails.stand_ins.base import Webhook
-from tests.rails.till import BACK, FEE, WITH_WEBHOOKS, WITHOUT_WEBHOOKS, on, on_both_databases
+from tests.rails.till import BACK, BOUGHT, FEE, REVOKED, WITH_WEBHOOKS, WITHOUT_WEBHOOKS, on, on_both_databases
 from tests.support import journal
 from tillbook import IdempotencyConflict, InvalidRequest, Unavailable, usd
 
 ALL = (*WITH_WEBHOOKS, *WITHOUT_WEBHOOKS)
-BOUGHT = [("grant", usd("25"))]
 
 OPENING = {
     "stripe": "/checkout/sessions",
@@ -194,17 +193,9 @@ def test_a_checkout_that_never_opened_ends_by_itself(till, provider):
     assert ([top_up.state for top_up in till.ledger.top_ups("acme")], till.errands()) == (["failed"], [])
 
 
-@pytest.mark.parametrize(
-    ("provider", "wrong"),
-    [
-        ("stripe", {"secret_key": "sk_test_revoked"}),
-        ("paypal", {"client_secret": "revoked"}),
-        ("adyen", {"api_key": "revoked"}),
-    ],
-    indirect=["provider"],
-)
-def test_a_checkout_that_the_provider_refuses_fails_with_the_cause(till, provider, wrong):
-    till.set_up(provider.name, provider.settings() | wrong)
+@on(*REVOKED)
+def test_a_checkout_that_the_provider_refuses_fails_with_the_cause(till, provider):
+    till.set_up(provider.name, provider.settings() | REVOKED[provider.name])
     with pytest.raises(InvalidRequest, match="answered 401") as refusal:
         till.top_up(provider)
     [top_up] = till.ledger.top_ups("acme")

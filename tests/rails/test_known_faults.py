@@ -7,11 +7,9 @@ import pytest
 from stripe import Event, StripeObject, Webhook
 
 from tests.rails.stand_ins import adyen, stripe
-from tests.rails.till import WITH_WEBHOOKS, on, on_both_databases
+from tests.rails.till import BOUGHT, WITH_WEBHOOKS, on, on_both_databases
 from tests.support import journal
 from tillbook import usd
-
-BOUGHT = [("grant", usd("25"))]
 
 
 @on_both_databases

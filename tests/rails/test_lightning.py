@@ -31,8 +31,7 @@ def server():
 
 @pytest.fixture
 def node(server):
-    """A new node, behind the same server."""
-    server.__init__()
+    server.reset()
     yield server
     assert server.violations == []
 

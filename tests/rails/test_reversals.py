@@ -2,18 +2,11 @@
 
 import pytest
 
-from tests.rails.till import WITH_WEBHOOKS, WITHOUT_WEBHOOKS, on, on_both_databases
+from tests.rails.till import BOUGHT, REVOKED, WITH_WEBHOOKS, WITHOUT_WEBHOOKS, on, on_both_databases
 from tests.support import journal, run_sql
 from tillbook import InvalidRequest, TillbookError, usd
 
 HALF, WHOLE = 1303, 2606
-BOUGHT = ("grant", usd("25"))
-
-REFUSED = {
-    "stripe": {"secret_key": "sk_test_revoked"},
-    "paypal": {"client_secret": "revoked"},
-    "adyen": {"api_key": "revoked"},
-}
 
 
 @pytest.fixture
@@ -37,7 +30,7 @@ def test_refunds_claw_back_pro_rata_and_add_up_to_the_principal(till, provider, 
     till.tell(provider, provider.refund(payment, 1000).webhooks * 2)
     assert till.balance == usd("25") - usd("9.593246")  # 25 * 1000 / 2606
     till.tell(provider, provider.refund(payment, 1606).webhooks * 2)
-    assert journal(till.ledger) == [BOUGHT, ("clawback", -usd("9.593246")), ("clawback", -usd("15.406754"))]
+    assert journal(till.ledger) == [*BOUGHT, ("clawback", -usd("9.593246")), ("clawback", -usd("15.406754"))]
 
 
 @on(*WITH_WEBHOOKS)
@@ -58,7 +51,7 @@ def test_a_refund_that_fails_restores_the_credit_for_good(till, provider, paymen
     refund = provider.refund(payment, HALF)
     till.tell(provider, refund.webhooks)
     till.tell(provider, provider.fail_refund(refund.id) * 2 + refund.webhooks)
-    assert journal(till.ledger) == [BOUGHT, ("clawback", -usd("12.50")), ("restoration", usd("12.50"))]
+    assert journal(till.ledger) == [*BOUGHT, ("clawback", -usd("12.50")), ("restoration", usd("12.50"))]
 
 
 @on(*WITH_WEBHOOKS)
@@ -68,7 +61,7 @@ def test_a_dispute_takes_everything_until_it_is_won(till, provider, payment, out
     till.tell(provider, dispute.webhooks)
     assert (till.balance, till.reviews()) == (0, [("dispute", dispute.id)])
     till.tell(provider, getattr(provider, outcome)(dispute.id) * 2 + dispute.webhooks)
-    assert journal(till.ledger) == [BOUGHT, ("clawback", -usd("25")), *afterwards]
+    assert journal(till.ledger) == [*BOUGHT, ("clawback", -usd("25")), *afterwards]
 
 
 @on_both_databases
@@ -87,7 +80,7 @@ def test_a_refund_before_its_payment_waits_raises_an_alert_and_is_applied(till, 
 
     provider.is_down = False
     till.tell(provider, paying.webhooks)
-    assert (inbox_size(till), journal(till.ledger)) == (0, [BOUGHT, ("clawback", -usd("12.50"))])
+    assert (inbox_size(till), journal(till.ledger)) == (0, [*BOUGHT, ("clawback", -usd("12.50"))])
 
 
 @on(*WITH_WEBHOOKS)
@@ -114,7 +107,7 @@ def test_an_operators_refund_takes_the_credit_first_and_exactly_that(till, provi
     [made] = provider.refunds(payment)
     till.tell(provider, made.webhooks * 2)
     assert refunds_of(till, payment) == [(made.id, 1000, "succeeded")]
-    assert journal(till.ledger) == [BOUGHT, ("clawback", -usd("10"))]
+    assert journal(till.ledger) == [*BOUGHT, ("clawback", -usd("10"))]
 
 
 @on(*WITH_WEBHOOKS)
@@ -150,7 +143,7 @@ def test_an_operators_refund_that_is_not_made_restores_the_credit(till, provider
         till.tell(provider, provider.fail_refund(refund.id))
     till.wait(minutes=5)
     assert [state for *_, state in refunds_of(till, payment)] == [ending]
-    assert journal(till.ledger) == [BOUGHT, ("clawback", -usd("10")), ("restoration", usd("10"))]
+    assert journal(till.ledger) == [*BOUGHT, ("clawback", -usd("10")), ("restoration", usd("10"))]
     assert (till.reviews(), till.errands()) == ([("refund_failed", refund.own_id)], [])
 
 
@@ -167,13 +160,13 @@ def test_an_operators_refund_whose_answer_is_lost_is_made_once(till, provider, p
     till.wait(minutes=1)
     [made] = provider.refunds(payment)
     assert refunds_of(till, payment) == [(made.id, 1000, "succeeded")]
-    assert (journal(till.ledger), till.errands()) == ([BOUGHT, ("clawback", -usd("10"))], [])
+    assert (journal(till.ledger), till.errands()) == ([*BOUGHT, ("clawback", -usd("10"))], [])
 
 
 @on(*WITH_WEBHOOKS)
 @pytest.mark.parametrize(("action", "made", "balance"), [("retry", 1, "15"), ("drop", 0, "25")])
 def test_a_dead_refund_keeps_its_credit_until_it_is_retried_or_dropped(till, provider, payment, action, made, balance):
-    till.set_up(provider.name, provider.settings() | REFUSED[provider.name])
+    till.set_up(provider.name, provider.settings() | REVOKED[provider.name])
     till.ledger.refund_payment(payment, usd("10"), reason="asked")
     dead = till.exhaust_errand()
     assert till.balance == usd("15")
@@ -191,7 +184,7 @@ def test_a_dead_refund_keeps_its_credit_until_it_is_retried_or_dropped(till, pro
 def test_a_dropped_refund_that_was_made_after_all_takes_the_credit_again(till, provider, payment):
     provider.lose_next_answer("POST", "/refund")
     till.ledger.refund_payment(payment, usd("10"), reason="asked")
-    till.set_up(provider.name, provider.settings() | REFUSED[provider.name])
+    till.set_up(provider.name, provider.settings() | REVOKED[provider.name])
     till.ledger.resolve_outbox(till.exhaust_errand().id, action="drop")
     assert till.balance == usd("25")
 
@@ -206,4 +199,4 @@ def test_where_the_rail_cannot_refund_an_operator_records_their_own_transfer(til
         till.ledger.refund_payment(payment, usd("10"), reason="asked")
     for _ in range(2):
         till.ledger.refund_payment(payment, usd("10"), reason="asked", reference="transfer-1")
-    assert journal(till.ledger) == [BOUGHT, ("clawback", -usd("10"))]
+    assert journal(till.ledger) == [*BOUGHT, ("clawback", -usd("10"))]

@@ -40,8 +40,7 @@ def stand_in():
 
 @pytest.fixture
 def stripe(stand_in):
-    """Emptied for each test, which is quicker than a new server."""
-    stand_in.__init__()
+    stand_in.reset()
     stand_in.clock = Clock()
     yield stand_in
     assert stand_in.violations == []

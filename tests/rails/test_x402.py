@@ -101,7 +101,7 @@ def servers():
 def facilitator(servers):
     """A new chain and wallet, behind the same servers."""
     facilitator, _ = servers
-    facilitator.__init__()
+    facilitator.reset()
     yield facilitator
     assert facilitator.violations == []
 

@@ -18,6 +18,14 @@ BACK = "https://shop.example/back"
 FEE = {"fee_bps": 290, "fee_fixed": "0.30"}
 """On $25.00 it is $1.06."""
 
+BOUGHT = [("grant", usd("25"))]
+REVOKED = {
+    "stripe": {"secret_key": "sk_test_revoked"},
+    "paypal": {"client_secret": "revoked"},
+    "adyen": {"api_key": "revoked"},
+}
+
+
 WITH_WEBHOOKS = ("stripe", "paypal", "adyen")
 WITHOUT_WEBHOOKS = ("x402", "lightning")
 
