@@ -71,7 +71,7 @@ class Story:
         for account in ("tōkyō", "debtor", "ada", "fan", "disputer", "refiller"):
             self.write("create_account", account)
         self.write("grant", "acme", usd(300), reason="bought", kind="purchased", payment_id="wire-1", actor="ops")
-        self.write("grant", "acme", usd(1), reason="trial", expires_at=self.clock.after(days=1).isoformat())
+        self.write("grant", "acme", usd(4), reason="trial", expires_at=self.clock.after(days=1).isoformat())
         self.write(
             "grant", "acme", usd(2), reason="gift", expires_at=self.clock.after(days=20).isoformat(), draw_order=5
         )
@@ -139,7 +139,8 @@ class Story:
 
         self.write("refund_payment", payment := self._buy("acme"), usd(3), reason="unused")
         self._hear(self.stripe.refund(payment, 100).webhooks)
-        self._hear(self.stripe.win(self.stripe.dispute(self._buy("acme")).id))
+        self._hear((dispute := self.stripe.dispute(self._buy("acme"))).webhooks)
+        self._hear(self.stripe.win(dispute.id))
 
         self.write("set_listing", "poet", owner="ada", markup_bps=10_000)
         self.write("set_listing", "own/llama", owner="ada", kind="model", hosted=True)

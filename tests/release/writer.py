@@ -13,15 +13,17 @@ from contextlib import closing
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory, gettempdir
+from typing import get_type_hints
 from unittest.mock import patch
 
 from tests.postgres_server import PostgresServer, find_binaries
+from tests.pricing.catalogs import saved
 from tests.release import stored
 from tests.release.story import Story, catalog
 from tests.server.outside import running
 from tests.server.receivers import webhook_receiver
 from tests.support import NOON, Clock, is_postgres
-from tillbook import Ledger, usd
+from tillbook import Entry, Ledger, usd
 from tillbook.providers.catalog import parse
 
 
@@ -52,16 +54,18 @@ def write_release():
 
 
 def _write_ledger(url, folder, binaries):
-    clock = Clock(NOON.replace(day=21))
+    clock = Clock(NOON.replace(month=11, day=29))
     with running(NOON.date()) as outside, TemporaryDirectory() as scratch:
         config = stored.configuration(folder.parent, outside)
-        _begin(url, config, clock)
+        _begin(url, config, clock, scratch)
         with Ledger(url, config=config, clock=clock, background=False) as ledger:
             story = Story(ledger, url, config, clock, outside, Path(scratch))
             story.tell()
             record = {"now": clock().isoformat(), "secrets": story.secrets, "reads": story.answers(story.reads())}
             record["rails"] = json.loads(json.dumps(stored.state_of_rails(outside)))
             assert stored.empty_tables(url) == []
+            kinds = {entry.kind for entry in ledger.journal()}
+            assert kinds == set(get_type_hints(Entry)["kind"]), "The story lacks a kind of entry."
             shutil.copytree(Path(scratch, "spool"), folder / "spool")
             _dump(url, folder, binaries)
             record["replays"] = story.answers(story.writes)
@@ -75,13 +79,14 @@ def _write_ledger(url, folder, binaries):
     (folder / "record.json.gz").write_bytes(gzip.compress(json.dumps(record).encode(), mtime=0))
 
 
-def _begin(url, config, clock):
-    """What needs other settings: an overrun that the house absorbs, and deliveries that are done, dead and waiting."""
+def _begin(url, config, clock, folder):
+    """What needs another month or other settings: a rollover, an absorbed overrun, scheduled runs and deliveries."""
     with webhook_receiver() as receiver:
-        earlier = config | {"pricing": {"overrun": "absorb"}}
+        earlier = config | {"pricing": {"overrun": "absorb"}, "price_updates": {"file": str(saved(catalog(), folder))}}
         earlier["webhooks"] = {"ops": receiver.settings | {"events": ["balance.debt"]}}
         with Ledger(url, config=earlier, clock=clock, background=False) as ledger:
-            ledger.create_account("early", credit_limit=usd(1))
+            ledger.set_allowance(ledger.create_account("early").id, usd(5), rollover_cap=usd(2))
+            clock.advance(days=22)
             assert ledger.settle(ledger.reserve("early", amount=100).id, amount=150).absorbed
             for receiver.status, tries in ((200, 1), (400, 8), (400, 1)):
                 ledger.record(ledger.create_account(f"late-{receiver.status}-{tries}").id, amount=5)
