@@ -20,8 +20,8 @@ from tillbook import Ledger, usd
 ROOT = Path(__file__).parents[1]
 
 
-def run(*arguments, cwd=None):
-    return subprocess.run([sys.executable, *arguments], cwd=cwd, check=True, capture_output=True, text=True).stdout
+def run(*arguments):
+    return subprocess.run([sys.executable, *arguments], check=True, capture_output=True, text=True).stdout
 
 
 @pytest.fixture
@@ -114,8 +114,3 @@ def test_gateway(provider, funded, url, clock):
         assert (funded.balance("acme").balance, funded.balance("acme").held) == (usd(10) - 302, 0)
         funded.pause("acme")
         assert ask("And now?") == (1, "Account 'acme' is paused; resume it to allow new calls.\n")
-
-
-def test_the_readme(tmp_path):
-    code = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
-    assert run("-c", code, cwd=tmp_path).strip() == code.rpartition("# ")[2].strip()

@@ -1,0 +1,308 @@
+"""For each entry of the runbook: raise its alert, yield the ids that it names, and then yield whether it has ended."""
+
+from contextlib import suppress
+from datetime import UTC, datetime
+
+import pytest
+
+from tests.server.receivers import webhook_receiver
+from tests.support import MINI, chat_response, poison_entries, run_sql
+from tillbook import BudgetExceeded, HoldClosed, Usage, usd
+
+TROUBLES = {}
+
+
+def raises(*alerts):
+    def register(trouble):
+        TROUBLES.update(dict.fromkeys(alerts, trouble))
+        return trouble
+
+    return register
+
+
+def hold(business):
+    business.fund()
+    return business.ledger.reserve("acme", model=MINI, input_tokens=10_000, max_output_tokens=1_000)
+
+
+def metric(business, name):
+    lines = business.visitor.get("/metrics").text.splitlines()
+    return max(float(line.split()[-1]) for line in lines if line.startswith(name))
+
+
+def payout(business, status):
+    business.earn("250")
+    business.onboard(business.routable)
+    business.tell(business.routable, [business.routable.set_status(business.ledger.pay_out("ada").id, status)])
+
+
+@raises("balance.low")
+def low_balance(business):
+    business.fund("6")
+    business.ledger.set_low_balance("acme", usd(5))
+    business.ledger.charge("acme", amount=usd(2))
+    yield
+    yield business.balance > usd(5)
+
+
+@raises("balance.debt")
+def debt(business):
+    business.ledger.record("acme", amount=usd(2))
+    yield
+    yield business.balance == 0
+
+
+@raises("budget.threshold")
+def full_budget(business):
+    business.fund()
+    business.ledger.set_budget("monthly", account="acme", limit=usd(10), window="month")
+    business.ledger.charge("acme", amount=usd(9))
+    with suppress(BudgetExceeded):
+        business.ledger.charge("acme", amount=usd(9))
+    yield {"BUDGET": "monthly", "KEY": business.ledger.create_key("acme").id}
+    yield business.ledger.charge("acme", amount=usd(9))
+
+
+@raises("payment.received")
+def payment(business):
+    business.buy(business.stripe)
+    yield
+    yield business.balance == usd(25)
+
+
+@raises("payment.failed")
+def bounced_debit(business):
+    paying = business.stripe.start_ach(business.top_up(business.stripe, method="ach"))
+    business.tell(business.stripe, paying.webhooks)
+    business.tell(business.stripe, business.stripe.bounce_ach(paying.payment_id))
+    yield
+    yield sorted(top_up.state for top_up in business.ledger.top_ups("acme")) == ["failed", "open"]
+
+
+@raises("payment.reversed")
+def chargeback_of_spent_credit(business):
+    payment = business.buy(business.stripe)
+    business.ledger.charge("acme", amount=usd(20))
+    business.tell(business.stripe, business.stripe.dispute(payment).webhooks)
+    yield {"PAYMENT": payment}
+    yield business.ledger.reserve("acme", amount=usd(1))
+
+
+@raises("refill.paused")
+def declined_card(business):
+    business.clock.advance(days=-1)
+    business.save_card(business.stripe)
+    business.stripe.declines = True
+    business.refill()
+    for _ in range(3):
+        business.wait(hours=7)
+    business.stripe.declines = False
+    yield
+    business.wait(seconds=1)
+    yield business.balance == usd(25)
+
+
+@raises("payout.changed")
+def canceled_payout(business):
+    payout(business, "canceled")
+    yield {"CREATOR": "ada"}
+    yield business.earnings == (0, usd(250))
+
+
+@raises("prices.changed")
+def bad_prices(business):
+    business.quote(1)
+    yield {"BOOK": business.quote(1.5).price_book}
+    yield business.balance == usd(-2)
+
+
+@raises("audit.failed")
+def wrong_counter(business):
+    business.fund()
+    run_sql(business.database, "update accounts set held = 1 where id = 'acme'")
+    business.configure(audit_every_hours=24)
+    business.wait(seconds=1)
+    yield
+    yield business.ledger.balance("acme").held == 0
+
+
+@raises("run.failed")
+def unreadable_report(business):
+    (report := business.reports / "day.csv").write_text("what,is\nthis,file\n")
+    business.configure(reconcile=business.config["reconcile"])
+    business.wait(seconds=1)
+    report.write_text("provider_request_id,input_tokens\nunseen,1\n")
+    yield
+    yield any(run.result for run in business.ledger.runs("reconciliation"))
+
+
+@raises("review.opened")
+def any_item(business):
+    next(late_usage(business))
+    yield
+    yield len(list(business.ledger.reviews())) == 1  # Looking resolves nothing.
+
+
+@raises("settle_after_release")
+def late_usage(business):
+    business.ledger.release(id := hold(business).id)
+    with suppress(HoldClosed):
+        business.ledger.settle(id, amount=usd(1))
+    yield
+    yield business.balance == usd(99)
+
+
+@raises("release_after_charge")
+def late_release(business):
+    business.ledger.settle(id := hold(business).id, amount=usd(1))
+    business.ledger.release(id)
+    yield
+    yield business.balance == usd(100)
+
+
+@raises("unpriced_usage")
+def unit_with_no_price(business):
+    business.quote(1)
+    charge = business.ledger.record("acme", model="corner/tiny", usage=Usage(input_tokens=10, web_searches=1))
+    yield
+    yield business.ledger.get_charge(charge.id).amount == usd("0.05")
+
+
+@raises("never_settled")
+def forgotten_settle(business):
+    business.fund()
+    with pytest.warns(match="hold"), business.ledger.meter("acme", model=MINI, input_tokens=10_000):
+        pass
+    yield
+    yield business.balance == usd(100) - 360
+
+
+@raises("unconfirmed_call")
+def unanswered_call(business):
+    gateway = {"authorization": f"Bearer {business.ledger.create_token('edge', role='gateway').secret}"}
+    business.visitor.post(f"/v1/holds/{hold(business).id}/release", json={"unconfirmed": True}, headers=gateway)
+    yield
+    yield business.balance == usd(100) - 360
+
+
+@raises("dead_settle", "tillbook_outbox_dead_rows")
+def dead_settle(business):
+    business.clock.advance(days=-3)
+    business.ledger.settle(hold(business).id, amount=usd(1), defer=True, actor="poison")
+    with poison_entries(business.database, "actor"):
+        for _ in range(8):
+            business.wait(hours=6)
+    assert metric(business, "tillbook_outbox_dead_rows") == 1
+    yield
+    business.wait(seconds=1)
+    yield (business.balance, metric(business, "tillbook_outbox_dead_rows")) == (usd(99), 0)
+
+
+@raises("dead_delivery")
+def refused_refund(business):
+    business.clock.advance(days=-3)
+    payment = business.buy(business.stripe)
+    business.stripe.before = lambda method, path: 401
+    business.ledger.refund_payment(payment, reason="asked")
+    business.exhaust_errand()
+    business.stripe.before = lambda method, path: None
+    yield
+    business.wait(seconds=1)
+    yield len(business.stripe.refunds(payment)) == 1
+
+
+@raises("unmatched_payment")
+def stray_payment(business):
+    business.tell(business.stripe, (paying := business.stripe.pay_elsewhere()).webhooks)
+    yield {"PAYMENT": paying.payment_id}
+    yield business.balance == usd(25)
+
+
+@raises("unmatched_reversal")
+def refund_from_another_rail(business):
+    payment = business.stripe.pay_elsewhere().payment_id
+    business.ledger.record_payment("acme", usd(25), payment_id=payment, rail="bank")
+    business.tell(business.stripe, business.stripe.refund(payment, 2500).webhooks)
+    yield {"PAYMENT": payment}
+    yield business.balance == 0
+
+
+@raises("payment_in_doubt")
+def refund_of_an_unknown_payment(business):
+    business.clock.advance(hours=-2)
+    payment = business.stripe.pay_elsewhere().payment_id
+    business.tell(business.stripe, business.stripe.refund(payment, 1000).webhooks)
+    business.wait(hours=1)
+    yield {"PAYMENT": payment}
+    business.wait(seconds=1)
+    yield business.balance == usd(15)
+
+
+@raises("dispute")
+def dispute(business):
+    disputed = business.stripe.dispute(payment := business.buy(business.stripe))
+    business.tell(business.stripe, disputed.webhooks)
+    yield {"PAYMENT": payment}
+    business.tell(business.stripe, business.stripe.win(disputed.id))
+    yield business.balance == usd(25)
+
+
+@raises("refund_failed")
+def rejected_refund(business):
+    payment = business.buy(business.stripe)
+    business.stripe.rejects_refunds = True
+    business.ledger.refund_payment(payment, reason="asked")
+    business.stripe.rejects_refunds = False
+    yield {"PAYMENT": payment}
+    yield (business.balance, len(business.stripe.refunds(payment))) == (0, 1)
+
+
+@raises("payout_failed")
+def stalled_payout(business):
+    payout(business, "failed")
+    yield {"CREATOR": "ada"}
+    [stalled] = business.ledger.payouts("ada")
+    business.tell(business.routable, [business.routable.set_status(stalled.id, "canceled")])
+    yield business.earnings == (usd(250), 0)
+
+
+@raises("large_correction")
+def large_correction(business):
+    business.fund()
+    business.ledger.record("acme", model=MINI, response=chat_response(1, 0, id="chatcmpl-1"))
+    (report := business.reports / "day.csv").write_text("provider_request_id,input_tokens\nchatcmpl-1,100000000\n")
+    business.ledger.reconcile("openai", file=report)
+    yield
+    yield business.balance == usd(85)
+
+
+@raises("price_change")
+def drastic_price(business):
+    business.quote(1)
+    business.quote(5)
+    yield
+    yield business.ledger.price("corner/tiny", usage=Usage(input_tokens=1_000_000)).amount == usd(5)
+
+
+@raises("tillbook_database_up")
+def after_an_outage(business):
+    """The entry's commands are for afterwards. tests/remote has the outage itself."""
+    yield
+    yield metric(business, "tillbook_database_up") == 1
+
+
+@raises("tillbook_outbox_oldest_age_seconds")
+def receiver_down(business):
+    receiver = business.stack.enter_context(webhook_receiver())
+    receiver.status = 503
+    business.configure(webhooks={"ops": receiver.settings | {"events": ["balance.debt"]}})
+    business.clock.advance(hours=-1)
+    business.ledger.record("acme", amount=usd(1))
+    business.wait(seconds=1)
+    business.clock.now = datetime.now(UTC)
+    assert metric(business, "tillbook_outbox_oldest_age_seconds") > 3000
+    receiver.status = 200
+    [row] = business.ledger.outbox(state="pending")
+    yield {"ROW": row.id}
+    business.wait(seconds=1)
+    yield metric(business, "tillbook_outbox_oldest_age_seconds") == 0
