@@ -246,9 +246,9 @@ class Story:
         return calls + [(method, [account.id], {}) for account in ledger.accounts() for method in of_each.split()]
 
     def standing(self):
-        """Reads with no ids in their answers, which are new in each run."""
+        """Reads with no new ids or sequence numbers, which differ between runs since jobs work side by side."""
         calls = [(method, [], {}) for method in ("trial_balance", "size", "budgets", "held_prices")]
-        each = ("balance", "budgets", "earnings", "holds", "grants")
+        each = ("balance", "budgets", "earnings", "holds")
         return calls + [(method, [account.id], {}) for account in self.ledger.accounts() for method in each]
 
     def answers(self, calls):
