@@ -33,15 +33,19 @@ installs: .venv/installed-dev
 snapshots stored: .venv/installed-dev
 	$(BIN)/python -m tests.release $@
 
-.venv/installed: pyproject.toml
+$(BIN)/pip:
 	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
-.venv/installed-dev: .venv/installed
-	$(BIN)/pip install --quiet --no-compile --editable '.[dev]'
-	touch $@
+# uv, because pip takes minutes over the SDKs that the tests use.
+.venv/installed-dev: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet uv==0.13.8
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[dev]'
+	touch .venv/installed $@
 
-$(AXE): Makefile | .venv/installed
+$(AXE): Makefile | $(BIN)/pip
 	npm install --silent --prefix .venv --no-save --no-package-lock --ignore-scripts axe-core@4.14.1
 	touch $@

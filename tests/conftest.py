@@ -18,6 +18,14 @@ settings.load_profile("seeded")
 
 _names = count()
 _RECURSION_LIMIT = sys.getrecursionlimit()
+_EMPTY_THE_TABLES = """
+    do $$ declare name text; begin
+        create schema if not exists reused;
+        set local session_replication_role = replica;  -- Or the journal would refuse.
+        for name in select tablename from pg_tables where schemaname = 'reused' and tablename <> 'tillbook_versions'
+        loop execute format('delete from reused.%I', name); end loop;
+    end $$
+"""
 
 
 def pytest_collection_finish():
@@ -41,8 +49,9 @@ def postgres_binaries():
 
 @pytest.fixture(scope="session")
 def postgres(postgres_binaries):
-    # It gets a schema for each test, and none is used for long enough to need a vacuum.
-    with PostgresServer(postgres_binaries, "autovacuum = off\n") as server:
+    # It gets a schema for each test, and none is used for long enough to need a vacuum or a standby.
+    settings = "autovacuum = off\nwal_level = minimal\nmax_wal_senders = 0\n"
+    with PostgresServer(postgres_binaries, settings) as server:
         yield server
 
 
@@ -56,6 +65,13 @@ def new_postgres_url(postgres):
         return f"{postgres.url}&search_path={schema}"
 
     return make
+
+
+@pytest.fixture
+def emptied_postgres_url(postgres):
+    """For a test that leaves the tables' definitions alone. Making them takes longer than most tests."""
+    run_sql(postgres.url, _EMPTY_THE_TABLES)
+    return f"{postgres.url}&search_path=reused"
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

@@ -13,7 +13,7 @@ def place(request):
 
 @pytest.fixture
 def url(place, request, tmp_path):
-    return request.getfixturevalue("new_postgres_url")() if place == "postgres" else str(tmp_path / "ledger.db")
+    return request.getfixturevalue("emptied_postgres_url") if place == "postgres" else str(tmp_path / "ledger.db")
 
 
 @pytest.fixture

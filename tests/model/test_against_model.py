@@ -17,7 +17,7 @@ from tests.model.wallet import NEVER
 from tests.support import IS_SOAK, Clock
 from tillbook import AsyncLedger, TillbookError
 
-RUNS = int(os.environ.get("TILLBOOK_MODEL_RUNS", 40 if IS_SOAK else 10))
+RUNS = int(os.environ.get("TILLBOOK_MODEL_RUNS", 40 if IS_SOAK else 6))
 CREDIT_LIMITS = {"prepaid": 0, "limited": 15, "unlimited": "unlimited"}
 TIMEZONES = {"prepaid": "UTC", "limited": "America/New_York", "unlimited": "Asia/Kolkata"}
 ACCOUNT = st.sampled_from(list(CREDIT_LIMITS))

@@ -59,8 +59,10 @@ class _Resource:
 
 
 def routes_of(endpoints: Sequence[Endpoint]) -> list[Route]:
-    paths = dict.fromkeys(endpoint.path for endpoint in endpoints)
-    return [Route(path, _Resource(e for e in endpoints if e.path == path)) for path in paths]
+    by_path: dict[str, list[Endpoint]] = {}
+    for endpoint in endpoints:
+        by_path.setdefault(endpoint.path, []).append(endpoint)
+    return [Route(path, _Resource(methods)) for path, methods in by_path.items()]
 
 
 def as_refusal(error: Exception) -> TillbookError:
