@@ -7,9 +7,9 @@ import pytest
 
 from tests.postgres_server import free_port
 from tests.processes import python
-from tests.servers import serving
+from tests.servers import in_thread, serving
 from tests.store.locks import locked
-from tests.support import in_a_loop, journal, run_sql
+from tests.support import MINI, chat_response, in_a_loop, journal, run_sql
 from tillbook import AsyncLedger, InvalidRequest, Ledger, TillbookError, Unauthorized, Unavailable, usd
 
 
@@ -184,3 +184,29 @@ def test_a_locked_account_delays_no_call_that_shares_its_request(new_postgres_ur
         ledger.create_account("other")
         lock.enter_context(locked(url, "locked"))
         asyncio.run(calls(server, ledger.create_token("ops", role="admin").secret, lock.close))
+
+
+def test_it_reads_what_it_knows_of_a_later_releases_answers(network, funded, token, clock):
+    """That release has a new unit of usage, a new kind of entry, a new kind of grant and a new field."""
+    news = {
+        b'"usage":{': b'"usage":{"input_holograms":3,',
+        b'"kind":"charge"': b'"kind":"toll","lane":4',
+        b'"kind":"purchased"': b'"kind":"won"',
+    }
+
+    async def later(scope, receive, send):
+        async def rewritten(message):
+            if message["type"] == "http.response.start":
+                message["headers"] = [header for header in message["headers"] if header[0] != b"content-length"]
+            for old, new in news.items() if "body" in message else ():
+                message["body"] = message["body"].replace(old, new)
+            await send(message)
+
+        await network(scope, receive, rewritten)
+
+    with in_thread(later) as server, Ledger(server, token=token, clock=clock) as remote:
+        charge = remote.charge("acme", model=MINI, response=chat_response())
+        assert [charge] == list(remote.charges("acme")) == list(funded.charges("acme"))
+        assert journal(remote) == [("grant", usd(10)), ("toll", -charge.amount)]
+        assert [entry.booked_at for entry in remote.entries("acme")] == [clock.now] * 2
+        assert [grant.kind for grant in remote.grants("acme")] == ["won"]

@@ -5,7 +5,6 @@ import secrets
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import datetime
-from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
@@ -16,13 +15,14 @@ import msgspec
 from tillbook.errors import InvalidRequest, NotFound, TillbookError, Unavailable, error_from
 from tillbook.jobs.schedule import Job
 from tillbook.ledger import reads
+from tillbook.ledger.answers import read_answer
 from tillbook.ledger.arguments import as_arguments
 from tillbook.ledger.backend import Backend, Placed, no_call
 from tillbook.ledger.book_reads import Lengthy, RollBackPrices
 from tillbook.ledger.payment_reads import CheckTopUp, OnboardCreator, UpdateRates
 from tillbook.rules import admin_commands, commands
 from tillbook.rules.call_records import hold_id_of
-from tillbook.rules.commands import Command, Operation, result_type
+from tillbook.rules.commands import Command, Operation
 from tillbook.rules.earning_commands import PayOut
 from tillbook.rules.lease_commands import HoldFromLease, OpenLease
 from tillbook.rules.payment_commands import OpenTopUp, RefundPayment, SaveCard
@@ -122,7 +122,7 @@ class Remote(Backend):
                 raise Unavailable(str(error), idempotency_key=arguments.get("idempotency_key"))
             await asyncio.sleep(delay)
             is_retry = True
-        result = _decoder(type(operation)).decode(outcome.result)
+        result = read_answer(type(operation), outcome.result)
         # The caller asked once, so our own retry is no replay. A key's secret is lost all the same.
         if (
             is_retry
@@ -204,8 +204,3 @@ def _check_url(url: str) -> None:
 
 def _unavailable(message: str) -> Outcome:
     return Outcome(error=Unavailable(message).as_dict())
-
-
-@cache
-def _decoder(kind: type) -> msgspec.json.Decoder[Any]:
-    return msgspec.json.Decoder(result_type(kind))
