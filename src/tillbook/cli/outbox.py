@@ -8,7 +8,7 @@ from tillbook.cli.common import Actor, Json, open_ledger
 from tillbook.cli.output import print_list, print_result, when
 from tillbook.money.amounts import format_usd
 from tillbook.rules import errands
-from tillbook.rules.outbox_records import Message
+from tillbook.rules.outbox_records import EVENTS, Message
 
 app = typer.Typer(no_args_is_help=True, help="See and mend settles, events and errands that are waiting.")
 
@@ -64,4 +64,6 @@ def resolve(
 def _content(row: Message) -> str:
     if rail := errands.rail_of(row):
         return f"errand to {rail} for {row.body['about']}"
-    return f"settle of {format_usd(row.charge.amount)}" if row.charge else f"event {row.body['type']}"
+    if row.charge:
+        return f"settle of {format_usd(row.charge.amount)}"
+    return f"event {row.body['type']}" + ("" if row.destination == EVENTS else f" for {row.destination}")

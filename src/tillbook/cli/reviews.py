@@ -30,6 +30,7 @@ def list_reviews(context: typer.Context, everything: Everything = False, as_json
                 "Item": lambda review: review.id,
                 "Raised": lambda review: when(review.created_at),
                 "Account": lambda review: review.account,
+                "Kind": lambda review: review.kind,
                 "About": lambda review: review.charge_id or review.about or review.message_id,
                 "State": lambda review: review.resolution or "open",
                 "What": lambda review: review.message,
