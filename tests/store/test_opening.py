@@ -19,6 +19,20 @@ def test_a_database_from_a_newer_release_is_refused_untouched(url):
     assert is_postgres(url) or Path(url).read_bytes() == before
 
 
+def test_a_running_ledger_moves_no_money_once_a_newer_release_has_migrated(url, tmp_path):
+    with Ledger(url, spool=tmp_path / "spool", background=False) as ledger:
+        ledger.create_account("acme", credit_limit=100)
+        hold = ledger.reserve("acme", amount=10)
+        run_sql(url, "insert into tillbook_versions values (999)")
+        with pytest.raises(IncompatibleDatabase, match="newer release"):
+            ledger.settle(hold.id, amount=7)
+        assert run_sql(url, "select balance, held from accounts") == [(0, 10)]
+
+        run_sql(url, "delete from tillbook_versions where version = 999")
+        ledger.run_due()
+        assert ledger.balance("acme").balance == -7, "the spool kept the settle"
+
+
 def test_another_programs_tables_are_left_alone(url):
     run_sql(url, "create table accounts (name text)")
     with pytest.raises(IncompatibleDatabase, match="of its own"):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime
 from hashlib import blake2b
 from operator import attrgetter
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, get_args
 
 import msgspec
 from msgspec.structs import replace
@@ -21,13 +21,14 @@ from tillbook.rules.journal_records import Entry, HouseEntry
 from tillbook.rules.key_records import StoredKey
 from tillbook.rules.outbox_records import Message
 from tillbook.rules.payment_records import ExchangeRate, Payment, TopUp
-from tillbook.rules.records import Receipt, id_stem
+from tillbook.rules.records import EPOCH, Receipt, id_stem
 from tillbook.rules.review_records import Review
 from tillbook.rules.rollups import ProviderSpend
 
 Record = TypeVar("Record", bound=msgspec.Struct)
 Shared = Receipt | StoredBudget | Tally | ExchangeRate | Listing | ProviderSpend
 """What belongs to the world rather than to one book."""
+_SHARED = frozenset(get_args(Shared))
 
 # The attribute that keeps each kind of record, and its key there.
 _PLACES: dict[type, tuple[str, Callable[[Any], object]]] = {
@@ -120,43 +121,47 @@ class World:
         return self._budgets_by_scope.get((account, scope), {}).values()
 
 
-class Book:
-    def __init__(self, world: World, account: AccountState, *, exists: bool = True) -> None:
-        self.world = world
-        self.account = account
-        self.exists = exists
-        self.moment = world.now
-        """When the cause of the current change occurred: now, or when something fell due."""
-        self.holds: dict[str, Hold] = {}
-        self.charges: dict[str, Charge] = {}
-        self.grants: dict[int, Grant] = {}
-        self.repayments: dict[int, Repayment] = {}
-        self.entries: dict[int, Entry] = {}
-        self.house_entries: dict[str, HouseEntry] = {}
-        self.reviews: dict[str, Review] = {}
-        self.messages: dict[str, Message] = {}
-        self.keys: dict[str, StoredKey] = {}
-        self.top_ups: dict[str, TopUp] = {}
-        self.payments: dict[int, Payment] = {}
-        self.payouts: dict[str, Payout] = {}
-        self.variances: dict[str, Variance] = {}
-        self.accruals: dict[str, Accrual] = {}
-        """Only those of this batch. The next two have the sums of those that are stored."""
-        self.grant_earnings: dict[tuple[int, str], GrantEarnings] = {}
-        self.mature_earnings: dict[str, MatureEarnings] = {}
-        self.receipts, self.budgets, self.tallies = world.receipts, world.budgets, world.tallies
-        self.listings, self.spend = world.listings, world.spend
-        self.has_budgets = world.has_locks and (account.budgeted or world.has_service_budgets)
-        self.gauges: dict[object, list[Gauge]] = {}
-        """By the labels and time of the calls that they count."""
-        self.risen: list[Gauge] = []
-        """Those that the current command may have taken past a threshold."""
-        self.reports: dict[tuple[str | None, int], str] = {}
-        """Charge ids by the provider's request id and the digest of the usage."""
-        self.moves: dict[int, int] = {}
-        """Changes to grants and debt that the next entry will record."""
-        self._as_loaded = replace(account) if exists else None
-        self._undo: list[tuple[dict[Any, Any], object, object]] = []
+class Book(msgspec.Struct, eq=False):
+    """A struct, because a batch makes hundreds, and an ordinary object with so many attributes is slow."""
+
+    world: World
+    account: AccountState
+    exists: bool = True
+    moment: datetime = EPOCH
+    """When the cause of the current change occurred: now, or when something fell due."""
+    has_budgets: bool = False
+    holds: dict[str, Hold] = {}
+    charges: dict[str, Charge] = {}
+    grants: dict[int, Grant] = {}
+    repayments: dict[int, Repayment] = {}
+    entries: dict[int, Entry] = {}
+    house_entries: dict[str, HouseEntry] = {}
+    reviews: dict[str, Review] = {}
+    messages: dict[str, Message] = {}
+    keys: dict[str, StoredKey] = {}
+    top_ups: dict[str, TopUp] = {}
+    payments: dict[int, Payment] = {}
+    payouts: dict[str, Payout] = {}
+    variances: dict[str, Variance] = {}
+    accruals: dict[str, Accrual] = {}
+    """Only those of this batch. The next two have the sums of those that are stored."""
+    grant_earnings: dict[tuple[int, str], GrantEarnings] = {}
+    mature_earnings: dict[str, MatureEarnings] = {}
+    gauges: dict[object, list[Gauge]] = {}
+    """By the labels and time of the calls that they count."""
+    risen: list[Gauge] = []
+    """Those that the current command may have taken past a threshold."""
+    reports: dict[tuple[str | None, int], str] = {}
+    """Charge ids by the provider's request id and the digest of the usage."""
+    moves: dict[int, int] = {}
+    """Changes to grants and debt that the next entry will record."""
+    _as_loaded: AccountState | None = None
+    _undo: list[tuple[dict[Any, Any], object, object]] = []
+
+    def __post_init__(self) -> None:
+        self.moment = self.world.now
+        self.has_budgets = self.world.has_locks and (self.account.budgeted or self.world.has_service_budgets)
+        self._as_loaded = replace(self.account) if self.exists else None
 
     @property
     def is_due(self) -> bool:
@@ -216,9 +221,9 @@ class Book:
         if self.exists and self.account.id and self.account != self._as_loaded:
             assert self.world.has_locks
             yield self.account, self._as_loaded
-        seen = set()
+        seen, world = set(), self.world
         for shelf, key, before in self._undo:
-            if shelf is not self.tallies and shelf is not self.spend and id(record := shelf[key]) not in seen:
+            if shelf is not world.tallies and shelf is not world.spend and id(record := shelf[key]) not in seen:
                 seen.add(id(record))
                 yield record, before
 
@@ -226,4 +231,4 @@ class Book:
         shelf, key = _PLACES[type(record)]
         if isinstance(record, Charge) and record.provider_request_id:
             self.reports[record.provider_request_id, record.digest] = record.id
-        return getattr(self, shelf), key(record)
+        return getattr(self.world if type(record) in _SHARED else self, shelf), key(record)

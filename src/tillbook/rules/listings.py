@@ -27,7 +27,7 @@ def set_listing(book: Book, command: SetListing) -> Listing:
 
 
 def end_listing(book: Book, command: EndListing) -> Listing:
-    listing = book.listings.get(command.id)
+    listing = book.world.listings.get(command.id)
     if listing is None or listing.owner != command.account:
         raise no_listing(command.id)
     return book.put(replace(listing, active=False))

@@ -22,7 +22,7 @@ from tillbook.rules.earning_commands import SetListing
 from tillbook.rules.need import Key, Need, Needs
 from tillbook.rules.payment_needs import listing_needs
 from tillbook.rules.records import SERVICE
-from tillbook.store import budget_sql
+from tillbook.store import budget_sql, migrations
 from tillbook.store.tables import ROLLUPS, TABLES, TALLIES, Table
 
 Keys = dict[Need, list[Key]]
@@ -61,15 +61,19 @@ class Batch:
         self.budget_owner = commands[-1].account if isinstance(commands[-1], ENDS_A_BATCH) else None
         self.locks_everything = self.budget_owner == SERVICE
         """A budget for the whole service changes between other batches, so that no call escapes its count."""
+        self.has_service_budgets = True
+        """Whether there may be any after this batch."""
         self._asked: set[tuple[Need, Key]] = set()
         self._stages = [needs.first_needs, needs.further_needs, *_BUDGET_STAGES]
 
     def open(self, locked: Iterable[AccountState], shared_facts: Sequence[Any], busy: Collection[str] = ()) -> None:
         """The time is read here, under the locks, so that an account's entries are booked in order."""
-        price_book, has_service_budgets, has_listed_models = shared_facts
+        version, price_book, has_service_budgets, has_listed_models = shared_facts
+        migrations.refuse_newer(version)  # A newer release may have opened the database since this process did.
         self._world = world = World(self._clock(), secrets.token_hex(5), self._prices, price_book)
         world.has_locks, world.has_service_budgets = self.takes_locks, has_service_budgets
         world.has_listed_models = has_listed_models
+        self.has_service_budgets = has_service_budgets or self.locks_everything
         self._books = {account.id: Book(world, account) for account in locked}
         for id in self.accounts:
             if id not in self._books and id not in busy:

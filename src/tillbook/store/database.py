@@ -30,6 +30,9 @@ class Rejected(Exception):
 class Database(Protocol):
     """SQL is written once, with `$1` for parameters. Any method may raise `Unavailable`."""
 
+    lanes: int
+    """How many batches of different accounts one process may commit at a time."""
+
     async def migrate(self) -> None: ...
 
     async def transact(self, batch: Batch, *, wait: bool) -> None:

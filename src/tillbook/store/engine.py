@@ -5,6 +5,7 @@ import logging
 from collections import deque
 from collections.abc import Callable, Coroutine
 from datetime import datetime
+from itertools import chain
 from typing import Any, NamedTuple
 
 from tillbook.errors import InvalidRequest, TillbookError, Unavailable
@@ -15,6 +16,8 @@ from tillbook.store.batch import BUSY, ENDS_A_BATCH, Batch
 from tillbook.store.database import PATIENCE, Clash, Database, Rejected, Retry
 
 MAX_BATCH = 500
+_SPLIT_FROM = 32
+"""Commands. In a smaller batch, a second transaction costs more than it saves."""
 RETRY_DELAYS = (0, 0.05, 0.25)
 SETTLE_PATIENCE = 5.0
 """Seconds that a settle waits for its account before it goes into the outbox."""
@@ -54,6 +57,8 @@ class Engine:
         """Commands of accounts that were found locked, in order, so that the others need not wait."""
         self._unanswered = 0
         self._is_draining = False
+        self._has_service_budgets = True
+        """As of the last batch. They have no lock, so batches side by side could pass one together."""
         self._tasks: set[asyncio.Task[None]] = set()
 
     def submit(self, command: Command[Result]) -> asyncio.Future[Result]:
@@ -91,9 +96,16 @@ class Engine:
         try:
             while self._queue:
                 if batch := self._not_sidelined(_take(self._queue)):
-                    self._sideline(await self._commit(batch, wait=False))
+                    self._sideline(await self._commit_side_by_side(batch))
         finally:
             self._is_draining = False
+
+    async def _commit_side_by_side(self, batch: list[Waiting]) -> list[Waiting]:
+        """A large batch is split by account, so that the rules run on one part while the database writes another."""
+        if len(batch) < _SPLIT_FROM or self._has_service_budgets or isinstance(batch[-1].command, ENDS_A_BATCH):
+            return await self._commit(batch, wait=False)
+        parts = _by_account(batch, self._database.lanes)
+        return list(chain(*await asyncio.gather(*(self._commit(part, wait=False) for part in parts))))
 
     def _not_sidelined(self, batch: list[Waiting]) -> list[Waiting]:
         if not self._side_queues:
@@ -168,6 +180,7 @@ class Engine:
             batch = Batch(commands, self._clock, self._price_books, takes_locks=self._without_locks is not None)
             try:
                 await self._database.transact(batch, wait=wait)
+                self._has_service_budgets = batch.has_service_budgets
                 return batch.results
             except Retry as error:
                 if (delay := next(delays, None)) is None:
@@ -195,3 +208,12 @@ def _take(queue: deque[Waiting]) -> list[Waiting]:
     while queue and len(batch) < MAX_BATCH and not isinstance(batch[-1].command, ENDS_A_BATCH):
         batch.append(queue.popleft())
     return batch
+
+
+def _by_account(batch: list[Waiting], count: int) -> list[list[Waiting]]:
+    """At most this many parts. An account's commands stay together, and in order."""
+    parts: dict[int, list[Waiting]] = {}
+    places: dict[str, int] = {}
+    for waiting in batch:
+        parts.setdefault(places.setdefault(waiting.command.account, len(places) % count), []).append(waiting)
+    return list(parts.values())

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from tillbook.rules.need import Need
 from tillbook.store import tables
+from tillbook.store.migrations import VERSION_TABLE
 from tillbook.store.tables import Table
 
 
@@ -93,8 +94,8 @@ LOOKUPS = {
     Need.PRICE_BOOK: Lookup(tables.PRICE_BOOKS, ("bigint",), "t.number = k0"),
 }
 
-SHARED_FACTS = """
-    (select max(number) from price_books), exists (select 1 from budgets where account = ''),
-    exists (select 1 from listings where kind = 'model' and active)
+SHARED_FACTS = f"""
+    (select max(version) from {VERSION_TABLE}), (select max(number) from price_books),
+    exists (select 1 from budgets where account = ''), exists (select 1 from listings where kind = 'model' and active)
 """
-"""Read with a batch's accounts: the current price book, and whether any budget or listing may concern any call."""
+"""Read with a batch's accounts: the format, the price book, and whether any budget or listing may concern any call."""

@@ -28,8 +28,10 @@ _MIGRATION_LOCK = int.from_bytes(b"tillbook")
 
 
 class Postgres:
+    lanes = 2
+
     def __init__(self, url: str) -> None:
-        self._main = Pool(url, 1)
+        self._main = Pool(url, self.lanes)
         self._side = Pool(url, 4)
         self._unlocked = Pool(url, 1)
         # Reads are planned afresh each time, since they run outside the transactions that pin plans.

@@ -24,6 +24,8 @@ _ACCOUNTS_BY_ID = Lookup(ACCOUNTS, ("text",), "t.id = k0")
 
 
 class Sqlite:
+    lanes = 1
+
     def __init__(self, path: Path | None) -> None:
         self._name = path or ":memory:"
         self._writer = SqliteThread(path)
@@ -147,7 +149,7 @@ def _look_up(connection: sqlite3.Connection, lookup: Lookup, keys: Sequence[tupl
     return [table.sqlite.decode(table.record, row) for row in rows]
 
 
-def _write(connection: sqlite3.Connection, table: Table[Any], records: Sequence[object], is_new: bool) -> int:
+def _write(connection: sqlite3.Connection, table: Table[Any], records: Sequence[Any], is_new: bool) -> int:
     """A column of nulls is written into the statement, since binding a null is slow."""
     columns = (table.sqlite if is_new else table.sqlite_update).encode(records)
     sql = _write_sql(table, is_new, tuple(map(bool, columns)))

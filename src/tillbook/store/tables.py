@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
 from enum import StrEnum
-from operator import attrgetter
 from types import NoneType, UnionType
 from typing import Any, Generic, Literal, NamedTuple, TypeVar, Union, get_args, get_origin, get_type_hints
 
@@ -78,24 +77,26 @@ class Column(NamedTuple):
 class Columns:
     """Some of a table's columns, converted a whole column at a time."""
 
-    def __init__(self, columns: Iterable[Column]) -> None:
+    def __init__(self, record: type[msgspec.Struct], columns: Iterable[Column]) -> None:
         self._all = tuple(columns)
         self.types = {column.name: column.sql_type for column in self._all}
         self.sql = ", ".join(f'"{name}"' for name in self.types)
-        self._values = attrgetter(*self.types)
+        self._encoders = [(record.__struct_fields__.index(column.name), column.encode) for column in self._all]
         self._decoders = [(column.name, column.decode) for column in self._all if column.decode]
 
-    def encode(self, rows: Iterable[object]) -> list[Sequence[Any]]:
+    def encode(self, rows: Iterable[msgspec.Struct]) -> list[Sequence[Any]]:
         """One list of values for each column. It is empty if they are all null, as most labels are."""
         columns: list[Sequence[Any]] = []
-        for (_, _, encode, _), values in zip(self._all, zip(*map(self._values, rows), strict=True), strict=True):
+        fields = list(zip(*map(msgspec.structs.astuple, rows), strict=True))
+        for position, encode in self._encoders:
+            values = fields[position]
             if values[0] is None and values.count(None) == len(values):
                 columns.append(())
             else:
                 columns.append([None if value is None else encode(value) for value in values] if encode else values)
         return columns
 
-    def as_json(self, rows: Iterable[object]) -> list[str]:
+    def as_json(self, rows: Iterable[msgspec.Struct]) -> list[str]:
         return [to_json(values) if values else "[]" for values in self.encode(rows)]
 
     def decode(self, record: type[Record], row: Iterable[Any]) -> Record:
@@ -117,10 +118,10 @@ class Table(Generic[Record]):
         hints = get_type_hints(record)
         columns = {f: Column.of(f, hints[f]) for f in record.__struct_fields__ if f not in NOT_STORED}
         updated = [columns[field] for field in (*self.changing, *self.key)]
-        self.postgres = Columns(columns.values())
-        self.postgres_update = Columns(updated)
-        self.sqlite = Columns(column.for_sqlite() for column in columns.values())
-        self.sqlite_update = Columns(column.for_sqlite() for column in updated)
+        self.postgres = Columns(record, columns.values())
+        self.postgres_update = Columns(record, updated)
+        self.sqlite = Columns(record, (column.for_sqlite() for column in columns.values()))
+        self.sqlite_update = Columns(record, (column.for_sqlite() for column in updated))
 
 
 def _pack_lines(lines: tuple[Line, ...]) -> list[tuple[Any, ...]]:

@@ -1,23 +1,35 @@
 """Numbered SQL files, one folder for each database. A released file is never edited."""
 
+from functools import cache
 from importlib.resources import files
+from importlib.resources.abc import Traversable
 from typing import Literal
 
 from tillbook.errors import IncompatibleDatabase
 
+Dialect = Literal["sqlite", "postgres"]
+
 VERSION_TABLE = "tillbook_versions"
 
 
-def pending(dialect: Literal["sqlite", "postgres"], version: int) -> str:
-    """The script that takes a database from this version to the newest. Empty if there is nothing to do."""
-    steps = sorted((f for f in (files(__name__) / dialect).iterdir() if f.name.endswith(".sql")), key=str)
-    if version > len(steps):
+@cache
+def _steps(dialect: Dialect) -> list[Traversable]:
+    return sorted((file for file in (files(__name__) / dialect).iterdir() if file.name.endswith(".sql")), key=str)
+
+
+def refuse_newer(version: int) -> None:
+    if version > (known := len(_steps("sqlite"))):
         raise IncompatibleDatabase(
             f"This database has format {version}, from a newer release of Tillbook; this release knows formats "
-            f"up to {len(steps)}. Nothing was changed. Upgrade Tillbook to open it."
+            f"up to {known}. Nothing was changed. Upgrade Tillbook to use it."
         )
+
+
+def pending(dialect: Dialect, version: int) -> str:
+    """The script that takes a database from this version to the newest. Empty if there is nothing to do."""
+    refuse_newer(version)
     script = "" if version else f"create table {VERSION_TABLE} (version integer primary key);\n"
-    for number, step in enumerate(steps[version:], version + 1):
+    for number, step in enumerate(_steps(dialect)[version:], version + 1):
         script += f"{step.read_text('utf-8')}\ninsert into {VERSION_TABLE} values ({number});\n"
     return script
 

@@ -1,0 +1,76 @@
+"""On PostgreSQL, a large batch of several accounts is committed as two transactions side by side."""
+
+import asyncio
+from contextlib import ExitStack
+
+import pytest
+
+from tests.store.locks import locked
+from tests.support import in_a_loop, run_sql
+from tillbook import AsyncLedger
+
+ACCOUNTS = [f"account-{number}" for number in range(40)]
+
+
+@pytest.fixture
+def url(new_postgres_url):
+    return new_postgres_url()
+
+
+@pytest.fixture
+def ledger(ledger):
+    for account in ACCOUNTS:
+        ledger.create_account(account, credit_limit=100)
+    return ledger
+
+
+async def for_each_account(url, calls, before=lambda batched: batched.resume("acme")):
+    async with AsyncLedger(url, background=False) as batched:
+        await before(batched)
+        answers = await asyncio.gather(*(c for id in ACCOUNTS for c in calls(batched, id)), return_exceptions=True)
+    return [getattr(answer, "code", "done") for answer in answers]
+
+
+def test_each_accounts_commands_stay_in_order(ledger, url):
+    def calls(batched, id):
+        return batched.charge(id, amount=101), batched.grant(id, 1, reason="more"), batched.charge(id, amount=101)
+
+    assert asyncio.run(for_each_account(url, calls)) == ["insufficient_credit", "done", "done"] * len(ACCOUNTS)
+    assert run_sql(url, "select count(distinct xmin::text), count(*) from entries") == [(2, 2 * len(ACCOUNTS))]
+
+
+@pytest.mark.parametrize("is_set_here", [True, False])
+def test_one_process_never_passes_a_budget_for_the_whole_service(ledger, url, is_set_here):
+    async def before(batched):
+        await batched.resume("acme")
+        await (batched.set_budget("all", limit=25, window="lifetime") if is_set_here else batched.resume("acme"))
+
+    if not is_set_here:
+        ledger.set_budget("all", limit=25, window="lifetime")
+    answers = asyncio.run(for_each_account(url, lambda batched, id: [batched.charge(id, amount=1)], before))
+    assert answers == ["done"] * 25 + ["budget_exceeded"] * 15
+
+
+def test_a_payment_that_both_halves_claim_credits_once(ledger, url):
+    def calls(batched, id):
+        return [batched.grant(id, 5, reason="paid", kind="purchased", payment_id="wire-1")]
+
+    assert sorted(asyncio.run(for_each_account(url, calls))) == ["done"] + ["idempotency_conflict"] * 39
+
+
+def test_a_locked_account_in_each_half_waits_alone(ledger, url):
+    @in_a_loop
+    async def charge_all(unlock):
+        async with AsyncLedger(url, background=False) as batched:
+            await batched.resume("acme")
+            first, second, *rest = [asyncio.create_task(batched.charge(id, amount=1)) for id in ACCOUNTS]
+            await asyncio.gather(*rest)
+            assert [first.done(), second.done()] == [False, False]
+            await asyncio.to_thread(unlock)
+            await asyncio.gather(first, second)
+
+    with ExitStack() as locks:
+        for account in ACCOUNTS[:2]:
+            locks.enter_context(locked(url, account))
+        charge_all(locks.close)
+    assert {ledger.balance(account).balance for account in ACCOUNTS} == {-1}
