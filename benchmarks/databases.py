@@ -13,7 +13,7 @@ from tillbook import AsyncLedger
 
 class Databases:
     def __init__(self, server: PostgresServer, folder: str) -> None:
-        self._server = server
+        self.server = server
         self.folder = Path(folder)
         self._numbers = count()
 
@@ -21,8 +21,8 @@ class Databases:
         name = f"bench_{next(self._numbers)}"
         url = str(self.folder / f"{name}.db")
         if kind == "PostgreSQL":
-            await query(self._server.url, f"create database {name}")
-            url = self._server.url.replace("/postgres?", f"/{name}?")
+            await query(self.server.url, f"create database {name}")
+            url = self.server.url.replace("/postgres?", f"/{name}?")
         async with AsyncLedger(url) as ledger:
             await fund(ledger, accounts)
         if kind == "PostgreSQL":

@@ -21,6 +21,7 @@ class Run(NamedTuple):
     latency: float
     """The median cycle, in seconds."""
     slowest: float
+    cycles: float
 
 
 def response() -> dict[str, Any]:
@@ -62,7 +63,8 @@ async def drive(cycle: Cycle, accounts: Sequence[str], callers: int, seconds: fl
             latencies.append(time.perf_counter() - began)
 
     await asyncio.gather(*(caller() for _ in range(callers)))
-    return Run(len(latencies) / (time.perf_counter() - start), statistics.median(latencies), max(latencies))
+    cycles = len(latencies)
+    return Run(cycles / (time.perf_counter() - start), statistics.median(latencies), max(latencies), cycles)
 
 
 async def interleave(contenders: Mapping[str, Callable[[], Awaitable[Run]]], rounds: int) -> dict[str, Run]:

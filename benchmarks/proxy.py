@@ -21,18 +21,20 @@ def _request(messages: int = 1, words: int = 200, **more: object) -> bytes:
     return msgspec.json.encode({"model": "gpt-4o-mini", "max_tokens": MAX_OUTPUT_TOKENS, "messages": prompt, **more})
 
 
-def _calling(client: Client, path: str = PATH, body: bytes = _request()) -> Cycle:
+def calling(client: Client, path: str = PATH, body: bytes = _request()) -> Cycle:
     return lambda account: client.send("POST", path, body)
 
 
 @asynccontextmanager
-async def _proxy(databases: Databases, kind: str, provider: Server) -> AsyncIterator[tuple[Server, Client]]:
+async def proxied(
+    databases: Databases, kind: str, provider: Server, *, leases: bool = False
+) -> AsyncIterator[tuple[Server, Client]]:
     url = await databases.new(kind, [ACCOUNT])
     async with AsyncLedger(url) as ledger:
         secret = (await ledger.create_key(ACCOUNT)).secret
-    config = databases.folder / f"{kind}.toml"
+    config = databases.folder / f"{kind}-{leases}.toml"
     config.write_text(
-        f"spool = '{databases.folder / kind}'\nproxy.when_client_leaves = 'stop'\n"
+        f"spool = '{config}.spool'\nleases = {str(leases).lower()}\nproxy.when_client_leaves = 'stop'\n"
         f"providers.openai = {{ base_url = '{provider.url}', api_key = 'the-operators-key' }}"
     )
     async with started("tillbook", "--database", url, "--config", str(config), "serve", "--port") as server:
@@ -45,23 +47,24 @@ async def throughput(databases: Databases) -> None:
     async with AsyncExitStack() as stack:
         provider = await stack.enter_async_context(started("benchmarks.bare"))
         bare = Client((await stack.enter_async_context(started("benchmarks.bare", provider.url))).port)
-        cycles = {"pass-through": _calling(bare, "/pass")}
-        for kind in ("SQLite", "PostgreSQL"):
-            cycles[kind] = _calling((await stack.enter_async_context(_proxy(databases, kind, provider)))[1])
+        cycles = {"pass-through": calling(bare, "/pass")}
+        for kind, leases in (("SQLite", False), ("PostgreSQL", False), ("PostgreSQL", True)):
+            _, client = await stack.enter_async_context(proxied(databases, kind, provider, leases=leases))
+            cycles[f"{kind}, leases" if leases else kind] = calling(client)
         for callers in (64, 1):
             runs = await interleave({name: partial(drive, c, [ACCOUNT], callers, 2) for name, c in cycles.items()}, 5)
             print(f"The proxy, {callers} connections, 5 x 2 s")
             for name, run in runs.items():
                 other = runs["pass-through"]
                 print(
-                    f"  {name:<13}{run.per_second:6,.0f} requests/s ({run.per_second / other.per_second:.2f}x)"
+                    f"  {name:<19}{run.per_second:6,.0f} requests/s ({run.per_second / other.per_second:.2f}x)"
                     f"{run.latency * 1000:8.2f} ms ({run.latency / other.latency:.2f}x)"
                 )
         bare.close()
 
 
 async def streams(databases: Databases) -> None:
-    async with started("benchmarks.bare") as provider, _proxy(databases, "SQLite", provider) as (server, client):
+    async with started("benchmarks.bare") as provider, proxied(databases, "SQLite", provider) as (server, client):
         before = memory_of(server.pid, RESIDENT)
         _, unread, _ = await client.start("POST", PATH, _request(stream=True, pause=0, chunk_words=10_000))
         await asyncio.sleep(5)
@@ -76,7 +79,7 @@ async def streams(databases: Databases) -> None:
             writer.close()
         await asyncio.sleep(2)
 
-        small, large = _calling(client), _calling(client, body=_request(messages=2000, words=100))
+        small, large = calling(client), calling(client, body=_request(messages=2000, words=100))
 
         async def beside_large_prompts() -> Run:
             return (await asyncio.gather(drive(small, [ACCOUNT], 1, 2), drive(large, [ACCOUNT], 1, 2)))[0]

@@ -22,9 +22,9 @@ async def server(databases: Databases) -> None:
             await embedded.set_budget(id, limit=usd(1_000_000), window="month", account=BUDGETED, **terms)  # type: ignore[arg-type]
         http, empty = Client(ours.port), Client(bare.port)
         contenders = {
-            "empty route": (_two_empty_requests(empty), PLAIN),
-            "HTTP": (_over_http(http), PLAIN),
-            "HTTP, 3 budgets": (_over_http(http), BUDGETED),
+            "empty route": (two_empty_requests(empty), PLAIN),
+            "HTTP": (over_http(http), PLAIN),
+            "HTTP, 3 budgets": (over_http(http), BUDGETED),
             "embedded": (cycle_on(embedded, user="ann", feature="chat"), PLAIN),
             "embedded, 3 budgets": (cycle_on(embedded, user="ann", feature="chat"), BUDGETED),
             "remote ledger": (cycle_on(remote, user="ann", feature="chat"), PLAIN),
@@ -44,7 +44,7 @@ async def server(databases: Databases) -> None:
     print(f"  ready after {ours.ready_after:.1f} s; peak memory {memory / 2**20:.0f} MB")
 
 
-def _over_http(client: Client) -> Cycle:
+def over_http(client: Client) -> Cycle:
     terms = {"model": MODEL, "input_tokens": INPUT_TOKENS, "max_output_tokens": MAX_OUTPUT_TOKENS}
 
     async def cycle(account: str) -> None:
@@ -54,7 +54,7 @@ def _over_http(client: Client) -> Cycle:
     return cycle
 
 
-def _two_empty_requests(client: Client) -> Cycle:
+def two_empty_requests(client: Client) -> Cycle:
     async def cycle(account: str) -> None:
         for _ in range(2):
             await client.post("/empty", {"account": account, "amount": 1})

@@ -74,11 +74,6 @@ def is_ready(url):
         return False
 
 
-def is_listening(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
-
-
 def client(url, token=ADMIN_TOKEN):
     headers = {"authorization": f"Bearer {token}"} if token else {}
     return httpx.Client(base_url=url, headers=headers, timeout=30, trust_env=False, verify=False)

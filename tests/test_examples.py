@@ -11,9 +11,9 @@ import pytest
 from fastapi import FastAPI
 from fastapi.responses import Response, StreamingResponse
 
-from tests.postgres_server import free_port
+from tests.postgres_server import free_port, is_listening
 from tests.processes import python
-from tests.servers import client, in_thread, is_listening, serving
+from tests.servers import client, in_thread, serving
 from tests.support import chat_response, eventually
 from tillbook import Ledger, usd
 

@@ -4,8 +4,6 @@ import secrets
 import pytest
 
 from tests.machines.recipes import find_pgbouncer, pgbouncer
-from tests.servers import is_listening
-from tests.support import eventually
 
 
 @pytest.fixture
@@ -16,6 +14,5 @@ def pooled_url(postgres):
             pytest.fail("PgBouncer is required, and was not found")
         pytest.skip("PgBouncer is not installed")
     postgres.execute(f"create database {(name := f'pooled_{secrets.token_hex(4)}')}")
-    with pgbouncer(program, postgres, name, connections=3) as port:
-        eventually(lambda: is_listening(port))
-        yield f"postgresql://tillbook:secret@127.0.0.1:{port}/tillbook?sslmode=disable"
+    with pgbouncer(program, postgres, name, connections=3) as url:
+        yield url

@@ -4,12 +4,13 @@ import os
 import shutil
 import subprocess
 import tempfile
+import time
 from collections.abc import Iterator
 from configparser import ConfigParser
 from contextlib import contextmanager
 from pathlib import Path
 
-from tests.postgres_server import PostgresServer, free_port
+from tests.postgres_server import PostgresServer, free_port, is_listening
 
 _PAGE = Path(__file__).parents[2] / "docs" / "scaling.md"
 
@@ -44,8 +45,8 @@ def find_pgbouncer() -> str | None:
 
 
 @contextmanager
-def pgbouncer(program: str, postgres: PostgresServer, database: str, connections: int) -> Iterator[int]:
-    """Answers with its port, on which it will soon listen. The password is `secret`."""
+def pgbouncer(program: str, postgres: PostgresServer, database: str, connections: int) -> Iterator[str]:
+    """Answers with its URL."""
     settings, port = ConfigParser(), free_port()
     settings.read_string(recipe("; pgbouncer.ini"))
     settings["databases"]["tillbook"] = f"host=127.0.0.1 port={postgres.port} dbname={database} pool_size={connections}"
@@ -58,6 +59,8 @@ def pgbouncer(program: str, postgres: PostgresServer, database: str, connections
             settings.write(file)
         with subprocess.Popen([program, "--quiet", "pgbouncer.ini"], cwd=folder, user=user) as process:
             try:
-                yield port
+                while process.poll() is None and not is_listening(port):
+                    time.sleep(0.02)
+                yield f"postgresql://tillbook:secret@127.0.0.1:{port}/tillbook?sslmode=disable"
             finally:
                 process.kill()
