@@ -27,7 +27,6 @@ NOT_RUN = {
     "make run": "installs software, and then is `tillbook serve`",
     "make test": "would run these tests again",
     "TILLBOOK_SEED=17 pytest": "runs other tests",
-    "command ─►": "is a drawing",
     "tillbook demo": "stays up; tests/proxy and tests/browser run it",
 }
 """By how a command begins."""
