@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from tests.support import MINI, chat_response, journal
@@ -27,6 +29,14 @@ def test_a_replay_changes_nothing_and_other_content_conflicts(funded, write):
     with pytest.raises(IdempotencyConflict):
         write(funded, 6, idempotency_key="k")
     assert (funded.balance("acme"), journal(funded)) == before
+
+
+def test_a_default_that_is_spelled_out_is_the_same_content(funded):
+    parsed = json.loads('{"timezone": "UTC", "ttl": 900}')
+    funded.set_allowance("acme", 5, idempotency_key="k")
+    funded.reserve("acme", amount=5, idempotency_key="k")
+    assert funded.set_allowance("acme", 5, timezone=parsed["timezone"], idempotency_key="k").replayed
+    assert funded.reserve("acme", amount=5, ttl=parsed["ttl"], idempotency_key="k").replayed
 
 
 def test_a_refusal_does_not_use_up_the_key(ledger):

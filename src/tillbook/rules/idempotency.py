@@ -1,5 +1,6 @@
 """A write replayed with its key changes nothing, and answers with its object marked `replayed`."""
 
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -19,6 +20,8 @@ from tillbook.rules.key_records import Key
 from tillbook.rules.outbox_records import Message
 from tillbook.rules.payment_records import Payment, TopUp
 from tillbook.rules.records import Receipt
+
+_HOW = frozenset({"actor", "defer", "with_available", "terms", "secret_hash", "offer", "min_amount"})
 
 
 def receipt_key(command: Command[Any]) -> tuple[str, str, str]:
@@ -83,7 +86,13 @@ def _live_attempt(book: Book, hold_id: str) -> Hold | None:
 
 def _content(command: Command[Any]) -> int:
     """Who sends a retry, and how, does not matter. Defaults are left out, so a new argument changes no digest."""
-    content = msgspec.to_builtins(command)
-    for name in ("actor", "defer", "with_available", "terms", "secret_hash", "offer", "min_amount"):
-        content.pop(name, None)
-    return digest(content)
+    defaults = _defaults(type(command))
+    given = msgspec.to_builtins(command).items()
+    return digest({name: value for name, value in given if name not in _HOW and value != defaults.get(name)})
+
+
+@cache
+def _defaults(kind: type[Command[Any]]) -> dict[str, object]:
+    """msgspec leaves a default out only if it is the very same object, which one that came over HTTP is not."""
+    fields = (field for field in msgspec.structs.fields(kind) if field.default is not msgspec.NODEFAULT)
+    return {field.encode_name: msgspec.to_builtins(field.default) for field in fields}
