@@ -118,10 +118,13 @@ class Refusal(Exception):
 ERRORS = {kind.code: kind for kind in TillbookError.__subclasses__()} | {TillbookError.code: TillbookError}
 
 
-def error_from(described: dict[str, Any]) -> TillbookError:
-    """The way back from `as_dict`, after a trip through JSON."""
+def error_from(described: dict[str, Any], status: int = TillbookError.status) -> TillbookError:
+    """The way back from `as_dict`, after a trip through JSON. A later release's error keeps its code and status."""
     figures = dict(described)
-    kind, message = ERRORS.get(figures.pop("code"), TillbookError), figures.pop("message")
+    code, message = figures.pop("code"), figures.pop("message")
+    kind: type[TillbookError] = ERRORS.get(code) or type(
+        "TillbookError", (TillbookError,), {"code": code, "status": status}
+    )
     if figures.get("resets_at"):
         figures["resets_at"] = datetime.fromisoformat(figures["resets_at"])
     return kind(message, **figures)

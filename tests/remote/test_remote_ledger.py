@@ -187,11 +187,13 @@ def test_a_locked_account_delays_no_call_that_shares_its_request(new_postgres_ur
 
 
 def test_it_reads_what_it_knows_of_a_later_releases_answers(network, funded, token, clock):
-    """That release has a new unit of usage, a new kind of entry, a new kind of grant and a new field."""
+    """That release has a new unit of usage, a new field, a new error, and new kinds of entry, grant and limit."""
     news = {
         b'"usage":{': b'"usage":{"input_holograms":3,',
         b'"kind":"charge"': b'"kind":"toll","lane":4',
         b'"kind":"purchased"': b'"kind":"won"',
+        b'"credit_limit":0': b'"credit_limit":"shared"',
+        b'"code":"not_found"': b'"code":"misplaced"',
     }
 
     async def later(scope, receive, send):
@@ -210,3 +212,7 @@ def test_it_reads_what_it_knows_of_a_later_releases_answers(network, funded, tok
         assert journal(remote) == [("grant", usd(10)), ("toll", -charge.amount)]
         assert [entry.booked_at for entry in remote.entries("acme")] == [clock.now] * 2
         assert [grant.kind for grant in remote.grants("acme")] == ["won"]
+        assert remote.balance("acme").credit_limit == "shared"
+        with pytest.raises(TillbookError, match="no account") as refusal:
+            remote.balance("nobody")
+        assert (refusal.value.code, refusal.value.status) == ("misplaced", 404)

@@ -28,6 +28,8 @@ def _known_part(value: Any, kind: Any) -> Any:
         return msgspec.convert(value, kind)
     origin, parts = get_origin(kind) or kind, get_args(kind)
     if origin in (Union, UnionType, Annotated):
+        if isinstance(value, str):
+            return value
         return _known_part(value, parts[0])
     if origin in (list, tuple):
         return origin(_known_part(item, parts[0]) for item in value)

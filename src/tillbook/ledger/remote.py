@@ -54,6 +54,7 @@ _PATIENT, _PROMPT = (aiohttp.ClientTimeout(total=total, sock_connect=5) for tota
 class Outcome(msgspec.Struct):
     result: msgspec.Raw = msgspec.Raw(b"null")
     error: dict[str, Any] | None = None
+    status: int = TillbookError.status
 
 
 class Answer(msgspec.Struct):
@@ -114,7 +115,7 @@ class Remote(Backend):
         loop = asyncio.get_running_loop()
         delays, deadline, is_retry = iter(RETRY_DELAYS), loop.time() + RETRIED_FOR, False
         while (outcome := await self._send(arguments, alone=isinstance(operation, _SLOW))).error:
-            error, delay = error_from(outcome.error), next(delays, None)
+            error, delay = error_from(outcome.error, outcome.status), next(delays, None)
             # A rollback whose answer was lost would undo itself.
             if not isinstance(error, Unavailable) or isinstance(operation, RollBackPrices):
                 raise error

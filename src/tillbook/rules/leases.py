@@ -101,7 +101,7 @@ def _with_terms(book: Book, hold: Hold) -> Lease:
     return Lease(
         hold=hold,
         expires_at=min([start + timedelta(seconds=LEASE_SECONDS), *filter(None, ends)]),
-        card=prices.models.named(hold.model).card if hold.model else None,
+        card=replace(prices.models.named(hold.model).card, match=None) if hold.model else None,
         floor=prices.settings.floor,
         default_max_output_tokens=prices.settings.default_max_output_tokens,
     )
