@@ -1,11 +1,14 @@
+import asyncio
 import threading
 from pathlib import Path
 
 import pytest
 
 from tests.postgres_server import free_port
-from tests.support import MINI, chat_response, eventually, is_postgres, run_sql
-from tillbook import IncompatibleDatabase, InvalidRequest, Ledger, Unavailable
+from tests.servers import client, serving
+from tests.support import MINI, NOON, chat_response, eventually, in_a_loop, is_postgres, run_sql
+from tillbook import AsyncLedger, IncompatibleDatabase, InvalidRequest, Ledger, Message, Unavailable
+from tillbook.store.outbox import Outbox
 from tillbook.store.tables import TABLES
 
 
@@ -19,18 +22,32 @@ def test_a_database_from_a_newer_release_is_refused_untouched(url):
     assert is_postgres(url) or Path(url).read_bytes() == before
 
 
-def test_a_running_ledger_moves_no_money_once_a_newer_release_has_migrated(url, tmp_path):
-    with Ledger(url, spool=tmp_path / "spool", background=False) as ledger:
+def test_to_a_running_ledger_a_newer_releases_migration_is_an_outage(url, tmp_path):
+    with Ledger(url, spool=tmp_path / "spool", background=False) as ledger, serving(url) as server:
         ledger.create_account("acme", credit_limit=100)
-        hold = ledger.reserve("acme", amount=10)
+        spooled, stored = (ledger.reserve("acme", amount=10) for _ in range(2))
+        ledger.settle(stored.id, amount=2, defer=True)
         run_sql(url, "insert into tillbook_versions values (999)")
-        with pytest.raises(IncompatibleDatabase, match="newer release"):
-            ledger.settle(hold.id, amount=7)
-        assert run_sql(url, "select balance, held from accounts") == [(0, 10)]
+        with pytest.raises(Unavailable, match="newer release"):
+            ledger.reserve("acme", amount=10)
+        with client(server) as http:
+            assert http.get("/readyz").status_code == 503
+        assert ledger.settle(spooled.id, amount=7).status == "pending"
+        assert run_sql(url, "select balance, held from accounts") == [(0, 20)]
 
         run_sql(url, "delete from tillbook_versions where version = 999")
         ledger.run_due()
-        assert ledger.balance("acme").balance == -7, "the spool kept the settle"
+        assert ledger.balance("acme").balance == -9
+
+
+@in_a_loop
+async def test_nothing_is_sent_once_a_newer_release_has_migrated(url):
+    async with AsyncLedger(url, background=False) as ledger:
+        outbox = Outbox(ledger._backend.database)
+        await outbox.add(Message(id="msg_1", account="", destination="rail", body={}, created_at=NOON, due_at=NOON))
+        await asyncio.to_thread(run_sql, url, "insert into tillbook_versions values (999)")
+        with pytest.raises(Unavailable, match="newer release"):
+            await outbox.lease("rail", NOON, 1)
 
 
 def test_another_programs_tables_are_left_alone(url):

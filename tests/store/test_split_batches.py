@@ -1,13 +1,14 @@
 """On PostgreSQL, a large batch of several accounts is committed as two transactions side by side."""
 
 import asyncio
+from collections import Counter
 from contextlib import ExitStack
 
 import pytest
 
 from tests.store.locks import locked
-from tests.support import in_a_loop, run_sql
-from tillbook import AsyncLedger
+from tests.support import in_a_loop, poison_entries, run_sql
+from tillbook import AsyncLedger, Ledger, Usage, usd
 
 ACCOUNTS = [f"account-{number}" for number in range(40)]
 
@@ -39,16 +40,36 @@ def test_each_accounts_commands_stay_in_order(ledger, url):
     assert run_sql(url, "select count(distinct xmin::text), count(*) from entries") == [(2, 2 * len(ACCOUNTS))]
 
 
-@pytest.mark.parametrize("is_set_here", [True, False])
-def test_one_process_never_passes_a_budget_for_the_whole_service(ledger, url, is_set_here):
+def test_one_process_never_passes_a_budget_for_the_whole_service_that_another_has_just_set(ledger, url):
     async def before(batched):
         await batched.resume("acme")
-        await (batched.set_budget("all", limit=25, window="lifetime") if is_set_here else batched.resume("acme"))
+        await asyncio.to_thread(ledger.set_budget, "all", limit=25, window="lifetime")
 
-    if not is_set_here:
-        ledger.set_budget("all", limit=25, window="lifetime")
     answers = asyncio.run(for_each_account(url, lambda batched, id: [batched.charge(id, amount=1)], before))
-    assert answers == ["done"] * 25 + ["budget_exceeded"] * 15
+    assert sorted(answers) == ["budget_exceeded"] * 15 + ["done"] * 25
+
+
+def test_both_halves_count_towards_a_volume_tier(ledger, url):
+    tiers = {"local": {"base": 0, "tiers": [{"start": "20", "bps": 5000}]}}
+    config = {"pricing": {"models": {"local/llama": {"input_mtok": "1"}}, "discount_bps": tiers}}
+
+    async def before(batched):
+        await batched.resume("acme")
+        await asyncio.to_thread(lambda: Ledger(url, config=config, background=False).close())
+
+    def calls(batched, id):
+        return [batched.record(id, model="local/llama", usage=Usage(input_tokens=10**6))]
+
+    asyncio.run(for_each_account(url, calls, before))
+    assert Counter(call.cost for call in ledger.calls()) == {usd(1): 20, usd("0.50"): 20}
+
+
+def test_a_command_that_the_database_rejects_fails_alone_in_either_half(ledger, url):
+    def calls(batched, id):
+        return [batched.grant(id, 1, reason="poison" if id in ACCOUNTS[:2] else "fine")]
+
+    with poison_entries(url, "reason"):
+        assert asyncio.run(for_each_account(url, calls)) == ["invalid_request"] * 2 + ["done"] * 38
 
 
 def test_a_payment_that_both_halves_claim_credits_once(ledger, url):

@@ -43,7 +43,7 @@ def create_app(ledger: Embedded, request_log: RequestLog | None = None) -> ASGIA
 
     async def ready(request: Request) -> Response:
         try:
-            await asyncio.wait_for(ledger.queries.accounts("", 1), _READY_WITHIN)
+            await asyncio.wait_for(ledger.queries.check_format(), _READY_WITHIN)
         except (Unavailable, TimeoutError):
             # Anyone may ask, so the cause, which names the database, is left out.
             raise Unavailable("The database does not answer.") from None

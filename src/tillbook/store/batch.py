@@ -30,7 +30,7 @@ Changes = dict[tuple[Table[Any], bool], list[Struct]]
 """Records by their table, and by whether they are new."""
 
 BUSY = object()
-"""The result of a command whose account is locked elsewhere."""
+"""The result of a command that was not run, such as one whose account is locked elsewhere."""
 
 ENDS_A_BATCH = (SetBudget, DeleteBudget)
 
@@ -47,7 +47,9 @@ class Batch:
         cache: dict[int, PriceBook],
         *,
         takes_locks: bool = True,
+        beside: bool = False,
     ) -> None:
+        """One that runs `beside` another batch does nothing if the two would share counters."""
         self.results: list[Any] = [BUSY] * len(commands)
         self.takes_locks = takes_locks
         self._commands = commands
@@ -61,8 +63,9 @@ class Batch:
         self.budget_owner = commands[-1].account if isinstance(commands[-1], ENDS_A_BATCH) else None
         self.locks_everything = self.budget_owner == SERVICE
         """A budget for the whole service changes between other batches, so that no call escapes its count."""
-        self.has_service_budgets = True
-        """Whether there may be any after this batch."""
+        self.shares_counters = False
+        """It found a budget for the whole service, or volume tiers. All accounts count in those, under no lock."""
+        self._is_beside = beside
         self._asked: set[tuple[Need, Key]] = set()
         self._stages = [needs.first_needs, needs.further_needs, *_BUDGET_STAGES]
 
@@ -73,7 +76,6 @@ class Batch:
         self._world = world = World(self._clock(), secrets.token_hex(5), self._prices, price_book)
         world.has_locks, world.has_service_budgets = self.takes_locks, has_service_budgets
         world.has_listed_models = has_listed_models
-        self.has_service_budgets = has_service_budgets or self.locks_everything
         self._books = {account.id: Book(world, account) for account in locked}
         for id in self.accounts:
             if id not in self._books and id not in busy:
@@ -90,9 +92,7 @@ class Batch:
                 return needed
         if missing := self._uncached_price_books():
             return missing
-        if any(prices.tiered_providers for prices in self._prices.values()) and (
-            spend := self._not_asked(needs.spend_needs)
-        ):
+        if self._has_tiers() and (spend := self._not_asked(needs.spend_needs)):
             return spend
         has_listings = self._world.has_listed_models or any(isinstance(c, SetListing) for c in self._commands)
         return self._not_asked(listing_needs) if has_listings else {}
@@ -109,6 +109,9 @@ class Batch:
                 self._books[record.account].load(record)
 
     def run(self) -> Changes:
+        self.shares_counters = self._world.has_service_budgets or self._has_tiers()
+        if self.shares_counters and self._is_beside:
+            return {}
         books, tallies_as_loaded = self._books, dict(self._world.tallies)
         self.results = [
             apply(books[command.account], command) if command.account in books else BUSY for command in self._commands
@@ -130,6 +133,9 @@ class Batch:
         """To be run after the changes are written."""
         counted, deleted = self._world.budget_to_count, self._world.budget_to_delete
         return [budget_sql.count_earlier_calls(counted)] if counted else [budget_sql.delete(deleted)] if deleted else []
+
+    def _has_tiers(self) -> bool:
+        return any(prices.tiered_providers for prices in self._prices.values())
 
     def _additions(self, as_loaded: dict[Any, Tally]) -> list[Struct]:
         """What to add to each tally. Those of the whole service have no lock, so batches spread over several rows."""

@@ -30,8 +30,8 @@ class Rejected(Exception):
 class Database(Protocol):
     """SQL is written once, with `$1` for parameters. Any method may raise `Unavailable`."""
 
-    lanes: int
-    """How many batches of different accounts one process may commit at a time."""
+    has_row_locks: bool
+    """Whether batches of different accounts can commit side by side."""
 
     async def migrate(self) -> None: ...
 

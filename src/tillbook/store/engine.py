@@ -5,7 +5,6 @@ import logging
 from collections import deque
 from collections.abc import Callable, Coroutine
 from datetime import datetime
-from itertools import chain
 from typing import Any, NamedTuple
 
 from tillbook.errors import InvalidRequest, TillbookError, Unavailable
@@ -57,8 +56,8 @@ class Engine:
         """Commands of accounts that were found locked, in order, so that the others need not wait."""
         self._unanswered = 0
         self._is_draining = False
-        self._has_service_budgets = True
-        """As of the last batch. They have no lock, so batches side by side could pass one together."""
+        self._may_split = False
+        """The last batch found nothing that all accounts count in."""
         self._tasks: set[asyncio.Task[None]] = set()
 
     def submit(self, command: Command[Result]) -> asyncio.Future[Result]:
@@ -101,11 +100,15 @@ class Engine:
             self._is_draining = False
 
     async def _commit_side_by_side(self, batch: list[Waiting]) -> list[Waiting]:
-        """A large batch is split by account, so that the rules run on one part while the database writes another."""
-        if len(batch) < _SPLIT_FROM or self._has_service_budgets or isinstance(batch[-1].command, ENDS_A_BATCH):
-            return await self._commit(batch, wait=False)
-        parts = _by_account(batch, self._database.lanes)
-        return list(chain(*await asyncio.gather(*(self._commit(part, wait=False) for part in parts))))
+        """A large batch is split by account, so that the rules run on one half while the database writes the other."""
+        can_split = self._may_split and self._database.has_row_locks and len(batch) >= _SPLIT_FROM
+        first, second = _halves(batch) if can_split and not isinstance(batch[-1].command, ENDS_A_BATCH) else (batch, [])
+        if not second:
+            return await self._commit(first, wait=False)
+        busy, left = await asyncio.gather(
+            self._commit(first, wait=False), self._commit(second, wait=False, beside=True)
+        )
+        return busy + (await self._commit(left, wait=False) if left else [])
 
     def _not_sidelined(self, batch: list[Waiting]) -> list[Waiting]:
         if not self._side_queues:
@@ -146,13 +149,15 @@ class Engine:
             return False
         return True
 
-    async def _commit(self, batch: list[Waiting], *, wait: bool) -> list[Waiting]:
-        """Answer each command, apart from those whose account is locked, which are handed back."""
+    async def _commit(self, batch: list[Waiting], *, wait: bool, beside: bool = False) -> list[Waiting]:
+        """Answer each command, or hand it back: if its account is locked, or it cannot run `beside` another batch."""
         try:
-            results = await self._transact([waiting.command for waiting in batch], wait)
+            results = await self._transact([waiting.command for waiting in batch], wait, beside)
         except TillbookError as error:
             results = [type(error)(str(error), **vars(error)) for _ in batch]
         except Exception as error:
+            if beside:
+                return batch
             if len(batch) > 1:
                 return await self._commit_in_halves(batch, wait)
             is_rejected = isinstance(error, Rejected)
@@ -174,13 +179,14 @@ class Engine:
         rest = [waiting for waiting in batch[middle:] if waiting.command.account not in locked]
         return busy + (await self._commit(rest, wait=wait) if rest else [])
 
-    async def _transact(self, commands: list[Command[Any]], wait: bool) -> list[Any]:
+    async def _transact(self, commands: list[Command[Any]], wait: bool, beside: bool) -> list[Any]:
         delays = iter(RETRY_DELAYS)
         while True:
-            batch = Batch(commands, self._clock, self._price_books, takes_locks=self._without_locks is not None)
+            takes_locks = self._without_locks is not None
+            batch = Batch(commands, self._clock, self._price_books, takes_locks=takes_locks, beside=beside)
             try:
                 await self._database.transact(batch, wait=wait)
-                self._has_service_budgets = batch.has_service_budgets
+                self._may_split = not batch.shares_counters
                 return batch.results
             except Retry as error:
                 if (delay := next(delays, None)) is None:
@@ -210,10 +216,10 @@ def _take(queue: deque[Waiting]) -> list[Waiting]:
     return batch
 
 
-def _by_account(batch: list[Waiting], count: int) -> list[list[Waiting]]:
-    """At most this many parts. An account's commands stay together, and in order."""
-    parts: dict[int, list[Waiting]] = {}
-    places: dict[str, int] = {}
+def _halves(batch: list[Waiting]) -> tuple[list[Waiting], list[Waiting]]:
+    """An account's commands stay together, and in order."""
+    halves: tuple[list[Waiting], list[Waiting]] = [], []
+    sides: dict[str, int] = {}
     for waiting in batch:
-        parts.setdefault(places.setdefault(waiting.command.account, len(places) % count), []).append(waiting)
-    return list(parts.values())
+        halves[sides.setdefault(waiting.command.account, len(sides) % 2)].append(waiting)
+    return halves

@@ -8,7 +8,7 @@ from tillbook.rules import errands
 from tillbook.rules.outbox_records import Message
 from tillbook.rules.records import EPOCH, MICROSECOND
 from tillbook.store.database import Database
-from tillbook.store.queries import PAGE
+from tillbook.store.queries import PAGE, Queries
 from tillbook.store.tables import OUTBOX
 
 LEASE = timedelta(seconds=60)
@@ -68,6 +68,7 @@ class Outbox:
         return [Backlog(to, state, count, failing, _moment(oldest)) for to, state, count, failing, oldest in rows]
 
     async def _claim(self, which: str, destination: str, now: datetime, *parameters: object) -> list[Message]:
+        await Queries(self._database).check_format()  # What is sent cannot be taken back, and could not be booked.
         lease = secrets.token_hex(12)
         claim = f"update outbox set lease = $3, due_at = $4 where {_DUE} and {which}"
         await self._database.execute(claim, destination, now, lease, now + LEASE, *parameters)

@@ -28,10 +28,10 @@ _MIGRATION_LOCK = int.from_bytes(b"tillbook")
 
 
 class Postgres:
-    lanes = 2
+    has_row_locks = True
 
     def __init__(self, url: str) -> None:
-        self._main = Pool(url, self.lanes)
+        self._main = Pool(url, 2)
         self._side = Pool(url, 4)
         self._unlocked = Pool(url, 1)
         # Reads are planned afresh each time, since they run outside the transactions that pin plans.

@@ -2,6 +2,8 @@
 
 from datetime import datetime
 
+from msgspec import Struct
+
 from tillbook.errors import NotFound
 from tillbook.rules.account_records import AccountState
 from tillbook.rules.apply import no_account
@@ -17,6 +19,7 @@ from tillbook.rules.outbox_records import Message
 from tillbook.rules.review_records import Review, ReviewKind
 from tillbook.store import tables
 from tillbook.store.database import Database
+from tillbook.store.migrations import VERSION_TABLE, refuse_newer
 from tillbook.store.tables import Record, Table
 
 PAGE = 500
@@ -30,10 +33,21 @@ _IN_STATE = {
 }
 
 
+class _Format(Struct):
+    version: int
+
+
+_FORMATS = Table(VERSION_TABLE, _Format, "version")
+
+
 class Queries:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._select = database.select
+
+    async def check_format(self) -> None:
+        [newest] = await self._select(_FORMATS, "order by version desc limit 1")
+        refuse_newer(newest.version)
 
     async def account(self, id: str) -> AccountState:
         return await self._one(tables.ACCOUNTS, id, no_account(id))

@@ -24,7 +24,7 @@ _ACCOUNTS_BY_ID = Lookup(ACCOUNTS, ("text",), "t.id = k0")
 
 
 class Sqlite:
-    lanes = 1
+    has_row_locks = False
 
     def __init__(self, path: Path | None) -> None:
         self._name = path or ":memory:"
