@@ -122,9 +122,8 @@ def error_from(described: dict[str, Any], status: int = TillbookError.status) ->
     """The way back from `as_dict`, after a trip through JSON. A later release's error keeps its code and status."""
     figures = dict(described)
     code, message = figures.pop("code"), figures.pop("message")
-    kind: type[TillbookError] = ERRORS.get(code) or type(
-        "TillbookError", (TillbookError,), {"code": code, "status": status}
-    )
+    if code not in ERRORS:
+        figures |= {"code": code, "status": status}
     if figures.get("resets_at"):
         figures["resets_at"] = datetime.fromisoformat(figures["resets_at"])
-    return kind(message, **figures)
+    return ERRORS.get(code, TillbookError)(message, **figures)
