@@ -1,0 +1,62 @@
+"""A batch: what its commands share, what a refusal leaves, and what it loads."""
+
+import pytest
+from msgspec.structs import replace
+
+from tests.rules.till import HOUR, command, has
+from tests.support import NOON
+from tillbook import NotFound
+from tillbook.rules.account_records import AccountState
+from tillbook.rules.book import Book, World
+from tillbook.rules.commands import GrantCredit, Reserve
+from tillbook.rules.credit import new_grant
+from tillbook.rules.journal import post
+
+
+@pytest.fixture
+def book():
+    return Book(World(NOON, "abc", {}, 1), AccountState(id="acme", credit_limit=0, created_at=NOON))
+
+
+def test_ids_sort_in_the_order_in_which_they_were_made(book):
+    stem = "66374103c3000"
+    assert [book.world.new_id("ent") for _ in range(2)] == [f"ent_{stem}abc0001", f"ent_{stem}abc0002"]
+
+
+def test_a_rule_that_raises_leaves_the_book_as_it_was(book):
+    def grant(book):
+        new_grant(book, 5)
+        post(book, "grant", "promotions")
+
+    def fail(book):
+        book.put(replace(book.grants[1], remaining=0))
+        grant(book)
+        new_grant(book, 7)
+        book.exists, book.moment = False, NOON + HOUR
+        raise NotFound("No.")
+
+    assert list(book.changes()) == []
+    book.all_or_nothing(grant)
+    before = [(replace(record), was) for record, was in book.changes()]
+    with pytest.raises(NotFound):
+        book.all_or_nothing(fail)
+    assert list(book.changes()) == before
+    has(book, moves={}, moment=NOON, exists=True)
+
+
+def test_a_refusal_affects_no_other_command_of_its_batch(till):
+    grant = command(GrantCredit, amount=5, reason="why", idempotency_key="k")
+    first, refusal, again, hold = till.batch(grant, command(Reserve, amount=6), grant, command(Reserve, amount=5))
+    assert (refusal.code, again.id, hold.amount) == ("insufficient_credit", first.id, 5)
+
+
+def test_a_batch_without_locks_changes_no_account_even_if_something_is_due(till):
+    till.grant(10, expires_at=NOON + HOUR)
+    till.budget(100)
+    hold = till.hold(5, ttl=7200)
+    for _ in range(2):
+        till.wait(HOUR)
+        account = till.account
+        assert till.settle(hold, 5, defer=True).status == "pending"
+        assert till.account == account
+        till.catch_up(0 * HOUR)

@@ -1,0 +1,84 @@
+from tests.rules.till import DAY, HOUR, MINUTE, command, has
+from tests.support import NOON
+from tillbook.rules.commands import GrantCredit, Refund
+from tillbook.rules.credit_records import Draw, Grant, Repayment
+
+
+def remaining(till):
+    return [grant.remaining for grant in till.all(Grant)]
+
+
+def test_a_charge_draws_by_draw_order_then_soonest_expiry_then_age_and_a_refund_goes_backwards(till):
+    till.grant(10)
+    till.grant(10)
+    till.grant(10, expires_at=NOON + DAY)
+    till.grant(10, draw_order=-1)
+    charge = till.spend(45)
+    assert charge.draws == (Draw(4, 10), Draw(3, 10), Draw(1, 10), Draw(2, 10), Draw(0, 5))
+    assert dict(till.refund(charge, 16).moves) == {0: 5, 2: 10, 1: 1}
+    assert dict(till.refund(charge).moves) == {1: 9, 3: 10, 4: 10}
+
+
+def test_of_two_grants_the_one_that_expires_pays_first_and_the_other_is_left_alone(till):
+    till.grant(10)
+    till.grant(10, expires_at=NOON + DAY)
+    assert till.spend(4).draws == (Draw(2, 4),)
+
+
+def test_a_refund_of_debt_goes_to_the_grants_that_repaid_it(till):
+    first, second, third = till.spend(10), till.spend(10), till.spend(10)
+    for amount in (10, 4, 6, 3):
+        till.grant(amount)
+    assert dict(till.refund(third, 8).moves) == {0: 7, 7: 1}
+    assert dict(till.refund(second, 7).moves) == {6: 6, 5: 1}
+    assert dict(till.refund(first).moves) == {4: 10}
+    assert remaining(till) == [10, 1, 6, 1]
+
+
+def test_credit_skips_debt_that_was_refunded(till):
+    calls = [till.spend(10) for _ in range(6)]
+    for refunded in (4, 0, 2):
+        till.refund(calls[refunded])
+    one, two = till.grant(10).sequence, till.grant(15).sequence
+    paid = [(part.start, part.stop, part.grant) for part in till.all(Repayment) if part.grant]
+    assert paid == [(0, 20, one), (20, 55, two)]
+    assert dict(till.refund(calls[5]).moves) == {0: 5, two: 5}
+    assert dict(till.refund(calls[3]).moves) == {two: 10}
+
+
+def test_refunded_credit_repays_other_debt_in_draw_order(till):
+    till.grant(10, expires_at=NOON + DAY)
+    till.grant(10)
+    charge = till.spend(20)
+    till.spend(5)
+    till.refund(charge)
+    assert remaining(till) == [5, 10]
+
+
+def test_a_refund_and_a_grant_in_one_batch_repay_the_right_stretches(till):
+    first, second = till.spend(10), till.spend(10)
+    till.batch(command(Refund, charge_id=first.id, reason="why"), command(GrantCredit, amount=15, reason="why"))
+    till.refund(second)
+    assert remaining(till) == [15]
+
+
+def test_a_refund_to_expired_credit_repays_no_debt_and_expires_at_once(till):
+    till.grant(10, expires_at=NOON + HOUR)
+    charge = till.spend(10)
+    till.spend(3)
+    till.wait(HOUR)
+    till.refund(charge)
+    assert till.journal()[-2:] == [("refund", 10), ("expiry", -10)]
+    assert till.account.debt == 3
+
+
+def test_a_refund_to_expired_credit_waits_for_a_hold_that_was_placed_before_it_expired(till):
+    till.grant(10, expires_at=NOON + MINUTE)
+    till.grant(100)
+    charge, early = till.spend(10), till.hold(4)
+    till.wait(MINUTE)
+    till.hold(50)
+    till.refund(charge)
+    has(till.one(Grant, number=1), remaining=4, awaited=4)
+    assert till.settle(early, 4).draws == (Draw(1, 4),)
+    has(till.one(Grant, number=1), remaining=0, awaited=0, live=False)

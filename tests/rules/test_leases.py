@@ -1,0 +1,158 @@
+from datetime import timedelta
+
+import pytest
+from msgspec.structs import replace
+
+from tests.rules.paying import disputed, tell
+from tests.rules.till import HOUR, LARGE, MINUTE, SMALL, card, copy_of, has, invalid, not_found
+from tests.support import NOON
+from tillbook import usd
+from tillbook.pricing.price import Used
+from tillbook.rules.bill_commands import SetMarkup
+from tillbook.rules.call_records import Hold
+from tillbook.rules.commands import Pause, Release, SetCreditLimit
+from tillbook.rules.credit_records import Draw
+from tillbook.rules.earning_commands import SetListing
+from tillbook.rules.lease_commands import DrawOnLease, HoldFromLease, OpenLease
+from tillbook.rules.records import id_stem
+from tillbook.rules.review_records import Review
+
+LEASE, SECOND = "hold_" + 24 * "a", timedelta(seconds=1)
+
+
+def open_lease(till, amount=100, id=LEASE, **terms):
+    return till.do(OpenLease, lease_id=id, amount=amount, **terms)
+
+
+def call_on(lease, amount=30, number=0, **other):
+    """What a gateway sends of a call that it admitted."""
+    terms = replace(copy_of(lease.hold), amount=amount, description=None, **other)
+    return {"hold_id": f"hold_{id_stem(terms.placed_at)}{number}", "lease_id": lease.hold.id, "terms": terms}
+
+
+def draw(till, call, amount, **terms):
+    return till.do(DrawOnLease, used=Used(amount=amount), **call, **terms)
+
+
+@pytest.fixture
+def lease(till):
+    till.grant(1000)
+    till.budget(1000)
+    return open_lease(till)
+
+
+def test_a_lease_has_all_that_a_gateway_needs_to_price_its_calls(till):
+    number = till.set_prices(floor=7, default_max_output_tokens=9)
+    till.do(SetMarkup, model=SMALL, markup_bps=500)
+    till.do(SetListing, id="app")
+    till.do(SetCreditLimit, credit_limit="unlimited")
+    lease = open_lease(till, model=("small",), user="u", app="app", allowed_models=(SMALL,))
+    has(lease, expires_at=NOON + 10 * SECOND, card=card("small"), floor=7, default_max_output_tokens=9)
+    has(lease.hold, id=LEASE, amount=100, model=SMALL, price_book=number, markup_bps=500, markups={SMALL: 500})
+    has(lease.hold, user="u", description="lease", ttl=910, expires_at=NOON + 910 * SECOND)
+    assert [payee.listing for payee in lease.hold.payees] == ["app"]
+    till.set_prices()
+    assert open_lease(till) == lease
+    till.do(Release, hold_id=LEASE)
+    assert open_lease(till) is None
+    assert (
+        till.refusal(OpenLease, lease_id=LEASE + "b", amount=1, model=(LARGE,), allowed_models=(SMALL,))["code"]
+        == "forbidden"
+    )
+
+
+def test_a_lease_takes_at_most_a_quarter_of_the_credit_and_of_each_budget(till):
+    till.grant(203)
+    assert open_lease(till, at_least=51) is None
+    has(open_lease(till, at_least=50).hold, amount=50)
+    till.budget(40, model=SMALL)
+    assert open_lease(till, id=LEASE + "b", model=(SMALL,)).hold.amount == 10
+
+
+@pytest.mark.parametrize("state", ["paused", "reversed"])
+def test_an_account_that_may_not_call_gets_no_lease(till, state):
+    till.buy(usd(1))
+    till.spend(usd(1))
+    till.grant(usd(5))
+    till.do(Pause) if state == "paused" else tell(till, disputed("lost"))
+    assert open_lease(till) is None
+
+
+def test_a_lease_ends_with_its_budgets_window_or_its_credit(till):
+    till.now = NOON + 12 * HOUR - 5 * SECOND
+    till.grant(1000, expires_at=till.now + SECOND)
+    till.grant(1000)
+    till.budget(1000)
+    till.budget(1000, "ever", "lifetime")
+    assert open_lease(till).expires_at == till.now + SECOND
+    till.wait(SECOND)
+    assert open_lease(till, id=LEASE + "b").expires_at == NOON + 12 * HOUR
+
+
+def test_a_draw_shrinks_the_lease_once_by_at_most_its_own_share(till, lease):
+    for number, amount, left in [(0, 10, 90), (0, 10, 90), (1, 50, 60)]:
+        assert draw(till, call_on(lease, number=number), amount).amount == amount
+        assert till.one(Hold, id=LEASE).amount == left
+    assert till.tallied() == (60, 60)
+    draw(till, call_on(lease, 70, 2), 70)
+    assert till.account.held == 0
+
+
+def test_a_draw_books_even_if_its_lease_is_closed_gone_or_no_lease(till, lease):
+    till.do(Release, hold_id=LEASE)
+    ordinary = till.hold(40)
+    for number, id in enumerate([LEASE, LEASE + "b", ordinary.id]):
+        draw(till, call_on(lease, number=number) | {"lease_id": id}, 10)
+    has(till.account, balance=970, held=40)
+
+
+def test_a_draw_that_is_stored_or_comes_after_a_release_leaves_the_lease_alone(till, lease):
+    assert draw(till, call_on(lease), 10, defer=True).status == "pending"
+    released = call_on(lease, number=1)
+    assert till.refusal(DrawOnLease, used=Used(amount=10), released=True, **released)["code"] == "hold_closed"
+    has(till.one(Hold, id=released["hold_id"]), state="released", closed_at=NOON, ttl=900)
+    assert (till.one(Review).unbooked.amount, till.account.held) == (10, 100)
+
+
+def test_a_long_call_gets_a_hold_of_its_own_out_of_the_lease(till, lease):
+    call = call_on(lease)
+    hold = till.do(HoldFromLease, ttl=60, **call)
+    has(hold, id=call["hold_id"], amount=30, state="open", ttl=60, expires_at=NOON + MINUTE)
+    assert till.do(HoldFromLease, **call) == replace(hold, replayed=True)
+    assert (till.one(Hold, id=LEASE).amount, till.tallied()) == (70, (0, 100))
+    draw(till, call, 10)
+    assert till.account.held == 70
+    till.wait(2 * MINUTE)
+    assert till.do(HoldFromLease, ttl=60, **call_on(lease, number=1)).expires_at == till.now + SECOND
+
+
+def test_a_call_that_has_ended_gets_no_hold_unless_its_draw_waits(till, lease):
+    billed, released, stored = (call_on(lease, number=number) for number in range(3))
+    draw(till, billed, 10)
+    till.database.read("delete from holds where state = 'settled'")
+    till.do(Release, hold_id=till.do(HoldFromLease, **released).id)
+    assert till.do(HoldFromLease, **billed) is till.do(HoldFromLease, **released) is None
+    draw(till, stored, 10, defer=True)
+    has(till.do(HoldFromLease, **stored), state="open", closed_at=None, amount=30)
+
+
+@pytest.mark.parametrize("other", [{"byok": True}, {"byok_cost": 1}, {"price_book": 1}, {"placed_at": NOON - SECOND}])
+def test_a_hold_is_only_on_its_leases_terms(till, lease, other):
+    assert till.refusal(HoldFromLease, **call_on(lease, **other)) == invalid(
+        "terms are not those of this lease.", "terms"
+    )
+
+
+def test_an_ordinary_hold_is_no_lease(till, lease):
+    for id in (till.hold(5).id, LEASE + "b"):
+        assert till.refusal(HoldFromLease, **call_on(lease) | {"lease_id": id}) == not_found(
+            f"There is no lease {id!r}."
+        )
+
+
+def test_expired_credit_goes_on_waiting_for_a_call_that_leaves_its_lease(till):
+    till.grant(400, expires_at=NOON + SECOND)
+    call = call_on(open_lease(till), 100)
+    till.wait(MINUTE)
+    till.do(HoldFromLease, **call)
+    assert draw(till, call, 100).draws == (Draw(1, 100),)
