@@ -5,7 +5,7 @@ from datetime import date, time
 import pytest
 from msgspec.structs import replace
 
-from tests.rules.till import card, provider, rates
+from tests.rules.till import card, far_from_utc, provider, rates
 from tests.support import NOON
 from tillbook.pricing.adoption import adopted, blended, same_names, with_change
 from tillbook.pricing.book import Settings
@@ -39,10 +39,10 @@ def test_a_change_says_when_each_rate_differs():
     assert str(change) == (
         "input_mtok $1.00 → $3.00 (from 2027-01-01, 06:00 to 22:00 UTC); $1.00 → $4.00 (flex, 22:00 to 06:00 UTC)"
     )
-    tiered = RateCard("m", (Schedule({"web_searches": Rate(10**10, ((2000, 2 * 10**10),))}),))
+    tiered = RateCard("m", (Schedule({"web_searches": Rate(10**10, ((2000, 2 * 10**10), (3000, 0)))}),))
     assert list(map(str, card_changes("p/m", old, tiered))) == [
         "input_mtok $1.00 → none",
-        "web_searches_kcount none → $10.00, $20.00 above 2,000 tokens",
+        "web_searches_kcount none → $10.00, $20.00 above 2,000 tokens, $0.00 above 3,000 tokens",
     ]
 
 
@@ -179,3 +179,12 @@ def test_catalogs_have_the_same_names_if_only_their_rates_differ():
     assert same_names(old, catalog(card("a", 2), flat("b")))
     for new in (catalog(card("b"), card("a")), catalog(card("a"), card("b"), resells=("q",)), {"q": provider()}):
         assert not same_names(old, new)
+
+
+def test_hours_are_those_of_utc_and_an_empty_span_is_none():
+    old = flat(input=1)
+    for daily, when in [((time(1), time(2)), ["01:00 to 02:00 UTC"]), ((time(1), time(1)), [])]:
+        new = replace(old, standard=(*old.standard, Schedule(rates(input_tokens=2), daily=daily)))
+        with far_from_utc():
+            assert [rate.when for change in card_changes("p/m", old, new) for rate in change.rates] == when
+    assert str(card_changes("p/m", flat(input=3), new)[0]) == "input_mtok $3.00 → $1.00"

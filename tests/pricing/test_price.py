@@ -6,7 +6,7 @@ from fractions import Fraction
 import pytest
 from msgspec.structs import replace
 
-from tests.rules.till import SMALL, has, price_book, rates, tokens
+from tests.rules.till import SMALL, far_from_utc, has, price_book, rates, tokens
 from tests.support import NOON
 from tillbook import InvalidRequest, UnknownModel, Usage
 from tillbook.pricing.cards import MILLION, Rate, RateCard, Schedule, _price_key
@@ -62,7 +62,8 @@ def test_the_last_schedule_and_the_first_variant_that_apply_in_utc_set_the_rates
     standard = [Schedule(rates(a=n, b=n), since) for n, since in [(1, None), (2, today), (3, tomorrow)]]
     flex = [Schedule(rates(a=n), since, service_tier="flex") for n, since in [(7, tomorrow), (8, today), (9, None)]]
     dated, in_tonga = RateCard("m", tuple(standard), tuple(flex)), NOON.astimezone(timezone(timedelta(hours=13)))
-    assert dated.rates(in_tonga, None) == dated.rates(NOON, "batch") == rates(a=2, b=2)
+    with far_from_utc():
+        assert dated.rates(in_tonga, None) == dated.rates(NOON, "batch") == rates(a=2, b=2)
     assert dated.rates(NOON, " Flex ") == rates(a=8, b=2)
 
 
@@ -131,11 +132,20 @@ def test_each_token_is_on_the_line_of_its_narrowest_unit_that_has_a_rate():
             {"input_audio": 5, "input_image": 5, "cache_read": 1},
             {"input_audio": 4, "input_image": 5, "cache_audio_read": 1},
         ),
+        (
+            {"input_audio": 4, "input_image": 4, "cache_read": 4},
+            {"input_audio": 2, "input_image": 4, "cache_read": 2, "cache_audio_read": 2},
+        ),
+        (
+            {"input_audio": 8, "cache_read": 1, "cache_write": 8},
+            {"input_audio": 1, "cache_write": 2, "cache_audio_read": 1, "cache_audio_write": 6},
+        ),
         ({"input_video": 8, "cache_read": 8}, {"input_video": 8, "cache_read": 8}),
     ],
 )
 def test_parts_that_exceed_their_total_share_as_few_tokens_as_make_them_fit(used, lines):
     units = "input input_audio input_image input_video cache_read cache_audio_read cache_image_read"
+    units += " cache_write cache_audio_write"
     counts = {f"{unit}_tokens": count for unit, count in used.items()}
     found = quantities([f"{unit}_tokens" for unit in units.split()], input_tokens=10, **counts)
     assert found == {f"{unit}_tokens": count for unit, count in lines.items()}
@@ -251,4 +261,19 @@ def test_a_host_shares_in_all_but_another_creators_markup():
     assert [share_of(2 * 10**9 + 1, replace(payee, hosted=is_host), 10_000) for is_host in (False, True)] == [
         35 * 10**7,
         105 * 10**7,
+    ]
+
+
+def test_parts_that_cannot_share_leave_nothing_of_their_total():
+    usage = Usage(input_tokens=10, input_audio_tokens=8, cache_read_tokens=8)
+    assert base_price(rates(input_tokens=5, input_audio_tokens=1, cache_read_tokens=1), Markup(0, 0), usage).cost == 16
+
+
+def test_a_call_costs_nothing_only_if_a_host_served_it():
+    host, owner = Payee("model", SMALL, "ann", 0, 0, hosted=True), Payee("app", "app", "ann", 0, 0)
+    calls = [(SMALL, [host]), ("p/large", [host]), (SMALL, [owner])]
+    assert [price(price_book(), 0, tokens(1), NOON, [model], payees=payees).cost for model, payees in calls] == [
+        0,
+        10,
+        1,
     ]

@@ -16,6 +16,7 @@ from tillbook import InvalidRequest, Usage
             "input_tokens",
             "cache_read_tokens + cache_write_tokens (6) is part of input_tokens (5), so it cannot be larger.",
         ),
+        ({"input_annotated_document_pages": 1}, "input_document_pages", "input_annotated_document_pages (1) is part"),
         ({"web_searches": -1}, "web_searches", "web_searches must be an integer from 0 to 10^12, not -1."),
         ({"web_searches": 10**12 + 1}, "web_searches", "web_searches must be an integer from 0 to 10^12"),
         ({"web_searches": True}, "web_searches", "web_searches must be an integer"),

@@ -1,10 +1,11 @@
+from tests.rules.paying import CARDS, save_card
 from tests.rules.till import DAY, SMALL, card, has, invalid, not_found
 from tests.support import NOON
 from tillbook import usd
 from tillbook.rules.account_records import Balance
 from tillbook.rules.bill_commands import SetMarkup
-from tillbook.rules.commands import CatchUp, CreateAccount, Pause, Resume, SetCreditLimit, SetLowBalance
-from tillbook.rules.payment_commands import SetCurrency
+from tillbook.rules.commands import CatchUp, CreateAccount, Pause, Resume, SetAllowance, SetCreditLimit, SetLowBalance
+from tillbook.rules.payment_commands import SetAutoRefill, SetCurrency
 
 
 def test_an_account_is_created_once(till):
@@ -68,3 +69,11 @@ def test_credits_have_a_name_and_a_value(till):
     has(till.do(SetCurrency, currency="Credits"), currency="credits", credit_value=1)
     till.do(SetCurrency, currency="credits", credit_name="gems", credit_value=usd("0.01"))
     has(till.grant(usd(2)), currency="gems", rate=100 * 10**10, local_amount=200)
+
+
+def test_an_account_shows_its_allowance_its_card_and_its_refills(till):
+    allowance = till.do(SetAllowance, amount=5)
+    save_card(till)
+    refill = till.do(SetAutoRefill, threshold=0, amount=usd(5), monthly_cap=usd(5), offer=CARDS)
+    has(till.do(CatchUp), allowance=allowance, auto_refill=refill)
+    assert till.do(CatchUp).card.description == "Visa 4242"

@@ -104,3 +104,24 @@ def test_a_correction_keeps_the_calls_discount_unless_it_had_no_usage_or_another
     assert till.correct(by_cost, Used(cost=20)).discount_bps is None
     assert till.correct(by_cost, tokens(10)).discount_bps == 5000
     assert till.correct(early, tokens(10, model=OTHER)).discount_bps == 1000
+
+
+def test_the_months_spend_starts_at_nothing(till):
+    till.set_prices(discounts=HALF_OFF_FROM_100)
+    calls = (command(RecordUsage, used=tokens(size, model=SMALL)) for size in (99, 2, 2))
+    assert [charge.cost for charge in till.batch(*calls)] == [99, 2, 1]
+
+
+def test_a_response_alone_may_say_which_model_served(till):
+    has(till.spend(tokens(10, served_model="other", provider="q")), model=OTHER, amount=30)
+    assert till.refusal(RecordUsage, used=tokens(10, served_model="other", provider="p"))["code"] == "unknown_model"
+    assert till.refusal(Heartbeat, hold_id=till.hold(5).id, usage_so_far=Usage())["code"] == "unknown_model"
+
+
+def test_a_later_correction_of_a_call_without_a_hold_draws_only_on_credit_that_has_not_expired(till):
+    charge = till.spend(10)
+    till.grant(50, expires_at=NOON + HOUR)
+    till.hold(50, ttl=7200)
+    till.wait(HOUR)
+    till.correct(charge, 15)
+    assert till.entry.moves == ((1, -5),)

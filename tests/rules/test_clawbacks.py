@@ -1,7 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
-from tests.rules.paying import disputed, pay, refunded, tell
+from tests.rules.paying import CARDS, disputed, pay, refunded, tell
 from tests.rules.till import DAY, HOUR, has
 from tests.support import NOON
 from tillbook import usd
@@ -202,3 +202,30 @@ def test_a_clawback_is_shown_at_its_payments_rate(till):
     has(till.entry, amount=-usd(2), local_amount=-100, rate=5 * 10**9)
     tell(till, replace(fact, state="failed"))
     has(till.entry, amount=usd(2), local_amount=100)
+
+
+def test_a_clawback_is_exact_to_the_micro_dollar(till):
+    till.buy(1)
+    tell(till, disputed("lost"))
+    has(till.entry, kind="clawback", amount=-1)
+    pay(till, payment_id="pi_2", offer=replace(CARDS, decimals={"EUR": 2}, rate=7 * 10**9, fee_fixed=0, fee_floor=1))
+    tell(till, refunded(100, payment_id="pi_2", currency="EUR"))
+    has(till.one(Payment, id="pi_2"), fee=14_285, clawed_back=1_426_533, fee_returned=2038)
+
+
+def test_word_of_a_dispute_that_is_known_raises_nothing_again(till):
+    pay(till)
+    tell(till, disputed("open"))
+    till.database.read("delete from outbox")
+    tell(till, disputed("open"))
+    assert till.events("review.opened") == []
+
+
+def test_a_refund_flows_through_a_chain_of_reversed_payments(till):
+    till.buy(usd(10))
+    charge = till.spend(usd(10))
+    till.buy(usd(4), "pi_2")
+    tell(till, refunded(400))
+    tell(till, disputed("lost", "pi_2"))
+    till.refund(charge)
+    assert (remaining(till), till.account.recovery_debt) == ([6, 0], 0)

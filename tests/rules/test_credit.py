@@ -1,7 +1,10 @@
 from tests.rules.till import DAY, HOUR, MINUTE, command, has
 from tests.support import NOON
+from tillbook.rules.account_records import AccountState
+from tillbook.rules.book import Book, World
 from tillbook.rules.commands import GrantCredit, Refund
 from tillbook.rules.credit_records import Draw, Grant, Repayment
+from tillbook.rules.debt import paid_by
 
 
 def remaining(till):
@@ -82,3 +85,28 @@ def test_a_refund_to_expired_credit_waits_for_a_hold_that_was_placed_before_it_e
     has(till.one(Grant, number=1), remaining=4, awaited=4)
     assert till.settle(early, 4).draws == (Draw(1, 4),)
     has(till.one(Grant, number=1), remaining=0, awaited=0, live=False)
+
+
+def test_a_refund_of_a_call_that_borrowed_and_then_drew_returns_both(till):
+    charge = till.spend(10)
+    till.grant(30)
+    till.correct(charge, 15)
+    assert till.refund(charge).amount == 15
+
+
+def test_refunded_debt_is_skipped_only_once(till):
+    first = till.spend(10)
+    till.spend(20)
+    till.refund(first, 5)
+    till.grant(10)
+    till.batch(
+        command(GrantCredit, amount=5, reason="why"), command(Refund, charge_id=first.id, amount=1, reason="why")
+    )
+    has(till.account, repaid=21, debt=9)
+
+
+def test_a_stretch_was_paid_by_the_grants_that_overlap_it_latest_first():
+    book = Book(World(NOON, "", {}, 1), AccountState(id="acme", credit_limit=0, created_at=NOON))
+    for grant, start, stop in [(1, 0, 10), (2, 10, 13), (3, 13, 20), (4, 20, 30)]:
+        book.load(Repayment("acme", start, stop, grant))
+    assert paid_by(book, 10, 20) == [Draw(3, 7), Draw(2, 3)]

@@ -133,3 +133,41 @@ def test_an_app_with_a_models_name_is_no_listing_of_that_model(till):
     taken = invalid("'p/small' is listed with kind='app'; choose another id.", "id")
     assert till.refusal(SetListing, id="small", kind="model") == taken
     assert list_app(till, SMALL, markup_bps=1).markup_bps == 1
+
+
+def test_a_chargeback_is_rounded_in_the_owners_favour(till):
+    list_app(till)
+    till.buy(30_000)
+    assert till.spend(30_000 - 4, app="app").owed_until is None
+    till.spend(4)
+    tell(till, refunded(1))
+    assert till.one(Accrual, kind="chargeback").amount == -2499
+
+
+def test_a_payment_whose_calls_were_all_refunded_goes_back_without_a_chargeback(till):
+    list_app(till)
+    till.buy(400)
+    till.refund(till.spend(400, app="app"))
+    tell(till, disputed("lost"))
+    assert till.all(Accrual, kind="chargeback") == []
+
+
+def test_a_refund_lessens_the_chargeback_of_its_payment(till):
+    list_app(till)
+    till.buy(usd(4))
+    till.spend(usd(2), app="app")
+    other = till.spend(usd(2))
+    tell(till, refunded(200))
+    till.refund(other)
+    assert earned(till) == usd("0.50")
+
+
+def test_an_unknown_model_is_refused_alone_in_its_batch(till):
+    list_app(till, SMALL, kind="model")
+    *refusals, hold = till.batch(
+        command(Reserve, amount=0, model=("p/new",)),
+        command(RecordUsage, used=tokens(1, model="p/new")),
+        command(SetListing, id="p/new", kind="model"),
+        command(Reserve, amount=0),
+    )
+    assert ([refusal.code for refusal in refusals], hold.state) == (3 * ["unknown_model"], "open")

@@ -76,6 +76,7 @@ def test_holds_and_grants_expire_in_the_order_in_which_they_fell_due(till):
 def test_an_allowance_is_granted_at_once_and_at_the_start_of_each_month(till):
     allowance = till.do(SetAllowance, amount=100, actor="eve")
     has(allowance, account="acme", amount=100, rollover_cap=0, period_start=NOON, renews_at=JANUARY)
+    assert allowance.renews_at.tzinfo is UTC
     has(till.entry, kind="grant", house="promotions", reason="monthly allowance", actor="eve")
     till.now = FEBRUARY
     till.spend(1)

@@ -38,9 +38,10 @@ def fits(till, amount, **labels):
     ],
 )
 def test_a_window_runs_between_local_midnights(window, zone, start, end):
+    assert quarter_of(NOON + 14 * MINUTE) == quarter_of(NOON)
     found = window_of(window, zone, quarter_of(NOON))
-    assert [(time.replace(tzinfo=None), time.tzinfo) for time in found] == [
-        (datetime.fromisoformat(text), UTC) for text in (start, end)
+    assert [(time.replace(tzinfo=None), time.tzinfo is UTC) for time in found] == [
+        (datetime.fromisoformat(text), True) for text in (start, end)
     ]
 
 
@@ -88,6 +89,7 @@ def test_a_budget_for_one_takes_the_place_of_that_for_each(till, label):
     field = "key_id" if label == "key" else label
     till.budget(10, "each", per=label)
     till.budget(20, "own", **{label: one})
+    assert till.one(StoredBudget, id="own").scope == f"{label}:{one}"
     assert [fits(till, amount, **{field: one}) for amount in (20, 21)] == [True, False]
     assert [fits(till, amount, **{field: "other"}) for amount in (10, 11)] == [True, False]
     assert fits(till, 21)
@@ -229,3 +231,17 @@ def test_usage_that_arrives_without_its_hold_counts_in_its_users_budget(till):
     till.do(ResolveReview, review_id=till.one(Review).id, book=True)
     till.settle(purged, 9, terms=copy_of(purged))
     assert till.tallied() == (16, 0)
+
+
+def test_each_call_of_a_batch_counts_for_its_own_user_from_the_windows_first_moment(till):
+    till.now = MIDNIGHT
+    till.budget(10, per="user")
+    *holds, refusal = till.batch(*(command(Reserve, amount=10, user=user) for user in "uvu"))
+    assert ([hold.user for hold in holds], refusal.subject) == (["u", "v"], "u")
+
+
+def test_each_budget_announces_its_own_thresholds(till):
+    till.budget(10, "one")
+    till.budget(10, "other")
+    till.spend(Used(cost=5), byok=True)
+    assert {event["budget"] for event in till.events("budget.threshold")} == {"one", "other"}

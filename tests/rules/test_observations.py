@@ -36,3 +36,9 @@ def test_a_doubt_leaves_a_paid_top_up_alone_and_is_dropped_if_it_is_about_that_p
         assert tell(till, facts.Doubt(top_up=top_up.id, payment_id=payment_id, message="Look.")) == top_up
     assert tell(till, facts.Doubt(payment_id="pi_3", message="Look.")) is None
     assert {review.about for review in till.all(Review)} == {"pi_2", "pi_3"}
+
+
+def test_a_payment_that_was_recorded_needs_no_top_up(till):
+    till.buy(5)
+    tell(till, paid(open_top_up(till), top_up=None))
+    assert till.all(Review) == []

@@ -3,7 +3,7 @@ from msgspec.structs import replace
 
 from tests.rules.till import HOUR, LARGE, OTHER, SMALL, has, invalid, tokens
 from tests.support import NOON
-from tillbook import Usage
+from tillbook import UnknownModel, Usage
 from tillbook.pricing.price import Used
 from tillbook.rules.bill_commands import ReconcileCall, SetMarkup
 from tillbook.rules.bill_records import Finding
@@ -199,3 +199,37 @@ def test_a_question_about_a_call_that_was_since_released_cannot_be_booked(till):
     report(till, hold, 10, approval_above=0)
     till.do(Release, hold_id=hold.id)
     assert till.refusal(ResolveReview, review_id=till.one(Review).id, book=True)["field"] == "book"
+
+
+def test_a_settled_call_keeps_its_markup_whatever_model_is_reported(till):
+    till.do(SetMarkup, model=LARGE, markup_bps=0)
+    call = till.settle(till.reserve(), tokens(10))
+    assert report(till, call, model="large").amount == 180
+
+
+def test_the_markup_of_a_crashed_call_is_that_of_the_candidate_that_served(till):
+    till.do(SetMarkup, model=OTHER, markup_bps=0)
+    report(till, crashed(till, LARGE, OTHER), 10, model="other")
+    assert till.one(Charge).markup_bps == 0
+
+
+def test_a_reported_name_is_that_of_the_reporting_provider(till):
+    call = till.spend(Used(amount=5, estimated=True))
+    with pytest.raises(UnknownModel):
+        report(till, call, 10, model="other", provider="p")
+
+
+def test_the_response_behind_a_report_is_recognised_whatever_cost_was_reported(till, call):
+    report(till, call, 150, cost=999, provider_request_id="r")
+    assert till.spend(tokens(150, 10, model=SMALL, provider_request_id="r")).replayed
+
+
+def test_parts_of_a_total_that_is_not_reported_stay(till):
+    usage = Usage(input_tokens=100, cache_read_tokens=60, output_tokens=10, output_reasoning_tokens=5)
+    report(till, till.spend(Used(usage=usage, model=SMALL)), 50)
+    assert till.one(Charge).usage == replace(usage, input_tokens=50, cache_read_tokens=30)
+
+
+def test_the_event_for_a_question_says_what_is_asked(till, call):
+    report(till, call, 150, approval_above=0)
+    assert till.events("review.opened")[0]["message"] == till.one(Review).message

@@ -142,6 +142,7 @@ def test_a_failed_refill_that_is_paid_after_all_counts_in_its_own_month(low):
     low.wait(6 * HOUR)
     second = decline(low)
     tell(low, paid(decline(low, open_top_up(low)), "pi_0"))
+    assert low.account.auto_refill.spent == 0
     tell(low, paid(first))
     assert low.account.auto_refill.spent == usd(10)
     low.wait(10 * DAY)

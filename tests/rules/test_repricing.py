@@ -87,3 +87,16 @@ def test_a_discount_is_worked_out_again_only_if_its_terms_changed(till):
     call = till.one(Charge)
     till.set_prices()
     assert reprice(till, call).cost == 10
+
+
+def test_a_call_whose_model_was_corrected_is_repriced_as_that_model(till):
+    call = till.spend(tokens(10, model=SMALL, served_model="small"))
+    till.correct(call, tokens(10, model=LARGE))
+    till.set_prices(markups={LARGE: 10_000})
+    assert reprice(till, call).amount == 100
+
+
+def test_a_call_that_was_given_away_is_left_as_it_is(till):
+    call = till.spend(Used(amount=0, model=SMALL))
+    till.set_prices(markup_bps=500)
+    assert (reprice(till, call), till.one(Charge)) == (None, call)

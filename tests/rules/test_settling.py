@@ -6,7 +6,7 @@ from tests.support import NOON
 from tillbook import Usage
 from tillbook.pricing.price import Used
 from tillbook.rules.bill_commands import SetMarkup
-from tillbook.rules.call_records import Hold
+from tillbook.rules.call_records import Hold, charge_id_of, hold_id_of
 from tillbook.rules.commands import Heartbeat, Release, ResolveReview, Settle
 from tillbook.rules.outbox_records import Message
 from tillbook.rules.review_records import Review
@@ -143,3 +143,8 @@ def test_a_purged_holds_estimate_gives_way_to_other_usage(till):
     purge(till)
     assert till.settle(hold, tokens(10, estimated=True), terms=copy_of(hold)).replayed
     has(till.settle(hold, tokens(30), terms=copy_of(hold)), amount=30, estimated=False)
+
+
+def test_a_settle_names_the_hold_that_it_cannot_find(till):
+    assert till.refusal(Settle, hold_id="hold_0", used=Used()) == not_found("There is no hold 'hold_0'.")
+    assert (charge_id_of("hold_a_b"), hold_id_of("chg_a_b")) == ("chg_a_b", "hold_a_b")

@@ -1,10 +1,16 @@
+from datetime import time
+
 import pytest
 
-from tests.rules.till import HOUR, SMALL, has, invalid
+from tests.rules.paying import refunded, tell
+from tests.rules.till import HOUR, SMALL, far_from_utc, has, invalid, rates
 from tests.support import NOON
+from tillbook.pricing.cards import RateCard, Schedule
 from tillbook.rules.bill_commands import ReconcileTotal, SetMarkup
 from tillbook.rules.bill_records import Figures, Finding, Variance
 from tillbook.rules.commands import ResolveReview
+from tillbook.rules.earning_commands import SetListing
+from tillbook.rules.earning_records import Accrual
 from tillbook.rules.journal_records import HouseEntry
 from tillbook.rules.review_records import Review
 
@@ -128,3 +134,32 @@ def test_a_run_without_a_limit_answers_the_question_in_its_actors_name(till, act
     ask(till, 1250)
     compare(till, 1250, terms={"actor": actor})
     has(till.one(Review), resolution=resolution, resolved_by=actor or "tillbook")
+
+
+def test_a_variance_that_stands_raises_no_question(till):
+    compare(till, 1201)
+    assert compare(till, 1201, terms={"approval_above": 0}) is None
+    assert till.all(Review) == []
+
+
+def test_a_unit_that_we_never_counted_is_nothing_of_ours(till):
+    assert compare(till, ours=Figures(), account="acme") is None
+    found = compare(till, ours=Figures(), input_tokens=0, output_tokens=1)
+    has(found, cost=2, note="p reports 1 output tokens against our 0")
+
+
+def test_a_days_tokens_are_priced_at_the_rates_of_its_noon_in_utc(till):
+    at_noon = Schedule(rates(input_tokens=5), daily=(time(12), time(12, 1)))
+    till.set_prices(models={SMALL: RateCard("small", (Schedule(rates(input_tokens=1)), at_noon))})
+    with far_from_utc():
+        assert compare(till, input_tokens=1001).cost == 5
+
+
+def test_a_variance_that_gives_credit_back_lessens_a_chargeback(till):
+    till.do(SetListing, id="app", account="ann", markup_bps=10_000, share_bps=10_000)
+    till.buy(20_000)
+    till.spend(10_000, app="app")
+    compare(till, 11_200, account="acme")
+    tell(till, refunded(1))
+    compare(till, 1200, account="acme")
+    assert sum(accrual.amount for accrual in till.all(Accrual)) == 5000

@@ -1,6 +1,10 @@
-"""Sends commands and reads records. A token of the small model costs 1 µ$ in and 2 out, so sums can be checked by eye."""
+"""Sends commands and reads records. A token of the small model costs 1 µ$ in and 2 out."""
 
+import os
+import time
+from contextlib import contextmanager
 from datetime import timedelta
+from unittest.mock import patch
 
 import msgspec
 
@@ -69,8 +73,8 @@ class Till:
     def __init__(self, database):
         self.database, self.now, self._price_books = database, NOON, {}
 
-    def wait(self, time):
-        self.now += time
+    def wait(self, duration):
+        self.now += duration
 
     def set_prices(self, **terms):
         [(last,)] = self.database.read("select max(number) from price_books")
@@ -162,6 +166,17 @@ class Till:
     def catch_up(self, after):
         self.wait(after)
         self.do(commands.CatchUp)
+
+
+@contextmanager
+def far_from_utc():
+    """Meanwhile, the machine's own time zone is 13 hours ahead."""
+    try:
+        with patch.dict(os.environ, TZ="FAR-13"):
+            time.tzset()
+            yield
+    finally:
+        time.tzset()
 
 
 def copy_of(hold):

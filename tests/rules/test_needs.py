@@ -1,0 +1,49 @@
+"""The commands of the hot path load no more than they use."""
+
+import pytest
+
+from tillbook.pricing.price import Used
+from tillbook.rules.commands import Heartbeat, Refund, Release, Reserve, Settle
+from tillbook.store.batch import Batch
+
+
+@pytest.fixture
+def loaded(till, monkeypatch):
+    """Sends a command, and answers with the kinds of thing that it loaded."""
+    ask, names = Batch.needs, set()
+
+    def watched(batch):
+        needs = ask(batch)
+        names.update(need.name for need in needs)
+        return needs
+
+    def send(kind, **fields):
+        names.clear()
+        till.do(kind, **fields)
+        return names
+
+    monkeypatch.setattr(Batch, "needs", watched)
+    till.buy(100)
+    return send
+
+
+def test_a_hold_loads_nothing_even_in_debt(till, loaded):
+    assert loaded(Reserve, amount=5) == set()
+    till.spend(101)
+    assert loaded(Reserve, amount=5, byok=True) == set()
+
+
+@pytest.mark.parametrize("kind", [Heartbeat, Release])
+def test_what_moves_no_money_loads_only_its_hold(till, loaded, kind):
+    assert loaded(kind, hold_id=till.hold(5).id) == {"HOLD"}
+
+
+@pytest.mark.parametrize(("defer", "needs"), [(False, {"HOLD", "LIVE_GRANTS"}), (True, {"HOLD"})])
+def test_a_settle_loads_its_hold_and_the_credit_that_it_draws_on(till, loaded, defer, needs):
+    assert loaded(Settle, hold_id=till.hold(5).id, used=Used(amount=5), defer=defer) == needs
+
+
+def test_a_refund_loads_a_payment_only_if_its_credit_is_spent(till, loaded):
+    needs = {"CHARGE", "GRANT", "LIVE_GRANTS"}
+    assert loaded(Refund, charge_id=till.spend(5).id, reason="why") == needs
+    assert loaded(Refund, charge_id=till.spend(100).id, reason="why") == needs | {"PAYMENT_OF_GRANT", "ENTRY"}
