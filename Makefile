@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 AXE := .venv/node_modules/axe-core/axe.min.js
 
-.PHONY: run test check bench chaos soak installs snapshots stored
+.PHONY: run test check bench chaos soak mutants installs snapshots stored
 
 run: .venv/installed
 	$(BIN)/tillbook serve
@@ -34,6 +34,11 @@ snapshots stored: .venv/installed-dev
 	$(BIN)/python -m tests.release $@
 
 $(BIN)/pip:
+
+mutants: .venv/installed-mutants
+	env -u PYTHONDONTWRITEBYTECODE $(BIN)/python -u -m tests.mutation $(ONLY)
+
+.venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 
 .venv/installed: pyproject.toml | $(BIN)/pip
@@ -47,5 +52,11 @@ $(BIN)/pip:
 	touch .venv/installed $@
 
 $(AXE): Makefile | $(BIN)/pip
+
+.venv/installed-mutants: .venv/installed-dev
+	$(BIN)/pip install --quiet --no-compile --editable '.[dev,mutants]'
+	touch $@
+
+$(AXE): Makefile | .venv/installed
 	npm install --silent --prefix .venv --no-save --no-package-lock --ignore-scripts axe-core@4.14.1
 	touch $@

@@ -1,0 +1,115 @@
+"""Mutation testing of rules/, pricing/ and money/. `make mutants` runs it."""
+
+import argparse
+import importlib
+import pickle
+import re
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from tests.mutation.mutants import PACKAGE, Function, files, fingerprint, functions_in
+from tests.mutation.report import read_explanations, report
+from tests.mutation.trials import Trials
+from tests.mutation.worker import Worker
+from tillbook.providers import catalog
+
+ROOT = PACKAGE.parents[1]
+CACHE = ROOT / ".mutation_cache" / "results.pickle"
+
+SUITES = [
+    "tests/rules",
+    "tests/test_amounts.py",
+    "tests/pricing",
+    "tests/behaviour",
+    "tests/books/test_openings.py",
+    *(f"tests/reconciliation/test_{name}.py" for name in ("calls", "totals", "approval")),
+]
+SLOW = re.compile(r"postgres|remote|processes|the_library_within|no_usage_within|long_chain|test_recorded|any_order")
+
+EFFORT_IF_EXPLAINED = 10
+"""A survivor that is explained meets only its likeliest killers. Any other meets every test that reaches it."""
+
+
+class Mutation:
+    """A plugin that takes the place of pytest's own loop."""
+
+    def __init__(self, options: argparse.Namespace, cache: dict[str, Any]) -> None:
+        self.has_passed = False
+        self._options, self._cache = options, cache
+        self._functions = [function for path in files() for function in self._functions_in(path)]
+        _save(cache)
+
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        items[:] = [item for item in items if not SLOW.search(item.nodeid)]
+
+    def pytest_runtestloop(self, session: pytest.Session) -> bool:
+        if session.testsfailed:
+            return True
+        for path in files():
+            importlib.import_module(".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts))
+        catalog.installed()  # Once, and not in each worker.
+        worker = Worker(session, self._functions)
+        try:
+            self._run(Trials(worker, self._functions, self._cache, "" if self._options.reuse else _edition()), session)
+        finally:
+            worker.stop()
+        return True
+
+    def _run(self, trials: Trials, session: pytest.Session) -> None:
+        if failing := [item.nodeid for item in session.items if not trials.trace(item)]:
+            print("\nThese fail with no mutant, so they take no part:", *failing, sep="\n")
+        print(f"\n{len(session.items) - len(failing):,} tests take part.")
+        wanted = tuple(self._options.only) or ""
+        explained = {name: changes for name, changes in read_explanations().items() if name.startswith(wanted)}
+        fates = {}
+        for path in files():
+            file = path.relative_to(PACKAGE).as_posix()
+            for function in (f for f in self._functions if f.file == file and f.name.startswith(wanted)):
+                known = explained.get(function.name, ())
+                verdicts = trials.judge(function, known, self._options.effort, EFFORT_IF_EXPLAINED)
+                fates |= {(function.name, change): verdict.fate for change, verdict in verdicts.items()}
+            _save(self._cache)
+            print(f"{len(fates):,} judged, up to {file}", end="\033[K\r", file=sys.stderr)
+        lines, self.has_passed = report(fates, explained)
+        print("", *lines, sep="\n")
+
+    def _functions_in(self, path: Path) -> list[Function]:
+        key = f"mutants {path.relative_to(PACKAGE)} {fingerprint(path.read_text())}"
+        if key not in self._cache:
+            self._cache[key] = functions_in(path)
+        return self._cache[key]
+
+
+def _edition() -> str:
+    return fingerprint(
+        "".join(path.read_text() for top in ("src", "tests") for path in sorted((ROOT / top).rglob("*.py")))
+    )
+
+
+def _save(cache: dict[str, Any]) -> None:
+    CACHE.parent.mkdir(exist_ok=True)
+    (draft := CACHE.with_suffix(".new")).write_bytes(pickle.dumps(cache))
+    draft.replace(CACHE)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m tests.mutation", description=__doc__)
+    parser.add_argument("only", nargs="*", help="how the functions' names start, such as rules.billing")
+    parser.add_argument(
+        "--reuse", action="store_true", help="trust earlier results of this option, for unchanged functions"
+    )
+    parser.add_argument("--effort", type=int, help="the most tests that one mutant meets")
+    mutation = Mutation(parser.parse_args(), pickle.loads(CACHE.read_bytes()) if CACHE.exists() else {})
+    # In memory where that can be had, since no mutant is about durability.
+    with tempfile.TemporaryDirectory(dir="/dev/shm" if Path("/dev/shm").is_dir() else None) as folder:
+        quickly = ["--assert=plain", "--capture=no", "-p", "no:cacheprovider", "-o", "tmp_path_retention_policy=failed"]
+        pytest.main([*SUITES, *quickly, "-qq", f"--basetemp={folder}/tests"], plugins=[mutation])
+    return 0 if mutation.has_passed else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
