@@ -33,12 +33,10 @@ installs: .venv/installed-dev
 snapshots stored: .venv/installed-dev
 	$(BIN)/python -m tests.release $@
 
-$(BIN)/pip:
-
 mutants: .venv/installed-mutants
 	env -u PYTHONDONTWRITEBYTECODE $(BIN)/python -u -m tests.mutation $(ONLY)
 
-.venv/installed: pyproject.toml
+$(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/installed: pyproject.toml | $(BIN)/pip
@@ -51,12 +49,10 @@ mutants: .venv/installed-mutants
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[dev]'
 	touch .venv/installed $@
 
-$(AXE): Makefile | $(BIN)/pip
-
 .venv/installed-mutants: .venv/installed-dev
-	$(BIN)/pip install --quiet --no-compile --editable '.[dev,mutants]'
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[dev,mutants]'
 	touch $@
 
-$(AXE): Makefile | .venv/installed
+$(AXE): Makefile | $(BIN)/pip
 	npm install --silent --prefix .venv --no-save --no-package-lock --ignore-scripts axe-core@4.14.1
 	touch $@

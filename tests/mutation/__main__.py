@@ -30,7 +30,7 @@ SUITES = [
 ]
 SLOW = re.compile(r"postgres|remote|processes|the_library_within|no_usage_within|long_chain|test_recorded|any_order")
 
-EFFORT_IF_EXPLAINED = 10
+EFFORT_IF_EXPLAINED = 25
 """A survivor that is explained meets only its likeliest killers. Any other meets every test that reaches it."""
 
 
@@ -54,7 +54,7 @@ class Mutation:
         catalog.installed()  # Once, and not in each worker.
         worker = Worker(session, self._functions)
         try:
-            self._run(Trials(worker, self._functions, self._cache, "" if self._options.reuse else _edition()), session)
+            self._run(Trials(worker, self._functions, self._cache), session)
         finally:
             worker.stop()
         return True
@@ -84,10 +84,14 @@ class Mutation:
         return self._cache[key]
 
 
-def _edition() -> str:
-    return fingerprint(
-        "".join(path.read_text() for top in ("src", "tests") for path in sorted((ROOT / top).rglob("*.py")))
-    )
+def _load(*, reuse: bool) -> dict[str, Any]:
+    """After any change to the code or the tests, all that is kept is which test killed which mutant."""
+    cache = pickle.loads(CACHE.read_bytes()) if CACHE.exists() else {}
+    paths = sorted(path for top in ("src", "tests") for path in (ROOT / top).rglob("*.py"))
+    edition = None if reuse else fingerprint("".join(path.read_text() for path in paths))
+    if edition and cache.get("edition") != edition:
+        cache = {key: value for key, value in cache.items() if key.startswith("killers ")}
+    return cache | {"edition": edition}
 
 
 def _save(cache: dict[str, Any]) -> None:
@@ -99,11 +103,10 @@ def _save(cache: dict[str, Any]) -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m tests.mutation", description=__doc__)
     parser.add_argument("only", nargs="*", help="how the functions' names start, such as rules.billing")
-    parser.add_argument(
-        "--reuse", action="store_true", help="trust earlier results of this option, for unchanged functions"
-    )
+    parser.add_argument("--reuse", action="store_true", help="trust earlier verdicts on unchanged functions")
     parser.add_argument("--effort", type=int, help="the most tests that one mutant meets")
-    mutation = Mutation(parser.parse_args(), pickle.loads(CACHE.read_bytes()) if CACHE.exists() else {})
+    options = parser.parse_args()
+    mutation = Mutation(options, _load(reuse=options.reuse))
     # In memory where that can be had, since no mutant is about durability.
     with tempfile.TemporaryDirectory(dir="/dev/shm" if Path("/dev/shm").is_dir() else None) as folder:
         quickly = ["--assert=plain", "--capture=no", "-p", "no:cacheprovider", "-o", "tmp_path_retention_policy=failed"]

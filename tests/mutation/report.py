@@ -12,7 +12,7 @@ Explained = dict[str, set[str]]
 
 def read_explanations() -> Explained:
     explained: Explained = {}
-    for group in tomllib.loads(Path(__file__).with_name("survivors.toml").read_text())["equivalent"]:
+    for group in tomllib.loads(Path(__file__).with_name("survivors.toml").read_text())["survivors"]:
         assert group.pop("why")
         for function, changes in group.items():
             explained.setdefault(function, set()).update(changes)

@@ -37,11 +37,8 @@ class Verdict:
 
 
 class Trials:
-    def __init__(
-        self, worker: Worker, functions: list[Function], cache: MutableMapping[str, Any], edition: str
-    ) -> None:
-        """What the cache has from another `edition` only orders the tests."""
-        self._worker, self._cache, self._edition = worker, cache, edition
+    def __init__(self, worker: Worker, functions: list[Function], cache: MutableMapping[str, Any]) -> None:
+        self._worker, self._cache = worker, cache
         self._sources = {function.name: fingerprint(function.source) for function in functions}
         self._tests: dict[str, Test] = {}
 
@@ -49,7 +46,7 @@ class Trials:
         """Learn what a test reaches. It takes part only if it passes on the code as it is."""
         source = item.nodeid + inspect.getsource(item.function)
         version = fingerprint(source)
-        key = f"test {self._edition} {version}"
+        key = f"test {version}"
         test, sources = self._cache.get(key, (None, {}))
         if test is None or not sources.items() <= self._sources.items():
             run = self._worker.run(item.nodeid, _CONTROL_SECONDS, trace=True)
@@ -66,7 +63,7 @@ class Trials:
     ) -> dict[str, Verdict]:
         """By change. Each effort is the most tests that one mutant meets."""
         tests = [test for test in self._tests.values() if function.name in test.reach]
-        key = f"verdicts {self._edition} {fingerprint(function.qualname + function.source)}"
+        key = f"verdicts {fingerprint(function.qualname + function.source)}"
         verdicts: dict[str, Verdict] = self._cache.get(key, {})
         killers: dict[str, str] = self._cache.get(f"killers {function.qualname}", {})
         fresh: list[tuple[Mutant, Verdict]] = []

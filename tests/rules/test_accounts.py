@@ -77,3 +77,10 @@ def test_an_account_shows_its_allowance_its_card_and_its_refills(till):
     refill = till.do(SetAutoRefill, threshold=0, amount=usd(5), monthly_cap=usd(5), offer=CARDS)
     has(till.do(CatchUp), allowance=allowance, auto_refill=refill)
     assert till.do(CatchUp).card.description == "Visa 4242"
+
+
+def test_credit_that_expires_is_announced_like_any_other_fall(till):
+    till.do(SetLowBalance, low_balance=1)
+    till.grant(5, expires_at=NOON + DAY)
+    till.catch_up(DAY)
+    assert [event["balance"] for event in till.events("balance.low")] == [0]

@@ -1,5 +1,6 @@
-from tests.rules.till import FREE, LARGE, MINUTE, OTHER, SMALL, has, tokens
+from tests.rules.till import FREE, LARGE, MINUTE, OTHER, SMALL, has, rates, tokens
 from tests.support import NOON
+from tillbook.pricing.cards import RateCard, Schedule
 from tillbook.pricing.estimate import Demand
 from tillbook.pricing.price import Used
 from tillbook.rules.bill_commands import SetMarkup
@@ -81,3 +82,9 @@ def test_a_key_may_call_only_its_models(till):
     assert till.refusal(ChargeNow, used=tokens(1, model=LARGE), **allowed) == only
     assert till.refusal(Reserve, amount=1, **allowed)["message"] == "This key may call only p/small, q/*."
     assert till.do(ChargeNow, used=Used(amount=1, model="Q/maker/model"), **allowed).amount == 1
+
+
+def test_with_no_output_the_dearest_is_the_one_with_the_dearest_prompt(till):
+    till.set_prices(models={OTHER: RateCard("other", (Schedule(rates(input_tokens=0.5, output_tokens=100)),))})
+    till.grant(100)
+    has(till.reserve(OTHER, SMALL, output=0), amount=100, model=SMALL)

@@ -1,8 +1,9 @@
 import pytest
 
-from tests.rules.till import DAY, HOUR, LARGE, OTHER, SMALL, command, has, tokens
+from tests.rules.till import DAY, HOUR, LARGE, OTHER, SMALL, command, has, rates, tokens
 from tests.support import NOON
 from tillbook import Usage
+from tillbook.pricing.cards import RateCard, Schedule
 from tillbook.pricing.price import Line, Used
 from tillbook.rules.commands import ChargeNow, Correct, Heartbeat, RecordUsage, Release
 from tillbook.rules.journal_records import HouseEntry
@@ -125,3 +126,8 @@ def test_a_later_correction_of_a_call_without_a_hold_draws_only_on_credit_that_h
     till.wait(HOUR)
     till.correct(charge, 15)
     assert till.entry.moves == ((1, -5),)
+
+
+def test_the_floor_is_no_cost_of_a_call_on_the_customers_own_key(till):
+    till.set_prices(floor=10**6, models={SMALL: RateCard("small", (Schedule(rates(input_tokens=0, output_tokens=1)),))})
+    assert till.spend(tokens(10, model=SMALL), byok=True).cost == 0

@@ -207,7 +207,7 @@ def test_a_clawback_is_shown_at_its_payments_rate(till):
 def test_a_clawback_is_exact_to_the_micro_dollar(till):
     till.buy(1)
     tell(till, disputed("lost"))
-    has(till.entry, kind="clawback", amount=-1)
+    has(till.entry, kind="clawback", amount=-1, moves=((1, -1),))
     pay(till, payment_id="pi_2", offer=replace(CARDS, decimals={"EUR": 2}, rate=7 * 10**9, fee_fixed=0, fee_floor=1))
     tell(till, refunded(100, payment_id="pi_2", currency="EUR"))
     has(till.one(Payment, id="pi_2"), fee=14_285, clawed_back=1_426_533, fee_returned=2038)

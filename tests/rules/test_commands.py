@@ -154,3 +154,7 @@ def test_times_are_kept_in_utc():
 
 def test_a_commands_result_is_that_of_its_nearest_typed_base():
     assert commands.result_type(lease_commands.DrawOnLease).__name__ == "Charge"
+
+
+def test_a_list_with_no_description_of_its_own_has_that_of_its_items():
+    assert refusal(commands.Reserve, allowed_models=[""])["message"] == f"allowed_models must be {NAME}."

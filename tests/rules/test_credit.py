@@ -1,8 +1,12 @@
+import pytest
+
 from tests.rules.till import DAY, HOUR, MINUTE, command, has
 from tests.support import NOON
 from tillbook.rules.account_records import AccountState
+from tillbook.rules.bill_commands import ReconcileTotal
+from tillbook.rules.bill_records import Figures
 from tillbook.rules.book import Book, World
-from tillbook.rules.commands import GrantCredit, Refund
+from tillbook.rules.commands import GrantCredit, Heartbeat, Refund
 from tillbook.rules.credit_records import Draw, Grant, Repayment
 from tillbook.rules.debt import paid_by
 
@@ -97,12 +101,9 @@ def test_a_refund_of_a_call_that_borrowed_and_then_drew_returns_both(till):
 def test_refunded_debt_is_skipped_only_once(till):
     first = till.spend(10)
     till.spend(20)
-    till.refund(first, 5)
-    till.grant(10)
-    till.batch(
-        command(GrantCredit, amount=5, reason="why"), command(Refund, charge_id=first.id, amount=1, reason="why")
-    )
-    has(till.account, repaid=21, debt=9)
+    grants = (command(GrantCredit, amount=amount, reason="why") for amount in (10, 5))
+    till.batch(command(Refund, charge_id=first.id, amount=5, reason="why"), *grants)
+    has(till.account, repaid=20, debt=10)
 
 
 def test_a_stretch_was_paid_by_the_grants_that_overlap_it_latest_first():
@@ -110,3 +111,19 @@ def test_a_stretch_was_paid_by_the_grants_that_overlap_it_latest_first():
     for grant, start, stop in [(1, 0, 10), (2, 10, 13), (3, 13, 20), (4, 20, 30)]:
         book.load(Repayment("acme", start, stop, grant))
     assert paid_by(book, 10, 20) == [Draw(3, 7), Draw(2, 3)]
+
+
+@pytest.mark.parametrize("cause", ["settle", "variance"])
+def test_whatever_else_returns_to_expired_credit_waits_for_an_earlier_hold_too(till, cause):
+    def compare(cost):
+        where = {"provider": "p", "day": "2026-12-24", "model": "", "price_book": 1}
+        till.do(ReconcileTotal, reported=Figures(cost=cost), reported_at=NOON, ours=Figures(), **where)
+
+    till.grant(10, expires_at=NOON + HOUR)
+    till.grant(100)
+    crashed = till.hold(10)
+    till.hold(4, ttl=7200)
+    till.do(Heartbeat, hold_id=crashed.id, amount_so_far=10) if cause == "settle" else compare(10)
+    till.catch_up(HOUR)
+    till.settle(crashed, 0) if cause == "settle" else compare(0)
+    has(till.one(Grant, number=1), remaining=4, awaited=4)

@@ -2,7 +2,7 @@ import pytest
 from msgspec.structs import replace
 
 from tests.rules.paying import CARDS
-from tests.rules.till import HOUR, conflict, copy_of, has
+from tests.rules.till import HOUR, conflict, copy_of, has, tokens
 from tillbook import usd
 from tillbook.pricing.price import Used
 from tillbook.rules import admin_commands, commands
@@ -94,3 +94,11 @@ def test_an_attempt_that_was_billed_is_closed_for_good(till, end, state):
 
 def test_a_stored_digest_never_changes():
     assert digest({"b": 1, "a": 2}) == digest({"a": 2, "b": 1}) == 7942335148182814945
+
+
+def test_a_replayed_settle_answers_with_its_call_as_corrected(till):
+    till.grant(100)
+    hold, estimate = till.reserve(), tokens(10, estimated=True)
+    till.settle(hold, estimate, **KEY)
+    till.correct(hold, tokens(20))
+    has(till.settle(hold, estimate, **KEY), amount=20, replayed=True)

@@ -1,6 +1,8 @@
+import re
+
 import pytest
 
-from tests.rules.paying import open_top_up, pay
+from tests.rules.paying import open_top_up, pay, refunded, tell
 from tests.rules.till import HOUR, has, invalid, not_found
 from tests.support import NOON
 from tillbook import usd
@@ -140,3 +142,18 @@ def test_a_price_change_is_proposed_once_and_approving_it_moves_no_money(till):
     assert till.refusal(ResolveReview, account="", review_id=review.id) == invalid(
         f"Review item {review.id} is booked."
     )
+
+
+def test_dropping_the_errand_of_a_refund_that_was_rejected_changes_nothing(till):
+    pay(till)
+    own = till.do(RefundPayment, payment_id="pi_1", reason="asked").refunds[0].own_id
+    tell(till, refunded(1000, None, "rejected", own_id=own))
+    payment = till.one(Payment)
+    give_up(till, f"msg_{own}")
+    till.do(ResolveMessage, id=f"msg_{own}", action="drop")
+    assert till.one(Payment) == payment
+
+
+def test_an_events_id_is_sixteen_hexadecimal_digits(till):
+    till.batch(*(Alert(type="run.failed", message="Look.", once=once) for once in "abcdefgh"))
+    assert all(re.fullmatch("evt_[0-9a-f]{16}", event.id) for event in till.all(Message))

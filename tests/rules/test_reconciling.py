@@ -233,3 +233,10 @@ def test_parts_of_a_total_that_is_not_reported_stay(till):
 def test_the_event_for_a_question_says_what_is_asked(till, call):
     report(till, call, 150, approval_above=0)
     assert till.events("review.opened")[0]["message"] == till.one(Review).message
+
+
+def test_the_same_report_again_leaves_its_question_as_it_was(till, call):
+    report(till, call, 150, approval_above=0)
+    review = till.one(Review)
+    report(till, call, 150, approval_above=1)
+    assert till.one(Review) == review
