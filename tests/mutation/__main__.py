@@ -74,6 +74,8 @@ class Mutation:
                 fates |= {(function.name, change): verdict.fate for change, verdict in verdicts.items()}
             _save(self._cache)
             print(f"{len(fates):,} judged, up to {file}", end="\033[K\r", file=sys.stderr)
+        if not fates:
+            pytest.exit(f"No function that has mutants is named {' or '.join(wanted)}.")
         lines, self.has_passed = report(fates, explained)
         print("", *lines, sep="\n")
 

@@ -13,7 +13,8 @@ Explained = dict[str, set[str]]
 def read_explanations() -> Explained:
     explained: Explained = {}
     for group in tomllib.loads(Path(__file__).with_name("survivors.toml").read_text())["survivors"]:
-        assert group.pop("why")
+        if not group.pop("why", None):
+            raise ValueError(f"survivors.toml gives no reason for {', '.join(group)}.")
         for function, changes in group.items():
             explained.setdefault(function, set()).update(changes)
     return explained

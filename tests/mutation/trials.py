@@ -85,7 +85,7 @@ class Trials:
         for test in (test for test in tests if test.version not in verdict.passed):
             outcome = self._run(function, mutant, test)
             if outcome == "timed out":  # Or it paid for a new process's first use of something.
-                outcome = self._run(function, mutant, test) if self._passes(test.id) else "passed"
+                outcome = self._run(function, mutant, test) if self._passes(function, test.id) else "passed"
             if outcome != "passed":
                 verdict.fate, verdict.killer = "killed" if outcome == "failed" else outcome, test.id
                 return
@@ -93,20 +93,22 @@ class Trials:
 
     def _control(self, function: Function, fresh: list[tuple[Mutant, Verdict]]) -> None:
         """Mutants share a process, so each killer must still pass in it. If not, each kill is repeated in a new one."""
-        if all(map(self._passes, {verdict.killer for _, verdict in fresh})):
+        if all(self._passes(function, killer) for killer in {verdict.killer for _, verdict in fresh}):
             return
         print(f"A control failed after {function.name}; repeating its kills.", file=sys.stderr)
         for mutant, verdict in fresh:
             self._worker.stop()
-            if not self._passes(verdict.killer) or self._run(function, mutant, self._tests[verdict.killer]) == "passed":
+            killer = self._tests[verdict.killer]
+            if not self._passes(function, killer.id) or self._run(function, mutant, killer) == "passed":
                 verdict.fate, verdict.killer = "survived", ""
         self._worker.stop()
 
     def _run(self, function: Function, mutant: Mutant, test: Test) -> str:
         return self._worker.run(test.id, 1 + 4 * test.seconds, (function.name, mutant.source)).outcome
 
-    def _passes(self, test: str) -> bool:
-        return self._worker.run(test, _CONTROL_SECONDS).outcome == "passed"
+    def _passes(self, function: Function, test: str) -> bool:
+        """With the real function swapped in as a mutant would be."""
+        return self._worker.run(test, _CONTROL_SECONDS, (function.name, function.source)).outcome == "passed"
 
 
 def _likeliest(function: Function, mutant: Mutant, tests: list[Test], killers: dict[str, str]) -> list[Test]:

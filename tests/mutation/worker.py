@@ -61,7 +61,9 @@ class Worker:
         try:
             return self._pipe.recv()
         except EOFError:
-            self.stop()
+            status, self._pid = os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1]), 0
+            if -status not in (signal.SIGPROF, signal.SIGALRM):
+                raise RuntimeError(f"The worker ended with status {status} in {test}, trying {swap}.") from None
             return Run("timed out", limit, {})
 
     def stop(self) -> None:
