@@ -4,6 +4,7 @@ from msgspec.structs import replace
 from tests.rules.paying import CARDS
 from tests.rules.till import HOUR, conflict, copy_of, has, tokens
 from tillbook import usd
+from tillbook.pricing.estimate import Demand
 from tillbook.pricing.price import Used
 from tillbook.rules import admin_commands, commands
 from tillbook.rules.book import digest
@@ -102,3 +103,8 @@ def test_a_replayed_settle_answers_with_its_call_as_corrected(till):
     till.settle(hold, estimate, **KEY)
     till.correct(hold, tokens(20))
     has(till.settle(hold, estimate, **KEY), amount=20, replayed=True)
+
+
+def test_a_default_that_is_spelled_out_is_the_same_content(till):
+    till.hold(5, **KEY)
+    assert till.hold(5, demand=Demand(), **KEY).replayed

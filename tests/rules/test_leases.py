@@ -7,6 +7,7 @@ from tests.rules.paying import disputed, tell
 from tests.rules.till import HOUR, LARGE, MINUTE, SMALL, card, copy_of, has, invalid, not_found
 from tests.support import NOON
 from tillbook import usd
+from tillbook.pricing.cards import Match
 from tillbook.pricing.price import Used
 from tillbook.rules.bill_commands import SetMarkup
 from tillbook.rules.call_records import Hold
@@ -42,7 +43,8 @@ def lease(till):
 
 
 def test_a_lease_has_all_that_a_gateway_needs_to_price_its_calls(till):
-    number = till.set_prices(floor=7, default_max_output_tokens=9)
+    named = card("small", match=Match("contains", "small"))
+    number = till.set_prices(floor=7, default_max_output_tokens=9, models={SMALL: named})
     till.do(SetMarkup, model=SMALL, markup_bps=500)
     till.do(SetListing, id="app")
     till.do(SetCreditLimit, credit_limit="unlimited")

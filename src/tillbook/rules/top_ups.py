@@ -89,7 +89,7 @@ def paid(book: Book, top_up: TopUp, fact: facts.Paid) -> TopUp:
     if (fact.local_amount, fact.currency, fact.live) != (top_up.local_total, top_up.currency, top_up.live):
         asked = format_local(top_up.local_total, top_up.currency) + ("" if top_up.live else " in test mode")
         unmatched(book, top_up.rail, fact, f"top-up {top_up.id} is for {asked}")
-        return top_up if top_up.state in ("paid", "saved") else finish(book, replace(top_up, state="review"))
+        return top_up if top_up.state == "paid" else finish(book, replace(top_up, state="review"))
     if top_up.payment_id:
         return _paid_again(book, top_up, book.payment(top_up.payment_id), fact)
 
