@@ -72,7 +72,7 @@ def test_a_refund_says_what_became_of_it(tillbook, acme, outside, payment):
     outside.stripe.rejects_refunds = True
     assert "stripe turned down the refund of 1.00 USD" in tillbook(f"payment refund {payment} 1 --reason x", status=1)
     [rejected] = acme.get_payment(payment).refunds
-    assert f"acme {rejected.own_id} open" in words(tillbook("review"))
+    assert f"acme refund_failed {rejected.own_id} open" in words(tillbook("review"))
 
     outside.stripe.rejects_refunds = False
     assert tillbook(f"payment refund {payment} 2 --reason x").startswith("Refunded 2.00 USD.\n")
@@ -89,7 +89,7 @@ def test_a_dispute_shows_on_the_payment_the_balance_and_the_review_list(tillbook
             client(server, None).post("/webhooks/stripe", headers=headers, content=body)
     assert f"Still owed $20.00 Dispute {dispute.id} open" in words(tillbook(f"payment show {payment}"))
     assert "Recovery debt $20.00 (new calls are refused" in words(tillbook("balance acme"))
-    assert f"acme {dispute.id} open" in words(tillbook("review"))
+    assert f"acme dispute {dispute.id} open" in words(tillbook("review"))
 
 
 def test_an_errand_in_the_outbox(tillbook, acme, outside):
@@ -103,7 +103,7 @@ def test_an_errand_in_the_outbox(tillbook, acme, outside):
         for _ in range(8):
             clock.now += timedelta(hours=6)
             worker.run_due()
-    assert f"acme msg_{id} open" in words(tillbook("review"))
+    assert f"acme dead_delivery msg_{id} open" in words(tillbook("review"))
     assert tillbook(f"outbox resolve msg_{id} drop") == f"Dropped the errand to stripe for {id}.\n"
 
 
