@@ -101,14 +101,22 @@ class Engine:
 
     async def _commit_side_by_side(self, batch: list[Waiting]) -> list[Waiting]:
         """A large batch is split by account, so that the rules run on one half while the database writes the other."""
-        can_split = self._may_split and self._database.has_row_locks and len(batch) >= _SPLIT_FROM
-        first, second = _halves(batch) if can_split and not isinstance(batch[-1].command, ENDS_A_BATCH) else (batch, [])
-        if not second:
-            return await self._commit(first, wait=False)
+        if not self._can_split(batch):
+            return await self._commit(batch, wait=False)
+        first, second = _halves(batch)
         busy, left = await asyncio.gather(
             self._commit(first, wait=False), self._commit(second, wait=False, beside=True)
         )
         return busy + (await self._commit(left, wait=False) if left else [])
+
+    def _can_split(self, batch: list[Waiting]) -> bool:
+        return (
+            self._may_split
+            and self._database.has_row_locks
+            and len(batch) >= _SPLIT_FROM
+            and not isinstance(batch[-1].command, ENDS_A_BATCH)
+            and any(waiting.command.account != batch[0].command.account for waiting in batch)
+        )
 
     def _not_sidelined(self, batch: list[Waiting]) -> list[Waiting]:
         if not self._side_queues:
@@ -181,8 +189,8 @@ class Engine:
 
     async def _transact(self, commands: list[Command[Any]], wait: bool, beside: bool) -> list[Any]:
         delays = iter(RETRY_DELAYS)
+        takes_locks = self._without_locks is not None
         while True:
-            takes_locks = self._without_locks is not None
             batch = Batch(commands, self._clock, self._price_books, takes_locks=takes_locks, beside=beside)
             try:
                 await self._database.transact(batch, wait=wait)

@@ -78,11 +78,11 @@ class Columns:
     """Some of a table's columns, converted a whole column at a time."""
 
     def __init__(self, record: type[msgspec.Struct], columns: Iterable[Column]) -> None:
-        self._all = tuple(columns)
-        self.types = {column.name: column.sql_type for column in self._all}
+        columns = tuple(columns)
+        self.types = {column.name: column.sql_type for column in columns}
         self.sql = ", ".join(f'"{name}"' for name in self.types)
-        self._encoders = [(record.__struct_fields__.index(column.name), column.encode) for column in self._all]
-        self._decoders = [(column.name, column.decode) for column in self._all if column.decode]
+        self._encoders = [(record.__struct_fields__.index(column.name), column.encode) for column in columns]
+        self._decoders = [(column.name, column.decode) for column in columns if column.decode]
 
     def encode(self, rows: Iterable[msgspec.Struct]) -> list[Sequence[Any]]:
         """One list of values for each column. It is empty if they are all null, as most labels are."""
