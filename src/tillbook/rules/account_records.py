@@ -126,11 +126,15 @@ class AccountState(Struct, kw_only=True):
     created_at: datetime
     balance: int = 0
     held: int = 0
+    leased: int = 0
+    """The part of `held` that leases have and no call has used."""
     sequence: int = 0
     debt: int = 0
     borrowed: int = 0
     repaid: int = 0
     recovery_debt: int = 0
+    booked_at: datetime | None = None
+    """When the latest entry was booked. No later entry is booked before it."""
     refill_due_at: datetime | None = None
     due_at: datetime | None = None
     """No hold, grant or allowance runs out before this."""

@@ -92,6 +92,8 @@ class Hold(Labelled, frozen=True, kw_only=True):
     """The most that the call could cost, if that is more than it held at first."""
     is_open_ended: bool = False
     """No limit keeps the call within the credit, as with a URL, a tool loop or an answer of unknown length."""
+    is_sent: bool = False
+    """The call went to the provider, so a person should look if the hold expires."""
     price_book: int
     markup_bps: int
     markups: dict[str, int] | None = None
@@ -136,10 +138,14 @@ class Charge(Labelled, frozen=True, kw_only=True):
     """The total billed to the customer, before refunds."""
     cost: int = 0
     refunded: int = 0
+    refund_surplus: int | None = None
+    """The refunds that a correction has left above the amount. They count again if the amount rises."""
     absorbed: int = 0
     """The part of the price above the hold that the house paid."""
     held: int | None = None
     model: str | None = None
+    requested_model: str | None = None
+    """The model that the call asked for, if another one set its price."""
     served_model: str | None = None
     service_tier: str | None = None
     region: str | None = None
@@ -154,6 +160,8 @@ class Charge(Labelled, frozen=True, kw_only=True):
     """What was used and could not be billed. Each is the `about` of a review item."""
     price_book: int
     markup_bps: int
+    markups: dict[str, int] | None = None
+    """The account's own markups when the call was made, for a correction to another model."""
     discount_bps: int | None = None
     """The provider's, which is in the cost already."""
     payees: tuple[Payee, ...] | None = None

@@ -157,7 +157,7 @@ ACCOUNTS = Table(
     AccountState,
     "id",
     "credit_limit paused allowance low_balance display card auto_refill payee markups budgeted balance held sequence "
-    "debt borrowed repaid recovery_debt refill_due_at due_at waiting has_ceilings",
+    "debt borrowed repaid recovery_debt refill_due_at due_at waiting has_ceilings leased booked_at",
 )
 GRANTS = Table("grants", Grant, "account number", "remaining live awaited")
 REPAYMENTS = Table("repayments", Repayment, "account stop")
@@ -165,7 +165,7 @@ HOLDS = Table(
     "holds",
     Hold,
     "id",
-    "amount byok_cost state settling provider_request_id usage_so_far amount_so_far expires_at closed_at",
+    "amount byok_cost state settling provider_request_id usage_so_far amount_so_far expires_at closed_at is_sent",
 )
 CHARGES = Table(
     "charges",
@@ -173,7 +173,7 @@ CHARGES = Table(
     "id",
     "amount cost refunded absorbed model served_model service_tier usage lines estimated provider_request_id "
     "entry_id draws digest earnings owed_until price_book markup_bps discount_bps reconciled_at "
-    "region reported_cost other_models unpriced",
+    "region reported_cost other_models unpriced requested_model refund_surplus",
 )
 EXCESSES = Table("holds", Excess, "account")
 SERVICE_EXCESSES = Table("holds", ServiceExcess, "account")

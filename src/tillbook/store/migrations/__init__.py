@@ -1,8 +1,12 @@
-"""Numbered SQL files, one folder for each database. A released file is never edited."""
+"""SQL files, in one folder for each database. Those with the same number make one step, which is one format.
+
+A released step is never edited.
+"""
 
 from functools import cache
 from importlib.resources import files
 from importlib.resources.abc import Traversable
+from itertools import groupby
 from typing import Literal
 
 from tillbook.errors import IncompatibleDatabase, TillbookError, Unavailable
@@ -13,8 +17,9 @@ VERSION_TABLE = "tillbook_versions"
 
 
 @cache
-def _steps(dialect: Dialect) -> list[Traversable]:
-    return sorted((file for file in (files(__name__) / dialect).iterdir() if file.name.endswith(".sql")), key=str)
+def _steps(dialect: Dialect) -> list[list[Traversable]]:
+    scripts = sorted((file for file in (files(__name__) / dialect).iterdir() if file.name.endswith(".sql")), key=str)
+    return [list(step) for _, step in groupby(scripts, key=lambda file: file.name.partition("_")[0])]
 
 
 def refuse_newer(version: int, refusal: type[TillbookError] = Unavailable) -> None:
@@ -31,7 +36,8 @@ def pending(dialect: Dialect, version: int) -> str:
     refuse_newer(version, IncompatibleDatabase)
     script = "" if version else f"create table {VERSION_TABLE} (version integer primary key);\n"
     for number, step in enumerate(_steps(dialect)[version:], version + 1):
-        script += f"{step.read_text('utf-8')}\ninsert into {VERSION_TABLE} values ({number});\n"
+        script += "".join(f"{file.read_text('utf-8')}\n" for file in step)
+        script += f"insert into {VERSION_TABLE} values ({number});\n"
     return script
 
 

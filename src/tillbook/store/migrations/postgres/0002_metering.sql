@@ -1,6 +1,3 @@
--- This waits for the batches that older processes have under way.
-lock table accounts in access exclusive mode;
-
 alter table accounts add column has_ceilings boolean not null default false;
 
 alter table holds

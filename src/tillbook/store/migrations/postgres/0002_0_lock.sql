@@ -1,0 +1,2 @@
+-- This waits for the batches that older processes have under way.
+lock table accounts in access exclusive mode;

@@ -1,0 +1,1 @@
+alter table accounts add column booked_at timestamptz;

@@ -1,0 +1,1 @@
+alter table holds add column is_sent boolean not null default false;

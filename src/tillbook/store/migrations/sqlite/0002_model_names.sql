@@ -1,0 +1,1 @@
+alter table charges add column requested_model text;
