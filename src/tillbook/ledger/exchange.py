@@ -1,6 +1,5 @@
 """A metered call that Tillbook makes itself, for the proxy and for `wrap`. Each ending has its method and its price."""
 
-import asyncio
 import logging
 from collections.abc import Callable, Coroutine, Mapping
 from concurrent.futures import Future
@@ -15,6 +14,7 @@ from tillbook.ledger.meter import HEARTBEAT_SECONDS
 from tillbook.providers.answers.failures import is_error
 from tillbook.providers.endpoints.call import ProviderCall
 from tillbook.providers.events import DONE, json_object
+from tillbook.store.threads import Handoff
 
 Chunk = TypeVar("Chunk")
 
@@ -111,7 +111,7 @@ class Exchange(HeldCall, Generic[Chunk]):
     def end_soon(self, ending: Coroutine[Any, Any, None]) -> Future[None]:
         """Start one of the endings from any thread, even while the ledger is closing."""
         if self._loop.is_running():
-            return asyncio.run_coroutine_threadsafe(ending, self._loop)
+            return Handoff.of(ending, self._loop)
         ending.close()
         too_late: Future[None] = Future()
         if self.has_ended:

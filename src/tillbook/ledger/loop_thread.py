@@ -1,23 +1,28 @@
 """An event loop on a daemon thread, for callers that are not async."""
 
 import asyncio
-import threading
 from collections.abc import Callable, Coroutine
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from tillbook.errors import Unavailable
 from tillbook.store.forks import ForkAware, abandon
+from tillbook.store.threads import Handoff, Workers, real_lock, real_queue, start_thread
 
 T = TypeVar("T")
+
+_MOST_WORKERS = 16
 
 
 class LoopThread(ForkAware):
     """Starts on first use, and again on first use after a fork."""
 
     def __init__(self) -> None:
-        self._guard = threading.Lock()
-        self._running: tuple[asyncio.AbstractEventLoop, threading.Thread] | None = None
+        self._guard = real_lock()
+        self._running: tuple[asyncio.AbstractEventLoop, Future[None]] | None = None
+        """The loop, and a future that is done when the loop has closed."""
         self._is_stopped = False
         self.watch_forks()
 
@@ -30,33 +35,58 @@ class LoopThread(ForkAware):
                 work.close()
                 raise Unavailable("This ledger is closed.")
             if self._running is None:
-                loop = asyncio.new_event_loop()
-                thread = threading.Thread(target=_serve, args=(loop,), name="tillbook", daemon=True)
-                thread.start()
-                self._running = loop, thread
-            return asyncio.run_coroutine_threadsafe(work, self._running[0])
+                made, closed = real_queue(), Handoff[None]()
+                start_thread("tillbook", partial(_serve, made, closed))
+                if isinstance(loop := made.get(), Exception):
+                    work.close()
+                    raise loop
+                self._running = loop, closed
+            return Handoff.of(work, self._running[0])
 
     def stop(self, last_work: Callable[[], Coroutine[Any, Any, None]], *, wait: bool) -> None:
         """Let every caller have its answer, do one last thing, and end the thread."""
         with self._guard:
             running, self._running, self._is_stopped = self._running, None, True
         if running:
-            loop, thread = running
-            done = asyncio.run_coroutine_threadsafe(_finish(last_work), loop)
+            loop, closed = running
+            done = Handoff.of(_finish(last_work), loop)
             done.add_done_callback(lambda _: loop.call_soon_threadsafe(loop.stop))
             if wait:
-                thread.join()
+                closed.result()
                 done.result()
 
     def after_fork_in_child(self) -> None:
         abandon(self._running)
-        self._guard, self._running = threading.Lock(), None
+        self._guard, self._running = real_lock(), None
 
 
-def _serve(loop: asyncio.AbstractEventLoop) -> None:
-    loop.run_forever()
-    loop.run_until_complete(loop.shutdown_asyncgens())
-    loop.close()
+class _Executor(ThreadPoolExecutor):
+    """It runs `asyncio.to_thread` and name look-ups on real threads. asyncio accepts no other base class."""
+
+    def __init__(self) -> None:
+        self._workers = Workers("tillbook-worker", _MOST_WORKERS)
+
+    def submit(self, work: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        return self._workers.submit(partial(work, *args, **kwargs))
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        self._workers.stop()
+
+
+def _serve(made: SimpleQueue[asyncio.AbstractEventLoop | Exception], closed: Future[None]) -> None:
+    """The loop is made here, because gevent ties a selector to the thread that makes it."""
+    try:
+        made.put(loop := asyncio.new_event_loop())
+    except Exception as error:
+        made.put(error)
+        return
+    try:
+        loop.set_default_executor(_Executor())
+        loop.run_forever()
+        loop.run_until_complete(loop.shutdown_asyncgens())
+        loop.close()
+    finally:
+        closed.set_result(None)
 
 
 async def _finish(last_work: Callable[[], Coroutine[Any, Any, None]]) -> None:

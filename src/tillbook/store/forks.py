@@ -1,8 +1,9 @@
 """Telling live objects about `fork`. Python's own hooks cannot be removed, so one set serves them all."""
 
 import os
-import threading
 from weakref import WeakSet
+
+from tillbook.store.threads import real_lock
 
 
 class ForkAware:
@@ -20,7 +21,7 @@ class ForkAware:
         pass
 
 
-_guard = threading.Lock()
+_guard = real_lock()
 _watchers: WeakSet[ForkAware] = WeakSet()
 _forking: list[ForkAware] = []
 _inherited: list[object] = []

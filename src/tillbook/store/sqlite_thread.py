@@ -3,20 +3,18 @@
 import asyncio
 import os
 import sqlite3
-import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
-from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from tillbook.errors import Unavailable
 from tillbook.store.database import PATIENCE
 from tillbook.store.forks import ForkAware
+from tillbook.store.threads import Workers, real_lock, unpatched
 
 T = TypeVar("T")
-Job = tuple[Callable[[], Any], asyncio.Future[Any]]
 
 _LOCK_POLL = 0.001
 
@@ -27,24 +25,22 @@ _SETTINGS = """
 
 
 class SqliteThread(ForkAware):
-    """A daemon thread rather than an executor, which refuses work once the main thread has ended."""
-
     def __init__(self, path: Path | None) -> None:
         self._path = path
         self._connection: sqlite3.Connection | None = None
         self._lock_file: int | None = None
-        self._working = threading.Lock()
-        self._jobs: SimpleQueue[Job | None] | None = None
+        self._working = real_lock()
+        self._worker: Workers | None = None
         self.watch_forks()
 
     async def run(self, work: Callable[[sqlite3.Connection], T]) -> T:
         return await self._submit(lambda: work(self._connect()))
 
     async def close(self) -> None:
-        if jobs := self._jobs:
+        if worker := self._worker:
             await self._submit(self.disconnect)
-            jobs.put(None)
-            self._jobs = None
+            worker.stop()
+            self._worker = None
 
     @contextmanager
     def turn_to_write(self) -> Iterator[None]:
@@ -60,7 +56,7 @@ class SqliteThread(ForkAware):
         while not filelock.lock_descriptor(self._lock_file, blocking=False):
             if time.monotonic() > deadline:
                 raise Unavailable(f"Another process has kept {self._path} locked for {PATIENCE:g} seconds.")
-            time.sleep(_LOCK_POLL)
+            unpatched("time", "sleep")(_LOCK_POLL)
         try:
             yield
         finally:
@@ -76,25 +72,15 @@ class SqliteThread(ForkAware):
         self._working.release()
 
     def after_fork_in_child(self) -> None:
-        self._working, self._jobs = threading.Lock(), None
+        self._working, self._worker = real_lock(), None
 
     def _submit(self, work: Callable[[], T]) -> asyncio.Future[T]:
-        if self._jobs is None:
-            self._jobs = SimpleQueue()
-            threading.Thread(target=self._serve, args=(self._jobs,), name="tillbook-sqlite", daemon=True).start()
-        future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self._jobs.put((work, future))
-        return future
-
-    def _serve(self, jobs: SimpleQueue[Job | None]) -> None:
-        for work, future in iter(jobs.get, None):
+        def work_between_forks() -> T:
             with self._working:
-                try:
-                    outcome = future.set_result, work()
-                except Exception as error:
-                    outcome = future.set_exception, error
-            with suppress(RuntimeError):  # The loop has closed, and nobody is waiting.
-                future.get_loop().call_soon_threadsafe(_answer, future, *outcome)
+                return work()
+
+        self._worker = self._worker or Workers("tillbook-sqlite", 1)
+        return self._worker.submit(work_between_forks)
 
     def _connect(self) -> sqlite3.Connection:
         if self._connection is None:
@@ -111,8 +97,3 @@ class SqliteThread(ForkAware):
         if self._lock_file is not None:
             os.close(self._lock_file)
         self._connection = self._lock_file = None
-
-
-def _answer(future: asyncio.Future[Any], settle: Callable[[Any], None], outcome: object) -> None:
-    if not future.cancelled():
-        settle(outcome)

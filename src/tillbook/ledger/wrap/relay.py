@@ -8,14 +8,15 @@ import atexit
 import contextvars
 import logging
 import os
+import queue
 import threading
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Generator, Iterator
 from concurrent import futures
 from contextlib import aclosing, closing, suppress
-from queue import SimpleQueue
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from tillbook.ledger.exchange import Exchange
+from tillbook.store.threads import Handoff
 
 Chunk = TypeVar("Chunk")
 Ending = Coroutine[Any, Any, None]
@@ -44,7 +45,7 @@ class _Relay(Generic[Chunk]):
         self._exchange = exchange
         self._broken = broken or (lambda error: exchange.stream_ended())
         self._is_left = False
-        self._billed: futures.Future[None] = futures.Future()
+        self._billed: futures.Future[None] = Handoff()
         _unbilled.add(self)
         exchange.before_closing.add(self._finish_or_estimate)
 
@@ -100,7 +101,8 @@ class Relay(_Relay[Chunk]):
         exchange: Exchange[Chunk],
         broken: Callable[[Exception], Ending] | None = None,
     ) -> None:
-        self._queue: SimpleQueue[Chunk | _End] = SimpleQueue()
+        # The class is looked up now, so that under gevent the queue matches the reader, which is then a greenlet.
+        self._queue: queue.SimpleQueue[Chunk | _End] = queue.SimpleQueue()
         self._put = self._queue.put
         super().__init__(exchange, broken)
         run = contextvars.copy_context().run
