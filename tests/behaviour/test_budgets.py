@@ -267,3 +267,18 @@ def test_what_is_no_budget_is_refused(funded):
     for missing in (lambda: cap(funded, key="key_none"), lambda: funded.delete_budget("none")):
         with pytest.raises(NotFound):
             missing()
+
+
+def test_budgets_for_a_model_and_its_provider_count_a_snapshot_and_a_fallback(funded):
+    models = {"model": "gpt-4o", "snapshot": "gpt-4o-2024-05-13", "provider": "OpenAI/*", "other": "gemini/*"}
+    for id, model in models.items():
+        cap(funded, usd(1), id=id, model=model)
+    hold = funded.reserve("acme", **TERMS | {"model": "gpt-4o"})
+    spent = funded.settle(hold.id, response=chat_response(1000, 0) | {"model": "gpt-4o-2024-05-13"}).amount
+    unlimited = {"messages": [{"role": "user", "content": [{"type": "file", "file": {"file_id": "file-1"}}]}]}
+    holds = [funded.reserve("acme", model=["gemini-2.5-flash-lite", "claude-3-haiku"], request=unlimited) for _ in "12"]
+    assert holds[0].ceiling
+    held = sum(hold.amount for hold in holds)
+    for id, model in models.items():
+        cap(funded, usd(1), id=f"later {id}", model=model)
+        assert use(funded, id) == use(funded, f"later {id}") == ((0, held) if id == "other" else (spent, 0))

@@ -221,7 +221,7 @@ def test_the_affordable_output_is_the_most_whose_estimate_fits():
 
 def test_an_accounts_markups_come_first_and_of_each_the_narrowest():
     book = price_book(markup_bps=1, markups={"P/*": 2, "SMALL": 3, "gone/model": 4})
-    assert [markup_for(book, None, model) for model in ("small", "p/large", "P/new", "q/other", None)] == [
+    assert [markup_for(book, None, model) for model in ("p/small", "p/large", "p/new", "q/other", None)] == [
         3,
         2,
         2,
@@ -229,7 +229,7 @@ def test_an_accounts_markups_come_first_and_of_each_the_narrowest():
         1,
     ]
     assert [markup_for(book, own, SMALL) for own in ({"*": 0}, {"q/*": 9})] == [0, 3]
-    assert markup_for(price_book(), {SMALL: 5}, "small") == 5
+    assert markup_for(price_book(), {SMALL: 5}, SMALL) == 5
 
 
 @pytest.mark.parametrize(

@@ -332,12 +332,13 @@ class ReportUsage(Read[Page[UsageRow]], kw_only=True, tag="usage"):
 
     @staticmethod
     async def _as_billed(ledger: Embedded, model: str) -> str:
-        """A call with a reported cost may have been billed under a name that the catalog lacks."""
+        """A call with a cost or an amount may have been billed under a name that the catalog lacks."""
+        models = (await ledger.prices()).models
         try:
-            return (await ledger.prices()).models.named(model).name
+            return models.named(model).name
         except UnknownModel:
-            if await usage_report(ledger.database, ["model"], {"model": model.lower()}, None, None):
-                return model.lower()
+            if await usage_report(ledger.database, ["model"], {"model": models.name_of(model)}, None, None):
+                return models.name_of(model)
             raise
 
 

@@ -1,7 +1,8 @@
 """Finding the rate card that a model's name means."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property, lru_cache
 
 import msgspec
@@ -69,6 +70,7 @@ class Models:
         self._find = lru_cache(maxsize=4096)(self._search)
         self._provider_of = lru_cache(maxsize=4096)(self._find_provider)
         self.named = lru_cache(maxsize=4096)(self._named)
+        self.name_of = lru_cache(maxsize=4096)(self._name_of)
 
     def served(self, served: str | None, requested: Sequence[str], provider: str | None) -> Model:
         """The model that sets a call's price: the one served or, if that is unknown, the one requested."""
@@ -102,6 +104,23 @@ class Models:
             return f"{self.provider(name[:-2])}/*"
         return name if name == "*" else self.named(name).name
 
+    def knows(self, name: str) -> bool:
+        return self._find_named(name) is not None
+
+    def _name_of(self, name: str) -> str:
+        """Give the one spelling of any model's name or `provider/*`, whether or not it has a price.
+
+        A name that the catalog lacks is put in lower case, behind the catalog's name for its provider if it has one.
+        """
+        name = name.strip() or name
+        if not name.endswith("/*"):
+            with suppress(UnknownModel):
+                return self._identified(name).name
+        provider, rest = self._split(name)
+        if provider is None:
+            return name.lower().removeprefix("models/") or name.lower()
+        return f"{provider}/{self._without_provider(provider, rest).removeprefix('models/')}"
+
     @cached_property
     def _unaliased(self) -> "Models":
         """An alias cannot stand for another alias, so none can lead back to itself."""
@@ -111,11 +130,22 @@ class Models:
         provider, _, model = name.partition("/")
         return f"{self._split(name)[0] or provider.lower()}/{model}"
 
-    def _named(self, name: str) -> Model:
+    def _identified(self, name: str) -> Model:
         provider, rest = self._split(name)
-        model = self._find(provider, rest) if provider else self._bare(name)
-        if model is None:
-            raise UnknownModel(f"No price is known for {name!r}. {_HOW_TO_ADD}")
+        if provider is None:
+            return self._bare(name)
+        if model := self._find(provider, rest) or self._find(provider, self._without_provider(provider, rest)):
+            return model
+        raise UnknownModel(f"No price is known for {name!r}. {_HOW_TO_ADD}")
+
+    def _without_provider(self, provider: str, name: str) -> str:
+        """Drop a second mention of the provider, which `provider="google"` with `model="gemini/…"` leaves behind."""
+        again, rest = self._split(name)
+        # OpenRouter's own models do begin with its name, as in `openrouter/openrouter/auto`.
+        return self._without_provider(provider, rest) if again == provider != "openrouter" else name
+
+    def _named(self, name: str) -> Model:
+        model = self._identified(name)
         if model.card.unknown_prices and is_free(model.card.standard[-1].rates):
             raise UnknownModel(
                 f"{model.name} is priced by {', '.join(model.card.unknown_prices)}, which this release does not know. "
@@ -223,6 +253,25 @@ class Models:
             return self.named(name)
         except UnknownModel:
             return None
+
+
+def is_among(pattern: str, models: Iterable[str | None]) -> bool:
+    """Whether a model's name or `provider/*` covers any of these models. All must be in the catalog's spelling."""
+    if pattern.endswith("/*"):
+        return any(model and model.startswith(pattern[:-1]) for model in models)
+    return pattern in models
+
+
+def closest(candidates: Iterable[str], model: str) -> str | None:
+    """Choose the candidate that a model most likely answered for, as `gpt-4o-2024-05-13` does for `gpt-4o`."""
+    provider, _, name = model.lower().partition("/")
+
+    def likeness(candidate: str) -> tuple[bool, bool, int]:
+        its_provider, _, its_name = candidate.lower().partition("/")
+        shared = max(length for length in range(len(its_name) + 1) if name.startswith(its_name[:length]))
+        return its_provider == provider, shared == len(its_name), shared
+
+    return max(candidates, key=likeness, default=None)
 
 
 def region_in(model: str | None) -> str | None:

@@ -14,7 +14,7 @@ from tillbook.money.amounts import divide_up, within_limit
 from tillbook.pricing.book import PriceBook
 from tillbook.pricing.cards import MILLION, VERTEX, Rate, RateCard, is_free
 from tillbook.pricing.fields import Amount, Name
-from tillbook.pricing.models import Model, provider_of, region_in
+from tillbook.pricing.models import Model, closest, provider_of, region_in
 from tillbook.pricing.payees import Payee, creators_markup, is_hosted
 from tillbook.pricing.reported_costs import CATALOG_DOUBTS, REPORTED_COSTS
 from tillbook.pricing.usage import TOTALS_OF, TRAITS, Usage, overlap
@@ -169,10 +169,27 @@ def trusted_cost(used: Used, model: str | None, payees: Sequence[Payee] | None) 
 
 
 def model_of(prices: PriceBook, used: Used, requested: Sequence[str] = ()) -> str | None:
-    """The one that sets the price. A sum of money needs no rates, so its model stays as it was spelled."""
-    if used.usage is None:
-        return used.model or next(iter(requested), None)
-    return _served(prices, used, requested).name
+    """Name the model that a call is billed under. A sum of money needs no rates, so its model may be any or none."""
+    if used.usage is not None:
+        return _served(prices, used, requested).name
+    name = used.model or next(iter(requested), None)
+    if used.served_model or (used.provider and name):
+        with suppress(UnknownModel):
+            return _served(prices, used, requested).name
+    if not name and used.served_model:
+        name = f"{used.provider}/{used.served_model}" if used.provider else used.served_model
+    return name and prices.models.name_of(name)
+
+
+def requested_model(prices: PriceBook, used: Used, requested: Sequence[str], billed: str | None) -> str | None:
+    """Name the model that a call asked for, if it is billed under another. Of a list of fallbacks, only one counts."""
+    if billed is None or billed in requested:
+        return None
+    models = prices.models
+    asked = [models.name_of(name) for name in requested]
+    if used.model and (named := models.name_of(used.model)) != billed and (not asked or models.knows(named)):
+        asked.append(named)
+    return None if billed in asked else closest(asked, billed)
 
 
 def base_price(rates: dict[str, Rate], markup: Markup, usage: Usage) -> Price:
@@ -202,7 +219,7 @@ def _served(prices: PriceBook, used: Used, requested: Sequence[str]) -> Model:
         if used.reported_cost is None or not (provider and name):
             raise
         provider = provider.lower() if provider.lower() in REPORTED_COSTS else prices.models.provider(provider)
-        return Model(f"{provider}/{name.lower()}", _UNLISTED)
+        return Model(prices.models.name_of(f"{provider}/{name}"), _UNLISTED)
 
 
 def _total(lines: Sequence[Line], model: str, unpriced: Sequence[str]) -> Price:

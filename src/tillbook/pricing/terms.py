@@ -1,13 +1,11 @@
 """Which markup a model is sold with, and which discount it is bought with."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Annotated
 
 from msgspec import Meta
 from msgspec.structs import replace
 
-from tillbook.errors import UnknownModel
 from tillbook.money.amounts import divide_up
 from tillbook.pricing.book import PriceBook
 from tillbook.pricing.fields import Name
@@ -25,9 +23,6 @@ Markups = Annotated[dict[Name, MarkupBps], Meta(max_length=MAX_MARKUPS)]
 def markup_for(prices: PriceBook, own: Mapping[str, int] | None, model: str | None) -> int:
     """An account's own markups come before the price book's, and of each the narrowest."""
     if own or prices.settings.markups:
-        # A call that is billed by its cost has its model as the caller spelled it.
-        with suppress(UnknownModel):
-            model = model and prices.models.named(model).name
         for markups in (own or {}, prices.markups):
             if (bps := narrowest(markups, model)) is not None:
                 return bps

@@ -30,7 +30,7 @@ def reserve(book: Book, command: Reserve) -> Hold:
     prices = book.world.prices
     markups, now, byok = book.account.markups, book.world.now, command.byok
     models = [prices.models.named(name).name for name in command.model]
-    check_models(command.allowed_models, models)
+    check_models(prices.models, command.allowed_models, models)
     gauges, payees = gauges_of(book, command, now, models), payees_of(book, command)
 
     forget_ended_ceilings(book)

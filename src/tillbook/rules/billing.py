@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from tillbook.pricing.book import PriceBook
 from tillbook.pricing.models import provider_of
 from tillbook.pricing.payees import Payee
-from tillbook.pricing.price import Price, Used, model_of, price, region_of, trusted_cost
+from tillbook.pricing.price import Price, Used, model_of, price, region_of, requested_model, trusted_cost
 from tillbook.pricing.terms import discount_for, discounted, markup_for
 from tillbook.rules.book import Book, digest
 from tillbook.rules.call_records import Charge
@@ -92,6 +92,7 @@ def quoted(prices: PriceBook, call: Charge, used: Used, alternatives: Sequence[s
         quote = _at_cost(quote)
     elif call.discount_bps:
         quote = discounted(quote, call.discount_bps)
+    asked = (call.requested_model,) if call.requested_model else requested
     reported_cost = trusted_cost(used, quote.model, call.payees)
     absorbed = 0
     if call.held is not None and is_capped_by_its_hold(prices, call.payees):
@@ -103,6 +104,7 @@ def quoted(prices: PriceBook, call: Charge, used: Used, alternatives: Sequence[s
         cost=quote.cost,
         lines=quote.lines,
         model=quote.model,
+        requested_model=requested_model(prices, used, asked, quote.model),
         usage=used.usage,
         other_models=used.other_models or None,
         reported_cost=reported_cost,

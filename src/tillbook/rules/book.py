@@ -31,6 +31,7 @@ Shared = Receipt | StoredBudget | Tally | ExchangeRate | Listing | ProviderSpend
 """What belongs to the world rather than to one book."""
 _SHARED = frozenset(get_args(Shared))
 
+_EXCESS_LABELS = ("feature", "model", "alternatives", "byok", "is_open_ended")
 # The attribute that keeps each kind of record, and its key there.
 _PLACES: dict[type, tuple[str, Callable[[Any], object]]] = {
     Hold: ("holds", attrgetter("id")),
@@ -54,8 +55,8 @@ _PLACES: dict[type, tuple[str, Callable[[Any], object]]] = {
     MatureEarnings: ("mature_earnings", attrgetter("account")),
     Payout: ("payouts", attrgetter("id")),
     Variance: ("variances", attrgetter("id")),
-    Excess: ("excesses", attrgetter("user", "key_id", "run", "feature", "model", "byok", "is_open_ended")),
-    ServiceExcess: ("service_excesses", attrgetter("feature", "model", "byok", "is_open_ended")),
+    Excess: ("excesses", attrgetter("user", "key_id", "run", *_EXCESS_LABELS)),
+    ServiceExcess: ("service_excesses", attrgetter(*_EXCESS_LABELS)),
     StoredObject: ("stored_objects", attrgetter("provider", "id")),
     ProviderSpend: ("spend", attrgetter("month", "provider")),
 }

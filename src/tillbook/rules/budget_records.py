@@ -1,6 +1,6 @@
 """A budget, its windows, and the tallies that count its use."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import UTC, date, datetime, time, timedelta
 from functools import lru_cache
 from typing import Literal, Protocol
@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo
 
 from msgspec import Struct
 
+from tillbook.pricing.models import is_among
 from tillbook.rules.records import EPOCH
 
 Window = Literal["day", "week", "month", "lifetime"]
@@ -64,6 +65,10 @@ class StoredBudget(BudgetTerms, frozen=True, kw_only=True):
         """Whether it counts calls with this user, key and run."""
         is_named = self.per is None or labels[self.per] is not None
         return is_named and all(getattr(self, name) in (None, value) for name, value in labels.items())
+
+    def covers_any(self, models: Iterable[str | None]) -> bool:
+        """Whether it counts a call that has these models."""
+        return self.model is None or is_among(self.model, models)
 
     def window_at(self, at: datetime) -> tuple[datetime, datetime | None]:
         return window_of(self.window, self.timezone, quarter_of(at))

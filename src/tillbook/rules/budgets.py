@@ -4,6 +4,7 @@ from datetime import datetime
 from typing import Any
 
 from tillbook.errors import InvalidRequest, NotFound
+from tillbook.pricing.terms import EVERY_MODEL
 from tillbook.rules.admin_commands import DeleteBudget, SetBudget
 from tillbook.rules.book import Book
 from tillbook.rules.budget_records import Budget, BudgetTerms, StoredBudget, quarter_of, scopes_of, window_of
@@ -22,7 +23,7 @@ def set_budget(book: Book, command: SetBudget) -> Budget:
 
     terms = _terms_of(command)
     if command.model:
-        terms["model"] = world.prices.models.named(command.model).name
+        terms["model"] = None if command.model == EVERY_MODEL else world.prices.models.pattern(command.model)
     if before and all(getattr(before, name) == terms[name] for name in _WHAT_IT_COUNTS):
         series, counts_from = before.series, before.counts_from
     else:

@@ -50,6 +50,7 @@ class Excess(Struct, frozen=True):
     run: str | None
     feature: str | None
     model: str | None
+    alternatives: tuple[str, ...] | None
     byok: bool
     is_open_ended: bool
     total: int

@@ -23,7 +23,7 @@ class Newcomer(NamedTuple):
 def note_ceiling(book: Book, hold: Hold) -> None:
     """Count a new hold's ceiling for the rest of this batch. Later batches load it."""
     excess = (hold.ceiling or 0) - hold.budgeted
-    labels = hold.user, hold.key_id, hold.run, hold.feature, hold.model
+    labels = hold.user, hold.key_id, hold.run, hold.feature, hold.model, hold.alternatives
     book.world.new_excesses.append(Excess(hold.account, *labels, hold.byok, hold.is_open_ended, excess, excess))
     book.account.has_ceilings = True
 
@@ -63,7 +63,7 @@ def _counts_in(gauge: Gauge, excess: Excess) -> bool:
     return (
         budget.covers(labels)
         and budget.feature in (None, excess.feature)
-        and budget.model in (None, excess.model)
+        and budget.covers_any((excess.model, *(excess.alternatives or ())))
         and (budget.include_byok or not excess.byok)
         and (budget.per is None or labels[budget.per] == gauge.tally[2])
     )

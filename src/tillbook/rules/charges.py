@@ -12,7 +12,7 @@ from tillbook.rules.call_records import Charge
 from tillbook.rules.commands import ChargeNow, RecordUsage, labels_of
 from tillbook.rules.corrections import bill_correction, remembers_a_guess
 from tillbook.rules.fingerprints import digests_of
-from tillbook.rules.keys import check_models
+from tillbook.rules.keys import allows, check_models
 from tillbook.rules.limits import admit
 from tillbook.rules.listings import payees_of
 from tillbook.rules.tallies import gauges_of
@@ -21,8 +21,11 @@ from tillbook.rules.tallies import gauges_of
 def charge(book: Book, command: ChargeNow) -> Charge:
     """Reserve and settle at once."""
     call = _new_call(book, command, book.world.now)
-    check_models(command.allowed_models, [call.model])
-    gauges, free = gauges_of(book, call, call.occurred_at, [call.model]), call.usage is not None and not call.budgeted
+    known, allowed = book.world.prices.models, command.allowed_models
+    if not (call.requested_model and allows(known, allowed, call.requested_model)):
+        check_models(known, allowed, [call.model])
+    gauges = gauges_of(book, call, call.occurred_at, [call.model, call.requested_model])
+    free = call.usage is not None and not call.budgeted
     admit(book, gauges, call.budgeted, byok=call.byok, free=free, priority=command.priority)
     return bill(book, call, command)
 

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from tillbook.errors import InvalidRequest
 from tillbook.money.amounts import format_usd
-from tillbook.pricing.price import Used
+from tillbook.pricing.price import Used, requested_model
 from tillbook.rules.billing import bill, correction_key, first_priced, priced, restate, usage_digest
 from tillbook.rules.book import Book
 from tillbook.rules.call_records import WITHDRAWN, Charge, Hold, HoldState, hold_id_of
@@ -51,6 +51,10 @@ def correct(book: Book, command: Correct) -> Charge:
         call = first_priced(book, call_of(book, hold), command.used, hold.markups, hold.alternatives)
     else:
         call = priced(book, before := book.charge(command.charge_id), command.used)
+        if command.used.model and call.model != before.model:
+            # A person who names another model says that the call was not for the earlier one.
+            prices = book.world.price_books[call.price_book]
+            call = replace(call, requested_model=requested_model(prices, command.used, (), call.model))
         if command.used.usage is None and command.used.cost is None and not call.byok:
             call = replace(call, cost=before.cost, usage=before.usage)
             call = replace(call, reported_cost=before.reported_cost, other_models=before.other_models)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from tillbook.errors import Forbidden, InvalidRequest, NotFound
+from tillbook.pricing.models import Models, is_among
 from tillbook.rules.admin_commands import CreateKey, CreateToken, RevokeKey
 from tillbook.rules.book import Book
 from tillbook.rules.key_records import Key, StoredKey
@@ -14,7 +15,7 @@ from tillbook.rules.listings import check_app
 def create_key(book: Book, command: CreateKey) -> Key:
     known = book.world.prices.models
     models = command.models and tuple(
-        name.lower() if name.endswith("/*") else known.named(name).name for name in command.models
+        known.name_of(name) if name.endswith("/*") else known.named(name).name for name in command.models
     )
     check_app(book.world.listings, command.app)
     labels = {"user": command.user, "feature": command.feature, "app": command.app}
@@ -39,16 +40,17 @@ def no_key(id: str) -> NotFound:
     return NotFound(f"There is no key or token {id!r}.")
 
 
-def check_models(allowed: Sequence[str] | None, models: Sequence[str | None]) -> None:
+def check_models(known: Models, allowed: Sequence[str] | None, models: Sequence[str | None]) -> None:
     if allowed is None:
         return
     for model in models or [None]:
-        if model is None or not allows(allowed, model):
+        if model is None or not allows(known, allowed, model):
             raise Forbidden(f"This key may call only {', '.join(allowed)}" + (f", not {model}." if model else "."))
 
 
-def allows(allowed: Sequence[str] | None, model: str) -> bool:
-    return allowed is None or model in allowed or f"{model.partition('/')[0].lower()}/*" in allowed
+def allows(known: Models, allowed: Sequence[str] | None, model: str) -> bool:
+    """The allowed names are resolved here, since a stored key's list is part of its calls' idempotency digests."""
+    return allowed is None or model in allowed or any(is_among(known.name_of(name), [model]) for name in allowed)
 
 
 def _store(book: Book, command: CreateKey | CreateToken, prefix: str, **terms: object) -> Key:

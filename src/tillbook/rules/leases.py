@@ -33,7 +33,7 @@ def open_lease(book: Book, command: OpenLease) -> Lease | None:
         return _with_terms(book, hold, command) if hold.state is HoldState.OPEN else None
     account, prices, now = book.account, book.world.prices, book.world.now
     model = prices.models.named(command.model[0]).name if command.model else None
-    check_models(command.allowed_models, [model])
+    check_models(prices.models, command.allowed_models, [model])
     gauges, payees = gauges_of(book, command, now, [model]), payees_of(book, command)
     most = spare_room(book, gauges)
     amount = command.amount if most is None else min(command.amount, most // SHARE)

@@ -20,7 +20,7 @@ def gauges_of(book: Book, call: Labels, at: datetime, models: Sequence[str | Non
     return [
         gauge
         for gauge in possible_gauges(book, call, at)
-        if (gauge.budget.model is None or gauge.budget.model in models) and (gauge.budget.include_byok or not call.byok)
+        if gauge.budget.covers_any(models) and (gauge.budget.include_byok or not call.byok)
     ]
 
 
@@ -62,7 +62,7 @@ def count_hold(book: Book, gauges: list[Gauge], amount: int) -> None:
 
 
 def count_charge(book: Book, charge: Charge, sign: int) -> None:
-    for gauge in gauges_of(book, charge, charge.counted_at, (charge.model,)):
+    for gauge in gauges_of(book, charge, charge.counted_at, (charge.model, charge.requested_model)):
         tally = tally_of(book, gauge)
         book.put(replace(tally, spent=tally.spent + sign * charge.budgeted))
         book.risen.append(gauge)

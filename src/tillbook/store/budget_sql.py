@@ -12,22 +12,33 @@ _LABELS = '"user", key_id, run, feature, model, byok'
 
 SUBJECT = """case b.per when 'user' then c."user" when 'key' then c.key_id when 'run' then c.run else '' end"""
 
+_PROVIDER = "substr(b.model, 1, length(b.model) - 1)"
+# The alternatives are a JSON list. The two databases share no function that finds text, but both have `replace`.
+_HAS_ITS_MODEL = f"""
+    case when b.model like '%/*' then
+        {_PROVIDER} in (substr(c.model, 1, length(b.model) - 1), substr(c.requested_model, 1, length(b.model) - 1))
+        or c.alternatives <> replace(c.alternatives, '"' || {_PROVIDER}, '')
+    else
+        b.model in (c.model, c.requested_model) or c.alternatives <> replace(c.alternatives, '"' || b.model || '"', '')
+    end
+"""
+
 COUNTS_IT = f"""
     c.at >= b.counts_from and {SUBJECT} is not null and (b.include_byok or not c.byok)
     and (b."user" is null or b."user" = c."user") and (b.key is null or b.key = c.key_id)
     and (b.run is null or b.run = c.run) and (b.feature is null or b.feature = c.feature)
-    and (b.model is null or b.model = c.model or c.alternatives <> replace(c.alternatives, '"' || b.model || '"', ''))
+    and (b.model is null or {_HAS_ITS_MODEL})
 """
 
 
 def counted_calls(charges: str = "true", holds: str = "true") -> str:
     return f"""
-        select account, {_LABELS}, null as alternatives,
+        select account, {_LABELS}, requested_model, null as alternatives,
             case when booked_at < occurred_at then booked_at else occurred_at end as at,
             case when byok then cost else amount - refunded end as spent, 0 as held
         from charges where {charges}
         union all
-        select account, {_LABELS}, cast(alternatives as text), placed_at, 0, amount + byok_cost
+        select account, {_LABELS}, null, cast(alternatives as text), placed_at, 0, amount + byok_cost
         from holds where state = 'open' and {holds}
     """
 

@@ -28,8 +28,9 @@ def sums_of_amounts(*conditions: str) -> str:
 
 _HAS_AN_EXCESS = "t.state = 'open' and t.ceiling is not null and t.ceiling > t.amount + t.byok_cost"
 _EXCESS = "cast(sum(ceiling - amount - byok_cost) as bigint), max(ceiling - amount - byok_cost)"
+_OTHERS = "cast(t.alternatives as text)"
 _LABELS_IF_ASKED = ", ".join(
-    f"case when k2 = 1 then t.{label} end" for label in ('"user"', "key_id", "run", "feature", "model")
+    f"case when k2 = 1 then {label} end" for label in ('t."user"', "t.key_id", "t.run", "t.feature", "t.model", _OTHERS)
 )
 
 # `account || ''` keeps a planner from walking the index of all of an account's rows.
@@ -47,8 +48,8 @@ LOOKUPS = {
     Need.SERVICE_EXCESSES: Lookup(
         tables.SERVICE_EXCESSES,
         ("timestamptz",),
-        f"{_HAS_AN_EXCESS} and t.expires_at > k0 group by t.feature, t.model, t.byok, t.is_open_ended",
-        sums=f"cast('' as text), {'cast(null as text), ' * 3}feature, model, byok, is_open_ended, {_EXCESS}",
+        f"{_HAS_AN_EXCESS} and t.expires_at > k0 group by t.feature, t.model, {_OTHERS}, t.byok, t.is_open_ended",
+        sums=f"cast('' as text), {'cast(null as text), ' * 3}feature, model, {_OTHERS}, byok, is_open_ended, {_EXCESS}",
     ),
     Need.CHARGE: Lookup(tables.CHARGES, ("text", "text"), "t.account = k0 and t.id = k1"),
     Need.REPORTED_CHARGE: Lookup(

@@ -24,7 +24,7 @@ async def our_totals(
     days: dict[date, dict[Key, Sum]] = defaultdict(lambda: defaultdict(Sum))
     for account in accounts:
         for row in await queries.days(account, provider, since.isoformat()):
-            # A call that was settled with a sum of money has its model as the caller spelled it.
+            # An earlier price book may have spelled the model otherwise, or lacked it.
             total = days[date.fromisoformat(row.period)][account, names.respelled(row.model)]
             total.add(row.calls, _tokens(row), row.cost)
     async for page in queries.with_other_models(datetime.combine(since, time(), UTC)):

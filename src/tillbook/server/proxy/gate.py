@@ -57,7 +57,7 @@ class Gate:
             return False
         if is_private_model(name) and not (byok or name in self._shared or prices.settings.names(full_name)):
             return False
-        return allows(key.models, model)
+        return allows(prices.models, key.models, model)
 
     def _is_allowed(self, name: str) -> bool:
         return bool(self._allowed) and (name in self._allowed or snake_case(name) in self._allowed)
