@@ -30,14 +30,14 @@ def of_command(command: Command[Any]) -> Needs:
 
 
 def of_records(book: Book) -> Needs:
-    for review in book.reviews.values():
+    for review in book.reviews.loaded():
         if correction := proposed_correction(review):
             yield from of_command(correction)
-    for variance in book.variances.values():
+    for variance in book.variances.loaded():
         if variance.review_id:
             yield Need.REVIEW, (variance.account, variance.review_id)
-    for payment in book.payments.values():
-        if payment.shortfall and book.variances:  # What a variance gives back may undo creators' chargebacks.
+    for payment in book.payments.loaded():
+        if payment.shortfall and book.variances.loaded():  # What a variance gives back may undo creators' chargebacks.
             yield Need.GRANT_EARNINGS, (book.account.id, payment.grant)
 
 

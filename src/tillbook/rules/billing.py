@@ -52,10 +52,11 @@ def with_terms(
 
 
 def current_discount(book: Book, call: Charge, model: str | None) -> int | None:
-    spend = book.world.spend.get(_spend_key(call, model))
-    return (
-        None if call.byok else discount_for(book.world.price_books[call.price_book], model, spend.cost if spend else 0)
-    )
+    if call.byok:
+        return None
+    prices = book.world.price_books[call.price_book]
+    spend = book.world.spend.get(_spend_key(call, model)) if provider_of(model) in prices.tiered_providers else None
+    return discount_for(prices, model, spend.cost if spend else 0)
 
 
 def priced(book: Book, call: Charge, used: Used) -> Charge:
@@ -178,8 +179,9 @@ def restate(book: Book, charge: Charge) -> Charge:
 def _count_spend(book: Book, charge: Charge, sign: int) -> None:
     """For the later calls of this batch. What is stored is the rollups."""
     key = _spend_key(charge, charge.model)
-    spend = book.world.spend.get(key) or ProviderSpend(*key, 0)
-    book.put(replace(spend, cost=spend.cost + sign * charge.cost))
+    if any(provider_of(charge.model) in prices.tiered_providers for prices in book.world.price_books.values()):
+        spend = book.world.spend.get(key) or ProviderSpend(*key, 0)
+        book.put(replace(spend, cost=spend.cost + sign * charge.cost))
 
 
 def _requested(call: Charge, alternatives: Sequence[str] | None) -> tuple[str, ...]:

@@ -1,6 +1,6 @@
 """One account's records, in memory, for the length of a batch. Rules read and change nothing else."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from datetime import datetime
 from hashlib import blake2b
 from operator import attrgetter
@@ -14,19 +14,22 @@ from tillbook.pricing.book import PriceBook
 from tillbook.rules.account_records import AccountState
 from tillbook.rules.bill_records import Variance
 from tillbook.rules.budget_records import StoredBudget, Tally, TallyKey
-from tillbook.rules.call_records import Charge, Excess, Hold, ServiceExcess
+from tillbook.rules.call_records import Charge, Excess, Hold, HoldState, ServiceExcess
 from tillbook.rules.credit_records import Grant, Repayment
 from tillbook.rules.earning_records import Accrual, GrantEarnings, Listing, MatureEarnings, Payout
 from tillbook.rules.journal_records import Entry, HouseEntry
 from tillbook.rules.key_records import StoredKey
+from tillbook.rules.need import Need
 from tillbook.rules.outbox_records import Message
 from tillbook.rules.payment_records import ExchangeRate, Payment, TopUp
-from tillbook.rules.records import EPOCH, Receipt, id_stem
+from tillbook.rules.records import SERVICE, Receipt, id_stem
 from tillbook.rules.review_records import Review
 from tillbook.rules.rollups import ProviderSpend
+from tillbook.rules.shelves import Asked, NotLoaded, Shelf
 from tillbook.rules.stored_objects import StoredObject
 
 Record = TypeVar("Record", bound=msgspec.Struct)
+Once = TypeVar("Once", Review, Message)
 Shared = Receipt | StoredBudget | Tally | ExchangeRate | Listing | ProviderSpend | ServiceExcess
 """What belongs to the world rather than to one book."""
 _SHARED = frozenset(get_args(Shared))
@@ -95,19 +98,19 @@ class World:
         """Without them, no account may change. Such a batch only puts settles into the outbox."""
         self.has_service_budgets = False
         self.has_listed_models = False
-        self.rates: dict[str, ExchangeRate] = {}
-        self.listings: dict[str, Listing] = {}
-        self.receipts: dict[tuple[str, str, str], Receipt] = {}
-        self.budgets: dict[str, StoredBudget] = {}
-        self.tallies: dict[TallyKey, Tally] = {}
-        self.spend: dict[tuple[str, str], ProviderSpend] = {}
-        self.service_excesses: dict[object, ServiceExcess] = {}
+        self.asked = asked = Asked(id_stem(now) + entropy)
+        self.rates: Shelf[str, ExchangeRate] = Shelf(asked, Need.RATE)
+        self.listings: Shelf[str, Listing] = Shelf(asked, Need.LISTING)
+        self.receipts: Shelf[tuple[str, str, str], Receipt] = Shelf(asked, Need.RECEIPT)
+        self.budgets: Shelf[str, StoredBudget] = Shelf(asked, Need.BUDGET)
+        self.tallies: Shelf[TallyKey, Tally] = Shelf(asked, Need.TALLY)
+        self.spend: Shelf[tuple[str, str], ProviderSpend] = Shelf(asked, Need.PROVIDER_SPEND)
+        self.service_excesses: Shelf[object, ServiceExcess] = Shelf(asked, Need.SERVICE_EXCESSES)
         self.new_excesses: list[Excess] = []
         """Those of the holds that this batch has placed."""
         self.budget_to_count: StoredBudget | None = None
         self.budget_to_delete: StoredBudget | None = None
         self._budgets_by_scope: dict[tuple[str, str], dict[str, StoredBudget]] = {}
-        self._stem = id_stem(now) + entropy
         self._issued = 0
 
     @property
@@ -117,64 +120,72 @@ class World:
 
     def new_id(self, prefix: str) -> str:
         self._issued += 1
-        return f"{prefix}_{self._stem}{self._issued:04x}"
+        return f"{prefix}_{self.asked.stem}{self._issued:04x}"
 
     def load(self, record: Shared) -> None:
         shelf, key = _PLACES[type(record)]
-        getattr(self, shelf)[key(record)] = record
+        getattr(self, shelf).records[key(record)] = record
         if isinstance(record, StoredBudget):
             self._budgets_by_scope.setdefault((record.account, record.scope), {})[record.id] = record
 
+    def listings_among(self, app: str | None, models: Iterable[str]) -> dict[str, Listing]:
+        """While no model is listed, no model's listing is loaded. Only this batch can then have made one."""
+        of_model = self.listings.get if self.has_listed_models else self.listings.records.get
+        return {listing.id: listing for listing in (self.listings.get(app), *map(of_model, models)) if listing}
+
     def budgets_in(self, account: str, scope: str) -> Iterable[StoredBudget]:
+        if account == SERVICE and (scope or not self.has_service_budgets):
+            return ()
+        self.asked.require(Need.BUDGETS, account, scope)
         return self._budgets_by_scope.get((account, scope), {}).values()
 
 
-class Book(msgspec.Struct, eq=False):
-    """A struct, because a batch makes hundreds, and an ordinary object with so many attributes is slow."""
+class Book:
+    # Slots, because a batch makes hundreds of books.
+    __slots__ = (
+        *("world", "account", "exists", "moment", "has_budgets", "gauges", "risen", "moves"),
+        *(shelf for kind, (shelf, _) in _PLACES.items() if kind not in _SHARED),
+        *("_reports", "_sole_charges", "_spent_purchases", "_as_loaded", "_was_stored", "_undo"),
+    )
 
-    world: World
-    account: AccountState
-    exists: bool = True
-    moment: datetime = EPOCH
-    """When the cause of the current change occurred: now, or when something fell due."""
-    has_budgets: bool = False
-    holds: dict[str, Hold] = {}
-    charges: dict[str, Charge] = {}
-    grants: dict[int, Grant] = {}
-    repayments: dict[int, Repayment] = {}
-    entries: dict[int, Entry] = {}
-    house_entries: dict[str, HouseEntry] = {}
-    reviews: dict[str, Review] = {}
-    messages: dict[str, Message] = {}
-    keys: dict[str, StoredKey] = {}
-    top_ups: dict[str, TopUp] = {}
-    payments: dict[int, Payment] = {}
-    payouts: dict[str, Payout] = {}
-    variances: dict[str, Variance] = {}
-    accruals: dict[str, Accrual] = {}
-    """Only those of this batch. The next two have the sums of those that are stored."""
-    grant_earnings: dict[tuple[int, str], GrantEarnings] = {}
-    mature_earnings: dict[str, MatureEarnings] = {}
-    stored_objects: dict[tuple[str, str], StoredObject] = {}
-    """Only those of this batch."""
-    excesses: dict[object, Excess] = {}
-    gauges: dict[object, list[Gauge]] = {}
-    """By the labels and time of the calls that they count."""
-    risen: list[Gauge] = []
-    """Those that the current command may have taken past a threshold."""
-    reports: dict[tuple[str | None, int], str] = {}
-    """Charge ids by the provider's request id and the digest of the usage."""
-    sole_charges: dict[str | None, str] = {}
-    """Charge ids by the provider's request id. The id is empty where several charges share the provider's."""
-    moves: dict[int, int] = {}
-    """Changes to grants and debt that the next entry will record."""
-    _as_loaded: AccountState | None = None
-    _undo: list[tuple[dict[Any, Any], object, object]] = []
-
-    def __post_init__(self) -> None:
-        self.moment = self.world.now
-        self.has_budgets = self.world.has_locks and (self.account.budgeted or self.world.has_service_budgets)
-        self._as_loaded = replace(self.account) if self.exists else None
+    def __init__(self, world: World, account: AccountState, exists: bool = True) -> None:
+        self.world, self.account, self.exists = world, account, exists
+        self.moment = world.now
+        """When the cause of the current change occurred: now, or when something fell due."""
+        self.has_budgets = world.has_locks and (account.budgeted or world.has_service_budgets)
+        asked, owner = world.asked, (account.id,)
+        self.holds: Shelf[str, Hold] = Shelf(asked, Need.HOLD, owner)
+        self.charges: Shelf[str, Charge] = Shelf(asked, Need.CHARGE, owner)
+        self.grants: Shelf[int, Grant] = Shelf(asked, Need.GRANT, owner)
+        self.repayments: Shelf[int, Repayment] = Shelf(asked, Need.REPAYMENTS, owner)
+        self.entries: Shelf[int, Entry] = Shelf(asked, Need.ENTRY, owner)
+        self.reviews: Shelf[str, Review] = Shelf(asked, Need.REVIEW, owner)
+        self.messages: Shelf[str, Message] = Shelf(asked, Need.MESSAGE, owner)
+        self.keys: Shelf[str, StoredKey] = Shelf(asked, Need.KEY, owner)
+        self.top_ups: Shelf[str, TopUp] = Shelf(asked, Need.TOP_UP, owner)
+        self.payments: Shelf[int, Payment] = Shelf(asked, Need.PAYMENT_OF_GRANT, owner)
+        self.payouts: Shelf[str, Payout] = Shelf(asked, Need.PAYOUT, owner)
+        self.variances: Shelf[str, Variance] = Shelf(asked, Need.VARIANCE)
+        self.grant_earnings: Shelf[tuple[int, str], GrantEarnings] = Shelf(asked, Need.GRANT_EARNINGS, owner)
+        self.mature_earnings: Shelf[str, MatureEarnings] = Shelf(asked, Need.MATURE_EARNINGS, owner)
+        self.excesses: Shelf[object, Excess] = Shelf(asked, Need.EXCESSES, owner)
+        # These three are never loaded: they have only what this batch adds.
+        self.accruals: dict[str, Accrual] = {}
+        self.house_entries: dict[str, HouseEntry] = {}
+        self.stored_objects: dict[tuple[str, str], StoredObject] = {}
+        self.gauges: dict[object, list[Gauge]] = {}
+        """By the labels and time of the calls that they count."""
+        self.risen: list[Gauge] = []
+        """Those that the current command may have taken past a threshold."""
+        self.moves: dict[int, int] = {}
+        """Changes to grants and debt that the next entry will record."""
+        self._reports: dict[tuple[str, int], str] = {}
+        """Charge ids by the provider's request id and the digest of the usage."""
+        self._sole_charges: dict[str, str | None] = {}
+        """Charge ids by the provider's request id. The id is `None` where several charges share the provider's."""
+        self._spent_purchases: set[int] = set()
+        self._as_loaded, self._was_stored = replace(account), exists
+        self._undo: list[tuple[dict[Any, Any], object, object]] = []
 
     @property
     def is_due(self) -> bool:
@@ -190,8 +201,57 @@ class Book(msgspec.Struct, eq=False):
             raise NotFound(f"There is no charge {id!r}.")
         return self.charges[id]
 
+    def charge_reported_as(self, provider_request_id: str, digest: int) -> Charge | None:
+        self.world.asked.require(Need.REPORTED_CHARGE, self.account.id, provider_request_id, digest)
+        return self.charges.get(self._reports.get((provider_request_id, digest)))
+
+    def sole_charge_for(self, provider_request_id: str) -> Charge | None:
+        """The only charge with this id. One that is no estimate may be left out."""
+        self.world.asked.require(Need.SOLE_ESTIMATE, self.account.id, provider_request_id)
+        return self.charges.get(self._sole_charges.get(provider_request_id))
+
+    def has_corrected(self, provider_request_id: str, receipt_key: tuple[str, str, str]) -> bool:
+        """A reconciliation loads all receipts for the provider's id, since it cannot know the key beforehand."""
+        receipts = self.world.receipts
+        has_all = (self.account.id, provider_request_id) in self.world.asked.keys[Need.CORRECTIONS]
+        return receipt_key in (receipts.records if has_all else receipts)
+
+    def repayments_of(self, start: int, stop: int) -> Iterable[Repayment]:
+        """All that touch this stretch of the debt line, and maybe others."""
+        account, stop = self.account.id, min(stop, self._as_loaded.borrowed)
+        ranges: Collection[Any] = self.world.asked.keys[Need.REPAYMENTS]
+        is_loaded = start >= stop or (account, start, stop) in ranges
+        if not (is_loaded or any(id == account and low <= start and stop <= high for id, low, high in ranges)):
+            raise NotLoaded(f"A rule read REPAYMENTS {account, start, stop}, which was not loaded.")
+        return self.repayments.records.values()
+
+    def earnings_from(self, grant: int) -> list[GrantEarnings]:
+        """The sums of the stored accruals. A grant that this batch made has none."""
+        if grant > self._as_loaded.sequence:
+            return []
+        return [sums for sums in self.grant_earnings.after(Need.GRANT_EARNINGS, grant) if sums.grant == grant]
+
+    def stored_excesses(self) -> Iterable[Excess]:
+        if not self._as_loaded.has_ceilings:
+            return ()
+        return self.excesses.after(Need.EXCESSES, self.world.now, int(self.has_budgets))
+
+    def owing_payments(self) -> list[Payment]:
+        """Oldest first."""
+        if self._as_loaded.recovery_debt:
+            self.world.asked.require(Need.OWING_PAYMENTS, self.account.id)
+        return [payment for _, payment in sorted(self.payments.records.items()) if payment.owed]
+
+    def short_payment(self, grant: int) -> Payment | None:
+        """The payment behind a grant, if it has a shortfall. That needs spent credit or a clawback in this batch."""
+        payment = self.payments.get(grant) if grant in self._spent_purchases else self.payments.records.get(grant)
+        return payment if payment and payment.shortfall else None
+
     def find_payment(self, id: str) -> Payment | None:
-        return next((payment for payment in self.payments.values() if payment.id == id), None)
+        payment = next((payment for payment in self.payments.records.values() if payment.id == id), None)
+        if payment is None:
+            self.world.asked.require(Need.PAYMENT, self.account.id, id)
+        return payment
 
     def payment(self, id: str) -> Payment:
         if payment := self.find_payment(id):
@@ -201,12 +261,23 @@ class Book(msgspec.Struct, eq=False):
     def load(self, record: msgspec.Struct) -> None:
         shelf, key = self._place_of(record)
         shelf[key] = record
+        if isinstance(record, Hold):
+            if record.state is HoldState.OPEN:
+                # A call has no charge while its hold is open, so a settle is spared that look-up.
+                self.world.asked.absent.add(record.charge_id)
+        elif isinstance(record, Grant) and record.kind == "purchased" and not record.live:
+            self._spent_purchases.add(record.number)
 
     def put(self, record: Record) -> Record:
         shelf, key = self._place_of(record)
         self._undo.append((shelf, key, shelf.get(key)))
         shelf[key] = record
         return record
+
+    def put_unless_stored(self, record: Once) -> Once:
+        """For a record whose id follows from its content. It needs no look-up, since the store keeps the first."""
+        shelf, key = self._place_of(record)
+        return shelf.get(key) or self.put(record)
 
     def due_by(self, time: datetime | None) -> None:
         if time and (self.account.due_at is None or time < self.account.due_at):
@@ -231,19 +302,20 @@ class Book(msgspec.Struct, eq=False):
 
     def changes(self) -> Iterator[tuple[msgspec.Struct, Any]]:
         """Each record that has to be written, and what it was, if anything. Tallies and spend are the world's."""
-        if self.exists and self.account.id and self.account != self._as_loaded:
+        if self.exists and self.account.id and not (self._was_stored and self.account == self._as_loaded):
             assert self.world.has_locks
-            yield self.account, self._as_loaded
-        seen, world = set(), self.world
+            yield self.account, self._as_loaded if self._was_stored else None
+        seen, tallies, spend = set(), self.world.tallies.records, self.world.spend.records
         for shelf, key, before in self._undo:
-            if shelf is not world.tallies and shelf is not world.spend and id(record := shelf[key]) not in seen:
+            if shelf is not tallies and shelf is not spend and id(record := shelf[key]) not in seen:
                 seen.add(id(record))
                 yield record, before
 
     def _place_of(self, record: msgspec.Struct) -> tuple[dict[Any, Any], object]:
         shelf, key = _PLACES[type(record)]
         if isinstance(record, Charge) and record.provider_request_id:
-            self.reports[record.provider_request_id, record.digest] = record.id
-            if self.sole_charges.setdefault(record.provider_request_id, record.id) != record.id:
-                self.sole_charges[record.provider_request_id] = ""
-        return getattr(self.world if type(record) in _SHARED else self, shelf), key(record)
+            self._reports[record.provider_request_id, record.digest] = record.id
+            if self._sole_charges.setdefault(record.provider_request_id, record.id) != record.id:
+                self._sole_charges[record.provider_request_id] = None
+        place = getattr(self.world if type(record) in _SHARED else self, shelf)
+        return place if type(place) is dict else place.records, key(record)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from tillbook.rules.book import Book, Gauge
 from tillbook.rules.call_records import Excess, Hold
+from tillbook.rules.need import Need
 from tillbook.rules.records import SERVICE
 
 
@@ -35,7 +36,7 @@ def forget_ended_ceilings(book: Book) -> None:
 
 
 def may_set_aside(book: Book) -> bool:
-    return book.account.has_ceilings or bool(book.world.service_excesses or book.world.new_excesses)
+    return book.account.has_ceilings or bool(_of_the_service(book))
 
 
 def set_aside(book: Book, newcomer: Newcomer, gauge: Gauge | None) -> int:
@@ -44,8 +45,7 @@ def set_aside(book: Book, newcomer: Newcomer, gauge: Gauge | None) -> int:
         counted = [one for one in _of_the_account(book) if not one.byok]
     else:
         is_shared = gauge.budget.account == SERVICE and gauge.budget.per is None
-        world = book.world
-        others = [*world.service_excesses.values(), *world.new_excesses] if is_shared else _of_the_account(book)
+        others = _of_the_service(book) if is_shared else _of_the_account(book)
         counted = [one for one in others if _counts_in(gauge, one)]
     uncovered = [newcomer.excess, *(one.largest for one in counted)]
     if newcomer.excess and not newcomer.is_open_ended and not all(one.is_open_ended for one in counted):
@@ -55,7 +55,14 @@ def set_aside(book: Book, newcomer: Newcomer, gauge: Gauge | None) -> int:
 
 
 def _of_the_account(book: Book) -> list[Excess]:
-    return [*book.excesses.values(), *(one for one in book.world.new_excesses if one.account == book.account.id)]
+    new = [one for one in book.world.new_excesses if one.account == book.account.id]
+    return [*book.stored_excesses(), *new]
+
+
+def _of_the_service(book: Book) -> list[Excess]:
+    world = book.world
+    stored = world.service_excesses.after(Need.SERVICE_EXCESSES, world.now) if world.has_service_budgets else ()
+    return [*stored, *world.new_excesses]
 
 
 def _counts_in(gauge: Gauge, excess: Excess) -> bool:

@@ -32,27 +32,28 @@ def charge(book: Book, command: ChargeNow) -> Charge:
 
 def record(book: Book, command: RecordUsage) -> Charge:
     """Bill usage that was already served, unless this very response has been billed before."""
-    if command.used.provider_request_id and (billed := _charge_for_response(book, command.used)):
-        return replace(billed, replayed=True)
-    if guess := _guess_at_response(book, command):
-        return _replace_guess(book, guess, command)
+    if response_id := command.used.provider_request_id:
+        if billed := _charge_for_response(book, response_id, command.used):
+            return replace(billed, replayed=True)
+        if guess := _guess_at_response(book, response_id, command):
+            return _replace_guess(book, guess, command)
     return bill(book, _new_call(book, command, command.at or book.world.now), command)
 
 
-def _charge_for_response(book: Book, used: Used) -> Charge | None:
+def _charge_for_response(book: Book, response_id: str, used: Used) -> Charge | None:
     if receipt := book.world.receipts.get(correction_key(book.account.id, used)):
         return book.charges[receipt.target]
     for digest in digests_of(used):
-        billed = book.charges.get(book.reports.get((used.provider_request_id, digest), ""))
+        billed = book.charge_reported_as(response_id, digest)
         # An earlier command of this batch may have billed that call for other usage.
         if billed and billed.digest == digest:
             return billed
     return None
 
 
-def _guess_at_response(book: Book, command: RecordUsage) -> Charge | None:
+def _guess_at_response(book: Book, response_id: str, command: RecordUsage) -> Charge | None:
     """Find the held call that was billed a guess for this response. An id that several charges have names no call."""
-    call = book.charges.get(book.sole_charges.get(command.used.provider_request_id, ""))
+    call = book.sole_charge_for(response_id)
     if not (call and command.used.usage and remembers_a_guess(call) and call.byok == command.byok):
         return None
     labels = ((call.request_id, command.request_id), (call.user, command.user))

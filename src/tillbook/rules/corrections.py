@@ -75,7 +75,7 @@ def bill_correction(
         call = replace(call, digest=standing.digest, provider_request_id=first_id)
     if used.provider_request_id and not used.estimated:
         key = correction_key(call.account, used)
-        if key not in book.world.receipts:
+        if not book.has_corrected(used.provider_request_id, key):
             book.put(Receipt(*key, digest=0, target=call.id))
     return bill(book, call, cause, reason, kind)
 

@@ -11,6 +11,7 @@ from tillbook.rules.call_records import HoldState
 from tillbook.rules.credit_records import DEBT, Draw, Grant
 from tillbook.rules.earnings import charge_back
 from tillbook.rules.journal import move
+from tillbook.rules.need import Need
 from tillbook.rules.payment_records import Payment
 
 NEVER = datetime.max.replace(tzinfo=UTC)
@@ -26,7 +27,7 @@ def draw_order(grant: Grant) -> tuple[int, datetime, int]:
 
 def live_grants(book: Book) -> list[Grant]:
     """In the order that charges draw on them."""
-    grants = [grant for grant in book.grants.values() if grant.live]
+    grants = [grant for grant in book.grants.after(Need.LIVE_GRANTS) if grant.live]
     if len(grants) > 1:
         grants.sort(key=draw_order)
     return grants
@@ -34,9 +35,9 @@ def live_grants(book: Book) -> list[Grant]:
 
 def awaiting_holds(book: Book, grant: Grant) -> Grant:
     """An expired grant, with the sum of the open holds that it waits for."""
-    holds = (hold for hold in book.holds.values() if hold.state is HoldState.OPEN and hold.placed_at < expiry(grant))
+    holds = (hold for hold in book.holds.after(Need.OPEN_HOLDS) if hold.state is HoldState.OPEN)
     book.account.waiting = True
-    return replace(grant, awaited=sum(hold.amount for hold in holds))
+    return replace(grant, awaited=sum(hold.amount for hold in holds if hold.placed_at < expiry(grant)))
 
 
 def new_grant(book: Book, amount: int, kind: str = "promotional", **terms: object) -> None:
@@ -88,7 +89,7 @@ def deposit(book: Book, number: int, amount: int) -> None:
     waiting = [Draw(number, amount)]
     while waiting:
         back = waiting.pop()
-        if (payment := book.payments.get(back.grant)) and (part := min(back.amount, payment.shortfall)):
+        if (payment := book.short_payment(back.grant)) and (part := min(back.amount, payment.shortfall)):
             freed = _free(book, recovery.taking(payment, back.grant, part), part)
             charge_back(book, book.payments[back.grant])
             waiting += [Draw(back.grant, back.amount - part), *reversed(freed)]

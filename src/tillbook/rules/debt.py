@@ -20,7 +20,8 @@ def borrow(book: Book, amount: int) -> Draw:
 def repay(book: Book, grant: int, amount: int) -> None:
     account = book.account
     stop = account.repaid + amount
-    refunded = (r for r in book.repayments.values() if r.grant == DEBT and r.start >= account.repaid)
+    owed = book.repayments_of(account.repaid, account.borrowed)
+    refunded = (r for r in owed if r.grant == DEBT and r.start >= account.repaid)
     for gap in sorted(refunded, key=lambda gap: gap.start):
         if gap.start < stop:
             stop += gap.stop - gap.start
@@ -42,7 +43,7 @@ def paid_by(book: Book, start: int, stop: int) -> list[Draw]:
     """The grants that have repaid a stretch, latest first."""
     return [
         Draw(paid.grant, min(stop, paid.stop) - max(start, paid.start))
-        for _, paid in sorted(book.repayments.items(), reverse=True)
+        for paid in sorted(book.repayments_of(start, stop), key=lambda paid: -paid.stop)
         if paid.grant != DEBT and paid.start < stop and start < paid.stop
     ]
 

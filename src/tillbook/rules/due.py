@@ -7,12 +7,13 @@ from tillbook.rules.book import Book
 from tillbook.rules.credit import NEVER, expiry, live_grants
 from tillbook.rules.holds import expire
 from tillbook.rules.lapse import begin_lapse, lapse
+from tillbook.rules.need import Need
 
 
 def catch_up(book: Book) -> None:
     """Expire holds and grants and renew the allowance, in the order in which they fell due."""
     now = book.world.now
-    holds = [hold for hold in book.holds.values() if hold.can_expire]
+    holds = [hold for hold in book.holds.after(Need.OPEN_HOLDS) if hold.can_expire]
     holds.sort(key=lambda hold: (hold.expires_at, hold.id), reverse=True)
     while True:
         hold_due, credit_due = holds[-1].expires_at if holds else NEVER, _credit_due(book)

@@ -37,8 +37,8 @@ def accrue(book: Book, charge: Charge) -> Charge:
             terms = {"listing": earning.listing, "grant": earning.grant, "matures_at": earning.matures_at}
             add_accrual(book, earning.owner, "charge", change, House.REVENUE, charge.id, **terms)
     if standing:
-        for grant in {grant for _, grant in before | earnings} & book.payments.keys():
-            charge_back(book, book.payments[grant])
+        for payment in filter(None, map(book.short_payment, {grant for _, grant in before | earnings})):
+            charge_back(book, payment)
     owed_until = max((draw.start + draw.amount for draw in charge.draws if draw.grant == DEBT), default=0)
     return replace(
         charge,
@@ -56,9 +56,8 @@ def charge_back(book: Book, payment: Payment) -> None:
     grant, lost = payment.grant, payment.shortfall
     spent = payment.amount - payment.clawed_back + lost
     earned, charged_back = Counter[str](), Counter[str]()
-    for sums in book.grant_earnings.values():
-        if sums.grant == grant:
-            earned[sums.owner], charged_back[sums.owner] = sums.earned, sums.charged_back
+    for sums in book.earnings_from(grant):
+        earned[sums.owner], charged_back[sums.owner] = sums.earned, sums.charged_back
     for accrual in book.accruals.values():
         if accrual.grant == grant:
             (earned if accrual.kind == "charge" else charged_back)[accrual.owner] += accrual.amount

@@ -10,10 +10,10 @@ from tillbook.rules.outbox_records import EVENTS, EventType, Message
 def announce(book: Book, type: EventType, message: str, *, once: object, **data: object) -> None:
     """The id follows from `once`, so processes that notice the same thing store one event."""
     id, now = f"evt_{digest((type, once)) % 2**64:016x}", book.world.now
-    if id not in book.messages:
-        data = {"account": book.account.id or None, "message": message, **data}
-        body = msgspec.to_builtins({"type": type, "timestamp": now, "data": data})
-        book.put(Message(id=id, account=book.account.id, destination=EVENTS, body=body, created_at=now, due_at=now))
+    data = {"account": book.account.id or None, "message": message, **data}
+    body = msgspec.to_builtins({"type": type, "timestamp": now, "data": data})
+    event = Message(id=id, account=book.account.id, destination=EVENTS, body=body, created_at=now, due_at=now)
+    book.put_unless_stored(event)
 
 
 def announce_fall(book: Book, before: int) -> None:

@@ -66,8 +66,12 @@ def replay(book: Book, command: Command[Any]) -> Any:
         earlier = None  # It waits in the outbox, and the rule knows that.
     elif target.isdigit():
         earlier = book.entries[int(target)]
+    elif target.startswith("chg_"):
+        earlier = book.charges[target]
+    elif target.startswith("rev_"):
+        earlier = book.reviews[target]
     elif target:
-        earlier = book.charges.get(target) or book.reviews.get(target) or book.hold(target)
+        earlier = book.hold(target)
     else:
         earlier = book.account.as_account()
     return earlier and replace(earlier, replayed=True)

@@ -17,7 +17,7 @@ def create_key(book: Book, command: CreateKey) -> Key:
     models = command.models and tuple(
         known.name_of(name) if name.endswith("/*") else known.named(name).name for name in command.models
     )
-    check_app(book.world.listings, command.app)
+    check_app(book.world.listings_among(command.app, ()), command.app)
     labels = {"user": command.user, "feature": command.feature, "app": command.app}
     return _store(book, command, "key", role="customer", models=models, **labels)
 

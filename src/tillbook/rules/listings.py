@@ -49,9 +49,10 @@ def check_app(listings: Mapping[str, Listing], app: str | None) -> None:
 def payees_of(book: Book, command: LabelledCommand[Any]) -> tuple[Payee, ...] | None:
     """A call on the customer's own key is billed nothing, so it pays no one."""
     world = book.world
-    if not (command.app or world.listings):
+    if not (command.app or world.has_listed_models or world.listings.records):
         return None
-    payees = find_payees(world.listings, command.app, models_of(world.prices, command))
+    models = models_of(world.prices, command)
+    payees = find_payees(world.listings_among(command.app, models), command.app, models)
     return None if command.byok else payees
 
 

@@ -127,32 +127,38 @@ def further_needs(book: Book, batch: Sequence[Command[Any]]) -> Needs:
         if isinstance(command, commands.RecordUsage) and command.used.provider_request_id:
             yield from _target(account.id, book.world.receipts.get(correction_key(account.id, command.used)))
 
-    for hold in book.holds.values():
+    for hold in book.holds.loaded():
         if hold.settling:
             yield Need.MESSAGE, (account.id, hold.settling)
-    for message in book.messages.values():
+    for message in book.messages.loaded():
         if message.review_id:
             yield Need.REVIEW, (account.id, message.review_id)
         if message.charge:
             yield from _call(account.id, message.charge.id)
-    for review in book.reviews.values():
+    for review in book.reviews.loaded():
         if review.charge_id:
             yield from _call(account.id, review.charge_id)
-    if book.reviews or book.variances:
+    if book.reviews.loaded() or book.variances.loaded():
         yield from bill_needs.of_records(book)
-    for draws in [drawn.draws for drawn in book.charges.values()] + [drawn.draws for drawn in book.variances.values()]:
+    for draws in [drawn.draws for drawn in book.charges.loaded()] + [drawn.draws for drawn in book.variances.loaded()]:
         yield Need.LIVE_GRANTS, (account.id,)
         for draw in draws:
             if draw.grant == DEBT:
                 yield Need.REPAYMENTS, (account.id, draw.start, draw.start + draw.amount)
             else:
                 yield Need.GRANT, (account.id, draw.grant)
-    for repayment in book.repayments.values():
+    for repayment in book.repayments.loaded():
         if repayment.grant != DEBT:
             yield Need.GRANT, (account.id, repayment.grant)
-    if book.charges or book.variances or book.messages or book.top_ups or book.payments:
+    if (
+        book.charges.loaded()
+        or book.variances.loaded()
+        or book.messages.loaded()
+        or book.top_ups.loaded()
+        or book.payments.loaded()
+    ):
         yield from payment_needs.of_records(book, may_claw_back=any(isinstance(c, _CLAWBACKS) for c in batch))
-    if any(expiry(grant) <= now for grant in book.grants.values()) and _may_undo_draws(book, batch):
+    if any(expiry(grant) <= now for grant in book.grants.loaded()) and _may_undo_draws(book, batch):
         yield Need.OPEN_HOLDS, (account.id,)
     if account.debt and _may_repay_debt(book, batch):
         yield Need.REPAYMENTS, (account.id, account.repaid, account.borrowed)
@@ -176,7 +182,7 @@ def tally_needs(book: Book, batch: Sequence[Command[Any]]) -> Needs:
 
 def spend_needs(book: Book, batch: Sequence[Command[Any]]) -> Needs:
     """Once the price books are, if any has volume discounts."""
-    times = [at for _, at in _calls(book, batch)] + [charge.occurred_at for charge in book.charges.values()]
+    times = [at for _, at in _calls(book, batch)] + [charge.occurred_at for charge in book.charges.loaded()]
     return bill_needs.of_discounts(book, times)
 
 
@@ -185,19 +191,19 @@ def price_books_needed(world: World, books: Iterable[Book], batch: Sequence[Comm
     numbers.update([c.terms.price_book for c in batch if isinstance(c, commands.Settle) and c.terms])
     numbers.update([c.price_book for c in batch if isinstance(c, bill_commands.ReconcileTotal)])
     for book in books:
-        numbers.update([variance.price_book for variance in book.variances.values()])
-        numbers.update([hold.price_book for hold in book.holds.values()])
-        numbers.update([charge.price_book for charge in book.charges.values()])
-        numbers.update([row.charge.price_book for row in book.messages.values() if row.charge])
-        numbers.update([review.unbooked.price_book for review in book.reviews.values() if review.unbooked])
+        numbers.update([variance.price_book for variance in book.variances.loaded()])
+        numbers.update([hold.price_book for hold in book.holds.loaded()])
+        numbers.update([charge.price_book for charge in book.charges.loaded()])
+        numbers.update([row.charge.price_book for row in book.messages.loaded() if row.charge])
+        numbers.update([review.unbooked.price_book for review in book.reviews.loaded() if review.unbooked])
     return numbers
 
 
 def _calls(book: Book, batch: Sequence[Command[Any]]) -> list[tuple[Labels, datetime]]:
     now = book.world.now
-    charges = [*book.charges.values(), *(review.unbooked for review in book.reviews.values() if review.unbooked)]
-    calls: list[tuple[Labels, datetime]] = [(hold, min(hold.placed_at, now)) for hold in book.holds.values()]
-    calls += [(hold, hold.placed_at) for hold in book.holds.values() if hold.placed_at > now]
+    charges = [*book.charges.loaded(), *(review.unbooked for review in book.reviews.loaded() if review.unbooked)]
+    calls: list[tuple[Labels, datetime]] = [(hold, min(hold.placed_at, now)) for hold in book.holds.loaded()]
+    calls += [(hold, hold.placed_at) for hold in book.holds.loaded() if hold.placed_at > now]
     calls += [(charge, charge.counted_at) for charge in charges]
     for command in batch:
         if isinstance(command, commands.NewCall):
@@ -214,14 +220,14 @@ def _asks_for_room(command: Command[Any]) -> bool:
 
 
 def _may_undo_draws(book: Book, batch: Sequence[Command[Any]]) -> bool:
-    return bool(book.charges) or any(isinstance(command, _CORRECTIONS) for command in batch)
+    return bool(book.charges.loaded()) or any(isinstance(command, _CORRECTIONS) for command in batch)
 
 
 def _may_repay_debt(book: Book, batch: Sequence[Command[Any]]) -> bool:
     """Only a grant repays debt: a new one, or a loaded one that gets credit back or rolls over."""
     allowance = book.account.allowance
     renews = allowance is not None and allowance.renews_at <= book.world.now
-    return renews or bool(book.grants) or any(isinstance(command, _ADD_CREDIT) for command in batch)
+    return renews or bool(book.grants.loaded()) or any(isinstance(command, _ADD_CREDIT) for command in batch)
 
 
 def _call(account: str, id: str) -> Needs:

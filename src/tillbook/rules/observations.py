@@ -26,7 +26,7 @@ _ON_A_TOP_UP: dict[type, Callable[[Book, TopUp, Any], TopUp]] = {
 def observe(book: Book, command: Observe) -> TopUp | None:
     """A rail has a say only about its own top-ups."""
     rail, fact = command.rail, command.fact
-    top_up = book.top_ups.get(getattr(fact, "top_up", None) or "")
+    top_up = book.top_ups.get(getattr(fact, "top_up", None) or None)
     top_up = top_up if top_up and top_up.rail == rail else None
     match fact:
         case facts.Refunded():

@@ -15,7 +15,7 @@ from tillbook.rules.payment_records import Offer, Priced, TopUp
 
 def quote(book: Book, offer: Offer, currency: str | None, amount: int | None, local_amount: int | None) -> Priced:
     """Give the principal in micro-dollars or in the currency. What the customer pays is rounded up."""
-    currency = currency or _usual_currency(book, offer)
+    currency = currency or usual_currency(book, offer)
     if currency not in offer.decimals:
         raise InvalidRequest(f"This rail takes {', '.join(offer.decimals)}, not {currency:.20}.", field="currency")
     rate = offer.rate or fresh_rate(book, currency)
@@ -70,6 +70,6 @@ def new_top_up(book: Book, offer: Offer, kind: Any, price: Priced, **details: An
     return book.put(top_up)
 
 
-def _usual_currency(book: Book, offer: Offer) -> str:
+def usual_currency(book: Book, offer: Offer) -> str:
     own = book.account.currency
     return own if own in offer.decimals else USD if USD in offer.decimals else next(iter(offer.decimals))

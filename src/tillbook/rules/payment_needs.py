@@ -10,6 +10,7 @@ from tillbook.rules.book import Book
 from tillbook.rules.commands import Command, GrantCredit, LabelledCommand
 from tillbook.rules.listings import listing_id, models_of
 from tillbook.rules.need import Need, Needs
+from tillbook.rules.offers import usual_currency
 from tillbook.rules.payments import payment_key
 from tillbook.rules.top_ups import authorization_key
 
@@ -40,25 +41,27 @@ def of_command(book: Book, command: Command[Any]) -> Needs:
             yield Need.CHARGE, (account, command.charge_id)
     if isinstance(command, payment_commands.Purchase | payment_commands.SetCurrency) and command.currency:
         yield Need.RATE, (command.currency,)
+    elif offer := getattr(command, "offer", None):
+        yield Need.RATE, (usual_currency(book, offer),)
 
 
 def of_records(book: Book, *, may_claw_back: bool) -> Needs:
     account = book.account.id
-    for errand in filter(errands.rail_of, book.messages.values()):
+    for errand in filter(errands.rail_of, book.messages.loaded()):
         yield Need.TOP_UP, (account, errand.body["about"])
         yield Need.PAYOUT, (account, errand.body["about"])
         yield Need.PAYMENT_OF_GRANT, (account, errand.body["grant"] or 0)
-    for top_up in book.top_ups.values():
+    for top_up in book.top_ups.loaded():
         if top_up.payment_id:
             yield Need.PAYMENT, (account, top_up.payment_id)
-    for grant in book.grants.values():
+    for grant in book.grants.loaded():
         if grant.kind == "purchased" and not grant.live:  # Only then can its payment have a shortfall.
             yield Need.PAYMENT_OF_GRANT, (account, grant.number)
-    for payment in book.payments.values():
+    for payment in book.payments.loaded():
         yield Need.ENTRY, (account, payment.grant)
         for number in (payment.grant, *(draw.grant for draw in payment.taken)):
             yield Need.GRANT, (account, number)
-        if may_claw_back or (payment.shortfall and book.charges):
+        if may_claw_back or (payment.shortfall and book.charges.loaded()):
             yield Need.GRANT_EARNINGS, (account, payment.grant)
 
 

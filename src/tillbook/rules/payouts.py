@@ -15,6 +15,7 @@ from tillbook.rules.events import announce
 from tillbook.rules.facts import PayoutSeen
 from tillbook.rules.journal import post
 from tillbook.rules.journal_records import EntryKind, House, cash
+from tillbook.rules.need import Need
 from tillbook.rules.records import UNNAMED
 from tillbook.rules.review_records import ReviewKind
 from tillbook.rules.reviews import flag
@@ -27,7 +28,7 @@ def set_payee(book: Book, command: SetPayee) -> Account:
 
 def pay_out(book: Book, command: PayOut) -> Payout:
     account, method = book.account, command.method
-    for earlier in book.payouts.values():
+    for earlier in book.payouts.after(Need.MANUAL_PAYOUT, command.reference) if command.reference else ():
         if method == earlier.method == "manual" and earlier.reference == command.reference:
             if command.amount not in (None, earlier.amount):
                 raise IdempotencyConflict(f"The transfer {command.reference!r} was recorded with another amount.")
@@ -108,7 +109,7 @@ def restate(book: Book, payout: Payout) -> Payout:
 
 def _amount(book: Book, command: PayOut) -> int:
     owner, now = book.account.id, book.world.now
-    stored = sum(mature.amount for mature in book.mature_earnings.values())
+    stored = sum(mature.amount for mature in book.mature_earnings.after(Need.MATURE_EARNINGS, now))
     available = stored + sum(a.amount for a in book.accruals.values() if a.owner == owner and a.matures_at <= now)
     unit = 1 if command.method == "credit" else cents(1)
     amount = command.amount or available // unit * unit

@@ -26,7 +26,7 @@ def taking(payment: Payment, grant: int, amount: int) -> Payment:
 def repay(book: Book, grant: int, amount: int) -> int:
     """From a purchased grant, oldest payment first. Answers with how much of the amount that took."""
     left = amount
-    for _, payment in sorted(book.payments.items()):
+    for payment in book.owing_payments():
         if part := min(left, payment.owed):
             owe(book, taking(payment, grant, part), -part)
             left -= part

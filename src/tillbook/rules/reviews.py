@@ -27,11 +27,9 @@ def flag(
     """
     cause = book.world.new_id("") if message_id else cause or charge_id or about
     id = review_id(kind, cause, unbooked.digest if unbooked else approval.get("version"))
-    if id in book.reviews:
-        return book.reviews[id]
     if not message_id:
         announce(book, "review.opened", message, once=id, review=id, kind=kind, charge=charge_id, about=about)
-    return book.put(
+    return book.put_unless_stored(
         Review(
             id=id,
             account=book.account.id,

@@ -50,7 +50,7 @@ def reconcile_total(book: Book, command: ReconcileTotal) -> Finding | None:
 
     outcome: Outcome = "booked"
     if command.approval_above is not None:
-        review = book.reviews.get(variance.review_id or "") if variance.waiting == due else None
+        review = book.reviews.get(variance.review_id) if variance.waiting == due else None
         outcome = (review and review.resolution) or ("waiting" if growth > command.approval_above else "booked")
     if not command.dry_run:
         if variance.waiting != due or outcome == "booked":

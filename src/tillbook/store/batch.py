@@ -66,7 +66,6 @@ class Batch:
         self.shares_counters = False
         """It found a budget for the whole service, or volume tiers. All accounts count in those, under no lock."""
         self._is_beside = beside
-        self._asked: set[tuple[Need, Key]] = set()
         self._stages = [needs.first_needs, needs.further_needs, *_BUDGET_STAGES]
 
     def open(self, locked: Iterable[AccountState], shared_facts: Sequence[Any], busy: Collection[str] = ()) -> None:
@@ -112,7 +111,7 @@ class Batch:
         self.shares_counters = self._world.has_service_budgets or self._has_tiers()
         if self.shares_counters and self._is_beside:
             return {}
-        books, tallies_as_loaded = self._books, dict(self._world.tallies)
+        books, tallies_as_loaded = self._books, dict(self._world.tallies.records)
         self.results = [
             apply(books[command.account], command) if command.account in books else BUSY for command in self._commands
         ]
@@ -120,7 +119,10 @@ class Batch:
         calls = []
         for book in books.values():
             for record, before in book.changes():
-                changes[TABLES[type(record)], before is None].append(record)
+                table = TABLES[type(record)]
+                if before is not None:
+                    table.check_update(before, record)
+                changes[table, before is None].append(record)
                 if isinstance(record, Charge):
                     calls.append((before, record))
         if calls and (sums := rollups.additions(calls, secrets.randbelow(_SERVICE_SHARDS))):
@@ -139,10 +141,10 @@ class Batch:
 
     def _additions(self, as_loaded: dict[Any, Tally]) -> list[Struct]:
         """What to add to each tally. Those of the whole service have no lock, so batches spread over several rows."""
-        shared = {budget.series for budget in self._world.budgets_in(SERVICE, "")}
+        shared = {budget.series for budget in self._world.budgets.loaded() if budget.account == SERVICE}
         shard = secrets.randbelow(_SERVICE_SHARDS) if shared else 0
         additions: list[Struct] = []
-        for key, tally in sorted(self._world.tallies.items()):
+        for key, tally in sorted(self._world.tallies.records.items()):
             if tally != (before := as_loaded.get(key) or Tally(*key)):
                 spent, held = tally.spent - before.spent, tally.held - before.held
                 additions.append(replace(tally, spent=spent, held=held, shard=shard if key[0] in shared else 0))
@@ -152,10 +154,9 @@ class Batch:
         keys: Keys = {}
         for id, book in self._books.items():
             if book.has_budgets or stage not in _BUDGET_STAGES:
-                for need in stage(book, self._by_account[id]):
-                    if need not in self._asked:
-                        self._asked.add(need)
-                        keys.setdefault(need[0], []).append(need[1])
+                for need, key in stage(book, self._by_account[id]):
+                    if self._world.asked.add(need, key):
+                        keys.setdefault(need, []).append(key)
         return keys
 
     def _uncached_price_books(self) -> Keys:
@@ -163,7 +164,6 @@ class Batch:
         for number in needs.price_books_needed(self._world, self._books.values(), self._commands) - self._prices.keys():
             if cached := self._cache.get(number):
                 self._prices[number] = cached
-            elif (Need.PRICE_BOOK, (number,)) not in self._asked:
-                self._asked.add((Need.PRICE_BOOK, (number,)))
+            elif self._world.asked.add(Need.PRICE_BOOK, (number,)):
                 missing.append((number,))
         return {Need.PRICE_BOOK: missing} if missing else {}

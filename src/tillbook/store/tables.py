@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
 from enum import StrEnum
+from operator import attrgetter
 from types import NoneType, UnionType
 from typing import Any, Generic, Literal, NamedTuple, TypeVar, Union, get_args, get_origin, get_type_hints
 
@@ -123,6 +124,14 @@ class Table(Generic[Record]):
         self.postgres_update = Columns(record, updated)
         self.sqlite = Columns(record, (column.for_sqlite() for column in columns.values()))
         self.sqlite_update = Columns(record, (column.for_sqlite() for column in updated))
+        self._fixed = [name for name in columns if name not in self.changing]
+        self._fixed_values = attrgetter(*self._fixed)
+
+    def check_update(self, before: Record, after: Record) -> None:
+        """An update writes only the changing columns, so a change to another would be lost in silence."""
+        if self._fixed_values(before) != self._fixed_values(after):
+            names = ", ".join(name for name in self._fixed if getattr(before, name) != getattr(after, name))
+            raise AssertionError(f"A rule changed {names} in {self.name}, which is not declared as changing.")
 
 
 def _pack_lines(lines: tuple[Line, ...]) -> list[tuple[Any, ...]]:

@@ -1,0 +1,92 @@
+"""A rule that reads what was not loaded, or changes what is not written, fails and stores nothing."""
+
+import pytest
+from msgspec.structs import replace
+
+from tests.rules.till import HOUR, command, has
+from tests.support import NOON
+from tillbook.pricing.price import Used
+from tillbook.rules import needs
+from tillbook.rules.apply import RULES
+from tillbook.rules.call_records import Hold
+from tillbook.rules.commands import GrantCredit, Heartbeat, Pause, Refund, Reserve, Settle
+from tillbook.rules.need import Need
+from tillbook.rules.shelves import NotLoaded
+from tillbook.store.batch import Batch
+
+
+def test_a_grant_that_is_not_known_to_repay_debt_fails(till, monkeypatch):
+    first = till.spend(10)
+    till.spend(10)
+    till.refund(first)
+    monkeypatch.setattr(needs, "_ADD_CREDIT", ())
+    with pytest.raises(NotLoaded, match="REPAYMENTS"):
+        till.grant(4)
+    has(till.account, balance=-10, debt=10, repaid=0)
+
+
+def held(till):
+    return command(Settle, hold_id=till.hold(5).id, used=Used(amount=5))
+
+
+def replayed(till):
+    return command(GrantCredit, amount=1, reason="why", idempotency_key="k")
+
+
+def refunded(till):
+    return command(Refund, charge_id=till.spend(100).id, reason="why")
+
+
+def budgeted(till):
+    till.budget(50)
+    return command(Reserve, amount=5)
+
+
+def overdue(till):
+    till.hold(5)
+    till.wait(HOUR)
+    return command(Pause)
+
+
+@pytest.mark.parametrize(
+    ("need", "prepare"),
+    [
+        (Need.HOLD, held),
+        (Need.LIVE_GRANTS, held),
+        (Need.RECEIPT, replayed),
+        (Need.CHARGE, refunded),
+        (Need.GRANT, refunded),
+        (Need.PAYMENT_OF_GRANT, refunded),
+        (Need.BUDGETS, budgeted),
+        (Need.TALLY, budgeted),
+        (Need.OPEN_HOLDS, overdue),
+    ],
+)
+def test_a_command_fails_if_one_of_its_needs_is_forgotten(till, monkeypatch, need, prepare):
+    till.buy(100)
+    sent, not_asked = prepare(till), Batch._not_asked
+    before = till.account
+
+    def forgetful(batch, stage):
+        return not_asked(batch, lambda *arguments: (one for one in stage(*arguments) if one[0] is not need))
+
+    monkeypatch.setattr(Batch, "_not_asked", forgetful)
+    with pytest.raises(NotLoaded, match=f"read {need.name} "):
+        till.batch(sent)
+    assert till.account == before
+
+
+def test_a_change_to_a_column_that_updates_leave_alone_fails(till, monkeypatch):
+    till.grant(10)
+    hold = till.hold(5)
+    monkeypatch.setitem(RULES, Heartbeat, lambda book, _: book.put(replace(book.hold(hold.id), ttl=1, amount=4)))
+    with pytest.raises(AssertionError, match="changed ttl in holds"):
+        till.do(Heartbeat, hold_id=hold.id)
+    has(till.one(Hold), amount=5)
+
+
+def test_the_same_holds_for_the_account(till, monkeypatch):
+    monkeypatch.setitem(RULES, Pause, lambda book, _: setattr(book.account, "created_at", NOON - HOUR))
+    with pytest.raises(AssertionError, match="changed created_at in accounts"):
+        till.do(Pause)
+    has(till.account, created_at=NOON)
