@@ -43,6 +43,8 @@ class InsufficientCredit(TillbookError):
     max_output_tokens: int | None = None
     """The output limit that would have fitted, if any would."""
     recovery_debt: int = 0
+    leased: int = 0
+    """What leases have, if the call would fit once they were given back."""
 
 
 class BudgetExceeded(TillbookError):
@@ -58,6 +60,7 @@ class BudgetExceeded(TillbookError):
     retryable: bool
     resets_at: datetime | None
     max_output_tokens: int | None = None
+    leased: int = 0
 
 
 class Throttled(TillbookError):

@@ -17,6 +17,7 @@ def ticks(monkeypatch):
     for module in (admitting, allotment, appetite):
         monkeypatch.setattr(module, "time", ticks)
     monkeypatch.setattr(admitting, "RETRY_SECONDS", 0.02)
+    monkeypatch.setattr(admitting, "RECALLS_EVERY", 0.02)
     return ticks
 
 

@@ -5,7 +5,7 @@ from tillbook import NotFound
 
 CALL = 10
 FIRST_LEASE = 32 * CALL
-"""What two calls at one instant ask for."""
+"""What `warm` asks for: twice the holds of its two calls."""
 
 
 class Ticks:
@@ -28,13 +28,17 @@ def await_answers(gateway):
 
 def end_leases(gateway):
     """As their timers would."""
-    gateway._loop.run(gateway._async._backend._leases._give_up(lambda tenure: True, patience=0))
+
+    async def end():
+        gateway._async._backend._leases._end()
+
+    gateway._loop.run(end())
 
 
 def warm(gateway, account="acme", **terms):
     """Two calls that cost nothing, and ask for a lease."""
     for _ in range(2):
-        hold = gateway.reserve(account, **terms or {"amount": CALL})
+        hold = gateway.reserve(account, **terms or {"amount": FIRST_LEASE // 4})
         await_answers(gateway)
         gateway.release(hold.id)
 

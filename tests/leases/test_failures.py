@@ -7,6 +7,7 @@ from tests.leases.gateways import CALL, FIRST_LEASE, await_answers, billed, end_
 from tests.processes import python
 from tests.support import eventually, standing
 from tillbook import Unavailable
+from tillbook.ledger.leases import admitting
 from tillbook.ledger.loop_thread import LoopThread
 from tillbook.rules.lease_commands import OpenLease
 from tillbook.store import engine
@@ -15,6 +16,12 @@ from tillbook.store import engine
 @pytest.fixture
 def place():
     return "remote"
+
+
+@pytest.fixture(autouse=True)
+def no_looks_for_recalls(ticks, monkeypatch):
+    """They would take the answers that a test means to lose."""
+    monkeypatch.setattr(admitting, "RECALLS_EVERY", 60)
 
 
 def before_each_ask(gateway, act):

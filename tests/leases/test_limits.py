@@ -1,12 +1,11 @@
 """Leases admit no more than the ledger would, strand nothing, and end in time."""
 
-import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pytest
 
-from tests.leases.gateways import CALL, FIRST_LEASE, await_answers, billed, is_leased, leased, leases, warm
+from tests.leases.gateways import CALL, await_answers, billed, is_leased, leased, leases, warm
 from tests.support import MINI, journal, standing
 from tillbook import AccountPaused, BudgetExceeded, InsufficientCredit, Unauthorized, usd
 from tillbook.ledger import keyring
@@ -39,41 +38,8 @@ def test_several_gateways_spend_all_that_there_is_and_no_more(connect, ledger, l
 
 @pytest.mark.parametrize("credit", [79])
 def test_the_last_credit_is_not_leased(gateway, ledger):
-    warm(gateway)
+    warm(gateway, amount=CALL)
     assert leases(ledger) == []
-
-
-@pytest.mark.parametrize("place", ["remote"])
-@pytest.mark.parametrize("need", ["reserve", "key", "charge", "growth", "service"])
-def test_a_gateways_own_lease_never_stands_in_its_way(gateway, ledger, need):
-    key = ledger.create_key("acme").secret
-    if need == "service":
-        ledger.set_budget("all", limit=10_000, window="day")
-        ledger.create_account("other", credit_limit="unlimited")
-    warm(gateway, None, key=key, amount=CALL)
-    assert leases(ledger)
-    match need:
-        case "reserve":
-            whole = gateway.reserve("acme", amount=10_000, run="r")
-        case "key":
-            whole = gateway.reserve(key=key, amount=10_000, feature="another", run="r")
-        case "charge":
-            whole = gateway.charge("acme", amount=10_000)
-        case "growth":
-            whole = gateway.heartbeat(leased(gateway, ledger, None, key=key, amount=CALL).id, grow_to=10_000)
-        case _:
-            whole = gateway.reserve("other", amount=10_000)
-    assert whole.amount == 10_000
-
-
-def test_calls_that_are_refused_together_all_wait_for_the_lease_to_return(gateway, ledger):
-    warm(gateway)
-    ledger.reserve("acme", amount=10_000 - FIRST_LEASE)
-
-    async def together():
-        return await asyncio.gather(*(gateway._async.reserve("acme", amount=80, run="r") for _ in range(4)))
-
-    assert [hold.amount for hold in gateway._loop.run(together())] == [80] * 4
 
 
 @pytest.mark.parametrize("place", ["remote"])

@@ -116,7 +116,7 @@ def test_each_ending_has_its_usual_price(till, provider):
 @pytest.mark.parametrize("proxy", [{"slice_tokens": 100}])
 def test_a_sliced_stream_grows_out_of_its_lease_and_into_its_credit(till, provider, ledger):
     warm(till, lambda: till.post(LOCAL, stream=True, max_tokens=100_000))
-    ledger.adjust("acme", -ledger.balance("acme").available, reason="spent", actor="test")
+    ledger.adjust("acme", 75_000 - ledger.balance("acme").balance, reason="spent", actor="test")
     provider.will(words=["word"] * 500)
     assert till.post(LOCAL, stream=True, max_tokens=100_000).text.endswith("[DONE]\n\n")
     [charge] = [charge for charge in till.charges() if charge.usage.output_tokens == 500]

@@ -3,18 +3,20 @@ from datetime import timedelta
 import pytest
 from msgspec.structs import replace
 
-from tests.rules.paying import disputed, tell
+from tests.rules.paying import CARDS, disputed, save_card, tell
 from tests.rules.till import HOUR, LARGE, MINUTE, SMALL, card, copy_of, has, invalid, not_found
 from tests.support import NOON
 from tillbook import usd
 from tillbook.pricing.cards import Match
+from tillbook.pricing.estimate import Demand
 from tillbook.pricing.price import Used
 from tillbook.rules.bill_commands import SetMarkup
 from tillbook.rules.call_records import Hold
-from tillbook.rules.commands import Pause, Release, SetCreditLimit
+from tillbook.rules.commands import Pause, Release, Reserve, SetCreditLimit
 from tillbook.rules.credit_records import Draw
 from tillbook.rules.earning_commands import SetListing
 from tillbook.rules.lease_commands import DrawOnLease, HoldFromLease, OpenLease
+from tillbook.rules.payment_commands import SetAutoRefill, StartRefill
 from tillbook.rules.records import id_stem
 from tillbook.rules.review_records import Review
 
@@ -63,12 +65,58 @@ def test_a_lease_has_all_that_a_gateway_needs_to_price_its_calls(till):
     )
 
 
-def test_a_lease_takes_at_most_a_quarter_of_the_credit_and_of_each_budget(till):
-    till.grant(203)
-    assert open_lease(till, at_least=51) is None
-    has(open_lease(till, at_least=50).hold, amount=50)
+def test_all_leases_together_take_at_most_a_quarter_of_the_credit_and_of_each_budget(till):
+    till.grant(403)
+    assert open_lease(till, 200, at_least=101) is None
     till.budget(40, model=SMALL)
-    assert open_lease(till, id=LEASE + "b", model=(SMALL,)).hold.amount == 10
+    asked = [(4, (SMALL,)), (100, (SMALL,)), (100, ()), (100, ())]
+    given = [open_lease(till, amount, f"{LEASE}{n}", model=model) for n, (amount, model) in enumerate(asked)]
+    assert [lease and lease.hold.amount for lease in given] == [4, 6, 90, None]
+    has(till.account, held=100, leased=100)
+
+
+def test_unused_lease_credit_starts_no_refill(till):
+    till.grant(usd(100))
+    save_card(till)
+    till.do(SetAutoRefill, threshold=usd(90), amount=usd(10), monthly_cap=usd(20), offer=CARDS)
+    lease = open_lease(till, usd(25))
+    draw(till, call_on(lease, usd(10)), usd(10))
+    assert (till.account.refill_due_at, till.do(StartRefill, offer=CARDS)) == (None, None)
+    till.do(HoldFromLease, **call_on(lease, 1, number=1))
+    assert till.do(StartRefill, offer=CARDS).amount == usd(10)
+
+
+@pytest.mark.parametrize("is_budget_first", [True, False])
+def test_unused_lease_credit_passes_no_threshold_and_throttles_no_call(till, is_budget_first):
+    till.grant(1000)
+    if is_budget_first:
+        till.budget(400)
+    lease = open_lease(till)
+    till.budget(400, throttle_at=80, notify_at=(80,))
+    till.hold(300, priority="low")
+    assert till.refusal(Reserve, amount=100)["leased"] == 100
+    assert till.events("budget.threshold") == till.events("budget.refusing") == []
+    till.do(HoldFromLease, **call_on(lease, 20))
+    [event] = till.events("budget.threshold")
+    has(event, percent=80, held=320)
+
+
+def test_a_refusal_names_leases_only_if_nothing_else_is_in_the_way(till, lease):
+    assert [till.refusal(Reserve, amount=amount).get("leased") for amount in (901, 1000, 1001)] == [100, 100, None]
+    till.hold(10, user="u")
+    till.budget(950, "own", user="u")
+    assert "leased" not in till.refusal(Reserve, amount=945, user="u")
+
+
+def test_leases_cut_no_output_limit(till, lease):
+    fitted = {"model": (SMALL,), "demand": Demand(input_tokens=0, max_output_tokens=900), "fit": True}
+    has(till.refusal(Reserve, **fitted), required=1000, leased=100)
+
+
+def test_an_ordinary_hold_that_is_described_as_a_lease_is_none(till):
+    till.grant(1000)
+    till.hold(1000, description="lease", ttl=910)
+    assert (till.account.leased, "leased" in till.refusal(Reserve, amount=1)) == (0, False)
 
 
 @pytest.mark.parametrize("state", ["paused", "reversed"])
@@ -146,7 +194,7 @@ def test_a_hold_is_only_on_its_leases_terms(till, lease, other):
 
 
 def test_an_ordinary_hold_is_no_lease(till, lease):
-    for id in (till.hold(5).id, LEASE + "b"):
+    for id in (till.hold(5, description="lease").id, LEASE + "b"):
         assert till.refusal(HoldFromLease, **call_on(lease) | {"lease_id": id}) == not_found(
             f"There is no lease {id!r}."
         )

@@ -9,6 +9,7 @@ import pytest
 from tests.server.outside import BACK
 from tests.support import MINI, NOON, chat_response
 from tillbook import usd
+from tillbook.rules.lease_commands import OpenLease
 from tillbook.rules.records import id_stem
 
 on_both_databases = pytest.mark.parametrize("url", ["sqlite", "postgres"], indirect=True)
@@ -72,7 +73,8 @@ def lease_id(ledger, outside):
 
 
 def lease(ledger, outside):
-    return ledger.reserve("acme", amount=50, description="lease").id
+    request = OpenLease(account="acme", lease_id=lease_id(ledger, outside), amount=50)
+    return ledger._loop.run(ledger._async._backend.run(request)).hold.id
 
 
 def leased_call(ledger, outside):
@@ -184,6 +186,7 @@ CALLS = {
     "open_lease": Call("AG", "POST /v1/leases", ACME | {"lease_id": lease_id, "amount": 50}),
     "draw": Call("AG", "POST /v1/leases/{id}/draws", LEASED | {"amount": 5}),
     "hold_from_lease": Call("AG", "POST /v1/leases/{id}/holds", LEASED),
+    "recalls": Call("AG", "GET /v1/leases/recalls", {}),
     "portal_link": Call("A", "POST /v1/accounts/{id}/portal-links", ACME),
     "top_ups": Call("AR", "GET /v1/accounts/{id}/topups", ACME),
     "get_top_up": Call("AR", "GET /v1/topups/{id}", {"id": top_up}),

@@ -66,5 +66,5 @@ def test_the_audit_names_the_budget_of_a_tampered_tally(used, url, account, owne
     run_sql(
         url, f"update tallies set {column} = {column} + 3 where series = (select series from budgets where id = 'cap')"
     )
-    counts = "counts {} more as spent and {} more as held than its calls add up to.".format(*excess)
+    counts = "counts {} more as spent, {} more as held and 0 more as leased than its calls add up to.".format(*excess)
     assert used.audit().problems == [f"{owner} budget 'cap' {counts}"]

@@ -15,6 +15,7 @@ from tillbook.jobs.schedule import Job, Schedule
 from tillbook.ledger.arguments import Requested
 from tillbook.ledger.backend import Backend, Placed, no_call
 from tillbook.ledger.keyring import Keyring, hash_of, new_secret
+from tillbook.ledger.leases.recalling import Recaller
 from tillbook.ledger.payment_desk import DeskCommand, PaymentDesk
 from tillbook.ledger.reads import GetBudget, Read
 from tillbook.pricing.book import PriceBook
@@ -109,6 +110,7 @@ class Embedded(Backend):
         self._schedule = Schedule(self.database, self._engine, self.now, self.config, self.rails)
         self.cashier, self._desk = self._schedule.cashier, PaymentDesk(self._schedule)
         self.bookkeeper = self._schedule.bookkeeper
+        self._recaller = Recaller(self.database, self._engine, self.now)
         self._keyring = Keyring(self.queries)
         self._running = self._engine, self._schedule, self._keyring
         return self._schedule.jobs
@@ -131,6 +133,8 @@ class Embedded(Backend):
             return await self._desk.run(cast(DeskCommand, operation))
         if not operation.account and isinstance(operation, commands.CommandById):
             operation.account = await self._owner(operation)
+        if isinstance(operation, commands.Heartbeat) and operation.grow_to:
+            return await self._recaller.submit(operation)
         if isinstance(operation, commands.ResolveReview) and operation.book:
             review = await self.queries.review(operation.review_id)
             if review.proposal and review.account == operation.account:
@@ -150,11 +154,11 @@ class Embedded(Backend):
 
     async def _admit(self, command: Command[Result]) -> Result:
         try:
-            return await self._engine.submit(command)
+            return await self._recaller.submit(command)
         except (BudgetExceeded, Throttled) as refusal:
             # Other accounts' holds count in the service's budgets, and those past their time must not decide.
             if refusal.account is None and await self.catch_up_all():
-                return await self._engine.submit(command)
+                return await self._recaller.submit(command)
             raise
 
     async def _owner(self, command: Command[Any]) -> str:

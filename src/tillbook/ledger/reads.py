@@ -26,12 +26,14 @@ from tillbook.rules.credit import draw_order
 from tillbook.rules.credit_records import Grant
 from tillbook.rules.journal_records import Entry
 from tillbook.rules.key_records import Key
+from tillbook.rules.lease_commands import Recalls
 from tillbook.rules.listings import find_payees, models_used
 from tillbook.rules.outbox_records import Message
 from tillbook.rules.records import SERVICE
 from tillbook.rules.review_records import Review
 from tillbook.rules.tallies import replaces
 from tillbook.store.queries import PAGE
+from tillbook.store.recalls import recalled_accounts
 from tillbook.store.reports import Dimension, UsageRow, usage_report
 
 if TYPE_CHECKING:
@@ -340,6 +342,14 @@ class ReportUsage(Read[Page[UsageRow]], kw_only=True, tag="usage"):
             if await usage_report(ledger.database, ["model"], {"model": models.name_of(model)}, None, None):
                 return models.name_of(model)
             raise
+
+
+class GetRecalls(Read[Recalls], kw_only=True, tag="recalls"):
+    """Which accounts' leases should be returned now, because a call is waiting for their credit."""
+
+    async def answer(self, ledger: Embedded) -> Recalls:
+        accounts = await recalled_accounts(ledger.database, ledger.now())
+        return Recalls([account for account in accounts if account != SERVICE], every_account=SERVICE in accounts)
 
 
 class RunDue(Read[None], kw_only=True, tag="run_due"):

@@ -103,6 +103,8 @@ class Balance(Struct, frozen=True, kw_only=True):
     currency: str | None = None
     """Set, with the balance in its minor units at the latest rate, if the account does not read in dollars."""
     local_balance: int | None = None
+    leased: int = 0
+    """The part of `held` that leases have. It is given back when a call needs it."""
 
 
 class AccountState(Struct, kw_only=True):
@@ -127,7 +129,7 @@ class AccountState(Struct, kw_only=True):
     balance: int = 0
     held: int = 0
     leased: int = 0
-    """The part of `held` that leases have and no call has used."""
+    """The part of `held` that leases have and no call has been billed or held from."""
     sequence: int = 0
     debt: int = 0
     borrowed: int = 0
@@ -173,6 +175,7 @@ class AccountState(Struct, kw_only=True):
             account=self.id,
             balance=self.balance,
             held=self.held,
+            leased=self.leased,
             available=self.available,
             debt=self.debt,
             recovery_debt=self.recovery_debt,

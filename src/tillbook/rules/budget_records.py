@@ -88,11 +88,18 @@ class Tally(Struct, frozen=True):
     """The highest threshold that was announced, as an amount."""
     refused_at: int = 0
     """One more than the limit under which a refusal was announced."""
+    leased: int = 0
+    """The part of `held` that leases have."""
 
     @property
     def used(self) -> int:
         """Open holds count as spent."""
         return self.spent + self.held
+
+    @property
+    def used_by_calls(self) -> int:
+        """What is used, without the leases, which are given back when a call needs them."""
+        return self.used - self.leased
 
 
 TallyKey = tuple[str, int, str]

@@ -108,6 +108,8 @@ class Hold(Labelled, frozen=True, kw_only=True):
     idempotency_key: str | None = None
     placed_at: datetime
     expires_at: datetime
+    admits_until: datetime | None = None
+    """Only a lease has this. Its gateway may admit no call from then on."""
     closed_at: datetime | None = None
     grow_refused: str | None = None
     """On a heartbeat's answer: the code of the refusal, if the hold could not grow."""
@@ -124,6 +126,10 @@ class Hold(Labelled, frozen=True, kw_only=True):
     def budgeted(self) -> int:
         """What it holds in budgets."""
         return self.amount + self.byok_cost
+
+    @property
+    def is_lease(self) -> bool:
+        return self.admits_until is not None
 
     @property
     def can_expire(self) -> bool:

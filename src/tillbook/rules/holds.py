@@ -14,7 +14,7 @@ from tillbook.rules.book import Book, Gauge
 from tillbook.rules.call_records import WITHDRAWN, Charge, Hold, HoldState
 from tillbook.rules.commands import Command, Heartbeat, Release, labels_of
 from tillbook.rules.lapse import track_hold
-from tillbook.rules.limits import REFUSALS, admit, capacity
+from tillbook.rules.limits import REFUSALS, admit, capacity, is_for_leases
 from tillbook.rules.review_records import ReviewKind
 from tillbook.rules.reviews import flag
 from tillbook.rules.tallies import count_hold, hold_gauges
@@ -23,7 +23,7 @@ from tillbook.rules.unpriced import is_guess
 
 def place(book: Book, hold: Hold, gauges: list[Gauge]) -> Hold:
     track_hold(book, hold, hold.amount)
-    count_hold(book, gauges, hold.budgeted)
+    count_hold(book, hold, gauges, hold.budgeted)
     book.due_by(hold.expires_at)
     return book.put(hold)
 
@@ -52,8 +52,10 @@ def heartbeat(book: Book, command: Heartbeat) -> Hold:
             admit(book, gauges, growth, byok=hold.byok, heeds_ceilings=not hold.ceiling)
         except REFUSALS as refusal:
             may_go_on = _is_still_covered(book, hold, gauges)
+            if is_for_leases(refusal) and not may_go_on:
+                raise  # The heartbeat is tried again once the leases are back.
             return replace(book.put(hold), grow_refused=None if may_go_on else refusal.code)
-        count_hold(book, gauges, growth)
+        count_hold(book, hold, gauges, growth)
         if hold.byok:
             return book.put(replace(hold, byok_cost=command.grow_to))
         hold = replace(hold, amount=command.grow_to)
@@ -112,7 +114,7 @@ def close(book: Book, hold: Hold, state: HoldState) -> Hold:
     if hold.state is HoldState.OPEN:
         track_hold(book, hold, -hold.amount)
         if book.has_budgets:
-            count_hold(book, hold_gauges(book, hold), -hold.budgeted)
+            count_hold(book, hold, hold_gauges(book, hold), -hold.budgeted)
     return book.put(replace(hold, state=state, settling=None, closed_at=book.moment))
 
 

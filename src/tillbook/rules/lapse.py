@@ -21,6 +21,8 @@ def begin_lapse(book: Book) -> None:
 def track_hold(book: Book, hold: Hold, amount: int) -> None:
     """A hold has grown or shrunk by this amount."""
     book.account.held += amount
+    if hold.is_lease:
+        book.account.leased += amount
     if book.account.waiting:
         for grant in live_grants(book):
             if grant.awaited and hold.placed_at < expiry(grant):

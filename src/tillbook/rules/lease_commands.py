@@ -31,6 +31,12 @@ class Lease(Struct, frozen=True, kw_only=True):
     """No call is charged more than its hold."""
 
 
+class Recalls(Struct, frozen=True):
+    accounts: list[str]
+    every_account: bool
+    """A call is waiting for room in a budget of the whole service."""
+
+
 class OpenLease(NewCall[Lease | None], kw_only=True, tag="open_lease"):
     """Hold up to an amount for one gateway's calls to one model. It answers null where calls need their own holds."""
 

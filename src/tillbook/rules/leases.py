@@ -1,13 +1,13 @@
 """A lease is a hold that many calls share. Each is billed as its own charge, and a release returns what is left."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from msgspec.structs import asdict, replace
 
 from tillbook.errors import HoldClosed, InvalidRequest, NotFound
 from tillbook.pricing.terms import markup_for
 from tillbook.rules.billing import is_capped_by_its_hold
-from tillbook.rules.book import Book
+from tillbook.rules.book import Book, Gauge
 from tillbook.rules.call_records import Charge, Hold, HoldState, charge_id_of
 from tillbook.rules.commands import DEFAULT_TTL, HoldCopy, labels_of
 from tillbook.rules.credit import expiry, live_grants
@@ -15,15 +15,10 @@ from tillbook.rules.holds import place
 from tillbook.rules.keys import check_models
 from tillbook.rules.lapse import track_hold
 from tillbook.rules.lease_commands import LEASE_SECONDS, DrawOnLease, HoldFromLease, Lease, OpenLease
-from tillbook.rules.limits import spare_room
+from tillbook.rules.limits import room_for_a_lease
 from tillbook.rules.listings import payees_of
 from tillbook.rules.settling import settle
 from tillbook.rules.tallies import count_hold, gauges_of, hold_gauges
-
-SHARE = 4
-"""A lease takes at most a quarter of what is left, so the last credit goes to ordinary holds."""
-
-_LEASE = "lease"
 
 
 def open_lease(book: Book, command: OpenLease) -> Lease | None:
@@ -35,8 +30,8 @@ def open_lease(book: Book, command: OpenLease) -> Lease | None:
     model = prices.models.named(command.model[0]).name if command.model else None
     check_models(prices.models, command.allowed_models, [model])
     gauges, payees = gauges_of(book, command, now, [model]), payees_of(book, command)
-    most = spare_room(book, gauges)
-    amount = command.amount if most is None else min(command.amount, most // SHARE)
+    most = room_for_a_lease(book, gauges)
+    amount = command.amount if most is None else min(command.amount, most)
     if account.paused or account.recovery_debt or amount < command.at_least:
         return None
 
@@ -53,7 +48,8 @@ def open_lease(book: Book, command: OpenLease) -> Lease | None:
         ttl=ttl,
         placed_at=now,
         expires_at=now + timedelta(seconds=ttl),
-        **labels_of(replace(command, description=_LEASE)),
+        admits_until=_end_of_admission(book, gauges),
+        **labels_of(replace(command, description="lease")),
     )
     return _with_terms(book, place(book, hold, gauges), command)
 
@@ -83,27 +79,34 @@ def hold_from_lease(book: Book, command: HoldFromLease) -> Hold | None:
         raise InvalidRequest("terms are not those of this lease.", field="terms")
     hold = replace(known or _hold_of(book, command, terms, command.ttl), state=HoldState.OPEN, closed_at=None)
     # In this order, so that expired credit goes on waiting for the call.
-    place(book, hold, hold_gauges(book, hold))
+    place(book, hold, gauges := hold_gauges(book, hold))
+    book.risen += gauges
     _shrink(book, lease.id, hold.amount)
     return hold
 
 
 def _lease(book: Book, id: str) -> Hold:
-    if (lease := book.holds.get(id)) is None or lease.description != _LEASE:
+    if (lease := book.holds.get(id)) is None or not lease.is_lease:
         raise NotFound(f"There is no lease {id!r}.")
     return lease
 
 
+def _end_of_admission(book: Book, gauges: list[Gauge]) -> datetime:
+    """A lease ends before any window that it counts in, and before any credit that it could draw on."""
+    now = book.world.now
+    ends = [gauge.budget.window_at(now)[1] for gauge in gauges]
+    ends += [expiry(grant) for grant in live_grants(book) if expiry(grant) > now]
+    return min([now + timedelta(seconds=LEASE_SECONDS), *filter(None, ends)])
+
+
 def _with_terms(book: Book, hold: Hold, command: OpenLease) -> Lease:
-    """It ends before any window that it counts in, and before any credit that it could draw on."""
-    prices, start = book.world.price_books[hold.price_book], hold.placed_at
+    assert hold.admits_until
+    prices = book.world.price_books[hold.price_book]
     # The caller's spelling can mean other limits than the catalog's name for the model does.
     model = command.model[0] if hold.model and command.model else hold.model
-    ends = [gauge.budget.window_at(start)[1] for gauge in hold_gauges(book, hold)]
-    ends += [expiry(grant) for grant in live_grants(book) if expiry(grant) > start]
     return Lease(
         hold=hold,
-        expires_at=min([start + timedelta(seconds=LEASE_SECONDS), *filter(None, ends)]),
+        expires_at=hold.admits_until,
         card=replace(prices.models.named(model).card, match=None) if model else None,
         floor=prices.settings.floor,
         default_max_output_tokens=prices.settings.default_max_output_tokens,
@@ -119,7 +122,7 @@ def _hold_of(book: Book, command: DrawOnLease | HoldFromLease, terms: HoldCopy, 
 
 def _shrink(book: Book, id: str, amount: int) -> None:
     lease = book.holds.get(id)
-    if lease and lease.state is HoldState.OPEN and lease.description == _LEASE and (part := min(amount, lease.amount)):
+    if lease and lease.state is HoldState.OPEN and lease.is_lease and (part := min(amount, lease.amount)):
         track_hold(book, lease, -part)
-        count_hold(book, hold_gauges(book, lease), -part)
+        count_hold(book, lease, hold_gauges(book, lease), -part)
         book.put(replace(lease, amount=lease.amount - part))

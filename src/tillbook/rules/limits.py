@@ -13,18 +13,17 @@ from tillbook.rules.tallies import figures_of, tally_of
 REFUSALS = (AccountPaused, InsufficientCredit, BudgetExceeded, Throttled)
 
 _LONGEST_RETRY_AFTER = 60
+_LEASES_SHARE = 4
+"""Leases take at most a quarter, so that few calls wait for them and the last credit goes to ordinary holds."""
 _BOUNDED = Newcomer()
 
 
 def room(book: Book, gauges: list[Gauge], *, byok: bool) -> int | None:
-    """The most that would be admitted. `None` is any amount."""
-    least = None if byok else book.account.available
-    for gauge in gauges:
-        if gauge.can_refuse:
-            tally = tally_of(book, gauge)
-            left = gauge.budget.limit - tally.used
-            least = left if least is None else min(least, left)
-    return least
+    """The most that would be admitted once the leases were given back. `None` is any amount."""
+    available = None if byok else book.account.available
+    limits = [] if available is None else [available + book.account.leased]
+    limits += [gauge.budget.limit - tally_of(book, gauge).used_by_calls for gauge in gauges if gauge.can_refuse]
+    return min(limits, default=None)
 
 
 def capacity(book: Book, gauges: list[Gauge], *, byok: bool) -> int | None:
@@ -35,10 +34,23 @@ def capacity(book: Book, gauges: list[Gauge], *, byok: bool) -> int | None:
     return min(limits, default=None)
 
 
-def spare_room(book: Book, gauges: list[Gauge]) -> int | None:
-    """The room, less what is set aside for calls under way."""
-    most = room(book, gauges, byok=False)
-    return most and most - max(set_aside(book, _BOUNDED, gauge) for gauge in (None, *gauges))
+def room_for_a_lease(book: Book, gauges: list[Gauge]) -> int | None:
+    """The most that a new lease may take. All leases together have at most a share of what calls have left."""
+    account = book.account
+    limits: list[tuple[Gauge | None, int, int]] = []
+    if account.available is not None:
+        limits.append((None, account.available + account.leased, account.leased))
+    for gauge in gauges:
+        if gauge.can_refuse:
+            tally = tally_of(book, gauge)
+            limits.append((gauge, gauge.budget.limit - tally.used_by_calls, tally.leased))
+    shares = ((left - set_aside(book, _BOUNDED, gauge)) // _LEASES_SHARE - leased for gauge, left, leased in limits)
+    return min(shares, default=None)
+
+
+def is_for_leases(refusal: Exception) -> bool:
+    """Whether only leases stand in the call's way."""
+    return isinstance(refusal, InsufficientCredit | BudgetExceeded) and refusal.leased > 0
 
 
 def admit(
@@ -61,16 +73,15 @@ def admit(
     if free:
         return
     heeds_ceilings = heeds_ceilings and may_set_aside(book)
-    if (most := room(book, gauges, byok=byok)) is not None and (amount > most or heeds_ceilings):
 
-        def aside(gauge: Gauge | None) -> int:
-            return set_aside(book, call, gauge) if heeds_ceilings else 0
+    def aside(gauge: Gauge | None) -> int:
+        return set_aside(book, call, gauge) if heeds_ceilings else 0
 
-        lacks = [None if byok else _lack_of_credit(book, amount, aside(None), would_fit)]
-        lacks += [_lack_of_budget(book, gauge, amount, aside(gauge), would_fit) for gauge in gauges if gauge.can_refuse]
-        if refusals := [refusal for refusal in lacks if refusal]:
-            # One that waiting cannot cure comes first.
-            raise min(refusals, key=lambda refusal: refusal.retryable)
+    lacks = [None if byok else _lack_of_credit(book, amount, aside(None), would_fit)]
+    lacks += [_lack_of_budget(book, gauge, amount, aside(gauge), would_fit) for gauge in gauges if gauge.can_refuse]
+    if refusals := [refusal for refusal in lacks if refusal]:
+        # One that waiting cannot cure comes first, and one that only leases cause comes last.
+        raise min(refusals, key=lambda refusal: (refusal.retryable, is_for_leases(refusal)))
     if priority == "low":
         for gauge in gauges:
             _throttle(book, gauge, amount)
@@ -114,6 +125,7 @@ def _lack_of_credit(book: Book, amount: int, aside: int, would_fit: int) -> Insu
         available=available,
         retryable=retryable,
         max_output_tokens=would_fit or None,
+        **_leases_in_the_way(amount + aside - available, account.leased),
     )
 
 
@@ -138,12 +150,17 @@ def _lack_of_budget(book: Book, gauge: Gauge, amount: int, aside: int, would_fit
         retryable=retryable,
         resets_at=resets_at,
         max_output_tokens=would_fit or None,
+        **_leases_in_the_way(amount + aside - available, tally.leased),
     )
+
+
+def _leases_in_the_way(lacking: int, leased: int) -> dict[str, int]:
+    return {"leased": leased} if lacking <= leased else {}
 
 
 def _throttle(book: Book, gauge: Gauge, amount: int) -> None:
     budget, tally, now = gauge.budget, tally_of(book, gauge), book.world.now
-    if gauge.can_refuse and (tally.used + amount) * 100 > budget.limit * budget.throttle_at:
+    if gauge.can_refuse and (tally.used_by_calls + amount) * 100 > budget.limit * budget.throttle_at:
         resets_at = budget.window_at(now)[1]
         until_reset = int((resets_at - now).total_seconds()) + 1 if resets_at else _LONGEST_RETRY_AFTER
         raise Throttled(

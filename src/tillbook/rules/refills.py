@@ -124,7 +124,7 @@ def may_charge(account: AccountState, card: Card | None) -> bool:
 
 
 def _is_wanted(account: AccountState, refill: AutoRefill) -> bool:
-    is_low = account.available is not None and account.available < refill.threshold
+    is_low = account.available is not None and account.available + account.leased < refill.threshold
     return is_low and not refill.attempt and may_charge(account, account.card)
 
 

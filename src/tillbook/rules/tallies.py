@@ -55,10 +55,10 @@ def hold_gauges(book: Book, hold: Hold) -> list[Gauge]:
     return gauges_of(book, hold, hold.placed_at, (hold.model, *(hold.alternatives or ())))
 
 
-def count_hold(book: Book, gauges: list[Gauge], amount: int) -> None:
+def count_hold(book: Book, hold: Hold, gauges: list[Gauge], amount: int) -> None:
     for gauge in gauges:
         tally = tally_of(book, gauge)
-        book.put(replace(tally, held=tally.held + amount))
+        book.put(replace(tally, held=tally.held + amount, leased=tally.leased + (amount if hold.is_lease else 0)))
 
 
 def count_charge(book: Book, charge: Charge, sign: int) -> None:
@@ -75,7 +75,7 @@ def announce_thresholds(book: Book) -> None:
         budget, tally = gauge.budget, tally_of(book, gauge)
         for percent in budget.notify_at if gauge.is_enforced else ():
             threshold = divide_up(budget.limit * percent, 100)
-            if threshold > tally.used:
+            if threshold > tally.used_by_calls:
                 break
             if threshold > tally.notified:
                 tally = book.put(replace(tally, notified=threshold))
@@ -92,7 +92,7 @@ def figures_of(gauge: Gauge, tally: Tally, now: datetime) -> dict[str, object]:
         "subject": tally.subject or None,
         "limit": budget.limit,
         "spent": tally.spent,
-        "held": tally.held,
+        "held": tally.held - tally.leased,
         "resets_at": budget.window_at(now)[1],
     }
 

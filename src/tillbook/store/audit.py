@@ -54,6 +54,10 @@ CHECKS = {
     "it counts {2} as held, but its open holds add up to {3}": differences(
         "select id, 0, held from accounts", "select account, 0, amount from holds where state = 'open'"
     ),
+    "it counts {2} as leased, but its open leases add up to {3}": differences(
+        "select id, 0, leased from accounts",
+        "select account, 0, amount from holds where state = 'open' and admits_until is not null",
+    ),
     "its entry {1} is for {2}, but moves {3}": differences(
         "select account, sequence, amount from entries", "select account, sequence, amount from entry_moves"
     ),
@@ -103,7 +107,9 @@ CHECKS = {
         union all select account, id from outbox where destination = 'settles' and state <> 'done'
             and id not in (select settling from holds where settling is not null)
     """,
-    "its budget {1!r} counts {2} more as spent and {3} more as held than its calls add up to": WRONG_TALLIES,
+    "its budget {1!r} counts {2} more as spent, {3} more as held and {4} more as leased than its calls add up to": (
+        WRONG_TALLIES
+    ),
     "payment {1!r} was credited {2} times": """
         select min(account), payment_id, count(*) from entries where payment_id is not null and kind = 'grant'
         group by payment_id having count(*) > 1

@@ -147,7 +147,8 @@ class Batch:
         for key, tally in sorted(self._world.tallies.records.items()):
             if tally != (before := as_loaded.get(key) or Tally(*key)):
                 spent, held = tally.spent - before.spent, tally.held - before.held
-                additions.append(replace(tally, spent=spent, held=held, shard=shard if key[0] in shared else 0))
+                change = replace(tally, spent=spent, held=held, leased=tally.leased - before.leased)
+                additions.append(replace(change, shard=shard if key[0] in shared else 0))
         return additions
 
     def _not_asked(self, stage: Callable[..., Needs]) -> Keys:

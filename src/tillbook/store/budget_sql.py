@@ -35,10 +35,11 @@ def counted_calls(charges: str = "true", holds: str = "true") -> str:
     return f"""
         select account, {_LABELS}, requested_model, null as alternatives,
             case when booked_at < occurred_at then booked_at else occurred_at end as at,
-            case when byok then cost else amount - refunded end as spent, 0 as held
+            case when byok then cost else amount - refunded end as spent, 0 as held, 0 as leased
         from charges where {charges}
         union all
-        select account, {_LABELS}, null, cast(alternatives as text), placed_at, 0, amount + byok_cost
+        select account, {_LABELS}, null, cast(alternatives as text), placed_at, 0, amount + byok_cost,
+            case when admits_until is null then 0 else amount end
         from holds where state = 'open' and {holds}
     """
 
@@ -48,8 +49,8 @@ def count_earlier_calls(budget: StoredBudget) -> Statement:
     narrowed = {name: value for name in ("account", "run") if (value := getattr(budget, name))}
     owned = " and ".join(f"{name} = ${number}" for number, name in enumerate(narrowed, 4)) or "true"
     sql = f"""
-        insert into tallies (series, period, subject, shard, spent, held, notified, refused_at)
-        select b.series, cast($2 as bigint), {SUBJECT}, 0, sum(spent), sum(held), 0, 0
+        insert into tallies (series, period, subject, shard, spent, held, notified, refused_at, leased)
+        select b.series, cast($2 as bigint), {SUBJECT}, 0, sum(spent), sum(held), 0, 0, sum(leased)
         from budgets as b cross join ({counted_calls(f"id >= $3 and {owned}", owned)}) as c
         where b.id = $1 and {COUNTS_IT} group by 1, 3
     """
@@ -62,7 +63,7 @@ def delete(budget: StoredBudget) -> Statement:
 
 
 _BY_SCOPE = " union all ".join(
-    f"""select b.account, b.id, {SUBJECT} as subject, -spent as spent, -held as held
+    f"""select b.account, b.id, {SUBJECT} as subject, -spent as spent, -held as held, -leased as leased
         from ({counted_calls()}) as c cross join budgets as b
         where exists (select 1 from budgets) and b.account = {account} and b.scope = {scope} and {COUNTS_IT}"""
     for account, scope in (
@@ -75,9 +76,9 @@ _BY_SCOPE = " union all ".join(
 )
 
 WRONG_TALLIES = f"""
-    select nullif(account, ''), id, sum(spent), sum(held) from (
+    select nullif(account, ''), id, sum(spent), sum(held), sum(leased) from (
         {_BY_SCOPE}
-        union all select account, id, subject, spent, held from tallies join budgets using (series)
+        union all select account, id, subject, spent, held, leased from tallies join budgets using (series)
     ) as both_sides
-    group by account, id, subject having sum(spent) <> 0 or sum(held) <> 0
+    group by account, id, subject having sum(spent) <> 0 or sum(held) <> 0 or sum(leased) <> 0
 """

@@ -63,6 +63,8 @@ COUNTERS = (
          "select account, 0, sum(amount) from entries where account {chosen} group by account"),
     _value("accounts", "sequence", None, "(select coalesce(max(sequence), 0) from entries where account = t.id)"),
     _sum("accounts", "held", None, "select account, 0, amount from holds where account {chosen} and state = 'open'"),
+    _sum("accounts", "leased", None,
+         "select account, 0, amount from holds where account {chosen} and state = 'open' and admits_until is not null"),
     _sum("accounts", "debt", None, f"select account, 0, -amount {_MOVES} = 0"),
     _sum("accounts", "recovery_debt", None, f"select account, 0, -amount {_MOVES} = -1"),
     # Past the last repayment, the debt line is either refunded or owed. `repaid` may lie beyond refunded stretches.
@@ -88,8 +90,9 @@ COUNTERS = (
 
 
 def tally_parts(chosen: str, of_service: bool, is_sqlite: bool) -> str:
-    """Rows of (account, budget, series, subject, window, time zone, quarter hour, period, spent, held), in order.
+    """Rows of (account, budget, series, subject, window, time zone, quarter hour, period, spent, held, leased).
 
+    They are in the order of series and subject.
     A row with a period is a stored tally. One with a quarter hour adds up calls, since SQLite knows no time zones.
     """
     quarter = "c.at / 900000000" if is_sqlite else "cast(floor(extract(epoch from c.at) / 900) as bigint)"
@@ -97,7 +100,7 @@ def tally_parts(chosen: str, of_service: bool, is_sqlite: bool) -> str:
     scopes = ["''"] if of_service else ["''", "'user:' || c.\"user\"", "'key:' || c.key_id", "'run:' || c.run"]
     counted = " union all ".join(
         f"""select b.account, b.id, b.series, {SUBJECT}, b."window", b.timezone, {quarter}, cast(null as bigint),
-                sum(spent), sum(held)
+                sum(spent), sum(held), sum(leased)
             from ({counted_calls(mine, mine)}) as c cross join budgets as b
             where exists (select 1 from budgets) and b.account = {owner} and b.scope = {scope} and {COUNTS_IT}
             group by 1, 2, 3, 4, 5, 6, 7"""
@@ -105,7 +108,7 @@ def tally_parts(chosen: str, of_service: bool, is_sqlite: bool) -> str:
     )
     return f"""
         {counted} union all
-        select account, id, series, subject, "window", timezone, null, period, spent, held
+        select account, id, series, subject, "window", timezone, null, period, spent, held, leased
         from budgets join tallies using (series) where account {chosen} and account {"=" if of_service else "<>"} ''
         order by 3, 4
     """

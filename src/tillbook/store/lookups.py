@@ -83,7 +83,7 @@ LOOKUPS = {
         ("text", "bigint", "text"),
         "t.series = k0 and t.period = k1 and t.subject = k2 group by t.series, t.period, t.subject",
         sums="series, period, subject, 0, cast(sum(spent) as bigint), cast(sum(held) as bigint), "
-        "max(notified), max(refused_at)",
+        "max(notified), max(refused_at), cast(sum(leased) as bigint)",
     ),
     Need.TOP_UP: Lookup(tables.TOP_UPS, ("text", "text"), "t.account = k0 and t.id = k1"),
     Need.PAYMENT: Lookup(tables.PAYMENTS, ("text", "text"), "t.account || '' = k0 and t.id = k1"),

@@ -4,6 +4,7 @@ import asyncio
 import sqlite3
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from operator import sub
 from typing import Any
 
 from msgspec import Struct
@@ -22,9 +23,10 @@ _SERVICE_LOCK = int.from_bytes(b"recount")
 _TURN_FOR_OTHERS = 0.005
 
 _ADD_TO_TALLY = """
-    insert into tallies (series, period, subject, shard, spent, held, notified, refused_at)
-    values ($1, $2, $3, 0, $4, $5, 0, 0) on conflict (series, period, subject, shard)
-    do update set spent = tallies.spent + excluded.spent, held = tallies.held + excluded.held
+    insert into tallies (series, period, subject, shard, spent, held, notified, refused_at, leased)
+    values ($1, $2, $3, 0, $4, $5, 0, 0, $6) on conflict (series, period, subject, shard)
+    do update set spent = tallies.spent + excluded.spent, held = tallies.held + excluded.held,
+        leased = tallies.leased + excluded.leased
 """
 
 
@@ -97,16 +99,16 @@ async def _mend(transaction: Transaction, account: str, counter: Counter) -> lis
 async def _mend_tallies(transaction: Transaction, account: str) -> list[Change]:
     changes = []
     for _, budget, series, period, subject, stored, right in await _wrong_tallies(transaction, account):
-        await transaction.rows(_ADD_TO_TALLY, series, period, subject, right[0] - stored[0], right[1] - stored[1])
+        await transaction.rows(_ADD_TO_TALLY, series, period, subject, *map(sub, right, stored))
         item = f"{budget}{subject and ' for '}{subject} from {EPOCH + period * 10**6 * MICROSECOND:%Y-%m-%d %H:%MZ}"
-        for column, before, after in zip(("spent", "held"), stored, right, strict=True):
+        for column, before, after in zip(("spent", "held", "leased"), stored, right, strict=True):
             if before != after:
                 changes.append(Change(account or None, f"tallies.{column}", item, before, after))
     return changes
 
 
 async def _wrong_tallies(transaction: Transaction, owner: str | None) -> list[Row]:
-    """Of one owner, or of every account: (account, budget, series, period, subject, stored pair, right pair)."""
+    """Of one owner, or of every account: (account, budget, series, period, subject, stored sums, right sums)."""
     is_sqlite = isinstance(transaction.connection, sqlite3.Connection)
     sql = tally_parts(_ONE_ACCOUNT if owner else _EVERY_ACCOUNT, owner == SERVICE, is_sqlite)
     wrong: list[Row] = []
@@ -119,15 +121,15 @@ async def _wrong_tallies(transaction: Transaction, owner: str | None) -> list[Ro
         windows.clear()
 
     async for row in transaction.stream(sql, *([owner] if owner else [])):
-        account, budget, series, subject, window, timezone, quarter, period, spent, held = row
+        account, budget, series, subject, window, timezone, quarter, period, *figures = row
         if current != (series, subject):
             compare()
             current = series, subject
         if is_counted := period is None:
             period = period_of(window_of(window, timezone, quarter)[0])
-        pair = windows.setdefault((account, budget, series, period, subject), ([0, 0], [0, 0]))[is_counted]
-        pair[0] += spent
-        pair[1] += held
+        sums = windows.setdefault((account, budget, series, period, subject), ([0, 0, 0], [0, 0, 0]))[is_counted]
+        for position, figure in enumerate(figures):
+            sums[position] += figure
     compare()
     return wrong
 

@@ -150,7 +150,7 @@ _KEEP_THE_NEWEST = """
 _ADD_UP = """
     on conflict (series, period, subject, shard) do update
     set spent = tallies.spent + excluded.spent, held = tallies.held + excluded.held,
-        notified = excluded.notified, refused_at = excluded.refused_at
+        leased = tallies.leased + excluded.leased, notified = excluded.notified, refused_at = excluded.refused_at
 """
 _ROLL_UP = "on conflict (account, grain, period, model, key_id, byok, shard) do update set " + ", ".join(
     f"{figure} = rollups.{figure} + excluded.{figure}" for figure in FIGURES

@@ -1,1 +1,1 @@
-"""The gateway's side of leases. The ledger's is in `rules/leases.py`."""
+"""Admitting calls from leases, and getting leases back. Their money rules are in `rules/leases.py`."""

@@ -16,18 +16,21 @@ from typing import Any, NamedTuple, Protocol
 import msgspec
 from msgspec.structs import asdict, replace
 
-from tillbook.errors import BudgetExceeded, InsufficientCredit, NotFound, TillbookError
+from tillbook.errors import NotFound, TillbookError
 from tillbook.ledger.leases.allotment import Allotment
 from tillbook.ledger.leases.appetite import Appetite
+from tillbook.ledger.reads import GetRecalls
 from tillbook.pricing.models import region_in
 from tillbook.rules.call_records import Charge, Hold, HoldState
-from tillbook.rules.commands import DEFAULT_TTL, ChargeNow, Heartbeat, HoldCopy, Operation, Release, Reserve, Settle
+from tillbook.rules.commands import DEFAULT_TTL, Heartbeat, HoldCopy, Operation, Release, Reserve, Settle
 from tillbook.rules.holds import closed
 from tillbook.rules.lease_commands import LEASE_SECONDS, DrawOnLease, HoldFromLease, OpenLease
 from tillbook.rules.records import id_stem
 
 RETRY_SECONDS = 1.0
 """After a lease was refused, or could not be returned."""
+RECALLS_EVERY = 0.25
+"""Seconds between looks for recalls, while the process has a lease."""
 
 _REMEMBERED = 20_000
 _KIND = ("account", "key", "key_id", "user", "feature", "app", "model")
@@ -45,7 +48,6 @@ class _Tenure(NamedTuple):
     """A lease, from when it is asked for until it is returned."""
 
     account: str
-    key: str | None
     is_ended: asyncio.Event
 
 
@@ -68,6 +70,7 @@ class Leases:
         """Those that only a lease covers."""
         self._earlier: OrderedDict[str, _Call] = OrderedDict()
         self._tenures: dict[asyncio.Task[None], _Tenure] = {}
+        self._watcher: asyncio.Task[None] | None = None
         self._closing = asyncio.Event()
 
     def admit(self, reserve: Reserve) -> Hold | None:
@@ -89,8 +92,6 @@ class Leases:
                 return await self._place(operation)
             case DrawOnLease():
                 return self._drawn(operation.hold_id, await self._send(operation))
-            case Reserve() | ChargeNow():
-                return await self._ask_for_credit(operation)
             case Heartbeat():
                 return await self._heartbeat(operation)
             case Release() if call := self._find(operation.hold_id):
@@ -121,7 +122,11 @@ class Leases:
 
     async def close(self) -> None:
         self._closing.set()
-        await self._give_up(lambda tenure: True, patience=None)
+        if self._watcher:
+            self._watcher.cancel()
+        self._end()
+        if self._tenures:
+            await asyncio.wait(self._tenures)
 
     # Calls
 
@@ -136,7 +141,7 @@ class Leases:
         appetite.calls += 1
         appetite.waiting += 1
         try:
-            hold: Hold = await self._ask_for_credit(reserve)
+            hold: Hold = await self._send(copy(reserve))  # An embedded ledger puts a key's terms in its place.
         finally:
             appetite.waiting -= 1
         appetite.missed += hold.ceiling or hold.amount
@@ -145,29 +150,12 @@ class Leases:
             self._ask(appetite, reserve, hold)
         return hold
 
-    async def _ask_for_credit(self, call: Reserve | ChargeNow) -> Any:
-        """Our own leases must not be what stands in a call's way."""
-        sent = copy(call)  # An embedded ledger puts a key's terms in its place.
-        try:
-            return await self._send(sent)
-        except (InsufficientCredit, BudgetExceeded) as refusal:
-            if not refusal.retryable:
-                raise
-            is_shared = isinstance(refusal, BudgetExceeded) and refusal.account is None
-            owners = (tenure.account for tenure in self._tenures.values() if call.key and tenure.key == call.key)
-            account = sent.account or next(owners, None)
-            if not await self._give_up(lambda tenure: is_shared or tenure.account == account):
-                raise
-        return await self._send(copy(call))
-
     async def _heartbeat(self, beat: Heartbeat) -> Hold:
         if call := self._find(beat.hold_id):
             if call.hold.state is HoldState.RELEASED:
                 raise closed(call.hold.id, HoldState.RELEASED, "Only an open hold takes heartbeats.")
             await self._give_own_hold(call)
         hold: Hold = await self._send(beat)
-        if hold.grow_refused and await self._give_up(lambda tenure: tenure.account == hold.account):
-            hold = await self._send(beat)
         return hold
 
     async def _release(self, call: _Call, release: Release) -> Hold:
@@ -220,9 +208,11 @@ class Leases:
                 at_least=min(wanted, 2 * call),
                 **dict(zip(_KIND, _kind_of(reserve), strict=True)),
             )
-            tenure = _Tenure(latest.account, reserve.key, asyncio.Event())
+            tenure = _Tenure(latest.account, asyncio.Event())
             self._tenures[task := self._gateway.start(self._keep(appetite, request, tenure))] = tenure
             task.add_done_callback(self._tenures.pop)
+            if self._watcher is None or self._watcher.done():
+                self._watcher = self._gateway.start(self._heed_recalls())
 
     async def _keep(self, appetite: Appetite, request: OpenLease, tenure: _Tenure) -> None:
         """The whole life of one lease."""
@@ -269,14 +259,20 @@ class Leases:
                 self._forget(call)
         return True
 
-    async def _give_up(self, is_chosen: Callable[[_Tenure], bool], patience: float | None = LEASE_SECONDS) -> bool:
-        """Return these leases now. Whether there were any."""
-        chosen = [task for task, tenure in self._tenures.items() if is_chosen(tenure)]
-        for task in chosen:
-            self._tenures[task].is_ended.set()
-        if chosen:
-            await asyncio.wait(chosen, timeout=patience)
-        return bool(chosen)
+    async def _heed_recalls(self) -> None:
+        """Return the leases that a call is waiting for, in this process or another. One read serves all leases."""
+        while self._tenures:
+            await asyncio.sleep(RECALLS_EVERY)
+            with suppress(TillbookError):  # Each lease still ends by itself.
+                recalls = await self._send(GetRecalls())
+                if recalls.every_account or recalls.accounts:
+                    self._end(None if recalls.every_account else set(recalls.accounts))
+
+    def _end(self, accounts: set[str] | None = None) -> None:
+        """Have the leases of these accounts, or of all, returned now."""
+        for tenure in self._tenures.values():
+            if accounts is None or tenure.account in accounts:
+                tenure.is_ended.set()
 
 
 def _can_be_leased(reserve: Reserve) -> bool:

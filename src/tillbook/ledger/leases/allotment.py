@@ -68,6 +68,7 @@ class Allotment:
             ttl=reserve.ttl,
             placed_at=at,
             expires_at=at + timedelta(0, reserve.ttl),
+            admits_until=None,
             request_id=reserve.request_id,
             description=reserve.description,
             metadata=reserve.metadata,

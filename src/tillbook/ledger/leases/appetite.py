@@ -30,10 +30,11 @@ class Appetite:
         return not self.is_asking and self.calls > 1 and time.monotonic() >= self.not_before
 
     def wanted(self, call: int) -> int:
-        """Twice what a lease's time would need at the present pace."""
+        """Twice what a lease's time would need at the present pace. A first lease has no pace to go by."""
         needed = self.missed + self.waiting * call + (self.allotment.needed if self.allotment else 0)
         elapsed = max(time.monotonic() - self._since, 1e-3)
-        percent = int(100 * min(_FASTEST_GROWTH, _HEADROOM * RENEWED_AT * MARGIN * LEASE_SECONDS / elapsed))
+        growth = _FASTEST_GROWTH if self.allotment else _HEADROOM
+        percent = int(100 * min(growth, _HEADROOM * RENEWED_AT * MARGIN * LEASE_SECONDS / elapsed))
         return min(MAX_AMOUNT, max(_FEWEST_CALLS * call, needed * percent // 100))
 
     def answered(self, allotment: Allotment | None) -> None:

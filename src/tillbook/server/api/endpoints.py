@@ -137,6 +137,9 @@ class Api:
 async def _as_they_end(tasks: list[asyncio.Task[Any]]) -> AsyncIterator[bytes]:
     """Each line has the outcomes that are new, in their places, and nulls for the rest."""
     unsent = set(tasks)
+    if not any(task.done() for task in tasks):
+        # A remote ledger has only a few requests without an answer, and the next may be what these commands wait for.
+        yield _line([None] * len(tasks))
     while unsent:
         ended, unsent = await asyncio.wait(unsent, return_when=asyncio.FIRST_COMPLETED)
         yield _line([task.result() if task in ended else None for task in tasks])

@@ -65,6 +65,7 @@ ROUTES = [
     Route("POST", "/v1/leases", lease_commands.OpenLease, GATEWAYS),
     Route("POST", "/v1/leases/{id}/draws", lease_commands.DrawOnLease, GATEWAYS),
     Route("POST", "/v1/leases/{id}/holds", lease_commands.HoldFromLease, GATEWAYS),
+    Route("GET", "/v1/leases/recalls", reads.GetRecalls, GATEWAYS),
     Route("GET", "/v1/holds/{id}", reads.GetHold, TOKENS),
     Route("POST", "/v1/charges", commands.ChargeNow, GATEWAYS),
     Route("POST", "/v1/records", commands.RecordUsage, GATEWAYS),
