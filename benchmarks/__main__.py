@@ -12,6 +12,7 @@ BENCHMARKS = {
     "throughput": throughput.short,
     "sustained": throughput.sustained,
     "locked": isolation.locked_account,
+    "downloads": isolation.downloads,
     "growth": growth.growth,
     "books": books.books,
     "pages": pages.pages,

@@ -49,7 +49,12 @@ class InMemory(Sqlite):
     async def snapshot(self, queries, *parameters, progress=None):
         return [await self.rows(sql, *parameters) for sql in queries]
 
-    _writer = _reader = _adder = None
+    async def select(self, table, clause, *parameters):
+        """All rows at once, since there is no event loop to give turns to."""
+        rows = await self.rows(f"select {table.sqlite.sql} from {table.name} {clause}", *parameters)
+        return [table.sqlite.decode(table.record, row) for row in rows]
+
+    _writer = _calls = _pages = None
 
     @contextmanager
     def _writing(self, connection):

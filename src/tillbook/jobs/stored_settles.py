@@ -10,6 +10,7 @@ from tillbook.jobs.retries import fail
 from tillbook.rules.admin_commands import BookStoredSettle
 from tillbook.rules.outbox_records import SETTLES, Message
 from tillbook.store.engine import Engine
+from tillbook.store.lanes import for_calls
 from tillbook.store.outbox import Outbox
 
 
@@ -20,6 +21,7 @@ class StoredSettles:
         self._clock = clock
         self._under_way: dict[str, asyncio.Task[None]] = {}
 
+    @for_calls
     async def start_due(self) -> None:
         last = ""
         while rows := await self._outbox.due(SETTLES, self._clock(), after=last):

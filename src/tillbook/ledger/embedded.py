@@ -22,7 +22,7 @@ from tillbook.pricing.book import PriceBook
 from tillbook.providers import catalog, corrections
 from tillbook.rails.registry import Rails
 from tillbook.rules import admin_commands as admin
-from tillbook.rules import commands, earning_commands
+from tillbook.rules import commands, earning_commands, lease_commands
 from tillbook.rules.account_records import AccountState
 from tillbook.rules.call_records import Hold, hold_id_of
 from tillbook.rules.commands import CatchUp, Command, Operation, Result
@@ -32,9 +32,17 @@ from tillbook.store import price_books
 from tillbook.store.database import database_at
 from tillbook.store.engine import Engine
 from tillbook.store.forks import abandon
+from tillbook.store.lanes import CALLS, for_calls, read_for
 from tillbook.store.payment_queries import PaymentQueries
 
 _AT_THE_DESK = frozenset(get_args(DeskCommand))
+_PARTS_OF_A_CALL = (
+    commands.LabelledCommand,
+    commands.Settle,
+    commands.Heartbeat,
+    commands.Release,
+    lease_commands.HoldFromLease,
+)
 
 
 class Embedded(Backend):
@@ -81,6 +89,7 @@ class Embedded(Backend):
         """Whether anything was due."""
         return await catch_up_accounts(self._engine, self.queries, self.now())
 
+    @for_calls
     async def prices(self) -> PriceBook:
         self._prices = await price_books.current(self.database, self._prices)
         assert self._prices
@@ -122,6 +131,13 @@ class Embedded(Backend):
         await self.database.close()
 
     async def _run(self, operation: Operation[Any]) -> Any:
+        if isinstance(operation, _PARTS_OF_A_CALL):
+            return await read_for(CALLS, self._perform(operation))
+        caller: Key | None = getattr(operation, "caller", None)
+        account = getattr(operation, "account", None) or (caller and caller.account)
+        return await read_for(account, self._perform(operation))
+
+    async def _perform(self, operation: Operation[Any]) -> Any:
         if isinstance(operation, Read):
             return await operation.answer(self)
         assert isinstance(operation, Command)
@@ -189,6 +205,7 @@ class Embedded(Backend):
             id = (await self.prices()).models.named(id).name
         return await self.queries.listing(id)
 
+    @for_calls
     async def _find_call(self, id: str, field: str) -> Placed:
         if id.startswith(("hold_", "chg_")):
             if placed := self._placed.get(hold_id_of(id)):

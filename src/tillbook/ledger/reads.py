@@ -32,6 +32,7 @@ from tillbook.rules.outbox_records import Message
 from tillbook.rules.records import SERVICE
 from tillbook.rules.review_records import Review
 from tillbook.rules.tallies import replaces
+from tillbook.store.lanes import for_calls
 from tillbook.store.queries import PAGE
 from tillbook.store.recalls import recalled_accounts
 from tillbook.store.reports import Dimension, UsageRow, usage_report
@@ -97,6 +98,7 @@ class GetBalance(Read[Balance], kw_only=True, tag="balance"):
 
     account: Name
 
+    @for_calls
     async def answer(self, ledger: Embedded) -> Balance:
         account = await ledger.account(self.account)
         if (display := account.display) is None:
@@ -120,6 +122,7 @@ class GetHold(Read[Hold], kw_only=True, tag="get_hold"):
 
     hold_id: Name
 
+    @for_calls
     async def answer(self, ledger: Embedded) -> Hold:
         return await ledger.hold(self.hold_id)
 
@@ -129,6 +132,7 @@ class GetCharge(Read[Charge], kw_only=True, tag="get_charge"):
 
     charge_id: Name
 
+    @for_calls
     async def answer(self, ledger: Embedded) -> Charge:
         with suppress(NotFound):
             hold = await ledger.hold(hold_id_of(self.charge_id))
@@ -148,6 +152,7 @@ class GetPrice(Read[Price], kw_only=True, tag="price"):
     def __post_init__(self) -> None:
         self.at = self.at and self.at.astimezone(UTC)
 
+    @for_calls
     async def answer(self, ledger: Embedded) -> Price:
         prices = await ledger.prices()
         models, listings = models_used(prices, self.used), {}

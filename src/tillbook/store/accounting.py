@@ -90,12 +90,7 @@ async def statement(
     database: Database, account: str | None, timezone: str, since: datetime, until: datetime
 ) -> Statement:
     sql = _MOVES.format("and m.account = $3" if account else "")
-    # A customer may be waiting for theirs, so it does not queue behind an audit.
-    rows = (
-        await database.rows(sql, since, until, account)
-        if account
-        else (await database.snapshot([sql], since, until))[0]
-    )
+    [rows] = await database.snapshot([sql], since, until, *filter(None, [account]))
     lines: dict[str, Counter[str]] = {name: Counter() for name in _LINES}
     for kind, part, amount in rows:
         for line in (kind, "closing"):

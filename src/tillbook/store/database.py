@@ -28,7 +28,10 @@ class Rejected(Exception):
 
 
 class Database(Protocol):
-    """SQL is written once, with `$1` for parameters. Any method may raise `Unavailable`."""
+    """SQL is written once, with `$1` for parameters. Any method may raise `Unavailable`.
+
+    `lanes.py` says which connections a query gets.
+    """
 
     has_row_locks: bool
     """Whether batches of different accounts can commit side by side."""
@@ -41,7 +44,7 @@ class Database(Protocol):
     async def select(self, table: Table[Record], clause: str, *parameters: object) -> list[Record]: ...
 
     async def rows(self, sql: str, *parameters: object) -> list[tuple[Any, ...]]:
-        """For sums that take a moment: they wait for no audit, and hold up no look-up."""
+        """For sums that take a moment. One that reads all of an account's calls belongs in `snapshot`."""
 
     async def insert(self, table: Table[Record], record: Record) -> bool:
         """Store a record that no account owns. Answers whether it was new."""
@@ -52,7 +55,7 @@ class Database(Protocol):
     async def snapshot(
         self, queries: Sequence[str], *parameters: object, progress: Progress | None = None
     ) -> list[list[tuple[Any, ...]]]:
-        """Run long queries on one consistent view, without holding up other work."""
+        """Run long queries on one consistent view, in a lane that neither calls nor pages use."""
 
     async def tidy(self) -> None:
         """The database's own occasional housekeeping."""

@@ -1,5 +1,6 @@
 """Reading the whole journal, a page at a time."""
 
+from collections import Counter
 from datetime import UTC, datetime
 
 from msgspec import Struct
@@ -10,6 +11,7 @@ from tillbook.rules.call_records import Charge
 from tillbook.rules.journal_records import Entry, House, HouseEntry
 from tillbook.store import tables
 from tillbook.store.accounting import CREATORS, PROVIDER_COST, SHARES
+from tillbook.store.lanes import in_slices
 from tillbook.store.queries import Queries
 
 
@@ -67,21 +69,24 @@ class JournalQueries(Queries):
         """A call's cost is no entry, so it is summed for each day and provider."""
         sql = """select period, model, sum(cost) from rollups where account = '' and grain = 'day' and not byok
                  group by 1, 2"""
-        costs: dict[tuple[str, str], int] = {}
-        for day, model, cost in (await self._database.snapshot([sql]))[0]:
-            key = day, provider_of(model) or "other"
-            costs[key] = costs.get(key, 0) + int(cost)
-        return [
-            HouseEntry(
+        costs: Counter[tuple[str, str]] = Counter()
+
+        def add(row: tuple[str, str, int]) -> None:
+            day, model, cost = row
+            costs[day, provider_of(model) or "other"] += int(cost)
+
+        def as_entry(key: tuple[str, str]) -> HouseEntry:
+            day, provider = key
+            return HouseEntry(
                 id=f"cost_{day}_{provider}"[:255],
                 account="",
                 about=provider,
                 source=PROVIDER_COST,
                 target=House.PROVIDERS,
-                amount=cost,
+                amount=costs[key],
                 occurred_at=(at := datetime.fromisoformat(day).replace(tzinfo=UTC)),
                 booked_at=at,
             )
-            for (day, provider), cost in sorted(costs.items())
-            if cost
-        ]
+
+        await in_slices(add, (await self._database.snapshot([sql]))[0])
+        return await in_slices(as_entry, sorted(key for key, cost in costs.items() if cost))

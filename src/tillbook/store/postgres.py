@@ -6,6 +6,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from decimal import Decimal
+from functools import partial
 from itertools import count
 from typing import Any, TypeVar
 
@@ -16,6 +17,7 @@ from tillbook.store import migrations
 from tillbook.store import postgres_sql as sql
 from tillbook.store.batch import Batch, Changes
 from tillbook.store.database import PATIENCE, Clash, Progress, Rejected, Retry, counted
+from tillbook.store.lanes import LONG_QUERY_CONNECTIONS, PAGE_CONNECTIONS, in_slices, serves_calls, share_of
 from tillbook.store.lookups import LOOKUPS
 from tillbook.store.postgres_pool import FAILURES, UNPREPARED, Pool, Seat
 from tillbook.store.tables import ACCOUNTS, Record, Table, to_json
@@ -35,8 +37,13 @@ class Postgres:
         self._side = Pool(url, 4)
         self._unlocked = Pool(url, 1)
         # Reads are planned afresh each time, since they run outside the transactions that pin plans.
-        self._reads = Pool(url, 4, **UNPREPARED)
-        self._audits = Pool(url, 2, **UNPREPARED)
+        self._calls = Pool(url, 2, **UNPREPARED)
+        self._pages = Pool(url, PAGE_CONNECTIONS, **UNPREPARED)
+        self._long_queries = Pool(url, LONG_QUERY_CONNECTIONS, **UNPREPARED)
+
+    @property
+    def _reads(self) -> Pool:
+        return self._calls if serves_calls() else self._pages
 
     async def migrate(self) -> None:
         async def migrate(connection: asyncpg.Connection) -> None:
@@ -79,10 +86,11 @@ class Postgres:
     async def select(self, table: Table[Record], clause: str, *parameters: object) -> list[Record]:
         query = f"select {table.postgres.sql} from {table.name} {clause}"
         rows = await self._run(self._reads, lambda connection: connection.fetch(query, *parameters))
-        return [table.postgres.decode(table.record, row) for row in rows]
+        return await in_slices(partial(table.postgres.decode, table.record), rows)
 
     async def rows(self, sql: str, *parameters: object) -> list[tuple[Any, ...]]:
-        return list(map(whole, await self._run(self._reads, lambda connection: connection.fetch(sql, *parameters))))
+        rows = await self._run(self._reads, lambda connection: connection.fetch(sql, *parameters))
+        return await in_slices(whole, rows)
 
     async def insert(self, table: Table[Record], record: Record) -> bool:
         return bool(await self.execute(sql.insert(table, count(1)), *table.postgres.as_json([record])))
@@ -94,22 +102,19 @@ class Postgres:
     async def snapshot(
         self, queries: Sequence[str], *parameters: object, progress: Progress | None = None
     ) -> list[list[tuple[Any, ...]]]:
-        async def read(connection: asyncpg.Connection) -> list[list[tuple[Any, ...]]]:
+        async def read(connection: asyncpg.Connection) -> list[list[asyncpg.Record]]:
             async with connection.transaction(isolation="repeatable_read", readonly=True):
                 # Stale statistics must not turn a join of two large tables into a nested loop.
                 await connection.execute("set local jit = off; set local enable_nestloop = off")
-                return [
-                    [whole(row) for row in await connection.fetch(query, *parameters)]
-                    for query in counted(queries, progress)
-                ]
+                return [await connection.fetch(query, *parameters) for query in counted(queries, progress)]
 
-        return await self._run(self._audits, read, None)
+        return [await in_slices(whole, rows) for rows in await self._run(self._long_queries, read, None)]
 
     async def tidy(self) -> None:
         await self.execute("delete from writers where used_at < now() - interval '1 day'")
 
     async def close(self) -> None:
-        for pool in (self._main, self._side, self._unlocked, self._reads, self._audits):
+        for pool in (self._main, self._side, self._unlocked, self._calls, self._pages, self._long_queries):
             await pool.close()
 
     async def _run(
@@ -117,7 +122,7 @@ class Postgres:
     ) -> T:
         """For work that is safe to repeat. A connection may have died while idle, so it gets two tries."""
         try:
-            async with asyncio.timeout(seconds), pool.seat() as seat:
+            async with asyncio.timeout(seconds), share_of(pool, pool.size), pool.seat() as seat:
                 try:
                     return await work(await seat.connect())
                 except FAILURES:

@@ -82,7 +82,7 @@ async def _is_pooled(connection: asyncpg.Connection) -> bool:
 
 class Pool(ForkAware):
     def __init__(self, url: str, size: int, **options: Any) -> None:
-        self._url, self._size, self._options = url, size, options
+        self._url, self.size, self._options = url, size, options
         self._fill()
         self.watch_forks()
 
@@ -116,7 +116,7 @@ class Pool(ForkAware):
         self._fill()
 
     def _fill(self) -> None:
-        self._seats = [Seat(self._url, self._options) for _ in range(self._size)]
+        self._seats = [Seat(self._url, self._options) for _ in range(self.size)]
         self._free: asyncio.LifoQueue[Seat] = asyncio.LifoQueue()
         for seat in self._seats:
             self._free.put_nowait(seat)

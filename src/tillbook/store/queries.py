@@ -22,6 +22,7 @@ from tillbook.rules.review_records import Review, ReviewKind
 from tillbook.rules.unpriced import counted, is_about_a_mark
 from tillbook.store import tables
 from tillbook.store.database import Database
+from tillbook.store.lanes import for_calls
 from tillbook.store.migrations import VERSION_TABLE, refuse_newer
 from tillbook.store.tables import Record, Table
 
@@ -48,6 +49,7 @@ class Queries:
         self._database = database
         self._select = database.select
 
+    @for_calls
     async def check_format(self) -> None:
         [newest] = await self._select(_FORMATS, "order by version desc limit 1")
         refuse_newer(newest.version)
@@ -74,6 +76,7 @@ class Queries:
     async def message(self, id: str) -> Message:
         return await self._one(tables.OUTBOX, id, no_message(id))
 
+    @for_calls
     async def key_by_hash(self, secret_hash: str) -> StoredKey | None:
         return next(iter(await self._select(tables.KEYS, "where secret_hash = $1", secret_hash)), None)
 

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
 from tillbook.errors import TooLarge
 from tillbook.store.database import Database
+from tillbook.store.lanes import in_slices
 
 Dimension = Literal["day", "month", "account", "model", "user", "feature", "run", "app", "key"]
 
@@ -69,9 +70,10 @@ async def usage_report(
     [rows] = await database.snapshot([sql], *tests.values())
     if len(rows) > MAX_ROWS:
         raise TooLarge(f"A report has at most {MAX_ROWS:,} rows; choose a shorter period or fewer labels.")
-    report = []
-    for row in rows:
+
+    def as_usage(row: tuple[Any, ...]) -> UsageRow:
         figures = {name: int(value or 0) for name, value in zip(_FIGURES, row[len(by) :], strict=True)}
         margin = figures["amount"] - figures["cost"]
-        report.append(UsageRow(**dict(zip(by, row, strict=False)), **figures, margin=margin))  # type: ignore[arg-type]
-    return report
+        return UsageRow(**dict(zip(by, row, strict=False)), **figures, margin=margin)  # type: ignore[arg-type]
+
+    return await in_slices(as_usage, rows)

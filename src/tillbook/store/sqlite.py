@@ -5,7 +5,7 @@ import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,8 +14,9 @@ from tillbook.rules.records import EPOCH, MICROSECOND
 from tillbook.store import migrations
 from tillbook.store.batch import Batch
 from tillbook.store.database import Progress, Rejected, counted
+from tillbook.store.lanes import LONG_QUERY_CONNECTIONS, PAGE_CONNECTIONS, in_slices, serves_calls
 from tillbook.store.lookups import LOOKUPS, SHARED_FACTS, Lookup
-from tillbook.store.sqlite_thread import SqliteThread
+from tillbook.store.sqlite_thread import SqliteReaders, SqliteThread
 from tillbook.store.tables import ACCOUNTS, Record, Table, to_json
 
 T = TypeVar("T")
@@ -29,9 +30,10 @@ class Sqlite:
     def __init__(self, path: Path | None) -> None:
         self._name = path or ":memory:"
         self._writer = SqliteThread(path)
-        self._reader = SqliteThread(path) if path else self._writer
-        self._adder = SqliteThread(path) if path else self._writer
-        self._auditor = SqliteThread(path) if path else self._writer
+        # A database in memory has only the one connection.
+        self._calls = SqliteThread(path, only_reads=True) if path else self._writer
+        self._pages = SqliteReaders(path, PAGE_CONNECTIONS) if path else self._writer
+        self._long_queries = SqliteReaders(path, LONG_QUERY_CONNECTIONS) if path else self._writer
 
     async def migrate(self) -> None:
         def migrate(connection: sqlite3.Connection) -> None:
@@ -67,12 +69,12 @@ class Sqlite:
         await self._run(self._writer, transact)
 
     async def select(self, table: Table[Record], clause: str, *parameters: object) -> list[Record]:
-        sql = f"select {table.sqlite.sql} from {table.name} {clause}"
-        rows = await self._run(self._reader, lambda connection: _query(connection, sql, parameters).fetchall())
-        return [table.sqlite.decode(table.record, row) for row in rows]
+        rows = await self.rows(f"select {table.sqlite.sql} from {table.name} {clause}", *parameters)
+        return await in_slices(partial(table.sqlite.decode, table.record), rows)
 
     async def rows(self, sql: str, *parameters: object) -> list[tuple[Any, ...]]:
-        return await self._run(self._adder, lambda connection: _query(connection, sql, parameters).fetchall())
+        lane = self._calls if serves_calls() else self._pages
+        return await self._run(lane, lambda connection: _query(connection, sql, parameters).fetchall())
 
     async def insert(self, table: Table[Record], record: Record) -> bool:
         return bool(await self._change(lambda connection: _write(connection, table, [record], True)))
@@ -90,13 +92,13 @@ class Sqlite:
             finally:
                 connection.rollback()
 
-        return await self._run(self._auditor, read)
+        return await self._run(self._long_queries, read)
 
     async def tidy(self) -> None:
         pass
 
     async def close(self) -> None:
-        for thread in (self._auditor, self._adder, self._reader, self._writer):
+        for thread in (self._long_queries, self._pages, self._calls, self._writer):
             await thread.close()
 
     async def _change(self, work: Callable[[sqlite3.Connection], int]) -> int:
@@ -116,7 +118,7 @@ class Sqlite:
             finally:
                 connection.rollback()
 
-    async def _run(self, thread: SqliteThread, work: Callable[[sqlite3.Connection], T]) -> T:
+    async def _run(self, thread: SqliteThread | SqliteReaders, work: Callable[[sqlite3.Connection], T]) -> T:
         try:
             return await thread.run(work)
         except (sqlite3.IntegrityError, sqlite3.DataError, OverflowError) as error:

@@ -12,6 +12,7 @@ from typing import TypeVar
 from tillbook.errors import Unavailable
 from tillbook.store.database import PATIENCE
 from tillbook.store.forks import ForkAware
+from tillbook.store.lanes import share_of
 from tillbook.store.threads import Workers, real_lock, unpatched
 
 T = TypeVar("T")
@@ -25,8 +26,9 @@ _SETTINGS = """
 
 
 class SqliteThread(ForkAware):
-    def __init__(self, path: Path | None) -> None:
+    def __init__(self, path: Path | None, *, only_reads: bool = False) -> None:
         self._path = path
+        self._only_reads = only_reads
         self._connection: sqlite3.Connection | None = None
         self._lock_file: int | None = None
         self._working = real_lock()
@@ -87,7 +89,7 @@ class SqliteThread(ForkAware):
             connection = sqlite3.connect(
                 self._path or ":memory:", timeout=PATIENCE, isolation_level=None, check_same_thread=False
             )
-            connection.executescript(_SETTINGS)
+            connection.executescript(f"{_SETTINGS}; pragma query_only = {self._only_reads}")
             self._connection = connection
         return self._connection
 
@@ -97,3 +99,34 @@ class SqliteThread(ForkAware):
         if self._lock_file is not None:
             os.close(self._lock_file)
         self._connection = self._lock_file = None
+
+
+class SqliteReaders(ForkAware):
+    """A lane of connections that cannot write. Each opens, and starts its thread, when it is first needed."""
+
+    def __init__(self, path: Path, size: int) -> None:
+        self._threads = [SqliteThread(path, only_reads=True) for _ in range(size)]
+        self._free_all()
+        self.watch_forks()
+
+    async def run(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        async with share_of(self, len(self._threads)):
+            free = self._free
+            thread = await free.get()
+            try:
+                return await thread.run(work)
+            finally:
+                free.put_nowait(thread)
+
+    async def close(self) -> None:
+        for thread in self._threads:
+            await thread.close()
+        self._free_all()
+
+    def after_fork_in_child(self) -> None:
+        self._free_all()
+
+    def _free_all(self) -> None:
+        self._free: asyncio.LifoQueue[SqliteThread] = asyncio.LifoQueue()
+        for thread in self._threads:
+            self._free.put_nowait(thread)

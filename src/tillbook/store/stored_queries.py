@@ -6,10 +6,12 @@ from tillbook.rules.stored_objects import StoredObject
 from tillbook.store import tables
 from tillbook.store.bill_queries import numbered
 from tillbook.store.database import Database
+from tillbook.store.lanes import for_calls
 
 _AT_ONCE = 256
 
 
+@for_calls
 async def stored_objects(database: Database, provider: str, ids: Sequence[str]) -> list[StoredObject]:
     """Those that were noted under these ids, for any account."""
     found: list[StoredObject] = []
@@ -20,6 +22,7 @@ async def stored_objects(database: Database, provider: str, ids: Sequence[str]) 
     return found
 
 
+@for_calls
 async def billed_answers(database: Database, account: str, provider: str, ids: Sequence[str]) -> dict[str, int | None]:
     """The answers that the account was billed for, each with its size in tokens if that is known.
 

@@ -20,6 +20,7 @@ from tillbook.server.pages.forms import Form
 from tillbook.server.pages.rendering import Renderer, go_to, secured, static_files
 from tillbook.server.pages.visit import PERIODS, Visit
 from tillbook.server.wire import Endpoint, Handler, as_refusal, read_body
+from tillbook.store.lanes import read_for
 from tillbook.store.page_queries import ROWS
 
 View = Callable[[Visit], Awaitable[Response]]
@@ -146,7 +147,7 @@ class Site(ABC):
                 visit.form = await form_of(request)
                 if not hmac.compare_digest(visit.form.get("csrf", "").encode(), visit.csrf.encode()):
                     raise Forbidden("This form is from another sign-in. Go back, reload the page, and try again.")
-            return await view(visit)
+            return await read_for(sign_in.account, view(visit))
 
         self.open_to_all(method, path, handle)
 

@@ -17,6 +17,7 @@ from tillbook.server.pages.site import Site
 from tillbook.server.pages.visit import Visit
 from tillbook.server.portal.customer import customer_of
 from tillbook.store.accounting import Credit, Statement
+from tillbook.store.lanes import in_slices, read_for
 
 _MONTHS = 36
 
@@ -53,9 +54,10 @@ async def _text(visit: Visit, statement: Statement) -> AsyncIterator[str]:
     for name, credit in statement.lines().items():
         yield line([name, *map(plain_dollars, astuple(credit))])
     yield "\r\n" + line(["time", "kind", "amount (USD)", "balance (USD)", "local amount", "currency", "call"])
-    after = 0
-    while entries := await visit.queries.entries_between(visit.account, after, statement.since, statement.until):
-        yield "".join(line(_cells(entry, zone)) for entry in entries)
+    # The body is sent after the page has returned, so it has to say again whose it is.
+    account, period, after = visit.account, (statement.since, statement.until), 0
+    while entries := await read_for(account, visit.queries.entries_between(account, after, *period)):
+        yield "".join(await in_slices(lambda entry: line(_cells(entry, zone)), entries))
         after = entries[-1].sequence
 
 
