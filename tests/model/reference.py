@@ -28,6 +28,7 @@ class Call:
     is_stored: bool = False
     """Its settle waits in the outbox."""
     billed: int | None = None
+    refunds: int = 0
     cost: int = 0
     estimated: bool = False
     coins: list[Coin] = field(default_factory=list)
@@ -230,7 +231,8 @@ class Account:
         amount = amount or len(call.coins)
         if not 0 < amount <= len(call.coins):
             raise Refused("invalid_request")
-        self.wallet.undo(call.coins, amount)
+        call.refunds += amount
+        self.wallet.undo(call.coins, amount, self.now)
         return {"amount": amount, "balance_after": self.wallet.balance}
 
     def correct(self, call, amount, estimated):
@@ -271,10 +273,9 @@ class Account:
 
     def _bill(self, call, used, estimated=False):
         total, call.cost = self._price(call, used), used if call.byok else 0
-        refunded = (call.billed or 0) - len(call.coins)
-        to_pay = max(0, total - refunded)
+        to_pay = max(0, total - call.refunds)
         call.coins += self.wallet.draw(max(0, to_pay - len(call.coins)), call.placed_at if call.state else self.now)
-        self.wallet.undo(call.coins, len(call.coins) - to_pay)
+        self.wallet.undo(call.coins, len(call.coins) - to_pay, self.now)
         call.billed, call.estimated = total, estimated
         return call.as_charge(estimated=estimated)
 

@@ -1,7 +1,8 @@
 """An account's credit as docs/concepts.md tells it, one micro-dollar at a time. It shares no code with the rules."""
 
+from collections import Counter
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 NEVER = datetime.max.replace(tzinfo=UTC)
@@ -14,6 +15,7 @@ class Grant:
     expires_at: datetime = NEVER
     draw_order: int = 0
     from_allowance: bool = False
+    stands_in_for: "Grant | None" = None
 
 
 @dataclass(eq=False)
@@ -53,13 +55,22 @@ class Wallet:
         self.debt += self._pay(coins, as_of)
         return coins
 
-    def undo(self, coins, amount):
+    def undo(self, coins, amount, now):
+        """What expired grants paid comes back as new grants, and each purchase keeps its own."""
+        expired = []
         for _ in range(amount):
             coin = coins.pop()
-            if coin.paid_by:
-                coin.paid_by.remaining += 1
-            else:
+            if not coin.paid_by:
                 self.debt.remove(coin)
+            elif coin.paid_by.expires_at <= now:
+                expired.append(coin.paid_by)
+            else:
+                coin.paid_by.remaining += 1
+        self.debt = self._pay(self.debt, now)
+        expired.sort(key=lambda grant: (grant.draw_order, grant.expires_at, self.grants.index(grant)))
+        purchases = Counter(grant if grant.kind == "purchased" else grant.stands_in_for for grant in expired)
+        for purchase, returned in purchases.items():
+            self.grants.append(Grant(returned, expires_at=now + timedelta(days=30), stands_in_for=purchase))
 
     def start_month(self, now):
         local = now.astimezone(ZoneInfo(self.allowance.timezone))

@@ -1,12 +1,8 @@
-import pytest
-
-from tests.rules.till import DAY, HOUR, MINUTE, command, has
+from tests.rules.till import DAY, command, has
 from tests.support import NOON
 from tillbook.rules.account_records import AccountState
-from tillbook.rules.bill_commands import ReconcileTotal
-from tillbook.rules.bill_records import Figures
 from tillbook.rules.book import Book, World
-from tillbook.rules.commands import GrantCredit, Heartbeat, Refund
+from tillbook.rules.commands import GrantCredit, Refund
 from tillbook.rules.credit_records import Draw, Grant, Repayment
 from tillbook.rules.debt import paid_by
 
@@ -69,28 +65,6 @@ def test_a_refund_and_a_grant_in_one_batch_repay_the_right_stretches(till):
     assert remaining(till) == [15]
 
 
-def test_a_refund_to_expired_credit_repays_no_debt_and_expires_at_once(till):
-    till.grant(10, expires_at=NOON + HOUR)
-    charge = till.spend(10)
-    till.spend(3)
-    till.wait(HOUR)
-    till.refund(charge)
-    assert till.journal()[-2:] == [("refund", 10), ("expiry", -10)]
-    assert till.account.debt == 3
-
-
-def test_a_refund_to_expired_credit_waits_for_a_hold_that_was_placed_before_it_expired(till):
-    till.grant(10, expires_at=NOON + MINUTE)
-    till.grant(100)
-    charge, early = till.spend(10), till.hold(4)
-    till.wait(MINUTE)
-    till.hold(50)
-    till.refund(charge)
-    has(till.one(Grant, number=1), remaining=4, awaited=4)
-    assert till.settle(early, 4).draws == (Draw(1, 4),)
-    has(till.one(Grant, number=1), remaining=0, awaited=0, live=False)
-
-
 def test_a_refund_of_a_call_that_borrowed_and_then_drew_returns_both(till):
     charge = till.spend(10)
     till.grant(30)
@@ -111,19 +85,3 @@ def test_a_stretch_was_paid_by_the_grants_that_overlap_it_latest_first():
     for grant, start, stop in [(1, 0, 10), (2, 10, 13), (3, 13, 20), (4, 20, 30)]:
         book.load(Repayment("acme", start, stop, grant))
     assert paid_by(book, 10, 20) == [Draw(3, 7), Draw(2, 3)]
-
-
-@pytest.mark.parametrize("cause", ["settle", "variance"])
-def test_whatever_else_returns_to_expired_credit_waits_for_an_earlier_hold_too(till, cause):
-    def compare(cost):
-        where = {"provider": "p", "day": "2026-12-24", "model": "", "price_book": 1}
-        till.do(ReconcileTotal, reported=Figures(cost=cost), reported_at=NOON, ours=Figures(), **where)
-
-    till.grant(10, expires_at=NOON + HOUR)
-    till.grant(100)
-    crashed = till.hold(10)
-    till.hold(4, ttl=7200)
-    till.do(Heartbeat, hold_id=crashed.id, amount_so_far=10) if cause == "settle" else compare(10)
-    till.catch_up(HOUR)
-    till.settle(crashed, 0) if cause == "settle" else compare(0)
-    has(till.one(Grant, number=1), remaining=4, awaited=4)

@@ -106,21 +106,6 @@ def test_only_the_allowance_rolls_over_up_to_its_cap_in_each_month(till):
     assert (till.account.balance, till.account.allowance.rolled_over) == (250, 150)
 
 
-def test_a_late_refund_rolls_over_only_into_the_next_month_and_within_the_cap(till):
-    till.do(SetAllowance, amount=100, rollover_cap=30)
-    charge = till.spend(90)
-    till.wait(10 * DAY)
-    till.refund(charge, 5)
-    assert till.account.balance == 115
-    till.do(SetAllowance, amount=100, rollover_cap=10)
-    till.refund(charge, 5)
-    assert till.journal()[-2:] == [("refund", 5), ("expiry", -5)]
-    till.do(SetAllowance, amount=100, rollover_cap=1000)
-    till.wait(31 * DAY)
-    till.refund(charge, 5)
-    assert till.journal()[-2:] == [("refund", 5), ("expiry", -5)]
-
-
 def test_a_renewal_repays_debt_that_was_partly_refunded(till):
     till.do(SetAllowance, amount=10)
     till.spend(10)

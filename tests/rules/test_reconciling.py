@@ -201,10 +201,11 @@ def test_a_question_about_a_call_that_was_since_released_cannot_be_booked(till):
     assert till.refusal(ResolveReview, review_id=till.one(Review).id, book=True)["field"] == "book"
 
 
-def test_a_settled_call_keeps_its_markup_whatever_model_is_reported(till):
+def test_a_settled_call_gets_the_markup_that_the_reported_model_had_when_the_call_was_made(till):
     till.do(SetMarkup, model=LARGE, markup_bps=0)
     call = till.settle(till.reserve(), tokens(10))
-    assert report(till, call, model="large").amount == 180
+    till.do(SetMarkup, model=LARGE, markup_bps=50_000)
+    assert report(till, call, model="large").amount == 80
 
 
 def test_the_markup_of_a_crashed_call_is_that_of_the_candidate_that_served(till):

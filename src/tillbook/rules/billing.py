@@ -13,10 +13,11 @@ from tillbook.pricing.terms import discount_for, discounted, markup_for
 from tillbook.rules.book import Book, digest
 from tillbook.rules.call_records import Charge
 from tillbook.rules.commands import Command
-from tillbook.rules.credit import draw, undraw
+from tillbook.rules.credit import draw, reissue_expired, undraw
 from tillbook.rules.earnings import accrue
 from tillbook.rules.journal import post, transfer
 from tillbook.rules.journal_records import EntryKind, House
+from tillbook.rules.need import Need
 from tillbook.rules.records import TILLBOOK, UNNAMED
 from tillbook.rules.rollups import ProviderSpend
 from tillbook.rules.tallies import count_charge
@@ -42,13 +43,38 @@ def first_priced(
 def with_terms(
     book: Book, call: Charge, used: Used, markups: Mapping[str, int] | None, alternatives: Sequence[str] | None
 ) -> Charge:
-    """The call with the markup and the discount of the model that served it. Corrections keep them."""
+    """The call with the markup and the discount of the model that served it."""
     prices = book.world.price_books[call.price_book]
     if call.byok or not (markups or prices.settings.markups or prices.settings.discounts):
         return call
     model = model_of(prices, used, _requested(call, alternatives))
     discount = current_discount(book, call, model) if used.usage else None
-    return replace(call, markup_bps=markup_for(prices, markups, model), discount_bps=discount)
+    own = dict(markups) if markups else None
+    return replace(call, markup_bps=markup_for(prices, own, model), markups=own, discount_bps=discount)
+
+
+def with_model(book: Book, call: Charge, model: str | None) -> Charge:
+    """A billed call with the markup and the payee that it would have had if this model had served it."""
+    if call.byok or model == call.model:
+        return call
+    prices = book.world.price_books[call.price_book]
+    # Release 0.1.0 did not keep a call's markups. If those that it has now do not explain its markup, that stays.
+    if markup_for(prices, call.markups, call.model) == call.markup_bps:
+        call = replace(call, markup_bps=markup_for(prices, call.markups, model))
+    return with_payee_of(book, call, model)
+
+
+def with_payee_of(book: Book, call: Charge, model: str | None) -> Charge:
+    """Add the model's owner, if the model was listed when the call was made. The payees that it has stay frozen."""
+    payees = call.payees or ()
+    if call.byok or model == call.model or not book.world.has_listed_models:
+        return call
+    if any(payee.listing == model for payee in payees):
+        return call
+    for listing in book.world.listings.after(Need.LISTED_MODELS, "model"):
+        if (listing.id, listing.kind) == (model, "model") and listing.is_in_force_since(call.occurred_at):
+            return replace(call, payees=(*payees, listing.as_payee()))
+    return call
 
 
 def current_discount(book: Book, call: Charge, model: str | None) -> int | None:
@@ -71,7 +97,7 @@ def priced(book: Book, call: Charge, used: Used) -> Charge:
     model = model_of(prices, used, _requested(call, None))
     if used.usage and (call.usage is None or provider_of(model) != provider_of(call.model)):
         call = replace(call, discount_bps=current_discount(book, call, model))
-    return _flagged(book, call, used, None)
+    return _flagged(book, with_model(book, call, model), used, None)
 
 
 def _flagged(book: Book, call: Charge, used: Used, alternatives: Sequence[str] | None) -> Charge:
@@ -130,7 +156,8 @@ def bill(
     """Bill this call a total of `call.amount`, by booking the difference from what stands."""
     standing = book.charges.get(call.id)
     if standing:
-        refunded = min(standing.refunded, call.amount)
+        refunded = min(standing.all_refunds, call.amount)
+        call = replace(call, refund_surplus=standing.all_refunds - refunded or None)
         difference = (call.amount - refunded) - (standing.amount - standing.refunded)
         entry_id, draws, absorbed = standing.entry_id, standing.draws, standing.absorbed
     else:
@@ -155,6 +182,8 @@ def bill(
             idempotency_key=cause.idempotency_key if cause else None,
         )
         entry_id = entry_id or entry.id
+        if difference < 0:
+            reissue_expired(book, entry)
     if call.absorbed != absorbed:
         transfer(book, House.LOSSES, House.REVENUE, call.absorbed - absorbed, call.id, call.occurred_at)
     booked_at = standing.booked_at if standing else book.world.now
@@ -163,7 +192,7 @@ def bill(
 
 def restate(book: Book, charge: Charge) -> Charge:
     """Store a call's record, and move its budgets and its creators' earnings with it."""
-    if charge.payees:
+    if charge.payees or ((standing := book.charges.get(charge.id)) and standing.earnings):
         charge = accrue(book, charge)
     if book.has_budgets:
         if standing := book.charges.get(charge.id):

@@ -192,6 +192,11 @@ class Charge(Labelled, frozen=True, kw_only=True):
     replayed: bool = False
 
     @property
+    def all_refunds(self) -> int:
+        """The sum of the call's refunds, which may be more than a corrected amount."""
+        return self.refunded + (self.refund_surplus or 0)
+
+    @property
     def budgeted(self) -> int:
         """What it spends of budgets."""
         return self.cost if self.byok else self.amount - self.refunded

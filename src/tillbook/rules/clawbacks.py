@@ -8,7 +8,7 @@ from tillbook.money.amounts import format_usd
 from tillbook.rules import recovery
 from tillbook.rules.book import Book
 from tillbook.rules.commands import Command
-from tillbook.rules.credit import change, expiry, live_grants, restore
+from tillbook.rules.credit import change, expiry, live_grants, reissue_expired, restore
 from tillbook.rules.earnings import charge_back
 from tillbook.rules.events import announce
 from tillbook.rules.facts import Disputed, Refunded
@@ -85,6 +85,7 @@ def claw_back(book: Book, payment: Payment, reason: str, cause: Command[Any] | N
         actor=(cause.actor or UNNAMED) if cause else TILLBOOK,
         idempotency_key=cause.idempotency_key if cause else None,
     )
+    reissue_expired(book, entry)
     charge_back(book, payment := book.payments[payment.grant])
     message = f"The credit of {book.account.id!r} changed by {format_usd(entry.amount)}: {reason}."
     figures = {"payment": payment.id, "amount": entry.amount, "recovery_debt": book.account.recovery_debt}
@@ -105,12 +106,13 @@ def _due(payment: Payment) -> tuple[int, int]:
 
 
 def _take(book: Book, payment: Payment, amount: int) -> None:
-    """From the payment's own credit, then from other purchased credit. The rest is owed."""
+    """From the payment's own credit and what stands in for it, then from other purchased credit. The rest is owed."""
+    reissued = [grant for grant in live_grants(book) if grant.origin == payment.grant]
     others = (g for g in live_grants(book) if g.kind == "purchased" and g.number != payment.grant)
-    for grant in (book.grants[payment.grant], *(grant for grant in others if book.moment < expiry(grant))):
+    for grant in (book.grants[payment.grant], *reissued, *(grant for grant in others if book.moment < expiry(grant))):
         if part := min(amount, grant.remaining):
             change(book, grant, -part)
-            payment = recovery.taking(payment, grant.number, part)
+            payment = recovery.taking(payment, grant.origin or grant.number, part)
             amount -= part
     recovery.owe(book, payment, amount)
 

@@ -1,20 +1,24 @@
 """Grants: drawing on them, paying into them, and undoing a draw exactly."""
 
+from collections import defaultdict
 from collections.abc import Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from msgspec.structs import replace
 
 from tillbook.rules import debt, recovery
 from tillbook.rules.book import Book
-from tillbook.rules.call_records import HoldState
 from tillbook.rules.credit_records import DEBT, Draw, Grant
 from tillbook.rules.earnings import charge_back
-from tillbook.rules.journal import move
+from tillbook.rules.journal import move, post
+from tillbook.rules.journal_records import Entry, EntryKind, House
 from tillbook.rules.need import Need
 from tillbook.rules.payment_records import Payment
+from tillbook.rules.records import TILLBOOK
 
 NEVER = datetime.max.replace(tzinfo=UTC)
+
+REISSUED_FOR = timedelta(days=30)
 
 
 def expiry(grant: Grant) -> datetime:
@@ -33,18 +37,11 @@ def live_grants(book: Book) -> list[Grant]:
     return grants
 
 
-def awaiting_holds(book: Book, grant: Grant) -> Grant:
-    """An expired grant, with the sum of the open holds that it waits for."""
-    holds = (hold for hold in book.holds.after(Need.OPEN_HOLDS) if hold.state is HoldState.OPEN)
-    book.account.waiting = True
-    return replace(grant, awaited=sum(hold.amount for hold in holds if hold.placed_at < expiry(grant)))
-
-
 def new_grant(book: Book, amount: int, kind: str = "promotional", **terms: object) -> None:
     """Add credit, for the entry that the caller posts next."""
     number = book.account.sequence + 1
     book.put(Grant(account=book.account.id, number=number, kind=kind, amount=amount, **terms))  # type: ignore[arg-type]
-    deposit(book, number, amount)
+    _pay_in(book, book.grants[number], amount)
 
 
 def draw(book: Book, amount: int, placed_at: datetime) -> list[Draw]:
@@ -62,7 +59,10 @@ def draw(book: Book, amount: int, placed_at: datetime) -> list[Draw]:
 
 
 def undraw(book: Book, draws: Sequence[Draw], amount: int) -> list[Draw]:
-    """Return an amount to where it came from, last draw first. Answers with the draws that stand."""
+    """Return an amount to where it came from, last draw first. Answers with the draws that stand.
+
+    The caller posts an entry, and then passes it to `reissue_expired`.
+    """
     standing = list(draws)
     returned: list[Draw] = []
     while amount:
@@ -89,12 +89,28 @@ def deposit(book: Book, number: int, amount: int) -> None:
     waiting = [Draw(number, amount)]
     while waiting:
         back = waiting.pop()
-        if (payment := book.short_payment(back.grant)) and (part := min(back.amount, payment.shortfall)):
-            freed = _free(book, recovery.taking(payment, back.grant, part), part)
-            charge_back(book, book.payments[back.grant])
+        bought_as = book.grants[back.grant].origin or back.grant
+        if (payment := book.short_payment(bought_as)) and (part := min(back.amount, payment.shortfall)):
+            freed = _free(book, recovery.taking(payment, bought_as, part), part)
+            charge_back(book, book.payments[bought_as])
             waiting += [Draw(back.grant, back.amount - part), *reversed(freed)]
         else:
             _pay_in(book, book.grants[back.grant], back.amount)
+
+
+def reissue_expired(book: Book, entry: Entry) -> None:
+    """Move what an entry gave back to expired grants into new promotional credit, which the customer can use."""
+    by_origin: defaultdict[int | None, list[Draw]] = defaultdict(list)
+    for number, amount in entry.moves:
+        if number > 0 and amount > 0 and expiry(grant := book.grants[number]) <= book.moment:
+            by_origin[number if grant.kind == "purchased" else grant.origin].append(Draw(number, amount))
+    for origin, parts in by_origin.items():
+        for part in parts:
+            change(book, book.grants[part.grant], -part.amount)
+        terms = {"expires_at": book.moment + REISSUED_FOR, "origin": origin, "charge_id": origin and entry.charge_id}
+        new_grant(book, sum(part.amount for part in parts), "promotional", **terms)
+        reason = "expired credit came back"
+        post(book, EntryKind.ROLLOVER, House.PROMOTIONS, corrects=entry.id, reason=reason, actor=TILLBOOK)
 
 
 def restore(book: Book, payment: Payment, amount: int) -> None:
@@ -110,10 +126,8 @@ def change(book: Book, grant: Grant, amount: int) -> None:
 
 
 def _pay_in(book: Book, grant: Grant, amount: int) -> None:
-    """Credit repays debt first, unless its grant has expired: then it only waits to lapse."""
-    if expiry(grant) <= book.moment:
-        grant = awaiting_holds(book, grant)
-    else:
+    """Credit repays debt first, unless its grant has expired: then `reissue_expired` moves it on."""
+    if book.moment < expiry(grant):
         book.due_by(grant.expires_at)
         if book.account.recovery_debt and grant.kind == "purchased":
             amount -= recovery.repay(book, grant.number, amount)

@@ -25,6 +25,10 @@ class Grant(Struct, frozen=True, kw_only=True):
     expires_at: datetime | None = None
     draw_order: int = 0
     from_allowance: bool = False
+    origin: int | None = None
+    """If it stands in for purchased credit that came back after its expiry: the number of the purchased grant."""
+    charge_id: str | None = None
+    """If it has an `origin`: the call whose refund or correction gave the credit back."""
     awaited: int = 0
     """Once it has expired: the sum of the open holds that were placed before then."""
 

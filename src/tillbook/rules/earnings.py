@@ -79,10 +79,15 @@ def add_accrual(book: Book, owner: str, kind: Any, amount: int, house: str, abou
 
 
 def _paid_by_purchases(book: Book, charge: Charge) -> Counter[int]:
-    """By grant, with those that have since repaid what the call borrowed."""
+    """By grant, with those that have since repaid what the call borrowed.
+
+    Purchased credit that this very call gave back after its expiry counts too, so that a correction which is undone
+    costs a creator nothing.
+    """
     paid = Counter[int]()
     for draw in charge.draws:
         for part in debt.paid_by(book, draw.start, draw.start + draw.amount) if draw.grant == DEBT else [draw]:
-            if book.grants[part.grant].kind == "purchased":
-                paid[part.grant] += part.amount
+            grant = book.grants[part.grant]
+            if grant.kind == "purchased" or grant.charge_id == charge.id:
+                paid[grant.origin or grant.number] += part.amount
     return paid

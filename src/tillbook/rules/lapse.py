@@ -3,11 +3,12 @@
 from msgspec.structs import replace
 
 from tillbook.rules.book import Book
-from tillbook.rules.call_records import Hold
-from tillbook.rules.credit import awaiting_holds, change, expiry, live_grants, new_grant
+from tillbook.rules.call_records import Hold, HoldState
+from tillbook.rules.credit import change, expiry, live_grants, new_grant
 from tillbook.rules.credit_records import Grant
 from tillbook.rules.journal import post
 from tillbook.rules.journal_records import EntryKind, House
+from tillbook.rules.need import Need
 from tillbook.rules.records import TILLBOOK
 
 
@@ -15,7 +16,9 @@ def begin_lapse(book: Book) -> None:
     """Note which holds each grant that has just expired is waiting for."""
     for grant in live_grants(book):
         if expiry(grant) <= book.moment:
-            book.put(awaiting_holds(book, grant))
+            holds = (hold for hold in book.holds.after(Need.OPEN_HOLDS) if hold.state is HoldState.OPEN)
+            book.put(replace(grant, awaited=sum(hold.amount for hold in holds if hold.placed_at < expiry(grant))))
+            book.account.waiting = True
 
 
 def track_hold(book: Book, hold: Hold, amount: int) -> None:

@@ -32,6 +32,7 @@ class Need(Enum):
     OWING_PAYMENTS = auto()  # account
     RATE = auto()  # currency
     LISTING = auto()  # id
+    LISTED_MODELS = auto()  # "model"
     GRANT_EARNINGS = auto()  # account, number
     MATURE_EARNINGS = auto()  # owner, now
     PAYOUT = auto()  # account, id

@@ -18,7 +18,6 @@ from tillbook.rules.book import Book, World
 from tillbook.rules.budget_records import Labels, scopes_of
 from tillbook.rules.call_records import HoldState, charge_id_of, hold_id_of
 from tillbook.rules.commands import Command
-from tillbook.rules.credit import expiry
 from tillbook.rules.credit_records import DEBT
 from tillbook.rules.fingerprints import digests_of
 from tillbook.rules.idempotency import receipt_key
@@ -41,14 +40,6 @@ _ADD_CREDIT = (
     commands.ResolveReview,
 )
 _CLAWBACKS = (payment_commands.Observe, payment_commands.RefundPayment, admin_commands.ResolveMessage)
-_CORRECTIONS = (
-    bill_commands.Correction,
-    commands.Refund,
-    commands.Correct,
-    commands.ResolveReview,
-    admin_commands.MessageCommand,
-    *_CLAWBACKS,
-)
 
 
 def first_needs(book: Book, batch: Sequence[Command[Any]]) -> Needs:
@@ -116,7 +107,7 @@ def first_needs(book: Book, batch: Sequence[Command[Any]]) -> Needs:
 
 def further_needs(book: Book, batch: Sequence[Command[Any]]) -> Needs:
     """What the records loaded so far point to."""
-    account, now = book.account, book.world.now
+    account = book.account
     for command in batch:
         if isinstance(command, _ON_A_HOLD):
             hold = book.holds.get(command.hold_id)
@@ -158,8 +149,6 @@ def further_needs(book: Book, batch: Sequence[Command[Any]]) -> Needs:
         or book.payments.loaded()
     ):
         yield from payment_needs.of_records(book, may_claw_back=any(isinstance(c, _CLAWBACKS) for c in batch))
-    if any(expiry(grant) <= now for grant in book.grants.loaded()) and _may_undo_draws(book, batch):
-        yield Need.OPEN_HOLDS, (account.id,)
     if account.debt and _may_repay_debt(book, batch):
         yield Need.REPAYMENTS, (account.id, account.repaid, account.borrowed)
 
@@ -217,10 +206,6 @@ def _calls(book: Book, batch: Sequence[Command[Any]]) -> list[tuple[Labels, date
 
 def _asks_for_room(command: Command[Any]) -> bool:
     return isinstance(command, commands.NewCall) or (isinstance(command, commands.Heartbeat) and bool(command.grow_to))
-
-
-def _may_undo_draws(book: Book, batch: Sequence[Command[Any]]) -> bool:
-    return bool(book.charges.loaded()) or any(isinstance(command, _CORRECTIONS) for command in batch)
 
 
 def _may_repay_debt(book: Book, batch: Sequence[Command[Any]]) -> bool:

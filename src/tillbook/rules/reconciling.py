@@ -8,13 +8,13 @@ from msgspec.structs import replace
 from tillbook.errors import InvalidRequest, UnknownModel
 from tillbook.pricing import guesses
 from tillbook.pricing.book import PriceBook
-from tillbook.pricing.price import Used
+from tillbook.pricing.price import Used, model_of
 from tillbook.pricing.reported_costs import REPORTED_COSTS
 from tillbook.pricing.usage import TOTALS_OF, Usage
 from tillbook.rules.approvals import decide, has_later_question, withdraw_questions
 from tillbook.rules.bill_commands import ReconcileCall
 from tillbook.rules.bill_records import RECONCILIATION, Finding, Kind
-from tillbook.rules.billing import quoted, usage_digest, with_terms
+from tillbook.rules.billing import quoted, usage_digest, with_model, with_payee_of, with_terms
 from tillbook.rules.book import Book
 from tillbook.rules.call_records import WITHDRAWN, Charge, HoldState, hold_id_of
 from tillbook.rules.corrections import bill_correction
@@ -118,15 +118,22 @@ def _repriced(book: Book, before: Charge, used: Used, command: ReconcileCall, *,
     has_price = is_billed and (before.lines or is_caller_priced(before))
     prices = book.world.price_books[before.price_book]
     if _is_free_without_a_card(prices, command) and not is_caller_priced(before):
-        call = quoted(prices, before, replace(used, usage=None, cost=command.cost or 0, reported_cost=None))
+        call = _quoted(book, before, replace(used, usage=None, cost=command.cost or 0, reported_cost=None), is_billed)
         call = replace(call, usage=used.usage)
     elif (used.usage and not is_caller_priced(before)) or (used.cost is not None and not has_price):
-        call = quoted(prices, before, used)
+        call = _quoted(book, before, used, is_billed)
         if is_billed and (call.lines, call.usage) == (before.lines, before.usage):
             call = replace(call, cost=before.cost)
     if command.cost is not None and abs(command.cost - call.cost) > ROUNDING:
         call = replace(call, cost=command.cost)
     return call
+
+
+def _quoted(book: Book, before: Charge, used: Used, is_billed: bool) -> Charge:
+    """Price the usage on the terms of the model that the report names. A call with no charge has its markup already."""
+    prices = book.world.price_books[before.price_book]
+    model = model_of(prices, used, [before.model] if before.model else [])
+    return quoted(prices, with_model(book, before, model) if is_billed else with_payee_of(book, before, model), used)
 
 
 def _is_free_without_a_card(prices: PriceBook, command: ReconcileCall) -> bool:
@@ -161,6 +168,6 @@ def _kind(standing: Charge | None, call: Charge, command: ReconcileCall) -> Kind
 
 
 def finding_of(kind: Kind, before: Charge, call: Charge) -> Finding:
-    amount = max(0, call.amount - before.refunded) - (before.amount - before.refunded)
+    amount = max(0, call.amount - before.all_refunds) - (before.amount - before.refunded)
     cost = 0 if call.byok else call.cost - before.cost
     return Finding(kind=kind, outcome="booked", about=call.id, account=call.account, amount=amount, cost=cost)

@@ -5,10 +5,10 @@ from msgspec.structs import replace
 from tillbook.pricing.book import PriceBook
 from tillbook.pricing.models import provider_of
 from tillbook.pricing.price import Used, model_of
-from tillbook.pricing.terms import markup_for, narrowest
+from tillbook.pricing.terms import markup_for
 from tillbook.rules.bill_commands import RepriceCall
 from tillbook.rules.bill_records import Finding
-from tillbook.rules.billing import bill, current_discount, quoted
+from tillbook.rules.billing import bill, current_discount, quoted, with_payee_of
 from tillbook.rules.book import Book
 from tillbook.rules.call_records import Charge
 from tillbook.rules.journal_records import EntryKind
@@ -54,9 +54,8 @@ def _as_billed(old: PriceBook, call: Charge, model: str) -> Used:
 def _with_new_terms(book: Book, old: PriceBook, before: Charge, model: str | None) -> Charge:
     new = book.world.prices
     call = replace(before, price_book=new.number)
-    is_own = before.markup_bps == narrowest(book.account.markups or {}, before.model)
-    if not (before.byok or is_own) and before.markup_bps == markup_for(old, None, before.model):
-        call = replace(call, markup_bps=markup_for(new, None, model))
+    if not before.byok and before.markup_bps == markup_for(old, before.markups, before.model):
+        call = replace(call, markup_bps=markup_for(new, before.markups, model))
     if old.discounts.get(provider := provider_of(model)) != new.discounts.get(provider):
         call = replace(call, discount_bps=current_discount(book, call, model))
-    return call
+    return with_payee_of(book, call, model)

@@ -24,7 +24,7 @@ from tillbook.rules.bill_records import (
     merged,
 )
 from tillbook.rules.book import Book
-from tillbook.rules.credit import draw, new_grant, undraw
+from tillbook.rules.credit import draw, new_grant, reissue_expired, undraw
 from tillbook.rules.journal import post, transfer
 from tillbook.rules.journal_records import EntryKind, House
 from tillbook.rules.records import TILLBOOK
@@ -152,7 +152,7 @@ def _book(book: Book, variance: Variance, change: int, about: str, command: Reco
     else:
         if returned := min(-change, sum(part.amount for part in draws)):
             draws = tuple(undraw(book, draws, returned))
-            enter()
+            reissue_expired(book, enter())
         if rest := -change - returned:  # A grant has an entry of its own.
             new_grant(book, rest)
             enter()

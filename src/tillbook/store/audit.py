@@ -23,12 +23,11 @@ CHARGE_CHECKS = {
         "select account, id, amount - refunded from charges",
         "select account, coalesce(charge_id, 'none'), -amount from entries where house = 'revenue'",
     ),
-    "its charge {1} counts more as refunded than its refunds add up to": """
-        select c.account, c.id from charges as c left join (
-            select charge_id, sum(amount) as amount from entries where kind = 'refund' group by charge_id
-        ) as refunds on refunds.charge_id = c.id
-        where c.refunded > coalesce(refunds.amount, 0)
-    """,
+    "its charge {1} counts {2} as refunded, but its refunds add up to {3}": differences(
+        """select account, id, refunded + coalesce(refund_surplus, 0) from charges
+           where refunded <> 0 or refund_surplus <> 0""",
+        "select account, charge_id, amount from entries where kind = 'refund'",
+    ),
     "its charge {1} does not agree with its own lines, draws or refunds": """
         select account, id from charge_sums
         where refunded not between 0 and amount or drawn <> amount - refunded

@@ -59,6 +59,10 @@ COUNTERS = (
     _sum("charges", "absorbed", "id",
          "select account, about, amount from house_entries where account {chosen} and source = 'losses'"),
     _value("charges", "refunded", "id", _REFUNDED, _CHARGES_WITH_ENTRIES),
+    Counter("charges", "refund_surplus", "id", differences(
+        "select account, id, refund_surplus from charges where account {chosen} and refund_surplus <> 0",
+        """select account, charge_id, amount from entries where account {chosen} and kind = 'refund'
+           union all select account, id, -refunded from charges where account {chosen} and refunded <> 0""")),
     _sum("accounts", "balance", None,
          "select account, 0, sum(amount) from entries where account {chosen} group by account"),
     _value("accounts", "sequence", None, "(select coalesce(max(sequence), 0) from entries where account = t.id)"),

@@ -91,6 +91,7 @@ LOOKUPS = {
     Need.OWING_PAYMENTS: Lookup(tables.PAYMENTS, ("text",), "t.account = k0 and t.owed > 0"),
     Need.RATE: Lookup(tables.RATES, ("text",), "t.currency = k0"),
     Need.LISTING: Lookup(tables.LISTINGS, ("text",), "t.id = k0"),
+    Need.LISTED_MODELS: Lookup(tables.LISTINGS, ("text",), "t.kind = k0 and t.kind = 'model' and t.active"),
     Need.GRANT_EARNINGS: Lookup(
         tables.GRANT_EARNINGS,
         ("text", "bigint"),

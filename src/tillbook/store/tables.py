@@ -182,7 +182,7 @@ CHARGES = Table(
     "id",
     "amount cost refunded absorbed model served_model service_tier usage lines estimated provider_request_id "
     "entry_id draws digest earnings owed_until price_book markup_bps discount_bps reconciled_at "
-    "region reported_cost other_models unpriced requested_model refund_surplus",
+    "region reported_cost other_models unpriced requested_model refund_surplus markups payees",
 )
 EXCESSES = Table("holds", Excess, "account")
 SERVICE_EXCESSES = Table("holds", ServiceExcess, "account")
@@ -208,7 +208,7 @@ PAYMENTS = Table(
 )
 INBOX = Table("inbox", EarlyReversal, "id", on_conflict=_KEEP_THE_FIRST)
 RATES = Table("rates", ExchangeRate, "currency", on_conflict=_KEEP_THE_NEWEST)
-LISTINGS = Table("listings", Listing, "id", "owner markup_bps share_bps hosted active")
+LISTINGS = Table("listings", Listing, "id", "owner markup_bps share_bps hosted active listed_at")
 ACCRUALS = Table("accruals", Accrual, "id")
 GRANT_EARNINGS = Table("accruals", GrantEarnings, "account grant owner")
 MATURE_EARNINGS = Table("accruals", MatureEarnings, "account amount")

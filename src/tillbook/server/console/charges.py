@@ -71,7 +71,7 @@ async def _refund_form(visit: Visit) -> Form:
     charge = await visit.queries.charge(visit.id())
     left = exact(charge.amount - charge.refunded)
     fields = [Field("amount", "Amount in dollars", "money", f"By default, all of {left}.", is_optional=True), REASON]
-    about = f"The credit goes back to the grants of {charge.account} that paid for it."
+    about = f"The credit goes back to the grants of {charge.account} that paid, or lasts 30 days if they have expired."
     return Form("Refund this charge", about, fields, "Refund", link(ROOT, "charges", charge.id))
 
 

@@ -1,2 +1,17 @@
 alter table charges add column markups text;
 alter table charges add column refund_surplus integer;
+alter table grants add column origin integer;
+alter table grants add column charge_id text;
+alter table listings add column listed_at integer;
+
+-- Format 1 forgot the refunds that a correction left above a charge's amount. The journal has them.
+update charges set refund_surplus = nullif(
+    (select sum(amount) from entries where charge_id = charges.id and kind <> 'charge' and kind = 'refund') - refunded, 0
+) where id in (select charge_id from entries where kind <> 'charge' and kind = 'refund');
+
+-- A hold has its call's markups. Where there is no hold, the account's present markups are the best that is known.
+update charges set markups = (select markups from accounts where id = charges.account)
+where account in (select id from accounts where markups is not null) and not byok
+    and not exists (select 1 from holds where id = 'hold_' || substr(charges.id, 5));
+update charges set markups = (select markups from holds where id = 'hold_' || substr(charges.id, 5))
+where id in (select 'chg_' || substr(id, 6) from holds where markups is not null and not byok);

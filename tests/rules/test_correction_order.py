@@ -1,0 +1,117 @@
+"""What a call costs depends on its last correction and the sum of its refunds, and not on the way there."""
+
+import random
+
+import pytest
+
+from tests.rules.till import DAY, HOUR, LARGE, OTHER, SMALL, command, has, tokens
+from tests.support import NOON
+from tillbook import Usage, usd
+from tillbook.pricing.price import Used
+from tillbook.rules.bill_commands import ReconcileCall, RepriceCall, SetMarkup
+from tillbook.rules.call_records import Charge
+from tillbook.rules.commands import Heartbeat, Release, ResolveReview, Settle
+from tillbook.rules.earning_commands import SetListing
+from tillbook.rules.earning_records import Accrual
+from tillbook.rules.review_records import Review
+
+
+def reconcile(till, call, input, **terms):
+    till.wait(HOUR)
+    return till.do(
+        ReconcileCall, charge_id=call.id, provider="p", as_of=till.now, counts={"input_tokens": input}, **terms
+    )
+
+
+def list_model(till, model, markup_bps=10_000):
+    till.do(SetListing, account="ann", id=model, kind="model", markup_bps=markup_bps, share_bps=10_000)
+
+
+def earned(till):
+    return sum(accrual.amount for accrual in till.all(Accrual))
+
+
+def test_a_refund_outlasts_a_correction_below_it(till):
+    charge = till.spend(usd(10))
+    till.refund(charge, usd(4))
+    has(till.correct(charge, usd(1)), refunded=usd(1), refund_surplus=usd(3))
+    has(till.correct(charge, usd(10)), refunded=usd(4), refund_surplus=None)
+    assert till.account.balance == -usd(6)
+
+
+def test_a_refund_outlasts_a_release_and_a_repricing(till):
+    till.grant(1000)
+    hold = till.reserve()
+    till.do(Heartbeat, hold_id=hold.id, usage_so_far=Usage(input_tokens=10))
+    till.catch_up(HOUR)
+    till.refund(till.one(Charge), 4)
+    till.do(Release, hold_id=hold.id)
+    [refusal] = till.batch(command(Settle, hold_id=hold.id, used=tokens(10)))
+    assert refusal.code == "hold_closed"
+    till.do(ResolveReview, review_id=till.one(Review, kind="settle_after_release").id, book=True)
+    assert till.account.balance == 994
+    for price, balance in [(0, 1000), (1, 994)]:
+        till.set_prices(small=price)
+        till.do(RepriceCall, charge_id=hold.charge_id, price_book=till.one(Charge).price_book)
+        assert till.account.balance == balance
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_only_the_last_correction_and_the_sum_of_the_refunds_count(till, seed):
+    draw = random.Random(seed)
+    till.set_prices(markups={SMALL: 10_000})
+    till.do(SetMarkup, model=LARGE, markup_bps=5_000)
+    list_model(till, LARGE)
+    per_token = {"small": 2, "large": 30}
+    till.buy(draw.randint(1, 3000), expires_at=draw.choice([None, NOON + HOUR]))
+    call = till.spend(tokens(100, model=SMALL))
+    till.do(SetMarkup, model="*", markup_bps=0)
+    till.do(SetMarkup, model=LARGE, markup_bps=0)
+    till.catch_up(DAY)
+    opening, total, refunds = till.account.balance + 200, 200, 0
+    for _ in range(12):
+        step, model, input = draw.randrange(3), draw.choice(list(per_token)), draw.choice([1, 7, 100])
+        if step == 0 and total > refunds:
+            refunds += till.refund(call, draw.randint(1, total - refunds)).amount
+        elif step == 1:
+            till.correct(call, tokens(input, model=f"p/{model}", served_model=model))
+            total = input * per_token[model]
+        elif step == 2:
+            before, finding = till.account.balance, reconcile(till, call, input, model=model)
+            assert (finding.amount if finding else 0) == before - till.account.balance
+            total = input * per_token[model]
+        has(till.one(Charge), amount=total, refunded=min(refunds, total))
+        assert till.account.balance == opening - max(0, total - refunds)
+
+
+@pytest.mark.parametrize("is_held", [False, True])
+def test_a_call_corrected_to_another_model_gets_the_markup_that_it_would_have_had(till, is_held):
+    till.grant(1000)
+    till.set_prices(markups={OTHER: 10_000})
+    till.do(SetMarkup, model=LARGE, markup_bps=5_000)
+    call = till.settle(till.reserve(), tokens(10)) if is_held else till.spend(tokens(10, model=SMALL))
+    till.set_prices(markup_bps=90_000)
+    till.do(SetMarkup, model=LARGE, markup_bps=70_000)
+    assert [till.correct(call, tokens(10, model=model)).amount for model in (LARGE, OTHER, SMALL)] == [150, 60, 10]
+    assert till.correct(call, Used(cost=10, model=LARGE)).amount == 15
+
+
+def test_a_model_pays_its_owner_only_if_it_was_listed_when_the_call_was_made(till):
+    till.buy(1000)
+    list_model(till, LARGE)
+    call = till.spend(tokens(10, model=SMALL))
+    till.wait(HOUR)
+    list_model(till, OTHER)
+    list_model(till, SMALL)
+    assert (till.correct(call, tokens(10, model=LARGE)).amount, earned(till)) == (200, 100)
+    list_model(till, LARGE, markup_bps=30_000)
+    for model, amount, share in [(OTHER, 30, 0), (LARGE, 200, 100), (SMALL, 10, 0)]:
+        assert (till.correct(call, tokens(10, model=model)).amount, earned(till)) == (amount, share)
+
+
+def test_a_late_settle_takes_back_what_a_correction_paid_another_models_owner(till):
+    till.buy(1000)
+    list_model(till, LARGE)
+    hold = till.reserve()
+    assert (till.correct(hold, tokens(10, model=LARGE)).amount, earned(till)) == (200, 100)
+    assert (till.settle(hold, tokens(10)).amount, earned(till)) == (10, 0)
