@@ -23,6 +23,7 @@ class Call:
     ttl: timedelta | None = None
     expires_at: datetime | None = None
     closed_at: datetime | None = None
+    released_at: datetime | None = None
     so_far: int | None = None
     settled_for: int | None = None
     is_stored: bool = False
@@ -60,7 +61,7 @@ class Account:
         self.credit_limit, self.absorb, self.payments, self.now = credit_limit, absorb, payments, now
         self.paused = False
         self.wallet = Wallet()
-        self.calls, self.reviews, self.keys = [], [], {}
+        self.calls, self.reviews, self.keys, self.causes = [], [], {}, set()
 
     @property
     def open_holds(self):
@@ -211,6 +212,7 @@ class Account:
             self._flag("release_after_charge", call)
             return call.as_hold()
         self._close(call, "released")
+        call.released_at = self.now
         if call.billed is not None:
             self._bill(call, 0)
         return call.as_hold()
@@ -232,6 +234,7 @@ class Account:
         if not 0 < amount <= len(call.coins):
             raise Refused("invalid_request")
         call.refunds += amount
+        self._mend(call, "release_after_charge")
         self.wallet.undo(call.coins, amount, self.now)
         return {"amount": amount, "balance_after": self.wallet.balance}
 
@@ -239,6 +242,7 @@ class Account:
         self.book_stored(call)
         if call.state in ("open", "released"):
             self._close(call, "expired")
+        self._mend(call, "release_after_charge", "settle_after_release")
         return self._bill(call, amount, estimated)
 
     def resolve_review(self, review, book):
@@ -250,6 +254,7 @@ class Account:
             review.call.settled_for = review.unbooked
             self._close(review.call, "settled")
             self._bill(review.call, review.unbooked)
+            self._mend(review.call, "settle_after_release")
         return {}
 
     def _admit(self, call, amount, priority="normal"):
@@ -280,8 +285,15 @@ class Account:
         return call.as_charge(estimated=estimated)
 
     def _flag(self, kind, call, unbooked=None):
-        if not any((review.kind, review.call, review.unbooked) == (kind, call, unbooked) for review in self.reviews):
+        """Usage for a call that has been billed and released is a new cause after each release."""
+        cause = kind, call, unbooked, call.released_at if unbooked is not None and call.billed is not None else None
+        if cause not in self.causes:
+            self.causes.add(cause)
             self.reviews.append(Review(kind, call, unbooked))
+
+    def _mend(self, call, *kinds):
+        for review in self.reviews:
+            review.resolved |= review.call is call and review.kind in kinds
 
     def _tidy(self):
         self.wallet.tidy(self.now, self.open_holds)

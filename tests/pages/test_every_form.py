@@ -179,6 +179,7 @@ ANSWERS = [
 TESTED_BY_NAME = {
     *("/console/review/{id}/resolve", "/console/outbox/{id}/retry", "/console/outbox/{id}/resolve"),
     *("/console/review/{id}/credit", "/console/audit/run", "/console/reconciliation/{id}/run", f"{ACCOUNT}/portal"),
+    "/console/review/{id}/refund",
     *("/console/sign-in", "/console/sign-out", "/portal/sign-out"),
 }
 
@@ -250,7 +251,7 @@ def test_an_unmatched_payment_is_credited_once(world):
     assert "25.00 USD in test mode" in page.text
     assert page.form().send(account="nobody").form().fields["account"] == "nobody"
     assert [page.status for page in page.form().double_click(account=account)] == [200] * 3
-    assert page.form().send(account=other).alert
+    assert "was mended by" in page.form().send(account=other).text
     assert (world.balance(account), world.balance(other)) == (usd(125), usd(100))
     assert item.id not in [item.id for item in world.ledger.reviews()]
 
@@ -289,3 +290,25 @@ def test_a_new_key_works_and_the_token_is_the_actor(world):
     browser = operator(world.server, world.ledger, name="dana")
     browser.open(link("/console/accounts", account, "adjust")).form().send(amount="1", reason="why")
     assert list(world.ledger.entries(account))[-1].actor == "dana"
+
+
+@on_both_databases
+@pytest.mark.parametrize("kind", ["release_after_charge", "never_settled"])
+def test_a_refund_closes_its_item_and_a_second_person_is_told(world, kind):
+    item = world.review(kind, account := world.account())
+    before, path = world.balance(account), f"/console/review/{item.id}/refund"
+    first, second = (world.operator().open(path).form() for _ in range(2))
+    assert [page.status for page in first.double_click(amount="0.25", reason="lost")] == [200] * 3
+    for page in (second.send(amount="0.25", reason="lost"), world.operator().open(path)):
+        assert (page.status, "was mended by private" in page.text) == (400, True)
+    assert (item.id in [item.id for item in world.ledger.reviews()], world.balance(account) - before) == (
+        False,
+        usd("0.25"),
+    )
+
+
+def test_a_payment_whose_item_was_dismissed_is_not_credited_from_an_old_page(world):
+    item = world.review("unmatched_payment", account := world.account())
+    form = world.operator().open(f"/console/review/{item.id}/credit").form()
+    world.ledger.resolve_review(item.id, actor="ann")
+    assert ("was dismissed by ann" in form.send(account=account).text, world.balance(account)) == (True, usd(100))

@@ -44,6 +44,6 @@ def test_a_settle_loads_its_hold_and_the_credit_that_it_draws_on(till, loaded, d
 
 
 def test_a_refund_loads_a_payment_only_if_its_credit_is_spent(till, loaded):
-    needs = {"CHARGE", "GRANT", "LIVE_GRANTS"}
+    needs = {"CHARGE", "GRANT", "LIVE_GRANTS", "REVIEWS_ABOUT"}
     assert loaded(Refund, charge_id=till.spend(5).id, reason="why") == needs
     assert loaded(Refund, charge_id=till.spend(100).id, reason="why") == needs | {"PAYMENT_OF_GRANT", "ENTRY"}

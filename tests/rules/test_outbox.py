@@ -140,7 +140,7 @@ def test_a_price_change_is_proposed_once_and_approving_it_moves_no_money(till):
     assert len(till.events("review.opened")) == 2
     assert till.do(ResolveReview, account="", review_id=review.id, book=True).resolution == "booked"
     assert till.refusal(ResolveReview, account="", review_id=review.id) == invalid(
-        f"Review item {review.id} is booked."
+        f"Review item {review.id} was booked by operator on 2026-12-25 at 12:00 UTC."
     )
 
 

@@ -165,3 +165,18 @@ def test_dropping_its_errand_cancels_a_payout_unless_it_was_paid(owner, payout, 
     owner.do(GiveUp, id=f"msg_{payout.id}", lease=None, error="down")
     owner.do(ResolveMessage, id=f"msg_{payout.id}", action="drop")
     has(owner.one(Payout), state=end, failure=failure)
+
+
+def test_an_item_closes_when_its_payout_moves_on_and_a_second_stall_raises_another(owner, payout):
+    def open_after(*states, **terms):
+        for state in states:
+            see(owner, payout, state, **terms)
+        return [item.about for item in owner.all(Review, resolution=None)]
+
+    assert [open_after("stalled", "stalled"), open_after("pending"), open_after("stalled")] == [
+        [payout.id],
+        [],
+        [payout.id],
+    ]
+    assert [open_after("canceled", "paid"), open_after("canceled")] == [[f"{payout.id} revived"], []]
+    assert [open_after(state, reference="tr_2") for state in ("pending", "canceled")] == [["tr_2"], []]

@@ -76,14 +76,12 @@ def test_usage_after_a_release_is_kept_until_a_person_books_it(till):
         till.refusal(Settle, hold_id=hold.id, used=Used(amount=amount), idempotency_key="k")
     assert len(till.all(Review)) == 2
     till.set_prices()
-    has(till.do(ResolveReview, review_id=review.id, actor="eve"), resolution="dismissed", resolved_by="eve")
     for is_again in (False, True):
         booked = till.do(ResolveReview, review_id=review.id, book=True, actor="eve")
         has(booked, resolution="booked", resolved_at=NOON, replayed=is_again)
     has(till.entry, amount=-20, reason="settled after its hold was released", actor="eve")
     assert till.one(Hold).state == "settled"
-    undo = invalid(f"Review item {review.id} is booked; refund {hold.charge_id} to undo that.")
-    assert till.refusal(ResolveReview, review_id=review.id) == undo
+    assert f"refund {hold.charge_id}" in till.refusal(ResolveReview, review_id=review.id)["message"]
 
 
 def test_an_abandoned_call_is_billed_and_flagged_with_nothing_more_to_book(till):

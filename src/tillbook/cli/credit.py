@@ -80,10 +80,11 @@ def refund(
     reason: Reason,
     actor: Actor,
     amount: SomeDollars = None,
+    review: Annotated[str | None, typer.Option(help="Refund only while this review item is open.")] = None,
     key: Key = None,
     as_json: Json = False,
 ) -> None:
     """Refund a charge, in full or in part."""
     with open_ledger(context, as_json) as ledger:
-        entry = ledger.refund(charge_id, amount, reason=reason, actor=actor, idempotency_key=key)
+        entry = ledger.refund(charge_id, amount, reason=reason, review_id=review, actor=actor, idempotency_key=key)
     print_entry(entry, as_json, "Refunded")

@@ -6,6 +6,7 @@ import typer
 
 from tillbook.cli.common import Actor, Json, open_ledger
 from tillbook.cli.output import print_list, print_result, when
+from tillbook.rules.review_records import Review
 
 app = typer.Typer(help="List and resolve what a person should look at.")
 
@@ -32,7 +33,7 @@ def list_reviews(context: typer.Context, everything: Everything = False, as_json
                 "Account": lambda review: review.account,
                 "Kind": lambda review: review.kind,
                 "About": lambda review: review.charge_id or review.about or review.message_id,
-                "State": lambda review: review.resolution or "open",
+                "State": _state,
                 "What": lambda review: review.message,
             },
             "Nothing needs review.",
@@ -45,9 +46,7 @@ def book(context: typer.Context, review_id: ReviewId, actor: Actor, as_json: Jso
     """Bill the usage, or approve the correction or price change, that an item keeps."""
     with open_ledger(context, as_json) as ledger:
         review = ledger.resolve_review(review_id, book=True, actor=actor)
-    print_result(
-        review, as_json, f"Booked as {review.charge_id}." if review.charge_id else f"Approved: {review.message}"
-    )
+    _print(review, as_json, f"Booked as {review.charge_id}." if review.charge_id else f"Approved: {review.message}")
 
 
 @app.command()
@@ -55,4 +54,12 @@ def dismiss(context: typer.Context, review_id: ReviewId, actor: Actor, as_json: 
     """Close an item without moving money."""
     with open_ledger(context, as_json) as ledger:
         review = ledger.resolve_review(review_id, actor=actor)
-    print_result(review, as_json, f"Dismissed {review.id}.")
+    _print(review, as_json, f"Dismissed {review.id}.")
+
+
+def _print(review: Review, as_json: bool, done: str) -> None:
+    print_result(review, as_json, f"{review.how_it_ended()} Nothing changed." if review.replayed else done)
+
+
+def _state(review: Review) -> str:
+    return f"{review.resolution} by {review.resolved_by}" if review.resolved_by else review.resolution or "open"

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from tillbook.errors import NotFound
 from tillbook.jobs.inbox import Inbox
+from tillbook.jobs.review_upkeep import ReviewUpkeep
 from tillbook.rails.registry import Rails
 from tillbook.rules import facts
 from tillbook.rules.payment_commands import Observe
@@ -26,6 +27,7 @@ class Cashier:
     def __init__(self, rails: Rails, database: Database, engine: Engine, clock: Callable[[], datetime]) -> None:
         self.rails = rails
         self.inbox = Inbox(database, engine, clock)
+        self.reviews = ReviewUpkeep(database, engine, clock)
         self.queries = PaymentQueries(database)
         self.engine = engine
         self.clock = clock

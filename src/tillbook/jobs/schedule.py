@@ -64,6 +64,8 @@ class Schedule:
             Job("Expiry", 1, lambda: catch_up_accounts(engine, cashier.queries, clock())),
             Job("Earnings on repaid debt", 60, partial(accrue_repaid_calls, engine, cashier.queries)),
             Job("The inbox", 10, cashier.inbox.sweep),
+            Job("Closing mended review items", 10, cashier.reviews.sweep),
+            Job("Reminding of unpriced usage", 3600, cashier.reviews.remind),
             Job("Purging", 3600, lambda: purge(database, clock())),
         ]
         if any(rail.saves_cards for rail in rails.incoming.values()):

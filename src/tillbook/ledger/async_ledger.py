@@ -211,9 +211,19 @@ class AsyncLedger(PaymentMethods, BookMethods):
 
     # Corrections
 
-    async def refund(self, charge_id: str, amount: int | None = None, *, reason: str, **write: Unpack[Write]) -> Entry:
+    async def refund(
+        self,
+        charge_id: str,
+        amount: int | None = None,
+        *,
+        reason: str,
+        review_id: str | None = None,
+        **write: Unpack[Write],
+    ) -> Entry:
         """Return an amount, or all that is left of the charge, to the grants that paid it."""
-        return await self._call(commands.Refund, charge_id=charge_id, amount=amount, reason=reason, **write)
+        return await self._call(
+            commands.Refund, charge_id=charge_id, amount=amount, reason=reason, review_id=review_id, **write
+        )
 
     async def correct(self, charge_id: str, *, reason: str, **used: Unpack[UsedWrite]) -> Charge:
         """Bill a call for other usage or another total. A hold's id names a call that never settled."""

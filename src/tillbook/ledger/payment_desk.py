@@ -80,6 +80,7 @@ class PaymentDesk:
         result = await self._submit(command)
         if payment_id:
             await self._cashier.inbox.empty_for(payment_id)
+            await self._cashier.reviews.close_credited_payments()
         return result
 
     async def _refund(self, command: RefundPayment) -> Payment:

@@ -159,7 +159,7 @@ class _Dispute(Struct):
             facts.append(_reversal(capture, "won", self.update_time))
         elif self.status == "RESOLVED" and not outcome:
             message = f"PayPal closed dispute {self.dispute_id} as {code}, which does not say who keeps the money."
-            facts.append(Doubt(payment_id=capture, message=message))
+            facts.append(Doubt(payment_id=capture, message=message, reversal=self.dispute_id))
         return facts
 
 
@@ -301,7 +301,8 @@ class PayPal(Rail[Settings]):
         if (fact := refund.as_fact()).state == "failed":
             return []
         if _read(await self._get(_CAPTURES, fact.payment_id), _Capture).status == "PARTIALLY_REFUNDED":
-            return [Doubt(payment_id=fact.payment_id, message=f"PayPal reversed only a part of it, by {refund.id}.")]
+            message = f"PayPal reversed only a part of it, by {refund.id}."
+            return [Doubt(payment_id=fact.payment_id, message=message, reversal=refund.id)]
         return [_reversal(fact.payment_id, "lost", refund.create_time)]
 
     async def _verified(self, headers: Headers, body: bytes) -> _Event:

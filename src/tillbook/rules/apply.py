@@ -37,6 +37,7 @@ from tillbook.rules import (
     resolutions,
     settling,
     top_ups,
+    unpriced,
     variances,
 )
 from tillbook.rules.book import Book
@@ -71,6 +72,8 @@ RULES: dict[type[Command[Any]], Callable[[Book, Any], Any]] = {
     commands.Refund: corrections.refund,
     commands.Correct: corrections.correct,
     commands.ResolveReview: resolutions.resolve_review,
+    bill_commands.MendReview: resolutions.mend_review,
+    bill_commands.NoteMarkAgain: unpriced.flag_mark_again,
     bill_commands.SetMarkup: accounts.set_markup,
     bill_commands.OpenBalance: grants.open_balance,
     bill_commands.ReconcileCall: reconciling.reconcile_call,

@@ -11,7 +11,7 @@ from tillbook.rules.bill_records import KIND_IN_WORDS, Finding, Outcome
 from tillbook.rules.book import Book
 from tillbook.rules.records import TILLBOOK
 from tillbook.rules.review_records import Review, ReviewKind
-from tillbook.rules.reviews import close_review, flag, review_id
+from tillbook.rules.reviews import close_review, flag, reopen, review_id
 
 
 def approval_id(command: ReconcileCall) -> str:
@@ -22,9 +22,8 @@ def decide(book: Book, command: ReconcileCall, finding: Finding) -> Outcome:
     """A person's answer holds for every report that says the same, whatever the limit has become."""
     if command.approval_above is None:
         return "booked"
-    review = book.reviews.get(approval_id(command))
-    if review and review.resolution and not is_withdrawn(review):
-        return review.resolution
+    if answer := answer_to(book.reviews.get(approval_id(command))):
+        return answer
     if max(abs(finding.amount), abs(finding.cost)) <= command.approval_above:
         return "booked"
     if not command.dry_run:
@@ -32,8 +31,11 @@ def decide(book: Book, command: ReconcileCall, finding: Finding) -> Outcome:
     return "waiting"
 
 
-def is_withdrawn(review: Review) -> bool:
-    return review.resolution == "dismissed" and review.resolved_by == TILLBOOK
+def answer_to(review: Review | None) -> Outcome | None:
+    """What a person has decided, if anything."""
+    if review is None or review.resolution is None or review.is_withdrawn:
+        return None
+    return "booked" if review.resolution == "booked" else "dismissed"
 
 
 def has_later_question(book: Book, command: ReconcileCall) -> bool:
@@ -43,7 +45,7 @@ def has_later_question(book: Book, command: ReconcileCall) -> bool:
 def withdraw_questions(book: Book, command: ReconcileCall, *, is_waiting: bool) -> None:
     """Those that this report has overtaken."""
     for id in command.questions:
-        if book.reviews[id].resolution is None and not (is_waiting and id == approval_id(command)):
+        if not (is_waiting and id == approval_id(command)):
             close_review(book, id, "dismissed", TILLBOOK)
 
 
@@ -57,10 +59,11 @@ def _ask(book: Book, command: ReconcileCall, finding: Finding) -> None:
     review = flag(
         book, ReviewKind.LARGE_CORRECTION, command.charge_id, message, proposal=proposal, version=_claim(command)
     )
-    if review.resolution or review.message != message or _asked_as_of(review) < command.as_of:
-        book.put(
-            replace(review, message=message, proposal=proposal, resolution=None, resolved_by=None, resolved_at=None)
-        )
+    renewed = replace(review, message=message, proposal=proposal)
+    if review.resolution:
+        reopen(book, renewed)
+    elif review.message != message or _asked_as_of(review) < command.as_of:
+        book.put(renewed)
 
 
 def _asked_as_of(review: Review) -> datetime:

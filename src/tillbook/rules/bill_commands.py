@@ -96,6 +96,21 @@ class NoteRefusedField(Command[Review], kw_only=True, tag="note_refused_field"):
     name: Name
 
 
+class NoteMarkAgain(Command[None], kw_only=True, tag="note_mark_again"):
+    """Raise a new item for a mark whose earlier items are all closed."""
+
+    charge_id: Name
+    mark: str
+    earlier: int
+    """How many items the mark has had."""
+
+
+class MendReview(Command[None], kw_only=True, tag="mend_review"):
+    """Close an item whose cause a job has found to be gone."""
+
+    review_id: Name
+
+
 class NoteProviderTrouble(Command[Review], kw_only=True, tag="note_provider_trouble"):
     account: Name = SERVICE
     provider: Name

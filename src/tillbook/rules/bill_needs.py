@@ -18,6 +18,7 @@ def of_command(command: Command[Any]) -> Needs:
         case bill_commands.ReconcileCall():
             yield Need.HOLD, (command.account, hold_id_of(command.charge_id))
             yield Need.CHARGE, (command.account, command.charge_id)
+            yield Need.REVIEWS_ABOUT, (command.account, command.charge_id)
             for review in (approval_id(command), *command.questions):
                 yield Need.REVIEW, (command.account, review)
             yield Need.CORRECTIONS, (command.account, command.provider_request_id or "")
@@ -33,6 +34,8 @@ def of_records(book: Book) -> Needs:
     for review in book.reviews.loaded():
         if correction := proposed_correction(review):
             yield from of_command(correction)
+        if review.unbooked:
+            yield Need.REVIEWS_ABOUT, (review.account, review.unbooked.id)
     for variance in book.variances.loaded():
         if variance.review_id:
             yield Need.REVIEW, (variance.account, variance.review_id)

@@ -18,7 +18,7 @@ from tillbook.rules.payment_records import MANUAL, Dispute, DisputeState, Paymen
 from tillbook.rules.records import TILLBOOK, UNNAMED
 from tillbook.rules.refills import switch_off
 from tillbook.rules.review_records import ReviewKind
-from tillbook.rules.reviews import flag
+from tillbook.rules.reviews import flag, flag_again, mend
 
 _REFUND_ORDER, _DISPUTE_ORDER = get_args(RefundState), get_args(DisputeState)
 
@@ -26,7 +26,7 @@ _REFUND_ORDER, _DISPUTE_ORDER = get_args(RefundState), get_args(DisputeState)
 def refunded(book: Book, rail: str, fact: Refunded) -> None:
     payment = book.payment(fact.payment_id)
     if payment.rail not in (rail, MANUAL) or fact.currency != payment.currency:
-        _flag_misfit(book, payment, f"A refund in {fact.currency} from {rail}")
+        _flag_misfit(book, payment, f"A refund in {fact.currency} from {rail}", fact.id)
         return
     own = next((refund for refund in payment.refunds if fact.own_id and refund.own_id == fact.own_id), None)
     if own and own.id and fact.id and own.id != fact.id:
@@ -47,15 +47,17 @@ def refunded(book: Book, rail: str, fact: Refunded) -> None:
 def disputed(book: Book, rail: str, fact: Disputed) -> None:
     payment = book.payment(fact.payment_id)
     if payment.rail not in (rail, MANUAL):
-        _flag_misfit(book, payment, f"A dispute from {rail}")
+        _flag_misfit(book, payment, f"A dispute from {rail}", fact.id)
         return
     disputes, told = {dispute.id: dispute for dispute in payment.disputes}, Dispute(fact.id, fact.state, fact.step)
     before = disputes.get(fact.id)
     if before and _progress(before) >= _progress(told):
         return
-    if told.state in ("inquiry", "open"):
+    if told.state in ("lost", "won"):
+        mend(book, fact.id, ReviewKind.DISPUTE)
+    elif before is None or before.state != told.state:
         message = f"Payment {payment.id} of {format_usd(payment.amount)} is questioned; answer {fact.id} at {rail}."
-        flag(book, ReviewKind.DISPUTE, None, message, about=fact.id)
+        flag_again(book, ReviewKind.DISPUTE, fact.id, message)
     if told.state != "inquiry" and (before is None or before.state == "inquiry"):  # "Won" may come first.
         switch_off(book, f"payment {payment.id} is disputed")
     payment = replace(payment, disputes=tuple((disputes | {fact.id: told}).values()))
@@ -72,6 +74,7 @@ def claw_back(book: Book, payment: Payment, reason: str, cause: Command[Any] | N
         return payment
     if difference > 0:
         _take(book, payment, difference)
+        _mend_failed_refunds(book, payment, difference, cause.actor if cause else TILLBOOK)
     else:
         restore(book, payment, -difference)
     entry = post(
@@ -117,10 +120,18 @@ def _take(book: Book, payment: Payment, amount: int) -> None:
     recovery.owe(book, payment, amount)
 
 
+def _mend_failed_refunds(book: Book, payment: Payment, amount: int, actor: str | None) -> None:
+    """Money that goes back now makes up for the failed refunds that it covers."""
+    for refund in payment.refunds:
+        is_covered = not refund.stands and (refund.amount or 0) <= amount
+        if is_covered and refund.own_id and mend(book, refund.own_id, ReviewKind.REFUND_FAILED, by=actor):
+            amount -= refund.amount or 0
+
+
 def _progress(dispute: Dispute) -> tuple[int, int]:
     return dispute.step, _DISPUTE_ORDER.index(dispute.state)
 
 
-def _flag_misfit(book: Book, payment: Payment, what: str) -> None:
+def _flag_misfit(book: Book, payment: Payment, what: str, reversal: str | None) -> None:
     message = f"{what} names payment {payment.id}, which came by {payment.rail} in {payment.currency}. Nothing moved."
-    flag(book, ReviewKind.UNMATCHED_REVERSAL, None, message, about=payment.id)
+    flag(book, ReviewKind.UNMATCHED_REVERSAL, None, message, about=payment.id, version=reversal)

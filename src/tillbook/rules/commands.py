@@ -300,6 +300,8 @@ class Refund(CommandById[Entry], kw_only=True, tag="refund"):
     charge_id: Name
     amount: PositiveAmount | None = None
     reason: Name
+    review_id: Name | None = None
+    """The review item that this refund answers. If the item is closed, nothing is refunded."""
 
 
 class Correct(CommandById[Charge], kw_only=True, tag="correct"):

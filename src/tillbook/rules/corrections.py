@@ -16,6 +16,8 @@ from tillbook.rules.holds import call_of, close
 from tillbook.rules.journal import post
 from tillbook.rules.journal_records import Entry, EntryKind, House
 from tillbook.rules.records import UNNAMED, Receipt
+from tillbook.rules.review_records import MAYBE_OVERCHARGED, MAYBE_UNBILLED, Review, ReviewKind
+from tillbook.rules.reviews import check_open, find_review, mend
 from tillbook.rules.settling import book_stored
 from tillbook.rules.unpriced import is_guess
 
@@ -23,6 +25,8 @@ from tillbook.rules.unpriced import is_guess
 def refund(book: Book, command: Refund) -> Entry:
     """Give back part or all of a charge, to the grants that paid for it."""
     charge = book.charge(command.charge_id)
+    if command.review_id:
+        _check_asks_for_a_refund(find_review(book, command.review_id), charge)
     refundable = charge.amount - charge.refunded
     amount = command.amount or refundable
     if not 0 < amount <= refundable:
@@ -43,7 +47,14 @@ def refund(book: Book, command: Refund) -> Entry:
         idempotency_key=command.idempotency_key,
     )
     reissue_expired(book, entry)
+    mend(book, charge.id, *MAYBE_OVERCHARGED, by=command.actor)
     return entry
+
+
+def _check_asks_for_a_refund(review: Review, charge: Charge) -> None:
+    if review.kind not in MAYBE_OVERCHARGED or review.charge_id != charge.id:
+        raise InvalidRequest(f"Review item {review.id} does not ask for a refund of {charge.id}.", field="review_id")
+    check_open(review, "review_id")
 
 
 def correct(book: Book, command: Correct) -> Charge:
@@ -67,6 +78,7 @@ def correct(book: Book, command: Correct) -> Charge:
     if hold and hold.state in (HoldState.OPEN, HoldState.RELEASED):
         # Not settled: the caller's own settle may yet arrive, and it has the last word.
         close(book, hold, HoldState.EXPIRED)
+    mend(book, charge.id, *MAYBE_OVERCHARGED, *MAYBE_UNBILLED, ReviewKind.LARGE_CORRECTION, by=command.actor)
     return charge
 
 

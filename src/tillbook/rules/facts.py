@@ -69,6 +69,8 @@ class Doubt(_Fact, frozen=True, kw_only=True):
     top_up: str | None = None
     payment_id: str
     message: str
+    reversal: str | None = None
+    """The refund or dispute that is in doubt, if the payment itself is not."""
 
 
 class Nudge(_Fact, frozen=True, kw_only=True):

@@ -21,6 +21,7 @@ class Need(Enum):
     REPAYMENTS = auto()  # account, start, stop
     ENTRY = auto()  # account, sequence
     REVIEW = auto()  # account, id
+    REVIEWS_ABOUT = auto()  # account, a charge's id or an item's `about`
     MESSAGE = auto()  # account, id
     KEY = auto()  # account, id
     BUDGET = auto()  # id

@@ -72,11 +72,15 @@ def first_needs(book: Book, batch: Sequence[Command[Any]]) -> Needs:
                 yield Need.RECEIPT, correction_key(account, used)
             case commands.Refund():
                 yield Need.CHARGE, (account, command.charge_id)
+                yield Need.REVIEWS_ABOUT, (account, command.charge_id)
+                if command.review_id:
+                    yield Need.REVIEW, (account, command.review_id)
             case commands.Correct():
+                yield Need.REVIEWS_ABOUT, (account, charge_id_of(command.charge_id))
                 yield from _call(account, command.charge_id)
                 if command.used.provider_request_id:
                     yield Need.RECEIPT, correction_key(account, command.used)
-            case commands.ResolveReview():
+            case commands.ResolveReview() | bill_commands.MendReview():
                 yield Need.REVIEW, (account, command.review_id)
             case admin_commands.MessageCommand():
                 yield Need.MESSAGE, (account, command.id)

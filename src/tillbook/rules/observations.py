@@ -62,5 +62,5 @@ def abandon(book: Book, errand: Message) -> None:
 def _doubt(book: Book, top_up: TopUp | None, fact: facts.Doubt) -> TopUp | None:
     if top_up and top_up.payment_id == fact.payment_id:
         return top_up
-    flag(book, ReviewKind.PAYMENT_IN_DOUBT, None, fact.message, about=fact.payment_id)
+    flag(book, ReviewKind.PAYMENT_IN_DOUBT, None, fact.message, about=fact.payment_id, version=fact.reversal)
     return top_ups.finish(book, replace(top_up, state="review")) if top_up and not top_up.is_finished else top_up

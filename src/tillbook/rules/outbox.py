@@ -11,7 +11,7 @@ from tillbook.rules.events import announce
 from tillbook.rules.holds import free
 from tillbook.rules.observations import abandon
 from tillbook.rules.outbox_records import Message
-from tillbook.rules.review_records import ReviewKind
+from tillbook.rules.review_records import Resolution, ReviewKind
 from tillbook.rules.reviews import close_review, flag
 from tillbook.rules.settling import book_stored, finish
 
@@ -51,6 +51,8 @@ def resolve_message(book: Book, command: ResolveMessage) -> Message:
     if (row.charge is None) != (command.action == "drop"):
         choice = "is a settle: charge or release it" if row.charge else "is no settle: retry or drop it"
         raise InvalidRequest(f"{row.id} {choice}.", field="action")
+    resolution: Resolution = "booked" if command.action == "charge" else "dismissed"
+    close_review(book, row.review_id, resolution, command.actor)
     if errands.rail_of(row):
         if row.state != "dead":
             raise InvalidRequest(f"{row.id} may be moving money at its rail; only a dead errand can be dropped.")
@@ -59,7 +61,7 @@ def resolve_message(book: Book, command: ResolveMessage) -> Message:
         book_stored(book, replace(row, body=row.body | {"actor": command.actor or row.body["actor"]}))
     elif row.charge:
         free(book, book.hold(hold_id_of(row.charge.id)), command)
-    return finish(book, row, "booked" if command.action == "charge" else "dismissed", command.actor)
+    return finish(book, row, resolution)
 
 
 def no_message(id: str) -> NotFound:
@@ -74,5 +76,6 @@ def _message(book: Book, id: str) -> Message:
 
 def _unfinished(book: Book, id: str) -> Message:
     if (row := _message(book, id)).state == "done":
-        raise InvalidRequest(f"{id} is done already.", field="id")
+        ending = f" {book.reviews[row.review_id].how_it_ended()}" if row.review_id else ""
+        raise InvalidRequest(f"{id} is done already.{ending}", field="id")
     return row

@@ -13,6 +13,7 @@ from tillbook.rules.listings import listing_id, models_of
 from tillbook.rules.need import Need, Needs
 from tillbook.rules.offers import usual_currency
 from tillbook.rules.payments import payment_key
+from tillbook.rules.payouts import revival_of
 from tillbook.rules.top_ups import authorization_key
 
 
@@ -26,10 +27,14 @@ def of_command(book: Book, command: Command[Any]) -> Needs:
                 yield Need.TOP_UP, (account, top_up)
             if isinstance(fact, facts.Paid | facts.Refunded | facts.Disputed):
                 yield from _payment(account, fact.payment_id)
+                if isinstance(fact, facts.Disputed):
+                    yield Need.REVIEWS_ABOUT, (account, fact.id)
             elif isinstance(fact, facts.Authorized):
                 yield Need.RECEIPT, authorization_key(fact.payment_id)
             elif isinstance(fact, facts.PayoutSeen):
                 yield Need.PAYOUT, (account, fact.payout)
+                for subject in filter(None, (fact.payout, revival_of(fact.payout), fact.reference)):
+                    yield Need.REVIEWS_ABOUT, (account, subject)
         case earning_commands.EndListing():
             yield Need.LISTING, (command.id,)
         case earning_commands.PayOut():
@@ -64,6 +69,9 @@ def of_records(book: Book, *, may_claw_back: bool) -> Needs:
         yield Need.ENTRY, (account, payment.grant)
         for number in (payment.grant, *(draw.grant for draw in payment.taken)):
             yield Need.GRANT, (account, number)
+        for refund in payment.refunds if may_claw_back else ():
+            if refund.own_id:
+                yield Need.REVIEWS_ABOUT, (account, refund.own_id)
         if may_claw_back or (payment.shortfall and book.charges.loaded()):
             yield Need.GRANT_EARNINGS, (account, payment.grant)
 

@@ -18,7 +18,7 @@ from tillbook.rules.journal_records import EntryKind, House, cash
 from tillbook.rules.need import Need
 from tillbook.rules.records import UNNAMED
 from tillbook.rules.review_records import ReviewKind
-from tillbook.rules.reviews import flag
+from tillbook.rules.reviews import flag, flag_again, mend
 
 
 def set_payee(book: Book, command: SetPayee) -> Account:
@@ -82,21 +82,31 @@ def seen(book: Book, fact: PayoutSeen) -> None:
         return
     if payout.reference and payout.reference != fact.reference:
         message = f"Payout {payout.id} is {payout.reference} at Routable, which also has {fact.reference} for it."
-        flag(book, ReviewKind.PAYOUT_FAILED, None, message, about=fact.reference)
+        if not (fact.state == "canceled" and mend(book, str(fact.reference), ReviewKind.PAYOUT_FAILED)):
+            flag(book, ReviewKind.PAYOUT_FAILED, None, message, about=fact.reference)
         return
     what = f"The payout of {format_usd(payout.amount)} to {payout.account!r}"
-    if fact.state == "stalled":
+    if fact.state != "stalled":
+        mend(book, payout.id, ReviewKind.PAYOUT_FAILED)
+    elif payout.state != "stalled":
         message = f"{what} has failed. Its earnings stay held until it is restarted or canceled at Routable."
-        flag(book, ReviewKind.PAYOUT_FAILED, None, message, about=payout.id)
-    if payout.state == "canceled" and fact.state != "canceled":
+        flag_again(book, ReviewKind.PAYOUT_FAILED, payout.id, message)
+    if fact.state == "canceled":
+        mend(book, revival_of(payout.id), ReviewKind.PAYOUT_FAILED)
+    elif payout.state == "canceled":
         message = f"{what} was canceled, yet Routable has it as {fact.state}. Its earnings are taken again."
-        flag(book, ReviewKind.PAYOUT_FAILED, None, message, about=f"{payout.id} revived")
+        flag_again(book, ReviewKind.PAYOUT_FAILED, revival_of(payout.id), message)
     if fact.state != payout.state:
         message = f"{what} is {fact.state}." + (f" {fact.reason}" if fact.reason else "")
         figures = {"payout": payout.id, "amount": payout.amount, "state": fact.state}
         announce(book, "payout.changed", message, once=book.world.new_id(""), **figures)
     told = {"state": fact.state, "reference": fact.reference, "failure": fact.reason, "checked_at": fact.asked_at}
     restate(book, replace(payout, **told))
+
+
+def revival_of(payout_id: str) -> str:
+    """The `about` of the item for a canceled payout that Routable still has."""
+    return f"{payout_id} revived"
 
 
 def restate(book: Book, payout: Payout) -> Payout:

@@ -20,6 +20,9 @@ from tillbook.rules.call_records import WITHDRAWN, Charge, HoldState, hold_id_of
 from tillbook.rules.corrections import bill_correction
 from tillbook.rules.holds import call_of
 from tillbook.rules.journal_records import EntryKind
+from tillbook.rules.records import TILLBOOK
+from tillbook.rules.review_records import MAYBE_OVERCHARGED, ReviewKind
+from tillbook.rules.reviews import mend
 from tillbook.rules.unpriced import is_guess
 
 ROUNDING = 3
@@ -65,6 +68,9 @@ def reconcile_call(book: Book, command: ReconcileCall) -> Finding | None:
     if finding and finding.outcome == "booked":
         call = replace(call, reconciled_at=command.as_of)
         bill_correction(book, call, used, command, RECONCILIATION, EntryKind.ADJUSTMENT)
+        # A report says what a call used. It does not say whether the customer got the answer.
+        answered = (ReviewKind.NEVER_SETTLED,) if call.amount else MAYBE_OVERCHARGED
+        mend(book, call.id, *answered, by=command.actor or TILLBOOK)
     elif not finding and standing and (standing.reconciled_at or command.questions):
         book.put(replace(standing, reconciled_at=command.as_of))  # Reports have disagreed, and this is the latest.
     return finding

@@ -1,12 +1,15 @@
 """What waits for a person."""
 
-from datetime import datetime
+from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Any, Literal
 
 from msgspec import Struct
 
 from tillbook.rules.call_records import Charge
+from tillbook.rules.records import TILLBOOK, UNNAMED
+
+Resolution = Literal["booked", "dismissed", "mended"]
 
 
 class ReviewKind(StrEnum):
@@ -29,6 +32,13 @@ class ReviewKind(StrEnum):
     PRICE_CHANGE = "price_change"
 
 
+MAYBE_OVERCHARGED = (ReviewKind.RELEASE_AFTER_CHARGE, ReviewKind.NEVER_SETTLED)
+"""The kinds that a refund of their call mends."""
+
+MAYBE_UNBILLED = (ReviewKind.SETTLE_AFTER_RELEASE, ReviewKind.UNCONFIRMED_CALL)
+"""The kinds that billing their call mends."""
+
+
 class Review(Struct, frozen=True, kw_only=True):
     """Something that a person should look at."""
 
@@ -48,7 +58,22 @@ class Review(Struct, frozen=True, kw_only=True):
     proposal: dict[str, Any] | None = None
     """The correction, price change or payment that waits for approval."""
     created_at: datetime
-    resolution: Literal["booked", "dismissed"] | None = None
+    resolution: Resolution | None = None
+    """An item is `mended` when something other than an answer to it removes its cause."""
     resolved_by: str | None = None
     resolved_at: datetime | None = None
     replayed: bool = False
+
+    @property
+    def is_withdrawn(self) -> bool:
+        """Whether it closed with no answer from a person."""
+        return self.resolution == "mended" or (self.resolution == "dismissed" and self.resolved_by == TILLBOOK)
+
+    def was_resolved_by(self, actor: str | None) -> bool:
+        return self.resolution is not None and (self.resolved_by or UNNAMED) == (actor or UNNAMED)
+
+    def how_it_ended(self) -> str:
+        assert self.resolved_at
+        what = "withdrawn" if self.is_withdrawn and self.resolution == "dismissed" else self.resolution
+        when = f"{self.resolved_at.astimezone(UTC):%Y-%m-%d at %H:%M} UTC"
+        return f"Review item {self.id} was {what} by {self.resolved_by or UNNAMED} on {when}."

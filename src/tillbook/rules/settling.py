@@ -12,7 +12,8 @@ from tillbook.rules.call_records import Charge, Hold, HoldState, charge_id_of, h
 from tillbook.rules.commands import DEFAULT_TTL, Command, Settle
 from tillbook.rules.holds import call_of, close, closed
 from tillbook.rules.outbox_records import SETTLES, Message
-from tillbook.rules.review_records import ReviewKind
+from tillbook.rules.records import TILLBOOK
+from tillbook.rules.review_records import Resolution, ReviewKind
 from tillbook.rules.reviews import close_review, flag
 from tillbook.rules.stored_objects import StoredObject
 from tillbook.rules.unpriced import is_guess
@@ -34,7 +35,9 @@ def settle(book: Book, command: Settle) -> Charge | HoldClosed:
     call = first_priced(book, call_of(book, hold), command.used, hold.markups, hold.alternatives)
     if hold.state is HoldState.RELEASED:
         message = f"Usage worth {format_usd(call.amount)} arrived after its hold was released."
-        review = flag(book, ReviewKind.SETTLE_AFTER_RELEASE, call.id, message, unbooked=call)
+        # A call that was billed and released again is a new cause, whatever became of an earlier item.
+        cause = f"{call.id} {hold.closed_at}" if standing else None
+        review = flag(book, ReviewKind.SETTLE_AFTER_RELEASE, call.id, message, unbooked=call, cause=cause)
         # Returned, not raised: the refusal must leave its review item behind.
         return closed(hold.id, hold.state, f"The usage is kept; `tillbook review book {review.id}` bills it.")
     if stored := command.stored:
@@ -54,8 +57,8 @@ def book_stored(book: Book, stored: Message) -> Charge:
     return _book(book, book.hold(hold_id_of(stored.charge.id)), stored.charge, Command(**stored.body))
 
 
-def finish(book: Book, message: Message, resolution: str, actor: str | None = None) -> Message:
-    close_review(book, message.review_id, resolution, actor)
+def finish(book: Book, message: Message, resolution: Resolution) -> Message:
+    close_review(book, message.review_id, resolution, TILLBOOK)
     return book.put(replace(message, state="done", lease=None, due_at=book.world.now))
 
 

@@ -104,7 +104,7 @@ def paid(book: Book, top_up: TopUp, fact: facts.Paid) -> TopUp:
         _adopt(book, recorded, top_up)
     else:
         message = f"Payment {fact.payment_id} is for top-up {top_up.id}, but was credited to another account or amount."
-        flag(book, ReviewKind.UNMATCHED_PAYMENT, None, message, about=fact.payment_id)
+        flag(book, ReviewKind.UNMATCHED_PAYMENT, None, message, about=fact.payment_id, version="credited elsewhere")
         return finish(book, replace(top_up, state="review"))
     if top_up.kind == "refill" and top_up.state == "failed":
         refills.paid_after_all(book, top_up)
@@ -132,7 +132,7 @@ def _paid_again(book: Book, top_up: TopUp, payment: Payment, fact: facts.Paid) -
         unmatched(book, top_up.rail, fact, f"top-up {top_up.id} was paid already, by {payment.id}")
     elif is_credited(book, fact.payment_id):
         message = f"Payment {fact.payment_id} was recorded by hand, and also credited as {payment.id}. Take one back."
-        flag(book, ReviewKind.UNMATCHED_PAYMENT, None, message, about=fact.payment_id)
+        flag(book, ReviewKind.UNMATCHED_PAYMENT, None, message, about=fact.payment_id, version="credited twice")
     else:
         claim(book, fact.payment_id)
         book.put(replace(payment, id=fact.payment_id, is_provisional=False))

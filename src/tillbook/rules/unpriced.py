@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from tillbook.pricing import guesses
 from tillbook.pricing.models import provider_of
 from tillbook.pricing.price import Price, Used
+from tillbook.rules.bill_commands import NoteMarkAgain
 from tillbook.rules.book import Book
 from tillbook.rules.call_records import Charge
 from tillbook.rules.review_records import Review, ReviewKind
@@ -29,9 +30,17 @@ def is_guess(call: Charge) -> bool:
 def flag_unpriced(book: Book, call: Charge) -> None:
     """All accounts' calls with the same mark share one item, which keeps the first of them."""
     for mark in call.unpriced or ():
-        source, _, name = mark.partition(": ")
-        message = f"Calls to {source} are billed as estimates, because Tillbook cannot price this: {name}."
-        flag(book, ReviewKind.UNPRICED_USAGE, call.id, message, about=mark, cause=mark)
+        _flag_mark(book, call.id, mark, None)
+
+
+def flag_mark_again(book: Book, command: NoteMarkAgain) -> None:
+    _flag_mark(book, command.charge_id, command.mark, command.earlier)
+
+
+def _flag_mark(book: Book, charge_id: str, mark: str, earlier_items: int | None) -> None:
+    source, _, name = mark.partition(": ")
+    message = f"Calls to {source} are billed as estimates, because Tillbook cannot price this: {name}."
+    flag(book, ReviewKind.UNPRICED_USAGE, charge_id, message, about=mark, cause=mark, version=earlier_items)
 
 
 def is_about_a_mark(review: Review) -> bool:

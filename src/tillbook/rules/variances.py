@@ -12,6 +12,7 @@ from tillbook.pricing.book import PriceBook
 from tillbook.pricing.price import Markup, Price, base_price
 from tillbook.pricing.terms import discount_for, discounted, markup_for
 from tillbook.pricing.usage import Usage
+from tillbook.rules.approvals import answer_to
 from tillbook.rules.bill_commands import ReconcileTotal
 from tillbook.rules.bill_records import (
     HOUR_LONG_WRITES,
@@ -51,7 +52,7 @@ def reconcile_total(book: Book, command: ReconcileTotal) -> Finding | None:
     outcome: Outcome = "booked"
     if command.approval_above is not None:
         review = book.reviews.get(variance.review_id) if variance.waiting == due else None
-        outcome = (review and review.resolution) or ("waiting" if growth > command.approval_above else "booked")
+        outcome = answer_to(review) or ("waiting" if growth > command.approval_above else "booked")
     if not command.dry_run:
         if variance.waiting != due or outcome == "booked":
             variance = _withdrawn(book, variance, command.actor if variance.waiting == due else None)
@@ -168,8 +169,7 @@ def _ask(book: Book, variance: Variance, due: int, note: str, command: Reconcile
 
 def _withdrawn(book: Book, variance: Variance, approver: str | None) -> Variance:
     """A question that has been answered or overtaken."""
-    if variance.review_id and book.reviews[variance.review_id].resolution is None:
-        close_review(book, variance.review_id, "booked" if approver else "dismissed", approver or TILLBOOK)
+    close_review(book, variance.review_id, "booked" if approver else "dismissed", approver or TILLBOOK)
     return replace(variance, waiting=None, review_id=None)
 
 

@@ -73,7 +73,11 @@ LOOKUPS = {
             (select min(stop) from repayments where account = k0 and stop >= k2 and "grant" <> 0), k2)""",
     ),
     Need.ENTRY: Lookup(tables.ENTRIES, ("text", "bigint"), "t.account = k0 and t.sequence = k1"),
-    Need.REVIEW: Lookup(tables.REVIEWS, ("text", "text"), "t.account = k0 and t.id = k1"),
+    # The items of the whole service have no account whose lock would keep two answers apart.
+    Need.REVIEW: Lookup(tables.REVIEWS, ("text", "text"), "t.account = k0 and t.id = k1", is_locked=True),
+    Need.REVIEWS_ABOUT: Lookup(
+        tables.REVIEWS, ("text", "text"), "t.account = k0 and coalesce(t.charge_id, t.about) = k1"
+    ),
     Need.MESSAGE: Lookup(tables.OUTBOX, ("text", "text"), "t.account = k0 and t.id = k1"),
     Need.KEY: Lookup(tables.KEYS, ("text", "text"), "t.account = k0 and t.id = k1"),
     Need.BUDGET: Lookup(tables.BUDGETS, ("text",), "t.id = k0"),

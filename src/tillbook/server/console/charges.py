@@ -9,7 +9,7 @@ from starlette.responses import Response
 from tillbook.errors import NotFound
 from tillbook.ledger import reads
 from tillbook.pricing.payees import paid_for
-from tillbook.rules.call_records import hold_id_of
+from tillbook.rules.call_records import Charge, hold_id_of
 from tillbook.rules.commands import Refund, labels_of
 from tillbook.server.console import ACCOUNTS, ROOT
 from tillbook.server.console.account_actions import REASON, optional_usd
@@ -67,16 +67,25 @@ async def _explain(visit: Visit) -> Response:
     )
 
 
-async def _refund_form(visit: Visit) -> Form:
-    charge = await visit.queries.charge(visit.id())
+def refund_form(charge: Charge, back: str) -> Form:
     left = exact(charge.amount - charge.refunded)
     fields = [Field("amount", "Amount in dollars", "money", f"By default, all of {left}.", is_optional=True), REASON]
     about = f"The credit goes back to the grants of {charge.account} that paid, or lasts 30 days if they have expired."
-    return Form("Refund this charge", about, fields, "Refund", link(ROOT, "charges", charge.id))
+    return Form("Refund this charge", about, fields, "Refund", back)
+
+
+async def run_refund(visit: Visit, charge_id: str, review_id: str | None = None) -> None:
+    terms = {"amount": optional_usd(visit, "amount"), "reason": visit.form.get("reason")}
+    await visit.run(Refund, charge_id=charge_id, review_id=review_id, **terms)
+
+
+async def _refund_form(visit: Visit) -> Form:
+    charge = await visit.queries.charge(visit.id())
+    return refund_form(charge, link(ROOT, "charges", charge.id))
 
 
 async def _refund(visit: Visit) -> Response:
-    await visit.run(Refund, charge_id=visit.id(), amount=optional_usd(visit, "amount"), reason=visit.form.get("reason"))
+    await run_refund(visit, visit.id())
     return go_to(link(ROOT, "charges", visit.id(), done="booked"))
 
 

@@ -7,8 +7,10 @@ from tillbook.money.currencies import DECIMALS, USD, format_local, minor_units
 from tillbook.rules.admin_commands import ResolveMessage, RetryMessage
 from tillbook.rules.commands import ResolveReview
 from tillbook.rules.payment_commands import RecordPayment
-from tillbook.rules.review_records import Review, ReviewKind
+from tillbook.rules.review_records import MAYBE_OVERCHARGED, Review, ReviewKind
+from tillbook.rules.reviews import check_open
 from tillbook.server.console import ROOT
+from tillbook.server.console.charges import refund_form, run_refund
 from tillbook.server.pages.formats import link
 from tillbook.server.pages.forms import Field, Form
 from tillbook.server.pages.rendering import go_to
@@ -41,6 +43,7 @@ def add_to(site: Site) -> None:
     site.page("/review", _queue)
     site.action("/review/{id}/resolve", _resolve)
     site.action("/review/{id}/credit", _credit, _credit_form)
+    site.action("/review/{id}/refund", _refund, _refund_form)
     site.action("/outbox/{id}/retry", _retry)
     site.action("/outbox/{id}/resolve", _end_row)
 
@@ -52,12 +55,25 @@ async def _queue(visit: Visit) -> Response:
 
 
 async def _resolve(visit: Visit) -> Response:
-    await visit.run(ResolveReview, review_id=visit.id(), book=visit.form.get("answer") == "book")
+    _check_is_ours(visit, await visit.run(ResolveReview, review_id=visit.id(), book=visit.form.get("answer") == "book"))
     return _back(visit, "resolved")
+
+
+async def _refund_form(visit: Visit) -> Form:
+    review = await visit.queries.review(visit.id())
+    check_open(review)
+    return refund_form(await visit.queries.charge(_charge_of(review)), link(ROOT, "review"))
+
+
+async def _refund(visit: Visit) -> Response:
+    review = await visit.queries.review(visit.id())
+    await run_refund(visit, _charge_of(review), review.id)
+    return _back(visit, "booked")
 
 
 async def _credit_form(visit: Visit) -> Form:
     review, payment = await _unmatched(visit)
+    check_open(review)
     currency = _currency(payment)
     paid = format_local(int(payment["local_amount"]), currency).split()[0] if currency == payment["currency"] else ""
     fields = [
@@ -70,12 +86,14 @@ async def _credit_form(visit: Visit) -> Form:
 
 async def _credit(visit: Visit) -> Response:
     review, payment = await _unmatched(visit)
+    if review.resolution == "dismissed":
+        check_open(review)
+    _check_is_ours(visit, review)
     currency = _currency(payment)
     terms = {"currency": currency, "local_amount": minor_units(visit.form.get("amount", ""), currency)}
     await visit.run(
         RecordPayment, account=visit.form.get("account"), payment_id=review.about, rail=payment["rail"], **terms
     )
-    await visit.run(ResolveReview, review_id=review.id)
     return _back(visit, "booked")
 
 
@@ -94,6 +112,18 @@ async def _unmatched(visit: Visit) -> tuple[Review, dict[str, str]]:
     if review.kind is not ReviewKind.UNMATCHED_PAYMENT or review.proposal is None:
         raise InvalidRequest("This item has no payment that could be credited.")
     return review, review.proposal
+
+
+def _check_is_ours(visit: Visit, review: Review) -> None:
+    """Tell the visitor if someone else has closed the item since the page was shown."""
+    if not review.was_resolved_by(visit.token.name if visit.token else None):
+        check_open(review)
+
+
+def _charge_of(review: Review) -> str:
+    if review.kind not in MAYBE_OVERCHARGED or review.charge_id is None:
+        raise InvalidRequest("This item does not ask for a refund.")
+    return review.charge_id
 
 
 def _currency(payment: dict[str, str]) -> str:

@@ -3,6 +3,8 @@ alter table charges add column refund_surplus bigint;
 alter table grants add column origin bigint;
 alter table grants add column charge_id text collate "C";
 alter table listings add column listed_at timestamptz;
+create index reviews_about on reviews (account, coalesce(charge_id, about));
+create index reviews_of_marks on reviews (about) where kind = 'unpriced_usage';
 
 -- Format 1 forgot the refunds that a correction left above a charge's amount. The journal has them.
 update charges set refund_surplus = nullif(
@@ -15,3 +17,13 @@ where account in (select id from accounts where markups is not null) and not byo
     and not exists (select 1 from holds where id = 'hold_' || substr(charges.id, 5));
 update charges set markups = (select markups from holds where id = 'hold_' || substr(charges.id, 5))
 where id in (select 'chg_' || substr(id, 6) from holds where markups is not null and not byok);
+
+-- Format 1 left an item open after the refund that it asked for.
+update reviews set resolution = 'mended', (resolved_by, resolved_at) = (
+    select actor, booked_at from entries
+    where charge_id = reviews.charge_id and kind <> 'charge' and kind = 'refund' and booked_at >= reviews.created_at
+    order by sequence limit 1
+) where resolution is null and kind in ('release_after_charge', 'never_settled') and exists (
+    select 1 from entries
+    where charge_id = reviews.charge_id and kind <> 'charge' and kind = 'refund' and booked_at >= reviews.created_at
+);
