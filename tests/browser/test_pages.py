@@ -221,3 +221,26 @@ def new_ledgers_pages(window, folder):
         run_sql(database, "update accounts set balance = 5")
         assert not ledger.audit().ok
         yield opened(window, f"{url}/console/audit")
+
+
+def test_a_refund_from_the_review_page_closes_its_item_for_a_second_window_too(window, demo):
+    with Ledger(demo.database, background=False) as ledger:
+        ledger.grant(ledger.create_account("undelivered").id, usd(5), reason="welcome")
+        hold = ledger.reserve("undelivered", amount=usd(1))
+        ledger.settle(hold.id, amount=usd(1))
+        ledger.release(hold.id)
+        page, queue = window.page, f"{demo.url}/console/review?kind=release_after_charge"
+        page.goto(queue)
+        window.submit("Sign in", {"token": demo.token})
+        other = page.context.new_page()
+        for tab in (page, other):
+            tab.goto(queue)
+
+        window.press("Refund…", page.get_by_role("listitem").filter(has_text="undelivered"))
+        window.submit("Refund", {"Amount": "0.40", "Reason": "half an answer"})
+        expect(page.get_by_role("heading", level=1)).to_have_text("Review")
+        expect(page.get_by_role("listitem").filter(has_text="undelivered")).to_have_count(0)
+
+        other.get_by_role("listitem").filter(has_text="undelivered").get_by_role("link", name="Refund…").click()
+        expect(other.get_by_role("main")).to_contain_text("was mended by demo on")
+        assert ledger.balance("undelivered").balance == usd("4.40")
