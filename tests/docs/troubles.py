@@ -8,6 +8,7 @@ import pytest
 from tests import servers
 from tests.proxy import provider as providers
 from tests.proxy.apis import CHAT
+from tests.release.spellings import miss_earnings
 from tests.server.receivers import webhook_receiver
 from tests.support import MINI, chat_response, poison_entries, run_sql
 from tillbook import BudgetExceeded, HoldClosed, Usage, usd
@@ -293,6 +294,15 @@ def stalled_payout(business):
     [stalled] = business.ledger.payouts("ada")
     business.tell(business.routable, [business.routable.set_status(stalled.id, "canceled")])
     yield business.earnings == (usd(250), 0)
+
+
+@raises("missed_earnings")
+def missed_earnings(business):
+    business.fund()
+    business.ledger.create_account("ada")
+    miss_earnings(business.ledger, business.database, "acme", MINI, owner="ada")
+    yield {"CREATOR": "ada"}
+    yield business.ledger.balance("ada").balance == usd(5)
 
 
 @raises("large_correction")

@@ -93,9 +93,9 @@ CASES = {
     f"{ACCOUNT}/new-key": Case(keys, [(MARKUP, False)], {"name": MARKUP}, mistake=("name", "x" * 256, "255")),
     "/console/keys/{id}/revoke": Case(keys, [("k", True)], prepare=a_key),
     f"{ACCOUNT}/new-budget": Case(
-        budgets,
-        [(usd(5), "week")],
-        {"id": MARKUP, "limit": "5", "window": "week", "per": "user"},
+        lambda w, a: [(budget.limit, budget.window, budget.model) for budget in w.ledger.budgets(a)],
+        [(usd(5), "week", "openai/*")],
+        {"id": MARKUP, "limit": "5", "window": "week", "per": "user", "model": "OpenAI/*"},
         mistake=("id", "portal:mine", "the customer can delete"),
     ),
     "/console/budgets/{id}/delete": Case(budgets, [], prepare=a_budget("")),

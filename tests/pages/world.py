@@ -9,6 +9,7 @@ from itertools import count
 import pytest
 
 from tests.pages.browser import customer, operator
+from tests.release.spellings import miss_earnings
 from tests.server.outside import BACK
 from tests.server.receivers import webhook_receiver
 from tests.servers import client, serving
@@ -188,6 +189,11 @@ class World:
     def _payout_failed(self, account):
         self.bank(account)
         self.tell("routable", [self.routable.set_status(self.ledger.pay_out(account, usd(2)).id, "failed")])
+
+    def _missed_earnings(self, account):
+        model = f"listed{next(self._numbers)}"
+        self.prices(model, 1)
+        miss_earnings(self.ledger, self.url, account, f"{model}/{model}", owner=account)
 
     def _large_correction(self, account):
         (report := self.folder / "usage.csv").write_text(

@@ -26,7 +26,7 @@ def set_budget(
     key: Only = None,
     run: Only = None,
     feature: Only = None,
-    model: Only = None,
+    model: Annotated[str | None, typer.Option(help="Count only this model's calls, or those of provider/*.")] = None,
     per: Annotated[
         Literal["user", "key", "run"] | None, typer.Option(case_sensitive=False, help="Give each its own limit.")
     ] = None,

@@ -28,6 +28,7 @@ class ReviewKind(StrEnum):
     DISPUTE = "dispute"
     REFUND_FAILED = "refund_failed"
     PAYOUT_FAILED = "payout_failed"
+    MISSED_EARNINGS = "missed_earnings"
     LARGE_CORRECTION = "large_correction"
     PRICE_CHANGE = "price_change"
 

@@ -47,15 +47,16 @@ class Postgres:
 
     async def migrate(self) -> None:
         async def migrate(connection: asyncpg.Connection) -> None:
-            if not await _pending_migrations(connection):
+            if not migrations.pending("postgres", await _version(connection)):
                 return
             async with connection.transaction(isolation="read_committed"):
                 await connection.execute(f"select pg_advisory_xact_lock({_MIGRATION_LOCK})")
-                if script := await _pending_migrations(connection):
+                if script := migrations.pending("postgres", version := await _version(connection)):
                     try:
                         await connection.execute(script)
                     except asyncpg.DuplicateTableError as error:
                         raise migrations.name_clash(error) from None
+                    await migrations.mend_data("postgres", version, connection.fetch)
 
         await self._run(self._reads, migrate, None)
 
@@ -220,9 +221,9 @@ def _describe(error: Exception) -> str:
     return str(error).partition("\n")[0] or type(error).__name__
 
 
-async def _pending_migrations(connection: asyncpg.Connection) -> str:
+async def _version(connection: asyncpg.Connection) -> int:
     exists = "select 1 from pg_tables where tablename = $1 and schemaname = current_schema()"
     version = 0
     if await connection.fetchval(exists, migrations.VERSION_TABLE):
         version = await connection.fetchval(f"select max(version) from {migrations.VERSION_TABLE}")
-    return migrations.pending("postgres", version)
+    return version

@@ -3,7 +3,7 @@
 import re
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from functools import cache, lru_cache, partial
 from pathlib import Path
@@ -38,12 +38,15 @@ class Sqlite:
     async def migrate(self) -> None:
         def migrate(connection: sqlite3.Connection) -> None:
             is_wal = connection.execute("pragma journal_mode").fetchone() == ("wal",)
-            if not _pending_migrations(connection) and is_wal:
+            if not migrations.pending("sqlite", _version(connection)) and is_wal:
                 return
             with self._writer.turn_to_write():
-                script = _pending_migrations(connection)
+                script = migrations.pending("sqlite", version := _version(connection))
                 try:
-                    connection.executescript(f"begin immediate; {script} commit; pragma journal_mode = wal")
+                    connection.executescript(f"begin immediate; {script}")
+                    _mend_data(connection, version)
+                    connection.commit()
+                    connection.execute("pragma journal_mode = wal").fetchall()
                 except sqlite3.OperationalError as error:
                     if error.sqlite_errorcode == sqlite3.SQLITE_ERROR:
                         raise migrations.name_clash(error) from None
@@ -129,11 +132,20 @@ class Sqlite:
             raise Unavailable(f"The database {self._name} cannot be used: {error}.") from error
 
 
-def _pending_migrations(connection: sqlite3.Connection) -> str:
+def _version(connection: sqlite3.Connection) -> int:
     version = 0
     if connection.execute("select 1 from sqlite_master where name = ?", [migrations.VERSION_TABLE]).fetchall():
         [(version,)] = connection.execute(f"select max(version) from {migrations.VERSION_TABLE}").fetchall()
-    return migrations.pending("sqlite", version)
+    return version
+
+
+def _mend_data(connection: sqlite3.Connection, version: int) -> None:
+    async def query(sql: str, *parameters: object) -> list[Any]:
+        return _query(connection, sql, parameters).fetchall()
+
+    # These queries never wait, so the work runs to its end in one step, with no event loop.
+    with suppress(StopIteration):
+        migrations.mend_data("sqlite", version, query).send(None)
 
 
 def _query(connection: sqlite3.Connection, sql: str, parameters: Sequence[object]) -> sqlite3.Cursor:

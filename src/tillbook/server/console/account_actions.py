@@ -145,6 +145,7 @@ async def _budget_form(visit: Visit) -> Form:
         Field("limit", "Limit in dollars", "money"),
         Field("window", "Window", "choice", choices=WINDOWS | {"lifetime": "Lifetime"}),
         Field("per", "Applies to", "choice", choices=each),
+        Field("model", "Model", hint="Such as gpt-4o, or openai/* for all of a provider's.", is_optional=True),
     ]
     return Form("New budget", await _standing(visit), fields, "Set budget", _access(visit.id()))
 
@@ -152,7 +153,7 @@ async def _budget_form(visit: Visit) -> Form:
 async def _set_budget(visit: Visit) -> Response:
     if visit.form.get("id", "").startswith(CUSTOMERS_OWN):
         raise InvalidRequest(f"Choose another name: the customer can delete a budget that begins with {CUSTOMERS_OWN}")
-    terms = {name: visit.form.get(name) for name in ("id", "window", "per")}
+    terms = {name: visit.form.get(name) for name in ("id", "window", "per", "model")}
     await visit.run(admin_commands.SetBudget, account=visit.id(), limit=optional_usd(visit, "limit", 0), **terms)
     return go_to(link(ACCOUNTS, visit.id(), "access", done="saved"))
 

@@ -34,6 +34,7 @@ KINDS: dict[str, str] = {
     ReviewKind.DISPUTE: "Dispute",
     ReviewKind.REFUND_FAILED: "Failed refund",
     ReviewKind.PAYOUT_FAILED: "Failed payout",
+    ReviewKind.MISSED_EARNINGS: "Missed earnings",
     ReviewKind.LARGE_CORRECTION: "Large correction",
     ReviewKind.PRICE_CHANGE: "Held price change",
 }

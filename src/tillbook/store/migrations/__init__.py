@@ -10,6 +10,7 @@ from itertools import groupby
 from typing import Literal
 
 from tillbook.errors import IncompatibleDatabase, TillbookError, Unavailable
+from tillbook.store.migrations.model_names import ModelNameUpgrade, Query
 
 Dialect = Literal["sqlite", "postgres"]
 
@@ -39,6 +40,12 @@ def pending(dialect: Dialect, version: int) -> str:
         script += "".join(f"{file.read_text('utf-8')}\n" for file in step)
         script += f"insert into {VERSION_TABLE} values ({number});\n"
     return script
+
+
+async def mend_data(dialect: Dialect, version: int, query: Query) -> None:
+    """Do what SQL alone cannot, after the pending script and in its transaction."""
+    if version == 1:
+        await ModelNameUpgrade(query, is_sqlite=dialect == "sqlite").mend()
 
 
 def name_clash(error: Exception) -> IncompatibleDatabase:
