@@ -1,12 +1,16 @@
 """Budgets that several processes spend at once."""
 
+import asyncio
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pytest
 
 from tests.processes import python, start_together
 from tests.support import eventually, run_sql
-from tillbook import Ledger
+from tillbook import BudgetExceeded, Ledger
+from tillbook.store import postgres
 
 PROCESSES, CALLERS, AMOUNT = 4, 4, 7
 
@@ -57,6 +61,30 @@ def test_four_processes_under_an_accounts_budgets_admit_exactly_what_fits(ledger
     assert max(row.amount for row in ledger.usage(by="user")) <= AMOUNT * 80
 
 
+def test_a_batch_that_admits_calls_under_the_services_budget_sees_those_that_commit_beside_it(url, ledger, monkeypatch):
+    """The first process has decided and not yet committed when the second asks for the same room."""
+    if not url.startswith("postgres"):
+        pytest.skip("SQLite has one writer at a time.")
+    ledger.set_budget("all", limit=100, window="lifetime")
+    has_decided, write = threading.Event(), postgres._write
+    is_waiting = "select count(*) from pg_stat_activity where wait_event_type = 'Lock' and datname = current_database()"
+
+    async def slow_write(*arguments):
+        if not has_decided.is_set():
+            has_decided.set()
+            await asyncio.to_thread(eventually, lambda: second.done() or run_sql(url, is_waiting) != [(0,)])
+        await write(*arguments)
+
+    with Ledger(url, background=False) as other, ThreadPoolExecutor(2) as threads:
+        other.balance("account-1")
+        monkeypatch.setattr(postgres, "_write", slow_write)
+        second = threads.submit(lambda: has_decided.wait() and other.reserve("account-1", amount=60))
+        assert ledger.reserve("account-0", amount=60).amount == 60
+        with pytest.raises(BudgetExceeded):
+            second.result()
+    assert used(ledger, "all") == 60
+
+
 def test_a_service_wide_budget_set_and_changed_under_load_counts_every_call_and_keeps_its_bound(ledger, url):
     def after_more_calls():
         count = "select count(distinct account), count(*) from holds"
@@ -76,6 +104,5 @@ def test_a_service_wide_budget_set_and_changed_under_load_counts_every_call_and_
         at_first = ledger.set_budget("all", limit=limit, window="lifetime")
         admitted = sum(int(racer.communicate(timeout=60)[0].split()[-1]) for racer in racers)
 
-    in_flight_elsewhere = (PROCESSES - 1) * CALLERS * AMOUNT
     assert used(ledger, "all") == admitted * AMOUNT
-    assert limit <= admitted * AMOUNT <= max(limit, at_first.spent + at_first.held) + in_flight_elsewhere
+    assert admitted * AMOUNT == max(limit, at_first.spent + at_first.held)

@@ -101,8 +101,6 @@ def first_needs(book: Book, batch: Sequence[Command[Any]]) -> Needs:
         yield Need.BUDGETS, (account, "")
         if book.world.has_service_budgets:
             yield Need.BUDGETS, (SERVICE, "")
-            if any(map(_asks_for_room, batch)):
-                yield Need.SERVICE_EXCESSES, (book.world.now,)
     if moves_money and book.world.has_locks:
         yield Need.LIVE_GRANTS, (account,)
     if book.account.recovery_debt and book.world.has_locks:
@@ -165,7 +163,9 @@ def budget_needs(book: Book, batch: Sequence[Command[Any]]) -> Needs:
 
 
 def tally_needs(book: Book, batch: Sequence[Command[Any]]) -> Needs:
-    """Once their budgets are."""
+    """Load what the budgets have counted. This needs the budgets to be loaded first."""
+    if book.world.has_service_budgets and any(map(_asks_for_room, batch)):
+        yield Need.SERVICE_EXCESSES, (book.world.now,)
     for call, at in _calls(book, batch):
         possible_gauges(book, call, at)
     for gauges in book.gauges.values():

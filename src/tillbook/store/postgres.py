@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import asyncpg
 
 from tillbook.errors import Unavailable
+from tillbook.rules.need import Need
 from tillbook.store import migrations
 from tillbook.store import postgres_sql as sql
 from tillbook.store.batch import Batch, Changes
@@ -168,6 +169,9 @@ async def _lock(connection: asyncpg.Connection, batch: Batch, wait: bool) -> boo
 
 async def _load(connection: asyncpg.Connection, batch: Batch) -> None:
     while needs := batch.needs():
+        if Need.SERVICE_EXCESSES in needs:
+            # The batch will admit calls. The lock is a statement of its own, so the load sees what it waited for.
+            await connection.execute(sql.LOCK_SERVICE_BUDGETS)
         order = tuple(need for need in LOOKUPS if need in needs)
         tables = [LOOKUPS[need].table for need in order]
         keys = [to_json(part) for need in order for part in zip(*needs[need], strict=True)]

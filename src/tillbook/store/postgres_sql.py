@@ -32,6 +32,12 @@ LOCK = {True: f"{READ_ACCOUNTS} for no key update", False: f"{READ_ACCOUNTS} for
 
 LOCK_EVERYTHING = "lock table accounts in exclusive mode"
 
+# Every account's new calls wait for this lock, so a process that stalls with it is cut off before they give up.
+LOCK_SERVICE_BUDGETS = """
+    set local lock_timeout = '4s'; set local idle_in_transaction_session_timeout = '3s';
+    select from budgets where account = '' and not alert_only order by id for no key update
+"""
+
 EXISTING = f"select array(select id from accounts where id = any($1::text[])), {SHARED_FACTS}"
 
 NOTE_BATCH = """
