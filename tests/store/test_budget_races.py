@@ -10,6 +10,7 @@ import pytest
 from tests.processes import python, start_together
 from tests.support import eventually, run_sql
 from tillbook import BudgetExceeded, Ledger
+from tillbook.ledger import budget_drafts
 from tillbook.store import postgres
 
 PROCESSES, CALLERS, AMOUNT = 4, 4, 7
@@ -85,7 +86,11 @@ def test_a_batch_that_admits_calls_under_the_services_budget_sees_those_that_com
     assert used(ledger, "all") == 60
 
 
-def test_a_service_wide_budget_set_and_changed_under_load_counts_every_call_and_keeps_its_bound(ledger, url):
+def test_a_service_wide_budget_set_and_changed_under_load_counts_every_call_and_is_exact(
+    ledger, url, monkeypatch
+):
+    monkeypatch.setattr(budget_drafts, "FEW_CALLS", 40)
+
     def after_more_calls():
         count = "select count(distinct account), count(*) from holds"
         [(_, before)] = run_sql(url, count)

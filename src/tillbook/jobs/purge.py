@@ -26,6 +26,7 @@ _DELETE_MESSAGES = f"""
         limit {_ROWS_PER_COMMIT})
 """
 _DELETE_TALLIES = "delete from tallies where not exists (select 1 from budgets where series = tallies.series)"
+_DELETE_DRAFTS = "delete from budgets where draft is not null and series < $1"
 
 
 async def purge(database: Database, now: datetime) -> None:
@@ -37,6 +38,8 @@ async def purge(database: Database, now: datetime) -> None:
     while await database.execute(_DELETE_MESSAGES, cutoff, now - UNWANTED_AFTER) == _ROWS_PER_COMMIT:
         pass
     await database.execute(_DELETE_TALLIES)
+    # A process that died while it set a budget has left its draft. The next purge deletes the tallies.
+    await database.execute(_DELETE_DRAFTS, f"bud_{id_stem(now - timedelta(days=1))}")
     await database.execute("delete from runs where started_at < $1", cutoff)
     await database.execute("delete from sign_ins where expires_at < $1", now)
     await database.tidy()

@@ -14,6 +14,7 @@ from tillbook.jobs.expiry import catch_up_accounts
 from tillbook.jobs.schedule import Job, Schedule
 from tillbook.ledger.arguments import Requested
 from tillbook.ledger.backend import Backend, Placed, no_call
+from tillbook.ledger.budget_drafts import count_ahead
 from tillbook.ledger.keyring import Keyring, hash_of, new_secret
 from tillbook.ledger.leases.recalling import Recaller
 from tillbook.ledger.payment_desk import DeskCommand, PaymentDesk
@@ -159,6 +160,8 @@ class Embedded(Backend):
             secret = new_secret("tbk" if operation.account else "tbt")
             key = await self._engine.submit(replace(operation, secret_hash=hash_of(secret)))
             return key if key.replayed else replace(key, secret=secret)
+        if isinstance(operation, admin.SetBudget):
+            await count_ahead(self.database, self._engine, operation, self.now())
         result = await self._engine.submit(operation)
         match operation:
             case admin.RevokeKey():

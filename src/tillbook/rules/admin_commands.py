@@ -47,6 +47,10 @@ class SetBudget(Command[Budget], kw_only=True, tag="set_budget"):
             raise InvalidRequest(f"A budget is for each {self.per} or for one, not both.", field="per")
 
 
+class DraftBudget(SetBudget, kw_only=True, tag="draft_budget"):
+    """Start to count calls for a budget that is about to be set."""
+
+
 class DeleteBudget(CommandById[Budget], kw_only=True, tag="delete_budget"):
     """Delete a budget."""
 

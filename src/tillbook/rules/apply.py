@@ -84,6 +84,7 @@ RULES: dict[type[Command[Any]], Callable[[Book, Any], Any]] = {
     bill_commands.NoteProviderTrouble: notices.note_provider_trouble,
     bill_commands.Alert: notices.alert,
     admin_commands.SetBudget: budgets.set_budget,
+    admin_commands.DraftBudget: budgets.draft_budget,
     admin_commands.DeleteBudget: budgets.delete_budget,
     admin_commands.CreateKey: keys.create_key,
     admin_commands.CreateToken: keys.create_token,

@@ -60,6 +60,8 @@ class StoredBudget(BudgetTerms, frozen=True, kw_only=True):
     series: str
     """Names its tallies. It changes when the budget starts to count other calls."""
     counts_from: datetime
+    draft: Literal["counting", "counted"] | None = None
+    """Set on a budget that only counts, for one that is about to be set. `ledger/budget_drafts.py` says why."""
 
     def covers(self, labels: Mapping[str, str | None]) -> bool:
         """Whether it counts calls with this user, key and run."""

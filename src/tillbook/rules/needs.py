@@ -16,6 +16,7 @@ from tillbook.rules import (
 from tillbook.rules.billing import correction_key
 from tillbook.rules.book import Book, World
 from tillbook.rules.budget_records import Labels, scopes_of
+from tillbook.rules.budgets import draft_id
 from tillbook.rules.call_records import HoldState, charge_id_of, hold_id_of
 from tillbook.rules.commands import Command
 from tillbook.rules.credit_records import DEBT
@@ -88,8 +89,10 @@ def first_needs(book: Book, batch: Sequence[Command[Any]]) -> Needs:
                 yield Need.KEY, (account, command.id)
             case admin_commands.SetBudget() | admin_commands.DeleteBudget():
                 yield Need.BUDGET, (command.id,)
-                if isinstance(command, admin_commands.SetBudget) and command.key:
-                    yield Need.KEY, (account, command.key)
+                if isinstance(command, admin_commands.SetBudget):
+                    yield Need.BUDGET, (draft_id(command),)
+                    if command.key:
+                        yield Need.KEY, (account, command.key)
             case _:
                 yield from payment_needs.of_command(book, command)
                 yield from bill_needs.of_command(command)

@@ -99,7 +99,7 @@ def figures_of(gauge: Gauge, tally: Tally, now: datetime) -> dict[str, object]:
 
 def replaces(named: StoredBudget, each: StoredBudget) -> bool:
     """A budget for one user, key or run takes the place of the one for each, if they count the same calls."""
-    if each.per is None or named.per or named.is_customers or getattr(named, each.per) is None:
+    if each.per is None or named.per or named.is_customers or named.draft or getattr(named, each.per) is None:
         return False
     same = {"account", "window", "feature", "model", "user", "key", "run"} - {each.per}
     return all(getattr(named, name) == getattr(each, name) for name in same)

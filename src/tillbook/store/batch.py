@@ -64,7 +64,7 @@ class Batch:
         self.locks_everything = self.budget_owner == SERVICE
         """A budget for the whole service changes between other batches, so that no call escapes its count."""
         self.shares_counters = False
-        """It found a budget for the whole service, or volume tiers. All accounts count in those, under no lock."""
+        """It found a budget for the whole service, or volume tiers. All accounts count in those."""
         self._is_beside = beside
         self._stages = [needs.first_needs, needs.further_needs, *_BUDGET_STAGES]
 

@@ -3,11 +3,20 @@
 These conditions say what `rules/tallies.py` says, and the audit fails if the two ever differ.
 """
 
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
 from tillbook.rules.budget_records import StoredBudget, period_of
 from tillbook.rules.records import id_stem
 
 Statement = tuple[str, tuple[object, ...]]
 
+IS_COUNTED = "coalesce(draft, '') <> 'counting'"
+"""True of a budget whose tallies are complete."""
+
+_TALLY = "series, period, subject, shard, spent, held, leased, notified, refused_at"
+_EARLIER_CALLS_SHARD = -1
 _LABELS = '"user", key_id, run, feature, model, byok'
 
 SUBJECT = """case b.per when 'user' then c."user" when 'key' then c.key_id when 'run' then c.run else '' end"""
@@ -44,17 +53,60 @@ def counted_calls(charges: str = "true", holds: str = "true") -> str:
     """
 
 
+def call_after(count: int, account: str, run: str | None, start: datetime) -> Statement:
+    """Find a row if a budget that counts from `start` would have to look through more than this many charges."""
+    charges, _, parameters = _narrowed(account, run, start)
+    return f"select 1 from charges where {charges} order by id limit 1 offset {count}", parameters
+
+
 def count_earlier_calls(budget: StoredBudget) -> Statement:
-    """No charge's id is older than the time at which it counts, so the ids bound the search."""
-    narrowed = {name: value for name in ("account", "run") if (value := getattr(budget, name))}
-    owned = " and ".join(f"{name} = ${number}" for number, name in enumerate(narrowed, 4)) or "true"
+    calls, parameters = _earlier_calls(budget)
     sql = f"""
-        insert into tallies (series, period, subject, shard, spent, held, notified, refused_at, leased)
-        select b.series, cast($2 as bigint), {SUBJECT}, 0, sum(spent), sum(held), 0, 0, sum(leased)
-        from budgets as b cross join ({counted_calls(f"id >= $3 and {owned}", owned)}) as c
-        where b.id = $1 and {COUNTS_IT} group by 1, 3
+        insert into tallies ({_TALLY})
+        select series, {period_of(budget.counts_from)}, subject, 0, sum(spent), sum(held), sum(leased), 0, 0
+        from ({calls}) as calls group by series, subject
     """
-    return sql, (budget.id, period_of(budget.counts_from), f"chg_{id_stem(budget.counts_from)}", *narrowed.values())
+    return sql, parameters
+
+
+def missing_from(draft: StoredBudget) -> Statement:
+    """Find what a draft's tallies lack, as rows of (subject, spent, held, leased)."""
+    calls, parameters = _earlier_calls(draft)
+    sql = f"""
+        select subject, sum(spent), sum(held), sum(leased) from (
+            {calls}
+            union all select series, subject, -spent, -held, -leased from budgets join tallies using (series)
+            where series = ${len(parameters)} and shard <> {_EARLIER_CALLS_SHARD}
+        ) as both_sides group by subject
+    """
+    return sql, parameters
+
+
+def add_missing(series: str, period: int, rows: Sequence[tuple[Any, ...]]) -> Statement:
+    """The rows have a shard of their own, so storing them twice changes nothing."""
+    values = ", ".join(
+        f"($1, {period}, ${number}, {_EARLIER_CALLS_SHARD}, {spent}, {held}, {leased}, 0, 0)"
+        for number, (_, spent, held, leased) in enumerate(rows, 2)
+    )
+    return f"insert into tallies ({_TALLY}) values {values} on conflict do nothing", (series, *(row[0] for row in rows))
+
+
+def _earlier_calls(budget: StoredBudget) -> Statement:
+    """The last parameter is the series."""
+    charges, holds, parameters = _narrowed(budget.account, budget.run, budget.counts_from)
+    sql = f"""
+        select b.series, {SUBJECT} as subject, spent, held, leased
+        from budgets as b cross join ({counted_calls(charges, holds)}) as c
+        where b.series = ${len(parameters) + 1} and {COUNTS_IT}
+    """
+    return sql, (*parameters, budget.series)
+
+
+def _narrowed(account: str, run: str | None, start: datetime) -> tuple[str, str, tuple[object, ...]]:
+    """Conditions on charges and on holds. No charge's id is older than the time at which it counts."""
+    given = {name: value for name, value in (("account", account), ("run", run)) if value}
+    owned = " and ".join(f"{name} = ${number}" for number, name in enumerate(given, 2)) or "true"
+    return f"id >= $1 and {owned}", owned, (f"chg_{id_stem(start)}", *given.values())
 
 
 def delete(budget: StoredBudget) -> Statement:
@@ -65,7 +117,8 @@ def delete(budget: StoredBudget) -> Statement:
 _BY_SCOPE = " union all ".join(
     f"""select b.account, b.id, {SUBJECT} as subject, -spent as spent, -held as held, -leased as leased
         from ({counted_calls()}) as c cross join budgets as b
-        where exists (select 1 from budgets) and b.account = {account} and b.scope = {scope} and {COUNTS_IT}"""
+        where exists (select 1 from budgets) and b.account = {account} and b.scope = {scope}
+            and {IS_COUNTED} and {COUNTS_IT}"""
     for account, scope in (
         ("''", "''"),
         ("c.account", "''"),
@@ -79,6 +132,7 @@ WRONG_TALLIES = f"""
     select nullif(account, ''), id, sum(spent), sum(held), sum(leased) from (
         {_BY_SCOPE}
         union all select account, id, subject, spent, held, leased from tallies join budgets using (series)
+        where {IS_COUNTED}
     ) as both_sides
     group by account, id, subject having sum(spent) <> 0 or sum(held) <> 0 or sum(leased) <> 0
 """

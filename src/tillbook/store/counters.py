@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from tillbook.store.audit_sql import differences
-from tillbook.store.budget_sql import COUNTS_IT, SUBJECT, counted_calls
+from tillbook.store.budget_sql import COUNTS_IT, IS_COUNTED, SUBJECT, counted_calls
 
 
 class Counter(NamedTuple):
@@ -106,13 +106,15 @@ def tally_parts(chosen: str, of_service: bool, is_sqlite: bool) -> str:
         f"""select b.account, b.id, b.series, {SUBJECT}, b."window", b.timezone, {quarter}, cast(null as bigint),
                 sum(spent), sum(held), sum(leased)
             from ({counted_calls(mine, mine)}) as c cross join budgets as b
-            where exists (select 1 from budgets) and b.account = {owner} and b.scope = {scope} and {COUNTS_IT}
+            where exists (select 1 from budgets) and b.account = {owner} and b.scope = {scope}
+                and {IS_COUNTED} and {COUNTS_IT}
             group by 1, 2, 3, 4, 5, 6, 7"""
         for scope in scopes
     )
     return f"""
         {counted} union all
         select account, id, series, subject, "window", timezone, null, period, spent, held, leased
-        from budgets join tallies using (series) where account {chosen} and account {"=" if of_service else "<>"} ''
+        from budgets join tallies using (series)
+        where {IS_COUNTED} and account {chosen} and account {"=" if of_service else "<>"} ''
         order by 3, 4
     """

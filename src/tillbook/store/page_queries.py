@@ -129,7 +129,7 @@ class PageQueries(PaymentQueries, JournalQueries):
 
     async def has_labelled_budgets(self, account: str) -> bool:
         """Whether the operator set one that counts calls by their key or their labels."""
-        is_labelled = 'coalesce("user", key, run, feature, per) is not null'
+        is_labelled = 'draft is null and coalesce("user", key, run, feature, per) is not null'
         clause = f"where account = $1 and {is_labelled} and substr(id, 1, {len(CUSTOMERS_OWN)}) <> $2 limit 1"
         return bool(await self._select(tables.BUDGETS, clause, account, CUSTOMERS_OWN))
 

@@ -147,7 +147,7 @@ def _begin(seat: Seat, wait: bool) -> str:
 
 async def _lock(connection: asyncpg.Connection, batch: Batch, wait: bool) -> bool:
     """Whether any of the batch's accounts can be worked on."""
-    # Counting a new budget's earlier calls can take long, so it is left to a side connection.
+    # A new budget counts earlier calls, and may wait to lock everything, so it is left to a side connection.
     sidelined = set() if wait or batch.budget_owner is None else {batch.budget_owner}
     wanted = [id for id in batch.accounts if id not in sidelined]
     try:

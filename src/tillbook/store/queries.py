@@ -120,10 +120,11 @@ class Queries:
         return await self._owned(tables.KEYS, account, after, limit)
 
     async def budgets(self, account: str, after: str, limit: int) -> list[StoredBudget]:
-        return await self._owned(tables.BUDGETS, account, after, limit)
+        clause = "where account = $1 and id > $2 and draft is null order by id limit $3"
+        return await self._select(tables.BUDGETS, clause, account, after, limit)
 
     async def budgets_in(self, account: str, scope: str) -> list[StoredBudget]:
-        return await self._select(tables.BUDGETS, "where account = $1 and scope = $2", account, scope)
+        return await self._select(tables.BUDGETS, "where account = $1 and scope = $2 and draft is null", account, scope)
 
     async def reviews(self, resolved_too: bool, after: str, limit: int, kind: ReviewKind | None = None) -> list[Review]:
         condition = ("true" if resolved_too else "resolution is null") + (f" and kind = '{kind}'" if kind else "")
