@@ -168,7 +168,7 @@ def test_two_rebuilds_beside_traffic_lose_and_double_nothing(funded, url):
             for shard in (98, 99):
                 run_sql(url, "update accounts set held = held + 11")
                 run_sql(url, f"update grants set remaining = remaining - 13 where account = (select id {acme})")
-                run_sql(url, f"insert into tallies select series, 0, '', {shard}, 17, 0, 0, 0 from budgets")
+                run_sql(url, f"insert into tallies select series, 0, '', {shard}, 17, 0, 0, 0, 0 from budgets")
                 changes = [change for found, _ in pool.map(rebuilt, [url, url]) for change in found]
                 assert sorted(c.after - c.before for c in changes) == [-17, -17, -11, 13]
         finally:
