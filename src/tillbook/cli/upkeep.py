@@ -1,6 +1,7 @@
-"""Commands that work on the database itself: backup, copy and rebuild."""
+"""Commands that work on the database itself: backup, copy, rebuild and trust-clock."""
 
 import asyncio
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated
 
@@ -11,7 +12,7 @@ from tillbook.cli.output import print_json, print_result, print_table, verdict
 from tillbook.cli.progress import progress_bar
 from tillbook.errors import InvalidRequest
 from tillbook.store.audit import Audit
-from tillbook.store.database import sqlite_path
+from tillbook.store.database import database_at, sqlite_path
 
 app = typer.Typer()
 
@@ -92,6 +93,24 @@ def rebuild(
     else:
         print("No counter needs rebuilding.")
     _end_with(audit, as_json)
+
+
+@app.command()
+def trust_clock(context: typer.Context, as_json: Json = False) -> None:
+    """Tell a ledger that doubts its clock that the clock is right. Whatever is due by that clock then expires."""
+    from tillbook.store.clock import trust_the_clock
+
+    async def trust(url: str) -> datetime:
+        database = database_at(url)
+        try:
+            await database.migrate()
+            return await trust_the_clock(database)
+        finally:
+            await database.close()
+
+    with refusals_reported(as_json):
+        now = asyncio.run(trust(_database(context)))
+    print_result({"time": now}, as_json, f"The ledger follows its clock, which says {now:%F %T} UTC.")
 
 
 def _database(context: typer.Context) -> str:

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
-from datetime import datetime
 from functools import partial
 from typing import NamedTuple
 
@@ -12,6 +11,7 @@ from tillbook.errors import TillbookError
 from tillbook.jobs import errands, rates
 from tillbook.jobs.bookkeeper import Bookkeeper
 from tillbook.jobs.cashier import Cashier
+from tillbook.jobs.clock_watch import ClockWatch
 from tillbook.jobs.deliveries import Deliveries, Destination
 from tillbook.jobs.expiry import catch_up_accounts
 from tillbook.jobs.late_earnings import accrue_repaid_calls
@@ -20,6 +20,7 @@ from tillbook.jobs.refills import start_refills
 from tillbook.jobs.stored_settles import StoredSettles
 from tillbook.rails.registry import Rails
 from tillbook.rules.errands import destination, row_id
+from tillbook.store.clock import Clock
 from tillbook.store.database import Database
 from tillbook.store.engine import Engine
 from tillbook.store.outbox import Outbox
@@ -50,26 +51,26 @@ class Job(NamedTuple):
 
 
 class Schedule:
-    def __init__(
-        self, database: Database, engine: Engine, clock: Callable[[], datetime], config: Config, rails: Rails
-    ) -> None:
+    def __init__(self, database: Database, engine: Engine, clock: Clock, config: Config, rails: Rails) -> None:
         outbox, listeners = Outbox(database), _destinations(config)
         self.settles = StoredSettles(engine, outbox, clock)
         self.cashier = cashier = Cashier(rails, database, engine, clock)
         self._deliveries = deliveries = Deliveries(engine, outbox, clock)
         self._rails = {to.name: to for to in errands.destinations(cashier)}
 
+        watch = ClockWatch(clock, engine)
         upkeep = [
+            Job("Checking the clock", 5, watch.check),
             Job("Booking stored settles", 0.25, self.settles.start_due),
-            Job("Expiry", 1, lambda: catch_up_accounts(engine, cashier.queries, clock())),
+            Job("Expiry", 1, lambda: catch_up_accounts(engine, cashier.queries, clock.sure_until() or clock())),
             Job("Earnings on repaid debt", 60, partial(accrue_repaid_calls, engine, cashier.queries)),
-            Job("The inbox", 10, cashier.inbox.sweep),
+            Job("The inbox", 10, watch.when_sure(cashier.inbox.sweep)),
             Job("Closing mended review items", 10, cashier.reviews.sweep),
             Job("Reminding of unpriced usage", 3600, cashier.reviews.remind),
-            Job("Purging", 3600, lambda: purge(database, clock())),
+            Job("Purging", 3600, watch.when_sure(lambda: purge(database, clock()))),
         ]
         if any(rail.saves_cards for rail in rails.incoming.values()):
-            upkeep.append(Job("Refills", 0.5, partial(start_refills, cashier)))
+            upkeep.append(Job("Refills", 0.5, watch.when_sure(partial(start_refills, cashier))))
         downloads = []
         if source := config.rates:
             downloads.append(Job("Updating rates", 3600, lambda: rates.update(database, source, clock())))
@@ -88,6 +89,7 @@ class Schedule:
             [Job(f"Delivery to {to.name}", 0.5, partial(deliveries.deliver, to)) for to in destinations]
             for destinations in (self._rails.values(), listeners)
         )
+        to_rails = [job._replace(work=watch.when_sure(job.work)) for job in to_rails]
         self._stages = [*([job] for job in upkeep + books), to_rails, routing, to_listeners, downloads]
         self.jobs = [job for stage in self._stages for job in stage]
 

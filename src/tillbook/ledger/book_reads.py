@@ -174,6 +174,7 @@ class GetStatement(Lengthy[Statement], kw_only=True, tag="statement"):
             )
         if since < EPOCH - timedelta(days=1) or until >= _FOREVER:
             raise InvalidRequest("A period must be within the years 1970 to 9998.", field="until")
+        await ledger.clock.close_period(until)
         return await accounting.statement(ledger.database, self.account, zone.key, since, until)
 
     def _days(self, today: date) -> tuple[date, date]:

@@ -30,6 +30,7 @@ from tillbook.rules.commands import CatchUp, Command, Operation, Result
 from tillbook.rules.earning_records import Listing
 from tillbook.rules.key_records import Key
 from tillbook.store import price_books
+from tillbook.store.clock import Clock
 from tillbook.store.database import database_at
 from tillbook.store.engine import Engine
 from tillbook.store.forks import abandon
@@ -58,12 +59,16 @@ class Embedded(Backend):
         self.config = config
         self.rails = Rails(config)
         self.database = database_at(url)
+        self.clock = Clock(self.database, super().now if clock else None)
         self.queries = PaymentQueries(self.database)
         self._settings = config.pricing.settings() if config.pricing else None
         self._prices: PriceBook | None = None
         self._is_prepared = False
         self._running: tuple[Engine, Schedule, Keyring] | None = None
         super().__init__(clock, background, spool, config.leases)
+
+    def now(self) -> datetime:
+        return self.clock()
 
     async def authenticate(self, secret: str) -> Key:
         """The key or token that a secret belongs to, as of half a second ago."""
@@ -88,7 +93,7 @@ class Embedded(Backend):
 
     async def catch_up_all(self) -> bool:
         """Whether anything was due."""
-        return await catch_up_accounts(self._engine, self.queries, self.now())
+        return await catch_up_accounts(self._engine, self.queries, self.clock.sure_until() or self.now())
 
     @for_calls
     async def prices(self) -> PriceBook:
@@ -107,17 +112,18 @@ class Embedded(Backend):
     async def _connect(self) -> list[Job]:
         if not self._is_prepared:
             try:
-                now = self.now()
+                self.now()  # A given clock that is unusable is refused before any file is made.
                 await self.database.migrate()
+                await self.clock.read()
                 self._prices = await price_books.bring_up_to_date(
-                    self.database, now, catalog.installed, corrections.attached, self._settings
+                    self.database, self.now(), catalog.installed, corrections.attached, self._settings
                 )
             except BaseException:
                 await self.database.close()
                 raise
             self._is_prepared = True
-        self._engine = Engine(self.database, self.now)
-        self._schedule = Schedule(self.database, self._engine, self.now, self.config, self.rails)
+        self._engine = Engine(self.database, self.clock)
+        self._schedule = Schedule(self.database, self._engine, self.clock, self.config, self.rails)
         self.cashier, self._desk = self._schedule.cashier, PaymentDesk(self._schedule)
         self.bookkeeper = self._schedule.bookkeeper
         self._recaller = Recaller(self.database, self._engine, self.now)
@@ -140,6 +146,7 @@ class Embedded(Backend):
 
     async def _perform(self, operation: Operation[Any]) -> Any:
         if isinstance(operation, Read):
+            await self.clock.check()
             return await operation.answer(self)
         assert isinstance(operation, Command)
         if isinstance(operation, commands.NewCall):

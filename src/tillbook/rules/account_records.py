@@ -136,7 +136,7 @@ class AccountState(Struct, kw_only=True):
     repaid: int = 0
     recovery_debt: int = 0
     booked_at: datetime | None = None
-    """When the latest entry was booked. No later entry is booked before it."""
+    """No new entry is booked before this, which is the time of the latest entry that had a trusted clock."""
     refill_due_at: datetime | None = None
     due_at: datetime | None = None
     """No hold, grant or allowance runs out before this."""

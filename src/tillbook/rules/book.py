@@ -91,7 +91,8 @@ class World:
     """What all books of a batch share: the time, new ids, prices, rates, listings, idempotency keys and budgets."""
 
     def __init__(self, now: datetime, entropy: str, prices: Mapping[int, PriceBook], current: int) -> None:
-        self.now = now
+        self.now = self.sure_until = now
+        """Nothing expires or matures after `sure_until`, which is before now while the clock may be wrong."""
         self.price_books = prices
         self.current_price_book = current
         self.has_locks = True
@@ -189,7 +190,7 @@ class Book:
 
     @property
     def is_due(self) -> bool:
-        return self.world.has_locks and self.account.is_due(self.world.now)
+        return self.world.has_locks and self.account.is_due(self.world.sure_until)
 
     def hold(self, id: str) -> Hold:
         if id not in self.holds:

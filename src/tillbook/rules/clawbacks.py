@@ -8,7 +8,7 @@ from tillbook.money.amounts import format_usd
 from tillbook.rules import recovery
 from tillbook.rules.book import Book
 from tillbook.rules.commands import Command
-from tillbook.rules.credit import change, expiry, live_grants, reissue_expired, restore
+from tillbook.rules.credit import change, has_expired, live_grants, reissue_expired, restore
 from tillbook.rules.earnings import charge_back
 from tillbook.rules.events import announce
 from tillbook.rules.facts import Disputed, Refunded
@@ -112,7 +112,7 @@ def _take(book: Book, payment: Payment, amount: int) -> None:
     """From the payment's own credit and what stands in for it, then from other purchased credit. The rest is owed."""
     reissued = [grant for grant in live_grants(book) if grant.origin == payment.grant]
     others = (g for g in live_grants(book) if g.kind == "purchased" and g.number != payment.grant)
-    for grant in (book.grants[payment.grant], *reissued, *(grant for grant in others if book.moment < expiry(grant))):
+    for grant in (book.grants[payment.grant], *reissued, *(g for g in others if not has_expired(book, g, book.moment))):
         if part := min(amount, grant.remaining):
             change(book, grant, -part)
             payment = recovery.taking(payment, grant.origin or grant.number, part)

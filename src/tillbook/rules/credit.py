@@ -25,6 +25,10 @@ def expiry(grant: Grant) -> datetime:
     return grant.expires_at or NEVER
 
 
+def has_expired(book: Book, grant: Grant, at: datetime) -> bool:
+    return expiry(grant) <= min(at, book.world.sure_until)
+
+
 def draw_order(grant: Grant) -> tuple[int, datetime, int]:
     return grant.draw_order, expiry(grant), grant.number
 
@@ -48,7 +52,7 @@ def draw(book: Book, amount: int, placed_at: datetime) -> list[Draw]:
     """Take from the grants that had not expired when the hold was placed, and borrow the rest."""
     draws = []
     for grant in live_grants(book):
-        if amount and placed_at < expiry(grant):
+        if amount and not has_expired(book, grant, placed_at):
             taken = min(amount, grant.remaining)
             change(book, grant, -taken)
             draws.append(Draw(grant.number, taken))
@@ -102,7 +106,7 @@ def reissue_expired(book: Book, entry: Entry) -> None:
     """Move what an entry gave back to expired grants into new promotional credit, which the customer can use."""
     by_origin: defaultdict[int | None, list[Draw]] = defaultdict(list)
     for number, amount in entry.moves:
-        if number > 0 and amount > 0 and expiry(grant := book.grants[number]) <= book.moment:
+        if number > 0 and amount > 0 and has_expired(book, grant := book.grants[number], book.moment):
             by_origin[number if grant.kind == "purchased" else grant.origin].append(Draw(number, amount))
     for origin, parts in by_origin.items():
         for part in parts:
@@ -127,7 +131,7 @@ def change(book: Book, grant: Grant, amount: int) -> None:
 
 def _pay_in(book: Book, grant: Grant, amount: int) -> None:
     """Credit repays debt first, unless its grant has expired: then `reissue_expired` moves it on."""
-    if book.moment < expiry(grant):
+    if not has_expired(book, grant, book.moment):
         book.due_by(grant.expires_at)
         if book.account.recovery_debt and grant.kind == "purchased":
             amount -= recovery.repay(book, grant.number, amount)

@@ -12,13 +12,12 @@ from tillbook.rules.need import Need
 
 def catch_up(book: Book) -> None:
     """Expire holds and grants and renew the allowance, in the order in which they fell due."""
-    now = book.world.now
     holds = [hold for hold in book.holds.after(Need.OPEN_HOLDS) if hold.can_expire]
     holds.sort(key=lambda hold: (hold.expires_at, hold.id), reverse=True)
     while True:
         hold_due, credit_due = holds[-1].expires_at if holds else NEVER, _credit_due(book)
         book.moment = min(hold_due, credit_due)
-        if book.moment > now:
+        if book.moment > book.world.sure_until:
             break
         if hold_due < credit_due:
             expire(book, holds.pop())
@@ -28,7 +27,7 @@ def catch_up(book: Book) -> None:
                 renew(book, allowance)
         lapse(book)
     book.account.due_at = None if book.moment == NEVER else book.moment
-    book.moment = now
+    book.moment = book.world.now
 
 
 def _credit_due(book: Book) -> datetime:

@@ -40,7 +40,7 @@ def post(
         house=house,
         moves=tuple(book.moves.items()),
         occurred_at=occurred_at or book.moment,
-        booked_at=book.world.now,
+        booked_at=_booking_time(book),
         **details,
     )
     book.moves.clear()
@@ -59,6 +59,13 @@ def transfer(book: Book, source: str, target: str, amount: int, about: str, at: 
                 target=target,
                 amount=amount,
                 occurred_at=at or book.moment,
-                booked_at=book.world.now,
+                booked_at=_booking_time(book),
             )
         )
+
+
+def _booking_time(book: Book) -> datetime:
+    """No entry is booked before the account's last one, unless that one's time was in doubt."""
+    account, world = book.account, book.world
+    account.booked_at = max(account.booked_at or world.sure_until, world.sure_until)
+    return max(account.booked_at, world.now)

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from tillbook.rules.book import Book
 from tillbook.rules.call_records import Hold, HoldState
-from tillbook.rules.credit import change, expiry, live_grants, new_grant
+from tillbook.rules.credit import change, expiry, has_expired, live_grants, new_grant
 from tillbook.rules.credit_records import Grant
 from tillbook.rules.journal import post
 from tillbook.rules.journal_records import EntryKind, House
@@ -34,7 +34,7 @@ def track_hold(book: Book, hold: Hold, amount: int) -> None:
 
 def lapse(book: Book) -> None:
     while book.account.waiting:
-        expired = [grant for grant in live_grants(book) if grant.awaited or expiry(grant) <= book.moment]
+        expired = [grant for grant in live_grants(book) if grant.awaited or has_expired(book, grant, book.moment)]
         spare = _not_needed(book, expired)
         grant = next((grant for grant in expired if spare[grant.number]), None)
         if grant is None:

@@ -25,6 +25,8 @@ EventType = Literal[
     "provider.refusing",
     "audit.failed",
     "run.failed",
+    "clock.wrong",
+    "disk.full",
 ]
 
 SETTLES = "settles"

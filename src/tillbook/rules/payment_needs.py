@@ -38,7 +38,7 @@ def of_command(book: Book, command: Command[Any]) -> Needs:
         case earning_commands.EndListing():
             yield Need.LISTING, (command.id,)
         case earning_commands.PayOut():
-            yield Need.MATURE_EARNINGS, (account, book.world.now)
+            yield Need.MATURE_EARNINGS, (account, book.world.sure_until)
             if command.reference:
                 yield Need.MANUAL_PAYOUT, (account, command.reference)
         case earning_commands.CancelPayout():

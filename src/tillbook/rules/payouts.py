@@ -118,7 +118,7 @@ def restate(book: Book, payout: Payout) -> Payout:
 
 
 def _amount(book: Book, command: PayOut) -> int:
-    owner, now = book.account.id, book.world.now
+    owner, now = book.account.id, book.world.sure_until
     stored = sum(mature.amount for mature in book.mature_earnings.after(Need.MATURE_EARNINGS, now))
     available = stored + sum(a.amount for a in book.accruals.values() if a.owner == owner and a.matures_at <= now)
     unit = 1 if command.method == "credit" else cents(1)

@@ -48,12 +48,13 @@ class Batch:
         *,
         takes_locks: bool = True,
         beside: bool = False,
+        sure_until: Callable[[], datetime | None] = lambda: None,
     ) -> None:
         """One that runs `beside` another batch does nothing if the two would share counters."""
         self.results: list[Any] = [BUSY] * len(commands)
         self.takes_locks = takes_locks
         self._commands = commands
-        self._clock = clock
+        self._clock, self._sure_until = clock, sure_until
         self._cache = cache
         self._prices: dict[int, PriceBook] = {}
         self._by_account: dict[str, list[Command[Any]]] = defaultdict(list)
@@ -75,6 +76,7 @@ class Batch:
         self._world = world = World(self._clock(), secrets.token_hex(5), self._prices, price_book)
         world.has_locks, world.has_service_budgets = self.takes_locks, has_service_budgets
         world.has_listed_models = has_listed_models
+        world.sure_until = min(world.now, self._sure_until() or world.now)
         self._books = {account.id: Book(world, account) for account in locked}
         for id in self.accounts:
             if id not in self._books and id not in busy:

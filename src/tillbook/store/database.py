@@ -1,6 +1,7 @@
 """What the engine and the read queries ask of a database, and which database a URL means."""
 
 from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -56,6 +57,9 @@ class Database(Protocol):
         self, queries: Sequence[str], *parameters: object, progress: Progress | None = None
     ) -> list[list[tuple[Any, ...]]]:
         """Run long queries on one consistent view, in a lane that neither calls nor pages use."""
+
+    async def time(self) -> datetime | None:
+        """The time on the database's own clock, if it has one."""
 
     async def tidy(self) -> None:
         """The database's own occasional housekeeping."""

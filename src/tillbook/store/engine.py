@@ -3,8 +3,7 @@
 import asyncio
 import logging
 from collections import deque
-from collections.abc import Callable, Coroutine
-from datetime import datetime
+from collections.abc import Coroutine
 from typing import Any, NamedTuple
 
 from tillbook.errors import InvalidRequest, TillbookError, Unavailable
@@ -12,6 +11,7 @@ from tillbook.pricing.book import PriceBook
 from tillbook.rules import commands, lease_commands
 from tillbook.rules.commands import Command, Result
 from tillbook.store.batch import BUSY, ENDS_A_BATCH, Batch
+from tillbook.store.clock import Clock
 from tillbook.store.database import PATIENCE, Clash, Database, Rejected, Retry
 
 MAX_BATCH = 500
@@ -44,7 +44,7 @@ class Waiting(NamedTuple):
 
 
 class Engine:
-    def __init__(self, database: Database, clock: Callable[[], datetime], *, takes_locks: bool = True) -> None:
+    def __init__(self, database: Database, clock: Clock, *, takes_locks: bool = True) -> None:
         self._without_locks = Engine(database, clock, takes_locks=False) if takes_locks else None
         """It puts settles into the outbox."""
         self.loop = asyncio.get_running_loop()
@@ -190,8 +190,11 @@ class Engine:
     async def _transact(self, commands: list[Command[Any]], wait: bool, beside: bool) -> list[Any]:
         delays = iter(RETRY_DELAYS)
         takes_locks = self._without_locks is not None
+        await (clock := self._clock).check(mark=True)
         while True:
-            batch = Batch(commands, self._clock, self._price_books, takes_locks=takes_locks, beside=beside)
+            batch = Batch(
+                commands, clock, self._price_books, takes_locks=takes_locks, beside=beside, sure_until=clock.sure_until
+            )
             try:
                 await self._database.transact(batch, wait=wait)
                 self._may_split = not batch.shares_counters

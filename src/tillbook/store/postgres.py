@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from datetime import datetime
 from decimal import Decimal
 from functools import partial
 from itertools import count
@@ -111,6 +112,10 @@ class Postgres:
                 return [await connection.fetch(query, *parameters) for query in counted(queries, progress)]
 
         return [await in_slices(whole, rows) for rows in await self._run(self._long_queries, read, None)]
+
+    async def time(self) -> datetime:
+        now: datetime = (await self.rows("select clock_timestamp()"))[0][0]
+        return now
 
     async def tidy(self) -> None:
         await self.execute("delete from writers where used_at < now() - interval '1 day'")

@@ -97,6 +97,9 @@ class Sqlite:
 
         return await self._run(self._long_queries, read)
 
+    async def time(self) -> None:
+        return None
+
     async def tidy(self) -> None:
         pass
 

@@ -1,1 +1,17 @@
 alter table accounts add column booked_at timestamptz;
+
+create table clock (
+    id bigint primary key,
+    at timestamptz not null,
+    trusted_since timestamptz not null,
+    boot text,
+    uptime bigint,
+    doubted_since timestamptz,
+    jumped_from timestamptz,
+    probation_ends timestamptz
+);
+
+-- The latest booking is the first mark, unless a wrong clock has put it in the future.
+insert into clock (id, at, trusted_since)
+select 1, e.booked_at, e.booked_at from accounts as a join entries as e on e.account = a.id and e.sequence = a.sequence
+where e.booked_at <= now() order by e.booked_at desc limit 1;
