@@ -1,7 +1,8 @@
 """For each entry of the runbook: raise its alert, yield the ids that it names, and then yield whether it has ended."""
 
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
+from unittest.mock import patch
 
 import pytest
 
@@ -11,7 +12,8 @@ from tests.proxy.apis import CHAT
 from tests.release.spellings import miss_earnings
 from tests.server.receivers import webhook_receiver
 from tests.support import MINI, chat_response, poison_entries, run_sql
-from tillbook import BudgetExceeded, HoldClosed, Usage, usd
+from tillbook import BudgetExceeded, HoldClosed, Ledger, Unavailable, Usage, usd
+from tillbook.store import clock
 
 TROUBLES = {}
 
@@ -138,6 +140,25 @@ def unreadable_report(business):
     report.write_text("provider_request_id,input_tokens\nunseen,1\n")
     yield
     yield any(run.result for run in business.ledger.runs("reconciliation"))
+
+
+@raises("disk.full")
+def full_disk(business):
+    with patch("shutil.disk_usage", return_value=(2**30, 2**30, 0)), pytest.raises(Unavailable):
+        hold(business)
+    yield
+    yield hold(business).state == "open"
+
+
+@raises("clock.wrong")
+def ledger_in_the_future(business):
+    with patch.object(clock, "wall_time", lambda: datetime.now(UTC) + timedelta(days=1)):
+        ledger = business.stack.enter_context(Ledger(business.database, background=False))
+        ledger.run_due()
+    ledger.run_due()
+    yield
+    ledger.run_due()
+    yield ledger.grant("acme", 1, reason="gift").booked_at <= datetime.now(UTC)
 
 
 @raises("review.opened")

@@ -7,6 +7,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,10 +17,12 @@ from tillbook.errors import InvalidRequest, NotFound, TillbookError, Unavailable
 from tillbook.jobs.schedule import Job
 from tillbook.ledger.arguments import Requested, identifier, reserve_command, take_used
 from tillbook.ledger.leases.admitting import Leases
+from tillbook.ledger.room import Room
 from tillbook.ledger.spool import Spool
 from tillbook.rules.call_records import Charge, Hold, charge_id_of
-from tillbook.rules.commands import Correct, Heartbeat, Operation, Release, Reserve, Result, Settle
+from tillbook.rules.commands import Correct, Heartbeat, NewCall, Operation, Release, Reserve, Result, Settle
 from tillbook.rules.validation import validated
+from tillbook.store.database import NoRoom
 from tillbook.store.forks import ForkAware, abandon
 
 Kind = TypeVar("Kind", bound=Operation[Any])
@@ -53,6 +56,7 @@ class Backend(ForkAware, ABC):
         self._wants_leases = leases
         self._wants_background = background
         self._spool = Spool(spool, self.run) if spool else None
+        self.room = Room(spool.expanduser().resolve() if spool else None)
         self._placed: OrderedDict[str, Placed] = OrderedDict()
         self._is_closed = False
         self._reset()
@@ -72,7 +76,7 @@ class Backend(ForkAware, ABC):
         if self._loop is None:
             async with self._opening:
                 if self._loop is None:
-                    jobs = await self._connect()
+                    jobs = [*await self._connect(), Job("Checking the disks", 1, self.room.look_ahead)]
                     self._loop = asyncio.get_running_loop()
                     if self._spool:
                         jobs = [*jobs, Job("Delivering the spool", 1, self._spool.deliver_waiting)]
@@ -121,7 +125,7 @@ class Backend(ForkAware, ABC):
         await self.open()
         if isinstance(operation, (Settle, Heartbeat, Release)) and (placed := self._known(operation.hold_id)):
             operation.account = operation.account or placed.account
-        result = await (self._leases.run(operation) if self._leases else self._run(operation))
+        result = await (self._leases.run(operation) if self._leases else self._run_if_room(operation))
         if isinstance(result, Hold) and isinstance(operation, (Reserve, Heartbeat)):
             self._remember(result)
         return result
@@ -173,14 +177,25 @@ class Backend(ForkAware, ABC):
 
     def _reset(self) -> None:
         self._loop = None
+        self.room.reset()
         self._opening = asyncio.Lock()
-        self._leases = Leases(self, self._run) if self._wants_leases else None
+        self._leases = Leases(self, self._run_if_room) if self._wants_leases else None
         self._jobs: list[asyncio.Task[None]] = []
         self._unattended: set[asyncio.Task[Any]] = set()
         self.before_closing: set[Callable[[], Coroutine[Any, Any, None]]] = set()
         """Each of these brings a stream that is still being read to its charge."""
 
+    async def _run_if_room(self, operation: Operation[Result]) -> Result:
+        try:
+            run = partial(self._run, operation)
+            return await (self.room.admit(run) if isinstance(operation, NewCall) else run())
+        except NoRoom as failure:
+            self.room.note(failure)
+            raise
+
     def _admit_locally(self, reserve: Reserve) -> Hold | None:
+        if self.room.is_short:
+            return None
         return self._leases.admit(reserve) if self._leases and self._loop is asyncio.get_running_loop() else None
 
     def _known(self, hold_id: str) -> Placed | None:

@@ -25,13 +25,14 @@ from tillbook.rails.registry import Rails
 from tillbook.rules import admin_commands as admin
 from tillbook.rules import commands, earning_commands, lease_commands
 from tillbook.rules.account_records import AccountState
+from tillbook.rules.bill_commands import Alert
 from tillbook.rules.call_records import Hold, hold_id_of
 from tillbook.rules.commands import CatchUp, Command, Operation, Result
 from tillbook.rules.earning_records import Listing
 from tillbook.rules.key_records import Key
 from tillbook.store import price_books
 from tillbook.store.clock import Clock
-from tillbook.store.database import database_at
+from tillbook.store.database import database_at, sqlite_path
 from tillbook.store.engine import Engine
 from tillbook.store.forks import abandon
 from tillbook.store.lanes import CALLS, for_calls, read_for
@@ -66,6 +67,7 @@ class Embedded(Backend):
         self._is_prepared = False
         self._running: tuple[Engine, Schedule, Keyring] | None = None
         super().__init__(clock, background, spool, config.leases)
+        self.room.watch(self.database, sqlite_path(url), self._announce_full_disk)
 
     def now(self) -> datetime:
         return self.clock()
@@ -186,6 +188,9 @@ class Embedded(Backend):
             if refusal.account is None and await self.catch_up_all():
                 return await self._recaller.submit(command)
             raise
+
+    async def _announce_full_disk(self, message: str) -> None:
+        await self._engine.submit(Alert(type="disk.full", message=message, once=f"{self.now():%F %H}"))
 
     async def _owner(self, command: Command[Any]) -> str:
         match command:

@@ -14,6 +14,7 @@ from pathlib import Path
 import msgspec
 
 from tillbook.errors import Forbidden, InvalidRequest, TillbookError, Unauthorized, Unavailable
+from tillbook.ledger import spare
 from tillbook.rules.call_records import Charge, Hold, charge_id_of
 from tillbook.rules.commands import HoldCopy, Settle, labels_of
 from tillbook.rules.lease_commands import DrawOnLease
@@ -68,7 +69,7 @@ class Spool:
             command.account, command.terms = hold.account, msgspec.convert(hold, HoldCopy, from_attributes=True)
         path = self._folder / f"{time.time_ns():x}-{secrets.token_hex(6)}.json"
         try:
-            path.write_bytes(msgspec.json.encode(command))
+            spare.write(path, msgspec.json.encode(command))
         except OSError as error:
             raise Unavailable(f"The spool cannot be written: {error}.") from error
         return path

@@ -21,6 +21,7 @@ from tillbook.server.portal.site import Portal
 from tillbook.server.proxy.handler import Proxy
 from tillbook.server.webhooks import Webhooks
 from tillbook.server.wire import Endpoint, json_response, routes_of
+from tillbook.store.lanes import CALLS, read_for
 
 _READY_WITHIN = 2
 _METHODS = ("POST", "GET", "PUT", "PATCH", "DELETE")
@@ -43,10 +44,16 @@ def create_app(ledger: Embedded, request_log: RequestLog | None = None) -> ASGIA
 
     async def ready(request: Request) -> Response:
         try:
-            await asyncio.wait_for(ledger.queries.check_format(), _READY_WITHIN)
+            async with asyncio.timeout(_READY_WITHIN):
+                await read_for(CALLS, ledger.queries.check_format())
+                await read_for(CALLS, ledger.database.check_writable())
+                await ledger.room.check()
         except (Unavailable, TimeoutError):
             # Anyone may ask, so the cause, which names the database, is left out.
-            raise Unavailable("The database does not answer.") from None
+            cause = (
+                "A disk is nearly full." if ledger.room.is_short else "The database does not answer or takes no writes."
+            )
+            raise Unavailable(cause) from None
         return json_response({"status": "ok"})
 
     async def scrape(request: Request) -> Response:

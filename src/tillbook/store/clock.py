@@ -14,6 +14,7 @@ from tillbook.errors import Unavailable
 from tillbook.rules.records import EPOCH, MICROSECOND
 from tillbook.rules.timekeeping import NOTICEABLE, PROBATION, TOLERANCE, Mark, next_mark
 from tillbook.store.database import Database
+from tillbook.store.lanes import for_calls
 from tillbook.store.tables import Table
 
 MARKS = Table("clock", Mark, "id", on_conflict="on conflict do nothing")
@@ -98,6 +99,7 @@ class Clock:
             with suppress(Unavailable):
                 await self.read(mark=True, at_least=until)
 
+    @for_calls
     async def read(self, *, mark: bool = False, at_least: datetime = EPOCH) -> None:
         if self._given:
             return

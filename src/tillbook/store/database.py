@@ -5,7 +5,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, Protocol
 
-from tillbook.errors import InvalidRequest
+from tillbook.errors import InvalidRequest, Unavailable
 from tillbook.store.batch import Batch
 from tillbook.store.tables import Record, Table
 
@@ -26,6 +26,10 @@ class Clash(Retry):
 
 class Rejected(Exception):
     """The database will not store something in the batch."""
+
+
+class NoRoom(Unavailable):
+    """A write failed because a disk or a quota is full."""
 
 
 class Database(Protocol):
@@ -60,6 +64,9 @@ class Database(Protocol):
 
     async def time(self) -> datetime | None:
         """The time on the database's own clock, if it has one."""
+
+    async def check_writable(self) -> None:
+        """Raise `Unavailable` if the database has been set to take no writes. Nothing is written."""
 
     async def tidy(self) -> None:
         """The database's own occasional housekeeping."""

@@ -18,7 +18,7 @@ from tillbook.rules.need import Need
 from tillbook.store import migrations
 from tillbook.store import postgres_sql as sql
 from tillbook.store.batch import Batch, Changes
-from tillbook.store.database import PATIENCE, Clash, Progress, Rejected, Retry, counted
+from tillbook.store.database import PATIENCE, Clash, NoRoom, Progress, Rejected, Retry, counted
 from tillbook.store.lanes import LONG_QUERY_CONNECTIONS, PAGE_CONNECTIONS, in_slices, serves_calls, share_of
 from tillbook.store.lookups import LOOKUPS
 from tillbook.store.postgres_pool import FAILURES, UNPREPARED, Pool, Seat
@@ -117,6 +117,9 @@ class Postgres:
         now: datetime = (await self.rows("select clock_timestamp()"))[0][0]
         return now
 
+    async def check_writable(self) -> None:
+        await self.execute("delete from trial_writes where false")
+
     async def tidy(self) -> None:
         await self.execute("delete from writers where used_at < now() - interval '1 day'")
 
@@ -136,7 +139,8 @@ class Postgres:
                     seat.drop()
                     return await work(await seat.connect())
         except FAILURES as error:
-            raise Unavailable(f"PostgreSQL failed: {_describe(error)}.") from error
+            kind = NoRoom if isinstance(error, asyncpg.DiskFullError) else Unavailable
+            raise kind(f"PostgreSQL failed: {_describe(error)}.") from error
 
 
 def whole(row: Iterable[Any]) -> tuple[Any, ...]:
@@ -218,6 +222,8 @@ async def _did_commit(seat: Seat) -> bool:
 def _classified(error: Exception) -> Exception:
     if isinstance(error, TimeoutError):
         return Unavailable(f"PostgreSQL did not answer for {_SILENCE} seconds.")
+    if isinstance(error, asyncpg.DiskFullError):
+        return NoRoom(f"PostgreSQL failed: {_describe(error)}.")
     if isinstance(error, asyncpg.UniqueViolationError):
         return Clash(_describe(error))
     if isinstance(error, asyncpg.DataError | asyncpg.IntegrityConstraintViolationError | asyncpg.RaiseError):

@@ -13,7 +13,7 @@ from tillbook.errors import IncompatibleDatabase, Unavailable
 from tillbook.rules.records import EPOCH, MICROSECOND
 from tillbook.store import migrations
 from tillbook.store.batch import Batch
-from tillbook.store.database import Progress, Rejected, counted
+from tillbook.store.database import NoRoom, Progress, Rejected, counted
 from tillbook.store.lanes import LONG_QUERY_CONNECTIONS, PAGE_CONNECTIONS, in_slices, serves_calls
 from tillbook.store.lookups import LOOKUPS, SHARED_FACTS, Lookup
 from tillbook.store.sqlite_thread import SqliteReaders, SqliteThread
@@ -22,6 +22,8 @@ from tillbook.store.tables import ACCOUNTS, Record, Table, to_json
 T = TypeVar("T")
 
 _ACCOUNTS_BY_ID = Lookup(ACCOUNTS, ("text",), "t.id = k0")
+_OUT_OF_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE)
+"""A quota or a limit on a file's size shows as a failed write."""
 
 
 class Sqlite:
@@ -100,6 +102,9 @@ class Sqlite:
     async def time(self) -> None:
         return None
 
+    async def check_writable(self) -> None:
+        pass
+
     async def tidy(self) -> None:
         pass
 
@@ -117,6 +122,7 @@ class Sqlite:
     @contextmanager
     def _writing(self, connection: sqlite3.Connection) -> Iterator[None]:
         with self._writer.turn_to_write():
+            self._writer.fit_log_to_disk(connection)
             connection.execute("begin immediate")
             try:
                 yield
@@ -132,7 +138,8 @@ class Sqlite:
         except (sqlite3.DatabaseError, OSError) as error:
             if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_NOTADB:
                 raise IncompatibleDatabase(f"{self._name} is not a SQLite database.") from None
-            raise Unavailable(f"The database {self._name} cannot be used: {error}.") from error
+            kind = NoRoom if getattr(error, "sqlite_errorcode", None) in _OUT_OF_ROOM else Unavailable
+            raise kind(f"The database {self._name} cannot be used: {error}.") from error
 
 
 def _version(connection: sqlite3.Connection) -> int:

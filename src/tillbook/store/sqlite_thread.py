@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shutil
 import sqlite3
 import time
 from collections.abc import Callable, Iterator
@@ -18,10 +19,12 @@ from tillbook.store.threads import Workers, real_lock, unpatched
 T = TypeVar("T")
 
 _LOCK_POLL = 0.001
+_LONGEST_LOG = 8000
+"""Pages. A long log lets a checkpoint write each busy page once, and not once for every few commits."""
+_PAGE_BYTES = 4096
 
-# A long log lets a checkpoint write each busy page once, and not once for every few commits.
 _SETTINGS = """
-    pragma synchronous = full; pragma fullfsync = on; pragma cache_size = -16384; pragma wal_autocheckpoint = 8000
+    pragma synchronous = full; pragma fullfsync = on; pragma cache_size = -16384
 """
 
 
@@ -63,6 +66,12 @@ class SqliteThread(ForkAware):
             yield
         finally:
             filelock.unlock_descriptor(self._lock_file)
+
+    def fit_log_to_disk(self, connection: sqlite3.Connection) -> None:
+        """On a small disk the log gets an eighth of the free room, or it would crowd out the ledger itself."""
+        total, _, free = shutil.disk_usage(self._path.parent) if self._path else (0, 0, 0)
+        pages = max(1, min(_LONGEST_LOG, free // 8 // _PAGE_BYTES)) if total else _LONGEST_LOG
+        connection.execute(f"pragma wal_autocheckpoint = {pages}")
 
     def before_fork(self) -> None:
         """A connection that crosses a fork can lose committed rows. One to memory is simply copied."""

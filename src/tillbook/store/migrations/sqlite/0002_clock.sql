@@ -15,3 +15,6 @@ create table clock (
 insert into clock (id, at, trusted_since)
 select 1, e.booked_at, e.booked_at from accounts as a join entries as e on e.account = a.id and e.sequence = a.sequence
 where e.booked_at <= strftime('%s', 'now') * 1000000 order by e.booked_at desc limit 1;
+
+-- After a write has failed for lack of room, a row is written here and deleted, to see whether there is room again.
+create table trial_writes (content text not null);
