@@ -43,17 +43,9 @@ def create_app(ledger: Embedded, request_log: RequestLog | None = None) -> ASGIA
         return json_response({"status": "ok"})
 
     async def ready(request: Request) -> Response:
-        try:
-            async with asyncio.timeout(_READY_WITHIN):
-                await read_for(CALLS, ledger.queries.check_format())
-                await read_for(CALLS, ledger.database.check_writable())
-                await ledger.room.check()
-        except (Unavailable, TimeoutError):
-            # Anyone may ask, so the cause, which names the database, is left out.
-            cause = (
-                "A disk is nearly full." if ledger.room.is_short else "The database does not answer or takes no writes."
-            )
-            raise Unavailable(cause) from None
+        await _passes(ledger.queries.check_format(), "The database does not answer.")
+        await _passes(ledger.database.check_writable(), "The database takes no writes.")
+        await _passes(ledger.room.check(), "A disk is nearly full.")
         return json_response({"status": "ok"})
 
     async def scrape(request: Request) -> Response:
@@ -76,3 +68,11 @@ def create_app(ledger: Embedded, request_log: RequestLog | None = None) -> ASGIA
         return router.app(scope, receive, send)
 
     return Observed(by_raw_path, metrics, request_log)
+
+
+async def _passes(check: Awaitable[None], failure: str) -> None:
+    try:
+        await asyncio.wait_for(read_for(CALLS, check), _READY_WITHIN)
+    except (Unavailable, TimeoutError):
+        # Anyone may ask, so the cause, which names the database, is left out.
+        raise Unavailable(failure) from None
