@@ -236,6 +236,18 @@ def unanswered_call(business):
     yield business.balance == usd(100) - 360
 
 
+@raises("doubtful_terms")
+def made_up_hold(business):
+    gateway = {"authorization": f"Bearer {business.ledger.create_token('edge', role='gateway').secret}"}
+    real = business.ledger.release(hold(business).id)
+    terms = {"amount": 1, "price_book": 999, "markup_bps": 0, "placed_at": real.placed_at.isoformat()}
+    settle = {"account": "acme", "amount": usd(1), "terms": terms}
+    before = business.balance
+    business.visitor.post(f"/v1/holds/{real.id}0/settle", json=settle, headers=gateway)
+    yield
+    yield business.balance == before
+
+
 @raises("dead_settle", "tillbook_outbox_dead_rows")
 def dead_settle(business):
     business.clock.advance(days=-3)

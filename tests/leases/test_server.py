@@ -13,7 +13,7 @@ from tests.proxy.formats import TEXT
 from tests.proxy.provider import CUT
 from tests.proxy.till import Till, configuration, read_until
 from tests.support import MINI, chat_response, eventually, standing
-from tillbook import Ledger
+from tillbook import Ledger, usd
 from tillbook.rules.records import id_stem
 
 LEASE = "hold_" + "a" * 24
@@ -73,6 +73,19 @@ def test_a_gateway_in_another_language_can_use_a_lease(api, ledger):
     assert api.post(f"/v1/holds/{LEASE}/release").json()["amount"] == 9000 - 2100 - 3000
     assert api.post("/v1/leases", json=asked).json() is None
     assert ledger.release(f"{stem}2").amount == 3000
+
+
+@pytest.mark.parametrize("place", ["sqlite", "postgres"])
+def test_a_gateway_token_cannot_pay_whom_it_likes(api, ledger, clock):
+    ledger.create_account("thief")
+    ledger.create_account("rich")
+    ledger.grant("rich", usd(100), kind="purchased", payment_id="pi_1", reason="paid")
+    payee = {"kind": "app", "listing": "x", "owner": "thief", "markup_bps": 0, "share_bps": 9000, "hosted": True}
+    terms = {"amount": usd(100), "price_book": ledger.price_books()[-1].number, "markup_bps": 0, "payees": [payee]}
+    settle = {"account": "rich", "amount": usd(100), "terms": terms | {"placed_at": clock().isoformat()}}
+    assert api.post(f"/v1/holds/hold_{id_stem(clock())}1/settle", json=settle).json()["amount"] == usd(100)
+    assert (ledger.earnings("thief").maturing, [item.kind for item in ledger.reviews()]) == (0, ["doubtful_terms"])
+    assert ledger.set_budget("cap", limit=usd(500), window="day", account="rich").spent == usd(100)
 
 
 def test_the_apis_holds_are_never_leased_since_any_server_may_get_their_settles(api, ledger):

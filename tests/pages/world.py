@@ -18,7 +18,7 @@ from tillbook import HoldClosed, Ledger, TillbookError, Usage, usd
 from tillbook.config import load_config
 from tillbook.ledger.embedded import Embedded
 from tillbook.rules import facts
-from tillbook.rules.commands import Release
+from tillbook.rules.commands import HoldCopy, Release, Settle, Used
 from tillbook.server.proxy.alarm import Alarm
 
 MARKUP = "\"'><x-injected x-injected=1>"
@@ -147,6 +147,12 @@ class World:
     def _unconfirmed_call(self, account):
         hold = self.ledger.reserve(account, model=MINI, input_tokens=10)
         self.ledger._loop.run(self.ledger._async._backend.run(Release(hold_id=hold.id, unconfirmed=True)))
+
+    def _doubtful_terms(self, account):
+        real = self.ledger.release(self.ledger.reserve(account, amount=1).id)
+        terms = HoldCopy(amount=1, price_book=999, markup_bps=0, placed_at=real.placed_at)
+        settle = Settle(account=account, hold_id=f"{real.id}0", used=Used(amount=usd(1)), terms=terms)
+        self.ledger._loop.run(self.ledger._async._backend.run(settle))
 
     def _dead_settle(self, account):
         hold = self.ledger.reserve(account, amount=usd(2))

@@ -154,7 +154,9 @@ class Calls(Scenario):
     def stored_draw(self, till, name):
         """Until its call gets a hold, the lease goes on covering it."""
         answer = till.send(DrawOnLease(**self._use(name), **self._from_lease(name), defer=True))
-        self.calls.setdefault(self.ids[name], Call(name, 0, 0, "expired"))
+        self.calls.setdefault(
+            self.ids[name], Call(name, min(HELD[name], self.calls[self.ids["lease"]].held), 0, "expired")
+        )
         self._stored(till, name, answer)
 
     def released_draw(self, till, name):
@@ -166,9 +168,14 @@ class Calls(Scenario):
         answer = self._send(till, HoldFromLease(**ACME, hold_id=(id := self.ids[name]), **self._from_lease(name)))
         known = self.calls.get(id)
         if known is None or (known.is_stored and known.state != "open"):
-            leased_at = self.calls[self.ids["lease"]].expires - TTL - 1
-            self.calls[id] = Call(name, HELD[name], max(leased_at + TTL, self.minutes + 1), is_stored=bool(known))
-            self._shrink_lease(HELD[name])
+            lease, held = self.calls[self.ids["lease"]], known.held if known else HELD[name]
+            if held > lease.held or (lease.state != "open" and held > self.room):
+                is_refused = isinstance(answer, InvalidRequest | BudgetExceeded | InsufficientCredit)
+                assert is_refused, "a lease gave a hold that nothing covers"
+                return
+            leased_at = lease.expires - TTL - 1
+            self.calls[id] = Call(name, held, max(leased_at + TTL, self.minutes + 1), is_stored=bool(known))
+            self._shrink_lease(held)
         assert (answer and answer.id) == (id if self.calls[id].state == "open" else None)
 
     def check(self, till):
@@ -219,5 +226,4 @@ class Calls(Scenario):
 
     def _shrink_lease(self, amount):
         lease = self.calls[self.ids["lease"]]
-        if lease.state == "open":
-            lease.held = max(0, lease.held - amount)
+        lease.held = max(0, lease.held - amount)

@@ -58,6 +58,8 @@ def test_a_database_and_its_spool_open_whole_and_their_work_is_finished(release,
         with Ledger(copy, config=config, spool=spool, clock=clock, background=False) as ledger:
             assert stored.disagreements(ledger, record["reads"]) == []
             assert ledger.audit().problems == []
+            leases = [hold for hold in ledger.holds("acme") if hold.description == "lease"]
+            assert ledger.balance("acme").leased == sum(lease.amount for lease in leases) > 0
             assert stored.disagreements(ledger, record["replays"]) == []
             check_secrets(copy, clock, record["secrets"])
 
@@ -70,6 +72,7 @@ def test_a_database_and_its_spool_open_whole_and_their_work_is_finished(release,
             delivered = [json.loads(body) for body, _ in receiver.requests]
             assert [row.id for row in undelivered if row.body not in delivered] == []
             assert (list(ledger.outbox()), list(spool.iterdir())) == ([], [])
+            assert "doubtful_terms" not in [item.kind for item in ledger.reviews()]
             assert stored.disagreements(ledger, record["standing"]) == []
             assert ledger.audit().problems == []
 

@@ -4,11 +4,12 @@ import pytest
 from msgspec.structs import replace
 
 from tests.rules.paying import CARDS, disputed, save_card, tell
-from tests.rules.till import HOUR, LARGE, MINUTE, SMALL, card, copy_of, has, invalid, not_found
+from tests.rules.till import DAY, HOUR, LARGE, MINUTE, SMALL, card, copy_of, has, invalid, not_found, tokens
 from tests.support import NOON
 from tillbook import usd
 from tillbook.pricing.cards import Match
 from tillbook.pricing.estimate import Demand
+from tillbook.pricing.payees import Payee
 from tillbook.pricing.price import Used
 from tillbook.rules.bill_commands import SetMarkup
 from tillbook.rules.call_records import Hold
@@ -186,11 +187,74 @@ def test_a_call_that_has_ended_gets_no_hold_unless_its_draw_waits(till, lease):
     has(till.do(HoldFromLease, **stored), state="open", closed_at=None, amount=30)
 
 
-@pytest.mark.parametrize("other", [{"byok": True}, {"byok_cost": 1}, {"price_book": 1}, {"placed_at": NOON - SECOND}])
-def test_a_hold_is_only_on_its_leases_terms(till, lease, other):
-    assert till.refusal(HoldFromLease, **call_on(lease, **other)) == invalid(
-        "terms are not those of this lease.", "terms"
-    )
+OTHER_TERMS = {
+    "amount": 101,
+    "byok": True,
+    "byok_cost": 1,
+    "model": LARGE,
+    "alternatives": (LARGE,),
+    "price_book": 1,
+    "markup_bps": 1,
+    "markups": {"*": 1},
+    "payees": (Payee("app", "app", "ann", 30_000, 10_000),),
+    **dict.fromkeys(("user", "feature", "run", "app", "key_id"), "other"),
+}
+CONTRADICTIONS = [*OTHER_TERMS.items(), ("placed_at", NOON - DAY), ("placed_at", NOON + 10 * SECOND)]
+
+
+@pytest.mark.parametrize(("field", "value"), CONTRADICTIONS)
+def test_a_call_that_contradicts_its_lease_gets_no_hold_and_is_billed_on_the_leases_terms(till, field, value):
+    till.buy(1000)
+    till.budget(1000, user="u")
+    till.do(SetMarkup, model=SMALL, markup_bps=5000)
+    lease = open_lease(till, model=(SMALL,), user="u")
+    call = call_on(lease, **{field: value})
+    assert till.refusal(HoldFromLease, **call) == invalid(f"terms are not those of this lease: {field}.", "terms")
+    charge = till.do(DrawOnLease, used=tokens(10), **call)
+    has(charge, amount=15, occurred_at=NOON, price_book=lease.hold.price_book, held=100 if field == "amount" else 30)
+    has(charge, user="u", feature=None, run=None, app=None, key_id=None, byok=False, payees=None)
+    has(review := till.one(Review), kind="doubtful_terms", charge_id=charge.id)
+    assert (f" in {field}, so" in review.message, till.tallied()) == (True, (15, 85))
+    till.budget(1000, "later")
+    assert till.tallied() == (30, 170)
+
+
+def test_what_a_call_leaves_out_comes_from_its_lease(till):
+    till.grant(1000)
+    call = call_on(open_lease(till, model=(SMALL,), user="u"), user=None, model="Small")
+    has(till.do(DrawOnLease, used=tokens(10), **call), user="u", model=SMALL)
+    assert till.all(Review) == []
+
+
+def test_a_released_draw_keeps_its_usage_on_the_leases_terms(till, lease):
+    call = call_on(lease, payees=OTHER_TERMS["payees"])
+    till.refusal(DrawOnLease, used=Used(amount=10), released=True, **call)
+    assert till.one(Review, kind="settle_after_release").unbooked.payees is None
+    assert till.one(Review, kind="doubtful_terms")
+
+
+@pytest.mark.parametrize("is_closed", [False, True])
+def test_holds_from_a_lease_add_up_to_no_more_than_it_had(till, lease, is_closed):
+    if is_closed:
+        till.do(Release, hold_id=LEASE)
+    till.do(HoldFromLease, **call_on(lease, 60))
+    assert till.refusal(HoldFromLease, **call_on(lease, 41, 1))["field"] == "terms"
+
+
+def test_a_dollars_lease_on_a_paused_account_gives_no_large_hold(till):
+    till.grant(usd(10))
+    lease = open_lease(till, usd(1))
+    till.do(Pause)
+    assert till.refusal(HoldFromLease, **call_on(lease, usd(5000)))["field"] == "terms"
+    assert till.account.held == usd(1)
+
+
+def test_a_hold_from_a_closed_lease_must_fit(till, lease):
+    till.do(Release, hold_id=LEASE)
+    till.hold(980)
+    assert till.refusal(HoldFromLease, **call_on(lease))["code"] == "insufficient_credit"
+    till.do(Pause)
+    assert till.refusal(HoldFromLease, **call_on(lease, 1))["code"] == "account_paused"
 
 
 def test_an_ordinary_hold_is_no_lease(till, lease):

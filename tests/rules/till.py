@@ -78,7 +78,11 @@ class Till:
 
     def set_prices(self, **terms):
         [(last,)] = self.database.read("select max(number) from price_books")
-        at_once(self.database.insert(PRICE_BOOKS, price_book(last + 1, **terms)))
+        at_once(
+            self.database.insert(
+                PRICE_BOOKS, msgspec.structs.replace(price_book(last + 1, **terms), created_at=self.now)
+            )
+        )
         return last + 1
 
     def set_rate(self, currency, per_dollar):

@@ -30,6 +30,7 @@ from tillbook.rules.call_records import Hold, hold_id_of
 from tillbook.rules.commands import CatchUp, Command, Operation, Result
 from tillbook.rules.earning_records import Listing
 from tillbook.rules.key_records import Key
+from tillbook.rules.lease_commands import HoldFromLease
 from tillbook.store import price_books
 from tillbook.store.clock import Clock
 from tillbook.store.database import database_at, sqlite_path
@@ -159,7 +160,7 @@ class Embedded(Backend):
             return await self._desk.run(cast(DeskCommand, operation))
         if not operation.account and isinstance(operation, commands.CommandById):
             operation.account = await self._owner(operation)
-        if isinstance(operation, commands.Heartbeat) and operation.grow_to:
+        if isinstance(operation, HoldFromLease) or (isinstance(operation, commands.Heartbeat) and operation.grow_to):
             return await self._recaller.submit(operation)
         if isinstance(operation, commands.ResolveReview) and operation.book:
             review = await self.queries.review(operation.review_id)

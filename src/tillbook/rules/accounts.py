@@ -8,6 +8,7 @@ from tillbook.rules.account_records import Account
 from tillbook.rules.bill_commands import SetMarkup
 from tillbook.rules.book import Book
 from tillbook.rules.commands import CatchUp, CreateAccount, CreditLimit, Pause, Resume, SetCreditLimit, SetLowBalance
+from tillbook.rules.former_terms import FormerTerms, of_account
 
 
 def create_account(book: Book, command: CreateAccount) -> Account:
@@ -40,6 +41,9 @@ def set_markup(book: Book, command: SetMarkup) -> Account:
         markups[name] = command.markup_bps
     if len(markups) > MAX_MARKUPS:
         raise TooLarge(f"An account has at most {MAX_MARKUPS} markups; `provider/*` covers many models.")
+    if markups != (book.account.markups or {}):
+        world, subject = book.world, of_account(book.account.id)
+        book.put(FormerTerms(id=world.new_id("trm"), subject=subject, ended_at=world.now, markups=book.account.markups))
     book.account.markups = markups or None
     return book.account.as_account()
 

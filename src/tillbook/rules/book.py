@@ -17,6 +17,7 @@ from tillbook.rules.budget_records import StoredBudget, Tally, TallyKey
 from tillbook.rules.call_records import Charge, Excess, Hold, HoldState, ServiceExcess
 from tillbook.rules.credit_records import Grant, Repayment
 from tillbook.rules.earning_records import Accrual, GrantEarnings, Listing, MatureEarnings, Payout
+from tillbook.rules.former_terms import FormerTerms
 from tillbook.rules.journal_records import Entry, HouseEntry
 from tillbook.rules.key_records import StoredKey
 from tillbook.rules.need import Need
@@ -30,7 +31,7 @@ from tillbook.rules.stored_objects import StoredObject
 
 Record = TypeVar("Record", bound=msgspec.Struct)
 Once = TypeVar("Once", Review, Message)
-Shared = Receipt | StoredBudget | Tally | ExchangeRate | Listing | ProviderSpend | ServiceExcess
+Shared = Receipt | StoredBudget | Tally | ExchangeRate | Listing | ProviderSpend | ServiceExcess | FormerTerms
 """What belongs to the world rather than to one book."""
 _SHARED = frozenset(get_args(Shared))
 
@@ -53,6 +54,7 @@ _PLACES: dict[type, tuple[str, Callable[[Any], object]]] = {
     Payment: ("payments", attrgetter("grant")),
     ExchangeRate: ("rates", attrgetter("currency")),
     Listing: ("listings", attrgetter("id")),
+    FormerTerms: ("former_terms", attrgetter("id")),
     Accrual: ("accruals", attrgetter("id")),
     GrantEarnings: ("grant_earnings", attrgetter("grant", "owner")),
     MatureEarnings: ("mature_earnings", attrgetter("account")),
@@ -102,6 +104,7 @@ class World:
         self.asked = asked = Asked(id_stem(now) + entropy)
         self.rates: Shelf[str, ExchangeRate] = Shelf(asked, Need.RATE)
         self.listings: Shelf[str, Listing] = Shelf(asked, Need.LISTING)
+        self.former_terms: Shelf[str, FormerTerms] = Shelf(asked, Need.FORMER_TERMS)
         self.receipts: Shelf[tuple[str, str, str], Receipt] = Shelf(asked, Need.RECEIPT)
         self.budgets: Shelf[str, StoredBudget] = Shelf(asked, Need.BUDGET)
         self.tallies: Shelf[TallyKey, Tally] = Shelf(asked, Need.TALLY)

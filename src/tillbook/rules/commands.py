@@ -218,7 +218,7 @@ class Heartbeat(CommandById[Hold], kw_only=True, tag="heartbeat"):
 
 
 class HoldCopy(Struct, kw_only=True, omit_defaults=True):
-    """The fields of a hold that decide its charge."""
+    """The fields of a hold that decide its charge. The ledger checks them against its own records."""
 
     amount: Amount
     byok_cost: Amount = 0

@@ -2,6 +2,7 @@
 
 from datetime import datetime, timedelta
 
+from msgspec import convert
 from msgspec.structs import asdict, replace
 
 from tillbook.errors import HoldClosed, InvalidRequest, NotFound
@@ -9,13 +10,14 @@ from tillbook.pricing.terms import markup_for
 from tillbook.rules.billing import is_capped_by_its_hold
 from tillbook.rules.book import Book, Gauge
 from tillbook.rules.call_records import Charge, Hold, HoldState, charge_id_of
+from tillbook.rules.claims import check_against_lease
 from tillbook.rules.commands import DEFAULT_TTL, HoldCopy, labels_of
 from tillbook.rules.credit import expiry, live_grants
 from tillbook.rules.holds import place
 from tillbook.rules.keys import check_models
 from tillbook.rules.lapse import track_hold
 from tillbook.rules.lease_commands import LEASE_SECONDS, DrawOnLease, HoldFromLease, Lease, OpenLease
-from tillbook.rules.limits import room_for_a_lease
+from tillbook.rules.limits import admit, room_for_a_lease
 from tillbook.rules.listings import payees_of
 from tillbook.rules.settling import settle
 from tillbook.rules.tallies import count_hold, gauges_of, hold_gauges
@@ -58,28 +60,33 @@ def draw(book: Book, command: DrawOnLease) -> Charge | HoldClosed:
     """It is a settle in every way, so it books even if its lease has gone. An overrun takes no other call's share."""
     assert command.terms
     is_new = command.hold_id not in book.holds and charge_id_of(command.hold_id) not in book.charges
-    if is_new and command.released:
-        hold = _hold_of(book, command, command.terms, DEFAULT_TTL)
-        book.put(replace(hold, state=HoldState.RELEASED, closed_at=book.world.now))
-    charge = settle(book, command)
+    charge = settle(book, command, is_released=command.released)
     if is_new and isinstance(charge, Charge) and book.world.has_locks:
         _shrink(book, command.lease_id, min(charge.amount, command.terms.amount))
     return charge
 
 
 def hold_from_lease(book: Book, command: HoldFromLease) -> Hold | None:
-    """The call is under way, so it is not admitted again. A draw that waits in the outbox needs a hold too."""
+    """The call is admitted again only if its lease has closed. A draw that waits in the outbox needs a hold too."""
     known = book.holds.get(command.hold_id)
     if known and known.state is HoldState.OPEN:
         return replace(known, replayed=True)
     if charge_id_of(command.hold_id) in book.charges or (known and not known.settling):
         return None
-    lease, terms = _lease(book, command.lease_id), command.terms
-    if terms.byok or terms.byok_cost or terms.price_book != lease.price_book or terms.placed_at < lease.placed_at:
-        raise InvalidRequest("terms are not those of this lease.", field="terms")
-    hold = replace(known or _hold_of(book, command, terms, command.ttl), state=HoldState.OPEN, closed_at=None)
+    lease = _lease(book, command.lease_id)
+    claimed = convert(known, HoldCopy, from_attributes=True) if known else command.terms
+    terms, wrong, _ = check_against_lease(book, claimed, lease)
+    if wrong:
+        raise InvalidRequest(f"terms are not those of this lease: {', '.join(wrong)}.", field="terms")
+    expires_at = max(terms.placed_at + timedelta(seconds=command.ttl), book.world.now + timedelta(seconds=1))
+    hold = known or Hold(
+        id=command.hold_id, account=lease.account, ttl=command.ttl, expires_at=expires_at, **asdict(terms)
+    )
+    hold, gauges = replace(hold, state=HoldState.OPEN, closed_at=None), hold_gauges(book, hold)
+    if lease.state is not HoldState.OPEN:
+        admit(book, gauges, hold.amount, byok=False)
     # In this order, so that expired credit goes on waiting for the call.
-    place(book, hold, gauges := hold_gauges(book, hold))
+    place(book, hold, gauges)
     book.risen += gauges
     _shrink(book, lease.id, hold.amount)
     return hold
@@ -115,14 +122,11 @@ def _with_terms(book: Book, hold: Hold, command: OpenLease) -> Lease:
     )
 
 
-def _hold_of(book: Book, command: DrawOnLease | HoldFromLease, terms: HoldCopy, ttl: int) -> Hold:
-    expires_at = max(terms.placed_at + timedelta(seconds=ttl), book.world.now + timedelta(seconds=1))
-    return Hold(id=command.hold_id, account=command.account, ttl=ttl, expires_at=expires_at, **asdict(terms))
-
-
 def _shrink(book: Book, id: str, amount: int) -> None:
+    """A closed lease holds nothing. It shrinks too, since its amount bounds what late calls may claim of it."""
     lease = book.holds.get(id)
-    if lease and lease.state is HoldState.OPEN and lease.is_lease and (part := min(amount, lease.amount)):
-        track_hold(book, lease, -part)
-        count_hold(book, lease, hold_gauges(book, lease), -part)
+    if lease and lease.is_lease and (part := min(amount, lease.amount)):
+        if lease.state is HoldState.OPEN:
+            track_hold(book, lease, -part)
+            count_hold(book, lease, hold_gauges(book, lease), -part)
         book.put(replace(lease, amount=lease.amount - part))

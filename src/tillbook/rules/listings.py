@@ -14,6 +14,7 @@ from tillbook.rules.book import Book
 from tillbook.rules.commands import ChargeNow, LabelledCommand, RecordUsage, Reserve
 from tillbook.rules.earning_commands import EndListing, SetListing
 from tillbook.rules.earning_records import Listing
+from tillbook.rules.former_terms import FormerTerms, of_listing
 from tillbook.rules.lease_commands import OpenLease
 
 
@@ -24,14 +25,22 @@ def set_listing(book: Book, command: SetListing) -> Listing:
         raise InvalidRequest(f"{id!r} is listed with kind={before.kind!r}; choose another id.", field="id")
     listed_at = before.listed_at if before and before.active and before.owner == command.account else book.world.now
     terms = {"markup_bps": command.markup_bps, "share_bps": command.share_bps, "listed_at": listed_at}
-    return book.put(Listing(id=id, kind=command.kind, owner=command.account, hosted=command.hosted, **terms))  # type: ignore[arg-type]
+    listing = Listing(id=id, kind=command.kind, owner=command.account, hosted=command.hosted, **terms)  # type: ignore[arg-type]
+    return _change(book, before, listing)
 
 
 def end_listing(book: Book, command: EndListing) -> Listing:
     listing = book.world.listings.get(command.id)
     if listing is None or listing.owner != command.account:
         raise no_listing(command.id)
-    return book.put(replace(listing, active=False))
+    return _change(book, listing, replace(listing, active=False))
+
+
+def _change(book: Book, before: Listing | None, listing: Listing) -> Listing:
+    if listing != before:
+        world, payee = book.world, before.as_payee() if before and before.active else None
+        book.put(FormerTerms(id=world.new_id("trm"), subject=of_listing(listing.id), ended_at=world.now, payee=payee))
+    return book.put(listing)
 
 
 def listing_id(prices: PriceBook, command: SetListing) -> str:

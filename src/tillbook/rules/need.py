@@ -34,6 +34,7 @@ class Need(Enum):
     RATE = auto()  # currency
     LISTING = auto()  # id
     LISTED_MODELS = auto()  # "model"
+    FORMER_TERMS = auto()  # subject, start, stop
     GRANT_EARNINGS = auto()  # account, number
     MATURE_EARNINGS = auto()  # owner, now
     PAYOUT = auto()  # account, id

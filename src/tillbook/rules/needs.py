@@ -8,6 +8,7 @@ from tillbook.rules import (
     admin_commands,
     bill_commands,
     bill_needs,
+    claims,
     commands,
     earning_commands,
     payment_commands,
@@ -184,7 +185,9 @@ def spend_needs(book: Book, batch: Sequence[Command[Any]]) -> Needs:
 
 def price_books_needed(world: World, books: Iterable[Book], batch: Sequence[Command[Any]]) -> set[int]:
     numbers = {world.current_price_book}
-    numbers.update([c.terms.price_book for c in batch if isinstance(c, commands.Settle) and c.terms])
+    for claimed in {c.terms.price_book for c in batch if isinstance(c, commands.Settle) and c.terms}:
+        if claimed < world.current_price_book:
+            numbers.update((claimed, claimed + 1))  # The next book says until when the claimed one stood.
     numbers.update([c.price_book for c in batch if isinstance(c, bill_commands.ReconcileTotal)])
     for book in books:
         numbers.update([variance.price_book for variance in book.variances.loaded()])
@@ -206,9 +209,7 @@ def _calls(book: Book, batch: Sequence[Command[Any]]) -> list[tuple[Labels, date
             calls.append((command, now))
         elif isinstance(command, commands.RecordUsage):
             calls.append((command, min(command.at or now, now)))
-        elif isinstance(command, commands.Settle | HoldFromLease) and command.terms:
-            calls.append((command.terms, min(command.terms.placed_at, now)))
-    return calls
+    return [*calls, *claims.possible_calls(book, batch)]
 
 
 def _asks_for_room(command: Command[Any]) -> bool:

@@ -20,6 +20,7 @@ class ReviewKind(StrEnum):
     PROVIDER_TROUBLE = "provider_trouble"
     NEVER_SETTLED = "never_settled"
     UNCONFIRMED_CALL = "unconfirmed_call"
+    DOUBTFUL_TERMS = "doubtful_terms"
     DEAD_SETTLE = "dead_settle"
     DEAD_DELIVERY = "dead_delivery"
     UNMATCHED_PAYMENT = "unmatched_payment"

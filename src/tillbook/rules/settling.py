@@ -6,10 +6,11 @@ from msgspec.structs import asdict, replace
 
 from tillbook.errors import HoldClosed
 from tillbook.money.amounts import format_usd
+from tillbook.rules import claims
 from tillbook.rules.billing import bill, first_priced, usage_digest
 from tillbook.rules.book import Book
 from tillbook.rules.call_records import Charge, Hold, HoldState, charge_id_of, hold_id_of
-from tillbook.rules.commands import DEFAULT_TTL, Command, Settle
+from tillbook.rules.commands import DEFAULT_TTL, Command, HoldCopy, Settle
 from tillbook.rules.holds import call_of, close, closed
 from tillbook.rules.outbox_records import SETTLES, Message
 from tillbook.rules.records import TILLBOOK
@@ -19,11 +20,13 @@ from tillbook.rules.stored_objects import StoredObject
 from tillbook.rules.unpriced import is_guess
 
 
-def settle(book: Book, command: Settle) -> Charge | HoldClosed:
-    """Bill what was served, whatever the state of the account."""
+def settle(book: Book, command: Settle, *, is_released: bool = False) -> Charge | HoldClosed:
+    """Bill what was served, whatever the state of the account. `is_released` is said of a call that has no hold."""
     hold, standing = book.holds.get(command.hold_id), book.charges.get(charge_id_of(command.hold_id))
+    checked = None
     if hold is None and command.terms and (standing is None or _is_other_estimate(standing, command)):
-        hold = _restored(book, command)
+        checked = claims.check(book, command, standing)
+        hold = _restored(book, command, checked.terms, is_released=is_released and standing is None)
     if standing and (hold is None or hold.state is HoldState.SETTLED):
         return _settle_again(standing, command)
     hold = hold or book.hold(command.hold_id)
@@ -33,6 +36,8 @@ def settle(book: Book, command: Settle) -> Charge | HoldClosed:
         return replace(book_stored(book, waiting), replayed=True) if book.world.has_locks else again
 
     call = first_priced(book, call_of(book, hold), command.used, hold.markups, hold.alternatives)
+    if checked:
+        claims.report(book, checked, call)
     if hold.state is HoldState.RELEASED:
         message = f"Usage worth {format_usd(call.amount)} arrived after its hold was released."
         # A call that was billed and released again is a new cause, whatever became of an earlier item.
@@ -85,25 +90,22 @@ def _store(book: Book, hold: Hold, call: Charge, command: Settle) -> Charge:
     return book.put(stored).pending_charge()
 
 
-def _restored(book: Book, command: Settle) -> Hold:
-    """A hold that was purged or lost, from the caller's copy of its terms. It holds nothing any more."""
-    assert command.terms
-    terms, world = asdict(command.terms), book.world
-    if command.terms.price_book not in world.price_books:
-        terms["price_book"] = world.current_price_book
-    return Hold(
+def _restored(book: Book, command: Settle, terms: HoldCopy, *, is_released: bool) -> Hold:
+    """Store a hold in place of one that was purged, lost or never stored. It holds nothing any more."""
+    hold = Hold(
         id=command.hold_id,
         account=command.account,
-        state=HoldState.EXPIRED,
+        state=HoldState.RELEASED if is_released else HoldState.EXPIRED,
         ttl=DEFAULT_TTL,
-        expires_at=command.terms.placed_at + timedelta(seconds=DEFAULT_TTL),
-        closed_at=world.now,
-        **terms,
+        expires_at=terms.placed_at + timedelta(seconds=DEFAULT_TTL),
+        closed_at=book.world.now,
+        **asdict(terms),
     )
+    return book.put(hold)
 
 
 def _is_other_estimate(charge: Charge, command: Settle) -> bool:
-    return is_guess(charge) and charge.digest != usage_digest(command.used)
+    return charge.held is not None and is_guess(charge) and charge.digest != usage_digest(command.used)
 
 
 def _settle_again(charge: Charge, command: Settle) -> Charge:

@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tillbook.pricing.book import PriceBook
-from tillbook.rules import needs, rollups
+from tillbook.rules import claims, needs, rollups
 from tillbook.rules.account_records import AccountState
 from tillbook.rules.admin_commands import DeleteBudget, SetBudget
 from tillbook.rules.apply import apply
@@ -95,6 +95,8 @@ class Batch:
             return missing
         if self._has_tiers() and (spend := self._not_asked(needs.spend_needs)):
             return spend
+        if history := self._not_asked(claims.needs):
+            return history
         has_listings = self._world.has_listed_models or any(isinstance(c, SetListing) for c in self._commands)
         return self._not_asked(listing_needs) if has_listings else {}
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from tillbook.rules.budget_records import StoredBudget, period_of
 from tillbook.rules.records import id_stem
+from tillbook.rules.review_records import ReviewKind
 
 Statement = tuple[str, tuple[object, ...]]
 
@@ -17,6 +18,8 @@ IS_COUNTED = "coalesce(draft, '') <> 'counting'"
 
 _TALLY = "series, period, subject, shard, spent, held, leased, notified, refused_at"
 _EARLIER_CALLS_SHARD = -1
+_REDATED = f"id < $1 and id in (select charge_id from reviews where kind = '{ReviewKind.DOUBTFUL_TERMS}')"
+"""Finds the calls whose claimed time, which is in their id, the ledger may have replaced with a later one."""
 _LABELS = '"user", key_id, run, feature, model, byok'
 
 SUBJECT = """case b.per when 'user' then c."user" when 'key' then c.key_id when 'run' then c.run else '' end"""
@@ -93,17 +96,18 @@ def add_missing(series: str, period: int, rows: Sequence[tuple[Any, ...]]) -> St
 
 def _earlier_calls(budget: StoredBudget) -> Statement:
     """The last parameter is the series."""
-    charges, holds, parameters = _narrowed(budget.account, budget.run, budget.counts_from)
+    charges, owned, parameters = _narrowed(budget.account, budget.run, budget.counts_from)
+    calls = f"{counted_calls(charges, owned)} union all {counted_calls(f'{_REDATED} and {owned}', 'false')}"
     sql = f"""
         select b.series, {SUBJECT} as subject, spent, held, leased
-        from budgets as b cross join ({counted_calls(charges, holds)}) as c
+        from budgets as b cross join ({calls}) as c
         where b.series = ${len(parameters) + 1} and {COUNTS_IT}
     """
     return sql, (*parameters, budget.series)
 
 
 def _narrowed(account: str, run: str | None, start: datetime) -> tuple[str, str, tuple[object, ...]]:
-    """Conditions on charges and on holds. No charge's id is older than the time at which it counts."""
+    """Conditions on charges and on holds. Only a redated charge's id is older than the time at which it counts."""
     given = {name: value for name, value in (("account", account), ("run", run)) if value}
     owned = " and ".join(f"{name} = ${number}" for number, name in enumerate(given, 2)) or "true"
     return f"id >= $1 and {owned}", owned, (f"chg_{id_stem(start)}", *given.values())

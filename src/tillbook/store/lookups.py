@@ -96,6 +96,12 @@ LOOKUPS = {
     Need.RATE: Lookup(tables.RATES, ("text",), "t.currency = k0"),
     Need.LISTING: Lookup(tables.LISTINGS, ("text",), "t.id = k0"),
     Need.LISTED_MODELS: Lookup(tables.LISTINGS, ("text",), "t.kind = k0 and t.kind = 'model' and t.active"),
+    Need.FORMER_TERMS: Lookup(
+        tables.FORMER_TERMS,
+        ("text", "timestamptz", "timestamptz"),
+        """t.subject = k0 and t.ended_at >= k1 and t.ended_at <= coalesce(
+            (select min(ended_at) from former_terms where subject = k0 and ended_at > k2), k2)""",
+    ),
     Need.GRANT_EARNINGS: Lookup(
         tables.GRANT_EARNINGS,
         ("text", "bigint"),

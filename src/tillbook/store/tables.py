@@ -18,6 +18,7 @@ from tillbook.rules.call_records import Charge, Excess, Hold, ServiceExcess
 from tillbook.rules.credit_records import Grant, Repayment
 from tillbook.rules.earning_records import Accrual, GrantEarnings, Listing, MatureEarnings, Payout
 from tillbook.rules.facts import EarlyReversal
+from tillbook.rules.former_terms import FormerTerms
 from tillbook.rules.journal_records import Entry, HouseEntry
 from tillbook.rules.key_records import StoredKey
 from tillbook.rules.outbox_records import Message
@@ -209,6 +210,7 @@ PAYMENTS = Table(
 INBOX = Table("inbox", EarlyReversal, "id", on_conflict=_KEEP_THE_FIRST)
 RATES = Table("rates", ExchangeRate, "currency", on_conflict=_KEEP_THE_NEWEST)
 LISTINGS = Table("listings", Listing, "id", "owner markup_bps share_bps hosted active listed_at")
+FORMER_TERMS = Table("former_terms", FormerTerms, "id")
 ACCRUALS = Table("accruals", Accrual, "id")
 GRANT_EARNINGS = Table("accruals", GrantEarnings, "account grant owner")
 MATURE_EARNINGS = Table("accruals", MatureEarnings, "account amount")
@@ -221,6 +223,6 @@ RUNS = Table("runs", Run, "id", on_conflict=_KEEP_THE_END)
 _ALL: tuple[Table[Any], ...] = (
     PRICE_BOOKS, ACCOUNTS, GRANTS, REPAYMENTS, HOLDS, CHARGES, ENTRIES, HOUSE_ENTRIES, REVIEWS, RECEIPTS,
     BUDGETS, TALLIES, KEYS, OUTBOX, TOP_UPS, PAYMENTS, INBOX, RATES, LISTINGS, ACCRUALS, PAYOUTS, VARIANCES,
-    STORED_OBJECTS,
+    STORED_OBJECTS, FORMER_TERMS,
 )  # fmt: skip
 TABLES = {table.record: table for table in _ALL}

@@ -26,6 +26,7 @@ KINDS: dict[str, str] = {
     ReviewKind.NEVER_SETTLED: "Never settled",
     ReviewKind.REFUSED_FIELD: "Refused request field",
     ReviewKind.UNCONFIRMED_CALL: "Unanswered call",
+    ReviewKind.DOUBTFUL_TERMS: "Doubtful terms",
     ReviewKind.DEAD_SETTLE: "Dead settle",
     ReviewKind.DEAD_DELIVERY: "Failed delivery",
     ReviewKind.UNMATCHED_PAYMENT: "Unmatched payment",

@@ -15,6 +15,16 @@ create table recalls (
 );
 create index recalls_by_end on recalls (ends_at);
 
+create table former_terms (
+    id       text primary key,
+    subject  text not null,
+    ended_at integer not null,
+    markups  text,
+    payee    text
+);
+create index former_terms_of_subject on former_terms (subject, ended_at);
+create index reviews_of_doubtful_terms on reviews (charge_id) where kind = 'doubtful_terms';
+
 -- Format 1 told a lease from other holds only by its description and its lifetime.
 update holds set admits_until = placed_at + 10000000 where description = 'lease' and ttl = 910;
 
