@@ -17,6 +17,7 @@ from tillbook.store.database import PATIENCE, Database, database_at
 from tillbook.store.migrations import VERSION_TABLE
 from tillbook.store.postgres import whole
 from tillbook.store.postgres_pool import FAILURES, UNPREPARED, Seat
+from tillbook.store.sqlite_thread import SqliteThread
 
 Row = tuple[Any, ...]
 
@@ -55,16 +56,28 @@ class Transaction:
 
 @contextmanager
 def sqlite_ledger(path: Path) -> Iterator[sqlite3.Connection]:
-    """Whatever is not committed is rolled back."""
+    """A connection that can only read."""
     try:
         uri = f"{path.as_uri()}?mode=rw"
         with closing(sqlite3.connect(uri, uri=True, timeout=PATIENCE, isolation_level=None)) as connection:
             if not connection.execute("select 1 from sqlite_master where name = ?", [VERSION_TABLE]).fetchall():
                 raise IncompatibleDatabase(f"{path} is not a Tillbook ledger.")
-            connection.executescript("pragma synchronous = full; pragma fullfsync = on")
+            connection.executescript("pragma synchronous = full; pragma fullfsync = on; pragma query_only = on")
             yield connection
     except sqlite3.DatabaseError as error:
         raise Unavailable(f"SQLite failed while working on {path}: {error}.") from error
+
+
+@contextmanager
+def sqlite_transaction(path: Path) -> Iterator[sqlite3.Connection]:
+    """It has the turn to write until its connection has closed. Whatever is not committed is rolled back."""
+    writer = SqliteThread(path)
+    try:
+        with writer.turn_to_write(), sqlite_ledger(path) as connection:
+            connection.executescript("pragma query_only = off; begin immediate")
+            yield connection
+    finally:
+        writer.disconnect()
 
 
 @asynccontextmanager

@@ -15,8 +15,7 @@ from tillbook.store import rollup_sql
 from tillbook.store.audit import CHARGE_CHECKS, Audit
 from tillbook.store.counters import COUNTERS, Counter, tally_parts
 from tillbook.store.database import sqlite_path
-from tillbook.store.direct import Row, Transaction, migrate, postgres_transaction, sqlite_ledger
-from tillbook.store.sqlite_thread import SqliteThread
+from tillbook.store.direct import Row, Transaction, migrate, postgres_transaction, sqlite_ledger, sqlite_transaction
 
 _EVERY_ACCOUNT, _ONE_ACCOUNT = "is not null", "= $1"
 _SERVICE_LOCK = int.from_bytes(b"recount")
@@ -149,14 +148,9 @@ async def _snapshot(url: str) -> AsyncIterator[Transaction]:
 async def _locked(url: str, account: str, *, commit: bool) -> AsyncIterator[Transaction]:
     end = "commit" if commit else "rollback"
     if path := sqlite_path(url):
-        writer = SqliteThread(path)
-        try:
-            with writer.turn_to_write(), sqlite_ledger(path) as file:
-                file.execute("begin immediate")
-                yield Transaction(file)
-                file.execute(end)
-        finally:
-            writer.disconnect()
+        with sqlite_transaction(path) as file:
+            yield Transaction(file)
+            file.execute(end)
     else:
         async with postgres_transaction(url) as connection:
             if account == SERVICE:

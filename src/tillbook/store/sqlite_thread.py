@@ -49,23 +49,34 @@ class SqliteThread(ForkAware):
 
     @contextmanager
     def turn_to_write(self) -> Iterator[None]:
-        """Writers queue on a lock file: SQLite's own waiting backs off until a busy process starves the rest."""
+        """Writers queue on a lock file: SQLite's own waiting backs off until a busy process starves the rest.
+
+        Every commit and checkpoint must happen inside a turn. SQLite before 3.51.3 can corrupt the file if one
+        connection commits while another checkpoints, and its own lock ends before the checkpoint that follows a commit.
+        """
         if self._path is None:
             yield
             return
         import filelock  # Slow to import, and readers do without it.
 
-        if self._lock_file is None:
-            self._lock_file = os.open(f"{self._path}.lock", os.O_RDWR | os.O_CREAT, 0o666)
         deadline = time.monotonic() + PATIENCE
-        while not filelock.lock_descriptor(self._lock_file, blocking=False):
+        while not filelock.lock_descriptor(lock_file := self._open_lock_file(), blocking=False):
             if time.monotonic() > deadline:
                 raise Unavailable(f"Another process has kept {self._path} locked for {PATIENCE:g} seconds.")
             unpatched("time", "sleep")(_LOCK_POLL)
         try:
             yield
         finally:
-            filelock.unlock_descriptor(self._lock_file)
+            filelock.unlock_descriptor(lock_file)
+
+    def _open_lock_file(self) -> int:
+        """A lock file that was deleted is opened anew, since other processes no longer see a lock on it."""
+        if self._lock_file is not None and not os.fstat(self._lock_file).st_nlink:
+            os.close(self._lock_file)
+            self._lock_file = None
+        if self._lock_file is None:
+            self._lock_file = os.open(f"{self._path}.lock", os.O_RDWR | os.O_CREAT, 0o666)
+        return self._lock_file
 
     def fit_log_to_disk(self, connection: sqlite3.Connection) -> None:
         """On a small disk the log gets an eighth of the free room, or it would crowd out the ledger itself."""
