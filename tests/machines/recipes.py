@@ -45,12 +45,12 @@ def find_pgbouncer() -> str | None:
 
 
 @contextmanager
-def pgbouncer(program: str, postgres: PostgresServer, database: str, connections: int) -> Iterator[str]:
+def pgbouncer(program: str, postgres: PostgresServer, database: str, connections: int, **changed: str) -> Iterator[str]:
     """Answers with its URL."""
     settings, port = ConfigParser(), free_port()
     settings.read_string(recipe("; pgbouncer.ini"))
     settings["databases"]["tillbook"] = f"host=127.0.0.1 port={postgres.port} dbname={database} pool_size={connections}"
-    settings["pgbouncer"].update(listen_addr="127.0.0.1", listen_port=str(port), unix_socket_dir="")
+    settings["pgbouncer"].update(listen_addr="127.0.0.1", listen_port=str(port), unix_socket_dir="", **changed)
     user = "nobody" if os.geteuid() == 0 else None  # It refuses to run as root.
     with tempfile.TemporaryDirectory() as folder:
         Path(folder).chmod(0o755)

@@ -9,7 +9,6 @@ from benchmarks.chaos.clients import Clients
 from tests.machines.recipes import promote, replicated, url_of
 from tests.support import in_a_loop
 from tillbook import AsyncLedger, Ledger, Unavailable
-from tillbook.store import postgres_pool
 
 
 async def crash(primary, standby):
@@ -48,12 +47,11 @@ async def test_nothing_acknowledged_is_lost_or_doubled(postgres_binaries, failur
             assert (await clients.differences(standby.url), (await other.audit()).problems) == ([], [])
 
 
-def test_a_host_that_never_answers_is_passed_over(postgres, new_postgres_url, monkeypatch):
+def test_a_host_that_never_answers_is_passed_over(postgres, new_postgres_url):
     """A machine that has died refuses nothing."""
-    monkeypatch.setattr(postgres_pool, "_CONNECT_TIMEOUT", 1)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         url = new_postgres_url().replace("@", f"@127.0.0.1:{silent.getsockname()[1]},")
-        with Ledger(url, background=False) as ledger:
+        with Ledger(f"{url}&connect_timeout=1", background=False) as ledger:
             assert ledger.create_account("acme").id == "acme"
 
 

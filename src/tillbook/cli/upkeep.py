@@ -12,11 +12,9 @@ from tillbook.cli.output import print_json, print_result, print_table, verdict
 from tillbook.cli.progress import progress_bar
 from tillbook.errors import InvalidRequest
 from tillbook.store.audit import Audit
-from tillbook.store.database import database_at, sqlite_path
+from tillbook.store.database import database_at, is_postgres, sqlite_path
 
 app = typer.Typer()
-
-_POSTGRES = ("postgresql://", "postgres://")
 
 
 @app.command()
@@ -46,7 +44,7 @@ def copy(
 
     with refusals_reported(as_json), progress_bar("Copying") as progress:
         source = _sqlite_file(context, "The source, --database, must be SQLite. Move PostgreSQL with pg_dump.")
-        if not url.startswith(_POSTGRES):
+        if not is_postgres(url):
             raise InvalidRequest("The target must be a postgresql:// URL. `tillbook backup` copies to a file.")
         copied = asyncio.run(copy_to_postgres(source, url, progress))
     left_out = f" Left out, as not Tillbook's: {', '.join(copied.left_out)}." if copied.left_out else ""
@@ -115,7 +113,7 @@ def trust_clock(context: typer.Context, as_json: Json = False) -> None:
 
 def _database(context: typer.Context) -> str:
     target: Target = context.obj
-    if not (target.database.startswith(_POSTGRES) or sqlite_path(target.database)):
+    if not (is_postgres(target.database) or sqlite_path(target.database)):
         raise InvalidRequest("This command needs the database itself: give --database its file or postgresql:// URL.")
     return target.existing()
 

@@ -21,8 +21,10 @@ _SOURCE_COLUMNS = f"""
     select t.name, c.name from sqlite_master as t, pragma_table_info(t.name) as c
     where t.type = 'table' and t.name not glob 'sqlite_*' and t.name <> '{VERSION_TABLE}'
 """
-_TARGET_COLUMNS = """
-    select table_name, column_name, udt_name from information_schema.columns where table_schema = current_schema()
+_TARGET_COLUMNS = f"""
+    select table_name, column_name, udt_name from information_schema.columns where quote_ident(table_schema) = (
+        select relnamespace::regnamespace::text from pg_class where oid = '{VERSION_TABLE}'::regclass
+    )
 """
 _FROM_SQLITE: dict[str, Callable[[int], object]] = {"bool": bool, "timestamptz": lambda us: EPOCH + us * MICROSECOND}
 

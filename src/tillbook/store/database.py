@@ -1,5 +1,6 @@
 """What the engine and the read queries ask of a database, and which database a URL means."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from pathlib import Path
@@ -81,6 +82,11 @@ def counted(queries: Sequence[str], progress: Progress | None) -> Iterator[str]:
         yield query
 
 
+def is_postgres(url: str) -> bool:
+    """SQLAlchemy's and JDBC's URLs count too."""
+    return bool(re.match(r"(jdbc:)?postgres(ql)?(\+\w+)?://", url))
+
+
 def sqlite_path(url: str) -> Path | None:
     """The file that a URL names, if it names one."""
     path = url.removeprefix("sqlite:///")
@@ -89,10 +95,11 @@ def sqlite_path(url: str) -> Path | None:
 
 def database_at(url: str) -> Database:
     # Imported here because each driver takes a while to load, and a process needs one.
-    if url.startswith(("postgresql://", "postgres://")):
+    if is_postgres(url):
         from tillbook.store.postgres import Postgres
+        from tillbook.store.postgres_url import PostgresUrl
 
-        return Postgres(url)
+        return Postgres(PostgresUrl(url))
     path = sqlite_path(url) if url else None
     if path or url.removeprefix("sqlite:///") == ":memory:":
         from tillbook.store.sqlite import Sqlite

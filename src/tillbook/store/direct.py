@@ -17,6 +17,7 @@ from tillbook.store.database import PATIENCE, Database, database_at
 from tillbook.store.migrations import VERSION_TABLE
 from tillbook.store.postgres import whole
 from tillbook.store.postgres_pool import FAILURES, UNPREPARED, Seat
+from tillbook.store.postgres_url import PostgresUrl
 from tillbook.store.sqlite_thread import SqliteThread
 
 Row = tuple[Any, ...]
@@ -85,7 +86,7 @@ async def postgres_transaction(
     url: str, isolation: Literal["read_committed", "repeatable_read"] = "read_committed"
 ) -> AsyncIterator[asyncpg.Connection]:
     """Whatever is not committed is rolled back."""
-    seat = Seat(url, UNPREPARED)
+    seat = Seat(PostgresUrl(url), UNPREPARED)
     try:
         connection = await seat.connect()
         await connection.transaction(isolation=isolation).start()

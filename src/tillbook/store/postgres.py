@@ -22,6 +22,8 @@ from tillbook.store.database import PATIENCE, Clash, NoRoom, Progress, Rejected,
 from tillbook.store.lanes import LONG_QUERY_CONNECTIONS, PAGE_CONNECTIONS, in_slices, serves_calls, share_of
 from tillbook.store.lookups import LOOKUPS
 from tillbook.store.postgres_pool import FAILURES, UNPREPARED, Pool, Seat
+from tillbook.store.postgres_schema import check_new_ledger_is_meant, find_ledger
+from tillbook.store.postgres_url import PostgresUrl
 from tillbook.store.tables import ACCOUNTS, Record, Table, to_json
 
 T = TypeVar("T")
@@ -34,7 +36,7 @@ _MIGRATION_LOCK = int.from_bytes(b"tillbook")
 class Postgres:
     has_row_locks = True
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: PostgresUrl) -> None:
         self._main = Pool(url, 2)
         self._side = Pool(url, 4)
         self._unlocked = Pool(url, 1)
@@ -49,11 +51,15 @@ class Postgres:
 
     async def migrate(self) -> None:
         async def migrate(connection: asyncpg.Connection) -> None:
-            if not migrations.pending("postgres", await _version(connection)):
+            if not migrations.pending("postgres", await _version(connection, await find_ledger(connection))):
                 return
             async with connection.transaction(isolation="read_committed"):
                 await connection.execute(f"select pg_advisory_xact_lock({_MIGRATION_LOCK})")
-                if script := migrations.pending("postgres", version := await _version(connection)):
+                if schema := await find_ledger(connection):
+                    await connection.execute(f"set local search_path = {schema}")
+                else:
+                    await check_new_ledger_is_meant(connection)
+                if script := migrations.pending("postgres", version := await _version(connection, schema)):
                     try:
                         await connection.execute(script)
                     except asyncpg.DuplicateTableError as error:
@@ -236,9 +242,5 @@ def _describe(error: Exception) -> str:
     return str(error).partition("\n")[0] or type(error).__name__
 
 
-async def _version(connection: asyncpg.Connection) -> int:
-    exists = "select 1 from pg_tables where tablename = $1 and schemaname = current_schema()"
-    version = 0
-    if await connection.fetchval(exists, migrations.VERSION_TABLE):
-        version = await connection.fetchval(f"select max(version) from {migrations.VERSION_TABLE}")
-    return version
+async def _version(connection: asyncpg.Connection, schema: str | None) -> int:
+    return await connection.fetchval(f"select max(version) from {schema}.{migrations.VERSION_TABLE}") if schema else 0

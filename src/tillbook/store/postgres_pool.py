@@ -4,35 +4,38 @@ from __future__ import annotations
 
 import asyncio
 import os
-import re
 import secrets
+import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from socket import socket
 from typing import Any
 
 import asyncpg
 
 from tillbook.errors import IncompatibleDatabase, InvalidRequest, Unavailable
 from tillbook.store.forks import ForkAware, abandon
+from tillbook.store.postgres_url import PostgresUrl
 
 FAILURES = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
-UNPREPARED = {"statement_cache_size": 0}
+UNPREPARED: dict[str, Any] = {"statement_cache_size": 0}
 
-_CONNECT_TIMEOUT = 5
+_CLOSE_TIMEOUT = 5
 _OLDEST_SERVER = 15
 
 
 class Seat:
     """A place for one connection. Its name and count of batches outlive the connections that fill it."""
 
-    def __init__(self, url: str, options: dict[str, Any]) -> None:
+    def __init__(self, url: PostgresUrl, options: dict[str, Any]) -> None:
         self.name = secrets.token_hex(12)
         self.batches = 0
         self.connection: asyncpg.Connection | None = None
         self.commits_lazily = False
-        self._urls = _one_for_each_host(url)
+        self._url = url
+        self._hosts = list(url.hosts)
         """The host that last answered comes first."""
-        self._options = options
+        self._options = UNPREPARED if url.is_pooled else options
 
     async def connect(self) -> asyncpg.Connection:
         if self.connection and not self.connection.is_closed():
@@ -49,20 +52,47 @@ class Seat:
 
     async def _open(self) -> asyncpg.Connection:
         """Each host gets its own time: the driver would spend all of it on a first one that is silent."""
-        urls, failures = self._urls, []
-        options: dict[str, Any] = self._options | ({"target_session_attrs": "read-write"} if len(urls) > 1 else {})
-        for _ in range(len(urls)):
+        hosts, failures = self._hosts, []
+        for _ in range(len(hosts)):
             try:
-                connection: asyncpg.Connection = await asyncpg.connect(urls[0], timeout=_CONNECT_TIMEOUT, **options)
-                return connection
-            except ValueError:
-                # The driver's message may quote the password.
-                raise InvalidRequest("The postgresql:// URL is malformed.", field="url") from None
+                connection = await self._open_at(hosts[0])
+            except asyncpg.ClientConfigurationError as error:
+                raise InvalidRequest(f"The postgresql:// URL cannot be used: {error}.", field="url") from None
             except FAILURES as error:
                 failures.append(error)
-                urls.append(urls.pop(0))
-        causes = "; ".join(str(error) or "no answer in time" for error in failures)
-        raise Unavailable(f"PostgreSQL cannot be reached: {causes}.") from failures[-1]
+                hosts.append(hosts.pop(0))
+            except ValueError:
+                # The driver's message may quote the password.
+                raise InvalidRequest("The postgresql:// URL or a PG variable is malformed.", field="url") from None
+            else:
+                with suppress(OSError):  # The system may refuse a value, or the connection may be gone already.
+                    self._url.tune(_socket_of(connection))
+                return connection
+        raise Unavailable(f"PostgreSQL cannot be reached: {'; '.join(map(_cause, failures))}.") from failures[-1]
+
+    async def _open_at(self, host: dict[str, str]) -> asyncpg.Connection:
+        """A pooler refuses a search path. The connection does without one that the role has anyway."""
+        options = self._url.arguments(host) | self._options
+        if len(self._hosts) > 1:
+            options["target_session_attrs"] = "read-write"
+        settings = dict(self._url.settings)
+        try:
+            connection: asyncpg.Connection = await asyncpg.connect(server_settings=settings, **options)
+        except asyncpg.ProtocolViolationError as error:
+            if "search_path" not in str(error) or not (wanted := settings.pop("search_path", None)):
+                raise
+            connection = await asyncpg.connect(server_settings=settings, **options | UNPREPARED)
+            self._options = UNPREPARED
+            try:
+                schema = await connection.fetchval("select current_schema()")
+                if wanted not in (schema, f'"{schema}"'):
+                    raise Unavailable(
+                        f"The pooler refuses the URL's schema. Run `alter role ROLE set search_path = {wanted}`."
+                    ) from None
+            except BaseException:
+                connection.terminate()
+                raise
+        return connection
 
     def drop(self) -> None:
         if self.connection:
@@ -70,9 +100,17 @@ class Seat:
             self.connection = None
 
 
-def _one_for_each_host(url: str) -> list[str]:
-    before, hosts, after = re.split(r"^(\w+://(?:[^/?]*@)?)([^/?]*)", url)[1:]
-    return [before + host + after for host in hosts.split(",")]
+def _cause(error: Exception) -> str:
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return (
+            f"its certificate is not trusted ({error.verify_message.rstrip('.')}). Use the host name that is in the "
+            "certificate, and name its authority's file in sslrootcert"
+        )
+    return str(error) or "no answer in time"
+
+
+def _socket_of(connection: asyncpg.Connection) -> socket:
+    return connection._transport.get_extra_info("socket")  # type: ignore[attr-defined, no-any-return]
 
 
 async def _is_pooled(connection: asyncpg.Connection) -> bool:
@@ -81,7 +119,7 @@ async def _is_pooled(connection: asyncpg.Connection) -> bool:
 
 
 class Pool(ForkAware):
-    def __init__(self, url: str, size: int, **options: Any) -> None:
+    def __init__(self, url: PostgresUrl, size: int, **options: Any) -> None:
         self._url, self.size, self._options = url, size, options
         self._fill()
         self.watch_forks()
@@ -102,7 +140,7 @@ class Pool(ForkAware):
         for seat in self._seats:
             if seat.connection:
                 with suppress(OSError, asyncpg.PostgresError, asyncpg.InterfaceError):
-                    await seat.connection.close(timeout=_CONNECT_TIMEOUT)
+                    await seat.connection.close(timeout=_CLOSE_TIMEOUT)
         self._fill()
 
     def after_fork_in_child(self) -> None:
@@ -110,8 +148,7 @@ class Pool(ForkAware):
         with open(os.devnull) as nowhere:  # noqa: PTH123
             for seat in self._seats:
                 if seat.connection and not seat.connection.is_closed():
-                    socket = seat.connection._transport.get_extra_info("socket")  # type: ignore[attr-defined]
-                    os.dup2(nowhere.fileno(), socket.fileno(), inheritable=False)
+                    os.dup2(nowhere.fileno(), _socket_of(seat.connection).fileno(), inheritable=False)
         abandon(self._seats, self._free)
         self._fill()
 
