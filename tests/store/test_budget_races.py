@@ -86,9 +86,7 @@ def test_a_batch_that_admits_calls_under_the_services_budget_sees_those_that_com
     assert used(ledger, "all") == 60
 
 
-def test_a_service_wide_budget_set_and_changed_under_load_counts_every_call_and_is_exact(
-    ledger, url, monkeypatch
-):
+def test_a_service_wide_budget_set_and_changed_under_load_counts_every_call_and_is_exact(ledger, url, monkeypatch):
     monkeypatch.setattr(budget_drafts, "FEW_CALLS", 40)
 
     def after_more_calls():

@@ -7,6 +7,7 @@ from msgspec import Struct
 from tillbook.rules.call_records import Hold
 from tillbook.rules.records import SERVICE
 from tillbook.store.database import Database
+from tillbook.store.lanes import for_calls
 from tillbook.store.tables import HOLDS, Table
 
 
@@ -25,6 +26,7 @@ RECALLS = Table(
 )
 
 
+@for_calls
 async def recalled_accounts(database: Database, now: datetime) -> list[str]:
     return [recall.account for recall in await database.select(RECALLS, "where ends_at > $1", now)]
 
