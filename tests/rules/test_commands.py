@@ -123,8 +123,13 @@ def test_a_refusal_names_the_field_and_the_cause(kind, wrong, field, words):
         ({"user": 2**128}, "user", f"user must be {NAME}."),
         ({"user": ["a"]}, "user", f"user must be {NAME}."),
         ({"metadata": "private"}, "metadata", "metadata must be a JSON object of at most 50 keys."),
-        ({"byok": 1}, "byok", "byok is not valid: Expected `bool`, got `int` - at `$.byok`."),
-        ({"used": {"cost": "1"}}, "used", "used is not valid: Expected `int | null`, got `str` - at `$.used.cost`."),
+        ({"byok": 1}, "byok", "byok is not valid: Expected `bool`, got `int`."),
+        ({"used": {"cost": "1"}}, "used", "used.cost is not valid: Expected `int | null`, got `str`."),
+        (
+            {"used": {"usage": {"prompt_tokens": 1}}},
+            "used.usage.prompt_tokens",
+            "used.usage.prompt_tokens is not a known field.",
+        ),
     ],
 )
 def test_a_wrong_type_is_explained_in_the_fields_own_words(wrong, field, message):

@@ -56,10 +56,21 @@ def test_a_key_cannot_tell_another_account_from_none_or_speak_for_another_caller
 def test_a_key_sees_its_own_balance_and_limits(server, ledger):
     ledger.set_budget("each", limit=50, window="day", account="acme", per="user")
     ledger.set_budget("bob's", limit=70, window="week", account="acme", user="bob")
+    ledger.set_budget("watch-list", limit=60, window="week", account="acme", alert_only=True)
     ledger.charge("acme", amount=20, user="ann")
     me = client(server, ledger.create_key("acme", user="ann").secret).get("/v1/me").json()
     assert (me["key"]["user"], me["key"]["secret"], me["balance"]["available"]) == ("ann", None, 9_999_980)
-    assert [(budget["id"], budget["remaining"]) for budget in me["budgets"]] == [("each", 30)]
+    assert [(budget.get("id"), budget["limit"], budget["remaining"]) for budget in me["budgets"]] == [(None, 50, 30)]
+
+
+def test_a_key_sees_its_figures_in_its_accounts_currency(server, ledger):
+    ledger.set_currency("acme", "credits", credit_value=10_000)
+    ledger.set_budget("cap", limit=1_000_000, window="day", account="acme")
+    ledger.charge("acme", amount=200_000)
+    ledger.reserve("acme", amount=100_000)
+    me = client(server, ledger.create_key("acme").secret).get("/v1/me").json()
+    assert [me["balance"][name] for name in ("currency", "local_balance", "local_available")] == ["credits", 980, 970]
+    assert [me["budgets"][0][f"local_{name}"] for name in ("limit", "spent", "remaining")] == [100, 20, 70]
 
 
 def test_the_tokens_name_is_the_actor(api, ledger):

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC
 from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, TypeVar
 
-from msgspec import Meta, Struct, convert
+from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from tillbook.errors import InvalidRequest, NotFound, UnknownModel
@@ -16,7 +16,6 @@ from tillbook.pricing.fields import Moment, Name
 from tillbook.pricing.models import provider_of
 from tillbook.pricing.price import Price, Used, price
 from tillbook.pricing.terms import discount_for, discounted, markup_for
-from tillbook.pricing.usage import Usage
 from tillbook.rules.account_records import Account, Balance
 from tillbook.rules.budget_records import Budget, StoredBudget, scopes_of
 from tillbook.rules.budgets import with_figures
@@ -51,30 +50,6 @@ class Page(Struct, Generic[T], frozen=True):
     """The `cursor` of the next page."""
 
 
-class Identity(Struct, frozen=True):
-    key: Key
-    balance: Balance | None
-    """`None` for a token."""
-    budgets: list[Budget]
-
-
-class OwnCharge(Struct, frozen=True, kw_only=True):
-    """What a customer may see of a charge."""
-
-    id: str
-    amount: int
-    refunded: int
-    model: str | None
-    usage: Usage | None
-    estimated: bool
-    occurred_at: datetime
-
-
-class OwnRequest(Struct, frozen=True):
-    charges: list[OwnCharge]
-    available: int | None
-
-
 class Read(Operation[Result], kw_only=True):
     async def answer(self, ledger: Embedded) -> Result:
         raise NotImplementedError
@@ -104,8 +79,12 @@ class GetBalance(Read[Balance], kw_only=True, tag="balance"):
         if (display := account.display) is None:
             return account.as_balance()
         rate = await ledger.queries.latest_rate(display)
-        local_balance = nearest_local(account.balance, display.currency, rate)
-        return replace(account.as_balance(), currency=display.currency, local_balance=local_balance)
+        return replace(
+            account.as_balance(),
+            currency=display.currency,
+            local_balance=nearest_local(account.balance, display.currency, rate),
+            local_available=account.available and nearest_local(account.available, display.currency, rate),
+        )
 
 
 class GetAccount(Read[Account], kw_only=True, tag="get_account"):
@@ -177,35 +156,6 @@ class GetBudget(Read[Budget], kw_only=True, tag="get_budget"):
         budget = await ledger.queries.budget(self.id)
         await _catch_up(ledger, budget.account)
         return await _in_use(ledger, budget, None)
-
-
-class GetIdentity(Read[Identity], kw_only=True, tag="me"):
-    """The caller's own key or token and, for a key, its balance and the budgets that count its calls."""
-
-    caller: Key
-
-    async def answer(self, ledger: Embedded) -> Identity:
-        key = self.caller
-        if key.account is None:
-            return Identity(key, None, [])
-        budgets = (await ListBudgets(account=key.account, user=key.user, key=key.id).answer(ledger)).data
-        own = [budget for budget in budgets if key.feature is None or budget.feature in (None, key.feature)]
-        return Identity(key, await GetBalance(account=key.account).answer(ledger), own)
-
-
-class GetOwnRequest(Read[OwnRequest], kw_only=True, tag="my_request"):
-    """What the calls of the caller's key with this request id were billed, and the credit that is left."""
-
-    id: Name
-    caller: Key
-
-    async def answer(self, ledger: Embedded) -> OwnRequest:
-        account = self.caller.account or SERVICE
-        available = (await ledger.account(account)).available
-        own = [c for c in await ledger.queries.charges(account, self.id, "", PAGE) if c.key_id == self.caller.id]
-        if not own:
-            raise NotFound(f"No call with the request id {self.id!r} has been billed to this key.")
-        return OwnRequest(convert(own, list[OwnCharge], from_attributes=True), available)
 
 
 class ListAccounts(Paged[Page[Account]], kw_only=True, tag="accounts"):

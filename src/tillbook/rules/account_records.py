@@ -103,6 +103,7 @@ class Balance(Struct, frozen=True, kw_only=True):
     currency: str | None = None
     """Set, with the balance in its minor units at the latest rate, if the account does not read in dollars."""
     local_balance: int | None = None
+    local_available: int | None = None
     leased: int = 0
     """The part of `held` that leases have. It is given back when a call needs it."""
 

@@ -9,6 +9,8 @@ from tillbook.errors import InvalidRequest
 
 T = TypeVar("T", bound=msgspec.Struct)
 
+_ABOUT_A_FIELD = re.compile(r"Object (missing required|contains unknown) field `(.*?)`(?: - at `\$\.([^`]*)`)?", re.S)
+
 
 def validated(kind: type[T], /, **fields: object) -> T:
     """`None` stands for an argument that was left out."""
@@ -26,16 +28,23 @@ def validated(kind: type[T], /, **fields: object) -> T:
 
 
 def _explained(kind: type[msgspec.Struct], given: dict[str, object], problem: str) -> InvalidRequest:
-    if named := re.match(r"Object (missing required|contains unknown) field `(.*)`$", problem):
-        verdict = "is required" if named[1] == "missing required" else "is not a known argument"
-        return InvalidRequest(f"{named[2]} {verdict}.", field=named[2])
-    field, inner = re.findall(r"`\$\.(\w+)(\.?)", problem)[-1]
+    if named := _ABOUT_A_FIELD.fullmatch(problem):
+        return _about_a_field(*named.groups())
+    fault, _, path = problem.rpartition(" - at ")
+    path = path.rpartition("`$.")[2].removesuffix("`")
+    field = re.split(r"\W", path)[0]
     expected = _description({f.encode_name: f.type for f in msgspec.structs.fields(kind)}.get(field))
-    if expected is None or inner:
-        return InvalidRequest(f"{field} is not valid: {problem}.", field=field)
+    if expected is None or path.startswith(f"{field}."):
+        return InvalidRequest(f"{path} is not valid: {fault}.", field=field)
     value = given[field]
     shown = f"; got {value!r:.60}" if field not in ("metadata", "key") and _is_plain(value) else ""
     return InvalidRequest(f"{field} must be {expected}{shown}.", field=field)
+
+
+def _about_a_field(what: str, name: str, inside: str | None) -> InvalidRequest:
+    field = f"{inside}.{name:.60}" if inside else f"{name:.60}"
+    verdict = "is required" if what == "missing required" else f"is not a known {'field' if inside else 'argument'}"
+    return InvalidRequest(f"{field} {verdict}.", field=field)
 
 
 def _is_plain(value: object) -> bool:

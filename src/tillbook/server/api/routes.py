@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from tillbook.ledger import book_reads, payment_reads, reads, sign_ins
+from tillbook.ledger import book_reads, own_reads, payment_reads, reads, sign_ins
 from tillbook.pricing.estimate import Demand
 from tillbook.pricing.fields import Name
 from tillbook.pricing.price import Used
@@ -73,8 +73,8 @@ ROUTES = [
     Route("POST", "/v1/charges/{id}/refunds", commands.Refund, ADMIN),
     Route("POST", "/v1/charges/{id}/corrections", commands.Correct, ADMIN),
     Route("POST", "/v1/price", reads.GetPrice, TOKENS),
-    Route("GET", "/v1/me", reads.GetIdentity, ANYONE),
-    Route("GET", "/v1/me/requests/{id}", reads.GetOwnRequest, ("customer",)),
+    Route("GET", "/v1/me", own_reads.GetIdentity, ANYONE),
+    Route("GET", "/v1/me/requests/{id}", own_reads.GetOwnRequest, ("customer",)),
     Route("GET", "/v1/accounts/{id}/balance", reads.GetBalance, ANYONE),
     Route("POST", "/v1/accounts", commands.CreateAccount, ADMIN),
     Route("GET", "/v1/accounts", reads.ListAccounts, READERS),

@@ -13,7 +13,16 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from tillbook.config import provider_name
-from tillbook.errors import Forbidden, InvalidRequest, NotFound, TillbookError, Unauthorized
+from tillbook.errors import (
+    BudgetExceeded,
+    Forbidden,
+    InsufficientCredit,
+    InvalidRequest,
+    NotFound,
+    Throttled,
+    TillbookError,
+    Unauthorized,
+)
 from tillbook.ledger.embedded import Embedded
 from tillbook.ledger.exchange import Exchange, labels_in
 from tillbook.providers.answers.failures import is_error
@@ -28,6 +37,7 @@ from tillbook.rules.key_records import Key
 from tillbook.server.proxy import model_lists, refusals
 from tillbook.server.proxy.alarm import Alarm
 from tillbook.server.proxy.gate import Gate, no_model
+from tillbook.server.proxy.shortfalls import for_the_customer
 from tillbook.server.proxy.streaming import RelayedStream
 from tillbook.server.proxy.upstream import BROKEN, NOT_SENT, VERSION_SEGMENTS, Upstream, read_whole, usual_dialect
 from tillbook.server.wire import as_refusal, header_text, parse_object, read_body
@@ -84,7 +94,10 @@ class Proxy:
             call = _Call(self, self._offers[name], key, request, path, dialect)
             if isinstance(endpoint, Models):
                 return await call.models(found["model"])
-            return await (call.free(endpoint, found) if endpoint.is_free else call.metered(secret, endpoint, found))
+            try:
+                return await (call.free(endpoint, found) if endpoint.is_free else call.metered(secret, endpoint, found))
+            except (InsufficientCredit, BudgetExceeded, Throttled) as shortfall:
+                raise await for_the_customer(self.ledger, key.account, shortfall) from None
         except Exception as error:
             refusal = as_refusal(error)
             request.scope["error"] = refusal.code

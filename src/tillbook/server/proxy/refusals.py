@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 from starlette.responses import Response
 
-from tillbook.errors import BudgetExceeded, Throttled, TillbookError, Unavailable, UnknownModel
+from tillbook.errors import TillbookError, Unavailable, UnknownModel
 from tillbook.providers.endpoints.endpoint import Dialect
 from tillbook.server.wire import json_response, retry_headers
 
@@ -84,8 +84,6 @@ def _body(refusal: TillbookError, dialect: Dialect) -> dict[str, Any]:
 def _for_customers(refusal: TillbookError) -> dict[str, object]:
     """What concerns only the operator is left out."""
     match refusal:
-        case BudgetExceeded(account=None) | Throttled(account=None):
-            message = "The service as a whole is at its spending limit. Retry later."
         case Unavailable():
             message = "Billing is unavailable, so nothing was sent to the provider. Retry shortly."
         case UnknownModel():

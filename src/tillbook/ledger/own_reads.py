@@ -1,0 +1,117 @@
+"""What customers read with their own keys. The operator's names and settings are left out."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from typing import TYPE_CHECKING
+
+from msgspec import Struct, convert
+from msgspec.structs import replace
+
+from tillbook.errors import NotFound
+from tillbook.ledger.reads import GetBalance, ListBudgets, Read
+from tillbook.money.currencies import nearest_local
+from tillbook.pricing.fields import Name
+from tillbook.pricing.usage import Usage
+from tillbook.rules.account_records import Balance
+from tillbook.rules.budget_records import Budget, Per, Window
+from tillbook.rules.key_records import Key
+from tillbook.rules.records import SERVICE
+from tillbook.store.queries import PAGE
+
+if TYPE_CHECKING:
+    from tillbook.ledger.embedded import Embedded
+
+
+class OwnBudget(Struct, frozen=True, kw_only=True):
+    """What a customer may see of a budget."""
+
+    limit: int
+    window: Window
+    timezone: str
+    user: str | None
+    key: str | None
+    feature: str | None
+    model: str | None
+    per: Per | None
+    spent: int
+    held: int
+    remaining: int | None
+    resets_at: datetime | None
+    local_limit: int | None = None
+    """Set, like the next two, if the account does not read in dollars: minor units of the balance's `currency`."""
+    local_spent: int | None = None
+    local_remaining: int | None = None
+
+
+class Identity(Struct, frozen=True):
+    key: Key
+    balance: Balance | None
+    """`None` for a token."""
+    budgets: list[OwnBudget]
+
+
+class OwnCharge(Struct, frozen=True, kw_only=True):
+    """What a customer may see of a charge."""
+
+    id: str
+    amount: int
+    refunded: int
+    model: str | None
+    usage: Usage | None
+    estimated: bool
+    occurred_at: datetime
+
+
+class OwnRequest(Struct, frozen=True):
+    charges: list[OwnCharge]
+    available: int | None
+    currency: str | None
+    """Set, with the available credit in its minor units, if the account does not read in dollars."""
+    local_available: int | None
+
+
+class GetIdentity(Read[Identity], kw_only=True, tag="me"):
+    """The caller's own key or token and, for a key, its balance and the budgets that limit its calls."""
+
+    caller: Key
+
+    async def answer(self, ledger: Embedded) -> Identity:
+        key = self.caller
+        if key.account is None:
+            return Identity(key, None, [])
+        budgets = (await ListBudgets(account=key.account, user=key.user, key=key.id).answer(ledger)).data
+        own = [convert(budget, OwnBudget, from_attributes=True) for budget in budgets if _limits(budget, key)]
+        if display := (await ledger.account(key.account)).display:
+            rate = await ledger.queries.latest_rate(display)
+            own = [_with_local_figures(budget, display.currency, rate) for budget in own]
+        return Identity(key, await GetBalance(account=key.account).answer(ledger), own)
+
+
+class GetOwnRequest(Read[OwnRequest], kw_only=True, tag="my_request"):
+    """What the calls of the caller's key with this request id were billed, and the credit that is left."""
+
+    id: Name
+    caller: Key
+
+    async def answer(self, ledger: Embedded) -> OwnRequest:
+        account = self.caller.account or SERVICE
+        balance = await GetBalance(account=account).answer(ledger)
+        own = [c for c in await ledger.queries.charges(account, self.id, "", PAGE) if c.key_id == self.caller.id]
+        if not own:
+            raise NotFound(f"No call with the request id {self.id!r} has been billed to this key.")
+        charges = convert(own, list[OwnCharge], from_attributes=True)
+        return OwnRequest(charges, balance.available, balance.currency, balance.local_available)
+
+
+def _limits(budget: Budget, key: Key) -> bool:
+    return not budget.alert_only and (key.feature is None or budget.feature in (None, key.feature))
+
+
+def _with_local_figures(budget: OwnBudget, currency: str, rate: int) -> OwnBudget:
+    return replace(
+        budget,
+        local_limit=nearest_local(budget.limit, currency, rate),
+        local_spent=nearest_local(budget.spent, currency, rate),
+        local_remaining=budget.remaining and nearest_local(budget.remaining, currency, rate),
+    )
