@@ -10,7 +10,7 @@ from tillbook.pricing.price import Used
 from tillbook.rules.admin_commands import SetBudget
 from tillbook.rules.bill_commands import RepriceCall
 from tillbook.rules.call_records import Charge
-from tillbook.rules.commands import ChargeNow, CreateAccount, Heartbeat, Reserve
+from tillbook.rules.commands import ChargeNow, CreateAccount, Heartbeat, Reserve, Settle
 from tillbook.rules.earning_commands import SetListing
 from tillbook.store.audit import audit
 
@@ -149,3 +149,15 @@ def test_a_ceiling_is_set_aside_in_the_budget_of_a_fallback(till, model, account
     first, second = till.batch(*calls) if together else [till.batch(call)[0] for call in calls]
     assert first.model == "q/big"
     assert isinstance(second, BudgetExceeded)
+
+
+@pytest.mark.parametrize(
+    ("held", "model", "is_the_same"),
+    [((SMALL, OTHER), OTHER, True), ((SMALL,), f"q/{SMALL}", True), ((OTHER,), "q/another", False)],
+)
+def test_a_settle_that_named_only_a_provider_replays_with_the_model_that_this_implies(till, held, model, is_the_same):
+    hold = till.reserve(*held)
+    till.settle(hold, Used(cost=5, provider="q"), idempotency_key="once")
+    again = Used(cost=5, provider="q", model=model)
+    [answer] = till.batch(command(Settle, hold_id=hold.id, used=again, idempotency_key="once"))
+    assert answer.replayed if is_the_same else answer.code == "idempotency_conflict"

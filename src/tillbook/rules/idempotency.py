@@ -7,12 +7,13 @@ import msgspec
 from msgspec.structs import replace
 
 from tillbook.errors import IdempotencyConflict
+from tillbook.pricing.models import provider_of
 from tillbook.rules.account_records import Account, Allowance, AutoRefill
 from tillbook.rules.bill_commands import Opening
 from tillbook.rules.book import Book, digest
 from tillbook.rules.budget_records import Budget
-from tillbook.rules.call_records import WITHDRAWN, Hold, HoldState, charge_id_of
-from tillbook.rules.commands import Command, Reserve, Settle, result_type
+from tillbook.rules.call_records import WITHDRAWN, Hold, HoldState, charge_id_of, hold_id_of
+from tillbook.rules.commands import Command, Correct, Reserve, Settle, result_type
 from tillbook.rules.earning_records import Listing, Payout
 from tillbook.rules.holds import closed
 from tillbook.rules.journal_records import Entry
@@ -52,7 +53,7 @@ def replay(book: Book, command: Command[Any]) -> Any:
     receipt = book.world.receipts.get(receipt_key(command))
     if receipt is None:
         return None
-    if receipt.digest != _content(command):
+    if receipt.digest != _content(command) and not _differs_by_the_holds_model(book, command, receipt):
         raise IdempotencyConflict(
             f"The idempotency key {receipt.key!r} was used for another {receipt.operation}; use a new key."
         )
@@ -75,6 +76,18 @@ def replay(book: Book, command: Command[Any]) -> Any:
     else:
         earlier = book.account.as_account()
     return earlier and replace(earlier, replayed=True)
+
+
+def _differs_by_the_holds_model(book: Book, command: Command[Any], receipt: Receipt) -> bool:
+    """A `provider=` alone now brings the held model with it. The digests that release 0.1.0 stored lack that model."""
+    if not (isinstance(command, Settle | Correct) and command.used.provider and (model := command.used.model)):
+        return False
+    id = command.hold_id if isinstance(command, Settle) else command.charge_id
+    call = book.holds.get(hold_id_of(id)) or book.charges.get(charge_id_of(id))
+    held = [call.model, *(getattr(call, "alternatives", None) or ())] if call and call.model else []
+    own = [name for name in held if provider_of(name) == provider_of(model)]
+    is_implied = own == [model] or any(model == f"{command.used.provider}/{name}" for name in held)
+    return is_implied and receipt.digest == _content(replace(command, used=replace(command.used, model=None)))
 
 
 def _is_settling(book: Book, hold_id: str) -> bool:
