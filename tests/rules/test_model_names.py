@@ -8,7 +8,7 @@ from tillbook import BudgetExceeded, UnknownModel, Usage
 from tillbook.pricing.estimate import Demand, WorstCase
 from tillbook.pricing.price import Used
 from tillbook.rules.admin_commands import SetBudget
-from tillbook.rules.bill_commands import RepriceCall
+from tillbook.rules.bill_commands import ReconcileCall, RepriceCall
 from tillbook.rules.call_records import Charge
 from tillbook.rules.commands import ChargeNow, CreateAccount, Heartbeat, Reserve, Settle
 from tillbook.rules.earning_commands import SetListing
@@ -104,6 +104,15 @@ def test_a_budget_for_an_unknown_provider_is_refused(till):
 def test_of_a_list_of_fallbacks_only_the_one_that_answered_counts(till, served, requested):
     hold = till.reserve(OTHER, LARGE, MINI, SMALL)
     has(till.settle(hold, tokens(1, served_model=served)), model=f"p/{served}", requested_model=requested)
+
+
+@pytest.mark.parametrize(("served", "requested"), [("small", None), ("small-2024", SMALL)])
+def test_a_report_that_bills_a_crashed_call_counts_only_the_fallback_that_answered(till, served, requested):
+    hold = till.reserve(LARGE, SMALL)
+    till.catch_up(HOUR)
+    report = {"provider": "p", "as_of": till.now, "model": served, "counts": {"input_tokens": 1}}
+    till.do(ReconcileCall, charge_id=hold.charge_id, **report)
+    has(till.one(Charge), model=f"p/{served}", requested_model=requested)
 
 
 def test_a_correction_keeps_the_request_unless_it_names_another_model(till):

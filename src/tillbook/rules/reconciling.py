@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from tillbook.errors import InvalidRequest, UnknownModel
 from tillbook.pricing import guesses
 from tillbook.pricing.book import PriceBook
-from tillbook.pricing.price import Used, model_of
+from tillbook.pricing.price import Used, model_of, requested_model
 from tillbook.pricing.reported_costs import REPORTED_COSTS
 from tillbook.pricing.usage import TOTALS_OF, Usage
 from tillbook.rules.approvals import decide, has_later_question, withdraw_questions
@@ -57,6 +57,9 @@ def reconcile_call(book: Book, command: ReconcileCall) -> Finding | None:
         used = _as_reported(before, command)
         terms = before if standing or not hold else with_terms(book, before, used, hold.markups, hold.alternatives)
         call = _repriced(book, terms, used, command, is_billed=standing is not None)
+        if hold and hold.model and hold.alternatives and not standing:
+            prices, held = book.world.price_books[hold.price_book], (hold.model, *hold.alternatives)
+            call = replace(call, requested_model=requested_model(prices, used, held, call.model))
 
     finding = None
     if kind := _kind(standing, call, command):

@@ -46,6 +46,9 @@ class ModelNameUpgrade:
         self._newest_book = 0
 
     async def mend(self) -> None:
+        if not self._is_sqlite:
+            # Stale statistics must not turn a join of two large tables into a nested loop.
+            await self._query("select set_config('jit', 'off', true), set_config('enable_nestloop', 'off', true)")
         [(self._newest_book,)] = await self._query("select max(number) from price_books")
         await self._rewrite("holds", "model", "t.model is not null", _MODEL, self._new_name)
         lists = (*_MODEL, _ALTERNATIVES)
