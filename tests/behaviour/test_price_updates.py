@@ -15,6 +15,7 @@ from tests.processes import python, start_together
 from tests.servers import in_thread
 from tests.support import MINI, events
 from tillbook import InvalidRequest, Ledger, Unavailable, UnknownModel, Usage, usd
+from tillbook.store import price_books
 
 on_one_database = pytest.mark.parametrize("place", ["sqlite"])
 on_both_databases = pytest.mark.parametrize("place", ["sqlite", "postgres"])
@@ -110,13 +111,42 @@ def test_a_change_that_comes_back_is_asked_about_again(funded, update):
 
 
 @on_both_databases
-def test_a_dismissed_change_stays_out_and_can_still_be_approved(funded, update):
+def test_a_dismissed_change_stays_out_and_stores_no_book(funded, update):
     [change] = update(input_mtok=3).held
     funded.resolve_review(change.review_id, actor="ann")
     [again] = update(input_mtok=3).held
     assert (again.review_id, funded.held_prices(), cost(funded)) == (change.review_id, [], 2_000)
+    with pytest.raises(InvalidRequest, match="ann"):
+        approve(funded, change)
+    assert (cost(funded), len(funded.price_books())) == (2_000, 2)
+
+
+@on_one_database
+def test_an_approval_that_was_cut_short_is_finished_by_its_retry(funded, update, monkeypatch):
+    async def fail(*arguments):
+        raise Unavailable("The database does not answer.")
+
+    [change] = update(input_mtok=3).held
+    with monkeypatch.context() as outage, pytest.raises(Unavailable):
+        outage.setattr(price_books, "store_next", fail)
+        approve(funded, change)
     approve(funded, change)
     assert cost(funded) == 4_000
+    funded.roll_back_prices(model=ONE)
+    assert (approve(funded, change).replayed, cost(funded)) == (True, 2_000)
+
+
+@on_both_databases
+def test_an_item_closes_when_its_price_is_decided_another_way(funded, update):
+    [change] = update(input_mtok=3).held
+    funded.set_default_markup(100, model=ONE)
+    assert len(funded.held_prices()) == 1
+    funded.set_price(ONE, {"input_mtok": usd(2), "output_mtok": usd(10)})
+    assert (funded.held_prices(), update(input_mtok=3).held) == ([], [])
+    with pytest.raises(InvalidRequest, match="decided another way"):
+        approve(funded, change)
+    funded.remove_price(ONE)
+    assert update(input_mtok=3).held == funded.held_prices() != []
 
 
 @on_one_database
@@ -131,7 +161,8 @@ def test_an_approval_is_for_those_rates_from_that_date(funded, update):
 
     [change] = update(input_mtok=9).held
     funded.roll_back_prices(to=2)
-    with pytest.raises(InvalidRequest, match="changed since"):
+    assert funded.held_prices() == []
+    with pytest.raises(InvalidRequest, match="decided another way"):
         approve(funded, change)
     assert cost(funded) == 2_000
 
@@ -199,23 +230,22 @@ def test_a_rollback_is_a_new_book_and_later_updates_hold_what_it_undid(funded, u
     update(catalog)
     result = funded.roll_back_prices()
     assert (result.price_book, result.source, cost(funded)) == (4, "rollback to 2", 2_000)
-    assert texts(result.changes) == [(ONE, "input_mtok $1.50 → $1.00"), ("lab/three", "model removed")]
+    assert (texts(result.changes), result.kept) == ([(ONE, "input_mtok $1.50 → $1.00")], ["lab/three"])
     assert [funded.roll_back_prices(to=to).changed for to in (None, 2)] == [False, False]
 
     again = update(catalog)
-    assert (again.changed, len(again.held), cost(funded)) == (False, 2, 2_000)
-    for change in again.held:
-        approve(funded, change)
-    assert (cost(funded), cost(funded, "lab/three")) == (2_500, 3_000)
+    assert (again.changed, cost(funded), cost(funded, "lab/three")) == (False, 2_000, 3_000)
+    approve(funded, *again.held)
+    assert cost(funded) == 2_500
     funded.roll_back_prices(to=4)
     update(catalog)
-    assert len(funded.held_prices()) == 2
+    assert len(funded.held_prices()) == 1
     with pytest.raises(InvalidRequest, match="only an earlier one"):
         funded.roll_back_prices(to=99)
 
 
 @on_one_database
-def test_own_prices_are_never_held_and_come_back_after_a_rollback(funded, update, url):
+def test_own_prices_are_never_held_and_stay_out_after_a_rollback(funded, update, url):
     config = {"pricing": {"models": {ONE: {"input_mtok": "50"}}, "floor_per_mtok": "0.01", "discount_bps": {"lab": 1}}}
     with Ledger(url, config=config, background=False) as reopened:
         assert (cost(reopened), reopened.held_prices()) == (49_995, [])
@@ -227,7 +257,7 @@ def test_own_prices_are_never_held_and_come_back_after_a_rollback(funded, update
     funded.roll_back_prices()
     assert cost(funded) == 2_000
     with Ledger(url, config=config, background=False) as reopened:
-        assert cost(reopened) == 49_995
+        assert cost(reopened) == 2_000
 
 
 class Feed:

@@ -118,10 +118,12 @@ def test_a_served_model_that_the_bad_book_lacked_gets_its_own_price(funded, upda
 
 @on_one_database
 def test_a_call_that_can_no_longer_be_priced_is_reported_and_stops_no_other(funded, update):
-    update(lab(model("three", {"input_mtok": 3}), input_mtok=1.9))
-    charges = call(funded, "lab/three"), call(funded)
-    funded.roll_back_prices()
-    assert [found.kind for found in funded.reprice(3, dry_run=False).findings] == ["unpriced", "price"]
+    update(input_mtok=1.9)
+    funded.set_price("own/three", {"input_mtok": usd(3), "output_mtok": 0})
+    charges = call(funded, "own/three"), call(funded)
+    funded.remove_price("own/three")
+    funded.roll_back_prices(to=2, everything=True)
+    assert [found.kind for found in funded.reprice(4, dry_run=False).findings] == ["unpriced", "price"]
     assert figures(funded, *charges) == [(3_000, 3_000), (2_000, 2_000)]
 
 

@@ -1,6 +1,7 @@
 """Prices and markups, as an operator types them."""
 
 import re
+from datetime import date
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,10 @@ from starlette.routing import Route
 from tests.cli.conftest import words
 from tests.pricing.catalogs import ONE, USAGE, lab, model, saved
 from tests.servers import in_thread
+from tests.support import MINI
+from tillbook.cli import price_books
+from tillbook.pricing.corrections import EarlierTiers
+from tillbook.providers import corrections
 
 
 @pytest.fixture
@@ -43,8 +48,8 @@ def test_update_approve_roll_back_and_reprice(tillbook, acme, priced):
     assert lines(tillbook("prices list"))[-1].endswith(f"approval of {item}")
 
     charge = acme.record("acme", model=ONE, usage=USAGE)
-    assert lines(tillbook("prices rollback --to 2"))[-1].endswith("for books 3 to 4.")
-    assert tillbook("prices rollback").startswith("Price book 5 is a rollback to 2 already.")
+    assert lines(tillbook("prices rollback --to 2"))[-1].startswith("`tillbook prices reprice 3 --through 4`")
+    assert tillbook("prices rollback").startswith("A rollback to 2 changes nothing now.")
     trial = lines(tillbook("prices reprice 4"))
     assert trial[0] == "Compared 1 call of price book 4 with book 5."
     assert (trial[-1], acme.get_charge(charge.id).amount) == ("Nothing was booked. Add --apply to book this.", 4_250)
@@ -52,13 +57,57 @@ def test_update_approve_roll_back_and_reprice(tillbook, acme, priced):
     assert acme.get_charge(charge.id).amount == 2_000
 
 
-def test_a_rollback_of_settings_says_that_the_file_would_undo_it(tillbook, acme):
-    Path("tillbook.toml").write_text('[pricing.model_markup_bps]\n"openai/*" = 55000')
-    assert lines(tillbook("prices rollback"))[2:] == [
-        '[pricing] model_markup_bps."openai/*" 55000 → none',
-        "Change [pricing] in tillbook.toml too, or the next command will store it again.",
-        "`tillbook prices reprice 2` shows how the charges of that book would be corrected.",
-    ]
+READS = [
+    *("balance acme", "statement acme", "statement", "holds acme", "usage", "trial-balance", "audit", "review"),
+    *("account list", "account show acme", "budget list", "key list acme", "token list", "listing list", "outbox"),
+    *("rates list", "topup list acme", "payment list acme", "creator earnings acme", "creator payouts acme"),
+    *("export journal", "prices list", "prices diff", "prices held", "prices settings", "prices update --dry-run"),
+    *("prices apply --dry-run", "prices markup 1 --dry-run", f"price {MINI} --input-tokens 1", "rebuild --dry-run"),
+]
+
+
+def test_a_command_that_reads_stores_neither_the_files_prices_nor_new_corrections(tillbook, acme, monkeypatch):
+    Path("whatif.toml").write_text("[pricing]\nmarkup_bps = 9000")
+    newer = EarlierTiers(source="", checked=date(2099, 1, 1))
+    monkeypatch.setattr(corrections, "shipped", lambda: {"openai": (newer,)})
+    for command in (*READS, "grant acme 1 --reason gift"):
+        tillbook(f"--config whatif.toml {command}")
+        assert len(acme.price_books()) == 1, command
+    Path("empty.jsonl").write_text("")
+    tillbook("--config whatif.toml record acme empty.jsonl")
+    assert [book.source for book in acme.price_books()[1:]] == ["new corrections", "new settings"]
+
+
+def test_price_quotes_under_a_file_that_is_named_or_edited(tillbook, acme, priced, caplog):
+    def amount(options=""):
+        return tillbook.json(f"{options} price {ONE} --input-tokens 1000")["amount"]
+
+    Path("tillbook.toml").write_text("[pricing]\nmarkup_bps = 5000")
+    assert (amount(), acme.price(ONE, usage=USAGE).amount) == (1_500, 2_000)
+    assert lines(tillbook("prices apply"))[-1] == "markup_bps 0 → 5000"
+    tillbook("prices rollback")
+    caplog.clear()
+    assert (amount(), amount("--config tillbook.toml")) == (1_000, 1_500)
+    assert "`tillbook prices apply` would change: markup_bps 0 → 5000." in caplog.text
+
+
+def test_setting_prices_and_rolling_one_model_back(tillbook, acme, priced, monkeypatch):
+    tillbook(f"prices set {ONE} input_mtok=$5 output_mtok=10 --actor ann")
+    tillbook(f"prices alias lab/prod {ONE}")
+    tillbook("prices markup 1000 --model 'Lab/*'")
+    assert {'aliases."lab/prod" lab/one', 'model_markup_bps."lab/*" 1000'} < set(lines(tillbook("prices settings")))
+    assert lines(tillbook("prices list"))[3].endswith("ann price of lab/one")
+    charge = acme.record("acme", model="lab/prod", usage=USAGE)
+    assert "decided later" in tillbook("prices rollback --to 2", status=1)
+
+    monkeypatch.setattr(price_books, "_is_at_a_terminal", lambda: True)
+    assert "lab/one removed" in tillbook(f"prices rollback --model {ONE}", status=1, input="n\n")
+    assert len(acme.price_books()) == 5
+    [advised] = re.findall(r"`tillbook (.*)`", tillbook(f"prices rollback --model {ONE}", input="y\n"))
+    assert lines(tillbook(f"{advised} --apply"))[0] == "Compared 1 call of price books 3, 4, 5 with book 6."
+    assert (charge.amount, acme.get_charge(charge.id).amount) == (6_600, 2_200)
+    tillbook("prices alias lab/prod none")
+    assert "No price is known" in tillbook("price lab/prod --input-tokens 1", status=1)
 
 
 def test_a_feed_is_not_read_far_past_its_limit(tillbook, acme):
@@ -85,6 +134,15 @@ def test_mistakes_are_named_and_change_nothing(tillbook, acme):
         ("prices rollback", 1, "nothing to roll back"),
         ("prices reprice 1", 1, "Roll back or update first"),
         ("prices reprice 9", 1, "no price book 9"),
+        ("prices reprice", 1, "Give the model"),
+        ("prices set own/a 0.20", 2, "input_mtok=0.20"),
+        ("prices set own/a input_mtok=0,20", 2, "ambiguous"),
+        ("prices set own/a input=1", 1, "named like input_mtok"),
+        ("prices set own/a cache_read_mtok=1", 1, "also needs a price for input_mtok"),
+        ("prices set a input_mtok=1", 1, "provider/model"),
+        ("prices alias own/a opnai/gpt-4o", 1, "opnai"),
+        ("prices markup 5 --model opnai/*", 1, "opnai"),
+        ("prices apply", 1, "no tillbook.toml"),
         ("prices diff 9", 1, "no price book 9"),
         ("prices approve rev_1", 1, "no review item"),
         ("account markup acme 5.5%", 2, "550 for 5.5%"),

@@ -256,6 +256,21 @@ def test_an_unmatched_payment_is_credited_once(world):
     assert item.id not in [item.id for item in world.ledger.reviews()]
 
 
+def test_one_model_is_rolled_back_as_it_was_shown(world):
+    def preview():
+        return world.operator().open(link("/console/prices", good, "restore", model="shown/one"))
+
+    good = world.ledger.set_price("shown/one", {"input_mtok": usd(1)}).price_book
+    world.ledger.set_price("shown/one", {"input_mtok": usd(7)})
+    assert "Undo" in world.operator().open(f"/console/prices/{good + 1}").text
+    assert "$7.00 → $1.00" in (page := preview()).text
+    world.ledger.set_price("shown/two", {"input_mtok": usd(2)})
+    assert "stored meanwhile" in page.form("Roll back").send().text
+    preview().form("Roll back").send()
+    usage = {"input_tokens": 1}
+    assert [world.ledger.price(name, usage=usage).cost for name in ("shown/one", "shown/two")] == [1, 2]
+
+
 @on_both_databases
 def test_runs_are_started_by_their_buttons(world):
     browser = world.operator()

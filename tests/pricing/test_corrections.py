@@ -367,6 +367,16 @@ def test_a_ledger_without_corrections_gets_them_once_and_its_calls_keep_their_bo
         assert ledger.price(**call).cost == 34_100
 
 
+def test_two_releases_of_one_day_do_not_take_turns(url, monkeypatch):
+    older = corrections.shipped()
+    newer = older | {"deepseek": older["deepseek"][1:]}
+    for shipped in (older, newer, older, newer):
+        monkeypatch.setattr(corrections, "shipped", lambda: shipped)  # noqa: B023
+        with Ledger(url, background=False) as ledger:
+            sources = [book.source for book in ledger.price_books()[1:]]
+    assert sources == ["new corrections"]
+
+
 def test_corrections_of_a_later_release_are_kept():
     edition = max(one.checked for of_provider in corrections.shipped().values() for one in of_provider)
     for checked, is_kept in ((edition + timedelta(days=1), True), (date(2026, 1, 1), False)):

@@ -7,7 +7,7 @@ from hashlib import blake2b
 from unittest.mock import patch
 
 from tests.support import NOON
-from tillbook.pricing.book import Settings
+from tillbook.pricing.book import PriceBook, Settings
 from tillbook.store import migrations, price_books
 from tillbook.store.sqlite import Sqlite
 
@@ -23,7 +23,7 @@ class InMemory(Sqlite):
         try:
             connection.executescript(migrations.pending("sqlite", 0))
             database, settings = cls(connection), Settings(earnings_mature_days=0)
-            at_once(price_books.bring_up_to_date(database, NOON, lambda: ("no list prices", {}), dict, settings))
+            at_once(price_books.store_next(database, NOON, PriceBook(0, NOON, "no list prices", settings, {})))
             yield database
         finally:
             connection.close()

@@ -105,7 +105,7 @@ def markup(
     """Set an account's own markup."""
     if not (bps.isdecimal() or bps.lower() == "none"):
         raise typer.BadParameter("A markup is whole basis points, such as 550 for 5.5%, or none.")
-    with open_ledger(context, as_json) as ledger:
+    with open_ledger(context, as_json, store_prices=model != "*") as ledger:
         _print(ledger.set_markup(account, int(bps) if bps.isdecimal() else None, model=model), as_json)
 
 

@@ -41,7 +41,7 @@ def set_budget(
     percentages = notify_at.replace(",", " ").replace("%", " ").split()
     if not all(percentage.isdecimal() and len(percentage) < 9 for percentage in percentages):
         raise typer.BadParameter("--notify-at is whole percentages, such as 50,80,100.")
-    with open_ledger(context, as_json) as ledger:
+    with open_ledger(context, as_json, store_prices=bool(model)) as ledger:
         budget = ledger.set_budget(
             id,
             limit=limit,

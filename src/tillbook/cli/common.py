@@ -25,6 +25,8 @@ class Target:
     database: str
     config: Path | None
     token: str | None
+    is_config_named: bool = False
+    """Whether `--config` was typed, rather than found in the folder or the environment."""
 
     def existing(self) -> str:
         """A mistyped path must not pass for an empty ledger."""
@@ -46,11 +48,16 @@ def refusals_reported(as_json: bool) -> Iterator[None]:
 
 
 @contextmanager
-def open_ledger(context: typer.Context, as_json: bool, *, create: bool = False) -> Iterator[Ledger]:
+def open_ledger(
+    context: typer.Context, as_json: bool, *, create: bool = False, store_prices: bool = False
+) -> Iterator[Ledger]:
+    """Only a command that stores something which depends on prices should first store the file's new prices."""
     target: Target = context.obj
     with refusals_reported(as_json):
         url = target.database if create else target.existing()
-        with Ledger(url, config=target.config, token=target.token, background=False) as ledger:
+        with Ledger(
+            url, config=target.config, token=target.token, background=False, store_prices=store_prices
+        ) as ledger:
             yield ledger
 
 
@@ -116,4 +123,5 @@ Actor = Annotated[str, typer.Option(default_factory=login_name, show_default="yo
 Key = Annotated[str | None, typer.Option("--idempotency-key", help="Makes the command safe to repeat.")]
 ReturnUrl = Annotated[str | None, typer.Option(help="Where the customer goes afterwards.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, with amounts in micro-dollars.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would change, and store nothing.")]
 Apply = Annotated[bool, typer.Option("--apply", help="Book it. Without this, it is only shown.")]

@@ -28,7 +28,7 @@ def create_key(
     as_json: Json = False,
 ) -> None:
     """Make a key for a customer."""
-    with open_ledger(context, as_json) as ledger:
+    with open_ledger(context, as_json, store_prices=bool(model)) as ledger:
         key = ledger.create_key(
             account, name=name, user=user, feature=feature, app=app, models=model, expires_at=expires_at
         )

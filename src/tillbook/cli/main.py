@@ -81,4 +81,5 @@ def main(
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # JSON and exports must be UTF-8, and no locale may cut them short.
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
-    context.obj = Target(database, config or (DEFAULT_CONFIG if DEFAULT_CONFIG.exists() else None), token)
+    is_named = (source := context.get_parameter_source("config")) is not None and source.name == "COMMANDLINE"
+    context.obj = Target(database, config or (DEFAULT_CONFIG if DEFAULT_CONFIG.exists() else None), token, is_named)

@@ -1,18 +1,22 @@
 """`tillbook prices …`"""
 
+import shlex
+import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from tillbook.cli import reviews
-from tillbook.cli.common import Actor, Apply, Json, open_ledger
+from tillbook.cli import price_settings, reviews
+from tillbook.cli.common import Actor, Apply, DryRun, Json, Key, open_ledger
 from tillbook.cli.findings import print_findings
 from tillbook.cli.output import Columns, counted, print_json, print_list, print_table, when
-from tillbook.jobs.price_updates import PriceChange
-from tillbook.pricing.changes import SETTINGS
+from tillbook.jobs.price_updates import PriceChange, PriceUpdate
+from tillbook.store.price_books import BookHeading
 
-app = typer.Typer(no_args_is_help=True, help="Update, compare and roll back price books.")
+app = typer.Typer(no_args_is_help=True, help="Set, update, compare and roll back prices.")
+app.add_typer(price_settings.app)
 app.command("approve", help="Put one held change into force.")(reviews.book)
 
 _CHANGE: Columns[PriceChange] = {"Model": lambda change: change.model, "Change": lambda change: change.change}
@@ -21,6 +25,12 @@ _HELD: Columns[PriceChange] = {
     "Item": lambda change: change.review_id,
     **_CHANGE,
     "Last seven days": lambda change: change.unit and (change.last_week or "see `tillbook prices held`"),
+}
+_BOOK: Columns[BookHeading] = {
+    ">Book": lambda book: book.number,
+    "Stored": lambda book: when(book.created_at),
+    "By": lambda book: book.actor,
+    "From": lambda book: book.source,
 }
 
 
@@ -33,7 +43,7 @@ def update(
     as_json: Json = False,
 ) -> None:
     """Store new list prices, by default the installed catalog's. Open holds keep their old ones."""
-    with open_ledger(context, as_json, create=True) as ledger:
+    with open_ledger(context, as_json, create=True, store_prices=not dry_run) as ledger:
         result = ledger.update_prices(file=file, download=download, dry_run=dry_run)
     if as_json:
         print_json(result)
@@ -67,16 +77,7 @@ def held(context: typer.Context, as_json: Json = False) -> None:
 def list_books(context: typer.Context, as_json: Json = False) -> None:
     """List the price books. The last is in force."""
     with open_ledger(context, as_json) as ledger:
-        print_list(
-            ledger.price_books(),
-            as_json,
-            {
-                ">Book": lambda book: book.number,
-                "Stored": lambda book: when(book.created_at),
-                "From": lambda book: book.source,
-            },
-            "",
-        )
+        print_list(ledger.price_books(), as_json, _BOOK, "")
 
 
 @app.command()
@@ -93,46 +94,77 @@ def diff(
 @app.command()
 def rollback(
     context: typer.Context,
-    to: Annotated[int | None, typer.Option(min=1, help="By default, the book before this one.")] = None,
+    actor: Actor,
+    model: Annotated[str | None, typer.Option(help="Roll back only this model's prices.")] = None,
+    to: Annotated[int | None, typer.Option(min=1, help="By default, the book before the last change.")] = None,
+    everything: Annotated[bool, typer.Option("--everything", help="Undo later decisions too.")] = False,
+    dry_run: DryRun = False,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask first, as it does in a terminal.")] = False,
+    key: Key = None,
     as_json: Json = False,
 ) -> None:
-    """Bring an earlier book's prices and settings back, as a new book."""
+    """Bring back one model's earlier prices, or a whole book's prices and settings, as a new book."""
+    asks = _is_at_a_terminal() and not (yes or dry_run or as_json or key)
     with open_ledger(context, as_json) as ledger:
-        result = ledger.roll_back_prices(to=to)
-    if as_json:
-        print_json(result)
-        return
+        roll_back = partial(ledger.roll_back_prices, model=model, to=to, actor=actor, idempotency_key=key)
+        result = roll_back(everything=everything, dry_run=dry_run or asks)
+        if as_json:
+            print_json(result)
+            return
+        _print_rollback(result, is_stored=not (dry_run or asks))
+        if dry_run or not result.changed:
+            return
+        if asks:
+            typer.confirm("\nRoll back?", abort=True)
+            result = roll_back(everything=True, in_force=result.price_book)
+            print(f"Price book {result.price_book} is a {result.source}.")
+    first, last = int(result.source.rpartition(" ")[2]) + 1, result.price_book - 1
+    which = f"{first}" + f" --through {last}" * (first < last or (to is not None and model is not None))
+    if model:
+        which = (f"{which} " if to else "") + f"--model {shlex.quote(model)}"
+    print(f"\n`tillbook prices reprice {which}` shows how the charges would be corrected.")
+
+
+def _is_at_a_terminal() -> bool:
+    return sys.stdin.isatty() and sys.stdout.isatty()
+
+
+def _print_rollback(result: PriceUpdate, *, is_stored: bool) -> None:
     if not result.changed:
-        print(f"Price book {result.price_book} is a {result.source} already. Choose another with --to BOOK.")
-        return
-    print(f"Price book {result.price_book} is a {result.source}.\n")
-    print_list(result.changes, False, _CHANGE, "It changes no price.")
-    if context.obj.config and any(change.model == SETTINGS for change in result.changes):
-        print(f"\nChange [pricing] in {context.obj.config} too, or the next command will store it again.")
-    first, last = (to or result.price_book - 2) + 1, result.price_book - 1
-    if first == last:
-        print(f"\n`tillbook prices reprice {last}` shows how the charges of that book would be corrected.")
+        print(f"A {result.source} changes nothing now. Choose another book with --to BOOK.")
     else:
-        print(f"\n`tillbook prices reprice BOOK` shows how charges would be corrected, for books {first} to {last}.")
+        print(
+            f"Price book {result.price_book} is a {result.source}." if is_stored else f"A {result.source} would change:"
+        )
+        print()
+        print_table(result.changes, _CHANGE if is_stored else _WITH_IMPACT)
+    if result.kept:
+        print(f"\nThese models are newer than that book, and keep their prices: {', '.join(result.kept)}")
+    if result.later_decisions:
+        print("\nThis undoes later decisions too, which --model would leave:")
+        print_table(result.later_decisions, _BOOK)
 
 
 @app.command()
 def reprice(
     context: typer.Context,
-    book: Annotated[int, typer.Argument(min=1, help="The bad one.")],
     actor: Actor,
+    book: Annotated[int | None, typer.Argument(min=1, help="The bad one, or one that held the bad rate.")] = None,
+    through: Annotated[int | None, typer.Option(min=1, help="The last of several bad books.")] = None,
+    model: Annotated[str | None, typer.Option(help="Only this model, in every book that held its bad rate.")] = None,
     apply: Apply = False,
     as_json: Json = False,
 ) -> None:
-    """Correct a bad book's charges to the prices in force. It is a dry run without --apply."""
+    """Correct the charges of a bad rate or of bad books to the prices in force. It is a dry run without --apply."""
     with open_ledger(context, as_json) as ledger:
-        result = ledger.reprice(book, dry_run=not apply, actor=actor)
+        result = ledger.reprice(book, through=through, model=model, dry_run=not apply, actor=actor)
     if as_json:
         print_json(result)
         return
-    print(f"Compared {counted(result.calls, 'call')} of price book {book} with book {result.to}.")
+    books = f"price book{'s' * (len(result.price_books) > 1)} {', '.join(map(str, result.price_books))}"
+    print(f"Compared {counted(result.calls, 'call')} of {books} with book {result.to}.")
     print_findings(result.sums, result.findings, dry_run=not apply)
     if result.open_holds:
-        print(f"\nRun this again once book {book} has no open hold; it has {result.open_holds:,}.")
+        print(f"\nRun this again later: {counted(result.open_holds, 'open hold')} will still settle at the bad prices.")
     if result.sums and not apply:
         print("\nNothing was booked. Add --apply to book this.")

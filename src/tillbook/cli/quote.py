@@ -9,9 +9,13 @@ import typer
 
 from tillbook.cli.common import DEFAULT_DATABASE, Json, Target, open_ledger, time_option
 from tillbook.cli.output import print_facts, print_json, print_lines
+from tillbook.config import load_config
 from tillbook.errors import InvalidRequest
+from tillbook.ledger.async_ledger import is_server
+from tillbook.ledger.sync_ledger import Ledger
 from tillbook.money.amounts import format_usd
 from tillbook.pricing.usage import UNITS, Usage
+from tillbook.store.price_books import NEW_SETTINGS
 
 app = typer.Typer()
 
@@ -32,7 +36,7 @@ def price(
     at: Annotated[datetime | None, time_option("Use the prices of this time.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Show what a call would be billed. Nothing is stored."""
+    """Show what a call would be billed, or would be under the file of --config. Nothing is stored."""
     counts = {"input_tokens": input_tokens, "output_tokens": output_tokens} | dict(map(_count, usage or ()))
     if bool(response) == any(counts.values()):
         raise typer.BadParameter("Give either --response, or counts such as --input-tokens 1000.")
@@ -48,6 +52,7 @@ def price(
             region=region,
             account=account,
             at=at,
+            config=target.config if _quotes_under_its_file(target, ledger) else None,
         )
     if as_json:
         print_json(quote)
@@ -62,6 +67,15 @@ def price(
     )
     print()
     print_lines(quote.lines)
+
+
+def _quotes_under_its_file(target: Target, ledger: Ledger) -> bool:
+    """A file that was only found counts while it has an edit that the next start would store."""
+    if target.is_config_named:
+        return True
+    if is_server(target.database) or not load_config(target.config).pricing:
+        return False
+    return ledger.apply_pricing(target.config, dry_run=True).source == NEW_SETTINGS
 
 
 def _count(pair: str) -> tuple[str, int]:

@@ -35,7 +35,7 @@ def reconcile(
     as_json: Json = False,
 ) -> None:
     """Compare providers' reports with the ledger, and correct it."""
-    with open_ledger(context, as_json) as ledger:
+    with open_ledger(context, as_json, store_prices=not dry_run) as ledger:
         providers = [provider] if provider else list(load_config(context.obj.config).reconcile)
         if files and not provider:
             raise typer.BadParameter("say whose report this is, such as --provider openai.", param_hint="--file")

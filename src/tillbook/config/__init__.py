@@ -12,7 +12,7 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from tillbook.config.portal import Brand
-from tillbook.config.pricing import Pricing
+from tillbook.config.pricing import Pricing, located
 from tillbook.config.reconcile import ReportSource
 from tillbook.config.section import Section, check_url, invalid
 from tillbook.config.services import DataSource, Mail, Provider, Proxy, Webhook
@@ -80,9 +80,10 @@ def provider_name(typed: str) -> str:
 
 def load_config(source: Source) -> Config:
     try:
-        if source is not None and not isinstance(source, Mapping):
-            source = tomllib.loads(Path(source).read_text("utf-8-sig"), parse_float=Decimal)
-        return msgspec.convert(_with_environment(source or {}), Config, strict=False)
+        if source is None or isinstance(source, Mapping):
+            return msgspec.convert(_with_environment(source or {}), Config, strict=False)
+        config = load_config(tomllib.loads(Path(source).read_text("utf-8-sig"), parse_float=Decimal))
+        return replace(config, pricing=config.pricing and located(config.pricing, Path(source)))
     except OSError as error:
         raise invalid(f"cannot read {source}: {error.strerror}") from None
     except UnicodeDecodeError:

@@ -1,7 +1,9 @@
 """`[pricing]`. People write dollars here, and the price book gets integers."""
 
 import math
+import socket
 from itertools import combinations
+from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
@@ -11,6 +13,7 @@ from tillbook.config.section import Section, dollars, invalid
 from tillbook.money.amounts import DOLLAR
 from tillbook.pricing.book import USUAL_OUTPUT_TOKENS, Discount, Settings
 from tillbook.pricing.cards import PRICE_KEYS, Rate, RateCard, Schedule
+from tillbook.pricing.edits import Origin, PricingFile
 from tillbook.pricing.fields import Name
 from tillbook.pricing.models import StatedLimits
 from tillbook.pricing.terms import MarkupBps
@@ -77,6 +80,32 @@ class Pricing(Section, frozen=True):
         )
 
 
+class PricingInFile(Pricing, frozen=True, kw_only=True):
+    origin: Origin
+
+
+def file_of(pricing: Pricing) -> PricingFile:
+    return PricingFile(pricing.settings(), pricing.origin if isinstance(pricing, PricingInFile) else None)
+
+
+def located(pricing: Pricing, path: Path) -> PricingInFile:
+    """The origin tells a file that was edited back to its earlier content from a stale copy of that content."""
+    origin = Origin(socket.gethostname(), ascii(str(path.resolve())), path.stat().st_mtime_ns)
+    return PricingInFile(**msgspec.structs.asdict(pricing), origin=origin)
+
+
+def as_given(pricing: Pricing) -> dict[str, Any]:
+    """The section as JSON, for a server."""
+    return {name: msgspec.to_builtins(getattr(pricing, name)) for name in Pricing.__struct_fields__}
+
+
+def section_of(given: dict[str, Any]) -> Pricing:
+    try:
+        return msgspec.convert(given, Pricing, strict=False)
+    except msgspec.ValidationError as error:
+        raise invalid(str(error).replace("`$", "`pricing")) from None
+
+
 def _spelled(name: str, table: str) -> str:
     """Calls are summed by provider, in lower case."""
     provider, _, model = name.partition("/")
@@ -120,12 +149,16 @@ def _card(model: str, prices: dict[str, Any], where: str) -> RateCard:
             raise invalid(f"{where} has the unknown key `{key}`; prices are named like input_mtok")
         unit, per = PRICE_KEYS[key]
         rates[unit] = _rate(per, quoted, f"{where}.{key}")
-    # Without these, some tokens would have no line, or two.
-    needed = [total for unit in rates for total in TOTALS_OF[unit]]
-    needed += [both for pair in combinations(rates, 2) if (both := overlap(*pair))]
-    if missing := sorted({_KEY_OF[unit] for unit in needed if unit not in rates}):
+    if missing := missing_prices(rates):
         raise invalid(f"{where} also needs a price for {', '.join(missing)}")
     return RateCard(model, (Schedule(rates),))
+
+
+def missing_prices(rates: dict[str, Rate]) -> list[str]:
+    """Without these, some tokens would have no line, or two."""
+    needed = [total for unit in rates for total in TOTALS_OF[unit]]
+    needed += [both for pair in combinations(rates, 2) if (both := overlap(*pair))]
+    return sorted({_KEY_OF[unit] for unit in needed if unit not in rates})
 
 
 def _rate(per: int, quoted: Any, where: str) -> Rate:

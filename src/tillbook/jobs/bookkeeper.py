@@ -11,6 +11,7 @@ from tillbook.config.reconcile import ReportSource
 from tillbook.config.services import DataSource
 from tillbook.jobs import price_sources
 from tillbook.jobs.findings import Findings
+from tillbook.jobs.price_decisions import PriceDecisions
 from tillbook.jobs.price_updates import PriceUpdate, PriceUpdates
 from tillbook.jobs.reconciliation.terms import Reconciliation, Terms
 from tillbook.jobs.runs import Runs
@@ -28,6 +29,7 @@ class Bookkeeper:
         self._database, self.engine, self._clock, self._config = database, engine, clock, config
         self.runs = Runs(database, engine, clock)
         self.prices = PriceUpdates(database, engine, clock)
+        self.decisions = PriceDecisions(database, self.prices, clock)
 
     async def reconcile(self, terms: Terms, progress: Progress | None = None) -> Reconciliation:
         work = partial(self._reconcile, terms, progress)
@@ -48,8 +50,8 @@ class Bookkeeper:
         await self.runs.when_due(hours, "audit", None, self.runs.alerting_audit)
 
     async def approve(self, review: Review, command: ResolveReview) -> Review:
-        if review.kind is ReviewKind.PRICE_CHANGE and review.resolution != "booked":
-            await self.prices.approve(review)
+        if review.kind is ReviewKind.PRICE_CHANGE:
+            return await self.prices.approve(review, command)
         if (correction := proposed_correction(review)) is None:
             return await self.engine.submit(command)
         from tillbook.jobs.reconciliation import totals

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import count
 
 import msgspec
@@ -15,6 +15,7 @@ from tillbook.jobs.price_impacts import Impact, impacts
 from tillbook.pricing.adoption import adopted, same_names, with_change
 from tillbook.pricing.book import PriceBook
 from tillbook.pricing.changes import SETTINGS, Change, Providers, changes_between, settings_changes
+from tillbook.pricing.edits import own_price
 from tillbook.providers import corrections
 from tillbook.rules.bill_commands import Alert, ProposePrice
 from tillbook.rules.book import digest
@@ -26,10 +27,13 @@ from tillbook.store import price_books
 from tillbook.store.bill_queries import BillQueries
 from tillbook.store.database import Database
 from tillbook.store.engine import Engine
-from tillbook.store.price_books import Catalog
-from tillbook.store.tables import REVIEWS
+from tillbook.store.price_books import BookHeading, Catalog
+from tillbook.store.tables import REVIEWS, Table
 
-_ROLLBACK = "rollback to "
+APPROVAL = "approval of "
+
+_APPROVAL_TAKES = timedelta(minutes=1)
+"""After this, an approved change that has no book is asked about again."""
 _OF_PRICES = f"kind = '{ReviewKind.PRICE_CHANGE}'"
 
 
@@ -42,6 +46,13 @@ class PriceChange(Struct, frozen=True, kw_only=True, omit_defaults=True):
     last_week: Impact | None = None
     """Of a rate. An update gives it in a dry run, and when it first holds the change."""
 
+    @property
+    def rolls_back(self) -> str | None:
+        """The model whose rollback undoes this change, if it is a change of one model's rates."""
+        if self.model != SETTINGS:
+            return self.model if self.unit else None
+        return self.change.partition(" ")[0] if self.unit == "models" and not self.change.endswith(" removed") else None
+
 
 class PriceUpdate(Struct, frozen=True):
     price_book: int
@@ -51,6 +62,21 @@ class PriceUpdate(Struct, frozen=True):
     held: list[PriceChange] = []
     unknown: list[PriceChange] = []
     """The catalog's prices that this release cannot apply. Each marks the charges of its model."""
+    kept: list[str] = []
+    """The models that a rollback leaves as they are, because the earlier book has no price for them."""
+    later_decisions: list[BookHeading] = []
+    """The later books that a person decided on, and that a rollback of a whole book undoes as well."""
+    replayed: bool = False
+
+
+class _Answer(Struct, frozen=True):
+    id: str
+    resolution: str | None
+    resolved_by: str | None
+    resolved_at: datetime | None
+
+
+_ANSWERS = Table(REVIEWS.name, _Answer, "id")
 
 
 class PriceUpdates:
@@ -67,13 +93,16 @@ class PriceUpdates:
             ahead, held, taken = await asyncio.to_thread(_sorted_out, book, providers)
             if dry_run or not taken:
                 break
-            if stored := await self._store(replace(book, source=source, providers=taken)):
+            # Only a provider that is new gets its corrections here. A running process may be of an older release.
+            taken = corrections.attached(taken) | {id: taken[id] for id in book.providers}
+            new = replace(book, source=source, providers=taken)
+            if stored := await price_books.store_next(self._database, self._clock(), new):
                 book = stored
                 break
 
         unknown = await asyncio.to_thread(_unknown_prices, providers)
         if dry_run:
-            going, waiting = await self._with_impacts(book, ahead), await self._with_impacts(book, held)
+            going, waiting = await self.with_impacts(book, ahead), await self.with_impacts(book, held)
             return PriceUpdate(book.number, source, bool(taken), going, waiting, unknown)
         if ahead:
             message = f"Price book {book.number} has {len(ahead):,} change(s) from {source}."
@@ -85,49 +114,49 @@ class PriceUpdates:
     async def held(self) -> list[PriceChange]:
         reviews = await self._open_reviews()
         changes = [msgspec.convert(review.proposal, Change) for review in reviews]
-        described = await self._with_impacts(await price_books.read(self._database), changes)
+        described = await self.with_impacts(await price_books.read(self._database), changes)
         return [replace(change, review_id=review.id) for change, review in zip(described, reviews, strict=True)]
 
-    async def approve(self, review: Review) -> None:
-        """Safe to repeat, so the item is closed only afterwards."""
-        change = msgspec.convert(review.proposal, Change)
-        while True:
-            book = await price_books.read(self._database)
-            if (providers := with_change(book.providers, change)) is book.providers:
-                return
-            if review.resolved_by == TILLBOOK:
-                raise InvalidRequest(f"The catalog no longer asks for {review.id}; see `tillbook prices held`.")
-            if providers is None:
-                raise InvalidRequest(f"The rates of {change.model} have changed since; dismiss this, and update again.")
-            if await self._store(replace(book, source=f"approval of {review.id}", providers=providers)):
-                return
+    async def approve(self, review: Review, command: ResolveReview) -> Review:
+        """The item is resolved before its book is stored, so that a dismissal which comes first stores nothing.
 
-    async def roll_back(self, to: int | None) -> PriceUpdate:
-        """A new book with an earlier one's prices and settings. Repeating it changes nothing."""
+        Repeating an approval stores the book if the first attempt was cut short.
+        """
+        change, source = msgspec.convert(review.proposal, Change), f"{APPROVAL}{review.id}"
         book = await price_books.read(self._database)
-        if book.source.startswith(_ROLLBACK) and (to is None or book.source == f"{_ROLLBACK}{to}"):
-            return PriceUpdate(book.number, book.source, False)
-        if book.number == 1:
-            raise InvalidRequest("There is only one price book, so there is nothing to roll back.")
-        if (to or 0) >= book.number:
-            raise InvalidRequest(f"Price book {book.number} is in force, and only an earlier one can come back.")
-        earlier = await price_books.read(self._database, to or book.number - 1)
-        undone = tuple(sorted({*book.undone, *map(_id, changes_between(earlier.providers, book.providers))}))
-        new = replace(earlier, number=book.number, source=f"{_ROLLBACK}{earlier.number}", undone=undone)
-        if not (stored := await self._store(new)):
-            raise InvalidRequest("Another price book was stored meanwhile. Look at it, and try again.")
-        return PriceUpdate(stored.number, stored.source, True, differences(book, stored))
+        if review.resolved_by == TILLBOOK:
+            raise InvalidRequest(
+                f"The catalog no longer asks for {review.id}, or its price was decided another way; "
+                "see `tillbook prices held`."
+            )
+        if review.resolution is None and with_change(book.providers, change) is None:
+            raise _overtaken(change)
+        resolved = await self._engine.submit(command)
+        cause = price_books.Cause(actor=resolved.resolved_by)
+        while not await price_books.sources(self._database, source):
+            if (providers := with_change(book.providers, change)) is None:
+                raise _overtaken(change)
+            new = replace(book, source=source, providers=providers)
+            if await price_books.store_next(self._database, self._clock(), new, cause):
+                break
+            book = await price_books.read(self._database)
+        return resolved
 
-    async def _store(self, book: PriceBook) -> PriceBook | None:
-        """Whether its prices are new or come back, a book gets this release's corrections."""
-        book = replace(book, providers=corrections.attached(book.providers))
-        return await price_books.store_next(self._database, self._clock(), book)
+    async def close_decided(self, old: PriceBook, new: PriceBook) -> None:
+        """Close the items whose models a rollback, a file or a direct change has just given other prices."""
+        for review in await self._open_reviews():
+            change = msgspec.convert(review.proposal, Change)
+            own = own_price(new.settings, change.model)
+            after = with_change(new.providers, change)
+            if (own and own != own_price(old.settings, change.model)) or after is None or after is new.providers:
+                await self._close(review)
 
     async def _propose(self, book: PriceBook, held: list[Change], asked: dict[str, bool]) -> list[PriceChange]:
         """An impact reads a week of calls, which is too much to repeat every hour."""
         items = {price_review_id(change.model, _version(change, asked)): change for change in held}
+        items = {id: change for id, change in items.items() if id in asked or not _is_overruled(book, change, asked)}
         new = {id: change for id, change in items.items() if id not in asked}
-        described = dict(zip(new, await self._with_impacts(book, list(new.values())), strict=True))
+        described = dict(zip(new, await self.with_impacts(book, list(new.values())), strict=True))
         for id, change in new.items():
             week = described[id].last_week
             proposal = ProposePrice(
@@ -143,26 +172,36 @@ class PriceUpdates:
         """A catalog of other providers says nothing about an item."""
         for review in await self._open_reviews():
             if review.id not in wanted and (review.about or "").partition("/")[0] in providers:
-                with suppress(InvalidRequest):  # It has just been approved.
-                    await self._engine.submit(ResolveReview(review_id=review.id, actor=TILLBOOK))
+                await self._close(review)
+
+    async def _close(self, review: Review) -> None:
+        with suppress(InvalidRequest):  # A person has just resolved it.
+            await self._engine.submit(ResolveReview(review_id=review.id, actor=TILLBOOK))
 
     async def _open_reviews(self) -> list[Review]:
         clause = f"where resolution is null and {_OF_PRICES} order by created_at, about, id"
         return await self._database.select(REVIEWS, clause)
 
     async def _asked(self) -> dict[str, bool]:
-        """Each item, and whether it still stands for its change: it is open, or a person dismissed it."""
-        sql = f"select id, resolution, resolved_by from reviews where {_OF_PRICES}"
-        [rows] = await self._database.snapshot([sql])
-        return {id: resolution != "booked" and actor != TILLBOOK for id, resolution, actor in rows}
+        """Each item, and whether it still stands for its change: it is open, dismissed, or about to get its book."""
+        items = await self._database.select(_ANSWERS, f"where {_OF_PRICES}")
+        approved, lately = await price_books.sources(self._database, APPROVAL), self._clock() - _APPROVAL_TAKES
 
-    async def _with_impacts(self, book: PriceBook, changes: Sequence[Change]) -> list[PriceChange]:
+        def stands(item: _Answer) -> bool:
+            if item.resolution == "booked" and item.resolved_at:
+                return item.resolved_at > lately and f"{APPROVAL}{item.id}" not in approved
+            return item.resolved_by != TILLBOOK
+
+        return {item.id: stands(item) for item in items}
+
+    async def with_impacts(self, book: PriceBook, changes: Sequence[Change]) -> list[PriceChange]:
         """A new model has none: no call was billed under its name."""
         found = await impacts(self._queries, book, changes, self._clock())
         return [_described(c, impact if c.unit else None) for c, impact in zip(changes, found, strict=True)]
 
 
 def differences(old: PriceBook, new: PriceBook) -> list[PriceChange]:
+    # Only a rollback of format 1 has removed models.
     gone = [change.model for change in changes_between(new.providers, old.providers) if change.unit is None]
     settings = settings_changes(old.settings, new.settings)
     kept = [id for id in new.providers if id in old.providers]
@@ -175,12 +214,34 @@ def differences(old: PriceBook, new: PriceBook) -> list[PriceChange]:
     ]
 
 
+def undone_by(book: PriceBook, restored: PriceBook) -> tuple[str, ...]:
+    """What later updates hold: each rate that a rollback takes out, whichever rate it would replace by then."""
+    changes = changes_between(restored.providers, book.providers)
+    return tuple(sorted({*book.undone, *(rate for change in changes for rate in _new_rates(change))}))
+
+
+def _new_rates(change: Change) -> list[str]:
+    return [f"{digest((change.model, change.unit, rate.new)) % 2**64:016x}" for rate in change.rates]
+
+
+def _is_overruled(book: PriceBook, change: Change, asked: dict[str, bool]) -> bool:
+    """A change that was asked about before is not asked about again while the operator's own price stands."""
+    return book.settings.names(change.model) and price_review_id(change.model, f"{_id(change)} 0") in asked
+
+
+def _overtaken(change: Change) -> InvalidRequest:
+    return InvalidRequest(f"The rates of {change.model} have changed since. Update the prices again.")
+
+
 def _sorted_out(book: PriceBook, providers: Providers) -> tuple[list[Change], list[Change], Providers | None]:
     """What goes ahead, what is held, and the catalog that results, if it differs from the book's."""
     ahead: list[Change] = []
     held: list[Change] = []
+    undone = set(book.undone)
     for change in changes_between(book.providers, providers):
-        (held if change.is_drastic or _id(change) in book.undone else ahead).append(change)
+        (held if change.is_drastic or not undone.isdisjoint([_id(change), *_new_rates(change)]) else ahead).append(
+            change
+        )
     taken = adopted(book.providers, providers, held)
     return ahead, held, taken if ahead or not same_names(book.providers, taken) else None
 

@@ -9,6 +9,7 @@ from typing import Literal, Self, TypeVar, Unpack
 from msgspec.structs import replace
 
 from tillbook.config import Source, load_config
+from tillbook.config.pricing import as_given
 from tillbook.ledger import reads
 from tillbook.ledger.arguments import (
     BudgetOptions,
@@ -66,6 +67,7 @@ class AsyncLedger(PaymentMethods, BookMethods):
         leases: bool = False,
         clock: Callable[[], datetime] | None = None,
         background: bool = True,
+        store_prices: bool = True,
     ) -> None:
         url, settings = os.fspath(url), load_config(config)
         settings = replace(settings, leases=leases or settings.leases)
@@ -75,7 +77,7 @@ class AsyncLedger(PaymentMethods, BookMethods):
 
             super().__init__(Remote(url, token, clock, background, folder, settings.leases))
         else:
-            super().__init__(Embedded(url, settings, clock, background, folder))
+            super().__init__(Embedded(url, settings, clock, background, folder, store_prices=store_prices))
 
     async def __aenter__(self) -> Self:
         await self._backend.open()
@@ -204,10 +206,12 @@ class AsyncLedger(PaymentMethods, BookMethods):
         account: str | None = None,
         app: str | None = None,
         at: datetime | None = None,
+        config: Source = None,
         **used: Unpack[Served],
     ) -> Price:
-        """What a call would be billed, line by line. Nothing is stored."""
-        return await self._call(reads.GetPrice, model=model, account=account, app=app, at=at, **used)
+        """What a call would be billed, line by line, or would be under another `config`. Nothing is stored."""
+        pricing = as_given(section) if config and (section := load_config(config).pricing) else None
+        return await self._call(reads.GetPrice, model=model, account=account, app=app, at=at, pricing=pricing, **used)
 
     # Corrections
 

@@ -2,22 +2,25 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from datetime import date, datetime
 from pathlib import Path
-from typing import Literal, Unpack
+from typing import Any, Literal, Unpack
 
 from msgspec.structs import replace
 
+from tillbook.config import Source, load_config
+from tillbook.config.pricing import as_given
 from tillbook.errors import InvalidRequest, TillbookError
 from tillbook.jobs import price_sources
 from tillbook.jobs.price_updates import PriceChange, PriceUpdate
 from tillbook.jobs.reconciliation.terms import Reconciliation
 from tillbook.jobs.repricing import Repricing
-from tillbook.ledger import book_reads
+from tillbook.ledger import book_reads, price_operations
 from tillbook.ledger.arguments import Write
 from tillbook.ledger.embedded import Embedded
 from tillbook.ledger.methods import Methods
+from tillbook.ledger.price_operations import PriceSetting
 from tillbook.rules.account_records import Account
 from tillbook.rules.bill_commands import OpenBalance, Opening, SetMarkup
 from tillbook.rules.bill_records import Run
@@ -34,6 +37,10 @@ from tillbook.store.queries import PAGE
 PathLike = str | os.PathLike[str]
 
 
+class Deciding(Write, total=False):
+    dry_run: bool
+
+
 class BookMethods(Methods):
     # Prices
 
@@ -48,27 +55,85 @@ class BookMethods(Methods):
     ) -> PriceUpdate:
         """Take list prices from the installed catalog, a file or a download. Drastic changes are held for approval."""
         given = {"catalog": price_sources.text_of(Path(file)), "source": Path(file).name} if file else {}
-        return await self._call(book_reads.UpdatePrices, download=download, dry_run=dry_run, **given)
+        return await self._call(price_operations.UpdatePrices, download=download, dry_run=dry_run, **given)
 
     async def held_prices(self) -> list[PriceChange]:
         """The changes that wait for approval, and what each would have done to the last seven days."""
-        return (await self._call(book_reads.ListHeldPrices)).data
+        return (await self._call(price_operations.ListHeldPrices)).data
 
     async def price_books(self) -> list[BookHeading]:
         """Oldest first. The last is in force."""
-        return (await self._call(book_reads.ListPriceBooks)).data
+        return (await self._call(price_operations.ListPriceBooks)).data
 
     async def price_changes(self, price_book: int | None = None) -> list[PriceChange]:
         """What a price book changed. By default, the one in force."""
-        return (await self._call(book_reads.DiffPrices, price_book=price_book)).data
+        return (await self._call(price_operations.DiffPrices, price_book=price_book)).data
 
-    async def roll_back_prices(self, *, to: int | None = None) -> PriceUpdate:
-        """Store an earlier book's prices and settings as a new one. By default, those of the one before."""
-        return await self._call(book_reads.RollBackPrices, to=to)
+    async def price_settings(self) -> list[PriceSetting]:
+        """Your own prices, markups, aliases and other settings that are in force."""
+        return (await self._call(price_operations.ListPriceSettings)).data
 
-    async def reprice(self, price_book: int, *, dry_run: bool = True, actor: str | None = None) -> Repricing:
-        """Correct a bad book's charges to the prices in force. Nothing is booked without `dry_run=False`."""
-        return await self._call(book_reads.Reprice, price_book=price_book, dry_run=dry_run, actor=actor)
+    async def set_price(
+        self,
+        model: str,
+        prices: Mapping[str, int | Mapping[str, Any]],
+        *,
+        max_output_tokens: int | None = None,
+        context_window: int | None = None,
+        **decision: Unpack[Deciding],
+    ) -> PriceUpdate:
+        """Give a model your own prices in micro-dollars, such as `{"input_mtok": usd("0.20")}`."""
+        limits = {"max_output_tokens": max_output_tokens, "context_window": context_window}
+        return await self._call(price_operations.SetPrice, model=model, prices=prices, **limits, **decision)
+
+    async def remove_price(self, model: str, **decision: Unpack[Deciding]) -> PriceUpdate:
+        """Remove your own prices and limits for a model. The catalog's apply again, if it has any."""
+        return await self._call(price_operations.RemovePrice, model=model, **decision)
+
+    async def set_alias(self, name: str, model: str, **decision: Unpack[Deciding]) -> PriceUpdate:
+        """Price a deployment or a fine-tuned model as another model."""
+        return await self._call(price_operations.SetAlias, name=name, model=model, **decision)
+
+    async def remove_alias(self, name: str, **decision: Unpack[Deciding]) -> PriceUpdate:
+        return await self._call(price_operations.RemoveAlias, name=name, **decision)
+
+    async def set_default_markup(
+        self, markup_bps: int | None, *, model: str = "*", **decision: Unpack[Deciding]
+    ) -> PriceUpdate:
+        """All accounts' markup for a model, for `provider/*` or for everything. `None` removes it."""
+        return await self._call(price_operations.SetDefaultMarkup, markup_bps=markup_bps, model=model, **decision)
+
+    async def apply_pricing(self, config: Source, **decision: Unpack[Deciding]) -> PriceUpdate:
+        """Put a configuration's `[pricing]` into force, even if the ledger has moved on from it."""
+        if (pricing := load_config(config).pricing) is None:
+            raise InvalidRequest("The configuration has no [pricing] section.", field="config")
+        return await self._call(price_operations.ApplyPricing, pricing=as_given(pricing), **decision)
+
+    async def roll_back_prices(
+        self,
+        *,
+        model: str | None = None,
+        to: int | None = None,
+        everything: bool = False,
+        in_force: int | None = None,
+        **decision: Unpack[Deciding],
+    ) -> PriceUpdate:
+        """Bring back one model's earlier prices, or a whole book's. By default, those from before the last change."""
+        terms = {"model": model, "to": to, "everything": everything, "in_force": in_force}
+        return await self._call(price_operations.RollBackPrices, **terms, **decision)
+
+    async def reprice(
+        self,
+        price_book: int | None = None,
+        *,
+        through: int | None = None,
+        model: str | None = None,
+        dry_run: bool = True,
+        actor: str | None = None,
+    ) -> Repricing:
+        """Correct the charges of a model's bad rate, or of bad books. Nothing is booked without `dry_run=False`."""
+        which = {"price_book": price_book, "through": through, "model": model}
+        return await self._call(price_operations.Reprice, **which, dry_run=dry_run, actor=actor)
 
     # Providers' bills
 

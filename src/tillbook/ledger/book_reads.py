@@ -1,38 +1,30 @@
-"""The operations on prices, providers' bills and the books that are not commands."""
+"""The operations on providers' bills and the books that are not commands."""
 
 from __future__ import annotations
 
-import asyncio
 from datetime import UTC, date, datetime, time, timedelta
 from typing import TYPE_CHECKING, Annotated, Literal
 from zoneinfo import ZoneInfo
 
 from msgspec import Meta
 
-from tillbook.config.services import DataSource
 from tillbook.errors import InvalidRequest
-from tillbook.jobs import price_sources
-from tillbook.jobs.price_updates import PriceChange, PriceUpdate, differences
 from tillbook.jobs.reconciliation.terms import Reconciliation, Terms
-from tillbook.jobs.repricing import Repricing, reprice
 from tillbook.ledger.reads import Page, Paged, Read
 from tillbook.pricing.fields import Moment, Name
-from tillbook.providers import catalog
 from tillbook.rules.bill_records import Run
 from tillbook.rules.call_records import Charge
 from tillbook.rules.commands import Result, check_timezone
 from tillbook.rules.journal_records import Entry, HouseEntry
 from tillbook.rules.records import EPOCH, UNNAMED
-from tillbook.store import accounting, price_books
+from tillbook.store import accounting
 from tillbook.store.accounting import Statement, TrialBalance
 from tillbook.store.audit import Audit
 from tillbook.store.journal_queries import JournalQueries, Size
-from tillbook.store.price_books import BookHeading
 
 if TYPE_CHECKING:
     from tillbook.ledger.embedded import Embedded
 
-BookNumber = Annotated[int, Meta(ge=1, lt=2**31, description="the number of a price book")]
 Month = Annotated[
     str, Meta(pattern=r"^(19[7-9][0-9]|[2-8][0-9]{3})-(0[1-9]|1[0-2])$(?!\n)", description="a month, such as 2026-12")
 ]
@@ -42,73 +34,6 @@ _FOREVER = datetime(9999, 1, 1, tzinfo=UTC)
 
 class Lengthy(Read[Result], kw_only=True):
     """It may read every call, so its caller sets no time limit."""
-
-
-class UpdatePrices(Lengthy[PriceUpdate], kw_only=True, tag="update_prices"):
-    """Take list prices from the installed catalog, from the text of one, or from the configured source."""
-
-    catalog: str | None = None
-    source: Name = "a file"
-    download: bool = False
-    dry_run: bool = False
-
-    async def answer(self, ledger: Embedded) -> PriceUpdate:
-        if self.catalog is not None and self.download:
-            raise InvalidRequest("Give a catalog or download one, not both.", field="download")
-        if self.catalog is not None:
-            new = self.source, await asyncio.to_thread(catalog.parse, self.catalog)
-        elif self.download:
-            new = await price_sources.fetch(ledger.config.price_updates or DataSource())
-        else:
-            new = await asyncio.to_thread(catalog.installed)
-        return await ledger.bookkeeper.prices.update(new, dry_run=self.dry_run)
-
-
-class ListHeldPrices(Lengthy[Page[PriceChange]], kw_only=True, tag="held_prices"):
-    """The price changes that wait for approval, and what each would have done to the last seven days."""
-
-    async def answer(self, ledger: Embedded) -> Page[PriceChange]:
-        return Page(await ledger.bookkeeper.prices.held())
-
-
-class ListPriceBooks(Read[Page[BookHeading]], kw_only=True, tag="price_books"):
-    """Every price book, oldest first. The last is in force."""
-
-    async def answer(self, ledger: Embedded) -> Page[BookHeading]:
-        return Page(await price_books.history(ledger.database))
-
-
-class DiffPrices(Read[Page[PriceChange]], kw_only=True, tag="price_changes"):
-    """What a price book changed. By default, the one in force."""
-
-    price_book: BookNumber | None = None
-
-    async def answer(self, ledger: Embedded) -> Page[PriceChange]:
-        new = await price_books.read(ledger.database, self.price_book)
-        old = await price_books.read(ledger.database, max(1, new.number - 1))
-        return Page(await asyncio.to_thread(differences, old, new))
-
-
-class RollBackPrices(Read[PriceUpdate], kw_only=True, tag="roll_back_prices"):
-    """Store an earlier price book's prices and settings as a new one. By default, those of the one before."""
-
-    to: BookNumber | None = None
-
-    async def answer(self, ledger: Embedded) -> PriceUpdate:
-        return await ledger.bookkeeper.prices.roll_back(self.to)
-
-
-class Reprice(Lengthy[Repricing], kw_only=True, tag="reprice"):
-    """Correct a bad price book's charges to the prices in force. It is a dry run unless told otherwise."""
-
-    price_book: BookNumber
-    dry_run: bool = True
-    actor: Name = UNNAMED
-
-    async def answer(self, ledger: Embedded) -> Repricing:
-        return await reprice(
-            ledger.database, ledger.bookkeeper.engine, self.price_book, dry_run=self.dry_run, actor=self.actor
-        )
 
 
 class Reconcile(Lengthy[Reconciliation], kw_only=True, tag="reconcile"):

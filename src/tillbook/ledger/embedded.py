@@ -9,8 +9,10 @@ from typing import Any, cast, get_args
 from msgspec.structs import replace
 
 from tillbook.config import Config
+from tillbook.config.pricing import file_of
 from tillbook.errors import BudgetExceeded, InvalidRequest, NotFound, Throttled, UnknownModel
 from tillbook.jobs.expiry import catch_up_accounts
+from tillbook.jobs.price_start import PriceStart
 from tillbook.jobs.schedule import Job, Schedule
 from tillbook.ledger.arguments import Requested
 from tillbook.ledger.backend import Backend, Placed, no_call
@@ -20,7 +22,6 @@ from tillbook.ledger.leases.recalling import Recaller
 from tillbook.ledger.payment_desk import DeskCommand, PaymentDesk
 from tillbook.ledger.reads import GetBudget, Read
 from tillbook.pricing.book import PriceBook
-from tillbook.providers import catalog, corrections
 from tillbook.rails.registry import Rails
 from tillbook.rules import admin_commands as admin
 from tillbook.rules import commands, earning_commands, lease_commands
@@ -57,13 +58,16 @@ class Embedded(Backend):
         clock: Callable[[], datetime] | None = None,
         background: bool = True,
         spool: Path | None = None,
+        *,
+        store_prices: bool = True,
     ) -> None:
         self.config = config
         self.rails = Rails(config)
         self.database = database_at(url)
         self.clock = Clock(self.database, super().now if clock else None)
         self.queries = PaymentQueries(self.database)
-        self._settings = config.pricing.settings() if config.pricing else None
+        self.pricing_file = file_of(config.pricing) if config.pricing else None
+        self._stores_prices = store_prices
         self._prices: PriceBook | None = None
         self._is_prepared = False
         self._running: tuple[Engine, Schedule, Keyring] | None = None
@@ -113,24 +117,23 @@ class Embedded(Backend):
         super().after_fork_in_child()
 
     async def _connect(self) -> list[Job]:
-        if not self._is_prepared:
-            try:
-                self.now()  # A given clock that is unusable is refused before any file is made.
-                await self.database.migrate()
-                await self.clock.read()
-                self._prices = await price_books.bring_up_to_date(
-                    self.database, self.now(), catalog.installed, corrections.attached, self._settings
-                )
-            except BaseException:
-                await self.database.close()
-                raise
-            self._is_prepared = True
         self._engine = Engine(self.database, self.clock)
         self._schedule = Schedule(self.database, self._engine, self.clock, self.config, self.rails)
         self.cashier, self._desk = self._schedule.cashier, PaymentDesk(self._schedule)
         self.bookkeeper = self._schedule.bookkeeper
         self._recaller = Recaller(self.database, self._engine, self.now)
         self._keyring = Keyring(self.queries)
+        if not self._is_prepared:
+            try:
+                self.now()  # A given clock that is unusable is refused before any file is made.
+                await self.database.migrate()
+                await self.clock.read()
+                start = PriceStart(self.database, self.bookkeeper.prices, self.now)
+                self._prices = await start.open(self.pricing_file, stores=self._stores_prices)
+            except BaseException:
+                await self.database.close()
+                raise
+            self._is_prepared = True
         self._running = self._engine, self._schedule, self._keyring
         return self._schedule.jobs
 

@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, TypeVar
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
+from tillbook.config.pricing import section_of
 from tillbook.errors import InvalidRequest, NotFound, UnknownModel
+from tillbook.jobs.price_start import under_file
 from tillbook.money.currencies import nearest_local
 from tillbook.pricing.fields import Moment, Name
 from tillbook.pricing.models import provider_of
@@ -127,6 +129,8 @@ class GetPrice(Read[Price], kw_only=True, tag="price"):
     account: Name | None = None
     app: Name | None = None
     at: Moment | None = None
+    pricing: dict[str, Any] | None = None
+    """A configuration's `[pricing]` section to quote under."""
 
     def __post_init__(self) -> None:
         self.at = self.at and self.at.astimezone(UTC)
@@ -134,6 +138,8 @@ class GetPrice(Read[Price], kw_only=True, tag="price"):
     @for_calls
     async def answer(self, ledger: Embedded) -> Price:
         prices = await ledger.prices()
+        if self.pricing is not None:
+            prices = await under_file(ledger.database, prices, section_of(self.pricing).settings())
         models, listings = models_used(prices, self.used), {}
         for id in filter(None, (self.app, *models)):
             with suppress(NotFound):

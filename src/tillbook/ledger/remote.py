@@ -18,8 +18,9 @@ from tillbook.ledger import reads
 from tillbook.ledger.answers import read_answer
 from tillbook.ledger.arguments import Requested, as_arguments
 from tillbook.ledger.backend import Backend, Placed, no_call
-from tillbook.ledger.book_reads import Lengthy, RollBackPrices
+from tillbook.ledger.book_reads import Lengthy
 from tillbook.ledger.payment_reads import CheckTopUp, OnboardCreator, UpdateRates
+from tillbook.ledger.price_operations import Decision
 from tillbook.rules import admin_commands, commands
 from tillbook.rules.call_records import hold_id_of
 from tillbook.rules.commands import Command, Operation
@@ -109,15 +110,14 @@ class Remote(Backend):
 
     async def _run(self, operation: Operation[Any]) -> Any:
         arguments = as_arguments(operation)
-        is_unkeyed = isinstance(operation, Command) and not operation.idempotency_key
+        is_unkeyed = isinstance(operation, (Command, Decision)) and not operation.idempotency_key
         if is_unkeyed and not isinstance(operation, _SAFE_TO_REPEAT):
             arguments["idempotency_key"] = RETRY_KEY + secrets.token_urlsafe(16)
         loop = asyncio.get_running_loop()
         delays, deadline, is_retry = iter(RETRY_DELAYS), loop.time() + RETRIED_FOR, False
         while (outcome := await self._send(arguments, alone=isinstance(operation, _SLOW))).error:
             error, delay = error_from(outcome.error, outcome.status), next(delays, None)
-            # A rollback whose answer was lost would undo itself.
-            if not isinstance(error, Unavailable) or isinstance(operation, RollBackPrices):
+            if not isinstance(error, Unavailable):
                 raise error
             if delay is None or loop.time() > deadline or self._is_closed:
                 raise Unavailable(str(error), idempotency_key=arguments.get("idempotency_key"))

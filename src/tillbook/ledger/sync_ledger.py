@@ -74,9 +74,17 @@ class Ledger:
         leases: bool = False,
         clock: Callable[[], datetime] | None = None,
         background: bool = True,
+        store_prices: bool = True,
     ) -> None:
         self._async = AsyncLedger(
-            url, config=config, token=token, spool=spool, leases=leases, clock=clock, background=background
+            url,
+            config=config,
+            token=token,
+            spool=spool,
+            leases=leases,
+            clock=clock,
+            background=background,
+            store_prices=store_prices,
         )
         self._loop = LoopThread()
         try:
@@ -182,6 +190,13 @@ class Ledger:
     set_markup = _blocking(AsyncLedger.set_markup)
     held_prices = _blocking(AsyncLedger.held_prices)
     price_books = _blocking(AsyncLedger.price_books)
+    price_settings = _blocking(AsyncLedger.price_settings)
+    set_price = _blocking(AsyncLedger.set_price)
+    remove_price = _blocking(AsyncLedger.remove_price)
+    set_alias = _blocking(AsyncLedger.set_alias)
+    remove_alias = _blocking(AsyncLedger.remove_alias)
+    set_default_markup = _blocking(AsyncLedger.set_default_markup)
+    apply_pricing = _blocking(AsyncLedger.apply_pricing)
     price_changes = _blocking(AsyncLedger.price_changes)
     roll_back_prices = _blocking(AsyncLedger.roll_back_prices)
     reprice = _blocking(AsyncLedger.reprice)

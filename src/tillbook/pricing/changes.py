@@ -45,10 +45,8 @@ class Change(Struct, frozen=True):
 
     def __str__(self) -> str:
         if self.unit is None:
-            rates = self.card.standard[-1].rates
-            quotes = ", ".join(f"{_QUOTED[unit][0]} {_quoted(unit, rate)}" for unit, rate in rates.items())
             until_now = f" (priced as {self.instead_of} until now)" if self.instead_of else ""
-            return f"new model: {quotes or 'free'}{until_now}"
+            return f"new model: {_all_quoted(self.card)}{until_now}"
         steps = (
             f"{_quoted(self.unit, rate.old)} → {_quoted(self.unit, rate.new)}"
             + (f" ({rate.when})" if rate.when else "")
@@ -134,6 +132,17 @@ def settings_changes(old: Settings, new: Settings) -> Iterator[tuple[str, str]]:
             yield "models", f"{model} {Change(model, None, (), new.models[model])}"
         else:
             yield from (("models", f"{model} {c}") for c in card_changes(model, old.models[model], new.models[model]))
+
+
+def settings_in_words(settings: Settings) -> dict[str, str]:
+    """Each setting with its value, in the configuration's words."""
+    named = {name: str(value) for name, value in _as_configured(settings).items() if name != "chose_usual_output"}
+    return named | {f'models."{model}"': _all_quoted(card) for model, card in settings.models.items()}
+
+
+def _all_quoted(card: RateCard) -> str:
+    rates = card.standard[-1].rates
+    return ", ".join(f"{_QUOTED[unit][0]} {_quoted(unit, rate)}" for unit, rate in rates.items()) or "free"
 
 
 def _as_configured(settings: Settings) -> dict[str, object]:

@@ -80,6 +80,8 @@ class ReconcileTotal(Correction, kw_only=True, tag="reconcile_total"):
 class RepriceCall(CallCorrection, kw_only=True, tag="reprice_call"):
     price_book: int
     """The bad one."""
+    keeps_terms: bool = False
+    """Only a model's rates were bad, so the call keeps its markup and its discount."""
 
 
 class ProposePrice(Command[Review], kw_only=True, tag="propose_price"):

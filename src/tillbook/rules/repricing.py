@@ -27,7 +27,10 @@ def reprice_call(book: Book, command: RepriceCall) -> Finding | None:
     if (before.lines, before.amount) != (listed.lines, listed.amount):
         return None
 
-    call = quoted(new, _with_new_terms(book, old, before, model_of(new, used, [before.model])), used)
+    call = replace(before, price_book=new.number)
+    if not command.keeps_terms:
+        call = _with_new_terms(book, old, before, model_of(new, used, [before.model]))
+    call = quoted(new, call, used)
     call = replace(call, digest=before.digest, cost=call.cost if before.cost == listed.cost else before.cost)
     if not command.dry_run:
         flag_unpriced(book, call)

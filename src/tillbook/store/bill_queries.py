@@ -62,6 +62,7 @@ class Priced(Struct, frozen=True, kw_only=True, gc=False):
     usage: Usage
     other_models: tuple[OtherModel, ...] | None
     reported_cost: int | None
+    price_book: int
     markup_bps: int
     discount_bps: int | None
     payees: tuple[Payee, ...] | None
@@ -132,13 +133,15 @@ class BillQueries(Queries):
         )
         return self._pages(tables.CHARGES, condition, _first_id(start), start, start + timedelta(days=1))
 
-    def under_book(self, number: int) -> AsyncIterator[list[Priced]]:
-        return self._pages(_PRICED, "price_book = $2 and usage is not null and model is not null", "", number)
+    def under_books(self, first: int, last: int) -> AsyncIterator[list[Priced]]:
+        condition = "price_book between $2 and $3 and usage is not null and model is not null"
+        return self._pages(_PRICED, condition, "", first, last)
 
-    async def open_under_book(self, number: int) -> int:
-        sql = "select count(*) from holds where state = 'open' and price_book = $1"
-        [[(count,)]] = await self._database.snapshot([sql], number)
-        return int(count)
+    async def open_under_books(self, first: int, last: int) -> list[tuple[int, str | None, int]]:
+        """The number of open holds for each price book and model."""
+        condition = "state = 'open' and price_book between $1 and $2"
+        sql = f"select price_book, model, count(*) from holds where {condition} group by 1, 2"
+        return (await self._database.snapshot([sql], first, last))[0]
 
     async def days(self, account: str, provider: str, since: str) -> list[Rollup]:
         clause = "where account = $1 and grain = 'day' and period >= $2 and model > $3 and model < $4 and not byok"

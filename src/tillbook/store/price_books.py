@@ -1,13 +1,13 @@
 """Storing price books. A change of prices or settings is a new book; the highest number is current."""
 
-from collections.abc import Callable
 from datetime import datetime
 
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
-from tillbook.errors import InvalidRequest, NotFound, UnknownModel
+from tillbook.errors import NotFound
 from tillbook.pricing.book import PriceBook, Settings
+from tillbook.pricing.edits import PricingFile
 from tillbook.pricing.models import Provider
 from tillbook.store.database import Database
 from tillbook.store.tables import PRICE_BOOKS, Table
@@ -15,14 +15,55 @@ from tillbook.store.tables import PRICE_BOOKS, Table
 Catalog = tuple[str, dict[str, Provider]]
 """Where list prices come from, and the prices."""
 
+NEW_SETTINGS = "new settings"
+EARLIER_SETTINGS = "earlier settings"
+NEW_CORRECTIONS = "new corrections"
+
 
 class BookHeading(Struct, frozen=True):
     number: int
     created_at: datetime
     source: str
+    actor: str | None = None
+    """Who decided it. It is `None` for an update, and for what a process stored when it started."""
+
+
+class Cause(Struct, frozen=True, kw_only=True):
+    """What a book was stored for. It is kept in the book's own row, so that the two are stored together."""
+
+    actor: str | None = None
+    idempotency_key: str | None = None
+    digest: int | None = None
+    """A fingerprint of the request that came with the key."""
+    file: PricingFile | None = None
+    corrections: int | None = None
+    """A fingerprint of the release's corrections, on a book that brought them."""
+
+
+class _Row(PriceBook, frozen=True, kw_only=True):
+    actor: str | None
+    idempotency_key: str | None
+    digest: int | None
+    file: PricingFile | None
+    corrections: int | None
+
+
+class Keyed(Struct, frozen=True):
+    number: int
+    digest: int
+
+
+class _Configured(Struct, frozen=True):
+    number: int
+    settings: Settings
+    file: PricingFile | None
+    corrections: int | None
 
 
 _HEADINGS = Table(PRICE_BOOKS.name, BookHeading, "number")
+_KEYED = Table(PRICE_BOOKS.name, Keyed, "number")
+_CONFIGURED = Table(PRICE_BOOKS.name, _Configured, "number")
+_ROWS = Table(PRICE_BOOKS.name, _Row, "number", on_conflict=PRICE_BOOKS.on_conflict)
 
 
 async def current(database: Database, known: PriceBook | None = None) -> PriceBook | None:
@@ -48,37 +89,33 @@ async def history(database: Database) -> list[BookHeading]:
     return await database.select(_HEADINGS, "order by number")
 
 
-async def store_next(database: Database, now: datetime, book: PriceBook) -> PriceBook | None:
-    """Under the number after its own, unless another process has taken that."""
+async def under_key(database: Database, key: str) -> Keyed | None:
+    return next(iter(await database.select(_KEYED, "where idempotency_key = $1", key)), None)
+
+
+async def sources(database: Database, prefix: str) -> set[str]:
+    """The sources that begin with a prefix."""
+    rows = await database.rows("select source from price_books where source like $1", f"{prefix}%")
+    return {source for (source,) in rows}
+
+
+async def files_taken(database: Database) -> list[PricingFile]:
+    """Oldest first. Format 1 did not keep the file apart, because a file's settings then replaced all others."""
+    clause = "where number = 1 or source in ($1, $2) order by number"
+    books = await database.select(_CONFIGURED, clause, NEW_SETTINGS, EARLIER_SETTINGS)
+    files = (book for book in books if book.file or book.number > 1 or book.settings != Settings())
+    return [book.file or PricingFile(book.settings) for book in files]
+
+
+async def corrections_taken(database: Database) -> list[int | None]:
+    """The fingerprints of the releases' corrections, oldest first."""
+    books = await database.select(_CONFIGURED, "where number = 1 or source = $1 order by number", NEW_CORRECTIONS)
+    return [book.corrections for book in books]
+
+
+async def store_next(
+    database: Database, now: datetime, book: PriceBook, cause: Cause | None = None
+) -> PriceBook | None:
+    """Store a book under the number after its own. The answer is `None` if another process has taken that number."""
     numbered = replace(book, number=book.number + 1, created_at=now)
-    return numbered if await database.insert(PRICE_BOOKS, numbered) else None
-
-
-async def bring_up_to_date(
-    database: Database,
-    now: datetime,
-    catalog: Callable[[], Catalog],
-    correct: Callable[[dict[str, Provider]], dict[str, Provider]],
-    settings: Settings | None,
-) -> PriceBook:
-    """Store a book with these settings and corrections, unless they stand. The first takes the catalog's prices."""
-    while True:
-        if (stored := await current(database)) is None:
-            source, providers = catalog()
-            book = _checked(PriceBook(0, now, source, settings or Settings(), providers))
-        elif (providers := correct(stored.providers)) != stored.providers:
-            book = replace(stored, source="new corrections", providers=providers)
-        elif settings and settings != stored.settings:
-            book = _checked(replace(stored, source="new settings", settings=settings))
-        else:
-            return stored
-        await store_next(database, now, book)
-
-
-def _checked(book: PriceBook) -> PriceBook:
-    try:
-        book.check_names()
-    except UnknownModel as error:
-        message = f"Configuration: a markup, a discount, an alias or a limit has a wrong name. {error}"
-        raise InvalidRequest(message, field="config") from None
-    return book
+    return numbered if await database.insert(_ROWS, _Row(**asdict(numbered), **asdict(cause or Cause()))) else None

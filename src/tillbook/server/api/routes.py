@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from tillbook.ledger import book_reads, own_reads, payment_reads, reads, sign_ins
+from tillbook.ledger import book_reads, own_reads, payment_reads, price_operations, reads, sign_ins
 from tillbook.pricing.estimate import Demand
 from tillbook.pricing.fields import Name
 from tillbook.pricing.price import Used
@@ -20,7 +20,7 @@ TOKENS = ("admin", "gateway", "read-only")
 ANYONE = (*TOKENS, "customer")
 
 _SET_BY_THE_SERVER = ("secret_hash", "caller", "offer", "min_amount", "by_customer")
-_IN_THE_PATH = ("lease_id", "hold_id", "charge_id", "review_id", "payment_id", "id")
+_IN_THE_PATH = ("lease_id", "hold_id", "charge_id", "review_id", "payment_id", "id", "name", "model")
 _RESPONSE = Annotated[dict[str, Any], msgspec.Meta(description="a provider's response; its model and usage suffice")]
 _REQUEST = Annotated[dict[str, Any], msgspec.Meta(description="the request that will go to the provider")]
 
@@ -29,7 +29,7 @@ class Route:
     def __init__(self, method: str, path: str, kind: type[Operation[Any]], roles: tuple[str, ...]) -> None:
         self.method, self.path, self.kind, self.roles = method, path, kind, roles
         self.name = str(kind.__struct_config__.tag)
-        self.is_write = issubclass(kind, commands.Command)
+        self.is_write = "idempotency_key" in kind.__struct_fields__
         self.has_body = method in ("POST", "PUT")
         candidates = ("id", "account") if path.startswith("/v1/accounts/") else _IN_THE_PATH
         named = (name for name in candidates if name in self.arguments)
@@ -133,12 +133,19 @@ ROUTES = [
     Route("POST", "/v1/outbox/{id}/resolve", admin.ResolveMessage, ADMIN),
     Route("PUT", "/v1/accounts/{id}/markup", bill_commands.SetMarkup, ADMIN),
     Route("POST", "/v1/accounts/{id}/opening-balances", bill_commands.OpenBalance, ADMIN),
-    Route("POST", "/v1/prices/update", book_reads.UpdatePrices, ADMIN),
-    Route("GET", "/v1/prices/held", book_reads.ListHeldPrices, READERS),
-    Route("GET", "/v1/prices/books", book_reads.ListPriceBooks, READERS),
-    Route("GET", "/v1/prices/changes", book_reads.DiffPrices, READERS),
-    Route("POST", "/v1/prices/rollback", book_reads.RollBackPrices, ADMIN),
-    Route("POST", "/v1/prices/reprice", book_reads.Reprice, ADMIN),
+    Route("POST", "/v1/prices/update", price_operations.UpdatePrices, ADMIN),
+    Route("GET", "/v1/prices/held", price_operations.ListHeldPrices, READERS),
+    Route("GET", "/v1/prices/books", price_operations.ListPriceBooks, READERS),
+    Route("GET", "/v1/prices/changes", price_operations.DiffPrices, READERS),
+    Route("GET", "/v1/prices/settings", price_operations.ListPriceSettings, READERS),
+    Route("PUT", "/v1/prices/settings", price_operations.ApplyPricing, ADMIN),
+    Route("PUT", "/v1/prices/markup", price_operations.SetDefaultMarkup, ADMIN),
+    Route("PUT", "/v1/prices/models/{id}", price_operations.SetPrice, ADMIN),
+    Route("DELETE", "/v1/prices/models/{id}", price_operations.RemovePrice, ADMIN),
+    Route("PUT", "/v1/prices/aliases/{id}", price_operations.SetAlias, ADMIN),
+    Route("DELETE", "/v1/prices/aliases/{id}", price_operations.RemoveAlias, ADMIN),
+    Route("POST", "/v1/prices/rollback", price_operations.RollBackPrices, ADMIN),
+    Route("POST", "/v1/prices/reprice", price_operations.Reprice, ADMIN),
     Route("POST", "/v1/reconciliations", book_reads.Reconcile, ADMIN),
     Route("GET", "/v1/runs", book_reads.ListRuns, READERS),
     Route("GET", "/v1/statement", book_reads.GetStatement, READERS),

@@ -5,7 +5,8 @@ from contextlib import suppress
 from starlette.responses import Response
 
 from tillbook.errors import NotFound, UnknownModel
-from tillbook.ledger import book_reads
+from tillbook.jobs.price_start import not_in_force
+from tillbook.ledger.price_operations import DiffPrices, RollBackPrices
 from tillbook.pricing.book import PriceBook
 from tillbook.pricing.cards import is_free
 from tillbook.pricing.price import Markup
@@ -14,7 +15,6 @@ from tillbook.rules.records import SERVICE
 from tillbook.rules.review_records import ReviewKind
 from tillbook.server.console import ROOT
 from tillbook.server.pages.formats import link
-from tillbook.server.pages.forms import Form
 from tillbook.server.pages.rendering import go_to
 from tillbook.server.pages.site import Site
 from tillbook.server.pages.visit import Visit
@@ -27,14 +27,17 @@ _PRICES = link(ROOT, "prices")
 def add_to(site: Site) -> None:
     site.page("/prices", _prices)
     site.page("/prices/{id}", _changes)
-    site.action("/prices/{id}/restore", _restore, _restore_form)
+    site.page("/prices/{id}/restore", _preview)
+    site.action("/prices/{id}/restore", _restore)
 
 
 async def _prices(visit: Visit) -> Response:
     prices, queries, wanted = await visit.ledger.prices(), visit.queries, visit.query("model")
     names = [wanted] if wanted else [spend.name for spend in await queries.spend_by("model", SERVICE, visit.days[0])]
+    file = visit.ledger.pricing_file
     return visit.page(
         "prices.html",
+        unapplied=await not_in_force(visit.ledger.database, prices, file.settings) if file else [],
         prices=prices,
         models=[row for name in names if (row := _rates(visit, prices, name))],
         held=await queries.reviews(False, "", ROWS, ReviewKind.PRICE_CHANGE),
@@ -56,22 +59,30 @@ def _rates(visit: Visit, prices: PriceBook, name: str) -> tuple[str, int, list[t
 
 async def _changes(visit: Visit) -> Response:
     number = _number(visit)
-    changes = (await visit.ledger.call(book_reads.DiffPrices, price_book=number)).data
+    changes = (await visit.ledger.call(DiffPrices, price_book=number)).data
     books = await price_books.history(visit.ledger.database)
     return visit.page("price_book.html", book=books[number - 1], is_current=number == len(books), changes=changes)
 
 
-async def _restore_form(visit: Visit) -> Form:
-    about = "Its prices and settings become a new book, for new calls. Charges that were made stay as they are."
-    return Form(f"Roll back to price book {_number(visit)}?", about, [], "Roll back", _PRICES)
+async def _preview(visit: Visit) -> Response:
+    visit.check_can_write()
+    model, number = visit.query("model") or None, _number(visit)
+    trial = await visit.ledger.call(RollBackPrices, model=model, to=number, dry_run=True)
+    return visit.page("rollback.html", model=model, number=number, trial=trial)
 
 
 async def _restore(visit: Visit) -> Response:
-    await visit.ledger.call(book_reads.RollBackPrices, to=_number(visit))
+    """The operator has seen all that this undoes, unless another book has been stored since."""
+    shown = {"model": visit.form.get("model"), "to": _number(visit), "in_force": _book(visit.form.get("in_force", ""))}
+    await visit.run(RollBackPrices, everything=True, **shown)
     return go_to(link(_PRICES, done="saved"))
 
 
 def _number(visit: Visit) -> int:
-    if not (visit.id().isdecimal() and len(visit.id()) < 10):
+    return _book(visit.id())
+
+
+def _book(typed: str) -> int:
+    if not (typed.isdecimal() and len(typed) < 10 and int(typed)):
         raise NotFound("There is no such price book.")
-    return int(visit.id())
+    return int(typed)

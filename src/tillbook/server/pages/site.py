@@ -87,7 +87,7 @@ class Site(ABC):
         async def submit(visit: Visit) -> Response:
             visit.check_can_write()
             try:
-                # A second click waits for the first, since a rollback or a rail's invitation has no idempotency key.
+                # A second click waits for the first, since a rail's invitation has no idempotency key.
                 async with self._being_sent.setdefault((visit.csrf, visit.form.get("key")), asyncio.Lock()):
                     return await perform(visit)
             except TillbookError as error:

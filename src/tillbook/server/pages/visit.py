@@ -14,7 +14,7 @@ from tillbook.ledger.arguments import identifier
 from tillbook.ledger.embedded import Embedded
 from tillbook.ledger.keyring import hash_of
 from tillbook.rules.admin_commands import CreateKey
-from tillbook.rules.commands import Command, Result
+from tillbook.rules.commands import Operation, Result
 from tillbook.rules.key_records import Key
 from tillbook.server.pages.rendering import Renderer
 from tillbook.server.wire import path_text
@@ -53,7 +53,7 @@ class Visit:
         """Each form that is shown has its own, so sending it twice books once."""
         return f"form:{secrets.token_urlsafe(16)}"
 
-    async def run(self, kind: type[Command[Result]], /, **arguments: Any) -> Result:
+    async def run(self, kind: type[Operation[Result]], /, **arguments: Any) -> Result:
         """The same command as the API's, under the form's idempotency key."""
         actor = self.token.name if self.token and not self.sign_in.account else "portal"
         return await self.ledger.call(kind, idempotency_key=self._key(), actor=actor, **arguments)
