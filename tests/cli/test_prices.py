@@ -59,7 +59,7 @@ def test_update_approve_roll_back_and_reprice(tillbook, acme, priced):
 
 READS = [
     *("balance acme", "statement acme", "statement", "holds acme", "usage", "trial-balance", "audit", "review"),
-    *("account list", "account show acme", "budget list", "key list acme", "token list", "listing list", "outbox"),
+    *("account list", "account show acme", "budget list", "key list acme", "token list", "listing list", "outbox list"),
     *("rates list", "topup list acme", "payment list acme", "creator earnings acme", "creator payouts acme"),
     *("export journal", "prices list", "prices diff", "prices held", "prices settings", "prices update --dry-run"),
     *("prices apply --dry-run", "prices markup 1 --dry-run", f"price {MINI} --input-tokens 1", "rebuild --dry-run"),

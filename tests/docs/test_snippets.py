@@ -100,7 +100,7 @@ class Before:
     def prices(self):
         self.business.quote(1)
         [held] = self.business.quote(5).held
-        self.reader.placeholders |= {"ITEM": held.review_id, "BOOK": self.ledger.price_books()[-1].number}
+        self.reader.placeholders |= {"ITEM": held.review_id, "MODEL": "corner/tiny"}
 
     def proxy(self):
         self.reader.names["OpenAI"] = import_module("openai").OpenAI

@@ -118,7 +118,8 @@ def canceled_payout(business):
 @raises("prices.changed")
 def bad_prices(business):
     business.quote(1)
-    yield {"BOOK": business.quote(1.5).price_book}
+    business.quote(1.5)
+    yield {"MODEL": "corner/tiny"}
     yield business.balance == usd(-2)
 
 

@@ -96,6 +96,15 @@ def test_a_configuration_file_opens_and_sets_the_same_prices(release, tmp_path, 
         assert stored.disagreements(ledger, prices) == []
 
 
+@each_release
+def test_a_file_that_a_release_took_does_not_undo_a_later_decision(release, tmp_path, outside):
+    database, config = copy_of_sqlite(release, tmp_path), {"pricing": stored.configuration(release, outside)["pricing"]}
+    with Ledger(database, background=False) as ledger:
+        decided = ledger.set_default_markup(1234).price_book
+    with Ledger(database, config=config, background=False) as ledger:
+        assert ledger.price_books()[-1].number == decided
+
+
 def test_the_configuration_that_a_release_stores_has_every_key():
     def has(value, path):
         if isinstance(value, list) and path:

@@ -8,6 +8,8 @@ from tests.postgres_server import free_port
 from tests.servers import client, serving
 from tests.support import MINI, NOON, chat_response, eventually, in_a_loop, is_postgres, run_sql
 from tillbook import AsyncLedger, IncompatibleDatabase, InvalidRequest, Ledger, Message, Unavailable
+from tillbook.pricing.book import PriceBook
+from tillbook.store import price_books
 from tillbook.store.outbox import Outbox
 from tillbook.store.tables import TABLES
 
@@ -58,7 +60,7 @@ def test_another_programs_tables_are_left_alone(url):
 
 
 def test_the_migrations_make_one_column_for_each_stored_field(ledger, url):
-    for table in TABLES.values():
+    for table in (TABLES | {PriceBook: price_books.WHOLE_ROWS}).values():
         columns = (
             "select column_name from information_schema.columns "
             f"where table_schema = current_schema() and table_name = '{table.name}'"

@@ -63,7 +63,7 @@ class _Configured(Struct, frozen=True):
 _HEADINGS = Table(PRICE_BOOKS.name, BookHeading, "number")
 _KEYED = Table(PRICE_BOOKS.name, Keyed, "number")
 _CONFIGURED = Table(PRICE_BOOKS.name, _Configured, "number")
-_ROWS = Table(PRICE_BOOKS.name, _Row, "number", on_conflict=PRICE_BOOKS.on_conflict)
+WHOLE_ROWS = Table(PRICE_BOOKS.name, _Row, "number", on_conflict=PRICE_BOOKS.on_conflict)
 
 
 async def current(database: Database, known: PriceBook | None = None) -> PriceBook | None:
@@ -118,4 +118,4 @@ async def store_next(
 ) -> PriceBook | None:
     """Store a book under the number after its own. The answer is `None` if another process has taken that number."""
     numbered = replace(book, number=book.number + 1, created_at=now)
-    return numbered if await database.insert(_ROWS, _Row(**asdict(numbered), **asdict(cause or Cause()))) else None
+    return numbered if await database.insert(WHOLE_ROWS, _Row(**asdict(numbered), **asdict(cause or Cause()))) else None
