@@ -127,9 +127,10 @@ def test_an_approval_that_was_cut_short_is_finished_by_its_retry(funded, update,
         raise Unavailable("The database does not answer.")
 
     [change] = update(input_mtok=3).held
-    with monkeypatch.context() as outage, pytest.raises(Unavailable):
+    with monkeypatch.context() as outage:
         outage.setattr(price_books, "store_next", fail)
-        approve(funded, change)
+        with pytest.raises(Unavailable):
+            approve(funded, change)
     approve(funded, change)
     assert cost(funded) == 4_000
     funded.roll_back_prices(model=ONE)

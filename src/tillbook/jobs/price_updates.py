@@ -129,6 +129,8 @@ class PriceUpdates:
                 f"The catalog no longer asks for {review.id}, or its price was decided another way; "
                 "see `tillbook prices held`."
             )
+        if review.resolution == "dismissed":
+            raise InvalidRequest(f"Review item {review.id} was dismissed by {review.resolved_by or 'someone'}.")
         if review.resolution is None and with_change(book.providers, change) is None:
             raise _overtaken(change)
         resolved = await self._engine.submit(command)
