@@ -142,9 +142,9 @@ def test_an_item_closes_when_its_price_is_decided_another_way(funded, update):
     [change] = update(input_mtok=3).held
     funded.set_default_markup(100, model=ONE)
     assert len(funded.held_prices()) == 1
-    funded.set_price(ONE, {"input_mtok": usd(2), "output_mtok": usd(10)})
+    funded.set_price(ONE, {"input_mtok": usd(2), "output_mtok": usd(10)}, actor="bob")
     assert (funded.held_prices(), update(input_mtok=3).held) == ([], [])
-    with pytest.raises(InvalidRequest, match="decided another way"):
+    with pytest.raises(InvalidRequest, match="mended by bob"):
         approve(funded, change)
     funded.remove_price(ONE)
     assert update(input_mtok=3).held == funded.held_prices() != []
@@ -163,7 +163,7 @@ def test_an_approval_is_for_those_rates_from_that_date(funded, update):
     [change] = update(input_mtok=9).held
     funded.roll_back_prices(to=2)
     assert funded.held_prices() == []
-    with pytest.raises(InvalidRequest, match="decided another way"):
+    with pytest.raises(InvalidRequest, match="mended by"):
         approve(funded, change)
     assert cost(funded) == 2_000
 

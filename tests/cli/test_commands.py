@@ -104,15 +104,17 @@ def test_price_of_a_response(tillbook, encoding):
     assert "Amount $0.0021" in words(tillbook("price --response -", input=saved))
 
 
-def test_the_configuration_is_found_and_stored(tillbook, acme):
+def test_the_configuration_is_found_and_a_quote_does_not_store_it(tillbook, acme):
     Path("tillbook.toml").write_text("pricing.markup_bps = 1000")
     Path("other.toml").write_text("pricing.markup_bps = 2000")
     price = f"price {MINI} --input-tokens 10000"
     assert tillbook.json(price)["amount"] == 1_650
     assert tillbook.json(f"--config other.toml {price}")["amount"] == 1_800
     Path("tillbook.toml").unlink()
-    assert tillbook.json(price)["amount"] == 1_800
-    assert tillbook("prices update").startswith("Price book 3 already holds the prices of genai-prices")
+    assert tillbook.json(price)["amount"] == 1_500
+    assert tillbook("--config other.toml prices update").startswith(
+        "Price book 2 already holds the prices of genai-prices"
+    )
 
 
 WRONG_USAGE = {

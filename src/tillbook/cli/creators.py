@@ -55,7 +55,7 @@ def set_listing(
     as_json: Json = False,
 ) -> None:
     """Create or replace a listing. Calls that are held already keep their terms."""
-    with open_ledger(context, as_json, store_prices=kind == "model") as ledger:
+    with open_ledger(context, as_json, store_prices=True) as ledger:
         listing = ledger.set_listing(
             id, owner=owner, kind=kind, markup_bps=markup_bps, share_bps=share_bps, hosted=hosted
         )

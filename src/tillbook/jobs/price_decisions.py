@@ -118,7 +118,7 @@ class PriceDecisions:
             if not (changed or must_be_stored or _is_the_callers(cause.idempotency_key)):
                 return result
             if stored := await price_books.store_next(self._database, self._clock(), new, cause):
-                await self._updates.close_decided(book, stored)
+                await self._updates.close_decided(book, stored, cause.actor)
                 return replace(result, price_book=stored.number)
 
     async def _replay(self, cause: Cause) -> PriceUpdate | None:

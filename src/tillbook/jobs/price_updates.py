@@ -17,11 +17,11 @@ from tillbook.pricing.book import PriceBook
 from tillbook.pricing.changes import SETTINGS, Change, Providers, changes_between, settings_changes
 from tillbook.pricing.edits import own_price
 from tillbook.providers import corrections
-from tillbook.rules.bill_commands import Alert, ProposePrice
+from tillbook.rules.bill_commands import Alert, MendReview, ProposePrice
 from tillbook.rules.book import digest
 from tillbook.rules.commands import ResolveReview
 from tillbook.rules.notices import price_review_id
-from tillbook.rules.records import TILLBOOK
+from tillbook.rules.records import SERVICE, TILLBOOK
 from tillbook.rules.review_records import Review, ReviewKind
 from tillbook.store import price_books
 from tillbook.store.bill_queries import BillQueries
@@ -124,13 +124,8 @@ class PriceUpdates:
         """
         change, source = msgspec.convert(review.proposal, Change), f"{APPROVAL}{review.id}"
         book = await price_books.read(self._database)
-        if review.resolved_by == TILLBOOK:
-            raise InvalidRequest(
-                f"The catalog no longer asks for {review.id}, or its price was decided another way; "
-                "see `tillbook prices held`."
-            )
-        if review.resolution == "dismissed":
-            raise InvalidRequest(f"Review item {review.id} was dismissed by {review.resolved_by or 'someone'}.")
+        if review.is_withdrawn and review.resolution == "dismissed":
+            raise InvalidRequest(f"The catalog no longer asks for {review.id}; see `tillbook prices held`.")
         if review.resolution is None and with_change(book.providers, change) is None:
             raise _overtaken(change)
         resolved = await self._engine.submit(command)
@@ -144,14 +139,14 @@ class PriceUpdates:
             book = await price_books.read(self._database)
         return resolved
 
-    async def close_decided(self, old: PriceBook, new: PriceBook) -> None:
+    async def close_decided(self, old: PriceBook, new: PriceBook, actor: str | None = None) -> None:
         """Close the items whose models a rollback, a file or a direct change has just given other prices."""
         for review in await self._open_reviews():
             change = msgspec.convert(review.proposal, Change)
             own = own_price(new.settings, change.model)
             after = with_change(new.providers, change)
             if (own and own != own_price(old.settings, change.model)) or after is None or after is new.providers:
-                await self._close(review)
+                await self._engine.submit(MendReview(account=SERVICE, review_id=review.id, actor=actor or TILLBOOK))
 
     async def _propose(self, book: PriceBook, held: list[Change], asked: dict[str, bool]) -> list[PriceChange]:
         """An impact reads a week of calls, which is too much to repeat every hour."""
@@ -174,11 +169,8 @@ class PriceUpdates:
         """A catalog of other providers says nothing about an item."""
         for review in await self._open_reviews():
             if review.id not in wanted and (review.about or "").partition("/")[0] in providers:
-                await self._close(review)
-
-    async def _close(self, review: Review) -> None:
-        with suppress(InvalidRequest):  # A person has just resolved it.
-            await self._engine.submit(ResolveReview(review_id=review.id, actor=TILLBOOK))
+                with suppress(InvalidRequest):  # A person has just resolved it.
+                    await self._engine.submit(ResolveReview(review_id=review.id, actor=TILLBOOK))
 
     async def _open_reviews(self) -> list[Review]:
         clause = f"where resolution is null and {_OF_PRICES} order by created_at, about, id"
@@ -192,7 +184,7 @@ class PriceUpdates:
         def stands(item: _Answer) -> bool:
             if item.resolution == "booked" and item.resolved_at:
                 return item.resolved_at > lately and f"{APPROVAL}{item.id}" not in approved
-            return item.resolved_by != TILLBOOK
+            return item.resolution != "mended" and item.resolved_by != TILLBOOK
 
         return {item.id: stands(item) for item in items}
 
