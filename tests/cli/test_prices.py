@@ -84,9 +84,9 @@ def test_price_quotes_under_a_file_that_is_named_or_edited(tillbook, acme, price
 
     Path("tillbook.toml").write_text("[pricing]\nmarkup_bps = 5000")
     assert (amount(), acme.price(ONE, usage=USAGE).amount) == (1_500, 2_000)
-    assert lines(tillbook("prices apply"))[-1] == "markup_bps 0 → 5000"
-    tillbook("prices rollback")
     caplog.clear()
+    assert (lines(tillbook("prices apply"))[-1], caplog.text) == ("markup_bps 0 → 5000", "")
+    tillbook("prices rollback")
     assert (amount(), amount("--config tillbook.toml")) == (1_000, 1_500)
     assert "`tillbook prices apply` would change: markup_bps 0 → 5000." in caplog.text
 
@@ -101,7 +101,7 @@ def test_setting_prices_and_rolling_one_model_back(tillbook, acme, priced, monke
     assert "decided later" in tillbook("prices rollback --to 2", status=1)
 
     monkeypatch.setattr(price_books, "_is_at_a_terminal", lambda: True)
-    assert "lab/one removed" in tillbook(f"prices rollback --model {ONE}", status=1, input="n\n")
+    assert "lab/one own prices removed" in tillbook(f"prices rollback --model {ONE}", status=1, input="n\n")
     assert len(acme.price_books()) == 5
     [advised] = re.findall(r"`tillbook (.*)`", tillbook(f"prices rollback --model {ONE}", input="y\n"))
     assert lines(tillbook(f"{advised} --apply"))[0] == "Compared 1 call of price books 3, 4, 5 with book 6."

@@ -7,6 +7,7 @@ import typer
 from tillbook.cli.common import Actor, DryRun, Json, Key, dollars, open_ledger
 from tillbook.cli.output import print_json, print_list, print_table
 from tillbook.errors import InvalidRequest
+from tillbook.jobs import price_start
 from tillbook.jobs.price_updates import PriceUpdate
 
 app = typer.Typer()
@@ -107,6 +108,8 @@ def apply(
     context: typer.Context, actor: Actor, dry_run: DryRun = False, key: Key = None, as_json: Json = False
 ) -> None:
     """Put the configuration's [pricing] into force now, even if it is an earlier one."""
+    price_start.log.addFilter(quiet := lambda record: False)  # Its warning would advise this very command.
+    context.call_on_close(lambda: price_start.log.removeFilter(quiet))
     with open_ledger(context, as_json) as ledger:
         if context.obj.config is None:
             raise InvalidRequest("There is no tillbook.toml here. Write `tillbook --config FILE prices apply`.")

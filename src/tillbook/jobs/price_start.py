@@ -19,7 +19,7 @@ from tillbook.store.price_books import NEW_CORRECTIONS, NEW_SETTINGS, Cause
 
 _NAMED_IN_A_WARNING = 5
 
-log = logging.getLogger("tillbook")
+log = logging.getLogger("tillbook.prices")
 
 
 class PriceStart:

@@ -127,7 +127,7 @@ def settings_changes(old: Settings, new: Settings) -> Iterator[tuple[str, str]]:
             yield name, f"{name} {before.get(name, 'none')} → {after.get(name, 'none')}"
     for model in old.models | new.models:
         if model not in new.models:
-            yield "models", f"{model} removed"
+            yield "models", f"{model} own prices removed"
         elif model not in old.models:
             yield "models", f"{model} {Change(model, None, (), new.models[model])}"
         else:
