@@ -6,6 +6,7 @@ from itertools import count
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests import STATE_FOLDER
 from tests.postgres_server import PostgresServer, find_binaries
 from tests.server.outside import running
 from tests.support import NOON, Clock, run_sql
@@ -16,7 +17,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-_names = count()
+_names, _states = count(), count()
 _RECURSION_LIMIT = sys.getrecursionlimit()
 _EMPTY_THE_TABLES = """
     do $$ declare name text; begin
@@ -36,6 +37,13 @@ def pytest_collection_finish():
 def usual_recursion_limit():
     """The x402 client raises it so far that deep JSON overflows the stack of a server in this process."""
     sys.setrecursionlimit(_RECURSION_LIMIT)
+
+
+@pytest.fixture(autouse=True)
+def state_folder(monkeypatch):
+    """Each test has its own part of the temporary state folder, so none finds the spool of another."""
+    monkeypatch.setenv("XDG_STATE_HOME", str(folder := STATE_FOLDER / str(next(_states))))
+    return folder / "tillbook"
 
 
 @pytest.fixture(scope="session")

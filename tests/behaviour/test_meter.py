@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support import MINI, chat_response
+from tests.support import MINI, chat_response, eventually
 from tillbook import DuplicateRequest, InsufficientCredit, InvalidRequest, UnknownModel, usd
 
 TERMS = {"model": MINI, "input_tokens": 10_000, "max_output_tokens": 5000}
@@ -64,8 +64,10 @@ def test_a_stream_that_breaks_is_billed_by_estimate(funded):
 
 def test_a_stream_sends_heartbeats_for_expiry_to_bill(funded, clock):
     with funded.meter("acme", **TERMS) as call:
+        call.feed(chunk("x" * 400))
+        eventually(lambda: funded.get_hold(call.hold.id).amount_so_far == 1560)
         clock.advance(seconds=10)
-        call.feed(chunk("x" * 4000))
+        call.feed(chunk("x" * 3600))
         clock.advance(minutes=15)
         assert funded.balance("acme").balance == usd(10) - 2100
         call.feed({"choices": [], **chat_response(completion=2000)})

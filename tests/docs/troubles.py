@@ -249,6 +249,16 @@ def made_up_hold(business):
     yield business.balance == before
 
 
+@raises("expired_calls")
+def killed_caller(business):
+    business.fund()
+    business.clock.advance(hours=-1)
+    killed = business.ledger.meter("acme", model=MINI, input_tokens=10_000).__enter__()
+    business.wait(hours=1)
+    yield {"HOLD": killed.hold.id}
+    yield business.balance == usd(100) - 360
+
+
 @raises("dead_settle", "tillbook_outbox_dead_rows")
 def dead_settle(business):
     business.clock.advance(days=-3)

@@ -56,8 +56,7 @@ def test_a_draw_whose_answer_is_lost_books_and_shrinks_once(gateway, ledger, net
     warm(gateway)
     hold = leased(gateway, ledger)
     network.answers_to_lose = 4
-    with pytest.raises(Unavailable):
-        gateway.settle(hold.id, amount=7)
+    assert gateway.settle(hold.id, amount=7).status == "pending"
     assert gateway.settle(hold.id, amount=7).replayed
     assert standing(ledger) == (9993, FIRST_LEASE - 7)
 
@@ -77,7 +76,7 @@ def test_a_share_that_left_the_lease_unanswered_is_not_admitted_again(gateway, l
 def test_a_lease_admits_for_its_time_in_an_outage_and_is_returned_after_it(
     connect, ledger, network, ticks, tmp_path, has_spool
 ):
-    warm(gateway := connect(spool=tmp_path / "spool" if has_spool else None))
+    warm(gateway := connect(spool=tmp_path / "spool" if has_spool else False))
     network.is_down = True
     ticks.now += 8.95
     first = leased(gateway, ledger)

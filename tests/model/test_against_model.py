@@ -235,11 +235,11 @@ class LedgerAgainstModel(RuleBasedStateMachine):
                 assert (stored.spent, stored.held) == budget.use(self.clock.now), id
 
     async def _open_reviews(self, account):
-        """Pairs of the model's open items and the ledger's."""
+        """Pairs of the model's open items and the ledger's. An incident's item belongs to no one account."""
         stored = [
             (content_of(review), review)
             async for review in self.ledger.reviews()
-            if self.accounts[review.account] is account
+            if self.accounts[review.account] is account and review.kind != "expired_calls"
         ]
         modelled = {
             (review.kind, self.ids[review.call].replace("hold_", "chg_"), review.unbooked): review

@@ -154,6 +154,12 @@ class World:
         settle = Settle(account=account, hold_id=f"{real.id}0", used=Used(amount=usd(1)), terms=terms)
         self.ledger._loop.run(self.ledger._async._backend.run(settle))
 
+    def _expired_calls(self, account):
+        self.clock.advance(hours=1)  # Or else it would join the last such item.
+        self.ledger.meter(account, model=MINI, input_tokens=10, ttl=1).__enter__()
+        self.clock.advance(seconds=1)
+        self.ledger.balance(account)
+
     def _dead_settle(self, account):
         hold = self.ledger.reserve(account, amount=usd(2))
         self.ledger.settle(hold.id, amount=usd(1), defer=True, idempotency_key="poison")

@@ -115,7 +115,7 @@ class Simulation:
         self.world.servers[name] = await self.world.open_embedded(self.rail, background=False), PROCESS.get()
 
     async def gateway(self, leases, has_spool, name):
-        ledger = await self.world.open_remote(leases=leases, spool=self.folder / name if has_spool else None)
+        ledger = await self.world.open_remote(leases=leases, spool=self.folder / name if has_spool else False)
         while self.is_open:
             self.busy.append((PROCESS.get(), self.world.spawn(self.call(ledger, has_spool))))
             await self.world.pause(1)

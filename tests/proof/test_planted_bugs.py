@@ -9,7 +9,7 @@ import pytest
 from tests.proof.bounds import QUICK
 from tests.proof.explorer import explore
 from tests.proof.simulation import simulate
-from tillbook.ledger.spool import Spool
+from tillbook.ledger.spool.keeping import Spool
 from tillbook.rules import admission, holds, idempotency, leases, refills, settling, top_ups
 
 BUGS = {
@@ -37,9 +37,9 @@ BUGS = {
     "a refill ignores consent": (refills.may_charge, "is_enabled and ", ""),
     "a payout is paid twice": (idempotency.remember, "case Opening():", "case Opening() | Payout():"),
     "the spool drops a settle in an outage": (
-        Spool.settle,
-        "return await _kept(",
-        "path.unlink(); return await _kept(",
+        Spool._send,
+        "is_left = True",
+        "is_left = False",
     ),
 }
 

@@ -13,7 +13,8 @@ from tests.proof.virtual_time import PROCESS, Process
 from tests.support import NOON
 from tillbook import AsyncLedger, TillbookError, Unavailable
 from tillbook.config import load_config
-from tillbook.ledger import embedded, remote, spool
+from tillbook.ledger import embedded, remote
+from tillbook.ledger.spool import files
 from tillbook.server.api.routes import BY_NAME
 from tillbook.store.database import Retry
 
@@ -38,7 +39,7 @@ class World:
         chance = SimpleNamespace(token_hex=token, token_urlsafe=token, randbelow=self.random.randrange)
         replace_module(stack, "secrets", chance)
         replace_module(stack, "time", SimpleNamespace(monotonic=loop.time, time_ns=time_ns))
-        stack.enter_context(patch.object(spool, "_age", lambda path: (time_ns() - _written_at(path)) / 1e9))
+        stack.enter_context(patch.object(files, "age", lambda path: (time_ns() - _written_at(path)) / 1e9))
         stack.enter_context(patch.object(embedded, "database_at", lambda _: FailingDatabase(self)))
         stack.enter_context(patch.object(remote.Remote, "_post", lambda *arguments: self._post(*arguments[:2])))
 
@@ -172,6 +173,8 @@ class FailingDatabase(InMemory):
 
 async def _perform(backend, arguments):
     try:
+        if arguments["op"] == "me":
+            return remote.Outcome(result=msgspec.Raw(msgspec.json.encode({"ledger": await backend.identify()})))
         result = await backend.call(BY_NAME[arguments.pop("op")].kind, **arguments)
     except TillbookError as refusal:
         if refusal.status == 500:

@@ -250,7 +250,7 @@ def test_heartbeats_go_by_the_clock_while_the_provider_is_silent(till_with, prov
     till = till_with(proxy={"heartbeat_seconds": 0.05})
     gate = provider.will_pause(after=2)
     with till.stream(LOCAL) as answer:
-        assert eventually(lambda: till.holds()[0].usage_so_far).output_tokens == 2
+        eventually(lambda: (so_far := till.holds()[0].usage_so_far) and so_far.output_tokens == 2)
         gate.set()
         answer.read()
     till.assert_exact()
@@ -295,7 +295,6 @@ def test_after_kill_9_expiry_charges_the_last_heartbeat_once(provider, tmp_path)
         ledger.run_due()
         assert journal(ledger) == [("grant", usd("10")), ("charge", -hold.amount_so_far)]
         assert (till.holds(), ledger.audit().problems) == ([], [])
-    assert (tmp_path / "ledger.db.spool").is_dir()
 
 
 @pytest.mark.parametrize("ending", [None, signal.SIGTERM])

@@ -386,7 +386,7 @@ async def test_a_call_that_is_lost_without_an_ending_stops_its_heartbeats(till):
 @pytest.mark.parametrize("api", [CHAT, CLAUDE, GEMINI])
 def test_an_answer_that_cannot_be_billed_is_withheld_and_not_asked_for_again(till, provider, wrapped, api):
     with (
-        Ledger(till.database, clock=Clock(), background=False) as without_spool,
+        Ledger(till.database, clock=Clock(), background=False, spool=False) as without_spool,
         till.outage_once_held(provider),
         pytest.raises(Unavailable),
     ):

@@ -87,6 +87,9 @@ def test_it_is_booked_once_when_its_hold_is_gone(spool, connect, funded, folder,
     [(path, content)] = [(path, path.read_bytes()) for path in folder.iterdir()]
     for _ in range(2):
         clock.advance(days=31)
+        funded.balance("acme")
+        for review in funded.reviews():  # An open item keeps its holds.
+            funded.resolve_review(review.id)
         funded.run_due()
         assert run_sql(url, "select id from holds") == []
         path.write_bytes(content)

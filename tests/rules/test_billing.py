@@ -6,6 +6,7 @@ from tillbook import Usage
 from tillbook.pricing.cards import RateCard, Schedule
 from tillbook.pricing.price import Line, Used
 from tillbook.rules import commands
+from tillbook.rules.call_records import Charge
 from tillbook.rules.commands import ChargeNow, Correct, Heartbeat, RecordUsage, Release
 from tillbook.rules.journal_records import HouseEntry
 from tillbook.rules.review_records import Review
@@ -146,4 +147,5 @@ def test_a_late_release_does_not_undo_exact_usage_that_has_an_unpriced_part(till
 def test_what_an_expiry_bills_is_marked_for_review(till):
     till.do(commands.Heartbeat, hold_id=till.reserve().id, usage_so_far=Usage(input_tokens=10))
     till.catch_up(HOUR)
-    has(till.one(Review), kind="unpriced_usage", about="p: a call whose hold expired before it was settled")
+    has(till.one(Charge), unpriced=("p: a call whose hold expired before it was settled",))
+    has(till.one(Review), kind="expired_calls")

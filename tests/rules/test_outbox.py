@@ -25,7 +25,7 @@ def stored(till):
     till.do(Heartbeat, hold_id=hold.id, amount_so_far=5)
     till.catch_up(HOUR)
     till.settle(hold, 20, defer=True, actor="bob")
-    return till.one(Message)
+    return till.one(Message, destination="settles")
 
 
 def lease(till, attempts=2):
@@ -50,12 +50,12 @@ def test_a_stored_settle_is_booked_once(till, stored):
 def test_only_the_holder_of_its_lease_gives_a_row_up_and_a_person_is_told(till, stored):
     lease(till)
     assert give_up(till, stored.id, "theirs").state == "pending"
-    dead, review = give_up(till, stored.id, "mine"), till.one(Review)
+    dead, review = give_up(till, stored.id, "mine"), till.one(Review, kind="dead_settle")
     has(dead, state="dead", attempts=3, error="down", lease=None, review_id=review.id)
     message = f"The settle of {stored.charge.id} failed 3 times: down"
     has(review, kind="dead_settle", charge_id=stored.charge.id, message=message, message_id=stored.id)
     assert till.events("outbox.dead") == [{"account": "acme", "message": message, "id": stored.id, "review": review.id}]
-    assert till.events("review.opened") == []
+    assert [event["kind"] for event in till.events("review.opened")] == ["expired_calls"]
     with_its_row = invalid(f"This item closes with its row: `tillbook outbox retry` or `resolve` {stored.id}.")
     assert till.refusal(ResolveReview, review_id=review.id) == with_its_row
 
@@ -66,11 +66,11 @@ def test_a_retry_starts_afresh_and_each_death_is_a_new_item(till, stored):
     till.wait(HOUR)
     retried = till.do(RetryMessage, id=stored.id, actor="eve")
     has(retried, state="pending", attempts=0, lease=None, review_id=None, due_at=till.now)
-    has(till.one(Review), resolution="dismissed", resolved_by="eve", resolved_at=till.now)
+    has(till.one(Review, kind="dead_settle"), resolution="dismissed", resolved_by="eve", resolved_at=till.now)
     give_up(till, stored.id)
     assert len(till.events("outbox.dead")) == 2
     till.correct(till.one(Hold), 20)
-    assert {review.resolution for review in till.all(Review)} == {"dismissed", "booked"}
+    assert {review.resolution for review in till.all(Review, kind="dead_settle")} == {"dismissed", "booked"}
 
 
 @pytest.mark.parametrize(
@@ -83,7 +83,7 @@ def test_a_person_charges_or_releases_a_dead_settle(till, stored, action, actor,
     assert till.refusal(ResolveMessage, id=stored.id, action="drop") == wrong
     assert till.do(ResolveMessage, id=stored.id, action=action, actor=actor).state == "done"
     has(till.entry, balance_after=balance, actor=actor or "bob")
-    has(till.one(Review), resolution=resolution, resolved_by=actor)
+    has(till.one(Review, kind="dead_settle"), resolution=resolution, resolved_by=actor)
 
 
 def test_an_event_is_stored_once_and_its_death_breeds_one_alert(till):

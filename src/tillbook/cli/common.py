@@ -56,7 +56,7 @@ def open_ledger(
     with refusals_reported(as_json):
         url = target.database if create else target.existing()
         with Ledger(
-            url, config=target.config, token=target.token, background=False, store_prices=store_prices
+            url, config=target.config, token=target.token, spool=False, background=False, store_prices=store_prices
         ) as ledger:
             yield ledger
 

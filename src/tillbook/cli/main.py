@@ -28,6 +28,7 @@ from tillbook.cli import (
     reports,
     reviews,
     servers,
+    spool,
     statements,
     trial_balance,
     upkeep,
@@ -52,6 +53,7 @@ app.add_typer(rates.app, name="rates")
 app.add_typer(creators.listings, name="listing")
 app.add_typer(creators.creators, name="creator")
 app.add_typer(outbox.app, name="outbox")
+app.add_typer(spool.app, name="spool")
 app.add_typer(reviews.app, name="review")
 
 

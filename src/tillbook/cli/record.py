@@ -63,7 +63,9 @@ def record(
     console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
     async def run() -> Summary:
-        async with AsyncLedger(target.existing(), config=target.config, token=target.token, background=False) as ledger:
+        # The file can be run again after an outage, so its rows need no spool.
+        ledger = AsyncLedger(target.existing(), config=target.config, token=target.token, spool=False, background=False)
+        async with ledger:
             await ledger.balance(account)
             with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
                 total = os.fstat(file.fileno()).st_size if console.is_terminal else 0

@@ -6,6 +6,7 @@ import typer
 
 from tillbook.cli.common import Actor, Json, open_ledger
 from tillbook.cli.output import print_list, print_result, when
+from tillbook.money.amounts import format_usd
 from tillbook.rules.review_records import Review
 
 app = typer.Typer(help="List and resolve what a person should look at.")
@@ -37,6 +38,27 @@ def list_reviews(context: typer.Context, everything: Everything = False, as_json
                 "What": lambda review: review.message,
             },
             "Nothing needs review.",
+        )
+
+
+@app.command()
+def holds(context: typer.Context, review_id: ReviewId, as_json: Json = False) -> None:
+    """List the unsettled calls of an `expired_calls` item."""
+    with open_ledger(context, as_json) as ledger:
+        print_list(
+            ledger.review_holds(review_id),
+            as_json,
+            {
+                "Hold": lambda hold: hold.id,
+                "Sent": lambda hold: when(hold.placed_at),
+                "Account": lambda hold: hold.account,
+                "Model": lambda hold: hold.model,
+                ">Held": lambda hold: format_usd(hold.amount),
+                ">Last heartbeat": lambda hold: format_usd(hold.amount_so_far or 0),
+                "Request": lambda hold: hold.request_id,
+                "Provider's id": lambda hold: hold.provider_request_id,
+            },
+            "This item has no unsettled calls.",
         )
 
 

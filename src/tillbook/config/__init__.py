@@ -34,7 +34,8 @@ _BASE_URLS = {
 
 
 class Config(Section, frozen=True):
-    spool: str | None = None
+    spool: str | bool | None = None
+    """A folder, or false for none. The default is in the user's state folder."""
     leases: bool = False
     public_url: str | None = None
     pricing: Pricing | None = None

@@ -11,7 +11,8 @@ UNWANTED_AFTER = timedelta(days=7)
 
 _ROWS_PER_COMMIT = 1000
 
-_OLD = "closed_at < $2 and settling is null"
+_OLD = """closed_at < $2 and settling is null and (review_id is null
+    or not exists (select 1 from reviews where reviews.id = holds.review_id and resolution is null))"""
 _OLD_HOLDS = f"from holds where id < $1 and {_OLD} order by id limit {_ROWS_PER_COMMIT}"
 _DELETE_HOLDS = f"delete from holds where id in (select id {_OLD_HOLDS}) and {_OLD}"
 _DELETE_RETRY_KEYS = f"""

@@ -11,6 +11,7 @@ from tillbook.rules.review_records import Review, ReviewKind
 from tillbook.rules.reviews import review_id
 from tillbook.store.database import Database
 from tillbook.store.engine import Engine
+from tillbook.store.queries import PAGE, Queries
 from tillbook.store.tables import REVIEWS
 
 QUIET_AFTER_A_DISMISSAL = timedelta(days=30)
@@ -46,6 +47,7 @@ class ReviewUpkeep:
     async def sweep(self) -> None:
         await self.close_credited_payments()
         await self._close_past_trouble()
+        await self._close_settled_incidents()
         for mark, (items, combinations) in (await self._marks()).items():
             last = items[-1]
             if last.resolution == "mended":
@@ -70,6 +72,12 @@ class ReviewUpkeep:
         clause = f"where resolution is null and kind = '{ReviewKind.PROVIDER_TROUBLE}'"
         for item in await self._database.select(REVIEWS, clause):
             if await self._database.rows(_LATER_CALLS, f"{item.created_at:%F}", f"{item.about}/"):
+                await self._engine.submit(MendReview(account=item.account, review_id=item.id, actor=TILLBOOK))
+
+    async def _close_settled_incidents(self) -> None:
+        """After a long outage, the spools settle the very calls whose holds have expired."""
+        for item in await Queries(self._database).reviews(False, "", PAGE, ReviewKind.EXPIRED_CALLS):
+            if not item.marked_calls:
                 await self._engine.submit(MendReview(account=item.account, review_id=item.id, actor=TILLBOOK))
 
     async def _marks(self) -> dict[str, tuple[list[Review], list[str]]]:

@@ -3,7 +3,6 @@
 import os
 from collections.abc import AsyncIterator, Callable, Sequence
 from datetime import datetime
-from pathlib import Path
 from typing import Literal, Self, TypeVar, Unpack
 
 from msgspec.structs import replace
@@ -28,6 +27,7 @@ from tillbook.ledger.embedded import Embedded
 from tillbook.ledger.meter import AsyncCall
 from tillbook.ledger.payment_methods import PaymentMethods
 from tillbook.ledger.sign_ins import CreatePortalLink, PortalLink
+from tillbook.ledger.spool.places import chosen
 from tillbook.pricing.price import Price
 from tillbook.pricing.usage import Usage
 from tillbook.rules import admin_commands as admin
@@ -63,7 +63,7 @@ class AsyncLedger(PaymentMethods, BookMethods):
         *,
         config: Source = None,
         token: str | None = None,
-        spool: PathLike | None = None,
+        spool: PathLike | bool | None = None,
         leases: bool = False,
         clock: Callable[[], datetime] | None = None,
         background: bool = True,
@@ -71,7 +71,7 @@ class AsyncLedger(PaymentMethods, BookMethods):
     ) -> None:
         url, settings = os.fspath(url), load_config(config)
         settings = replace(settings, leases=leases or settings.leases)
-        folder = Path(spool) if (spool := spool or settings.spool) else None
+        folder = chosen(spool, settings.spool)
         if is_server(url):
             from tillbook.ledger.remote import Remote  # Slow to import.
 
@@ -189,7 +189,7 @@ class AsyncLedger(PaymentMethods, BookMethods):
 
     async def release(self, hold_id: str, **write: Unpack[Write]) -> Hold:
         """Free a hold whose call served nothing."""
-        return await self._call(commands.Release, hold_id=hold_id, **write)
+        return await self._backend.release(await self._backend.prepare(commands.Release, {"hold_id": hold_id, **write}))
 
     async def charge(self, account: str | None = None, **call: Unpack[NewUse]) -> Charge:
         """Reserve and settle at once. It may be refused."""
@@ -197,7 +197,8 @@ class AsyncLedger(PaymentMethods, BookMethods):
 
     async def record(self, account: str, *, at: datetime | None = None, **call: Unpack[LabelledUse]) -> Charge:
         """Bill usage that was already served, at the prices of `at`. It is never refused for credit."""
-        return await self._call(commands.RecordUsage, account=account, at=at, **call)
+        command = await self._backend.prepare(commands.RecordUsage, {"account": account, "at": at, **call})
+        return await self._backend.record(command)
 
     async def price(
         self,
@@ -337,6 +338,10 @@ class AsyncLedger(PaymentMethods, BookMethods):
     def reviews(self, *, include_resolved: bool = False) -> AsyncIterator[Review]:
         """What a person should look at, oldest first."""
         return self._all(reads.ListReviews, include_resolved=include_resolved)
+
+    def review_holds(self, review_id: str) -> AsyncIterator[Hold]:
+        """The holds of an `expired_calls` item whose calls are still unsettled, oldest first."""
+        return self._all(reads.ListReviewHolds, review_id=review_id)
 
     async def usage(self, *, by: Dimension | Sequence[Dimension] = (), **only: Unpack[UsageFilter]) -> list[UsageRow]:
         """Calls, cost, amount and margin, summed by any labels. Days and months are those of UTC."""

@@ -8,7 +8,6 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
-from pathlib import Path
 from typing import Any, TypeVar
 
 from msgspec import Struct
@@ -18,16 +17,32 @@ from tillbook.jobs.schedule import Job
 from tillbook.ledger.arguments import Requested, identifier, reserve_command, take_used
 from tillbook.ledger.leases.admitting import Leases
 from tillbook.ledger.room import Room
-from tillbook.ledger.spool import Spool
+from tillbook.ledger.spool.keeping import Spool
+from tillbook.ledger.spool.places import Choice
 from tillbook.rules.call_records import Charge, Hold, charge_id_of
-from tillbook.rules.commands import Correct, Heartbeat, NewCall, Operation, Release, Reserve, Result, Settle
+from tillbook.rules.commands import (
+    Correct,
+    Heartbeat,
+    NewCall,
+    Operation,
+    RecordUsage,
+    Release,
+    Reserve,
+    Result,
+    Settle,
+)
 from tillbook.rules.validation import validated
 from tillbook.store.database import NoRoom
 from tillbook.store.forks import ForkAware, abandon
 
 Kind = TypeVar("Kind", bound=Operation[Any])
 
+LEDGER_HEADER = "x-tillbook-ledger"
+"""A server names its ledger in this header of a batch's answer."""
+
 _REMEMBERED_HOLDS = 20_000
+_SPOOL_SECONDS = 2
+"""How long opening and closing spend on the spool's files."""
 
 
 class Placed(Struct, frozen=True, gc=False):
@@ -50,15 +65,16 @@ class Backend(ForkAware, ABC):
     _opening: asyncio.Lock
 
     def __init__(
-        self, clock: Callable[[], datetime] | None, background: bool, spool: Path | None, leases: bool
+        self, url: str, clock: Callable[[], datetime] | None, background: bool, spool: Choice, leases: bool
     ) -> None:
         self._clock = clock
         self._wants_leases = leases
         self._wants_background = background
-        self._spool = Spool(spool, self.run) if spool else None
-        self.room = Room(spool.expanduser().resolve() if spool else None)
+        self.spool = Spool(url, spool, self) if spool else None
+        self.room = Room(self.spool.files.folder if self.spool else None)
         self._placed: OrderedDict[str, Placed] = OrderedDict()
         self._is_closed = False
+        self.ledger_id: str | None = None
         self._reset()
         self.watch_forks()
 
@@ -78,10 +94,11 @@ class Backend(ForkAware, ABC):
                 if self._loop is None:
                     jobs = [*await self._connect(), Job("Checking the disks", 1, self.room.look_ahead)]
                     self._loop = asyncio.get_running_loop()
-                    if self._spool:
-                        jobs = [*jobs, Job("Delivering the spool", 1, self._spool.deliver_waiting)]
+                    if self.spool:
+                        jobs = [*jobs, Job("Delivering the spool", 1, self.spool.delivery.deliver_waiting)]
                     for job in jobs if self._wants_background else ():
                         self._jobs.append(asyncio.create_task(job.run_forever(), context=contextvars.Context()))
+                    await self._deliver_briefly()
         if self._loop is not asyncio.get_running_loop():
             raise RuntimeError("An AsyncLedger belongs to the event loop that opened it. Threads share a Ledger.")
 
@@ -92,6 +109,8 @@ class Backend(ForkAware, ABC):
             await self._leases.close()
         while self._unattended:
             await asyncio.wait(self._unattended)
+        if self._loop and not self._is_closed:
+            await self._deliver_briefly()
         self._is_closed = True
         async with self._opening:
             for job in self._jobs:
@@ -114,7 +133,7 @@ class Backend(ForkAware, ABC):
                 requested = Requested((terms["model"],) if isinstance(terms.get("model"), str) else ())
             elif kind in (Settle, Correct) and (arguments.get("response") is not None or arguments.get("provider")):
                 # The model says whose response this is. A spool must do without it if need be.
-                with suppress(*([Unavailable] if self._spool else [])):
+                with suppress(*([Unavailable] if self.spool else [])):
                     requested = (await self.find_call(arguments.get(field), field)).requested
             arguments["used"] = take_used(arguments, requested)
         if isinstance(id := arguments.get("charge_id"), str) and id.startswith("hold_"):
@@ -128,18 +147,33 @@ class Backend(ForkAware, ABC):
         result = await (self._leases.run(operation) if self._leases else self._run_if_room(operation))
         if isinstance(result, Hold) and isinstance(operation, (Reserve, Heartbeat)):
             self._remember(result)
+        if self.spool and isinstance(operation, RecordUsage) and isinstance(result, Charge) and not result.replayed:
+            self.spool.latest_call = result.id
         return result
 
     async def settle(self, command: Settle, hold: Hold | None = None, *, is_withheld: bool = False) -> Charge:
         """By way of the spool, if there is one."""
         if self._leases:
             command = self._leases.as_draw(command)
-        if self._spool is None:
+        if self.spool is None:
             return await self.run(command)
-        if hold and is_withheld:
-            return await self._spool.settle_withheld(command, hold, self.now())
-        placed = self._known(command.hold_id)
-        return await self._spool.settle(command, hold or (placed.hold if placed else None), self.now())
+        return await self.spool.settle(command, hold or self._hold(command), self.now(), is_withheld=is_withheld)
+
+    async def record(self, command: RecordUsage) -> Charge:
+        if self.spool is None or self._is_closed:
+            return await self.run(command)
+        return await self.spool.record(command, self.now())
+
+    async def release(self, command: Release, hold: Hold | None = None) -> Hold:
+        if self.spool is None or self._is_closed:
+            return await self.run(command)
+        return await self.spool.release(command, hold or self._hold(command), self.now())
+
+    async def identify(self) -> str | None:
+        """Ask the ledger for its stored id. A server of release 0.1.0 has none."""
+        await self.open()
+        self._meet(id := await self._identify())
+        return id
 
     async def place(self, reserve: Reserve) -> Hold:
         """If the caller is cancelled meanwhile, the hold is released."""
@@ -166,14 +200,28 @@ class Backend(ForkAware, ABC):
         return await self._find_call(identifier(id, field), field)
 
     async def deliver_spool(self) -> None:
-        if self._spool:
-            await self._spool.deliver_all()
+        if self.spool:
+            await self.spool.delivery.deliver_all()
 
     def after_fork_in_child(self) -> None:
         abandon(parents := self._leases, self._jobs, self._unattended, self._opening)
         self._reset()
         if self._leases and parents:
             self._leases.inherit(parents)
+        if self.spool:
+            self.spool.delivery.being_sent.clear()
+
+    def _meet(self, id: str | None) -> None:
+        self.ledger_id = id
+        if self.spool:
+            self.spool.meet(id)
+
+    async def _deliver_briefly(self) -> None:
+        """A script may end before its background work starts, and must still book what an earlier run has left."""
+        if self.spool and self._wants_background:
+            with suppress(TillbookError, OSError):
+                async with asyncio.timeout(_SPOOL_SECONDS):
+                    await self.spool.delivery.deliver_waiting()
 
     def _reset(self) -> None:
         self._loop = None
@@ -204,19 +252,27 @@ class Backend(ForkAware, ABC):
             return placed
         return Placed(hold.account, Requested.of(hold), hold)
 
+    def _hold(self, command: Settle | Release) -> Hold | None:
+        return placed.hold if (placed := self._known(command.hold_id)) else None
+
     def _remember(self, hold: Hold) -> None:
-        self._placed[hold.id] = Placed(hold.account, Requested.of(hold), hold if self._spool else None)
+        if self.spool:
+            self.spool.latest_call = hold.id
+        self._placed[hold.id] = Placed(hold.account, Requested.of(hold), hold if self.spool else None)
         if len(self._placed) > _REMEMBERED_HOLDS:
             self._placed.popitem(last=False)
 
     async def _release_unwanted(self, placing: asyncio.Task[Hold]) -> None:
         with suppress(TillbookError):  # Expiry is the backstop.
             if not (hold := await placing).replayed:
-                await self.run(Release(account=hold.account, hold_id=hold.id))
+                await self.release(Release(account=hold.account, hold_id=hold.id))
 
     @abstractmethod
     async def _connect(self) -> list[Job]:
         """Answers with the background work to do."""
+
+    @abstractmethod
+    async def _identify(self) -> str | None: ...
 
     @abstractmethod
     async def _disconnect(self) -> None: ...

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
-from pathlib import Path
 from typing import Any, cast, get_args
 
 from msgspec.structs import replace
@@ -21,6 +20,7 @@ from tillbook.ledger.keyring import Keyring, hash_of, new_secret
 from tillbook.ledger.leases.recalling import Recaller
 from tillbook.ledger.payment_desk import DeskCommand, PaymentDesk
 from tillbook.ledger.reads import GetBudget, Read
+from tillbook.ledger.spool.places import Choice
 from tillbook.pricing.book import PriceBook
 from tillbook.rails.registry import Rails
 from tillbook.rules import admin_commands as admin
@@ -37,6 +37,7 @@ from tillbook.store.clock import Clock
 from tillbook.store.database import database_at, sqlite_path
 from tillbook.store.engine import Engine
 from tillbook.store.forks import abandon
+from tillbook.store.identity import ledger_id
 from tillbook.store.lanes import CALLS, for_calls, read_for
 from tillbook.store.payment_queries import PaymentQueries
 
@@ -57,7 +58,7 @@ class Embedded(Backend):
         config: Config,
         clock: Callable[[], datetime] | None = None,
         background: bool = True,
-        spool: Path | None = None,
+        spool: Choice = False,
         *,
         store_prices: bool = True,
     ) -> None:
@@ -71,7 +72,10 @@ class Embedded(Backend):
         self._prices: PriceBook | None = None
         self._is_prepared = False
         self._running: tuple[Engine, Schedule, Keyring] | None = None
-        super().__init__(clock, background, spool, config.leases)
+        is_in_memory = url.removeprefix("sqlite:///") == ":memory:"
+        super().__init__(url, clock, background, False if is_in_memory and spool is True else spool, config.leases)
+        if self.spool and config.providers:
+            self.spool.writes_first = True
         self.room.watch(self.database, sqlite_path(url), self._announce_full_disk)
 
     def now(self) -> datetime:
@@ -128,6 +132,7 @@ class Embedded(Backend):
                 self.now()  # A given clock that is unusable is refused before any file is made.
                 await self.database.migrate()
                 await self.clock.read()
+                self._meet(await self._identify())
                 start = PriceStart(self.database, self.bookkeeper.prices, self.now)
                 self._prices = await start.open(self.pricing_file, stores=self._stores_prices)
             except BaseException:
@@ -136,6 +141,9 @@ class Embedded(Backend):
             self._is_prepared = True
         self._running = self._engine, self._schedule, self._keyring
         return self._schedule.jobs
+
+    async def _identify(self) -> str:
+        return await ledger_id(self.database)
 
     async def _disconnect(self) -> None:
         if self._running:

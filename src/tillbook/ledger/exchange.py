@@ -25,6 +25,8 @@ LABEL_HEADERS = {
 
 _LAST_EVENTS = (DONE["type"], "message_stop", "response.completed", "response.incomplete", "response.failed")
 _SPARE_CHUNKS = 8
+_FIRST_CHUNK_WITHIN = 0.05
+"""Seconds. A first chunk that comes so soon has the provider's id for the call, and one heartbeat notes it all."""
 
 log = logging.getLogger("tillbook")
 
@@ -60,12 +62,17 @@ class Exchange(HeldCall, Generic[Chunk]):
             facts |= {"available": charge.available}
         return {f"x-tillbook-{name}": str(value) for name, value in facts.items() if value is not None}
 
+    def stream_began(self) -> None:
+        """The provider has accepted the stream, so it bills the prompt even if the model thinks in silence."""
+        self._note_soon(_FIRST_CHUNK_WITHIN)
+
     def pass_on(self, chunk: Chunk, data: dict[str, Any] | None) -> list[Chunk]:
         """Take a stream's next chunk. Answers with those that may leave now."""
         if data is not None and data is not DONE:
             self.call.note_stored(data)
             with suppress(InvalidRequest, TypeError, AttributeError):  # An odd chunk is the client's business.
                 self._stream.feed(data)
+                self._note_beginning()
             if self.call.hides_usage_chunk and data.get("usage") and not data.get("choices") and "error" not in data:
                 return []
         self.is_over = self.is_over or (data is not None and data.get("type") in _LAST_EVENTS)

@@ -124,10 +124,13 @@ class HeldCall(AsyncCall):
             ending.close()
             return
         self._timer.cancel()
+        self._is_ending = True
+        self._drop_note()
         await asyncio.shield(self._backend.start(ending))
 
     async def _release(self, *, unconfirmed: bool) -> None:
         try:
-            await self._backend.run(Release(account=self.hold.account, hold_id=self.hold.id, unconfirmed=unconfirmed))
+            release = Release(account=self.hold.account, hold_id=self.hold.id, unconfirmed=unconfirmed)
+            await self._backend.release(release, self.hold)
         except TillbookError as failure:
             log.warning("%s could not be released, and will expire: %s", self.hold.id, failure)

@@ -1,5 +1,6 @@
 """The metered call: a hold on the way in, and a charge or a release on every way out."""
 
+import asyncio
 import logging
 import warnings
 from contextlib import suppress
@@ -31,19 +32,20 @@ class AsyncCall:
     hold: Hold
     charge: Charge | None = None
     """Set once the call is billed, which for a stream is on exit."""
-    _wants_balance = _is_withheld = False
+    _wants_balance = _is_withheld = _is_ending = False
+    _note_timer: asyncio.TimerHandle | None = None
 
     def __init__(self, backend: Backend, reserve: Reserve, likely_prompt: int) -> None:
         self._backend = backend
-        self._reserve = reserve
+        self._reserve = replace(reserve, is_sent=True)
         self._likely_prompt = likely_prompt
-        self._was_entered = self._was_served = self._was_released = False
+        self._was_entered = self._was_served = self._was_released = self._has_noted_beginning = False
         self._unsettled: Used | None = None
 
     async def __aenter__(self) -> Self:
         if self._was_entered:
             raise InvalidRequest("This call has been made; `meter` makes another.")
-        self._was_entered = True
+        self._was_entered, self._loop = True, asyncio.get_running_loop()
         self.hold = await self._backend.place(self._reserve)
         if self.hold.replayed:
             raise DuplicateRequest(f"A call with this idempotency key is in progress, as {self.hold.id}.")
@@ -84,7 +86,7 @@ class AsyncCall:
         """Say that nothing was served."""
         if self._was_served:
             raise InvalidRequest("This call was served, so it is billed. Refund its charge to make it free.")
-        self.hold = await self._backend.run(Release(account=self.hold.account, hold_id=self.hold.id))
+        self.hold = await self._backend.release(Release(account=self.hold.account, hold_id=self.hold.id), self.hold)
         self._was_released = True
         return self.hold
 
@@ -97,7 +99,35 @@ class AsyncCall:
         self._stream.feed(chunk)
         if self._has_only_failed():
             self._was_served = False
+        self._note_beginning()
         return self._backend.now() >= self._next_beat
+
+    def _note_beginning(self) -> None:
+        """Send the first heartbeat without waiting for it, so that a crash leaves no stream free. Any thread may."""
+        if not self._has_noted_beginning and self.hold.model and self._stream.has_begun:
+            self._has_noted_beginning, self._next_beat = True, self._backend.now() + self._beat_every
+            self._note_soon(0)
+
+    def _note_soon(self, seconds: float) -> None:
+        with suppress(RuntimeError, InvalidRequest):  # The ledger is closed, or the counts are too odd to send.
+            beat = self._heartbeat_command(has_answered=True)
+            self._loop.call_soon_threadsafe(self._set_note_timer, seconds, beat)
+
+    def _set_note_timer(self, seconds: float, beat: Heartbeat) -> None:
+        self._drop_note()
+        if not self._is_ending:
+            self._note_timer = self._loop.call_later(seconds, lambda: self._backend.start(self._note(beat)))
+
+    def _drop_note(self) -> None:
+        if self._note_timer:
+            self._note_timer.cancel()
+
+    async def _note(self, beat: Heartbeat) -> None:
+        try:
+            await self._backend.run(beat)
+        except TillbookError as failure:
+            if not self._is_ending:
+                log.warning("A heartbeat of %s failed: %s", self.hold.id, failure)
 
     def _has_only_failed(self) -> bool:
         return self._stream.has_failed and not self._stream.has_begun and not self._unsettled
@@ -111,12 +141,15 @@ class AsyncCall:
             log.warning("A heartbeat of %s failed: %s", self.hold.id, failure)
 
     async def _heartbeat_now(self, grow_to: int | None = None) -> Hold:
+        self.hold = await self._backend.run(self._heartbeat_command(grow_to))
+        return self.hold
+
+    def _heartbeat_command(self, grow_to: int | None = None, *, has_answered: bool = False) -> Heartbeat:
         beat = Heartbeat(account=self.hold.account, hold_id=self.hold.id, grow_to=grow_to)
-        if self.hold.model and self._stream.has_begun:
+        if self.hold.model and (has_answered or self._stream.has_begun):
             so_far = self._used_so_far()
             beat.usage_so_far, beat.provider_request_id = so_far.usage, so_far.provider_request_id
-        self.hold = await self._backend.run(beat)
-        return self.hold
+        return beat
 
     def _used_so_far(self) -> Used:
         model = self._stream.choose_among(Requested.of(self.hold).models) if self.hold.alternatives else None
@@ -167,6 +200,8 @@ class AsyncCall:
         return None
 
     async def _settle(self, used: Used, abandoned: bool = False) -> Charge:
+        self._is_ending = True
+        self._drop_note()
         settle = Settle(account=self.hold.account, hold_id=self.hold.id, used=used, abandoned=abandoned)
         settle.with_available, settle.stored = self._wants_balance, self._stored(used)
         self.charge = await self._backend.settle(settle, self.hold, is_withheld=self._is_withheld)

@@ -49,6 +49,8 @@ class Identity(Struct, frozen=True):
     balance: Balance | None
     """`None` for a token."""
     budgets: list[OwnBudget]
+    ledger: str | None = None
+    """For a token: the ledger's own id."""
 
 
 class OwnCharge(Struct, frozen=True, kw_only=True):
@@ -79,7 +81,7 @@ class GetIdentity(Read[Identity], kw_only=True, tag="me"):
     async def answer(self, ledger: Embedded) -> Identity:
         key = self.caller
         if key.account is None:
-            return Identity(key, None, [])
+            return Identity(key, None, [], await ledger.identify())
         budgets = (await ListBudgets(account=key.account, user=key.user, key=key.id).answer(ledger)).data
         own = [convert(budget, OwnBudget, from_attributes=True) for budget in budgets if _limits(budget, key)]
         if display := (await ledger.account(key.account)).display:

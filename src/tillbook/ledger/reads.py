@@ -222,6 +222,16 @@ class ListReviews(Paged[Page[Review]], kw_only=True, tag="reviews"):
         return self.page(await ledger.queries.reviews(self.include_resolved, self.cursor, self.limit))
 
 
+class ListReviewHolds(Paged[Page[Hold]], kw_only=True, tag="review_holds"):
+    """The holds of an `expired_calls` item whose calls are still unsettled, oldest first."""
+
+    review_id: Name
+
+    async def answer(self, ledger: Embedded) -> Page[Hold]:
+        await ledger.queries.review(self.review_id)
+        return self.page(await ledger.queries.unsettled_holds(self.review_id, self.cursor, self.limit))
+
+
 class ListKeys(Paged[Page[Key]], kw_only=True, tag="keys"):
     """An account's keys, without their secrets."""
 

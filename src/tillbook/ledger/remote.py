@@ -5,7 +5,6 @@ import secrets
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import datetime
-from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
@@ -17,10 +16,11 @@ from tillbook.jobs.schedule import Job
 from tillbook.ledger import reads
 from tillbook.ledger.answers import read_answer
 from tillbook.ledger.arguments import Requested, as_arguments
-from tillbook.ledger.backend import Backend, Placed, no_call
+from tillbook.ledger.backend import LEDGER_HEADER, Backend, Placed, no_call
 from tillbook.ledger.book_reads import Lengthy
 from tillbook.ledger.payment_reads import CheckTopUp, OnboardCreator, UpdateRates
 from tillbook.ledger.price_operations import Decision
+from tillbook.ledger.spool.places import Choice
 from tillbook.rules import admin_commands, commands
 from tillbook.rules.call_records import hold_id_of
 from tillbook.rules.commands import Command, Operation
@@ -63,6 +63,10 @@ class Answer(msgspec.Struct):
     error: dict[str, Any] | None = None
 
 
+class _Identity(msgspec.Struct):
+    ledger: str | None = None
+
+
 class Waiting(NamedTuple):
     arguments: dict[str, Any]
     outcome: asyncio.Future[Outcome]
@@ -75,7 +79,7 @@ class Remote(Backend):
         token: str | None,
         clock: Callable[[], datetime] | None,
         background: bool,
-        spool: Path | None,
+        spool: Choice,
         leases: bool,
     ) -> None:
         if not (isinstance(token, str) and token.strip() and token.strip().isprintable() and token.isascii()):
@@ -85,7 +89,7 @@ class Remote(Backend):
         self._headers = {"authorization": f"Bearer {token.strip()}", "content-type": "application/json"}
         self._headers["accept"] = "application/x-ndjson"
         self._session: aiohttp.ClientSession | None = None
-        super().__init__(clock, background, spool, leases)
+        super().__init__(url, clock, background, spool, leases)
 
     def after_fork_in_child(self) -> None:
         abandon(vars(self).copy())
@@ -102,6 +106,16 @@ class Remote(Backend):
         self._is_sender_starting = False
         return []
 
+    async def _identify(self) -> str | None:
+        if (outcome := await self._send({"op": "me"}, alone=False)).error:
+            raise error_from(outcome.error, outcome.status)
+        return msgspec.json.decode(outcome.result, type=_Identity).ledger
+
+    def _meet(self, id: str | None) -> None:
+        if self.spool and id and id != self.ledger_id:
+            self.spool.files.remember_ledger(id)
+        super()._meet(id)
+
     async def _disconnect(self) -> None:
         if self._session:
             while self._senders:
@@ -110,8 +124,9 @@ class Remote(Backend):
 
     async def _run(self, operation: Operation[Any]) -> Any:
         arguments = as_arguments(operation)
-        is_unkeyed = isinstance(operation, (Command, Decision)) and not operation.idempotency_key
-        if is_unkeyed and not isinstance(operation, _SAFE_TO_REPEAT):
+        key = arguments.get("idempotency_key")
+        is_unkeyed = isinstance(operation, (Command, Decision)) and (not key or key.startswith(RETRY_KEY))
+        if is_unkeyed and not key and not isinstance(operation, _SAFE_TO_REPEAT):
             arguments["idempotency_key"] = RETRY_KEY + secrets.token_urlsafe(16)
         loop = asyncio.get_running_loop()
         delays, deadline, is_retry = iter(RETRY_DELAYS), loop.time() + RETRIED_FOR, False
@@ -174,6 +189,8 @@ class Remote(Backend):
         try:
             body = msgspec.json.encode({"commands": [waiting.arguments for waiting in batch]})
             async with self._session.post(self._url, data=body, timeout=patience, allow_redirects=False) as response:
+                if id := response.headers.get(LEDGER_HEADER):
+                    self._meet(id)
                 failure = _unavailable(f"The URL answered {response.status}, and not as a Tillbook server does.")
                 while line := await response.content.readline(max_line_length=_MAX_LINE):
                     answer = msgspec.json.decode(line, type=Answer)

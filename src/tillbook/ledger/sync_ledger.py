@@ -70,7 +70,7 @@ class Ledger:
         *,
         config: Source = None,
         token: str | None = None,
-        spool: PathLike | None = None,
+        spool: PathLike | bool | None = None,
         leases: bool = False,
         clock: Callable[[], datetime] | None = None,
         background: bool = True,
@@ -156,6 +156,7 @@ class Ledger:
     holds = _iterating(AsyncLedger.holds)
     charges = _iterating(AsyncLedger.charges)
     reviews = _iterating(AsyncLedger.reviews)
+    review_holds = _iterating(AsyncLedger.review_holds)
     usage = _blocking(AsyncLedger.usage)
     outbox = _iterating(AsyncLedger.outbox)
     retry_outbox = _blocking(AsyncLedger.retry_outbox)

@@ -60,6 +60,7 @@ def reserve(book: Book, command: Reserve) -> Hold:
         markup_bps=0 if byok else markup_for(prices, markups, models[0] if models else None),
         markups=markups,
         payees=payees,
+        is_sent=command.is_sent,
         ttl=command.ttl,
         idempotency_key=command.idempotency_key,
         placed_at=now,

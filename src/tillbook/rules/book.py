@@ -24,14 +24,16 @@ from tillbook.rules.need import Need
 from tillbook.rules.outbox_records import Message
 from tillbook.rules.payment_records import ExchangeRate, Payment, TopUp
 from tillbook.rules.records import SERVICE, Receipt, id_stem
-from tillbook.rules.review_records import Review
+from tillbook.rules.review_records import Incident, Review
 from tillbook.rules.rollups import ProviderSpend
 from tillbook.rules.shelves import Asked, NotLoaded, Shelf
 from tillbook.rules.stored_objects import StoredObject
 
 Record = TypeVar("Record", bound=msgspec.Struct)
 Once = TypeVar("Once", Review, Message)
-Shared = Receipt | StoredBudget | Tally | ExchangeRate | Listing | ProviderSpend | ServiceExcess | FormerTerms
+Shared = (
+    Receipt | StoredBudget | Tally | ExchangeRate | Listing | ProviderSpend | ServiceExcess | FormerTerms | Incident
+)
 """What belongs to the world rather than to one book."""
 _SHARED = frozenset(get_args(Shared))
 
@@ -45,6 +47,7 @@ _PLACES: dict[type, tuple[str, Callable[[Any], object]]] = {
     Entry: ("entries", attrgetter("sequence")),
     HouseEntry: ("house_entries", attrgetter("id")),
     Review: ("reviews", attrgetter("id")),
+    Incident: ("incidents", attrgetter("id")),
     Message: ("messages", attrgetter("id")),
     StoredKey: ("keys", attrgetter("id")),
     Receipt: ("receipts", attrgetter("scope", "operation", "key")),
@@ -110,6 +113,7 @@ class World:
         self.tallies: Shelf[TallyKey, Tally] = Shelf(asked, Need.TALLY)
         self.spend: Shelf[tuple[str, str], ProviderSpend] = Shelf(asked, Need.PROVIDER_SPEND)
         self.service_excesses: Shelf[object, ServiceExcess] = Shelf(asked, Need.SERVICE_EXCESSES)
+        self.incidents: Shelf[str, Incident] = Shelf(asked, Need.LATEST_INCIDENT)
         self.new_excesses: list[Excess] = []
         """Those of the holds that this batch has placed."""
         self.budget_to_count: StoredBudget | None = None

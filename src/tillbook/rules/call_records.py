@@ -94,7 +94,9 @@ class Hold(Labelled, frozen=True, kw_only=True):
     is_open_ended: bool = False
     """No limit keeps the call within the credit, as with a URL, a tool loop or an answer of unknown length."""
     is_sent: bool = False
-    """The call went to the provider, so a person should look if the hold expires."""
+    """The call goes to the provider as soon as it is admitted, so a person should look if the hold expires."""
+    review_id: str | None = None
+    """The review item that the call joined when its hold expired."""
     price_book: int
     markup_bps: int
     markups: dict[str, int] | None = None

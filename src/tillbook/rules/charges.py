@@ -37,7 +37,7 @@ def record(book: Book, command: RecordUsage) -> Charge:
             return replace(billed, replayed=True)
         if guess := _guess_at_response(book, response_id, command):
             return _replace_guess(book, guess, command)
-    return bill(book, _new_call(book, command, command.at or book.world.now), command)
+    return bill(book, _new_call(book, command, command.occurred_at(book.world.now)), command)
 
 
 def _charge_for_response(book: Book, response_id: str, used: Used) -> Charge | None:

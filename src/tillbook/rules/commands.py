@@ -1,7 +1,7 @@
 """Every change to money is one of these. The type parameter is what the command answers with."""
 
 import re
-from datetime import UTC
+from datetime import UTC, datetime
 from functools import cache
 from typing import Annotated, Any, Generic, Literal, TypeVar, get_args
 from zoneinfo import ZoneInfo
@@ -192,6 +192,8 @@ class Reserve(NewCall[Hold], kw_only=True, tag="reserve"):
     demand: Demand = Demand()
     fit: bool = False
     forwarding: Forwarding | None = None
+    is_sent: bool = False
+    """The call goes to the provider at once, so a person is told if its hold expires."""
     ttl: Ttl = DEFAULT_TTL
 
     def __post_init__(self) -> None:
@@ -231,6 +233,7 @@ class HoldCopy(Struct, kw_only=True, omit_defaults=True):
     markups: Markups | None = None
     payees: Annotated[tuple[Payee, ...], Meta(max_length=33)] | None = None
     placed_at: Moment
+    is_sent: bool = False
     user: Name | None = None
     feature: Name | None = None
     run: Name | None = None
@@ -287,11 +290,15 @@ class RecordUsage(LabelledCommand[Charge], kw_only=True, tag="record"):
 
     used: Used
     at: Moment | None = None
+    first_sent_at: Moment | None = None
+    """It stands in for `at` in a record that waited in a spool. Unlike `at`, it may differ between repeats."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.at:
-            self.at = self.at.astimezone(UTC)
+        self.at, self.first_sent_at = (time and time.astimezone(UTC) for time in (self.at, self.first_sent_at))
+
+    def occurred_at(self, now: datetime) -> datetime:
+        return self.at or min(self.first_sent_at or now, now)
 
 
 class Refund(CommandById[Entry], kw_only=True, tag="refund"):

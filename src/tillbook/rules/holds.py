@@ -13,6 +13,7 @@ from tillbook.rules.billing import bill, first_priced
 from tillbook.rules.book import Book, Gauge
 from tillbook.rules.call_records import WITHDRAWN, Charge, Hold, HoldState
 from tillbook.rules.commands import Command, Heartbeat, Release, labels_of
+from tillbook.rules.incidents import join_incident, was_sent
 from tillbook.rules.lapse import track_hold
 from tillbook.rules.limits import REFUSALS, admit, capacity, is_for_leases
 from tillbook.rules.review_records import ReviewKind
@@ -96,7 +97,7 @@ def free(book: Book, hold: Hold, cause: Command[Any]) -> Hold:
 
 
 def expire(book: Book, hold: Hold) -> None:
-    """Bill the last heartbeat's usage, or nothing."""
+    """Bill the last heartbeat's usage, or nothing. If the call was sent, tell a person."""
     if hold.amount_so_far:
         amount = None if hold.usage_so_far else hold.amount_so_far
         used = Used(
@@ -107,7 +108,7 @@ def expire(book: Book, hold: Hold) -> None:
             unrated=(guesses.EXPIRED,),
         )
         bill(book, first_priced(book, call_of(book, hold), used, hold.markups), None, "hold expired")
-    close(book, hold, HoldState.EXPIRED)
+    close(book, join_incident(book, hold) if was_sent(hold) else hold, HoldState.EXPIRED)
 
 
 def close(book: Book, hold: Hold, state: HoldState) -> Hold:

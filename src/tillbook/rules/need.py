@@ -22,6 +22,7 @@ class Need(Enum):
     ENTRY = auto()  # account, sequence
     REVIEW = auto()  # account, id
     REVIEWS_ABOUT = auto()  # account, a charge's id or an item's `about`
+    LATEST_INCIDENT = auto()  # the kind of its review item
     MESSAGE = auto()  # account, id
     KEY = auto()  # account, id
     BUDGET = auto()  # id

@@ -26,6 +26,7 @@ from tillbook.rules.idempotency import receipt_key
 from tillbook.rules.lease_commands import DrawOnLease, HoldFromLease, OpenLease
 from tillbook.rules.need import Need, Needs
 from tillbook.rules.records import SERVICE, Receipt
+from tillbook.rules.review_records import ReviewKind
 from tillbook.rules.tallies import possible_gauges
 
 _ON_A_HOLD = (commands.Settle, commands.Release, commands.Heartbeat)
@@ -127,6 +128,8 @@ def further_needs(book: Book, batch: Sequence[Command[Any]]) -> Needs:
     for hold in book.holds.loaded():
         if hold.settling:
             yield Need.MESSAGE, (account.id, hold.settling)
+        elif hold.expires_at <= book.world.now and hold.can_expire:
+            yield Need.LATEST_INCIDENT, (ReviewKind.EXPIRED_CALLS,)
     for message in book.messages.loaded():
         if message.review_id:
             yield Need.REVIEW, (account.id, message.review_id)
@@ -208,7 +211,7 @@ def _calls(book: Book, batch: Sequence[Command[Any]]) -> list[tuple[Labels, date
         if isinstance(command, commands.NewCall):
             calls.append((command, now))
         elif isinstance(command, commands.RecordUsage):
-            calls.append((command, min(command.at or now, now)))
+            calls.append((command, min(command.occurred_at(now), now)))
     return [*calls, *claims.possible_calls(book, batch)]
 
 

@@ -21,6 +21,7 @@ class ReviewKind(StrEnum):
     NEVER_SETTLED = "never_settled"
     UNCONFIRMED_CALL = "unconfirmed_call"
     DOUBTFUL_TERMS = "doubtful_terms"
+    EXPIRED_CALLS = "expired_calls"
     DEAD_SETTLE = "dead_settle"
     DEAD_DELIVERY = "dead_delivery"
     UNMATCHED_PAYMENT = "unmatched_payment"
@@ -41,6 +42,15 @@ MAYBE_UNBILLED = (ReviewKind.SETTLE_AFTER_RELEASE, ReviewKind.UNCONFIRMED_CALL)
 """The kinds that billing their call mends."""
 
 
+class Incident(Struct, frozen=True):
+    """The part of an `expired_calls` item that the rules of every account may read."""
+
+    id: str
+    about: str
+    created_at: datetime
+    resolution: str | None
+
+
 class Review(Struct, frozen=True, kw_only=True):
     """Something that a person should look at."""
 
@@ -52,7 +62,7 @@ class Review(Struct, frozen=True, kw_only=True):
     about: str | None = None
     """The id of the payment, dispute, refund or payout, or the name of the provider or model."""
     marked_calls: int | None = None
-    """On an `unpriced_usage` item that is read: how many charges have its mark."""
+    """On an item that is read: how many charges have its mark or, for `expired_calls`, how many are unsettled."""
     message_id: str | None = None
     """The dead row of the outbox that it is about."""
     unbooked: Charge | None = None

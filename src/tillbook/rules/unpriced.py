@@ -30,7 +30,8 @@ def is_guess(call: Charge) -> bool:
 def flag_unpriced(book: Book, call: Charge) -> None:
     """All accounts' calls with the same mark share one item, which keeps the first of them."""
     for mark in call.unpriced or ():
-        _flag_mark(book, call.id, mark, None)
+        if not mark.endswith(guesses.EXPIRED):  # Such a call joins the item of its incident instead.
+            _flag_mark(book, call.id, mark, None)
 
 
 def flag_mark_again(book: Book, command: NoteMarkAgain) -> None:

@@ -21,6 +21,7 @@ from tillbook.errors import Unavailable
 from tillbook.ledger.embedded import Embedded
 from tillbook.ledger.keyring import hash_of
 from tillbook.ledger.reads import ListTokens
+from tillbook.ledger.spool.places import Choice, chosen
 from tillbook.rules.admin_commands import CreateToken
 from tillbook.server.app import create_app
 from tillbook.server.logs import LOG_CONFIG, RequestLog
@@ -92,19 +93,17 @@ def _audited(config: Config) -> Config:
     return replace(config, audit_every_hours=24) if config.audit_every_hours is None else config
 
 
-def _spool(database: str, config: Config) -> Path | None:
-    """A proxy always has one: without it, an outage would withhold answers that the provider has billed."""
-    if config.spool:
-        return Path(config.spool)
-    if not config.providers:
-        return None
-    return Path(f"{file}.spool" if (file := sqlite_path(database)) else "tillbook-spool")
+def _spool(database: str, config: Config) -> Choice:
+    """A proxy keeps the default folder of release 0.1.0 where that exists, because it may have files."""
+    earlier = Path(f"{file}.spool" if (file := sqlite_path(database)) else "tillbook-spool")
+    return chosen(config.spool, earlier if config.providers and earlier.is_dir() else None)
 
 
 async def work(database: str, config: Path | None) -> None:
     """Do the background work until told to stop."""
     logging.config.dictConfig(LOG_CONFIG)
-    ledger, stopping = Embedded(database, _audited(load_config(config))), asyncio.Event()
+    settings = _audited(load_config(config))
+    ledger, stopping = Embedded(database, settings, spool=chosen(settings.spool)), asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
     try:

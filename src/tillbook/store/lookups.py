@@ -78,6 +78,12 @@ LOOKUPS = {
     Need.REVIEWS_ABOUT: Lookup(
         tables.REVIEWS, ("text", "text"), "t.account = k0 and coalesce(t.charge_id, t.about) = k1"
     ),
+    Need.LATEST_INCIDENT: Lookup(
+        tables.INCIDENTS,
+        ("text",),
+        """t.kind = k0 and t.id = (
+            select id from reviews where kind = 'expired_calls' order by length(about) desc, about desc limit 1)""",
+    ),
     Need.MESSAGE: Lookup(tables.OUTBOX, ("text", "text"), "t.account = k0 and t.id = k1"),
     Need.KEY: Lookup(tables.KEYS, ("text", "text"), "t.account = k0 and t.id = k1"),
     Need.BUDGET: Lookup(tables.BUDGETS, ("text",), "t.id = k0"),

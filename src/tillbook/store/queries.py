@@ -13,6 +13,7 @@ from tillbook.rules.budget_records import StoredBudget, Tally, period_of
 from tillbook.rules.budgets import no_budget
 from tillbook.rules.call_records import Charge, Hold, charge_id_of
 from tillbook.rules.credit_records import Grant
+from tillbook.rules.incidents import with_unsettled
 from tillbook.rules.journal_records import Entry
 from tillbook.rules.key_records import StoredKey
 from tillbook.rules.keys import no_key
@@ -35,6 +36,9 @@ _IN_STATE = {
     "dead": "state <> 'done' and state = 'dead'",
     "done": "state = 'done'",
 }
+
+_UNSETTLED = """review_id = $1 and state = 'expired'
+    and not exists (select 1 from charges where charges.id = 'chg_' || substr(holds.id, 6) and not estimated)"""
 
 
 class _Format(Struct):
@@ -110,6 +114,11 @@ class Queries:
         clause = "where account = $1 and state = 'open' and id || '' > $2 order by id || '' limit $3"
         return await self._select(tables.HOLDS, clause, account, after, limit)
 
+    async def unsettled_holds(self, review_id: str, after: str, limit: int) -> list[Hold]:
+        """The holds of an incident whose calls nobody has settled, released or corrected since."""
+        clause = f"where {_UNSETTLED} and id > $2 order by id limit $3"
+        return await self._select(tables.HOLDS, clause, review_id, after, limit)
+
     async def charges(self, account: str, request_id: str | None, after: str, limit: int) -> list[Charge]:
         if request_id is None:
             return await self._owned(tables.CHARGES, account, after, limit)
@@ -132,6 +141,7 @@ class Queries:
 
     async def _with_marked_calls(self, reviews: list[Review]) -> list[Review]:
         """The calls are counted here, so that the settles of different accounts never wait for one counter."""
+        reviews = [await self._with_unsettled_calls(review) for review in reviews]
         if not any(map(is_about_a_mark, reviews)):
             return reviews
         sql = "select cast(unpriced as text), count(*) from charges where unpriced is not null group by 1"
@@ -139,6 +149,12 @@ class Queries:
         for marks, number in (await self._database.snapshot([sql]))[0]:
             calls.update(dict.fromkeys(json.loads(marks), number))
         return [counted(review, calls[review.about]) if is_about_a_mark(review) else review for review in reviews]
+
+    async def _with_unsettled_calls(self, review: Review) -> Review:
+        if review.kind is not ReviewKind.EXPIRED_CALLS:
+            return review
+        sql = f"select count(*), count(distinct account) from holds where {_UNSETTLED}"
+        return with_unsettled(review, *(await self._database.rows(sql, review.id))[0])
 
     async def messages(self, state: str | None, after: str, limit: int) -> list[Message]:
         return await self._by_age(tables.OUTBOX, _IN_STATE[state], after, limit)

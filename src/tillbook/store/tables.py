@@ -24,7 +24,7 @@ from tillbook.rules.key_records import StoredKey
 from tillbook.rules.outbox_records import Message
 from tillbook.rules.payment_records import ExchangeRate, Payment, TopUp
 from tillbook.rules.records import EPOCH, MICROSECOND, NOT_STORED, Receipt
-from tillbook.rules.review_records import Review
+from tillbook.rules.review_records import Incident, Review
 from tillbook.rules.rollups import FIGURES, ProviderSpend, Rollup
 from tillbook.rules.stored_objects import StoredObject
 
@@ -175,7 +175,7 @@ HOLDS = Table(
     "holds",
     Hold,
     "id",
-    "amount byok_cost state settling provider_request_id usage_so_far amount_so_far expires_at closed_at is_sent",
+    "amount byok_cost state settling provider_request_id usage_so_far amount_so_far expires_at closed_at review_id",
 )
 CHARGES = Table(
     "charges",
@@ -191,6 +191,7 @@ STORED_OBJECTS = Table("stored_objects", StoredObject, "provider id account", on
 ENTRIES = Table("entries", Entry, "account sequence")
 HOUSE_ENTRIES = Table("house_entries", HouseEntry, "id")
 REVIEWS = Table("reviews", Review, "id", "message proposal resolution resolved_by resolved_at", _KEEP_THE_FIRST)
+INCIDENTS = Table("reviews", Incident, "id")
 RECEIPTS = Table("receipts", Receipt, "scope operation key", "target")
 BUDGETS = Table(
     "budgets", StoredBudget, "id", " ".join(name for name in StoredBudget.__struct_fields__ if name != "id")

@@ -65,6 +65,7 @@ class Allotment:
             region=reserve.demand.region,
             max_output_tokens=limit,
             slices=slices,
+            is_sent=reserve.is_sent,
             ttl=reserve.ttl,
             placed_at=at,
             expires_at=at + timedelta(0, reserve.ttl),

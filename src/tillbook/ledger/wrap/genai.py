@@ -89,6 +89,7 @@ class _MeteredApi:
         except BaseException as error:
             await wait(failed(exchange, error))
             raise
+        exchange.stream_began()
         source = (_parsed(chunk, exchange) async for chunk in chunks)
         return aiter(AsyncRelay(source, exchange, partial(self._broken, exchange)))
 

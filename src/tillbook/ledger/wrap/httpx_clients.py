@@ -49,6 +49,7 @@ class _Sender:
             try:
                 response = self._inner.send(self._bounded(request, exchange), stream=exchange.call.is_stream, **options)
                 if response.is_success and _is_stream(response):
+                    exchange.stream_began()
                     relay = _kind_of(Relay, self._http.SyncByteStream)(self._events(response), exchange)
                     return self._relayed(response, relay, exchange)
                 response.read()
@@ -68,6 +69,7 @@ class _Sender:
                 bounded = self._bounded(request, exchange)
                 response = await self._inner.send(bounded, stream=exchange.call.is_stream, **options)
                 if response.is_success and _is_stream(response):
+                    exchange.stream_began()
                     relay = _kind_of(AsyncRelay, self._http.AsyncByteStream)(self._async_events(response), exchange)
                     return self._relayed(response, relay, exchange)
                 await response.aread()

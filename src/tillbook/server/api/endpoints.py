@@ -12,6 +12,7 @@ from starlette.responses import Response, StreamingResponse
 
 from tillbook.errors import Forbidden, InvalidRequest, TillbookError, TooLarge, Unauthorized, Unavailable
 from tillbook.ledger.arguments import identifier
+from tillbook.ledger.backend import LEDGER_HEADER
 from tillbook.ledger.embedded import Embedded
 from tillbook.ledger.keyring import hash_of
 from tillbook.rules.apply import no_account
@@ -78,9 +79,10 @@ class Api:
         if not work or LINES not in request.headers.get("accept", ""):
             return json_response({"results": await asyncio.gather(*work)})
         tasks = [self._ledger.start(item) for item in work]
+        headers = {LEDGER_HEADER: self._ledger.ledger_id or "", "x-accel-buffering": "no"}
         if (await asyncio.wait(tasks, timeout=_STRAGGLES_AFTER))[1]:
-            return StreamingResponse(_as_they_end(tasks), media_type=LINES, headers={"x-accel-buffering": "no"})
-        return Response(_line([task.result() for task in tasks]), media_type=LINES)
+            return StreamingResponse(_as_they_end(tasks), media_type=LINES, headers=headers)
+        return Response(_line([task.result() for task in tasks]), media_type=LINES, headers=headers)
 
     async def _item(
         self, request: Request, caller: Key, item: object, key: str | None, defers: bool

@@ -127,6 +127,7 @@ ROUTES = [
     Route("POST", "/v1/payouts/{id}/cancel", earning_commands.CancelPayout, ADMIN),
     Route("GET", "/v1/usage", reads.ReportUsage, READERS),
     Route("GET", "/v1/reviews", reads.ListReviews, READERS),
+    Route("GET", "/v1/reviews/{id}/holds", reads.ListReviewHolds, READERS),
     Route("POST", "/v1/reviews/{id}/resolve", commands.ResolveReview, ADMIN),
     Route("GET", "/v1/outbox", reads.ListOutbox, READERS),
     Route("POST", "/v1/outbox/{id}/retry", admin.RetryMessage, ADMIN),

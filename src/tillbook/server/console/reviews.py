@@ -27,6 +27,7 @@ KINDS: dict[str, str] = {
     ReviewKind.REFUSED_FIELD: "Refused request field",
     ReviewKind.UNCONFIRMED_CALL: "Unanswered call",
     ReviewKind.DOUBTFUL_TERMS: "Doubtful terms",
+    ReviewKind.EXPIRED_CALLS: "Calls that never ended",
     ReviewKind.DEAD_SETTLE: "Dead settle",
     ReviewKind.DEAD_DELIVERY: "Failed delivery",
     ReviewKind.UNMATCHED_PAYMENT: "Unmatched payment",

@@ -41,6 +41,7 @@ class RelayedStream(Response):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._send = send
+        self._exchange.stream_began()
         watching = asyncio.create_task(self._watch(receive))
         try:
             await send({"type": "http.response.start", "status": self._answer.status, "headers": self.raw_headers})

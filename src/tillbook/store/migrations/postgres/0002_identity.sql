@@ -1,0 +1,4 @@
+create table ledger_identity (
+    only_row integer primary key check (only_row = 1),
+    id       text not null
+);

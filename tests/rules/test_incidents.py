@@ -1,0 +1,56 @@
+"""Holds that expire after their calls were sent."""
+
+import pytest
+
+from tests.rules.till import DAY, HOUR, MINUTE, command, tokens
+from tillbook.rules.call_records import Hold
+from tillbook.rules.commands import CatchUp, CreateAccount, Heartbeat, ResolveReview
+from tillbook.rules.review_records import Review
+
+
+@pytest.fixture(autouse=True)
+def accounts(till):
+    till.grant(10_000)
+    for name in ("bob", "eve"):
+        till.do(CreateAccount, account=name, credit_limit=1000)
+
+
+def crash(till):
+    """Return the item that a call joins, whose hold expires a minute from now."""
+    hold = till.reserve(is_sent=True, ttl=60)
+    till.catch_up(MINUTE)
+    return till.one(Hold, id=hold.id).review_id
+
+
+def test_the_calls_of_all_accounts_share_one_item_and_one_event_whether_or_not_they_are_billed(till):
+    waiting = [till.reserve(account=name, is_sent=True, ttl=60) for name in ("bob", "eve")]
+    streaming = till.reserve(ttl=3000)
+    till.do(Heartbeat, hold_id=streaming.id, usage_so_far=tokens(100).usage)
+    till.wait(MINUTE)
+    till.batch(*(command(CatchUp, account=hold.account) for hold in waiting))
+    till.catch_up(HOUR)
+    review = till.one(Review, kind="expired_calls")
+    assert (till.all(Review), len(till.events("review.opened"))) == ([review], 1)
+    assert [hold.review_id for hold in till.all(Hold)] == [review.id] * 3
+    assert (till.journal()[1:], till.journal("bob")) == ([("charge", -100)], [])
+
+
+def test_a_hold_whose_call_may_never_have_been_made_raises_nothing(till):
+    till.do(Heartbeat, hold_id=till.reserve().id)
+    till.catch_up(DAY)
+    assert till.all(Review) == []
+
+
+def test_a_crash_gets_a_new_item_after_an_hour_or_once_the_last_is_resolved(till):
+    first = crash(till)
+    till.wait(58 * MINUTE)
+    assert crash(till) == first
+    items = [first, crash(till)]
+    for _ in range(10):
+        till.do(ResolveReview, review_id=items[-1])
+        items.append(crash(till))
+    assert (len(set(items)), crash(till)) == (12, items[-1])
+
+
+def test_saying_that_a_call_is_sent_does_not_change_what_its_key_stands_for(till):
+    assert till.reserve(idempotency_key="k").id == till.reserve(idempotency_key="k", is_sent=True).id
