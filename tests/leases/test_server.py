@@ -6,6 +6,7 @@ import pytest
 
 from tests import servers
 from tests.leases.gateways import leases
+from tests.leases.gateways import warm as warm_gateway
 from tests.proxy import provider as providers
 from tests.proxy.apis import CHAT, FORMATS, LOCAL
 from tests.proxy.conftest import only_loopback  # noqa: F401
@@ -134,6 +135,14 @@ def test_a_sliced_stream_grows_out_of_its_lease_and_into_its_credit(till, provid
     assert till.post(LOCAL, stream=True, max_tokens=100_000).text.endswith("[DONE]\n\n")
     [charge] = [charge for charge in till.charges() if charge.usage.output_tokens == 500]
     assert (charge.amount, charge.estimated, is_drawn(charge)) == (50_020, False, True)
+
+
+def test_a_proxied_call_gets_the_credit_that_another_process_has_leased(till, ledger, connect):
+    warm_gateway(connect(), amount=usd("0.5"))
+    ledger.reserve("acme", amount=ledger.balance("acme").available)
+    assert till.post(CHAT).status_code == 200
+    for hold in till.holds():
+        ledger.release(hold.id)
 
 
 def test_wrap_admits_from_leases(till, provider, ledger):

@@ -13,7 +13,7 @@ from tillbook.pricing.payees import Payee
 from tillbook.pricing.price import Used
 from tillbook.rules.bill_commands import SetMarkup
 from tillbook.rules.call_records import Hold
-from tillbook.rules.commands import Pause, Release, Reserve, SetCreditLimit
+from tillbook.rules.commands import Forwarding, Pause, Release, Reserve, SetCreditLimit
 from tillbook.rules.credit_records import Draw
 from tillbook.rules.earning_commands import SetListing
 from tillbook.rules.lease_commands import DrawOnLease, HoldFromLease, OpenLease
@@ -247,6 +247,14 @@ def test_a_dollars_lease_on_a_paused_account_gives_no_large_hold(till):
     till.do(Pause)
     assert till.refusal(HoldFromLease, **call_on(lease, usd(5000)))["field"] == "terms"
     assert till.account.held == usd(1)
+
+
+def test_a_hold_from_a_closed_lease_is_admitted_beside_a_call_with_a_ceiling(till):
+    till.grant(usd(1))
+    lease = open_lease(till)
+    till.do(Release, hold_id=LEASE)
+    assert till.do(Reserve, model=(SMALL,), demand=Demand(input_tokens=1), forwarding=Forwarding()).ceiling
+    assert till.do(HoldFromLease, **call_on(lease)).amount == 30
 
 
 def test_a_hold_from_a_closed_lease_must_fit(till, lease):

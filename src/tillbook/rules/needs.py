@@ -216,7 +216,8 @@ def _calls(book: Book, batch: Sequence[Command[Any]]) -> list[tuple[Labels, date
 
 
 def _asks_for_room(command: Command[Any]) -> bool:
-    return isinstance(command, commands.NewCall) or (isinstance(command, commands.Heartbeat) and bool(command.grow_to))
+    is_growth = isinstance(command, commands.Heartbeat) and bool(command.grow_to)
+    return is_growth or isinstance(command, commands.NewCall | HoldFromLease)
 
 
 def _may_repay_debt(book: Book, batch: Sequence[Command[Any]]) -> bool:
