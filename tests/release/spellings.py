@@ -1,15 +1,15 @@
 """Calls with their models as release 0.1.0 stored them, and the upgrade's step that mends them."""
 
 import asyncio
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from unittest.mock import patch
 
 from tests.support import is_postgres, run_sql
 from tillbook import usd
 from tillbook.pricing.models import Models
-from tillbook.store.database import sqlite_path
-from tillbook.store.direct import Transaction, postgres_transaction, sqlite_ledger
+from tillbook.store.direct import Transaction, postgres_transaction
 from tillbook.store.migrations import mend_data
 
 
@@ -30,7 +30,7 @@ def mend(url):
                 await mend_data("postgres", 1, connection.fetch)
                 await connection.execute("commit")
         else:
-            with sqlite_ledger(sqlite_path(url)) as connection:
+            with closing(sqlite3.connect(url, timeout=10)) as connection, connection:
                 await mend_data("sqlite", 1, Transaction(connection).rows)
 
     with ThreadPoolExecutor(1) as thread:  # A browser's driver may have an event loop in this one.

@@ -1,9 +1,10 @@
 """A model has one name however it is spelled, and budgets count the model that a call asked for."""
 
 import pytest
+from msgspec.structs import replace
 
 from tests.proof.sandbox import at_once
-from tests.rules.till import HOUR, LARGE, OTHER, SMALL, card, command, has, tokens
+from tests.rules.till import HOUR, LARGE, OTHER, SMALL, card, command, copy_of, has, tokens
 from tillbook import BudgetExceeded, UnknownModel, Usage
 from tillbook.pricing.estimate import Demand, WorstCase
 from tillbook.pricing.price import Used
@@ -12,6 +13,7 @@ from tillbook.rules.bill_commands import ReconcileCall, RepriceCall
 from tillbook.rules.call_records import Charge
 from tillbook.rules.commands import ChargeNow, CreateAccount, Heartbeat, Reserve, Settle
 from tillbook.rules.earning_commands import SetListing
+from tillbook.rules.review_records import Review
 from tillbook.store.audit import audit
 
 SNAPSHOT, MINI = "p/small-2024", "p/small-mini"
@@ -170,3 +172,12 @@ def test_a_settle_that_named_only_a_provider_replays_with_the_model_that_this_im
     again = Used(cost=5, provider="q", model=model)
     [answer] = till.batch(command(Settle, hold_id=hold.id, used=again, idempotency_key="once"))
     assert answer.replayed if is_the_same else answer.code == "idempotency_conflict"
+
+
+def test_the_terms_of_a_lost_hold_take_any_spelling(till):
+    till.budget(10**6, model=SMALL)
+    hold = till.reserve(LARGE, SMALL)
+    terms = replace(copy_of(hold), model="Large", alternatives=("P/SMALL",))
+    charge = till.do(Settle, hold_id=f"{hold.id}0", terms=terms, used=Used(cost=5, served_model="small-2024"))
+    has(charge, model=SNAPSHOT, requested_model=SMALL)
+    assert (till.tallied(), till.all(Review)) == ((5, hold.amount), [])
