@@ -4,7 +4,7 @@ import asyncio
 import sys
 import tempfile
 
-from benchmarks import books, command_line, costs, growth, isolation, leases, pages, proxy, server, throughput
+from benchmarks import bodies, books, command_line, costs, growth, isolation, leases, pages, proxy, server, throughput
 from benchmarks.databases import Databases
 from tests.postgres_server import PostgresServer, find_binaries
 
@@ -21,6 +21,7 @@ BENCHMARKS = {
     "leases": leases.leases,
     "proxy": proxy.throughput,
     "streams": proxy.streams,
+    "bodies": bodies.bodies,
     "costs": costs.costs,
 }
 

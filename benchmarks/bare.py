@@ -37,6 +37,13 @@ async def provider(request: Request) -> Response:
     return Response(msgspec.json.encode(response() | {"choices": [choice]}), media_type="application/json")
 
 
+async def sink(request: Request) -> Response:
+    """A provider that reads a body of any size, and keeps none of it."""
+    async for _ in request.stream():
+        pass
+    return Response(msgspec.json.encode(response() | {"model": "deepseek-chat"}), media_type="application/json")
+
+
 async def _endless(pause: float, words: int) -> AsyncIterator[bytes]:
     while True:
         yield b"data: " + msgspec.json.encode({"choices": [{"delta": {"content": "word " * words}}]}) + b"\n\n"
@@ -61,6 +68,7 @@ async def lifespan(app: Starlette) -> AsyncIterator[dict[str, object]]:
 
 if __name__ == "__main__":
     posts = {"/empty": empty, "/v1/chat/completions": provider, "/pass": pass_through}
+    posts["/sink/v1/chat/completions"] = sink
     routes = [*(Route(path, handler, methods=["POST"]) for path, handler in posts.items()), Route("/readyz", ready)]
     options = {"access_log": False, "proxy_headers": False, "server_header": False}
     app = Starlette(routes=routes, lifespan=lifespan)

@@ -146,7 +146,7 @@ def test_usage_reports(api, ledger, clock):
 @pytest.mark.parametrize("path", ["/v1/holds", "/v1/batch"])
 def test_malformed_bodies(api, path):
     huge = b'{"account": "acme", "amount": %s}' % (b"9" * 100_000)
-    nested = b'{"metadata": %s}' % (b"[" * 10**6)
+    nested = b'{"metadata": %s}' % (b"[" * 10**5)
     for body in (b"{", b"[]", b"null", b"a=1", b'{"a": "\xff"}', b'{"a": "\\ud800"}', b'{"a": NaN}', huge, nested):
         assert refusal(api.post(path, content=body)) == (400, "invalid_request"), body[:40]
 

@@ -1,6 +1,6 @@
 """Turning a caller's arguments into counts. Prompts and answers go no further than this."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple, Self, TypedDict
 
@@ -133,6 +133,8 @@ class Requested(NamedTuple):
         alternatives = call.alternatives if isinstance(call, Hold) else None
         return cls((call.model, *(alternatives or ())) if call.model else (), call.service_tier)
 
+
+TakeUsed = Callable[[dict[str, Any], Requested], Awaitable[Used]]
 
 _NOTHING = Requested()
 _MOST_MARKS = 8

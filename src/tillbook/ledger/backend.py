@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from tillbook.errors import InvalidRequest, NotFound, TillbookError, Unavailable
 from tillbook.jobs.schedule import Job
-from tillbook.ledger.arguments import Requested, identifier, reserve_command, take_used
+from tillbook.ledger.arguments import Requested, TakeUsed, identifier, reserve_command, take_used
 from tillbook.ledger.leases.admitting import Leases
 from tillbook.ledger.room import Room
 from tillbook.ledger.spool.keeping import Spool
@@ -124,8 +124,8 @@ class Backend(ForkAware, ABC):
             return self._admit_locally(reserve) or await self.run(reserve)  # type: ignore[return-value]
         return await self.run(await self.prepare(kind, arguments))
 
-    async def prepare(self, kind: type[Kind], arguments: dict[str, Any]) -> Kind:
-        """Check a caller's arguments, and reduce requests and responses to counts."""
+    async def prepare(self, kind: type[Kind], arguments: dict[str, Any], take: TakeUsed | None = None) -> Kind:
+        """Check a caller's arguments, and reduce requests and responses to counts. `take` replaces `take_used`."""
         if "used" in kind.__struct_fields__:
             requested, field = Requested(), "hold_id" if issubclass(kind, Settle) else "charge_id"
             if isinstance(terms := arguments.get("terms"), dict):
@@ -135,7 +135,7 @@ class Backend(ForkAware, ABC):
                 # The model says whose response this is. A spool must do without it if need be.
                 with suppress(*([Unavailable] if self.spool else [])):
                     requested = (await self.find_call(arguments.get(field), field)).requested
-            arguments["used"] = take_used(arguments, requested)
+            arguments["used"] = await take(arguments, requested) if take else take_used(arguments, requested)
         if isinstance(id := arguments.get("charge_id"), str) and id.startswith("hold_"):
             arguments["charge_id"] = charge_id_of(id)
         return validated(kind, **arguments)

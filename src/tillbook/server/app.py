@@ -14,6 +14,7 @@ from tillbook.errors import NotFound, Unavailable
 from tillbook.ledger.embedded import Embedded
 from tillbook.server.api.endpoints import Api
 from tillbook.server.api.openapi import document
+from tillbook.server.bodies.intake import Intake
 from tillbook.server.console.site import Console
 from tillbook.server.logs import Observed, RequestLog
 from tillbook.server.metrics import Metrics
@@ -28,7 +29,8 @@ _METHODS = ("POST", "GET", "PUT", "PATCH", "DELETE")
 
 
 def create_app(ledger: Embedded, request_log: RequestLog | None = None) -> ASGIApp:
-    metrics, proxy = Metrics(ledger), Proxy(ledger)
+    metrics, intake = Metrics(ledger), Intake()
+    proxy = Proxy(ledger, intake)
 
     @asynccontextmanager
     async def lifespan(app: object) -> AsyncIterator[None]:
@@ -38,6 +40,7 @@ def create_app(ledger: Embedded, request_log: RequestLog | None = None) -> ASGIA
                 yield
         finally:
             await ledger.close()
+            await intake.close()
 
     async def healthy(request: Request) -> Response:
         return json_response({"status": "ok"})
@@ -56,8 +59,8 @@ def create_app(ledger: Embedded, request_log: RequestLog | None = None) -> ASGIA
 
     own = {"/healthz": healthy, "/readyz": ready, "/metrics": scrape, "/openapi.json": describe}
     endpoints = [Endpoint(method, "/proxy/{provider}/{path:path}", proxy.handle) for method in _METHODS]
-    endpoints += [*Api(ledger, metrics).endpoints(), *(Endpoint("GET", *route) for route in own.items())]
-    endpoints += Webhooks(ledger).endpoints() + Console(ledger).endpoints + Portal(ledger).endpoints
+    endpoints += [*Api(ledger, metrics, intake).endpoints(), *(Endpoint("GET", *route) for route in own.items())]
+    endpoints += Webhooks(ledger, intake).endpoints() + Console(ledger).endpoints + Portal(ledger).endpoints
     unknown = json_response({"error": NotFound("There is no such route; see /openapi.json.").as_dict()}, 404)
     router = Router(routes_of(endpoints), redirect_slashes=False, default=unknown, lifespan=lifespan)
 

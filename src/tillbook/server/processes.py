@@ -24,6 +24,7 @@ from tillbook.ledger.reads import ListTokens
 from tillbook.ledger.spool.places import Choice, chosen
 from tillbook.rules.admin_commands import CreateToken
 from tillbook.server.app import create_app
+from tillbook.server.connections import LimitedProtocol
 from tillbook.server.logs import LOG_CONFIG, RequestLog
 from tillbook.server.metrics import SHARED_FOLDER
 from tillbook.server.pages.rendering import compile_first_pages
@@ -32,12 +33,17 @@ from tillbook.store.database import sqlite_path
 SHUTDOWN_WITHIN = 60
 """Seconds that requests under way get to finish."""
 
+SILENT_WORKER_LIMIT = 120
+"""Seconds that a worker may be too busy to answer its parent. One that has exited is replaced at once."""
+
 OPTIONS: dict[str, Any] = {
     "log_config": LOG_CONFIG,
     "access_log": False,
     "server_header": False,
     "proxy_headers": False,
+    "http": LimitedProtocol,
     "ws": "none",
+    "timeout_worker_healthcheck": SILENT_WORKER_LIMIT,
     "timeout_keep_alive": 75,
     "timeout_graceful_shutdown": SHUTDOWN_WITHIN,
 }

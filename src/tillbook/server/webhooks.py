@@ -10,14 +10,20 @@ from tillbook.ledger.payment_reads import CheckTopUp
 from tillbook.rails.registry import CLASSES
 from tillbook.rules.facts import Fact
 from tillbook.rules.payment_records import TopUp
-from tillbook.server.wire import MAX_BODY, Endpoint, json_response, log, path_text, read_body
+from tillbook.server.bodies.intake import Intake
+from tillbook.server.wire import Endpoint, json_response, log, path_text
 
+# Anyone can send a webhook, and some rails must decode it to find its signature.
+MAX_WEBHOOK, MOST_VALUES = 2**20, 20_000
+
+_STRANGERS = ""
 _PRIVATE = {"cache-control": "no-store"}
 
 
 class Webhooks:
-    def __init__(self, ledger: Embedded) -> None:
+    def __init__(self, ledger: Embedded, intake: Intake) -> None:
         self._ledger = ledger
+        self._intake = intake
 
     def endpoints(self) -> list[Endpoint]:
         visits = [Endpoint(method, "/pay/{id}", self._visit) for method in ("GET", "POST")]
@@ -28,7 +34,8 @@ class Webhooks:
         ledger, name = self._ledger, request.path_params["rail"]
         if name not in CLASSES:
             raise NotFound(f"The rails are {', '.join(CLASSES)}.")
-        body, asked_at = await read_body(request, MAX_BODY), ledger.now()
+        body = (await self._intake.read(request, _STRANGERS, MAX_WEBHOOK, MOST_VALUES)).whole()
+        asked_at = ledger.now()
         try:
             if name == "routable" and ledger.rails.routable:
                 for seen in await ledger.rails.routable.read_webhook(request.headers, body):

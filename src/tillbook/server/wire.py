@@ -25,6 +25,10 @@ from tillbook.errors import (
 Handler = Callable[[Request], Awaitable[Response]]
 
 MAX_BODY = 4 * 1024 * 1024
+SMALL_BODY = 64 * 1024
+"""A body of this size needs no room, since the buffer of any connection can hold as much."""
+RELEASE = "release_body"
+"""The key in a request's scope of the function that gives its body's room back."""
 
 log = logging.getLogger("tillbook")
 
@@ -55,6 +59,9 @@ class _Resource:
                 refusal = as_refusal(error)
                 scope["error"] = refusal.code
                 response = json_response({"error": refusal.as_dict()}, refusal.status, retry_headers(refusal))
+            finally:
+                if release := scope.pop(RELEASE, None):
+                    release()
         await response(scope, receive, send)
 
 
@@ -90,20 +97,23 @@ def json_response(value: object, status: int = 200, headers: dict[str, str] | No
     return Response(msgspec.json.encode(value), status, headers, "application/json")
 
 
-async def read_body(request: Request, limit: int) -> bytes:
-    pieces, size = [], int(request.headers.get("content-length", 0))
-    if size <= limit:
-        size = 0
-        async for piece in request.stream():
-            if (size := size + len(piece)) > limit:
-                break
-            pieces.append(piece)
-    if size > limit:
-        raise TooLarge(f"The body is over the limit of {limit // 2**20} MiB.")
-    return b"".join(pieces)
+async def read_small_body(request: Request) -> bytes:
+    body = bytearray()
+    if int(request.headers.get("content-length", 0)) > SMALL_BODY:
+        raise too_large(SMALL_BODY)
+    async for piece in request.stream():
+        body += piece
+        if len(body) > SMALL_BODY:
+            raise too_large(SMALL_BODY)
+    return bytes(body)
 
 
-def parse_object(body: bytes) -> dict[str, Any]:
+def too_large(limit: int) -> TooLarge:
+    size = f"{limit // 2**20} MiB" if limit >= 2**20 else f"{limit // 2**10} KiB"
+    return TooLarge(f"The body is over the limit of {size}.")
+
+
+def parse_object(body: bytes | bytearray) -> dict[str, Any]:
     try:
         return msgspec.json.decode(body or b"{}", type=dict[str, Any])
     except ValueError as error:

@@ -79,6 +79,7 @@ class Chat(Endpoint):
     path = re.compile(r"/chat/completions\Z")
     dialect = "openai"
     limit_names = ("max_completion_tokens", "max_tokens", "n_predict")
+    also_bounded = ("stream_options", "include_usage")
     fields = Fields(
         f"{_OPENAI} {_GROQ} {_PERPLEXITY} {_OTHER_VENDORS} {_OWN_SERVERS}",
         **openrouter.FIELDS,

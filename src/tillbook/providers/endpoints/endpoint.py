@@ -34,6 +34,8 @@ class Endpoint:
 
     limit_names: ClassVar[tuple[str, ...]] = ()
     """The fields that limit the output. An endpoint with none has no output."""
+    also_bounded: ClassVar[tuple[str, ...]] = ()
+    """The other fields that `bound` and `ask_for_usage` read or change, at the top of a body or one level down."""
     least_limit: ClassVar[int] = 1
     needs_limit: ClassVar[bool] = False
     limits_each_pass: ClassVar[bool] = True

@@ -95,6 +95,7 @@ class Generate(Endpoint):
     path = re.compile(rf"/models/{_MODEL}:(?:generate|(?P<stream>streamGenerate))Content\Z")
     dialect = "gemini"
     limit_names = ("maxOutputTokens", "max_output_tokens")
+    also_bounded = _SETTINGS
     fields = ProtoFields(
         "model safety_settings tool_config labels store cache_control",
         contents=CONTENT,

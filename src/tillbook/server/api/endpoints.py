@@ -18,18 +18,11 @@ from tillbook.ledger.keyring import hash_of
 from tillbook.rules.apply import no_account
 from tillbook.rules.call_records import Charge
 from tillbook.rules.key_records import Key
+from tillbook.server.api import bulk
 from tillbook.server.api.routes import BY_NAME, ROUTES, Route
+from tillbook.server.bodies.intake import Intake
 from tillbook.server.metrics import Metrics
-from tillbook.server.wire import (
-    MAX_BODY,
-    Endpoint,
-    as_refusal,
-    header_text,
-    json_response,
-    parse_object,
-    path_text,
-    read_body,
-)
+from tillbook.server.wire import Endpoint, as_refusal, header_text, json_response, path_text
 
 MAX_BATCH = 1000
 LINES = "application/x-ndjson"
@@ -39,7 +32,8 @@ _STRAGGLES_AFTER = 0.1
 
 
 class Api:
-    def __init__(self, ledger: Embedded, metrics: Metrics) -> None:
+    def __init__(self, ledger: Embedded, metrics: Metrics, intake: Intake) -> None:
+        self._intake = intake
         self._ledger = ledger
         self._metrics = metrics
 
@@ -50,7 +44,9 @@ class Api:
     async def _one(self, route: Route, request: Request) -> Response:
         caller = await self._caller(request)
         _check_role(caller, route)
-        arguments = parse_object(await read_body(request, MAX_BODY)) if route.has_body else _query(route, request)
+        arguments = (
+            await bulk.read_arguments(self._intake, request, caller) if route.has_body else _query(route, request)
+        )
         if route.id_argument:
             _agree(arguments, route.id_argument, path_text(request, "id"), "the path")
         if route.is_write and (key := header_text(request, "idempotency-key")):
@@ -62,7 +58,7 @@ class Api:
 
     async def _batch(self, request: Request) -> Response:
         caller = await self._caller(request)
-        body = parse_object(await read_body(request, MAX_BODY))
+        body = await bulk.read_arguments(self._intake, request, caller)
         items = body.get("commands")
         if not isinstance(items, list) or len(body) > 1:
             raise InvalidRequest('A batch is {"commands": [{"op": …}, …]}.', field="commands")
@@ -113,7 +109,7 @@ class Api:
         if "actor" in route.arguments:
             arguments["actor"] = caller.name
         try:
-            result = await self._ledger.call(route.kind, **arguments)
+            result = await bulk.call(self._ledger, route.kind, arguments)
         except TillbookError as error:
             self._metrics.count_operation(route.name, error.code)
             raise

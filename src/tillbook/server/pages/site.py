@@ -19,14 +19,13 @@ from tillbook.ledger.embedded import Embedded
 from tillbook.server.pages.forms import Form
 from tillbook.server.pages.rendering import Renderer, go_to, secured, static_files
 from tillbook.server.pages.visit import PERIODS, Visit
-from tillbook.server.wire import Endpoint, Handler, as_refusal, read_body
+from tillbook.server.wire import Endpoint, Handler, as_refusal, read_small_body
 from tillbook.store.lanes import read_for
 from tillbook.store.page_queries import ROWS
 
 View = Callable[[Visit], Awaitable[Response]]
 Describe = Callable[[Visit], Awaitable[Form]]
 
-MAX_FORM = 2**20
 
 _METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
 _TITLES = {
@@ -171,7 +170,7 @@ class Site(ABC):
 
 async def form_of(request: Request) -> dict[str, str]:
     try:
-        fields = parse_qsl((await read_body(request, MAX_FORM)).decode(), errors="strict", max_num_fields=50)
+        fields = parse_qsl((await read_small_body(request)).decode(), errors="strict", max_num_fields=50)
     except ValueError:
         raise InvalidRequest("The form cannot be read: it must be UTF-8, with at most 50 fields.") from None
     return {name: value.strip() for name, value in fields if value.strip()}

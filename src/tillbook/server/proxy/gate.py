@@ -3,14 +3,17 @@
 import logging
 import re
 from collections import Counter
+from collections.abc import Awaitable, Callable
+from itertools import islice
 
 from tillbook.config.services import Provider
-from tillbook.errors import InvalidRequest, NotFound, TillbookError, UnknownModel
+from tillbook.errors import InsufficientCredit, InvalidRequest, NotFound, TillbookError, UnknownModel
 from tillbook.ledger.embedded import Embedded
 from tillbook.pricing.book import PriceBook
+from tillbook.pricing.cards import is_free
 from tillbook.providers.endpoints.call import ProviderCall
 from tillbook.providers.endpoints.habits import is_private_model
-from tillbook.providers.endpoints.survey import Unknown
+from tillbook.providers.endpoints.survey import Survey, Unknown
 from tillbook.providers.endpoints.vocabulary import snake_case
 from tillbook.providers.wire import is_name
 from tillbook.rules.bill_commands import NoteRefusedField
@@ -31,7 +34,7 @@ class Gate:
     def __init__(self, ledger: Embedded, provider: str, settings: Provider) -> None:
         self._ledger = ledger
         self._provider = provider
-        self._allowed = {*settings.allow, *map(snake_case, settings.allow)}
+        self.allowed = {*settings.allow, *map(snake_case, settings.allow)}
         self._shared = frozenset(settings.shared_ids)
         self._noted: set[str] = set()
         self._noted_by: Counter[str] = Counter()
@@ -39,7 +42,7 @@ class Gate:
     async def check(self, call: ProviderCall, key: Key) -> None:
         """Refuse the call, or tell it how large its stored context is."""
         assert key.account
-        if refused := [one for one in call.survey.unknown if not self._is_allowed(one.name)]:
+        if refused := call.survey.unknown and first_refused(call.survey, self.allowed):
             await self._tell_the_operator(refused, key.account)
             raise self._refusal(refused[0])
         for name in filter(is_private_model, call.model_names):
@@ -59,8 +62,16 @@ class Gate:
             return False
         return allows(prices.models, key.models, model)
 
-    def _is_allowed(self, name: str) -> bool:
-        return bool(self._allowed) and (name in self._allowed or snake_case(name) in self._allowed)
+    async def check_credit(self, key: Key, find_model: Callable[[], Awaitable[str | None]]) -> None:
+        """Refuse a call before it is decoded, if its account can pay for nothing and its model is not free."""
+        assert key.account
+        account = await self._ledger.account(key.account)
+        if (available := account.available) is None or available + account.held > 0 or not (name := await find_model()):
+            return
+        card = (await self._ledger.prices()).models.named(f"{self._provider}/{name}").card
+        if not any(is_free(schedule.rates) for schedule in card.standard):
+            message = "This account has no credit left, so the call was not measured. Add credit, and send it again."
+            raise InsufficientCredit(message, required=1, available=available, retryable=False)
 
     def _refusal(self, unknown: Unknown) -> InvalidRequest:
         name, field = f"{unknown.name:.64}", f"{unknown.field:.64}"
@@ -72,7 +83,7 @@ class Gate:
         )
 
     async def _tell_the_operator(self, refused: list[Unknown], account: str) -> None:
-        for unknown in refused[:_ITEMS_FOR_AN_ACCOUNT]:
+        for unknown in refused:
             has_room = self._noted_by[account] < _ITEMS_FOR_AN_ACCOUNT and len(self._noted) < _ITEMS_FOR_A_PROVIDER
             if has_room and unknown.name not in self._noted and _A_REAL_NAME.fullmatch(unknown.name):
                 self._noted.add(unknown.name)
@@ -103,6 +114,12 @@ class Gate:
 
     async def _priced_as(self) -> str:
         return (await self._ledger.prices()).models.provider(self._provider)
+
+
+def first_refused(survey: Survey, allowed: set[str]) -> list[Unknown]:
+    """The first of the unknown things that the operator has not allowed."""
+    refused = (one for one in survey.unknown if not (allowed and {one.name, snake_case(one.name)} & allowed))
+    return list(islice(refused, _ITEMS_FOR_AN_ACCOUNT))
 
 
 def no_model(name: str) -> NotFound:

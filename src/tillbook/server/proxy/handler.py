@@ -1,6 +1,5 @@
 """One proxied request, from the customer's key to the answer."""
 
-import asyncio
 import logging
 import re
 from collections.abc import Awaitable, Mapping
@@ -34,19 +33,19 @@ from tillbook.providers.endpoints.paths import Models, find_endpoint, not_metere
 from tillbook.providers.events import json_object
 from tillbook.providers.troubles import Trouble, trouble_in
 from tillbook.rules.key_records import Key
-from tillbook.server.proxy import model_lists, refusals
+from tillbook.server.bodies.intake import LARGE_BODY, Body, Intake
+from tillbook.server.proxy import model_lists, packing, refusals
 from tillbook.server.proxy.alarm import Alarm
 from tillbook.server.proxy.gate import Gate, no_model
 from tillbook.server.proxy.shortfalls import for_the_customer
 from tillbook.server.proxy.streaming import RelayedStream
 from tillbook.server.proxy.upstream import BROKEN, NOT_SENT, VERSION_SEGMENTS, Upstream, read_whole, usual_dialect
-from tillbook.server.wire import as_refusal, header_text, parse_object, read_body
+from tillbook.server.wire import as_refusal, header_text, parse_object
 
-MAX_REQUEST = 64 * 1024 * 1024
-
-_MEASURED_IN_A_THREAD = 64 * 1024
 _LONGEST_ERROR = 16 * 1024
 _HAS_AN_ERROR = re.compile(rb'"error"\s*:\s*[{"]')
+
+_Sent = bytes | packing.Outgoing | None
 
 log = logging.getLogger("tillbook")
 
@@ -60,8 +59,9 @@ class _Offer(NamedTuple):
 
 
 class Proxy:
-    def __init__(self, ledger: Embedded) -> None:
+    def __init__(self, ledger: Embedded, intake: Intake) -> None:
         self.ledger = ledger
+        self.intake = intake
         self.settings = ledger.config.proxy
         self._offers = {
             name: _Offer(Upstream(name, settings), Gate(ledger, name, settings), Alarm(ledger, name))
@@ -105,6 +105,8 @@ class Proxy:
 
 
 class _Call:
+    _body: Body
+
     def __init__(self, proxy: Proxy, offer: _Offer, key: Key, request: Request, path: str, dialect: Dialect) -> None:
         self._proxy = proxy
         self._offer = offer
@@ -132,15 +134,14 @@ class _Call:
 
     async def free(self, endpoint: Endpoint, found: re.Match[str]) -> Response:
         call = await self._call(endpoint, found)
-        return await self._response(*await self._ask(_encoded(call), {}))
+        return await self._response(*await self._ask(self._outgoing(call), {}))
 
     async def metered(self, secret: str, endpoint: Endpoint, found: re.Match[str]) -> Response:
         exchange = await self._exchange(secret, endpoint, found)
         await exchange.open(self._proxy.settings.wait_seconds)
         answer = None
         try:
-            answer = await self._send(_encoded(exchange.call), {})
-            exchange.call.body.clear()  # A stream may be open for minutes, and a prompt is large.
+            answer = await self._send(self._outgoing(exchange.call), {})
             is_served = 200 <= answer.status < 300
             if is_served and _is_stream(answer, exchange.call):
                 headers = self._upstream.headers_of(answer) | self._headers(exchange)
@@ -178,17 +179,30 @@ class _Call:
 
     async def _call(self, endpoint: Endpoint, found: re.Match[str]) -> ProviderCall:
         """The request, measured and checked. With a customer's own provider key, it can use nothing of ours."""
-        request = self._request
-        body = await read_body(request, MAX_REQUEST)
+        request, gate, key, provider = self._request, self._offer.gate, self._key, self._upstream.name
+        self._body = body = await self._proxy.intake.read(request, key.account or "", LARGE_BODY)
         betas = {name: ",".join(request.headers.getlist(name)) for name in BETA_HEADERS if name in request.headers}
-
-        def measure() -> ProviderCall:
-            return ProviderCall(self._upstream.name, endpoint, found, parse_object(body), betas)
-
-        call = await asyncio.to_thread(measure) if len(body) > _MEASURED_IN_A_THREAD else measure()
+        if body.is_light:
+            call = ProviderCall(provider, endpoint, found, parse_object(body.whole()), betas)
+        else:
+            if body.is_heavy and not (self._own_key or endpoint.is_free):
+                await gate.check_credit(key, lambda: body.decode(packing.model_of, self._path, keep=True))
+            order = packing.Order(provider, self._path, betas, None if self._own_key else gate.allowed)
+            call = await body.decode(packing.measure, order)
         if not self._own_key:
-            await self._offer.gate.check(call, self._key)
+            await gate.check(call, key)
         return call
+
+    def _outgoing(self, call: ProviderCall) -> bytes | packing.Outgoing:
+        """The body leaves the call, since an answer may take minutes and a prompt is large."""
+        fields, call.body = call.body, {}
+        if not self._body.is_light:
+            return packing.Outgoing(fields, when_sent=self._body.release)
+        self._body.release()
+        try:
+            return msgspec.json.encode(fields)
+        except RecursionError:
+            raise InvalidRequest("The body is nested too deeply.") from None
 
     async def _bill(self, exchange: Exchange[bytes], body: bytes, is_served: bool) -> dict[str, str]:
         try:
@@ -202,14 +216,14 @@ class _Call:
         request_id = (exchange.hold.request_id or "").encode().decode("latin-1")
         return exchange.headers() | {"x-tillbook-request-id": request_id}
 
-    async def _ask(self, body: bytes | None, query: Mapping[str, str]) -> tuple[aiohttp.ClientResponse, bytes]:
+    async def _ask(self, body: _Sent, query: Mapping[str, str]) -> tuple[aiohttp.ClientResponse, bytes]:
         try:
             async with await self._send(body, query) as answer:
                 return answer, await read_whole(answer)
         except BROKEN as error:
             raise _provider_failure(error) from None
 
-    def _send(self, body: bytes | None, query: Mapping[str, str]) -> Awaitable[aiohttp.ClientResponse]:
+    def _send(self, body: _Sent, query: Mapping[str, str]) -> Awaitable[aiohttp.ClientResponse]:
         session = self._proxy.session
         return self._upstream.send(session, self._request, self._path, self._dialect, body, self._own_key, query)
 
@@ -244,13 +258,6 @@ def _secret(request: Request) -> str:
     if not secret:
         raise Unauthorized("Send your key where the provider's SDK would send its own.")
     return secret.strip()
-
-
-def _encoded(call: ProviderCall) -> bytes:
-    try:
-        return msgspec.json.encode(call.body)
-    except RecursionError:
-        raise InvalidRequest("The body is nested too deeply.") from None
 
 
 def _metadata(text: str) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from starlette.responses import Response
 
 from tillbook.errors import TillbookError, Unavailable, UnknownModel
 from tillbook.providers.endpoints.endpoint import Dialect
+from tillbook.server.bodies.room import Busy
 from tillbook.server.wire import json_response, retry_headers
 
 # Each status's type at OpenAI, Anthropic and Gemini.
@@ -84,7 +85,7 @@ def _body(refusal: TillbookError, dialect: Dialect) -> dict[str, Any]:
 def _for_customers(refusal: TillbookError) -> dict[str, object]:
     """What concerns only the operator is left out."""
     match refusal:
-        case Unavailable():
+        case Unavailable() if not isinstance(refusal, Busy):
             message = "Billing is unavailable, so nothing was sent to the provider. Retry shortly."
         case UnknownModel():
             message = f"{str(refusal).partition('. ')[0]}, so it is not offered here."

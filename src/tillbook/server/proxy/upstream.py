@@ -12,6 +12,7 @@ from tillbook.config.services import Provider
 from tillbook.errors import TooLarge
 from tillbook.providers.endpoints.endpoint import Dialect
 from tillbook.providers.endpoints.habits import region_at
+from tillbook.server.proxy.packing import Outgoing
 
 MAX_ANSWER = 256 * 1024 * 1024
 
@@ -56,13 +57,14 @@ class Upstream:
         request: Request,
         path: str,
         dialect: Dialect,
-        body: bytes | None,
+        body: bytes | Outgoing | None,
         own_key: str | None,
         usual_query: Mapping[str, str],
     ) -> aiohttp.ClientResponse:
         headers = {name: value for name in _REQUEST_HEADERS if (value := ",".join(request.headers.getlist(name)))}
         if body is not None:
             headers["content-type"] = "application/json"
+            headers["content-length"] = str(len(body))
         if key := own_key or self._key:
             headers[_KEY_HEADERS[dialect]] = f"Bearer {key}" if dialect == "openai" else key
         url = self._base.with_path(_joined(self._base.raw_path.rstrip("/"), path), encoded=True, keep_query=True)

@@ -1,0 +1,93 @@
+"""A large `request` or `response` in a call to the API, which a decoder process reduces to counts."""
+
+import re
+from typing import Any, NamedTuple
+
+import msgspec
+from starlette.requests import Request
+
+from tillbook.errors import TooLarge
+from tillbook.ledger.arguments import Requested, reserve_command, take_used
+from tillbook.ledger.backend import Backend
+from tillbook.pricing.price import Used
+from tillbook.providers.wire import items
+from tillbook.rules.commands import Operation, Reserve
+from tillbook.rules.key_records import Key
+from tillbook.server.bodies.decoder import packed
+from tillbook.server.bodies.intake import Body, Intake
+from tillbook.server.bodies.pages import PagedBytes
+from tillbook.server.bodies.scale import Scale
+from tillbook.server.wire import MAX_BODY, SMALL_BODY, parse_object
+
+MOST_OTHER_VALUES = 300_000
+
+_BULKY = ("request", "response")
+_NAMES_BULK = re.compile(rb'"re(?:quest|sponse)"')
+_FEW_VALUES = 200
+
+
+class Bulk(NamedTuple):
+    """A request or a response that is still JSON."""
+
+    body: Body
+    part: PagedBytes
+
+
+async def read_arguments(intake: Intake, request: Request, caller: Key) -> dict[str, Any]:
+    """Decode the body, and leave each large request and response in it as `Bulk`."""
+    limit = SMALL_BODY if caller.account else MAX_BODY  # Nothing that a customer's key may ask here is large.
+    body = await intake.read(request, caller.account or caller.id, limit)
+    if body.is_light or not _NAMES_BULK.search(body.whole()):
+        _check_other_values(body.values)
+        return parse_object(body.whole())
+    arguments = await body.decode(_with_bulk_packed, body.values)
+    for command in _commands(arguments):
+        command |= {name: Bulk(body, part) for name in _BULKY if isinstance(part := command.get(name), PagedBytes)}
+    return arguments
+
+
+async def call(ledger: Backend, kind: type[Operation[Any]], arguments: dict[str, Any]) -> Any:
+    """Do what `ledger.call` does, with arguments that may have `Bulk`."""
+    if isinstance(request := arguments.get("request"), Bulk):
+        return await ledger.run(await request.body.decode(_reserve, arguments | {"request": None}, part=request.part))
+    if not isinstance(response := arguments.get("response"), Bulk):
+        return await ledger.call(kind, **arguments)
+
+    async def take(arguments: dict[str, Any], requested: Requested) -> Used:
+        used, others = await response.body.decode(_used, arguments | {"response": None}, requested, part=response.part)
+        for name in arguments.keys() - others:
+            del arguments[name]
+        return used
+
+    return await ledger.run(await ledger.prepare(kind, arguments, take))
+
+
+def _commands(arguments: dict[str, Any]) -> list[Any]:
+    return [arguments, *items(arguments, "commands")]
+
+
+def _with_bulk_packed(content: bytearray, values: int) -> dict[str, Any]:
+    arguments = parse_object(content)
+    for command in _commands(arguments):
+        for name in command.keys() & _BULKY:
+            (scale := Scale()).add(encoded := msgspec.json.encode(command[name]))
+            if scale.values > _FEW_VALUES or len(encoded) > SMALL_BODY:
+                command[name] = packed(command[name])
+                values -= scale.values
+    _check_other_values(values)
+    return arguments
+
+
+def _check_other_values(values: int) -> None:
+    if values > MOST_OTHER_VALUES:
+        raise TooLarge(f"Apart from a request or response, a body has at most {MOST_OTHER_VALUES:,} keys and values.")
+
+
+def _reserve(request: bytearray, terms: dict[str, Any]) -> Reserve:
+    return reserve_command(terms | {"request": msgspec.json.decode(request)})[0]
+
+
+def _used(response: bytearray, arguments: dict[str, Any], requested: Requested) -> tuple[Used, set[str]]:
+    """What was used, and the names of the arguments that are left."""
+    arguments["response"] = msgspec.json.decode(response)
+    return take_used(arguments, requested), set(arguments)
