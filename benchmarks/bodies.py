@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.databases import Databases
-from benchmarks.processes import RESIDENT, TOKEN, Client, Server, memory_of, started
+from benchmarks.processes import TOKEN, Client, Server, memory_of, started
 from benchmarks.proxy import ACCOUNT, calling
 from tillbook import AsyncLedger
 
@@ -45,18 +45,18 @@ def _pdf(size: int) -> bytes:
 
 SHAPES: dict[str, Callable[[], bytes]] = {
     "lists": lambda: _chat(_many(b"[]", 63)),
-    "most-lists": lambda: _chat(_many(b"[]", 3.3)),
-    "most-numbers": lambda: _chat(_many(b"1000", 17)),
-    "most-messages": lambda: _chat(_many(_MESSAGE % b"hi", 7.8)),
-    "most-keys": lambda: _chat(b"", b"".join(b'"%07d":0,' % number for number in range(1_000_000))),
-    "nesting": lambda: _chat(_many(b'{"ab":' * 200 + b"0" + b"}" * 200, 3.4)),
+    "most-lists": lambda: _chat(_many(b"[]", 3.1)),
+    "most-numbers": lambda: _chat(_many(b"1000", 16)),
+    "most-messages": lambda: _chat(_many(_MESSAGE % b"hi", 7)),
+    "most-keys": lambda: _chat(b"", b"".join(b'"%07d":0,' % number for number in range(950_000))),
+    "nesting": lambda: _chat(_many(b'{"ab":' * 200 + b"0" + b"}" * 200, 3.2)),
     "text": lambda: _chat(_MESSAGE % (b"a" * 63 * MIB)),
     "escapes": lambda: _chat(_MESSAGE % (rb"a\n" * 21 * MIB)),
-    "wide": lambda: _chat(_MESSAGE % (b"a" * 23 * MIB + r"\n😀".encode())),
+    "wide": lambda: _chat(_MESSAGE % (b"a" * 16 * MIB + r"\n😀".encode())),
     "repr": lambda: _chat(b"", b'"n":"%s",' % (b"\x7f" * 63 * MIB)),
     "pdf": lambda: _chat(_pdf(40)),
     "conversation": lambda: _chat(_many(_MESSAGE % (b"word " * 40), 5)),
-    "api": lambda: b'{"account":"sender-0","model":"deepseek/deepseek-chat","request":%s}' % _chat(_many(b"[]", 3.3)),
+    "api": lambda: b'{"account":"sender-0","model":"deepseek/deepseek-chat","request":%s}' % _chat(_many(b"[]", 3.1)),
 }
 
 
@@ -133,11 +133,16 @@ def _family(pid: int) -> list[int]:
     return [pid, *(member for child in children for member in _family(int(child)))]
 
 
+def _memory(family: list[int]) -> int:
+    """The processes share the pages of their libraries, so those count once, as they do under a container's cap."""
+    return sum(memory_of(pid, "RssAnon") for pid in family) + max(memory_of(pid, "RssFile") for pid in family)
+
+
 def _peak_memory(pid: int, is_over: Callable[[], bool]) -> int:
     peak = 0
     while not is_over():
         with suppress(OSError, IndexError):
-            peak = max(peak, sum(memory_of(member, RESIDENT) for member in _family(pid)))
+            peak = max(peak, _memory(_family(pid)))
         if peak > MEMORY_CAP:
             for member in _family(pid):
                 os.kill(member, signal.SIGKILL)

@@ -1,6 +1,7 @@
 """Reading a JSON body: it waits for room, is weighed as it arrives, and is decoded where that holds nobody up."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Callable
 from typing import Any, TypeVar
 
@@ -17,7 +18,7 @@ T = TypeVar("T")
 
 MIB = 2**20
 MEDIUM_BODY, LARGE_BODY = 4 * MIB, 64 * MIB
-MOST_WEIGHT = 144 * MIB
+MOST_WEIGHT = 136 * MIB
 
 GRACE = 2.0
 """The seconds before an upload's pace is first looked at, and between the later looks."""
@@ -26,7 +27,9 @@ PACE_WHEN_SHORT = MIB
 _SLOWEST_PACE, _SLOWEST_START = 8 * 1024, 60
 
 _NOT_WEIGHED = 4 * 1024
-_WEIGHED_AT_ONCE = 32 * 1024
+_WEIGHED_AT_ONCE = 16 * 1024
+_WORK_BEFORE_ANY_REST, _WORK_BETWEEN_RESTS = 0.002, 0.0004
+_REST_FOR_WORK, _MOST_RESTING = 3, 16
 _LIGHT_SIZE, _LIGHT_VALUES = 256 * 1024, 4_000
 _HEAVY_WEIGHT = 16 * MIB
 _COMPRESSIONS = ("gzip", "deflate", "br", "zstd")
@@ -75,11 +78,20 @@ class Intake:
     """Medium bodies have a room of their own, so that they never wait for the largest."""
 
     def __init__(self) -> None:
-        self.medium_room, self.large_room = Room(48 * MIB, 16 * MIB), Room(2 * LARGE_BODY, LARGE_BODY)
+        self.medium_room, self.large_room = Room(48 * MIB, 16 * MIB), Room(112 * MIB, LARGE_BODY)
         self._decoders = Decoders()
+        self._resting = 0
 
     async def close(self) -> None:
         await self._decoders.close()
+
+    async def rest(self, worked: float) -> None:
+        """Pause an upload after some seconds of work, so that together they take about a quarter of the event loop."""
+        self._resting += 1
+        try:
+            await asyncio.sleep(worked * _REST_FOR_WORK * min(self._resting, _MOST_RESTING))
+        finally:
+            self._resting -= 1
 
     async def read(self, request: Request, owner: str, limit: int, most_values: int | None = None) -> Body:
         """The owner is whoever shares one part of the room, such as an account."""
@@ -103,6 +115,7 @@ class _Upload:
         self._intake, self._body, self._owner = intake, body, owner
         self._declared, self._limit, self._most_values = declared, limit, most_values
         self._scale = Scale()
+        self._worked = _WORK_BETWEEN_RESTS - _WORK_BEFORE_ANY_REST
         self._content: bytearray | PagedBytes = bytearray()
         self._loop = asyncio.get_running_loop()
         self._next_look: asyncio.TimerHandle | None = None
@@ -144,14 +157,17 @@ class _Upload:
 
     async def _add(self, piece: bytes) -> None:
         for start in range(0, len(piece), _WEIGHED_AT_ONCE):
-            if start:
-                await asyncio.sleep(0)
+            began = time.thread_time()
             self._scale.add(part := piece[start : start + _WEIGHED_AT_ONCE])
             self._check_weight()
             if isinstance(self._content, bytearray):
                 self._content += part
             else:
                 self._content.append(part)
+            self._worked += time.thread_time() - began
+            if self._worked > _WORK_BETWEEN_RESTS:
+                await self._intake.rest(self._worked)
+                self._worked = 0
 
     def _check_weight(self) -> None:
         if self._most_values and self._scale.values > self._most_values:

@@ -5,8 +5,8 @@ from itertools import filterfalse
 # The bytes that Python spends on what each of these marks begins, apart from the characters of strings.
 _BYTES_FOR_A_MARK = {b",": 40, b":": 40, b"[": 88, b"{": 184}
 _BYTES_FOR_A_STRING = 56
-_WIDENING = 4
-"""One character outside ASCII can make each character of its string take so many more bytes."""
+_WIDENING = 6
+"""One character outside ASCII can make each character of its string take four bytes, and there are copies besides."""
 _LONGEST_ESCAPE = len(rb"\u00")
 
 
