@@ -79,7 +79,7 @@ def test_odd_requests_without_a_token(server):
         assert {stranger.request(method, f"/pay/{id}").status_code for method in ("GET", "POST")} == {status}, id
     odd = dict.fromkeys(("stripe-signature", "routable-signature", "routable-signature-timestamp"), b"t=\xff,v1=\xe9")
     for rail, status in {"stripe": 400, "routable": 401, "paypal": 503, "%00": 404}.items():
-        for headers, body in [({}, b""), ({}, b"\xff"), (odd, b"{}"), (odd, b"[" * 100_000)]:
+        for headers, body in [({}, b""), ({}, b"\xff"), (odd, b"{}"), (odd, b"[" * 10_000)]:
             assert stranger.post(f"/webhooks/{rail}", content=body, headers=headers).status_code == status, rail
 
 

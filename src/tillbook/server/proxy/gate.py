@@ -19,6 +19,7 @@ from tillbook.providers.wire import is_name
 from tillbook.rules.bill_commands import NoteRefusedField
 from tillbook.rules.key_records import Key
 from tillbook.rules.keys import allows
+from tillbook.store.lanes import CALLS, read_for
 from tillbook.store.stored_queries import billed_answers, stored_objects
 
 MOST_STORED_IDS = 10_000
@@ -65,7 +66,7 @@ class Gate:
     async def check_credit(self, key: Key, find_model: Callable[[], Awaitable[str | None]]) -> None:
         """Refuse a call before it is decoded, if its account can pay for nothing and its model is not free."""
         assert key.account
-        account = await self._ledger.account(key.account)
+        account = await read_for(CALLS, self._ledger.account(key.account))
         if (available := account.available) is None or available + account.held > 0 or not (name := await find_model()):
             return
         card = (await self._ledger.prices()).models.named(f"{self._provider}/{name}").card
