@@ -176,15 +176,15 @@ def test_credit_that_stood_in_does_not_lapse_with_the_disputed_grant(ledger, rai
 
 
 @on_both_databases
-def test_credit_that_expired_during_a_dispute_is_restored_only_for_the_hold_that_awaits_it(ledger, rail, clock):
+def test_credit_that_expired_during_a_dispute_is_restored_as_promotional_credit(ledger, rail, clock):
     buy_until(ledger, "pass", 10, clock.after(minutes=5))
     hold = ledger.reserve("acme", amount=usd(4))
     rail.dispute("pass")
     clock.advance(minutes=10)
     rail.dispute("pass", "won")
     ledger.settle(hold.id, amount=usd(4))
-    assert journal(ledger)[2:] == [("restoration", usd(10)), ("expiry", -usd(6)), ("charge", -usd(4))]
-    assert owing(ledger) == (0, 0, 0)
+    assert journal(ledger)[2:] == [("restoration", usd(10)), ("rollover", 0), ("charge", -usd(4))]
+    assert remaining(ledger) == [("promotional", usd(6))]
 
 
 @on_sqlite

@@ -29,6 +29,8 @@ def test_a_refund_returns_to_the_grants_that_paid(funded, clock):
     assert remaining(funded) == [("promotional", usd("0.50")), ("purchased", usd(10))]
     clock.advance(days=2)
     funded.refund(charge.id, reason="wrong")
+    assert remaining(funded) == [("promotional", usd("0.50")), ("purchased", usd(10))]
+    clock.advance(days=30)
     assert remaining(funded) == [("purchased", usd(10))]
 
 

@@ -21,19 +21,19 @@ def spent_promotion(ledger, clock):
     return hold, charge
 
 
-def test_credit_refunded_to_an_expired_grant_waits_for_an_earlier_hold(ledger, spent_promotion):
+def test_credit_refunded_to_an_expired_grant_pays_for_an_earlier_hold(ledger, spent_promotion):
     hold, charge = spent_promotion
     ledger.refund(charge.id, reason="mistake")
     assert remaining(ledger) == [("promotional", 10)]
     ledger.settle(hold.id, amount=7)
-    assert journal(ledger)[-3:] == [("refund", 10), ("charge", -7), ("expiry", -3)]
-    assert ledger.balance("acme").debt == 0
+    assert journal(ledger)[-3:] == [("refund", 10), ("rollover", 0), ("charge", -7)]
+    assert remaining(ledger) == [("promotional", 3)]
 
 
-def test_refunded_credit_that_waits_expires_with_its_hold(ledger, clock, spent_promotion):
+def test_credit_refunded_to_an_expired_grant_outlasts_an_earlier_hold(ledger, clock, spent_promotion):
     ledger.refund(spent_promotion[1].id, reason="mistake")
     clock.advance(hours=1)
-    assert journal(ledger)[-2:] == [("refund", 10), ("expiry", -10)]
+    assert remaining(ledger) == [("promotional", 10)]
 
 
 def test_a_refund_to_one_expired_grant_while_another_waits_passes_the_audit(ledger, clock):
@@ -138,16 +138,15 @@ def test_a_correction_stands_against_the_stored_settle_that_it_corrects(funded):
     assert (journal(funded)[1:], funded.get_hold(hold.id).state) == ([("charge", -7), ("adjustment", 5)], "settled")
 
 
-def test_a_booked_review_item_stands_against_an_earlier_stored_settle(funded):
+def test_a_correction_closes_the_item_for_late_usage_and_a_stored_settle_has_the_last_word(funded):
     hold = funded.release(funded.reserve("acme", amount=9).id)
     with pytest.raises(HoldClosed):
         funded.settle(hold.id, amount=3)
     funded.correct(hold.id, amount=1, reason="guess")
     funded.settle(hold.id, amount=7, defer=True)
-    funded.resolve_review(next(funded.reviews()).id, book=True)
-    assert funded.audit().problems == []
+    assert list(funded.reviews()) == []
     funded.run_due()
-    assert funded.get_charge(hold.id).amount == 3
+    assert funded.get_charge(hold.id).amount == 7
 
 
 def test_a_stored_settle_replayed_by_its_key_does_not_answer_with_the_estimate_of_its_expiry(funded, clock):

@@ -59,3 +59,16 @@ def test_a_dismissed_mark_is_raised_again_after_a_month_if_calls_still_get_it(fu
     assert [open_after(28), open_after(1)] == [0, 1]
     dismiss()
     assert open_after(60) == 0
+
+
+def test_a_settle_that_bills_a_call_after_its_hold_was_purged_closes_the_item_for_its_usage(funded, clock):
+    hold = funded.reserve("acme", amount=usd(1))
+    funded.release(hold.id)
+    with suppress(HoldClosed):
+        funded.settle(hold.id, amount=usd(1))
+    clock.advance(days=31)
+    funded.run_due()
+    assert resolutions(funded) == [None]
+    funded.settle(hold.id, amount=usd(1), terms=hold)
+    funded.run_due()
+    assert [item.resolution for item in funded.reviews(include_resolved=True) if item.unbooked] == ["mended"]

@@ -180,3 +180,14 @@ def test_as_a_real_process_with_a_pipe(acme):
     assert (recorded.returncode, recorded.stdout) == (1, "Booked 1 for $0.0021, 1 failed.\n")
     assert recorded.stderr.startswith("line 2: The row is not JSON")
     assert json.loads(run("balance", "acme", "--json").stdout)["balance"] == usd("10") - 2_100
+
+
+def test_the_second_person_to_answer_an_item_is_told_of_the_first(tillbook, acme):
+    hold = acme.release(acme.reserve("acme", amount=usd("1")).id)
+    with pytest.raises(HoldClosed):
+        acme.settle(hold.id, amount=usd("1"))
+    [item] = acme.reviews()
+    tillbook(f"review dismiss {item.id} --actor ann")
+    assert tillbook(f"review dismiss {item.id} --actor ann").endswith("UTC. Nothing changed.\n")
+    assert "was dismissed by ann on" in tillbook(f"review book {item.id} --actor bob", exit=1)
+    assert list(acme.charges("acme")) == []

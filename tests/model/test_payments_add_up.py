@@ -191,7 +191,7 @@ class Story:
         for stage in (undoing, refunds):
             self.random.shuffle(stage)
             self.run([step(*arguments) for step, *arguments in stage])
-        self.clock.advance(days=5)
+        self.clock.advance(days=31)  # What came back to expired credit lasts 30 days.
         self.run([])
         assert totals.gone == 0 == sum(call.net for call in totals.calls.values())
         lasting = totals.promoted + totals.cash - self.expiring
@@ -217,7 +217,7 @@ class Story:
         usable = {grant.kind for grant in grants if not grant.expires_at or self.clock.now < grant.expires_at}
         assert not (balance.debt and usable)
         assert not (balance.recovery_debt and "purchased" in usable)
-        promotions = {entry.sequence for entry in entries if entry.house == "promotions"}
+        promotions = {entry.sequence for entry in entries if (entry.kind, entry.house) == ("grant", "promotions")}
         assert not promotions & {grant for entry in entries if entry.payment_id for grant, _ in entry.moves}
 
         earnings = {app: earned(ledger, owner.format(SINGLY)) for app, owner in OWNERS.items()}

@@ -308,7 +308,7 @@ def test_a_new_key_works_and_the_token_is_the_actor(world):
 
 
 @on_both_databases
-@pytest.mark.parametrize("kind", ["release_after_charge", "never_settled"])
+@pytest.mark.parametrize("kind", ["release_after_charge", "never_settled", "doubtful_terms"])
 def test_a_refund_closes_its_item_and_a_second_person_is_told(world, kind):
     item = world.review(kind, account := world.account())
     before, path = world.balance(account), f"/console/review/{item.id}/refund"

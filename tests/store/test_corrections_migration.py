@@ -1,9 +1,10 @@
-"""Format 1 kept neither a charge's markups nor the refunds above its amount. The migration works both out."""
+"""The migration works out what format 1 did not keep: markups, refunds above an amount, and which items are mended."""
 
+from contextlib import suppress
 from importlib.resources import files
 
 from tests.support import MINI, is_postgres, run_sql
-from tillbook import Usage, usd
+from tillbook import HoldClosed, Usage, usd
 
 
 def migrate_again(url, forget):
@@ -34,3 +35,19 @@ def test_a_charge_gets_its_holds_markups_or_else_its_accounts(funded, url):
     migrate_again(url, "update charges set markups = null")
     terms = {"model": "openai/gpt-4o", "usage": Usage(input_tokens=10), "reason": "wrong model"}
     assert [funded.correct(call.id, **terms).markup_bps for call in (held, recorded)] == [1000, 2000]
+
+
+def test_an_item_whose_call_was_refunded_or_billed_since_is_closed(funded, url):
+    for is_mended in (True, False):
+        billed, released = (funded.reserve("acme", amount=9) for _ in range(2))
+        funded.settle(billed.id, amount=5)
+        for hold in (billed, released):
+            funded.release(hold.id)
+        with suppress(HoldClosed):
+            funded.settle(released.id, amount=5)
+        if is_mended:
+            funded.refund(billed.charge_id, 1, reason="lost", actor="ann")
+            funded.correct(released.id, amount=4, reason="from the log")
+    migrate_again(url, "update reviews set resolution = null, resolved_by = null, resolved_at = null")
+    assert {item.charge_id for item in funded.reviews()} == {billed.charge_id, released.charge_id}
+    assert {item.resolved_by for item in funded.reviews(include_resolved=True)} == {"ann", "tillbook", None}

@@ -1,4 +1,4 @@
-"""Closing review items whose cause was mended outside their own account, and raising those whose cause came back."""
+"""Closing review items whose cause was mended where no rule could see them, and raising those whose cause came back."""
 
 import json
 from collections import defaultdict
@@ -6,8 +6,9 @@ from collections.abc import Callable
 from datetime import datetime, timedelta
 
 from tillbook.rules.bill_commands import MendReview, NoteMarkAgain
+from tillbook.rules.call_records import WITHDRAWN
 from tillbook.rules.records import TILLBOOK
-from tillbook.rules.review_records import Review, ReviewKind
+from tillbook.rules.review_records import MAYBE_UNBILLED, Review, ReviewKind
 from tillbook.rules.reviews import review_id
 from tillbook.store.database import Database
 from tillbook.store.engine import Engine
@@ -23,6 +24,11 @@ _CREDITED_PAYMENTS = f"""
     where r.resolution is null and (
         (r.kind = '{ReviewKind.UNMATCHED_PAYMENT}' and r.proposal is not null)
         or (r.kind = '{ReviewKind.PAYMENT_IN_DOUBT}' and p.created_at >= r.created_at))
+"""
+_BILLED_CALLS = f"""
+    select r.id, r.account from reviews as r join charges as c on c.id = r.charge_id
+    where r.resolution is null and r.kind in ({", ".join(f"'{kind}'" for kind in MAYBE_UNBILLED)})
+        and c.digest <> {WITHDRAWN}
 """
 # This reads one index entry for each combination of marks, however many charges have it.
 _COMBINATIONS_OF_MARKS = """
@@ -46,6 +52,7 @@ class ReviewUpkeep:
 
     async def sweep(self) -> None:
         await self.close_credited_payments()
+        await self._close_billed_calls()
         await self._close_past_trouble()
         await self._close_settled_incidents()
         for mark, (items, combinations) in (await self._marks()).items():
@@ -66,6 +73,11 @@ class ReviewUpkeep:
         for id, account, kind, payment_id, actor in await self._database.rows(_CREDITED_PAYMENTS):
             if id == review_id(ReviewKind(kind), payment_id, None):
                 await self._engine.submit(MendReview(account=account, review_id=id, actor=actor))
+
+    async def _close_billed_calls(self) -> None:
+        """A settle can bill a released call once its hold is purged. A settle loads no items, so it closes none."""
+        for id, account in await self._database.rows(_BILLED_CALLS):
+            await self._engine.submit(MendReview(account=account, review_id=id, actor=TILLBOOK))
 
     async def _close_past_trouble(self) -> None:
         """Trouble that goes on raises an item each day, so a call on a later day ends this one."""

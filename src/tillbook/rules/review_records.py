@@ -35,7 +35,7 @@ class ReviewKind(StrEnum):
     PRICE_CHANGE = "price_change"
 
 
-MAYBE_OVERCHARGED = (ReviewKind.RELEASE_AFTER_CHARGE, ReviewKind.NEVER_SETTLED)
+MAYBE_OVERCHARGED = (ReviewKind.RELEASE_AFTER_CHARGE, ReviewKind.NEVER_SETTLED, ReviewKind.DOUBTFUL_TERMS)
 """The kinds that a refund of their call mends."""
 
 MAYBE_UNBILLED = (ReviewKind.SETTLE_AFTER_RELEASE, ReviewKind.UNCONFIRMED_CALL)

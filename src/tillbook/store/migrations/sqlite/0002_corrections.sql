@@ -27,3 +27,10 @@ update reviews set resolution = 'mended', (resolved_by, resolved_at) = (
     select 1 from entries
     where charge_id = reviews.charge_id and kind <> 'charge' and kind = 'refund' and booked_at >= reviews.created_at
 );
+
+-- It also left an item open after its call had been billed. A charge that a release took back has the digest 0.
+update reviews set resolution = 'mended', resolved_by = 'tillbook', resolved_at = (
+    select case when booked_at > reviews.created_at then booked_at else reviews.created_at end
+    from charges where id = reviews.charge_id
+) where resolution is null and kind in ('settle_after_release', 'unconfirmed_call')
+    and exists (select 1 from charges where id = reviews.charge_id and digest <> 0);
