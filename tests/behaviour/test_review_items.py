@@ -4,6 +4,7 @@ from contextlib import suppress
 
 import pytest
 
+from tests.rules.till import copy_of
 from tests.support import MINI
 from tillbook import HoldClosed, InvalidRequest, Usage, usd
 
@@ -69,6 +70,6 @@ def test_a_settle_that_bills_a_call_after_its_hold_was_purged_closes_the_item_fo
     clock.advance(days=31)
     funded.run_due()
     assert resolutions(funded) == [None]
-    funded.settle(hold.id, amount=usd(1), terms=hold)
+    funded.settle(hold.id, amount=usd(1), terms=copy_of(hold))
     funded.run_due()
     assert [item.resolution for item in funded.reviews(include_resolved=True) if item.unbooked] == ["mended"]

@@ -189,5 +189,5 @@ def test_the_second_person_to_answer_an_item_is_told_of_the_first(tillbook, acme
     [item] = acme.reviews()
     tillbook(f"review dismiss {item.id} --actor ann")
     assert tillbook(f"review dismiss {item.id} --actor ann").endswith("UTC. Nothing changed.\n")
-    assert "was dismissed by ann on" in tillbook(f"review book {item.id} --actor bob", exit=1)
+    assert "was dismissed by ann on" in tillbook(f"review book {item.id} --actor bob", status=1)
     assert list(acme.charges("acme")) == []
