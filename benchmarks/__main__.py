@@ -4,7 +4,20 @@ import asyncio
 import sys
 import tempfile
 
-from benchmarks import bodies, books, command_line, costs, growth, isolation, leases, pages, proxy, server, throughput
+from benchmarks import (
+    bodies,
+    books,
+    budgets,
+    command_line,
+    costs,
+    growth,
+    isolation,
+    leases,
+    pages,
+    proxy,
+    server,
+    throughput,
+)
 from benchmarks.databases import Databases
 from tests.postgres_server import PostgresServer, find_binaries
 
@@ -13,6 +26,7 @@ BENCHMARKS = {
     "sustained": throughput.sustained,
     "locked": isolation.locked_account,
     "downloads": isolation.downloads,
+    "budget": budgets.service_budget,
     "growth": growth.growth,
     "books": books.books,
     "pages": pages.pages,

@@ -86,7 +86,9 @@ class Provider:
         if script.gzip:
             response.enable_compression(web.ContentCoding.gzip)
         await response.prepare(request)
-        for step in script.steps(events) if events else [json.dumps(whole).encode()]:
+        for step in (
+            script.steps(events) if events else [whole if isinstance(whole, bytes) else json.dumps(whole).encode()]
+        ):
             if isinstance(step, bytes | dict):
                 seen.sent += (text := as_bytes([step]))
                 await response.write(text)

@@ -311,3 +311,13 @@ def test_the_demo_runs_out_of_credit_and_keeps_nothing(tmp_path, ending):
         complaints = process.communicate(timeout=60)[1]
     assert (process.returncode, complaints, list(tmp_path.iterdir())) == (0, "", [])
     assert re.search(r"stand-in.*Call 1: \d+ tokens.*: 402\..*Statement of acme.*grant.*charge", shown, re.DOTALL)
+
+
+@pytest.mark.parametrize("odd", [rb'"\ud83d"', b'"\xf0\x9f"', b"1e400", b"9" * 5000, 700, 3000], ids=range(6))
+def test_an_odd_value_in_an_answer_does_not_hide_its_usage(till, provider, odd):
+    odd = b"[" * odd + b"]" * odd if isinstance(odd, int) else odd
+    usage = b'"usage": {"prompt_tokens": 10000, "completion_tokens": 1000}'
+    body = b'{"choices": [{"message": {"content": ' + odd + b"}}], " + usage + b"}"
+    provider.will(body=body)
+    assert odd in till.post(CHAT).content
+    assert [(charge.amount, charge.estimated) for charge in till.charges()] == [(2100, False)]

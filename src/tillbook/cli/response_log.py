@@ -14,6 +14,7 @@ import msgspec
 
 from tillbook.errors import InvalidRequest
 from tillbook.ledger.arguments import take_used
+from tillbook.providers import odd_json
 from tillbook.providers.answers import gemini
 from tillbook.providers.wire import Json, part
 from tillbook.rules.call_records import Labelled
@@ -71,11 +72,10 @@ def _decode(line: bytes) -> Json:
     if len(line) > MAX_ROW_BYTES:
         raise InvalidRequest("The row is over the limit of 64 MiB.")
     try:
-        # Unlike msgspec, this reads the NaN and the half emoji that real logs have in their answers.
-        row = json.loads(line.decode("utf-8-sig").rstrip())
+        row = odd_json.loads(line.decode("utf-8-sig").rstrip())
     except UnicodeDecodeError:
         raise InvalidRequest("The row is not UTF-8 text; save the file as UTF-8.") from None
-    except (ValueError, RecursionError) as error:
+    except ValueError as error:
         problem = str(error).replace("line 1 ", "")
         raise InvalidRequest(f"The row is not JSON ({problem}); each line must be one whole object.") from None
     if not isinstance(row, dict):

@@ -1,10 +1,10 @@
 """Server-sent events: whole events out of bytes that may be cut anywhere."""
 
-import json
 import re
 from typing import Any, NamedTuple
 
 from tillbook.errors import TooLarge
+from tillbook.providers import odd_json
 
 MAX_EVENT = 64 * 1024 * 1024
 DONE: dict[str, Any] = {"type": "[DONE]"}
@@ -42,10 +42,9 @@ class EventSplitter:
 
 
 def json_object(text: bytes | str) -> dict[str, Any] | None:
-    """Unlike msgspec, the standard library reads the half of an emoji that can end a chunk."""
     try:
-        value = json.loads(text)
-    except (ValueError, RecursionError):
+        value = odd_json.loads(text)
+    except ValueError:
         return None
     return value if isinstance(value, dict) else None
 

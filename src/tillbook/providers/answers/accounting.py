@@ -7,6 +7,7 @@ from typing import Any
 
 from tillbook.pricing.price import OtherModel
 from tillbook.pricing.usage import Usage
+from tillbook.providers.odd_json import DEEPEST
 from tillbook.providers.wire import Json
 
 SHORT_OF_TOTAL = "a total that is more than its parts"
@@ -76,9 +77,10 @@ def added(earlier: Any, later: Any) -> Any:
     return earlier if later is None else later
 
 
-def _holds_a_count(value: object) -> bool:
+def _holds_a_count(value: object, depth: int = 0) -> bool:
     if isinstance(value, (dict, list)):
-        return any(map(_holds_a_count, value.values() if isinstance(value, dict) else value))
+        inner = value.values() if isinstance(value, dict) else value
+        return depth > DEEPEST or any(_holds_a_count(item, depth + 1) for item in inner)
     if isinstance(value, str):
         return bool(_QUOTED_COUNT.fullmatch(value)) and float(value) > 0
     return isinstance(value, (int, float)) and not isinstance(value, bool) and value > 0

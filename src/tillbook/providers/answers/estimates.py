@@ -1,7 +1,10 @@
 """Guessing tokens from text, where a provider's counts are missing or cannot be true."""
 
+from contextlib import suppress
+
 from tillbook.money.amounts import divide_up
 from tillbook.pricing import guesses
+from tillbook.providers.odd_json import DEEPEST
 from tillbook.providers.wire import Json, Reading, part
 
 BYTES_PER_TOKEN = 4
@@ -17,20 +20,23 @@ _MOST_BYTES_PER_TOKEN = 64
 _MEDIA_FIELDS = frozenset({"inlineData", "audio", "images", "partial_image_b64"})
 
 
-def text_bytes(value: object, is_text: bool = False) -> int:
-    """Return the size of the generated text in any JSON."""
+def text_bytes(value: object, is_text: bool = False, depth: int = 0) -> int:
+    """Return the size of the generated text in any JSON. What is nested too deeply is left out."""
     if isinstance(value, str):
         return len(value.encode(errors="replace")) if is_text else 0
     size = 0
+    if depth > DEEPEST:
+        return size
     if isinstance(value, list):
         for item in value:
-            size += text_bytes(item, is_text)
+            size += text_bytes(item, is_text, depth + 1)
     elif isinstance(value, dict) and not _is_a_tools_work(value):
         for name, item in value.items():
             if name == "args":  # The arguments of Gemini's tool calls are an object, not a string.
-                size += len(str(item))
+                with suppress(RecursionError, ValueError):
+                    size += len(str(item))
             elif name not in _RETRIEVED_FIELDS:
-                size += text_bytes(item, name in _TEXT_FIELDS)
+                size += text_bytes(item, name in _TEXT_FIELDS, depth + 1)
     return size
 
 
@@ -49,10 +55,12 @@ def _is_a_tools_work(item: Json) -> bool:
     return (isinstance(kind, str) and kind.endswith("tool_result")) or ("caller" in item and is_programs_call(item))
 
 
-def has_media(value: object) -> bool:
+def has_media(value: object, depth: int = 0) -> bool:
+    if depth > DEEPEST:
+        return False
     if isinstance(value, dict):
-        return any(item and (name in _MEDIA_FIELDS or has_media(item)) for name, item in value.items())
-    return isinstance(value, list) and any(map(has_media, value))
+        return any(item and (name in _MEDIA_FIELDS or has_media(item, depth + 1)) for name, item in value.items())
+    return isinstance(value, list) and any(has_media(item, depth + 1) for item in value)
 
 
 def tokens_in(size: int) -> int:

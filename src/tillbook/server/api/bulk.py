@@ -13,15 +13,15 @@ from tillbook.pricing.price import Used
 from tillbook.providers.wire import items
 from tillbook.rules.commands import Operation, Reserve
 from tillbook.rules.key_records import Key
+from tillbook.server.api.odd_values import FROM_A_PROVIDER, parse_arguments, parse_shallow_arguments, refuse_odd
 from tillbook.server.bodies.decoder import packed
 from tillbook.server.bodies.intake import Body, Intake
 from tillbook.server.bodies.pages import PagedBytes
 from tillbook.server.bodies.scale import Scale
-from tillbook.server.wire import MAX_BODY, SMALL_BODY, parse_object
+from tillbook.server.wire import MAX_BODY, SMALL_BODY
 
 MOST_OTHER_VALUES = 300_000
 
-_BULKY = ("request", "response")
 _NAMES_BULK = re.compile(rb'"re(?:quest|sponse)"')
 _FEW_VALUES = 200
 
@@ -39,15 +39,18 @@ async def read_arguments(intake: Intake, request: Request, caller: Key) -> dict[
     body = await intake.read(request, caller.account or caller.id, limit)
     if body.is_light or not _NAMES_BULK.search(body.whole()):
         _check_other_values(body.values)
-        return parse_object(body.whole())
+        return parse_arguments(body.whole())
     arguments = await body.decode(_with_bulk_packed, body.values)
     for command in _commands(arguments):
-        command |= {name: Bulk(body, part) for name in _BULKY if isinstance(part := command.get(name), PagedBytes)}
+        command |= {
+            name: Bulk(body, part) for name in FROM_A_PROVIDER if isinstance(part := command.get(name), PagedBytes)
+        }
     return arguments
 
 
 async def call(ledger: Backend, kind: type[Operation[Any]], arguments: dict[str, Any]) -> Any:
     """Do what `ledger.call` does, with arguments that may have `Bulk`."""
+    refuse_odd(arguments)
     if isinstance(request := arguments.get("request"), Bulk):
         return await ledger.run(await request.body.decode(_reserve, arguments | {"request": None}, part=request.part))
     if not isinstance(response := arguments.get("response"), Bulk):
@@ -67,9 +70,9 @@ def _commands(arguments: dict[str, Any]) -> list[Any]:
 
 
 def _with_bulk_packed(content: bytearray, values: int) -> dict[str, Any]:
-    arguments = parse_object(content)
+    arguments = parse_shallow_arguments(content)
     for command in _commands(arguments):
-        for name in command.keys() & _BULKY:
+        for name in command.keys() & FROM_A_PROVIDER:
             (scale := Scale()).add(encoded := msgspec.json.encode(command[name]))
             if scale.values > _FEW_VALUES or len(encoded) > SMALL_BODY:
                 command[name] = packed(command[name])
