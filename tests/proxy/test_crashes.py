@@ -47,7 +47,7 @@ def test_after_kill_9_no_stream_is_free_and_one_item_lists_every_call(provider, 
         billed = [[(c.estimated, c.usage.input_tokens > 0, c.amount > 0) for c in till.charges()] for till in tills]
         assert billed == [[(True, True, True)], [(True, True, True)], []]
         [review] = ledger.reviews()
-        assert (review.kind, "3 calls of 3 accounts are unsettled" in review.message) == ("expired_calls", True)
+        assert (review.kind, "Unsettled, in 3 accounts: 3 calls." in review.message) == ("expired_calls", True)
         listed = CliRunner().invoke(app, ["--database", url, "review", "holds", review.id, "--json"]).stdout
         assert [hold["id"] for hold in json.loads(listed)] == holds
         assert ledger.audit().problems == []

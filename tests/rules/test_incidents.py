@@ -2,10 +2,13 @@
 
 import pytest
 
+from tests.proof.sandbox import at_once
 from tests.rules.till import DAY, HOUR, MINUTE, command, tokens
 from tillbook.rules.call_records import Hold
-from tillbook.rules.commands import CatchUp, CreateAccount, Heartbeat, ResolveReview
+from tillbook.rules.commands import CatchUp, CreateAccount, Heartbeat, Release, ResolveReview
+from tillbook.rules.lease_commands import OpenLease
 from tillbook.rules.review_records import Review
+from tillbook.store.queries import Queries
 
 
 @pytest.fixture(autouse=True)
@@ -54,3 +57,17 @@ def test_a_crash_gets_a_new_item_after_an_hour_or_once_the_last_is_resolved(till
 
 def test_saying_that_a_call_is_sent_does_not_change_what_its_key_stands_for(till):
     assert till.reserve(idempotency_key="k").id == till.reserve(idempotency_key="k", is_sent=True).id
+
+
+@pytest.mark.parametrize(("actor", "is_listed"), [("gateway", False), ("tillbook", True), (None, True)])
+def test_a_lease_for_sent_calls_joins_an_item_unless_its_gateway_returns_it(till, actor, is_listed):
+    lease = till.do(OpenLease, lease_id="hold_" + "0" * 24, amount=100, is_sent=True).hold
+    if actor:
+        till.do(Release, hold_id=lease.id, actor=actor)
+    else:
+        till.catch_up(HOUR)
+    messages = [review.message for review in at_once(Queries(till.database).reviews(False, "", 9))]
+    assert (till.account.held, ["in 1 account: any calls of 1 lease." in text for text in messages]) == (
+        0,
+        [True] * is_listed,
+    )

@@ -55,7 +55,7 @@ def holds(context: typer.Context, review_id: ReviewId, as_json: Json = False) ->
                 "Model": lambda hold: hold.model,
                 ">Held": lambda hold: format_usd(hold.amount),
                 ">Last heartbeat": lambda hold: format_usd(hold.amount_so_far or 0),
-                "Request": lambda hold: hold.request_id,
+                "Request": lambda hold: "(a lease)" if hold.is_lease else hold.request_id,
                 "Provider's id": lambda hold: hold.provider_request_id,
             },
             "This item has no unsettled calls.",

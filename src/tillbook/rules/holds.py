@@ -16,6 +16,7 @@ from tillbook.rules.commands import Command, Heartbeat, Release, labels_of
 from tillbook.rules.incidents import join_incident, was_sent
 from tillbook.rules.lapse import track_hold
 from tillbook.rules.limits import REFUSALS, admit, capacity, is_for_leases
+from tillbook.rules.records import TILLBOOK
 from tillbook.rules.review_records import ReviewKind
 from tillbook.rules.reviews import flag
 from tillbook.rules.tallies import count_hold, hold_gauges
@@ -76,6 +77,9 @@ def release(book: Book, command: Release) -> Hold:
     hold = book.hold(command.hold_id)
     if hold.state is HoldState.RELEASED:
         return replace(hold, replayed=True)
+    if hold.is_lease and hold.is_sent and hold.can_expire and command.actor == TILLBOOK:
+        # The ledger takes this lease back from a gateway that has died, perhaps with calls in flight.
+        return close(book, join_incident(book, hold), HoldState.EXPIRED)
     first = book.messages[hold.settling].charge if hold.settling else book.charges.get(hold.charge_id)
     if first and (hold.settling or hold.state is HoldState.SETTLED or not is_guess(first)):
         message = f"A release arrived for a call that was billed {format_usd(first.amount)}."

@@ -30,10 +30,16 @@ def join_incident(book: Book, hold: Hold) -> Hold:
     return replace(hold, review_id=flag(book, ReviewKind.EXPIRED_CALLS, None, _MESSAGE, about=f"incident {number}").id)
 
 
-def with_unsettled(review: Review, calls: int, accounts: int) -> Review:
-    if not calls:
+def with_unsettled(review: Review, holds: int, leases: int, accounts: int) -> Review:
+    """Only its gateway knew which calls a lease had in flight, so leases are counted apart."""
+    if not holds:
         return replace(review, marked_calls=0)
-    owners = "1 account" if accounts == 1 else f"{accounts:,} accounts"
-    count = f"1 call of {owners} is" if calls == 1 else f"{calls:,} calls of {owners} are"
-    advice = f"{count} unsettled; `tillbook review holds {review.id}` lists them."
-    return replace(review, marked_calls=calls, message=f"{review.message} {advice}")
+    what = [_counted(holds - leases, "call")] if holds > leases else []
+    what += [f"any calls of {_counted(leases, 'lease')}"] if leases else []
+    advice = f"`tillbook review holds {review.id}` lists them."
+    count = f"Unsettled, in {_counted(accounts, 'account')}: {' and '.join(what)}."
+    return replace(review, marked_calls=holds, message=f"{review.message} {count} {advice}")
+
+
+def _counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -44,6 +44,8 @@ class OpenLease(NewCall[Lease | None], kw_only=True, tag="open_lease"):
     """The gateway chooses it, so that it can ask again, or return a lease whose answer was lost."""
     amount: PositiveAmount
     at_least: PositiveAmount = 1
+    is_sent: bool = False
+    """Its calls go to the provider at once, so a person is told if its gateway never returns it."""
     model: Annotated[tuple[Name, ...], Meta(max_length=1, description="a list of one model, or of none")] = ()
 
     def __post_init__(self) -> None:

@@ -47,6 +47,7 @@ def open_lease(book: Book, command: OpenLease) -> Lease | None:
         markup_bps=markup_for(prices, account.markups, model),
         markups=account.markups,
         payees=payees,
+        is_sent=command.is_sent,
         ttl=ttl,
         placed_at=now,
         expires_at=now + timedelta(seconds=ttl),

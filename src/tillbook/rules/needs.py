@@ -25,7 +25,7 @@ from tillbook.rules.fingerprints import digests_of
 from tillbook.rules.idempotency import receipt_key
 from tillbook.rules.lease_commands import DrawOnLease, HoldFromLease, OpenLease
 from tillbook.rules.need import Need, Needs
-from tillbook.rules.records import SERVICE, Receipt
+from tillbook.rules.records import SERVICE, TILLBOOK, Receipt
 from tillbook.rules.review_records import ReviewKind
 from tillbook.rules.tallies import possible_gauges
 
@@ -116,6 +116,8 @@ def further_needs(book: Book, batch: Sequence[Command[Any]]) -> Needs:
     """What the records loaded so far point to."""
     account = book.account
     for command in batch:
+        if isinstance(command, commands.Release) and command.actor == TILLBOOK:
+            yield Need.LATEST_INCIDENT, (ReviewKind.EXPIRED_CALLS,)
         if isinstance(command, _ON_A_HOLD):
             hold = book.holds.get(command.hold_id)
             if hold is None or hold.state is not HoldState.OPEN:

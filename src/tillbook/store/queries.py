@@ -153,7 +153,7 @@ class Queries:
     async def _with_unsettled_calls(self, review: Review) -> Review:
         if review.kind is not ReviewKind.EXPIRED_CALLS:
             return review
-        sql = f"select count(*), count(distinct account) from holds where {_UNSETTLED}"
+        sql = f"select count(*), count(admits_until), count(distinct account) from holds where {_UNSETTLED}"
         return with_unsettled(review, *(await self._database.rows(sql, review.id))[0])
 
     async def messages(self, state: str | None, after: str, limit: int) -> list[Message]:

@@ -206,6 +206,7 @@ class Leases:
                 lease_id=f"hold_{id_stem(latest.placed_at)}{secrets.token_hex(7)}",
                 amount=wanted,
                 at_least=min(wanted, 2 * call),
+                is_sent=reserve.is_sent,
                 **dict(zip(_KIND, _kind_of(reserve), strict=True)),
             )
             tenure = _Tenure(latest.account, asyncio.Event())
