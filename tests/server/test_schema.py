@@ -1,6 +1,7 @@
 """No request gets a 500, and no answer is outside /openapi.json."""
 
 import os
+from urllib.parse import quote
 from uuid import uuid4
 
 import pytest
@@ -88,7 +89,7 @@ def test_schemathesis(api, server, ledger, outside, operations):
         """What was generated, on top of a good call."""
         real = CALLS[name].given(ledger, outside)
         if "{id}" in case.path:
-            case.path_parameters = {"id": real.pop(next(iter(real)))}
+            case.path_parameters = {"id": quote(real.pop(next(iter(real))), safe="")}
         if case.method in ("POST", "PUT"):
             ids = {name: real[name] for name in real.keys() & {"account", "model"}}
             case.body = real | (case.body if isinstance(case.body, dict) else {}) | ids
