@@ -10,7 +10,9 @@ import pytest
 from tests.proxy.apis import CHAT, CLAUDE, FORMATS, GEMINI, LOCAL, RESPONSES
 from tests.proxy.test_unknown_fields import UNKNOWN, parts
 from tests.support import eventually
+from tillbook.providers.endpoints.survey import Survey
 from tillbook.server.proxy import packing
+from tillbook.server.proxy.gate import first_refused
 
 MIB = 2**20
 PADDING = b" " * 300_000
@@ -119,3 +121,13 @@ def test_a_call_that_waits_for_its_answer_has_given_its_room_back(till_with, pro
         eventually(lambda: len(provider.seen) == 6, seconds=25)
         gate.set()
     assert [answer.result().status_code for answer in answers] == [200] * 6
+
+
+def test_a_survey_keeps_only_so_many_names_and_the_rest_stay_refused():
+    survey, names = Survey(), [f"name_{number}" for number in range(30_000)]
+    for name in names:
+        survey.add_unknown("field", name)
+        survey.add_stored(name, is_read=name == names[-1], must_be_own=False)
+    assert len(survey.unknown) == len(survey.stored) == 20_001
+    assert len(first_refused(survey, allowed=set(names[:-1]))) == 1
+    assert [(one.must_be_own, one.times_read) for one in survey.stored.values() if one.times_read] == [(True, 1)]

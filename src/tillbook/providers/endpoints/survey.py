@@ -27,6 +27,8 @@ _TYPICAL_MEDIA_TOKENS = 1_000
 _OF_STORED_CONTEXT = ("image", "audio")
 _TOKENS_PAST_THE_LIMIT = 2_000
 _NUMBERS = {int, float}
+_MOST_NAMES, _THE_REST = 20_000, "(too many to name)"
+"""Unknown things and stored ids past this number are noted under one name, which is refused like any other."""
 _TRAITS = ("1h", "12h", "audio", "image", "video")
 
 
@@ -117,9 +119,12 @@ class Survey:
         self.most_fees += most
 
     def add_unknown(self, kind: str, name: object) -> None:
-        self.unknown[Unknown(kind, str(name), self.field)] = None
+        has_room = len(self.unknown) < _MOST_NAMES
+        self.unknown[Unknown(kind, str(name), self.field) if has_room else Unknown("field", _THE_REST, "")] = None
 
     def add_stored(self, id: object, *, is_read: bool, must_be_own: bool = True) -> None:
+        if len(self.stored) >= _MOST_NAMES and str(id) not in self.stored:
+            id, must_be_own = _THE_REST, True
         earlier = self.stored.get(str(id)) or Reference(self.field, 0, must_be_own=False)
         self.stored[str(id)] = Reference(self.field, earlier.times_read + is_read, must_be_own or earlier.must_be_own)
 

@@ -85,13 +85,18 @@ class Intake:
     async def close(self) -> None:
         await self._decoders.close()
 
-    async def rest(self, worked: float) -> None:
-        """Pause an upload after some seconds of work, so that together they take about a quarter of the event loop."""
+    async def rest(self, worked: float) -> float:
+        """Pause an upload after some seconds of work, so that together they take about a quarter of the event loop.
+
+        A pause can last longer than was asked, so this answers with the work that it has made up for.
+        """
         self._resting += 1
+        factor, began = _REST_FOR_WORK * min(self._resting, _MOST_RESTING), time.monotonic()
         try:
-            await asyncio.sleep(worked * _REST_FOR_WORK * min(self._resting, _MOST_RESTING))
+            await asyncio.sleep(worked * factor)
         finally:
             self._resting -= 1
+        return min((time.monotonic() - began) / factor, _WORK_BEFORE_ANY_REST)
 
     async def read(self, request: Request, owner: str, limit: int, most_values: int | None = None) -> Body:
         """The owner is whoever shares one part of the room, such as an account."""
@@ -166,8 +171,7 @@ class _Upload:
                 self._content.append(part)
             self._worked += time.thread_time() - began
             if self._worked > _WORK_BETWEEN_RESTS:
-                await self._intake.rest(self._worked)
-                self._worked = 0
+                self._worked = min(0, self._worked - await self._intake.rest(self._worked))
 
     def _check_weight(self) -> None:
         if self._most_values and self._scale.values > self._most_values:

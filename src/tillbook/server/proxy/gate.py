@@ -71,8 +71,8 @@ class Gate:
             return
         card = (await self._ledger.prices()).models.named(f"{self._provider}/{name}").card
         if not any(is_free(schedule.rates) for schedule in card.standard):
-            message = "This account has no credit left, so the call was not measured. Add credit, and send it again."
-            raise InsufficientCredit(message, required=1, available=available, retryable=False)
+            message, debt = "This account has no credit left.", account.recovery_debt
+            raise InsufficientCredit(message, required=1, available=available, retryable=False, recovery_debt=debt)
 
     def _refusal(self, unknown: Unknown) -> InvalidRequest:
         name, field = f"{unknown.name:.64}", f"{unknown.field:.64}"
