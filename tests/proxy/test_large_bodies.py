@@ -1,5 +1,6 @@
 """A large request is measured in another process, and is treated just as a small one is."""
 
+import gc
 import json
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +12,7 @@ from tests.proxy.apis import CHAT, CLAUDE, FORMATS, GEMINI, LOCAL, RESPONSES
 from tests.proxy.test_unknown_fields import UNKNOWN, parts
 from tests.support import eventually
 from tillbook.providers.endpoints.survey import Survey
+from tillbook.server.bodies.pages import PagedBytes
 from tillbook.server.proxy import packing
 from tillbook.server.proxy.gate import first_refused
 
@@ -131,3 +133,13 @@ def test_a_survey_keeps_only_so_many_names_and_the_rest_stay_refused():
     assert len(survey.unknown) == len(survey.stored) == 20_001
     assert len(first_refused(survey, allowed=set(names[:-1]))) == 1
     assert [(one.must_be_own, one.times_read) for one in survey.stored.values() if one.times_read] == [(True, 1)]
+
+
+def test_a_refused_body_is_dropped_without_the_collectors_help(till):
+    gc.disable()
+    try:
+        assert till.post(CHAT, user="x" * MIB, costly=1).status_code == 400
+        assert send(till, CHAT, b"[]," * 2 * MIB).status_code == 413
+        assert not any(len(one) for one in gc.get_objects() if type(one) is PagedBytes)
+    finally:
+        gc.enable()

@@ -174,7 +174,7 @@ def test_a_decoder_that_dies_or_meets_its_cap_fails_only_that_body():
         decoders = Decoders()
 
         def run(job, *arguments):
-            return decoders.run("acme", False, job, arguments, 2, [b"{}"])
+            return decoders.run("acme", False, (job, arguments, 2), [b"{}"])
 
         try:
             with pytest.raises(Busy):
@@ -182,7 +182,7 @@ def test_a_decoder_that_dies_or_meets_its_cap_fails_only_that_body():
             if sys.platform == "linux":
                 with pytest.raises(TooLarge):
                     await run(operator.mul, 200 * MIB)
-            assert await run(parse_object) == {}
+            assert await run(parse_object) == ({}, [])
         finally:
             await decoders.close()
 

@@ -16,6 +16,11 @@ from tillbook.server.bodies import decoder
 from tillbook.server.bodies.pages import PAGE, PagedBytes
 from tillbook.server.bodies.room import Busy
 
+Order = tuple[Callable[..., Any], tuple[Any, ...], int]
+"""A job, the arguments that it takes after the body, and the size of the body."""
+Outcome = tuple[object, list[PagedBytes]]
+"""A job's result, and the parts of it that the job packed."""
+
 _PROCESSES = 2
 
 log = logging.getLogger("tillbook")
@@ -30,35 +35,34 @@ class Decoders:
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._heavy_turn = asyncio.Lock()
 
-    async def run(
-        self, owner: str, is_heavy: bool, job: Callable[..., Any], arguments: object, size: int, body: Iterable[bytes]
-    ) -> Any:
-        """Call `job(body, *arguments)` in a decoder process. What the job raises is raised here."""
+    async def run(self, owner: str, is_heavy: bool, order: Order, body: Iterable[bytes]) -> Outcome:
+        """Have a decoder process call the job. What the job raises is raised here."""
         async with self._turns.setdefault(owner, asyncio.Lock()), self._heavy_turn if is_heavy else nullcontext():
-            order = pickle.dumps((job, arguments, size))
             outcome = await asyncio.get_running_loop().run_in_executor(self._threads, self._ask, order, body)
-        if isinstance(outcome, Exception):
-            raise outcome
+        if isinstance(outcome[0], Exception):
+            raise outcome[0]
         return outcome
 
     async def close(self) -> None:
         await asyncio.to_thread(self._end_all)
 
-    def _ask(self, order: bytes, body: Iterable[bytes]) -> object:
+    def _ask(self, order: Order, body: Iterable[bytes]) -> Outcome:
+        head = pickle.dumps(order)
         process = self._process()
         assert process.stdin
         assert process.stdout
         try:
-            process.stdin.write(order)
-            process.stdin.writelines(body)
+            process.stdin.write(head)
+            if sum(map(process.stdin.write, body)) != order[-1]:
+                raise EOFError  # The request was cancelled, and its pages are gone.
             process.stdin.flush()
             outcome, sizes = pickle.load(process.stdout)
             parts = [_read(process.stdout, size) for size in sizes]
-        except (OSError, EOFError, pickle.UnpicklingError):
+        except (OSError, EOFError, IndexError, pickle.UnpicklingError):
             log.warning("A decoder process ended with the status %s.", _end(process))
             raise Busy("The body could not be read just now. Retry shortly.") from None
         self._idle.append(process)
-        return pickle.loads(outcome, buffers=parts)
+        return pickle.loads(outcome, buffers=parts), parts
 
     def _process(self) -> subprocess.Popen[bytes]:
         with suppress(IndexError):

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from starlette.requests import Request
 
@@ -45,6 +45,8 @@ class Body:
         self.is_light = True
         """The event loop can decode it without holding up other requests."""
         self.share: Share | None = None
+        self.pages: list[PagedBytes] = []
+        """All that were made for this body."""
         self._decoders = decoders
         self._owner = owner
 
@@ -64,11 +66,15 @@ class Body:
         """
         content = self.content if part is None else part
         pieces = [content] if isinstance(content, bytes) else content if keep else content.drain()
-        result: T = await self._decoders.run(self._owner, self.is_heavy, job, arguments, len(content), pieces)
-        return result
+        outcome, parts = await self._decoders.run(self._owner, self.is_heavy, (job, arguments, len(content)), pieces)
+        self.pages += parts
+        return cast(T, outcome)
 
     def release(self) -> None:
+        """The pages go with the room, since a refusal's traceback can keep them until the collector next runs."""
         self.content = b""
+        while self.pages:
+            self.pages.pop().clear()
         if self.share:
             self.share.shrink(0)
             self.share = None
@@ -153,11 +159,13 @@ class _Upload:
         self._stop_looking()
         room, most = (intake.medium_room, MEDIUM_BODY) if size <= MEDIUM_BODY else (intake.large_room, LARGE_BODY)
         share = await room.take(self._owner, max(size, self._declared or min(most, self._limit)))
-        body.release()
+        if body.share:
+            body.share.shrink(0)
         body.share = share
         if isinstance(start := self._content, bytearray):
             self._content = PagedBytes()
             self._content.append(bytes(start))
+            body.pages.append(self._content)
         self._next_look = self._loop.call_later(GRACE, self._look, room, self._loop.time())
 
     async def _add(self, piece: bytes) -> None:

@@ -18,7 +18,7 @@ class PagedBytes:
         return self._size
 
     def __iter__(self) -> Iterator[bytes]:
-        return (page[: page.tell()] for page in self._pages)
+        return (page[: page.tell()] for page in list(self._pages))
 
     def append(self, piece: bytes) -> None:
         self._size += len(piece)
@@ -28,6 +28,10 @@ class PagedBytes:
                 self._pages.append(mmap.mmap(-1, PAGE, access=mmap.ACCESS_COPY))
             page = self._pages[-1]
             rest = rest[page.write(rest[: PAGE - page.tell()]) :]
+
+    def clear(self) -> None:
+        self._pages.clear()
+        self._size = 0
 
     def drain(self) -> Iterator[bytes]:
         """Give each page's bytes, and drop the page."""

@@ -99,9 +99,7 @@ class Proxy:
             except (InsufficientCredit, BudgetExceeded, Throttled) as shortfall:
                 raise await for_the_customer(self.ledger, key.account, shortfall) from None
         except Exception as error:
-            refusal = as_refusal(error)
-            request.scope["error"] = refusal.code
-            return refusals.response(refusal, dialect)
+            return _refused(request, as_refusal(error), dialect)
 
 
 class _Call:
@@ -244,6 +242,12 @@ class _Call:
         # Gemini's endpoint for OpenAI's format puts its error in a list.
         error = json_object(body.strip().removeprefix(b"[").removesuffix(b"]")) or {}
         return trouble_in(status, error) if status >= 300 or is_error(error) else None
+
+
+def _refused(request: Request, refusal: TillbookError, dialect: Dialect) -> Response:
+    """If the handler kept the refusal in a variable, its traceback would form a cycle that holds the prompt."""
+    request.scope["error"] = refusal.code
+    return refusals.response(refusal, dialect)
 
 
 def _secret(request: Request) -> str:
