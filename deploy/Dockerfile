@@ -7,7 +7,7 @@ RUN pip install --no-cache-dir '/source[stripe]' \
     && useradd --system --create-home --home-dir /var/lib/tillbook tillbook
 
 USER tillbook
-# tillbook.toml, the proxy's spool and a SQLite ledger are here.
+# tillbook.toml, the spool and a SQLite ledger are here.
 WORKDIR /var/lib/tillbook
 VOLUME /var/lib/tillbook
 EXPOSE 8400

@@ -5,12 +5,12 @@ import random
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import asyncpg
 
 from benchmarks.load import MODEL
-from tillbook import AsyncLedger, Unavailable, Usage, usd
+from tillbook import AsyncLedger, Charge, Unavailable, Usage, usd
 
 T = TypeVar("T")
 
@@ -22,6 +22,14 @@ _CHARGES = """
     select c.request_id, c.account, c.amount, count(e.id), -sum(e.amount)::bigint
     from charges as c left join entries as e on e.charge_id = c.id group by c.id
 """
+
+
+async def _settle(ledger: AsyncLedger, hold_id: str, **used: Any) -> Charge:
+    """A settle that waits in the spool has no price to compare, so it is repeated while its file is delivered too."""
+    charge = await ledger.settle(hold_id, **used)
+    if charge.status == "pending" and not charge.lines:
+        raise Unavailable("The settle is not booked yet.")
+    return charge
 
 
 class Clients:
@@ -78,11 +86,11 @@ class Clients:
         reserve, amount = partial(ledger.reserve, account, request_id=str(number)), random.randrange(1, 1000)
         if number % _PRICED_EVERY:
             hold = await self._insist(partial(reserve, amount=1000))
-            await self._insist(partial(ledger.settle, hold.id, amount=amount))
+            await self._insist(partial(_settle, ledger, hold.id, amount=amount))
         else:
             usage = Usage(input_tokens=1200, output_tokens=amount)
             hold = await self._insist(partial(reserve, model=MODEL, input_tokens=1200, max_output_tokens=1000))
-            amount = (await self._insist(partial(ledger.settle, hold.id, usage=usage))).amount
+            amount = (await self._insist(partial(_settle, ledger, hold.id, usage=usage))).amount
         self.billed[str(number)] = account, amount
         self.balances[account] -= amount
         if number % _TOP_UP_EVERY == 0:

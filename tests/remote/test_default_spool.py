@@ -193,6 +193,26 @@ def test_a_folder_that_cannot_be_written_is_reported_and_promises_nothing(url, t
             ledger.record("acme", amount=3)
 
 
+@pytest.mark.parametrize("is_named", [False, True])
+def test_a_user_with_no_home_folder_can_open_a_ledger(url, tmp_path, monkeypatch, caplog, is_named):
+    monkeypatch.delenv("XDG_STATE_HOME")
+    monkeypatch.delenv("HOME", raising=False)
+    monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
+    if is_named:
+        leave_calls(url, spool=tmp_path / "spool")
+    assert billed_after_delivery(url, spool=tmp_path / "spool" if is_named else None) == [3, 7] * is_named
+    assert ("no home folder" in caplog.text) != is_named
+
+
+def test_a_call_whose_hold_a_failover_lost_is_billed(url, tmp_path):
+    with opened(url) as ledger:
+        before = copy_of(url, tmp_path / "standby.db")
+        with ledger.meter("acme", amount=9) as call:
+            copy_of(before, url)
+            assert call.settle(amount=7).status == "booked"
+        assert (journal(ledger), ledger.audit().problems) == ([("charge", -7)], [])
+
+
 def test_a_release_of_a_hold_that_is_gone_leaves_no_file(url, waiting):
     with opened(url) as ledger:
         with outage(url, "holds"), pytest.raises(Unavailable, match="waits in the spool"):

@@ -37,7 +37,8 @@ class SpoolFiles:
     """The files that one process can see: those in its own folder, and those in the user's default folders."""
 
     def __init__(self, url: str, choice: Choice) -> None:
-        state, self.address = state_folder(), address_of(url)
+        # Without a state folder, nothing can be found or written under this path.
+        state, self.address = state_folder() or Path(os.devnull), address_of(url)
         self._default_folders = state / "spool"
         self._last_id = state / "ledgers" / self.address
         self.is_named = isinstance(choice, Path)

@@ -10,7 +10,7 @@ from typing import Any, cast
 import msgspec
 from msgspec.structs import replace
 
-from tillbook.errors import TillbookError, Unavailable
+from tillbook.errors import NotFound, TillbookError, Unavailable
 from tillbook.ledger.spool import files
 from tillbook.ledger.spool.delivery import Delivery, Destination
 from tillbook.ledger.spool.files import Spoolable, SpoolFiles
@@ -47,7 +47,13 @@ class Spool:
         """Nobody sees an answer that `is_withheld` until this returns, so its file need not come first."""
         if at_once := self.writes_first and not is_withheld:
             command = _with_terms(command, hold)
-        charge: Charge | None = await self._send(command, hold, now, at_once=at_once)
+        try:
+            charge: Charge | None = await self._send(command, hold, now, at_once=at_once)
+        except NotFound:
+            if hold is None or command.terms:
+                raise
+            # The hold was purged, or a failover lost it. Its terms are enough to book the call.
+            charge = await self._send(_with_terms(command, hold), hold, now, at_once=False)
         return charge or _pending(command, hold, now)
 
     async def record(self, command: RecordUsage, now: datetime) -> Charge:

@@ -1,5 +1,6 @@
 """Where a ledger's spool is. Nothing here depends on a password or a token, so changing one strands no file."""
 
+import logging
 import os
 import re
 from hashlib import blake2b
@@ -17,15 +18,24 @@ _URL = re.compile(r"(\w+)://(?:([^/?:]*?)(?::[^/?]*)?@)?([^/?@]*)([^?]*)\??(.*)"
 # The user is among these because some hosted services choose the database by it.
 _CHOOSE_A_DATABASE = ("host", "hostaddr", "port", "dbname", "database", "user", "service", "options", "search_path")
 
+log = logging.getLogger("tillbook")
+
 
 def chosen(*settings: str | os.PathLike[str] | bool | None) -> Choice:
     """Return the first setting that is given, or else the default."""
     setting = next((setting for setting in settings if setting or setting is False), True)
+    if setting is True and state_folder() is None:
+        log.error("There is no spool, because this user has no home folder. Set `spool` or XDG_STATE_HOME.")
+        return False
     return setting if isinstance(setting, bool) else Path(setting)
 
 
-def state_folder() -> Path:
-    return user_state_path("tillbook", appauthor=False)
+def state_folder() -> Path | None:
+    """A user who has no home folder, as in some containers, has no state folder either."""
+    try:
+        return user_state_path("tillbook", appauthor=False)
+    except RuntimeError:
+        return None
 
 
 def address_of(url: str) -> str:
