@@ -132,3 +132,20 @@ def test_a_ledger_left_open_lets_the_interpreter_exit_and_serves_its_last_thread
     """
     with python(script, url) as process:
         assert (process.communicate(timeout=60)[0], process.returncode) == ("5\n", 0)
+
+
+FIRST_WRITE = """
+    import sys
+    from tillbook import Ledger
+
+    with Ledger(sys.argv[1], background=False) as ledger:
+        before = set(sys.modules)
+        ledger.create_account("acme")
+        print(sorted(set(sys.modules) - before))
+"""
+
+
+def test_the_first_write_imports_nothing_since_a_fork_during_an_import_can_hang(tmp_path):
+    Ledger(path := tmp_path / "ledger.db", background=False).close()
+    with python(FIRST_WRITE, path) as process:
+        assert process.communicate(timeout=60)[0] == "[]\n"

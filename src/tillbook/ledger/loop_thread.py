@@ -1,6 +1,7 @@
 """An event loop on a daemon thread, for callers that are not async."""
 
 import asyncio
+import socket
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
@@ -9,7 +10,7 @@ from typing import Any, TypeVar
 
 from tillbook.errors import Unavailable
 from tillbook.store.forks import ForkAware, abandon
-from tillbook.store.threads import Handoff, Workers, real_lock, real_queue, start_thread
+from tillbook.store.threads import Handoff, Workers, close_hub, real_lock, real_queue, start_thread, unpatched
 
 T = TypeVar("T")
 
@@ -67,6 +68,8 @@ class _Executor(ThreadPoolExecutor):
         self._workers = Workers("tillbook-worker", _MOST_WORKERS)
 
     def submit(self, work: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        if work is socket.getaddrinfo:  # gevent's version would start yet more threads.
+            work = unpatched("socket", "getaddrinfo")
         return self._workers.submit(partial(work, *args, **kwargs))
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
@@ -85,6 +88,7 @@ def _serve(made: SimpleQueue[asyncio.AbstractEventLoop | Exception], closed: Fut
         loop.run_forever()
         loop.run_until_complete(loop.shutdown_asyncgens())
         loop.close()
+        close_hub()
     finally:
         closed.set_result(None)
 

@@ -10,6 +10,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
+# This must not wait for the first write: a fork while the writer's thread imports it never ends.
+import filelock
+
 from tillbook.errors import Unavailable
 from tillbook.store.database import PATIENCE
 from tillbook.store.forks import ForkAware
@@ -57,8 +60,6 @@ class SqliteThread(ForkAware):
         if self._path is None:
             yield
             return
-        import filelock  # Slow to import, and readers do without it.
-
         deadline = time.monotonic() + PATIENCE
         while not filelock.lock_descriptor(lock_file := self._open_lock_file(), blocking=False):
             if time.monotonic() > deadline:

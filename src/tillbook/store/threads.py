@@ -42,16 +42,16 @@ def real_queue() -> SimpleQueue[Any]:
 
 def start_thread(name: str, work: Callable[[], None]) -> None:
     """The thread does not keep the interpreter from exiting."""
-
-    def work_and_leave_no_hub() -> None:
-        work()
-        if _is_patched():  # gevent gives each thread an event loop, whose descriptors would stay open.
-            sys.modules["gevent"].get_hub().destroy(destroy_loop=True)
-
     if _is_patched():
-        unpatched("_thread", "start_new_thread")(work_and_leave_no_hub, ())
+        unpatched("_thread", "start_new_thread")(work, ())
     else:
-        threading.Thread(target=work_and_leave_no_hub, name=name, daemon=True).start()
+        threading.Thread(target=work, name=name, daemon=True).start()
+
+
+def close_hub() -> None:
+    """gevent gives a thread that uses a socket an event loop, whose descriptors would outlast the thread."""
+    if _is_patched():
+        sys.modules["gevent"].get_hub().destroy(destroy_loop=True)
 
 
 class Handoff(Future[T]):
