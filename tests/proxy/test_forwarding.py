@@ -1,5 +1,6 @@
 """What reaches the provider, what reaches the customer, and what never does."""
 
+import json
 import logging
 import socket
 
@@ -18,6 +19,7 @@ from tests.proxy.provider import CUT, as_bytes
 from tests.proxy.till import OPERATOR_KEY, read_until
 from tests.support import eventually
 from tillbook import Usage, usd
+from tillbook.providers import odd_json
 from tillbook.providers.events import EventSplitter
 
 WITH_USAGE = {"stream_options": {"include_usage": True}}
@@ -54,6 +56,20 @@ def test_each_sdk_works_and_is_billed(till, provider, api, stream, is_async):
     name = {"anthropic": "x-api-key", "google": "x-goog-api-key"}.get(api.provider, "authorization")
     assert seen.headers[name].removeprefix("Bearer ") == OPERATOR_KEY
     assert till.key not in str(seen)
+
+
+@pytest.mark.parametrize("vector", [[-0.0123456789, 1e-05] * 768, "AAAA+/z9" * 1024], ids=["numbers", "base64"])
+def test_large_embeddings_pass_whole_and_only_their_outline_is_decoded(till, provider, monkeypatch, vector):
+    decoded, loads = [], odd_json.loads
+    monkeypatch.setattr(odd_json, "loads", lambda text: decoded.append(len(text)) or loads(text))
+    data = [{"object": "embedding", "index": index, "embedding": vector} for index in range(300)]
+    body = json.dumps({"object": "list", "data": data, "usage": {"prompt_tokens": 1000}}, indent=1).encode()
+    provider.will(body=body)
+    request = {"model": "text-embedding-3-small", "input": "a" * 1000}
+    answer = till.http.post("/proxy/openai/v1/embeddings", json=request, headers=till.headers)
+    assert answer.content == body
+    assert [answer.headers[f"x-tillbook-{name}"] for name in ("amount", "estimated")] == ["20", "false"]
+    assert 0 < max(decoded) < len(body) / 20
 
 
 def test_embeddings_are_billed_and_get_no_limit(till, provider):

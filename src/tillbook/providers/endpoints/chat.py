@@ -129,6 +129,7 @@ class Chat(Endpoint):
 
 class Embeddings(Endpoint):
     path = re.compile(r"/embeddings\Z")
+    answers_with_vectors = True
     dialect = "openai"
     fields = Fields(
         "model dimensions encoding_format user input_type output_dimension output_dtype truncation truncate "

@@ -31,6 +31,7 @@ class Endpoint:
     """`None` if every provider has it."""
     fields: ClassVar[Fields]
     is_free: ClassVar[bool] = False
+    answers_with_vectors: ClassVar[bool] = False
 
     limit_names: ClassVar[tuple[str, ...]] = ()
     """The fields that limit the output. An endpoint with none has no output."""

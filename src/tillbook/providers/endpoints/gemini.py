@@ -135,6 +135,7 @@ class CountGeminiTokens(Generate):
 
 class Embed(Endpoint):
     path = re.compile(rf"/models/{_MODEL}:embedContent\Z")
+    answers_with_vectors = True
     dialect = "gemini"
     _OPTIONS = "task_type title output_dimensionality auto_truncate"
     fields = ProtoFields(f"model {_OPTIONS}", content=CONTENT, embed_content_config=ProtoFields(_OPTIONS))

@@ -40,6 +40,7 @@ from tillbook.server.proxy.gate import Gate, no_model
 from tillbook.server.proxy.shortfalls import for_the_customer
 from tillbook.server.proxy.streaming import RelayedStream
 from tillbook.server.proxy.upstream import BROKEN, NOT_SENT, VERSION_SEGMENTS, Upstream, read_whole, usual_dialect
+from tillbook.server.proxy.vectors import Vectors
 from tillbook.server.wire import as_refusal, header_text, parse_object
 
 _LONGEST_ERROR = 16 * 1024
@@ -146,7 +147,8 @@ class _Call:
                 stops = self._proxy.settings.when_client_leaves == "stop"
                 alarm = None if self._own_key else self._offer.alarm
                 return RelayedStream(exchange, self._upstream, answer, self._dialect, headers, stops, alarm)
-            body = await read_whole(answer)
+            vectors = Vectors() if is_served and endpoint.answers_with_vectors else None
+            body = await (vectors.read(answer) if vectors else read_whole(answer))
         except BaseException as error:
             if answer:
                 answer.close()
@@ -156,7 +158,10 @@ class _Call:
                 raise _provider_failure(error) from None
             raise
         answer.release()
-        return await self._response(answer, body, await self._bill(exchange, body, is_served))
+        headers = await self._bill(exchange, body, is_served)
+        if vectors and len(body) > _LONGEST_ERROR and self._upstream.scrubbed(body) == body:
+            return vectors.response(answer.status, self._upstream.headers_of(answer) | headers)
+        return await self._response(answer, vectors.whole() if vectors else body, headers)
 
     async def _exchange(self, secret: str, endpoint: Endpoint, found: re.Match[str]) -> Exchange[bytes]:
         request, ledger, settings = self._request, self._proxy.ledger, self._proxy.settings

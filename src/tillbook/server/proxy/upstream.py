@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 
 import aiohttp
 from starlette.requests import Request
@@ -92,12 +92,15 @@ class Upstream:
 
 
 async def read_whole(answer: aiohttp.ClientResponse) -> bytes:
-    pieces, size = [], 0
+    return b"".join([piece async for piece in pieces_of(answer)])
+
+
+async def pieces_of(answer: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
+    size = 0
     while piece := await answer.content.readany():
         if (size := size + len(piece)) > MAX_ANSWER:
             raise TooLarge("The provider's answer is over the limit of 256 MiB.")
-        pieces.append(piece)
-    return b"".join(pieces)
+        yield piece
 
 
 def _joined(base: str, path: str) -> str:
