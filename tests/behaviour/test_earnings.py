@@ -209,3 +209,16 @@ def test_a_charge_and_its_refund_take_no_lock_on_the_owner(funded, url):
     with locked(url, "ann"):
         funded.refund(funded.charge("acme", amount=usd(3), app="app").id, usd(1), reason="slow")
         assert earned(funded) == usd("0.70")
+
+
+def test_a_call_that_moves_to_a_model_pays_its_owner_although_the_listing_has_ended(ledger, clock):
+    for account in ("acme", "ann"):
+        ledger.create_account(account)
+    ledger.grant("acme", usd(10), kind="purchased", payment_id="pi_1", reason="bought")
+    ledger.set_listing("openai/gpt-4o", kind="model", owner="ann", markup_bps=10_000)
+    hold, recorded = ledger.reserve("acme", amount=usd(5)), ledger.record("acme", cost=usd(1))
+    clock.advance(seconds=1)
+    ledger.end_listing("openai/gpt-4o")
+    settled = ledger.settle(hold.id, cost=usd(1), model="gpt-4o")
+    corrected = ledger.correct(recorded.id, cost=usd(1), model="gpt-4o", reason="from the log")
+    assert [(call.amount, call.earnings[0].amount) for call in (settled, corrected)] == [(usd(2), usd("0.70"))] * 2

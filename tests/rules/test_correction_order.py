@@ -3,15 +3,16 @@
 import random
 
 import pytest
+from msgspec.structs import replace
 
-from tests.rules.till import DAY, HOUR, LARGE, OTHER, SMALL, command, has, tokens
+from tests.rules.till import DAY, HOUR, LARGE, OTHER, SMALL, command, copy_of, has, tokens
 from tests.support import NOON
 from tillbook import Usage, usd
 from tillbook.pricing.price import Used
 from tillbook.rules.bill_commands import ReconcileCall, RepriceCall, SetMarkup
 from tillbook.rules.call_records import Charge
 from tillbook.rules.commands import Heartbeat, Release, ResolveReview, Settle
-from tillbook.rules.earning_commands import SetListing
+from tillbook.rules.earning_commands import EndListing, SetListing
 from tillbook.rules.earning_records import Accrual
 from tillbook.rules.review_records import Review
 
@@ -23,8 +24,8 @@ def reconcile(till, call, input, **terms):
     )
 
 
-def list_model(till, model, markup_bps=10_000):
-    till.do(SetListing, account="ann", id=model, kind="model", markup_bps=markup_bps, share_bps=10_000)
+def list_model(till, model, markup_bps=10_000, account="ann", **terms):
+    till.do(SetListing, account=account, id=model, kind="model", markup_bps=markup_bps, share_bps=10_000, **terms)
 
 
 def earned(till):
@@ -115,3 +116,53 @@ def test_a_late_settle_takes_back_what_a_correction_paid_another_models_owner(ti
     hold = till.reserve()
     assert (till.correct(hold, tokens(10, model=LARGE)).amount, earned(till)) == (200, 100)
     assert (till.settle(hold, tokens(10)).amount, earned(till)) == (10, 0)
+
+
+@pytest.mark.parametrize("change", ["markup", "owner", "end"])
+@pytest.mark.parametrize("way", ["correction", "reconciliation", "settle", "stored settle", "settle with terms"])
+def test_the_owner_of_a_model_that_the_hold_did_not_name_is_paid_on_the_terms_of_that_time(till, change, way):
+    till.buy(1000)
+    list_model(till, LARGE)
+    hold = till.reserve(ttl=7200)
+    if "settle" not in way:
+        call = till.settle(hold, tokens(10))
+    for markup_bps in (30_000, 0):
+        till.wait(HOUR / 2)
+        if change == "end":
+            till.do(EndListing, account="ann", id=LARGE)
+        else:
+            list_model(till, LARGE, markup_bps, "acme" if change == "owner" else "ann")
+    used = tokens(10, served_model="large")
+    if way == "correction":
+        till.correct(call, used)
+    elif way == "reconciliation":
+        reconcile(till, call, 10, model="large")
+    elif way == "settle with terms":
+        till.settle(replace(hold, id=f"{hold.id[:-4]}ffff"), used, terms=copy_of(hold))
+    else:
+        till.settle(hold, used, defer=way == "stored settle")
+        till.settle(hold, used)
+    charge = till.one(Charge)
+    assert (charge.amount, [(earning.owner, earning.amount) for earning in charge.earnings]) == (200, [("ann", 100)])
+
+
+def test_a_hold_for_an_amount_pays_the_owner_of_the_model_that_its_settle_names(till):
+    till.buy(1000)
+    list_model(till, LARGE)
+    assert (till.settle(till.hold(500), Used(cost=100, model="LARGE")).amount, earned(till)) == (200, 100)
+
+
+def test_usage_that_is_recorded_late_is_corrected_on_the_terms_of_its_booking(till):
+    till.buy(1000)
+    till.wait(HOUR)
+    list_model(till, LARGE)
+    direct, corrected = (till.spend(tokens(10, model=model), at=NOON) for model in (LARGE, SMALL))
+    assert till.correct(corrected, tokens(10, model=LARGE)).amount == direct.amount == 200
+
+
+def test_a_correction_to_a_hosted_model_that_is_undone_leaves_no_cap_behind(till):
+    till.buy(10_000)
+    list_model(till, OTHER, hosted=True)
+    call = till.settle(till.reserve(), tokens(1000))
+    has(till.correct(call, tokens(1000, model=OTHER)), amount=200, absorbed=5800)
+    has(till.correct(call, tokens(1000, model=SMALL)), amount=1000, absorbed=0, payees=None)

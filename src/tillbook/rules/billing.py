@@ -17,7 +17,7 @@ from tillbook.rules.credit import draw, reissue_expired, undraw
 from tillbook.rules.earnings import accrue
 from tillbook.rules.journal import post, transfer
 from tillbook.rules.journal_records import EntryKind, House
-from tillbook.rules.need import Need
+from tillbook.rules.owners import owner_of
 from tillbook.rules.records import TILLBOOK, UNNAMED
 from tillbook.rules.rollups import ProviderSpend
 from tillbook.rules.tallies import count_charge
@@ -65,16 +65,14 @@ def with_model(book: Book, call: Charge, model: str | None) -> Charge:
 
 
 def with_payee_of(book: Book, call: Charge, model: str | None) -> Charge:
-    """Add the model's owner, if the model was listed when the call was made. The payees that it has stay frozen."""
-    payees = call.payees or ()
-    if call.byok or model == call.model or not book.world.has_listed_models:
+    """Add the model's owner in place of one that was added before. The call's first payees stay frozen."""
+    if call.byok or model == call.model:
         return call
-    if any(payee.listing == model for payee in payees):
-        return call
-    for listing in book.world.listings.after(Need.LISTED_MODELS, "model"):
-        if (listing.id, listing.kind) == (model, "model") and listing.is_in_force_since(call.occurred_at):
-            return replace(call, payees=(*payees, listing.as_payee()))
-    return call
+    payees = tuple(payee for payee in call.payees or () if payee.listing != call.added_payee)
+    is_new = all(payee.listing != model for payee in payees)
+    if model and is_new and (owner := owner_of(book.world, model, call.terms_at)):
+        return replace(call, payees=(*payees, owner), added_payee=model)
+    return replace(call, payees=payees or None, added_payee=None)
 
 
 def current_discount(book: Book, call: Charge, model: str | None) -> int | None:

@@ -137,7 +137,7 @@ class World:
             self._budgets_by_scope.setdefault((record.account, record.scope), {})[record.id] = record
 
     def listings_among(self, app: str | None, models: Iterable[str]) -> dict[str, Listing]:
-        """While no model is listed, no model's listing is loaded. Only this batch can then have made one."""
+        """Until a model has been listed, no model's listing is loaded. Only this batch can then have made one."""
         of_model = self.listings.get if self.has_listed_models else self.listings.records.get
         return {listing.id: listing for listing in (self.listings.get(app), *map(of_model, models)) if listing}
 

@@ -174,6 +174,8 @@ class Charge(Labelled, frozen=True, kw_only=True):
     discount_bps: int | None = None
     """The provider's, which is in the cost already."""
     payees: tuple[Payee, ...] | None = None
+    added_payee: str | None = None
+    """The listing among `payees` that is there only because the call moved to its model."""
     earnings: tuple[Earning, ...] | None = None
     owed_until: int | None = None
     """If its payees may earn more: how far the debt line must be repaid first."""
@@ -202,6 +204,11 @@ class Charge(Labelled, frozen=True, kw_only=True):
     def budgeted(self) -> int:
         """What it spends of budgets."""
         return self.cost if self.byok else self.amount - self.refunded
+
+    @property
+    def terms_at(self) -> datetime:
+        """When its terms were frozen. Recorded usage has the terms of its booking, whenever it occurred."""
+        return self.booked_at if self.held is None else self.occurred_at
 
     @property
     def counted_at(self) -> datetime:

@@ -6,13 +6,13 @@ from msgspec.structs import replace
 
 from tillbook.errors import InvalidRequest
 from tillbook.money.amounts import format_usd
-from tillbook.pricing.price import Used, model_of, requested_model
-from tillbook.rules.billing import bill, correction_key, first_priced, priced, restate, usage_digest, with_payee_of
+from tillbook.pricing.price import Used, requested_model
+from tillbook.rules.billing import bill, correction_key, priced, restate, usage_digest
 from tillbook.rules.book import Book
 from tillbook.rules.call_records import WITHDRAWN, Charge, Hold, HoldState, hold_id_of
 from tillbook.rules.commands import Command, Correct, Refund
 from tillbook.rules.credit import reissue_expired, undraw
-from tillbook.rules.holds import call_of, close
+from tillbook.rules.holds import close, priced_call_of
 from tillbook.rules.journal import post
 from tillbook.rules.journal_records import Entry, EntryKind, House
 from tillbook.rules.records import UNNAMED, Receipt
@@ -61,10 +61,7 @@ def correct(book: Book, command: Correct) -> Charge:
     """Bill a call for what it really used, on its original terms, even if it crashed before its settle."""
     hold = hold_after_its_settle(book, command.charge_id)
     if hold and command.charge_id not in book.charges:
-        models = (hold.model, *(hold.alternatives or ())) if hold.model else ()
-        model = model_of(book.world.price_books[hold.price_book], command.used, models)
-        terms = with_payee_of(book, call_of(book, hold), model)
-        call = first_priced(book, terms, command.used, hold.markups, hold.alternatives)
+        call = priced_call_of(book, hold, command.used)
     else:
         call = priced(book, before := book.charge(command.charge_id), command.used)
         if command.used.model and call.model != before.model:

@@ -18,12 +18,7 @@ class Listing(Struct, frozen=True, kw_only=True):
     share_bps: int
     hosted: bool = False
     active: bool = True
-    listed_at: datetime | None = None
-    """When its owner listed it. Release 0.1.0 did not keep that."""
     replayed: bool = False
-
-    def is_in_force_since(self, time: datetime) -> bool:
-        return self.active and (self.listed_at or time) <= time
 
     def as_payee(self) -> Payee:
         return Payee(self.kind, self.id, self.owner, self.markup_bps, self.share_bps, self.hosted)

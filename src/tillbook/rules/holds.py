@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from tillbook.errors import HoldClosed
 from tillbook.money.amounts import format_usd
 from tillbook.pricing import guesses
-from tillbook.pricing.price import Used, price
-from tillbook.rules.billing import bill, first_priced
+from tillbook.pricing.price import Used, model_of, price
+from tillbook.rules.billing import bill, first_priced, with_payee_of
 from tillbook.rules.book import Book, Gauge
 from tillbook.rules.call_records import WITHDRAWN, Charge, Hold, HoldState
 from tillbook.rules.commands import Command, Heartbeat, Release, labels_of
@@ -139,6 +139,21 @@ def call_of(book: Book, hold: Hold) -> Charge:
         booked_at=book.world.now,
         **labels_of(hold),
     )
+
+
+def priced_call_of(book: Book, hold: Hold, used: Used) -> Charge:
+    """The held call with this usage and its price. Nothing is booked."""
+    call = call_of(book, hold)
+    if book.world.has_listed_models and (model := other_model(book, hold, used)):
+        call = with_payee_of(book, call, model)
+    return first_priced(book, call, used, hold.markups, hold.alternatives)
+
+
+def other_model(book: Book, hold: Hold, used: Used) -> str | None:
+    """The model that served a call, if its hold did not name it."""
+    held = (hold.model, *(hold.alternatives or ())) if hold.model else ()
+    model = model_of(book.world.price_books[hold.price_book], used, held)
+    return None if model in held else model
 
 
 def closed(hold_id: str, state: HoldState, advice: str) -> HoldClosed:

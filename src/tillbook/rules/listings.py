@@ -23,8 +23,7 @@ def set_listing(book: Book, command: SetListing) -> Listing:
     id = listing_id(book.world.prices, command)
     if (before := book.world.listings.get(id)) and before.kind != command.kind:
         raise InvalidRequest(f"{id!r} is listed with kind={before.kind!r}; choose another id.", field="id")
-    listed_at = before.listed_at if before and before.active and before.owner == command.account else book.world.now
-    terms = {"markup_bps": command.markup_bps, "share_bps": command.share_bps, "listed_at": listed_at}
+    terms = {"markup_bps": command.markup_bps, "share_bps": command.share_bps}
     listing = Listing(id=id, kind=command.kind, owner=command.account, hosted=command.hosted, **terms)  # type: ignore[arg-type]
     return _change(book, before, listing)
 

@@ -35,6 +35,7 @@ class Need(Enum):
     RATE = auto()  # currency
     LISTING = auto()  # id
     LISTED_MODELS = auto()  # "model"
+    FORMER_MODEL_TERMS = auto()  # start
     FORMER_TERMS = auto()  # subject, start, stop
     GRANT_EARNINGS = auto()  # account, number
     MATURE_EARNINGS = auto()  # owner, now

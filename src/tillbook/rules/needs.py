@@ -1,9 +1,11 @@
 """What must be in a book before its commands can run. The store asks again until nothing new is needed."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
+from tillbook.errors import TillbookError
 from tillbook.rules import (
     admin_commands,
     bill_commands,
@@ -11,6 +13,7 @@ from tillbook.rules import (
     claims,
     commands,
     earning_commands,
+    owners,
     payment_commands,
     payment_needs,
 )
@@ -22,6 +25,7 @@ from tillbook.rules.call_records import HoldState, charge_id_of, hold_id_of
 from tillbook.rules.commands import Command
 from tillbook.rules.credit_records import DEBT
 from tillbook.rules.fingerprints import digests_of
+from tillbook.rules.holds import other_model
 from tillbook.rules.idempotency import receipt_key
 from tillbook.rules.lease_commands import DrawOnLease, HoldFromLease, OpenLease
 from tillbook.rules.need import Need, Needs
@@ -42,6 +46,7 @@ _ADD_CREDIT = (
     bill_commands.ReconcileTotal,
     commands.ResolveReview,
 )
+_CORRECTIONS = (commands.Correct, bill_commands.CallCorrection, commands.ResolveReview)
 _CLAWBACKS = (payment_commands.Observe, payment_commands.RefundPayment, admin_commands.ResolveMessage)
 
 
@@ -188,6 +193,18 @@ def spend_needs(book: Book, batch: Sequence[Command[Any]]) -> Needs:
     return bill_needs.of_discounts(book, times)
 
 
+def owner_needs(book: Book, batch: Sequence[Command[Any]]) -> Needs:
+    """Load who owned the models that calls may move to. A settle whose hold is loaded names just one."""
+    settles = [(book.holds.get(c.hold_id), c.used) for c in batch if isinstance(c, commands.Settle)]
+    for hold, used in settles:
+        with suppress(TillbookError):  # A model that is not known is for the settle's own rule to refuse.
+            if hold and (model := other_model(book, hold, used)):
+                yield from owners.of_model(model, hold.placed_at)
+    may_be_any_model = _may_change_a_model(book, batch) or any(hold is None for hold, _ in settles)
+    if may_be_any_model and (calls := _calls(book, batch)):
+        yield from owners.of_every_model(min(at for _, at in calls))
+
+
 def price_books_needed(world: World, books: Iterable[Book], batch: Sequence[Command[Any]]) -> set[int]:
     numbers = {world.current_price_book}
     for claimed in {c.terms.price_book for c in batch if isinstance(c, commands.Settle) and c.terms}:
@@ -215,6 +232,13 @@ def _calls(book: Book, batch: Sequence[Command[Any]]) -> list[tuple[Labels, date
         elif isinstance(command, commands.RecordUsage):
             calls.append((command, min(command.occurred_at(now), now)))
     return [*calls, *claims.possible_calls(book, batch)]
+
+
+def _may_change_a_model(book: Book, batch: Sequence[Command[Any]]) -> bool:
+    """A recorded response corrects a call only if that call was billed by estimate for the response's id."""
+    has_a_response = any(isinstance(c, commands.RecordUsage) and c.used.provider_request_id for c in batch)
+    may_replace_a_guess = has_a_response and bool(book.charges.loaded() or book.holds.loaded())
+    return may_replace_a_guess or any(isinstance(command, _CORRECTIONS) for command in batch)
 
 
 def _asks_for_room(command: Command[Any]) -> bool:

@@ -6,9 +6,8 @@ from typing import Any
 
 from tillbook.errors import UnknownModel
 from tillbook.rules import earning_commands, errands, facts, payment_commands
-from tillbook.rules.bill_commands import CallCorrection
 from tillbook.rules.book import Book
-from tillbook.rules.commands import Command, Correct, GrantCredit, LabelledCommand, RecordUsage, ResolveReview
+from tillbook.rules.commands import Command, GrantCredit, LabelledCommand
 from tillbook.rules.listings import listing_id, models_of
 from tillbook.rules.need import Need, Needs
 from tillbook.rules.offers import usual_currency
@@ -79,8 +78,6 @@ def of_records(book: Book, *, may_claw_back: bool) -> Needs:
 def listing_needs(book: Book, batch: Sequence[Command[Any]]) -> Needs:
     """Once the prices are loaded, which say how a model's name is spelled."""
     world = book.world
-    if world.has_listed_models and _may_change_a_model(book, batch):
-        yield Need.LISTED_MODELS, ("model",)
     for command in batch:
         if isinstance(command, LabelledCommand):
             if world.has_listed_models:
@@ -89,13 +86,6 @@ def listing_needs(book: Book, batch: Sequence[Command[Any]]) -> Needs:
         elif isinstance(command, earning_commands.SetListing):
             with suppress(UnknownModel):
                 yield Need.LISTING, (listing_id(world.prices, command),)
-
-
-def _may_change_a_model(book: Book, batch: Sequence[Command[Any]]) -> bool:
-    """A recorded response corrects a call only if that call was billed by estimate for the response's id."""
-    responses = {command.used.provider_request_id for command in batch if isinstance(command, RecordUsage)} - {None}
-    may_replace_a_guess = bool(responses) and bool(book.charges.loaded() or book.holds.loaded())
-    return may_replace_a_guess or any(isinstance(c, Correct | CallCorrection | ResolveReview) for c in batch)
 
 
 def _payment(account: str, id: str) -> Needs:

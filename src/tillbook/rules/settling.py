@@ -7,11 +7,11 @@ from msgspec.structs import asdict, replace
 from tillbook.errors import HoldClosed
 from tillbook.money.amounts import format_usd
 from tillbook.rules import claims
-from tillbook.rules.billing import bill, first_priced, usage_digest
+from tillbook.rules.billing import bill, usage_digest
 from tillbook.rules.book import Book
 from tillbook.rules.call_records import Charge, Hold, HoldState, charge_id_of, hold_id_of
 from tillbook.rules.commands import DEFAULT_TTL, Command, HoldCopy, Settle
-from tillbook.rules.holds import call_of, close, closed
+from tillbook.rules.holds import close, closed, priced_call_of
 from tillbook.rules.outbox_records import SETTLES, Message
 from tillbook.rules.records import TILLBOOK
 from tillbook.rules.review_records import Resolution, ReviewKind
@@ -35,7 +35,7 @@ def settle(book: Book, command: Settle, *, is_released: bool = False) -> Charge 
         again = _settle_again(waiting.pending_charge(), command)
         return replace(book_stored(book, waiting), replayed=True) if book.world.has_locks else again
 
-    call = first_priced(book, call_of(book, hold), command.used, hold.markups, hold.alternatives)
+    call = priced_call_of(book, hold, command.used)
     if checked:
         claims.report(book, checked, call)
     if hold.state is HoldState.RELEASED:

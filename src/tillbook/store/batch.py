@@ -97,8 +97,9 @@ class Batch:
             return spend
         if history := self._not_asked(claims.needs):
             return history
-        has_listings = self._world.has_listed_models or any(isinstance(c, SetListing) for c in self._commands)
-        return self._not_asked(listing_needs) if has_listings else {}
+        if self._world.has_listed_models:
+            return self._not_asked(listing_needs, needs.owner_needs)
+        return self._not_asked(listing_needs) if any(isinstance(c, SetListing) for c in self._commands) else {}
 
     def load(self, records: Iterable[Any]) -> None:
         for record in records:
@@ -155,13 +156,14 @@ class Batch:
                 additions.append(replace(change, shard=shard if key[0] in shared else 0))
         return additions
 
-    def _not_asked(self, stage: Callable[..., Needs]) -> Keys:
+    def _not_asked(self, *stages: Callable[..., Needs]) -> Keys:
         keys: Keys = {}
-        for id, book in self._books.items():
-            if book.has_budgets or stage not in _BUDGET_STAGES:
-                for need, key in stage(book, self._by_account[id]):
-                    if self._world.asked.add(need, key):
-                        keys.setdefault(need, []).append(key)
+        for stage in stages:
+            for id, book in self._books.items():
+                if book.has_budgets or stage not in _BUDGET_STAGES:
+                    for need, key in stage(book, self._by_account[id]):
+                        if self._world.asked.add(need, key):
+                            keys.setdefault(need, []).append(key)
         return keys
 
     def _uncached_price_books(self) -> Keys:

@@ -101,7 +101,12 @@ LOOKUPS = {
     Need.OWING_PAYMENTS: Lookup(tables.PAYMENTS, ("text",), "t.account = k0 and t.owed > 0"),
     Need.RATE: Lookup(tables.RATES, ("text",), "t.currency = k0"),
     Need.LISTING: Lookup(tables.LISTINGS, ("text",), "t.id = k0"),
-    Need.LISTED_MODELS: Lookup(tables.LISTINGS, ("text",), "t.kind = k0 and t.kind = 'model' and t.active"),
+    Need.LISTED_MODELS: Lookup(tables.LISTINGS, ("text",), "t.kind = k0 and t.kind = 'model'"),
+    Need.FORMER_MODEL_TERMS: Lookup(
+        tables.FORMER_TERMS,
+        ("timestamptz",),
+        "t.ended_at > k0 and t.subject in (select 'listing:' || id from listings where kind = 'model')",
+    ),
     Need.FORMER_TERMS: Lookup(
         tables.FORMER_TERMS,
         ("text", "timestamptz", "timestamptz"),
@@ -140,6 +145,6 @@ LOOKUPS = {
 
 SHARED_FACTS = f"""
     (select max(version) from {VERSION_TABLE}), (select max(number) from price_books),
-    exists (select 1 from budgets where account = ''), exists (select 1 from listings where kind = 'model' and active)
+    exists (select 1 from budgets where account = ''), exists (select 1 from listings where kind = 'model')
 """
 """Read with a batch's accounts: the format, the price book, and whether any budget or listing may concern any call."""

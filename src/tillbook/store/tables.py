@@ -183,7 +183,8 @@ CHARGES = Table(
     "id",
     "amount cost refunded absorbed model served_model service_tier usage lines estimated provider_request_id "
     "entry_id draws digest earnings owed_until price_book markup_bps discount_bps reconciled_at "
-    "region reported_cost other_models unpriced requested_model refund_surplus markups payees",
+    "region reported_cost other_models unpriced requested_model refund_surplus markups payees "
+    "added_payee",
 )
 EXCESSES = Table("holds", Excess, "account")
 SERVICE_EXCESSES = Table("holds", ServiceExcess, "account")
@@ -210,7 +211,7 @@ PAYMENTS = Table(
 )
 INBOX = Table("inbox", EarlyReversal, "id", on_conflict=_KEEP_THE_FIRST)
 RATES = Table("rates", ExchangeRate, "currency", on_conflict=_KEEP_THE_NEWEST)
-LISTINGS = Table("listings", Listing, "id", "owner markup_bps share_bps hosted active listed_at")
+LISTINGS = Table("listings", Listing, "id", "owner markup_bps share_bps hosted active")
 FORMER_TERMS = Table("former_terms", FormerTerms, "id")
 ACCRUALS = Table("accruals", Accrual, "id")
 GRANT_EARNINGS = Table("accruals", GrantEarnings, "account grant owner")

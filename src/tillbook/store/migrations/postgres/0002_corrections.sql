@@ -1,8 +1,10 @@
 alter table charges add column markups json;
 alter table charges add column refund_surplus bigint;
+alter table charges add column added_payee text;
 alter table grants add column origin bigint;
 alter table grants add column charge_id text collate "C";
-alter table listings add column listed_at timestamptz;
+drop index listings_of_models;
+create index listings_of_models on listings (id) where kind = 'model';
 create index reviews_about on reviews (account, coalesce(charge_id, about));
 create index reviews_of_marks on reviews (about) where kind = 'unpriced_usage';
 
