@@ -166,3 +166,12 @@ def test_a_correction_to_a_hosted_model_that_is_undone_leaves_no_cap_behind(till
     call = till.settle(till.reserve(), tokens(1000))
     has(till.correct(call, tokens(1000, model=OTHER)), amount=200, absorbed=5800)
     has(till.correct(call, tokens(1000, model=SMALL)), amount=1000, absorbed=0, payees=None)
+
+
+def test_a_call_that_was_repriced_with_its_markup_still_gets_another_models_markup_of_that_time(till):
+    till.set_prices(markups={SMALL: 10_000, LARGE: 5_000, OTHER: 30_000})
+    till.do(SetMarkup, model="q/*", markup_bps=20_000)
+    call = till.spend(tokens(10, model=SMALL))
+    till.set_prices(small=2, markup_bps=90_000)
+    till.do(RepriceCall, charge_id=call.id, price_book=call.price_book, keeps_terms=True)
+    assert [till.correct(call, tokens(10, model=model)).amount for model in (LARGE, OTHER, SMALL)] == [150, 90, 40]

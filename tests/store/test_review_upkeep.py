@@ -2,8 +2,10 @@
 
 import asyncio
 
+import pytest
+
 from tests.support import MINI
-from tillbook import Usage, usd
+from tillbook import HoldClosed, InvalidRequest, Usage, usd
 from tillbook.config import load_config
 from tillbook.ledger.embedded import Embedded
 from tillbook.rules import facts
@@ -58,3 +60,17 @@ def test_a_providers_trouble_ends_with_its_first_call_of_a_later_day(funded, url
         funded.run_due()
         assert {item.about for item in funded.reviews()} == still_open
         clock.advance(days=1)
+
+
+def test_a_refused_settle_whose_response_is_then_recorded_is_billed_once(funded):
+    for id in ("resp_1", "resp_2"):
+        hold = funded.reserve("acme", amount=9)
+        funded.release(hold.id)
+        with pytest.raises(HoldClosed):
+            funded.settle(hold.id, amount=5, provider_request_id=id)
+    recorded = funded.record("acme", amount=5, provider_request_id="resp_1")
+    items = {item.unbooked.provider_request_id: item.id for item in funded.reviews()}
+    with pytest.raises(InvalidRequest, match=recorded.id):
+        funded.resolve_review(items["resp_1"], book=True)
+    funded.run_due()
+    assert [item.id for item in funded.reviews()] == [items["resp_2"]]

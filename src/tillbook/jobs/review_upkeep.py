@@ -30,6 +30,13 @@ _BILLED_CALLS = f"""
     where r.resolution is null and r.kind in ({", ".join(f"'{kind}'" for kind in MAYBE_UNBILLED)})
         and c.digest <> {WITHDRAWN}
 """
+_HAS_A_RECORDED_ID = f"""
+    where resolution is null and kind = '{ReviewKind.SETTLE_AFTER_RELEASE}'
+        and exists (select 1 from charges where provider_request_id = reviews.about and held is null)
+"""
+_RECORDED_RESPONSE = """
+    select 1 from charges where account || '' = $1 and provider_request_id = $2 and digest = $3 and held is null limit 1
+"""
 # This reads one index entry for each combination of marks, however many charges have it.
 _COMBINATIONS_OF_MARKS = """
     with recursive found (marks) as (
@@ -53,6 +60,7 @@ class ReviewUpkeep:
     async def sweep(self) -> None:
         await self.close_credited_payments()
         await self._close_billed_calls()
+        await self._close_recorded_calls()
         await self._close_past_trouble()
         await self._close_settled_incidents()
         for mark, (items, combinations) in (await self._marks()).items():
@@ -78,6 +86,13 @@ class ReviewUpkeep:
         """A settle can bill a released call once its hold is purged. A settle loads no items, so it closes none."""
         for id, account in await self._database.rows(_BILLED_CALLS):
             await self._engine.submit(MendReview(account=account, review_id=id, actor=TILLBOOK))
+
+    async def _close_recorded_calls(self) -> None:
+        """A caller whose settle was refused may bill the same response with `record`, under another charge's id."""
+        for item in await self._database.select(REVIEWS, _HAS_A_RECORDED_ID):
+            assert item.unbooked
+            if await self._database.rows(_RECORDED_RESPONSE, item.account, item.about, item.unbooked.digest):
+                await self._engine.submit(MendReview(account=item.account, review_id=item.id, actor=TILLBOOK))
 
     async def _close_past_trouble(self) -> None:
         """Trouble that goes on raises an item each day, so a call on a later day ends this one."""

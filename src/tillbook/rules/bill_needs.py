@@ -34,8 +34,10 @@ def of_records(book: Book) -> Needs:
     for review in book.reviews.loaded():
         if correction := proposed_correction(review):
             yield from of_command(correction)
-        if review.unbooked:
-            yield Need.REVIEWS_ABOUT, (review.account, review.unbooked.id)
+        if call := review.unbooked:
+            yield Need.REVIEWS_ABOUT, (review.account, call.id)
+            if call.provider_request_id:
+                yield Need.REPORTED_CHARGE, (review.account, call.provider_request_id, call.digest)
     for variance in book.variances.loaded():
         if variance.review_id:
             yield Need.REVIEW, (variance.account, variance.review_id)

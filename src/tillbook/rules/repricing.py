@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from tillbook.pricing.book import PriceBook
 from tillbook.pricing.models import provider_of
 from tillbook.pricing.price import Used, model_of
-from tillbook.pricing.terms import markup_for
+from tillbook.pricing.terms import EVERY_MODEL, markup_for
 from tillbook.rules.bill_commands import RepriceCall
 from tillbook.rules.bill_records import Finding
 from tillbook.rules.billing import bill, current_discount, quoted, with_payee_of
@@ -27,8 +27,9 @@ def reprice_call(book: Book, command: RepriceCall) -> Finding | None:
     if (before.lines, before.amount) != (listed.lines, listed.amount):
         return None
 
-    call = replace(before, price_book=new.number)
-    if not command.keeps_terms:
+    if command.keeps_terms:
+        call = _with_old_markups(old, new, before)
+    else:
         call = _with_new_terms(book, old, before, model_of(new, used, [before.model]))
     call = quoted(new, call, used)
     call = replace(call, digest=before.digest, cost=call.cost if before.cost == listed.cost else before.cost)
@@ -52,6 +53,16 @@ def _as_billed(old: PriceBook, call: Charge, model: str) -> Used:
         unrated=tuple(mark.removeprefix(of_provider) for mark in call.unpriced or () if mark.startswith(of_provider)),
     )
     return used if model_of(old, used, [model]) == model else replace(used, served_model=None)
+
+
+def _with_old_markups(old: PriceBook, new: PriceBook, before: Charge) -> Charge:
+    """If the new book has another markup, the call keeps the old book's markups for a correction to another model."""
+    own = before.markups
+    if not before.byok and markup_for(old, own, before.model) == before.markup_bps != markup_for(
+        new, own, before.model
+    ):
+        own = {pattern: markup_for(old, own, pattern) for pattern in (EVERY_MODEL, *old.markups, *(own or ()))}
+    return replace(before, price_book=new.number, markups=own)
 
 
 def _with_new_terms(book: Book, old: PriceBook, before: Charge, model: str | None) -> Charge:

@@ -7,7 +7,7 @@ from tillbook.errors import InvalidRequest
 from tillbook.rules.bill_commands import MendReview, ReconcileCall, ReconcileTotal
 from tillbook.rules.billing import bill
 from tillbook.rules.book import Book
-from tillbook.rules.call_records import HoldState
+from tillbook.rules.call_records import Charge, HoldState
 from tillbook.rules.commands import ResolveReview
 from tillbook.rules.corrections import hold_after_its_settle
 from tillbook.rules.holds import close
@@ -52,6 +52,7 @@ def proposed_correction(review: Review) -> ReconcileCall | ReconcileTotal | None
 
 def _book(book: Book, review: Review, command: ResolveReview) -> None:
     if review.unbooked:
+        _check_not_recorded(book, review.unbooked)
         hold = hold_after_its_settle(book, review.unbooked.id)
         bill(book, review.unbooked, command, "settled after its hold was released")
         if hold:
@@ -68,6 +69,13 @@ def _book(book: Book, review: Review, command: ResolveReview) -> None:
         reconcile_total(book, replace(correction, reported=variance.reported, ours=variance.ours))
     if not is_booked:
         raise _overtaken(review)
+
+
+def _check_not_recorded(book: Book, call: Charge) -> None:
+    """A caller whose settle was refused may have billed the same response with `record`."""
+    other = book.charge_reported_as(call.provider_request_id, call.digest) if call.provider_request_id else None
+    if other and other.held is None:
+        raise InvalidRequest(f"This response was recorded as {other.id}, so it is billed already.", field="book")
 
 
 def _overtaken(review: Review) -> InvalidRequest:

@@ -60,7 +60,7 @@ class Review(Struct, frozen=True, kw_only=True):
     message: str
     charge_id: str | None
     about: str | None = None
-    """The id of the payment, dispute, refund or payout, or the name of the provider or model."""
+    """The id of the payment, dispute, refund, payout or response, or the name of the provider or model."""
     marked_calls: int | None = None
     """On an item that is read: how many charges have its mark or, for `expired_calls`, how many are unsettled."""
     message_id: str | None = None

@@ -42,7 +42,8 @@ def settle(book: Book, command: Settle, *, is_released: bool = False) -> Charge 
         message = f"Usage worth {format_usd(call.amount)} arrived after its hold was released."
         # A call that was billed and released again is a new cause, whatever became of an earlier item.
         cause = f"{call.id} {hold.closed_at}" if standing else None
-        review = flag(book, ReviewKind.SETTLE_AFTER_RELEASE, call.id, message, unbooked=call, cause=cause)
+        about = call.provider_request_id
+        review = flag(book, ReviewKind.SETTLE_AFTER_RELEASE, call.id, message, call, about=about, cause=cause)
         # Returned, not raised: the refusal must leave its review item behind.
         return closed(hold.id, hold.state, f"The usage is kept; `tillbook review book {review.id}` bills it.")
     if stored := command.stored:
