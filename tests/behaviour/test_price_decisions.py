@@ -92,6 +92,21 @@ def test_a_file_can_be_edited_back_and_a_fresh_copy_of_an_old_one_cannot(funded,
     assert saved("a.toml", 1000, 5) == 2_000
 
 
+@on_one_database
+def test_a_file_that_the_ledger_took_without_its_place_can_be_edited_back(funded, update, start, tmp_path):
+    """Format 1 kept no file's place, and neither does a configuration that is given as a dict."""
+    start(markup_bps=1000)
+    start(markup_bps=2000)
+    funded.set_default_markup(3000)
+    seen = []
+    for second, markup_bps in enumerate((2000, 2000, 1000), 1):
+        (file := tmp_path / "a.toml").write_text(f"[pricing]\nmarkup_bps = {markup_bps}")
+        os.utime(file, (second, second))
+        start(file)
+        seen.append((*amounts(funded), len(funded.price_books())))
+    assert seen == [(2_600, 6), (2_600, 6), (2_200, 7)]
+
+
 def test_prices_aliases_and_markups_reach_a_process_that_is_running(funded, update, url, place, clock):
     with Ledger(url, clock=clock, background=False) as other:
         hold = other.reserve("acme", model=ONE, input_tokens=1_000)
@@ -156,6 +171,16 @@ def test_one_model_is_rolled_back_and_repriced_in_every_book_and_later_decisions
     assert (trial.price_books, trial.calls, funded.get_charge(calls[0]).amount) == ([3, 4, 5], 3, 2_900)
     assert funded.reprice(4, model=ONE, dry_run=False).findings == trial.findings
     assert [funded.get_charge(id).amount for id in calls] == [2_000, 2_000, 4_000, 2_200]
+
+
+@on_one_database
+def test_a_rollback_does_not_undo_a_later_approval_for_the_same_model_unasked(funded, update):
+    update(input_mtok=1.9)
+    funded.resolve_review(update(input_mtok=1.9, output_mtok=30).held[0].review_id, book=True)
+    for model_or_all in (ONE, None):
+        with pytest.raises(InvalidRequest, match=r"decided later, as in price book 4 \(approval"):
+            funded.roll_back_prices(model=model_or_all, to=2)
+    assert funded.roll_back_prices(model=ONE, to=2, everything=True).changed
 
 
 @on_one_database

@@ -134,3 +134,83 @@ def test_a_refund_is_taken_off_the_new_price(funded, update):
     funded.roll_back_prices()
     funded.reprice(3, dry_run=False)
     assert funded.balance("acme").balance == usd(10) - 1_500
+
+
+@on_one_database
+@pytest.mark.parametrize("mended_by", ["an update", "an own price"])
+def test_a_model_is_repriced_at_the_other_rates_of_each_calls_own_time(funded, update, mended_by):
+    charges = [call(funded)]
+    for output in (10, 12, 13):
+        update(input_mtok=1.9, output_mtok=output)
+        charges.append(call(funded))
+    if mended_by == "an update":
+        update(output_mtok=14)
+        update(input_mtok=1.5, output_mtok=15)
+    else:
+        funded.set_price(ONE, {"input_mtok": usd(1), "output_mtok": usd(14)})
+        funded.set_price(ONE, {"input_mtok": usd("1.5"), "output_mtok": usd(15)})
+    done = funded.reprice(3, model=ONE, dry_run=False)
+    assert (done.price_books, done.to, done.changes) == ([3, 4, 5], 6, ["input_mtok $1.90 → $1.00"])
+    assert [amount for amount, _ in figures(funded, *charges)] == [2_000, 2_000, 2_200, 2_300]
+    assert funded.correct(charges[1].id, usage=Usage(output_tokens=100), reason="no input").amount == 1_000
+
+
+@on_one_database
+def test_what_changed_after_a_rollback_does_not_reach_back(funded, update, configure):
+    update(input_mtok=1.9)
+    bad, hold = call(funded), funded.reserve("acme", model=ONE, input_tokens=1_000)
+    funded.roll_back_prices(model=ONE)
+    good = call(funded)
+    funded.resolve_review(update(input_mtok=1.9).held[0].review_id, book=True)
+    approved = call(funded)
+    update(input_mtok=1.5, output_mtok=12)
+    configure(floor_per_mtok="5")
+    late = funded.settle(hold.id, usage=USAGE)
+    for book in (None, 3):
+        assert funded.reprice(book, model=ONE, dry_run=False).price_books == [3]
+    assert [amount for amount, _ in figures(funded, bad, late, good, approved)] == [2_000, 2_000, 2_000, 2_900]
+
+
+@on_one_database
+def test_a_rate_that_was_only_replaced_is_not_taken_for_a_bad_one(funded, update):
+    charge = call(funded)
+    update(input_mtok=1.5)
+    with pytest.raises(InvalidRequest, match="No rollback has changed"):
+        funded.reprice(model=ONE, dry_run=False)
+    assert figures(funded, charge) == [(2_000, 2_000)]
+
+
+@on_one_database
+@pytest.mark.parametrize("order", [(3, 4), (4, 3)])
+def test_two_bad_rates_are_repriced_in_either_order(funded, update, order):
+    charges = []
+    for rates in ((1.9, 10), (1.9, 19), (1, 19), (1, 10)):
+        update(input_mtok=rates[0], output_mtok=rates[1])
+        charges.append(call(funded))
+    for book in order:
+        funded.reprice(book, model=ONE, dry_run=False)
+    assert figures(funded, *charges) == [(2_000, 2_000)] * 4
+
+
+@on_one_database
+def test_a_wrong_alias_or_own_price_is_repriced_at_the_list_prices_of_its_time(funded, update):
+    funded.set_alias("lab/prod", ONE)
+    funded.set_alias("lab/prod", TWO)
+    aliased, other = call(funded, "lab/prod"), call(funded, TWO)
+    funded.set_price(ONE, {"input_mtok": usd(9), "output_mtok": usd(9)})
+    own = call(funded)
+    update(input_mtok=1.5)
+    for name in (ONE, "lab/prod"):
+        funded.roll_back_prices(model=name)
+    for name in (ONE, "lab/prod"):
+        funded.reprice(model=name, dry_run=False)
+    assert [amount for amount, _ in figures(funded, aliased, own, other)] == [2_000, 2_000, 4_000]
+
+
+@on_one_database
+def test_a_name_that_got_a_model_of_its_own_is_repriced_alone(funded, update):
+    served = funded.settle(funded.reserve("acme", model=ONE, amount=9).id, response=chat_response(1_000, 100, "one-x"))
+    plain = call(funded)
+    update(lab(model("one-x", {"input_mtok": 1.5, "output_mtok": 15}), input_mtok=1.1))
+    funded.reprice(2, model="lab/one-x", dry_run=False)
+    assert [amount for amount, _ in figures(funded, served, plain)] == [3_000, 2_000]

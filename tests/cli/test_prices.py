@@ -48,7 +48,9 @@ def test_update_approve_roll_back_and_reprice(tillbook, acme, priced):
     assert lines(tillbook("prices list"))[-1].endswith(f"approval of {item}")
 
     charge = acme.record("acme", model=ONE, usage=USAGE)
-    assert lines(tillbook("prices rollback --to 2"))[-1].startswith("`tillbook prices reprice 3 --through 4`")
+    assert lines(tillbook("prices rollback --to 2 --everything"))[-1].startswith(
+        "`tillbook prices reprice 3 --through 4`"
+    )
     assert tillbook("prices rollback").startswith("A rollback to 2 changes nothing now.")
     trial = lines(tillbook("prices reprice 4"))
     assert trial[0] == "Compared 1 call of price book 4 with book 5."

@@ -119,9 +119,7 @@ def rollback(
             result = roll_back(everything=True, in_force=result.price_book)
             print(f"Price book {result.price_book} is a {result.source}.")
     first, last = int(result.source.rpartition(" ")[2]) + 1, result.price_book - 1
-    which = f"{first}" + f" --through {last}" * (first < last or (to is not None and model is not None))
-    if model:
-        which = (f"{which} " if to else "") + f"--model {shlex.quote(model)}"
+    which = f"--model {shlex.quote(model)}" if model else f"{first}" + f" --through {last}" * (first < last)
     print(f"\n`tillbook prices reprice {which}` shows how the charges would be corrected.")
 
 
@@ -141,7 +139,7 @@ def _print_rollback(result: PriceUpdate, *, is_stored: bool) -> None:
     if result.kept:
         print(f"\nThese models are newer than that book, and keep their prices: {', '.join(result.kept)}")
     if result.later_decisions:
-        print("\nThis undoes later decisions too, which --model would leave:")
+        print("\nThis undoes later decisions too:")
         print_table(result.later_decisions, _BOOK)
 
 
@@ -149,13 +147,13 @@ def _print_rollback(result: PriceUpdate, *, is_stored: bool) -> None:
 def reprice(
     context: typer.Context,
     actor: Actor,
-    book: Annotated[int | None, typer.Argument(min=1, help="The bad one, or one that held the bad rate.")] = None,
+    book: Annotated[int | None, typer.Argument(min=1, help="The bad one, or the one that brought a bad rate.")] = None,
     through: Annotated[int | None, typer.Option(min=1, help="The last of several bad books.")] = None,
     model: Annotated[str | None, typer.Option(help="Only this model, in every book that held its bad rate.")] = None,
     apply: Apply = False,
     as_json: Json = False,
 ) -> None:
-    """Correct the charges of a bad rate or of bad books to the prices in force. It is a dry run without --apply."""
+    """Correct the charges of a bad rate or of bad books. It is a dry run without --apply."""
     with open_ledger(context, as_json) as ledger:
         result = ledger.reprice(book, through=through, model=model, dry_run=not apply, actor=actor)
     if as_json:
@@ -163,6 +161,8 @@ def reprice(
         return
     books = f"price book{'s' * (len(result.price_books) > 1)} {', '.join(map(str, result.price_books))}"
     print(f"Compared {counted(result.calls, 'call')} of {books} with book {result.to}.")
+    for change in result.changes:
+        print(f"{result.model}: {change}")
     print_findings(result.sums, result.findings, dry_run=not apply)
     if result.open_holds:
         print(f"\nRun this again later: {counted(result.open_holds, 'open hold')} will still settle at the bad prices.")

@@ -1,6 +1,7 @@
 """A person's changes to the prices in force: single settings, a whole file, and rollbacks."""
 
 import asyncio
+import re
 from collections.abc import Awaitable, Callable, Sequence
 from datetime import datetime
 from typing import NamedTuple
@@ -12,7 +13,7 @@ from tillbook.jobs.price_start import checked
 from tillbook.jobs.price_updates import APPROVAL, PriceUpdate, PriceUpdates, differences, undone_by
 from tillbook.pricing import rollback
 from tillbook.pricing.book import PriceBook
-from tillbook.pricing.changes import SETTINGS, changes_between
+from tillbook.pricing.changes import card_changes, changes_between
 from tillbook.pricing.edits import PricingFile, Setting, own_price, with_settings, with_whole_file
 from tillbook.rules.records import RETRY_KEY
 from tillbook.store import price_books
@@ -62,6 +63,8 @@ class PriceDecisions:
             if (to or 0) >= book.number:
                 raise InvalidRequest(f"Price book {book.number} is in force, and only an earlier one can come back.")
             found = await (self._one_model(book, model, to) if model else self._whole_book(book, to))
+            if len(await asyncio.to_thread(differences, book, found.book)) <= 1:
+                found = found._replace(later_decisions=())  # A single change can only be the one that is meant.
             if found.later_decisions and not (everything or dry_run):
                 raise _undoes_too_much(found.later_decisions)
             return found._replace(book=replace(found.book, undone=undone_by(book, found.book)))
@@ -69,7 +72,7 @@ class PriceDecisions:
         return await self._decide(draft, cause, dry_run)
 
     async def _one_model(self, book: PriceBook, model: str, to: int | None) -> _Draft:
-        name = book.models.named(model).name
+        name, decisions = book.models.named(model).name, []
         if to is None:
             later = book
             for number in range(book.number - 1, 0, -1):
@@ -78,27 +81,30 @@ class PriceDecisions:
                 later = earlier
             else:
                 raise InvalidRequest(f"The prices of {name} have never changed, so there is nothing to roll back.")
-            if later.source.startswith((_ROLLBACK, MODEL_ROLLBACK)):  # Repeating a rollback must not undo it.
+            if rolled_back_to(later.source):  # Repeating a rollback must not undo it.
                 return _Draft(replace(book, source=later.source))
             if own_price(book.settings, name):  # The list prices beneath the operator's own are not at fault.
                 earlier = replace(earlier, providers=book.providers)
         else:
             earlier = await price_books.read(self._database, to)
+            for decided in await self._decided_after(to):
+                old, new = [await price_books.read(self._database, decided.number - back) for back in (1, 0)]
+                if _prices_differ(old, new, name):
+                    decisions.append(decided)
         restored = _with_known_names(rollback.one_model(book, earlier, name))
-        return _Draft(replace(restored, source=f"{MODEL_ROLLBACK}{name} to {earlier.number}"))
+        return _Draft(replace(restored, source=f"{MODEL_ROLLBACK}{name} to {earlier.number}"), (), decisions)
 
     async def _whole_book(self, book: PriceBook, to: int | None) -> _Draft:
-        if to is None and book.source.startswith((_ROLLBACK, MODEL_ROLLBACK)):
+        if to is None and rolled_back_to(book.source):
             return _Draft(book)
         earlier = await price_books.read(self._database, to or book.number - 1)
         restored, kept = await asyncio.to_thread(rollback.whole_book, book, earlier)
-        # The book right after the earlier one is the bad one. What people decided since then may well be right.
-        later = [one for one in (await price_books.history(self._database))[earlier.number + 1 :] if _was_decided(one)]
-        changes = await asyncio.to_thread(differences, book, restored)
-        subjects = {change.change if change.model == SETTINGS else change.model for change in changes}
-        return _Draft(
-            replace(restored, source=f"{_ROLLBACK}{earlier.number}"), kept, later if len(subjects) > 1 else ()
-        )
+        later = await self._decided_after(earlier.number)
+        return _Draft(replace(restored, source=f"{_ROLLBACK}{earlier.number}"), kept, later)
+
+    async def _decided_after(self, good: int) -> list[BookHeading]:
+        """The book right after the good one is the bad one. What people decided since then may well be right."""
+        return [book for book in (await price_books.history(self._database))[good + 1 :] if _was_decided(book)]
 
     async def _decide(
         self, draft: Callable[[PriceBook], Awaitable[_Draft]], cause: Cause, dry_run: bool
@@ -134,6 +140,12 @@ class PriceDecisions:
         return PriceUpdate(new.number, new.source, _differ(old, new), changes, replayed=True)
 
 
+def rolled_back_to(source: str) -> int | None:
+    """The book whose prices came back, if this is the source of a rollback."""
+    found = re.fullmatch(rf"(?:{_ROLLBACK}|{MODEL_ROLLBACK}.+ to )(\d+)", source)
+    return int(found[1]) if found else None
+
+
 def _as_calls_are_named(book: PriceBook, setting: Setting) -> Setting:
     """A price for `gemini/…` must reach the calls that are billed as `google/…`."""
     if setting.field == "markups":
@@ -165,9 +177,8 @@ def _prices_differ(earlier: PriceBook, later: PriceBook, model: str) -> bool:
         return True
     if own_price(later.settings, model):
         return False
-    return later.source != price_books.NEW_CORRECTIONS and (
-        rollback.priced_by(earlier, model) is None or bool(rollback.other_rates(earlier, later, model))
-    )
+    old, new = rollback.card_of(earlier, model), rollback.card_of(later, model)
+    return later.source != price_books.NEW_CORRECTIONS and not (old and new and not card_changes(model, old, new))
 
 
 def _was_decided(book: BookHeading) -> bool:
@@ -182,7 +193,7 @@ def _is_the_callers(key: str | None) -> bool:
 def _undoes_too_much(later: Sequence[BookHeading]) -> InvalidRequest:
     books = ", ".join(f"{book.number} ({book.source})" for book in later[-5:])
     return InvalidRequest(
-        f"This would also undo what was decided later, as in price book {books}. Roll back one `model`, "
-        "or look at a dry run and ask for `everything`.",
+        f"This would also undo what was decided later, as in price book {books}. Roll back less, "
+        "such as one `model`, or look at a dry run and ask for `everything`.",
         field="to",
     )

@@ -65,7 +65,7 @@ class PriceUpdate(Struct, frozen=True):
     kept: list[str] = []
     """The models that a rollback leaves as they are, because the earlier book has no price for them."""
     later_decisions: list[BookHeading] = []
-    """The later books that a person decided on, and that a rollback of a whole book undoes as well."""
+    """The later books that a person decided on, and that a rollback undoes as well."""
     replayed: bool = False
 
 

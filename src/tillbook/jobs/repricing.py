@@ -1,17 +1,20 @@
 """Correcting the charges that were made at a bad rate, or under bad price books."""
 
+import asyncio
 from collections.abc import Callable
 from functools import cache
+from typing import NamedTuple
 
 from msgspec import Struct
 
 from tillbook.errors import InvalidRequest, NotFound
 from tillbook.jobs.findings import Findings, FindingSum
 from tillbook.jobs.price_decisions import MODEL_ROLLBACK
+from tillbook.jobs.price_mistakes import Mistake, RateHistory
 from tillbook.pricing.book import PriceBook
 from tillbook.pricing.edits import own_price
 from tillbook.pricing.models import provider_of
-from tillbook.pricing.rollback import other_rates, priced_by
+from tillbook.pricing.rollback import mended, priced_by, with_corrections_of
 from tillbook.rules.bill_commands import RepriceCall
 from tillbook.rules.bill_records import Finding
 from tillbook.store import price_books
@@ -23,11 +26,19 @@ _Concerns = Callable[[str | None], bool]
 """Tells whether a book billed a model at the bad prices."""
 
 
+class _BadBook(NamedTuple):
+    concerns: _Concerns
+    mended: PriceBook | None = None
+    successors: tuple[int, ...] = ()
+
+
 class Repricing(Struct, frozen=True, kw_only=True):
     price_book: int
     """The first of the bad books."""
     price_books: list[int] = []
     model: str | None = None
+    changes: list[str] = []
+    """The model's bad rates, each with the rate that takes its place."""
     to: int
     dry_run: bool
     calls: int
@@ -57,10 +68,11 @@ async def reprice(
     if through and (not number or through < number):
         raise InvalidRequest("through is the last of the bad books. Give the first one too.", field="through")
     model = model and current.models.named(model).name
-    if model and number and through:
-        bad = {one: _same_rates_as(await price_books.read(database, one), model) for one in range(number, through + 1)}
-    elif model:
-        bad = await _holding_the_rate(database, current, model, number)
+    to, changes = current.number, []
+    if model:
+        mistake = await RateHistory(database, model, current.number).mistake(number, through)
+        bad = await _mended_books(database, mistake, model)
+        to, changes = mistake.mended_in, [str(change) for change in mistake.changes]
     elif not number:
         raise InvalidRequest("Give the model that had a bad rate, or a bad price book.", field="price_book")
     elif current.source.startswith(MODEL_ROLLBACK) and not through:
@@ -70,15 +82,21 @@ async def reprice(
             field="model",
         )
     else:
-        bad = dict.fromkeys(range(number, (through or number) + 1), _any_model)
+        bad = dict.fromkeys(range(number, (through or number) + 1), _BadBook(lambda name: True))
 
     queries, findings, calls = BillQueries(database), Findings(engine, dry_run=dry_run, actor=actor), 0
     holds = await queries.open_under_books(min(bad), max(bad))
     async for page in queries.under_books(min(bad), max(bad)):
         corrections = [
-            RepriceCall(account=call.account, charge_id=call.id, price_book=call.price_book, keeps_terms=bool(model))
+            RepriceCall(
+                account=call.account,
+                charge_id=call.id,
+                price_book=call.price_book,
+                mended=book.mended,
+                successors=book.successors,
+            )
             for call in page
-            if call.price_book in bad and any(map(bad[call.price_book], _models_in(call)))
+            if any(map((book := bad[call.price_book]).concerns, _models_in(call)))
         ]
         await findings.run(corrections)
         calls += len(corrections)
@@ -86,35 +104,27 @@ async def reprice(
         price_book=min(bad),
         price_books=sorted(bad),
         model=model,
-        to=current.number,
+        changes=changes,
+        to=to,
         dry_run=dry_run,
         sums=findings.sums(),
         findings=findings.largest(),
         calls=calls,
-        open_holds=sum(count for book, name, count in holds if book in bad and bad[book](name)),
+        open_holds=sum(count for held_in, name, count in holds if bad[held_in].concerns(name)),
     )
 
 
-async def _holding_the_rate(
-    database: Database, current: PriceBook, model: str, number: int | None
-) -> dict[int, _Concerns]:
-    """The books from the one that brought the bad rate onward. By default, that is the last rate that was replaced."""
-    for candidate in [number] if number else range(current.number - 1, 0, -1):
-        if rates := other_rates(book := await price_books.read(database, candidate), current, model):
-            break
-    else:
-        where = f"Price book {number} has no" if number else "No earlier price book has"
-        raise InvalidRequest(f"{where} other rates for {model} than those in force. Roll back or update first.")
-    found = {book.number: _same_rates_as(book, model)}
-    for earlier in range(book.number - 1, 0, -1):
-        # If only some of the rates are older, then the bad ones are those that came last.
-        if not rates <= other_rates(before := await price_books.read(database, earlier), current, model):
-            rates -= other_rates(before, current, model)
-            break
-        found[earlier] = _same_rates_as(before, model)
-    for later in range(book.number + 1, current.number):
-        if rates & other_rates(after := await price_books.read(database, later), current, model):
-            found[later] = _same_rates_as(after, model)
+async def _mended_books(database: Database, mistake: Mistake, model: str) -> dict[int, _BadBook]:
+    """Each book gets only the rates that replaced the bad ones, so that no other change reaches back in time."""
+    later, units = await price_books.read(database, mistake.mended_in), [change.unit for change in mistake.changes]
+    successors, found = (later.number, mistake.books.start - 1 or later.number), {}
+    for number in mistake.books:
+        book = await price_books.read(database, number)
+        if later.source == price_books.NEW_CORRECTIONS:
+            right = with_corrections_of(book, later)
+        else:
+            right = await asyncio.to_thread(mended, book, later, model, units)
+        found[number] = _BadBook(_same_rates_as(book, model), right, successors)
     return found
 
 
@@ -123,10 +133,6 @@ def _same_rates_as(book: PriceBook, model: str) -> _Concerns:
     own = own_price(book.settings, model)
     source = None if own and own.field == "aliases" else priced_by(book, model)
     return cache(lambda name: name == model or bool(name and source and priced_by(book, name) == source))
-
-
-def _any_model(name: str | None) -> bool:
-    return True
 
 
 def _models_in(call: Priced) -> list[str]:

@@ -235,7 +235,7 @@ class RollBackPrices(Decision, kw_only=True, tag="roll_back_prices"):
 
 
 class Reprice(Lengthy[Repricing], kw_only=True, tag="reprice"):
-    """Correct the charges of a bad rate, or of bad books, to the prices in force. By default, it is a dry run."""
+    """Correct the charges of a model's bad rate, or of bad books. By default, it is a dry run."""
 
     price_book: BookNumber | None = None
     through: BookNumber | None = None

@@ -1,5 +1,6 @@
 """Bringing earlier prices back. A rollback changes rates, and never leaves a model without a price."""
 
+from collections.abc import Collection
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -7,9 +8,10 @@ import msgspec
 from msgspec.structs import replace
 
 from tillbook.errors import InvalidRequest, UnknownModel
+from tillbook.pricing.adoption import blended, with_change
 from tillbook.pricing.book import PriceBook
-from tillbook.pricing.cards import Rate, RateCard
-from tillbook.pricing.changes import Providers, card_changes, cards_of
+from tillbook.pricing.cards import RateCard
+from tillbook.pricing.changes import Change, Providers, cards_of
 from tillbook.pricing.edits import Setting, own_price, with_settings
 from tillbook.pricing.models import Model, provider_of
 
@@ -57,6 +59,37 @@ def one_model(book: PriceBook, earlier: PriceBook, model: str) -> PriceBook:
     return replace(restored, providers=_with_rates(book.providers, provider, {name: card}))
 
 
+def mended(book: PriceBook, later: PriceBook, model: str, units: Collection[str | None]) -> PriceBook:
+    """The book as it should have been: a model has the later book's rates for these units, and all else stays."""
+    was, own = own_price(book.settings, model), own_price(later.settings, model)
+    card = card_of(book, model)
+    if own and own.field == "aliases" and own == was:
+        return mended(book, later, later.models.named(own.value).name, units)
+    if own and own.field == "models" and card:
+        own = own._replace(value=blended(card, own.value, units))
+    if change := own or (was and was._replace(value=None)):
+        book = replace(book, settings=with_settings(book, change))
+    else:
+        provider, _, name = (priced_by(later, model) or model).partition("/")
+        old, new = cards_of(book.providers, provider).get(name), cards_of(later.providers, provider).get(name)
+        if old and new:
+            book = replace(book, providers=_with_rates(book.providers, provider, {name: blended(old, new, units)}))
+        elif new:  # Another model's card stood in for this one.
+            added = with_change(book.providers, Change(f"{provider}/{name}", None, (), new))
+            book = replace(book, providers=added or book.providers)
+    if _find(book, model):
+        return book
+    # The right prices are those of a model that only the later book knows.
+    return replace(later, settings=replace(later.settings, floor=book.settings.floor, overrun=book.settings.overrun))
+
+
+def with_corrections_of(book: PriceBook, later: PriceBook) -> PriceBook:
+    providers = {
+        id: replace(one, corrections=later.providers.get(id, one).corrections) for id, one in book.providers.items()
+    }
+    return replace(book, providers=providers)
+
+
 def priced_by(book: PriceBook, model: str) -> str | None:
     """The lower-case name under which a model's rates are kept: its own, its alias's target or its maker's."""
     if (found := _find(book, model)) is None:
@@ -71,12 +104,9 @@ def priced_by(book: PriceBook, model: str) -> str | None:
     return found.name.lower()
 
 
-def other_rates(book: PriceBook, than: PriceBook, model: str) -> set[tuple[str | None, Rate | None]]:
-    """Each unit and rate that a model has in the first book, and not in the second."""
-    ours, theirs = _find(book, model), _find(than, model)
-    if not (ours and theirs):
-        return set()
-    return {(change.unit, rate.new) for change in card_changes(model, theirs.card, ours.card) for rate in change.rates}
+def card_of(book: PriceBook, model: str) -> RateCard | None:
+    found = _find(book, model)
+    return found.card if found else None
 
 
 def _with_rates(providers: Providers, id: str, earlier: dict[str, RateCard]) -> Providers:

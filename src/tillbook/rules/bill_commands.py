@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct, field
 
 from tillbook.errors import InvalidRequest
+from tillbook.pricing.book import PriceBook
 from tillbook.pricing.fields import Moment, Name, SignedAmount
 from tillbook.pricing.terms import MarkupBps
 from tillbook.rules.account_records import Account
@@ -80,8 +81,10 @@ class ReconcileTotal(Correction, kw_only=True, tag="reconcile_total"):
 class RepriceCall(CallCorrection, kw_only=True, tag="reprice_call"):
     price_book: int
     """The bad one."""
-    keeps_terms: bool = False
-    """Only a model's rates were bad, so the call keeps its markup and its discount."""
+    mended: PriceBook | None = None
+    """The bad book with one model's bad rates replaced. Without it, the call gets the rates and terms in force."""
+    successors: tuple[int, ...] = ()
+    """The stored books that a mended call may move to, starting with the one that replaced the bad rates."""
 
 
 class ProposePrice(Command[Review], kw_only=True, tag="propose_price"):

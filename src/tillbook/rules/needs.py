@@ -211,6 +211,7 @@ def price_books_needed(world: World, books: Iterable[Book], batch: Sequence[Comm
         if claimed < world.current_price_book:
             numbers.update((claimed, claimed + 1))  # The next book says until when the claimed one stood.
     numbers.update([c.price_book for c in batch if isinstance(c, bill_commands.ReconcileTotal)])
+    numbers.update([number for c in batch if isinstance(c, bill_commands.RepriceCall) for number in c.successors])
     for book in books:
         numbers.update([variance.price_book for variance in book.variances.loaded()])
         numbers.update([hold.price_book for hold in book.holds.loaded()])

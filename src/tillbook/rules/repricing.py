@@ -1,7 +1,11 @@
 """Billing a call again, at corrected prices."""
 
+from collections.abc import Sequence
+from contextlib import suppress
+
 from msgspec.structs import replace
 
+from tillbook.errors import UnknownModel
 from tillbook.pricing.book import PriceBook
 from tillbook.pricing.models import provider_of
 from tillbook.pricing.price import Used, model_of
@@ -17,8 +21,8 @@ from tillbook.rules.unpriced import flag_unpriced, is_guess
 
 
 def reprice_call(book: Book, command: RepriceCall) -> Finding | None:
-    """At the current book's rates. A price or a cost that did not come from the bad book stays."""
-    before, new = book.charge(command.charge_id), book.world.prices
+    """A price or a cost that did not come from the bad book stays."""
+    before = book.charge(command.charge_id)
     if before.price_book != command.price_book or not (before.usage and before.model):
         return None
     old = book.world.price_books[before.price_book]
@@ -27,18 +31,28 @@ def reprice_call(book: Book, command: RepriceCall) -> Finding | None:
     if (before.lines, before.amount) != (listed.lines, listed.amount):
         return None
 
-    if command.keeps_terms:
-        call = _with_old_markups(old, new, before)
+    if command.mended:
+        call = quoted(command.mended, before, used)
+        call = replace(call, price_book=_successor(book, command.successors, call, used))
     else:
-        call = _with_new_terms(book, old, before, model_of(new, used, [before.model]))
-    call = quoted(new, call, used)
+        new = book.world.prices
+        call = quoted(new, _with_new_terms(book, old, before, model_of(new, used, [before.model])), used)
     call = replace(call, digest=before.digest, cost=call.cost if before.cost == listed.cost else before.cost)
     if not command.dry_run:
         flag_unpriced(book, call)
         # Even at the same price, or a later correction would use the bad book.
-        bill(book, call, command, f"repriced from price book {old.number} to {new.number}", EntryKind.ADJUSTMENT)
+        bill(book, call, command, f"repriced from price book {old.number} to {call.price_book}", EntryKind.ADJUSTMENT)
     is_same = (call.amount, call.absorbed, call.cost) == (before.amount, before.absorbed, before.cost)
     return None if is_same else finding_of("price", before, call)
+
+
+def _successor(book: Book, numbers: Sequence[int], call: Charge, used: Used) -> int:
+    """Later corrections use the call's book, so the best one is a book that gives the call its new price."""
+    for number in numbers:
+        with suppress(UnknownModel):
+            if quoted(book.world.price_books[number], call, used).lines == call.lines:
+                return number
+    return numbers[0]
 
 
 def _as_billed(old: PriceBook, call: Charge, model: str) -> Used:
