@@ -1,15 +1,18 @@
 """Who decides the prices in force: files, direct changes and rollbacks, in the order in which they were made."""
 
+import json
 import os
 
 import pytest
 
 from tests.pricing.catalogs import ONE, TWO, USAGE, lab, model, provider, updater
 from tillbook import IdempotencyConflict, InvalidRequest, Ledger, UnknownModel, usd
+from tillbook.providers import catalog, corrections
 
 on_one_database = pytest.mark.parametrize("place", ["sqlite"])
 
 FIVE = {"input_mtok": usd(5), "output_mtok": usd(10)}
+OPENAI = [provider("openai", model("one", {"input_mtok": 1, "output_mtok": 10}))]
 
 
 @pytest.fixture
@@ -93,18 +96,20 @@ def test_a_file_can_be_edited_back_and_a_fresh_copy_of_an_old_one_cannot(funded,
 
 
 @on_one_database
-def test_a_file_that_the_ledger_took_without_its_place_can_be_edited_back(funded, update, start, tmp_path):
-    """Format 1 kept no file's place, and neither does a configuration that is given as a dict."""
-    start(markup_bps=1000)
-    start(markup_bps=2000)
-    funded.set_default_markup(3000)
+def test_a_file_that_an_earlier_release_took_can_be_edited_back(url, start, tmp_path, monkeypatch):
+    """Like format 1, the first two starts store no corrections and no file's origin."""
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr(corrections, "attached", lambda providers: providers)
+        earlier_release.setattr(catalog, "installed", lambda: ("old", catalog.parse(json.dumps(OPENAI))))
+        start(markup_bps=1000)
+        start(markup_bps=2000)
     seen = []
-    for second, markup_bps in enumerate((2000, 2000, 1000), 1):
+    for second, markup_bps in enumerate((2000, 1000), 1):
         (file := tmp_path / "a.toml").write_text(f"[pricing]\nmarkup_bps = {markup_bps}")
         os.utime(file, (second, second))
-        start(file)
-        seen.append((*amounts(funded), len(funded.price_books())))
-    assert seen == [(2_600, 6), (2_600, 6), (2_200, 7)]
+        with Ledger(url, config=file, background=False) as ledger:
+            seen.append((*amounts(ledger, "openai/one"), ledger.price_books()[-1].source))
+    assert seen == [(2_400, "new corrections"), (2_200, "new settings")]
 
 
 def test_prices_aliases_and_markups_reach_a_process_that_is_running(funded, update, url, place, clock):

@@ -208,9 +208,10 @@ def test_a_wrong_alias_or_own_price_is_repriced_at_the_list_prices_of_its_time(f
 
 
 @on_one_database
-def test_a_name_that_got_a_model_of_its_own_is_repriced_alone(funded, update):
+def test_a_name_that_got_a_model_of_its_own_is_repriced_alone_and_at_its_own_markup(funded, update):
+    funded.set_markup("acme", 5000, model=ONE)
     served = funded.settle(funded.reserve("acme", model=ONE, amount=9).id, response=chat_response(1_000, 100, "one-x"))
     plain = call(funded)
     update(lab(model("one-x", {"input_mtok": 1.5, "output_mtok": 15}), input_mtok=1.1))
     funded.reprice(2, model="lab/one-x", dry_run=False)
-    assert [amount for amount, _ in figures(funded, served, plain)] == [3_000, 2_000]
+    assert [amount for amount, _ in figures(funded, served, plain)] == [3_000, 3_000]

@@ -32,7 +32,7 @@ class PriceStart:
             source, providers = catalog.installed()
             first = checked(PriceBook(0, self._clock(), source, file.settings if file else Settings(), providers))
             await self._store(first, Cause(file=file, corrections=digest(corrections.shipped())))
-        while stores and (news := await self._corrections(book) or await self._settings(book, file)):
+        while stores and (news := await self._corrections(book, file) or await self._settings(book, file)):
             if stored := await self._store(*news):
                 await self._updates.close_decided(book, stored)
             book = stored or await price_books.read(self._database)
@@ -44,14 +44,17 @@ class PriceStart:
             )
         return book
 
-    async def _corrections(self, book: PriceBook) -> tuple[PriceBook, Cause] | None:
+    async def _corrections(self, book: PriceBook, file: PricingFile | None) -> tuple[PriceBook, Cause] | None:
         """Corrections that others have replaced stay out, since their dates cannot tell all releases apart."""
         if (providers := corrections.attached(book.providers)) == book.providers:
             return None
         ours, taken = digest(corrections.shipped()), await price_books.corrections_taken(self._database)
         if ours in taken and ours != taken[-1]:
             return None
-        return replace(book, source=NEW_CORRECTIONS, providers=providers), Cause(corrections=ours)
+        # Format 1 kept no file's origin, so the upgrade's book notes it. An edit back to earlier content needs it.
+        if file and (await price_books.files_taken(self._database))[-1:] != [PricingFile(file.settings)]:
+            file = None
+        return replace(book, source=NEW_CORRECTIONS, providers=providers), Cause(corrections=ours, file=file)
 
     async def _settings(self, book: PriceBook, file: PricingFile | None) -> tuple[PriceBook, Cause] | None:
         """A new file gets a book even if it changes nothing, or it would still be new after a later decision."""

@@ -42,8 +42,6 @@ class PricingFile(Struct, frozen=True):
         """A file is stale if the ledger has taken the same settings before, unless someone has just edited them in."""
         if self.is_edit_of(taken):
             return self.settings != taken[-1].settings
-        if self.origin and taken and taken[-1] == PricingFile(self.settings):
-            return True  # Only its origin is new, as after an upgrade from format 1. The next edit needs that origin.
         return all(self.settings != earlier.settings for earlier in taken)
 
     def is_edit_of(self, taken: Sequence["PricingFile"]) -> bool:

@@ -12,7 +12,7 @@ from tillbook.pricing.price import Used, model_of
 from tillbook.pricing.terms import EVERY_MODEL, markup_for
 from tillbook.rules.bill_commands import RepriceCall
 from tillbook.rules.bill_records import Finding
-from tillbook.rules.billing import bill, current_discount, quoted, with_payee_of
+from tillbook.rules.billing import bill, current_discount, quoted, with_model, with_payee_of
 from tillbook.rules.book import Book
 from tillbook.rules.call_records import Charge
 from tillbook.rules.journal_records import EntryKind
@@ -32,7 +32,8 @@ def reprice_call(book: Book, command: RepriceCall) -> Finding | None:
         return None
 
     if command.mended:
-        call = quoted(command.mended, before, used)
+        model = model_of(command.mended, used, [before.model])
+        call = quoted(command.mended, with_model(book, before, model), used)
         call = replace(call, price_book=_successor(book, command.successors, call, used))
     else:
         new = book.world.prices

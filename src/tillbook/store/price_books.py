@@ -101,7 +101,7 @@ async def sources(database: Database, prefix: str) -> set[str]:
 
 async def files_taken(database: Database) -> list[PricingFile]:
     """Oldest first. Format 1 did not keep the file apart, because a file's settings then replaced all others."""
-    clause = "where number = 1 or source in ($1, $2) order by number"
+    clause = "where number = 1 or source in ($1, $2) or file is not null order by number"
     books = await database.select(_CONFIGURED, clause, NEW_SETTINGS, EARLIER_SETTINGS)
     files = (book for book in books if book.file or book.number > 1 or book.settings != Settings())
     return [book.file or PricingFile(book.settings) for book in files]
