@@ -5,7 +5,7 @@ import random
 import pytest
 from msgspec.structs import replace
 
-from tests.rules.till import DAY, HOUR, LARGE, OTHER, SMALL, command, copy_of, has, tokens
+from tests.rules.till import DAY, HOUR, LARGE, OTHER, SMALL, command, copy_of, has, price_book, tokens
 from tests.support import NOON
 from tillbook import Usage, usd
 from tillbook.pricing.price import Used
@@ -173,5 +173,11 @@ def test_a_call_that_was_repriced_with_its_markup_still_gets_another_models_mark
     till.do(SetMarkup, model="q/*", markup_bps=20_000)
     call = till.spend(tokens(10, model=SMALL))
     till.set_prices(small=2, markup_bps=90_000)
-    till.do(RepriceCall, charge_id=call.id, price_book=call.price_book, keeps_terms=True)
+    till.do(
+        RepriceCall,
+        charge_id=call.id,
+        price_book=call.price_book,
+        mended=price_book(small=2),
+        successors=(call.price_book + 1,),
+    )
     assert [till.correct(call, tokens(10, model=model)).amount for model in (LARGE, OTHER, SMALL)] == [150, 90, 40]

@@ -34,7 +34,7 @@ def reprice_call(book: Book, command: RepriceCall) -> Finding | None:
     if command.mended:
         model = model_of(command.mended, used, [before.model])
         call = quoted(command.mended, with_model(book, before, model), used)
-        call = replace(call, price_book=_successor(book, command.successors, call, used))
+        call = _with_old_markups(old, book.world.price_books[_successor(book, command.successors, call, used)], call)
     else:
         new = book.world.prices
         call = quoted(new, _with_new_terms(book, old, before, model_of(new, used, [before.model])), used)
