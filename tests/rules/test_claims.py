@@ -9,9 +9,10 @@ from tillbook import usd
 from tillbook.pricing.payees import Payee
 from tillbook.pricing.price import Used
 from tillbook.rules.bill_commands import SetMarkup
-from tillbook.rules.commands import HoldCopy, Settle
+from tillbook.rules.commands import HoldCopy, Release, ResolveReview, Settle
 from tillbook.rules.earning_commands import EndListing, SetListing
 from tillbook.rules.earning_records import Accrual
+from tillbook.rules.lease_commands import DrawOnLease, HoldFromLease, OpenLease
 from tillbook.rules.records import id_stem
 from tillbook.rules.review_records import Review
 
@@ -119,7 +120,35 @@ def test_an_honest_settle_keeps_its_terms_whatever_has_changed_since(till, pause
     lose_holds(till)
     charge = till.settle(lost, used, terms=copy_of(lost), defer=defer)
     has(charge, amount=right.amount, payees=right.payees, price_book=right.price_book, occurred_at=right.occurred_at)
-    assert till.all(Review) == []
+    assert "has ended or changed" in (message := till.one(Review).message)
+    assert "differ" not in message
+
+
+@pytest.mark.parametrize("way", ["no hold", "draw", "hold from a lease", "hold for a stored draw"])
+@pytest.mark.parametrize(
+    ("change", "age", "is_told"),
+    [("ended", DAY, True), ("sold", DAY, True), ("none", DAY, False), ("ended", 10 * MINUTE, False)],
+)
+def test_a_person_is_told_when_an_old_call_pays_a_listing_that_no_longer_stands(till, way, change, age, is_told):
+    till.buy(usd(100))
+    till.do(SetListing, account="ann", id="tutor", markup_bps=30_000)
+    lease = till.do(OpenLease, lease_id="hold_" + 24 * "a", amount=1, app="tutor").hold
+    if change == "ended":
+        till.do(EndListing, account="ann", id="tutor")
+    elif change == "sold":
+        till.do(SetListing, id="tutor", markup_bps=30_000)
+    till.wait(age)
+    call, used = {"hold_id": f"hold_{id_stem(NOON)}0", "terms": copy_of(lease)}, Used(amount=usd(100))
+    if way == "hold for a stored draw":
+        till.do(DrawOnLease, lease_id=lease.id, used=used, defer=True, **call)
+    if way.startswith("hold"):
+        till.do(HoldFromLease, lease_id=lease.id, **call)
+    if way == "draw":
+        till.do(DrawOnLease, lease_id=lease.id, used=used, **call)
+    else:
+        till.do(Settle, used=used, **call)
+    assert till.one(Accrual).owner == "ann"
+    assert ["'tutor'" in review.message for review in till.all(Review, kind="doubtful_terms")] == [True] * is_told
 
 
 def test_claims_of_different_times_are_told_apart_in_one_batch(till):
@@ -157,3 +186,13 @@ def test_a_recorded_estimate_has_no_hold_to_settle(till):
     id = till.spend(tokens(10, model=SMALL, estimated=True)).id.replace("chg", "hold")
     terms = HoldCopy(amount=1, price_book=1, markup_bps=0, placed_at=NOON)
     assert till.refusal(Settle, hold_id=id, used=tokens(1), terms=terms)["code"] == "hold_closed"
+
+
+def test_kept_usage_is_not_booked_over_a_charge_that_has_other_labels(till):
+    till.grant(1000)
+    till.do(Release, hold_id=(hold := till.hold(100, user="u")).id)
+    till.refusal(Settle, hold_id=hold.id, used=Used(amount=10))
+    lose_holds(till)
+    till.settle(hold, 20, terms=replace(copy_of(hold), user="v"))
+    refusal = till.refusal(ResolveReview, review_id=till.one(Review).id, book=True)
+    assert ("on other terms" in refusal["message"], till.account.balance) == (True, 980)

@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from tests.rules.paying import CARDS, disputed, save_card, tell
-from tests.rules.till import DAY, HOUR, LARGE, MINUTE, SMALL, card, copy_of, has, invalid, not_found, tokens
+from tests.rules.till import DAY, HOUR, LARGE, MINUTE, SMALL, card, command, copy_of, has, invalid, not_found, tokens
 from tests.support import NOON
 from tillbook import usd
 from tillbook.pricing.cards import Match
@@ -13,7 +13,7 @@ from tillbook.pricing.payees import Payee
 from tillbook.pricing.price import Used
 from tillbook.rules.bill_commands import SetMarkup
 from tillbook.rules.call_records import Hold
-from tillbook.rules.commands import Forwarding, Pause, Release, Reserve, SetCreditLimit
+from tillbook.rules.commands import Forwarding, Pause, RecordUsage, Release, Reserve, SetCreditLimit
 from tillbook.rules.credit_records import Draw
 from tillbook.rules.earning_commands import SetListing
 from tillbook.rules.lease_commands import DrawOnLease, HoldFromLease, OpenLease
@@ -278,3 +278,25 @@ def test_expired_credit_goes_on_waiting_for_a_call_that_leaves_its_lease(till):
     till.wait(MINUTE)
     till.do(HoldFromLease, **call)
     assert draw(till, call, 100).draws == (Draw(1, 100),)
+
+
+def test_a_late_hold_for_a_stored_draw_does_not_fail_the_rest_of_its_batch(till, lease):
+    draw(till, call := call_on(lease), 20, defer=True)
+    till.catch_up(HOUR)
+    hold, charge = till.batch(command(HoldFromLease, **call), command(RecordUsage, used=Used(amount=5)))
+    assert (hold.state, charge.amount, till.account.held) == ("open", 5, 30)
+
+
+def test_a_lease_that_was_billed_as_a_call_can_be_billed_again_after_it_has_shrunk(till, lease):
+    till.correct(lease.hold, 10)
+    draw(till, call_on(lease), 20)
+    has(till.settle(lease.hold, 15), amount=15, held=100)
+
+
+def test_a_budget_refuses_a_closed_leases_hold_after_its_window_has_ended(till, lease):
+    till.do(Release, hold_id=LEASE)
+    till.spend(990)
+    till.grant(1000)
+    till.wait(DAY)
+    assert till.refusal(HoldFromLease, **call_on(lease))["code"] == "budget_exceeded"
+    assert till.events("budget.refusing") == []

@@ -121,7 +121,8 @@ def apply(book: Book, command: Command[Any]) -> Any:
             book.all_or_nothing(_watched, catch_up)
         return book.all_or_nothing(_watched, _run_once, command)
     except BudgetExceeded as refusal:
-        announce_refusal(book, refusal)
+        if isinstance(command, commands.NewCall):  # A call that is under way may count in an earlier window.
+            announce_refusal(book, refusal)
         return refusal
     except Exception as error:
         return error

@@ -155,7 +155,7 @@ def bill(
     standing = book.charges.get(call.id)
     if standing:
         refunded = min(standing.all_refunds, call.amount)
-        call = replace(call, refund_surplus=standing.all_refunds - refunded or None)
+        call = replace(call, refund_surplus=standing.all_refunds - refunded or None, held=standing.held)
         difference = (call.amount - refunded) - (standing.amount - standing.refunded)
         entry_id, draws, absorbed = standing.entry_id, standing.draws, standing.absorbed
     else:

@@ -12,12 +12,12 @@ from msgspec.structs import asdict, replace
 
 from tillbook.money.amounts import format_usd
 from tillbook.pricing.book import PriceBook
-from tillbook.pricing.payees import Payee
+from tillbook.pricing.payees import Payee, paid_for
 from tillbook.pricing.terms import EVERY_MODEL, markup_for
 from tillbook.rules.book import Book
 from tillbook.rules.budget_records import Labels
 from tillbook.rules.call_records import Charge, Hold
-from tillbook.rules.commands import Command, HoldCopy, Settle, labels_of
+from tillbook.rules.commands import DEFAULT_TTL, Command, HoldCopy, Settle, labels_of
 from tillbook.rules.former_terms import FormerTerms, of_account, of_listing
 from tillbook.rules.lease_commands import DrawOnLease, HoldFromLease
 from tillbook.rules.need import Need, Needs
@@ -28,6 +28,8 @@ T = TypeVar("T")
 
 LEEWAY = timedelta(minutes=1)
 """Terms that stood this close to a call's time are accepted. Clocks differ, and a lease's terms precede its calls."""
+_LATE = timedelta(seconds=DEFAULT_TTL)
+"""A call that is older than this would have outlived an ordinary hold."""
 
 _FROM_THE_LEASE = (
     *("model", "alternatives", "price_book", "markup_bps", "markups", "payees"),
@@ -41,6 +43,8 @@ class Checked(NamedTuple):
     wrong: list[str]
     """The names of the fields that the ledger's records contradict."""
     is_amount_checked: bool = True
+    former_payees: Sequence[Payee] = ()
+    """The payees of a late call whose listings have since ended or changed."""
 
 
 def check(book: Book, command: Settle, standing: Charge | None) -> Checked:
@@ -68,11 +72,12 @@ def check_against_lease(book: Book, claimed: HoldCopy, lease: Hold, *, has_share
     if has_share and amount > lease.amount:
         amount = lease.amount
         wrong.append("amount")
-    return Checked(replace(claimed, amount=amount, placed_at=min(at, book.world.now), **right), wrong)
+    terms = replace(claimed, amount=amount, placed_at=min(at, book.world.now), **right)
+    return Checked(terms, wrong, former_payees=_former_payees(book, lease))
 
 
 def report(book: Book, checked: Checked, call: Charge) -> None:
-    """Tell a person of a claim that was wrong, or that cost the house money and could not be checked."""
+    """Tell a person of a claim that was wrong, or that gives money away on its caller's word alone."""
     problems = []
     if checked.wrong:
         problems.append(
@@ -84,13 +89,21 @@ def report(book: Book, checked: Checked, call: Charge) -> None:
             f"Only its caller says that it held {format_usd(checked.terms.amount)}, "
             f"and {format_usd(call.absorbed)} above that was absorbed."
         )
+    problems += [
+        f"Only its caller says that it was made at {call.occurred_at:%Y-%m-%dT%H:%MZ}. It pays {payee.owner!r} "
+        f"for the listing {payee.listing!r}, which has ended or changed since then."
+        for payee in paid_for(checked.former_payees, call.model)
+    ]
     if problems:
-        message = " ".join(["A call was settled without its hold.", *problems])
+        message = " ".join(["A call arrived without its hold.", *problems])
         flag(book, ReviewKind.DOUBTFUL_TERMS, call.id, message)
 
 
 def needs(book: Book, batch: Sequence[Command[Any]]) -> Needs:
     """Load the history that claims are checked against. This needs the holds and price books to be loaded first."""
+    for lease in filter(None, (_lease_of(book, command) for command in batch)):
+        for payee in _payees_if_late(book, lease):
+            yield Need.LISTING, (payee.listing,)
     for command, claimed in _claims(book, batch):
         if not _lease_of(book, command):
             at = _believed_time(book, claimed)
@@ -168,7 +181,17 @@ def _check_against_history(book: Book, claimed: HoldCopy) -> Checked:
     wrong = [name for name, value in asdict(right).items() if (value or None) != (getattr(claimed, name) or None)]
     if abs(at - claimed.placed_at) > LEEWAY:
         wrong.append("placed_at")
-    return Checked(replace(right, placed_at=at), wrong, is_amount_checked=False)
+    right = replace(right, placed_at=at)
+    return Checked(right, wrong, is_amount_checked=False, former_payees=_former_payees(book, right))
+
+
+def _payees_if_late(book: Book, call: Hold | HoldCopy) -> Sequence[Payee]:
+    return call.payees if call.payees and call.placed_at < book.world.now - _LATE else ()
+
+
+def _former_payees(book: Book, call: Hold | HoldCopy) -> list[Payee]:
+    listed = [(payee, book.world.listings.get(payee.listing)) for payee in _payees_if_late(book, call)]
+    return [payee for payee, listing in listed if not (listing and listing.active and listing.as_payee() == payee)]
 
 
 def _believed_time(book: Book, claimed: HoldCopy) -> datetime:

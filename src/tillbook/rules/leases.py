@@ -7,13 +7,13 @@ from msgspec.structs import asdict, replace
 
 from tillbook.errors import HoldClosed, InvalidRequest, NotFound
 from tillbook.pricing.terms import markup_for
+from tillbook.rules import claims
 from tillbook.rules.billing import is_capped_by_its_hold
 from tillbook.rules.book import Book, Gauge
 from tillbook.rules.call_records import Charge, Hold, HoldState, charge_id_of
-from tillbook.rules.claims import check_against_lease
 from tillbook.rules.commands import DEFAULT_TTL, HoldCopy, labels_of
 from tillbook.rules.credit import expiry, live_grants
-from tillbook.rules.holds import place
+from tillbook.rules.holds import call_of, place
 from tillbook.rules.keys import check_models
 from tillbook.rules.lapse import track_hold
 from tillbook.rules.lease_commands import LEASE_SECONDS, DrawOnLease, HoldFromLease, Lease, OpenLease
@@ -76,20 +76,22 @@ def hold_from_lease(book: Book, command: HoldFromLease) -> Hold | None:
         return None
     lease = _lease(book, command.lease_id)
     claimed = convert(known, HoldCopy, from_attributes=True) if known else command.terms
-    terms, wrong, _ = check_against_lease(book, claimed, lease)
-    if wrong:
-        raise InvalidRequest(f"terms are not those of this lease: {', '.join(wrong)}.", field="terms")
+    checked = claims.check_against_lease(book, claimed, lease)
+    if checked.wrong:
+        raise InvalidRequest(f"terms are not those of this lease: {', '.join(checked.wrong)}.", field="terms")
+    terms = checked.terms
     expires_at = max(terms.placed_at + timedelta(seconds=command.ttl), book.world.now + timedelta(seconds=1))
     hold = known or Hold(
         id=command.hold_id, account=lease.account, ttl=command.ttl, expires_at=expires_at, **asdict(terms)
     )
-    hold, gauges = replace(hold, state=HoldState.OPEN, closed_at=None), hold_gauges(book, hold)
+    hold, gauges = replace(hold, state=HoldState.OPEN, closed_at=None, expires_at=expires_at), hold_gauges(book, hold)
     if lease.state is not HoldState.OPEN:
         admit(book, gauges, hold.amount, byok=False)
     # In this order, so that expired credit goes on waiting for the call.
     place(book, hold, gauges)
     book.risen += gauges
     _shrink(book, lease.id, hold.amount)
+    claims.report(book, checked, call_of(book, hold))
     return hold
 
 

@@ -8,7 +8,7 @@ from tillbook.rules.bill_commands import MendReview, ReconcileCall, ReconcileTot
 from tillbook.rules.billing import bill
 from tillbook.rules.book import Book
 from tillbook.rules.call_records import Charge, HoldState
-from tillbook.rules.commands import ResolveReview
+from tillbook.rules.commands import ResolveReview, labels_of
 from tillbook.rules.corrections import hold_after_its_settle
 from tillbook.rules.holds import close
 from tillbook.rules.reconciling import reconcile_call
@@ -54,6 +54,7 @@ def _book(book: Book, review: Review, command: ResolveReview) -> None:
     if review.unbooked:
         _check_not_recorded(book, review.unbooked)
         hold = hold_after_its_settle(book, review.unbooked.id)
+        _check_is_the_same_call(review.unbooked, book.charges.get(review.unbooked.id))
         bill(book, review.unbooked, command, "settled after its hold was released")
         if hold:
             close(book, hold, HoldState.SETTLED)
@@ -76,6 +77,12 @@ def _check_not_recorded(book: Book, call: Charge) -> None:
     other = book.charge_reported_as(call.provider_request_id, call.digest) if call.provider_request_id else None
     if other and other.held is None:
         raise InvalidRequest(f"This response was recorded as {other.id}, so it is billed already.", field="book")
+
+
+def _check_is_the_same_call(kept: Charge, billed: Charge | None) -> None:
+    """Once a hold is gone, a caller can settle its id with other labels, and a charge's labels never change."""
+    if billed and (labels_of(billed), billed.occurred_at) != (labels_of(kept), kept.occurred_at):
+        raise InvalidRequest(f"{kept.id} has since been billed on other terms; correct it instead.", field="book")
 
 
 def _overtaken(review: Review) -> InvalidRequest:
