@@ -3,13 +3,17 @@
 import shutil
 import subprocess
 import sys
+from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from typer.testing import CliRunner
 
 from tests.servers import tillbook
 from tests.support import events, is_postgres, journal, run_sql
 from tillbook import InvalidRequest, Ledger, usd
+from tillbook.cli.main import app
+from tillbook.rules.records import MICROSECOND
 from tillbook.store import clock as clocks
 from tillbook.store.postgres import Postgres
 
@@ -28,7 +32,7 @@ class Machine:
 
         monkeypatch.setattr(clocks, "wall_time", lambda: self.now + self.wall_error)
         monkeypatch.setattr(clocks, "ticks", lambda: ticks() + self.passed)
-        monkeypatch.setattr(clocks, "boot_and_uptime", lambda: (str(self.boot), clocks.ticks() // timedelta.resolution))
+        monkeypatch.setattr(clocks, "boot_and_uptime", lambda: (str(self.boot), clocks.ticks() // MICROSECOND))
         monkeypatch.setattr(Postgres, "time", database_time)
 
     @property
@@ -141,6 +145,46 @@ def test_after_a_restart_40_days_later_calls_go_on_and_expiry_waits_a_little(url
         machine.passed += (16 if was_really_off else 1) * MINUTE
         assert abs(ledger.record("acme", amount=7).booked_at - machine.now) < MINUTE
         assert ("expiry" in dict(journal(ledger)), ledger.audit().problems) == (was_really_off, [])
+
+
+@pytest.mark.parametrize("unused_for", [20 * MINUTE, 9 * DAY])
+def test_one_sweep_with_a_wrong_clock_is_undone_however_long_the_ledger_then_stays_closed(url, machine, unused_for):
+    with opened(url) as ledger:
+        stock(ledger)
+    machine.boot += 1
+    machine.set_clocks(40 * DAY)
+    with opened(url) as ledger:
+        ledger.run_due()
+    machine.set_clocks(timedelta())
+    machine.passed = unused_for
+    with opened(url) as ledger:
+        assert abs(ledger.charge("acme", amount=7).booked_at - machine.now) < MINUTE
+        assert ledger.balance("acme").balance == usd(100) - 7
+
+
+@pytest.mark.parametrize("is_running", [True, False])
+def test_machines_that_were_cloned_from_one_snapshot_do_not_push_the_time_ahead(url, machine, monkeypatch, is_running):
+    """They share a boot id, and their uptimes differ."""
+    with opened(url) as ledger:
+        hold = stock(ledger)
+        monkeypatch.setattr(clocks, "boot_and_uptime", lambda: ("1", (clocks.ticks() + 40 * DAY) // MICROSECOND))
+        with nullcontext(ledger) if is_running else opened(url) as clone:
+            clone.run_due()
+            assert abs(clone.charge("acme", amount=7).booked_at - machine.now) < MINUTE
+        assert_nothing_was_lost(ledger, hold)
+
+
+def test_a_machine_that_was_paused_for_40_days_takes_calls_and_catches_up_when_it_is_told(url, machine):
+    with opened(url) as ledger:
+        hold = stock(ledger)
+        machine.set_clocks(40 * DAY)
+        ledger.run_due()
+        ledger.charge("acme", amount=7)
+        assert_nothing_was_lost(ledger, hold)
+        assert ["trust-clock" in message for message in alerts(ledger)] == [True]
+        assert CliRunner().invoke(app, ["--database", url, "trust-clock"]).exit_code == 0
+        ledger.run_due()
+        assert (ledger.balance("acme").balance, ledger.balance("acme").held) == (0, 0)
 
 
 def test_a_statement_that_was_read_stays_as_it_is_when_the_machine_restarts_with_an_earlier_clock(url, machine):

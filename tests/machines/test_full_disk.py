@@ -1,5 +1,6 @@
 """A disk fills: new calls stop, those in flight are booked, and the same process goes on once there is room."""
 
+import asyncio
 import shutil
 import subprocess
 from contextlib import suppress
@@ -97,11 +98,13 @@ def test_a_small_disk_with_room_enough_takes_more_commits_than_its_log_could_hol
         assert (standing(ledger), alerts(ledger)) == ((-7 * 150, 0), [])
 
 
-def test_the_spool_takes_the_calls_in_flight_after_another_program_has_filled_the_disk(disk):
-    with Ledger(disk / "ledger.db", spool=disk / "spool") as ledger:
+@pytest.mark.parametrize("is_named", [True, False])
+def test_the_spool_takes_the_calls_in_flight_after_another_program_has_filled_the_disk(disk, monkeypatch, is_named):
+    monkeypatch.setenv("XDG_STATE_HOME", str(disk))
+    with Ledger(disk / "ledger.db", spool=disk / "spool" if is_named else None) as ledger:
         ledger.create_account("acme", credit_limit="unlimited")
         holds = [ledger.reserve("acme", amount=9) for _ in range(20)]
-        eventually(lambda: sum(file.stat().st_size for file in disk.glob("spool/spare-room")) == 2**19)
+        eventually(lambda: sum(file.stat().st_size for file in disk.rglob("spare-room")) == 2**19)
         ballast = fill(disk, leaving=0)
         # The ledger's log has room of its own, so the database is made to fail as well.
         with patch.object(ledger._async._backend.database, "transact", side_effect=Unavailable("full")):
@@ -109,6 +112,13 @@ def test_the_spool_takes_the_calls_in_flight_after_another_program_has_filled_th
         ballast.unlink()
         ledger.run_due()
         assert standing(ledger) == (-7 * 20, 0)
+
+
+def test_ledgers_that_come_and_go_keep_one_spare_file_between_them(disk, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(disk))
+    for number in range(3):
+        asyncio.run(Embedded(str(tmp_path / f"{number}.db"), load_config(None), spool=True).room.look_ahead())
+    assert [file.stat().st_size for file in disk.rglob("spare-room")] == [2**19]
 
 
 @pytest.fixture

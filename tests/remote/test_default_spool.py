@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import sqlite3
+import time
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from typer.testing import CliRunner
 from tests.processes import python
 from tests.servers import server_process
 from tests.support import NOON, eventually, in_a_loop, journal, run_sql
-from tillbook import AsyncLedger, Forbidden, Ledger, NotFound, Unavailable
+from tillbook import AsyncLedger, Forbidden, Ledger, NotFound, Unauthorized, Unavailable
 from tillbook.cli.main import app
 from tillbook.ledger.spool.places import address_of
 from tillbook.store.copy import copy_to_postgres
@@ -110,6 +111,51 @@ def test_a_process_that_starts_in_an_outage_spools_for_a_later_one_with_a_new_to
     os.utime(path, (0, 0))
     with Ledger(server, token=funded.create_token("new", role="gateway").secret):  # Opening it is enough.
         assert (journal(funded)[1:], waiting()) == ([("charge", -3)], [])
+
+
+def test_calls_stop_being_pending_at_a_url_where_no_ledger_has_ever_answered(server, token, waiting, caplog):
+    with Ledger(f"{server}/mistyped", token=token, background=False) as remote:
+        assert remote.record("acme", amount=3).status == "pending"
+    assert "No ledger has ever answered at this URL" in caplog.text
+    os.utime(waiting()[0], (time.time() - 601,) * 2)
+    with Ledger(f"{server}/mistyped", token=token, background=False) as remote:
+        with pytest.raises(Unavailable, match="answered 404"):
+            remote.record("acme", amount=3)
+        assert len(waiting()) == 1
+        with pytest.raises(Unavailable, match="answered 404"):
+            remote.settle("hold_0", amount=3)
+        assert len(waiting()) == 2
+
+
+def test_a_long_outage_of_a_ledger_that_has_answered_refuses_no_record(server, token, network, waiting):
+    with Ledger(server, token=token, background=False) as remote:
+        remote.balance("acme")
+    network.is_down = True
+    for _ in range(2):
+        with Ledger(server, token=token, background=False) as remote:
+            assert remote.record("acme", amount=3).status == "pending"
+        os.utime(waiting()[0], (0, 0))
+
+
+def test_a_record_with_a_wrong_token_raises_and_leaves_no_file(server, waiting):
+    with Ledger(server, token="tbt_wrong") as remote, pytest.raises(Unauthorized):
+        remote.record("acme", amount=3)
+    assert waiting() == []
+
+
+def test_files_that_were_written_while_the_clock_was_ahead_do_not_wait_for_that_time(url, waiting):
+    leave_calls(url)
+    for path in waiting():
+        os.utime(path, (time.time() + 40 * 24 * 3600,) * 2)
+    with Ledger(url) as ledger:
+        assert (len(journal(ledger)), waiting()) == (2, [])
+
+
+def test_a_ledger_that_meets_no_outage_makes_no_folder(url, state_folder):
+    with opened(url) as ledger:
+        ledger.record("acme", amount=3)
+    assert CliRunner().invoke(app, ["--database", url, "spool"]).stdout == "Nothing waits in a spool.\n"
+    assert not state_folder.exists()
 
 
 def test_a_url_that_leads_to_another_ledger_books_nothing_there(url, tmp_path, waiting, caplog):

@@ -71,7 +71,7 @@ class Backend(ForkAware, ABC):
         self._wants_leases = leases
         self._wants_background = background
         self.spool = Spool(url, spool, self) if spool else None
-        self.room = Room(self.spool.files.folder if self.spool else None)
+        self.room = Room(self.spool.files if self.spool else None)
         self._placed: OrderedDict[str, Placed] = OrderedDict()
         self._is_closed = False
         self.ledger_id: str | None = None

@@ -14,6 +14,8 @@ from typing import NamedTuple, TypeVar
 
 from tillbook.errors import Unavailable
 from tillbook.ledger import spare
+from tillbook.ledger.spool.files import SpoolFiles
+from tillbook.ledger.spool.places import nearest_existing
 from tillbook.store.database import Database, NoRoom
 from tillbook.store.lanes import for_calls
 
@@ -41,9 +43,9 @@ class _Disk(NamedTuple):
 
 
 class Room:
-    def __init__(self, spool: Path | None) -> None:
+    def __init__(self, spool: SpoolFiles | None) -> None:
         self._spool = spool
-        self._folders = {"spool": spool} if spool else {}
+        self._folders = {"spool": spool.folder} if spool else {}
         self._database: Database | None = None
         self._alert: Callable[[str], Awaitable[object]] | None = None
         self._plenty_until = self._counted_at = self._logged_at = -inf
@@ -54,7 +56,7 @@ class Room:
         self.reset()
 
     def watch(self, database: Database, file: Path | None, alert: Callable[[str], Awaitable[object]]) -> None:
-        """For a ledger that has its database in this process."""
+        """Watch the database too, for a ledger that has it in this process."""
         self._database, self._alert = database, alert
         if file:
             self._folders = {"database": file.parent} | self._folders
@@ -95,17 +97,17 @@ class Room:
                 self._plenty_until = time.monotonic() + _PLENTY_LASTS
 
     async def look_ahead(self) -> None:
-        """A job, so that an idle ledger notices too."""
-        if self._spool and (disk := _measure("spool", self._spool)):
+        """Keep the spool's spare room, and check the disks. This runs as a job, so that an idle ledger notices too."""
+        if self._spool and (disk := _measure("spool", self._spool.folder)):
             if disk.free > 2 * PLENTY:
-                spare.remove(self._spool)
+                spare.remove(self._spool.spare)
             elif disk.free < PLENTY and disk.free > 3 * disk.margin:
-                await asyncio.to_thread(spare.set_aside, self._spool, disk.margin)
+                await asyncio.to_thread(spare.set_aside, self._spool.spare, disk.margin)
         with suppress(Unavailable):
             await self.check()
 
     async def _shortage(self, tight: list[_Disk]) -> tuple[str, str] | None:
-        """The cause for callers, and the cause for the operator, which names paths."""
+        """If room is short, return the cause twice: for callers, and with its paths for the operator."""
         for disk in tight:
             if time.monotonic() > self._counted_at + 1 or (self._admitted_since_count and disk.free < self._need(disk)):
                 await self._count_open_holds()
@@ -123,7 +125,7 @@ class Room:
         return disk.margin + ROOM_FOR_A_CALL * (self._open_holds + self._admitted_since_count + self._being_admitted)
 
     async def _count_open_holds(self) -> None:
-        """Those of all processes. A remote ledger cannot count them, and relies on the margin."""
+        """Count the open holds of all processes. A remote ledger cannot, and relies on the margin."""
         counted, self._counted_at = self._admitted_since_count, time.monotonic()
         if self._database:
             [(self._open_holds,)] = await self._database.rows("select count(*) from holds where state = 'open'")
@@ -156,7 +158,7 @@ class Room:
 def _measure(owner: str, folder: Path) -> _Disk | None:
     """A folder that cannot be written at all is no reason to refuse calls, and nor is a disk that reports no size."""
     with suppress(OSError):
-        existing = next(filter(Path.exists, (folder, *folder.parents)), folder)
+        existing = nearest_existing(folder)
         total, _, free = shutil.disk_usage(existing)
         if total and os.access(existing, os.W_OK):
             return _Disk(owner, folder, free, min(max(total // 20, _LEAST_MARGIN), _MOST_MARGIN))

@@ -4,31 +4,28 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-_NAME = "spare-room"
+NAME = "spare-room"
+
 _LARGEST = 2**24
 _SLACK = 2**13
 """Bytes for rounding up to a block, and for the folder's own growth."""
 
 
-def set_aside(folder: Path, size: int) -> None:
+def set_aside(spare: Path, size: int) -> None:
     """The bytes are random, so that a file system that compresses still has to keep them."""
     with suppress(OSError):
-        folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-        with (folder / _NAME).open("ab") as file:
-            file.write(os.urandom(max(0, min(size, _LARGEST) - file.tell())))
+        spare.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+        spare.touch()
+        with spare.open("r+b") as file:  # Processes that appended at the same time would each add the whole size.
+            file.write(os.urandom(max(0, min(size, _LARGEST) - file.seek(0, os.SEEK_END))))
 
 
-def write(path: Path, content: bytes) -> None:
-    """Write a file. If the disk is full, give up only as much of the spare room as this file needs."""
-    try:
-        path.write_bytes(content)
-    except OSError:
-        if not (spare := path.with_name(_NAME)).exists():
-            raise
-        os.truncate(spare, max(0, spare.stat().st_size - len(content) - _SLACK))
-        path.write_bytes(content)
-
-
-def remove(folder: Path) -> None:
+def give_up(spare: Path, size: int) -> None:
+    """Free only as much of the spare room as a file of this size needs."""
     with suppress(OSError):
-        (folder / _NAME).unlink()
+        os.truncate(spare, max(0, spare.stat().st_size - size - _SLACK))
+
+
+def remove(spare: Path) -> None:
+    with suppress(OSError):
+        spare.unlink()

@@ -45,8 +45,9 @@ def next_mark(last: Mark, elapsed: timedelta | None, clock: datetime, *, is_cont
     """`elapsed` is what a counter measured since the last mark. The clock `is_contested` by one that is far behind."""
     expected = last.at + (elapsed or timedelta())
     if last.probation_ends and last.jumped_from:
-        if last.jumped_from <= clock < expected - NOTICEABLE and expected < last.probation_ends:
-            return Mark(at=clock, trusted_since=last.trusted_since)  # The jump was a mistake, and has been undone.
+        if last.jumped_from <= clock < expected - NOTICEABLE:
+            # The jump was a mistake. Nothing fell due by it, even if the ledger then stayed closed past its probation.
+            return Mark(at=clock, trusted_since=last.trusted_since)
         if max(expected, clock) >= last.probation_ends:
             last = replace(last, jumped_from=None, probation_ends=None)
     ahead, doubted_since = clock - expected, last.doubted_since or expected

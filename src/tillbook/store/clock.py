@@ -108,7 +108,7 @@ class Clock:
         clock = wall if theirs is None or asked_at - TOLERANCE <= theirs <= wall + TOLERANCE else theirs
         is_contested, counted, (boot, uptime) = clock - wall > _FAR_BEHIND, ticks(), boot_and_uptime()
 
-        last, elapsed = self._last_mark(stored, counted, boot, uptime) if stored else (None, None)
+        last, elapsed = self._last_mark(stored, clock, counted, boot, uptime) if stored else (None, None)
         new = (
             next_mark(last, elapsed, clock, is_contested=is_contested) if last else Mark(at=clock, trusted_since=clock)
         )
@@ -127,14 +127,19 @@ class Clock:
             self._marked_at = new.at
 
     def _last_mark(
-        self, stored: Mark, counted: timedelta, boot: str | None, uptime: int | None
+        self, stored: Mark, clock: datetime, counted: timedelta, boot: str | None, uptime: int | None
     ) -> tuple[Mark, timedelta | None]:
-        """The mark to go on from, and the time since it, if a counter knows that."""
+        """Return the mark to go on from, and the time since it if a counter knows that."""
+        own = self._reading
+        own_elapsed = max(counted - own.ticks, timedelta()) if own else timedelta()
         if boot and stored.boot == boot and uptime and stored.uptime and uptime >= stored.uptime:
-            return stored, (uptime - stored.uptime) * MICROSECOND
-        if (own := self._reading) and own.mark.trusted_since == stored.trusted_since:
-            elapsed = max(counted - own.ticks, timedelta())
-            return (own.mark, elapsed) if own.mark.at + elapsed >= stored.at else (stored, timedelta())
+            elapsed = (uptime - stored.uptime) * MICROSECOND
+            # Machines that were cloned from one snapshot share a boot id, and their uptimes differ. So the uptime
+            # counts for no more than the clock or this process has seen, unless the clock is behind the mark.
+            seen = max(clock, own.mark.at + own_elapsed if own else clock) - stored.at
+            return stored, elapsed if seen < -TOLERANCE else min(elapsed, abs(seen))
+        if own and own.mark.trusted_since == stored.trusted_since:
+            return (own.mark, own_elapsed) if own.mark.at + own_elapsed >= stored.at else (stored, timedelta())
         return stored, None
 
     def _needs_a_mark(self, mark: Mark) -> bool:

@@ -44,7 +44,7 @@ class Delivery:
         self.left_behind &= paths
         self.passed_over &= paths
         unseen = paths - self.passed_over - self.being_sent
-        await self._deliver([path for path in unseen if path in self.left_behind or files.age(path) > _LEFT_ALONE_FOR])
+        await self._deliver([path for path in unseen if path in self.left_behind or not _is_fresh(path)])
 
     async def deliver_all(self) -> None:
         self.passed_over.clear()
@@ -86,7 +86,7 @@ class Delivery:
         try:
             return files.read(path)
         except files.UNREADABLE as error:
-            if files.age(path) > _LEFT_ALONE_FOR:
+            if not _is_fresh(path):
                 _set_aside(path, error)
         except FileNotFoundError:
             pass  # Another process has delivered it.
@@ -121,6 +121,11 @@ class Delivery:
                 await self._ledger.run(GetHold(hold_id=id) if id.startswith("hold_") else GetCharge(charge_id=id))
                 return True
         return False
+
+
+def _is_fresh(path: Path) -> bool:
+    """A file from the future was written while the clock was ahead, and its writer is no longer busy with it."""
+    return abs(files.age(path)) <= _LEFT_ALONE_FOR
 
 
 def _set_aside(path: Path, error: Exception) -> None:

@@ -11,7 +11,7 @@ import msgspec
 
 from tillbook.errors import Forbidden, TillbookError, Unauthorized, Unavailable
 from tillbook.ledger import spare
-from tillbook.ledger.spool.places import Choice, address_of, state_folder
+from tillbook.ledger.spool.places import Choice, address_of, nearest_existing, state_folder
 from tillbook.rules.commands import RecordUsage, Release, Settle
 from tillbook.rules.lease_commands import DrawOnLease
 
@@ -43,24 +43,30 @@ class SpoolFiles:
         self._last_id = state / "ledgers" / self.address
         self.is_named = isinstance(choice, Path)
         self.folder = choice.expanduser().resolve() if isinstance(choice, Path) else state / "spool" / self.address
+        self.spare = (self.folder if self.is_named else self._default_folders) / spare.NAME
+        """The default folders share one spare file, so that ledgers that come and go do not fill the disk."""
         self.ledger: str | None = None
         """The id of the ledger that last answered this process."""
         self._report_if_unwritable()
 
     def write(self, command: Spoolable, witness: str | None) -> Path:
-        ledger = self.ledger or self._remembered_ledger()
+        ledger = self.known_ledger()
         content = msgspec.json.encode(Spooled(ledger=ledger, address=self.address, witness=witness, command=command))
         path = self.folder / f"{time.time_ns():x}-{secrets.token_hex(6)}.json"
         try:
             try:
-                spare.write(path, content)
-            except FileNotFoundError:
-                self.folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-                spare.write(path, content)
+                self._write(path, content)
+            except OSError:
+                spare.give_up(self.spare, len(content))
+                self._write(path, content)
         except OSError as error:
             remove(path)
             raise Unavailable(f"The spool {self.folder} cannot be written: {error.strerror}.") from error
         return path
+
+    def known_ledger(self) -> str | None:
+        """Return the id of the ledger that last answered at this address, in this process or an earlier one."""
+        return self.ledger or self._remembered_ledger()
 
     def remember_ledger(self, id: str) -> None:
         """Note on disk which ledger is at this address, for a process that starts while it is down."""
@@ -77,17 +83,27 @@ class SpoolFiles:
                 found.update(folder.glob(within))
         return found
 
+    def _write(self, path: Path, content: bytes) -> None:
+        """A default folder is made only for its first file, so that a ledger that meets no outage leaves nothing."""
+        if (existing := nearest_existing(self.folder)) != self.folder:
+            self.folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+            for parent in self.folder.parents[: self.folder.parents.index(existing) + 1]:
+                with suppress(OSError):
+                    _fsync(parent)
+        path.write_bytes(content)
+
     def _remembered_ledger(self) -> str | None:
         with suppress(OSError, ValueError):
             return self._last_id.read_text() or None
         return None
 
     def _report_if_unwritable(self) -> None:
-        """A ledger's default folder is made only for its first file, so that passing ledgers leave none behind."""
         try:
-            folder = self.folder if self.is_named or self.folder.exists() else self._default_folders
-            folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-            cause = None if os.access(folder, os.W_OK | os.X_OK) else "Permission denied"
+            if self.is_named:
+                self.folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+            existing = nearest_existing(self.folder)
+            is_writable = existing.is_dir() and os.access(existing, os.W_OK | os.X_OK)
+            cause = None if is_writable else f"{existing} is not a folder that this user can write to"
         except OSError as error:
             cause = error.strerror
         if cause:
@@ -121,15 +137,19 @@ def sync(path: Path) -> None:
     try:
         for name in (path, path.parent, path.parent.parent) if os.name == "posix" else (path,):
             with suppress(PermissionError):  # The folder above the spool may be someone else's.
-                descriptor = os.open(name, os.O_RDONLY if name.is_dir() else os.O_RDWR)
-                try:
-                    os.fsync(descriptor)
-                finally:
-                    os.close(descriptor)
+                _fsync(name)
     except FileNotFoundError:
         pass  # Another process has delivered it.
     except OSError as error:
         raise Unavailable(f"Neither the ledger nor the spool can take this call: {error}.") from error
+
+
+def _fsync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def may_pass(error: TillbookError) -> bool:

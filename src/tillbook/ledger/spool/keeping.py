@@ -3,7 +3,9 @@
 import asyncio
 import logging
 import secrets
+import time
 from datetime import datetime
+from math import inf
 from pathlib import Path
 from typing import Any, cast
 
@@ -23,6 +25,10 @@ from tillbook.rules.records import RETRY_KEY
 PATIENCE = 0.1
 """Seconds that a command waits for the ledger before it is written. Most are answered sooner, and need no file."""
 
+_WAIT_FOR_A_FIRST_ANSWER = 600
+"""Seconds for which calls are `pending` at a URL where no ledger has ever answered. Then it is taken to be wrong."""
+_WARN_EVERY = 600
+
 log = logging.getLogger("tillbook")
 
 
@@ -35,7 +41,8 @@ class Spool:
         self.latest_call: str | None = None
         """The id of the last hold or charge that the ledger made for this process."""
         self._ledger = ledger
-        self._is_in_an_outage = False
+        self._warned_at = -inf
+        self._first_file_at: float | None = None
 
     def meet(self, ledger: str | None) -> None:
         """Note the id of the ledger that has answered."""
@@ -82,19 +89,20 @@ class Spool:
         is_left = False
         try:
             result = await self._ledger.run(command)
-            self._is_in_an_outage = False
+            self._warned_at = -inf
             return result
         except asyncio.CancelledError:
             is_left = bool(write())
             raise
         except TillbookError as error:
+            is_pending = isinstance(error, Unavailable) and not self._is_waiting_in_vain()
             # A caller who is told of a failure may record the call again under another key, so only a settle stays.
-            is_worth_keeping = files.may_pass(error) if isinstance(command, Settle) else isinstance(error, Unavailable)
+            is_worth_keeping = files.may_pass(error) if isinstance(command, Settle) else is_pending
             if not (is_worth_keeping and (kept := write())):
                 raise
             is_left = True
             await self._make_durable(kept, command, error)
-            if isinstance(error, Unavailable):
+            if is_pending:
                 return None
             raise
         finally:
@@ -121,9 +129,23 @@ class Spool:
             await asyncio.to_thread(files.sync, path)
         except Unavailable as error:
             raise Unavailable(str(error), idempotency_key=command.idempotency_key) from error
-        if not self._is_in_an_outage:
-            self._is_in_an_outage = True
-            log.warning("Calls wait in the spool %s until the ledger takes them: %s", self.files.folder, cause)
+        if (now := time.monotonic()) > self._warned_at + _WARN_EVERY:
+            self._warned_at = now
+            advice = "" if self._has_ever_answered() else " No ledger has ever answered at this URL, so check it."
+            log.warning(
+                "Calls wait in the spool %s until the ledger takes them: %s%s", self.files.folder, cause, advice
+            )
+
+    def _has_ever_answered(self) -> bool:
+        return bool(self.latest_call or self.files.known_ledger())
+
+    def _is_waiting_in_vain(self) -> bool:
+        """The wait is counted from the folder's oldest file, so that a script that runs often is told as well."""
+        if self._has_ever_answered():
+            return False
+        if self._first_file_at is None:
+            self._first_file_at = time.monotonic() - max(map(files.age, self.files.folder.glob("*.json")), default=0)
+        return time.monotonic() - self._first_file_at > _WAIT_FOR_A_FIRST_ANSWER
 
 
 def _with_terms(command: Settle, hold: Hold | None) -> Settle:

@@ -38,6 +38,10 @@ def state_folder() -> Path | None:
         return None
 
 
+def nearest_existing(folder: Path) -> Path:
+    return next(filter(Path.exists, (folder, *folder.parents)), folder)
+
+
 def address_of(url: str) -> str:
     """Return a fingerprint of the parts of a URL that say which ledger it means."""
     parts: list[object] = [str(sqlite_path(url))]
