@@ -14,7 +14,7 @@ tillbook() {
     answer=$(curl -sS --retry 3 --retry-connrefused "$TILLBOOK_URL/v1/$1" --json @- \
         -H "Authorization: Bearer $TILLBOOK_TOKEN" -H "Idempotency-Key: $call_id") || return
     # After a retry, the last answer counts.
-    printf %s "$answer" | jq -s 'last | if .error then "\(.error.message)\n" | halt_error(1) else . end'
+    printf %s "$answer" | jq -s 'last | if .error then "\(.error.customer_message // .error.message)\n" | halt_error(1) else . end'
 }
 
 request=$(jq -n --arg question "$1" \

@@ -23,9 +23,16 @@ def test_a_lack_of_credit_is_told_in_the_accounts_currency(till):
     assert in_dollars["message"].startswith("This account has $0.005 available, and this call needs $0.009")
     till.ledger.set_currency(till.account, "credits", credit_value=100)
     status, error = refusal_of(till)
-    needed = round(error["required"] / 100)
-    assert error["message"].startswith(f"This account has 50 credits available, and this call needs {needed} credits. ")
-    assert (status, error["available"], error["local_available"], error["local_required"]) == (402, 5000, 50, needed)
+    needed = f"{error['required'] / 100:g} credits"
+    assert error["message"].startswith(f"This account has 50 credits available, and this call needs {needed}. ")
+    assert (status, error["available"], error["local_available"]) == (402, 5000, 50)
+
+
+def test_what_is_required_never_seems_to_fit(till):
+    till.ledger.set_currency(till.account, "credits", credit_name="gems", credit_value=8000)
+    _, error = refusal_of(till)
+    assert error["message"].startswith("This account has 0.625 gems available, and this call needs 1.2")
+    assert (error["local_available"], error["local_required"]) == (0, 2)
 
 
 @pytest.mark.parametrize(("prefix", "name"), [("", "A spending limit"), ("portal:", "Your budget")])

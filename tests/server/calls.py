@@ -215,6 +215,7 @@ CALLS = {
     "earnings": Call("AR", "GET /v1/accounts/{id}/earnings", {"account": creator}),
     "usage": Call("AR", "GET /v1/usage", {"by": ["day", "model"]}),
     "resolve_review": Call("A", "POST /v1/reviews/{id}/resolve", {"review_id": review}),
+    "review_holds": Call("AR", "GET /v1/reviews/{id}/holds", {"review_id": review}),
     "reviews": Call("AR", "GET /v1/reviews", {"include_resolved": True}),
     "retry_outbox": Call("A", "POST /v1/outbox/{id}/retry", {"id": stored_settle}),
     "resolve_outbox": Call("A", "POST /v1/outbox/{id}/resolve", {"id": stored_settle, "action": "charge"}),

@@ -73,6 +73,14 @@ def test_a_key_sees_its_figures_in_its_accounts_currency(server, ledger):
     assert [me["budgets"][0][f"local_{name}"] for name in ("limit", "spent", "remaining")] == [100, 20, 70]
 
 
+def test_a_gateway_is_given_words_for_the_customer_whose_key_was_refused(api, ledger):
+    ledger.set_currency("acme", "credits", credit_value=10_000)
+    ledger.set_budget("secret-plan", limit=50_000, window="lifetime", account="acme")
+    error = api.post("/v1/holds", json={"key": ledger.create_key("acme").secret, "amount": 65_000}).json()["error"]
+    words = "A spending limit of 5 credits has 5 credits left, and this call needs 6.5 credits. Ask for a higher limit."
+    assert (error["budget"], error["customer_message"]) == ("secret-plan", words)
+
+
 def test_the_tokens_name_is_the_actor(api, ledger):
     grant = {"amount": 5, "reason": "gift", "actor": "someone else"}
     api.post("/v1/accounts/acme/grants", json=grant)

@@ -49,3 +49,14 @@ def test_a_response_with_an_odd_value_is_billed_by_its_usage(api, ledger, filler
         assert (settled.json().get("amount"), settled.json().get("estimated")) == (2100, False), (name, settled.text)
     held = send(api, "/v1/holds", {"account": "acme", "model": MINI, "request": request}, ODD["half an emoji"])
     assert held.json()["amount"] > 600
+
+
+def test_a_count_that_cannot_be_used_is_never_billed_as_zero_in_silence(api, ledger):
+    def charge(odd, **usage):
+        response = {"usage": {"prompt_tokens": 10, "completion_tokens": 5} | usage}
+        return send(api, "/v1/charges", {"account": "acme", "model": MINI, "response": response}, odd).json()
+
+    for name in ("prompt_tokens", "completion_tokens"):
+        for odd in (b"1e400", b"NaN"):
+            assert charge(odd, **{name: HERE})["error"]["field"] == name
+    assert charge(b"null", prompt_tokens=HERE)["unpriced"]

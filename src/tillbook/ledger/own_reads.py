@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from tillbook.errors import NotFound
 from tillbook.ledger.reads import GetBalance, ListBudgets, Read
-from tillbook.money.currencies import nearest_local
+from tillbook.money.currencies import nearest_local, whole_local
 from tillbook.pricing.fields import Name
 from tillbook.pricing.usage import Usage
 from tillbook.rules.account_records import Balance
@@ -115,5 +115,5 @@ def _with_local_figures(budget: OwnBudget, currency: str, rate: int) -> OwnBudge
         budget,
         local_limit=nearest_local(budget.limit, currency, rate),
         local_spent=nearest_local(budget.spent, currency, rate),
-        local_remaining=budget.remaining and nearest_local(budget.remaining, currency, rate),
+        local_remaining=budget.remaining and whole_local(budget.remaining, currency, rate),
     )

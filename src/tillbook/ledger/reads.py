@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from tillbook.config.pricing import section_of
 from tillbook.errors import InvalidRequest, NotFound, UnknownModel
 from tillbook.jobs.price_start import under_file
-from tillbook.money.currencies import nearest_local
+from tillbook.money.currencies import nearest_local, whole_local
 from tillbook.pricing.fields import Moment, Name
 from tillbook.pricing.models import provider_of
 from tillbook.pricing.price import Price, Used, price
@@ -85,7 +85,7 @@ class GetBalance(Read[Balance], kw_only=True, tag="balance"):
             account.as_balance(),
             currency=display.currency,
             local_balance=nearest_local(account.balance, display.currency, rate),
-            local_available=account.available and nearest_local(account.available, display.currency, rate),
+            local_available=account.available and whole_local(account.available, display.currency, rate),
         )
 
 

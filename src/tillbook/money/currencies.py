@@ -30,6 +30,11 @@ def nearest_local(amount: int, currency: str, rate: int) -> int:
     return math.floor(to_local(amount, currency, rate) + Fraction(1, 2))
 
 
+def whole_local(amount: int, currency: str, rate: int) -> int:
+    """Rounded down, for what is left to spend."""
+    return math.floor(to_local(amount, currency, rate))
+
+
 def to_usd(local_amount: int, currency: str, rate: int) -> int:
     """Micro-dollars for minor units, rounded down."""
     return local_amount // to_local(1, currency, rate)

@@ -32,14 +32,14 @@ def decode(body: bytes | bytearray | str) -> Any:
 
 
 def cleaned(value: Any) -> Any:
-    """A decoded value that can be encoded again. Broken characters are replaced, and numbers out of range are null."""
+    """A decoded value that can be encoded again. Broken characters are replaced, and a number out of range is text."""
     if isinstance(value, str):
         return _SURROGATE.sub("\N{REPLACEMENT CHARACTER}", value)
     if isinstance(value, list):
         return [cleaned(item) for item in value]
     if isinstance(value, dict):
         return {cleaned(name): cleaned(item) for name, item in value.items()}
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def is_too_deep(value: Any) -> bool:

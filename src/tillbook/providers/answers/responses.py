@@ -53,7 +53,7 @@ def read_response(
     check_length(reading, size := answer_bytes(body))
     if "input_tokens" not in counts or "output_tokens" not in counts:
         written = tokens_in(size)
-        if written or (not counts and body.get("data")):
+        if written or "output_tokens" in counts or (not counts and body.get("data")):
             fill_zeros(reading, prompt_tokens, min(written, most_output or written))
     _keep_parts_within_totals(reading)
     return reading

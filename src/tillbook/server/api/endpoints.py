@@ -22,6 +22,7 @@ from tillbook.server.api import bulk
 from tillbook.server.api.routes import BY_NAME, ROUTES, Route
 from tillbook.server.bodies.intake import Intake
 from tillbook.server.metrics import Metrics
+from tillbook.server.shortfalls import Shortfall, for_the_customer
 from tillbook.server.wire import Endpoint, as_refusal, header_text, json_response, path_text
 
 MAX_BATCH = 1000
@@ -108,10 +109,14 @@ class Api:
             raise no_account(str(arguments.get("account"))[:255])
         if "actor" in route.arguments:
             arguments["actor"] = caller.name
+        secret = arguments.get("key")
         try:
             result = await bulk.call(self._ledger, route.kind, arguments)
         except TillbookError as error:
             self._metrics.count_operation(route.name, error.code)
+            if isinstance(error, Shortfall) and secret:
+                account = (await self._ledger.authenticate(secret)).account or ""
+                vars(error)["customer_message"] = str(await for_the_customer(self._ledger, account, error))
             raise
         except RecursionError:
             # The parser stops only where the stack ends, so what it lets through can still be too deep.

@@ -45,4 +45,4 @@ def _marked(arguments: dict[str, Any]) -> dict[str, Any]:
 def refuse_odd(arguments: dict[str, Any]) -> None:
     for name, value in arguments.items():
         if type(value) is Odd:
-            raise InvalidRequest(f"{name} has text that is not valid Unicode, or a number out of range.", field=name)
+            raise InvalidRequest(f"{name} has a number out of range, or text that is not valid Unicode.", field=name)

@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 from tillbook.money.amounts import DOLLAR, cents, format_usd
-from tillbook.money.currencies import DECIMALS, USD, format_local, to_local
+from tillbook.money.currencies import USD, format_local
 
 MINUS = "\N{MINUS SIGN}"
 
@@ -25,16 +25,6 @@ def readable(units: Fraction, decimals: int) -> str:
 
 def money(amount: int) -> str:
     return MINUS * (amount < 0) + f"${readable(Fraction(amount, DOLLAR), 2)}"
-
-
-def units_of(amount: int, currency: str, rate: int) -> str:
-    """Micro-dollars as a number in another currency, without its sign."""
-    decimals = DECIMALS.get(currency, 0)
-    return readable(to_local(amount, currency, rate) / 10**decimals, decimals)
-
-
-def in_currency(amount: int, currency: str, rate: int) -> str:
-    return money(amount) if currency == USD else f"{MINUS * (amount < 0)}{units_of(amount, currency, rate)} {currency}"
 
 
 def exact(amount: int) -> str:

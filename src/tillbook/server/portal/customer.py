@@ -7,7 +7,7 @@ from starlette.responses import Response
 
 from tillbook.errors import InvalidRequest
 from tillbook.money.amounts import DOLLAR, cents, exact_dollars
-from tillbook.money.currencies import NATIONAL, PAR, USD
+from tillbook.money.currencies import DECIMALS, NATIONAL, PAR, USD, to_local
 from tillbook.rules.account_records import AccountState
 from tillbook.server.pages import formats
 from tillbook.server.pages.visit import Visit
@@ -28,10 +28,13 @@ class Money(NamedTuple):
         return "dollars" if self.currency == USD else self.currency
 
     def __call__(self, amount: int) -> str:
-        return formats.in_currency(amount, *self)
+        if self.currency == USD:
+            return formats.money(amount)
+        return f"{formats.MINUS * (amount < 0)}{self.typed(amount)} {self.currency}"
 
     def typed(self, amount: int) -> str:
-        return formats.units_of(amount, *self)
+        decimals = DECIMALS.get(self.currency, 0)
+        return formats.readable(to_local(amount, self.currency, self.rate) / 10**decimals, decimals)
 
     def read(self, text: str, *, in_cents: bool = False) -> int:
         try:

@@ -37,10 +37,10 @@ from tillbook.server.bodies.intake import LARGE_BODY, Body, Intake
 from tillbook.server.proxy import model_lists, packing, refusals
 from tillbook.server.proxy.alarm import Alarm
 from tillbook.server.proxy.gate import Gate, no_model
-from tillbook.server.proxy.shortfalls import for_the_customer
 from tillbook.server.proxy.streaming import RelayedStream
 from tillbook.server.proxy.upstream import BROKEN, NOT_SENT, VERSION_SEGMENTS, Upstream, read_whole, usual_dialect
 from tillbook.server.proxy.vectors import Vectors
+from tillbook.server.shortfalls import for_the_customer
 from tillbook.server.wire import as_refusal, header_text, parse_object
 
 _LONGEST_ERROR = 16 * 1024

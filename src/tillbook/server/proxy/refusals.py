@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 from starlette.responses import Response
 
-from tillbook.errors import TillbookError, Unavailable, UnknownModel
+from tillbook.errors import AccountPaused, TillbookError, Unavailable, UnknownModel
 from tillbook.providers.endpoints.endpoint import Dialect
 from tillbook.server.bodies.room import Busy
 from tillbook.server.wire import json_response, retry_headers
@@ -87,6 +87,8 @@ def _for_customers(refusal: TillbookError) -> dict[str, object]:
     match refusal:
         case Unavailable() if not isinstance(refusal, Busy):
             message = "Billing is unavailable, so nothing was sent to the provider. Retry shortly."
+        case AccountPaused():
+            message = "This account is paused, so it can make no calls."
         case UnknownModel():
             message = f"{str(refusal).partition('. ')[0]}, so it is not offered here."
         case _:

@@ -3,18 +3,28 @@
 The rules word these refusals for the operator, in dollars and with the budget's id. Customers get their own currency.
 """
 
+from collections.abc import Callable
+from fractions import Fraction
+from math import ceil, floor
+
 from tillbook.errors import BudgetExceeded, InsufficientCredit, Throttled
 from tillbook.ledger.embedded import Embedded
 from tillbook.money.amounts import format_usd
-from tillbook.money.currencies import PAR, USD, nearest_local
+from tillbook.money.currencies import DECIMALS, PAR, USD, to_local
 from tillbook.rules.budget_records import CUSTOMERS_OWN
-from tillbook.server.pages.formats import in_currency
+from tillbook.server.pages.formats import readable
 from tillbook.store.lanes import for_calls
 
 Shortfall = InsufficientCredit | BudgetExceeded | Throttled
 
 _FOR_THE_OPERATOR = ("budget", "leased")
-_AMOUNTS = ("required", "available", "limit", "recovery_debt")
+_AMOUNTS: dict[str, Callable[[Fraction], int]] = {
+    "required": ceil,
+    "recovery_debt": ceil,
+    "available": floor,
+    "limit": round,
+}
+"""Each with its rounding, so that what is required never seems to fit."""
 
 
 @for_calls
@@ -29,14 +39,23 @@ async def for_the_customer(ledger: Embedded, account: str, refusal: Shortfall) -
     currency, rate = USD, PAR
     if display := (await ledger.queries.account(account)).display:
         currency, rate = display.currency, await ledger.queries.latest_rate(display)
-        local = {f"local_{name}": nearest_local(figures[name], currency, rate) for name in _AMOUNTS if name in figures}
+        local = {
+            f"local_{name}": rounded(to_local(figures[name], currency, rate))
+            for name, rounded in _AMOUNTS.items()
+            if name in figures
+        }
         figures |= {"currency": currency, **local}
     return type(refusal)(_in_words(refusal, currency, rate), **figures)
 
 
 def _in_words(refusal: InsufficientCredit | BudgetExceeded, currency: str, rate: int) -> str:
     def money(amount: int) -> str:
-        return format_usd(amount) if currency == USD else in_currency(amount, currency, rate)
+        if currency == USD:
+            return format_usd(amount)
+        decimals = DECIMALS.get(currency, 0)
+        # Two more decimals than the currency has, since a call often costs a fraction of its smallest unit.
+        whole, _, part = readable(to_local(amount, currency, rate) / 10**decimals, decimals + 2).partition(".")
+        return f"{whole}.{part.rstrip('0').ljust(decimals, '0')}".rstrip(".") + f" {currency}"
 
     left, needed = money(max(0, refusal.available)), money(refusal.required)
     if isinstance(refusal, BudgetExceeded):
