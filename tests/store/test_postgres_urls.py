@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl
 
 import pytest
 
-from tillbook import InvalidRequest
+from tillbook import InvalidRequest, Ledger
 from tillbook.store.database import is_postgres
 from tillbook.store.postgres_url import PostgresUrl
 
@@ -40,6 +40,9 @@ def for_the_driver(url):
         (f"{AT}?requiressl=1&fallback_application_name=a", "require", {"application_name": "a"}),
         (f"{AT}?ssl=true&sslmode=disable", "require", {}),
         (AT.replace("postgresql", "postgres"), "prefer", {}),
+        (AT.replace("postgresql", " PostgreSQL") + "?workaround=supabase-pooler.vercel\n", "prefer", {}),
+        (f"jdbc:{AT}?ssl=true&sslrootcert=system&prepareThreshold=0", "verify-full", {}),
+        (f"jdbc:{AT}?ssl=true&sslmode=require", "require", {}),
         (
             AT.replace("postgresql", "postgresql+asyncpg") + "?ssl=require&prepared_statement_cache_size=0",
             "require",
@@ -126,6 +129,19 @@ def test_a_refusal_names_its_cause_and_never_the_password(query, cause):
     with pytest.raises(InvalidRequest, match=cause) as refusal:
         PostgresUrl(f"{AT}?{query}")
     assert "hunter2" not in str(refusal.value)
+
+
+def test_jdbc_verifies_the_server_when_it_says_ssl():
+    with pytest.raises(InvalidRequest, match="verify-full needs the certificate"):
+        PostgresUrl(f"jdbc:{AT}?ssl=true")
+
+
+@pytest.mark.parametrize("text", ["host=db.example password=hunter2", "Server=db.example;Password=hunter2"])
+def test_a_string_of_keywords_never_names_a_new_file(text, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InvalidRequest, match="as a URL") as refusal:
+        Ledger(text)
+    assert ("hunter2" in str(refusal.value), list(tmp_path.iterdir())) == (False, [])
 
 
 def test_protection_that_a_variable_or_a_service_file_asks_for_is_kept(monkeypatch, tmp_path):

@@ -6,7 +6,7 @@ import secrets
 import pytest
 
 from tests.support import run_sql
-from tillbook import IncompatibleDatabase, Ledger
+from tillbook import IncompatibleDatabase, InvalidRequest, Ledger
 from tillbook.store import migrations
 from tillbook.store.copy import copy_to_postgres
 from tillbook.store.direct import migrate
@@ -63,3 +63,10 @@ def test_a_ledger_off_the_search_path_is_not_doubled_in_silence(url, caplog):
     run_sql(url, f"alter role tillbook in database {name} set search_path = public")
     assert accounts(url) == []
     assert "Another, empty ledger is being made" in caplog.text
+
+
+def test_a_url_that_can_never_work_is_not_called_an_outage(url):
+    with pytest.raises(IncompatibleDatabase, match="create schema NAME"):
+        accounts(f"{url}&search_path=missing")
+    with pytest.raises(InvalidRequest, match="no_such_setting"):
+        accounts(f"{url}&no_such_setting=1")

@@ -169,4 +169,6 @@ def _rate(per: int, quoted: Any, where: str) -> Rate:
     except msgspec.ValidationError as error:
         raise invalid(f"{where}: {error}") from None
     tiers = [(tier.start, dollars(tier.price, where)) for tier in tiered.tiers]
+    if len(dict(tiers)) < len(tiers):
+        raise invalid(f"{where} has two tiers with the same start")
     return Rate.of(per, dollars(tiered.base, where), tiers)

@@ -10,7 +10,7 @@ from tillbook.rules.call_records import Charge
 from tillbook.rules.events import announce
 from tillbook.rules.need import Need
 from tillbook.rules.records import TILLBOOK, UNNAMED
-from tillbook.rules.review_records import Resolution, Review, ReviewKind
+from tillbook.rules.review_records import MAYBE_UNBILLED, Resolution, Review, ReviewKind
 
 
 def flag(
@@ -78,9 +78,8 @@ def find_review(book: Book, id: str) -> Review:
 
 def check_open(review: Review, field: str | None = None) -> None:
     if review.resolution:
-        advice = (
-            f" To change what the call is billed, correct or refund {review.charge_id}." if review.charge_id else ""
-        )
+        is_billed = review.charge_id and not (review.kind in MAYBE_UNBILLED and review.resolution == "dismissed")
+        advice = f" To change what the call is billed, correct or refund {review.charge_id}." if is_billed else ""
         raise InvalidRequest(review.how_it_ended() + advice, **({"field": field} if field else {}))
 
 

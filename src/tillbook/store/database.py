@@ -1,5 +1,6 @@
 """What the engine and the read queries ask of a database, and which database a URL means."""
 
+import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
@@ -84,13 +85,19 @@ def counted(queries: Sequence[str], progress: Progress | None) -> Iterator[str]:
 
 def is_postgres(url: str) -> bool:
     """SQLAlchemy's and JDBC's URLs count too."""
-    return bool(re.match(r"(jdbc:)?postgres(ql)?(\+\w+)?://", url))
+    return bool(re.match(r"\s*(jdbc:)?postgres(ql)?(\+\w+)?://", url, re.IGNORECASE))
 
 
 def sqlite_path(url: str) -> Path | None:
     """The file that a URL names, if it names one."""
     path = url.removeprefix("sqlite:///")
-    return None if path == ":memory:" or "://" in path else Path(path).expanduser().resolve()
+    if path == ":memory:" or "://" in path:
+        return None
+    file = Path(path).expanduser().resolve()
+    # Taken for a name, such a string would make an empty ledger in a file that shows the password.
+    if re.search(r"(^|[\s;'\"])(host|server|dbname|password)\s*=", url, re.IGNORECASE) and not os.path.lexists(file):
+        raise InvalidRequest("Give PostgreSQL as a URL: postgresql://USER:PASSWORD@HOST/DATABASE.", field="url")
+    return file
 
 
 def database_at(url: str) -> Database:

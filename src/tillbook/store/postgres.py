@@ -22,7 +22,7 @@ from tillbook.store.database import PATIENCE, Clash, NoRoom, Progress, Rejected,
 from tillbook.store.lanes import LONG_QUERY_CONNECTIONS, PAGE_CONNECTIONS, in_slices, serves_calls, share_of
 from tillbook.store.lookups import LOOKUPS
 from tillbook.store.postgres_pool import FAILURES, UNPREPARED, Pool, Seat
-from tillbook.store.postgres_schema import check_new_ledger_is_meant, find_ledger
+from tillbook.store.postgres_schema import cannot_create, check_new_ledger_is_meant, find_ledger
 from tillbook.store.postgres_url import PostgresUrl
 from tillbook.store.tables import ACCOUNTS, Record, Table, to_json
 
@@ -64,6 +64,8 @@ class Postgres:
                         await connection.execute(script)
                     except asyncpg.DuplicateTableError as error:
                         raise migrations.name_clash(error) from None
+                    except (asyncpg.InvalidSchemaNameError, asyncpg.InsufficientPrivilegeError) as error:
+                        raise cannot_create(error) from None
                     await migrations.mend_data("postgres", version, connection.fetch)
 
         await self._run(self._reads, migrate, None)

@@ -56,7 +56,7 @@ class Seat:
         for _ in range(len(hosts)):
             try:
                 connection = await self._open_at(hosts[0])
-            except asyncpg.ClientConfigurationError as error:
+            except (asyncpg.ClientConfigurationError, asyncpg.UndefinedObjectError) as error:
                 raise InvalidRequest(f"The postgresql:// URL cannot be used: {error}.", field="url") from None
             except FAILURES as error:
                 failures.append(error)

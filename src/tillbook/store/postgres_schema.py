@@ -57,5 +57,12 @@ async def check_new_ledger_is_meant(connection: asyncpg.Connection) -> None:
         log.warning("%s Another, empty ledger is being made.", found)
 
 
+def cannot_create(error: asyncpg.PostgresError) -> IncompatibleDatabase:
+    return IncompatibleDatabase(
+        f"The ledger's tables cannot be made or upgraded: {error}. The role must own them, or have a schema for them "
+        f"on its search path. To make one, run `create schema NAME authorization ROLE`, and {_CHOOSE}."
+    )
+
+
 def _our_tables() -> list[str]:
     return re.findall(r"^create (?:table|view) (\w+)", pending("postgres", 0), re.MULTILINE)

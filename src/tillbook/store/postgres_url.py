@@ -47,6 +47,7 @@ _IGNORED = (
     *("client_encoding", "gssdelegation", "load_balance_hosts", "max_protocol_version", "sslcompression"),
     *("sslkeylogfile", "supa", "uselibpqcompat", "connection_limit", "pool_timeout", "socket_timeout"),
     *("max_connection_lifetime", "max_idle_connection_lifetime", "pool_max_conns", "pool_min_conns"),
+    *("workaround", "prepare_threshold"),
 )
 """These protect nothing. Most of them tune another library's pool."""
 _UNPREPARED_IF = {"pgbouncer": "true", "statement_cache_size": "0", "prepared_statement_cache_size": "0"}
@@ -120,6 +121,8 @@ def _parameters(url: str) -> dict[str, str]:
     given |= {_SPELLINGS.get(name.lower().replace("_", ""), name): value for name, value in query}
     if listed := [value for name, value in query if name == "host"]:  # SQLAlchemy repeats it for each host.
         given["host"] = ",".join(listed)
+    if url.strip().lower().startswith("jdbc:") and given.get("ssl", "").lower() == "true" and not given.get("sslmode"):
+        given["sslmode"] = "verify-full"  # This is what JDBC's driver takes it to mean.
     return {name: value for name, value in given.items() if value}
 
 

@@ -24,7 +24,7 @@ def add_to(site: Site) -> None:
 
 async def _overview(visit: Visit) -> Response:
     customer, queries, days = await customer_of(visit), visit.queries, visit.days
-    account = customer.account
+    account, available = customer.account, customer.account.available
     grants = (await visit.ledger.call(reads.ListGrants, account=account.id)).data
     recent = await queries.spend_by("period", account.id, (visit.now - _PACE_OF).date())
     by_day, by_model, by_key = [
@@ -41,7 +41,7 @@ async def _overview(visit: Visit) -> Response:
         expiring=sorted(
             (grant for grant in grants if grant.expires_at), key=lambda grant: grant.expires_at or visit.now
         ),
-        days_left=None if account.available is None else days_left(grants, account.available, recent, visit.now),
+        days_left=None if available is None else days_left(grants, available + account.leased, recent, visit.now),
         can_top_up=bool(visit.ledger.rails.incoming),
     )
 
