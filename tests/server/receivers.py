@@ -2,6 +2,8 @@
 
 import email.policy
 import json
+import ssl
+import subprocess
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -13,11 +15,21 @@ from tests.postgres_server import free_port
 SECRET = "whsec_dGhlIHNlY3JldCBvZiB0aGUgdGVzdHM="
 
 
+def self_signed(folder):
+    """A server's TLS context for 127.0.0.1, and the file of its certificate."""
+    make = "openssl req -x509 -newkey ed25519 -nodes -keyout key -out certificate -subj /CN=receiver -addext"
+    subprocess.run([*make.split(), "subjectAltName=IP:127.0.0.1"], cwd=folder, check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(folder / "certificate", folder / "key")
+    return context, folder / "certificate"
+
+
 class Receiver:
     """Each request is noted, and then meets the gate and the status that were set when it came."""
 
     def __init__(self):
         self.status, self.requests, self.gate = 200, [], threading.Event()
+        self.headers = {}
         self.gate.set()
 
     def types(self):
@@ -32,7 +44,7 @@ class Listener(ThreadingHTTPServer):
 
 
 @contextmanager
-def webhook_receiver():
+def webhook_receiver(tls=None):
     receiver = Receiver()
 
     class Handler(BaseHTTPRequestHandler):
@@ -41,10 +53,15 @@ def webhook_receiver():
             receiver.requests.append((self.rfile.read(int(self.headers["content-length"])), dict(self.headers)))
             gate.wait(30)
             self.send_response_only(status)
+            for name, value in receiver.headers.items():
+                self.send_header(name, value)
             self.end_headers()
 
     with Listener(("127.0.0.1", 0), Handler) as server:
-        receiver.settings = {"url": f"http://127.0.0.1:{server.server_port}/private-path", "secret": SECRET}
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+        url = f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}/private-path"
+        receiver.settings = {"url": url, "secret": SECRET}
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         try:
             yield receiver

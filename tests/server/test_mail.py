@@ -3,7 +3,7 @@
 import pytest
 from aiosmtpd.smtp import AuthResult
 
-from tests.server.receivers import Mailbox
+from tests.server.receivers import Mailbox, self_signed
 from tillbook import Ledger
 
 
@@ -17,7 +17,7 @@ def attempt(url, mailbox, clock):
     """Tries to mail one event, and answers with what is left in the outbox."""
 
     def attempt(**settings):
-        clock.advance(hours=6)
+        clock.advance(hours=24)
         with Ledger(url, config={"mail": mailbox.settings | settings}, clock=clock, background=False) as ledger:
             ledger.record(ledger.create_account("Bcc: 株式会社").id, amount=1_500_000, idempotency_key="once")
             ledger.run_due()
@@ -55,6 +55,16 @@ def test_a_recipient_that_is_refused_while_others_get_the_mail_is_logged(mailbox
     with mailbox.listening():
         assert attempt() == []
     assert "refused cfo@example.com" in caplog.text
+
+
+@pytest.mark.parametrize(("security", "option"), [("starttls", "tls_context"), ("tls", "ssl_context")])
+def test_an_untrusted_certificate_is_named_and_is_no_outage(mailbox, attempt, tmp_path, monkeypatch, security, option):
+    context, certificate = self_signed(tmp_path)
+    with mailbox.listening(**{option: context}):
+        [(attempts, error)] = attempt(security=security)
+        assert (attempts, "certificate is not trusted (self" in error, mailbox.letters) == (1, True, [])
+        monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+        assert (attempt(security=security), len(mailbox.letters)) == ([], 1)
 
 
 @pytest.mark.filterwarnings("ignore:Session.login_data")

@@ -6,14 +6,15 @@ import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
+from email.utils import format_datetime
 
 import pytest
 import standardwebhooks
 
 from tests.postgres_server import free_port
 from tests.server.calls import on_both_databases
-from tests.server.receivers import SECRET, webhook_receiver
+from tests.server.receivers import SECRET, self_signed, webhook_receiver
 from tests.servers import tillbook
 from tests.support import eventually
 from tillbook import BudgetExceeded, Ledger
@@ -38,10 +39,10 @@ def run_into_debt(ledger, account="acme"):
     ledger.record(ledger.create_account(account).id, amount=5)
 
 
-def run_for_days(ledger, clock, rounds=8):
+def run_for_days(ledger, clock, rounds):
     for _ in range(rounds):
         ledger.run_due()
-        clock.advance(hours=6)
+        clock.advance(hours=24)
 
 
 @on_both_databases
@@ -75,19 +76,78 @@ def test_a_destination_gets_only_the_events_that_it_names(url, receiver):
     assert (sorted(receiver.types()), picky.types()) == (["balance.debt", "balance.low"], ["balance.low"])
 
 
-def test_each_refusal_waits_four_times_as_long(ledger, receiver, clock, caplog):
+def test_each_refusal_waits_longer(ledger, receiver, clock, caplog):
     receiver.status = 500
     run_into_debt(ledger)
-    for attempts, seconds in enumerate([5, 20, 80], 1):
+    for attempts, seconds in enumerate([5, 300, 1800], 1):
         ledger.run_due()
-        clock.advance(seconds=seconds - 1)
+        clock.advance(seconds=seconds * 0.89)
         ledger.run_due()
         assert (len(receiver.requests), next(ledger.outbox()).attempts) == (attempts, attempts)
-        clock.advance(seconds=1)
+        clock.advance(seconds=seconds * 0.11)
     receiver.status = 204
     ledger.run_due()
     assert (len(receiver.requests), len(set(receiver.ids())), list(ledger.outbox())) == (4, 1, [])
     assert ("answered 500" in caplog.text, "private-path" in caplog.text) == (True, False)
+
+
+def test_an_untrusted_certificate_is_named_and_is_no_outage(url, tmp_path):
+    with (
+        webhook_receiver(self_signed(tmp_path)[0]) as receiver,
+        Ledger(url, config={"webhooks": {"ops": receiver.settings}}, background=False) as ledger,
+    ):
+        run_into_debt(ledger)
+        ledger.run_due()
+        [row] = ledger.outbox()
+    assert (row.attempts, "certificate is not trusted (self" in row.error) == (1, True)
+
+
+def test_an_event_outlasts_a_weekend(ledger, receiver, clock):
+    receiver.status = 500
+    run_into_debt(ledger)
+    for _ in range(66):
+        ledger.run_due()
+        clock.advance(hours=1)
+    assert [row.state for row in ledger.outbox()] == ["pending"]
+
+
+@pytest.mark.parametrize(("status", "attempts"), [(429, 0), (503, 0), (500, 1)])
+@pytest.mark.parametrize("as_date", [False, True])
+def test_a_receiver_gets_the_rest_that_it_asks_for(ledger, receiver, clock, status, attempts, as_date):
+    wait = format_datetime(datetime.now(UTC) + timedelta(hours=1), usegmt=True) if as_date else "3600"
+    receiver.status, receiver.headers = status, {"retry-after": wait}
+    run_into_debt(ledger)
+    ledger.run_due()
+    run_into_debt(ledger, "other")
+    clock.advance(minutes=55)
+    ledger.run_due()
+    assert (len(receiver.requests), sum(row.attempts for row in ledger.outbox())) == (1, attempts)
+    receiver.status = 200
+    clock.advance(minutes=5)
+    ledger.run_due()
+    assert (len(receiver.requests), list(ledger.outbox())) == (3, [])
+
+
+@pytest.mark.parametrize("odd", ["soon", "-5", "9" * 400, "Thu, 01 Jan 1970 00:00:00 GMT", "1 Jan 2999 00:00"])
+def test_no_retry_after_holds_an_event_back_for_over_a_day(ledger, receiver, clock, odd):
+    receiver.status, receiver.headers = 503, {"retry-after": odd}
+    run_into_debt(ledger)
+    run_for_days(ledger, clock, 2)
+    assert (len(receiver.requests), next(ledger.outbox()).attempts) == (2, 0)
+
+
+@on_both_databases
+def test_a_receiver_that_is_gone_gets_nothing_until_a_person_retries(ledger, receiver, clock):
+    receiver.status = 410
+    for number in range(12):
+        run_into_debt(ledger, str(number))
+    run_for_days(ledger, clock, 3)
+    [dead], [item] = ledger.outbox(state="dead"), ledger.reviews()
+    assert (len(receiver.requests), "answered 410" in item.message) == (8, True)
+    receiver.status, receiver.requests = 200, []
+    ledger.retry_outbox(dead.id)
+    ledger.run_due()
+    assert (receiver.types().count("balance.debt"), list(ledger.outbox())) == (12, [])
 
 
 @on_both_databases
@@ -123,13 +183,13 @@ def test_dead_rows_call_for_a_person_and_do_not_breed(funded, receiver, clock, a
     receiver.status = 400
     funded.set_budget("cap", limit=10, window="lifetime", account=account)
     funded.charge("acme", amount=5)
-    run_for_days(funded, clock, 30)
+    run_for_days(funded, clock, 22)
     event, alert = funded.outbox()
     assert [(row.body["type"], row.state) for row in (event, alert)] == [
         ("budget.threshold", "dead"),
         ("outbox.dead", "dead"),
     ]
-    assert (len(receiver.requests), alert.body["data"]["id"]) == (16, event.id)
+    assert (len(receiver.requests), alert.body["data"]["id"]) == (20, event.id)
     assert [(item.kind, item.message_id) for item in funded.reviews()] == [
         ("dead_delivery", row.id) for row in (event, alert)
     ]
@@ -142,7 +202,7 @@ def test_dead_rows_call_for_a_person_and_do_not_breed(funded, receiver, clock, a
 
 
 @on_both_databases
-@pytest.mark.parametrize(("late", "failures"), [(200, 0), (400, 0), (400, 7)], ids=["done", "failed", "dead"])
+@pytest.mark.parametrize(("late", "failures"), [(200, 0), (400, 0), (400, 9)], ids=["done", "failed", "dead"])
 def test_a_worker_that_lost_its_lease_has_no_say(ledger, receiver, clock, late, failures):
     receiver.status = 400
     run_into_debt(ledger)

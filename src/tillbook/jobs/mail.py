@@ -1,5 +1,6 @@
 """Sending an event by SMTP."""
 
+import ssl
 from email.message import EmailMessage
 from email.utils import format_datetime
 
@@ -7,7 +8,7 @@ import aiosmtplib
 
 from tillbook.config.services import Mail
 from tillbook.errors import Outage, Refusal
-from tillbook.jobs.deliveries import SEND_TIMEOUT, log
+from tillbook.jobs.deliveries import SEND_TIMEOUT, log, untrusted
 from tillbook.rules.outbox_records import Message
 
 
@@ -31,6 +32,9 @@ async def send(mail: Mail, row: Message) -> None:
             timeout=SEND_TIMEOUT,
         )
     except OSError as error:
+        for failure in (error, error.__cause__):
+            if isinstance(failure, ssl.SSLCertVerificationError):
+                raise untrusted("The mail server", failure) from None
         raise Outage(f"The mail server cannot be reached ({type(error).__name__}).") from None
     except aiosmtplib.SMTPException as error:
         first = error.recipients[0] if isinstance(error, aiosmtplib.SMTPRecipientsRefused) else error

@@ -1,6 +1,8 @@
 """Sending an event as a Standard Webhook."""
 
-from datetime import UTC, datetime
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from email.utils import parsedate_to_datetime
 
 import aiohttp
 import msgspec
@@ -8,10 +10,11 @@ import standardwebhooks
 
 from tillbook.config.services import Webhook
 from tillbook.errors import Outage, Refusal
-from tillbook.jobs.deliveries import SEND_TIMEOUT
+from tillbook.jobs.deliveries import SEND_TIMEOUT, AskedToWait, Gone, untrusted
 from tillbook.rules.outbox_records import Message
 
 _TRY_LATER = (408, 429, 502, 503, 504)
+_LONGEST_WAIT = timedelta(days=1)
 
 
 async def send(webhook: Webhook, row: Message) -> None:
@@ -30,10 +33,29 @@ async def send(webhook: Webhook, row: Message) -> None:
             "POST", webhook.url, data=body, headers=headers, timeout=timeout, allow_redirects=False
         )
         async with request as answer:
-            status = answer.status
+            status, retry_after = answer.status, answer.headers.get("retry-after", "")
     except aiohttp.InvalidURL:
         raise Refusal("The webhook's URL is malformed.") from None
+    except aiohttp.ClientConnectorCertificateError as error:
+        raise untrusted("The receiver", error.certificate_error) from None
     except (aiohttp.ClientError, TimeoutError) as error:
         raise Outage(f"The receiver cannot be reached ({type(error).__name__}).") from None
-    if not 200 <= status < 300:
-        raise (Outage if status in _TRY_LATER else Refusal)(f"The receiver answered {status}.")
+    if 200 <= status < 300:
+        return
+    if status == 410:
+        raise Gone
+    if status >= 400 and (wait := _asked_wait(retry_after, now)):
+        raise AskedToWait(
+            f"The receiver answered {status}, with Retry-After.", wait, is_failure=status not in _TRY_LATER
+        )
+    raise (Outage if status in _TRY_LATER else Refusal)(f"The receiver answered {status}.")
+
+
+def _asked_wait(retry_after: str, now: datetime) -> timedelta | None:
+    """The header has seconds or a date."""
+    with suppress(ValueError, TypeError):
+        seconds = (
+            int(retry_after) if retry_after.isdecimal() else (parsedate_to_datetime(retry_after) - now).total_seconds()
+        )
+        return timedelta(seconds=min(max(seconds, 0), _LONGEST_WAIT.total_seconds()))
+    return None

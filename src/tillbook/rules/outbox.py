@@ -29,7 +29,7 @@ def give_up(book: Book, command: GiveUp) -> Message:
     if row.state != "pending" or row.lease != command.lease:
         return row
     what = f"The settle of {row.charge.id}" if row.charge else f"The delivery of {row.id}"
-    message = f"{what} failed {row.attempts + 1} times: {command.error}"
+    message = f"{what} failed{f' {row.attempts + 1} times' if row.attempts else ''}: {command.error}"
     kind = ReviewKind.DEAD_SETTLE if row.charge else ReviewKind.DEAD_DELIVERY
     review = flag(book, kind, row.charge.id if row.charge else None, message, message_id=row.id)
     # An alert that cannot be delivered must not breed another.

@@ -44,6 +44,10 @@ class Outbox:
     async def lease_one(self, destination: str, now: datetime, id: str) -> list[Message]:
         return await self._claim("id = $5", destination, now, id)
 
+    async def has_died_of(self, destination: str, error: str) -> bool:
+        clause = "where destination = $1 and state = 'dead' and error = $2 limit 1"
+        return bool(await self._database.select(OUTBOX, clause, destination, error))
+
     async def add(self, row: Message) -> None:
         await self._database.insert(OUTBOX, row)
 

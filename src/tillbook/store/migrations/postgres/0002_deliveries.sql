@@ -1,0 +1,1 @@
+create index outbox_dead on outbox (destination) where state = 'dead';
