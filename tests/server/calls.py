@@ -201,6 +201,7 @@ CALLS = {
     "set_auto_refill": Call("A", "PUT /v1/accounts/{id}/auto-refill", {"account": cardholder} | REFILL),
     "end_auto_refill": Call("A", "DELETE /v1/accounts/{id}/auto-refill", {"account": refilling}),
     "forget_card": Call("A", "DELETE /v1/accounts/{id}/card", ACME),
+    "reconcile_rails": Call("A", "POST /v1/rails/reconcile", {}),
     "update_rates": Call("A", "POST /v1/rates/update", {}),
     "rates": Call("AGR", "GET /v1/rates", {}),
     "set_currency": Call("A", "PUT /v1/accounts/{id}/currency", ACME | {"currency": yen}),

@@ -21,6 +21,7 @@ from tillbook.cli import (
     payments,
     price_books,
     quote,
+    rails,
     rates,
     reconcile,
     record,
@@ -49,6 +50,7 @@ app.add_typer(keys.tokens, name="token")
 app.add_typer(payments.top_ups, name="topup")
 app.add_typer(payments.payments, name="payment")
 app.add_typer(refills.app, name="refill")
+app.add_typer(rails.app, name="rails")
 app.add_typer(rates.app, name="rates")
 app.add_typer(creators.listings, name="listing")
 app.add_typer(creators.creators, name="creator")

@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from msgspec.structs import replace
 
 from tillbook.errors import NotFound
+from tillbook.jobs.hand_credits import HandCredits
 from tillbook.jobs.inbox import Inbox
 from tillbook.jobs.review_upkeep import ReviewUpkeep
 from tillbook.rails.registry import Rails
@@ -29,6 +30,7 @@ class Cashier:
         self.inbox = Inbox(database, engine, clock)
         self.reviews = ReviewUpkeep(database, engine, clock)
         self.queries = PaymentQueries(database)
+        self.hand_credits = HandCredits(rails, self.queries)
         self.engine = engine
         self.clock = clock
 
@@ -48,6 +50,10 @@ class Cashier:
         told = await self.engine.submit(Observe(account=top_up.account if top_up else SERVICE, rail=rail, fact=fact))
         if isinstance(fact, facts.Paid):
             await self.inbox.empty_for(fact.payment_id)
+            if not (told and told.payment_id == fact.payment_id) and (
+                doubt := await self.hand_credits.doubt(rail, fact)
+            ):
+                await self.observe(rail, doubt)
         return told
 
     async def check(self, top_up: TopUp) -> TopUp:

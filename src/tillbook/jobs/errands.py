@@ -18,8 +18,7 @@ _SOONEST, _LATEST = timedelta(minutes=1), timedelta(hours=1)
 
 
 def destinations(cashier: Cashier) -> list[Destination]:
-    rails = [*cashier.rails.incoming, *(["routable"] if cashier.rails.routable else [])]
-    return [Destination(errands.destination(rail), (), partial(_run, cashier)) for rail in rails]
+    return [Destination(errands.destination(rail), (), partial(_run, cashier)) for rail in cashier.rails.names]
 
 
 async def _run(cashier: Cashier, row: Message) -> datetime | None:

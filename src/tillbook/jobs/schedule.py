@@ -16,6 +16,7 @@ from tillbook.jobs.deliveries import Deliveries, Destination
 from tillbook.jobs.expiry import catch_up_accounts
 from tillbook.jobs.late_earnings import accrue_repaid_calls
 from tillbook.jobs.purge import purge
+from tillbook.jobs.rail_reconciliation import RailReconciler
 from tillbook.jobs.refills import start_refills
 from tillbook.jobs.stored_settles import StoredSettles
 from tillbook.rails.registry import Rails
@@ -75,6 +76,7 @@ class Schedule:
         if source := config.rates:
             downloads.append(Job("Updating rates", 3600, lambda: rates.update(database, source, clock())))
         self.bookkeeper = bookkeeper = Bookkeeper(database, engine, clock, config)
+        self.rail_reconciler = RailReconciler(database, cashier, bookkeeper.runs)
         books = [
             Job(f"Reconciling {name}", 60, partial(bookkeeper.reconcile_hourly, name))
             for name, provider in config.reconcile.items()

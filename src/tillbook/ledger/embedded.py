@@ -37,7 +37,7 @@ from tillbook.store.clock import Clock
 from tillbook.store.database import database_at, sqlite_path
 from tillbook.store.engine import Engine
 from tillbook.store.forks import abandon
-from tillbook.store.identity import ledger_id
+from tillbook.store.identity import identity
 from tillbook.store.lanes import CALLS, for_calls, read_for
 from tillbook.store.payment_queries import PaymentQueries
 
@@ -124,7 +124,7 @@ class Embedded(Backend):
         self._engine = Engine(self.database, self.clock)
         self._schedule = Schedule(self.database, self._engine, self.clock, self.config, self.rails)
         self.cashier, self._desk = self._schedule.cashier, PaymentDesk(self._schedule)
-        self.bookkeeper = self._schedule.bookkeeper
+        self.bookkeeper, self.rail_reconciler = self._schedule.bookkeeper, self._schedule.rail_reconciler
         self._recaller = Recaller(self.database, self._engine, self.now)
         self._keyring = Keyring(self.queries)
         if not self._is_prepared:
@@ -143,7 +143,9 @@ class Embedded(Backend):
         return self._schedule.jobs
 
     async def _identify(self) -> str:
-        return await ledger_id(self.database)
+        own = await identity(self.database)
+        self.rails.stamp_with(own.stamp_key)
+        return own.id
 
     async def _disconnect(self) -> None:
         if self._running:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from tillbook.errors import InvalidRequest, Outage, Refusal, Unavailable
 from tillbook.jobs.schedule import Schedule
+from tillbook.money.currencies import DECIMALS, USD
 from tillbook.rails.rail import Rail
 from tillbook.rails.registry import CLASSES
 from tillbook.rules.commands import Command, GrantCredit
@@ -15,7 +16,7 @@ from tillbook.rules.earning_commands import PayOut
 from tillbook.rules.earning_records import Payout
 from tillbook.rules.facts import Failed
 from tillbook.rules.payment_commands import OpenTopUp, RecordPayment, RefundPayment, SaveCard, SetAutoRefill
-from tillbook.rules.payment_records import BANK, Payment, TopUp
+from tillbook.rules.payment_records import BANK, MANUAL, Payment, TopUp
 
 DeskCommand = OpenTopUp | SaveCard | SetAutoRefill | RecordPayment | GrantCredit | RefundPayment | PayOut
 
@@ -48,7 +49,7 @@ class PaymentDesk:
                 case RecordPayment():
                     return await self._record(command)
                 case GrantCredit():
-                    return await self._credit(command, command.payment_id)
+                    return await self._grant(command)
                 case RefundPayment():
                     return await self._refund(command)
                 case PayOut():
@@ -74,7 +75,15 @@ class PaymentDesk:
         rails = [BANK, *(name for name in CLASSES if name != "routable")]
         if command.rail not in rails:
             raise InvalidRequest(f"rail must be one of {', '.join(rails)}.", field="rail")
+        currency = command.currency or (await self._queries.account(command.account)).currency
+        credit = command.amount, currency if currency and currency in DECIMALS else USD, command.local_amount
+        await self._cashier.hand_credits.check(command.payment_id, command.rail, *credit)
         return await self._as_it_stands(await self._credit(command, command.payment_id))
+
+    async def _grant(self, command: GrantCredit) -> Any:
+        if command.payment_id:
+            await self._cashier.hand_credits.check(command.payment_id, MANUAL, command.amount, USD, None)
+        return await self._credit(command, command.payment_id)
 
     async def _credit(self, command: Command[Any], payment_id: str | None) -> Any:
         result = await self._submit(command)

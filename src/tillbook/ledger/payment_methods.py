@@ -3,8 +3,10 @@
 import asyncio
 import os
 from collections.abc import AsyncIterator
+from datetime import datetime
 from typing import Literal, Unpack
 
+from tillbook.jobs.rail_reconciliation import RailReport
 from tillbook.jobs.rates import rates_in
 from tillbook.ledger import payment_reads as reads
 from tillbook.ledger.arguments import Write
@@ -119,6 +121,10 @@ class PaymentMethods(Methods):
         """What the account pays and reads in, such as "JPY"; or "credits", each worth `credit_value` (1 by default)."""
         terms = {"currency": currency, "credit_name": credit_name, "credit_value": credit_value}
         return await self._call(payment_commands.SetCurrency, account=account, **terms, **write)
+
+    async def reconcile_rails(self, rail: str | None = None, *, since: datetime | None = None) -> list[RailReport]:
+        """Book what the rails have and the ledger lacks. By default it reads on from where the last run ended."""
+        return (await self._call(reads.ReconcileRails, rail=rail, since=since)).data
 
     async def update_rates(self, file: str | os.PathLike[str] | None = None) -> list[ExchangeRate]:
         """From a file or, without one, from the configured source or the European Central Bank."""

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+from datetime import datetime
 from typing import TYPE_CHECKING, Annotated
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from tillbook.config.services import DataSource
 from tillbook.jobs import rates
+from tillbook.jobs.rail_reconciliation import RailReport
 from tillbook.ledger.payment_desk import rail_failures_reported
 from tillbook.ledger.reads import Page, Paged, Read
 from tillbook.pricing.fields import Name
 from tillbook.rules.earning_commands import SetPayee
 from tillbook.rules.earning_records import Earnings, Listing, Payout
+from tillbook.rules.key_records import Key
 from tillbook.rules.payment_commands import Url
 from tillbook.rules.payment_records import ExchangeRate, Payment, TopUp
 
@@ -30,9 +34,10 @@ class GetTopUp(Read[TopUp], kw_only=True, tag="get_top_up"):
     """A top-up, as it is stored."""
 
     id: Name
+    caller: Key | None = None
 
     async def answer(self, ledger: Embedded) -> TopUp:
-        return await ledger.queries.top_up(self.id)
+        return _as_shown_to(self.caller, await ledger.queries.top_up(self.id))
 
 
 class CheckTopUp(Read[TopUp], kw_only=True, tag="check_top_up"):
@@ -50,10 +55,18 @@ class ListTopUps(Paged[Page[TopUp]], kw_only=True, tag="top_ups"):
     """An account's checkouts and refills, oldest first."""
 
     account: Name
+    caller: Key | None = None
 
     async def answer(self, ledger: Embedded) -> Page[TopUp]:
         await ledger.queries.account(self.account)
-        return self.page(await ledger.queries.top_ups(self.account, self.cursor, self.limit))
+        top_ups = await ledger.queries.top_ups(self.account, self.cursor, self.limit)
+        return self.page([_as_shown_to(self.caller, top_up) for top_up in top_ups])
+
+
+def _as_shown_to(caller: Key | None, top_up: TopUp) -> TopUp:
+    """Whoever has the link to a save-card page can replace the card that refills are charged to."""
+    is_hidden = top_up.kind == "card" and caller is not None and caller.role != "admin"
+    return replace(top_up, url=None, reference=None) if is_hidden else top_up
 
 
 class GetPayment(Read[Payment], kw_only=True, tag="get_payment"):
@@ -74,6 +87,18 @@ class ListPayments(Paged[Page[Payment]], kw_only=True, tag="payments"):
         await ledger.queries.account(self.account)
         payments = await ledger.queries.payments(self.account, self.cursor_number(), self.limit)
         return self.page(payments, lambda payment: str(payment.grant))
+
+
+class ReconcileRails(Read[Page[RailReport]], kw_only=True, tag="reconcile_rails"):
+    """Book the payments, refunds, disputes and payouts that a rail has and the ledger lacks. By default, every rail."""
+
+    rail: Name | None = None
+    since: Annotated[datetime, Meta(tz=True)] | None = None
+
+    async def answer(self, ledger: Embedded) -> Page[RailReport]:
+        rails = [ledger.rails.any_named(self.rail).name] if self.rail else ledger.rails.names
+        with rail_failures_reported():
+            return Page([await ledger.rail_reconciler.run(rail, self.since) for rail in rails])
 
 
 class ListRates(Read[Page[ExchangeRate]], kw_only=True, tag="rates"):

@@ -18,7 +18,7 @@ from tillbook.ledger.answers import read_answer
 from tillbook.ledger.arguments import Requested, as_arguments
 from tillbook.ledger.backend import LEDGER_HEADER, Backend, Placed, no_call
 from tillbook.ledger.book_reads import Lengthy
-from tillbook.ledger.payment_reads import CheckTopUp, OnboardCreator, UpdateRates
+from tillbook.ledger.payment_reads import CheckTopUp, OnboardCreator, ReconcileRails, UpdateRates
 from tillbook.ledger.price_operations import Decision
 from tillbook.ledger.spool.places import Choice
 from tillbook.rules import admin_commands, commands
@@ -47,7 +47,7 @@ _SAFE_TO_REPEAT = (
     HoldFromLease,
     admin_commands.RevokeKey,
 )
-_ASK_A_RAIL = (OpenTopUp, SaveCard, RefundPayment, PayOut, CheckTopUp, OnboardCreator, UpdateRates)
+_ASK_A_RAIL = (OpenTopUp, SaveCard, RefundPayment, PayOut, CheckTopUp, OnboardCreator, ReconcileRails, UpdateRates)
 _SLOW = (reads.RunDue, reads.ReportUsage, Lengthy, *_ASK_A_RAIL)
 _PATIENT, _PROMPT = (aiohttp.ClientTimeout(total=total, sock_connect=5) for total in (None, 30))
 

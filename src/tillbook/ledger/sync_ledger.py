@@ -177,6 +177,7 @@ class Ledger:
     set_auto_refill = _blocking(AsyncLedger.set_auto_refill)
     end_auto_refill = _blocking(AsyncLedger.end_auto_refill)
     set_currency = _blocking(AsyncLedger.set_currency)
+    reconcile_rails = _blocking(AsyncLedger.reconcile_rails)
     update_rates = _blocking(AsyncLedger.update_rates)
     rates = _blocking(AsyncLedger.rates)
     set_listing = _blocking(AsyncLedger.set_listing)

@@ -1,8 +1,9 @@
 """What a payment rail must do. Any method may raise `Outage` or `Refusal`, and is safe to call again."""
 
 import math
+import secrets
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from datetime import datetime, timedelta
 from typing import Annotated, Any, ClassVar, Generic, NamedTuple, TypeVar
 
@@ -11,7 +12,8 @@ from msgspec import Meta
 from tillbook.config.section import Section, dollars, invalid
 from tillbook.errors import InvalidRequest, NotFound
 from tillbook.money.amounts import DOLLAR
-from tillbook.rules.facts import Fact, Opened, Refunded
+from tillbook.rails.stamps import Stamper
+from tillbook.rules.facts import Fact, Opened, Paid, Refunded
 from tillbook.rules.payment_records import Offer, Payment, PaymentRefund, TopUp
 
 Headers = Mapping[str, str]
@@ -30,6 +32,16 @@ class Page(NamedTuple):
     headers: dict[str, str]
     body: object
     """Sent as JSON."""
+
+
+class Window(NamedTuple):
+    """The stretch of a rail's history that is asked for."""
+
+    since: datetime
+    until: datetime
+    payments_since: Callable[[datetime], AsyncIterator[Payment]]
+    """With `top_ups_since`, what the ledger has of this rail. They serve a rail that must be asked about each."""
+    top_ups_since: Callable[[datetime], AsyncIterator[TopUp]]
 
 
 class RailSettings(Section, frozen=True, kw_only=True):
@@ -62,10 +74,13 @@ class Rail(ABC, Generic[Settings]):
     """For a rail without webhooks. Others are asked after a minute, and then ever more rarely."""
     needs_return_url: ClassVar[bool] = True
     can_refund: ClassVar[bool] = False
+    finds_payments: ClassVar[bool] = False
     saves_cards: ClassVar[bool] = False
 
     def __init__(self, settings: Settings, public_url: str | None) -> None:
         self.settings = settings
+        self.stamper = Stamper(secrets.token_hex())
+        """The ledger puts its own here when it opens."""
         self._public_url = public_url
         self._amounts = settings.amounts(f"rails.{self.name}")
         if self._amounts["min_amount"] > self._amounts["max_amount"]:
@@ -86,6 +101,19 @@ class Rail(ABC, Generic[Settings]):
 
         It is called for a checkout once that is open, and for a refill from the start.
         """
+
+    async def history(self, window: Window) -> AsyncIterator[Fact]:
+        """The payments, refunds and disputes that were made or have changed in the window, as they stand now.
+
+        The facts are those that webhooks give. A payment that names no top-up is left out, since the merchant may sell
+        other things. Payments come before refunds and disputes, and reading changes nothing at the rail.
+        """
+        raise NotImplementedError
+        yield
+
+    async def find_payment(self, id: str) -> Paid | None:
+        """For a rail that `finds_payments`. `None` if it has no completed payment to us with this id."""
+        raise NotImplementedError
 
     async def read_webhook(self, headers: Headers, body: bytes) -> list[Fact]:
         """Raises `Unavailable` without a secret, and `bad_signature()`. An event that is of no use gives no facts."""

@@ -9,6 +9,7 @@ from tillbook.config import Config
 from tillbook.config.section import invalid
 from tillbook.errors import InvalidRequest
 from tillbook.rails.rail import Rail
+from tillbook.rails.stamps import Stamper
 
 if TYPE_CHECKING:
     from tillbook.rails.routable import Routable
@@ -33,6 +34,18 @@ class Rails:
                 self.incoming[name] = kind(settings, config.public_url)
             else:
                 self.routable = kind(settings)
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.incoming, *(["routable"] if self.routable else [])]
+
+    def stamp_with(self, key: str) -> None:
+        self.stamper = Stamper(key)
+        for rail in self.incoming.values():
+            rail.stamper = self.stamper
+
+    def any_named(self, name: str) -> "Rail[Any] | Routable":
+        return self.for_payouts() if name.lower() == "routable" else self.named(name)
 
     def named(self, name: str | None) -> Rail[Any]:
         """The name may be left out if there is only one."""

@@ -3,7 +3,7 @@
 import hashlib
 import hmac
 import math
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, Generic, Literal, TypeVar
 from urllib.parse import quote
@@ -17,7 +17,7 @@ from tillbook.errors import Refusal, Unauthorized, Unavailable
 from tillbook.money.amounts import DOLLAR, cents, format_usd
 from tillbook.pricing.fields import Name
 from tillbook.rails.http import Answer, call
-from tillbook.rails.rail import Headers
+from tillbook.rails.rail import Headers, Window
 from tillbook.rules.earning_records import Payout
 from tillbook.rules.facts import PayoutSeen
 
@@ -162,6 +162,10 @@ class Routable:
         if payable := await self._find("payables", payout.id):
             return _seen(payout.id, payable)
         return PayoutSeen(payout=payout.id, state="canceled", reason=reason)
+
+    async def history(self, window: Window) -> AsyncIterator[PayoutSeen]:
+        raise NotImplementedError
+        yield
 
     async def read_webhook(self, headers: Headers, body: bytes) -> list[PayoutSeen]:
         """Routable activates a webhook only if it answers bad requests with 401, which is `Unauthorized`."""

@@ -118,7 +118,7 @@ class Run(Struct, frozen=True, kw_only=True):
     """One reconciliation, price update or audit."""
 
     id: str
-    kind: Literal["reconciliation", "prices", "audit"]
+    kind: Literal["reconciliation", "prices", "audit", "rails"]
     subject: str | None = None
     started_at: datetime
     ended_at: datetime | None = None

@@ -46,6 +46,8 @@ class Paid(_Fact, frozen=True, kw_only=True):
     live: bool
     is_provisional: bool = False
     """The rail says that the top-up is paid, but not by which payment: `payment_id` only stands in."""
+    stamp: str | None = None
+    """The top-up's, as the rail gave it back."""
 
 
 class Failed(_Fact, frozen=True, kw_only=True):
@@ -99,6 +101,9 @@ class Disputed(_Fact, frozen=True, kw_only=True):
     state: DisputeState
     step: int = 0
     """Of two facts about one dispute, the one with the higher step holds."""
+    local_amount: int | None = None
+    """The part of the payment that is disputed, in `currency`. `None` is all of it."""
+    currency: str | None = None
 
 
 class PayoutSeen(_Fact, frozen=True, kw_only=True):

@@ -118,7 +118,7 @@ def unmatched(book: Book, rail: str, fact: facts.Paid, why: str) -> None:
             f"Payment {fact.payment_id} of {amount} came by {rail} and was not credited: {why}. "
             f"Refund it there, or credit it with `tillbook payment record --rail {rail}`."
         )
-        payment = {"rail": rail, "local_amount": fact.local_amount, "currency": fact.currency}
+        payment = {"rail": rail, "local_amount": fact.local_amount, "currency": fact.currency, "live": fact.live}
         flag(book, ReviewKind.UNMATCHED_PAYMENT, None, message, about=fact.payment_id, proposal=payment)
 
 

@@ -114,6 +114,7 @@ ROUTES = [
     Route("PUT", "/v1/accounts/{id}/auto-refill", payment_commands.SetAutoRefill, ADMIN),
     Route("DELETE", "/v1/accounts/{id}/auto-refill", payment_commands.EndAutoRefill, ADMIN),
     Route("PUT", "/v1/accounts/{id}/currency", payment_commands.SetCurrency, ADMIN),
+    Route("POST", "/v1/rails/reconcile", payment_reads.ReconcileRails, ADMIN),
     Route("GET", "/v1/rates", payment_reads.ListRates, TOKENS),
     Route("POST", "/v1/rates/update", payment_reads.UpdateRates, ADMIN),
     Route("PUT", "/v1/listings/{id}", earning_commands.SetListing, ADMIN),

@@ -1,0 +1,50 @@
+"""What is stored about one rail, across all accounts."""
+
+from collections.abc import AsyncIterator
+from datetime import datetime
+
+from msgspec import Struct
+
+from tillbook.rules.payment_records import Payment, TopUp
+from tillbook.rules.records import id_stem
+from tillbook.store import tables
+from tillbook.store.queries import PAGE, Queries
+from tillbook.store.tables import Table
+
+
+class _Mark(Struct):
+    read_until: datetime
+
+
+class _Birth(Struct):
+    created_at: datetime
+
+
+_MARKS, _BIRTHS = Table("rail_marks", _Mark, "read_until"), Table("price_books", _Birth, "created_at")
+
+
+class RailQueries(Queries):
+    async def read_until(self, rail: str) -> datetime:
+        """How far the rail's history has been taken in. At first, that is when the ledger was made."""
+        for mark in await self._select(_MARKS, "where rail = $1", rail):
+            return mark.read_until
+        [birth] = await self._select(_BIRTHS, "order by number limit 1")
+        return birth.created_at
+
+    async def mark_read(self, rail: str, until: datetime) -> None:
+        upsert = "insert into rail_marks values ($1, $2) on conflict (rail) do update set read_until = $2"
+        await self._database.execute(upsert, rail, until)
+
+    async def payments_since(self, rail: str, since: datetime) -> AsyncIterator[Payment]:
+        clause, after = f"where rail = $1 and (created_at, id) > ($2, $3) order by created_at, id limit {PAGE}", ""
+        while page := await self._select(tables.PAYMENTS, clause, rail, since, after):
+            for payment in page:
+                yield payment
+            since, after = page[-1].created_at, page[-1].id
+
+    async def top_ups_since(self, rail: str, since: datetime) -> AsyncIterator[TopUp]:
+        clause, after = f"where rail = $1 and id > $2 order by id limit {PAGE}", f"top_{id_stem(since)}"
+        while page := await self._select(tables.TOP_UPS, clause, rail, after):
+            for top_up in page:
+                yield top_up
+            after = page[-1].id
