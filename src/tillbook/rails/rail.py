@@ -10,7 +10,7 @@ from typing import Annotated, Any, ClassVar, Generic, NamedTuple, TypeVar
 from msgspec import Meta
 
 from tillbook.config.section import Section, dollars, invalid
-from tillbook.errors import InvalidRequest, NotFound
+from tillbook.errors import InvalidRequest, NotFound, Refusal
 from tillbook.money.amounts import DOLLAR
 from tillbook.rails.stamps import Stamper
 from tillbook.rules.facts import Fact, Opened, Paid, Refunded
@@ -122,6 +122,10 @@ class Rail(ABC, Generic[Settings]):
     async def refund(self, payment: Payment, refund: PaymentRefund) -> Refunded:
         """Make the refund once, under its `own_id`. It is "rejected" only if it surely was not made."""
         raise NotImplementedError
+
+    async def find_refund(self, payment: Payment, refund: PaymentRefund) -> Refunded | None:
+        """Look for the refund under its `own_id`, and never make it. `None` only if there surely is none."""
+        raise Refusal(f"{self.name} cannot be asked whether it made a refund.")
 
     async def visit(self, top_up: TopUp, headers: Headers, observe: Observe) -> Page | None:
         """For a rail that is paid on the top-up's own page."""
