@@ -5,6 +5,7 @@ from typing import Any, get_args
 from msgspec.structs import replace
 
 from tillbook.money.amounts import format_usd
+from tillbook.money.currencies import DECIMALS, format_local
 from tillbook.rules import recovery
 from tillbook.rules.book import Book
 from tillbook.rules.commands import Command
@@ -49,19 +50,33 @@ def disputed(book: Book, rail: str, fact: Disputed) -> None:
     if payment.rail not in (rail, MANUAL):
         _flag_misfit(book, payment, f"A dispute from {rail}", fact.id)
         return
-    disputes, told = {dispute.id: dispute for dispute in payment.disputes}, Dispute(fact.id, fact.state, fact.step)
+    disputes = {dispute.id: dispute for dispute in payment.disputes}
     before = disputes.get(fact.id)
-    if before and _progress(before) >= _progress(told):
+    dispute = _merged(payment, before, fact)
+    if dispute == before:
         return
-    if told.state in ("lost", "won"):
+    if dispute.state in ("lost", "won"):
         mend(book, fact.id, ReviewKind.DISPUTE)
-    elif before is None or before.state != told.state:
-        message = f"Payment {payment.id} of {format_usd(payment.amount)} is questioned; answer {fact.id} at {rail}."
-        flag_again(book, ReviewKind.DISPUTE, fact.id, message)
-    if told.state != "inquiry" and (before is None or before.state == "inquiry"):  # "Won" may come first.
+    elif before is None or before.state != dispute.state:
+        flag_again(
+            book,
+            ReviewKind.DISPUTE,
+            fact.id,
+            f"{_subject(payment, dispute)} is questioned; answer {fact.id} at {rail}.",
+        )
+    if dispute.stands and dispute.currency not in (None, payment.currency):
+        message = (
+            f"Dispute {fact.id} is for {_size(dispute)}, but payment {payment.id} was made in {payment.currency}, so "
+            f"all of its credit was taken back. If {rail} took only a part, grant the rest again as purchased credit."
+        )
+        flag(book, ReviewKind.UNMATCHED_REVERSAL, None, message, about=payment.id, version=fact.id)
+    if dispute.state != "inquiry" and (before is None or before.state == "inquiry"):  # "Won" may come first.
         switch_off(book, f"payment {payment.id} is disputed")
-    payment = replace(payment, disputes=tuple((disputes | {fact.id: told}).values()))
-    claw_back(book, payment, "payment disputed" if told.stands else "dispute won")
+    after = replace(payment, disputes=tuple((disputes | {fact.id: dispute}).values()))
+    has_shrunk = after.local_taken_by_rail < payment.local_taken_by_rail
+    claw_back(
+        book, after, "dispute won" if not dispute.stands else "dispute reduced" if has_shrunk else "payment disputed"
+    )
 
 
 def claw_back(book: Book, payment: Payment, reason: str, cause: Command[Any] | None = None) -> Payment:
@@ -98,11 +113,8 @@ def claw_back(book: Book, payment: Payment, reason: str, cause: Command[Any] | N
 
 def _due(payment: Payment) -> tuple[int, int]:
     """How much of the principal has gone back, and how much of the fee."""
-    if any(dispute.stands for dispute in payment.disputes):
-        return payment.amount, payment.fee
-    refunds = [refund for refund in payment.refunds if refund.stands]
-    asked_here = sum(refund.amount or 0 for refund in refunds)
-    elsewhere = sum(refund.local_amount for refund in refunds if refund.amount is None)
+    asked_here = sum(refund.amount or 0 for refund in payment.refunds if refund.stands)
+    elsewhere = payment.local_taken_by_rail
     principal = min(payment.amount, asked_here + payment.amount * elsewhere // payment.local_total)
     in_all = asked_here + (payment.amount + payment.fee) * elsewhere // payment.local_total
     return principal, min(payment.fee, in_all - principal)
@@ -126,6 +138,32 @@ def _mend_failed_refunds(book: Book, payment: Payment, amount: int, actor: str |
         is_covered = not refund.stands and (refund.amount or 0) <= amount
         if is_covered and refund.own_id and mend(book, refund.own_id, ReviewKind.REFUND_FAILED, by=actor):
             amount -= refund.amount or 0
+
+
+def _merged(payment: Payment, before: Dispute | None, fact: Disputed) -> Dispute:
+    """The latest state and the latest amount, which need not come from the same fact."""
+    told = Dispute(fact.id, fact.state, fact.step, may_be_refund=fact.may_be_refund)
+    if fact.local_amount is not None:
+        size = {"local_amount": abs(fact.local_amount), "currency": fact.currency or payment.currency}
+        told = replace(told, amount_as_of=_progress(told), **size)
+    both = (before or told, told)
+    latest = max(both, key=_progress)
+    sized = max(
+        both,
+        key=lambda d: (d.amount_as_of or (), d.currency == payment.currency, d.local_amount or 0, d.currency or ""),
+    )
+    return replace(sized, state=latest.state, step=latest.step, may_be_refund=any(d.may_be_refund for d in both))
+
+
+def _subject(payment: Payment, dispute: Dispute) -> str:
+    if dispute.local_amount in (None, payment.local_total):
+        return f"Payment {payment.id} of {format_usd(payment.amount)}"
+    return f"{_size(dispute)} of payment {payment.id}"
+
+
+def _size(dispute: Dispute) -> str:
+    amount, currency = dispute.local_amount or 0, str(dispute.currency)
+    return format_local(amount, currency) if currency in DECIMALS else f"an amount in {currency}"
 
 
 def _progress(dispute: Dispute) -> tuple[int, int]:

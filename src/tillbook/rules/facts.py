@@ -94,7 +94,16 @@ class Refunded(_Fact, frozen=True, kw_only=True):
 
 
 class Disputed(_Fact, frozen=True, kw_only=True):
-    """Also a payment that the rail has undone: that is a dispute which is lost."""
+    """Also a payment that the rail has undone: that is a dispute which is lost.
+
+    A payment's disputes and refunds add up, so a rail must keep the same money from counting twice:
+
+    - Every fact about one dispute has the same `id`, and its amount is the whole dispute's as it then stands.
+    - Money that was taken back with no word of which dispute it belongs to has an id that starts with `reversal-`.
+      Of a payment's reversals and its other disputes, only the larger sum counts.
+    - A dispute whose money may also be reported as `Refunded` has `may_be_refund`. It then takes only what the
+      payment's refunds do not cover. Report no reversal as a refund.
+    """
 
     payment_id: str
     id: str
@@ -102,8 +111,13 @@ class Disputed(_Fact, frozen=True, kw_only=True):
     step: int = 0
     """Of two facts about one dispute, the one with the higher step holds."""
     local_amount: int | None = None
-    """The part of the payment that is disputed, in `currency`. `None` is all of it."""
+    """The part of what the customer paid that is disputed, in `currency` and without the rail's own dispute fee.
+
+    The latest fact that has an amount holds. Until one has, the dispute is for all of the payment.
+    """
     currency: str | None = None
+    """If this is not the payment's, all of the payment is taken and a person is told."""
+    may_be_refund: bool = False
 
 
 class PayoutSeen(_Fact, frozen=True, kw_only=True):

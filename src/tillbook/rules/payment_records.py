@@ -114,10 +114,22 @@ class Dispute(Struct, frozen=True):
     id: str
     state: DisputeState
     step: int = 0
+    local_amount: int | None = None
+    """The part that is disputed, in `currency`. `None` is all of the payment."""
+    currency: str | None = None
+    amount_as_of: tuple[int, int] | None = None
+    """The step and the rank of the state at which the rail gave that amount."""
+    may_be_refund: bool = False
+    """The rail may report the same money as a refund."""
 
     @property
     def stands(self) -> bool:
         return self.state in ("open", "lost")
+
+    @property
+    def is_reversal(self) -> bool:
+        """The rail took money without naming a dispute, so it may be the money of the payment's other disputes."""
+        return self.id.startswith("reversal-")
 
 
 class Payment(Priced, frozen=True, kw_only=True):
@@ -153,7 +165,23 @@ class Payment(Priced, frozen=True, kw_only=True):
         """From the refunds themselves, since converting `clawed_back` would round a second time."""
         if self.clawed_back == self.amount:
             return self.local_amount
+        asked_here = sum(refund.local_amount for refund in self.refunds if refund.stands and refund.amount is not None)
+        return asked_here + self.local_amount * self.local_taken_by_rail // self.local_total
+
+    @property
+    def local_taken_by_rail(self) -> int:
+        """The refunds that were made at the rail and the disputes, with money that was reported twice counted once."""
         refunds = [refund for refund in self.refunds if refund.stands]
-        asked_here = sum(refund.local_amount for refund in refunds if refund.amount is not None)
-        elsewhere = sum(refund.local_amount for refund in refunds if refund.amount is None)
-        return asked_here + self.local_amount * elsewhere // self.local_total
+        disputes = [dispute for dispute in self.disputes if dispute.stands and not dispute.is_reversal]
+        reversals = [dispute for dispute in self.disputes if dispute.stands and dispute.is_reversal]
+        if any(dispute.state == "lost" for dispute in disputes):  # That explains a reversal of unknown size.
+            reversals = [reversal for reversal in reversals if reversal.local_amount is not None]
+        maybe_refunded = sum(self._part(dispute) for dispute in disputes if dispute.may_be_refund)
+        counted_twice = min(maybe_refunded, sum(refund.local_amount for refund in refunds))
+        disputed = max(sum(map(self._part, disputes)) - counted_twice, sum(map(self._part, reversals)))
+        return disputed + sum(refund.local_amount for refund in refunds if refund.amount is None)
+
+    def _part(self, dispute: Dispute) -> int:
+        if dispute.local_amount is None or dispute.currency != self.currency:
+            return self.local_total
+        return dispute.local_amount

@@ -5,7 +5,7 @@ from tillbook.money.currencies import DECIMALS, PAR
 from tillbook.store.audit_sql import differences
 
 # SQLite makes a float of this, which cannot overflow and is exact enough to check with.
-_REFUNDED = "asked_here + 1.0 * amount * elsewhere / (local_amount + local_fee)"
+_GONE = "asked_here + 1.0 * amount * (elsewhere + disputed) / (local_amount + local_fee)"
 
 _MINOR_UNITS = " ".join(f"when '{currency}' then {10**decimals}" for currency, decimals in DECIMALS.items())
 _PER_MICRO_DOLLAR = f"(1.0 * rate * case currency {_MINOR_UNITS} else 1 end / {DOLLAR * PAR})"
@@ -28,8 +28,8 @@ CHECKS = {
     "the clawback of its payment {1!r} does not follow from its refunds and disputes": f"""
         select account, id from payment_sums
         where clawed_back <> covered + owed or fee_returned not between 0 and fee
-            or case when disputed > 0 or {_REFUNDED} >= amount then clawed_back <> amount
-                    else abs({_REFUNDED} - clawed_back - 0.5) > 0.75 end
+            or case when {_GONE} >= amount then clawed_back <> amount
+                    else abs({_GONE} - clawed_back - 0.5) > 0.75 end
     """,
     "its payment {1!r} does not agree with its own exchange rate": f"""
         select account, id from payments where {_OFF_ITS_RATE} > local_step + {_PER_MICRO_DOLLAR}
