@@ -17,6 +17,7 @@ from tests.rails.stand_ins.stripe import SECRET_KEY, VERSION, StripeStandIn, fix
 from tests.support import NOON, Clock
 from tillbook.errors import InvalidRequest, Outage, Refusal, Unavailable
 from tillbook.money.currencies import PAR
+from tillbook.rails.stamps import Stamper
 from tillbook.rails.stripe import Settings, Stripe
 from tillbook.rules.account_records import Card
 from tillbook.rules.facts import CardSaved, Failed, Paid, Pending, Refunded
@@ -24,6 +25,7 @@ from tillbook.rules.payment_records import DisputeState, Payment, PaymentRefund,
 
 PRICE = {"amount": 25_000_000, "currency": "USD", "rate": PAR, "local_amount": 2500, "local_fee": 106}
 EXPIRY = NOON + timedelta(hours=23)
+STAMPER = Stamper("key")
 OUR_REFUND = PaymentRefund(local_amount=1000, state="requested", own_id="rf_1", amount=10_000_000)
 
 
@@ -68,7 +70,9 @@ def payment(stripe, rail):
 
 
 def rail_for(stripe, public_url=None, **settings):
-    return Stripe(Settings(**stripe.settings() | settings), public_url)
+    rail = Stripe(Settings(**stripe.settings() | settings), public_url)
+    rail.stamper = STAMPER
+    return rail
 
 
 def new_top_up(**fields):
@@ -87,10 +91,10 @@ def payment_of(id, **fields):
     return Payment(id=id, account="acme", rail="stripe", grant=1, entry_id="ent_1", created_at=NOON, **PRICE | fields)
 
 
-def paid(payment_id, **fields):
-    return Paid(
-        **{"top_up": "tu_1", "local_amount": 2606, "currency": "USD"} | fields, payment_id=payment_id, live=False
-    )
+def paid(payment_id, kind="checkout", **fields):
+    fields = {"top_up": "tu_1", "local_amount": 2606, "currency": "USD"} | fields
+    stamp = fields["top_up"] and STAMPER.stamp(new_top_up(kind=kind, currency=fields["currency"]))
+    return Paid(**fields, payment_id=payment_id, live=False, stamp=stamp)
 
 
 def check(rail, top_up, now=NOON):
@@ -262,7 +266,7 @@ def test_refills_at_the_same_time_charge_once(stripe, rail, refill):
 
     outcomes = asyncio.run(together())
     [(id, webhooks)] = stripe.off_session_charges()
-    assert [*outcomes, read(rail, webhooks)] == [[paid(id)]] * 6
+    assert [*outcomes, read(rail, webhooks)] == [[paid(id, "refill")]] * 6
 
 
 @pytest.mark.parametrize("now", [NOON, EXPIRY + timedelta(days=2)])
@@ -276,7 +280,7 @@ def test_a_lost_charge_is_found_behind_a_page_of_others_once_its_key_is_forgotte
         stripe.objects[stripe.pay_elsewhere("tu_other").payment_id]["customer"] = refill.card.customer
     facts = check(rail, refill, now)
     [charge] = stripe.off_session_charges()
-    assert facts == [paid(charge.payment_id)]
+    assert facts == [paid(charge.payment_id, "refill")]
 
 
 @pytest.mark.parametrize(("state", "now"), [("new", EXPIRY), ("failed", NOON)])
@@ -313,7 +317,7 @@ def test_a_slow_refill_is_pending_even_past_its_expiry(stripe, rail, refill):
     refill = replace(refill, state="pending", reference=pending.reference)
     assert check(rail, refill, EXPIRY) == [pending] == [Pending(top_up="tu_1", reference=intent["id"])]
     stripe.clear_ach(intent["id"])
-    assert check(rail, refill, EXPIRY) == [paid(intent["id"])]
+    assert check(rail, refill, EXPIRY) == [paid(intent["id"], "refill")]
 
 
 @pytest.mark.parametrize("status", ["requires_confirmation", "requires_payment_method"])
@@ -336,7 +340,8 @@ def test_an_unknown_outcome_is_neither_failed_nor_rejected(stripe, rail, refill,
 
 
 def test_a_key_that_was_used_otherwise_is_no_decline(stripe, rail, refill):
-    opened(rail, id=refill.id)
+    check(rail, replace(refill, local_fee=0))
+    stripe.all("payment_intent")[0]["metadata"] = {}
     with pytest.raises(Refusal, match="idempotency_error"):
         check(rail, refill)
 
@@ -420,13 +425,11 @@ def test_a_payment_from_elsewhere_is_reported_and_an_unknown_event_is_not(stripe
 
 
 def test_an_event_that_cannot_be_understood_is_not_dropped(stripe, rail):
-    id, (succeeded, completed) = stripe.pay(opened(rail))
+    _, (succeeded, completed) = stripe.pay(opened(rail))
     for webhook in (
         sign(b"{"),
         edited(succeeded, amount=None),
         edited(completed, payment_intent=None),
-        edited(stripe.refund(id, 100).webhooks[0], status="novel"),
-        edited(stripe.dispute(id).webhooks[0], status="novel"),
     ):
         with pytest.raises(Refusal):
             read(rail, [webhook])

@@ -1,24 +1,27 @@
 """Between the rails and the rules: each fact goes to the account that it concerns."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
-from tillbook.errors import NotFound
+from tillbook.errors import NotFound, Outage, Refusal
 from tillbook.jobs.hand_credits import HandCredits
 from tillbook.jobs.inbox import Inbox
 from tillbook.jobs.review_upkeep import ReviewUpkeep
 from tillbook.rails.registry import Rails
+from tillbook.rails.stamps import account_digest
 from tillbook.rules import facts
-from tillbook.rules.payment_commands import Observe
+from tillbook.rules.payment_commands import LostTopUp, Observe
 from tillbook.rules.payment_records import TopUp
 from tillbook.rules.records import SERVICE
 from tillbook.rules.refills import may_charge
+from tillbook.rules.review_records import ReviewKind
 from tillbook.store.database import Database
 from tillbook.store.engine import Engine
 from tillbook.store.payment_queries import PaymentQueries
+from tillbook.store.rail_queries import RailQueries
 
 GRACE = timedelta(hours=1)
 """How long after its end a checkout is still asked about."""
@@ -33,10 +36,17 @@ class Cashier:
         self.hand_credits = HandCredits(rails, self.queries)
         self.engine = engine
         self.clock = clock
+        self.on_forgotten: Callable[[str, facts.Paid | facts.Refunded], Awaitable[object]] | None = None
+        """Is told, before it is booked, of a payment or refund that this ledger asked a rail for and no longer has."""
+        self._stored = RailQueries(database)
 
     async def observe(self, rail: str, fact: facts.Fact) -> TopUp | None:
         """Returns once the fact is stored."""
+        if await self._concerns_another(rail, fact):
+            return None
         if isinstance(fact, facts.Reversal):
+            if self.on_forgotten and isinstance(fact, facts.Refunded) and await self._is_forgotten(fact):
+                await self.on_forgotten(rail, fact)
             await self.inbox.take(rail, fact)
             return None
         if isinstance(fact, facts.PayoutSeen):
@@ -47,7 +57,10 @@ class Cashier:
         top_up = await self._top_up(rail, fact.top_up)
         if isinstance(fact, facts.Nudge):
             return await self.check(top_up) if top_up and top_up.url and top_up.state != "paid" else top_up
-        told = await self.engine.submit(Observe(account=top_up.account if top_up else SERVICE, rail=rail, fact=fact))
+        command = Observe(account=top_up.account if top_up else SERVICE, rail=rail, fact=fact)
+        if isinstance(fact, facts.Paid) and not top_up:
+            command = await self._placing(rail, fact) or command
+        told = await self.engine.submit(command)
         if isinstance(fact, facts.Paid):
             await self.inbox.empty_for(fact.payment_id)
             if not (told and told.payment_id == fact.payment_id) and (
@@ -71,8 +84,45 @@ class Cashier:
     async def see_payout(self, fact: facts.PayoutSeen, asked_at: datetime) -> None:
         await self.observe("routable", replace(fact, asked_at=asked_at))
 
+    async def is_another_ledgers(self, paid: facts.Paid) -> bool:
+        """Two ledgers may share an account at a rail. A top-up that is here is ours, whatever its stamp."""
+        return self.rails.stamper.is_another_ledgers(paid.stamp) and not await self._stored.find_top_up(paid.top_up)
+
+    async def _concerns_another(self, rail: str, fact: facts.Fact) -> bool:
+        """A refund or dispute bears no stamp, so the rail is asked whose payment it is. In doubt, it is kept."""
+        if isinstance(fact, facts.Paid):
+            return await self.is_another_ledgers(fact)
+        if not (isinstance(fact, facts.Reversal) or (isinstance(fact, facts.Doubt) and fact.reversal)):
+            return False
+        to_ask = self.rails.incoming.get(rail)
+        if to_ask and to_ask.finds_payments and not await self._stored.find_payment(fact.payment_id):
+            with suppress(Outage, Refusal):
+                if paid := await to_ask.find_payment(fact.payment_id):
+                    # Another sale may yet be credited by hand, and then its refunds count.
+                    is_another_sale = isinstance(fact, facts.Doubt) and not paid.top_up
+                    return is_another_sale or await self.is_another_ledgers(paid)
+        return False
+
+    async def _placing(self, rail: str, paid: facts.Paid) -> Observe | None:
+        """For a payment whose top-up is lost. One that a person has dealt with is left as it is."""
+        stamp = self.rails.stamper.read(paid.stamp, paid.top_up, paid.currency) if paid.top_up else None
+        if stamp is None or await self._stored.find_top_up(paid.top_up):
+            return None
+        item = await self._stored.find_item(ReviewKind.UNMATCHED_PAYMENT, paid.payment_id)
+        if item and item.resolution:
+            return None
+        if self.on_forgotten and not item:
+            await self.on_forgotten(rail, paid)
+        account = await self._stored.find_account(lambda id: account_digest(id) == stamp.account)
+        lost = LostTopUp(is_refill=stamp.is_refill, live=self.rails.named(rail).is_live, **stamp.price.terms())
+        return Observe(account=account or SERVICE, rail=rail, fact=paid, lost=lost)
+
+    async def _is_forgotten(self, told: facts.Refunded) -> bool:
+        payment = (
+            told.id and (told.own_id or "").startswith("ref_") and await self._stored.find_payment(told.payment_id)
+        )
+        return bool(payment and not any(r.own_id == told.own_id or r.id == told.id for r in payment.refunds))
+
     async def _top_up(self, rail: str, id: str | None) -> TopUp | None:
-        with suppress(NotFound):
-            if id and id.isidentifier() and (top_up := await self.queries.top_up(id)).rail == rail:
-                return top_up
-        return None
+        top_up = await self._stored.find_top_up(id)
+        return top_up if top_up and top_up.rail == rail else None

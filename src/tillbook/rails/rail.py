@@ -13,6 +13,7 @@ from tillbook.config.section import Section, dollars, invalid
 from tillbook.errors import InvalidRequest, NotFound, Refusal
 from tillbook.money.amounts import DOLLAR
 from tillbook.rails.stamps import Stamper
+from tillbook.rules.account_records import Card
 from tillbook.rules.facts import Fact, Opened, Paid, Refunded
 from tillbook.rules.payment_records import Offer, Payment, PaymentRefund, TopUp
 
@@ -114,6 +115,14 @@ class Rail(ABC, Generic[Settings]):
     async def find_payment(self, id: str) -> Paid | None:
         """For a rail that `finds_payments`. `None` if it has no completed payment to us with this id."""
         raise NotImplementedError
+
+    async def reversals_of(self, payment: Payment) -> list[Fact]:
+        """This payment's refunds and disputes, as they stand now. Empty for a rail that cannot say."""
+        return []
+
+    async def refills_of(self, card: Card, since: datetime) -> list[Fact]:
+        """For a rail that `saves_cards`: `Paid` or `Pending` for our charges to this customer, and perhaps more."""
+        return []
 
     async def read_webhook(self, headers: Headers, body: bytes) -> list[Fact]:
         """Raises `Unavailable` without a secret, and `bad_signature()`. An event that is of no use gives no facts."""

@@ -27,6 +27,8 @@ def observe(book: Book, command: Observe) -> TopUp | None:
     """A rail has a say only about its own top-ups."""
     rail, fact = command.rail, command.fact
     top_up = book.top_ups.get(getattr(fact, "top_up", None) or None)
+    if command.lost and top_up is None and isinstance(fact, facts.Paid):
+        return top_ups.paid_though_lost(book, rail, command.lost, fact)
     top_up = top_up if top_up and top_up.rail == rail else None
     match fact:
         case facts.Refunded():

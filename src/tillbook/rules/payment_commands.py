@@ -11,7 +11,7 @@ from tillbook.pricing.fields import Amount, Name, PositiveAmount
 from tillbook.rules.account_records import Account, AutoRefill
 from tillbook.rules.commands import Command, CommandById, Result
 from tillbook.rules.facts import Fact
-from tillbook.rules.payment_records import BANK, Offer, Payment, TopUp
+from tillbook.rules.payment_records import BANK, Offer, Payment, Priced, TopUp
 
 CREDITS = "credits"
 
@@ -101,11 +101,20 @@ class RefundPayment(CommandById[Payment], kw_only=True, tag="refund_payment"):
     reference: Name | None = None
 
 
+class LostTopUp(Priced, frozen=True, kw_only=True):
+    """The terms of a top-up that the ledger no longer has, as its payment's stamp gives them."""
+
+    is_refill: bool
+    live: bool
+
+
 class Observe(Command[TopUp | None], kw_only=True, tag="observe"):
     """Answers with the fact's top-up, if it has one."""
 
     rail: str
     fact: Fact
+    lost: LostTopUp | None = None
+    """For a payment. The command's account is the stamp's or, if that is lost too, the service."""
 
 
 class SetCurrency(Command[Account], kw_only=True, tag="set_currency"):

@@ -36,6 +36,11 @@ class Receipt(Struct, frozen=True):
     """The id of the result or, for an entry, its sequence number."""
 
 
+def time_of(id: str) -> datetime:
+    """When an id that begins with a prefix and an `id_stem` was made."""
+    return EPOCH + int(id.partition("_")[2][:13], 16) * MICROSECOND
+
+
 def id_stem(at: datetime) -> str:
     """How the ids made at this time begin, after their prefix. Later ids sort later."""
     return f"{(at - EPOCH) // MICROSECOND:013x}"

@@ -13,10 +13,10 @@ from tillbook.rules.events import announce
 from tillbook.rules.journal import transfer
 from tillbook.rules.journal_records import House, cash
 from tillbook.rules.offers import new_top_up, quote
-from tillbook.rules.payment_commands import OpenTopUp, SaveCard
+from tillbook.rules.payment_commands import LostTopUp, OpenTopUp, SaveCard
 from tillbook.rules.payment_records import Payment, Priced, TopUp
 from tillbook.rules.payments import claim, credit, is_credited
-from tillbook.rules.records import Receipt
+from tillbook.rules.records import SERVICE, Receipt, time_of
 from tillbook.rules.review_records import ReviewKind
 from tillbook.rules.reviews import flag
 
@@ -111,13 +111,37 @@ def paid(book: Book, top_up: TopUp, fact: facts.Paid) -> TopUp:
     return finish(book, replace(top_up, state="paid", payment_id=fact.payment_id, failure=None))
 
 
+def paid_though_lost(book: Book, rail: str, lost: LostTopUp, fact: facts.Paid) -> TopUp | None:
+    """The top-up is made again as one that had failed, so that a refill counts towards its month's cap."""
+    assert fact.top_up
+    if book.account.id == SERVICE:
+        why = (
+            f"this ledger asked for it, to buy {format_usd(lost.amount)} of credit, but no longer has "
+            f"top-up {fact.top_up} or its account, as after a restore"
+        )
+        unmatched(book, rail, fact, why)
+        return None
+    top_up = TopUp(
+        id=fact.top_up,
+        account=book.account.id,
+        rail=rail,
+        kind="refill" if lost.is_refill else "checkout",
+        live=lost.live,
+        state="failed",
+        created_at=time_of(fact.top_up),
+        expires_at=book.world.now,
+        **lost.terms(),
+    )
+    return paid(book, book.put(top_up), fact)
+
+
 def unmatched(book: Book, rail: str, fact: facts.Paid, why: str) -> None:
     if not is_credited(book, fact.payment_id):
         amount = format_local(fact.local_amount, fact.currency) + ("" if fact.live else " in test mode")
-        message = (
-            f"Payment {fact.payment_id} of {amount} came by {rail} and was not credited: {why}. "
-            f"Refund it there, or credit it with `tillbook payment record --rail {rail}`."
-        )
+        advice = f"Refund it there, or credit it with `tillbook payment record --rail {rail}`."
+        if not fact.live:
+            advice = "No real money moved, so dismiss this item."
+        message = f"Payment {fact.payment_id} of {amount} came by {rail} and was not credited: {why}. {advice}"
         payment = {"rail": rail, "local_amount": fact.local_amount, "currency": fact.currency, "live": fact.live}
         flag(book, ReviewKind.UNMATCHED_PAYMENT, None, message, about=fact.payment_id, proposal=payment)
 

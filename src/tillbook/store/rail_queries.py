@@ -1,12 +1,15 @@
 """What is stored about one rail, across all accounts."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from datetime import datetime
 
 from msgspec import Struct
 
+from tillbook.rules.earning_records import Payout
 from tillbook.rules.payment_records import Payment, TopUp
 from tillbook.rules.records import id_stem
+from tillbook.rules.review_records import Review, ReviewKind
+from tillbook.rules.reviews import review_id
 from tillbook.store import tables
 from tillbook.store.queries import PAGE, Queries
 from tillbook.store.tables import Table
@@ -34,6 +37,30 @@ class RailQueries(Queries):
     async def mark_read(self, rail: str, until: datetime) -> None:
         upsert = "insert into rail_marks values ($1, $2) on conflict (rail) do update set read_until = $2"
         await self._database.execute(upsert, rail, until)
+
+    async def find_payment(self, id: str) -> Payment | None:
+        return next(iter(await self._select(tables.PAYMENTS, "where id = $1", id)), None)
+
+    async def find_top_up(self, id: str | None) -> TopUp | None:
+        """The id is as a rail gave it, and so may be any text."""
+        found = await self._select(tables.TOP_UPS, "where id = $1", id) if id and id.isidentifier() else []
+        return next(iter(found), None)
+
+    async def find_payout(self, id: str) -> Payout | None:
+        return next(iter(await self._select(tables.PAYOUTS, "where id = $1", id)), None)
+
+    async def find_item(self, kind: ReviewKind, about: str, version: str | None = None) -> Review | None:
+        """Whether open or closed."""
+        return next(iter(await self._select(tables.REVIEWS, "where id = $1", review_id(kind, about, version))), None)
+
+    async def find_account(self, is_it: Callable[[str], bool]) -> str | None:
+        """This reads every account's id, so it is for what is rare."""
+        sql, after = f"select id from accounts where id > $1 order by id limit {PAGE}", ""
+        while ids := [id for (id,) in await self._database.rows(sql, after)]:
+            if found := next(filter(is_it, ids), None):
+                return found
+            after = ids[-1]
+        return None
 
     async def payments_since(self, rail: str, since: datetime) -> AsyncIterator[Payment]:
         clause, after = f"where rail = $1 and (created_at, id) > ($2, $3) order by created_at, id limit {PAGE}", ""

@@ -99,6 +99,7 @@ class StripeStandIn(StandIn):
     is_slow = True                              they stay processing, until `clear_ach` or `bounce_ach`
     off_session_charges() -> [Paying]           those that succeeded, oldest first
     forget_idempotency_keys()
+    forbidden = {"events"}                      what the key may not read or write
     clock = a function                          switches on the rules about time: a session's expiry, a list's `created`
     """
 
@@ -108,13 +109,14 @@ class StripeStandIn(StandIn):
         super().__init__()
         self.declines = self.is_slow = self.rejects_refunds = False
         self.clock = None
+        self.forbidden = set()
         self.objects = {}
         self._by_kind = defaultdict(list)
         self.received = []
         """The headers and parameters of each request."""
         self._lock = threading.RLock()
         self._numbers = count(1)
-        self._event_times = count(int(time.time()))
+        self._last_event = 0
         self._answers, self._forms, self._webhooks = {}, {}, {}
         self._off_session = []
 
@@ -135,6 +137,8 @@ class StripeStandIn(StandIn):
             self._route("GET", "payment_intents/{id}", params.PaymentIntentRetrieveParams, self._retrieve),
             self._route("POST", "refunds", params.RefundCreateParams, self._create_refund),
             self._route("GET", "refunds", params.RefundListParams, self._list_refunds),
+            self._route("GET", "disputes", params.DisputeListParams, self._list_disputes),
+            self._route("GET", "events", params.EventListParams, self._list_events),
         ]
 
     # The story.
@@ -236,17 +240,18 @@ class StripeStandIn(StandIn):
             ids = [refund["id"] for refund in self.all("refund", payment_intent=payment_id)]
             return [Reversing(id, self._webhooks[id]) for id in ids]
 
-    def dispute(self, payment_id):
+    def dispute(self, payment_id, local_amount=None):
         with self._lock:
             intent = self.objects[payment_id]
+            amount = stripe_units(local_amount, intent["currency"]) if local_amount else intent["amount"]
             dispute = self._new(
                 "dispute",
                 "dp",
                 payment_intent=payment_id,
-                amount=intent["amount"],
+                amount=amount,
                 currency=intent["currency"],
                 status="needs_response",
-                balance_transactions=[{"object": "balance_transaction", "amount": -intent["amount"]}],
+                balance_transactions=[{"object": "balance_transaction", "amount": -amount}],
             )
             events = [self.event(f"charge.dispute.{what}", dispute) for what in ("created", "funds_withdrawn")]
             return Reversing(dispute["id"], events)
@@ -268,15 +273,19 @@ class StripeStandIn(StandIn):
     def event(self, type, about, **fields):
         """Each is a second later than the last, as if the story took time."""
         with self._lock:
+            self._last_event = max(self._last_event + 1, self._now())
             event = {
                 "id": f"evt_{next(self._numbers)}",
                 "object": "event",
                 "api_version": VERSION,
-                "created": next(self._event_times),
+                "created": self._last_event,
                 "livemode": False,
                 "type": type,
-                "data": {"object": about},
+                "data": {"object": deepcopy(about)},
             }
+            if "account" not in fields:
+                self.objects[event["id"]] = event
+                self._by_kind["event"].append(event)
             return sign(json.dumps(self._checked(event) | fields, indent=2).encode())
 
     def all(self, kind, **fields):
@@ -296,6 +305,8 @@ class StripeStandIn(StandIn):
                 self.received.append((dict(request.headers), form))
                 try:
                     self._admit(request.headers, kind, form)
+                    if path.split("/")[0] in self.forbidden:
+                        raise Refused(403, f"The provided key '{SECRET_KEY}' does not have the required permissions.")
                     status, body = self._once(request, form, work)
                 except Refused as refused:
                     status, body = refused.status, refused.body
@@ -332,6 +343,8 @@ class StripeStandIn(StandIn):
     def _create_session(self, form):
         if self.clock and not 1800 <= int(form["expires_at"]) - self._now() <= 86400:
             raise Refused(400, "expires_at must be 30 minutes to 24 hours away.", param="expires_at")
+        if form.get("managed_payments[enabled]") != "false":  # As on a new account.
+            raise Refused(400, "Managed Payments is on by default here. Pass managed_payments[enabled]=false.")
         fields = {"payment_status": "no_payment_required", "amount_total": None, "currency": None, "setup_intent": None}
         if customer := form.get("customer"):
             self._customer(customer)
@@ -400,11 +413,20 @@ class StripeStandIn(StandIn):
         return found
 
     def _list_intents(self, form):
-        return self._page(self.all("payment_intent", customer=self._existing(form["customer"], "customer")["id"]), form)
+        return self._page(self.all("payment_intent", **self._owner(form, "customer")), form)
 
     def _list_refunds(self, form):
-        intent = self._existing(form["payment_intent"], "payment_intent")
-        return self._page(self.all("refund", payment_intent=intent["id"]), form)
+        return self._page(self.all("refund", **self._owner(form, "payment_intent")), form)
+
+    def _list_disputes(self, form):
+        return self._page(self.all("dispute", **self._owner(form, "payment_intent")), form)
+
+    def _list_events(self, form):
+        events = self.all("event", **({"type": form["type"]} if "type" in form else {}))
+        return self._page([event for event in events if event["created"] > self._now() - 30 * 86400], form)
+
+    def _owner(self, form, name):
+        return {name: self._existing(form[name], name)["id"]} if name in form else {}
 
     def _page(self, found, form):
         since = int(form.get("created[gte]", 0)) if self.clock else 0

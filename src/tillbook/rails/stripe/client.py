@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from msgspec import Struct
@@ -11,7 +11,7 @@ from tillbook.config.section import check_secret, check_url
 from tillbook.errors import Outage, Refusal, Unavailable
 from tillbook.rails.http import Answer, call
 from tillbook.rails.rail import RailSettings, bad_signature
-from tillbook.rails.stripe.objects import Error, List, Listed, Ours
+from tillbook.rails.stripe.objects import Error, List, Object, decode
 
 if TYPE_CHECKING:
     from stripe import StripeClient
@@ -43,6 +43,10 @@ class Rejection(Refusal):
         self.error = error
 
 
+class Forbidden(Refusal):
+    """The key is a restricted one, and may not do this."""
+
+
 class _Problem(Struct):
     error: Error
 
@@ -51,15 +55,20 @@ class Client:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
 
-    async def find(self, path: str, kind: type[List[Listed]], ours: Ours, **filters: Any) -> Listed | None:
-        """What an earlier attempt made, since Stripe forgets a key after a day. Its search lags; a list does not."""
+    async def each(self, path: str, **filters: Any) -> AsyncIterator[bytes]:
+        """The objects of a list, newest first. Stripe's search lags; a list does not."""
         after = None
         while True:
-            page = await self.get(path, kind, limit=100, starting_after=after, **filters)
-            found = next((listed for listed in page.data if listed.ours == ours), None)
-            if found or not page.has_more:
-                return found
-            after = page.data[-1].id
+            page = await self.get(path, List, limit=100, starting_after=after, **filters)
+            for listed in page.data:
+                yield bytes(listed)
+            if not (page.has_more and page.data):
+                return
+            after = decode(bytes(page.data[-1]), Object, "a list").id
+
+    async def all(self, path: str, kind: type[T], **filters: Any) -> list[T]:
+        """For a short list: that of one payment, or of one customer."""
+        return [decode(body, kind, f"one of its {path}") async for body in self.each(path, **filters)]
 
     async def get(self, path: str, kind: type[T], **parameters: Any) -> T:
         return await self._request("get", path, kind, parameters)
@@ -74,7 +83,8 @@ class Client:
         try:
             response = await client.raw_request_async(method, f"/v1/{path}", **parameters)
         except StripeError as error:
-            raise _explain(Answer("Stripe", error.http_status or 0, (error.http_body or "").encode())) from None
+            answer = Answer("Stripe", error.http_status or 0, (error.http_body or "").encode())
+            raise _explain(answer, method, path) from None
         return Answer("Stripe", response.code, response.body.encode()).result(kind)
 
     async def verify(self, signature: str, body: bytes) -> None:
@@ -89,9 +99,12 @@ class Client:
             raise bad_signature() from None
 
 
-def _explain(answer: Answer) -> Exception:
-    if answer.status in (401, 403):  # Stripe's own message quotes part of the key.
-        return Refusal(f"Stripe answered {answer.status}: secret_key is wrong, or lacks a permission.")
+def _explain(answer: Answer, method: str, path: str) -> Exception:
+    if answer.status == 401:  # Stripe's own message quotes part of the key, here and in a 403.
+        return Refusal("Stripe answered 401: secret_key is wrong.")
+    if answer.status == 403:
+        permission = f"{'read' if method == 'get' else 'write'} {path.split('/')[0]}"
+        return Forbidden(f"Stripe answered 403: give secret_key the permission to {permission}.")
     error = answer.decode(_Problem).error
     if error.code == "rate_limit":
         return Outage("Stripe is limiting our requests.")

@@ -1,12 +1,12 @@
 """Stripe's objects and events, as far as we read them, and the facts in them."""
 
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import msgspec
 from msgspec import Struct
 
 from tillbook.errors import Refusal
-from tillbook.rules.facts import CardSaved, Disputed, Fact, Paid, Refunded
+from tillbook.rules.facts import CardSaved, Disputed, Doubt, Fact, Paid, Refunded
 from tillbook.rules.payment_records import DisputeState, RefundState
 
 T = TypeVar("T")
@@ -18,6 +18,10 @@ _REFUND_STATES: dict[str, RefundState] = {
     "failed": "failed",
     "canceled": "failed",
 }
+_INTENT_STATUSES = (
+    *("canceled", "processing", "succeeded"),
+    *("requires_action", "requires_capture", "requires_confirmation", "requires_payment_method"),
+)
 
 
 class Ours(Struct, frozen=True, rename=lambda name: f"tillbook_{name}"):
@@ -25,6 +29,7 @@ class Ours(Struct, frozen=True, rename=lambda name: f"tillbook_{name}"):
 
     top_up: str | None = None
     refund: str | None = None
+    stamp: str | None = None
 
 
 class Object(Struct, kw_only=True):
@@ -61,7 +66,13 @@ class Intent(Object):
         return None
 
     def as_paid(self) -> Paid:
-        return paid(self.ours.top_up, self.id, self.amount, self.currency, self.livemode)
+        return paid(self.ours, self.id, self.amount, self.currency, self.livemode)
+
+    @property
+    def doubt(self) -> Doubt | None:
+        if self.status in _INTENT_STATUSES:
+            return None
+        return Doubt(top_up=self.ours.top_up, payment_id=self.id, message=_unknown("payment", self.id, self.status))
 
 
 class _Card(Struct):
@@ -116,11 +127,18 @@ class Refund(Object):
     payment_intent: str | None
     amount: int
     currency: str
-    status: str
+    status: str | None
+
+    def as_facts(self) -> list[Fact]:
+        if not (payment_id := self.payment_intent):
+            return []
+        if self.status in _REFUND_STATES:
+            return [self.as_fact(payment_id)]
+        return [Doubt(payment_id=payment_id, message=_unknown("refund", self.id, self.status), reversal=self.id)]
 
     def as_fact(self, payment_id: str) -> Refunded:
-        if self.status not in _REFUND_STATES:
-            raise Refusal(f"Stripe's refund {self.id} has the unknown status {self.status!r}.")
+        if self.status is None or self.status not in _REFUND_STATES:
+            raise Refusal(_unknown("refund", self.id, self.status))
         return Refunded(
             payment_id=payment_id,
             id=self.id,
@@ -138,10 +156,19 @@ class _Movement(Struct):
 class Dispute(Object):
     payment_intent: str | None
     status: str
+    amount: int
+    currency: str
+    created: int
     balance_transactions: list[_Movement]
 
-    def as_fact(self, payment_id: str, event_time: int) -> Disputed:
-        """Verdicts and appeals follow one another in time. What leads up to the first verdict is before them all."""
+    def as_facts(self, at: int = 0) -> list[Fact]:
+        """Verdicts and appeals follow one another in time. What leads up to the first verdict is before them all.
+
+        `at` is a time by which it surely stood so: too early a one can only lose to an event, and never overrule it.
+        """
+        if not (payment_id := self.payment_intent):
+            return []
+        event_time = max(at, self.created)
         state: DisputeState
         match self.status:
             case "won":
@@ -157,15 +184,31 @@ class Dispute(Object):
             case "prevented" | "warning_needs_response" | "warning_under_review" | "warning_closed":
                 state, step = "inquiry", 0
             case _:
-                raise Refusal(f"Stripe's dispute {self.id} has the unknown status {self.status!r}.")
-        return Disputed(payment_id=payment_id, id=self.id, state=state, step=step)
+                message = _unknown("dispute", self.id, self.status)
+                return [Doubt(payment_id=payment_id, message=message, reversal=self.id)]
+        part, currency = self.amount // scale(self.currency), self.currency.upper()
+        return [
+            Disputed(payment_id=payment_id, id=self.id, state=state, step=step, local_amount=part, currency=currency)
+        ]
 
 
-Listed = TypeVar("Listed", bound=Object)
+class Subject(Struct):
+    """What an event of any type is about."""
+
+    object: str | None = None
+    id: str | None = None
+    payment_intent: Any = None
+    metadata: Ours | None = None
+
+    @property
+    def payment_id(self) -> str | None:
+        if self.object == "payment_intent":
+            return self.id
+        return self.payment_intent if isinstance(self.payment_intent, str) else None
 
 
-class List(Struct, Generic[Listed]):
-    data: list[Listed]
+class List(Struct):
+    data: list[msgspec.Raw]
     has_more: bool
 
 
@@ -189,13 +232,21 @@ def scale(currency: str) -> int:
     return 100 if currency.upper() == "ISK" else 1
 
 
-def paid(top_up: str | None, id: str, amount: int, currency: str, live: bool) -> Paid:
-    local_amount = amount // scale(currency)
-    return Paid(top_up=top_up, payment_id=id, local_amount=local_amount, currency=currency.upper(), live=live)
+def paid(ours: Ours, id: str, amount: int, currency: str, live: bool) -> Paid:
+    part, currency = amount // scale(currency), currency.upper()
+    return Paid(top_up=ours.top_up, payment_id=id, local_amount=part, currency=currency, live=live, stamp=ours.stamp)
 
 
-def decode_event(body: bytes, kind: type[T]) -> T:
+def decode(body: bytes, kind: type[T], what: str) -> T:
     try:
         return msgspec.json.decode(body, type=kind)
     except msgspec.DecodeError as error:
-        raise Refusal(f"Stripe sent an event that cannot be read: {error}.") from None
+        raise Refusal(f"Stripe sent {what} that cannot be read: {error}.") from None
+
+
+def decode_event(body: bytes, kind: type[T]) -> T:
+    return decode(body, kind, "an event")
+
+
+def _unknown(what: str, id: str, status: str | None) -> str:
+    return f"Stripe's {what} {id} has the unknown status {status!r}. See in its Dashboard whether money moved."

@@ -1,7 +1,8 @@
 """Opening, checking and refunding at Stripe, and what each of its events means."""
 
+from collections.abc import AsyncIterator
 from contextlib import suppress
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Any
 from urllib.parse import quote
@@ -10,8 +11,10 @@ import msgspec
 
 from tillbook.errors import Refusal
 from tillbook.money.currencies import NATIONAL, USD
-from tillbook.rails.rail import Headers, Rail, rejected
-from tillbook.rails.stripe.client import Client, Rejection, Settings
+from tillbook.rails.rail import Headers, Rail, Window, rejected
+from tillbook.rails.stripe import events
+from tillbook.rails.stripe.client import Client, Forbidden, Rejection, Settings
+from tillbook.rails.stripe.history import created_since, read_history
 from tillbook.rails.stripe.objects import (
     Customer,
     Dispute,
@@ -19,22 +22,18 @@ from tillbook.rails.stripe.objects import (
     Event,
     ExpandedSession,
     Intent,
-    List,
     NewSession,
-    Ours,
     Refund,
     Session,
     decode_event,
-    paid,
     scale,
 )
 from tillbook.rules.account_records import Card
-from tillbook.rules.facts import Fact, Failed, Opened, Pending, Refunded
+from tillbook.rules.facts import Fact, Failed, Opened, Paid, Pending, Refunded
 from tillbook.rules.payment_records import Payment, PaymentRefund, TopUp
 
 _METHODS = {"card": "card", "ach": "us_bank_account"}
-_EXPIRED = "The checkout expired."
-_BOUNCED = "The bank debit failed."
+_CLOCKS_DIFFER_BY = timedelta(days=1)
 
 
 class Stripe(Rail[Settings]):
@@ -42,6 +41,7 @@ class Stripe(Rail[Settings]):
     decimals = NATIONAL
     methods = tuple(_METHODS)
     can_refund = True
+    finds_payments = True
     saves_cards = True
 
     @cached_property
@@ -53,13 +53,15 @@ class Stripe(Rail[Settings]):
         return self.settings.secret_key.split("_")[1] == "live"
 
     async def open(self, top_up: TopUp) -> Opened:
-        purpose = await self._for_saving(top_up) if top_up.kind == "card" else _for_paying(top_up)
+        metadata = self._metadata(top_up)
+        purpose = await self._for_saving(top_up) if top_up.kind == "card" else _for_paying(top_up, metadata)
         session = await self._client.post(
             "checkout/sessions",
             NewSession,
-            top_up.id,
+            f"{top_up.id}-session",
             client_reference_id=top_up.id,
-            metadata={"tillbook_top_up": top_up.id},
+            metadata=metadata,
+            managed_payments={"enabled": False},  # On by default for some accounts, which then refuse this checkout.
             success_url=self.own_page(top_up) or top_up.return_url,
             cancel_url=top_up.return_url,
             expires_at=int(top_up.expires_at.timestamp()),
@@ -74,9 +76,10 @@ class Stripe(Rail[Settings]):
 
     async def refund(self, payment: Payment, refund: PaymentRefund) -> Refunded:
         assert refund.own_id
-        made = await self._client.find("refunds", List[Refund], Ours(refund=refund.own_id), payment_intent=payment.id)
+        if found := await self.find_refund(payment, refund):  # Stripe forgets a key after a day.
+            return found
         try:
-            made = made or await self._client.post(
+            made = await self._client.post(
                 "refunds",
                 Refund,
                 refund.own_id,
@@ -88,25 +91,52 @@ class Stripe(Rail[Settings]):
             return rejected(payment, refund)
         return made.as_fact(payment.id)
 
+    async def find_refund(self, payment: Payment, refund: PaymentRefund) -> Refunded | None:
+        made = await self._client.all("refunds", Refund, payment_intent=payment.id)
+        return next((each.as_fact(payment.id) for each in made if each.ours.refund == refund.own_id), None)
+
+    async def find_payment(self, id: str) -> Paid | None:
+        try:
+            intent = await self._client.get(f"payment_intents/{quote(id, safe='')}", Intent)
+        except Rejection as rejection:
+            if rejection.error.code == "resource_missing":
+                return None
+            raise
+        return intent.as_paid() if intent.status == "succeeded" else None
+
+    async def reversals_of(self, payment: Payment) -> list[Fact]:
+        found: list[Refund | Dispute] = [*await self._client.all("refunds", Refund, payment_intent=payment.id)]
+        with suppress(Forbidden):  # Such a key may still refund, since Stripe itself refuses if there is a dispute.
+            found += await self._client.all("disputes", Dispute, payment_intent=payment.id)
+        return [fact for each in found for fact in each.as_facts()]
+
+    async def refills_of(self, card: Card, since: datetime) -> list[Fact]:
+        return [
+            intent.as_paid() if intent.status == "succeeded" else Pending(top_up=top_up, reference=intent.id)
+            for intent in await self._intents_of(card, since)
+            if (top_up := intent.ours.top_up)
+            and intent.status in ("succeeded", "processing")
+            and not self.stamper.is_another_ledgers(intent.ours.stamp)
+        ]
+
+    def history(self, window: Window) -> AsyncIterator[Fact]:
+        return read_history(self._client, self.stamper, window)
+
     async def read_webhook(self, headers: Headers, body: bytes) -> list[Fact]:
         await self._client.verify(headers.get("stripe-signature", ""), body)
         envelope = decode_event(body, Envelope)
-        if envelope.type == "payment_intent.succeeded":
-            fact = decode_event(body, Event[Intent]).data.object.as_paid()
-            return [msgspec.structs.replace(fact, top_up=None) if envelope.account else fact]
+        payments = events.of_payment(envelope.type, body)
         if envelope.account:
-            return []
-        match envelope.type.split("."):
-            case ["checkout", "session", what]:
-                return await self._session_event(what, decode_event(body, Event[Session]).data.object)
-            case ["refund", _]:
-                refund = decode_event(body, Event[Refund]).data.object
-                return [refund.as_fact(refund.payment_intent)] if refund.payment_intent else []
-            case ["charge", "dispute", _]:
-                event = decode_event(body, Event[Dispute])
-                dispute = event.data.object
-                return [dispute.as_fact(dispute.payment_intent, event.created)] if dispute.payment_intent else []
-        return []
+            return [msgspec.structs.replace(paid, top_up=None, stamp=None) for paid in payments]
+        if envelope.type not in events.OF_SESSIONS:
+            return payments or events.after_payment(envelope.type, body, self.stamper)
+        session = decode_event(body, Event[Session]).data.object
+        if session.mode == "setup" and envelope.type.endswith(".completed") and session.ours.top_up:
+            return await self._check_session(session.ours.top_up, session.id)  # The event does not name the card.
+        return events.of_session(envelope.type, session)
+
+    def _metadata(self, top_up: TopUp) -> dict[str, str]:
+        return {"tillbook_top_up": top_up.id, "tillbook_stamp": self.stamper.stamp(top_up)}
 
     async def _for_saving(self, top_up: TopUp) -> dict[str, Any]:
         customer = None
@@ -122,36 +152,18 @@ class Stripe(Rail[Settings]):
         expand = ["payment_intent", "setup_intent.payment_method"]
         session = await self._client.get(f"checkout/sessions/{quote(id, safe='')}", ExpandedSession, expand=expand)
         if session.status == "expired":
-            return [Failed(top_up=top_up, reason=_EXPIRED)]
+            return [Failed(top_up=top_up, reason=events.EXPIRED)]
         if session.status != "complete":
             return []  # After a decline, the customer can try another card.
         if not (intent := session.payment_intent):
             return session.setup_intent.as_facts(top_up) if session.setup_intent else []
         if intent.status == "succeeded":
             return [intent.as_paid()]
+        if intent.doubt:
+            return [intent.doubt]
         return [
             Failed(top_up=top_up, reason=intent.failure) if intent.failure else Pending(top_up=top_up, reference=id)
         ]
-
-    async def _session_event(self, what: str, session: Session) -> list[Fact]:
-        if not (top_up := session.ours.top_up):
-            return []
-        match what, session:
-            case "expired", _:
-                return [Failed(top_up=top_up, reason=_EXPIRED)]
-            case "async_payment_failed", _:
-                return [Failed(top_up=top_up, reason=_BOUNCED)]
-            case "completed", Session(mode="setup"):
-                return await self._check_session(top_up, session.id)  # The event does not name the card.
-            case "completed", Session(payment_status="unpaid"):
-                return [Pending(top_up=top_up, reference=session.id)]
-            case _, Session(
-                payment_status="paid", payment_intent=str(id), amount_total=int(amount), currency=str(unit)
-            ):
-                return [paid(top_up, id, amount, unit, session.livemode)]
-            case _, Session(payment_status="paid"):
-                raise Refusal(f"Stripe's paid session {session.id} lacks its payment, amount or currency.")
-        return []
 
     async def _check_refill(self, top_up: TopUp, now: datetime) -> list[Fact]:
         assert top_up.card
@@ -162,6 +174,8 @@ class Stripe(Rail[Settings]):
                 intent = await self._charge(top_up, top_up.card)
             except Rejection as rejection:
                 return [Failed(top_up=top_up.id, reason=str(rejection.error))]
+        if intent and intent.doubt:
+            return [intent.doubt]
         match intent:
             case Intent(status="succeeded"):
                 return [intent.as_paid()]
@@ -179,18 +193,16 @@ class Stripe(Rail[Settings]):
     async def _find_refill(self, top_up: TopUp, card: Card) -> Intent | None:
         if top_up.reference:
             return await self._client.get(f"payment_intents/{quote(top_up.reference, safe='')}", Intent)
-        since = int(top_up.created_at.timestamp()) - 24 * 3600  # Our clock may be ahead of Stripe's.
+        made = await self._intents_of(card, top_up.created_at)  # Stripe forgets a key after a day.
+        return next((intent for intent in made if intent.ours.top_up == top_up.id), None)
+
+    async def _intents_of(self, card: Card, since: datetime) -> list[Intent]:
+        recent = created_since(since - _CLOCKS_DIFFER_BY)
         try:
-            return await self._client.find(
-                "payment_intents",
-                List[Intent],
-                Ours(top_up=top_up.id),
-                customer=card.customer,
-                created={"gte": since},
-            )
+            return await self._client.all("payment_intents", Intent, customer=card.customer, **recent)
         except Rejection as rejection:
             if rejection.error.code == "resource_missing":
-                return None  # No such customer, which the charge will be told too.
+                return []  # No such customer, which a charge will be told too.
             raise
 
     async def _charge(self, top_up: TopUp, card: Card) -> Intent:
@@ -204,11 +216,11 @@ class Stripe(Rail[Settings]):
             payment_method=card.method,
             off_session=True,
             confirm=True,
-            metadata={"tillbook_top_up": top_up.id},
+            metadata=self._metadata(top_up),
         )
 
 
-def _for_paying(top_up: TopUp) -> dict[str, Any]:
+def _for_paying(top_up: TopUp, metadata: dict[str, str]) -> dict[str, Any]:
     if top_up.method == "ach" and top_up.currency != USD:
         raise Refusal(f"ACH takes only USD, and this top-up is in {top_up.currency}.")
     price = {
@@ -221,5 +233,5 @@ def _for_paying(top_up: TopUp) -> dict[str, Any]:
         "allowed_payment_method_types": [_METHODS[top_up.method or "card"]],
         "line_items": [{"quantity": 1, "price_data": price}],
         "adaptive_pricing": {"enabled": False},
-        "payment_intent_data": {"metadata": {"tillbook_top_up": top_up.id}},
+        "payment_intent_data": {"metadata": metadata},
     }
