@@ -82,7 +82,8 @@ def test_a_refill_is_charged_once_and_its_webhook_says_the_same(api, rail):
         [paid] = asyncio.run(rail.check(refill, NOON))
         webhook = eventually(lambda: next((each for each in webhooks if refill.id.encode() in each[1]), None))
         api.post("/_config/webhooks/ours", json=wanted | {"events": []}).raise_for_status()
-    assert paid == Paid(top_up=refill.id, payment_id=paid.payment_id, local_amount=2500, currency="USD", live=False)
+    terms = {"local_amount": 2500, "currency": "USD", "live": False, "stamp": rail.stamper.stamp(refill)}
+    assert paid == Paid(top_up=refill.id, payment_id=paid.payment_id, **terms)
     assert asyncio.run(rail.check(refill, NOON)) == asyncio.run(rail.read_webhook(*webhook)) == [paid]
 
 
