@@ -34,7 +34,7 @@ def assert_credited_once_by_hand(till, provider, paying, amount):
     till.tell(provider, paying.webhooks)
     till.wait(hours=1)
     assert journal(till.ledger) == [("grant", amount)]
-    assert [about for _, about in till.reviews()] == [paying.payment_id]
+    assert till.reviews() == []
 
 
 # Paying

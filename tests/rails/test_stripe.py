@@ -11,6 +11,7 @@ from typing import get_args
 
 import httpx
 import pytest
+import stripe as sdk
 from msgspec.structs import replace
 
 from tests.rails.stand_ins.stripe import SECRET_KEY, VERSION, StripeStandIn, fixtures, sign
@@ -20,7 +21,7 @@ from tillbook.money.currencies import PAR
 from tillbook.rails.stamps import Stamper
 from tillbook.rails.stripe import Settings, Stripe
 from tillbook.rules.account_records import Card
-from tillbook.rules.facts import CardSaved, Failed, Paid, Pending, Refunded
+from tillbook.rules.facts import CardSaved, Doubt, Failed, Paid, Pending, Refunded
 from tillbook.rules.payment_records import DisputeState, Payment, PaymentRefund, TopUp
 
 PRICE = {"amount": 25_000_000, "currency": "USD", "rate": PAR, "local_amount": 2500, "local_fee": 106}
@@ -433,6 +434,71 @@ def test_an_event_that_cannot_be_understood_is_not_dropped(stripe, rail):
     ):
         with pytest.raises(Refusal):
             read(rail, [webhook])
+
+
+def test_an_unknown_status_or_event_about_a_payment_is_doubted(stripe, rail):
+    id, _ = stripe.pay(top_up := opened(rail))
+    made, dispute = stripe.refund(id, 100), stripe.dispute(id)
+    webhooks = [
+        *(edited(reversal.webhooks[0], status="novel") for reversal in (made, dispute)),
+        stripe.event("payment_intent.novel", stripe.objects[id]),
+        stripe.event("charge.novel", {"object": "charge", "payment_intent": id}),
+    ]
+    stripe.objects[id]["status"] = "novel"
+    assert [(type(fact), fact.payment_id, fact.reversal) for fact in read(rail, webhooks) + check(rail, top_up)] == [
+        (Doubt, id, cause) for cause in (made.id, dispute.id, "payment_intent.novel", "charge.novel", None)
+    ]
+
+
+def test_no_event_that_the_sdk_knows_is_doubted(stripe, rail, payment):
+    [types, _] = get_args(sdk.Event.__annotations__["type"])
+    families = ("payment_intent.", "charge.", "radar.early", "review.")
+    others = [name for name in get_args(types) if name.startswith(families) and name.count(".") < 2 + ("radar" in name)]
+    facts = read(rail, [stripe.event(name, stripe.objects[payment.id]) for name in others])
+    assert (len(others) > 15, facts) == (True, [paid(payment.id)])
+
+
+def test_a_dispute_says_which_part_it_is_for(stripe, rail):
+    id, _ = stripe.pay(opened(rail, currency="ISK"))
+    assert {(fact.local_amount, fact.currency) for fact in read(rail, stripe.dispute(id, 500).webhooks)} == {
+        (500, "ISK")
+    }
+
+
+def test_a_refund_is_sought_without_making_it(stripe, rail, payment):
+    stripe.refund(payment.id, 1000)
+    assert asyncio.run(rail.find_refund(payment, OUR_REFUND)) is None
+    assert refund(rail, payment) == asyncio.run(rail.find_refund(payment, OUR_REFUND))
+
+
+def test_a_payment_is_found_only_once_it_has_succeeded(stripe, rail, payment):
+    waiting = stripe.start_ach(opened(rail, id="tu_2", method="ach")).payment_id
+    found = [asyncio.run(rail.find_payment(id)) for id in (payment.id, waiting, "pi_unknown")]
+    assert found == [paid(payment.id), None, None]
+
+
+def test_a_payments_reversals_are_listed_as_they_stand_and_yield_to_a_later_event(stripe, rail, payment):
+    stripe.refund(stripe.pay_elsewhere().payment_id, 100)
+    made, dispute = stripe.refund(payment.id, 100), stripe.dispute(payment.id)
+    stripe.win(dispute.id)
+    refunded, won = asyncio.run(rail.reversals_of(payment))
+    assert [refunded] == read(rail, made.webhooks)
+    assert verdict([won, *read(rail, dispute.webhooks)]) == "won"
+    assert verdict([won, *read(rail, stripe.lose(dispute.id))]) == "lost"
+    stripe.forbidden = {"disputes"}
+    assert asyncio.run(rail.reversals_of(payment)) == [refunded]
+
+
+def test_a_cards_refills_are_those_of_this_ledger_that_did_not_fail(stripe, rail, refill):
+    staging = rail_for(stripe)
+    staging.stamper = Stamper("another key")
+    check(staging, replace(refill, id="tu_theirs"))
+    succeeded = check(rail, refill)
+    stripe.is_slow = True
+    pending = check(rail, replace(refill, id="tu_2"))
+    stripe.declines = True
+    check(rail, replace(refill, id="tu_3"))
+    assert asyncio.run(rail.refills_of(refill.card, NOON)) == pending + succeeded
 
 
 def test_any_one_signature_may_match(stripe, rail):

@@ -11,7 +11,7 @@ from tillbook.jobs.hand_credits import HandCredits
 from tillbook.jobs.inbox import Inbox
 from tillbook.jobs.review_upkeep import ReviewUpkeep
 from tillbook.rails.registry import Rails
-from tillbook.rails.stamps import account_digest
+from tillbook.rails.stamps import Stamp, account_digest
 from tillbook.rules import facts
 from tillbook.rules.payment_commands import LostTopUp, Observe
 from tillbook.rules.payment_records import TopUp
@@ -88,6 +88,13 @@ class Cashier:
         """Two ledgers may share an account at a rail. A top-up that is here is ours, whatever its stamp."""
         return self.rails.stamper.is_another_ledgers(paid.stamp) and not await self._stored.find_top_up(paid.top_up)
 
+    def stamp_of(self, paid: facts.Paid) -> Stamp | None:
+        return self.rails.stamper.read(paid.stamp, paid.top_up, paid.currency) if paid.top_up else None
+
+    async def account_of_stamp(self, paid: facts.Paid) -> str | None:
+        stamp = self.stamp_of(paid)
+        return await self._stored.find_account(lambda id: account_digest(id) == stamp.account) if stamp else None
+
     async def _concerns_another(self, rail: str, fact: facts.Fact) -> bool:
         """A refund or dispute bears no stamp, so the rail is asked whose payment it is. In doubt, it is kept."""
         if isinstance(fact, facts.Paid):
@@ -105,7 +112,7 @@ class Cashier:
 
     async def _placing(self, rail: str, paid: facts.Paid) -> Observe | None:
         """For a payment whose top-up is lost. One that a person has dealt with is left as it is."""
-        stamp = self.rails.stamper.read(paid.stamp, paid.top_up, paid.currency) if paid.top_up else None
+        stamp = self.stamp_of(paid)
         if stamp is None or await self._stored.find_top_up(paid.top_up):
             return None
         item = await self._stored.find_item(ReviewKind.UNMATCHED_PAYMENT, paid.payment_id)
@@ -113,9 +120,8 @@ class Cashier:
             return None
         if self.on_forgotten and not item:
             await self.on_forgotten(rail, paid)
-        account = await self._stored.find_account(lambda id: account_digest(id) == stamp.account)
         lost = LostTopUp(is_refill=stamp.is_refill, live=self.rails.named(rail).is_live, **stamp.price.terms())
-        return Observe(account=account or SERVICE, rail=rail, fact=paid, lost=lost)
+        return Observe(account=await self.account_of_stamp(paid) or SERVICE, rail=rail, fact=paid, lost=lost)
 
     async def _is_forgotten(self, told: facts.Refunded) -> bool:
         payment = (

@@ -27,10 +27,13 @@ class Inbox:
 
     async def take(self, rail: str, fact: Reversal) -> None:
         if not await self._apply(rail, fact):
-            id, now = f"inb_{digest((rail, fact)) % 2**64:016x}", self._clock()
+            id, now = _row_id(rail, fact), self._clock()
             row = EarlyReversal(id=id, rail=rail, payment_id=fact.payment_id, fact=fact, created_at=now)
             await self._database.insert(INBOX, row)
             await self.empty_for(fact.payment_id)
+
+    async def has(self, rail: str, fact: Reversal) -> bool:
+        return bool(await self._database.rows("select 1 from inbox where id = $1", _row_id(rail, fact)))
 
     async def empty_for(self, payment_id: str) -> None:
         await self._empty("payment_id = $1", payment_id)
@@ -59,3 +62,7 @@ class Inbox:
             await self._engine.submit(Observe(account=payment.account, rail=rail, fact=fact))
             return True
         return False
+
+
+def _row_id(rail: str, fact: Reversal) -> str:
+    return f"inb_{digest((rail, fact)) % 2**64:016x}"

@@ -1,20 +1,40 @@
 """Reconciling with the rails: what each says that it has done is taken in as its webhooks would have been."""
 
+import logging
 from collections.abc import AsyncIterator
 from datetime import datetime, timedelta
 from functools import partial
+from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from tillbook.errors import InvalidRequest, Outage, Refusal, TillbookError, Unavailable
 from tillbook.jobs.cashier import Cashier
+from tillbook.jobs.rail_standings import Standing, Standings
 from tillbook.jobs.runs import Runs
 from tillbook.rails.rail import Window
 from tillbook.rules import facts
+from tillbook.rules.records import EPOCH
 from tillbook.store.database import Database
 from tillbook.store.rail_queries import RailQueries
 
+log = logging.getLogger("tillbook")
+
+EVERY = timedelta(days=1)
 OVERLAP = timedelta(days=1)
 """Each run reads this far back into the last, since a rail's lists lag and its clock is not ours."""
+MOST_FINDINGS = 50
+
+Kind = Literal["payment", "refund", "dispute", "payout", "top-up"]
+
+
+class RailFinding(Struct, frozen=True):
+    """A record of the rail's that the ledger lacked."""
+
+    outcome: Literal["booked", "unplaced"]
+    kind: Kind
+    id: str
 
 
 class RailReport(Struct, kw_only=True):
@@ -24,29 +44,117 @@ class RailReport(Struct, kw_only=True):
     since: datetime
     until: datetime
     read: int = 0
-    """Payments, refunds, disputes and payouts that the rail listed."""
+    """Records of payments, refunds, disputes and payouts. The rail may list several about one."""
+    booked: int = 0
+    unplaced: int = 0
+    """Those that wait for a person."""
+    not_ours: int = 0
+    """Those of another ledger or of the merchant's other sales, which were skipped."""
+    findings: list[RailFinding] = []
+    """The first 50 that were booked or could not be placed."""
+    error: str | None = None
+    """Why not everything was read. What was booked stays, and the next run reads the same stretch again."""
 
 
 class RailReconciler:
     def __init__(self, database: Database, cashier: Cashier, runs: Runs) -> None:
         self._queries, self._cashier, self._runs = RailQueries(database), cashier, runs
+        self._standings = Standings(self._queries, cashier)
 
     async def run(self, rail: str, since: datetime | None = None) -> RailReport:
-        return await self._runs.at_once("rails", rail, partial(self._reconcile, rail, since))
+        """Raises unless everything was read."""
+        return await self._runs.at_once("rails", rail, partial(self._reconcile, await self._new_report(rail, since)))
+
+    async def run_each(self, rails: list[str], since: datetime | None = None) -> list[RailReport]:
+        """A rail's failure is in its report, and does not keep the next from being read."""
+        reports = []
+        for rail in rails:
+            reports.append(report := await self._new_report(rail, since))
+            try:
+                await self._runs.at_once("rails", rail, partial(self._reconcile, report))
+            except TillbookError as error:
+                report.error = str(error)
+        return reports
 
     async def run_daily(self, rail: str) -> None:
-        await self._runs.when_due(24, "rails", rail, partial(self._reconcile, rail, None))
+        """A day after the last run that read everything, and then each hour until another has."""
+        read_until, now = await self._queries.read_until(rail), self._cashier.clock()
+        if not now - EVERY < read_until < now + EVERY:
+            work = partial(self._reconcile, await self._new_report(rail, None))
+            await self._runs.when_due(1, "rails", rail, work, told_once=InvalidRequest)
 
-    async def _reconcile(self, rail: str, since: datetime | None) -> RailReport:
-        unread_since = await self._queries.read_until(rail) - OVERLAP
-        report = RailReport(rail=rail, since=since or unread_since, until=self._cashier.clock())
-        async for fact in self._history(rail, report.since, report.until):
-            report.read += 1
-            await self._cashier.observe(rail, fact)
-        if report.since <= unread_since:
-            await self._queries.mark_read(rail, report.until)
+    async def _new_report(self, rail: str, since: datetime | None) -> RailReport:
+        now = self._cashier.clock()
+        if since and since > now:
+            raise InvalidRequest("since must not be in the future.", field="since")
+        return RailReport(rail=rail, since=max(EPOCH, since or await self._unread_since(rail, now)), until=now)
+
+    async def _unread_since(self, rail: str, now: datetime) -> datetime:
+        return min(await self._queries.read_until(rail), now) - OVERLAP
+
+    async def _reconcile(self, report: RailReport) -> RailReport:
+        leaves_no_gap, failure = report.since <= await self._unread_since(report.rail, report.until), None
+        try:
+            async for fact in self._history(report.rail, report.since, report.until):
+                report.read += 1
+                try:
+                    await self._take(report, fact)
+                except Unavailable:
+                    raise
+                except Exception as error:  # One record must not keep the others out.
+                    failure = failure or _explained(error, "The {} {} could not be booked. ".format(*_name(fact)))
+        except Exception as error:
+            failure = _explained(error)
+        if failure:
+            raise failure
+        if leaves_no_gap:
+            await self._queries.mark_read(report.rail, report.until)
         return report
+
+    async def _take(self, report: RailReport, fact: facts.Fact) -> None:
+        standing = before = await self._standings.of(report.rail, fact)
+        if before in (Standing.NEW, Standing.RESTATED):
+            if isinstance(fact, facts.PayoutSeen):
+                fact = replace(fact, asked_at=fact.asked_at or report.until)
+            await self._cashier.observe(report.rail, fact)
+            standing = await self._standings.of(report.rail, fact)
+        if standing is Standing.NOT_OURS:
+            report.not_ours += 1
+        elif standing is Standing.UNPLACED:
+            report.unplaced += 1
+            _note(report, RailFinding("unplaced", *_name(fact)))
+        elif standing is Standing.KNOWN and before is Standing.NEW:
+            report.booked += 1
+            _note(report, RailFinding("booked", *_name(fact)))
 
     def _history(self, rail: str, since: datetime, until: datetime) -> AsyncIterator[facts.Fact]:
         payments, top_ups = partial(self._queries.payments_since, rail), partial(self._queries.top_ups_since, rail)
         return self._cashier.rails.any_named(rail).history(Window(since, until, payments, top_ups))
+
+
+def _note(report: RailReport, finding: RailFinding) -> None:
+    if len(report.findings) < MOST_FINDINGS and finding not in report.findings:
+        report.findings.append(finding)
+
+
+def _name(fact: facts.Fact) -> tuple[Kind, str]:
+    match fact:
+        case facts.Paid() | facts.Doubt():
+            return "payment", fact.payment_id
+        case facts.Refunded():
+            return "refund", str(fact.id or fact.own_id)
+        case facts.Disputed():
+            return "dispute", fact.id
+        case facts.PayoutSeen():
+            return "payout", fact.payout
+    return "top-up", fact.top_up
+
+
+def _explained(error: Exception, context: str = "") -> TillbookError:
+    """`InvalidRequest` stands for what will fail again until a person acts."""
+    if isinstance(error, Refusal):
+        return InvalidRequest(f"{context}{error}")
+    if isinstance(error, Outage | TillbookError):
+        return Unavailable(f"{context}{error}")
+    log.error("Reconciling with a rail failed.", exc_info=error)
+    return Unavailable(f"{context}An unexpected {type(error).__name__} is in the log.")

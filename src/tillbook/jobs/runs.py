@@ -31,8 +31,18 @@ class Runs:
         await self._database.insert(RUNS, run)
         return await self._recorded(run, work)
 
-    async def when_due(self, hours: int, kind: Any, subject: str | None, work: Callable[[], Awaitable[object]]) -> None:
-        """Once in each such stretch of hours, whatever the number of processes. A failure is announced once a day."""
+    async def when_due(
+        self,
+        hours: int,
+        kind: Any,
+        subject: str | None,
+        work: Callable[[], Awaitable[object]],
+        told_once: type[TillbookError] | tuple[()] = (),
+    ) -> None:
+        """Once in each such stretch of hours, whatever the number of processes.
+
+        A failure is announced once a day or, if it is of the kind `told_once`, once for each cause.
+        """
         at, every = self._clock(), timedelta(hours=hours)
         id = f"run_{id_stem(at - (at - EPOCH) % every)}_{kind}_{subject or ''}"
         if await self._database.insert(RUNS, run := Run(id=id, kind=kind, subject=subject, started_at=at)):
@@ -40,7 +50,8 @@ class Runs:
                 await self._recorded(run, work)
             except TillbookError as error:
                 message = f"The scheduled {kind} run{f' for {subject}' if subject else ''} failed: {error}"
-                await self._engine.submit(Alert(type="run.failed", message=message, once=f"{at:%F} {kind} {subject}"))
+                once = message if isinstance(error, told_once) else f"{at:%F} {kind} {subject}"
+                await self._engine.submit(Alert(type="run.failed", message=message, once=once))
 
     async def audit(self, progress: Progress | None = None) -> Audit:
         return await self.at_once("audit", None, lambda: audit(self._database, progress))

@@ -82,6 +82,10 @@ class Schedule:
             for name, provider in config.reconcile.items()
             if provider.has_reports
         ]
+        books += [
+            Job(f"Reconciling with {rail}", 60, watch.when_sure(partial(self.rail_reconciler.run_daily, rail)))
+            for rail in rails.names
+        ]
         if config.price_updates:
             books.append(Job("Updating prices", 60, partial(bookkeeper.update_prices_hourly, config.price_updates)))
         if config.audit_every_hours:

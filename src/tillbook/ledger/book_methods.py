@@ -167,7 +167,7 @@ class BookMethods(Methods):
             raise InvalidRequest("A file is reconciled with the database itself, not through a server.", field="file")
         return await self._backend.run(asked)
 
-    def runs(self, kind: Literal["reconciliation", "prices", "audit"]) -> AsyncIterator[Run]:
+    def runs(self, kind: Literal["reconciliation", "prices", "audit", "rails"]) -> AsyncIterator[Run]:
         """Those of the last 30 days, newest first."""
         return self._all(book_reads.ListRuns, kind=kind)
 

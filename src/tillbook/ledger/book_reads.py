@@ -61,7 +61,8 @@ class ListRuns(Paged[Page[Run]], kw_only=True, tag="runs"):
     """The reconciliations, scheduled price updates or audits of the last 30 days, newest first."""
 
     kind: Annotated[
-        Literal["reconciliation", "prices", "audit"], Meta(description='"reconciliation", "prices" or "audit"')
+        Literal["reconciliation", "prices", "audit", "rails"],
+        Meta(description='"reconciliation", "prices", "audit" or "rails"'),
     ]
 
     async def answer(self, ledger: Embedded) -> Page[Run]:

@@ -123,7 +123,10 @@ class PaymentMethods(Methods):
         return await self._call(payment_commands.SetCurrency, account=account, **terms, **write)
 
     async def reconcile_rails(self, rail: str | None = None, *, since: datetime | None = None) -> list[RailReport]:
-        """Book what the rails have and the ledger lacks. By default it reads on from where the last run ended."""
+        """Book what the rails have and the ledger lacks. By default it reads on from where the last run ended.
+
+        A rail that could not be read to the end has an `error` in its report.
+        """
         return (await self._call(reads.ReconcileRails, rail=rail, since=since)).data
 
     async def update_rates(self, file: str | os.PathLike[str] | None = None) -> list[ExchangeRate]:

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from tillbook.config.services import DataSource
 from tillbook.jobs import rates
 from tillbook.jobs.rail_reconciliation import RailReport
+from tillbook.ledger.book_reads import Lengthy
 from tillbook.ledger.payment_desk import rail_failures_reported
 from tillbook.ledger.reads import Page, Paged, Read
 from tillbook.pricing.fields import Name
@@ -89,7 +90,7 @@ class ListPayments(Paged[Page[Payment]], kw_only=True, tag="payments"):
         return self.page(payments, lambda payment: str(payment.grant))
 
 
-class ReconcileRails(Read[Page[RailReport]], kw_only=True, tag="reconcile_rails"):
+class ReconcileRails(Lengthy[Page[RailReport]], kw_only=True, tag="reconcile_rails"):
     """Book the payments, refunds, disputes and payouts that a rail has and the ledger lacks. By default, every rail."""
 
     rail: Name | None = None
@@ -97,8 +98,7 @@ class ReconcileRails(Read[Page[RailReport]], kw_only=True, tag="reconcile_rails"
 
     async def answer(self, ledger: Embedded) -> Page[RailReport]:
         rails = [ledger.rails.any_named(self.rail).name] if self.rail else ledger.rails.names
-        with rail_failures_reported():
-            return Page([await ledger.rail_reconciler.run(rail, self.since) for rail in rails])
+        return Page(await ledger.rail_reconciler.run_each(rails, self.since))
 
 
 class ListRates(Read[Page[ExchangeRate]], kw_only=True, tag="rates"):

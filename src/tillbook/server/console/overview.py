@@ -46,7 +46,8 @@ async def _attention(visit: Visit, in_debt: int) -> list[tuple[str, int | None, 
     items += [
         (KINDS[kind], count, link(ROOT, "review", kind=kind)) for kind, count in (await queries.open_reviews()).items()
     ]
-    latest = {run.subject: run for run in reversed(await queries.runs("reconciliation", "", 20))}
+    runs = await queries.runs("reconciliation", "", 20) + await queries.runs("rails", "", 20)
+    latest = {run.subject: run for run in reversed(runs)}
     items += [
         (f"Reconciling {provider} failed", None, link(ROOT, "reconciliation"))
         for provider, run in latest.items()

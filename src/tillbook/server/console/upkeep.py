@@ -9,12 +9,14 @@ from starlette.responses import Response
 
 from tillbook.errors import NotFound, TillbookError
 from tillbook.ledger import book_reads
+from tillbook.rules.bill_records import Run
 from tillbook.server.console import ROOT
 from tillbook.server.pages.formats import link
 from tillbook.server.pages.rendering import go_to
 from tillbook.server.pages.site import Site
 from tillbook.server.pages.visit import Visit
 from tillbook.store.page_queries import ROWS
+from tillbook.store.queries import PAGE
 
 _ANSWER_WITHIN = 0.2
 
@@ -35,7 +37,19 @@ def add_to(site: Site) -> None:
 async def _reconciliations(visit: Visit) -> Response:
     runs = await visit.queries.runs("reconciliation", visit.query("before"), ROWS)
     providers = [name for name, source in visit.ledger.config.reconcile.items() if source.has_reports]
-    return visit.page("reconciliations.html", runs=runs, providers=providers)
+    rail_runs = _without_repeated_failures(await visit.queries.runs("rails", "", PAGE))[:ROWS]
+    return visit.page("reconciliations.html", runs=runs, providers=providers, rail_runs=rail_runs)
+
+
+def _without_repeated_failures(runs: list[Run]) -> list[Run]:
+    """A rail that fails is tried each hour, which would crowd out the others."""
+    kept: list[Run] = []
+    later_error: dict[str | None, str | None] = {}
+    for run in runs:
+        if not (run.error and run.error == later_error.get(run.subject)):
+            kept.append(run)
+        later_error[run.subject] = run.error
+    return kept
 
 
 async def _reconciliation(visit: Visit) -> Response:

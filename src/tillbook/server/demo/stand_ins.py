@@ -12,7 +12,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse, Response, StreamingResponse
 from starlette.routing import Route
 
-from tillbook.rails.rail import Rail, RailSettings
+from tillbook.rails.rail import Rail, RailSettings, Window
 from tillbook.rules.facts import CardSaved, Fact, Opened, Paid, Refunded
 from tillbook.rules.payment_records import Payment, PaymentRefund, TopUp
 
@@ -74,6 +74,12 @@ class Checkout(Rail[RailSettings]):
             ]
         terms: dict[str, Any] = {"local_amount": top_up.local_total, "currency": top_up.currency, "live": False}
         return [Paid(top_up=top_up.id, payment_id=f"demo-{top_up.id}", **terms)]
+
+    async def history(self, window: Window) -> AsyncIterator[Fact]:
+        async for top_up in window.top_ups_since(window.since):
+            if top_up.id in self.paid:
+                for fact in await self.check(top_up, window.until):
+                    yield fact
 
     async def refund(self, payment: Payment, refund: PaymentRefund) -> Refunded:
         terms: dict[str, Any] = {"local_amount": refund.local_amount, "currency": payment.currency}

@@ -1,0 +1,112 @@
+"""How a record of a rail's history stands in the ledger. This only reads, so what is known costs no command."""
+
+from enum import Enum, auto
+from typing import get_args
+
+from tillbook.jobs.cashier import Cashier
+from tillbook.rules import facts
+from tillbook.rules.payment_records import Dispute, DisputeState, Payment, RefundState
+from tillbook.rules.review_records import Review, ReviewKind
+from tillbook.store.rail_queries import RailQueries
+
+_REFUND_ORDER, _DISPUTE_ORDER = get_args(RefundState), get_args(DisputeState)
+
+
+class Standing(Enum):
+    NEW = auto()
+    RESTATED = auto()
+    """The ledger has the same state, but from earlier word."""
+    KNOWN = auto()
+    """It is booked, or a person has closed its item."""
+    UNPLACED = auto()
+    NOT_OURS = auto()
+
+
+class Standings:
+    def __init__(self, stored: RailQueries, cashier: Cashier) -> None:
+        self._stored, self._cashier = stored, cashier
+
+    async def of(self, rail: str, fact: facts.Fact) -> Standing:
+        match fact:
+            case facts.Paid():
+                return await self._of_payment(rail, fact)
+            case facts.Refunded() | facts.Disputed():
+                return await self._of_reversal(rail, fact)
+            case facts.Doubt():
+                return await self._of_doubt(fact)
+            case facts.PayoutSeen():
+                payout = await self._stored.find_payout(fact.payout)
+                is_known = payout and (payout.state, payout.reference) == (fact.state, fact.reference)
+                return Standing.KNOWN if is_known else Standing.NEW
+        top_up = await self._stored.find_top_up(fact.top_up)
+        if top_up is None or top_up.is_finished or (isinstance(fact, facts.Pending) and top_up.state == "pending"):
+            return Standing.KNOWN
+        return Standing.NEW
+
+    async def _of_payment(self, rail: str, paid: facts.Paid) -> Standing:
+        by_hand = await self._stored.find_payment(paid.payment_id)
+        if by_hand and by_hand.top_up:
+            return Standing.KNOWN
+        if await self._cashier.is_another_ledgers(paid):
+            return Standing.NOT_OURS
+        top_up = await self._stored.find_top_up(paid.top_up)
+        if paid.is_provisional and top_up and top_up.state == "paid":
+            return Standing.KNOWN
+        for version in (None, "credited elsewhere", "credited twice"):
+            if item := await self._stored.find_item(ReviewKind.UNMATCHED_PAYMENT, paid.payment_id, version):
+                has_account_again = not (item.resolution or top_up) and await self._cashier.account_of_stamp(paid)
+                return Standing.NEW if has_account_again else _of_item(item)
+        if not by_hand:
+            return Standing.NEW if (paid.top_up or "").startswith("top_") else Standing.NOT_OURS
+        if top_up or self._cashier.stamp_of(paid):
+            return Standing.NEW
+        doubt = await self._cashier.hand_credits.doubt(rail, paid)
+        return await self._of_doubt(doubt) if doubt else Standing.KNOWN
+
+    async def _of_reversal(self, rail: str, told: facts.Reversal) -> Standing:
+        if payment := await self._stored.find_payment(told.payment_id):
+            if isinstance(told, facts.Disputed):
+                if dispute := next((dispute for dispute in payment.disputes if dispute.id == told.id), None):
+                    return _of_dispute(dispute, told)
+            elif _has_refund(payment, told):
+                return Standing.KNOWN
+            return _of_item(await self._stored.find_item(ReviewKind.UNMATCHED_REVERSAL, payment.id, told.id))
+        if await self._cashier.inbox.has(rail, told):
+            item = await self._stored.find_item(ReviewKind.PAYMENT_IN_DOUBT, told.payment_id)
+            return _of_item(item) if item else Standing.UNPLACED
+        return Standing.NEW if await self._has_an_item(told.payment_id) else Standing.NOT_OURS
+
+    async def _of_doubt(self, doubt: facts.Doubt) -> Standing:
+        if item := await self._stored.find_item(ReviewKind.PAYMENT_IN_DOUBT, doubt.payment_id, doubt.reversal):
+            return _of_item(item)
+        if top_up := await self._stored.find_top_up(doubt.top_up):
+            return Standing.KNOWN if top_up.payment_id == doubt.payment_id else Standing.NEW
+        if doubt.reversal and not await self._stored.find_payment(doubt.payment_id):
+            return Standing.NEW if await self._has_an_item(doubt.payment_id) else Standing.NOT_OURS
+        return Standing.NEW
+
+    async def _has_an_item(self, payment_id: str) -> bool:
+        """Payments are read first, so one that is ours has been credited or shown to a person by now."""
+        kinds = (ReviewKind.UNMATCHED_PAYMENT, ReviewKind.PAYMENT_IN_DOUBT)
+        return any([await self._stored.find_item(kind, payment_id) for kind in kinds])
+
+
+def _of_item(item: Review | None) -> Standing:
+    return Standing.NEW if item is None else Standing.KNOWN if item.resolution else Standing.UNPLACED
+
+
+def _has_refund(payment: Payment, told: facts.Refunded) -> bool:
+    return any(
+        (refund.id == told.id if told.id else refund.own_id == told.own_id)
+        and _REFUND_ORDER.index(refund.state) >= _REFUND_ORDER.index(told.state)
+        for refund in payment.refunds
+    )
+
+
+def _of_dispute(dispute: Dispute, told: facts.Disputed) -> Standing:
+    progress = told.step, _DISPUTE_ORDER.index(told.state)
+    has_its_state = (dispute.step, _DISPUTE_ORDER.index(dispute.state)) >= progress
+    has_its_amount = told.local_amount in (None, dispute.local_amount) or (dispute.amount_as_of or ()) > progress
+    if not has_its_amount or (told.may_be_refund and not dispute.may_be_refund):
+        return Standing.NEW
+    return Standing.KNOWN if has_its_state else Standing.RESTATED if dispute.state == told.state else Standing.NEW
