@@ -168,7 +168,7 @@ def test_items_that_a_person_has_closed_stay_closed(till, stripe, observed):
     assert reconcile(till) == (0, 2, 0)
     assert sorted(kind for kind, _ in till.reviews()) == ["payment_in_doubt", "unmatched_payment"]
     for item in list(till.ledger.reviews()):
-        till.ledger.resolve_review(item.id, "dismiss")
+        till.ledger.resolve_review(item.id)
     observed.clear()
     assert (reconcile(till), observed, till.reviews()) == ((0, 0, 0), [], [])
 
@@ -207,7 +207,7 @@ def test_a_payment_whose_account_is_lost_waits_for_it_unless_a_person_has_dealt_
     [item] = till.ledger.reviews()
     assert "or its account" in item.message
     if is_dismissed:
-        till.ledger.resolve_review(item.id, "dismiss")
+        till.ledger.resolve_review(item.id)
     till.ledger.create_account("new")
     assert reconcile(till) == (int(not is_dismissed), 0, 0)
     till.tell(stripe, webhooks)

@@ -451,7 +451,7 @@ def test_an_unknown_status_or_event_about_a_payment_is_doubted(stripe, rail):
 
 
 def test_no_event_that_the_sdk_knows_is_doubted(stripe, rail, payment):
-    [types, _] = get_args(sdk.Event.__annotations__["type"])
+    types = sdk.Event.__annotations__["type"]
     families = ("payment_intent.", "charge.", "radar.early", "review.")
     others = [name for name in get_args(types) if name.startswith(families) and name.count(".") < 2 + ("radar" in name)]
     facts = read(rail, [stripe.event(name, stripe.objects[payment.id]) for name in others])
