@@ -62,7 +62,7 @@ class RailReconciler:
         self._standings = Standings(self._queries, cashier)
 
     async def run(self, rail: str, since: datetime | None = None) -> RailReport:
-        """Raises unless everything was read."""
+        """Unless everything was read, raises `Outage` or, for what will fail until a person acts, `Refusal`."""
         return await self._runs.at_once("rails", rail, partial(self._reconcile, await self._new_report(rail, since)))
 
     async def run_each(self, rails: list[str], since: datetime | None = None) -> list[RailReport]:
@@ -72,7 +72,7 @@ class RailReconciler:
             reports.append(report := await self._new_report(rail, since))
             try:
                 await self._runs.at_once("rails", rail, partial(self._reconcile, report))
-            except TillbookError as error:
+            except (Outage, Refusal) as error:
                 report.error = str(error)
         return reports
 
@@ -81,7 +81,7 @@ class RailReconciler:
         read_until, now = await self._queries.read_until(rail), self._cashier.clock()
         if not now - EVERY < read_until < now + EVERY:
             work = partial(self._reconcile, await self._new_report(rail, None))
-            await self._runs.when_due(1, "rails", rail, work, told_once=InvalidRequest)
+            await self._runs.when_due(1, "rails", rail, work)
 
     async def _new_report(self, rail: str, since: datetime | None) -> RailReport:
         now = self._cashier.clock()
@@ -150,11 +150,10 @@ def _name(fact: facts.Fact) -> tuple[Kind, str]:
     return "top-up", fact.top_up
 
 
-def _explained(error: Exception, context: str = "") -> TillbookError:
-    """`InvalidRequest` stands for what will fail again until a person acts."""
+def _explained(error: Exception, context: str = "") -> Outage | Refusal:
     if isinstance(error, Refusal):
-        return InvalidRequest(f"{context}{error}")
+        return Refusal(f"{context}{error}")
     if isinstance(error, Outage | TillbookError):
-        return Unavailable(f"{context}{error}")
+        return Outage(f"{context}{error}")
     log.error("Reconciling with a rail failed.", exc_info=error)
-    return Unavailable(f"{context}An unexpected {type(error).__name__} is in the log.")
+    return Outage(f"{context}An unexpected {type(error).__name__} is in the log.")

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from tillbook.errors import TillbookError
+from tillbook.errors import Outage, Refusal, TillbookError
 from tillbook.rules.bill_commands import Alert
 from tillbook.rules.bill_records import Run
 from tillbook.rules.records import EPOCH, id_stem
@@ -19,6 +19,8 @@ from tillbook.store.engine import Engine
 from tillbook.store.tables import RUNS
 
 T = TypeVar("T")
+
+_FAILURES = (TillbookError, Outage, Refusal)
 
 
 class Runs:
@@ -31,26 +33,19 @@ class Runs:
         await self._database.insert(RUNS, run)
         return await self._recorded(run, work)
 
-    async def when_due(
-        self,
-        hours: int,
-        kind: Any,
-        subject: str | None,
-        work: Callable[[], Awaitable[object]],
-        told_once: type[TillbookError] | tuple[()] = (),
-    ) -> None:
+    async def when_due(self, hours: int, kind: Any, subject: str | None, work: Callable[[], Awaitable[object]]) -> None:
         """Once in each such stretch of hours, whatever the number of processes.
 
-        A failure is announced once a day or, if it is of the kind `told_once`, once for each cause.
+        A failure is announced once a day, but a `Refusal` only once, since it lasts until a person acts.
         """
         at, every = self._clock(), timedelta(hours=hours)
         id = f"run_{id_stem(at - (at - EPOCH) % every)}_{kind}_{subject or ''}"
         if await self._database.insert(RUNS, run := Run(id=id, kind=kind, subject=subject, started_at=at)):
             try:
                 await self._recorded(run, work)
-            except TillbookError as error:
+            except _FAILURES as error:
                 message = f"The scheduled {kind} run{f' for {subject}' if subject else ''} failed: {error}"
-                once = message if isinstance(error, told_once) else f"{at:%F} {kind} {subject}"
+                once = message if isinstance(error, Refusal) else f"{at:%F} {kind} {subject}"
                 await self._engine.submit(Alert(type="run.failed", message=message, once=once))
 
     async def audit(self, progress: Progress | None = None) -> Audit:
@@ -66,7 +61,7 @@ class Runs:
     async def _recorded(self, run: Run, work: Callable[[], Awaitable[T]]) -> T:
         try:
             result = await work()
-        except TillbookError as error:
+        except _FAILURES as error:
             with suppress(TillbookError):
                 await self._database.insert(RUNS, replace(run, ended_at=self._clock(), error=str(error)))
             raise
