@@ -188,7 +188,7 @@ def test_a_dropped_payout_that_was_made_after_all_takes_its_funds_again(till, ro
     routable.lose_next_answer(*CREATING)
     payout = till.ledger.pay_out("ada", usd("150"))
     till.set_up("routable", routable.settings() | {"api_token": "revoked"})
-    till.ledger.resolve_outbox(till.exhaust_errand().id, action="drop")
+    till.ledger.resolve_outbox(till.exhaust_errand().id, action="not_made")
     assert standing(till) == ("canceled", UNTOUCHED)
 
     till.set_up("routable", routable.settings())

@@ -164,7 +164,7 @@ def test_an_operators_refund_whose_answer_is_lost_is_made_once(till, provider, p
 
 
 @on(*WITH_WEBHOOKS)
-@pytest.mark.parametrize(("action", "made", "balance"), [("retry", 1, "15"), ("drop", 0, "25")])
+@pytest.mark.parametrize(("action", "made", "balance"), [("retry", 1, "15"), ("not_made", 0, "25")])
 def test_a_dead_refund_keeps_its_credit_until_it_is_retried_or_dropped(till, provider, payment, action, made, balance):
     till.set_up(provider.name, provider.settings() | REVOKED[provider.name])
     till.ledger.refund_payment(payment, usd("10"), reason="asked")
@@ -175,7 +175,7 @@ def test_a_dead_refund_keeps_its_credit_until_it_is_retried_or_dropped(till, pro
     if action == "retry":
         till.ledger.retry_outbox(dead.id)
     else:
-        till.ledger.resolve_outbox(dead.id, action="drop")
+        till.ledger.resolve_outbox(dead.id, action=action)
     till.wait(minutes=1)
     assert (len(provider.refunds(payment)), till.balance, till.errands()) == (made, usd(balance), [])
 
@@ -185,7 +185,7 @@ def test_a_dropped_refund_that_was_made_after_all_takes_the_credit_again(till, p
     provider.lose_next_answer("POST", "/refund")
     till.ledger.refund_payment(payment, usd("10"), reason="asked")
     till.set_up(provider.name, provider.settings() | REVOKED[provider.name])
-    till.ledger.resolve_outbox(till.exhaust_errand().id, action="drop")
+    till.ledger.resolve_outbox(till.exhaust_errand().id, action="not_made")
     assert till.balance == usd("25")
 
     till.set_up(provider.name, provider.settings())

@@ -15,6 +15,7 @@ from tillbook.rails.routable import Routable, Settings
 from tillbook.rules.earning_records import Payout
 from tillbook.rules.facts import PayoutSeen
 
+ID = "pay_0123456789abcdef0"
 CREATE, LOOK_UP = ("POST", "/v1/payables"), ("GET", "/v1/payables")
 
 
@@ -25,7 +26,9 @@ def routable():
 
 
 def client(routable, **settings):
-    return Routable(msgspec.convert(routable.settings() | settings, Settings))
+    rail = Routable(msgspec.convert(routable.settings() | settings, Settings))
+    rail.mark = "abc123"
+    return rail
 
 
 def register(routable, account="alice", **given):
@@ -34,11 +37,12 @@ def register(routable, account="alice", **given):
 
 
 def invite(routable, payee, return_url=None):
-    return asyncio.run(client(routable).invite(payee, return_url))
+    return asyncio.run(client(routable).invite(payee, return_url))[0].url
 
 
 def send(routable, payout, **settings):
-    return asyncio.run(client(routable, **settings).send(payout))
+    rail = client(routable, **settings)
+    return asyncio.run(rail.find(payout)) or asyncio.run(rail.send(payout))
 
 
 def read(routable, webhook, **settings):
@@ -56,7 +60,7 @@ def payout(routable):
     payee = register(routable)
     routable.complete_onboarding(invite(routable, payee))
     return Payout(
-        id="po_1", account="alice", method="routable", amount=usd("1,150.05"), state="pending", payee=payee,
+        id=ID, account="alice", method="routable", amount=usd("1,150.05"), state="pending", payee=payee,
         created_at=NOON,
     )  # fmt: skip
 
@@ -116,7 +120,7 @@ def test_a_creator_can_be_invited_again_and_is_paid_at_their_primary_account(rou
 def test_a_payout_is_one_payable_in_dollars(routable, payout):
     seen = send(routable, payout)
     (payable,) = routable.payables
-    assert seen == PayoutSeen(payout="po_1", state="pending", reference=payable["id"])
+    assert (seen.state, seen.reference, seen.amount, seen.is_ours) == ("pending", payable["id"], payout.amount, True)
     assert (payable["amount"], payable["line_items"][0]["amount"]) == ("1150.05", "1150.05")
 
 
@@ -160,8 +164,8 @@ def test_polls_and_webhooks_agree_on_each_status_even_after_completion(routable,
         "failed": "stalled", "issue": "stalled", "externally_paid": "paid", "canceled": "canceled",
     }  # fmt: skip
     for status, state in story.items():
-        (seen,) = read(routable, routable.set_status("po_1", status))
-        assert (seen.payout, seen.state, seen.reference) == ("po_1", state, reference)
+        (seen,) = read(routable, routable.set_status(ID, status))
+        assert (seen.payout, seen.state, seen.reference) == (ID, state, reference)
         assert (status in (seen.reason or "")) == (state in ("stalled", "canceled"))
         assert seen == send(routable, payout) == send(routable, replace(payout, reference=reference))
     assert routable.requests.count(CREATE) == 1
@@ -170,7 +174,7 @@ def test_polls_and_webhooks_agree_on_each_status_even_after_completion(routable,
 def test_a_rejection_cancels_and_says_why(routable, payout):
     routable.rejects_payables = True
     reason = "Routable answered 400 (General Error: The balance is too low.)."
-    assert send(routable, payout) == PayoutSeen(payout="po_1", state="canceled", reason=reason)
+    assert send(routable, payout) == PayoutSeen(payout=ID, state="canceled", reason=reason)
 
 
 @pytest.mark.parametrize("status", [200, 302, 402, 408, 409, 429, 500])
@@ -183,10 +187,10 @@ def test_an_unclear_answer_to_a_creation_does_not_cancel(routable, payout, statu
 def test_a_rejection_does_not_cancel_what_another_attempt_made(routable, payout):
     def overtake(*request):
         if request == CREATE:
-            routable.payables.append({"id": "theirs", "external_id": "po_1", "status": "processing"})
+            routable.payables.append({"id": "theirs", "external_id": ID, "status": "processing"})
 
     routable.before, routable.rejects_payables = overtake, True
-    assert send(routable, payout) == PayoutSeen(payout="po_1", state="pending", reference="theirs")
+    assert send(routable, payout) == PayoutSeen(payout=ID, state="pending", reference="theirs")
 
 
 @pytest.mark.parametrize("flaw", [{"is_valid": False}, {"is_archived": True}, {"type": "address"}])
@@ -223,7 +227,7 @@ def test_a_payout_that_was_sent_or_canceled_is_never_made_anew(routable, payout,
 
 
 def test_two_payables_for_one_payout_go_to_a_person(routable, payout):
-    routable.payables += [{"id": status, "external_id": "po_1", "status": status} for status in ("canceled", "pending")]
+    routable.payables += [{"id": status, "external_id": ID, "status": status} for status in ("canceled", "pending")]
     with pytest.raises(Refusal, match="several payables"):
         send(routable, payout)
 
@@ -263,7 +267,7 @@ def test_without_a_secret_no_webhook_is_read(routable, secret):
 def test_a_timestamp_is_in_utc_unless_it_says_otherwise(routable, payout, zone):
     send(routable, payout)
     timestamp = f"{datetime.now(UTC) - timedelta(minutes=3):%Y-%m-%dT%H:%M:%S}{zone}"
-    assert read(routable, signed(routable.set_status("po_1", "completed").body, timestamp=timestamp))[0].state == "paid"
+    assert read(routable, signed(routable.set_status(ID, "completed").body, timestamp=timestamp))[0].state == "paid"
 
 
 def test_events_about_other_things_give_nothing(routable):

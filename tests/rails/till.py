@@ -173,7 +173,7 @@ class Till:
 
     def exhaust_errand(self):
         """For an errand that its rail refuses. Answers with its row, once that is dead."""
-        for _ in range(8):
+        for _ in range(9):
             self.wait(hours=6)
         [dead] = self.errands("dead")
         return dead

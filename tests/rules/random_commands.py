@@ -1,6 +1,7 @@
 """Makes any command at random, about the records that a till has stored."""
 
 from datetime import timedelta
+from typing import get_args
 
 from msgspec.structs import replace
 
@@ -15,12 +16,13 @@ from tillbook.rules import commands, facts
 from tillbook.rules import earning_commands as earning
 from tillbook.rules import lease_commands as leases
 from tillbook.rules import payment_commands as payments
+from tillbook.rules import sending_commands as sending
 from tillbook.rules.bill_records import Figures
 from tillbook.rules.call_records import Charge, Hold
 from tillbook.rules.earning_records import Payout
 from tillbook.rules.key_records import StoredKey
 from tillbook.rules.outbox_records import Message
-from tillbook.rules.payment_records import TopUp
+from tillbook.rules.payment_records import Payment, TopUp
 from tillbook.rules.records import SERVICE, TILLBOOK, id_stem
 from tillbook.rules.review_records import Review
 
@@ -191,7 +193,10 @@ class RandomCommands:
             admin.BookStoredSettle: lambda: {"id": one_of(*(row.id for row in self.stored[Message] if row.charge))},
             admin.GiveUp: lambda: {"id": record(Message).id, "lease": None, "error": "e"},
             admin.RetryMessage: lambda: {"id": record(Message).id},
-            admin.ResolveMessage: lambda: {"id": record(Message).id, "action": one_of("charge", "release", "drop")},
+            admin.ResolveMessage: lambda: (
+                {"id": record(Message).id, "action": one_of(*get_args(admin.Ending))}
+                | {"finding": one_of(None, *(sending.Finding(now + 2 * HOUR, has_it) for has_it in (True, False)))}
+            ),
             payments.OpenTopUp: lambda: {"amount": usd(20), "currency": rarely("EUR"), **offer},
             payments.SaveCard: lambda: offer,
             payments.Observe: lambda: {"rail": "stripe", "fact": self.fact()},
@@ -215,6 +220,14 @@ class RandomCommands:
             earning.Accrue: lambda: {"charge_id": one_of(*(call.id for call in self.stored[Charge] if call.payees))},
             earning.SetPayee: lambda: {"payee": "payee"},
             earning.PayOut: lambda: one_of({}, {"method": "credit"}, {"method": "manual", "reference": "ref"}),
+            sending.SendPayout: lambda: {
+                "id": (one := record(Payout)).id,
+                "looked_at": now,
+                "last_sent_at": one.sent_at,
+            },
+            sending.SendRefund: lambda: one_of(
+                *({"id": r.own_id, "grant": p.grant} for p in self.stored[Payment] for r in p.refunds if r.own_id)
+            ),
             earning.CancelPayout: lambda: {"id": record(Payout).id, "reason": "r"},
         }
 

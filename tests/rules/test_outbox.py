@@ -116,11 +116,11 @@ def test_only_a_dead_errand_can_be_dropped_and_its_top_up_then_fails(till):
     has(till.one(TopUp), state="failed", failure="An operator gave it up.")
 
 
-def test_dropping_a_refunds_errand_restores_its_credit(till):
+def test_saying_that_a_refund_was_not_made_restores_its_credit(till):
     pay(till)
     id = f"msg_{till.do(RefundPayment, payment_id='pi_1', reason='asked').refunds[0].own_id}"
     give_up(till, id)
-    till.do(ResolveMessage, id=id, action="drop")
+    till.do(ResolveMessage, id=id, action="not_made")
     assert (till.one(Payment).refunds[0].state, till.account.balance) == ("rejected", usd(10))
 
 

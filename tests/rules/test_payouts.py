@@ -115,7 +115,8 @@ def test_a_manual_transfer_is_recorded_once_and_canceled_once(owner):
     assert owner.refusal(CancelPayout, id="pay_0", reason="no") == not_found("There is no payout 'pay_0'.")
 
 
-def test_only_routable_cancels_its_payout(owner, payout):
+def test_only_routable_cancels_a_payout_that_it_has(owner, payout):
+    see(owner, payout, "pending")
     there = invalid("Cancel this payout at Routable; its earnings are freed once Routable says so.")
     assert owner.refusal(CancelPayout, id=payout.id, reason="no") == there
     has(see(owner, payout, "canceled", reason="Closed."), state="canceled", failure="Closed.", reference="tr_1")
@@ -157,14 +158,12 @@ def test_a_second_transfer_for_one_payout_is_flagged(owner, payout):
     has(owner.one(Review), kind="payout_failed", about="tr_2", message=message)
 
 
-@pytest.mark.parametrize(
-    ("state", "end", "failure"), [("pending", "canceled", "An operator gave it up."), ("paid", "paid", None)]
-)
-def test_dropping_its_errand_cancels_a_payout_unless_it_was_paid(owner, payout, state, end, failure):
+@pytest.mark.parametrize(("state", "end"), [("pending", "canceled"), ("stalled", "canceled"), ("paid", "paid")])
+def test_a_persons_word_cancels_a_payout_unless_it_was_paid(owner, payout, state, end):
     see(owner, payout, state)
     owner.do(GiveUp, id=f"msg_{payout.id}", lease=None, error="down")
-    owner.do(ResolveMessage, id=f"msg_{payout.id}", action="drop")
-    has(owner.one(Payout), state=end, failure=failure)
+    owner.do(ResolveMessage, id=f"msg_{payout.id}", action="not_made")
+    has(owner.one(Payout), state=end)
 
 
 def test_an_item_closes_when_its_payout_moves_on_and_a_second_stall_raises_another(owner, payout):

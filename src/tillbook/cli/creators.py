@@ -96,12 +96,13 @@ def onboard(
     return_url: ReturnUrl = None,
     as_json: Json = False,
 ) -> None:
-    """Print the link on which an owner gives Routable their bank account."""
+    """Print the links on which an owner gives Routable their bank account and tax form."""
     with open_ledger(context, as_json) as ledger:
-        link = ledger.onboard_creator(
+        made = ledger.onboard_creator(
             account, name=name, email=email, is_business=business, country=country, return_url=return_url
         )
-    print_result(link, as_json, f"{account} gives Routable their bank account at:\n{link.url}")
+    lines = [f"{account} gives Routable their {link.asks_for or 'details'} at:\n{link.url}" for link in made.links]
+    print_result(made, as_json, "\n".join(lines) or made.url)
 
 
 @creators.command(context_settings=NEGATIVE_NUMBERS)
@@ -127,7 +128,7 @@ def payout(
 
 @creators.command()
 def cancel_payout(context: typer.Context, id: str, reason: Reason, actor: Actor, as_json: Json = False) -> None:
-    """Record that a manual transfer came back."""
+    """Cancel a payout that is still unsent, or record that a manual transfer came back."""
     with open_ledger(context, as_json) as ledger:
         canceled = ledger.cancel_payout(id, reason=reason, actor=actor)
     done = f"Canceled {id}; {format_usd(canceled.amount)} of earnings are free again."

@@ -8,9 +8,12 @@ from tillbook.cli.common import Actor, Json, open_ledger
 from tillbook.cli.output import print_list, print_result, when
 from tillbook.money.amounts import format_usd
 from tillbook.rules import errands
+from tillbook.rules.admin_commands import Ending
 from tillbook.rules.outbox_records import EVENTS, Message
 
 app = typer.Typer(no_args_is_help=True, help="See and mend settles, events and errands that are waiting.")
+
+_DONE = {"charge": "Charged", "release": "Released", "drop": "Dropped"}
 
 RowId = Annotated[str, typer.Argument(help="As `tillbook outbox list` shows it.")]
 
@@ -50,15 +53,23 @@ def retry(context: typer.Context, id: RowId, actor: Actor, as_json: Json = False
 def resolve(
     context: typer.Context,
     id: RowId,
-    action: Annotated[Literal["charge", "release", "drop"], typer.Argument(case_sensitive=False)],
+    action: Annotated[Ending, typer.Argument(case_sensitive=False)],
     actor: Actor,
     as_json: Json = False,
 ) -> None:
-    """End a row: charge or release a settle, drop an event, or give up a dead errand."""
+    """End a row: charge or release a settle, or drop an event or a dead errand.
+
+    An errand's rail is asked first. Where it cannot say, made or not_made gives your own word.
+    """
     with open_ledger(context, as_json) as ledger:
         row = ledger.resolve_outbox(id, action, actor=actor)
-    done = {"charge": "Charged", "release": "Released", "drop": "Dropped"}[action]
-    print_result(row, as_json, f"{done} the {_content(row)}.")
+    if row.state == "pending":
+        done = f"{errands.rail_of(row)} has {row.body['about']}, so that is booked, and Tillbook goes on following it."
+    elif action in ("made", "not_made"):
+        done = f"Ended the {_content(row)}. If the rail later says otherwise, its word holds."
+    else:
+        done = f"{_DONE[action]} the {_content(row)}."
+    print_result(row, as_json, done)
 
 
 def _content(row: Message) -> str:

@@ -6,7 +6,8 @@ from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
-from tillbook.errors import NotFound, Outage, Refusal
+from tillbook.errors import Outage, Refusal
+from tillbook.jobs import payables
 from tillbook.jobs.hand_credits import HandCredits
 from tillbook.jobs.inbox import Inbox
 from tillbook.jobs.review_upkeep import ReviewUpkeep
@@ -50,9 +51,8 @@ class Cashier:
             await self.inbox.take(rail, fact)
             return None
         if isinstance(fact, facts.PayoutSeen):
-            with suppress(NotFound):
-                account = (await self.queries.payout(fact.payout)).account
-                await self.engine.submit(Observe(account=account, rail=rail, fact=fact))
+            if placed := await payables.place(self.queries, fact):
+                await self.engine.submit(placed)
             return None
         top_up = await self._top_up(rail, fact.top_up)
         if isinstance(fact, facts.Nudge):

@@ -5,11 +5,15 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from tillbook.errors import Outage, Unavailable
+from tillbook.errors import Outage, Refusal, Unavailable
 from tillbook.jobs.cashier import Cashier
 from tillbook.jobs.deliveries import Destination
+from tillbook.jobs.inquiries import has_payout, has_refund
+from tillbook.rails.rail import rejected
 from tillbook.rules import errands
+from tillbook.rules.earning_records import Payout
 from tillbook.rules.outbox_records import Message
+from tillbook.rules.sending_commands import IN_FLIGHT, SendPayout, SendRefund, may_be_in_flight
 
 PAYOUTS_WATCHED_FOR = timedelta(days=14)
 """A payout that is paid can still fail. After this, only a webhook tells us."""
@@ -26,9 +30,9 @@ async def _run(cashier: Cashier, row: Message) -> datetime | None:
     about = row.body["about"]
     try:
         if about.startswith("ref_"):
-            await _send_refund(cashier, row)
-            return None
-        wait = await (_follow_top_up if about.startswith("top_") else _follow_payout)(cashier, about)
+            wait = await _send_refund(cashier, row)
+        else:
+            wait = await (_follow_top_up if about.startswith("top_") else _follow_payout)(cashier, about)
     except Unavailable as error:
         raise Outage(str(error)) from None
     return cashier.clock() + wait if wait else None
@@ -41,23 +45,51 @@ async def _follow_top_up(cashier: Cashier, id: str) -> timedelta | None:
     return cashier.rails.named(top_up.rail).checked_every or _ever_more_rarely(cashier.clock() - top_up.created_at)
 
 
-async def _send_refund(cashier: Cashier, row: Message) -> None:
-    payment = await cashier.queries.payment_of_grant(row.account, row.body["grant"])
-    [refund] = [refund for refund in payment.refunds if refund.own_id == row.body["about"]]
-    if refund.state == "requested":
+async def _send_refund(cashier: Cashier, row: Message) -> timedelta | None:
+    id, grant, now = row.body["about"], row.body["grant"], cashier.clock()
+    payment = await cashier.queries.payment_of_grant(row.account, grant)
+    if (refund := payment.own_refund(id)).state != "requested":
+        return None
+    if await cashier.engine.submit(SendRefund(account=row.account, id=id, grant=grant)):
         made = await cashier.rails.named(payment.rail).refund(payment, refund)
-        await cashier.observe(payment.rail, replace(made, own_id=refund.own_id))
+        if made.state != "rejected" or not (refund.sent_at or row.error):
+            await cashier.observe(payment.rail, replace(made, own_id=id))
+            return None
+        cause = f"{payment.rail} turns it down now, which says nothing of an earlier attempt."
+    else:
+        cause = "Its payment has been charged back, so it is not sent."
+    try:
+        if await has_refund(cashier, payment, refund):
+            return None
+    except Refusal as refusal:
+        raise Refusal(f"{cause} {refusal}") from None
+    if may_be_in_flight(refund.sent_at, now):
+        return IN_FLIGHT
+    await cashier.observe(payment.rail, rejected(payment, refund))
+    return None
 
 
 async def _follow_payout(cashier: Cashier, id: str) -> timedelta | None:
     payout, now = await cashier.queries.payout(id), cashier.clock()
     if payout.state == "canceled":
         return None
-    await cashier.see_payout(await cashier.rails.for_payouts().send(payout), now)
+    if not await has_payout(cashier, payout):
+        await _send_payout(cashier, payout, now)
     # As stored, for the rules may have set that answer aside.
     state, age = (await cashier.queries.payout(id)).state, now - payout.created_at
     is_over = state == "canceled" or (state == "paid" and age > PAYOUTS_WATCHED_FOR)
     return None if is_over else _ever_more_rarely(age)
+
+
+async def _send_payout(cashier: Cashier, payout: Payout, looked_at: datetime) -> None:
+    if payout.reference:
+        raise Refusal(f"Routable does not have the payable {payout.reference}, which it had accepted.")
+    check = SendPayout(account=payout.account, id=payout.id, looked_at=looked_at, last_sent_at=payout.sent_at)
+    if cleared := await cashier.engine.submit(check):
+        seen = await cashier.rails.for_payouts().send(cleared)
+        if not seen.reference and may_be_in_flight(payout.sent_at, looked_at):
+            raise Refusal(f"{seen.reason} An earlier attempt may still get through.")
+        await cashier.see_payout(seen, cleared.sent_at or looked_at)
 
 
 def _ever_more_rarely(age: timedelta) -> timedelta:

@@ -357,10 +357,12 @@ class AsyncLedger(PaymentMethods, BookMethods):
         """Try a row again now, with all its attempts."""
         return await self._call(admin.RetryMessage, id=id, **write)
 
-    async def resolve_outbox(
-        self, id: str, action: Literal["charge", "release", "drop"], **write: Unpack[Write]
-    ) -> Message:
-        """End a row: charge or release a settle, or drop an event."""
+    async def resolve_outbox(self, id: str, action: admin.Ending, **write: Unpack[Write]) -> Message:
+        """End a row: charge or release a settle, or drop an event or a dead errand.
+
+        An errand's rail is asked first, and the row is pending again if the rail has what it is about. Where the rail
+        cannot say, "made" or "not_made" gives your own word.
+        """
         return await self._call(admin.ResolveMessage, id=id, action=action, **write)
 
     # Upkeep

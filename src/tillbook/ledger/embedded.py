@@ -219,8 +219,6 @@ class Embedded(Backend):
             case earning_commands.EndListing():
                 command.id = (listing := await self._listing(command.id)).id
                 return listing.owner
-            case earning_commands.CancelPayout():
-                return (await self.queries.payout(command.id)).account
             case admin.RevokeKey():
                 return (await self.queries.key(command.id)).account
         assert isinstance(command, admin.MessageCommand)

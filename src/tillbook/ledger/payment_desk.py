@@ -7,18 +7,32 @@ from typing import Any
 from msgspec.structs import replace
 
 from tillbook.errors import InvalidRequest, Outage, Refusal, Unavailable
+from tillbook.jobs import inquiries
 from tillbook.jobs.schedule import Schedule
 from tillbook.money.currencies import DECIMALS, USD
 from tillbook.rails.rail import Rail
 from tillbook.rails.registry import CLASSES
+from tillbook.rules import errands
+from tillbook.rules.admin_commands import ResolveMessage
 from tillbook.rules.commands import Command, GrantCredit
-from tillbook.rules.earning_commands import PayOut
+from tillbook.rules.earning_commands import CancelPayout, PayOut
 from tillbook.rules.earning_records import Payout
 from tillbook.rules.facts import Failed
+from tillbook.rules.outbox_records import Message
 from tillbook.rules.payment_commands import OpenTopUp, RecordPayment, RefundPayment, SaveCard, SetAutoRefill
 from tillbook.rules.payment_records import BANK, MANUAL, Payment, TopUp
 
-DeskCommand = OpenTopUp | SaveCard | SetAutoRefill | RecordPayment | GrantCredit | RefundPayment | PayOut
+DeskCommand = (
+    OpenTopUp
+    | SaveCard
+    | SetAutoRefill
+    | RecordPayment
+    | GrantCredit
+    | RefundPayment
+    | PayOut
+    | CancelPayout
+    | ResolveMessage
+)
 
 
 @contextmanager
@@ -54,6 +68,10 @@ class PaymentDesk:
                     return await self._refund(command)
                 case PayOut():
                     return await self._pay_out(command)
+                case CancelPayout():
+                    return await self._cancel_payout(command)
+                case ResolveMessage():
+                    return await self._resolve(command)
 
     async def _open(self, rail: Rail[Any], command: OpenTopUp | SaveCard) -> TopUp:
         if isinstance(command, OpenTopUp) and command.method not in (None, *rail.methods):
@@ -114,6 +132,17 @@ class PaymentDesk:
         if payout.method == "routable":
             await self._run_errand(payout.method, payout.id)
         return replace(await self._queries.payout(payout.id), replayed=payout.replayed)
+
+    async def _cancel_payout(self, command: CancelPayout) -> Payout:
+        payout = await self._queries.payout(command.id)
+        finding = None if payout.reference else await inquiries.about_payout(self._cashier, payout)
+        return await self._submit(replace(command, account=command.account or payout.account, finding=finding))
+
+    async def _resolve(self, command: ResolveMessage) -> Message:
+        row = await self._queries.message(command.id)
+        may_end = row.state == "dead" or (row.state == "pending" and command.action != "drop")
+        finding = await inquiries.about_errand(self._cashier, row) if may_end and errands.rail_of(row) else None
+        return await self._submit(replace(command, account=command.account or row.account, finding=finding))
 
     async def _as_it_stands(self, payment: Payment) -> Payment:
         return replace(await self._queries.payment_of_grant(payment.account, payment.grant), replayed=payment.replayed)

@@ -16,7 +16,7 @@ from tillbook.ledger.payment_desk import rail_failures_reported
 from tillbook.ledger.reads import Page, Paged, Read
 from tillbook.pricing.fields import Name
 from tillbook.rules.earning_commands import SetPayee
-from tillbook.rules.earning_records import Earnings, Listing, Payout
+from tillbook.rules.earning_records import Earnings, Listing, OnboardingLink, Payout
 from tillbook.rules.key_records import Key
 from tillbook.rules.payment_commands import Url
 from tillbook.rules.payment_records import ExchangeRate, Payment, TopUp
@@ -28,7 +28,9 @@ if TYPE_CHECKING:
 class Onboarding(Struct, frozen=True):
     account: str
     url: str
-    """Where the creator gives Routable their bank account and tax form."""
+    """Where the creator gives Routable their bank account and tax form: the first of `links`."""
+    links: tuple[OnboardingLink, ...] = ()
+    """Pass all of them on. A later invitation has one for the bank account and one for the tax form."""
 
 
 class GetTopUp(Read[TopUp], kw_only=True, tag="get_top_up"):
@@ -179,4 +181,5 @@ class OnboardCreator(Read[Onboarding], kw_only=True, tag="onboard_creator"):
                     country=self.country.upper(),
                 )
                 payee = (await ledger.run(SetPayee(account=self.account, payee=made))).payee or made
-            return Onboarding(self.account, await routable.invite(payee, self.return_url))
+            links = await routable.invite(payee, self.return_url)
+            return Onboarding(self.account, links[0].url, tuple(links))

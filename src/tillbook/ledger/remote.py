@@ -22,9 +22,10 @@ from tillbook.ledger.payment_reads import CheckTopUp, OnboardCreator, ReconcileR
 from tillbook.ledger.price_operations import Decision
 from tillbook.ledger.spool.places import Choice
 from tillbook.rules import admin_commands, commands
+from tillbook.rules.admin_commands import ResolveMessage
 from tillbook.rules.call_records import hold_id_of
 from tillbook.rules.commands import Command, Operation
-from tillbook.rules.earning_commands import PayOut
+from tillbook.rules.earning_commands import CancelPayout, PayOut
 from tillbook.rules.lease_commands import HoldFromLease, OpenLease
 from tillbook.rules.payment_commands import OpenTopUp, RefundPayment, SaveCard
 from tillbook.rules.records import RETRY_KEY
@@ -47,7 +48,18 @@ _SAFE_TO_REPEAT = (
     HoldFromLease,
     admin_commands.RevokeKey,
 )
-_ASK_A_RAIL = (OpenTopUp, SaveCard, RefundPayment, PayOut, CheckTopUp, OnboardCreator, ReconcileRails, UpdateRates)
+_ASK_A_RAIL = (
+    CancelPayout,
+    ResolveMessage,
+    OpenTopUp,
+    SaveCard,
+    RefundPayment,
+    PayOut,
+    CheckTopUp,
+    OnboardCreator,
+    ReconcileRails,
+    UpdateRates,
+)
 _SLOW = (reads.RunDue, reads.ReportUsage, Lengthy, *_ASK_A_RAIL)
 _PATIENT, _PROMPT = (aiohttp.ClientTimeout(total=total, sock_connect=5) for total in (None, 30))
 

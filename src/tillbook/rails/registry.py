@@ -43,6 +43,8 @@ class Rails:
         self.stamper = Stamper(key)
         for rail in self.incoming.values():
             rail.stamper = self.stamper
+        if self.routable:
+            self.routable.mark = self.stamper.mark
 
     def any_named(self, name: str) -> "Rail[Any] | Routable":
         return self.for_payouts() if name.lower() == "routable" else self.named(name)

@@ -32,6 +32,11 @@ class Stamper:
         self._key = key.encode()
         self._mark = self._sign(b"mark")[:_MARK]
 
+    @property
+    def mark(self) -> str:
+        """Tells this ledger from another, where no stamp fits."""
+        return self._mark.hex()
+
     def stamp(self, top_up: TopUp) -> str:
         figures = (top_up.amount, top_up.rate, top_up.local_amount, top_up.local_fee, top_up.local_step)
         terms = msgspec.msgpack.encode((account_digest(top_up.account), top_up.kind == "refill", *figures))

@@ -12,6 +12,7 @@ from tillbook.rules.commands import Command, CommandById, Result, check_timezone
 from tillbook.rules.key_records import Key
 from tillbook.rules.outbox_records import Message
 from tillbook.rules.records import SERVICE
+from tillbook.rules.sending_commands import Finding
 
 Percent = Annotated[int, Meta(ge=1, le=1000, description="a percentage from 1 to 1000")]
 Percentages = Annotated[tuple[Percent, ...], Meta(max_length=20, description="up to 20 percentages from 1 to 1000")]
@@ -95,6 +96,9 @@ class RevokeKey(CommandById[Key], kw_only=True, tag="revoke_key"):
     id: Name
 
 
+Ending = Literal["charge", "release", "drop", "made", "not_made"]
+
+
 class MessageCommand(CommandById[Message], kw_only=True):
     id: Name
 
@@ -104,9 +108,10 @@ class RetryMessage(MessageCommand, kw_only=True, tag="retry_outbox"):
 
 
 class ResolveMessage(MessageCommand, kw_only=True, tag="resolve_outbox"):
-    """End a row of the outbox: charge or release a settle, or drop an event."""
+    """End a row of the outbox: charge or release a settle, drop an event or an errand, or say how an errand ended."""
 
-    action: Annotated[Literal["charge", "release", "drop"], Meta(description='"charge", "release" or "drop"')]
+    action: Annotated[Ending, Meta(description='"charge", "release", "drop", "made" or "not_made"')]
+    finding: Finding | None = None
 
 
 class BookStoredSettle(MessageCommand, kw_only=True, tag="book_stored_settle"):

@@ -35,6 +35,8 @@ from tillbook.rules import (
     refills,
     repricing,
     resolutions,
+    sending,
+    sending_commands,
     settling,
     top_ups,
     unpriced,
@@ -109,6 +111,8 @@ RULES: dict[type[Command[Any]], Callable[[Book, Any], Any]] = {
     earning_commands.SetPayee: payouts.set_payee,
     earning_commands.PayOut: payouts.pay_out,
     earning_commands.CancelPayout: payouts.cancel_payout,
+    sending_commands.SendPayout: sending.send_payout,
+    sending_commands.SendRefund: sending.send_refund,
 }
 
 

@@ -10,6 +10,7 @@ from tillbook.pricing.payees import CreatorMarkup, Share
 from tillbook.rules.account_records import Account
 from tillbook.rules.commands import Command, CommandById
 from tillbook.rules.earning_records import Listing, Payout
+from tillbook.rules.sending_commands import Finding
 
 DEFAULT_SHARE = 7000
 
@@ -51,10 +52,11 @@ class PayOut(Command[Payout], kw_only=True, tag="pay_out"):
 
 
 class CancelPayout(CommandById[Payout], kw_only=True, tag="cancel_payout"):
-    """Record that a manual transfer came back, which frees its earnings."""
+    """Free a payout's earnings: a manual transfer came back, or one through Routable is still unsent."""
 
     id: Name
     reason: Name
+    finding: Finding | None = None
 
 
 class SetPayee(Command[Account], kw_only=True, tag="set_payee"):

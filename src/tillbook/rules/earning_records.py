@@ -69,6 +69,12 @@ class Earnings(Struct, frozen=True):
     """With the payouts that are under way."""
 
 
+class OnboardingLink(Struct, frozen=True):
+    url: str
+    asks_for: Literal["bank account", "tax form"] | None = None
+    """`None` if Routable does not say, as in a first invitation, which asks for both."""
+
+
 class Payout(Struct, frozen=True, kw_only=True):
     id: str
     account: str
@@ -82,6 +88,8 @@ class Payout(Struct, frozen=True, kw_only=True):
     failure: str | None = None
     actor: str | None = None
     created_at: datetime
+    sent_at: datetime | None = None
+    """When the latest attempt to send it began."""
     checked_at: datetime | None = None
     replayed: bool = False
 

@@ -122,12 +122,22 @@ class Disputed(_Fact, frozen=True, kw_only=True):
 
 class PayoutSeen(_Fact, frozen=True, kw_only=True):
     payout: str
+    """Empty if the rail names only its own `reference`."""
     state: Literal["pending", "paid", "stalled", "canceled"]
     """A stalled payout has failed but may be restarted. Only `canceled` frees its funds."""
     reference: str | None = None
     reason: str | None = None
     asked_at: datetime | None = None
     """Set by whoever asked, so that a slow answer cannot overrule a later one."""
+    payee: str | None = None
+    amount: int | None = None
+    """In micro-dollars."""
+    created_at: datetime | None = None
+    is_ours: bool | None = None
+    """Whether it has this ledger's mark or another's. `None` if it has none."""
+    can_be_canceled: bool = False
+    doubt: str | None = None
+    """What a person must look into."""
 
 
 TopUpFact = Opened | Authorized | Pending | Paid | Failed | CardSaved

@@ -24,7 +24,7 @@ from tillbook.rules.records import Receipt
 
 _HOW = frozenset(
     {"actor", "defer", "with_available", "terms", "secret_hash", "offer", "min_amount", "stored", "forwarding"}
-    | {"first_sent_at", "is_sent"}
+    | {"first_sent_at", "is_sent", "finding"}
 )
 # Release 0.1.0 did not read these, and a response that it billed must replay under its key.
 _READ_FROM_A_RESPONSE = ("region", "reported_cost", "other_models", "unrated")

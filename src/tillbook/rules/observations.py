@@ -5,9 +5,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from tillbook.rules import clawbacks, errands, facts, payouts, top_ups
+from tillbook.rules import clawbacks, facts, payout_facts, top_ups
 from tillbook.rules.book import Book
-from tillbook.rules.outbox_records import Message
 from tillbook.rules.payment_commands import Observe
 from tillbook.rules.payment_records import TopUp
 from tillbook.rules.review_records import ReviewKind
@@ -36,7 +35,7 @@ def observe(book: Book, command: Observe) -> TopUp | None:
         case facts.Disputed():
             clawbacks.disputed(book, rail, fact)
         case facts.PayoutSeen():
-            payouts.seen(book, fact)
+            payout_facts.seen(book, fact)
         case facts.Doubt():
             return _doubt(book, top_up, fact)
         case facts.Paid() if top_up is None or top_up.kind == "card":
@@ -44,21 +43,6 @@ def observe(book: Book, command: Observe) -> TopUp | None:
         case _ if top_up:
             return _ON_A_TOP_UP[type(fact)](book, top_up, fact)
     return top_up
-
-
-def abandon(book: Book, errand: Message) -> None:
-    """An operator has found that nothing happened at the rail. If the rail later says otherwise, the rail is right."""
-    about, why = errand.body["about"], "An operator gave it up."
-    if top_up := book.top_ups.get(about):
-        top_ups.failed(book, top_up, facts.Failed(top_up=about, reason=why))
-    elif payout := book.payouts.get(about):
-        if payout.state != "paid":
-            payouts.restate(book, replace(payout, state="canceled", failure=why))
-    else:
-        payment = book.payments[errand.body["grant"]]
-        terms = {"payment_id": payment.id, "currency": payment.currency, "own_id": about}
-        rejected = facts.Refunded(id=None, local_amount=0, state="rejected", **terms)
-        clawbacks.refunded(book, str(errands.rail_of(errand)), rejected)
 
 
 def _doubt(book: Book, top_up: TopUp | None, fact: facts.Doubt) -> TopUp | None:

@@ -4,12 +4,12 @@ from msgspec.structs import replace
 
 from tillbook.errors import InvalidRequest, NotFound
 from tillbook.rules import errands
+from tillbook.rules.abandoning import abandon
 from tillbook.rules.admin_commands import BookStoredSettle, GiveUp, ResolveMessage, RetryMessage
 from tillbook.rules.book import Book
 from tillbook.rules.call_records import hold_id_of
 from tillbook.rules.events import announce
 from tillbook.rules.holds import free
-from tillbook.rules.observations import abandon
 from tillbook.rules.outbox_records import Message
 from tillbook.rules.review_records import Resolution, ReviewKind
 from tillbook.rules.reviews import close_review, flag
@@ -40,7 +40,7 @@ def give_up(book: Book, command: GiveUp) -> Message:
     )
 
 
-def retry_message(book: Book, command: RetryMessage) -> Message:
+def retry_message(book: Book, command: RetryMessage | ResolveMessage) -> Message:
     row = _unfinished(book, command.id)
     close_review(book, row.review_id, "dismissed", command.actor)
     return book.put(replace(row, state="pending", attempts=0, lease=None, review_id=None, due_at=book.world.now))
@@ -48,16 +48,14 @@ def retry_message(book: Book, command: RetryMessage) -> Message:
 
 def resolve_message(book: Book, command: ResolveMessage) -> Message:
     row = _unfinished(book, command.id)
-    if (row.charge is None) != (command.action == "drop"):
+    if errands.rail_of(row) and command.action not in ("charge", "release"):
+        return _end_errand(book, row, command)
+    if command.action not in (("charge", "release") if row.charge else ("drop",)):
         choice = "is a settle: charge or release it" if row.charge else "is no settle: retry or drop it"
         raise InvalidRequest(f"{row.id} {choice}.", field="action")
     resolution: Resolution = "booked" if command.action == "charge" else "dismissed"
     close_review(book, row.review_id, resolution, command.actor)
-    if errands.rail_of(row):
-        if row.state != "dead":
-            raise InvalidRequest(f"{row.id} may be moving money at its rail; only a dead errand can be dropped.")
-        abandon(book, row)
-    elif command.action == "charge":
+    if command.action == "charge":
         book_stored(book, replace(row, body=row.body | {"actor": command.actor or row.body["actor"]}))
     elif row.charge:
         free(book, book.hold(hold_id_of(row.charge.id)), command)
@@ -66,6 +64,16 @@ def resolve_message(book: Book, command: ResolveMessage) -> Message:
 
 def no_message(id: str) -> NotFound:
     return NotFound(f"The outbox has no row {id!r}.")
+
+
+def _end_errand(book: Book, row: Message, command: ResolveMessage) -> Message:
+    """If the rail has what the errand is about, that has been booked, and the errand goes on following it."""
+    if command.finding and command.finding.has_it:
+        return retry_message(book, command)
+    word = abandon(book, row, command)
+    resolution: Resolution = "booked" if command.action == "made" else "dismissed"
+    close_review(book, row.review_id, resolution, command.actor)
+    return finish(book, replace(row, error=word or row.error), resolution)
 
 
 def _message(book: Book, id: str) -> Message:

@@ -5,14 +5,13 @@ from contextlib import suppress
 from typing import Any
 
 from tillbook.errors import UnknownModel
-from tillbook.rules import earning_commands, errands, facts, payment_commands
+from tillbook.rules import earning_commands, errands, facts, payment_commands, payout_facts, sending_commands
 from tillbook.rules.book import Book
 from tillbook.rules.commands import Command, GrantCredit, LabelledCommand
 from tillbook.rules.listings import listing_id, models_of
 from tillbook.rules.need import Need, Needs
 from tillbook.rules.offers import usual_currency
 from tillbook.rules.payments import payment_key
-from tillbook.rules.payouts import revival_of
 from tillbook.rules.top_ups import authorization_key
 
 
@@ -32,7 +31,8 @@ def of_command(book: Book, command: Command[Any]) -> Needs:
                 yield Need.RECEIPT, authorization_key(fact.payment_id)
             elif isinstance(fact, facts.PayoutSeen):
                 yield Need.PAYOUT, (account, fact.payout)
-                for subject in filter(None, (fact.payout, revival_of(fact.payout), fact.reference)):
+                yield Need.MATURE_EARNINGS, (account, book.world.sure_until)
+                for subject in payout_facts.subjects(fact):
                     yield Need.REVIEWS_ABOUT, (account, subject)
         case earning_commands.EndListing():
             yield Need.LISTING, (command.id,)
@@ -42,6 +42,11 @@ def of_command(book: Book, command: Command[Any]) -> Needs:
                 yield Need.MANUAL_PAYOUT, (account, command.reference)
         case earning_commands.CancelPayout():
             yield Need.PAYOUT, (account, command.id)
+        case sending_commands.SendPayout():
+            yield Need.PAYOUT, (account, command.id)
+            yield Need.MATURE_EARNINGS, (account, book.world.sure_until)
+        case sending_commands.SendRefund():
+            yield Need.PAYMENT_OF_GRANT, (account, command.grant)
         case earning_commands.Accrue():
             yield Need.CHARGE, (account, command.charge_id)
     if isinstance(command, payment_commands.Purchase | payment_commands.SetCurrency) and command.currency:

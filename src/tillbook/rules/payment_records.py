@@ -104,6 +104,8 @@ class PaymentRefund(Struct, frozen=True, kw_only=True, omit_defaults=True):
     own_id: str | None = None
     """Set, with `amount`, if an operator asked for it here."""
     amount: int | None = None
+    sent_at: datetime | None = None
+    """When the latest attempt to send it began."""
 
     @property
     def stands(self) -> bool:
@@ -154,6 +156,9 @@ class Payment(Priced, frozen=True, kw_only=True):
     """The rest of the clawback: this payment's part of the account's recovery debt."""
     created_at: datetime
     replayed: bool = False
+
+    def own_refund(self, own_id: str) -> PaymentRefund:
+        return next(refund for refund in self.refunds if refund.own_id == own_id)
 
     @property
     def shortfall(self) -> int:

@@ -12,13 +12,11 @@ from tillbook.rules.earning_commands import CancelPayout, PayOut, SetPayee
 from tillbook.rules.earning_records import Payout
 from tillbook.rules.earnings import add_accrual
 from tillbook.rules.events import announce
-from tillbook.rules.facts import PayoutSeen
 from tillbook.rules.journal import post
 from tillbook.rules.journal_records import EntryKind, House, cash
 from tillbook.rules.need import Need
 from tillbook.rules.records import UNNAMED
-from tillbook.rules.review_records import ReviewKind
-from tillbook.rules.reviews import flag, flag_again, mend
+from tillbook.rules.sending_commands import Finding, check_has_landed
 
 
 def set_payee(book: Book, command: SetPayee) -> Account:
@@ -65,48 +63,32 @@ def cancel_payout(book: Book, command: CancelPayout) -> Payout:
     payout = book.payouts.get(command.id)
     if payout is None:
         raise NotFound(f"There is no payout {command.id!r}.")
-    if payout.method == "routable":
-        raise InvalidRequest("Cancel this payout at Routable; its earnings are freed once Routable says so.")
     if payout.method == "credit":
         raise InvalidRequest("A payout into credit cannot be canceled.")
     if payout.state == "canceled":
         return replace(payout, replayed=True)
-    return restate(book, replace(payout, state="canceled", failure=command.reason))
+    canceled = replace(payout, state="canceled", failure=command.reason)
+    if payout.method == "routable":
+        _check_is_unsent(payout, command.finding)
+        announce_change(book, canceled, f"{command.actor or UNNAMED} canceled it before it was sent.")
+    return restate(book, canceled)
 
 
-def seen(book: Book, fact: PayoutSeen) -> None:
-    """The latest answer holds, but word of a transfer that exists always beats word that none was made."""
-    payout = book.payouts[fact.payout]
-    is_stale = bool(payout.checked_at and fact.asked_at and fact.asked_at < payout.checked_at)
-    if payout.method != "routable" or (payout.reference and (is_stale or not fact.reference)):
-        return
-    if payout.reference and payout.reference != fact.reference:
-        message = f"Payout {payout.id} is {payout.reference} at Routable, which also has {fact.reference} for it."
-        if not (fact.state == "canceled" and mend(book, str(fact.reference), ReviewKind.PAYOUT_FAILED)):
-            flag(book, ReviewKind.PAYOUT_FAILED, None, message, about=fact.reference)
-        return
-    what = f"The payout of {format_usd(payout.amount)} to {payout.account!r}"
-    if fact.state != "stalled":
-        mend(book, payout.id, ReviewKind.PAYOUT_FAILED)
-    elif payout.state != "stalled":
-        message = f"{what} has failed. Its earnings stay held until it is restarted or canceled at Routable."
-        flag_again(book, ReviewKind.PAYOUT_FAILED, payout.id, message)
-    if fact.state == "canceled":
-        mend(book, revival_of(payout.id), ReviewKind.PAYOUT_FAILED)
-    elif payout.state == "canceled":
-        message = f"{what} was canceled, yet Routable has it as {fact.state}. Its earnings are taken again."
-        flag_again(book, ReviewKind.PAYOUT_FAILED, revival_of(payout.id), message)
-    if fact.state != payout.state:
-        message = f"{what} is {fact.state}." + (f" {fact.reason}" if fact.reason else "")
-        figures = {"payout": payout.id, "amount": payout.amount, "state": fact.state}
-        announce(book, "payout.changed", message, once=book.world.new_id(""), **figures)
-    told = {"state": fact.state, "reference": fact.reference, "failure": fact.reason, "checked_at": fact.asked_at}
-    restate(book, replace(payout, **told))
+def available(book: Book) -> int:
+    """The owner's mature earnings, less every payout."""
+    owner, now = book.account.id, book.world.sure_until
+    stored = sum(mature.amount for mature in book.mature_earnings.after(Need.MATURE_EARNINGS, now))
+    return stored + sum(a.amount for a in book.accruals.values() if a.owner == owner and a.matures_at <= now)
 
 
-def revival_of(payout_id: str) -> str:
-    """The `about` of the item for a canceled payout that Routable still has."""
-    return f"{payout_id} revived"
+def named(payout: Payout) -> str:
+    return f"The payout of {format_usd(payout.amount)} to {payout.account!r}"
+
+
+def announce_change(book: Book, payout: Payout, remark: str | None = None) -> None:
+    message = " ".join(filter(None, (f"{named(payout)} is {payout.state}.", remark, payout.failure)))
+    figures = {"payout": payout.id, "amount": payout.amount, "state": payout.state}
+    announce(book, "payout.changed", message, once=book.world.new_id(""), **figures)
 
 
 def restate(book: Book, payout: Payout) -> Payout:
@@ -117,17 +99,25 @@ def restate(book: Book, payout: Payout) -> Payout:
     return book.put(payout)
 
 
+def _check_is_unsent(payout: Payout, finding: Finding | None) -> None:
+    if payout.reference or payout.state != "pending":
+        raise InvalidRequest("Cancel this payout at Routable; its earnings are freed once Routable says so.")
+    if payout.sent_at:
+        if finding is None or finding.has_it is not False:
+            cause = f" {finding.cause}" if finding else ""
+            raise InvalidRequest(f"This payout may have reached Routable, which cannot say whether it did.{cause}")
+        check_has_landed("Routable", payout.sent_at, finding)
+
+
 def _amount(book: Book, command: PayOut) -> int:
-    owner, now = book.account.id, book.world.sure_until
-    stored = sum(mature.amount for mature in book.mature_earnings.after(Need.MATURE_EARNINGS, now))
-    available = stored + sum(a.amount for a in book.accruals.values() if a.owner == owner and a.matures_at <= now)
+    owner, mature = book.account.id, available(book)
     unit = 1 if command.method == "credit" else cents(1)
-    amount = command.amount or available // unit * unit
+    amount = command.amount or mature // unit * unit
     if amount % unit:
         raise InvalidRequest(f"{format_usd(amount)} is not a whole number of cents.", field="amount")
-    if not max(unit, command.min_amount) <= amount <= available:
+    if not max(unit, command.min_amount) <= amount <= mature:
         raise InvalidRequest(
-            f"Account {owner!r} has {format_usd(available)} of mature earnings, "
+            f"Account {owner!r} has {format_usd(mature)} of mature earnings, "
             f"and a payout is at least {format_usd(max(unit, command.min_amount))}.",
             field="amount",
         )

@@ -25,6 +25,14 @@ class PaymentQueries(Queries):
     async def payout(self, id: str) -> Payout:
         return await self._one(tables.PAYOUTS, id, NotFound(f"There is no payout {id!r}."))
 
+    async def payout_by_payable(self, payable: str) -> Payout:
+        for payout in await self._select(tables.PAYOUTS, "where method = 'routable' and reference = $1", payable):
+            return payout
+        raise NotFound(f"No payout has the payable {payable!r}.")
+
+    async def account_of_payee(self, payee: str) -> str | None:
+        return next((account.id for account in await self._select(tables.ACCOUNTS, "where payee = $1", payee)), None)
+
     async def listing(self, id: str) -> Listing:
         return await self._one(tables.LISTINGS, id, no_listing(id))
 

@@ -69,6 +69,7 @@ NEW_PAYABLE = write(
         "line_items": some(LINE),
     },
     external_id=TEXT,
+    reference=TEXT,
     send_on={"type": "string", "pattern": r"^\d{4}-\d\d-\d\d$"},
 )
 
@@ -103,6 +104,8 @@ class RoutableStandIn(StandIn):
         self.writes = []
         """The path, idempotency key and body of each."""
         self.rejects_payables = False
+        self.page_size = 100
+        self.clock = lambda: datetime.now(UTC)
         self._answers, self._links = {}, {}
         self._lock = threading.Lock()
 
@@ -129,8 +132,15 @@ class RoutableStandIn(StandIn):
     def set_status(self, external_id, status):
         with self._lock:
             (payable,) = [payable for payable in self.payables if payable.get("external_id") == external_id]
-            payable["status"] = status
+            payable |= {"status": status, "status_changed_at": self.clock().isoformat()}
         return event(payable["id"])
+
+    def fail_creation(self, external_id):
+        """Routable had accepted it, and then could not make it."""
+        with self._lock:
+            (payable,) = [payable for payable in self.payables if payable.get("external_id") == external_id]
+            self.payables.remove(payable)
+        return event(payable["id"], "payable.creation_failed")
 
     def forge(self, webhook):
         return signed(webhook.body, secret="another-secret")
@@ -148,7 +158,7 @@ class RoutableStandIn(StandIn):
             self._route("POST", "companies/{id}/invite", lambda body, id: self._invite(id, True), INVITATION),
             self._route("PATCH", "companies/{id}/invite", lambda body, id: self._invite(id, False), INVITATION),
             self._route("GET", "companies/{id}/payment-methods", self._list_methods),
-            self._route("GET", "payables", lambda query: self._list(self.payables, query)),
+            self._route("GET", "payables", self._list_payables),
             self._route("POST", "payables", self._create_payable, NEW_PAYABLE),
             self._route("GET", "payables/{id}", lambda query, id: self._fetch(self.payables, id)),
         ]
@@ -184,6 +194,19 @@ class RoutableStandIn(StandIn):
     def _list(self, records, query):
         return 200, {"results": [record for record in records if record.get("external_id") == query["external_id"]]}
 
+    def _list_payables(self, query):
+        if "external_id" in query:
+            return self._list(self.payables, query)
+        found = self.payables
+        if company := query.get("company"):
+            found = [payable for payable in found if payable["pay_to_company"]["id"] == company]
+        if since := query.get("status_changed_at.gte"):
+            moment = datetime.fromisoformat
+            found = [payable for payable in found if moment(payable["status_changed_at"]) >= moment(since)]
+        size, page = min(self.page_size, int(query["page_size"])), int(query["page"])
+        more = f"{self.url}/v1/payables?page={page + 1}" if len(found) > page * size else None
+        return 200, {"results": found[(page - 1) * size : page * size], "links": {"next": more}}
+
     def _fetch(self, records, id):
         return next(((200, record) for record in records if record["id"] == id), problem(404, "Not Found"))
 
@@ -204,7 +227,9 @@ class RoutableStandIn(StandIn):
         if is_first:
             company["status"] = "invited"
             return 200, company | {"contacts": {"results": [{"links": {"invitation_url": link}}]}}
-        return 200, {"external_flow_url": link}
+        # Routable's guide promises a link for each request, and does not name them.
+        links = {"tax_form_invitation_url": f"{link}/tax-form", "payment_method_invitation_url": link}
+        return 200, company | {"contacts": {"results": [{"links": {"self": f"{self.url}/v1/contacts/1"} | links}]}}
 
     def _list_methods(self, query, id):
         if id not in self.methods:
@@ -222,5 +247,7 @@ class RoutableStandIn(StandIn):
         banks = [method["id"] for method in self.methods.get(body["pay_to_company"], []) if method["type"] == "bank"]
         if body["pay_to_payment_method"] not in banks:
             return problem(400, "General Error", detail="The vendor has no such bank account.")
-        self.payables.append(payable := body | {"id": str(uuid4()), "status": "created"})
+        times = dict.fromkeys(("created_at", "status_changed_at"), self.clock().isoformat())
+        made = {"id": str(uuid4()), "status": "created", "pay_to_company": {"id": body["pay_to_company"]}}
+        self.payables.append(payable := body | made | times)
         return 201, payable

@@ -19,7 +19,7 @@ GATEWAYS = ("admin", "gateway")
 TOKENS = ("admin", "gateway", "read-only")
 ANYONE = (*TOKENS, "customer")
 
-_SET_BY_THE_SERVER = ("secret_hash", "caller", "offer", "min_amount", "by_customer")
+_SET_BY_THE_SERVER = ("secret_hash", "caller", "offer", "min_amount", "by_customer", "finding")
 _IN_THE_PATH = ("lease_id", "hold_id", "charge_id", "review_id", "payment_id", "id", "name", "model")
 _RESPONSE = Annotated[dict[str, Any], msgspec.Meta(description="a provider's response; its model and usage suffice")]
 _REQUEST = Annotated[dict[str, Any], msgspec.Meta(description="the request that will go to the provider")]

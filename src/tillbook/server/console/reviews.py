@@ -49,6 +49,7 @@ def add_to(site: Site) -> None:
     site.action("/review/{id}/refund", _refund, _refund_form)
     site.action("/outbox/{id}/retry", _retry)
     site.action("/outbox/{id}/resolve", _end_row)
+    site.action("/outbox/{id}/outcome", _end_row, _outcome_form)
 
 
 async def _queue(visit: Visit) -> Response:
@@ -106,8 +107,18 @@ async def _retry(visit: Visit) -> Response:
 
 
 async def _end_row(visit: Visit) -> Response:
-    await visit.run(ResolveMessage, id=visit.id(), action=visit.form.get("answer"))
-    return _back(visit, "resolved")
+    row = await visit.run(ResolveMessage, id=visit.id(), action=visit.form.get("answer"))
+    return _back(visit, "found" if row.state == "pending" else "resolved")
+
+
+async def _outcome_form(visit: Visit) -> Form:
+    choices = {"not_made": "It was not made", "made": "It was made"}
+    about = (
+        "Use this only if the rail cannot be asked, and you have seen its dashboard or your bank statement. "
+        "Your name is recorded. If the rail says otherwise, now or later, its word holds."
+    )
+    fields = [Field("answer", "What happened", "choice", choices=choices)]
+    return Form("Say what happened", about, fields, "Record it", link(ROOT, "review"))
 
 
 async def _unmatched(visit: Visit) -> tuple[Review, dict[str, str]]:

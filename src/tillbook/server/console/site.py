@@ -23,6 +23,7 @@ _NOTICES = {
     "booked": "That is booked.",
     "saved": "That is saved.",
     "resolved": "The item is closed.",
+    "found": "The rail has it after all, so it is booked, and Tillbook goes on following it.",
     "retried": "It will be tried again now.",
     "started": "It has started. Reload this page to see how it ends.",
 }

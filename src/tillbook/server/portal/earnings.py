@@ -80,7 +80,16 @@ async def _onboard(visit: Visit) -> Response:
         **terms,
     )
     text = "Give Routable your bank account and tax form. You come back here afterwards."
-    return visit.page("message.html", title="Bank account", text=text, onward=("Continue to Routable", onboarding.url))
+    if len(onboarding.links) == 1:
+        return visit.page(
+            "message.html", title="Bank account", text=text, onward=("Continue to Routable", onboarding.url)
+        )
+    steps = [
+        (f"Give your {to.asks_for}" if to.asks_for else f"Step {n} at Routable", to.url)
+        for n, to in enumerate(onboarding.links, 1)
+    ]
+    text = "Routable asks for your bank account and your tax form separately. Each opens in a new tab."
+    return visit.page("message.html", title="Bank account", text=text, steps=steps)
 
 
 async def _check_is_creator(visit: Visit) -> None:

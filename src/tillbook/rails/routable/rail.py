@@ -1,16 +1,19 @@
-"""Paying creators by ACH through Routable. Any method may raise `Outage` or `Refusal`, and is safe to call again."""
+"""The calls to Routable. Any method may raise `Outage` or `Refusal`, and is safe to call again."""
 
 import hashlib
 import hmac
 import math
+import secrets
 from collections.abc import AsyncIterator, Mapping
 from datetime import UTC, datetime, timedelta
-from typing import Annotated, Any, Generic, Literal, TypeVar
+from itertools import count
+from typing import Annotated, Any, TypeVar
 from urllib.parse import quote
 from zoneinfo import ZoneInfo
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Meta
+from msgspec.structs import replace
 
 from tillbook.config.section import Section, check_secret, check_url, dollars
 from tillbook.errors import Refusal, Unauthorized, Unavailable
@@ -18,16 +21,20 @@ from tillbook.money.amounts import DOLLAR, cents, format_usd
 from tillbook.pricing.fields import Name
 from tillbook.rails.http import Answer, call
 from tillbook.rails.rail import Headers, Window
-from tillbook.rules.earning_records import Payout
+from tillbook.rails.routable.objects import Event, Invitation, List, Method, Payable, Problem, Record, marked_reference
+from tillbook.rules.earning_records import OnboardingLink, Payout
 from tillbook.rules.facts import PayoutSeen
 
-_STATES: dict[str, Literal["paid", "stalled", "canceled"]] = {
-    "completed": "paid",
-    "externally_paid": "paid",
-    "failed": "stalled",
-    "issue": "stalled",
-    "canceled": "canceled",
-}
+T = TypeVar("T")
+R = TypeVar("R", bound=Record)
+
+_CREATION_FAILED = "payable.creation_failed"
+_KNOWN_EVENTS = (
+    "payable.created",
+    "payable.status_changed",
+    "payable.approval_changed",
+    "payable.refreshed_from_ledger",
+)
 _REJECTED = (400, 401, 403, 404, 422)
 _NO_BANK = "The creator has no valid bank account at Routable. Send them a new onboarding link, then pay out again."
 _MAX_AGE = timedelta(minutes=5)
@@ -48,64 +55,20 @@ class Settings(Section, frozen=True, kw_only=True):
         check_secret("api_token", self.api_token)
 
 
-class _Record(Struct):
-    """A company or a payable."""
-
-    id: str
-    status: str
-    external_id: str | None = None
-
-
-class _Method(Struct):
-    id: str
-    type: str
-    is_primary: bool | None = None
-
-
-class _Contact(Struct):
-    links: dict[str, Any] = msgspec.field(default_factory=dict)
-
-
-T = TypeVar("T")
-
-
-class _List(Struct, Generic[T]):
-    results: list[T]
-
-
-class _Invitation(Struct):
-    external_flow_url: str | None = None
-    contacts: _List[_Contact] | None = None
-
-
-class _Problem(Struct):
-    title: str | None = None
-    path: str | None = None
-    detail: str | None = None
-    errors: "list[_Problem] | None" = None
-
-    def __str__(self) -> str:
-        return ": ".join(str(part) for part in (self.title, self.path, self.detail, *(self.errors or ())) if part)
-
-
-class _Event(Struct):
-    company_id: str
-    event_resource: Any = None
-    object_id: Any = None
-
-
 class Routable:
     name = "routable"
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
+        self.mark = secrets.token_hex(3)
+        """The ledger puts its own here when it opens."""
         self.min_amount: int = math.ceil(dollars(settings.min_amount, "rails.routable.min_amount") * DOLLAR)
 
     async def register(self, account: str, *, name: str, email: str, is_business: bool, country: str) -> str:
         """The id of the account's company, which is made if there is none."""
         # Any account id fits a header this way, and none is mistaken for a vendor that the operator has already.
         external_id = f"tillbook-{hashlib.sha256(account.encode()).hexdigest()[:32]}"
-        if company := await self._find("companies", external_id):
+        if company := await self._find("companies", List[Record], external_id):
             return company.id
         first_name, _, last_name = name.strip().rpartition(" ")
         contact = {
@@ -125,47 +88,55 @@ class Routable:
             "collect_tax_form": True,
             "contacts": [contact],
         }
-        return _result(await self._write("POST", "companies", body, key=external_id), _Record).id
+        return _result(await self._write("POST", "companies", body, key=external_id), Record).id
 
-    async def invite(self, payee: str, return_url: str | None) -> str:
-        """The link at which the creator gives their bank account and tax form."""
+    async def invite(self, payee: str, return_url: str | None) -> list[OnboardingLink]:
+        """The links at which the creator gives their bank account and tax form."""
         path = _path("companies", payee)
-        is_first = _result(await self._get(path), _Record).status == "added"
+        is_first = _result(await self._get(path), Record).status == "added"
         body: dict[str, object] = {"get_links": True, "send_invite_email": False}
         if return_url:
             body["confirmation_redirect_url"] = return_url
         if not is_first:
             body |= {"request_payment_method": True, "request_tax_form": True}
-        invitation = _result(await self._write("POST" if is_first else "PATCH", f"{path}/invite", body), _Invitation)
-        contacts = invitation.contacts.results if invitation.contacts else []
-        for link in (invitation.external_flow_url, *(contact.links.get("invitation_url") for contact in contacts)):
-            if link:
-                return link
-        raise Refusal("Routable gave no onboarding link.")
+        invitation = _result(await self._write("POST" if is_first else "PATCH", f"{path}/invite", body), Invitation)
+        if not (links := invitation.links()):
+            raise Refusal("Routable gave no onboarding link.")
+        return links
+
+    async def find(self, payout: Payout) -> PayoutSeen | None:
+        """Say how the payout stands, and make nothing. `None` only if Routable surely has no payable for it now."""
+        payable = await self._fetch(payout.reference) if payout.reference else None
+        if payable := payable or await self._find("payables", List[Payable], payout.id):
+            return payable.as_fact(payout.id, self.mark)
+        # A token for another workspace finds no payable either.
+        if (payout.sent_at or payout.reference) and not (
+            vendor := await self._get(_path("companies", str(payout.payee)))
+        ).is_ok:
+            raise Refusal(f"The payout's vendor cannot be found. {_explained(vendor)}")
+        return None
 
     async def send(self, payout: Payout) -> PayoutSeen:
-        """Say how the payout stands, after making its payable if there surely is none."""
-        if payout.reference:
-            return _seen(payout.id, _result(await self._get(_path("payables", payout.reference)), _Record))
-        # Routable forgets an idempotency key after a day.
-        if payable := await self._find("payables", payout.id):
-            return _seen(payout.id, payable)
-        if payout.state != "pending" or not payout.payee:
-            raise Refusal("Routable has no payable for this payout, and only a pending one with a payee can be sent.")
+        """Make its payable. Routable forgets an idempotency key after a day, so `find` must come first."""
+        if payout.state != "pending" or payout.reference or not payout.payee:
+            raise Refusal("Only a pending payout with a payee and no payable can be sent.")
         reason = _NO_BANK
         if bank := await self._bank_account(payout.payee):
             answer = await self._write("POST", "payables", self._payable(payout, bank), key=payout.id)
             if answer.status not in _REJECTED:
-                return _seen(payout.id, _result(answer, _Record))
+                return _result(answer, Payable).as_fact(payout.id, self.mark)
             reason = _explained(answer)
         # Another attempt may have got through since we looked.
-        if payable := await self._find("payables", payout.id):
-            return _seen(payout.id, payable)
-        return PayoutSeen(payout=payout.id, state="canceled", reason=reason)
+        return await self.find(payout) or PayoutSeen(payout=payout.id, state="canceled", reason=reason)
 
     async def history(self, window: Window) -> AsyncIterator[PayoutSeen]:
-        raise NotImplementedError
-        yield
+        """Our kind of payables that were made or changed their status in the window, however old they are."""
+        async for seen in self._payouts({"status_changed_at.gte": window.since.isoformat()}):
+            yield replace(seen, asked_at=window.until)
+
+    async def payouts_to(self, payee: str, since: datetime) -> list[PayoutSeen]:
+        listed = self._payouts({"company": payee})
+        return [seen async for seen in listed if seen.payee == payee and (seen.created_at or since) >= since]
 
     async def read_webhook(self, headers: Headers, body: bytes) -> list[PayoutSeen]:
         """Routable activates a webhook only if it answers bad requests with 401, which is `Unauthorized`."""
@@ -178,22 +149,44 @@ class Routable:
             return []
         if not (event.object_id and isinstance(event.object_id, str)):
             raise Refusal("Routable's webhook about a payable has no object_id.")
-        answer = await self._get(_path("payables", event.object_id))
-        if answer.status == 404:
+        payable, name = await self._fetch(event.object_id), str(event.event_name)[:100]
+        if payable is None and name == _CREATION_FAILED:
+            reason = "Routable accepted the payable, and then could not create it."
+            doubt = f"{reason} Its earnings are free again. Check Routable's link to your accounting software."
+            return [PayoutSeen(payout="", state="canceled", reference=event.object_id, reason=reason, doubt=doubt)]
+        if payable is None or payable.payout is None:
             return []
-        payable = _result(answer, _Record)
-        return [_seen(payable.external_id, payable)] if payable.external_id else []
+        seen = payable.as_fact(payable.payout, self.mark)
+        if name in _KNOWN_EVENTS or (name == _CREATION_FAILED and seen.state == "canceled"):
+            return [seen]
+        return [replace(seen, doubt=f"Routable sent the event {name}, and has the payable as {payable.status}.")]
+
+    async def _payouts(self, filters: dict[str, str]) -> AsyncIterator[PayoutSeen]:
+        """Oldest first, so that a payable which comes while we read pushes none onto a page that was read."""
+        for number in count(1):
+            answer = await self._get("payables", sort="created_at", page=str(number), page_size="100", **filters)
+            page = _result(answer, List[Payable])
+            for payable in page.results:
+                if payable.payout:
+                    yield payable.as_fact(payable.payout, self.mark)
+            if not (page.results and page.links and page.links.next):
+                return
+
+    async def _fetch(self, id: str) -> Payable | None:
+        answer = await self._get(_path("payables", id))
+        return None if answer.status == 404 else _result(answer, Payable)
 
     def _payable(self, payout: Payout, bank: str) -> dict[str, object]:
-        count, rest = divmod(payout.amount, cents(1))
+        whole, rest = divmod(payout.amount, cents(1))
         if rest:
             raise Refusal(f"Routable pays whole cents, not {format_usd(payout.amount)}.")
-        amount = f"{count // 100}.{count % 100:02}"
+        amount = f"{whole // 100}.{whole % 100:02}"
         line = {"style": "item", "description": "Creator earnings", "quantity": "1"}
         return {
             "type": "ach",
             "delivery_method": "ach_standard",
             "external_id": payout.id,
+            "reference": marked_reference(payout.id, self.mark),
             "amount": amount,
             "currency_code": "USD",
             "line_items": [line | {"unit_price": amount, "amount": amount}],
@@ -201,18 +194,21 @@ class Routable:
             "pay_to_payment_method": bank,
             "withdraw_from_account": self.settings.withdraw_from_account,
             # Routable's days are Pacific: in the evening there, the UTC date would put the payment off.
-            "send_on": payout.created_at.astimezone(ZoneInfo("America/Los_Angeles")).date().isoformat(),
+            "send_on": (payout.sent_at or payout.created_at)
+            .astimezone(ZoneInfo("America/Los_Angeles"))
+            .date()
+            .isoformat(),
         }
 
     async def _bank_account(self, payee: str) -> str | None:
         path = f"{_path('companies', payee)}/payment-methods"
-        methods = _result(await self._get(path, archival_status="not_archived", is_valid="true"), _List[_Method])
+        methods = _result(await self._get(path, archival_status="not_archived", is_valid="true"), List[Method])
         banks = [method for method in methods.results if method.type == "bank"]
         return max(banks, key=lambda bank: (bool(bank.is_primary), bank.id)).id if banks else None
 
-    async def _find(self, kind: str, external_id: str) -> _Record | None:
+    async def _find(self, kind: str, listing: type[List[R]], external_id: str) -> R | None:
         """`None` only if there surely is none."""
-        found = _result(await self._get(kind, external_id=external_id), _List[_Record]).results
+        found = _result(await self._get(kind, external_id=external_id), listing).results
         if found and [record.external_id for record in found] != [external_id]:
             raise Refusal(f"Routable lists several {kind}, or the wrong one, for the external id {external_id}.")
         return found[0] if found else None
@@ -234,12 +230,6 @@ def _path(kind: str, id: str) -> str:
     return f"{kind}/{quote(id, safe='')}"
 
 
-def _seen(payout: str, payable: _Record) -> PayoutSeen:
-    state = _STATES.get(payable.status)
-    reason = f"The payable's status at Routable is {payable.status}." if state in ("stalled", "canceled") else None
-    return PayoutSeen(payout=payout, state=state or "pending", reference=payable.id, reason=reason)
-
-
 def _result(answer: Answer, kind: type[T]) -> T:
     if not answer.is_ok:
         raise Refusal(_explained(answer))
@@ -248,12 +238,12 @@ def _result(answer: Answer, kind: type[T]) -> T:
 
 def _explained(answer: Answer) -> str:
     try:
-        return f"Routable answered {answer.status} ({str(answer.decode(_Problem))[:300]})."
+        return f"Routable answered {answer.status} ({str(answer.decode(Problem))[:300]})."
     except Refusal:
         return f"Routable answered {answer.status}."
 
 
-def _verified(headers: Headers, body: bytes, secret: str) -> _Event | None:
+def _verified(headers: Headers, body: bytes, secret: str) -> Event | None:
     timestamp, signature = headers.get("routable-signature-timestamp", ""), headers.get("routable-signature", "")
     try:
         expected = hmac.new(secret.encode(), timestamp.encode() + b"." + body, "sha256").hexdigest()
@@ -261,6 +251,6 @@ def _verified(headers: Headers, body: bytes, secret: str) -> _Event | None:
             return None
         sent = datetime.fromisoformat(timestamp)
         age = datetime.now(UTC) - sent.replace(tzinfo=sent.tzinfo or UTC)
-        return msgspec.json.decode(body, type=_Event) if -_CLOCK_DRIFT <= age <= _MAX_AGE else None
+        return msgspec.json.decode(body, type=Event) if -_CLOCK_DRIFT <= age <= _MAX_AGE else None
     except (ValueError, msgspec.DecodeError):
         return None
