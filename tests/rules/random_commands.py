@@ -35,7 +35,8 @@ class RandomCommands:
     def __init__(self, till, random, account, purged_holds=()):
         self.random, self.now, self.account = random, till.now, account
         self.stored = {
-            kind: till.all(kind, account=account)[-4:] for kind in (Hold, Charge, Review, TopUp, Payout, StoredKey)
+            kind: till.all(kind, account=account)[-4:]
+            for kind in (Payment, Hold, Charge, Review, TopUp, Payout, StoredKey)
         }
         self.stored[Hold] += purged_holds
         rows = till.all(Message, account=account)

@@ -98,7 +98,7 @@ def test_an_event_is_stored_once_and_its_death_breeds_one_alert(till):
         till.one(Review),
         kind="dead_delivery",
         charge_id=None,
-        message=f"The delivery of {event.id} failed 1 times: down",
+        message=f"The delivery of {event.id} failed: down",
     )
     give_up(till, till.one(Message, state="pending").id, account="")
     assert len(till.all(Message)) == 2
