@@ -413,7 +413,8 @@ def test_the_page_has_the_payment_credited_and_sends_the_customer_on(till, provi
 
     def visit():
         answer = till.visitor.get(f"/pay/{top_up.id}")
-        assert (answer.status_code, answer.headers["location"]) == (303, BACK)
+        onward = BACK if till.balance else f"{BACK}?top_up={top_up.id}&state=open"
+        assert (answer.status_code, answer.headers["location"]) == (303, onward)
         assert answer.headers["cache-control"] == "no-store"
         return till.balance
 

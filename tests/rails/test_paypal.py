@@ -50,11 +50,15 @@ def opened(rail, **price):
 
 
 def check(rail, top_up):
-    return run(rail.check(top_up, NOON))
+    return [unstamped(fact) for fact in run(rail.check(top_up, NOON))]
 
 
 def read(rail, webhooks):
-    return [fact for webhook in webhooks for fact in run(rail.read_webhook(*webhook))]
+    return [unstamped(fact) for webhook in webhooks for fact in run(rail.read_webhook(*webhook))]
+
+
+def unstamped(fact):
+    return replace(fact, stamp=None) if isinstance(fact, Paid) else fact
 
 
 def paid(payment_id, local_amount=2500, currency="USD", top_up="top_1"):
@@ -203,13 +207,31 @@ def test_a_pending_capture_can_be_denied(paypal, rail):
     assert read(rail, paypal.deny(payment_id)) == check(rail, top_up) == declined
 
 
-def test_after_a_decline_the_customer_may_pay_another_way(paypal, rail):
-    paypal.declines_captures = True
-    payment_id, _ = paypal.approve(top_up := opened(rail))
-    reason = "PayPal would not take the payment: INSTRUMENT_DECLINED."
+def test_a_refusal_that_the_payer_cannot_mend_fails_the_top_up(paypal, rail):
+    paypal.declines_captures = "TRANSACTION_REFUSED"
+    paypal.approve(top_up := opened(rail))
+    reason = "PayPal would not take the payment: TRANSACTION_REFUSED."
     assert check(rail, top_up) == [Failed(top_up="top_1", reason=reason)]
-    paypal.declines_captures = False
-    assert check(rail, replace(top_up, state="failed")) == [paid(payment_id)]
+
+
+def test_the_stamp_comes_back_with_the_payment(paypal, rail):
+    payment_id, (_, completed) = paypal.pay(top_up := opened(rail))
+    stamped = replace(paid(payment_id), stamp=rail.stamper.stamp(top_up))
+    assert run(rail.check(top_up, NOON)) == run(rail.read_webhook(*completed)) == [stamped]
+    assert run(rail.find_payment(payment_id)) == stamped
+
+
+def test_an_order_without_a_stamp_is_captured_as_well(paypal, rail):
+    payment_id, approved = paypal.approve(top_up := opened(rail), custom_id="top_1")
+    assert read(rail, approved) == [Nudge(top_up="top_1")]
+    assert run(rail.check(top_up, NOON)) == [paid(payment_id)]
+
+
+def test_only_a_completed_payment_to_us_is_found(paypal, rail):
+    theirs = paypal.pay_elsewhere(merchant_id=ANOTHER_MERCHANT).payment_id
+    paypal.holds_captures = True
+    ids = ("UNKNOWN", theirs, paypal.pay_elsewhere("top_1").payment_id)
+    assert [run(rail.find_payment(id)) for id in ids] == [None] * 3
 
 
 def test_an_order_that_is_gone_has_expired_unless_its_money_was_on_the_way(paypal, rail):
@@ -356,12 +378,14 @@ def test_an_id_stays_within_its_path(paypal, rail):
 
 def test_each_refund_names_its_capture_and_its_own_amount(paypal, rail):
     payment_id, completed = paypal.pay_elsewhere("top_1")
-    first, second = paypal.refund(payment_id, 1000), paypal.refund(payment_id, 500, status="PENDING")
+    first = paypal.refund(payment_id, 1000)
     fact = Refunded(payment_id=payment_id, id=first.id, local_amount=1000, currency="USD", state="succeeded")
     assert read(rail, first.webhooks) == [fact]
-    assert read(rail, second.webhooks) == [replace(fact, id=second.id, local_amount=500, state="pending")]
+    second = paypal.refund(payment_id, 500, status="PENDING")
+    pending = replace(fact, id=second.id, local_amount=500, state="pending")
+    assert read(rail, second.webhooks) == [pending, fact]
     assert read(rail, completed) == [paid(payment_id)]
-    assert read(rail, paypal.fail_refund(first.id) + first.webhooks) == [replace(fact, state="failed")] * 2
+    assert read(rail, paypal.fail_refund(first.id) + first.webhooks) == [replace(fact, state="failed"), pending] * 2
 
 
 def test_our_refund_is_made_once_and_its_webhook_says_the_same(paypal, rail):
@@ -420,7 +444,7 @@ def test_a_lost_dispute_and_its_reversal_are_no_refund_and_a_won_appeal_lifts_bo
     dispute_id, _ = paypal.dispute(paypal.pay_elsewhere("top_1").payment_id)
     lost = paypal.lose(dispute_id)
     facts = read(rail, lost)
-    assert [(type(fact), fact.state) for fact in facts] == [(Disputed, "lost")] * 2
+    assert [(type(fact), fact.state) for fact in facts] == [(Disputed, "lost")] * 4
     facts += read(rail, paypal.appeal(dispute_id))
     assert is_clawed_back(facts)
     won = paypal.win(dispute_id)
@@ -442,10 +466,25 @@ def test_an_appeal_opens_a_won_dispute_again(paypal, rail):
     assert is_clawed_back(won + read(rail, paypal.appeal(dispute_id)))
 
 
-def test_a_partial_reversal_goes_to_a_person(paypal, rail):
-    payment_id, _ = paypal.pay_elsewhere("top_1")
-    (fact,) = read(rail, paypal.reverse(payment_id, 500))
-    assert (type(fact), fact.payment_id) == (Doubt, payment_id)
+def test_a_refund_is_looked_for_without_being_made(paypal, rail):
+    payment = captured(paypal, rail)
+    paypal.refund(payment.id, 1050)
+    assert run(rail.find_refund(payment, OUR_REFUND)) is None
+    made = run(rail.refund(payment, OUR_REFUND))
+    assert (run(rail.find_refund(payment, OUR_REFUND)), len(paypal.refunds(payment.id))) == (made, 2)
+    paypal.orders.clear()
+    with pytest.raises(Refusal, match="does not show the order"):
+        run(rail.find_refund(payment, OUR_REFUND))
+
+
+def test_a_payments_reversals_are_what_its_webhooks_told(paypal, rail):
+    payment = captured(paypal, rail)
+    assert run(rail.reversals_of(payment)) == []
+    paypal.dispute(paypal.pay_elsewhere().payment_id)
+    webhooks = paypal.refund(payment.id, 300).webhooks + paypal.lose(paypal.dispute(payment.id, local_amount=500).id)
+    facts = run(rail.reversals_of(payment))
+    assert [(type(fact), fact.local_amount) for fact in facts] == [(Disputed, 500), (Disputed, 500), (Refunded, 300)]
+    assert set(facts) == set(read(rail, webhooks))
 
 
 # The stand-in

@@ -56,6 +56,8 @@ class Cashier:
             return None
         top_up = await self._top_up(rail, fact.top_up)
         if isinstance(fact, facts.Nudge):
+            if top_up and top_up.is_sent_back:
+                top_up = await self.engine.submit(Observe(account=top_up.account, rail=rail, fact=fact))
             return await self.check(top_up) if top_up and top_up.url and top_up.state != "paid" else top_up
         command = Observe(account=top_up.account if top_up else SERVICE, rail=rail, fact=fact)
         if isinstance(fact, facts.Paid) and not top_up:

@@ -40,9 +40,12 @@ class PaymentMethods(Methods):
     async def get_top_up(self, id: str) -> TopUp:
         return await self._call(reads.GetTopUp, id=id)
 
-    async def check_top_up(self, id: str) -> TopUp:
-        """Ask the rail about an unfinished checkout now, as when its customer returns."""
-        return await self._call(reads.CheckTopUp, id=id)
+    async def check_top_up(self, id: str, *, approved: bool = False) -> TopUp:
+        """Ask the rail about an unfinished checkout now, as when its customer returns.
+
+        A payment that was declined is tried again only if you say that the customer has `approved` it anew.
+        """
+        return await self._call(reads.CheckTopUp, id=id, approved=approved)
 
     def top_ups(self, account: str) -> AsyncIterator[TopUp]:
         """The account's checkouts and refills, oldest first."""

@@ -17,6 +17,7 @@ from tillbook.ledger.reads import Page, Paged, Read
 from tillbook.pricing.fields import Name
 from tillbook.rules.earning_commands import SetPayee
 from tillbook.rules.earning_records import Earnings, Listing, OnboardingLink, Payout
+from tillbook.rules.facts import Nudge
 from tillbook.rules.key_records import Key
 from tillbook.rules.payment_commands import Url
 from tillbook.rules.payment_records import ExchangeRate, Payment, TopUp
@@ -47,10 +48,14 @@ class CheckTopUp(Read[TopUp], kw_only=True, tag="check_top_up"):
     """Ask the rail about an unfinished checkout now, as when its customer returns."""
 
     id: Name
+    approved: bool = False
+    """The customer has just approved it again, so a payment that was declined is tried once more."""
 
     async def answer(self, ledger: Embedded) -> TopUp:
         top_up = await ledger.queries.top_up(self.id)
         with rail_failures_reported():
+            if self.approved and top_up.is_sent_back:
+                return await ledger.cashier.observe(top_up.rail, Nudge(top_up=top_up.id)) or top_up
             return top_up if top_up.is_finished or not top_up.url else await ledger.cashier.check(top_up)
 
 

@@ -57,6 +57,17 @@ class Failed(_Fact, frozen=True, kw_only=True):
     reason: str
 
 
+class SentBack(_Fact, frozen=True, kw_only=True):
+    """The rail took nothing, and wants the customer to come back and try again."""
+
+    top_up: str
+    reason: str
+    url: str | None
+    """Where, if not at the checkout's own address."""
+    declines: int
+    """With this one."""
+
+
 class CardSaved(_Fact, frozen=True, kw_only=True):
     top_up: str
     customer: str
@@ -76,7 +87,7 @@ class Doubt(_Fact, frozen=True, kw_only=True):
 
 
 class Nudge(_Fact, frozen=True, kw_only=True):
-    """Ask the rail about this top-up now."""
+    """The customer has done their part, so ask the rail about this top-up now."""
 
     top_up: str
 
@@ -140,7 +151,7 @@ class PayoutSeen(_Fact, frozen=True, kw_only=True):
     """What a person must look into."""
 
 
-TopUpFact = Opened | Authorized | Pending | Paid | Failed | CardSaved
+TopUpFact = Opened | Authorized | Pending | Paid | Failed | SentBack | CardSaved
 Reversal = Refunded | Disputed
 Fact = TopUpFact | Reversal | Doubt | Nudge | PayoutSeen
 

@@ -18,6 +18,8 @@ _ON_A_TOP_UP: dict[type, Callable[[Book, TopUp, Any], TopUp]] = {
     facts.Pending: top_ups.pending,
     facts.Paid: top_ups.paid,
     facts.Failed: top_ups.failed,
+    facts.SentBack: top_ups.sent_back,
+    facts.Nudge: top_ups.tried_again,
     facts.CardSaved: top_ups.card_saved,
 }
 

@@ -87,6 +87,8 @@ class TopUp(Priced, frozen=True, kw_only=True):
     """The account's saved card, when this was made."""
     payment_id: str | None = None
     failure: str | None = None
+    """Why it failed or, while it is open, why the customer must go back to `url`."""
+    declines: int = 0
     created_at: datetime
     expires_at: datetime
     replayed: bool = False
@@ -94,6 +96,10 @@ class TopUp(Priced, frozen=True, kw_only=True):
     @property
     def is_finished(self) -> bool:
         return self.state not in ("new", "open", "pending")
+
+    @property
+    def is_sent_back(self) -> bool:
+        return self.state == "open" and self.failure is not None
 
 
 class PaymentRefund(Struct, frozen=True, kw_only=True, omit_defaults=True):

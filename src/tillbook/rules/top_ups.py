@@ -20,6 +20,8 @@ from tillbook.rules.records import SERVICE, Receipt, time_of
 from tillbook.rules.review_records import ReviewKind
 from tillbook.rules.reviews import flag
 
+MOST_DECLINES = 5
+
 
 def authorization_key(payment_id: str) -> tuple[str, str, str]:
     return "", "authorization", payment_id
@@ -60,7 +62,7 @@ def authorized(book: Book, top_up: TopUp, fact: facts.Authorized) -> TopUp:
 def pending(book: Book, top_up: TopUp, fact: facts.Pending) -> TopUp:
     if top_up.is_finished:
         return top_up
-    return book.put(replace(top_up, state="pending", reference=top_up.reference or fact.reference))
+    return book.put(replace(top_up, state="pending", reference=top_up.reference or fact.reference, failure=None))
 
 
 def failed(book: Book, top_up: TopUp, fact: facts.Failed) -> TopUp:
@@ -70,6 +72,17 @@ def failed(book: Book, top_up: TopUp, fact: facts.Failed) -> TopUp:
         message = f"The payment of {format_usd(top_up.amount)} for {top_up.account!r} failed: {fact.reason}"
         announce(book, "payment.failed", message, once=top_up.id, top_up=top_up.id, amount=top_up.amount)
     return finish(book, replace(top_up, state="failed", failure=fact.reason))
+
+
+def sent_back(book: Book, top_up: TopUp, fact: facts.SentBack) -> TopUp:
+    if top_up.state != "open" or fact.declines <= top_up.declines:
+        return top_up
+    top_up = replace(top_up, url=fact.url or top_up.url, failure=fact.reason, declines=fact.declines)
+    return finish(book, replace(top_up, state="failed")) if top_up.declines >= MOST_DECLINES else book.put(top_up)
+
+
+def tried_again(book: Book, top_up: TopUp, fact: facts.Nudge) -> TopUp:
+    return book.put(replace(top_up, failure=None)) if top_up.is_sent_back else top_up
 
 
 def card_saved(book: Book, top_up: TopUp, fact: facts.CardSaved) -> TopUp:

@@ -60,7 +60,8 @@ def create_app(ledger: Embedded, request_log: RequestLog | None = None) -> ASGIA
     own = {"/healthz": healthy, "/readyz": ready, "/metrics": scrape, "/openapi.json": describe}
     endpoints = [Endpoint(method, "/proxy/{provider}/{path:path}", proxy.handle) for method in _METHODS]
     endpoints += [*Api(ledger, metrics, intake).endpoints(), *(Endpoint("GET", *route) for route in own.items())]
-    endpoints += Webhooks(ledger, intake).endpoints() + Console(ledger).endpoints + Portal(ledger).endpoints
+    portal = Portal(ledger)
+    endpoints += Webhooks(ledger, intake, portal.render).endpoints() + Console(ledger).endpoints + portal.endpoints
     unknown = json_response({"error": NotFound("There is no such route; see /openapi.json.").as_dict()}, 404)
     router = Router(routes_of(endpoints), redirect_slashes=False, default=unknown, lifespan=lifespan)
 

@@ -1,7 +1,7 @@
 """The routes that rails and paying customers call. They need no token: a signature or a top-up's id stands for it."""
 
 from starlette.requests import Request
-from starlette.responses import RedirectResponse, Response
+from starlette.responses import Response
 
 from tillbook.errors import InvalidRequest, NotFound, Outage, Refusal, Unavailable
 from tillbook.ledger.arguments import identifier
@@ -11,6 +11,8 @@ from tillbook.rails.registry import CLASSES
 from tillbook.rules.facts import Fact
 from tillbook.rules.payment_records import TopUp
 from tillbook.server.bodies.intake import Intake
+from tillbook.server.pages.rendering import Renderer, secured
+from tillbook.server.returns import back_to_the_rail, has_approved, onward
 from tillbook.server.wire import Endpoint, json_response, log, path_text
 
 # Anyone can send a webhook, and some rails must decode it to find its signature.
@@ -21,9 +23,10 @@ _PRIVATE = {"cache-control": "no-store"}
 
 
 class Webhooks:
-    def __init__(self, ledger: Embedded, intake: Intake) -> None:
+    def __init__(self, ledger: Embedded, intake: Intake, render: Renderer) -> None:
         self._ledger = ledger
         self._intake = intake
+        self._render = render
 
     def endpoints(self) -> list[Endpoint]:
         visits = [Endpoint(method, "/pay/{id}", self._visit) for method in ("GET", "POST")]
@@ -62,12 +65,13 @@ class Webhooks:
         except (Outage, Refusal, Unavailable) as error:
             raise _try_again("A payment", error) from None
         try:
-            top_up = await ledger.run(CheckTopUp(id=top_up.id))
+            top_up = await ledger.run(CheckTopUp(id=top_up.id, approved=has_approved(request)))
         except (Unavailable, InvalidRequest) as error:
             # The customer goes on all the same, and the top-up's errand asks again.
             log.warning("Top-up %s could not be checked: %s", top_up.id, error)
+            top_up = await ledger.queries.top_up(top_up.id)
         if top_up.return_url:
-            return RedirectResponse(top_up.return_url, 303, _PRIVATE)
+            return secured(back_to_the_rail(request, top_up) or onward(top_up, top_up.return_url, self._render))
         return json_response({"id": top_up.id, "state": top_up.state}, headers=_PRIVATE)
 
 

@@ -201,7 +201,7 @@ TALLIES = Table("tallies", Tally, "series period subject shard", on_conflict=_AD
 TALLY_TOTALS = Table("tally_totals", Tally, "series period")
 KEYS = Table("keys", StoredKey, "id", "revoked_at")
 OUTBOX = Table("outbox", Message, "id", "state attempts error lease review_id due_at", _KEEP_THE_FIRST)
-TOP_UPS = Table("top_ups", TopUp, "id", "state url reference payment_id failure")
+TOP_UPS = Table("top_ups", TopUp, "id", "state url reference payment_id failure declines")
 PAYMENTS = Table(
     "payments",
     Payment,

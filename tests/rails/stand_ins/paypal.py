@@ -1,4 +1,4 @@
-"""PayPal's orders, payments, disputes and signature check, held to its published OpenAPI documents."""
+"""PayPal's orders, payments, disputes, reports and signature check, held to its published OpenAPI documents."""
 
 import json
 import re
@@ -10,6 +10,7 @@ from base64 import b64decode, b64encode
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from functools import cache, wraps
+from urllib.parse import urlencode
 
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives import hashes
@@ -26,6 +27,7 @@ MERCHANT_ID, WEBHOOK_ID = "MERCHANT23456", "8PT597110X687430L"
 
 ORDERS, PAYMENTS = "checkout_orders_v2", "payments_payment_v2"
 DISPUTES, WEBHOOKS = "customer_disputes_v1", "notifications_webhooks_v1"
+REPORTS, SEARCH = "reporting_transactions_v1", "/v1/reporting/transactions"
 VERIFY = "/v1/notifications/verify-webhook-signature"
 
 RSA_SHA256 = padding.PKCS1v15(), hashes.SHA256()
@@ -41,6 +43,7 @@ ERRORS = {
         "AUTHENTICATION_FAILURE",
         "Authentication failed due to missing authorization header, or invalid authentication credentials.",
     ),
+    403: ("NOT_AUTHORIZED", "Authorization failed due to insufficient permissions."),
     404: ("RESOURCE_NOT_FOUND", "The specified resource does not exist."),
     422: (
         "UNPROCESSABLE_ENTITY",
@@ -80,11 +83,11 @@ def new_id():
 
 
 class Refused(Exception):
-    def __init__(self, status, issue=None):
+    def __init__(self, status, issue=None, **fields):
         self.status = status
         name, message = ERRORS[status]
         details = {"details": [{"issue": issue}]} if issue else {}
-        self.body = {"name": name, "message": message, "debug_id": new_id(), **details}
+        self.body = {"name": name, "message": message, "debug_id": new_id(), **details, **fields}
 
 
 def story(method):
@@ -103,7 +106,12 @@ class PayPalStandIn(StandIn):
     rejects_refunds = False
     holds_captures = False
     """Captures stay pending until `clear` or `deny`, as those paid by eCheck do."""
-    declines_captures = False
+    declines_captures = None
+    """The issue with which captures are refused."""
+    features = ("Disputes", "Transaction search")
+    refreshed_at = None
+    """Transaction search knows of nothing later."""
+    most_results, longest_page = 10_000, 500
 
     def __init__(self):
         super().__init__()
@@ -115,8 +123,10 @@ class PayPalStandIn(StandIn):
         self.order_of = {}
         """By the id of its capture, which is fixed in advance: the order's own, backwards."""
         self.refunds_of = {}
+        self.transactions = []
         self.last_return_url = None
-        self.time = datetime.now(UTC)
+        self.time = datetime.now(UTC) - timedelta(minutes=10)
+        """Each event moves it on by a second, so it starts behind the ledger's clock."""
 
     def settings(self):
         return self.without_secret() | {"webhook_id": WEBHOOK_ID}
@@ -166,6 +176,7 @@ class PayPalStandIn(StandIn):
             order = self.order_of[payment_id]
             self.captures[payment_id] = self._capture_of(order)
             order["status"] = "COMPLETED"
+            self.list_transaction("T0006", payment_id, custom_field=self.captures[payment_id].get("custom_id"))
         return self.captures[payment_id]
 
     @story
@@ -216,23 +227,27 @@ class PayPalStandIn(StandIn):
         """PayPal takes back what is left of a payment, or a part of it."""
         currency = self.capture(payment_id)["amount"]["currency_code"]
         left = {"currency_code": currency, "value": str(self._left(payment_id))}
-        reversal = self._take_back(payment_id, money(local_amount, currency) if local_amount else left)
+        amount = money(local_amount, currency) if local_amount else left
+        reversal = self._take_back(payment_id, amount, "T1106", note_to_payer="Payment reversed")
         return [self.event("PAYMENT.CAPTURE.REVERSED", "refund", reversal)]
 
     @story
-    def dispute(self, payment_id, stage="CHARGEBACK"):
-        dispute_id = f"PP-D-{new_id()}"
+    def dispute(self, payment_id, stage="CHARGEBACK", local_amount=None, **fields):
+        dispute_id, gross = f"PP-D-{new_id()}", self.capture(payment_id)["amount"]
         self.disputes[dispute_id] = {
             "dispute_id": dispute_id,
-            "disputed_transactions": [{"seller_transaction_id": payment_id}],
-            "dispute_amount": self.capture(payment_id)["amount"],
+            "create_time": self._tick(),
+            "disputed_transactions": [{"seller_transaction_id": payment_id, "gross_amount": gross}],
+            "dispute_amount": money(local_amount, gross["currency_code"]) if local_amount else gross,
             "dispute_life_cycle_stage": stage,
+            **fields,
         }
         return Reversing(dispute_id, self._update(dispute_id, "CREATED", status="WAITING_FOR_SELLER_RESPONSE"))
 
     @story
-    def resolve(self, dispute_id, outcome):
-        return self._update(dispute_id, "RESOLVED", status="RESOLVED", dispute_outcome={"outcome_code": outcome})
+    def resolve(self, dispute_id, outcome, refunded=None, **fields):
+        outcome = {"outcome_code": outcome} | ({"amount_refunded": refunded} if refunded else {})
+        return self._update(dispute_id, "RESOLVED", status="RESOLVED", dispute_outcome=outcome, **fields)
 
     @story
     def appeal(self, dispute_id):
@@ -244,8 +259,15 @@ class PayPalStandIn(StandIn):
     @story
     def lose(self, dispute_id):
         payment_id = self.disputes[dispute_id]["disputed_transactions"][0]["seller_transaction_id"]
-        reversal = self.reverse(payment_id) if self._left(payment_id) else []
+        amount = self.disputes[dispute_id]["dispute_amount"]
+        part = min(Decimal(amount["value"]), self._left(payment_id)) * (1 if amount["currency_code"] == "JPY" else 100)
+        reversal = self.reverse(payment_id, int(part)) if part else []
         return self.resolve(dispute_id, "RESOLVED_BUYER_FAVOUR") + reversal
+
+    @story
+    def list_transaction(self, code, id, **fields):
+        row = {"transaction_id": id, "transaction_event_code": code, "transaction_initiation_date": self._tick()}
+        self.transactions.append(row | {name: value for name, value in fields.items() if value})
 
     def event(self, event_type, resource_type, resource):
         event = {"id": f"WH-{new_id()}", "event_type": event_type, "resource_type": resource_type, "resource": resource}
@@ -288,7 +310,9 @@ class PayPalStandIn(StandIn):
     def _capture_of(self, order):
         """As it is, or as it will be."""
         capture_id, status = order["id"][::-1], "PENDING" if self.holds_captures else "COMPLETED"
-        return self.captures.get(capture_id) or {"id": capture_id, "status": status, **order["purchase_units"][0]}
+        related = {"supplementary_data": {"related_ids": {"order_id": order["id"]}}}
+        capture = {"id": capture_id, "status": status, **order["purchase_units"][0], **related}
+        return self.captures.get(capture_id, capture)
 
     def _capture_event(self, capture):
         kind = {"PENDING": "PENDING", "DECLINED": "DENIED"}.get(capture["status"], "COMPLETED")
@@ -306,10 +330,11 @@ class PayPalStandIn(StandIn):
         statuses = {0: "REFUNDED", Decimal(capture["amount"]["value"]): "COMPLETED"}
         capture["status"] = statuses.get(self._left(payment_id), "PARTIALLY_REFUNDED")
 
-    def _take_back(self, payment_id, amount, **fields):
+    def _take_back(self, payment_id, amount, code="T1107", **fields):
         up = {"rel": "up", "href": f"{self.url}/v2/payments/captures/{payment_id}", "method": "GET"}
         refund = {"id": new_id(), "status": "COMPLETED", "amount": amount, "create_time": self._tick(), "links": [up]}
         self.all_refunds[refund["id"]] = refund = refund | fields
+        self.list_transaction(code, refund["id"], paypal_reference_id=payment_id, paypal_reference_id_type="TXN")
         self._restate(payment_id)
         return refund
 
@@ -336,6 +361,8 @@ class PayPalStandIn(StandIn):
             self._route(PAYMENTS, "post", "/v2/payments/captures/{capture_id}/refund", self._refund_capture),
             self._route(PAYMENTS, "get", "/v2/payments/refunds/{refund_id}", lambda id: find(self.all_refunds, id)),
             self._route(DISPUTES, "get", "/v1/customer/disputes/{id}", lambda id: find(self.disputes, id)),
+            self._route(DISPUTES, "get", "/v1/customer/disputes", self._list_disputes),
+            self._route(REPORTS, "get", SEARCH, self._search),
             self._route(WEBHOOKS, "post", VERIFY, self._verify),
         ]
 
@@ -343,15 +370,25 @@ class PayPalStandIn(StandIn):
         def carry_out(request, body):
             if request.headers.get("authorization", "").removeprefix("Bearer ") not in self.tokens:
                 raise Refused(401)
+            if {DISPUTES: "Disputes", REPORTS: "Transaction search"}.get(name) not in (None, *self.features):
+                raise Refused(403)
             if method == "get":
-                return 200, work(*request.path_params.values())
+                self._conform_query(request.query_params, name, path)
+                return 200, work(*request.path_params.values(), **request.query_params)
             assert request.headers["content-type"] == "application/json"
             if path == VERIFY:
                 return 200, work(body.decode(errors="replace"))
             self._conform_request(sent := json.loads(body), name, path)
             key = request.url.path, request.headers["paypal-request-id"]
             if key not in self.answers:
-                self.answers[key] = work(sent, *request.path_params.values())
+                try:
+                    self.answers[key] = work(sent, *request.path_params.values())
+                except Refused as refusal:
+                    if not path.endswith("/capture"):
+                        raise
+                    self.answers[key] = refusal  # PayPal does not promise to forget it.
+            if isinstance(self.answers[key], Refused):
+                raise self.answers[key]
             is_whole = request.headers.get("prefer") == "return=representation"
             return 201, {k: v for k, v in self.answers[key].items() if is_whole or k in ("id", "status", "links")}
 
@@ -374,6 +411,16 @@ class PayPalStandIn(StandIn):
 
     def _conform_request(self, value, name, path):
         self._conform(value, name, "paths", path, "post", "requestBody", "content", "application/json", "schema")
+
+    def _conform_query(self, query, name, path):
+        if spec(name):
+            shared = spec(name)["components"].get("parameters", {})
+            listed = spec(name)["paths"][path]["get"]["parameters"]
+            listed = [shared[each["$ref"].rpartition("/")[2]] if "$ref" in each else each for each in listed]
+            schemas = {each["name"]: each["schema"] for each in listed if each["in"] == "query"}
+            for field, text in query.items():
+                value = int(text) if schemas[field]["type"] == "integer" else text
+                self.violations += [error.message for error in Draft4Validator(schemas[field]).iter_errors(value)]
 
     def _conform_answer(self, value, name, method, path, status):
         if spec(name) and status in spec(name)["paths"][path][method]["responses"]:
@@ -401,15 +448,55 @@ class PayPalStandIn(StandIn):
         if order["status"] != "COMPLETED":
             return order
         # Within an order, only the purchase unit names the payee.
-        capture = {field: value for field, value in self._capture_of(order).items() if field != "payee"}
-        return order | {"purchase_units": [order["purchase_units"][0] | {"payments": {"captures": [capture]}}]}
+        capture = {k: v for k, v in self._capture_of(order).items() if k not in ("payee", "supplementary_data")}
+        refunds = [each for each in self.all_refunds.values() if each["links"][0]["href"].endswith(capture["id"])]
+        payments = {"captures": [capture]} | ({"refunds": refunds} if refunds else {})
+        return order | {"purchase_units": [order["purchase_units"][0] | {"payments": payments}]}
+
+    def _search(self, start_date, end_date, page_size, page):
+        start, end = datetime.fromisoformat(start_date), datetime.fromisoformat(end_date)
+        if not timedelta(0) <= end - start <= timedelta(days=31) or start < self.time - timedelta(days=3 * 365):
+            raise Refused(400)
+        if self.refreshed_at and start > self.refreshed_at:
+            raise Refused(404, name="INVALID_REQUEST", message="Data for the given start date is not available.")
+        end = min(end, self.refreshed_at or end)
+        rows = [
+            {"transaction_info": row}
+            for row in self.transactions
+            if start <= datetime.fromisoformat(row["transaction_initiation_date"]) <= end
+        ]
+        if len(rows) > self.most_results:
+            raise Refused(400, name="RESULTSET_TOO_LARGE")
+        size, page = min(int(page_size), self.longest_page), int(page)
+        counts = {"page": page, "total_items": len(rows), "total_pages": -(-len(rows) // size)}
+        lag = {"last_refreshed_datetime": f"{self.refreshed_at:%Y-%m-%dT%H:%M:%SZ}"} if self.refreshed_at else {}
+        return {"transaction_details": rows[(page - 1) * size : page * size], **counts, **lag}
+
+    def _list_disputes(self, next_page_token="0", **query):
+        after, capture = query.get("update_time_after"), query.get("disputed_transaction_id")
+        if after and datetime.fromisoformat(after) < self.time - timedelta(days=180):
+            raise Refused(400, "INVALID_START_TIME_RANGE")
+        items = [
+            {"dispute_id": dispute["dispute_id"]}
+            for dispute in reversed(self.disputes.values())
+            if not after or datetime.fromisoformat(dispute["update_time"]) >= datetime.fromisoformat(after)
+            if capture in (None, *(each["seller_transaction_id"] for each in dispute["disputed_transactions"]))
+        ]
+        start = int(next_page_token)
+        end = start + min(int(query["page_size"]), self.longest_page)
+        href = f"{self.url}/v1/customer/disputes?{urlencode(query | {'next_page_token': end})}"
+        links = [{"rel": "next" if end < len(items) else "first", "href": href, "method": "GET"}]
+        return {"links": links} | ({"items": items[start:end]} if items else {})
 
     def _capture_order(self, sent, order_id):
         order = find(self.orders, order_id)
         if order["status"] != "APPROVED":
             raise Refused(422, "ORDER_ALREADY_CAPTURED" if order["status"] == "COMPLETED" else "ORDER_NOT_APPROVED")
         if self.declines_captures:
-            raise Refused(422, "INSTRUMENT_DECLINED")
+            links = [{"rel": "information_link", "href": f"{self.url}/docs", "method": "GET"}]
+            if self.declines_captures == "PAYER_ACTION_REQUIRED":
+                links.append({"rel": "payer-action", "href": f"{self.url}/confirm?token={order_id}", "method": "GET"})
+            raise Refused(422, self.declines_captures, links=links)
         self.capture(self._capture_of(order)["id"])
         return self._show_order(order_id)
 

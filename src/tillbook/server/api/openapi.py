@@ -35,8 +35,8 @@ _RECEIVED = {
     "default": "It was not taken, and should be sent again.",
 }
 _VISITED = {
-    "200": "The top-up's `id` and `state`.",
-    "303": "On to the top-up's `return_url`.",
+    "200": "The top-up's `id` and `state` or, with a `return_url`, a page which says that the payment failed.",
+    "303": "On to the top-up's `return_url`, or back to the rail for another way to pay.",
     "402": "For x402: the terms of payment are in the PAYMENT-REQUIRED header.",
     "default": "The body says what is in the way.",
 }

@@ -16,6 +16,7 @@ from tillbook.server.pages.site import Site
 from tillbook.server.pages.visit import Visit
 from tillbook.server.portal import ROOT
 from tillbook.server.portal.customer import Told, customer_of
+from tillbook.server.returns import PORTALS_RETURN, back_to_the_rail, has_approved
 
 _BILLING = link(ROOT, "billing")
 _REFILL_TERMS = {
@@ -91,23 +92,35 @@ async def _top_up(visit: Visit) -> Response:
 
 async def _checkout(visit: Visit) -> Response:
     """The customer follows a link to the rail, since the pages' policy lets no form lead to another site."""
-    top_up = await visit.queries.top_up(visit.id())
-    if top_up.account != visit.account:
-        raise NotFound("It is another account's.")
+    top_up = await _own_top_up(visit, visit.id())
     return (await customer_of(visit)).page("checkout.html", top_up=top_up)
 
 
 async def _back_from_checkout(visit: Visit) -> Response:
     """The webhook may still be on its way, so the rail is asked."""
     latest = [top_up for top_up in await visit.queries.latest_top_ups(visit.account, 5) if top_up.url]
-    wanted = next((top_up for top_up in latest if top_up.id == visit.query("id")), latest[0] if latest else None)
-    return go_to(link(ROOT, "top-ups", (await _checked(visit, wanted)).id) if wanted else _BILLING)
+    if id := visit.query("id") or visit.query("top_up"):
+        wanted = await _own_top_up(visit, id)
+    elif latest:
+        order = visit.request.query_params.get("token")  # PayPal's name for it.
+        wanted = next((top_up for top_up in latest if order and top_up.reference == order), latest[0])
+    else:
+        return go_to(_BILLING)
+    top_up = await _checked(visit, wanted)
+    return back_to_the_rail(visit.request, top_up) or go_to(link(ROOT, "top-ups", top_up.id))
+
+
+async def _own_top_up(visit: Visit, id: str) -> TopUp:
+    top_up = await visit.queries.top_up(id)
+    if top_up.account != visit.account:
+        raise NotFound("It is another account's.")
+    return top_up
 
 
 async def _checked(visit: Visit, top_up: TopUp) -> TopUp:
     with suppress(Unavailable, InvalidRequest):
-        return await visit.ledger.run(CheckTopUp(id=top_up.id))
-    return top_up
+        return await visit.ledger.run(CheckTopUp(id=top_up.id, approved=has_approved(visit.request)))
+    return await visit.queries.top_up(top_up.id)
 
 
 async def _save_card(visit: Visit) -> Response:
@@ -160,4 +173,4 @@ async def _end_refill(visit: Visit) -> Response:
 
 
 def _return_url(visit: Visit) -> str:
-    return f"{visit.sign_in.base_url}{ROOT}/back"
+    return f"{visit.sign_in.base_url}{PORTALS_RETURN}"
