@@ -47,6 +47,20 @@ def test_a_top_up(tillbook, acme, outside):
     assert words(tillbook("payment list acme")).endswith("stripe 26.06 USD $25.00")
 
 
+def test_reconciling_with_the_rails(tillbook, outside, payment):
+    refund, stray = outside.stripe.refund(payment, 500), outside.stripe.pay_elsewhere("top_unknown")
+    table, findings, advice = tillbook("rails reconcile Stripe --since 2020-01-31").split("\n\n")
+    assert words(table).startswith("Rail Since Read Booked Unplaced Not ours Outcome stripe 2020-01-31 00:00:00Z")
+    assert findings.splitlines() == [
+        f"Could not place stripe's payment {stray.payment_id}.",
+        f"Booked stripe's refund {refund.id}.",
+    ]
+    assert "tillbook review list" in advice
+    outside.stripe.forbidden = {"events"}
+    assert "permission to read events" in tillbook("rails reconcile stripe", status=1)
+    assert [bool(report["error"]) for report in tillbook.json("rails reconcile stripe", status=1)] == [True]
+
+
 def test_paying_in_yen(tillbook, outside):
     """The fee is ceil((3,000 + 45) / 0.971) - 3,000."""
     tillbook("rates update")

@@ -214,6 +214,7 @@ class World:
             )
         )
         self.ledger.reconcile("openai", file=report)
+        self.ledger.reconcile_rails("stripe")
 
     def _price_change(self, account):
         self.prices(model := f"dear{next(self._numbers)}", 1)

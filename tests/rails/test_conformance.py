@@ -34,7 +34,8 @@ def assert_credited_once_by_hand(till, provider, paying, amount):
     till.tell(provider, paying.webhooks)
     till.wait(hours=1)
     assert journal(till.ledger) == [("grant", amount)]
-    assert till.reviews() == []
+    items = till.ledger.reviews(include_resolved=True)
+    assert [(item.about, item.resolution) for item in items] == [(paying.payment_id, "mended")]
 
 
 # Paying
