@@ -74,6 +74,11 @@ def test_every_link_leads_to_a_page(console, portal):
     assert unvisited(Portal, portal) == {"/portal/enter/{secret}", "/portal/back", "/portal/logo"}
 
 
+def test_the_runs_with_the_rails_are_listed(console):
+    assert "Payment rails" in console["/console/reconciliation"].text
+    assert "stripe" in console["/console/reconciliation"].text
+
+
 def test_each_account_has_its_own_page(console, accounts):
     titles = {page.text.partition(" · ")[0] for page in console.values()}
     assert set(accounts) <= titles

@@ -56,7 +56,7 @@ class RailQueries(Queries):
     async def find_account(self, is_it: Callable[[str], bool]) -> str | None:
         """This reads every account's id, so it is for what is rare."""
         sql, after = f"select id from accounts where id > $1 order by id limit {PAGE}", ""
-        while ids := [id for (id,) in await self._database.rows(sql, after)]:
+        while ids := [str(id) for (id,) in await self._database.rows(sql, after)]:
             if found := next(filter(is_it, ids), None):
                 return found
             after = ids[-1]

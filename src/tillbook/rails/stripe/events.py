@@ -2,7 +2,7 @@
 
 from tillbook.errors import Refusal
 from tillbook.rails.stamps import Stamper
-from tillbook.rails.stripe.objects import Dispute, Event, Intent, Refund, Session, Subject, decode_event, paid
+from tillbook.rails.stripe.objects import Dispute, Event, Intent, Ours, Refund, Session, Subject, decode_event, paid
 from tillbook.rules.facts import Doubt, Fact, Failed, Pending
 
 PAID = "payment_intent.succeeded"
@@ -58,7 +58,7 @@ def after_payment(type: str, body: bytes, stamper: Stamper) -> list[Fact]:
     if type in _HARMLESS or type in OF_SESSIONS:
         return []
     subject = decode_event(body, Event[Subject]).data.object
-    if not subject.payment_id or stamper.is_another_ledgers(subject.metadata and subject.metadata.stamp):
+    if not subject.payment_id or stamper.is_another_ledgers((subject.metadata or Ours()).stamp):
         return []
     message = (
         f"Stripe sent the unknown event {type:.80} about payment {subject.payment_id}. "
