@@ -6,60 +6,18 @@ imported where it is used.
 
 import base64
 import json
-import secrets
-from collections import Counter
 
 import requests
+from starlette.concurrency import run_in_threadpool
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from tests.rails.stand_ins.base import Paying, StandIn
+from tests.rails.stand_ins.usdc import Chain
 
 NETWORKS = {"base": "eip155:8453", "base-sepolia": "eip155:84532"}
 TOKEN = "the-facilitator-token"
 PAY_TO = "0x209693Bc6afc0C5328bA36FaF03C514EF312287C"
-
-
-class Chain:
-    """USDC, as much of it as the facilitator asks for."""
-
-    def __init__(self, usdc):
-        self.usdc = usdc.lower()
-        self.balances = Counter()
-        self.spent = set()
-        self.is_slow = False
-        """Transfers go through, but no receipt comes in time."""
-        self.drops_connection = False
-        """Transfers go through, but the facilitator does not hear their hash."""
-
-    def get_addresses(self):
-        return ["0x" + "fa" * 20]
-
-    def get_code(self, address):
-        return b"usdc" if address.lower() == self.usdc else b""
-
-    def read_contract(self, address, abi, function, payer, to, value, valid_after, valid_before, nonce, *signature):
-        if (payer.lower(), nonce) in self.spent:
-            raise RuntimeError("execution reverted: FiatTokenV2: authorization is used or canceled")
-        if self.balances[payer.lower()] < value:
-            raise RuntimeError("execution reverted: ERC20: transfer amount exceeds balance")
-
-    def write_contract(self, *call, data_suffix=None):
-        self.read_contract(*call)
-        payer, to, value, _, _, nonce = call[3:9]
-        self.spent.add((payer.lower(), nonce))
-        self.balances[payer.lower()] -= value
-        self.balances[to.lower()] += value
-        if self.drops_connection:
-            raise ConnectionError("the node hung up")
-        return "0x" + secrets.token_hex(32)
-
-    def wait_for_transaction_receipt(self, transaction):
-        from x402.mechanisms.evm.types import TransactionReceipt
-
-        if self.is_slow:
-            raise TimeoutError("not mined yet")
-        return TransactionReceipt(status=1, block_number=1, tx_hash=transaction)
 
 
 class X402StandIn(StandIn):
@@ -74,7 +32,7 @@ class X402StandIn(StandIn):
         super().__init__()
         self.network = network
         self.refusal_status = 200
-        self.chain = Chain(get_default_asset(NETWORKS[network])["asset"])
+        self.chain = Chain(get_default_asset(NETWORKS[network])["asset"], int(NETWORKS[network].split(":")[1]))
         self.facilitator = x402FacilitatorSync()
         self.facilitator.register([NETWORKS[network]], ExactEvmFacilitatorScheme(self.chain))
         wallet = Account.create()
@@ -94,7 +52,17 @@ class X402StandIn(StandIn):
         return [
             Route("/verify", self._facilitate, methods=["POST"]),
             Route("/settle", self._facilitate, methods=["POST"]),
+            Route("/rpc", self._answer_as_a_node, methods=["POST"]),
         ]
+
+    async def _answer_as_a_node(self, request):
+        asked = await request.json()
+        assert (asked["jsonrpc"], request.headers.get("authorization")) == ("2.0", None)
+        try:
+            outcome = {"result": getattr(self.chain, asked["method"])(*asked["params"])}
+        except ValueError as error:
+            outcome = {"error": {"code": -32005, "message": str(error)}}
+        return JSONResponse({"jsonrpc": "2.0", "id": asked["id"]} | outcome)
 
     async def _facilitate(self, request):
         from x402.schemas import SettleRequest, VerifyRequest
@@ -104,7 +72,7 @@ class X402StandIn(StandIn):
         is_settle = request.url.path == "/settle"
         asked = self._read(SettleRequest if is_settle else VerifyRequest, await request.json())
         step = self.facilitator.settle if is_settle else self.facilitator.verify
-        outcome = step(asked.payment_payload, asked.payment_requirements)
+        outcome = await run_in_threadpool(step, asked.payment_payload, asked.payment_requirements)
         is_good = outcome.success if is_settle else outcome.is_valid
         return JSONResponse(outcome.model_dump(exclude_none=True), 200 if is_good else self.refusal_status)
 
