@@ -17,8 +17,8 @@ services:
       postgres:
         condition: service_healthy
     restart: unless-stopped
-    # Requests under way get 60 seconds.
-    stop_grace_period: 75s
+    # Requests under way get 60 seconds, and an x402 settle that began in them up to 150 more.
+    stop_grace_period: 210s
 
   postgres:
     image: postgres:15

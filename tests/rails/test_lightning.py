@@ -74,7 +74,7 @@ async def test_an_invoice_is_for_the_total_and_ends_with_its_top_up(node, networ
     top_up = await opened(node)
     invoice = node.scan(top_up)
     assert top_up.url.startswith("lightning:ln")
-    assert (invoice.amount_msat, invoice.description) == (TOTAL * 1000, top_up.id)
+    assert (invoice.amount_msat, invoice.description.split()[0]) == (TOTAL * 1000, top_up.id)
     assert invoice.date + invoice.expiry == pytest.approx(top_up.expires_at.timestamp(), abs=30)
     assert await rail(node).check(top_up, top_up.created_at) == []
     assert node.pay(top_up).payment_id == top_up.reference
@@ -247,7 +247,7 @@ async def test_only_the_nodes_own_certificate_is_trusted(node, tmp_path):
     async with await asyncio.start_server(relay, "127.0.0.1", 0, ssl=tls) as front:
         base_url = f"https://127.0.0.1:{front.sockets[0].getsockname()[1]}"
         for other in (None, self_signed(tmp_path / "other.cert")):
-            with pytest.raises(Outage, match="Certificate"):
+            with pytest.raises(Refusal, match=r"LND has a certificate that is not trusted \(self.signed"):
                 await opened(node, base_url=base_url, tls_cert=other)
         with pytest.raises(Refusal, match="tls_cert cannot be read: No such file"):
             await opened(node, base_url=base_url, tls_cert=str(tmp_path / "absent.cert"))

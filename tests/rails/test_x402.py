@@ -21,7 +21,7 @@ from tests.servers import in_thread
 from tillbook.errors import IdempotencyConflict, InvalidRequest, Outage, Refusal
 from tillbook.money.currencies import PAR
 from tillbook.rails.x402 import X402, Settings
-from tillbook.rules.facts import Authorized, Doubt, Failed, Paid
+from tillbook.rules.facts import Authorized, Doubt, Failed, Noted, Paid
 from tillbook.rules.payment_records import TopUp
 
 TOTAL = 25_500_000
@@ -59,10 +59,15 @@ class Shop:
         return self.top_ups[top_up.id]
 
     def check(self, top_up, minutes=0):
-        return asyncio.run(self.rail.check(self.top_ups[top_up.id], datetime.now(UTC) + timedelta(minutes=minutes)))
+        """Answers with the facts that this brought out."""
+        known, now = len(self.facts), datetime.now(UTC) + timedelta(minutes=minutes)
+        told = asyncio.run(self.rail.follow(self.top_ups[top_up.id], now, self.observe))
+        return self.facts[known:] + told
 
     async def observe(self, fact):
         top_up = self.top_ups[fact.top_up]
+        if isinstance(fact, Noted):
+            return self.store(top_up, reference=fact.reference)
         if not isinstance(fact, Authorized):
             self.facts.append(fact)
             return self.store(top_up, state={Paid: "paid", Failed: "failed"}[type(fact)])
@@ -332,7 +337,7 @@ def test_settings(shop, facilitator):
     assert (offer.rate, offer.min_amount, offer.decimals) == (PAR, 10_000, {"USDC": 6})
     with pytest.raises(InvalidRequest, match="public_url"):
         X402(shop.rail.settings, None)
-    for name, value in [("pay_to", "0x123"), ("network", "ethereum"), ("facilitator_token", "a b")]:
+    for name, value in [("pay_to", "0x123"), ("network", "ethereum"), ("facilitator_token", "a b"), ("rpc_url", "x")]:
         with pytest.raises(msgspec.ValidationError, match=name):
             shop.configure(**{name: value})
 

@@ -110,6 +110,7 @@ class RandomCommands:
             lambda: paying.card_saved(self.record(TopUp)),
             lambda: facts.Failed(top_up=self.record(TopUp).id, reason="declined"),
             lambda: facts.Authorized(top_up=self.record(TopUp).id, payment_id=payment, reference="ref"),
+            lambda: facts.Noted(top_up=self.record(TopUp).id, replaces="ref", reference="claimed"),
             lambda: facts.Doubt(top_up=self.record(TopUp).id, payment_id=payment, message="odd"),
             lambda: paying.refunded(500, f"re_{payment}", state("succeeded", "failed"), payment_id=payment),
             lambda: paying.disputed(state("open", "won", "lost"), payment, f"dp_{payment}", step=state(0, 1, 2)),

@@ -76,7 +76,11 @@ class Cashier:
         now, is_at_the_rail = self.clock(), top_up.url or top_up.kind == "refill"
         if top_up.kind == "refill" and not may_charge(await self.queries.account(top_up.account), top_up.card):
             top_up = replace(top_up, expires_at=now)  # So the rail only looks for a charge that was made already.
-        told = await self.rails.named(top_up.rail).check(top_up, now) if is_at_the_rail else []
+
+        async def observe(fact: facts.Fact) -> TopUp:
+            return await self.observe(top_up.rail, fact) or top_up
+
+        told = await self.rails.named(top_up.rail).follow(top_up, now, observe) if is_at_the_rail else []
         if not told and top_up.state != "pending" and now > top_up.expires_at + GRACE:
             told = [facts.Failed(top_up=top_up.id, reason="It expired.")]
         for fact in told:

@@ -149,6 +149,8 @@ class Embedded(Backend):
 
     async def _disconnect(self) -> None:
         if self._running:
+            for rail in self.rails.incoming.values():
+                await rail.finish()
             await self._schedule.settles.finish()
             await self._engine.finish()
         await self.database.close()

@@ -8,7 +8,11 @@ from tillbook.errors import Outage, Refusal
 
 T = TypeVar("T")
 
+FACILITATOR = "The x402 facilitator"
 TIMEOUT = 15
+"""Seconds to connect, and for the whole call to a service that states no limit."""
+TIMEOUTS = {"Stripe": 80, "PayPal": 60, "Adyen": 30, FACILITATOR: 130}
+"""As long as each service's own SDK waits. A facilitator waits 120 seconds for a receipt before it answers."""
 
 _MAX_BODY = 32 * 2**20
 """Reading stops past this, so a download that never ends is refused as too long, or as unreadable."""
@@ -41,11 +45,15 @@ async def call(service: str, method: str, url: str, **options: Any) -> Answer:
     """`options` are aiohttp's. Raises `Outage` where the request may or may not have been carried out."""
     import aiohttp  # Slow to import, and most commands call no one.
 
-    timeout, body = aiohttp.ClientTimeout(total=TIMEOUT), bytearray()
+    timeout, body = aiohttp.ClientTimeout(total=TIMEOUTS.get(service, TIMEOUT), connect=TIMEOUT), bytearray()
     try:
         async with aiohttp.request(method, url, timeout=timeout, allow_redirects=False, **options) as response:
             while len(body) <= _MAX_BODY and (chunk := await response.content.readany()):
                 body += chunk
+    except aiohttp.ClientConnectorCertificateError as error:
+        # Waiting does not mend a certificate, so this is no outage.
+        reason = getattr(error.certificate_error, "verify_message", "it cannot be verified").rstrip(".")
+        raise Refusal(f"{service} has a certificate that is not trusted ({reason}).") from None
     except (aiohttp.ClientError, TimeoutError) as error:
         raise Outage(f"{service} cannot be reached ({type(error).__name__}).") from None
     if response.status >= 500 or response.status in _OUTCOME_UNKNOWN:

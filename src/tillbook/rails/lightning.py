@@ -5,6 +5,7 @@ import hmac
 import math
 import re
 import ssl
+from collections.abc import AsyncIterator
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
@@ -14,13 +15,14 @@ from typing import Annotated, ClassVar, Literal
 
 import msgspec
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from tillbook.config.section import check_url
 from tillbook.errors import InvalidRequest, Outage, Refusal
 from tillbook.money.amounts import exact_dollars
 from tillbook.money.currencies import PAR
 from tillbook.rails.http import Answer, call
-from tillbook.rails.rail import Rail, RailSettings
+from tillbook.rails.rail import Rail, RailSettings, Window
 from tillbook.rules.facts import Fact, Failed, Opened, Paid, Pending
 from tillbook.rules.payment_records import TopUp
 
@@ -28,6 +30,11 @@ _NETWORKS = {"bc": "mainnet", "tb": "testnet", "tbs": "signet", "bcrt": "regtest
 _MILLISATOSHIS: dict[str, int | Fraction] = {"": 10**11, "m": 10**8, "u": 10**5, "n": 100, "p": Fraction(1, 10)}
 _MIN_PRICE, _MAX_PRICE = 1_000, 10_000_000
 """Dollars for a bitcoin. Anything else is more likely another field, another coin or a rate upside down."""
+_MEMO = re.compile(r"(top_\w+)(?: ([\w-]+))?", re.ASCII)
+"""The top-up's id and its stamp. Invoices of 0.1.0 have no stamp."""
+_SETTLES_WITHIN = timedelta(days=1)
+"""Of its making. An invoice expires much sooner, but a payment that is under way by then may be held up."""
+_PAGE = 500
 
 
 class Settings(RailSettings, frozen=True, kw_only=True):
@@ -55,6 +62,14 @@ class _Invoice(Struct):
     payment_request: str
     state: Literal["OPEN", "ACCEPTED", "SETTLED", "CANCELED"]
     value_msat: int
+    amt_paid_msat: int = 0
+    memo: str = ""
+    settle_date: int = 0
+
+
+class _Invoices(Struct):
+    invoices: list[_Invoice] = []
+    last_index_offset: int = 0
 
 
 class Lightning(Rail[Settings]):
@@ -63,6 +78,7 @@ class Lightning(Rail[Settings]):
     open_for = timedelta(minutes=15)
     checked_every = timedelta(seconds=3)
     needs_return_url = False
+    finds_payments = True
 
     @property
     def is_live(self) -> bool:
@@ -77,11 +93,10 @@ class Lightning(Rail[Settings]):
         # By the real time, as LND counts it. It would take zero for a whole day.
         if (seconds := int((top_up.expires_at - datetime.now(UTC)).total_seconds())) < 1:
             raise Refusal("The quote expired before LND made an invoice.")
-        # Only we can work this out, and LND takes it once: so a top-up has one invoice, however often it is opened.
-        preimage = hmac.digest(bytes.fromhex(self.settings.macaroon), top_up.id.encode(), "sha256")
+        preimage = self._preimage(top_up.id)
         payment_hash, millisatoshis = hashlib.sha256(preimage).hexdigest(), top_up.local_total * 1000
         wanted = {
-            "memo": top_up.id,
+            "memo": f"{top_up.id} {self.stamper.stamp(top_up)}",
             "r_preimage": preimage,
             "value_msat": str(millisatoshis),
             "expiry": str(seconds),
@@ -107,13 +122,58 @@ class Lightning(Rail[Settings]):
             invoice = (await self._look_up(payment_hash)).result(_Invoice)
         match invoice.state:
             case "SETTLED":
-                return [_paid(top_up, invoice)]
+                return [self._paid(top_up.id, invoice)]
             case "ACCEPTED":
                 return [Pending(top_up=top_up.id, reference=payment_hash)]
             case "CANCELED":
                 return [Failed(top_up=top_up.id, reason="The invoice expired or was canceled.")]
             case "OPEN":
                 return []
+
+    async def history(self, window: Window) -> AsyncIterator[Fact]:
+        made_since = window.since - _SETTLES_WITHIN
+        stored = {top_up.reference async for top_up in window.top_ups_since(made_since - self.open_for)}
+        async for invoice in self._invoices(made_since):
+            is_in_window = invoice.state == "SETTLED" and invoice.settle_date >= int(window.since.timestamp())
+            if not (is_in_window and (memo := _MEMO.fullmatch(invoice.memo))):
+                continue
+            # The payer can read a memo, and another program on the node may let them copy it. The hash is the proof.
+            if invoice.r_hash.hex() in stored or invoice.r_hash == hashlib.sha256(self._preimage(memo[1])).digest():
+                yield replace(self._paid(memo[1], invoice), stamp=memo[2])
+            elif self.stamper.read(memo[2], memo[1], "BTC"):  # A copy, or a lost top-up from before a new macaroon.
+                yield self._paid(None, invoice)
+
+    async def find_payment(self, id: str) -> Paid | None:
+        if not re.fullmatch(r"[0-9a-fA-F]{64}", id):
+            return None
+        if id != id.lower():  # As another id, the same payment could be credited twice.
+            raise Refusal("Give the payment hash in lower case.")
+        if (answer := await self._look_up(id)).status == 404 or (invoice := answer.result(_Invoice)).state != "SETTLED":
+            return None
+        return replace(self._paid(None, invoice), local_amount=invoice.amt_paid_msat // 1000)
+
+    async def _invoices(self, made_since: datetime) -> AsyncIterator[_Invoice]:
+        path = f"/v1/invoices?creation_date_start={max(0, int(made_since.timestamp()))}&num_max_invoices={_PAGE}"
+        after = 0
+        while (page := (await self._call("GET", f"{path}&index_offset={after}")).result(_Invoices)).invoices:
+            for invoice in page.invoices:
+                yield invoice
+            after = page.last_index_offset
+
+    def _preimage(self, top_up: str) -> bytes:
+        """Only we can work this out, and LND takes it once: so a top-up has one invoice, however often it is opened."""
+        return hmac.digest(bytes.fromhex(self.settings.macaroon), top_up.encode(), "sha256")
+
+    def _paid(self, top_up: str | None, invoice: _Invoice) -> Paid:
+        """LND settles for no less than the invoice asks. What a payer adds buys nothing."""
+        prefix = read_prefix(invoice.payment_request)
+        return Paid(
+            top_up=top_up,
+            payment_id=invoice.r_hash.hex(),
+            local_amount=invoice.value_msat // 1000,
+            currency="BTC",
+            live=prefix[0] == "mainnet" if prefix else self.is_live,
+        )
 
     async def _look_up(self, payment_hash: str) -> Answer:
         return await self._call("GET", f"/v1/invoice/{payment_hash}")
@@ -137,18 +197,6 @@ def read_prefix(invoice: str) -> tuple[str, int | Fraction] | None:
     if prefix := re.fullmatch(r"ln(bc|tb|tbs|bcrt)([0-9]{1,20})([munp]?)1[02-9ac-hj-np-z]+", invoice.lower()):
         return _NETWORKS[prefix[1]], int(prefix[2]) * _MILLISATOSHIS[prefix[3]]
     return None
-
-
-def _paid(top_up: TopUp, invoice: _Invoice) -> Paid:
-    """LND settles for no less than the invoice asks. What a payer adds buys nothing."""
-    prefix = read_prefix(invoice.payment_request)
-    return Paid(
-        top_up=top_up.id,
-        payment_id=invoice.r_hash.hex(),
-        local_amount=invoice.value_msat // 1000,
-        currency="BTC",
-        live=prefix is not None and prefix[0] == "mainnet",
-    )
 
 
 def _read_price(answer: Answer, path: str) -> Fraction:

@@ -103,6 +103,19 @@ class Rail(ABC, Generic[Settings]):
         It is called for a checkout once that is open, and for a refill from the start.
         """
 
+    async def follow(self, top_up: TopUp, now: datetime, observe: Observe) -> list[Fact]:
+        """`check`, for a rail that must store a fact before it does its part."""
+        return await self.check(top_up, now)
+
+    async def finish(self) -> None:
+        """Wait for answers that would be lost if the ledger closed now."""
+        return
+
+    @property
+    def history_gap(self) -> str | None:
+        """A sentence for the report, if the settings keep `history` from reading the rail's own records."""
+        return None
+
     async def history(self, window: Window) -> AsyncIterator[Fact]:
         """The payments, refunds and disputes that were made or have changed in the window, as they stand now.
 

@@ -30,6 +30,14 @@ class Authorized(_Fact, frozen=True, kw_only=True):
     reference: str
 
 
+class Noted(_Fact, frozen=True, kw_only=True):
+    """A rail's new `reference` for a pending top-up. It is stored only over the one that it `replaces`."""
+
+    top_up: str
+    replaces: str | None
+    reference: str
+
+
 class Pending(_Fact, frozen=True, kw_only=True):
     """The customer has done their part, and the money is on its way. The top-up no longer expires."""
 
@@ -151,7 +159,7 @@ class PayoutSeen(_Fact, frozen=True, kw_only=True):
     """What a person must look into."""
 
 
-TopUpFact = Opened | Authorized | Pending | Paid | Failed | SentBack | CardSaved
+TopUpFact = Opened | Authorized | Noted | Pending | Paid | Failed | SentBack | CardSaved
 Reversal = Refunded | Disputed
 Fact = TopUpFact | Reversal | Doubt | Nudge | PayoutSeen
 

@@ -15,6 +15,7 @@ from tillbook.rules.reviews import flag
 _ON_A_TOP_UP: dict[type, Callable[[Book, TopUp, Any], TopUp]] = {
     facts.Opened: top_ups.opened,
     facts.Authorized: top_ups.authorized,
+    facts.Noted: top_ups.noted,
     facts.Pending: top_ups.pending,
     facts.Paid: top_ups.paid,
     facts.Failed: top_ups.failed,

@@ -59,6 +59,13 @@ def authorized(book: Book, top_up: TopUp, fact: facts.Authorized) -> TopUp:
     return book.put(replace(top_up, state="pending", reference=fact.reference))
 
 
+def noted(book: Book, top_up: TopUp, fact: facts.Noted) -> TopUp:
+    """Of two processes that read the same reference, only one replaces it. The other's answer is marked `replayed`."""
+    if top_up.state != "pending" or top_up.reference != fact.replaces:
+        return replace(top_up, replayed=True)
+    return book.put(replace(top_up, reference=fact.reference))
+
+
 def pending(book: Book, top_up: TopUp, fact: facts.Pending) -> TopUp:
     if top_up.is_finished:
         return top_up

@@ -2,10 +2,12 @@
 
 import base64
 import hashlib
+import re
 import secrets
 import threading
 import time
 from functools import cache
+from types import SimpleNamespace
 
 import pytest
 from jsonschema import Draft4Validator
@@ -61,6 +63,7 @@ class LightningStandIn(StandIn):
         return [
             Route("/price", self._quote),
             self._route("lightning", "post", "/v1/invoices", self._add),
+            self._route("lightning", "get", "/v1/invoices", self._list),
             self._route("lightning", "get", "/v1/invoice/{r_hash_str}", self._look_up),
             self._route("invoices", "post", "/v2/invoices/cancel", self._cancel),
         ]
@@ -78,9 +81,14 @@ class LightningStandIn(StandIn):
             self.violations += [f"{path}: {problem.message}" for problem in validator.iter_errors(message)]
 
         async def endpoint(request):
-            asked = await request.json() if method == "post" else request.path_params
+            asked = await request.json() if method == "post" else request.path_params | dict(request.query_params)
             if spec and method == "post":
                 check(operation["parameters"][0], asked)
+            elif spec:
+                known = {parameter["name"]: parameter for parameter in operation["parameters"]}
+                for name, value in request.query_params.items():
+                    if name not in known or not re.search(FORMATS.get(known[name].get("format"), ""), value):
+                        self.violations.append(f"{path}: {name}={value}")
             if request.headers.get("grpc-metadata-macaroon") != MACAROON:
                 status, answer = error(500, 2, "verification failed: signature mismatch after caveat verification")
             else:
@@ -111,10 +119,22 @@ class LightningStandIn(StandIn):
             "value_msat": str(amount),
             "creation_date": str(now),
             "expiry": str(expiry),
+            "memo": asked.get("memo", ""),
+            "settle_date": "0",
             "amt_paid_msat": "0",
             "state": "OPEN",
         }
         return 200, added
+
+    def _list(self, asked):
+        after, since = int(asked.get("index_offset", 0)), int(asked.get("creation_date_start", 0))
+        found = [
+            dict(invoice)
+            for invoice in self.invoices.values()
+            if int(invoice["add_index"]) > after and int(invoice["creation_date"]) >= since
+        ][: int(asked.get("num_max_invoices", 0)) or 100]
+        first, last = (found[0]["add_index"], found[-1]["add_index"]) if found else ("0", "0")
+        return 200, {"invoices": found, "first_index_offset": first, "last_index_offset": last}
 
     def _look_up(self, asked):
         invoice = self.invoices.get(asked["r_hash_str"])
@@ -142,7 +162,14 @@ class LightningStandIn(StandIn):
             invoice = self.invoices[scanned.payment_hash]
             if invoice["state"] in ("OPEN", "ACCEPTED") and sent >= scanned.amount_msat:
                 invoice |= {"state": state, "amt_paid_msat": str(sent)}
+                invoice["settle_date"] = str(int(time.time()) if state == "SETTLED" else 0)
         return Paying(scanned.payment_hash, [])
+
+    def sell(self, memo, satoshis=25_000):
+        """Another program on the node is paid. Answers with the payment hash."""
+        with self._lock:
+            _, added = self._add({"memo": memo, "value_msat": satoshis * 1000})
+        return self.pay(SimpleNamespace(url=added["payment_request"])).payment_id
 
     def abandon(self, top_up):
         with self._lock:

@@ -94,10 +94,10 @@ class Chain:
         latest = (int(self.clock().timestamp()) - self._genesis) // 2
         return {"latest": latest, "safe": latest - self.unsafe_blocks}.get(block) or int(block, 16)
 
-    def eth_chainId(self):  # noqa: N802
+    def eth_chainId(self):
         return hex(self.id)
 
-    def eth_getBlockByNumber(self, block, with_transactions):  # noqa: N802
+    def eth_getBlockByNumber(self, block, with_transactions):
         number = self._number(block)
         return {"number": hex(number), "timestamp": hex(self._genesis + 2 * number)}
 
@@ -110,7 +110,7 @@ class Chain:
         payer, nonce = decode(["address", "bytes32"], bytes.fromhex(call["data"][10:]))
         return word("bool", (payer.lower(), nonce) in self.spent)
 
-    def eth_getLogs(self, wanted):  # noqa: N802
+    def eth_getLogs(self, wanted):
         blocks = range(self._number(wanted["fromBlock"]), self._number(wanted["toBlock"]) + 1)
         if not 0 < len(blocks) <= MOST_BLOCKS:
             raise ValueError("query exceeds max block range")
@@ -123,5 +123,5 @@ class Chain:
             and all(not among or given in among for given, among in zip(log["topics"], choices, strict=False))
         ]
 
-    def eth_getTransactionReceipt(self, transaction):  # noqa: N802
+    def eth_getTransactionReceipt(self, transaction):
         return {"status": "0x1", "logs": [log for log in self.logs if log["transactionHash"] == transaction]}
