@@ -21,6 +21,7 @@ def node(connect):
 
 def reconciled(till):
     [report] = till.ledger.reconcile_rails("lightning")
+    assert report.error is None
     return report.read
 
 

@@ -14,7 +14,7 @@ from tests.rails.stand_ins.x402 import PAY_TO, decoded
 from tests.rails.till import BOUGHT, on_both_databases
 from tests.support import eventually, journal
 from tillbook import Ledger, usd
-from tillbook.errors import InvalidRequest, Unavailable
+from tillbook.errors import Unavailable
 from tillbook.jobs.cashier import Cashier
 from tillbook.rails import http
 from tillbook.rails.x402 import X402
@@ -245,11 +245,9 @@ def test_a_transfer_of_no_top_up_raises_one_item_and_dust_none(till, x402, chain
 
 def test_a_node_of_another_chain_or_far_behind_is_not_believed(till, chain):
     chain.unsafe_blocks = 20_000
-    with pytest.raises(Unavailable, match="hours behind"):
-        till.ledger.reconcile_rails("x402")
+    assert "hours behind" in till.ledger.reconcile_rails("x402")[0].error
     chain.id = 8453
-    with pytest.raises(InvalidRequest, match="is on eip155:8453, and not on eip155:84532"):
-        till.ledger.reconcile_rails("x402")
+    assert "is on eip155:8453, and not on eip155:84532" in till.ledger.reconcile_rails("x402")[0].error
 
 
 def test_without_a_node_the_report_says_so_and_only_a_stuck_top_up_is_raised(till, x402):

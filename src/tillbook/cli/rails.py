@@ -19,7 +19,7 @@ _COLUMNS: Columns[RailReport] = {
     ">Booked": lambda report: f"{report.booked:,}",
     ">Unplaced": lambda report: f"{report.unplaced:,}",
     ">Not ours": lambda report: f"{report.not_ours:,}",
-    "Outcome": lambda report: "failed" if report.error else "complete",
+    "Outcome": lambda report: "failed" if report.error else "partial" if report.gap else "complete",
 }
 _VERBS = {"booked": "Booked", "unplaced": "Could not place"}
 
@@ -46,8 +46,10 @@ def reconcile(
 
 def _print_findings(reports: list[RailReport]) -> None:
     for report in reports:
-        if report.findings:
+        if report.findings or report.gap:
             print()
+        if report.gap:
+            print(report.gap)
         for finding in report.findings:
             print(f"{_VERBS[finding.outcome]} {report.rail}'s {finding.kind} {finding.id}.")
         if len(report.findings) == MOST_FINDINGS:

@@ -52,6 +52,8 @@ class RailReport(Struct, kw_only=True):
     """Those of another ledger or of the merchant's other sales, which were skipped."""
     findings: list[RailFinding] = []
     """The first 50 that were booked or could not be placed."""
+    gap: str | None = None
+    """What the rail's settings keep a run from reading. It is no failure."""
     error: str | None = None
     """Why not everything was read. What was booked stays, and the next run reads the same stretch again."""
 
@@ -87,7 +89,11 @@ class RailReconciler:
         now = self._cashier.clock()
         if since and since > now:
             raise InvalidRequest("since must not be in the future.", field="since")
-        return RailReport(rail=rail, since=max(EPOCH, since or await self._unread_since(rail, now)), until=now)
+        since, incoming = (
+            max(EPOCH, since or await self._unread_since(rail, now)),
+            self._cashier.rails.incoming.get(rail),
+        )
+        return RailReport(rail=rail, since=since, until=now, gap=incoming.history_gap if incoming else None)
 
     async def _unread_since(self, rail: str, now: datetime) -> datetime:
         return min(await self._queries.read_until(rail), now) - OVERLAP

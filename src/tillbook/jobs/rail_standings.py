@@ -57,7 +57,10 @@ class Standings:
                 has_account_again = not (item.resolution or top_up) and await self._cashier.account_of_stamp(paid)
                 return Standing.NEW if has_account_again else _of_item(item)
         if not by_hand:
-            return Standing.NEW if (paid.top_up or "").startswith("top_") else Standing.NOT_OURS
+            may_be_ours = (paid.top_up or "").startswith("top_") or not self._cashier.rails.named(
+                rail
+            ).lists_other_sales
+            return Standing.NEW if may_be_ours else Standing.NOT_OURS
         if top_up or self._cashier.stamp_of(paid):
             return Standing.NEW
         doubt = await self._cashier.hand_credits.doubt(rail, paid)

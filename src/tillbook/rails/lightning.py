@@ -78,6 +78,7 @@ class Lightning(Rail[Settings]):
     open_for = timedelta(minutes=15)
     checked_every = timedelta(seconds=3)
     needs_return_url = False
+    lists_other_sales = False
     finds_payments = True
 
     @property

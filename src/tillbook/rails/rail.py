@@ -76,6 +76,8 @@ class Rail(ABC, Generic[Settings]):
     needs_return_url: ClassVar[bool] = True
     can_refund: ClassVar[bool] = False
     finds_payments: ClassVar[bool] = False
+    lists_other_sales: ClassVar[bool] = True
+    """If not, a payment in its `history` that names no top-up is shown to a person, and not skipped."""
     saves_cards: ClassVar[bool] = False
 
     def __init__(self, settings: Settings, public_url: str | None) -> None:

@@ -28,6 +28,7 @@ class X402(Rail[Settings]):
     open_for = timedelta(hours=1)
     checked_every = timedelta(seconds=30)
     needs_return_url = False
+    lists_other_sales = False
 
     def __init__(self, settings: Settings, public_url: str | None) -> None:
         if not public_url:
