@@ -156,6 +156,8 @@ def test_payouts(tillbook, acme, outside, earned):
     assert "onboard it first" in tillbook("creator payout ann", status=1)
     link = tillbook("creator onboard ann --name 'Ann Lee' --email ann@example.com").splitlines()[-1]
     outside.routable.complete_onboarding(link)
+    again = tillbook("creator onboard ann --name 'Ann Lee' --email ann@example.com")
+    assert (again.count("/onboarding/"), "bank account at:" in again, "tax form at:" in again) == (2, True, True)
     outside.routable.rejects_payables = True
     assert "routable $140.00 canceled" in words(tillbook("creator payout ann", status=1))
     outside.routable.rejects_payables = False

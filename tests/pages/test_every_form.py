@@ -179,7 +179,7 @@ ANSWERS = [
 TESTED_BY_NAME = {
     *("/console/review/{id}/resolve", "/console/outbox/{id}/retry", "/console/outbox/{id}/resolve"),
     *("/console/review/{id}/credit", "/console/audit/run", "/console/reconciliation/{id}/run", f"{ACCOUNT}/portal"),
-    "/console/review/{id}/refund",
+    *("/console/review/{id}/refund", "/console/outbox/{id}/outcome"),
     *("/console/sign-in", "/console/sign-out", "/portal/sign-out"),
 }
 

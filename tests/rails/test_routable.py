@@ -124,6 +124,16 @@ def test_a_payout_is_one_payable_in_dollars(routable, payout):
     assert (payable["amount"], payable["line_items"][0]["amount"]) == ("1150.05", "1150.05")
 
 
+def test_the_payouts_to_a_vendor_are_theirs_alone_and_no_older_than_asked(routable, payout):
+    routable.page_size = 1
+    for day in (1, 2, 3):
+        routable.clock = lambda: NOON + timedelta(days=day)  # noqa: B023
+        send(routable, replace(payout, id=f"{ID}{day}"))
+    routable.payables.append(routable.payables[-1] | {"pay_to_company": {"id": "another"}})
+    listed = asyncio.run(client(routable).payouts_to(payout.payee, NOON + timedelta(days=2)))
+    assert [seen.payout for seen in listed] == [f"{ID}2", f"{ID}3"]
+
+
 def test_part_of_a_cent_is_not_rounded_away(routable, payout):
     with pytest.raises(Refusal, match="whole cents"):
         send(routable, replace(payout, amount=usd("150.005")))

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from tests.rules.paying import open_top_up, pay, refunded, tell
+from tests.rules.paying import disputed, open_top_up, pay, refunded, tell
 from tests.rules.till import HOUR, has, invalid, not_found
 from tests.support import NOON
 from tillbook import usd
@@ -15,6 +15,7 @@ from tillbook.rules.outbox_records import Message
 from tillbook.rules.payment_commands import RefundPayment
 from tillbook.rules.payment_records import Payment, TopUp
 from tillbook.rules.review_records import Review
+from tillbook.rules.sending_commands import SendRefund
 
 
 @pytest.fixture
@@ -122,6 +123,16 @@ def test_saying_that_a_refund_was_not_made_restores_its_credit(till):
     give_up(till, id)
     till.do(ResolveMessage, id=id, action="not_made")
     assert (till.one(Payment).refunds[0].state, till.account.balance) == ("rejected", usd(10))
+
+
+@pytest.mark.parametrize(("cents", "spent", "goes"), [(110, 0, True), (110, 6, False), (800, 0, False)])
+def test_a_dispute_of_a_part_stops_a_refund_unless_there_is_enough_for_both(till, cents, spent, goes):
+    pay(till)
+    payment = till.do(RefundPayment, payment_id="pi_1", amount=usd(4), reason="asked")
+    if spent:
+        till.spend(usd(spent))
+    tell(till, disputed("lost", local_amount=cents, currency="USD"))
+    assert till.do(SendRefund, id=payment.refunds[0].own_id, grant=payment.grant) is goes
 
 
 def test_a_price_change_is_proposed_once_and_approving_it_moves_no_money(till):

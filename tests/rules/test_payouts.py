@@ -13,6 +13,7 @@ from tillbook.rules.earning_records import Accrual, Payout
 from tillbook.rules.facts import PayoutSeen
 from tillbook.rules.outbox_records import Message
 from tillbook.rules.review_records import Review
+from tillbook.rules.sending_commands import SendPayout
 
 EARNED = usd("5.005")
 
@@ -164,6 +165,20 @@ def test_a_persons_word_cancels_a_payout_unless_it_was_paid(owner, payout, state
     owner.do(GiveUp, id=f"msg_{payout.id}", lease=None, error="down")
     owner.do(ResolveMessage, id=f"msg_{payout.id}", action="not_made")
     has(owner.one(Payout), state=end)
+
+
+def test_an_unsent_payout_is_canceled_if_its_owner_owes_for_a_reversed_payment(owner, payout):
+    owner.buy(usd(10), "pi_own")
+    owner.spend(usd(10))
+    tell(owner, disputed("open", "pi_own"))
+    assert owner.do(SendPayout, id=payout.id, looked_at=NOON, last_sent_at=None) is None
+    has(owner.one(Payout), state="canceled", failure="The account owes $10.00 for a reversed payment. It was not sent.")
+
+
+def test_a_look_or_a_rejection_from_before_the_latest_attempt_counts_for_nothing(owner, payout):
+    check = {"id": payout.id, "looked_at": NOON, "last_sent_at": None}
+    assert [bool(owner.do(SendPayout, **check)) for _ in range(2)] == [True, False]
+    assert see(owner, payout, "canceled", None, asked_at=NOON - MINUTE).state == "pending"
 
 
 def test_an_item_closes_when_its_payout_moves_on_and_a_second_stall_raises_another(owner, payout):

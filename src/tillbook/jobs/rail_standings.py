@@ -35,9 +35,7 @@ class Standings:
             case facts.Doubt():
                 return await self._of_doubt(fact)
             case facts.PayoutSeen():
-                payout = await self._stored.find_payout(fact.payout)
-                is_known = payout and (payout.state, payout.reference) == (fact.state, fact.reference)
-                return Standing.KNOWN if is_known else Standing.NEW
+                return await self._of_payout(fact)
         top_up = await self._stored.find_top_up(fact.top_up)
         if top_up is None or top_up.is_finished or (isinstance(fact, facts.Pending) and top_up.state == "pending"):
             return Standing.KNOWN
@@ -78,6 +76,20 @@ class Standings:
             item = await self._stored.find_item(ReviewKind.PAYMENT_IN_DOUBT, told.payment_id)
             return _of_item(item) if item else Standing.UNPLACED
         return Standing.NEW if await self._has_an_item(told.payment_id) else Standing.NOT_OURS
+
+    async def _of_payout(self, seen: facts.PayoutSeen) -> Standing:
+        payout = await self._stored.find_payout(seen.payout)
+        if payout and payout.reference in (None, seen.reference):
+            if (payout.state, payout.reference) != (seen.state, seen.reference):
+                return Standing.NEW
+            is_same = (payout.amount, payout.payee, payout.failure) == (seen.amount, seen.payee, seen.reason)
+            return Standing.KNOWN if is_same and not seen.doubt else Standing.RESTATED
+        if payout is None and seen.is_ours is False:
+            return Standing.NOT_OURS
+        item = await self._stored.find_item(ReviewKind.PAYOUT_FAILED, str(seen.reference))
+        if payout is None and seen.payee and await self._cashier.queries.account_of_payee(seen.payee):
+            return Standing.NEW if seen.amount else _of_item(item)
+        return Standing.NEW if seen.state == "canceled" and item and not item.resolution else _of_item(item)
 
     async def _of_doubt(self, doubt: facts.Doubt) -> Standing:
         if item := await self._stored.find_item(ReviewKind.PAYMENT_IN_DOUBT, doubt.payment_id, doubt.reversal):

@@ -38,8 +38,12 @@ def refunded(book: Book, rail: str, fact: Refunded) -> None:
     if own := next((refund for refund in same if refund.own_id), None):
         merged = replace(own, id=own.id or fact.id, state=merged.state)
         if own.stands and not merged.stands:
-            message = f"The refund {own.own_id} of payment {payment.id} was not made, so its credit was restored."
-            flag(book, ReviewKind.REFUND_FAILED, None, message, about=own.own_id)
+            is_disputed = any(dispute.stands for dispute in payment.disputes)
+            outcome = "and the payment has been charged back" if is_disputed else "so its credit was restored"
+            message = f"The refund {own.own_id} of payment {payment.id} was not made, {outcome}."
+            flag_again(book, ReviewKind.REFUND_FAILED, str(own.own_id), message)
+        elif merged.stands and not own.stands:
+            mend(book, str(own.own_id), ReviewKind.REFUND_FAILED)
     refunds = (*(refund for refund in payment.refunds if refund not in same), merged)
     if same != [merged]:
         claw_back(book, replace(payment, refunds=refunds), "payment refunded" if merged.stands else "refund failed")

@@ -104,8 +104,11 @@ def _check_is_unsent(payout: Payout, finding: Finding | None) -> None:
         raise InvalidRequest("Cancel this payout at Routable; its earnings are freed once Routable says so.")
     if payout.sent_at:
         if finding is None or finding.has_it is not False:
+            way_out = f'If you know that it did not, resolve the row {errands.row_id(payout.id)} as "not_made".'
             cause = f" {finding.cause}" if finding else ""
-            raise InvalidRequest(f"This payout may have reached Routable, which cannot say whether it did.{cause}")
+            raise InvalidRequest(
+                f"This payout may have reached Routable, which cannot say whether it did.{cause} {way_out}"
+            )
         check_has_landed("Routable", payout.sent_at, finding)
 
 

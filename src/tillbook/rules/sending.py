@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from tillbook.money.amounts import format_usd
 from tillbook.rules.book import Book
 from tillbook.rules.earning_records import Payout
-from tillbook.rules.payment_records import Payment
+from tillbook.rules.payment_records import Payment, PaymentRefund
 from tillbook.rules.payouts import announce_change, available, restate
 from tillbook.rules.sending_commands import SendPayout, SendRefund, may_be_in_flight
 
@@ -33,7 +33,7 @@ def send_payout(book: Book, command: SendPayout) -> Payout | None:
 def send_refund(book: Book, command: SendRefund) -> bool:
     payment = book.payments[command.grant]
     refund = payment.own_refund(command.id)
-    if refund.state != "requested" or _is_charged_back(payment):
+    if refund.state != "requested" or _is_charged_back(payment, refund):
         return False
     marked = replace(refund, sent_at=book.world.now)
     book.put(replace(payment, refunds=tuple(marked if other is refund else other for other in payment.refunds)))
@@ -50,5 +50,9 @@ def _obstacle(book: Book, payout: Payout) -> str | None:
     return None
 
 
-def _is_charged_back(payment: Payment) -> bool:
-    return any(dispute.stands for dispute in payment.disputes)
+def _is_charged_back(payment: Payment, refund: PaymentRefund) -> bool:
+    """A dispute of a part stops a refund only if the payment, or what is unspent of it, cannot cover both."""
+    without = replace(payment, refunds=tuple(other for other in payment.refunds if other is not refund))
+    asked_here = sum(one.local_amount for one in payment.refunds if one.stands and one.amount is not None)
+    is_short = payment.shortfall > 0 or without.local_taken_by_rail + asked_here > payment.local_total
+    return is_short and any(dispute.stands for dispute in payment.disputes)
