@@ -100,10 +100,10 @@ def test_a_person_can_end_the_errand_of_a_rail_that_is_gone_and_the_rail_can_ove
     payout = pay_out(till)
     del till.rails["routable"]
     till.restart()
-    row = till.ledger.resolve_outbox(f"msg_{payout.id}", word, actor="ann")
+    row = till.ledger.resolve_outbox(f"msg_{payout.id}", word)
     assert standing(till) == end
     for record in (row.error, till.ledger.get_payout(payout.id).failure, till.notices("payout.changed")[-1]):
-        assert f"ann said that it was {word.replace('_', ' ')}" in record
+        assert f"ops said that it was {word.replace('_', ' ')}" in record
 
     routable.set_status(payout.id, "failed")
     till.set_up("routable", routable.settings())
@@ -125,6 +125,7 @@ def test_the_console_refuses_a_blind_drop_and_takes_a_persons_word_unless_the_ra
     recover(routable)
     second = dead_payout(till, routable, was_made=True)
     recover(routable)
+    browser.sign_in(till.token)
     assert "has it after all" in browser.open(f"/console/outbox/{second.id}/outcome").form().send().text
     assert till.earnings == TAKEN
 
