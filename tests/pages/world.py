@@ -16,6 +16,7 @@ from tests.servers import client, serving
 from tests.support import MINI, NOON, Clock, chat_response, poison_entries
 from tillbook import HoldClosed, Ledger, TillbookError, Usage, usd
 from tillbook.config import load_config
+from tillbook.jobs.retries import EVENT_WAITS
 from tillbook.ledger.embedded import Embedded
 from tillbook.rules import facts
 from tillbook.rules.commands import HoldCopy, Release, Settle, Used
@@ -164,21 +165,21 @@ class World:
         hold = self.ledger.reserve(account, amount=usd(2))
         self.ledger.settle(hold.id, amount=usd(1), defer=True, idempotency_key="poison")
         with poison_entries(self.url, "idempotency_key"):
-            self._try_eight_times()
+            self._try_until_dead()
 
     def _dead_delivery(self, account):
         self.receiver.status = 400
         self.ledger.set_budget(PRIVATE + account, limit=10, window="lifetime", account=account, alert_only=True)
         self.ledger.charge(account, amount=5)
-        self._try_eight_times()
+        self._try_until_dead()
         self.receiver.status = 200
 
-    def _try_eight_times(self):
+    def _try_until_dead(self):
         """Time then goes back, so that sign-ins and exchange rates stay fresh."""
         start = self.clock.now
-        for _ in range(8):
+        for _ in range(len(EVENT_WAITS) + 1):
             self.ledger.run_due()
-            self.clock.advance(hours=12)
+            self.clock.advance(hours=30)
         self.clock.now = start
 
     def _unmatched_payment(self, account):

@@ -15,7 +15,6 @@ from tillbook.rails.stamps import Stamper
 from tillbook.rules.payment_commands import Observe
 from tillbook.store.engine import Engine
 
-LISTING = WITH_WEBHOOKS
 TAKEN_BACK = [*BOUGHT, ("clawback", -usd("25"))]
 
 
@@ -61,6 +60,13 @@ def forgotten(till):
     till.restart()
 
 
+def pay(provider, top_up):
+    paying = provider.pay(top_up)
+    if provider.name == "paypal":
+        provider.capture(paying.payment_id)
+    return paying
+
+
 def sell(stripe, **metadata):
     """A payment by no checkout of this ledger's."""
     intent = stripe._new_intent(2500, "usd", {f"tillbook_{name}": value for name, value in metadata.items()})
@@ -84,18 +90,18 @@ def inbox(till):
 # Every rail
 
 
-@on(*LISTING, "lightning")
+@on(*WITH_WEBHOOKS, "lightning")
 def test_a_lost_payment_is_credited(till, provider):
-    paying = provider.pay(top_up := till.top_up(provider))
+    paying = pay(provider, top_up := till.top_up(provider))
     assert reconcile(till) == (1, 0, 0)
     assert (journal(till.ledger), till.state_of(top_up), till.reviews()) == (BOUGHT, "paid", [])
     assert [payment.id for payment in till.ledger.payments("acme")] == [paying.payment_id]
 
 
-@on(*LISTING, "lightning")
+@on(*WITH_WEBHOOKS, "lightning")
 def test_a_payment_whose_top_up_is_lost_too_is_credited_on_its_terms(till, provider):
     with forgotten(till):
-        paying = provider.pay(top_up := till.top_up(provider))
+        paying = pay(provider, top_up := till.top_up(provider))
     assert reconcile(till) == (1, 0, 0)
     again = till.ledger.get_top_up(top_up.id)
     assert (again.terms(), again.created_at, again.state) == (top_up.terms(), top_up.created_at, "paid")
@@ -103,14 +109,14 @@ def test_a_payment_whose_top_up_is_lost_too_is_credited_on_its_terms(till, provi
     assert (journal(till.ledger), till.reviews()) == (BOUGHT, [])
 
 
-@on(*LISTING)
+@on(*WITH_WEBHOOKS)
 def test_a_lost_refund_is_taken_back(till, provider):
     provider.refund(till.buy(provider), 1303)
     assert reconcile(till) == (1, 0, 0)
     assert journal(till.ledger) == [*BOUGHT, ("clawback", -usd("12.50"))]
 
 
-@on(*LISTING)
+@on(*WITH_WEBHOOKS)
 def test_a_lost_dispute_is_taken_back_and_its_lost_verdict_gives_it_again(till, provider):
     dispute = provider.dispute(till.buy(provider))
     reconcile(till)
@@ -121,9 +127,9 @@ def test_a_lost_dispute_is_taken_back_and_its_lost_verdict_gives_it_again(till, 
     assert (till.balance, till.reviews()) == (usd("25"), [])
 
 
-@on(*LISTING)
+@on(*WITH_WEBHOOKS)
 def test_a_second_run_sends_no_command(till, provider, observed):
-    refunded, disputed = (provider.pay(till.top_up(provider)).payment_id for _ in range(2))
+    refunded, disputed = (pay(provider, till.top_up(provider)).payment_id for _ in range(2))
     provider.refund(refunded, 1303)
     provider.dispute(disputed)
     reconcile(till)
@@ -132,7 +138,7 @@ def test_a_second_run_sends_no_command(till, provider, observed):
     assert (reconcile(till), observed) == ((0, 0, 0), [])
 
 
-@on(*LISTING)
+@on(*WITH_WEBHOOKS)
 def test_the_merchants_other_sales_leave_no_trace(till, provider, observed):
     provider.refund(provider.pay_elsewhere().payment_id, 500)
     provider.dispute(provider.pay_elsewhere("order #7").payment_id)
@@ -140,7 +146,31 @@ def test_the_merchants_other_sales_leave_no_trace(till, provider, observed):
     assert (observed, inbox(till), till.reviews()) == ([], [], [])
 
 
+def test_a_payout_that_is_lost_is_booked_once(till, connect, observed):
+    routable = connect("routable")
+    till.earn("250")
+    till.onboard(routable)
+    with forgotten(till):
+        payout = till.ledger.pay_out("ada", usd("150"))
+    routable.set_status(payout.id, "completed")
+    assert (reconcile(till), till.earnings) == ((1, 0, 0), (usd("100"), usd("150")))
+    observed.clear()
+    assert (reconcile(till), observed) == ((0, 0, 0), [])
+
+
 # Whose it is
+
+
+def test_another_sale_that_is_credited_by_hand_brings_the_refund_that_was_skipped(till, stripe):
+    id, _ = sell(stripe)
+    stripe.refund(id, 500)
+    assert reconcile(till) == (0, 0, 1)
+    with pytest.raises(InvalidRequest, match="no completed payment"):
+        till.ledger.record_payment("acme", usd("25"), payment_id="pi_unknown", rail="stripe")
+    with pytest.raises(InvalidRequest, match="cannot buy"):
+        till.ledger.record_payment("acme", usd("2500"), payment_id=id, rail="stripe")
+    till.ledger.record_payment("acme", usd("25"), payment_id=id, rail="stripe")
+    assert till.balance == usd("20")
 
 
 def test_another_ledgers_payment_and_its_reversals_are_skipped_however_they_come(till, stripe):

@@ -90,6 +90,13 @@ class Cashier:
     async def see_payout(self, fact: facts.PayoutSeen, asked_at: datetime) -> None:
         await self.observe("routable", replace(fact, asked_at=asked_at))
 
+    async def book_earlier_reversals(self, payment_id: str) -> None:
+        """For a payment that is credited by hand. Until then, its refunds may have been skipped as another sale's."""
+        payment = await self._stored.find_payment(payment_id)
+        if payment and (rail := self.rails.incoming.get(payment.rail)):
+            for fact in await rail.reversals_of(payment):
+                await self.observe(rail.name, fact)
+
     async def is_another_ledgers(self, paid: facts.Paid) -> bool:
         """Two ledgers may share an account at a rail. A top-up that is here is ours, whatever its stamp."""
         return self.rails.stamper.is_another_ledgers(paid.stamp) and not await self._stored.find_top_up(paid.top_up)

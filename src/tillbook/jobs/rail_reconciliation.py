@@ -89,10 +89,8 @@ class RailReconciler:
         now = self._cashier.clock()
         if since and since > now:
             raise InvalidRequest("since must not be in the future.", field="since")
-        since, incoming = (
-            max(EPOCH, since or await self._unread_since(rail, now)),
-            self._cashier.rails.incoming.get(rail),
-        )
+        since = max(EPOCH, since or await self._unread_since(rail, now))
+        incoming = self._cashier.rails.incoming.get(rail)
         return RailReport(rail=rail, since=since, until=now, gap=incoming.history_gap if incoming else None)
 
     async def _unread_since(self, rail: str, now: datetime) -> datetime:

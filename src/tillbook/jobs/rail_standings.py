@@ -15,7 +15,7 @@ _REFUND_ORDER, _DISPUTE_ORDER = get_args(RefundState), get_args(DisputeState)
 class Standing(Enum):
     NEW = auto()
     RESTATED = auto()
-    """The ledger has the same state, but from earlier word."""
+    """The ledger has the same state, but this record is later or says more."""
     KNOWN = auto()
     """It is booked, or a person has closed its item."""
     UNPLACED = auto()
@@ -55,9 +55,8 @@ class Standings:
                 has_account_again = not (item.resolution or top_up) and await self._cashier.account_of_stamp(paid)
                 return Standing.NEW if has_account_again else _of_item(item)
         if not by_hand:
-            may_be_ours = (paid.top_up or "").startswith("top_") or not self._cashier.rails.named(
-                rail
-            ).lists_other_sales
+            may_be_another_sale = self._cashier.rails.named(rail).lists_other_sales
+            may_be_ours = (paid.top_up or "").startswith("top_") or not may_be_another_sale
             return Standing.NEW if may_be_ours else Standing.NOT_OURS
         if top_up or self._cashier.stamp_of(paid):
             return Standing.NEW
@@ -99,6 +98,22 @@ class Standings:
         if doubt.reversal and not await self._stored.find_payment(doubt.payment_id):
             return Standing.NEW if await self._has_an_item(doubt.payment_id) else Standing.NOT_OURS
         return Standing.NEW
+
+    async def _of_payout(self, seen: facts.PayoutSeen) -> Standing:
+        payout = await self._stored.find_payout(seen.payout)
+        if payout is None and seen.is_ours is False:
+            return Standing.NOT_OURS
+        if payout is None or payout.reference not in (None, seen.reference):
+            item = await self._stored.find_item(ReviewKind.PAYOUT_FAILED, str(seen.reference))
+            if item and not item.resolution:
+                has_owner_again = not payout and seen.payee and await self._cashier.queries.account_of_payee(seen.payee)
+                return Standing.NEW if has_owner_again or seen.state == "canceled" else Standing.UNPLACED
+            return _of_item(item)
+        if (payout.state, payout.reference) != (seen.state, seen.reference):
+            return Standing.NEW
+        is_as_asked = seen.amount in (None, payout.amount) and seen.payee in (None, payout.payee)
+        has_more_to_say = seen.doubt or not is_as_asked or (seen.reason or "") not in (payout.failure or "")
+        return Standing.RESTATED if has_more_to_say else Standing.KNOWN
 
     async def _has_an_item(self, payment_id: str) -> bool:
         """Payments are read first, so one that is ours has been credited or shown to a person by now."""

@@ -1,7 +1,7 @@
 """The commands that involve a rail: what they need from it beforehand, and what it is told after they commit."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from msgspec.structs import replace
@@ -108,6 +108,8 @@ class PaymentDesk:
         if payment_id:
             await self._cashier.inbox.empty_for(payment_id)
             await self._cashier.reviews.close_credited_payments()
+            with suppress(Outage, Refusal):  # The credit stands, and repeating the request asks again.
+                await self._cashier.book_earlier_reversals(payment_id)
         return result
 
     async def _refund(self, command: RefundPayment) -> Payment:
