@@ -71,6 +71,12 @@ class Throttled(TillbookError):
     """Seconds."""
 
 
+class TooManyTopUps(TillbookError):
+    code, status = "too_many_top_ups", 429
+    retry_after: int
+    """Seconds."""
+
+
 class AccountPaused(TillbookError):
     code, status = "account_paused", 403
 

@@ -133,6 +133,9 @@ def test_refills(tillbook, acme, outside):
     terms = "buys $20.00 when below $5.00, up to $100.00 a month"
     assert terms in tillbook(refill)
     assert tillbook("account show acme").endswith(f"card visa ending in 4242, {terms}).\n")
+    local = "refill set acme 20.50 --threshold 0 --monthly-cap 1,000 --currency usd"
+    assert "buys $20.50 when below $0.00, up to $1,000.00 a month" in tillbook(local)
+    assert tillbook.json(local)["local_amount"] == 2050
     assert tillbook("refill end acme") == "acme: auto-refill off.\n"
     assert tillbook.json("refill forget-card acme")["card"] is None
 

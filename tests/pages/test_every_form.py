@@ -141,7 +141,7 @@ CASES = {
         (usd(1), usd(20), usd(40)),
         {"threshold": "1", "amount": "20", "monthly_cap": "40"},
         lambda w, a: w.card(a),
-        mistake=("monthly_cap", "19", "at least one refill"),
+        mistake=("monthly_cap", "19", "One refill charges $20.00"),
     ),
     "/portal/auto-refill/end": Case(refill, False, {}, lambda w, a: w.refill(a), "/portal/billing"),
     "/portal/pay-out": Case(

@@ -104,15 +104,20 @@ def test_no_detour_raises_the_operators_cap_on_refills(world):
     assert (set_cap("50.01"), set_cap("50")) == ("The limit for a month is at most $50.00.", None)
 
 
-def test_amounts_that_a_customer_leaves_alone_do_not_drift_with_the_rate(world):
+def test_the_operators_terms_in_dollars_can_be_agreed_to_in_another_currency(world):
     ledger, account = world.ledger, world.account()
     (rates := world.folder / "rates.csv").write_text(f"date,currency,per_usd\n{world.clock.now:%F},GBP,0.7001\n")
     ledger.update_rates(rates)
     ledger.set_currency(account, "GBP")
     world.card(account)
-    before = ledger.set_auto_refill(account, threshold=0, amount=usd(10), monthly_cap=usd(50))
-    assert world.customer(account).open("/portal/auto-refill").form().send().alert is None
-    assert ledger.get_account(account).auto_refill == before
+    ledger.set_auto_refill(account, threshold=0, amount=usd(10), monthly_cap=usd(50))
+    browser = world.customer(account)
+    assert "Below $0.00, buy $10.00, up to $50.00 a month." in browser.open("/portal/billing").text
+    assert (
+        "Below 0.00 GBP, buy 7.00 GBP, up to 35.00 GBP a month."
+        in browser.open("/portal/auto-refill").form().send().text
+    )
+    assert ledger.get_account(account).auto_refill.operators_cap == usd(50)
 
 
 def test_a_top_up_in_yen_is_credited_when_the_customer_comes_back(world):

@@ -1,9 +1,10 @@
 """Auto-refill against Stripe's stand-in. Acme has $10, and buys $25 for $26.06 when it has less than $5."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from tests.rails.stand_ins.stripe import DECLINED
 from tests.rails.till import on_both_databases
 from tests.rails.workers import FORKS, settle_in_step, worker
 from tests.support import journal
@@ -253,19 +254,49 @@ def test_another_card_ends_the_pause(till, stripe):
     stripe.declines = False
     till.save_card(stripe)
     till.wait()
+    assert till.balance == 0
+    till.save_card(stripe, number="4000056655664242")
+    till.wait()
     assert till.balance == usd("25")
+
+
+@pytest.mark.parametrize(
+    ("codes", "hours"),
+    [
+        ({"decline_code": "insufficient_funds"}, 6),
+        ({"decline_code": "insufficient_funds", "network_advice_code": "26"}, 48),
+        ({"decline_code": "stolen_card"}, None),
+        ({"decline_code": "do_not_honor", "advice_code": "do_not_try_again"}, None),
+        ({"decline_code": "generic_decline", "network_advice_code": "21"}, None),
+    ],
+)
+@pytest.mark.parametrize("is_answered", [True, False])
+def test_the_banks_advice_on_a_decline_is_followed(till, stripe, codes, hours, is_answered):
+    stripe.declines = DECLINED | codes
+    if not is_answered:
+        stripe.lose_next_answer(*CHARGING)
+    spend_all(till)
+    till.wait(minutes=1)
+    till.save_card(stripe)
+    if hours:
+        assert round((refill(till).paused_until - till.clock()) / timedelta(hours=1)) == hours
+    else:
+        with pytest.raises(InvalidRequest, match="Save another card"):
+            till.refill()
+        till.wait(days=40)
+        assert attempts(till) == ["failed"]
 
 
 # The monthly cap
 
 
 def test_the_cap_can_be_reached_but_not_passed_until_the_next_month(till, stripe):
-    till.refill(monthly_cap="50")
+    till.refill(monthly_cap="52.12")
     for _ in range(3):
         spend_all(till)
     assert (charged(stripe), till.balance) == ([2606] * 2, 0)
     [notice] = till.notices("refill.paused")
-    assert "until 2027-01-01T00:00Z. Its monthly cap of $50.00 is reached." in notice
+    assert "until 2027-01-01T00:00Z. Another refill would pass its monthly cap of $52.12." in notice
 
     till.clock.now = datetime(2027, 1, 1, tzinfo=UTC)
     till.wait(seconds=-1)
@@ -275,20 +306,20 @@ def test_the_cap_can_be_reached_but_not_passed_until_the_next_month(till, stripe
 
 
 def test_new_terms_and_a_new_card_keep_the_months_count(till, stripe):
-    till.refill(monthly_cap="25")
+    till.refill(monthly_cap="26.06")
     spend_all(till)
     till.ledger.forget_card("acme")
     till.save_card(stripe)
-    till.refill(monthly_cap="49.99")
+    till.refill(monthly_cap="52.11")
     spend_all(till)
     assert charged(stripe) == [2606]
-    till.refill(monthly_cap="50")
+    till.refill(monthly_cap="52.12")
     till.wait()
     assert charged(stripe) == [2606] * 2
 
 
 def test_a_declined_refill_does_not_count_towards_the_cap(till, stripe):
-    till.refill(monthly_cap="25")
+    till.refill(monthly_cap="26.06")
     stripe.declines = True
     spend_all(till)
     stripe.declines = False
@@ -298,7 +329,7 @@ def test_a_declined_refill_does_not_count_towards_the_cap(till, stripe):
 
 @pytest.mark.parametrize(("days_later", "refills"), [(0, 2), (31, 3)])
 def test_a_refill_that_is_paid_after_it_failed_counts_towards_its_months_cap(till, stripe, days_later, refills):
-    till.refill(monthly_cap="50")
+    till.refill(monthly_cap="52.12")
     stripe.declines = True
     spend_all(till)
     [failed] = stripe.all("payment_intent")

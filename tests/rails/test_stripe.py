@@ -20,7 +20,7 @@ from tillbook.errors import InvalidRequest, Outage, Refusal, Unavailable
 from tillbook.money.currencies import PAR
 from tillbook.rails.stamps import Stamper
 from tillbook.rails.stripe import Settings, Stripe
-from tillbook.rules.account_records import Card
+from tillbook.rules.account_records import Advice, Card
 from tillbook.rules.facts import CardSaved, Doubt, Failed, Paid, Pending, Refunded
 from tillbook.rules.payment_records import DisputeState, Payment, PaymentRefund, TopUp
 
@@ -247,6 +247,7 @@ def test_saving_a_card_pays_nothing(stripe, rail):
     facts = read(rail, stripe.save_card(top_up)) + check(rail, top_up)
     [customer], [method] = stripe.all("customer"), stripe.all("payment_method")
     ids = {"top_up": "tu_1", "customer": customer["id"], "method": method["id"]}
+    ids["fingerprint"] = method["card"]["fingerprint"]
     assert facts == [CardSaved(**ids, description="visa ending in 4242", live=False)] * 2
 
 
@@ -298,7 +299,8 @@ def test_a_declined_refill_fails_and_is_not_tried_again(stripe, rail, refill, co
     first = check(rail, refill)
     stripe.declines = False
     stripe.forget_idempotency_keys()
-    assert first == check(rail, refill) == [Failed(top_up="tu_1", reason=f"{code}: No.")]
+    advice = Advice("later" if code == "card_declined" else "when_saved_again")
+    assert first == check(rail, refill) == [Failed(top_up="tu_1", reason=f"{code}: No.", advice=advice)]
     assert stripe.off_session_charges() == []
 
 

@@ -128,9 +128,9 @@ class Till:
         self.hear(provider, paying.webhooks)
         return paying.payment_id
 
-    def save_card(self, stripe):
+    def save_card(self, stripe, **card):
         self.clock.advance(seconds=1)  # Of two cards, the one asked for later stays.
-        self.tell(stripe, stripe.save_card(self.ledger.save_card("acme", return_url=BACK)))
+        self.tell(stripe, stripe.save_card(self.ledger.save_card("acme", return_url=BACK), **card))
         return self.ledger.get_account("acme").card
 
     def refill(self, amount="25", monthly_cap="200"):

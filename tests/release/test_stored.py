@@ -58,6 +58,8 @@ def test_a_database_and_its_spool_open_whole_and_their_work_is_finished(release,
         with Ledger(copy, config=config, spool=spool, clock=clock, background=False) as ledger:
             assert stored.disagreements(ledger, record["reads"]) == []
             assert ledger.audit().problems == []
+            refills = [top_up for top_up in ledger.top_ups("refiller") if top_up.state != "failed"]
+            assert ledger.get_account("refiller").auto_refill.fees == sum(top_up.fee for top_up in refills) > 0
             leases = [hold for hold in ledger.holds("acme") if hold.description == "lease"]
             assert ledger.balance("acme").leased == sum(lease.amount for lease in leases) > 0
             assert stored.disagreements(ledger, record["replays"]) == []

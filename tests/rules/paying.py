@@ -36,10 +36,11 @@ def disputed(state, payment_id="pi_1", id="dp_1", **other):
     return facts.Disputed(payment_id=payment_id, id=id, state=state, **other)
 
 
-def card_saved(top_up, method="pm_1", live=True):
-    return facts.CardSaved(top_up=top_up.id, customer="cus_1", method=method, description="Visa 4242", live=live)
+def card_saved(top_up, method="pm_1", live=True, fingerprint=None):
+    card = {"customer": "cus_1", "method": method, "description": "Visa 4242", "fingerprint": fingerprint or method}
+    return facts.CardSaved(top_up=top_up.id, live=live, **card)
 
 
-def save_card(till, method="pm_1"):
+def save_card(till, method="pm_1", fingerprint=None):
     till.wait(MINUTE)
-    return tell(till, card_saved(till.do(SaveCard, offer=CARDS), method))
+    return tell(till, card_saved(till.do(SaveCard, offer=CARDS), method, fingerprint=fingerprint))

@@ -74,7 +74,7 @@ def test_credits_have_a_name_and_a_value(till):
 def test_an_account_shows_its_allowance_its_card_and_its_refills(till):
     allowance = till.do(SetAllowance, amount=5)
     save_card(till)
-    refill = till.do(SetAutoRefill, threshold=0, amount=usd(5), monthly_cap=usd(5), offer=CARDS)
+    refill = till.do(SetAutoRefill, threshold=0, amount=usd(5), monthly_cap=usd(6), offer=CARDS)
     has(till.do(CatchUp), allowance=allowance, auto_refill=refill)
     assert till.do(CatchUp).card.description == "Visa 4242"
 

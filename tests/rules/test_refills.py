@@ -11,7 +11,7 @@ from tillbook.rules.commands import Pause, SetCreditLimit
 from tillbook.rules.outbox_records import Message
 from tillbook.rules.payment_commands import EndAutoRefill, ForgetCard, SetAutoRefill, StartRefill
 
-TERMS = {"threshold": usd(100), "amount": usd(10), "monthly_cap": usd(20), "offer": CARDS}
+TERMS = {"threshold": usd(100), "amount": usd(10), "monthly_cap": usd(22), "offer": CARDS}
 
 
 @pytest.fixture
@@ -46,10 +46,10 @@ def test_auto_refill_needs_a_card_a_limit_and_an_amount_that_the_rail_takes(till
 
 def test_a_customer_may_change_the_terms_within_the_operators_cap(low):
     own = TERMS | {"by_customer": True, "threshold": 1, "amount": usd(5), "monthly_cap": usd(15)}
-    has(low.do(SetAutoRefill, **own), threshold=1, amount=usd(5), monthly_cap=usd(15), operators_cap=usd(20))
-    over = invalid("The limit for a month is at most $20.00.", "monthly_cap")
-    assert low.refusal(SetAutoRefill, **own | {"monthly_cap": usd(21)}) == over
-    assert low.do(SetAutoRefill, **TERMS | {"monthly_cap": usd(21)}).operators_cap == usd(21)
+    has(low.do(SetAutoRefill, **own), threshold=1, amount=usd(5), monthly_cap=usd(15), operators_cap=usd(22))
+    over = invalid("The limit for a month is at most $22.00.", "monthly_cap")
+    assert low.refusal(SetAutoRefill, **own | {"monthly_cap": usd(23)}) == over
+    assert low.do(SetAutoRefill, **TERMS | {"monthly_cap": usd(23)}).operators_cap == usd(23)
 
 
 def test_a_refill_falls_due_below_the_threshold(till):
@@ -69,24 +69,27 @@ def test_there_is_one_attempt_at_a_time_and_it_outlasts_a_change_of_terms(low):
     has(attempt, kind="refill", amount=usd(10), card=low.account.card)
     assert low.one(Message, id=f"msg_{attempt.id}").due_at == low.now
     assert low.account.refill_due_at is None
-    has(low.do(SetAutoRefill, **TERMS), attempt=attempt.id, spent=usd(10), month="2026-12")
+    has(low.do(SetAutoRefill, **TERMS), attempt=attempt.id, spent=usd(10), fees=usd(1), month="2026-12")
     decline(low, open_top_up(low))
     assert start(low) is None
     tell(low, paid(attempt))
     assert low.entry.reason == "refill by stripe"
-    has(low.account.auto_refill, attempt=None, spent=usd(10), enabled=True)
+    has(low.account.auto_refill, attempt=None, spent=usd(10), fees=usd(1), enabled=True)
 
 
 def test_the_monthly_cap_pauses_refills_until_the_next_month(low):
     for year, month in [(2027, 1), (2027, 2)]:
         for number in range(2):
             tell(low, paid(start(low), f"pi_{month}{number}"))
+            low.spend(usd(10))
         assert start(low) is None
         next_month = datetime(year, month, 1, tzinfo=UTC)
-        has(low.account.auto_refill, paused_until=next_month, spent=usd(20))
+        has(low.account.auto_refill, paused_until=next_month, spent=usd(20), fees=usd(2))
         assert low.account.refill_due_at == next_month
         low.now = next_month
-    message = "Auto-refill of 'acme' waits until 2027-01-01T00:00Z. Its monthly cap of $20.00 is reached."
+    message = (
+        "Auto-refill of 'acme' waits until 2027-01-01T00:00Z. Another refill would pass its monthly cap of $22.00."
+    )
     first, _ = low.events("refill.paused")
     assert first == {"account": "acme", "message": message, "until": "2027-01-01T00:00:00Z"}
 
@@ -104,19 +107,20 @@ def test_a_decline_pauses_for_six_hours_and_the_third_in_a_row_switches_off(low)
         assert start(low) is None
         low.wait(6 * HOUR)
     decline(low)
-    has(low.account.auto_refill, enabled=False, declines=3, paused_until=None)
+    has(low.account.auto_refill, enabled=False, declines=3, paused_until=low.now + DAY)
     assert messages(low, "refill.paused")[0] == "waits until 2026-12-25T18:01Z. The card was declined: No funds."
     assert messages(low, "refill.stopped") == ["is switched off: the card was declined 3 times."]
 
 
-@pytest.mark.parametrize("cure", ["payment", "card", "terms"])
-def test_a_payment_a_new_card_or_new_terms_forget_the_declines(low, cure):
+@pytest.mark.parametrize("cure", ["payment", "card"])
+def test_a_payment_or_another_card_forgets_the_declines(low, cure):
     decline(low)
     if cure == "payment":
         low.wait(6 * HOUR)
         tell(low, paid(start(low)))
+        low.spend(usd(10))
     else:
-        save_card(low, "pm_2") if cure == "card" else low.do(SetAutoRefill, **TERMS)
+        save_card(low, "pm_2")
     has(low.account.auto_refill, declines=0, paused_until=None, enabled=True)
     assert low.account.refill_due_at == low.now
 
@@ -148,7 +152,7 @@ def test_a_failed_refill_that_is_paid_after_all_counts_in_its_own_month(low):
     low.wait(10 * DAY)
     start(low)
     tell(low, paid(second, "pi_2"))
-    has(low.account.auto_refill, month="2027-01", spent=usd(10))
+    has(low.account.auto_refill, month="2027-01", spent=usd(10), fees=usd(1))
 
 
 def test_a_refill_that_needs_review_switches_off(low):

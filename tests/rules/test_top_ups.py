@@ -179,7 +179,7 @@ def test_the_card_that_was_asked_for_last_stays(till):
     has(tell(till, card_saved(pages[1], "pm_1")), state="saved", failure=None)
     tell(till, card_saved(pages[0], "pm_0"))
     terms = {"rail": "stripe", "customer": "cus_1", "description": "Visa 4242"}
-    assert till.account.card == Card(method="pm_1", top_up=pages[1].id, **terms)
+    assert till.account.card == Card(method="pm_1", fingerprint="pm_1", top_up=pages[1].id, **terms)
     tell(till, card_saved(pages[2], "pm_2"))
     assert till.account.card.method == "pm_2"
     assert till.do(SaveCard, offer=CARDS).card == till.account.card

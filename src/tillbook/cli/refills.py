@@ -1,21 +1,32 @@
 """`tillbook refill …`"""
 
-from typing import Annotated
+import re
+from typing import Annotated, Any
 
 import typer
 
 from tillbook.cli.common import AccountId, Json, ReturnUrl, dollars, open_ledger, positive_dollars
 from tillbook.cli.output import print_result, when
-from tillbook.money.amounts import format_usd
+from tillbook.errors import InvalidRequest
+from tillbook.money.currencies import minor_units
 from tillbook.rules.account_records import AutoRefill
+from tillbook.rules.refill_terms import terms_in_words
 
 app = typer.Typer(no_args_is_help=True, help="Save a card, and refill an account from it.")
 
 
-def _threshold(text: str) -> int:
-    if (amount := dollars(text)) < 0:
-        raise typer.BadParameter("It cannot be below $0.00.")
-    return amount
+def _amount(name: str, typed: str, currency: str | None) -> dict[str, Any]:
+    if currency is None:
+        if (amount := dollars(typed) if name == "threshold" else positive_dollars(typed)) < 0:
+            raise typer.BadParameter("The threshold cannot be below $0.00.")
+        return {name: amount}
+    # A sign would be passed over, and `$25` be taken for 25 euros.
+    if not re.fullmatch(r"[0-9,.]+", typed.strip()):
+        raise typer.BadParameter("With --currency, an amount is a bare number, such as 25 or 1,000.50.")
+    try:
+        return {f"local_{name}": minor_units(typed, currency.upper())}
+    except InvalidRequest as error:
+        raise typer.BadParameter(str(error)) from None
 
 
 @app.command()
@@ -37,16 +48,17 @@ def forget_card(context: typer.Context, account: AccountId, as_json: Json = Fals
 def set_refill(
     context: typer.Context,
     account: AccountId,
-    amount: Annotated[int, typer.Argument(parser=positive_dollars, metavar="DOLLARS", help="What one refill buys.")],
-    threshold: Annotated[int, typer.Option(parser=_threshold, metavar="DOLLARS", help="Of available credit.")],
-    monthly_cap: Annotated[
-        int, typer.Option(parser=positive_dollars, metavar="DOLLARS", help="The most to buy in a month.")
-    ],
+    amount: Annotated[str, typer.Argument(help="What one refill buys: in dollars or, with --currency, in that.")],
+    threshold: Annotated[str, typer.Option(metavar="AMOUNT", help="Of available credit.")],
+    monthly_cap: Annotated[str, typer.Option(metavar="AMOUNT", help="The most to charge in a month, with fees.")],
+    currency: Annotated[str | None, typer.Option(help="Of the three amounts, such as EUR. They stay in it.")] = None,
     as_json: Json = False,
 ) -> None:
     """Buy an amount whenever available credit falls below a threshold."""
+    terms = _amount("threshold", threshold, currency) | _amount("amount", amount, currency)
+    terms |= _amount("monthly_cap", monthly_cap, currency)
     with open_ledger(context, as_json) as ledger:
-        refill = ledger.set_auto_refill(account, threshold=threshold, amount=amount, monthly_cap=monthly_cap)
+        refill = ledger.set_auto_refill(account, **terms, currency=currency)
     print_result(refill, as_json, f"{account}: {described(refill)}. A server or a worker makes the refills.")
 
 
@@ -61,6 +73,6 @@ def end(context: typer.Context, account: AccountId, as_json: Json = False) -> No
 def described(refill: AutoRefill) -> str:
     if not refill.enabled:
         return "auto-refill off"
-    amount, threshold, cap = map(format_usd, (refill.amount, refill.threshold, refill.monthly_cap))
+    threshold, amount, cap = terms_in_words(refill)
     pause = f", paused until {when(refill.paused_until)}" if refill.paused_until else ""
     return f"buys {amount} when below {threshold}, up to {cap} a month{pause}"

@@ -17,7 +17,7 @@ from tillbook.rules import facts
 from tillbook.rules.payment_commands import LostTopUp, Observe
 from tillbook.rules.payment_records import TopUp
 from tillbook.rules.records import SERVICE
-from tillbook.rules.refills import may_charge
+from tillbook.rules.refills import may_charge_now
 from tillbook.rules.review_records import ReviewKind
 from tillbook.store.database import Database
 from tillbook.store.engine import Engine
@@ -74,7 +74,7 @@ class Cashier:
     async def check(self, top_up: TopUp) -> TopUp:
         """Ask its rail. A checkout that was never opened has been shown to no one, so it only waits to expire."""
         now, is_at_the_rail = self.clock(), top_up.url or top_up.kind == "refill"
-        if top_up.kind == "refill" and not may_charge(await self.queries.account(top_up.account), top_up.card):
+        if top_up.kind == "refill" and not may_charge_now(await self.queries.account(top_up.account), top_up, now):
             top_up = replace(top_up, expires_at=now)  # So the rail only looks for a charge that was made already.
 
         async def observe(fact: facts.Fact) -> TopUp:

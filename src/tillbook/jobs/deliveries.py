@@ -20,6 +20,8 @@ SEND_TIMEOUT = 15
 PARKED_FOR = timedelta(seconds=15)
 
 _AT_ONCE = 8
+_URGENT_AT_ONCE = 32
+_LOOK_AGAIN_AFTER = 0.5
 _GONE = "The receiver answered 410, so nothing more is sent to it until this row is retried or dropped."
 
 log = logging.getLogger("tillbook")
@@ -71,6 +73,24 @@ class Deliveries:
             if not any(await asyncio.gather(*(self._send(destination, row) for row in rows))):
                 await self._outbox.park(destination.name, self._clock() + PARKED_FOR)
                 return
+
+    async def deliver_urgently(self, destination: Destination) -> None:
+        """No row waits for another that is slow, or is parked because another met an outage."""
+        sending: set[asyncio.Task[bool]] = set()
+        try:
+            while True:
+                rows = await self._outbox.lease(destination.name, self._clock(), _URGENT_AT_ONCE - len(sending))
+                sending |= {asyncio.create_task(self._send(destination, row)) for row in rows}
+                if not sending:
+                    return
+                done, sending = await asyncio.wait(
+                    sending, timeout=_LOOK_AGAIN_AFTER, return_when=asyncio.FIRST_COMPLETED
+                )
+                await asyncio.gather(*done)
+        finally:
+            for task in sending:
+                task.cancel()
+            await asyncio.gather(*sending, return_exceptions=True)
 
     async def deliver_one(self, destination: Destination, id: str) -> None:
         """Unless another process has it."""

@@ -25,6 +25,11 @@ def destinations(cashier: Cashier) -> list[Destination]:
     return [Destination(errands.destination(rail), (), partial(_run, cashier)) for rail in cashier.rails.names]
 
 
+def for_refills(cashier: Cashier) -> list[Destination]:
+    queues = [errands.for_refills(name) for name, rail in cashier.rails.incoming.items() if rail.saves_cards]
+    return [Destination(errands.destination(queue), (), partial(_run, cashier)) for queue in queues]
+
+
 async def _run(cashier: Cashier, row: Message) -> datetime | None:
     """Answers with when to come back, if at all."""
     about = row.body["about"]

@@ -10,11 +10,20 @@ from pathlib import Path
 from tillbook.config.services import DataSource
 from tillbook.errors import InvalidRequest, Outage, Refusal, Unavailable
 from tillbook.money.currencies import NATIONAL, PAR, USD
+from tillbook.rules.budget_records import limit_at
 from tillbook.rules.payment_records import ExchangeRate
 from tillbook.store.database import Database
 from tillbook.store.tables import RATES
 
 _HIGHEST = 1_000_000 * PAR
+_LOCAL_LIMITS = """
+    select b.currency, r.rate, b.local_limit, min(b."limit"), max(b."limit")
+    from budgets b join rates r on r.currency = b.currency where b.currency is not null group by 1, 2, 3
+"""
+_RESTATE = """
+    update budgets set "limit" = $3
+    where currency = $1 and local_limit = $2 and exists (select 1 from rates where currency = $1 and rate = $4)
+"""
 
 
 def rates_in(file: str | os.PathLike[str]) -> list[ExchangeRate]:
@@ -50,6 +59,17 @@ async def store(database: Database, rates: Sequence[ExchangeRate], now: datetime
             raise InvalidRequest(problem, field="rates")
     for rate in rates:
         await database.insert(RATES, rate)
+    await restate_budgets(database)
+
+
+async def restate_budgets(database: Database) -> None:
+    """Give each budget in a currency its limit at the latest rate, so that no call has to convert it.
+
+    A job does this too, for a budget that was set while rates were being stored, and after a crash.
+    """
+    for currency, rate, local_limit, lowest, highest in await database.rows(_LOCAL_LIMITS):
+        if not lowest == highest == (limit := limit_at(local_limit, currency, rate)):
+            await database.execute(_RESTATE, currency, local_limit, limit, rate)
 
 
 def _has_begun(day: str, now: datetime) -> bool:

@@ -68,6 +68,7 @@ class Schedule:
             Job("The inbox", 10, watch.when_sure(cashier.inbox.sweep)),
             Job("Closing mended review items", 10, cashier.reviews.sweep),
             Job("Reminding of unpriced usage", 3600, cashier.reviews.remind),
+            Job("Restating budgets in currencies", 60, partial(rates.restate_budgets, database)),
             Job("Purging", 3600, watch.when_sure(lambda: purge(database, clock()))),
         ]
         if any(rail.saves_cards for rail in rails.incoming.values()):
@@ -96,7 +97,19 @@ class Schedule:
             for destinations in (self._rails.values(), listeners)
         )
         to_rails = [job._replace(work=watch.when_sure(job.work)) for job in to_rails]
-        self._stages = [*([job] for job in upkeep + books), to_rails, routing, to_listeners, downloads]
+        refills = [
+            Job(f"Delivery to {to.name}", 0.5, watch.when_sure(partial(deliveries.deliver_urgently, to)))
+            for to in errands.for_refills(cashier)
+        ]
+        self._stages = [
+            *([job] for job in upkeep),
+            refills,
+            *([job] for job in books),
+            to_rails,
+            routing,
+            to_listeners,
+            downloads,
+        ]
         self.jobs = [job for stage in self._stages for job in stage]
 
     async def run_due(self) -> None:

@@ -82,6 +82,8 @@ class NewUse(LabelledUse, Admission, total=False):
 
 
 class BudgetOptions(Write, total=False):
+    local_limit: int | None
+    currency: str | None
     account: str | None
     user: str | None
     key: str | None

@@ -240,7 +240,9 @@ class AsyncLedger(PaymentMethods, BookMethods):
 
     # Budgets
 
-    async def set_budget(self, id: str, *, limit: int, window: Window, **options: Unpack[BudgetOptions]) -> Budget:
+    async def set_budget(
+        self, id: str, *, limit: int | None = None, window: Window, **options: Unpack[BudgetOptions]
+    ) -> Budget:
         """Create or replace a budget. It counts this window's earlier calls too."""
         return await self._call(admin.SetBudget, id=id, limit=limit, window=window, **options)
 

@@ -83,10 +83,12 @@ class GetIdentity(Read[Identity], kw_only=True, tag="me"):
         if key.account is None:
             return Identity(key, None, [], await ledger.identify())
         budgets = (await ListBudgets(account=key.account, user=key.user, key=key.id).answer(ledger)).data
-        own = [convert(budget, OwnBudget, from_attributes=True) for budget in budgets if _limits(budget, key)]
+        budgets = [budget for budget in budgets if _limits(budget, key)]
         if display := (await ledger.account(key.account)).display:
             rate = await ledger.queries.latest_rate(display)
-            own = [_with_local_figures(budget, display.currency, rate) for budget in own]
+            own = [_with_local_figures(budget, display.currency, rate) for budget in budgets]
+        else:
+            own = [replace(convert(budget, OwnBudget, from_attributes=True), local_limit=None) for budget in budgets]
         return Identity(key, await GetBalance(account=key.account).answer(ledger), own)
 
 
@@ -110,10 +112,10 @@ def _limits(budget: Budget, key: Key) -> bool:
     return not budget.alert_only and (key.feature is None or budget.feature in (None, key.feature))
 
 
-def _with_local_figures(budget: OwnBudget, currency: str, rate: int) -> OwnBudget:
+def _with_local_figures(budget: Budget, currency: str, rate: int) -> OwnBudget:
     return replace(
-        budget,
-        local_limit=nearest_local(budget.limit, currency, rate),
+        convert(budget, OwnBudget, from_attributes=True),
+        local_limit=budget.local_limit if budget.currency == currency else nearest_local(budget.limit, currency, rate),
         local_spent=nearest_local(budget.spent, currency, rate),
         local_remaining=budget.remaining and whole_local(budget.remaining, currency, rate),
     )

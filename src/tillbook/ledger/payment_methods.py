@@ -101,11 +101,29 @@ class PaymentMethods(Methods):
         return await self._call(payment_commands.ForgetCard, account=account, **write)
 
     async def set_auto_refill(
-        self, account: str, *, threshold: int, amount: int, monthly_cap: int, **write: Unpack[Write]
+        self,
+        account: str,
+        *,
+        threshold: int | None = None,
+        amount: int | None = None,
+        monthly_cap: int | None = None,
+        local_threshold: int | None = None,
+        local_amount: int | None = None,
+        local_monthly_cap: int | None = None,
+        currency: str | None = None,
+        **write: Unpack[Write],
     ) -> AutoRefill:
-        """Buy `amount` with the saved card whenever available credit falls below `threshold`."""
-        terms = {"threshold": threshold, "amount": amount, "monthly_cap": monthly_cap}
-        return await self._call(payment_commands.SetAutoRefill, account=account, **terms, **write)
+        """Buy `amount` with the saved card whenever available credit falls below `threshold`. The cap counts fees.
+
+        Give all three in micro-dollars, or all three as minor units of `currency`, in which they then stay.
+        """
+        terms = {"threshold": threshold, "amount": amount, "monthly_cap": monthly_cap, "currency": currency}
+        local = {
+            "local_threshold": local_threshold,
+            "local_amount": local_amount,
+            "local_monthly_cap": local_monthly_cap,
+        }
+        return await self._call(payment_commands.SetAutoRefill, account=account, **terms, **local, **write)
 
     async def end_auto_refill(self, account: str, **write: Unpack[Write]) -> AutoRefill:
         return await self._call(payment_commands.EndAutoRefill, account=account, **write)

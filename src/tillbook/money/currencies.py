@@ -40,6 +40,16 @@ def to_usd(local_amount: int, currency: str, rate: int) -> int:
     return local_amount // to_local(1, currency, rate)
 
 
+def nearest_usd(local_amount: int, currency: str, rate: int) -> int:
+    return round(local_amount / to_local(1, currency, rate))
+
+
+def is_below(amount: int, local_amount: int, currency: str, rate: int) -> bool:
+    """Whether micro-dollars are worth less than minor units. It makes no fraction, since every call may ask."""
+    unit: int = 10 ** DECIMALS[currency]
+    return amount * rate * unit < local_amount * DOLLAR * PAR
+
+
 def minor_units(typed: str, currency: str) -> int:
     """For an amount as people type it: `3,000` yen or `12.50` euros."""
     if currency not in DECIMALS:

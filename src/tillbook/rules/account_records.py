@@ -30,6 +30,40 @@ class Card(Struct, frozen=True, kw_only=True):
     description: str
     top_up: str
     """The one that saved it."""
+    fingerprint: str | None = None
+    """The rail's mark for the card's number, which stays the same when the card is saved again."""
+
+    def is_the_same_as(self, other: "Card") -> bool:
+        if self.fingerprint and other.fingerprint:
+            return self.fingerprint == other.fingerprint
+        return self.description == other.description
+
+
+Retry = Literal["later", "when_saved_again", "never"]
+
+
+class Advice(Struct, frozen=True):
+    """What a rail says about trying a declined card again."""
+
+    retry: Retry = "later"
+    wait_hours: int = 0
+
+
+class Decline(Struct, frozen=True, kw_only=True):
+    card: Card
+    at: datetime
+    until: datetime
+    """The card rests until then."""
+    retry: Retry
+    is_forgiven: bool = False
+    """The card has paid since."""
+
+
+class Charged(Struct, frozen=True):
+    """A sum of charges in one currency, and what they were worth in micro-dollars."""
+
+    amount: int = 0
+    local_amount: int = 0
 
 
 class AutoRefill(Struct, frozen=True, kw_only=True):
@@ -38,16 +72,36 @@ class AutoRefill(Struct, frozen=True, kw_only=True):
     threshold: int
     amount: int
     monthly_cap: int
+    """The most that the card is charged in a month of UTC, fees included."""
+    currency: str | None = None
+    """If set, the terms are the next three, in its minor units. Those above are then their worth when they were set."""
+    local_threshold: int | None = None
+    local_amount: int | None = None
+    local_monthly_cap: int | None = None
     operators_cap: int | None = None
     """The monthly cap that the operator set, which the customer cannot go above."""
+    operators_currency: str | None = None
+    """Set, with the next, if the operator gave local amounts."""
+    local_operators_cap: int | None = None
     month: str | None = None
     spent: int = 0
-    """What refills have bought in that month of UTC, with the one under way."""
+    """What refills have bought in that month, with the one under way."""
+    fees: int = 0
+    charged: dict[str, Charged] = {}
+    """The two together, by the currency of the charges."""
     attempt: str | None = None
     """The top-up under way."""
     declines: int = 0
-    """In a row."""
+    """Those of the saved card, in a row."""
+    declined: tuple[Decline, ...] = ()
+    """Those of all cards that still limit attempts, oldest first."""
     paused_until: datetime | None = None
+    paid_at: datetime | None = None
+    """When the last refill was paid."""
+    half_used_at: int = 0
+    """The available credit at which half of the last refill is used."""
+    paced_until: datetime | None = None
+    """Each paid refill moves this on, and none starts while it is far ahead."""
     replayed: bool = False
 
 

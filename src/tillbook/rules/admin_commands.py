@@ -11,6 +11,7 @@ from tillbook.rules.budget_records import Budget, Per, Window
 from tillbook.rules.commands import Command, CommandById, Result, check_timezone
 from tillbook.rules.key_records import Key
 from tillbook.rules.outbox_records import Message
+from tillbook.rules.payment_commands import LocalLimit
 from tillbook.rules.records import SERVICE
 from tillbook.rules.sending_commands import Finding
 
@@ -24,7 +25,9 @@ class SetBudget(Command[Budget], kw_only=True, tag="set_budget"):
 
     id: Name
     account: Name = SERVICE
-    limit: Amount
+    limit: Amount | None = None
+    local_limit: LocalLimit | None = None
+    currency: Name | None = None
     window: Annotated[Window, Meta(description='"day", "week", "month" or "lifetime"')]
     timezone: Name = "UTC"
     user: Name | None = None
@@ -39,6 +42,11 @@ class SetBudget(Command[Budget], kw_only=True, tag="set_budget"):
     throttle_at: Percent = 90
 
     def __post_init__(self) -> None:
+        if (self.limit is None) == (self.local_limit is None):
+            raise InvalidRequest("Give either limit, in micro-dollars, or local_limit.", field="limit")
+        if (self.local_limit is None) != (self.currency is None):
+            raise InvalidRequest("local_limit and currency go together.", field="currency")
+        self.currency = self.currency and self.currency.upper()
         check_timezone(self.timezone)
         self.notify_at = tuple(sorted(set(self.notify_at)))
         for field in ("user", "key", "run", "per"):

@@ -8,6 +8,8 @@ from zoneinfo import ZoneInfo
 
 from msgspec import Struct
 
+from tillbook.money.amounts import MAX_AMOUNT
+from tillbook.money.currencies import nearest_usd
 from tillbook.pricing.models import is_among
 from tillbook.rules.records import EPOCH
 
@@ -36,6 +38,9 @@ class BudgetTerms(Struct, frozen=True, kw_only=True):
     notify_at: tuple[int, ...]
     """Percentages of the limit."""
     throttle_at: int
+    currency: str | None = None
+    """If set, the budget is `local_limit` minor units of it, and `limit` is their worth at the latest rate."""
+    local_limit: int | None = None
 
     @property
     def is_customers(self) -> bool:
@@ -120,6 +125,10 @@ class Labels(Protocol):
     def feature(self) -> str | None: ...
     @property
     def byok(self) -> bool: ...
+
+
+def limit_at(local_limit: int, currency: str, rate: int) -> int:
+    return min(nearest_usd(local_limit, currency, rate), MAX_AMOUNT)
 
 
 def scopes_of(user: str | None, key: str | None, run: str | None) -> list[str]:

@@ -7,7 +7,8 @@ from tillbook.errors import InvalidRequest, NotFound
 from tillbook.pricing.terms import EVERY_MODEL
 from tillbook.rules.admin_commands import DeleteBudget, DraftBudget, SetBudget
 from tillbook.rules.book import Book, digest
-from tillbook.rules.budget_records import Budget, BudgetTerms, StoredBudget, quarter_of, scopes_of, window_of
+from tillbook.rules.budget_records import Budget, BudgetTerms, StoredBudget, limit_at, quarter_of, scopes_of, window_of
+from tillbook.rules.currency import latest_rate
 
 _WHAT_IT_COUNTS = ("window", "timezone", "user", "key", "run", "feature", "model", "per", "include_byok")
 
@@ -72,6 +73,8 @@ def _checked_terms(book: Book, command: SetBudget) -> dict[str, Any]:
     if command.key and command.key not in book.keys:
         raise NotFound(f"Account {command.account!r} has no key {command.key!r}.")
     terms = _terms_of(command)
+    if command.currency and command.local_limit is not None:
+        terms["limit"] = limit_at(command.local_limit, command.currency, latest_rate(book, command.currency))
     if command.model:
         terms["model"] = None if command.model == EVERY_MODEL else book.world.prices.models.pattern(command.model)
     return terms

@@ -20,11 +20,18 @@ def set_currency(book: Book, command: SetCurrency) -> Account:
         book.account.display = None
     elif command.currency == CREDITS:
         book.account.display = Display(command.credit_name or CREDITS, command.credit_value or 1)
-    elif command.currency not in book.world.rates:
-        raise InvalidRequest(f"No rate of {command.currency} is known; run `tillbook rates update`.", field="currency")
     elif book.account.currency != command.currency:
+        latest_rate(book, command.currency)
         book.account.display = Display(command.currency)
     return book.account.as_account()
+
+
+def latest_rate(book: Book, currency: str) -> int:
+    if currency == USD:
+        return PAR
+    if known := book.world.rates.get(currency):
+        return known.rate
+    raise InvalidRequest(f"No rate of {currency:.20} is known; run `tillbook rates update`.", field="currency")
 
 
 def fresh_rate(book: Book, currency: str) -> int:

@@ -5,11 +5,16 @@ from datetime import timedelta
 from tillbook.rules.book import Book
 from tillbook.rules.outbox_records import Message
 
-_PREFIX = "rail-"
+_PREFIX, _REFILLS = "rail-", "-refills"
 
 
 def destination(rail: str) -> str:
     return _PREFIX + rail
+
+
+def for_refills(rail: str) -> str:
+    """Stands for the rail in a refill's errand. Refills have a queue of their own, so that nothing is ahead of them."""
+    return rail + _REFILLS
 
 
 def row_id(about: str) -> str:
@@ -17,7 +22,8 @@ def row_id(about: str) -> str:
 
 
 def rail_of(row: Message) -> str | None:
-    return row.destination.removeprefix(_PREFIX) if row.destination.startswith(_PREFIX) else None
+    to = row.destination
+    return to.removeprefix(_PREFIX).removesuffix(_REFILLS) if to.startswith(_PREFIX) else None
 
 
 def start(book: Book, rail: str, about: str, after: timedelta = timedelta(0), grant: int | None = None) -> None:

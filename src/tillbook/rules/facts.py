@@ -9,6 +9,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from tillbook.rules.account_records import Advice
 from tillbook.rules.payment_records import DisputeState, RefundState
 
 
@@ -63,6 +64,8 @@ class Failed(_Fact, frozen=True, kw_only=True):
 
     top_up: str
     reason: str
+    advice: Advice | None = None
+    """Set if a saved card was tried, and declined."""
 
 
 class SentBack(_Fact, frozen=True, kw_only=True):
@@ -82,6 +85,7 @@ class CardSaved(_Fact, frozen=True, kw_only=True):
     method: str
     description: str
     live: bool
+    fingerprint: str | None = None
 
 
 class Doubt(_Fact, frozen=True, kw_only=True):

@@ -97,7 +97,9 @@ def announce_refusal(book: Book, refusal: BudgetExceeded) -> None:
     if not refusal.retryable and budget.limit >= tally.refused_at:
         book.put(replace(tally, refused_at=budget.limit + 1))
         figures = figures_of(gauge, tally, book.world.now)
-        announce(book, "budget.refusing", str(refusal), once=(gauge.tally, budget.limit), **figures)
+        announce(
+            book, "budget.refusing", str(refusal), once=(gauge.tally, budget.local_limit or budget.limit), **figures
+        )
 
 
 def _in_recovery(book: Book, amount: int) -> InsufficientCredit:

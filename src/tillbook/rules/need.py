@@ -29,6 +29,7 @@ class Need(Enum):
     BUDGETS = auto()  # account, scope
     TALLY = auto()  # series, period, subject
     TOP_UP = auto()  # account, id
+    UNPAID_TOP_UPS = auto()  # account, first id
     PAYMENT = auto()  # account, id
     PAYMENT_OF_GRANT = auto()  # account, number
     OWING_PAYMENTS = auto()  # account

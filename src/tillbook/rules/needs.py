@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from tillbook.errors import TillbookError
+from tillbook.money.currencies import USD
 from tillbook.rules import (
     admin_commands,
     bill_commands,
@@ -98,6 +99,8 @@ def first_needs(book: Book, batch: Sequence[Command[Any]]) -> Needs:
                 yield Need.BUDGET, (command.id,)
                 if isinstance(command, admin_commands.SetBudget):
                     yield Need.BUDGET, (draft_id(command),)
+                    if command.currency:
+                        yield Need.RATE, (command.currency,)
                     if command.key:
                         yield Need.KEY, (account, command.key)
             case _:
@@ -107,6 +110,8 @@ def first_needs(book: Book, batch: Sequence[Command[Any]]) -> Needs:
         yield Need.EXCESSES, (account, book.world.now, int(book.has_budgets))
     if book.account.display:
         yield Need.RATE, (book.account.currency,)
+    if book.account.auto_refill and book.account.auto_refill.currency not in (None, USD):
+        yield Need.RATE, (str(book.account.auto_refill.currency),)
     if book.has_budgets:
         yield Need.BUDGETS, (account, "")
         if book.world.has_service_budgets:

@@ -1,7 +1,6 @@
 """Making a top-up on a rail's terms."""
 
 import math
-from datetime import timedelta
 from typing import Any
 
 from tillbook.errors import InvalidRequest
@@ -10,15 +9,23 @@ from tillbook.money.currencies import DECIMALS, USD, format_local, to_local, to_
 from tillbook.rules import errands
 from tillbook.rules.book import Book
 from tillbook.rules.currency import fresh_rate
+from tillbook.rules.open_top_ups import make_room
 from tillbook.rules.payment_records import Offer, Priced, TopUp
 
 
 def quote(book: Book, offer: Offer, currency: str | None, amount: int | None, local_amount: int | None) -> Priced:
-    """Give the principal in micro-dollars or in the currency. What the customer pays is rounded up."""
+    return price_at(offer, *currency_and_rate(book, offer, currency), amount, local_amount)
+
+
+def currency_and_rate(book: Book, offer: Offer, currency: str | None) -> tuple[str, int]:
     currency = currency or usual_currency(book, offer)
     if currency not in offer.decimals:
         raise InvalidRequest(f"This rail takes {', '.join(offer.decimals)}, not {currency:.20}.", field="currency")
-    rate = offer.rate or fresh_rate(book, currency)
+    return currency, offer.rate or fresh_rate(book, currency)
+
+
+def price_at(offer: Offer, currency: str, rate: int, amount: int | None, local_amount: int | None) -> Priced:
+    """Give the principal in micro-dollars or in the currency. What the customer pays is rounded up."""
     step: int = 10 ** max(0, DECIMALS[currency] - offer.decimals[currency])
 
     def steps(micro_dollars: int) -> int:
@@ -66,7 +73,11 @@ def new_top_up(book: Book, offer: Offer, kind: Any, price: Priced, **details: An
         expires_at=now + offer.open_for,
         **price.terms() | details,
     )
-    errands.start(book, offer.rail, top_up.id, timedelta(0) if kind == "refill" else offer.first_check_after)
+    if kind == "refill":
+        errands.start(book, errands.for_refills(offer.rail), top_up.id)
+    else:
+        make_room(book)
+        errands.start(book, offer.rail, top_up.id, offer.first_check_after)
     return book.put(top_up)
 
 

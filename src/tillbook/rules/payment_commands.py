@@ -24,6 +24,7 @@ Url = Annotated[
     ),
 ]
 LocalAmount = Annotated[int, Meta(gt=0, le=10**15, description="an integer of minor units, such as cents, above zero")]
+LocalLimit = Annotated[int, Meta(ge=0, le=10**15, description="an integer of minor units, such as cents")]
 CreditValue = Annotated[int, Meta(ge=1, le=1000 * DOLLAR, description="an integer of micro-dollars from 1 to $1,000")]
 
 
@@ -62,15 +63,28 @@ class ForgetCard(Command[Account], kw_only=True, tag="forget_card"):
 class SetAutoRefill(Command[AutoRefill], kw_only=True, tag="set_auto_refill"):
     """Buy an amount with the saved card whenever available credit falls below a threshold."""
 
-    threshold: Amount
-    amount: PositiveAmount
-    monthly_cap: PositiveAmount
+    threshold: Amount | None = None
+    amount: PositiveAmount | None = None
+    monthly_cap: PositiveAmount | None = None
+    local_threshold: LocalLimit | None = None
+    local_amount: LocalAmount | None = None
+    local_monthly_cap: LocalAmount | None = None
+    currency: Name | None = None
     by_customer: bool = False
     offer: Offer | None = None
 
     def __post_init__(self) -> None:
-        if self.monthly_cap < self.amount:
+        in_dollars = {name: getattr(self, name) for name in ("threshold", "amount", "monthly_cap")}
+        local = {f"local_{name}": getattr(self, f"local_{name}") for name in in_dollars}
+        is_local = self.currency is not None or any(value is not None for value in local.values())
+        wanted, unwanted = (local, in_dollars) if is_local else (in_dollars, local)
+        for name, value in (wanted | unwanted).items():
+            if (value is None) == (name in wanted):
+                problem = "is required" if value is None else "is in micro-dollars, so it cannot go with local amounts"
+                raise InvalidRequest(f"{name} {problem}.", field=name)
+        if self.amount and self.monthly_cap and self.monthly_cap < self.amount:
             raise InvalidRequest("monthly_cap must be at least the amount of one refill.", field="monthly_cap")
+        self.currency = self.currency and self.currency.upper()
 
 
 class EndAutoRefill(Command[AutoRefill], kw_only=True, tag="end_auto_refill"):

@@ -11,8 +11,11 @@ from tillbook.rules.commands import Command, GrantCredit, LabelledCommand
 from tillbook.rules.listings import listing_id, models_of
 from tillbook.rules.need import Need, Needs
 from tillbook.rules.offers import usual_currency
+from tillbook.rules.open_top_ups import first_id_that_counts
 from tillbook.rules.payments import payment_key
 from tillbook.rules.top_ups import authorization_key
+
+_NAME_A_CURRENCY = (payment_commands.Purchase, payment_commands.SetCurrency, payment_commands.SetAutoRefill)
 
 
 def of_command(book: Book, command: Command[Any]) -> Needs:
@@ -34,6 +37,8 @@ def of_command(book: Book, command: Command[Any]) -> Needs:
                 yield Need.MATURE_EARNINGS, (account, book.world.sure_until)
                 for subject in payout_facts.subjects(fact):
                     yield Need.REVIEWS_ABOUT, (account, subject)
+        case payment_commands.OpenTopUp() | payment_commands.SaveCard():
+            yield Need.UNPAID_TOP_UPS, (account, first_id_that_counts(book.world.now))
         case earning_commands.EndListing():
             yield Need.LISTING, (command.id,)
         case earning_commands.PayOut():
@@ -49,7 +54,7 @@ def of_command(book: Book, command: Command[Any]) -> Needs:
             yield Need.PAYMENT_OF_GRANT, (account, command.grant)
         case earning_commands.Accrue():
             yield Need.CHARGE, (account, command.charge_id)
-    if isinstance(command, payment_commands.Purchase | payment_commands.SetCurrency) and command.currency:
+    if isinstance(command, _NAME_A_CURRENCY) and command.currency:
         yield Need.RATE, (command.currency,)
     elif offer := getattr(command, "offer", None):
         yield Need.RATE, (usual_currency(book, offer),)

@@ -81,7 +81,9 @@ def announce_thresholds(book: Book) -> None:
                 tally = book.put(replace(tally, notified=threshold))
                 message = f"{gauge} has reached {percent}% of its {format_usd(budget.limit)}."
                 figures = figures_of(gauge, tally, book.world.now)
-                announce(book, "budget.threshold", message, once=(gauge.tally, threshold), percent=percent, **figures)
+                # A new rate moves the threshold, but is no reason to announce it again.
+                once = gauge.tally, (budget.local_limit, percent) if budget.currency else threshold
+                announce(book, "budget.threshold", message, once=once, percent=percent, **figures)
 
 
 def figures_of(gauge: Gauge, tally: Tally, now: datetime) -> dict[str, object]:

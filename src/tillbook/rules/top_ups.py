@@ -6,7 +6,7 @@ from tillbook.errors import IdempotencyConflict
 from tillbook.money.amounts import format_usd
 from tillbook.money.currencies import PAR, USD, format_local
 from tillbook.rules import facts, refills
-from tillbook.rules.account_records import Card
+from tillbook.rules.account_records import Advice, Card
 from tillbook.rules.book import Book
 from tillbook.rules.clawbacks import claw_back
 from tillbook.rules.events import announce
@@ -78,7 +78,7 @@ def failed(book: Book, top_up: TopUp, fact: facts.Failed) -> TopUp:
     if top_up.state == "pending":
         message = f"The payment of {format_usd(top_up.amount)} for {top_up.account!r} failed: {fact.reason}"
         announce(book, "payment.failed", message, once=top_up.id, top_up=top_up.id, amount=top_up.amount)
-    return finish(book, replace(top_up, state="failed", failure=fact.reason))
+    return finish(book, replace(top_up, state="failed", failure=fact.reason), fact.advice)
 
 
 def sent_back(book: Book, top_up: TopUp, fact: facts.SentBack) -> TopUp:
@@ -98,7 +98,7 @@ def card_saved(book: Book, top_up: TopUp, fact: facts.CardSaved) -> TopUp:
         return top_up
     if book.account.card is None or book.account.card.top_up < top_up.id:
         terms = {"customer": fact.customer, "method": fact.method, "description": fact.description}
-        refills.use_card(book, Card(rail=top_up.rail, top_up=top_up.id, **terms))
+        refills.use_card(book, Card(rail=top_up.rail, top_up=top_up.id, fingerprint=fact.fingerprint, **terms))
     return finish(book, replace(top_up, state="saved", failure=None))
 
 
@@ -166,8 +166,8 @@ def unmatched(book: Book, rail: str, fact: facts.Paid, why: str) -> None:
         flag(book, ReviewKind.UNMATCHED_PAYMENT, None, message, about=fact.payment_id, proposal=payment)
 
 
-def finish(book: Book, top_up: TopUp) -> TopUp:
-    refills.attempt_ended(book, top_up)
+def finish(book: Book, top_up: TopUp, advice: Advice | None = None) -> TopUp:
+    refills.attempt_ended(book, top_up, advice)
     return book.put(top_up)
 
 

@@ -49,19 +49,22 @@ async def for_the_customer(ledger: Embedded, account: str, refusal: Shortfall) -
 
 
 def _in_words(refusal: InsufficientCredit | BudgetExceeded, currency: str, rate: int) -> str:
-    def money(amount: int) -> str:
+    def money(amount: int, more_decimals: int = 2) -> str:
         if currency == USD:
             return format_usd(amount)
         decimals = DECIMALS.get(currency, 0)
         # Two more decimals than the currency has, since a call often costs a fraction of its smallest unit.
-        whole, _, part = readable(to_local(amount, currency, rate) / 10**decimals, decimals + 2).partition(".")
+        whole, _, part = readable(to_local(amount, currency, rate) / 10**decimals, decimals + more_decimals).partition(
+            "."
+        )
         return f"{whole}.{part.rstrip('0').ljust(decimals, '0')}".rstrip(".") + f" {currency}"
 
     left, needed = money(max(0, refusal.available)), money(refusal.required)
     if isinstance(refusal, BudgetExceeded):
         is_own = refusal.budget.startswith(CUSTOMERS_OWN)
         until = f" until it resets at {refusal.resets_at:%Y-%m-%dT%H:%MZ}" if refusal.resets_at else ""
-        state = f"{'Your budget' if is_own else 'A spending limit'} of {money(refusal.limit)} has {left} left{until}"
+        limit = f"Your budget of {money(refusal.limit, 0)}" if is_own else f"A spending limit of {money(refusal.limit)}"
+        state = f"{limit} has {left} left{until}"
         remedy = "raise the budget" if is_own else "ask for a higher limit"
     elif refusal.recovery_debt:
         return f"This account owes {money(refusal.recovery_debt)} for a payment that was reversed. Add credit to go on."

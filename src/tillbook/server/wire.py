@@ -18,6 +18,7 @@ from tillbook.errors import (
     Throttled,
     TillbookError,
     TooLarge,
+    TooManyTopUps,
     Unauthorized,
     Unavailable,
 )
@@ -86,7 +87,7 @@ def retry_headers(refusal: TillbookError) -> dict[str, str]:
     match refusal:
         case InsufficientCredit(retryable=True) | BudgetExceeded(retryable=True) | Unavailable():
             return {"x-should-retry": "true", "retry-after": "1"}
-        case Throttled():
+        case Throttled() | TooManyTopUps():
             return {"retry-after": str(refusal.retry_after)}
         case Unauthorized():
             return {"x-should-retry": "false", "www-authenticate": "Bearer"}

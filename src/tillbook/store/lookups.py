@@ -96,6 +96,9 @@ LOOKUPS = {
         "max(notified), max(refused_at), cast(sum(leased) as bigint)",
     ),
     Need.TOP_UP: Lookup(tables.TOP_UPS, ("text", "text"), "t.account = k0 and t.id = k1"),
+    Need.UNPAID_TOP_UPS: Lookup(
+        tables.TOP_UPS, ("text", "text"), "t.account = k0 and t.id >= k1 and t.kind <> 'refill' and t.state <> 'paid'"
+    ),
     Need.PAYMENT: Lookup(tables.PAYMENTS, ("text", "text"), "t.account || '' = k0 and t.id = k1"),
     Need.PAYMENT_OF_GRANT: Lookup(tables.PAYMENTS, ("text", "bigint"), 't.account = k0 and t."grant" = k1'),
     Need.OWING_PAYMENTS: Lookup(tables.PAYMENTS, ("text",), "t.account = k0 and t.owed > 0"),

@@ -195,10 +195,10 @@ class StripeStandIn(StandIn):
             sessions = self.all("checkout.session", payment_intent=payment_id)
             return [failed, *(self.event("checkout.session.async_payment_failed", session) for session in sessions)]
 
-    def save_card(self, top_up):
+    def save_card(self, top_up, number="4242424242424242"):
         with self._lock:
             session = self.session_of(top_up)
-            card = {"brand": "visa", "last4": "4242"}
+            card = {"brand": "visa", "last4": number[-4:], "fingerprint": f"fp{number[::-1]}"}
             method = self._new("payment_method", "pm", type="card", card=card, customer=session["customer"])
             (setup := self.objects[session["setup_intent"]]).update(status="succeeded", payment_method=method["id"])
             session.update(status="complete", url=None)

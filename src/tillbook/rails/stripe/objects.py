@@ -6,6 +6,8 @@ import msgspec
 from msgspec import Struct
 
 from tillbook.errors import Refusal
+from tillbook.rails.stripe.declines import advice_on
+from tillbook.rules.account_records import Advice
 from tillbook.rules.facts import CardSaved, Disputed, Doubt, Fact, Paid, Refunded
 from tillbook.rules.payment_records import DisputeState, RefundState
 
@@ -45,6 +47,13 @@ class Error(Struct):
     type: str | None = None
     code: str | None = None
     message: str | None = None
+    decline_code: str | None = None
+    advice_code: str | None = None
+    network_advice_code: str | None = None
+
+    @property
+    def advice(self) -> Advice:
+        return advice_on(self.code, self.decline_code, self.advice_code, network_advice=self.network_advice_code)
 
     def __str__(self) -> str:
         return ": ".join(filter(None, (self.code or self.type, self.message)))
@@ -78,6 +87,7 @@ class Intent(Object):
 class _Card(Struct):
     brand: str
     last4: str
+    fingerprint: str | None = None
 
 
 class _Method(Object):
@@ -96,7 +106,14 @@ class _Setup(Struct):
             return []
         name = f"{method.card.brand} ending in {method.card.last4}" if method.card else method.type
         return [
-            CardSaved(top_up=top_up, customer=self.customer, method=method.id, description=name, live=self.livemode)
+            CardSaved(
+                top_up=top_up,
+                customer=self.customer,
+                method=method.id,
+                description=name,
+                live=self.livemode,
+                fingerprint=method.card.fingerprint if method.card else None,
+            )
         ]
 
 

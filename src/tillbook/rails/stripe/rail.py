@@ -28,7 +28,7 @@ from tillbook.rails.stripe.objects import (
     decode_event,
     scale,
 )
-from tillbook.rules.account_records import Card
+from tillbook.rules.account_records import Advice, Card
 from tillbook.rules.facts import Fact, Failed, Opened, Paid, Pending, Refunded
 from tillbook.rules.payment_records import Payment, PaymentRefund, TopUp
 
@@ -173,7 +173,7 @@ class Stripe(Rail[Settings]):
             try:
                 intent = await self._charge(top_up, top_up.card)
             except Rejection as rejection:
-                return [Failed(top_up=top_up.id, reason=str(rejection.error))]
+                return [Failed(top_up=top_up.id, reason=str(rejection.error), advice=rejection.error.advice)]
         if intent and intent.doubt:
             return [intent.doubt]
         match intent:
@@ -182,11 +182,10 @@ class Stripe(Rail[Settings]):
             case Intent(status="processing"):
                 return [Pending(top_up=top_up.id, reference=intent.id)]
             case Intent(status="requires_action"):
-                return [
-                    Failed(top_up=top_up.id, reason="authentication_required: The bank wants the customer's consent.")
-                ]
-            case Intent(failure=str(reason)):
-                return [Failed(top_up=top_up.id, reason=reason)]
+                reason = "authentication_required: The bank wants the customer's consent."
+                return [Failed(top_up=top_up.id, reason=reason, advice=Advice("when_saved_again"))]
+            case Intent(failure=str(reason), last_payment_error=error):
+                return [Failed(top_up=top_up.id, reason=reason, advice=error.advice if error else None)]
         # Another process may be half-way through charging it.
         return [] if may_charge else [Failed(top_up=top_up.id, reason="The card was not charged in time.")]
 

@@ -35,6 +35,10 @@ def signed(amount: int) -> str:
     return "+" * (amount > 0) + exact(amount)
 
 
+def local(units: int, currency: str) -> str:
+    return money(cents(units)) if currency == USD else format_local(units, currency)
+
+
 def percent(part: int, whole: int) -> str:
     return f"{100 * part / whole:.1f}%".replace("-", MINUS) if whole else ""
 
@@ -60,7 +64,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "money": money,
     "exact": exact,
     "signed": signed,
-    "local": lambda units, currency: money(cents(units)) if currency == USD else format_local(units, currency),
+    "local": local,
     "percent": percent,
     "day": day,
     "moment": moment,

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 class Field(NamedTuple):
     name: str
     label: str
-    kind: Literal["text", "money", "date", "email", "choice"] = "text"
+    kind: Literal["text", "money", "date", "email", "choice", "hidden"] = "text"
     hint: str = ""
     value: str = ""
     is_optional: bool = False

@@ -5,6 +5,7 @@ from starlette.responses import Response
 from tillbook.errors import NotFound
 from tillbook.ledger import reads
 from tillbook.ledger.keyring import hash_of
+from tillbook.money.currencies import USD
 from tillbook.rules.admin_commands import DeleteBudget, RevokeKey, SetBudget
 from tillbook.rules.budget_records import CUSTOMERS_OWN
 from tillbook.rules.key_records import StoredKey
@@ -14,7 +15,7 @@ from tillbook.server.pages.rendering import go_to
 from tillbook.server.pages.site import Site
 from tillbook.server.pages.visit import Visit
 from tillbook.server.portal import ROOT
-from tillbook.server.portal.customer import Told, customer_of
+from tillbook.server.portal.customer import Money, Told, customer_of
 from tillbook.store.page_queries import ROWS
 
 _KEYS = link(ROOT, "keys")
@@ -39,8 +40,9 @@ async def _keys(visit: Visit) -> Response:
     names = {
         key.id: key.name or "Unnamed" for key in await visit.queries.keys_among(id, [b.key for b in budgets if b.key])
     }
+    moneys = {known.currency: Money(known.currency, known.rate) for known in await visit.queries.rates()}
     return customer.page(
-        "keys.html", keys=keys, key_names=names, budgets=budgets, may_add_keys=await _may_add_keys(visit)
+        "keys.html", keys=keys, key_names=names, budgets=budgets, moneys=moneys, may_add_keys=await _may_add_keys(visit)
     )
 
 
@@ -95,8 +97,11 @@ async def _set_budget(visit: Visit) -> Response:
         raise Told("Choose a window.")
     key = (await _own_key(visit, visit.form["key_id"])).id if visit.form.get("key_id") else None
     id = CUSTOMERS_OWN + hash_of(f"{customer.account.id}\n{window}\n{key}")[:24]
-    limit = customer.money.read(visit.form.get("limit", ""))
-    await visit.run(SetBudget, id=id, account=customer.account.id, limit=limit, window=window, key=key)
+    money, typed = customer.money, visit.form.get("limit", "")
+    limit: dict[str, object] = {"limit": money.read(typed)}
+    if money.for_paying.currency != USD:  # Dollars and credits have no rate that moves.
+        limit = {"local_limit": money.read_minor_units(typed), "currency": money.currency}
+    await visit.run(SetBudget, id=id, account=customer.account.id, **limit, window=window, key=key)
     return go_to(link(_KEYS, done="saved"))
 
 

@@ -1,4 +1,4 @@
-"""Buying credit: at a checkout, or by auto-refill."""
+"""Buying credit at a checkout, and saving a card."""
 
 from contextlib import suppress
 
@@ -7,23 +7,18 @@ from starlette.responses import Response
 from tillbook.errors import InvalidRequest, NotFound, Unavailable
 from tillbook.ledger.payment_reads import CheckTopUp
 from tillbook.money.currencies import USD, minor_units
-from tillbook.rules.payment_commands import EndAutoRefill, ForgetCard, OpenTopUp, SaveCard, SetAutoRefill
+from tillbook.rules.payment_commands import ForgetCard, OpenTopUp, SaveCard
 from tillbook.rules.payment_records import TopUp
 from tillbook.server.pages.formats import link
 from tillbook.server.pages.forms import Field, Form
 from tillbook.server.pages.rendering import go_to
 from tillbook.server.pages.site import Site
 from tillbook.server.pages.visit import Visit
-from tillbook.server.portal import ROOT
+from tillbook.server.portal import ROOT, auto_refill
 from tillbook.server.portal.customer import Told, customer_of
 from tillbook.server.returns import PORTALS_RETURN, back_to_the_rail, has_approved
 
 _BILLING = link(ROOT, "billing")
-_REFILL_TERMS = {
-    "threshold": "When my credit falls below",
-    "amount": "Buy",
-    "monthly_cap": "But in one month no more than",
-}
 _WAYS = {
     "stripe card": "Card",
     "stripe ach": "US bank account",
@@ -41,8 +36,6 @@ def add_to(site: Site) -> None:
     site.page("/back", _back_from_checkout)
     site.action("/card", _save_card)
     site.action("/card/forget", _forget_card)
-    site.action("/auto-refill", _set_refill, _refill_form)
-    site.action("/auto-refill/end", _end_refill)
 
 
 async def _billing(visit: Visit) -> Response:
@@ -53,6 +46,7 @@ async def _billing(visit: Visit) -> Response:
         payments=await visit.queries.latest_payments(customer.account.id, visit.number("before")),
         unfinished=[top_up for top_up in top_ups if top_up.kind == "checkout" and top_up.state in ("open", "pending")],
         can_top_up=bool(rails),
+        refill_in_words=await auto_refill.in_words(customer),
         can_refill=any(rail.saves_cards for rail in rails) and customer.account.available is not None,
     )
 
@@ -130,45 +124,6 @@ async def _save_card(visit: Visit) -> Response:
 
 async def _forget_card(visit: Visit) -> Response:
     await visit.run(ForgetCard, account=visit.account)
-    return go_to(link(_BILLING, done="saved"))
-
-
-async def _refill_form(visit: Visit) -> Form:
-    customer = await customer_of(visit)
-    refill, money = customer.account.auto_refill, customer.money.for_paying
-    if customer.account.card is None:
-        raise Told("Save a card first.")
-    most = f"At most {money(refill.operators_cap)}." if refill and refill.operators_cap else ""
-    fields = [
-        Field(
-            name,
-            f"{label} ({money.name})",
-            "money",
-            most * (name == "monthly_cap"),
-            money.typed(getattr(refill, name)) if refill else "",
-        )
-        for name, label in _REFILL_TERMS.items()
-    ]
-    about = f"You allow us to charge {customer.account.card.description}, with any fee, until you turn this off."
-    return Form("Auto-refill", about, fields, "Turn on auto-refill", _BILLING)
-
-
-async def _set_refill(visit: Visit) -> Response:
-    customer, terms = await customer_of(visit), {}
-    refill, money = customer.account.auto_refill, customer.money.for_paying
-    for name in _REFILL_TERMS:
-        typed = visit.form.get(name, "")
-        # To convert an amount there and back could move it by a cent, and past the operator's cap.
-        is_unchanged = refill and typed == money.typed(getattr(refill, name))
-        terms[name] = getattr(refill, name) if is_unchanged else money.read(typed, in_cents=True)
-    if terms["monthly_cap"] < terms["amount"]:
-        raise Told("The limit for a month must be at least one refill.")
-    await visit.run(SetAutoRefill, account=visit.account, by_customer=True, **terms)
-    return go_to(link(_BILLING, done="saved"))
-
-
-async def _end_refill(visit: Visit) -> Response:
-    await visit.run(EndAutoRefill, account=visit.account)
     return go_to(link(_BILLING, done="saved"))
 
 

@@ -1,5 +1,6 @@
 """The account that is signed in, and its amounts in its own currency."""
 
+from contextlib import suppress
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -7,7 +8,7 @@ from starlette.responses import Response
 
 from tillbook.errors import InvalidRequest
 from tillbook.money.amounts import DOLLAR, cents, exact_dollars
-from tillbook.money.currencies import DECIMALS, NATIONAL, PAR, USD, to_local
+from tillbook.money.currencies import DECIMALS, NATIONAL, PAR, USD, format_local, minor_units, to_local
 from tillbook.rules.account_records import AccountState
 from tillbook.server.pages import formats
 from tillbook.server.pages.visit import Visit
@@ -45,6 +46,20 @@ class Money(NamedTuple):
         if not 0 < (amount := round(Fraction(units * DOLLAR * PAR, self.rate) / step) * step) <= 1_000_000 * DOLLAR:
             raise Told("That amount must be above zero, and at most a million dollars.")
         return amount
+
+    def read_minor_units(self, text: str, *, may_be_zero: bool = False) -> int:
+        """For an amount that stays in this currency."""
+        with suppress(InvalidRequest):
+            if may_be_zero and exact_dollars(text) == 0:
+                return 0
+        self.read(text)
+        try:
+            return minor_units(text, self.currency)
+        except InvalidRequest:
+            raise Told(f"An amount in {self.name} has {DECIMALS[self.currency] or 'no'} decimals.") from None
+
+    def typed_minor_units(self, local_amount: int) -> str:
+        return format_local(local_amount, self.currency).removesuffix(f" {self.currency}")
 
     @property
     def for_paying(self) -> "Money":

@@ -8,7 +8,7 @@ from starlette.responses import Response
 from tillbook.errors import AccountPaused, NotFound, TillbookError
 from tillbook.ledger.embedded import Embedded
 from tillbook.server.pages.site import Site
-from tillbook.server.portal import access, billing, earnings, statements, usage
+from tillbook.server.portal import access, auto_refill, billing, earnings, statements, usage
 from tillbook.server.portal.customer import Told
 from tillbook.server.wire import log
 
@@ -18,7 +18,18 @@ _LOGO_HEADERS = {
     "content-security-policy": "default-src 'none'; style-src 'unsafe-inline'; frame-ancestors 'none'; sandbox",
     "cache-control": "max-age=3600",
 }
-_OWN_FIELDS = ("amount", "local_amount", "threshold", "monthly_cap", "limit", "window", "name", "email", "country")
+_OWN_FIELDS = (
+    "amount",
+    "local_amount",
+    "threshold",
+    "monthly_cap",
+    "card",
+    "limit",
+    "window",
+    "name",
+    "email",
+    "country",
+)
 
 
 class Portal(Site):
@@ -32,7 +43,7 @@ class Portal(Site):
     def add_pages(self) -> None:
         self.open_to_all("GET", "/brand.css", self._colors)
         self.open_to_all("GET", "/logo", self._show_logo)
-        for part in (usage, statements, billing, access, earnings):
+        for part in (usage, statements, billing, auto_refill, access, earnings):
             part.add_to(self)
 
     def signed_out(self, request: Request) -> Response:
@@ -45,7 +56,7 @@ class Portal(Site):
             return str(error)
         if isinstance(error, AccountPaused):
             return "This account is paused. Please contact us."
-        if error.status in (403, 413) or error.code == "idempotency_conflict":
+        if error.status in (403, 413, 429) or error.code == "idempotency_conflict":
             return str(error)
         if isinstance(error, NotFound):
             return "There is no such page."
