@@ -11,12 +11,13 @@ import pytest
 from Adyen.util import generate_payload_sig, is_valid_hmac_notification
 from msgspec.structs import replace
 
-from tests.rails.stand_ins.adyen import API_KEY, HMAC_KEY, MERCHANT, WEBHOOKS, AdyenStandIn, items_of, signed, spec
+from tests.rails.stand_ins.adyen import API_KEY, HMAC_KEY, MERCHANT, NEWER_THAN_THE_SPEC, WEBHOOKS, AdyenStandIn, items_of, signed, spec
 from tests.rails.stand_ins.base import Webhook
 from tests.support import NOON
 from tillbook.errors import InvalidRequest, Outage, Refusal, Unavailable
 from tillbook.money.currencies import PAR
 from tillbook.rails.adyen import Adyen, Settings
+from tillbook.rails.adyen.events import MEANINGLESS, UNDERSTOOD
 from tillbook.rules.facts import Disputed, Doubt, Failed, Nudge, Paid, Pending, Refunded
 from tillbook.rules.payment_records import DisputeState, Payment, PaymentRefund, RefundState, TopUp
 
@@ -119,6 +120,21 @@ def test_the_default_addresses_are_those_of_the_sdk(platform, prefix):
 
 
 @pytest.mark.parametrize(
+    ("settings", "folder"),
+    [
+        ({}, "https://ca-test.adyen.com/reports/download/MerchantAccount/Shop"),
+        ({"live_prefix": "abc"}, "https://ca-live.adyen.com/reports/download/MerchantAccount/Shop"),
+        ({"merchant_account": "../@a#"}, "https://ca-test.adyen.com/reports/download/MerchantAccount/..%2F%40a%23"),
+        ({"report_url": "https://reports.example/adyen/"}, "https://reports.example/adyen"),
+    ],
+)
+def test_the_report_key_goes_only_to_adyen_or_the_configured_address(settings, folder):
+    settings = Settings(**{"api_key": "key", "merchant_account": "Shop"} | settings)
+    assert settings.report_address("a.csv") == f"{folder}/a.csv"
+    assert settings.report_address("//other.example/a") == f"{folder}/%2F%2Fother.example%2Fa"
+
+
+@pytest.mark.parametrize(
     ("name", "value"),
     [
         ("api_key", ""),
@@ -127,6 +143,9 @@ def test_the_default_addresses_are_those_of_the_sdk(platform, prefix):
         ("hmac_key", "not hex"),
         ("previous_hmac_key", "ABC"),
         ("live_prefix", "https://abc-checkout-live.adyenpayments.com"),
+        ("report_api_key", "key\n"),
+        ("report_url", "ca-test.adyen.com"),
+        ("report_url", "https://ca-live.adyen.com/reports/download/Company/Shop"),
         ("base_url", "checkout-test.adyen.com"),
         ("base_url", "https://abc-checkout-live.adyenpayments.com/checkout/v72"),
     ],
@@ -145,6 +164,7 @@ def test_without_its_webhook_a_payment_is_known_by_its_link(adyen, rail):
     top_up = opened(rail)
     paying = adyen.pay(top_up, local_amount=2400)
     fact = Paid(top_up=top_up.id, payment_id=paying.payment_id, local_amount=2400, currency="USD", live=False)
+    fact = replace(fact, stamp=rail.stamper.stamp(top_up))
     assert check(rail, top_up) == [replace(fact, payment_id=top_up.reference, is_provisional=True)]
     assert read(rail, *paying.webhooks) == [fact]
 
@@ -257,7 +277,24 @@ def test_a_signed_event_that_cannot_be_read_is_refused_if_we_use_it(adyen, rail,
     item = authorisation(adyen) | change
     with pytest.raises(Refusal, match=next(iter(change))):
         read(rail, signed(item))
-    assert read(rail, signed(item | {"eventCode": "SOMETHING_NEW"}), adyen.unknown_event()) == []
+    assert read(rail, signed(item | {"eventCode": "RECURRING_CONTRACT"}), adyen.unknown_event()) == []
+
+
+def test_an_unknown_event_is_a_doubt_if_it_may_be_about_our_payment(adyen, rail):
+    item = authorisation(adyen) | {"eventCode": "SOMETHING_NEW"}
+    own, change = read(rail, signed(item), signed(item | {"originalReference": "PAYMENT", "merchantReference": "x"}))
+    assert [(type(fact), fact.payment_id) for fact in (own, change)] == [(Doubt, item["pspReference"]), (Doubt, "PAYMENT")]
+    assert "SOMETHING_NEW" in own.message
+    assert read(rail, signed(item | {"merchantReference": "order 7"}, item | {"merchantAccountCode": "Other"})) == []
+
+
+@needs_spec
+def test_every_event_of_the_spec_has_a_meaning_or_goes_to_a_person():
+    schemas = spec(WEBHOOKS)["components"]["schemas"].values()
+    codes = {code for schema in schemas for code in schema.get("properties", {}).get("eventCode", {}).get("enum", [])}
+    codes |= {path.lstrip("/") for path in spec(WEBHOOKS)["webhooks"]} | set(NEWER_THAN_THE_SPEC)
+    doubted = {"AUTHORISATION_ADJUSTMENT", "HANDLED_EXTERNALLY", "REFUND_WITH_DATA", "VOID_PENDING_REFUND"}
+    assert (codes - UNDERSTOOD - MEANINGLESS, UNDERSTOOD & MEANINGLESS) == (doubted, set())
 
 
 def test_the_unsigned_live_flag_can_only_stop_a_credit(adyen, rail):
@@ -347,7 +384,7 @@ def test_a_dispute_that_is_won_can_still_be_lost(adyen, rail):
     assert lost.step > won.step
 
 
-@pytest.mark.parametrize("code", ["CANCELLATION", "CANCEL_OR_REFUND", "CAPTURE_FAILED", "TECHNICAL_CANCEL"])
+@pytest.mark.parametrize("code", ["CANCELLATION", "TECHNICAL_CANCEL"])
 def test_a_payment_that_is_undone_is_a_lost_dispute(adyen, rail, code):
     payment_id = adyen.pay_elsewhere().payment_id
     undoing = adyen.modify(payment_id, code)
@@ -372,7 +409,9 @@ def test_every_published_example(adyen):
         "AUTHORISATION": (Paid, None, own),
         "OFFER_CLOSED": (Nudge, None, None),
         **dict.fromkeys(["REFUND", "REFUND_FAILED", "REFUNDED_REVERSED"], (Refunded, "failed", original)),
-        **dict.fromkeys(["CANCELLATION", "CANCEL_OR_REFUND", "CAPTURE_FAILED"], (Disputed, "lost", original)),
+        **dict.fromkeys(["CANCELLATION", "CAPTURE_FAILED"], (Disputed, "lost", original)),
+        "CANCEL_OR_REFUND": (Refunded, "succeeded", original),
+        **dict.fromkeys(["AUTHORISATION_ADJUSTMENT", "REFUND_WITH_DATA", "VOID_PENDING_REFUND"], (Doubt, None, original)),
         "TECHNICAL_CANCEL": (Disputed, "lost", "8313547924770610"),
         "EXPIRE": (Disputed, "lost", own),
         "REQUEST_FOR_INFORMATION": (Disputed, "inquiry", original),

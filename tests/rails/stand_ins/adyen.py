@@ -1,4 +1,4 @@
-"""Adyen's payment links, refunds and standard webhooks. Its own SDK signs them."""
+"""Adyen's payment links, refunds, standard webhooks and daily reports. Its own SDK signs the webhooks."""
 
 import json
 import secrets
@@ -8,18 +8,25 @@ from functools import cache
 
 from Adyen.util import generate_notification_sig
 from jsonschema import Draft202012Validator
-from starlette.responses import JSONResponse
+from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
+from tests.rails.stand_ins.adyen_reports import Reports
 from tests.rails.stand_ins.base import Paying, Reversing, StandIn, Webhook
 from tests.support import published
 
 API_KEY = "AQEyhmfx-the-api-key-of-the-tests"
+REPORT_KEY = "AQEqhmfx-the-key-of-the-report-user"
 HMAC_KEY = "A1" * 32
 MERCHANT = "TillbookECOM"
 
 CHECKOUT, WEBHOOKS = "adyen/CheckoutService-v72.json", "adyen/Webhooks-v1.json"
 LINKS, LINK, REFUNDS = "/paymentLinks", "/paymentLinks/{linkId}", "/payments/{paymentPspReference}/refunds"
+
+REPORTS = f"/reports/download/MerchantAccount/{MERCHANT}"
+
+NEWER_THAN_THE_SPEC = ("SETTLED_REVERSED", "REFUND_NOT_CLEARED", "DISPUTE_OPENED_WITH_CHARGEBACK")
+"""Adyen's API Explorer has these. They are checked as the modifications that they are."""
 
 _UNITS_FOR_ONE_OF_OURS = {"ISK": 100, "IDR": Fraction(1, 100)}
 
@@ -70,6 +77,8 @@ class AdyenStandIn(StandIn):
     def __init__(self):
         super().__init__()
         self.links = {}
+        self.reports = Reports(MERCHANT)
+        self.now = lambda: datetime.now(UTC)
         self.answers = {}
         """By idempotency key: the request, and its status and answer."""
         self.in_progress = set()
@@ -81,7 +90,8 @@ class AdyenStandIn(StandIn):
         """The refunds that failed, and the chargebacks that were reversed."""
 
     def settings(self):
-        return {"api_key": API_KEY, "merchant_account": MERCHANT, "hmac_key": HMAC_KEY, "base_url": f"{self.url}/v72"}
+        keys = {"api_key": API_KEY, "hmac_key": HMAC_KEY, "report_api_key": REPORT_KEY}
+        return keys | {"merchant_account": MERCHANT, "base_url": f"{self.url}/v72", "report_url": self.url + REPORTS}
 
     def without_secret(self):
         return self.settings() | {"hmac_key": ""}
@@ -91,6 +101,7 @@ class AdyenStandIn(StandIn):
             self._route("post", LINKS, self._create_link),
             self._route("get", LINK, self._get_link),
             self._route("post", REFUNDS, self._create_refund),
+            Route(REPORTS + "/{name}", self._download),
         ]
 
     def pay(self, top_up, *, local_amount=None):
@@ -98,7 +109,9 @@ class AdyenStandIn(StandIn):
         if local_amount is not None:
             link["amount"] = _amount(local_amount, link["amount"]["currency"])
         link["status"] = "completed"
-        return self._authorise(link["reference"], link["amount"], additionalData={"paymentLinkId": link["id"]})
+        metadata = {f"metadata.{key}": value for key, value in link.get("metadata", {}).items()}
+        additional = {"paymentLinkId": link["id"]} | metadata
+        return self._authorise(link["reference"], link["amount"], additionalData=additional)
 
     def asked(self, top_up):
         amount = self.link_of(top_up)["amount"]
@@ -137,8 +150,14 @@ class AdyenStandIn(StandIn):
     def refunds(self, payment_id):
         return list(self._refunds[payment_id])
 
-    def dispute(self, payment_id):
-        return self.modify(payment_id, "NOTIFICATION_OF_CHARGEBACK", "CHARGEBACK")
+    def dispute(self, payment_id, local_amount=None, currency=None):
+        whole = self._items[payment_id]["amount"]
+        amount = _amount(local_amount, currency or whole["currency"]) if local_amount else whole
+        return self.modify(payment_id, "NOTIFICATION_OF_CHARGEBACK", "CHARGEBACK", amount=amount)
+
+    def settle(self, payment_id):
+        """Adyen sends no webhook for this."""
+        self.reports.book(self._items[payment_id], "Settled", self.now(), id=_new_reference())
 
     def win(self, dispute_id):
         self._undone.add(dispute_id)
@@ -155,8 +174,8 @@ class AdyenStandIn(StandIn):
         item |= fields
         return Reversing(item["pspReference"], self.follow(item["pspReference"], *codes))
 
-    def follow(self, reference, *codes):
-        return [self._webhook(self._items[reference] | {"eventCode": code}) for code in codes]
+    def follow(self, reference, *codes, **fields):
+        return [self._webhook(self._items[reference] | {"eventCode": code} | fields) for code in codes]
 
     def link_of(self, top_up):
         (link,) = (link for link in list(self.links.values()) if link["reference"] == top_up.id)
@@ -182,7 +201,6 @@ class AdyenStandIn(StandIn):
         item = {
             "pspReference": _new_reference(),
             "eventCode": code,
-            "eventDate": datetime.now(UTC).isoformat(timespec="seconds"),
             "merchantAccountCode": MERCHANT,
             "merchantReference": reference,
             "amount": amount,
@@ -193,11 +211,20 @@ class AdyenStandIn(StandIn):
         return item
 
     def _webhook(self, item):
-        # The spec forgets hmacSignature for some events, and leaves its own arbitration events out of their enum.
-        listed = {"eventCode": "CHARGEBACK"} if item["eventCode"].startswith("SCHEME_ARBITRATION") else {}
-        body = {"live": "false", "notificationItems": [{"NotificationRequestItem": item | listed}]}
-        self._check(body, WEBHOOKS, "webhooks", f"/{item['eventCode']}", "post", "requestBody")
+        item = item | {"eventDate": self.now().isoformat(timespec="seconds")}
+        self.reports.record(item, self._items.get(item.get("originalReference"), item), self.now())
+        # The spec forgets hmacSignature for some events, and leaves some of its own events out of their enum.
+        code = "REFUNDED_REVERSED" if item["eventCode"] in NEWER_THAN_THE_SPEC else item["eventCode"]
+        listed = "CHARGEBACK" if code.startswith("SCHEME_ARBITRATION") else code
+        body = {"live": "false", "notificationItems": [{"NotificationRequestItem": item | {"eventCode": listed}}]}
+        self._check(body, WEBHOOKS, "webhooks", f"/{code}", "post", "requestBody")
         return signed(item)
+
+    async def _download(self, request):
+        if request.headers.get("x-api-key") != REPORT_KEY:
+            return Response(status_code=401)
+        text = self.reports.named(request.path_params["name"])
+        return Response(status_code=404) if text is None else Response(text, media_type="text/csv")
 
     def _check(self, value, name, *place):
         if spec(name):
