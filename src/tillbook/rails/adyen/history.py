@@ -1,6 +1,6 @@
 """Adyen has no API that lists payments, so its history is read from the reports that it makes each day."""
 
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Sequence
 from datetime import UTC, date, datetime, time, timedelta
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -47,10 +47,16 @@ class History:
         if gap:
             yield _missing(gap)
 
-    async def of_rows(self, rows: Iterable[ReportRow]) -> AsyncIterator[Fact]:
+    async def of_given_rows(self, rows: Sequence[ReportRow]) -> AsyncIterator[Fact]:
+        async for fact in self._of_rows(rows):
+            yield fact
         for row in rows:
-            if await self._concerns_us(row) and (fact := self._fact(row)):
-                yield fact
+            payment = await self._window.find_payment(row.payment_id) if row.code == SEE_DISPUTE_REPORT else None
+            if payment and not payment.disputes:
+                raise Refusal(
+                    f"Payment {payment.id} was charged back, and this report does not say by how much. "
+                    "Give the Dispute transaction details report of the same days too."
+                )
 
     async def _of_day(self, day: date) -> AsyncIterator[Fact]:
         """Only a day with a chargeback among its bookings must have a dispute report."""
@@ -66,10 +72,15 @@ class History:
     async def _in_file(self, file: Path) -> AsyncIterator[Fact]:
         try:
             async for rows in batches_in(file):
-                async for fact in self.of_rows(rows):
+                async for fact in self._of_rows(rows):
                     yield fact
         except InvalidRequest as error:
             raise Refusal(f"Adyen's {file.name} cannot be read. {error}") from None
+
+    async def _of_rows(self, rows: Sequence[ReportRow]) -> AsyncIterator[Fact]:
+        for row in rows:
+            if await self._concerns_us(row) and (fact := self._fact(row)):
+                yield fact
 
     async def _concerns_us(self, row: ReportRow) -> bool:
         if row.merchant_account.casefold() != self._settings.merchant_account.casefold():

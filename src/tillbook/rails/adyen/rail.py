@@ -1,6 +1,6 @@
 """Adyen, by payment links: unlike a session, a link can be asked about without the shopper."""
 
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Sequence
 from datetime import datetime, timedelta
 from typing import Any, Literal
 from urllib.parse import quote
@@ -92,9 +92,9 @@ class Adyen(Rail[Settings]):
                 "rails.adyen.report_api_key to the API key of a Report user."
             )
 
-    def read_report(self, rows: Iterable[ReportRow], window: Window) -> AsyncIterator[Fact]:
+    def read_report(self, rows: Sequence[ReportRow], window: Window) -> AsyncIterator[Fact]:
         """For a report that an operator has downloaded."""
-        return History(self.settings, window).of_rows(rows)
+        return History(self.settings, window).of_given_rows(rows)
 
     async def refund(self, payment: Payment, refund: PaymentRefund) -> Refunded:
         if payment.is_provisional:
