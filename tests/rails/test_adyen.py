@@ -11,7 +11,17 @@ import pytest
 from Adyen.util import generate_payload_sig, is_valid_hmac_notification
 from msgspec.structs import replace
 
-from tests.rails.stand_ins.adyen import API_KEY, HMAC_KEY, MERCHANT, NEWER_THAN_THE_SPEC, WEBHOOKS, AdyenStandIn, items_of, signed, spec
+from tests.rails.stand_ins.adyen import (
+    API_KEY,
+    HMAC_KEY,
+    MERCHANT,
+    NEWER_THAN_THE_SPEC,
+    WEBHOOKS,
+    AdyenStandIn,
+    items_of,
+    signed,
+    spec,
+)
 from tests.rails.stand_ins.base import Webhook
 from tests.support import NOON
 from tillbook.errors import InvalidRequest, Outage, Refusal, Unavailable
@@ -283,7 +293,10 @@ def test_a_signed_event_that_cannot_be_read_is_refused_if_we_use_it(adyen, rail,
 def test_an_unknown_event_is_a_doubt_if_it_may_be_about_our_payment(adyen, rail):
     item = authorisation(adyen) | {"eventCode": "SOMETHING_NEW"}
     own, change = read(rail, signed(item), signed(item | {"originalReference": "PAYMENT", "merchantReference": "x"}))
-    assert [(type(fact), fact.payment_id) for fact in (own, change)] == [(Doubt, item["pspReference"]), (Doubt, "PAYMENT")]
+    assert [(type(fact), fact.payment_id) for fact in (own, change)] == [
+        (Doubt, item["pspReference"]),
+        (Doubt, "PAYMENT"),
+    ]
     assert "SOMETHING_NEW" in own.message
     assert read(rail, signed(item | {"merchantReference": "order 7"}, item | {"merchantAccountCode": "Other"})) == []
 
@@ -411,7 +424,9 @@ def test_every_published_example(adyen):
         **dict.fromkeys(["REFUND", "REFUND_FAILED", "REFUNDED_REVERSED"], (Refunded, "failed", original)),
         **dict.fromkeys(["CANCELLATION", "CAPTURE_FAILED"], (Disputed, "lost", original)),
         "CANCEL_OR_REFUND": (Refunded, "succeeded", original),
-        **dict.fromkeys(["AUTHORISATION_ADJUSTMENT", "REFUND_WITH_DATA", "VOID_PENDING_REFUND"], (Doubt, None, original)),
+        **dict.fromkeys(
+            ["AUTHORISATION_ADJUSTMENT", "REFUND_WITH_DATA", "VOID_PENDING_REFUND"], (Doubt, None, original)
+        ),
         "TECHNICAL_CANCEL": (Disputed, "lost", "8313547924770610"),
         "EXPIRE": (Disputed, "lost", own),
         "REQUEST_FOR_INFORMATION": (Disputed, "inquiry", original),

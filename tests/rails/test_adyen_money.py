@@ -1,5 +1,6 @@
 """Adyen's chargebacks, failed captures and reports, through a whole ledger. A payment is $25.00 and a fee of $1.06."""
 
+import re
 from datetime import timedelta
 
 import pytest
@@ -7,7 +8,7 @@ import pytest
 from tests.rails.stand_ins.adyen_reports import ACCOUNTING, DISPUTES
 from tests.rails.till import FEE
 from tillbook import usd
-from tillbook.errors import InvalidRequest, Unavailable
+from tillbook.errors import InvalidRequest
 from tillbook.rails.adyen import client, reports
 
 FIFTH, HALF = 521, 1303
@@ -21,8 +22,14 @@ def adyen(till, connect):
     return adyen
 
 
-def reconcile(till, **options):
+def run(till, **options):
     [report] = till.ledger.reconcile_rails("adyen", **options)
+    return report
+
+
+def reconcile(till, **options):
+    report = run(till, **options)
+    assert report.error is None
     return report
 
 
@@ -136,7 +143,10 @@ def test_a_report_gives_a_provisional_payment_its_id(till, adyen):
     assert till.ledger.payments("acme")[0].is_provisional
     adyen.refund(paying.payment_id, HALF)
     reconcile(till)
-    assert ([payment.id for payment in till.ledger.payments("acme")], till.balance) == ([paying.payment_id], usd("12.50"))
+    assert ([payment.id for payment in till.ledger.payments("acme")], till.balance) == (
+        [paying.payment_id],
+        usd("12.50"),
+    )
 
 
 def test_the_stamp_in_a_report_tells_another_ledgers_payment(till, adyen):
@@ -199,21 +209,18 @@ def test_a_row_that_is_not_understood_raises_an_item_and_the_rest_is_booked(till
 def test_without_a_report_key_links_are_asked_about_and_the_operator_is_told(till, adyen):
     till.set_up("adyen", adyen.settings() | FEE | {"report_api_key": ""})
     adyen.pay(till.top_up(adyen))
-    with pytest.raises(InvalidRequest, match=r"not reconciled.*report_api_key"):
-        reconcile(till)
+    assert re.search(r"not reconciled.*report_api_key", run(till).error)
     assert till.balance == usd("25")
     assert not [path for _, path in adyen.requests if "reports" in path]
 
 
 def test_a_download_that_fails_fails_the_run(till, adyen, monkeypatch):
-    for status, error in ((401, InvalidRequest), (302, InvalidRequest), (503, Unavailable)):
+    for status in (401, 302, 503):
         adyen.before = lambda method, path, status=status: status
-        with pytest.raises(error, match=f"answered {status} for {ACCOUNTING}"):
-            reconcile(till)
+        assert f"answered {status} for {ACCOUNTING}" in run(till).error
     adyen.before = lambda method, path: None
     monkeypatch.setattr(client, "LARGEST_REPORT", 10)
-    with pytest.raises(InvalidRequest, match="larger than"):
-        reconcile(till)
+    assert "larger than" in run(till).error
 
 
 def test_downloaded_reports_are_booked_in_batches_without_a_key(till, adyen, tmp_path, monkeypatch):
@@ -224,9 +231,14 @@ def test_downloaded_reports_are_booked_in_batches_without_a_key(till, adyen, tmp
     adyen.dispute(payment, 1000)
     texts = [adyen.reports.named(today(till, report)) for report in (ACCOUNTING, DISPUTES)]
     resaved = ["Adyen\n\n" + text.replace(",", ";").replace("3.03", "3,03") for text in texts]
-    assert [reconcile(till, file=saved(tmp_path, text)).read for text in texts + resaved] == [4, 2, 4, 2]
-    [item] = items(till)
-    assert (till.balance, "dispute report" in item) == (usd("12.50"), True)
+    first, *others = [run(till, file=saved(tmp_path, text)) for text in texts + resaved]
+    assert (first.read, first.booked, "Give the Dispute" in first.error) == (3, 2, True)
+    assert [(report.read, report.booked, report.error) for report in others] == [
+        (2, 1, None),
+        (3, 0, None),
+        (2, 0, None),
+    ]
+    assert (till.balance, items(till)) == (usd("12.50"), [])
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import sys
 from datetime import UTC, date, datetime, time
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -15,6 +16,7 @@ app = typer.Typer(no_args_is_help=True, help="Compare the ledger with the paymen
 _COLUMNS: Columns[RailReport] = {
     "Rail": lambda report: report.rail,
     "Since": lambda report: when(report.since),
+    "Until": lambda report: when(report.until),
     ">Read": lambda report: f"{report.read:,}",
     ">Booked": lambda report: f"{report.booked:,}",
     ">Unplaced": lambda report: f"{report.unplaced:,}",
@@ -29,11 +31,12 @@ def reconcile(
     context: typer.Context,
     rail: Annotated[str | None, typer.Argument(help="By default, every rail that is set up.")] = None,
     since: Annotated[date | None, day_option("The first day, in UTC. By default, where the last run ended.")] = None,
+    file: Annotated[Path | None, typer.Option(help="A report that you have downloaded from Adyen, as CSV.")] = None,
     as_json: Json = False,
 ) -> None:
     """Book the payments, refunds, disputes and payouts that a rail has and the ledger lacks."""
     with open_ledger(context, as_json) as ledger:
-        reports = ledger.reconcile_rails(rail, since=datetime.combine(since, time(), UTC) if since else None)
+        reports = ledger.reconcile_rails(rail, since=datetime.combine(since, time(), UTC) if since else None, file=file)
     print_list(reports, as_json, _COLUMNS, "No rail is set up.")
     if not as_json:
         _print_findings(reports)

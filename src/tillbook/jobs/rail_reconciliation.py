@@ -1,7 +1,7 @@
 """Reconciling with the rails: what each says that it has done is taken in as its webhooks would have been."""
 
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from datetime import datetime, timedelta
 from functools import partial
 from typing import Literal
@@ -26,6 +26,7 @@ OVERLAP = timedelta(days=1)
 """Each run reads this far back into the last, since a rail's lists lag and its clock is not ours."""
 MOST_FINDINGS = 50
 
+History = Callable[[Window], AsyncIterator[facts.Fact]]
 Kind = Literal["payment", "refund", "dispute", "payout", "top-up"]
 
 
@@ -57,6 +58,14 @@ class RailReport(Struct, kw_only=True):
     error: str | None = None
     """Why not everything was read. What was booked stays, and the next run reads the same stretch again."""
 
+    def add(self, later: "RailReport") -> None:
+        """For a file that is sent in parts."""
+        for count in ("read", "booked", "unplaced", "not_ours"):
+            setattr(self, count, getattr(self, count) + getattr(later, count))
+        for finding in later.findings:
+            _note(self, finding)
+        self.until, self.error = later.until, self.error or later.error
+
 
 class RailReconciler:
     def __init__(self, database: Database, cashier: Cashier, runs: Runs) -> None:
@@ -78,6 +87,15 @@ class RailReconciler:
                 report.error = str(error)
         return reports
 
+    async def run_given(self, rail: str, history: History) -> RailReport:
+        """For records that an operator brings. They leave the mark of how far the rail has been read where it is."""
+        report = await self._new_report(rail, self._cashier.clock())
+        try:
+            await self._runs.at_once("rails", rail, partial(self._reconcile, report, history))
+        except TillbookError as error:
+            report.error = str(error)
+        return report
+
     async def run_daily(self, rail: str) -> None:
         """A day after the last run that read everything, and then each hour until another has."""
         read_until, now = await self._queries.read_until(rail), self._cashier.clock()
@@ -96,10 +114,10 @@ class RailReconciler:
     async def _unread_since(self, rail: str, now: datetime) -> datetime:
         return min(await self._queries.read_until(rail), now) - OVERLAP
 
-    async def _reconcile(self, report: RailReport) -> RailReport:
+    async def _reconcile(self, report: RailReport, history: History | None = None) -> RailReport:
         leaves_no_gap, failure = report.since <= await self._unread_since(report.rail, report.until), None
         try:
-            async for fact in self._history(report.rail, report.since, report.until):
+            async for fact in (history or self._cashier.rails.any_named(report.rail).history)(self._window(report)):
                 report.read += 1
                 try:
                     await self._take(report, fact)
@@ -131,9 +149,13 @@ class RailReconciler:
             report.booked += 1
             _note(report, RailFinding("booked", *_name(fact)))
 
-    def _history(self, rail: str, since: datetime, until: datetime) -> AsyncIterator[facts.Fact]:
+    def _window(self, report: RailReport) -> Window:
+        def read_only_until(at: datetime) -> None:
+            report.until = min(report.until, at)
+
+        rail = report.rail
         payments, top_ups = partial(self._queries.payments_since, rail), partial(self._queries.top_ups_since, rail)
-        return self._cashier.rails.any_named(rail).history(Window(since, until, payments, top_ups))
+        return Window(report.since, report.until, payments, top_ups, self._queries.find_payment, read_only_until)
 
 
 def _note(report: RailReport, finding: RailFinding) -> None:

@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections.abc import AsyncIterator
 from datetime import datetime
+from pathlib import Path
 from typing import Literal, Unpack
 
 from tillbook.jobs.rail_reconciliation import RailReport
@@ -11,6 +12,7 @@ from tillbook.jobs.rates import rates_in
 from tillbook.ledger import payment_reads as reads
 from tillbook.ledger.arguments import Write
 from tillbook.ledger.methods import Methods
+from tillbook.rails.adyen.reports import batches_in
 from tillbook.rules import earning_commands, payment_commands
 from tillbook.rules.account_records import Account, AutoRefill
 from tillbook.rules.earning_records import Earnings, Listing, Payout
@@ -143,12 +145,20 @@ class PaymentMethods(Methods):
         terms = {"currency": currency, "credit_name": credit_name, "credit_value": credit_value}
         return await self._call(payment_commands.SetCurrency, account=account, **terms, **write)
 
-    async def reconcile_rails(self, rail: str | None = None, *, since: datetime | None = None) -> list[RailReport]:
+    async def reconcile_rails(
+        self, rail: str | None = None, *, since: datetime | None = None, file: str | os.PathLike[str] | None = None
+    ) -> list[RailReport]:
         """Book what the rails have and the ledger lacks. By default it reads on from where the last run ended.
 
-        A rail that could not be read to the end has an `error` in its report.
+        A rail that could not be read to the end has an `error` in its report. A `file` is a report that was
+        downloaded from Adyen, and is read in place of asking the rail.
         """
-        return (await self._call(reads.ReconcileRails, rail=rail, since=since)).data
+        # With a file, this only checks the arguments and begins the report.
+        reports = (await self._call(reads.ReconcileRails, rail=rail, since=since, rows=() if file else None)).data
+        if file:
+            async for rows in batches_in(Path(file)):
+                reports[0].add((await self._call(reads.ReconcileRails, rail=rail, rows=rows)).data[0])
+        return reports
 
     async def update_rates(self, file: str | os.PathLike[str] | None = None) -> list[ExchangeRate]:
         """From a file or, without one, from the configured source or the European Central Bank."""

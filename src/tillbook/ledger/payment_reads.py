@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 from datetime import datetime
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from tillbook.config.services import DataSource
+from tillbook.errors import InvalidRequest
 from tillbook.jobs import rates
 from tillbook.jobs.rail_reconciliation import RailReport
 from tillbook.ledger.book_reads import Lengthy
 from tillbook.ledger.payment_desk import rail_failures_reported
 from tillbook.ledger.reads import Page, Paged, Read
 from tillbook.pricing.fields import Name
+from tillbook.rails.adyen import Adyen
+from tillbook.rails.adyen.reports import BATCH, ReportRow
 from tillbook.rules.earning_commands import SetPayee
 from tillbook.rules.earning_records import Earnings, Listing, OnboardingLink, Payout
 from tillbook.rules.facts import Nudge
@@ -102,8 +106,14 @@ class ReconcileRails(Lengthy[Page[RailReport]], kw_only=True, tag="reconcile_rai
 
     rail: Name | None = None
     since: Annotated[datetime, Meta(tz=True)] | None = None
+    rows: Annotated[tuple[ReportRow, ...], Meta(max_length=BATCH)] | None = None
+    """Of a report that was downloaded from Adyen. They are booked in place of asking the rail."""
 
     async def answer(self, ledger: Embedded) -> Page[RailReport]:
+        if self.rows is not None:
+            if self.since or not isinstance(adyen := ledger.rails.named(self.rail), Adyen):
+                raise InvalidRequest("A report is read only for the rail adyen, and without since.", field="rows")
+            return Page([await ledger.rail_reconciler.run_given(adyen.name, partial(adyen.read_report, self.rows))])
         rails = [ledger.rails.any_named(self.rail).name] if self.rail else ledger.rails.names
         return Page(await ledger.rail_reconciler.run_each(rails, self.since))
 

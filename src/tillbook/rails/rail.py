@@ -43,6 +43,9 @@ class Window(NamedTuple):
     payments_since: Callable[[datetime], AsyncIterator[Payment]]
     """With `top_ups_since`, what the ledger has of this rail. They serve a rail that must be asked about each."""
     top_ups_since: Callable[[datetime], AsyncIterator[TopUp]]
+    find_payment: Callable[[str], Awaitable[Payment | None]]
+    read_only_until: Callable[[datetime], None]
+    """A rail whose records are not complete up to `until` says so here. The next run goes on from that time."""
 
 
 class RailSettings(Section, frozen=True, kw_only=True):
@@ -75,6 +78,8 @@ class Rail(ABC, Generic[Settings]):
     """For a rail without webhooks. Others are asked after a minute, and then ever more rarely."""
     needs_return_url: ClassVar[bool] = True
     can_refund: ClassVar[bool] = False
+    remembers_refunds_for: ClassVar[timedelta] = timedelta.max
+    """A refund that was asked for longer ago than this is not sent again, since the rail might make it twice."""
     finds_payments: ClassVar[bool] = False
     lists_other_sales: ClassVar[bool] = True
     """If not, a payment in its `history` that names no top-up is shown to a person, and not skipped."""
