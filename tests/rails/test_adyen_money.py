@@ -4,12 +4,14 @@ import re
 from datetime import timedelta
 
 import pytest
+from msgspec.structs import replace
 
 from tests.rails.stand_ins.adyen_reports import ACCOUNTING, DISPUTES
 from tests.rails.till import FEE
 from tillbook import usd
 from tillbook.errors import InvalidRequest
 from tillbook.rails.adyen import client, reports
+from tillbook.rails.stamps import Stamper
 
 FIFTH, HALF = 521, 1303
 LESS_A_FIFTH = usd("25") - usd("25") * FIFTH // 2606
@@ -87,7 +89,7 @@ def test_a_reversed_settlement_is_taken_back_until_the_money_arrives(till, adyen
     start, payment = till.clock(), till.buy(adyen)
     adyen.settle(payment)
     reconcile(till)
-    assert till.ledger.payments("acme")[0].disputes == ()
+    assert next(till.ledger.payments("acme")).disputes == ()
     till.clock.advance(days=3)
     reversal = adyen.modify(payment, "SETTLED_REVERSED")
     till.tell(adyen, reversal.webhooks) if by_webhook else reconcile(till)
@@ -140,7 +142,7 @@ def test_a_report_counts_in_major_units(till, adyen, currency, rate):
 def test_a_report_gives_a_provisional_payment_its_id(till, adyen):
     paying = adyen.pay(till.top_up(adyen))
     till.wait(minutes=1)
-    assert till.ledger.payments("acme")[0].is_provisional
+    assert next(till.ledger.payments("acme")).is_provisional
     adyen.refund(paying.payment_id, HALF)
     reconcile(till)
     assert ([payment.id for payment in till.ledger.payments("acme")], till.balance) == (
@@ -150,12 +152,11 @@ def test_a_report_gives_a_provisional_payment_its_id(till, adyen):
 
 
 def test_the_stamp_in_a_report_tells_another_ledgers_payment(till, adyen):
-    top_up = till.top_up(adyen)
-    link = adyen.link_of(top_up)
-    adyen.links["other"] = link | {"reference": "top_other", "metadata": {"tillbook": "A" * 40}}
-    adyen.pay(type("TopUp", (), {"id": "top_other"}))
-    reconcile(till)
-    assert (till.balance, items(till)) == (0, [])
+    other = replace(top_up := till.top_up(adyen), id="top_other")
+    metadata = {"tillbook": Stamper("another ledger's key").stamp(other)}
+    adyen.links["other"] = adyen.link_of(top_up) | {"reference": other.id, "metadata": metadata}
+    adyen.pay(other)
+    assert (reconcile(till).not_ours, till.balance, items(till)) == (1, 0, [])
 
 
 def test_a_report_that_is_not_ready_is_read_when_it_comes(till, adyen):
@@ -230,7 +231,7 @@ def test_downloaded_reports_are_booked_in_batches_without_a_key(till, adyen, tmp
     adyen.refund(payment, 303)
     adyen.dispute(payment, 1000)
     texts = [adyen.reports.named(today(till, report)) for report in (ACCOUNTING, DISPUTES)]
-    resaved = ["Adyen\n\n" + text.replace(",", ";").replace("3.03", "3,03") for text in texts]
+    resaved = ["Adyen\n\n" + text.replace(",", ";").replace(".", ",") for text in texts]
     first, *others = [run(till, file=saved(tmp_path, text)) for text in texts + resaved]
     assert (first.read, first.booked, "Give the Dispute" in first.error) == (3, 2, True)
     assert [(report.read, report.booked, report.error) for report in others] == [
@@ -271,5 +272,5 @@ def test_a_refund_is_not_sent_again_once_adyen_may_have_forgotten_its_key(till, 
     till.set_up("adyen", adyen.settings() | FEE)
     reconcile(till)
     till.wait(hours=6)
-    [refund] = till.ledger.payments("acme")[0].refunds
+    [refund] = next(till.ledger.payments("acme")).refunds
     assert (refund.state, till.balance, till.errands(), len(adyen.refunds(payment))) == ("succeeded", usd("15"), [], 1)
