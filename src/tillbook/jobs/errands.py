@@ -55,8 +55,11 @@ async def _send_refund(cashier: Cashier, row: Message) -> timedelta | None:
     payment = await cashier.queries.payment_of_grant(row.account, grant)
     if (refund := payment.own_refund(id)).state != "requested":
         return None
-    if await cashier.engine.submit(SendRefund(account=row.account, id=id, grant=grant)):
-        made = await cashier.rails.named(payment.rail).refund(payment, refund)
+    rail = cashier.rails.named(payment.rail)
+    if now - row.created_at > rail.remembers_refunds_for:
+        cause = f"{payment.rail} may have forgotten an earlier attempt, so it is not sent again."
+    elif await cashier.engine.submit(SendRefund(account=row.account, id=id, grant=grant)):
+        made = await rail.refund(payment, refund)
         if made.state != "rejected" or not (refund.sent_at or row.error):
             await cashier.observe(payment.rail, replace(made, own_id=id))
             return None

@@ -216,7 +216,10 @@ class AdyenStandIn(StandIn):
         # The spec forgets hmacSignature for some events, and leaves some of its own events out of their enum.
         code = "REFUNDED_REVERSED" if item["eventCode"] in NEWER_THAN_THE_SPEC else item["eventCode"]
         listed = "CHARGEBACK" if code.startswith("SCHEME_ARBITRATION") else code
-        body = {"live": "false", "notificationItems": [{"NotificationRequestItem": item | {"eventCode": listed}}]}
+        checked = item | {"eventCode": listed}
+        if "additionalData" in item:  # Its prose and examples have "metadata.KEY", which its schema cannot express.
+            checked["additionalData"] = {k: v for k, v in item["additionalData"].items() if "metadata." not in k}
+        body = {"live": "false", "notificationItems": [{"NotificationRequestItem": checked}]}
         self._check(body, WEBHOOKS, "webhooks", f"/{code}", "post", "requestBody")
         return signed(item)
 

@@ -117,8 +117,7 @@ class Adyen(Rail[Settings]):
         """A refund that was made arrives by webhook or report, but neither can show that there is none."""
         raise Refusal(
             f"Adyen cannot be asked whether it made the refund {refund.own_id}. Look at payment {payment.id} in the "
-            "Customer Area. If the refund is there, run `tillbook rails reconcile adyen`. If it is not, make it there "
-            f"with the reference {refund.own_id}."
+            "Customer Area. If the refund is there, its webhook or the next day's report books it."
         )
 
     async def read_webhook(self, headers: Headers, body: bytes) -> list[Fact]:
