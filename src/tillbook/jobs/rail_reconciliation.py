@@ -92,7 +92,7 @@ class RailReconciler:
         report = await self._new_report(rail, self._cashier.clock())
         try:
             await self._runs.at_once("rails", rail, partial(self._reconcile, report, history))
-        except TillbookError as error:
+        except (Outage, Refusal) as error:
             report.error = str(error)
         return report
 
