@@ -22,7 +22,7 @@ BOUGHT = [("grant", usd("25"))]
 REVOKED = {
     "stripe": {"secret_key": "sk_test_revoked"},
     "paypal": {"client_secret": "revoked"},
-    "adyen": {"api_key": "revoked"},
+    "adyen": {"api_key": "revoked", "report_api_key": "revoked"},
 }
 
 
