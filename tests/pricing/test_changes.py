@@ -112,7 +112,7 @@ def test_settings_differ_in_the_configurations_words():
         ('model_markup_bps."p/*"', 'model_markup_bps."p/*" 5 → none'),
         ("discount_bps.p", "discount_bps.p none → 1, 2 from $1.00"),
         ("models", "o/kept input_mtok $1.00 → $2.00"),
-        ("models", "o/gone removed"),
+        ("models", "o/gone own prices removed"),
         ("models", "o/new new model: input_mtok $3.00"),
     ]
 

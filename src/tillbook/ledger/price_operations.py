@@ -195,9 +195,9 @@ class RemoveAlias(Decision, kw_only=True, tag="remove_alias"):
 
 
 class SetDefaultMarkup(Decision, kw_only=True, tag="set_default_markup"):
-    """Set all accounts' markup for a model, for `provider/*` or for everything. Null removes it."""
+    """Set all accounts' markup for a model, for `provider/*` or for everything. Without one, remove it."""
 
-    markup_bps: MarkupBps | None
+    markup_bps: MarkupBps | None = None
     model: Name = EVERY_MODEL
 
     async def answer(self, ledger: Embedded) -> PriceUpdate:

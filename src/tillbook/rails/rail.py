@@ -87,7 +87,7 @@ class Rail(ABC, Generic[Settings]):
 
     def __init__(self, settings: Settings, public_url: str | None) -> None:
         self.settings = settings
-        self.stamper = Stamper(secrets.token_hex())
+        self.stamper = Stamper(secrets.token_hex(32))
         """The ledger puts its own here when it opens."""
         self._public_url = public_url
         self._amounts = settings.amounts(f"rails.{self.name}")
