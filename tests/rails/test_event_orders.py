@@ -78,4 +78,4 @@ def test_every_order_and_duplication_of_a_payments_events_ends_in_the_same_balan
     credited = run_sql(till.database, "select account from entries where kind = 'grant' and payment_id is not null")
     assert sorted(account for (account,) in credited) == sorted(expected)
     assert run_sql(till.database, "select count(*) from inbox") == [(0,)]
-    assert {kind for kind, _ in till.reviews()} == {"dispute"}
+    assert till.reviews() == [], "every dispute has had its verdict"

@@ -88,11 +88,11 @@ def _begin(url, config, clock, folder):
             ledger.set_allowance(ledger.create_account("early").id, usd(5), rollover_cap=usd(2))
             clock.advance(days=22)
             assert ledger.settle(ledger.reserve("early", amount=100).id, amount=150).absorbed
-            for receiver.status, tries in ((200, 1), (400, 8), (400, 1)):
+            for receiver.status, tries in ((200, 1), (400, 10), (400, 1)):
                 ledger.record(ledger.create_account(f"late-{receiver.status}-{tries}").id, amount=5)
                 for _ in range(tries):
                     ledger.run_due()
-                    clock.advance(hours=6)
+                    clock.advance(hours=24 if tries > 1 else 6)
             states = {row.state for state in ("pending", "dead", "done") for row in ledger.outbox(state=state)}
             assert states == {"pending", "dead", "done"}
 

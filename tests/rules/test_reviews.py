@@ -61,9 +61,10 @@ def test_only_the_first_answer_counts_and_only_its_author_may_repeat_it(till, ki
     balance = till.account.balance
     till.wait(HOUR)
     assert till.do(ResolveReview, review_id=item.id, book=first == "booked", actor="ann").replayed
+    ways = "correct" if (kind, first) == ("settle_after_release", "dismissed") else "correct or refund"
     told = (
         f"Review item {item.id} was {first} by ann on 2026-12-25 at 14:00 UTC. "
-        f"To change what the call is billed, correct or refund {hold.charge_id}."
+        f"To change what the call is billed, {ways} {hold.charge_id}."
     )
     for actor, book in [("bob", True), ("bob", False), (None, True), ("ann", first != "booked")]:
         assert till.refusal(ResolveReview, review_id=item.id, book=book, actor=actor) == invalid(told, book and "book")

@@ -78,8 +78,8 @@ def find_review(book: Book, id: str) -> Review:
 
 def check_open(review: Review, field: str | None = None) -> None:
     if review.resolution:
-        is_billed = review.charge_id and not (review.kind in MAYBE_UNBILLED and review.resolution == "dismissed")
-        advice = f" To change what the call is billed, correct or refund {review.charge_id}." if is_billed else ""
+        ways = "correct" if review.kind in MAYBE_UNBILLED and review.resolution == "dismissed" else "correct or refund"
+        advice = f" To change what the call is billed, {ways} {review.charge_id}." if review.charge_id else ""
         raise InvalidRequest(review.how_it_ended() + advice, **({"field": field} if field else {}))
 
 
