@@ -176,7 +176,8 @@ class PayPalStandIn(StandIn):
             order = self.order_of[payment_id]
             self.captures[payment_id] = self._capture_of(order)
             order["status"] = "COMPLETED"
-            self.list_transaction("T0006", payment_id, custom_field=self.captures[payment_id].get("custom_id"))
+            custom = self.captures[payment_id].get("custom_id", "").replace("#", "")  # The reports allow fewer signs.
+            self.list_transaction("T0006", payment_id, custom_field=custom)
         return self.captures[payment_id]
 
     @story
@@ -425,6 +426,10 @@ class PayPalStandIn(StandIn):
     def _conform_answer(self, value, name, method, path, status):
         if spec(name) and status in spec(name)["paths"][path][method]["responses"]:
             place = ("paths", path, method, "responses", status, "content", "application/json", "schema")
+        elif name == REPORTS:
+            if (value["name"], value["message"]) != ERRORS[int(status)]:
+                return  # Its spec lacks the errors about a range, which PayPal's guides and users describe.
+            place = ("components", "schemas", "error_default")
         else:
             place = ("components", "schemas", "error")  # Where a spec lists no statuses, it has one shape for all.
         self._conform(value, name, *place)
@@ -470,7 +475,7 @@ class PayPalStandIn(StandIn):
         size, page = min(int(page_size), self.longest_page), int(page)
         counts = {"page": page, "total_items": len(rows), "total_pages": -(-len(rows) // size)}
         lag = {"last_refreshed_datetime": f"{self.refreshed_at:%Y-%m-%dT%H:%M:%SZ}"} if self.refreshed_at else {}
-        return {"transaction_details": rows[(page - 1) * size : page * size], **counts, **lag}
+        return counts | lag | ({"transaction_details": rows[(page - 1) * size : page * size]} if rows else {})
 
     def _list_disputes(self, next_page_token="0", **query):
         after, capture = query.get("update_time_after"), query.get("disputed_transaction_id")

@@ -1,6 +1,7 @@
 """What PayPal says of a dispute, and how much of a payment that takes."""
 
 from datetime import datetime, timedelta
+from decimal import Decimal
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -130,7 +131,7 @@ class Dispute(Struct):
         if debits and len({money.currency_code for money in debits + credits}) == 1:
             net = sum(abs(money.value) for money in debits) - sum(abs(money.value) for money in credits)
             if net > 0 and (not self.dispute_amount or debits[0].currency_code == self.dispute_amount.currency_code):
-                return Money(debits[0].currency_code, net)
+                return Money(debits[0].currency_code, Decimal(net))
         return self.dispute_outcome.amount_refunded or self._accepted_offer()
 
     def _accepted_offer(self) -> Money | None:

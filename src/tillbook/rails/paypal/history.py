@@ -68,7 +68,7 @@ class History:
             except NotPermitted as feature:
                 self._missing_features.append(str(feature))
         await self._ask_about_the_unlisted()
-        for id in self._paid:
+        for id in [*self._paid, *(id for id, changes in self._changed.items() if changes and id not in self._paid)]:
             if capture := await self._ours(id):
                 for fact in capture.facts(self._client.settings.merchant_id, self._client.settings.live):
                     if isinstance(fact, Paid | Doubt):

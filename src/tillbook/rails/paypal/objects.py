@@ -43,7 +43,7 @@ class Money(Struct, frozen=True):
     @classmethod
     def of(cls, local_amount: int, currency: str) -> "Money":
         # A whole amount goes without decimals, which PayPal refuses for HUF.
-        return cls(currency, Decimal(local_amount) / 10 ** DECIMALS[currency])
+        return cls(currency, Decimal(local_amount) / 10 ** DECIMALS.get(currency, 0))
 
     @property
     def local_amount(self) -> int:

@@ -174,8 +174,8 @@ class PayPal(Rail[Settings]):
             return None
         if answer.status != 422:
             raise refusal(answer)
-        if reason := _FOR_THE_PAYER.get(error.cause):
-            url = link(error.links, "payer-action", "redirect")
+        if error.cause in _FOR_THE_PAYER:
+            reason, url = _FOR_THE_PAYER[error.cause], link(error.links, "payer-action", "redirect")
             return SentBack(top_up=top_up.id, reason=reason, url=url, declines=top_up.declines + 1)
         return Failed(top_up=top_up.id, reason=f"PayPal would not take the payment: {error.cause}.")
 
