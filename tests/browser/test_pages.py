@@ -160,6 +160,11 @@ def console_pages(window, demo):
     [(held,)] = run_sql(demo.database, "select min(id) from holds where state = 'open'")
     yield opened(window, f"{console}/charges/{held}")
     yield opened(window, f"{console}/charges/none", 404)
+    with Ledger(demo.url, token=demo.token) as ledger:
+        ledger.settle(late := ledger.reserve(CUSTOMER, amount=5).id, amount=5)
+        ledger.release(late)
+    opened(window, f"{console}/review?kind=release_after_charge")
+    yield window.press("Refund…")
 
     newest = "select id from outbox where destination = 'webhook-ops' and state = 'done' order by created_at desc"
     eventually(lambda: run_sql(demo.database, newest))
