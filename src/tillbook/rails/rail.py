@@ -123,14 +123,13 @@ class Rail(ABC, Generic[Settings]):
         """A sentence for the report, if the settings keep `history` from reading the rail's own records."""
         return None
 
-    async def history(self, window: Window) -> AsyncIterator[Fact]:
+    @abstractmethod
+    def history(self, window: Window) -> AsyncIterator[Fact]:
         """The payments, refunds and disputes that were made or have changed in the window, as they stand now.
 
         The facts are those that webhooks give. A payment that names no top-up is left out, since the merchant may sell
         other things. Payments come before refunds and disputes, and reading changes nothing at the rail.
         """
-        raise NotImplementedError
-        yield
 
     async def find_payment(self, id: str) -> Paid | None:
         """For a rail that `finds_payments`. `None` if it has no completed payment to us with this id."""
