@@ -41,6 +41,10 @@ class SimulatedRail(Rail):
             self.pay(top_up)
         return await self._answer([_paid(top_up)] if top_up.id in self.payments else [])
 
+    async def history(self, window):
+        for top_up in await self._answer(list(self.payments.values())):
+            yield _paid(top_up)
+
     async def send(self, payout):
         self.transfers.setdefault(payout.id, payout.amount)
         return await self._answer(facts.PayoutSeen(payout=payout.id, state="paid", reference=f"tr_{payout.id}"))

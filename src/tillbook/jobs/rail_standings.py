@@ -99,22 +99,6 @@ class Standings:
             return Standing.NEW if await self._has_an_item(doubt.payment_id) else Standing.NOT_OURS
         return Standing.NEW
 
-    async def _of_payout(self, seen: facts.PayoutSeen) -> Standing:
-        payout = await self._stored.find_payout(seen.payout)
-        if payout is None and seen.is_ours is False:
-            return Standing.NOT_OURS
-        if payout is None or payout.reference not in (None, seen.reference):
-            item = await self._stored.find_item(ReviewKind.PAYOUT_FAILED, str(seen.reference))
-            if item and not item.resolution:
-                has_owner_again = not payout and seen.payee and await self._cashier.queries.account_of_payee(seen.payee)
-                return Standing.NEW if has_owner_again or seen.state == "canceled" else Standing.UNPLACED
-            return _of_item(item)
-        if (payout.state, payout.reference) != (seen.state, seen.reference):
-            return Standing.NEW
-        is_as_asked = seen.amount in (None, payout.amount) and seen.payee in (None, payout.payee)
-        has_more_to_say = seen.doubt or not is_as_asked or (seen.reason or "") not in (payout.failure or "")
-        return Standing.RESTATED if has_more_to_say else Standing.KNOWN
-
     async def _has_an_item(self, payment_id: str) -> bool:
         """Payments are read first, so one that is ours has been credited or shown to a person by now."""
         kinds = (ReviewKind.UNMATCHED_PAYMENT, ReviewKind.PAYMENT_IN_DOUBT)
