@@ -47,7 +47,11 @@ class SimulatedRail(Rail):
 
     async def send(self, payout):
         self.transfers.setdefault(payout.id, payout.amount)
-        return await self._answer(facts.PayoutSeen(payout=payout.id, state="paid", reference=f"tr_{payout.id}"))
+        return await self.find(payout)
+
+    async def find(self, payout):
+        seen = facts.PayoutSeen(payout=payout.id, state="paid", reference=f"tr_{payout.id}")
+        return await self._answer(seen if payout.id in self.transfers else None)
 
     async def _answer(self, answer):
         await self._world.pause(0.2)
