@@ -27,6 +27,8 @@ def test_known_fault_a_backfill_records_the_payment_first_and_the_webhook_then_c
     paying = provider.pay(top_up := till.top_up(provider))
     if first == "webhook":
         till.tell(provider, paying.webhooks)
+    if provider.name == "paypal":  # Until then it is only approved, and cannot be recorded.
+        provider.capture(paying.payment_id)
     till.ledger.record_payment("acme", usd("25"), payment_id=paying.payment_id, rail=provider.name)
     assert journal(till.ledger) == BOUGHT
 
