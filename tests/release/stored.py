@@ -20,7 +20,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from tests.support import is_postgres, run_sql
+from tests.support import NOON, is_postgres, run_sql
 from tillbook import Usage
 
 STORED = Path(__file__).with_name("stored")
@@ -108,7 +108,11 @@ def state_of_rails(outside):
 
 def restore_rails(outside, state):
     outside.stripe.objects |= state["stripe"]
-    outside.routable.payables += state["routable"]
+    times = dict.fromkeys(("created_at", "status_changed_at"), NOON.isoformat())  # The first stand-in kept none.
+    for payable in state["routable"]:
+        vendor = payable["pay_to_company"]
+        as_listed = {"pay_to_company": {"id": vendor}} if isinstance(vendor, str) else {}
+        outside.routable.payables.append(times | payable | as_listed)
 
 
 def disagreements(ledger, calls):
