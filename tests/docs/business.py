@@ -22,8 +22,8 @@ def save_config(config):
 class Business(Till):
     """Its `ledger` is embedded, and the server takes the rails' webhooks."""
 
-    def __init__(self, host, outside, clock, stack):
-        super().__init__(host, "tillbook.db", clock, None, Path())
+    def __init__(self, host, outside, clock, stack, database="tillbook.db"):
+        super().__init__(host, database, clock, None, Path())
         self.stripe, self.routable, self.reports = outside.stripe, outside.routable, outside.reports
         self.config, self.stack = outside.config() | {"public_url": host.url}, stack
         self.configure()

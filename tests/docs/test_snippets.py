@@ -1,4 +1,4 @@
-"""Every block of every page is run or loaded. The runbook's are run in test_runbook.py."""
+"""Every block of every page is run or loaded. test_runbook.py and test_restoring.py run those of their pages."""
 
 import json
 import re
@@ -30,7 +30,7 @@ FROM_NOTHING = ["README.md", *(page for page in PAGES if page.startswith("docs/g
 REFERENCE = [
     page
     for page, text in PAGES.items()
-    if blocks(text, "sh", "python") and page not in (*FROM_NOTHING, "docs/runbook.md")
+    if blocks(text, "sh", "python") and page not in (*FROM_NOTHING, "docs/runbook.md", "docs/restoring.md")
 ]
 SECRETS = {
     "STRIPE_SECRET_KEY": "sk_test_of_the_docs",

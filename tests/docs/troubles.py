@@ -367,6 +367,17 @@ def drastic_price(business):
     yield business.ledger.price("corner/tiny", usage=Usage(input_tokens=1_000_000)).amount == usd(5)
 
 
+@raises("restored")
+def restore(business):
+    """test_restoring.py has the restore itself."""
+    business.stripe.is_down = True
+    business.ledger.catch_up_with_rails(restored_to=business.clock())
+    assert metric(business, "tillbook_rails_behind") == 1
+    business.stripe.is_down = False
+    yield {"KEY": business.ledger.create_key("acme").id}
+    yield metric(business, "tillbook_rails_behind") == 0
+
+
 @raises("tillbook_database_up")
 def after_an_outage(business):
     """The entry's commands are for afterwards. tests/remote has the outage itself."""

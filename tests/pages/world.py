@@ -221,6 +221,11 @@ class World:
         self.prices(model := f"dear{next(self._numbers)}", 1)
         self.prices(model, 50)
 
+    def _restored(self, account):
+        self.clock.advance(seconds=1)  # Or else it would be the last restore.
+        self.ledger.catch_up_with_rails(restored_to=NOON)
+        self.ledger.resume_refills()
+
     def observe(self, fact):
         """For what Stripe's stand-in has no story."""
         self.ledger._loop.run(self.ledger._async._backend.cashier.observe("stripe", fact))

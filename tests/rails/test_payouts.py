@@ -110,8 +110,8 @@ def test_a_creator_is_paid_only_after_onboarding(till, connect):
 
 def test_the_funds_are_taken_before_routable_hears_of_the_payout(till, routable):
     taken = []
-    routable.before = lambda *request: taken.append(
-        run_sql(till.database, "select amount from accruals where kind = 'payout'")
+    routable.before = lambda method, path: (
+        method == "POST" and taken.append(run_sql(till.database, "select amount from accruals where kind = 'payout'"))
     )
     till.ledger.pay_out("ada", usd("150"))
     assert taken[0] == [(-usd("150"),)]

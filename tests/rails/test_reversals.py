@@ -97,8 +97,10 @@ def test_a_dispute_waits_for_a_payment_that_is_recorded_by_hand(till, provider):
 @on(*WITH_WEBHOOKS)
 def test_an_operators_refund_takes_the_credit_first_and_exactly_that(till, provider, payment):
     balances = []
-    provider.before = lambda method, path: balances.append(
-        run_sql(till.database, "select sum(amount) from entries where kind = 'clawback'")
+    provider.before = lambda method, path: (
+        method == "POST"
+        and "refund" in path
+        and balances.append(run_sql(till.database, "select sum(amount) from entries where kind = 'clawback'"))
     )
     for _ in range(2):
         till.ledger.refund_payment(payment, usd("10"), reason="asked", idempotency_key="k")

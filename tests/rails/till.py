@@ -80,6 +80,9 @@ class Till:
         config = load_config({"public_url": self._host.url, "rails": self.rails})
         self._host.serve(Embedded(self.database, config, self.clock, background=False))
 
+    def stop(self):
+        self._host.stop()
+
     def config_file(self):
         lines = []
         for rail, settings in self.rails.items():

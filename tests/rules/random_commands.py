@@ -12,7 +12,7 @@ from tillbook.pricing.estimate import Demand
 from tillbook.pricing.price import Used
 from tillbook.rules import admin_commands as admin
 from tillbook.rules import bill_commands as bills
-from tillbook.rules import commands, facts
+from tillbook.rules import commands, facts, restores
 from tillbook.rules import earning_commands as earning
 from tillbook.rules import lease_commands as leases
 from tillbook.rules import payment_commands as payments
@@ -212,6 +212,10 @@ class RandomCommands:
             payments.SetAutoRefill: lambda: {"threshold": usd(99), "amount": usd(10), "monthly_cap": usd(99), **offer},
             payments.EndAutoRefill: dict,
             payments.StartRefill: lambda: offer,
+            restores.WithdrawRefill: lambda: {"top_up": self.record(TopUp).id},
+            restores.NoteRestore: lambda: (
+                {"since": self.now, "noticed_at": self.now, "message": "m", "needs_a_person": self.one_of(True, False)}
+            ),
             payments.ForgetCard: dict,
             payments.SetCurrency: lambda: {"currency": one_of("USD", "EUR", "JPY", "credits")},
             earning.SetListing: lambda: (

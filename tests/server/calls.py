@@ -56,6 +56,11 @@ def budget(ledger, outside):
     return ledger.set_budget("cap", limit=10**9, window="day", account="acme").id
 
 
+def restored_rail(ledger, outside):
+    ledger.catch_up_with_rails(restored_to=NOON.replace(year=2020))
+    return ledger.resume_refills().rails[0].rail
+
+
 def key(ledger, outside):
     return ledger.create_key("acme").id
 
@@ -202,6 +207,11 @@ CALLS = {
     "end_auto_refill": Call("A", "DELETE /v1/accounts/{id}/auto-refill", {"account": refilling}),
     "forget_card": Call("A", "DELETE /v1/accounts/{id}/card", ACME),
     "reconcile_rails": Call("A", "POST /v1/rails/reconcile", {}),
+    "last_restore": Call("AR", "GET /v1/restore", {}),
+    "restored_keys": Call("A", "GET /v1/restore/keys", {}),
+    "catch_up_with_rails": Call("A", "POST /v1/restore/catch-up", {}),
+    "confirm_rail": Call("A", "POST /v1/restore/confirm", {"rail": restored_rail}),
+    "resume_refills": Call("A", "POST /v1/restore/resume-refills", {}),
     "update_rates": Call("A", "POST /v1/rates/update", {}),
     "rates": Call("AGR", "GET /v1/rates", {}),
     "set_currency": Call("A", "PUT /v1/accounts/{id}/currency", ACME | {"currency": yen}),

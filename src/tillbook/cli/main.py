@@ -27,6 +27,7 @@ from tillbook.cli import (
     record,
     refills,
     reports,
+    restore,
     reviews,
     servers,
     spool,
@@ -51,6 +52,7 @@ app.add_typer(payments.top_ups, name="topup")
 app.add_typer(payments.payments, name="payment")
 app.add_typer(refills.app, name="refill")
 app.add_typer(rails.app, name="rails")
+app.add_typer(restore.app, name="restore")
 app.add_typer(rates.app, name="rates")
 app.add_typer(creators.listings, name="listing")
 app.add_typer(creators.creators, name="creator")

@@ -37,8 +37,10 @@ class Cashier:
         self.hand_credits = HandCredits(rails, self.queries)
         self.engine = engine
         self.clock = clock
-        self.on_forgotten: Callable[[str, facts.Paid | facts.Refunded], Awaitable[object]] | None = None
-        """Is told, before it is booked, of a payment or refund that this ledger asked a rail for and no longer has."""
+        self.on_forgotten: Callable[[str, facts.Paid | facts.Refunded | facts.PayoutSeen], Awaitable[object]] | None = (
+            None
+        )
+        """Is told, before it is booked, of what this ledger asked a rail for and no longer has."""
         self._stored = RailQueries(database)
 
     async def observe(self, rail: str, fact: facts.Fact) -> TopUp | None:
@@ -52,6 +54,9 @@ class Cashier:
             return None
         if isinstance(fact, facts.PayoutSeen):
             if placed := await payables.place(self.queries, fact):
+                is_ours = fact.payout and placed.account != SERVICE
+                if self.on_forgotten and is_ours and not await self._stored.find_payout(fact.payout):
+                    await self.on_forgotten(rail, fact)
                 await self.engine.submit(placed)
             return None
         top_up = await self._top_up(rail, fact.top_up)

@@ -9,6 +9,7 @@ from tillbook.errors import Outage, Refusal, Unavailable
 from tillbook.jobs.cashier import Cashier
 from tillbook.jobs.deliveries import Destination
 from tillbook.jobs.inquiries import has_payout, has_refund
+from tillbook.jobs.restores.guard import Guard
 from tillbook.rails.rail import rejected
 from tillbook.rules import errands
 from tillbook.rules.earning_records import Payout
@@ -19,22 +20,25 @@ PAYOUTS_WATCHED_FOR = timedelta(days=14)
 """A payout that is paid can still fail. After this, only a webhook tells us."""
 
 _SOONEST, _LATEST = timedelta(minutes=1), timedelta(hours=1)
+_UNTIL_CAUGHT_UP = timedelta(seconds=15)
 
 
-def destinations(cashier: Cashier) -> list[Destination]:
-    return [Destination(errands.destination(rail), (), partial(_run, cashier)) for rail in cashier.rails.names]
+def destinations(cashier: Cashier, guard: Guard) -> list[Destination]:
+    return [Destination(errands.destination(rail), (), partial(_run, cashier, guard)) for rail in cashier.rails.names]
 
 
-def for_refills(cashier: Cashier) -> list[Destination]:
+def for_refills(cashier: Cashier, guard: Guard) -> list[Destination]:
     queues = [errands.for_refills(name) for name, rail in cashier.rails.incoming.items() if rail.saves_cards]
-    return [Destination(errands.destination(queue), (), partial(_run, cashier)) for queue in queues]
+    return [Destination(errands.destination(queue), (), partial(_run, cashier, guard)) for queue in queues]
 
 
-async def _run(cashier: Cashier, row: Message) -> datetime | None:
+async def _run(cashier: Cashier, guard: Guard, row: Message) -> datetime | None:
     """Answers with when to come back, if at all."""
     about = row.body["about"]
     try:
-        if about.startswith("ref_"):
+        if not await guard.clears(row):
+            wait: timedelta | None = _UNTIL_CAUGHT_UP
+        elif about.startswith("ref_"):
             wait = await _send_refund(cashier, row)
         else:
             wait = await (_follow_top_up if about.startswith("top_") else _follow_payout)(cashier, about)
@@ -65,7 +69,7 @@ async def _send_refund(cashier: Cashier, row: Message) -> timedelta | None:
             return None
         cause = f"{payment.rail} turns it down now, which says nothing of an earlier attempt."
     else:
-        cause = "Its payment has been charged back, so it is not sent."
+        cause = "Its payment has been charged back or refunded otherwise, so it is not sent."
     try:
         if await has_refund(cashier, payment, refund):
             return None

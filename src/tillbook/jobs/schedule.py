@@ -3,7 +3,9 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from datetime import datetime
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 from tillbook.config import Config
@@ -16,8 +18,10 @@ from tillbook.jobs.deliveries import Deliveries, Destination
 from tillbook.jobs.expiry import catch_up_accounts
 from tillbook.jobs.late_earnings import accrue_repaid_calls
 from tillbook.jobs.purge import purge
-from tillbook.jobs.rail_reconciliation import RailReconciler
+from tillbook.jobs.rail_reconciliation import RailReconciler, RailReport
 from tillbook.jobs.refills import start_refills
+from tillbook.jobs.restores.catching_up import Restores
+from tillbook.jobs.restores.guard import Guard
 from tillbook.jobs.stored_settles import StoredSettles
 from tillbook.rails.registry import Rails
 from tillbook.rules.errands import destination, row_id
@@ -25,6 +29,8 @@ from tillbook.store.clock import Clock
 from tillbook.store.database import Database
 from tillbook.store.engine import Engine
 from tillbook.store.outbox import Outbox
+from tillbook.store.rail_queries import RailQueries
+from tillbook.store.restore_watch import RestoreWatch
 
 log = logging.getLogger("tillbook")
 
@@ -52,16 +58,23 @@ class Job(NamedTuple):
 
 
 class Schedule:
-    def __init__(self, database: Database, engine: Engine, clock: Clock, config: Config, rails: Rails) -> None:
+    def __init__(
+        self, database: Database, engine: Engine, clock: Clock, config: Config, rails: Rails, revoked_file: Path | None
+    ) -> None:
         outbox, listeners = Outbox(database), _destinations(config)
         self.settles = StoredSettles(engine, outbox, clock)
         self.cashier = cashier = Cashier(rails, database, engine, clock)
         self._deliveries = deliveries = Deliveries(engine, outbox, clock)
-        self._rails = {to.name: to for to in errands.destinations(cashier)}
+        self._marks = marks = RailQueries(database)
+        self.restores = Restores(RestoreWatch(database), engine, clock, rails.names, self._read_rail, revoked_file)
+        self.guard = guard = Guard(self.restores, cashier, marks)
+        cashier.on_forgotten = guard.on_forgotten
+        self._rails = {to.name: to for to in errands.destinations(cashier, guard)}
 
         watch = ClockWatch(clock, engine)
         upkeep = [
             Job("Checking the clock", 5, watch.check),
+            Job("Watching for a restore", 5, self.restores.keep_watch),
             Job("Booking stored settles", 0.25, self.settles.start_due),
             Job("Expiry", 1, lambda: catch_up_accounts(engine, cashier.queries, clock.sure_until() or clock())),
             Job("Earnings on repaid debt", 60, partial(accrue_repaid_calls, engine, cashier.queries)),
@@ -99,7 +112,7 @@ class Schedule:
         to_rails = [job._replace(work=watch.when_sure(job.work)) for job in to_rails]
         refills = [
             Job(f"Delivery to {to.name}", 0.5, watch.when_sure(partial(deliveries.deliver_urgently, to)))
-            for to in errands.for_refills(cashier)
+            for to in errands.for_refills(cashier, guard)
         ]
         self._stages = [
             *([job] for job in upkeep),
@@ -122,6 +135,9 @@ class Schedule:
         """Now, for a caller who is waiting. If that fails, the job tries again."""
         if to := self._rails.get(destination(rail)):
             await self._deliveries.deliver_one(to, row_id(about))
+
+    async def _read_rail(self, rail: str) -> tuple[RailReport, datetime]:
+        return await self.rail_reconciler.run(rail), await self._marks.read_until(rail)
 
 
 def _destinations(config: Config) -> list[Destination]:

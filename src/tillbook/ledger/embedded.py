@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
+from pathlib import Path
 from typing import Any, cast, get_args
 
 from msgspec.structs import replace
@@ -20,7 +21,7 @@ from tillbook.ledger.keyring import Keyring, hash_of, new_secret
 from tillbook.ledger.leases.recalling import Recaller
 from tillbook.ledger.payment_desk import DeskCommand, PaymentDesk
 from tillbook.ledger.reads import GetBudget, Read
-from tillbook.ledger.spool.places import Choice
+from tillbook.ledger.spool.places import Choice, address_of, state_folder
 from tillbook.pricing.book import PriceBook
 from tillbook.rails.registry import Rails
 from tillbook.rules import admin_commands as admin
@@ -73,6 +74,7 @@ class Embedded(Backend):
         self._is_prepared = False
         self._running: tuple[Engine, Schedule, Keyring] | None = None
         is_in_memory = url.removeprefix("sqlite:///") == ":memory:"
+        self._revoked_file = None if is_in_memory else _list_of_revoked_keys(url)
         super().__init__(url, clock, background, False if is_in_memory and spool is True else spool, config.leases)
         if self.spool and config.providers:
             self.spool.writes_first = True
@@ -122,7 +124,8 @@ class Embedded(Backend):
 
     async def _connect(self) -> list[Job]:
         self._engine = Engine(self.database, self.clock)
-        self._schedule = Schedule(self.database, self._engine, self.clock, self.config, self.rails)
+        self._schedule = Schedule(self.database, self._engine, self.clock, self.config, self.rails, self._revoked_file)
+        self.restores = self._schedule.restores
         self.cashier, self._desk = self._schedule.cashier, PaymentDesk(self._schedule)
         self.bookkeeper, self.rail_reconciler = self._schedule.bookkeeper, self._schedule.rail_reconciler
         self._recaller = Recaller(self.database, self._engine, self.now)
@@ -135,6 +138,7 @@ class Embedded(Backend):
                 self._meet(await self._identify())
                 start = PriceStart(self.database, self.bookkeeper.prices, self.now)
                 self._prices = await start.open(self.pricing_file, stores=self._stores_prices)
+                await self.restores.open()
             except BaseException:
                 await self.database.close()
                 raise
@@ -191,6 +195,7 @@ class Embedded(Backend):
         match operation:
             case admin.RevokeKey():
                 self._keyring.forget()
+                await self.restores.revocations.keep(operation.id)
             case admin.SetBudget():
                 with suppress(NotFound):
                     return replace(await GetBudget(id=operation.id).answer(self), replayed=result.replayed)
@@ -244,3 +249,10 @@ class Embedded(Backend):
                     call = await find(hold_id_of(id))
                     return Placed(call.account, Requested.of(call))
         raise no_call(id, field)
+
+
+def _list_of_revoked_keys(url: str) -> Path | None:
+    if path := sqlite_path(url):
+        return path.with_name(f"{path.name}.revoked")
+    folder = state_folder()
+    return folder and folder / "revoked" / address_of(url)

@@ -13,6 +13,7 @@ from tillbook.money.currencies import DECIMALS, USD
 from tillbook.rails.rail import Rail
 from tillbook.rails.registry import CLASSES
 from tillbook.rules import errands
+from tillbook.rules.account_records import AutoRefill
 from tillbook.rules.admin_commands import ResolveMessage
 from tillbook.rules.commands import Command, GrantCredit
 from tillbook.rules.earning_commands import CancelPayout, PayOut
@@ -47,7 +48,7 @@ def rail_failures_reported() -> Iterator[None]:
 
 class PaymentDesk:
     def __init__(self, schedule: Schedule) -> None:
-        self._run_errand = schedule.run_errand
+        self._run_errand, self._guard, self._restores = schedule.run_errand, schedule.guard, schedule.restores
         self._cashier = cashier = schedule.cashier
         self._rails, self._queries, self._submit = cashier.rails, cashier.queries, cashier.engine.submit
 
@@ -59,7 +60,7 @@ class PaymentDesk:
                 case SaveCard():
                     return await self._open(self._rails.for_cards(command.rail), command)
                 case SetAutoRefill():
-                    return await self._submit(replace(command, offer=await self._rails.for_cards(None).offer()))
+                    return await self._set_auto_refill(command)
                 case RecordPayment():
                     return await self._record(command)
                 case GrantCredit():
@@ -88,6 +89,12 @@ class PaymentDesk:
                 await self._cashier.observe(rail.name, Failed(top_up=top_up.id, reason=str(refusal)))
                 raise
         return replace(top_up, replayed=stored.replayed)
+
+    async def _set_auto_refill(self, command: SetAutoRefill) -> AutoRefill:
+        refill = await self._submit(replace(command, offer=await self._rails.for_cards(None).offer()))
+        if not refill.replayed:
+            await self._restores.store.trust_consent(command.account)
+        return refill
 
     async def _record(self, command: RecordPayment) -> Payment:
         rails = [BANK, *(name for name in CLASSES if name != "routable")]
@@ -121,7 +128,10 @@ class PaymentDesk:
                 "Send the money yourself, and give that transfer's reference.",
                 field="reference",
             )
-        payment = await self._submit(replace(command, account=command.account or payment.account))
+        command = replace(command, account=command.account or payment.account)
+        if not command.reference:
+            await self._guard.before_refund(command, payment)
+        payment = await self._submit(command)
         for refund in payment.refunds:
             if refund.own_id and refund.state == "requested":
                 await self._run_errand(payment.rail, refund.own_id)
@@ -130,6 +140,7 @@ class PaymentDesk:
     async def _pay_out(self, command: PayOut) -> Payout:
         if command.method == "routable":
             command.min_amount = self._rails.for_payouts().min_amount
+        await self._guard.before_payout(command)
         payout = await self._submit(command)
         if payout.method == "routable":
             await self._run_errand(payout.method, payout.id)

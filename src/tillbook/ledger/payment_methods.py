@@ -9,13 +9,16 @@ from typing import Literal, Unpack
 
 from tillbook.jobs.rail_reconciliation import RailReport
 from tillbook.jobs.rates import rates_in
+from tillbook.jobs.restores.report import Restore
 from tillbook.ledger import payment_reads as reads
+from tillbook.ledger import restore_reads
 from tillbook.ledger.arguments import Write
 from tillbook.ledger.methods import Methods
 from tillbook.rails.adyen.reports import batches_in
 from tillbook.rules import earning_commands, payment_commands
 from tillbook.rules.account_records import Account, AutoRefill
 from tillbook.rules.earning_records import Earnings, Listing, Payout
+from tillbook.rules.key_records import Key
 from tillbook.rules.payment_records import ExchangeRate, Payment, TopUp
 
 
@@ -159,6 +162,26 @@ class PaymentMethods(Methods):
             async for rows in batches_in(Path(file)):
                 reports[0].add((await self._call(reads.ReconcileRails, rail=rail, rows=rows)).data[0])
         return reports
+
+    async def last_restore(self) -> Restore:
+        """How far the ledger has caught up since it was restored. The `cause` is `None` if it never was."""
+        return await self._call(restore_reads.GetRestore)
+
+    async def catch_up_with_rails(self, *, restored_to: datetime | None = None) -> Restore:
+        """After a restore. For a plain copy of a file or a disk, `restored_to` says when the copy was made."""
+        return await self._call(restore_reads.CatchUpWithRails, restored_to=restored_to)
+
+    async def confirm_rail(self, rail: str, *, actor: str | None = None) -> Restore:
+        """Give your word that a restored ledger has all that this rail has."""
+        return await self._call(restore_reads.ConfirmRail, rail=rail, actor=actor)
+
+    async def resume_refills(self) -> Restore:
+        """Let every auto-refill that waits after a restore go on."""
+        return await self._call(restore_reads.ResumeRefills)
+
+    def restored_keys(self) -> AsyncIterator[Key]:
+        """The keys and tokens that came with the latest restore, and work."""
+        return self._all(restore_reads.ListRestoredKeys)
 
     async def update_rates(self, file: str | os.PathLike[str] | None = None) -> list[ExchangeRate]:
         """From a file or, without one, from the configured source or the European Central Bank."""

@@ -20,6 +20,7 @@ from tillbook.ledger.backend import LEDGER_HEADER, Backend, Placed, no_call
 from tillbook.ledger.book_reads import Lengthy
 from tillbook.ledger.payment_reads import CheckTopUp, OnboardCreator, ReconcileRails, UpdateRates
 from tillbook.ledger.price_operations import Decision
+from tillbook.ledger.restore_reads import CatchUpWithRails
 from tillbook.ledger.spool.places import Choice
 from tillbook.rules import admin_commands, commands
 from tillbook.rules.admin_commands import ResolveMessage
@@ -58,6 +59,7 @@ _ASK_A_RAIL = (
     CheckTopUp,
     OnboardCreator,
     ReconcileRails,
+    CatchUpWithRails,
     UpdateRates,
 )
 _SLOW = (reads.RunDue, reads.ReportUsage, Lengthy, *_ASK_A_RAIL)

@@ -30,7 +30,7 @@ class Stamp(NamedTuple):
 class Stamper:
     def __init__(self, key: str) -> None:
         self._key = key.encode()
-        self._mark = self._sign(b"mark")[:_MARK]
+        self._mark = hmac.digest(self._key.partition(b".")[0], b"mark", "sha256")[:_MARK]
 
     @property
     def mark(self) -> str:

@@ -35,6 +35,7 @@ from tillbook.rules import (
     refills,
     repricing,
     resolutions,
+    restores,
     sending,
     sending_commands,
     settling,
@@ -113,6 +114,8 @@ RULES: dict[type[Command[Any]], Callable[[Book, Any], Any]] = {
     earning_commands.CancelPayout: payouts.cancel_payout,
     sending_commands.SendPayout: sending.send_payout,
     sending_commands.SendRefund: sending.send_refund,
+    restores.NoteRestore: restores.note_restore,
+    restores.WithdrawRefill: restores.withdraw_refill,
 }
 
 

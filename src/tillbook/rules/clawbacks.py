@@ -17,6 +17,7 @@ from tillbook.rules.journal import post, transfer
 from tillbook.rules.journal_records import EntryKind, House, cash
 from tillbook.rules.payment_records import MANUAL, Dispute, DisputeState, Payment, PaymentRefund, RefundState
 from tillbook.rules.records import TILLBOOK, UNNAMED
+from tillbook.rules.references import credit_taken_by
 from tillbook.rules.refills import switch_off
 from tillbook.rules.review_records import ReviewKind
 from tillbook.rules.reviews import flag, flag_again, mend
@@ -44,6 +45,8 @@ def refunded(book: Book, rail: str, fact: Refunded) -> None:
             flag_again(book, ReviewKind.REFUND_FAILED, str(own.own_id), message)
         elif merged.stands and not own.stands:
             mend(book, str(own.own_id), ReviewKind.REFUND_FAILED)
+    elif not same and (amount := credit_taken_by(fact.own_id, payment, fact.local_amount)):
+        merged = replace(merged, own_id=fact.own_id, amount=amount)  # A restore has lost it.
     refunds = (*(refund for refund in payment.refunds if refund not in same), merged)
     if same != [merged]:
         claw_back(book, replace(payment, refunds=refunds), "payment refunded" if merged.stands else "refund failed")

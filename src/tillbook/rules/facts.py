@@ -113,7 +113,7 @@ class Refunded(_Fact, frozen=True, kw_only=True):
     currency: str
     state: RefundState
     own_id: str | None = None
-    """Our reference, if the rail gives one back. One that we do not know is ignored."""
+    """Our reference, if the rail gives one back. One that we do not know was lost in a restore."""
 
 
 class Disputed(_Fact, frozen=True, kw_only=True):

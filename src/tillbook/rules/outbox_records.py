@@ -27,6 +27,7 @@ EventType = Literal[
     "run.failed",
     "clock.wrong",
     "disk.full",
+    "ledger.restored",
 ]
 
 SETTLES = "settles"

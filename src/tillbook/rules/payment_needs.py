@@ -5,7 +5,16 @@ from contextlib import suppress
 from typing import Any
 
 from tillbook.errors import UnknownModel
-from tillbook.rules import earning_commands, errands, facts, payment_commands, payout_facts, sending_commands
+from tillbook.rules import (
+    earning_commands,
+    errands,
+    facts,
+    payment_commands,
+    payout_facts,
+    references,
+    restores,
+    sending_commands,
+)
 from tillbook.rules.book import Book
 from tillbook.rules.commands import Command, GrantCredit, LabelledCommand
 from tillbook.rules.listings import listing_id, models_of
@@ -30,6 +39,8 @@ def of_command(book: Book, command: Command[Any]) -> Needs:
                 yield from _payment(account, fact.payment_id)
                 if isinstance(fact, facts.Disputed):
                     yield Need.REVIEWS_ABOUT, (account, fact.id)
+                elif isinstance(fact, facts.Refunded) and fact.own_id:  # This batch may be the one that books it.
+                    yield Need.REVIEWS_ABOUT, (account, fact.own_id)
             elif isinstance(fact, facts.Authorized):
                 yield Need.RECEIPT, authorization_key(fact.payment_id)
             elif isinstance(fact, facts.PayoutSeen):
@@ -43,6 +54,8 @@ def of_command(book: Book, command: Command[Any]) -> Needs:
             yield Need.LISTING, (command.id,)
         case earning_commands.PayOut():
             yield Need.MATURE_EARNINGS, (account, book.world.sure_until)
+            if keyed := references.keyed_payout_id(book.account, command):
+                yield Need.PAYOUT, (account, keyed)
             if command.reference:
                 yield Need.MANUAL_PAYOUT, (account, command.reference)
         case earning_commands.CancelPayout():
@@ -52,6 +65,10 @@ def of_command(book: Book, command: Command[Any]) -> Needs:
             yield Need.MATURE_EARNINGS, (account, book.world.sure_until)
         case sending_commands.SendRefund():
             yield Need.PAYMENT_OF_GRANT, (account, command.grant)
+        case restores.NoteRestore():
+            yield Need.REVIEW, (account, command.review_id)
+        case restores.WithdrawRefill():
+            yield Need.TOP_UP, (account, command.top_up)
         case earning_commands.Accrue():
             yield Need.CHARGE, (account, command.charge_id)
     if isinstance(command, _NAME_A_CURRENCY) and command.currency:

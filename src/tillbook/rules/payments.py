@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from tillbook.errors import IdempotencyConflict, InvalidRequest
 from tillbook.money.amounts import format_usd
 from tillbook.money.currencies import NATIONAL, PAR, USD, format_local, to_usd
-from tillbook.rules import errands
+from tillbook.rules import errands, references
 from tillbook.rules.book import Book
 from tillbook.rules.clawbacks import claw_back
 from tillbook.rules.commands import Command
@@ -88,12 +88,17 @@ def refund_payment(book: Book, command: RefundPayment) -> Payment:
         if command.amount not in (None, earlier.amount):
             raise IdempotencyConflict(f"The refund {command.reference!r} was recorded with another amount.")
         return replace(payment, replayed=True)
+    keyed = None if command.reference else references.keyed_refund_id(command)
+    # The key has no receipt, so a restore has lost it, and this refund was booked from the rail.
+    if earlier := next((r for r in payment.refunds if r.own_id and references.stem_of(r.own_id) == keyed), None):
+        if command.amount not in (None, earlier.amount):
+            raise IdempotencyConflict(f"The key {command.idempotency_key!r} was used for a refund of another amount.")
+        return replace(payment, replayed=True)
     if payment.is_provisional and not command.reference:
         raise InvalidRequest(f"{payment.rail} has yet to confirm this payment by webhook; refund it there, or wait.")
     unclaimed = min(book.grants[payment.grant].remaining, payment.amount - payment.clawed_back)
     unused = max(0, min(unclaimed, account.balance - account.held))
-    steps = payment.local_amount * (command.amount or unused) // payment.amount // payment.local_step
-    local_amount = steps * payment.local_step
+    local_amount = references.local_amount_for(payment, command.amount or unused)
     amount = command.amount or payment.amount * local_amount // payment.local_amount
     if amount > unused or not local_amount:
         least = format_local(payment.local_step, payment.currency)
@@ -105,7 +110,7 @@ def refund_payment(book: Book, command: RefundPayment) -> Payment:
         raise InvalidRequest(f"{format_usd(amount)} is not a whole number of cents.", field="amount")
     refund = PaymentRefund(
         id=command.reference,
-        own_id=book.world.new_id("ref"),
+        own_id=references.with_credit(keyed or book.world.new_id("ref"), payment, local_amount, amount),
         amount=amount,
         local_amount=local_amount,
         state="succeeded" if command.reference else "requested",

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from tillbook.errors import AccountPaused, IdempotencyConflict, InvalidRequest, NotFound
 from tillbook.money.amounts import cents, format_usd
-from tillbook.rules import errands
+from tillbook.rules import errands, references
 from tillbook.rules.account_records import Account
 from tillbook.rules.book import Book
 from tillbook.rules.credit import new_grant
@@ -26,6 +26,11 @@ def set_payee(book: Book, command: SetPayee) -> Account:
 
 def pay_out(book: Book, command: PayOut) -> Payout:
     account, method = book.account, command.method
+    keyed = references.keyed_payout_id(account, command)
+    if rebuilt := book.payouts.get(keyed):  # The key has no receipt, so a restore has lost it.
+        if method != rebuilt.method or command.amount not in (None, rebuilt.amount):
+            raise IdempotencyConflict(f"The key {command.idempotency_key!r} was used for another payout.")
+        return replace(rebuilt, replayed=True)
     for earlier in book.payouts.after(Need.MANUAL_PAYOUT, command.reference) if command.reference else ():
         if method == earlier.method == "manual" and earlier.reference == command.reference:
             if command.amount not in (None, earlier.amount):
@@ -40,7 +45,7 @@ def pay_out(book: Book, command: PayOut) -> Payout:
         raise InvalidRequest(f"Account {account.id!r} is not known to Routable; onboard it first.")
 
     payout = Payout(
-        id=book.world.new_id("pay"),
+        id=keyed or book.world.new_id("pay"),
         account=account.id,
         method=method,
         amount=_amount(book, command),

@@ -99,7 +99,7 @@ def start_refill(book: Book, command: StartRefill) -> TopUp | None:
     return attempt
 
 
-def attempt_ended(book: Book, top_up: TopUp, advice: Advice | None = None) -> None:
+def attempt_ended(book: Book, top_up: TopUp, advice: Advice | None = None, *, is_withdrawn: bool = False) -> None:
     """`advice` comes with a failure if the charge was tried, and declined."""
     account, refill, now = book.account, book.account.auto_refill, book.world.now
     if refill is None or refill.attempt != top_up.id:
@@ -111,7 +111,7 @@ def attempt_ended(book: Book, top_up: TopUp, advice: Advice | None = None) -> No
         if top_up.state == "review":
             switch_off(book, f"refill {top_up.id} needs review")
         return
-    is_decline = advice is not None or may_charge_now(account, top_up, now)
+    is_decline = advice is not None or (not is_withdrawn and may_charge_now(account, top_up, now))
     account.auto_refill = refill = replace(counted(refill, month_of(top_up), top_up, -1), attempt=None)
     if is_decline:
         account.auto_refill = refill = declines.note(refill, top_up.card, advice or Advice(), now, is_saved=is_saved)

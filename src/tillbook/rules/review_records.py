@@ -33,6 +33,7 @@ class ReviewKind(StrEnum):
     MISSED_EARNINGS = "missed_earnings"
     LARGE_CORRECTION = "large_correction"
     PRICE_CHANGE = "price_change"
+    RESTORED = "restored"
 
 
 MAYBE_OVERCHARGED = (ReviewKind.RELEASE_AFTER_CHARGE, ReviewKind.NEVER_SETTLED, ReviewKind.DOUBTFUL_TERMS)

@@ -33,7 +33,7 @@ def send_payout(book: Book, command: SendPayout) -> Payout | None:
 def send_refund(book: Book, command: SendRefund) -> bool:
     payment = book.payments[command.grant]
     refund = payment.own_refund(command.id)
-    if refund.state != "requested" or _is_charged_back(payment, refund):
+    if refund.state != "requested" or _is_charged_back(payment, refund) or payment.shortfall:
         return False
     marked = replace(refund, sent_at=book.world.now)
     book.put(replace(payment, refunds=tuple(marked if other is refund else other for other in payment.refunds)))

@@ -41,11 +41,15 @@ class Metrics:
     async def render(self) -> bytes:
         up = GaugeMetricFamily("tillbook_database_up", "Whether the database answered this scrape.")
         try:
-            outbox = await self._outbox()
+            outbox = [*await self._outbox(), await self._restore()]
         except Unavailable:
             outbox = []
         up.add_metric([], bool(outbox))
         return generate_latest(self._registry) + generate_latest(_Fixed([up, *outbox]))
+
+    async def _restore(self) -> Metric:
+        behind = len((await self._ledger.restores.status()).behind)
+        return GaugeMetricFamily("tillbook_rails_behind", "Rails that a restored ledger has yet to read.", behind)
 
     async def _outbox(self) -> list[Metric]:
         pending, failing, dead, age = (

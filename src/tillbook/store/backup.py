@@ -5,13 +5,16 @@ import os
 import sqlite3
 from collections.abc import Callable
 from contextlib import closing
+from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from tillbook.errors import InvalidRequest, Unavailable
+from tillbook.rules.records import EPOCH, MICROSECOND
 from tillbook.store import migrations
 from tillbook.store.audit import Audit
 from tillbook.store.direct import Transaction, sqlite_ledger
+from tillbook.store.restore_watch import MARK_AS_BACKUP
 
 _PAGES_PER_STEP = 1000
 
@@ -31,9 +34,13 @@ def back_up(source: Path, target: Path, progress: Callable[[float], None]) -> Au
                 live.execute("begin")
                 [(version,)] = live.execute(f"select max(version) from {migrations.VERSION_TABLE}")
                 is_current = not migrations.pending("sqlite", version)
+                moment = (datetime.now(UTC) - EPOCH) // MICROSECOND
                 live.backup(copy, pages=_PAGES_PER_STEP, progress=lambda _, left, of: progress((1 - left / of) / 3))
                 live.rollback()
                 copy.execute("pragma journal_mode = delete")
+                if is_current:  # An older format is marked when it is upgraded.
+                    copy.execute(MARK_AS_BACKUP, [moment])
+                    copy.commit()
                 [(verdict,)] = copy.execute("pragma integrity_check(1)")
                 if verdict != "ok":
                     raise Unavailable(f"{source} or its copy is damaged, so no backup was kept: {verdict}")

@@ -12,6 +12,7 @@ from tillbook.rules.records import EPOCH, MICROSECOND
 from tillbook.store.audit import Audit
 from tillbook.store.direct import Transaction, migrate, postgres_transaction, sqlite_ledger
 from tillbook.store.migrations import VERSION_TABLE
+from tillbook.store.restore_watch import TABLE_OID
 
 _ROWS_AT_ONCE = 1000
 _SHARE_OF_COPYING = 0.7
@@ -66,6 +67,7 @@ async def copy_to_postgres(path: Path, url: str, progress: Callable[[float], Non
             for table, types in tables.items():
                 rows = _converted(source, table, types, advance)
                 await target.copy_records_to_table(table, columns=list(types), records=rows)
+            await target.execute(f"update restore_watch set table_oid = {TABLE_OID}")  # So that a dump is noticed.
             await target.execute(f"analyze {names}")
             audit = await Transaction(target).audit()
             # A fault that the source has too must not keep a ledger from ever moving.

@@ -3,18 +3,26 @@
 import secrets
 from typing import NamedTuple
 
+from tillbook.rules.records import EPOCH, MICROSECOND
 from tillbook.store.database import Database
+from tillbook.store.rail_queries import BIRTHS
 
 
 class Identity(NamedTuple):
     id: str
     stamp_key: str
-    """Signs what is sent to the rails. Unlike the id, it never leaves the ledger."""
+    """Signs what is sent to the rails. Unlike the id, it never leaves the ledger.
+
+    A part before a dot gives the ledger's mark at the rails. That part is the same whenever a backup of format 1 is
+    upgraded, so that what an earlier upgrade sent is not taken for another ledger's.
+    """
 
 
 async def identity(database: Database) -> Identity:
     """It is made when the ledger is first opened, so the empty target of a copy takes its source's."""
     while not (rows := await database.rows("select id, stamp_key from ledger_identity")):
-        new = Identity(secrets.token_hex(16), secrets.token_hex(32))
+        born = await database.select(BIRTHS, "order by number limit 1")
+        origin = "".join(f"{(birth.created_at - EPOCH) // MICROSECOND}." for birth in born)
+        new = Identity(secrets.token_hex(16), origin + secrets.token_hex(32))
         await database.execute("insert into ledger_identity values (1, $1, $2) on conflict do nothing", *new)
     return Identity(*rows[0])

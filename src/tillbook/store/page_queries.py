@@ -104,9 +104,9 @@ class PageQueries(PaymentQueries, JournalQueries):
         return await self._latest(tables.TOP_UPS, account, "id", "", limit)
 
     async def latest_payouts(self, account: str | None, before: str = "") -> list[Payout]:
-        if account:
-            return await self._latest(tables.PAYOUTS, account, "id", before, ROWS)
-        return await self._select(tables.PAYOUTS, f"where id < $1 order by id desc limit {ROWS}", before or "~")
+        earlier = "(created_at, id) < (select created_at, id from payouts where id = $1)" if before else "id > $1"
+        clause = f"where {earlier} {'and account = $2' if account else ''} order by created_at desc, id desc"
+        return await self._select(tables.PAYOUTS, f"{clause} limit {ROWS}", before, *filter(None, [account]))
 
     async def latest_keys(self, account: str, before: str = "") -> list[StoredKey]:
         return await self._latest(tables.KEYS, account, "id", before, ROWS)

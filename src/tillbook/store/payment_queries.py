@@ -11,6 +11,7 @@ from tillbook.rules.payment_records import ExchangeRate, Payment, TopUp
 from tillbook.store import tables
 from tillbook.store.lookups import sums_of_amounts
 from tillbook.store.queries import PAGE, Queries
+from tillbook.store.restore_watch import MAY_REFILL
 
 _EARNINGS = sums_of_amounts("matures_at <= $2", "matures_at > $2", "kind = 'payout'")
 
@@ -47,7 +48,9 @@ class PaymentQueries(Queries):
         return await self._select(tables.PAYMENTS, clause, account, after, limit)
 
     async def payouts(self, account: str, after: str, limit: int) -> list[Payout]:
-        return await self._owned(tables.PAYOUTS, account, after, limit)
+        later = "(created_at, id) > (select created_at, id from payouts where id = $2)" if after else "id > $2"
+        clause = f"where account = $1 and {later} order by created_at, id limit $3"
+        return await self._select(tables.PAYOUTS, clause, account, after, limit)
 
     async def listings(self, after: str, limit: int) -> list[Listing]:
         return await self._select(tables.LISTINGS, "where id > $1 order by id limit $2", after, limit)
@@ -66,7 +69,7 @@ class PaymentQueries(Queries):
         return Earnings(owner, available, maturing, -payouts)
 
     async def accounts_to_refill(self, now: datetime) -> list[AccountState]:
-        clause = f"where refill_due_at <= $1 order by refill_due_at limit {PAGE}"
+        clause = f"where refill_due_at <= $1 and {MAY_REFILL} order by refill_due_at limit {PAGE}"
         return await self._select(tables.ACCOUNTS, clause, now)
 
     async def accounts_with_repaid_charges(self, after: str) -> list[AccountState]:

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from tillbook.ledger import book_reads, own_reads, payment_reads, price_operations, reads, sign_ins
+from tillbook.ledger import book_reads, own_reads, payment_reads, price_operations, reads, restore_reads, sign_ins
 from tillbook.pricing.estimate import Demand
 from tillbook.pricing.fields import Name
 from tillbook.pricing.price import Used
@@ -115,6 +115,11 @@ ROUTES = [
     Route("DELETE", "/v1/accounts/{id}/auto-refill", payment_commands.EndAutoRefill, ADMIN),
     Route("PUT", "/v1/accounts/{id}/currency", payment_commands.SetCurrency, ADMIN),
     Route("POST", "/v1/rails/reconcile", payment_reads.ReconcileRails, ADMIN),
+    Route("GET", "/v1/restore", restore_reads.GetRestore, READERS),
+    Route("GET", "/v1/restore/keys", restore_reads.ListRestoredKeys, ADMIN),
+    Route("POST", "/v1/restore/catch-up", restore_reads.CatchUpWithRails, ADMIN),
+    Route("POST", "/v1/restore/confirm", restore_reads.ConfirmRail, ADMIN),
+    Route("POST", "/v1/restore/resume-refills", restore_reads.ResumeRefills, ADMIN),
     Route("GET", "/v1/rates", payment_reads.ListRates, TOKENS),
     Route("POST", "/v1/rates/update", payment_reads.UpdateRates, ADMIN),
     Route("PUT", "/v1/listings/{id}", earning_commands.SetListing, ADMIN),

@@ -39,6 +39,7 @@ KINDS: dict[str, str] = {
     ReviewKind.MISSED_EARNINGS: "Missed earnings",
     ReviewKind.LARGE_CORRECTION: "Large correction",
     ReviewKind.PRICE_CHANGE: "Held price change",
+    ReviewKind.RESTORED: "The ledger was restored",
 }
 
 

@@ -1,0 +1,1 @@
+"""Surviving a restore: noticing it, catching up with the rails, and sending no money until then."""

@@ -1,0 +1,50 @@
+"""The ways in which a till's ledger is copied, and later put back."""
+
+import shutil
+import subprocess
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from tests.support import run_sql
+from tillbook.store.backup import back_up
+
+MARKED = [("sqlite", "backup"), ("postgres", "dump")]
+UNMARKED = ("sqlite", "file")
+
+
+def by(*ways):
+    return pytest.mark.parametrize(("database", "lost"), ways, indirect=True, ids=[way for _, way in ways])
+
+
+@pytest.fixture
+def lost(request, till, tmp_path):
+    """What happens in `with lost():` is undone by a restore."""
+    way, copy = getattr(request, "param", "backup"), tmp_path / "copy"
+
+    def run(program, *arguments):
+        subprocess.run([request.getfixturevalue("postgres_binaries") / program, *arguments], check=True)
+
+    @contextmanager
+    def lost():
+        server, _, schema = till.database.partition("&search_path=")
+        till.stop()
+        if way == "backup":
+            back_up(Path(till.database), copy, lambda done: None)
+        elif way == "file":
+            shutil.copy(till.database, copy)
+        else:
+            run("pg_dump", "--format=custom", "--no-sync", f"--schema={schema}", f"--file={copy}", server)
+        till.restart()
+        yield
+        till.clock.advance(minutes=1)
+        if way == "dump":  # The server goes on running.
+            run_sql(server, f"drop schema {schema} cascade")
+            run("pg_restore", "--single-transaction", f"--dbname={server}", copy)
+        else:
+            till.stop()
+            shutil.move(copy, till.database)
+            till.restart()
+
+    return lost
