@@ -248,6 +248,7 @@ def test_downloaded_reports_are_booked_in_batches_without_a_key(till, adyen, tmp
         ("Modification Psp Reference", "Reserved4", "needs the column Modification Psp Reference"),
         ("-13.03", "thirteen", r"Line 3, column Captured \(PC\)"),
         ("REFUND", "8.81543E+15", "a spreadsheet has rounded this id"),
+        ("SentForRefund", "", "column Record Type: the cell is empty"),
         ("Record Type", "Type", "needs a header"),
     ],
 )

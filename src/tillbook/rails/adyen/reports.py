@@ -24,10 +24,17 @@ BATCH = 1000
 SEE_DISPUTE_REPORT = "SEE_DISPUTE_REPORT"
 """The accounting report gives a chargeback only in the currency of settlement, and with Adyen's fees in it."""
 
-_IN_BOTH = ("Merchant Account", "Psp Reference", "Merchant Reference", "Record Type", "Payment Currency")
+_IN_BOTH = ("Merchant Account", "Psp Reference", "Merchant Reference", "Record Type")
 _AUTHORISED, _CAPTURED, _MODIFICATION = "Authorised (PC)", "Captured (PC)", "Modification Psp Reference"
-_ACCOUNTING = (*_IN_BOTH, "Booking Date", _AUTHORISED, _CAPTURED, "Modification Merchant Reference")
-_DISPUTES = (*_IN_BOTH[:4], "Dispute PSP Reference", "Dispute Currency", "Dispute Amount")
+_ACCOUNTING = (
+    "Booking Date",
+    "Payment Currency",
+    _AUTHORISED,
+    _CAPTURED,
+    _MODIFICATION,
+    "Modification Merchant Reference",
+)
+_DISPUTES = ("Dispute PSP Reference", "Dispute Currency", "Dispute Amount")
 
 
 def _by_record_type(codes: dict[str, str]) -> dict[str, str]:
@@ -104,10 +111,8 @@ async def batches_in(file: Path) -> AsyncIterator[tuple[ReportRow, ...]]:
     """Payments come first. A file with any row that cannot be read raises `InvalidRequest` before its first batch."""
     report = await asyncio.to_thread(_Report, file)
     await asyncio.to_thread(sum, (1 for _ in report))
-    payments, others = (
-        (r for r in report if r.code == "AUTHORISATION"),
-        (r for r in report if r.code != "AUTHORISATION"),
-    )
+    payments = (row for row in report if row.code == "AUTHORISATION")
+    others = (row for row in report if row.code != "AUTHORISATION")
     rows = chain(payments, others)
     while batch := await asyncio.to_thread(lambda: tuple(islice(rows, BATCH))):
         yield batch
@@ -115,26 +120,26 @@ async def batches_in(file: Path) -> AsyncIterator[tuple[ReportRow, ...]]:
 
 class _Report:
     def __init__(self, file: Path) -> None:
-        self._sheet = sheet = Sheet(Lines(file), _ACCOUNTING, _DISPUTES)
-        self._is_of_disputes = sheet.has("Dispute PSP Reference")
-        if not (self._is_of_disputes or sheet.has(_MODIFICATION)):
-            raise InvalidRequest(
-                f"The report needs the column {_MODIFICATION}, which tells one refund from another. "
-                "Add it in Adyen's Customer Area, under Settings > Report columns."
-            )
+        self._sheet = sheet = Sheet(Lines(file), _IN_BOTH)
+        self._is_of_disputes = any(map(sheet.has, _DISPUTES))
+        for column in _DISPUTES if self._is_of_disputes else _ACCOUNTING:
+            if not sheet.has(column):
+                raise InvalidRequest(
+                    f"The report needs the column {column}. Add it in Adyen's Customer Area, under "
+                    "Settings > Report columns, and generate the report again."
+                )
         amounts = ("Dispute Amount",) if self._is_of_disputes else (_AUTHORISED, _CAPTURED)
-        self._amounts, self._times = (
-            Numbers(sheet, *amounts, signs=()),
-            Times(sheet, "Booking Date", zone=_EARLIEST_ZONE),
-        )
+        self._times = Times(sheet, "Booking Date", zone=_EARLIEST_ZONE)
+        self._amounts = Numbers(sheet, *amounts, signs=())
         self._amounts.usual = DECIMAL_POINT
         self._has_metadata = sheet.has("Metadata")
 
     def __iter__(self) -> Iterator[ReportRow]:
         codes = _DISPUTE_RECORDS if self._is_of_disputes else _BOOKINGS
         for row in self._sheet:
-            record_type = row.cell("Record Type")
-            if (code := codes.get(plain(record_type), record_type)) and row.cell("Psp Reference"):
+            if not (record_type := row.cell("Record Type")):
+                raise row.invalid("Record Type", "the cell is empty")
+            if code := codes.get(plain(record_type), record_type):
                 read = self._dispute(row, code) if self._is_of_disputes else self._booking(row, code)
                 # An attempt that was never authorised can be cancelled or expire too.
                 if read.local_amount or code not in ("CANCELLATION", "EXPIRE"):
@@ -176,6 +181,8 @@ class _Report:
 
 def _psp_reference(row: Row, column: str) -> str:
     reference = row.cell(column).upper()
+    if not reference and column == "Psp Reference" and row.cell("Merchant Reference").startswith("top_"):
+        raise row.invalid(column, "the cell is empty")
     if re.fullmatch(r"\d[.,]\d+E\+\d+", reference):
         raise row.invalid(column, f"a spreadsheet has rounded this id to {reference}. Use the file as Adyen made it")
     return reference
