@@ -199,9 +199,13 @@ def test_a_row_that_is_not_understood_raises_an_item_and_the_rest_is_booked(till
     rows = adyen.reports.rows[today(till)]
     rows += [rows[0] | {"Record Type": "Novel"}, rows[-1] | {"Modification Psp Reference": ""}]
     rows += [rows[0] | {"Record Type": "Cancelled"}, rows[0] | {"Record Type": "Other", "Merchant Account": "Other"}]
+    adyen.dispute(payment, FIFTH)
+    disputes = adyen.reports.rows[today(till, DISPUTES)]
+    disputes[:] = [disputes[-1] | {"Dispute Amount": ""}]
     reconcile(till)
     assert sorted(item.split(" for ")[0] for item in items(till)) == [
         "Adyen reported Novel",
+        "Adyen reported a CHARGEBACK without an amount",
         "Adyen reported a REFUND without an id",
     ]
     assert till.balance == usd("12.50")
@@ -231,7 +235,7 @@ def test_downloaded_reports_are_booked_in_batches_without_a_key(till, adyen, tmp
     adyen.refund(payment, 303)
     adyen.dispute(payment, 1000)
     texts = [adyen.reports.named(today(till, report)) for report in (ACCOUNTING, DISPUTES)]
-    resaved = ["Adyen\n\n" + text.replace(",", ";").replace(".", ",") for text in texts]
+    resaved = ["Adyen\n\n" + text.replace(",", ";").replace(".", ",") + "Total\n" for text in texts]
     first, *others = [run(till, file=saved(tmp_path, text)) for text in texts + resaved]
     assert (first.read, first.booked, "Give the Dispute" in first.error) == (3, 2, True)
     assert [(report.read, report.booked, report.error) for report in others] == [

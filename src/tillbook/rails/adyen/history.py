@@ -19,6 +19,7 @@ AWAITED_FOR = timedelta(days=7)
 """The ledger counts as unread from a missing day on for this long. After that, only the day's review item remains."""
 
 _ACCOUNTING, _DISPUTES = "payments_accounting_report", "dispute_report"
+_NEED_AN_AMOUNT = ("REFUND", "NOTIFICATION_OF_CHARGEBACK", "CHARGEBACK")
 _DAY, _LATEST_ZONE = timedelta(days=1), timedelta(hours=12)
 
 
@@ -101,8 +102,8 @@ class History:
             return unexplained(row.payment_id, row.code, row.id)
         if (row.code in REFUNDS or row.code in DISPUTES) and not row.id:
             return unexplained(row.payment_id, f"a {row.code} without an id", "")
-        if row.code == "REFUND" and not row.local_amount:
-            return unexplained(row.payment_id, "a REFUND without an amount", row.id)
+        if row.code in _NEED_AN_AMOUNT and not row.local_amount:
+            return unexplained(row.payment_id, f"a {row.code} without an amount", row.id)
         event = Event(
             code=row.code,
             id=row.payment_id if row.code == "AUTHORISATION" else row.id or row.payment_id,

@@ -137,7 +137,8 @@ class _Report:
     def __iter__(self) -> Iterator[ReportRow]:
         codes = _DISPUTE_RECORDS if self._is_of_disputes else _BOOKINGS
         for row in self._sheet:
-            if not (record_type := row.cell("Record Type")):
+            record_type = row.cell("Record Type")
+            if not record_type and row.cell("Psp Reference"):  # A row with neither is a total or a note.
                 raise row.invalid("Record Type", "the cell is empty")
             if code := codes.get(plain(record_type), record_type):
                 read = self._dispute(row, code) if self._is_of_disputes else self._booking(row, code)
