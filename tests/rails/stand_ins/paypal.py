@@ -424,7 +424,9 @@ class PayPalStandIn(StandIn):
                 self.violations += [error.message for error in Draft4Validator(schemas[field]).iter_errors(value)]
 
     def _conform_answer(self, value, name, method, path, status):
-        if spec(name) and status in spec(name)["paths"][path][method]["responses"]:
+        if not spec(name):
+            return
+        if status in spec(name)["paths"][path][method]["responses"]:
             place = ("paths", path, method, "responses", status, "content", "application/json", "schema")
         elif name == REPORTS:
             if (value["name"], value["message"]) != ERRORS[int(status)]:
