@@ -11,6 +11,7 @@ from tests.support import journal
 from tillbook import InvalidRequest, usd
 
 CHARGING = ("POST", "/v1/payment_intents")
+VISA, MASTERCARD = "4242424242424242", "5555555555554444"
 
 
 @pytest.fixture
@@ -261,23 +262,24 @@ def test_another_card_ends_the_pause(till, stripe):
 
 
 @pytest.mark.parametrize(
-    ("codes", "hours"),
+    ("number", "codes", "hours"),
     [
-        ({"decline_code": "insufficient_funds"}, 6),
-        ({"decline_code": "insufficient_funds", "network_advice_code": "26"}, 48),
-        ({"decline_code": "stolen_card"}, None),
-        ({"decline_code": "do_not_honor", "advice_code": "do_not_try_again"}, None),
-        ({"decline_code": "generic_decline", "network_advice_code": "21"}, None),
+        (VISA, {"decline_code": "insufficient_funds", "network_advice_code": "03"}, 6),
+        (MASTERCARD, {"decline_code": "insufficient_funds", "network_advice_code": "26"}, 48),
+        (VISA, {"decline_code": "stolen_card"}, None),
+        (VISA, {"decline_code": "do_not_honor", "advice_code": "do_not_try_again"}, None),
+        (MASTERCARD, {"decline_code": "generic_decline", "network_advice_code": "21"}, None),
     ],
 )
 @pytest.mark.parametrize("is_answered", [True, False])
-def test_the_banks_advice_on_a_decline_is_followed(till, stripe, codes, hours, is_answered):
+def test_the_banks_advice_on_a_decline_is_followed(till, stripe, number, codes, hours, is_answered):
+    till.save_card(stripe, number=number)
     stripe.declines = DECLINED | codes
     if not is_answered:
         stripe.lose_next_answer(*CHARGING)
     spend_all(till)
     till.wait(minutes=1)
-    till.save_card(stripe)
+    till.save_card(stripe, number=number)
     if hours:
         assert round((refill(till).paused_until - till.clock()) / timedelta(hours=1)) == hours
     else:

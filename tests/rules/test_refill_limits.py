@@ -10,10 +10,11 @@ from tests.rules.paying import CARDS, paid, save_card, tell
 from tests.rules.till import DAY, HOUR, MINUTE, has, invalid
 from tillbook import InvalidRequest, usd
 from tillbook.rules import facts
-from tillbook.rules.account_records import Advice, AutoRefill
+from tillbook.rules.account_records import Advice
+from tillbook.rules.book import Book, World
 from tillbook.rules.payment_commands import EndAutoRefill, ForgetCard, SetAutoRefill, SetCurrency, StartRefill
 from tillbook.rules.refill_terms import counted
-from tillbook.rules.refills import may_charge_now
+from tillbook.rules.refills import may_charge_now, paid_after_all
 
 FREE = replace(CARDS, decimals={"USD": 2, "EUR": 2, "JPY": 0}, fee_fixed=0)
 WITH_FEE = replace(FREE, fee_fixed=usd(1))
@@ -131,11 +132,16 @@ def test_just_before_the_charge_the_cap_the_month_and_consent_are_checked_again(
     assert not may_charge_now(account, attempt, datetime(2027, 2, 1, tzinfo=UTC))
 
 
-@pytest.mark.parametrize(("stored", "spent"), [(None, 10), ("2026-12", 10), ("2027-01", 17), ("2027-02", 7)])
-def test_a_late_charge_counts_whatever_month_is_stored(carded, stored, spent):
-    carded.do(SetAutoRefill, **DOLLARS)
-    refill = AutoRefill(account="acme", threshold=0, amount=1, monthly_cap=1, month=stored, spent=usd(7))
-    has(counted(refill, "2027-01", start(carded)), month=max(stored or "", "2027-01"), spent=usd(spent))
+@pytest.mark.parametrize(
+    ("stored", "spent"), [("no settings", 10), (None, 10), ("2026-12", 10), ("2027-01", 17), ("2027-02", 7)]
+)
+def test_a_lost_refill_counts_whatever_is_stored(carded, stored, spent):
+    settings = carded.do(SetAutoRefill, **DOLLARS)
+    restored = None if stored == "no settings" else replace(settings, month=stored, spent=usd(7))
+    book = Book(World(carded.now, "", {}, 1), replace(carded.account, auto_refill=restored))
+    paid_after_all(book, start(carded))
+    month = "2027-02" if stored == "2027-02" else "2027-01"
+    has(book.account.auto_refill, month=month, spent=usd(spent), enabled=restored is not None)
 
 
 @pytest.mark.parametrize(("is_paid", "more"), [(True, 1), (False, 2)])

@@ -8,7 +8,7 @@ import pytest
 
 from tests.server.outside import BACK
 from tests.support import MINI, NOON, chat_response
-from tillbook import usd
+from tillbook import TooManyTopUps, usd
 from tillbook.rules.lease_commands import OpenLease
 from tillbook.rules.records import id_stem
 
@@ -91,12 +91,20 @@ def leased_terms(ledger, outside):
     return {"amount": 5, "price_book": book, "markup_bps": 0, "placed_at": NOON.isoformat()}
 
 
+def checkout(ledger):
+    """Acme's, unless fuzzing has opened all that acme may have."""
+    try:
+        return ledger.top_up("acme", usd(25), currency="USD", return_url=BACK)
+    except TooManyTopUps:
+        return ledger.top_up(ledger.create_account(uuid4().hex).id, usd(25), return_url=BACK)
+
+
 def top_up(ledger, outside):
-    return ledger.top_up("acme", usd(25), currency="USD", return_url=BACK).id
+    return checkout(ledger).id
 
 
 def payment(ledger, outside):
-    outside.stripe.pay(opened := ledger.top_up("acme", usd(25), currency="USD", return_url=BACK))
+    outside.stripe.pay(opened := checkout(ledger))
     return ledger.check_top_up(opened.id).payment_id
 
 

@@ -198,7 +198,11 @@ class StripeStandIn(StandIn):
     def save_card(self, top_up, number="4242424242424242"):
         with self._lock:
             session = self.session_of(top_up)
-            card = {"brand": "visa", "last4": number[-4:], "fingerprint": f"fp{number[::-1]}"}
+            card = {
+                "brand": "mastercard" if number[0] == "5" else "visa",
+                "last4": number[-4:],
+                "fingerprint": f"fp{number[::-1]}",
+            }
             method = self._new("payment_method", "pm", type="card", card=card, customer=session["customer"])
             (setup := self.objects[session["setup_intent"]]).update(status="succeeded", payment_method=method["id"])
             session.update(status="complete", url=None)

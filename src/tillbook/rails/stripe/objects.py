@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from tillbook.errors import Refusal
 from tillbook.rails.stripe.declines import advice_on
-from tillbook.rules.account_records import Advice
+from tillbook.rules.account_records import Advice, Card
 from tillbook.rules.facts import CardSaved, Disputed, Doubt, Fact, Paid, Refunded
 from tillbook.rules.payment_records import DisputeState, RefundState
 
@@ -51,9 +51,8 @@ class Error(Struct):
     advice_code: str | None = None
     network_advice_code: str | None = None
 
-    @property
-    def advice(self) -> Advice:
-        return advice_on(self.code, self.decline_code, self.advice_code, network_advice=self.network_advice_code)
+    def advice(self, card: Card) -> Advice:
+        return advice_on(card, self.code, self.decline_code, self.advice_code, network_advice=self.network_advice_code)
 
     def __str__(self) -> str:
         return ": ".join(filter(None, (self.code or self.type, self.message)))

@@ -173,7 +173,9 @@ class Stripe(Rail[Settings]):
             try:
                 intent = await self._charge(top_up, top_up.card)
             except Rejection as rejection:
-                return [Failed(top_up=top_up.id, reason=str(rejection.error), advice=rejection.error.advice)]
+                return [
+                    Failed(top_up=top_up.id, reason=str(rejection.error), advice=rejection.error.advice(top_up.card))
+                ]
         if intent and intent.doubt:
             return [intent.doubt]
         match intent:
@@ -185,7 +187,7 @@ class Stripe(Rail[Settings]):
                 reason = "authentication_required: The bank wants the customer's consent."
                 return [Failed(top_up=top_up.id, reason=reason, advice=Advice("when_saved_again"))]
             case Intent(failure=str(reason), last_payment_error=error):
-                return [Failed(top_up=top_up.id, reason=reason, advice=error.advice if error else None)]
+                return [Failed(top_up=top_up.id, reason=reason, advice=error.advice(top_up.card) if error else None)]
         # Another process may be half-way through charging it.
         return [] if may_charge else [Failed(top_up=top_up.id, reason="The card was not charged in time.")]
 
