@@ -14,7 +14,7 @@ from tests.release import stored
 from tests.release.surfaces import of_configuration
 from tests.server.receivers import webhook_receiver
 from tests.servers import client, serving
-from tests.support import Clock
+from tests.support import Clock, run_sql
 from tillbook import Ledger
 from tillbook.pricing.cards import PRICE_KEYS
 
@@ -77,6 +77,33 @@ def test_a_database_and_its_spool_open_whole_and_their_work_is_finished(release,
             assert "doubtful_terms" not in [item.kind for item in ledger.reviews()]
             assert stored.disagreements(ledger, record["standing"]) == []
             assert ledger.audit().problems == []
+
+
+@each_release
+@pytest.mark.parametrize("dialect", ["sqlite", "postgres"])
+def test_an_owner_who_was_below_zero_keeps_the_credit_that_they_took(release, dialect, copy):
+    """Ada took $2 as credit. Here she has also been paid far more in cash than she has left."""
+    overpaid = "from payouts where method = 'credit'"
+    run_sql(
+        copy,
+        f"""insert into payouts (id, account, method, amount, state, created_at)
+            select 'pay_over', account, 'manual', 900000000, 'paid', created_at {overpaid}""",
+    )
+    run_sql(
+        copy,
+        f"""insert into accruals (id, account, owner, kind, amount, house, about, matures_at, booked_at)
+            select 'acr_over', account, account, 'payout', -900000000, 'cash:manual', 'pay_over', created_at,
+                created_at {overpaid}""",
+    )
+    clock = Clock(datetime.fromisoformat(stored.read_record(release / dialect)["now"]))
+    with Ledger(copy, clock=clock, background=False) as ledger:
+        before = ledger.balance("ada").balance, ledger.earnings("ada").available
+        run_sql(copy, "insert into setbacks values ('ada', 'any', false)")
+        ledger.resume("ada")
+        assert run_sql(copy, "select id from setbacks where not is_booked") == []
+        assert (ledger.balance("ada").balance, ledger.earnings("ada").available) == before
+        assert before[0] > 0 > before[1]
+        assert ledger.audit().problems == []
 
 
 def check_secrets(database, clock, secrets):

@@ -22,6 +22,7 @@ from tillbook.jobs.rail_reconciliation import RailReconciler, RailReport
 from tillbook.jobs.refills import start_refills
 from tillbook.jobs.restores.catching_up import Restores
 from tillbook.jobs.restores.guard import Guard
+from tillbook.jobs.setbacks import Setbacks
 from tillbook.jobs.stored_settles import StoredSettles
 from tillbook.rails.registry import Rails
 from tillbook.rules.errands import destination, row_id
@@ -63,6 +64,7 @@ class Schedule:
     ) -> None:
         outbox, listeners = Outbox(database), _destinations(config)
         self.settles = StoredSettles(engine, outbox, clock)
+        self.setbacks = Setbacks(database, engine)
         self.cashier = cashier = Cashier(rails, database, engine, clock)
         self._deliveries = deliveries = Deliveries(engine, outbox, clock)
         self._marks = marks = RailQueries(database)
@@ -78,6 +80,7 @@ class Schedule:
             Job("Booking stored settles", 0.25, self.settles.start_due),
             Job("Expiry", 1, lambda: catch_up_accounts(engine, cashier.queries, clock.sure_until() or clock())),
             Job("Earnings on repaid debt", 60, partial(accrue_repaid_calls, engine, cashier.queries)),
+            Job("Passing reversals on to owners", 60, self.setbacks.sweep),
             Job("The inbox", 10, watch.when_sure(cashier.inbox.sweep)),
             Job("Closing mended review items", 10, cashier.reviews.sweep),
             Job("Reminding of unpriced usage", 3600, cashier.reviews.remind),

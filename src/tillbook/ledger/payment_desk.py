@@ -21,6 +21,7 @@ from tillbook.rules.earning_records import Payout
 from tillbook.rules.facts import Failed
 from tillbook.rules.outbox_records import Message
 from tillbook.rules.payment_commands import OpenTopUp, RecordPayment, RefundPayment, SaveCard, SetAutoRefill
+from tillbook.rules.payment_needs import sends_cash
 from tillbook.rules.payment_records import BANK, MANUAL, Payment, TopUp
 
 DeskCommand = (
@@ -49,10 +50,13 @@ def rail_failures_reported() -> Iterator[None]:
 class PaymentDesk:
     def __init__(self, schedule: Schedule) -> None:
         self._run_errand, self._guard, self._restores = schedule.run_errand, schedule.guard, schedule.restores
+        self._setbacks = schedule.setbacks
         self._cashier = cashier = schedule.cashier
         self._rails, self._queries, self._submit = cashier.rails, cashier.queries, cashier.engine.submit
 
     async def run(self, command: DeskCommand) -> Any:
+        if sends_cash(command):
+            await self._setbacks.clear_the_way()
         with rail_failures_reported():
             match command:
                 case OpenTopUp():

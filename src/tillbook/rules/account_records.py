@@ -180,6 +180,8 @@ class AccountState(Struct, kw_only=True):
     """It has had a budget. Other accounts are spared the look-up."""
     has_ceilings: bool = False
     """It may have an open hold with a ceiling. Other accounts are spared the look-up."""
+    has_earned_credit: bool = False
+    """It has taken earnings as credit. Other accounts are spared the look-ups."""
     created_at: datetime
     balance: int = 0
     held: int = 0

@@ -17,6 +17,7 @@ from tillbook.rules import (
     commands,
     corrections,
     currency,
+    earned_credit,
     earning_commands,
     earnings,
     grants,
@@ -50,6 +51,7 @@ from tillbook.rules.events import announce_fall
 from tillbook.rules.idempotency import remember, replay
 from tillbook.rules.lapse import lapse
 from tillbook.rules.limits import announce_refusal
+from tillbook.rules.payment_needs import sends_cash
 from tillbook.rules.tallies import announce_thresholds
 
 RULES: dict[type[Command[Any]], Callable[[Book, Any], Any]] = {
@@ -126,6 +128,8 @@ def apply(book: Book, command: Command[Any]) -> Any:
             raise no_account(command.account)
         if book.is_due:
             book.all_or_nothing(_watched, catch_up)
+        if book.setbacks.records and earned_credit.unbooked_setbacks(book):
+            book.all_or_nothing(_watched, earned_credit.book_setbacks)
         return book.all_or_nothing(_watched, _run_once, command)
     except BudgetExceeded as refusal:
         if isinstance(command, commands.NewCall):  # A call that is under way may count in an earlier window.
@@ -155,6 +159,8 @@ def _watched(book: Book, rule: Callable[..., Any], *arguments: object) -> Any:
 def _run_once(book: Book, command: Command[Any]) -> Any:
     if command.idempotency_key and (earlier := replay(book, command)):
         return earlier
+    if sends_cash(command):
+        earned_credit.refuse_cash_until_booked(book)
     result = RULES[type(command)](book, command)
     if book.account.waiting and book.world.has_locks:
         lapse(book)

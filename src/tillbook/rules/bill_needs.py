@@ -41,9 +41,6 @@ def of_records(book: Book) -> Needs:
     for variance in book.variances.loaded():
         if variance.review_id:
             yield Need.REVIEW, (variance.account, variance.review_id)
-    for payment in book.payments.loaded():
-        if payment.shortfall and book.variances.loaded():  # What a variance gives back may undo creators' chargebacks.
-            yield Need.GRANT_EARNINGS, (book.account.id, payment.grant)
 
 
 def of_discounts(book: Book, times: Iterable[datetime]) -> Needs:

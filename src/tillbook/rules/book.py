@@ -16,7 +16,17 @@ from tillbook.rules.bill_records import Variance
 from tillbook.rules.budget_records import StoredBudget, Tally, TallyKey
 from tillbook.rules.call_records import Charge, Excess, Hold, HoldState, ServiceExcess
 from tillbook.rules.credit_records import Grant, Repayment
-from tillbook.rules.earning_records import Accrual, GrantEarnings, Listing, MatureEarnings, Payout
+from tillbook.rules.earning_records import (
+    Accrual,
+    EarnedCredit,
+    GenerationEarnings,
+    GrantEarnings,
+    Listing,
+    MatureEarnings,
+    Payout,
+    Setback,
+    SetbackBacklog,
+)
 from tillbook.rules.former_terms import FormerTerms
 from tillbook.rules.journal_records import Entry, HouseEntry
 from tillbook.rules.key_records import StoredKey
@@ -32,10 +42,22 @@ from tillbook.rules.stored_objects import StoredObject
 Record = TypeVar("Record", bound=msgspec.Struct)
 Once = TypeVar("Once", Review, Message)
 Shared = (
-    Receipt | StoredBudget | Tally | ExchangeRate | Listing | ProviderSpend | ServiceExcess | FormerTerms | Incident
+    Receipt
+    | StoredBudget
+    | Tally
+    | ExchangeRate
+    | Listing
+    | ProviderSpend
+    | ServiceExcess
+    | FormerTerms
+    | Incident
+    | SetbackBacklog
 )
 """What belongs to the world rather than to one book."""
 _SHARED = frozenset(get_args(Shared))
+
+Source = Payment | EarnedCredit
+"""What stands behind purchased credit, and can be reversed."""
 
 _EXCESS_LABELS = ("feature", "model", "alternatives", "byok", "is_open_ended")
 # The attribute that keeps each kind of record, and its key there.
@@ -61,6 +83,10 @@ _PLACES: dict[type, tuple[str, Callable[[Any], object]]] = {
     Accrual: ("accruals", attrgetter("id")),
     GrantEarnings: ("grant_earnings", attrgetter("grant", "owner")),
     MatureEarnings: ("mature_earnings", attrgetter("account")),
+    GenerationEarnings: ("generation_earnings", attrgetter("generation")),
+    EarnedCredit: ("earned_credits", attrgetter("grant")),
+    Setback: ("setbacks", attrgetter("account", "id")),
+    SetbackBacklog: ("backlog", attrgetter("id")),
     Payout: ("payouts", attrgetter("id")),
     Variance: ("variances", attrgetter("id")),
     Excess: ("excesses", attrgetter("user", "key_id", "run", *_EXCESS_LABELS)),
@@ -114,6 +140,7 @@ class World:
         self.spend: Shelf[tuple[str, str], ProviderSpend] = Shelf(asked, Need.PROVIDER_SPEND)
         self.service_excesses: Shelf[object, ServiceExcess] = Shelf(asked, Need.SERVICE_EXCESSES)
         self.incidents: Shelf[str, Incident] = Shelf(asked, Need.LATEST_INCIDENT)
+        self.backlog: Shelf[str, SetbackBacklog] = Shelf(asked, Need.SETBACK_BACKLOG)
         self.new_excesses: list[Excess] = []
         """Those of the holds that this batch has placed."""
         self.budget_to_count: StoredBudget | None = None
@@ -176,6 +203,9 @@ class Book:
         self.variances: Shelf[str, Variance] = Shelf(asked, Need.VARIANCE)
         self.grant_earnings: Shelf[tuple[int, str], GrantEarnings] = Shelf(asked, Need.GRANT_EARNINGS, owner)
         self.mature_earnings: Shelf[str, MatureEarnings] = Shelf(asked, Need.MATURE_EARNINGS, owner)
+        self.generation_earnings: Shelf[int, GenerationEarnings] = Shelf(asked, Need.GENERATION_EARNINGS, owner)
+        self.earned_credits: Shelf[int, EarnedCredit] = Shelf(asked, Need.EARNED_CREDITS, owner)
+        self.setbacks: Shelf[tuple[str, str], Setback] = Shelf(asked, Need.SETBACKS, owner)
         self.excesses: Shelf[object, Excess] = Shelf(asked, Need.EXCESSES, owner)
         # These three are never loaded: they have only what this batch adds.
         self.accruals: dict[str, Accrual] = {}
@@ -244,16 +274,32 @@ class Book:
             return ()
         return self.excesses.after(Need.EXCESSES, self.world.now, int(self.has_budgets))
 
-    def owing_payments(self) -> list[Payment]:
+    def source(self, grant: int) -> Source:
+        return self.earned_credits.records.get(grant) or self.payments[grant]
+
+    def reversed_credit(self, grant: int) -> EarnedCredit | None:
+        """The earned credit behind a grant, if any of it is clawed back."""
+        if self._as_loaded.has_earned_credit:
+            self.world.asked.require(Need.REVERSED_CREDITS, self.account.id)
+        earned = self.earned_credits.records.get(grant)
+        return earned if earned and earned.clawed_back else None
+
+    def owing_sources(self) -> list[Source]:
         """Oldest first."""
         if self._as_loaded.recovery_debt:
             self.world.asked.require(Need.OWING_PAYMENTS, self.account.id)
-        return [payment for _, payment in sorted(self.payments.records.items()) if payment.owed]
+        return [source for source in self._sources() if source.owed]
 
-    def short_payment(self, grant: int) -> Payment | None:
-        """The payment behind a grant, if it has a shortfall. That needs spent credit or a clawback in this batch."""
+    def reversed_sources(self) -> list[Source]:
+        """Oldest first."""
+        self.world.asked.require(Need.REVERSED_PAYMENTS, self.account.id)
+        return [source for source in self._sources() if source.clawed_back]
+
+    def short_source(self, grant: int) -> Source | None:
+        """What is behind a grant, if it has a shortfall. That needs spent credit or a clawback in this batch."""
         payment = self.payments.get(grant) if grant in self._spent_purchases else self.payments.records.get(grant)
-        return payment if payment and payment.shortfall else None
+        source = payment or self.reversed_credit(grant)
+        return source if source and source.shortfall else None
 
     def find_payment(self, id: str) -> Payment | None:
         payment = next((payment for payment in self.payments.records.values() if payment.id == id), None)
@@ -318,6 +364,12 @@ class Book:
             if shelf is not tallies and shelf is not spend and id(record := shelf[key]) not in seen:
                 seen.add(id(record))
                 yield record, before
+
+    def _sources(self) -> list[Source]:
+        if self._as_loaded.has_earned_credit:
+            self.world.asked.require(Need.REVERSED_CREDITS, self.account.id)
+        sources: list[Source] = [*self.payments.records.values(), *self.earned_credits.records.values()]
+        return sorted(sources, key=attrgetter("grant"))
 
     def _place_of(self, record: msgspec.Struct) -> tuple[dict[Any, Any], object]:
         shelf, key = _PLACES[type(record)]

@@ -6,10 +6,9 @@ from msgspec.structs import replace
 
 from tillbook.money.amounts import format_usd
 from tillbook.money.currencies import DECIMALS, format_local
-from tillbook.rules import recovery
 from tillbook.rules.book import Book
 from tillbook.rules.commands import Command
-from tillbook.rules.credit import change, has_expired, live_grants, reissue_expired, restore
+from tillbook.rules.credit import reissue_expired, restore, take
 from tillbook.rules.earnings import charge_back
 from tillbook.rules.events import announce
 from tillbook.rules.facts import Disputed, Refunded
@@ -95,7 +94,7 @@ def claw_back(book: Book, payment: Payment, reason: str, cause: Command[Any] | N
     if not difference:
         return payment
     if difference > 0:
-        _take(book, payment, difference)
+        take(book, payment, difference)
         _mend_failed_refunds(book, payment, difference, cause.actor if cause else TILLBOOK)
     else:
         restore(book, payment, -difference)
@@ -125,18 +124,6 @@ def _due(payment: Payment) -> tuple[int, int]:
     principal = min(payment.amount, asked_here + payment.amount * elsewhere // payment.local_total)
     in_all = asked_here + (payment.amount + payment.fee) * elsewhere // payment.local_total
     return principal, min(payment.fee, in_all - principal)
-
-
-def _take(book: Book, payment: Payment, amount: int) -> None:
-    """From the payment's own credit and what stands in for it, then from other purchased credit. The rest is owed."""
-    reissued = [grant for grant in live_grants(book) if grant.origin == payment.grant]
-    others = (g for g in live_grants(book) if g.kind == "purchased" and g.number != payment.grant)
-    for grant in (book.grants[payment.grant], *reissued, *(g for g in others if not has_expired(book, g, book.moment))):
-        if part := min(amount, grant.remaining):
-            change(book, grant, -part)
-            payment = recovery.taking(payment, grant.origin or grant.number, part)
-            amount -= part
-    recovery.owe(book, payment, amount)
 
 
 def _mend_failed_refunds(book: Book, payment: Payment, amount: int, actor: str | None) -> None:

@@ -7,13 +7,12 @@ from datetime import UTC, datetime, timedelta
 from msgspec.structs import replace
 
 from tillbook.rules import debt, recovery
-from tillbook.rules.book import Book
+from tillbook.rules.book import Book, Source
 from tillbook.rules.credit_records import DEBT, Draw, Grant
 from tillbook.rules.earnings import charge_back
 from tillbook.rules.journal import move, post
 from tillbook.rules.journal_records import Entry, EntryKind, House
 from tillbook.rules.need import Need
-from tillbook.rules.payment_records import Payment
 from tillbook.rules.records import TILLBOOK
 
 NEVER = datetime.max.replace(tzinfo=UTC)
@@ -86,17 +85,17 @@ def undraw(book: Book, draws: Sequence[Draw], amount: int) -> list[Draw]:
 
 
 def deposit(book: Book, number: int, amount: int) -> None:
-    """Credit first takes the place of whatever else has paid for its own payment's clawback.
+    """Credit first takes the place of whatever else has paid for its own source's clawback.
 
-    What that frees is deposited in turn, through a chain of payments that may be too long to recurse on.
+    What that frees is deposited in turn, through a chain of sources that may be too long to recurse on.
     """
     waiting = [Draw(number, amount)]
     while waiting:
         back = waiting.pop()
         bought_as = book.grants[back.grant].origin or back.grant
-        if (payment := book.short_payment(bought_as)) and (part := min(back.amount, payment.shortfall)):
-            freed = _free(book, recovery.taking(payment, bought_as, part), part)
-            charge_back(book, book.payments[bought_as])
+        if (source := book.short_source(bought_as)) and (part := min(back.amount, source.shortfall)):
+            freed = _free(book, recovery.taking(source, bought_as, part), part)
+            charge_back(book, book.source(bought_as))
             waiting += [Draw(back.grant, back.amount - part), *reversed(freed)]
         else:
             _pay_in(book, book.grants[back.grant], back.amount)
@@ -117,8 +116,26 @@ def reissue_expired(book: Book, entry: Entry) -> None:
         post(book, EntryKind.ROLLOVER, House.PROMOTIONS, corrects=entry.id, reason=reason, actor=TILLBOOK)
 
 
-def restore(book: Book, payment: Payment, amount: int) -> None:
-    for back in _free(book, payment, amount):
+def take(book: Book, source: Source, amount: int) -> None:
+    """Claw back from the source's own credit, wherever it is, and then from other purchased credit. The rest is owed.
+
+    Its credit that paid for another clawback was no recovery after all, so that clawback must be paid anew.
+    """
+    own = source.grant
+    for grant in (book.grants[own], *(grant for grant in live_grants(book) if grant.origin == own)):
+        if part := min(amount, grant.remaining):
+            change(book, grant, -part)
+            source, amount = recovery.taking(source, own, part), amount - part
+    for other in reversed(book.reversed_sources()) if amount else ():
+        lent = sum(draw.amount for draw in other.taken if draw.grant == own != other.grant)
+        if part := min(amount, lent):
+            charge_back(book, _take_from_others(book, recovery.taking(other, own, -part), part))
+            source, amount = recovery.taking(source, own, part), amount - part
+    _take_from_others(book, source, amount)
+
+
+def restore(book: Book, source: Source, amount: int) -> None:
+    for back in _free(book, source, amount):
         deposit(book, back.grant, back.amount)
 
 
@@ -142,16 +159,25 @@ def _pay_in(book: Book, grant: Grant, amount: int) -> None:
         change(book, grant, amount)
 
 
-def _free(book: Book, payment: Payment, amount: int) -> list[Draw]:
+def _take_from_others(book: Book, source: Source, amount: int) -> Source:
+    for grant in live_grants(book):
+        is_usable = grant.kind == "purchased" and not has_expired(book, grant, book.moment)
+        if is_usable and (part := min(amount, grant.remaining)):
+            change(book, grant, -part)
+            source, amount = recovery.taking(source, grant.number, part), amount - part
+    return recovery.owe(book, source, amount)
+
+
+def _free(book: Book, source: Source, amount: int) -> list[Draw]:
     """Undo part of a clawback: first what is still owed, then other grants, latest first, and its own last."""
-    forgiven = min(amount, payment.owed)
+    forgiven = min(amount, source.owed)
     amount -= forgiven
     freed = []
-    latest_first = payment.taken[::-1]
-    for taken in sorted(latest_first, key=lambda draw: draw.grant == payment.grant):
+    latest_first = source.taken[::-1]
+    for taken in sorted(latest_first, key=lambda draw: draw.grant == source.grant):
         if part := min(amount, taken.amount):
-            payment = recovery.taking(payment, taken.grant, -part)
+            source = recovery.taking(source, taken.grant, -part)
             freed.append(Draw(taken.grant, part))
             amount -= part
-    recovery.owe(book, payment, -forgiven)
+    recovery.owe(book, source, -forgiven)
     return freed

@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from tillbook.pricing.payees import Payee
+from tillbook.rules.credit_records import Draw
 
 
 class Listing(Struct, frozen=True, kw_only=True):
@@ -60,13 +61,61 @@ class MatureEarnings(Struct, frozen=True):
     amount: int
 
 
+class GenerationEarnings(Struct, frozen=True):
+    """The sums of an owner's accruals from one generation of credit. Credit that was bought is generation 0."""
+
+    account: str
+    generation: int
+    earned: int
+    charged_back: int
+    cash: int
+    """What was paid out other than into credit. It counts under generation 0."""
+
+
+class EarnedCredit(Struct, frozen=True, kw_only=True):
+    """The credit of one payout. It is clawed back as a payment's is, when the earnings behind it are reversed."""
+
+    id: str
+    """That of the entry that made it."""
+    account: str
+    grant: int
+    amount: int
+    generation: int
+    """Higher than that of any credit that its owner had earned from, or taken, before."""
+    cash_before: int
+    """What its owner had been paid in cash."""
+    excused: int = 0
+    """What its earnings lacked when the ledger was upgraded from format 1. That much is never taken back."""
+    clawed_back: int = 0
+    taken: tuple[Draw, ...] = ()
+    owed: int = 0
+
+    @property
+    def shortfall(self) -> int:
+        return self.owed + sum(draw.amount for draw in self.taken if draw.grant != self.grant)
+
+
+class Setback(Struct, frozen=True):
+    """Word to an owner's account that a reversal, or the end of one, has changed their earnings."""
+
+    account: str
+    id: str
+    is_booked: bool = False
+
+
+class SetbackBacklog(Struct, frozen=True):
+    """Stands for all setbacks that are not booked, of owners who have taken earnings as credit."""
+
+    id: str
+
+
 class Earnings(Struct, frozen=True):
     account: str
     available: int
     """Mature, and not paid out. Reversals can take it below zero: a chargeback counts at once, even before maturity."""
     maturing: int
     paid_out: int
-    """With the payouts that are under way."""
+    """With the payouts that are under way, and without credit that was taken back."""
 
 
 class OnboardingLink(Struct, frozen=True):

@@ -8,13 +8,12 @@ from msgspec.structs import replace
 
 from tillbook.pricing.payees import creators_markup, paid_for, share_of
 from tillbook.rules import debt
-from tillbook.rules.book import Book
+from tillbook.rules.book import Book, Source
 from tillbook.rules.call_records import Charge, Earning
 from tillbook.rules.credit_records import DEBT
 from tillbook.rules.earning_commands import Accrue
-from tillbook.rules.earning_records import Accrual
+from tillbook.rules.earning_records import Accrual, Setback
 from tillbook.rules.journal_records import House
-from tillbook.rules.payment_records import Payment
 from tillbook.rules.records import EPOCH
 
 
@@ -37,8 +36,8 @@ def accrue(book: Book, charge: Charge) -> Charge:
             terms = {"listing": earning.listing, "grant": earning.grant, "matures_at": earning.matures_at}
             add_accrual(book, earning.owner, "charge", change, House.REVENUE, charge.id, **terms)
     if standing:
-        for payment in filter(None, map(book.short_payment, {grant for _, grant in before | earnings})):
-            charge_back(book, payment)
+        for source in filter(None, map(book.short_source, {grant for _, grant in before | earnings})):
+            charge_back(book, source)
     owed_until = max((draw.start + draw.amount for draw in charge.draws if draw.grant == DEBT), default=0)
     return replace(
         charge,
@@ -51,10 +50,15 @@ def accrue_repaid(book: Book, command: Accrue) -> None:
     book.put(accrue(book, book.charge(command.charge_id)))
 
 
-def charge_back(book: Book, payment: Payment) -> None:
-    """Owners lose the same part of what a payment earned them as was clawed back of the credit that was spent."""
-    grant, lost = payment.grant, payment.shortfall
-    spent = payment.amount - payment.clawed_back + lost
+def charge_back(book: Book, source: Source) -> None:
+    """Owners lose the same part of what a source earned them as the house has lost of its spent credit.
+
+    Other credit that paid for the clawback is a recovery, unless it was earned and is being clawed back itself.
+    """
+    grant = source.grant
+    in_doubt = (draw for draw in source.taken if draw.grant != grant and book.reversed_credit(draw.grant))
+    lost = source.owed + sum(draw.amount for draw in in_doubt)
+    spent = source.amount - source.clawed_back + source.shortfall
     earned, charged_back = Counter[str](), Counter[str]()
     for sums in book.earnings_from(grant):
         earned[sums.owner], charged_back[sums.owner] = sums.earned, sums.charged_back
@@ -64,7 +68,7 @@ def charge_back(book: Book, payment: Payment) -> None:
     for owner in earned:
         due = -(earned[owner] * lost // spent) if lost else 0
         if change := due - charged_back[owner]:
-            add_accrual(book, owner, "chargeback", change, House.REVENUE, payment.id, grant=grant)
+            add_accrual(book, owner, "chargeback", change, House.REVENUE, source.id, grant=grant)
 
 
 def add_accrual(book: Book, owner: str, kind: Any, amount: int, house: str, about: str, **terms: Any) -> None:
@@ -76,6 +80,8 @@ def add_accrual(book: Book, owner: str, kind: Any, amount: int, house: str, abou
         "booked_at": book.world.now,
     }
     book.put(Accrual(owner=owner, kind=kind, amount=amount, house=house, about=about, **fixed | terms))
+    if kind == "chargeback" or (kind == "charge" and amount < 0):
+        book.put(Setback(owner, f"{book.world.asked.stem} {book.account.id}"))
 
 
 def _paid_by_purchases(book: Book, charge: Charge) -> Counter[int]:

@@ -39,6 +39,12 @@ class Need(Enum):
     FORMER_MODEL_TERMS = auto()  # start
     FORMER_TERMS = auto()  # subject, start, stop
     GRANT_EARNINGS = auto()  # account, number
+    GENERATION_EARNINGS = auto()  # owner
+    EARNED_CREDITS = auto()  # account
+    REVERSED_CREDITS = auto()  # account
+    REVERSED_PAYMENTS = auto()  # account
+    SETBACKS = auto()  # owner
+    SETBACK_BACKLOG = auto()  # the account that asks
     MATURE_EARNINGS = auto()  # owner, now
     PAYOUT = auto()  # account, id
     MANUAL_PAYOUT = auto()  # account, reference

@@ -13,6 +13,7 @@ from tillbook.rules import (
     bill_needs,
     claims,
     commands,
+    earned_credit,
     earning_commands,
     owners,
     payment_commands,
@@ -120,6 +121,9 @@ def first_needs(book: Book, batch: Sequence[Command[Any]]) -> Needs:
         yield Need.LIVE_GRANTS, (account,)
     if book.account.recovery_debt and book.world.has_locks:
         yield Need.OWING_PAYMENTS, (account,)
+    if book.account.has_earned_credit and book.world.has_locks:
+        yield Need.SETBACKS, (account,)
+        yield Need.REVERSED_CREDITS, (account,)
 
 
 def further_needs(book: Book, batch: Sequence[Command[Any]]) -> Needs:
@@ -162,14 +166,19 @@ def further_needs(book: Book, batch: Sequence[Command[Any]]) -> Needs:
     for repayment in book.repayments.loaded():
         if repayment.grant != DEBT:
             yield Need.GRANT, (account.id, repayment.grant)
+    has_setbacks = account.has_earned_credit and bool(earned_credit.unbooked_setbacks(book))
+    if has_setbacks or any(isinstance(c, earning_commands.PayOut) and c.method == "credit" for c in batch):
+        yield from payment_needs.of_earned_credit(book, has_setbacks=has_setbacks)
     if (
-        book.charges.loaded()
+        book.earned_credits.loaded()
+        or book.charges.loaded()
         or book.variances.loaded()
         or book.messages.loaded()
         or book.top_ups.loaded()
         or book.payments.loaded()
     ):
-        yield from payment_needs.of_records(book, may_claw_back=any(isinstance(c, _CLAWBACKS) for c in batch))
+        may_claw_back = has_setbacks or any(isinstance(command, _CLAWBACKS) for command in batch)
+        yield from payment_needs.of_records(book, may_claw_back=may_claw_back)
     if account.debt and _may_repay_debt(book, batch):
         yield Need.REPAYMENTS, (account.id, account.repaid, account.borrowed)
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from tillbook.errors import UnknownModel
 from tillbook.rules import (
+    earned_credit,
     earning_commands,
     errands,
     facts,
@@ -15,8 +16,8 @@ from tillbook.rules import (
     restores,
     sending_commands,
 )
-from tillbook.rules.book import Book
-from tillbook.rules.commands import Command, GrantCredit, LabelledCommand
+from tillbook.rules.book import Book, Source
+from tillbook.rules.commands import CatchUp, Command, GrantCredit, LabelledCommand
 from tillbook.rules.listings import listing_id, models_of
 from tillbook.rules.need import Need, Needs
 from tillbook.rules.offers import usual_currency
@@ -27,8 +28,16 @@ from tillbook.rules.top_ups import authorization_key
 _NAME_A_CURRENCY = (payment_commands.Purchase, payment_commands.SetCurrency, payment_commands.SetAutoRefill)
 
 
+def sends_cash(command: Command[Any]) -> bool:
+    if isinstance(command, earning_commands.PayOut):
+        return command.method != "credit"
+    return isinstance(command, payment_commands.RefundPayment)
+
+
 def of_command(book: Book, command: Command[Any]) -> Needs:
     account = book.account.id
+    if sends_cash(command):
+        yield Need.SETBACK_BACKLOG, (account,)
     match command:
         case GrantCredit() | payment_commands.RecordPayment() | payment_commands.RefundPayment() if command.payment_id:
             yield from _payment(account, command.payment_id)
@@ -58,6 +67,8 @@ def of_command(book: Book, command: Command[Any]) -> Needs:
                 yield Need.PAYOUT, (account, keyed)
             if command.reference:
                 yield Need.MANUAL_PAYOUT, (account, command.reference)
+        case CatchUp():
+            yield Need.SETBACKS, (account,)
         case earning_commands.CancelPayout():
             yield Need.PAYOUT, (account, command.id)
         case sending_commands.SendPayout():
@@ -91,15 +102,35 @@ def of_records(book: Book, *, may_claw_back: bool) -> Needs:
             yield Need.PAYMENT_OF_GRANT, (account, grant.number)
         elif grant.origin:
             yield Need.GRANT, (account, grant.origin)
+    if may_claw_back and book.payments.loaded():
+        yield Need.REVERSED_PAYMENTS, (account,)
     for payment in book.payments.loaded():
         yield Need.ENTRY, (account, payment.grant)
-        for number in (payment.grant, *(draw.grant for draw in payment.taken)):
-            yield Need.GRANT, (account, number)
         for refund in payment.refunds if may_claw_back else ():
             if refund.own_id:
                 yield Need.REVIEWS_ABOUT, (account, refund.own_id)
-        if may_claw_back or (payment.shortfall and book.charges.loaded()):
-            yield Need.GRANT_EARNINGS, (account, payment.grant)
+    may_give_back = may_claw_back or book.charges.loaded() or book.variances.loaded()
+    reversed_credits = [earned for earned in book.earned_credits.loaded() if earned.clawed_back]
+    sources: list[Source] = [*book.payments.loaded(), *(e for e in reversed_credits if may_give_back or e.owed)]
+    for source in sources:
+        yield from _grants_of(source)
+        if may_claw_back or source.owed or (source.shortfall and may_give_back):
+            yield Need.GRANT_EARNINGS, (account, source.grant)
+
+
+def of_earned_credit(book: Book, *, has_setbacks: bool) -> Needs:
+    """The sums are read after the setbacks and the mature earnings, so they have all that those tell of."""
+    account = book.account.id
+    has_sums = (account,) in book.world.asked.keys[Need.GENERATION_EARNINGS]
+    yield Need.EARNED_CREDITS, (account,)
+    yield Need.GENERATION_EARNINGS, (account,)
+    if not has_setbacks:
+        return
+    yield Need.LIVE_GRANTS, (account,)
+    yield Need.REVERSED_PAYMENTS, (account,)
+    for grant in earned_credit.changes(book) if has_sums else ():
+        yield from _grants_of(book.source(grant))
+        yield Need.GRANT_EARNINGS, (account, grant)
 
 
 def listing_needs(book: Book, batch: Sequence[Command[Any]]) -> Needs:
@@ -113,6 +144,11 @@ def listing_needs(book: Book, batch: Sequence[Command[Any]]) -> Needs:
         elif isinstance(command, earning_commands.SetListing):
             with suppress(UnknownModel):
                 yield Need.LISTING, (listing_id(world.prices, command),)
+
+
+def _grants_of(source: Source) -> Needs:
+    for number in (source.grant, *(draw.grant for draw in source.taken)):
+        yield Need.GRANT, (source.account, number)
 
 
 def _payment(account: str, id: str) -> Needs:

@@ -4,16 +4,14 @@ from msgspec.structs import replace
 
 from tillbook.errors import AccountPaused, IdempotencyConflict, InvalidRequest, NotFound
 from tillbook.money.amounts import cents, format_usd
-from tillbook.rules import errands, references
+from tillbook.rules import earned_credit, errands, references
 from tillbook.rules.account_records import Account
 from tillbook.rules.book import Book
-from tillbook.rules.credit import new_grant
 from tillbook.rules.earning_commands import CancelPayout, PayOut, SetPayee
 from tillbook.rules.earning_records import Payout
 from tillbook.rules.earnings import add_accrual
 from tillbook.rules.events import announce
-from tillbook.rules.journal import post
-from tillbook.rules.journal_records import EntryKind, House, cash
+from tillbook.rules.journal_records import House, cash
 from tillbook.rules.need import Need
 from tillbook.rules.records import UNNAMED
 from tillbook.rules.sending_commands import Finding, check_has_landed
@@ -58,9 +56,7 @@ def pay_out(book: Book, command: PayOut) -> Payout:
     if method == "routable":
         errands.start(book, method, payout.id)
     elif method == "credit":
-        new_grant(book, payout.amount, "purchased")
-        cause = {"actor": payout.actor, "idempotency_key": command.idempotency_key}
-        post(book, EntryKind.GRANT, House.EARNINGS, None, None, reason="earnings", **cause)
+        earned_credit.grant(book, payout.amount, payout.actor, command.idempotency_key)
     return restate(book, payout)
 
 

@@ -19,6 +19,7 @@ from tillbook.rules.budget_records import Tally
 from tillbook.rules.call_records import Charge
 from tillbook.rules.commands import Command
 from tillbook.rules.earning_commands import SetListing
+from tillbook.rules.earning_records import Setback
 from tillbook.rules.need import Key, Need, Needs
 from tillbook.rules.payment_needs import listing_needs
 from tillbook.rules.records import SERVICE
@@ -53,6 +54,8 @@ class Batch:
         """One that runs `beside` another batch does nothing if the two would share counters."""
         self.results: list[Any] = [BUSY] * len(commands)
         self.takes_locks = takes_locks
+        self.set_back: dict[str, set[str]] = {}
+        """By account: the owners for whom it stored a setback."""
         self._commands = commands
         self._clock, self._sure_until = clock, sure_until
         self._cache = cache
@@ -130,6 +133,8 @@ class Batch:
                 changes[table, before is None].append(record)
                 if isinstance(record, Charge):
                     calls.append((before, record))
+                elif isinstance(record, Setback) and before is None:
+                    self.set_back.setdefault(book.account.id, set()).add(record.account)
         if calls and (sums := rollups.additions(calls, secrets.randbelow(_SERVICE_SHARDS))):
             changes[ROLLUPS, True] += sums
         if additions := self._additions(tallies_as_loaded):

@@ -89,6 +89,12 @@ COUNTERS = (
          """select p.account, p.id, -e.amount from entries as e join payments as p on p.entry_id = e.corrects
             where e.account {chosen} and p.account {chosen} and e.payment_id is not null"""),
     _value("payments", "owed", "id", "t.clawed_back - t.covered", "payment_sums as t"),
+    _sum("earned_credits", "clawed_back", "id",
+         """select account, corrects, -amount from entries
+            where account {chosen} and house = 'earnings' and kind <> 'grant'"""),
+    _value("earned_credits", "owed", "id", "t.clawed_back - t.covered",
+           "(select * from source_sums where is_earned) as t"),
+    _value("accounts", "has_earned_credit", None, "exists (select 1 from earned_credits where account = t.id)"),
     _value("accounts", "budgeted", None, "t.budgeted or exists (select 1 from budgets where account = t.id)"),
 )  # fmt: skip
 

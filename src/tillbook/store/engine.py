@@ -20,6 +20,8 @@ _SPLIT_FROM = 32
 RETRY_DELAYS = (0, 0.05, 0.25)
 SETTLE_PATIENCE = 5.0
 """Seconds that a settle waits for its account before it goes into the outbox."""
+FOLLOW_UP_PATIENCE = 2.0
+"""Seconds that the answer to a reversal waits for the owners whose earnings it changed."""
 
 # When the queue fills, new calls are turned away first, and usage that was already served last.
 QUEUE_LIMIT = 15_000
@@ -159,8 +161,10 @@ class Engine:
 
     async def _commit(self, batch: list[Waiting], *, wait: bool, beside: bool = False) -> list[Waiting]:
         """Answer each command, or hand it back: if its account is locked, or it cannot run `beside` another batch."""
+        follow_ups: dict[str, list[asyncio.Future[Any]]] = {}
         try:
-            results = await self._transact([waiting.command for waiting in batch], wait, beside)
+            done = await self._transact([waiting.command for waiting in batch], wait, beside)
+            results, follow_ups = done.results, self._follow_up(done.set_back)
         except TillbookError as error:
             results = [type(error)(str(error), **vars(error)) for _ in batch]
         except Exception as error:
@@ -174,9 +178,25 @@ class Engine:
         for waiting, result in zip(batch, results, strict=True):
             if result is BUSY:
                 busy.append(waiting)
+            elif follow_ups and waiting.command.account in follow_ups and type(waiting.command) not in _QUEUE_LIMITS:
+                self._start(self._answer_after(follow_ups[waiting.command.account], waiting, result))
             else:
                 self._answer(waiting, result)
         return busy
+
+    def _follow_up(self, set_back: dict[str, set[str]]) -> dict[str, list[asyncio.Future[Any]]]:
+        """Have owners book their setbacks now. Those are stored, so a job books any for which this fails."""
+        catch_ups: dict[str, asyncio.Future[Any]] = {}
+        for owner in sorted({owner for owners in set_back.values() for owner in owners}):
+            catch_ups[owner] = answer = self.loop.create_future()
+            answer.add_done_callback(asyncio.Future.exception)
+            self._accept(Waiting(commands.CatchUp(account=owner), answer, self.loop.time()))
+        return {account: [catch_ups[owner] for owner in owners] for account, owners in set_back.items()}
+
+    async def _answer_after(self, follow_ups: list[asyncio.Future[Any]], waiting: Waiting, result: Any) -> None:
+        """Whoever reverses something then finds it passed on, down the whole chain. Calls do not wait for that."""
+        await asyncio.wait(follow_ups, timeout=FOLLOW_UP_PATIENCE)
+        self._answer(waiting, result)
 
     async def _commit_in_halves(self, batch: list[Waiting], wait: bool) -> list[Waiting]:
         """Find the command that spoils a batch, so that it fails alone."""
@@ -187,7 +207,7 @@ class Engine:
         rest = [waiting for waiting in batch[middle:] if waiting.command.account not in locked]
         return busy + (await self._commit(rest, wait=wait) if rest else [])
 
-    async def _transact(self, commands: list[Command[Any]], wait: bool, beside: bool) -> list[Any]:
+    async def _transact(self, commands: list[Command[Any]], wait: bool, beside: bool) -> Batch:
         delays = iter(RETRY_DELAYS)
         takes_locks = self._without_locks is not None
         await (clock := self._clock).check(mark=True)
@@ -198,7 +218,7 @@ class Engine:
             try:
                 await self._database.transact(batch, wait=wait)
                 self._may_split = not batch.shares_counters
-                return batch.results
+                return batch
             except Retry as error:
                 if (delay := next(delays, None)) is None:
                     if isinstance(error, Clash):

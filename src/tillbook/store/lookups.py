@@ -128,6 +128,25 @@ LOOKUPS = {
         "t.owner = k0 and t.matures_at <= k1 group by t.owner",
         sums="owner, cast(sum(amount) as bigint)",
     ),
+    Need.GENERATION_EARNINGS: Lookup(
+        tables.GENERATION_EARNINGS,
+        ("text",),
+        "t.owner = k0 group by t.owner, t.generation",
+        sums="owner, generation, "
+        + sums_of_amounts("kind = 'charge'", "kind = 'chargeback'")
+        + ", -"
+        + sums_of_amounts("kind = 'payout' and house <> 'earnings'"),
+    ),
+    Need.EARNED_CREDITS: Lookup(tables.EARNED_CREDITS, ("text",), "t.account = k0"),
+    Need.REVERSED_CREDITS: Lookup(tables.EARNED_CREDITS, ("text",), "t.account = k0 and t.clawed_back > 0"),
+    Need.REVERSED_PAYMENTS: Lookup(tables.PAYMENTS, ("text",), "t.account = k0 and t.clawed_back > 0"),
+    Need.SETBACKS: Lookup(tables.SETBACKS, ("text",), "t.account = k0 and not t.is_booked"),
+    Need.SETBACK_BACKLOG: Lookup(
+        tables.SETBACK_BACKLOG,
+        ("text",),
+        "not t.is_booked and (select has_earned_credit from accounts where accounts.id = t.account) group by k0",
+        sums="k0",
+    ),
     Need.PAYOUT: Lookup(tables.PAYOUTS, ("text", "text"), "t.account = k0 and t.id = k1"),
     Need.MANUAL_PAYOUT: Lookup(tables.PAYOUTS, ("text", "text"), "t.account = k0 and t.reference = k1"),
     Need.CORRECTIONS: Lookup(

@@ -11,6 +11,8 @@ _MINOR_UNITS = " ".join(f"when '{currency}' then {10**decimals}" for currency, d
 _PER_MICRO_DOLLAR = f"(1.0 * rate * case currency {_MINOR_UNITS} else 1 end / {DOLLAR * PAR})"
 _OFF_ITS_RATE = f"abs(amount * {_PER_MICRO_DOLLAR} - local_amount) - abs(local_amount) / 1e12"
 """In minor units, less what a float may be wrong by."""
+_SHARE = "1.0 * (kept - charged_back) / nullif(s.amount - s.own, 0)"
+"""What an owner earned of each micro-dollar of a grant that was spent."""
 
 CHECKS = {
     "its payment {1!r} leaves it {2} of credit, but the entries add up to {3}": differences(
@@ -38,7 +40,7 @@ CHECKS = {
         select account, sequence from entries where currency is not null and payment_id is null and {_OFF_ITS_RATE} > 1
     """,
     "its recovery debt is {2}, but its payments are owed {3}": differences(
-        "select id, 0, recovery_debt from accounts", "select account, 0, owed from payments"
+        "select id, 0, recovery_debt from accounts", "select account, 0, owed from source_sums"
     ),
     "its top-up {1} does not agree with its payment": """
         select t.account, t.id from top_ups as t left join payments as p on p.id = t.payment_id
@@ -65,23 +67,37 @@ CHECKS = {
         from charges as c join (select id, sum(amount) as amount from charge_earnings group by id) as e on e.id = c.id
         where e.amount > c.amount - c.refunded
     """,
-    "what {2!r} has earned from its grant {1} does not agree with that grant or its payment": """
+    "what {2!r} has earned from its grant {1} does not agree with that grant or its payment": f"""
         select a.account, a."grant", a.owner from (
             select account, "grant", owner, sum(amount) as kept,
                 sum(case when kind = 'chargeback' then amount else 0 end) as charged_back
             from accruals where kind <> 'payout' group by account, "grant", owner
         ) as a
         left join grants as g on g.account = a.account and g.number = a."grant"
-        left join payments as p on p.account = a.account and p."grant" = a."grant"
+        left join source_sums as s on s.account = a.account and s."grant" = a."grant"
         where coalesce(g.kind, '') <> 'purchased' or kept < 0 or charged_back > 0
-            or (charged_back < 0 and coalesce(p.clawed_back, 0) = 0) or (kept > 0 and p.clawed_back = p.amount)
+            or (charged_back < 0 and coalesce(s.clawed_back - s.own, 0) = 0)
+            or -charged_back not between {_SHARE} * s.owed - 1.01 and {_SHARE} * (s.clawed_back - s.own) + 0.01
     """,
     "its payout {1} takes {2}, but its earnings gave {3}": differences(
         "select account, id, amount from payouts where state <> 'canceled'",
-        "select owner, about, -amount from accruals where kind = 'payout'",
+        "select owner, about, -amount from accruals where kind = 'payout' and about not like 'ent%'",
     ),
     "{2} of its earnings went into credit, but its entries add up to {3}": differences(
         "select account, 0, amount from payouts where method = 'credit'",
-        "select account, 0, amount from entries where house = 'earnings'",
+        "select account, 0, amount from entries where house = 'earnings' and kind = 'grant'",
     ),
+    "its earned credit {1} stands at {2}, but its entries add up to {3}": differences(
+        "select account, id, amount - clawed_back from earned_credits",
+        "select account, coalesce(corrects, id), amount from entries where house = 'earnings'",
+    ),
+    "{2} of its earned credit {1} was taken back, but its earnings got {3}": differences(
+        "select account, id, clawed_back from earned_credits",
+        "select owner, about, amount from accruals where kind = 'payout' and about like 'ent%'",
+    ),
+    "the clawback of its earned credit {1} is neither paid nor owed, or would go unnoticed": """
+        select account, s.id from source_sums as s join accounts as a on a.id = s.account
+        where is_earned and (clawed_back <> covered + owed or clawed_back not between 0 and amount
+            or not has_earned_credit)
+    """,
 }

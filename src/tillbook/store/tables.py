@@ -16,7 +16,17 @@ from tillbook.rules.bill_records import Run, Variance
 from tillbook.rules.budget_records import StoredBudget, Tally
 from tillbook.rules.call_records import Charge, Excess, Hold, ServiceExcess
 from tillbook.rules.credit_records import Grant, Repayment
-from tillbook.rules.earning_records import Accrual, GrantEarnings, Listing, MatureEarnings, Payout
+from tillbook.rules.earning_records import (
+    Accrual,
+    EarnedCredit,
+    GenerationEarnings,
+    GrantEarnings,
+    Listing,
+    MatureEarnings,
+    Payout,
+    Setback,
+    SetbackBacklog,
+)
 from tillbook.rules.facts import EarlyReversal
 from tillbook.rules.former_terms import FormerTerms
 from tillbook.rules.journal_records import Entry, HouseEntry
@@ -167,7 +177,7 @@ ACCOUNTS = Table(
     AccountState,
     "id",
     "credit_limit paused allowance low_balance display card auto_refill payee markups budgeted balance held sequence "
-    "debt borrowed repaid recovery_debt refill_due_at due_at waiting has_ceilings leased booked_at",
+    "debt borrowed repaid recovery_debt refill_due_at due_at waiting has_ceilings leased booked_at has_earned_credit",
 )
 GRANTS = Table("grants", Grant, "account number", "remaining live awaited")
 REPAYMENTS = Table("repayments", Repayment, "account stop")
@@ -216,6 +226,10 @@ FORMER_TERMS = Table("former_terms", FormerTerms, "id")
 ACCRUALS = Table("accruals", Accrual, "id")
 GRANT_EARNINGS = Table("accruals", GrantEarnings, "account grant owner")
 MATURE_EARNINGS = Table("accruals", MatureEarnings, "account amount")
+GENERATION_EARNINGS = Table("accruals_by_generation", GenerationEarnings, "account generation")
+EARNED_CREDITS = Table("earned_credits", EarnedCredit, "account grant", "clawed_back taken owed")
+SETBACKS = Table("setbacks", Setback, "account id", "is_booked")
+SETBACK_BACKLOG = Table("setbacks", SetbackBacklog, "id")
 PAYOUTS = Table("payouts", Payout, "id", "state reference failure sent_at checked_at")
 ROLLUPS = Table("rollups", Rollup, "account grain period model key_id byok shard", on_conflict=_ROLL_UP)
 PROVIDER_SPEND = Table("rollups", ProviderSpend, "month provider")
@@ -225,6 +239,6 @@ RUNS = Table("runs", Run, "id", on_conflict=_KEEP_THE_END)
 _ALL: tuple[Table[Any], ...] = (
     PRICE_BOOKS, ACCOUNTS, GRANTS, REPAYMENTS, HOLDS, CHARGES, ENTRIES, HOUSE_ENTRIES, REVIEWS, RECEIPTS,
     BUDGETS, TALLIES, KEYS, OUTBOX, TOP_UPS, PAYMENTS, INBOX, RATES, LISTINGS, ACCRUALS, PAYOUTS, VARIANCES,
-    STORED_OBJECTS, FORMER_TERMS,
+    STORED_OBJECTS, FORMER_TERMS, EARNED_CREDITS, SETBACKS,
 )  # fmt: skip
 TABLES = {table.record: table for table in _ALL}

@@ -1,0 +1,37 @@
+"""Pass reversals on to the credit that owners took from their earnings, where the engine has not done so at once."""
+
+import asyncio
+
+from tillbook.rules.commands import CatchUp
+from tillbook.store.database import Database
+from tillbook.store.engine import Engine
+from tillbook.store.queries import PAGE
+
+_OWNERS = f"select distinct account from setbacks where not is_booked {{}} limit {PAGE}"
+_WITH_CREDIT = "and exists (select 1 from accounts where id = setbacks.account and has_earned_credit)"
+_MAY_BE_RESTORED = "from earned_credits where clawed_back > 0"
+_RECHECK = f"""
+    insert into setbacks (account, id, is_booked) select distinct account, 'recheck', false {_MAY_BE_RESTORED}
+    on conflict (account, id) do update set is_booked = false
+"""
+
+
+class Setbacks:
+    def __init__(self, database: Database, engine: Engine) -> None:
+        self._database, self._engine = database, engine
+
+    async def clear_the_way(self) -> None:
+        """Book those that keep money from being sent."""
+        await self._book(_OWNERS.format(_WITH_CREDIT))
+
+    async def sweep(self) -> None:
+        """New earnings store no setback, so owners whose credit they may restore are given one here."""
+        if await self._database.rows(f"select 1 {_MAY_BE_RESTORED} limit 1"):
+            await self._database.execute(_RECHECK)
+        await self._book(_OWNERS.format(""))
+        if await self._database.rows("select 1 from setbacks limit 1"):
+            await self._database.execute("delete from setbacks where is_booked")
+
+    async def _book(self, query: str) -> None:
+        while owners := await self._database.rows(query):
+            await asyncio.gather(*(self._engine.submit(CatchUp(account=owner)) for (owner,) in owners))
