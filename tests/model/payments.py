@@ -45,6 +45,8 @@ class Totals:
     def __init__(self):
         self.payments, self.calls = {}, {}
         self.promoted = self.paid_out = 0
+        self.taken_back = 0
+        """Of the earnings that went into credit."""
 
     @property
     def gone(self):
@@ -53,7 +55,7 @@ class Totals:
     @property
     def cash(self):
         """With earnings that went into credit."""
-        return self.paid_out + sum(payment.amount for payment in self.payments.values()) - self.gone
+        return self.paid_out - self.taken_back + sum(payment.amount for payment in self.payments.values()) - self.gone
 
     @property
     def balance_before_expiry(self):

@@ -9,18 +9,21 @@ from collections import Counter
 from datetime import timedelta
 from itertools import count
 from random import Random
+from unittest.mock import patch
 
 import pytest
 
 from tests.behaviour.creators import earned, list_app
 from tests.behaviour.reporting import reporting, set_rates
 from tests.model.payments import Call, Payment, Totals
-from tests.support import Clock, is_postgres
+from tests.support import Clock, is_postgres, run_sql
 from tillbook import InsufficientCredit, InvalidRequest, Ledger, cents
+from tillbook.rules import earned_credit
 from tillbook.rules.commands import ChargeNow, Correct, GrantCredit, RecordUsage, Refund, Reserve, Settle, Used
 from tillbook.rules.earning_commands import PayOut
 from tillbook.rules.facts import Disputed, Paid, Refunded
 from tillbook.rules.payment_commands import Observe, RecordPayment, RefundPayment
+from tillbook.store.tables import EARNED_CREDITS
 
 RUNS = int(os.environ.get("TILLBOOK_MODEL_RUNS", "40"))
 ROUNDS = 20
@@ -32,7 +35,8 @@ OWNERS = {"own": "{}", "other": "ann of {}"}
 class Story:
     """Each step answers with a command, as a function of the account, and with what to note if it is accepted."""
 
-    def __init__(self, seed, ledger, rail, clock):
+    def __init__(self, seed, url, ledger, rail, clock):
+        self.url = url
         self.random, self.ledger, self.rail, self.clock = Random(seed), ledger, rail, clock
         self.totals, self.names = Totals(), count()
         self.ids, self.holds, self.expiring = {}, {}, 0
@@ -51,8 +55,10 @@ class Story:
         self.run([step for step in steps if step])
 
     def run(self, steps):
-        singly = [self.rail.batch(command(SINGLY))[0] for command, _ in steps]
-        batched = self.rail.batch(*(command(BATCHED) for command, _ in steps))
+        # Earned credit follows its earnings between batches. Both twins wait for the round's end, to stay alike.
+        with patch.object(earned_credit, "changes", return_value={}):
+            singly = [self.rail.batch(command(SINGLY))[0] for command, _ in steps]
+            batched = self.rail.batch(*(command(BATCHED) for command, _ in steps))
         for (command, note), *answers in zip(steps, singly, batched, strict=True):
             print(command(SINGLY), "->", repr(answers[0])[:60])
             assert type(answers[0]) is type(answers[1]), answers
@@ -63,6 +69,9 @@ class Story:
             else:
                 assert isinstance(answers[0], InsufficientCredit | InvalidRequest)
         self.ledger.run_due()
+        run_sql(self.url, "insert into setbacks select id, 'round', false from accounts where has_earned_credit")
+        self.ledger.run_due()
+        self.totals.taken_back = sum(earned.clawed_back for earned in self.earned_credits())
         assert self.state(SINGLY) == self.state(BATCHED)
         self.check()
 
@@ -196,7 +205,7 @@ class Story:
         assert totals.gone == 0 == sum(call.net for call in totals.calls.values())
         lasting = totals.promoted + totals.cash - self.expiring
         balance, grants = self.ledger.balance(SINGLY), list(self.ledger.grants(SINGLY))
-        assert (balance.balance, balance.debt) == (lasting, 0)
+        assert (balance.balance, balance.debt, totals.taken_back) == (lasting, 0, totals.paid_out)
         assert [grant.remaining for grant in grants] == [grant.amount for grant in grants]
 
     def check(self):
@@ -207,7 +216,7 @@ class Story:
         assert balance.balance == totals.balance_before_expiry - expired
         assert balance.balance == sum(grant.remaining for grant in grants) - balance.debt - balance.recovery_debt
         assert expired <= self.expiring
-        assert balance.recovery_debt <= totals.gone
+        assert balance.recovery_debt <= totals.gone + totals.taken_back
         assert {p.id: p.clawed_back for p in payments} == {
             f"{SINGLY} {id}": p.gone for id, p in totals.payments.items()
         }
@@ -225,7 +234,7 @@ class Story:
         assert all(0 <= earnings[app] <= most[app] for app in OWNERS)
         rounding = len(totals.calls) * len(totals.payments)
         assert sum(earnings.values()) <= totals.cash * 35 // 100 + rounding
-        if not (totals.promoted or totals.gone or balance.debt):
+        if not (totals.promoted or totals.gone or totals.taken_back or balance.debt):
             assert earnings == most
         assert earnings == {app: self.kept_by(owner.format(SINGLY), payments) for app, owner in OWNERS.items()}
 
@@ -235,10 +244,18 @@ class Story:
         for charge in self.ledger.charges(SINGLY):
             for earning in charge.earnings or ():
                 by_grant[earning.grant] += earning.amount if earning.owner == owner else 0
-        lost = (
-            by_grant[p.grant] * p.shortfall // (p.amount - p.clawed_back + p.shortfall) for p in payments if p.shortfall
-        )
-        return by_grant.total() - sum(lost)
+        credits = self.earned_credits()
+        in_doubt = {earned.grant for earned in credits if earned.was_reversed}
+        for source in (*payments, *credits):
+            lost = source.owed + sum(draw.amount for draw in source.taken if draw.grant in in_doubt - {source.grant})
+            if lost:
+                spent = source.amount - source.clawed_back + source.shortfall
+                by_grant[source.grant] -= by_grant[source.grant] * lost // spent
+        return by_grant.total()
+
+    def earned_credits(self):
+        rows = run_sql(self.url, f"select {EARNED_CREDITS.sqlite.sql} from earned_credits where account = '{SINGLY}'")
+        return [EARNED_CREDITS.sqlite.decode(EARNED_CREDITS.record, row) for row in rows]
 
     def state(self, account):
         ledger = self.ledger
@@ -275,7 +292,7 @@ def test_payments_calls_and_reversals_add_up(url, tmp_path, seed):
     clock, config = Clock(), {"pricing": {"earnings_mature_days": 1}}
     with Ledger(url, clock=clock, config=config, background=False) as ledger, reporting(url, clock) as rail:
         set_rates(ledger, tmp_path, clock.now, JPY="149.5")
-        story = Story(2 * seed + is_postgres(url), ledger, rail, clock)
+        story = Story(2 * seed + is_postgres(url), url, ledger, rail, clock)
         for _ in range(ROUNDS):
             story.play_round()
         assert ledger.audit().problems == []

@@ -10,12 +10,14 @@ from tests.support import is_postgres, run_sql
 from tillbook import usd
 from tillbook.store import audit, payment_audit
 
-LEFT, CASH, CLAWBACK, RATE, ENTRY, OWED, TOP_UP, ERRAND, REFILLS, EARNED, BILLED, GRANT, PAYOUT, CREDIT = (
+LEFT, CASH, CLAWBACK, RATE, ENTRY, OWED, TOP_UP, ERRAND, REFILLS, EARNED, BILLED, GRANT, PAYOUT, CREDIT, *_OTHERS = (
     payment_audit.CHECKS
 )
+CREDIT_LEFT, CREDIT_RETURNED, CREDIT_CLAWBACK = _OTHERS
 
 DISPUTED, REFUNDED = "id = 'acme disputed'", "id = 'acme refunded'"
 CHARGEBACK = "account = 'acme' and kind = 'chargeback'"
+PARTIAL = '{"id": "dp", "state": "lost", "step": 0, "local_amount": 500, "currency": "USD"}'
 ACME = "account = 'acme'"
 
 # The check that must notice, and a table with what to set in which rows.
@@ -30,6 +32,7 @@ TAMPERINGS = [
     (CLAWBACK, "payments", "taken = '[]'", REFUNDED),
     (CLAWBACK, "payments", "fee_returned = fee + 1", REFUNDED),
     (CLAWBACK, "payments", """disputes = '[{"id": "dp", "state": "lost", "step": 0}]'""", REFUNDED),
+    (CLAWBACK, "payments", f"disputes = '[{PARTIAL}]'", DISPUTED),
     (RATE, "payments", "rate = rate + rate / 100", REFUNDED),
     (RATE, "payments", "currency = 'EUR'", REFUNDED),
     (RATE, "payments", "local_amount = local_amount + 2", DISPUTED),
@@ -57,6 +60,10 @@ TAMPERINGS = [
     (PAYOUT, "payouts", "amount = amount + 1", f"{ACME} and method = 'manual'"),
     (PAYOUT, "payouts", "state = 'canceled'", f"{ACME} and method = 'manual'"),
     (CREDIT, "payouts", "method = 'manual'", ACME),
+    (CREDIT_LEFT, "earned_credits", "amount = amount + 1", ACME),
+    (CREDIT_RETURNED, "earned_credits", "clawed_back = clawed_back + 1", ACME),
+    (CREDIT_CLAWBACK, "earned_credits", "owed = owed + 1", ACME),
+    (CREDIT_CLAWBACK, "accounts", "has_earned_credit = false", "id = 'acme'"),
 ]
 
 

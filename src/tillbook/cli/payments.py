@@ -192,6 +192,12 @@ def _print_top_up(top_up: TopUp, as_json: bool) -> None:
     )
 
 
+def _dispute(dispute: Dispute) -> str:
+    if dispute.local_amount is None or dispute.currency not in DECIMALS:
+        return dispute.state
+    return f"{dispute.state}, for {format_local(dispute.local_amount, str(dispute.currency))}"
+
+
 def _print_payment(payment: Payment, as_json: bool) -> None:
     if as_json:
         print_json(payment)
@@ -204,7 +210,7 @@ def _print_payment(payment: Payment, as_json: bool) -> None:
             "Credit": format_usd(payment.amount),
             "Clawed back": format_usd(payment.clawed_back) if payment.clawed_back else None,
             "Still owed": format_usd(payment.owed) if payment.owed else None,
-            **{f"Dispute {dispute.id}": dispute.state for dispute in payment.disputes},
+            **{f"Dispute {dispute.id}": _dispute(dispute) for dispute in payment.disputes},
         }
     )
     if payment.refunds:

@@ -9,7 +9,7 @@ from tillbook.store.queries import PAGE
 
 _OWNERS = f"select distinct account from setbacks where not is_booked {{}} limit {PAGE}"
 _WITH_CREDIT = "and exists (select 1 from accounts where id = setbacks.account and has_earned_credit)"
-_MAY_BE_RESTORED = "from earned_credits where clawed_back > 0"
+_MAY_BE_RESTORED = "from earned_credits where was_reversed and clawed_back > 0"
 _RECHECK = f"""
     insert into setbacks (account, id, is_booked) select distinct account, 'recheck', false {_MAY_BE_RESTORED}
     on conflict (account, id) do update set is_booked = false

@@ -278,11 +278,11 @@ class Book:
         return self.earned_credits.records.get(grant) or self.payments[grant]
 
     def reversed_credit(self, grant: int) -> EarnedCredit | None:
-        """The earned credit behind a grant, if any of it is clawed back."""
+        """The earned credit behind a grant, if any of it has ever been clawed back."""
         if self._as_loaded.has_earned_credit:
             self.world.asked.require(Need.REVERSED_CREDITS, self.account.id)
         earned = self.earned_credits.records.get(grant)
-        return earned if earned and earned.clawed_back else None
+        return earned if earned and earned.was_reversed else None
 
     def owing_sources(self) -> list[Source]:
         """Oldest first."""

@@ -84,7 +84,8 @@ def _backing(earned: EarnedCredit, sums: list[GenerationEarnings]) -> int:
     earlier = [part for part in sums if part.generation < earned.generation]
     later = [part for part in sums if part.generation >= earned.generation]
     charged_back = sum(part.charged_back for part in earlier)
-    for_cash = sum(part.earned for part in later) + (charged_back if any(part.charged_back for part in later) else 0)
+    is_in_doubt = any(part.ever_charged_back for part in later)
+    for_cash = sum(part.earned for part in later) + (charged_back if is_in_doubt else 0)
     cash = sum(part.cash for part in sums)
     paid_by_later = max(0, min(cash - earned.cash_before, for_cash))
     return sum(part.earned for part in earlier) + charged_back - (cash - paid_by_later)
@@ -93,7 +94,7 @@ def _backing(earned: EarnedCredit, sums: list[GenerationEarnings]) -> int:
 def _claw_back(book: Book, earned: EarnedCredit, total: int) -> None:
     """The owner's earnings get what their credit loses, so that nothing is lost twice."""
     difference = total - earned.clawed_back
-    earned = book.put(replace(earned, clawed_back=total))
+    earned = book.put(replace(earned, clawed_back=total, was_reversed=True))
     if difference > 0:
         credit.take(book, earned, difference)
         kind, reason = EntryKind.CLAWBACK, "earnings reversed"

@@ -68,6 +68,8 @@ class GenerationEarnings(Struct, frozen=True):
     generation: int
     earned: int
     charged_back: int
+    ever_charged_back: int
+    """Without what was given back."""
     cash: int
     """What was paid out other than into credit. It counts under generation 0."""
 
@@ -86,6 +88,8 @@ class EarnedCredit(Struct, frozen=True, kw_only=True):
     """What its owner had been paid in cash."""
     excused: int = 0
     """What its earnings lacked when the ledger was upgraded from format 1. That much is never taken back."""
+    was_reversed: bool = False
+    """Some of it has been clawed back. This stays set, or a circle of owners could take and restore it for ever."""
     clawed_back: int = 0
     taken: tuple[Draw, ...] = ()
     owed: int = 0

@@ -53,7 +53,7 @@ def accrue_repaid(book: Book, command: Accrue) -> None:
 def charge_back(book: Book, source: Source) -> None:
     """Owners lose the same part of what a source earned them as the house has lost of its spent credit.
 
-    Other credit that paid for the clawback is a recovery, unless it was earned and is being clawed back itself.
+    Other credit that paid for the clawback is a recovery, unless it was earned and has been clawed back itself.
     """
     grant = source.grant
     in_doubt = (draw for draw in source.taken if draw.grant != grant and book.reversed_credit(draw.grant))

@@ -31,7 +31,9 @@ _NAME_A_CURRENCY = (payment_commands.Purchase, payment_commands.SetCurrency, pay
 def sends_cash(command: Command[Any]) -> bool:
     if isinstance(command, earning_commands.PayOut):
         return command.method != "credit"
-    return isinstance(command, payment_commands.RefundPayment)
+    return isinstance(
+        command, payment_commands.RefundPayment | sending_commands.SendPayout | sending_commands.SendRefund
+    )
 
 
 def of_command(book: Book, command: Command[Any]) -> Needs:

@@ -94,6 +94,7 @@ COUNTERS = (
             where account {chosen} and house = 'earnings' and kind <> 'grant'"""),
     _value("earned_credits", "owed", "id", "t.clawed_back - t.covered",
            "(select * from source_sums where is_earned) as t"),
+    _value("earned_credits", "was_reversed", "id", "t.was_reversed or t.clawed_back > 0"),
     _value("accounts", "has_earned_credit", None, "exists (select 1 from earned_credits where account = t.id)"),
     _value("accounts", "budgeted", None, "t.budgeted or exists (select 1 from budgets where account = t.id)"),
 )  # fmt: skip

@@ -133,12 +133,12 @@ LOOKUPS = {
         ("text",),
         "t.owner = k0 group by t.owner, t.generation",
         sums="owner, generation, "
-        + sums_of_amounts("kind = 'charge'", "kind = 'chargeback'")
+        + sums_of_amounts("kind = 'charge'", "kind = 'chargeback'", "kind = 'chargeback' and amount < 0")
         + ", -"
         + sums_of_amounts("kind = 'payout' and house <> 'earnings'"),
     ),
     Need.EARNED_CREDITS: Lookup(tables.EARNED_CREDITS, ("text",), "t.account = k0"),
-    Need.REVERSED_CREDITS: Lookup(tables.EARNED_CREDITS, ("text",), "t.account = k0 and t.clawed_back > 0"),
+    Need.REVERSED_CREDITS: Lookup(tables.EARNED_CREDITS, ("text",), "t.account = k0 and t.was_reversed"),
     Need.REVERSED_PAYMENTS: Lookup(tables.PAYMENTS, ("text",), "t.account = k0 and t.clawed_back > 0"),
     Need.SETBACKS: Lookup(tables.SETBACKS, ("text",), "t.account = k0 and not t.is_booked"),
     Need.SETBACK_BACKLOG: Lookup(

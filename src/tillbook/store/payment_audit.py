@@ -96,8 +96,9 @@ CHECKS = {
         "select owner, about, amount from accruals where kind = 'payout' and about like 'ent%'",
     ),
     "the clawback of its earned credit {1} is neither paid nor owed, or would go unnoticed": """
-        select account, s.id from source_sums as s join accounts as a on a.id = s.account
-        where is_earned and (clawed_back <> covered + owed or clawed_back not between 0 and amount
-            or not has_earned_credit)
+        select c.account, c.id from earned_credits as c
+            join source_sums as s on s.id = c.id and is_earned join accounts as a on a.id = c.account
+        where c.clawed_back <> covered + c.owed or c.clawed_back not between 0 and c.amount
+            or (c.clawed_back > 0 and not was_reversed) or not has_earned_credit
     """,
 }

@@ -32,19 +32,20 @@ create index payments_reversed on payments (account) where clawed_back > 0;
 alter table accounts add column has_earned_credit boolean not null default false;
 
 create table earned_credits (
-    id          text collate "C" not null,
-    account     text collate "C" not null,
-    "grant"     bigint not null,
-    amount      bigint not null,
-    generation  bigint not null,
-    cash_before bigint not null,
-    excused     bigint not null,
-    clawed_back bigint not null,
-    taken       json not null,
-    owed        bigint not null,
+    id           text collate "C" not null,
+    account      text collate "C" not null,
+    "grant"      bigint not null,
+    amount       bigint not null,
+    generation   bigint not null,
+    cash_before  bigint not null,
+    excused      bigint not null,
+    was_reversed boolean not null,
+    clawed_back  bigint not null,
+    taken        json not null,
+    owed         bigint not null,
     primary key (account, "grant")
 );
-create index earned_credits_reversed on earned_credits (account) where clawed_back > 0;
+create index earned_credits_reversed on earned_credits (account) where was_reversed;
 
 create table setbacks (
     account   text collate "C" not null,
@@ -73,7 +74,7 @@ insert into earned_credits
 select id, account, sequence, amount, row_number() over (order by booked_at, account, sequence),
     (select coalesce(sum(amount), 0) from payouts as p
      where p.account = e.account and method <> 'credit' and state <> 'canceled' and created_at <= e.booked_at),
-    0, 0, '[]', 0
+    0, false, 0, '[]', 0
 from entries as e where house = 'earnings';
 
 update accounts set has_earned_credit = true where id in (select account from earned_credits);
@@ -81,7 +82,7 @@ update accounts set has_earned_credit = true where id in (select account from ea
 -- Format 1 left earned credit alone when its earnings were reversed, and the upgrade takes none of it.
 update earned_credits as c set excused = (
     select greatest(0, taken_so_far + cash - earlier - greatest(0, least(
-        cash - c.cash_before, later + case when later_back < 0 then earlier_back else 0 end)))
+        cash - c.cash_before, later + case when later_chargebacks > 0 then earlier_back else 0 end)))
     from (
         select (select sum(amount) from earned_credits as o where o.account = c.account and o."grant" <= c."grant")
                 as taken_so_far,
@@ -89,7 +90,7 @@ update earned_credits as c set excused = (
             coalesce(sum(amount) filter (where kind <> 'payout' and is_earlier), 0) as earlier,
             coalesce(sum(amount) filter (where kind = 'chargeback' and is_earlier), 0) as earlier_back,
             coalesce(sum(amount) filter (where kind = 'charge' and not is_earlier), 0) as later,
-            coalesce(sum(amount) filter (where kind = 'chargeback' and not is_earlier), 0) as later_back
+            count(*) filter (where kind = 'chargeback' and not is_earlier) as later_chargebacks
         from (select *, generation < c.generation as is_earlier from accruals_by_generation where owner = c.account) as a
     ) as sums
 );

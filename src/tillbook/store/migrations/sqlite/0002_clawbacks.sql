@@ -37,19 +37,20 @@ create index payments_reversed on payments (account) where clawed_back > 0;
 alter table accounts add column has_earned_credit integer not null default 0;
 
 create table earned_credits (
-    id          text not null,
-    account     text not null,
-    "grant"     integer not null,
-    amount      integer not null,
-    generation  integer not null,
-    cash_before integer not null,
-    excused     integer not null,
-    clawed_back integer not null,
-    taken       text not null,
-    owed        integer not null,
+    id           text not null,
+    account      text not null,
+    "grant"      integer not null,
+    amount       integer not null,
+    generation   integer not null,
+    cash_before  integer not null,
+    excused      integer not null,
+    was_reversed integer not null,
+    clawed_back  integer not null,
+    taken        text not null,
+    owed         integer not null,
     primary key (account, "grant")
 );
-create index earned_credits_reversed on earned_credits (account) where clawed_back > 0;
+create index earned_credits_reversed on earned_credits (account) where was_reversed;
 
 create table setbacks (
     account   text not null,
@@ -78,7 +79,7 @@ insert into earned_credits
 select id, account, sequence, amount, row_number() over (order by booked_at, account, sequence),
     (select coalesce(sum(amount), 0) from payouts as p
      where p.account = e.account and method <> 'credit' and state <> 'canceled' and created_at <= e.booked_at),
-    0, 0, '[]', 0
+    0, false, 0, '[]', 0
 from entries as e where house = 'earnings';
 
 update accounts set has_earned_credit = true where id in (select account from earned_credits);
@@ -86,7 +87,7 @@ update accounts set has_earned_credit = true where id in (select account from ea
 -- Format 1 left earned credit alone when its earnings were reversed, and the upgrade takes none of it.
 update earned_credits as c set excused = (
     select max(0, taken_so_far + cash - earlier - max(0, min(
-        cash - c.cash_before, later + case when later_back < 0 then earlier_back else 0 end)))
+        cash - c.cash_before, later + case when later_chargebacks > 0 then earlier_back else 0 end)))
     from (
         select (select sum(amount) from earned_credits as o where o.account = c.account and o."grant" <= c."grant")
                 as taken_so_far,
@@ -94,7 +95,7 @@ update earned_credits as c set excused = (
             coalesce(sum(amount) filter (where kind <> 'payout' and is_earlier), 0) as earlier,
             coalesce(sum(amount) filter (where kind = 'chargeback' and is_earlier), 0) as earlier_back,
             coalesce(sum(amount) filter (where kind = 'charge' and not is_earlier), 0) as later,
-            coalesce(sum(amount) filter (where kind = 'chargeback' and not is_earlier), 0) as later_back
+            count(*) filter (where kind = 'chargeback' and not is_earlier) as later_chargebacks
         from (select *, generation < c.generation as is_earlier from accruals_by_generation where owner = c.account) as a
     ) as sums
 );
