@@ -72,8 +72,9 @@ def test_negative_earnings_block_payouts_until_new_ones_cover_them(ledger, rail,
     clock.advance(days=30)
     by_hand(ledger)
     rail.dispute("pi_1", "lost")
-    buy(ledger, "pi_2", 30)
-    ledger.charge("acme", amount=usd(12), app="app")
+    ledger.create_account("fan")
+    buy(ledger, "pi_2", 30, "fan")
+    ledger.charge("fan", amount=usd(12), app="app")
     assert standing(ledger) == (-usd("3.50"), usd("4.20"), usd("3.50"))
     for terms in [{"method": "credit"}, {"method": "manual", "reference": "second"}]:
         with pytest.raises(InvalidRequest, match=r"has -\$3.50"):

@@ -20,8 +20,8 @@ from tillbook.cli.common import (
 from tillbook.cli.output import print_facts, print_json, print_list, print_result, print_table, when
 from tillbook.errors import InvalidRequest
 from tillbook.money.amounts import format_usd
-from tillbook.money.currencies import USD, format_local, format_rate, minor_units
-from tillbook.rules.payment_records import Payment, PaymentRefund, TopUp
+from tillbook.money.currencies import DECIMALS, USD, format_local, format_rate, minor_units
+from tillbook.rules.payment_records import Dispute, Payment, PaymentRefund, TopUp
 
 top_ups = typer.Typer(no_args_is_help=True, help="Open and follow checkouts.")
 payments = typer.Typer(no_args_is_help=True, help="Record, show and refund payments.")
