@@ -111,23 +111,18 @@ def test_a_person_can_end_the_errand_of_a_rail_that_is_gone_and_the_rail_can_ove
     assert standing(till) == ("stalled", TAKEN)
 
 
-def test_the_console_refuses_a_blind_drop_and_takes_a_persons_word_unless_the_rail_knows_better(till, routable):
-    dead = dead_payout(till, routable, was_made=True)
+@pytest.mark.parametrize(("can_say", "end"), [(False, ("canceled", FREE)), (True, ("pending", TAKEN))])
+def test_the_console_refuses_a_blind_drop_and_takes_a_persons_word_unless_the_rail_knows(till, routable, can_say, end):
+    dead_payout(till, routable, was_made=True)
     browser = Browser(str(till.visitor.base_url))
     browser.sign_in(till.token)
     queue = browser.open("/console/review")
     assert "cannot say" in queue.form("Drop").send().text
+    if can_say:
+        recover(routable)
     [link] = [link for link in queue.links if link.endswith("/outcome")]
-    assert browser.open(link).form().send(answer="not_made").status == 200
-    assert standing(till) == ("canceled", FREE)
-    assert "ops said" in till.ledger.get_payout(dead.body["about"]).failure
-
-    recover(routable)
-    second = dead_payout(till, routable, was_made=True)
-    recover(routable)
-    browser.sign_in(till.token)
-    assert "has it after all" in browser.open(f"/console/outbox/{second.id}/outcome").form().send().text
-    assert till.earnings == TAKEN
+    page = browser.open(link).form().send(answer="not_made")
+    assert (page.status, "has it after all" in page.text, standing(till)) == (200, can_say, end)
 
 
 @pytest.mark.parametrize("status", [401, 403])
@@ -165,13 +160,24 @@ def test_a_dropped_refund_keeps_its_credit_taken_if_the_rail_made_it(till, provi
 @on("adyen")
 def test_a_refund_that_is_turned_down_after_a_lost_answer_waits_for_the_rail_or_a_person(till, provider):
     payment = till.buy(provider)
-    provider.lose_next_answer("POST", "/refund")
+    provider.before = lambda verb, path: 504 if "/refund" in path else None
     till.ledger.refund_payment(payment, usd("10"), reason="asked")
-    provider.before = lambda verb, path: 422 if "/refund" in path else None
+    recover(provider)
+    provider.rejects_refunds = True
     dead = till.exhaust_errand()
     with pytest.raises(InvalidRequest, match="cannot say"):
         till.ledger.resolve_outbox(dead.id, "drop")
-    assert till.ledger.resolve_outbox(dead.id, "made").state == "done"
+    assert till.balance == usd("15")
+    till.ledger.resolve_outbox(dead.id, "not_made")
+    assert till.balance == usd("25")
+
+
+@on("adyen")
+def test_a_refund_that_a_person_says_was_made_counts_once_when_the_rail_says_so_too(till, provider):
+    payment = till.buy(provider)
+    provider.lose_next_answer("POST", "/refund")
+    [refund] = till.ledger.refund_payment(payment, usd("10"), reason="asked").refunds
+    assert till.ledger.resolve_outbox(f"msg_{refund.own_id}", "made").state == "done"
     till.tell(provider, provider.refunds(payment)[0].webhooks)
     assert (till.balance, till.reviews()) == (usd("15"), [])
 
