@@ -96,7 +96,7 @@ def chargeback_of_spent_credit(business):
 
 @raises("refill.paused")
 def declined_card(business):
-    business.clock.advance(days=-1)
+    business.clock.advance(days=-2)
     business.save_card(business.stripe)
     business.stripe.declines = True
     business.refill()

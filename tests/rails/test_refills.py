@@ -135,6 +135,7 @@ def test_new_terms_start_no_second_attempt(till, stripe):
 
 
 def test_a_charge_of_unknown_outcome_is_repeated_with_the_same_key(till, stripe):
+    till.wait()  # The day's reconciliation would find the charge.
     stripe.lose_next_answer(*CHARGING)
     spend_all(till)
     [intent] = stripe.all("payment_intent")
