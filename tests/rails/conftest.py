@@ -9,7 +9,7 @@ from importlib import import_module
 import pytest
 
 from tests.rails.till import FEE, Host, Till
-from tests.support import Clock
+from tests.support import Clock, run_sql
 from tillbook import Ledger
 from tillbook.ledger import remote
 from tillbook.rails.registry import CLASSES
@@ -51,7 +51,9 @@ def database(request, prepared_file, tmp_path):
     if getattr(request, "param", None) == "postgres":
         return prepare(request.getfixturevalue("new_postgres_url")())
     path, token = prepared_file
-    return str(shutil.copy(path, tmp_path)), token
+    copy = str(shutil.copy(path, tmp_path))
+    run_sql(copy, "delete from restore_watch")  # Or else it would seem to have been switched off since it was made.
+    return copy, token
 
 
 @pytest.fixture

@@ -38,7 +38,7 @@ def lost(request, till, tmp_path):
             run("pg_dump", "--format=custom", "--no-sync", f"--schema={schema}", f"--file={copy}", server)
         till.restart()
         yield
-        till.clock.advance(minutes=1)
+        till.clock.advance(minutes=10)
         if way == "dump":  # The server goes on running.
             run_sql(server, f"drop schema {schema} cascade")
             run("pg_restore", "--single-transaction", f"--dbname={server}", copy)

@@ -1,12 +1,15 @@
 """A restore repeats nothing."""
 
+import asyncio
 import shutil
+from pathlib import Path
 
 import pytest
 
 from tests.rails.copies import MARKED, UNMARKED, by, lost  # noqa: F401
 from tests.support import run_sql
 from tillbook import IdempotencyConflict, InvalidRequest, Ledger, Unauthorized, Unavailable, usd
+from tillbook.store.copy import copy_to_postgres
 
 # ruff: noqa: F811
 
@@ -167,7 +170,7 @@ def test_a_card_waits_for_a_persons_word(till, stripe, lost, go_on):
     assert till.balance == usd(25)
 
 
-@by(*MARKED)
+@by(*MARKED, UNMARKED)
 def test_a_chargeback_is_booked_before_earnings_are_paid(till, stripe, lost):
     payment = earn_from_a_card(till, stripe)
     with lost():
@@ -290,3 +293,13 @@ def test_a_backup_of_the_first_release_knows_what_its_earlier_upgrade_sent(till,
     upgrade()
     till.wait(seconds=5)
     assert (till.earnings, len(items(till))) == ((0, usd(350)), 1)
+
+
+def test_a_move_to_postgres_is_no_restore(till, stripe, new_postgres_url):
+    till.buy(stripe)
+    till.stop()
+    source, till.database = till.database, new_postgres_url()
+    asyncio.run(copy_to_postgres(Path(source), till.database, lambda done: None))
+    till.restart()
+    till.wait(seconds=5)
+    assert (till.ledger.last_restore().cause, till.reviews(), till.balance) == (None, [], usd(25))

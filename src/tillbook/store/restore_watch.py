@@ -99,7 +99,7 @@ class RestoreWatch(Queries):
 
     async def begin(self, watch: Watch, place: Place, cause: Cause, since: datetime, now: datetime) -> bool:
         """Whether this process was the first to notice."""
-        rails = "" if cause == "upgrade" else " ".join(await self._used_rails(since - _REVERSIBLE_FOR))
+        rails = "" if cause == "upgrade" else " ".join(await self.used_rails(since))
         changes = """number = number + 1, mark = null, is_told = false, is_over = false, cause = $2, since = $3,
             noticed_at = $4, seen_at = $4, rails = $5, cluster = $6, timeline = $7, table_oid = $8"""
         return await self._update(watch, changes, cause, since, now, rails, *place)
@@ -164,10 +164,11 @@ class RestoreWatch(Queries):
     async def keys_among(self, ids: list[str]) -> list[StoredKey]:
         return await self._select(tables.KEYS, f"where id in ({', '.join(f'${n + 1}' for n in range(len(ids)))})", *ids)
 
-    async def _used_rails(self, since: datetime) -> list[str]:
+    async def used_rails(self, at: datetime) -> list[str]:
+        """Those on which money could still go out or be taken back at that time."""
         paid_by = "select rail from payments where created_at > $1 and top_up is not null"
         payees = "select 'routable' from accounts where payee is not null"
-        [rows] = await self._database.snapshot([f"{paid_by} union {payees} order by 1"], since)
+        [rows] = await self._database.snapshot([f"{paid_by} union {payees} order by 1"], at - _REVERSIBLE_FOR)
         return [rail for (rail,) in rows]
 
     async def _update(self, watch: Watch, changes: str, *parameters: object) -> bool:

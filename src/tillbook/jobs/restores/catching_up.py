@@ -45,13 +45,14 @@ class Restores:
         self.store, self._engine, self._clock, self._rails, self._read_rail = store, engine, clock, rails, read_rail
         self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._rests_until: dict[tuple[int, str], datetime] = {}
-        self._known = 0
+        self._known, self._was_away = 0, False
         self.revocations = Revocations(revoked_file, store, engine)
 
     async def open(self) -> None:
         """A ledger that takes no writes can still be read. Nothing is sent from it, since sending looks again."""
         with suppress(Unavailable):
-            await self.notice("revocation" if await self.revocations.were_undone() else None)
+            watch = await self.notice("revocation" if await self.revocations.were_undone() else None)
+            self._was_away = self._clock() - watch.seen_at > _LONGEST_FAILOVER
 
     async def notice(self, cause: Cause | None = None, since: datetime | None = None) -> Watch:
         """Look for the signs of a restore. With a `cause`, the caller has seen one."""
@@ -82,6 +83,17 @@ class Restores:
         if not watch.is_over:
             await self.catch_up()
             await self._end_if_done(watch)
+        await self.read_after_an_absence()
+
+    async def read_after_an_absence(self) -> None:
+        """A ledger that was not running may be a snapshot, which lacks a chargeback. That is too unsure to wait for."""
+        async with self._turns["absence"]:
+            if self._was_away and self._rails:
+                for rail in await self.store.used_rails(self._clock()):
+                    if rail in self._rails:
+                        with suppress(Outage, Refusal):
+                            await self._read_rail(rail)
+                self._was_away = False
 
     async def catch_up(self, rails: Collection[str] | None = None, *, at_once: bool = False) -> list[str]:
         """Read those of these rails that the ledger is behind. Answers with the ones that money still waits for.
@@ -102,7 +114,7 @@ class Restores:
         await self._tell(watch)
 
     async def resume_refills(self) -> None:
-        await self._tell(watch := await self.notice())
+        await self._tell(watch := await self.notice())  # Or else a crash could leave the doubting for afterwards.
         await self.store.trust_all_consents()
         await self._tell(watch)
 
@@ -110,7 +122,7 @@ class Restores:
         """The rail has this top-up, refund or payout of ours, and the ledger lacks it."""
         if await self.store.is_noted_as_lost(id):
             return
-        async with self._turns[""]:
+        async with self._turns["witness"]:
             if (watch := await self.notice()).is_over:
                 watch = await self.notice("rail", last_known)
             await self.store.note_lost(watch, rail, id)

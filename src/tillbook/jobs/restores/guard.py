@@ -40,6 +40,7 @@ class Guard:
 
     async def before_payout(self, command: PayOut) -> None:
         """Any rail may have a chargeback that takes these earnings."""
+        await self._restores.read_after_an_absence()
         await self._before_a_request(command, None, lambda: self._ask_about_payee(command.account))
 
     async def clears(self, row: Message) -> bool:
@@ -90,6 +91,7 @@ class Guard:
                 await self._ask_once_caught_up([top_up.rail], lambda: self._ask_about_card(top_up))
                 await self._withdraw_if_in_doubt(top_up)
         elif (payout := await self._queries.payout(about)).state == "pending" and not payout.reference:
+            await self._restores.read_after_an_absence()
             await self._ask_once_caught_up(None, lambda: self._ask_about_payee(payout.account))
 
     async def _ask_once_caught_up(self, rails: Collection[str] | None, ask: Callable[[], Awaitable[None]]) -> None:
