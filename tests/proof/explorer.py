@@ -19,8 +19,10 @@ import msgspec
 from tests.proof.invariants import check_invariants, journal_of
 from tests.proof.sandbox import InMemory, at_once, replace_module
 from tests.support import NOON
+from tillbook.config import load_config
 from tillbook.errors import TillbookError
 from tillbook.jobs.cashier import Cashier
+from tillbook.rails.registry import Rails
 from tillbook.rules.book import digest
 from tillbook.store.batch import Batch
 
@@ -50,7 +52,8 @@ class Till:
 
     def __init__(self, database):
         self.database, self.read = database, database.read
-        self.cashier = Cashier(None, database, self, self.now)
+        (rails := Rails(load_config({}))).stamp_with("key")
+        self.cashier = Cashier(rails, database, self, self.now)
         self.scenario, self.repeat, self._command, self._price_books = None, 0, None, {}
 
     def now(self):
