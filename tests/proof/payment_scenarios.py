@@ -176,6 +176,13 @@ class Payouts(Scenario):
     def refund_the_call(self, till):
         till.do(commands.Refund(**ACME, charge_id=self.charge, reason="slow", idempotency_key="refund"))
         self.earned = 0
+        self.book_setbacks(till)
+
+    def book_setbacks(self, till):
+        """As the job does."""
+        till.read("insert into setbacks values ('ann', 'recheck', false)")
+        till.do(commands.CatchUp(account="ann"))
+        till.read("delete from setbacks where is_booked")
 
     def pay_out(self, till, request):
         terms = {"amount": usd("4"), "method": self.methods[request], "idempotency_key": f"payout {request}"}
@@ -195,10 +202,13 @@ class Payouts(Scenario):
         }
         till.observe("routable", facts.PayoutSeen(payout=self.payouts[request], **terms))
         self.latest[request] = max(answer, self.latest.get(request, 0))
+        self.book_setbacks(till)
 
     def check(self, till):
-        assert till.read("select sum(amount) from accruals") == [(self.available,)], "the earnings are wrong"
-        assert balance(till, "ann") == usd("4") * sum(self.methods[request] == "credit" for request in self.payouts)
+        credit = usd("4") * sum(self.methods[request] == "credit" for request in self.payouts)
+        taken = min(credit, max(0, -self.available))
+        assert till.read("select sum(amount) from accruals") == [(self.available + taken,)], "the earnings are wrong"
+        assert balance(till, "ann") == credit - taken
 
     def check_end(self, till):
         ends = {id: self.answers[-1] if request in self.latest else "paid" for request, id in self.payouts.items()}
