@@ -87,10 +87,11 @@ class Deliveries:
                     sending, timeout=_LOOK_AGAIN_AFTER, return_when=asyncio.FIRST_COMPLETED
                 )
                 await asyncio.gather(*done)
-        finally:
+        except (Exception, asyncio.CancelledError):
             for task in sending:
                 task.cancel()
             await asyncio.gather(*sending, return_exceptions=True)
+            raise
 
     async def deliver_one(self, destination: Destination, id: str) -> None:
         """Unless another process has it."""
