@@ -36,7 +36,7 @@ class Call:
 
     @property
     def net(self):
-        return self.billed - self.refunded
+        return max(0, self.billed - self.refunded)
 
 
 class Totals:

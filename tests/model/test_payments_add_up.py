@@ -135,7 +135,7 @@ class Story:
         call, used = self.totals.calls[id], Used(amount=self.amount())
 
         def note(*_):
-            call.billed, call.refunded = used.amount, min(call.refunded, used.amount)
+            call.billed = used.amount
 
         return lambda account: Correct(account=account, charge_id=self.ids[id][account], used=used, reason="oh"), note
 

@@ -5,9 +5,11 @@ from contextlib import contextmanager
 import pytest
 
 from tests.behaviour.creators import list_app
-from tests.behaviour.reporting import reporting, set_rates
+from tests.behaviour.reporting import buy, reporting, set_rates
 from tests.support import is_postgres, run_sql
 from tillbook import usd
+from tillbook.rules.facts import Disputed, Refunded
+from tillbook.rules.payment_commands import Observe
 from tillbook.store import audit, payment_audit
 
 LEFT, CASH, CLAWBACK, RATE, ENTRY, OWED, TOP_UP, ERRAND, REFILLS, EARNED, BILLED, GRANT, PAYOUT, CREDIT, *_OTHERS = (
@@ -112,6 +114,21 @@ def unguarded(used, url):
     yield
     for _, restore in guards:
         run_sql(url, restore)
+
+
+def test_the_audit_counts_money_that_was_reported_twice_once(ledger, url, clock):
+    buy(ledger, "pi_1", 100)
+    steps = [
+        (Disputed(payment_id="pi_1", id="reversal-pi_1", state="lost"), 100),
+        (Disputed(payment_id="pi_1", id="dp_1", state="lost", local_amount=500, may_be_refund=True), 5),
+        (Refunded(payment_id="pi_1", id="re_1", state="succeeded", local_amount=300, currency="USD"), 5),
+        (Disputed(payment_id="pi_1", id="reversal-pi_1", state="lost", local_amount=400), 7),
+        (Disputed(payment_id="pi_1", id="dp_2", state="open", local_amount=1, currency="EUR"), 100),
+    ]
+    with reporting(url, clock) as rail:
+        for fact, dollars in steps:
+            assert rail.submit(Observe(account="acme", rail="stripe", fact=fact)) is None
+            assert (ledger.balance("acme").balance, ledger.audit().problems) == (usd(100 - dollars), [])
 
 
 def test_every_check_has_a_tampering():
