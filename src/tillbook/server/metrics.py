@@ -48,7 +48,7 @@ class Metrics:
         return generate_latest(self._registry) + generate_latest(_Fixed([up, *outbox]))
 
     async def _restore(self) -> Metric:
-        behind = len((await self._ledger.restores.status()).behind)
+        behind = len(await self._ledger.restores.rails_behind())
         return GaugeMetricFamily("tillbook_rails_behind", "Rails that a restored ledger has yet to read.", behind)
 
     async def _outbox(self) -> list[Metric]:

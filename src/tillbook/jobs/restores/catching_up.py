@@ -103,8 +103,10 @@ class Restores:
         if (watch := await self.notice()).is_over:
             return []
         wanted = [rail for rail in await self._behind(watch) if rails is None or rail in rails]
-        await asyncio.gather(*(self._read(watch, rail, at_once) for rail in wanted if rail in self._rails))
-        await self._tell(watch)
+        were_read = await asyncio.gather(*(self._read(watch, rail, at_once) for rail in wanted if rail in self._rails))
+        if any(were_read) or not self._is_resting(watch, "telling"):
+            await self._tell(watch)
+            self._rests_until[watch.number, "telling"] = self._clock() + _AFTER_A_GAP
         if self._rails:  # A process with no configuration cannot know that no other rail is set up.
             await self._end_if_done(watch)
         return [rail for rail in await self._behind(watch) if rail in wanted and rail not in ONE_WAY]
@@ -129,15 +131,18 @@ class Restores:
             if not watch.is_told:
                 await self._tell(watch)
 
+    async def rails_behind(self) -> list[str]:
+        return await self._behind(await self.store.read(self._clock()))
+
     async def status(self) -> Restore:
         return await self._report(await self.notice())
 
-    async def _read(self, watch: Watch, rail: str, at_once: bool) -> None:
+    async def _read(self, watch: Watch, rail: str, at_once: bool) -> bool:
+        """Whether it was tried."""
         async with self._turns[rail]:
-            now, rest = self._clock(), _AFTER_A_GAP
-            is_resting = not at_once and now < self._rests_until.get((watch.number, rail), now)
-            if is_resting or rail not in await self._behind(watch):
-                return
+            if (self._is_resting(watch, rail) and not at_once) or rail not in await self._behind(watch):
+                return False
+            rest = _AFTER_A_GAP
             try:
                 outcome = await self._outcome(watch, *await self._read_rail(rail))
             except Outage as outage:
@@ -146,6 +151,11 @@ class Restores:
                 outcome = CatchUp(rail, rail in ONE_WAY, f"{_UNREADABLE} {refusal}")
             self._rests_until[watch.number, rail] = self._clock() + rest
             await self.store.note_catch_up(watch, outcome)
+            return True
+
+    def _is_resting(self, watch: Watch, work: str) -> bool:
+        until = self._rests_until.get((watch.number, work))
+        return until is not None and self._clock() < until
 
     async def _outcome(self, watch: Watch, report: RailReport, read_until: datetime) -> CatchUp:
         """Some rails list a record only hours later. That is waited for only where something is known to be lost."""
@@ -186,7 +196,7 @@ class Restores:
         )
 
     async def _tell(self, watch: Watch) -> None:
-        """Every catch-up does this before money moves, so a crash after noticing skips nothing."""
+        """Each process does this before money moves, so a crash after noticing skips nothing."""
         if not (watch.since and watch.noticed_at):
             return
         restore = await self._report(watch)
