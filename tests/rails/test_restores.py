@@ -303,3 +303,24 @@ def test_a_move_to_postgres_is_no_restore(till, stripe, new_postgres_url):
     till.restart()
     till.wait(seconds=5)
     assert (till.ledger.last_restore().cause, till.reviews(), till.balance) == (None, [], usd(25))
+
+
+def test_a_refund_at_paypal_is_a_replay_too(till, connect, lost):
+    paypal = connect("paypal")
+    payment = till.buy(paypal, "100")
+    with lost():
+        refund(till, payment)
+    assert (refund(till, payment).replayed, len(paypal.refunds(payment)), till.balance) == (True, 1, usd(60))
+
+
+def test_a_rail_that_lists_late_stays_behind(till, connect, lost):
+    payment = till.buy(adyen := connect("adyen"), "100")
+    adyen.reports.is_made = lambda name: False
+    with lost():
+        pass
+    with pytest.raises(Unavailable):
+        refund(till, payment)
+    assert "adyen is behind. So far it lists only what happened before" in items(till)[0]
+    adyen.reports.is_made = lambda name: True
+    till.wait(hours=1)
+    assert till.ledger.last_restore().behind == []
