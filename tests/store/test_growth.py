@@ -13,7 +13,7 @@ from tillbook.jobs import purge
 from tillbook.rules.needs import Need
 from tillbook.store import postgres_sql, rollup_sql
 
-ROWS = 2000
+ROWS = 4000
 NUMBERS = f"with recursive numbers (n) as (select 1 union all select n + 1 from numbers where n < {ROWS})"
 
 

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
-from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -67,9 +66,8 @@ class Schedule:
         self.setbacks = Setbacks(database, engine)
         self.cashier = cashier = Cashier(rails, database, engine, clock)
         self._deliveries = deliveries = Deliveries(engine, outbox, clock)
-        self._marks = marks = RailQueries(database)
         self.restores = Restores(RestoreWatch(database), engine, clock, rails.names, self._read_rail, revoked_file)
-        self.guard = guard = Guard(self.restores, cashier, marks)
+        self.guard = guard = Guard(self.restores, cashier, RailQueries(database))
         cashier.on_forgotten = guard.on_forgotten
         self._rails = {to.name: to for to in errands.destinations(cashier, guard)}
 
@@ -139,8 +137,8 @@ class Schedule:
         if to := self._rails.get(destination(rail)):
             await self._deliveries.deliver_one(to, row_id(about))
 
-    async def _read_rail(self, rail: str) -> tuple[RailReport, datetime]:
-        return await self.rail_reconciler.run(rail), await self._marks.read_until(rail)
+    async def _read_rail(self, rail: str) -> RailReport:
+        return await self.rail_reconciler.run(rail)
 
 
 def _destinations(config: Config) -> list[Destination]:

@@ -38,10 +38,9 @@ class Restores:
         engine: Engine,
         clock: Callable[[], datetime],
         rails: Collection[str],
-        read_rail: Callable[[str], Awaitable[tuple[RailReport, datetime]]],
+        read_rail: Callable[[str], Awaitable[RailReport]],
         revoked_file: Path | None,
     ) -> None:
-        """`read_rail` books a rail's history, and answers with what it found and how far the rail has been read."""
         self.store, self._engine, self._clock, self._rails, self._read_rail = store, engine, clock, rails, read_rail
         self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._rests_until: dict[tuple[int, str], datetime] = {}
@@ -144,7 +143,7 @@ class Restores:
                 return False
             rest = _AFTER_A_GAP
             try:
-                outcome = await self._outcome(watch, *await self._read_rail(rail))
+                outcome = await self._outcome(watch, self._clock(), await self._read_rail(rail))
             except Outage as outage:
                 outcome, rest = CatchUp(rail, False, f"{outage} It is asked again shortly."), _AFTER_AN_OUTAGE
             except Refusal as refusal:
@@ -157,12 +156,12 @@ class Restores:
         until = self._rests_until.get((watch.number, work))
         return until is not None and self._clock() < until
 
-    async def _outcome(self, watch: Watch, report: RailReport, read_until: datetime) -> CatchUp:
+    async def _outcome(self, watch: Watch, asked_at: datetime, report: RailReport) -> CatchUp:
         """Some rails list a record only hours later. That is waited for only where something is known to be lost."""
         found = f"Records booked: {report.booked:,}. Left for review: {report.unplaced:,}."
-        lags = read_until < min(watch.noticed_at or read_until, report.until) and report.rail not in ONE_WAY
+        lags = report.until < min(watch.noticed_at or asked_at, asked_at) and report.rail not in ONE_WAY
         if lags and (await self._report(watch)).is_certain:
-            lag = f"So far it lists only what happened before {read_until.astimezone(UTC):%F %R} UTC."
+            lag = f"So far it lists only what happened before {report.until.astimezone(UTC):%F %R} UTC."
             return CatchUp(report.rail, False, f"{lag} {found}")
         return CatchUp(report.rail, True, found)
 
