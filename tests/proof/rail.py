@@ -15,6 +15,7 @@ class SimulatedRail(Rail):
         super().__init__(RailSettings(), None)
         self._world = world
         self.payments, self.disputed, self.transfers, self.webhooks = {}, set(), {}, []
+        self._payouts = {}
 
     def kept(self):
         """By payment: its account, and what it has left with us."""
@@ -45,13 +46,21 @@ class SimulatedRail(Rail):
         for top_up in await self._answer(list(self.payments.values())):
             yield _paid(top_up)
 
+    async def refills_of(self, card, since):
+        refills = (top_up for top_up in self.payments.values() if top_up.kind == "refill")
+        return await self._answer([_paid(t) for t in refills if t.card == card and t.created_at >= since])
+
+    async def payouts_to(self, payee, since):
+        listed = [_sent(p) for p in self._payouts.values() if p.payee == payee and p.created_at >= since]
+        return await self._answer(listed)
+
     async def send(self, payout):
+        self._payouts.setdefault(payout.id, payout)
         self.transfers.setdefault(payout.id, payout.amount)
         return await self.find(payout)
 
     async def find(self, payout):
-        seen = facts.PayoutSeen(payout=payout.id, state="paid", reference=f"tr_{payout.id}")
-        return await self._answer(seen if payout.id in self.transfers else None)
+        return await self._answer(_sent(payout) if payout.id in self.transfers else None)
 
     async def _answer(self, answer):
         await self._world.pause(0.2)
@@ -78,3 +87,8 @@ class SimulatedRail(Rail):
 def _paid(top_up):
     terms = {"local_amount": top_up.local_total, "currency": "USD", "live": True}
     return facts.Paid(top_up=top_up.id, payment_id=f"pi_{top_up.id}", **terms)
+
+
+def _sent(payout):
+    terms = {"payee": payout.payee, "amount": payout.amount, "created_at": payout.created_at, "is_ours": True}
+    return facts.PayoutSeen(payout=payout.id, state="paid", reference=f"tr_{payout.id}", **terms)
