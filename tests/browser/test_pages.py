@@ -139,6 +139,7 @@ def console_pages(window, demo):
         "/accounts/nightjar-apps/payments": [],
         "/search?q=or": [],
         "/review": ["Credit…"],
+        "/outbox/msg_pay_1/outcome": [],
         "/prices": [],
         "/prices/2": [],
         "/prices/1/restore": [],

@@ -50,7 +50,7 @@ def test_a_top_up(tillbook, acme, outside):
 def test_reconciling_with_the_rails(tillbook, outside, payment):
     refund, stray = outside.stripe.refund(payment, 500), outside.stripe.pay_elsewhere("top_unknown")
     table, findings, advice = tillbook("rails reconcile Stripe --since 2020-01-31").split("\n\n")
-    assert words(table).startswith("Rail Since Read Booked Unplaced Not ours Outcome stripe 2020-01-31 00:00:00Z")
+    assert words(table).startswith("Rail Since Until Read Booked Unplaced Not ours Outcome stripe 2020-01-31 00:00:00Z")
     assert findings.splitlines() == [
         f"Could not place stripe's payment {stray.payment_id}.",
         f"Booked stripe's refund {refund.id}.",

@@ -122,12 +122,20 @@ class Before:
         self.reader.shell(f"export TILLBOOK_TOKEN={self.ledger.create_token('edge', role='gateway').secret}")
         self.reader.placeholders["HOLD"] = self.ledger.reserve("acme", amount=usd(1)).id
 
-    def adyen(self, name="adyen"):
+    def _connect(self, name):
         kind = getattr(import_module(f"tests.rails.stand_ins.{name}"), f"{CLASSES[name]}StandIn")
-        self.business.configure(rails={name: self.business.stack.enter_context(kind().running()).settings()})
+        stand_in = self.business.stack.enter_context(kind().running())
+        self.business.configure(rails={name: stand_in.settings()})
+        return stand_in
+
+    def adyen(self):
+        adyen = self._connect("adyen")
+        adyen.pay(self.business.top_up(adyen))
+        [report] = adyen.reports.rows
+        Path("payments_accounting_report_2026_12_24.csv").write_text(adyen.reports.named(report))
 
     def paypal(self):
-        self.adyen("paypal")
+        self._connect("paypal")
 
     def routable(self):
         self.ledger.create_account("alice")

@@ -33,6 +33,7 @@ def accounts(world):
     ledger.grant(busy, usd(1), reason=PRIVATE, expires_at=world.clock.after(days=90))
     for kind in ReviewKind:
         world.review(kind, busy)
+    world.dead_payout(busy)
     for account in (busy, yen, credits, unlimited):
         key = ledger.create_key(account, name=MARKUP)
         ledger.refund(world.call(account, key_id=key.id, user=MARKUP).id, 7, reason=PRIVATE)

@@ -101,6 +101,13 @@ class World:
         self.earnings(account)
         self.routable.complete_onboarding(self.ledger.onboard_creator(account, name="A", email="a@example.com").url)
 
+    def dead_payout(self, account):
+        self.bank(account)
+        self.routable.before = lambda *request: 401
+        self.ledger.pay_out(account, usd(2))
+        self._try_until_dead()
+        self.routable.before = lambda *request: None
+
     def prices(self, model, input_mtok):
         models = [{"id": model, "match": {"equals": model}, "prices": {"input_mtok": input_mtok}}]
         (file := self.folder / "prices.json").write_text(

@@ -16,6 +16,8 @@ from tillbook.rules.payment_commands import Observe
 from tillbook.store.engine import Engine
 
 TAKEN_BACK = [*BOUGHT, ("clawback", -usd("25"))]
+RESTORED = ("restored", None)
+"""The review item of a ledger that finds it has lost a top-up."""
 
 
 @pytest.fixture
@@ -106,7 +108,7 @@ def test_a_payment_whose_top_up_is_lost_too_is_credited_on_its_terms(till, provi
     again = till.ledger.get_top_up(top_up.id)
     assert (again.terms(), again.created_at, again.state) == (top_up.terms(), top_up.created_at, "paid")
     till.tell(provider, paying.webhooks)
-    assert (journal(till.ledger), till.reviews()) == (BOUGHT, [])
+    assert (journal(till.ledger), till.reviews()) == (BOUGHT, [RESTORED])
 
 
 @on(*WITH_WEBHOOKS)
@@ -216,7 +218,7 @@ def test_a_webhook_places_a_payment_whose_top_up_is_lost(till, stripe):
     with forgotten(till):
         paying = stripe.pay(till.top_up(stripe))
     till.tell(stripe, paying.webhooks * 2)
-    assert (journal(till.ledger), till.reviews()) == (BOUGHT, [])
+    assert (journal(till.ledger), till.reviews()) == (BOUGHT, [RESTORED])
 
 
 @pytest.mark.parametrize("is_stamp_copied", [True, False], ids=["on another top-up", "on too small a payment"])
@@ -225,7 +227,8 @@ def test_a_stamp_buys_only_what_it_was_made_for(till, stripe, is_stamp_copied):
         top_up = till.top_up(stripe, "100")
     stamp = stripe.session_of(top_up)["metadata"]["tillbook_stamp"]
     id, _ = sell(stripe, top_up=top_up.id + "0" * is_stamp_copied, stamp=stamp)
-    assert (reconcile(till), till.balance, till.reviews()) == ((0, 1, 0), 0, [("unmatched_payment", id)])
+    items = [RESTORED] * (not is_stamp_copied) + [("unmatched_payment", id)]
+    assert (reconcile(till), till.balance, till.reviews()) == ((0, 1, 0), 0, items)
 
 
 @pytest.mark.parametrize("is_dismissed", [False, True])
@@ -234,15 +237,15 @@ def test_a_payment_whose_account_is_lost_waits_for_it_unless_a_person_has_dealt_
         till.ledger.create_account("new")
         webhooks = stripe.pay(till.top_up(stripe, account="new")).webhooks
     assert reconcile(till) == (0, 1, 0)
-    [item] = till.ledger.reviews()
-    assert "or its account" in item.message
+    restored, item = till.ledger.reviews()
+    assert (restored.kind, "or its account" in item.message) == ("restored", True)
     if is_dismissed:
         till.ledger.resolve_review(item.id)
     till.ledger.create_account("new")
     assert reconcile(till) == (int(not is_dismissed), 0, 0)
     till.tell(stripe, webhooks)
     till.wait(seconds=10)
-    assert (till.ledger.balance("new").balance, till.reviews()) == (0 if is_dismissed else usd("25"), [])
+    assert (till.ledger.balance("new").balance, till.reviews()) == (0 if is_dismissed else usd("25"), [RESTORED])
 
 
 def test_a_lost_refill_counts_towards_the_cap(till, stripe):

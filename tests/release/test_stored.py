@@ -7,6 +7,7 @@ import tomllib
 from datetime import datetime
 from pathlib import Path
 from urllib.parse import urlsplit
+from uuid import uuid4
 
 import pytest
 
@@ -30,7 +31,7 @@ def copy_of_sqlite(release, folder):
 def copy(request, release, dialect, tmp_path):
     if dialect == "sqlite":
         return copy_of_sqlite(release, tmp_path)
-    url = stored.new_database(request.getfixturevalue("postgres"), f"release_{release.name.replace('.', '_')}")
+    url = stored.new_database(request.getfixturevalue("postgres"), f"release_{uuid4().hex}")
     stored.restore_dump(release / "postgres" / "ledger.sql", request.getfixturevalue("postgres_binaries"), url)
     return url
 

@@ -107,11 +107,13 @@ def test_a_payment_on_other_terms_waits_for_a_person(till, is_live, other, came,
     top_up = open_top_up(till, offer=replace(CARDS, live=is_live))
     assert tell(till, fact := paid(top_up, **other)).state == "review"
     review = till.one(Review, kind="unmatched_payment", about="pi_1")
+    advice = "Refund it there, or credit it with `tillbook payment record --rail stripe`."
     assert review.message == (
         f"Payment pi_1 of {came} came by stripe and was not credited: top-up {top_up.id} is for {asked}. "
-        "Refund it there, or credit it with `tillbook payment record --rail stripe`."
+        + ("No real money moved, so dismiss this item." if "test mode" in came else advice)
     )
-    assert review.proposal == {"rail": "stripe", "local_amount": fact.local_amount, "currency": fact.currency}
+    terms = {"local_amount": fact.local_amount, "currency": fact.currency, "live": fact.live}
+    assert review.proposal == {"rail": "stripe", **terms}
     assert tell(till, paid(top_up, "stand-in", is_provisional=True)).state == "review"
     assert till.journal() == []
 
