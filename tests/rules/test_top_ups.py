@@ -105,7 +105,8 @@ def test_a_payment_credits_its_principal_once_even_after_a_failure(till):
 )
 def test_a_payment_on_other_terms_waits_for_a_person(till, is_live, other, came, asked):
     top_up = open_top_up(till, offer=replace(CARDS, live=is_live))
-    assert tell(till, fact := paid(top_up, **other)).state == "review"
+    fact = paid(top_up, **other)
+    assert tell(till, fact).state == "review"
     review = till.one(Review, kind="unmatched_payment", about="pi_1")
     advice = "Refund it there, or credit it with `tillbook payment record --rail stripe`."
     assert review.message == (
