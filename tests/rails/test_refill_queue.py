@@ -1,11 +1,13 @@
 """Nothing is ahead of a refill, and no account can fill a rail's queue."""
 
 import asyncio
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.rails.till import BACK, on_both_databases
 from tests.servers import client
 from tillbook import Ledger, TooManyTopUps, usd
+from tillbook.jobs import deliveries
 from tillbook.jobs.deliveries import Deliveries, Destination
 from tillbook.rules.outbox_records import Message
 from tillbook.store.database import database_at
@@ -57,6 +59,29 @@ def test_a_refill_does_not_wait_for_slow_ones_that_began_before_it(till):
     till.restart()
     ended = asyncio.run(order_of_endings())
     assert (ended[0], len(ended)) == ("late", 10)
+
+
+def test_a_charge_that_outlasts_a_lease_is_not_taken_over(till, connect, monkeypatch):
+    monkeypatch.setattr(deliveries, "_RENEW_EVERY", 0.01)
+    stripe, taken = connect("stripe"), []
+    till.save_card(stripe)
+
+    def slow(*request):
+        if request == ("POST", "/v1/payment_intents"):
+            stripe.before = lambda *request: None
+            till.clock.advance(seconds=80)
+            now = till.clock()
+            for _ in range(500):
+                if not (due := [row for row in other.outbox() if "refills" in row.destination and row.due_at <= now]):
+                    break
+                time.sleep(0.01)
+            taken.extend(due)
+
+    stripe.before = slow
+    till.refill()
+    with Ledger(till.database, clock=till.clock, background=False) as other:
+        till.wait()
+    assert (taken, till.balance) == ([], usd(25))
 
 
 @on_both_databases

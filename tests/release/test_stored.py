@@ -18,6 +18,7 @@ from tests.servers import client, serving
 from tests.support import Clock, run_sql
 from tillbook import Ledger
 from tillbook.pricing.cards import PRICE_KEYS
+from tillbook.rules.account_records import Charged
 
 each_release = pytest.mark.parametrize("release", sorted(stored.STORED.glob("*")), ids=lambda folder: folder.name)
 
@@ -105,6 +106,20 @@ def test_an_owner_who_was_below_zero_keeps_the_credit_that_they_took(release, di
         assert (ledger.balance("ada").balance, ledger.earnings("ada").available) == before
         assert before[0] > 0 > before[1]
         assert ledger.audit().problems == []
+
+
+@each_release
+@pytest.mark.parametrize("dialect", ["sqlite", "postgres"])
+def test_a_refill_that_a_customer_typed_in_yen_holds_in_yen(release, dialect, copy):
+    """They typed 500, 5,000 and 10,000 at 150 yen to the dollar, which is 165 now. An operator set the refiller's."""
+    terms = {"account": "tōkyō", "threshold": 3_330_000, "amount": 33_330_000, "monthly_cap": 66_670_000}
+    run_sql(copy, f"update accounts set auto_refill = '{json.dumps(terms)}' where id = 'tōkyō'")
+    run_sql(copy, "update rates set rate = 1650000000000 where currency = 'JPY'")
+    run_sql(copy, "update accounts set display = (select display from accounts where id = 'tōkyō') where id = 'refiller'")
+    with Ledger(copy, background=False) as ledger:
+        own, operators = (ledger.get_account(id).auto_refill for id in ("tōkyō", "refiller"))
+    assert (own.currency, own.local_threshold, own.local_amount, own.local_monthly_cap) == ("JPY", 499, 4998, 9999)
+    assert (operators.currency, operators.charged) == (None, {"USD": Charged(10_610_000, 1061)})
 
 
 def check_secrets(database, clock, secrets):

@@ -75,11 +75,27 @@ def test_fees_count_in_the_cap(yen):
     assert [use_a_refill(yen, WITH_FEE) for _ in range(2)] == [(5150, "JPY"), None]
 
 
-def test_a_fee_that_has_grown_past_the_cap_is_named(carded):
+@pytest.mark.parametrize(
+    ("terms", "cap"), [(DOLLARS | {"monthly_cap": usd(10)}, 1500), (YEN | {"local_monthly_cap": 5000}, 5000)]
+)
+def test_a_refill_whose_fee_no_longer_fits_the_cap_buys_less(yen, terms, cap):
+    yen.do(SetAutoRefill, **terms)
+    assert [use_a_refill(yen, WITH_FEE) for _ in range(2)] == [(cap, "JPY"), None]
+
+
+def test_a_fee_that_has_grown_to_most_of_the_cap_is_named(carded):
     carded.do(SetAutoRefill, **DOLLARS | {"monthly_cap": usd(10)})
-    assert start(carded, WITH_FEE) is None
+    assert start(carded, replace(FREE, fee_fixed=usd(6))) is None
     [event] = carded.events("refill.paused")
-    assert event["message"].endswith("charges $11.00 with its fee of $1.00, so a monthly cap of $10.00 is too low.")
+    assert event["message"].endswith("charges $16.00 with its fee of $6.00, so a monthly cap of $10.00 is too low.")
+
+
+@pytest.mark.parametrize(("limit", "rate"), [("min_amount", 151), ("max_amount", 149)])
+def test_a_refill_at_the_rails_limit_outlasts_a_move_of_the_rate(yen, limit, rate):
+    offer = replace(FREE, **{limit: usd(10)})
+    yen.do(SetAutoRefill, **YEN | {"local_amount": 1500, "offer": offer})
+    yen.set_rate("JPY", rate)
+    assert use_a_refill(yen, offer) == (1500, "JPY")
 
 
 def test_the_threshold_is_in_yen_at_the_latest_rate(yen):

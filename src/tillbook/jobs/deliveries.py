@@ -4,17 +4,18 @@ import asyncio
 import logging
 import random
 from collections.abc import Awaitable, Callable, Collection, Sequence
+from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from tillbook.errors import Outage, Refusal
+from tillbook.errors import Outage, Refusal, Unavailable
 from tillbook.jobs.retries import EVENT_WAITS, WAITS, fail
 from tillbook.rules import errands
 from tillbook.rules.outbox_records import EVENTS, Message
 from tillbook.store.engine import Engine
-from tillbook.store.outbox import Outbox
+from tillbook.store.outbox import LEASE, Outbox
 
 SEND_TIMEOUT = 15
 PARKED_FOR = timedelta(seconds=15)
@@ -22,6 +23,7 @@ PARKED_FOR = timedelta(seconds=15)
 _AT_ONCE = 8
 _URGENT_AT_ONCE = 32
 _LOOK_AGAIN_AFTER = 0.5
+_RENEW_EVERY = LEASE.total_seconds() / 4
 _GONE = "The receiver answered 410, so nothing more is sent to it until this row is retried or dropped."
 
 log = logging.getLogger("tillbook")
@@ -107,7 +109,7 @@ class Deliveries:
     async def _send(self, destination: Destination, row: Message) -> bool:
         """Whether the destination is up."""
         try:
-            again_at = await destination.send(row)
+            again_at = await self._send_leased(destination, row)
         except Outage as outage:
             # Behind the parked rows, so that a row which always times out cannot starve them.
             await self._park(row, str(outage), 2 * PARKED_FOR)
@@ -128,6 +130,18 @@ class Deliveries:
             outbox = self._outbox
             await (outbox.postpone(row, again_at, 0, None) if again_at else outbox.finish(row, self._clock()))
         return True
+
+    async def _send_leased(self, destination: Destination, row: Message) -> datetime | None:
+        """A rail may take longer than a lease lasts, and a second worker would judge by what it shows meanwhile."""
+        sending = asyncio.ensure_future(destination.send(row))
+        try:
+            while not (await asyncio.wait([sending], timeout=_RENEW_EVERY))[0]:
+                with suppress(Unavailable):
+                    await self._outbox.renew(row, self._clock())
+            return sending.result()
+        finally:
+            if sending.cancel():
+                await asyncio.wait([sending])
 
     async def _park(self, row: Message, cause: str, wait: timedelta) -> None:
         if cause != row.error:

@@ -41,6 +41,19 @@ def agree(before: AutoRefill | None, command: SetAutoRefill, offer: Offer, curre
     return refill
 
 
+def next_price(refill: AutoRefill, offer: Offer, currency: str, rate: int) -> Priced:
+    """Terms that worked when they were agreed outlast a move of the rate, and a fee that the cap has no room for."""
+    offer = replace(offer, min_amount=offer.min_amount // 2, max_amount=offer.max_amount * 2)
+    price = price_at(offer, currency, rate, None if refill.currency else refill.amount, refill.local_amount)
+    if not (problem := why_none_fits(refill, price)):
+        return price
+    cap = refill.local_monthly_cap or whole_local(refill.monthly_cap, currency, rate)
+    less = (cap - price.local_fee) // price.local_step * price.local_step
+    if 2 * less < price.local_amount:
+        raise InvalidRequest(problem, field="monthly_cap")
+    return price_at(offer, currency, rate, None, less)
+
+
 def in_words(refill: AutoRefill, amount: int, local_amount: int | None) -> str:
     """One of the terms, in the currency in which it holds."""
     return _money(local_amount, refill.currency) if refill.currency and local_amount is not None else format_usd(amount)

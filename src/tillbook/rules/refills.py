@@ -11,10 +11,10 @@ from tillbook.rules.account_records import Account, AccountState, Advice, AutoRe
 from tillbook.rules.book import Book
 from tillbook.rules.currency import latest_rate
 from tillbook.rules.events import announce
-from tillbook.rules.offers import currency_and_rate, new_top_up, quote
+from tillbook.rules.offers import currency_and_rate, new_top_up
 from tillbook.rules.payment_commands import EndAutoRefill, ForgetCard, SetAutoRefill, StartRefill
 from tillbook.rules.payment_records import TopUp
-from tillbook.rules.refill_terms import agree, counted, month_of, passed_cap, why_none_fits
+from tillbook.rules.refill_terms import agree, counted, month_of, next_price, passed_cap
 
 _UNTIL_A_NEW_RATE = timedelta(hours=1)
 _PACE, _AT_ONCE = timedelta(minutes=5), 3
@@ -81,13 +81,9 @@ def start_refill(book: Book, command: StartRefill) -> TopUp | None:
         _pause(book, refill, paced, "Its refills come too often; a larger amount would need fewer.")
         return None
     try:
-        amount = None if refill.currency else refill.amount
-        price = quote(book, command.offer, refill.currency, amount, refill.local_amount)
+        price = next_price(refill, command.offer, *currency_and_rate(book, command.offer, refill.currency))
     except InvalidRequest as problem:
         _pause(book, refill, now + _UNTIL_A_NEW_RATE, str(problem))
-        return None
-    if why := why_none_fits(refill, price):
-        _pause(book, refill, now + _UNTIL_A_NEW_RATE, why)
         return None
     with_it = counted(refill, max(f"{now:%Y-%m}", refill.month or ""), price)
     if cap := passed_cap(with_it, price):

@@ -51,6 +51,9 @@ class Outbox:
     async def add(self, row: Message) -> None:
         await self._database.insert(OUTBOX, row)
 
+    async def renew(self, row: Message, now: datetime) -> None:
+        await self._database.execute(f"update outbox set due_at = $3 where {_OURS}", row.id, row.lease, now + LEASE)
+
     async def finish(self, row: Message, now: datetime) -> None:
         sql = f"update outbox set state = 'done', lease = null, error = null, due_at = $3 where {_OURS}"
         await self._database.execute(sql, row.id, row.lease or "", now)
