@@ -177,6 +177,7 @@ ANSWERS = [
 ]
 
 TESTED_BY_NAME = {
+    "/console/payouts/{id}/cancel",
     *("/console/review/{id}/resolve", "/console/outbox/{id}/retry", "/console/outbox/{id}/resolve"),
     *("/console/review/{id}/credit", "/console/audit/run", "/console/reconciliation/{id}/run", f"{ACCOUNT}/portal"),
     *("/console/review/{id}/refund", "/console/outbox/{id}/outcome"),

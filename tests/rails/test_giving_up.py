@@ -283,6 +283,16 @@ def test_an_operator_cancels_an_unsent_payout_even_while_routable_is_down(till, 
     assert (standing(till), routable.payables, till.errands()) == (("canceled", FREE), [], [])
 
 
+def test_the_console_cancels_a_payout_only_while_it_is_unsent(till, routable):
+    unsent_payout(till, routable)
+    browser = Browser(str(till.visitor.base_url))
+    browser.sign_in(till.token)
+    assert browser.open("/console/payouts").form("Cancel").send().status == 200
+    assert standing(till) == ("canceled", FREE)
+    pay_out(till)
+    assert [form for form in browser.open("/console/payouts").forms if form.action.endswith("/cancel")] == []
+
+
 @on_both_databases
 @pytest.mark.parametrize(("moment", "end"), [(("GET", "/v1/payables"), "canceled"), (CREATING, "pending")])
 def test_of_a_cancellation_and_an_attempt_that_cross_only_one_succeeds(till, routable, moment, end):

@@ -11,7 +11,7 @@ from tillbook.jobs import deliveries
 from tillbook.jobs.deliveries import Deliveries, Destination
 from tillbook.rules.outbox_records import Message
 from tillbook.store.database import database_at
-from tillbook.store.outbox import Outbox
+from tillbook.store.outbox import LEASE, Outbox
 
 
 def test_a_refill_is_charged_before_any_checkout_is_asked_about(till, connect):
@@ -61,27 +61,30 @@ def test_a_refill_does_not_wait_for_slow_ones_that_began_before_it(till):
     assert (ended[0], len(ended)) == ("late", 10)
 
 
-def test_a_charge_that_outlasts_a_lease_is_not_taken_over(till, connect, monkeypatch):
+@on_both_databases
+def test_a_slow_charge_keeps_its_lease(till, connect, monkeypatch):
     monkeypatch.setattr(deliveries, "_RENEW_EVERY", 0.01)
-    stripe, taken = connect("stripe"), []
+    stripe, left = connect("stripe"), []
     till.save_card(stripe)
+
+    def lease_left():
+        [row] = [row for row in other.outbox() if row.destination == "rail-stripe-refills"]
+        return row.due_at - till.clock()
 
     def slow(*request):
         if request == ("POST", "/v1/payment_intents"):
-            stripe.before = lambda *request: None
-            till.clock.advance(seconds=80)
-            now = till.clock()
+            till.clock.advance(seconds=40)
             for _ in range(500):
-                if not (due := [row for row in other.outbox() if "refills" in row.destination and row.due_at <= now]):
+                if lease_left() == LEASE:
                     break
                 time.sleep(0.01)
-            taken.extend(due)
+            left.append(lease_left())
 
     stripe.before = slow
     till.refill()
     with Ledger(till.database, clock=till.clock, background=False) as other:
         till.wait()
-    assert (taken, till.balance) == ([], usd(25))
+    assert (left, till.balance) == ([LEASE], usd(25))
 
 
 @on_both_databases

@@ -115,7 +115,9 @@ def test_a_refill_that_a_customer_typed_in_yen_holds_in_yen(release, dialect, co
     terms = {"account": "tōkyō", "threshold": 3_330_000, "amount": 33_330_000, "monthly_cap": 66_670_000}
     run_sql(copy, f"update accounts set auto_refill = '{json.dumps(terms)}' where id = 'tōkyō'")
     run_sql(copy, "update rates set rate = 1650000000000 where currency = 'JPY'")
-    run_sql(copy, "update accounts set display = (select display from accounts where id = 'tōkyō') where id = 'refiller'")
+    run_sql(
+        copy, "update accounts set display = (select display from accounts where id = 'tōkyō') where id = 'refiller'"
+    )
     with Ledger(copy, background=False) as ledger:
         own, operators = (ledger.get_account(id).auto_refill for id in ("tōkyō", "refiller"))
     assert (own.currency, own.local_threshold, own.local_amount, own.local_monthly_cap) == ("JPY", 499, 4998, 9999)

@@ -9,7 +9,7 @@ from tillbook.ledger.sign_ins import CreatePortalLink
 from tillbook.money.amounts import usd
 from tillbook.rules import admin_commands, commands
 from tillbook.rules.budget_records import CUSTOMERS_OWN
-from tillbook.rules.earning_commands import PayOut
+from tillbook.rules.earning_commands import CancelPayout, PayOut
 from tillbook.rules.payment_commands import RefundPayment
 from tillbook.server.console import ACCOUNTS
 from tillbook.server.pages.formats import exact, link
@@ -34,6 +34,7 @@ def add_to(site: Site) -> None:
     site.action("/budgets/{id}/delete", _delete_budget, _delete_form)
     site.action("/payments/{id}/refund", _refund_payment, _refund_form)
     site.action("/accounts/{id}/pay-out", _pay_out, _payout_form)
+    site.action("/payouts/{id}/cancel", _cancel_payout)
 
 
 def optional_usd(visit: Visit, name: str, least: int = 1) -> int | None:
@@ -206,6 +207,11 @@ async def _pay_out(visit: Visit) -> Response:
     terms = {"method": visit.form.get("method"), "reference": visit.form.get("reference")}
     await visit.run(PayOut, account=visit.id(), amount=optional_usd(visit, "amount"), **terms)
     return go_to(link(ACCOUNTS, visit.id(), "payments"))
+
+
+async def _cancel_payout(visit: Visit) -> Response:
+    payout = await visit.run(CancelPayout, id=visit.id(), reason="It was not wanted.")
+    return go_to(link(ACCOUNTS, payout.account, "payments"))
 
 
 async def _standing(visit: Visit) -> str:
