@@ -52,6 +52,15 @@ def test_a_slow_answer_does_not_date_calls_in_the_future(gateway, ledger, ticks,
     assert not is_leased(ledger, gateway.reserve("acme", amount=CALL))
 
 
+def test_a_call_that_the_ledger_dates_earlier_settles_through_a_spool(connect, ledger, ticks, tmp_path):
+    warm(gateway := connect(spool=tmp_path / "spool"))
+    ticks.now += 1  # The ledger's clock stands still.
+    hold = leased(gateway, ledger)
+    assert gateway.heartbeat(hold.id).placed_at < hold.placed_at
+    assert gateway.settle(hold.id, amount=7).status == "booked"
+    assert standing(ledger)[0] == 9993
+
+
 def test_a_draw_whose_answer_is_lost_books_and_shrinks_once(gateway, ledger, network):
     warm(gateway)
     hold = leased(gateway, ledger)

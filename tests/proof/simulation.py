@@ -1,12 +1,14 @@
 """Gateways, a customer and a creator do business in a failing world. Then their own records must match the ledger."""
 
 import asyncio
+import os
 from collections import Counter
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 from tests.proof.invariants import check_invariants, journal_of, totals
 from tests.proof.rail import SimulatedRail
@@ -27,6 +29,8 @@ def simulate(seed):
     """Answers with the world, for its trace."""
     with ExitStack() as stack:
         database, folder = stack.enter_context(InMemory.new()), stack.enter_context(TemporaryDirectory())
+        # Or a gateway would remember the ledger of the last run, which had the same address.
+        stack.enter_context(patch.dict(os.environ, XDG_STATE_HOME=stack.enter_context(TemporaryDirectory())))
         world = World(seed, loop := VirtualLoop(), database, stack)
         stack.enter_context(closing(loop))
         main = world.spawn(Simulation(world, Path(folder)).run(), Process("simulation"))

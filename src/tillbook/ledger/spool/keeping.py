@@ -20,7 +20,7 @@ from tillbook.ledger.spool.places import Choice
 from tillbook.rules.call_records import Charge, Hold, charge_id_of
 from tillbook.rules.commands import HoldCopy, RecordUsage, Release, Settle, labels_of
 from tillbook.rules.lease_commands import DrawOnLease
-from tillbook.rules.records import RETRY_KEY
+from tillbook.rules.records import RETRY_KEY, time_of
 
 PATIENCE = 0.1
 """Seconds that a command waits for the ledger before it is written. Most are answered sooner, and need no file."""
@@ -151,7 +151,9 @@ class Spool:
 def _with_terms(command: Settle, hold: Hold | None) -> Settle:
     if hold is None:
         return command
-    return replace(command, account=hold.account, terms=msgspec.convert(hold, HoldCopy, from_attributes=True))
+    # Terms must agree with the id, and a ledger whose clock is behind a gateway's dates a leased call earlier.
+    terms = replace(msgspec.convert(hold, HoldCopy, from_attributes=True), placed_at=time_of(hold.id))
+    return replace(command, account=hold.account, terms=terms)
 
 
 def _pending(command: Settle | RecordUsage, hold: Hold | None, now: datetime) -> Charge:
