@@ -107,6 +107,18 @@ def test_without_a_permission_the_rest_is_found_and_the_feature_is_named(till, p
     assert (reconcile(till), till.balance) == (None, usd(34))
 
 
+def test_without_the_search_old_payments_are_fetched_only_once_a_day(till, paypal):
+    old, paypal.features = till.buy(paypal), ["Disputes"]
+    pass_time(till, paypal, days=30)
+    fetches = []
+    for hours in (1, 1, 22, 1):
+        pass_time(till, paypal, hours=hours)
+        paypal.requests.clear()
+        assert "Switch on" in reconcile(till)
+        fetches.append(sum(old in path for _, path in paypal.requests))
+    assert fetches == [1, 0, 0, 1]
+
+
 def test_a_person_is_told_of_a_time_that_paypal_no_longer_lists(till, paypal):
     payment = till.buy(paypal)
     pass_time(till, paypal, days=1200)

@@ -24,6 +24,8 @@ _TRANSACTIONS_KEPT, _DISPUTES_KEPT = timedelta(days=3 * 365 - 1), timedelta(days
 """Each a day less than PayPal's limit, which is by its own clock."""
 
 _REFUNDABLE_FOR = timedelta(days=180)
+_SWEPT_EVERY = timedelta(days=1)
+"""Without the search, each payment that can be refunded is fetched. A failed run is repeated far too often for that."""
 _PAYABLE_FOR = timedelta(hours=6)
 """A customer has three hours to open an order, and three more to approve it."""
 
@@ -49,11 +51,18 @@ class _Page(Struct):
     last_refreshed_datetime: str | None = None
 
 
+class Sweep(Struct):
+    """When this process last fetched every payment, for lack of the search."""
+
+    at: datetime | None = None
+
+
 class History:
     """One reading. It gives all that it can find before it raises for what it could not."""
 
-    def __init__(self, client: Client, window: Window) -> None:
-        self._client, self._window = client, window
+    def __init__(self, client: Client, window: Window, last_sweep: Sweep) -> None:
+        self._client, self._window, self._last_sweep = client, window, last_sweep
+        self._is_sweeping = False
         self._searched_until = window.until
         self._missing_features: list[str] = []
         self._paid: dict[str, None] = {}
@@ -76,6 +85,8 @@ class History:
         for id, changes in self._changed.items():
             for fact in await self._reversals(id, changes):
                 yield fact
+        if self._is_sweeping:
+            self._last_sweep.at = self._window.until
         if doubt := await self._forgotten():
             yield doubt
         if self._missing_features:
@@ -96,7 +107,10 @@ class History:
                 await self._search(start, end := min(start + _LONGEST_RANGE, until))
                 start = end
         except NotPermitted:
-            self._searched_until = since - _REFUNDABLE_FOR
+            if (swept_at := self._last_sweep.at) and until - _SWEPT_EVERY < swept_at < until:
+                self._searched_until = swept_at
+            else:
+                self._searched_until, self._is_sweeping = since - _REFUNDABLE_FOR, True
             raise
 
     async def _search(self, start: datetime, end: datetime) -> None:

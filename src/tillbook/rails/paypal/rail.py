@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from tillbook.errors import Refusal
 from tillbook.rails.paypal.client import CAPTURES, DISPUTES, ORDERS, REFUNDS, Client, Settings, path, read, refusal
 from tillbook.rails.paypal.disputes import Dispute
-from tillbook.rails.paypal.history import History
+from tillbook.rails.paypal.history import History, Sweep
 from tillbook.rails.paypal.objects import (
     Capture,
     Error,
@@ -73,6 +73,10 @@ class PayPal(Rail[Settings]):
     def _client(self) -> Client:
         return Client(self.settings)
 
+    @cached_property
+    def _last_sweep(self) -> Sweep:
+        return Sweep()
+
     async def open(self, top_up: TopUp) -> Opened:
         back = self.own_page(top_up) or top_up.return_url
         page = {"return_url": back, "cancel_url": back, "user_action": "PAY_NOW", "shipping_preference": "NO_SHIPPING"}
@@ -110,7 +114,7 @@ class PayPal(Rail[Settings]):
         return facts
 
     def history(self, window: Window) -> AsyncIterator[Fact]:
-        return History(self._client, window).facts()
+        return History(self._client, window, self._last_sweep).facts()
 
     async def find_payment(self, id: str) -> Paid | None:
         capture = await self._client.find(CAPTURES, id, Capture)
