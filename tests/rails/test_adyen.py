@@ -3,6 +3,7 @@ import json
 from datetime import timedelta
 from itertools import count, permutations
 from typing import get_args
+from unittest.mock import ANY
 
 import Adyen as sdk
 import httpx
@@ -334,7 +335,7 @@ def test_a_refund_is_made_once_and_is_pending_until_its_webhook(adyen, rail):
     assert receipt == Refunded(
         payment_id=payment.id, id=made.id, own_id=own_id, local_amount=1000, currency="USD", state="pending"
     )
-    assert read(rail, *made.webhooks) == [replace(receipt, state="succeeded")]
+    assert read(rail, *made.webhooks) == [replace(receipt, state="succeeded", news=ANY)]
 
 
 @pytest.mark.parametrize("code", ["REFUND_FAILED", "REFUNDED_REVERSED"])
@@ -342,7 +343,7 @@ def test_a_refund_is_undone_by_an_event_that_says_success(adyen, rail, code):
     made = adyen.refund(adyen.pay_elsewhere().payment_id, 700)
     (webhook,) = adyen.follow(made.id, code)
     assert items_of(webhook)[0]["success"] == "true"
-    assert read(rail, webhook) == [replace(read(rail, *made.webhooks)[0], state="failed")]
+    assert read(rail, webhook) == [replace(read(rail, *made.webhooks)[0], state="failed", news=ANY)]
 
 
 def test_a_refund_that_is_turned_down_later_overrules_its_receipt(adyen, rail):
@@ -350,7 +351,7 @@ def test_a_refund_that_is_turned_down_later_overrules_its_receipt(adyen, rail):
     adyen.refund(payment.id, 2000)
     receipt = refund(rail, payment)
     (outcome,) = read(rail, *adyen.refunds(payment.id)[-1].webhooks)
-    assert outcome == replace(receipt, state="failed")
+    assert outcome == replace(receipt, state="failed", news=ANY)
     assert max(receipt.state, outcome.state, key=get_args(RefundState).index) == "failed"
 
 

@@ -112,6 +112,21 @@ def test_credit_returns_when_the_refund_behind_a_reversal_fails(till, adyen):
     assert till.balance == usd("25")
 
 
+@pytest.mark.parametrize("sources", ["reversed", "report", "webhooks report reversed"])
+@pytest.mark.parametrize("is_ours", [True, False])
+def test_a_refund_that_adyen_tries_again_stands_as_its_latest_try(till, adyen, sources, is_ours):
+    payment = till.buy(adyen)
+    till.ledger.refund_payment(payment, reason="asked") if is_ours else adyen.refund(payment, 2606)
+    [refund] = adyen.refunds(payment)
+    till.tell(adyen, heard := list(refund.webhooks))
+    for code, balance in [("REFUND_FAILED", 25), ("REFUND", 0), ("REFUND_FAILED", 25), ("REFUND", 0)]:
+        till.clock.advance(hours=1)
+        heard += adyen.follow(refund.id, code)
+        for source in sources.split():
+            reconcile(till) if source == "report" else till.tell(adyen, heard[:: -1 if source == "reversed" else 1])
+            assert (till.balance, len(items(till))) == (usd(balance), is_ours and bool(balance))
+
+
 def test_an_event_without_a_rule_raises_one_item(till, adyen):
     till.tell(adyen, adyen.modify(till.buy(adyen), "REFUND_WITH_DATA").webhooks * 2)
     [item] = items(till)
@@ -175,12 +190,25 @@ def test_days_without_a_report_raise_one_item_and_stay_unread_for_a_week(till, a
     first = till.clock().date()
     gap = [f"{first + timedelta(days=days):%Y_%m_%d}.csv" for days in range(2)]
     adyen.reports.is_made = lambda name: name[-14:] not in gap
-    till.clock.advance(days=4)
+    for days in (1, 3):
+        till.buy(adyen)
+        till.clock.advance(days=days)
     assert [reconcile(till).until.date() for _ in range(2)] == [first, first]
     till.clock.advance(days=5)
     assert reconcile(till).until == till.clock()
     [item] = items(till)
     assert f"{first} to {first + timedelta(days=1)} are missing" in item
+
+
+def test_a_quiet_day_without_a_report_raises_no_item(till, adyen):
+    for _ in range(3):
+        till.buy(adyen)
+        till.clock.advance(days=2)
+    adyen.reports.is_made = lambda name: bool(adyen.reports.rows[name])
+    for _ in range(3):
+        reconcile(till)
+        till.clock.advance(days=4)
+    assert items(till) == []
 
 
 @pytest.mark.parametrize("is_disputed", [True, False])

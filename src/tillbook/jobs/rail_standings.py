@@ -5,7 +5,7 @@ from typing import get_args
 
 from tillbook.jobs.cashier import Cashier
 from tillbook.rules import facts
-from tillbook.rules.payment_records import Dispute, DisputeState, Payment, RefundState
+from tillbook.rules.payment_records import Dispute, DisputeState, Payment, PaymentRefund, RefundState
 from tillbook.rules.review_records import Review, ReviewKind
 from tillbook.store.rail_queries import RailQueries
 
@@ -68,8 +68,10 @@ class Standings:
             if isinstance(told, facts.Disputed):
                 if dispute := next((dispute for dispute in payment.disputes if dispute.id == told.id), None):
                     return _of_dispute(dispute, told)
-            elif _has_refund(payment, told):
-                return Standing.KNOWN
+            elif refund := _find_refund(payment, told):
+                if told.news is None or told.news in refund.news:
+                    return Standing.KNOWN
+                return Standing.RESTATED if refund.state == told.state else Standing.NEW
             return _of_item(await self._stored.find_item(ReviewKind.UNMATCHED_REVERSAL, payment.id, told.id))
         if await self._cashier.inbox.has(rail, told):
             item = await self._stored.find_item(ReviewKind.PAYMENT_IN_DOUBT, told.payment_id)
@@ -109,12 +111,13 @@ def _of_item(item: Review | None) -> Standing:
     return Standing.NEW if item is None else Standing.KNOWN if item.resolution else Standing.UNPLACED
 
 
-def _has_refund(payment: Payment, told: facts.Refunded) -> bool:
-    return any(
-        (refund.id == told.id if told.id else refund.own_id == told.own_id)
-        and _REFUND_ORDER.index(refund.state) >= _REFUND_ORDER.index(told.state)
-        for refund in payment.refunds
-    )
+def _find_refund(payment: Payment, told: facts.Refunded) -> PaymentRefund | None:
+    """One that has come at least as far."""
+    for refund in payment.refunds:
+        is_it = refund.id == told.id if told.id else refund.own_id == told.own_id
+        if is_it and (told.news in refund.news or _REFUND_ORDER.index(refund.state) >= _REFUND_ORDER.index(told.state)):
+            return refund
+    return None
 
 
 def _of_dispute(dispute: Dispute, told: facts.Disputed) -> Standing:

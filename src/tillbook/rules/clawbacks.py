@@ -1,5 +1,6 @@
 """Money that goes back. A payment's refunds and disputes give a total to claw back, and the difference is booked."""
 
+from itertools import groupby
 from typing import Any, get_args
 
 from msgspec.structs import replace
@@ -14,7 +15,15 @@ from tillbook.rules.events import announce
 from tillbook.rules.facts import Disputed, Refunded
 from tillbook.rules.journal import post, transfer
 from tillbook.rules.journal_records import EntryKind, House, cash
-from tillbook.rules.payment_records import MANUAL, Dispute, DisputeState, Payment, PaymentRefund, RefundState
+from tillbook.rules.payment_records import (
+    MANUAL,
+    Dispute,
+    DisputeState,
+    Payment,
+    PaymentRefund,
+    RefundNews,
+    RefundState,
+)
 from tillbook.rules.records import TILLBOOK, UNNAMED
 from tillbook.rules.references import credit_taken_by
 from tillbook.rules.refills import switch_off
@@ -35,8 +44,9 @@ def refunded(book: Book, rail: str, fact: Refunded) -> None:
     same = [refund for refund in payment.refunds if refund is own or (fact.id and refund.id == fact.id)]
     told = PaymentRefund(id=fact.id, local_amount=fact.local_amount, state=fact.state)
     merged = max([*same, told], key=lambda refund: (_REFUND_ORDER.index(refund.state), refund.local_amount))
+    merged = _with_news(merged, {news for refund in same for news in refund.news} | {*filter(None, [fact.news])})
     if own := next((refund for refund in same if refund.own_id), None):
-        merged = replace(own, id=own.id or fact.id, state=merged.state)
+        merged = replace(own, id=own.id or fact.id, state=merged.state, news=merged.news)
         if own.stands and not merged.stands:
             is_disputed = any(dispute.stands for dispute in payment.disputes)
             outcome = "and the payment has been charged back" if is_disputed else "so its credit was restored"
@@ -124,6 +134,14 @@ def _due(payment: Payment) -> tuple[int, int]:
     principal = min(payment.amount, asked_here + payment.amount * elsewhere // payment.local_total)
     in_all = asked_here + (payment.amount + payment.fee) * elsewhere // payment.local_total
     return principal, min(payment.fee, in_all - principal)
+
+
+def _with_news(refund: PaymentRefund, news: set[RefundNews]) -> PaymentRefund:
+    """A refund turns between made and failed. A source may miss a turn, so the one that has seen most is right."""
+    refund, turns = replace(refund, news=tuple(sorted(news))), 0
+    for _, told in groupby(refund.news, key=lambda each: each.source):
+        turns = max(turns, len(list(groupby([False, *(each.has_failed for each in told)]))) - 1)
+    return replace(refund, state="failed" if turns % 2 else "succeeded") if turns else refund
 
 
 def _mend_failed_refunds(book: Book, payment: Payment, amount: int, actor: str | None) -> None:

@@ -10,7 +10,7 @@ from typing import Literal
 from msgspec import Struct
 
 from tillbook.rules.account_records import Advice
-from tillbook.rules.payment_records import DisputeState, RefundState
+from tillbook.rules.payment_records import DisputeState, RefundNews, RefundState
 
 
 class _Fact(Struct, frozen=True, kw_only=True, tag=True):
@@ -114,6 +114,8 @@ class Refunded(_Fact, frozen=True, kw_only=True):
     state: RefundState
     own_id: str | None = None
     """Our reference, if the rail gives one back. One that we do not know was lost in a restore."""
+    news: RefundNews | None = None
+    """Without this, a refund that has failed stays failed."""
 
 
 class Disputed(_Fact, frozen=True, kw_only=True):

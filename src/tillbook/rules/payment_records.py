@@ -102,6 +102,15 @@ class TopUp(Priced, frozen=True, kw_only=True):
         return self.state == "open" and self.failure is not None
 
 
+class RefundNews(Struct, frozen=True, order=True):
+    """A rail that tries a failed refund again under the same id said that it had failed, or that it had not."""
+
+    source: str
+    """Only times from one source can be compared."""
+    at: datetime
+    has_failed: bool
+
+
 class PaymentRefund(Struct, frozen=True, kw_only=True, omit_defaults=True):
     id: str | None = None
     """The rail's."""
@@ -112,6 +121,7 @@ class PaymentRefund(Struct, frozen=True, kw_only=True, omit_defaults=True):
     amount: int | None = None
     sent_at: datetime | None = None
     """When the latest attempt to send it began."""
+    news: tuple[RefundNews, ...] = ()
 
     @property
     def stands(self) -> bool:

@@ -5,7 +5,7 @@ from datetime import datetime
 from msgspec import Struct
 
 from tillbook.rules.facts import Disputed, Doubt, Fact, Nudge, Paid, Refunded
-from tillbook.rules.payment_records import DisputeState, RefundState
+from tillbook.rules.payment_records import DisputeState, RefundNews, RefundState
 
 STAMP = "tillbook"
 """The stamp's key in a payment's metadata."""
@@ -68,6 +68,7 @@ class Event(Struct, frozen=True, kw_only=True):
     currency: str
     succeeded: bool = True
     at: datetime | None = None
+    source: str = "webhook"
     stamp: str | None = None
 
 
@@ -123,12 +124,14 @@ def _reversal(event: Event, payment_id: str) -> Fact:
         return Disputed(payment_id=payment_id, id=capture_id(payment_id), state=CAPTURES[code], step=step)
     if code in CANCELLATIONS or (code == "CANCEL_OR_REFUND" and not event.local_amount):
         return Disputed(payment_id=payment_id, id=id, state="lost")
+    # A refund that is turned down has "failed", since "rejected" would not overrule the "pending" of its receipt.
+    outcome = REFUNDS[code] if event.succeeded else "failed"
     return Refunded(
         payment_id=payment_id,
         id=id,
         own_id=event.reference,
         local_amount=event.local_amount,
         currency=event.currency,
-        # A refund that is turned down has "failed", since "rejected" would not overrule the "pending" of its receipt.
-        state=REFUNDS[code] if event.succeeded else "failed",
+        state=outcome,
+        news=RefundNews(event.source, event.at, outcome == "failed") if event.at else None,
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Sequence
 from datetime import UTC, date, datetime, time, timedelta
+from itertools import groupby
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -20,7 +21,7 @@ AWAITED_FOR = timedelta(days=7)
 
 _ACCOUNTING, _DISPUTES = "payments_accounting_report", "dispute_report"
 _NEED_AN_AMOUNT = ("REFUND", "NOTIFICATION_OF_CHARGEBACK", "CHARGEBACK")
-_DAY, _LATEST_ZONE = timedelta(days=1), timedelta(hours=12)
+_DAY, _EARLIEST_ZONE, _LATEST_ZONE = timedelta(days=1), timedelta(hours=14), timedelta(hours=12)
 
 
 class History:
@@ -28,25 +29,25 @@ class History:
         self._settings, self._window = settings, window
         self._lacks: set[str] = set()
         """The reports that the day in hand needs, and that have not been read."""
+        self._listed: set[str] = set()
+        """The payments in the reports that have been read."""
 
     async def of_each_day(self) -> AsyncIterator[Fact]:
-        window, gap = self._window, list[date]()
+        window, overdue = self._window, dict[date, bool]()
         day = (window.since - _LATEST_ZONE).astimezone(UTC).date()
         while (start := datetime.combine(day, time(), UTC)) <= window.until:
             async for fact in self._of_day(day):
                 yield fact
-            is_whole = not self._lacks
-            if is_whole and gap:
-                yield _missing(gap)
-                gap.clear()
-            if not is_whole and start + _DAY > window.since:
+            if self._lacks and start + _DAY > window.since:
                 if window.until - start < AWAITED_FOR:
                     window.read_only_until(start)
                 if window.until - start >= DUE_AFTER and start >= window.since:
-                    gap.append(day)
+                    overdue[day] = _DISPUTES in self._lacks
             day += _DAY
-        if gap:
-            yield _missing(gap)
+        # Adyen may make no report of a day on which nothing happened.
+        days = [day for day, had_chargeback in overdue.items() if had_chargeback or await self._had_payment(day)]
+        for _, gap in groupby(enumerate(days), key=lambda each: each[1] - each[0] * _DAY):
+            yield _missing([day for _, day in gap])
 
     async def of_given_rows(self, rows: Sequence[ReportRow]) -> AsyncIterator[Fact]:
         async for fact in self._of_rows(rows):
@@ -58,6 +59,16 @@ class History:
                     f"Payment {payment.id} was charged back, and this report does not say by how much. "
                     "Give the Dispute transaction details report of the same days too."
                 )
+
+    async def _had_payment(self, day: date) -> bool:
+        """One that was made on that day in some zone, and that no other day's report lists."""
+        start = datetime.combine(day, time(), UTC)
+        async for payment in self._window.payments_since(start - _EARLIEST_ZONE):
+            if payment.created_at >= start + _DAY + _LATEST_ZONE:
+                break
+            if payment.top_up and payment.id not in self._listed:
+                return True
+        return False
 
     async def _of_day(self, day: date) -> AsyncIterator[Fact]:
         """Only a day with a chargeback among its bookings must have a dispute report."""
@@ -81,6 +92,8 @@ class History:
     async def _of_rows(self, rows: Sequence[ReportRow]) -> AsyncIterator[Fact]:
         for row in rows:
             if await self._concerns_us(row) and (fact := self._fact(row)):
+                if row.code == "AUTHORISATION":
+                    self._listed.add(row.payment_id)
                 yield fact
 
     async def _concerns_us(self, row: ReportRow) -> bool:
@@ -112,6 +125,7 @@ class History:
             local_amount=row.local_amount,
             currency=row.currency,
             at=row.at,
+            source="report",
             stamp=row.stamp or None,
         )
         return fact_of(event, live=bool(self._settings.live_prefix))

@@ -12,7 +12,7 @@ from msgspec import Meta, Struct
 
 from tillbook.errors import InvalidRequest
 from tillbook.money.currencies import NATIONAL
-from tillbook.rails.adyen.events import STAMP
+from tillbook.rails.adyen.events import CAPTURES, REFUNDS, STAMP
 from tillbook.sheets.dates import Times
 from tillbook.sheets.lines import Lines
 from tillbook.sheets.numbers import DECIMAL_POINT, Numbers
@@ -159,7 +159,7 @@ class _Report:
             own_id=row.cell("Modification Merchant Reference"),
             local_amount=self._local_amount(row, register, currency),
             currency=currency,
-            at=self._times.read(row) if code in ("CAPTURE", "CAPTURE_FAILED", "SETTLED_REVERSED") else None,
+            at=self._times.read(row) if code in CAPTURES or code in REFUNDS else None,
             stamp=stamp[1] if stamp else "",
         )
 
