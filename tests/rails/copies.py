@@ -1,8 +1,10 @@
 """The ways in which a till's ledger is copied, and later put back."""
 
 import shutil
+import sqlite3
 import subprocess
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from importlib.resources import files
 from pathlib import Path
 
 import pytest
@@ -48,3 +50,10 @@ def lost(request, till, tmp_path):
             till.restart()
 
     return lost
+
+
+def upgrade_identity(database):
+    """Gives a SQLite ledger the identity that an upgrade from format 1 would."""
+    script = (files("tillbook.store.migrations") / "sqlite" / "0002_identity.sql").read_text("utf-8")
+    with closing(sqlite3.connect(database)) as connection:
+        connection.executescript(f"drop table ledger_identity; {script}")

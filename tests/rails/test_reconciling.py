@@ -7,8 +7,9 @@ from datetime import timedelta
 import pytest
 from msgspec.structs import replace
 
+from tests.rails.copies import upgrade_identity
 from tests.rails.till import BOUGHT, WITH_WEBHOOKS, on, on_both_databases
-from tests.support import journal
+from tests.support import journal, run_sql
 from tillbook import InvalidRequest, usd
 from tillbook.jobs.cashier import Cashier
 from tillbook.rails.stamps import Stamper
@@ -353,3 +354,16 @@ def test_a_run_that_leaves_a_gap_does_not_move_the_mark(till, stripe):
     assert reconcile(till) == (1, 0, 0)
     with pytest.raises(InvalidRequest, match="future"):
         till.ledger.reconcile_rails(since=till.clock() + timedelta(days=1))
+
+
+@pytest.mark.parametrize(("is_a_clone", "found"), [(False, (0, 1, 0)), (True, (0, 0, 1))])
+def test_an_earlier_upgrades_payment_raises_an_item_but_not_in_a_clone(till, stripe, is_a_clone, found):
+    with forgotten(till):
+        upgrade_identity(till.database)
+        till.restart()
+        till.buy(stripe)
+    upgrade_identity(till.database)
+    if is_a_clone:
+        run_sql(till.database, "delete from ledger_identity")
+    till.restart()
+    assert reconcile(till) == found

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.rails.copies import MARKED, UNMARKED, by, lost  # noqa: F401
+from tests.rails.copies import MARKED, UNMARKED, by, lost, upgrade_identity  # noqa: F401
 from tests.support import run_sql
 from tillbook import IdempotencyConflict, InvalidRequest, Ledger, Unauthorized, Unavailable, usd
 from tillbook.store.copy import copy_to_postgres
@@ -278,7 +278,7 @@ def test_a_backup_of_the_first_release_knows_what_its_earlier_upgrade_sent(till,
 
     def upgrade():
         till.stop()
-        run_sql(till.database, "delete from ledger_identity")
+        upgrade_identity(till.database)
         run_sql(till.database, "update restore_watch set mark = 'upgrade'")
         till.restart()
 

@@ -3,9 +3,7 @@
 import secrets
 from typing import NamedTuple
 
-from tillbook.rules.records import EPOCH, MICROSECOND
 from tillbook.store.database import Database
-from tillbook.store.rail_queries import BIRTHS
 
 
 class Identity(NamedTuple):
@@ -14,15 +12,14 @@ class Identity(NamedTuple):
     """Signs what is sent to the rails. Unlike the id, it never leaves the ledger.
 
     A part before a dot gives the ledger's mark at the rails. That part is the same whenever a backup of format 1 is
-    upgraded, so that what an earlier upgrade sent is not taken for another ledger's.
+    upgraded, so that what an earlier upgrade sent is not taken for another ledger's. The rest is random, since
+    format 1 holds no secret that every backup has and no customer could guess.
     """
 
 
 async def identity(database: Database) -> Identity:
-    """It is made when the ledger is first opened, so the empty target of a copy takes its source's."""
+    """It is made when the ledger is upgraded or first opened, so the empty target of a copy takes its source's."""
     while not (rows := await database.rows("select id, stamp_key from ledger_identity")):
-        born = await database.select(BIRTHS, "order by number limit 1")
-        origin = "".join(f"{(birth.created_at - EPOCH) // MICROSECOND}." for birth in born)
-        new = Identity(secrets.token_hex(16), origin + secrets.token_hex(32))
+        new = Identity(secrets.token_hex(16), secrets.token_hex(32))
         await database.execute("insert into ledger_identity values (1, $1, $2) on conflict do nothing", *new)
     return Identity(*rows[0])

@@ -23,7 +23,7 @@ class _Birth(Struct):
     created_at: datetime
 
 
-_MARKS, BIRTHS = Table("rail_marks", _Mark, "read_until"), Table("price_books", _Birth, "created_at")
+_MARKS, _BIRTHS = Table("rail_marks", _Mark, "read_until"), Table("price_books", _Birth, "created_at")
 
 
 class RailQueries(Queries):
@@ -31,7 +31,7 @@ class RailQueries(Queries):
         """How far the rail's history has been taken in. At first, that is when the ledger was made."""
         for mark in await self._select(_MARKS, "where rail = $1", rail):
             return mark.read_until
-        [birth] = await self._select(BIRTHS, "order by number limit 1")
+        [birth] = await self._select(_BIRTHS, "order by number limit 1")
         return birth.created_at
 
     async def mark_read(self, rail: str, until: datetime) -> None:
