@@ -100,3 +100,10 @@ def test_only_an_admin_sees_the_link_that_saves_a_card(till, provider):
         assert reader.get_top_up(card.id) == seen[card.id]
     assert (seen[card.id].url, seen[card.id].reference, seen[checkout.id].url) == (None, None, checkout.url)
     assert till.ledger.get_top_up(card.id).url == card.url
+
+
+@on("adyen")
+def test_another_spelling_of_an_id_gets_round_nothing(till, provider):
+    for id in ("881500000000ABCD ", "881500000000abcd"):
+        with pytest.raises(InvalidRequest, match="as adyen writes it: '881500000000ABCD'"):
+            till.ledger.record_payment("acme", usd("25"), payment_id=id, rail="adyen")

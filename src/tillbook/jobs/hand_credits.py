@@ -8,7 +8,7 @@ from tillbook.money.amounts import format_usd
 from tillbook.money.currencies import PAR, USD, format_local, to_usd
 from tillbook.rails.registry import Rails
 from tillbook.rules.facts import Doubt, Paid
-from tillbook.rules.payment_records import MANUAL, Payment
+from tillbook.rules.payment_records import BANK, MANUAL, Payment
 from tillbook.rules.review_records import ReviewKind
 from tillbook.rules.reviews import review_id
 from tillbook.store.payment_queries import PaymentQueries
@@ -26,6 +26,10 @@ class HandCredits:
         with suppress(NotFound):
             await self._queries.payment(payment_id)
             return  # The rule answers with a replay or a conflict.
+        # Under another spelling it would escape this check, be credited again, and miss its refunds and disputes.
+        spelled = payment_id.strip().upper() if rail == "adyen" else payment_id.strip()
+        if rail not in (BANK, MANUAL) and payment_id != spelled:
+            raise InvalidRequest(f"Give the payment's id as {rail} writes it: {spelled!r}.", field="payment_id")
         if not (reported := await self._reported(payment_id, rail)):
             return
         came_by, paid = reported
