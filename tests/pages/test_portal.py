@@ -131,6 +131,15 @@ def test_a_top_up_in_yen_is_credited_when_the_customer_comes_back(world):
     assert "Your balance is now 18,000 JPY" in browser.open(top_up.return_url).text
 
 
+@pytest.mark.parametrize("typed", ["¥3,000", "3000円", "3,000 jpy", "￥３，０００"])  # noqa: RUF001
+def test_yen_can_be_typed_with_their_sign(world, typed):
+    world.ledger.set_currency(account := world.account(), "JPY")
+    browser = world.customer(account)
+    assert "in JPY, like 25 or 1,000." in browser.open("/portal/top-up").form().send(amount="€30").alert
+    browser.open("/portal/top-up").form().send(amount=typed)
+    assert [top_up.local_amount for top_up in world.ledger.top_ups(account)] == [3000]
+
+
 def test_a_refusal_is_worded_for_the_customer(world):
     world.bank(account := world.account())
     world.ledger.pause(account)

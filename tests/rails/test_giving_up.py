@@ -121,6 +121,8 @@ def test_the_console_refuses_a_blind_drop_and_takes_a_persons_word_unless_the_ra
     if can_say:
         recover(routable)
     [link] = [link for link in queue.links if link.endswith("/outcome")]
+    assert "This is a payout" in queue.text
+    assert "Choose what happened" in browser.open(link).form().send().alert
     page = browser.open(link).form().send(answer="not_made")
     assert (page.status, "has it after all" in page.text, standing(till)) == (200, can_say, end)
 

@@ -61,7 +61,7 @@ def test_a_payout_is_not_paid_again(till, routable, lost):
         till.ledger.pay_out("ada")
     assert (len(routable.payables), till.earnings) == (1, (0, usd(350)))
     [item] = items(till)
-    assert "routable is caught up" in item
+    assert "has caught up with routable" in item
     assert "that the ledger had lost: 1." in item
 
 
@@ -233,7 +233,7 @@ def test_a_rail_that_cannot_be_read_needs_a_persons_word(till, connect, lost):
         pass
     with pytest.raises(Unavailable):
         refund(till, payment)
-    assert "adyen is behind. Not all of its history can be read." in items(till)[0]
+    assert "is behind adyen. Not all of its history can be read." in items(till)[0]
     with pytest.raises(InvalidRequest, match="concerns adyen"):
         till.ledger.confirm_rail("stripe")
     assert till.ledger.confirm_rail("Adyen").rails[0].outcome == "ops has confirmed it."
@@ -320,7 +320,7 @@ def test_a_rail_that_lists_late_stays_behind(till, connect, lost):
         pass
     with pytest.raises(Unavailable):
         refund(till, payment)
-    assert "adyen is behind. So far it lists only what happened before" in items(till)[0]
+    assert "is behind adyen. So far it lists only what happened before" in items(till)[0]
     adyen.reports.is_made = lambda name: True
     till.wait(hours=1)
     assert till.ledger.last_restore().behind == []

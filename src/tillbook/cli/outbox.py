@@ -66,7 +66,7 @@ def resolve(
     if row.state == "pending":
         done = f"{errands.rail_of(row)} has {row.body['about']}, so that is booked, and Tillbook goes on following it."
     elif action in ("made", "not_made"):
-        done = f"Ended the {_content(row)}. If the rail later says otherwise, its word holds."
+        done = f"Ended the {_content(row)}. If the rail later says otherwise, the rail is believed."
     else:
         done = f"{_DONE[action]} the {_content(row)}."
     print_result(row, as_json, done)

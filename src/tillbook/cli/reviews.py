@@ -35,7 +35,7 @@ def list_reviews(context: typer.Context, everything: Everything = False, as_json
                 "Kind": lambda review: review.kind,
                 "About": lambda review: review.charge_id or review.about or review.message_id,
                 "State": _state,
-                "What": lambda review: review.message,
+                "What": lambda review: " ".join(review.message.splitlines()),
             },
             "Nothing needs review.",
         )

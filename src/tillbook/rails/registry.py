@@ -47,6 +47,8 @@ class Rails:
             self.routable.mark = self.stamper.mark
 
     def any_named(self, name: str) -> "Rail[Any] | Routable":
+        if self.names and name.lower() not in (*self.names, "routable"):
+            raise InvalidRequest(f"rail must be one that is set up: {', '.join(self.names)}.", field="rail")
         return self.for_payouts() if name.lower() == "routable" else self.named(name)
 
     def named(self, name: str | None) -> Rail[Any]:

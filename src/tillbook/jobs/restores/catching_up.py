@@ -207,7 +207,7 @@ class Restores:
         is_stuck = any(rail.is_behind and rail.outcome.startswith(_UNREADABLE) for rail in restore.rails)
         needs_a_person = restore.is_certain or is_stuck or (is_late and bool(restore.behind))
         if needs_a_person or restore.cause != "upgrade":
-            message = " ".join(restore.lines())
+            message = "\n".join(restore.lines())
             await self._engine.submit(
                 NoteRestore(
                     since=watch.since, noticed_at=watch.noticed_at, message=message, needs_a_person=needs_a_person

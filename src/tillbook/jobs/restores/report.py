@@ -18,10 +18,12 @@ _CAUSES: dict[Cause, str] = {
 }
 
 _TO_CHECK = (
-    "No rail knows of the following, so check what was done since then: keys and tokens that were made or revoked "
-    "(`tillbook restore keys` lists those that work), pauses, budgets and limits, manual payouts and payouts into "
-    "credit, bank transfers and grants, and the calls that were served (reconcile with the providers, and see "
-    "`tillbook spool list`). Events may be sent a second time."
+    "The rails know only of payments and payouts, so check what else was done since that time:",
+    "- Keys and tokens that were made or revoked. `tillbook restore keys` lists those that work.",
+    "- New accounts, pauses, budgets, limits and prices.",
+    "- Bank transfers, grants, manual payouts and payouts into credit.",
+    "- Calls that were served. Reconcile with the providers, and see `tillbook spool list`.",
+    "Events may be sent a second time.",
 )
 
 
@@ -35,7 +37,7 @@ class RailProgress(Struct, frozen=True, kw_only=True):
 
     def __str__(self) -> str:
         lost = f" Top-ups, refunds and payouts that the ledger had lost: {self.recovered:,}." * bool(self.recovered)
-        return f"{self.rail} is {'behind' if self.is_behind else 'caught up'}. {self.outcome}{lost}"
+        return f"The ledger {'is behind' if self.is_behind else 'has caught up with'} {self.rail}. {self.outcome}{lost}"
 
 
 class Restore(Struct, frozen=True, kw_only=True):
@@ -65,7 +67,7 @@ class Restore(Struct, frozen=True, kw_only=True):
         lines += map(str, self.rails)
         if self.behind:
             lines.append(
-                "Payouts, and refunds and refills on a rail that is behind, wait until the ledger has caught up. "
+                "Until it has caught up, payouts wait, and so do refunds and refills through that rail. "
                 "`tillbook restore catch-up` tries now. If a rail cannot be read, book what it has by hand, and run "
                 "`tillbook restore confirm RAIL`."
             )
@@ -75,4 +77,4 @@ class Restore(Struct, frozen=True, kw_only=True):
                 f"{len(self.refills_waiting):,}. Each goes on once it is set again, and all do after "
                 "`tillbook restore resume-refills`."
             )
-        return [*lines, _TO_CHECK] if self.is_certain else lines
+        return [*lines, *_TO_CHECK] if self.is_certain else lines

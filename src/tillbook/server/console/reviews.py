@@ -43,6 +43,10 @@ KINDS: dict[str, str] = {
 }
 
 
+ERRAND_SUBJECTS = {"msg_pay_": "payout", "msg_ref_": "refund", "msg_top_": "top-up"}
+"""By how the id of an errand begins."""
+
+
 def add_to(site: Site) -> None:
     site.page("/review", _queue)
     site.action("/review/{id}/resolve", _resolve)
@@ -85,7 +89,8 @@ async def _credit_form(visit: Visit) -> Form:
         Field("account", "Account", value=review.account),
         Field("amount", f"Credit in {currency}", "money", "Leave out any fee that was part of it.", paid),
     ]
-    about = f"{review.message.partition(' Refund it there')[0]} It credits once, whatever is sent later."
+    what_came = review.message.partition(" Refund it there")[0].replace(", so dismiss this item", "")
+    about = f"{what_came} A payment is credited only once, even if its rail reports it again."
     return Form("Credit this payment", about, fields, "Credit payment", link(ROOT, "review"))
 
 
@@ -108,15 +113,19 @@ async def _retry(visit: Visit) -> Response:
 
 
 async def _end_row(visit: Visit) -> Response:
+    if not visit.form.get("answer"):
+        raise InvalidRequest("Choose what happened.")
     row = await visit.run(ResolveMessage, id=visit.id(), action=visit.form.get("answer"))
     return _back(visit, "found" if row.state == "pending" else "resolved")
 
 
 async def _outcome_form(visit: Visit) -> Form:
-    choices = {"not_made": "It was not made", "made": "It was made"}
+    subject = ERRAND_SUBJECTS.get(visit.id()[:8], "errand")
+    choices = {"": "Choose…", "not_made": f"The {subject} was not made", "made": f"The {subject} was made"}
     about = (
+        f"This is about the {subject} {visit.id().removeprefix('msg_')}. "
         "Use this only if the rail cannot be asked, and you have seen its dashboard or your bank statement. "
-        "Your name is recorded. If the rail says otherwise, now or later, its word holds."
+        "Your name is recorded. If the rail says otherwise, now or later, the rail is believed."
     )
     fields = [Field("answer", "What happened", "choice", choices=choices)]
     return Form("Say what happened", about, fields, "Record it", link(ROOT, "review"))

@@ -33,7 +33,12 @@ class Console(Site):
     name, lasts = "console", timedelta(hours=12)
 
     def __init__(self, ledger: Embedded) -> None:
-        words = {"review_kinds": reviews.KINDS, "finding_kinds": KIND_IN_WORDS, "money": formats.money}
+        words = {
+            "review_kinds": reviews.KINDS,
+            "errand_subjects": reviews.ERRAND_SUBJECTS,
+            "finding_kinds": KIND_IN_WORDS,
+            "money": formats.money,
+        }
         super().__init__(ledger, brand="Tillbook", notices=_NOTICES, **words)
 
     def add_pages(self) -> None:

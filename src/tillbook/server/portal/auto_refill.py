@@ -63,7 +63,8 @@ async def _form(visit: Visit) -> Form:
         Field(name, f"{label} ({money.name})", "money", hints.get(name, ""), typed.get(name, ""))
         for name, label in _LABELS.items()
     ]
-    about = f"You allow us to charge {customer.account.card.description}, with any fee, until you turn this off."
+    card = customer.account.card.description
+    about = f"You allow us to charge your {card[:1].upper()}{card[1:]}, with any fee, until you turn this off."
     return Form("Auto-refill", about, fields + seen, "Turn on auto-refill", _BILLING)
 
 

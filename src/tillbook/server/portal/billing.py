@@ -6,7 +6,7 @@ from starlette.responses import Response
 
 from tillbook.errors import InvalidRequest, NotFound, Unavailable
 from tillbook.ledger.payment_reads import CheckTopUp
-from tillbook.money.currencies import USD, minor_units
+from tillbook.money.currencies import USD
 from tillbook.rules.payment_commands import ForgetCard, OpenTopUp, SaveCard
 from tillbook.rules.payment_records import TopUp
 from tillbook.server.pages.formats import link
@@ -75,10 +75,7 @@ async def _top_up(visit: Visit) -> Response:
     money = customer.money.for_paying
     price: dict[str, object] = {"amount": money.read(typed, in_cents=True)}
     if money.currency != USD and money.currency in visit.ledger.rails.incoming[rail].decimals:
-        try:
-            price = {"local_amount": minor_units(typed, money.currency), "currency": money.currency}
-        except InvalidRequest as error:
-            raise Told(str(error)) from None
+        price = {"local_amount": money.read_minor_units(typed), "currency": money.currency}
     terms = {"rail": rail, "method": method or None, "return_url": _return_url(visit)}
     top_up = await visit.run(OpenTopUp, account=customer.account.id, **price, **terms)
     return go_to(link(ROOT, "top-ups", top_up.id))

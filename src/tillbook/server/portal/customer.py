@@ -13,6 +13,9 @@ from tillbook.rules.account_records import AccountState
 from tillbook.server.pages import formats
 from tillbook.server.pages.visit import Visit
 
+_SIGNS = {"CNY": "¥元", "EUR": "€", "GBP": "£", "INR": "₹", "JPY": "¥円", "KRW": "₩원"}
+_FROM_FULL_WIDTH = str.maketrans("０１２３４５６７８９，．￥￦", "0123456789,.¥₩")  # noqa: RUF001
+
 
 class Told(InvalidRequest):
     """A refusal that is worded for the customer."""
@@ -39,9 +42,10 @@ class Money(NamedTuple):
 
     def read(self, text: str, *, in_cents: bool = False) -> int:
         try:
-            units = exact_dollars(text)
+            units = exact_dollars(self._number(text))
         except InvalidRequest:
-            raise Told("Write an amount like 25 or 1,000.50, with a point before any decimals.") from None
+            example = "1,000.50, with a point before any decimals" if DECIMALS.get(self.currency, 2) else "1,000"
+            raise Told(f"Write an amount in {self.name}, like 25 or {example}.") from None
         step = cents(1) if in_cents and self.currency != USD else 1
         if not 0 < (amount := round(Fraction(units * DOLLAR * PAR, self.rate) / step) * step) <= 1_000_000 * DOLLAR:
             raise Told("That amount must be above zero, and at most a million dollars.")
@@ -50,13 +54,18 @@ class Money(NamedTuple):
     def read_minor_units(self, text: str, *, may_be_zero: bool = False) -> int:
         """For an amount that stays in this currency."""
         with suppress(InvalidRequest):
-            if may_be_zero and exact_dollars(text) == 0:
+            if may_be_zero and exact_dollars(self._number(text)) == 0:
                 return 0
         self.read(text)
         try:
-            return minor_units(text, self.currency)
+            return minor_units(self._number(text), self.currency)
         except InvalidRequest:
             raise Told(f"An amount in {self.name} has {DECIMALS[self.currency] or 'no'} decimals.") from None
+
+    def _number(self, text: str) -> str:
+        """People type their currency's sign or code too, and a Japanese keyboard gives full-width digits."""
+        text = text.translate(_FROM_FULL_WIDTH).upper().strip().strip(_SIGNS.get(self.currency, ""))
+        return text.removeprefix(self.currency.upper()).removesuffix(self.currency.upper())
 
     def typed_minor_units(self, local_amount: int) -> str:
         return format_local(local_amount, self.currency).removesuffix(f" {self.currency}")
