@@ -249,7 +249,7 @@ def test_a_revoked_key_stays_revoked(till, stripe, lost):
     with pytest.raises(Unauthorized, match="revoked"):
         till.ledger.reserve(key=revoked.secret, amount=1)
     assert [key.id for key in till.ledger.restored_keys() if key.account] == [kept.id]
-    assert "keys and tokens" in items(till)[0]
+    assert "Keys and tokens" in items(till)[0]
 
 
 @pytest.mark.parametrize("database", ["sqlite", "postgres"], indirect=True)
