@@ -139,9 +139,10 @@ class Deliveries:
                 with suppress(Unavailable):
                     await self._outbox.renew(row, self._clock())
             return sending.result()
-        finally:
+        except (Exception, asyncio.CancelledError):
             if sending.cancel():
                 await asyncio.wait([sending])
+            raise
 
     async def _park(self, row: Message, cause: str, wait: timedelta) -> None:
         if cause != row.error:
