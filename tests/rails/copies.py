@@ -13,7 +13,9 @@ from tests.support import run_sql
 from tillbook.store.backup import back_up
 
 MARKED = [("sqlite", "backup"), ("postgres", "dump")]
-UNMARKED = ("sqlite", "file")
+FILE = ("sqlite", "file")
+UNMARKED = ("sqlite", "disk")
+"""The ledger's tally is lost with it."""
 
 
 def by(*ways):
@@ -34,7 +36,7 @@ def lost(request, till, tmp_path):
         till.stop()
         if way == "backup":
             back_up(Path(till.database), copy, lambda done: None)
-        elif way == "file":
+        elif way in ("file", "disk"):
             shutil.copy(till.database, copy)
         else:
             run("pg_dump", "--format=custom", "--no-sync", f"--schema={schema}", f"--file={copy}", server)
@@ -47,6 +49,8 @@ def lost(request, till, tmp_path):
         else:
             till.stop()
             shutil.move(copy, till.database)
+            if way == "disk":
+                Path(f"{till.database}.tally").unlink(missing_ok=True)
             till.restart()
 
     return lost

@@ -3,12 +3,14 @@
 import asyncio
 import shutil
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
-from tests.rails.copies import MARKED, UNMARKED, by, lost, upgrade_identity  # noqa: F401
+from tests.rails.copies import FILE, MARKED, UNMARKED, by, lost, upgrade_identity  # noqa: F401
 from tests.support import run_sql
 from tillbook import IdempotencyConflict, InvalidRequest, Ledger, Unauthorized, Unavailable, usd
+from tillbook.rules import references
 from tillbook.store.copy import copy_to_postgres
 
 # ruff: noqa: F811
@@ -155,6 +157,7 @@ def test_a_card_is_not_charged_past_its_cap(till, stripe, lost):
     )
 
 
+@by(MARKED[0], FILE)
 @pytest.mark.parametrize("go_on", [lambda till: till.ledger.resume_refills(), lambda till: till.refill()])
 def test_a_card_waits_for_a_persons_word(till, stripe, lost, go_on):
     till.save_card(stripe)
@@ -324,3 +327,41 @@ def test_a_rail_that_lists_late_stays_behind(till, connect, lost):
     adyen.reports.is_made = lambda name: True
     till.wait(hours=1)
     assert till.ledger.last_restore().behind == []
+
+
+@by(FILE)
+def test_a_plain_copy_repeats_no_refund_that_is_in_no_report_yet(till, connect, lost):
+    payment = till.buy(adyen := connect("adyen"), "100")
+    adyen.reports.is_made = lambda name: False
+    with lost():
+        refund(till, payment)
+    with pytest.raises(Unavailable):
+        refund(till, payment, key="another")
+    till.restart()
+    assert (len(adyen.refunds(payment)), len(items(till))) == (1, 1)
+
+
+def test_an_upgrade_waits_for_adyens_report_and_says_so_at_once(till, connect):
+    payment = till.buy(adyen := connect("adyen"), "100")
+    adyen.reports.is_made = lambda name: False
+    run_sql(till.database, "update restore_watch set mark = 'upgrade'")
+    with pytest.raises(Unavailable):
+        refund(till, payment)
+    assert "tillbook restore confirm RAIL" in items(till)[0]
+    till.ledger.confirm_rail("adyen")
+    assert refund(till, payment).clawed_back == usd(40)
+
+
+def test_what_the_first_release_sent_is_not_repeated_although_its_key_is_unknown(till, stripe, routable, lost):
+    def pay_out(amount="100"):
+        return till.ledger.pay_out("ada", amount=usd(amount), idempotency_key="december")
+
+    payment = till.buy(stripe, "100")
+    with lost(), patch.multiple(references, keyed_refund_id=lambda *_: None, keyed_payout_id=lambda *_: None):
+        refund(till, payment)
+        pay_out()
+    for repeat in (lambda: refund(till, payment), pay_out):
+        with pytest.raises(InvalidRequest, match="of the same amount was made already"):
+            repeat()
+    assert (len(stripe.refunds(payment)), len(routable.payables)) == (1, 1)
+    assert (refund(till, payment, "20").clawed_back, pay_out("101").replayed) == (usd(60), False)

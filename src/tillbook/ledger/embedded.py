@@ -33,6 +33,7 @@ from tillbook.rules.commands import CatchUp, Command, Operation, Result
 from tillbook.rules.earning_records import Listing
 from tillbook.rules.key_records import Key
 from tillbook.rules.lease_commands import HoldFromLease
+from tillbook.rules.payment_commands import EndAutoRefill, ForgetCard
 from tillbook.store import price_books
 from tillbook.store.clock import Clock
 from tillbook.store.database import database_at, sqlite_path
@@ -196,6 +197,8 @@ class Embedded(Backend):
             case admin.RevokeKey():
                 self._keyring.forget()
                 await self.restores.revocations.keep(operation.id)
+            case EndAutoRefill() | ForgetCard():
+                await self.restores.count_a_change()
             case admin.SetBudget():
                 with suppress(NotFound):
                     return replace(await GetBudget(id=operation.id).answer(self), replayed=result.replayed)

@@ -98,6 +98,7 @@ class PaymentDesk:
         refill = await self._submit(replace(command, offer=await self._rails.for_cards(None).offer()))
         if not refill.replayed:
             await self._restores.store.trust_consent(command.account)
+            await self._restores.count_a_change()
         return refill
 
     async def _record(self, command: RecordPayment) -> Payment:

@@ -21,6 +21,11 @@ def keyed_refund_id(command: RefundPayment) -> str | None:
     return _derived("ref", command.payment_id, key) if key else None
 
 
+def is_keyed(id: str) -> bool:
+    """Other ids, such as all of release 0.1.0's, have another length."""
+    return len(stem_of(id)) == len(_derived("ref"))
+
+
 def with_credit(own_id: str, payment: Payment, local_amount: int, amount: int) -> str:
     """The rail keeps only the local amount. Where that does not give the credit back exactly, the id carries it."""
     return own_id if amount == _credit_for(payment, local_amount) else f"{own_id}_{amount}"

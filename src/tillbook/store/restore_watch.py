@@ -12,7 +12,7 @@ from tillbook.store.database import Database
 from tillbook.store.queries import Queries
 from tillbook.store.tables import Table
 
-Cause = Literal["backup", "dump", "recovery", "failover", "upgrade", "rail", "revocation", "operator"]
+Cause = Literal["backup", "dump", "recovery", "failover", "upgrade", "rail", "revocation", "copy", "operator"]
 
 MARK_AS_BACKUP = """
     insert into restore_watch (only_row, mark, seen_at) values (1, 'backup', ?1)
@@ -110,6 +110,15 @@ class RestoreWatch(Queries):
     async def note_over(self, watch: Watch) -> None:
         await self._update(watch, "is_over = true")
 
+    async def add_to_tally(self) -> None:
+        await self._database.execute("update restore_watch set tally = tally + 1")
+
+    async def tally(self) -> tuple[str, int]:
+        """With the ledger's id."""
+        sql = "select id, coalesce((select tally from restore_watch), 0) from ledger_identity"
+        [(ledger, count)] = await self._database.rows(sql)
+        return ledger, count
+
     async def catch_ups(self, watch: Watch) -> list[CatchUp]:
         return await self._select(_CATCH_UPS, "where restore = $1 order by rail", watch.number)
 
@@ -136,6 +145,11 @@ class RestoreWatch(Queries):
         """How many of the ledger's own top-ups, refunds and payouts each rail had, and the ledger lacked."""
         sql = "select rail, count(*) from lost_records where restore = $1 group by rail"
         return dict(await self._database.rows(sql, watch.number))
+
+    async def lost_payouts(self, account: str, amount: int) -> list[str]:
+        sql = """select id from payouts
+            where account = $1 and amount = $2 and state <> 'canceled' and id in (select id from lost_records)"""
+        return [id for (id,) in await self._database.rows(sql, account, amount)]
 
     async def doubt_consents(self) -> None:
         is_enabled = "cast(auto_refill ->> 'enabled' as text) in ('true', '1')"

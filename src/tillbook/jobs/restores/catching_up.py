@@ -13,6 +13,7 @@ from tillbook.errors import Outage, Refusal, Unavailable
 from tillbook.jobs.rail_reconciliation import RailReport
 from tillbook.jobs.restores.report import RailProgress, Restore
 from tillbook.jobs.restores.revocations import Revocations
+from tillbook.jobs.restores.tally import Tally
 from tillbook.rules.restores import NoteRestore
 from tillbook.store.engine import Engine
 from tillbook.store.restore_watch import CatchUp, Cause, Place, RestoreWatch, Watch
@@ -27,6 +28,9 @@ _AFTER_AN_OUTAGE, _AFTER_A_GAP = timedelta(seconds=15), timedelta(minutes=15)
 _TOLD_AFTER = timedelta(minutes=15)
 """A catch-up that takes longer than this needs a person, whatever its cause."""
 _UNREADABLE = "Not all of its history can be read."
+_LAGGING = "So far it lists only what happened before"
+_ONLY_REPORTS = ("adyen",)
+"""These cannot be asked about a payment before it is refunded."""
 
 log = logging.getLogger("tillbook")
 
@@ -46,12 +50,21 @@ class Restores:
         self._rests_until: dict[tuple[int, str], datetime] = {}
         self._known, self._was_away = 0, False
         self.revocations = Revocations(revoked_file, store, engine)
+        self._tally = Tally(revoked_file and revoked_file.with_suffix(".tally"), store)
 
     async def open(self) -> None:
         """A ledger that takes no writes can still be read. Nothing is sent from it, since sending looks again."""
         with suppress(Unavailable):
             watch = await self.notice("revocation" if await self.revocations.were_undone() else None)
+            if await self._tally.has_gone_back(self._clock()):
+                await self.count_a_change()
             self._was_away = self._clock() - watch.seen_at > _LONGEST_FAILOVER
+
+    async def count_a_change(self) -> None:
+        """For what a restore must not undo unnoticed: money that leaves, or consent that ends."""
+        if await self._tally.has_gone_back(self._clock()):
+            await self.notice("copy")
+        await self._tally.add(self._clock())
 
     async def notice(self, cause: Cause | None = None, since: datetime | None = None) -> Watch:
         """Look for the signs of a restore. With a `cause`, the caller has seen one."""
@@ -157,11 +170,15 @@ class Restores:
         return until is not None and self._clock() < until
 
     async def _outcome(self, watch: Watch, asked_at: datetime, report: RailReport) -> CatchUp:
-        """Some rails list a record only hours later. That is waited for only where something is known to be lost."""
+        """Some rails list a record only hours later. That is waited for only where something is known to be lost.
+
+        An upgrade may be a restore that nothing else would show.
+        """
         found = f"Records booked: {report.booked:,}. Left for review: {report.unplaced:,}."
         lags = report.until < min(watch.noticed_at or asked_at, asked_at) and report.rail not in ONE_WAY
-        if lags and (await self._report(watch)).is_certain:
-            lag = f"So far it lists only what happened before {report.until.astimezone(UTC):%F %R} UTC."
+        may_hide_a_loss = watch.cause == "upgrade" and report.rail in _ONLY_REPORTS
+        if lags and (may_hide_a_loss or (await self._report(watch)).is_certain):
+            lag = f"{_LAGGING} {report.until.astimezone(UTC):%F %R} UTC."
             return CatchUp(report.rail, False, f"{lag} {found}")
         return CatchUp(report.rail, True, found)
 
@@ -204,7 +221,7 @@ class Restores:
             await self.store.note_told(watch)
             restore = await self._report(watch)
         is_late = self._clock() - watch.noticed_at > _TOLD_AFTER
-        is_stuck = any(rail.is_behind and rail.outcome.startswith(_UNREADABLE) for rail in restore.rails)
+        is_stuck = any(rail.is_behind and rail.outcome.startswith((_UNREADABLE, _LAGGING)) for rail in restore.rails)
         needs_a_person = restore.is_certain or is_stuck or (is_late and bool(restore.behind))
         if needs_a_person or restore.cause != "upgrade":
             message = "\n".join(restore.lines())

@@ -8,10 +8,10 @@ from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
 from datetime import timedelta
 
-from tillbook.errors import Outage, Refusal, Unavailable
+from tillbook.errors import InvalidRequest, Outage, Refusal, Unavailable
 from tillbook.jobs.cashier import Cashier
 from tillbook.jobs.restores.catching_up import Restores
-from tillbook.rules import facts
+from tillbook.rules import facts, references
 from tillbook.rules.earning_commands import PayOut
 from tillbook.rules.idempotency import receipt_key
 from tillbook.rules.outbox_records import Message
@@ -24,6 +24,7 @@ _PATIENCE = 20
 """Seconds that a caller waits for a catch-up."""
 _LAG = timedelta(days=1)
 """A rail's lists lag, and its clock is not ours."""
+_MAY_BE_REPEATED_FOR = timedelta(days=30)
 
 
 class _Behind(Exception):
@@ -36,12 +37,27 @@ class Guard:
         self._rails, self._queries = cashier.rails, cashier.queries
 
     async def before_refund(self, command: RefundPayment, payment: Payment) -> None:
-        await self._before_a_request(command, [payment.rail], lambda: self._ask_about_payment(payment))
+        if await self._is_a_replay(command):
+            return
+        await self._restores.read_after_an_absence()
+        await self._before_a_request([payment.rail], lambda: self._ask_about_payment(payment))
+        refunds = (await self._queries.payment(payment.id)).refunds
+        alike = [r.own_id for r in refunds if r.own_id and r.stands and r.amount == command.amount]
+        if references.keyed_refund_id(command) not in map(references.stem_of, alike):
+            await self._refuse_a_repeat(
+                "refund", [id for id in alike if await self._restores.store.is_noted_as_lost(id)]
+            )
 
     async def before_payout(self, command: PayOut) -> None:
         """Any rail may have a chargeback that takes these earnings."""
+        if await self._is_a_replay(command):
+            return
         await self._restores.read_after_an_absence()
-        await self._before_a_request(command, None, lambda: self._ask_about_payee(command.account))
+        await self._before_a_request(None, lambda: self._ask_about_payee(command.account))
+        if command.method == "routable" and command.amount:
+            alike = await self._restores.store.lost_payouts(command.account, command.amount)
+            if alike and references.keyed_payout_id(await self._queries.account(command.account), command) not in alike:
+                await self._refuse_a_repeat("payout", alike)
 
     async def clears(self, row: Message) -> bool:
         """Whether an errand may run now. It checks by itself that its money is still due."""
@@ -61,12 +77,23 @@ class Guard:
                 id = fact.payout
         await self._restores.witness(rail, str(id), await self._marks.read_until(rail))
 
-    async def _before_a_request(
-        self, command: PayOut | RefundPayment, rails: Collection[str] | None, ask: Callable[[], Awaitable[None]]
-    ) -> None:
+    async def _is_a_replay(self, command: PayOut | RefundPayment) -> bool:
+        return bool(command.idempotency_key) and await self._restores.store.has_receipt(*receipt_key(command))
+
+    async def _refuse_a_repeat(self, kind: str, lost: list[str]) -> None:
+        """These have the amount that is asked for. Where an id follows from no key, that is all there is to go by."""
+        if unkeyed := next((id for id in lost if not references.is_keyed(id)), None):
+            noticed_at = (await self._restores.notice()).noticed_at
+            if noticed_at and self._cashier.clock() - noticed_at < _MAY_BE_REPEATED_FOR:
+                raise InvalidRequest(
+                    f"The {kind} {unkeyed} of the same amount was made already, and a restore has lost its request. "
+                    f"Nothing was done. If this is another {kind}, ask for it in two parts or with another amount.",
+                    field="amount",
+                )
+
+    async def _before_a_request(self, rails: Collection[str] | None, ask: Callable[[], Awaitable[None]]) -> None:
         """A rail that cannot be asked now does not refuse the request, since its errand asks again."""
-        if command.idempotency_key and await self._restores.store.has_receipt(*receipt_key(command)):
-            return  # A replay moves nothing.
+        await self._restores.count_a_change()
         try:
             async with asyncio.timeout(_PATIENCE):
                 await self._catch_up(rails, at_once=True)
@@ -96,6 +123,7 @@ class Guard:
 
     async def _ask_once_caught_up(self, rails: Collection[str] | None, ask: Callable[[], Awaitable[None]]) -> None:
         """The answer may be the first sign of a restore."""
+        await self._restores.count_a_change()
         await self._catch_up(rails)
         await ask()
         await self._catch_up(rails)

@@ -14,6 +14,7 @@ _CAUSES: dict[Cause, str] = {
     "upgrade": "This ledger was upgraded from a release that did not mark its backups, so it may be one.",
     "rail": "A rail has something that this ledger sent and no longer has, so the ledger was restored.",
     "revocation": "A key that was revoked was valid again, so this ledger was restored.",
+    "copy": "This ledger lacks changes that it once had, so an earlier copy of it was put back.",
     "operator": "An operator has said that this ledger was restored.",
 }
 

@@ -5,6 +5,7 @@ create table restore_watch (
     timeline   text,
     table_oid  text,
     seen_at    timestamptz not null,
+    tally      bigint not null default 0,
     number     integer not null default 0,
     cause      text,
     since      timestamptz,

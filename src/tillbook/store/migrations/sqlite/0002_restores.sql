@@ -5,6 +5,7 @@ create table restore_watch (
     timeline   text,
     table_oid  text,
     seen_at    integer not null,
+    tally      integer not null default 0,
     number     integer not null default 0,
     cause      text,
     since      integer,
