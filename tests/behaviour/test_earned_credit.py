@@ -186,3 +186,17 @@ def test_owners_lose_only_what_the_house_has_lost(market, ledger):
     for id, dollars, available in [("pi_3", 40, 28), ("pi_4", 100, 70)]:
         buy(ledger, id, dollars, "ann")
         assert market.stands("bob") == [(0, available)]
+
+
+@on_both_databases
+def test_credit_counts_as_a_recovery_again_once_its_dispute_is_won(market, ledger):
+    buy(ledger, "pi_2", 100, "bob")
+    market.spend("bob", 100, "cyd")
+    market.start()
+    market.rail.dispute("pi_2")
+    assert market.stands("bob", "cyd") == [(600, 0), (0, 70)]
+    market.rail.dispute("pi_1", id="dp_2")
+    assert market.stands("bob", "cyd") == [(-100, 0), NOTHING]
+    market.rail.dispute("pi_1", "won", id="dp_2")
+    ledger.run_due()
+    assert market.stands("bob", "cyd") == [(600, 0), (0, 70)]

@@ -16,7 +16,7 @@ from tests.release.surfaces import of_configuration
 from tests.server.receivers import webhook_receiver
 from tests.servers import client, serving
 from tests.support import Clock, run_sql
-from tillbook import Ledger
+from tillbook import Ledger, usd
 from tillbook.pricing.cards import PRICE_KEYS
 from tillbook.rules.account_records import Charged
 
@@ -83,7 +83,7 @@ def test_a_database_and_its_spool_open_whole_and_their_work_is_finished(release,
 
 @each_release
 @pytest.mark.parametrize("dialect", ["sqlite", "postgres"])
-def test_an_owner_who_was_below_zero_keeps_the_credit_that_they_took(release, dialect, copy):
+def test_an_owner_who_was_below_zero_loses_the_credit_that_they_took(release, dialect, copy):
     """Ada took $2 as credit. Here she has also been paid far more in cash than she has left."""
     overpaid = "from payouts where method = 'credit'"
     run_sql(
@@ -99,12 +99,11 @@ def test_an_owner_who_was_below_zero_keeps_the_credit_that_they_took(release, di
     )
     clock = Clock(datetime.fromisoformat(stored.read_record(release / dialect)["now"]))
     with Ledger(copy, clock=clock, background=False) as ledger:
-        before = ledger.balance("ada").balance, ledger.earnings("ada").available
-        run_sql(copy, "insert into setbacks values ('ada', 'any', false)")
+        balance, available = ledger.balance("ada").balance, ledger.earnings("ada").available
         ledger.resume("ada")
         assert run_sql(copy, "select id from setbacks where not is_booked") == []
-        assert (ledger.balance("ada").balance, ledger.earnings("ada").available) == before
-        assert before[0] > 0 > before[1]
+        assert ledger.balance("ada").balance == balance - usd(2)
+        assert ledger.earnings("ada").available == available + usd(2)
         assert ledger.audit().problems == []
 
 

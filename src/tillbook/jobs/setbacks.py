@@ -3,6 +3,7 @@
 import asyncio
 
 from tillbook.rules.commands import CatchUp
+from tillbook.rules.earning_records import AT_REST
 from tillbook.store.database import Database
 from tillbook.store.engine import Engine
 from tillbook.store.queries import PAGE
@@ -10,8 +11,9 @@ from tillbook.store.queries import PAGE
 _OWNERS = f"select distinct account from setbacks where not is_booked {{}} limit {PAGE}"
 _WITH_CREDIT = "and exists (select 1 from accounts where id = setbacks.account and has_earned_credit)"
 _MAY_BE_RESTORED = "from earned_credits where was_reversed and clawed_back > 0"
-_RECHECK = f"""
-    insert into setbacks (account, id, is_booked) select distinct account, 'recheck', false {_MAY_BE_RESTORED}
+_IS_RESTORED = "from earned_credits where was_reversed and clawed_back = 0"
+_RECHECK = """
+    insert into setbacks (account, id, is_booked) select distinct account, '{}', false {}
     on conflict (account, id) do update set is_booked = false
 """
 
@@ -25,10 +27,14 @@ class Setbacks:
         await self._book(_OWNERS.format(_WITH_CREDIT))
 
     async def sweep(self) -> None:
-        """New earnings store no setback, so owners whose credit they may restore are given one here."""
-        if await self._database.rows(f"select 1 {_MAY_BE_RESTORED} limit 1"):
-            await self._database.execute(_RECHECK)
-        await self._book(_OWNERS.format(""))
+        """New earnings store no setback, so owners whose credit they may restore are given one here.
+
+        Once all are booked, credit that is whole again counts as a recovery again.
+        """
+        for id, credits in (("recheck", _MAY_BE_RESTORED), (AT_REST, _IS_RESTORED)):
+            if await self._database.rows(f"select 1 {credits} limit 1"):
+                await self._database.execute(_RECHECK.format(id, credits))
+            await self._book(_OWNERS.format(""))
         if await self._database.rows("select 1 from setbacks limit 1"):
             await self._database.execute("delete from setbacks where is_booked")
 

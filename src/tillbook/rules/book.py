@@ -278,7 +278,7 @@ class Book:
         return self.earned_credits.records.get(grant) or self.payments[grant]
 
     def reversed_credit(self, grant: int) -> EarnedCredit | None:
-        """The earned credit behind a grant, if any of it has ever been clawed back."""
+        """The earned credit behind a grant, if it is in doubt since some of it was clawed back."""
         if self._as_loaded.has_earned_credit:
             self.world.asked.require(Need.REVERSED_CREDITS, self.account.id)
         earned = self.earned_credits.records.get(grant)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from tillbook.errors import Unavailable
 from tillbook.rules import credit
 from tillbook.rules.book import Book
-from tillbook.rules.earning_records import EarnedCredit, GenerationEarnings, Setback
+from tillbook.rules.earning_records import AT_REST, EarnedCredit, GenerationEarnings, Setback
 from tillbook.rules.earnings import add_accrual, charge_back
 from tillbook.rules.journal import post
 from tillbook.rules.journal_records import EntryKind, House
@@ -45,9 +45,13 @@ def unbooked_setbacks(book: Book) -> list[Setback]:
 
 def book_setbacks(book: Book) -> None:
     """Take back or restore earned credit, so that it agrees with the owner's earnings as they are stored."""
-    for setback in unbooked_setbacks(book):
+    setbacks = unbooked_setbacks(book)
+    for setback in setbacks:
         book.put(replace(setback, is_booked=True))
     if book.account.has_earned_credit:
+        for earned in _oldest_first(book) if [setback.id for setback in setbacks] == [AT_REST] else ():
+            if earned.was_reversed and not earned.clawed_back:
+                book.put(replace(earned, was_reversed=False))
         # What is restored comes first, so that what is taken finds it.
         for number, total in sorted(changes(book).items(), key=lambda change: _is_taken(book, *change)):
             _claw_back(book, book.earned_credits.records[number], total)
@@ -66,7 +70,7 @@ def changes(book: Book) -> dict[int, int]:
     """By grant: how much of it must be clawed back, where that is not what has been."""
     sums, standing, totals = _sums(book), 0, {}
     for earned in _oldest_first(book):
-        lacking = standing + earned.amount - _backing(earned, sums) - earned.excused
+        lacking = standing + earned.amount - _backing(earned, sums)
         total = max(0, min(earned.amount, lacking))
         standing += earned.amount - total
         if total != earned.clawed_back:

@@ -86,10 +86,11 @@ class EarnedCredit(Struct, frozen=True, kw_only=True):
     """Higher than that of any credit that its owner had earned from, or taken, before."""
     cash_before: int
     """What its owner had been paid in cash."""
-    excused: int = 0
-    """What its earnings lacked when the ledger was upgraded from format 1. That much is never taken back."""
     was_reversed: bool = False
-    """Some of it has been clawed back. This stays set, or a circle of owners could take and restore it for ever."""
+    """Some of it has been clawed back. This stays set until all is restored and every reversal has been passed on.
+
+    If it ended sooner, a circle of owners could take and restore the credit for ever.
+    """
     clawed_back: int = 0
     taken: tuple[Draw, ...] = ()
     owed: int = 0
@@ -97,6 +98,10 @@ class EarnedCredit(Struct, frozen=True, kw_only=True):
     @property
     def shortfall(self) -> int:
         return self.owed + sum(draw.amount for draw in self.taken if draw.grant != self.grant)
+
+
+AT_REST = "at rest"
+"""The id of a setback that is stored only when no other is left to book."""
 
 
 class Setback(Struct, frozen=True):

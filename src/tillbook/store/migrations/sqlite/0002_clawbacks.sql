@@ -43,7 +43,6 @@ create table earned_credits (
     amount       integer not null,
     generation   integer not null,
     cash_before  integer not null,
-    excused      integer not null,
     was_reversed integer not null,
     clawed_back  integer not null,
     taken        text not null,
@@ -79,23 +78,25 @@ insert into earned_credits
 select id, account, sequence, amount, row_number() over (order by booked_at, account, sequence),
     (select coalesce(sum(amount), 0) from payouts as p
      where p.account = e.account and method <> 'credit' and state <> 'canceled' and created_at <= e.booked_at),
-    0, false, 0, '[]', 0
+    false, 0, '[]', 0
 from entries as e where house = 'earnings';
 
 update accounts set has_earned_credit = true where id in (select account from earned_credits);
 
--- Format 1 left earned credit alone when its earnings were reversed, and the upgrade takes none of it.
-update earned_credits as c set excused = (
-    select max(0, taken_so_far + cash - earlier - max(0, min(
-        cash - c.cash_before, later + case when later_chargebacks > 0 then earlier_back else 0 end)))
-    from (
-        select (select sum(amount) from earned_credits as o where o.account = c.account and o."grant" <= c."grant")
-                as taken_so_far,
-            -coalesce(sum(amount) filter (where kind = 'payout' and house <> 'earnings'), 0) as cash,
-            coalesce(sum(amount) filter (where kind <> 'payout' and is_earlier), 0) as earlier,
-            coalesce(sum(amount) filter (where kind = 'chargeback' and is_earlier), 0) as earlier_back,
-            coalesce(sum(amount) filter (where kind = 'charge' and not is_earlier), 0) as later,
-            count(*) filter (where kind = 'chargeback' and not is_earlier) as later_chargebacks
-        from (select *, generation < c.generation as is_earlier from accruals_by_generation where owner = c.account) as a
-    ) as sums
-);
+-- Format 1 charged owners even for what the customer's other credit had repaid.
+insert into accruals (id, account, owner, kind, amount, house, about, "grant", matures_at, booked_at)
+select id || 'r', account, owner, 'chargeback', excess, 'revenue', payment, "grant", 0, strftime('%s', 'now') * 1000000
+from (
+    select a.id, a.account, a.owner, a."grant", s.id as payment,
+        -a.charged_back - cast(a.earned * 1.0 * s.owed / (s.amount - s.own) as integer) as excess
+    from source_sums as s join (
+        select account, "grant", owner, max(id) as id, sum(amount) filter (where kind = 'charge') as earned,
+            sum(amount) filter (where kind = 'chargeback') as charged_back
+        from accruals where (account, "grant") in (select account, "grant" from payments where clawed_back > 0)
+        group by account, "grant", owner
+    ) as a on a.account = s.account and a."grant" = s."grant"
+    where s.covered > s.own
+) as charged where excess > 0;
+
+-- It also left earned credit alone when its earnings were reversed, so that it could still be turned into cash.
+insert into setbacks select distinct account, 'upgrade', false from earned_credits;
