@@ -1,10 +1,12 @@
 """Credit that came from earnings goes back with them. Each owner earns 70% of what their model is paid."""
 
+from importlib.resources import files
 from unittest.mock import patch
 
 import pytest
 
 from tests.behaviour.reporting import buy, on_both_databases, on_sqlite, reporting
+from tests.support import is_postgres, run_sql
 from tillbook import InsufficientCredit, InvalidRequest, Unavailable, usd
 from tillbook.rules.earning_commands import PayOut
 from tillbook.store.engine import Engine
@@ -200,3 +202,20 @@ def test_credit_counts_as_a_recovery_again_once_its_dispute_is_won(market, ledge
     market.rail.dispute("pi_1", "won", id="dp_2")
     ledger.run_due()
     assert market.stands("bob", "cyd") == [(600, 0), (0, 70)]
+
+
+@on_both_databases
+def test_the_upgrade_gives_back_what_owners_lost_although_the_house_did_not(market, ledger, url):
+    buy(ledger, "pi_1", 100, "ann")
+    market.spend("ann", 100, "bob")
+    buy(ledger, "pi_2", 40, "ann")
+    market.rail.dispute("pi_1")
+    as_in_format_1 = f"""insert into accruals
+        select id || '1', account, owner, kind, {-usd(28)}, house, about, listing, "grant", matures_at, booked_at
+        from accruals where kind = 'chargeback'"""
+    run_sql(url, as_in_format_1)
+    assert market.stands("bob") == [NOTHING]
+    folder = files("tillbook.store.migrations") / ("postgres" if is_postgres(url) else "sqlite")
+    statements = (folder / "0002_clawbacks.sql").read_text("utf-8").split(";\n")
+    run_sql(url, next(statement for statement in statements if "insert into accruals" in statement))
+    assert market.stands("bob") == [(0, 28)]
