@@ -55,9 +55,9 @@ class Restores:
     async def open(self) -> None:
         """A ledger that takes no writes can still be read. Nothing is sent from it, since sending looks again."""
         with suppress(Unavailable):
-            watch = await self.notice("revocation" if await self.revocations.were_undone() else None)
             if await self._tally.has_gone_back(self._clock()):
                 await self.count_a_change()
+            watch = await self.notice("revocation" if await self.revocations.were_undone() else None)
             self._was_away = self._clock() - watch.seen_at > _LONGEST_FAILOVER
 
     async def count_a_change(self) -> None:

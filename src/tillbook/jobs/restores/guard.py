@@ -43,7 +43,7 @@ class Guard:
         await self._before_a_request([payment.rail], lambda: self._ask_about_payment(payment))
         refunds = (await self._queries.payment(payment.id)).refunds
         alike = [r.own_id for r in refunds if r.own_id and r.stands and r.amount == command.amount]
-        if references.keyed_refund_id(command) not in map(references.stem_of, alike):
+        if references.keyed_refund_id(command) not in {references.stem_of(id) for id in alike}:
             await self._refuse_a_repeat(
                 "refund", [id for id in alike if await self._restores.store.is_noted_as_lost(id)]
             )
