@@ -7,6 +7,7 @@ from unittest.mock import patch
 
 import pytest
 
+from tests.pages.browser import customer
 from tests.rails.copies import FILE, MARKED, UNMARKED, by, lost, upgrade_identity  # noqa: F401
 from tests.support import run_sql
 from tillbook import IdempotencyConflict, InvalidRequest, Ledger, Unauthorized, Unavailable, usd
@@ -136,6 +137,22 @@ def test_a_lost_refund_in_yen_takes_the_same_credit(till, stripe, lost):
         balance = till.balance
     till.wait(seconds=5)
     assert till.balance == balance
+
+
+@by(MARKED[0])
+def test_the_portal_asks_a_customer_to_confirm_a_refill_that_waits(till, stripe, lost):
+    till.save_card(stripe)
+    till.ledger.grant("acme", usd(10), reason="trial")
+    till.refill("25", monthly_cap="30")
+    with lost():
+        pass
+    till.wait(seconds=5)
+    browser = customer(str(till.visitor.base_url).rstrip("/"), till.ledger, "acme")
+    assert "paused until you confirm" in browser.open("/portal/billing").text
+    saved = browser.open("/portal/auto-refill").form().send()
+    assert "That is saved" in saved.text
+    assert "paused until you confirm" not in saved.text
+    assert till.ledger.last_restore().refills_waiting == ()
 
 
 @by(*MARKED, UNMARKED)

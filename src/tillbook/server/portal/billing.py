@@ -47,6 +47,7 @@ async def _billing(visit: Visit) -> Response:
         unfinished=[top_up for top_up in top_ups if top_up.kind == "checkout" and top_up.state in ("open", "pending")],
         can_top_up=bool(rails),
         refill_in_words=await auto_refill.in_words(customer),
+        refill_needs_consent=await visit.ledger.restores.store.is_doubted(customer.account.id),
         can_refill=any(rail.saves_cards for rail in rails) and customer.account.available is not None,
     )
 
