@@ -135,7 +135,8 @@ def test_a_top_up_in_yen_is_credited_when_the_customer_comes_back(world):
 def test_yen_can_be_typed_with_their_sign(world, typed):
     world.ledger.set_currency(account := world.account(), "JPY")
     browser = world.customer(account)
-    assert "in JPY, like 25 or 1,000." in browser.open("/portal/top-up").form().send(amount="€30").alert
+    for ambiguous in ("€30", "$3000", "3.000"):
+        assert "in JPY, like 25 or 1,000." in browser.open("/portal/top-up").form().send(amount=ambiguous).alert
     browser.open("/portal/top-up").form().send(amount=typed)
     assert [top_up.local_amount for top_up in world.ledger.top_ups(account)] == [3000]
 

@@ -159,12 +159,13 @@ def test_a_second_transfer_for_one_payout_is_flagged(owner, payout):
     has(owner.one(Review), kind="payout_failed", about="tr_2", message=message)
 
 
-@pytest.mark.parametrize(("state", "end"), [("pending", "canceled"), ("stalled", "canceled"), ("paid", "paid")])
-def test_a_persons_word_cancels_a_payout_unless_it_was_paid(owner, payout, state, end):
-    see(owner, payout, state)
+@pytest.mark.parametrize("state", [None, "pending", "stalled", "paid"])
+def test_a_persons_word_cancels_a_payout_unless_the_rail_has_accepted_it(owner, payout, state):
+    if state:
+        see(owner, payout, state)
     owner.do(GiveUp, id=f"msg_{payout.id}", lease=None, error="down")
-    owner.do(ResolveMessage, id=f"msg_{payout.id}", action="not_made")
-    has(owner.one(Payout), state=end)
+    owner.batch(ResolveMessage(account=payout.account, id=f"msg_{payout.id}", action="not_made"))
+    has(owner.one(Payout), state=state or "canceled")
 
 
 def test_an_unsent_payout_is_canceled_if_its_owner_owes_for_a_reversed_payment(owner, payout):

@@ -63,6 +63,8 @@ def _conclude(book: Book, errand: Message, why: str, *, was_made: bool, is_open:
     elif not is_open:
         return
     elif payout := book.payouts.get(about):
+        if payout.reference and not was_made:
+            raise InvalidRequest(f"Routable has this payout as {payout.reference}. Cancel it there, and retry.")
         announce_change(book, restate(book, replace(payout, state="paid" if was_made else "canceled", failure=why)))
     else:
         payment = book.payments[errand.body["grant"]]

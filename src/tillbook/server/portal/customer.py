@@ -1,5 +1,6 @@
 """The account that is signed in, and its amounts in its own currency."""
 
+import re
 from contextlib import suppress
 from fractions import Fraction
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from tillbook.server.pages import formats
 from tillbook.server.pages.visit import Visit
 
 _SIGNS = {"CNY": "¥元", "EUR": "€", "GBP": "£", "INR": "₹", "JPY": "¥円", "KRW": "₩원"}
+_SIGNS |= dict.fromkeys(("AUD", "CAD", "HKD", "MXN", "NZD", "SGD"), "$")
 _FROM_FULL_WIDTH = str.maketrans("０１２３４５６７８９，．￥￦", "0123456789,.¥₩")  # noqa: RUF001
 
 
@@ -65,6 +67,9 @@ class Money(NamedTuple):
     def _number(self, text: str) -> str:
         """People type their currency's sign or code too, and a Japanese keyboard gives full-width digits."""
         text = text.translate(_FROM_FULL_WIDTH).upper().strip().strip(_SIGNS.get(self.currency, ""))
+        # "5.000" is five thousand to many people, and "$25" is not 25 of another currency.
+        if self.currency != USD and ("$" in text or (self.currency in NATIONAL and re.search(r"\.\d{3}$", text))):
+            raise InvalidRequest(f"{text} is ambiguous.")
         return text.removeprefix(self.currency.upper()).removesuffix(self.currency.upper())
 
     def typed_minor_units(self, local_amount: int) -> str:
