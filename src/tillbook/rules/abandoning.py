@@ -22,6 +22,8 @@ def abandon(book: Book, errand: Message, command: ResolveMessage) -> str | None:
         why = f"{who} gave it up, since {rail} has none." if is_open else "An operator gave it up."
     elif errand.lease and errand.due_at > book.world.now:
         raise InvalidRequest(f"{errand.id} is being tried at this moment. Try again in a minute.")
+    elif (payout := book.payouts.get(about)) and payout.reference and command.action == "not_made":
+        raise InvalidRequest(f"Routable has accepted this payout as {payout.reference}. Cancel it there, and retry.")
     else:
         why = f"{who} said that it was {command.action.replace('_', ' ')}; {rail} could not say."
     _conclude(book, errand, why, was_made=command.action == "made", is_open=is_open)
@@ -63,8 +65,6 @@ def _conclude(book: Book, errand: Message, why: str, *, was_made: bool, is_open:
     elif not is_open:
         return
     elif payout := book.payouts.get(about):
-        if payout.reference and not was_made:
-            raise InvalidRequest(f"Routable has this payout as {payout.reference}. Cancel it there, and retry.")
         announce_change(book, restate(book, replace(payout, state="paid" if was_made else "canceled", failure=why)))
     else:
         payment = book.payments[errand.body["grant"]]
