@@ -24,13 +24,17 @@ def spend(ledger, dollars, app="app"):
     return ledger.charge("acme", amount=usd(dollars), app=app)
 
 
-def test_a_dispute_reverses_what_its_payment_earned_and_a_win_restores_it(ledger, rail):
+@pytest.mark.parametrize(("is_all_spent", "kept"), [(True, ("0.70", "0")), (False, ("2.38", "1.12"))])
+def test_a_dispute_reverses_what_its_payment_earned_and_a_win_restores_it(ledger, rail, is_all_spent, kept):
+    """If $8 of the second payment is left to cover the dispute, the house and the owners lose only a fifth."""
     list_app(ledger, "bob", "other")
     buy(ledger, "pi_2", 10)
     spend(ledger, 4, "other")
     spend(ledger, 8)
+    if is_all_spent:
+        spend(ledger, 8, app=None)
     rail.dispute("pi_1")
-    assert (earned(ledger), earned(ledger, "bob")) == (usd("0.70"), 0)
+    assert (earned(ledger), earned(ledger, "bob")) == tuple(map(usd, kept))
     rail.dispute("pi_1", "won")
     assert (earned(ledger), earned(ledger, "bob")) == (usd("2.80"), usd("1.40"))
 
