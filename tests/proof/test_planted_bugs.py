@@ -10,7 +10,7 @@ from tests.proof.bounds import QUICK
 from tests.proof.explorer import explore
 from tests.proof.simulation import simulate
 from tillbook.ledger.spool.keeping import Spool
-from tillbook.rules import admission, holds, idempotency, leases, refills, settling, top_ups
+from tillbook.rules import admission, holds, idempotency, leases, payouts, refills, settling, top_ups
 
 BUGS = {
     "a repeated settle charges again": (
@@ -42,13 +42,20 @@ BUGS = {
         "is_left = False",
     ),
 }
+SECOND_GUARDS = {"a payout is paid twice": (payouts.pay_out, "references.keyed_payout_id(account, command)", "None")}
+"""These would stop the bug by themselves, so they are taken out too."""
 
 
 def plant(monkeypatch, bug):
-    function, right, wrong = BUGS[bug]
+    edit(monkeypatch, *BUGS[bug])
+    if bug in SECOND_GUARDS:
+        edit(monkeypatch, *SECOND_GUARDS[bug])
+
+
+def edit(monkeypatch, function, right, wrong):
     source = textwrap.dedent(inspect.getsource(function))
     assert source.count(right) == 1, f"{function.__name__} has changed, so this bug needs a new place"
-    module = compile(source.replace(right, wrong), f"<{bug}>", "exec")
+    module = compile(source.replace(right, wrong), f"<{function.__name__}>", "exec")
     monkeypatch.setattr(function, "__code__", next(code for code in module.co_consts if isinstance(code, CodeType)))
 
 

@@ -3,6 +3,7 @@
 import asyncio
 from datetime import timedelta
 from random import Random
+from tempfile import TemporaryDirectory
 from types import SimpleNamespace
 from unittest.mock import patch
 
@@ -29,6 +30,8 @@ class World:
         self.jumped = 0
         self.servers = {}
         self._lives, self._processes = {}, {}
+        self._path = f"{stack.enter_context(TemporaryDirectory())}/ledger.db"
+        """The database is in memory, but a ledger keeps files beside its path."""
 
         def token(length):
             return self.random.randbytes(length).hex()
@@ -91,7 +94,7 @@ class World:
                     self.crash(name)
 
     async def open_embedded(self, rail, *, background):
-        backend = embedded.Embedded("", load_config({}), self.now, background)
+        backend = embedded.Embedded(self._path, load_config({}), self.now, background)
         backend.rails.incoming[rail.name] = backend.rails.routable = rail
         await backend.open()
         return backend
