@@ -12,7 +12,7 @@ from tillbook.jobs.restores.report import Restore
 from tillbook.ledger.reads import Page, Paged, Read
 from tillbook.pricing.fields import Name
 from tillbook.rules.key_records import Key
-from tillbook.rules.records import UNNAMED
+from tillbook.rules.records import EPOCH, UNNAMED
 
 if TYPE_CHECKING:
     from tillbook.ledger.embedded import Embedded
@@ -32,9 +32,9 @@ class CatchUpWithRails(Read[Restore], kw_only=True, tag="catch_up_with_rails"):
 
     async def answer(self, ledger: Embedded) -> Restore:
         if self.restored_to:
-            if self.restored_to > ledger.now():
+            if not EPOCH <= self.restored_to <= ledger.now():
                 raise InvalidRequest(
-                    "restored_to is when the copy was made, so it is in the past.", field="restored_to"
+                    "restored_to is when the copy was made, so it is between 1970 and now.", field="restored_to"
                 )
             await ledger.restores.notice("operator", self.restored_to)
         await ledger.restores.catch_up(at_once=True)
