@@ -15,8 +15,8 @@ import asyncpg
 from benchmarks.databases import Databases, query
 from benchmarks.load import fund, names
 from tillbook import AsyncLedger, Usage
-from tillbook.store import rollup_sql
-from tillbook.store.tables import CHARGES, ENTRIES
+from tillbook.db.table import CHARGES, ENTRIES
+from tillbook.upkeep import rollup_sql
 
 ACCOUNTS = names(10_000)
 SPAN = timedelta(days=30)

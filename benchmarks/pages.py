@@ -17,8 +17,8 @@ from benchmarks.history import ACCOUNTS, PROVIDER, ledger_with_history
 from benchmarks.load import MODEL
 from benchmarks.processes import TOKEN, started
 from tillbook import AsyncLedger, Usage, usd
-from tillbook.store.database import database_at
-from tillbook.store.page_queries import PageQueries
+from tillbook.db.database import database_at
+from tillbook.web.queries import PageQueries
 
 AIM = 0.3
 REPEATS = 10

@@ -12,8 +12,8 @@ import uvicorn
 
 from tests.postgres_server import free_port
 from tests.support import eventually
+from tillbook.backends.embedded import Embedded
 from tillbook.config import load_config
-from tillbook.ledger.embedded import Embedded
 from tillbook.server.app import create_app
 
 ADMIN_TOKEN = "the-admin-token-of-the-tests"

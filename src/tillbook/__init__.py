@@ -1,5 +1,16 @@
 """Prepaid billing for AI calls: hold an estimate, settle the real cost, keep both in a ledger."""
 
+from tillbook.access.operations.sign_ins import PortalLink
+from tillbook.access.records.keys import Key
+from tillbook.client.async_ledger import AsyncLedger
+from tillbook.client.sync_ledger import Call, Ledger
+from tillbook.core.accounts.records import Account, Allowance, AutoRefill, Balance
+from tillbook.core.budgets.records import Budget
+from tillbook.core.calls.records.calls import Charge, Hold
+from tillbook.core.credit.records import Grant
+from tillbook.core.journal.records import Entry
+from tillbook.core.outbox.records import Message
+from tillbook.creators.records import Earnings, Listing, Payout
 from tillbook.errors import (
     AccountPaused,
     BudgetExceeded,
@@ -19,30 +30,19 @@ from tillbook.errors import (
     Unavailable,
     UnknownModel,
 )
-from tillbook.jobs.price_updates import PriceChange, PriceUpdate
-from tillbook.jobs.reconciliation.terms import Reconciliation
-from tillbook.jobs.repricing import Repricing
-from tillbook.ledger.async_ledger import AsyncLedger
-from tillbook.ledger.meter import AsyncCall
-from tillbook.ledger.payment_reads import Onboarding
-from tillbook.ledger.sign_ins import PortalLink
-from tillbook.ledger.sync_ledger import Call, Ledger
+from tillbook.metering.meter import AsyncCall
 from tillbook.money.amounts import cents, format_usd, usd
+from tillbook.payments.operations.reads import Onboarding
+from tillbook.payments.records.payments import ExchangeRate, Payment, TopUp
+from tillbook.prices.jobs.repricing import Repricing
+from tillbook.prices.jobs.updates import PriceChange, PriceUpdate
 from tillbook.pricing.price import Price
 from tillbook.pricing.usage import Usage
-from tillbook.rules.account_records import Account, Allowance, AutoRefill, Balance
-from tillbook.rules.budget_records import Budget
-from tillbook.rules.call_records import Charge, Hold
-from tillbook.rules.credit_records import Grant
-from tillbook.rules.earning_records import Earnings, Listing, Payout
-from tillbook.rules.journal_records import Entry
-from tillbook.rules.key_records import Key
-from tillbook.rules.outbox_records import Message
-from tillbook.rules.payment_records import ExchangeRate, Payment, TopUp
-from tillbook.rules.review_records import Review
-from tillbook.store.accounting import Statement, TrialBalance
-from tillbook.store.audit import Audit
-from tillbook.store.reports import UsageRow
+from tillbook.reconcile.jobs.terms import Reconciliation
+from tillbook.reviews.records import Review
+from tillbook.statements.accounting import Statement, TrialBalance
+from tillbook.statements.usage_report import UsageRow
+from tillbook.upkeep.audit import Audit
 
 __all__ = [
     "Account",

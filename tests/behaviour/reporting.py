@@ -6,12 +6,12 @@ from contextlib import contextmanager
 import pytest
 
 from tillbook import usd
+from tillbook.backends.embedded import Embedded
 from tillbook.config import load_config
-from tillbook.ledger.embedded import Embedded
 from tillbook.money.currencies import NATIONAL
-from tillbook.rules.facts import Disputed, Paid, Refunded
-from tillbook.rules.payment_commands import Observe, OpenTopUp, RefundPayment
-from tillbook.rules.payment_records import Offer
+from tillbook.payments.commands import Observe, OpenTopUp, RefundPayment
+from tillbook.payments.records.facts import Disputed, Paid, Refunded
+from tillbook.payments.records.payments import Offer
 
 on_sqlite = pytest.mark.parametrize("place", ["sqlite"])
 on_both_databases = pytest.mark.parametrize("place", ["sqlite", "postgres"])

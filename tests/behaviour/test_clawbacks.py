@@ -5,8 +5,8 @@ import pytest
 from tests.behaviour.reporting import buy, disputed, on_both_databases, on_sqlite, owing, reporting
 from tests.support import journal, remaining
 from tillbook import InsufficientCredit, Usage, usd
-from tillbook.rules.commands import Refund, Reserve
-from tillbook.rules.payment_commands import RecordPayment
+from tillbook.engine.commands import Refund, Reserve
+from tillbook.payments.commands import RecordPayment
 
 
 @pytest.fixture

@@ -8,8 +8,8 @@ import pytest
 from tests.behaviour.reporting import buy, on_both_databases, on_sqlite, reporting
 from tests.support import is_postgres, run_sql
 from tillbook import InsufficientCredit, InvalidRequest, Unavailable, usd
-from tillbook.rules.earning_commands import PayOut
-from tillbook.store.engine import Engine
+from tillbook.creators.commands import PayOut
+from tillbook.engine.queue import Engine
 
 OWNERS = ("ann", "bob", "cyd", "dan")
 NOTHING = (0, 0)
@@ -215,7 +215,7 @@ def test_the_upgrade_gives_back_what_owners_lost_although_the_house_did_not(mark
         from accruals where kind = 'chargeback'"""
     run_sql(url, as_in_format_1)
     assert market.stands("bob") == [NOTHING]
-    folder = files("tillbook.store.migrations") / ("postgres" if is_postgres(url) else "sqlite")
+    folder = files("tillbook.db.migrations") / ("postgres" if is_postgres(url) else "sqlite")
     statements = (folder / "0002_clawbacks.sql").read_text("utf-8").split(";\n")
     run_sql(url, next(statement for statement in statements if "insert into accruals" in statement))
     assert market.stands("bob") == [(0, 28)]

@@ -7,7 +7,7 @@ from tests.behaviour.reporting import buy, on_both_databases, on_sqlite
 from tests.store.locks import locked
 from tests.support import chat_response, run_sql
 from tillbook import HoldClosed, InvalidRequest, Ledger, NotFound, Usage, usd
-from tillbook.store import payment_queries
+from tillbook.payments import queries as payment_queries
 
 
 @pytest.fixture

@@ -7,9 +7,9 @@ from tests.remote.network import Network
 from tests.servers import in_thread
 from tests.support import MINI, chat_response, run_sql
 from tillbook import InvalidRequest, Ledger, TooLarge, UnknownModel, Usage
+from tillbook.backends import remote
+from tillbook.backends.embedded import Embedded
 from tillbook.config import load_config
-from tillbook.ledger import remote
-from tillbook.ledger.embedded import Embedded
 from tillbook.server.app import create_app
 
 on_one_database = pytest.mark.parametrize("place", ["sqlite"])

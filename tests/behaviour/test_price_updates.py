@@ -15,7 +15,7 @@ from tests.processes import python, start_together
 from tests.servers import in_thread
 from tests.support import MINI, events
 from tillbook import InvalidRequest, Ledger, Unavailable, UnknownModel, Usage, usd
-from tillbook.store import price_books
+from tillbook.engine import price_books
 
 on_one_database = pytest.mark.parametrize("place", ["sqlite"])
 on_both_databases = pytest.mark.parametrize("place", ["sqlite", "postgres"])

@@ -7,10 +7,10 @@ import pytest
 
 from tests.bills.stand_ins import ADMIN_KEY, AnthropicReports, OpenAIReports
 from tillbook import usd
-from tillbook.bills import anthropic, openai, paging
-from tillbook.bills.reported import ReportedTotal
 from tillbook.config.reconcile import ReportSource
 from tillbook.errors import Outage, Refusal
+from tillbook.reconcile.provider_reports import anthropic, openai, paging
+from tillbook.reconcile.provider_reports.reported import ReportedTotal
 
 DAY, NEXT_DAY = date(2026, 12, 1), date(2026, 12, 2)
 

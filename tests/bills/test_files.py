@@ -7,10 +7,10 @@ from fractions import Fraction
 import pytest
 from msgspec.structs import replace
 
-from tillbook.bills.files import ReportFile
-from tillbook.bills.reported import ReportedCall, ReportedTotal
 from tillbook.config.reconcile import ReportSource
 from tillbook.errors import InvalidRequest
+from tillbook.reconcile.provider_reports.files import ReportFile
+from tillbook.reconcile.provider_reports.reported import ReportedCall, ReportedTotal
 
 DAY, NOON = date(2026, 12, 25), datetime(2026, 12, 25, 12, tzinfo=UTC)
 CALLS = (

@@ -4,7 +4,7 @@ from datetime import timedelta, timezone
 from tests.processes import python, start_together
 from tests.support import events, run_sql
 from tillbook import Ledger
-from tillbook.store.rebuild import rebuild
+from tillbook.upkeep.rebuild import rebuild
 
 AUDITOR = """
 import sys

@@ -5,7 +5,7 @@ import pytest
 
 from tests.servers import serving
 from tillbook import IdempotencyConflict, InvalidRequest, Ledger, TooLarge, usd
-from tillbook.ledger import openings
+from tillbook.core.credit import openings
 
 CLEAN = "account,balance,kind,expires_at\nacme,1200.50,,\nacme,10,promotional,2097-06-30\nglobex,-3.20,,\n"
 READ = [

@@ -7,7 +7,7 @@ from msgspec.structs import astuple
 
 from tests.books.business import CONFIG, run_business
 from tillbook import InvalidRequest, Ledger, NotFound, usd
-from tillbook.rules.journal_records import EntryKind
+from tillbook.core.journal.records import EntryKind
 
 DAY = timedelta(days=1)
 

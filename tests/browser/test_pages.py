@@ -10,8 +10,8 @@ from playwright.sync_api import expect
 from tests import servers
 from tests.support import eventually, run_sql
 from tillbook import Ledger, usd
+from tillbook.backends.embedded import Embedded
 from tillbook.config import load_config
-from tillbook.ledger.embedded import Embedded
 from tillbook.server.console.site import Console
 from tillbook.server.demo.sample_data import CREATOR, CUSTOMER
 from tillbook.server.portal.site import Portal

@@ -13,7 +13,7 @@ from tests.cli.conftest import words
 from tests.pricing.catalogs import ONE, USAGE, lab, model, saved
 from tests.servers import in_thread
 from tests.support import MINI
-from tillbook.cli import price_books
+from tillbook.prices.cli import books as price_books
 from tillbook.pricing.corrections import EarlierTiers
 from tillbook.providers import corrections
 

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import MINI, chat_response
-from tillbook.cli import response_log
+from tillbook.core.calls.cli import response_log
 
 RECORD = "record acme log.jsonl"
 MESSAGE = {"type": "message", "model": "claude-sonnet-4-5", "usage": {"input_tokens": 10_000, "output_tokens": 1_000}}

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import run_sql
-from tillbook.cli import upkeep
+from tillbook.upkeep import cli as upkeep
 
 
 def test_backup_makes_a_ledger_and_never_overwrites(tillbook, acme):

@@ -6,8 +6,8 @@ from pathlib import Path
 from tests.rails.till import Till
 from tests.server.outside import catalog
 from tillbook import Ledger, Usage, usd
+from tillbook.backends.embedded import Embedded
 from tillbook.config import load_config
-from tillbook.ledger.embedded import Embedded
 
 
 def save_config(config):

@@ -11,8 +11,8 @@ from tests.server.outside import running
 from tests.servers import in_thread
 from tests.support import Clock
 from tillbook import Ledger
+from tillbook.backends.embedded import Embedded
 from tillbook.config import load_config
-from tillbook.ledger.embedded import Embedded
 from tillbook.server import processes
 from tillbook.server.app import create_app
 from tillbook.server.demo import stand_ins

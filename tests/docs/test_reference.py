@@ -15,11 +15,11 @@ from tillbook.config.portal import Brand
 from tillbook.config.pricing import Pricing
 from tillbook.config.reconcile import ReportSource
 from tillbook.config.services import DataSource, Mail, Provider, Proxy, Webhook
+from tillbook.core.outbox.records import EventType
 from tillbook.errors import ERRORS
-from tillbook.rails.registry import CLASSES
-from tillbook.rules.outbox_records import EventType
+from tillbook.payments.rails.registry import CLASSES
+from tillbook.proxy import refusals
 from tillbook.server.api.routes import ROUTES
-from tillbook.server.proxy import refusals
 
 PYTHON, SERVER = PAGES["docs/python.md"], PAGES["docs/server.md"]
 
@@ -104,7 +104,7 @@ def test_every_key_and_section_is_in_the_index():
         (Webhook, "alerts"),
         (Mail, "alerts"),
         (Brand, "console"),
-        *((import_module(f"tillbook.rails.{rail}").Settings, f"payments rails/{rail}") for rail in CLASSES),
+        *((import_module(f"tillbook.payments.rails.{rail}").Settings, f"payments rails/{rail}") for rail in CLASSES),
     ],
 )
 def test_every_setting_is_on_its_page(settings, pages):

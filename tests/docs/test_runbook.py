@@ -10,8 +10,8 @@ from tests.docs.pages import PAGES, blocks, section, spans
 from tests.docs.reader import parse
 from tests.docs.troubles import TROUBLES
 from tests.support import events
-from tillbook.rules.outbox_records import EventType
-from tillbook.rules.review_records import ReviewKind
+from tillbook.core.outbox.records import EventType
+from tillbook.reviews.records import ReviewKind
 
 _FOUND = re.findall(r"^### (.*?)\n(.*?)(?=^#{2,3} |\Z)", PAGES["docs/runbook.md"], re.DOTALL | re.MULTILINE)
 ENTRIES = {tuple(spans(heading)): text for heading, text in _FOUND}

@@ -18,7 +18,7 @@ from tests.server.receivers import SECRET, webhook_receiver
 from tests.support import MINI, chat_response
 from tillbook import Ledger, usd
 from tillbook.config import load_config
-from tillbook.rails.registry import CLASSES, Rails
+from tillbook.payments.rails.registry import CLASSES, Rails
 
 NOT_CODE = {
     "text": "a formula or a drawing",

@@ -13,7 +13,7 @@ from tests.release.spellings import miss_earnings
 from tests.server.receivers import webhook_receiver
 from tests.support import MINI, chat_response, poison_entries, run_sql
 from tillbook import BudgetExceeded, HoldClosed, Ledger, Unavailable, Usage, usd
-from tillbook.store import clock
+from tillbook.db import clock
 
 TROUBLES = {}
 

@@ -8,7 +8,7 @@ import pytest
 from tests.leases.gateways import Ticks
 from tests.remote.conftest import network, quick_retries, server  # noqa: F401
 from tillbook import Ledger
-from tillbook.ledger.leases import admitting, allotment, appetite
+from tillbook.leases import admitting, allotment, appetite
 
 
 @pytest.fixture(autouse=True)

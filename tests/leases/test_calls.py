@@ -8,8 +8,8 @@ import pytest
 from tests.leases.gateways import CALL, FIRST_LEASE, await_answers, billed, end_leases, is_leased, leased, leases, warm
 from tests.support import MINI, chat_response, eventually, standing
 from tillbook import HoldClosed, Ledger, Usage, usd
-from tillbook.ledger import backend
-from tillbook.rules import leases as lease_rules
+from tillbook.backends import backend
+from tillbook.leases import operations as lease_rules
 
 everywhere = pytest.mark.parametrize("place", ["sqlite", "postgres", "remote"])
 

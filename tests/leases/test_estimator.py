@@ -3,12 +3,12 @@ from datetime import timedelta
 
 from tests.support import NOON
 from tillbook import InvalidRequest
-from tillbook.ledger.leases.estimator import Estimator
+from tillbook.core.calls.records.calls import Hold
+from tillbook.leases.commands import Lease
+from tillbook.leases.estimator import Estimator
 from tillbook.pricing.book import PriceBook, Settings
 from tillbook.pricing.estimate import Demand, estimate
 from tillbook.providers import catalog
-from tillbook.rules.call_records import Hold
-from tillbook.rules.lease_commands import Lease
 
 
 def outcome(work, *arguments):

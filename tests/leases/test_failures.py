@@ -7,10 +7,10 @@ from tests.leases.gateways import CALL, FIRST_LEASE, await_answers, billed, end_
 from tests.processes import python
 from tests.support import eventually, standing
 from tillbook import Unavailable
-from tillbook.ledger.leases import admitting
-from tillbook.ledger.loop_thread import LoopThread
-from tillbook.rules.lease_commands import OpenLease
-from tillbook.store import engine
+from tillbook.client.loop_thread import LoopThread
+from tillbook.engine import queue as engine
+from tillbook.leases import admitting
+from tillbook.leases.commands import OpenLease
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import pytest
 from tests.leases.gateways import CALL, await_answers, billed, is_leased, leased, leases, warm
 from tests.support import MINI, journal, standing
 from tillbook import AccountPaused, BudgetExceeded, InsufficientCredit, Unauthorized, usd
-from tillbook.ledger import keyring
+from tillbook.access import keyring
 
 
 @pytest.mark.parametrize(

@@ -7,9 +7,9 @@ import pytest
 from tests.leases.gateways import CALL, FIRST_LEASE, await_answers, leased, leases, warm
 from tests.support import events, run_sql, standing
 from tillbook import InsufficientCredit, usd
-from tillbook.ledger.leases import admitting, recalling
-from tillbook.rules.lease_commands import OpenLease
-from tillbook.store import rebuild
+from tillbook.leases import admitting, recalling
+from tillbook.leases.commands import OpenLease
+from tillbook.upkeep import rebuild
 
 
 @pytest.fixture

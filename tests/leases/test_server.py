@@ -15,7 +15,7 @@ from tests.proxy.provider import CUT
 from tests.proxy.till import Till, configuration, read_until
 from tests.support import MINI, chat_response, eventually, standing
 from tillbook import Ledger, usd
-from tillbook.rules.records import id_stem
+from tillbook.db.records import id_stem
 
 LEASE = "hold_" + "a" * 24
 

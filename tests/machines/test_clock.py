@@ -13,9 +13,9 @@ from tests.servers import tillbook
 from tests.support import events, is_postgres, journal, run_sql
 from tillbook import InvalidRequest, Ledger, usd
 from tillbook.cli.main import app
-from tillbook.rules.records import MICROSECOND
-from tillbook.store import clock as clocks
-from tillbook.store.postgres import Postgres
+from tillbook.db import clock as clocks
+from tillbook.db.postgres.database import Postgres
+from tillbook.db.records import MICROSECOND
 
 MINUTE, DAY = timedelta(minutes=1), timedelta(days=1)
 

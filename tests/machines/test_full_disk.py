@@ -14,8 +14,8 @@ from tests.processes import python
 from tests.servers import client, in_thread, serving
 from tests.support import events, eventually, run_sql, standing
 from tillbook import Ledger, Unavailable
+from tillbook.backends.embedded import Embedded
 from tillbook.config import load_config
-from tillbook.ledger.embedded import Embedded
 from tillbook.server.app import create_app
 
 ROOM = 4 * 2**20

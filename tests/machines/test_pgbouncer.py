@@ -9,8 +9,8 @@ import pytest
 from benchmarks.chaos.clients import Clients
 from tests.support import in_a_loop
 from tillbook import AsyncLedger, Unavailable
-from tillbook.store.copy import copy_to_postgres
-from tillbook.store.rebuild import rebuild
+from tillbook.upkeep.copy import copy_to_postgres
+from tillbook.upkeep.rebuild import rebuild
 
 LEFT_BEHIND = """
     select name from pg_prepared_statements

@@ -18,12 +18,12 @@ from tests.behaviour.reporting import reporting, set_rates
 from tests.model.payments import Call, Payment, Totals
 from tests.support import Clock, is_postgres, run_sql
 from tillbook import InsufficientCredit, InvalidRequest, Ledger, cents
-from tillbook.rules import earned_credit
-from tillbook.rules.commands import ChargeNow, Correct, GrantCredit, RecordUsage, Refund, Reserve, Settle, Used
-from tillbook.rules.earning_commands import PayOut
-from tillbook.rules.facts import Disputed, Paid, Refunded
-from tillbook.rules.payment_commands import Observe, RecordPayment, RefundPayment
-from tillbook.store.tables import EARNED_CREDITS
+from tillbook.core.earnings.rules import earned_credit
+from tillbook.creators.commands import PayOut
+from tillbook.db.table import EARNED_CREDITS
+from tillbook.engine.commands import ChargeNow, Correct, GrantCredit, RecordUsage, Refund, Reserve, Settle, Used
+from tillbook.payments.commands import Observe, RecordPayment, RefundPayment
+from tillbook.payments.records.facts import Disputed, Paid, Refunded
 
 RUNS = int(os.environ.get("TILLBOOK_MODEL_RUNS", "40"))
 ROUNDS = 20

@@ -5,8 +5,8 @@ from html.parser import HTMLParser
 from threading import Barrier
 
 from tests.servers import client
+from tillbook.backends.embedded import Embedded
 from tillbook.config import load_config
-from tillbook.ledger.embedded import Embedded
 
 SAME_AGAIN = ("?days=7", "?days=30")
 FROM_A_FORM = {"origin": "null"}

@@ -9,11 +9,11 @@ from tests.pages.browser import operator, routes_of
 from tests.pages.world import MARKUP
 from tests.support import eventually
 from tillbook import usd
-from tillbook.rules import facts
-from tillbook.rules.review_records import ReviewKind
+from tillbook.payments.records import facts
+from tillbook.reviews.records import ReviewKind
 from tillbook.server.console.site import Console
-from tillbook.server.pages.formats import link
 from tillbook.server.portal.site import Portal
+from tillbook.web.kit.formats import link
 
 on_both_databases = pytest.mark.parametrize("world", ["sqlite", "postgres"], indirect=True)
 

@@ -11,7 +11,7 @@ from tests.pages.world import MARKUP, PRIVATE
 from tests.server.outside import BACK
 from tests.support import MINI, chat_response
 from tillbook import usd
-from tillbook.rules.review_records import ReviewKind
+from tillbook.reviews.records import ReviewKind
 from tillbook.server.console.site import Console
 from tillbook.server.portal.site import Portal
 

@@ -15,12 +15,12 @@ from tests.server.receivers import webhook_receiver
 from tests.servers import client, serving
 from tests.support import MINI, NOON, Clock, chat_response, poison_entries
 from tillbook import HoldClosed, Ledger, TillbookError, Usage, usd
+from tillbook.backends.embedded import Embedded
 from tillbook.config import load_config
-from tillbook.jobs.retries import EVENT_WAITS
-from tillbook.ledger.embedded import Embedded
-from tillbook.rules import facts
-from tillbook.rules.commands import HoldCopy, Release, Settle, Used
-from tillbook.server.proxy.alarm import Alarm
+from tillbook.core.outbox.jobs.retries import EVENT_WAITS
+from tillbook.engine.commands import HoldCopy, Release, Settle, Used
+from tillbook.payments.records import facts
+from tillbook.proxy.alarm import Alarm
 
 MARKUP = "\"'><x-injected x-injected=1>"
 PRIVATE = f"private{MARKUP}"

@@ -6,13 +6,13 @@ from msgspec import Struct
 
 from tests.proof.explorer import Scenario, Step
 from tests.proof.invariants import totals
+from tillbook.core.admin_commands import BookStoredSettle, SetBudget
+from tillbook.core.calls.records.calls import charge_id_of
+from tillbook.db.records import id_stem
+from tillbook.engine import commands
+from tillbook.engine.commands import HoldCopy, Used
 from tillbook.errors import BudgetExceeded, HoldClosed, InsufficientCredit, InvalidRequest, NotFound
-from tillbook.rules import commands
-from tillbook.rules.admin_commands import BookStoredSettle, SetBudget
-from tillbook.rules.call_records import charge_id_of
-from tillbook.rules.commands import HoldCopy, Used
-from tillbook.rules.lease_commands import DrawOnLease, HoldFromLease, OpenLease
-from tillbook.rules.records import id_stem
+from tillbook.leases.commands import DrawOnLease, HoldFromLease, OpenLease
 
 ACME = {"account": "acme"}
 ROOM, SO_FAR, GROWN, REFUND, LEASE = 100, 20, 70, 5, 25

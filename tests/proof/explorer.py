@@ -20,11 +20,11 @@ from tests.proof.invariants import check_invariants, journal_of
 from tests.proof.sandbox import InMemory, at_once, replace_module
 from tests.support import NOON
 from tillbook.config import load_config
+from tillbook.core.batch import Batch
+from tillbook.engine.loaded import digest
 from tillbook.errors import TillbookError
-from tillbook.jobs.cashier import Cashier
-from tillbook.rails.registry import Rails
-from tillbook.rules.book import digest
-from tillbook.store.batch import Batch
+from tillbook.payments.jobs.cashier import Cashier
+from tillbook.payments.rails.registry import Rails
 
 
 class Step(NamedTuple):

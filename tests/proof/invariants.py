@@ -3,7 +3,7 @@
 from collections import Counter
 
 from tests.proof.sandbox import at_once
-from tillbook.store.audit import audit
+from tillbook.upkeep.audit import audit
 
 
 def journal_of(database):

@@ -7,11 +7,12 @@ from tests.proof.explorer import Scenario, Step
 from tests.proof.sandbox import at_once
 from tests.support import NOON
 from tillbook import InvalidRequest, usd
-from tillbook.rules import commands, facts
-from tillbook.rules import earning_commands as earning
-from tillbook.rules import payment_commands as paying
-from tillbook.rules.call_records import charge_id_of
-from tillbook.rules.payment_records import Offer
+from tillbook.core.calls.records.calls import charge_id_of
+from tillbook.creators import commands as earning
+from tillbook.engine import commands
+from tillbook.payments import commands as paying
+from tillbook.payments.records import facts
+from tillbook.payments.records.payments import Offer
 
 ACME = {"account": "acme"}
 OFFER = Offer(rail="stripe", decimals={"USD": 2})

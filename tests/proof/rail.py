@@ -3,8 +3,8 @@
 from tests.proof.virtual_time import Process
 from tillbook import Unavailable
 from tillbook.errors import Outage
-from tillbook.rails.rail import Rail, RailSettings
-from tillbook.rules import facts
+from tillbook.payments.rails.rail import Rail, RailSettings
+from tillbook.payments.records import facts
 
 
 class SimulatedRail(Rail):

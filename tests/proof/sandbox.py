@@ -7,9 +7,10 @@ from hashlib import blake2b
 from unittest.mock import patch
 
 from tests.support import NOON
+from tillbook.db import migrations
+from tillbook.db.sqlite.database import Sqlite
+from tillbook.engine import price_books
 from tillbook.pricing.book import PriceBook, Settings
-from tillbook.store import migrations, price_books
-from tillbook.store.sqlite import Sqlite
 
 
 class InMemory(Sqlite):

@@ -16,9 +16,9 @@ from tests.proof.sandbox import InMemory
 from tests.proof.virtual_time import PROCESS, Process, VirtualLoop
 from tests.proof.world import World
 from tillbook import AccountPaused, BudgetExceeded, HoldClosed, InsufficientCredit, Unavailable, cents, usd
-from tillbook.rules import facts
-from tillbook.rules.call_records import charge_id_of
-from tillbook.rules.earning_commands import SetPayee
+from tillbook.core.calls.records.calls import charge_id_of
+from tillbook.creators.commands import SetPayee
+from tillbook.payments.records import facts
 
 SECONDS = 30
 GRANTS = {"rich": usd("1000"), "buyer": usd("2"), "refilled": usd("2")}

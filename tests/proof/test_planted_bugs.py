@@ -9,8 +9,12 @@ import pytest
 from tests.proof.bounds import QUICK
 from tests.proof.explorer import explore
 from tests.proof.simulation import simulate
-from tillbook.ledger.spool.keeping import Spool
-from tillbook.rules import admission, holds, idempotency, leases, payouts, refills, settling, top_ups
+from tillbook.backends.spool.keeping import Spool
+from tillbook.core import idempotency
+from tillbook.core.calls.operations import admission
+from tillbook.core.calls.rules import holds, settling
+from tillbook.leases import operations as leases
+from tillbook.payments.rules import payouts, refills, top_ups
 
 BUGS = {
     "a repeated settle charges again": (

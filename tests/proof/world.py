@@ -13,11 +13,11 @@ from tests.proof.sandbox import InMemory, replace_module
 from tests.proof.virtual_time import PROCESS, Process
 from tests.support import NOON
 from tillbook import AsyncLedger, TillbookError, Unavailable
+from tillbook.backends import embedded, remote
+from tillbook.backends.spool import files
 from tillbook.config import load_config
-from tillbook.ledger import embedded, remote
-from tillbook.ledger.spool import files
+from tillbook.db.database import Retry
 from tillbook.server.api.routes import BY_NAME
-from tillbook.store.database import Retry
 
 
 class World:

@@ -10,8 +10,8 @@ from tests.proxy.apis import Api
 from tests.proxy.till import Till, configuration
 from tests.support import Clock, eventually
 from tillbook import Ledger
+from tillbook.backends.embedded import Embedded
 from tillbook.config import load_config
-from tillbook.ledger.embedded import Embedded
 from tillbook.server.app import create_app
 
 _names = count()

@@ -13,7 +13,7 @@ from typing import Any
 from aiohttp import web
 
 from tests.proxy import formats
-from tillbook.ledger.loop_thread import LoopThread
+from tillbook.client.loop_thread import LoopThread
 
 CUT = object()
 """A step that drops the connection."""

@@ -12,9 +12,9 @@ from tests.proxy.apis import CHAT, CLAUDE, FORMATS, GEMINI, LOCAL, RESPONSES
 from tests.proxy.test_unknown_fields import UNKNOWN, parts
 from tests.support import eventually
 from tillbook.providers.endpoints.survey import Survey
-from tillbook.server.bodies.pages import PagedBytes
-from tillbook.server.proxy import packing
-from tillbook.server.proxy.gate import first_refused
+from tillbook.proxy import packing
+from tillbook.proxy.gate import first_refused
+from tillbook.web.bodies.pages import PagedBytes
 
 MIB = 2**20
 PADDING = b" " * 300_000

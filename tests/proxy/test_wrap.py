@@ -19,7 +19,7 @@ from tests.proxy.formats import PROMPT, TEXT, WORDS
 from tests.proxy.provider import CUT, as_bytes
 from tests.support import NOON, Clock, eventually, in_a_loop
 from tillbook import AsyncLedger, DuplicateRequest, InsufficientCredit, InvalidRequest, Ledger, Unavailable
-from tillbook.ledger.exchange import Exchange
+from tillbook.metering.exchange import Exchange
 from tillbook.providers.endpoints.call import ProviderCall
 from tillbook.providers.endpoints.paths import find_endpoint
 
@@ -237,7 +237,7 @@ def test_closing_the_ledger_waits_for_the_hidden_reasoning_of_a_stream_that_was_
 
 @pytest.mark.parametrize("api", FORMATS)
 def test_or_else_it_ends_the_stream_with_an_estimate_that_is_marked(till, provider, wrapped, api, monkeypatch):
-    monkeypatch.setattr("tillbook.ledger.wrap.relay.PATIENCE_SECONDS", 0)
+    monkeypatch.setattr("tillbook.metering.wrap.relay.PATIENCE_SECONDS", 0)
     provider.will_pause(after=api.opening)
     with Ledger(till.database, clock=Clock(), background=False) as ledger:
         read_a_word(api, stream := api.create(wrapped(api, ledger=ledger), stream=True))

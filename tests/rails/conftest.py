@@ -11,8 +11,8 @@ import pytest
 from tests.rails.till import FEE, Host, Till
 from tests.support import Clock, run_sql
 from tillbook import Ledger
-from tillbook.ledger import remote
-from tillbook.rails.registry import CLASSES
+from tillbook.backends import remote
+from tillbook.payments.rails.registry import CLASSES
 
 
 def prepare(database):

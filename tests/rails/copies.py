@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import run_sql
-from tillbook.store.backup import back_up
+from tillbook.upkeep.backup import back_up
 
 MARKED = [("sqlite", "backup"), ("postgres", "dump")]
 FILE = ("sqlite", "file")
@@ -58,6 +58,6 @@ def lost(request, till, tmp_path):
 
 def upgrade_identity(database):
     """Gives a SQLite ledger the identity that an upgrade from format 1 would."""
-    script = (files("tillbook.store.migrations") / "sqlite" / "0002_identity.sql").read_text("utf-8")
+    script = (files("tillbook.db.migrations") / "sqlite" / "0002_identity.sql").read_text("utf-8")
     with closing(sqlite3.connect(database)) as connection:
         connection.executescript(f"drop table ledger_identity; {script}")

@@ -27,10 +27,10 @@ from tests.rails.stand_ins.base import Webhook
 from tests.support import NOON
 from tillbook.errors import InvalidRequest, Outage, Refusal, Unavailable
 from tillbook.money.currencies import PAR
-from tillbook.rails.adyen import Adyen, Settings
-from tillbook.rails.adyen.events import MEANINGLESS, UNDERSTOOD
-from tillbook.rules.facts import Disputed, Doubt, Failed, Nudge, Paid, Pending, Refunded
-from tillbook.rules.payment_records import DisputeState, Payment, PaymentRefund, RefundState, TopUp
+from tillbook.payments.rails.adyen import Adyen, Settings
+from tillbook.payments.rails.adyen.events import MEANINGLESS, UNDERSTOOD
+from tillbook.payments.records.facts import Disputed, Doubt, Failed, Nudge, Paid, Pending, Refunded
+from tillbook.payments.records.payments import DisputeState, Payment, PaymentRefund, RefundState, TopUp
 
 needs_spec = pytest.mark.skipif(not spec(WEBHOOKS), reason="Adyen's specs are not beside this checkout")
 

@@ -10,8 +10,8 @@ from tests.rails.stand_ins.adyen_reports import ACCOUNTING, DISPUTES
 from tests.rails.till import FEE
 from tillbook import usd
 from tillbook.errors import InvalidRequest
-from tillbook.rails.adyen import client, reports
-from tillbook.rails.stamps import Stamper
+from tillbook.payments.rails.adyen import client, reports
+from tillbook.payments.rails.stamps import Stamper
 
 FIFTH, HALF = 521, 1303
 LESS_A_FIFTH = usd("25") - usd("25") * FIFTH // 2606

@@ -15,8 +15,8 @@ from starlette.routing import Route
 from tests.servers import in_thread
 from tillbook.errors import InvalidRequest, Outage, Refusal
 from tillbook.money.currencies import NATIONAL
-from tillbook.rails.ecb import MAX_BYTES, download, read_rates
-from tillbook.rules.payment_records import ExchangeRate
+from tillbook.payments.rails.ecb import MAX_BYTES, download, read_rates
+from tillbook.payments.records.payments import ExchangeRate
 
 RATES = [
     ExchangeRate("EUR", "2026-12-24", 8_000_000_000),

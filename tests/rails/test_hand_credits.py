@@ -7,8 +7,8 @@ import pytest
 from tests.rails.till import BACK, WITH_WEBHOOKS, on
 from tests.support import run_sql
 from tillbook import InvalidRequest, Ledger, usd
-from tillbook.store import migrations
-from tillbook.store.direct import migrate
+from tillbook.db import migrations
+from tillbook.upkeep.direct import migrate
 
 LIVE = {"secret_key": "sk_live_shop"}
 

@@ -15,9 +15,9 @@ from tests.rails.stand_ins.lightning import MACAROON, LightningStandIn, swagger
 from tests.servers import client
 from tests.support import in_a_loop, published
 from tillbook.errors import Outage, Refusal
-from tillbook.rails.lightning import Lightning, Settings, read_prefix
-from tillbook.rules.facts import Failed, Paid, Pending
-from tillbook.rules.payment_records import TopUp
+from tillbook.payments.rails.lightning import Lightning, Settings, read_prefix
+from tillbook.payments.records.facts import Failed, Paid, Pending
+from tillbook.payments.records.payments import TopUp
 
 TOTAL = 25_501
 CANCEL = ("POST", "/v2/invoices/cancel")

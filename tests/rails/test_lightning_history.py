@@ -10,8 +10,8 @@ from tests.rails.till import BOUGHT
 from tests.support import journal
 from tillbook import usd
 from tillbook.errors import InvalidRequest
-from tillbook.rails import lightning
-from tillbook.rails.stamps import Stamper
+from tillbook.payments.rails import lightning
+from tillbook.payments.rails.stamps import Stamper
 
 
 @pytest.fixture

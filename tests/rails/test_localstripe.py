@@ -14,11 +14,11 @@ from starlette.routing import Route
 
 from tests.servers import in_thread
 from tests.support import NOON, eventually
+from tillbook.core.accounts.records import Card
 from tillbook.money.currencies import PAR
-from tillbook.rails.stripe import Settings, Stripe
-from tillbook.rules.account_records import Card
-from tillbook.rules.facts import Failed, Paid
-from tillbook.rules.payment_records import Payment, PaymentRefund, TopUp
+from tillbook.payments.rails.stripe import Settings, Stripe
+from tillbook.payments.records.facts import Failed, Paid
+from tillbook.payments.records.payments import Payment, PaymentRefund, TopUp
 
 KEY, SECRET = "sk_test_local", "whsec_local"
 COMMON = {"account": "acme", "rail": "stripe", "created_at": NOON}

@@ -14,9 +14,9 @@ from tests.rails.stand_ins.paypal import ORDERS, VERIFY, PayPalStandIn, money, s
 from tests.support import NOON
 from tillbook.errors import InvalidRequest, Outage, Refusal, Unavailable
 from tillbook.money.currencies import NATIONAL, PAR
-from tillbook.rails.paypal import PayPal, Settings
-from tillbook.rules.facts import Disputed, Doubt, Failed, Nudge, Paid, Pending, Refunded
-from tillbook.rules.payment_records import Dispute, DisputeState, Payment, PaymentRefund, TopUp
+from tillbook.payments.rails.paypal import PayPal, Settings
+from tillbook.payments.records.facts import Disputed, Doubt, Failed, Nudge, Paid, Pending, Refunded
+from tillbook.payments.records.payments import Dispute, DisputeState, Payment, PaymentRefund, TopUp
 
 ANOTHER_MERCHANT = "STRANGER23456"
 OUR_REFUND = PaymentRefund(local_amount=1050, state="requested", own_id="ref_1")

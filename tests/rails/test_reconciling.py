@@ -11,10 +11,10 @@ from tests.rails.copies import upgrade_identity
 from tests.rails.till import BOUGHT, WITH_WEBHOOKS, on, on_both_databases
 from tests.support import journal, run_sql
 from tillbook import InvalidRequest, usd
-from tillbook.jobs.cashier import Cashier
-from tillbook.rails.stamps import Stamper
-from tillbook.rules.payment_commands import Observe
-from tillbook.store.engine import Engine
+from tillbook.engine.queue import Engine
+from tillbook.payments.commands import Observe
+from tillbook.payments.jobs.cashier import Cashier
+from tillbook.payments.rails.stamps import Stamper
 
 TAKEN_BACK = [*BOUGHT, ("clawback", -usd("25"))]
 RESTORED = ("restored", None)

@@ -7,11 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 from tests.rails.till import BACK, on_both_databases
 from tests.servers import client
 from tillbook import Ledger, TooManyTopUps, usd
-from tillbook.jobs import deliveries
-from tillbook.jobs.deliveries import Deliveries, Destination
-from tillbook.rules.outbox_records import Message
-from tillbook.store.database import database_at
-from tillbook.store.outbox import LEASE, Outbox
+from tillbook.core.outbox.jobs import deliveries
+from tillbook.core.outbox.jobs.deliveries import Deliveries, Destination
+from tillbook.core.outbox.queries import LEASE, Outbox
+from tillbook.core.outbox.records import Message
+from tillbook.db.database import database_at
 
 
 def test_a_refill_is_charged_before_any_checkout_is_asked_about(till, connect):

@@ -11,8 +11,8 @@ from tests.pages.browser import customer
 from tests.rails.copies import FILE, MARKED, UNMARKED, by, lost, upgrade_identity  # noqa: F401
 from tests.support import run_sql
 from tillbook import IdempotencyConflict, InvalidRequest, Ledger, Unauthorized, Unavailable, usd
-from tillbook.rules import references
-from tillbook.store.copy import copy_to_postgres
+from tillbook.payments.rules import references
+from tillbook.upkeep.copy import copy_to_postgres
 
 # ruff: noqa: F811
 

@@ -10,10 +10,10 @@ from msgspec.structs import replace
 from tests.rails.stand_ins.routable import COMPANY, RoutableStandIn, event, signed
 from tests.support import NOON
 from tillbook import usd
+from tillbook.creators.records import Payout
 from tillbook.errors import InvalidRequest, Outage, Refusal, Unauthorized, Unavailable
-from tillbook.rails.routable import Routable, Settings
-from tillbook.rules.earning_records import Payout
-from tillbook.rules.facts import PayoutSeen
+from tillbook.payments.rails.routable import Routable, Settings
+from tillbook.payments.records.facts import PayoutSeen
 
 ID = "pay_0123456789abcdef0"
 CREATE, LOOK_UP = ("POST", "/v1/payables"), ("GET", "/v1/payables")

@@ -16,13 +16,13 @@ from msgspec.structs import replace
 
 from tests.rails.stand_ins.stripe import SECRET_KEY, VERSION, StripeStandIn, fixtures, sign
 from tests.support import NOON, Clock
+from tillbook.core.accounts.records import Advice, Card
 from tillbook.errors import InvalidRequest, Outage, Refusal, Unavailable
 from tillbook.money.currencies import PAR
-from tillbook.rails.stamps import Stamper
-from tillbook.rails.stripe import Settings, Stripe
-from tillbook.rules.account_records import Advice, Card
-from tillbook.rules.facts import CardSaved, Doubt, Failed, Paid, Pending, Refunded
-from tillbook.rules.payment_records import DisputeState, Payment, PaymentRefund, TopUp
+from tillbook.payments.rails.stamps import Stamper
+from tillbook.payments.rails.stripe import Settings, Stripe
+from tillbook.payments.records.facts import CardSaved, Doubt, Failed, Paid, Pending, Refunded
+from tillbook.payments.records.payments import DisputeState, Payment, PaymentRefund, TopUp
 
 PRICE = {"amount": 25_000_000, "currency": "USD", "rate": PAR, "local_amount": 2500, "local_fee": 106}
 EXPIRY = NOON + timedelta(hours=23)
@@ -133,7 +133,7 @@ def test_what_is_no_secret_key_is_refused(key):
 
 def test_the_sdk_is_imported_only_when_needed():
     code = (
-        "import sys; from tillbook.rails.stripe import Settings, Stripe;"
+        "import sys; from tillbook.payments.rails.stripe import Settings, Stripe;"
         "Stripe(Settings(secret_key='sk_test_x'), None); sys.exit('stripe' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

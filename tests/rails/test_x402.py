@@ -20,9 +20,9 @@ from tests.rails.stand_ins.x402 import X402StandIn, decoded
 from tests.servers import in_thread
 from tillbook.errors import IdempotencyConflict, InvalidRequest, Outage, Refusal
 from tillbook.money.currencies import PAR
-from tillbook.rails.x402 import X402, Settings
-from tillbook.rules.facts import Authorized, Doubt, Failed, Noted, Paid
-from tillbook.rules.payment_records import TopUp
+from tillbook.payments.rails.x402 import X402, Settings
+from tillbook.payments.records.facts import Authorized, Doubt, Failed, Noted, Paid
+from tillbook.payments.records.payments import TopUp
 
 TOTAL = 25_500_000
 STRANGER = "0x" + "11" * 20

@@ -14,11 +14,11 @@ from tests.rails.stand_ins.x402 import PAY_TO, decoded
 from tests.rails.till import BOUGHT, on_both_databases
 from tests.support import eventually, journal
 from tillbook import Ledger, usd
+from tillbook import outside as http
 from tillbook.errors import Unavailable
-from tillbook.jobs.cashier import Cashier
-from tillbook.rails import http
-from tillbook.rails.x402 import X402
-from tillbook.rules.facts import Paid
+from tillbook.payments.jobs.cashier import Cashier
+from tillbook.payments.rails.x402 import X402
+from tillbook.payments.records.facts import Paid
 
 TOTAL = 26_055_613
 STRANGER = "0x" + "11" * 20

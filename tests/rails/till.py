@@ -10,8 +10,8 @@ from starlette.responses import Response
 from tests.servers import client, in_thread, server_process
 from tests.support import events
 from tillbook import usd
+from tillbook.backends.embedded import Embedded
 from tillbook.config import load_config
-from tillbook.ledger.embedded import Embedded
 from tillbook.server.app import create_app
 
 BACK = "https://shop.example/back"

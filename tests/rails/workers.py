@@ -9,8 +9,8 @@ import aiohttp  # noqa: F401
 from stripe import StripeClient  # noqa: F401
 
 from tillbook import Ledger, usd
-from tillbook.jobs.cashier import Cashier
-from tillbook.ledger import embedded  # noqa: F401
+from tillbook.backends import embedded  # noqa: F401
+from tillbook.payments.jobs.cashier import Cashier
 
 FORKS = multiprocessing.get_context("forkserver")
 FORKS.set_forkserver_preload([__name__, "pytest"])

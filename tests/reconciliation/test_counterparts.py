@@ -3,8 +3,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tillbook.jobs.reconciliation.counterparts import by_model
-from tillbook.rules.bill_records import Figures
+from tillbook.reconcile.jobs.counterparts import by_model
+from tillbook.reconcile.records import Figures
 
 CENT = 10_000
 COST = st.integers(0, 50 * CENT)

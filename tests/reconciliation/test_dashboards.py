@@ -23,9 +23,9 @@ from tests.reconciliation.dashboards import (
 from tests.reconciliation.reports import DAY, found, on_sqlite, owed, spent, variance
 from tests.support import NOON, Clock
 from tillbook import InvalidRequest, Ledger, Usage, usd
-from tillbook.bills.names import ModelNames
 from tillbook.pricing.book import PriceBook, Settings
 from tillbook.providers import catalog
+from tillbook.reconcile.provider_reports.names import ModelNames
 
 OPUS = {"input_mtok": "5", "output_mtok": "25", "cache_read_mtok": "0.5"}
 SHORT_OPENROUTER = "generation_id,created_at,cost_total,tokens_prompt,tokens_completion,model_permaslug,variant\n"

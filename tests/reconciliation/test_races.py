@@ -22,8 +22,8 @@ from tests.reconciliation.reports import (
 )
 from tests.support import NOON
 from tillbook import InvalidRequest, Ledger, usd
-from tillbook.rules.bill_commands import ReconcileTotal
-from tillbook.rules.bill_records import Figures
+from tillbook.reconcile.commands import ReconcileTotal
+from tillbook.reconcile.records import Figures
 
 
 @pytest.fixture

@@ -8,9 +8,9 @@ from unittest.mock import patch
 
 from tests.support import is_postgres, run_sql
 from tillbook import usd
+from tillbook.db.migrations import mend_data
 from tillbook.pricing.models import Models
-from tillbook.store.direct import Transaction, postgres_transaction
-from tillbook.store.migrations import mend_data
+from tillbook.upkeep.direct import Transaction, postgres_transaction
 
 
 @contextmanager
@@ -18,7 +18,7 @@ def spellings_kept():
     """A ledger that is opened meanwhile keeps a caller's spelling of a model, and no requested model."""
     with (
         patch.object(Models, "_name_of", lambda _, name: name),
-        patch("tillbook.rules.billing.requested_model", return_value=None),
+        patch("tillbook.core.calls.rules.billing.requested_model", return_value=None),
     ):
         yield
 

@@ -72,7 +72,7 @@ def configuration(folder, outside):
 
 
 def migration_hashes():
-    folder = files("tillbook.store.migrations")
+    folder = files("tillbook.db.migrations")
     return {
         f"{dialect}/{step.name}": hashlib.sha256(step.read_text("utf-8").encode()).hexdigest()
         for dialect in ("postgres", "sqlite")

@@ -14,8 +14,8 @@ from tests.release.python_surface import PythonSurface
 from tillbook.cli.main import app
 from tillbook.config import Config
 from tillbook.config.pricing import TieredPrice
+from tillbook.payments.rails.registry import CLASSES
 from tillbook.pricing.cards import PRICE_KEYS
-from tillbook.rails.registry import CLASSES
 from tillbook.server.api.openapi import document
 
 SNAPSHOTS = Path(__file__).with_name("snapshots")
@@ -46,7 +46,7 @@ def of_configuration():
     """`*` is a name that the user chooses. `Config` leaves the rails' and the models' keys to their own readers."""
     promises = of_setting(types.type_info(Config), "config")
     for name in CLASSES:
-        settings = import_module(f"tillbook.rails.{name}").Settings
+        settings = import_module(f"tillbook.payments.rails.{name}").Settings
         promises |= of_setting(types.type_info(settings), f"config rails {name}")
     promises |= {f"config pricing models * {key}": set() for key in PRICE_KEYS}
     return promises | of_setting(types.type_info(TieredPrice), "config pricing models * input_mtok")

@@ -17,8 +17,8 @@ from tests.server.receivers import webhook_receiver
 from tests.servers import client, serving
 from tests.support import Clock, run_sql
 from tillbook import Ledger, usd
+from tillbook.core.accounts.records import Charged
 from tillbook.pricing.cards import PRICE_KEYS
-from tillbook.rules.account_records import Charged
 
 each_release = pytest.mark.parametrize("release", sorted(stored.STORED.glob("*")), ids=lambda folder: folder.name)
 

@@ -5,9 +5,9 @@ import pytest
 from tests.remote.network import Network
 from tests.servers import in_thread
 from tillbook import Ledger
+from tillbook.backends import remote as remote_module
+from tillbook.backends.embedded import Embedded
 from tillbook.config import load_config
-from tillbook.ledger import remote as remote_module
-from tillbook.ledger.embedded import Embedded
 from tillbook.server.app import create_app
 
 

@@ -16,9 +16,9 @@ from tests.processes import python
 from tests.servers import server_process
 from tests.support import NOON, eventually, in_a_loop, journal, run_sql
 from tillbook import AsyncLedger, Forbidden, Ledger, NotFound, Unauthorized, Unavailable
+from tillbook.backends.spool.places import address_of
 from tillbook.cli.main import app
-from tillbook.ledger.spool.places import address_of
-from tillbook.store.copy import copy_to_postgres
+from tillbook.upkeep.copy import copy_to_postgres
 
 
 @pytest.fixture

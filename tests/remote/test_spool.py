@@ -7,8 +7,9 @@ import pytest
 from tests.processes import python, start_together
 from tests.support import MINI, chat_response, eventually, in_a_loop, journal, run_sql
 from tillbook import AsyncLedger, HoldClosed, Ledger, TillbookError, Unauthorized, Unavailable
-from tillbook.ledger import remote as remote_module
-from tillbook.rules import apply, commands
+from tillbook.backends import remote as remote_module
+from tillbook.core import apply
+from tillbook.engine import commands
 
 
 @pytest.fixture

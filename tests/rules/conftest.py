@@ -4,8 +4,8 @@ import pytest
 
 from tests.proof.sandbox import InMemory, at_once
 from tests.rules.till import Till
-from tillbook.rules.commands import CreateAccount
-from tillbook.store.audit import audit
+from tillbook.engine.commands import CreateAccount
+from tillbook.upkeep.audit import audit
 
 
 @pytest.fixture(scope="session")

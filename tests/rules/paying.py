@@ -4,9 +4,9 @@ from msgspec.structs import replace
 
 from tests.rules.till import HOUR, MINUTE
 from tillbook import usd
-from tillbook.rules import facts
-from tillbook.rules.payment_commands import Observe, OpenTopUp, SaveCard
-from tillbook.rules.payment_records import Offer
+from tillbook.payments.commands import Observe, OpenTopUp, SaveCard
+from tillbook.payments.records import facts
+from tillbook.payments.records.payments import Offer
 
 CARDS = Offer(rail="stripe", decimals={"USD": 2, "EUR": 2}, fee_fixed=usd(1), open_for=HOUR, first_check_after=MINUTE)
 

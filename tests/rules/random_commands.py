@@ -8,23 +8,25 @@ from msgspec.structs import replace
 from tests.rules import paying
 from tests.rules.till import DAY, HOUR, LARGE, MINUTE, OTHER, SMALL, copy_of, tokens
 from tillbook import Usage, usd
+from tillbook.access.records.keys import StoredKey
+from tillbook.core import admin_commands as admin
+from tillbook.core.calls.records.calls import Charge, Hold
+from tillbook.core.outbox.records import Message
+from tillbook.creators import commands as earning
+from tillbook.creators.records import Payout
+from tillbook.db.records import SERVICE, TILLBOOK, id_stem
+from tillbook.engine import commands
+from tillbook.leases import commands as leases
+from tillbook.payments import commands as payments
+from tillbook.payments import sending_commands as sending
+from tillbook.payments.records import facts
+from tillbook.payments.records.payments import Payment, TopUp
+from tillbook.payments.restores import commands as restores
 from tillbook.pricing.estimate import Demand
 from tillbook.pricing.price import Used
-from tillbook.rules import admin_commands as admin
-from tillbook.rules import bill_commands as bills
-from tillbook.rules import commands, facts, restores
-from tillbook.rules import earning_commands as earning
-from tillbook.rules import lease_commands as leases
-from tillbook.rules import payment_commands as payments
-from tillbook.rules import sending_commands as sending
-from tillbook.rules.bill_records import Figures
-from tillbook.rules.call_records import Charge, Hold
-from tillbook.rules.earning_records import Payout
-from tillbook.rules.key_records import StoredKey
-from tillbook.rules.outbox_records import Message
-from tillbook.rules.payment_records import Payment, TopUp
-from tillbook.rules.records import SERVICE, TILLBOOK, id_stem
-from tillbook.rules.review_records import Review
+from tillbook.reconcile import commands as bills
+from tillbook.reconcile.records import Figures
+from tillbook.reviews.records import Review
 
 MODELS = (SMALL, LARGE, OTHER)
 

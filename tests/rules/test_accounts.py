@@ -2,10 +2,10 @@ from tests.rules.paying import CARDS, save_card
 from tests.rules.till import DAY, SMALL, card, has, invalid, not_found
 from tests.support import NOON
 from tillbook import usd
-from tillbook.rules.account_records import Balance
-from tillbook.rules.bill_commands import SetMarkup
-from tillbook.rules.commands import CatchUp, CreateAccount, Pause, Resume, SetAllowance, SetCreditLimit, SetLowBalance
-from tillbook.rules.payment_commands import SetAutoRefill, SetCurrency
+from tillbook.core.accounts.records import Balance
+from tillbook.engine.commands import CatchUp, CreateAccount, Pause, Resume, SetAllowance, SetCreditLimit, SetLowBalance
+from tillbook.payments.commands import SetAutoRefill, SetCurrency
+from tillbook.reconcile.commands import SetMarkup
 
 
 def test_an_account_is_created_once(till):

@@ -3,13 +3,13 @@ import pytest
 from tests.rules.till import DAY, HOUR, LARGE, OTHER, SMALL, command, has, rates, tokens
 from tests.support import NOON
 from tillbook import Usage
+from tillbook.core.calls.records.calls import Charge
+from tillbook.core.journal.records import HouseEntry
+from tillbook.engine import commands
+from tillbook.engine.commands import ChargeNow, Correct, Heartbeat, RecordUsage, Release
 from tillbook.pricing.cards import RateCard, Schedule
 from tillbook.pricing.price import Line, Used
-from tillbook.rules import commands
-from tillbook.rules.call_records import Charge
-from tillbook.rules.commands import ChargeNow, Correct, Heartbeat, RecordUsage, Release
-from tillbook.rules.journal_records import HouseEntry
-from tillbook.rules.review_records import Review
+from tillbook.reviews.records import Review
 
 HALF_OFF_FROM_100 = {"p": ((0, 0), (100, 5000))}
 

@@ -6,11 +6,11 @@ from msgspec.structs import replace
 from tests.rules.till import HOUR, command, has
 from tests.support import NOON
 from tillbook import NotFound
-from tillbook.rules.account_records import AccountState
-from tillbook.rules.book import Book, World
-from tillbook.rules.commands import GrantCredit, Reserve
-from tillbook.rules.credit import new_grant
-from tillbook.rules.journal import post
+from tillbook.core.accounts.records import AccountState
+from tillbook.core.credit.rules.grants import new_grant
+from tillbook.core.journal.rules import post
+from tillbook.engine.commands import GrantCredit, Reserve
+from tillbook.engine.loaded import Book, World
 
 
 @pytest.fixture

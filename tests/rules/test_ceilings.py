@@ -4,10 +4,10 @@ import pytest
 
 from tests.rules.till import HOUR, card, command, has, tokens
 from tillbook import BudgetExceeded, InsufficientCredit, Usage
+from tillbook.core.admin_commands import SetBudget
+from tillbook.core.calls.records.calls import Slices
+from tillbook.engine.commands import ChargeNow, CreateAccount, Forwarding, Heartbeat, Release, Reserve, SetCreditLimit
 from tillbook.pricing.estimate import Demand, WorstCase
-from tillbook.rules.admin_commands import SetBudget
-from tillbook.rules.call_records import Slices
-from tillbook.rules.commands import ChargeNow, CreateAccount, Forwarding, Heartbeat, Release, Reserve, SetCreditLimit
 
 KNOWN, UNKNOWN = "own/known", "own/unknown"
 FILE = WorstCase(input_tokens=10**9)

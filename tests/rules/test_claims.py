@@ -6,15 +6,15 @@ from msgspec.structs import replace
 from tests.rules.till import DAY, HOUR, LARGE, MINUTE, SMALL, command, copy_of, has, tokens
 from tests.support import NOON
 from tillbook import usd
+from tillbook.creators.commands import EndListing, SetListing
+from tillbook.creators.records import Accrual
+from tillbook.db.records import id_stem
+from tillbook.engine.commands import HoldCopy, Release, ResolveReview, Settle
+from tillbook.leases.commands import DrawOnLease, HoldFromLease, OpenLease
 from tillbook.pricing.payees import Payee
 from tillbook.pricing.price import Used
-from tillbook.rules.bill_commands import SetMarkup
-from tillbook.rules.commands import HoldCopy, Release, ResolveReview, Settle
-from tillbook.rules.earning_commands import EndListing, SetListing
-from tillbook.rules.earning_records import Accrual
-from tillbook.rules.lease_commands import DrawOnLease, HoldFromLease, OpenLease
-from tillbook.rules.records import id_stem
-from tillbook.rules.review_records import Review
+from tillbook.reconcile.commands import SetMarkup
+from tillbook.reviews.records import Review
 
 THIEF = Payee("app", "tutor", "ann", 30_000, 9000, hosted=True)
 

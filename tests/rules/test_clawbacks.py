@@ -5,11 +5,11 @@ from tests.rules.paying import CARDS, disputed, pay, refunded, tell
 from tests.rules.till import DAY, HOUR, has
 from tests.support import NOON
 from tillbook import usd
-from tillbook.rules.commands import Reserve, SetCreditLimit
-from tillbook.rules.credit_records import Grant
-from tillbook.rules.payment_commands import RefundPayment, SetCurrency
-from tillbook.rules.payment_records import Payment
-from tillbook.rules.review_records import Review
+from tillbook.core.credit.records import Grant
+from tillbook.engine.commands import Reserve, SetCreditLimit
+from tillbook.payments.commands import RefundPayment, SetCurrency
+from tillbook.payments.records.payments import Payment
+from tillbook.reviews.records import Review
 
 
 def ask_refund(till, dollars):

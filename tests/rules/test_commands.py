@@ -7,11 +7,15 @@ import pytest
 from tests.rules.till import invalid
 from tests.support import NOON
 from tillbook import InvalidRequest, Usage
+from tillbook.core import admin_commands as admin
+from tillbook.creators import commands as earning_commands
+from tillbook.db.records import id_stem
+from tillbook.engine import commands
+from tillbook.engine.validation import validated
+from tillbook.leases import commands as lease_commands
+from tillbook.payments import commands as payment_commands
 from tillbook.pricing.price import Used
-from tillbook.rules import admin_commands as admin
-from tillbook.rules import bill_commands, commands, earning_commands, lease_commands, payment_commands
-from tillbook.rules.records import id_stem
-from tillbook.rules.validation import validated
+from tillbook.reconcile import commands as bill_commands
 
 IN_PARIS = NOON.astimezone(timezone(timedelta(hours=1)))
 HOLD, LEASE = f"hold_{id_stem(NOON)}0", "hold_" + 24 * "a"

@@ -8,13 +8,13 @@ from msgspec.structs import replace
 from tests.rules.till import DAY, HOUR, LARGE, OTHER, SMALL, command, copy_of, has, price_book, tokens
 from tests.support import NOON
 from tillbook import Usage, usd
+from tillbook.core.calls.records.calls import Charge
+from tillbook.creators.commands import EndListing, SetListing
+from tillbook.creators.records import Accrual
+from tillbook.engine.commands import Heartbeat, Release, ResolveReview, Settle
 from tillbook.pricing.price import Used
-from tillbook.rules.bill_commands import ReconcileCall, RepriceCall, SetMarkup
-from tillbook.rules.call_records import Charge
-from tillbook.rules.commands import Heartbeat, Release, ResolveReview, Settle
-from tillbook.rules.earning_commands import EndListing, SetListing
-from tillbook.rules.earning_records import Accrual
-from tillbook.rules.review_records import Review
+from tillbook.reconcile.commands import ReconcileCall, RepriceCall, SetMarkup
+from tillbook.reviews.records import Review
 
 
 def reconcile(till, call, input, **terms):

@@ -2,10 +2,10 @@ import pytest
 
 from tests.rules.till import HOUR, LARGE, OTHER, SMALL, has, invalid, not_found, tokens
 from tillbook import Usage
+from tillbook.core.calls.records.calls import Hold
+from tillbook.engine.commands import Heartbeat, Refund, Release
 from tillbook.pricing.price import Used
-from tillbook.rules.bill_commands import SetMarkup
-from tillbook.rules.call_records import Hold
-from tillbook.rules.commands import Heartbeat, Refund, Release
+from tillbook.reconcile.commands import SetMarkup
 
 
 @pytest.fixture(autouse=True)

@@ -1,10 +1,10 @@
 from tests.rules.till import DAY, command, has
 from tests.support import NOON
-from tillbook.rules.account_records import AccountState
-from tillbook.rules.book import Book, World
-from tillbook.rules.commands import GrantCredit, Refund
-from tillbook.rules.credit_records import Draw, Grant, Repayment
-from tillbook.rules.debt import paid_by
+from tillbook.core.accounts.records import AccountState
+from tillbook.core.credit.records import Draw, Grant, Repayment
+from tillbook.core.credit.rules.debt import paid_by
+from tillbook.engine.commands import GrantCredit, Refund
+from tillbook.engine.loaded import Book, World
 
 
 def remaining(till):

@@ -10,15 +10,15 @@ from tests.proof.sandbox import at_once
 from tests.rules.paying import disputed
 from tests.rules.till import LARGE, OTHER, SMALL
 from tillbook import InvalidRequest, TillbookError, cents
+from tillbook.core.accounts.records import AccountState
+from tillbook.core.calls.records.calls import Charge
+from tillbook.creators.commands import PayOut, SetListing
+from tillbook.creators.records import Accrual, Payout, Setback
+from tillbook.engine.commands import CatchUp, ChargeNow, CreateAccount, GrantCredit, Refund
+from tillbook.payments.commands import Observe
+from tillbook.payments.records.payments import Payment
 from tillbook.pricing.price import Used
-from tillbook.rules.account_records import AccountState
-from tillbook.rules.call_records import Charge
-from tillbook.rules.commands import CatchUp, ChargeNow, CreateAccount, GrantCredit, Refund
-from tillbook.rules.earning_commands import PayOut, SetListing
-from tillbook.rules.earning_records import Accrual, Payout, Setback
-from tillbook.rules.payment_commands import Observe
-from tillbook.rules.payment_records import Payment
-from tillbook.store.audit import audit
+from tillbook.upkeep.audit import audit
 
 RUNS = int(os.environ.get("TILLBOOK_MODEL_RUNS", "40")) // 5
 MODELS = {"acme": SMALL, "ann": LARGE, "bob": OTHER}

@@ -4,13 +4,13 @@ from tests.rules.paying import disputed, refunded, tell
 from tests.rules.till import DAY, LARGE, SMALL, command, has, invalid, not_found, tokens
 from tests.support import NOON
 from tillbook import usd
+from tillbook.core.calls.records.calls import Charge, Earning
+from tillbook.creators.commands import Accrue, EndListing, SetListing
+from tillbook.creators.records import Accrual, Listing
+from tillbook.db.records import EPOCH
+from tillbook.engine.commands import RecordUsage, Reserve
+from tillbook.payments.commands import Observe
 from tillbook.pricing.price import Used
-from tillbook.rules.call_records import Charge, Earning
-from tillbook.rules.commands import RecordUsage, Reserve
-from tillbook.rules.earning_commands import Accrue, EndListing, SetListing
-from tillbook.rules.earning_records import Accrual, Listing
-from tillbook.rules.payment_commands import Observe
-from tillbook.rules.records import EPOCH
 
 
 def list_app(till, id="app", **terms):

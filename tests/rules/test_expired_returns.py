@@ -7,14 +7,14 @@ from tests.rules.paying import disputed, tell
 from tests.rules.till import DAY, HOUR, SMALL, has, tokens
 from tests.support import NOON
 from tillbook import usd
-from tillbook.rules.bill_commands import ReconcileCall, ReconcileTotal, RepriceCall
-from tillbook.rules.bill_records import Figures
-from tillbook.rules.commands import Heartbeat, Release, SetAllowance
-from tillbook.rules.credit_records import Grant
-from tillbook.rules.earning_commands import SetListing
-from tillbook.rules.earning_records import Accrual
-from tillbook.rules.payment_commands import RefundPayment
-from tillbook.store.accounting import trial_balance
+from tillbook.core.credit.records import Grant
+from tillbook.creators.commands import SetListing
+from tillbook.creators.records import Accrual
+from tillbook.engine.commands import Heartbeat, Release, SetAllowance
+from tillbook.payments.commands import RefundPayment
+from tillbook.reconcile.commands import ReconcileCall, ReconcileTotal, RepriceCall
+from tillbook.reconcile.records import Figures
+from tillbook.statements.accounting import trial_balance
 
 SOON = NOON + HOUR
 

@@ -4,9 +4,9 @@ import pytest
 
 from tests.rules.till import DAY, conflict, has, invalid
 from tests.support import NOON
-from tillbook.rules.bill_commands import OpenBalance, Opening
-from tillbook.rules.commands import Adjust, CatchUp, GrantCredit
-from tillbook.rules.credit_records import Grant
+from tillbook.core.credit.records import Grant
+from tillbook.engine.commands import Adjust, CatchUp, GrantCredit
+from tillbook.reconcile.commands import OpenBalance, Opening
 
 WHO = {"actor": "eve", "idempotency_key": "k", "reason": "why"}
 

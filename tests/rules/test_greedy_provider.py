@@ -12,6 +12,7 @@ import pytest
 
 from tests.rules.till import command, rates
 from tillbook import Usage
+from tillbook.engine.commands import CreateAccount, Forwarding, Reserve
 from tillbook.pricing.cards import RateCard, Schedule
 from tillbook.pricing.estimate import Demand
 from tillbook.pricing.price import OtherModel, Used
@@ -19,7 +20,6 @@ from tillbook.providers.endpoints import conversation, gemini, responses
 from tillbook.providers.endpoints.call import ProviderCall
 from tillbook.providers.endpoints.paths import find_endpoint
 from tillbook.providers.endpoints.vocabulary import ONLY_TEXT, text
-from tillbook.rules.commands import CreateAccount, Forwarding, Reserve
 
 WINDOW, LONGEST, STORED = 200_000, 8_000, 30_000
 LONG = "x" * 20_000

@@ -5,14 +5,14 @@ from msgspec.structs import replace
 
 from tests.rules.till import HOUR, command, has
 from tests.support import NOON
+from tillbook.core import needs
+from tillbook.core.apply import RULES
+from tillbook.core.batch import Batch
+from tillbook.core.calls.records.calls import Hold
+from tillbook.db.need import Need
+from tillbook.engine.commands import GrantCredit, Heartbeat, Pause, Refund, Reserve, Settle
+from tillbook.engine.shelves import NotLoaded
 from tillbook.pricing.price import Used
-from tillbook.rules import needs
-from tillbook.rules.apply import RULES
-from tillbook.rules.call_records import Hold
-from tillbook.rules.commands import GrantCredit, Heartbeat, Pause, Refund, Reserve, Settle
-from tillbook.rules.need import Need
-from tillbook.rules.shelves import NotLoaded
-from tillbook.store.batch import Batch
 
 
 def test_a_grant_that_is_not_known_to_repay_debt_fails(till, monkeypatch):

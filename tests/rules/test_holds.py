@@ -3,11 +3,11 @@ import pytest
 from tests.rules.till import HOUR, LARGE, MINUTE, SMALL, has, not_found, tokens
 from tests.support import NOON
 from tillbook import Usage
-from tillbook.rules.bill_commands import SetMarkup
-from tillbook.rules.call_records import Charge, Hold
-from tillbook.rules.commands import Heartbeat, Release
-from tillbook.rules.earning_commands import SetListing
-from tillbook.rules.review_records import Review
+from tillbook.core.calls.records.calls import Charge, Hold
+from tillbook.creators.commands import SetListing
+from tillbook.engine.commands import Heartbeat, Release
+from tillbook.reconcile.commands import SetMarkup
+from tillbook.reviews.records import Review
 
 
 @pytest.fixture(autouse=True)

@@ -4,13 +4,14 @@ from msgspec.structs import replace
 from tests.rules.paying import CARDS
 from tests.rules.till import HOUR, conflict, copy_of, has, tokens
 from tillbook import usd
+from tillbook.core import admin_commands
+from tillbook.creators.commands import PayOut, SetListing
+from tillbook.engine import commands
+from tillbook.engine.loaded import digest
+from tillbook.payments.commands import OpenTopUp
 from tillbook.pricing.estimate import Demand
 from tillbook.pricing.price import Used
-from tillbook.rules import admin_commands, commands
-from tillbook.rules.book import digest
-from tillbook.rules.earning_commands import PayOut, SetListing
-from tillbook.rules.payment_commands import OpenTopUp
-from tillbook.rules.review_records import Review
+from tillbook.reviews.records import Review
 
 KEY = {"idempotency_key": "k"}
 

@@ -4,11 +4,11 @@ import pytest
 
 from tests.proof.sandbox import at_once
 from tests.rules.till import DAY, HOUR, MINUTE, command, tokens
-from tillbook.rules.call_records import Hold
-from tillbook.rules.commands import CatchUp, CreateAccount, Heartbeat, Release, ResolveReview
-from tillbook.rules.lease_commands import OpenLease
-from tillbook.rules.review_records import Review
-from tillbook.store.queries import Queries
+from tillbook.core.calls.records.calls import Hold
+from tillbook.engine.commands import CatchUp, CreateAccount, Heartbeat, Release, ResolveReview
+from tillbook.engine.queries import Queries
+from tillbook.leases.commands import OpenLease
+from tillbook.reviews.records import Review
 
 
 @pytest.fixture(autouse=True)

@@ -7,19 +7,19 @@ from tests.rules.paying import CARDS, disputed, save_card, tell
 from tests.rules.till import DAY, HOUR, LARGE, MINUTE, SMALL, card, command, copy_of, has, invalid, not_found, tokens
 from tests.support import NOON
 from tillbook import usd
+from tillbook.core.calls.records.calls import Hold
+from tillbook.core.credit.records import Draw
+from tillbook.creators.commands import SetListing
+from tillbook.db.records import id_stem
+from tillbook.engine.commands import Forwarding, Pause, RecordUsage, Release, Reserve, SetCreditLimit
+from tillbook.leases.commands import DrawOnLease, HoldFromLease, OpenLease
+from tillbook.payments.commands import SetAutoRefill, StartRefill
 from tillbook.pricing.cards import Match
 from tillbook.pricing.estimate import Demand
 from tillbook.pricing.payees import Payee
 from tillbook.pricing.price import Used
-from tillbook.rules.bill_commands import SetMarkup
-from tillbook.rules.call_records import Hold
-from tillbook.rules.commands import Forwarding, Pause, RecordUsage, Release, Reserve, SetCreditLimit
-from tillbook.rules.credit_records import Draw
-from tillbook.rules.earning_commands import SetListing
-from tillbook.rules.lease_commands import DrawOnLease, HoldFromLease, OpenLease
-from tillbook.rules.payment_commands import SetAutoRefill, StartRefill
-from tillbook.rules.records import id_stem
-from tillbook.rules.review_records import Review
+from tillbook.reconcile.commands import SetMarkup
+from tillbook.reviews.records import Review
 
 LEASE, SECOND = "hold_" + 24 * "a", timedelta(seconds=1)
 

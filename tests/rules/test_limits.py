@@ -5,13 +5,13 @@ import pytest
 from tests.rules.till import DAY, HOUR, LARGE, MINUTE, SMALL, command, copy_of, has, invalid, not_found, tokens
 from tests.support import NOON
 from tillbook import usd
+from tillbook.core.admin_commands import CreateKey, DeleteBudget, SetBudget
+from tillbook.core.budgets.operations import with_figures
+from tillbook.core.budgets.records import StoredBudget, quarter_of, window_of
+from tillbook.engine.commands import ChargeNow, Release, Reserve, ResolveReview, Settle
 from tillbook.pricing.estimate import Demand
 from tillbook.pricing.price import Used
-from tillbook.rules.admin_commands import CreateKey, DeleteBudget, SetBudget
-from tillbook.rules.budget_records import StoredBudget, quarter_of, window_of
-from tillbook.rules.budgets import with_figures
-from tillbook.rules.commands import ChargeNow, Release, Reserve, ResolveReview, Settle
-from tillbook.rules.review_records import Review
+from tillbook.reviews.records import Review
 
 MIDNIGHT = NOON + 12 * HOUR
 

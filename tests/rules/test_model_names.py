@@ -6,15 +6,15 @@ from msgspec.structs import replace
 from tests.proof.sandbox import at_once
 from tests.rules.till import HOUR, LARGE, OTHER, SMALL, card, command, copy_of, has, tokens
 from tillbook import BudgetExceeded, UnknownModel, Usage
+from tillbook.core.admin_commands import SetBudget
+from tillbook.core.calls.records.calls import Charge
+from tillbook.creators.commands import SetListing
+from tillbook.engine.commands import ChargeNow, CreateAccount, Heartbeat, Reserve, Settle
 from tillbook.pricing.estimate import Demand, WorstCase
 from tillbook.pricing.price import Used
-from tillbook.rules.admin_commands import SetBudget
-from tillbook.rules.bill_commands import ReconcileCall, RepriceCall
-from tillbook.rules.call_records import Charge
-from tillbook.rules.commands import ChargeNow, CreateAccount, Heartbeat, Reserve, Settle
-from tillbook.rules.earning_commands import SetListing
-from tillbook.rules.review_records import Review
-from tillbook.store.audit import audit
+from tillbook.reconcile.commands import ReconcileCall, RepriceCall
+from tillbook.reviews.records import Review
+from tillbook.upkeep.audit import audit
 
 SNAPSHOT, MINI = "p/small-2024", "p/small-mini"
 

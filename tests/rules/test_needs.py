@@ -2,9 +2,9 @@
 
 import pytest
 
+from tillbook.core.batch import Batch
+from tillbook.engine.commands import Heartbeat, Refund, Release, Reserve, Settle
 from tillbook.pricing.price import Used
-from tillbook.rules.commands import Heartbeat, Refund, Release, Reserve, Settle
-from tillbook.store.batch import Batch
 
 
 @pytest.fixture

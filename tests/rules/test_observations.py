@@ -2,10 +2,10 @@ import pytest
 
 from tests.rules.paying import CARDS, open_top_up, paid, pay, tell
 from tests.rules.till import has
-from tillbook.rules import facts
-from tillbook.rules.payment_commands import SaveCard
-from tillbook.rules.payment_records import TopUp
-from tillbook.rules.review_records import Review
+from tillbook.payments.commands import SaveCard
+from tillbook.payments.records import facts
+from tillbook.payments.records.payments import TopUp
+from tillbook.reviews.records import Review
 
 
 @pytest.mark.parametrize("names", ["nothing", "another rail's", "a card"])

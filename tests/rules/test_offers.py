@@ -4,8 +4,8 @@ from msgspec.structs import replace
 from tests.rules.paying import CARDS, open_top_up
 from tests.rules.till import DAY, has, invalid
 from tillbook import usd
-from tillbook.rules.payment_commands import OpenTopUp, SetCurrency
-from tillbook.rules.payment_records import Offer
+from tillbook.payments.commands import OpenTopUp, SetCurrency
+from tillbook.payments.records.payments import Offer
 
 WHOLE_FORINTS = Offer(decimals={"HUF": 0}, rate=300 * 10**10)
 

@@ -1,9 +1,9 @@
 from tests.rules.paying import CARDS, open_top_up, paid, pay, tell
 from tests.rules.till import HOUR, MINUTE, command, has
 from tillbook import usd
-from tillbook.rules import facts
-from tillbook.rules.payment_commands import OpenTopUp, SaveCard
-from tillbook.rules.payment_records import TopUp
+from tillbook.payments.commands import OpenTopUp, SaveCard
+from tillbook.payments.records import facts
+from tillbook.payments.records.payments import TopUp
 
 ANOTHER = {"amount": usd(10), "offer": CARDS}
 

@@ -6,16 +6,16 @@ from tests.rules.paying import disputed, open_top_up, pay, refunded, tell
 from tests.rules.till import HOUR, has, invalid, not_found
 from tests.support import NOON
 from tillbook import usd
-from tillbook.rules.admin_commands import BookStoredSettle, GiveUp, ResolveMessage, RetryMessage
-from tillbook.rules.bill_commands import Alert, ProposePrice
-from tillbook.rules.call_records import Hold
-from tillbook.rules.commands import Heartbeat, ResolveReview
-from tillbook.rules.notices import price_review_id
-from tillbook.rules.outbox_records import Message
-from tillbook.rules.payment_commands import RefundPayment
-from tillbook.rules.payment_records import Payment, TopUp
-from tillbook.rules.review_records import Review
-from tillbook.rules.sending_commands import SendRefund
+from tillbook.core.admin_commands import BookStoredSettle, GiveUp, ResolveMessage, RetryMessage
+from tillbook.core.calls.records.calls import Hold
+from tillbook.core.notices import price_review_id
+from tillbook.core.outbox.records import Message
+from tillbook.engine.commands import Heartbeat, ResolveReview
+from tillbook.payments.commands import RefundPayment
+from tillbook.payments.records.payments import Payment, TopUp
+from tillbook.payments.sending_commands import SendRefund
+from tillbook.reconcile.commands import Alert, ProposePrice
+from tillbook.reviews.records import Review
 
 
 @pytest.fixture

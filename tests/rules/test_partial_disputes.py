@@ -8,9 +8,9 @@ from msgspec.structs import replace
 from tests.rules.paying import disputed, pay, refunded, tell
 from tests.rules.till import has
 from tillbook import usd
-from tillbook.rules.payment_commands import RefundPayment
-from tillbook.rules.payment_records import Payment
-from tillbook.rules.review_records import Review
+from tillbook.payments.commands import RefundPayment
+from tillbook.payments.records.payments import Payment
+from tillbook.reviews.records import Review
 
 REVERSAL = "reversal-pi_1"
 

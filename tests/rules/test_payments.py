@@ -4,10 +4,10 @@ from tests.rules.paying import CARDS, open_top_up, paid, pay, tell
 from tests.rules.till import conflict, has, invalid, not_found
 from tests.support import NOON
 from tillbook import usd
-from tillbook.rules.commands import SetCreditLimit
-from tillbook.rules.outbox_records import Message
-from tillbook.rules.payment_commands import RecordPayment, RefundPayment, SetCurrency
-from tillbook.rules.payment_records import Payment
+from tillbook.core.outbox.records import Message
+from tillbook.engine.commands import SetCreditLimit
+from tillbook.payments.commands import RecordPayment, RefundPayment, SetCurrency
+from tillbook.payments.records.payments import Payment
 
 REFUND = {"payment_id": "pi_1", "reason": "asked"}
 TAKEN = conflict("Payment 'pi_1' was credited with another amount or to another account.")

@@ -5,15 +5,15 @@ from tests.rules.paying import disputed, tell
 from tests.rules.till import MINUTE, command, conflict, has, invalid, not_found
 from tests.support import NOON
 from tillbook import usd
+from tillbook.core.admin_commands import GiveUp, ResolveMessage
+from tillbook.core.outbox.records import Message
+from tillbook.creators.commands import CancelPayout, PayOut, SetListing, SetPayee
+from tillbook.creators.records import Accrual, Payout
+from tillbook.engine.commands import Pause, RecordUsage
+from tillbook.payments.records.facts import PayoutSeen
+from tillbook.payments.sending_commands import SendPayout
 from tillbook.pricing.price import Used
-from tillbook.rules.admin_commands import GiveUp, ResolveMessage
-from tillbook.rules.commands import Pause, RecordUsage
-from tillbook.rules.earning_commands import CancelPayout, PayOut, SetListing, SetPayee
-from tillbook.rules.earning_records import Accrual, Payout
-from tillbook.rules.facts import PayoutSeen
-from tillbook.rules.outbox_records import Message
-from tillbook.rules.review_records import Review
-from tillbook.rules.sending_commands import SendPayout
+from tillbook.reviews.records import Review
 
 EARNED = usd("5.005")
 

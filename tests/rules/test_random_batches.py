@@ -7,11 +7,11 @@ import pytest
 from tests.rules.random_commands import CALLS, THEMES, RandomCommands
 from tests.support import IS_SOAK
 from tillbook import usd
-from tillbook.rules.apply import RULES
-from tillbook.rules.call_records import Hold
-from tillbook.rules.commands import Settle
-from tillbook.rules.earning_commands import SetListing
-from tillbook.store.batch import ENDS_A_BATCH
+from tillbook.core.apply import RULES
+from tillbook.core.batch import ENDS_A_BATCH
+from tillbook.core.calls.records.calls import Hold
+from tillbook.creators.commands import SetListing
+from tillbook.engine.commands import Settle
 
 SEEDS = 500 if IS_SOAK else 8
 SETTINGS = ({"earnings_mature_days": 0}, {"overrun": "absorb"}, {"discounts": {"p": ((0, 0), (usd(20), 1000))}})

@@ -4,12 +4,12 @@ from msgspec.structs import replace
 from tests.rules.till import HOUR, LARGE, OTHER, SMALL, has, invalid, tokens
 from tests.support import NOON
 from tillbook import UnknownModel, Usage
+from tillbook.core.calls.records.calls import Charge
+from tillbook.engine.commands import Heartbeat, Release, ResolveReview
 from tillbook.pricing.price import Used
-from tillbook.rules.bill_commands import ReconcileCall, SetMarkup
-from tillbook.rules.bill_records import Finding
-from tillbook.rules.call_records import Charge
-from tillbook.rules.commands import Heartbeat, Release, ResolveReview
-from tillbook.rules.review_records import Review
+from tillbook.reconcile.commands import ReconcileCall, SetMarkup
+from tillbook.reconcile.records import Finding
+from tillbook.reviews.records import Review
 
 
 @pytest.fixture(autouse=True)

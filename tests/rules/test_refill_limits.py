@@ -9,12 +9,12 @@ from msgspec.structs import replace
 from tests.rules.paying import CARDS, paid, save_card, tell
 from tests.rules.till import DAY, HOUR, MINUTE, has, invalid
 from tillbook import InvalidRequest, usd
-from tillbook.rules import facts
-from tillbook.rules.account_records import Advice
-from tillbook.rules.book import Book, World
-from tillbook.rules.payment_commands import EndAutoRefill, ForgetCard, SetAutoRefill, SetCurrency, StartRefill
-from tillbook.rules.refill_terms import counted
-from tillbook.rules.refills import may_charge_now, paid_after_all
+from tillbook.core.accounts.records import Advice
+from tillbook.engine.loaded import Book, World
+from tillbook.payments.commands import EndAutoRefill, ForgetCard, SetAutoRefill, SetCurrency, StartRefill
+from tillbook.payments.records import facts
+from tillbook.payments.rules.refill_terms import counted
+from tillbook.payments.rules.refills import may_charge_now, paid_after_all
 
 FREE = replace(CARDS, decimals={"USD": 2, "EUR": 2, "JPY": 0}, fee_fixed=0)
 WITH_FEE = replace(FREE, fee_fixed=usd(1))

@@ -6,10 +6,10 @@ from msgspec.structs import replace
 from tests.rules.paying import CARDS, disputed, open_top_up, paid, save_card, tell
 from tests.rules.till import DAY, HOUR, MINUTE, has, invalid, not_found
 from tillbook import usd
-from tillbook.rules import facts
-from tillbook.rules.commands import Pause, SetCreditLimit
-from tillbook.rules.outbox_records import Message
-from tillbook.rules.payment_commands import EndAutoRefill, ForgetCard, SetAutoRefill, StartRefill
+from tillbook.core.outbox.records import Message
+from tillbook.engine.commands import Pause, SetCreditLimit
+from tillbook.payments.commands import EndAutoRefill, ForgetCard, SetAutoRefill, StartRefill
+from tillbook.payments.records import facts
 
 TERMS = {"threshold": usd(100), "amount": usd(10), "monthly_cap": usd(22), "offer": CARDS}
 

@@ -8,10 +8,10 @@ import pytest
 from tests.rules.till import FREE, LARGE, SMALL, card, has, price_book, tokens
 from tests.support import NOON, RECORDED
 from tillbook import UnknownModel, Usage
+from tillbook.core.calls.records.calls import Charge
 from tillbook.pricing.payees import Payee
 from tillbook.pricing.price import OtherModel, Used, price
-from tillbook.rules.bill_commands import ReconcileCall, RepriceCall
-from tillbook.rules.call_records import Charge
+from tillbook.reconcile.commands import ReconcileCall, RepriceCall
 
 ADVISOR = (OtherModel("large", Usage(input_tokens=5)),)
 SEARCHED = Usage(input_tokens=10, web_searches=1)

@@ -1,10 +1,10 @@
 import pytest
 
 from tests.rules.till import LARGE, SMALL, card, has, tokens
+from tillbook.core.calls.records.calls import Charge
 from tillbook.pricing.price import Used
-from tillbook.rules.bill_commands import ReconcileCall, RepriceCall, SetMarkup
-from tillbook.rules.bill_records import Finding
-from tillbook.rules.call_records import Charge
+from tillbook.reconcile.commands import ReconcileCall, RepriceCall, SetMarkup
+from tillbook.reconcile.records import Finding
 
 
 def reprice(till, call, **terms):

@@ -6,11 +6,11 @@ from tests.rules.paying import disputed, pay, refunded, tell
 from tests.rules.till import HOUR, SMALL, command, has, invalid, tokens
 from tests.support import NOON
 from tillbook import HoldClosed, usd
+from tillbook.engine.commands import Refund, Release, ResolveReview
+from tillbook.payments.commands import RefundPayment
 from tillbook.pricing.price import Used
-from tillbook.rules.bill_commands import ReconcileCall
-from tillbook.rules.commands import Refund, Release, ResolveReview
-from tillbook.rules.payment_commands import RefundPayment
-from tillbook.rules.review_records import Review
+from tillbook.reconcile.commands import ReconcileCall
+from tillbook.reviews.records import Review
 
 
 @pytest.fixture(autouse=True)

@@ -2,8 +2,8 @@ from msgspec.structs import astuple, replace
 
 from tests.support import NOON
 from tillbook import Usage
-from tillbook.rules.call_records import Charge
-from tillbook.rules.rollups import additions
+from tillbook.core.calls.records.calls import Charge
+from tillbook.core.calls.records.rollups import additions
 
 CALL = Charge(
     id="chg_1", account="acme", price_book=1, markup_bps=0, occurred_at=NOON, booked_at=NOON, amount=9, cost=7

@@ -6,7 +6,7 @@ import pytest
 
 from tests.rules.till import DAY, HOUR, MINUTE
 from tests.support import NOON
-from tillbook.rules.timekeeping import Mark, next_mark
+from tillbook.db.timekeeping import Mark, next_mark
 
 START = Mark(at=NOON, trusted_since=NOON)
 NO_TIME = timedelta()

@@ -5,13 +5,13 @@ from tests.rules.paying import CARDS, card_saved, open_top_up, paid, pay, refund
 from tests.rules.till import HOUR, MINUTE, conflict, has
 from tests.support import NOON
 from tillbook import usd
-from tillbook.rules import facts
-from tillbook.rules.account_records import Card
-from tillbook.rules.journal_records import HouseEntry
-from tillbook.rules.outbox_records import Message
-from tillbook.rules.payment_commands import ForgetCard, Observe, OpenTopUp, SaveCard
-from tillbook.rules.payment_records import Payment, TopUp
-from tillbook.rules.review_records import Review
+from tillbook.core.accounts.records import Card
+from tillbook.core.journal.records import HouseEntry
+from tillbook.core.outbox.records import Message
+from tillbook.payments.commands import ForgetCard, Observe, OpenTopUp, SaveCard
+from tillbook.payments.records import facts
+from tillbook.payments.records.payments import Payment, TopUp
+from tillbook.reviews.records import Review
 
 BACK = "https://shop.example/back"
 

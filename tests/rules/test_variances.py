@@ -5,14 +5,14 @@ import pytest
 from tests.rules.paying import refunded, tell
 from tests.rules.till import HOUR, SMALL, far_from_utc, has, invalid, rates
 from tests.support import NOON
+from tillbook.core.journal.records import HouseEntry
+from tillbook.creators.commands import SetListing
+from tillbook.creators.records import Accrual
+from tillbook.engine.commands import ResolveReview
 from tillbook.pricing.cards import RateCard, Schedule
-from tillbook.rules.bill_commands import ReconcileTotal, SetMarkup
-from tillbook.rules.bill_records import Figures, Finding, Variance
-from tillbook.rules.commands import ResolveReview
-from tillbook.rules.earning_commands import SetListing
-from tillbook.rules.earning_records import Accrual
-from tillbook.rules.journal_records import HouseEntry
-from tillbook.rules.review_records import Review
+from tillbook.reconcile.commands import ReconcileTotal, SetMarkup
+from tillbook.reconcile.records import Figures, Finding, Variance
+from tillbook.reviews.records import Review
 
 ABOUT, DAWN = "2026-12-24 p/small", NOON - 36 * HOUR
 OURS = Figures(2, {"input_tokens": 1000, "output_tokens": 100}, 1200)

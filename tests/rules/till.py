@@ -11,20 +11,20 @@ import msgspec
 from tests.proof.sandbox import at_once
 from tests.support import NOON
 from tillbook import TillbookError, Usage
+from tillbook.core.accounts.records import AccountState
+from tillbook.core.admin_commands import SetBudget
+from tillbook.core.batch import Batch
+from tillbook.core.budgets.records import Tally
+from tillbook.core.journal.records import Entry
+from tillbook.core.outbox.records import Message
+from tillbook.db.table import PRICE_BOOKS, RATES, TABLES, TALLIES
+from tillbook.engine import commands
+from tillbook.payments.records.payments import ExchangeRate
 from tillbook.pricing.book import PriceBook, Settings
 from tillbook.pricing.cards import MILLION, Rate, RateCard, Schedule
 from tillbook.pricing.estimate import Demand
 from tillbook.pricing.models import Provider
 from tillbook.pricing.price import Used
-from tillbook.rules import commands
-from tillbook.rules.account_records import AccountState
-from tillbook.rules.admin_commands import SetBudget
-from tillbook.rules.budget_records import Tally
-from tillbook.rules.journal_records import Entry
-from tillbook.rules.outbox_records import Message
-from tillbook.rules.payment_records import ExchangeRate
-from tillbook.store.batch import Batch
-from tillbook.store.tables import PRICE_BOOKS, RATES, TABLES, TALLIES
 
 SMALL, LARGE, FREE, OTHER = "p/small", "p/large", "p/free", "q/other"
 MINUTE, HOUR, DAY = timedelta(minutes=1), timedelta(hours=1), timedelta(days=1)

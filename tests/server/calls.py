@@ -9,8 +9,8 @@ import pytest
 from tests.server.outside import BACK
 from tests.support import MINI, NOON, chat_response
 from tillbook import TooManyTopUps, usd
-from tillbook.rules.lease_commands import OpenLease
-from tillbook.rules.records import id_stem
+from tillbook.db.records import id_stem
+from tillbook.leases.commands import OpenLease
 
 on_both_databases = pytest.mark.parametrize("url", ["sqlite", "postgres"], indirect=True)
 

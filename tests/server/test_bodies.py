@@ -25,8 +25,8 @@ def test_a_large_request_and_response_give_what_they_give_in_python(api, ledger,
     expected = ledger.reserve("acme", request=REQUEST)
     billed = ledger.settle(expected.id, response=response).amount
     # The server shares this process, and must leave the reading to another.
-    monkeypatch.delattr("tillbook.ledger.arguments.measure_arguments")
-    monkeypatch.delattr("tillbook.ledger.arguments.read_response")
+    monkeypatch.delattr("tillbook.backends.arguments.measure_arguments")
+    monkeypatch.delattr("tillbook.backends.arguments.read_response")
 
     hold = api.post("/v1/holds", json={"account": "acme", "request": REQUEST}).json()
     assert hold["amount"] == expected.amount

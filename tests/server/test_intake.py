@@ -12,12 +12,12 @@ import pytest
 from starlette.requests import Request
 
 from tillbook.errors import InvalidRequest, TooLarge
-from tillbook.server.bodies import intake as intakes
-from tillbook.server.bodies.decoders import Decoders
-from tillbook.server.bodies.intake import LARGE_BODY, MIB, Intake
-from tillbook.server.bodies.room import MOST_WAITING, Busy, Room
-from tillbook.server.bodies.scale import Scale
-from tillbook.server.wire import RELEASE, parse_object
+from tillbook.web.bodies import intake as intakes
+from tillbook.web.bodies.decoders import Decoders
+from tillbook.web.bodies.intake import LARGE_BODY, MIB, Intake
+from tillbook.web.bodies.room import MOST_WAITING, Busy, Room
+from tillbook.web.bodies.scale import Scale
+from tillbook.web.wire import RELEASE, parse_object
 
 
 def weighed(text, piece=4096):

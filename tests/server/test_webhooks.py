@@ -18,9 +18,9 @@ from tests.server.receivers import SECRET, self_signed, webhook_receiver
 from tests.servers import tillbook
 from tests.support import eventually
 from tillbook import BudgetExceeded, Ledger
-from tillbook.jobs.deliveries import Deliveries, Destination
-from tillbook.store.database import database_at
-from tillbook.store.outbox import Outbox
+from tillbook.core.outbox.jobs.deliveries import Deliveries, Destination
+from tillbook.core.outbox.queries import Outbox
+from tillbook.db.database import database_at
 
 
 @pytest.fixture

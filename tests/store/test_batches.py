@@ -7,8 +7,10 @@ import pytest
 
 from tests.support import in_a_loop, poison_entries
 from tillbook import AsyncLedger, Unavailable
-from tillbook.rules import apply, commands, grants
-from tillbook.store import engine
+from tillbook.core import apply
+from tillbook.core.credit.operations import grants
+from tillbook.engine import commands
+from tillbook.engine import queue as engine
 
 
 async def outcomes(*calls):

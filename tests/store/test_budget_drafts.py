@@ -7,9 +7,9 @@ import pytest
 
 from tests.support import in_a_loop, run_sql
 from tillbook import AsyncLedger, BudgetExceeded, Unavailable
-from tillbook.jobs.purge import purge
-from tillbook.ledger import budget_drafts
-from tillbook.store.database import database_at
+from tillbook.core.budgets import drafts as budget_drafts
+from tillbook.db.database import database_at
+from tillbook.upkeep.jobs import purge
 
 
 @pytest.fixture(autouse=True)

@@ -10,8 +10,8 @@ import pytest
 from tests.processes import python, start_together
 from tests.support import eventually, run_sql
 from tillbook import BudgetExceeded, Ledger
-from tillbook.ledger import budget_drafts
-from tillbook.store import postgres
+from tillbook.core.budgets import drafts as budget_drafts
+from tillbook.db.postgres import database as postgres
 
 PROCESSES, CALLERS, AMOUNT = 4, 4, 7
 

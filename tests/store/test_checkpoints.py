@@ -12,12 +12,12 @@ import pytest
 from tests.servers import tillbook
 from tests.support import in_a_loop, run_sql
 from tillbook import Ledger, Unavailable
-from tillbook.store import sqlite_thread
-from tillbook.store.backup import back_up
-from tillbook.store.database import database_at
-from tillbook.store.direct import sqlite_ledger, sqlite_transaction
-from tillbook.store.lanes import CALLS, read_for
-from tillbook.store.rebuild import rebuild
+from tillbook.db.database import database_at
+from tillbook.db.lanes import CALLS, read_for
+from tillbook.db.sqlite import thread as sqlite_thread
+from tillbook.upkeep.backup import back_up
+from tillbook.upkeep.direct import sqlite_ledger, sqlite_transaction
+from tillbook.upkeep.rebuild import rebuild
 
 WRITE = "update accounts set balance = 1"
 

@@ -10,7 +10,7 @@ from tillbook import HoldClosed, Usage, usd
 def migrate_again(url, forget):
     """Put the new columns back to how the migration finds them, and run its updates."""
     run_sql(url, forget)
-    folder = files("tillbook.store.migrations") / ("postgres" if is_postgres(url) else "sqlite")
+    folder = files("tillbook.db.migrations") / ("postgres" if is_postgres(url) else "sqlite")
     for statement in (folder / "0002_corrections.sql").read_text("utf-8").split(";\n"):
         if "\nupdate " in f"\n{statement}":
             run_sql(url, statement)

@@ -9,9 +9,10 @@ import pytest
 
 from tests.support import run_sql
 from tillbook import Ledger
-from tillbook.jobs import purge
-from tillbook.rules.needs import Need
-from tillbook.store import postgres_sql, rollup_sql
+from tillbook.core.needs import Need
+from tillbook.db.postgres import sql as postgres_sql
+from tillbook.upkeep import jobs as purge
+from tillbook.upkeep import rollup_sql
 
 ROWS = 4000
 NUMBERS = f"with recursive numbers (n) as (select 1 union all select n + 1 from numbers where n < {ROWS})"

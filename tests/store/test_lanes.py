@@ -17,9 +17,10 @@ from tests.proxy.apis import RESPONSES
 from tests.proxy.till import Till, configuration
 from tests.support import MINI, chat_response, eventually, in_a_loop, is_postgres, run_sql
 from tillbook import Ledger, Usage
-from tillbook.store import accounting, lanes
-from tillbook.store.page_queries import PageQueries
-from tillbook.store.queries import Queries
+from tillbook.db import lanes
+from tillbook.engine.queries import Queries
+from tillbook.statements import accounting
+from tillbook.web.queries import PageQueries
 
 
 class Barrier:

@@ -8,7 +8,8 @@ from tests.servers import client, serving
 from tests.store.locks import holding, locked
 from tests.support import eventually, journal, run_sql
 from tillbook import BudgetExceeded, Ledger, usd
-from tillbook.store import engine, postgres
+from tillbook.db.postgres import database as postgres
+from tillbook.engine import queue as engine
 
 
 @pytest.fixture

@@ -8,10 +8,10 @@ from tests.postgres_server import free_port
 from tests.servers import client, serving
 from tests.support import MINI, NOON, chat_response, eventually, in_a_loop, is_postgres, run_sql
 from tillbook import AsyncLedger, IncompatibleDatabase, InvalidRequest, Ledger, Message, Unavailable
+from tillbook.core.outbox.queries import Outbox
+from tillbook.db.table import TABLES
+from tillbook.engine import price_books
 from tillbook.pricing.book import PriceBook
-from tillbook.store import price_books
-from tillbook.store.outbox import Outbox
-from tillbook.store.tables import TABLES
 
 
 def test_a_database_from_a_newer_release_is_refused_untouched(url):

@@ -8,9 +8,9 @@ from tests.behaviour.creators import list_app
 from tests.behaviour.reporting import buy, reporting, set_rates
 from tests.support import is_postgres, run_sql
 from tillbook import usd
-from tillbook.rules.facts import Disputed, Refunded
-from tillbook.rules.payment_commands import Observe
-from tillbook.store import audit, payment_audit
+from tillbook.payments.commands import Observe
+from tillbook.payments.records.facts import Disputed, Refunded
+from tillbook.upkeep import audit, payment_audit
 
 LEFT, CASH, CLAWBACK, RATE, ENTRY, OWED, TOP_UP, ERRAND, REFILLS, EARNED, BILLED, GRANT, PAYOUT, CREDIT, *_OTHERS = (
     payment_audit.CHECKS

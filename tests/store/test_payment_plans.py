@@ -5,8 +5,8 @@ import asyncio
 import asyncpg
 
 from tillbook import Ledger
-from tillbook.rules.need import Need
-from tillbook.store import postgres_sql
+from tillbook.db.need import Need
+from tillbook.db.postgres import sql as postgres_sql
 
 
 def test_a_chargeback_reads_only_the_earnings_of_its_own_grant_on_postgresql(new_postgres_url):

@@ -9,7 +9,7 @@ import pytest
 
 from tests.support import in_a_loop
 from tillbook import AsyncLedger, Unavailable
-from tillbook.store import engine
+from tillbook.engine import queue as engine
 
 
 @pytest.fixture

@@ -6,12 +6,12 @@ import pytest
 
 from tests.support import MINI
 from tillbook import HoldClosed, InvalidRequest, Usage, usd
+from tillbook.backends.embedded import Embedded
 from tillbook.config import load_config
-from tillbook.ledger.embedded import Embedded
-from tillbook.rules import facts
-from tillbook.rules.bill_commands import NoteProviderTrouble
-from tillbook.rules.commands import ResolveReview
-from tillbook.rules.payment_commands import Observe
+from tillbook.engine.commands import ResolveReview
+from tillbook.payments.commands import Observe
+from tillbook.payments.records import facts
+from tillbook.reconcile.commands import NoteProviderTrouble
 
 
 def from_processes(url, clock, *commands_of_each):

@@ -7,9 +7,9 @@ import pytest
 
 from tests.support import run_sql
 from tillbook import IncompatibleDatabase, InvalidRequest, Ledger
-from tillbook.store import migrations
-from tillbook.store.copy import copy_to_postgres
-from tillbook.store.direct import migrate
+from tillbook.db import migrations
+from tillbook.upkeep.copy import copy_to_postgres
+from tillbook.upkeep.direct import migrate
 
 
 @pytest.fixture

@@ -7,8 +7,8 @@ import pytest
 from tests.behaviour.reporting import buy
 from tests.support import MINI, NOON, chat_response, journal, poison_entries, run_sql
 from tillbook import InvalidRequest, Ledger, TillbookError, usd
-from tillbook.store import backup, copy
-from tillbook.store.direct import migrate
+from tillbook.upkeep import backup, copy
+from tillbook.upkeep.direct import migrate
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import pytest
 from tests.behaviour.reporting import buy, reporting
 from tests.support import eventually, is_postgres, journal, run_sql
 from tillbook import usd
-from tillbook.store.rebuild import rebuild
+from tillbook.upkeep.rebuild import rebuild
 
 TAMPERINGS = [
     ("accounts", "balance = balance + 1", "id = 'acme'"),

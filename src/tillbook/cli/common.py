@@ -11,10 +11,10 @@ from typing import Annotated, Any, Literal
 import typer
 
 from tillbook.cli.output import print_json
+from tillbook.client.sync_ledger import Ledger
+from tillbook.db.database import sqlite_path
 from tillbook.errors import InvalidRequest, NotFound, TillbookError
-from tillbook.ledger.sync_ledger import Ledger
 from tillbook.money.amounts import usd
-from tillbook.store.database import sqlite_path
 
 DEFAULT_DATABASE = "tillbook.db"
 DEFAULT_CONFIG = Path("tillbook.toml")

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from tillbook.cli.output import STATEMENT, print_table
-from tillbook.ledger.async_ledger import AsyncLedger
+from tillbook.client.async_ledger import AsyncLedger
 from tillbook.money.amounts import format_usd, usd
 
 app = typer.Typer()

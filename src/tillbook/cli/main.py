@@ -8,35 +8,23 @@ from typing import Annotated
 
 import typer
 
-from tillbook.cli import (
-    accounts,
-    budgets,
-    creators,
-    credit,
-    demo,
-    export,
-    keys,
-    openings,
-    outbox,
-    payments,
-    price_books,
-    quote,
-    rails,
-    rates,
-    reconcile,
-    record,
-    refills,
-    reports,
-    restore,
-    reviews,
-    servers,
-    spool,
-    statements,
-    trial_balance,
-    upkeep,
-    usage,
-)
+from tillbook.access import cli as keys
+from tillbook.alerts import cli as outbox
+from tillbook.backends import cli as spool
+from tillbook.cli import demo, servers
 from tillbook.cli.common import DEFAULT_CONFIG, DEFAULT_DATABASE, Target
+from tillbook.core.accounts import cli as accounts
+from tillbook.core.budgets import cli as budgets
+from tillbook.core.calls.cli import quote, record, reports
+from tillbook.core.credit.cli import grants as credit
+from tillbook.core.credit.cli import openings
+from tillbook.creators import cli as creators
+from tillbook.payments.cli import payments, rails, rates, refills, restore
+from tillbook.prices.cli import books as price_books
+from tillbook.reconcile.cli import commands as reconcile
+from tillbook.reviews import cli as reviews
+from tillbook.statements.cli import export, statements, trial_balance, usage
+from tillbook.upkeep import cli as upkeep
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for module in (demo, servers, credit, reports, statements, usage, record, quote, upkeep):

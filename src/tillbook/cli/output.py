@@ -9,10 +9,10 @@ from typing import TypeVar
 import msgspec
 from rich.cells import cell_len
 
+from tillbook.core.journal.records import Entry
 from tillbook.money.amounts import format_usd
 from tillbook.pricing.price import REPORTED_COST, Line
-from tillbook.rules.journal_records import Entry
-from tillbook.store.audit import Audit
+from tillbook.upkeep.audit import Audit
 
 T = TypeVar("T")
 Columns = Mapping[str, Callable[[T], object]]

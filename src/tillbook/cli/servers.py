@@ -9,8 +9,8 @@ from typing import Annotated
 import typer
 
 from tillbook.cli.common import DEFAULT_CONFIG, Target, refusals_reported
+from tillbook.client.async_ledger import is_server
 from tillbook.errors import InvalidRequest
-from tillbook.ledger.async_ledger import is_server
 
 app = typer.Typer()
 

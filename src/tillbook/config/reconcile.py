@@ -5,10 +5,10 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 
 from tillbook.config.section import Section, check_secret, check_url, dollars
+from tillbook.engine.commands import check_timezone
 from tillbook.money.amounts import DOLLAR
 from tillbook.pricing.fields import Name
 from tillbook.pricing.usage import UNITS
-from tillbook.rules.commands import check_timezone
 
 LABEL_COLUMNS = ("provider_request_id", "request_id", "model", "service_tier", "at", "day", "currency")
 FIGURE_COLUMNS = (UNITS[0], "cost", *UNITS[1:], "calls")

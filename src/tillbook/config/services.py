@@ -6,9 +6,9 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from tillbook.config.section import Section, check_secret, check_url
+from tillbook.core.outbox.records import EventType
+from tillbook.engine.commands import DEFAULT_TTL, Ttl
 from tillbook.pricing.fields import Name
-from tillbook.rules.commands import DEFAULT_TTL, Ttl
-from tillbook.rules.outbox_records import EventType
 
 WAIT_SECONDS = 10
 """How long a call of unknown size waits for room. For `wrap`, this cannot be set."""

@@ -10,19 +10,19 @@ from starlette.responses import Response
 from starlette.routing import Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from tillbook.backends.embedded import Embedded
+from tillbook.db.lanes import CALLS, read_for
 from tillbook.errors import NotFound, Unavailable
-from tillbook.ledger.embedded import Embedded
+from tillbook.payments.pages.webhooks import Webhooks
+from tillbook.proxy.handler import Proxy
 from tillbook.server.api.endpoints import Api
 from tillbook.server.api.openapi import document
-from tillbook.server.bodies.intake import Intake
 from tillbook.server.console.site import Console
 from tillbook.server.logs import Observed, RequestLog
 from tillbook.server.metrics import Metrics
 from tillbook.server.portal.site import Portal
-from tillbook.server.proxy.handler import Proxy
-from tillbook.server.webhooks import Webhooks
-from tillbook.server.wire import Endpoint, json_response, routes_of
-from tillbook.store.lanes import CALLS, read_for
+from tillbook.web.bodies.intake import Intake
+from tillbook.web.wire import Endpoint, json_response, routes_of
 
 _READY_WITHIN = 2
 _METHODS = ("POST", "GET", "PUT", "PATCH", "DELETE")

@@ -8,10 +8,10 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, generate_la
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from tillbook.backends.embedded import Embedded
+from tillbook.core.outbox.queries import Outbox
+from tillbook.core.outbox.records import EVENTS, SETTLES
 from tillbook.errors import Unavailable
-from tillbook.ledger.embedded import Embedded
-from tillbook.rules.outbox_records import EVENTS, SETTLES
-from tillbook.store.outbox import Outbox
 
 SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
 """Where several workers add up their counts, if this variable is set before they start."""

@@ -16,19 +16,19 @@ import uvicorn
 from msgspec.structs import replace
 from starlette.types import ASGIApp
 
+from tillbook.access.keyring import hash_of
+from tillbook.backends.embedded import Embedded
+from tillbook.backends.reads import ListTokens
+from tillbook.backends.spool.places import Choice, chosen
 from tillbook.config import Config, load_config
+from tillbook.core.admin_commands import CreateToken
+from tillbook.db.database import sqlite_path
 from tillbook.errors import Unavailable
-from tillbook.ledger.embedded import Embedded
-from tillbook.ledger.keyring import hash_of
-from tillbook.ledger.reads import ListTokens
-from tillbook.ledger.spool.places import Choice, chosen
-from tillbook.rules.admin_commands import CreateToken
 from tillbook.server.app import create_app
 from tillbook.server.connections import LimitedProtocol
 from tillbook.server.logs import LOG_CONFIG, RequestLog
 from tillbook.server.metrics import SHARED_FOLDER
-from tillbook.server.pages.rendering import compile_first_pages
-from tillbook.store.database import sqlite_path
+from tillbook.web.kit.rendering import compile_first_pages
 
 SHUTDOWN_WITHIN = 60
 """Seconds that requests under way get to finish."""

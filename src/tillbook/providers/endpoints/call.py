@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from tillbook.core.calls.records.stored_objects import MOST_STORED
 from tillbook.errors import InvalidRequest
 from tillbook.pricing.usage import Usage
 from tillbook.providers.endpoints.betas import measure_betas
@@ -12,7 +13,6 @@ from tillbook.providers.endpoints.habits import chosen_host, habits_of, rules_fo
 from tillbook.providers.endpoints.survey import Survey
 from tillbook.providers.endpoints.vocabulary import model_name
 from tillbook.providers.wire import LONGEST_NAME, Json, is_name
-from tillbook.rules.stored_objects import MOST_STORED
 
 _DISCOUNTED_TIERS = ("batch", "flex")
 _GOOGLE = re.compile("google|gemini|vertex")

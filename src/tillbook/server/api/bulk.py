@@ -6,19 +6,19 @@ from typing import Any, NamedTuple
 import msgspec
 from starlette.requests import Request
 
+from tillbook.access.records.keys import Key
+from tillbook.backends.arguments import Requested, reserve_command, take_used
+from tillbook.backends.backend import Backend
+from tillbook.engine.commands import Operation, Reserve
 from tillbook.errors import TooLarge
-from tillbook.ledger.arguments import Requested, reserve_command, take_used
-from tillbook.ledger.backend import Backend
 from tillbook.pricing.price import Used
 from tillbook.providers.wire import items
-from tillbook.rules.commands import Operation, Reserve
-from tillbook.rules.key_records import Key
 from tillbook.server.api.odd_values import FROM_A_PROVIDER, parse_arguments, parse_shallow_arguments, refuse_odd
-from tillbook.server.bodies.decoder import packed
-from tillbook.server.bodies.intake import Body, Intake
-from tillbook.server.bodies.pages import PagedBytes
-from tillbook.server.bodies.scale import Scale
-from tillbook.server.wire import MAX_BODY, SMALL_BODY
+from tillbook.web.bodies.decoder import packed
+from tillbook.web.bodies.intake import Body, Intake
+from tillbook.web.bodies.pages import PagedBytes
+from tillbook.web.bodies.scale import Scale
+from tillbook.web.wire import MAX_BODY, SMALL_BODY
 
 MOST_OTHER_VALUES = 300_000
 

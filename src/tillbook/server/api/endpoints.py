@@ -10,20 +10,20 @@ import msgspec
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
+from tillbook.access.keyring import hash_of
+from tillbook.access.records.keys import Key
+from tillbook.backends.arguments import identifier
+from tillbook.backends.backend import LEDGER_HEADER
+from tillbook.backends.embedded import Embedded
+from tillbook.core.apply import no_account
+from tillbook.core.calls.records.calls import Charge
 from tillbook.errors import Forbidden, InvalidRequest, TillbookError, TooLarge, Unauthorized, Unavailable
-from tillbook.ledger.arguments import identifier
-from tillbook.ledger.backend import LEDGER_HEADER
-from tillbook.ledger.embedded import Embedded
-from tillbook.ledger.keyring import hash_of
-from tillbook.rules.apply import no_account
-from tillbook.rules.call_records import Charge
-from tillbook.rules.key_records import Key
 from tillbook.server.api import bulk
 from tillbook.server.api.routes import BY_NAME, ROUTES, Route
-from tillbook.server.bodies.intake import Intake
 from tillbook.server.metrics import Metrics
-from tillbook.server.shortfalls import Shortfall, for_the_customer
-from tillbook.server.wire import Endpoint, as_refusal, header_text, json_response, path_text
+from tillbook.web.bodies.intake import Intake
+from tillbook.web.shortfalls import Shortfall, for_the_customer
+from tillbook.web.wire import Endpoint, as_refusal, header_text, json_response, path_text
 
 MAX_BATCH = 1000
 LINES = "application/x-ndjson"

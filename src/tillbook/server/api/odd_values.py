@@ -6,7 +6,7 @@ from typing import Any
 from tillbook.errors import InvalidRequest
 from tillbook.providers import odd_json
 from tillbook.providers.wire import items
-from tillbook.server.wire import parse_object
+from tillbook.web.wire import parse_object
 
 FROM_A_PROVIDER = ("request", "response")
 """These are only counted and never stored, so their odd values are replaced."""

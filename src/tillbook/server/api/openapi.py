@@ -8,9 +8,9 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
+from tillbook.engine.commands import result_type
 from tillbook.errors import ERRORS
-from tillbook.rails.registry import CLASSES
-from tillbook.rules.commands import result_type
+from tillbook.payments.rails.registry import CLASSES
 from tillbook.server.api.endpoints import MAX_BATCH
 from tillbook.server.api.routes import ROUTES, Route
 

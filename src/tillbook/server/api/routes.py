@@ -5,13 +5,23 @@ from typing import Annotated, Any
 
 import msgspec
 
-from tillbook.ledger import book_reads, own_reads, payment_reads, price_operations, reads, restore_reads, sign_ins
+from tillbook.access.operations import own as own_reads
+from tillbook.access.operations import sign_ins
+from tillbook.backends import reads
+from tillbook.core import admin_commands as admin
+from tillbook.creators import commands as earning_commands
+from tillbook.engine import commands
+from tillbook.engine.commands import Candidates, Operation
+from tillbook.leases import commands as lease_commands
+from tillbook.payments import commands as payment_commands
+from tillbook.payments.operations import reads as payment_reads
+from tillbook.payments.operations import restores as restore_reads
+from tillbook.prices.operations import books as price_operations
 from tillbook.pricing.estimate import Demand
 from tillbook.pricing.fields import Name
 from tillbook.pricing.price import Used
-from tillbook.rules import admin_commands as admin
-from tillbook.rules import bill_commands, commands, earning_commands, lease_commands, payment_commands
-from tillbook.rules.commands import Candidates, Operation
+from tillbook.reconcile import commands as bill_commands
+from tillbook.statements import operations as book_reads
 
 ADMIN = ("admin",)
 READERS = ("admin", "read-only")

@@ -2,13 +2,13 @@
 
 from starlette.responses import Response
 
-from tillbook.rules.records import SERVICE
+from tillbook.db.records import SERVICE
+from tillbook.reviews.pages import KINDS
 from tillbook.server.console import ACCOUNTS, ROOT
-from tillbook.server.console.reviews import KINDS
-from tillbook.server.pages.charts import daily_chart
-from tillbook.server.pages.formats import link
-from tillbook.server.pages.site import Site
-from tillbook.server.pages.visit import Visit
+from tillbook.web.kit.charts import daily_chart
+from tillbook.web.kit.formats import link
+from tillbook.web.kit.site import Site
+from tillbook.web.kit.visit import Visit
 
 _TOP = 8
 

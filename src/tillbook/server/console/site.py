@@ -8,13 +8,19 @@ from datetime import timedelta
 from starlette.requests import Request
 from starlette.responses import Response
 
+from tillbook.backends.embedded import Embedded
+from tillbook.core.accounts.pages import accounts
+from tillbook.core.accounts.pages import actions as account_actions
+from tillbook.core.calls import pages as charges
 from tillbook.errors import Unauthorized
-from tillbook.ledger.embedded import Embedded
-from tillbook.rules.bill_records import KIND_IN_WORDS
-from tillbook.server.console import ROOT, account_actions, accounts, charges, overview, prices, reviews, upkeep
-from tillbook.server.pages import formats
-from tillbook.server.pages.rendering import go_to
-from tillbook.server.pages.site import Site, form_of
+from tillbook.prices import pages as prices
+from tillbook.reconcile.records import KIND_IN_WORDS
+from tillbook.reviews import pages as reviews
+from tillbook.server.console import ROOT, overview
+from tillbook.upkeep import pages as upkeep
+from tillbook.web.kit import formats
+from tillbook.web.kit.rendering import go_to
+from tillbook.web.kit.site import Site, form_of
 
 _FORM_COOKIE = "tillbook_sign_in_form"
 _NOTICES = {

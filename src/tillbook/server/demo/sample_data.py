@@ -8,14 +8,14 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
+from tillbook.backends.embedded import Embedded
+from tillbook.client.async_ledger import AsyncLedger
+from tillbook.core.calls.records.calls import Charge
 from tillbook.errors import HoldClosed
-from tillbook.ledger.async_ledger import AsyncLedger
-from tillbook.ledger.embedded import Embedded
 from tillbook.money.amounts import usd
+from tillbook.payments.records.facts import Disputed, Fact, Paid
+from tillbook.payments.records.payments import TopUp
 from tillbook.pricing.usage import Usage
-from tillbook.rules.call_records import Charge
-from tillbook.rules.facts import Disputed, Fact, Paid
-from tillbook.rules.payment_records import TopUp
 from tillbook.server.demo.stand_ins import Checkout
 
 DAYS = 30

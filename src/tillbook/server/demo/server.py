@@ -13,10 +13,10 @@ from typing import NamedTuple
 import uvicorn
 from starlette.types import ASGIApp
 
+from tillbook.access.operations import sign_ins
+from tillbook.backends.embedded import Embedded
 from tillbook.config import load_config
-from tillbook.ledger import sign_ins
-from tillbook.ledger.embedded import Embedded
-from tillbook.rules.admin_commands import CreateToken
+from tillbook.core.admin_commands import CreateToken
 from tillbook.server.app import create_app
 from tillbook.server.demo import sample_data, stand_ins
 

@@ -12,9 +12,9 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse, Response, StreamingResponse
 from starlette.routing import Route
 
-from tillbook.rails.rail import Rail, RailSettings, Window
-from tillbook.rules.facts import CardSaved, Fact, Opened, Paid, Refunded
-from tillbook.rules.payment_records import Payment, PaymentRefund, TopUp
+from tillbook.payments.rails.rail import Rail, RailSettings, Window
+from tillbook.payments.records.facts import CardSaved, Fact, Opened, Paid, Refunded
+from tillbook.payments.records.payments import Payment, PaymentRefund, TopUp
 
 ANSWER = ("This answer comes from a stand-in provider, and not from a model. " * 30).split()
 

@@ -5,12 +5,16 @@ from datetime import timedelta
 from starlette.requests import Request
 from starlette.responses import Response
 
+from tillbook.access import pages as access
+from tillbook.backends.embedded import Embedded
+from tillbook.core.accounts.pages import portal as usage
+from tillbook.creators import pages as earnings
 from tillbook.errors import AccountPaused, NotFound, TillbookError
-from tillbook.ledger.embedded import Embedded
-from tillbook.server.pages.site import Site
-from tillbook.server.portal import access, auto_refill, billing, earnings, statements, usage
-from tillbook.server.portal.customer import Told
-from tillbook.server.wire import log
+from tillbook.payments.pages import auto_refill, billing
+from tillbook.statements import pages as statements
+from tillbook.web.customer import Told
+from tillbook.web.kit.site import Site
+from tillbook.web.wire import log
 
 _NOTICES = {"saved": "That is saved.", "paid": "Your payout is on its way.", "moved": "That is in your credit now."}
 # Drawing programs put an SVG's colours in a style element.

@@ -1,0 +1,121 @@
+"""What customers read with their own keys. The operator's names and settings are left out."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from typing import TYPE_CHECKING
+
+from msgspec import Struct, convert
+from msgspec.structs import replace
+
+from tillbook.access.records.keys import Key
+from tillbook.backends.reads import GetBalance, ListBudgets, Read
+from tillbook.core.accounts.records import Balance
+from tillbook.core.budgets.records import Budget, Per, Window
+from tillbook.db.records import SERVICE
+from tillbook.engine.queries import PAGE
+from tillbook.errors import NotFound
+from tillbook.money.currencies import nearest_local, whole_local
+from tillbook.pricing.fields import Name
+from tillbook.pricing.usage import Usage
+
+if TYPE_CHECKING:
+    from tillbook.backends.embedded import Embedded
+
+
+class OwnBudget(Struct, frozen=True, kw_only=True):
+    """What a customer may see of a budget."""
+
+    limit: int
+    window: Window
+    timezone: str
+    user: str | None
+    key: str | None
+    feature: str | None
+    model: str | None
+    per: Per | None
+    spent: int
+    held: int
+    remaining: int | None
+    resets_at: datetime | None
+    local_limit: int | None = None
+    """Set, like the next two, if the account does not read in dollars: minor units of the balance's `currency`."""
+    local_spent: int | None = None
+    local_remaining: int | None = None
+
+
+class Identity(Struct, frozen=True):
+    key: Key
+    balance: Balance | None
+    """`None` for a token."""
+    budgets: list[OwnBudget]
+    ledger: str | None = None
+    """For a token: the ledger's own id."""
+
+
+class OwnCharge(Struct, frozen=True, kw_only=True):
+    """What a customer may see of a charge."""
+
+    id: str
+    amount: int
+    refunded: int
+    model: str | None
+    usage: Usage | None
+    estimated: bool
+    occurred_at: datetime
+
+
+class OwnRequest(Struct, frozen=True):
+    charges: list[OwnCharge]
+    available: int | None
+    currency: str | None
+    """Set, with the available credit in its minor units, if the account does not read in dollars."""
+    local_available: int | None
+
+
+class GetIdentity(Read[Identity], kw_only=True, tag="me"):
+    """The caller's own key or token and, for a key, its balance and the budgets that limit its calls."""
+
+    caller: Key
+
+    async def answer(self, ledger: Embedded) -> Identity:
+        key = self.caller
+        if key.account is None:
+            return Identity(key, None, [], await ledger.identify())
+        budgets = (await ListBudgets(account=key.account, user=key.user, key=key.id).answer(ledger)).data
+        budgets = [budget for budget in budgets if _limits(budget, key)]
+        if display := (await ledger.account(key.account)).display:
+            rate = await ledger.queries.latest_rate(display)
+            own = [_with_local_figures(budget, display.currency, rate) for budget in budgets]
+        else:
+            own = [replace(convert(budget, OwnBudget, from_attributes=True), local_limit=None) for budget in budgets]
+        return Identity(key, await GetBalance(account=key.account).answer(ledger), own)
+
+
+class GetOwnRequest(Read[OwnRequest], kw_only=True, tag="my_request"):
+    """What the calls of the caller's key with this request id were billed, and the credit that is left."""
+
+    id: Name
+    caller: Key
+
+    async def answer(self, ledger: Embedded) -> OwnRequest:
+        account = self.caller.account or SERVICE
+        balance = await GetBalance(account=account).answer(ledger)
+        own = [c for c in await ledger.queries.charges(account, self.id, "", PAGE) if c.key_id == self.caller.id]
+        if not own:
+            raise NotFound(f"No call with the request id {self.id!r} has been billed to this key.")
+        charges = convert(own, list[OwnCharge], from_attributes=True)
+        return OwnRequest(charges, balance.available, balance.currency, balance.local_available)
+
+
+def _limits(budget: Budget, key: Key) -> bool:
+    return not budget.alert_only and (key.feature is None or budget.feature in (None, key.feature))
+
+
+def _with_local_figures(budget: Budget, currency: str, rate: int) -> OwnBudget:
+    return replace(
+        convert(budget, OwnBudget, from_attributes=True),
+        local_limit=budget.local_limit if budget.currency == currency else nearest_local(budget.limit, currency, rate),
+        local_spent=nearest_local(budget.spent, currency, rate),
+        local_remaining=budget.remaining and whole_local(budget.remaining, currency, rate),
+    )

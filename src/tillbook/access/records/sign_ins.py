@@ -1,0 +1,24 @@
+"""Who is signed in to the console or the portal, and the links that lead there. Only a secret's hash is stored."""
+
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+
+from tillbook.db.table import Table
+
+
+class SignIn(Struct, frozen=True, kw_only=True):
+    secret_hash: str
+    kind: Literal["console", "portal", "console link", "portal link"]
+    token_id: str | None
+    """The token that signed in, or that asked for the link. Revoking it ends this."""
+    link_hash: str | None = None
+    """Of the link that it came by."""
+    account: str | None = None
+    base_url: str | None = None
+    return_url: str | None = None
+    expires_at: datetime
+
+
+SIGN_INS = Table("sign_ins", SignIn, "secret_hash")

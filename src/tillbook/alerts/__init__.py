@@ -1,0 +1,1 @@
+"""Sending events, and dealing with what could not be delivered."""

@@ -1,0 +1,242 @@
+"""Turning a caller's arguments into counts. Prompts and answers go no further than this."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from datetime import datetime
+from typing import Any, NamedTuple, Self, TypedDict
+
+import msgspec
+
+from tillbook.core.budgets.records import Per
+from tillbook.core.calls.records.calls import Charge, Hold
+from tillbook.engine.commands import Operation, Reserve
+from tillbook.engine.validation import validated
+from tillbook.errors import InvalidRequest
+from tillbook.pricing.estimate import Demand
+from tillbook.pricing.fields import Name
+from tillbook.pricing.models import provider_of
+from tillbook.pricing.price import Used
+from tillbook.pricing.usage import Usage
+from tillbook.providers.answers import extractors
+from tillbook.providers.answers.costs import answering_model
+from tillbook.providers.answers.responses import PARTS_ABOVE_TOTAL, read_response
+from tillbook.providers.endpoints.arguments import measure_arguments
+from tillbook.providers.wire import Reading, as_json, is_name
+
+
+class Write(TypedDict, total=False):
+    idempotency_key: str | None
+    actor: str | None
+
+
+class Labels(Write, total=False):
+    user: str | None
+    feature: str | None
+    run: str | None
+    app: str | None
+    request_id: str | None
+    description: str | None
+    metadata: dict[str, Any] | None
+    key_id: str | None
+    byok: bool
+
+
+class Admission(TypedDict, total=False):
+    key: str | None
+    priority: str
+
+
+class Served(TypedDict, total=False):
+    """One of `response`, `usage`, or `amount` and `cost`. The rest add to what that says."""
+
+    response: object
+    usage: Usage | None
+    amount: int | None
+    cost: int | None
+    provider: str | None
+    served_model: str | None
+    service_tier: str | None
+    region: str | None
+    reported_cost: int | None
+    provider_request_id: str | None
+    estimated: bool
+
+
+class WhatWasUsed(Served, total=False):
+    model: str | None
+
+
+class UsedWrite(WhatWasUsed, Write, total=False):
+    pass
+
+
+class LabelledUse(WhatWasUsed, Labels, total=False):
+    pass
+
+
+class WrapTerms(Labels, Admission, total=False):
+    pass
+
+
+class NewUse(LabelledUse, Admission, total=False):
+    pass
+
+
+class BudgetOptions(Write, total=False):
+    local_limit: int | None
+    currency: str | None
+    account: str | None
+    user: str | None
+    key: str | None
+    run: str | None
+    feature: str | None
+    model: str | None
+    per: Per | None
+    timezone: str
+    include_byok: bool
+    alert_only: bool
+    notify_at: Sequence[int]
+    throttle_at: int
+
+
+class UsageFilter(TypedDict, total=False):
+    since: datetime | None
+    until: datetime | None
+    account: str | None
+    model: str | None
+    user: str | None
+    feature: str | None
+    run: str | None
+    app: str | None
+    key: str | None
+
+
+class HoldTerms(Labels, Admission, total=False):
+    amount: int | None
+    model: str | Sequence[str] | None
+    request: object
+    input_tokens: int | None
+    max_output_tokens: int | None
+    choices: int | None
+    tool_calls: int | None
+    service_tier: str | None
+    region: str | None
+    fit: bool
+    ttl: int | None
+
+
+class Requested(NamedTuple):
+    """What the call asked for, which says whose response it gets."""
+
+    models: tuple[str, ...] = ()
+    service_tier: str | None = None
+
+    @classmethod
+    def of(cls, call: Hold | Charge) -> Self:
+        alternatives = call.alternatives if isinstance(call, Hold) else None
+        return cls((call.model, *(alternatives or ())) if call.model else (), call.service_tier)
+
+
+TakeUsed = Callable[[dict[str, Any], Requested], Awaitable[Used]]
+
+_NOTHING = Requested()
+_MOST_MARKS = 8
+_USED = frozenset({"response", *Used.__struct_fields__})
+_DEMAND = frozenset(Demand.__struct_fields__)
+
+
+def take_used(
+    arguments: Any, requested: Requested = _NOTHING, prompt_tokens: int = 0, most_output: int | None = None
+) -> Used:
+    """Remove what was used from a call's keyword arguments, and reduce it to counts.
+
+    The last two arguments inform a guess, if a response reports zeros beside its text.
+    """
+    given = {name: value for name in _USED.intersection(arguments) if (value := arguments.pop(name)) is not None}
+    if ("response" in given) + ("usage" in given) + ("amount" in given or "cost" in given) != 1:
+        raise InvalidRequest(
+            "Say what was used in exactly one way: response, usage, or amount and cost.", field="response"
+        )
+    model, provider = given.get("model"), given.get("provider")
+    if not model and isinstance(provider, str) and requested.models:
+        # A provider that is named comes before the hold's.
+        own = [name for name in requested.models if _is_provider_of(name, provider)]
+        if not own or len(requested.models) > len(own) == 1:
+            given["model"] = model = (own or requested.models)[0]
+    if isinstance(model, str) and isinstance(provider, str) and provider_of(model) != provider.lower():
+        given["model"] = model = f"{provider}/{model}"
+    if "response" not in given:
+        return validated(Used, **given)
+    body = as_json(given.pop("response"), "response")
+    asked = answering_model(body, (model,) if isinstance(model, str) and model else requested.models or ("",))
+    provider = provider_of(asked) or provider_of(f"{provider or ''}/") or None
+    reading = read_response(body, provider, asked.lower().removeprefix(f"{provider}/"), prompt_tokens, most_output)
+    if reading.reported_cost is not None and len(requested.models) > 1:
+        given.setdefault("model", asked)
+    if (requested.service_tier or "").strip().lower() == "batch":
+        reading.service_tier = "batch"  # The result of an OpenAI batch says that its tier is the default.
+    # A model that is named has the last word on its provider.
+    return used_of(reading, **({"provider": None} if model else {}) | given)
+
+
+def used_of(reading: Reading, **overrides: Any) -> Used:
+    usage, unrated = Usage.reported(counts := reading.counts), reading.unrated
+    if usage.input_tokens > counts.get("input_tokens", 0) or usage.output_tokens > counts.get("output_tokens", 0):
+        unrated += (PARTS_ABOVE_TOTAL,)
+    fields = {
+        "usage": usage,
+        "estimated": reading.is_estimate,
+        "provider": reading.provider,
+        "served_model": _label(reading.served_model),
+        "service_tier": _label(reading.service_tier),
+        "provider_request_id": _label(reading.provider_request_id),
+        "region": _label(reading.region),
+        "reported_cost": reading.reported_cost,
+        "other_models": reading.other_models or None,
+        "unrated": tuple(dict.fromkeys(unrated))[:_MOST_MARKS] if unrated else None,
+    }
+    return validated(Used, **fields | overrides)
+
+
+def reserve_command(terms: dict[str, Any]) -> tuple[Reserve, int]:
+    """The command, and the prompt's likely size in tokens."""
+    model, request = terms.pop("model", None), terms.pop("request", None)
+    demand = {name: value for name in _DEMAND.intersection(terms) if (value := terms.pop(name)) is not None}
+    likely_prompt = demand.get("input_tokens", 0)
+    if request is not None:
+        model = model or as_json(request, "request").get("model")
+        survey, limits_each_pass = measure_arguments(request, str(model))
+        likely_prompt = likely_prompt or survey.typical_tokens
+        demand = (
+            survey.demand(limits_each_pass=limits_each_pass)
+            | {"measured_in_bytes": "input_tokens" not in demand}
+            | demand
+        )
+    models = (model,) if isinstance(model, str) else model
+    return validated(Reserve, model=models, demand=validated(Demand, **demand), **terms), likely_prompt
+
+
+def as_arguments(operation: Operation[Any]) -> dict[str, Any]:
+    """The way back: the arguments, as JSON, that make this operation."""
+    arguments: dict[str, Any] = msgspec.to_builtins(operation)
+    counts = arguments.pop("used", None) or arguments.pop("demand", None)
+    return arguments | counts if counts else arguments
+
+
+class _Identifier(msgspec.Struct):
+    id: Name
+
+
+def identifier(value: object, field: str) -> str:
+    try:
+        return validated(_Identifier, id=value).id
+    except InvalidRequest as error:
+        raise InvalidRequest(str(error).replace("id", field, 1), field=field) from None
+
+
+def _is_provider_of(model: str, provider: str) -> bool:
+    return provider_of(model) == provider.lower() or provider_of(model) == extractors.id_of(provider.lower())
+
+
+def _label(value: object) -> str | None:
+    """A provider's odd id or name must not keep its call from being billed."""
+    return value if is_name(value) else None

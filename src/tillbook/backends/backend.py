@@ -1,0 +1,285 @@
+"""Where operations go: to a database from this process, or to a server."""
+
+import asyncio
+import contextvars
+from abc import ABC, abstractmethod
+from collections import OrderedDict
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any, TypeVar
+
+from msgspec import Struct
+
+from tillbook.backends.arguments import Requested, TakeUsed, identifier, reserve_command, take_used
+from tillbook.backends.room import Room
+from tillbook.backends.schedule import Job
+from tillbook.backends.spool.keeping import Spool
+from tillbook.backends.spool.places import Choice
+from tillbook.core.calls.records.calls import Charge, Hold, charge_id_of
+from tillbook.db.database import NoRoom
+from tillbook.db.forks import ForkAware, abandon
+from tillbook.engine.commands import (
+    Correct,
+    Heartbeat,
+    NewCall,
+    Operation,
+    RecordUsage,
+    Release,
+    Reserve,
+    Result,
+    Settle,
+)
+from tillbook.engine.validation import validated
+from tillbook.errors import InvalidRequest, NotFound, TillbookError, Unavailable
+from tillbook.leases.admitting import Leases
+
+Kind = TypeVar("Kind", bound=Operation[Any])
+
+LEDGER_HEADER = "x-tillbook-ledger"
+"""A server names its ledger in this header of a batch's answer."""
+
+_REMEMBERED_HOLDS = 20_000
+_SPOOL_SECONDS = 2
+"""How long opening and closing spend on the spool's files."""
+
+
+class Placed(Struct, frozen=True, gc=False):
+    """What never changes about a call. Knowing it saves a read."""
+
+    account: str
+    requested: Requested
+    hold: Hold | None = None
+    """Kept only for a spool."""
+
+
+def no_call(id: str, field: str) -> NotFound:
+    return NotFound(f"There is no {field.removesuffix('_id')} {id!r}.")
+
+
+class Backend(ForkAware, ABC):
+    """Opens on first use, and again on first use after a fork."""
+
+    _loop: asyncio.AbstractEventLoop | None
+    _opening: asyncio.Lock
+
+    def __init__(
+        self, url: str, clock: Callable[[], datetime] | None, background: bool, spool: Choice, leases: bool
+    ) -> None:
+        self._clock = clock
+        self._wants_leases = leases
+        self._wants_background = background
+        self.spool = Spool(url, spool, self) if spool else None
+        self.room = Room(self.spool.files if self.spool else None)
+        self._placed: OrderedDict[str, Placed] = OrderedDict()
+        self._is_closed = False
+        self.ledger_id: str | None = None
+        self._reset()
+        self.watch_forks()
+
+    def now(self) -> datetime:
+        if self._clock is None:
+            return datetime.now(UTC)
+        now = self._clock()
+        if not isinstance(now, datetime) or now.utcoffset() is None:
+            raise InvalidRequest("The clock must return a datetime with a time zone.", field="clock")
+        return now.astimezone(UTC)
+
+    async def open(self) -> None:
+        if self._is_closed:
+            raise Unavailable("This ledger is closed.")
+        if self._loop is None:
+            async with self._opening:
+                if self._loop is None:
+                    jobs = [*await self._connect(), Job("Checking the disks", 1, self.room.look_ahead)]
+                    self._loop = asyncio.get_running_loop()
+                    if self.spool:
+                        jobs = [*jobs, Job("Delivering the spool", 1, self.spool.delivery.deliver_waiting)]
+                    for job in jobs if self._wants_background else ():
+                        self._jobs.append(asyncio.create_task(job.run_forever(), context=contextvars.Context()))
+                    await self._deliver_briefly()
+        if self._loop is not asyncio.get_running_loop():
+            raise RuntimeError("An AsyncLedger belongs to the event loop that opened it. Threads share a Ledger.")
+
+    async def close(self) -> None:
+        """Finish what was accepted, and let go."""
+        await asyncio.gather(*(finish() for finish in list(self.before_closing)))
+        if self._leases:
+            await self._leases.close()
+        while self._unattended:
+            await asyncio.wait(self._unattended)
+        if self._loop and not self._is_closed:
+            await self._deliver_briefly()
+        self._is_closed = True
+        async with self._opening:
+            for job in self._jobs:
+                job.cancel()
+            await asyncio.gather(*self._jobs, return_exceptions=True)
+            await self._disconnect()
+
+    async def call(self, kind: type[Operation[Result]], /, **arguments: Any) -> Result:
+        if kind is Reserve:
+            reserve = reserve_command(arguments)[0]
+            return self._admit_locally(reserve) or await self.run(reserve)  # type: ignore[return-value]
+        return await self.run(await self.prepare(kind, arguments))
+
+    async def prepare(self, kind: type[Kind], arguments: dict[str, Any], take: TakeUsed | None = None) -> Kind:
+        """Check a caller's arguments, and reduce requests and responses to counts. `take` replaces `take_used`."""
+        if "used" in kind.__struct_fields__:
+            requested, field = Requested(), "hold_id" if issubclass(kind, Settle) else "charge_id"
+            if isinstance(terms := arguments.get("terms"), dict):
+                # The ledger may have no hold for this call.
+                requested = Requested((terms["model"],) if isinstance(terms.get("model"), str) else ())
+            elif kind in (Settle, Correct) and (arguments.get("response") is not None or arguments.get("provider")):
+                # The model says whose response this is. A spool must do without it if need be.
+                with suppress(*([Unavailable] if self.spool else [])):
+                    requested = (await self.find_call(arguments.get(field), field)).requested
+            arguments["used"] = await take(arguments, requested) if take else take_used(arguments, requested)
+        if isinstance(id := arguments.get("charge_id"), str) and id.startswith("hold_"):
+            arguments["charge_id"] = charge_id_of(id)
+        return validated(kind, **arguments)
+
+    async def run(self, operation: Operation[Result]) -> Result:
+        await self.open()
+        if isinstance(operation, (Settle, Heartbeat, Release)) and (placed := self._known(operation.hold_id)):
+            operation.account = operation.account or placed.account
+        result = await (self._leases.run(operation) if self._leases else self._run_if_room(operation))
+        if isinstance(result, Hold) and isinstance(operation, (Reserve, Heartbeat)):
+            self._remember(result)
+        if self.spool and isinstance(operation, RecordUsage) and isinstance(result, Charge) and not result.replayed:
+            self.spool.latest_call = result.id
+        return result
+
+    async def settle(self, command: Settle, hold: Hold | None = None, *, is_withheld: bool = False) -> Charge:
+        """By way of the spool, if there is one."""
+        if self._leases:
+            command = self._leases.as_draw(command)
+        if self.spool is None:
+            return await self.run(command)
+        return await self.spool.settle(command, hold or self._hold(command), self.now(), is_withheld=is_withheld)
+
+    async def record(self, command: RecordUsage) -> Charge:
+        if self.spool is None or self._is_closed:
+            return await self.run(command)
+        return await self.spool.record(command, self.now())
+
+    async def release(self, command: Release, hold: Hold | None = None) -> Hold:
+        if self.spool is None or self._is_closed:
+            return await self.run(command)
+        return await self.spool.release(command, hold or self._hold(command), self.now())
+
+    async def identify(self) -> str | None:
+        """Ask the ledger for its stored id. A server of release 0.1.0 has none."""
+        await self.open()
+        self._meet(id := await self._identify())
+        return id
+
+    async def place(self, reserve: Reserve) -> Hold:
+        """If the caller is cancelled meanwhile, the hold is released."""
+        if hold := self._admit_locally(reserve):
+            return hold
+        placing = self.start(self.run(reserve))
+        try:
+            return await asyncio.shield(placing)
+        except asyncio.CancelledError:
+            self.start(self._release_unwanted(placing))
+            raise
+
+    def start(self, work: Coroutine[Any, Any, Result]) -> asyncio.Task[Result]:
+        """Work that goes on if its caller is cancelled. Closing waits for it."""
+        task = asyncio.create_task(work)
+        self._unattended.add(task)
+        task.add_done_callback(self._unattended.discard)
+        return task
+
+    async def find_call(self, id: object, field: str) -> Placed:
+        if isinstance(id, str) and (placed := self._known(id)):
+            return placed
+        await self.open()
+        return await self._find_call(identifier(id, field), field)
+
+    async def deliver_spool(self) -> None:
+        if self.spool:
+            await self.spool.delivery.deliver_all()
+
+    def after_fork_in_child(self) -> None:
+        abandon(parents := self._leases, self._jobs, self._unattended, self._opening)
+        self._reset()
+        if self._leases and parents:
+            self._leases.inherit(parents)
+        if self.spool:
+            self.spool.delivery.being_sent.clear()
+
+    def _meet(self, id: str | None) -> None:
+        self.ledger_id = id
+        if self.spool:
+            self.spool.meet(id)
+
+    async def _deliver_briefly(self) -> None:
+        """A script may end before its background work starts, and must still book what an earlier run has left."""
+        if self.spool and self._wants_background:
+            with suppress(TillbookError, OSError):
+                async with asyncio.timeout(_SPOOL_SECONDS):
+                    await self.spool.delivery.deliver_waiting()
+
+    def _reset(self) -> None:
+        self._loop = None
+        self.room.reset()
+        self._opening = asyncio.Lock()
+        self._leases = Leases(self, self._run_if_room) if self._wants_leases else None
+        self._jobs: list[asyncio.Task[None]] = []
+        self._unattended: set[asyncio.Task[Any]] = set()
+        self.before_closing: set[Callable[[], Coroutine[Any, Any, None]]] = set()
+        """Each of these brings a stream that is still being read to its charge."""
+
+    async def _run_if_room(self, operation: Operation[Result]) -> Result:
+        try:
+            run = partial(self._run, operation)
+            return await (self.room.admit(run) if isinstance(operation, NewCall) else run())
+        except NoRoom as failure:
+            self.room.note(failure)
+            raise
+
+    def _admit_locally(self, reserve: Reserve) -> Hold | None:
+        if self.room.is_short:
+            return None
+        return self._leases.admit(reserve) if self._leases and self._loop is asyncio.get_running_loop() else None
+
+    def _known(self, hold_id: str) -> Placed | None:
+        """Nobody else knows of a call from a lease, however many have been placed since."""
+        if (placed := self._placed.get(hold_id)) or not (self._leases and (hold := self._leases.hold(hold_id))):
+            return placed
+        return Placed(hold.account, Requested.of(hold), hold)
+
+    def _hold(self, command: Settle | Release) -> Hold | None:
+        return placed.hold if (placed := self._known(command.hold_id)) else None
+
+    def _remember(self, hold: Hold) -> None:
+        if self.spool:
+            self.spool.latest_call = hold.id
+        self._placed[hold.id] = Placed(hold.account, Requested.of(hold), hold if self.spool else None)
+        if len(self._placed) > _REMEMBERED_HOLDS:
+            self._placed.popitem(last=False)
+
+    async def _release_unwanted(self, placing: asyncio.Task[Hold]) -> None:
+        with suppress(TillbookError):  # Expiry is the backstop.
+            if not (hold := await placing).replayed:
+                await self.release(Release(account=hold.account, hold_id=hold.id))
+
+    @abstractmethod
+    async def _connect(self) -> list[Job]:
+        """Answers with the background work to do."""
+
+    @abstractmethod
+    async def _identify(self) -> str | None: ...
+
+    @abstractmethod
+    async def _disconnect(self) -> None: ...
+
+    @abstractmethod
+    async def _run(self, operation: Operation[Result]) -> Result: ...
+
+    @abstractmethod
+    async def _find_call(self, id: str, field: str) -> Placed:
+        """By the id of its hold or its charge."""

@@ -1,0 +1,134 @@
+"""Sending a spool's files to the ledger that they were written for, and to no other."""
+
+import asyncio
+import logging
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Protocol
+
+from tillbook.backends.reads import GetCharge, GetHold
+from tillbook.backends.spool import files
+from tillbook.backends.spool.files import Spoolable, Spooled, SpoolFiles
+from tillbook.engine.commands import Operation, Release
+from tillbook.errors import NotFound, TillbookError
+
+_LEFT_ALONE_FOR = 5
+"""Seconds in which a file is taken to be its writer's business."""
+_KEPT_FOR_ITS_OWN_LEDGER = 30 * 24 * 3600
+_AT_ONCE = 200
+
+log = logging.getLogger("tillbook")
+
+
+class Destination(Protocol):
+    async def run(self, operation: Operation[Any]) -> Any: ...
+    async def identify(self) -> str | None: ...
+
+
+class Delivery:
+    """Processes may share a folder, because each command books once, whoever sends it."""
+
+    def __init__(self, spool: SpoolFiles, ledger: Destination) -> None:
+        self._files = spool
+        self._ledger = ledger
+        self.being_sent: set[Path] = set()
+        """This process wrote these files, and their callers still wait for the ledger."""
+        self.left_behind: set[Path] = set()
+        """This process wrote these files, and their callers have gone."""
+        self.passed_over: set[Path] = set()
+        """These files are another ledger's to delete."""
+
+    async def deliver_waiting(self) -> None:
+        paths = self._files.paths()
+        self.left_behind &= paths
+        self.passed_over &= paths
+        unseen = paths - self.passed_over - self.being_sent
+        await self._deliver([path for path in unseen if path in self.left_behind or not _is_fresh(path)])
+
+    async def deliver_all(self) -> None:
+        self.passed_over.clear()
+        await self._deliver(self._files.paths() - self.being_sent)
+
+    async def _deliver(self, paths: Collection[Path]) -> None:
+        """The ledger is asked for its id each time, because its URL may lead to another ledger by now."""
+        in_order, doubtful = sorted(paths, key=lambda path: path.name), list[Path]()
+        failures: list[BaseException] = []
+        for start in range(0, len(in_order), _AT_ONCE):
+            id = await self._ledger.identify()
+            sending = (self._deliver_one(path, id, doubtful) for path in in_order[start : start + _AT_ONCE])
+            failures += filter(None, await asyncio.gather(*sending, return_exceptions=True))
+        if doubtful:
+            log.error(
+                "Spooled calls that may be another ledger's are not booked here: %d, such as %s. "
+                "`tillbook spool` lists them.",
+                len(doubtful),
+                doubtful[0],
+            )
+        if failures:
+            raise failures[0]
+
+    async def _deliver_one(self, path: Path, id: str | None, doubtful: list[Path]) -> None:
+        if (spooled := self._read(path)) is None:
+            return None
+        is_same_address = spooled.address == self._files.address
+        if spooled.address is None or (is_same_address and spooled.ledger in (id, None)):
+            return await self._book(path, spooled.command)
+        if is_same_address or spooled.ledger in (id, None):
+            if await self._has_call(spooled.witness):
+                await self._book_as_successor(path, spooled.command)
+            else:
+                doubtful.append(path)
+        self.passed_over.add(path)
+        return None
+
+    def _read(self, path: Path) -> Spooled | None:
+        try:
+            return files.read(path)
+        except files.UNREADABLE as error:
+            if not _is_fresh(path):
+                _set_aside(path, error)
+        except FileNotFoundError:
+            pass  # Another process has delivered it.
+        return None
+
+    async def _book(self, path: Path, command: Spoolable) -> None:
+        try:
+            with suppress(*([NotFound] if isinstance(command, Release) else [])):  # There is nothing to release.
+                await self._ledger.run(command)
+        except TillbookError as error:
+            if files.may_pass(error):
+                raise
+            _set_aside(path, error)
+        else:
+            files.remove(path)
+
+    async def _book_as_successor(self, path: Path, command: Spoolable) -> None:
+        """This ledger continues the file's, as after a failover. It may be a fresh copy too, so the file stays."""
+        try:
+            await self._ledger.run(command)
+        except TillbookError as error:
+            if files.may_pass(error):
+                raise
+            log.error("The spooled call %s was refused: %s", path, error)
+        else:
+            if files.age(path) > _KEPT_FOR_ITS_OWN_LEDGER:
+                files.remove(path)
+
+    async def _has_call(self, id: str | None) -> bool:
+        if id:
+            with suppress(NotFound):
+                await self._ledger.run(GetHold(hold_id=id) if id.startswith("hold_") else GetCharge(charge_id=id))
+                return True
+        return False
+
+
+def _is_fresh(path: Path) -> bool:
+    """A file from the future was written while the clock was ahead, and its writer is no longer busy with it."""
+    return abs(files.age(path)) <= _LEFT_ALONE_FOR
+
+
+def _set_aside(path: Path, error: Exception) -> None:
+    with suppress(FileNotFoundError):
+        refused = path.rename(path.with_suffix(".refused"))
+        log.error("A spooled call was refused, and is kept as %s: %s", refused, error)

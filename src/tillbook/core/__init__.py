@@ -1,0 +1,1 @@
+"""Accounts, credit, calls and budgets: the one state machine that moves money."""

@@ -1,0 +1,184 @@
+"""One transaction's work, apart from its I/O: what to lock, what to load, what to write and what to answer."""
+
+import secrets
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Sequence
+from datetime import datetime
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from tillbook.core import needs
+from tillbook.core.accounts.records import AccountState
+from tillbook.core.admin_commands import DeleteBudget, SetBudget
+from tillbook.core.apply import apply
+from tillbook.core.budgets import queries as budget_sql
+from tillbook.core.budgets.records import Tally
+from tillbook.core.calls.records import rollups
+from tillbook.core.calls.records.calls import Charge
+from tillbook.core.calls.rules import claims
+from tillbook.creators.commands import SetListing
+from tillbook.creators.records import Setback
+from tillbook.db import migrations
+from tillbook.db.need import Key, Need, Needs
+from tillbook.db.records import SERVICE
+from tillbook.db.table import ROLLUPS, TABLES, TALLIES, Table
+from tillbook.engine.commands import Command
+from tillbook.engine.loaded import Book, Shared, World
+from tillbook.payments.needs import listing_needs
+from tillbook.pricing.book import PriceBook
+
+Keys = dict[Need, list[Key]]
+Changes = dict[tuple[Table[Any], bool], list[Struct]]
+"""Records by their table, and by whether they are new."""
+
+BUSY = object()
+"""The result of a command that was not run, such as one whose account is locked elsewhere."""
+
+ENDS_A_BATCH = (SetBudget, DeleteBudget)
+
+_BUDGET_STAGES = (needs.budget_needs, needs.tally_needs)
+_CACHED_PRICE_BOOKS = 16
+_SERVICE_SHARDS = 16
+
+
+class Batch:
+    def __init__(
+        self,
+        commands: Sequence[Command[Any]],
+        clock: Callable[[], datetime],
+        cache: dict[int, PriceBook],
+        *,
+        takes_locks: bool = True,
+        beside: bool = False,
+        sure_until: Callable[[], datetime | None] = lambda: None,
+    ) -> None:
+        """One that runs `beside` another batch does nothing if the two would share counters."""
+        self.results: list[Any] = [BUSY] * len(commands)
+        self.takes_locks = takes_locks
+        self.set_back: dict[str, set[str]] = {}
+        """By account: the owners for whom it stored a setback."""
+        self._commands = commands
+        self._clock, self._sure_until = clock, sure_until
+        self._cache = cache
+        self._prices: dict[int, PriceBook] = {}
+        self._by_account: dict[str, list[Command[Any]]] = defaultdict(list)
+        for command in commands:
+            self._by_account[command.account].append(command)
+        self.accounts = sorted(self._by_account)
+        self.budget_owner = commands[-1].account if isinstance(commands[-1], ENDS_A_BATCH) else None
+        self.locks_everything = self.budget_owner == SERVICE
+        """A budget for the whole service changes between other batches, so that no call escapes its count."""
+        self.shares_counters = False
+        """It found a budget for the whole service, or volume tiers. All accounts count in those."""
+        self._is_beside = beside
+        self._stages = [needs.first_needs, needs.further_needs, *_BUDGET_STAGES]
+
+    def open(self, locked: Iterable[AccountState], shared_facts: Sequence[Any], busy: Collection[str] = ()) -> None:
+        """The time is read here, under the locks, so that an account's entries are booked in order."""
+        version, price_book, has_service_budgets, has_listed_models = shared_facts
+        migrations.refuse_newer(version)  # A newer release may have opened the database since this process did.
+        self._world = world = World(self._clock(), secrets.token_hex(5), self._prices, price_book)
+        world.has_locks, world.has_service_budgets = self.takes_locks, has_service_budgets
+        world.has_listed_models = has_listed_models
+        world.sure_until = min(world.now, self._sure_until() or world.now)
+        self._books = {account.id: Book(world, account) for account in locked}
+        for id in self.accounts:
+            if id not in self._books and id not in busy:
+                unborn = AccountState(id=id, credit_limit=0, created_at=world.now)
+                self._books[id] = Book(world, unborn, exists=id == SERVICE)
+
+    def needs(self) -> Keys:
+        """What to load next. Empty once the rules can run."""
+        while self._stages:
+            needed = self._not_asked(self._stages[0])
+            if not needed or self._stages[0] is not needs.further_needs:
+                del self._stages[0]
+            if needed:
+                return needed
+        if missing := self._uncached_price_books():
+            return missing
+        if self._has_tiers() and (spend := self._not_asked(needs.spend_needs)):
+            return spend
+        if history := self._not_asked(claims.needs):
+            return history
+        if self._world.has_listed_models:
+            return self._not_asked(listing_needs, needs.owner_needs)
+        return self._not_asked(listing_needs) if any(isinstance(c, SetListing) for c in self._commands) else {}
+
+    def load(self, records: Iterable[Any]) -> None:
+        for record in records:
+            if isinstance(record, Shared):
+                self._world.load(record)
+            elif isinstance(record, PriceBook):
+                if len(self._cache) >= _CACHED_PRICE_BOOKS:
+                    del self._cache[min(self._cache)]
+                self._prices[record.number] = self._cache[record.number] = record
+            else:
+                self._books[record.account].load(record)
+
+    def run(self) -> Changes:
+        self.shares_counters = self._world.has_service_budgets or self._has_tiers()
+        if self.shares_counters and self._is_beside:
+            return {}
+        books, tallies_as_loaded = self._books, dict(self._world.tallies.records)
+        self.results = [
+            apply(books[command.account], command) if command.account in books else BUSY for command in self._commands
+        ]
+        changes: Changes = defaultdict(list)
+        calls = []
+        for book in books.values():
+            for record, before in book.changes():
+                table = TABLES[type(record)]
+                if before is not None:
+                    table.check_update(before, record)
+                changes[table, before is None].append(record)
+                if isinstance(record, Charge):
+                    calls.append((before, record))
+                elif isinstance(record, Setback) and before is None:
+                    self.set_back.setdefault(book.account.id, set()).add(record.account)
+        if calls and (sums := rollups.additions(calls, secrets.randbelow(_SERVICE_SHARDS))):
+            changes[ROLLUPS, True] += sums
+        if additions := self._additions(tallies_as_loaded):
+            changes[TALLIES, True] = additions
+        return changes
+
+    def follow_ups(self) -> list[budget_sql.Statement]:
+        """To be run after the changes are written."""
+        counted, deleted = self._world.budget_to_count, self._world.budget_to_delete
+        return [budget_sql.count_earlier_calls(counted)] if counted else [budget_sql.delete(deleted)] if deleted else []
+
+    def _has_tiers(self) -> bool:
+        return any(prices.tiered_providers for prices in self._prices.values())
+
+    def _additions(self, as_loaded: dict[Any, Tally]) -> list[Struct]:
+        """What to add to each tally. Those of the whole service have no lock, so batches spread over several rows."""
+        shared = {budget.series for budget in self._world.budgets.loaded() if budget.account == SERVICE}
+        shard = secrets.randbelow(_SERVICE_SHARDS) if shared else 0
+        additions: list[Struct] = []
+        for key, tally in sorted(self._world.tallies.records.items()):
+            if tally != (before := as_loaded.get(key) or Tally(*key)):
+                spent, held = tally.spent - before.spent, tally.held - before.held
+                change = replace(tally, spent=spent, held=held, leased=tally.leased - before.leased)
+                additions.append(replace(change, shard=shard if key[0] in shared else 0))
+        return additions
+
+    def _not_asked(self, *stages: Callable[..., Needs]) -> Keys:
+        keys: Keys = {}
+        for stage in stages:
+            for id, book in self._books.items():
+                if book.has_budgets or stage not in _BUDGET_STAGES:
+                    for need, key in stage(book, self._by_account[id]):
+                        if self._world.asked.add(need, key):
+                            keys.setdefault(need, []).append(key)
+        return keys
+
+    def _uncached_price_books(self) -> Keys:
+        missing: list[Key] = []
+        for number in needs.price_books_needed(self._world, self._books.values(), self._commands) - self._prices.keys():
+            if cached := self._cache.get(number):
+                self._prices[number] = cached
+            elif self._world.asked.add(Need.PRICE_BOOK, (number,)):
+                missing.append((number,))
+        return {Need.PRICE_BOOK: missing} if missing else {}

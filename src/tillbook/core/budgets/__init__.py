@@ -1,0 +1,1 @@
+"""Limits on what calls may spend."""

@@ -1,0 +1,105 @@
+"""`tillbook budget …`"""
+
+from typing import Annotated, Literal
+
+import typer
+
+from tillbook.cli.common import Dollars, Json, open_ledger
+from tillbook.cli.output import print_list, print_result, when
+from tillbook.core.budgets.records import Budget
+from tillbook.money.amounts import format_usd
+
+app = typer.Typer(no_args_is_help=True, help="Cap and watch spending.")
+
+BudgetId = Annotated[str, typer.Argument(help="A name for the budget, unique across accounts.")]
+Only = Annotated[str | None, typer.Option(help="Count only its calls.")]
+
+
+@app.command("set")
+def set_budget(
+    context: typer.Context,
+    id: BudgetId,
+    limit: Dollars,
+    window: Annotated[Literal["day", "week", "month", "lifetime"], typer.Option(case_sensitive=False)],
+    account: Annotated[str | None, typer.Option(help="Without one, the budget covers the whole service.")] = None,
+    user: Only = None,
+    key: Only = None,
+    run: Only = None,
+    feature: Only = None,
+    model: Annotated[str | None, typer.Option(help="Count only this model's calls, or those of provider/*.")] = None,
+    per: Annotated[
+        Literal["user", "key", "run"] | None, typer.Option(case_sensitive=False, help="Give each its own limit.")
+    ] = None,
+    timezone: Annotated[str, typer.Option(help="Where a window begins at midnight.")] = "UTC",
+    notify_at: Annotated[str, typer.Option(help="Percentages at which an event is sent.")] = "50,80,100",
+    throttle_at: Annotated[int, typer.Option(help="The percentage at which low-priority calls wait.")] = 90,
+    alert_only: Annotated[bool, typer.Option("--alert-only", help="Never refuse a call.")] = False,
+    byok: Annotated[bool, typer.Option(help="Count calls on customers' own provider keys.")] = True,
+    as_json: Json = False,
+) -> None:
+    """Create or replace a budget."""
+    percentages = notify_at.replace(",", " ").replace("%", " ").split()
+    if not all(percentage.isdecimal() and len(percentage) < 9 for percentage in percentages):
+        raise typer.BadParameter("--notify-at is whole percentages, such as 50,80,100.")
+    with open_ledger(context, as_json, store_prices=bool(model)) as ledger:
+        budget = ledger.set_budget(
+            id,
+            limit=limit,
+            window=window,
+            account=account,
+            user=user,
+            key=key,
+            run=run,
+            feature=feature,
+            model=model,
+            per=per,
+            timezone=timezone,
+            notify_at=[int(percentage) for percentage in percentages],
+            throttle_at=throttle_at,
+            alert_only=alert_only,
+            include_byok=byok,
+        )
+    limit_text = f"{format_usd(limit)} {'in all' if window == 'lifetime' else f'a {window}'}"
+    used = format_usd(budget.spent + budget.held)
+    print_result(budget, as_json, f"{id} allows {limit_text} for {_covers(budget)}; {used} is used.")
+
+
+@app.command("list")
+def list_budgets(
+    context: typer.Context,
+    account: Annotated[str | None, typer.Argument(help="Without one, those of the whole service.")] = None,
+    user: Annotated[str | None, typer.Option(help="Show what limits this user.")] = None,
+    key: Annotated[str | None, typer.Option(help="Show what limits this key.")] = None,
+    run: Annotated[str | None, typer.Option(help="Show what limits this run.")] = None,
+    as_json: Json = False,
+) -> None:
+    """List budgets with their use."""
+    with open_ledger(context, as_json) as ledger:
+        print_list(
+            ledger.budgets(account, user=user, key=key, run=run),
+            as_json,
+            {
+                "Budget": lambda budget: budget.id,
+                "For": _covers,
+                ">Limit": lambda budget: format_usd(budget.limit),
+                ">Spent": lambda budget: format_usd(budget.spent),
+                ">Held": lambda budget: format_usd(budget.held),
+                "Resets": lambda budget: when(budget.resets_at) if budget.resets_at else "never",
+            },
+            f"{account or 'The service as a whole'} has no budgets.",
+        )
+
+
+@app.command()
+def delete(context: typer.Context, id: BudgetId, as_json: Json = False) -> None:
+    """Delete a budget."""
+    with open_ledger(context, as_json) as ledger:
+        print_result(ledger.delete_budget(id), as_json, f"Deleted {id}.")
+
+
+def _covers(budget: Budget) -> str:
+    parts = [f"each {budget.per} of {budget.account}" if budget.per else budget.account or "the whole service"]
+    parts += [
+        f"{name} {value}" for name in ("user", "key", "run", "feature", "model") if (value := getattr(budget, name))
+    ]
+    return ", ".join(parts) + (" (alerts only)" if budget.alert_only else "")

@@ -1,0 +1,39 @@
+"""Counting a busy window's calls for a new budget while other calls go on.
+
+A draft of the budget is stored first. It refuses nothing, and every batch keeps its tallies as for any budget. What
+those tallies lack is therefore constant, so a snapshot can find it with no lock held. The budget then takes over the
+draft's tallies. Until it does, the budget that it replaces stays in force, and a crash changes nothing.
+"""
+
+from datetime import datetime
+
+from msgspec.structs import asdict, replace
+
+from tillbook.core.admin_commands import DraftBudget, SetBudget
+from tillbook.core.budgets import queries as budget_sql
+from tillbook.core.budgets.records import period_of, quarter_of, window_of
+from tillbook.db.database import Database
+from tillbook.db.table import BUDGETS
+from tillbook.engine.queue import Engine
+
+FEW_CALLS = 1000
+"""This many are counted in the budget's own commit, which takes a few milliseconds."""
+
+_TALLIES_PER_COMMIT = 200
+
+
+async def count_ahead(database: Database, engine: Engine, command: SetBudget, now: datetime) -> None:
+    """Leave a counted draft for the command to take over, if its window has many calls."""
+    start = window_of(command.window, command.timezone, quarter_of(now))[0]
+    sql, parameters = budget_sql.call_after(FEW_CALLS, command.account, command.run, start)
+    if not await database.rows(sql, *parameters):
+        return
+    id = (await engine.submit(DraftBudget(**asdict(replace(command, idempotency_key=None))))).id
+    for draft in await database.select(BUDGETS, "where id = $1 and draft = 'counting'", id):
+        sql, parameters = budget_sql.missing_from(draft)
+        [missing] = await database.snapshot([sql], *parameters)
+        for first in range(0, len(missing), _TALLIES_PER_COMMIT):
+            some = missing[first : first + _TALLIES_PER_COMMIT]
+            sql, parameters = budget_sql.add_missing(draft.series, period_of(draft.counts_from), some)
+            await database.execute(sql, *parameters)
+        await database.execute("update budgets set draft = 'counted' where id = $1 and series = $2", id, draft.series)

@@ -1,0 +1,142 @@
+"""Budgets as SQL sees them: counting a window's earlier calls for a new budget, and checking all tallies.
+
+These conditions say what `rules/tallies.py` says, and the audit fails if the two ever differ.
+"""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+from tillbook.core.budgets.records import StoredBudget, period_of
+from tillbook.db.records import id_stem
+from tillbook.reviews.records import ReviewKind
+
+Statement = tuple[str, tuple[object, ...]]
+
+IS_COUNTED = "coalesce(draft, '') <> 'counting'"
+"""True of a budget whose tallies are complete."""
+
+_TALLY = "series, period, subject, shard, spent, held, leased, notified, refused_at"
+_EARLIER_CALLS_SHARD = -1
+_REDATED = f"id < $1 and id in (select charge_id from reviews where kind = '{ReviewKind.DOUBTFUL_TERMS}')"
+"""Finds the calls whose claimed time, which is in their id, the ledger may have replaced with a later one."""
+_LABELS = '"user", key_id, run, feature, model, byok'
+
+SUBJECT = """case b.per when 'user' then c."user" when 'key' then c.key_id when 'run' then c.run else '' end"""
+
+_PROVIDER = "substr(b.model, 1, length(b.model) - 1)"
+# The alternatives are a JSON list. The two databases share no function that finds text, but both have `replace`.
+_HAS_ITS_MODEL = f"""
+    case when b.model like '%/*' then
+        {_PROVIDER} in (substr(c.model, 1, length(b.model) - 1), substr(c.requested_model, 1, length(b.model) - 1))
+        or c.alternatives <> replace(c.alternatives, '"' || {_PROVIDER}, '')
+    else
+        b.model in (c.model, c.requested_model) or c.alternatives <> replace(c.alternatives, '"' || b.model || '"', '')
+    end
+"""
+
+COUNTS_IT = f"""
+    c.at >= b.counts_from and {SUBJECT} is not null and (b.include_byok or not c.byok)
+    and (b."user" is null or b."user" = c."user") and (b.key is null or b.key = c.key_id)
+    and (b.run is null or b.run = c.run) and (b.feature is null or b.feature = c.feature)
+    and (b.model is null or {_HAS_ITS_MODEL})
+"""
+
+
+def counted_calls(charges: str = "true", holds: str = "true") -> str:
+    return f"""
+        select account, {_LABELS}, requested_model, null as alternatives,
+            case when booked_at < occurred_at then booked_at else occurred_at end as at,
+            case when byok then cost else amount - refunded end as spent, 0 as held, 0 as leased
+        from charges where {charges}
+        union all
+        select account, {_LABELS}, null, cast(alternatives as text), placed_at, 0, amount + byok_cost,
+            case when admits_until is null then 0 else amount end
+        from holds where state = 'open' and {holds}
+    """
+
+
+def call_after(count: int, account: str, run: str | None, start: datetime) -> Statement:
+    """Find a row if a budget that counts from `start` would have to look through more than this many charges."""
+    charges, _, parameters = _narrowed(account, run, start)
+    return f"select 1 from charges where {charges} order by id limit 1 offset {count}", parameters
+
+
+def count_earlier_calls(budget: StoredBudget) -> Statement:
+    calls, parameters = _earlier_calls(budget)
+    sql = f"""
+        insert into tallies ({_TALLY})
+        select series, {period_of(budget.counts_from)}, subject, 0, sum(spent), sum(held), sum(leased), 0, 0
+        from ({calls}) as calls group by series, subject
+    """
+    return sql, parameters
+
+
+def missing_from(draft: StoredBudget) -> Statement:
+    """Find what a draft's tallies lack, as rows of (subject, spent, held, leased)."""
+    calls, parameters = _earlier_calls(draft)
+    sql = f"""
+        select subject, sum(spent), sum(held), sum(leased) from (
+            {calls}
+            union all select series, subject, -spent, -held, -leased from budgets join tallies using (series)
+            where series = ${len(parameters)} and shard <> {_EARLIER_CALLS_SHARD}
+        ) as both_sides group by subject
+    """
+    return sql, parameters
+
+
+def add_missing(series: str, period: int, rows: Sequence[tuple[Any, ...]]) -> Statement:
+    """The rows have a shard of their own, so storing them twice changes nothing."""
+    values = ", ".join(
+        f"($1, {period}, ${number}, {_EARLIER_CALLS_SHARD}, {spent}, {held}, {leased}, 0, 0)"
+        for number, (_, spent, held, leased) in enumerate(rows, 2)
+    )
+    return f"insert into tallies ({_TALLY}) values {values} on conflict do nothing", (series, *(row[0] for row in rows))
+
+
+def _earlier_calls(budget: StoredBudget) -> Statement:
+    """The last parameter is the series."""
+    charges, owned, parameters = _narrowed(budget.account, budget.run, budget.counts_from)
+    calls = f"{counted_calls(charges, owned)} union all {counted_calls(f'{_REDATED} and {owned}', 'false')}"
+    sql = f"""
+        select b.series, {SUBJECT} as subject, spent, held, leased
+        from budgets as b cross join ({calls}) as c
+        where b.series = ${len(parameters) + 1} and {COUNTS_IT}
+    """
+    return sql, (*parameters, budget.series)
+
+
+def _narrowed(account: str, run: str | None, start: datetime) -> tuple[str, str, tuple[object, ...]]:
+    """Conditions on charges and on holds. Only a redated charge's id is older than the time at which it counts."""
+    given = {name: value for name, value in (("account", account), ("run", run)) if value}
+    owned = " and ".join(f"{name} = ${number}" for number, name in enumerate(given, 2)) or "true"
+    return f"id >= $1 and {owned}", owned, (f"chg_{id_stem(start)}", *given.values())
+
+
+def delete(budget: StoredBudget) -> Statement:
+    """Its tallies are left for the purge."""
+    return "delete from budgets where id = $1", (budget.id,)
+
+
+_BY_SCOPE = " union all ".join(
+    f"""select b.account, b.id, {SUBJECT} as subject, -spent as spent, -held as held, -leased as leased
+        from ({counted_calls()}) as c cross join budgets as b
+        where exists (select 1 from budgets) and b.account = {account} and b.scope = {scope}
+            and {IS_COUNTED} and {COUNTS_IT}"""
+    for account, scope in (
+        ("''", "''"),
+        ("c.account", "''"),
+        ("c.account", "'user:' || c.\"user\""),
+        ("c.account", "'key:' || c.key_id"),
+        ("c.account", "'run:' || c.run"),
+    )
+)
+
+WRONG_TALLIES = f"""
+    select nullif(account, ''), id, sum(spent), sum(held), sum(leased) from (
+        {_BY_SCOPE}
+        union all select account, id, subject, spent, held, leased from tallies join budgets using (series)
+        where {IS_COUNTED}
+    ) as both_sides
+    group by account, id, subject having sum(spent) <> 0 or sum(held) <> 0 or sum(leased) <> 0
+"""

@@ -1,0 +1,76 @@
+"""Setting credit aside for calls that could cost more than they hold.
+
+A call with a URL, a tool loop or no output limit holds an allowance, and has a ceiling. What the ceilings add is set
+aside when other calls are admitted, for all calls but one. So one such call can run once its allowance fits, and an
+account or a budget ends at most one call past its limit.
+"""
+
+from typing import NamedTuple
+
+from tillbook.core.calls.records.calls import Excess, Hold
+from tillbook.db.need import Need
+from tillbook.db.records import SERVICE
+from tillbook.engine.loaded import Book, Gauge
+
+
+class Newcomer(NamedTuple):
+    """The call that asks to be admitted."""
+
+    excess: int = 0
+    """Its ceiling, less its hold."""
+    is_open_ended: bool = False
+
+
+def note_ceiling(book: Book, hold: Hold) -> None:
+    """Count a new hold's ceiling for the rest of this batch. Later batches load it."""
+    excess = (hold.ceiling or 0) - hold.budgeted
+    labels = hold.user, hold.key_id, hold.run, hold.feature, hold.model, hold.alternatives
+    book.world.new_excesses.append(Excess(hold.account, *labels, hold.byok, hold.is_open_ended, excess, excess))
+    book.account.has_ceilings = True
+
+
+def forget_ended_ceilings(book: Book) -> None:
+    """Spare later batches the look-up. This needs the account's excesses to be loaded."""
+    if book.account.has_ceilings and not _of_the_account(book):
+        book.account.has_ceilings = False
+
+
+def may_set_aside(book: Book) -> bool:
+    return book.account.has_ceilings or bool(_of_the_service(book))
+
+
+def set_aside(book: Book, newcomer: Newcomer, gauge: Gauge | None) -> int:
+    """What must stay free besides the newcomer's hold, in a budget or, with no gauge, in the account's credit."""
+    if gauge is None:
+        counted = [one for one in _of_the_account(book) if not one.byok]
+    else:
+        is_shared = gauge.budget.account == SERVICE and gauge.budget.per is None
+        others = _of_the_service(book) if is_shared else _of_the_account(book)
+        counted = [one for one in others if _counts_in(gauge, one)]
+    uncovered = [newcomer.excess, *(one.largest for one in counted)]
+    if newcomer.excess and not newcomer.is_open_ended and not all(one.is_open_ended for one in counted):
+        # Calls whose limits the credit set must fit together, or two of them would overdraw it as a matter of course.
+        uncovered = [one.largest for one in counted if one.is_open_ended]
+    return newcomer.excess + sum(one.total for one in counted) - max(uncovered, default=0)
+
+
+def _of_the_account(book: Book) -> list[Excess]:
+    new = [one for one in book.world.new_excesses if one.account == book.account.id]
+    return [*book.stored_excesses(), *new]
+
+
+def _of_the_service(book: Book) -> list[Excess]:
+    world = book.world
+    stored = world.service_excesses.after(Need.SERVICE_EXCESSES, world.now) if world.has_service_budgets else ()
+    return [*stored, *world.new_excesses]
+
+
+def _counts_in(gauge: Gauge, excess: Excess) -> bool:
+    budget, labels = gauge.budget, {"user": excess.user, "key": excess.key_id, "run": excess.run}
+    return (
+        budget.covers(labels)
+        and budget.feature in (None, excess.feature)
+        and budget.covers_any((excess.model, *(excess.alternatives or ())))
+        and (budget.include_byok or not excess.byok)
+        and (budget.per is None or labels[budget.per] == gauge.tally[2])
+    )

@@ -1,0 +1,107 @@
+"""Counting calls against budgets. A call counts in the window in which its hold was placed, whatever happens later."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from msgspec.structs import replace
+
+from tillbook.core.budgets.records import Labels, StoredBudget, Tally, period_of, quarter_of, scopes_of
+from tillbook.core.calls.records.calls import Charge, Hold
+from tillbook.core.outbox.rules import announce
+from tillbook.db.records import SERVICE
+from tillbook.engine.loaded import Book, Gauge
+from tillbook.money.amounts import divide_up, format_usd
+
+
+def gauges_of(book: Book, call: Labels, at: datetime, models: Sequence[str | None]) -> list[Gauge]:
+    """The budgets that count this call."""
+    if not book.has_budgets:
+        return []
+    return [
+        gauge
+        for gauge in possible_gauges(book, call, at)
+        if gauge.budget.covers_any(models) and (gauge.budget.include_byok or not call.byok)
+    ]
+
+
+def possible_gauges(book: Book, call: Labels, at: datetime) -> list[Gauge]:
+    """Those that count it, whichever model serves it."""
+    key = call.user, call.key_id, call.run, call.feature, quarter_of(at)
+    if (gauges := book.gauges.get(key)) is None:
+        labels = {"user": call.user, "key": call.key_id, "run": call.run}
+        budgets = [
+            budget
+            for account in (book.account.id, SERVICE)
+            for scope in scopes_of(*labels.values())
+            for budget in book.world.budgets_in(account, scope)
+            if at >= budget.counts_from and budget.feature in (None, call.feature) and budget.covers(labels)
+        ]
+        gauges = book.gauges[key] = [
+            Gauge(
+                budget,
+                (budget.series, period_of(budget.window_at(at)[0]), (budget.per and labels[budget.per]) or ""),
+                is_enforced=not any(replaces(other, budget) for other in budgets),
+            )
+            for budget in budgets
+        ]
+    return gauges
+
+
+def tally_of(book: Book, gauge: Gauge) -> Tally:
+    return book.world.tallies.get(gauge.tally) or Tally(*gauge.tally)
+
+
+def hold_gauges(book: Book, hold: Hold) -> list[Gauge]:
+    return gauges_of(book, hold, hold.placed_at, (hold.model, *(hold.alternatives or ())))
+
+
+def count_hold(book: Book, hold: Hold, gauges: list[Gauge], amount: int) -> None:
+    for gauge in gauges:
+        tally = tally_of(book, gauge)
+        book.put(replace(tally, held=tally.held + amount, leased=tally.leased + (amount if hold.is_lease else 0)))
+
+
+def count_charge(book: Book, charge: Charge, sign: int) -> None:
+    for gauge in gauges_of(book, charge, charge.counted_at, (charge.model, charge.requested_model)):
+        tally = tally_of(book, gauge)
+        book.put(replace(tally, spent=tally.spent + sign * charge.budgeted))
+        book.risen.append(gauge)
+
+
+def announce_thresholds(book: Book) -> None:
+    """Once a command is over, so that a settle does not count both its hold and its charge."""
+    while book.risen:
+        gauge = book.risen.pop()
+        budget, tally = gauge.budget, tally_of(book, gauge)
+        for percent in budget.notify_at if gauge.is_enforced else ():
+            threshold = divide_up(budget.limit * percent, 100)
+            if threshold > tally.used_by_calls:
+                break
+            if threshold > tally.notified:
+                tally = book.put(replace(tally, notified=threshold))
+                message = f"{gauge} has reached {percent}% of its {format_usd(budget.limit)}."
+                figures = figures_of(gauge, tally, book.world.now)
+                # A new rate moves the threshold, but is no reason to announce it again.
+                once = gauge.tally, (budget.local_limit, percent) if budget.currency else threshold
+                announce(book, "budget.threshold", message, once=once, percent=percent, **figures)
+
+
+def figures_of(gauge: Gauge, tally: Tally, now: datetime) -> dict[str, object]:
+    budget = gauge.budget
+    return {
+        "budget": budget.id,
+        "account": budget.account or None,
+        "subject": tally.subject or None,
+        "limit": budget.limit,
+        "spent": tally.spent,
+        "held": tally.held - tally.leased,
+        "resets_at": budget.window_at(now)[1],
+    }
+
+
+def replaces(named: StoredBudget, each: StoredBudget) -> bool:
+    """A budget for one user, key or run takes the place of the one for each, if they count the same calls."""
+    if each.per is None or named.per or named.is_customers or named.draft or getattr(named, each.per) is None:
+        return False
+    same = {"account", "window", "feature", "model", "user", "key", "run"} - {each.per}
+    return all(getattr(named, name) == getattr(each, name) for name in same)

@@ -1,0 +1,1 @@
+"""Holding, settling and correcting calls."""

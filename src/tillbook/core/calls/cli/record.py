@@ -1,0 +1,139 @@
+"""`tillbook record`: bill a file of responses that were already served."""
+
+import asyncio
+import codecs
+import os
+from collections import deque
+from collections.abc import Callable
+from datetime import datetime
+from typing import Annotated, Any, BinaryIO
+
+import msgspec
+import typer
+
+from tillbook.cli.common import AccountId, Json, Target, refusals_reported, time_option
+from tillbook.cli.output import print_result
+from tillbook.client.async_ledger import AsyncLedger
+from tillbook.core.calls.cli.response_log import ResponseLog, numbered_lines
+from tillbook.errors import IdempotencyConflict, InvalidRequest, NotFound, TillbookError, UnknownModel
+from tillbook.money.amounts import format_usd
+
+app = typer.Typer()
+
+_ROWS_IN_FLIGHT = 1000
+_ERRORS_KEPT = 1000
+
+
+class Summary(msgspec.Struct):
+    booked: int = 0
+    amount: int = 0
+    already_booked: int = 0
+    not_served: int = 0
+    failed: int = 0
+    errors: list[dict[str, object]] = []
+
+    def __str__(self) -> str:
+        others = {"already booked": self.already_booked, "not served": self.not_served, "failed": self.failed}
+        return (
+            f"Booked {self.booked:,} for {format_usd(self.amount)}"
+            + "".join(f", {count:,} {state}" for state, count in others.items() if count)
+            + "."
+        )
+
+
+@app.command()
+def record(
+    context: typer.Context,
+    account: AccountId,
+    file: Annotated[typer.FileBinaryRead, typer.Argument(help="JSON Lines, or - for stdin.")],
+    provider: Annotated[str | None, typer.Option(help="For rows that name none, such as batch results.")] = None,
+    model: Annotated[str | None, typer.Option(help="For responses whose own model has no price.")] = None,
+    at: Annotated[datetime | None, time_option("When the calls were made, for their prices.")] = None,
+    user: str | None = None,
+    feature: str | None = None,
+    app: Annotated[str | None, typer.Option(help="The calls are this app's, and carry its markup.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Bill responses that were already served. Each row is booked once, however often you run this."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    log = ResponseLog({"provider": provider, "model": model, "at": at, "user": user, "feature": feature, "app": app})
+    target: Target = context.obj
+    console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+    async def run() -> Summary:
+        # The file can be run again after an outage, so its rows need no spool.
+        ledger = AsyncLedger(target.existing(), config=target.config, token=target.token, spool=False, background=False)
+        async with ledger:
+            await ledger.balance(account)
+            with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+                total = os.fstat(file.fileno()).st_size if console.is_terminal else 0
+                bar = progress.add_task("Recording", total=total or None)
+                recording = _Recording(ledger, account, log, console.print)
+                await recording.read(file, lambda size: progress.advance(bar, size))
+                return recording.summary
+
+    with refusals_reported(as_json):
+        summary = asyncio.run(run())
+    print_result(summary, as_json, str(summary))
+    if summary.failed:
+        raise typer.Exit(1)
+
+
+class _Recording:
+    def __init__(self, ledger: AsyncLedger, account: str, log: ResponseLog, report: Callable[[str], None]) -> None:
+        self.summary = Summary()
+        self._ledger = ledger
+        self._account = account
+        self._log = log
+        self._report = report
+
+    async def read(self, file: BinaryIO, advance: Callable[[int], None]) -> None:
+        """Many rows are in flight, so that they share commits. They are booked and reported in order."""
+        in_flight: deque[tuple[int, asyncio.Future[Any]]] = deque()
+        try:
+            for number, line in numbered_lines(file):
+                advance(len(line))
+                if line.removeprefix(codecs.BOM_UTF8).strip():
+                    in_flight.append((number, self._start(line)))
+                if len(in_flight) > _ROWS_IN_FLIGHT:
+                    await self._count(*in_flight.popleft())
+            while in_flight:
+                await self._count(*in_flight.popleft())
+        finally:
+            await asyncio.gather(*(row for _, row in in_flight), return_exceptions=True)
+
+    def _start(self, line: bytes) -> asyncio.Future[Any]:
+        outcome: asyncio.Future[Any] = asyncio.Future()
+        try:
+            if arguments := self._log.arguments(line):
+                return asyncio.create_task(self._ledger.record(self._account, **arguments))
+            outcome.set_result(None)
+        except InvalidRequest as error:
+            outcome.set_exception(error)
+        return outcome
+
+    async def _count(self, number: int, row: asyncio.Future[Any]) -> None:
+        summary = self.summary
+        try:
+            charge = await row
+        except IdempotencyConflict:
+            # The key is the row's content, so only this run's options can differ from the run that booked it.
+            summary.already_booked += 1
+        except (InvalidRequest, NotFound, UnknownModel) as error:
+            self._fail(number, error)
+        else:
+            if charge is None:
+                summary.not_served += 1
+            elif charge.replayed:
+                summary.already_booked += 1
+            else:
+                summary.booked += 1
+                summary.amount += charge.amount
+
+    def _fail(self, number: int, error: TillbookError) -> None:
+        self.summary.failed += 1
+        self._report(f"line {number}: {error}")
+        if len(self.summary.errors) < _ERRORS_KEPT:
+            self.summary.errors.append({"line": number, **error.as_dict()})

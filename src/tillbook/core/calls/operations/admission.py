@@ -1,0 +1,109 @@
+"""Placing a hold: how much, and whether it fits."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+
+from msgspec.structs import replace
+
+from tillbook.access.operations.keys import check_models
+from tillbook.core.budgets.rules.ceilings import Newcomer, forget_ended_ceilings, note_ceiling
+from tillbook.core.budgets.rules.limits import admit, capacity, room
+from tillbook.core.budgets.rules.tallies import gauges_of
+from tillbook.core.calls.records.calls import Hold
+from tillbook.core.calls.rules.billing import is_capped_by_its_hold
+from tillbook.core.calls.rules.hold_size import Bounds, Credit, Size, size_for_caller, size_for_forwarding
+from tillbook.core.calls.rules.holds import place
+from tillbook.core.earnings.rules.payees import payees_of
+from tillbook.engine.commands import Forwarding, Reserve, labels_of
+from tillbook.engine.loaded import Book, Gauge
+from tillbook.money.amounts import within_limit
+from tillbook.pricing.estimate import Demand, Estimate, estimate
+from tillbook.pricing.models import region_in
+from tillbook.pricing.payees import Payee
+from tillbook.pricing.terms import markup_for
+
+_SPARE_TOKENS = 2_000
+
+
+def reserve(book: Book, command: Reserve) -> Hold:
+    """Hold the most that the call can cost, on today's terms."""
+    prices = book.world.prices
+    markups, now, byok = book.account.markups, book.world.now, command.byok
+    models = [prices.models.named(name).name for name in command.model]
+    check_models(prices.models, command.allowed_models, models)
+    gauges, payees = gauges_of(book, command, now, models), payees_of(book, command)
+
+    forget_ended_ceilings(book)
+    if command.amount is None:
+        size, models, free = _estimated(book, command, models, gauges, payees)
+    else:
+        size, free = Size(command.amount, command.demand.max_output_tokens), False
+    amount = within_limit(size.amount)
+    newcomer = Newcomer((size.ceiling or amount) - amount, size.is_open_ended)
+    admit(
+        book, gauges, amount, byok=byok, free=free, priority=command.priority, would_fit=size.would_fit, call=newcomer
+    )
+
+    hold = Hold(
+        id=book.world.new_id("hold"),
+        account=command.account,
+        amount=0 if byok else amount,
+        byok_cost=amount if byok else 0,
+        model=models[0] if models else None,
+        alternatives=tuple(models[1:]) or None,
+        service_tier=command.demand.service_tier,
+        region=command.demand.region or region_in(command.model[0] if models else None),
+        max_output_tokens=size.limit,
+        ceiling=size.ceiling,
+        is_open_ended=size.is_open_ended,
+        price_book=prices.number,
+        markup_bps=0 if byok else markup_for(prices, markups, models[0] if models else None),
+        markups=markups,
+        payees=payees,
+        is_sent=command.is_sent,
+        ttl=command.ttl,
+        idempotency_key=command.idempotency_key,
+        placed_at=now,
+        expires_at=now + timedelta(seconds=command.ttl),
+        **labels_of(command),
+    )
+    place(book, hold, gauges)
+    if hold.ceiling and room(book, gauges, byok=byok) is not None:
+        note_ceiling(book, hold)
+    return replace(hold, slices=size.slices) if size.slices else hold
+
+
+def _estimated(
+    book: Book, command: Reserve, models: list[str], gauges: list[Gauge], payees: Sequence[Payee] | None
+) -> tuple[Size, list[str], bool]:
+    """The hold's size, its models with the dearest first, and whether they are all free."""
+    prices, now, byok = book.world.prices, book.world.now, command.byok
+    markups = [0 if byok else markup_for(prices, book.account.markups, model) for model in models]
+
+    def estimates_for(demand: Demand) -> list[Estimate]:
+        asked = zip(command.model, markups, strict=True)
+        return [estimate(prices, markup, name, demand, now, payees) for name, markup in asked]
+
+    estimates, most = estimates_for(command.demand), room(book, gauges, byok=byok)
+    bounds = Bounds(estimates, command.demand)
+    if how := command.forwarding:
+        credit = Credit(most, capacity(book, gauges, byok=byok))
+        if most is not None and (likely := _with_a_likely_prompt(command.demand, how)):
+            covered = Bounds(estimates_for(likely), likely).affordable_output(credit.capacity, bounds.longest_output)
+            credit = credit._replace(likely_output=covered)
+        is_capped = is_capped_by_its_hold(prices, payees)
+        size = size_for_forwarding(bounds, prices.settings, how, credit, is_capped=is_capped)
+    else:
+        size = size_for_caller(bounds, prices.settings, most, fit=command.fit)
+    if len(estimates) > 1:
+        output = bounds.longest_output if size.limit is None else size.limit
+        models = [one.model for one in sorted(estimates, key=lambda one: (-one.amount(output), one.free))]
+    return size, models, bounds.is_free
+
+
+def _with_a_likely_prompt(demand: Demand, how: Forwarding) -> Demand | None:
+    """For a call with no limit whose prompt's bound is so loose that it would take credit from the answer."""
+    if demand.max_output_tokens is not None or how.likely_input_tokens is None:
+        return None
+    generous = 2 * how.likely_input_tokens + _SPARE_TOKENS
+    return replace(demand, input_tokens=generous) if generous < (demand.input_tokens or 0) else None

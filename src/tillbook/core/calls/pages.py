@@ -1,0 +1,95 @@
+"""Why this charge? Finding a call, explaining it and refunding it."""
+
+from collections.abc import Awaitable
+from contextlib import suppress
+from typing import TypeVar
+
+from starlette.responses import Response
+
+from tillbook.backends import reads
+from tillbook.core.accounts.pages.actions import REASON, optional_usd
+from tillbook.core.calls.records.calls import Charge, hold_id_of
+from tillbook.engine.commands import Refund, labels_of
+from tillbook.errors import NotFound
+from tillbook.pricing.payees import paid_for
+from tillbook.server.console import ACCOUNTS, ROOT
+from tillbook.web.kit.formats import exact, link
+from tillbook.web.kit.forms import Field, Form
+from tillbook.web.kit.rendering import go_to
+from tillbook.web.kit.site import Site
+from tillbook.web.kit.visit import Visit
+
+T = TypeVar("T")
+
+
+def add_to(site: Site) -> None:
+    site.page("/search", _search)
+    site.page("/charges/{id}", _explain)
+    site.action("/charges/{id}/refund", _refund, _refund_form)
+
+
+async def _search(visit: Visit) -> Response:
+    """Whatever is the only match opens at once."""
+    text, queries = visit.query("q"), visit.queries
+    if not text:
+        return go_to(ACCOUNTS)
+    charge, hold = await _if_any(queries.charge(text)), await _if_any(queries.hold(hold_id_of(text)))
+    if text.startswith(("chg_", "hold_")) and (charge or hold):
+        return go_to(link(ROOT, "charges", text))
+    calls, accounts = await queries.find_calls(text), await queries.find_accounts(text, "")
+    payment = await _if_any(queries.payment(text))
+    places = [link(ROOT, "charges", call.id) for call in calls] + [link(ACCOUNTS, account.id) for account in accounts]
+    places += [link(ACCOUNTS, payment.account, "payments")] if payment else []
+    return (
+        go_to(places[0])
+        if len(places) == 1
+        else visit.page("search.html", calls=calls, accounts=accounts, payment=payment)
+    )
+
+
+async def _explain(visit: Visit) -> Response:
+    id = visit.id()
+    hold = await _if_any(visit.ledger.hold(hold_id_of(id)))
+    charge = await _if_any(visit.ledger.call(reads.GetCharge, charge_id=id))
+    if not (call := charge or hold):
+        raise NotFound(f"There is no charge or hold {id!r}.")
+    corrections = await visit.queries.corrections(charge.id) if charge else []
+    first_billed = charge and charge.amount - charge.refunded + sum(entry.amount for entry in corrections)
+    return visit.page(
+        "charge.html",
+        call=call,
+        charge=charge,
+        hold=hold,
+        corrections=corrections,
+        first_billed=first_billed,
+        labels=labels_of(call),
+        payees=paid_for(call.payees, call.model),
+    )
+
+
+def refund_form(charge: Charge, back: str) -> Form:
+    left = exact(charge.amount - charge.refunded)
+    fields = [Field("amount", "Amount in dollars", "money", f"By default, all of {left}.", is_optional=True), REASON]
+    about = f"The credit goes back to the grants of {charge.account} that paid, or lasts 30 days if they have expired."
+    return Form("Refund this charge", about, fields, "Refund", back)
+
+
+async def run_refund(visit: Visit, charge_id: str, review_id: str | None = None) -> None:
+    terms = {"amount": optional_usd(visit, "amount"), "reason": visit.form.get("reason")}
+    await visit.run(Refund, charge_id=charge_id, review_id=review_id, **terms)
+
+
+async def _refund_form(visit: Visit) -> Form:
+    charge = await visit.queries.charge(visit.id())
+    return refund_form(charge, link(ROOT, "charges", charge.id))
+
+
+async def _refund(visit: Visit) -> Response:
+    await run_refund(visit, visit.id())
+    return go_to(link(ROOT, "charges", visit.id(), done="booked"))
+
+
+async def _if_any(finding: Awaitable[T]) -> T | None:
+    with suppress(NotFound):
+        return await finding
+    return None

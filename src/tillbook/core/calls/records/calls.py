@@ -1,0 +1,225 @@
+"""A call's two records: its hold, and its charge."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from tillbook.core.credit.records import Draw
+from tillbook.pricing.payees import Payee
+from tillbook.pricing.price import Line, OtherModel
+from tillbook.pricing.usage import Usage
+
+WITHDRAWN = 0
+"""The digest of a charge whose estimate a release took back: it matches no report."""
+
+
+class Earning(Struct, frozen=True):
+    """What a call has earned an owner from one grant."""
+
+    listing: str
+    grant: int
+    owner: str
+    amount: int
+    matures_at: datetime
+
+
+class HoldState(StrEnum):
+    OPEN = "open"
+    SETTLED = "settled"
+    RELEASED = "released"
+    EXPIRED = "expired"
+
+
+class Slices(Struct, frozen=True):
+    """How to grow a hold that covers only the start of its answer."""
+
+    held_tokens: int
+    most_tokens: int
+    output_rate: int
+    """What the hold needs for a million tokens more."""
+
+
+class Excess(Struct, frozen=True):
+    """How far the ceilings of an account's open holds lie above those holds, for all that have these labels."""
+
+    account: str
+    user: str | None
+    key_id: str | None
+    run: str | None
+    feature: str | None
+    model: str | None
+    alternatives: tuple[str, ...] | None
+    byok: bool
+    is_open_ended: bool
+    total: int
+    largest: int
+
+
+class ServiceExcess(Excess, frozen=True):
+    """The same for the holds of all accounts together, which count in the budgets of the whole service."""
+
+
+class Labelled(Struct, frozen=True, kw_only=True):
+    user: str | None = None
+    feature: str | None = None
+    run: str | None = None
+    app: str | None = None
+    request_id: str | None = None
+    description: str | None = None
+    metadata: dict[str, Any] | None = None
+    key_id: str | None = None
+    byok: bool = False
+    """Made on the customer's own provider key, so it takes no credit."""
+
+
+class Hold(Labelled, frozen=True, kw_only=True):
+    id: str
+    account: str
+    amount: int
+    byok_cost: int = 0
+    """What a call on the customer's own key holds in budgets."""
+    state: HoldState = HoldState.OPEN
+    settling: str | None = None
+    """The outbox row in which its settle waits."""
+    model: str | None = None
+    """Of several candidates, the dearest."""
+    alternatives: tuple[str, ...] | None = None
+    service_tier: str | None = None
+    region: str | None = None
+    max_output_tokens: int | None = None
+    ceiling: int | None = None
+    """The most that the call could cost, if that is more than it held at first."""
+    is_open_ended: bool = False
+    """No limit keeps the call within the credit, as with a URL, a tool loop or an answer of unknown length."""
+    is_sent: bool = False
+    """The call goes to the provider as soon as it is admitted, so a person should look if the hold expires."""
+    review_id: str | None = None
+    """The review item that the call joined when its hold expired."""
+    price_book: int
+    markup_bps: int
+    markups: dict[str, int] | None = None
+    """The account's own, for whichever model serves the call."""
+    payees: tuple[Payee, ...] | None = None
+    provider_request_id: str | None = None
+    """From a heartbeat. It lets a provider's report bill a call that never settles."""
+    usage_so_far: Usage | None = None
+    amount_so_far: int | None = None
+    ttl: int
+    idempotency_key: str | None = None
+    placed_at: datetime
+    expires_at: datetime
+    admits_until: datetime | None = None
+    """Only a lease has this. Its gateway may admit no call from then on."""
+    closed_at: datetime | None = None
+    grow_refused: str | None = None
+    """On a heartbeat's answer: the code of the refusal, if the hold could not grow."""
+    slices: Slices | None = None
+    """On the answer of a reserve with `forwarding`: set if the hold should grow with the answer."""
+    replayed: bool = False
+
+    @property
+    def charge_id(self) -> str:
+        """The id that this call's charge has, or will have."""
+        return charge_id_of(self.id)
+
+    @property
+    def budgeted(self) -> int:
+        """What it holds in budgets."""
+        return self.amount + self.byok_cost
+
+    @property
+    def is_lease(self) -> bool:
+        return self.admits_until is not None
+
+    @property
+    def can_expire(self) -> bool:
+        return self.state is HoldState.OPEN and not self.settling
+
+
+class Charge(Labelled, frozen=True, kw_only=True):
+    """A call's permanent record."""
+
+    id: str
+    account: str
+    amount: int = 0
+    """The total billed to the customer, before refunds."""
+    cost: int = 0
+    refunded: int = 0
+    refund_surplus: int | None = None
+    """The refunds that a correction has left above the amount. They count again if the amount rises."""
+    absorbed: int = 0
+    """The part of the price above the hold that the house paid."""
+    held: int | None = None
+    model: str | None = None
+    requested_model: str | None = None
+    """The model that the call asked for, if another one set its price."""
+    served_model: str | None = None
+    service_tier: str | None = None
+    region: str | None = None
+    usage: Usage | None = None
+    other_models: tuple[OtherModel, ...] | None = None
+    """What other models used within the call. It is billed on top of `usage`."""
+    reported_cost: int | None = None
+    """What the provider said that the call cost."""
+    lines: tuple[Line, ...] = ()
+    estimated: bool = False
+    unpriced: tuple[str, ...] | None = None
+    """What was used and could not be billed. Each is the `about` of a review item."""
+    price_book: int
+    markup_bps: int
+    markups: dict[str, int] | None = None
+    """The account's own markups when the call was made, for a correction to another model."""
+    discount_bps: int | None = None
+    """The provider's, which is in the cost already."""
+    payees: tuple[Payee, ...] | None = None
+    added_payee: str | None = None
+    """The listing among `payees` that is there only because the call moved to its model."""
+    earnings: tuple[Earning, ...] | None = None
+    owed_until: int | None = None
+    """If its payees may earn more: how far the debt line must be repaid first."""
+    provider_request_id: str | None = None
+    occurred_at: datetime
+    """When the hold was placed. Prices are those of this moment."""
+    booked_at: datetime
+    reconciled_at: datetime | None = None
+    """When the provider's report that last corrected it was made."""
+    entry_id: str | None = None
+    """The first entry that billed it."""
+    draws: tuple[Draw, ...] = ()
+    digest: int = 0
+    """Of what was reported as used, to recognise the same report again."""
+    status: Literal["booked", "pending"] = "booked"
+    available: int | None = None
+    """On the answer of a settle `with_available`: the credit that the account has left."""
+    replayed: bool = False
+
+    @property
+    def all_refunds(self) -> int:
+        """The sum of the call's refunds, which may be more than a corrected amount."""
+        return self.refunded + (self.refund_surplus or 0)
+
+    @property
+    def budgeted(self) -> int:
+        """What it spends of budgets."""
+        return self.cost if self.byok else self.amount - self.refunded
+
+    @property
+    def terms_at(self) -> datetime:
+        """When its terms were frozen. Recorded usage has the terms of its booking, whenever it occurred."""
+        return self.booked_at if self.held is None else self.occurred_at
+
+    @property
+    def counted_at(self) -> datetime:
+        """Usage that is recorded with a time in the future counts in the present window."""
+        return min(self.occurred_at, self.booked_at)
+
+
+def charge_id_of(call_id: str) -> str:
+    """A call's hold and its charge differ only in the prefix of their ids."""
+    return "chg_" + call_id.partition("_")[2]
+
+
+def hold_id_of(call_id: str) -> str:
+    return "hold_" + call_id.partition("_")[2]

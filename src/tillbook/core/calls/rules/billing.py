@@ -1,0 +1,225 @@
+"""Billing a call. Settle, expiry and every correction end in `bill`, so corrections never stack."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from tillbook.core.budgets.rules.tallies import count_charge
+from tillbook.core.calls.records.calls import Charge
+from tillbook.core.calls.records.rollups import ProviderSpend
+from tillbook.core.calls.rules.unpriced import flag_unpriced, marks
+from tillbook.core.credit.rules.grants import draw, reissue_expired, undraw
+from tillbook.core.earnings.rules.earnings import accrue
+from tillbook.core.earnings.rules.owners import owner_of
+from tillbook.core.journal.records import EntryKind, House
+from tillbook.core.journal.rules import post, transfer
+from tillbook.db.records import TILLBOOK, UNNAMED
+from tillbook.engine.commands import Command
+from tillbook.engine.loaded import Book, digest
+from tillbook.pricing.book import PriceBook
+from tillbook.pricing.models import provider_of
+from tillbook.pricing.payees import Payee
+from tillbook.pricing.price import Price, Used, model_of, price, region_of, requested_model, trusted_cost
+from tillbook.pricing.terms import discount_for, discounted, markup_for
+
+
+def usage_digest(used: Used) -> int:
+    return digest((used.usage, used.amount, used.cost))
+
+
+def correction_key(account: str, used: Used) -> tuple[str, str, str]:
+    """Of the receipt for a response that a correction billed. The charge itself remembers only one report."""
+    return account, "corrected_response", f"{used.provider_request_id}\n{usage_digest(used)}"
+
+
+def first_priced(
+    book: Book, call: Charge, used: Used, markups: Mapping[str, int] | None, alternatives: Sequence[str] | None = None
+) -> Charge:
+    """For a call whose model has only now become known."""
+    return _flagged(book, with_terms(book, call, used, markups, alternatives), used, alternatives)
+
+
+def with_terms(
+    book: Book, call: Charge, used: Used, markups: Mapping[str, int] | None, alternatives: Sequence[str] | None
+) -> Charge:
+    """The call with the markup and the discount of the model that served it."""
+    prices = book.world.price_books[call.price_book]
+    if call.byok or not (markups or prices.settings.markups or prices.settings.discounts):
+        return call
+    model = model_of(prices, used, _requested(call, alternatives))
+    discount = current_discount(book, call, model) if used.usage else None
+    own = dict(markups) if markups else None
+    return replace(call, markup_bps=markup_for(prices, own, model), markups=own, discount_bps=discount)
+
+
+def with_model(book: Book, call: Charge, model: str | None) -> Charge:
+    """A billed call with the markup and the payee that it would have had if this model had served it."""
+    if call.byok or model == call.model:
+        return call
+    prices = book.world.price_books[call.price_book]
+    # Release 0.1.0 did not keep a call's markups. If those that it has now do not explain its markup, that stays.
+    if markup_for(prices, call.markups, call.model) == call.markup_bps:
+        call = replace(call, markup_bps=markup_for(prices, call.markups, model))
+    return with_payee_of(book, call, model)
+
+
+def with_payee_of(book: Book, call: Charge, model: str | None) -> Charge:
+    """Add the model's owner in place of one that was added before. The call's first payees stay frozen."""
+    if call.byok or model == call.model:
+        return call
+    payees = tuple(payee for payee in call.payees or () if payee.listing != call.added_payee)
+    is_new = all(payee.listing != model for payee in payees)
+    if model and is_new and (owner := owner_of(book.world, model, call.terms_at)):
+        return replace(call, payees=(*payees, owner), added_payee=model)
+    return replace(call, payees=payees or None, added_payee=None)
+
+
+def current_discount(book: Book, call: Charge, model: str | None) -> int | None:
+    if call.byok:
+        return None
+    prices = book.world.price_books[call.price_book]
+    spend = book.world.spend.get(_spend_key(call, model)) if provider_of(model) in prices.tiered_providers else None
+    return discount_for(prices, model, spend.cost if spend else 0)
+
+
+def priced(book: Book, call: Charge, used: Used) -> Charge:
+    """A billed call with other usage, on its own terms. Nothing is booked."""
+    prices = book.world.price_books[call.price_book]
+    if used.usage and used.usage == call.usage:
+        # The same counts say nothing against the rest of what the provider reported for this model.
+        cost = call.reported_cost if used.reported_cost is None else used.reported_cost
+        whole = replace(used, reported_cost=cost, other_models=used.other_models or call.other_models or ())
+        if model_of(prices, whole, _requested(call, None)) == call.model:
+            used = whole
+    model = model_of(prices, used, _requested(call, None))
+    if used.usage and (call.usage is None or provider_of(model) != provider_of(call.model)):
+        call = replace(call, discount_bps=current_discount(book, call, model))
+    return _flagged(book, with_model(book, call, model), used, None)
+
+
+def _flagged(book: Book, call: Charge, used: Used, alternatives: Sequence[str] | None) -> Charge:
+    call = quoted(book.world.price_books[call.price_book], call, used, alternatives)
+    flag_unpriced(book, call)
+    return call
+
+
+def quoted(prices: PriceBook, call: Charge, used: Used, alternatives: Sequence[str] | None = None) -> Charge:
+    """The call with this usage and its price, and marked with whatever could not be priced."""
+    requested = _requested(call, alternatives)
+    if (region := region_of(used, call.region)) != used.region:
+        used = replace(used, region=region)
+    if call.unpriced and not used.service_tier:
+        # The mark may be for a tier that the provider reported, and a correction must not lose it.
+        used = replace(used, service_tier=call.service_tier)
+    quote = price(prices, call.markup_bps, used, call.occurred_at, requested, call.service_tier, call.payees)
+    if call.byok:
+        quote = _at_cost(quote)
+    elif call.discount_bps:
+        quote = discounted(quote, call.discount_bps)
+    asked = (call.requested_model,) if call.requested_model else requested
+    reported_cost = trusted_cost(used, quote.model, call.payees)
+    absorbed = 0
+    if call.held is not None and is_capped_by_its_hold(prices, call.payees):
+        absorbed = max(0, quote.amount - call.held)
+    return replace(
+        call,
+        amount=quote.amount - absorbed,
+        absorbed=absorbed,
+        cost=quote.cost,
+        lines=quote.lines,
+        model=quote.model,
+        requested_model=requested_model(prices, used, asked, quote.model),
+        usage=used.usage,
+        other_models=used.other_models or None,
+        reported_cost=reported_cost,
+        estimated=used.estimated or bool(quote.unpriced),
+        unpriced=marks(quote, used),
+        region=used.region,
+        served_model=used.served_model or call.served_model,
+        service_tier=used.service_tier or call.service_tier,
+        provider_request_id=used.provider_request_id or call.provider_request_id,
+        digest=usage_digest(used),
+    )
+
+
+def is_capped_by_its_hold(prices: PriceBook, payees: Sequence[Payee] | None) -> bool:
+    """A host reports both the usage and the model, so there the hold is all that protects the customer."""
+    return prices.settings.overrun == "absorb" or any(payee.hosted for payee in payees or ())
+
+
+def bill(
+    book: Book, call: Charge, cause: Command[Any] | None, reason: str | None = None, kind: EntryKind = EntryKind.CHARGE
+) -> Charge:
+    """Bill this call a total of `call.amount`, by booking the difference from what stands."""
+    standing = book.charges.get(call.id)
+    if standing:
+        refunded = min(standing.all_refunds, call.amount)
+        call = replace(call, refund_surplus=standing.all_refunds - refunded or None, held=standing.held)
+        difference = (call.amount - refunded) - (standing.amount - standing.refunded)
+        entry_id, draws, absorbed = standing.entry_id, standing.draws, standing.absorbed
+    else:
+        refunded, difference, entry_id, draws, absorbed = 0, call.amount, None, (), 0
+
+    if difference > 0:
+        draws = (*draws, *draw(book, difference, book.moment if call.held is None else call.occurred_at))
+    elif difference < 0:
+        draws = tuple(undraw(book, draws, -difference))
+    if difference:
+        actor = cause.actor if cause else TILLBOOK
+        actor = actor or (UNNAMED if reason else None)
+        entry = post(
+            book,
+            EntryKind.ADJUSTMENT if entry_id else kind,
+            House.REVENUE,
+            call.occurred_at,
+            charge_id=call.id,
+            corrects=entry_id,
+            reason=reason,
+            actor=actor,
+            idempotency_key=cause.idempotency_key if cause else None,
+        )
+        entry_id = entry_id or entry.id
+        if difference < 0:
+            reissue_expired(book, entry)
+    if call.absorbed != absorbed:
+        transfer(book, House.LOSSES, House.REVENUE, call.absorbed - absorbed, call.id, call.occurred_at)
+    booked_at = standing.booked_at if standing else book.world.now
+    return restate(book, replace(call, refunded=refunded, draws=draws, entry_id=entry_id, booked_at=booked_at))
+
+
+def restate(book: Book, charge: Charge) -> Charge:
+    """Store a call's record, and move its budgets and its creators' earnings with it."""
+    if charge.payees or ((standing := book.charges.get(charge.id)) and standing.earnings):
+        charge = accrue(book, charge)
+    if book.has_budgets:
+        if standing := book.charges.get(charge.id):
+            count_charge(book, standing, -1)
+        count_charge(book, charge, +1)
+    if book.world.price_books[charge.price_book].tiered_providers and not charge.byok:
+        if standing := book.charges.get(charge.id):
+            _count_spend(book, standing, -1)
+        _count_spend(book, charge, +1)
+    return book.put(charge)
+
+
+def _count_spend(book: Book, charge: Charge, sign: int) -> None:
+    """For the later calls of this batch. What is stored is the rollups."""
+    key = _spend_key(charge, charge.model)
+    if any(provider_of(charge.model) in prices.tiered_providers for prices in book.world.price_books.values()):
+        spend = book.world.spend.get(key) or ProviderSpend(*key, 0)
+        book.put(replace(spend, cost=spend.cost + sign * charge.cost))
+
+
+def _requested(call: Charge, alternatives: Sequence[str] | None) -> tuple[str, ...]:
+    return (call.model, *(alternatives or ())) if call.model else ()
+
+
+def _spend_key(call: Charge, model: str | None) -> tuple[str, str]:
+    return f"{call.occurred_at:%Y-%m}", provider_of(model)
+
+
+def _at_cost(quote: Price) -> Price:
+    """The customer pays the provider, and us nothing."""
+    lines = tuple(replace(line, rate=0, amount=0) for line in quote.lines)
+    return replace(quote, amount=0, cost=quote.cost if lines else quote.cost or quote.amount, lines=lines)

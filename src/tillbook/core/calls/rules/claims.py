@@ -1,0 +1,236 @@
+"""Checking the terms that a caller claims for a call whose hold the ledger does not have.
+
+The ledger's own records decide: the call's earlier charge, or else its lease, or else the price books, markups and
+listings as they stood when the call was made. A claim that they contradict is replaced, and a person is told.
+"""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple, TypeVar
+
+from msgspec.structs import asdict, replace
+
+from tillbook.core.budgets.records import Labels
+from tillbook.core.calls.records.calls import Charge, Hold
+from tillbook.core.earnings.records import FormerTerms, of_account, of_listing
+from tillbook.core.review_items import flag
+from tillbook.db.need import Need, Needs
+from tillbook.engine.commands import DEFAULT_TTL, Command, HoldCopy, Settle, labels_of
+from tillbook.engine.loaded import Book
+from tillbook.leases.commands import DrawOnLease, HoldFromLease
+from tillbook.money.amounts import format_usd
+from tillbook.pricing.book import PriceBook
+from tillbook.pricing.payees import Payee, paid_for
+from tillbook.pricing.terms import EVERY_MODEL, markup_for
+from tillbook.reviews.records import ReviewKind
+
+T = TypeVar("T")
+
+LEEWAY = timedelta(minutes=1)
+"""Terms that stood this close to a call's time are accepted. Clocks differ, and a lease's terms precede its calls."""
+_LATE = timedelta(seconds=DEFAULT_TTL)
+"""A call that is older than this would have outlived an ordinary hold."""
+
+_FROM_THE_LEASE = (
+    *("model", "alternatives", "price_book", "markup_bps", "markups", "payees"),
+    *("user", "feature", "run", "app", "key_id", "byok", "byok_cost"),
+)
+
+
+class Checked(NamedTuple):
+    terms: HoldCopy
+    """The terms to bill the call on."""
+    wrong: list[str]
+    """The names of the fields that the ledger's records contradict."""
+    is_amount_checked: bool = True
+    former_payees: Sequence[Payee] = ()
+    """The payees of a late call whose listings have since ended or changed."""
+
+
+def check(book: Book, command: Settle, standing: Charge | None) -> Checked:
+    assert command.terms
+    if standing:
+        return Checked(_as_billed(book, command.terms, standing), [])
+    if lease := _lease_of(book, command):
+        # The share of a released call has gone to other calls, so the lease may no longer cover it.
+        return check_against_lease(book, command.terms, lease, has_share=not getattr(command, "released", False))
+    return _check_against_history(book, command.terms)
+
+
+def check_against_lease(book: Book, claimed: HoldCopy, lease: Hold, *, has_share: bool = True) -> Checked:
+    """What a claim leaves out is taken from the lease without complaint."""
+    assert lease.admits_until
+    models = book.world.price_books[lease.price_book].models
+    claimed = replace(claimed, model=claimed.model and models.name_of(claimed.model))
+    right = {name: getattr(lease, name) for name in _FROM_THE_LEASE}
+    wrong = [name for name, value in right.items() if getattr(claimed, name) and getattr(claimed, name) != value]
+    right["model"] = lease.model or claimed.model  # Usage cannot be priced without one.
+    at, amount = claimed.placed_at, claimed.amount
+    if not lease.placed_at <= at < lease.admits_until:
+        at = lease.placed_at
+        wrong.append("placed_at")
+    if has_share and amount > lease.amount:
+        amount = lease.amount
+        wrong.append("amount")
+    terms = replace(claimed, amount=amount, placed_at=min(at, book.world.now), **right)
+    return Checked(terms, wrong, former_payees=_former_payees(book, lease))
+
+
+def report(book: Book, checked: Checked, call: Charge) -> None:
+    """Tell a person of a claim that was wrong, or that gives money away on its caller's word alone."""
+    problems = []
+    if checked.wrong:
+        problems.append(
+            f"Its caller's terms differ from the ledger's records in {', '.join(checked.wrong)}, "
+            f"so it was priced at {format_usd(call.amount)} on the ledger's terms."
+        )
+    if call.absorbed and not checked.is_amount_checked:
+        problems.append(
+            f"Only its caller says that it held {format_usd(checked.terms.amount)}, "
+            f"and {format_usd(call.absorbed)} above that was absorbed."
+        )
+    problems += [
+        f"Only its caller says that it was made at {call.occurred_at:%Y-%m-%dT%H:%MZ}. It pays {payee.owner!r} "
+        f"for the listing {payee.listing!r}, which has ended or changed since then."
+        for payee in paid_for(checked.former_payees, call.model)
+    ]
+    if problems:
+        message = " ".join(["A call arrived without its hold.", *problems])
+        flag(book, ReviewKind.DOUBTFUL_TERMS, call.id, message)
+
+
+def needs(book: Book, batch: Sequence[Command[Any]]) -> Needs:
+    """Load the history that claims are checked against. This needs the holds and price books to be loaded first."""
+    for lease in filter(None, (_lease_of(book, command) for command in batch)):
+        for payee in _payees_if_late(book, lease):
+            yield Need.LISTING, (payee.listing,)
+    for command, claimed in _claims(book, batch):
+        if not _lease_of(book, command):
+            at = _believed_time(book, claimed)
+            yield Need.FORMER_TERMS, (of_account(book.account.id), at - LEEWAY, at + LEEWAY)
+            for id in filter(None, (claimed.app, *_models(_prices_at(book, claimed, at), claimed))):
+                yield Need.LISTING, (id,)
+                yield Need.FORMER_TERMS, (of_listing(id), at - LEEWAY, at + LEEWAY)
+
+
+def possible_calls(book: Book, batch: Sequence[Command[Any]]) -> Iterator[tuple[Labels, datetime]]:
+    """The labels and times under which claimed calls may be counted. A lease at its own time is a loaded hold."""
+    for command, claimed in _claims(book, batch):
+        if lease := _lease_of(book, command):
+            yield lease, min(max(claimed.placed_at, lease.placed_at), book.world.now)
+            yield lease, book.world.now
+        else:
+            yield claimed, _believed_time(book, claimed)
+
+
+def _claims(book: Book, batch: Sequence[Command[Any]]) -> Iterator[tuple[Command[Any], HoldCopy]]:
+    for command in batch:
+        if isinstance(command, Settle | HoldFromLease) and command.terms and command.hold_id not in book.holds:
+            yield command, command.terms
+
+
+def _lease_of(book: Book, command: Command[Any]) -> Hold | None:
+    hold = book.holds.get(command.lease_id) if isinstance(command, DrawOnLease | HoldFromLease) else None
+    return hold if hold and hold.is_lease else None
+
+
+def _as_billed(book: Book, claimed: HoldCopy, charge: Charge) -> HoldCopy:
+    """A charge keeps the terms of its hold, though one from release 0.1.0 has only the markup that applied."""
+    assert charge.held is not None
+    markups = charge.markups
+    prices = book.world.price_books[charge.price_book]
+    if not charge.byok and markup_for(prices, markups, charge.model) != charge.markup_bps:
+        markups = {EVERY_MODEL: charge.markup_bps}
+    return HoldCopy(
+        amount=charge.held,
+        model=charge.requested_model or charge.model,
+        alternatives=claimed.alternatives,
+        service_tier=charge.service_tier,
+        region=charge.region,
+        price_book=charge.price_book,
+        markup_bps=charge.markup_bps,
+        markups=markups,
+        payees=charge.payees,
+        placed_at=charge.occurred_at,
+        **labels_of(charge),
+    )
+
+
+def _check_against_history(book: Book, claimed: HoldCopy) -> Checked:
+    at = _believed_time(book, claimed)
+    prices = _prices_at(book, claimed, at)
+    models = _models(prices, claimed)
+    model = models[0] if claimed.model else None
+    claimed = replace(claimed, model=model, alternatives=tuple(models[bool(model) :]) or None)
+
+    former = [(terms.ended_at, terms.markups) for terms in _former(book, of_account(book.account.id), at)]
+    markups = _standing(claimed.markups or None, former, book.account.markups, at)
+    listing = book.world.listings.get(claimed.app)
+    app = claimed.app if listing and listing.kind == "app" else None
+    listed = [] if claimed.byok else [("app", app), *(("model", name) for name in models)]
+    payees = [payee for kind, id in listed if id and (payee := _payee(book, kind, id, claimed, at))]
+    is_as_claimed = len(payees) == len(claimed.payees or ()) and set(payees) == set(claimed.payees or ())
+    right = replace(
+        claimed,
+        price_book=prices.number,
+        markup_bps=0 if claimed.byok else markup_for(prices, markups, model),
+        markups=markups,
+        payees=(claimed.payees if is_as_claimed else tuple(payees)) or None,
+        app=app,
+    )
+    wrong = [name for name, value in asdict(right).items() if (value or None) != (getattr(claimed, name) or None)]
+    if abs(at - claimed.placed_at) > LEEWAY:
+        wrong.append("placed_at")
+    right = replace(right, placed_at=at)
+    return Checked(right, wrong, is_amount_checked=False, former_payees=_former_payees(book, right))
+
+
+def _payees_if_late(book: Book, call: Hold | HoldCopy) -> Sequence[Payee]:
+    return call.payees if call.payees and call.placed_at < book.world.now - _LATE else ()
+
+
+def _former_payees(book: Book, call: Hold | HoldCopy) -> list[Payee]:
+    listed = [(payee, book.world.listings.get(payee.listing)) for payee in _payees_if_late(book, call)]
+    return [payee for payee, listing in listed if not (listing and listing.active and listing.as_payee() == payee)]
+
+
+def _believed_time(book: Book, claimed: HoldCopy) -> datetime:
+    """No call was made in the future, or before its account existed."""
+    now = book.world.now
+    return claimed.placed_at if book.account.created_at - LEEWAY <= claimed.placed_at <= now else now
+
+
+def _prices_at(book: Book, claimed: HoldCopy, at: datetime) -> PriceBook:
+    """The claimed price book if it stood at that time, and otherwise the current one."""
+    books = book.world.price_books
+    prices, successor = books.get(claimed.price_book), books.get(claimed.price_book + 1)
+    if prices and prices.created_at <= at + LEEWAY and (successor is None or successor.created_at >= at - LEEWAY):
+        return prices
+    return book.world.prices
+
+
+def _models(prices: PriceBook, claimed: HoldCopy) -> list[str]:
+    names = filter(None, (claimed.model, *(claimed.alternatives or ())))
+    return list(dict.fromkeys(map(prices.models.name_of, names)))
+
+
+def _payee(book: Book, kind: str, id: str, claimed: HoldCopy, at: datetime) -> Payee | None:
+    listing = book.world.listings.get(id)
+    if listing is None or listing.kind != kind:
+        return None
+    as_claimed = next((payee for payee in claimed.payees or () if payee.listing == id), None)
+    former = [(terms.ended_at, terms.payee) for terms in _former(book, of_listing(id), at)]
+    return _standing(as_claimed, former, listing.as_payee() if listing.active else None, at)
+
+
+def _former(book: Book, subject: str, at: datetime) -> list[FormerTerms]:
+    loaded = book.world.former_terms.after(Need.FORMER_TERMS, subject, at - LEEWAY, at + LEEWAY)
+    found = (terms for terms in loaded if terms.subject == subject and terms.ended_at >= at - LEEWAY)
+    return sorted(found, key=lambda terms: (terms.ended_at, terms.id))
+
+
+def _standing(claimed: T, former: list[tuple[datetime, T]], current: T, at: datetime) -> T:
+    """The claimed value if it stood near that time, and otherwise the value that stood at that time."""
+    near = [value for ended_at, value in former if ended_at <= at + LEEWAY]
+    near.append(next((value for ended_at, value in former if ended_at > at + LEEWAY), current))
+    return claimed if claimed in near else next((value for ended_at, value in former if ended_at > at), current)

@@ -1,0 +1,45 @@
+"""Telling a person of calls that were sent and never settled. All the calls of one crash share one review item."""
+
+from datetime import timedelta
+
+from msgspec.structs import replace
+
+from tillbook.core.calls.records.calls import Hold
+from tillbook.core.review_items import flag
+from tillbook.db.need import Need
+from tillbook.engine.loaded import Book
+from tillbook.reviews.records import Review, ReviewKind
+
+_GATHERS_FOR = timedelta(hours=1)
+_MESSAGE = (
+    "Holds expired after their calls were sent, as happens when a process is killed. Each call was billed its last "
+    "heartbeat or nothing, and the provider may bill more."
+)
+
+
+def was_sent(hold: Hold) -> bool:
+    return hold.is_sent or hold.amount_so_far is not None or hold.provider_request_id is not None
+
+
+def join_incident(book: Book, hold: Hold) -> Hold:
+    """Incidents are numbered, so processes that begin the next one at the same time store one item."""
+    latest = next(iter(book.world.incidents.after(Need.LATEST_INCIDENT, ReviewKind.EXPIRED_CALLS)), None)
+    if latest and latest.resolution is None and hold.expires_at < latest.created_at + _GATHERS_FOR:
+        return replace(hold, review_id=latest.id)
+    number = int(latest.about.removeprefix("incident ")) + 1 if latest else 1
+    return replace(hold, review_id=flag(book, ReviewKind.EXPIRED_CALLS, None, _MESSAGE, about=f"incident {number}").id)
+
+
+def with_unsettled(review: Review, holds: int, leases: int, accounts: int) -> Review:
+    """Only its gateway knew which calls a lease had in flight, so leases are counted apart."""
+    if not holds:
+        return replace(review, marked_calls=0)
+    what = [_counted(holds - leases, "call")] if holds > leases else []
+    what += [f"any calls of {_counted(leases, 'lease')}"] if leases else []
+    advice = f"`tillbook review holds {review.id}` lists them."
+    count = f"Unsettled, in {_counted(accounts, 'account')}: {' and '.join(what)}."
+    return replace(review, marked_calls=holds, message=f"{review.message} {count} {advice}")
+
+
+def _counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -1,0 +1,54 @@
+"""Marking a charge that leaves something out, and telling a person once for each cause."""
+
+from msgspec.structs import replace
+
+from tillbook.core.calls.records.calls import Charge
+from tillbook.core.review_items import flag
+from tillbook.engine.loaded import Book
+from tillbook.pricing import guesses
+from tillbook.pricing.models import provider_of
+from tillbook.pricing.price import Price, Used
+from tillbook.reconcile.commands import NoteMarkAgain
+from tillbook.reviews.records import Review, ReviewKind
+
+
+def marks(quote: Price, used: Used) -> tuple[str, ...] | None:
+    """A field that is not understood concerns its whole provider, and a missing rate only its model."""
+    provider = provider_of(quote.model)
+    found = [f"{provider if name in used.unrated else quote.model}: {name}" for name in quote.unpriced]
+    if found and used.estimated and guesses.ALL.isdisjoint(quote.unpriced):
+        found.append(f"{provider}: {guesses.BY_CALLER}")  # Without it, `is_guess` would take the usage for exact.
+    return tuple(found) or None
+
+
+def is_guess(call: Charge) -> bool:
+    """Return whether the usage was guessed. A charge is also `estimated` if a part of exact usage has no price."""
+    causes = {mark.partition(": ")[2] for mark in call.unpriced or ()}
+    return call.estimated and not (causes and causes.isdisjoint(guesses.ALL))
+
+
+def flag_unpriced(book: Book, call: Charge) -> None:
+    """All accounts' calls with the same mark share one item, which keeps the first of them."""
+    for mark in call.unpriced or ():
+        if not mark.endswith(guesses.EXPIRED):  # Such a call joins the item of its incident instead.
+            _flag_mark(book, call.id, mark, None)
+
+
+def flag_mark_again(book: Book, command: NoteMarkAgain) -> None:
+    _flag_mark(book, command.charge_id, command.mark, command.earlier)
+
+
+def _flag_mark(book: Book, charge_id: str, mark: str, earlier_items: int | None) -> None:
+    source, _, name = mark.partition(": ")
+    message = f"Calls to {source} are billed as estimates, because Tillbook cannot price this: {name}."
+    flag(book, ReviewKind.UNPRICED_USAGE, charge_id, message, about=mark, cause=mark, version=earlier_items)
+
+
+def is_about_a_mark(review: Review) -> bool:
+    """An item that release 0.1.0 stored is about one charge, and has no `about`."""
+    return review.kind is ReviewKind.UNPRICED_USAGE and review.about is not None
+
+
+def counted(review: Review, calls: int) -> Review:
+    count = "1 call has" if calls == 1 else f"{calls:,} calls have"
+    return replace(review, marked_calls=calls, message=f"{review.message} {count} this mark.")

@@ -1,0 +1,32 @@
+"""Telling the operator about a clock that seems wrong, and holding back the jobs that it could mislead."""
+
+from collections.abc import Awaitable, Callable
+
+from tillbook.db.clock import Clock
+from tillbook.engine.queue import Engine
+from tillbook.reconcile.commands import Alert
+
+
+class ClockWatch:
+    def __init__(self, clock: Clock, engine: Engine) -> None:
+        self._clock, self._engine = clock, engine
+        self._announced = ""
+
+    async def check(self) -> None:
+        """Each kind of trouble is announced once an hour while it lasts."""
+        await self._clock.read(mark=True)
+        if self._clock.trouble:
+            kind, message = self._clock.trouble
+            if (once := f"{kind} {self._clock():%F %H}") != self._announced:
+                await self._engine.submit(Alert(type="clock.wrong", message=message, once=once))
+                self._announced = once
+
+    def when_sure(self, work: Callable[[], Awaitable[object]]) -> Callable[[], Awaitable[None]]:
+        """For work that the time decides, and that cannot be undone."""
+
+        async def work_if_sure() -> None:
+            await self._clock.check()
+            if self._clock.sure_until() is None:
+                await work()
+
+        return work_if_sure

@@ -1,0 +1,1 @@
+"""Grants, debt, allowances and expiry."""

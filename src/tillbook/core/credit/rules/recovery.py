@@ -1,0 +1,34 @@
+"""Recovery debt: the part of a clawback that found no purchased credit to take. Each source keeps its own part."""
+
+from msgspec.structs import replace
+
+from tillbook.core.credit.records import RECOVERY, Draw
+from tillbook.core.earnings.rules.earnings import charge_back
+from tillbook.core.journal.rules import move
+from tillbook.engine.loaded import Book, Source
+
+
+def owe(book: Book, source: Source, amount: int) -> Source:
+    if amount:
+        book.account.recovery_debt += amount
+        move(book, RECOVERY, -amount)
+    assert source.owed + amount >= 0
+    return book.put(replace(source, owed=source.owed + amount))
+
+
+def taking(source: Source, grant: int, amount: int) -> Source:
+    """The source, with this much more of its clawback paid by a grant."""
+    taken = {draw.grant: draw.amount for draw in source.taken}
+    taken[grant] = taken.get(grant, 0) + amount
+    return replace(source, taken=tuple(Draw(number, part) for number, part in taken.items() if part))
+
+
+def repay(book: Book, grant: int, amount: int) -> int:
+    """From a purchased grant, oldest source first. Answers with how much of the amount that took."""
+    left = amount
+    for source in book.owing_sources():
+        if part := min(left, source.owed):
+            charge_back(book, owe(book, taking(source, grant, part), -part))
+            left -= part
+    assert not (left and book.account.recovery_debt)
+    return amount - left

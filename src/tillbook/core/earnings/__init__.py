@@ -1,0 +1,1 @@
+"""What calls earn the owners of apps and models."""

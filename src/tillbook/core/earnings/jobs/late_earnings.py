@@ -1,0 +1,16 @@
+"""Pay creators for calls that were billed on credit, once that debt is repaid."""
+
+import asyncio
+
+from tillbook.creators.commands import Accrue
+from tillbook.engine.queue import Engine
+from tillbook.payments.queries import PaymentQueries
+
+
+async def accrue_repaid_calls(engine: Engine, queries: PaymentQueries) -> None:
+    after = ""
+    while accounts := await queries.accounts_with_repaid_charges(after):
+        for account in accounts:
+            while repaid := await queries.repaid_charges(account):
+                await asyncio.gather(*(engine.submit(Accrue(account=account.id, charge_id=call.id)) for call in repaid))
+        after = accounts[-1].id

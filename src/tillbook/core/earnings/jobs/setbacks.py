@@ -1,0 +1,43 @@
+"""Pass reversals on to the credit that owners took from their earnings, where the engine has not done so at once."""
+
+import asyncio
+
+from tillbook.creators.records import AT_REST
+from tillbook.db.database import Database
+from tillbook.engine.commands import CatchUp
+from tillbook.engine.queries import PAGE
+from tillbook.engine.queue import Engine
+
+_OWNERS = f"select distinct account from setbacks where not is_booked {{}} limit {PAGE}"
+_WITH_CREDIT = "and exists (select 1 from accounts where id = setbacks.account and has_earned_credit)"
+_MAY_BE_RESTORED = "from earned_credits where was_reversed and clawed_back > 0"
+_IS_RESTORED = "from earned_credits where was_reversed and clawed_back = 0"
+_RECHECK = """
+    insert into setbacks (account, id, is_booked) select distinct account, '{}', false {}
+    on conflict (account, id) do update set is_booked = false
+"""
+
+
+class Setbacks:
+    def __init__(self, database: Database, engine: Engine) -> None:
+        self._database, self._engine = database, engine
+
+    async def clear_the_way(self) -> None:
+        """Book those that keep money from being sent."""
+        await self._book(_OWNERS.format(_WITH_CREDIT))
+
+    async def sweep(self) -> None:
+        """New earnings store no setback, so owners whose credit they may restore are given one here.
+
+        Once all are booked, credit that is whole again counts as a recovery again.
+        """
+        for id, credits in (("recheck", _MAY_BE_RESTORED), (AT_REST, _IS_RESTORED)):
+            if await self._database.rows(f"select 1 {credits} limit 1"):
+                await self._database.execute(_RECHECK.format(id, credits))
+            await self._book(_OWNERS.format(""))
+        if await self._database.rows("select 1 from setbacks limit 1"):
+            await self._database.execute("delete from setbacks where is_booked")
+
+    async def _book(self, query: str) -> None:
+        while owners := await self._database.rows(query):
+            await asyncio.gather(*(self._engine.submit(CatchUp(account=owner)) for (owner,) in owners))

@@ -1,0 +1,61 @@
+"""A row of the outbox: something that must happen after a commit, stored by that commit."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from tillbook.core.calls.records.calls import Charge
+
+EventType = Literal[
+    "budget.threshold",
+    "budget.refusing",
+    "balance.low",
+    "balance.debt",
+    "review.opened",
+    "outbox.dead",
+    "payment.received",
+    "payment.failed",
+    "payment.reversed",
+    "refill.paused",
+    "refill.stopped",
+    "payout.changed",
+    "prices.changed",
+    "provider.refusing",
+    "audit.failed",
+    "run.failed",
+    "clock.wrong",
+    "disk.full",
+    "ledger.restored",
+]
+
+SETTLES = "settles"
+"""The destination of a settle that waits to be booked."""
+
+EVENTS = "events"
+"""The destination of an event that has yet to be copied to each webhook and mailbox that wants it."""
+
+
+class Message(Struct, frozen=True, kw_only=True):
+    id: str
+    account: str
+    """Empty if it concerns the whole service."""
+    destination: str
+    body: dict[str, Any]
+    charge: Charge | None = None
+    """Of a settle: the call, priced when it was accepted."""
+    state: Literal["pending", "dead", "done"] = "pending"
+    attempts: int = 0
+    """Those that failed for a reason other than an outage."""
+    error: str | None = None
+    lease: str | None = None
+    """Who is working on it, until `due_at`. Only that holder can report the outcome."""
+    review_id: str | None = None
+    created_at: datetime
+    due_at: datetime
+    replayed: bool = False
+
+    def pending_charge(self) -> Charge:
+        assert self.charge
+        return replace(self.charge, status="pending")

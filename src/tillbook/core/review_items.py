@@ -1,0 +1,99 @@
+"""Raising an item for a person to look at, and closing it."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from tillbook.core.calls.records.calls import Charge
+from tillbook.core.outbox.rules import announce
+from tillbook.db.need import Need
+from tillbook.db.records import TILLBOOK, UNNAMED
+from tillbook.engine.loaded import Book, digest
+from tillbook.errors import InvalidRequest, NotFound
+from tillbook.reviews.records import MAYBE_UNBILLED, Resolution, Review, ReviewKind
+
+
+def flag(
+    book: Book,
+    kind: ReviewKind,
+    charge_id: str | None,
+    message: str,
+    unbooked: Charge | None = None,
+    message_id: str | None = None,
+    about: str | None = None,
+    cause: str | None = None,
+    **approval: Any,
+) -> Review:
+    """The id follows from the content, so a repeated cause raises one item. Each death of a row is a new cause.
+
+    An item that asks for approval has a `proposal`, and a `version` that tells it from others about the same thing.
+    """
+    cause = book.world.new_id("") if message_id else cause or charge_id or about
+    id = review_id(kind, cause, unbooked.digest if unbooked else approval.get("version"))
+    if not message_id:
+        announce(book, "review.opened", message, once=id, review=id, kind=kind, charge=charge_id, about=about)
+    return book.put_unless_stored(
+        Review(
+            id=id,
+            account=book.account.id,
+            kind=kind,
+            message=message,
+            charge_id=charge_id,
+            about=about,
+            message_id=message_id,
+            unbooked=unbooked,
+            proposal=approval.get("proposal"),
+            created_at=book.world.now,
+        )
+    )
+
+
+def flag_again(book: Book, kind: ReviewKind, about: str, message: str) -> Review:
+    """For a cause that has just arisen anew. It gets an item of its own, unless an earlier one is still open."""
+    earlier = _items_about(book, about, kind)
+    still_open = next((review for review in earlier if review.resolution is None), None)
+    return still_open or flag(book, kind, None, message, about=about, version=len(earlier) or None)
+
+
+def reopen(book: Book, review: Review) -> None:
+    """Ask again what was withdrawn before a person had answered it."""
+    details = {"review": review.id, "kind": review.kind, "charge": review.charge_id, "about": review.about}
+    announce(book, "review.opened", review.message, once=book.world.new_id(""), **details)
+    book.put(replace(review, resolution=None, resolved_by=None, resolved_at=None))
+
+
+def mend(book: Book, subject: str, *kinds: ReviewKind, by: str | None = TILLBOOK) -> bool:
+    """Close the open items of these kinds about a call, dispute, refund or payout, and answer whether any were."""
+    mended = [review for review in _items_about(book, subject, *kinds) if review.resolution is None]
+    for review in mended:
+        close_review(book, review.id, "mended", by or UNNAMED)
+    return bool(mended)
+
+
+def find_review(book: Book, id: str) -> Review:
+    if id not in book.reviews:
+        raise NotFound(f"There is no review item {id!r}.")
+    return book.reviews[id]
+
+
+def check_open(review: Review, field: str | None = None) -> None:
+    if review.resolution:
+        ways = "correct" if review.kind in MAYBE_UNBILLED and review.resolution == "dismissed" else "correct or refund"
+        advice = f" To change what the call is billed, {ways} {review.charge_id}." if review.charge_id else ""
+        raise InvalidRequest(review.how_it_ended() + advice, **({"field": field} if field else {}))
+
+
+def review_id(kind: ReviewKind, cause: str | None, version: object) -> str:
+    return f"rev_{digest((kind, cause, version)) % 2**64:016x}"
+
+
+def close_review(book: Book, id: str | None, resolution: Resolution, actor: str | None) -> None:
+    """An item that is closed already keeps its first resolution."""
+    if id and (review := book.reviews[id]).resolution is None:
+        book.put(replace(review, resolution=resolution, resolved_by=actor, resolved_at=book.world.now))
+
+
+def _items_about(book: Book, subject: str, *kinds: ReviewKind) -> list[Review]:
+    is_new = book.world.asked.stem in subject
+    reviews = book.reviews.records.values() if is_new else book.reviews.after(Need.REVIEWS_ABOUT, subject)
+    return [review for review in reviews if review.kind in kinds and (review.charge_id or review.about) == subject]

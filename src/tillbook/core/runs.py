@@ -1,0 +1,69 @@
+"""A record of each reconciliation, price update and audit. A scheduled one is claimed by one process."""
+
+import secrets
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from datetime import datetime, timedelta
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from tillbook.db.database import Database, Progress
+from tillbook.db.records import EPOCH, id_stem
+from tillbook.db.table import RUNS
+from tillbook.engine.queue import Engine
+from tillbook.errors import Outage, Refusal, TillbookError
+from tillbook.reconcile.commands import Alert
+from tillbook.reconcile.records import Run
+from tillbook.upkeep.audit import Audit, audit
+
+T = TypeVar("T")
+
+_FAILURES = (TillbookError, Outage, Refusal)
+
+
+class Runs:
+    def __init__(self, database: Database, engine: Engine, clock: Callable[[], datetime]) -> None:
+        self._database, self._engine, self._clock = database, engine, clock
+
+    async def at_once(self, kind: Any, subject: str | None, work: Callable[[], Awaitable[T]]) -> T:
+        at = self._clock()
+        run = Run(id=f"run_{id_stem(at)}{secrets.token_hex(5)}", kind=kind, subject=subject, started_at=at)
+        await self._database.insert(RUNS, run)
+        return await self._recorded(run, work)
+
+    async def when_due(self, hours: int, kind: Any, subject: str | None, work: Callable[[], Awaitable[object]]) -> None:
+        """Once in each such stretch of hours, whatever the number of processes.
+
+        A failure is announced once a day, but a `Refusal` only once, since it lasts until a person acts.
+        """
+        at, every = self._clock(), timedelta(hours=hours)
+        id = f"run_{id_stem(at - (at - EPOCH) % every)}_{kind}_{subject or ''}"
+        if await self._database.insert(RUNS, run := Run(id=id, kind=kind, subject=subject, started_at=at)):
+            try:
+                await self._recorded(run, work)
+            except _FAILURES as error:
+                message = f"The scheduled {kind} run{f' for {subject}' if subject else ''} failed: {error}"
+                once = message if isinstance(error, Refusal) else f"{at:%F} {kind} {subject}"
+                await self._engine.submit(Alert(type="run.failed", message=message, once=once))
+
+    async def audit(self, progress: Progress | None = None) -> Audit:
+        return await self.at_once("audit", None, lambda: audit(self._database, progress))
+
+    async def alerting_audit(self) -> Audit:
+        result = await audit(self._database)
+        if not result.ok:
+            message = f"The audit found {len(result.problems)} problem(s). The first: {result.problems[0]}"
+            await self._engine.submit(Alert(type="audit.failed", message=message, once=self._clock().isoformat()))
+        return result
+
+    async def _recorded(self, run: Run, work: Callable[[], Awaitable[T]]) -> T:
+        try:
+            result = await work()
+        except _FAILURES as error:
+            with suppress(TillbookError):
+                await self._database.insert(RUNS, replace(run, ended_at=self._clock(), error=str(error)))
+            raise
+        await self._database.insert(RUNS, replace(run, ended_at=self._clock(), result=msgspec.to_builtins(result)))
+        return result

@@ -1,0 +1,1 @@
+"""Storing records in SQLite and PostgreSQL."""

@@ -1,0 +1,100 @@
+"""The statements of a PostgreSQL batch. Each takes a JSON array for a column, so it serves any number of commands.
+
+JSON, because the driver's own arrays cost several times as much to encode.
+"""
+
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from itertools import count
+from typing import Any
+
+from tillbook.db.lookups import LOOKUPS, SHARED_FACTS
+from tillbook.db.need import Need
+from tillbook.db.table import ACCOUNTS, Table
+
+# Plans are made once for a connection, often while the tables are empty and a scan looks cheapest.
+PLANNER_SETTINGS = {
+    "enable_seqscan": "off",
+    "enable_bitmapscan": "off",
+    "plan_cache_mode": "force_generic_plan",
+    "jit": "off",
+}
+
+# All settings end with the transaction, so a pooler may hand the connection on.
+BEGIN = "begin isolation level read committed;" + "".join(
+    f"set local {name} = '{value}';"
+    for name, value in (PLANNER_SETTINGS | {"idle_in_transaction_session_timeout": "15s"}).items()
+)
+
+READ_ACCOUNTS = f"select {ACCOUNTS.postgres.sql}, {SHARED_FACTS} from accounts where id = any($1::text[])"
+LOCK = {True: f"{READ_ACCOUNTS} for no key update", False: f"{READ_ACCOUNTS} for no key update skip locked"}
+"""By whether to wait."""
+
+LOCK_EVERYTHING = "lock table accounts in exclusive mode"
+
+# Every account's new calls wait for this lock, so a process that stalls with it is cut off before they give up.
+LOCK_SERVICE_BUDGETS = """
+    set local lock_timeout = '4s'; set local idle_in_transaction_session_timeout = '3s';
+    select from budgets where account = '' and not alert_only order by id for no key update
+"""
+
+EXISTING = f"select array(select id from accounts where id = any($1::text[])), {SHARED_FACTS}"
+
+NOTE_BATCH = """
+    insert into writers values ($1, $2, now())
+    on conflict (id) do update set batch = greatest(writers.batch, excluded.batch), used_at = now()
+    returning batch
+"""
+
+
+@lru_cache(maxsize=256)
+def load(needs: tuple[Need, ...]) -> str:
+    """Rows of (which need, the record). `offset 0` pins the plan: one index probe for each key."""
+    numbers = count(1)
+    selects = []
+    for position, lookup in enumerate(LOOKUPS[need] for need in needs):
+        key = {f"k{i}": sql_type for i, sql_type in enumerate(lookup.key_types)}
+        selects.append(f"""
+            select {position}, found.record
+            from ({_rows(key, numbers)}) as wanted,
+                lateral (select row({lookup.columns}) as record
+                         from {lookup.table.name} as t where {lookup.condition}
+                         offset 0 {"for no key update" if lookup.is_locked else ""}) as found
+        """)
+    return " union all ".join(selects)
+
+
+@lru_cache(maxsize=256)
+def write(changes: tuple[tuple[Table[Any], bool], ...]) -> str:
+    """Its parameters are the writer, its batch's number, and then an array for each column of each change."""
+    numbers = count(3)
+    steps = [
+        f"step{position} as ({insert(table, numbers) if is_new else _update(table, numbers)})"
+        for position, (table, is_new) in enumerate(changes)
+    ]
+    return f"with {', '.join(steps)} {NOTE_BATCH}" if steps else NOTE_BATCH
+
+
+def insert(table: Table[Any], numbers: Iterator[int]) -> str:
+    rows = _rows(table.postgres.types, numbers)
+    return f"insert into {table.name} ({table.postgres.sql}) {rows} {table.on_conflict}"
+
+
+def _update(table: Table[Any], numbers: Iterator[int]) -> str:
+    """Rows are found by key and then updated by address, which leaves the planner no join to get wrong."""
+    changes = ", ".join(f'"{name}" = changed."{name}"' for name in table.changing)
+    same_key = " and ".join(f't."{name}" = changed."{name}"' for name in table.key)
+    return f"""
+        update {table.name} set {changes}
+        from ({_rows(table.postgres_update.types, numbers)}) as changed,
+            lateral (select ctid as address from {table.name} as t where {same_key} offset 0) as found
+        where {table.name}.ctid = found.address
+    """
+
+
+def _rows(types: Mapping[str, str], numbers: Iterator[int]) -> str:
+    """The arrays side by side. One that is shorter than the rest is filled up with nulls."""
+    casts = ", ".join(f'"{name}"::{sql_type}' for name, sql_type in types.items())
+    arrays = ", ".join(f"json_array_elements_text(${next(numbers)})" for _ in types)
+    names = ", ".join(f'"{name}"' for name in types)
+    return f"select {casts} from rows from ({arrays}) as given ({names})"

@@ -1,0 +1,199 @@
+"""SQLite: one writer at a time, across threads and processes, with every commit synced to disk."""
+
+import re
+import sqlite3
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from functools import cache, lru_cache, partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+from tillbook.core.batch import Batch
+from tillbook.db import migrations
+from tillbook.db.database import NoRoom, Progress, Rejected, counted
+from tillbook.db.lanes import LONG_QUERY_CONNECTIONS, PAGE_CONNECTIONS, in_slices, serves_calls
+from tillbook.db.lookups import LOOKUPS, SHARED_FACTS, Lookup
+from tillbook.db.records import EPOCH, MICROSECOND
+from tillbook.db.sqlite.thread import SqliteReaders, SqliteThread
+from tillbook.db.table import ACCOUNTS, Record, Table, to_json
+from tillbook.errors import IncompatibleDatabase, Unavailable
+
+T = TypeVar("T")
+
+_ACCOUNTS_BY_ID = Lookup(ACCOUNTS, ("text",), "t.id = k0")
+_OUT_OF_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE)
+"""A quota or a limit on a file's size shows as a failed write."""
+
+
+class Sqlite:
+    has_row_locks = False
+
+    def __init__(self, path: Path | None) -> None:
+        self._name = path or ":memory:"
+        self._writer = SqliteThread(path)
+        # A database in memory has only the one connection.
+        self._calls = SqliteThread(path, only_reads=True) if path else self._writer
+        self._pages = SqliteReaders(path, PAGE_CONNECTIONS) if path else self._writer
+        self._long_queries = SqliteReaders(path, LONG_QUERY_CONNECTIONS) if path else self._writer
+
+    async def migrate(self) -> None:
+        def migrate(connection: sqlite3.Connection) -> None:
+            is_wal = connection.execute("pragma journal_mode").fetchone() == ("wal",)
+            if not migrations.pending("sqlite", _version(connection)) and is_wal:
+                return
+            with self._writer.turn_to_write():
+                script = migrations.pending("sqlite", version := _version(connection))
+                try:
+                    connection.executescript(f"begin immediate; {script}")
+                    _mend_data(connection, version)
+                    connection.commit()
+                    connection.execute("pragma journal_mode = wal").fetchall()
+                except sqlite3.OperationalError as error:
+                    if error.sqlite_errorcode == sqlite3.SQLITE_ERROR:
+                        raise migrations.name_clash(error) from None
+                    raise
+                finally:
+                    connection.rollback()
+
+        await self._run(self._writer, migrate)
+
+    async def transact(self, batch: Batch, *, wait: bool) -> None:
+        def transact(connection: sqlite3.Connection) -> None:
+            with self._writing(connection):
+                accounts = _look_up(connection, _ACCOUNTS_BY_ID, [(id,) for id in batch.accounts])
+                batch.open(accounts, connection.execute(f"select {SHARED_FACTS}").fetchone())
+                while needs := batch.needs():
+                    for need, keys in needs.items():
+                        batch.load(_look_up(connection, LOOKUPS[need], keys))
+                for (table, is_new), records in batch.run().items():
+                    _write(connection, table, records, is_new)
+                for statement, parameters in batch.follow_ups():
+                    _query(connection, statement, parameters)
+
+        await self._run(self._writer, transact)
+
+    async def select(self, table: Table[Record], clause: str, *parameters: object) -> list[Record]:
+        rows = await self.rows(f"select {table.sqlite.sql} from {table.name} {clause}", *parameters)
+        return await in_slices(partial(table.sqlite.decode, table.record), rows)
+
+    async def rows(self, sql: str, *parameters: object) -> list[tuple[Any, ...]]:
+        lane = self._calls if serves_calls() else self._pages
+        return await self._run(lane, lambda connection: _query(connection, sql, parameters).fetchall())
+
+    async def insert(self, table: Table[Record], record: Record) -> bool:
+        return bool(await self._change(lambda connection: _write(connection, table, [record], True)))
+
+    async def execute(self, sql: str, *parameters: object) -> int:
+        return await self._change(lambda connection: _query(connection, sql, parameters).rowcount)
+
+    async def snapshot(
+        self, queries: Sequence[str], *parameters: object, progress: Progress | None = None
+    ) -> list[list[tuple[Any, ...]]]:
+        def read(connection: sqlite3.Connection) -> list[list[tuple[Any, ...]]]:
+            connection.execute("begin")
+            try:
+                return [_query(connection, sql, parameters).fetchall() for sql in counted(queries, progress)]
+            finally:
+                connection.rollback()
+
+        return await self._run(self._long_queries, read)
+
+    async def time(self) -> None:
+        return None
+
+    async def check_writable(self) -> None:
+        pass
+
+    async def tidy(self) -> None:
+        pass
+
+    async def close(self) -> None:
+        for thread in (self._long_queries, self._pages, self._calls, self._writer):
+            await thread.close()
+
+    async def _change(self, work: Callable[[sqlite3.Connection], int]) -> int:
+        def change(connection: sqlite3.Connection) -> int:
+            with self._writing(connection):
+                return work(connection)
+
+        return await self._run(self._writer, change)
+
+    @contextmanager
+    def _writing(self, connection: sqlite3.Connection) -> Iterator[None]:
+        with self._writer.turn_to_write():
+            self._writer.fit_log_to_disk(connection)
+            connection.execute("begin immediate")
+            try:
+                yield
+                connection.commit()
+            finally:
+                connection.rollback()
+
+    async def _run(self, thread: SqliteThread | SqliteReaders, work: Callable[[sqlite3.Connection], T]) -> T:
+        try:
+            return await thread.run(work)
+        except (sqlite3.IntegrityError, sqlite3.DataError, OverflowError) as error:
+            raise Rejected(str(error)) from error
+        except (sqlite3.DatabaseError, OSError) as error:
+            if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_NOTADB:
+                raise IncompatibleDatabase(f"{self._name} is not a SQLite database.") from None
+            kind = NoRoom if getattr(error, "sqlite_errorcode", None) in _OUT_OF_ROOM else Unavailable
+            raise kind(f"The database {self._name} cannot be used: {error}.") from error
+
+
+def _version(connection: sqlite3.Connection) -> int:
+    version = 0
+    if connection.execute("select 1 from sqlite_master where name = ?", [migrations.VERSION_TABLE]).fetchall():
+        [(version,)] = connection.execute(f"select max(version) from {migrations.VERSION_TABLE}").fetchall()
+    return version
+
+
+def _mend_data(connection: sqlite3.Connection, version: int) -> None:
+    async def query(sql: str, *parameters: object) -> list[Any]:
+        return _query(connection, sql, parameters).fetchall()
+
+    # These queries never wait, so the work runs to its end in one step, with no event loop.
+    with suppress(StopIteration):
+        migrations.mend_data("sqlite", version, query).send(None)
+
+
+def _query(connection: sqlite3.Connection, sql: str, parameters: Sequence[object]) -> sqlite3.Cursor:
+    return connection.execute(re.sub(r"\$(?=\d)", "?", sql), _as_stored(parameters))
+
+
+def _as_stored(values: Sequence[object]) -> list[object]:
+    return [(value - EPOCH) // MICROSECOND if isinstance(value, datetime) else value for value in values]
+
+
+def _look_up(connection: sqlite3.Connection, lookup: Lookup, keys: Sequence[tuple[object, ...]]) -> list[Any]:
+    table = lookup.table
+    wanted = list(map(_as_stored, keys)) if "timestamptz" in lookup.key_types else keys
+    rows = connection.execute(_lookup_sql(lookup), [to_json(wanted)]).fetchall()
+    return [table.sqlite.decode(table.record, row) for row in rows]
+
+
+def _write(connection: sqlite3.Connection, table: Table[Any], records: Sequence[Any], is_new: bool) -> int:
+    """A column of nulls is written into the statement, since binding a null is slow."""
+    columns = (table.sqlite if is_new else table.sqlite_update).encode(records)
+    sql = _write_sql(table, is_new, tuple(map(bool, columns)))
+    return connection.executemany(sql, zip(*filter(None, columns), strict=True)).rowcount
+
+
+@cache
+def _lookup_sql(lookup: Lookup) -> str:
+    key = ", ".join(f"json_extract(value, '$[{i}]') as k{i}" for i in range(len(lookup.key_types)))
+    return (
+        f"select {lookup.columns} from (select {key} from json_each(?)) "
+        f"cross join {lookup.table.name} as t where {lookup.condition}"
+    )
+
+
+@lru_cache(maxsize=256)
+def _write_sql(table: Table[Any], is_new: bool, has_values: tuple[bool, ...]) -> str:
+    values = ["?" if has else "null" for has in has_values]
+    if is_new:
+        return f"insert into {table.name} ({table.sqlite.sql}) values ({', '.join(values)}) {table.on_conflict}"
+    changes = ", ".join(f'"{name}" = {value}' for name, value in zip(table.changing, values, strict=False))
+    same_key = " and ".join(f'"{name}" = ?' for name in table.key)
+    return f"update {table.name} set {changes} where {same_key}"

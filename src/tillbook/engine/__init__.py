@@ -1,0 +1,1 @@
+"""Declaring operations, and running commands in batches."""

@@ -1,0 +1,257 @@
+"""The queue. It takes whatever commands are waiting, commits them as one batch, and then answers."""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import Coroutine
+from typing import Any, NamedTuple
+
+from tillbook.core.batch import BUSY, ENDS_A_BATCH, Batch
+from tillbook.db.clock import Clock
+from tillbook.db.database import PATIENCE, Clash, Database, Rejected, Retry
+from tillbook.engine import commands
+from tillbook.engine.commands import Command, Result
+from tillbook.errors import InvalidRequest, TillbookError, Unavailable
+from tillbook.leases import commands as lease_commands
+from tillbook.pricing.book import PriceBook
+
+MAX_BATCH = 500
+_SPLIT_FROM = 32
+"""Commands. In a smaller batch, a second transaction costs more than it saves."""
+RETRY_DELAYS = (0, 0.05, 0.25)
+SETTLE_PATIENCE = 5.0
+"""Seconds that a settle waits for its account before it goes into the outbox."""
+FOLLOW_UP_PATIENCE = 2.0
+"""Seconds that the answer to a reversal waits for the owners whose earnings it changed."""
+
+# When the queue fills, new calls are turned away first, and usage that was already served last.
+QUEUE_LIMIT = 15_000
+_QUEUE_LIMITS: dict[type[Command[Any]], int] = {
+    commands.Reserve: 10_000,
+    commands.ChargeNow: 10_000,
+    commands.Settle: 20_000,
+    commands.RecordUsage: 20_000,
+    lease_commands.OpenLease: 10_000,
+    lease_commands.DrawOnLease: 20_000,
+}
+_LOCKED_ACCOUNT_SHARE = 4
+"""One locked account may fill this fraction of the queue: a quarter."""
+
+log = logging.getLogger("tillbook")
+
+
+class Waiting(NamedTuple):
+    command: Command[Any]
+    answer: asyncio.Future[Any]
+    since: float
+
+
+class Engine:
+    def __init__(self, database: Database, clock: Clock, *, takes_locks: bool = True) -> None:
+        self._without_locks = Engine(database, clock, takes_locks=False) if takes_locks else None
+        """It puts settles into the outbox."""
+        self.loop = asyncio.get_running_loop()
+        self._database = database
+        self._clock = clock
+        self._price_books: dict[int, PriceBook] = {}
+        self._queue: deque[Waiting] = deque()
+        self._side_queues: dict[str, deque[Waiting]] = {}
+        """Commands of accounts that were found locked, in order, so that the others need not wait."""
+        self._unanswered = 0
+        self._is_draining = False
+        self._may_split = False
+        """The last batch found nothing that all accounts count in."""
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def submit(self, command: Command[Result]) -> asyncio.Future[Result]:
+        """Cancelling the future does not withdraw the command."""
+        limit = _QUEUE_LIMITS.get(type(command), QUEUE_LIMIT)
+        is_backed_up = len(self._side_queues.get(command.account, ())) >= limit // _LOCKED_ACCOUNT_SHARE
+        is_deferred = isinstance(command, commands.Settle) and (command.defer or is_backed_up)
+        if self._without_locks and is_deferred:
+            return self._without_locks.submit(command)
+        if self._unanswered >= limit or is_backed_up:
+            raise Unavailable("Too many commands are waiting for the database. Retry shortly.")
+        self._accept(waiting := Waiting(command, self.loop.create_future(), self.loop.time()))
+        return waiting.answer
+
+    async def finish(self) -> None:
+        """Wait until every command that was accepted has its answer."""
+        while self._tasks:
+            await asyncio.wait(self._tasks)
+        if self._without_locks:
+            await self._without_locks.finish()
+
+    def _accept(self, waiting: Waiting) -> None:
+        self._unanswered += 1
+        self._queue.append(waiting)
+        if not self._is_draining:
+            self._is_draining = True
+            self._start(self._drain())
+
+    def _start(self, work: Coroutine[Any, Any, None]) -> None:
+        task = self.loop.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def _drain(self) -> None:
+        try:
+            while self._queue:
+                if batch := self._not_sidelined(_take(self._queue)):
+                    self._sideline(await self._commit_side_by_side(batch))
+        finally:
+            self._is_draining = False
+
+    async def _commit_side_by_side(self, batch: list[Waiting]) -> list[Waiting]:
+        """A large batch is split by account, so that the rules run on one half while the database writes the other."""
+        if not self._can_split(batch):
+            return await self._commit(batch, wait=False)
+        first, second = _halves(batch)
+        busy, left = await asyncio.gather(
+            self._commit(first, wait=False), self._commit(second, wait=False, beside=True)
+        )
+        return busy + (await self._commit(left, wait=False) if left else [])
+
+    def _can_split(self, batch: list[Waiting]) -> bool:
+        return (
+            self._may_split
+            and self._database.has_row_locks
+            and len(batch) >= _SPLIT_FROM
+            and not isinstance(batch[-1].command, ENDS_A_BATCH)
+            and any(waiting.command.account != batch[0].command.account for waiting in batch)
+        )
+
+    def _not_sidelined(self, batch: list[Waiting]) -> list[Waiting]:
+        if not self._side_queues:
+            return batch
+        self._sideline([waiting for waiting in batch if waiting.command.account in self._side_queues])
+        return [waiting for waiting in batch if waiting.command.account not in self._side_queues]
+
+    def _sideline(self, batch: list[Waiting]) -> None:
+        for waiting in batch:
+            if isinstance(waiting.command, commands.CatchUp) and waiting.command.skip_locked:
+                self._answer(waiting, None)
+                continue
+            account = waiting.command.account
+            if account not in self._side_queues:
+                self._side_queues[account] = deque()
+                self._start(self._drain_side_queue(account))
+            self._side_queues[account].append(waiting)
+
+    async def _drain_side_queue(self, account: str) -> None:
+        queue = self._side_queues[account]
+        while queue:
+            if busy := await self._commit(_take(queue), wait=True):
+                queue.extendleft(reversed(busy))
+                for waiting in [queue.popleft() for _ in range(len(queue))]:
+                    if not self._ends_its_wait(waiting):
+                        queue.append(waiting)
+        del self._side_queues[account]
+
+    def _ends_its_wait(self, waiting: Waiting) -> bool:
+        command, waited = waiting.command, self.loop.time() - waiting.since
+        if self._without_locks and isinstance(command, commands.Settle) and waited > SETTLE_PATIENCE:
+            self._unanswered -= 1
+            self._without_locks._accept(waiting)
+        elif waited > PATIENCE:
+            locked = f"Account {command.account!r}" if command.account else "An account"
+            self._answer(waiting, Unavailable(f"{locked} has been locked for {PATIENCE:g} seconds. Retry shortly."))
+        else:
+            return False
+        return True
+
+    async def _commit(self, batch: list[Waiting], *, wait: bool, beside: bool = False) -> list[Waiting]:
+        """Answer each command, or hand it back: if its account is locked, or it cannot run `beside` another batch."""
+        follow_ups: dict[str, list[asyncio.Future[Any]]] = {}
+        try:
+            done = await self._transact([waiting.command for waiting in batch], wait, beside)
+            results, follow_ups = done.results, self._follow_up(done.set_back)
+        except TillbookError as error:
+            results = [type(error)(str(error), **vars(error)) for _ in batch]
+        except Exception as error:
+            if beside:
+                return batch
+            if len(batch) > 1:
+                return await self._commit_in_halves(batch, wait)
+            is_rejected = isinstance(error, Rejected)
+            results = [InvalidRequest(f"The database rejected this: {error}.") if is_rejected else error]
+        busy = []
+        for waiting, result in zip(batch, results, strict=True):
+            if result is BUSY:
+                busy.append(waiting)
+            elif follow_ups and waiting.command.account in follow_ups and type(waiting.command) not in _QUEUE_LIMITS:
+                self._start(self._answer_after(follow_ups[waiting.command.account], waiting, result))
+            else:
+                self._answer(waiting, result)
+        return busy
+
+    def _follow_up(self, set_back: dict[str, set[str]]) -> dict[str, list[asyncio.Future[Any]]]:
+        """Have owners book their setbacks now. Those are stored, so a job books any for which this fails."""
+        catch_ups: dict[str, asyncio.Future[Any]] = {}
+        for owner in sorted({owner for owners in set_back.values() for owner in owners}):
+            catch_ups[owner] = answer = self.loop.create_future()
+            answer.add_done_callback(asyncio.Future.exception)
+            self._accept(Waiting(commands.CatchUp(account=owner), answer, self.loop.time()))
+        return {account: [catch_ups[owner] for owner in owners] for account, owners in set_back.items()}
+
+    async def _answer_after(self, follow_ups: list[asyncio.Future[Any]], waiting: Waiting, result: Any) -> None:
+        """Whoever reverses something then finds it passed on, down the whole chain. Calls do not wait for that."""
+        await asyncio.wait(follow_ups, timeout=FOLLOW_UP_PATIENCE)
+        self._answer(waiting, result)
+
+    async def _commit_in_halves(self, batch: list[Waiting], wait: bool) -> list[Waiting]:
+        """Find the command that spoils a batch, so that it fails alone."""
+        middle = len(batch) // 2
+        busy = await self._commit(batch[:middle], wait=wait)
+        locked = {waiting.command.account for waiting in busy}
+        busy += [waiting for waiting in batch[middle:] if waiting.command.account in locked]
+        rest = [waiting for waiting in batch[middle:] if waiting.command.account not in locked]
+        return busy + (await self._commit(rest, wait=wait) if rest else [])
+
+    async def _transact(self, commands: list[Command[Any]], wait: bool, beside: bool) -> Batch:
+        delays = iter(RETRY_DELAYS)
+        takes_locks = self._without_locks is not None
+        await (clock := self._clock).check(mark=True)
+        while True:
+            batch = Batch(
+                commands, clock, self._price_books, takes_locks=takes_locks, beside=beside, sure_until=clock.sure_until
+            )
+            try:
+                await self._database.transact(batch, wait=wait)
+                self._may_split = not batch.shares_counters
+                return batch
+            except Retry as error:
+                if (delay := next(delays, None)) is None:
+                    if isinstance(error, Clash):
+                        raise Rejected(str(error)) from error
+                    raise Unavailable(f"The database failed: {error}. Retry shortly.") from error
+                await asyncio.sleep(delay)
+
+    def _answer(self, waiting: Waiting, result: Any) -> None:
+        self._unanswered -= 1
+        if isinstance(result, Exception) and not isinstance(result, TillbookError):
+            log.error("A %s command crashed", waiting.command.operation, exc_info=result)
+            crash, result = result, TillbookError(f"Nothing was changed: {type(result).__name__}: {result}")
+            result.__cause__ = crash
+        if waiting.answer.cancelled():
+            return
+        if isinstance(result, Exception):
+            waiting.answer.set_exception(result)
+        else:
+            waiting.answer.set_result(result)
+
+
+def _take(queue: deque[Waiting]) -> list[Waiting]:
+    batch = [queue.popleft()]
+    while queue and len(batch) < MAX_BATCH and not isinstance(batch[-1].command, ENDS_A_BATCH):
+        batch.append(queue.popleft())
+    return batch
+
+
+def _halves(batch: list[Waiting]) -> tuple[list[Waiting], list[Waiting]]:
+    """An account's commands stay together, and in order."""
+    halves: tuple[list[Waiting], list[Waiting]] = [], []
+    sides: dict[str, int] = {}
+    for waiting in batch:
+        halves[sides.setdefault(waiting.command.account, len(sides) % 2)].append(waiting)
+    return halves

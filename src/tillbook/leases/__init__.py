@@ -1,0 +1,1 @@
+"""Credit that one gateway divides among its calls without asking the ledger."""

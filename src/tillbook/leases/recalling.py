@@ -1,0 +1,79 @@
+"""Getting leases back for a call that fits only without them. This runs beside the database, for every caller.
+
+The call waits while a recall stands. Gateways look for recalls several times a second and return their leases, and
+no new lease is given meanwhile. A lease that nobody returns is released once it can admit no more calls.
+"""
+
+import asyncio
+from collections.abc import Callable
+from datetime import datetime, timedelta
+from typing import Any, cast
+
+from msgspec.structs import replace
+
+from tillbook.db.database import Database
+from tillbook.db.records import SERVICE, TILLBOOK
+from tillbook.engine.commands import Command, Heartbeat, Release, Result
+from tillbook.engine.queue import Engine
+from tillbook.errors import BudgetExceeded, InsufficientCredit
+from tillbook.leases.commands import LEASE_SECONDS, OpenLease
+from tillbook.leases.queries import RECALLS, Recall, leases_that_ended, recalled_accounts
+
+GRACE_SECONDS = 3.0
+"""A gateway has this long to answer a recall, even after an outage, before it is taken to be dead."""
+LONGEST_WAIT = LEASE_SECONDS + GRACE_SECONDS + 2
+
+_ROUND_SECONDS = 0.1
+_RECALL_LASTS = timedelta(seconds=2)
+
+
+class Recaller:
+    def __init__(self, database: Database, engine: Engine, clock: Callable[[], datetime]) -> None:
+        self._database, self._engine, self._clock = database, engine, clock
+        self._rounds: dict[tuple[str, bool], asyncio.Task[None]] = {}
+
+    async def submit(self, command: Command[Result]) -> Result:
+        """Run a command that asks for credit, and wait for any leases that stand in its way."""
+        if isinstance(command, OpenLease):
+            return cast(Result, await self._open(command))
+        loop, since = self._engine.loop, None
+        while True:
+            try:
+                return await self._engine.submit(command)
+            except (InsufficientCredit, BudgetExceeded) as refusal:
+                if not refusal.leased:
+                    raise
+                since = loop.time() if since is None else since
+                if (waited := loop.time() - since) > LONGEST_WAIT:
+                    return cast(Result, await self._refuse(command, refusal))
+                is_shared = isinstance(refusal, BudgetExceeded) and refusal.account is None
+            await self._join_round(SERVICE if is_shared else command.account, waited > GRACE_SECONDS)
+
+    async def _open(self, command: OpenLease) -> Any:
+        if {SERVICE, command.account}.intersection(await recalled_accounts(self._database, self._clock())):
+            # No new lease can meet this, and a repeated request still finds the lease that it opened.
+            command = replace(command, at_least=command.amount + 1)
+        return await self._engine.submit(command)
+
+    async def _refuse(self, command: Command[Any], refusal: InsufficientCredit | BudgetExceeded) -> Any:
+        """A heartbeat notes its usage even if its hold cannot grow."""
+        if not isinstance(command, Heartbeat):
+            raise refusal
+        return replace(await self._engine.submit(replace(command, grow_to=None)), grow_refused=refusal.code)
+
+    async def _join_round(self, account: str, takes_back: bool) -> None:
+        """Calls that wait for the same leases share the work."""
+        key = account, takes_back
+        if (task := self._rounds.get(key)) is None:
+            task = self._rounds[key] = asyncio.create_task(self._round(account, takes_back))
+            task.add_done_callback(lambda _: self._rounds.pop(key))
+        await asyncio.shield(task)
+
+    async def _round(self, account: str, takes_back: bool) -> None:
+        now = self._clock()
+        await self._database.insert(RECALLS, Recall(account, now + _RECALL_LASTS))
+        if takes_back:
+            dead = await leases_that_ended(self._database, account, now - timedelta(seconds=GRACE_SECONDS))
+            releases = (Release(account=lease.account, hold_id=lease.id, actor=TILLBOOK) for lease in dead)
+            await asyncio.gather(*map(self._engine.submit, releases))
+        await asyncio.sleep(_ROUND_SECONDS)

@@ -1,1 +1,0 @@
-"""`Ledger`, `AsyncLedger` and the metered call."""

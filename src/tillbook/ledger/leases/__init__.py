@@ -1,1 +1,0 @@
-"""Admitting calls from leases, and getting leases back. Their money rules are in `rules/leases.py`."""

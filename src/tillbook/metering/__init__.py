@@ -1,0 +1,1 @@
+"""Holding and billing a call around the caller's own code."""

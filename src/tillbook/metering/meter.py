@@ -1,0 +1,208 @@
+"""The metered call: a hold on the way in, and a charge or a release on every way out."""
+
+import asyncio
+import logging
+import warnings
+from contextlib import suppress
+from datetime import timedelta
+from types import TracebackType
+from typing import Self, Unpack
+
+from msgspec.structs import replace
+
+from tillbook.backends.arguments import Requested, WhatWasUsed, take_used, used_of
+from tillbook.backends.backend import Backend
+from tillbook.core.calls.records.calls import Charge, Hold
+from tillbook.core.calls.records.stored_objects import Stored
+from tillbook.engine.commands import Heartbeat, Release, Reserve, Settle
+from tillbook.errors import DuplicateRequest, HoldClosed, InvalidRequest, TillbookError, UnknownModel
+from tillbook.pricing.models import provider_of
+from tillbook.pricing.price import Used
+from tillbook.providers.answers.streams import Stream
+from tillbook.providers.wire import as_json
+
+HEARTBEAT_SECONDS = 10
+
+log = logging.getLogger("tillbook")
+
+
+class AsyncCall:
+    """One call to a provider. `AsyncLedger.meter` makes it."""
+
+    hold: Hold
+    charge: Charge | None = None
+    """Set once the call is billed, which for a stream is on exit."""
+    _wants_balance = _is_withheld = _is_ending = False
+    _note_timer: asyncio.TimerHandle | None = None
+
+    def __init__(self, backend: Backend, reserve: Reserve, likely_prompt: int) -> None:
+        self._backend = backend
+        self._reserve = replace(reserve, is_sent=True)
+        self._likely_prompt = likely_prompt
+        self._was_entered = self._was_served = self._was_released = self._has_noted_beginning = False
+        self._unsettled: Used | None = None
+
+    async def __aenter__(self) -> Self:
+        if self._was_entered:
+            raise InvalidRequest("This call has been made; `meter` makes another.")
+        self._was_entered, self._loop = True, asyncio.get_running_loop()
+        self.hold = await self._backend.place(self._reserve)
+        if self.hold.replayed:
+            raise DuplicateRequest(f"A call with this idempotency key is in progress, as {self.hold.id}.")
+        self._stream = Stream(provider_of(self.hold.model) or None, (self.hold.model or "").partition("/")[2])
+        self._beat_every = timedelta(seconds=min(HEARTBEAT_SECONDS, self.hold.ttl / 3))
+        self._next_beat = self._backend.now() + self._beat_every
+        return self
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        if await self._close(error):
+            self._warn()
+
+    async def settle(self, **used: Unpack[WhatWasUsed]) -> Charge:
+        """Bill a whole response. With no arguments, bill the stream that was fed."""
+        if not used and self._was_served:
+            return self.charge or await self._bill_what_is_known()
+        self._was_served = True
+        response = used.get("response")
+        try:
+            self._unsettled = take_used(used, Requested.of(self.hold), self._likely_prompt)
+            for name in used:
+                raise InvalidRequest(f"{name} is not a known argument.", field=name)
+        except InvalidRequest:
+            with suppress(InvalidRequest):
+                self._stream.add_whole(as_json(response, "response"))
+            self._was_served = not self._has_only_failed()
+            raise
+        return await self._settle(self._unsettled)
+
+    async def feed(self, chunk: object) -> None:
+        """Take a stream's next chunk."""
+        if self._take(chunk):
+            await self._beat()
+
+    async def release(self) -> Hold:
+        """Say that nothing was served."""
+        if self._was_served:
+            raise InvalidRequest("This call was served, so it is billed. Refund its charge to make it free.")
+        self.hold = await self._backend.release(Release(account=self.hold.account, hold_id=self.hold.id), self.hold)
+        self._was_released = True
+        return self.hold
+
+    def _take(self, chunk: object) -> bool:
+        """Whether a heartbeat is due."""
+        if self.charge or self._was_released:
+            state = "settled" if self.charge else "released"
+            raise HoldClosed(f"Hold {self.hold.id} is {state}, so it takes no more chunks.", state=state)
+        self._was_served = True
+        self._stream.feed(chunk)
+        if self._has_only_failed():
+            self._was_served = False
+        self._note_beginning()
+        return self._backend.now() >= self._next_beat
+
+    def _note_beginning(self) -> None:
+        """Send the first heartbeat without waiting for it, so that a crash leaves no stream free. Any thread may."""
+        if not self._has_noted_beginning and self.hold.model and self._stream.has_begun:
+            self._has_noted_beginning, self._next_beat = True, self._backend.now() + self._beat_every
+            self._note_soon(0)
+
+    def _note_soon(self, seconds: float) -> None:
+        with suppress(RuntimeError, InvalidRequest):  # The ledger is closed, or the counts are too odd to send.
+            beat = self._heartbeat_command(has_answered=True)
+            self._loop.call_soon_threadsafe(self._set_note_timer, seconds, beat)
+
+    def _set_note_timer(self, seconds: float, beat: Heartbeat) -> None:
+        self._drop_note()
+        if not self._is_ending:
+            self._note_timer = self._loop.call_later(seconds, lambda: self._backend.start(self._note(beat)))
+
+    def _drop_note(self) -> None:
+        if self._note_timer:
+            self._note_timer.cancel()
+
+    async def _note(self, beat: Heartbeat) -> None:
+        try:
+            await self._backend.run(beat)
+        except TillbookError as failure:
+            if not self._is_ending:
+                log.warning("A heartbeat of %s failed: %s", self.hold.id, failure)
+
+    def _has_only_failed(self) -> bool:
+        return self._stream.has_failed and not self._stream.has_begun and not self._unsettled
+
+    async def _beat(self) -> None:
+        self._next_beat = self._backend.now() + self._beat_every
+        try:
+            await self._heartbeat_now()
+        except TillbookError as failure:
+            # The answer is on its way whatever the ledger says, and its settle will bill it.
+            log.warning("A heartbeat of %s failed: %s", self.hold.id, failure)
+
+    async def _heartbeat_now(self, grow_to: int | None = None) -> Hold:
+        self.hold = await self._backend.run(self._heartbeat_command(grow_to))
+        return self.hold
+
+    def _heartbeat_command(self, grow_to: int | None = None, *, has_answered: bool = False) -> Heartbeat:
+        beat = Heartbeat(account=self.hold.account, hold_id=self.hold.id, grow_to=grow_to)
+        if self.hold.model and (has_answered or self._stream.has_begun):
+            so_far = self._used_so_far()
+            beat.usage_so_far, beat.provider_request_id = so_far.usage, so_far.provider_request_id
+        return beat
+
+    def _used_so_far(self) -> Used:
+        model = self._stream.choose_among(Requested.of(self.hold).models) if self.hold.alternatives else None
+        reading = self._stream.reading(self._likely_prompt)
+        return used_of(reading, model=None if reading.reported_cost is None else model)
+
+    async def _close(self, error: BaseException | None) -> bool:
+        """Whether the caller forgot to say how the call went."""
+        if self.charge or self._was_released:
+            return False
+        try:
+            if self._was_served:
+                await self._bill_what_is_known()
+            elif error or self._stream.has_failed:
+                await self.release()
+            else:
+                await self._settle(Used(amount=self.hold.budgeted, estimated=True), abandoned=True)
+                return True
+        except TillbookError as failure:
+            if error is None:
+                raise
+            # The caller's own exception matters more. Expiry bills the last heartbeat.
+            log.error("%s could not be closed: %s", self.hold.id, failure)
+            error.add_note(f"Tillbook could not close {self.hold.id}: {failure}")
+        return False
+
+    def _warn(self) -> None:
+        message = f"{self.hold.id} ended without settle, feed or release, so all of it was billed."
+        warnings.warn(message, RuntimeWarning, stacklevel=3)
+
+    async def _bill_what_is_known(self) -> Charge:
+        """Bill the best account of the call that can be priced. If none can, tell a person."""
+        with suppress(UnknownModel, InvalidRequest):
+            return await self._settle(self._unsettled or self._used_so_far())
+        if self.hold.model:
+            with suppress(UnknownModel, InvalidRequest):
+                if (used := self._unsettled) and used.model and used.usage:
+                    unrated = ("usage under a model that has no price",)
+                    return await self._settle(replace(used, model=None, provider=None, unrated=unrated))
+            with suppress(UnknownModel, InvalidRequest):
+                return await self._settle(used_of(self._stream.estimate(self._likely_prompt)))
+        # For an answer that was read and has no price, the amount that the caller chose to hold is the only estimate.
+        was_read = self._unsettled is not None or self._stream.is_in_a_known_format
+        return await self._settle(Used(amount=self.hold.budgeted if was_read else 0, estimated=True), abandoned=True)
+
+    def _stored(self, used: Used) -> Stored | None:
+        """What the provider kept of the call, which is known only if Tillbook made the call itself."""
+        return None
+
+    async def _settle(self, used: Used, abandoned: bool = False) -> Charge:
+        self._is_ending = True
+        self._drop_note()
+        settle = Settle(account=self.hold.account, hold_id=self.hold.id, used=used, abandoned=abandoned)
+        settle.with_available, settle.stored = self._wants_balance, self._stored(used)
+        self.charge = await self._backend.settle(settle, self.hold, is_withheld=self._is_withheld)
+        return self.charge

@@ -1,0 +1,1 @@
+"""Money that comes in and goes out through the payment rails."""

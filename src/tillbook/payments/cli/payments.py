@@ -1,0 +1,225 @@
+"""`tillbook topup …` and `tillbook payment …`"""
+
+import re
+from typing import Annotated, Any
+
+import typer
+
+from tillbook.cli.common import (
+    NEGATIVE_NUMBERS,
+    AccountId,
+    Actor,
+    Json,
+    Key,
+    Reason,
+    ReturnUrl,
+    SomeDollars,
+    open_ledger,
+    positive_dollars,
+)
+from tillbook.cli.output import print_facts, print_json, print_list, print_result, print_table, when
+from tillbook.errors import InvalidRequest
+from tillbook.money.amounts import format_usd
+from tillbook.money.currencies import DECIMALS, USD, format_local, format_rate, minor_units
+from tillbook.payments.records.payments import Dispute, Payment, PaymentRefund, TopUp
+
+top_ups = typer.Typer(no_args_is_help=True, help="Open and follow checkouts.")
+payments = typer.Typer(no_args_is_help=True, help="Record, show and refund payments.")
+
+Amount = Annotated[str, typer.Argument(help="The credit to buy: in dollars or, with --currency, in that.")]
+Currency = Annotated[str | None, typer.Option(help="Of the amount and the payment, such as EUR.")]
+TopUpId = Annotated[str, typer.Argument(help="As `tillbook topup list` shows it.")]
+PaymentId = Annotated[str, typer.Argument(help="As `tillbook payment list` shows it.")]
+
+
+@top_ups.command(context_settings=NEGATIVE_NUMBERS)
+def create(
+    context: typer.Context,
+    account: AccountId,
+    amount: Amount,
+    actor: Actor,
+    rail: Annotated[str | None, typer.Option(help="Needed if several are set up.")] = None,
+    method: Annotated[str | None, typer.Option(help="On Stripe: card or ach.")] = None,
+    currency: Currency = None,
+    return_url: ReturnUrl = None,
+    key: Key = None,
+    as_json: Json = False,
+) -> None:
+    """Open a checkout, and print where the customer pays."""
+    how = _principal(amount, currency)
+    how |= {"rail": rail, "method": method and method.lower(), "return_url": return_url}
+    with open_ledger(context, as_json) as ledger:
+        _print_top_up(ledger.top_up(account, **how, actor=actor, idempotency_key=key), as_json)
+
+
+@top_ups.command()
+def check(context: typer.Context, id: TopUpId, as_json: Json = False) -> None:
+    """Ask the rail how a top-up stands, and credit it if it is paid."""
+    with open_ledger(context, as_json) as ledger:
+        _print_top_up(ledger.check_top_up(id), as_json)
+
+
+@top_ups.command("list")
+def list_top_ups(context: typer.Context, account: AccountId, as_json: Json = False) -> None:
+    """List an account's checkouts and refills."""
+    with open_ledger(context, as_json) as ledger:
+        print_list(
+            ledger.top_ups(account),
+            as_json,
+            {
+                "Top-up": lambda top_up: top_up.id,
+                "Created": lambda top_up: when(top_up.created_at),
+                "Rail": lambda top_up: top_up.rail,
+                "Kind": lambda top_up: top_up.kind,
+                ">Credit": lambda top_up: format_usd(top_up.amount) if top_up.amount else None,
+                "State": lambda top_up: top_up.state,
+                "Outcome": lambda top_up: top_up.payment_id or top_up.failure,
+            },
+            f"{account} has no top-ups.",
+        )
+
+
+@payments.command(context_settings=NEGATIVE_NUMBERS)
+def record(
+    context: typer.Context,
+    account: AccountId,
+    amount: Amount,
+    payment_id: Annotated[str, typer.Option(help="The bank's or the rail's. It credits once.")],
+    actor: Actor,
+    rail: Annotated[str, typer.Option(help="The one that the money came by.")] = "bank",
+    currency: Currency = None,
+    as_json: Json = False,
+) -> None:
+    """Credit a bank transfer, or a payment that matched no top-up."""
+    what = _principal(amount, currency or "USD")
+    with open_ledger(context, as_json) as ledger:
+        payment = ledger.record_payment(account, **what, payment_id=payment_id, rail=rail, actor=actor)
+    done = f"Already credited on {when(payment.created_at)}:" if payment.replayed else "Credited"
+    price = "" if payment.currency == USD else f" for {_paid(payment)}"
+    print_result(payment, as_json, f"{done} {format_usd(payment.amount)} to {account}{price}.")
+
+
+@payments.command(context_settings=NEGATIVE_NUMBERS)
+def refund(
+    context: typer.Context,
+    payment_id: PaymentId,
+    reason: Reason,
+    actor: Actor,
+    amount: SomeDollars = None,
+    reference: Annotated[str | None, typer.Option(help="Of a transfer that you have made yourself.")] = None,
+    key: Key = None,
+    as_json: Json = False,
+) -> None:
+    """Send a payment's unused credit back through its rail. Exits with 1 if the rail turns the refund down."""
+    with open_ledger(context, as_json) as ledger:
+        payment = ledger.refund_payment(
+            payment_id, amount, reason=reason, reference=reference, actor=actor, idempotency_key=key
+        )
+    newest = max(payment.refunds, key=lambda refund: refund.own_id or "")
+    if not as_json:
+        print("Already asked for. Nothing changed." if payment.replayed else _outcome(newest, payment), end="\n\n")
+    _print_payment(payment, as_json)
+    if not (payment.replayed or newest.stands):
+        raise typer.Exit(1)
+
+
+@payments.command()
+def show(context: typer.Context, payment_id: PaymentId, as_json: Json = False) -> None:
+    """Show a payment, with its refunds and disputes."""
+    with open_ledger(context, as_json) as ledger:
+        _print_payment(ledger.get_payment(payment_id), as_json)
+
+
+@payments.command("list")
+def list_payments(context: typer.Context, account: AccountId, as_json: Json = False) -> None:
+    """List an account's payments."""
+    with open_ledger(context, as_json) as ledger:
+        print_list(
+            ledger.payments(account),
+            as_json,
+            {
+                "Payment": lambda payment: payment.id,
+                "Credited": lambda payment: when(payment.created_at),
+                "Rail": lambda payment: payment.rail,
+                ">Paid": lambda payment: format_local(payment.local_total, payment.currency),
+                ">Credit": lambda payment: format_usd(payment.amount),
+                ">Clawed back": lambda payment: format_usd(payment.clawed_back) if payment.clawed_back else None,
+            },
+            f"{account} has no payments.",
+        )
+
+
+def _principal(typed: str, currency: str | None) -> dict[str, Any]:
+    if currency is None or currency.upper() == USD:
+        return {"amount": positive_dollars(typed), "currency": currency}
+    # A sign would be passed over, and `$25` be taken for 25 euros.
+    if not re.fullmatch(r"[0,.]*[1-9][0-9,.]*", typed.strip()):
+        raise typer.BadParameter("With --currency, the amount is a bare number above zero, such as 25 or 1,000.50.")
+    try:
+        return {"local_amount": minor_units(typed, currency.upper()), "currency": currency}
+    except InvalidRequest as error:
+        raise typer.BadParameter(str(error)) from None
+
+
+def _outcome(refund: PaymentRefund, payment: Payment) -> str:
+    amount = format_local(refund.local_amount, payment.currency)
+    if not refund.stands:
+        return f"{payment.rail} turned down the refund of {amount}, so the credit is back in the balance."
+    if refund.state == "requested":
+        return f"The credit is taken, but {payment.rail} has yet to refund {amount}. A server or a worker asks again."
+    return f"Refunded {amount}."
+
+
+def _paid(price: TopUp | Payment) -> str:
+    fee = f", including a fee of {format_local(price.local_fee, price.currency)}" if price.local_fee else ""
+    rate = "" if price.currency.startswith("USD") else f", at {format_rate(price.rate)} to the dollar"
+    return format_local(price.local_total, price.currency) + fee + rate
+
+
+def _print_top_up(top_up: TopUp, as_json: bool) -> None:
+    if as_json:
+        print_json(top_up)
+        return
+    is_card = top_up.kind == "card"
+    print_facts(
+        {
+            "Top-up": top_up.id,
+            "State": top_up.state + (f": {top_up.failure}" if top_up.failure else ""),
+            **({} if is_card else {"Credit": format_usd(top_up.amount), "Price": _paid(top_up)}),
+            "Payment": top_up.payment_id,
+            "Save a card at" if is_card else "Pay at": top_up.url if top_up.state == "open" else None,
+        }
+    )
+
+
+def _dispute(dispute: Dispute) -> str:
+    if dispute.local_amount is None or dispute.currency not in DECIMALS:
+        return dispute.state
+    return f"{dispute.state}, for {format_local(dispute.local_amount, str(dispute.currency))}"
+
+
+def _print_payment(payment: Payment, as_json: bool) -> None:
+    if as_json:
+        print_json(payment)
+        return
+    print_facts(
+        {
+            "Payment": f"{payment.id} ({payment.rail})",
+            "Account": payment.account,
+            "Paid": _paid(payment),
+            "Credit": format_usd(payment.amount),
+            "Clawed back": format_usd(payment.clawed_back) if payment.clawed_back else None,
+            "Still owed": format_usd(payment.owed) if payment.owed else None,
+            **{f"Dispute {dispute.id}": _dispute(dispute) for dispute in payment.disputes},
+        }
+    )
+    if payment.refunds:
+        print()
+        print_table(
+            payment.refunds,
+            {
+                "Refund": lambda refund: refund.id or refund.own_id,
+                ">Amount": lambda refund: format_local(refund.local_amount, payment.currency),
+                "State": lambda refund: refund.state,
+            },
+        )

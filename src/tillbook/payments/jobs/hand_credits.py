@@ -1,0 +1,95 @@
+"""Checking a payment that is credited by hand against what its rail says of it."""
+
+from contextlib import suppress
+from fractions import Fraction
+
+from tillbook.core.review_items import review_id
+from tillbook.errors import InvalidRequest, NotFound
+from tillbook.money.amounts import format_usd
+from tillbook.money.currencies import PAR, USD, format_local, to_usd
+from tillbook.payments.queries import PaymentQueries
+from tillbook.payments.rails.registry import Rails
+from tillbook.payments.records.facts import Doubt, Paid
+from tillbook.payments.records.payments import BANK, MANUAL, Payment
+from tillbook.reviews.records import ReviewKind
+
+RATE_DRIFT = Fraction(11, 10)
+"""Between two currencies, credit may be worth this much of its payment, since the rate has moved meanwhile."""
+
+
+class HandCredits:
+    def __init__(self, rails: Rails, queries: PaymentQueries) -> None:
+        self._rails, self._queries = rails, queries
+
+    async def check(self, payment_id: str, rail: str, amount: int | None, currency: str, local: int | None) -> None:
+        """Give the credit in micro-dollars, or as `local` in the currency. A grant's rail is `MANUAL`."""
+        with suppress(NotFound):
+            await self._queries.payment(payment_id)
+            return  # The rule answers with a replay or a conflict.
+        # Under another spelling it would escape this check, be credited again, and miss its refunds and disputes.
+        spelled = payment_id.strip().upper() if rail == "adyen" else payment_id.strip()
+        if rail not in (BANK, MANUAL) and payment_id != spelled:
+            raise InvalidRequest(f"Give the payment's id as {rail} writes it: {spelled!r}.", field="payment_id")
+        if not (reported := await self._reported(payment_id, rail)):
+            return
+        came_by, paid = reported
+        if rail not in (came_by, MANUAL):
+            raise InvalidRequest(f"Payment {payment_id} came by {came_by}. Give that as its rail.", field="rail")
+        if self._is_play_money(came_by, paid):
+            raise InvalidRequest(
+                f"Payment {payment_id} was made in test mode, so it buys no credit.", field="payment_id"
+            )
+        if await self._exceeds(came_by, paid, amount, currency, local):
+            asked = format_usd(amount) if amount else format_local(local or 0, currency)
+            was = format_local(paid.local_amount, paid.currency)
+            raise InvalidRequest(f"Payment {payment_id} is of {was}, so it cannot buy {asked}.", field="amount")
+
+    async def doubt(self, rail: str, paid: Paid) -> Doubt | None:
+        """For a rail that reports a payment only after it was credited by hand."""
+        try:
+            payment = await self._queries.payment(paid.payment_id)
+        except NotFound:
+            return None
+        if payment.top_up or not await self._is_overcredited(rail, paid, payment):
+            return None
+        was = format_local(paid.local_amount, paid.currency) + ("" if paid.live else " in test mode")
+        message = (
+            f"Payment {payment.id} was credited to {payment.account!r} by hand as {format_usd(payment.amount)}, "
+            f"but {rail} says that it is of {was}. Take the difference back with `tillbook adjust`."
+        )
+        return Doubt(payment_id=payment.id, message=message, reversal="credited by hand")
+
+    async def _reported(self, payment_id: str, rail: str) -> tuple[str, Paid] | None:
+        with suppress(NotFound):
+            item = await self._queries.review(review_id(ReviewKind.UNMATCHED_PAYMENT, payment_id, None))
+            if said := item.proposal:
+                terms = {name: said[name] for name in ("local_amount", "currency")}
+                return said["rail"], Paid(top_up=None, payment_id=payment_id, live=said.get("live", True), **terms)
+        if not ((to_ask := self._rails.incoming.get(rail)) and to_ask.finds_payments):
+            return None
+        if paid := await to_ask.find_payment(payment_id):
+            return rail, paid
+        mode = "live" if to_ask.is_live else "test"
+        raise InvalidRequest(f"In {mode} mode, {rail} has no completed payment {payment_id}.", field="payment_id")
+
+    def _is_play_money(self, rail: str, paid: Paid) -> bool:
+        """It may be credited only where the rail is itself in test mode, as when trying Tillbook out."""
+        set_up = self._rails.incoming.get(rail)
+        return not paid.live and (set_up is None or set_up.is_live)
+
+    async def _is_overcredited(self, rail: str, paid: Paid, payment: Payment) -> bool:
+        is_too_much = await self._exceeds(rail, paid, None, payment.currency, payment.local_amount)
+        return is_too_much or self._is_play_money(rail, paid)
+
+    async def _exceeds(self, rail: str, paid: Paid, amount: int | None, currency: str, local: int | None) -> bool:
+        if local and currency == paid.currency:
+            return local > paid.local_amount
+        rates = {known.currency: known.rate for known in await self._queries.rates()} | {USD: PAR, "USDC": PAR}
+        if paid.currency not in rates and (set_up := self._rails.incoming.get(rail)) and (rate := await set_up.rate()):
+            rates[paid.currency] = rate
+        if paid.currency not in rates or (local and currency not in rates):
+            return False
+        credit = amount or to_usd(local or 0, currency, rates[currency])
+        is_in_dollars = rates[paid.currency] == PAR and (amount or rates[currency] == PAR)
+        worth = to_usd(paid.local_amount, paid.currency, rates[paid.currency])
+        return credit > worth * (1 if is_in_dollars else RATE_DRIFT)

@@ -1,0 +1,68 @@
+"""Refunds and disputes that came before their payment."""
+
+from collections.abc import Callable
+from datetime import datetime, timedelta
+
+from tillbook.db.database import Database
+from tillbook.db.records import SERVICE
+from tillbook.db.table import INBOX, PAYMENTS
+from tillbook.engine.loaded import digest
+from tillbook.engine.queries import PAGE
+from tillbook.engine.queue import Engine
+from tillbook.payments.commands import Observe
+from tillbook.payments.records.facts import Doubt, EarlyReversal, Reversal
+
+FLAGGED_AFTER = timedelta(hours=1)
+
+_ITS_PAYMENT_CAME = "exists (select 1 from payments where payments.id = inbox.payment_id)"
+
+
+class Inbox:
+    """A reversal is stored before its payment is sought, and a payment before its reversals, so one finds the other."""
+
+    def __init__(self, database: Database, engine: Engine, clock: Callable[[], datetime]) -> None:
+        self._database = database
+        self._engine = engine
+        self._clock = clock
+
+    async def take(self, rail: str, fact: Reversal) -> None:
+        if not await self._apply(rail, fact):
+            id, now = _row_id(rail, fact), self._clock()
+            row = EarlyReversal(id=id, rail=rail, payment_id=fact.payment_id, fact=fact, created_at=now)
+            await self._database.insert(INBOX, row)
+            await self.empty_for(fact.payment_id)
+
+    async def has(self, rail: str, fact: Reversal) -> bool:
+        return bool(await self._database.rows("select 1 from inbox where id = $1", _row_id(rail, fact)))
+
+    async def empty_for(self, payment_id: str) -> None:
+        await self._empty("payment_id = $1", payment_id)
+
+    async def sweep(self) -> None:
+        """Finish what a crash interrupted, and show a person what has waited too long."""
+        await self._empty("true")
+        stale = f"where not is_flagged and created_at <= $1 and not {_ITS_PAYMENT_CAME} limit {PAGE}"
+        for row in await self._database.select(INBOX, stale, self._clock() - FLAGGED_AFTER):
+            message = (
+                f"{row.rail} reported a refund or dispute of payment {row.payment_id}, which was never credited. "
+                "It will be applied if that payment is."
+            )
+            doubt = Doubt(payment_id=row.payment_id, message=message)
+            await self._engine.submit(Observe(account=SERVICE, rail=row.rail, fact=doubt))
+            await self._database.execute("update inbox set is_flagged = true where id = $1", row.id)
+
+    async def _empty(self, condition: str, *parameters: object) -> None:
+        clause = f"where {condition} and {_ITS_PAYMENT_CAME} order by created_at limit {PAGE}"
+        for row in await self._database.select(INBOX, clause, *parameters):
+            if await self._apply(row.rail, row.fact):
+                await self._database.execute("delete from inbox where id = $1", row.id)
+
+    async def _apply(self, rail: str, fact: Reversal) -> bool:
+        for payment in await self._database.select(PAYMENTS, "where id = $1", fact.payment_id):
+            await self._engine.submit(Observe(account=payment.account, rail=rail, fact=fact))
+            return True
+        return False
+
+
+def _row_id(rail: str, fact: Reversal) -> str:
+    return f"inb_{digest((rail, fact)) % 2**64:016x}"

@@ -1,0 +1,58 @@
+"""The last check before money leaves. It marks the attempt under the account's lock, so no cancellation crosses it."""
+
+from msgspec.structs import replace
+
+from tillbook.creators.records import Payout
+from tillbook.engine.loaded import Book
+from tillbook.money.amounts import format_usd
+from tillbook.payments.records.payments import Payment, PaymentRefund
+from tillbook.payments.rules.payouts import announce_change, available, restate
+from tillbook.payments.sending_commands import SendPayout, SendRefund, may_be_in_flight
+
+_PAUSED = "It waits until the account is resumed."
+
+
+def send_payout(book: Book, command: SendPayout) -> Payout | None:
+    payout = book.payouts[command.id]
+    if payout.state != "pending" or payout.reference or payout.sent_at != command.last_sent_at:
+        return None
+    obstacle = _obstacle(book, payout)
+    if not (obstacle or book.account.paused):
+        return book.put(replace(payout, sent_at=book.world.now, failure=None))
+    if may_be_in_flight(payout.sent_at, command.looked_at):
+        held = replace(payout, failure=f"{obstacle or _PAUSED} An earlier attempt may still reach Routable.")
+    elif obstacle:
+        held = replace(payout, state="canceled", failure=f"{obstacle} It was not sent.")
+    else:
+        held = replace(payout, failure=_PAUSED, sent_at=None)
+    if held != payout:
+        announce_change(book, restate(book, held))
+    return None
+
+
+def send_refund(book: Book, command: SendRefund) -> bool:
+    payment = book.payments[command.grant]
+    refund = payment.own_refund(command.id)
+    if refund.state != "requested" or _is_charged_back(payment, refund) or payment.shortfall:
+        return False
+    marked = replace(refund, sent_at=book.world.now)
+    book.put(replace(payment, refunds=tuple(marked if other is refund else other for other in payment.refunds)))
+    return True
+
+
+def _obstacle(book: Book, payout: Payout) -> str | None:
+    if (left := available(book)) < 0:
+        return f"Earnings have been taken back since, and are {format_usd(-left)} short of it."
+    if book.account.recovery_debt:
+        return f"The account owes {format_usd(book.account.recovery_debt)} for a reversed payment."
+    if book.account.payee != payout.payee:
+        return "The account has another vendor at Routable now."
+    return None
+
+
+def _is_charged_back(payment: Payment, refund: PaymentRefund) -> bool:
+    """A dispute of a part stops a refund only if the payment, or what is unspent of it, cannot cover both."""
+    without = replace(payment, refunds=tuple(other for other in payment.refunds if other is not refund))
+    asked_here = sum(one.local_amount for one in payment.refunds if one.stands and one.amount is not None)
+    is_short = payment.shortfall > 0 or without.local_taken_by_rail + asked_here > payment.local_total
+    return is_short and any(dispute.stands for dispute in payment.disputes)

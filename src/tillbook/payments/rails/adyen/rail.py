@@ -1,0 +1,128 @@
+"""Adyen, by payment links: unlike a session, a link can be asked about without the shopper."""
+
+from collections.abc import AsyncIterator, Sequence
+from datetime import datetime, timedelta
+from typing import Any, Literal
+from urllib.parse import quote
+
+import msgspec
+from msgspec import Struct
+
+from tillbook.errors import Refusal
+from tillbook.money.currencies import NATIONAL
+from tillbook.payments.rails.adyen import webhooks
+from tillbook.payments.rails.adyen.amounts import DECIMALS, Amount
+from tillbook.payments.rails.adyen.client import Settings, accepted, call
+from tillbook.payments.rails.adyen.events import STAMP
+from tillbook.payments.rails.adyen.history import History
+from tillbook.payments.rails.adyen.reports import ReportRow
+from tillbook.payments.rails.rail import Headers, Rail, Window, rejected
+from tillbook.payments.records.facts import Fact, Failed, Opened, Paid, Pending, Refunded
+from tillbook.payments.records.payments import Payment, PaymentRefund, TopUp
+
+
+class _Link(Struct, rename="camel"):
+    id: str
+    url: str
+    status: Literal["active", "paymentPending", "completed", "paid", "expired"]
+    amount: Amount
+    merchant_account: str
+    reference: str
+    metadata: dict[str, str] = {}
+
+
+class _Receipt(Struct, rename="camel"):
+    psp_reference: str
+
+
+class Adyen(Rail[Settings]):
+    name = "adyen"
+    decimals = {currency: min(ours, DECIMALS[currency]) for currency, ours in NATIONAL.items()}  # noqa: RUF012
+    needs_return_url = False
+    can_refund = True
+    remembers_refunds_for = timedelta(days=6)  # Adyen promises seven.
+
+    @property
+    def is_live(self) -> bool:
+        return bool(self.settings.live_prefix)
+
+    async def open(self, top_up: TopUp) -> Opened:
+        body = self._request(top_up.id, top_up.local_total, top_up.currency)
+        body |= {"expiresAt": top_up.expires_at.isoformat(timespec="seconds"), "captureDelayHours": 0}
+        body["metadata"] = {STAMP: self.stamper.stamp(top_up)}
+        if top_up.return_url:
+            body["returnUrl"] = top_up.return_url
+        link = accepted(await call(self.settings, "/paymentLinks", body)).decode(_Link)
+        return Opened(top_up=top_up.id, url=link.url, reference=link.id)
+
+    async def check(self, top_up: TopUp, now: datetime) -> list[Fact]:
+        if top_up.reference is None:
+            return []
+        link = accepted(await call(self.settings, f"/paymentLinks/{quote(top_up.reference, safe='')}")).decode(_Link)
+        match link.status:
+            case "active":
+                return []
+            case "paymentPending":
+                return [Pending(top_up=top_up.id)]
+            case "expired":
+                return [Failed(top_up=top_up.id, reason="The payment link expired.")]
+        paid = Paid(
+            top_up=link.reference if link.merchant_account == self.settings.merchant_account else None,
+            payment_id=link.id,
+            local_amount=link.amount.local,
+            currency=link.amount.currency,
+            live=self.is_live,
+            is_provisional=True,
+            stamp=link.metadata.get(STAMP),
+        )
+        return [paid]
+
+    async def history(self, window: Window) -> AsyncIterator[Fact]:
+        if self.settings.report_api_key:
+            async for fact in History(self.settings, window).of_each_day():
+                yield fact
+        # Today's payments are in no report yet.
+        async for top_up in window.top_ups_since(window.since - self.open_for):
+            for fact in [] if top_up.is_finished else await self.check(top_up, window.until):
+                yield fact
+        if not self.settings.report_api_key:
+            raise Refusal(
+                "Adyen is not reconciled, since only its reports list payments, refunds and disputes. Have Adyen "
+                "generate the Payment accounting and Dispute transaction details reports each day, and set "
+                "rails.adyen.report_api_key to the API key of a Report user."
+            )
+
+    def read_report(self, rows: Sequence[ReportRow], window: Window) -> AsyncIterator[Fact]:
+        """For a report that an operator has downloaded."""
+        return History(self.settings, window).of_given_rows(rows)
+
+    async def refund(self, payment: Payment, refund: PaymentRefund) -> Refunded:
+        if payment.is_provisional:
+            raise Refusal("Adyen has yet to tell this payment's id, by its AUTHORISATION webhook or a report.")
+        body = self._request(refund.own_id, refund.local_amount, payment.currency)
+        answer = await call(self.settings, f"/payments/{quote(payment.id, safe='')}/refunds", body)
+        # Any other error, such as a revoked key, leaves open whether an earlier try made the refund.
+        if answer.status == 422:
+            return rejected(payment, refund)
+        return Refunded(
+            payment_id=payment.id,
+            id=accepted(answer).decode(_Receipt).psp_reference,
+            own_id=refund.own_id,
+            local_amount=refund.local_amount,
+            currency=payment.currency,
+            state="pending",
+        )
+
+    async def find_refund(self, payment: Payment, refund: PaymentRefund) -> Refunded | None:
+        """A refund that was made arrives by webhook or report, but neither can show that there is none."""
+        raise Refusal(
+            f"Adyen cannot be asked whether it made the refund {refund.own_id}. Look at payment {payment.id} in the "
+            "Customer Area. If the refund is there, its webhook or the next day's report books it."
+        )
+
+    async def read_webhook(self, headers: Headers, body: bytes) -> list[Fact]:
+        return webhooks.read(self.settings, headers, body)
+
+    def _request(self, reference: str | None, local_amount: int, currency: str) -> dict[str, Any]:
+        amount = msgspec.to_builtins(Amount.of(local_amount, currency))
+        return {"reference": reference, "amount": amount, "merchantAccount": self.settings.merchant_account}

@@ -1,0 +1,195 @@
+"""What a payment rail must do. Any method may raise `Outage` or `Refusal`, and is safe to call again."""
+
+import math
+import secrets
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from datetime import datetime, timedelta
+from typing import Annotated, Any, ClassVar, Generic, NamedTuple, TypeVar
+
+from msgspec import Meta
+
+from tillbook.config.section import Section, dollars, invalid
+from tillbook.core.accounts.records import Card
+from tillbook.errors import InvalidRequest, NotFound, Refusal
+from tillbook.money.amounts import DOLLAR
+from tillbook.payments.rails.stamps import Stamper
+from tillbook.payments.records.facts import Fact, Opened, Paid, Refunded
+from tillbook.payments.records.payments import Offer, Payment, PaymentRefund, TopUp
+
+Headers = Mapping[str, str]
+"""With names in lower case."""
+
+Observe = Callable[[Fact], Awaitable[TopUp]]
+"""Stores a fact, and answers with its top-up: marked `replayed`, if the fact was an `Authorized` that it had already.
+An authorization that belongs to another top-up, or comes while another is being collected, is an `IdempotencyConflict`.
+"""
+
+_IN_DOLLARS = ("min_amount", "max_amount", "fee_fixed", "fee_cap", "fee_floor")
+
+
+class Page(NamedTuple):
+    status: int
+    headers: dict[str, str]
+    body: object
+    """Sent as JSON."""
+
+
+class Window(NamedTuple):
+    """The stretch of a rail's history that is asked for."""
+
+    since: datetime
+    until: datetime
+    payments_since: Callable[[datetime], AsyncIterator[Payment]]
+    """With `top_ups_since`, what the ledger has of this rail. They serve a rail that must be asked about each."""
+    top_ups_since: Callable[[datetime], AsyncIterator[TopUp]]
+    find_payment: Callable[[str], Awaitable[Payment | None]]
+    read_only_until: Callable[[datetime], None]
+    """A rail whose records are not complete up to `until` says so here. The next run goes on from that time."""
+
+
+class RailSettings(Section, frozen=True, kw_only=True):
+    """What every `[rails.NAME]` may say."""
+
+    min_amount: Any = "1"
+    max_amount: Any = "10000"
+    fee_bps: Annotated[int, Meta(ge=0, le=5000)] = 0
+    fee_fixed: Any = 0
+    fee_cap: Any = None
+    fee_floor: Any = 0
+
+    def amounts(self, where: str) -> dict[str, Any]:
+        given = {name: value for name in _IN_DOLLARS if (value := getattr(self, name)) is not None}
+        return {name: math.ceil(dollars(value, f"{where}.{name}") * DOLLAR) for name, value in given.items()}
+
+
+Settings = TypeVar("Settings", bound=RailSettings)
+
+
+class Rail(ABC, Generic[Settings]):
+    name: ClassVar[str]
+    decimals: ClassVar[dict[str, int]]
+    """The currencies that it takes, with the decimals that it gives each."""
+    methods: ClassVar[tuple[str, ...]] = ()
+    """Those that a top-up may ask for."""
+    open_for: ClassVar[timedelta] = timedelta(hours=23)
+    """A checkout should end at its top-up's `expires_at`, which is this long after its start."""
+    checked_every: ClassVar[timedelta | None] = None
+    """For a rail without webhooks. Others are asked after a minute, and then ever more rarely."""
+    needs_return_url: ClassVar[bool] = True
+    can_refund: ClassVar[bool] = False
+    remembers_refunds_for: ClassVar[timedelta] = timedelta.max
+    """A refund that was asked for longer ago than this is not sent again, since the rail might make it twice."""
+    finds_payments: ClassVar[bool] = False
+    lists_other_sales: ClassVar[bool] = True
+    """If not, a payment in its `history` that names no top-up is shown to a person, and not skipped."""
+    saves_cards: ClassVar[bool] = False
+
+    def __init__(self, settings: Settings, public_url: str | None) -> None:
+        self.settings = settings
+        self.stamper = Stamper(secrets.token_hex(32))
+        """The ledger puts its own here when it opens."""
+        self._public_url = public_url
+        self._amounts = settings.amounts(f"rails.{self.name}")
+        if self._amounts["min_amount"] > self._amounts["max_amount"]:
+            raise invalid(f"rails.{self.name}.min_amount is above its max_amount")
+
+    @property
+    @abstractmethod
+    def is_live(self) -> bool:
+        """Whether it is set up to move real money."""
+
+    @abstractmethod
+    async def open(self, top_up: TopUp) -> Opened:
+        """Open a checkout for `local_total` or, if the top-up's kind is "card", a page that saves a card."""
+
+    @abstractmethod
+    async def check(self, top_up: TopUp, now: datetime) -> list[Fact]:
+        """Say how an unfinished top-up stands, after doing our part: capturing it, or charging a refill's card.
+
+        It is called for a checkout once that is open, and for a refill from the start.
+        """
+
+    async def follow(self, top_up: TopUp, now: datetime, observe: Observe) -> list[Fact]:
+        """`check`, for a rail that must store a fact before it does its part."""
+        return await self.check(top_up, now)
+
+    async def finish(self) -> None:
+        """Wait for answers that would be lost if the ledger closed now."""
+        return
+
+    @property
+    def history_gap(self) -> str | None:
+        """A sentence for the report, if the settings keep `history` from reading the rail's own records."""
+        return None
+
+    @abstractmethod
+    def history(self, window: Window) -> AsyncIterator[Fact]:
+        """The payments, refunds and disputes that were made or have changed in the window, as they stand now.
+
+        The facts are those that webhooks give. A payment that names no top-up is left out, since the merchant may sell
+        other things. Payments come before refunds and disputes, and reading changes nothing at the rail.
+        """
+
+    async def find_payment(self, id: str) -> Paid | None:
+        """For a rail that `finds_payments`. `None` if it has no completed payment to us with this id."""
+        raise NotImplementedError
+
+    async def reversals_of(self, payment: Payment) -> list[Fact]:
+        """This payment's refunds and disputes, as they stand now. Empty for a rail that cannot say."""
+        return []
+
+    async def refills_of(self, card: Card, since: datetime) -> list[Fact]:
+        """For a rail that `saves_cards`: `Paid` or `Pending` for our charges to this customer, and perhaps more."""
+        return []
+
+    async def read_webhook(self, headers: Headers, body: bytes) -> list[Fact]:
+        """Raises `Unavailable` without a secret, and `bad_signature()`. An event that is of no use gives no facts."""
+        raise NotFound(f"{self.name} sends no webhooks.")
+
+    async def refund(self, payment: Payment, refund: PaymentRefund) -> Refunded:
+        """Make the refund once, under its `own_id`. It is "rejected" only if it surely was not made."""
+        raise NotImplementedError
+
+    async def find_refund(self, payment: Payment, refund: PaymentRefund) -> Refunded | None:
+        """Look for the refund under its `own_id`, and never make it. `None` only if there surely is none."""
+        raise Refusal(f"{self.name} cannot be asked whether it made a refund.")
+
+    async def visit(self, top_up: TopUp, headers: Headers, observe: Observe) -> Page | None:
+        """For a rail that is paid on the top-up's own page."""
+        return None
+
+    async def rate(self) -> int | None:
+        """For a currency that has no daily rate."""
+        return None
+
+    async def offer(self) -> Offer:
+        timing: dict[str, Any] = {"first_check_after": self.checked_every} if self.checked_every else {}
+        return Offer(
+            rail=self.name,
+            live=self.is_live,
+            decimals=self.decimals,
+            rate=await self.rate(),
+            fee_bps=self.settings.fee_bps,
+            open_for=self.open_for,
+            **self._amounts | timing,
+        )
+
+    def own_page(self, top_up: TopUp) -> str | None:
+        """A visit there has the top-up checked at once, and goes on to its `return_url`."""
+        return self._public_url and f"{self._public_url.rstrip('/')}/pay/{top_up.id}"
+
+
+def rejected(payment: Payment, refund: PaymentRefund) -> Refunded:
+    return Refunded(
+        payment_id=payment.id,
+        id=None,
+        local_amount=refund.local_amount,
+        currency=payment.currency,
+        state="rejected",
+        own_id=refund.own_id,
+    )
+
+
+def bad_signature() -> InvalidRequest:
+    return InvalidRequest("The webhook's signature is missing, wrong or too old.")

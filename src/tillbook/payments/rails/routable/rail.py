@@ -1,0 +1,265 @@
+"""The calls to Routable. Any method may raise `Outage` or `Refusal`, and is safe to call again."""
+
+import hashlib
+import hmac
+import math
+import secrets
+from collections.abc import AsyncIterator, Mapping
+from datetime import UTC, datetime, timedelta
+from itertools import count
+from typing import Annotated, Any, TypeVar
+from urllib.parse import quote
+from zoneinfo import ZoneInfo
+
+import msgspec
+from msgspec import Meta
+from msgspec.structs import replace
+
+from tillbook.config.section import Section, check_secret, check_url, dollars
+from tillbook.creators.records import OnboardingLink, Payout
+from tillbook.errors import Refusal, Unauthorized, Unavailable
+from tillbook.money.amounts import DOLLAR, cents, format_usd
+from tillbook.outside import Answer, call
+from tillbook.payments.rails.rail import Headers, Window
+from tillbook.payments.rails.routable.objects import (
+    Event,
+    Invitation,
+    List,
+    Method,
+    Payable,
+    Problem,
+    Record,
+    marked_reference,
+)
+from tillbook.payments.records.facts import PayoutSeen
+from tillbook.pricing.fields import Name
+
+T = TypeVar("T")
+R = TypeVar("R", bound=Record)
+
+_CREATION_FAILED = "payable.creation_failed"
+_KNOWN_EVENTS = (
+    "payable.created",
+    "payable.status_changed",
+    "payable.approval_changed",
+    "payable.refreshed_from_ledger",
+)
+_REJECTED = (400, 401, 403, 404, 422)
+_NO_BANK = "The creator has no valid bank account at Routable. Send them a new onboarding link, then pay out again."
+_MAX_AGE = timedelta(minutes=5)
+_CLOCK_DRIFT = timedelta(seconds=5)
+
+
+class Settings(Section, frozen=True, kw_only=True):
+    api_token: Annotated[str, Meta(min_length=1)]
+    webhook_secret: str | None = None
+    company_id: Name
+    acting_team_member: Name
+    withdraw_from_account: Name
+    base_url: str = "https://api.routable.com"
+    min_amount: Any = "100"
+
+    def __post_init__(self) -> None:
+        check_url("base_url", self.base_url)
+        check_secret("api_token", self.api_token)
+
+
+class Routable:
+    name = "routable"
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.mark = secrets.token_hex(3)
+        """The ledger puts its own here when it opens."""
+        self.min_amount: int = math.ceil(dollars(settings.min_amount, "rails.routable.min_amount") * DOLLAR)
+
+    async def register(self, account: str, *, name: str, email: str, is_business: bool, country: str) -> str:
+        """The id of the account's company, which is made if there is none."""
+        # Any account id fits a header this way, and none is mistaken for a vendor that the operator has already.
+        external_id = f"tillbook-{hashlib.sha256(account.encode()).hexdigest()[:32]}"
+        if company := await self._find("companies", List[Record], external_id):
+            return company.id
+        first_name, _, last_name = name.strip().rpartition(" ")
+        contact = {
+            "email": email,
+            "first_name": first_name or last_name,
+            "last_name": last_name,
+            "default_contact_for_company_management": "actionable",
+            "default_contact_for_payable_and_receivable": "none",
+        }
+        body = {
+            "type": "business" if is_business else "personal",
+            "business_name" if is_business else "display_name": name,
+            "external_id": external_id,
+            "country_code": country.upper(),
+            "is_vendor": True,
+            "is_customer": False,
+            "collect_tax_form": True,
+            "contacts": [contact],
+        }
+        return _result(await self._write("POST", "companies", body, key=external_id), Record).id
+
+    async def invite(self, payee: str, return_url: str | None) -> list[OnboardingLink]:
+        """The links at which the creator gives their bank account and tax form."""
+        path = _path("companies", payee)
+        is_first = _result(await self._get(path), Record).status == "added"
+        body: dict[str, object] = {"get_links": True, "send_invite_email": False}
+        if return_url:
+            body["confirmation_redirect_url"] = return_url
+        if not is_first:
+            body |= {"request_payment_method": True, "request_tax_form": True}
+        invitation = _result(await self._write("POST" if is_first else "PATCH", f"{path}/invite", body), Invitation)
+        if not (links := invitation.links()):
+            raise Refusal("Routable gave no onboarding link.")
+        return links
+
+    async def find(self, payout: Payout) -> PayoutSeen | None:
+        """Say how the payout stands, and make nothing. `None` only if Routable surely has no payable for it now."""
+        payable = await self._fetch(payout.reference) if payout.reference else None
+        if payable := payable or await self._find("payables", List[Payable], payout.id):
+            return payable.as_fact(payout.id, self.mark)
+        # A token for another workspace finds no payable either.
+        if (payout.sent_at or payout.reference) and not (
+            vendor := await self._get(_path("companies", str(payout.payee)))
+        ).is_ok:
+            raise Refusal(f"The payout's vendor cannot be found. {_explained(vendor)}")
+        return None
+
+    async def send(self, payout: Payout) -> PayoutSeen:
+        """Make its payable. Routable forgets an idempotency key after a day, so `find` must come first."""
+        if payout.state != "pending" or payout.reference or not payout.payee:
+            raise Refusal("Only a pending payout with a payee and no payable can be sent.")
+        reason = _NO_BANK
+        if bank := await self._bank_account(payout.payee):
+            answer = await self._write("POST", "payables", self._payable(payout, bank), key=payout.id)
+            if answer.status not in _REJECTED:
+                return _result(answer, Payable).as_fact(payout.id, self.mark)
+            reason = _explained(answer)
+        # Another attempt may have got through since we looked.
+        return await self.find(payout) or PayoutSeen(payout=payout.id, state="canceled", reason=reason)
+
+    async def history(self, window: Window) -> AsyncIterator[PayoutSeen]:
+        """Our kind of payables that were made or changed their status in the window, however old they are."""
+        async for seen in self._payouts({"status_changed_at.gte": window.since.isoformat()}):
+            yield replace(seen, asked_at=window.until)
+
+    async def payouts_to(self, payee: str, since: datetime) -> list[PayoutSeen]:
+        listed = self._payouts({"company": payee})
+        return [seen async for seen in listed if seen.payee == payee and (seen.created_at or since) >= since]
+
+    async def read_webhook(self, headers: Headers, body: bytes) -> list[PayoutSeen]:
+        """Routable activates a webhook only if it answers bad requests with 401, which is `Unauthorized`."""
+        if not self.settings.webhook_secret:
+            raise Unavailable("Set rails.routable.webhook_secret to receive Routable's webhooks.")
+        event = _verified(headers, body, self.settings.webhook_secret)
+        if event is None or event.company_id != self.settings.company_id:
+            raise Unauthorized("The webhook's signature is missing, wrong or too old, or it is for another company.")
+        if event.event_resource != "payable":
+            return []
+        if not (event.object_id and isinstance(event.object_id, str)):
+            raise Refusal("Routable's webhook about a payable has no object_id.")
+        payable, name = await self._fetch(event.object_id), str(event.event_name)[:100]
+        if payable is None and name == _CREATION_FAILED:
+            reason = "Routable accepted the payable, and then could not create it."
+            doubt = f"{reason} Its earnings are free again. Check Routable's link to your accounting software."
+            return [PayoutSeen(payout="", state="canceled", reference=event.object_id, reason=reason, doubt=doubt)]
+        if payable is None or payable.payout is None:
+            return []
+        seen = payable.as_fact(payable.payout, self.mark)
+        if name in _KNOWN_EVENTS or (name == _CREATION_FAILED and seen.state == "canceled"):
+            return [seen]
+        return [replace(seen, doubt=f"Routable sent the event {name}, and has the payable as {payable.status}.")]
+
+    async def _payouts(self, filters: dict[str, str]) -> AsyncIterator[PayoutSeen]:
+        """Oldest first, so that a payable which comes while we read pushes none onto a page that was read."""
+        for number in count(1):
+            answer = await self._get("payables", sort="created_at", page=str(number), page_size="100", **filters)
+            page = _result(answer, List[Payable])
+            for payable in page.results:
+                if payable.payout:
+                    yield payable.as_fact(payable.payout, self.mark)
+            if not (page.results and page.links and page.links.next):
+                return
+
+    async def _fetch(self, id: str) -> Payable | None:
+        answer = await self._get(_path("payables", id))
+        return None if answer.status == 404 else _result(answer, Payable)
+
+    def _payable(self, payout: Payout, bank: str) -> dict[str, object]:
+        whole, rest = divmod(payout.amount, cents(1))
+        if rest:
+            raise Refusal(f"Routable pays whole cents, not {format_usd(payout.amount)}.")
+        amount = f"{whole // 100}.{whole % 100:02}"
+        line = {"style": "item", "description": "Creator earnings", "quantity": "1"}
+        return {
+            "type": "ach",
+            "delivery_method": "ach_standard",
+            "external_id": payout.id,
+            "reference": marked_reference(payout.id, self.mark),
+            "amount": amount,
+            "currency_code": "USD",
+            "line_items": [line | {"unit_price": amount, "amount": amount}],
+            "pay_to_company": payout.payee,
+            "pay_to_payment_method": bank,
+            "withdraw_from_account": self.settings.withdraw_from_account,
+            # Routable's days are Pacific: in the evening there, the UTC date would put the payment off.
+            "send_on": (payout.sent_at or payout.created_at)
+            .astimezone(ZoneInfo("America/Los_Angeles"))
+            .date()
+            .isoformat(),
+        }
+
+    async def _bank_account(self, payee: str) -> str | None:
+        path = f"{_path('companies', payee)}/payment-methods"
+        methods = _result(await self._get(path, archival_status="not_archived", is_valid="true"), List[Method])
+        banks = [method for method in methods.results if method.type == "bank"]
+        return max(banks, key=lambda bank: (bool(bank.is_primary), bank.id)).id if banks else None
+
+    async def _find(self, kind: str, listing: type[List[R]], external_id: str) -> R | None:
+        """`None` only if there surely is none."""
+        found = _result(await self._get(kind, external_id=external_id), listing).results
+        if found and [record.external_id for record in found] != [external_id]:
+            raise Refusal(f"Routable lists several {kind}, or the wrong one, for the external id {external_id}.")
+        return found[0] if found else None
+
+    async def _get(self, path: str, **query: str) -> Answer:
+        return await self._call("GET", path, {}, params=query)
+
+    async def _write(self, method: str, path: str, body: Mapping[str, object], key: str | None = None) -> Answer:
+        body = {**body, "acting_team_member": self.settings.acting_team_member}
+        return await self._call(method, path, {"idempotency-key": key} if key else {}, json=body)
+
+    async def _call(self, method: str, path: str, headers: dict[str, str], **options: object) -> Answer:
+        url = f"{self.settings.base_url.rstrip('/')}/v1/{path}"
+        headers = headers | {"authorization": f"Bearer {self.settings.api_token}", "accept": "application/json"}
+        return await call("Routable", method, url, headers=headers, **options)
+
+
+def _path(kind: str, id: str) -> str:
+    return f"{kind}/{quote(id, safe='')}"
+
+
+def _result(answer: Answer, kind: type[T]) -> T:
+    if not answer.is_ok:
+        raise Refusal(_explained(answer))
+    return answer.decode(kind)
+
+
+def _explained(answer: Answer) -> str:
+    try:
+        return f"Routable answered {answer.status} ({str(answer.decode(Problem))[:300]})."
+    except Refusal:
+        return f"Routable answered {answer.status}."
+
+
+def _verified(headers: Headers, body: bytes, secret: str) -> Event | None:
+    timestamp, signature = headers.get("routable-signature-timestamp", ""), headers.get("routable-signature", "")
+    try:
+        expected = hmac.new(secret.encode(), timestamp.encode() + b"." + body, "sha256").hexdigest()
+        if not hmac.compare_digest(expected.encode(), signature.encode()):
+            return None
+        sent = datetime.fromisoformat(timestamp)
+        age = datetime.now(UTC) - sent.replace(tzinfo=sent.tzinfo or UTC)
+        return msgspec.json.decode(body, type=Event) if -_CLOCK_DRIFT <= age <= _MAX_AGE else None
+    except (ValueError, msgspec.DecodeError):
+        return None

@@ -1,0 +1,74 @@
+"""Reading Stripe's history. Its lists go by when an object was made, so only its events say what has changed since."""
+
+from collections.abc import AsyncIterator, Callable
+from datetime import datetime, timedelta
+from functools import partial
+from typing import Any
+
+from tillbook.errors import Refusal
+from tillbook.payments.rails.rail import Window
+from tillbook.payments.rails.stamps import Stamper
+from tillbook.payments.rails.stripe import events
+from tillbook.payments.rails.stripe.client import Client
+from tillbook.payments.rails.stripe.objects import Dispute, Envelope, Intent, Refund, decode, decode_event
+from tillbook.payments.records.facts import Fact, Paid
+
+_EVENTS_LAST = timedelta(days=28)
+"""Stripe keeps them for 30."""
+_SETTLED_AFTER = timedelta(days=60)
+"""By then a bank debit has cleared, and a refund can no longer fail. A dispute has no such end."""
+
+
+async def read_history(client: Client, stamper: Stamper, window: Window) -> AsyncIterator[Fact]:
+    """What cannot be read is passed over, and raised once the rest has been read."""
+    unreadable: Refusal | None = None
+    for path, read, filters in _lists(stamper, window):
+        async for body in client.each(path, **filters):
+            try:
+                facts = read(body)
+            except Refusal as refusal:
+                unreadable = unreadable or refusal
+                continue
+            for fact in facts:
+                if not isinstance(fact, Paid) or fact.top_up:
+                    yield fact
+    if unreadable:
+        raise unreadable
+
+
+def _lists(stamper: Stamper, window: Window) -> list[tuple[str, Callable[[bytes], list[Fact]], dict[str, Any]]]:
+    """Each is newest first, so a dispute's last turn is booked and its earlier ones change nothing."""
+    horizon = (window.until - _EVENTS_LAST).replace(hour=0, minute=0, second=0, microsecond=0)
+    recent, older = created_since(window.since), created_since(window.since - _SETTLED_AFTER)
+    payments = ("events", _paid_event, recent | {"type": events.PAID})
+    changes = ("events", partial(_later_event, stamper), recent)
+    if window.since >= horizon:
+        return [payments, changes]
+    # A dispute that no event tells of has stood as it is since the horizon, so that is its step.
+    disputes = ("disputes", partial(_dispute, int(horizon.timestamp())), dict[str, Any]())
+    return [("payment_intents", _intent, older), payments, changes, ("refunds", _refund, older), disputes]
+
+
+def created_since(since: datetime) -> dict[str, Any]:
+    return {"created": {"gte": max(0, int(since.timestamp()))}}
+
+
+def _paid_event(body: bytes) -> list[Fact]:
+    return events.of_payment(events.PAID, body)
+
+
+def _later_event(stamper: Stamper, body: bytes) -> list[Fact]:
+    return events.after_payment(decode_event(body, Envelope).type, body, stamper)
+
+
+def _intent(body: bytes) -> list[Fact]:
+    intent = decode(body, Intent, "a payment")
+    return [intent.as_paid()] if intent.status == "succeeded" else []
+
+
+def _refund(body: bytes) -> list[Fact]:
+    return decode(body, Refund, "a refund").as_facts()
+
+
+def _dispute(at: int, body: bytes) -> list[Fact]:
+    return decode(body, Dispute, "a dispute").as_facts(at)

@@ -1,0 +1,238 @@
+"""Opening, checking and refunding at Stripe, and what each of its events means."""
+
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from datetime import datetime, timedelta
+from functools import cached_property
+from typing import Any
+from urllib.parse import quote
+
+import msgspec
+
+from tillbook.core.accounts.records import Advice, Card
+from tillbook.errors import Refusal
+from tillbook.money.currencies import NATIONAL, USD
+from tillbook.payments.rails.rail import Headers, Rail, Window, rejected
+from tillbook.payments.rails.stripe import events
+from tillbook.payments.rails.stripe.client import Client, Forbidden, Rejection, Settings
+from tillbook.payments.rails.stripe.history import created_since, read_history
+from tillbook.payments.rails.stripe.objects import (
+    Customer,
+    Dispute,
+    Envelope,
+    Event,
+    ExpandedSession,
+    Intent,
+    NewSession,
+    Refund,
+    Session,
+    decode_event,
+    scale,
+)
+from tillbook.payments.records.facts import Fact, Failed, Opened, Paid, Pending, Refunded
+from tillbook.payments.records.payments import Payment, PaymentRefund, TopUp
+
+_METHODS = {"card": "card", "ach": "us_bank_account"}
+_CLOCKS_DIFFER_BY = timedelta(days=1)
+
+
+class Stripe(Rail[Settings]):
+    name = "stripe"
+    decimals = NATIONAL
+    methods = tuple(_METHODS)
+    can_refund = True
+    finds_payments = True
+    saves_cards = True
+
+    @cached_property
+    def _client(self) -> Client:
+        return Client(self.settings)
+
+    @property
+    def is_live(self) -> bool:
+        return self.settings.secret_key.split("_")[1] == "live"
+
+    async def open(self, top_up: TopUp) -> Opened:
+        metadata = self._metadata(top_up)
+        purpose = await self._for_saving(top_up) if top_up.kind == "card" else _for_paying(top_up, metadata)
+        session = await self._client.post(
+            "checkout/sessions",
+            NewSession,
+            f"{top_up.id}-session",
+            client_reference_id=top_up.id,
+            metadata=metadata,
+            managed_payments={"enabled": False},  # On by default for some accounts, which then refuse this checkout.
+            success_url=self.own_page(top_up) or top_up.return_url,
+            cancel_url=top_up.return_url,
+            expires_at=int(top_up.expires_at.timestamp()),
+            **purpose,
+        )
+        return Opened(top_up=top_up.id, url=session.url, reference=session.id)
+
+    async def check(self, top_up: TopUp, now: datetime) -> list[Fact]:
+        if top_up.kind == "refill":
+            return await self._check_refill(top_up, now)
+        return await self._check_session(top_up.id, top_up.reference) if top_up.reference else []
+
+    async def refund(self, payment: Payment, refund: PaymentRefund) -> Refunded:
+        assert refund.own_id
+        if found := await self.find_refund(payment, refund):  # Stripe forgets a key after a day.
+            return found
+        try:
+            made = await self._client.post(
+                "refunds",
+                Refund,
+                refund.own_id,
+                payment_intent=payment.id,
+                amount=refund.local_amount * scale(payment.currency),
+                metadata={"tillbook_refund": refund.own_id},
+            )
+        except Rejection:
+            return rejected(payment, refund)
+        return made.as_fact(payment.id)
+
+    async def find_refund(self, payment: Payment, refund: PaymentRefund) -> Refunded | None:
+        made = await self._client.all("refunds", Refund, payment_intent=payment.id)
+        return next((each.as_fact(payment.id) for each in made if each.ours.refund == refund.own_id), None)
+
+    async def find_payment(self, id: str) -> Paid | None:
+        try:
+            intent = await self._client.get(f"payment_intents/{quote(id, safe='')}", Intent)
+        except Rejection as rejection:
+            if rejection.error.code == "resource_missing":
+                return None
+            raise
+        return intent.as_paid() if intent.status == "succeeded" else None
+
+    async def reversals_of(self, payment: Payment) -> list[Fact]:
+        found: list[Refund | Dispute] = [*await self._client.all("refunds", Refund, payment_intent=payment.id)]
+        with suppress(Forbidden):  # Such a key may still refund, since Stripe itself refuses if there is a dispute.
+            found += await self._client.all("disputes", Dispute, payment_intent=payment.id)
+        return [fact for each in found for fact in each.as_facts()]
+
+    async def refills_of(self, card: Card, since: datetime) -> list[Fact]:
+        return [
+            intent.as_paid() if intent.status == "succeeded" else Pending(top_up=top_up, reference=intent.id)
+            for intent in await self._intents_of(card, since)
+            if (top_up := intent.ours.top_up)
+            and intent.status in ("succeeded", "processing")
+            and not self.stamper.is_another_ledgers(intent.ours.stamp)
+        ]
+
+    def history(self, window: Window) -> AsyncIterator[Fact]:
+        return read_history(self._client, self.stamper, window)
+
+    async def read_webhook(self, headers: Headers, body: bytes) -> list[Fact]:
+        await self._client.verify(headers.get("stripe-signature", ""), body)
+        envelope = decode_event(body, Envelope)
+        payments = events.of_payment(envelope.type, body)
+        if envelope.account:
+            return [msgspec.structs.replace(paid, top_up=None, stamp=None) for paid in payments]
+        if envelope.type not in events.OF_SESSIONS:
+            return payments or events.after_payment(envelope.type, body, self.stamper)
+        session = decode_event(body, Event[Session]).data.object
+        if session.mode == "setup" and envelope.type.endswith(".completed") and session.ours.top_up:
+            return await self._check_session(session.ours.top_up, session.id)  # The event does not name the card.
+        return events.of_session(envelope.type, session)
+
+    def _metadata(self, top_up: TopUp) -> dict[str, str]:
+        return {"tillbook_top_up": top_up.id, "tillbook_stamp": self.stamper.stamp(top_up)}
+
+    async def _for_saving(self, top_up: TopUp) -> dict[str, Any]:
+        customer = None
+        if top_up.card:
+            with suppress(Rejection):  # Unknown to this key: it was saved in test mode, say.
+                customer = await self._client.get(f"customers/{quote(top_up.card.customer, safe='')}", Customer)
+        if not customer or customer.deleted:
+            metadata = {"tillbook_account": top_up.account}
+            customer = await self._client.post("customers", Customer, f"{top_up.id}-customer", metadata=metadata)
+        return {"mode": "setup", "customer": customer.id, "allowed_payment_method_types": ["card"]}
+
+    async def _check_session(self, top_up: str, id: str) -> list[Fact]:
+        expand = ["payment_intent", "setup_intent.payment_method"]
+        session = await self._client.get(f"checkout/sessions/{quote(id, safe='')}", ExpandedSession, expand=expand)
+        if session.status == "expired":
+            return [Failed(top_up=top_up, reason=events.EXPIRED)]
+        if session.status != "complete":
+            return []  # After a decline, the customer can try another card.
+        if not (intent := session.payment_intent):
+            return session.setup_intent.as_facts(top_up) if session.setup_intent else []
+        if intent.status == "succeeded":
+            return [intent.as_paid()]
+        if intent.doubt:
+            return [intent.doubt]
+        return [
+            Failed(top_up=top_up, reason=intent.failure) if intent.failure else Pending(top_up=top_up, reference=id)
+        ]
+
+    async def _check_refill(self, top_up: TopUp, now: datetime) -> list[Fact]:
+        assert top_up.card
+        may_charge = now < top_up.expires_at and not top_up.is_finished
+        intent = await self._find_refill(top_up, top_up.card)
+        if not intent and may_charge:
+            try:
+                intent = await self._charge(top_up, top_up.card)
+            except Rejection as rejection:
+                return [
+                    Failed(top_up=top_up.id, reason=str(rejection.error), advice=rejection.error.advice(top_up.card))
+                ]
+        if intent and intent.doubt:
+            return [intent.doubt]
+        match intent:
+            case Intent(status="succeeded"):
+                return [intent.as_paid()]
+            case Intent(status="processing"):
+                return [Pending(top_up=top_up.id, reference=intent.id)]
+            case Intent(status="requires_action"):
+                reason = "authentication_required: The bank wants the customer's consent."
+                return [Failed(top_up=top_up.id, reason=reason, advice=Advice("when_saved_again"))]
+            case Intent(failure=str(reason), last_payment_error=error):
+                return [Failed(top_up=top_up.id, reason=reason, advice=error.advice(top_up.card) if error else None)]
+        # Another process may be half-way through charging it.
+        return [] if may_charge else [Failed(top_up=top_up.id, reason="The card was not charged in time.")]
+
+    async def _find_refill(self, top_up: TopUp, card: Card) -> Intent | None:
+        if top_up.reference:
+            return await self._client.get(f"payment_intents/{quote(top_up.reference, safe='')}", Intent)
+        made = await self._intents_of(card, top_up.created_at)  # Stripe forgets a key after a day.
+        return next((intent for intent in made if intent.ours.top_up == top_up.id), None)
+
+    async def _intents_of(self, card: Card, since: datetime) -> list[Intent]:
+        recent = created_since(since - _CLOCKS_DIFFER_BY)
+        try:
+            return await self._client.all("payment_intents", Intent, customer=card.customer, **recent)
+        except Rejection as rejection:
+            if rejection.error.code == "resource_missing":
+                return []  # No such customer, which a charge will be told too.
+            raise
+
+    async def _charge(self, top_up: TopUp, card: Card) -> Intent:
+        return await self._client.post(
+            "payment_intents",
+            Intent,
+            top_up.id,
+            amount=top_up.local_total * scale(top_up.currency),
+            currency=top_up.currency.lower(),
+            customer=card.customer,
+            payment_method=card.method,
+            off_session=True,
+            confirm=True,
+            metadata=self._metadata(top_up),
+        )
+
+
+def _for_paying(top_up: TopUp, metadata: dict[str, str]) -> dict[str, Any]:
+    if top_up.method == "ach" and top_up.currency != USD:
+        raise Refusal(f"ACH takes only USD, and this top-up is in {top_up.currency}.")
+    price = {
+        "currency": top_up.currency.lower(),
+        "unit_amount": top_up.local_total * scale(top_up.currency),
+        "product_data": {"name": "Prepaid credit"},
+    }
+    return {
+        "mode": "payment",
+        "allowed_payment_method_types": [_METHODS[top_up.method or "card"]],
+        "line_items": [{"quantity": 1, "price_data": price}],
+        "adaptive_pricing": {"enabled": False},
+        "payment_intent_data": {"metadata": metadata},
+    }

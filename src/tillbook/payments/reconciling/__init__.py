@@ -1,0 +1,1 @@
+"""Comparing the ledger with the rails' own records."""

@@ -1,0 +1,185 @@
+"""Reconciling with the rails: what each says that it has done is taken in as its webhooks would have been."""
+
+import logging
+from collections.abc import AsyncIterator, Callable
+from datetime import datetime, timedelta
+from functools import partial
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from tillbook.core.runs import Runs
+from tillbook.db.database import Database
+from tillbook.db.records import EPOCH
+from tillbook.errors import InvalidRequest, Outage, Refusal, TillbookError, Unavailable
+from tillbook.payments.jobs.cashier import Cashier
+from tillbook.payments.rails.rail import Window
+from tillbook.payments.reconciling.queries import RailQueries
+from tillbook.payments.reconciling.standings import Standing, Standings
+from tillbook.payments.records import facts
+
+log = logging.getLogger("tillbook")
+
+EVERY = timedelta(days=1)
+OVERLAP = timedelta(days=1)
+"""Each run reads this far back into the last, since a rail's lists lag and its clock is not ours."""
+MOST_FINDINGS = 50
+
+History = Callable[[Window], AsyncIterator[facts.Fact]]
+Kind = Literal["payment", "refund", "dispute", "payout", "top-up"]
+
+
+class RailFinding(Struct, frozen=True):
+    """A record of the rail's that the ledger lacked."""
+
+    outcome: Literal["booked", "unplaced"]
+    kind: Kind
+    id: str
+
+
+class RailReport(Struct, kw_only=True):
+    """What one reconciliation with a rail found."""
+
+    rail: str
+    since: datetime
+    until: datetime
+    read: int = 0
+    """Records of payments, refunds, disputes and payouts. The rail may list several about one."""
+    booked: int = 0
+    unplaced: int = 0
+    """Those that wait for a person."""
+    not_ours: int = 0
+    """Those of another ledger or of the merchant's other sales, which were skipped."""
+    findings: list[RailFinding] = []
+    """The first 50 that were booked or could not be placed."""
+    gap: str | None = None
+    """What the rail's settings keep a run from reading. It is no failure."""
+    error: str | None = None
+    """Why not everything was read. What was booked stays, and the next run reads the same stretch again."""
+
+    def add(self, later: "RailReport") -> None:
+        """For a file that is sent in parts."""
+        for count in ("read", "booked", "unplaced", "not_ours"):
+            setattr(self, count, getattr(self, count) + getattr(later, count))
+        for finding in later.findings:
+            _note(self, finding)
+        self.until, self.error = later.until, self.error or later.error
+
+
+class RailReconciler:
+    def __init__(self, database: Database, cashier: Cashier, runs: Runs) -> None:
+        self._queries, self._cashier, self._runs = RailQueries(database), cashier, runs
+        self._standings = Standings(self._queries, cashier)
+
+    async def run(self, rail: str, since: datetime | None = None) -> RailReport:
+        """Unless everything was read, raises `Outage` or, for what will fail until a person acts, `Refusal`."""
+        return await self._runs.at_once("rails", rail, partial(self._reconcile, await self._new_report(rail, since)))
+
+    async def run_each(self, rails: list[str], since: datetime | None = None) -> list[RailReport]:
+        """A rail's failure is in its report, and does not keep the next from being read."""
+        reports = []
+        for rail in rails:
+            reports.append(report := await self._new_report(rail, since))
+            try:
+                await self._runs.at_once("rails", rail, partial(self._reconcile, report))
+            except (Outage, Refusal) as error:
+                report.error = str(error)
+        return reports
+
+    async def run_given(self, rail: str, history: History) -> RailReport:
+        """For records that an operator brings. They leave the mark of how far the rail has been read where it is."""
+        report = await self._new_report(rail, self._cashier.clock())
+        try:
+            await self._runs.at_once("rails", rail, partial(self._reconcile, report, history))
+        except (Outage, Refusal) as error:
+            report.error = str(error)
+        return report
+
+    async def run_daily(self, rail: str) -> None:
+        """A day after the last run that read everything, and then each hour until another has."""
+        read_until, now = await self._queries.read_until(rail), self._cashier.clock()
+        if not now - EVERY < read_until < now + EVERY:
+            work = partial(self._reconcile, await self._new_report(rail, None))
+            await self._runs.when_due(1, "rails", rail, work)
+
+    async def _new_report(self, rail: str, since: datetime | None) -> RailReport:
+        now = self._cashier.clock()
+        if since and since > now:
+            raise InvalidRequest("since must not be in the future.", field="since")
+        since = max(EPOCH, since or await self._unread_since(rail, now))
+        incoming = self._cashier.rails.incoming.get(rail)
+        return RailReport(rail=rail, since=since, until=now, gap=incoming.history_gap if incoming else None)
+
+    async def _unread_since(self, rail: str, now: datetime) -> datetime:
+        return min(await self._queries.read_until(rail), now) - OVERLAP
+
+    async def _reconcile(self, report: RailReport, history: History | None = None) -> RailReport:
+        leaves_no_gap, failure = report.since <= await self._unread_since(report.rail, report.until), None
+        try:
+            async for fact in (history or self._cashier.rails.any_named(report.rail).history)(self._window(report)):
+                report.read += 1
+                try:
+                    await self._take(report, fact)
+                except Unavailable:
+                    raise
+                except Exception as error:  # One record must not keep the others out.
+                    failure = failure or _explained(error, "The {} {} could not be booked. ".format(*_name(fact)))
+        except Exception as error:
+            failure = _explained(error)
+        if failure:
+            raise failure
+        if leaves_no_gap:
+            await self._queries.mark_read(report.rail, report.until)
+        return report
+
+    async def _take(self, report: RailReport, fact: facts.Fact) -> None:
+        standing = before = await self._standings.of(report.rail, fact)
+        if before in (Standing.NEW, Standing.RESTATED):
+            if isinstance(fact, facts.PayoutSeen):
+                fact = replace(fact, asked_at=fact.asked_at or report.until)
+            await self._cashier.observe(report.rail, fact)
+            standing = await self._standings.of(report.rail, fact)
+        if standing is Standing.NOT_OURS:
+            report.not_ours += 1
+        elif standing is Standing.UNPLACED:
+            report.unplaced += 1
+            _note(report, RailFinding("unplaced", *_name(fact)))
+        elif standing is Standing.KNOWN and before is Standing.NEW:
+            report.booked += 1
+            _note(report, RailFinding("booked", *_name(fact)))
+
+    def _window(self, report: RailReport) -> Window:
+        def read_only_until(at: datetime) -> None:
+            report.until = min(report.until, at)
+
+        rail = report.rail
+        payments, top_ups = partial(self._queries.payments_since, rail), partial(self._queries.top_ups_since, rail)
+        return Window(report.since, report.until, payments, top_ups, self._queries.find_payment, read_only_until)
+
+
+def _note(report: RailReport, finding: RailFinding) -> None:
+    if len(report.findings) < MOST_FINDINGS and finding not in report.findings:
+        report.findings.append(finding)
+
+
+def _name(fact: facts.Fact) -> tuple[Kind, str]:
+    match fact:
+        case facts.Paid() | facts.Doubt():
+            return "payment", fact.payment_id
+        case facts.Refunded():
+            return "refund", str(fact.id or fact.own_id)
+        case facts.Disputed():
+            return "dispute", fact.id
+        case facts.PayoutSeen():
+            return "payout", fact.payout
+    return "top-up", fact.top_up
+
+
+def _explained(error: Exception, context: str = "") -> Outage | Refusal:
+    if isinstance(error, Refusal):
+        return Refusal(f"{context}{error}")
+    if isinstance(error, Outage | TillbookError):
+        return Outage(f"{context}{error}")
+    log.error("Reconciling with a rail failed.", exc_info=error)
+    return Outage(f"{context}An unexpected {type(error).__name__} is in the log.")

@@ -1,0 +1,181 @@
+"""All that a rail can tell us. Facts may arrive in any order, and any number of times.
+
+`top_up` is our own id, as the rail gave it back. Amounts are minor units as `DECIMALS` counts them, whatever the
+rail's own habit, and currencies are in capitals.
+"""
+
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+
+from tillbook.core.accounts.records import Advice
+from tillbook.payments.records.payments import DisputeState, RefundNews, RefundState
+
+
+class _Fact(Struct, frozen=True, kw_only=True, tag=True):
+    pass
+
+
+class Opened(_Fact, frozen=True, kw_only=True):
+    top_up: str
+    url: str
+    reference: str | None = None
+
+
+class Authorized(_Fact, frozen=True, kw_only=True):
+    """The customer has signed a payment that we are yet to collect. It can then pay for no other top-up."""
+
+    top_up: str
+    payment_id: str
+    reference: str
+
+
+class Noted(_Fact, frozen=True, kw_only=True):
+    """A rail's new `reference` for a pending top-up. It is stored only over the one that it `replaces`."""
+
+    top_up: str
+    replaces: str | None
+    reference: str
+
+
+class Pending(_Fact, frozen=True, kw_only=True):
+    """The customer has done their part, and the money is on its way. The top-up no longer expires."""
+
+    top_up: str
+    reference: str | None = None
+
+
+class Paid(_Fact, frozen=True, kw_only=True):
+    top_up: str | None
+    """`None` if it names none, or was paid to another merchant."""
+    payment_id: str
+    local_amount: int
+    currency: str
+    live: bool
+    is_provisional: bool = False
+    """The rail says that the top-up is paid, but not by which payment: `payment_id` only stands in."""
+    stamp: str | None = None
+    """The top-up's, as the rail gave it back."""
+
+
+class Failed(_Fact, frozen=True, kw_only=True):
+    """Nothing more is expected, so the rail is no longer asked. A payment that comes after all still credits."""
+
+    top_up: str
+    reason: str
+    advice: Advice | None = None
+    """Set if a saved card was tried, and declined."""
+
+
+class SentBack(_Fact, frozen=True, kw_only=True):
+    """The rail took nothing, and wants the customer to come back and try again."""
+
+    top_up: str
+    reason: str
+    url: str | None
+    """Where, if not at the checkout's own address."""
+    declines: int
+    """With this one."""
+
+
+class CardSaved(_Fact, frozen=True, kw_only=True):
+    top_up: str
+    customer: str
+    method: str
+    description: str
+    live: bool
+    fingerprint: str | None = None
+
+
+class Doubt(_Fact, frozen=True, kw_only=True):
+    """Only a person can tell what happened. A top-up that is named waits for them."""
+
+    top_up: str | None = None
+    payment_id: str
+    message: str
+    reversal: str | None = None
+    """The refund or dispute that is in doubt, if the payment itself is not."""
+
+
+class Nudge(_Fact, frozen=True, kw_only=True):
+    """The customer has done their part, so ask the rail about this top-up now."""
+
+    top_up: str
+
+
+class Refunded(_Fact, frozen=True, kw_only=True):
+    payment_id: str
+    id: str | None
+    """`None` only if the rail rejected our request, and so made no refund."""
+    local_amount: int
+    """Of this refund alone."""
+    currency: str
+    state: RefundState
+    own_id: str | None = None
+    """Our reference, if the rail gives one back. One that we do not know was lost in a restore."""
+    news: RefundNews | None = None
+    """Without this, a refund that has failed stays failed."""
+
+
+class Disputed(_Fact, frozen=True, kw_only=True):
+    """Also a payment that the rail has undone: that is a dispute which is lost.
+
+    A payment's disputes and refunds add up, so a rail must keep the same money from counting twice:
+
+    - Every fact about one dispute has the same `id`, and its amount is the whole dispute's as it then stands.
+    - Money that was taken back with no word of which dispute it belongs to has an id that starts with `reversal-`.
+      Of a payment's reversals and its other disputes, only the larger sum counts.
+    - A dispute whose money may also be reported as `Refunded` has `may_be_refund`. It then takes only what the
+      payment's refunds do not cover. Report no reversal as a refund.
+    """
+
+    payment_id: str
+    id: str
+    state: DisputeState
+    step: int = 0
+    """Of two facts about one dispute, the one with the higher step holds."""
+    local_amount: int | None = None
+    """The part of what the customer paid that is disputed, in `currency` and without the rail's own dispute fee.
+
+    The latest fact that has an amount holds. Until one has, the dispute is for all of the payment.
+    """
+    currency: str | None = None
+    """If this is not the payment's, all of the payment is taken and a person is told."""
+    may_be_refund: bool = False
+
+
+class PayoutSeen(_Fact, frozen=True, kw_only=True):
+    payout: str
+    """Empty if the rail names only its own `reference`."""
+    state: Literal["pending", "paid", "stalled", "canceled"]
+    """A stalled payout has failed but may be restarted. Only `canceled` frees its funds."""
+    reference: str | None = None
+    reason: str | None = None
+    asked_at: datetime | None = None
+    """Set by whoever asked, so that a slow answer cannot overrule a later one."""
+    payee: str | None = None
+    amount: int | None = None
+    """In micro-dollars."""
+    created_at: datetime | None = None
+    is_ours: bool | None = None
+    """Whether it has this ledger's mark or another's. `None` if it has none."""
+    can_be_canceled: bool = False
+    doubt: str | None = None
+    """What a person must look into."""
+
+
+TopUpFact = Opened | Authorized | Noted | Pending | Paid | Failed | SentBack | CardSaved
+Reversal = Refunded | Disputed
+Fact = TopUpFact | Reversal | Doubt | Nudge | PayoutSeen
+
+
+class EarlyReversal(Struct, frozen=True, kw_only=True):
+    """A row of the inbox: a refund or dispute of a payment that has not been credited."""
+
+    id: str
+    rail: str
+    payment_id: str
+    fact: Reversal
+    created_at: datetime
+    is_flagged: bool = False

@@ -1,0 +1,208 @@
+"""What is stored about money that comes in. Amounts named `local_…` are minor units of the record's currency."""
+
+from datetime import datetime, timedelta
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from tillbook.core.accounts.records import Card
+from tillbook.core.credit.records import Draw
+from tillbook.money.amounts import MAX_AMOUNT
+
+MANUAL = "manual"
+"""Stands for a rail where `grant` records money that was taken elsewhere."""
+
+BANK = "bank"
+
+RefundState = Literal["requested", "rejected", "pending", "succeeded", "failed"]
+"""In the order in which one overrules another: a refund that has succeeded can still fail."""
+
+DisputeState = Literal["inquiry", "open", "lost", "won"]
+"""Likewise, within one step of a dispute."""
+
+
+class ExchangeRate(Struct, frozen=True, forbid_unknown_fields=True):
+    currency: str
+    day: str
+    """Such as 2026-12-24."""
+    rate: int
+    """Units of the currency for $10,000,000,000."""
+
+
+class Offer(Struct, frozen=True, kw_only=True):
+    """A rail's terms, as the process that has its configuration knows them."""
+
+    rail: str = BANK
+    live: bool = True
+    decimals: dict[str, int]
+    """The currencies that it takes, with as many decimals as it can move."""
+    rate: int | None = None
+    """In place of the day's."""
+    min_amount: int = 1
+    max_amount: int = MAX_AMOUNT
+    fee_bps: int = 0
+    fee_fixed: int = 0
+    fee_cap: int | None = None
+    fee_floor: int = 0
+    open_for: timedelta = timedelta(hours=23)
+    first_check_after: timedelta = timedelta(minutes=1)
+
+
+class Priced(Struct, frozen=True, kw_only=True):
+    amount: int
+    """The principal: the credit that is bought."""
+    fee: int = 0
+    currency: str
+    rate: int
+    local_amount: int
+    local_fee: int = 0
+    local_step: int = 1
+    """The rail moves only multiples of this."""
+
+    @property
+    def local_total(self) -> int:
+        """What the customer pays."""
+        return self.local_amount + self.local_fee
+
+    def terms(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in Priced.__struct_fields__}
+
+
+class TopUp(Priced, frozen=True, kw_only=True):
+    """A request for money, or for a card to save."""
+
+    id: str
+    account: str
+    rail: str
+    kind: Literal["checkout", "refill", "card"]
+    method: str | None = None
+    live: bool
+    state: Literal["new", "open", "pending", "paid", "saved", "failed", "review"] = "new"
+    url: str | None = None
+    """Where the customer pays."""
+    return_url: str | None = None
+    reference: str | None = None
+    """What the rail needs to find it again."""
+    card: Card | None = None
+    """The account's saved card, when this was made."""
+    payment_id: str | None = None
+    failure: str | None = None
+    """Why it failed or, while it is open, why the customer must go back to `url`."""
+    declines: int = 0
+    created_at: datetime
+    expires_at: datetime
+    replayed: bool = False
+
+    @property
+    def is_finished(self) -> bool:
+        return self.state not in ("new", "open", "pending")
+
+    @property
+    def is_sent_back(self) -> bool:
+        return self.state == "open" and self.failure is not None
+
+
+class RefundNews(Struct, frozen=True, order=True):
+    """A rail that tries a failed refund again under the same id said that it had failed, or that it had not."""
+
+    source: str
+    """Only times from one source can be compared."""
+    at: datetime
+    has_failed: bool
+
+
+class PaymentRefund(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    id: str | None = None
+    """The rail's."""
+    local_amount: int
+    state: RefundState
+    own_id: str | None = None
+    """Set, with `amount`, if an operator asked for it here."""
+    amount: int | None = None
+    sent_at: datetime | None = None
+    """When the latest attempt to send it began."""
+    news: tuple[RefundNews, ...] = ()
+
+    @property
+    def stands(self) -> bool:
+        return self.state not in ("rejected", "failed")
+
+
+class Dispute(Struct, frozen=True):
+    id: str
+    state: DisputeState
+    step: int = 0
+    local_amount: int | None = None
+    """The part that is disputed, in `currency`. `None` is all of the payment."""
+    currency: str | None = None
+    amount_as_of: tuple[int, int] | None = None
+    """The step and the rank of the state at which the rail gave that amount."""
+    may_be_refund: bool = False
+    """The rail may report the same money as a refund."""
+
+    @property
+    def stands(self) -> bool:
+        return self.state in ("open", "lost")
+
+    @property
+    def is_reversal(self) -> bool:
+        """The rail took money without naming a dispute, so it may be the money of the payment's other disputes."""
+        return self.id.startswith("reversal-")
+
+
+class Payment(Priced, frozen=True, kw_only=True):
+    """Money that arrived, the credit that it bought, and what has gone back since."""
+
+    id: str
+    """The rail's."""
+    account: str
+    rail: str
+    grant: int
+    entry_id: str
+    top_up: str | None = None
+    is_provisional: bool = False
+    """The rail has yet to say its id."""
+    refunds: tuple[PaymentRefund, ...] = ()
+    disputes: tuple[Dispute, ...] = ()
+    clawed_back: int = 0
+    fee_returned: int = 0
+    taken: tuple[Draw, ...] = ()
+    """The grants that paid for the clawback."""
+    owed: int = 0
+    """The rest of the clawback: this payment's part of the account's recovery debt."""
+    created_at: datetime
+    replayed: bool = False
+
+    def own_refund(self, own_id: str) -> PaymentRefund:
+        return next(refund for refund in self.refunds if refund.own_id == own_id)
+
+    @property
+    def shortfall(self) -> int:
+        """The part of the clawback that its own credit did not pay. While there is any, it has no credit left."""
+        return self.owed + sum(draw.amount for draw in self.taken if draw.grant != self.grant)
+
+    @property
+    def local_clawed_back(self) -> int:
+        """From the refunds themselves, since converting `clawed_back` would round a second time."""
+        if self.clawed_back == self.amount:
+            return self.local_amount
+        asked_here = sum(refund.local_amount for refund in self.refunds if refund.stands and refund.amount is not None)
+        return asked_here + self.local_amount * self.local_taken_by_rail // self.local_total
+
+    @property
+    def local_taken_by_rail(self) -> int:
+        """The refunds that were made at the rail and the disputes, with money that was reported twice counted once."""
+        refunds = [refund for refund in self.refunds if refund.stands]
+        disputes = [dispute for dispute in self.disputes if dispute.stands and not dispute.is_reversal]
+        reversals = [dispute for dispute in self.disputes if dispute.stands and dispute.is_reversal]
+        if any(dispute.state == "lost" for dispute in disputes):  # That explains a reversal of unknown size.
+            reversals = [reversal for reversal in reversals if reversal.local_amount is not None]
+        maybe_refunded = sum(self._part(dispute) for dispute in disputes if dispute.may_be_refund)
+        counted_twice = min(maybe_refunded, sum(refund.local_amount for refund in refunds))
+        disputed = max(sum(map(self._part, disputes)) - counted_twice, sum(map(self._part, reversals)))
+        return disputed + sum(refund.local_amount for refund in refunds if refund.amount is None)
+
+    def _part(self, dispute: Dispute) -> int:
+        if dispute.local_amount is None or dispute.currency != self.currency:
+            return self.local_total
+        return dispute.local_amount

@@ -1,0 +1,48 @@
+"""What the rules do about a restore: telling the operator, and taking back a refill that is no longer due."""
+
+from datetime import datetime
+
+from msgspec.structs import replace
+
+from tillbook.core.outbox.rules import announce
+from tillbook.core.review_items import flag, review_id
+from tillbook.db.records import SERVICE
+from tillbook.engine.commands import Command
+from tillbook.engine.loaded import Book
+from tillbook.payments.rules.refills import attempt_ended
+from tillbook.pricing.fields import Name
+from tillbook.reviews.records import ReviewKind
+
+
+class NoteRestore(Command[None], kw_only=True, tag="note_restore"):
+    account: Name = SERVICE
+    since: datetime
+    noticed_at: datetime
+    message: str
+    needs_a_person: bool
+
+    @property
+    def review_id(self) -> str:
+        return review_id(ReviewKind.RESTORED, self.noticed_at.isoformat(), None)
+
+
+class WithdrawRefill(Command[None], kw_only=True, tag="withdraw_refill"):
+    top_up: str
+
+
+def note_restore(book: Book, command: NoteRestore) -> None:
+    """A restore has one event and one item, whose message follows the catch-up until the item is closed."""
+    cause = command.noticed_at.isoformat()
+    announce(book, "ledger.restored", command.message, once=cause, since=command.since)
+    if item := book.reviews.get(command.review_id):
+        if item.resolution is None:
+            book.put(replace(item, message=command.message))
+    elif command.needs_a_person:
+        flag(book, ReviewKind.RESTORED, None, command.message, cause=cause)
+
+
+def withdraw_refill(book: Book, command: WithdrawRefill) -> None:
+    refill = book.top_ups.get(command.top_up)
+    if refill and refill.kind == "refill" and refill.state == "new":
+        withdrawn = book.put(replace(refill, state="failed", failure="It was withdrawn after a restore."))
+        attempt_ended(book, withdrawn, is_withdrawn=True)

@@ -1,0 +1,202 @@
+"""What a ledger keeps in order to notice that it was restored, and how far it has caught up since."""
+
+from datetime import datetime, timedelta
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+from tillbook.access.records.keys import StoredKey
+from tillbook.db import table as tables
+from tillbook.db.database import Database
+from tillbook.db.table import Table
+from tillbook.engine.queries import Queries
+from tillbook.errors import Unavailable
+
+Cause = Literal["backup", "dump", "recovery", "failover", "upgrade", "rail", "revocation", "copy", "operator"]
+
+MARK_AS_BACKUP = """
+    insert into restore_watch (only_row, mark, seen_at) values (1, 'backup', ?1)
+    on conflict (only_row) do update set mark = 'backup', seen_at = ?1
+"""
+TABLE_OID = "'restore_watch'::regclass::oid::text"
+MAY_REFILL = """
+    id not in (select account from doubted_consents) and not exists (
+        select 1 from restore_watch where not is_over
+            and not exists (select 1 from catch_ups where rail = 'stripe' and restore = number and is_done))
+"""
+"""A condition on accounts. Whether a refill is due can be decided only once the earlier ones are booked."""
+
+_CLUSTER = "select system_identifier::text from pg_control_system()"
+# The control file's timeline changes only at the first checkpoint after a promotion.
+_TIMELINE = "select case when not pg_is_in_recovery() then left(pg_walfile_name(pg_current_wal_lsn()), 8) end"
+_NOT_OFFERED = ("42", "0A", "55", "XX")
+"""The classes of error with which a server withholds a function from a role, or lacks it."""
+
+_REVERSIBLE_FOR = timedelta(days=180)
+
+
+class Place(NamedTuple):
+    """Where a PostgreSQL ledger is. A part is `None` if it cannot be read."""
+
+    cluster: str | None = None
+    timeline: str | None = None
+    table_oid: str | None = None
+
+
+class Watch(Struct, frozen=True, kw_only=True):
+    """One row: where and when the ledger was last seen, and its latest restore."""
+
+    mark: str | None
+    """The cause, on a backup or an upgrade that has yet to be opened."""
+    cluster: str | None
+    timeline: str | None
+    table_oid: str | None
+    seen_at: datetime
+    number: int
+    cause: str | None
+    since: datetime | None
+    noticed_at: datetime | None
+    rails: str
+    """Those that the ledger had used, with spaces between. A process need not have them in its configuration."""
+    is_told: bool
+    is_over: bool
+
+    @property
+    def place(self) -> Place:
+        return Place(self.cluster, self.timeline, self.table_oid)
+
+
+class CatchUp(Struct, frozen=True):
+    rail: str
+    is_done: bool
+    outcome: str
+
+
+_WATCH, _CATCH_UPS = Table("restore_watch", Watch, "number"), Table("catch_ups", CatchUp, "rail")
+
+
+class RestoreWatch(Queries):
+    """Each write names the restore that it is about, so processes that notice the same one record it once."""
+
+    def __init__(self, database: Database) -> None:
+        super().__init__(database)
+        self._withheld: set[str] = set()
+
+    async def read(self, now: datetime) -> Watch:
+        while not (rows := await self._select(_WATCH, "")):
+            first = "insert into restore_watch (only_row, seen_at) values (1, $1) on conflict do nothing"
+            await self._database.execute(first, now)
+        return rows[0]
+
+    async def place(self) -> Place:
+        if not self._database.has_row_locks:
+            return Place()
+        return Place(*[await self._part(sql) for sql in (_CLUSTER, _TIMELINE, f"select {TABLE_OID}")])
+
+    async def note_seen(self, watch: Watch, place: Place, at: datetime) -> None:
+        known = ", ".join(f"{part} = coalesce(${n}, {part})" for n, part in enumerate(Place._fields, 3))
+        await self._update(watch, f"seen_at = $2, {known}", at, *place)
+
+    async def begin(self, watch: Watch, place: Place, cause: Cause, since: datetime, now: datetime) -> bool:
+        """Whether this process was the first to notice."""
+        rails = "" if cause == "upgrade" else " ".join(await self.used_rails(since))
+        changes = """number = number + 1, mark = null, is_told = false, is_over = false, cause = $2, since = $3,
+            noticed_at = $4, seen_at = $4, rails = $5, cluster = $6, timeline = $7, table_oid = $8"""
+        return await self._update(watch, changes, cause, since, now, rails, *place)
+
+    async def note_told(self, watch: Watch) -> None:
+        await self._update(watch, "is_told = true")
+
+    async def note_over(self, watch: Watch) -> None:
+        await self._update(watch, "is_over = true")
+
+    async def add_to_tally(self) -> None:
+        await self._database.execute("update restore_watch set tally = tally + 1")
+
+    async def tally(self) -> tuple[str, int]:
+        """With the ledger's id."""
+        sql = "select id, coalesce((select tally from restore_watch), 0) from ledger_identity"
+        [(ledger, count)] = await self._database.rows(sql)
+        return ledger, count
+
+    async def catch_ups(self, watch: Watch) -> list[CatchUp]:
+        return await self._select(_CATCH_UPS, "where restore = $1 order by rail", watch.number)
+
+    async def note_catch_up(self, watch: Watch, catch_up: CatchUp) -> None:
+        upsert = """
+            insert into catch_ups values ($1, $2, $3, $4) on conflict (rail) do update
+            set restore = $2, is_done = $3, outcome = $4
+            where catch_ups.restore < $2 or (catch_ups.restore = $2 and not catch_ups.is_done)
+        """
+        await self._database.execute(upsert, catch_up.rail, watch.number, catch_up.is_done, catch_up.outcome)
+
+    async def has_receipt(self, account: str, operation: str, key: str) -> bool:
+        sql = "select 1 from receipts where scope = $1 and operation = $2 and key = $3"
+        return bool(await self._database.rows(sql, account, operation, key))
+
+    async def is_noted_as_lost(self, id: str) -> bool:
+        return bool(await self._database.rows("select 1 from lost_records where id = $1", id))
+
+    async def note_lost(self, watch: Watch, rail: str, id: str) -> None:
+        insert = "insert into lost_records values ($1, $2, $3) on conflict do nothing"
+        await self._database.execute(insert, id, watch.number, rail)
+
+    async def lost(self, watch: Watch) -> dict[str, int]:
+        """How many of the ledger's own top-ups, refunds and payouts each rail had, and the ledger lacked."""
+        sql = "select rail, count(*) from lost_records where restore = $1 group by rail"
+        return dict(await self._database.rows(sql, watch.number))
+
+    async def lost_payouts(self, account: str, amount: int) -> list[str]:
+        sql = """select id from payouts
+            where account = $1 and amount = $2 and state <> 'canceled' and id in (select id from lost_records)"""
+        return [id for (id,) in await self._database.rows(sql, account, amount)]
+
+    async def doubt_consents(self) -> None:
+        is_enabled = "cast(auto_refill ->> 'enabled' as text) in ('true', '1')"
+        await self._database.execute(
+            f"insert into doubted_consents select id from accounts where {is_enabled} on conflict do nothing"
+        )
+
+    async def doubted_consents(self) -> list[str]:
+        [rows] = await self._database.snapshot(["select account from doubted_consents order by account"])
+        return [account for (account,) in rows]
+
+    async def is_doubted(self, account: str) -> bool:
+        return bool(await self._database.rows("select 1 from doubted_consents where account = $1", account))
+
+    async def trust_consent(self, account: str) -> None:
+        await self._database.execute("delete from doubted_consents where account = $1", account)
+
+    async def trust_all_consents(self) -> None:
+        await self._database.execute("delete from doubted_consents")
+
+    async def working_keys(self, made_by: datetime, now: datetime, after: str, limit: int) -> list[StoredKey]:
+        works = "revoked_at is null and (expires_at is null or expires_at > $2)"
+        clause = f"where created_at <= $1 and {works} and id > $3 order by id limit $4"
+        return await self._select(tables.KEYS, clause, made_by, now, after, limit)
+
+    async def keys_among(self, ids: list[str]) -> list[StoredKey]:
+        return await self._select(tables.KEYS, f"where id in ({', '.join(f'${n + 1}' for n in range(len(ids)))})", *ids)
+
+    async def used_rails(self, at: datetime) -> list[str]:
+        """Those on which money could still go out or be taken back at that time."""
+        paid_by = "select rail from payments where created_at > $1 and top_up is not null"
+        payees = "select 'routable' from accounts where payee is not null"
+        [rows] = await self._database.snapshot([f"{paid_by} union {payees} order by 1"], at - _REVERSIBLE_FOR)
+        return [rail for (rail,) in rows]
+
+    async def _update(self, watch: Watch, changes: str, *parameters: object) -> bool:
+        sql = f"update restore_watch set {changes} where number = $1"
+        return bool(await self._database.execute(sql, watch.number, *parameters))
+
+    async def _part(self, sql: str) -> str | None:
+        if sql in self._withheld:
+            return None
+        try:
+            part: str | None = (await self._database.rows(sql))[0][0]
+        except Unavailable as error:
+            if not getattr(error.__cause__, "sqlstate", "").startswith(_NOT_OFFERED):
+                raise
+            self._withheld.add(sql)
+            return None
+        return part

@@ -1,0 +1,187 @@
+"""Money that goes back. A payment's refunds and disputes give a total to claw back, and the difference is booked."""
+
+from itertools import groupby
+from typing import Any, get_args
+
+from msgspec.structs import replace
+
+from tillbook.core.credit.rules.grants import reissue_expired, restore, take
+from tillbook.core.earnings.rules.earnings import charge_back
+from tillbook.core.journal.records import EntryKind, House, cash
+from tillbook.core.journal.rules import post, transfer
+from tillbook.core.outbox.rules import announce
+from tillbook.core.review_items import flag, flag_again, mend
+from tillbook.db.records import TILLBOOK, UNNAMED
+from tillbook.engine.commands import Command
+from tillbook.engine.loaded import Book
+from tillbook.money.amounts import format_usd
+from tillbook.money.currencies import DECIMALS, format_local
+from tillbook.payments.records.facts import Disputed, Refunded
+from tillbook.payments.records.payments import (
+    MANUAL,
+    Dispute,
+    DisputeState,
+    Payment,
+    PaymentRefund,
+    RefundNews,
+    RefundState,
+)
+from tillbook.payments.rules.references import credit_taken_by
+from tillbook.payments.rules.refills import switch_off
+from tillbook.reviews.records import ReviewKind
+
+_REFUND_ORDER, _DISPUTE_ORDER = get_args(RefundState), get_args(DisputeState)
+
+
+def refunded(book: Book, rail: str, fact: Refunded) -> None:
+    payment = book.payment(fact.payment_id)
+    if payment.rail not in (rail, MANUAL) or fact.currency != payment.currency:
+        _flag_misfit(book, payment, f"A refund in {fact.currency} from {rail}", fact.id)
+        return
+    own = next((refund for refund in payment.refunds if fact.own_id and refund.own_id == fact.own_id), None)
+    if own and own.id and fact.id and own.id != fact.id:
+        own = None  # Another refund under the same reference: that money has gone too.
+    same = [refund for refund in payment.refunds if refund is own or (fact.id and refund.id == fact.id)]
+    told = PaymentRefund(id=fact.id, local_amount=fact.local_amount, state=fact.state)
+    merged = max([*same, told], key=lambda refund: (_REFUND_ORDER.index(refund.state), refund.local_amount))
+    merged = _with_news(merged, {news for refund in same for news in refund.news} | {*filter(None, [fact.news])})
+    if own := next((refund for refund in same if refund.own_id), None):
+        merged = replace(own, id=own.id or fact.id, state=merged.state, news=merged.news)
+        if own.stands and not merged.stands:
+            is_disputed = any(dispute.stands for dispute in payment.disputes)
+            outcome = "and the payment has been charged back" if is_disputed else "so its credit was restored"
+            message = f"The refund {own.own_id} of payment {payment.id} was not made, {outcome}."
+            flag_again(book, ReviewKind.REFUND_FAILED, str(own.own_id), message)
+        elif merged.stands and not own.stands:
+            mend(book, str(own.own_id), ReviewKind.REFUND_FAILED)
+    elif not same and (amount := credit_taken_by(fact.own_id, payment, fact.local_amount)):
+        merged = replace(merged, own_id=fact.own_id, amount=amount)  # A restore has lost it.
+    refunds = (*(refund for refund in payment.refunds if refund not in same), merged)
+    if same != [merged]:
+        claw_back(book, replace(payment, refunds=refunds), "payment refunded" if merged.stands else "refund failed")
+
+
+def disputed(book: Book, rail: str, fact: Disputed) -> None:
+    payment = book.payment(fact.payment_id)
+    if payment.rail not in (rail, MANUAL):
+        _flag_misfit(book, payment, f"A dispute from {rail}", fact.id)
+        return
+    disputes = {dispute.id: dispute for dispute in payment.disputes}
+    before = disputes.get(fact.id)
+    dispute = _merged(payment, before, fact)
+    if dispute == before:
+        return
+    if dispute.state in ("lost", "won"):
+        mend(book, fact.id, ReviewKind.DISPUTE)
+    elif before is None or before.state != dispute.state:
+        flag_again(
+            book,
+            ReviewKind.DISPUTE,
+            fact.id,
+            f"{_subject(payment, dispute)} is questioned; answer {fact.id} at {rail}.",
+        )
+    if dispute.stands and dispute.currency not in (None, payment.currency):
+        message = (
+            f"Dispute {fact.id} is for {_size(dispute)}, but payment {payment.id} was made in {payment.currency}, so "
+            f"all of its credit was taken back. If {rail} took only a part, grant the rest again as purchased credit."
+        )
+        flag(book, ReviewKind.UNMATCHED_REVERSAL, None, message, about=payment.id, version=fact.id)
+    if dispute.state != "inquiry" and (before is None or before.state == "inquiry"):  # "Won" may come first.
+        switch_off(book, f"payment {payment.id} is disputed")
+    after = replace(payment, disputes=tuple((disputes | {fact.id: dispute}).values()))
+    has_shrunk = after.local_taken_by_rail < payment.local_taken_by_rail
+    claw_back(
+        book, after, "dispute won" if not dispute.stands else "dispute reduced" if has_shrunk else "payment disputed"
+    )
+
+
+def claw_back(book: Book, payment: Payment, reason: str, cause: Command[Any] | None = None) -> Payment:
+    """Store the payment with its refunds and disputes, and make the credit agree with them."""
+    total, fee = _due(payment)
+    difference, before = total - payment.clawed_back, book.payments[payment.grant]
+    transfer(book, House.FEES, cash(payment.rail), fee - payment.fee_returned, payment.id)
+    payment = book.put(replace(payment, clawed_back=total, fee_returned=fee))
+    if not difference:
+        return payment
+    if difference > 0:
+        take(book, payment, difference)
+        _mend_failed_refunds(book, payment, difference, cause.actor if cause else TILLBOOK)
+    else:
+        restore(book, payment, -difference)
+    entry = post(
+        book,
+        EntryKind.CLAWBACK if difference > 0 else EntryKind.RESTORATION,
+        cash(payment.rail),
+        paid=(payment, before.local_clawed_back - payment.local_clawed_back),
+        payment_id=payment.id,
+        corrects=payment.entry_id,
+        reason=reason,
+        actor=(cause.actor or UNNAMED) if cause else TILLBOOK,
+        idempotency_key=cause.idempotency_key if cause else None,
+    )
+    reissue_expired(book, entry)
+    charge_back(book, payment := book.payments[payment.grant])
+    message = f"The credit of {book.account.id!r} changed by {format_usd(entry.amount)}: {reason}."
+    figures = {"payment": payment.id, "amount": entry.amount, "recovery_debt": book.account.recovery_debt}
+    announce(book, "payment.reversed", message, once=entry.id, **figures)
+    return payment
+
+
+def _due(payment: Payment) -> tuple[int, int]:
+    """How much of the principal has gone back, and how much of the fee."""
+    asked_here = sum(refund.amount or 0 for refund in payment.refunds if refund.stands)
+    elsewhere = payment.local_taken_by_rail
+    principal = min(payment.amount, asked_here + payment.amount * elsewhere // payment.local_total)
+    in_all = asked_here + (payment.amount + payment.fee) * elsewhere // payment.local_total
+    return principal, min(payment.fee, in_all - principal)
+
+
+def _with_news(refund: PaymentRefund, news: set[RefundNews]) -> PaymentRefund:
+    """A refund turns between made and failed. A source may miss a turn, so the one that has seen most is right."""
+    refund, turns = replace(refund, news=tuple(sorted(news))), 0
+    for _, told in groupby(refund.news, key=lambda each: each.source):
+        turns = max(turns, len(list(groupby([False, *(each.has_failed for each in told)]))) - 1)
+    return replace(refund, state="failed" if turns % 2 else "succeeded") if turns else refund
+
+
+def _mend_failed_refunds(book: Book, payment: Payment, amount: int, actor: str | None) -> None:
+    """Money that goes back now makes up for the failed refunds that it covers."""
+    for refund in payment.refunds:
+        is_covered = not refund.stands and (refund.amount or 0) <= amount
+        if is_covered and refund.own_id and mend(book, refund.own_id, ReviewKind.REFUND_FAILED, by=actor):
+            amount -= refund.amount or 0
+
+
+def _merged(payment: Payment, before: Dispute | None, fact: Disputed) -> Dispute:
+    """The latest state and the latest amount, which need not come from the same fact."""
+    told = Dispute(fact.id, fact.state, fact.step, may_be_refund=fact.may_be_refund)
+    if fact.local_amount is not None:
+        size = {"local_amount": abs(fact.local_amount), "currency": fact.currency or payment.currency}
+        told = replace(told, amount_as_of=_progress(told), **size)
+    both = (before or told, told)
+    latest = max(both, key=_progress)
+    sized = max(
+        both,
+        key=lambda d: (d.amount_as_of or (), d.currency == payment.currency, d.local_amount or 0, d.currency or ""),
+    )
+    return replace(sized, state=latest.state, step=latest.step, may_be_refund=any(d.may_be_refund for d in both))
+
+
+def _subject(payment: Payment, dispute: Dispute) -> str:
+    if dispute.local_amount in (None, payment.local_total):
+        return f"Payment {payment.id} of {format_usd(payment.amount)}"
+    return f"{_size(dispute)} of payment {payment.id}"
+
+
+def _size(dispute: Dispute) -> str:
+    amount, currency = dispute.local_amount or 0, str(dispute.currency)
+    return format_local(amount, currency) if currency in DECIMALS else f"an amount in {currency}"
+
+
+def _progress(dispute: Dispute) -> tuple[int, int]:
+    return dispute.step, _DISPUTE_ORDER.index(dispute.state)
+
+
+def _flag_misfit(book: Book, payment: Payment, what: str, reversal: str | None) -> None:
+    message = f"{what} names payment {payment.id}, which came by {payment.rail} in {payment.currency}. Nothing moved."
+    flag(book, ReviewKind.UNMATCHED_REVERSAL, None, message, about=payment.id, version=reversal)

@@ -1,0 +1,60 @@
+"""The ids that refunds and payouts have at their rails. One that is asked for again after a restore gets the same."""
+
+from hashlib import blake2b
+
+import msgspec
+
+from tillbook.core.accounts.records import AccountState
+from tillbook.creators.commands import PayOut
+from tillbook.payments.commands import RefundPayment
+from tillbook.payments.records.payments import Payment
+
+
+def keyed_payout_id(account: AccountState, command: PayOut) -> str | None:
+    """The account's age tells this ledger from others. Unlike the ledger's id, a backup of any format has it."""
+    key = command.idempotency_key
+    return _derived("pay", account.id, account.created_at.timestamp(), key) if key else None
+
+
+def keyed_refund_id(command: RefundPayment) -> str | None:
+    key = command.idempotency_key
+    return _derived("ref", command.payment_id, key) if key else None
+
+
+def is_keyed(id: str) -> bool:
+    """Other ids, such as all of release 0.1.0's, have another length."""
+    return len(stem_of(id)) == len(_derived("ref"))
+
+
+def with_credit(own_id: str, payment: Payment, local_amount: int, amount: int) -> str:
+    """The rail keeps only the local amount. Where that does not give the credit back exactly, the id carries it."""
+    return own_id if amount == _credit_for(payment, local_amount) else f"{own_id}_{amount}"
+
+
+def stem_of(own_id: str) -> str:
+    return "_".join(own_id.split("_")[:2])
+
+
+def credit_taken_by(own_id: str | None, payment: Payment, local_amount: int) -> int | None:
+    """What a lost refund took when it was asked for here, which is no part of the fee. `None` if it is no such one."""
+    if any(refund.own_id == own_id for refund in payment.refunds):
+        return None
+    if not (own_id and own_id.startswith("ref_") and 0 < local_amount <= payment.local_amount):
+        return None
+    carried = own_id.removeprefix(stem_of(own_id)).removeprefix("_")
+    if carried.isdecimal() and local_amount == local_amount_for(payment, int(carried)):
+        return int(carried)
+    return _credit_for(payment, local_amount)
+
+
+def local_amount_for(payment: Payment, credit: int) -> int:
+    return payment.local_amount * credit // payment.amount // payment.local_step * payment.local_step
+
+
+def _credit_for(payment: Payment, local_amount: int) -> int:
+    return payment.amount * local_amount // payment.local_amount
+
+
+def _derived(prefix: str, *parts: object) -> str:
+    """Rails store it, so its recipe never changes."""
+    return f"{prefix}_{blake2b(msgspec.json.encode(parts), digest_size=12).hexdigest()}"

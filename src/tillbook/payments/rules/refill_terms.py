@@ -1,0 +1,144 @@
+"""What a customer has agreed to be charged for refills, and how much of that the month has used.
+
+Terms with a `currency` hold in it, whatever becomes of the rate or of the account's currency. Others hold in dollars.
+"""
+
+import math
+
+from msgspec.structs import replace
+
+from tillbook.core.accounts.records import AutoRefill, Charged
+from tillbook.errors import InvalidRequest
+from tillbook.money.amounts import cents, format_usd
+from tillbook.money.currencies import USD, format_local, to_local, to_usd, whole_local
+from tillbook.payments.commands import SetAutoRefill
+from tillbook.payments.records.payments import Offer, Priced, TopUp
+from tillbook.payments.rules.offers import price_at
+
+MOST_REFILLS_TO_THE_THRESHOLD = 10
+
+
+def agree(before: AutoRefill | None, command: SetAutoRefill, offer: Offer, currency: str, rate: int) -> AutoRefill:
+    """The settings with the command's terms, if those can work. A refill is paid in `currency`."""
+    price = price_at(offer, currency, rate, command.amount, command.local_amount)
+    refill = replace(
+        before or AutoRefill(account=command.account, threshold=0, amount=0, monthly_cap=0),
+        threshold=command.threshold or to_usd(command.local_threshold or 0, currency, rate),
+        amount=price.amount,
+        monthly_cap=command.monthly_cap or to_usd(command.local_monthly_cap or 0, currency, rate),
+        currency=currency if command.local_amount else None,
+        local_threshold=command.local_threshold,
+        local_amount=command.local_amount,
+        local_monthly_cap=command.local_monthly_cap,
+    )
+    if not command.by_customer:
+        local_cap = {"operators_currency": refill.currency, "local_operators_cap": refill.local_monthly_cap}
+        refill = replace(refill, operators_cap=refill.monthly_cap, **local_cap)
+    _check_operators_cap(refill, rate)
+    if problem := why_none_fits(refill, price):
+        raise InvalidRequest(problem, field="monthly_cap")
+    _check_threshold(refill)
+    return refill
+
+
+def next_price(refill: AutoRefill, offer: Offer, currency: str, rate: int) -> Priced:
+    """Terms that worked when they were agreed outlast a move of the rate, and a fee that the cap has no room for."""
+    offer = replace(offer, min_amount=offer.min_amount // 2, max_amount=offer.max_amount * 2)
+    price = price_at(offer, currency, rate, None if refill.currency else refill.amount, refill.local_amount)
+    if not (problem := why_none_fits(refill, price)):
+        return price
+    cap = refill.local_monthly_cap or whole_local(refill.monthly_cap, currency, rate)
+    less = (cap - price.local_fee) // price.local_step * price.local_step
+    if 2 * less < price.local_amount:
+        raise InvalidRequest(problem, field="monthly_cap")
+    return price_at(offer, currency, rate, None, less)
+
+
+def in_words(refill: AutoRefill, amount: int, local_amount: int | None) -> str:
+    """One of the terms, in the currency in which it holds."""
+    return _money(local_amount, refill.currency) if refill.currency and local_amount is not None else format_usd(amount)
+
+
+def terms_in_words(refill: AutoRefill) -> tuple[str, str, str]:
+    """The threshold, the amount and the monthly cap."""
+    return (
+        in_words(refill, refill.threshold, refill.local_threshold),
+        in_words(refill, refill.amount, refill.local_amount),
+        in_words(refill, refill.monthly_cap, refill.local_monthly_cap),
+    )
+
+
+def local_operators_cap(refill: AutoRefill, currency: str, rate: int) -> int | None:
+    """The highest cap that the customer may set in this currency."""
+    if refill.operators_currency == currency:
+        return refill.local_operators_cap
+    return refill.operators_cap and whole_local(refill.operators_cap, currency, rate)
+
+
+def why_none_fits(refill: AutoRefill, price: Priced) -> str | None:
+    """Whether a single refill would pass the cap, in words for the customer."""
+    cap = in_words(refill, refill.monthly_cap, refill.local_monthly_cap)
+    total, fee = (price.local_total, price.local_fee) if refill.currency else (price.amount + price.fee, price.fee)
+    if total <= (refill.local_monthly_cap or refill.monthly_cap):
+        return None
+    with_fee = f" with its fee of {in_words(refill, fee, fee)}" if fee else ""
+    return f"One refill charges {in_words(refill, total, total)}{with_fee}, so a monthly cap of {cap} is too low."
+
+
+def month_of(top_up: TopUp) -> str:
+    return f"{top_up.created_at:%Y-%m}"
+
+
+def counted(refill: AutoRefill, month: str, price: Priced, sign: int = 1) -> AutoRefill:
+    """Add a charge to its month, or take it out. Only the latest month is kept."""
+    if refill.month and month < refill.month:
+        return refill
+    if month != refill.month:
+        refill = replace(refill, month=month, spent=0, fees=0, charged={})
+    worth, charged = sign * (price.amount + price.fee), dict(refill.charged)
+    before = charged.pop(price.currency, Charged())
+    if (local_amount := before.local_amount + sign * price.local_total) > 0:
+        charged[price.currency] = Charged(before.amount + worth, local_amount)
+    return replace(
+        refill, spent=refill.spent + sign * price.amount, fees=refill.fees + sign * price.fee, charged=charged
+    )
+
+
+def passed_cap(refill: AutoRefill, price: Priced) -> str | None:
+    """The cap that the month's count is above, if any. `price` is that of the last charge in the count."""
+    spent, own = refill.spent + refill.fees, refill.charged.get(price.currency, Charged())
+    local_spent = own.local_amount + math.ceil(to_local(spent - own.amount, price.currency, price.rate))
+    for cap, local_cap, currency in (
+        (refill.monthly_cap, refill.local_monthly_cap, refill.currency),
+        (refill.operators_cap, refill.local_operators_cap, refill.operators_currency),
+    ):
+        if local_cap and currency == price.currency:
+            if local_spent > local_cap:
+                return _money(local_cap, price.currency)
+        elif cap is not None and spent > cap:
+            return format_usd(cap)
+    return None
+
+
+def _check_operators_cap(refill: AutoRefill, rate: int) -> None:
+    most = local_operators_cap(refill, refill.currency, rate) if refill.currency else refill.operators_cap
+    if most is not None and (refill.local_monthly_cap or refill.monthly_cap) > most:
+        limit = in_words(refill, most, most)
+        raise InvalidRequest(f"The limit for a month is at most {limit}.", field="monthly_cap")
+
+
+def _check_threshold(refill: AutoRefill) -> None:
+    threshold = refill.local_threshold or refill.threshold
+    most = MOST_REFILLS_TO_THE_THRESHOLD * (refill.local_amount or refill.amount)
+    if threshold > most:
+        amount = in_words(refill, refill.amount, refill.local_amount)
+        raise InvalidRequest(
+            f"It would take over {MOST_REFILLS_TO_THE_THRESHOLD} refills of {amount} to reach "
+            f"{in_words(refill, threshold, threshold)}. Buy more at a time, or refill below "
+            f"{in_words(refill, most, most)} or less.",
+            field="threshold",
+        )
+
+
+def _money(local_amount: int, currency: str) -> str:
+    return format_usd(cents(local_amount)) if currency == USD else format_local(local_amount, currency)

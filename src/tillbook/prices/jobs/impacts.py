@@ -1,0 +1,74 @@
+"""What a change of list prices would have done to the last seven days."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from tillbook.errors import InvalidRequest
+from tillbook.money.amounts import MAX_AMOUNT, format_usd
+from tillbook.pricing.adoption import with_change
+from tillbook.pricing.book import PriceBook
+from tillbook.pricing.changes import Change
+from tillbook.pricing.price import Price, Used, price
+from tillbook.pricing.terms import discounted
+from tillbook.reconcile.queries import BillQueries, Priced
+
+
+class Impact(Struct):
+    """What a change would have added to the last seven days."""
+
+    calls: int = 0
+    cost: int = 0
+    amount: int = 0
+
+    def __str__(self) -> str:
+        if not self.calls:
+            return "no calls"
+        calls = "1 call" if self.calls == 1 else f"{self.calls:,} calls"
+        return f"{calls}, cost {_signed(self.cost)}, billed {_signed(self.amount)}"
+
+
+async def impacts(queries: BillQueries, book: PriceBook, changes: Sequence[Change], now: datetime) -> list[Impact]:
+    """Each call is priced again with and without the change, on its own markup, tier and discount."""
+    since = now - timedelta(days=7)
+    used, found = await queries.models_used(since.date()), [Impact() for _ in changes]
+    trials = defaultdict(list)
+    for change, impact in zip(changes, found, strict=True):
+        models = used & _reached(book, change)
+        if change.unit and models and (providers := with_change(book.providers, change)):
+            changed = replace(book, providers=providers)
+            for model in models:
+                trials[model].append((changed, impact))
+    if trials:
+        async for page in queries.priced(trials, since):
+            for call in page:
+                before = _price(book, call)
+                for changed, impact in trials[call.model]:
+                    after = _price(changed, call)
+                    impact.calls += after != before
+                    impact.cost += after.cost - before.cost
+                    impact.amount += after.amount - before.amount
+    return found
+
+
+def _reached(book: PriceBook, change: Change) -> set[str]:
+    """The names under which calls were billed at the rates that it changes."""
+    maker = change.model.partition("/")[0]
+    return {change.model} | {f"{id}/{change.card.id}" for id, known in book.providers.items() if maker in known.resells}
+
+
+def _price(book: PriceBook, call: Priced) -> Price:
+    others = call.other_models or ()
+    used = Used(usage=call.usage, region=call.region, reported_cost=call.reported_cost, other_models=others)
+    try:
+        quote = price(book, call.markup_bps, used, call.occurred_at, [call.model], call.service_tier, call.payees)
+    except InvalidRequest:  # Past the limit for an amount. Such a rate must still reach a person.
+        return Price(MAX_AMOUNT, MAX_AMOUNT)
+    return discounted(quote, call.discount_bps)
+
+
+def _signed(amount: int) -> str:
+    return ("+" if amount > 0 else "") + format_usd(amount)

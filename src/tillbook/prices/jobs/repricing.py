@@ -1,0 +1,140 @@
+"""Correcting the charges that were made at a bad rate, or under bad price books."""
+
+import asyncio
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from tillbook.db.database import Database
+from tillbook.engine import price_books
+from tillbook.engine.queue import Engine
+from tillbook.errors import InvalidRequest, NotFound
+from tillbook.prices.jobs.decisions import MODEL_ROLLBACK
+from tillbook.prices.jobs.mistakes import Mistake, RateHistory
+from tillbook.pricing.book import PriceBook
+from tillbook.pricing.edits import own_price
+from tillbook.pricing.models import provider_of
+from tillbook.pricing.rollback import mended, priced_by, with_corrections_of
+from tillbook.reconcile.commands import RepriceCall
+from tillbook.reconcile.findings import Findings, FindingSum
+from tillbook.reconcile.queries import BillQueries, Priced
+from tillbook.reconcile.records import Finding
+
+_Concerns = Callable[[str | None], bool]
+"""Tells whether a book billed a model at the bad prices."""
+
+
+class _BadBook(NamedTuple):
+    concerns: _Concerns
+    mended: PriceBook | None = None
+    successors: tuple[int, ...] = ()
+
+
+class Repricing(Struct, frozen=True, kw_only=True):
+    price_book: int
+    """The first of the bad books."""
+    price_books: list[int] = []
+    model: str | None = None
+    changes: list[str] = []
+    """The model's bad rates, each with the rate that takes its place."""
+    to: int
+    dry_run: bool
+    calls: int
+    """The calls that stand at the bad prices, whether or not they change."""
+    open_holds: int
+    """These holds will still settle at the bad prices."""
+    sums: list[FindingSum]
+    findings: list[Finding]
+
+
+async def reprice(
+    database: Database,
+    engine: Engine,
+    number: int | None,
+    through: int | None,
+    model: str | None,
+    *,
+    dry_run: bool,
+    actor: str,
+) -> Repricing:
+    current = await price_books.read(database)
+    for given in filter(None, (number, through)):
+        if given > current.number:
+            raise NotFound(f"There is no price book {given}.")
+        if given == current.number:
+            raise InvalidRequest(f"Price book {given} is in force. Roll back or update first, or apply your file.")
+    if through and (not number or through < number):
+        raise InvalidRequest("through is the last of the bad books. Give the first one too.", field="through")
+    model = model and current.models.named(model).name
+    to, changes = current.number, []
+    if model:
+        mistake = await RateHistory(database, model, current.number).mistake(number, through)
+        bad = await _mended_books(database, mistake, model)
+        to, changes = mistake.mended_in, [str(change) for change in mistake.changes]
+    elif not number:
+        raise InvalidRequest("Give the model that had a bad rate, or a bad price book.", field="price_book")
+    elif current.source.startswith(MODEL_ROLLBACK) and not through:
+        raise InvalidRequest(
+            f"Price book {current.number} is a {current.source}, and other models' later prices would reach back. "
+            f"Give that `model`, or `through` {number} to reprice all of the book.",
+            field="model",
+        )
+    else:
+        bad = dict.fromkeys(range(number, (through or number) + 1), _BadBook(lambda name: True))
+
+    queries, findings, calls = BillQueries(database), Findings(engine, dry_run=dry_run, actor=actor), 0
+    holds = await queries.open_under_books(min(bad), max(bad))
+    async for page in queries.under_books(min(bad), max(bad)):
+        corrections = [
+            RepriceCall(
+                account=call.account,
+                charge_id=call.id,
+                price_book=call.price_book,
+                mended=book.mended,
+                successors=book.successors,
+            )
+            for call in page
+            if any(map((book := bad[call.price_book]).concerns, _models_in(call)))
+        ]
+        await findings.run(corrections)
+        calls += len(corrections)
+    return Repricing(
+        price_book=min(bad),
+        price_books=sorted(bad),
+        model=model,
+        changes=changes,
+        to=to,
+        dry_run=dry_run,
+        sums=findings.sums(),
+        findings=findings.largest(),
+        calls=calls,
+        open_holds=sum(count for held_in, name, count in holds if bad[held_in].concerns(name)),
+    )
+
+
+async def _mended_books(database: Database, mistake: Mistake, model: str) -> dict[int, _BadBook]:
+    """Each book gets only the rates that replaced the bad ones, so that no other change reaches back in time."""
+    later, units = await price_books.read(database, mistake.mended_in), [change.unit for change in mistake.changes]
+    successors, found = (later.number, mistake.books.start - 1 or later.number), {}
+    for number in mistake.books:
+        book = await price_books.read(database, number)
+        if later.source == price_books.NEW_CORRECTIONS:
+            right = with_corrections_of(book, later)
+        else:
+            right = await asyncio.to_thread(mended, book, later, model, units)
+        found[number] = _BadBook(_same_rates_as(book, model), right, successors)
+    return found
+
+
+def _same_rates_as(book: PriceBook, model: str) -> _Concerns:
+    """A model's rates also bill its aliases, and its calls through resellers."""
+    own = own_price(book.settings, model)
+    source = None if own and own.field == "aliases" else priced_by(book, model)
+    return cache(lambda name: name == model or bool(name and source and priced_by(book, name) == source))
+
+
+def _models_in(call: Priced) -> list[str]:
+    others = [other.model for other in call.other_models or ()]
+    return [call.model, *others, *(f"{provider_of(call.model)}/{name}" for name in others)]

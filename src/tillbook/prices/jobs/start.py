@@ -1,0 +1,88 @@
+"""What a process does to the prices when it starts: it stores what is new in its release and in its configuration."""
+
+import logging
+from collections.abc import Callable
+from datetime import datetime
+
+from msgspec.structs import replace
+
+from tillbook.db.database import Database
+from tillbook.engine import price_books
+from tillbook.engine.loaded import digest
+from tillbook.engine.price_books import NEW_CORRECTIONS, NEW_SETTINGS, Cause
+from tillbook.errors import InvalidRequest, UnknownModel
+from tillbook.prices.jobs.updates import PriceUpdates
+from tillbook.pricing.book import PriceBook, Settings
+from tillbook.pricing.changes import settings_changes
+from tillbook.pricing.edits import PricingFile, with_news, with_whole_file
+from tillbook.providers import catalog, corrections
+
+_NAMED_IN_A_WARNING = 5
+
+log = logging.getLogger("tillbook.prices")
+
+
+class PriceStart:
+    def __init__(self, database: Database, updates: PriceUpdates, clock: Callable[[], datetime]) -> None:
+        self._database, self._updates, self._clock = database, updates, clock
+
+    async def open(self, file: PricingFile | None, *, stores: bool) -> PriceBook:
+        """The answer is the book in force. A new ledger gets its first book even without `stores`."""
+        while (book := await price_books.current(self._database)) is None:
+            source, providers = catalog.installed()
+            first = checked(PriceBook(0, self._clock(), source, file.settings if file else Settings(), providers))
+            await self._store(first, Cause(file=file, corrections=digest(corrections.shipped())))
+        while stores and (news := await self._corrections(book, file) or await self._settings(book, file)):
+            if stored := await self._store(*news):
+                await self._updates.close_decided(book, stored)
+            book = stored or await price_books.read(self._database)
+        if file and (unapplied := await not_in_force(self._database, book, file.settings)):
+            more = len(unapplied) - _NAMED_IN_A_WARNING
+            log.warning(
+                "The configuration's [pricing] is not what is in force. `tillbook prices apply` would change: %s.",
+                "; ".join(unapplied[:_NAMED_IN_A_WARNING]) + (f"; and {more:,} more" if more > 0 else ""),
+            )
+        return book
+
+    async def _corrections(self, book: PriceBook, file: PricingFile | None) -> tuple[PriceBook, Cause] | None:
+        """Corrections that others have replaced stay out, since their dates cannot tell all releases apart."""
+        if (providers := corrections.attached(book.providers)) == book.providers:
+            return None
+        ours, taken = digest(corrections.shipped()), await price_books.corrections_taken(self._database)
+        if ours in taken and ours != taken[-1]:
+            return None
+        # Format 1 kept no file's origin, so the upgrade's book notes it. An edit back to earlier content needs it.
+        if file and (await price_books.files_taken(self._database))[-1:] != [PricingFile(file.settings)]:
+            file = None
+        return replace(book, source=NEW_CORRECTIONS, providers=providers), Cause(corrections=ours, file=file)
+
+    async def _settings(self, book: PriceBook, file: PricingFile | None) -> tuple[PriceBook, Cause] | None:
+        """A new file gets a book even if it changes nothing, or it would still be new after a later decision."""
+        if file is None or not file.is_news(taken := await price_books.files_taken(self._database)):
+            return None
+        return checked(replace(book, source=NEW_SETTINGS, settings=with_news(book, file, taken))), Cause(file=file)
+
+    async def _store(self, book: PriceBook, cause: Cause) -> PriceBook | None:
+        return await price_books.store_next(self._database, self._clock(), book, cause)
+
+
+async def under_file(database: Database, book: PriceBook, file: Settings) -> PriceBook:
+    """The book as it would be if the file were applied."""
+    return checked(replace(book, settings=with_whole_file(book, file, await price_books.files_taken(database))))
+
+
+async def not_in_force(database: Database, book: PriceBook, file: Settings) -> list[str]:
+    """What applying the file would change, in words."""
+    if file == book.settings:
+        return []
+    applied = with_whole_file(book, file, await price_books.files_taken(database))
+    return [text for _, text in settings_changes(book.settings, applied)]
+
+
+def checked(book: PriceBook) -> PriceBook:
+    try:
+        book.check_names()
+    except UnknownModel as error:
+        message = f"Configuration: a markup, a discount, an alias or a limit has a wrong name. {error}"
+        raise InvalidRequest(message, field="config") from None
+    return book

@@ -1,0 +1,264 @@
+"""New list prices. Those that look like a mistake wait for a person, and the rest go ahead."""
+
+import asyncio
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from datetime import datetime, timedelta
+from itertools import count
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from tillbook.core.notices import price_review_id
+from tillbook.db.database import Database
+from tillbook.db.records import SERVICE, TILLBOOK
+from tillbook.db.table import REVIEWS, Table
+from tillbook.engine import price_books
+from tillbook.engine.commands import ResolveReview
+from tillbook.engine.loaded import digest
+from tillbook.engine.price_books import BookHeading, Catalog
+from tillbook.engine.queue import Engine
+from tillbook.errors import InvalidRequest
+from tillbook.prices.jobs.impacts import Impact, impacts
+from tillbook.pricing.adoption import adopted, same_names, with_change
+from tillbook.pricing.book import PriceBook
+from tillbook.pricing.changes import SETTINGS, Change, Providers, changes_between, settings_changes
+from tillbook.pricing.edits import own_price
+from tillbook.providers import corrections
+from tillbook.reconcile.commands import Alert, MendReview, ProposePrice
+from tillbook.reconcile.queries import BillQueries
+from tillbook.reviews.records import Review, ReviewKind
+
+APPROVAL = "approval of "
+
+_APPROVAL_TAKES = timedelta(minutes=1)
+"""After this, an approved change that has no book is asked about again."""
+_OF_PRICES = f"kind = '{ReviewKind.PRICE_CHANGE}'"
+
+
+class PriceChange(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    model: str
+    unit: str | None
+    change: str
+    review_id: str | None = None
+    """Of one that is held: `resolve_review(review_id, book=True)` approves it."""
+    last_week: Impact | None = None
+    """Of a rate. An update gives it in a dry run, and when it first holds the change."""
+
+    @property
+    def rolls_back(self) -> str | None:
+        """The model whose rollback undoes this change, if it is a change of one model's rates."""
+        if self.model != SETTINGS:
+            return self.model if self.unit else None
+        return self.change.partition(" ")[0] if self.unit == "models" and not self.change.endswith(" removed") else None
+
+
+class PriceUpdate(Struct, frozen=True):
+    price_book: int
+    source: str
+    changed: bool
+    changes: list[PriceChange] = []
+    held: list[PriceChange] = []
+    unknown: list[PriceChange] = []
+    """The catalog's prices that this release cannot apply. Each marks the charges of its model."""
+    kept: list[str] = []
+    """The models that a rollback leaves as they are, because the earlier book has no price for them."""
+    later_decisions: list[BookHeading] = []
+    """The later books that a person decided on, and that a rollback undoes as well."""
+    replayed: bool = False
+
+
+class _Answer(Struct, frozen=True):
+    id: str
+    resolution: str | None
+    resolved_by: str | None
+    resolved_at: datetime | None
+
+
+_ANSWERS = Table(REVIEWS.name, _Answer, "id")
+
+
+class PriceUpdates:
+    def __init__(self, database: Database, engine: Engine, clock: Callable[[], datetime]) -> None:
+        self._database, self._engine, self._clock = database, engine, clock
+        self._queries = BillQueries(database)
+
+    async def update(self, catalog: Catalog, *, dry_run: bool = False) -> PriceUpdate:
+        source, providers = catalog
+        # Before the book, so that a change which is approved meanwhile is not asked about again.
+        asked = await self._asked()
+        while True:
+            book = await price_books.read(self._database)
+            ahead, held, taken = await asyncio.to_thread(_sorted_out, book, providers)
+            if dry_run or not taken:
+                break
+            # Only a provider that is new gets its corrections here. A running process may be of an older release.
+            taken = corrections.attached(taken) | {id: taken[id] for id in book.providers}
+            new = replace(book, source=source, providers=taken)
+            if stored := await price_books.store_next(self._database, self._clock(), new):
+                book = stored
+                break
+
+        unknown = await asyncio.to_thread(_unknown_prices, providers)
+        if dry_run:
+            going, waiting = await self.with_impacts(book, ahead), await self.with_impacts(book, held)
+            return PriceUpdate(book.number, source, bool(taken), going, waiting, unknown)
+        if ahead:
+            message = f"Price book {book.number} has {len(ahead):,} change(s) from {source}."
+            await self._engine.submit(Alert(type="prices.changed", message=message, once=str(book.number)))
+        waiting = await self._propose(book, held, asked)
+        await self._withdraw(providers, {change.review_id for change in waiting})
+        return PriceUpdate(book.number, source, bool(taken), list(map(_described, ahead)), waiting, unknown)
+
+    async def held(self) -> list[PriceChange]:
+        reviews = await self._open_reviews()
+        changes = [msgspec.convert(review.proposal, Change) for review in reviews]
+        described = await self.with_impacts(await price_books.read(self._database), changes)
+        return [replace(change, review_id=review.id) for change, review in zip(described, reviews, strict=True)]
+
+    async def approve(self, review: Review, command: ResolveReview) -> Review:
+        """The item is resolved before its book is stored, so that a dismissal which comes first stores nothing.
+
+        Repeating an approval stores the book if the first attempt was cut short.
+        """
+        change, source = msgspec.convert(review.proposal, Change), f"{APPROVAL}{review.id}"
+        book = await price_books.read(self._database)
+        if review.is_withdrawn and review.resolution == "dismissed":
+            raise InvalidRequest(f"The catalog no longer asks for {review.id}; see `tillbook prices held`.")
+        if review.resolution is None and with_change(book.providers, change) is None:
+            raise _overtaken(change)
+        resolved = await self._engine.submit(command)
+        cause = price_books.Cause(actor=resolved.resolved_by)
+        while not await price_books.sources(self._database, source):
+            if (providers := with_change(book.providers, change)) is None:
+                raise _overtaken(change)
+            new = replace(book, source=source, providers=providers)
+            if await price_books.store_next(self._database, self._clock(), new, cause):
+                break
+            book = await price_books.read(self._database)
+        return resolved
+
+    async def close_decided(self, old: PriceBook, new: PriceBook, actor: str | None = None) -> None:
+        """Close the items whose models a rollback, a file or a direct change has just given other prices."""
+        for review in await self._open_reviews():
+            change = msgspec.convert(review.proposal, Change)
+            own = own_price(new.settings, change.model)
+            after = with_change(new.providers, change)
+            if (own and own != own_price(old.settings, change.model)) or after is None or after is new.providers:
+                await self._engine.submit(MendReview(account=SERVICE, review_id=review.id, actor=actor or TILLBOOK))
+
+    async def _propose(self, book: PriceBook, held: list[Change], asked: dict[str, bool]) -> list[PriceChange]:
+        """An impact reads a week of calls, which is too much to repeat every hour."""
+        items = {price_review_id(change.model, _version(change, asked)): change for change in held}
+        items = {id: change for id, change in items.items() if id in asked or not _is_overruled(book, change, asked)}
+        new = {id: change for id, change in items.items() if id not in asked}
+        described = dict(zip(new, await self.with_impacts(book, list(new.values())), strict=True))
+        for id, change in new.items():
+            week = described[id].last_week
+            proposal = ProposePrice(
+                change_id=_version(change, asked),
+                model=change.model,
+                message=f"{change.model}: {change}." + (f" In the week before: {week}." if week else ""),
+                change=msgspec.to_builtins(change),
+            )
+            await self._engine.submit(proposal)
+        return [replace(described.get(id) or _described(change), review_id=id) for id, change in items.items()]
+
+    async def _withdraw(self, providers: Providers, wanted: Collection[str | None]) -> None:
+        """A catalog of other providers says nothing about an item."""
+        for review in await self._open_reviews():
+            if review.id not in wanted and (review.about or "").partition("/")[0] in providers:
+                with suppress(InvalidRequest):  # A person has just resolved it.
+                    await self._engine.submit(ResolveReview(review_id=review.id, actor=TILLBOOK))
+
+    async def _open_reviews(self) -> list[Review]:
+        clause = f"where resolution is null and {_OF_PRICES} order by created_at, about, id"
+        return await self._database.select(REVIEWS, clause)
+
+    async def _asked(self) -> dict[str, bool]:
+        """Each item, and whether it still stands for its change: it is open, dismissed, or about to get its book."""
+        items = await self._database.select(_ANSWERS, f"where {_OF_PRICES}")
+        approved, lately = await price_books.sources(self._database, APPROVAL), self._clock() - _APPROVAL_TAKES
+
+        def stands(item: _Answer) -> bool:
+            if item.resolution == "booked" and item.resolved_at:
+                return item.resolved_at > lately and f"{APPROVAL}{item.id}" not in approved
+            return item.resolution != "mended" and item.resolved_by != TILLBOOK
+
+        return {item.id: stands(item) for item in items}
+
+    async def with_impacts(self, book: PriceBook, changes: Sequence[Change]) -> list[PriceChange]:
+        """A new model has none: no call was billed under its name."""
+        found = await impacts(self._queries, book, changes, self._clock())
+        return [_described(c, impact if c.unit else None) for c, impact in zip(changes, found, strict=True)]
+
+
+def differences(old: PriceBook, new: PriceBook) -> list[PriceChange]:
+    # Only a rollback of format 1 has removed models.
+    gone = [change.model for change in changes_between(new.providers, old.providers) if change.unit is None]
+    settings = settings_changes(old.settings, new.settings)
+    kept = [id for id in new.providers if id in old.providers]
+    corrected = [id for id in kept if old.providers[id].corrections != new.providers[id].corrections]
+    return [
+        *map(_described, changes_between(old.providers, new.providers)),
+        *(PriceChange(model=f"{id}/*", unit=None, change="new corrections from Tillbook") for id in corrected),
+        *(PriceChange(model=model, unit=None, change="model removed") for model in gone),
+        *(PriceChange(model=SETTINGS, unit=name, change=text) for name, text in settings),
+    ]
+
+
+def undone_by(book: PriceBook, restored: PriceBook) -> tuple[str, ...]:
+    """What later updates hold: each rate that a rollback takes out, whichever rate it would replace by then."""
+    changes = changes_between(restored.providers, book.providers)
+    return tuple(sorted({*book.undone, *(rate for change in changes for rate in _new_rates(change))}))
+
+
+def _new_rates(change: Change) -> list[str]:
+    return [f"{digest((change.model, change.unit, rate.new)) % 2**64:016x}" for rate in change.rates]
+
+
+def _is_overruled(book: PriceBook, change: Change, asked: dict[str, bool]) -> bool:
+    """A change that was asked about before is not asked about again while the operator's own price stands."""
+    return book.settings.names(change.model) and price_review_id(change.model, f"{_id(change)} 0") in asked
+
+
+def _overtaken(change: Change) -> InvalidRequest:
+    return InvalidRequest(f"The rates of {change.model} have changed since. Update the prices again.")
+
+
+def _sorted_out(book: PriceBook, providers: Providers) -> tuple[list[Change], list[Change], Providers | None]:
+    """What goes ahead, what is held, and the catalog that results, if it differs from the book's."""
+    ahead: list[Change] = []
+    held: list[Change] = []
+    undone = set(book.undone)
+    for change in changes_between(book.providers, providers):
+        (held if change.is_drastic or not undone.isdisjoint([_id(change), *_new_rates(change)]) else ahead).append(
+            change
+        )
+    taken = adopted(book.providers, providers, held)
+    return ahead, held, taken if ahead or not same_names(book.providers, taken) else None
+
+
+def _unknown_prices(providers: Providers) -> list[PriceChange]:
+    return [
+        PriceChange(model=f"{id}/{card.id}", unit=None, change=f"{name} is not known; check it, or upgrade Tillbook")
+        for id, provider in providers.items()
+        for card in provider.decoded().values()
+        for name in card.unknown_prices
+    ]
+
+
+def _described(change: Change, last_week: Impact | None = None) -> PriceChange:
+    return PriceChange(model=change.model, unit=change.unit, change=str(change), last_week=last_week)
+
+
+def _id(change: Change) -> str:
+    rates = change.rates or (change.card.standard, change.card.variants)
+    return f"{digest((change.model, change.unit, rates)) % 2**64:016x}"
+
+
+def _version(change: Change, asked: dict[str, bool]) -> str:
+    """A change that comes back after it was approved or withdrawn is a new question. A dismissal stands."""
+    versions = (f"{_id(change)} {n}" for n in count())
+    return next(version for version in versions if asked.get(price_review_id(change.model, version), True))

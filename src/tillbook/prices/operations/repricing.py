@@ -1,0 +1,90 @@
+"""Billing a call again, at corrected prices."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from tillbook.core.calls.records.calls import Charge
+from tillbook.core.calls.rules.billing import bill, current_discount, quoted, with_model, with_payee_of
+from tillbook.core.calls.rules.unpriced import flag_unpriced, is_guess
+from tillbook.core.journal.records import EntryKind
+from tillbook.engine.loaded import Book
+from tillbook.errors import UnknownModel
+from tillbook.pricing.book import PriceBook
+from tillbook.pricing.models import provider_of
+from tillbook.pricing.price import Used, model_of
+from tillbook.pricing.terms import EVERY_MODEL, markup_for
+from tillbook.reconcile.commands import RepriceCall
+from tillbook.reconcile.operations.calls import finding_of
+from tillbook.reconcile.records import Finding
+
+
+def reprice_call(book: Book, command: RepriceCall) -> Finding | None:
+    """A price or a cost that did not come from the bad book stays."""
+    before = book.charge(command.charge_id)
+    if before.price_book != command.price_book or not (before.usage and before.model):
+        return None
+    old = book.world.price_books[before.price_book]
+    used = _as_billed(old, before, before.model)
+    listed = quoted(old, before, used)
+    if (before.lines, before.amount) != (listed.lines, listed.amount):
+        return None
+
+    if command.mended:
+        model = model_of(command.mended, used, [before.model])
+        call = quoted(command.mended, with_model(book, before, model), used)
+        call = _with_old_markups(old, book.world.price_books[_successor(book, command.successors, call, used)], call)
+    else:
+        new = book.world.prices
+        call = quoted(new, _with_new_terms(book, old, before, model_of(new, used, [before.model])), used)
+    call = replace(call, digest=before.digest, cost=call.cost if before.cost == listed.cost else before.cost)
+    if not command.dry_run:
+        flag_unpriced(book, call)
+        # Even at the same price, or a later correction would use the bad book.
+        bill(book, call, command, f"repriced from price book {old.number} to {call.price_book}", EntryKind.ADJUSTMENT)
+    is_same = (call.amount, call.absorbed, call.cost) == (before.amount, before.absorbed, before.cost)
+    return None if is_same else finding_of("price", before, call)
+
+
+def _successor(book: Book, numbers: Sequence[int], call: Charge, used: Used) -> int:
+    """Later corrections use the call's book, so the best one is a book that gives the call its new price."""
+    for number in numbers:
+        with suppress(UnknownModel):
+            if quoted(book.world.price_books[number], call, used).lines == call.lines:
+                return number
+    return numbers[0]
+
+
+def _as_billed(old: PriceBook, call: Charge, model: str) -> Used:
+    """With the name that the provider gave, which the bad book may have mistaken, unless a correction overruled it."""
+    of_provider = f"{provider_of(model)}: "
+    used = Used(
+        usage=call.usage,
+        estimated=is_guess(call),
+        served_model=call.served_model,
+        reported_cost=call.reported_cost,
+        other_models=call.other_models or (),
+        unrated=tuple(mark.removeprefix(of_provider) for mark in call.unpriced or () if mark.startswith(of_provider)),
+    )
+    return used if model_of(old, used, [model]) == model else replace(used, served_model=None)
+
+
+def _with_old_markups(old: PriceBook, new: PriceBook, before: Charge) -> Charge:
+    """If the new book has another markup, the call keeps the old book's markups for a correction to another model."""
+    own = before.markups
+    if not before.byok and markup_for(old, own, before.model) == before.markup_bps != markup_for(
+        new, own, before.model
+    ):
+        own = {pattern: markup_for(old, own, pattern) for pattern in (EVERY_MODEL, *old.markups, *(own or ()))}
+    return replace(before, price_book=new.number, markups=own)
+
+
+def _with_new_terms(book: Book, old: PriceBook, before: Charge, model: str | None) -> Charge:
+    new = book.world.prices
+    call = replace(before, price_book=new.number)
+    if not before.byok and before.markup_bps == markup_for(old, before.markups, before.model):
+        call = replace(call, markup_bps=markup_for(new, before.markups, model))
+    if old.discounts.get(provider := provider_of(model)) != new.discounts.get(provider):
+        call = replace(call, discount_bps=current_discount(book, call, model))
+    return with_payee_of(book, call, model)

@@ -1,0 +1,88 @@
+"""The prices in force, the changes that are held, and the books before."""
+
+from contextlib import suppress
+
+from starlette.responses import Response
+
+from tillbook.db.records import SERVICE
+from tillbook.engine import price_books
+from tillbook.errors import NotFound, UnknownModel
+from tillbook.prices.jobs.start import not_in_force
+from tillbook.prices.operations.books import DiffPrices, RollBackPrices
+from tillbook.pricing.book import PriceBook
+from tillbook.pricing.cards import is_free
+from tillbook.pricing.price import Markup
+from tillbook.pricing.terms import markup_for
+from tillbook.reviews.records import ReviewKind
+from tillbook.server.console import ROOT
+from tillbook.web.kit.formats import link
+from tillbook.web.kit.rendering import go_to
+from tillbook.web.kit.site import Site
+from tillbook.web.kit.visit import Visit
+from tillbook.web.queries import ROWS
+
+_PRICES = link(ROOT, "prices")
+
+
+def add_to(site: Site) -> None:
+    site.page("/prices", _prices)
+    site.page("/prices/{id}", _changes)
+    site.page("/prices/{id}/restore", _preview)
+    site.action("/prices/{id}/restore", _restore)
+
+
+async def _prices(visit: Visit) -> Response:
+    prices, queries, wanted = await visit.ledger.prices(), visit.queries, visit.query("model")
+    names = [wanted] if wanted else [spend.name for spend in await queries.spend_by("model", SERVICE, visit.days[0])]
+    file = visit.ledger.pricing_file
+    return visit.page(
+        "prices.html",
+        unapplied=await not_in_force(visit.ledger.database, prices, file.settings) if file else [],
+        prices=prices,
+        models=[row for name in names if (row := _rates(visit, prices, name))],
+        held=await queries.reviews(False, "", ROWS, ReviewKind.PRICE_CHANGE),
+        books=(await price_books.history(visit.ledger.database))[::-1][:ROWS],
+        updates=await queries.runs("prices", "", 1),
+    )
+
+
+def _rates(visit: Visit, prices: PriceBook, name: str) -> tuple[str, int, list[tuple[int, int] | None]] | None:
+    """A model, its markup, and the list rate and the customer's for input and for output."""
+    with suppress(UnknownModel):
+        model = prices.models.named(name)
+        rates, bps = model.card.rates(visit.now, None), markup_for(prices, None, model.name)
+        markup = Markup(bps, 0 if is_free(rates) else prices.settings.floor)
+        units = ("input_tokens", "output_tokens")
+        return model.name, bps, [(rates[u].base, markup.rate(u, rates[u].base)) if u in rates else None for u in units]
+    return None
+
+
+async def _changes(visit: Visit) -> Response:
+    number = _number(visit)
+    changes = (await visit.ledger.call(DiffPrices, price_book=number)).data
+    books = await price_books.history(visit.ledger.database)
+    return visit.page("price_book.html", book=books[number - 1], is_current=number == len(books), changes=changes)
+
+
+async def _preview(visit: Visit) -> Response:
+    visit.check_can_write()
+    model, number = visit.query("model") or None, _number(visit)
+    trial = await visit.ledger.call(RollBackPrices, model=model, to=number, dry_run=True)
+    return visit.page("rollback.html", model=model, number=number, trial=trial)
+
+
+async def _restore(visit: Visit) -> Response:
+    """The operator has seen all that this undoes, unless another book has been stored since."""
+    shown = {"model": visit.form.get("model"), "to": _number(visit), "in_force": _book(visit.form.get("in_force", ""))}
+    await visit.run(RollBackPrices, everything=True, **shown)
+    return go_to(link(_PRICES, done="saved"))
+
+
+def _number(visit: Visit) -> int:
+    return _book(visit.id())
+
+
+def _book(typed: str) -> int:
+    if not (typed.isdecimal() and len(typed) < 10 and int(typed)):
+        raise NotFound("There is no such price book.")
+    return int(typed)

@@ -1,0 +1,39 @@
+"""Telling the operator, and not the customer, that a provider refuses the operator's account."""
+
+import logging
+
+from tillbook.backends.embedded import Embedded
+from tillbook.errors import TillbookError
+from tillbook.providers.troubles import Trouble
+from tillbook.proxy.refusals import ProviderRefusedUs
+from tillbook.reconcile.commands import NoteProviderTrouble
+
+_ADVICE: dict[Trouble, str] = {
+    "funds": "Your account there has no funds, or has reached a spending limit.",
+    "key": "It does not accept your api_key.",
+    "redirect": "It redirects to another address, so check its base_url.",
+}
+
+log = logging.getLogger("tillbook")
+
+
+class Alarm:
+    def __init__(self, ledger: Embedded, provider: str) -> None:
+        self._ledger = ledger
+        self._provider = provider
+        self._raised: dict[Trouble, str] = {}
+
+    async def refusal(self, trouble: Trouble, status: int) -> ProviderRefusedUs:
+        """Alert the operator, at most once an hour for each trouble. Gives what the customer is told instead.
+
+        The provider's own words go to nobody, since they may quote the key.
+        """
+        message = f"{self._provider} answered {status}, and refuses the proxy's calls. {_ADVICE[trouble]}"
+        log.error("%s", message)
+        if self._raised.get(trouble) != (hour := f"{self._ledger.now():%F %H}"):
+            self._raised[trouble] = hour
+            try:
+                await self._ledger.run(NoteProviderTrouble(provider=self._provider, trouble=trouble, message=message))
+            except TillbookError:
+                self._raised.pop(trouble, None)
+        return ProviderRefusedUs("The provider refused this service, and its operator has been told.")

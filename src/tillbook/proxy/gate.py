@@ -1,0 +1,127 @@
+"""What a customer's request may have: only what is understood, and only that customer's stored objects."""
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from itertools import islice
+
+from tillbook.access.operations.keys import allows
+from tillbook.access.records.keys import Key
+from tillbook.backends.embedded import Embedded
+from tillbook.config.services import Provider
+from tillbook.db.lanes import CALLS, read_for
+from tillbook.errors import InsufficientCredit, InvalidRequest, NotFound, TillbookError, UnknownModel
+from tillbook.pricing.book import PriceBook
+from tillbook.pricing.cards import is_free
+from tillbook.providers.endpoints.call import ProviderCall
+from tillbook.providers.endpoints.habits import is_private_model
+from tillbook.providers.endpoints.survey import Survey, Unknown
+from tillbook.providers.endpoints.vocabulary import snake_case
+from tillbook.providers.wire import is_name
+from tillbook.proxy.queries import billed_answers, stored_objects
+from tillbook.reconcile.commands import NoteRefusedField
+
+MOST_STORED_IDS = 10_000
+
+_A_REAL_NAME = re.compile(r"[\w.:=-]{1,64}", re.ASCII)
+# Customers choose these names, so each process raises only so many items.
+_ITEMS_FOR_AN_ACCOUNT, _ITEMS_FOR_A_PROVIDER = 10, 200
+
+log = logging.getLogger("tillbook")
+
+
+class Gate:
+    def __init__(self, ledger: Embedded, provider: str, settings: Provider) -> None:
+        self._ledger = ledger
+        self._provider = provider
+        self.allowed = {*settings.allow, *map(snake_case, settings.allow)}
+        self._shared = frozenset(settings.shared_ids)
+        self._noted: set[str] = set()
+        self._noted_by: Counter[str] = Counter()
+
+    async def check(self, call: ProviderCall, key: Key) -> None:
+        """Refuse the call, or tell it how large its stored context is."""
+        assert key.account
+        if refused := call.survey.unknown and first_refused(call.survey, self.allowed):
+            await self._tell_the_operator(refused, key.account)
+            raise self._refusal(refused[0])
+        for name in filter(is_private_model, call.model_names):
+            if not self.offers(await self._ledger.prices(), key, name):
+                raise no_model(name)
+        if call.survey.stored:
+            call.stored_sizes = await self._own_objects(call, key.account)
+
+    def offers(self, prices: PriceBook, key: Key, name: str, *, byok: bool = False) -> bool:
+        """Whether the key may call a model. A fine-tuned one is offered only if the operator has named it."""
+        full_name = f"{self._provider}/{name}"
+        try:
+            model = prices.models.named(full_name).name
+        except UnknownModel:
+            return False
+        if is_private_model(name) and not (byok or name in self._shared or prices.settings.names(full_name)):
+            return False
+        return allows(prices.models, key.models, model)
+
+    async def check_credit(self, key: Key, find_model: Callable[[], Awaitable[str | None]]) -> None:
+        """Refuse a call before it is decoded, if its account can pay for nothing and its model is not free."""
+        assert key.account
+        account = await read_for(CALLS, self._ledger.account(key.account))
+        if (available := account.available) is None or available + account.held > 0 or not (name := await find_model()):
+            return
+        card = (await self._ledger.prices()).models.named(f"{self._provider}/{name}").card
+        if not any(is_free(schedule.rates) for schedule in card.standard):
+            message, debt = "This account has no credit left.", account.recovery_debt
+            raise InsufficientCredit(message, required=1, available=available, retryable=False, recovery_debt=debt)
+
+    def _refusal(self, unknown: Unknown) -> InvalidRequest:
+        name, field = f"{unknown.name:.64}", f"{unknown.field:.64}"
+        return InvalidRequest(
+            f"The {unknown.kind} `{name}`{f' in `{field}`' if field != name else ''} is not forwarded, because its "
+            f"cost is not known. Leave it out, or ask the operator to add it to `allow` under "
+            f"[providers.{self._provider}].",
+            field=field,
+        )
+
+    async def _tell_the_operator(self, refused: list[Unknown], account: str) -> None:
+        for unknown in refused:
+            has_room = self._noted_by[account] < _ITEMS_FOR_AN_ACCOUNT and len(self._noted) < _ITEMS_FOR_A_PROVIDER
+            if has_room and unknown.name not in self._noted and _A_REAL_NAME.fullmatch(unknown.name):
+                self._noted.add(unknown.name)
+                self._noted_by[account] += 1
+                note = NoteRefusedField(account=account, provider=self._provider, kind=unknown.kind, name=unknown.name)
+                try:
+                    await self._ledger.run(note)
+                except TillbookError as failure:
+                    self._noted.discard(unknown.name)
+                    log.warning("A refused field could not be noted: %s", failure)
+
+    async def _own_objects(self, call: ProviderCall, account: str) -> dict[str, int | None]:
+        """The size of each stored object. Another account's is refused as if there were none."""
+        named = {id: reference for id, reference in call.survey.stored.items() if id not in self._shared}
+        if len(named) > MOST_STORED_IDS:
+            raise InvalidRequest(f"A request may name at most {MOST_STORED_IDS:,} stored objects.")
+        ids = list(filter(is_name, named))
+        noted = await stored_objects(self._ledger.database, self._provider, ids)
+        own = {one.id: one.tokens for one in noted if one.account == account}
+        taken = {one.id for one in noted}
+        if missing := [id for id in ids if id not in own and named[id].must_be_own]:
+            own |= await billed_answers(self._ledger.database, account, await self._priced_as(), missing)
+        for id, reference in named.items():
+            if id not in own and (reference.must_be_own or id in taken):
+                message = f"This account has nothing stored under `{id:.80}`, which `{reference.field:.64}` names."
+                raise NotFound(message, field=f"{reference.field:.64}")
+        return own
+
+    async def _priced_as(self) -> str:
+        return (await self._ledger.prices()).models.provider(self._provider)
+
+
+def first_refused(survey: Survey, allowed: set[str]) -> list[Unknown]:
+    """The first of the unknown things that the operator has not allowed."""
+    refused = (one for one in survey.unknown if not (allowed and {one.name, snake_case(one.name)} & allowed))
+    return list(islice(refused, _ITEMS_FOR_AN_ACCOUNT))
+
+
+def no_model(name: str) -> NotFound:
+    return NotFound(f"The model {name:.100} is not offered to this key.", field="model")

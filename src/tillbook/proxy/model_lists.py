@@ -1,0 +1,39 @@
+"""A provider's list of models, cut down to those that a key may call."""
+
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from tillbook.providers.endpoints.endpoint import Dialect
+from tillbook.proxy.refusals import ProviderUnreachable
+
+WHOLE_LIST: dict[Dialect, dict[str, str]] = {"anthropic": {"limit": "1000"}, "gemini": {"pageSize": "1000"}}
+"""These ask for all models on one page, since a cursor could give away the name of a hidden one."""
+
+
+def offered(body: bytes, is_offered: Callable[[str], bool]) -> bytes:
+    """Only the lists are kept, since anything else might name a model too."""
+
+    def kept(models: list[Any]) -> list[Any]:
+        return [model for model in models if isinstance(model, dict) and is_offered(_name(model))]
+
+    try:
+        answer = msgspec.json.decode(body, type=dict[str, Any] | list[Any])
+    except ValueError:
+        raise ProviderUnreachable("The provider's list of models cannot be read.") from None
+    if isinstance(answer, list):
+        return msgspec.json.encode(kept(answer))
+    page: dict[str, Any] = {
+        name: kept(answer[name]) for name in ("data", "models") if isinstance(answer.get(name), list)
+    }
+    if "object" in answer:
+        page["object"] = "list"
+    if "has_more" in answer:
+        ids: list[str | None] = [_name(model) for model in page.get("data", ())] or [None]
+        page |= {"has_more": False, "first_id": ids[0], "last_id": ids[-1]}
+    return msgspec.json.encode(page)
+
+
+def _name(model: dict[str, Any]) -> str:
+    return str(model.get("id") or model.get("name")).removeprefix("models/")

@@ -1,0 +1,46 @@
+"""Whose a provider's stored objects are."""
+
+from collections.abc import Iterator, Sequence
+
+from tillbook.core.calls.records.stored_objects import StoredObject
+from tillbook.db import table as tables
+from tillbook.db.database import Database
+from tillbook.db.lanes import for_calls
+from tillbook.reconcile.queries import numbered
+
+_AT_ONCE = 256
+
+
+@for_calls
+async def stored_objects(database: Database, provider: str, ids: Sequence[str]) -> list[StoredObject]:
+    """Those that were noted under these ids, for any account."""
+    found: list[StoredObject] = []
+    for places, some in _in_groups(ids, first=2):
+        found += await database.select(
+            tables.STORED_OBJECTS, f"where provider = $1 and id in ({places})", provider, *some
+        )
+    return found
+
+
+@for_calls
+async def billed_answers(database: Database, account: str, provider: str, ids: Sequence[str]) -> dict[str, int | None]:
+    """The answers that the account was billed for, each with its size in tokens if that is known.
+
+    These include answers that the operator's own code recorded, and those from before stored objects were noted.
+    """
+    sizes: dict[str, int | None] = {}
+    for places, some in _in_groups(ids, first=2):
+        clause = f"where provider_request_id in ({places}) and account || '' = $1 and not byok"
+        for charge in await database.select(tables.CHARGES, clause, account, *some):
+            if charge.provider_request_id and (charge.model or "").lower().startswith(f"{provider}/"):
+                usage = None if charge.estimated else charge.usage
+                sizes[charge.provider_request_id] = usage.input_tokens + usage.output_tokens if usage else None
+    return sizes
+
+
+def _in_groups(ids: Sequence[str], first: int) -> Iterator[tuple[str, list[str]]]:
+    """Each group is padded to a power of two, so that the database has few statements to prepare."""
+    for start in range(0, len(ids), _AT_ONCE):
+        some = list(ids[start : start + _AT_ONCE])
+        some += some[:1] * ((1 << (len(some) - 1).bit_length()) - len(some))
+        yield numbered(some, first), some

@@ -1,0 +1,96 @@
+"""Refusals in each provider's own shape, so that its SDK raises its usual exception."""
+
+from typing import Any
+
+import msgspec
+from starlette.responses import Response
+
+from tillbook.errors import AccountPaused, TillbookError, Unavailable, UnknownModel
+from tillbook.providers.endpoints.endpoint import Dialect
+from tillbook.web.bodies.room import Busy
+from tillbook.web.wire import json_response, retry_headers
+
+# Each status's type at OpenAI, Anthropic and Gemini.
+_TYPES = {
+    400: ("invalid_request_error", "invalid_request_error", "INVALID_ARGUMENT"),
+    401: ("authentication_error", "authentication_error", "UNAUTHENTICATED"),
+    402: ("insufficient_quota", "billing_error", "RESOURCE_EXHAUSTED"),
+    403: ("permission_error", "permission_error", "PERMISSION_DENIED"),
+    404: ("invalid_request_error", "not_found_error", "NOT_FOUND"),
+    413: ("invalid_request_error", "request_too_large", "INVALID_ARGUMENT"),
+    422: ("invalid_request_error", "invalid_request_error", "FAILED_PRECONDITION"),
+    429: ("rate_limit_error", "rate_limit_error", "RESOURCE_EXHAUSTED"),
+    504: ("server_error", "timeout_error", "DEADLINE_EXCEEDED"),
+}
+_OTHER = ("server_error", "api_error", "UNAVAILABLE")
+
+
+class ProviderUnreachable(TillbookError):
+    code, status = "provider_unreachable", 502
+
+
+class ProviderTimeout(TillbookError):
+    code, status = "provider_timeout", 504
+
+
+class ProviderRefusedUs(TillbookError):
+    code, status = "provider_refused", 502
+
+
+class NotBilled(TillbookError):
+    """The provider has answered, so a retry would be paid for again. Gemini's SDK would retry a 503."""
+
+    code, status = "not_billed", 424
+
+
+class Stopped(TillbookError):
+    """A stream whose hold could not grow."""
+
+    status = 402
+
+    def __init__(self, why: str) -> None:
+        super().__init__(f"The answer was stopped, and is billed up to here: {why.replace('_', ' ')}.", code=why)
+
+
+def response(refusal: TillbookError, dialect: Dialect) -> Response:
+    headers = {} if isinstance(refusal, ProviderUnreachable | ProviderTimeout) else retry_headers(refusal)
+    headers["x-tillbook-error"] = refusal.code
+    if would_fit := getattr(refusal, "max_output_tokens", None):
+        headers["x-tillbook-max-output-tokens"] = str(would_fit)
+    return json_response(_body(refusal, dialect), refusal.status, headers)
+
+
+def event(refusal: TillbookError, dialect: Dialect) -> bytes:
+    """The last event of a stream that cannot go on."""
+    body = _body(refusal, dialect)
+    if dialect == "openai":  # Responses name the fields at the top, and the SDK raises on `error`.
+        body |= {"type": "error", **{name: body["error"][name] for name in ("code", "message", "param")}}
+    name = b"" if dialect == "gemini" else b"event: error\n"
+    return name + b"data: " + msgspec.json.encode(body) + b"\n\n"
+
+
+def _body(refusal: TillbookError, dialect: Dialect) -> dict[str, Any]:
+    figures = _for_customers(refusal)
+    code, field = figures.pop("code"), figures.pop("field", None)
+    openai, anthropic, gemini = _TYPES.get(refusal.status, _OTHER)
+    match dialect:
+        case "openai":
+            return {"error": {**figures, "type": openai, "param": field, "code": code}}
+        case "anthropic":
+            return {"type": "error", "error": {**figures, "type": anthropic, "code": code}}
+        case "gemini":
+            return {"error": {**figures, "code": refusal.status, "status": gemini, "reason": code}}
+
+
+def _for_customers(refusal: TillbookError) -> dict[str, object]:
+    """What concerns only the operator is left out."""
+    match refusal:
+        case Unavailable() if not isinstance(refusal, Busy):
+            message = "Billing is unavailable, so nothing was sent to the provider. Retry shortly."
+        case AccountPaused():
+            message = "This account is paused, so it can make no calls."
+        case UnknownModel():
+            message = f"{str(refusal).partition('. ')[0]}, so it is not offered here."
+        case _:
+            return refusal.as_dict()
+    return {"code": refusal.code, "message": message}

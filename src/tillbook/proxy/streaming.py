@@ -1,0 +1,111 @@
+"""Relaying a stream: each event leaves as it arrives, and the last once the call is billed."""
+
+import asyncio
+from contextlib import suppress
+
+import aiohttp
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from tillbook.errors import TillbookError
+from tillbook.metering.exchange import Exchange
+from tillbook.providers.answers.failures import is_error
+from tillbook.providers.endpoints.endpoint import Dialect
+from tillbook.providers.events import Event, EventSplitter
+from tillbook.providers.troubles import trouble_in
+from tillbook.proxy import refusals
+from tillbook.proxy.alarm import Alarm
+from tillbook.proxy.upstream import BROKEN, Upstream
+
+
+class RelayedStream(Response):
+    def __init__(
+        self,
+        exchange: Exchange[bytes],
+        upstream: Upstream,
+        answer: aiohttp.ClientResponse,
+        dialect: Dialect,
+        headers: dict[str, str],
+        stops_with_client: bool,
+        alarm: Alarm | None,
+    ) -> None:
+        """There is no alarm for a call on a customer's own key, whose troubles are the customer's."""
+        self.init_headers(headers | {"cache-control": "no-cache", "x-accel-buffering": "no"})
+        self._exchange = exchange
+        self._upstream = upstream
+        self._answer = answer
+        self._dialect = dialect
+        self._stops_with_client = stops_with_client
+        self._alarm = alarm
+        self._client_is_gone = False
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self._send = send
+        self._exchange.stream_began()
+        watching = asyncio.create_task(self._watch(receive))
+        try:
+            await send({"type": "http.response.start", "status": self._answer.status, "headers": self.raw_headers})
+            await self._write(await self._relay())
+            if not self._client_is_gone:
+                await send({"type": "http.response.body"})
+        finally:
+            watching.cancel()
+            self._answer.release()
+            await self._exchange.abandoned()
+
+    async def _relay(self) -> bytes:
+        """Answers with the stream's last bytes, once it is billed."""
+        exchange = self._exchange
+        failure: TillbookError | None = None
+        try:
+            await self._copy()
+        except BROKEN:
+            failure = refusals.ProviderUnreachable("The provider's stream broke off. What it delivered is billed.")
+        except TillbookError as refusal:
+            failure = refusal
+        if failure:
+            self._answer.close()
+        try:
+            await (exchange.abandoned() if self._client_is_gone else exchange.stream_ended())
+        except TillbookError:
+            return refusals.event(refusals.NotBilled("Billing failed, so the answer's end is withheld."), self._dialect)
+        return b"".join(exchange.held_back) + (refusals.event(failure, self._dialect) if failure else b"")
+
+    async def _copy(self) -> None:
+        exchange, splitter = self._exchange, EventSplitter()
+        while not exchange.is_over and (piece := await self._answer.content.readany()):
+            await self._pass_on(splitter.feed(piece))
+        await self._pass_on(splitter.finish())
+
+    async def _pass_on(self, events: list[Event]) -> None:
+        exchange, leaving = self._exchange, []
+        try:
+            for event in events:
+                if self._alarm and event.data and is_error(event.data) and (trouble := trouble_in(200, event.data)):
+                    leaving += [chunk for chunk in exchange.pass_on(b"", event.data) if chunk]
+                    raise await self._alarm.refusal(trouble, 200)
+                leaving += exchange.pass_on(*event)
+                if not exchange.held_back and (code := await exchange.keep_covered()):
+                    raise refusals.Stopped(code)
+        finally:
+            await self._write(b"".join(leaving))
+
+    async def _write(self, text: bytes) -> None:
+        """This waits for a slow reader, so the provider does too. One who reads nothing at all has gone."""
+        if text and not self._client_is_gone:
+            body = {"type": "http.response.body", "body": self._upstream.scrubbed(text), "more_body": True}
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self._upstream.patience):
+                    return await self._send(body)
+            self._leave()
+        return None
+
+    async def _watch(self, receive: Receive) -> None:
+        while (await receive())["type"] != "http.disconnect":
+            pass
+        self._leave()
+
+    def _leave(self) -> None:
+        self._client_is_gone = True
+        if self._stops_with_client and not self._exchange.held_back:  # Or else only the usage is yet to come.
+            self._answer.close()

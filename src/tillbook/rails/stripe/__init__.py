@@ -1,6 +1,0 @@
-"""Stripe: Checkout by card or ACH, saved cards and their refills, refunds and disputes."""
-
-from tillbook.rails.stripe.client import Settings
-from tillbook.rails.stripe.rail import Stripe
-
-__all__ = ["Settings", "Stripe"]

@@ -1,0 +1,1 @@
+"""Comparing the ledger with what AI providers report."""

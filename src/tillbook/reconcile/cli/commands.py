@@ -1,0 +1,75 @@
+"""`tillbook reconcile`"""
+
+import sys
+from datetime import date
+from itertools import product
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from tillbook.cli.common import Actor, Json, day_option, open_ledger
+from tillbook.cli.output import counted, print_json
+from tillbook.cli.progress import progress_bar
+from tillbook.config import load_config
+from tillbook.errors import InvalidRequest, TillbookError
+from tillbook.reconcile.cli.findings import print_findings
+from tillbook.reconcile.jobs.terms import Reconciliation
+
+app = typer.Typer()
+
+
+@app.command()
+def reconcile(
+    context: typer.Context,
+    actor: Actor,
+    provider: Annotated[str | None, typer.Option(help="Without one, each under [reconcile].")] = None,
+    files: Annotated[
+        list[Path] | None,
+        typer.Option("--file", help="CSV or JSON Lines, in place of the configured reports. It can be repeated."),
+    ] = None,
+    since: Annotated[date | None, day_option("The first day, in UTC.")] = None,
+    until: Annotated[date | None, day_option("Not included.")] = None,
+    complete: Annotated[bool, typer.Option("--complete", help="The file has everything of its days.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Book nothing.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Compare providers' reports with the ledger, and correct it."""
+    with open_ledger(context, as_json, store_prices=not dry_run) as ledger:
+        providers = [provider] if provider else list(load_config(context.obj.config).reconcile)
+        if files and not provider:
+            raise typer.BadParameter("say whose report this is, such as --provider openai.", param_hint="--file")
+        if not providers:
+            raise InvalidRequest("No reports are configured. Give --provider and --file, or add [reconcile.PROVIDER].")
+        terms: dict[str, Any] = {"since": since, "until": until, "complete": complete, "actor": actor}
+        failures = []
+        paths: list[Path | None] = [*files] if files else [None]
+        for name, file in product(providers, paths):
+            try:
+                with progress_bar(f"Reconciling {name}") as progress:
+                    result = ledger.reconcile(name, file=file, dry_run=dry_run, progress=progress, **terms)
+            except TillbookError as error:
+                failures.append(error)
+            else:
+                print_json(result) if as_json else _print(result)
+        if failures:  # Only now, so that one provider's outage does not hold up the others.
+            for also in failures[:-1]:
+                print(f"Error: {also}", file=sys.stderr)
+            raise failures[-1]
+
+
+def _print(result: Reconciliation) -> None:
+    facts = [f"{counted(result.rows, 'row')} read"]
+    if result.matched or not result.days:
+        facts.append(f"{counted(result.matched, 'call')} matched")
+    if result.days:
+        facts.append(f"{_span(result.days)} compared")
+    print(f"{result.provider}{', dry run' if result.dry_run else ''}: {', '.join(facts)}.")
+    if result.skipped_days:
+        why = "not whole in the report, still open when it was made, or before the ledger began"
+        print(f"Skipped {_span(result.skipped_days)}: {why}.")
+    print_findings(result.sums, result.findings, dry_run=result.dry_run)
+
+
+def _span(days: list[date]) -> str:
+    return f"{len(days)} days from {days[0]} to {days[-1]}" if len(days) > 1 else str(days[0])

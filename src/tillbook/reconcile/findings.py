@@ -1,0 +1,70 @@
+"""Running many corrections, and adding up what they find."""
+
+import asyncio
+import heapq
+from collections.abc import Sequence
+from itertools import count
+
+from msgspec import Struct
+
+from tillbook.engine.queue import Engine
+from tillbook.errors import InvalidRequest, TooLarge, UnknownModel
+from tillbook.reconcile.commands import Correction
+from tillbook.reconcile.records import Finding, Kind, Outcome
+
+MAX_LISTED = 200
+
+_AT_ONCE = 100
+"""Few enough that live calls wait only briefly for the batch."""
+
+
+class FindingSum(Struct, kw_only=True):
+    kind: Kind
+    outcome: Outcome
+    count: int = 0
+    amount: int = 0
+    cost: int = 0
+
+
+class Findings:
+    def __init__(self, engine: Engine, *, dry_run: bool, actor: str, approval_above: int | None = None) -> None:
+        self._engine = engine
+        self._terms = dry_run, actor, approval_above
+        self._sums: dict[tuple[Kind, Outcome], FindingSum] = {}
+        self._largest: list[tuple[tuple[bool, int], int, Finding]] = []
+        self._order = count(0, -1)
+
+    async def run(self, corrections: Sequence[Correction]) -> None:
+        """One that cannot be priced is reported, and stops no other."""
+        for start in range(0, len(corrections), _AT_ONCE):
+            some = corrections[start : start + _AT_ONCE]
+            for correction in some:
+                correction.dry_run, correction.actor, correction.approval_above = self._terms
+            outcomes = await asyncio.gather(*map(self._engine.submit, some), return_exceptions=True)
+            for correction, outcome in zip(some, outcomes, strict=True):
+                if isinstance(outcome, UnknownModel | InvalidRequest | TooLarge):
+                    self.report("unpriced", correction.about, account=correction.account or None, note=str(outcome))
+                elif isinstance(outcome, BaseException):
+                    raise outcome
+                elif outcome:
+                    self.add(outcome)
+
+    def report(self, kind: Kind, about: str, *, account: str | None = None, cost: int = 0, note: str) -> None:
+        self.add(Finding(kind=kind, outcome="reported", about=about, account=account, cost=cost, note=note))
+
+    def add(self, finding: Finding) -> None:
+        key = finding.kind, finding.outcome
+        total = self._sums.setdefault(key, FindingSum(kind=finding.kind, outcome=finding.outcome))
+        total.count += 1
+        total.amount += finding.amount
+        total.cost += finding.cost
+        size = finding.kind in ("ambiguous", "unpriced"), max(abs(finding.amount), abs(finding.cost))
+        push = heapq.heappush if len(self._largest) < MAX_LISTED else heapq.heappushpop
+        push(self._largest, (size, next(self._order), finding))
+
+    def sums(self) -> list[FindingSum]:
+        return [total for _, total in sorted(self._sums.items())]
+
+    def largest(self) -> list[Finding]:
+        """After those that could not be decided."""
+        return [finding for _, _, finding in sorted(self._largest, reverse=True)]

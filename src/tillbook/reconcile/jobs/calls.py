@@ -1,0 +1,245 @@
+"""Matching a report's calls with ours."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import AsyncIterator, Collection, Iterable, Sequence
+from contextlib import suppress
+from datetime import UTC, date, datetime, time, timedelta
+from itertools import islice
+
+from tillbook.core.calls.records.calls import charge_id_of, hold_id_of
+from tillbook.db.database import Progress
+from tillbook.errors import TillbookError
+from tillbook.pricing.book import PriceBook
+from tillbook.pricing.models import provider_of
+from tillbook.pricing.price import Used, price
+from tillbook.pricing.usage import Usage
+from tillbook.reconcile.commands import ReconcileCall
+from tillbook.reconcile.findings import Findings
+from tillbook.reconcile.operations.calls import ROUNDING
+from tillbook.reconcile.provider_reports.names import ModelNames
+from tillbook.reconcile.provider_reports.reported import ReportedCall
+from tillbook.reconcile.provider_reports.staging import PAGE, Staged, Staging
+from tillbook.reconcile.queries import Billed, BillQueries
+
+_STANDARD_TIERS = (None, "default", "standard", "auto")
+
+
+class Matcher:
+    def __init__(
+        self,
+        queries: BillQueries,
+        staging: Staging,
+        findings: Findings,
+        prices: PriceBook,
+        provider: str,
+        made_at: Sequence[datetime],
+    ) -> None:
+        """`made_at` has the time of each file."""
+        self._queries, self._staging, self._findings = queries, staging, findings
+        self._prices, self._provider, self._made_at = prices, provider, made_at
+        self._names = ModelNames(prices.models, provider)
+        self._questions: dict[str, tuple[str, ...]] = {}
+        self.matched = 0
+
+    async def match(self, progress: Progress, *, will_find_absent: bool) -> None:
+        """By the provider's id and, failing that, by the caller's."""
+        self._notes_matches = will_find_absent
+        self._questions = await self._queries.questions()
+        total, done = self._staging.count(), 0
+        async for page, billed in self._with_charges(self._staging.pages()):
+            await self._match_by_id(page, billed)
+            progress((done := done + len(page)) / total)
+        if self.matched < total:
+            await self._stage_crashed_calls()
+            unmatched = self._staging.unmatched()
+            while some := dict(islice(unmatched, PAGE)):
+                await self._match_by_request(some)
+
+    async def find_absent(self, days: Collection[date], progress: Progress) -> None:
+        """For the days that the report is complete for. A retry that was never served is an orphan."""
+        since, until = (datetime.combine(day, time(), UTC) for day in (min(days), max(days) + timedelta(days=1)))
+        seen = 0
+        async for page in self._queries.placed(since, until):
+            ours = [call for call in page if provider_of(call.model) == self._provider]
+            matched, orphans = self._staging.matched_among([call.id for call in ours]), []
+            for call in ours:
+                is_absent = call.id not in matched and not self._staging.has(call.provider_request_id or "")
+                if is_absent and call.occurred_at.date() in days:
+                    if call.request_id and self._staging.was_served(call.account, call.request_id):
+                        orphans.append(self._orphan(call.id, call.account, max(self._made_at)))
+                    else:
+                        note = f"The provider's id is {call.provider_request_id or 'unknown'}."
+                        self._findings.report("absent", call.id, account=call.account, cost=-call.cost, note=note)
+            await self._findings.run(orphans)
+            progress(min(1, (seen := seen + len(ours)) / (self.matched + 1)))
+
+    async def _with_charges(self, pages: Iterable[list[Staged]]) -> AsyncIterator[tuple[list[Staged], list[Billed]]]:
+        """The database finds one page's charges while the page before is compared."""
+
+        async def look_up(page: list[Staged]) -> tuple[list[Staged], list[Billed]]:
+            return page, await self._queries.billed_as([row.call.provider_request_id for row in page])
+
+        ahead = None
+        for page in pages:
+            due, ahead = ahead, asyncio.create_task(look_up(page))
+            if due:
+                yield await due
+        if ahead:
+            yield await ahead
+
+    async def _match_by_id(self, page: list[Staged], billed: list[Billed]) -> None:
+        found = defaultdict(list)
+        for call in self._ours(billed):
+            found[call.provider_request_id].append(call)
+        corrections, matched, unmatched = [], [], []
+        for row in page:
+            calls = found.get(id := row.call.provider_request_id, [])
+            if row.is_ambiguous:
+                self._findings.report("ambiguous", id, note=f"Line {row.call.line} and another differ on this id.")
+            elif not calls:
+                unmatched.append(row.call)
+            elif len(calls) > 1 and not _are_retries(calls):
+                self._findings.report("ambiguous", id, note=f"{len(calls)} different requests have this id.")
+            else:
+                served, *orphans = sorted(calls, key=_likeliest) if len(calls) > 1 else calls
+                matched.append((served.id, served.account, served.request_id))
+                if self._differs(served, row.call) or self._was_disputed(served, row):
+                    corrections.append(self._correction(served.id, served.account, row, served))
+                as_of = self._made_at[row.file]
+                corrections += [self._orphan(c.id, c.account, as_of) for c in orphans if c.amount or c.cost]
+        self._staging.set_aside(unmatched)
+        await self._finish(matched, corrections)
+
+    async def _stage_crashed_calls(self) -> None:
+        async for page in self._queries.crashed():
+            self._staging.add_expired(
+                (name, hold.charge_id, hold.account)
+                for hold in page
+                if provider_of(hold.model) in ("", self._provider)
+                for name in ([hold.provider_request_id] if hold.provider_request_id else [hold.request_id, hold.id])
+                if name
+            )
+
+    async def _match_by_request(self, rows: dict[str, list[Staged]]) -> None:
+        """Each of a request's reported calls takes one of its attempts: those that were billed first."""
+        billed = defaultdict(list)
+        for call in self._ours(await self._queries.billed_without_id("request_id", list(rows))):
+            billed[call.request_id].append(call)
+        by_hold = [charge_id_of(name) for name in rows if name.startswith("hold_")]
+        for call in self._ours(await self._queries.billed_without_id("id", by_hold)):
+            billed[hold_id_of(call.id)].append(call)
+        # Another run may have billed a row by now, which must not take a second attempt as well.
+        taken: dict[str | None, Billed] = {}
+        ids = (row.call.provider_request_id for reported in rows.values() for row in reported)
+        while some := list(islice(ids, PAGE)):
+            taken |= {call.provider_request_id: call for call in self._ours(await self._queries.billed_as(some))}
+
+        corrections, matched = [], []
+        for name, reported in rows.items():
+            charges = {call.id: call for call in sorted(billed[name], key=_likeliest)}
+            # A fee under the same request id, or an attempt that was withdrawn, must not stand in for a crash.
+            likely = {call.id: call.account for call in charges.values() if call.model and (call.amount or call.cost)}
+            attempts = likely | dict(self._staging.expired(name)) | {c.id: c.account for c in charges.values()}
+            if len(set(attempts.values())) > 1:
+                self._findings.report("ambiguous", name, note="Several accounts have calls with this request id.")
+                continue
+            for row in sorted(reported, key=lambda row: not self._fits_any(charges.values(), row.call)):
+                id = row.call.provider_request_id
+                known = dict(self._staging.expired(id)) if id != name else {}
+                if id in taken:
+                    known = {taken[id].id: taken[id].account}
+                fitting = {c.id: c.account for c in charges.values() if not self._differs(c, row.call)}
+                if not (candidates := known or fitting or attempts):
+                    self._report_unseen(row.call)
+                    continue
+                charge_id, account = next(iter(candidates.items()))
+                attempts.pop(charge_id, None)
+                charge = charges.pop(charge_id, None)
+                matched.append((charge_id, account, name))
+                if not charge or charge_id not in fitting or self._was_disputed(charge, row):
+                    corrections.append(self._correction(charge_id, account, row, charge))
+        await self._finish(matched, corrections)
+
+    async def _finish(self, matched: Sequence[tuple[str, str, str | None]], corrections: list[ReconcileCall]) -> None:
+        self.matched += len(matched)
+        if self._notes_matches:
+            self._staging.note_matched(matched)
+        await self._findings.run(corrections)
+
+    def _ours(self, calls: list[Billed]) -> list[Billed]:
+        return [call for call in calls if provider_of(call.model) in ("", self._provider)]
+
+    def _fits_any(self, calls: Iterable[Billed], reported: ReportedCall) -> bool:
+        return any(not self._differs(call, reported) for call in calls)
+
+    def _was_disputed(self, call: Billed, row: Staged) -> bool:
+        """By an earlier report, which this one overrules even if it agrees with us."""
+        return call.id in self._questions or bool(call.reconciled_at and call.reconciled_at < self._made_at[row.file])
+
+    def _differs(self, call: Billed, reported: ReportedCall) -> bool:
+        """Spares the engine the calls that agree. The rule has the last word on the rest."""
+        if call.estimated or (reported.cost is not None and abs(reported.cost - call.cost) > ROUNDING):
+            return True
+        for unit, count in reported.counts.items():
+            if getattr(call.usage, unit, 0) != count:
+                return True
+        if reported.cost is not None:
+            return False
+        tier = reported.service_tier
+        if (
+            tier
+            and tier != call.service_tier
+            and not (tier in _STANDARD_TIERS and call.service_tier in _STANDARD_TIERS)
+        ):
+            return True
+        if reported.model is None or reported.model == call.served_model:
+            return False
+        candidates = self._names.candidates(reported.model)
+        return bool(candidates) and call.model not in candidates
+
+    def _model(self, reported: ReportedCall, billed: Billed | None = None) -> str | None:
+        """The row's model, spelled for the price book. Of several that it may mean, the one that we billed stands."""
+        if reported.model is None:
+            return None
+        spelling = self._names.candidates(reported.model).get(billed.model or "") if billed else None
+        return spelling or self._names.spelling(reported.model)
+
+    def _correction(self, charge_id: str, account: str, row: Staged, billed: Billed | None) -> ReconcileCall:
+        return ReconcileCall(
+            account=account,
+            charge_id=charge_id,
+            provider=self._provider,
+            as_of=self._made_at[row.file],
+            provider_request_id=row.call.provider_request_id,
+            model=self._model(row.call, billed),
+            service_tier=row.call.service_tier,
+            counts=row.call.counts,
+            cost=row.call.cost,
+            cost_may_be_a_fee=row.call.cost_may_be_a_fee,
+            questions=self._questions.get(charge_id, ()),
+        )
+
+    def _orphan(self, id: str, account: str, as_of: datetime) -> ReconcileCall:
+        questions = self._questions.get(id, ())
+        return ReconcileCall(
+            account=account, charge_id=id, provider=self._provider, as_of=as_of, is_orphan=True, questions=questions
+        )
+
+    def _report_unseen(self, call: ReportedCall) -> None:
+        cost = call.cost
+        if cost is None:
+            with suppress(TillbookError):
+                used = Used(usage=Usage.reported(call.counts), provider=self._provider, served_model=self._model(call))
+                cost = price(self._prices, 0, used, call.at or self._made_at[0], (), call.service_tier).cost
+        note = f"Line {call.line}{f', {call.model}' if call.model else ''}."
+        self._findings.report("unseen", call.provider_request_id, cost=cost or 0, note=note)
+
+
+def _are_retries(calls: list[Billed]) -> bool:
+    return calls[0].request_id is not None and len({(call.account, call.request_id) for call in calls}) == 1
+
+
+def _likeliest(call: Billed) -> tuple[bool, int, bool, bool, str]:
+    """To be the attempt that was served. A refund is likely to be of the duplicate."""
+    return not (call.amount or call.cost), call.refunded, not call.reconciled_at, call.estimated, call.id

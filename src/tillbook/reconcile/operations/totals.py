@@ -1,0 +1,185 @@
+"""Booking the difference between a provider's totals and ours."""
+
+from datetime import UTC, datetime
+from functools import partial
+
+import msgspec
+from msgspec.structs import replace
+
+from tillbook.core.calls.records.rollups import TOKENS
+from tillbook.core.credit.rules.grants import draw, new_grant, reissue_expired, undraw
+from tillbook.core.journal.records import EntryKind, House
+from tillbook.core.journal.rules import post, transfer
+from tillbook.core.review_items import close_review, flag
+from tillbook.db.records import TILLBOOK
+from tillbook.engine.loaded import Book
+from tillbook.errors import UnknownModel
+from tillbook.money.amounts import format_usd
+from tillbook.pricing.book import PriceBook
+from tillbook.pricing.price import Markup, Price, base_price
+from tillbook.pricing.terms import discount_for, discounted, markup_for
+from tillbook.pricing.usage import Usage
+from tillbook.reconcile.commands import ReconcileTotal
+from tillbook.reconcile.records import (
+    HOUR_LONG_WRITES,
+    RECONCILIATION,
+    Dated,
+    Figures,
+    Finding,
+    Outcome,
+    Variance,
+    merged,
+)
+from tillbook.reconcile.rules import answer_to
+from tillbook.reviews.records import ReviewKind
+
+
+def reconcile_total(book: Book, command: ReconcileTotal) -> Finding | None:
+    """Book the change since the last comparison. What shrinks a variance needs no approval."""
+    standing = book.variances.get(command.variance_id)
+    variance = replace(standing, ours=command.ours) if standing else _new(book, command)
+    latest = merged(Dated(variance.reported, variance.reported_at), Dated(command.reported, command.reported_at))
+    variance = replace(variance, reported=latest.figures, reported_at=latest.at)
+    prices = book.world.price_books[variance.price_book]
+    about, note = command.about, _in_words(variance)
+    try:
+        due = _owed_by_account(prices, variance) if variance.account else _owed_to_provider(prices, variance)
+    except UnknownModel:
+        due, note = variance.amount, f"{note}, and no price is known"
+    change = due - variance.amount
+    growth = abs(due) - abs(variance.amount) if due * variance.amount > 0 else abs(due)
+
+    outcome: Outcome = "booked"
+    if command.approval_above is not None:
+        review = book.reviews.get(variance.review_id) if variance.waiting == due else None
+        outcome = answer_to(review) or ("waiting" if growth > command.approval_above else "booked")
+    if not command.dry_run:
+        if variance.waiting != due or outcome == "booked":
+            variance = _withdrawn(book, variance, command.actor if variance.waiting == due else None)
+        if outcome == "booked" and change:
+            variance = _book(book, variance, change, about, command)
+        elif outcome == "waiting" and not variance.review_id:
+            variance = _ask(book, variance, due, f"{about}: {note}", command)
+        if variance != standing:
+            book.put(variance)
+    is_unseen = not variance.ours.calls and not variance.account
+    if not change:
+        has_more = any(count > variance.ours.counts.get(unit, 0) for unit, count in variance.reported.counts.items())
+        is_unpriced = is_unseen and not due and has_more
+        return Finding(kind="unseen", outcome="reported", about=about, note=note) if is_unpriced else None
+    return Finding(
+        kind="unseen" if is_unseen else "variance",
+        outcome=outcome,
+        about=about,
+        account=variance.account or None,
+        amount=change if variance.account else 0,
+        cost=0 if variance.account else change,
+        note=note,
+    )
+
+
+def _new(book: Book, command: ReconcileTotal) -> Variance:
+    """Its terms are fixed now, so that later prices and markups do not move it."""
+    return Variance(
+        id=command.variance_id,
+        account=command.account,
+        provider=command.provider,
+        day=command.day,
+        model=command.model,
+        reported=command.reported,
+        reported_at=command.reported_at,
+        ours=command.ours,
+        price_book=command.price_book,
+        markup_bps=markup_for(book.world.price_books[command.price_book], book.account.markups, command.model),
+    )
+
+
+def _owed_to_provider(prices: PriceBook, variance: Variance) -> int:
+    if variance.reported.cost is not None:
+        return variance.reported.cost - (variance.ours.cost or 0)
+    if _is_unused(variance.reported) and any(map(variance.ours.counts.get, TOKENS)) and variance.ours.cost:
+        return -variance.ours.cost
+    reported, ours = (discounted(quote, discount_for(prices, variance.model, 0)) for quote in _both(prices, variance))
+    return reported.cost - ours.cost
+
+
+def _owed_by_account(prices: PriceBook, variance: Variance) -> int:
+    """A customer pays for usage. Where that is reported, a rate that we had wrong is the house's loss.
+
+    A cost without tokens refunds nothing: it may be lower for a discount, or for fees that are listed apart.
+    """
+    has_tokens = not variance.reported.counts.keys().isdisjoint(TOKENS)
+    if has_tokens and not (variance.reported.cost and _is_unused(variance.reported)):
+        reported, ours = _both(prices, variance)
+        return reported.amount - ours.amount
+    difference = 0 if variance.reported.cost is None else variance.reported.cost - (variance.ours.cost or 0)
+    if difference <= variance.ours.calls:  # Each call's cost is rounded.
+        return 0
+    return Markup(variance.markup_bps, 0).on(difference)
+
+
+def _is_unused(reported: Figures) -> bool:
+    return {"input_tokens", "output_tokens"} <= reported.counts.keys() and not any(reported.counts.values())
+
+
+def _compared_units(reported: Figures) -> tuple[str, ...]:
+    return (*TOKENS, HOUR_LONG_WRITES) if HOUR_LONG_WRITES in reported.counts else TOKENS
+
+
+def _both(prices: PriceBook, variance: Variance) -> list[Price]:
+    """Priced alike, so that what a total cannot show, such as tiers, cancels out."""
+    ours = {unit: variance.ours.counts.get(unit, 0) for unit in _compared_units(variance.reported)}
+    reported = {unit: variance.reported.counts.get(unit, count) for unit, count in ours.items()}
+    if reported == ours:
+        return [Price(0, 0)] * 2
+    if not reported["input_tokens"]:
+        reported |= {"cache_read_tokens": 0, "cache_write_tokens": 0, HOUR_LONG_WRITES: 0}
+    noon = datetime.fromisoformat(variance.day).replace(hour=12, tzinfo=UTC)
+    rates = prices.models.named(variance.model).card.rates(noon, None)
+    markup = Markup(variance.markup_bps, prices.settings.floor)
+    return [base_price(rates, markup, Usage.reported(counts)) for counts in (reported, ours)]
+
+
+def _book(book: Book, variance: Variance, change: int, about: str, command: ReconcileTotal) -> Variance:
+    day, draws = datetime.fromisoformat(variance.day).replace(tzinfo=UTC), variance.draws
+    if not variance.account:
+        transfer(book, House.VARIANCE, House.PROVIDERS, change, about, day)
+        return replace(variance, amount=variance.amount + change)
+    details = {"corrects": about, "reason": RECONCILIATION, "actor": command.actor}
+    enter = partial(post, book, EntryKind.ADJUSTMENT, House.BILLED_VARIANCE, day, None, **details)
+    if change > 0:
+        draws = (*draws, *draw(book, change, book.moment))
+        enter()
+    else:
+        if returned := min(-change, sum(part.amount for part in draws)):
+            draws = tuple(undraw(book, draws, returned))
+            reissue_expired(book, enter())
+        if rest := -change - returned:  # A grant has an entry of its own.
+            new_grant(book, rest)
+            enter()
+    return replace(variance, amount=variance.amount + change, draws=draws)
+
+
+def _ask(book: Book, variance: Variance, due: int, note: str, command: ReconcileTotal) -> Variance:
+    whose = "this account's bill" if variance.account else "provider cost"
+    message = f"{note}. That changes {whose} by {format_usd(due - variance.amount)}."
+    terms = {"about": variance.provider, "proposal": msgspec.to_builtins(command), "version": book.world.new_id("")}
+    return replace(variance, waiting=due, review_id=flag(book, ReviewKind.LARGE_CORRECTION, None, message, **terms).id)
+
+
+def _withdrawn(book: Book, variance: Variance, approver: str | None) -> Variance:
+    """A question that has been answered or overtaken."""
+    close_review(book, variance.review_id, "booked" if approver else "dismissed", approver or TILLBOOK)
+    return replace(variance, waiting=None, review_id=None)
+
+
+def _in_words(variance: Variance) -> str:
+    reported, ours = variance.reported, variance.ours
+    facts = [
+        f"{count:,} {unit.replace('_', ' ')} against our {ours.counts.get(unit, 0):,}"
+        for unit, count in reported.counts.items()
+        if unit in _compared_units(reported) and count != ours.counts.get(unit, 0)
+    ]
+    if reported.cost is not None:
+        facts.insert(0, f"{format_usd(reported.cost)} against our {format_usd(ours.cost or 0)}")
+    return f"{variance.provider} reports {'; '.join(facts) or 'the same tokens'}"

@@ -1,0 +1,184 @@
+"""Reading calls in bulk, to compare them with a provider's report or with other prices."""
+
+from collections.abc import AsyncIterator, Collection, Sequence
+from datetime import UTC, date, datetime, time, timedelta
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from tillbook.core.calls.records.calls import Charge, Hold
+from tillbook.core.calls.records.rollups import Rollup
+from tillbook.db import table as tables
+from tillbook.db.records import id_stem
+from tillbook.db.table import Record, Table
+from tillbook.engine.queries import PAGE, Queries
+from tillbook.pricing.payees import Payee
+from tillbook.pricing.price import OtherModel
+from tillbook.pricing.usage import Usage
+from tillbook.reconcile.operations.calls import GIVEN_AWAY
+from tillbook.reconcile.records import Variance
+from tillbook.reviews.records import ReviewKind
+
+
+class Billed(Struct, frozen=True, kw_only=True, gc=False):
+    """The columns of a charge that a report is compared with."""
+
+    id: str
+    account: str
+    provider_request_id: str | None
+    request_id: str | None
+    model: str | None
+    served_model: str | None
+    service_tier: str | None
+    usage: Usage | None
+    estimated: bool
+    cost: int
+    amount: int
+    refunded: int
+    reconciled_at: datetime | None
+
+
+class Placed(Struct, frozen=True, kw_only=True, gc=False):
+    """Likewise, for one that the report may lack."""
+
+    id: str
+    account: str
+    provider_request_id: str | None
+    request_id: str | None
+    model: str | None
+    occurred_at: datetime
+    cost: int
+    amount: int
+
+
+class Priced(Struct, frozen=True, kw_only=True, gc=False):
+    """Likewise, for pricing it again."""
+
+    id: str
+    account: str
+    model: str
+    service_tier: str | None
+    region: str | None
+    usage: Usage
+    other_models: tuple[OtherModel, ...] | None
+    reported_cost: int | None
+    price_book: int
+    markup_bps: int
+    discount_bps: int | None
+    payees: tuple[Payee, ...] | None
+    occurred_at: datetime
+
+
+class Uncounted(NamedTuple):
+    """An account's calls to one model that were billed as a sum of money, or whose tokens were waived."""
+
+    account: str
+    model: str | None
+    cost: int
+    is_waived: bool = False
+
+
+_BILLED = Table("charges", Billed, "id")
+_PLACED = Table("charges", Placed, "id")
+_PRICED = Table("charges", Priced, "id")
+_HAS_AN_ID = "select 1 from charges where id = 'chg_' || substr(holds.id, 6) and provider_request_id is not null"
+
+
+class BillQueries(Queries):
+    """Calls on customers' own keys are left out: they are on no bill of ours."""
+
+    async def billed_as(self, provider_request_ids: Sequence[str]) -> list[Billed]:
+        clause = f"where provider_request_id in ({numbered(provider_request_ids)}) and not byok"
+        return await self._select(_BILLED, clause, *provider_request_ids)
+
+    async def billed_without_id(self, column: str, values: Sequence[str]) -> list[Billed]:
+        if not values:
+            return []
+        clause = f"where {column} in ({numbered(values)}) and provider_request_id || '' is null and not byok"
+        return await self._select(_BILLED, clause, *values)
+
+    def crashed(self) -> AsyncIterator[list[Hold]]:
+        """Holds that expired, and that no report or response has accounted for."""
+        return self._pages(tables.HOLDS, f"state = 'expired' and not byok and not exists ({_HAS_AN_ID})", "")
+
+    def placed(self, since: datetime, until: datetime) -> AsyncIterator[list[Placed]]:
+        condition = "occurred_at >= $2 and occurred_at < $3 and not byok and (cost > 0 or amount > 0)"
+        return self._pages(_PLACED, condition, _first_id(since), since, until)
+
+    def priced(self, models: Collection[str], since: datetime) -> AsyncIterator[list[Priced]]:
+        condition = f"occurred_at >= $2 and model in ({numbered(models, 3)}) and usage is not null and not byok"
+        return self._pages(_PRICED, condition, _first_id(since), since, *models)
+
+    def with_other_models(self, since: datetime) -> AsyncIterator[list[Charge]]:
+        return self._pages(tables.CHARGES, "other_models is not null and not byok", _first_id(since))
+
+    async def uncounted(self, day: date) -> list[Uncounted]:
+        """A charge with no model, no hold and no provider's id is the operator's own, and no call to a provider."""
+        sql = (
+            "select account, model, sum(cost), usage is not null from charges "
+            "where coalesce(cast(usage as text), '{}') = '{}' and occurred_at >= $1 and occurred_at < $2 and not byok "
+            "and (model is not null or held is not null or provider_request_id is not null) "
+            "and (amount > 0 or cost > 0 or digest = $3 or usage is not null) group by 1, 2, 4"
+        )
+        start = datetime.combine(day, time(), UTC)
+        [rows] = await self._database.snapshot([sql], start, start + timedelta(days=1), GIVEN_AWAY)
+        return [Uncounted(account, model, int(cost), bool(waived)) for account, model, cost, waived in rows]
+
+    def with_hour_long_writes(self, day: date) -> AsyncIterator[list[Charge]]:
+        """The rollups do not tell cache writes apart by their lifetime."""
+        start = datetime.combine(day, time(), UTC)
+        condition = (
+            "occurred_at >= $2 and occurred_at < $3 and not byok and "
+            "cast(usage as text) || coalesce(cast(other_models as text), '') like '%cache_write_1h_tokens%'"
+        )
+        return self._pages(tables.CHARGES, condition, _first_id(start), start, start + timedelta(days=1))
+
+    def under_books(self, first: int, last: int) -> AsyncIterator[list[Priced]]:
+        condition = "price_book between $2 and $3 and usage is not null and model is not null"
+        return self._pages(_PRICED, condition, "", first, last)
+
+    async def open_under_books(self, first: int, last: int) -> list[tuple[int, str | None, int]]:
+        """The number of open holds for each price book and model."""
+        condition = "state = 'open' and price_book between $1 and $2"
+        sql = f"select price_book, model, count(*) from holds where {condition} group by 1, 2"
+        return (await self._database.snapshot([sql], first, last))[0]
+
+    async def days(self, account: str, provider: str, since: str) -> list[Rollup]:
+        clause = "where account = $1 and grain = 'day' and period >= $2 and model > $3 and model < $4 and not byok"
+        return await self._select(tables.ROLLUPS, clause, account, since, f"{provider}/", f"{provider}0")
+
+    async def models_used(self, since: date) -> set[str]:
+        clause = "where account = '' and grain = 'day' and period >= $1"
+        return {row.model for row in await self._select(tables.ROLLUPS, clause, since.isoformat())}
+
+    async def first_day(self) -> str | None:
+        rows = await self._select(tables.ROLLUPS, "where account = '' and grain = 'day' order by period limit 1")
+        return rows[0].period if rows else None
+
+    async def questions(self) -> dict[str, tuple[str, ...]]:
+        """The open review items about large corrections, by call."""
+        sql = "select charge_id, id from reviews where resolution is null and kind = $1 and charge_id is not null"
+        found: dict[str, tuple[str, ...]] = {}
+        for charge_id, id in (await self._database.snapshot([sql], ReviewKind.LARGE_CORRECTION.value))[0]:
+            found[charge_id] = (*found.get(charge_id, ()), id)
+        return found
+
+    async def variances(self, provider: str) -> list[Variance]:
+        return await self._select(tables.VARIANCES, "where provider = $1", provider)
+
+    async def _pages(
+        self, table: Table[Record], condition: str, after: str, *more: object
+    ) -> AsyncIterator[list[Record]]:
+        clause = f"where id > $1 and {condition} order by id limit {PAGE}"
+        while page := await self._select(table, clause, after, *more):
+            yield page
+            after = page[-1].id  # type: ignore[attr-defined]
+
+
+def _first_id(since: datetime) -> str:
+    """A charge's id is no older than the time at which it counts."""
+    return f"chg_{id_stem(since)}"
+
+
+def numbered(values: Collection[object], first: int = 1) -> str:
+    return ", ".join(f"${number}" for number in range(first, first + len(values)))

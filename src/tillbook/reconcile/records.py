@@ -1,0 +1,127 @@
+"""What a comparison with a provider's bill finds, and what is stored of it."""
+
+from datetime import datetime
+from typing import Any, Literal, NamedTuple
+
+from msgspec import Struct
+
+from tillbook.core.credit.records import Draw
+
+RECONCILIATION = "reconciliation"
+"""The reason on its entries."""
+
+HOUR_LONG_WRITES = "cache_write_1h_tokens"
+"""Totals compare this unit too where a report has it, although the rollups lack it."""
+
+Kind = Literal[
+    "usage", "cost", "estimated", "crashed", "orphan", "variance", "price", "unseen", "absent", "ambiguous", "unpriced"
+]
+KIND_IN_WORDS: dict[Kind, str] = {
+    "usage": "other usage",
+    "cost": "another cost",
+    "estimated": "billed by estimate",
+    "crashed": "never settled",
+    "orphan": "charged twice",
+    "variance": "totals differ",
+    "price": "another price",
+    "unseen": "never seen by us",
+    "absent": "not in the report",
+    "ambiguous": "ambiguous",
+    "unpriced": "cannot be priced",
+}
+Outcome = Literal["booked", "waiting", "dismissed", "reported"]
+
+
+class Finding(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    kind: Kind
+    outcome: Outcome
+    """In a dry run, what it would be."""
+    about: str
+    """A charge's id, a provider's request id, or a day and a model."""
+    account: str | None = None
+    amount: int = 0
+    """How much more the customer is billed."""
+    cost: int = 0
+    """How much more the provider takes."""
+    note: str | None = None
+
+
+class Figures(Struct, frozen=True, omit_defaults=True):
+    """A day's use of a model. `counts` has only the units that were reported."""
+
+    calls: int = 0
+    counts: dict[str, int] = {}
+    cost: int | None = None
+    rounding: int = 0
+    """The micro-dollars by which the provider may have rounded the cost."""
+    counts_at: datetime | None = None
+    """When the counts were reported, if the cost is from a later report."""
+    cost_at: datetime | None = None
+    """When the cost was reported, if the counts are from a later report."""
+
+
+class Dated(NamedTuple):
+    """Reported figures, with the time of the latest report among them."""
+
+    figures: Figures
+    at: datetime
+
+    @property
+    def counts_at(self) -> datetime:
+        return self.figures.counts_at or self.at
+
+    @property
+    def cost_at(self) -> datetime:
+        return self.figures.cost_at or self.at
+
+
+def merged(standing: Dated, news: Dated) -> Dated:
+    """The latest counts and the latest cost. Providers export them in separate files, which come in any order."""
+    counted = max(news, standing, key=lambda dated: (bool(dated.figures.counts), dated.counts_at))
+    costed = max(news, standing, key=lambda dated: (dated.figures.cost is not None, dated.cost_at))
+    at = max(standing.at, news.at)
+    figures = Figures(
+        calls=counted.figures.calls,
+        counts=counted.figures.counts,
+        cost=costed.figures.cost,
+        rounding=costed.figures.rounding,
+        counts_at=counted.counts_at if counted.counts_at < at else None,
+        cost_at=costed.cost_at if costed.cost_at < at else None,
+    )
+    return Dated(figures, at)
+
+
+class Variance(Struct, frozen=True, kw_only=True):
+    """A day's use of a model, as its provider and the ledger have it: by the whole service, or by one account."""
+
+    id: str
+    account: str
+    provider: str
+    day: str
+    model: str
+    """Empty for what belongs to no model, and `*` for the cost of the whole day."""
+    reported: Figures
+    reported_at: datetime
+    ours: Figures
+    """What the reported figures stand for in our books. It equals them where nothing is to be booked."""
+    price_book: int
+    markup_bps: int
+    amount: int = 0
+    """What stands booked: more cost for the service, or more billed to the account."""
+    draws: tuple[Draw, ...] = ()
+    waiting: int | None = None
+    """What `amount` would be if `review_id` were approved."""
+    review_id: str | None = None
+
+
+class Run(Struct, frozen=True, kw_only=True):
+    """One reconciliation, price update or audit."""
+
+    id: str
+    kind: Literal["reconciliation", "prices", "audit", "rails"]
+    subject: str | None = None
+    started_at: datetime
+    ended_at: datetime | None = None
+    """`None` while it runs, or if its process was killed."""
+    error: str | None = None
+    result: dict[str, Any] | None = None

@@ -1,0 +1,134 @@
+"""Closing review items whose cause was mended where no rule could see them, and raising those whose cause came back."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable
+from datetime import datetime, timedelta
+
+from tillbook.core.calls.records.calls import WITHDRAWN
+from tillbook.core.review_items import review_id
+from tillbook.db.database import Database
+from tillbook.db.records import TILLBOOK
+from tillbook.db.table import REVIEWS
+from tillbook.engine.queries import PAGE, Queries
+from tillbook.engine.queue import Engine
+from tillbook.reconcile.commands import MendReview, NoteMarkAgain
+from tillbook.reviews.records import MAYBE_UNBILLED, Review, ReviewKind
+
+QUIET_AFTER_A_DISMISSAL = timedelta(days=30)
+
+_CREDITED_PAYMENTS = f"""
+    select r.id, r.account, r.kind, r.about, e.actor
+    from reviews as r join payments as p on p.id = r.about
+        join entries as e on e.account = p.account and e.sequence = p."grant"
+    where r.resolution is null and (
+        (r.kind = '{ReviewKind.UNMATCHED_PAYMENT}' and r.proposal is not null)
+        or (r.kind = '{ReviewKind.PAYMENT_IN_DOUBT}' and p.created_at >= r.created_at))
+"""
+_BILLED_CALLS = f"""
+    select r.id, r.account from reviews as r join charges as c on c.id = r.charge_id
+    where r.resolution is null and r.kind in ({", ".join(f"'{kind}'" for kind in MAYBE_UNBILLED)})
+        and c.digest <> {WITHDRAWN}
+"""
+_HAS_A_RECORDED_ID = f"""
+    where resolution is null and kind = '{ReviewKind.SETTLE_AFTER_RELEASE}'
+        and exists (select 1 from charges where provider_request_id = reviews.about and held is null)
+"""
+_RECORDED_RESPONSE = """
+    select 1 from charges where account || '' = $1 and provider_request_id = $2 and digest = $3 and held is null limit 1
+"""
+# This reads one index entry for each combination of marks, however many charges have it.
+_COMBINATIONS_OF_MARKS = """
+    with recursive found (marks) as (
+        select min(cast(unpriced as text)) from charges where unpriced is not null
+        union all select (select min(cast(unpriced as text)) from charges
+                          where unpriced is not null and cast(unpriced as text) > marks)
+        from found where marks is not null
+    ) select marks from found where marks is not null
+"""
+_MARKED_CHARGE = "select account, id from charges where unpriced is not null and cast(unpriced as text) = $1"
+_LATER_CALLS = """
+    select 1 from rollups where account = '' and grain = 'day' and period > $1 and not byok and calls > 0
+        and substr(model, 1, length($2)) = $2 limit 1
+"""
+
+
+class ReviewUpkeep:
+    def __init__(self, database: Database, engine: Engine, clock: Callable[[], datetime]) -> None:
+        self._database, self._engine, self._clock = database, engine, clock
+
+    async def sweep(self) -> None:
+        await self.close_credited_payments()
+        await self._close_billed_calls()
+        await self._close_recorded_calls()
+        await self._close_past_trouble()
+        await self._close_settled_incidents()
+        for mark, (items, combinations) in (await self._marks()).items():
+            last = items[-1]
+            if last.resolution == "mended":
+                await self._raise_again(mark, len(items), combinations, None)
+            elif last.resolution is None and not combinations and await self._is_booked(last):
+                await self._engine.submit(MendReview(account=last.account, review_id=last.id, actor=TILLBOOK))
+
+    async def remind(self) -> None:
+        """Ask again about a mark that was dismissed some time ago, if calls have got it since."""
+        for mark, (items, combinations) in (await self._marks()).items():
+            if (closed_at := items[-1].resolved_at) and closed_at + QUIET_AFTER_A_DISMISSAL <= self._clock():
+                await self._raise_again(mark, len(items), combinations, closed_at)
+
+    async def close_credited_payments(self) -> None:
+        """Crediting a payment does not answer a doubt about one of its reversals. Such an item has another id."""
+        for id, account, kind, payment_id, actor in await self._database.rows(_CREDITED_PAYMENTS):
+            if id == review_id(ReviewKind(kind), payment_id, None):
+                await self._engine.submit(MendReview(account=account, review_id=id, actor=actor))
+
+    async def _close_billed_calls(self) -> None:
+        """A settle can bill a released call once its hold is purged. A settle loads no items, so it closes none."""
+        for id, account in await self._database.rows(_BILLED_CALLS):
+            await self._engine.submit(MendReview(account=account, review_id=id, actor=TILLBOOK))
+
+    async def _close_recorded_calls(self) -> None:
+        """A caller whose settle was refused may bill the same response with `record`, under another charge's id."""
+        for item in await self._database.select(REVIEWS, _HAS_A_RECORDED_ID):
+            assert item.unbooked
+            if await self._database.rows(_RECORDED_RESPONSE, item.account, item.about, item.unbooked.digest):
+                await self._engine.submit(MendReview(account=item.account, review_id=item.id, actor=TILLBOOK))
+
+    async def _close_past_trouble(self) -> None:
+        """Trouble that goes on raises an item each day, so a call on a later day ends this one."""
+        clause = f"where resolution is null and kind = '{ReviewKind.PROVIDER_TROUBLE}'"
+        for item in await self._database.select(REVIEWS, clause):
+            if await self._database.rows(_LATER_CALLS, f"{item.created_at:%F}", f"{item.about}/"):
+                await self._engine.submit(MendReview(account=item.account, review_id=item.id, actor=TILLBOOK))
+
+    async def _close_settled_incidents(self) -> None:
+        """After a long outage, the spools settle the very calls whose holds have expired."""
+        for item in await Queries(self._database).reviews(False, "", PAGE, ReviewKind.EXPIRED_CALLS):
+            if not item.marked_calls:
+                await self._engine.submit(MendReview(account=item.account, review_id=item.id, actor=TILLBOOK))
+
+    async def _marks(self) -> dict[str, tuple[list[Review], list[str]]]:
+        """For each mark that has items: the items, oldest first, and the stored combinations that have it."""
+        items: defaultdict[str, list[Review]] = defaultdict(list)
+        clause = f"where kind = '{ReviewKind.UNPRICED_USAGE}' and about is not null"
+        for item in await self._database.select(REVIEWS, clause):
+            items[str(item.about)].append(item)
+        combinations: defaultdict[str, list[str]] = defaultdict(list)
+        for (stored,) in await self._database.rows(_COMBINATIONS_OF_MARKS) if items else ():
+            for mark in json.loads(stored):
+                combinations[mark].append(stored)
+        for mark, raised in items.items():
+            by_id = {item.id: item for item in raised}
+            raised[:] = [by_id[review_id(ReviewKind.UNPRICED_USAGE, mark, n or None)] for n in range(len(raised))]
+        return {mark: (raised, combinations[mark]) for mark, raised in items.items()}
+
+    async def _is_booked(self, item: Review) -> bool:
+        """A call whose settle still waits has raised its item, but has no charge with the mark yet."""
+        return bool(await self._database.rows("select 1 from charges where id = $1", item.charge_id))
+
+    async def _raise_again(self, mark: str, earlier: int, combinations: list[str], since: datetime | None) -> None:
+        sql, times = (f"{_MARKED_CHARGE} and booked_at > $2", [since]) if since else (_MARKED_CHARGE, [])
+        for combination in combinations:
+            for account, id in (await self._database.snapshot([f"{sql} limit 1"], combination, *times))[0]:
+                await self._engine.submit(NoteMarkAgain(account=account, charge_id=id, mark=mark, earlier=earlier))
+                return

@@ -1,0 +1,160 @@
+"""The one queue of everything that needs a person."""
+
+from starlette.responses import Response
+
+from tillbook.core.admin_commands import ResolveMessage, RetryMessage
+from tillbook.core.calls.pages import refund_form, run_refund
+from tillbook.core.review_items import check_open
+from tillbook.engine.commands import ResolveReview
+from tillbook.errors import InvalidRequest
+from tillbook.money.currencies import DECIMALS, USD, format_local, minor_units
+from tillbook.payments.commands import RecordPayment
+from tillbook.reviews.records import MAYBE_OVERCHARGED, Review, ReviewKind
+from tillbook.server.console import ROOT
+from tillbook.web.kit.formats import link
+from tillbook.web.kit.forms import Field, Form
+from tillbook.web.kit.rendering import go_to
+from tillbook.web.kit.site import Site
+from tillbook.web.kit.visit import Visit
+from tillbook.web.queries import ROWS
+
+KINDS: dict[str, str] = {
+    ReviewKind.RELEASE_AFTER_CHARGE: "Released after its charge",
+    ReviewKind.SETTLE_AFTER_RELEASE: "Usage after a release",
+    ReviewKind.UNPRICED_USAGE: "Usage with no price",
+    ReviewKind.PROVIDER_TROUBLE: "A provider refuses your account",
+    ReviewKind.NEVER_SETTLED: "Never settled",
+    ReviewKind.REFUSED_FIELD: "Refused request field",
+    ReviewKind.UNCONFIRMED_CALL: "Unanswered call",
+    ReviewKind.DOUBTFUL_TERMS: "Doubtful terms",
+    ReviewKind.EXPIRED_CALLS: "Calls that never ended",
+    ReviewKind.DEAD_SETTLE: "Dead settle",
+    ReviewKind.DEAD_DELIVERY: "Failed delivery",
+    ReviewKind.UNMATCHED_PAYMENT: "Unmatched payment",
+    ReviewKind.UNMATCHED_REVERSAL: "Unmatched reversal",
+    ReviewKind.PAYMENT_IN_DOUBT: "Payment in doubt",
+    ReviewKind.DISPUTE: "Dispute",
+    ReviewKind.REFUND_FAILED: "Failed refund",
+    ReviewKind.PAYOUT_FAILED: "Failed payout",
+    ReviewKind.MISSED_EARNINGS: "Missed earnings",
+    ReviewKind.LARGE_CORRECTION: "Large correction",
+    ReviewKind.PRICE_CHANGE: "Held price change",
+    ReviewKind.RESTORED: "The ledger was restored",
+}
+
+
+ERRAND_SUBJECTS = {"msg_pay_": "payout", "msg_ref_": "refund", "msg_top_": "top-up"}
+"""By how the id of an errand begins."""
+
+
+def add_to(site: Site) -> None:
+    site.page("/review", _queue)
+    site.action("/review/{id}/resolve", _resolve)
+    site.action("/review/{id}/credit", _credit, _credit_form)
+    site.action("/review/{id}/refund", _refund, _refund_form)
+    site.action("/outbox/{id}/retry", _retry)
+    site.action("/outbox/{id}/resolve", _end_row)
+    site.action("/outbox/{id}/outcome", _end_row, _outcome_form)
+
+
+async def _queue(visit: Visit) -> Response:
+    kind = ReviewKind(wanted) if (wanted := visit.query("kind")) in KINDS else None
+    reviews = await visit.queries.reviews(False, visit.query("after"), ROWS, kind)
+    return visit.page("review.html", reviews=reviews, kind=kind, counts=await visit.queries.open_reviews())
+
+
+async def _resolve(visit: Visit) -> Response:
+    _check_is_ours(visit, await visit.run(ResolveReview, review_id=visit.id(), book=visit.form.get("answer") == "book"))
+    return _back(visit, "resolved")
+
+
+async def _refund_form(visit: Visit) -> Form:
+    review = await visit.queries.review(visit.id())
+    check_open(review)
+    return refund_form(await visit.queries.charge(_charge_of(review)), link(ROOT, "review"))
+
+
+async def _refund(visit: Visit) -> Response:
+    review = await visit.queries.review(visit.id())
+    await run_refund(visit, _charge_of(review), review.id)
+    return _back(visit, "booked")
+
+
+async def _credit_form(visit: Visit) -> Form:
+    review, payment = await _unmatched(visit)
+    check_open(review)
+    currency = _currency(payment)
+    paid = format_local(int(payment["local_amount"]), currency).split()[0] if currency == payment["currency"] else ""
+    fields = [
+        Field("account", "Account", value=review.account),
+        Field("amount", f"Credit in {currency}", "money", "Leave out any fee that was part of it.", paid),
+    ]
+    what_came = review.message.partition(" Refund it there")[0].replace(", so dismiss this item", "")
+    about = f"{what_came} A payment is credited only once, even if its rail reports it again."
+    return Form("Credit this payment", about, fields, "Credit payment", link(ROOT, "review"))
+
+
+async def _credit(visit: Visit) -> Response:
+    review, payment = await _unmatched(visit)
+    if review.resolution == "dismissed":
+        check_open(review)
+    _check_is_ours(visit, review)
+    currency = _currency(payment)
+    terms = {"currency": currency, "local_amount": minor_units(visit.form.get("amount", ""), currency)}
+    await visit.run(
+        RecordPayment, account=visit.form.get("account"), payment_id=review.about, rail=payment["rail"], **terms
+    )
+    return _back(visit, "booked")
+
+
+async def _retry(visit: Visit) -> Response:
+    await visit.run(RetryMessage, id=visit.id())
+    return _back(visit, "retried")
+
+
+async def _end_row(visit: Visit) -> Response:
+    if not visit.form.get("answer"):
+        raise InvalidRequest("Choose what happened.")
+    row = await visit.run(ResolveMessage, id=visit.id(), action=visit.form.get("answer"))
+    return _back(visit, "found" if row.state == "pending" else "resolved")
+
+
+async def _outcome_form(visit: Visit) -> Form:
+    subject = ERRAND_SUBJECTS.get(visit.id()[:8], "errand")
+    choices = {"": "Choose…", "not_made": f"The {subject} was not made", "made": f"The {subject} was made"}
+    about = (
+        f"This is about the {subject} {visit.id().removeprefix('msg_')}. "
+        "Use this only if the rail cannot be asked, and you have seen its dashboard or your bank statement. "
+        "Your name is recorded. If the rail says otherwise, now or later, the rail is believed."
+    )
+    fields = [Field("answer", "What happened", "choice", choices=choices)]
+    return Form("Say what happened", about, fields, "Record it", link(ROOT, "review"))
+
+
+async def _unmatched(visit: Visit) -> tuple[Review, dict[str, str]]:
+    review = await visit.queries.review(visit.id())
+    if review.kind is not ReviewKind.UNMATCHED_PAYMENT or review.proposal is None:
+        raise InvalidRequest("This item has no payment that could be credited.")
+    return review, review.proposal
+
+
+def _check_is_ours(visit: Visit, review: Review) -> None:
+    """Tell the visitor if someone else has closed the item since the page was shown."""
+    if not review.was_resolved_by(visit.token.name if visit.token else None):
+        check_open(review)
+
+
+def _charge_of(review: Review) -> str:
+    if review.kind not in MAYBE_OVERCHARGED or review.charge_id is None:
+        raise InvalidRequest("This item does not ask for a refund.")
+    return review.charge_id
+
+
+def _currency(payment: dict[str, str]) -> str:
+    """A payment in one that has no rates is credited in dollars."""
+    return payment["currency"] if payment["currency"] in DECIMALS else USD
+
+
+def _back(visit: Visit, done: str) -> Response:
+    page = visit.form.get("back")
+    return go_to(link(ROOT, page if page in ("prices", "deliveries") else "review", done=done))

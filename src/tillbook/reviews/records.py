@@ -1,0 +1,92 @@
+"""What waits for a person."""
+
+from datetime import UTC, datetime
+from enum import StrEnum
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from tillbook.core.calls.records.calls import Charge
+from tillbook.db.records import TILLBOOK, UNNAMED
+
+Resolution = Literal["booked", "dismissed", "mended"]
+
+
+class ReviewKind(StrEnum):
+    RELEASE_AFTER_CHARGE = "release_after_charge"
+    SETTLE_AFTER_RELEASE = "settle_after_release"
+    UNPRICED_USAGE = "unpriced_usage"
+    REFUSED_FIELD = "refused_field"
+    PROVIDER_TROUBLE = "provider_trouble"
+    NEVER_SETTLED = "never_settled"
+    UNCONFIRMED_CALL = "unconfirmed_call"
+    DOUBTFUL_TERMS = "doubtful_terms"
+    EXPIRED_CALLS = "expired_calls"
+    DEAD_SETTLE = "dead_settle"
+    DEAD_DELIVERY = "dead_delivery"
+    UNMATCHED_PAYMENT = "unmatched_payment"
+    UNMATCHED_REVERSAL = "unmatched_reversal"
+    PAYMENT_IN_DOUBT = "payment_in_doubt"
+    DISPUTE = "dispute"
+    REFUND_FAILED = "refund_failed"
+    PAYOUT_FAILED = "payout_failed"
+    MISSED_EARNINGS = "missed_earnings"
+    LARGE_CORRECTION = "large_correction"
+    PRICE_CHANGE = "price_change"
+    RESTORED = "restored"
+
+
+MAYBE_OVERCHARGED = (ReviewKind.RELEASE_AFTER_CHARGE, ReviewKind.NEVER_SETTLED, ReviewKind.DOUBTFUL_TERMS)
+"""The kinds that a refund of their call mends."""
+
+MAYBE_UNBILLED = (ReviewKind.SETTLE_AFTER_RELEASE, ReviewKind.UNCONFIRMED_CALL)
+"""The kinds that billing their call mends."""
+
+
+class Incident(Struct, frozen=True):
+    """The part of an `expired_calls` item that the rules of every account may read."""
+
+    id: str
+    about: str
+    created_at: datetime
+    resolution: str | None
+
+
+class Review(Struct, frozen=True, kw_only=True):
+    """Something that a person should look at."""
+
+    id: str
+    account: str
+    kind: ReviewKind
+    message: str
+    charge_id: str | None
+    about: str | None = None
+    """The id of the payment, dispute, refund, payout or response, or the name of the provider or model."""
+    marked_calls: int | None = None
+    """On an item that is read: how many charges have its mark or, for `expired_calls`, how many are unsettled."""
+    message_id: str | None = None
+    """The dead row of the outbox that it is about."""
+    unbooked: Charge | None = None
+    """Priced usage that resolving this item can book."""
+    proposal: dict[str, Any] | None = None
+    """The correction, price change or payment that waits for approval."""
+    created_at: datetime
+    resolution: Resolution | None = None
+    """An item is `mended` when something other than an answer to it removes its cause."""
+    resolved_by: str | None = None
+    resolved_at: datetime | None = None
+    replayed: bool = False
+
+    @property
+    def is_withdrawn(self) -> bool:
+        """Whether it closed with no answer from a person."""
+        return self.resolution == "mended" or (self.resolution == "dismissed" and self.resolved_by == TILLBOOK)
+
+    def was_resolved_by(self, actor: str | None) -> bool:
+        return self.resolution is not None and (self.resolved_by or UNNAMED) == (actor or UNNAMED)
+
+    def how_it_ended(self) -> str:
+        assert self.resolved_at
+        what = "withdrawn" if self.is_withdrawn and self.resolution == "dismissed" else self.resolution
+        when = f"{self.resolved_at.astimezone(UTC):%Y-%m-%d at %H:%M} UTC"
+        return f"Review item {self.id} was {what} by {self.resolved_by or UNNAMED} on {when}."

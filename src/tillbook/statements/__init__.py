@@ -1,0 +1,1 @@
+"""Statements, usage reports and exports."""

@@ -1,0 +1,97 @@
+"""`tillbook export`"""
+
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from datetime import date, datetime, time
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any, TextIO, TypeVar
+from zoneinfo import ZoneInfo
+
+import typer
+
+from tillbook.cli.common import day_option, open_ledger
+from tillbook.cli.progress import progress_bar
+from tillbook.config import load_config
+from tillbook.errors import InvalidRequest
+from tillbook.statements.exports import tables
+from tillbook.statements.exports.beancount import beancount_lines
+
+app = typer.Typer()
+
+T = TypeVar("T")
+
+_JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+
+
+class What(StrEnum):
+    JOURNAL = "journal"
+    USAGE = "usage"
+    TRANSFERS = "transfers"
+    BEANCOUNT = "beancount"
+
+
+class Format(StrEnum):
+    CSV = "csv"
+    JSONL = "jsonl"
+
+
+@app.command()
+def export(
+    context: typer.Context,
+    what: Annotated[What, typer.Argument(case_sensitive=False)],
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="Without one, it is printed.")] = None,
+    format: Annotated[Format | None, typer.Option(case_sensitive=False, help="By default the file's, or csv.")] = None,
+    since: Annotated[date | None, day_option("The first day, in the configured time zone.")] = None,
+    until: Annotated[date | None, day_option("Not included.")] = None,
+) -> None:
+    """Write the journal, the calls or the house's transfers as CSV or JSON Lines, or the books as Beancount."""
+    if what in (What.BEANCOUNT, What.TRANSFERS) and (since or until):
+        raise typer.BadParameter(f"The {what} export is always whole.")
+    if what is What.BEANCOUNT and format:
+        raise typer.BadParameter("Beancount is a format of its own; leave out --format.")
+    if since and until and until <= since:
+        raise typer.BadParameter("--until must be after --since; it is not included.")
+    as_json = format is Format.JSONL or (not format and output is not None and output.suffix.lower() in _JSON_SUFFIXES)
+    with open_ledger(context, as_json=False) as ledger, _opened(output) as file, progress_bar("Exporting") as progress:
+        zone, size = ZoneInfo(load_config(context.obj.config).timezone), ledger.size()
+        start, end = (datetime.combine(day, time(), zone) if day else None for day in (since, until))
+        records: Any
+        if what is What.USAGE:
+            records, columns = _tracked(ledger.calls(since=start, until=end), size.calls, progress), tables.USAGE
+        elif what is What.TRANSFERS:
+            records, columns = ledger.transfers(), tables.TRANSFERS
+        else:
+            records, columns = _tracked(ledger.journal(since=start, until=end), size.entries, progress), tables.JOURNAL
+        if what is What.BEANCOUNT:
+            file.writelines(beancount_lines(records, ledger.transfers(), zone))
+        else:
+            file.writelines(tables.json_lines(records) if as_json else tables.csv_lines(records, columns))
+
+
+def _tracked(records: Iterable[T], total: int, progress: Callable[[float], None]) -> Iterator[T]:
+    for position, record in enumerate(records):
+        if not position % 5000:
+            progress(position / max(total, 1))
+        yield record
+
+
+@contextmanager
+def _opened(path: Path | None) -> Iterator[TextIO]:
+    """A file gets its name only when it is whole."""
+    if path is None:
+        yield sys.stdout
+        return
+    if path.exists():
+        raise InvalidRequest(f"{path} exists; remove it, or choose another name.")
+    partial = path.with_name(f"{path.name}.{os.getpid()}.part")
+    try:
+        with partial.open("w", encoding="utf-8", newline="") as file:
+            yield file
+        partial.replace(path)
+    except OSError as error:
+        raise InvalidRequest(f"Cannot write {path}: {error.strerror}.") from None
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,63 @@
+"""`tillbook usage`"""
+
+from datetime import UTC, date, datetime, time
+from operator import attrgetter
+from typing import Annotated, Any
+
+import typer
+
+from tillbook.cli.common import Json, moment, open_ledger
+from tillbook.cli.output import Columns, print_list
+from tillbook.money.amounts import format_usd
+from tillbook.statements.usage_report import UsageRow
+
+app = typer.Typer()
+
+_BY_HELP = "Any of day, month, account, model, user, feature, run, app and key, such as day,model."
+
+
+def _day_or_moment(text: str) -> datetime:
+    try:
+        return datetime.combine(date.fromisoformat(text.strip()), time(), UTC)
+    except ValueError:
+        return moment(text)
+
+
+@app.command()
+def usage(
+    context: typer.Context,
+    account: Annotated[str | None, typer.Argument(help="Without one, all accounts.")] = None,
+    by: Annotated[list[str] | None, typer.Option(help=_BY_HELP, show_default="day")] = None,
+    since: Annotated[datetime | None, typer.Option(parser=_day_or_moment, metavar="TIME", help="Or a UTC day.")] = None,
+    until: Annotated[datetime | None, typer.Option(parser=_day_or_moment, metavar="TIME", help="Not included.")] = None,
+    model: str | None = None,
+    user: str | None = None,
+    feature: str | None = None,
+    run: str | None = None,
+    app: str | None = None,
+    key: str | None = None,
+    as_json: Json = False,
+) -> None:
+    """Sum calls, cost, amount and margin. Days and months are those of UTC."""
+    labels: Any = " ".join(by or ["day"]).lower().replace(",", " ").split()
+    columns: Columns[UsageRow] = {
+        **{label.capitalize(): attrgetter(label) for label in labels},
+        ">Calls": lambda row: f"{row.calls:,}",
+        ">Cost": lambda row: format_usd(row.cost),
+        ">Amount": lambda row: format_usd(row.amount),
+        ">Margin": lambda row: format_usd(row.margin),
+    }
+    with open_ledger(context, as_json) as ledger:
+        rows = ledger.usage(
+            by=labels,
+            account=account,
+            since=since,
+            until=until,
+            model=model,
+            user=user,
+            feature=feature,
+            run=run,
+            app=app,
+            key=key,
+        )
+    print_list(rows, as_json, columns, "There were no calls.")

@@ -1,0 +1,90 @@
+"""Entries and calls as CSV, in dollars, or as JSON Lines, in the API's own shape."""
+
+import csv
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from operator import attrgetter
+from typing import Any
+
+import msgspec
+
+from tillbook.core.calls.records.rollups import TOKENS
+from tillbook.money.amounts import plain_dollars
+
+Columns = Mapping[str, tuple[str, Callable[[Any], object] | None]]
+"""A heading, the field that it shows, and what to do to a value that is not `None`."""
+
+# Where semicolons separate cells, one begins after each, quoted or not. The last four signs are the full-width forms.
+_BEFORE_A_FORMULA = re.compile(r'(?<![^;])(?=[\s"]*[-=+@\uff0d\uff1d\uff0b\uff20])')
+
+
+def _own(names: str) -> Columns:
+    """Values that the ledger made."""
+    return {name: (name, None) for name in names.split()}
+
+
+def _each(convert: Callable[[Any], object], names: str) -> Columns:
+    return {name: (name, convert) for name in names.split()}
+
+
+def inert(text: str) -> str:
+    """A spreadsheet shows what follows an apostrophe as text."""
+    is_plain = text[:1].isalnum() and ";" not in text  # Nearly all are, and this is far quicker to tell.
+    return text if is_plain else _BEFORE_A_FORMULA.sub("'", text)
+
+
+JOURNAL: Columns = {
+    **_own("id"),
+    **_each(inert, "account"),
+    **_own("sequence kind"),
+    **_each(msgspec.to_builtins, "booked_at occurred_at"),
+    **_each(plain_dollars, "amount balance_after"),
+    **_own("charge_id"),
+    **_each(inert, "house corrects payment_id reason actor currency"),
+    **_own("local_amount"),
+}
+USAGE: Columns = {
+    **_own("id"),
+    **_each(msgspec.to_builtins, "occurred_at"),
+    **_each(inert, "account model service_tier"),
+    **{unit: ("usage", attrgetter(unit)) for unit in TOKENS},
+    **_each(plain_dollars, "cost amount refunded"),
+    **_own("estimated byok price_book markup_bps"),
+    **_each(inert, "user feature run app key_id request_id provider_request_id description"),
+    **_each(lambda metadata: inert(msgspec.json.encode(metadata).decode()), "metadata"),
+    **_each(lambda marks: inert(" | ".join(marks)), "unpriced"),
+}
+TRANSFERS: Columns = {
+    **_each(inert, "id"),
+    **_each(msgspec.to_builtins, "booked_at occurred_at"),
+    **_each(inert, "source target"),
+    **_each(plain_dollars, "amount"),
+    **_each(inert, "account about"),
+}
+
+
+class _Echo:
+    write = staticmethod(str)
+
+
+def csv_writer() -> Callable[[Iterable[object]], str]:
+    """From cells to a line."""
+    return csv.writer(_Echo(), quoting=csv.QUOTE_ALL).writerow
+
+
+def csv_lines(records: Iterable[object], columns: Columns) -> Iterator[str]:
+    line = csv_writer()
+    fields = attrgetter(*(field for field, _ in columns.values()))
+    conversions = [(position, convert) for position, (_, convert) in enumerate(columns.values()) if convert]
+    yield line(columns)
+    for record in records:
+        cells = list(fields(record))
+        for position, convert in conversions:
+            if (value := cells[position]) is not None:
+                cells[position] = convert(value)
+        yield line(cells)
+
+
+def json_lines(records: Iterable[object]) -> Iterator[str]:
+    encode = msgspec.json.Encoder().encode
+    return (encode(record).decode() + "\n" for record in records)

@@ -1,0 +1,92 @@
+"""Reading the whole journal, a page at a time."""
+
+from collections import Counter
+from datetime import UTC, datetime
+
+from msgspec import Struct
+
+from tillbook.core.calls.records.calls import Charge
+from tillbook.core.journal.records import Entry, House, HouseEntry
+from tillbook.db import table as tables
+from tillbook.db.lanes import in_slices
+from tillbook.engine.queries import Queries
+from tillbook.pricing.models import provider_of
+from tillbook.reconcile.records import Run
+from tillbook.statements.accounting import CREATORS, PROVIDER_COST, SHARES
+
+
+class Size(Struct, frozen=True):
+    accounts: int
+    entries: int
+    calls: int
+
+
+class JournalQueries(Queries):
+    async def size(self) -> Size:
+        calls = "select sum(calls) from rollups where account = '' and grain = 'month'"
+        [[row]] = await self._database.snapshot([f"select count(*), sum(sequence), ({calls}) from accounts"])
+        return Size(*(int(figure or 0) for figure in row))
+
+    async def journal(self, after: tuple[str, int], since: datetime, until: datetime, limit: int) -> list[Entry]:
+        clause = "where (account, sequence) > ($1, $2) and booked_at >= $3 and booked_at < $4"
+        return await self._select(
+            tables.ENTRIES, f"{clause} order by account, sequence limit $5", *after, since, until, limit
+        )
+
+    async def calls(self, after: str, since: datetime, until: datetime, limit: int) -> list[Charge]:
+        clause = "where id > $1 and occurred_at >= $2 and occurred_at < $3 order by id limit $4"
+        return await self._select(tables.CHARGES, clause, after, since, until, limit)
+
+    async def transfers(self, after: str, limit: int) -> list[HouseEntry]:
+        """What moves between the house's own accounts. By their ids: accruals, provider cost, and the rest."""
+        by_id = "where id > $1 order by id limit $2"
+        found = [
+            HouseEntry(
+                id=accrual.id,
+                account=accrual.owner,
+                about=accrual.about,
+                source=SHARES if accrual.house == House.REVENUE else accrual.house,
+                target=CREATORS,
+                amount=accrual.amount,
+                occurred_at=accrual.booked_at,
+                booked_at=accrual.booked_at,
+            )
+            for accrual in await self._select(tables.ACCRUALS, by_id, after, limit)
+        ]
+        if len(found) < limit and after < "d":
+            found += [cost for cost in await self._provider_costs() if cost.id > after]
+        if len(found) < limit:
+            found += await self._select(tables.HOUSE_ENTRIES, by_id, after, limit)
+        return found[:limit]
+
+    async def runs(self, kind: str, before: str, limit: int) -> list[Run]:
+        """Newest first."""
+        earlier = "and (started_at, id) < (select started_at, id from runs where id = $3)" if before else ""
+        clause = f"where kind = $1 {earlier} order by started_at desc, id desc limit $2"
+        return await self._select(tables.RUNS, clause, kind, limit, *filter(None, [before]))
+
+    async def _provider_costs(self) -> list[HouseEntry]:
+        """A call's cost is no entry, so it is summed for each day and provider."""
+        sql = """select period, model, sum(cost) from rollups where account = '' and grain = 'day' and not byok
+                 group by 1, 2"""
+        costs: Counter[tuple[str, str]] = Counter()
+
+        def add(row: tuple[str, str, int]) -> None:
+            day, model, cost = row
+            costs[day, provider_of(model) or "other"] += int(cost)
+
+        def as_entry(key: tuple[str, str]) -> HouseEntry:
+            day, provider = key
+            return HouseEntry(
+                id=f"cost_{day}_{provider}"[:255],
+                account="",
+                about=provider,
+                source=PROVIDER_COST,
+                target=House.PROVIDERS,
+                amount=costs[key],
+                occurred_at=(at := datetime.fromisoformat(day).replace(tzinfo=UTC)),
+                booked_at=at,
+            )
+
+        await in_slices(add, (await self._database.snapshot([sql]))[0])
+        return await in_slices(as_entry, sorted(key for key, cost in costs.items() if cost))

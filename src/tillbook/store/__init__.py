@@ -1,1 +1,0 @@
-"""The batch engine, the two databases, their migrations and the read queries."""

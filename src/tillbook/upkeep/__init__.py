@@ -1,0 +1,1 @@
+"""Auditing, backing up, copying and rebuilding a ledger."""

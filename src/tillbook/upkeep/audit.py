@@ -1,0 +1,142 @@
+"""Checking the stored data against the ledger's invariants, on one snapshot of a live database."""
+
+from msgspec import Struct
+
+from tillbook.core.budgets.queries import WRONG_TALLIES
+from tillbook.db.database import Database, Progress
+from tillbook.upkeep import payment_audit
+from tillbook.upkeep.audit_sql import differences
+from tillbook.upkeep.rollup_sql import WRONG_ROLLUPS
+
+MAX_PROBLEMS_PER_CHECK = 100
+
+
+class Audit(Struct, frozen=True):
+    ok: bool
+    problems: list[str]
+    """Each names its account, where it has one. Amounts are in micro-dollars."""
+
+
+# A message, and the query whose rows are problems: an account, then the message's other figures.
+CHARGE_CHECKS = {
+    "its charge {1} stands at {2} after refunds, but its entries bill {3}": differences(
+        "select account, id, amount - refunded from charges",
+        "select account, coalesce(charge_id, 'none'), -amount from entries where house = 'revenue'",
+    ),
+    "its charge {1} counts {2} as refunded, but its refunds add up to {3}": differences(
+        """select account, id, refunded + coalesce(refund_surplus, 0) from charges
+           where refunded <> 0 or refund_surplus <> 0""",
+        "select account, charge_id, amount from entries where kind = 'refund'",
+    ),
+    "its charge {1} does not agree with its own lines, draws or refunds": """
+        select account, id from charge_sums
+        where refunded not between 0 and amount or drawn <> amount - refunded
+            or (amount + absorbed <> lines_amount and not (lines_amount = 0 and amount + absorbed = 1))
+            or (cost <> lines_cost and reconciled_at is null and not (lines_cost = 0 and cost = 1))
+    """,
+}
+CHECKS = {
+    "its entry {1} does not follow from the entry before": """
+        select account, sequence from (
+            select account, sequence, amount, balance_after,
+                lag(sequence) over journal as last_sequence, lag(balance_after) over journal as last_balance
+            from entries window journal as (partition by account order by sequence)
+        ) as steps
+        where sequence <> coalesce(last_sequence, 0) + 1 or balance_after <> coalesce(last_balance, 0) + amount
+    """,
+    "its balance is {2}, but its entries add up to {3}": differences(
+        "select id, 0, balance from accounts", "select account, 0, sum(amount) from entries group by account"
+    ),
+    "its sequence number is {2}, but it has {3} entries": differences(
+        "select id, 0, sequence from accounts", "select account, 0, count(*) from entries group by account"
+    ),
+    "it counts {2} as held, but its open holds add up to {3}": differences(
+        "select id, 0, held from accounts", "select account, 0, amount from holds where state = 'open'"
+    ),
+    "it counts {2} as leased, but its open leases add up to {3}": differences(
+        "select id, 0, leased from accounts",
+        "select account, 0, amount from holds where state = 'open' and admits_until is not null",
+    ),
+    "its entry {1} is for {2}, but moves {3}": differences(
+        "select account, sequence, amount from entries", "select account, sequence, amount from entry_moves"
+    ),
+    "its grant {1} (0 is its debt, -1 its recovery debt) stands at {2}, but the journal leaves {3}": differences(
+        """select account, number, remaining from grants
+           union all select id, 0, -debt from accounts union all select id, -1, -recovery_debt from accounts""",
+        "select account, grant_number, amount from entry_moves",
+    ),
+    "its grant {1} does not agree with the entry that made it": """
+        select g.account, g.number
+        from grants as g left join entries as e on e.account = g.account and e.sequence = g.number
+        where e.kind is null or (e.kind <> 'rollover' and e.amount <> g.amount)
+            or (e.house <> 'opening' and (g.kind = 'purchased') <> (e.house like 'cash:%' or e.house = 'earnings'))
+            or g.remaining not between 0 and g.amount or g.live <> (g.remaining > 0)
+    """,
+    "its debt is {2}, but {3} of what it borrowed is unpaid": differences(
+        "select id, 0, debt from accounts",
+        """select id, 0, borrowed - repaid from accounts
+           union all select account, 0, start - stop from repayments join accounts on id = account
+           where "grant" = 0 and start >= repaid""",
+    ),
+    "its grant {1} waits for {2}, but the holds placed before it expired add up to {3}": differences(
+        "select account, number, awaited from grants where awaited > 0",
+        """select g.account, g.number, h.amount from grants as g join holds as h on h.account = g.account
+           where g.awaited > 0 and h.state = 'open' and h.placed_at < g.expires_at""",
+    ),
+    "something of it would expire unnoticed": """
+        select distinct a.id from accounts as a join (
+            select account, expires_at, 0 as awaited from holds where state = 'open' and settling is null
+            union all select account, expires_at, awaited from grants where live and expires_at is not null
+        ) as expiring on expiring.account = a.id
+        where case when awaited > 0 then not a.waiting else a.due_at is null or a.due_at > expires_at end
+    """,
+    **CHARGE_CHECKS,
+    "the house absorbed {2} of its charge {1}, but booked a loss of {3}": differences(
+        "select account, id, absorbed from charges where absorbed <> 0",
+        "select account, about, amount from house_entries where source = 'losses'",
+    ),
+    "its hold {1} is {2}, which does not agree with its charge": """
+        select h.account, h.id, h.state from holds as h left join charges as c on c.id = 'chg_' || substr(h.id, 6)
+        where (h.state = 'settled' and c.id is null) or (h.state = 'open' and c.id is not null)
+            or (h.state = 'released' and c.amount > 0)
+    """,
+    "its hold {1} and the outbox disagree on whether its settle is waiting": """
+        select account, id from holds
+        where settling is not null and settling not in (select id from outbox where state <> 'done')
+        union all select account, id from outbox where destination = 'settles' and state <> 'done'
+            and id not in (select settling from holds where settling is not null)
+    """,
+    "its budget {1!r} counts {2} more as spent, {3} more as held and {4} more as leased than its calls add up to": (
+        WRONG_TALLIES
+    ),
+    "payment {1!r} was credited {2} times": """
+        select min(account), payment_id, count(*) from entries where payment_id is not null and kind = 'grant'
+        group by payment_id having count(*) > 1
+    """,
+    "its variances stand at {2}, but the journal has booked {3}": differences(
+        "select nullif(account, ''), 0, amount from variances",
+        """select account, 0, -amount from entries where house = 'billed_variance'
+           union all select null, 0, amount from house_entries where source = 'variance'""",
+    ),
+    "its usage sums for {1} do not agree with its calls": WRONG_ROLLUPS,
+    **payment_audit.CHECKS,
+    "the database no longer refuses changes to the table {1}": """
+        select null, name from (
+            select 'entries' as name union all select 'house_entries' union all select 'price_books'
+            union all select 'accruals'
+        ) as guarded
+        where name not in (select name from append_only_tables)
+    """,
+}
+
+
+async def audit(database: Database, progress: Progress | None = None) -> Audit:
+    found = await database.snapshot(
+        [f"{sql} limit {MAX_PROBLEMS_PER_CHECK}" for sql in CHECKS.values()], progress=progress
+    )
+    problems = [
+        f"{'The ledger' if row[0] is None else f'Account {row[0]!r}'}: {message.format(*row)}."
+        for message, rows in zip(CHECKS, found, strict=True)
+        for row in rows
+    ]
+    return Audit(not problems, problems)

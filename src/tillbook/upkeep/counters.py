@@ -1,0 +1,127 @@
+"""How each counter follows from the permanent records, as queries for the counters that are wrong."""
+
+from typing import NamedTuple
+
+from tillbook.core.budgets.queries import COUNTS_IT, IS_COUNTED, SUBJECT, counted_calls
+from tillbook.upkeep.audit_sql import differences
+
+
+class Counter(NamedTuple):
+    table: str
+    column: str
+    key: str | None
+    """The column that tells one account's rows apart."""
+    wrong: str
+    """Gives (account, key, stored value, right value). `{chosen}` is a test of an account's id."""
+
+
+def _sum(table: str, column: str, key: str | None, parts: str) -> Counter:
+    """One that adds up `parts`, a query for (account, key, amount)."""
+    owner = "account" if key else "id"
+    stored = f"select {owner}, {key or 0}, {column} from {table} where {owner} {{chosen}}"
+    return Counter(table, column, key, differences(stored, parts))
+
+
+def _value(table: str, column: str, key: str | None, right: str, source: str | None = None) -> Counter:
+    """One that equals `right`, an expression on its row, which is named t."""
+    owner = "t.account" if key else "t.id"
+    rows = f"""select {owner} as account, {f"t.{key}" if key else 0} as item, t.{column} as stored, {right} as derived
+               from {source or f"{table} as t"} where {owner} {{chosen}}"""
+    wrong = "stored <> derived or (stored is null and derived is not null)"
+    return Counter(table, column, key, f"select * from ({rows}) as compared where {wrong}")
+
+
+_MOVES = "from entry_moves where account {chosen} and grant_number"
+_PAID_UP_TO = '(select coalesce(max(stop), 0) from repayments where account = t.id and "grant" <> 0)'
+_REFUNDED_SINCE = f"""select coalesce(sum(stop - start), 0) from repayments
+                      where account = t.id and "grant" = 0 and start >= {_PAID_UP_TO}"""
+_CHARGES_WITH_ENTRIES = """
+    charges as t left join (
+        select charge_id, -sum(amount) as billed, sum(case when kind = 'refund' then amount else 0 end) as refunds
+        from entries where account {chosen} and house = 'revenue' group by charge_id
+    ) as e on e.charge_id = t.id
+"""
+# Where the charge's own amount is at fault, no refund explains it, and it is left for the audit to report.
+_REFUNDED = """case when coalesce(refunds, 0) = 0 then 0
+                    when t.amount - billed between 0 and refunds then t.amount - billed else t.refunded end"""
+_AWAITED = """(select coalesce(sum(amount), 0) from holds
+               where account = t.account and state = 'open' and placed_at < t.expires_at)"""
+_IS_OVERLOOKED = """
+    (t.allowance is not null and t.due_at is null)
+    or exists (select 1 from holds where account = t.id and state = 'open' and settling is null
+               and (t.due_at is null or t.due_at > expires_at))
+    or exists (select 1 from grants where account = t.id and live and awaited = 0 and expires_at is not null
+               and (t.due_at is null or t.due_at > expires_at))
+"""
+
+# A counter may rely on those before it.
+COUNTERS = (
+    _sum("charges", "absorbed", "id",
+         "select account, about, amount from house_entries where account {chosen} and source = 'losses'"),
+    _value("charges", "refunded", "id", _REFUNDED, _CHARGES_WITH_ENTRIES),
+    Counter("charges", "refund_surplus", "id", differences(
+        "select account, id, refund_surplus from charges where account {chosen} and refund_surplus <> 0",
+        """select account, charge_id, amount from entries where account {chosen} and kind = 'refund'
+           union all select account, id, -refunded from charges where account {chosen} and refunded <> 0""")),
+    _sum("accounts", "balance", None,
+         "select account, 0, sum(amount) from entries where account {chosen} group by account"),
+    _value("accounts", "sequence", None, "(select coalesce(max(sequence), 0) from entries where account = t.id)"),
+    _sum("accounts", "held", None, "select account, 0, amount from holds where account {chosen} and state = 'open'"),
+    _sum("accounts", "leased", None,
+         "select account, 0, amount from holds where account {chosen} and state = 'open' and admits_until is not null"),
+    _sum("accounts", "debt", None, f"select account, 0, -amount {_MOVES} = 0"),
+    _sum("accounts", "recovery_debt", None, f"select account, 0, -amount {_MOVES} = -1"),
+    # Past the last repayment, the debt line is either refunded or owed. `repaid` may lie beyond refunded stretches.
+    _value("accounts", "borrowed", None, f"{_PAID_UP_TO} + ({_REFUNDED_SINCE}) + t.debt"),
+    _value("accounts", "repaid", None,
+           f"""case when t.debt = 0 then t.borrowed
+                    when t.repaid = {_PAID_UP_TO} + ({_REFUNDED_SINCE} and stop <= t.repaid) then t.repaid
+                    else {_PAID_UP_TO} end"""),
+    _sum("grants", "remaining", "number", f"select account, grant_number, amount {_MOVES} > 0"),
+    _value("grants", "live", "number", "t.remaining > 0"),
+    # Only the rules know whether a grant has expired. With these two reset, they count again at the next command.
+    _value("grants", "awaited", "number",
+           f"""case when t.awaited = 0 then 0
+                    when t.live and t.awaited = {_AWAITED} and (select waiting from accounts where id = t.account)
+                    then t.awaited else 0 end"""),
+    _value("accounts", "due_at", None, f"case when {_IS_OVERLOOKED} then t.created_at else t.due_at end"),
+    _sum("payments", "clawed_back", "id",
+         """select p.account, p.id, -e.amount from entries as e join payments as p on p.entry_id = e.corrects
+            where e.account {chosen} and p.account {chosen} and e.payment_id is not null"""),
+    _value("payments", "owed", "id", "t.clawed_back - t.covered", "payment_sums as t"),
+    _sum("earned_credits", "clawed_back", "id",
+         """select account, corrects, -amount from entries
+            where account {chosen} and house = 'earnings' and kind <> 'grant'"""),
+    _value("earned_credits", "owed", "id", "t.clawed_back - t.covered",
+           "(select * from source_sums where is_earned) as t"),
+    _value("earned_credits", "was_reversed", "id", "t.was_reversed or t.clawed_back > 0"),
+    _value("accounts", "has_earned_credit", None, "exists (select 1 from earned_credits where account = t.id)"),
+    _value("accounts", "budgeted", None, "t.budgeted or exists (select 1 from budgets where account = t.id)"),
+)  # fmt: skip
+
+
+def tally_parts(chosen: str, of_service: bool, is_sqlite: bool) -> str:
+    """Rows of (account, budget, series, subject, window, time zone, quarter hour, period, spent, held, leased).
+
+    They are in the order of series and subject.
+    A row with a period is a stored tally. One with a quarter hour adds up calls, since SQLite knows no time zones.
+    """
+    quarter = "c.at / 900000000" if is_sqlite else "cast(floor(extract(epoch from c.at) / 900) as bigint)"
+    owner, mine = ("''", "true") if of_service else ("c.account", f"account {chosen}")
+    scopes = ["''"] if of_service else ["''", "'user:' || c.\"user\"", "'key:' || c.key_id", "'run:' || c.run"]
+    counted = " union all ".join(
+        f"""select b.account, b.id, b.series, {SUBJECT}, b."window", b.timezone, {quarter}, cast(null as bigint),
+                sum(spent), sum(held), sum(leased)
+            from ({counted_calls(mine, mine)}) as c cross join budgets as b
+            where exists (select 1 from budgets) and b.account = {owner} and b.scope = {scope}
+                and {IS_COUNTED} and {COUNTS_IT}
+            group by 1, 2, 3, 4, 5, 6, 7"""
+        for scope in scopes
+    )
+    return f"""
+        {counted} union all
+        select account, id, series, subject, "window", timezone, null, period, spent, held, leased
+        from budgets join tallies using (series)
+        where {IS_COUNTED} and account {chosen} and account {"=" if of_service else "<>"} ''
+        order by 3, 4
+    """

@@ -1,0 +1,113 @@
+"""One long transaction on a connection of its own, for upkeep. It blocks its event loop, so it is not for servers."""
+
+from __future__ import annotations
+
+import re
+import sqlite3
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, closing, contextmanager
+from pathlib import Path
+from typing import Any, Literal, cast
+
+import asyncpg
+
+from tillbook.db.database import PATIENCE, Database, database_at
+from tillbook.db.migrations import VERSION_TABLE
+from tillbook.db.postgres.database import whole
+from tillbook.db.postgres.pool import FAILURES, UNPREPARED, Seat
+from tillbook.db.postgres.url import PostgresUrl
+from tillbook.db.sqlite.thread import SqliteThread
+from tillbook.errors import IncompatibleDatabase, Unavailable
+from tillbook.upkeep.audit import Audit, audit
+
+Row = tuple[Any, ...]
+
+
+class Transaction:
+    """SQL is written once, with `$1` for parameters."""
+
+    def __init__(self, connection: sqlite3.Connection | asyncpg.Connection) -> None:
+        self.connection = connection
+
+    async def stream(self, sql: str, *parameters: object) -> AsyncIterator[Row]:
+        """One query at a time, read to its end."""
+        if isinstance(self.connection, sqlite3.Connection):
+            for row in self.connection.execute(re.sub(r"\$(?=\d)", "?", sql), parameters):
+                yield row
+        else:
+            # The driver's own cursor would leave a prepared statement behind on a pooler's connection.
+            await self.connection.execute(f"declare streamed no scroll cursor for {sql}", *parameters)
+            while records := await self.connection.fetch("fetch 1000 from streamed"):
+                for record in records:
+                    yield whole(record)
+            await self.connection.execute("close streamed")
+
+    async def rows(self, sql: str, *parameters: object) -> list[Row]:
+        if isinstance(self.connection, sqlite3.Connection):
+            return [row async for row in self.stream(sql, *parameters)]
+        return list(map(whole, await self.connection.fetch(sql, *parameters)))
+
+    async def snapshot(self, queries: Sequence[str], *parameters: object, progress: None = None) -> list[list[Row]]:
+        return [await self.rows(sql, *parameters) for sql in queries]
+
+    async def audit(self) -> Audit:
+        """Of what this transaction sees, committed or not. An audit asks a database only for `snapshot`."""
+        return await audit(cast(Database, self))
+
+
+@contextmanager
+def sqlite_ledger(path: Path) -> Iterator[sqlite3.Connection]:
+    """A connection that can only read."""
+    try:
+        uri = f"{path.as_uri()}?mode=rw"
+        with closing(sqlite3.connect(uri, uri=True, timeout=PATIENCE, isolation_level=None)) as connection:
+            if not connection.execute("select 1 from sqlite_master where name = ?", [VERSION_TABLE]).fetchall():
+                raise IncompatibleDatabase(f"{path} is not a Tillbook ledger.")
+            connection.executescript("pragma synchronous = full; pragma fullfsync = on; pragma query_only = on")
+            yield connection
+    except sqlite3.DatabaseError as error:
+        raise Unavailable(f"SQLite failed while working on {path}: {error}.") from error
+
+
+@contextmanager
+def sqlite_transaction(path: Path) -> Iterator[sqlite3.Connection]:
+    """It has the turn to write until its connection has closed. Whatever is not committed is rolled back."""
+    writer = SqliteThread(path)
+    try:
+        with writer.turn_to_write(), sqlite_ledger(path) as connection:
+            connection.executescript("pragma query_only = off; begin immediate")
+            yield connection
+    finally:
+        writer.disconnect()
+
+
+@asynccontextmanager
+async def postgres_transaction(
+    url: str, isolation: Literal["read_committed", "repeatable_read"] = "read_committed"
+) -> AsyncIterator[asyncpg.Connection]:
+    """Whatever is not committed is rolled back."""
+    seat = Seat(PostgresUrl(url), UNPREPARED)
+    try:
+        connection = await seat.connect()
+        await connection.transaction(isolation=isolation).start()
+        # Stale statistics must not turn a join of two large tables into a nested loop.
+        await connection.execute(
+            f"set local jit = off; set local enable_nestloop = off; set local lock_timeout = '{PATIENCE}s';"
+            + "set local cursor_tuple_fraction = 1;"
+            + ("set local synchronous_commit = on" if seat.commits_lazily else "")
+        )
+        yield connection
+    except FAILURES as error:
+        # The first line only: PostgreSQL's details quote the row.
+        cause = str(error).partition("\n")[0]
+        raise Unavailable(f"PostgreSQL failed: {cause}.") from error
+    finally:
+        seat.drop()
+
+
+async def migrate(url: str) -> None:
+    database = database_at(url)
+    try:
+        await database.migrate()
+    finally:
+        await database.close()

@@ -1,0 +1,46 @@
+"""Delete what is no longer needed. Charges, entries and callers' idempotency keys stay."""
+
+from datetime import datetime, timedelta
+
+from tillbook.db.database import Database
+from tillbook.db.records import RETRY_KEY, id_stem
+
+KEPT_FOR = timedelta(days=30)
+UNWANTED_AFTER = timedelta(days=7)
+"""An event that no process had a destination for."""
+
+_ROWS_PER_COMMIT = 1000
+
+_OLD = """closed_at < $2 and settling is null and (review_id is null
+    or not exists (select 1 from reviews where reviews.id = holds.review_id and resolution is null))"""
+_OLD_HOLDS = f"from holds where id < $1 and {_OLD} order by id limit {_ROWS_PER_COMMIT}"
+_DELETE_HOLDS = f"delete from holds where id in (select id {_OLD_HOLDS}) and {_OLD}"
+_DELETE_RETRY_KEYS = f"""
+    delete from receipts where operation = 'reserve' and (scope, key) in (
+        select account, idempotency_key from (select * {_OLD_HOLDS}) as old
+        where substr(idempotency_key, 1, {len(RETRY_KEY)}) = '{RETRY_KEY}')
+"""
+_DELETE_MESSAGES = f"""
+    delete from outbox where id in (
+        select id from outbox
+        where (state = 'done' and due_at < $1) or (destination = 'events' and state = 'pending' and due_at < $2)
+        limit {_ROWS_PER_COMMIT})
+"""
+_DELETE_TALLIES = "delete from tallies where not exists (select 1 from budgets where series = tallies.series)"
+_DELETE_DRAFTS = "delete from budgets where draft is not null and series < $1"
+
+
+async def purge(database: Database, now: datetime) -> None:
+    cutoff = now - KEPT_FOR
+    old, deleted = (f"hold_{id_stem(cutoff)}", cutoff), _ROWS_PER_COMMIT
+    while deleted == _ROWS_PER_COMMIT:
+        await database.execute(_DELETE_RETRY_KEYS, *old)
+        deleted = await database.execute(_DELETE_HOLDS, *old)
+    while await database.execute(_DELETE_MESSAGES, cutoff, now - UNWANTED_AFTER) == _ROWS_PER_COMMIT:
+        pass
+    await database.execute(_DELETE_TALLIES)
+    # A process that died while it set a budget has left its draft. The next purge deletes the tallies.
+    await database.execute(_DELETE_DRAFTS, f"bud_{id_stem(now - timedelta(days=1))}")
+    await database.execute("delete from runs where started_at < $1", cutoff)
+    await database.execute("delete from sign_ins where expires_at < $1", now)
+    await database.tidy()

@@ -1,0 +1,104 @@
+"""The audit's checks of payments, refills, currencies and earnings."""
+
+from tillbook.money.amounts import DOLLAR
+from tillbook.money.currencies import DECIMALS, PAR
+from tillbook.upkeep.audit_sql import differences
+
+# SQLite makes a float of this, which cannot overflow and is exact enough to check with.
+_GONE = "asked_here + 1.0 * amount * (elsewhere + disputed) / (local_amount + local_fee)"
+
+_MINOR_UNITS = " ".join(f"when '{currency}' then {10**decimals}" for currency, decimals in DECIMALS.items())
+_PER_MICRO_DOLLAR = f"(1.0 * rate * case currency {_MINOR_UNITS} else 1 end / {DOLLAR * PAR})"
+_OFF_ITS_RATE = f"abs(amount * {_PER_MICRO_DOLLAR} - local_amount) - abs(local_amount) / 1e12"
+"""In minor units, less what a float may be wrong by."""
+_SHARE = "1.0 * (kept - charged_back) / nullif(s.amount - s.own, 0)"
+"""What an owner earned of each micro-dollar of a grant that was spent."""
+
+CHECKS = {
+    "its payment {1!r} leaves it {2} of credit, but the entries add up to {3}": differences(
+        "select account, id, amount - clawed_back from payments",
+        """select e.account, coalesce(p.id, e.payment_id), e.amount
+           from entries as e left join payments as p on p.entry_id = coalesce(e.corrects, e.id)
+           where e.payment_id is not null""",
+    ),
+    "its payments leave {2} in {1}, but the journal leaves {3}": differences(
+        "select account, 'cash:' || rail, amount + fee - clawed_back - fee_returned from payments",
+        """select account, house, amount from entries where payment_id is not null
+           union all select account, source, amount from house_entries where source like 'cash:%'
+           union all select account, target, -amount from house_entries where target like 'cash:%'""",
+    ),
+    "the clawback of its payment {1!r} does not follow from its refunds and disputes": f"""
+        select account, id from payment_sums
+        where clawed_back <> covered + owed or fee_returned not between 0 and fee
+            or case when {_GONE} >= amount then clawed_back <> amount
+                    else abs({_GONE} - clawed_back - 0.5) > 0.75 end
+    """,
+    "its payment {1!r} does not agree with its own exchange rate": f"""
+        select account, id from payments where {_OFF_ITS_RATE} > local_step + {_PER_MICRO_DOLLAR}
+    """,
+    "its entry {1} does not agree with its own exchange rate": f"""
+        select account, sequence from entries where currency is not null and payment_id is null and {_OFF_ITS_RATE} > 1
+    """,
+    "its recovery debt is {2}, but its payments are owed {3}": differences(
+        "select id, 0, recovery_debt from accounts", "select account, 0, owed from source_sums"
+    ),
+    "its top-up {1} does not agree with its payment": """
+        select t.account, t.id from top_ups as t left join payments as p on p.id = t.payment_id
+        where (t.state = 'paid') <> (p.id is not null) or p.account <> t.account or p.amount <> t.amount
+            or p.rail <> t.rail or p.local_amount + p.local_fee <> t.local_amount + t.local_fee
+    """,
+    "its {1} is unfinished, but no errand follows it": """
+        select account, unfinished.id from (
+            select account, id from top_ups where state in ('new', 'open', 'pending')
+            union all select account, id from payouts where state = 'pending' and reference is null
+        ) as unfinished
+        where not exists (select 1 from outbox where outbox.id = 'msg_' || unfinished.id and state <> 'done')
+    """,
+    "it has {1} refills under way": """
+        select account, count(*) from top_ups where kind = 'refill' and state in ('new', 'open', 'pending')
+        group by account having count(*) > 1
+    """,
+    "its charge {1} has earned its owners {2}, but its accruals add up to {3}": differences(
+        "select account, id || ' (' || owner || ')', amount from charge_earnings",
+        "select account, about || ' (' || owner || ')', amount from accruals where kind = 'charge'",
+    ),
+    "its charge {1} has earned its owners more than it was billed": """
+        select c.account, c.id
+        from charges as c join (select id, sum(amount) as amount from charge_earnings group by id) as e on e.id = c.id
+        where e.amount > c.amount - c.refunded
+    """,
+    "what {2!r} has earned from its grant {1} does not agree with that grant or its payment": f"""
+        select a.account, a."grant", a.owner from (
+            select account, "grant", owner, sum(amount) as kept,
+                sum(case when kind = 'chargeback' then amount else 0 end) as charged_back
+            from accruals where kind <> 'payout' group by account, "grant", owner
+        ) as a
+        left join grants as g on g.account = a.account and g.number = a."grant"
+        left join source_sums as s on s.account = a.account and s."grant" = a."grant"
+        where coalesce(g.kind, '') <> 'purchased' or kept < 0 or charged_back > 0
+            or (charged_back < 0 and coalesce(s.clawed_back - s.own, 0) = 0)
+            or -charged_back not between {_SHARE} * s.owed - 1.01 and {_SHARE} * (s.clawed_back - s.own) + 0.01
+    """,
+    "its payout {1} takes {2}, but its earnings gave {3}": differences(
+        "select account, id, amount from payouts where state <> 'canceled'",
+        "select owner, about, -amount from accruals where kind = 'payout' and about not like 'ent%'",
+    ),
+    "{2} of its earnings went into credit, but its entries add up to {3}": differences(
+        "select account, 0, amount from payouts where method = 'credit'",
+        "select account, 0, amount from entries where house = 'earnings' and kind = 'grant'",
+    ),
+    "its earned credit {1} stands at {2}, but its entries add up to {3}": differences(
+        "select account, id, amount - clawed_back from earned_credits",
+        "select account, coalesce(corrects, id), amount from entries where house = 'earnings'",
+    ),
+    "{2} of its earned credit {1} was taken back, but its earnings got {3}": differences(
+        "select account, id, clawed_back from earned_credits",
+        "select owner, about, amount from accruals where kind = 'payout' and about like 'ent%'",
+    ),
+    "the clawback of its earned credit {1} is neither paid nor owed, or would go unnoticed": """
+        select c.account, c.id from earned_credits as c
+            join source_sums as s on s.id = c.id and is_earned join accounts as a on a.id = c.account
+        where c.clawed_back <> covered + c.owed or c.clawed_back not between 0 and c.amount
+            or (c.clawed_back > 0 and not was_reversed) or not has_earned_credit
+    """,
+}

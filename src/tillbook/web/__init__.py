@@ -1,0 +1,1 @@
+"""What the API, the proxy and the pages share."""

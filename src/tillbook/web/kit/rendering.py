@@ -1,0 +1,75 @@
+"""From a template to a response, with the headers that every page has."""
+
+from collections.abc import Callable
+from functools import cache, partial
+from hashlib import blake2b
+from importlib.resources import files
+from typing import TYPE_CHECKING
+
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+
+from tillbook.web.kit import formats
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
+
+_POLICY = (
+    "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "
+    "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+)
+_HEADERS = {
+    "content-security-policy": _POLICY,
+    "x-content-type-options": "nosniff",
+    "referrer-policy": "no-referrer",
+    "cache-control": "no-store",
+}
+_STATIC = {"style.css": "text/css", "copy.js": "text/javascript", "icon.svg": "image/svg+xml"}
+
+
+class Renderer:
+    def __init__(self, site: str, **everywhere: object) -> None:
+        self._site, self._everywhere = site, everywhere
+
+    def __call__(self, template: str, status: int = 200, /, **context: object) -> Response:
+        return HTMLResponse(_environment(self._site).get_template(template).render(self._everywhere | context), status)
+
+
+def compile_first_pages() -> None:
+    """With their macros, which take far longer than any other page."""
+    for site, own in (("console", ["tables.html", "sign_in.html"]), ("portal", [])):
+        for template in ("base.html", "parts.html", "layout.html", "overview.html", *own):
+            _environment(site).get_template(template)
+
+
+@cache
+def _environment(site: str) -> "Environment":
+    import jinja2  # Not before the server is ready.
+
+    loader = jinja2.ChoiceLoader([jinja2.PackageLoader(f"tillbook.{name}") for name in (f"server.{site}", "web.kit")])
+    environment = jinja2.Environment(
+        loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters |= formats.FILTERS
+    version = blake2b(b"".join(map(_read, _STATIC)), digest_size=6).hexdigest()
+    environment.globals.update(version=version, link=formats.link)
+    return environment
+
+
+def static_files() -> dict[str, Callable[[], Response]]:
+    """A page names them with their version, so a browser may keep them."""
+    kept = {"cache-control": "max-age=86400"}
+    return {f"/static/{name}": partial(Response, _read(name), 200, kept, type) for name, type in _STATIC.items()}
+
+
+def go_to(path: str) -> Response:
+    return RedirectResponse(path, 303)
+
+
+def secured(response: Response) -> Response:
+    for name, value in _HEADERS.items():
+        response.headers.setdefault(name, value)
+    return response
+
+
+def _read(name: str) -> bytes:
+    return (files("tillbook.web.kit") / "static" / name).read_bytes()

@@ -1,0 +1,180 @@
+"""A set of pages behind one sign-in. Every request is checked here, so no page has to remember to."""
+
+import asyncio
+import hmac
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
+from datetime import timedelta
+from functools import partial
+from typing import Any, ClassVar
+from urllib.parse import parse_qsl
+from weakref import WeakValueDictionary
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from tillbook.access.operations import sign_ins
+from tillbook.backends.embedded import Embedded
+from tillbook.db.lanes import read_for
+from tillbook.errors import Forbidden, IdempotencyConflict, InvalidRequest, NotFound, TillbookError, Unauthorized
+from tillbook.web.kit.forms import Form
+from tillbook.web.kit.rendering import Renderer, go_to, secured, static_files
+from tillbook.web.kit.visit import PERIODS, Visit
+from tillbook.web.queries import ROWS
+from tillbook.web.wire import Endpoint, Handler, as_refusal, read_small_body
+
+View = Callable[[Visit], Awaitable[Response]]
+Describe = Callable[[Visit], Awaitable[Form]]
+
+
+_METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
+_TITLES = {
+    403: "Not allowed",
+    404: "Not found",
+    413: "Too large",
+    500: "Something went wrong",
+    503: "Try again shortly",
+}
+
+
+class Site(ABC):
+    name: ClassVar[str]
+    """Its first path segment, its folder of templates and its kind of sign-in."""
+    lasts: ClassVar[timedelta]
+
+    def __init__(self, ledger: Embedded, **everywhere: object) -> None:
+        self.ledger, self.root, self._cookie = ledger, f"/{self.name}", f"tillbook_{self.name}"
+        self.render = Renderer(self.name, root=self.root, PERIODS=PERIODS, ROWS=ROWS, **everywhere)
+        self.endpoints: list[Endpoint] = []
+        self._being_sent: WeakValueDictionary[tuple[str, str | None], asyncio.Lock] = WeakValueDictionary()
+        for path, response in static_files().items():
+            self.open_to_all("GET", path, partial(_always, response))
+        self.open_to_all("GET", "/enter/{secret}", self._enter)
+        self._add("POST", "/sign-out", self._sign_out)
+        self.add_pages()
+        self.page("/{path:path}", self._unknown)
+        taken = {(method, path) for method, path, _ in self.endpoints}
+        paths = dict.fromkeys(path for _, path, _ in self.endpoints)
+        self.endpoints += [
+            Endpoint(method, path, self.refuse_method)
+            for path in paths
+            for method in _METHODS
+            if (method, path) not in taken
+        ]
+
+    @abstractmethod
+    def add_pages(self) -> None: ...
+
+    @abstractmethod
+    def signed_out(self, request: Request) -> Response:
+        """What someone who is not signed in gets."""
+
+    def explain(self, error: TillbookError) -> str:
+        return str(error)
+
+    def page(self, path: str, view: View) -> None:
+        self._add("GET", path, view)
+
+    def action(self, path: str, perform: View, describe: Describe | None = None) -> None:
+        """With `describe`, a GET shows its form, and a refusal shows that again with what was typed."""
+
+        async def show(visit: Visit) -> Response:
+            assert describe
+            visit.check_can_write()
+            return visit.page("form.html", form=await describe(visit), error=None)
+
+        async def submit(visit: Visit) -> Response:
+            visit.check_can_write()
+            try:
+                # A second click waits for the first, since a rail's invitation has no idempotency key.
+                async with self._being_sent.setdefault((visit.csrf, visit.form.get("key")), asyncio.Lock()):
+                    return await perform(visit)
+            except TillbookError as error:
+                if describe is None:
+                    raise
+                message = self.explain(error)
+                if isinstance(error, IdempotencyConflict) and "idempotency key" in message:
+                    message = "This form was sent before with other values, and those stand. Send it again to do both."
+                    visit.form.pop("key")
+                return visit.page("form.html", error.status, form=await describe(visit), error=message)
+
+        self._add("POST", path, submit)
+        if describe:
+            self._add("GET", path, show)
+
+    def open_to_all(self, method: str, path: str, handler: Handler) -> None:
+        async def handle(request: Request) -> Response:
+            try:
+                if method == "POST" and request.headers.get("sec-fetch-site") in ("cross-site", "same-site"):
+                    raise Forbidden("This form was sent from another site.")
+                return secured(await handler(request))
+            except Exception as error:
+                refusal = as_refusal(error)
+                request.scope["error"] = refusal.code
+                if isinstance(refusal, Unauthorized):
+                    return secured(self.signed_out(request))
+                visit = request.scope.get("visit")
+                # A stranger is not told why the database failed.
+                text = self.explain(refusal) if visit or refusal.status < 500 else "This page cannot be shown now."
+                title = _TITLES.get(refusal.status, "That did not work")
+                return secured(self.render("message.html", refusal.status, visit=visit, title=title, text=text))
+
+        self.endpoints.append(Endpoint(method, self.root + path, handle))
+
+    async def refuse_method(self, request: Request) -> Response:
+        """As when someone opens the address that a button was sent to."""
+        text, onward = "This address cannot be used that way.", ("Go to the overview", self.root)
+        return secured(self.render("message.html", 405, visit=None, title="Not a page", text=text, onward=onward))
+
+    async def sign_in(self, request: Request, destination: str, **terms: Any) -> Response:
+        secret, response = await sign_ins.begin(self.ledger, self.lasts, kind=self.name, **terms), go_to(destination)
+        addresses = str(request.url), terms.get("base_url") or "", self.ledger.config.public_url or ""
+        is_secure = request.headers.get("x-forwarded-proto") == "https" or any(
+            address.startswith(f"https://{request.url.netloc}") for address in addresses
+        )
+        # Lax, since a customer comes back from a checkout on another site.
+        response.set_cookie(self._cookie, secret, path=self.root, secure=is_secure, httponly=True, samesite="lax")
+        return response
+
+    def _add(self, method: str, path: str, view: View) -> None:
+        async def handle(request: Request) -> Response:
+            secret = request.cookies.get(self._cookie, "")
+            sign_in, token = await sign_ins.find(self.ledger, secret, self.name)
+            visit = request.scope["visit"] = Visit(self.ledger, self.render, request, secret, sign_in, token)
+            request.scope["caller"] = sign_in.token_id
+            if method == "POST":
+                visit.form = await form_of(request)
+                if not hmac.compare_digest(visit.form.get("csrf", "").encode(), visit.csrf.encode()):
+                    raise Forbidden("This form is from another sign-in. Go back, reload the page, and try again.")
+            return await read_for(sign_in.account, view(visit))
+
+        self.open_to_all(method, path, handle)
+
+    async def _enter(self, request: Request) -> Response:
+        """A link works until it expires, since mail scanners and chat previews open it before its owner does."""
+        link, _ = await sign_ins.find(self.ledger, request.path_params["secret"], f"{self.name} link")
+        terms = {name: getattr(link, name) for name in ("token_id", "account", "base_url", "return_url")}
+        return await self.sign_in(request, self.root, link_hash=link.secret_hash, **terms)
+
+    async def _sign_out(self, visit: Visit) -> Response:
+        await sign_ins.end(self.ledger, visit.sign_in)
+        response = go_to(self.root)
+        response.delete_cookie(self._cookie, self.root, httponly=True)
+        return response
+
+    async def _unknown(self, visit: Visit) -> Response:
+        if not visit.request.path_params["path"]:
+            return go_to(self.root)
+        raise NotFound("There is no such page.")
+
+
+async def form_of(request: Request) -> dict[str, str]:
+    try:
+        fields = parse_qsl((await read_small_body(request)).decode(), errors="strict", max_num_fields=50)
+    except ValueError:
+        raise InvalidRequest("The form cannot be read: it must be UTF-8, with at most 50 fields.") from None
+    return {name: value.strip() for name, value in fields if value.strip()}
+
+
+async def _always(response: Callable[[], Response], request: Request) -> Response:
+    return response()

@@ -1,0 +1,148 @@
+"""What the console and the portal read. Each query walks an index, the accounts or the rollups, and never the calls."""
+
+from collections.abc import Sequence
+from datetime import date, datetime
+from typing import Any, Literal, NamedTuple
+
+from tillbook.access.records.keys import StoredKey
+from tillbook.core.accounts.records import AccountState
+from tillbook.core.budgets.records import CUSTOMERS_OWN
+from tillbook.core.calls.records.calls import Charge
+from tillbook.core.journal.records import Entry
+from tillbook.core.outbox.records import Message
+from tillbook.creators.records import Payout
+from tillbook.db import table as tables
+from tillbook.db.table import Record, Table
+from tillbook.errors import NotFound
+from tillbook.payments.queries import PaymentQueries
+from tillbook.payments.records.payments import Payment, TopUp
+from tillbook.reconcile.records import Run
+from tillbook.statements.queries import JournalQueries
+
+ROWS = 50
+
+_SUMS = "sum(calls), sum(input_tokens + output_tokens), sum(case when byok then 0 else cost end), sum(amount)"
+_IS_DELIVERY = "(destination > 'webhook' or destination = 'mail')"
+
+
+class Spend(NamedTuple):
+    name: str
+    calls: int
+    tokens: int
+    cost: int
+    amount: int
+
+    @property
+    def margin(self) -> int:
+        return self.amount - self.cost
+
+
+class Standing(NamedTuple):
+    accounts: int
+    unspent: int
+    debt: int
+    in_debt: int
+    """Accounts that owe more than their credit limit."""
+
+
+class PageQueries(PaymentQueries, JournalQueries):
+    async def spend_by(self, label: Literal["period", "model", "key_id"], account: str, since: date) -> list[Spend]:
+        """Of one account, or of the service."""
+        where = "account = $1 and grain = 'day' and period >= $2"
+        order = "1" if label == "period" else f"5 desc, 2 desc, 1 limit {ROWS}"
+        sql = f"select {label}, {_SUMS} from rollups where {where} group by 1 order by {order}"
+        return [Spend(*row) for row in await self._database.rows(sql, account, since.isoformat())]
+
+    async def top_accounts(self, since_month: str, limit: int) -> list[Spend]:
+        sql = f"""select id, {_SUMS} from accounts cross join rollups
+                  where account = id and grain = 'month' and account <> '' and period >= $1
+                  group by 1 order by 5 desc, 1 limit $2"""
+        return [Spend(*row) for row in await self._database.rows(sql, since_month, limit)]
+
+    async def months(self, account: str) -> list[Spend]:
+        sql = f"select period, {_SUMS} from rollups where account = $1 and grain = 'month' group by 1"
+        return [Spend(*row) for row in await self._database.rows(sql, account)]
+
+    async def standing(self) -> Standing:
+        sql = """select count(*), sum(balance + debt + recovery_debt), sum(debt + recovery_debt),
+                     count(*) filter (where debt > credit_limit or recovery_debt > 0) from accounts"""
+        return Standing(*(figure or 0 for figure in (await self._database.rows(sql))[0]))
+
+    async def open_reviews(self) -> dict[str, int]:
+        sql = "select kind, count(*) from reviews where resolution is null group by kind order by kind"
+        return {str(kind): count for kind, count in await self._database.rows(sql)}
+
+    async def find_accounts(self, text: str, after: str, *, in_debt: bool = False) -> list[AccountState]:
+        owes = "and (debt > credit_limit or recovery_debt > 0)" if in_debt else ""
+        has_text = "($2 = '' or replace(id, $2, '') <> id or replace(lower(id), $3, '') <> lower(id))"
+        clause = f"where id > $1 and {has_text} {owes} order by id limit {ROWS}"
+        return await self._select(tables.ACCOUNTS, clause, after, text, text.lower())
+
+    async def find_calls(self, id: str) -> list[Charge]:
+        """By the caller's request id, or the provider's."""
+        found: list[Charge] = []
+        for column in ("request_id", "provider_request_id"):
+            found += await self._select(tables.CHARGES, f"where {column} = $1 limit {ROWS}", id)
+        return sorted({call.id: call for call in found}.values(), key=lambda call: call.id)
+
+    async def corrections(self, charge_id: str) -> list[Entry]:
+        found = await self._select(tables.ENTRIES, "where charge_id = $1 and kind <> 'charge' limit 500", charge_id)
+        return sorted(found, key=lambda entry: entry.sequence)
+
+    async def latest_entries(self, account: str, before: int, limit: int = ROWS) -> list[Entry]:
+        return await self._latest(tables.ENTRIES, account, "sequence", before, limit)
+
+    async def latest_calls(self, account: str, before: str, limit: int = ROWS) -> list[Charge]:
+        # Put this way, no planner walks everyone's calls by id in the hope of finding this account's.
+        clause = "where account >= $1 and (account, id) < ($1, $2) order by account desc, id desc limit $3"
+        return await self._select(tables.CHARGES, clause, account, before or "~", limit)
+
+    async def latest_payments(self, account: str, before: int) -> list[Payment]:
+        return await self._latest(tables.PAYMENTS, account, '"grant"', before, ROWS)
+
+    async def latest_top_ups(self, account: str, limit: int) -> list[TopUp]:
+        return await self._latest(tables.TOP_UPS, account, "id", "", limit)
+
+    async def latest_payouts(self, account: str | None, before: str = "") -> list[Payout]:
+        earlier = "(created_at, id) < (select created_at, id from payouts where id = $1)" if before else "id > $1"
+        clause = f"where {earlier} {'and account = $2' if account else ''} order by created_at desc, id desc"
+        return await self._select(tables.PAYOUTS, f"{clause} limit {ROWS}", before, *filter(None, [account]))
+
+    async def latest_keys(self, account: str, before: str = "") -> list[StoredKey]:
+        return await self._latest(tables.KEYS, account, "id", before, ROWS)
+
+    async def valid_keys(self, account: str, now: datetime) -> list[StoredKey]:
+        clause = "where account = $1 and revoked_at is null and (expires_at is null or expires_at > $2)"
+        return await self._select(tables.KEYS, f"{clause} order by id desc limit {ROWS}", account, now)
+
+    async def keys_among(self, account: str, ids: Sequence[str]) -> list[StoredKey]:
+        places = "".join(f", ${number}" for number in range(2, len(ids) + 2))
+        return await self._select(tables.KEYS, f"where account = $1 and id in (''{places})", account, *ids)
+
+    async def run(self, id: str) -> Run:
+        return await self._one(tables.RUNS, id, NotFound(f"There is no run {id!r}."))
+
+    async def has_bound_keys(self, account: str) -> bool:
+        """Whether it ever had a key with a restriction, which a new key would be free of."""
+        bound = " or ".join(f"{name} is not null" for name in ('"user"', "feature", "app", "models", "expires_at"))
+        return bool(await self._select(tables.KEYS, f"where account = $1 and ({bound}) limit 1", account))
+
+    async def has_labelled_budgets(self, account: str) -> bool:
+        """Whether the operator set one that counts calls by their key or their labels."""
+        is_labelled = 'draft is null and coalesce("user", key, run, feature, per) is not null'
+        clause = f"where account = $1 and {is_labelled} and substr(id, 1, {len(CUSTOMERS_OWN)}) <> $2 limit 1"
+        return bool(await self._select(tables.BUDGETS, clause, account, CUSTOMERS_OWN))
+
+    async def owns_anything(self, account: str) -> bool:
+        return bool(await self._select(tables.LISTINGS, "where owner = $1 limit 1", account))
+
+    async def deliveries(self) -> list[Message]:
+        return await self._select(tables.OUTBOX, f"where {_IS_DELIVERY} order by created_at desc limit {ROWS}")
+
+    async def entries_between(self, account: str, after: int, since: datetime, until: datetime) -> list[Entry]:
+        clause = "where account = $1 and sequence > $2 and booked_at >= $3 and booked_at < $4"
+        return await self._select(tables.ENTRIES, f"{clause} order by sequence limit 500", account, after, since, until)
+
+    async def _latest(self, table: Table[Record], account: str, order: str, before: Any, limit: int) -> list[Record]:
+        clause = f"where account = $1 {f'and {order} < $3' if before else ''} order by {order} desc limit $2"
+        return await self._select(table, clause, account, limit, *filter(None, [before]))
