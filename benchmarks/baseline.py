@@ -15,8 +15,8 @@ from typing import Any
 import asyncpg
 
 from benchmarks.load import INPUT_TOKENS, MAX_OUTPUT_TOKENS, MODEL, response
+from tillbook.core.calls.records.rollups import ROLLUPS
 from tillbook.db.postgres.sql import PLANNER_SETTINGS
-from tillbook.db.table import ROLLUPS
 
 POOL_SIZE = 16
 RATES = {"input_tokens": 150_000, "output_tokens": 600_000}

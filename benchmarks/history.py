@@ -15,7 +15,8 @@ import asyncpg
 from benchmarks.databases import Databases, query
 from benchmarks.load import fund, names
 from tillbook import AsyncLedger, Usage
-from tillbook.db.table import CHARGES, ENTRIES
+from tillbook.core.calls.records.calls import CHARGES
+from tillbook.core.journal.records import ENTRIES
 from tillbook.upkeep import rollup_sql
 
 ACCOUNTS = names(10_000)

@@ -5,7 +5,6 @@ import pytest
 from tests.support import MINI, chat_response, journal, remaining
 from tillbook import HoldClosed, Usage, usd
 from tillbook.core.credit.records import Repayment
-from tillbook.engine.loaded import Book
 
 FIRST = chat_response(10_000, 1_000, id="resp_1")
 REVISED = chat_response(20_000, 2_000, id="resp_1")

@@ -20,10 +20,11 @@ from tests.support import Clock, is_postgres, run_sql
 from tillbook import InsufficientCredit, InvalidRequest, Ledger, cents
 from tillbook.core.earnings.rules import earned_credit
 from tillbook.creators.commands import PayOut
-from tillbook.db.table import EARNED_CREDITS
-from tillbook.engine.commands import ChargeNow, Correct, GrantCredit, RecordUsage, Refund, Reserve, Settle, Used
+from tillbook.creators.records import EARNED_CREDITS
+from tillbook.engine.commands import ChargeNow, Correct, GrantCredit, RecordUsage, Refund, Reserve, Settle
 from tillbook.payments.commands import Observe, RecordPayment, RefundPayment
 from tillbook.payments.records.facts import Disputed, Paid, Refunded
+from tillbook.pricing.price import Used
 
 RUNS = int(os.environ.get("TILLBOOK_MODEL_RUNS", "40"))
 ROUNDS = 20

@@ -18,8 +18,9 @@ from tillbook import HoldClosed, Ledger, TillbookError, Usage, usd
 from tillbook.backends.embedded import Embedded
 from tillbook.config import load_config
 from tillbook.core.outbox.jobs.retries import EVENT_WAITS
-from tillbook.engine.commands import HoldCopy, Release, Settle, Used
+from tillbook.engine.commands import HoldCopy, Release, Settle
 from tillbook.payments.records import facts
+from tillbook.pricing.price import Used
 from tillbook.proxy.alarm import Alarm
 
 MARKUP = "\"'><x-injected x-injected=1>"

@@ -10,9 +10,10 @@ from tillbook.core.admin_commands import BookStoredSettle, SetBudget
 from tillbook.core.calls.records.calls import charge_id_of
 from tillbook.db.records import id_stem
 from tillbook.engine import commands
-from tillbook.engine.commands import HoldCopy, Used
+from tillbook.engine.commands import HoldCopy
 from tillbook.errors import BudgetExceeded, HoldClosed, InsufficientCredit, InvalidRequest, NotFound
 from tillbook.leases.commands import DrawOnLease, HoldFromLease, OpenLease
+from tillbook.pricing.price import Used
 
 ACME = {"account": "acme"}
 ROOM, SO_FAR, GROWN, REFUND, LEASE = 100, 20, 70, 5, 25

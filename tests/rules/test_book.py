@@ -10,12 +10,12 @@ from tillbook.core.accounts.records import AccountState
 from tillbook.core.credit.rules.grants import new_grant
 from tillbook.core.journal.rules import post
 from tillbook.engine.commands import GrantCredit, Reserve
-from tillbook.engine.loaded import Book, World
+from tillbook.engine.loaded import LoadedAccount
 
 
 @pytest.fixture
 def book():
-    return Book(World(NOON, "abc", {}, 1), AccountState(id="acme", credit_limit=0, created_at=NOON))
+    return LoadedAccount(World(NOON, "abc", {}, 1), AccountState(id="acme", credit_limit=0, created_at=NOON))
 
 
 def test_ids_sort_in_the_order_in_which_they_were_made(book):

@@ -8,10 +8,13 @@ from tests.support import NOON
 from tillbook.core import needs
 from tillbook.core.apply import RULES
 from tillbook.core.batch import Batch
-from tillbook.core.calls.records.calls import Hold
-from tillbook.db.need import Need
+from tillbook.core.budgets.records import BUDGETS_IN_SCOPE, TALLIES
+from tillbook.core.calls.records.calls import CHARGES, HOLDS, OPEN_HOLDS, Hold
+from tillbook.core.credit.records import GRANTS, LIVE_GRANTS
 from tillbook.engine.commands import GrantCredit, Heartbeat, Pause, Refund, Reserve, Settle
+from tillbook.engine.records import RECEIPTS
 from tillbook.engine.shelves import NotLoaded
+from tillbook.payments.records.payments import PAYMENTS
 from tillbook.pricing.price import Used
 
 
@@ -51,15 +54,15 @@ def overdue(till):
 @pytest.mark.parametrize(
     ("need", "prepare"),
     [
-        (Need.HOLD, held),
-        (Need.LIVE_GRANTS, held),
-        (Need.RECEIPT, replayed),
-        (Need.CHARGE, refunded),
-        (Need.GRANT, refunded),
-        (Need.PAYMENT_OF_GRANT, refunded),
-        (Need.BUDGETS, budgeted),
-        (Need.TALLY, budgeted),
-        (Need.OPEN_HOLDS, overdue),
+        (HOLDS.by_key, held),
+        (LIVE_GRANTS, held),
+        (RECEIPTS.by_key, replayed),
+        (CHARGES.by_key, refunded),
+        (GRANTS.by_key, refunded),
+        (PAYMENTS.by_key, refunded),
+        (BUDGETS_IN_SCOPE, budgeted),
+        (TALLIES.by_key, budgeted),
+        (OPEN_HOLDS, overdue),
     ],
 )
 def test_a_command_fails_if_one_of_its_needs_is_forgotten(till, monkeypatch, need, prepare):

@@ -14,12 +14,13 @@ from tillbook import TillbookError, Usage
 from tillbook.core.accounts.records import AccountState
 from tillbook.core.admin_commands import SetBudget
 from tillbook.core.batch import Batch
-from tillbook.core.budgets.records import Tally
+from tillbook.core.budgets.records import TALLIES, Tally
 from tillbook.core.journal.records import Entry
 from tillbook.core.outbox.records import Message
-from tillbook.db.table import PRICE_BOOKS, RATES, TABLES, TALLIES
+from tillbook.db.table import TABLES
 from tillbook.engine import commands
-from tillbook.payments.records.payments import ExchangeRate
+from tillbook.engine.records import PRICE_BOOKS
+from tillbook.payments.records.payments import RATES, ExchangeRate
 from tillbook.pricing.book import PriceBook, Settings
 from tillbook.pricing.cards import MILLION, Rate, RateCard, Schedule
 from tillbook.pricing.estimate import Demand

@@ -9,7 +9,7 @@ import pytest
 
 from tests.support import run_sql
 from tillbook import Ledger
-from tillbook.core.needs import Need
+from tillbook.core.credit.records import REPAYMENTS_IN
 from tillbook.db.postgres import sql as postgres_sql
 from tillbook.upkeep import jobs as purge
 from tillbook.upkeep import rollup_sql
@@ -68,7 +68,7 @@ def test_the_lookup_of_repayments_reads_no_later_rows_on_postgresql(new_postgres
         connection = await asyncpg.connect(url)
         try:
             await connection.execute(postgres_sql.BEGIN)
-            query = f"explain (analyze, format json) {postgres_sql.load((Need.REPAYMENTS,))}"
+            query = f"explain (analyze, format json) {postgres_sql.load((REPAYMENTS_IN,))}"
             return json.loads(await connection.fetchval(query, '["acme"]', "[0]", "[10]"))[0]["Plan"]
         finally:
             await connection.close()

@@ -5,7 +5,7 @@ import asyncio
 import asyncpg
 
 from tillbook import Ledger
-from tillbook.db.need import Need
+from tillbook.creators.records import EARNINGS_FROM_GRANT
 from tillbook.db.postgres import sql as postgres_sql
 
 
@@ -14,7 +14,7 @@ def test_a_chargeback_reads_only_the_earnings_of_its_own_grant_on_postgresql(new
         connection = await asyncpg.connect(url)
         try:
             await connection.execute(f"analyze accruals; {postgres_sql.BEGIN}")
-            return await connection.fetch(f"explain {postgres_sql.load((Need.GRANT_EARNINGS,))}", "[]", "[]")
+            return await connection.fetch(f"explain {postgres_sql.load((EARNINGS_FROM_GRANT,))}", "[]", "[]")
         finally:
             await connection.close()
 

@@ -10,6 +10,7 @@ from tillbook.alerts import operations as outbox
 from tillbook.core import admin_commands, notices
 from tillbook.core.accounts import operations as accounts
 from tillbook.core.accounts import rules as currency
+from tillbook.core.accounts.records import ACCOUNTS
 from tillbook.core.budgets import operations as budgets
 from tillbook.core.budgets.rules.limits import announce_refusal
 from tillbook.core.budgets.rules.tallies import announce_thresholds
@@ -24,10 +25,11 @@ from tillbook.core.earnings.rules import payees as listings
 from tillbook.core.idempotency import remember, replay
 from tillbook.core.outbox.rules import announce_fall
 from tillbook.creators import commands as earning_commands
+from tillbook.creators.records import SETBACKS
 from tillbook.engine import commands
 from tillbook.engine.commands import Command
-from tillbook.engine.loaded import Book
-from tillbook.errors import BudgetExceeded, NotFound, TillbookError
+from tillbook.engine.loaded import LoadedAccount
+from tillbook.errors import BudgetExceeded, TillbookError
 from tillbook.leases import commands as lease_commands
 from tillbook.leases import operations as leases
 from tillbook.payments import commands as payment_commands
@@ -43,7 +45,7 @@ from tillbook.reconcile.operations import calls as reconciling
 from tillbook.reconcile.operations import totals as variances
 from tillbook.reviews import operations as resolutions
 
-RULES: dict[type[Command[Any]], Callable[[Book, Any], Any]] = {
+RULES: dict[type[Command[Any]], Callable[[LoadedAccount, Any], Any]] = {
     commands.CreateAccount: accounts.create_account,
     commands.SetCreditLimit: accounts.set_credit_limit,
     commands.SetLowBalance: accounts.set_low_balance,
@@ -110,51 +112,47 @@ RULES: dict[type[Command[Any]], Callable[[Book, Any], Any]] = {
 }
 
 
-def apply(book: Book, command: Command[Any]) -> Any:
+def apply(account: LoadedAccount, command: Command[Any]) -> Any:
     """The command's result or its error. One that raised has moved nothing in the book."""
     try:
-        if not book.exists and not isinstance(command, commands.CreateAccount | bill_commands.OpenBalance):
-            raise no_account(command.account)
-        if book.is_due:
-            book.all_or_nothing(_watched, catch_up)
-        if book.setbacks.records and earned_credit.unbooked_setbacks(book):
-            book.all_or_nothing(_watched, earned_credit.book_setbacks)
-        return book.all_or_nothing(_watched, _run_once, command)
+        if not account.exists and not isinstance(command, commands.CreateAccount | bill_commands.OpenBalance):
+            raise ACCOUNTS.missing(command.account)
+        if account.is_due:
+            account.all_or_nothing(_watched, catch_up)
+        if account[SETBACKS].records and earned_credit.unbooked_setbacks(account):
+            account.all_or_nothing(_watched, earned_credit.book_setbacks)
+        return account.all_or_nothing(_watched, _run_once, command)
     except BudgetExceeded as refusal:
         if isinstance(command, commands.NewCall):  # A call that is under way may count in an earlier window.
-            announce_refusal(book, refusal)
+            announce_refusal(account, refusal)
         return refusal
     except Exception as error:
         return error
 
 
-def no_account(id: str) -> NotFound:
-    return NotFound(f"There is no account {id!r}; create it first.")
-
-
-def _watched(book: Book, rule: Callable[..., Any], *arguments: object) -> Any:
+def _watched(account: LoadedAccount, rule: Callable[..., Any], *arguments: object) -> Any:
     """Run a rule, and act on the lines that it crossed."""
-    balance = book.account.balance
-    result = rule(book, *arguments)
-    if book.account.balance < balance:
-        announce_fall(book, balance)
-    if book.risen:
-        announce_thresholds(book)
-    if book.account.auto_refill and book.world.has_locks:
-        refills.watch_credit(book, book.account.auto_refill)
+    balance = account.state.balance
+    result = rule(account, *arguments)
+    if account.state.balance < balance:
+        announce_fall(account, balance)
+    if account.risen:
+        announce_thresholds(account)
+    if account.state.auto_refill and account.context.has_locks:
+        refills.watch_credit(account, account.state.auto_refill)
     return result
 
 
-def _run_once(book: Book, command: Command[Any]) -> Any:
-    if command.idempotency_key and (earlier := replay(book, command)):
+def _run_once(account: LoadedAccount, command: Command[Any]) -> Any:
+    if command.idempotency_key and (earlier := replay(account, command)):
         return earlier
     if sends_cash(command):
-        earned_credit.refuse_cash_until_booked(book)
-    result = RULES[type(command)](book, command)
-    if book.account.waiting and book.world.has_locks:
-        lapse(book)
+        earned_credit.refuse_cash_until_booked(account)
+    result = RULES[type(command)](account, command)
+    if account.state.waiting and account.context.has_locks:
+        lapse(account)
     if command.idempotency_key and not isinstance(result, TillbookError):
-        remember(book, command, result)
-    if isinstance(command, commands.Settle) and command.with_available and book.world.has_locks:
-        return result if isinstance(result, TillbookError) else replace(result, available=book.account.available)
+        remember(account, command, result)
+    if isinstance(command, commands.Settle) and command.with_available and account.context.has_locks:
+        return result if isinstance(result, TillbookError) else replace(result, available=account.state.available)
     return result

@@ -14,22 +14,23 @@ from tillbook.core.accounts.records import AccountState
 from tillbook.core.admin_commands import DeleteBudget, SetBudget
 from tillbook.core.apply import apply
 from tillbook.core.budgets import queries as budget_sql
-from tillbook.core.budgets.records import Tally
+from tillbook.core.budgets.records import BUDGETS, TALLIES, Tally
 from tillbook.core.calls.records import rollups
 from tillbook.core.calls.records.calls import Charge
+from tillbook.core.calls.records.rollups import ROLLUPS
 from tillbook.core.calls.rules import claims
 from tillbook.creators.commands import SetListing
 from tillbook.creators.records import Setback
 from tillbook.db import migrations
-from tillbook.db.need import Key, Need, Needs
 from tillbook.db.records import SERVICE
-from tillbook.db.table import ROLLUPS, TABLES, TALLIES, Table
+from tillbook.db.table import TABLES, Key, Lookup, Needs, Table
 from tillbook.engine.commands import Command
-from tillbook.engine.loaded import Book, Shared, World
+from tillbook.engine.loaded import BatchContext, LoadedAccount
+from tillbook.engine.records import PRICE_BOOKS
 from tillbook.payments.needs import listing_needs
 from tillbook.pricing.book import PriceBook
 
-Keys = dict[Need, list[Key]]
+Keys = dict[Lookup[Any], list[Key]]
 Changes = dict[tuple[Table[Any], bool], list[Struct]]
 """Records by their table, and by whether they are new."""
 
@@ -79,15 +80,15 @@ class Batch:
         """The time is read here, under the locks, so that an account's entries are booked in order."""
         version, price_book, has_service_budgets, has_listed_models = shared_facts
         migrations.refuse_newer(version)  # A newer release may have opened the database since this process did.
-        self._world = world = World(self._clock(), secrets.token_hex(5), self._prices, price_book)
-        world.has_locks, world.has_service_budgets = self.takes_locks, has_service_budgets
-        world.has_listed_models = has_listed_models
-        world.sure_until = min(world.now, self._sure_until() or world.now)
-        self._books = {account.id: Book(world, account) for account in locked}
+        self._context = context = BatchContext(self._clock(), secrets.token_hex(5), self._prices, price_book)
+        context.has_locks, context.has_service_budgets = self.takes_locks, has_service_budgets
+        context.has_listed_models = has_listed_models
+        context.sure_until = min(context.now, self._sure_until() or context.now)
+        self._loaded = {account.id: LoadedAccount(context, account) for account in locked}
         for id in self.accounts:
-            if id not in self._books and id not in busy:
-                unborn = AccountState(id=id, credit_limit=0, created_at=world.now)
-                self._books[id] = Book(world, unborn, exists=id == SERVICE)
+            if id not in self._loaded and id not in busy:
+                unborn = AccountState(id=id, credit_limit=0, created_at=context.now)
+                self._loaded[id] = LoadedAccount(context, unborn, exists=id == SERVICE)
 
     def needs(self) -> Keys:
         """What to load next. Empty once the rules can run."""
@@ -103,33 +104,34 @@ class Batch:
             return spend
         if history := self._not_asked(claims.needs):
             return history
-        if self._world.has_listed_models:
+        if self._context.has_listed_models:
             return self._not_asked(listing_needs, needs.owner_needs)
         return self._not_asked(listing_needs) if any(isinstance(c, SetListing) for c in self._commands) else {}
 
     def load(self, records: Iterable[Any]) -> None:
         for record in records:
-            if isinstance(record, Shared):
-                self._world.load(record)
-            elif isinstance(record, PriceBook):
+            if isinstance(record, PriceBook):
                 if len(self._cache) >= _CACHED_PRICE_BOOKS:
                     del self._cache[min(self._cache)]
                 self._prices[record.number] = self._cache[record.number] = record
+            elif TABLES[type(record)].is_shared:
+                self._context.load(record)
             else:
-                self._books[record.account].load(record)
+                self._loaded[record.account].load(record)
 
     def run(self) -> Changes:
-        self.shares_counters = self._world.has_service_budgets or self._has_tiers()
+        self.shares_counters = self._context.has_service_budgets or self._has_tiers()
         if self.shares_counters and self._is_beside:
             return {}
-        books, tallies_as_loaded = self._books, dict(self._world.tallies.records)
+        accounts, tallies_as_loaded = self._loaded, dict(self._context[TALLIES].records)
         self.results = [
-            apply(books[command.account], command) if command.account in books else BUSY for command in self._commands
+            apply(accounts[command.account], command) if command.account in accounts else BUSY
+            for command in self._commands
         ]
         changes: Changes = defaultdict(list)
         calls = []
-        for book in books.values():
-            for record, before in book.changes():
+        for account in accounts.values():
+            for record, before in account.changes():
                 table = TABLES[type(record)]
                 if before is not None:
                     table.check_update(before, record)
@@ -137,7 +139,7 @@ class Batch:
                 if isinstance(record, Charge):
                     calls.append((before, record))
                 elif isinstance(record, Setback) and before is None:
-                    self.set_back.setdefault(book.account.id, set()).add(record.account)
+                    self.set_back.setdefault(account.id, set()).add(record.account)
         if calls and (sums := rollups.additions(calls, secrets.randbelow(_SERVICE_SHARDS))):
             changes[ROLLUPS, True] += sums
         if additions := self._additions(tallies_as_loaded):
@@ -146,7 +148,7 @@ class Batch:
 
     def follow_ups(self) -> list[budget_sql.Statement]:
         """To be run after the changes are written."""
-        counted, deleted = self._world.budget_to_count, self._world.budget_to_delete
+        counted, deleted = self._context.budget_to_count, self._context.budget_to_delete
         return [budget_sql.count_earlier_calls(counted)] if counted else [budget_sql.delete(deleted)] if deleted else []
 
     def _has_tiers(self) -> bool:
@@ -154,10 +156,10 @@ class Batch:
 
     def _additions(self, as_loaded: dict[Any, Tally]) -> list[Struct]:
         """What to add to each tally. Those of the whole service have no lock, so batches spread over several rows."""
-        shared = {budget.series for budget in self._world.budgets.loaded() if budget.account == SERVICE}
+        shared = {budget.series for budget in self._context.loaded(BUDGETS) if budget.account == SERVICE}
         shard = secrets.randbelow(_SERVICE_SHARDS) if shared else 0
         additions: list[Struct] = []
-        for key, tally in sorted(self._world.tallies.records.items()):
+        for key, tally in sorted(self._context[TALLIES].records.items()):
             if tally != (before := as_loaded.get(key) or Tally(*key)):
                 spent, held = tally.spent - before.spent, tally.held - before.held
                 change = replace(tally, spent=spent, held=held, leased=tally.leased - before.leased)
@@ -167,18 +169,20 @@ class Batch:
     def _not_asked(self, *stages: Callable[..., Needs]) -> Keys:
         keys: Keys = {}
         for stage in stages:
-            for id, book in self._books.items():
-                if book.has_budgets or stage not in _BUDGET_STAGES:
-                    for need, key in stage(book, self._by_account[id]):
-                        if self._world.asked.add(need, key):
+            for id, account in self._loaded.items():
+                if account.has_budgets or stage not in _BUDGET_STAGES:
+                    for need, key in stage(account, self._by_account[id]):
+                        if self._context.asked.add(need, key):
                             keys.setdefault(need, []).append(key)
         return keys
 
     def _uncached_price_books(self) -> Keys:
         missing: list[Key] = []
-        for number in needs.price_books_needed(self._world, self._books.values(), self._commands) - self._prices.keys():
+        for number in (
+            needs.price_books_needed(self._context, self._loaded.values(), self._commands) - self._prices.keys()
+        ):
             if cached := self._cache.get(number):
                 self._prices[number] = cached
-            elif self._world.asked.add(Need.PRICE_BOOK, (number,)):
+            elif self._context.asked.add(PRICE_BOOKS.by_key, (number,)):
                 missing.append((number,))
-        return {Need.PRICE_BOOK: missing} if missing else {}
+        return {PRICE_BOOKS.by_key: missing} if missing else {}

@@ -9,18 +9,19 @@ from msgspec.structs import replace
 from tillbook.access.records.keys import Key
 from tillbook.core.accounts.records import Account, Allowance, AutoRefill
 from tillbook.core.budgets.records import Budget
-from tillbook.core.calls.records.calls import WITHDRAWN, Hold, HoldState, charge_id_of, hold_id_of
+from tillbook.core.calls.records.calls import CHARGES, HOLDS, WITHDRAWN, Hold, HoldState, charge_id_of, hold_id_of
 from tillbook.core.calls.rules.holds import closed
-from tillbook.core.journal.records import Entry
+from tillbook.core.journal.records import ENTRIES, Entry
 from tillbook.core.outbox.records import Message
 from tillbook.creators.records import Listing, Payout
-from tillbook.db.records import Receipt
 from tillbook.engine.commands import Command, Correct, Reserve, Settle, result_type
-from tillbook.engine.loaded import Book, digest
+from tillbook.engine.loaded import LoadedAccount, digest
+from tillbook.engine.records import RECEIPTS, Receipt
 from tillbook.errors import IdempotencyConflict
 from tillbook.payments.records.payments import Payment, TopUp
 from tillbook.pricing.models import provider_of
 from tillbook.reconcile.commands import Opening
+from tillbook.reviews.records import REVIEWS
 
 _HOW = frozenset(
     {"actor", "defer", "with_available", "terms", "secret_hash", "offer", "min_amount", "stored", "forwarding"}
@@ -34,7 +35,7 @@ def receipt_key(command: Command[Any]) -> tuple[str, str, str]:
     return command.account, command.operation, command.idempotency_key or ""
 
 
-def remember(book: Book, command: Command[Any], result: Any) -> None:
+def remember(account: LoadedAccount, command: Command[Any], result: Any) -> None:
     match result:
         case Opening():
             return  # It has a receipt of its own, and a dry run must leave none.
@@ -46,58 +47,58 @@ def remember(book: Book, command: Command[Any], result: Any) -> None:
             target = ""
         case _:
             target = result.id
-    book.put(Receipt(*receipt_key(command), _content(command), target))
+    account.put(Receipt(*receipt_key(command), _content(command), target))
 
 
-def replay(book: Book, command: Command[Any]) -> Any:
+def replay(account: LoadedAccount, command: Command[Any]) -> Any:
     """The earlier answer, or `None` if the command has yet to run."""
-    receipt = book.world.receipts.get(receipt_key(command))
+    receipt = account.context[RECEIPTS].get(receipt_key(command))
     if receipt is None:
         return None
-    if receipt.digest != _content(command) and not _differs_by_the_holds_model(book, command, receipt):
+    if receipt.digest != _content(command) and not _differs_by_the_holds_model(account, command, receipt):
         raise IdempotencyConflict(
             f"The idempotency key {receipt.key!r} was used for another {receipt.operation}; use a new key."
         )
     target = receipt.target
     earlier: Any
     if isinstance(command, Reserve):
-        earlier = _live_attempt(book, target)
+        earlier = _live_attempt(account, target)
     elif target.startswith("{"):
         earlier = msgspec.json.decode(target, type=result_type(type(command)))
-    elif isinstance(command, Settle) and (target not in book.charges or _is_settling(book, command.hold_id)):
+    elif isinstance(command, Settle) and (target not in account[CHARGES] or _is_settling(account, command.hold_id)):
         earlier = None  # It waits in the outbox, and the rule knows that.
     elif target.isdigit():
-        earlier = book.entries[int(target)]
+        earlier = account[ENTRIES][int(target)]
     elif target.startswith("chg_"):
-        earlier = book.charges[target]
+        earlier = account[CHARGES][target]
     elif target.startswith("rev_"):
-        earlier = book.reviews[target]
+        earlier = account[REVIEWS][target]
     elif target:
-        earlier = book.hold(target)
+        earlier = account[HOLDS].find(target)
     else:
-        earlier = book.account.as_account()
+        earlier = account.state.as_account()
     return earlier and replace(earlier, replayed=True)
 
 
-def _differs_by_the_holds_model(book: Book, command: Command[Any], receipt: Receipt) -> bool:
+def _differs_by_the_holds_model(account: LoadedAccount, command: Command[Any], receipt: Receipt) -> bool:
     """A `provider=` alone now brings the held model with it. The digests that release 0.1.0 stored lack that model."""
     if not (isinstance(command, Settle | Correct) and command.used.provider and (model := command.used.model)):
         return False
     id = command.hold_id if isinstance(command, Settle) else command.charge_id
-    call = book.holds.get(hold_id_of(id)) or book.charges.get(charge_id_of(id))
+    call = account[HOLDS].get(hold_id_of(id)) or account[CHARGES].get(charge_id_of(id))
     held = [call.model, *(getattr(call, "alternatives", None) or ())] if call and call.model else []
     own = [name for name in held if provider_of(name) == provider_of(model)]
     is_implied = own == [model] or any(model == f"{command.used.provider}/{name}" for name in held)
     return is_implied and receipt.digest == _content(replace(command, used=replace(command.used, model=None)))
 
 
-def _is_settling(book: Book, hold_id: str) -> bool:
-    return hold_id in book.holds and book.holds[hold_id].settling is not None
+def _is_settling(account: LoadedAccount, hold_id: str) -> bool:
+    return hold_id in account[HOLDS] and account[HOLDS][hold_id].settling is not None
 
 
-def _live_attempt(book: Book, hold_id: str) -> Hold | None:
+def _live_attempt(account: LoadedAccount, hold_id: str) -> Hold | None:
     """An attempt that ended without a charge makes way for a new one. Its hold may have been purged."""
-    hold, charge = book.holds.get(hold_id), book.charges.get(charge_id_of(hold_id))
+    hold, charge = account[HOLDS].get(hold_id), account[CHARGES].get(charge_id_of(hold_id))
     if hold and hold.can_expire:
         return hold
     if (hold and hold.settling) or (charge and charge.digest != WITHDRAWN):

@@ -6,15 +6,14 @@ from msgspec.structs import replace
 
 from tillbook.core.calls.records.calls import Charge
 from tillbook.core.outbox.rules import announce
-from tillbook.db.need import Need
 from tillbook.db.records import TILLBOOK, UNNAMED
-from tillbook.engine.loaded import Book, digest
-from tillbook.errors import InvalidRequest, NotFound
-from tillbook.reviews.records import MAYBE_UNBILLED, Resolution, Review, ReviewKind
+from tillbook.engine.loaded import LoadedAccount, digest
+from tillbook.errors import InvalidRequest
+from tillbook.reviews.records import MAYBE_UNBILLED, REVIEWS, REVIEWS_ABOUT, Resolution, Review, ReviewKind
 
 
 def flag(
-    book: Book,
+    account: LoadedAccount,
     kind: ReviewKind,
     charge_id: str | None,
     message: str,
@@ -28,14 +27,14 @@ def flag(
 
     An item that asks for approval has a `proposal`, and a `version` that tells it from others about the same thing.
     """
-    cause = book.world.new_id("") if message_id else cause or charge_id or about
+    cause = account.context.new_id("") if message_id else cause or charge_id or about
     id = review_id(kind, cause, unbooked.digest if unbooked else approval.get("version"))
     if not message_id:
-        announce(book, "review.opened", message, once=id, review=id, kind=kind, charge=charge_id, about=about)
-    return book.put_unless_stored(
+        announce(account, "review.opened", message, once=id, review=id, kind=kind, charge=charge_id, about=about)
+    return account.put_unless_stored(
         Review(
             id=id,
-            account=book.account.id,
+            account=account.id,
             kind=kind,
             message=message,
             charge_id=charge_id,
@@ -43,37 +42,31 @@ def flag(
             message_id=message_id,
             unbooked=unbooked,
             proposal=approval.get("proposal"),
-            created_at=book.world.now,
+            created_at=account.context.now,
         )
     )
 
 
-def flag_again(book: Book, kind: ReviewKind, about: str, message: str) -> Review:
+def flag_again(account: LoadedAccount, kind: ReviewKind, about: str, message: str) -> Review:
     """For a cause that has just arisen anew. It gets an item of its own, unless an earlier one is still open."""
-    earlier = _items_about(book, about, kind)
+    earlier = _items_about(account, about, kind)
     still_open = next((review for review in earlier if review.resolution is None), None)
-    return still_open or flag(book, kind, None, message, about=about, version=len(earlier) or None)
+    return still_open or flag(account, kind, None, message, about=about, version=len(earlier) or None)
 
 
-def reopen(book: Book, review: Review) -> None:
+def reopen(account: LoadedAccount, review: Review) -> None:
     """Ask again what was withdrawn before a person had answered it."""
     details = {"review": review.id, "kind": review.kind, "charge": review.charge_id, "about": review.about}
-    announce(book, "review.opened", review.message, once=book.world.new_id(""), **details)
-    book.put(replace(review, resolution=None, resolved_by=None, resolved_at=None))
+    announce(account, "review.opened", review.message, once=account.context.new_id(""), **details)
+    account.put(replace(review, resolution=None, resolved_by=None, resolved_at=None))
 
 
-def mend(book: Book, subject: str, *kinds: ReviewKind, by: str | None = TILLBOOK) -> bool:
+def mend(account: LoadedAccount, subject: str, *kinds: ReviewKind, by: str | None = TILLBOOK) -> bool:
     """Close the open items of these kinds about a call, dispute, refund or payout, and answer whether any were."""
-    mended = [review for review in _items_about(book, subject, *kinds) if review.resolution is None]
+    mended = [review for review in _items_about(account, subject, *kinds) if review.resolution is None]
     for review in mended:
-        close_review(book, review.id, "mended", by or UNNAMED)
+        close_review(account, review.id, "mended", by or UNNAMED)
     return bool(mended)
-
-
-def find_review(book: Book, id: str) -> Review:
-    if id not in book.reviews:
-        raise NotFound(f"There is no review item {id!r}.")
-    return book.reviews[id]
 
 
 def check_open(review: Review, field: str | None = None) -> None:
@@ -87,13 +80,13 @@ def review_id(kind: ReviewKind, cause: str | None, version: object) -> str:
     return f"rev_{digest((kind, cause, version)) % 2**64:016x}"
 
 
-def close_review(book: Book, id: str | None, resolution: Resolution, actor: str | None) -> None:
+def close_review(account: LoadedAccount, id: str | None, resolution: Resolution, actor: str | None) -> None:
     """An item that is closed already keeps its first resolution."""
-    if id and (review := book.reviews[id]).resolution is None:
-        book.put(replace(review, resolution=resolution, resolved_by=actor, resolved_at=book.world.now))
+    if id and (review := account[REVIEWS][id]).resolution is None:
+        account.put(replace(review, resolution=resolution, resolved_by=actor, resolved_at=account.context.now))
 
 
-def _items_about(book: Book, subject: str, *kinds: ReviewKind) -> list[Review]:
-    is_new = book.world.asked.stem in subject
-    reviews = book.reviews.records.values() if is_new else book.reviews.after(Need.REVIEWS_ABOUT, subject)
+def _items_about(account: LoadedAccount, subject: str, *kinds: ReviewKind) -> list[Review]:
+    is_new = account.asked.stem in subject
+    reviews = account[REVIEWS].records.values() if is_new else account.found(REVIEWS_ABOUT, subject)
     return [review for review in reviews if review.kind in kinds and (review.charge_id or review.about) == subject]

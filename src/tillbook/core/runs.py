@@ -11,11 +11,10 @@ from msgspec.structs import replace
 
 from tillbook.db.database import Database, Progress
 from tillbook.db.records import EPOCH, id_stem
-from tillbook.db.table import RUNS
 from tillbook.engine.queue import Engine
 from tillbook.errors import Outage, Refusal, TillbookError
 from tillbook.reconcile.commands import Alert
-from tillbook.reconcile.records import Run
+from tillbook.reconcile.records import RUNS, Run
 from tillbook.upkeep.audit import Audit, audit
 
 T = TypeVar("T")

@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from tillbook.core.credit.records import Draw
+from tillbook.db.table import Table, sums_of_amounts
 from tillbook.pricing.payees import Payee
 
 
@@ -155,3 +156,78 @@ class Payout(Struct, frozen=True, kw_only=True):
     def taken(self) -> int:
         """Of the owner's earnings."""
         return 0 if self.state == "canceled" else self.amount
+
+
+LISTINGS = Table(
+    "listings",
+    Listing,
+    key="id",
+    changing="owner markup_bps share_bps hosted active",
+    is_shared=True,
+    missing="There is no app or listed model {!r}.",
+)
+LISTED_MODELS = LISTINGS.where("t.kind = k0 and t.kind = 'model'", "text")
+"""Its key: "model"."""
+
+ACCRUALS = Table("accruals", Accrual, key="id")
+
+GRANT_EARNINGS = Table("accruals", GrantEarnings, key="account grant owner")
+EARNINGS_FROM_GRANT = GRANT_EARNINGS.where(
+    't.account = k0 and t."grant" = k1 group by t.account, t."grant", t.owner',
+    "text",
+    "bigint",
+    sums='account, "grant", owner, ' + sums_of_amounts("kind = 'charge'", "kind = 'chargeback'"),
+)
+"""Its key: account, number."""
+
+MATURE_EARNINGS = Table("accruals", MatureEarnings, key="account amount", loaded_by="account")
+MATURE_EARNINGS_AT = MATURE_EARNINGS.where(
+    "t.owner = k0 and t.matures_at <= k1 group by t.owner",
+    "text",
+    "timestamptz",
+    sums="owner, cast(sum(amount) as bigint)",
+)
+"""Its key: owner, now."""
+
+GENERATION_EARNINGS = Table("accruals_by_generation", GenerationEarnings, key="account generation")
+EARNINGS_BY_GENERATION = GENERATION_EARNINGS.where(
+    "t.owner = k0 group by t.owner, t.generation",
+    "text",
+    sums=(
+        "owner, generation, "
+        + sums_of_amounts("kind = 'charge'", "kind = 'chargeback'", "kind = 'chargeback' and amount < 0")
+        + ", -"
+        + sums_of_amounts("kind = 'payout' and house <> 'earnings'")
+    ),
+)
+"""Its key: owner."""
+
+EARNED_CREDITS = Table(
+    "earned_credits", EarnedCredit, key="account grant", changing="was_reversed clawed_back taken owed"
+)
+ALL_EARNED_CREDITS = EARNED_CREDITS.where("t.account = k0", "text")
+"""Its key: account."""
+REVERSED_CREDITS = EARNED_CREDITS.where("t.account = k0 and t.was_reversed", "text")
+"""Its key: account."""
+
+SETBACKS = Table("setbacks", Setback, key="account id", changing="is_booked", loaded_by="account id")
+UNBOOKED_SETBACKS = SETBACKS.where("t.account = k0 and not t.is_booked", "text")
+"""Its key: owner."""
+
+SETBACK_BACKLOG = Table("setbacks", SetbackBacklog, key="id", is_shared=True)
+ANY_SETBACK = SETBACK_BACKLOG.where(
+    "not t.is_booked and (select has_earned_credit from accounts where accounts.id = t.account) group by k0",
+    "text",
+    sums="k0",
+)
+"""Its key: the account that asks."""
+
+PAYOUTS = Table(
+    "payouts",
+    Payout,
+    key="id",
+    changing="state reference failure sent_at checked_at",
+    missing="There is no payout {!r}.",
+)
+MANUAL_PAYOUT = PAYOUTS.where("t.account = k0 and t.reference = k1", "text", "text")
+"""Its key: account, reference."""

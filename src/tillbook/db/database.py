@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from tillbook.core.batch import Batch
+from tillbook.db.migrations import VERSION_TABLE
 from tillbook.db.table import Record, Table
 from tillbook.errors import InvalidRequest, Unavailable
 
@@ -16,6 +17,13 @@ PATIENCE = 10.0
 
 Progress = Callable[[float], None]
 """Is told the fraction that is done."""
+
+
+SHARED_FACTS = f"""
+    (select max(version) from {VERSION_TABLE}), (select max(number) from price_books),
+    exists (select 1 from budgets where account = ''), exists (select 1 from listings where kind = 'model')
+"""
+"""Read with a batch's accounts: the format, the price book, and whether any budget or listing may concern any call."""
 
 
 class Retry(Exception):

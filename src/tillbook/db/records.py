@@ -2,8 +2,6 @@
 
 from datetime import UTC, datetime, timedelta
 
-from msgspec import Struct
-
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MICROSECOND = timedelta(microseconds=1)
 
@@ -22,18 +20,6 @@ TILLBOOK = "tillbook"
 
 UNNAMED = "operator"
 """The actor behind a correction whose caller names none."""
-
-
-class Receipt(Struct, frozen=True):
-    """Proof that an idempotency key was used, and for what."""
-
-    scope: str
-    """An account, or the empty string for Tillbook's own keys."""
-    operation: str
-    key: str
-    digest: int
-    target: str
-    """The id of the result or, for an entry, its sequence number."""
 
 
 def time_of(id: str) -> datetime:

@@ -1,6 +1,7 @@
 """Which table keeps which record, and how a record becomes a row and comes back."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
 from operator import attrgetter
@@ -9,34 +10,9 @@ from typing import Any, Generic, Literal, NamedTuple, TypeVar, Union, get_args, 
 
 import msgspec
 
-from tillbook.access.records.keys import StoredKey
-from tillbook.core.accounts.records import AccountState
-from tillbook.core.budgets.records import StoredBudget, Tally
-from tillbook.core.calls.records.calls import Charge, Excess, Hold, ServiceExcess
-from tillbook.core.calls.records.rollups import FIGURES, ProviderSpend, Rollup
-from tillbook.core.calls.records.stored_objects import StoredObject
-from tillbook.core.credit.records import Grant, Repayment
-from tillbook.core.earnings.records import FormerTerms
-from tillbook.core.journal.records import Entry, HouseEntry
-from tillbook.core.outbox.records import Message
-from tillbook.creators.records import (
-    Accrual,
-    EarnedCredit,
-    GenerationEarnings,
-    GrantEarnings,
-    Listing,
-    MatureEarnings,
-    Payout,
-    Setback,
-    SetbackBacklog,
-)
-from tillbook.db.records import EPOCH, MICROSECOND, NOT_STORED, Receipt
-from tillbook.payments.records.facts import EarlyReversal
-from tillbook.payments.records.payments import ExchangeRate, Payment, TopUp
-from tillbook.pricing.book import PriceBook
+from tillbook.db.records import EPOCH, MICROSECOND, NOT_STORED
+from tillbook.errors import NotFound
 from tillbook.pricing.price import Line
-from tillbook.reconcile.records import Run, Variance
-from tillbook.reviews.records import Incident, Review
 
 Record = TypeVar("Record", bound=msgspec.Struct)
 Convert = Callable[[Any], Any]
@@ -120,14 +96,42 @@ class Columns:
         return record(**fields)
 
 
+KEEP_THE_FIRST = "on conflict do nothing"
+
+Key = tuple[object, ...]
+Need = tuple["Lookup[Any]", Key]
+Needs = Iterable[Need]
+"""What a batch must load before its rules can run."""
+
+TABLES: dict[type, "Table[Any]"] = {}
+"""The table of each kind of record. A second table for the same record is only read."""
+
+
 class Table(Generic[Record]):
-    def __init__(self, name: str, record: type[Record], key: str, changing: str = "", on_conflict: str = "") -> None:
-        """`changing` lists what an update writes."""
-        self.name = name
-        self.record = record
-        self.key = key.split()
-        self.changing = changing.split()
-        self.on_conflict = on_conflict
+    """Where one kind of record is stored, and how a batch loads it.
+
+    `key` and `changing` list the primary key's columns and those that an update writes. A loaded account finds its
+    records by `loaded_by`, which by default is the key without the account. The records of a shared table belong to
+    the whole batch instead. `find`, `sums` and `is_locked` change the look-up `by_key`, as `Lookup` describes them.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        record: type[Record],
+        key: str,
+        *,
+        changing: str = "",
+        on_conflict: str = "",
+        loaded_by: str = "",
+        is_shared: bool = False,
+        missing: str = "There is no record {!r}.",
+        find: str = "",
+        sums: str = "",
+        is_locked: bool = False,
+    ) -> None:
+        self.name, self.record, self.on_conflict, self.is_shared = name, record, on_conflict, is_shared
+        self.key, self.changing, self._missing = key.split(), changing.split(), missing
         hints = get_type_hints(record)
         columns = {f: Column.of(f, hints[f]) for f in record.__struct_fields__ if f not in NOT_STORED}
         updated = [columns[field] for field in (*self.changing, *self.key)]
@@ -138,11 +142,48 @@ class Table(Generic[Record]):
         self._fixed = [name for name in columns if name not in self.changing]
         self._fixed_values = attrgetter(*self._fixed)
 
+        own_key = loaded_by.split() or [name for name in self.key if name != "account"] or self.key
+        self.key_of: Callable[[Any], Any] = attrgetter(*own_key)
+        wanted = own_key if is_shared or "account" not in columns else ["account", *own_key]
+        find = find or " and ".join(f't."{name}" = k{position}' for position, name in enumerate(wanted))
+        self.by_key = self.where(find, *(columns[name].sql_type for name in wanted), sums=sums, is_locked=is_locked)
+        TABLES.setdefault(record, self)
+
+    def where(
+        self, condition: str, *key_types: str, sums: str = "", is_locked: bool = False, first: str = ""
+    ) -> "Lookup[Record]":
+        return Lookup(self, condition, key_types, sums or self.postgres.sql, is_locked, first)
+
+    def missing(self, id: str) -> NotFound:
+        return NotFound(self._missing.format(id))
+
     def check_update(self, before: Record, after: Record) -> None:
         """An update writes only the changing columns, so a change to another would be lost in silence."""
         if self._fixed_values(before) != self._fixed_values(after):
             names = ", ".join(name for name in self._fixed if getattr(before, name) != getattr(after, name))
             raise AssertionError(f"A rule changed {names} in {self.name}, which is not declared as changing.")
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Lookup(Generic[Record]):
+    """A query that a rule can ask for. Calling it with a key gives the need that loads its records."""
+
+    table: Table[Record]
+    condition: str
+    """SQL on the row `t`, with `k0`, `k1` and `k2` for the key's parts.
+
+    A condition has `account || ''` where the planner must not walk the index of all of an account's rows.
+    """
+    key_types: tuple[str, ...]
+    columns: str
+    """The table's own columns, or sums over all the rows that one key finds."""
+    is_locked: bool
+    """PostgreSQL locks the rows. A hold's lock orders a stored settle against a release or an expiry."""
+    first: str
+    """SQL that PostgreSQL runs before the look-up, to take a wider lock."""
+
+    def __call__(self, *key: object) -> Need:
+        return self, key
 
 
 def _pack_lines(lines: tuple[Line, ...]) -> list[tuple[Any, ...]]:
@@ -154,91 +195,5 @@ def _unpack_lines(text: str) -> tuple[Line, ...]:
     return tuple(Line(*fields) for fields in msgspec.json.decode(text))
 
 
-_KEEP_THE_FIRST = "on conflict do nothing"
-_KEEP_THE_NEWEST = """
-    on conflict (currency) do update set day = excluded.day, rate = excluded.rate where excluded.day >= rates.day
-"""
-_ADD_UP = """
-    on conflict (series, period, subject, shard) do update
-    set spent = tallies.spent + excluded.spent, held = tallies.held + excluded.held,
-        leased = tallies.leased + excluded.leased, notified = excluded.notified, refused_at = excluded.refused_at
-"""
-_ROLL_UP = "on conflict (account, grain, period, model, key_id, byok, shard) do update set " + ", ".join(
-    f"{figure} = rollups.{figure} + excluded.{figure}" for figure in FIGURES
-)
-_KEEP_THE_END = """
-    on conflict (id) do update set ended_at = excluded.ended_at, error = excluded.error, result = excluded.result
-    where excluded.ended_at is not null
-"""
-
-PRICE_BOOKS = Table("price_books", PriceBook, "number", on_conflict=_KEEP_THE_FIRST)
-ACCOUNTS = Table(
-    "accounts",
-    AccountState,
-    "id",
-    "credit_limit paused allowance low_balance display card auto_refill payee markups budgeted balance held sequence "
-    "debt borrowed repaid recovery_debt refill_due_at due_at waiting has_ceilings leased booked_at has_earned_credit",
-)
-GRANTS = Table("grants", Grant, "account number", "remaining live awaited")
-REPAYMENTS = Table("repayments", Repayment, "account stop")
-HOLDS = Table(
-    "holds",
-    Hold,
-    "id",
-    "amount byok_cost state settling provider_request_id usage_so_far amount_so_far expires_at closed_at review_id",
-)
-CHARGES = Table(
-    "charges",
-    Charge,
-    "id",
-    "amount cost refunded absorbed model served_model service_tier usage lines estimated provider_request_id "
-    "entry_id draws digest earnings owed_until price_book markup_bps discount_bps reconciled_at "
-    "region reported_cost other_models unpriced requested_model refund_surplus markups payees "
-    "added_payee",
-)
-EXCESSES = Table("holds", Excess, "account")
-SERVICE_EXCESSES = Table("holds", ServiceExcess, "account")
-STORED_OBJECTS = Table("stored_objects", StoredObject, "provider id account", on_conflict=_KEEP_THE_FIRST)
-ENTRIES = Table("entries", Entry, "account sequence")
-HOUSE_ENTRIES = Table("house_entries", HouseEntry, "id")
-REVIEWS = Table("reviews", Review, "id", "message proposal resolution resolved_by resolved_at", _KEEP_THE_FIRST)
-INCIDENTS = Table("reviews", Incident, "id")
-RECEIPTS = Table("receipts", Receipt, "scope operation key", "target")
-BUDGETS = Table(
-    "budgets", StoredBudget, "id", " ".join(name for name in StoredBudget.__struct_fields__ if name != "id")
-)
-TALLIES = Table("tallies", Tally, "series period subject shard", on_conflict=_ADD_UP)
-TALLY_TOTALS = Table("tally_totals", Tally, "series period")
-KEYS = Table("keys", StoredKey, "id", "revoked_at")
-OUTBOX = Table("outbox", Message, "id", "state attempts error lease review_id due_at", _KEEP_THE_FIRST)
-TOP_UPS = Table("top_ups", TopUp, "id", "state url reference payment_id failure declines")
-PAYMENTS = Table(
-    "payments",
-    Payment,
-    "account grant",
-    "id rail top_up is_provisional fee currency rate local_amount local_fee local_step refunds disputes clawed_back "
-    "fee_returned taken owed",
-)
-INBOX = Table("inbox", EarlyReversal, "id", on_conflict=_KEEP_THE_FIRST)
-RATES = Table("rates", ExchangeRate, "currency", on_conflict=_KEEP_THE_NEWEST)
-LISTINGS = Table("listings", Listing, "id", "owner markup_bps share_bps hosted active")
-FORMER_TERMS = Table("former_terms", FormerTerms, "id")
-ACCRUALS = Table("accruals", Accrual, "id")
-GRANT_EARNINGS = Table("accruals", GrantEarnings, "account grant owner")
-MATURE_EARNINGS = Table("accruals", MatureEarnings, "account amount")
-GENERATION_EARNINGS = Table("accruals_by_generation", GenerationEarnings, "account generation")
-EARNED_CREDITS = Table("earned_credits", EarnedCredit, "account grant", "was_reversed clawed_back taken owed")
-SETBACKS = Table("setbacks", Setback, "account id", "is_booked")
-SETBACK_BACKLOG = Table("setbacks", SetbackBacklog, "id")
-PAYOUTS = Table("payouts", Payout, "id", "state reference failure sent_at checked_at")
-ROLLUPS = Table("rollups", Rollup, "account grain period model key_id byok shard", on_conflict=_ROLL_UP)
-PROVIDER_SPEND = Table("rollups", ProviderSpend, "month provider")
-VARIANCES = Table("variances", Variance, "id", "reported reported_at ours amount draws waiting review_id")
-RUNS = Table("runs", Run, "id", on_conflict=_KEEP_THE_END)
-
-_ALL: tuple[Table[Any], ...] = (
-    PRICE_BOOKS, ACCOUNTS, GRANTS, REPAYMENTS, HOLDS, CHARGES, ENTRIES, HOUSE_ENTRIES, REVIEWS, RECEIPTS,
-    BUDGETS, TALLIES, KEYS, OUTBOX, TOP_UPS, PAYMENTS, INBOX, RATES, LISTINGS, ACCRUALS, PAYOUTS, VARIANCES,
-    STORED_OBJECTS, FORMER_TERMS, EARNED_CREDITS, SETBACKS,
-)  # fmt: skip
-TABLES = {table.record: table for table in _ALL}
+def sums_of_amounts(*conditions: str) -> str:
+    return ", ".join(f"cast(coalesce(sum(amount) filter (where {where}), 0) as bigint)" for where in conditions)

@@ -6,7 +6,8 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from tillbook.db.database import Database
-from tillbook.db.table import PRICE_BOOKS, Table
+from tillbook.db.table import Table
+from tillbook.engine.records import PRICE_BOOKS
 from tillbook.errors import NotFound
 from tillbook.pricing.book import PriceBook, Settings
 from tillbook.pricing.edits import PricingFile

@@ -6,26 +6,21 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from tillbook.access.operations.keys import no_key
-from tillbook.access.records.keys import StoredKey
-from tillbook.alerts.operations import no_message
-from tillbook.core.accounts.records import AccountState
-from tillbook.core.apply import no_account
-from tillbook.core.budgets.operations import no_budget
-from tillbook.core.budgets.records import StoredBudget, Tally, period_of
-from tillbook.core.calls.records.calls import Charge, Hold, charge_id_of
+from tillbook.access.records.keys import KEYS, StoredKey
+from tillbook.core.accounts.records import ACCOUNTS, AccountState
+from tillbook.core.budgets.records import BUDGETS, TALLIES, TALLY_TOTALS, StoredBudget, Tally, period_of
+from tillbook.core.calls.records.calls import CHARGES, HOLDS, Charge, Hold, charge_id_of
+from tillbook.core.calls.records.rollups import ROLLUPS
 from tillbook.core.calls.rules.incidents import with_unsettled
 from tillbook.core.calls.rules.unpriced import counted, is_about_a_mark
-from tillbook.core.credit.records import Grant
-from tillbook.core.journal.records import Entry
-from tillbook.core.outbox.records import Message
-from tillbook.db import table as tables
+from tillbook.core.credit.records import GRANTS, Grant
+from tillbook.core.journal.records import ENTRIES, Entry
+from tillbook.core.outbox.records import OUTBOX, Message
 from tillbook.db.database import Database
 from tillbook.db.lanes import for_calls
 from tillbook.db.migrations import VERSION_TABLE, refuse_newer
 from tillbook.db.table import Record, Table
-from tillbook.errors import NotFound
-from tillbook.reviews.records import Review, ReviewKind
+from tillbook.reviews.records import REVIEWS, Review, ReviewKind
 
 PAGE = 500
 
@@ -59,85 +54,83 @@ class Queries:
         refuse_newer(newest.version)
 
     async def account(self, id: str) -> AccountState:
-        return await self._one(tables.ACCOUNTS, id, no_account(id))
+        return await self._one(ACCOUNTS, id)
 
     async def hold(self, id: str) -> Hold:
-        return await self._one(tables.HOLDS, id, NotFound(f"There is no hold {id!r}."))
+        return await self._one(HOLDS, id)
 
     async def charge(self, id: str) -> Charge:
-        return await self._one(tables.CHARGES, charge_id_of(id), NotFound(f"There is no charge {id!r}."))
+        return await self._one(CHARGES, charge_id_of(id))
 
     async def review(self, id: str) -> Review:
-        review = await self._one(tables.REVIEWS, id, NotFound(f"There is no review item {id!r}."))
+        review = await self._one(REVIEWS, id)
         return (await self._with_marked_calls([review]))[0]
 
     async def budget(self, id: str) -> StoredBudget:
-        return await self._one(tables.BUDGETS, id, no_budget(id))
+        return await self._one(BUDGETS, id)
 
     async def key(self, id: str) -> StoredKey:
-        return await self._one(tables.KEYS, id, no_key(id))
+        return await self._one(KEYS, id)
 
     async def message(self, id: str) -> Message:
-        return await self._one(tables.OUTBOX, id, no_message(id))
+        return await self._one(OUTBOX, id)
 
     @for_calls
     async def key_by_hash(self, secret_hash: str) -> StoredKey | None:
-        return next(iter(await self._select(tables.KEYS, "where secret_hash = $1", secret_hash)), None)
+        return next(iter(await self._select(KEYS, "where secret_hash = $1", secret_hash)), None)
 
     async def live_grants(self, account: str) -> list[Grant]:
-        return await self._select(tables.GRANTS, "where account = $1 and live", account)
+        return await self._select(GRANTS, "where account = $1 and live", account)
 
     async def due_accounts(self, now: datetime) -> list[AccountState]:
-        return await self._select(tables.ACCOUNTS, f"where due_at <= $1 order by due_at limit {PAGE}", now)
+        return await self._select(ACCOUNTS, f"where due_at <= $1 order by due_at limit {PAGE}", now)
 
     async def tallies(self, budget: StoredBudget, now: datetime, subject: str | None) -> list[Tally]:
         """Of the present window: those of one subject, or the total of all."""
         clause, key = "where series = $1 and period = $2", (budget.series, period_of(budget.window_at(now)[0]))
         if subject is None:
-            return await self._select(tables.TALLY_TOTALS, clause, *key)
-        return await self._select(tables.TALLIES, f"{clause} and subject = $3", *key, subject)
+            return await self._select(TALLY_TOTALS, clause, *key)
+        return await self._select(TALLIES, f"{clause} and subject = $3", *key, subject)
 
     async def spend(self, month: str, provider: str) -> int:
         clause = "where account = '' and grain = 'month' and period = $1 and model > $2 and model < $3 and not byok"
-        return sum(
-            row.cost for row in await self._select(tables.ROLLUPS, clause, month, f"{provider}/", f"{provider}0")
-        )
+        return sum(row.cost for row in await self._select(ROLLUPS, clause, month, f"{provider}/", f"{provider}0"))
 
     async def accounts(self, after: str, limit: int) -> list[AccountState]:
-        return await self._select(tables.ACCOUNTS, "where id > $1 order by id limit $2", after, limit)
+        return await self._select(ACCOUNTS, "where id > $1 order by id limit $2", after, limit)
 
     async def entries(self, account: str, after: int, limit: int) -> list[Entry]:
         clause = "where account = $1 and sequence > $2 order by sequence limit $3"
-        return await self._select(tables.ENTRIES, clause, account, after, limit)
+        return await self._select(ENTRIES, clause, account, after, limit)
 
     async def open_holds(self, account: str, after: str, limit: int) -> list[Hold]:
         clause = "where account = $1 and state = 'open' and id || '' > $2 order by id || '' limit $3"
-        return await self._select(tables.HOLDS, clause, account, after, limit)
+        return await self._select(HOLDS, clause, account, after, limit)
 
     async def unsettled_holds(self, review_id: str, after: str, limit: int) -> list[Hold]:
         """The holds of an incident whose calls nobody has settled, released or corrected since."""
         clause = f"where {_UNSETTLED} and id > $2 order by id limit $3"
-        return await self._select(tables.HOLDS, clause, review_id, after, limit)
+        return await self._select(HOLDS, clause, review_id, after, limit)
 
     async def charges(self, account: str, request_id: str | None, after: str, limit: int) -> list[Charge]:
         if request_id is None:
-            return await self._owned(tables.CHARGES, account, after, limit)
+            return await self._owned(CHARGES, account, after, limit)
         clause = "where account || '' = $1 and id || '' > $2 and request_id = $4 order by id || '' limit $3"
-        return await self._select(tables.CHARGES, clause, account, after, limit, request_id)
+        return await self._select(CHARGES, clause, account, after, limit, request_id)
 
     async def keys(self, account: str, after: str, limit: int) -> list[StoredKey]:
-        return await self._owned(tables.KEYS, account, after, limit)
+        return await self._owned(KEYS, account, after, limit)
 
     async def budgets(self, account: str, after: str, limit: int) -> list[StoredBudget]:
         clause = "where account = $1 and id > $2 and draft is null order by id limit $3"
-        return await self._select(tables.BUDGETS, clause, account, after, limit)
+        return await self._select(BUDGETS, clause, account, after, limit)
 
     async def budgets_in(self, account: str, scope: str) -> list[StoredBudget]:
-        return await self._select(tables.BUDGETS, "where account = $1 and scope = $2 and draft is null", account, scope)
+        return await self._select(BUDGETS, "where account = $1 and scope = $2 and draft is null", account, scope)
 
     async def reviews(self, resolved_too: bool, after: str, limit: int, kind: ReviewKind | None = None) -> list[Review]:
         condition = ("true" if resolved_too else "resolution is null") + (f" and kind = '{kind}'" if kind else "")
-        return await self._with_marked_calls(await self._by_age(tables.REVIEWS, condition, after, limit))
+        return await self._with_marked_calls(await self._by_age(REVIEWS, condition, after, limit))
 
     async def _with_marked_calls(self, reviews: list[Review]) -> list[Review]:
         """The calls are counted here, so that the settles of different accounts never wait for one counter."""
@@ -157,12 +150,12 @@ class Queries:
         return with_unsettled(review, *(await self._database.rows(sql, review.id))[0])
 
     async def messages(self, state: str | None, after: str, limit: int) -> list[Message]:
-        return await self._by_age(tables.OUTBOX, _IN_STATE[state], after, limit)
+        return await self._by_age(OUTBOX, _IN_STATE[state], after, limit)
 
-    async def _one(self, table: Table[Record], id: str, missing: NotFound) -> Record:
+    async def _one(self, table: Table[Record], id: str) -> Record:
         for record in await self._select(table, "where id = $1", id):
             return record
-        raise missing
+        raise table.missing(id)
 
     async def _owned(self, table: Table[Record], account: str, after: str, limit: int) -> list[Record]:
         return await self._select(table, "where account = $1 and id > $2 order by id limit $3", account, after, limit)

@@ -1,34 +1,31 @@
 """The records that a batch has loaded, kept so that "not loaded" is never taken for "does not exist"."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
-from typing import Any, Generic, TypeVar
+from collections.abc import Collection
+from typing import Any, Generic
 
 from msgspec import Struct
 
-from tillbook.db.need import Key, Need
-
-K = TypeVar("K")
-V = TypeVar("V")
+from tillbook.db.table import Key, Lookup, Record, Table
 
 
 class NotLoaded(AssertionError):
-    """A rule read something that `rules/needs.py` did not ask for. It is a fault in Tillbook, and nothing is stored."""
+    """A rule read something that no need had asked for. It is a fault in Tillbook, and nothing is stored."""
 
 
 class Asked:
     """The keys and ranges that the store has looked up for this batch, whether or not it found anything."""
 
     def __init__(self, stem: str) -> None:
-        self.keys: defaultdict[Need, set[Key]] = defaultdict(set)
+        self.keys: defaultdict[Lookup[Any], set[Key]] = defaultdict(set)
         self.absent: set[object] = set()
         """The ids that are not stored, as other records show."""
         self.stem = stem
         """Every id that this batch makes has this stem, so none of them can be stored yet."""
 
-    def add(self, need: Need, key: Key) -> bool:
+    def add(self, lookup: Lookup[Any], key: Key) -> bool:
         """Answer whether the key is new."""
-        keys = self.keys[need]
+        keys = self.keys[lookup]
         if key in keys:
             return False
         keys.add(key)
@@ -37,45 +34,68 @@ class Asked:
     def rules_out(self, key: object) -> bool:
         return key in self.absent or (isinstance(key, str) and self.stem in key)
 
-    def require(self, need: Need, *key: Any) -> None:
-        if key not in self.keys[need]:
-            raise NotLoaded(f"A rule read {need.name} {key}, which was not loaded.")
+    def require(self, lookup: Lookup[Any], *key: Any) -> None:
+        if key not in self.keys[lookup]:
+            raise NotLoaded(
+                f"A rule read {lookup.table.name} where {lookup.condition} for {key}, which was not loaded."
+            )
 
 
-class Shelf(Struct, Generic[K, V], eq=False):
-    """Records of one kind. It has no iterator, since a rule must name the range that it reads."""
+class Shelf(Struct, Generic[Record], eq=False):
+    """The loaded records of one table. It has no iterator, since a rule must name the range that it reads."""
 
     asked: Asked
-    need: Need
-    """What loads one record."""
-    owner: tuple[str, ...] = ()
-    """What the key of `need` has in front of the record's key."""
-    records: dict[K, V] = {}
+    table: Table[Record]
+    owner: tuple[str, ...]
+    """The account, which a look-up's key has in front of the record's own key. It is empty for a shared table."""
+    records: dict[Any, Record] = {}
 
-    def get(self, key: K | None) -> V | None:
-        """The record, or `None` if there is known to be none."""
+    def get(self, key: object) -> Record | None:
+        """Return the record, or `None` if there is known to be none."""
         if key is None:
             return None
         if (record := self.records.get(key)) is None and not self.asked.rules_out(key):
-            self.asked.require(self.need, *self.owner, *(key if isinstance(key, tuple) else (key,)))
+            self.asked.require(self.table.by_key, *self.owner, *(key if isinstance(key, tuple) else (key,)))
         return record
 
-    def __contains__(self, key: K) -> bool:
+    def __contains__(self, key: object) -> bool:
         return self.get(key) is not None
 
-    def __getitem__(self, key: K) -> V:
+    def __getitem__(self, key: object) -> Record:
         if (record := self.get(key)) is None:
             raise KeyError(key)
         return record
 
-    def after(self, need: Need, *key: Any) -> Iterable[V]:
-        """Check that this range was loaded. The answer has all of its records, and maybe others to filter out."""
-        self.asked.require(need, *self.owner, *key)
-        return self.records.values()
-
-    def loaded(self) -> Collection[V]:
-        """Whatever happens to be loaded. This is for working out further needs, and not for rules."""
-        return self.records.values()
+    def find(self, id: str) -> Record:
+        """Return the record that a caller has named, or raise `NotFound`."""
+        if (record := self.get(id)) is None:
+            raise self.table.missing(id)
+        return record
 
     def __bool__(self) -> bool:
         raise TypeError("An empty shelf may only mean that nothing was loaded.")
+
+
+class Shelves:
+    """Loaded records by their table, as in `account[HOLDS]`."""
+
+    __slots__ = ("_owner", "_shared", "_shelves", "asked")
+
+    def __init__(self, asked: Asked, owner: tuple[str, ...] = (), shared: "Shelves | None" = None) -> None:
+        self.asked, self._owner, self._shared = asked, owner, shared
+        self._shelves: dict[Table[Any], Shelf[Any]] = {}
+
+    def __getitem__(self, table: Table[Record]) -> Shelf[Record]:
+        if (shelf := self._shelves.get(table)) is None:
+            shelf = self._shared[table] if self._shared and table.is_shared else Shelf(self.asked, table, self._owner)
+            self._shelves[table] = shelf
+        return shelf
+
+    def loaded(self, table: Table[Record]) -> Collection[Record]:
+        """Return whatever has been loaded or added. This serves to work out further needs."""
+        return shelf.records.values() if (shelf := self._shelves.get(table)) is not None else ()
+
+    def found(self, lookup: Lookup[Record], *key: Any) -> Collection[Record]:
+        """Return what a look-up found, and maybe other records to filter out. It raises if that was not loaded."""
+        self.asked.require(lookup, *self._owner, *key)
+        return self[lookup.table].records.values()

@@ -4,11 +4,11 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from tillbook.core.calls.records.calls import Hold
+from tillbook.core.calls.records.calls import HOLDS, Hold
 from tillbook.db.database import Database
 from tillbook.db.lanes import for_calls
 from tillbook.db.records import SERVICE
-from tillbook.db.table import HOLDS, Table
+from tillbook.db.table import Table
 
 
 class Recall(Struct, frozen=True):

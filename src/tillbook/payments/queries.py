@@ -2,15 +2,13 @@
 
 from datetime import datetime
 
-from tillbook.core.accounts.records import AccountState, Display
-from tillbook.core.calls.records.calls import Charge
-from tillbook.core.earnings.rules.payees import no_listing
-from tillbook.creators.records import Earnings, Listing, Payout
-from tillbook.db import table as tables
-from tillbook.db.lookups import sums_of_amounts
+from tillbook.core.accounts.records import ACCOUNTS, AccountState, Display
+from tillbook.core.calls.records.calls import CHARGES, Charge
+from tillbook.creators.records import LISTINGS, PAYOUTS, Earnings, Listing, Payout
+from tillbook.db.table import sums_of_amounts
 from tillbook.engine.queries import PAGE, Queries
 from tillbook.errors import NotFound
-from tillbook.payments.records.payments import ExchangeRate, Payment, TopUp
+from tillbook.payments.records.payments import PAYMENTS, RATES, TOP_UPS, ExchangeRate, Payment, TopUp
 from tillbook.payments.restores.watch import MAY_REFILL
 
 _EARNINGS = sums_of_amounts("matures_at <= $2", "matures_at > $2", "kind = 'payout'")
@@ -18,45 +16,45 @@ _EARNINGS = sums_of_amounts("matures_at <= $2", "matures_at > $2", "kind = 'payo
 
 class PaymentQueries(Queries):
     async def top_up(self, id: str) -> TopUp:
-        return await self._one(tables.TOP_UPS, id, NotFound(f"There is no top-up {id!r}."))
+        return await self._one(TOP_UPS, id)
 
     async def payment(self, id: str) -> Payment:
-        return await self._one(tables.PAYMENTS, id, NotFound(f"There is no payment {id!r}."))
+        return await self._one(PAYMENTS, id)
 
     async def payout(self, id: str) -> Payout:
-        return await self._one(tables.PAYOUTS, id, NotFound(f"There is no payout {id!r}."))
+        return await self._one(PAYOUTS, id)
 
     async def payout_by_payable(self, payable: str) -> Payout:
-        for payout in await self._select(tables.PAYOUTS, "where method = 'routable' and reference = $1", payable):
+        for payout in await self._select(PAYOUTS, "where method = 'routable' and reference = $1", payable):
             return payout
         raise NotFound(f"No payout has the payable {payable!r}.")
 
     async def account_of_payee(self, payee: str) -> str | None:
-        return next((account.id for account in await self._select(tables.ACCOUNTS, "where payee = $1", payee)), None)
+        return next((account.id for account in await self._select(ACCOUNTS, "where payee = $1", payee)), None)
 
     async def listing(self, id: str) -> Listing:
-        return await self._one(tables.LISTINGS, id, no_listing(id))
+        return await self._one(LISTINGS, id)
 
     async def payment_of_grant(self, account: str, grant: int) -> Payment:
         return (await self.payments(account, grant - 1, 1))[0]
 
     async def top_ups(self, account: str, after: str, limit: int) -> list[TopUp]:
-        return await self._owned(tables.TOP_UPS, account, after, limit)
+        return await self._owned(TOP_UPS, account, after, limit)
 
     async def payments(self, account: str, after: int, limit: int) -> list[Payment]:
         clause = 'where account = $1 and "grant" > $2 order by "grant" limit $3'
-        return await self._select(tables.PAYMENTS, clause, account, after, limit)
+        return await self._select(PAYMENTS, clause, account, after, limit)
 
     async def payouts(self, account: str, after: str, limit: int) -> list[Payout]:
         later = "(created_at, id) > (select created_at, id from payouts where id = $2)" if after else "id > $2"
         clause = f"where account = $1 and {later} order by created_at, id limit $3"
-        return await self._select(tables.PAYOUTS, clause, account, after, limit)
+        return await self._select(PAYOUTS, clause, account, after, limit)
 
     async def listings(self, after: str, limit: int) -> list[Listing]:
-        return await self._select(tables.LISTINGS, "where id > $1 order by id limit $2", after, limit)
+        return await self._select(LISTINGS, "where id > $1 order by id limit $2", after, limit)
 
     async def rates(self) -> list[ExchangeRate]:
-        return await self._select(tables.RATES, "order by currency")
+        return await self._select(RATES, "order by currency")
 
     async def latest_rate(self, display: Display) -> int:
         return display.own_rate or next(
@@ -70,14 +68,14 @@ class PaymentQueries(Queries):
 
     async def accounts_to_refill(self, now: datetime) -> list[AccountState]:
         clause = f"where refill_due_at <= $1 and {MAY_REFILL} order by refill_due_at limit {PAGE}"
-        return await self._select(tables.ACCOUNTS, clause, now)
+        return await self._select(ACCOUNTS, clause, now)
 
     async def accounts_with_repaid_charges(self, after: str) -> list[AccountState]:
         repaid = "select 1 from charges where account = accounts.id and owed_until <= accounts.repaid"
         clause = f"where id > $1 and repaid > 0 and exists ({repaid}) order by id limit {PAGE}"
-        return await self._select(tables.ACCOUNTS, clause, after)
+        return await self._select(ACCOUNTS, clause, after)
 
     async def repaid_charges(self, account: AccountState) -> list[Charge]:
         """Calls with payees, whose debt has been repaid since they were billed."""
         clause = f"where account = $1 and owed_until <= $2 order by owed_until limit {PAGE}"
-        return await self._select(tables.CHARGES, clause, account.id, account.repaid)
+        return await self._select(CHARGES, clause, account.id, account.repaid)

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from tillbook.core.calls.records.stored_objects import StoredObject
-from tillbook.db import table as tables
+from tillbook.core.calls.records.calls import CHARGES
+from tillbook.core.calls.records.stored_objects import STORED_OBJECTS, StoredObject
 from tillbook.db.database import Database
 from tillbook.db.lanes import for_calls
 from tillbook.reconcile.queries import numbered
@@ -16,9 +16,7 @@ async def stored_objects(database: Database, provider: str, ids: Sequence[str]) 
     """Those that were noted under these ids, for any account."""
     found: list[StoredObject] = []
     for places, some in _in_groups(ids, first=2):
-        found += await database.select(
-            tables.STORED_OBJECTS, f"where provider = $1 and id in ({places})", provider, *some
-        )
+        found += await database.select(STORED_OBJECTS, f"where provider = $1 and id in ({places})", provider, *some)
     return found
 
 
@@ -31,7 +29,7 @@ async def billed_answers(database: Database, account: str, provider: str, ids: S
     sizes: dict[str, int | None] = {}
     for places, some in _in_groups(ids, first=2):
         clause = f"where provider_request_id in ({places}) and account || '' = $1 and not byok"
-        for charge in await database.select(tables.CHARGES, clause, account, *some):
+        for charge in await database.select(CHARGES, clause, account, *some):
             if charge.provider_request_id and (charge.model or "").lower().startswith(f"{provider}/"):
                 usage = None if charge.estimated else charge.usage
                 sizes[charge.provider_request_id] = usage.input_tokens + usage.output_tokens if usage else None

@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from tillbook.core.calls.records.calls import Charge, Hold
-from tillbook.core.calls.records.rollups import Rollup
-from tillbook.db import table as tables
+from tillbook.core.calls.records.calls import CHARGES, HOLDS, Charge, Hold
+from tillbook.core.calls.records.rollups import ROLLUPS, Rollup
 from tillbook.db.records import id_stem
 from tillbook.db.table import Record, Table
 from tillbook.engine.queries import PAGE, Queries
@@ -16,7 +15,7 @@ from tillbook.pricing.payees import Payee
 from tillbook.pricing.price import OtherModel
 from tillbook.pricing.usage import Usage
 from tillbook.reconcile.operations.calls import GIVEN_AWAY
-from tillbook.reconcile.records import Variance
+from tillbook.reconcile.records import VARIANCES, Variance
 from tillbook.reviews.records import ReviewKind
 
 
@@ -99,7 +98,7 @@ class BillQueries(Queries):
 
     def crashed(self) -> AsyncIterator[list[Hold]]:
         """Holds that expired, and that no report or response has accounted for."""
-        return self._pages(tables.HOLDS, f"state = 'expired' and not byok and not exists ({_HAS_AN_ID})", "")
+        return self._pages(HOLDS, f"state = 'expired' and not byok and not exists ({_HAS_AN_ID})", "")
 
     def placed(self, since: datetime, until: datetime) -> AsyncIterator[list[Placed]]:
         condition = "occurred_at >= $2 and occurred_at < $3 and not byok and (cost > 0 or amount > 0)"
@@ -110,7 +109,7 @@ class BillQueries(Queries):
         return self._pages(_PRICED, condition, _first_id(since), since, *models)
 
     def with_other_models(self, since: datetime) -> AsyncIterator[list[Charge]]:
-        return self._pages(tables.CHARGES, "other_models is not null and not byok", _first_id(since))
+        return self._pages(CHARGES, "other_models is not null and not byok", _first_id(since))
 
     async def uncounted(self, day: date) -> list[Uncounted]:
         """A charge with no model, no hold and no provider's id is the operator's own, and no call to a provider."""
@@ -131,7 +130,7 @@ class BillQueries(Queries):
             "occurred_at >= $2 and occurred_at < $3 and not byok and "
             "cast(usage as text) || coalesce(cast(other_models as text), '') like '%cache_write_1h_tokens%'"
         )
-        return self._pages(tables.CHARGES, condition, _first_id(start), start, start + timedelta(days=1))
+        return self._pages(CHARGES, condition, _first_id(start), start, start + timedelta(days=1))
 
     def under_books(self, first: int, last: int) -> AsyncIterator[list[Priced]]:
         condition = "price_book between $2 and $3 and usage is not null and model is not null"
@@ -145,14 +144,14 @@ class BillQueries(Queries):
 
     async def days(self, account: str, provider: str, since: str) -> list[Rollup]:
         clause = "where account = $1 and grain = 'day' and period >= $2 and model > $3 and model < $4 and not byok"
-        return await self._select(tables.ROLLUPS, clause, account, since, f"{provider}/", f"{provider}0")
+        return await self._select(ROLLUPS, clause, account, since, f"{provider}/", f"{provider}0")
 
     async def models_used(self, since: date) -> set[str]:
         clause = "where account = '' and grain = 'day' and period >= $1"
-        return {row.model for row in await self._select(tables.ROLLUPS, clause, since.isoformat())}
+        return {row.model for row in await self._select(ROLLUPS, clause, since.isoformat())}
 
     async def first_day(self) -> str | None:
-        rows = await self._select(tables.ROLLUPS, "where account = '' and grain = 'day' order by period limit 1")
+        rows = await self._select(ROLLUPS, "where account = '' and grain = 'day' order by period limit 1")
         return rows[0].period if rows else None
 
     async def questions(self) -> dict[str, tuple[str, ...]]:
@@ -164,7 +163,7 @@ class BillQueries(Queries):
         return found
 
     async def variances(self, provider: str) -> list[Variance]:
-        return await self._select(tables.VARIANCES, "where provider = $1", provider)
+        return await self._select(VARIANCES, "where provider = $1", provider)
 
     async def _pages(
         self, table: Table[Record], condition: str, after: str, *more: object

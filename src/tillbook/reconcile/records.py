@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 from msgspec import Struct
 
 from tillbook.core.credit.records import Draw
+from tillbook.db.table import Table
 
 RECONCILIATION = "reconciliation"
 """The reason on its entries."""
@@ -125,3 +126,19 @@ class Run(Struct, frozen=True, kw_only=True):
     """`None` while it runs, or if its process was killed."""
     error: str | None = None
     result: dict[str, Any] | None = None
+
+
+VARIANCES = Table(
+    "variances",
+    Variance,
+    key="id",
+    changing="reported reported_at ours amount draws waiting review_id",
+    find="t.account || '' = k0 and t.id = k1",
+    is_locked=True,
+)
+
+_KEEP_THE_END = """
+    on conflict (id) do update set ended_at = excluded.ended_at, error = excluded.error, result = excluded.result
+    where excluded.ended_at is not null
+"""
+RUNS = Table("runs", Run, key="id", on_conflict=_KEEP_THE_END)

@@ -7,27 +7,27 @@ from msgspec.structs import replace
 
 from tillbook.core.review_items import close_review, flag, reopen, review_id
 from tillbook.db.records import TILLBOOK
-from tillbook.engine.loaded import Book
+from tillbook.engine.loaded import LoadedAccount
 from tillbook.money.amounts import format_usd
 from tillbook.reconcile.commands import ReconcileCall
 from tillbook.reconcile.records import KIND_IN_WORDS, Finding, Outcome
-from tillbook.reviews.records import Review, ReviewKind
+from tillbook.reviews.records import REVIEWS, Review, ReviewKind
 
 
 def approval_id(command: ReconcileCall) -> str:
     return review_id(ReviewKind.LARGE_CORRECTION, command.charge_id, _claim(command))
 
 
-def decide(book: Book, command: ReconcileCall, finding: Finding) -> Outcome:
+def decide(account: LoadedAccount, command: ReconcileCall, finding: Finding) -> Outcome:
     """A person's answer holds for every report that says the same, whatever the limit has become."""
     if command.approval_above is None:
         return "booked"
-    if answer := answer_to(book.reviews.get(approval_id(command))):
+    if answer := answer_to(account[REVIEWS].get(approval_id(command))):
         return answer
     if max(abs(finding.amount), abs(finding.cost)) <= command.approval_above:
         return "booked"
     if not command.dry_run:
-        _ask(book, command, finding)
+        _ask(account, command, finding)
     return "waiting"
 
 
@@ -38,18 +38,18 @@ def answer_to(review: Review | None) -> Outcome | None:
     return "booked" if review.resolution == "booked" else "dismissed"
 
 
-def has_later_question(book: Book, command: ReconcileCall) -> bool:
-    return any(_asked_as_of(book.reviews[id]) > command.as_of for id in command.questions)
+def has_later_question(account: LoadedAccount, command: ReconcileCall) -> bool:
+    return any(_asked_as_of(account[REVIEWS][id]) > command.as_of for id in command.questions)
 
 
-def withdraw_questions(book: Book, command: ReconcileCall, *, is_waiting: bool) -> None:
+def withdraw_questions(account: LoadedAccount, command: ReconcileCall, *, is_waiting: bool) -> None:
     """Those that this report has overtaken."""
     for id in command.questions:
         if not (is_waiting and id == approval_id(command)):
-            close_review(book, id, "dismissed", TILLBOOK)
+            close_review(account, id, "dismissed", TILLBOOK)
 
 
-def _ask(book: Book, command: ReconcileCall, finding: Finding) -> None:
+def _ask(account: LoadedAccount, command: ReconcileCall, finding: Finding) -> None:
     """A report that says the same again renews the item, and reopens one that was withdrawn."""
     message = (
         f"{command.provider}'s report changes this call by {format_usd(finding.amount)} for the customer, "
@@ -57,13 +57,13 @@ def _ask(book: Book, command: ReconcileCall, finding: Finding) -> None:
     )
     proposal = msgspec.to_builtins(replace(command, questions=()))
     review = flag(
-        book, ReviewKind.LARGE_CORRECTION, command.charge_id, message, proposal=proposal, version=_claim(command)
+        account, ReviewKind.LARGE_CORRECTION, command.charge_id, message, proposal=proposal, version=_claim(command)
     )
     renewed = replace(review, message=message, proposal=proposal)
     if review.resolution:
-        reopen(book, renewed)
+        reopen(account, renewed)
     elif review.message != message or _asked_as_of(review) < command.as_of:
-        book.put(renewed)
+        account.put(renewed)
 
 
 def _asked_as_of(review: Review) -> datetime:

@@ -9,11 +9,10 @@ from tillbook.core.calls.records.calls import WITHDRAWN
 from tillbook.core.review_items import review_id
 from tillbook.db.database import Database
 from tillbook.db.records import TILLBOOK
-from tillbook.db.table import REVIEWS
 from tillbook.engine.queries import PAGE, Queries
 from tillbook.engine.queue import Engine
 from tillbook.reconcile.commands import MendReview, NoteMarkAgain
-from tillbook.reviews.records import MAYBE_UNBILLED, Review, ReviewKind
+from tillbook.reviews.records import MAYBE_UNBILLED, REVIEWS, Review, ReviewKind
 
 QUIET_AFTER_A_DISMISSAL = timedelta(days=30)
 

@@ -3,24 +3,25 @@
 import msgspec
 from msgspec.structs import replace
 
-from tillbook.core.calls.records.calls import Charge, HoldState
+from tillbook.core.calls.records.calls import CHARGES, Charge, HoldState
 from tillbook.core.calls.rules.billing import bill
 from tillbook.core.calls.rules.corrections import hold_after_its_settle
 from tillbook.core.calls.rules.holds import close
-from tillbook.core.review_items import check_open, close_review, find_review, mend
+from tillbook.core.review_items import check_open, close_review, mend
 from tillbook.db.records import UNNAMED
 from tillbook.engine.commands import ResolveReview, labels_of
-from tillbook.engine.loaded import Book
+from tillbook.engine.loaded import LoadedAccount
 from tillbook.errors import InvalidRequest
 from tillbook.reconcile.commands import MendReview, ReconcileCall, ReconcileTotal
 from tillbook.reconcile.operations.calls import reconcile_call
 from tillbook.reconcile.operations.totals import reconcile_total
-from tillbook.reviews.records import MAYBE_UNBILLED, Review, ReviewKind
+from tillbook.reconcile.records import VARIANCES
+from tillbook.reviews.records import MAYBE_UNBILLED, REVIEWS, Review, ReviewKind
 
 
-def resolve_review(book: Book, command: ResolveReview) -> Review:
+def resolve_review(account: LoadedAccount, command: ResolveReview) -> Review:
     """Close a review item, booking what it keeps or dismissing it. An item is resolved once."""
-    review = find_review(book, command.review_id)
+    review = account[REVIEWS].find(command.review_id)
     if review.message_id:
         check_open(review)
         raise InvalidRequest(
@@ -35,12 +36,12 @@ def resolve_review(book: Book, command: ResolveReview) -> Review:
         raise _overtaken(review)
     check_open(review, "book" if command.book else None)
     if command.book and review.kind is not ReviewKind.PRICE_CHANGE:  # A job stores its price book.
-        _book(book, review, command)
-    return book.put(replace(review, resolution=resolution, resolved_by=command.actor, resolved_at=book.moment))
+        _book(account, review, command)
+    return account.put(replace(review, resolution=resolution, resolved_by=command.actor, resolved_at=account.moment))
 
 
-def mend_review(book: Book, command: MendReview) -> None:
-    close_review(book, command.review_id, "mended", command.actor)
+def mend_review(account: LoadedAccount, command: MendReview) -> None:
+    close_review(account, command.review_id, "mended", command.actor)
 
 
 def proposed_correction(review: Review) -> ReconcileCall | ReconcileTotal | None:
@@ -50,31 +51,31 @@ def proposed_correction(review: Review) -> ReconcileCall | ReconcileTotal | None
     return correction
 
 
-def _book(book: Book, review: Review, command: ResolveReview) -> None:
+def _book(account: LoadedAccount, review: Review, command: ResolveReview) -> None:
     if review.unbooked:
-        _check_not_recorded(book, review.unbooked)
-        hold = hold_after_its_settle(book, review.unbooked.id)
-        _check_is_the_same_call(review.unbooked, book.charges.get(review.unbooked.id))
-        bill(book, review.unbooked, command, "settled after its hold was released")
+        _check_not_recorded(account, review.unbooked)
+        hold = hold_after_its_settle(account, review.unbooked.id)
+        _check_is_the_same_call(review.unbooked, account[CHARGES].get(review.unbooked.id))
+        bill(account, review.unbooked, command, "settled after its hold was released")
         if hold:
-            close(book, hold, HoldState.SETTLED)
-        mend(book, review.unbooked.id, *MAYBE_UNBILLED, by=command.actor)
+            close(account, hold, HoldState.SETTLED)
+        mend(account, review.unbooked.id, *MAYBE_UNBILLED, by=command.actor)
         return
     if (correction := proposed_correction(review)) is None:
         raise InvalidRequest(f"Review item {review.id} keeps no usage to book; dismiss it.", field="book")
     correction.actor, correction.approval_above = command.actor or UNNAMED, None
     if isinstance(correction, ReconcileCall):
-        finding = reconcile_call(book, correction)
+        finding = reconcile_call(account, correction)
         is_booked = finding is not None and finding.outcome == "booked"
-    elif is_booked := (variance := book.variances[correction.variance_id]).review_id == review.id:
-        reconcile_total(book, replace(correction, reported=variance.reported, ours=variance.ours))
+    elif is_booked := (variance := account[VARIANCES][correction.variance_id]).review_id == review.id:
+        reconcile_total(account, replace(correction, reported=variance.reported, ours=variance.ours))
     if not is_booked:
         raise _overtaken(review)
 
 
-def _check_not_recorded(book: Book, call: Charge) -> None:
+def _check_not_recorded(account: LoadedAccount, call: Charge) -> None:
     """A caller whose settle was refused may have billed the same response with `record`."""
-    other = book.charge_reported_as(call.provider_request_id, call.digest) if call.provider_request_id else None
+    other = account.charge_reported_as(call.provider_request_id, call.digest) if call.provider_request_id else None
     if other and other.held is None:
         raise InvalidRequest(f"This response was recorded as {other.id}, so it is billed already.", field="book")
 

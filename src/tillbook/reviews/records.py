@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from tillbook.core.calls.records.calls import Charge
 from tillbook.db.records import TILLBOOK, UNNAMED
+from tillbook.db.table import KEEP_THE_FIRST, Table
 
 Resolution = Literal["booked", "dismissed", "mended"]
 
@@ -90,3 +91,25 @@ class Review(Struct, frozen=True, kw_only=True):
         what = "withdrawn" if self.is_withdrawn and self.resolution == "dismissed" else self.resolution
         when = f"{self.resolved_at.astimezone(UTC):%Y-%m-%d at %H:%M} UTC"
         return f"Review item {self.id} was {what} by {self.resolved_by or UNNAMED} on {when}."
+
+
+# The items of the whole service have no account whose lock would keep two answers apart.
+REVIEWS = Table(
+    "reviews",
+    Review,
+    key="id",
+    changing="message proposal resolution resolved_by resolved_at",
+    on_conflict=KEEP_THE_FIRST,
+    missing="There is no review item {!r}.",
+    is_locked=True,
+)
+REVIEWS_ABOUT = REVIEWS.where("t.account = k0 and coalesce(t.charge_id, t.about) = k1", "text", "text")
+"""Its key: account, a charge's id or an item's `about`."""
+
+INCIDENTS = Table("reviews", Incident, key="id", is_shared=True)
+LATEST_INCIDENT = INCIDENTS.where(
+    """t.kind = k0 and t.id = (
+            select id from reviews where kind = 'expired_calls' order by length(about) desc, about desc limit 1)""",
+    "text",
+)
+"""Its key: the kind of its review item."""

@@ -5,13 +5,13 @@ from datetime import UTC, datetime
 
 from msgspec import Struct
 
-from tillbook.core.calls.records.calls import Charge
-from tillbook.core.journal.records import Entry, House, HouseEntry
-from tillbook.db import table as tables
+from tillbook.core.calls.records.calls import CHARGES, Charge
+from tillbook.core.journal.records import ENTRIES, HOUSE_ENTRIES, Entry, House, HouseEntry
+from tillbook.creators.records import ACCRUALS
 from tillbook.db.lanes import in_slices
 from tillbook.engine.queries import Queries
 from tillbook.pricing.models import provider_of
-from tillbook.reconcile.records import Run
+from tillbook.reconcile.records import RUNS, Run
 from tillbook.statements.accounting import CREATORS, PROVIDER_COST, SHARES
 
 
@@ -29,13 +29,11 @@ class JournalQueries(Queries):
 
     async def journal(self, after: tuple[str, int], since: datetime, until: datetime, limit: int) -> list[Entry]:
         clause = "where (account, sequence) > ($1, $2) and booked_at >= $3 and booked_at < $4"
-        return await self._select(
-            tables.ENTRIES, f"{clause} order by account, sequence limit $5", *after, since, until, limit
-        )
+        return await self._select(ENTRIES, f"{clause} order by account, sequence limit $5", *after, since, until, limit)
 
     async def calls(self, after: str, since: datetime, until: datetime, limit: int) -> list[Charge]:
         clause = "where id > $1 and occurred_at >= $2 and occurred_at < $3 order by id limit $4"
-        return await self._select(tables.CHARGES, clause, after, since, until, limit)
+        return await self._select(CHARGES, clause, after, since, until, limit)
 
     async def transfers(self, after: str, limit: int) -> list[HouseEntry]:
         """What moves between the house's own accounts. By their ids: accruals, provider cost, and the rest."""
@@ -51,19 +49,19 @@ class JournalQueries(Queries):
                 occurred_at=accrual.booked_at,
                 booked_at=accrual.booked_at,
             )
-            for accrual in await self._select(tables.ACCRUALS, by_id, after, limit)
+            for accrual in await self._select(ACCRUALS, by_id, after, limit)
         ]
         if len(found) < limit and after < "d":
             found += [cost for cost in await self._provider_costs() if cost.id > after]
         if len(found) < limit:
-            found += await self._select(tables.HOUSE_ENTRIES, by_id, after, limit)
+            found += await self._select(HOUSE_ENTRIES, by_id, after, limit)
         return found[:limit]
 
     async def runs(self, kind: str, before: str, limit: int) -> list[Run]:
         """Newest first."""
         earlier = "and (started_at, id) < (select started_at, id from runs where id = $3)" if before else ""
         clause = f"where kind = $1 {earlier} order by started_at desc, id desc limit $2"
-        return await self._select(tables.RUNS, clause, kind, limit, *filter(None, [before]))
+        return await self._select(RUNS, clause, kind, limit, *filter(None, [before]))
 
     async def _provider_costs(self) -> list[HouseEntry]:
         """A call's cost is no entry, so it is summed for each day and provider."""

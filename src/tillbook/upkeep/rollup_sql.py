@@ -1,7 +1,6 @@
 """Rollups as SQL sees them. This says what `rules/rollups.py` says, and the audit fails if the two ever differ."""
 
-from tillbook.core.calls.records.rollups import FIGURES, TOKENS
-from tillbook.db.table import ROLLUPS
+from tillbook.core.calls.records.rollups import FIGURES, ROLLUPS, TOKENS
 
 KEY = "account, grain, period, model, key_id, byok"
 

@@ -4,19 +4,17 @@ from collections.abc import Sequence
 from datetime import date, datetime
 from typing import Any, Literal, NamedTuple
 
-from tillbook.access.records.keys import StoredKey
-from tillbook.core.accounts.records import AccountState
-from tillbook.core.budgets.records import CUSTOMERS_OWN
-from tillbook.core.calls.records.calls import Charge
-from tillbook.core.journal.records import Entry
-from tillbook.core.outbox.records import Message
-from tillbook.creators.records import Payout
-from tillbook.db import table as tables
+from tillbook.access.records.keys import KEYS, StoredKey
+from tillbook.core.accounts.records import ACCOUNTS, AccountState
+from tillbook.core.budgets.records import BUDGETS, CUSTOMERS_OWN
+from tillbook.core.calls.records.calls import CHARGES, Charge
+from tillbook.core.journal.records import ENTRIES, Entry
+from tillbook.core.outbox.records import OUTBOX, Message
+from tillbook.creators.records import LISTINGS, PAYOUTS, Payout
 from tillbook.db.table import Record, Table
-from tillbook.errors import NotFound
 from tillbook.payments.queries import PaymentQueries
-from tillbook.payments.records.payments import Payment, TopUp
-from tillbook.reconcile.records import Run
+from tillbook.payments.records.payments import PAYMENTS, TOP_UPS, Payment, TopUp
+from tillbook.reconcile.records import RUNS, Run
 from tillbook.statements.queries import JournalQueries
 
 ROWS = 50
@@ -76,72 +74,72 @@ class PageQueries(PaymentQueries, JournalQueries):
         owes = "and (debt > credit_limit or recovery_debt > 0)" if in_debt else ""
         has_text = "($2 = '' or replace(id, $2, '') <> id or replace(lower(id), $3, '') <> lower(id))"
         clause = f"where id > $1 and {has_text} {owes} order by id limit {ROWS}"
-        return await self._select(tables.ACCOUNTS, clause, after, text, text.lower())
+        return await self._select(ACCOUNTS, clause, after, text, text.lower())
 
     async def find_calls(self, id: str) -> list[Charge]:
         """By the caller's request id, or the provider's."""
         found: list[Charge] = []
         for column in ("request_id", "provider_request_id"):
-            found += await self._select(tables.CHARGES, f"where {column} = $1 limit {ROWS}", id)
+            found += await self._select(CHARGES, f"where {column} = $1 limit {ROWS}", id)
         return sorted({call.id: call for call in found}.values(), key=lambda call: call.id)
 
     async def corrections(self, charge_id: str) -> list[Entry]:
-        found = await self._select(tables.ENTRIES, "where charge_id = $1 and kind <> 'charge' limit 500", charge_id)
+        found = await self._select(ENTRIES, "where charge_id = $1 and kind <> 'charge' limit 500", charge_id)
         return sorted(found, key=lambda entry: entry.sequence)
 
     async def latest_entries(self, account: str, before: int, limit: int = ROWS) -> list[Entry]:
-        return await self._latest(tables.ENTRIES, account, "sequence", before, limit)
+        return await self._latest(ENTRIES, account, "sequence", before, limit)
 
     async def latest_calls(self, account: str, before: str, limit: int = ROWS) -> list[Charge]:
         # Put this way, no planner walks everyone's calls by id in the hope of finding this account's.
         clause = "where account >= $1 and (account, id) < ($1, $2) order by account desc, id desc limit $3"
-        return await self._select(tables.CHARGES, clause, account, before or "~", limit)
+        return await self._select(CHARGES, clause, account, before or "~", limit)
 
     async def latest_payments(self, account: str, before: int) -> list[Payment]:
-        return await self._latest(tables.PAYMENTS, account, '"grant"', before, ROWS)
+        return await self._latest(PAYMENTS, account, '"grant"', before, ROWS)
 
     async def latest_top_ups(self, account: str, limit: int) -> list[TopUp]:
-        return await self._latest(tables.TOP_UPS, account, "id", "", limit)
+        return await self._latest(TOP_UPS, account, "id", "", limit)
 
     async def latest_payouts(self, account: str | None, before: str = "") -> list[Payout]:
         earlier = "(created_at, id) < (select created_at, id from payouts where id = $1)" if before else "id > $1"
         clause = f"where {earlier} {'and account = $2' if account else ''} order by created_at desc, id desc"
-        return await self._select(tables.PAYOUTS, f"{clause} limit {ROWS}", before, *filter(None, [account]))
+        return await self._select(PAYOUTS, f"{clause} limit {ROWS}", before, *filter(None, [account]))
 
     async def latest_keys(self, account: str, before: str = "") -> list[StoredKey]:
-        return await self._latest(tables.KEYS, account, "id", before, ROWS)
+        return await self._latest(KEYS, account, "id", before, ROWS)
 
     async def valid_keys(self, account: str, now: datetime) -> list[StoredKey]:
         clause = "where account = $1 and revoked_at is null and (expires_at is null or expires_at > $2)"
-        return await self._select(tables.KEYS, f"{clause} order by id desc limit {ROWS}", account, now)
+        return await self._select(KEYS, f"{clause} order by id desc limit {ROWS}", account, now)
 
     async def keys_among(self, account: str, ids: Sequence[str]) -> list[StoredKey]:
         places = "".join(f", ${number}" for number in range(2, len(ids) + 2))
-        return await self._select(tables.KEYS, f"where account = $1 and id in (''{places})", account, *ids)
+        return await self._select(KEYS, f"where account = $1 and id in (''{places})", account, *ids)
 
     async def run(self, id: str) -> Run:
-        return await self._one(tables.RUNS, id, NotFound(f"There is no run {id!r}."))
+        return await self._one(RUNS, id)
 
     async def has_bound_keys(self, account: str) -> bool:
         """Whether it ever had a key with a restriction, which a new key would be free of."""
         bound = " or ".join(f"{name} is not null" for name in ('"user"', "feature", "app", "models", "expires_at"))
-        return bool(await self._select(tables.KEYS, f"where account = $1 and ({bound}) limit 1", account))
+        return bool(await self._select(KEYS, f"where account = $1 and ({bound}) limit 1", account))
 
     async def has_labelled_budgets(self, account: str) -> bool:
         """Whether the operator set one that counts calls by their key or their labels."""
         is_labelled = 'draft is null and coalesce("user", key, run, feature, per) is not null'
         clause = f"where account = $1 and {is_labelled} and substr(id, 1, {len(CUSTOMERS_OWN)}) <> $2 limit 1"
-        return bool(await self._select(tables.BUDGETS, clause, account, CUSTOMERS_OWN))
+        return bool(await self._select(BUDGETS, clause, account, CUSTOMERS_OWN))
 
     async def owns_anything(self, account: str) -> bool:
-        return bool(await self._select(tables.LISTINGS, "where owner = $1 limit 1", account))
+        return bool(await self._select(LISTINGS, "where owner = $1 limit 1", account))
 
     async def deliveries(self) -> list[Message]:
-        return await self._select(tables.OUTBOX, f"where {_IS_DELIVERY} order by created_at desc limit {ROWS}")
+        return await self._select(OUTBOX, f"where {_IS_DELIVERY} order by created_at desc limit {ROWS}")
 
     async def entries_between(self, account: str, after: int, since: datetime, until: datetime) -> list[Entry]:
         clause = "where account = $1 and sequence > $2 and booked_at >= $3 and booked_at < $4"
-        return await self._select(tables.ENTRIES, f"{clause} order by sequence limit 500", account, after, since, until)
+        return await self._select(ENTRIES, f"{clause} order by sequence limit 500", account, after, since, until)
 
     async def _latest(self, table: Table[Record], account: str, order: str, before: Any, limit: int) -> list[Record]:
         clause = f"where account = $1 {f'and {order} < $3' if before else ''} order by {order} desc limit $2"

@@ -4,40 +4,36 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from tillbook.access.records.keys import Key, StoredKey
+from tillbook.access.records.keys import KEYS, Key, StoredKey
 from tillbook.core.admin_commands import CreateKey, CreateToken, RevokeKey
 from tillbook.core.earnings.rules.payees import check_app
-from tillbook.engine.loaded import Book
-from tillbook.errors import Forbidden, InvalidRequest, NotFound
+from tillbook.engine.loaded import LoadedAccount
+from tillbook.errors import Forbidden, InvalidRequest
 from tillbook.pricing.models import Models, is_among
 
 
-def create_key(book: Book, command: CreateKey) -> Key:
-    known = book.world.prices.models
+def create_key(account: LoadedAccount, command: CreateKey) -> Key:
+    known = account.context.prices.models
     models = command.models and tuple(
         known.name_of(name) if name.endswith("/*") else known.named(name).name for name in command.models
     )
-    check_app(book.world.listings_among(command.app, ()), command.app)
+    check_app(account.context.listings_among(command.app, ()), command.app)
     labels = {"user": command.user, "feature": command.feature, "app": command.app}
-    return _store(book, command, "key", role="customer", models=models, **labels)
+    return _store(account, command, "key", role="customer", models=models, **labels)
 
 
-def create_token(book: Book, command: CreateToken) -> Key:
-    return _store(book, command, "tok", role=command.role)
+def create_token(account: LoadedAccount, command: CreateToken) -> Key:
+    return _store(account, command, "tok", role=command.role)
 
 
-def revoke_key(book: Book, command: RevokeKey) -> Key:
+def revoke_key(account: LoadedAccount, command: RevokeKey) -> Key:
     """Its open holds settle or expire as usual."""
-    key = book.keys.get(command.id)
+    key = account[KEYS].get(command.id)
     if key is None:
-        raise no_key(command.id)
+        raise KEYS.missing(command.id)
     if key.revoked_at:
         return replace(key.public(), replayed=True)
-    return book.put(replace(key, revoked_at=book.world.now)).public()
-
-
-def no_key(id: str) -> NotFound:
-    return NotFound(f"There is no key or token {id!r}.")
+    return account.put(replace(key, revoked_at=account.context.now)).public()
 
 
 def check_models(known: Models, allowed: Sequence[str] | None, models: Sequence[str | None]) -> None:
@@ -53,16 +49,16 @@ def allows(known: Models, allowed: Sequence[str] | None, model: str) -> bool:
     return allowed is None or model in allowed or any(is_among(known.name_of(name), [model]) for name in allowed)
 
 
-def _store(book: Book, command: CreateKey | CreateToken, prefix: str, **terms: object) -> Key:
-    if command.expires_at and command.expires_at <= book.world.now:
+def _store(account: LoadedAccount, command: CreateKey | CreateToken, prefix: str, **terms: object) -> Key:
+    if command.expires_at and command.expires_at <= account.context.now:
         raise InvalidRequest("expires_at must be in the future.", field="expires_at")
     key = StoredKey(
-        id=book.world.new_id(prefix),
+        id=account.context.new_id(prefix),
         account=command.account,
         name=command.name,
         secret_hash=command.secret_hash,
-        created_at=book.world.now,
+        created_at=account.context.now,
         expires_at=command.expires_at,
         **terms,  # type: ignore[arg-type]
     )
-    return book.put(key).public()
+    return account.put(key).public()

@@ -5,6 +5,8 @@ from typing import Literal
 
 import msgspec
 
+from tillbook.db.table import Table
+
 Role = Literal["admin", "gateway", "read-only", "customer"]
 
 
@@ -37,3 +39,6 @@ class StoredKey(Key, frozen=True, kw_only=True):
     def public(self) -> Key:
         fields = {name: getattr(self, name) for name in Key.__struct_fields__}
         return msgspec.structs.replace(Key(**fields), account=self.account or None)
+
+
+KEYS = Table("keys", StoredKey, key="id", changing="revoked_at", missing="There is no key or token {!r}.")

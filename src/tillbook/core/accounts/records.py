@@ -5,6 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from tillbook.db.table import Table
 from tillbook.money.amounts import DOLLAR
 from tillbook.money.currencies import DECIMALS, PAR, USD
 
@@ -239,3 +240,13 @@ class AccountState(Struct, kw_only=True):
             credit_limit="unlimited" if self.credit_limit is None else self.credit_limit,
             paused=self.paused,
         )
+
+
+ACCOUNTS = Table(
+    "accounts",
+    AccountState,
+    key="id",
+    changing="credit_limit paused allowance low_balance display card auto_refill payee markups budgeted balance held sequence "
+    "debt borrowed repaid recovery_debt refill_due_at due_at waiting has_ceilings leased booked_at has_earned_credit",
+    missing="There is no account {!r}; create it first.",
+)

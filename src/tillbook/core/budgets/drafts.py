@@ -11,9 +11,8 @@ from msgspec.structs import asdict, replace
 
 from tillbook.core.admin_commands import DraftBudget, SetBudget
 from tillbook.core.budgets import queries as budget_sql
-from tillbook.core.budgets.records import period_of, quarter_of, window_of
+from tillbook.core.budgets.records import BUDGETS, period_of, quarter_of, window_of
 from tillbook.db.database import Database
-from tillbook.db.table import BUDGETS
 from tillbook.engine.queue import Engine
 
 FEW_CALLS = 1000

@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo
 from msgspec import Struct
 
 from tillbook.db.records import EPOCH
+from tillbook.db.table import Table
 from tillbook.money.amounts import MAX_AMOUNT
 from tillbook.money.currencies import nearest_usd
 from tillbook.pricing.models import is_among
@@ -166,3 +167,36 @@ def window_of(window: Window, timezone: str, quarter: int) -> tuple[datetime, da
 
 def _midnight(day: date, zone: ZoneInfo) -> datetime:
     return datetime.combine(day, time(), zone).astimezone(UTC)
+
+
+BUDGETS = Table(
+    "budgets",
+    StoredBudget,
+    key="id",
+    changing=" ".join(name for name in StoredBudget.__struct_fields__ if name != "id"),
+    is_shared=True,
+    missing="There is no budget {!r}.",
+)
+BUDGETS_IN_SCOPE = BUDGETS.where("t.account = k0 and t.scope = k1", "text", "text")
+"""Its key: account, scope."""
+
+_ADD_UP = """
+    on conflict (series, period, subject, shard) do update
+    set spent = tallies.spent + excluded.spent, held = tallies.held + excluded.held,
+        leased = tallies.leased + excluded.leased, notified = excluded.notified, refused_at = excluded.refused_at
+"""
+TALLIES = Table(
+    "tallies",
+    Tally,
+    key="series period subject shard",
+    on_conflict=_ADD_UP,
+    loaded_by="series period subject",
+    is_shared=True,
+    find="t.series = k0 and t.period = k1 and t.subject = k2 group by t.series, t.period, t.subject",
+    sums=(
+        "series, period, subject, 0, cast(sum(spent) as bigint), cast(sum(held) as bigint), "
+        "max(notified), max(refused_at), cast(sum(leased) as bigint)"
+    ),
+)
+
+TALLY_TOTALS = Table("tally_totals", Tally, key="series period")

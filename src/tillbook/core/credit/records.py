@@ -5,6 +5,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from tillbook.db.table import Table
+
 DEBT = 0
 """Stands for a grant's number where a draw or a move concerns the account's debt."""
 
@@ -48,3 +50,18 @@ class Repayment(Struct, frozen=True):
     start: int
     stop: int
     grant: int
+
+
+GRANTS = Table("grants", Grant, key="account number", changing="remaining live awaited")
+LIVE_GRANTS = GRANTS.where("t.account = k0 and t.live", "text")
+"""Its key: account."""
+
+REPAYMENTS = Table("repayments", Repayment, key="account stop")
+REPAYMENTS_IN = REPAYMENTS.where(
+    """t.account = k0 and t.stop > k1 and t.start < k2 and t.stop <= coalesce(
+            (select min(stop) from repayments where account = k0 and stop >= k2 and "grant" <> 0), k2)""",
+    "text",
+    "bigint",
+    "bigint",
+)
+"""Its key: account, start, stop."""

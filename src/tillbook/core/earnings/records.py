@@ -4,6 +4,7 @@ from datetime import datetime
 
 from msgspec import Struct
 
+from tillbook.db.table import Table
 from tillbook.pricing.payees import Payee
 
 
@@ -23,3 +24,18 @@ def of_account(id: str) -> str:
 
 def of_listing(id: str) -> str:
     return f"listing:{id}"
+
+
+FORMER_TERMS = Table("former_terms", FormerTerms, key="id", is_shared=True)
+FORMER_MODEL_TERMS = FORMER_TERMS.where(
+    "t.ended_at > k0 and t.subject in (select 'listing:' || id from listings where kind = 'model')", "timestamptz"
+)
+"""Its key: start."""
+FORMER_TERMS_OF = FORMER_TERMS.where(
+    """t.subject = k0 and t.ended_at >= k1 and t.ended_at <= coalesce(
+            (select min(ended_at) from former_terms where subject = k0 and ended_at > k2), k2)""",
+    "text",
+    "timestamptz",
+    "timestamptz",
+)
+"""Its key: subject, start, stop."""

@@ -5,6 +5,8 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from tillbook.db.table import Table
+
 
 class EntryKind(StrEnum):
     GRANT = "grant"
@@ -76,3 +78,8 @@ class HouseEntry(Struct, frozen=True, kw_only=True):
     amount: int
     occurred_at: datetime
     booked_at: datetime
+
+
+ENTRIES = Table("entries", Entry, key="account sequence")
+
+HOUSE_ENTRIES = Table("house_entries", HouseEntry, key="id")

@@ -5,16 +5,16 @@ from typing import Any
 
 from tillbook.core.accounts.rules import convert
 from tillbook.core.journal.records import Entry, EntryKind, HouseEntry
-from tillbook.engine.loaded import Book
+from tillbook.engine.loaded import LoadedAccount
 from tillbook.payments.records.payments import Priced
 
 
-def move(book: Book, grant: int, amount: int) -> None:
-    book.moves[grant] = book.moves.get(grant, 0) + amount
+def move(account: LoadedAccount, grant: int, amount: int) -> None:
+    account.moves[grant] = account.moves.get(grant, 0) + amount
 
 
 def post(
-    book: Book,
+    account: LoadedAccount,
     kind: EntryKind,
     house: str,
     occurred_at: datetime | None = None,
@@ -22,50 +22,52 @@ def post(
     **details: Any,
 ) -> Entry:
     """`paid` is a payment and how much of it moves, which is then shown at that payment's rate."""
-    account = book.account
-    amount = sum(book.moves.values())
-    account.sequence += 1
-    account.balance += amount
-    if display := account.display:
+    state = account.state
+    amount = sum(account.moves.values())
+    state.sequence += 1
+    state.balance += amount
+    if display := state.display:
         is_its_own = paid and paid[0].currency == display.currency
-        rate, local_amount = (paid[0].rate, paid[1]) if paid and is_its_own else convert(book, display, amount)
+        rate, local_amount = (paid[0].rate, paid[1]) if paid and is_its_own else convert(account, display, amount)
         details |= {"currency": display.currency, "rate": rate, "local_amount": local_amount}
     entry = Entry(
-        id=book.world.new_id("ent"),
-        account=account.id,
-        sequence=account.sequence,
+        id=account.context.new_id("ent"),
+        account=state.id,
+        sequence=state.sequence,
         kind=kind,
         amount=amount,
-        balance_after=account.balance,
+        balance_after=state.balance,
         house=house,
-        moves=tuple(book.moves.items()),
-        occurred_at=occurred_at or book.moment,
-        booked_at=_booking_time(book),
+        moves=tuple(account.moves.items()),
+        occurred_at=occurred_at or account.moment,
+        booked_at=_booking_time(account),
         **details,
     )
-    book.moves.clear()
-    return book.put(entry)
+    account.moves.clear()
+    return account.put(entry)
 
 
-def transfer(book: Book, source: str, target: str, amount: int, about: str, at: datetime | None = None) -> None:
+def transfer(
+    account: LoadedAccount, source: str, target: str, amount: int, about: str, at: datetime | None = None
+) -> None:
     """Between two house accounts."""
     if amount:
-        book.put(
+        account.put(
             HouseEntry(
-                id=book.world.new_id("ent"),
-                account=book.account.id,
+                id=account.context.new_id("ent"),
+                account=account.id,
                 about=about,
                 source=source,
                 target=target,
                 amount=amount,
-                occurred_at=at or book.moment,
-                booked_at=_booking_time(book),
+                occurred_at=at or account.moment,
+                booked_at=_booking_time(account),
             )
         )
 
 
-def _booking_time(book: Book) -> datetime:
+def _booking_time(account: LoadedAccount) -> datetime:
     """No entry is booked before the account's last one, unless that one's time was in doubt."""
-    account, world = book.account, book.world
-    account.booked_at = max(account.booked_at or world.sure_until, world.sure_until)
-    return max(account.booked_at, world.now)
+    state, context = account.state, account.context
+    state.booked_at = max(state.booked_at or context.sure_until, context.sure_until)
+    return max(state.booked_at, context.now)

@@ -4,10 +4,9 @@ import secrets
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from tillbook.core.outbox.records import Message
+from tillbook.core.outbox.records import OUTBOX, Message
 from tillbook.db.database import Database
 from tillbook.db.records import EPOCH, MICROSECOND
-from tillbook.db.table import OUTBOX
 from tillbook.engine.queries import PAGE, Queries
 from tillbook.payments.rules import errands
 

@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tillbook.core.calls.records.calls import Charge
+from tillbook.db.table import KEEP_THE_FIRST, Table
 
 EventType = Literal[
     "budget.threshold",
@@ -59,3 +60,13 @@ class Message(Struct, frozen=True, kw_only=True):
     def pending_charge(self) -> Charge:
         assert self.charge
         return replace(self.charge, status="pending")
+
+
+OUTBOX = Table(
+    "outbox",
+    Message,
+    key="id",
+    changing="state attempts error lease review_id due_at",
+    on_conflict=KEEP_THE_FIRST,
+    missing="The outbox has no row {!r}.",
+)

@@ -13,9 +13,10 @@ from msgspec.structs import replace
 
 from tillbook.core.budgets.records import Window, period_of, window_of
 from tillbook.core.calls.records.calls import Charge, hold_id_of
-from tillbook.core.calls.records.rollups import FIGURES
+from tillbook.core.calls.records.rollups import FIGURES, ROLLUPS
 from tillbook.core.review_items import review_id
-from tillbook.db.table import PRICE_BOOKS, ROLLUPS, to_json
+from tillbook.db.table import to_json
+from tillbook.engine.records import PRICE_BOOKS
 from tillbook.money.amounts import format_usd
 from tillbook.pricing.book import PriceBook
 from tillbook.pricing.payees import Payee

@@ -13,17 +13,16 @@ from typing import Any, TypeVar
 
 import asyncpg
 
+from tillbook.core.accounts.records import ACCOUNTS
 from tillbook.core.batch import Batch, Changes
 from tillbook.db import migrations
 from tillbook.db.database import PATIENCE, Clash, NoRoom, Progress, Rejected, Retry, counted
 from tillbook.db.lanes import LONG_QUERY_CONNECTIONS, PAGE_CONNECTIONS, in_slices, serves_calls, share_of
-from tillbook.db.lookups import LOOKUPS
-from tillbook.db.need import Need
 from tillbook.db.postgres import sql
 from tillbook.db.postgres.pool import FAILURES, UNPREPARED, Pool, Seat
 from tillbook.db.postgres.schema import cannot_create, check_new_ledger_is_meant, find_ledger
 from tillbook.db.postgres.url import PostgresUrl
-from tillbook.db.table import ACCOUNTS, Record, Table, to_json
+from tillbook.db.table import Record, Table, to_json
 from tillbook.errors import Unavailable
 
 T = TypeVar("T")
@@ -186,13 +185,14 @@ async def _lock(connection: asyncpg.Connection, batch: Batch, wait: bool) -> boo
 
 async def _load(connection: asyncpg.Connection, batch: Batch) -> None:
     while needs := batch.needs():
-        if Need.SERVICE_EXCESSES in needs:
-            # The batch will admit calls. The lock is a statement of its own, so the load sees what it waited for.
-            await connection.execute(sql.LOCK_SERVICE_BUDGETS)
-        order = tuple(need for need in LOOKUPS if need in needs)
-        tables = [LOOKUPS[need].table for need in order]
-        keys = [to_json(part) for need in order for part in zip(*needs[need], strict=True)]
-        rows = await connection.fetch(sql.load(order), *keys)
+        # Every process takes its locks in this order.
+        lookups = tuple(sorted(needs, key=lambda lookup: (lookup.table.name, lookup.condition)))
+        for lookup in lookups:
+            if lookup.first:
+                await connection.execute(lookup.first)
+        tables = [lookup.table for lookup in lookups]
+        keys = [to_json(part) for need in lookups for part in zip(*needs[need], strict=True)]
+        rows = await connection.fetch(sql.load(lookups), *keys)
         batch.load([tables[i].postgres.decode(tables[i].record, row) for i, row in rows])
 
 

@@ -8,9 +8,9 @@ from functools import lru_cache
 from itertools import count
 from typing import Any
 
-from tillbook.db.lookups import LOOKUPS, SHARED_FACTS
-from tillbook.db.need import Need
-from tillbook.db.table import ACCOUNTS, Table
+from tillbook.core.accounts.records import ACCOUNTS
+from tillbook.db.database import SHARED_FACTS
+from tillbook.db.table import Lookup, Table
 
 # Plans are made once for a connection, often while the tables are empty and a scan looks cheapest.
 PLANNER_SETTINGS = {
@@ -32,11 +32,6 @@ LOCK = {True: f"{READ_ACCOUNTS} for no key update", False: f"{READ_ACCOUNTS} for
 
 LOCK_EVERYTHING = "lock table accounts in exclusive mode"
 
-# Every account's new calls wait for this lock, so a process that stalls with it is cut off before they give up.
-LOCK_SERVICE_BUDGETS = """
-    set local lock_timeout = '4s'; set local idle_in_transaction_session_timeout = '3s';
-    select from budgets where account = '' and not alert_only order by id for no key update
-"""
 
 EXISTING = f"select array(select id from accounts where id = any($1::text[])), {SHARED_FACTS}"
 
@@ -48,11 +43,11 @@ NOTE_BATCH = """
 
 
 @lru_cache(maxsize=256)
-def load(needs: tuple[Need, ...]) -> str:
-    """Rows of (which need, the record). `offset 0` pins the plan: one index probe for each key."""
+def load(lookups: tuple[Lookup[Any], ...]) -> str:
+    """Rows of (which look-up, the record). `offset 0` pins the plan: one index probe for each key."""
     numbers = count(1)
     selects = []
-    for position, lookup in enumerate(LOOKUPS[need] for need in needs):
+    for position, lookup in enumerate(lookups):
         key = {f"k{i}": sql_type for i, sql_type in enumerate(lookup.key_types)}
         selects.append(f"""
             select {position}, found.record

@@ -9,19 +9,18 @@ from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+from tillbook.core.accounts.records import ACCOUNTS
 from tillbook.core.batch import Batch
 from tillbook.db import migrations
-from tillbook.db.database import NoRoom, Progress, Rejected, counted
+from tillbook.db.database import SHARED_FACTS, NoRoom, Progress, Rejected, counted
 from tillbook.db.lanes import LONG_QUERY_CONNECTIONS, PAGE_CONNECTIONS, in_slices, serves_calls
-from tillbook.db.lookups import LOOKUPS, SHARED_FACTS, Lookup
 from tillbook.db.records import EPOCH, MICROSECOND
 from tillbook.db.sqlite.thread import SqliteReaders, SqliteThread
-from tillbook.db.table import ACCOUNTS, Record, Table, to_json
+from tillbook.db.table import Lookup, Record, Table, to_json
 from tillbook.errors import IncompatibleDatabase, Unavailable
 
 T = TypeVar("T")
 
-_ACCOUNTS_BY_ID = Lookup(ACCOUNTS, ("text",), "t.id = k0")
 _OUT_OF_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE)
 """A quota or a limit on a file's size shows as a failed write."""
 
@@ -61,11 +60,11 @@ class Sqlite:
     async def transact(self, batch: Batch, *, wait: bool) -> None:
         def transact(connection: sqlite3.Connection) -> None:
             with self._writing(connection):
-                accounts = _look_up(connection, _ACCOUNTS_BY_ID, [(id,) for id in batch.accounts])
+                accounts = _look_up(connection, ACCOUNTS.by_key, [(id,) for id in batch.accounts])
                 batch.open(accounts, connection.execute(f"select {SHARED_FACTS}").fetchone())
                 while needs := batch.needs():
                     for need, keys in needs.items():
-                        batch.load(_look_up(connection, LOOKUPS[need], keys))
+                        batch.load(_look_up(connection, need, keys))
                 for (table, is_new), records in batch.run().items():
                     _write(connection, table, records, is_new)
                 for statement, parameters in batch.follow_ups():
@@ -166,7 +165,7 @@ def _as_stored(values: Sequence[object]) -> list[object]:
     return [(value - EPOCH) // MICROSECOND if isinstance(value, datetime) else value for value in values]
 
 
-def _look_up(connection: sqlite3.Connection, lookup: Lookup, keys: Sequence[tuple[object, ...]]) -> list[Any]:
+def _look_up(connection: sqlite3.Connection, lookup: Lookup[Any], keys: Sequence[tuple[object, ...]]) -> list[Any]:
     table = lookup.table
     wanted = list(map(_as_stored, keys)) if "timestamptz" in lookup.key_types else keys
     rows = connection.execute(_lookup_sql(lookup), [to_json(wanted)]).fetchall()
@@ -181,7 +180,7 @@ def _write(connection: sqlite3.Connection, table: Table[Any], records: Sequence[
 
 
 @cache
-def _lookup_sql(lookup: Lookup) -> str:
+def _lookup_sql(lookup: Lookup[Any]) -> str:
     key = ", ".join(f"json_extract(value, '$[{i}]') as k{i}" for i in range(len(lookup.key_types)))
     return (
         f"select {lookup.columns} from (select {key} from json_each(?)) "

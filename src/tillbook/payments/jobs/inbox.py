@@ -5,12 +5,12 @@ from datetime import datetime, timedelta
 
 from tillbook.db.database import Database
 from tillbook.db.records import SERVICE
-from tillbook.db.table import INBOX, PAYMENTS
 from tillbook.engine.loaded import digest
 from tillbook.engine.queries import PAGE
 from tillbook.engine.queue import Engine
 from tillbook.payments.commands import Observe
-from tillbook.payments.records.facts import Doubt, EarlyReversal, Reversal
+from tillbook.payments.records.facts import INBOX, Doubt, EarlyReversal, Reversal
+from tillbook.payments.records.payments import PAYMENTS
 
 FLAGGED_AFTER = timedelta(hours=1)
 

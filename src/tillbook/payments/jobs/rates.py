@@ -10,10 +10,9 @@ from pathlib import Path
 from tillbook.config.services import DataSource
 from tillbook.core.budgets.records import limit_at
 from tillbook.db.database import Database
-from tillbook.db.table import RATES
 from tillbook.errors import InvalidRequest, Outage, Refusal, Unavailable
 from tillbook.money.currencies import NATIONAL, PAR, USD
-from tillbook.payments.records.payments import ExchangeRate
+from tillbook.payments.records.payments import RATES, ExchangeRate
 
 _HIGHEST = 1_000_000 * PAR
 _LOCAL_LIMITS = """

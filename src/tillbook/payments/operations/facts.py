@@ -6,14 +6,14 @@ from typing import Any
 from msgspec.structs import replace
 
 from tillbook.core.review_items import flag
-from tillbook.engine.loaded import Book
+from tillbook.engine.loaded import LoadedAccount
 from tillbook.payments.commands import Observe
 from tillbook.payments.records import facts
-from tillbook.payments.records.payments import TopUp
+from tillbook.payments.records.payments import TOP_UPS, TopUp
 from tillbook.payments.rules import clawbacks, payout_facts, top_ups
 from tillbook.reviews.records import ReviewKind
 
-_ON_A_TOP_UP: dict[type, Callable[[Book, TopUp, Any], TopUp]] = {
+_ON_A_TOP_UP: dict[type, Callable[[LoadedAccount, TopUp, Any], TopUp]] = {
     facts.Opened: top_ups.opened,
     facts.Authorized: top_ups.authorized,
     facts.Noted: top_ups.noted,
@@ -26,31 +26,31 @@ _ON_A_TOP_UP: dict[type, Callable[[Book, TopUp, Any], TopUp]] = {
 }
 
 
-def observe(book: Book, command: Observe) -> TopUp | None:
+def observe(account: LoadedAccount, command: Observe) -> TopUp | None:
     """A rail has a say only about its own top-ups."""
     rail, fact = command.rail, command.fact
-    top_up = book.top_ups.get(getattr(fact, "top_up", None) or None)
+    top_up = account[TOP_UPS].get(getattr(fact, "top_up", None) or None)
     if command.lost and top_up is None and isinstance(fact, facts.Paid):
-        return top_ups.paid_though_lost(book, rail, command.lost, fact)
+        return top_ups.paid_though_lost(account, rail, command.lost, fact)
     top_up = top_up if top_up and top_up.rail == rail else None
     match fact:
         case facts.Refunded():
-            clawbacks.refunded(book, rail, fact)
+            clawbacks.refunded(account, rail, fact)
         case facts.Disputed():
-            clawbacks.disputed(book, rail, fact)
+            clawbacks.disputed(account, rail, fact)
         case facts.PayoutSeen():
-            payout_facts.seen(book, fact)
+            payout_facts.seen(account, fact)
         case facts.Doubt():
-            return _doubt(book, top_up, fact)
+            return _doubt(account, top_up, fact)
         case facts.Paid() if top_up is None or top_up.kind == "card":
-            top_ups.unmatched(book, rail, fact, "it matches no top-up")
+            top_ups.unmatched(account, rail, fact, "it matches no top-up")
         case _ if top_up:
-            return _ON_A_TOP_UP[type(fact)](book, top_up, fact)
+            return _ON_A_TOP_UP[type(fact)](account, top_up, fact)
     return top_up
 
 
-def _doubt(book: Book, top_up: TopUp | None, fact: facts.Doubt) -> TopUp | None:
+def _doubt(account: LoadedAccount, top_up: TopUp | None, fact: facts.Doubt) -> TopUp | None:
     if top_up and top_up.payment_id == fact.payment_id:
         return top_up
-    flag(book, ReviewKind.PAYMENT_IN_DOUBT, None, fact.message, about=fact.payment_id, version=fact.reversal)
-    return top_ups.finish(book, replace(top_up, state="review")) if top_up and not top_up.is_finished else top_up
+    flag(account, ReviewKind.PAYMENT_IN_DOUBT, None, fact.message, about=fact.payment_id, version=fact.reversal)
+    return top_ups.finish(account, replace(top_up, state="review")) if top_up and not top_up.is_finished else top_up

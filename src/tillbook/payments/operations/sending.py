@@ -2,23 +2,23 @@
 
 from msgspec.structs import replace
 
-from tillbook.creators.records import Payout
-from tillbook.engine.loaded import Book
+from tillbook.creators.records import PAYOUTS, Payout
+from tillbook.engine.loaded import LoadedAccount
 from tillbook.money.amounts import format_usd
-from tillbook.payments.records.payments import Payment, PaymentRefund
+from tillbook.payments.records.payments import PAYMENTS, Payment, PaymentRefund
 from tillbook.payments.rules.payouts import announce_change, available, restate
 from tillbook.payments.sending_commands import SendPayout, SendRefund, may_be_in_flight
 
 _PAUSED = "It waits until the account is resumed."
 
 
-def send_payout(book: Book, command: SendPayout) -> Payout | None:
-    payout = book.payouts[command.id]
+def send_payout(account: LoadedAccount, command: SendPayout) -> Payout | None:
+    payout = account[PAYOUTS][command.id]
     if payout.state != "pending" or payout.reference or payout.sent_at != command.last_sent_at:
         return None
-    obstacle = _obstacle(book, payout)
-    if not (obstacle or book.account.paused):
-        return book.put(replace(payout, sent_at=book.world.now, failure=None))
+    obstacle = _obstacle(account, payout)
+    if not (obstacle or account.state.paused):
+        return account.put(replace(payout, sent_at=account.context.now, failure=None))
     if may_be_in_flight(payout.sent_at, command.looked_at):
         held = replace(payout, failure=f"{obstacle or _PAUSED} An earlier attempt may still reach Routable.")
     elif obstacle:
@@ -26,26 +26,26 @@ def send_payout(book: Book, command: SendPayout) -> Payout | None:
     else:
         held = replace(payout, failure=_PAUSED, sent_at=None)
     if held != payout:
-        announce_change(book, restate(book, held))
+        announce_change(account, restate(account, held))
     return None
 
 
-def send_refund(book: Book, command: SendRefund) -> bool:
-    payment = book.payments[command.grant]
+def send_refund(account: LoadedAccount, command: SendRefund) -> bool:
+    payment = account[PAYMENTS][command.grant]
     refund = payment.own_refund(command.id)
     if refund.state != "requested" or _is_charged_back(payment, refund) or payment.shortfall:
         return False
-    marked = replace(refund, sent_at=book.world.now)
-    book.put(replace(payment, refunds=tuple(marked if other is refund else other for other in payment.refunds)))
+    marked = replace(refund, sent_at=account.context.now)
+    account.put(replace(payment, refunds=tuple(marked if other is refund else other for other in payment.refunds)))
     return True
 
 
-def _obstacle(book: Book, payout: Payout) -> str | None:
-    if (left := available(book)) < 0:
+def _obstacle(account: LoadedAccount, payout: Payout) -> str | None:
+    if (left := available(account)) < 0:
         return f"Earnings have been taken back since, and are {format_usd(-left)} short of it."
-    if book.account.recovery_debt:
-        return f"The account owes {format_usd(book.account.recovery_debt)} for a reversed payment."
-    if book.account.payee != payout.payee:
+    if account.state.recovery_debt:
+        return f"The account owes {format_usd(account.state.recovery_debt)} for a reversed payment."
+    if account.state.payee != payout.payee:
         return "The account has another vendor at Routable now."
     return None
 

@@ -6,13 +6,12 @@ from datetime import datetime
 from msgspec import Struct
 
 from tillbook.core.review_items import review_id
-from tillbook.creators.records import Payout
-from tillbook.db import table as tables
+from tillbook.creators.records import PAYOUTS, Payout
 from tillbook.db.records import id_stem
 from tillbook.db.table import Table
 from tillbook.engine.queries import PAGE, Queries
-from tillbook.payments.records.payments import Payment, TopUp
-from tillbook.reviews.records import Review, ReviewKind
+from tillbook.payments.records.payments import PAYMENTS, TOP_UPS, Payment, TopUp
+from tillbook.reviews.records import REVIEWS, Review, ReviewKind
 
 
 class _Mark(Struct):
@@ -39,19 +38,19 @@ class RailQueries(Queries):
         await self._database.execute(upsert, rail, until)
 
     async def find_payment(self, id: str) -> Payment | None:
-        return next(iter(await self._select(tables.PAYMENTS, "where id = $1", id)), None)
+        return next(iter(await self._select(PAYMENTS, "where id = $1", id)), None)
 
     async def find_top_up(self, id: str | None) -> TopUp | None:
         """The id is as a rail gave it, and so may be any text."""
-        found = await self._select(tables.TOP_UPS, "where id = $1", id) if id and id.isidentifier() else []
+        found = await self._select(TOP_UPS, "where id = $1", id) if id and id.isidentifier() else []
         return next(iter(found), None)
 
     async def find_payout(self, id: str) -> Payout | None:
-        return next(iter(await self._select(tables.PAYOUTS, "where id = $1", id)), None)
+        return next(iter(await self._select(PAYOUTS, "where id = $1", id)), None)
 
     async def find_item(self, kind: ReviewKind, about: str, version: str | None = None) -> Review | None:
         """Whether open or closed."""
-        return next(iter(await self._select(tables.REVIEWS, "where id = $1", review_id(kind, about, version))), None)
+        return next(iter(await self._select(REVIEWS, "where id = $1", review_id(kind, about, version))), None)
 
     async def find_account(self, is_it: Callable[[str], bool]) -> str | None:
         """This reads every account's id, so it is for what is rare."""
@@ -64,14 +63,14 @@ class RailQueries(Queries):
 
     async def payments_since(self, rail: str, since: datetime) -> AsyncIterator[Payment]:
         clause, after = f"where rail = $1 and (created_at, id) > ($2, $3) order by created_at, id limit {PAGE}", ""
-        while page := await self._select(tables.PAYMENTS, clause, rail, since, after):
+        while page := await self._select(PAYMENTS, clause, rail, since, after):
             for payment in page:
                 yield payment
             since, after = page[-1].created_at, page[-1].id
 
     async def top_ups_since(self, rail: str, since: datetime) -> AsyncIterator[TopUp]:
         clause, after = f"where rail = $1 and id > $2 order by id limit {PAGE}", f"top_{id_stem(since)}"
-        while page := await self._select(tables.TOP_UPS, clause, rail, after):
+        while page := await self._select(TOP_UPS, clause, rail, after):
             for top_up in page:
                 yield top_up
             after = page[-1].id

@@ -10,6 +10,7 @@ from typing import Literal
 from msgspec import Struct
 
 from tillbook.core.accounts.records import Advice
+from tillbook.db.table import KEEP_THE_FIRST, Table
 from tillbook.payments.records.payments import DisputeState, RefundNews, RefundState
 
 
@@ -179,3 +180,6 @@ class EarlyReversal(Struct, frozen=True, kw_only=True):
     fact: Reversal
     created_at: datetime
     is_flagged: bool = False
+
+
+INBOX = Table("inbox", EarlyReversal, key="id", on_conflict=KEEP_THE_FIRST)

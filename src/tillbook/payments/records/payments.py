@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from tillbook.core.accounts.records import Card
 from tillbook.core.credit.records import Draw
+from tillbook.db.table import Table
 from tillbook.money.amounts import MAX_AMOUNT
 
 MANUAL = "manual"
@@ -206,3 +207,36 @@ class Payment(Priced, frozen=True, kw_only=True):
         if dispute.local_amount is None or dispute.currency != self.currency:
             return self.local_total
         return dispute.local_amount
+
+
+TOP_UPS = Table(
+    "top_ups",
+    TopUp,
+    key="id",
+    changing="state url reference payment_id failure declines",
+    missing="There is no top-up {!r}.",
+)
+UNPAID_TOP_UPS = TOP_UPS.where(
+    "t.account = k0 and t.id >= k1 and t.kind <> 'refill' and t.state <> 'paid'", "text", "text"
+)
+"""Its key: account, first id."""
+
+PAYMENTS = Table(
+    "payments",
+    Payment,
+    key="account grant",
+    changing="id rail top_up is_provisional fee currency rate local_amount local_fee local_step refunds disputes clawed_back "
+    "fee_returned taken owed",
+    missing="There is no payment {!r}.",
+)
+PAYMENT_BY_ID = PAYMENTS.where("t.account || '' = k0 and t.id = k1", "text", "text")
+"""Its key: account, id."""
+OWING_PAYMENTS = PAYMENTS.where("t.account = k0 and t.owed > 0", "text")
+"""Its key: account."""
+REVERSED_PAYMENTS = PAYMENTS.where("t.account = k0 and t.clawed_back > 0", "text")
+"""Its key: account."""
+
+_KEEP_THE_NEWEST = """
+    on conflict (currency) do update set day = excluded.day, rate = excluded.rate where excluded.day >= rates.day
+"""
+RATES = Table("rates", ExchangeRate, key="currency", on_conflict=_KEEP_THE_NEWEST, is_shared=True)

@@ -8,10 +8,11 @@ from tillbook.core.outbox.rules import announce
 from tillbook.core.review_items import flag, review_id
 from tillbook.db.records import SERVICE
 from tillbook.engine.commands import Command
-from tillbook.engine.loaded import Book
+from tillbook.engine.loaded import LoadedAccount
+from tillbook.payments.records.payments import TOP_UPS
 from tillbook.payments.rules.refills import attempt_ended
 from tillbook.pricing.fields import Name
-from tillbook.reviews.records import ReviewKind
+from tillbook.reviews.records import REVIEWS, ReviewKind
 
 
 class NoteRestore(Command[None], kw_only=True, tag="note_restore"):
@@ -30,19 +31,19 @@ class WithdrawRefill(Command[None], kw_only=True, tag="withdraw_refill"):
     top_up: str
 
 
-def note_restore(book: Book, command: NoteRestore) -> None:
+def note_restore(account: LoadedAccount, command: NoteRestore) -> None:
     """A restore has one event and one item, whose message follows the catch-up until the item is closed."""
     cause = command.noticed_at.isoformat()
-    announce(book, "ledger.restored", command.message, once=cause, since=command.since)
-    if item := book.reviews.get(command.review_id):
+    announce(account, "ledger.restored", command.message, once=cause, since=command.since)
+    if item := account[REVIEWS].get(command.review_id):
         if item.resolution is None:
-            book.put(replace(item, message=command.message))
+            account.put(replace(item, message=command.message))
     elif command.needs_a_person:
-        flag(book, ReviewKind.RESTORED, None, command.message, cause=cause)
+        flag(account, ReviewKind.RESTORED, None, command.message, cause=cause)
 
 
-def withdraw_refill(book: Book, command: WithdrawRefill) -> None:
-    refill = book.top_ups.get(command.top_up)
+def withdraw_refill(account: LoadedAccount, command: WithdrawRefill) -> None:
+    refill = account[TOP_UPS].get(command.top_up)
     if refill and refill.kind == "refill" and refill.state == "new":
-        withdrawn = book.put(replace(refill, state="failed", failure="It was withdrawn after a restore."))
-        attempt_ended(book, withdrawn, is_withdrawn=True)
+        withdrawn = account.put(replace(refill, state="failed", failure="It was withdrawn after a restore."))
+        attempt_ended(account, withdrawn, is_withdrawn=True)

@@ -5,8 +5,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from tillbook.access.records.keys import StoredKey
-from tillbook.db import table as tables
+from tillbook.access.records.keys import KEYS, StoredKey
 from tillbook.db.database import Database
 from tillbook.db.table import Table
 from tillbook.engine.queries import Queries
@@ -173,10 +172,10 @@ class RestoreWatch(Queries):
     async def working_keys(self, made_by: datetime, now: datetime, after: str, limit: int) -> list[StoredKey]:
         works = "revoked_at is null and (expires_at is null or expires_at > $2)"
         clause = f"where created_at <= $1 and {works} and id > $3 order by id limit $4"
-        return await self._select(tables.KEYS, clause, made_by, now, after, limit)
+        return await self._select(KEYS, clause, made_by, now, after, limit)
 
     async def keys_among(self, ids: list[str]) -> list[StoredKey]:
-        return await self._select(tables.KEYS, f"where id in ({', '.join(f'${n + 1}' for n in range(len(ids)))})", *ids)
+        return await self._select(KEYS, f"where id in ({', '.join(f'${n + 1}' for n in range(len(ids)))})", *ids)
 
     async def used_rails(self, at: datetime) -> list[str]:
         """Those on which money could still go out or be taken back at that time."""

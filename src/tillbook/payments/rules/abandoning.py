@@ -4,44 +4,49 @@ from msgspec.structs import replace
 
 from tillbook.core.admin_commands import ResolveMessage
 from tillbook.core.outbox.records import Message
+from tillbook.creators.records import PAYOUTS
 from tillbook.db.records import UNNAMED
-from tillbook.engine.loaded import Book
+from tillbook.engine.loaded import LoadedAccount
 from tillbook.errors import InvalidRequest
 from tillbook.payments.records import facts
+from tillbook.payments.records.payments import PAYMENTS, TOP_UPS
 from tillbook.payments.rules import clawbacks, errands, top_ups
 from tillbook.payments.rules.payouts import announce_change, restate
 from tillbook.payments.sending_commands import Finding, check_has_landed
+from tillbook.reviews.records import REVIEWS
 
 
-def abandon(book: Book, errand: Message, command: ResolveMessage) -> str | None:
+def abandon(account: LoadedAccount, errand: Message, command: ResolveMessage) -> str | None:
     """Answers with whose word it was, if that was needed. If the rail later says otherwise, the rail is right."""
     about, rail, who = errand.body["about"], str(errands.rail_of(errand)), command.actor or UNNAMED
-    finding = command.finding or Finding(book.world.now, None, "It was not asked.")
-    is_open = _may_move_money(book, errand)
+    finding = command.finding or Finding(account.context.now, None, "It was not asked.")
+    is_open = _may_move_money(account, errand)
     if not is_open or finding.has_it is not None or command.action == "drop":
-        _check_may_drop(book, errand, command, finding, is_open)
+        _check_may_drop(account, errand, command, finding, is_open)
         why = f"{who} gave it up, since {rail} has none." if is_open else "An operator gave it up."
-    elif errand.lease and errand.due_at > book.world.now:
+    elif errand.lease and errand.due_at > account.context.now:
         raise InvalidRequest(f"{errand.id} is being tried at this moment. Try again in a minute.")
-    elif (payout := book.payouts.get(about)) and payout.reference and command.action == "not_made":
+    elif (payout := account[PAYOUTS].get(about)) and payout.reference and command.action == "not_made":
         raise InvalidRequest(f"Routable has accepted this payout as {payout.reference}. Cancel it there, and retry.")
     else:
         why = f"{who} said that it was {command.action.replace('_', ' ')}; {rail} could not say."
-    _conclude(book, errand, why, was_made=command.action == "made", is_open=is_open)
+    _conclude(account, errand, why, was_made=command.action == "made", is_open=is_open)
     return f"{about}: {why}" if is_open else None
 
 
-def _may_move_money(book: Book, errand: Message) -> bool:
+def _may_move_money(account: LoadedAccount, errand: Message) -> bool:
     """Ending a checkout frees nothing: a payment that comes after all still credits."""
     about = errand.body["about"]
-    if top_up := book.top_ups.get(about):
+    if top_up := account[TOP_UPS].get(about):
         return top_up.kind == "refill" and not top_up.is_finished
-    if payout := book.payouts.get(about):
+    if payout := account[PAYOUTS].get(about):
         return payout.state in ("pending", "stalled")
-    return book.payments[errand.body["grant"]].own_refund(about).state == "requested"
+    return account[PAYMENTS][errand.body["grant"]].own_refund(about).state == "requested"
 
 
-def _check_may_drop(book: Book, errand: Message, command: ResolveMessage, finding: Finding, is_open: bool) -> None:
+def _check_may_drop(
+    account: LoadedAccount, errand: Message, command: ResolveMessage, finding: Finding, is_open: bool
+) -> None:
     about, rail = errand.body["about"], str(errands.rail_of(errand))
     if errand.review_id is None:
         raise InvalidRequest(f"{errand.id} may be moving money at its rail; only a dead errand can be dropped.")
@@ -54,21 +59,23 @@ def _check_may_drop(book: Book, errand: Message, command: ResolveMessage, findin
             f"{rail} cannot say whether {about} was made, so it is kept. {finding.cause} "
             'Mend that and retry. If you know what happened, resolve the row as "made" or "not_made".'
         )
-    check_has_landed(rail, book.reviews[errand.review_id].created_at, finding)
+    check_has_landed(rail, account[REVIEWS][errand.review_id].created_at, finding)
 
 
-def _conclude(book: Book, errand: Message, why: str, *, was_made: bool, is_open: bool) -> None:
+def _conclude(account: LoadedAccount, errand: Message, why: str, *, was_made: bool, is_open: bool) -> None:
     about = errand.body["about"]
-    if top_up := book.top_ups.get(about):
+    if top_up := account[TOP_UPS].get(about):
         if was_made:
             raise InvalidRequest('A refill needs its payment\'s id: record the payment, and say "not_made" here.')
-        top_ups.failed(book, top_up, facts.Failed(top_up=about, reason=why))
+        top_ups.failed(account, top_up, facts.Failed(top_up=about, reason=why))
     elif not is_open:
         return
-    elif payout := book.payouts.get(about):
-        announce_change(book, restate(book, replace(payout, state="paid" if was_made else "canceled", failure=why)))
+    elif payout := account[PAYOUTS].get(about):
+        announce_change(
+            account, restate(account, replace(payout, state="paid" if was_made else "canceled", failure=why))
+        )
     else:
-        payment = book.payments[errand.body["grant"]]
+        payment = account[PAYMENTS][errand.body["grant"]]
         told = facts.Refunded(
             payment_id=payment.id,
             id=None,
@@ -77,4 +84,4 @@ def _conclude(book: Book, errand: Message, why: str, *, was_made: bool, is_open:
             currency=payment.currency,
             state="succeeded" if was_made else "rejected",
         )
-        clawbacks.refunded(book, payment.rail, told)
+        clawbacks.refunded(account, payment.rail, told)

@@ -13,12 +13,13 @@ from tillbook.core.outbox.rules import announce
 from tillbook.core.review_items import flag, flag_again, mend
 from tillbook.db.records import TILLBOOK, UNNAMED
 from tillbook.engine.commands import Command
-from tillbook.engine.loaded import Book
+from tillbook.engine.loaded import LoadedAccount
 from tillbook.money.amounts import format_usd
 from tillbook.money.currencies import DECIMALS, format_local
 from tillbook.payments.records.facts import Disputed, Refunded
 from tillbook.payments.records.payments import (
     MANUAL,
+    PAYMENTS,
     Dispute,
     DisputeState,
     Payment,
@@ -33,10 +34,10 @@ from tillbook.reviews.records import ReviewKind
 _REFUND_ORDER, _DISPUTE_ORDER = get_args(RefundState), get_args(DisputeState)
 
 
-def refunded(book: Book, rail: str, fact: Refunded) -> None:
-    payment = book.payment(fact.payment_id)
+def refunded(account: LoadedAccount, rail: str, fact: Refunded) -> None:
+    payment = account.payment(fact.payment_id)
     if payment.rail not in (rail, MANUAL) or fact.currency != payment.currency:
-        _flag_misfit(book, payment, f"A refund in {fact.currency} from {rail}", fact.id)
+        _flag_misfit(account, payment, f"A refund in {fact.currency} from {rail}", fact.id)
         return
     own = next((refund for refund in payment.refunds if fact.own_id and refund.own_id == fact.own_id), None)
     if own and own.id and fact.id and own.id != fact.id:
@@ -51,20 +52,20 @@ def refunded(book: Book, rail: str, fact: Refunded) -> None:
             is_disputed = any(dispute.stands for dispute in payment.disputes)
             outcome = "and the payment has been charged back" if is_disputed else "so its credit was restored"
             message = f"The refund {own.own_id} of payment {payment.id} was not made, {outcome}."
-            flag_again(book, ReviewKind.REFUND_FAILED, str(own.own_id), message)
+            flag_again(account, ReviewKind.REFUND_FAILED, str(own.own_id), message)
         elif merged.stands and not own.stands:
-            mend(book, str(own.own_id), ReviewKind.REFUND_FAILED)
+            mend(account, str(own.own_id), ReviewKind.REFUND_FAILED)
     elif not same and (amount := credit_taken_by(fact.own_id, payment, fact.local_amount)):
         merged = replace(merged, own_id=fact.own_id, amount=amount)  # A restore has lost it.
     refunds = (*(refund for refund in payment.refunds if refund not in same), merged)
     if same != [merged]:
-        claw_back(book, replace(payment, refunds=refunds), "payment refunded" if merged.stands else "refund failed")
+        claw_back(account, replace(payment, refunds=refunds), "payment refunded" if merged.stands else "refund failed")
 
 
-def disputed(book: Book, rail: str, fact: Disputed) -> None:
-    payment = book.payment(fact.payment_id)
+def disputed(account: LoadedAccount, rail: str, fact: Disputed) -> None:
+    payment = account.payment(fact.payment_id)
     if payment.rail not in (rail, MANUAL):
-        _flag_misfit(book, payment, f"A dispute from {rail}", fact.id)
+        _flag_misfit(account, payment, f"A dispute from {rail}", fact.id)
         return
     disputes = {dispute.id: dispute for dispute in payment.disputes}
     before = disputes.get(fact.id)
@@ -72,10 +73,10 @@ def disputed(book: Book, rail: str, fact: Disputed) -> None:
     if dispute == before:
         return
     if dispute.state in ("lost", "won"):
-        mend(book, fact.id, ReviewKind.DISPUTE)
+        mend(account, fact.id, ReviewKind.DISPUTE)
     elif before is None or before.state != dispute.state:
         flag_again(
-            book,
+            account,
             ReviewKind.DISPUTE,
             fact.id,
             f"{_subject(payment, dispute)} is questioned; answer {fact.id} at {rail}.",
@@ -85,31 +86,31 @@ def disputed(book: Book, rail: str, fact: Disputed) -> None:
             f"Dispute {fact.id} is for {_size(dispute)}, but payment {payment.id} was made in {payment.currency}, so "
             f"all of its credit was taken back. If {rail} took only a part, grant the rest again as purchased credit."
         )
-        flag(book, ReviewKind.UNMATCHED_REVERSAL, None, message, about=payment.id, version=fact.id)
+        flag(account, ReviewKind.UNMATCHED_REVERSAL, None, message, about=payment.id, version=fact.id)
     if dispute.state != "inquiry" and (before is None or before.state == "inquiry"):  # "Won" may come first.
-        switch_off(book, f"payment {payment.id} is disputed")
+        switch_off(account, f"payment {payment.id} is disputed")
     after = replace(payment, disputes=tuple((disputes | {fact.id: dispute}).values()))
     has_shrunk = after.local_taken_by_rail < payment.local_taken_by_rail
     claw_back(
-        book, after, "dispute won" if not dispute.stands else "dispute reduced" if has_shrunk else "payment disputed"
+        account, after, "dispute won" if not dispute.stands else "dispute reduced" if has_shrunk else "payment disputed"
     )
 
 
-def claw_back(book: Book, payment: Payment, reason: str, cause: Command[Any] | None = None) -> Payment:
+def claw_back(account: LoadedAccount, payment: Payment, reason: str, cause: Command[Any] | None = None) -> Payment:
     """Store the payment with its refunds and disputes, and make the credit agree with them."""
     total, fee = _due(payment)
-    difference, before = total - payment.clawed_back, book.payments[payment.grant]
-    transfer(book, House.FEES, cash(payment.rail), fee - payment.fee_returned, payment.id)
-    payment = book.put(replace(payment, clawed_back=total, fee_returned=fee))
+    difference, before = total - payment.clawed_back, account[PAYMENTS][payment.grant]
+    transfer(account, House.FEES, cash(payment.rail), fee - payment.fee_returned, payment.id)
+    payment = account.put(replace(payment, clawed_back=total, fee_returned=fee))
     if not difference:
         return payment
     if difference > 0:
-        take(book, payment, difference)
-        _mend_failed_refunds(book, payment, difference, cause.actor if cause else TILLBOOK)
+        take(account, payment, difference)
+        _mend_failed_refunds(account, payment, difference, cause.actor if cause else TILLBOOK)
     else:
-        restore(book, payment, -difference)
+        restore(account, payment, -difference)
     entry = post(
-        book,
+        account,
         EntryKind.CLAWBACK if difference > 0 else EntryKind.RESTORATION,
         cash(payment.rail),
         paid=(payment, before.local_clawed_back - payment.local_clawed_back),
@@ -119,11 +120,11 @@ def claw_back(book: Book, payment: Payment, reason: str, cause: Command[Any] | N
         actor=(cause.actor or UNNAMED) if cause else TILLBOOK,
         idempotency_key=cause.idempotency_key if cause else None,
     )
-    reissue_expired(book, entry)
-    charge_back(book, payment := book.payments[payment.grant])
-    message = f"The credit of {book.account.id!r} changed by {format_usd(entry.amount)}: {reason}."
-    figures = {"payment": payment.id, "amount": entry.amount, "recovery_debt": book.account.recovery_debt}
-    announce(book, "payment.reversed", message, once=entry.id, **figures)
+    reissue_expired(account, entry)
+    charge_back(account, payment := account[PAYMENTS][payment.grant])
+    message = f"The credit of {account.id!r} changed by {format_usd(entry.amount)}: {reason}."
+    figures = {"payment": payment.id, "amount": entry.amount, "recovery_debt": account.state.recovery_debt}
+    announce(account, "payment.reversed", message, once=entry.id, **figures)
     return payment
 
 
@@ -144,11 +145,11 @@ def _with_news(refund: PaymentRefund, news: set[RefundNews]) -> PaymentRefund:
     return replace(refund, state="failed" if turns % 2 else "succeeded") if turns else refund
 
 
-def _mend_failed_refunds(book: Book, payment: Payment, amount: int, actor: str | None) -> None:
+def _mend_failed_refunds(account: LoadedAccount, payment: Payment, amount: int, actor: str | None) -> None:
     """Money that goes back now makes up for the failed refunds that it covers."""
     for refund in payment.refunds:
         is_covered = not refund.stands and (refund.amount or 0) <= amount
-        if is_covered and refund.own_id and mend(book, refund.own_id, ReviewKind.REFUND_FAILED, by=actor):
+        if is_covered and refund.own_id and mend(account, refund.own_id, ReviewKind.REFUND_FAILED, by=actor):
             amount -= refund.amount or 0
 
 
@@ -182,6 +183,6 @@ def _progress(dispute: Dispute) -> tuple[int, int]:
     return dispute.step, _DISPUTE_ORDER.index(dispute.state)
 
 
-def _flag_misfit(book: Book, payment: Payment, what: str, reversal: str | None) -> None:
+def _flag_misfit(account: LoadedAccount, payment: Payment, what: str, reversal: str | None) -> None:
     message = f"{what} names payment {payment.id}, which came by {payment.rail} in {payment.currency}. Nothing moved."
-    flag(book, ReviewKind.UNMATCHED_REVERSAL, None, message, about=payment.id, version=reversal)
+    flag(account, ReviewKind.UNMATCHED_REVERSAL, None, message, about=payment.id, version=reversal)

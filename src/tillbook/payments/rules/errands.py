@@ -3,7 +3,7 @@
 from datetime import timedelta
 
 from tillbook.core.outbox.records import Message
-from tillbook.engine.loaded import Book
+from tillbook.engine.loaded import LoadedAccount
 
 _PREFIX, _REFILLS = "rail-", "-refills"
 
@@ -26,13 +26,15 @@ def rail_of(row: Message) -> str | None:
     return to.removeprefix(_PREFIX).removesuffix(_REFILLS) if to.startswith(_PREFIX) else None
 
 
-def start(book: Book, rail: str, about: str, after: timedelta = timedelta(0), grant: int | None = None) -> None:
+def start(
+    account: LoadedAccount, rail: str, about: str, after: timedelta = timedelta(0), grant: int | None = None
+) -> None:
     """A refund's errand names its payment by `grant`."""
-    now, body = book.world.now, {"about": about, "grant": grant}
-    book.put(
+    now, body = account.context.now, {"about": about, "grant": grant}
+    account.put(
         Message(
             id=row_id(about),
-            account=book.account.id,
+            account=account.id,
             destination=destination(rail),
             body=body,
             created_at=now,

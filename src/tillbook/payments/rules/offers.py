@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from tillbook.core.accounts.rules import fresh_rate
-from tillbook.engine.loaded import Book
+from tillbook.engine.loaded import LoadedAccount
 from tillbook.errors import InvalidRequest
 from tillbook.money.amounts import divide_up, format_usd
 from tillbook.money.currencies import DECIMALS, USD, format_local, to_local, to_usd
@@ -13,15 +13,17 @@ from tillbook.payments.rules import errands
 from tillbook.payments.rules.open_top_ups import make_room
 
 
-def quote(book: Book, offer: Offer, currency: str | None, amount: int | None, local_amount: int | None) -> Priced:
-    return price_at(offer, *currency_and_rate(book, offer, currency), amount, local_amount)
+def quote(
+    account: LoadedAccount, offer: Offer, currency: str | None, amount: int | None, local_amount: int | None
+) -> Priced:
+    return price_at(offer, *currency_and_rate(account, offer, currency), amount, local_amount)
 
 
-def currency_and_rate(book: Book, offer: Offer, currency: str | None) -> tuple[str, int]:
-    currency = currency or usual_currency(book, offer)
+def currency_and_rate(account: LoadedAccount, offer: Offer, currency: str | None) -> tuple[str, int]:
+    currency = currency or usual_currency(account, offer)
     if currency not in offer.decimals:
         raise InvalidRequest(f"This rail takes {', '.join(offer.decimals)}, not {currency:.20}.", field="currency")
-    return currency, offer.rate or fresh_rate(book, currency)
+    return currency, offer.rate or fresh_rate(account, currency)
 
 
 def price_at(offer: Offer, currency: str, rate: int, amount: int | None, local_amount: int | None) -> Priced:
@@ -59,28 +61,28 @@ def price_at(offer: Offer, currency: str, rate: int, amount: int | None, local_a
     )
 
 
-def new_top_up(book: Book, offer: Offer, kind: Any, price: Priced, **details: Any) -> TopUp:
+def new_top_up(account: LoadedAccount, offer: Offer, kind: Any, price: Priced, **details: Any) -> TopUp:
     """With the errand that sees it through, so that neither a crash nor a lost webhook can lose it."""
-    account, now = book.account, book.world.now
+    state, now = account.state, account.context.now
     top_up = TopUp(
-        id=book.world.new_id("top"),
-        account=account.id,
+        id=account.context.new_id("top"),
+        account=state.id,
         rail=offer.rail,
         kind=kind,
         live=offer.live,
-        card=None if kind == "checkout" else account.card,
+        card=None if kind == "checkout" else state.card,
         created_at=now,
         expires_at=now + offer.open_for,
         **price.terms() | details,
     )
     if kind == "refill":
-        errands.start(book, errands.for_refills(offer.rail), top_up.id)
+        errands.start(account, errands.for_refills(offer.rail), top_up.id)
     else:
-        make_room(book)
-        errands.start(book, offer.rail, top_up.id, offer.first_check_after)
-    return book.put(top_up)
+        make_room(account)
+        errands.start(account, offer.rail, top_up.id, offer.first_check_after)
+    return account.put(top_up)
 
 
-def usual_currency(book: Book, offer: Offer) -> str:
-    own = book.account.currency
+def usual_currency(account: LoadedAccount, offer: Offer) -> str:
+    own = account.state.currency
     return own if own in offer.decimals else USD if USD in offer.decimals else next(iter(offer.decimals))

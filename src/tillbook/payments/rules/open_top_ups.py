@@ -4,10 +4,10 @@ from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
-from tillbook.db.need import Need
 from tillbook.db.records import id_stem
-from tillbook.engine.loaded import Book
+from tillbook.engine.loaded import LoadedAccount
 from tillbook.errors import TooManyTopUps
+from tillbook.payments.records.payments import UNPAID_TOP_UPS
 
 MOST_OPEN = 10
 MOST_IN_AN_HOUR = 20
@@ -22,10 +22,10 @@ def first_id_that_counts(now: datetime) -> str:
     return f"top_{id_stem(now - _LONGEST_OPEN)}"
 
 
-def make_room(book: Book) -> None:
+def make_room(account: LoadedAccount) -> None:
     """Refuse another, or retire the oldest if it is abandoned. A retired one that is paid after all still credits."""
-    now = book.world.now
-    recent = book.top_ups.after(Need.UNPAID_TOP_UPS, first_id_that_counts(now))
+    now = account.context.now
+    recent = account.found(UNPAID_TOP_UPS, first_id_that_counts(now))
     unpaid = sorted((one for one in recent if one.kind != "refill" and one.state != "paid"), key=lambda one: one.id)
     if len(unpaid) >= MOST_IN_AN_HOUR and now < (free_at := unpaid[-MOST_IN_AN_HOUR].created_at + _HOUR):
         raise _refusal(f"has opened {MOST_IN_AN_HOUR} checkouts in an hour without paying them", free_at - now)
@@ -34,7 +34,7 @@ def make_room(book: Book) -> None:
         oldest = still_open[0]
         if now < (free_at := min(oldest.created_at + _ABANDONED_AFTER, oldest.expires_at)):
             raise _refusal(f"has {MOST_OPEN} checkouts open", free_at - now)
-        book.put(replace(oldest, state="failed", failure="Newer checkouts have taken its place."))
+        account.put(replace(oldest, state="failed", failure="Newer checkouts have taken its place."))
 
 
 def _refusal(why: str, wait: timedelta) -> TooManyTopUps:

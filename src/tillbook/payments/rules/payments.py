@@ -4,17 +4,19 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from tillbook.core.credit.records import GRANTS
 from tillbook.core.credit.rules.grants import new_grant
 from tillbook.core.journal.records import Entry, EntryKind, House, cash
 from tillbook.core.journal.rules import post, transfer
-from tillbook.db.records import TILLBOOK, UNNAMED, Receipt
+from tillbook.db.records import TILLBOOK, UNNAMED
 from tillbook.engine.commands import Command
-from tillbook.engine.loaded import Book
+from tillbook.engine.loaded import LoadedAccount
+from tillbook.engine.records import RECEIPTS, Receipt
 from tillbook.errors import IdempotencyConflict, InvalidRequest
 from tillbook.money.amounts import format_usd
 from tillbook.money.currencies import NATIONAL, PAR, USD, format_local, to_usd
 from tillbook.payments.commands import RecordPayment, RefundPayment
-from tillbook.payments.records.payments import Offer, Payment, PaymentRefund, Priced
+from tillbook.payments.records.payments import PAYMENTS, Offer, Payment, PaymentRefund, Priced
 from tillbook.payments.rules import errands, references
 from tillbook.payments.rules.clawbacks import claw_back
 from tillbook.payments.rules.offers import quote
@@ -26,13 +28,13 @@ def payment_key(payment_id: str) -> tuple[str, str, str]:
     return "", "payment", payment_id
 
 
-def is_credited(book: Book, payment_id: str) -> bool:
-    return payment_key(payment_id) in book.world.receipts
+def is_credited(account: LoadedAccount, payment_id: str) -> bool:
+    return payment_key(payment_id) in account.context[RECEIPTS]
 
 
-def claim(book: Book, payment_id: str) -> None:
+def claim(account: LoadedAccount, payment_id: str) -> None:
     """Of two accounts that claim one id at once, the database lets one commit."""
-    book.put(Receipt(*payment_key(payment_id), digest=0, target=book.account.id))
+    account.put(Receipt(*payment_key(payment_id), digest=0, target=account.id))
 
 
 def conflict(payment_id: str) -> IdempotencyConflict:
@@ -44,13 +46,19 @@ def in_dollars(amount: int) -> Priced:
 
 
 def credit(
-    book: Book, id: str, rail: str, price: Priced, reason: str, cause: Command[Any] | None, **grant_terms: object
+    account: LoadedAccount,
+    id: str,
+    rail: str,
+    price: Priced,
+    reason: str,
+    cause: Command[Any] | None,
+    **grant_terms: object,
 ) -> Entry:
     """Only the principal becomes credit."""
-    claim(book, id)
-    new_grant(book, price.amount, "purchased", **grant_terms)
+    claim(account, id)
+    new_grant(account, price.amount, "purchased", **grant_terms)
     entry = post(
-        book,
+        account,
         EntryKind.GRANT,
         cash(rail),
         paid=(price, price.local_amount),
@@ -59,31 +67,31 @@ def credit(
         actor=cause.actor if cause else TILLBOOK,
         idempotency_key=cause.idempotency_key if cause else None,
     )
-    transfer(book, cash(rail), House.FEES, price.fee, id)
+    transfer(account, cash(rail), House.FEES, price.fee, id)
     where = {"account": entry.account, "grant": entry.sequence, "entry_id": entry.id, "created_at": entry.booked_at}
-    book.put(Payment(id=id, rail=rail, **where, **price.terms()))  # type: ignore[arg-type]
+    account.put(Payment(id=id, rail=rail, **where, **price.terms()))  # type: ignore[arg-type]
     return entry
 
 
-def record_payment(book: Book, command: RecordPayment) -> Payment:
-    if is_credited(book, command.payment_id):
-        known = book.find_payment(command.payment_id)
+def record_payment(account: LoadedAccount, command: RecordPayment) -> Payment:
+    if is_credited(account, command.payment_id):
+        known = account.find_payment(command.payment_id)
         if known is None or command.currency not in (None, known.currency):
             raise conflict(command.payment_id)
         if command.amount != known.amount and command.local_amount not in (known.local_amount, known.local_total):
             raise conflict(command.payment_id)
         return replace(known, replayed=True)
     offer = Offer(decimals=NATIONAL | {"USDC": 6})
-    price = quote(book, offer, command.currency, command.amount, command.local_amount)
+    price = quote(account, offer, command.currency, command.amount, command.local_amount)
     cause = replace(command, actor=command.actor or UNNAMED)
-    return book.payments[
-        credit(book, command.payment_id, command.rail, price, f"paid by {command.rail}", cause).sequence
+    return account[PAYMENTS][
+        credit(account, command.payment_id, command.rail, price, f"paid by {command.rail}", cause).sequence
     ]
 
 
-def refund_payment(book: Book, command: RefundPayment) -> Payment:
+def refund_payment(account: LoadedAccount, command: RefundPayment) -> Payment:
     """The credit is taken before the rail is asked, so it cannot be spent meanwhile. It returns if the rail refuses."""
-    payment, account = book.payment(command.payment_id), book.account
+    payment, state = account.payment(command.payment_id), account.state
     if earlier := next((r for r in payment.refunds if command.reference and r.id == command.reference), None):
         if command.amount not in (None, earlier.amount):
             raise IdempotencyConflict(f"The refund {command.reference!r} was recorded with another amount.")
@@ -96,8 +104,8 @@ def refund_payment(book: Book, command: RefundPayment) -> Payment:
         return replace(payment, replayed=True)
     if payment.is_provisional and not command.reference:
         raise InvalidRequest(f"{payment.rail} has yet to confirm this payment by webhook; refund it there, or wait.")
-    unclaimed = min(book.grants[payment.grant].remaining, payment.amount - payment.clawed_back)
-    unused = max(0, min(unclaimed, account.balance - account.held))
+    unclaimed = min(account[GRANTS][payment.grant].remaining, payment.amount - payment.clawed_back)
+    unused = max(0, min(unclaimed, state.balance - state.held))
     local_amount = references.local_amount_for(payment, command.amount or unused)
     amount = command.amount or payment.amount * local_amount // payment.local_amount
     if amount > unused or not local_amount:
@@ -110,11 +118,11 @@ def refund_payment(book: Book, command: RefundPayment) -> Payment:
         raise InvalidRequest(f"{format_usd(amount)} is not a whole number of cents.", field="amount")
     refund = PaymentRefund(
         id=command.reference,
-        own_id=references.with_credit(keyed or book.world.new_id("ref"), payment, local_amount, amount),
+        own_id=references.with_credit(keyed or account.context.new_id("ref"), payment, local_amount, amount),
         amount=amount,
         local_amount=local_amount,
         state="succeeded" if command.reference else "requested",
     )
     if not command.reference:
-        errands.start(book, payment.rail, str(refund.own_id), grant=payment.grant)
-    return claw_back(book, replace(payment, refunds=(*payment.refunds, refund)), command.reason, command)
+        errands.start(account, payment.rail, str(refund.own_id), grant=payment.grant)
+    return claw_back(account, replace(payment, refunds=(*payment.refunds, refund)), command.reason, command)

@@ -3,9 +3,9 @@
 from msgspec.structs import replace
 
 from tillbook.core.review_items import flag, flag_again, mend
-from tillbook.creators.records import Payout
+from tillbook.creators.records import PAYOUTS, Payout
 from tillbook.db.records import SERVICE, TILLBOOK
-from tillbook.engine.loaded import Book
+from tillbook.engine.loaded import LoadedAccount
 from tillbook.money.amounts import format_usd
 from tillbook.payments.records.facts import PayoutSeen
 from tillbook.payments.rules import errands
@@ -16,24 +16,31 @@ _FAILED = ReviewKind.PAYOUT_FAILED
 _UNCOVERED = "Earnings that it pays have been taken back."
 
 
-def seen(book: Book, fact: PayoutSeen) -> None:
+def seen(account: LoadedAccount, fact: PayoutSeen) -> None:
     """The latest answer holds, but word of a transfer that exists always beats word that none was made."""
-    payout = book.payouts.get(fact.payout) or _rebuild(book, fact)
+    payout = account[PAYOUTS].get(fact.payout) or _rebuild(account, fact)
     if payout is None or payout.method != "routable" or _is_overtaken(payout, fact):
         return
     if payout.reference and payout.reference != fact.reference:
         message = f"Payout {payout.id} is {payout.reference} at Routable, which also has {fact.reference} for it."
-        if not (fact.state == "canceled" and mend(book, str(fact.reference), _FAILED)):
-            flag(book, _FAILED, None, message, about=fact.reference)
+        if not (fact.state == "canceled" and mend(account, str(fact.reference), _FAILED)):
+            flag(account, _FAILED, None, message, about=fact.reference)
         return
     told = {"state": fact.state, "reference": fact.reference, "failure": fact.reason}
-    after = restate(book, replace(payout, checked_at=fact.asked_at or payout.checked_at, **told))
+    after = restate(account, replace(payout, checked_at=fact.asked_at or payout.checked_at, **told))
     if after.state != payout.state:
-        announce_change(book, after)
-    _watch_failure(book, payout, after)
-    _watch_cover(book, payout, after, fact)
+        announce_change(account, after)
+    _watch_failure(account, payout, after)
+    _watch_cover(account, payout, after, fact)
     for doubt in filter(None, (fact.doubt, _difference(payout, fact))):
-        flag(book, _FAILED, None, f"{named(payout)} is in doubt. {doubt}", about=f"{payout.id} in doubt", version=doubt)
+        flag(
+            account,
+            _FAILED,
+            None,
+            f"{named(payout)} is in doubt. {doubt}",
+            about=f"{payout.id} in doubt",
+            version=doubt,
+        )
 
 
 def subjects(fact: PayoutSeen) -> list[str]:
@@ -47,14 +54,14 @@ def _is_overtaken(payout: Payout, fact: PayoutSeen) -> bool:
     return bool(payout.reference and payout.checked_at and fact.asked_at and fact.asked_at < payout.checked_at)
 
 
-def _rebuild(book: Book, fact: PayoutSeen) -> Payout | None:
+def _rebuild(account: LoadedAccount, fact: PayoutSeen) -> Payout | None:
     """A payout that the ledger has lost, as in a restore. The money is gone, so its earnings may fall below zero."""
-    owner = book.account
+    owner = account.state
     what = f"Routable has the payable {fact.reference} to the vendor {fact.payee}, for the unknown payout {fact.payout}"
     if owner.id == SERVICE or owner.payee != fact.payee or not fact.amount:
         if fact.state != "canceled":
             advice = "If it is this ledger's, onboard its creator again and reconcile with Routable from before it."
-            flag(book, _FAILED, None, f"{what}. It fits no account. {advice}", about=fact.reference)
+            flag(account, _FAILED, None, f"{what}. It fits no account. {advice}", about=fact.reference)
         return None
     payout = Payout(
         id=fact.payout,
@@ -64,43 +71,43 @@ def _rebuild(book: Book, fact: PayoutSeen) -> Payout | None:
         state="canceled" if fact.state == "canceled" else "pending",
         payee=fact.payee,
         actor=TILLBOOK,
-        created_at=fact.created_at or book.world.now,
+        created_at=fact.created_at or account.context.now,
     )
     if payout.taken:
-        errands.start(book, "routable", payout.id)
-        announce_change(book, payout, "The ledger lacked it, and has booked it from Routable's record.")
+        errands.start(account, "routable", payout.id)
+        announce_change(account, payout, "The ledger lacked it, and has booked it from Routable's record.")
         if not fact.is_ours:
             message = f"{what}. It names no ledger, and was taken from the earnings of {owner.id!r}."
-            flag(book, _FAILED, None, message, about=f"{payout.id} in doubt")
-    return restate(book, payout)
+            flag(account, _FAILED, None, message, about=f"{payout.id} in doubt")
+    return restate(account, payout)
 
 
-def _watch_failure(book: Book, before: Payout, after: Payout) -> None:
+def _watch_failure(account: LoadedAccount, before: Payout, after: Payout) -> None:
     """A failure says when it happened, so one that follows a restart which nobody saw is new too."""
     if after.state != "stalled":
-        mend(book, after.id, _FAILED)
+        mend(account, after.id, _FAILED)
     elif before.state != "stalled" or (after.failure or "") not in (before.failure or ""):
         message = f"{named(after)} has failed. Its earnings stay held until it is restarted or canceled at Routable."
-        flag_again(book, _FAILED, after.id, message)
+        flag_again(account, _FAILED, after.id, message)
     if after.state == "canceled":
-        mend(book, f"{after.id} revived", _FAILED)
+        mend(account, f"{after.id} revived", _FAILED)
     elif before.state == "canceled":
         message = f"{named(after)} was canceled, yet Routable has it as {after.state}. Its earnings are taken again."
-        flag_again(book, _FAILED, f"{after.id} revived", message)
+        flag_again(account, _FAILED, f"{after.id} revived", message)
 
 
-def _watch_cover(book: Book, before: Payout, after: Payout, fact: PayoutSeen) -> None:
+def _watch_cover(account: LoadedAccount, before: Payout, after: Payout, fact: PayoutSeen) -> None:
     about = f"{after.id} uncovered"
-    if not fact.can_be_canceled or (left := available(book)) >= 0:
-        mend(book, about, _FAILED)
+    if not fact.can_be_canceled or (left := available(account)) >= 0:
+        mend(account, about, _FAILED)
         return
-    book.put(replace(after, failure=" ".join(filter(None, (after.failure, _UNCOVERED)))))
+    account.put(replace(after, failure=" ".join(filter(None, (after.failure, _UNCOVERED)))))
     if _UNCOVERED not in (before.failure or ""):
         message = (
             f"{named(after)} is {format_usd(-left)} more than the earnings now cover. "
             f"It has not left Routable yet: have {after.reference} canceled there to keep the money."
         )
-        flag_again(book, _FAILED, about, message)
+        flag_again(account, _FAILED, about, message)
 
 
 def _difference(payout: Payout, fact: PayoutSeen) -> str | None:

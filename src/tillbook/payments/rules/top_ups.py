@@ -7,14 +7,15 @@ from tillbook.core.journal.records import House, cash
 from tillbook.core.journal.rules import transfer
 from tillbook.core.outbox.rules import announce
 from tillbook.core.review_items import flag
-from tillbook.db.records import SERVICE, Receipt, time_of
-from tillbook.engine.loaded import Book
+from tillbook.db.records import SERVICE, time_of
+from tillbook.engine.loaded import LoadedAccount
+from tillbook.engine.records import RECEIPTS, Receipt
 from tillbook.errors import IdempotencyConflict
 from tillbook.money.amounts import format_usd
 from tillbook.money.currencies import PAR, USD, format_local
 from tillbook.payments.commands import LostTopUp, OpenTopUp, SaveCard
 from tillbook.payments.records import facts
-from tillbook.payments.records.payments import Payment, Priced, TopUp
+from tillbook.payments.records.payments import PAYMENTS, Payment, Priced, TopUp
 from tillbook.payments.rules import refills
 from tillbook.payments.rules.clawbacks import claw_back
 from tillbook.payments.rules.offers import new_top_up, quote
@@ -28,160 +29,160 @@ def authorization_key(payment_id: str) -> tuple[str, str, str]:
     return "", "authorization", payment_id
 
 
-def open_top_up(book: Book, command: OpenTopUp) -> TopUp:
+def open_top_up(account: LoadedAccount, command: OpenTopUp) -> TopUp:
     assert command.offer
-    price = quote(book, command.offer, command.currency, command.amount, command.local_amount)
-    return new_top_up(book, command.offer, "checkout", price, method=command.method, return_url=command.return_url)
+    price = quote(account, command.offer, command.currency, command.amount, command.local_amount)
+    return new_top_up(account, command.offer, "checkout", price, method=command.method, return_url=command.return_url)
 
 
-def save_card(book: Book, command: SaveCard) -> TopUp:
+def save_card(account: LoadedAccount, command: SaveCard) -> TopUp:
     assert command.offer
     nothing = Priced(amount=0, currency=USD, rate=PAR, local_amount=0)
-    return new_top_up(book, command.offer, "card", nothing, return_url=command.return_url)
+    return new_top_up(account, command.offer, "card", nothing, return_url=command.return_url)
 
 
-def opened(book: Book, top_up: TopUp, fact: facts.Opened) -> TopUp:
+def opened(account: LoadedAccount, top_up: TopUp, fact: facts.Opened) -> TopUp:
     """Of two checkouts that were opened at once, the first to be stored is the one that is handed out."""
     if top_up.url:
         return top_up
     state = "open" if top_up.state == "new" else top_up.state
-    return book.put(replace(top_up, state=state, url=fact.url, reference=top_up.reference or fact.reference))
+    return account.put(replace(top_up, state=state, url=fact.url, reference=top_up.reference or fact.reference))
 
 
-def authorized(book: Book, top_up: TopUp, fact: facts.Authorized) -> TopUp:
+def authorized(account: LoadedAccount, top_up: TopUp, fact: facts.Authorized) -> TopUp:
     key = authorization_key(fact.payment_id)
-    if (receipt := book.world.receipts.get(key)) and receipt.target == top_up.id:
+    if (receipt := account.context[RECEIPTS].get(key)) and receipt.target == top_up.id:
         return replace(top_up, replayed=True)
     if receipt:
         raise IdempotencyConflict("This authorization was made for another top-up; sign a new one.")
     if top_up.state != "open":
         raise IdempotencyConflict(f"This top-up is {top_up.state}, and takes no other payment.")
-    book.put(Receipt(*key, digest=0, target=top_up.id))
-    return book.put(replace(top_up, state="pending", reference=fact.reference))
+    account.put(Receipt(*key, digest=0, target=top_up.id))
+    return account.put(replace(top_up, state="pending", reference=fact.reference))
 
 
-def noted(book: Book, top_up: TopUp, fact: facts.Noted) -> TopUp:
+def noted(account: LoadedAccount, top_up: TopUp, fact: facts.Noted) -> TopUp:
     """Of two processes that read the same reference, only one replaces it. The other's answer is marked `replayed`."""
     if top_up.state != "pending" or top_up.reference != fact.replaces:
         return replace(top_up, replayed=True)
-    return book.put(replace(top_up, reference=fact.reference))
+    return account.put(replace(top_up, reference=fact.reference))
 
 
-def pending(book: Book, top_up: TopUp, fact: facts.Pending) -> TopUp:
+def pending(account: LoadedAccount, top_up: TopUp, fact: facts.Pending) -> TopUp:
     if top_up.is_finished:
         return top_up
-    return book.put(replace(top_up, state="pending", reference=top_up.reference or fact.reference, failure=None))
+    return account.put(replace(top_up, state="pending", reference=top_up.reference or fact.reference, failure=None))
 
 
-def failed(book: Book, top_up: TopUp, fact: facts.Failed) -> TopUp:
+def failed(account: LoadedAccount, top_up: TopUp, fact: facts.Failed) -> TopUp:
     if top_up.is_finished:
         return top_up
     if top_up.state == "pending":
         message = f"The payment of {format_usd(top_up.amount)} for {top_up.account!r} failed: {fact.reason}"
-        announce(book, "payment.failed", message, once=top_up.id, top_up=top_up.id, amount=top_up.amount)
-    return finish(book, replace(top_up, state="failed", failure=fact.reason), fact.advice)
+        announce(account, "payment.failed", message, once=top_up.id, top_up=top_up.id, amount=top_up.amount)
+    return finish(account, replace(top_up, state="failed", failure=fact.reason), fact.advice)
 
 
-def sent_back(book: Book, top_up: TopUp, fact: facts.SentBack) -> TopUp:
+def sent_back(account: LoadedAccount, top_up: TopUp, fact: facts.SentBack) -> TopUp:
     if top_up.state != "open" or fact.declines <= top_up.declines:
         return top_up
     top_up = replace(top_up, url=fact.url or top_up.url, failure=fact.reason, declines=fact.declines)
-    return finish(book, replace(top_up, state="failed")) if top_up.declines >= MOST_DECLINES else book.put(top_up)
+    return finish(account, replace(top_up, state="failed")) if top_up.declines >= MOST_DECLINES else account.put(top_up)
 
 
-def tried_again(book: Book, top_up: TopUp, fact: facts.Nudge) -> TopUp:
-    return book.put(replace(top_up, failure=None)) if top_up.is_sent_back else top_up
+def tried_again(account: LoadedAccount, top_up: TopUp, fact: facts.Nudge) -> TopUp:
+    return account.put(replace(top_up, failure=None)) if top_up.is_sent_back else top_up
 
 
-def card_saved(book: Book, top_up: TopUp, fact: facts.CardSaved) -> TopUp:
+def card_saved(account: LoadedAccount, top_up: TopUp, fact: facts.CardSaved) -> TopUp:
     """The card that was asked for last is the one that stays."""
     if top_up.kind != "card" or top_up.state == "saved" or fact.live != top_up.live:
         return top_up
-    if book.account.card is None or book.account.card.top_up < top_up.id:
+    if account.state.card is None or account.state.card.top_up < top_up.id:
         terms = {"customer": fact.customer, "method": fact.method, "description": fact.description}
-        refills.use_card(book, Card(rail=top_up.rail, top_up=top_up.id, fingerprint=fact.fingerprint, **terms))
-    return finish(book, replace(top_up, state="saved", failure=None))
+        refills.use_card(account, Card(rail=top_up.rail, top_up=top_up.id, fingerprint=fact.fingerprint, **terms))
+    return finish(account, replace(top_up, state="saved", failure=None))
 
 
-def paid(book: Book, top_up: TopUp, fact: facts.Paid) -> TopUp:
+def paid(account: LoadedAccount, top_up: TopUp, fact: facts.Paid) -> TopUp:
     """Whatever the top-up's state: money that has arrived is credited, or shown to a person."""
     if top_up.payment_id == fact.payment_id or (fact.is_provisional and top_up.state in ("paid", "review")):
         return top_up
     if (fact.local_amount, fact.currency, fact.live) != (top_up.local_total, top_up.currency, top_up.live):
         asked = format_local(top_up.local_total, top_up.currency) + ("" if top_up.live else " in test mode")
-        unmatched(book, top_up.rail, fact, f"top-up {top_up.id} is for {asked}")
-        return top_up if top_up.state == "paid" else finish(book, replace(top_up, state="review"))
+        unmatched(account, top_up.rail, fact, f"top-up {top_up.id} is for {asked}")
+        return top_up if top_up.state == "paid" else finish(account, replace(top_up, state="review"))
     if top_up.payment_id:
-        return _paid_again(book, top_up, book.payment(top_up.payment_id), fact)
+        return _paid_again(account, top_up, account.payment(top_up.payment_id), fact)
 
-    if not is_credited(book, fact.payment_id):
+    if not is_credited(account, fact.payment_id):
         reason = f"{'refill' if top_up.kind == 'refill' else 'top-up'} by {top_up.rail}"
-        payment = book.payments[credit(book, fact.payment_id, top_up.rail, top_up, reason, None).sequence]
-        book.put(replace(payment, top_up=top_up.id, is_provisional=fact.is_provisional))
+        payment = account[PAYMENTS][credit(account, fact.payment_id, top_up.rail, top_up, reason, None).sequence]
+        account.put(replace(payment, top_up=top_up.id, is_provisional=fact.is_provisional))
         message = f"Account {top_up.account!r} has bought {format_usd(top_up.amount)} of credit."
         figures = {"top_up": top_up.id, "payment": payment.id, "amount": payment.amount}
-        announce(book, "payment.received", message, once=top_up.id, **figures)
-    elif (recorded := book.find_payment(fact.payment_id)) and _is_backfill(recorded, top_up):
-        _adopt(book, recorded, top_up)
+        announce(account, "payment.received", message, once=top_up.id, **figures)
+    elif (recorded := account.find_payment(fact.payment_id)) and _is_backfill(recorded, top_up):
+        _adopt(account, recorded, top_up)
     else:
         message = f"Payment {fact.payment_id} is for top-up {top_up.id}, but was credited to another account or amount."
-        flag(book, ReviewKind.UNMATCHED_PAYMENT, None, message, about=fact.payment_id, version="credited elsewhere")
-        return finish(book, replace(top_up, state="review"))
+        flag(account, ReviewKind.UNMATCHED_PAYMENT, None, message, about=fact.payment_id, version="credited elsewhere")
+        return finish(account, replace(top_up, state="review"))
     if top_up.kind == "refill" and top_up.state == "failed":
-        refills.paid_after_all(book, top_up)
-    return finish(book, replace(top_up, state="paid", payment_id=fact.payment_id, failure=None))
+        refills.paid_after_all(account, top_up)
+    return finish(account, replace(top_up, state="paid", payment_id=fact.payment_id, failure=None))
 
 
-def paid_though_lost(book: Book, rail: str, lost: LostTopUp, fact: facts.Paid) -> TopUp | None:
+def paid_though_lost(account: LoadedAccount, rail: str, lost: LostTopUp, fact: facts.Paid) -> TopUp | None:
     """The top-up is made again as one that had failed, so that a refill counts towards its month's cap."""
     assert fact.top_up
-    if book.account.id == SERVICE:
+    if account.id == SERVICE:
         why = (
             f"this ledger asked for it, to buy {format_usd(lost.amount)} of credit, but no longer has "
             f"top-up {fact.top_up} or its account, as after a restore"
         )
-        unmatched(book, rail, fact, why)
+        unmatched(account, rail, fact, why)
         return None
     top_up = TopUp(
         id=fact.top_up,
-        account=book.account.id,
+        account=account.id,
         rail=rail,
         kind="refill" if lost.is_refill else "checkout",
         live=lost.live,
         state="failed",
         created_at=time_of(fact.top_up),
-        expires_at=book.world.now,
+        expires_at=account.context.now,
         **lost.terms(),
     )
-    return paid(book, book.put(top_up), fact)
+    return paid(account, account.put(top_up), fact)
 
 
-def unmatched(book: Book, rail: str, fact: facts.Paid, why: str) -> None:
-    if not is_credited(book, fact.payment_id):
+def unmatched(account: LoadedAccount, rail: str, fact: facts.Paid, why: str) -> None:
+    if not is_credited(account, fact.payment_id):
         amount = format_local(fact.local_amount, fact.currency) + ("" if fact.live else " in test mode")
         advice = f"Refund it there, or credit it with `tillbook payment record --rail {rail}`."
         if not fact.live:
             advice = "No real money moved, so dismiss this item."
         message = f"Payment {fact.payment_id} of {amount} came by {rail} and was not credited: {why}. {advice}"
         payment = {"rail": rail, "local_amount": fact.local_amount, "currency": fact.currency, "live": fact.live}
-        flag(book, ReviewKind.UNMATCHED_PAYMENT, None, message, about=fact.payment_id, proposal=payment)
+        flag(account, ReviewKind.UNMATCHED_PAYMENT, None, message, about=fact.payment_id, proposal=payment)
 
 
-def finish(book: Book, top_up: TopUp, advice: Advice | None = None) -> TopUp:
-    refills.attempt_ended(book, top_up, advice)
-    return book.put(top_up)
+def finish(account: LoadedAccount, top_up: TopUp, advice: Advice | None = None) -> TopUp:
+    refills.attempt_ended(account, top_up, advice)
+    return account.put(top_up)
 
 
-def _paid_again(book: Book, top_up: TopUp, payment: Payment, fact: facts.Paid) -> TopUp:
+def _paid_again(account: LoadedAccount, top_up: TopUp, payment: Payment, fact: facts.Paid) -> TopUp:
     if not payment.is_provisional:
-        unmatched(book, top_up.rail, fact, f"top-up {top_up.id} was paid already, by {payment.id}")
-    elif is_credited(book, fact.payment_id):
+        unmatched(account, top_up.rail, fact, f"top-up {top_up.id} was paid already, by {payment.id}")
+    elif is_credited(account, fact.payment_id):
         message = f"Payment {fact.payment_id} was recorded by hand, and also credited as {payment.id}. Take one back."
-        flag(book, ReviewKind.UNMATCHED_PAYMENT, None, message, about=fact.payment_id, version="credited twice")
+        flag(account, ReviewKind.UNMATCHED_PAYMENT, None, message, about=fact.payment_id, version="credited twice")
     else:
-        claim(book, fact.payment_id)
-        book.put(replace(payment, id=fact.payment_id, is_provisional=False))
-        return book.put(replace(top_up, payment_id=fact.payment_id))
+        claim(account, fact.payment_id)
+        account.put(replace(payment, id=fact.payment_id, is_provisional=False))
+        return account.put(replace(top_up, payment_id=fact.payment_id))
     return top_up
 
 
@@ -189,9 +190,9 @@ def _is_backfill(payment: Payment, top_up: TopUp) -> bool:
     return payment.top_up is None and payment.amount == top_up.amount
 
 
-def _adopt(book: Book, payment: Payment, top_up: TopUp) -> None:
+def _adopt(account: LoadedAccount, payment: Payment, top_up: TopUp) -> None:
     """An operator recorded it first. It credits nothing more, but learns its rail, its currency and its fee."""
     if payment.rail != top_up.rail:
-        transfer(book, cash(top_up.rail), cash(payment.rail), payment.amount - payment.clawed_back, payment.id)
-    transfer(book, cash(top_up.rail), House.FEES, top_up.fee, payment.id)
-    claw_back(book, replace(payment, rail=top_up.rail, top_up=top_up.id, **top_up.terms()), "payment refunded")
+        transfer(account, cash(top_up.rail), cash(payment.rail), payment.amount - payment.clawed_back, payment.id)
+    transfer(account, cash(top_up.rail), House.FEES, top_up.fee, payment.id)
+    claw_back(account, replace(payment, rail=top_up.rail, top_up=top_up.id, **top_up.terms()), "payment refunded")

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from tillbook.core.notices import price_review_id
 from tillbook.db.database import Database
 from tillbook.db.records import SERVICE, TILLBOOK
-from tillbook.db.table import REVIEWS, Table
+from tillbook.db.table import Table
 from tillbook.engine import price_books
 from tillbook.engine.commands import ResolveReview
 from tillbook.engine.loaded import digest
@@ -28,7 +28,7 @@ from tillbook.pricing.edits import own_price
 from tillbook.providers import corrections
 from tillbook.reconcile.commands import Alert, MendReview, ProposePrice
 from tillbook.reconcile.queries import BillQueries
-from tillbook.reviews.records import Review, ReviewKind
+from tillbook.reviews.records import REVIEWS, Review, ReviewKind
 
 APPROVAL = "approval of "
 

@@ -5,11 +5,11 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from tillbook.core.calls.records.calls import Charge
+from tillbook.core.calls.records.calls import CHARGES, Charge
 from tillbook.core.calls.rules.billing import bill, current_discount, quoted, with_model, with_payee_of
 from tillbook.core.calls.rules.unpriced import flag_unpriced, is_guess
 from tillbook.core.journal.records import EntryKind
-from tillbook.engine.loaded import Book
+from tillbook.engine.loaded import LoadedAccount
 from tillbook.errors import UnknownModel
 from tillbook.pricing.book import PriceBook
 from tillbook.pricing.models import provider_of
@@ -20,12 +20,12 @@ from tillbook.reconcile.operations.calls import finding_of
 from tillbook.reconcile.records import Finding
 
 
-def reprice_call(book: Book, command: RepriceCall) -> Finding | None:
+def reprice_call(account: LoadedAccount, command: RepriceCall) -> Finding | None:
     """A price or a cost that did not come from the bad book stays."""
-    before = book.charge(command.charge_id)
+    before = account[CHARGES].find(command.charge_id)
     if before.price_book != command.price_book or not (before.usage and before.model):
         return None
-    old = book.world.price_books[before.price_book]
+    old = account.context.price_books[before.price_book]
     used = _as_billed(old, before, before.model)
     listed = quoted(old, before, used)
     if (before.lines, before.amount) != (listed.lines, listed.amount):
@@ -33,25 +33,29 @@ def reprice_call(book: Book, command: RepriceCall) -> Finding | None:
 
     if command.mended:
         model = model_of(command.mended, used, [before.model])
-        call = quoted(command.mended, with_model(book, before, model), used)
-        call = _with_old_markups(old, book.world.price_books[_successor(book, command.successors, call, used)], call)
+        call = quoted(command.mended, with_model(account, before, model), used)
+        call = _with_old_markups(
+            old, account.context.price_books[_successor(account, command.successors, call, used)], call
+        )
     else:
-        new = book.world.prices
-        call = quoted(new, _with_new_terms(book, old, before, model_of(new, used, [before.model])), used)
+        new = account.context.prices
+        call = quoted(new, _with_new_terms(account, old, before, model_of(new, used, [before.model])), used)
     call = replace(call, digest=before.digest, cost=call.cost if before.cost == listed.cost else before.cost)
     if not command.dry_run:
-        flag_unpriced(book, call)
+        flag_unpriced(account, call)
         # Even at the same price, or a later correction would use the bad book.
-        bill(book, call, command, f"repriced from price book {old.number} to {call.price_book}", EntryKind.ADJUSTMENT)
+        bill(
+            account, call, command, f"repriced from price book {old.number} to {call.price_book}", EntryKind.ADJUSTMENT
+        )
     is_same = (call.amount, call.absorbed, call.cost) == (before.amount, before.absorbed, before.cost)
     return None if is_same else finding_of("price", before, call)
 
 
-def _successor(book: Book, numbers: Sequence[int], call: Charge, used: Used) -> int:
+def _successor(account: LoadedAccount, numbers: Sequence[int], call: Charge, used: Used) -> int:
     """Later corrections use the call's book, so the best one is a book that gives the call its new price."""
     for number in numbers:
         with suppress(UnknownModel):
-            if quoted(book.world.price_books[number], call, used).lines == call.lines:
+            if quoted(account.context.price_books[number], call, used).lines == call.lines:
                 return number
     return numbers[0]
 
@@ -80,11 +84,11 @@ def _with_old_markups(old: PriceBook, new: PriceBook, before: Charge) -> Charge:
     return replace(before, price_book=new.number, markups=own)
 
 
-def _with_new_terms(book: Book, old: PriceBook, before: Charge, model: str | None) -> Charge:
-    new = book.world.prices
+def _with_new_terms(account: LoadedAccount, old: PriceBook, before: Charge, model: str | None) -> Charge:
+    new = account.context.prices
     call = replace(before, price_book=new.number)
     if not before.byok and before.markup_bps == markup_for(old, before.markups, before.model):
         call = replace(call, markup_bps=markup_for(new, before.markups, model))
     if old.discounts.get(provider := provider_of(model)) != new.discounts.get(provider):
-        call = replace(call, discount_bps=current_discount(book, call, model))
-    return with_payee_of(book, call, model)
+        call = replace(call, discount_bps=current_discount(account, call, model))
+    return with_payee_of(account, call, model)

@@ -5,7 +5,7 @@ from fractions import Fraction
 
 from msgspec.structs import replace
 
-from tillbook.core.calls.records.calls import WITHDRAWN, Charge, HoldState, hold_id_of
+from tillbook.core.calls.records.calls import CHARGES, HOLDS, WITHDRAWN, Charge, HoldState, hold_id_of
 from tillbook.core.calls.rules.billing import quoted, usage_digest, with_model, with_payee_of, with_terms
 from tillbook.core.calls.rules.corrections import bill_correction
 from tillbook.core.calls.rules.holds import call_of
@@ -13,7 +13,7 @@ from tillbook.core.calls.rules.unpriced import is_guess
 from tillbook.core.journal.records import EntryKind
 from tillbook.core.review_items import mend
 from tillbook.db.records import TILLBOOK
-from tillbook.engine.loaded import Book
+from tillbook.engine.loaded import LoadedAccount
 from tillbook.errors import InvalidRequest, UnknownModel
 from tillbook.pricing import guesses
 from tillbook.pricing.book import PriceBook
@@ -34,48 +34,48 @@ GIVEN_AWAY = usage_digest(Used(amount=0))
 _FREE_VARIANT = ":free"
 
 
-def reconcile_call(book: Book, command: ReconcileCall) -> Finding | None:
+def reconcile_call(account: LoadedAccount, command: ReconcileCall) -> Finding | None:
     """A report corrects a call once, and never undoes a later report. A call that is under way is left alone."""
-    hold, standing = book.holds.get(hold_id_of(command.charge_id)), book.charges.get(command.charge_id)
+    hold, standing = account[HOLDS].get(hold_id_of(command.charge_id)), account[CHARGES].get(command.charge_id)
     if hold and (hold.settling or hold.state is HoldState.OPEN):
         return None
     if (hold and hold.state is HoldState.RELEASED) or (standing and standing.digest == WITHDRAWN):
         about, note = command.charge_id, "Its hold was released."
         return Finding(kind="unseen", outcome="reported", about=about, account=command.account, note=note)
     if (standing and standing.reconciled_at and command.as_of <= standing.reconciled_at) or has_later_question(
-        book, command
+        account, command
     ):
         return None
     if command.cost_may_be_a_fee and standing and (command.cost or 0) < (standing.reported_cost or 0):
         command = replace(command, cost=None)
-    before = standing or call_of(book, book.hold(hold_id_of(command.charge_id)))
+    before = standing or call_of(account, account[HOLDS].find(hold_id_of(command.charge_id)))
     if command.is_orphan:
         used, call = Used(), replace(before, amount=0, cost=0, absorbed=0, usage=None, lines=(), estimated=False)
     elif standing and _agrees(standing, command):
         used, call = Used(), standing
     else:
         used = _as_reported(before, command)
-        terms = before if standing or not hold else with_terms(book, before, used, hold.markups, hold.alternatives)
-        call = _repriced(book, terms, used, command, is_billed=standing is not None)
+        terms = before if standing or not hold else with_terms(account, before, used, hold.markups, hold.alternatives)
+        call = _repriced(account, terms, used, command, is_billed=standing is not None)
         if hold and hold.model and hold.alternatives and not standing:
-            prices, held = book.world.price_books[hold.price_book], (hold.model, *hold.alternatives)
+            prices, held = account.context.price_books[hold.price_book], (hold.model, *hold.alternatives)
             call = replace(call, requested_model=requested_model(prices, used, held, call.model))
 
     finding = None
     if kind := _kind(standing, call, command):
         finding = finding_of(kind, before, call)
-        finding = replace(finding, outcome=decide(book, command, finding))
+        finding = replace(finding, outcome=decide(account, command, finding))
     if command.dry_run:
         return finding
-    withdraw_questions(book, command, is_waiting=finding is not None and finding.outcome == "waiting")
+    withdraw_questions(account, command, is_waiting=finding is not None and finding.outcome == "waiting")
     if finding and finding.outcome == "booked":
         call = replace(call, reconciled_at=command.as_of)
-        bill_correction(book, call, used, command, RECONCILIATION, EntryKind.ADJUSTMENT)
+        bill_correction(account, call, used, command, RECONCILIATION, EntryKind.ADJUSTMENT)
         # A report says what a call used. It does not say whether the customer got the answer.
         answered = (ReviewKind.NEVER_SETTLED,) if call.amount else MAYBE_OVERCHARGED
-        mend(book, call.id, *answered, by=command.actor or TILLBOOK)
+        mend(account, call.id, *answered, by=command.actor or TILLBOOK)
     elif not finding and standing and (standing.reconciled_at or command.questions):
-        book.put(replace(standing, reconciled_at=command.as_of))  # Reports have disagreed, and this is the latest.
+        account.put(replace(standing, reconciled_at=command.as_of))  # Reports have disagreed, and this is the latest.
     return finding
 
 
@@ -121,16 +121,18 @@ def _providers_figure(before: Charge, command: ReconcileCall) -> int | None:
     return command.cost if abs(command.cost - before.reported_cost) > ROUNDING else before.reported_cost
 
 
-def _repriced(book: Book, before: Charge, used: Used, command: ReconcileCall, *, is_billed: bool) -> Charge:
+def _repriced(account: LoadedAccount, before: Charge, used: Used, command: ReconcileCall, *, is_billed: bool) -> Charge:
     """What the provider says that a call cost replaces our figure, but sets no price where usage does."""
     call = replace(before, provider_request_id=before.provider_request_id or used.provider_request_id)
     has_price = is_billed and (before.lines or is_caller_priced(before))
-    prices = book.world.price_books[before.price_book]
+    prices = account.context.price_books[before.price_book]
     if _is_free_without_a_card(prices, command) and not is_caller_priced(before):
-        call = _quoted(book, before, replace(used, usage=None, cost=command.cost or 0, reported_cost=None), is_billed)
+        call = _quoted(
+            account, before, replace(used, usage=None, cost=command.cost or 0, reported_cost=None), is_billed
+        )
         call = replace(call, usage=used.usage)
     elif (used.usage and not is_caller_priced(before)) or (used.cost is not None and not has_price):
-        call = _quoted(book, before, used, is_billed)
+        call = _quoted(account, before, used, is_billed)
         if is_billed and (call.lines, call.usage) == (before.lines, before.usage):
             call = replace(call, cost=before.cost)
     if command.cost is not None and abs(command.cost - call.cost) > ROUNDING:
@@ -138,11 +140,13 @@ def _repriced(book: Book, before: Charge, used: Used, command: ReconcileCall, *,
     return call
 
 
-def _quoted(book: Book, before: Charge, used: Used, is_billed: bool) -> Charge:
+def _quoted(account: LoadedAccount, before: Charge, used: Used, is_billed: bool) -> Charge:
     """Price the usage on the terms of the model that the report names. A call with no charge has its markup already."""
-    prices = book.world.price_books[before.price_book]
+    prices = account.context.price_books[before.price_book]
     model = model_of(prices, used, [before.model] if before.model else [])
-    return quoted(prices, with_model(book, before, model) if is_billed else with_payee_of(book, before, model), used)
+    return quoted(
+        prices, with_model(account, before, model) if is_billed else with_payee_of(account, before, model), used
+    )
 
 
 def _is_free_without_a_card(prices: PriceBook, command: ReconcileCall) -> bool:

@@ -12,7 +12,7 @@ from tillbook.core.journal.records import EntryKind, House
 from tillbook.core.journal.rules import post, transfer
 from tillbook.core.review_items import close_review, flag
 from tillbook.db.records import TILLBOOK
-from tillbook.engine.loaded import Book
+from tillbook.engine.loaded import LoadedAccount
 from tillbook.errors import UnknownModel
 from tillbook.money.amounts import format_usd
 from tillbook.pricing.book import PriceBook
@@ -23,6 +23,7 @@ from tillbook.reconcile.commands import ReconcileTotal
 from tillbook.reconcile.records import (
     HOUR_LONG_WRITES,
     RECONCILIATION,
+    VARIANCES,
     Dated,
     Figures,
     Finding,
@@ -31,16 +32,16 @@ from tillbook.reconcile.records import (
     merged,
 )
 from tillbook.reconcile.rules import answer_to
-from tillbook.reviews.records import ReviewKind
+from tillbook.reviews.records import REVIEWS, ReviewKind
 
 
-def reconcile_total(book: Book, command: ReconcileTotal) -> Finding | None:
+def reconcile_total(account: LoadedAccount, command: ReconcileTotal) -> Finding | None:
     """Book the change since the last comparison. What shrinks a variance needs no approval."""
-    standing = book.variances.get(command.variance_id)
-    variance = replace(standing, ours=command.ours) if standing else _new(book, command)
+    standing = account[VARIANCES].get(command.variance_id)
+    variance = replace(standing, ours=command.ours) if standing else _new(account, command)
     latest = merged(Dated(variance.reported, variance.reported_at), Dated(command.reported, command.reported_at))
     variance = replace(variance, reported=latest.figures, reported_at=latest.at)
-    prices = book.world.price_books[variance.price_book]
+    prices = account.context.price_books[variance.price_book]
     about, note = command.about, _in_words(variance)
     try:
         due = _owed_by_account(prices, variance) if variance.account else _owed_to_provider(prices, variance)
@@ -51,17 +52,17 @@ def reconcile_total(book: Book, command: ReconcileTotal) -> Finding | None:
 
     outcome: Outcome = "booked"
     if command.approval_above is not None:
-        review = book.reviews.get(variance.review_id) if variance.waiting == due else None
+        review = account[REVIEWS].get(variance.review_id) if variance.waiting == due else None
         outcome = answer_to(review) or ("waiting" if growth > command.approval_above else "booked")
     if not command.dry_run:
         if variance.waiting != due or outcome == "booked":
-            variance = _withdrawn(book, variance, command.actor if variance.waiting == due else None)
+            variance = _withdrawn(account, variance, command.actor if variance.waiting == due else None)
         if outcome == "booked" and change:
-            variance = _book(book, variance, change, about, command)
+            variance = _book(account, variance, change, about, command)
         elif outcome == "waiting" and not variance.review_id:
-            variance = _ask(book, variance, due, f"{about}: {note}", command)
+            variance = _ask(account, variance, due, f"{about}: {note}", command)
         if variance != standing:
-            book.put(variance)
+            account.put(variance)
     is_unseen = not variance.ours.calls and not variance.account
     if not change:
         has_more = any(count > variance.ours.counts.get(unit, 0) for unit, count in variance.reported.counts.items())
@@ -78,7 +79,7 @@ def reconcile_total(book: Book, command: ReconcileTotal) -> Finding | None:
     )
 
 
-def _new(book: Book, command: ReconcileTotal) -> Variance:
+def _new(account: LoadedAccount, command: ReconcileTotal) -> Variance:
     """Its terms are fixed now, so that later prices and markups do not move it."""
     return Variance(
         id=command.variance_id,
@@ -90,7 +91,7 @@ def _new(book: Book, command: ReconcileTotal) -> Variance:
         reported_at=command.reported_at,
         ours=command.ours,
         price_book=command.price_book,
-        markup_bps=markup_for(book.world.price_books[command.price_book], book.account.markups, command.model),
+        markup_bps=markup_for(account.context.price_books[command.price_book], account.state.markups, command.model),
     )
 
 
@@ -140,36 +141,42 @@ def _both(prices: PriceBook, variance: Variance) -> list[Price]:
     return [base_price(rates, markup, Usage.reported(counts)) for counts in (reported, ours)]
 
 
-def _book(book: Book, variance: Variance, change: int, about: str, command: ReconcileTotal) -> Variance:
+def _book(account: LoadedAccount, variance: Variance, change: int, about: str, command: ReconcileTotal) -> Variance:
     day, draws = datetime.fromisoformat(variance.day).replace(tzinfo=UTC), variance.draws
     if not variance.account:
-        transfer(book, House.VARIANCE, House.PROVIDERS, change, about, day)
+        transfer(account, House.VARIANCE, House.PROVIDERS, change, about, day)
         return replace(variance, amount=variance.amount + change)
     details = {"corrects": about, "reason": RECONCILIATION, "actor": command.actor}
-    enter = partial(post, book, EntryKind.ADJUSTMENT, House.BILLED_VARIANCE, day, None, **details)
+    enter = partial(post, account, EntryKind.ADJUSTMENT, House.BILLED_VARIANCE, day, None, **details)
     if change > 0:
-        draws = (*draws, *draw(book, change, book.moment))
+        draws = (*draws, *draw(account, change, account.moment))
         enter()
     else:
         if returned := min(-change, sum(part.amount for part in draws)):
-            draws = tuple(undraw(book, draws, returned))
-            reissue_expired(book, enter())
+            draws = tuple(undraw(account, draws, returned))
+            reissue_expired(account, enter())
         if rest := -change - returned:  # A grant has an entry of its own.
-            new_grant(book, rest)
+            new_grant(account, rest)
             enter()
     return replace(variance, amount=variance.amount + change, draws=draws)
 
 
-def _ask(book: Book, variance: Variance, due: int, note: str, command: ReconcileTotal) -> Variance:
+def _ask(account: LoadedAccount, variance: Variance, due: int, note: str, command: ReconcileTotal) -> Variance:
     whose = "this account's bill" if variance.account else "provider cost"
     message = f"{note}. That changes {whose} by {format_usd(due - variance.amount)}."
-    terms = {"about": variance.provider, "proposal": msgspec.to_builtins(command), "version": book.world.new_id("")}
-    return replace(variance, waiting=due, review_id=flag(book, ReviewKind.LARGE_CORRECTION, None, message, **terms).id)
+    terms = {
+        "about": variance.provider,
+        "proposal": msgspec.to_builtins(command),
+        "version": account.context.new_id(""),
+    }
+    return replace(
+        variance, waiting=due, review_id=flag(account, ReviewKind.LARGE_CORRECTION, None, message, **terms).id
+    )
 
 
-def _withdrawn(book: Book, variance: Variance, approver: str | None) -> Variance:
+def _withdrawn(account: LoadedAccount, variance: Variance, approver: str | None) -> Variance:
     """A question that has been answered or overtaken."""
-    close_review(book, variance.review_id, "booked" if approver else "dismissed", approver or TILLBOOK)
+    close_review(account, variance.review_id, "booked" if approver else "dismissed", approver or TILLBOOK)
     return replace(variance, waiting=None, review_id=None)
 
 

@@ -15,7 +15,7 @@ from tillbook.access.records.keys import Key
 from tillbook.backends.arguments import identifier
 from tillbook.backends.backend import LEDGER_HEADER
 from tillbook.backends.embedded import Embedded
-from tillbook.core.apply import no_account
+from tillbook.core.accounts.records import ACCOUNTS
 from tillbook.core.calls.records.calls import Charge
 from tillbook.errors import Forbidden, InvalidRequest, TillbookError, TooLarge, Unauthorized, Unavailable
 from tillbook.server.api import bulk
@@ -106,7 +106,7 @@ class Api:
             if "base_url" in route.arguments and arguments.get("base_url") is None:
                 arguments["base_url"] = self._ledger.config.public_url or str(request.base_url)
         elif caller.account and arguments.get("account") != caller.account:
-            raise no_account(str(arguments.get("account"))[:255])
+            raise ACCOUNTS.missing(str(arguments.get("account"))[:255])
         if "actor" in route.arguments:
             arguments["actor"] = caller.name
         secret = arguments.get("key")

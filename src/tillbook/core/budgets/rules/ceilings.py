@@ -7,10 +7,9 @@ account or a budget ends at most one call past its limit.
 
 from typing import NamedTuple
 
-from tillbook.core.calls.records.calls import Excess, Hold
-from tillbook.db.need import Need
+from tillbook.core.calls.records.calls import EXCESSES_OF_SERVICE, Excess, Hold
 from tillbook.db.records import SERVICE
-from tillbook.engine.loaded import Book, Gauge
+from tillbook.engine.loaded import Gauge, LoadedAccount
 
 
 class Newcomer(NamedTuple):
@@ -21,31 +20,31 @@ class Newcomer(NamedTuple):
     is_open_ended: bool = False
 
 
-def note_ceiling(book: Book, hold: Hold) -> None:
+def note_ceiling(account: LoadedAccount, hold: Hold) -> None:
     """Count a new hold's ceiling for the rest of this batch. Later batches load it."""
     excess = (hold.ceiling or 0) - hold.budgeted
     labels = hold.user, hold.key_id, hold.run, hold.feature, hold.model, hold.alternatives
-    book.world.new_excesses.append(Excess(hold.account, *labels, hold.byok, hold.is_open_ended, excess, excess))
-    book.account.has_ceilings = True
+    account.context.new_excesses.append(Excess(hold.account, *labels, hold.byok, hold.is_open_ended, excess, excess))
+    account.state.has_ceilings = True
 
 
-def forget_ended_ceilings(book: Book) -> None:
+def forget_ended_ceilings(account: LoadedAccount) -> None:
     """Spare later batches the look-up. This needs the account's excesses to be loaded."""
-    if book.account.has_ceilings and not _of_the_account(book):
-        book.account.has_ceilings = False
+    if account.state.has_ceilings and not _of_the_account(account):
+        account.state.has_ceilings = False
 
 
-def may_set_aside(book: Book) -> bool:
-    return book.account.has_ceilings or bool(_of_the_service(book))
+def may_set_aside(account: LoadedAccount) -> bool:
+    return account.state.has_ceilings or bool(_of_the_service(account))
 
 
-def set_aside(book: Book, newcomer: Newcomer, gauge: Gauge | None) -> int:
+def set_aside(account: LoadedAccount, newcomer: Newcomer, gauge: Gauge | None) -> int:
     """What must stay free besides the newcomer's hold, in a budget or, with no gauge, in the account's credit."""
     if gauge is None:
-        counted = [one for one in _of_the_account(book) if not one.byok]
+        counted = [one for one in _of_the_account(account) if not one.byok]
     else:
         is_shared = gauge.budget.account == SERVICE and gauge.budget.per is None
-        others = _of_the_service(book) if is_shared else _of_the_account(book)
+        others = _of_the_service(account) if is_shared else _of_the_account(account)
         counted = [one for one in others if _counts_in(gauge, one)]
     uncovered = [newcomer.excess, *(one.largest for one in counted)]
     if newcomer.excess and not newcomer.is_open_ended and not all(one.is_open_ended for one in counted):
@@ -54,15 +53,15 @@ def set_aside(book: Book, newcomer: Newcomer, gauge: Gauge | None) -> int:
     return newcomer.excess + sum(one.total for one in counted) - max(uncovered, default=0)
 
 
-def _of_the_account(book: Book) -> list[Excess]:
-    new = [one for one in book.world.new_excesses if one.account == book.account.id]
-    return [*book.stored_excesses(), *new]
+def _of_the_account(account: LoadedAccount) -> list[Excess]:
+    new = [one for one in account.context.new_excesses if one.account == account.id]
+    return [*account.stored_excesses(), *new]
 
 
-def _of_the_service(book: Book) -> list[Excess]:
-    world = book.world
-    stored = world.service_excesses.after(Need.SERVICE_EXCESSES, world.now) if world.has_service_budgets else ()
-    return [*stored, *world.new_excesses]
+def _of_the_service(account: LoadedAccount) -> list[Excess]:
+    context = account.context
+    stored = context.found(EXCESSES_OF_SERVICE, context.now) if context.has_service_budgets else ()
+    return [*stored, *context.new_excesses]
 
 
 def _counts_in(gauge: Gauge, excess: Excess) -> bool:

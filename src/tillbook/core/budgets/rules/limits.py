@@ -2,11 +2,11 @@
 
 from msgspec.structs import replace
 
-from tillbook.core.budgets.records import period_of
+from tillbook.core.budgets.records import BUDGETS, period_of
 from tillbook.core.budgets.rules.ceilings import Newcomer, may_set_aside, set_aside
 from tillbook.core.budgets.rules.tallies import figures_of, tally_of
 from tillbook.core.outbox.rules import announce
-from tillbook.engine.loaded import Book, Gauge
+from tillbook.engine.loaded import Gauge, LoadedAccount
 from tillbook.errors import AccountPaused, BudgetExceeded, InsufficientCredit, Throttled
 from tillbook.money.amounts import format_usd
 
@@ -18,33 +18,33 @@ _LEASES_SHARE = 4
 _BOUNDED = Newcomer()
 
 
-def room(book: Book, gauges: list[Gauge], *, byok: bool) -> int | None:
+def room(account: LoadedAccount, gauges: list[Gauge], *, byok: bool) -> int | None:
     """The most that would be admitted once the leases were given back. `None` is any amount."""
-    available = None if byok else book.account.available
-    limits = [] if available is None else [available + book.account.leased]
-    limits += [gauge.budget.limit - tally_of(book, gauge).used_by_calls for gauge in gauges if gauge.can_refuse]
+    available = None if byok else account.state.available
+    limits = [] if available is None else [available + account.state.leased]
+    limits += [gauge.budget.limit - tally_of(account, gauge).used_by_calls for gauge in gauges if gauge.can_refuse]
     return min(limits, default=None)
 
 
-def capacity(book: Book, gauges: list[Gauge], *, byok: bool) -> int | None:
+def capacity(account: LoadedAccount, gauges: list[Gauge], *, byok: bool) -> int | None:
     """The room that there would be if no hold were open."""
-    available = None if byok else book.account.available
-    limits = [] if available is None else [available + book.account.held]
-    limits += [gauge.budget.limit - tally_of(book, gauge).spent for gauge in gauges if gauge.can_refuse]
+    available = None if byok else account.state.available
+    limits = [] if available is None else [available + account.state.held]
+    limits += [gauge.budget.limit - tally_of(account, gauge).spent for gauge in gauges if gauge.can_refuse]
     return min(limits, default=None)
 
 
-def room_for_a_lease(book: Book, gauges: list[Gauge]) -> int | None:
+def room_for_a_lease(account: LoadedAccount, gauges: list[Gauge]) -> int | None:
     """The most that a new lease may take. All leases together have at most a share of what calls have left."""
-    account = book.account
+    state = account.state
     limits: list[tuple[Gauge | None, int, int]] = []
-    if account.available is not None:
-        limits.append((None, account.available + account.leased, account.leased))
+    if state.available is not None:
+        limits.append((None, state.available + state.leased, state.leased))
     for gauge in gauges:
         if gauge.can_refuse:
-            tally = tally_of(book, gauge)
+            tally = tally_of(account, gauge)
             limits.append((gauge, gauge.budget.limit - tally.used_by_calls, tally.leased))
-    shares = ((left - set_aside(book, _BOUNDED, gauge)) // _LEASES_SHARE - leased for gauge, left, leased in limits)
+    shares = ((left - set_aside(account, _BOUNDED, gauge)) // _LEASES_SHARE - leased for gauge, left, leased in limits)
     return min(shares, default=None)
 
 
@@ -54,7 +54,7 @@ def is_for_leases(refusal: Exception) -> bool:
 
 
 def admit(
-    book: Book,
+    account: LoadedAccount,
     gauges: list[Gauge],
     amount: int,
     *,
@@ -66,78 +66,82 @@ def admit(
     heeds_ceilings: bool = True,
 ) -> None:
     """Refuse an amount that does not fit. A free model always does, and a customer's own key needs no credit."""
-    if book.account.paused:
-        raise AccountPaused(f"Account {book.account.id!r} is paused; resume it to allow new calls.")
-    if book.account.recovery_debt:
-        raise _in_recovery(book, amount)
+    if account.state.paused:
+        raise AccountPaused(f"Account {account.id!r} is paused; resume it to allow new calls.")
+    if account.state.recovery_debt:
+        raise _in_recovery(account, amount)
     if free:
         return
-    heeds_ceilings = heeds_ceilings and may_set_aside(book)
+    heeds_ceilings = heeds_ceilings and may_set_aside(account)
 
     def aside(gauge: Gauge | None) -> int:
-        return set_aside(book, call, gauge) if heeds_ceilings else 0
+        return set_aside(account, call, gauge) if heeds_ceilings else 0
 
-    lacks = [None if byok else _lack_of_credit(book, amount, aside(None), would_fit)]
-    lacks += [_lack_of_budget(book, gauge, amount, aside(gauge), would_fit) for gauge in gauges if gauge.can_refuse]
+    lacks = [None if byok else _lack_of_credit(account, amount, aside(None), would_fit)]
+    lacks += [_lack_of_budget(account, gauge, amount, aside(gauge), would_fit) for gauge in gauges if gauge.can_refuse]
     if refusals := [refusal for refusal in lacks if refusal]:
         # One that waiting cannot cure comes first, and one that only leases cause comes last.
         raise min(refusals, key=lambda refusal: (refusal.retryable, is_for_leases(refusal)))
     if priority == "low":
         for gauge in gauges:
-            _throttle(book, gauge, amount)
-    book.risen += gauges
+            _throttle(account, gauge, amount)
+    account.risen += gauges
 
 
-def announce_refusal(book: Book, refusal: BudgetExceeded) -> None:
+def announce_refusal(account: LoadedAccount, refusal: BudgetExceeded) -> None:
     """A budget that stops calls may never reach 100%, so its first refusal in a window is announced."""
-    budget = book.world.budgets[refusal.budget]
-    period = period_of(budget.window_at(book.world.now)[0])
+    budget = account.context[BUDGETS][refusal.budget]
+    period = period_of(budget.window_at(account.context.now)[0])
     gauge = Gauge(budget, (budget.series, period, refusal.subject or ""), is_enforced=True)
-    tally = tally_of(book, gauge)
+    tally = tally_of(account, gauge)
     if not refusal.retryable and budget.limit >= tally.refused_at:
-        book.put(replace(tally, refused_at=budget.limit + 1))
-        figures = figures_of(gauge, tally, book.world.now)
+        account.put(replace(tally, refused_at=budget.limit + 1))
+        figures = figures_of(gauge, tally, account.context.now)
         announce(
-            book, "budget.refusing", str(refusal), once=(gauge.tally, budget.local_limit or budget.limit), **figures
+            account, "budget.refusing", str(refusal), once=(gauge.tally, budget.local_limit or budget.limit), **figures
         )
 
 
-def _in_recovery(book: Book, amount: int) -> InsufficientCredit:
-    account = book.account
+def _in_recovery(account: LoadedAccount, amount: int) -> InsufficientCredit:
+    state = account.state
     return InsufficientCredit(
-        f"Account {account.id!r} owes {format_usd(account.recovery_debt)} for a payment that was reversed. "
+        f"Account {state.id!r} owes {format_usd(state.recovery_debt)} for a payment that was reversed. "
         "It can make no calls until purchased credit has repaid that.",
         required=amount,
-        available=min(0, account.available or 0),
-        recovery_debt=account.recovery_debt,
+        available=min(0, state.available or 0),
+        recovery_debt=state.recovery_debt,
         retryable=False,
     )
 
 
-def _lack_of_credit(book: Book, amount: int, aside: int, would_fit: int) -> InsufficientCredit | BudgetExceeded | None:
-    account, available = book.account, book.account.available
+def _lack_of_credit(
+    account: LoadedAccount, amount: int, aside: int, would_fit: int
+) -> InsufficientCredit | BudgetExceeded | None:
+    state, available = account.state, account.state.available
     if available is None or amount + aside <= available:
         return None
     would_fit = 0 if aside else would_fit
-    retryable = amount <= available + account.held
+    retryable = amount <= available + state.held
     return InsufficientCredit(
-        f"Account {account.id!r} has {format_usd(available)} available, and this needs {_need(amount, aside)}. "
+        f"Account {state.id!r} has {format_usd(available)} available, and this needs {_need(amount, aside)}. "
         + _advice("add credit", retryable, would_fit),
         required=amount + aside,
         available=available,
         retryable=retryable,
         max_output_tokens=would_fit or None,
-        **_leases_in_the_way(amount + aside - available, account.leased),
+        **_leases_in_the_way(amount + aside - available, state.leased),
     )
 
 
-def _lack_of_budget(book: Book, gauge: Gauge, amount: int, aside: int, would_fit: int) -> BudgetExceeded | None:
-    budget, tally = gauge.budget, tally_of(book, gauge)
+def _lack_of_budget(
+    account: LoadedAccount, gauge: Gauge, amount: int, aside: int, would_fit: int
+) -> BudgetExceeded | None:
+    budget, tally = gauge.budget, tally_of(account, gauge)
     available = budget.limit - tally.used
     if amount + aside <= available:
         return None
     would_fit = 0 if aside else would_fit
-    retryable, resets_at = amount <= available + tally.held, budget.window_at(book.world.now)[1]
+    retryable, resets_at = amount <= available + tally.held, budget.window_at(account.context.now)[1]
     return BudgetExceeded(
         f"{gauge} has {format_usd(max(0, available))} left of {format_usd(budget.limit)}"
         + (f" until it resets at {resets_at:%Y-%m-%dT%H:%MZ}" if resets_at else "")
@@ -160,8 +164,8 @@ def _leases_in_the_way(lacking: int, leased: int) -> dict[str, int]:
     return {"leased": leased} if lacking <= leased else {}
 
 
-def _throttle(book: Book, gauge: Gauge, amount: int) -> None:
-    budget, tally, now = gauge.budget, tally_of(book, gauge), book.world.now
+def _throttle(account: LoadedAccount, gauge: Gauge, amount: int) -> None:
+    budget, tally, now = gauge.budget, tally_of(account, gauge), account.context.now
     if gauge.can_refuse and (tally.used_by_calls + amount) * 100 > budget.limit * budget.throttle_at:
         resets_at = budget.window_at(now)[1]
         until_reset = int((resets_at - now).total_seconds()) + 1 if resets_at else _LONGEST_RETRY_AFTER

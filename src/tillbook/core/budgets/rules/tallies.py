@@ -5,38 +5,38 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from tillbook.core.budgets.records import Labels, StoredBudget, Tally, period_of, quarter_of, scopes_of
+from tillbook.core.budgets.records import TALLIES, Labels, StoredBudget, Tally, period_of, quarter_of, scopes_of
 from tillbook.core.calls.records.calls import Charge, Hold
 from tillbook.core.outbox.rules import announce
 from tillbook.db.records import SERVICE
-from tillbook.engine.loaded import Book, Gauge
+from tillbook.engine.loaded import Gauge, LoadedAccount
 from tillbook.money.amounts import divide_up, format_usd
 
 
-def gauges_of(book: Book, call: Labels, at: datetime, models: Sequence[str | None]) -> list[Gauge]:
+def gauges_of(account: LoadedAccount, call: Labels, at: datetime, models: Sequence[str | None]) -> list[Gauge]:
     """The budgets that count this call."""
-    if not book.has_budgets:
+    if not account.has_budgets:
         return []
     return [
         gauge
-        for gauge in possible_gauges(book, call, at)
+        for gauge in possible_gauges(account, call, at)
         if gauge.budget.covers_any(models) and (gauge.budget.include_byok or not call.byok)
     ]
 
 
-def possible_gauges(book: Book, call: Labels, at: datetime) -> list[Gauge]:
+def possible_gauges(account: LoadedAccount, call: Labels, at: datetime) -> list[Gauge]:
     """Those that count it, whichever model serves it."""
     key = call.user, call.key_id, call.run, call.feature, quarter_of(at)
-    if (gauges := book.gauges.get(key)) is None:
+    if (gauges := account.gauges.get(key)) is None:
         labels = {"user": call.user, "key": call.key_id, "run": call.run}
         budgets = [
             budget
-            for account in (book.account.id, SERVICE)
+            for owner in (account.id, SERVICE)
             for scope in scopes_of(*labels.values())
-            for budget in book.world.budgets_in(account, scope)
+            for budget in account.context.budgets_in(owner, scope)
             if at >= budget.counts_from and budget.feature in (None, call.feature) and budget.covers(labels)
         ]
-        gauges = book.gauges[key] = [
+        gauges = account.gauges[key] = [
             Gauge(
                 budget,
                 (budget.series, period_of(budget.window_at(at)[0]), (budget.per and labels[budget.per]) or ""),
@@ -47,43 +47,43 @@ def possible_gauges(book: Book, call: Labels, at: datetime) -> list[Gauge]:
     return gauges
 
 
-def tally_of(book: Book, gauge: Gauge) -> Tally:
-    return book.world.tallies.get(gauge.tally) or Tally(*gauge.tally)
+def tally_of(account: LoadedAccount, gauge: Gauge) -> Tally:
+    return account.context[TALLIES].get(gauge.tally) or Tally(*gauge.tally)
 
 
-def hold_gauges(book: Book, hold: Hold) -> list[Gauge]:
-    return gauges_of(book, hold, hold.placed_at, (hold.model, *(hold.alternatives or ())))
+def hold_gauges(account: LoadedAccount, hold: Hold) -> list[Gauge]:
+    return gauges_of(account, hold, hold.placed_at, (hold.model, *(hold.alternatives or ())))
 
 
-def count_hold(book: Book, hold: Hold, gauges: list[Gauge], amount: int) -> None:
+def count_hold(account: LoadedAccount, hold: Hold, gauges: list[Gauge], amount: int) -> None:
     for gauge in gauges:
-        tally = tally_of(book, gauge)
-        book.put(replace(tally, held=tally.held + amount, leased=tally.leased + (amount if hold.is_lease else 0)))
+        tally = tally_of(account, gauge)
+        account.put(replace(tally, held=tally.held + amount, leased=tally.leased + (amount if hold.is_lease else 0)))
 
 
-def count_charge(book: Book, charge: Charge, sign: int) -> None:
-    for gauge in gauges_of(book, charge, charge.counted_at, (charge.model, charge.requested_model)):
-        tally = tally_of(book, gauge)
-        book.put(replace(tally, spent=tally.spent + sign * charge.budgeted))
-        book.risen.append(gauge)
+def count_charge(account: LoadedAccount, charge: Charge, sign: int) -> None:
+    for gauge in gauges_of(account, charge, charge.counted_at, (charge.model, charge.requested_model)):
+        tally = tally_of(account, gauge)
+        account.put(replace(tally, spent=tally.spent + sign * charge.budgeted))
+        account.risen.append(gauge)
 
 
-def announce_thresholds(book: Book) -> None:
+def announce_thresholds(account: LoadedAccount) -> None:
     """Once a command is over, so that a settle does not count both its hold and its charge."""
-    while book.risen:
-        gauge = book.risen.pop()
-        budget, tally = gauge.budget, tally_of(book, gauge)
+    while account.risen:
+        gauge = account.risen.pop()
+        budget, tally = gauge.budget, tally_of(account, gauge)
         for percent in budget.notify_at if gauge.is_enforced else ():
             threshold = divide_up(budget.limit * percent, 100)
             if threshold > tally.used_by_calls:
                 break
             if threshold > tally.notified:
-                tally = book.put(replace(tally, notified=threshold))
+                tally = account.put(replace(tally, notified=threshold))
                 message = f"{gauge} has reached {percent}% of its {format_usd(budget.limit)}."
-                figures = figures_of(gauge, tally, book.world.now)
+                figures = figures_of(gauge, tally, account.context.now)
                 # A new rate moves the threshold, but is no reason to announce it again.
                 once = gauge.tally, (budget.local_limit, percent) if budget.currency else threshold
-                announce(book, "budget.threshold", message, once=once, percent=percent, **figures)
+                announce(account, "budget.threshold", message, once=once, percent=percent, **figures)
 
 
 def figures_of(gauge: Gauge, tally: Tally, now: datetime) -> dict[str, object]:

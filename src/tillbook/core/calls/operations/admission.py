@@ -15,7 +15,7 @@ from tillbook.core.calls.rules.hold_size import Bounds, Credit, Size, size_for_c
 from tillbook.core.calls.rules.holds import place
 from tillbook.core.earnings.rules.payees import payees_of
 from tillbook.engine.commands import Forwarding, Reserve, labels_of
-from tillbook.engine.loaded import Book, Gauge
+from tillbook.engine.loaded import Gauge, LoadedAccount
 from tillbook.money.amounts import within_limit
 from tillbook.pricing.estimate import Demand, Estimate, estimate
 from tillbook.pricing.models import region_in
@@ -25,27 +25,34 @@ from tillbook.pricing.terms import markup_for
 _SPARE_TOKENS = 2_000
 
 
-def reserve(book: Book, command: Reserve) -> Hold:
+def reserve(account: LoadedAccount, command: Reserve) -> Hold:
     """Hold the most that the call can cost, on today's terms."""
-    prices = book.world.prices
-    markups, now, byok = book.account.markups, book.world.now, command.byok
+    prices = account.context.prices
+    markups, now, byok = account.state.markups, account.context.now, command.byok
     models = [prices.models.named(name).name for name in command.model]
     check_models(prices.models, command.allowed_models, models)
-    gauges, payees = gauges_of(book, command, now, models), payees_of(book, command)
+    gauges, payees = gauges_of(account, command, now, models), payees_of(account, command)
 
-    forget_ended_ceilings(book)
+    forget_ended_ceilings(account)
     if command.amount is None:
-        size, models, free = _estimated(book, command, models, gauges, payees)
+        size, models, free = _estimated(account, command, models, gauges, payees)
     else:
         size, free = Size(command.amount, command.demand.max_output_tokens), False
     amount = within_limit(size.amount)
     newcomer = Newcomer((size.ceiling or amount) - amount, size.is_open_ended)
     admit(
-        book, gauges, amount, byok=byok, free=free, priority=command.priority, would_fit=size.would_fit, call=newcomer
+        account,
+        gauges,
+        amount,
+        byok=byok,
+        free=free,
+        priority=command.priority,
+        would_fit=size.would_fit,
+        call=newcomer,
     )
 
     hold = Hold(
-        id=book.world.new_id("hold"),
+        id=account.context.new_id("hold"),
         account=command.account,
         amount=0 if byok else amount,
         byok_cost=amount if byok else 0,
@@ -67,27 +74,27 @@ def reserve(book: Book, command: Reserve) -> Hold:
         expires_at=now + timedelta(seconds=command.ttl),
         **labels_of(command),
     )
-    place(book, hold, gauges)
-    if hold.ceiling and room(book, gauges, byok=byok) is not None:
-        note_ceiling(book, hold)
+    place(account, hold, gauges)
+    if hold.ceiling and room(account, gauges, byok=byok) is not None:
+        note_ceiling(account, hold)
     return replace(hold, slices=size.slices) if size.slices else hold
 
 
 def _estimated(
-    book: Book, command: Reserve, models: list[str], gauges: list[Gauge], payees: Sequence[Payee] | None
+    account: LoadedAccount, command: Reserve, models: list[str], gauges: list[Gauge], payees: Sequence[Payee] | None
 ) -> tuple[Size, list[str], bool]:
     """The hold's size, its models with the dearest first, and whether they are all free."""
-    prices, now, byok = book.world.prices, book.world.now, command.byok
-    markups = [0 if byok else markup_for(prices, book.account.markups, model) for model in models]
+    prices, now, byok = account.context.prices, account.context.now, command.byok
+    markups = [0 if byok else markup_for(prices, account.state.markups, model) for model in models]
 
     def estimates_for(demand: Demand) -> list[Estimate]:
         asked = zip(command.model, markups, strict=True)
         return [estimate(prices, markup, name, demand, now, payees) for name, markup in asked]
 
-    estimates, most = estimates_for(command.demand), room(book, gauges, byok=byok)
+    estimates, most = estimates_for(command.demand), room(account, gauges, byok=byok)
     bounds = Bounds(estimates, command.demand)
     if how := command.forwarding:
-        credit = Credit(most, capacity(book, gauges, byok=byok))
+        credit = Credit(most, capacity(account, gauges, byok=byok))
         if most is not None and (likely := _with_a_likely_prompt(command.demand, how)):
             covered = Bounds(estimates_for(likely), likely).affordable_output(credit.capacity, bounds.longest_output)
             credit = credit._replace(likely_output=covered)

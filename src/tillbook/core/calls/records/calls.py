@@ -7,6 +7,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from tillbook.core.credit.records import Draw
+from tillbook.db.table import Table
 from tillbook.pricing.payees import Payee
 from tillbook.pricing.price import Line, OtherModel
 from tillbook.pricing.usage import Usage
@@ -223,3 +224,75 @@ def charge_id_of(call_id: str) -> str:
 
 def hold_id_of(call_id: str) -> str:
     return "hold_" + call_id.partition("_")[2]
+
+
+HOLDS = Table(
+    "holds",
+    Hold,
+    key="id",
+    changing="amount byok_cost state settling provider_request_id usage_so_far amount_so_far expires_at closed_at review_id",
+    missing="There is no hold {!r}.",
+    find="t.account || '' = k0 and t.id = k1",
+    is_locked=True,
+)
+OPEN_HOLDS = HOLDS.where("t.account = k0 and t.state = 'open'", "text", is_locked=True)
+"""Its key: account."""
+
+CHARGES = Table(
+    "charges",
+    Charge,
+    key="id",
+    changing="amount cost refunded absorbed model served_model service_tier usage lines estimated provider_request_id "
+    "entry_id draws digest earnings owed_until price_book markup_bps discount_bps reconciled_at "
+    "region reported_cost other_models unpriced requested_model refund_surplus markups payees "
+    "added_payee",
+    missing="There is no charge {!r}.",
+)
+REPORTED_CHARGE = CHARGES.where(
+    "t.account || '' = k0 and t.provider_request_id = k1 and t.digest = k2", "text", "text", "bigint"
+)
+"""Its key: account, provider's request id, digest."""
+# The subqueries read two rows at most, however often a server has used the id.
+SOLE_ESTIMATE = CHARGES.where(
+    """t.id = (select id from charges where provider_request_id = k1 limit 1) and t.account || '' = k0
+            and t.estimated and (select id from charges where provider_request_id = k1 limit 1 offset 1) is null""",
+    "text",
+    "text",
+)
+"""Its key: account, provider's request id."""
+
+_HAS_AN_EXCESS = "t.state = 'open' and t.ceiling is not null and t.ceiling > t.amount + t.byok_cost"
+_EXCESS = "cast(sum(ceiling - amount - byok_cost) as bigint), max(ceiling - amount - byok_cost)"
+_OTHERS = "cast(t.alternatives as text)"
+_LABELS_IF_ASKED = ", ".join(
+    f"case when k2 = 1 then {label} end" for label in ('t."user"', "t.key_id", "t.run", "t.feature", "t.model", _OTHERS)
+)
+
+EXCESSES = Table(
+    "holds", Excess, key="account", loaded_by="user key_id run feature model alternatives byok is_open_ended"
+)
+EXCESSES_OF_ACCOUNT = EXCESSES.where(
+    f"t.account = k0 and {_HAS_AN_EXCESS} and t.expires_at > k1 "
+    f"group by t.account, {_LABELS_IF_ASKED}, t.byok, t.is_open_ended",
+    "text",
+    "timestamptz",
+    "bigint",
+    sums=f"account, {_LABELS_IF_ASKED}, byok, is_open_ended, {_EXCESS}",
+)
+"""Its key: account, now, 1 to tell labels apart."""
+
+SERVICE_EXCESSES = Table(
+    "holds", ServiceExcess, key="account", loaded_by="feature model alternatives byok is_open_ended", is_shared=True
+)
+# Every account's new calls wait for this lock, so a process that stalls with it is cut off before they give up.
+_LOCK_SERVICE_BUDGETS = """
+    set local lock_timeout = '4s'; set local idle_in_transaction_session_timeout = '3s';
+    select from budgets where account = '' and not alert_only order by id for no key update
+"""
+EXCESSES_OF_SERVICE = SERVICE_EXCESSES.where(
+    f"{_HAS_AN_EXCESS} and t.expires_at > k0 group by t.feature, t.model, {_OTHERS}, t.byok, t.is_open_ended",
+    "timestamptz",
+    sums=f"cast('' as text), {'cast(null as text), ' * 3}feature, model, {_OTHERS}, byok, is_open_ended, {_EXCESS}",
+    first=_LOCK_SERVICE_BUDGETS,
+)
+"""Its key: now."""

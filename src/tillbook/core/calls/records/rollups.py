@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from tillbook.core.calls.records.calls import Charge
 from tillbook.db.records import SERVICE
+from tillbook.db.table import Table
 from tillbook.pricing.usage import Usage
 
 TOKENS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
@@ -73,3 +74,19 @@ def _figures(call: Charge) -> tuple[int, ...]:
     usage = call.usage or _NO_USAGE
     tokens = usage.input_tokens, usage.output_tokens, usage.cache_read_tokens, usage.cache_write_tokens
     return 1, *tokens, call.cost, call.amount - call.refunded
+
+
+_ROLL_UP = "on conflict (account, grain, period, model, key_id, byok, shard) do update set " + ", ".join(
+    f"{figure} = rollups.{figure} + excluded.{figure}" for figure in FIGURES
+)
+ROLLUPS = Table("rollups", Rollup, key="account grain period model key_id byok shard", on_conflict=_ROLL_UP)
+
+PROVIDER_SPEND = Table(
+    "rollups",
+    ProviderSpend,
+    key="month provider",
+    is_shared=True,
+    find="t.account = '' and t.grain = 'month' and t.period = k0 and t.model > k1 || '/' and t.model < k1 || '0' "
+    "and not t.byok group by k0, k1",
+    sums="k0, k1, cast(sum(cost) as bigint)",
+)

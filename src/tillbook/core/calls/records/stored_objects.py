@@ -4,6 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from tillbook.db.table import KEEP_THE_FIRST, Table
 from tillbook.pricing.fields import Name
 from tillbook.pricing.usage import Count
 
@@ -23,3 +24,6 @@ class Stored(Struct, frozen=True, forbid_unknown_fields=True):
 
     provider: Name
     ids: Annotated[dict[Name, Count | None], Meta(max_length=MOST_STORED)]
+
+
+STORED_OBJECTS = Table("stored_objects", StoredObject, key="provider id account", on_conflict=KEEP_THE_FIRST)

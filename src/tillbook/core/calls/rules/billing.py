@@ -6,8 +6,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from tillbook.core.budgets.rules.tallies import count_charge
-from tillbook.core.calls.records.calls import Charge
-from tillbook.core.calls.records.rollups import ProviderSpend
+from tillbook.core.calls.records.calls import CHARGES, Charge
+from tillbook.core.calls.records.rollups import PROVIDER_SPEND, ProviderSpend
 from tillbook.core.calls.rules.unpriced import flag_unpriced, marks
 from tillbook.core.credit.rules.grants import draw, reissue_expired, undraw
 from tillbook.core.earnings.rules.earnings import accrue
@@ -16,7 +16,7 @@ from tillbook.core.journal.records import EntryKind, House
 from tillbook.core.journal.rules import post, transfer
 from tillbook.db.records import TILLBOOK, UNNAMED
 from tillbook.engine.commands import Command
-from tillbook.engine.loaded import Book, digest
+from tillbook.engine.loaded import LoadedAccount, digest
 from tillbook.pricing.book import PriceBook
 from tillbook.pricing.models import provider_of
 from tillbook.pricing.payees import Payee
@@ -34,58 +34,70 @@ def correction_key(account: str, used: Used) -> tuple[str, str, str]:
 
 
 def first_priced(
-    book: Book, call: Charge, used: Used, markups: Mapping[str, int] | None, alternatives: Sequence[str] | None = None
+    account: LoadedAccount,
+    call: Charge,
+    used: Used,
+    markups: Mapping[str, int] | None,
+    alternatives: Sequence[str] | None = None,
 ) -> Charge:
     """For a call whose model has only now become known."""
-    return _flagged(book, with_terms(book, call, used, markups, alternatives), used, alternatives)
+    return _flagged(account, with_terms(account, call, used, markups, alternatives), used, alternatives)
 
 
 def with_terms(
-    book: Book, call: Charge, used: Used, markups: Mapping[str, int] | None, alternatives: Sequence[str] | None
+    account: LoadedAccount,
+    call: Charge,
+    used: Used,
+    markups: Mapping[str, int] | None,
+    alternatives: Sequence[str] | None,
 ) -> Charge:
     """The call with the markup and the discount of the model that served it."""
-    prices = book.world.price_books[call.price_book]
+    prices = account.context.price_books[call.price_book]
     if call.byok or not (markups or prices.settings.markups or prices.settings.discounts):
         return call
     model = model_of(prices, used, _requested(call, alternatives))
-    discount = current_discount(book, call, model) if used.usage else None
+    discount = current_discount(account, call, model) if used.usage else None
     own = dict(markups) if markups else None
     return replace(call, markup_bps=markup_for(prices, own, model), markups=own, discount_bps=discount)
 
 
-def with_model(book: Book, call: Charge, model: str | None) -> Charge:
+def with_model(account: LoadedAccount, call: Charge, model: str | None) -> Charge:
     """A billed call with the markup and the payee that it would have had if this model had served it."""
     if call.byok or model == call.model:
         return call
-    prices = book.world.price_books[call.price_book]
+    prices = account.context.price_books[call.price_book]
     # Release 0.1.0 did not keep a call's markups. If those that it has now do not explain its markup, that stays.
     if markup_for(prices, call.markups, call.model) == call.markup_bps:
         call = replace(call, markup_bps=markup_for(prices, call.markups, model))
-    return with_payee_of(book, call, model)
+    return with_payee_of(account, call, model)
 
 
-def with_payee_of(book: Book, call: Charge, model: str | None) -> Charge:
+def with_payee_of(account: LoadedAccount, call: Charge, model: str | None) -> Charge:
     """Add the model's owner in place of one that was added before. The call's first payees stay frozen."""
     if call.byok or model == call.model:
         return call
     payees = tuple(payee for payee in call.payees or () if payee.listing != call.added_payee)
     is_new = all(payee.listing != model for payee in payees)
-    if model and is_new and (owner := owner_of(book.world, model, call.terms_at)):
+    if model and is_new and (owner := owner_of(account.context, model, call.terms_at)):
         return replace(call, payees=(*payees, owner), added_payee=model)
     return replace(call, payees=payees or None, added_payee=None)
 
 
-def current_discount(book: Book, call: Charge, model: str | None) -> int | None:
+def current_discount(account: LoadedAccount, call: Charge, model: str | None) -> int | None:
     if call.byok:
         return None
-    prices = book.world.price_books[call.price_book]
-    spend = book.world.spend.get(_spend_key(call, model)) if provider_of(model) in prices.tiered_providers else None
+    prices = account.context.price_books[call.price_book]
+    spend = (
+        account.context[PROVIDER_SPEND].get(_spend_key(call, model))
+        if provider_of(model) in prices.tiered_providers
+        else None
+    )
     return discount_for(prices, model, spend.cost if spend else 0)
 
 
-def priced(book: Book, call: Charge, used: Used) -> Charge:
+def priced(account: LoadedAccount, call: Charge, used: Used) -> Charge:
     """A billed call with other usage, on its own terms. Nothing is booked."""
-    prices = book.world.price_books[call.price_book]
+    prices = account.context.price_books[call.price_book]
     if used.usage and used.usage == call.usage:
         # The same counts say nothing against the rest of what the provider reported for this model.
         cost = call.reported_cost if used.reported_cost is None else used.reported_cost
@@ -94,13 +106,13 @@ def priced(book: Book, call: Charge, used: Used) -> Charge:
             used = whole
     model = model_of(prices, used, _requested(call, None))
     if used.usage and (call.usage is None or provider_of(model) != provider_of(call.model)):
-        call = replace(call, discount_bps=current_discount(book, call, model))
-    return _flagged(book, with_model(book, call, model), used, None)
+        call = replace(call, discount_bps=current_discount(account, call, model))
+    return _flagged(account, with_model(account, call, model), used, None)
 
 
-def _flagged(book: Book, call: Charge, used: Used, alternatives: Sequence[str] | None) -> Charge:
-    call = quoted(book.world.price_books[call.price_book], call, used, alternatives)
-    flag_unpriced(book, call)
+def _flagged(account: LoadedAccount, call: Charge, used: Used, alternatives: Sequence[str] | None) -> Charge:
+    call = quoted(account.context.price_books[call.price_book], call, used, alternatives)
+    flag_unpriced(account, call)
     return call
 
 
@@ -149,10 +161,14 @@ def is_capped_by_its_hold(prices: PriceBook, payees: Sequence[Payee] | None) -> 
 
 
 def bill(
-    book: Book, call: Charge, cause: Command[Any] | None, reason: str | None = None, kind: EntryKind = EntryKind.CHARGE
+    account: LoadedAccount,
+    call: Charge,
+    cause: Command[Any] | None,
+    reason: str | None = None,
+    kind: EntryKind = EntryKind.CHARGE,
 ) -> Charge:
     """Bill this call a total of `call.amount`, by booking the difference from what stands."""
-    standing = book.charges.get(call.id)
+    standing = account[CHARGES].get(call.id)
     if standing:
         refunded = min(standing.all_refunds, call.amount)
         call = replace(call, refund_surplus=standing.all_refunds - refunded or None, held=standing.held)
@@ -162,14 +178,14 @@ def bill(
         refunded, difference, entry_id, draws, absorbed = 0, call.amount, None, (), 0
 
     if difference > 0:
-        draws = (*draws, *draw(book, difference, book.moment if call.held is None else call.occurred_at))
+        draws = (*draws, *draw(account, difference, account.moment if call.held is None else call.occurred_at))
     elif difference < 0:
-        draws = tuple(undraw(book, draws, -difference))
+        draws = tuple(undraw(account, draws, -difference))
     if difference:
         actor = cause.actor if cause else TILLBOOK
         actor = actor or (UNNAMED if reason else None)
         entry = post(
-            book,
+            account,
             EntryKind.ADJUSTMENT if entry_id else kind,
             House.REVENUE,
             call.occurred_at,
@@ -181,34 +197,34 @@ def bill(
         )
         entry_id = entry_id or entry.id
         if difference < 0:
-            reissue_expired(book, entry)
+            reissue_expired(account, entry)
     if call.absorbed != absorbed:
-        transfer(book, House.LOSSES, House.REVENUE, call.absorbed - absorbed, call.id, call.occurred_at)
-    booked_at = standing.booked_at if standing else book.world.now
-    return restate(book, replace(call, refunded=refunded, draws=draws, entry_id=entry_id, booked_at=booked_at))
+        transfer(account, House.LOSSES, House.REVENUE, call.absorbed - absorbed, call.id, call.occurred_at)
+    booked_at = standing.booked_at if standing else account.context.now
+    return restate(account, replace(call, refunded=refunded, draws=draws, entry_id=entry_id, booked_at=booked_at))
 
 
-def restate(book: Book, charge: Charge) -> Charge:
+def restate(account: LoadedAccount, charge: Charge) -> Charge:
     """Store a call's record, and move its budgets and its creators' earnings with it."""
-    if charge.payees or ((standing := book.charges.get(charge.id)) and standing.earnings):
-        charge = accrue(book, charge)
-    if book.has_budgets:
-        if standing := book.charges.get(charge.id):
-            count_charge(book, standing, -1)
-        count_charge(book, charge, +1)
-    if book.world.price_books[charge.price_book].tiered_providers and not charge.byok:
-        if standing := book.charges.get(charge.id):
-            _count_spend(book, standing, -1)
-        _count_spend(book, charge, +1)
-    return book.put(charge)
+    if charge.payees or ((standing := account[CHARGES].get(charge.id)) and standing.earnings):
+        charge = accrue(account, charge)
+    if account.has_budgets:
+        if standing := account[CHARGES].get(charge.id):
+            count_charge(account, standing, -1)
+        count_charge(account, charge, +1)
+    if account.context.price_books[charge.price_book].tiered_providers and not charge.byok:
+        if standing := account[CHARGES].get(charge.id):
+            _count_spend(account, standing, -1)
+        _count_spend(account, charge, +1)
+    return account.put(charge)
 
 
-def _count_spend(book: Book, charge: Charge, sign: int) -> None:
+def _count_spend(account: LoadedAccount, charge: Charge, sign: int) -> None:
     """For the later calls of this batch. What is stored is the rollups."""
     key = _spend_key(charge, charge.model)
-    if any(provider_of(charge.model) in prices.tiered_providers for prices in book.world.price_books.values()):
-        spend = book.world.spend.get(key) or ProviderSpend(*key, 0)
-        book.put(replace(spend, cost=spend.cost + sign * charge.cost))
+    if any(provider_of(charge.model) in prices.tiered_providers for prices in account.context.price_books.values()):
+        spend = account.context[PROVIDER_SPEND].get(key) or ProviderSpend(*key, 0)
+        account.put(replace(spend, cost=spend.cost + sign * charge.cost))
 
 
 def _requested(call: Charge, alternatives: Sequence[str] | None) -> tuple[str, ...]:

@@ -11,12 +11,13 @@ from typing import Any, NamedTuple, TypeVar
 from msgspec.structs import asdict, replace
 
 from tillbook.core.budgets.records import Labels
-from tillbook.core.calls.records.calls import Charge, Hold
-from tillbook.core.earnings.records import FormerTerms, of_account, of_listing
+from tillbook.core.calls.records.calls import HOLDS, Charge, Hold
+from tillbook.core.earnings.records import FORMER_TERMS_OF, FormerTerms, of_account, of_listing
 from tillbook.core.review_items import flag
-from tillbook.db.need import Need, Needs
+from tillbook.creators.records import LISTINGS
+from tillbook.db.table import Needs
 from tillbook.engine.commands import DEFAULT_TTL, Command, HoldCopy, Settle, labels_of
-from tillbook.engine.loaded import Book
+from tillbook.engine.loaded import LoadedAccount
 from tillbook.leases.commands import DrawOnLease, HoldFromLease
 from tillbook.money.amounts import format_usd
 from tillbook.pricing.book import PriceBook
@@ -47,20 +48,20 @@ class Checked(NamedTuple):
     """The payees of a late call whose listings have since ended or changed."""
 
 
-def check(book: Book, command: Settle, standing: Charge | None) -> Checked:
+def check(account: LoadedAccount, command: Settle, standing: Charge | None) -> Checked:
     assert command.terms
     if standing:
-        return Checked(_as_billed(book, command.terms, standing), [])
-    if lease := _lease_of(book, command):
+        return Checked(_as_billed(account, command.terms, standing), [])
+    if lease := _lease_of(account, command):
         # The share of a released call has gone to other calls, so the lease may no longer cover it.
-        return check_against_lease(book, command.terms, lease, has_share=not getattr(command, "released", False))
-    return _check_against_history(book, command.terms)
+        return check_against_lease(account, command.terms, lease, has_share=not getattr(command, "released", False))
+    return _check_against_history(account, command.terms)
 
 
-def check_against_lease(book: Book, claimed: HoldCopy, lease: Hold, *, has_share: bool = True) -> Checked:
+def check_against_lease(account: LoadedAccount, claimed: HoldCopy, lease: Hold, *, has_share: bool = True) -> Checked:
     """What a claim leaves out is taken from the lease without complaint."""
     assert lease.admits_until
-    models = book.world.price_books[lease.price_book].models
+    models = account.context.price_books[lease.price_book].models
     claimed = replace(claimed, model=claimed.model and models.name_of(claimed.model))
     right = {name: getattr(lease, name) for name in _FROM_THE_LEASE}
     wrong = [name for name, value in right.items() if getattr(claimed, name) and getattr(claimed, name) != value]
@@ -72,11 +73,11 @@ def check_against_lease(book: Book, claimed: HoldCopy, lease: Hold, *, has_share
     if has_share and amount > lease.amount:
         amount = lease.amount
         wrong.append("amount")
-    terms = replace(claimed, amount=amount, placed_at=min(at, book.world.now), **right)
-    return Checked(terms, wrong, former_payees=_former_payees(book, lease))
+    terms = replace(claimed, amount=amount, placed_at=min(at, account.context.now), **right)
+    return Checked(terms, wrong, former_payees=_former_payees(account, lease))
 
 
-def report(book: Book, checked: Checked, call: Charge) -> None:
+def report(account: LoadedAccount, checked: Checked, call: Charge) -> None:
     """Tell a person of a claim that was wrong, or that gives money away on its caller's word alone."""
     problems = []
     if checked.wrong:
@@ -96,49 +97,49 @@ def report(book: Book, checked: Checked, call: Charge) -> None:
     ]
     if problems:
         message = " ".join(["A call arrived without its hold.", *problems])
-        flag(book, ReviewKind.DOUBTFUL_TERMS, call.id, message)
+        flag(account, ReviewKind.DOUBTFUL_TERMS, call.id, message)
 
 
-def needs(book: Book, batch: Sequence[Command[Any]]) -> Needs:
+def needs(account: LoadedAccount, batch: Sequence[Command[Any]]) -> Needs:
     """Load the history that claims are checked against. This needs the holds and price books to be loaded first."""
-    for lease in filter(None, (_lease_of(book, command) for command in batch)):
-        for payee in _payees_if_late(book, lease):
-            yield Need.LISTING, (payee.listing,)
-    for command, claimed in _claims(book, batch):
-        if not _lease_of(book, command):
-            at = _believed_time(book, claimed)
-            yield Need.FORMER_TERMS, (of_account(book.account.id), at - LEEWAY, at + LEEWAY)
-            for id in filter(None, (claimed.app, *_models(_prices_at(book, claimed, at), claimed))):
-                yield Need.LISTING, (id,)
-                yield Need.FORMER_TERMS, (of_listing(id), at - LEEWAY, at + LEEWAY)
+    for lease in filter(None, (_lease_of(account, command) for command in batch)):
+        for payee in _payees_if_late(account, lease):
+            yield LISTINGS.by_key(payee.listing)
+    for command, claimed in _claims(account, batch):
+        if not _lease_of(account, command):
+            at = _believed_time(account, claimed)
+            yield FORMER_TERMS_OF(of_account(account.id), at - LEEWAY, at + LEEWAY)
+            for id in filter(None, (claimed.app, *_models(_prices_at(account, claimed, at), claimed))):
+                yield LISTINGS.by_key(id)
+                yield FORMER_TERMS_OF(of_listing(id), at - LEEWAY, at + LEEWAY)
 
 
-def possible_calls(book: Book, batch: Sequence[Command[Any]]) -> Iterator[tuple[Labels, datetime]]:
+def possible_calls(account: LoadedAccount, batch: Sequence[Command[Any]]) -> Iterator[tuple[Labels, datetime]]:
     """The labels and times under which claimed calls may be counted. A lease at its own time is a loaded hold."""
-    for command, claimed in _claims(book, batch):
-        if lease := _lease_of(book, command):
-            yield lease, min(max(claimed.placed_at, lease.placed_at), book.world.now)
-            yield lease, book.world.now
+    for command, claimed in _claims(account, batch):
+        if lease := _lease_of(account, command):
+            yield lease, min(max(claimed.placed_at, lease.placed_at), account.context.now)
+            yield lease, account.context.now
         else:
-            yield claimed, _believed_time(book, claimed)
+            yield claimed, _believed_time(account, claimed)
 
 
-def _claims(book: Book, batch: Sequence[Command[Any]]) -> Iterator[tuple[Command[Any], HoldCopy]]:
+def _claims(account: LoadedAccount, batch: Sequence[Command[Any]]) -> Iterator[tuple[Command[Any], HoldCopy]]:
     for command in batch:
-        if isinstance(command, Settle | HoldFromLease) and command.terms and command.hold_id not in book.holds:
+        if isinstance(command, Settle | HoldFromLease) and command.terms and command.hold_id not in account[HOLDS]:
             yield command, command.terms
 
 
-def _lease_of(book: Book, command: Command[Any]) -> Hold | None:
-    hold = book.holds.get(command.lease_id) if isinstance(command, DrawOnLease | HoldFromLease) else None
+def _lease_of(account: LoadedAccount, command: Command[Any]) -> Hold | None:
+    hold = account[HOLDS].get(command.lease_id) if isinstance(command, DrawOnLease | HoldFromLease) else None
     return hold if hold and hold.is_lease else None
 
 
-def _as_billed(book: Book, claimed: HoldCopy, charge: Charge) -> HoldCopy:
+def _as_billed(account: LoadedAccount, claimed: HoldCopy, charge: Charge) -> HoldCopy:
     """A charge keeps the terms of its hold, though one from release 0.1.0 has only the markup that applied."""
     assert charge.held is not None
     markups = charge.markups
-    prices = book.world.price_books[charge.price_book]
+    prices = account.context.price_books[charge.price_book]
     if not charge.byok and markup_for(prices, markups, charge.model) != charge.markup_bps:
         markups = {EVERY_MODEL: charge.markup_bps}
     return HoldCopy(
@@ -156,19 +157,19 @@ def _as_billed(book: Book, claimed: HoldCopy, charge: Charge) -> HoldCopy:
     )
 
 
-def _check_against_history(book: Book, claimed: HoldCopy) -> Checked:
-    at = _believed_time(book, claimed)
-    prices = _prices_at(book, claimed, at)
+def _check_against_history(account: LoadedAccount, claimed: HoldCopy) -> Checked:
+    at = _believed_time(account, claimed)
+    prices = _prices_at(account, claimed, at)
     models = _models(prices, claimed)
     model = models[0] if claimed.model else None
     claimed = replace(claimed, model=model, alternatives=tuple(models[bool(model) :]) or None)
 
-    former = [(terms.ended_at, terms.markups) for terms in _former(book, of_account(book.account.id), at)]
-    markups = _standing(claimed.markups or None, former, book.account.markups, at)
-    listing = book.world.listings.get(claimed.app)
+    former = [(terms.ended_at, terms.markups) for terms in _former(account, of_account(account.id), at)]
+    markups = _standing(claimed.markups or None, former, account.state.markups, at)
+    listing = account.context[LISTINGS].get(claimed.app)
     app = claimed.app if listing and listing.kind == "app" else None
     listed = [] if claimed.byok else [("app", app), *(("model", name) for name in models)]
-    payees = [payee for kind, id in listed if id and (payee := _payee(book, kind, id, claimed, at))]
+    payees = [payee for kind, id in listed if id and (payee := _payee(account, kind, id, claimed, at))]
     is_as_claimed = len(payees) == len(claimed.payees or ()) and set(payees) == set(claimed.payees or ())
     right = replace(
         claimed,
@@ -182,31 +183,31 @@ def _check_against_history(book: Book, claimed: HoldCopy) -> Checked:
     if abs(at - claimed.placed_at) > LEEWAY:
         wrong.append("placed_at")
     right = replace(right, placed_at=at)
-    return Checked(right, wrong, is_amount_checked=False, former_payees=_former_payees(book, right))
+    return Checked(right, wrong, is_amount_checked=False, former_payees=_former_payees(account, right))
 
 
-def _payees_if_late(book: Book, call: Hold | HoldCopy) -> Sequence[Payee]:
-    return call.payees if call.payees and call.placed_at < book.world.now - _LATE else ()
+def _payees_if_late(account: LoadedAccount, call: Hold | HoldCopy) -> Sequence[Payee]:
+    return call.payees if call.payees and call.placed_at < account.context.now - _LATE else ()
 
 
-def _former_payees(book: Book, call: Hold | HoldCopy) -> list[Payee]:
-    listed = [(payee, book.world.listings.get(payee.listing)) for payee in _payees_if_late(book, call)]
+def _former_payees(account: LoadedAccount, call: Hold | HoldCopy) -> list[Payee]:
+    listed = [(payee, account.context[LISTINGS].get(payee.listing)) for payee in _payees_if_late(account, call)]
     return [payee for payee, listing in listed if not (listing and listing.active and listing.as_payee() == payee)]
 
 
-def _believed_time(book: Book, claimed: HoldCopy) -> datetime:
+def _believed_time(account: LoadedAccount, claimed: HoldCopy) -> datetime:
     """No call was made in the future, or before its account existed."""
-    now = book.world.now
-    return claimed.placed_at if book.account.created_at - LEEWAY <= claimed.placed_at <= now else now
+    now = account.context.now
+    return claimed.placed_at if account.state.created_at - LEEWAY <= claimed.placed_at <= now else now
 
 
-def _prices_at(book: Book, claimed: HoldCopy, at: datetime) -> PriceBook:
+def _prices_at(account: LoadedAccount, claimed: HoldCopy, at: datetime) -> PriceBook:
     """The claimed price book if it stood at that time, and otherwise the current one."""
-    books = book.world.price_books
+    books = account.context.price_books
     prices, successor = books.get(claimed.price_book), books.get(claimed.price_book + 1)
     if prices and prices.created_at <= at + LEEWAY and (successor is None or successor.created_at >= at - LEEWAY):
         return prices
-    return book.world.prices
+    return account.context.prices
 
 
 def _models(prices: PriceBook, claimed: HoldCopy) -> list[str]:
@@ -214,17 +215,17 @@ def _models(prices: PriceBook, claimed: HoldCopy) -> list[str]:
     return list(dict.fromkeys(map(prices.models.name_of, names)))
 
 
-def _payee(book: Book, kind: str, id: str, claimed: HoldCopy, at: datetime) -> Payee | None:
-    listing = book.world.listings.get(id)
+def _payee(account: LoadedAccount, kind: str, id: str, claimed: HoldCopy, at: datetime) -> Payee | None:
+    listing = account.context[LISTINGS].get(id)
     if listing is None or listing.kind != kind:
         return None
     as_claimed = next((payee for payee in claimed.payees or () if payee.listing == id), None)
-    former = [(terms.ended_at, terms.payee) for terms in _former(book, of_listing(id), at)]
+    former = [(terms.ended_at, terms.payee) for terms in _former(account, of_listing(id), at)]
     return _standing(as_claimed, former, listing.as_payee() if listing.active else None, at)
 
 
-def _former(book: Book, subject: str, at: datetime) -> list[FormerTerms]:
-    loaded = book.world.former_terms.after(Need.FORMER_TERMS, subject, at - LEEWAY, at + LEEWAY)
+def _former(account: LoadedAccount, subject: str, at: datetime) -> list[FormerTerms]:
+    loaded = account.context.found(FORMER_TERMS_OF, subject, at - LEEWAY, at + LEEWAY)
     found = (terms for terms in loaded if terms.subject == subject and terms.ended_at >= at - LEEWAY)
     return sorted(found, key=lambda terms: (terms.ended_at, terms.id))
 

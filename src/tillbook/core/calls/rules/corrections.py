@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from tillbook.core.calls.records.calls import WITHDRAWN, Charge, Hold, HoldState, hold_id_of
+from tillbook.core.calls.records.calls import CHARGES, HOLDS, WITHDRAWN, Charge, Hold, HoldState, hold_id_of
 from tillbook.core.calls.rules.billing import bill, correction_key, priced, restate, usage_digest
 from tillbook.core.calls.rules.holds import close, priced_call_of
 from tillbook.core.calls.rules.settling import book_stored
@@ -12,21 +12,23 @@ from tillbook.core.calls.rules.unpriced import is_guess
 from tillbook.core.credit.rules.grants import reissue_expired, undraw
 from tillbook.core.journal.records import Entry, EntryKind, House
 from tillbook.core.journal.rules import post
-from tillbook.core.review_items import check_open, find_review, mend
-from tillbook.db.records import UNNAMED, Receipt
+from tillbook.core.outbox.records import OUTBOX
+from tillbook.core.review_items import check_open, mend
+from tillbook.db.records import UNNAMED
 from tillbook.engine.commands import Command, Correct, Refund
-from tillbook.engine.loaded import Book
+from tillbook.engine.loaded import LoadedAccount
+from tillbook.engine.records import Receipt
 from tillbook.errors import InvalidRequest
 from tillbook.money.amounts import format_usd
 from tillbook.pricing.price import Used, requested_model
-from tillbook.reviews.records import MAYBE_OVERCHARGED, MAYBE_UNBILLED, Review, ReviewKind
+from tillbook.reviews.records import MAYBE_OVERCHARGED, MAYBE_UNBILLED, REVIEWS, Review, ReviewKind
 
 
-def refund(book: Book, command: Refund) -> Entry:
+def refund(account: LoadedAccount, command: Refund) -> Entry:
     """Give back part or all of a charge, to the grants that paid for it."""
-    charge = book.charge(command.charge_id)
+    charge = account[CHARGES].find(command.charge_id)
     if command.review_id:
-        _check_asks_for_a_refund(find_review(book, command.review_id), charge)
+        _check_asks_for_a_refund(account[REVIEWS].find(command.review_id), charge)
     refundable = charge.amount - charge.refunded
     amount = command.amount or refundable
     if not 0 < amount <= refundable:
@@ -34,10 +36,10 @@ def refund(book: Book, command: Refund) -> Entry:
             f"Charge {charge.id} has {format_usd(refundable)} left to refund, of {format_usd(charge.amount)}.",
             field="amount",
         )
-    draws = tuple(undraw(book, charge.draws, amount))
-    restate(book, replace(charge, refunded=charge.refunded + amount, draws=draws))
+    draws = tuple(undraw(account, charge.draws, amount))
+    restate(account, replace(charge, refunded=charge.refunded + amount, draws=draws))
     entry = post(
-        book,
+        account,
         EntryKind.REFUND,
         House.REVENUE,
         charge_id=charge.id,
@@ -46,8 +48,8 @@ def refund(book: Book, command: Refund) -> Entry:
         actor=command.actor or UNNAMED,
         idempotency_key=command.idempotency_key,
     )
-    reissue_expired(book, entry)
-    mend(book, charge.id, *MAYBE_OVERCHARGED, by=command.actor)
+    reissue_expired(account, entry)
+    mend(account, charge.id, *MAYBE_OVERCHARGED, by=command.actor)
     return entry
 
 
@@ -57,49 +59,54 @@ def _check_asks_for_a_refund(review: Review, charge: Charge) -> None:
     check_open(review, "review_id")
 
 
-def correct(book: Book, command: Correct) -> Charge:
+def correct(account: LoadedAccount, command: Correct) -> Charge:
     """Bill a call for what it really used, on its original terms, even if it crashed before its settle."""
-    hold = hold_after_its_settle(book, command.charge_id)
-    if hold and command.charge_id not in book.charges:
-        call = priced_call_of(book, hold, command.used)
+    hold = hold_after_its_settle(account, command.charge_id)
+    if hold and command.charge_id not in account[CHARGES]:
+        call = priced_call_of(account, hold, command.used)
     else:
-        call = priced(book, before := book.charge(command.charge_id), command.used)
+        call = priced(account, before := account[CHARGES].find(command.charge_id), command.used)
         if command.used.model and call.model != before.model:
             # A person who names another model says that the call was not for the earlier one.
-            prices = book.world.price_books[call.price_book]
+            prices = account.context.price_books[call.price_book]
             call = replace(call, requested_model=requested_model(prices, command.used, (), call.model))
         if command.used.usage is None and command.used.cost is None and not call.byok:
             call = replace(call, cost=before.cost, usage=before.usage)
             call = replace(call, reported_cost=before.reported_cost, other_models=before.other_models)
-    charge = bill_correction(book, call, command.used, command, command.reason)
+    charge = bill_correction(account, call, command.used, command, command.reason)
     if hold and hold.state in (HoldState.OPEN, HoldState.RELEASED):
         # Not settled: the caller's own settle may yet arrive, and it has the last word.
-        close(book, hold, HoldState.EXPIRED)
-    mend(book, charge.id, *MAYBE_OVERCHARGED, *MAYBE_UNBILLED, ReviewKind.LARGE_CORRECTION, by=command.actor)
+        close(account, hold, HoldState.EXPIRED)
+    mend(account, charge.id, *MAYBE_OVERCHARGED, *MAYBE_UNBILLED, ReviewKind.LARGE_CORRECTION, by=command.actor)
     return charge
 
 
 def bill_correction(
-    book: Book, call: Charge, used: Used, cause: Command[Any], reason: str, kind: EntryKind = EntryKind.CHARGE
+    account: LoadedAccount,
+    call: Charge,
+    used: Used,
+    cause: Command[Any],
+    reason: str,
+    kind: EntryKind = EntryKind.CHARGE,
 ) -> Charge:
     """Both the first report and this one must be recognised if they are recorded again."""
-    standing = book.charges.get(call.id)
+    standing = account[CHARGES].get(call.id)
     if standing and standing.digest != WITHDRAWN and not remembers_a_guess(standing):
         first_id = standing.provider_request_id or call.provider_request_id
         call = replace(call, digest=standing.digest, provider_request_id=first_id)
     if used.provider_request_id and not used.estimated:
         key = correction_key(call.account, used)
-        if not book.has_corrected(used.provider_request_id, key):
-            book.put(Receipt(*key, digest=0, target=call.id))
-    return bill(book, call, cause, reason, kind)
+        if not account.has_corrected(used.provider_request_id, key):
+            account.put(Receipt(*key, digest=0, target=call.id))
+    return bill(account, call, cause, reason, kind)
 
 
-def hold_after_its_settle(book: Book, charge_id: str) -> Hold | None:
+def hold_after_its_settle(account: LoadedAccount, charge_id: str) -> Hold | None:
     """A settle that waits in the outbox came first. Booked later, it would undo the correction."""
     id = hold_id_of(charge_id)
-    if (hold := book.holds.get(id)) and hold.settling:
-        book_stored(book, book.messages[hold.settling])
-    return book.holds.get(id)
+    if (hold := account[HOLDS].get(id)) and hold.settling:
+        book_stored(account, account[OUTBOX][hold.settling])
+    return account[HOLDS].get(id)
 
 
 def remembers_a_guess(charge: Charge) -> bool:

@@ -6,9 +6,8 @@ from msgspec.structs import replace
 
 from tillbook.core.calls.records.calls import Hold
 from tillbook.core.review_items import flag
-from tillbook.db.need import Need
-from tillbook.engine.loaded import Book
-from tillbook.reviews.records import Review, ReviewKind
+from tillbook.engine.loaded import LoadedAccount
+from tillbook.reviews.records import LATEST_INCIDENT, Review, ReviewKind
 
 _GATHERS_FOR = timedelta(hours=1)
 _MESSAGE = (
@@ -21,13 +20,15 @@ def was_sent(hold: Hold) -> bool:
     return hold.is_sent or hold.amount_so_far is not None or hold.provider_request_id is not None
 
 
-def join_incident(book: Book, hold: Hold) -> Hold:
+def join_incident(account: LoadedAccount, hold: Hold) -> Hold:
     """Incidents are numbered, so processes that begin the next one at the same time store one item."""
-    latest = next(iter(book.world.incidents.after(Need.LATEST_INCIDENT, ReviewKind.EXPIRED_CALLS)), None)
+    latest = next(iter(account.context.found(LATEST_INCIDENT, ReviewKind.EXPIRED_CALLS)), None)
     if latest and latest.resolution is None and hold.expires_at < latest.created_at + _GATHERS_FOR:
         return replace(hold, review_id=latest.id)
     number = int(latest.about.removeprefix("incident ")) + 1 if latest else 1
-    return replace(hold, review_id=flag(book, ReviewKind.EXPIRED_CALLS, None, _MESSAGE, about=f"incident {number}").id)
+    return replace(
+        hold, review_id=flag(account, ReviewKind.EXPIRED_CALLS, None, _MESSAGE, about=f"incident {number}").id
+    )
 
 
 def with_unsettled(review: Review, holds: int, leases: int, accounts: int) -> Review:

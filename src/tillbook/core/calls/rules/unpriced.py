@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from tillbook.core.calls.records.calls import Charge
 from tillbook.core.review_items import flag
-from tillbook.engine.loaded import Book
+from tillbook.engine.loaded import LoadedAccount
 from tillbook.pricing import guesses
 from tillbook.pricing.models import provider_of
 from tillbook.pricing.price import Price, Used
@@ -27,21 +27,21 @@ def is_guess(call: Charge) -> bool:
     return call.estimated and not (causes and causes.isdisjoint(guesses.ALL))
 
 
-def flag_unpriced(book: Book, call: Charge) -> None:
+def flag_unpriced(account: LoadedAccount, call: Charge) -> None:
     """All accounts' calls with the same mark share one item, which keeps the first of them."""
     for mark in call.unpriced or ():
         if not mark.endswith(guesses.EXPIRED):  # Such a call joins the item of its incident instead.
-            _flag_mark(book, call.id, mark, None)
+            _flag_mark(account, call.id, mark, None)
 
 
-def flag_mark_again(book: Book, command: NoteMarkAgain) -> None:
-    _flag_mark(book, command.charge_id, command.mark, command.earlier)
+def flag_mark_again(account: LoadedAccount, command: NoteMarkAgain) -> None:
+    _flag_mark(account, command.charge_id, command.mark, command.earlier)
 
 
-def _flag_mark(book: Book, charge_id: str, mark: str, earlier_items: int | None) -> None:
+def _flag_mark(account: LoadedAccount, charge_id: str, mark: str, earlier_items: int | None) -> None:
     source, _, name = mark.partition(": ")
     message = f"Calls to {source} are billed as estimates, because Tillbook cannot price this: {name}."
-    flag(book, ReviewKind.UNPRICED_USAGE, charge_id, message, about=mark, cause=mark, version=earlier_items)
+    flag(account, ReviewKind.UNPRICED_USAGE, charge_id, message, about=mark, cause=mark, version=earlier_items)
 
 
 def is_about_a_mark(review: Review) -> bool:

@@ -7,51 +7,51 @@ looks up its stretch to learn which grants ended up paying for it.
 
 from tillbook.core.credit.records import DEBT, Draw, Repayment
 from tillbook.core.journal.rules import move
-from tillbook.engine.loaded import Book
+from tillbook.engine.loaded import LoadedAccount
 
 
-def borrow(book: Book, amount: int) -> Draw:
-    draw = Draw(DEBT, amount, start=book.account.borrowed)
-    book.account.borrowed += amount
-    _change_debt(book, amount)
+def borrow(account: LoadedAccount, amount: int) -> Draw:
+    draw = Draw(DEBT, amount, start=account.state.borrowed)
+    account.state.borrowed += amount
+    _change_debt(account, amount)
     return draw
 
 
-def repay(book: Book, grant: int, amount: int) -> None:
-    account = book.account
-    stop = account.repaid + amount
-    owed = book.repayments_of(account.repaid, account.borrowed)
-    refunded = (r for r in owed if r.grant == DEBT and r.start >= account.repaid)
+def repay(account: LoadedAccount, grant: int, amount: int) -> None:
+    state = account.state
+    stop = state.repaid + amount
+    owed = account.repayments_of(state.repaid, state.borrowed)
+    refunded = (r for r in owed if r.grant == DEBT and r.start >= state.repaid)
     for gap in sorted(refunded, key=lambda gap: gap.start):
         if gap.start < stop:
             stop += gap.stop - gap.start
-    book.put(Repayment(account.id, account.repaid, stop, grant))
-    account.repaid = stop
-    _change_debt(book, -amount)
+    account.put(Repayment(state.id, state.repaid, stop, grant))
+    state.repaid = stop
+    _change_debt(account, -amount)
 
 
-def take_back(book: Book, start: int, stop: int) -> list[Draw]:
+def take_back(account: LoadedAccount, start: int, stop: int) -> list[Draw]:
     """Cancel what is still owed on a stretch. Answers with the grants that paid the rest."""
-    owed_from = max(start, book.account.repaid)
+    owed_from = max(start, account.state.repaid)
     if owed_from < stop:
-        book.put(Repayment(book.account.id, owed_from, stop, DEBT))
-        _change_debt(book, owed_from - stop)
-    return paid_by(book, start, stop)
+        account.put(Repayment(account.id, owed_from, stop, DEBT))
+        _change_debt(account, owed_from - stop)
+    return paid_by(account, start, stop)
 
 
-def paid_by(book: Book, start: int, stop: int) -> list[Draw]:
+def paid_by(account: LoadedAccount, start: int, stop: int) -> list[Draw]:
     """The grants that have repaid a stretch, latest first."""
     return [
         Draw(paid.grant, min(stop, paid.stop) - max(start, paid.start))
-        for paid in sorted(book.repayments_of(start, stop), key=lambda paid: -paid.stop)
+        for paid in sorted(account.repayments_of(start, stop), key=lambda paid: -paid.stop)
         if paid.grant != DEBT and paid.start < stop and start < paid.stop
     ]
 
 
-def _change_debt(book: Book, amount: int) -> None:
-    account = book.account
-    account.debt += amount
-    assert account.debt >= 0
-    if not account.debt:
-        account.repaid = account.borrowed
-    move(book, DEBT, -amount)
+def _change_debt(account: LoadedAccount, amount: int) -> None:
+    state = account.state
+    state.debt += amount
+    assert state.debt >= 0
+    if not state.debt:
+        state.repaid = state.borrowed
+    move(account, DEBT, -amount)

@@ -2,52 +2,53 @@
 
 from msgspec.structs import replace
 
-from tillbook.core.calls.records.calls import Hold, HoldState
-from tillbook.core.credit.records import Grant
+from tillbook.core.calls.records.calls import OPEN_HOLDS, Hold, HoldState
+from tillbook.core.credit.records import GRANTS, Grant
 from tillbook.core.credit.rules.grants import change, expiry, has_expired, live_grants, new_grant
 from tillbook.core.journal.records import EntryKind, House
 from tillbook.core.journal.rules import post
-from tillbook.db.need import Need
 from tillbook.db.records import TILLBOOK
-from tillbook.engine.loaded import Book
+from tillbook.engine.loaded import LoadedAccount
 
 
-def begin_lapse(book: Book) -> None:
+def begin_lapse(account: LoadedAccount) -> None:
     """Note which holds each grant that has just expired is waiting for."""
-    for grant in live_grants(book):
-        if expiry(grant) <= book.moment:
-            holds = (hold for hold in book.holds.after(Need.OPEN_HOLDS) if hold.state is HoldState.OPEN)
-            book.put(replace(grant, awaited=sum(hold.amount for hold in holds if hold.placed_at < expiry(grant))))
-            book.account.waiting = True
+    for grant in live_grants(account):
+        if expiry(grant) <= account.moment:
+            holds = (hold for hold in account.found(OPEN_HOLDS) if hold.state is HoldState.OPEN)
+            account.put(replace(grant, awaited=sum(hold.amount for hold in holds if hold.placed_at < expiry(grant))))
+            account.state.waiting = True
 
 
-def track_hold(book: Book, hold: Hold, amount: int) -> None:
+def track_hold(account: LoadedAccount, hold: Hold, amount: int) -> None:
     """A hold has grown or shrunk by this amount."""
-    book.account.held += amount
+    account.state.held += amount
     if hold.is_lease:
-        book.account.leased += amount
-    if book.account.waiting:
-        for grant in live_grants(book):
+        account.state.leased += amount
+    if account.state.waiting:
+        for grant in live_grants(account):
             if grant.awaited and hold.placed_at < expiry(grant):
-                book.put(replace(grant, awaited=max(0, grant.awaited + amount)))
+                account.put(replace(grant, awaited=max(0, grant.awaited + amount)))
 
 
-def lapse(book: Book) -> None:
-    while book.account.waiting:
-        expired = [grant for grant in live_grants(book) if grant.awaited or has_expired(book, grant, book.moment)]
-        spare = _not_needed(book, expired)
+def lapse(account: LoadedAccount) -> None:
+    while account.state.waiting:
+        expired = [
+            grant for grant in live_grants(account) if grant.awaited or has_expired(account, grant, account.moment)
+        ]
+        spare = _not_needed(account, expired)
         grant = next((grant for grant in expired if spare[grant.number]), None)
         if grant is None:
-            book.account.waiting = bool(expired)
+            account.state.waiting = bool(expired)
             return
-        if lost := spare[grant.number] - _roll_over(book, grant, spare[grant.number]):
-            change(book, book.grants[grant.number], -lost)
-            post(book, EntryKind.EXPIRY, House.EXPIRED, grant.expires_at, reason="credit expired", actor=TILLBOOK)
+        if lost := spare[grant.number] - _roll_over(account, grant, spare[grant.number]):
+            change(account, account[GRANTS][grant.number], -lost)
+            post(account, EntryKind.EXPIRY, House.EXPIRED, grant.expires_at, reason="credit expired", actor=TILLBOOK)
 
 
-def _not_needed(book: Book, expired: list[Grant]) -> dict[int, int]:
+def _not_needed(account: LoadedAccount, expired: list[Grant]) -> dict[int, int]:
     """What would remain of each grant if the holds that are waited for were settled in full, oldest first."""
-    grants = live_grants(book)
+    grants = live_grants(account)
     remaining = {grant.number: grant.remaining for grant in grants}
     covered = 0
     for waiting in sorted(expired, key=expiry):
@@ -61,15 +62,15 @@ def _not_needed(book: Book, expired: list[Grant]) -> dict[int, int]:
     return remaining
 
 
-def _roll_over(book: Book, grant: Grant, spare: int) -> int:
+def _roll_over(account: LoadedAccount, grant: Grant, spare: int) -> int:
     """Carry last month's allowance into this month, as far as the cap has room. Answers with how much."""
-    allowance = book.account.allowance
+    allowance = account.state.allowance
     if not (allowance and grant.from_allowance and grant.expires_at == allowance.period_start):
         return 0
     carried = max(0, min(spare, allowance.rollover_cap - allowance.rolled_over))
     if carried:
-        book.account.allowance = replace(allowance, rolled_over=allowance.rolled_over + carried)
-        change(book, grant, -carried)
-        new_grant(book, carried, expires_at=allowance.renews_at, from_allowance=True)
-        post(book, EntryKind.ROLLOVER, House.PROMOTIONS, reason="allowance rolled over", actor=TILLBOOK)
+        account.state.allowance = replace(allowance, rolled_over=allowance.rolled_over + carried)
+        change(account, grant, -carried)
+        new_grant(account, carried, expires_at=allowance.renews_at, from_allowance=True)
+        post(account, EntryKind.ROLLOVER, House.PROMOTIONS, reason="allowance rolled over", actor=TILLBOOK)
     return carried

@@ -5,15 +5,15 @@ from msgspec.structs import replace
 from tillbook.core.credit.records import RECOVERY, Draw
 from tillbook.core.earnings.rules.earnings import charge_back
 from tillbook.core.journal.rules import move
-from tillbook.engine.loaded import Book, Source
+from tillbook.engine.loaded import LoadedAccount, Source
 
 
-def owe(book: Book, source: Source, amount: int) -> Source:
+def owe(account: LoadedAccount, source: Source, amount: int) -> Source:
     if amount:
-        book.account.recovery_debt += amount
-        move(book, RECOVERY, -amount)
+        account.state.recovery_debt += amount
+        move(account, RECOVERY, -amount)
     assert source.owed + amount >= 0
-    return book.put(replace(source, owed=source.owed + amount))
+    return account.put(replace(source, owed=source.owed + amount))
 
 
 def taking(source: Source, grant: int, amount: int) -> Source:
@@ -23,12 +23,12 @@ def taking(source: Source, grant: int, amount: int) -> Source:
     return replace(source, taken=tuple(Draw(number, part) for number, part in taken.items() if part))
 
 
-def repay(book: Book, grant: int, amount: int) -> int:
+def repay(account: LoadedAccount, grant: int, amount: int) -> int:
     """From a purchased grant, oldest source first. Answers with how much of the amount that took."""
     left = amount
-    for source in book.owing_sources():
+    for source in account.owing_sources():
         if part := min(left, source.owed):
-            charge_back(book, owe(book, taking(source, grant, part), -part))
+            charge_back(account, owe(account, taking(source, grant, part), -part))
             left -= part
-    assert not (left and book.account.recovery_debt)
+    assert not (left and account.state.recovery_debt)
     return amount - left

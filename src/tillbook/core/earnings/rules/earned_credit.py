@@ -10,22 +10,34 @@ from tillbook.core.credit.rules import grants as credit
 from tillbook.core.earnings.rules.earnings import add_accrual, charge_back
 from tillbook.core.journal.records import EntryKind, House
 from tillbook.core.journal.rules import post
-from tillbook.creators.records import AT_REST, EarnedCredit, GenerationEarnings, Setback
-from tillbook.db.need import Need
+from tillbook.creators.records import (
+    ACCRUALS,
+    ALL_EARNED_CREDITS,
+    ANY_SETBACK,
+    AT_REST,
+    EARNED_CREDITS,
+    EARNINGS_BY_GENERATION,
+    SETBACKS,
+    EarnedCredit,
+    GenerationEarnings,
+    Setback,
+)
 from tillbook.db.records import TILLBOOK
-from tillbook.engine.loaded import Book
+from tillbook.engine.loaded import LoadedAccount
 from tillbook.errors import Unavailable
 
 
-def grant(book: Book, amount: int, actor: str | None, idempotency_key: str | None) -> None:
+def grant(account: LoadedAccount, amount: int, actor: str | None, idempotency_key: str | None) -> None:
     """Add the credit of a payout."""
-    sums = _sums(book)
-    generations = [part.generation for part in sums] + [earned.generation for earned in _oldest_first(book)]
-    cash_in_batch = -sum(a.amount for a in book.accruals.values() if a.kind == "payout" and a.house != House.EARNINGS)
-    credit.new_grant(book, amount, "purchased")
-    entry = post(book, EntryKind.GRANT, House.EARNINGS, reason="earnings", actor=actor, idempotency_key=idempotency_key)
-    book.account.has_earned_credit = True
-    book.put(
+    sums = _sums(account)
+    generations = [part.generation for part in sums] + [earned.generation for earned in _oldest_first(account)]
+    cash_in_batch = -sum(a.amount for a in account.loaded(ACCRUALS) if a.kind == "payout" and a.house != House.EARNINGS)
+    credit.new_grant(account, amount, "purchased")
+    entry = post(
+        account, EntryKind.GRANT, House.EARNINGS, reason="earnings", actor=actor, idempotency_key=idempotency_key
+    )
+    account.state.has_earned_credit = True
+    account.put(
         EarnedCredit(
             id=entry.id,
             account=entry.account,
@@ -37,39 +49,39 @@ def grant(book: Book, amount: int, actor: str | None, idempotency_key: str | Non
     )
 
 
-def unbooked_setbacks(book: Book) -> list[Setback]:
+def unbooked_setbacks(account: LoadedAccount) -> list[Setback]:
     """The account's own that were loaded. Those that this batch makes are for the next one."""
-    asked = book.world.asked
-    return [row for row in book.setbacks.loaded() if not (row.is_booked or asked.rules_out(row.id))]
+    asked = account.asked
+    return [row for row in account.loaded(SETBACKS) if not (row.is_booked or asked.rules_out(row.id))]
 
 
-def book_setbacks(book: Book) -> None:
+def book_setbacks(account: LoadedAccount) -> None:
     """Take back or restore earned credit, so that it agrees with the owner's earnings as they are stored."""
-    setbacks = unbooked_setbacks(book)
+    setbacks = unbooked_setbacks(account)
     for setback in setbacks:
-        book.put(replace(setback, is_booked=True))
-    if book.account.has_earned_credit:
-        for earned in _oldest_first(book) if [setback.id for setback in setbacks] == [AT_REST] else ():
+        account.put(replace(setback, is_booked=True))
+    if account.state.has_earned_credit:
+        for earned in _oldest_first(account) if [setback.id for setback in setbacks] == [AT_REST] else ():
             if earned.was_reversed and not earned.clawed_back:
-                book.put(replace(earned, was_reversed=False))
+                account.put(replace(earned, was_reversed=False))
         # What is restored comes first, so that what is taken finds it.
-        for number, total in sorted(changes(book).items(), key=lambda change: _is_taken(book, *change)):
-            _claw_back(book, book.earned_credits.records[number], total)
-        for source in book.reversed_sources():
+        for number, total in sorted(changes(account).items(), key=lambda change: _is_taken(account, *change)):
+            _claw_back(account, account[EARNED_CREDITS].records[number], total)
+        for source in account.reversed_sources():
             if source.shortfall:
-                charge_back(book, source)
+                charge_back(account, source)
 
 
-def refuse_cash_until_booked(book: Book) -> None:
+def refuse_cash_until_booked(account: LoadedAccount) -> None:
     """A setback of any owner may yet reach this account, through the credit that they spent."""
-    if book.world.backlog.after(Need.SETBACK_BACKLOG, book.account.id):
+    if account.context.found(ANY_SETBACK, account.id):
         raise Unavailable("A reversal is still being passed on to creators, so no money can be sent. Retry shortly.")
 
 
-def changes(book: Book) -> dict[int, int]:
+def changes(account: LoadedAccount) -> dict[int, int]:
     """By grant: how much of it must be clawed back, where that is not what has been."""
-    sums, standing, totals = _sums(book), 0, {}
-    for earned in _oldest_first(book):
+    sums, standing, totals = _sums(account), 0, {}
+    for earned in _oldest_first(account):
         lacking = standing + earned.amount - _backing(earned, sums)
         total = max(0, min(earned.amount, lacking))
         standing += earned.amount - total
@@ -95,28 +107,30 @@ def _backing(earned: EarnedCredit, sums: list[GenerationEarnings]) -> int:
     return sum(part.earned for part in earlier) + charged_back - (cash - paid_by_later)
 
 
-def _claw_back(book: Book, earned: EarnedCredit, total: int) -> None:
+def _claw_back(account: LoadedAccount, earned: EarnedCredit, total: int) -> None:
     """The owner's earnings get what their credit loses, so that nothing is lost twice."""
     difference = total - earned.clawed_back
-    earned = book.put(replace(earned, clawed_back=total, was_reversed=True))
+    earned = account.put(replace(earned, clawed_back=total, was_reversed=True))
     if difference > 0:
-        credit.take(book, earned, difference)
+        credit.take(account, earned, difference)
         kind, reason = EntryKind.CLAWBACK, "earnings reversed"
     else:
-        credit.restore(book, earned, -difference)
+        credit.restore(account, earned, -difference)
         kind, reason = EntryKind.RESTORATION, "earnings restored"
-    credit.reissue_expired(book, post(book, kind, House.EARNINGS, corrects=earned.id, reason=reason, actor=TILLBOOK))
-    add_accrual(book, earned.account, "payout", difference, House.EARNINGS, earned.id)
-    charge_back(book, book.source(earned.grant))
+    credit.reissue_expired(
+        account, post(account, kind, House.EARNINGS, corrects=earned.id, reason=reason, actor=TILLBOOK)
+    )
+    add_accrual(account, earned.account, "payout", difference, House.EARNINGS, earned.id)
+    charge_back(account, account.source(earned.grant))
 
 
-def _is_taken(book: Book, grant: int, total: int) -> bool:
-    return total > book.earned_credits.records[grant].clawed_back
+def _is_taken(account: LoadedAccount, grant: int, total: int) -> bool:
+    return total > account[EARNED_CREDITS].records[grant].clawed_back
 
 
-def _sums(book: Book) -> list[GenerationEarnings]:
-    return list(book.generation_earnings.after(Need.GENERATION_EARNINGS))
+def _sums(account: LoadedAccount) -> list[GenerationEarnings]:
+    return list(account.found(EARNINGS_BY_GENERATION))
 
 
-def _oldest_first(book: Book) -> list[EarnedCredit]:
-    return sorted(book.earned_credits.after(Need.EARNED_CREDITS), key=lambda earned: earned.grant)
+def _oldest_first(account: LoadedAccount) -> list[EarnedCredit]:
+    return sorted(account.found(ALL_EARNED_CREDITS), key=lambda earned: earned.grant)

@@ -6,85 +6,87 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from tillbook.core.calls.records.calls import Charge, Earning
-from tillbook.core.credit.records import DEBT
+from tillbook.core.calls.records.calls import CHARGES, Charge, Earning
+from tillbook.core.credit.records import DEBT, GRANTS
 from tillbook.core.credit.rules import debt
 from tillbook.core.journal.records import House
 from tillbook.creators.commands import Accrue
-from tillbook.creators.records import Accrual, Setback
+from tillbook.creators.records import ACCRUALS, Accrual, Setback
 from tillbook.db.records import EPOCH
-from tillbook.engine.loaded import Book, Source
+from tillbook.engine.loaded import LoadedAccount, Source
 from tillbook.pricing.payees import creators_markup, paid_for, share_of
 
 
-def accrue(book: Book, charge: Charge) -> Charge:
+def accrue(account: LoadedAccount, charge: Charge) -> Charge:
     """Bring a call's accruals to what its purchased credit has earned, by booking the difference."""
-    standing = book.charges.get(charge.id)
+    standing = account[CHARGES].get(charge.id)
     before = {(earning.listing, earning.grant): earning for earning in (standing and standing.earnings) or ()}
-    delay = timedelta(days=book.world.price_books[charge.price_book].settings.earnings_mature_days)
+    delay = timedelta(days=account.context.price_books[charge.price_book].settings.earnings_mature_days)
     markups, earnings = creators_markup(charge.payees, charge.model), {}
     for payee in paid_for(charge.payees, charge.model):
         paid = earned = 0
-        for grant, amount in _paid_by_purchases(book, charge).items():
+        for grant, amount in _paid_by_purchases(account, charge).items():
             paid += amount  # The share is rounded once, however many grants paid.
             if part := share_of(paid, payee, markups) - earned:
                 key, earned = (payee.listing, grant), earned + part
-                matures_at = before[key].matures_at if key in before else book.world.now + delay
+                matures_at = before[key].matures_at if key in before else account.context.now + delay
                 earnings[key] = Earning(payee.listing, grant, payee.owner, part, matures_at)
     for key, earning in (before | earnings).items():
         if change := (earning.amount if key in earnings else 0) - (before[key].amount if key in before else 0):
             terms = {"listing": earning.listing, "grant": earning.grant, "matures_at": earning.matures_at}
-            add_accrual(book, earning.owner, "charge", change, House.REVENUE, charge.id, **terms)
+            add_accrual(account, earning.owner, "charge", change, House.REVENUE, charge.id, **terms)
     if standing:
-        for source in filter(None, map(book.short_source, {grant for _, grant in before | earnings})):
-            charge_back(book, source)
+        for source in filter(None, map(account.short_source, {grant for _, grant in before | earnings})):
+            charge_back(account, source)
     owed_until = max((draw.start + draw.amount for draw in charge.draws if draw.grant == DEBT), default=0)
     return replace(
         charge,
         earnings=tuple(earnings.values()) or None,
-        owed_until=owed_until if owed_until > book.account.repaid else None,
+        owed_until=owed_until if owed_until > account.state.repaid else None,
     )
 
 
-def accrue_repaid(book: Book, command: Accrue) -> None:
-    book.put(accrue(book, book.charge(command.charge_id)))
+def accrue_repaid(account: LoadedAccount, command: Accrue) -> None:
+    account.put(accrue(account, account[CHARGES].find(command.charge_id)))
 
 
-def charge_back(book: Book, source: Source) -> None:
+def charge_back(account: LoadedAccount, source: Source) -> None:
     """Owners lose the same part of what a source earned them as the house has lost of its spent credit.
 
     Other credit that paid for the clawback is a recovery, unless it was earned and has been clawed back itself.
     """
     grant = source.grant
-    in_doubt = (draw for draw in source.taken if draw.grant != grant and book.reversed_credit(draw.grant))
+    in_doubt = (draw for draw in source.taken if draw.grant != grant and account.reversed_credit(draw.grant))
     lost = source.owed + sum(draw.amount for draw in in_doubt)
     spent = source.amount - source.clawed_back + source.shortfall
     earned, charged_back = Counter[str](), Counter[str]()
-    for sums in book.earnings_from(grant):
+    for sums in account.earnings_from(grant):
         earned[sums.owner], charged_back[sums.owner] = sums.earned, sums.charged_back
-    for accrual in book.accruals.values():
+    for accrual in account.loaded(ACCRUALS):
         if accrual.grant == grant:
             (earned if accrual.kind == "charge" else charged_back)[accrual.owner] += accrual.amount
     for owner in earned:
         due = -(earned[owner] * lost // spent) if lost else 0
         if change := due - charged_back[owner]:
-            add_accrual(book, owner, "chargeback", change, House.REVENUE, source.id, grant=grant)
+            add_accrual(account, owner, "chargeback", change, House.REVENUE, source.id, grant=grant)
 
 
-def add_accrual(book: Book, owner: str, kind: Any, amount: int, house: str, about: str, **terms: Any) -> None:
+def add_accrual(
+    account: LoadedAccount, owner: str, kind: Any, amount: int, house: str, about: str, **terms: Any
+) -> None:
     """A payout or a chargeback has always been mature, so a process whose clock is behind counts it too."""
     fixed: dict[str, Any] = {
-        "id": book.world.new_id("acr"),
-        "account": book.account.id,
+        "id": account.context.new_id("acr"),
+        "account": account.id,
         "matures_at": EPOCH,
-        "booked_at": book.world.now,
+        "booked_at": account.context.now,
     }
-    book.put(Accrual(owner=owner, kind=kind, amount=amount, house=house, about=about, **fixed | terms))
+    account.put(Accrual(owner=owner, kind=kind, amount=amount, house=house, about=about, **fixed | terms))
     if kind == "chargeback" or (kind == "charge" and amount < 0):
-        book.put(Setback(owner, f"{book.world.asked.stem} {book.account.id}"))
+        account.put(Setback(owner, f"{account.asked.stem} {account.id}"))
 
 
-def _paid_by_purchases(book: Book, charge: Charge) -> Counter[int]:
+def _paid_by_purchases(account: LoadedAccount, charge: Charge) -> Counter[int]:
     """By grant, with those that have since repaid what the call borrowed.
 
     Purchased credit that this very call gave back after its expiry counts too, so that a correction which is undone
@@ -92,8 +94,8 @@ def _paid_by_purchases(book: Book, charge: Charge) -> Counter[int]:
     """
     paid = Counter[int]()
     for draw in charge.draws:
-        for part in debt.paid_by(book, draw.start, draw.start + draw.amount) if draw.grant == DEBT else [draw]:
-            grant = book.grants[part.grant]
+        for part in debt.paid_by(account, draw.start, draw.start + draw.amount) if draw.grant == DEBT else [draw]:
+            grant = account[GRANTS][part.grant]
             if grant.kind == "purchased" or grant.charge_id == charge.id:
                 paid[grant.origin or grant.number] += part.amount
     return paid

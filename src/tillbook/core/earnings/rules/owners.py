@@ -4,33 +4,34 @@ from collections.abc import Collection
 from datetime import datetime
 from typing import Any
 
-from tillbook.core.earnings.records import of_listing
-from tillbook.db.need import Need, Needs
-from tillbook.engine.loaded import World
+from tillbook.core.earnings.records import FORMER_MODEL_TERMS, FORMER_TERMS, FORMER_TERMS_OF, of_listing
+from tillbook.creators.records import LISTED_MODELS, LISTINGS
+from tillbook.db.table import Needs
+from tillbook.engine.loaded import BatchContext
 from tillbook.pricing.payees import Payee
 
 
-def owner_of(world: World, model: str, at: datetime) -> Payee | None:
+def owner_of(context: BatchContext, model: str, at: datetime) -> Payee | None:
     """The model's owner with the terms that stood at that time, or `None` if it was not listed then."""
-    if not world.has_listed_models:
+    if not context.has_listed_models:
         return None
-    starts: Collection[Any] = world.asked.keys[Need.FORMER_MODEL_TERMS]
+    starts: Collection[Any] = context.asked.keys[FORMER_MODEL_TERMS]
     if not any(start <= at for (start,) in starts):
         for need, key in of_model(model, at):
-            world.asked.require(need, *key)
-    listing, subject = world.listings.records.get(model), of_listing(model)
+            context.asked.require(need, *key)
+    listing, subject = context[LISTINGS].records.get(model), of_listing(model)
     if listing is None or listing.kind != "model":
         return None
-    if later := [old for old in world.former_terms.records.values() if old.subject == subject and old.ended_at > at]:
+    if later := [old for old in context[FORMER_TERMS].records.values() if old.subject == subject and old.ended_at > at]:
         return min(later, key=lambda old: (old.ended_at, old.id)).payee
     return listing.as_payee() if listing.active else None
 
 
 def of_model(model: str, at: datetime) -> Needs:
-    yield Need.LISTING, (model,)
-    yield Need.FORMER_TERMS, (of_listing(model), at, at)
+    yield LISTINGS.by_key(model)
+    yield FORMER_TERMS_OF(of_listing(model), at, at)
 
 
 def of_every_model(since: datetime) -> Needs:
-    yield Need.LISTED_MODELS, ("model",)
-    yield Need.FORMER_MODEL_TERMS, (since,)
+    yield LISTED_MODELS("model")
+    yield FORMER_MODEL_TERMS(since)

@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from tillbook.core.earnings.records import FormerTerms, of_listing
 from tillbook.creators.commands import EndListing, SetListing
-from tillbook.creators.records import Listing
+from tillbook.creators.records import LISTINGS, Listing
 from tillbook.engine.commands import ChargeNow, LabelledCommand, RecordUsage, Reserve
-from tillbook.engine.loaded import Book
+from tillbook.engine.loaded import LoadedAccount
 from tillbook.errors import InvalidRequest, NotFound, TillbookError
 from tillbook.leases.commands import OpenLease
 from tillbook.pricing.book import PriceBook
@@ -18,36 +18,34 @@ from tillbook.pricing.payees import Payee
 from tillbook.pricing.price import Used, model_of
 
 
-def set_listing(book: Book, command: SetListing) -> Listing:
+def set_listing(account: LoadedAccount, command: SetListing) -> Listing:
     """Calls that are held already keep their terms."""
-    id = listing_id(book.world.prices, command)
-    if (before := book.world.listings.get(id)) and before.kind != command.kind:
+    id = listing_id(account.context.prices, command)
+    if (before := account.context[LISTINGS].get(id)) and before.kind != command.kind:
         raise InvalidRequest(f"{id!r} is listed with kind={before.kind!r}; choose another id.", field="id")
     terms = {"markup_bps": command.markup_bps, "share_bps": command.share_bps}
     listing = Listing(id=id, kind=command.kind, owner=command.account, hosted=command.hosted, **terms)  # type: ignore[arg-type]
-    return _change(book, before, listing)
+    return _change(account, before, listing)
 
 
-def end_listing(book: Book, command: EndListing) -> Listing:
-    listing = book.world.listings.get(command.id)
+def end_listing(account: LoadedAccount, command: EndListing) -> Listing:
+    listing = account.context[LISTINGS].get(command.id)
     if listing is None or listing.owner != command.account:
-        raise no_listing(command.id)
-    return _change(book, listing, replace(listing, active=False))
+        raise LISTINGS.missing(command.id)
+    return _change(account, listing, replace(listing, active=False))
 
 
-def _change(book: Book, before: Listing | None, listing: Listing) -> Listing:
+def _change(account: LoadedAccount, before: Listing | None, listing: Listing) -> Listing:
     if listing != before:
-        world, payee = book.world, before.as_payee() if before and before.active else None
-        book.put(FormerTerms(id=world.new_id("trm"), subject=of_listing(listing.id), ended_at=world.now, payee=payee))
-    return book.put(listing)
+        context, payee = account.context, before.as_payee() if before and before.active else None
+        account.put(
+            FormerTerms(id=context.new_id("trm"), subject=of_listing(listing.id), ended_at=context.now, payee=payee)
+        )
+    return account.put(listing)
 
 
 def listing_id(prices: PriceBook, command: SetListing) -> str:
     return prices.models.named(command.id).name if command.kind == "model" else command.id
-
-
-def no_listing(id: str) -> NotFound:
-    return NotFound(f"There is no app or listed model {id!r}.")
 
 
 def check_app(listings: Mapping[str, Listing], app: str | None) -> None:
@@ -55,13 +53,13 @@ def check_app(listings: Mapping[str, Listing], app: str | None) -> None:
         raise NotFound(f"There is no app {app!r}; list it first.")
 
 
-def payees_of(book: Book, command: LabelledCommand[Any]) -> tuple[Payee, ...] | None:
+def payees_of(account: LoadedAccount, command: LabelledCommand[Any]) -> tuple[Payee, ...] | None:
     """A call on the customer's own key is billed nothing, so it pays no one."""
-    world = book.world
-    if not (command.app or world.has_listed_models or world.listings.records):
+    context = account.context
+    if not (command.app or context.has_listed_models or context[LISTINGS].records):
         return None
-    models = models_of(world.prices, command)
-    payees = find_payees(world.listings_among(command.app, models), command.app, models)
+    models = models_of(context.prices, command)
+    payees = find_payees(context.listings_among(command.app, models), command.app, models)
     return None if command.byok else payees
 
 
