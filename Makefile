@@ -3,7 +3,7 @@ BIN := .venv/bin
 AXE := .venv/node_modules/axe-core/axe.min.js
 FRAMEWORKS := .venv/frameworks
 
-.PHONY: run test check frameworks bench chaos soak mutants installs snapshots stored
+.PHONY: run test check methods frameworks bench chaos soak mutants installs snapshots stored
 
 run: .venv/installed
 	$(BIN)/tillbook serve
@@ -16,6 +16,10 @@ check: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python -m tools.methods --check
+
+methods: .venv/installed-dev
+	$(BIN)/python -m tools.methods
 
 frameworks: .venv/installed-dev $(FRAMEWORKS)/installed
 	TILLBOOK_FRAMEWORKS=$(FRAMEWORKS) $(BIN)/pytest -q tests/frameworks

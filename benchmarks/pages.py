@@ -17,7 +17,7 @@ from benchmarks.history import ACCOUNTS, PROVIDER, ledger_with_history
 from benchmarks.load import MODEL
 from benchmarks.processes import TOKEN, started
 from tillbook import AsyncLedger, Usage, usd
-from tillbook.db.database import database_at
+from tillbook.db.connect import database_at
 from tillbook.web.queries import PageQueries
 
 AIM = 0.3

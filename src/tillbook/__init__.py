@@ -10,6 +10,7 @@ from tillbook.core.calls.records.calls import Charge, Hold
 from tillbook.core.credit.records import Grant
 from tillbook.core.journal.records import Entry
 from tillbook.core.outbox.records import Message
+from tillbook.creators.operations.payouts import Onboarding
 from tillbook.creators.records import Earnings, Listing, Payout
 from tillbook.errors import (
     AccountPaused,
@@ -32,7 +33,6 @@ from tillbook.errors import (
 )
 from tillbook.metering.meter import AsyncCall
 from tillbook.money.amounts import cents, format_usd, usd
-from tillbook.payments.operations.reads import Onboarding
 from tillbook.payments.records.payments import ExchangeRate, Payment, TopUp
 from tillbook.prices.jobs.repricing import Repricing
 from tillbook.prices.jobs.updates import PriceChange, PriceUpdate

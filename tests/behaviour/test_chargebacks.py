@@ -5,7 +5,7 @@ import pytest
 from tests.behaviour.creators import earned, list_app
 from tests.behaviour.reporting import buy, disputed, on_both_databases, on_sqlite, reporting
 from tillbook import usd
-from tillbook.engine.commands import ChargeNow
+from tillbook.core.calls.operations.charges import ChargeNow
 from tillbook.pricing.price import Used
 
 

@@ -5,8 +5,9 @@ import pytest
 from tests.behaviour.reporting import buy, disputed, on_both_databases, on_sqlite, owing, reporting
 from tests.support import journal, remaining
 from tillbook import InsufficientCredit, Usage, usd
-from tillbook.engine.commands import Refund, Reserve
-from tillbook.payments.commands import RecordPayment
+from tillbook.core.calls.operations.admission import Reserve
+from tillbook.core.calls.operations.corrections import Refund
+from tillbook.payments.operations.payments import RecordPayment
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import pytest
 from tests.behaviour.reporting import buy, on_both_databases, on_sqlite, reporting
 from tests.support import is_postgres, run_sql
 from tillbook import InsufficientCredit, InvalidRequest, Unavailable, usd
-from tillbook.creators.commands import PayOut
+from tillbook.creators.operations.payouts import PayOut
 from tillbook.engine.queue import Engine
 
 OWNERS = ("ann", "bob", "cyd", "dan")

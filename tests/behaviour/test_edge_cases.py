@@ -5,6 +5,7 @@ import pytest
 from tests.support import MINI, chat_response, journal, remaining
 from tillbook import HoldClosed, Usage, usd
 from tillbook.core.credit.records import Repayment
+from tillbook.engine.loaded import LoadedAccount
 
 FIRST = chat_response(10_000, 1_000, id="resp_1")
 REVISED = chat_response(20_000, 2_000, id="resp_1")
@@ -76,8 +77,8 @@ def test_record_bills_a_response_whose_estimate_was_released(funded):
 def test_refunds_of_unpaid_debt_are_read_only_when_credit_arrives(ledger, clock, monkeypatch):
     for _ in range(20):
         ledger.refund(ledger.record("acme", amount=3).id, 1, reason="goodwill")
-    loaded, load = [], Book.load
-    monkeypatch.setattr(Book, "load", lambda book, record: (loaded.append(type(record)), load(book, record)))
+    loaded, load = [], LoadedAccount.load
+    monkeypatch.setattr(LoadedAccount, "load", lambda book, record: (loaded.append(type(record)), load(book, record)))
 
     ledger.set_credit_limit("acme", "unlimited")
     hold = ledger.reserve("acme", amount=3)

@@ -5,7 +5,7 @@ import pytest
 from tests.behaviour.reporting import buy, on_both_databases, on_sqlite, reporting
 from tests.support import journal, remaining
 from tillbook import IdempotencyConflict, InvalidRequest, NotFound, usd
-from tillbook.payments.commands import RecordPayment
+from tillbook.payments.operations.payments import RecordPayment
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from tests.behaviour.creators import list_app
 from tests.behaviour.reporting import buy, on_both_databases, on_sqlite, reporting
 from tests.support import remaining
 from tillbook import IdempotencyConflict, InvalidRequest, Ledger, usd
-from tillbook.creators.commands import PayOut
+from tillbook.creators.operations.payouts import PayOut
 
 
 @pytest.fixture

@@ -4,8 +4,8 @@ from datetime import timedelta
 from tests.support import NOON
 from tillbook import InvalidRequest
 from tillbook.core.calls.records.calls import Hold
-from tillbook.leases.commands import Lease
 from tillbook.leases.estimator import Estimator
+from tillbook.leases.records import Lease
 from tillbook.pricing.book import PriceBook, Settings
 from tillbook.pricing.estimate import Demand, estimate
 from tillbook.providers import catalog

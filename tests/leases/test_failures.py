@@ -10,7 +10,7 @@ from tillbook import Unavailable
 from tillbook.client.loop_thread import LoopThread
 from tillbook.engine import queue as engine
 from tillbook.leases import admitting
-from tillbook.leases.commands import OpenLease
+from tillbook.leases.operations import OpenLease
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ from tests.leases.gateways import CALL, await_answers, billed, is_leased, leased
 from tests.support import MINI, journal, standing
 from tillbook import AccountPaused, BudgetExceeded, InsufficientCredit, Unauthorized, usd
 from tillbook.access import keyring
+from tillbook.access.keyring import Keyring
 
 
 @pytest.mark.parametrize(
@@ -60,7 +61,7 @@ def test_a_revocation_arrives_in_time(gateway, ledger, clock):
     key = ledger.create_key("acme")
     warm(gateway, None, key=key.secret, amount=CALL)
     ledger.revoke_key(key.id)
-    gateway._async._backend._keyring.forget()
+    gateway._async._backend.services[Keyring].forget()
     clock.advance(seconds=10 - keyring.TRUSTED_FOR)
     with pytest.raises(Unauthorized):
         gateway.reserve(key=key.secret, amount=CALL)

@@ -8,7 +8,7 @@ from tests.leases.gateways import CALL, FIRST_LEASE, await_answers, leased, leas
 from tests.support import events, run_sql, standing
 from tillbook import InsufficientCredit, usd
 from tillbook.leases import admitting, recalling
-from tillbook.leases.commands import OpenLease
+from tillbook.leases.operations import OpenLease
 from tillbook.upkeep import rebuild
 
 

@@ -18,11 +18,16 @@ from tests.behaviour.reporting import reporting, set_rates
 from tests.model.payments import Call, Payment, Totals
 from tests.support import Clock, is_postgres, run_sql
 from tillbook import InsufficientCredit, InvalidRequest, Ledger, cents
+from tillbook.core.calls.operations.admission import Reserve
+from tillbook.core.calls.operations.charges import ChargeNow, RecordUsage
+from tillbook.core.calls.operations.corrections import Correct, Refund
+from tillbook.core.calls.operations.settling import Settle
+from tillbook.core.credit.operations.grants import GrantCredit
 from tillbook.core.earnings.rules import earned_credit
-from tillbook.creators.commands import PayOut
+from tillbook.creators.operations.payouts import PayOut
 from tillbook.creators.records import EARNED_CREDITS
-from tillbook.engine.commands import ChargeNow, Correct, GrantCredit, RecordUsage, Refund, Reserve, Settle
-from tillbook.payments.commands import Observe, RecordPayment, RefundPayment
+from tillbook.payments.operations.facts import Observe
+from tillbook.payments.operations.payments import RecordPayment, RefundPayment
 from tillbook.payments.records.facts import Disputed, Paid, Refunded
 from tillbook.pricing.price import Used
 

@@ -17,8 +17,11 @@ from tests.support import MINI, NOON, Clock, chat_response, poison_entries
 from tillbook import HoldClosed, Ledger, TillbookError, Usage, usd
 from tillbook.backends.embedded import Embedded
 from tillbook.config import load_config
+from tillbook.core.calls.arguments import HoldCopy
+from tillbook.core.calls.operations.holds import Release
+from tillbook.core.calls.operations.settling import Settle
 from tillbook.core.outbox.jobs.retries import EVENT_WAITS
-from tillbook.engine.commands import HoldCopy, Release, Settle
+from tillbook.payments.jobs.cashier import Cashier
 from tillbook.payments.records import facts
 from tillbook.pricing.price import Used
 from tillbook.proxy.alarm import Alarm
@@ -236,7 +239,7 @@ class World:
 
     def observe(self, fact):
         """For what Stripe's stand-in has no story."""
-        self.ledger._loop.run(self.ledger._async._backend.cashier.observe("stripe", fact))
+        self.ledger._loop.run(self.ledger._async._backend.services[Cashier].observe("stripe", fact))
 
     def failed_run(self):
         with pytest.raises(TillbookError):

@@ -6,13 +6,19 @@ from msgspec import Struct
 
 from tests.proof.explorer import Scenario, Step
 from tests.proof.invariants import totals
-from tillbook.core.admin_commands import BookStoredSettle, SetBudget
+from tillbook.core.accounts.catching_up import CatchUp
+from tillbook.core.accounts.operations import CreateAccount
+from tillbook.core.budgets.operations.changes import SetBudget
+from tillbook.core.calls.arguments import HoldCopy
+from tillbook.core.calls.operations.admission import Reserve
+from tillbook.core.calls.operations.corrections import Refund
+from tillbook.core.calls.operations.holds import Heartbeat, Release
+from tillbook.core.calls.operations.settling import BookStoredSettle, Settle
 from tillbook.core.calls.records.calls import charge_id_of
+from tillbook.core.credit.operations.grants import GrantCredit
 from tillbook.db.records import id_stem
-from tillbook.engine import commands
-from tillbook.engine.commands import HoldCopy
 from tillbook.errors import BudgetExceeded, HoldClosed, InsufficientCredit, InvalidRequest, NotFound
-from tillbook.leases.commands import DrawOnLease, HoldFromLease, OpenLease
+from tillbook.leases.operations import DrawOnLease, HoldFromLease, OpenLease
 from tillbook.pricing.price import Used
 
 ACME = {"account": "acme"}
@@ -56,8 +62,8 @@ class Calls(Scenario):
     lease_terms: HoldCopy | None = None
 
     def set_up(self, till):
-        till.do(commands.CreateAccount(**ACME))
-        till.do(commands.GrantCredit(**ACME, amount=self.credit, reason="welcome"))
+        till.do(CreateAccount(**ACME))
+        till.do(GrantCredit(**ACME, amount=self.credit, reason="welcome"))
         if self.has_budget:
             till.do(SetBudget(**ACME, id="cap", limit=ROOM, window="lifetime", notify_at=()))
 
@@ -80,10 +86,10 @@ class Calls(Scenario):
         return ROOM - sum(c.billed - c.refunded + c.held * (c.state == "open") for c in self.calls.values())
 
     def expire(self, till):
-        self._send(till, commands.CatchUp(**ACME))
+        self._send(till, CatchUp(**ACME))
 
     def reserve(self, till, name):
-        answer = self._send(till, commands.Reserve(**ACME, amount=HELD[name], idempotency_key=name))
+        answer = self._send(till, Reserve(**ACME, amount=HELD[name], idempotency_key=name))
         earlier = self.calls.get(self.ids.get(name))
         if earlier and (earlier.billed or earlier.is_stored):
             assert isinstance(answer, HoldClosed), "a call that was billed was held again"
@@ -96,7 +102,7 @@ class Calls(Scenario):
 
     def heartbeat(self, till, name):
         call = self.calls[id := self.ids[name]]
-        answer = self._send(till, commands.Heartbeat(**ACME, hold_id=id, amount_so_far=SO_FAR, grow_to=GROWN))
+        answer = self._send(till, Heartbeat(**ACME, hold_id=id, amount_so_far=SO_FAR, grow_to=GROWN))
         assert isinstance(answer, HoldClosed) == (call.state != "open" or call.is_stored)
         if not isinstance(answer, HoldClosed):
             call.so_far, call.expires = SO_FAR, self.minutes + TTL
@@ -104,12 +110,12 @@ class Calls(Scenario):
                 call.held = GROWN
 
     def settle(self, till, name):
-        answer = self._send(till, commands.Settle(**self._use(name)))
+        answer = self._send(till, Settle(**self._use(name)))
         self._settled(self.calls[self.ids[name]], answer)
 
     def store(self, till, name):
         """It takes no lock, so nothing expires first."""
-        self._stored(till, name, till.send(commands.Settle(**self._use(name), defer=True)))
+        self._stored(till, name, till.send(Settle(**self._use(name), defer=True)))
 
     def book(self, till, row):
         assert self._send(till, BookStoredSettle(**ACME, id=row)).state == "done"
@@ -118,7 +124,7 @@ class Calls(Scenario):
 
     def release(self, till, name):
         call = self.calls[id := self.ids[name]]
-        answer = self._send(till, commands.Release(**ACME, hold_id=id))
+        answer = self._send(till, Release(**ACME, hold_id=id))
         if call.state != "settled" and not call.is_stored:
             call.bill(0, "released")
         assert answer.state == call.state, f"a release ended as {answer.state}"
@@ -126,7 +132,7 @@ class Calls(Scenario):
     def refund(self, till, name):
         call = self.calls[id := self.ids[name]]
         terms = {"charge_id": charge_id_of(id), "amount": REFUND, "reason": "slow", "idempotency_key": id}
-        answer = self._send(till, commands.Refund(**ACME, **terms))
+        answer = self._send(till, Refund(**ACME, **terms))
         if call.billed:
             assert answer.amount == REFUND
             call.refunded = REFUND
@@ -196,7 +202,7 @@ class Calls(Scenario):
                 assert call.billed == COST[call.name] or till.read(kept), "usage is neither billed nor kept for review"
         self.minutes += 2 * TTL
         with till.database.undone_afterwards():
-            till.do(commands.CatchUp(**ACME))
+            till.do(CatchUp(**ACME))
             assert till.read("select held from accounts") == [(0,)], "credit stays held for good"
 
     def _send(self, till, command):

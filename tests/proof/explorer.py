@@ -21,7 +21,8 @@ from tests.proof.sandbox import InMemory, at_once, replace_module
 from tests.support import NOON
 from tillbook.config import load_config
 from tillbook.core.batch import Batch
-from tillbook.engine.loaded import digest
+from tillbook.db.records import digest
+from tillbook.engine.services import Services
 from tillbook.errors import TillbookError
 from tillbook.payments.jobs.cashier import Cashier
 from tillbook.payments.rails.registry import Rails
@@ -53,7 +54,8 @@ class Till:
     def __init__(self, database):
         self.database, self.read = database, database.read
         (rails := Rails(load_config({}))).stamp_with("key")
-        self.cashier = Cashier(rails, database, self, self.now)
+        (services := Services(load_config({}), database, self.now, self)).provide(rails)
+        self.cashier = services[Cashier]
         self.scenario, self.repeat, self._command, self._price_books = None, 0, None, {}
 
     def now(self):

@@ -7,12 +7,19 @@ from tests.proof.explorer import Scenario, Step
 from tests.proof.sandbox import at_once
 from tests.support import NOON
 from tillbook import InvalidRequest, usd
+from tillbook.core.accounts.catching_up import CatchUp
+from tillbook.core.accounts.operations import CreateAccount
+from tillbook.core.calls.operations.charges import RecordUsage
+from tillbook.core.calls.operations.corrections import Refund
 from tillbook.core.calls.records.calls import charge_id_of
-from tillbook.creators import commands as earning
-from tillbook.engine import commands
-from tillbook.payments import commands as paying
+from tillbook.creators.operations.listings import SetListing
+from tillbook.creators.operations.payouts import PayOut, SetPayee
+from tillbook.payments.operations.payments import RecordPayment
+from tillbook.payments.operations.refills import EndAutoRefill, SetAutoRefill, StartRefill
+from tillbook.payments.operations.top_ups import OpenTopUp, SaveCard
 from tillbook.payments.records import facts
 from tillbook.payments.records.payments import Offer
+from tillbook.pricing.price import Used
 
 ACME = {"account": "acme"}
 OFFER = Offer(rail="stripe", decimals={"USD": 2})
@@ -24,7 +31,7 @@ def paid(top_up):
 
 
 def spend(till, key, amount=SPENT, **labels):
-    return till.do(commands.RecordUsage(**ACME, used=commands.Used(amount=amount), idempotency_key=key, **labels))
+    return till.do(RecordUsage(**ACME, used=Used(amount=amount), idempotency_key=key, **labels))
 
 
 def balance(till, account="acme"):
@@ -39,8 +46,8 @@ class Payment(Scenario):
     told: frozenset[str] = frozenset()
 
     def set_up(self, till):
-        till.do(commands.CreateAccount(**ACME))
-        self.top_up = till.do(paying.OpenTopUp(**ACME, amount=TEN, offer=OFFER)).id
+        till.do(CreateAccount(**ACME))
+        self.top_up = till.do(OpenTopUp(**ACME, amount=TEN, offer=OFFER)).id
 
     def steps(self):
         return [Step(Payment.tell, (event,)) for event in self.events.split()]
@@ -52,7 +59,7 @@ class Payment(Scenario):
             case ["spent"]:
                 spend(till, "call")
             case ["recorded"]:
-                till.do(paying.RecordPayment(**ACME, amount=TEN, payment_id=payment, rail="stripe"))
+                till.do(RecordPayment(**ACME, amount=TEN, payment_id=payment, rail="stripe"))
                 at_once(till.cashier.inbox.empty_for(payment))
             case ["paid"]:
                 till.observe("stripe", paid(self.top_up))
@@ -91,10 +98,10 @@ class Refills(Scenario):
     states: dict[str, str] = {}
 
     def set_up(self, till):
-        till.do(commands.CreateAccount(**ACME))
-        page = till.do(paying.SaveCard(**ACME, offer=OFFER))
+        till.do(CreateAccount(**ACME))
+        page = till.do(SaveCard(**ACME, offer=OFFER))
         till.observe("stripe", facts.CardSaved(top_up=page.id, customer="c", method="m", description="Visa", live=True))
-        till.do(paying.SetAutoRefill(**ACME, threshold=usd("5"), amount=TEN, monthly_cap=2 * TEN, offer=OFFER))
+        till.do(SetAutoRefill(**ACME, threshold=usd("5"), amount=TEN, monthly_cap=2 * TEN, offer=OFFER))
 
     def steps(self):
         yield Step(Refills.wait, (7 * 60,), self.waits)
@@ -112,7 +119,7 @@ class Refills(Scenario):
         self.spent |= {call}
 
     def start(self, till):
-        if attempt := till.do(paying.StartRefill(**ACME, offer=OFFER)):
+        if attempt := till.do(StartRefill(**ACME, offer=OFFER)):
             states = list(self.states.values())
             assert self.is_on, "a card was charged without consent"
             assert self.balance < usd("5"), "a card was charged with no need"
@@ -123,7 +130,7 @@ class Refills(Scenario):
             assert self.states or not self.is_on, "an empty account was not refilled"
 
     def switch_off(self, till):
-        till.do(paying.EndAutoRefill(**ACME))
+        till.do(EndAutoRefill(**ACME))
         self.is_on = False
 
     def pay(self, till, id):
@@ -155,11 +162,11 @@ class Payouts(Scenario):
     latest: dict[str, int] = {}
 
     def set_up(self, till):
-        till.do(commands.CreateAccount(**ACME))
-        till.do(commands.CreateAccount(account="ann"))
-        till.do(earning.SetPayee(account="ann", payee="ann at the rail"))
-        till.do(earning.SetListing(account="ann", id="app", markup_bps=10_000))
-        till.do(paying.RecordPayment(**ACME, amount=2 * TEN, payment_id="transfer"))
+        till.do(CreateAccount(**ACME))
+        till.do(CreateAccount(account="ann"))
+        till.do(SetPayee(account="ann", payee="ann at the rail"))
+        till.do(SetListing(account="ann", id="app", markup_bps=10_000))
+        till.do(RecordPayment(**ACME, amount=2 * TEN, payment_id="transfer"))
         self.charge = charge_id_of(spend(till, "call", 2 * TEN, app="app").id)
 
     def steps(self):
@@ -175,19 +182,19 @@ class Payouts(Scenario):
         return self.earned - usd("4") * (len(self.payouts) - canceled)
 
     def refund_the_call(self, till):
-        till.do(commands.Refund(**ACME, charge_id=self.charge, reason="slow", idempotency_key="refund"))
+        till.do(Refund(**ACME, charge_id=self.charge, reason="slow", idempotency_key="refund"))
         self.earned = 0
         self.book_setbacks(till)
 
     def book_setbacks(self, till):
         """As the job does."""
         till.read("insert into setbacks values ('ann', 'recheck', false)")
-        till.do(commands.CatchUp(account="ann"))
+        till.do(CatchUp(account="ann"))
         till.read("delete from setbacks where is_booked")
 
     def pay_out(self, till, request):
         terms = {"amount": usd("4"), "method": self.methods[request], "idempotency_key": f"payout {request}"}
-        answer = till.send(earning.PayOut(account="ann", **terms))
+        answer = till.send(PayOut(account="ann", **terms))
         if request in self.payouts:
             assert getattr(answer, "id", None) == self.payouts[request], "a repeated payout was not recognised"
         elif self.available < usd("4"):

@@ -17,7 +17,7 @@ from tests.proof.virtual_time import PROCESS, Process, VirtualLoop
 from tests.proof.world import World
 from tillbook import AccountPaused, BudgetExceeded, HoldClosed, InsufficientCredit, Unavailable, cents, usd
 from tillbook.core.calls.records.calls import charge_id_of
-from tillbook.creators.commands import SetPayee
+from tillbook.creators.operations.payouts import SetPayee
 from tillbook.payments.records import facts
 
 SECONDS = 30

@@ -10,43 +10,49 @@ from tests.proof.bounds import QUICK
 from tests.proof.explorer import explore
 from tests.proof.simulation import simulate
 from tillbook.backends.spool.keeping import Spool
-from tillbook.core import idempotency
-from tillbook.core.calls.operations import admission
-from tillbook.core.calls.rules import holds, settling
-from tillbook.leases import operations as leases
-from tillbook.payments.rules import payouts, refills, top_ups
+from tillbook.core.calls.operations.admission import Reserve
+from tillbook.core.calls.operations.holds import Release
+from tillbook.core.calls.operations.settling import Settle
+from tillbook.core.calls.rules import settling
+from tillbook.core.credit.rules.low_credit import may_charge
+from tillbook.creators.operations.payouts import PayOut
+from tillbook.engine.command import Command
+from tillbook.leases.operations import DrawOnLease
+from tillbook.payments.rules import top_ups
 
 BUGS = {
     "a repeated settle charges again": (
-        settling.settle,
-        "return _settle_again(standing, command)",
-        "return bill(book, replace(standing, id=book.world.new_id('chg')), command) "
-        "if book.world.has_locks else standing",
+        Settle.apply,
+        "return _settle_again(standing, self)",
+        "return bill(account, replace(standing, id=account.context.new_id('chg')), self) "
+        "if account.context.has_locks else standing",
     ),
     "a stored settle is never billed": (
         settling.book_stored,
         "stored.charge, Command",
         "replace(stored.charge, amount=0, cost=0, lines=()), Command",
     ),
-    "a release overtakes a stored settle": (holds.release, "if first and (", "if first and not hold.settling and ("),
-    "a hold need not fit": (admission.reserve, "book, gauges, amount, byok", "book, gauges, 0, byok"),
-    "a refund is made twice": (idempotency.remember, "case Opening():", "case Opening() | Entry():"),
-    "a lease does not shrink": (leases.draw, "_shrink(", "bool and ("),
+    "a release overtakes a stored settle": (Release.apply, "if first and (", "if first and not hold.settling and ("),
+    "a hold need not fit": (Reserve.apply, "    amount,\n        byok", "    0,\n        byok"),
+    "a refund is made twice": (Command.receipt_target, "case None:", "case None | Entry():"),
+    "a lease does not shrink": (DrawOnLease.apply, "_shrink(", "bool and ("),
     "a payment is credited twice": (
         top_ups.paid,
         "        return top_up\n    if (fact.local_amount",
-        "        credit(book, book.world.new_id('pi'), top_up.rail, top_up, 'again', None)\n"
+        "        credit(account, account.context.new_id('pi'), top_up.rail, top_up, 'again', None)\n"
         "        return top_up\n    if (fact.local_amount",
     ),
-    "a refill ignores consent": (refills.may_charge, "is_enabled and ", ""),
-    "a payout is paid twice": (idempotency.remember, "case Opening():", "case Opening() | Payout():"),
+    "a refill ignores consent": (may_charge, "is_enabled and ", ""),
+    "a payout is paid twice": (Command.receipt_target, "case None:", "case None | object(method=_):"),
     "the spool drops a settle in an outage": (
         Spool._send,
         "is_left = True",
         "is_left = False",
     ),
 }
-SECOND_GUARDS = {"a payout is paid twice": (payouts.pay_out, "references.keyed_payout_id(account, command)", "None")}
+SECOND_GUARDS = {
+    "a payout is paid twice": (PayOut.apply, "references.keyed_payout_id(state, self.idempotency_key)", "None")
+}
 """These would stop the bug by themselves, so they are taken out too."""
 
 

@@ -12,8 +12,8 @@ from tests.rails.till import BOUGHT, WITH_WEBHOOKS, on, on_both_databases
 from tests.support import journal, run_sql
 from tillbook import InvalidRequest, usd
 from tillbook.engine.queue import Engine
-from tillbook.payments.commands import Observe
 from tillbook.payments.jobs.cashier import Cashier
+from tillbook.payments.operations.facts import Observe
 from tillbook.payments.rails.stamps import Stamper
 
 TAKEN_BACK = [*BOUGHT, ("clawback", -usd("25"))]

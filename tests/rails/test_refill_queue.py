@@ -11,7 +11,7 @@ from tillbook.core.outbox.jobs import deliveries
 from tillbook.core.outbox.jobs.deliveries import Deliveries, Destination
 from tillbook.core.outbox.queries import LEASE, Outbox
 from tillbook.core.outbox.records import Message
-from tillbook.db.database import database_at
+from tillbook.db.connect import database_at
 
 
 def test_a_refill_is_charged_before_any_checkout_is_asked_about(till, connect):

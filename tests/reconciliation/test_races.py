@@ -22,7 +22,7 @@ from tests.reconciliation.reports import (
 )
 from tests.support import NOON
 from tillbook import InvalidRequest, Ledger, usd
-from tillbook.reconcile.commands import ReconcileTotal
+from tillbook.reconcile.operations.totals import ReconcileTotal
 from tillbook.reconcile.records import Figures
 
 

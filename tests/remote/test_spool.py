@@ -9,7 +9,7 @@ from tests.support import MINI, chat_response, eventually, in_a_loop, journal, r
 from tillbook import AsyncLedger, HoldClosed, Ledger, TillbookError, Unauthorized, Unavailable
 from tillbook.backends import remote as remote_module
 from tillbook.core import apply
-from tillbook.engine import commands
+from tillbook.core.calls.operations.settling import Settle
 
 
 @pytest.fixture
@@ -150,7 +150,7 @@ def test_a_settle_that_the_server_fails_on_is_kept(connect, funded, folder, monk
     with connect() as remote:
         hold = remote.reserve("acme", amount=9)
         with monkeypatch.context() as broken:
-            broken.setitem(apply.RULES, commands.Settle, lambda book, command: 1 / 0)
+            broken.setitem(apply.RULES, Settle, lambda book, command: 1 / 0)
             for attempt in (lambda: remote.settle(hold.id, amount=7), remote.run_due):
                 with pytest.raises(TillbookError, match="Nothing was changed"):
                     attempt()

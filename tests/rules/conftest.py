@@ -4,7 +4,7 @@ import pytest
 
 from tests.proof.sandbox import InMemory, at_once
 from tests.rules.till import Till
-from tillbook.engine.commands import CreateAccount
+from tillbook.core.accounts.operations import CreateAccount
 from tillbook.upkeep.audit import audit
 
 

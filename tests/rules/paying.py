@@ -4,7 +4,8 @@ from msgspec.structs import replace
 
 from tests.rules.till import HOUR, MINUTE
 from tillbook import usd
-from tillbook.payments.commands import Observe, OpenTopUp, SaveCard
+from tillbook.payments.operations.facts import Observe
+from tillbook.payments.operations.top_ups import OpenTopUp, SaveCard
 from tillbook.payments.records import facts
 from tillbook.payments.records.payments import Offer
 

@@ -8,24 +8,56 @@ from msgspec.structs import replace
 from tests.rules import paying
 from tests.rules.till import DAY, HOUR, LARGE, MINUTE, OTHER, SMALL, copy_of, tokens
 from tillbook import Usage, usd
+from tillbook.access.operations.keys import CreateKey, CreateToken, RevokeKey
 from tillbook.access.records.keys import StoredKey
-from tillbook.core import admin_commands as admin
+from tillbook.alerts.operations import Ending, ResolveMessage, RetryMessage
+from tillbook.core.accounts.catching_up import CatchUp
+from tillbook.core.accounts.operations import (
+    CreateAccount,
+    Pause,
+    Resume,
+    SetCreditLimit,
+    SetCurrency,
+    SetLowBalance,
+    SetMarkup,
+)
+from tillbook.core.budgets.operations.changes import DeleteBudget, DraftBudget, SetBudget
+from tillbook.core.calls.arguments import Forwarding
+from tillbook.core.calls.operations.admission import Reserve
+from tillbook.core.calls.operations.charges import ChargeNow, RecordUsage
+from tillbook.core.calls.operations.corrections import Correct, Refund
+from tillbook.core.calls.operations.holds import Heartbeat, Release
+from tillbook.core.calls.operations.notices import NoteMarkAgain, NoteProviderTrouble, NoteRefusedField
+from tillbook.core.calls.operations.settling import BookStoredSettle, Settle
 from tillbook.core.calls.records.calls import Charge, Hold
+from tillbook.core.credit.operations.allowances import EndAllowance, SetAllowance
+from tillbook.core.credit.operations.grants import Adjust, GrantCredit, OpenBalance
+from tillbook.core.earnings.operations import Accrue
+from tillbook.core.outbox.operations import Alert, GiveUp
 from tillbook.core.outbox.records import Message
-from tillbook.creators import commands as earning
+from tillbook.core.review_items import MendReview
+from tillbook.creators.operations.listings import EndListing, SetListing
+from tillbook.creators.operations.payouts import CancelPayout, PayOut, SetPayee
 from tillbook.creators.records import Payout
 from tillbook.db.records import SERVICE, TILLBOOK, id_stem
-from tillbook.engine import commands
-from tillbook.leases import commands as leases
-from tillbook.payments import commands as payments
-from tillbook.payments import sending_commands as sending
+from tillbook.leases.operations import DrawOnLease, HoldFromLease, OpenLease
+from tillbook.payments.operations.facts import Observe
+from tillbook.payments.operations.payments import RecordPayment, RefundPayment
+from tillbook.payments.operations.refills import EndAutoRefill, ForgetCard, SetAutoRefill, StartRefill
+from tillbook.payments.operations.sending import SendPayout, SendRefund
+from tillbook.payments.operations.top_ups import OpenTopUp, SaveCard
 from tillbook.payments.records import facts
+from tillbook.payments.records.findings import Finding
 from tillbook.payments.records.payments import Payment, TopUp
-from tillbook.payments.restores import commands as restores
+from tillbook.payments.restores.commands import NoteRestore, WithdrawRefill
+from tillbook.prices.operations.proposals import ProposePrice
+from tillbook.prices.operations.repricing import RepriceCall
 from tillbook.pricing.estimate import Demand
 from tillbook.pricing.price import Used
-from tillbook.reconcile import commands as bills
+from tillbook.reconcile.operations.calls import ReconcileCall
+from tillbook.reconcile.operations.totals import ReconcileTotal
 from tillbook.reconcile.records import Figures
+from tillbook.reviews.operations import ResolveReview
 from tillbook.reviews.records import Review
 
 MODELS = (SMALL, LARGE, OTHER)
@@ -124,119 +156,119 @@ class RandomCommands:
         one_of, rarely, amount, record, model = self.one_of, self.rarely, self.amount, self.record, self.one_of(*MODELS)
         now, offer, correction = self.now, {"offer": paying.CARDS}, {"approval_above": self.one_of(None, 1)}
         return {
-            commands.CreateAccount: dict,
-            commands.SetCreditLimit: lambda: {"credit_limit": one_of(0, usd(200), "unlimited")},
-            commands.SetLowBalance: lambda: {"low_balance": amount()},
-            commands.Pause: dict,
-            commands.Resume: dict,
-            commands.CatchUp: dict,
-            commands.GrantCredit: lambda: (
+            CreateAccount: dict,
+            SetCreditLimit: lambda: {"credit_limit": one_of(0, usd(200), "unlimited")},
+            SetLowBalance: lambda: {"low_balance": amount()},
+            Pause: dict,
+            Resume: dict,
+            CatchUp: dict,
+            GrantCredit: lambda: (
                 {"amount": 3 * amount(), "reason": "r", "expires_at": rarely(now + HOUR)}
                 | one_of({}, {"kind": "purchased", "payment_id": rarely(self.payment_id())})
             ),
-            commands.Adjust: lambda: {"amount": one_of(1, -1) * amount(), "reason": "r", "actor": "ops"},
-            commands.SetAllowance: lambda: {"amount": amount(), "rollover_cap": amount()},
-            commands.EndAllowance: dict,
-            commands.Reserve: lambda: (
+            Adjust: lambda: {"amount": one_of(1, -1) * amount(), "reason": "r", "actor": "ops"},
+            SetAllowance: lambda: {"amount": amount(), "rollover_cap": amount()},
+            EndAllowance: dict,
+            Reserve: lambda: (
                 self.labels()
                 | {"model": one_of((model,), MODELS), "is_sent": one_of(True, False)}
                 | one_of(
                     {"amount": amount()},
                     {"demand": Demand(input_tokens=10**5, max_output_tokens=10**5)},
-                    {"demand": Demand(input_tokens=10**5), "forwarding": commands.Forwarding()},
+                    {"demand": Demand(input_tokens=10**5), "forwarding": Forwarding()},
                 )
             ),
-            commands.Heartbeat: lambda: {
+            Heartbeat: lambda: {
                 "hold_id": self.hold_id(),
                 "usage_so_far": one_of(None, Usage(input_tokens=10**6)),
                 "grow_to": rarely(amount()),
                 "provider_request_id": rarely("req_1"),
             },
-            commands.Settle: self.settle,
-            commands.Release: lambda: {"hold_id": self.hold_id(), "actor": rarely(TILLBOOK)},
-            leases.OpenLease: lambda: (
+            Settle: self.settle,
+            Release: lambda: {"hold_id": self.hold_id(), "actor": rarely(TILLBOOK)},
+            OpenLease: lambda: (
                 {"lease_id": f"hold_{id_stem(now)}{self.random.getrandbits(60):016x}", "amount": amount()}
                 | {"model": one_of((), (model,)), "app": rarely("tutor"), "user": rarely("u"), "is_sent": True}
             ),
-            leases.DrawOnLease: lambda: self.from_lease() | {"used": self.used(), "released": rarely(True, False)},
-            leases.HoldFromLease: self.from_lease,
-            commands.ChargeNow: lambda: self.labels() | {"used": self.used()},
-            commands.RecordUsage: lambda: (
+            DrawOnLease: lambda: self.from_lease() | {"used": self.used(), "released": rarely(True, False)},
+            HoldFromLease: self.from_lease,
+            ChargeNow: lambda: self.labels() | {"used": self.used()},
+            RecordUsage: lambda: (
                 self.labels() | {"used": self.used(), "at": rarely(now + one_of(-DAY, -40 * DAY, MINUTE))}
             ),
-            commands.Refund: lambda: {"charge_id": self.charge_id(), "amount": rarely(usd(1)), "reason": "r"},
-            commands.Correct: lambda: {"charge_id": self.charge_id(), "used": self.used(), "reason": "r"},
-            commands.ResolveReview: lambda: {"review_id": record(Review).id, "book": rarely(False, True)},
-            bills.MendReview: lambda: {"review_id": record(Review).id},
-            bills.NoteMarkAgain: lambda: {"charge_id": record(Charge).id, "mark": "p: odd", "earlier": 1},
-            bills.SetMarkup: lambda: {"markup_bps": one_of(None, 1000), "model": one_of("*", model)},
-            bills.OpenBalance: lambda: {"amount": one_of(1, -1) * amount()},
-            bills.ReconcileCall: lambda: (
+            Refund: lambda: {"charge_id": self.charge_id(), "amount": rarely(usd(1)), "reason": "r"},
+            Correct: lambda: {"charge_id": self.charge_id(), "used": self.used(), "reason": "r"},
+            ResolveReview: lambda: {"review_id": record(Review).id, "book": rarely(False, True)},
+            MendReview: lambda: {"review_id": record(Review).id},
+            NoteMarkAgain: lambda: {"charge_id": record(Charge).id, "mark": "p: odd", "earlier": 1},
+            SetMarkup: lambda: {"markup_bps": one_of(None, 1000), "model": one_of("*", model)},
+            OpenBalance: lambda: {"amount": one_of(1, -1) * amount()},
+            ReconcileCall: lambda: (
                 {"charge_id": self.charge_id(), "provider": model[0], "model": model, "as_of": now + MINUTE}
                 | {"counts": {"input_tokens": 2 * 10**6}, "cost": rarely(amount())}
                 | {"provider_request_id": one_of(None, "req_1"), **correction}
                 | rarely({"is_orphan": True, "charge_id": f"chg_{id_stem(now)}{self.account}"}, {})
             ),
-            bills.ReconcileTotal: lambda: (
+            ReconcileTotal: lambda: (
                 {"provider": "p", "day": "2026-01-01", "model": SMALL, "price_book": self.price_book, **correction}
                 | {"reported": Figures(cost=amount()), "ours": Figures(cost=usd(5)), "reported_at": now}
             ),
-            bills.RepriceCall: lambda: {"charge_id": (call := record(Charge)).id, "price_book": call.price_book},
-            bills.ProposePrice: lambda: {"change_id": "c", "model": model, "message": "m", "change": {}},
-            bills.NoteRefusedField: lambda: {"provider": "p", "kind": "field", "name": "odd"},
-            bills.NoteProviderTrouble: lambda: {"provider": "p", "trouble": "key", "message": "m"},
-            bills.Alert: lambda: {"type": "outbox.dead", "message": "m", "once": "once"},
-            admin.SetBudget: self.budget,
-            admin.DraftBudget: self.budget,
-            admin.DeleteBudget: lambda: one_of({"account": SERVICE, "id": "all"}, {"id": f"{self.account}1"}),
-            admin.CreateKey: lambda: {"secret_hash": str(self.random.random()), "app": rarely("tutor")},
-            admin.CreateToken: lambda: (
+            RepriceCall: lambda: {"charge_id": (call := record(Charge)).id, "price_book": call.price_book},
+            ProposePrice: lambda: {"change_id": "c", "model": model, "message": "m", "change": {}},
+            NoteRefusedField: lambda: {"provider": "p", "kind": "field", "name": "odd"},
+            NoteProviderTrouble: lambda: {"provider": "p", "trouble": "key", "message": "m"},
+            Alert: lambda: {"type": "outbox.dead", "message": "m", "once": "once"},
+            SetBudget: self.budget,
+            DraftBudget: self.budget,
+            DeleteBudget: lambda: one_of({"account": SERVICE, "id": "all"}, {"id": f"{self.account}1"}),
+            CreateKey: lambda: {"secret_hash": str(self.random.random()), "app": rarely("tutor")},
+            CreateToken: lambda: (
                 {"account": SERVICE, "name": "n", "role": "admin", "secret_hash": str(self.random.random())}
             ),
-            admin.RevokeKey: lambda: {"id": record(StoredKey).id},
-            admin.BookStoredSettle: lambda: {"id": one_of(*(row.id for row in self.stored[Message] if row.charge))},
-            admin.GiveUp: lambda: {"id": record(Message).id, "lease": None, "error": "e"},
-            admin.RetryMessage: lambda: {"id": record(Message).id},
-            admin.ResolveMessage: lambda: (
-                {"id": record(Message).id, "action": one_of(*get_args(admin.Ending))}
-                | {"finding": one_of(None, *(sending.Finding(now + 2 * HOUR, has_it) for has_it in (True, False)))}
+            RevokeKey: lambda: {"id": record(StoredKey).id},
+            BookStoredSettle: lambda: {"id": one_of(*(row.id for row in self.stored[Message] if row.charge))},
+            GiveUp: lambda: {"id": record(Message).id, "lease": None, "error": "e"},
+            RetryMessage: lambda: {"id": record(Message).id},
+            ResolveMessage: lambda: (
+                {"id": record(Message).id, "action": one_of(*get_args(Ending))}
+                | {"finding": one_of(None, *(Finding(now + 2 * HOUR, has_it) for has_it in (True, False)))}
             ),
-            payments.OpenTopUp: lambda: {"amount": usd(20), "currency": rarely("EUR"), **offer},
-            payments.SaveCard: lambda: offer,
-            payments.Observe: lambda: {"rail": "stripe", "fact": self.fact()},
-            payments.RecordPayment: lambda: (
+            OpenTopUp: lambda: {"amount": usd(20), "currency": rarely("EUR"), **offer},
+            SaveCard: lambda: offer,
+            Observe: lambda: {"rail": "stripe", "fact": self.fact()},
+            RecordPayment: lambda: (
                 {"payment_id": self.payment_id(), "rail": one_of("bank", "stripe")}
                 | one_of({"amount": usd(20)}, {"local_amount": 2000}, {"local_amount": 2000, "currency": "EUR"})
             ),
-            payments.RefundPayment: lambda: (
+            RefundPayment: lambda: (
                 {"payment_id": self.payment_id(), "amount": rarely(usd(1)), "reason": "r", "reference": rarely("ref")}
             ),
-            payments.SetAutoRefill: lambda: {"threshold": usd(99), "amount": usd(10), "monthly_cap": usd(99), **offer},
-            payments.EndAutoRefill: dict,
-            payments.StartRefill: lambda: offer,
-            restores.WithdrawRefill: lambda: {"top_up": self.record(TopUp).id},
-            restores.NoteRestore: lambda: (
+            SetAutoRefill: lambda: {"threshold": usd(99), "amount": usd(10), "monthly_cap": usd(99), **offer},
+            EndAutoRefill: dict,
+            StartRefill: lambda: offer,
+            WithdrawRefill: lambda: {"top_up": self.record(TopUp).id},
+            NoteRestore: lambda: (
                 {"since": self.now, "noticed_at": self.now, "message": "m", "needs_a_person": self.one_of(True, False)}
             ),
-            payments.ForgetCard: dict,
-            payments.SetCurrency: lambda: {"currency": one_of("USD", "EUR", "JPY", "credits")},
-            earning.SetListing: lambda: (
+            ForgetCard: dict,
+            SetCurrency: lambda: {"currency": one_of("USD", "EUR", "JPY", "credits")},
+            SetListing: lambda: (
                 one_of({"id": "tutor"}, {"id": model, "kind": "model", "hosted": rarely(True, False)})
                 | {"markup_bps": one_of(1000, 5000)}
             ),
-            earning.EndListing: lambda: {"id": one_of("tutor", model)},
-            earning.Accrue: lambda: {"charge_id": one_of(*(call.id for call in self.stored[Charge] if call.payees))},
-            earning.SetPayee: lambda: {"payee": "payee"},
-            earning.PayOut: lambda: one_of({}, {"method": "credit"}, {"method": "manual", "reference": "ref"}),
-            sending.SendPayout: lambda: {
+            EndListing: lambda: {"id": one_of("tutor", model)},
+            Accrue: lambda: {"charge_id": one_of(*(call.id for call in self.stored[Charge] if call.payees))},
+            SetPayee: lambda: {"payee": "payee"},
+            PayOut: lambda: one_of({}, {"method": "credit"}, {"method": "manual", "reference": "ref"}),
+            SendPayout: lambda: {
                 "id": (one := record(Payout)).id,
                 "looked_at": now,
                 "last_sent_at": one.sent_at,
             },
-            sending.SendRefund: lambda: one_of(
+            SendRefund: lambda: one_of(
                 *({"id": r.own_id, "grant": p.grant} for p in self.stored[Payment] for r in p.refunds if r.own_id)
             ),
-            earning.CancelPayout: lambda: {"id": record(Payout).id, "reason": "r"},
+            CancelPayout: lambda: {"id": record(Payout).id, "reason": "r"},
         }
 
     def command(self, kinds):
@@ -254,15 +286,15 @@ class RandomCommands:
         return self.one_of(*[timedelta(seconds=1)] * 20, 20 * MINUTE, 2 * HOUR, 32 * DAY)
 
 
-WITH_KEYS = (commands.Reserve, commands.Settle, commands.ChargeNow, commands.RecordUsage, commands.Refund)
+WITH_KEYS = (Reserve, Settle, ChargeNow, RecordUsage, Refund)
 CALLS = (
     *WITH_KEYS,
-    *(commands.Reserve, commands.Settle, commands.Heartbeat, commands.Release, commands.GrantCredit, commands.Resume),
+    *(Reserve, Settle, Heartbeat, Release, GrantCredit, Resume),
 )
 THEMES = (
-    (leases.OpenLease, leases.DrawOnLease, leases.HoldFromLease, admin.BookStoredSettle, admin.SetBudget),
-    (commands.Correct, commands.ResolveReview, bills.ReconcileCall, bills.ReconcileTotal, bills.RepriceCall),
-    (payments.OpenTopUp, payments.Observe, payments.Observe, payments.RefundPayment, earning.PayOut),
-    (admin.GiveUp, admin.ResolveMessage, payments.Observe, payments.RecordPayment, payments.RefundPayment),
+    (OpenLease, DrawOnLease, HoldFromLease, BookStoredSettle, SetBudget),
+    (Correct, ResolveReview, ReconcileCall, ReconcileTotal, RepriceCall),
+    (OpenTopUp, Observe, Observe, RefundPayment, PayOut),
+    (GiveUp, ResolveMessage, Observe, RecordPayment, RefundPayment),
 )
 """Commands that must meet often for much to happen."""

@@ -2,10 +2,19 @@ from tests.rules.paying import CARDS, save_card
 from tests.rules.till import DAY, SMALL, card, has, invalid, not_found
 from tests.support import NOON
 from tillbook import usd
+from tillbook.core.accounts.catching_up import CatchUp
+from tillbook.core.accounts.operations import (
+    CreateAccount,
+    Pause,
+    Resume,
+    SetCreditLimit,
+    SetCurrency,
+    SetLowBalance,
+    SetMarkup,
+)
 from tillbook.core.accounts.records import Balance
-from tillbook.engine.commands import CatchUp, CreateAccount, Pause, Resume, SetAllowance, SetCreditLimit, SetLowBalance
-from tillbook.payments.commands import SetAutoRefill, SetCurrency
-from tillbook.reconcile.commands import SetMarkup
+from tillbook.core.credit.operations.allowances import SetAllowance
+from tillbook.payments.operations.refills import SetAutoRefill
 
 
 def test_an_account_is_created_once(till):

@@ -1,10 +1,11 @@
 from tests.rules.till import FREE, LARGE, MINUTE, OTHER, SMALL, has, rates, tokens
 from tests.support import NOON
-from tillbook.engine.commands import ChargeNow, Pause, Reserve, SetCreditLimit
+from tillbook.core.accounts.operations import Pause, SetCreditLimit, SetMarkup
+from tillbook.core.calls.operations.admission import Reserve
+from tillbook.core.calls.operations.charges import ChargeNow
 from tillbook.pricing.cards import RateCard, Schedule
 from tillbook.pricing.estimate import Demand
 from tillbook.pricing.price import Used
-from tillbook.reconcile.commands import SetMarkup
 
 ASKED = {"model": (SMALL,), "demand": Demand(input_tokens=100, max_output_tokens=50)}
 LABELS = {"user": "u", "feature": "f", "run": "r", "request_id": "q", "description": "d", "metadata": {"a": 1}}

@@ -3,10 +3,11 @@ import pytest
 from tests.rules.till import DAY, HOUR, LARGE, OTHER, SMALL, command, has, rates, tokens
 from tests.support import NOON
 from tillbook import Usage
+from tillbook.core.calls.operations.charges import ChargeNow, RecordUsage
+from tillbook.core.calls.operations.corrections import Correct
+from tillbook.core.calls.operations.holds import Heartbeat, Release
 from tillbook.core.calls.records.calls import Charge
 from tillbook.core.journal.records import HouseEntry
-from tillbook.engine import commands
-from tillbook.engine.commands import ChargeNow, Correct, Heartbeat, RecordUsage, Release
 from tillbook.pricing.cards import RateCard, Schedule
 from tillbook.pricing.price import Line, Used
 from tillbook.reviews.records import Review
@@ -140,12 +141,12 @@ def test_the_floor_is_no_cost_of_a_call_on_the_customers_own_key(till):
 def test_a_late_release_does_not_undo_exact_usage_that_has_an_unpriced_part(till):
     hold, before = till.reserve(), till.account.balance
     till.correct(hold, Used(usage=Usage(input_tokens=10, web_searches=1)))
-    till.do(commands.Release, hold_id=hold.id)
+    till.do(Release, hold_id=hold.id)
     assert till.account.balance == before - 10
 
 
 def test_what_an_expiry_bills_is_marked_for_review(till):
-    till.do(commands.Heartbeat, hold_id=till.reserve().id, usage_so_far=Usage(input_tokens=10))
+    till.do(Heartbeat, hold_id=till.reserve().id, usage_so_far=Usage(input_tokens=10))
     till.catch_up(HOUR)
     has(till.one(Charge), unpriced=("p: a call whose hold expired before it was settled",))
     has(till.one(Review), kind="expired_calls")

@@ -7,20 +7,22 @@ from tests.rules.till import HOUR, command, has
 from tests.support import NOON
 from tillbook import NotFound
 from tillbook.core.accounts.records import AccountState
+from tillbook.core.calls.operations.admission import Reserve
+from tillbook.core.credit.operations.grants import GrantCredit
+from tillbook.core.credit.records import GRANTS
 from tillbook.core.credit.rules.grants import new_grant
 from tillbook.core.journal.rules import post
-from tillbook.engine.commands import GrantCredit, Reserve
-from tillbook.engine.loaded import LoadedAccount
+from tillbook.engine.loaded import BatchContext, LoadedAccount
 
 
 @pytest.fixture
 def book():
-    return LoadedAccount(World(NOON, "abc", {}, 1), AccountState(id="acme", credit_limit=0, created_at=NOON))
+    return LoadedAccount(BatchContext(NOON, "abc", {}, 1), AccountState(id="acme", credit_limit=0, created_at=NOON))
 
 
 def test_ids_sort_in_the_order_in_which_they_were_made(book):
     stem = "66374103c3000"
-    assert [book.world.new_id("ent") for _ in range(2)] == [f"ent_{stem}abc0001", f"ent_{stem}abc0002"]
+    assert [book.context.new_id("ent") for _ in range(2)] == [f"ent_{stem}abc0001", f"ent_{stem}abc0002"]
 
 
 def test_a_rule_that_raises_leaves_the_book_as_it_was(book):
@@ -29,7 +31,7 @@ def test_a_rule_that_raises_leaves_the_book_as_it_was(book):
         post(book, "grant", "promotions")
 
     def fail(book):
-        book.put(replace(book.grants[1], remaining=0))
+        book.put(replace(book[GRANTS][1], remaining=0))
         grant(book)
         new_grant(book, 7)
         book.exists, book.moment = False, NOON + HOUR

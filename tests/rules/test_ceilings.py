@@ -4,9 +4,13 @@ import pytest
 
 from tests.rules.till import HOUR, card, command, has, tokens
 from tillbook import BudgetExceeded, InsufficientCredit, Usage
-from tillbook.core.admin_commands import SetBudget
+from tillbook.core.accounts.operations import CreateAccount, SetCreditLimit
+from tillbook.core.budgets.operations.changes import SetBudget
+from tillbook.core.calls.arguments import Forwarding
+from tillbook.core.calls.operations.admission import Reserve
+from tillbook.core.calls.operations.charges import ChargeNow
+from tillbook.core.calls.operations.holds import Heartbeat, Release
 from tillbook.core.calls.records.calls import Slices
-from tillbook.engine.commands import ChargeNow, CreateAccount, Forwarding, Heartbeat, Release, Reserve, SetCreditLimit
 from tillbook.pricing.estimate import Demand, WorstCase
 
 KNOWN, UNKNOWN = "own/known", "own/unknown"

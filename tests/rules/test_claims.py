@@ -6,14 +6,17 @@ from msgspec.structs import replace
 from tests.rules.till import DAY, HOUR, LARGE, MINUTE, SMALL, command, copy_of, has, tokens
 from tests.support import NOON
 from tillbook import usd
-from tillbook.creators.commands import EndListing, SetListing
+from tillbook.core.accounts.operations import SetMarkup
+from tillbook.core.calls.arguments import HoldCopy
+from tillbook.core.calls.operations.holds import Release
+from tillbook.core.calls.operations.settling import Settle
+from tillbook.creators.operations.listings import EndListing, SetListing
 from tillbook.creators.records import Accrual
 from tillbook.db.records import id_stem
-from tillbook.engine.commands import HoldCopy, Release, ResolveReview, Settle
-from tillbook.leases.commands import DrawOnLease, HoldFromLease, OpenLease
+from tillbook.leases.operations import DrawOnLease, HoldFromLease, OpenLease
 from tillbook.pricing.payees import Payee
 from tillbook.pricing.price import Used
-from tillbook.reconcile.commands import SetMarkup
+from tillbook.reviews.operations import ResolveReview
 from tillbook.reviews.records import Review
 
 THIEF = Payee("app", "tutor", "ann", 30_000, 9000, hosted=True)

@@ -5,9 +5,10 @@ from tests.rules.paying import CARDS, disputed, pay, refunded, tell
 from tests.rules.till import DAY, HOUR, has
 from tests.support import NOON
 from tillbook import usd
+from tillbook.core.accounts.operations import SetCreditLimit, SetCurrency
+from tillbook.core.calls.operations.admission import Reserve
 from tillbook.core.credit.records import Grant
-from tillbook.engine.commands import Reserve, SetCreditLimit
-from tillbook.payments.commands import RefundPayment, SetCurrency
+from tillbook.payments.operations.payments import RefundPayment
 from tillbook.payments.records.payments import Payment
 from tillbook.reviews.records import Review
 

@@ -8,12 +8,16 @@ from msgspec.structs import replace
 from tests.rules.till import DAY, HOUR, LARGE, OTHER, SMALL, command, copy_of, has, price_book, tokens
 from tests.support import NOON
 from tillbook import Usage, usd
+from tillbook.core.accounts.operations import SetMarkup
+from tillbook.core.calls.operations.holds import Heartbeat, Release
+from tillbook.core.calls.operations.settling import Settle
 from tillbook.core.calls.records.calls import Charge
-from tillbook.creators.commands import EndListing, SetListing
+from tillbook.creators.operations.listings import EndListing, SetListing
 from tillbook.creators.records import Accrual
-from tillbook.engine.commands import Heartbeat, Release, ResolveReview, Settle
+from tillbook.prices.operations.repricing import RepriceCall
 from tillbook.pricing.price import Used
-from tillbook.reconcile.commands import ReconcileCall, RepriceCall, SetMarkup
+from tillbook.reconcile.operations.calls import ReconcileCall
+from tillbook.reviews.operations import ResolveReview
 from tillbook.reviews.records import Review
 
 

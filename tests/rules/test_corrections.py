@@ -2,10 +2,11 @@ import pytest
 
 from tests.rules.till import HOUR, LARGE, OTHER, SMALL, has, invalid, not_found, tokens
 from tillbook import Usage
+from tillbook.core.accounts.operations import SetMarkup
+from tillbook.core.calls.operations.corrections import Refund
+from tillbook.core.calls.operations.holds import Heartbeat, Release
 from tillbook.core.calls.records.calls import Hold
-from tillbook.engine.commands import Heartbeat, Refund, Release
 from tillbook.pricing.price import Used
-from tillbook.reconcile.commands import SetMarkup
 
 
 @pytest.fixture(autouse=True)

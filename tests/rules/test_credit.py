@@ -1,10 +1,11 @@
 from tests.rules.till import DAY, command, has
 from tests.support import NOON
 from tillbook.core.accounts.records import AccountState
+from tillbook.core.calls.operations.corrections import Refund
+from tillbook.core.credit.operations.grants import GrantCredit
 from tillbook.core.credit.records import Draw, Grant, Repayment
 from tillbook.core.credit.rules.debt import paid_by
-from tillbook.engine.commands import GrantCredit, Refund
-from tillbook.engine.loaded import LoadedAccount
+from tillbook.engine.loaded import BatchContext, LoadedAccount
 
 
 def remaining(till):
@@ -81,7 +82,7 @@ def test_refunded_debt_is_skipped_only_once(till):
 
 
 def test_a_stretch_was_paid_by_the_grants_that_overlap_it_latest_first():
-    book = LoadedAccount(World(NOON, "", {}, 1), AccountState(id="acme", credit_limit=0, created_at=NOON))
+    book = LoadedAccount(BatchContext(NOON, "", {}, 1), AccountState(id="acme", credit_limit=0, created_at=NOON))
     for grant, start, stop in [(1, 0, 10), (2, 10, 13), (3, 13, 20), (4, 20, 30)]:
         book.load(Repayment("acme", start, stop, grant))
     assert paid_by(book, 10, 20) == [Draw(3, 7), Draw(2, 3)]

@@ -10,12 +10,17 @@ from tests.proof.sandbox import at_once
 from tests.rules.paying import disputed
 from tests.rules.till import LARGE, OTHER, SMALL
 from tillbook import InvalidRequest, TillbookError, cents
+from tillbook.core.accounts.catching_up import CatchUp
+from tillbook.core.accounts.operations import CreateAccount
 from tillbook.core.accounts.records import AccountState
+from tillbook.core.calls.operations.charges import ChargeNow
+from tillbook.core.calls.operations.corrections import Refund
 from tillbook.core.calls.records.calls import Charge
-from tillbook.creators.commands import PayOut, SetListing
+from tillbook.core.credit.operations.grants import GrantCredit
+from tillbook.creators.operations.listings import SetListing
+from tillbook.creators.operations.payouts import PayOut
 from tillbook.creators.records import Accrual, Payout, Setback
-from tillbook.engine.commands import CatchUp, ChargeNow, CreateAccount, GrantCredit, Refund
-from tillbook.payments.commands import Observe
+from tillbook.payments.operations.facts import Observe
 from tillbook.payments.records.payments import Payment
 from tillbook.pricing.price import Used
 from tillbook.upkeep.audit import audit

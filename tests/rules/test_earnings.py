@@ -4,12 +4,14 @@ from tests.rules.paying import disputed, refunded, tell
 from tests.rules.till import DAY, LARGE, SMALL, command, has, invalid, not_found, tokens
 from tests.support import NOON
 from tillbook import usd
+from tillbook.core.calls.operations.admission import Reserve
+from tillbook.core.calls.operations.charges import RecordUsage
 from tillbook.core.calls.records.calls import Charge, Earning
-from tillbook.creators.commands import Accrue, EndListing, SetListing
+from tillbook.core.earnings.operations import Accrue
+from tillbook.creators.operations.listings import EndListing, SetListing
 from tillbook.creators.records import Accrual, Listing
 from tillbook.db.records import EPOCH
-from tillbook.engine.commands import RecordUsage, Reserve
-from tillbook.payments.commands import Observe
+from tillbook.payments.operations.facts import Observe
 from tillbook.pricing.price import Used
 
 

@@ -7,12 +7,15 @@ from tests.rules.paying import disputed, tell
 from tests.rules.till import DAY, HOUR, SMALL, has, tokens
 from tests.support import NOON
 from tillbook import usd
+from tillbook.core.calls.operations.holds import Heartbeat, Release
+from tillbook.core.credit.operations.allowances import SetAllowance
 from tillbook.core.credit.records import Grant
-from tillbook.creators.commands import SetListing
+from tillbook.creators.operations.listings import SetListing
 from tillbook.creators.records import Accrual
-from tillbook.engine.commands import Heartbeat, Release, SetAllowance
-from tillbook.payments.commands import RefundPayment
-from tillbook.reconcile.commands import ReconcileCall, ReconcileTotal, RepriceCall
+from tillbook.payments.operations.payments import RefundPayment
+from tillbook.prices.operations.repricing import RepriceCall
+from tillbook.reconcile.operations.calls import ReconcileCall
+from tillbook.reconcile.operations.totals import ReconcileTotal
 from tillbook.reconcile.records import Figures
 from tillbook.statements.accounting import trial_balance
 

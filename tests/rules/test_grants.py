@@ -4,9 +4,9 @@ import pytest
 
 from tests.rules.till import DAY, conflict, has, invalid
 from tests.support import NOON
+from tillbook.core.accounts.catching_up import CatchUp
+from tillbook.core.credit.operations.grants import Adjust, GrantCredit, OpenBalance, Opening
 from tillbook.core.credit.records import Grant
-from tillbook.engine.commands import Adjust, CatchUp, GrantCredit
-from tillbook.reconcile.commands import OpenBalance, Opening
 
 WHO = {"actor": "eve", "idempotency_key": "k", "reason": "why"}
 

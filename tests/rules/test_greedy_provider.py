@@ -12,7 +12,9 @@ import pytest
 
 from tests.rules.till import command, rates
 from tillbook import Usage
-from tillbook.engine.commands import CreateAccount, Forwarding, Reserve
+from tillbook.core.accounts.operations import CreateAccount
+from tillbook.core.calls.arguments import Forwarding
+from tillbook.core.calls.operations.admission import Reserve
 from tillbook.pricing.cards import RateCard, Schedule
 from tillbook.pricing.estimate import Demand
 from tillbook.pricing.price import OtherModel, Used

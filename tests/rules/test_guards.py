@@ -5,13 +5,17 @@ from msgspec.structs import replace
 
 from tests.rules.till import HOUR, command, has
 from tests.support import NOON
-from tillbook.core import needs
-from tillbook.core.apply import RULES
+from tillbook.core.accounts.operations import Pause
 from tillbook.core.batch import Batch
 from tillbook.core.budgets.records import BUDGETS_IN_SCOPE, TALLIES
+from tillbook.core.calls.operations.admission import Reserve
+from tillbook.core.calls.operations.corrections import Refund
+from tillbook.core.calls.operations.holds import Heartbeat
+from tillbook.core.calls.operations.settling import Settle
 from tillbook.core.calls.records.calls import CHARGES, HOLDS, OPEN_HOLDS, Hold
+from tillbook.core.credit.operations.grants import GrantCredit
 from tillbook.core.credit.records import GRANTS, LIVE_GRANTS
-from tillbook.engine.commands import GrantCredit, Heartbeat, Pause, Refund, Reserve, Settle
+from tillbook.engine.operation import Spec
 from tillbook.engine.records import RECEIPTS
 from tillbook.engine.shelves import NotLoaded
 from tillbook.payments.records.payments import PAYMENTS
@@ -22,8 +26,8 @@ def test_a_grant_that_is_not_known_to_repay_debt_fails(till, monkeypatch):
     first = till.spend(10)
     till.spend(10)
     till.refund(first)
-    monkeypatch.setattr(needs, "_ADD_CREDIT", ())
-    with pytest.raises(NotLoaded, match="REPAYMENTS"):
+    monkeypatch.setattr(GrantCredit, "spec", Spec())
+    with pytest.raises(NotLoaded, match="repayments"):
         till.grant(4)
     has(till.account, balance=-10, debt=10, repaid=0)
 
@@ -74,7 +78,7 @@ def test_a_command_fails_if_one_of_its_needs_is_forgotten(till, monkeypatch, nee
         return not_asked(batch, lambda *arguments: (one for one in stage(*arguments) if one[0] is not need))
 
     monkeypatch.setattr(Batch, "_not_asked", forgetful)
-    with pytest.raises(NotLoaded, match=f"read {need.name} "):
+    with pytest.raises(NotLoaded, match=f"read {need.table.name} "):
         till.batch(sent)
     assert till.account == before
 
@@ -82,14 +86,14 @@ def test_a_command_fails_if_one_of_its_needs_is_forgotten(till, monkeypatch, nee
 def test_a_change_to_a_column_that_updates_leave_alone_fails(till, monkeypatch):
     till.grant(10)
     hold = till.hold(5)
-    monkeypatch.setitem(RULES, Heartbeat, lambda book, _: book.put(replace(book.hold(hold.id), ttl=1, amount=4)))
+    monkeypatch.setattr(Heartbeat, "apply", lambda _, loaded: loaded.put(replace(loaded[HOLDS][hold.id], ttl=1)))
     with pytest.raises(AssertionError, match="changed ttl in holds"):
         till.do(Heartbeat, hold_id=hold.id)
     has(till.one(Hold), amount=5)
 
 
 def test_the_same_holds_for_the_account(till, monkeypatch):
-    monkeypatch.setitem(RULES, Pause, lambda book, _: setattr(book.account, "created_at", NOON - HOUR))
+    monkeypatch.setattr(Pause, "apply", lambda _, loaded: setattr(loaded.state, "created_at", NOON - HOUR))
     with pytest.raises(AssertionError, match="changed created_at in accounts"):
         till.do(Pause)
     has(till.account, created_at=NOON)

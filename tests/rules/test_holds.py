@@ -3,10 +3,10 @@ import pytest
 from tests.rules.till import HOUR, LARGE, MINUTE, SMALL, has, not_found, tokens
 from tests.support import NOON
 from tillbook import Usage
+from tillbook.core.accounts.operations import SetMarkup
+from tillbook.core.calls.operations.holds import Heartbeat, Release
 from tillbook.core.calls.records.calls import Charge, Hold
-from tillbook.creators.commands import SetListing
-from tillbook.engine.commands import Heartbeat, Release
-from tillbook.reconcile.commands import SetMarkup
+from tillbook.creators.operations.listings import SetListing
 from tillbook.reviews.records import Review
 
 

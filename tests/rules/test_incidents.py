@@ -4,10 +4,13 @@ import pytest
 
 from tests.proof.sandbox import at_once
 from tests.rules.till import DAY, HOUR, MINUTE, command, tokens
+from tillbook.core.accounts.catching_up import CatchUp
+from tillbook.core.accounts.operations import CreateAccount
+from tillbook.core.calls.operations.holds import Heartbeat, Release
 from tillbook.core.calls.records.calls import Hold
-from tillbook.engine.commands import CatchUp, CreateAccount, Heartbeat, Release, ResolveReview
 from tillbook.engine.queries import Queries
-from tillbook.leases.commands import OpenLease
+from tillbook.leases.operations import OpenLease
+from tillbook.reviews.operations import ResolveReview
 from tillbook.reviews.records import Review
 
 

@@ -1,8 +1,8 @@
 from tests.rules.till import DAY, SMALL, has, invalid, not_found
 from tests.support import NOON
+from tillbook.access.operations.keys import CreateKey, CreateToken, RevokeKey
 from tillbook.access.records.keys import StoredKey
-from tillbook.core.admin_commands import CreateKey, CreateToken, RevokeKey
-from tillbook.creators.commands import SetListing
+from tillbook.creators.operations.listings import SetListing
 
 
 def test_a_key_keeps_its_labels_and_its_models_in_the_catalogs_spelling(till):

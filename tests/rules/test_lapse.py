@@ -2,10 +2,11 @@ from datetime import UTC, datetime
 
 from tests.rules.till import DAY, HOUR, MINUTE, has, not_found
 from tests.support import NOON
+from tillbook.core.calls.operations.holds import Heartbeat, Release
 from tillbook.core.calls.records.calls import Hold
+from tillbook.core.credit.operations.allowances import EndAllowance, SetAllowance
 from tillbook.core.credit.records import Draw, Grant
 from tillbook.core.journal.records import Entry
-from tillbook.engine.commands import EndAllowance, Heartbeat, Release, SetAllowance
 
 JANUARY, FEBRUARY = datetime(2027, 1, 1, tzinfo=UTC), datetime(2027, 2, 1, tzinfo=UTC)
 

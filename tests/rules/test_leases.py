@@ -7,18 +7,21 @@ from tests.rules.paying import CARDS, disputed, save_card, tell
 from tests.rules.till import DAY, HOUR, LARGE, MINUTE, SMALL, card, command, copy_of, has, invalid, not_found, tokens
 from tests.support import NOON
 from tillbook import usd
+from tillbook.core.accounts.operations import Pause, SetCreditLimit, SetMarkup
+from tillbook.core.calls.arguments import Forwarding
+from tillbook.core.calls.operations.admission import Reserve
+from tillbook.core.calls.operations.charges import RecordUsage
+from tillbook.core.calls.operations.holds import Release
 from tillbook.core.calls.records.calls import Hold
 from tillbook.core.credit.records import Draw
-from tillbook.creators.commands import SetListing
+from tillbook.creators.operations.listings import SetListing
 from tillbook.db.records import id_stem
-from tillbook.engine.commands import Forwarding, Pause, RecordUsage, Release, Reserve, SetCreditLimit
-from tillbook.leases.commands import DrawOnLease, HoldFromLease, OpenLease
-from tillbook.payments.commands import SetAutoRefill, StartRefill
+from tillbook.leases.operations import DrawOnLease, HoldFromLease, OpenLease
+from tillbook.payments.operations.refills import SetAutoRefill, StartRefill
 from tillbook.pricing.cards import Match
 from tillbook.pricing.estimate import Demand
 from tillbook.pricing.payees import Payee
 from tillbook.pricing.price import Used
-from tillbook.reconcile.commands import SetMarkup
 from tillbook.reviews.records import Review
 
 LEASE, SECOND = "hold_" + 24 * "a", timedelta(seconds=1)

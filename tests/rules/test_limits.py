@@ -5,12 +5,17 @@ import pytest
 from tests.rules.till import DAY, HOUR, LARGE, MINUTE, SMALL, command, copy_of, has, invalid, not_found, tokens
 from tests.support import NOON
 from tillbook import usd
-from tillbook.core.admin_commands import CreateKey, DeleteBudget, SetBudget
-from tillbook.core.budgets.operations import with_figures
+from tillbook.access.operations.keys import CreateKey
+from tillbook.core.budgets.operations.changes import DeleteBudget, SetBudget
 from tillbook.core.budgets.records import StoredBudget, quarter_of, window_of
-from tillbook.engine.commands import ChargeNow, Release, Reserve, ResolveReview, Settle
+from tillbook.core.budgets.rules.figures import with_figures
+from tillbook.core.calls.operations.admission import Reserve
+from tillbook.core.calls.operations.charges import ChargeNow
+from tillbook.core.calls.operations.holds import Release
+from tillbook.core.calls.operations.settling import Settle
 from tillbook.pricing.estimate import Demand
 from tillbook.pricing.price import Used
+from tillbook.reviews.operations import ResolveReview
 from tillbook.reviews.records import Review
 
 MIDNIGHT = NOON + 12 * HOUR

@@ -6,13 +6,18 @@ from msgspec.structs import replace
 from tests.proof.sandbox import at_once
 from tests.rules.till import HOUR, LARGE, OTHER, SMALL, card, command, copy_of, has, tokens
 from tillbook import BudgetExceeded, UnknownModel, Usage
-from tillbook.core.admin_commands import SetBudget
+from tillbook.core.accounts.operations import CreateAccount
+from tillbook.core.budgets.operations.changes import SetBudget
+from tillbook.core.calls.operations.admission import Reserve
+from tillbook.core.calls.operations.charges import ChargeNow
+from tillbook.core.calls.operations.holds import Heartbeat
+from tillbook.core.calls.operations.settling import Settle
 from tillbook.core.calls.records.calls import Charge
-from tillbook.creators.commands import SetListing
-from tillbook.engine.commands import ChargeNow, CreateAccount, Heartbeat, Reserve, Settle
+from tillbook.creators.operations.listings import SetListing
+from tillbook.prices.operations.repricing import RepriceCall
 from tillbook.pricing.estimate import Demand, WorstCase
 from tillbook.pricing.price import Used
-from tillbook.reconcile.commands import ReconcileCall, RepriceCall
+from tillbook.reconcile.operations.calls import ReconcileCall
 from tillbook.reviews.records import Review
 from tillbook.upkeep.audit import audit
 

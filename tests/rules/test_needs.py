@@ -3,8 +3,16 @@
 import pytest
 
 from tillbook.core.batch import Batch
-from tillbook.engine.commands import Heartbeat, Refund, Release, Reserve, Settle
+from tillbook.core.calls.operations.admission import Reserve
+from tillbook.core.calls.operations.corrections import Refund
+from tillbook.core.calls.operations.holds import Heartbeat, Release
+from tillbook.core.calls.operations.settling import Settle
+from tillbook.core.calls.records.calls import CHARGES, HOLDS
+from tillbook.core.credit.records import GRANTS, LIVE_GRANTS
+from tillbook.core.journal.records import ENTRIES
+from tillbook.payments.records.payments import PAYMENTS
 from tillbook.pricing.price import Used
+from tillbook.reviews.records import REVIEWS_ABOUT
 
 
 @pytest.fixture
@@ -14,7 +22,7 @@ def loaded(till, monkeypatch):
 
     def watched(batch):
         needs = ask(batch)
-        names.update(need.name for need in needs)
+        names.update(needs)
         return needs
 
     def send(kind, **fields):
@@ -35,15 +43,15 @@ def test_a_hold_loads_nothing_even_in_debt(till, loaded):
 
 @pytest.mark.parametrize("kind", [Heartbeat, Release])
 def test_what_moves_no_money_loads_only_its_hold(till, loaded, kind):
-    assert loaded(kind, hold_id=till.hold(5).id) == {"HOLD"}
+    assert loaded(kind, hold_id=till.hold(5).id) == {HOLDS.by_key}
 
 
-@pytest.mark.parametrize(("defer", "needs"), [(False, {"HOLD", "LIVE_GRANTS"}), (True, {"HOLD"})])
+@pytest.mark.parametrize(("defer", "needs"), [(False, {HOLDS.by_key, LIVE_GRANTS}), (True, {HOLDS.by_key})])
 def test_a_settle_loads_its_hold_and_the_credit_that_it_draws_on(till, loaded, defer, needs):
     assert loaded(Settle, hold_id=till.hold(5).id, used=Used(amount=5), defer=defer) == needs
 
 
 def test_a_refund_loads_a_payment_only_if_its_credit_is_spent(till, loaded):
-    needs = {"CHARGE", "GRANT", "LIVE_GRANTS", "REVIEWS_ABOUT"}
+    needs = {CHARGES.by_key, GRANTS.by_key, LIVE_GRANTS, REVIEWS_ABOUT}
     assert loaded(Refund, charge_id=till.spend(5).id, reason="why") == needs
-    assert loaded(Refund, charge_id=till.spend(100).id, reason="why") == needs | {"PAYMENT_OF_GRANT", "ENTRY"}
+    assert loaded(Refund, charge_id=till.spend(100).id, reason="why") == needs | {PAYMENTS.by_key, ENTRIES.by_key}

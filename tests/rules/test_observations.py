@@ -2,7 +2,7 @@ import pytest
 
 from tests.rules.paying import CARDS, open_top_up, paid, pay, tell
 from tests.rules.till import has
-from tillbook.payments.commands import SaveCard
+from tillbook.payments.operations.top_ups import SaveCard
 from tillbook.payments.records import facts
 from tillbook.payments.records.payments import TopUp
 from tillbook.reviews.records import Review

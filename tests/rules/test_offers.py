@@ -4,7 +4,8 @@ from msgspec.structs import replace
 from tests.rules.paying import CARDS, open_top_up
 from tests.rules.till import DAY, has, invalid
 from tillbook import usd
-from tillbook.payments.commands import OpenTopUp, SetCurrency
+from tillbook.core.accounts.operations import SetCurrency
+from tillbook.payments.operations.top_ups import OpenTopUp
 from tillbook.payments.records.payments import Offer
 
 WHOLE_FORINTS = Offer(decimals={"HUF": 0}, rate=300 * 10**10)

@@ -1,7 +1,7 @@
 from tests.rules.paying import CARDS, open_top_up, paid, pay, tell
 from tests.rules.till import HOUR, MINUTE, command, has
 from tillbook import usd
-from tillbook.payments.commands import OpenTopUp, SaveCard
+from tillbook.payments.operations.top_ups import OpenTopUp, SaveCard
 from tillbook.payments.records import facts
 from tillbook.payments.records.payments import TopUp
 

@@ -6,15 +6,17 @@ from tests.rules.paying import disputed, open_top_up, pay, refunded, tell
 from tests.rules.till import HOUR, has, invalid, not_found
 from tests.support import NOON
 from tillbook import usd
-from tillbook.core.admin_commands import BookStoredSettle, GiveUp, ResolveMessage, RetryMessage
+from tillbook.alerts.operations import ResolveMessage, RetryMessage
+from tillbook.core.calls.operations.holds import Heartbeat
+from tillbook.core.calls.operations.settling import BookStoredSettle
 from tillbook.core.calls.records.calls import Hold
-from tillbook.core.notices import price_review_id
+from tillbook.core.outbox.operations import Alert, GiveUp
 from tillbook.core.outbox.records import Message
-from tillbook.engine.commands import Heartbeat, ResolveReview
-from tillbook.payments.commands import RefundPayment
+from tillbook.payments.operations.payments import RefundPayment
+from tillbook.payments.operations.sending import SendRefund
 from tillbook.payments.records.payments import Payment, TopUp
-from tillbook.payments.sending_commands import SendRefund
-from tillbook.reconcile.commands import Alert, ProposePrice
+from tillbook.prices.operations.proposals import ProposePrice, price_review_id
+from tillbook.reviews.operations import ResolveReview
 from tillbook.reviews.records import Review
 
 

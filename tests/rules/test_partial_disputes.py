@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from tests.rules.paying import disputed, pay, refunded, tell
 from tests.rules.till import has
 from tillbook import usd
-from tillbook.payments.commands import RefundPayment
+from tillbook.payments.operations.payments import RefundPayment
 from tillbook.payments.records.payments import Payment
 from tillbook.reviews.records import Review
 

@@ -4,9 +4,9 @@ from tests.rules.paying import CARDS, open_top_up, paid, pay, tell
 from tests.rules.till import conflict, has, invalid, not_found
 from tests.support import NOON
 from tillbook import usd
+from tillbook.core.accounts.operations import SetCreditLimit, SetCurrency
 from tillbook.core.outbox.records import Message
-from tillbook.engine.commands import SetCreditLimit
-from tillbook.payments.commands import RecordPayment, RefundPayment, SetCurrency
+from tillbook.payments.operations.payments import RecordPayment, RefundPayment
 from tillbook.payments.records.payments import Payment
 
 REFUND = {"payment_id": "pi_1", "reason": "asked"}

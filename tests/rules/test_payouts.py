@@ -5,13 +5,16 @@ from tests.rules.paying import disputed, tell
 from tests.rules.till import MINUTE, command, conflict, has, invalid, not_found
 from tests.support import NOON
 from tillbook import usd
-from tillbook.core.admin_commands import GiveUp, ResolveMessage
+from tillbook.alerts.operations import ResolveMessage
+from tillbook.core.accounts.operations import Pause
+from tillbook.core.calls.operations.charges import RecordUsage
+from tillbook.core.outbox.operations import GiveUp
 from tillbook.core.outbox.records import Message
-from tillbook.creators.commands import CancelPayout, PayOut, SetListing, SetPayee
+from tillbook.creators.operations.listings import SetListing
+from tillbook.creators.operations.payouts import CancelPayout, PayOut, SetPayee
 from tillbook.creators.records import Accrual, Payout
-from tillbook.engine.commands import Pause, RecordUsage
+from tillbook.payments.operations.sending import SendPayout
 from tillbook.payments.records.facts import PayoutSeen
-from tillbook.payments.sending_commands import SendPayout
 from tillbook.pricing.price import Used
 from tillbook.reviews.records import Review
 

@@ -7,18 +7,21 @@ import pytest
 from tests.rules.random_commands import CALLS, THEMES, RandomCommands
 from tests.support import IS_SOAK
 from tillbook import usd
-from tillbook.core.apply import RULES
-from tillbook.core.batch import ENDS_A_BATCH
+from tillbook.core.calls.operations.settling import Settle
 from tillbook.core.calls.records.calls import Hold
-from tillbook.creators.commands import SetListing
-from tillbook.engine.commands import Settle
+from tillbook.creators.operations.listings import SetListing
+from tillbook.engine.command import Command
+from tillbook.engine.discovery import all_operations
 
+COMMANDS = [
+    kind for kind in all_operations() if issubclass(kind, Command) and "apply" in vars(kind) and kind is not Command
+]
 SEEDS = 500 if IS_SOAK else 8
 SETTINGS = ({"earnings_mature_days": 0}, {"overrun": "absorb"}, {"discounts": {"p": ((0, 0), (usd(20), 1000))}})
 
 
 def test_every_command_can_be_made(till):
-    assert RandomCommands(till, Random(0), "acme").makers().keys() == RULES.keys()
+    assert RandomCommands(till, Random(0), "acme").makers().keys() == set(COMMANDS)
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
@@ -27,11 +30,11 @@ def test_a_batch_of_any_commands_ends_in_results_and_refusals(till, seed):
     till.set_rate("EUR", 0.9)
     till.set_rate("JPY", 150)
     till.do(SetListing, account="ann", id="tutor", markup_bps=5000)
-    kinds, gone = [*RULES, *CALLS * 8, *THEMES[seed % len(THEMES)] * 20, *random.sample([*RULES], 5) * 8], []
+    kinds, gone = [*COMMANDS, *CALLS * 8, *THEMES[seed % len(THEMES)] * 20, *random.sample([*COMMANDS], 5) * 8], []
     for _ in range(100):
         makers = [RandomCommands(till, random, "acme", gone[-2:]), RandomCommands(till, random, "ann")]
         batch = [random.choices(makers, (5, 1))[0].command(kinds) for _ in range(random.choice((1, 2, 3, 8)))]
-        batch = batch[: next((i + 1 for i, command in enumerate(batch) if isinstance(command, ENDS_A_BATCH)), None)]
+        batch = batch[: next((i + 1 for i, command in enumerate(batch) if command.spec.ends_batch), None)]
         settles = [command for command in batch if isinstance(command, Settle)]
         if settles and random.random() < 0.3:
             till.batch(*settles, locks=False)

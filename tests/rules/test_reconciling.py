@@ -4,11 +4,13 @@ from msgspec.structs import replace
 from tests.rules.till import HOUR, LARGE, OTHER, SMALL, has, invalid, tokens
 from tests.support import NOON
 from tillbook import UnknownModel, Usage
+from tillbook.core.accounts.operations import SetMarkup
+from tillbook.core.calls.operations.holds import Heartbeat, Release
 from tillbook.core.calls.records.calls import Charge
-from tillbook.engine.commands import Heartbeat, Release, ResolveReview
 from tillbook.pricing.price import Used
-from tillbook.reconcile.commands import ReconcileCall, SetMarkup
+from tillbook.reconcile.operations.calls import ReconcileCall
 from tillbook.reconcile.records import Finding
+from tillbook.reviews.operations import ResolveReview
 from tillbook.reviews.records import Review
 
 

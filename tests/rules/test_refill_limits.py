@@ -9,9 +9,10 @@ from msgspec.structs import replace
 from tests.rules.paying import CARDS, paid, save_card, tell
 from tests.rules.till import DAY, HOUR, MINUTE, has, invalid
 from tillbook import InvalidRequest, usd
+from tillbook.core.accounts.operations import SetCurrency
 from tillbook.core.accounts.records import Advice
-from tillbook.engine.loaded import LoadedAccount
-from tillbook.payments.commands import EndAutoRefill, ForgetCard, SetAutoRefill, SetCurrency, StartRefill
+from tillbook.engine.loaded import BatchContext, LoadedAccount
+from tillbook.payments.operations.refills import EndAutoRefill, ForgetCard, SetAutoRefill, StartRefill
 from tillbook.payments.records import facts
 from tillbook.payments.rules.refill_terms import counted
 from tillbook.payments.rules.refills import may_charge_now, paid_after_all
@@ -154,10 +155,10 @@ def test_just_before_the_charge_the_cap_the_month_and_consent_are_checked_again(
 def test_a_lost_refill_counts_whatever_is_stored(carded, stored, spent):
     settings = carded.do(SetAutoRefill, **DOLLARS)
     restored = None if stored == "no settings" else replace(settings, month=stored, spent=usd(7))
-    book = LoadedAccount(World(carded.now, "", {}, 1), replace(carded.account, auto_refill=restored))
+    book = LoadedAccount(BatchContext(carded.now, "", {}, 1), replace(carded.account, auto_refill=restored))
     paid_after_all(book, start(carded))
     month = "2027-02" if stored == "2027-02" else "2027-01"
-    has(book.account.auto_refill, month=month, spent=usd(spent), enabled=restored is not None)
+    has(book.state.auto_refill, month=month, spent=usd(spent), enabled=restored is not None)
 
 
 @pytest.mark.parametrize(("is_paid", "more"), [(True, 1), (False, 2)])

@@ -6,9 +6,9 @@ from msgspec.structs import replace
 from tests.rules.paying import CARDS, disputed, open_top_up, paid, save_card, tell
 from tests.rules.till import DAY, HOUR, MINUTE, has, invalid, not_found
 from tillbook import usd
+from tillbook.core.accounts.operations import Pause, SetCreditLimit
 from tillbook.core.outbox.records import Message
-from tillbook.engine.commands import Pause, SetCreditLimit
-from tillbook.payments.commands import EndAutoRefill, ForgetCard, SetAutoRefill, StartRefill
+from tillbook.payments.operations.refills import EndAutoRefill, ForgetCard, SetAutoRefill, StartRefill
 from tillbook.payments.records import facts
 
 TERMS = {"threshold": usd(100), "amount": usd(10), "monthly_cap": usd(22), "offer": CARDS}

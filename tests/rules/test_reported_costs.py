@@ -9,9 +9,10 @@ from tests.rules.till import FREE, LARGE, SMALL, card, has, price_book, tokens
 from tests.support import NOON, RECORDED
 from tillbook import UnknownModel, Usage
 from tillbook.core.calls.records.calls import Charge
+from tillbook.prices.operations.repricing import RepriceCall
 from tillbook.pricing.payees import Payee
 from tillbook.pricing.price import OtherModel, Used, price
-from tillbook.reconcile.commands import ReconcileCall, RepriceCall
+from tillbook.reconcile.operations.calls import ReconcileCall
 
 ADVISOR = (OtherModel("large", Usage(input_tokens=5)),)
 SEARCHED = Usage(input_tokens=10, web_searches=1)

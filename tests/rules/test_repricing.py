@@ -1,9 +1,11 @@
 import pytest
 
 from tests.rules.till import LARGE, SMALL, card, has, tokens
+from tillbook.core.accounts.operations import SetMarkup
 from tillbook.core.calls.records.calls import Charge
+from tillbook.prices.operations.repricing import RepriceCall
 from tillbook.pricing.price import Used
-from tillbook.reconcile.commands import ReconcileCall, RepriceCall, SetMarkup
+from tillbook.reconcile.operations.calls import ReconcileCall
 from tillbook.reconcile.records import Finding
 
 

@@ -6,10 +6,12 @@ from tests.rules.paying import disputed, pay, refunded, tell
 from tests.rules.till import HOUR, SMALL, command, has, invalid, tokens
 from tests.support import NOON
 from tillbook import HoldClosed, usd
-from tillbook.engine.commands import Refund, Release, ResolveReview
-from tillbook.payments.commands import RefundPayment
+from tillbook.core.calls.operations.corrections import Refund
+from tillbook.core.calls.operations.holds import Release
+from tillbook.payments.operations.payments import RefundPayment
 from tillbook.pricing.price import Used
-from tillbook.reconcile.commands import ReconcileCall
+from tillbook.reconcile.operations.calls import ReconcileCall
+from tillbook.reviews.operations import ResolveReview
 from tillbook.reviews.records import Review
 
 

@@ -4,11 +4,13 @@ from msgspec.structs import replace
 from tests.rules.till import HOUR, LARGE, MINUTE, OTHER, copy_of, has, invalid, not_found, tokens
 from tests.support import NOON
 from tillbook import Usage
+from tillbook.core.accounts.operations import SetMarkup
+from tillbook.core.calls.operations.holds import Heartbeat, Release
+from tillbook.core.calls.operations.settling import Settle
 from tillbook.core.calls.records.calls import Hold, charge_id_of, hold_id_of
 from tillbook.core.outbox.records import Message
-from tillbook.engine.commands import Heartbeat, Release, ResolveReview, Settle
 from tillbook.pricing.price import Used
-from tillbook.reconcile.commands import SetMarkup
+from tillbook.reviews.operations import ResolveReview
 from tillbook.reviews.records import Review
 
 SERVED = tokens(10, provider_request_id="r", served_model="small", service_tier="batch")

@@ -8,7 +8,9 @@ from tillbook import usd
 from tillbook.core.accounts.records import Card
 from tillbook.core.journal.records import HouseEntry
 from tillbook.core.outbox.records import Message
-from tillbook.payments.commands import ForgetCard, Observe, OpenTopUp, SaveCard
+from tillbook.payments.operations.facts import Observe
+from tillbook.payments.operations.refills import ForgetCard
+from tillbook.payments.operations.top_ups import OpenTopUp, SaveCard
 from tillbook.payments.records import facts
 from tillbook.payments.records.payments import Payment, TopUp
 from tillbook.reviews.records import Review

@@ -5,13 +5,14 @@ import pytest
 from tests.rules.paying import refunded, tell
 from tests.rules.till import HOUR, SMALL, far_from_utc, has, invalid, rates
 from tests.support import NOON
+from tillbook.core.accounts.operations import SetMarkup
 from tillbook.core.journal.records import HouseEntry
-from tillbook.creators.commands import SetListing
+from tillbook.creators.operations.listings import SetListing
 from tillbook.creators.records import Accrual
-from tillbook.engine.commands import ResolveReview
 from tillbook.pricing.cards import RateCard, Schedule
-from tillbook.reconcile.commands import ReconcileTotal, SetMarkup
+from tillbook.reconcile.operations.totals import ReconcileTotal
 from tillbook.reconcile.records import Figures, Finding, Variance
+from tillbook.reviews.operations import ResolveReview
 from tillbook.reviews.records import Review
 
 ABOUT, DAWN = "2026-12-24 p/small", NOON - 36 * HOUR

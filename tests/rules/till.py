@@ -11,14 +11,20 @@ import msgspec
 from tests.proof.sandbox import at_once
 from tests.support import NOON
 from tillbook import TillbookError, Usage
+from tillbook.core.accounts.catching_up import CatchUp
 from tillbook.core.accounts.records import AccountState
-from tillbook.core.admin_commands import SetBudget
 from tillbook.core.batch import Batch
+from tillbook.core.budgets.operations.changes import SetBudget
 from tillbook.core.budgets.records import TALLIES, Tally
+from tillbook.core.calls.arguments import HoldCopy
+from tillbook.core.calls.operations.admission import Reserve
+from tillbook.core.calls.operations.charges import RecordUsage
+from tillbook.core.calls.operations.corrections import Correct, Refund
+from tillbook.core.calls.operations.settling import Settle
+from tillbook.core.credit.operations.grants import GrantCredit
 from tillbook.core.journal.records import Entry
 from tillbook.core.outbox.records import Message
 from tillbook.db.table import TABLES
-from tillbook.engine import commands
 from tillbook.engine.records import PRICE_BOOKS
 from tillbook.payments.records.payments import RATES, ExchangeRate
 from tillbook.pricing.book import PriceBook, Settings
@@ -140,37 +146,37 @@ class Till:
         return sum(tally.spent for tally in tallies), sum(tally.held for tally in tallies)
 
     def grant(self, amount, **terms):
-        return self.do(commands.GrantCredit, amount=amount, **{"reason": "welcome"} | terms)
+        return self.do(GrantCredit, amount=amount, **{"reason": "welcome"} | terms)
 
     def buy(self, amount, payment_id="pi_1", **terms):
         return self.grant(amount, kind="purchased", payment_id=payment_id, **terms)
 
     def hold(self, amount, **terms):
-        return self.do(commands.Reserve, amount=amount, **terms)
+        return self.do(Reserve, amount=amount, **terms)
 
     def reserve(self, *models, input=100, output=50, tier=None, **terms):
         demand = Demand(input_tokens=input, max_output_tokens=output, service_tier=tier)
-        return self.do(commands.Reserve, model=models or (SMALL,), demand=demand, **terms)
+        return self.do(Reserve, model=models or (SMALL,), demand=demand, **terms)
 
     def settle(self, hold, used, **terms):
-        return self.do(commands.Settle, hold_id=hold.id, used=_used(used), **terms)
+        return self.do(Settle, hold_id=hold.id, used=_used(used), **terms)
 
     def spend(self, used, **terms):
-        return self.do(commands.RecordUsage, used=_used(used), **terms)
+        return self.do(RecordUsage, used=_used(used), **terms)
 
     def refund(self, charge, amount=None, **terms):
-        return self.do(commands.Refund, charge_id=charge.id, amount=amount, reason="goodwill", **terms)
+        return self.do(Refund, charge_id=charge.id, amount=amount, reason="goodwill", **terms)
 
     def correct(self, call, used, **terms):
         id = getattr(call, "charge_id", call.id)
-        return self.do(commands.Correct, charge_id=id, used=_used(used), reason="mistake", **terms)
+        return self.do(Correct, charge_id=id, used=_used(used), reason="mistake", **terms)
 
     def budget(self, limit, id="cap", window="day", **terms):
         return self.do(SetBudget, id=id, limit=limit, window=window, **terms)
 
     def catch_up(self, after):
         self.wait(after)
-        self.do(commands.CatchUp)
+        self.do(CatchUp)
 
 
 @contextmanager
@@ -185,7 +191,7 @@ def far_from_utc():
 
 
 def copy_of(hold):
-    return commands.HoldCopy(**{name: getattr(hold, name) for name in commands.HoldCopy.__struct_fields__})
+    return HoldCopy(**{name: getattr(hold, name) for name in HoldCopy.__struct_fields__})
 
 
 def invalid(message, field=None):

@@ -10,7 +10,7 @@ from tests.server.outside import BACK
 from tests.support import MINI, NOON, chat_response
 from tillbook import TooManyTopUps, usd
 from tillbook.db.records import id_stem
-from tillbook.leases.commands import OpenLease
+from tillbook.leases.operations import OpenLease
 
 on_both_databases = pytest.mark.parametrize("url", ["sqlite", "postgres"], indirect=True)
 

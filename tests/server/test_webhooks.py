@@ -20,7 +20,7 @@ from tests.support import eventually
 from tillbook import BudgetExceeded, Ledger
 from tillbook.core.outbox.jobs.deliveries import Deliveries, Destination
 from tillbook.core.outbox.queries import Outbox
-from tillbook.db.database import database_at
+from tillbook.db.connect import database_at
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import pytest
 from tests.support import in_a_loop, run_sql
 from tillbook import AsyncLedger, BudgetExceeded, Unavailable
 from tillbook.core.budgets import drafts as budget_drafts
-from tillbook.db.database import database_at
+from tillbook.db.connect import database_at
 from tillbook.upkeep.jobs import purge
 
 

@@ -12,7 +12,7 @@ import pytest
 from tests.servers import tillbook
 from tests.support import in_a_loop, run_sql
 from tillbook import Ledger, Unavailable
-from tillbook.db.database import database_at
+from tillbook.db.connect import database_at
 from tillbook.db.lanes import CALLS, read_for
 from tillbook.db.sqlite import thread as sqlite_thread
 from tillbook.upkeep.backup import back_up

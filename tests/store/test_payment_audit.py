@@ -8,7 +8,7 @@ from tests.behaviour.creators import list_app
 from tests.behaviour.reporting import buy, reporting, set_rates
 from tests.support import is_postgres, run_sql
 from tillbook import usd
-from tillbook.payments.commands import Observe
+from tillbook.payments.operations.facts import Observe
 from tillbook.payments.records.facts import Disputed, Refunded
 from tillbook.upkeep import audit, payment_audit
 

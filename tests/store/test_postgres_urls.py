@@ -9,8 +9,8 @@ from urllib.parse import parse_qsl
 import pytest
 
 from tillbook import InvalidRequest, Ledger
-from tillbook.db.database import is_postgres
 from tillbook.db.postgres.url import PostgresUrl
+from tillbook.db.urls import is_postgres
 
 AT = "postgresql://app:hunter2@db.example/shop"
 

@@ -8,10 +8,10 @@ from tests.support import MINI
 from tillbook import HoldClosed, InvalidRequest, Usage, usd
 from tillbook.backends.embedded import Embedded
 from tillbook.config import load_config
-from tillbook.engine.commands import ResolveReview
-from tillbook.payments.commands import Observe
+from tillbook.core.calls.operations.notices import NoteProviderTrouble
+from tillbook.payments.operations.facts import Observe
 from tillbook.payments.records import facts
-from tillbook.reconcile.commands import NoteProviderTrouble
+from tillbook.reviews.operations import ResolveReview
 
 
 def from_processes(url, clock, *commands_of_each):

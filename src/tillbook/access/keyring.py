@@ -8,8 +8,8 @@ from hashlib import sha256
 from typing import Any
 
 from tillbook.access.records.keys import Key
-from tillbook.engine.commands import NewCall
-from tillbook.engine.queries import Queries
+from tillbook.core.calls.arguments import NewCall
+from tillbook.engine.services import Services
 from tillbook.errors import NotFound, Unauthorized
 
 TRUSTED_FOR = 0.5
@@ -26,8 +26,8 @@ def hash_of(secret: str) -> str:
 
 
 class Keyring:
-    def __init__(self, queries: Queries) -> None:
-        self._queries = queries
+    def __init__(self, services: Services) -> None:
+        self._queries = services.queries
         self.forget()
 
     def forget(self) -> None:

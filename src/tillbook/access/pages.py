@@ -3,9 +3,10 @@
 from starlette.responses import Response
 
 from tillbook.access.keyring import hash_of
+from tillbook.access.operations.keys import RevokeKey
 from tillbook.access.records.keys import StoredKey
-from tillbook.backends import reads
-from tillbook.core.admin_commands import DeleteBudget, RevokeKey, SetBudget
+from tillbook.core.budgets.operations.changes import DeleteBudget, SetBudget
+from tillbook.core.budgets.operations.reads import ListBudgets
 from tillbook.core.budgets.records import CUSTOMERS_OWN
 from tillbook.errors import NotFound
 from tillbook.money.currencies import USD
@@ -33,8 +34,8 @@ async def _keys(visit: Visit) -> Response:
     customer = await customer_of(visit)
     id = customer.account.id
     keys = await visit.queries.valid_keys(id, visit.now)
-    own = await visit.ledger.call(reads.ListBudgets, account=id, cursor=CUSTOMERS_OWN, limit=ROWS)
-    others = await visit.ledger.call(reads.ListBudgets, account=id, limit=ROWS)
+    own = await visit.ledger.call(ListBudgets, account=id, cursor=CUSTOMERS_OWN, limit=ROWS)
+    others = await visit.ledger.call(ListBudgets, account=id, limit=ROWS)
     budgets = [budget for budget in own.data if budget.is_customers]
     budgets += [budget for budget in others.data if not (budget.is_customers or budget.alert_only)]
     names = {

@@ -4,9 +4,9 @@ from typing import Annotated, Literal
 
 import typer
 
+from tillbook.alerts.operations import Ending
 from tillbook.cli.common import Actor, Json, open_ledger
 from tillbook.cli.output import print_list, print_result, when
-from tillbook.core.admin_commands import Ending
 from tillbook.core.outbox.records import EVENTS, Message
 from tillbook.money.amounts import format_usd
 from tillbook.payments.rules import errands

@@ -1,74 +1,99 @@
 """The turns in an outbox row's life that move money or need a person."""
 
+from typing import Annotated, Literal
+
+from msgspec import Meta
 from msgspec.structs import replace
 
-from tillbook.core.admin_commands import BookStoredSettle, GiveUp, ResolveMessage, RetryMessage
 from tillbook.core.calls.records.calls import HOLDS, hold_id_of
 from tillbook.core.calls.rules.holds import free
 from tillbook.core.calls.rules.settling import book_stored, finish
+from tillbook.core.outbox.operations import MessageCommand
 from tillbook.core.outbox.records import OUTBOX, Message
-from tillbook.core.outbox.rules import announce
-from tillbook.core.review_items import close_review, flag
+from tillbook.core.review_items import close_review
+from tillbook.creators.records import PAYOUTS
+from tillbook.db.table import Needs
 from tillbook.engine.loaded import LoadedAccount
+from tillbook.engine.operation import READERS, SetByLedger, Spec
+from tillbook.engine.reads import Page, Paged
+from tillbook.engine.services import Services
 from tillbook.errors import InvalidRequest
+from tillbook.payments.jobs import inquiries
+from tillbook.payments.jobs.cashier import Cashier
+from tillbook.payments.records.findings import Finding
+from tillbook.payments.records.payments import PAYMENTS, TOP_UPS
 from tillbook.payments.rules import errands
-from tillbook.payments.rules.abandoning import abandon
-from tillbook.reviews.records import REVIEWS, Resolution, ReviewKind
+from tillbook.payments.rules.abandoning import Verdict, abandon
+from tillbook.reviews.records import REVIEWS, Resolution
+
+Ending = Literal["charge", "release", "drop", "made", "not_made"]
 
 
-def book_stored_settle(account: LoadedAccount, command: BookStoredSettle) -> Message:
-    """The account's lock is the fence: of several workers, one finds the row pending."""
-    if (stored := account[OUTBOX].find(command.id)).state == "pending":
-        book_stored(account, stored)
-    return account[OUTBOX][command.id]
+class RetryMessage(MessageCommand, kw_only=True, tag="retry_outbox"):
+    """Try a row of the outbox again, now."""
+
+    spec = Spec("POST /v1/outbox/{id}/retry", positional=("id",))
+
+    def apply(self, account: LoadedAccount) -> Message:
+        row = _unfinished(account, self.id)
+        close_review(account, row.review_id, "dismissed", self.actor)
+        return account.put(
+            replace(row, state="pending", attempts=0, lease=None, review_id=None, due_at=account.context.now)
+        )
 
 
-def give_up(account: LoadedAccount, command: GiveUp) -> Message:
-    """A dead row waits for a person, and a dead settle keeps its hold."""
-    row = account[OUTBOX].find(command.id)
-    if row.state != "pending" or row.lease != command.lease:
-        return row
-    what = f"The settle of {row.charge.id}" if row.charge else f"The delivery of {row.id}"
-    message = f"{what} failed{f' {row.attempts + 1} times' if row.attempts else ''}: {command.error}"
-    kind = ReviewKind.DEAD_SETTLE if row.charge else ReviewKind.DEAD_DELIVERY
-    review = flag(account, kind, row.charge.id if row.charge else None, message, message_id=row.id)
-    # An alert that cannot be delivered must not breed another.
-    if row.body.get("type") != "outbox.dead":
-        announce(account, "outbox.dead", message, once=review.id, id=row.id, review=review.id)
-    return account.put(
-        replace(row, state="dead", attempts=row.attempts + 1, error=command.error, lease=None, review_id=review.id)
-    )
+class ResolveMessage(MessageCommand, kw_only=True, tag="resolve_outbox"):
+    """End a row of the outbox: charge or release a settle, drop an event or an errand, or say how an errand ended."""
+
+    action: Annotated[Ending, Meta(description='"charge", "release", "drop", "made" or "not_made"')]
+    finding: SetByLedger[Finding | None] = None
+
+    spec = Spec("POST /v1/outbox/{id}/resolve", positional=("id", "action"), is_slow=True, claws_back=True)
+
+    def further_needs(self, account: LoadedAccount) -> Needs:
+        if (row := account[OUTBOX].get(self.id)) and errands.rail_of(row):
+            yield TOP_UPS.by_key(account.id, row.body["about"])
+            yield PAYOUTS.by_key(account.id, row.body["about"])
+            yield PAYMENTS.by_key(account.id, row.body["grant"] or 0)
+
+    def apply(self, account: LoadedAccount) -> Message:
+        row = _unfinished(account, self.id)
+        if errands.rail_of(row) and self.action not in ("charge", "release"):
+            return _end_errand(account, row, self)
+        if self.action not in (("charge", "release") if row.charge else ("drop",)):
+            choice = "is a settle: charge or release it" if row.charge else "is no settle: retry or drop it"
+            raise InvalidRequest(f"{row.id} {choice}.", field="action")
+        resolution: Resolution = "booked" if self.action == "charge" else "dismissed"
+        close_review(account, row.review_id, resolution, self.actor)
+        if self.action == "charge":
+            book_stored(account, replace(row, body=row.body | {"actor": self.actor or row.body["actor"]}))
+        elif row.charge:
+            free(account, account[HOLDS].find(hold_id_of(row.charge.id)), self)
+        return finish(account, row, resolution)
+
+    async def perform(self, services: Services) -> Message:
+        row = await services.queries.message(self.id)
+        may_end = row.state == "dead" or (row.state == "pending" and self.action != "drop")
+        finding = await inquiries.about_errand(services[Cashier], row) if may_end and errands.rail_of(row) else None
+        return await replace(self, finding=finding).submit(services)
 
 
-def retry_message(account: LoadedAccount, command: RetryMessage | ResolveMessage) -> Message:
-    row = _unfinished(account, command.id)
-    close_review(account, row.review_id, "dismissed", command.actor)
-    return account.put(
-        replace(row, state="pending", attempts=0, lease=None, review_id=None, due_at=account.context.now)
-    )
+class ListOutbox(Paged[Page[Message]], kw_only=True, tag="outbox"):
+    """The outbox's rows, oldest first: by default those that are pending or dead."""
 
+    state: Annotated[Literal["pending", "dead", "done"], Meta(description='"pending", "dead" or "done"')] | None = None
 
-def resolve_message(account: LoadedAccount, command: ResolveMessage) -> Message:
-    row = _unfinished(account, command.id)
-    if errands.rail_of(row) and command.action not in ("charge", "release"):
-        return _end_errand(account, row, command)
-    if command.action not in (("charge", "release") if row.charge else ("drop",)):
-        choice = "is a settle: charge or release it" if row.charge else "is no settle: retry or drop it"
-        raise InvalidRequest(f"{row.id} {choice}.", field="action")
-    resolution: Resolution = "booked" if command.action == "charge" else "dismissed"
-    close_review(account, row.review_id, resolution, command.actor)
-    if command.action == "charge":
-        book_stored(account, replace(row, body=row.body | {"actor": command.actor or row.body["actor"]}))
-    elif row.charge:
-        free(account, account[HOLDS].find(hold_id_of(row.charge.id)), command)
-    return finish(account, row, resolution)
+    spec = Spec("GET /v1/outbox", roles=READERS)
+
+    async def perform(self, services: Services) -> Page[Message]:
+        return self.page(await services.queries.messages(self.state, self.cursor, self.limit))
 
 
 def _end_errand(account: LoadedAccount, row: Message, command: ResolveMessage) -> Message:
     """If the rail has what the errand is about, that has been booked, and the errand goes on following it."""
     if command.finding and command.finding.has_it:
-        return retry_message(account, command)
-    word = abandon(account, row, command)
+        return RetryMessage(account=command.account, id=command.id, actor=command.actor).apply(account)
+    word = abandon(account, row, Verdict(command.action, command.actor, command.finding))
     resolution: Resolution = "booked" if command.action == "made" else "dismissed"
     close_review(account, row.review_id, resolution, command.actor)
     return finish(account, replace(row, error=word or row.error), resolution)

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import msgspec
 
-from tillbook.engine.commands import result_type
+from tillbook.engine.operation import result_type
 
 
 def read_answer(operation: type, answer: msgspec.Raw) -> Any:

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple, Self, TypedDict
 
 import msgspec
 
-from tillbook.core.budgets.records import Per
+from tillbook.core.calls.operations.admission import Reserve
 from tillbook.core.calls.records.calls import Charge, Hold
-from tillbook.engine.commands import Operation, Reserve
+from tillbook.engine.operation import Operation
 from tillbook.engine.validation import validated
 from tillbook.errors import InvalidRequest
 from tillbook.pricing.estimate import Demand
@@ -79,23 +79,6 @@ class WrapTerms(Labels, Admission, total=False):
 
 class NewUse(LabelledUse, Admission, total=False):
     pass
-
-
-class BudgetOptions(Write, total=False):
-    local_limit: int | None
-    currency: str | None
-    account: str | None
-    user: str | None
-    key: str | None
-    run: str | None
-    feature: str | None
-    model: str | None
-    per: Per | None
-    timezone: str
-    include_byok: bool
-    alert_only: bool
-    notify_at: Sequence[int]
-    throttle_at: int
 
 
 class UsageFilter(TypedDict, total=False):

@@ -14,25 +14,21 @@ from msgspec import Struct
 
 from tillbook.backends.arguments import Requested, TakeUsed, identifier, reserve_command, take_used
 from tillbook.backends.room import Room
-from tillbook.backends.schedule import Job
 from tillbook.backends.spool.keeping import Spool
 from tillbook.backends.spool.places import Choice
+from tillbook.core.calls.arguments import NewCall
+from tillbook.core.calls.operations.admission import Reserve
+from tillbook.core.calls.operations.charges import RecordUsage
+from tillbook.core.calls.operations.corrections import Correct
+from tillbook.core.calls.operations.holds import Heartbeat, Release
+from tillbook.core.calls.operations.settling import Settle
 from tillbook.core.calls.records.calls import Charge, Hold, charge_id_of
 from tillbook.db.database import NoRoom
 from tillbook.db.forks import ForkAware, abandon
-from tillbook.engine.commands import (
-    Correct,
-    Heartbeat,
-    NewCall,
-    Operation,
-    RecordUsage,
-    Release,
-    Reserve,
-    Result,
-    Settle,
-)
+from tillbook.engine.jobs import Job
+from tillbook.engine.operation import Operation, Result
 from tillbook.engine.validation import validated
-from tillbook.errors import InvalidRequest, NotFound, TillbookError, Unavailable
+from tillbook.errors import InvalidRequest, TillbookError, Unavailable
 from tillbook.leases.admitting import Leases
 
 Kind = TypeVar("Kind", bound=Operation[Any])
@@ -52,10 +48,6 @@ class Placed(Struct, frozen=True, gc=False):
     requested: Requested
     hold: Hold | None = None
     """Kept only for a spool."""
-
-
-def no_call(id: str, field: str) -> NotFound:
-    return NotFound(f"There is no {field.removesuffix('_id')} {id!r}.")
 
 
 class Backend(ForkAware, ABC):

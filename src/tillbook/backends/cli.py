@@ -15,7 +15,7 @@ from tillbook.cli.common import Json, Target, refusals_reported
 from tillbook.cli.output import counted, print_list, print_result, when
 from tillbook.client.async_ledger import AsyncLedger
 from tillbook.config import load_config
-from tillbook.engine.commands import Command
+from tillbook.engine.command import Command
 from tillbook.errors import InvalidRequest
 
 app = typer.Typer(help="List and book the calls that wait on this machine for a ledger.")

@@ -11,27 +11,17 @@ from urllib.parse import urlsplit
 import aiohttp
 import msgspec
 
-from tillbook.backends import reads
 from tillbook.backends.answers import read_answer
 from tillbook.backends.arguments import Requested, as_arguments
-from tillbook.backends.backend import LEDGER_HEADER, Backend, Placed, no_call
-from tillbook.backends.schedule import Job
+from tillbook.backends.backend import LEDGER_HEADER, Backend, Placed
 from tillbook.backends.spool.places import Choice
-from tillbook.core import admin_commands
-from tillbook.core.admin_commands import ResolveMessage
-from tillbook.core.calls.records.calls import hold_id_of
-from tillbook.creators.commands import CancelPayout, PayOut
+from tillbook.core.calls.operations.reads import GetCharge, GetHold
+from tillbook.core.calls.records.calls import hold_id_of, no_call
 from tillbook.db.forks import abandon
 from tillbook.db.records import RETRY_KEY
-from tillbook.engine import commands
-from tillbook.engine.commands import Command, Operation
+from tillbook.engine.jobs import Job
+from tillbook.engine.operation import Operation
 from tillbook.errors import InvalidRequest, NotFound, TillbookError, Unavailable, error_from
-from tillbook.leases.commands import HoldFromLease, OpenLease
-from tillbook.payments.commands import OpenTopUp, RefundPayment, SaveCard
-from tillbook.payments.operations.reads import CheckTopUp, OnboardCreator, ReconcileRails, UpdateRates
-from tillbook.payments.operations.restores import CatchUpWithRails
-from tillbook.prices.operations.books import Decision
-from tillbook.statements.operations import Lengthy
 
 RETRY_DELAYS = (0.05, 0.25, 1)
 RETRIED_FOR = 10
@@ -41,29 +31,6 @@ _PER_REQUEST = 200
 _REQUESTS_AT_ONCE = 8
 _MAX_WAITING = 20_000
 _MAX_LINE = 2**30
-_SAFE_TO_REPEAT = (
-    commands.Settle,
-    commands.Release,
-    commands.Heartbeat,
-    commands.CreateAccount,
-    OpenLease,
-    HoldFromLease,
-    admin_commands.RevokeKey,
-)
-_ASK_A_RAIL = (
-    CancelPayout,
-    ResolveMessage,
-    OpenTopUp,
-    SaveCard,
-    RefundPayment,
-    PayOut,
-    CheckTopUp,
-    OnboardCreator,
-    ReconcileRails,
-    CatchUpWithRails,
-    UpdateRates,
-)
-_SLOW = (reads.RunDue, reads.ReportUsage, Lengthy, *_ASK_A_RAIL)
 _PATIENT, _PROMPT = (aiohttp.ClientTimeout(total=total, sock_connect=5) for total in (None, 30))
 
 
@@ -140,12 +107,12 @@ class Remote(Backend):
     async def _run(self, operation: Operation[Any]) -> Any:
         arguments = as_arguments(operation)
         key = arguments.get("idempotency_key")
-        is_unkeyed = isinstance(operation, (Command, Decision)) and (not key or key.startswith(RETRY_KEY))
-        if is_unkeyed and not key and not isinstance(operation, _SAFE_TO_REPEAT):
+        is_unkeyed = "idempotency_key" in operation.__struct_fields__ and (not key or key.startswith(RETRY_KEY))
+        if is_unkeyed and not key and not operation.spec.is_safe_to_repeat:
             arguments["idempotency_key"] = RETRY_KEY + secrets.token_urlsafe(16)
         loop = asyncio.get_running_loop()
         delays, deadline, is_retry = iter(RETRY_DELAYS), loop.time() + RETRIED_FOR, False
-        while (outcome := await self._send(arguments, alone=isinstance(operation, _SLOW))).error:
+        while (outcome := await self._send(arguments, alone=operation.spec.is_slow)).error:
             error, delay = error_from(outcome.error, outcome.status), next(delays, None)
             if not isinstance(error, Unavailable):
                 raise error
@@ -155,17 +122,12 @@ class Remote(Backend):
             is_retry = True
         result = read_answer(type(operation), outcome.result)
         # The caller asked once, so our own retry is no replay. A key's secret is lost all the same.
-        if (
-            is_retry
-            and is_unkeyed
-            and hasattr(result, "replayed")
-            and not isinstance(operation, admin_commands.NewSecret)
-        ):
+        if is_retry and is_unkeyed and hasattr(result, "replayed") and not hasattr(operation, "secret_hash"):
             return msgspec.structs.replace(result, replayed=False)
         return result
 
     async def _find_call(self, id: str, field: str) -> Placed:
-        for read in (reads.GetHold(hold_id=hold_id_of(id)), reads.GetCharge(charge_id=id)):
+        for read in (GetHold(hold_id=hold_id_of(id)), GetCharge(charge_id=id)):
             with suppress(NotFound):
                 call = await self._run(read)
                 return Placed(call.account, Requested.of(call))

@@ -1,87 +1,54 @@
 """When background work runs. Each job has its own task, and is safe to run in several processes at once."""
 
 import asyncio
-import logging
-from collections.abc import Awaitable, Callable
 from functools import partial
-from pathlib import Path
-from typing import NamedTuple
 
 from tillbook.config import Config
-from tillbook.core.accounts.jobs import catch_up_accounts
+from tillbook.core.accounts.catching_up import catch_up_all
 from tillbook.core.clock_watch import ClockWatch
 from tillbook.core.earnings.jobs.late_earnings import accrue_repaid_calls
 from tillbook.core.earnings.jobs.setbacks import Setbacks
-from tillbook.core.outbox.jobs.deliveries import Deliveries, Destination
+from tillbook.core.outbox.jobs.deliveries import Destination
 from tillbook.core.outbox.jobs.stored_settles import StoredSettles
 from tillbook.core.outbox.queries import Outbox
-from tillbook.db.clock import Clock
-from tillbook.db.database import Database
-from tillbook.engine.queue import Engine
-from tillbook.errors import TillbookError
-from tillbook.payments.jobs import errands, rates
+from tillbook.engine.jobs import Job
+from tillbook.engine.services import Services
+from tillbook.payments.jobs import rates
 from tillbook.payments.jobs.cashier import Cashier
+from tillbook.payments.jobs.errands import Errands
 from tillbook.payments.jobs.refills import start_refills
 from tillbook.payments.rails.registry import Rails
-from tillbook.payments.reconciling.queries import RailQueries
-from tillbook.payments.reconciling.reconciler import RailReconciler, RailReport
+from tillbook.payments.reconciling.reconciler import RailReconciler
 from tillbook.payments.restores.catching_up import Restores
-from tillbook.payments.restores.guard import Guard
-from tillbook.payments.restores.watch import RestoreWatch
-from tillbook.payments.rules.errands import destination, row_id
-from tillbook.reconcile.bookkeeper import Bookkeeper
+from tillbook.prices.jobs.updates import update_prices_hourly
+from tillbook.reconcile.starting import reconcile_hourly
+from tillbook.reviews.jobs import ReviewUpkeep
+from tillbook.upkeep.audit_runs import audit_when_due
 from tillbook.upkeep.jobs import purge
-
-log = logging.getLogger("tillbook")
-
-
-class Job(NamedTuple):
-    name: str
-    every: float
-    """Seconds."""
-    work: Callable[[], Awaitable[object]]
-
-    async def run_forever(self) -> None:
-        # A short life, such as a script's, is over before any job starts.
-        wait, last_failure = min(1, self.every), ""
-        while True:
-            await asyncio.sleep(wait)
-            try:
-                await self.work()
-            except Exception as error:
-                # An outage is worth one line in the log, not one a second.
-                if str(error) != last_failure:
-                    log.warning("%s failed: %s", self.name, error, exc_info=not isinstance(error, TillbookError))
-                wait, last_failure = min(60, self.every), str(error)
-            else:
-                wait, last_failure = self.every, ""
 
 
 class Schedule:
-    def __init__(
-        self, database: Database, engine: Engine, clock: Clock, config: Config, rails: Rails, revoked_file: Path | None
-    ) -> None:
-        outbox, listeners = Outbox(database), _destinations(config)
-        self.settles = StoredSettles(engine, outbox, clock)
-        self.setbacks = Setbacks(database, engine)
-        self.cashier = cashier = Cashier(rails, database, engine, clock)
-        self._deliveries = deliveries = Deliveries(engine, outbox, clock)
-        self.restores = Restores(RestoreWatch(database), engine, clock, rails.names, self._read_rail, revoked_file)
-        self.guard = guard = Guard(self.restores, cashier, RailQueries(database))
-        cashier.on_forgotten = guard.on_forgotten
-        self._rails = {to.name: to for to in errands.destinations(cashier, guard)}
-
+    def __init__(self, services: Services) -> None:
+        database, engine, clock, config = services.database, services.engine, services.clock, services.config
+        rails, cashier, errands, listeners = (
+            services[Rails],
+            services[Cashier],
+            services[Errands],
+            _destinations(config),
+        )
+        self.settles = StoredSettles(engine, Outbox(database), clock)
+        deliveries, reviews = errands.deliveries, ReviewUpkeep(database, engine, clock)
         watch = ClockWatch(clock, engine)
         upkeep = [
             Job("Checking the clock", 5, watch.check),
-            Job("Watching for a restore", 5, self.restores.keep_watch),
+            Job("Watching for a restore", 5, services[Restores].keep_watch),
             Job("Booking stored settles", 0.25, self.settles.start_due),
-            Job("Expiry", 1, lambda: catch_up_accounts(engine, cashier.queries, clock.sure_until() or clock())),
+            Job("Expiry", 1, partial(catch_up_all, services)),
             Job("Earnings on repaid debt", 60, partial(accrue_repaid_calls, engine, cashier.queries)),
-            Job("Passing reversals on to owners", 60, self.setbacks.sweep),
+            Job("Passing reversals on to owners", 60, services[Setbacks].sweep),
             Job("The inbox", 10, watch.when_sure(cashier.inbox.sweep)),
-            Job("Closing mended review items", 10, cashier.reviews.sweep),
-            Job("Reminding of unpriced usage", 3600, cashier.reviews.remind),
+            Job("Closing mended review items", 10, reviews.sweep),
+            Job("Reminding of unpriced usage", 3600, reviews.remind),
             Job("Restating budgets in currencies", 60, partial(rates.restate_budgets, database)),
             Job("Purging", 3600, watch.when_sure(lambda: purge(database, clock()))),
         ]
@@ -90,30 +57,28 @@ class Schedule:
         downloads = []
         if source := config.rates:
             downloads.append(Job("Updating rates", 3600, lambda: rates.update(database, source, clock())))
-        self.bookkeeper = bookkeeper = Bookkeeper(database, engine, clock, config)
-        self.rail_reconciler = RailReconciler(database, cashier, bookkeeper.runs)
         books = [
-            Job(f"Reconciling {name}", 60, partial(bookkeeper.reconcile_hourly, name))
+            Job(f"Reconciling {name}", 60, partial(reconcile_hourly, services, name))
             for name, provider in config.reconcile.items()
             if provider.has_reports
         ]
         books += [
-            Job(f"Reconciling with {rail}", 60, watch.when_sure(partial(self.rail_reconciler.run_daily, rail)))
+            Job(f"Reconciling with {rail}", 60, watch.when_sure(partial(services[RailReconciler].run_daily, rail)))
             for rail in rails.names
         ]
         if config.price_updates:
-            books.append(Job("Updating prices", 60, partial(bookkeeper.update_prices_hourly, config.price_updates)))
+            books.append(Job("Updating prices", 60, partial(update_prices_hourly, services, config.price_updates)))
         if config.audit_every_hours:
-            books.append(Job("The audit", 60, partial(bookkeeper.audit_when_due, config.audit_every_hours)))
+            books.append(Job("The audit", 60, partial(audit_when_due, services, config.audit_every_hours)))
         routing = [Job("Routing events", 0.5, partial(deliveries.fan_out, listeners))] if listeners else []
         to_rails, to_listeners = (
             [Job(f"Delivery to {to.name}", 0.5, partial(deliveries.deliver, to)) for to in destinations]
-            for destinations in (self._rails.values(), listeners)
+            for destinations in (errands.to_rails.values(), listeners)
         )
         to_rails = [job._replace(work=watch.when_sure(job.work)) for job in to_rails]
         refills = [
             Job(f"Delivery to {to.name}", 0.5, watch.when_sure(partial(deliveries.deliver_urgently, to)))
-            for to in errands.for_refills(cashier, guard)
+            for to in errands.for_refills
         ]
         self._stages = [
             *([job] for job in upkeep),
@@ -131,14 +96,6 @@ class Schedule:
         for stage in self._stages:
             await asyncio.gather(*(job.work() for job in stage))
             await self.settles.finish()
-
-    async def run_errand(self, rail: str, about: str) -> None:
-        """Now, for a caller who is waiting. If that fails, the job tries again."""
-        if to := self._rails.get(destination(rail)):
-            await self._deliveries.deliver_one(to, row_id(about))
-
-    async def _read_rail(self, rail: str) -> RailReport:
-        return await self.rail_reconciler.run(rail)
 
 
 def _destinations(config: Config) -> list[Destination]:

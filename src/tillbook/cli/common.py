@@ -12,7 +12,7 @@ import typer
 
 from tillbook.cli.output import print_json
 from tillbook.client.sync_ledger import Ledger
-from tillbook.db.database import sqlite_path
+from tillbook.db.urls import sqlite_path
 from tillbook.errors import InvalidRequest, NotFound, TillbookError
 from tillbook.money.amounts import usd
 

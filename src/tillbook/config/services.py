@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from tillbook.config.section import Section, check_secret, check_url
+from tillbook.core.calls.records.calls import DEFAULT_TTL, Ttl
 from tillbook.core.outbox.records import EventType
-from tillbook.engine.commands import DEFAULT_TTL, Ttl
 from tillbook.pricing.fields import Name
 
 WAIT_SECONDS = 10

@@ -10,34 +10,23 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tillbook.core import needs
+from tillbook.core.accounts.catching_up import CatchUp
 from tillbook.core.accounts.records import AccountState
-from tillbook.core.admin_commands import DeleteBudget, SetBudget
-from tillbook.core.apply import apply
+from tillbook.core.apply import run_command
 from tillbook.core.budgets import queries as budget_sql
 from tillbook.core.budgets.records import BUDGETS, TALLIES, Tally
 from tillbook.core.calls.records import rollups
 from tillbook.core.calls.records.calls import Charge
 from tillbook.core.calls.records.rollups import ROLLUPS
-from tillbook.core.calls.rules import claims
-from tillbook.creators.commands import SetListing
 from tillbook.creators.records import Setback
 from tillbook.db import migrations
 from tillbook.db.records import SERVICE
-from tillbook.db.table import TABLES, Key, Lookup, Needs, Table
-from tillbook.engine.commands import Command
+from tillbook.db.table import TABLES, Changes, Key, Keys, Needs
+from tillbook.engine.command import Command
 from tillbook.engine.loaded import BatchContext, LoadedAccount
+from tillbook.engine.queue import BUSY
 from tillbook.engine.records import PRICE_BOOKS
-from tillbook.payments.needs import listing_needs
 from tillbook.pricing.book import PriceBook
-
-Keys = dict[Lookup[Any], list[Key]]
-Changes = dict[tuple[Table[Any], bool], list[Struct]]
-"""Records by their table, and by whether they are new."""
-
-BUSY = object()
-"""The result of a command that was not run, such as one whose account is locked elsewhere."""
-
-ENDS_A_BATCH = (SetBudget, DeleteBudget)
 
 _BUDGET_STAGES = (needs.budget_needs, needs.tally_needs)
 _CACHED_PRICE_BOOKS = 16
@@ -58,7 +47,7 @@ class Batch:
         """One that runs `beside` another batch does nothing if the two would share counters."""
         self.results: list[Any] = [BUSY] * len(commands)
         self.takes_locks = takes_locks
-        self.set_back: dict[str, set[str]] = {}
+        self._set_back: dict[str, set[str]] = {}
         """By account: the owners for whom it stored a setback."""
         self._commands = commands
         self._clock, self._sure_until = clock, sure_until
@@ -68,7 +57,7 @@ class Batch:
         for command in commands:
             self._by_account[command.account].append(command)
         self.accounts = sorted(self._by_account)
-        self.budget_owner = commands[-1].account if isinstance(commands[-1], ENDS_A_BATCH) else None
+        self.budget_owner = commands[-1].account if commands[-1].spec.ends_batch else None
         self.locks_everything = self.budget_owner == SERVICE
         """A budget for the whole service changes between other batches, so that no call escapes its count."""
         self.shares_counters = False
@@ -102,11 +91,7 @@ class Batch:
             return missing
         if self._has_tiers() and (spend := self._not_asked(needs.spend_needs)):
             return spend
-        if history := self._not_asked(claims.needs):
-            return history
-        if self._context.has_listed_models:
-            return self._not_asked(listing_needs, needs.owner_needs)
-        return self._not_asked(listing_needs) if any(isinstance(c, SetListing) for c in self._commands) else {}
+        return self._not_asked(needs.priced_needs)
 
     def load(self, records: Iterable[Any]) -> None:
         for record in records:
@@ -125,7 +110,7 @@ class Batch:
             return {}
         accounts, tallies_as_loaded = self._loaded, dict(self._context[TALLIES].records)
         self.results = [
-            apply(accounts[command.account], command) if command.account in accounts else BUSY
+            run_command(accounts[command.account], command) if command.account in accounts else BUSY
             for command in self._commands
         ]
         changes: Changes = defaultdict(list)
@@ -139,7 +124,7 @@ class Batch:
                 if isinstance(record, Charge):
                     calls.append((before, record))
                 elif isinstance(record, Setback) and before is None:
-                    self.set_back.setdefault(account.id, set()).add(record.account)
+                    self._set_back.setdefault(account.id, set()).add(record.account)
         if calls and (sums := rollups.additions(calls, secrets.randbelow(_SERVICE_SHARDS))):
             changes[ROLLUPS, True] += sums
         if additions := self._additions(tallies_as_loaded):
@@ -150,6 +135,10 @@ class Batch:
         """To be run after the changes are written."""
         counted, deleted = self._context.budget_to_count, self._context.budget_to_delete
         return [budget_sql.count_earlier_calls(counted)] if counted else [budget_sql.delete(deleted)] if deleted else []
+
+    def follow_up_commands(self) -> dict[str, list[CatchUp]]:
+        """Have owners book the setbacks that this batch stored for them."""
+        return {cause: [CatchUp(account=owner) for owner in owners] for cause, owners in self._set_back.items()}
 
     def _has_tiers(self) -> bool:
         return any(prices.tiered_providers for prices in self._prices.values())

@@ -2,9 +2,9 @@
 
 from collections.abc import Awaitable, Callable
 
+from tillbook.core.outbox.operations import Alert
 from tillbook.db.clock import Clock
 from tillbook.engine.queue import Engine
-from tillbook.reconcile.commands import Alert
 
 
 class ClockWatch:

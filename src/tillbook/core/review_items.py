@@ -7,13 +7,17 @@ from msgspec.structs import replace
 from tillbook.core.calls.records.calls import Charge
 from tillbook.core.outbox.rules import announce
 from tillbook.db.records import TILLBOOK, UNNAMED
-from tillbook.engine.loaded import LoadedAccount, digest
+from tillbook.db.table import Needs
+from tillbook.engine.command import Command
+from tillbook.engine.loaded import LoadedAccount
 from tillbook.errors import InvalidRequest
-from tillbook.reviews.records import MAYBE_UNBILLED, REVIEWS, REVIEWS_ABOUT, Resolution, Review, ReviewKind
+from tillbook.pricing.fields import Name
+from tillbook.reviews.records import MAYBE_UNBILLED, REVIEWS, REVIEWS_ABOUT, Resolution, Review, ReviewKind, review_id
 
 
 def flag(
     account: LoadedAccount,
+    /,
     kind: ReviewKind,
     charge_id: str | None,
     message: str,
@@ -76,10 +80,6 @@ def check_open(review: Review, field: str | None = None) -> None:
         raise InvalidRequest(review.how_it_ended() + advice, **({"field": field} if field else {}))
 
 
-def review_id(kind: ReviewKind, cause: str | None, version: object) -> str:
-    return f"rev_{digest((kind, cause, version)) % 2**64:016x}"
-
-
 def close_review(account: LoadedAccount, id: str | None, resolution: Resolution, actor: str | None) -> None:
     """An item that is closed already keeps its first resolution."""
     if id and (review := account[REVIEWS][id]).resolution is None:
@@ -90,3 +90,16 @@ def _items_about(account: LoadedAccount, subject: str, *kinds: ReviewKind) -> li
     is_new = account.asked.stem in subject
     reviews = account[REVIEWS].records.values() if is_new else account.found(REVIEWS_ABOUT, subject)
     return [review for review in reviews if review.kind in kinds and (review.charge_id or review.about) == subject]
+
+
+class MendReview(Command[None], kw_only=True, tag="mend_review"):
+    """Close an item whose cause a job has found to be gone."""
+
+    review_id: Name
+    resolution: Resolution = "mended"
+
+    def needs(self, account: LoadedAccount) -> Needs:
+        yield REVIEWS.by_key(account.id, self.review_id)
+
+    def apply(self, account: LoadedAccount) -> None:
+        close_review(account, self.review_id, self.resolution, self.actor)

@@ -3,19 +3,17 @@
 import secrets
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from datetime import datetime, timedelta
+from datetime import timedelta
 from typing import Any, TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
-from tillbook.db.database import Database, Progress
+from tillbook.core.outbox.operations import Alert
 from tillbook.db.records import EPOCH, id_stem
-from tillbook.engine.queue import Engine
+from tillbook.engine.services import Services
 from tillbook.errors import Outage, Refusal, TillbookError
-from tillbook.reconcile.commands import Alert
 from tillbook.reconcile.records import RUNS, Run
-from tillbook.upkeep.audit import Audit, audit
 
 T = TypeVar("T")
 
@@ -23,8 +21,8 @@ _FAILURES = (TillbookError, Outage, Refusal)
 
 
 class Runs:
-    def __init__(self, database: Database, engine: Engine, clock: Callable[[], datetime]) -> None:
-        self._database, self._engine, self._clock = database, engine, clock
+    def __init__(self, services: Services) -> None:
+        self._database, self._engine, self._clock = services.database, services.engine, services.clock
 
     async def at_once(self, kind: Any, subject: str | None, work: Callable[[], Awaitable[T]]) -> T:
         at = self._clock()
@@ -46,16 +44,6 @@ class Runs:
                 message = f"The scheduled {kind} run{f' for {subject}' if subject else ''} failed: {error}"
                 once = message if isinstance(error, Refusal) else f"{at:%F} {kind} {subject}"
                 await self._engine.submit(Alert(type="run.failed", message=message, once=once))
-
-    async def audit(self, progress: Progress | None = None) -> Audit:
-        return await self.at_once("audit", None, lambda: audit(self._database, progress))
-
-    async def alerting_audit(self) -> Audit:
-        result = await audit(self._database)
-        if not result.ok:
-            message = f"The audit found {len(result.problems)} problem(s). The first: {result.problems[0]}"
-            await self._engine.submit(Alert(type="audit.failed", message=message, once=self._clock().isoformat()))
-        return result
 
     async def _recorded(self, run: Run, work: Callable[[], Awaitable[T]]) -> T:
         try:

@@ -16,7 +16,7 @@ from tillbook.cli.common import (
     open_ledger,
 )
 from tillbook.cli.output import Columns, print_facts, print_json, print_list, print_result, print_table, when
-from tillbook.creators.commands import DEFAULT_SHARE
+from tillbook.creators.operations.listings import DEFAULT_SHARE
 from tillbook.creators.records import Listing, Payout
 from tillbook.money.amounts import format_usd
 

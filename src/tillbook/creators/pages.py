@@ -2,10 +2,9 @@
 
 from starlette.responses import Response
 
-from tillbook.creators.commands import PayOut
+from tillbook.creators.operations.payouts import OnboardCreator, PayOut
 from tillbook.errors import NotFound
 from tillbook.money.currencies import PAR, USD
-from tillbook.payments.operations.reads import OnboardCreator
 from tillbook.server.portal import ROOT
 from tillbook.web.customer import Money, Told, customer_of
 from tillbook.web.kit.formats import link, money

@@ -1,16 +1,13 @@
 """What the engine and the read queries ask of a database, and which database a URL means."""
 
-import os
-import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from datetime import datetime
-from pathlib import Path
 from typing import Any, Protocol
 
-from tillbook.core.batch import Batch
+from tillbook.core.accounts.records import AccountState
 from tillbook.db.migrations import VERSION_TABLE
-from tillbook.db.table import Record, Table
-from tillbook.errors import InvalidRequest, Unavailable
+from tillbook.db.table import Changes, Keys, Record, Table
+from tillbook.errors import Unavailable
 
 PATIENCE = 10.0
 """Seconds that a command waits for a lock before it is answered with `unavailable`."""
@@ -42,6 +39,28 @@ class NoRoom(Unavailable):
     """A write failed because a disk or a quota is full."""
 
 
+class BatchWork(Protocol):
+    """What a database needs of a batch: what to lock, what to load and what to write."""
+
+    accounts: list[str]
+    takes_locks: bool
+    budget_owner: str | None
+    """The account whose budget the batch changes. Such a batch always waits for its locks."""
+    locks_everything: bool
+
+    def open(self, locked: Iterable[AccountState], shared_facts: Sequence[Any], busy: Collection[str] = ()) -> None: ...
+
+    def needs(self) -> Keys:
+        """Say what to load next. The answer is empty once the rules can run."""
+
+    def load(self, records: Iterable[Any]) -> None: ...
+
+    def run(self) -> Changes: ...
+
+    def follow_ups(self) -> Sequence[tuple[str, Sequence[Any]]]:
+        """Give the statements to run after the changes are written."""
+
+
 class Database(Protocol):
     """SQL is written once, with `$1` for parameters. Any method may raise `Unavailable`.
 
@@ -53,7 +72,7 @@ class Database(Protocol):
 
     async def migrate(self) -> None: ...
 
-    async def transact(self, batch: Batch, *, wait: bool) -> None:
+    async def transact(self, batch: BatchWork, *, wait: bool) -> None:
         """Lock, load, run, write and commit. Without `wait`, accounts that are locked elsewhere are skipped."""
 
     async def select(self, table: Table[Record], clause: str, *parameters: object) -> list[Record]: ...
@@ -89,37 +108,3 @@ def counted(queries: Sequence[str], progress: Progress | None) -> Iterator[str]:
         if progress:
             progress(position / len(queries))
         yield query
-
-
-def is_postgres(url: str) -> bool:
-    """SQLAlchemy's and JDBC's URLs count too."""
-    return bool(re.match(r"\s*(jdbc:)?postgres(ql)?(\+\w+)?://", url, re.IGNORECASE))
-
-
-def sqlite_path(url: str) -> Path | None:
-    """The file that a URL names, if it names one."""
-    path = url.removeprefix("sqlite:///")
-    if path == ":memory:" or "://" in path:
-        return None
-    file = Path(path).expanduser().resolve()
-    # Taken for a name, such a string would make an empty ledger in a file that shows the password.
-    if re.search(r"(^|[\s;'\"])(host|server|dbname|password)\s*=", url, re.IGNORECASE) and not os.path.lexists(file):
-        raise InvalidRequest("Give PostgreSQL as a URL: postgresql://USER:PASSWORD@HOST/DATABASE.", field="url")
-    return file
-
-
-def database_at(url: str) -> Database:
-    # Imported here because each driver takes a while to load, and a process needs one.
-    if is_postgres(url):
-        from tillbook.db.postgres.database import Postgres
-        from tillbook.db.postgres.url import PostgresUrl
-
-        return Postgres(PostgresUrl(url))
-    path = sqlite_path(url) if url else None
-    if path or url.removeprefix("sqlite:///") == ":memory:":
-        from tillbook.db.sqlite.database import Sqlite
-
-        return Sqlite(path)
-    raise InvalidRequest(
-        "A database is a file's path, ':memory:', a postgresql:// URL or a server's https:// URL.", field="url"
-    )

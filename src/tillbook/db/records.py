@@ -1,6 +1,9 @@
 """What all records share. Each record is one row, and each field one column, unless it says otherwise."""
 
 from datetime import UTC, datetime, timedelta
+from hashlib import blake2b
+
+import msgspec
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MICROSECOND = timedelta(microseconds=1)
@@ -30,3 +33,9 @@ def time_of(id: str) -> datetime:
 def id_stem(at: datetime) -> str:
     """How the ids made at this time begin, after their prefix. Later ids sort later."""
     return f"{(at - EPOCH) // MICROSECOND:013x}"
+
+
+def digest(content: object) -> int:
+    """A 64-bit fingerprint. It is stored, so its recipe never changes."""
+    text = msgspec.json.encode(content, order="sorted")
+    return int.from_bytes(blake2b(text, digest_size=8).digest(), signed=True)

@@ -107,6 +107,13 @@ TABLES: dict[type, "Table[Any]"] = {}
 """The table of each kind of record. A second table for the same record is only read."""
 
 
+Keys = dict["Lookup[Any]", list[Key]]
+
+
+Changes = dict[tuple["Table[Any]", bool], list[msgspec.Struct]]
+"""Records by their table, and by whether they are new."""
+
+
 class Table(Generic[Record]):
     """Where one kind of record is stored, and how a batch loads it.
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from datetime import datetime
-from hashlib import blake2b
 from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 
@@ -53,12 +52,6 @@ Once = TypeVar("Once", Review, Message)
 
 Source = Payment | EarnedCredit
 """What stands behind purchased credit, and can be reversed."""
-
-
-def digest(content: object) -> int:
-    """A 64-bit fingerprint. It is stored, so its recipe never changes."""
-    text = msgspec.json.encode(content, order="sorted")
-    return int.from_bytes(blake2b(text, digest_size=8).digest(), signed=True)
 
 
 class Gauge(NamedTuple):

@@ -2,25 +2,27 @@
 
 import json
 from collections import Counter
+from contextlib import suppress
 from datetime import datetime
 
 from msgspec import Struct
 
 from tillbook.access.records.keys import KEYS, StoredKey
-from tillbook.core.accounts.records import ACCOUNTS, AccountState
+from tillbook.core.accounts.records import ACCOUNTS, AccountState, Display
 from tillbook.core.budgets.records import BUDGETS, TALLIES, TALLY_TOTALS, StoredBudget, Tally, period_of
-from tillbook.core.calls.records.calls import CHARGES, HOLDS, Charge, Hold, charge_id_of
+from tillbook.core.calls.records.calls import CHARGES, HOLDS, Charge, Hold, charge_id_of, hold_id_of, no_call
 from tillbook.core.calls.records.rollups import ROLLUPS
-from tillbook.core.calls.rules.incidents import with_unsettled
-from tillbook.core.calls.rules.unpriced import counted, is_about_a_mark
 from tillbook.core.credit.records import GRANTS, Grant
 from tillbook.core.journal.records import ENTRIES, Entry
 from tillbook.core.outbox.records import OUTBOX, Message
+from tillbook.creators.records import LISTINGS, Listing
 from tillbook.db.database import Database
 from tillbook.db.lanes import for_calls
 from tillbook.db.migrations import VERSION_TABLE, refuse_newer
 from tillbook.db.table import Record, Table
-from tillbook.reviews.records import REVIEWS, Review, ReviewKind
+from tillbook.errors import NotFound
+from tillbook.payments.records.payments import RATES, ExchangeRate
+from tillbook.reviews.records import REVIEWS, Review, ReviewKind, counted, is_about_a_mark, with_unsettled
 
 PAGE = 500
 
@@ -166,3 +168,22 @@ class Queries:
         return await self._select(
             table, f"where {condition} and {later} order by created_at, id limit $2", after, limit
         )
+
+    async def listing(self, id: str) -> Listing:
+        return await self._one(LISTINGS, id)
+
+    async def rates(self) -> list[ExchangeRate]:
+        return await self._select(RATES, "order by currency")
+
+    async def latest_rate(self, display: Display) -> int:
+        return display.own_rate or next(
+            known.rate for known in await self.rates() if known.currency == display.currency
+        )
+
+    @for_calls
+    async def call(self, id: str, field: str) -> Hold | Charge:
+        """Find a call by the id of its hold or its charge. `field` is the argument that named it."""
+        for find in (self.hold, self.charge) if id.startswith(("hold_", "chg_")) else ():
+            with suppress(NotFound):
+                return await find(hold_id_of(id))
+        raise no_call(id, field)

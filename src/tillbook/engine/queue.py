@@ -3,16 +3,13 @@
 import asyncio
 import logging
 from collections import deque
-from collections.abc import Coroutine
-from typing import Any, NamedTuple
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, Protocol, cast
 
-from tillbook.core.batch import BUSY, ENDS_A_BATCH, Batch
 from tillbook.db.clock import Clock
-from tillbook.db.database import PATIENCE, Clash, Database, Rejected, Retry
-from tillbook.engine import commands
-from tillbook.engine.commands import Command, Result
+from tillbook.db.database import PATIENCE, BatchWork, Clash, Database, Rejected, Retry
+from tillbook.engine.operation import Operation, Result, Spec
 from tillbook.errors import InvalidRequest, TillbookError, Unavailable
-from tillbook.leases import commands as lease_commands
 from tillbook.pricing.book import PriceBook
 
 MAX_BATCH = 500
@@ -24,35 +21,58 @@ SETTLE_PATIENCE = 5.0
 FOLLOW_UP_PATIENCE = 2.0
 """Seconds that the answer to a reversal waits for the owners whose earnings it changed."""
 
-# When the queue fills, new calls are turned away first, and usage that was already served last.
-QUEUE_LIMIT = 15_000
-_QUEUE_LIMITS: dict[type[Command[Any]], int] = {
-    commands.Reserve: 10_000,
-    commands.ChargeNow: 10_000,
-    commands.Settle: 20_000,
-    commands.RecordUsage: 20_000,
-    lease_commands.OpenLease: 10_000,
-    lease_commands.DrawOnLease: 20_000,
-}
 _LOCKED_ACCOUNT_SHARE = 4
 """One locked account may fill this fraction of the queue: a quarter."""
 
 log = logging.getLogger("tillbook")
 
 
+BUSY = object()
+"""The result of a command that was not run, such as one whose account is locked elsewhere."""
+
+
+class Queued(Protocol):
+    """What the queue needs to know of a command."""
+
+    spec: ClassVar[Spec]
+    account: str
+
+    @property
+    def operation(self) -> str: ...
+
+    @property
+    def is_deferred(self) -> bool: ...
+
+    @property
+    def gives_way(self) -> bool: ...
+
+
+class RulesBatch(BatchWork, Protocol):
+    """A batch as the queue sees it, once it has committed."""
+
+    results: list[Any]
+    shares_counters: bool
+    """It found a total that all accounts count in, so the next batch must not be split."""
+
+    def follow_up_commands(self) -> Mapping[str, Sequence[Queued]]:
+        """By account: the commands on other accounts that its changes call for. Each is also found by a job."""
+
+
 class Waiting(NamedTuple):
-    command: Command[Any]
+    command: Queued
     answer: asyncio.Future[Any]
     since: float
 
 
 class Engine:
-    def __init__(self, database: Database, clock: Clock, *, takes_locks: bool = True) -> None:
-        self._without_locks = Engine(database, clock, takes_locks=False) if takes_locks else None
+    def __init__(
+        self, database: Database, clock: Clock, new_batch: Callable[..., RulesBatch], *, takes_locks: bool = True
+    ) -> None:
+        self._without_locks = Engine(database, clock, new_batch, takes_locks=False) if takes_locks else None
         """It puts settles into the outbox."""
         self.loop = asyncio.get_running_loop()
         self._database = database
-        self._clock = clock
+        self._clock, self._new_batch = clock, new_batch
         self._price_books: dict[int, PriceBook] = {}
         self._queue: deque[Waiting] = deque()
         self._side_queues: dict[str, deque[Waiting]] = {}
@@ -63,13 +83,14 @@ class Engine:
         """The last batch found nothing that all accounts count in."""
         self._tasks: set[asyncio.Task[None]] = set()
 
-    def submit(self, command: Command[Result]) -> asyncio.Future[Result]:
+    def submit(self, operation: Operation[Result]) -> asyncio.Future[Result]:
         """Cancelling the future does not withdraw the command."""
-        limit = _QUEUE_LIMITS.get(type(command), QUEUE_LIMIT)
+        command = cast(Queued, operation)
+        limit = command.spec.queue_limit
         is_backed_up = len(self._side_queues.get(command.account, ())) >= limit // _LOCKED_ACCOUNT_SHARE
-        is_deferred = isinstance(command, commands.Settle) and (command.defer or is_backed_up)
+        is_deferred = command.spec.can_run_unlocked and (command.is_deferred or is_backed_up)
         if self._without_locks and is_deferred:
-            return self._without_locks.submit(command)
+            return self._without_locks.submit(operation)
         if self._unanswered >= limit or is_backed_up:
             raise Unavailable("Too many commands are waiting for the database. Retry shortly.")
         self._accept(waiting := Waiting(command, self.loop.create_future(), self.loop.time()))
@@ -117,7 +138,7 @@ class Engine:
             self._may_split
             and self._database.has_row_locks
             and len(batch) >= _SPLIT_FROM
-            and not isinstance(batch[-1].command, ENDS_A_BATCH)
+            and not batch[-1].command.spec.ends_batch
             and any(waiting.command.account != batch[0].command.account for waiting in batch)
         )
 
@@ -129,7 +150,7 @@ class Engine:
 
     def _sideline(self, batch: list[Waiting]) -> None:
         for waiting in batch:
-            if isinstance(waiting.command, commands.CatchUp) and waiting.command.skip_locked:
+            if waiting.command.gives_way:
                 self._answer(waiting, None)
                 continue
             account = waiting.command.account
@@ -150,7 +171,7 @@ class Engine:
 
     def _ends_its_wait(self, waiting: Waiting) -> bool:
         command, waited = waiting.command, self.loop.time() - waiting.since
-        if self._without_locks and isinstance(command, commands.Settle) and waited > SETTLE_PATIENCE:
+        if self._without_locks and command.spec.can_run_unlocked and waited > SETTLE_PATIENCE:
             self._unanswered -= 1
             self._without_locks._accept(waiting)
         elif waited > PATIENCE:
@@ -165,7 +186,7 @@ class Engine:
         follow_ups: dict[str, list[asyncio.Future[Any]]] = {}
         try:
             done = await self._transact([waiting.command for waiting in batch], wait, beside)
-            results, follow_ups = done.results, self._follow_up(done.set_back)
+            results, follow_ups = done.results, self._follow_up(done.follow_up_commands())
         except TillbookError as error:
             results = [type(error)(str(error), **vars(error)) for _ in batch]
         except Exception as error:
@@ -179,20 +200,20 @@ class Engine:
         for waiting, result in zip(batch, results, strict=True):
             if result is BUSY:
                 busy.append(waiting)
-            elif follow_ups and waiting.command.account in follow_ups and type(waiting.command) not in _QUEUE_LIMITS:
+            elif follow_ups and waiting.command.account in follow_ups and not waiting.command.spec.for_calls:
                 self._start(self._answer_after(follow_ups[waiting.command.account], waiting, result))
             else:
                 self._answer(waiting, result)
         return busy
 
-    def _follow_up(self, set_back: dict[str, set[str]]) -> dict[str, list[asyncio.Future[Any]]]:
-        """Have owners book their setbacks now. Those are stored, so a job books any for which this fails."""
-        catch_ups: dict[str, asyncio.Future[Any]] = {}
-        for owner in sorted({owner for owners in set_back.values() for owner in owners}):
-            catch_ups[owner] = answer = self.loop.create_future()
+    def _follow_up(self, commands: Mapping[str, Sequence[Queued]]) -> dict[str, list[asyncio.Future[Any]]]:
+        """Queue the follow-ups, one for each account that they concern, and return their answers by their cause."""
+        answers: dict[str, asyncio.Future[Any]] = {}
+        for account, command in sorted({c.account: c for caused in commands.values() for c in caused}.items()):
+            answers[account] = answer = self.loop.create_future()
             answer.add_done_callback(asyncio.Future.exception)
-            self._accept(Waiting(commands.CatchUp(account=owner), answer, self.loop.time()))
-        return {account: [catch_ups[owner] for owner in owners] for account, owners in set_back.items()}
+            self._accept(Waiting(command, answer, self.loop.time()))
+        return {cause: [answers[command.account] for command in caused] for cause, caused in commands.items()}
 
     async def _answer_after(self, follow_ups: list[asyncio.Future[Any]], waiting: Waiting, result: Any) -> None:
         """Whoever reverses something then finds it passed on, down the whole chain. Calls do not wait for that."""
@@ -208,12 +229,12 @@ class Engine:
         rest = [waiting for waiting in batch[middle:] if waiting.command.account not in locked]
         return busy + (await self._commit(rest, wait=wait) if rest else [])
 
-    async def _transact(self, commands: list[Command[Any]], wait: bool, beside: bool) -> Batch:
+    async def _transact(self, commands: list[Queued], wait: bool, beside: bool) -> RulesBatch:
         delays = iter(RETRY_DELAYS)
         takes_locks = self._without_locks is not None
         await (clock := self._clock).check(mark=True)
         while True:
-            batch = Batch(
+            batch = self._new_batch(
                 commands, clock, self._price_books, takes_locks=takes_locks, beside=beside, sure_until=clock.sure_until
             )
             try:
@@ -243,7 +264,7 @@ class Engine:
 
 def _take(queue: deque[Waiting]) -> list[Waiting]:
     batch = [queue.popleft()]
-    while queue and len(batch) < MAX_BATCH and not isinstance(batch[-1].command, ENDS_A_BATCH):
+    while queue and len(batch) < MAX_BATCH and not batch[-1].command.spec.ends_batch:
         batch.append(queue.popleft())
     return batch
 

@@ -99,3 +99,6 @@ class Shelves:
         """Return what a look-up found, and maybe other records to filter out. It raises if that was not loaded."""
         self.asked.require(lookup, *self._owner, *key)
         return self[lookup.table].records.values()
+
+    def has_any(self, *tables: Table[Any]) -> bool:
+        return any(map(self.loaded, tables))

@@ -16,15 +16,18 @@ from typing import Any, NamedTuple, Protocol
 import msgspec
 from msgspec.structs import asdict, replace
 
-from tillbook.backends.reads import GetRecalls
-from tillbook.core.calls.records.calls import Charge, Hold, HoldState
+from tillbook.core.calls.arguments import HoldCopy
+from tillbook.core.calls.operations.admission import Reserve
+from tillbook.core.calls.operations.holds import Heartbeat, Release
+from tillbook.core.calls.operations.settling import Settle
+from tillbook.core.calls.records.calls import DEFAULT_TTL, Charge, Hold, HoldState
 from tillbook.core.calls.rules.holds import closed
 from tillbook.db.records import id_stem
-from tillbook.engine.commands import DEFAULT_TTL, Heartbeat, HoldCopy, Operation, Release, Reserve, Settle
+from tillbook.engine.operation import Operation
 from tillbook.errors import NotFound, TillbookError
 from tillbook.leases.allotment import Allotment
 from tillbook.leases.appetite import Appetite
-from tillbook.leases.commands import LEASE_SECONDS, DrawOnLease, HoldFromLease, OpenLease
+from tillbook.leases.operations import LEASE_SECONDS, DrawOnLease, GetRecalls, HoldFromLease, OpenLease
 from tillbook.pricing.models import region_in
 
 RETRY_SECONDS = 1.0

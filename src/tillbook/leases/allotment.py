@@ -6,11 +6,11 @@ from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
+from tillbook.core.calls.operations.admission import Reserve
 from tillbook.core.calls.records.calls import Hold
 from tillbook.db.records import id_stem
-from tillbook.engine.commands import Reserve
-from tillbook.leases.commands import Lease
 from tillbook.leases.estimator import Estimator
+from tillbook.leases.records import Lease
 
 MARGIN = 0.9
 """Of a lease's time, the part in which it admits. The rest allows for a clock that runs slow."""

@@ -3,7 +3,7 @@
 import time
 
 from tillbook.leases.allotment import MARGIN, RENEWED_AT, Allotment
-from tillbook.leases.commands import LEASE_SECONDS
+from tillbook.leases.operations import LEASE_SECONDS
 from tillbook.money.amounts import MAX_AMOUNT
 
 _HEADROOM = 2

@@ -4,9 +4,9 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
+from tillbook.core.calls.arguments import Forwarding
 from tillbook.core.calls.rules.hold_size import Bounds, Credit, Size, size_for_forwarding
-from tillbook.engine.commands import Forwarding
-from tillbook.leases.commands import Lease
+from tillbook.leases.records import Lease
 from tillbook.money.amounts import divide_up
 from tillbook.pricing.book import PriceBook, Settings
 from tillbook.pricing.cards import MILLION, Rate, RateCard, Schedule

@@ -1,101 +1,233 @@
 """A lease is a hold that many calls share. Each is billed as its own charge, and a release returns what is left."""
 
+import re
 from datetime import datetime, timedelta
+from typing import Annotated, Any
 
-from msgspec import convert
+from msgspec import Meta, convert
 from msgspec.structs import asdict, replace
 
-from tillbook.access.operations.keys import check_models
 from tillbook.core.budgets.rules.limits import admit, room_for_a_lease
 from tillbook.core.budgets.rules.tallies import count_hold, gauges_of, hold_gauges
-from tillbook.core.calls.records.calls import CHARGES, HOLDS, Charge, Hold, HoldState, charge_id_of
+from tillbook.core.calls.arguments import HoldCopy, NewCall, labels_of, models_named
+from tillbook.core.calls.needs import of_call
+from tillbook.core.calls.operations.settling import Settle
+from tillbook.core.calls.records.calls import CHARGES, DEFAULT_TTL, HOLDS, Charge, Hold, HoldState, Ttl, charge_id_of
 from tillbook.core.calls.rules import claims
+from tillbook.core.calls.rules.allowed_models import check_models
 from tillbook.core.calls.rules.billing import is_capped_by_its_hold
 from tillbook.core.calls.rules.holds import call_of, place
-from tillbook.core.calls.rules.settling import settle
 from tillbook.core.credit.rules.grants import expiry, live_grants
 from tillbook.core.credit.rules.lapse import track_hold
 from tillbook.core.earnings.rules.payees import payees_of
-from tillbook.engine.commands import DEFAULT_TTL, HoldCopy, labels_of
+from tillbook.db.records import SERVICE
+from tillbook.db.table import Needs
+from tillbook.engine.command import Calls, CommandById
 from tillbook.engine.loaded import Gauge, LoadedAccount
-from tillbook.errors import HoldClosed, InvalidRequest, NotFound
-from tillbook.leases.commands import LEASE_SECONDS, DrawOnLease, HoldFromLease, Lease, OpenLease
+from tillbook.engine.operation import GATEWAYS, NotContent, QueueLimit, Spec
+from tillbook.engine.reads import Read
+from tillbook.engine.services import Services
+from tillbook.errors import InvalidRequest, NotFound
+from tillbook.leases.queries import recalled_accounts
+from tillbook.leases.records import Lease, Recalls
+from tillbook.pricing.book import PriceBook
+from tillbook.pricing.fields import Name, PositiveAmount
 from tillbook.pricing.terms import markup_for
 
+LEASE_SECONDS = 10
+"""The longest that a lease admits calls, and so the longest that a pause or a revocation takes to reach it."""
 
-def open_lease(account: LoadedAccount, command: OpenLease) -> Lease | None:
-    """Asked again, it answers with the same lease."""
-    if command.lease_id in account[HOLDS]:
-        hold = _lease(account, command.lease_id)
-        return _with_terms(account, hold, command) if hold.state is HoldState.OPEN else None
-    state, prices, now = account.state, account.context.prices, account.context.now
-    model = prices.models.named(command.model[0]).name if command.model else None
-    check_models(prices.models, command.allowed_models, [model])
-    gauges, payees = gauges_of(account, command, now, [model]), payees_of(account, command)
-    most = room_for_a_lease(account, gauges)
-    amount = command.amount if most is None else min(command.amount, most)
-    if state.paused or state.recovery_debt or amount < command.at_least:
-        return None
 
-    ttl = LEASE_SECONDS + DEFAULT_TTL
-    hold = Hold(
-        id=command.lease_id,
-        account=state.id,
-        amount=amount,
-        model=model,
-        price_book=prices.number,
-        markup_bps=markup_for(prices, state.markups, model),
-        markups=state.markups,
-        payees=payees,
-        is_sent=command.is_sent,
-        ttl=ttl,
-        placed_at=now,
-        expires_at=now + timedelta(seconds=ttl),
-        admits_until=_end_of_admission(account, gauges),
-        **labels_of(replace(command, description="lease")),
+_LEASE_ID = re.compile(r"hold_[0-9a-f]{24,}")
+
+
+class OpenLease(NewCall[Lease | None], kw_only=True, tag="open_lease"):
+    """Hold up to an amount for one gateway's calls to one model. It answers null where calls need their own holds."""
+
+    lease_id: Name
+    """The gateway chooses it, so that it can ask again, or return a lease whose answer was lost."""
+    amount: PositiveAmount
+    at_least: PositiveAmount = 1
+    is_sent: NotContent[bool] = False
+    """Its calls go to the provider at once, so a person is told if its gateway never returns it."""
+    model: Annotated[tuple[Name, ...], Meta(max_length=1, description="a list of one model, or of none")] = ()
+
+    spec = Spec(
+        "POST /v1/leases",
+        roles=GATEWAYS,
+        generates_method=False,
+        for_calls=True,
+        is_safe_to_repeat=True,
+        queue_limit=QueueLimit.NEW_CALL,
     )
-    return _with_terms(account, place(account, hold, gauges), command)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not _LEASE_ID.fullmatch(self.lease_id):
+            raise InvalidRequest("lease_id must be hold_ and at least 24 hexadecimal digits.", field="lease_id")
+        if self.idempotency_key or self.run or self.byok or self.priority != "normal":
+            raise InvalidRequest("A lease takes no idempotency key, run, byok or priority.")
+
+    def needs(self, account: LoadedAccount) -> Needs:
+        yield from super().needs(account)
+        yield HOLDS.by_key(account.id, self.lease_id)
+
+    def apply(self, account: LoadedAccount) -> Lease | None:
+        """Asked again, it answers with the same lease."""
+        if self.lease_id in account[HOLDS]:
+            hold = _lease(account, self.lease_id)
+            return _with_terms(account, hold, self) if hold.state is HoldState.OPEN else None
+        state, prices, now = account.state, account.context.prices, account.context.now
+        model = prices.models.named(self.model[0]).name if self.model else None
+        check_models(prices.models, self.allowed_models, [model])
+        gauges, payees = gauges_of(account, self, now, [model]), payees_of(account, self)
+        most = room_for_a_lease(account, gauges)
+        amount = self.amount if most is None else min(self.amount, most)
+        if state.paused or state.recovery_debt or amount < self.at_least:
+            return None
+
+        ttl = LEASE_SECONDS + DEFAULT_TTL
+        hold = Hold(
+            id=self.lease_id,
+            account=state.id,
+            amount=amount,
+            model=model,
+            price_book=prices.number,
+            markup_bps=markup_for(prices, state.markups, model),
+            markups=state.markups,
+            payees=payees,
+            is_sent=self.is_sent,
+            ttl=ttl,
+            placed_at=now,
+            expires_at=now + timedelta(seconds=ttl),
+            admits_until=_end_of_admission(account, gauges),
+            **labels_of(replace(self, description="lease")),
+        )
+        return _with_terms(account, place(account, hold, gauges), self)
+
+    def models(self, prices: PriceBook) -> list[str]:
+        return models_named(prices, self.model)
 
 
-def draw(account: LoadedAccount, command: DrawOnLease) -> Charge | HoldClosed:
-    """It is a settle in every way, so it books even if its lease has gone. An overrun takes no other call's share."""
-    assert command.terms
-    is_new = command.hold_id not in account[HOLDS] and charge_id_of(command.hold_id) not in account[CHARGES]
-    charge = settle(account, command, is_released=command.released)
-    if is_new and isinstance(charge, Charge) and account.context.has_locks:
-        _shrink(account, command.lease_id, min(charge.amount, command.terms.amount))
-    return charge
+class DrawOnLease(Settle, kw_only=True, tag="draw"):
+    """Settle a call that a lease admitted, and shrink the lease by what it is billed."""
 
+    lease_id: Name
+    released: bool = False
+    """The gateway had released the call, so its usage is kept for review."""
 
-def hold_from_lease(account: LoadedAccount, command: HoldFromLease) -> Hold | None:
-    """The call is admitted again only if its lease has closed. A draw that waits in the outbox needs a hold too."""
-    known = account[HOLDS].get(command.hold_id)
-    if known and known.state is HoldState.OPEN:
-        return replace(known, replayed=True)
-    if charge_id_of(command.hold_id) in account[CHARGES] or (known and not known.settling):
-        return None
-    lease = _lease(account, command.lease_id)
-    claimed = convert(known, HoldCopy, from_attributes=True) if known else command.terms
-    checked = claims.check_against_lease(account, claimed, lease)
-    if checked.wrong:
-        raise InvalidRequest(f"terms are not those of this lease: {', '.join(checked.wrong)}.", field="terms")
-    terms = checked.terms
-    expires_at = max(terms.placed_at + timedelta(seconds=command.ttl), account.context.now + timedelta(seconds=1))
-    hold = known or Hold(
-        id=command.hold_id, account=lease.account, ttl=command.ttl, expires_at=expires_at, **asdict(terms)
+    spec = Spec(
+        "POST /v1/leases/{lease_id}/draws",
+        roles=GATEWAYS,
+        generates_method=False,
+        for_calls=True,
+        is_safe_to_repeat=True,
+        queue_limit=QueueLimit.SERVED,
+        can_run_unlocked=True,
     )
-    hold, gauges = (
-        replace(hold, state=HoldState.OPEN, closed_at=None, expires_at=expires_at),
-        hold_gauges(account, hold),
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not (self.terms and self.account):
+            raise InvalidRequest("A draw needs its account and its terms.", field="terms")
+
+    def needs(self, account: LoadedAccount) -> Needs:
+        yield from of_call(account.id, self.hold_id)
+        yield HOLDS.by_key(account.id, self.lease_id)
+
+    def apply(self, account: LoadedAccount) -> Any:
+        """It books even if its lease has gone, as any settle does. An overrun takes no other call's share."""
+        assert self.terms
+        is_new = self.hold_id not in account[HOLDS] and charge_id_of(self.hold_id) not in account[CHARGES]
+        charge = super().apply(account)
+        if is_new and isinstance(charge, Charge) and account.context.has_locks:
+            _shrink(account, self.lease_id, min(charge.amount, self.terms.amount))
+        return charge
+
+    @property
+    def claim(self) -> claims.Claim:
+        assert self.terms
+        return claims.Claim(self.hold_id, self.terms, self.lease_id, self.released)
+
+
+class HoldFromLease(CommandById[Hold | None], kw_only=True, tag="hold_from_lease"):
+    """Give a call that a lease admitted a hold of its own, out of the lease. It answers null if the call has ended."""
+
+    hold_id: Name
+    lease_id: Name
+    terms: NotContent[HoldCopy]
+    ttl: Ttl = DEFAULT_TTL
+
+    spec = Spec(
+        "POST /v1/leases/{lease_id}/holds",
+        roles=GATEWAYS,
+        generates_method=False,
+        for_calls=True,
+        is_safe_to_repeat=True,
     )
-    if lease.state is not HoldState.OPEN:
-        admit(account, gauges, hold.amount, byok=False)
-    # In this order, so that expired credit goes on waiting for the call.
-    place(account, hold, gauges)
-    account.risen += gauges
-    _shrink(account, lease.id, hold.amount)
-    claims.report(account, checked, call_of(account, hold))
-    return hold
+
+    def __post_init__(self) -> None:
+        self.terms.check(self.hold_id)
+        if not self.account:
+            raise InvalidRequest("account is required.", field="account")
+
+    def needs(self, account: LoadedAccount) -> Needs:
+        yield from of_call(account.id, self.hold_id)
+        yield HOLDS.by_key(account.id, self.lease_id)
+
+    def priced_needs(self, account: LoadedAccount) -> Needs:
+        return claims.needs(account, self.claim)
+
+    def calls(self, account: LoadedAccount) -> Calls:
+        return claims.possible_calls(account, self.claim)
+
+    def apply(self, account: LoadedAccount) -> Hold | None:
+        """The call is admitted again only if its lease has closed. A draw in the outbox needs a hold too."""
+        known = account[HOLDS].get(self.hold_id)
+        if known and known.state is HoldState.OPEN:
+            return replace(known, replayed=True)
+        if charge_id_of(self.hold_id) in account[CHARGES] or (known and not known.settling):
+            return None
+        lease = _lease(account, self.lease_id)
+        claimed = convert(known, HoldCopy, from_attributes=True) if known else self.terms
+        checked = claims.check_against_lease(account, claimed, lease)
+        if checked.wrong:
+            raise InvalidRequest(f"terms are not those of this lease: {', '.join(checked.wrong)}.", field="terms")
+        terms = checked.terms
+        expires_at = max(terms.placed_at + timedelta(seconds=self.ttl), account.context.now + timedelta(seconds=1))
+        hold = known or Hold(
+            id=self.hold_id, account=lease.account, ttl=self.ttl, expires_at=expires_at, **asdict(terms)
+        )
+        hold, gauges = (
+            replace(hold, state=HoldState.OPEN, closed_at=None, expires_at=expires_at),
+            hold_gauges(account, hold),
+        )
+        if lease.state is not HoldState.OPEN:
+            admit(account, gauges, hold.amount, byok=False)
+        # In this order, so that expired credit goes on waiting for the call.
+        place(account, hold, gauges)
+        account.risen += gauges
+        _shrink(account, lease.id, hold.amount)
+        claims.report(account, checked, call_of(account, hold))
+        return hold
+
+    @property
+    def claim(self) -> claims.Claim:
+        return claims.Claim(self.hold_id, self.terms, self.lease_id)
+
+    @property
+    def asks_for_room(self) -> bool:
+        return True
+
+
+class GetRecalls(Read[Recalls], kw_only=True, tag="recalls"):
+    """Which accounts' leases should be returned now, because a call is waiting for their credit."""
+
+    spec = Spec("GET /v1/leases/recalls", roles=GATEWAYS, generates_method=False)
+
+    async def perform(self, services: Services) -> Recalls:
+        accounts = await recalled_accounts(services.database, services.now())
+        return Recalls([account for account in accounts if account != SERVICE], every_account=SERVICE in accounts)
 
 
 def _lease(account: LoadedAccount, id: str) -> Hold:

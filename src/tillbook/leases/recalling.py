@@ -5,18 +5,18 @@ no new lease is given meanwhile. A lease that nobody returns is released once it
 """
 
 import asyncio
-from collections.abc import Callable
-from datetime import datetime, timedelta
+from datetime import timedelta
 from typing import Any, cast
 
 from msgspec.structs import replace
 
-from tillbook.db.database import Database
+from tillbook.core.calls.operations.holds import Heartbeat, Release
 from tillbook.db.records import SERVICE, TILLBOOK
-from tillbook.engine.commands import Command, Heartbeat, Release, Result
-from tillbook.engine.queue import Engine
+from tillbook.engine.command import Command
+from tillbook.engine.operation import Result
+from tillbook.engine.services import Services
 from tillbook.errors import BudgetExceeded, InsufficientCredit
-from tillbook.leases.commands import LEASE_SECONDS, OpenLease
+from tillbook.leases.operations import LEASE_SECONDS, OpenLease
 from tillbook.leases.queries import RECALLS, Recall, leases_that_ended, recalled_accounts
 
 GRACE_SECONDS = 3.0
@@ -28,8 +28,8 @@ _RECALL_LASTS = timedelta(seconds=2)
 
 
 class Recaller:
-    def __init__(self, database: Database, engine: Engine, clock: Callable[[], datetime]) -> None:
-        self._database, self._engine, self._clock = database, engine, clock
+    def __init__(self, services: Services) -> None:
+        self._database, self._engine, self._clock = services.database, services.engine, services.clock
         self._rounds: dict[tuple[str, bool], asyncio.Task[None]] = {}
 
     async def submit(self, command: Command[Result]) -> Result:

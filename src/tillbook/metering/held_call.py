@@ -9,9 +9,11 @@ from typing import Any
 
 from tillbook.backends.backend import Backend
 from tillbook.config.services import WAIT_SECONDS
+from tillbook.core.calls.arguments import Forwarding
+from tillbook.core.calls.operations.admission import Reserve
+from tillbook.core.calls.operations.holds import Release
 from tillbook.core.calls.records.calls import Hold
 from tillbook.core.calls.records.stored_objects import Stored
-from tillbook.engine.commands import Forwarding, Release, Reserve
 from tillbook.engine.validation import validated
 from tillbook.errors import BudgetExceeded, DuplicateRequest, HoldClosed, InsufficientCredit, TillbookError
 from tillbook.metering.meter import HEARTBEAT_SECONDS, AsyncCall

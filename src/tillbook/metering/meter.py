@@ -12,9 +12,11 @@ from msgspec.structs import replace
 
 from tillbook.backends.arguments import Requested, WhatWasUsed, take_used, used_of
 from tillbook.backends.backend import Backend
+from tillbook.core.calls.operations.admission import Reserve
+from tillbook.core.calls.operations.holds import Heartbeat, Release
+from tillbook.core.calls.operations.settling import Settle
 from tillbook.core.calls.records.calls import Charge, Hold
 from tillbook.core.calls.records.stored_objects import Stored
-from tillbook.engine.commands import Heartbeat, Release, Reserve, Settle
 from tillbook.errors import DuplicateRequest, HoldClosed, InvalidRequest, TillbookError, UnknownModel
 from tillbook.pricing.models import provider_of
 from tillbook.pricing.price import Used

@@ -2,13 +2,13 @@
 
 from datetime import datetime
 
-from tillbook.core.accounts.records import ACCOUNTS, AccountState, Display
+from tillbook.core.accounts.records import ACCOUNTS, AccountState
 from tillbook.core.calls.records.calls import CHARGES, Charge
 from tillbook.creators.records import LISTINGS, PAYOUTS, Earnings, Listing, Payout
 from tillbook.db.table import sums_of_amounts
 from tillbook.engine.queries import PAGE, Queries
 from tillbook.errors import NotFound
-from tillbook.payments.records.payments import PAYMENTS, RATES, TOP_UPS, ExchangeRate, Payment, TopUp
+from tillbook.payments.records.payments import PAYMENTS, TOP_UPS, Payment, TopUp
 from tillbook.payments.restores.watch import MAY_REFILL
 
 _EARNINGS = sums_of_amounts("matures_at <= $2", "matures_at > $2", "kind = 'payout'")
@@ -32,9 +32,6 @@ class PaymentQueries(Queries):
     async def account_of_payee(self, payee: str) -> str | None:
         return next((account.id for account in await self._select(ACCOUNTS, "where payee = $1", payee)), None)
 
-    async def listing(self, id: str) -> Listing:
-        return await self._one(LISTINGS, id)
-
     async def payment_of_grant(self, account: str, grant: int) -> Payment:
         return (await self.payments(account, grant - 1, 1))[0]
 
@@ -52,14 +49,6 @@ class PaymentQueries(Queries):
 
     async def listings(self, after: str, limit: int) -> list[Listing]:
         return await self._select(LISTINGS, "where id > $1 order by id limit $2", after, limit)
-
-    async def rates(self) -> list[ExchangeRate]:
-        return await self._select(RATES, "order by currency")
-
-    async def latest_rate(self, display: Display) -> int:
-        return display.own_rate or next(
-            known.rate for known in await self.rates() if known.currency == display.currency
-        )
 
     async def earnings(self, owner: str, now: datetime) -> Earnings:
         sums = f"select {_EARNINGS} from accruals where owner = $1"

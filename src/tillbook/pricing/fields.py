@@ -2,9 +2,11 @@
 
 from datetime import datetime
 from typing import Annotated
+from zoneinfo import ZoneInfo
 
 from msgspec import Meta
 
+from tillbook.errors import InvalidRequest
 from tillbook.money.amounts import MAX_AMOUNT
 
 _MICRO_DOLLARS = 'an integer of micro-dollars, such as usd("1.50"),'
@@ -24,3 +26,25 @@ Name = Annotated[
     ),
 ]
 Moment = Annotated[datetime, Meta(tz=True, description="a datetime with a time zone")]
+
+
+Url = Annotated[
+    str,
+    Meta(
+        max_length=2000,
+        pattern=r"^https?://[!-~]+$(?!\n)",
+        description="an http or https address of at most 2,000 characters, with spaces and the like percent-encoded",
+    ),
+]
+
+
+LocalLimit = Annotated[int, Meta(ge=0, le=10**15, description="an integer of minor units, such as cents")]
+
+
+def check_timezone(name: str) -> None:
+    try:
+        ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise InvalidRequest(
+            f"timezone must be an IANA name such as Europe/Paris, not {name!r}.", field="timezone"
+        ) from None

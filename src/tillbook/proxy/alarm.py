@@ -3,10 +3,10 @@
 import logging
 
 from tillbook.backends.embedded import Embedded
+from tillbook.core.calls.operations.notices import NoteProviderTrouble
 from tillbook.errors import TillbookError
 from tillbook.providers.troubles import Trouble
 from tillbook.proxy.refusals import ProviderRefusedUs
-from tillbook.reconcile.commands import NoteProviderTrouble
 
 _ADVICE: dict[Trouble, str] = {
     "funds": "Your account there has no funds, or has reached a spending limit.",

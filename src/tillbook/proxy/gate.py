@@ -6,10 +6,12 @@ from collections import Counter
 from collections.abc import Awaitable, Callable
 from itertools import islice
 
-from tillbook.access.operations.keys import allows
 from tillbook.access.records.keys import Key
 from tillbook.backends.embedded import Embedded
 from tillbook.config.services import Provider
+from tillbook.core.accounts.catching_up import current_account
+from tillbook.core.calls.operations.notices import NoteRefusedField
+from tillbook.core.calls.rules.allowed_models import allows
 from tillbook.db.lanes import CALLS, read_for
 from tillbook.errors import InsufficientCredit, InvalidRequest, NotFound, TillbookError, UnknownModel
 from tillbook.pricing.book import PriceBook
@@ -20,7 +22,6 @@ from tillbook.providers.endpoints.survey import Survey, Unknown
 from tillbook.providers.endpoints.vocabulary import snake_case
 from tillbook.providers.wire import is_name
 from tillbook.proxy.queries import billed_answers, stored_objects
-from tillbook.reconcile.commands import NoteRefusedField
 
 MOST_STORED_IDS = 10_000
 
@@ -66,7 +67,7 @@ class Gate:
     async def check_credit(self, key: Key, find_model: Callable[[], Awaitable[str | None]]) -> None:
         """Refuse a call before it is decoded, if its account can pay for nothing and its model is not free."""
         assert key.account
-        account = await read_for(CALLS, self._ledger.account(key.account))
+        account = await read_for(CALLS, current_account(self._ledger.services, key.account))
         if (available := account.available) is None or available + account.held > 0 or not (name := await find_model()):
             return
         card = (await self._ledger.prices()).models.named(f"{self._provider}/{name}").card

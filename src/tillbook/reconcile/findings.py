@@ -9,8 +9,8 @@ from msgspec import Struct
 
 from tillbook.engine.queue import Engine
 from tillbook.errors import InvalidRequest, TooLarge, UnknownModel
-from tillbook.reconcile.commands import Correction
 from tillbook.reconcile.records import Finding, Kind, Outcome
+from tillbook.reconcile.rules import Correction
 
 MAX_LISTED = 200
 

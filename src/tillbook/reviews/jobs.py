@@ -5,25 +5,18 @@ from collections import defaultdict
 from collections.abc import Callable
 from datetime import datetime, timedelta
 
+from tillbook.core.calls.operations.notices import NoteMarkAgain
 from tillbook.core.calls.records.calls import WITHDRAWN
-from tillbook.core.review_items import review_id
+from tillbook.core.review_items import MendReview
 from tillbook.db.database import Database
 from tillbook.db.records import TILLBOOK
 from tillbook.engine.queries import PAGE, Queries
 from tillbook.engine.queue import Engine
-from tillbook.reconcile.commands import MendReview, NoteMarkAgain
-from tillbook.reviews.records import MAYBE_UNBILLED, REVIEWS, Review, ReviewKind
+from tillbook.payments.jobs.crediting import close_credited_payments
+from tillbook.reviews.records import MAYBE_UNBILLED, REVIEWS, Review, ReviewKind, review_id
 
 QUIET_AFTER_A_DISMISSAL = timedelta(days=30)
 
-_CREDITED_PAYMENTS = f"""
-    select r.id, r.account, r.kind, r.about, e.actor
-    from reviews as r join payments as p on p.id = r.about
-        join entries as e on e.account = p.account and e.sequence = p."grant"
-    where r.resolution is null and (
-        (r.kind = '{ReviewKind.UNMATCHED_PAYMENT}' and r.proposal is not null)
-        or (r.kind = '{ReviewKind.PAYMENT_IN_DOUBT}' and p.created_at >= r.created_at))
-"""
 _BILLED_CALLS = f"""
     select r.id, r.account from reviews as r join charges as c on c.id = r.charge_id
     where r.resolution is null and r.kind in ({", ".join(f"'{kind}'" for kind in MAYBE_UNBILLED)})
@@ -57,7 +50,7 @@ class ReviewUpkeep:
         self._database, self._engine, self._clock = database, engine, clock
 
     async def sweep(self) -> None:
-        await self.close_credited_payments()
+        await close_credited_payments(self._database, self._engine)
         await self._close_billed_calls()
         await self._close_recorded_calls()
         await self._close_past_trouble()
@@ -74,12 +67,6 @@ class ReviewUpkeep:
         for mark, (items, combinations) in (await self._marks()).items():
             if (closed_at := items[-1].resolved_at) and closed_at + QUIET_AFTER_A_DISMISSAL <= self._clock():
                 await self._raise_again(mark, len(items), combinations, closed_at)
-
-    async def close_credited_payments(self) -> None:
-        """Crediting a payment does not answer a doubt about one of its reversals. Such an item has another id."""
-        for id, account, kind, payment_id, actor in await self._database.rows(_CREDITED_PAYMENTS):
-            if id == review_id(ReviewKind(kind), payment_id, None):
-                await self._engine.submit(MendReview(account=account, review_id=id, actor=actor))
 
     async def _close_billed_calls(self) -> None:
         """A settle can bill a released call once its hold is purged. A settle loads no items, so it closes none."""

@@ -1,47 +1,117 @@
 """A person's answer to a review item."""
 
+from functools import partial
+
 import msgspec
 from msgspec.structs import replace
 
-from tillbook.core.calls.records.calls import CHARGES, Charge, HoldState
+from tillbook.core.calls.arguments import labels_of
+from tillbook.core.calls.records.calls import CHARGES, REPORTED_CHARGE, Charge, Hold, HoldState
 from tillbook.core.calls.rules.billing import bill
 from tillbook.core.calls.rules.corrections import hold_after_its_settle
 from tillbook.core.calls.rules.holds import close
-from tillbook.core.review_items import check_open, close_review, mend
-from tillbook.db.records import UNNAMED
-from tillbook.engine.commands import ResolveReview, labels_of
+from tillbook.core.review_items import check_open, mend
+from tillbook.db.records import TILLBOOK, UNNAMED
+from tillbook.db.table import Needs
+from tillbook.engine.command import CommandById
 from tillbook.engine.loaded import LoadedAccount
+from tillbook.engine.operation import READERS, Spec
+from tillbook.engine.reads import Page, Paged
+from tillbook.engine.services import Services
 from tillbook.errors import InvalidRequest
-from tillbook.reconcile.commands import MendReview, ReconcileCall, ReconcileTotal
-from tillbook.reconcile.operations.calls import reconcile_call
-from tillbook.reconcile.operations.totals import reconcile_total
+from tillbook.prices.jobs.updates import PriceUpdates
+from tillbook.pricing.fields import Name
+from tillbook.reconcile.findings import Findings
+from tillbook.reconcile.operations.calls import ReconcileCall
+from tillbook.reconcile.operations.totals import ReconcileTotal
 from tillbook.reconcile.records import VARIANCES
-from tillbook.reviews.records import MAYBE_UNBILLED, REVIEWS, Review, ReviewKind
+from tillbook.reviews.records import MAYBE_UNBILLED, REVIEWS, REVIEWS_ABOUT, Review, ReviewKind
 
 
-def resolve_review(account: LoadedAccount, command: ResolveReview) -> Review:
-    """Close a review item, booking what it keeps or dismissing it. An item is resolved once."""
-    review = account[REVIEWS].find(command.review_id)
-    if review.message_id:
-        check_open(review)
-        raise InvalidRequest(
-            f"This item closes with its row: `tillbook outbox retry` or `resolve` {review.message_id}."
-        )
-    resolution = "booked" if command.book else "dismissed"
-    is_a_retry = review.resolution == resolution and review.was_resolved_by(command.actor)
-    # Whoever mends a cause may go on to dismiss its item, and that contradicts no one's answer.
-    if is_a_retry or (review.is_withdrawn and not command.book):
-        return replace(review, replayed=True)
-    if review.kind is ReviewKind.LARGE_CORRECTION and review.resolution == "dismissed" and review.is_withdrawn:
-        raise _overtaken(review)
-    check_open(review, "book" if command.book else None)
-    if command.book and review.kind is not ReviewKind.PRICE_CHANGE:  # A job stores its price book.
-        _book(account, review, command)
-    return account.put(replace(review, resolution=resolution, resolved_by=command.actor, resolved_at=account.moment))
+class ResolveReview(CommandById[Review], kw_only=True, tag="resolve_review"):
+    """Dismiss a review item or, with `book`, bill the usage or approve the change that it keeps."""
+
+    review_id: Name
+    book: bool = False
+
+    spec = Spec(
+        "POST /v1/reviews/{review_id}/resolve", positional=("review_id",), adds_credit=True, corrects_calls=True
+    )
+
+    def needs(self, account: LoadedAccount) -> Needs:
+        yield REVIEWS.by_key(account.id, self.review_id)
+
+    def further_needs(self, account: LoadedAccount) -> Needs:
+        review = account[REVIEWS].get(self.review_id)
+        if review and (correction := proposed_correction(review)):
+            yield from correction.needs(account)
+        if review and (call := review.unbooked):
+            yield REVIEWS_ABOUT(account.id, call.id)
+            if call.provider_request_id:
+                yield REPORTED_CHARGE(account.id, call.provider_request_id, call.digest)
+
+    def apply(self, account: LoadedAccount) -> Review:
+        """Close a review item, booking what it keeps or dismissing it. An item is resolved once."""
+        review = account[REVIEWS].find(self.review_id)
+        if review.message_id:
+            check_open(review)
+            raise InvalidRequest(
+                f"This item closes with its row: `tillbook outbox retry` or `resolve` {review.message_id}."
+            )
+        resolution = "booked" if self.book else "dismissed"
+        is_a_retry = review.resolution == resolution and review.was_resolved_by(self.actor)
+        # Whoever mends a cause may go on to dismiss its item, and that contradicts no one's answer.
+        if is_a_retry or (review.is_withdrawn and not self.book):
+            return replace(review, replayed=True)
+        if review.kind is ReviewKind.LARGE_CORRECTION and review.resolution == "dismissed" and review.is_withdrawn:
+            raise _overtaken(review)
+        check_open(review, "book" if self.book else None)
+        if self.book and review.kind is not ReviewKind.PRICE_CHANGE:  # A job stores its price book.
+            _book(account, review, self)
+        return account.put(replace(review, resolution=resolution, resolved_by=self.actor, resolved_at=account.moment))
+
+    async def find_account(self, services: Services) -> str:
+        return (await services.queries.review(self.review_id)).account
+
+    async def perform(self, services: Services) -> Review:
+        review = await services.queries.review(self.review_id) if self.book else None
+        if not (review and review.proposal and review.account == self.account):
+            return await self.submit(services)
+        if review.kind is ReviewKind.PRICE_CHANGE:
+            return await services[PriceUpdates].approve(review, self)
+        if (correction := proposed_correction(review)) is None:
+            return await self.submit(services)
+        from tillbook.reconcile.jobs import totals  # Most processes never read a report.
+
+        findings = Findings(services.engine, dry_run=False, actor=TILLBOOK, approval_above=correction.approval_above)
+        compare_again = partial(totals.compare, services.database, findings, correction.provider, {}, ())
+        await compare_again()  # Calls may have explained a variance since it was raised.
+        resolved = await self.submit(services)
+        await compare_again()  # A variance may have stood in for this call.
+        return resolved
 
 
-def mend_review(account: LoadedAccount, command: MendReview) -> None:
-    close_review(account, command.review_id, "mended", command.actor)
+class ListReviews(Paged[Page[Review]], kw_only=True, tag="reviews"):
+    """What a person should look at, oldest first."""
+
+    include_resolved: bool = False
+
+    spec = Spec("GET /v1/reviews", roles=READERS)
+
+    async def perform(self, services: Services) -> Page[Review]:
+        return self.page(await services.queries.reviews(self.include_resolved, self.cursor, self.limit))
+
+
+class ListReviewHolds(Paged[Page[Hold]], kw_only=True, tag="review_holds"):
+    """The holds of an `expired_calls` item whose calls are still unsettled, oldest first."""
+
+    review_id: Name
+
+    spec = Spec("GET /v1/reviews/{review_id}/holds", roles=READERS, positional=("review_id",))
+
+    async def perform(self, services: Services) -> Page[Hold]:
+        await services.queries.review(self.review_id)
+        return self.page(await services.queries.unsettled_holds(self.review_id, self.cursor, self.limit))
 
 
 def proposed_correction(review: Review) -> ReconcileCall | ReconcileTotal | None:
@@ -65,10 +135,10 @@ def _book(account: LoadedAccount, review: Review, command: ResolveReview) -> Non
         raise InvalidRequest(f"Review item {review.id} keeps no usage to book; dismiss it.", field="book")
     correction.actor, correction.approval_above = command.actor or UNNAMED, None
     if isinstance(correction, ReconcileCall):
-        finding = reconcile_call(account, correction)
+        finding = correction.apply(account)
         is_booked = finding is not None and finding.outcome == "booked"
     elif is_booked := (variance := account[VARIANCES][correction.variance_id]).review_id == review.id:
-        reconcile_total(account, replace(correction, reported=variance.reported, ours=variance.ours))
+        replace(correction, reported=variance.reported, ours=variance.ours).apply(account)
     if not is_booked:
         raise _overtaken(review)
 

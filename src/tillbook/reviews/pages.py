@@ -2,13 +2,13 @@
 
 from starlette.responses import Response
 
-from tillbook.core.admin_commands import ResolveMessage, RetryMessage
+from tillbook.alerts.operations import ResolveMessage, RetryMessage
 from tillbook.core.calls.pages import refund_form, run_refund
 from tillbook.core.review_items import check_open
-from tillbook.engine.commands import ResolveReview
 from tillbook.errors import InvalidRequest
 from tillbook.money.currencies import DECIMALS, USD, format_local, minor_units
-from tillbook.payments.commands import RecordPayment
+from tillbook.payments.operations.payments import RecordPayment
+from tillbook.reviews.operations import ResolveReview
 from tillbook.reviews.records import MAYBE_OVERCHARGED, Review, ReviewKind
 from tillbook.server.console import ROOT
 from tillbook.web.kit.formats import link

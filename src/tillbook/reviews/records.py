@@ -5,9 +5,10 @@ from enum import StrEnum
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tillbook.core.calls.records.calls import Charge
-from tillbook.db.records import TILLBOOK, UNNAMED
+from tillbook.db.records import TILLBOOK, UNNAMED, digest
 from tillbook.db.table import KEEP_THE_FIRST, Table
 
 Resolution = Literal["booked", "dismissed", "mended"]
@@ -42,6 +43,10 @@ MAYBE_OVERCHARGED = (ReviewKind.RELEASE_AFTER_CHARGE, ReviewKind.NEVER_SETTLED, 
 
 MAYBE_UNBILLED = (ReviewKind.SETTLE_AFTER_RELEASE, ReviewKind.UNCONFIRMED_CALL)
 """The kinds that billing their call mends."""
+
+
+def review_id(kind: ReviewKind, cause: str | None, version: object) -> str:
+    return f"rev_{digest((kind, cause, version)) % 2**64:016x}"
 
 
 class Incident(Struct, frozen=True):
@@ -113,3 +118,28 @@ LATEST_INCIDENT = INCIDENTS.where(
     "text",
 )
 """Its key: the kind of its review item."""
+
+
+def is_about_a_mark(review: Review) -> bool:
+    """An item that release 0.1.0 stored is about one charge, and has no `about`."""
+    return review.kind is ReviewKind.UNPRICED_USAGE and review.about is not None
+
+
+def counted(review: Review, calls: int) -> Review:
+    count = "1 call has" if calls == 1 else f"{calls:,} calls have"
+    return replace(review, marked_calls=calls, message=f"{review.message} {count} this mark.")
+
+
+def with_unsettled(review: Review, holds: int, leases: int, accounts: int) -> Review:
+    """Only its gateway knew which calls a lease had in flight, so leases are counted apart."""
+    if not holds:
+        return replace(review, marked_calls=0)
+    what = [_counted(holds - leases, "call")] if holds > leases else []
+    what += [f"any calls of {_counted(leases, 'lease')}"] if leases else []
+    advice = f"`tillbook review holds {review.id}` lists them."
+    count = f"Unsettled, in {_counted(accounts, 'account')}: {' and '.join(what)}."
+    return replace(review, marked_calls=holds, message=f"{review.message} {count} {advice}")
+
+
+def _counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -12,6 +12,7 @@ from tillbook.backends.embedded import Embedded
 from tillbook.core.outbox.queries import Outbox
 from tillbook.core.outbox.records import EVENTS, SETTLES
 from tillbook.errors import Unavailable
+from tillbook.payments.restores.catching_up import Restores
 
 SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
 """Where several workers add up their counts, if this variable is set before they start."""
@@ -48,7 +49,7 @@ class Metrics:
         return generate_latest(self._registry) + generate_latest(_Fixed([up, *outbox]))
 
     async def _restore(self) -> Metric:
-        behind = len(await self._ledger.restores.rails_behind())
+        behind = len(await self._ledger.services[Restores].rails_behind())
         return GaugeMetricFamily("tillbook_rails_behind", "Rails that a restored ledger has yet to read.", behind)
 
     async def _outbox(self) -> list[Metric]:

@@ -17,12 +17,11 @@ from msgspec.structs import replace
 from starlette.types import ASGIApp
 
 from tillbook.access.keyring import hash_of
+from tillbook.access.operations.keys import CreateToken, ListTokens
 from tillbook.backends.embedded import Embedded
-from tillbook.backends.reads import ListTokens
 from tillbook.backends.spool.places import Choice, chosen
 from tillbook.config import Config, load_config
-from tillbook.core.admin_commands import CreateToken
-from tillbook.db.database import sqlite_path
+from tillbook.db.urls import sqlite_path
 from tillbook.errors import Unavailable
 from tillbook.server.app import create_app
 from tillbook.server.connections import LimitedProtocol

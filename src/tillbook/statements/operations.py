@@ -1,29 +1,24 @@
 """The operations on providers' bills and the books that are not commands."""
 
-from __future__ import annotations
-
 from datetime import UTC, date, datetime, time, timedelta
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated
 from zoneinfo import ZoneInfo
 
 from msgspec import Meta
 
-from tillbook.backends.reads import Page, Paged, Read
+from tillbook.core.accounts.catching_up import catch_up_all, catch_up_with
 from tillbook.core.calls.records.calls import Charge
 from tillbook.core.journal.records import Entry, HouseEntry
-from tillbook.db.records import EPOCH, UNNAMED
-from tillbook.engine.commands import Result, check_timezone
-from tillbook.errors import InvalidRequest
-from tillbook.pricing.fields import Moment, Name
-from tillbook.reconcile.jobs.terms import Reconciliation, Terms
-from tillbook.reconcile.records import Run
+from tillbook.db.records import EPOCH, SERVICE
+from tillbook.engine.operation import READERS, Result, Spec
+from tillbook.engine.reads import Page, Paged, Read
+from tillbook.engine.services import Services
+from tillbook.errors import InvalidRequest, UnknownModel
+from tillbook.pricing.fields import Moment, Name, check_timezone
 from tillbook.statements import accounting
 from tillbook.statements.accounting import Statement, TrialBalance
 from tillbook.statements.queries import JournalQueries, Size
-from tillbook.upkeep.audit import Audit
-
-if TYPE_CHECKING:
-    from tillbook.backends.embedded import Embedded
+from tillbook.statements.usage_report import Dimension, UsageRow, usage_report
 
 Month = Annotated[
     str, Meta(pattern=r"^(19[7-9][0-9]|[2-8][0-9]{3})-(0[1-9]|1[0-2])$(?!\n)", description="a month, such as 2026-12")
@@ -32,51 +27,10 @@ Month = Annotated[
 _FOREVER = datetime(9999, 1, 1, tzinfo=UTC)
 
 
-class Lengthy(Read[Result], kw_only=True):
-    """It may read every call, so its caller sets no time limit."""
+_DIMENSIONS = "a list of any of day, month, account, model, user, feature, run, app and key"
 
 
-class Reconcile(Lengthy[Reconciliation], kw_only=True, tag="reconcile"):
-    """Compare a provider's configured reports with the ledger, and correct it. Days are those of UTC."""
-
-    provider: Name
-    since: date | None = None
-    until: date | None = None
-    complete: bool = False
-    dry_run: bool = False
-    actor: Name = UNNAMED
-
-    def __post_init__(self) -> None:
-        if self.since and self.until and self.until <= self.since:
-            raise InvalidRequest("until must be after since; it is not included.", field="until")
-
-    def terms(self) -> Terms:
-        return Terms(**{name: getattr(self, name) for name in self.__struct_fields__})
-
-    async def answer(self, ledger: Embedded) -> Reconciliation:
-        return await ledger.bookkeeper.reconcile(self.terms())
-
-
-class ListRuns(Paged[Page[Run]], kw_only=True, tag="runs"):
-    """The reconciliations, scheduled price updates or audits of the last 30 days, newest first."""
-
-    kind: Annotated[
-        Literal["reconciliation", "prices", "audit", "rails"],
-        Meta(description='"reconciliation", "prices", "audit" or "rails"'),
-    ]
-
-    async def answer(self, ledger: Embedded) -> Page[Run]:
-        return self.page(await JournalQueries(ledger.database).runs(self.kind, self.cursor, self.limit))
-
-
-class RunAudit(Lengthy[Audit], kw_only=True, tag="audit"):
-    """Check every stored counter against the journal."""
-
-    async def answer(self, ledger: Embedded) -> Audit:
-        return await ledger.bookkeeper.runs.audit()
-
-
-class GetStatement(Lengthy[Statement], kw_only=True, tag="statement"):
+class GetStatement(Read[Statement], kw_only=True, tag="statement"):
     """How credit rolled forward in a month, or from one day until before another. By default, in this month."""
 
     account: Name | None = None
@@ -85,23 +39,27 @@ class GetStatement(Lengthy[Statement], kw_only=True, tag="statement"):
     until: date | None = None
     timezone: Name | None = None
 
+    spec = Spec("GET /v1/statement", roles=READERS, positional=("account",), is_slow=True)
+
     def __post_init__(self) -> None:
         check_timezone(self.timezone or "UTC")
         if self.month and (self.since or self.until):
             raise InvalidRequest("Give a month, or since and until, not both.", field="month")
 
-    async def answer(self, ledger: Embedded) -> Statement:
-        await (ledger.account(self.account) if self.account else ledger.catch_up_all())
-        zone = ZoneInfo(self.timezone or ledger.config.timezone)
-        since, until = (datetime.combine(day, time(), zone) for day in self._days(ledger.now().astimezone(zone).date()))
+    async def perform(self, services: Services) -> Statement:
+        await catch_up_with(services, self.account)
+        zone = ZoneInfo(self.timezone or services.config.timezone)
+        since, until = (
+            datetime.combine(day, time(), zone) for day in self._days(services.now().astimezone(zone).date())
+        )
         if until <= since:
             raise InvalidRequest(
                 "until must be after since. It is not included, and by default tomorrow.", field="until"
             )
         if since < EPOCH - timedelta(days=1) or until >= _FOREVER:
             raise InvalidRequest("A period must be within the years 1970 to 9998.", field="until")
-        await ledger.clock.close_period(until)
-        return await accounting.statement(ledger.database, self.account, zone.key, since, until)
+        await services.clock.close_period(until)
+        return await accounting.statement(services.database, self.account, zone.key, since, until)
 
     def _days(self, today: date) -> tuple[date, date]:
         if self.since or self.until:
@@ -110,19 +68,23 @@ class GetStatement(Lengthy[Statement], kw_only=True, tag="statement"):
         return first, (first + timedelta(days=31)).replace(day=1)
 
 
-class GetTrialBalance(Lengthy[TrialBalance], kw_only=True, tag="trial_balance"):
+class GetTrialBalance(Read[TrialBalance], kw_only=True, tag="trial_balance"):
     """Every account of the books as it stands, with revenue, cost and margin."""
 
-    async def answer(self, ledger: Embedded) -> TrialBalance:
-        await ledger.catch_up_all()
-        return await accounting.trial_balance(ledger.database)
+    spec = Spec("GET /v1/trial-balance", roles=READERS, is_slow=True)
+
+    async def perform(self, services: Services) -> TrialBalance:
+        await catch_up_all(services)
+        return await accounting.trial_balance(services.database)
 
 
 class GetSize(Read[Size], kw_only=True, tag="size"):
     """How many accounts, entries and calls there are."""
 
-    async def answer(self, ledger: Embedded) -> Size:
-        return await JournalQueries(ledger.database).size()
+    spec = Spec("GET /v1/size", roles=READERS)
+
+    async def perform(self, services: Services) -> Size:
+        return await JournalQueries(services.database).size()
 
 
 class InPeriod(Paged[Result], kw_only=True):
@@ -140,24 +102,67 @@ class ListJournal(InPeriod[Page[Entry]], kw_only=True, tag="journal"):
         str, Meta(max_length=280, pattern=r"^([0-9]{1,18} [^\x00]+)?$", description="the `next` of an earlier page")
     ] = ""
 
-    async def answer(self, ledger: Embedded) -> Page[Entry]:
+    spec = Spec("GET /v1/journal", roles=READERS)
+
+    async def perform(self, services: Services) -> Page[Entry]:
         if not self.cursor:
-            await ledger.catch_up_all()
+            await catch_up_all(services)
         sequence, _, account = self.cursor.partition(" ")
         after = account, int(sequence.strip() or 0)
-        entries = await JournalQueries(ledger.database).journal(after, self.since, self.until, self.limit)
+        entries = await JournalQueries(services.database).journal(after, self.since, self.until, self.limit)
         return self.page(entries, lambda entry: f"{entry.sequence} {entry.account}")
 
 
 class ListCalls(InPeriod[Page[Charge]], kw_only=True, tag="calls"):
     """Every account's calls that occurred in a period, oldest first."""
 
-    async def answer(self, ledger: Embedded) -> Page[Charge]:
-        return self.page(await JournalQueries(ledger.database).calls(self.cursor, self.since, self.until, self.limit))
+    spec = Spec("GET /v1/charges", roles=READERS)
+
+    async def perform(self, services: Services) -> Page[Charge]:
+        return self.page(await JournalQueries(services.database).calls(self.cursor, self.since, self.until, self.limit))
 
 
 class ListTransfers(Paged[Page[HouseEntry]], kw_only=True, tag="transfers"):
     """What moved between the house's own accounts: creators' earnings, provider cost, fees, losses and variance."""
 
-    async def answer(self, ledger: Embedded) -> Page[HouseEntry]:
-        return self.page(await JournalQueries(ledger.database).transfers(self.cursor, self.limit))
+    spec = Spec("GET /v1/transfers", roles=READERS)
+
+    async def perform(self, services: Services) -> Page[HouseEntry]:
+        return self.page(await JournalQueries(services.database).transfers(self.cursor, self.limit))
+
+
+class ReportUsage(Read[Page[UsageRow]], kw_only=True, tag="usage"):
+    """Calls, cost, amount and margin, summed by any labels. Days and months are those of UTC."""
+
+    by: Annotated[tuple[Dimension, ...], Meta(max_length=9, description=_DIMENSIONS)] = ()
+    since: Moment | None = None
+    until: Moment | None = None
+    account: Name | None = None
+    model: Name | None = None
+    user: Name | None = None
+    feature: Name | None = None
+    run: Name | None = None
+    app: Name | None = None
+    key: Name | None = None
+
+    spec = Spec("GET /v1/usage", roles=READERS, is_slow=True, generates_method=False)
+
+    def __post_init__(self) -> None:
+        self.since, self.until = (time and time.astimezone(UTC) for time in (self.since, self.until))
+
+    async def perform(self, services: Services) -> Page[UsageRow]:
+        await catch_up_with(services, self.account or SERVICE)
+        only = {name: getattr(self, name) for name in ("account", "user", "feature", "run", "app", "key")}
+        only["model"] = self.model and await self._as_billed(services, self.model)
+        return Page(await usage_report(services.database, list(dict.fromkeys(self.by)), only, self.since, self.until))
+
+    @staticmethod
+    async def _as_billed(services: Services, model: str) -> str:
+        """A call with a cost or an amount may have been billed under a name that the catalog lacks."""
+        models = (await services.prices()).models
+        try:
+            return models.named(model).name
+        except UnknownModel:
+            if await usage_report(services.database, ["model"], {"model": models.name_of(model)}, None, None):
+                return models.name_of(model)
+            raise

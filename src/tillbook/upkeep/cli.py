@@ -10,7 +10,8 @@ import typer
 from tillbook.cli.common import Json, Target, refusals_reported
 from tillbook.cli.output import print_json, print_result, print_table, verdict
 from tillbook.cli.progress import progress_bar
-from tillbook.db.database import database_at, is_postgres, sqlite_path
+from tillbook.db.connect import database_at
+from tillbook.db.urls import is_postgres, sqlite_path
 from tillbook.errors import InvalidRequest
 from tillbook.upkeep.audit import Audit
 

@@ -11,7 +11,8 @@ from typing import Any, Literal, cast
 
 import asyncpg
 
-from tillbook.db.database import PATIENCE, Database, database_at
+from tillbook.db.connect import database_at
+from tillbook.db.database import PATIENCE, Database
 from tillbook.db.migrations import VERSION_TABLE
 from tillbook.db.postgres.database import whole
 from tillbook.db.postgres.pool import FAILURES, UNPREPARED, Seat

@@ -9,9 +9,10 @@ from starlette.responses import Response
 
 from tillbook.engine.queries import PAGE
 from tillbook.errors import NotFound, TillbookError
+from tillbook.reconcile.operations.runs import Reconcile
 from tillbook.reconcile.records import Run
 from tillbook.server.console import ROOT
-from tillbook.statements import operations as book_reads
+from tillbook.upkeep.operations import RunAudit
 from tillbook.web.kit.formats import link
 from tillbook.web.kit.rendering import go_to
 from tillbook.web.kit.site import Site
@@ -59,7 +60,7 @@ async def _reconciliation(visit: Visit) -> Response:
 
 
 async def _reconcile(running: Running, visit: Visit) -> Response:
-    work = partial(visit.ledger.call, book_reads.Reconcile, provider=visit.id(), actor=visit.token and visit.token.name)
+    work = partial(visit.ledger.call, Reconcile, provider=visit.id(), actor=visit.token and visit.token.name)
     has_ended = await _start(running, f"reconcile {visit.id()}", work)
     return go_to(link(ROOT, "reconciliation", done=not has_ended and "started"))
 
@@ -82,7 +83,7 @@ async def _audits(visit: Visit) -> Response:
 
 
 async def _audit(running: Running, visit: Visit) -> Response:
-    has_ended = await _start(running, "audit", partial(visit.ledger.call, book_reads.RunAudit))
+    has_ended = await _start(running, "audit", partial(visit.ledger.call, RunAudit))
     return go_to(link(ROOT, "audit", done=not has_ended and "started"))
 
 

@@ -10,8 +10,8 @@ from typing import Any
 from msgspec import Struct
 
 from tillbook.core.budgets.records import period_of, window_of
-from tillbook.db.database import sqlite_path
 from tillbook.db.records import EPOCH, MICROSECOND, SERVICE
+from tillbook.db.urls import sqlite_path
 from tillbook.upkeep import rollup_sql
 from tillbook.upkeep.audit import CHARGE_CHECKS, Audit
 from tillbook.upkeep.counters import COUNTERS, Counter, tally_parts

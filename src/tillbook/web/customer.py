@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from starlette.responses import Response
 
+from tillbook.core.accounts.catching_up import current_account
 from tillbook.core.accounts.records import AccountState
 from tillbook.errors import InvalidRequest
 from tillbook.money.amounts import DOLLAR, cents, exact_dollars
@@ -92,6 +93,6 @@ class Customer(NamedTuple):
 
 
 async def customer_of(visit: Visit) -> Customer:
-    account = await visit.ledger.account(visit.account)
+    account = await current_account(visit.ledger.services, visit.account)
     rate = await visit.queries.latest_rate(account.display) if account.display else PAR
     return Customer(visit, account, Money(account.currency, rate), await visit.queries.owns_anything(account.id))

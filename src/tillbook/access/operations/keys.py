@@ -1,55 +1,138 @@
 """Making and revoking keys and tokens, and what a key may call."""
 
-from collections.abc import Sequence
+from datetime import UTC
+from typing import Annotated, Literal
 
+from msgspec import Meta
 from msgspec.structs import replace
 
+from tillbook.access.keyring import Keyring, hash_of, new_secret
 from tillbook.access.records.keys import KEYS, Key, StoredKey
-from tillbook.core.admin_commands import CreateKey, CreateToken, RevokeKey
+from tillbook.access.revocations import RevokedList
 from tillbook.core.earnings.rules.payees import check_app
+from tillbook.creators.records import LISTINGS
+from tillbook.db.records import SERVICE
+from tillbook.db.table import Needs
+from tillbook.engine.command import Command, CommandById
 from tillbook.engine.loaded import LoadedAccount
-from tillbook.errors import Forbidden, InvalidRequest
-from tillbook.pricing.models import Models, is_among
+from tillbook.engine.operation import NO_ARGUMENT, READERS, SetByLedger, Spec
+from tillbook.engine.reads import Page, Paged
+from tillbook.engine.services import Services
+from tillbook.errors import InvalidRequest
+from tillbook.pricing.fields import Moment, Name
+
+ModelNames = Annotated[tuple[Name, ...], Meta(min_length=1, max_length=100, description="a list of 1 to 100 models")]
 
 
-def create_key(account: LoadedAccount, command: CreateKey) -> Key:
-    known = account.context.prices.models
-    models = command.models and tuple(
-        known.name_of(name) if name.endswith("/*") else known.named(name).name for name in command.models
-    )
-    check_app(account.context.listings_among(command.app, ()), command.app)
-    labels = {"user": command.user, "feature": command.feature, "app": command.app}
-    return _store(account, command, "key", role="customer", models=models, **labels)
+class NewSecret(Command[Key], kw_only=True):
+    expires_at: Moment | None = None
+    secret_hash: SetByLedger[str] = ""
+
+    def __post_init__(self) -> None:
+        if self.expires_at:
+            self.expires_at = self.expires_at.astimezone(UTC)
+
+    async def perform(self, services: Services) -> Key:
+        if self.secret_hash:
+            return await self.submit(services)
+        secret = new_secret("tbk" if self.account else "tbt")
+        key = await replace(self, secret_hash=hash_of(secret)).submit(services)
+        return key if key.replayed else replace(key, secret=secret)
 
 
-def create_token(account: LoadedAccount, command: CreateToken) -> Key:
-    return _store(account, command, "tok", role=command.role)
+class CreateKey(NewSecret, kw_only=True, tag="create_key"):
+    """Make a key for a customer. Its secret is shown once."""
+
+    name: Name | None = None
+    user: Name | None = None
+    feature: Name | None = None
+    app: Name | None = None
+    models: ModelNames | None = None
+
+    spec = Spec("POST /v1/accounts/{account}/keys", positional=("account",))
+
+    def needs(self, account: LoadedAccount) -> Needs:
+        return [LISTINGS.by_key(self.app)] if self.app else ()
+
+    def apply(self, account: LoadedAccount) -> Key:
+        known = account.context.prices.models
+        models = self.models and tuple(
+            known.name_of(name) if name.endswith("/*") else known.named(name).name for name in self.models
+        )
+        check_app(account.context.listings_among(self.app, ()), self.app)
+        labels = {"user": self.user, "feature": self.feature, "app": self.app}
+        return _store(account, self, "key", role="customer", models=models, **labels)
 
 
-def revoke_key(account: LoadedAccount, command: RevokeKey) -> Key:
-    """Its open holds settle or expire as usual."""
-    key = account[KEYS].get(command.id)
-    if key is None:
-        raise KEYS.missing(command.id)
-    if key.revoked_at:
-        return replace(key.public(), replayed=True)
-    return account.put(replace(key, revoked_at=account.context.now)).public()
+class CreateToken(NewSecret, kw_only=True, tag="create_token"):
+    """Make a token for an operator or a gateway. Its secret is shown once."""
+
+    account: Annotated[Name, NO_ARGUMENT] = SERVICE
+    name: Name
+    role: Annotated[Literal["admin", "gateway", "read-only"], Meta(description='"admin", "gateway" or "read-only"')]
+
+    spec = Spec("POST /v1/tokens", positional=("name",))
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.account:
+            raise InvalidRequest("A token belongs to no account; make a key for a customer.", field="account")
+
+    def apply(self, account: LoadedAccount) -> Key:
+        return _store(account, self, "tok", role=self.role)
 
 
-def check_models(known: Models, allowed: Sequence[str] | None, models: Sequence[str | None]) -> None:
-    if allowed is None:
-        return
-    for model in models or [None]:
-        if model is None or not allows(known, allowed, model):
-            raise Forbidden(f"This key may call only {', '.join(allowed)}" + (f", not {model}." if model else "."))
+class RevokeKey(CommandById[Key], kw_only=True, tag="revoke_key"):
+    """Revoke a key or a token."""
+
+    id: Name
+
+    spec = Spec("DELETE /v1/keys/{id}", positional=("id",), is_safe_to_repeat=True)
+
+    def needs(self, account: LoadedAccount) -> Needs:
+        yield KEYS.by_key(account.id, self.id)
+
+    def apply(self, account: LoadedAccount) -> Key:
+        """Its open holds settle or expire as usual."""
+        key = account[KEYS].get(self.id)
+        if key is None:
+            raise KEYS.missing(self.id)
+        if key.revoked_at:
+            return replace(key.public(), replayed=True)
+        return account.put(replace(key, revoked_at=account.context.now)).public()
+
+    async def find_account(self, services: Services) -> str:
+        return (await services.queries.key(self.id)).account
+
+    async def perform(self, services: Services) -> Key:
+        key = await self.submit(services)
+        services[Keyring].forget()
+        await services[RevokedList].keep(self.id)
+        return key
 
 
-def allows(known: Models, allowed: Sequence[str] | None, model: str) -> bool:
-    """The allowed names are resolved here, since a stored key's list is part of its calls' idempotency digests."""
-    return allowed is None or model in allowed or any(is_among(known.name_of(name), [model]) for name in allowed)
+class ListKeys(Paged[Page[Key]], kw_only=True, tag="keys"):
+    """An account's keys, without their secrets."""
+
+    account: Name
+
+    spec = Spec("GET /v1/accounts/{account}/keys", roles=READERS, positional=("account",))
+
+    async def perform(self, services: Services) -> Page[Key]:
+        await services.queries.account(self.account)
+        return self.page([key.public() for key in await services.queries.keys(self.account, self.cursor, self.limit)])
 
 
-def _store(account: LoadedAccount, command: CreateKey | CreateToken, prefix: str, **terms: object) -> Key:
+class ListTokens(Paged[Page[Key]], kw_only=True, tag="tokens"):
+    """All tokens, without their secrets."""
+
+    spec = Spec("GET /v1/tokens")
+
+    async def perform(self, services: Services) -> Page[Key]:
+        return self.page([key.public() for key in await services.queries.keys(SERVICE, self.cursor, self.limit)])
+
+
+def _store(account: LoadedAccount, /, command: CreateKey | CreateToken, prefix: str, **terms: object) -> Key:
     if command.expires_at and command.expires_at <= account.context.now:
         raise InvalidRequest("expires_at must be in the future.", field="expires_at")
     key = StoredKey(

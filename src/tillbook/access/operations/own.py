@@ -1,26 +1,26 @@
 """What customers read with their own keys. The operator's names and settings are left out."""
 
-from __future__ import annotations
-
 from datetime import datetime
-from typing import TYPE_CHECKING
 
 from msgspec import Struct, convert
 from msgspec.structs import replace
 
 from tillbook.access.records.keys import Key
-from tillbook.backends.reads import GetBalance, ListBudgets, Read
+from tillbook.core.accounts.catching_up import current_account
+from tillbook.core.accounts.operations import GetBalance
 from tillbook.core.accounts.records import Balance
+from tillbook.core.budgets.operations.reads import ListBudgets
 from tillbook.core.budgets.records import Budget, Per, Window
+from tillbook.db.identity import identity
 from tillbook.db.records import SERVICE
+from tillbook.engine.operation import ANYONE, SetByLedger, Spec
 from tillbook.engine.queries import PAGE
+from tillbook.engine.reads import Read
+from tillbook.engine.services import Services
 from tillbook.errors import NotFound
 from tillbook.money.currencies import nearest_local, whole_local
 from tillbook.pricing.fields import Name
 from tillbook.pricing.usage import Usage
-
-if TYPE_CHECKING:
-    from tillbook.backends.embedded import Embedded
 
 
 class OwnBudget(Struct, frozen=True, kw_only=True):
@@ -76,32 +76,36 @@ class OwnRequest(Struct, frozen=True):
 class GetIdentity(Read[Identity], kw_only=True, tag="me"):
     """The caller's own key or token and, for a key, its balance and the budgets that limit its calls."""
 
-    caller: Key
+    caller: SetByLedger[Key]
 
-    async def answer(self, ledger: Embedded) -> Identity:
+    spec = Spec("GET /v1/me", roles=ANYONE, generates_method=False)
+
+    async def perform(self, services: Services) -> Identity:
         key = self.caller
         if key.account is None:
-            return Identity(key, None, [], await ledger.identify())
-        budgets = (await ListBudgets(account=key.account, user=key.user, key=key.id).answer(ledger)).data
+            return Identity(key, None, [], (await identity(services.database)).id)
+        budgets = (await ListBudgets(account=key.account, user=key.user, key=key.id).perform(services)).data
         budgets = [budget for budget in budgets if _limits(budget, key)]
-        if display := (await ledger.account(key.account)).display:
-            rate = await ledger.queries.latest_rate(display)
+        if display := (await current_account(services, key.account)).display:
+            rate = await services.queries.latest_rate(display)
             own = [_with_local_figures(budget, display.currency, rate) for budget in budgets]
         else:
             own = [replace(convert(budget, OwnBudget, from_attributes=True), local_limit=None) for budget in budgets]
-        return Identity(key, await GetBalance(account=key.account).answer(ledger), own)
+        return Identity(key, await GetBalance(account=key.account).perform(services), own)
 
 
 class GetOwnRequest(Read[OwnRequest], kw_only=True, tag="my_request"):
     """What the calls of the caller's key with this request id were billed, and the credit that is left."""
 
     id: Name
-    caller: Key
+    caller: SetByLedger[Key]
 
-    async def answer(self, ledger: Embedded) -> OwnRequest:
+    spec = Spec("GET /v1/me/requests/{id}", roles=("customer",), generates_method=False)
+
+    async def perform(self, services: Services) -> OwnRequest:
         account = self.caller.account or SERVICE
-        balance = await GetBalance(account=account).answer(ledger)
-        own = [c for c in await ledger.queries.charges(account, self.id, "", PAGE) if c.key_id == self.caller.id]
+        balance = await GetBalance(account=account).perform(services)
+        own = [c for c in await services.queries.charges(account, self.id, "", PAGE) if c.key_id == self.caller.id]
         if not own:
             raise NotFound(f"No call with the request id {self.id!r} has been billed to this key.")
         charges = convert(own, list[OwnCharge], from_attributes=True)

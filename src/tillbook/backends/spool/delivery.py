@@ -7,10 +7,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Protocol
 
-from tillbook.backends.reads import GetCharge, GetHold
 from tillbook.backends.spool import files
 from tillbook.backends.spool.files import Spoolable, Spooled, SpoolFiles
-from tillbook.engine.commands import Operation, Release
+from tillbook.core.calls.operations.holds import Release
+from tillbook.core.calls.operations.reads import GetCharge, GetHold
+from tillbook.engine.operation import Operation
 from tillbook.errors import NotFound, TillbookError
 
 _LEFT_ALONE_FOR = 5

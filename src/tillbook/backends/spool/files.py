@@ -11,9 +11,11 @@ import msgspec
 
 from tillbook.backends import spare
 from tillbook.backends.spool.places import Choice, address_of, nearest_existing, state_folder
-from tillbook.engine.commands import RecordUsage, Release, Settle
+from tillbook.core.calls.operations.charges import RecordUsage
+from tillbook.core.calls.operations.holds import Release
+from tillbook.core.calls.operations.settling import Settle
 from tillbook.errors import Forbidden, TillbookError, Unauthorized, Unavailable
-from tillbook.leases.commands import DrawOnLease
+from tillbook.leases.operations import DrawOnLease
 
 Spoolable = Settle | DrawOnLease | RecordUsage | Release
 

@@ -16,11 +16,14 @@ from tillbook.backends.spool import files
 from tillbook.backends.spool.delivery import Delivery, Destination
 from tillbook.backends.spool.files import Spoolable, SpoolFiles
 from tillbook.backends.spool.places import Choice
+from tillbook.core.calls.arguments import HoldCopy, labels_of
+from tillbook.core.calls.operations.charges import RecordUsage
+from tillbook.core.calls.operations.holds import Release
+from tillbook.core.calls.operations.settling import Settle
 from tillbook.core.calls.records.calls import Charge, Hold, charge_id_of
 from tillbook.db.records import RETRY_KEY, time_of
-from tillbook.engine.commands import HoldCopy, RecordUsage, Release, Settle, labels_of
 from tillbook.errors import NotFound, TillbookError, Unavailable
-from tillbook.leases.commands import DrawOnLease
+from tillbook.leases.operations import DrawOnLease
 
 PATIENCE = 0.1
 """Seconds that a command waits for the ledger before it is written. Most are answered sooner, and need no file."""

@@ -9,7 +9,7 @@ from urllib.parse import parse_qsl, unquote
 
 from platformdirs import user_state_path
 
-from tillbook.db.database import sqlite_path
+from tillbook.db.urls import sqlite_path
 
 Choice = Path | bool
 """A folder, `True` for the default folder, or `False` for no spool."""

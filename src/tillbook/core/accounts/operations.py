@@ -1,67 +1,203 @@
 """Accounts and their settings."""
 
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta
 from msgspec.structs import replace
 
-from tillbook.core.accounts.records import Account
+from tillbook.core.accounts.catching_up import current_account
+from tillbook.core.accounts.records import Account, Balance, Display
+from tillbook.core.accounts.rules import latest_rate
 from tillbook.core.earnings.records import FormerTerms, of_account
-from tillbook.engine.commands import CatchUp, CreateAccount, CreditLimit, Pause, Resume, SetCreditLimit, SetLowBalance
+from tillbook.db.lanes import for_calls
+from tillbook.db.table import Needs
+from tillbook.engine.command import Command
 from tillbook.engine.loaded import LoadedAccount
-from tillbook.errors import TooLarge
-from tillbook.pricing.terms import MAX_MARKUPS
-from tillbook.reconcile.commands import SetMarkup
+from tillbook.engine.operation import ANYONE, READERS, Spec
+from tillbook.engine.reads import Page, Paged, Read
+from tillbook.engine.services import Services
+from tillbook.errors import InvalidRequest, TooLarge
+from tillbook.money.amounts import DOLLAR
+from tillbook.money.currencies import DECIMALS, NATIONAL, USD, nearest_local, whole_local
+from tillbook.payments.records.payments import RATES
+from tillbook.pricing.fields import Amount, Name
+from tillbook.pricing.terms import MAX_MARKUPS, MarkupBps
+
+CreditLimit = Amount | Literal["unlimited"]
 
 
-def create_account(account: LoadedAccount, command: CreateAccount) -> Account:
-    """An account that exists already stays as it is."""
-    if account.exists:
-        return replace(account.state.as_account(), replayed=True)
-    account.exists = True
-    account.state.low_balance = command.low_balance
-    account.state.credit_limit = _stored(command.credit_limit)
-    return account.state.as_account()
+CREDITS = "credits"
 
 
-def set_credit_limit(account: LoadedAccount, command: SetCreditLimit) -> Account:
-    account.state.credit_limit = _stored(command.credit_limit)
-    return account.state.as_account()
+CreditValue = Annotated[int, Meta(ge=1, le=1000 * DOLLAR, description="an integer of micro-dollars from 1 to $1,000")]
 
 
-def set_low_balance(account: LoadedAccount, command: SetLowBalance) -> Account:
-    account.state.low_balance = command.low_balance
-    return account.state.as_account()
+class CreateAccount(Command[Account], kw_only=True, tag="create_account"):
+    """Create an account. One that exists is left as it is."""
+
+    account: Name = msgspec.field(name="id")
+    credit_limit: CreditLimit = 0
+    low_balance: Amount | None = None
+
+    spec = Spec("POST /v1/accounts", positional=("id",), is_safe_to_repeat=True, creates_account=True)
+
+    def apply(self, account: LoadedAccount) -> Account:
+        """An account that exists already stays as it is."""
+        if account.exists:
+            return replace(account.state.as_account(), replayed=True)
+        account.exists = True
+        account.state.low_balance = self.low_balance
+        account.state.credit_limit = _stored(self.credit_limit)
+        return account.state.as_account()
 
 
-def set_markup(account: LoadedAccount, command: SetMarkup) -> Account:
-    """Calls that are held already keep their terms."""
-    markups = dict(account.state.markups or {})
-    # One that is set can be removed even if its model is no longer priced.
-    name = command.model if command.model in markups else account.context.prices.models.pattern(command.model)
-    markups.pop(name, None)
-    if command.markup_bps is not None:
-        markups[name] = command.markup_bps
-    if len(markups) > MAX_MARKUPS:
-        raise TooLarge(f"An account has at most {MAX_MARKUPS} markups; `provider/*` covers many models.")
-    if markups != (account.state.markups or {}):
-        context, subject = account.context, of_account(account.id)
-        account.put(
-            FormerTerms(id=context.new_id("trm"), subject=subject, ended_at=context.now, markups=account.state.markups)
+class SetCreditLimit(Command[Account], kw_only=True, tag="set_credit_limit"):
+    """Set how far below zero new calls may take the balance."""
+
+    credit_limit: CreditLimit
+
+    spec = Spec("PUT /v1/accounts/{account}/credit-limit", positional=("account", "credit_limit"))
+
+    def apply(self, account: LoadedAccount) -> Account:
+        account.state.credit_limit = _stored(self.credit_limit)
+        return account.state.as_account()
+
+
+class SetLowBalance(Command[Account], kw_only=True, tag="set_low_balance"):
+    """Set the balance below which an event is sent, or none."""
+
+    low_balance: Amount | None = None
+
+    spec = Spec("PUT /v1/accounts/{account}/low-balance", positional=("account", "low_balance"))
+
+    def apply(self, account: LoadedAccount) -> Account:
+        account.state.low_balance = self.low_balance
+        return account.state.as_account()
+
+
+class SetMarkup(Command[Account], kw_only=True, tag="set_markup"):
+    """Set an account's own markup for a model, for `provider/*` or for everything. Without one, remove it."""
+
+    markup_bps: MarkupBps | None = None
+    model: Name = "*"
+
+    spec = Spec("PUT /v1/accounts/{account}/markup", positional=("account", "markup_bps"))
+
+    def apply(self, account: LoadedAccount) -> Account:
+        """Calls that are held already keep their terms."""
+        markups = dict(account.state.markups or {})
+        # One that is set can be removed even if its model is no longer priced.
+        name = self.model if self.model in markups else account.context.prices.models.pattern(self.model)
+        markups.pop(name, None)
+        if self.markup_bps is not None:
+            markups[name] = self.markup_bps
+        if len(markups) > MAX_MARKUPS:
+            raise TooLarge(f"An account has at most {MAX_MARKUPS} markups; `provider/*` covers many models.")
+        if markups != (account.state.markups or {}):
+            context, subject = account.context, of_account(account.id)
+            account.put(
+                FormerTerms(
+                    id=context.new_id("trm"), subject=subject, ended_at=context.now, markups=account.state.markups
+                )
+            )
+        account.state.markups = markups or None
+        return account.state.as_account()
+
+
+class Pause(Command[Account], kw_only=True, tag="pause"):
+    """Refuse new calls. Those under way still settle."""
+
+    spec = Spec("POST /v1/accounts/{account}/pause", positional=("account",))
+
+    def apply(self, account: LoadedAccount) -> Account:
+        account.state.paused = True
+        return account.state.as_account()
+
+
+class Resume(Command[Account], kw_only=True, tag="resume"):
+    """Allow new calls again."""
+
+    spec = Spec("POST /v1/accounts/{account}/resume", positional=("account",))
+
+    def apply(self, account: LoadedAccount) -> Account:
+        account.state.paused = False
+        return account.state.as_account()
+
+
+class SetCurrency(Command[Account], kw_only=True, tag="set_currency"):
+    """Set the currency that an account pays and reads in, or "credits" for it to read in credits of your own name."""
+
+    currency: Name
+    credit_name: Name | None = None
+    credit_value: CreditValue | None = None
+
+    spec = Spec("PUT /v1/accounts/{account}/currency", positional=("account", "currency"))
+
+    def __post_init__(self) -> None:
+        self.currency = CREDITS if self.currency.lower() == CREDITS else self.currency.upper()
+        if self.currency not in (CREDITS, *NATIONAL):
+            choices = ", ".join(sorted(NATIONAL))
+            raise InvalidRequest(f'currency must be "{CREDITS}" or one of {choices}.', field="currency")
+        if self.currency != CREDITS and (self.credit_name or self.credit_value):
+            raise InvalidRequest(f'credit_name and credit_value need currency="{CREDITS}".', field="currency")
+        if self.credit_name and self.credit_name.upper() in DECIMALS:
+            raise InvalidRequest("Credits cannot have the name of a currency.", field="credit_name")
+
+    def needs(self, account: LoadedAccount) -> Needs:
+        yield RATES.by_key(self.currency)
+
+    def apply(self, account: LoadedAccount) -> Account:
+        """Earlier entries keep the currency and rate that applied to them."""
+        if self.currency == USD:
+            account.state.display = None
+        elif self.currency == CREDITS:
+            account.state.display = Display(self.credit_name or CREDITS, self.credit_value or 1)
+        elif account.state.currency != self.currency:
+            latest_rate(account, self.currency)
+            account.state.display = Display(self.currency)
+        return account.state.as_account()
+
+
+class GetBalance(Read[Balance], kw_only=True, tag="balance"):
+    """An account's balance, what is held and what is available."""
+
+    account: Name
+
+    spec = Spec("GET /v1/accounts/{account}/balance", roles=ANYONE, positional=("account",))
+
+    @for_calls
+    async def perform(self, services: Services) -> Balance:
+        account = await current_account(services, self.account)
+        if (display := account.display) is None:
+            return account.as_balance()
+        rate = await services.queries.latest_rate(display)
+        return replace(
+            account.as_balance(),
+            currency=display.currency,
+            local_balance=nearest_local(account.balance, display.currency, rate),
+            local_available=account.available and whole_local(account.available, display.currency, rate),
         )
-    account.state.markups = markups or None
-    return account.state.as_account()
 
 
-def pause(account: LoadedAccount, command: Pause) -> Account:
-    account.state.paused = True
-    return account.state.as_account()
+class GetAccount(Read[Account], kw_only=True, tag="get_account"):
+    """An account's settings."""
+
+    account: Name
+
+    spec = Spec("GET /v1/accounts/{account}", roles=READERS, generates_method=False)
+
+    async def perform(self, services: Services) -> Account:
+        return (await current_account(services, self.account)).as_account()
 
 
-def resume(account: LoadedAccount, command: Resume) -> Account:
-    account.state.paused = False
-    return account.state.as_account()
+class ListAccounts(Paged[Page[Account]], kw_only=True, tag="accounts"):
+    """All accounts, by id."""
 
+    spec = Spec("GET /v1/accounts", roles=READERS)
 
-def show(account: LoadedAccount, command: CatchUp) -> Account:
-    return account.state.as_account()
+    async def perform(self, services: Services) -> Page[Account]:
+        return self.page([account.as_account() for account in await services.queries.accounts(self.cursor, self.limit)])
 
 
 def _stored(credit_limit: CreditLimit) -> int | None:

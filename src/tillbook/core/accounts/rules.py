@@ -4,27 +4,14 @@ from datetime import date, timedelta
 
 from msgspec.structs import replace
 
-from tillbook.core.accounts.records import Account, Display
+from tillbook.core.accounts.records import Display
 from tillbook.engine.loaded import LoadedAccount
 from tillbook.errors import InvalidRequest
 from tillbook.money.amounts import DOLLAR
 from tillbook.money.currencies import PAR, USD
-from tillbook.payments.commands import CREDITS, SetCurrency
 from tillbook.payments.records.payments import RATES
 
 OLDEST_RATE = timedelta(days=5)
-
-
-def set_currency(account: LoadedAccount, command: SetCurrency) -> Account:
-    """Earlier entries keep the currency and rate that applied to them."""
-    if command.currency == USD:
-        account.state.display = None
-    elif command.currency == CREDITS:
-        account.state.display = Display(command.credit_name or CREDITS, command.credit_value or 1)
-    elif account.state.currency != command.currency:
-        latest_rate(account, command.currency)
-        account.state.display = Display(command.currency)
-    return account.state.as_account()
 
 
 def latest_rate(account: LoadedAccount, currency: str) -> int:

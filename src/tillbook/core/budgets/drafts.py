@@ -7,13 +7,9 @@ draft's tallies. Until it does, the budget that it replaces stays in force, and 
 
 from datetime import datetime
 
-from msgspec.structs import asdict, replace
-
-from tillbook.core.admin_commands import DraftBudget, SetBudget
 from tillbook.core.budgets import queries as budget_sql
-from tillbook.core.budgets.records import BUDGETS, period_of, quarter_of, window_of
+from tillbook.core.budgets.records import BUDGETS, period_of
 from tillbook.db.database import Database
-from tillbook.engine.queue import Engine
 
 FEW_CALLS = 1000
 """This many are counted in the budget's own commit, which takes a few milliseconds."""
@@ -21,13 +17,13 @@ FEW_CALLS = 1000
 _TALLIES_PER_COMMIT = 200
 
 
-async def count_ahead(database: Database, engine: Engine, command: SetBudget, now: datetime) -> None:
-    """Leave a counted draft for the command to take over, if its window has many calls."""
-    start = window_of(command.window, command.timezone, quarter_of(now))[0]
-    sql, parameters = budget_sql.call_after(FEW_CALLS, command.account, command.run, start)
-    if not await database.rows(sql, *parameters):
-        return
-    id = (await engine.submit(DraftBudget(**asdict(replace(command, idempotency_key=None))))).id
+async def has_many_calls(database: Database, account: str, run: str | None, since: datetime) -> bool:
+    sql, parameters = budget_sql.call_after(FEW_CALLS, account, run, since)
+    return bool(await database.rows(sql, *parameters))
+
+
+async def count_draft(database: Database, id: str) -> None:
+    """Add what a draft's tallies lack, so that its budget can take them over."""
     for draft in await database.select(BUDGETS, "where id = $1 and draft = 'counting'", id):
         sql, parameters = budget_sql.missing_from(draft)
         [missing] = await database.snapshot([sql], *parameters)

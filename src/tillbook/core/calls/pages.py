@@ -6,10 +6,12 @@ from typing import TypeVar
 
 from starlette.responses import Response
 
-from tillbook.backends import reads
+from tillbook.core.accounts.catching_up import current_hold
 from tillbook.core.accounts.pages.actions import REASON, optional_usd
+from tillbook.core.calls.arguments import labels_of
+from tillbook.core.calls.operations.corrections import Refund
+from tillbook.core.calls.operations.reads import GetCharge
 from tillbook.core.calls.records.calls import Charge, hold_id_of
-from tillbook.engine.commands import Refund, labels_of
 from tillbook.errors import NotFound
 from tillbook.pricing.payees import paid_for
 from tillbook.server.console import ACCOUNTS, ROOT
@@ -49,8 +51,8 @@ async def _search(visit: Visit) -> Response:
 
 async def _explain(visit: Visit) -> Response:
     id = visit.id()
-    hold = await _if_any(visit.ledger.hold(hold_id_of(id)))
-    charge = await _if_any(visit.ledger.call(reads.GetCharge, charge_id=id))
+    hold = await _if_any(current_hold(visit.ledger.services, hold_id_of(id)))
+    charge = await _if_any(visit.ledger.call(GetCharge, charge_id=id))
     if not (call := charge or hold):
         raise NotFound(f"There is no charge or hold {id!r}.")
     corrections = await visit.queries.corrections(charge.id) if charge else []

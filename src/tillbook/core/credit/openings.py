@@ -4,11 +4,11 @@ from fractions import Fraction
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
-from tillbook.engine.commands import check_timezone
+from tillbook.core.credit.operations.grants import OpenBalance
 from tillbook.engine.validation import validated
 from tillbook.errors import InvalidRequest, TooLarge
 from tillbook.money.amounts import DOLLAR, format_usd
-from tillbook.reconcile.commands import OpenBalance
+from tillbook.pricing.fields import check_timezone
 from tillbook.sheets.dates import Times
 from tillbook.sheets.lines import Lines
 from tillbook.sheets.numbers import Numbers

@@ -15,6 +15,7 @@ def move(account: LoadedAccount, grant: int, amount: int) -> None:
 
 def post(
     account: LoadedAccount,
+    /,
     kind: EntryKind,
     house: str,
     occurred_at: datetime | None = None,

@@ -3,11 +3,12 @@
 import msgspec
 
 from tillbook.core.outbox.records import EVENTS, EventType, Message
-from tillbook.engine.loaded import LoadedAccount, digest
+from tillbook.db.records import digest
+from tillbook.engine.loaded import LoadedAccount
 from tillbook.money.amounts import format_usd
 
 
-def announce(account: LoadedAccount, type: EventType, message: str, *, once: object, **data: object) -> None:
+def announce(account: LoadedAccount, /, type: EventType, message: str, *, once: object, **data: object) -> None:
     """The id follows from `once`, so processes that notice the same thing store one event."""
     id, now = f"evt_{digest((type, once)) % 2**64:016x}", account.context.now
     data = {"account": account.id or None, "message": message, **data}

@@ -14,14 +14,13 @@ from msgspec.structs import replace
 from tillbook.core.budgets.records import Window, period_of, window_of
 from tillbook.core.calls.records.calls import Charge, hold_id_of
 from tillbook.core.calls.records.rollups import FIGURES, ROLLUPS
-from tillbook.core.review_items import review_id
 from tillbook.db.table import to_json
 from tillbook.engine.records import PRICE_BOOKS
 from tillbook.money.amounts import format_usd
 from tillbook.pricing.book import PriceBook
 from tillbook.pricing.payees import Payee
 from tillbook.pricing.price import Used, requested_model
-from tillbook.reviews.records import ReviewKind
+from tillbook.reviews.records import ReviewKind, review_id
 from tillbook.upkeep import rollup_sql
 from tillbook.upkeep.counters import tally_parts
 

@@ -14,15 +14,14 @@ from typing import Any, TypeVar
 import asyncpg
 
 from tillbook.core.accounts.records import ACCOUNTS
-from tillbook.core.batch import Batch, Changes
 from tillbook.db import migrations
-from tillbook.db.database import PATIENCE, Clash, NoRoom, Progress, Rejected, Retry, counted
+from tillbook.db.database import PATIENCE, BatchWork, Clash, NoRoom, Progress, Rejected, Retry, counted
 from tillbook.db.lanes import LONG_QUERY_CONNECTIONS, PAGE_CONNECTIONS, in_slices, serves_calls, share_of
 from tillbook.db.postgres import sql
 from tillbook.db.postgres.pool import FAILURES, UNPREPARED, Pool, Seat
 from tillbook.db.postgres.schema import cannot_create, check_new_ledger_is_meant, find_ledger
 from tillbook.db.postgres.url import PostgresUrl
-from tillbook.db.table import Record, Table, to_json
+from tillbook.db.table import Changes, Record, Table, to_json
 from tillbook.errors import Unavailable
 
 T = TypeVar("T")
@@ -69,7 +68,7 @@ class Postgres:
 
         await self._run(self._reads, migrate, None)
 
-    async def transact(self, batch: Batch, *, wait: bool) -> None:
+    async def transact(self, batch: BatchWork, *, wait: bool) -> None:
         pool = self._side if wait else self._main if batch.takes_locks else self._unlocked
         async with pool.seat() as seat:
             is_committing = False
@@ -161,7 +160,7 @@ def _begin(seat: Seat, wait: bool) -> str:
     return begin + "set local synchronous_commit = on" if seat.commits_lazily else begin
 
 
-async def _lock(connection: asyncpg.Connection, batch: Batch, wait: bool) -> bool:
+async def _lock(connection: asyncpg.Connection, batch: BatchWork, wait: bool) -> bool:
     """Whether any of the batch's accounts can be worked on."""
     # A new budget counts earlier calls, and may wait to lock everything, so it is left to a side connection.
     sidelined = set() if wait or batch.budget_owner is None else {batch.budget_owner}
@@ -183,7 +182,7 @@ async def _lock(connection: asyncpg.Connection, batch: Batch, wait: bool) -> boo
     return len(busy) < len(batch.accounts)
 
 
-async def _load(connection: asyncpg.Connection, batch: Batch) -> None:
+async def _load(connection: asyncpg.Connection, batch: BatchWork) -> None:
     while needs := batch.needs():
         # Every process takes its locks in this order.
         lookups = tuple(sorted(needs, key=lambda lookup: (lookup.table.name, lookup.condition)))

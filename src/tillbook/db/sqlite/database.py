@@ -10,9 +10,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from tillbook.core.accounts.records import ACCOUNTS
-from tillbook.core.batch import Batch
 from tillbook.db import migrations
-from tillbook.db.database import SHARED_FACTS, NoRoom, Progress, Rejected, counted
+from tillbook.db.database import SHARED_FACTS, BatchWork, NoRoom, Progress, Rejected, counted
 from tillbook.db.lanes import LONG_QUERY_CONNECTIONS, PAGE_CONNECTIONS, in_slices, serves_calls
 from tillbook.db.records import EPOCH, MICROSECOND
 from tillbook.db.sqlite.thread import SqliteReaders, SqliteThread
@@ -57,7 +56,7 @@ class Sqlite:
 
         await self._run(self._writer, migrate)
 
-    async def transact(self, batch: Batch, *, wait: bool) -> None:
+    async def transact(self, batch: BatchWork, *, wait: bool) -> None:
         def transact(connection: sqlite3.Connection) -> None:
             with self._writing(connection):
                 accounts = _look_up(connection, ACCOUNTS.by_key, [(id,) for id in batch.accounts])

@@ -5,7 +5,7 @@ from typing import Any, TypeVar, cast
 
 from tillbook.backends.backend import Backend
 from tillbook.client.loop_thread import LoopThread
-from tillbook.engine.commands import Reserve
+from tillbook.core.calls.operations.admission import Reserve
 from tillbook.engine.validation import validated
 from tillbook.errors import InvalidRequest
 from tillbook.metering.wrap import genai, httpx_clients

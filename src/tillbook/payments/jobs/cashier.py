@@ -6,22 +6,21 @@ from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
-from tillbook.db.database import Database
 from tillbook.db.records import SERVICE
-from tillbook.engine.queue import Engine
+from tillbook.engine.services import Services
 from tillbook.errors import Outage, Refusal
-from tillbook.payments.commands import LostTopUp, Observe
 from tillbook.payments.jobs import payables
 from tillbook.payments.jobs.hand_credits import HandCredits
 from tillbook.payments.jobs.inbox import Inbox
+from tillbook.payments.operations.facts import Observe
 from tillbook.payments.queries import PaymentQueries
 from tillbook.payments.rails.registry import Rails
 from tillbook.payments.rails.stamps import Stamp, account_digest
 from tillbook.payments.reconciling.queries import RailQueries
 from tillbook.payments.records import facts
+from tillbook.payments.records.facts import LostTopUp
 from tillbook.payments.records.payments import TopUp
 from tillbook.payments.rules.refills import may_charge_now
-from tillbook.reviews.jobs import ReviewUpkeep
 from tillbook.reviews.records import ReviewKind
 
 GRACE = timedelta(hours=1)
@@ -29,10 +28,10 @@ GRACE = timedelta(hours=1)
 
 
 class Cashier:
-    def __init__(self, rails: Rails, database: Database, engine: Engine, clock: Callable[[], datetime]) -> None:
+    def __init__(self, services: Services) -> None:
+        rails, database, engine, clock = services[Rails], services.database, services.engine, services.clock
         self.rails = rails
         self.inbox = Inbox(database, engine, clock)
-        self.reviews = ReviewUpkeep(database, engine, clock)
         self.queries = PaymentQueries(database)
         self.hand_credits = HandCredits(rails, self.queries)
         self.engine = engine

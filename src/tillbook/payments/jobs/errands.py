@@ -5,16 +5,21 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from tillbook.core.outbox.jobs.deliveries import Destination
+from tillbook.core.outbox.jobs.deliveries import Deliveries, Destination
+from tillbook.core.outbox.queries import Outbox
 from tillbook.core.outbox.records import Message
 from tillbook.creators.records import Payout
+from tillbook.engine.services import Services
 from tillbook.errors import Outage, Refusal, Unavailable
 from tillbook.payments.jobs.cashier import Cashier
 from tillbook.payments.jobs.inquiries import has_payout, has_refund
+from tillbook.payments.operations.sending import SendPayout, SendRefund
 from tillbook.payments.rails.rail import rejected
+from tillbook.payments.rails.registry import Rails
+from tillbook.payments.records.findings import IN_FLIGHT
 from tillbook.payments.restores.guard import Guard
 from tillbook.payments.rules import errands
-from tillbook.payments.sending_commands import IN_FLIGHT, SendPayout, SendRefund, may_be_in_flight
+from tillbook.payments.rules.errands import may_be_in_flight
 
 PAYOUTS_WATCHED_FOR = timedelta(days=14)
 """A payout that is paid can still fail. After this, only a webhook tells us."""
@@ -23,13 +28,20 @@ _SOONEST, _LATEST = timedelta(minutes=1), timedelta(hours=1)
 _UNTIL_CAUGHT_UP = timedelta(seconds=15)
 
 
-def destinations(cashier: Cashier, guard: Guard) -> list[Destination]:
-    return [Destination(errands.destination(rail), (), partial(_run, cashier, guard)) for rail in cashier.rails.names]
+class Errands:
+    """The destinations of the outbox that are rails. Refills have queues of their own, so that nothing delays them."""
 
+    def __init__(self, services: Services) -> None:
+        rails, run = services[Rails], partial(_run, services[Cashier], services[Guard])
+        self.deliveries = Deliveries(services.engine, Outbox(services.database), services.clock)
+        self.to_rails = {rail: Destination(errands.destination(rail), (), run) for rail in rails.names}
+        queues = [errands.for_refills(name) for name, rail in rails.incoming.items() if rail.saves_cards]
+        self.for_refills = [Destination(errands.destination(queue), (), run) for queue in queues]
 
-def for_refills(cashier: Cashier, guard: Guard) -> list[Destination]:
-    queues = [errands.for_refills(name) for name, rail in cashier.rails.incoming.items() if rail.saves_cards]
-    return [Destination(errands.destination(queue), (), partial(_run, cashier, guard)) for queue in queues]
+    async def run_now(self, rail: str, about: str) -> None:
+        """Run one errand for a caller who is waiting. If that fails, the job tries again."""
+        if to := self.to_rails.get(rail):
+            await self.deliveries.deliver_one(to, errands.row_id(about))
 
 
 async def _run(cashier: Cashier, guard: Guard, row: Message) -> datetime | None:

@@ -3,7 +3,6 @@
 from contextlib import suppress
 from fractions import Fraction
 
-from tillbook.core.review_items import review_id
 from tillbook.errors import InvalidRequest, NotFound
 from tillbook.money.amounts import format_usd
 from tillbook.money.currencies import PAR, USD, format_local, to_usd
@@ -11,7 +10,7 @@ from tillbook.payments.queries import PaymentQueries
 from tillbook.payments.rails.registry import Rails
 from tillbook.payments.records.facts import Doubt, Paid
 from tillbook.payments.records.payments import BANK, MANUAL, Payment
-from tillbook.reviews.records import ReviewKind
+from tillbook.reviews.records import ReviewKind, review_id
 
 RATE_DRIFT = Fraction(11, 10)
 """Between two currencies, credit may be worth this much of its payment, since the rate has moved meanwhile."""

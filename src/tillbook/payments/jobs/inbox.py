@@ -4,11 +4,10 @@ from collections.abc import Callable
 from datetime import datetime, timedelta
 
 from tillbook.db.database import Database
-from tillbook.db.records import SERVICE
-from tillbook.engine.loaded import digest
+from tillbook.db.records import SERVICE, digest
 from tillbook.engine.queries import PAGE
 from tillbook.engine.queue import Engine
-from tillbook.payments.commands import Observe
+from tillbook.payments.operations.facts import Observe
 from tillbook.payments.records.facts import INBOX, Doubt, EarlyReversal, Reversal
 from tillbook.payments.records.payments import PAYMENTS
 

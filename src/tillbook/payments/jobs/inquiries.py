@@ -10,8 +10,8 @@ from tillbook.creators.records import Payout
 from tillbook.errors import InvalidRequest, Outage, Refusal, Unavailable
 from tillbook.payments.jobs.cashier import Cashier
 from tillbook.payments.records.facts import Failed
+from tillbook.payments.records.findings import Finding
 from tillbook.payments.records.payments import Payment, PaymentRefund, TopUp
-from tillbook.payments.sending_commands import Finding
 
 
 async def about_errand(cashier: Cashier, row: Message) -> Finding | None:

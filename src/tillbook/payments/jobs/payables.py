@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from tillbook.db.records import SERVICE
 from tillbook.errors import NotFound
-from tillbook.payments.commands import Observe
+from tillbook.payments.operations.facts import Observe
 from tillbook.payments.queries import PaymentQueries
 from tillbook.payments.records.facts import PayoutSeen
 

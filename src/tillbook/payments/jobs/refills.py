@@ -2,8 +2,8 @@
 
 import asyncio
 
-from tillbook.payments.commands import StartRefill
 from tillbook.payments.jobs.cashier import Cashier
+from tillbook.payments.operations.refills import StartRefill
 
 
 async def start_refills(cashier: Cashier) -> None:

@@ -5,13 +5,20 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from tillbook.core.credit.rules.purchases import of_payment
 from tillbook.core.review_items import flag
+from tillbook.creators.records import MATURE_EARNINGS_AT, PAYOUTS
+from tillbook.db.table import Needs
+from tillbook.engine.command import Command
 from tillbook.engine.loaded import LoadedAccount
-from tillbook.payments.commands import Observe
+from tillbook.engine.operation import Spec
+from tillbook.engine.records import RECEIPTS
 from tillbook.payments.records import facts
+from tillbook.payments.records.facts import Fact, LostTopUp
 from tillbook.payments.records.payments import TOP_UPS, TopUp
 from tillbook.payments.rules import clawbacks, payout_facts, top_ups
-from tillbook.reviews.records import ReviewKind
+from tillbook.payments.rules.top_ups import authorization_key
+from tillbook.reviews.records import REVIEWS_ABOUT, ReviewKind
 
 _ON_A_TOP_UP: dict[type, Callable[[LoadedAccount, TopUp, Any], TopUp]] = {
     facts.Opened: top_ups.opened,
@@ -26,27 +33,55 @@ _ON_A_TOP_UP: dict[type, Callable[[LoadedAccount, TopUp, Any], TopUp]] = {
 }
 
 
-def observe(account: LoadedAccount, command: Observe) -> TopUp | None:
-    """A rail has a say only about its own top-ups."""
-    rail, fact = command.rail, command.fact
-    top_up = account[TOP_UPS].get(getattr(fact, "top_up", None) or None)
-    if command.lost and top_up is None and isinstance(fact, facts.Paid):
-        return top_ups.paid_though_lost(account, rail, command.lost, fact)
-    top_up = top_up if top_up and top_up.rail == rail else None
-    match fact:
-        case facts.Refunded():
-            clawbacks.refunded(account, rail, fact)
-        case facts.Disputed():
-            clawbacks.disputed(account, rail, fact)
-        case facts.PayoutSeen():
-            payout_facts.seen(account, fact)
-        case facts.Doubt():
-            return _doubt(account, top_up, fact)
-        case facts.Paid() if top_up is None or top_up.kind == "card":
-            top_ups.unmatched(account, rail, fact, "it matches no top-up")
-        case _ if top_up:
-            return _ON_A_TOP_UP[type(fact)](account, top_up, fact)
-    return top_up
+class Observe(Command[TopUp | None], kw_only=True, tag="observe"):
+    """Answers with the fact's top-up, if it has one."""
+
+    rail: str
+    fact: Fact
+    lost: LostTopUp | None = None
+    """For a payment. The command's account is the stamp's or, if that is lost too, the service."""
+
+    spec = Spec(adds_credit=True, claws_back=True)
+
+    def needs(self, account: LoadedAccount) -> Needs:
+        fact = self.fact
+        if top_up := getattr(fact, "top_up", None):
+            yield TOP_UPS.by_key(account.id, top_up)
+        if isinstance(fact, facts.Paid | facts.Refunded | facts.Disputed):
+            yield from of_payment(account.id, fact.payment_id)
+            if isinstance(fact, facts.Disputed):
+                yield REVIEWS_ABOUT(account.id, fact.id)
+            elif isinstance(fact, facts.Refunded) and fact.own_id:  # This batch may be the one that books it.
+                yield REVIEWS_ABOUT(account.id, fact.own_id)
+        elif isinstance(fact, facts.Authorized):
+            yield RECEIPTS.by_key(*authorization_key(fact.payment_id))
+        elif isinstance(fact, facts.PayoutSeen):
+            yield PAYOUTS.by_key(account.id, fact.payout)
+            yield MATURE_EARNINGS_AT(account.id, account.context.sure_until)
+            for subject in payout_facts.subjects(fact):
+                yield REVIEWS_ABOUT(account.id, subject)
+
+    def apply(self, account: LoadedAccount) -> TopUp | None:
+        """A rail has a say only about its own top-ups."""
+        rail, fact = self.rail, self.fact
+        top_up = account[TOP_UPS].get(getattr(fact, "top_up", None) or None)
+        if self.lost and top_up is None and isinstance(fact, facts.Paid):
+            return top_ups.paid_though_lost(account, rail, self.lost, fact)
+        top_up = top_up if top_up and top_up.rail == rail else None
+        match fact:
+            case facts.Refunded():
+                clawbacks.refunded(account, rail, fact)
+            case facts.Disputed():
+                clawbacks.disputed(account, rail, fact)
+            case facts.PayoutSeen():
+                payout_facts.seen(account, fact)
+            case facts.Doubt():
+                return _doubt(account, top_up, fact)
+            case facts.Paid() if top_up is None or top_up.kind == "card":
+                top_ups.unmatched(account, rail, fact, "it matches no top-up")
+            case _ if top_up:
+                return _ON_A_TOP_UP[type(fact)](account, top_up, fact)
+        return top_up
 
 
 def _doubt(account: LoadedAccount, top_up: TopUp | None, fact: facts.Doubt) -> TopUp | None:

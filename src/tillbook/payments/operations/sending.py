@@ -1,43 +1,76 @@
 """The last check before money leaves. It marks the attempt under the account's lock, so no cancellation crosses it."""
 
+from datetime import datetime
+
 from msgspec.structs import replace
 
-from tillbook.creators.records import PAYOUTS, Payout
+from tillbook.creators.records import MATURE_EARNINGS_AT, PAYOUTS, Payout
+from tillbook.db.table import Needs
+from tillbook.engine.command import Command
 from tillbook.engine.loaded import LoadedAccount
 from tillbook.money.amounts import format_usd
 from tillbook.payments.records.payments import PAYMENTS, Payment, PaymentRefund
+from tillbook.payments.rules.errands import may_be_in_flight
 from tillbook.payments.rules.payouts import announce_change, available, restate
-from tillbook.payments.sending_commands import SendPayout, SendRefund, may_be_in_flight
 
 _PAUSED = "It waits until the account is resumed."
 
 
-def send_payout(account: LoadedAccount, command: SendPayout) -> Payout | None:
-    payout = account[PAYOUTS][command.id]
-    if payout.state != "pending" or payout.reference or payout.sent_at != command.last_sent_at:
+class SendPayout(Command[Payout | None], kw_only=True, tag="send_payout"):
+    """Routable had none at `looked_at`. Answers with the payout only if it may be sent now."""
+
+    id: str
+    looked_at: datetime
+    last_sent_at: datetime | None
+    """As it was before the look, which says nothing of an attempt that began later."""
+
+    def needs(self, account: LoadedAccount) -> Needs:
+        yield PAYOUTS.by_key(account.id, self.id)
+        yield MATURE_EARNINGS_AT(account.id, account.context.sure_until)
+
+    def apply(self, account: LoadedAccount) -> Payout | None:
+        payout = account[PAYOUTS][self.id]
+        if payout.state != "pending" or payout.reference or payout.sent_at != self.last_sent_at:
+            return None
+        obstacle = _obstacle(account, payout)
+        if not (obstacle or account.state.paused):
+            return account.put(replace(payout, sent_at=account.context.now, failure=None))
+        if may_be_in_flight(payout.sent_at, self.looked_at):
+            held = replace(payout, failure=f"{obstacle or _PAUSED} An earlier attempt may still reach Routable.")
+        elif obstacle:
+            held = replace(payout, state="canceled", failure=f"{obstacle} It was not sent.")
+        else:
+            held = replace(payout, failure=_PAUSED, sent_at=None)
+        if held != payout:
+            announce_change(account, restate(account, held))
         return None
-    obstacle = _obstacle(account, payout)
-    if not (obstacle or account.state.paused):
-        return account.put(replace(payout, sent_at=account.context.now, failure=None))
-    if may_be_in_flight(payout.sent_at, command.looked_at):
-        held = replace(payout, failure=f"{obstacle or _PAUSED} An earlier attempt may still reach Routable.")
-    elif obstacle:
-        held = replace(payout, state="canceled", failure=f"{obstacle} It was not sent.")
-    else:
-        held = replace(payout, failure=_PAUSED, sent_at=None)
-    if held != payout:
-        announce_change(account, restate(account, held))
-    return None
+
+    @property
+    def sends_cash(self) -> bool:
+        return True
 
 
-def send_refund(account: LoadedAccount, command: SendRefund) -> bool:
-    payment = account[PAYMENTS][command.grant]
-    refund = payment.own_refund(command.id)
-    if refund.state != "requested" or _is_charged_back(payment, refund) or payment.shortfall:
-        return False
-    marked = replace(refund, sent_at=account.context.now)
-    account.put(replace(payment, refunds=tuple(marked if other is refund else other for other in payment.refunds)))
-    return True
+class SendRefund(Command[bool], kw_only=True, tag="send_refund"):
+    """Answers whether it may be sent now."""
+
+    id: str
+    grant: int
+
+    def needs(self, account: LoadedAccount) -> Needs:
+        yield PAYMENTS.by_key(account.id, self.grant)
+
+    def apply(self, account: LoadedAccount) -> bool:
+        payment = account[PAYMENTS][self.grant]
+        refund = payment.own_refund(self.id)
+        if refund.state != "requested" or _is_charged_back(payment, refund) or payment.shortfall:
+            return False
+        marked = replace(refund, sent_at=account.context.now)
+        account.put(replace(payment, refunds=tuple(marked if other is refund else other for other in payment.refunds)))
+        return True
+
+    @property
+    def sends_cash(self) -> bool:
+        return True
 
 
 def _obstacle(account: LoadedAccount, payout: Payout) -> str | None:

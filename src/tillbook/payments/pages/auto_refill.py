@@ -7,7 +7,7 @@ from starlette.responses import Response
 from tillbook.core.accounts.records import AutoRefill
 from tillbook.errors import InvalidRequest, TillbookError
 from tillbook.money.currencies import PAR, nearest_local
-from tillbook.payments.commands import EndAutoRefill, SetAutoRefill
+from tillbook.payments.operations.refills import EndAutoRefill, SetAutoRefill, agree
 from tillbook.payments.records.payments import Offer, Priced
 from tillbook.payments.rules import refill_terms
 from tillbook.payments.rules.offers import price_at
@@ -79,7 +79,7 @@ async def _set(visit: Visit) -> Response:
     price = price_at(offer, money.currency, money.rate, None, terms["local_amount"])
     if price.local_fee and visit.form.get("seen") != _as_seen(price):
         command = SetAutoRefill(account=visit.account, by_customer=True, **terms)  # type: ignore[arg-type]
-        refill_terms.agree(customer.account.auto_refill, command, offer, *money)
+        agree(customer.account.auto_refill, command, offer, *money)
         form = await _form(visit)
         form = form._replace(title="Confirm auto-refill", about=f"{_charge(price)} {form.about}")
         return visit.page("form.html", form=form._replace(button="Agree and turn on"), error=None)

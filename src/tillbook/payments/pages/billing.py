@@ -6,11 +6,12 @@ from starlette.responses import Response
 
 from tillbook.errors import InvalidRequest, NotFound, Unavailable
 from tillbook.money.currencies import USD
-from tillbook.payments.commands import ForgetCard, OpenTopUp, SaveCard
-from tillbook.payments.operations.reads import CheckTopUp
+from tillbook.payments.operations.refills import ForgetCard
+from tillbook.payments.operations.top_ups import CheckTopUp, OpenTopUp, SaveCard
 from tillbook.payments.pages import auto_refill
 from tillbook.payments.pages.returns import PORTALS_RETURN, back_to_the_rail, has_approved
 from tillbook.payments.records.payments import TopUp
+from tillbook.payments.restores.catching_up import Restores
 from tillbook.server.portal import ROOT
 from tillbook.web.customer import Told, customer_of
 from tillbook.web.kit.formats import link
@@ -48,7 +49,7 @@ async def _billing(visit: Visit) -> Response:
         unfinished=[top_up for top_up in top_ups if top_up.kind == "checkout" and top_up.state in ("open", "pending")],
         can_top_up=bool(rails),
         refill_in_words=await auto_refill.in_words(customer),
-        refill_needs_consent=await visit.ledger.restores.store.is_doubted(customer.account.id),
+        refill_needs_consent=await visit.ledger.services[Restores].store.is_doubted(customer.account.id),
         can_refill=any(rail.saves_cards for rail in rails) and customer.account.available is not None,
     )
 

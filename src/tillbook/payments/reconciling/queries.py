@@ -5,13 +5,12 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from tillbook.core.review_items import review_id
 from tillbook.creators.records import PAYOUTS, Payout
 from tillbook.db.records import id_stem
 from tillbook.db.table import Table
 from tillbook.engine.queries import PAGE, Queries
 from tillbook.payments.records.payments import PAYMENTS, TOP_UPS, Payment, TopUp
-from tillbook.reviews.records import REVIEWS, Review, ReviewKind
+from tillbook.reviews.records import REVIEWS, Review, ReviewKind, review_id
 
 
 class _Mark(Struct):

@@ -10,8 +10,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tillbook.core.runs import Runs
-from tillbook.db.database import Database
 from tillbook.db.records import EPOCH
+from tillbook.engine.services import Services
 from tillbook.errors import InvalidRequest, Outage, Refusal, TillbookError, Unavailable
 from tillbook.payments.jobs.cashier import Cashier
 from tillbook.payments.rails.rail import Window
@@ -68,7 +68,8 @@ class RailReport(Struct, kw_only=True):
 
 
 class RailReconciler:
-    def __init__(self, database: Database, cashier: Cashier, runs: Runs) -> None:
+    def __init__(self, services: Services) -> None:
+        database, cashier, runs = services.database, services[Cashier], services[Runs]
         self._queries, self._cashier, self._runs = RailQueries(database), cashier, runs
         self._standings = Standings(self._queries, cashier)
 

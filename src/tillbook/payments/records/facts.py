@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from tillbook.core.accounts.records import Advice
 from tillbook.db.table import KEEP_THE_FIRST, Table
-from tillbook.payments.records.payments import DisputeState, RefundNews, RefundState
+from tillbook.payments.records.payments import DisputeState, Priced, RefundNews, RefundState
 
 
 class _Fact(Struct, frozen=True, kw_only=True, tag=True):
@@ -183,3 +183,10 @@ class EarlyReversal(Struct, frozen=True, kw_only=True):
 
 
 INBOX = Table("inbox", EarlyReversal, key="id", on_conflict=KEEP_THE_FIRST)
+
+
+class LostTopUp(Priced, frozen=True, kw_only=True):
+    """The terms of a top-up that the ledger no longer has, as its payment's stamp gives them."""
+
+    is_refill: bool
+    live: bool

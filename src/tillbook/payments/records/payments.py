@@ -225,7 +225,8 @@ PAYMENTS = Table(
     "payments",
     Payment,
     key="account grant",
-    changing="id rail top_up is_provisional fee currency rate local_amount local_fee local_step refunds disputes clawed_back "
+    changing="id rail top_up is_provisional fee currency rate local_amount local_fee local_step refunds "
+    "disputes clawed_back "
     "fee_returned taken owed",
     missing="There is no payment {!r}.",
 )

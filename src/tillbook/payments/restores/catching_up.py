@@ -3,18 +3,19 @@
 import asyncio
 import logging
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Collection
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 from typing import cast
 
-from tillbook.access.revocations import Revocations
-from tillbook.engine.queue import Engine
+from tillbook.access.revocations import RevokedList
+from tillbook.engine.services import Services
 from tillbook.errors import Outage, Refusal, Unavailable
-from tillbook.payments.reconciling.reconciler import RailReport
+from tillbook.payments.rails.registry import Rails
+from tillbook.payments.reconciling.reconciler import RailReconciler, RailReport
 from tillbook.payments.restores.commands import NoteRestore
 from tillbook.payments.restores.report import RailProgress, Restore
+from tillbook.payments.restores.revocations import Revocations
 from tillbook.payments.restores.tally import Tally
 from tillbook.payments.restores.watch import CatchUp, Cause, Place, RestoreWatch, Watch
 
@@ -36,20 +37,15 @@ log = logging.getLogger("tillbook")
 
 
 class Restores:
-    def __init__(
-        self,
-        store: RestoreWatch,
-        engine: Engine,
-        clock: Callable[[], datetime],
-        rails: Collection[str],
-        read_rail: Callable[[str], Awaitable[RailReport]],
-        revoked_file: Path | None,
-    ) -> None:
+    def __init__(self, services: Services) -> None:
+        store, engine, clock = RestoreWatch(services.database), services.engine, services.clock
+        rails, read_rail = services[Rails].names, services[RailReconciler].run
         self.store, self._engine, self._clock, self._rails, self._read_rail = store, engine, clock, rails, read_rail
         self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._rests_until: dict[tuple[int, str], datetime] = {}
         self._known, self._was_away = 0, False
-        self.revocations = Revocations(revoked_file, store, engine)
+        self.revocations = Revocations(services[RevokedList], store, engine)
+        revoked_file = services[RevokedList].file
         self._tally = Tally(revoked_file and revoked_file.with_suffix(".tally"), store)
 
     async def open(self) -> None:

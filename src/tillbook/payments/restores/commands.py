@@ -5,14 +5,15 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from tillbook.core.outbox.rules import announce
-from tillbook.core.review_items import flag, review_id
+from tillbook.core.review_items import flag
 from tillbook.db.records import SERVICE
-from tillbook.engine.commands import Command
+from tillbook.db.table import Needs
+from tillbook.engine.command import Command
 from tillbook.engine.loaded import LoadedAccount
 from tillbook.payments.records.payments import TOP_UPS
 from tillbook.payments.rules.refills import attempt_ended
 from tillbook.pricing.fields import Name
-from tillbook.reviews.records import REVIEWS, ReviewKind
+from tillbook.reviews.records import REVIEWS, ReviewKind, review_id
 
 
 class NoteRestore(Command[None], kw_only=True, tag="note_restore"):
@@ -26,24 +27,28 @@ class NoteRestore(Command[None], kw_only=True, tag="note_restore"):
     def review_id(self) -> str:
         return review_id(ReviewKind.RESTORED, self.noticed_at.isoformat(), None)
 
+    def needs(self, account: LoadedAccount) -> Needs:
+        yield REVIEWS.by_key(account.id, self.review_id)
+
+    def apply(self, account: LoadedAccount) -> None:
+        """A restore has one event and one item, whose message follows the catch-up until the item is closed."""
+        cause = self.noticed_at.isoformat()
+        announce(account, "ledger.restored", self.message, once=cause, since=self.since)
+        if item := account[REVIEWS].get(self.review_id):
+            if item.resolution is None:
+                account.put(replace(item, message=self.message))
+        elif self.needs_a_person:
+            flag(account, ReviewKind.RESTORED, None, self.message, cause=cause)
+
 
 class WithdrawRefill(Command[None], kw_only=True, tag="withdraw_refill"):
     top_up: str
 
+    def needs(self, account: LoadedAccount) -> Needs:
+        yield TOP_UPS.by_key(account.id, self.top_up)
 
-def note_restore(account: LoadedAccount, command: NoteRestore) -> None:
-    """A restore has one event and one item, whose message follows the catch-up until the item is closed."""
-    cause = command.noticed_at.isoformat()
-    announce(account, "ledger.restored", command.message, once=cause, since=command.since)
-    if item := account[REVIEWS].get(command.review_id):
-        if item.resolution is None:
-            account.put(replace(item, message=command.message))
-    elif command.needs_a_person:
-        flag(account, ReviewKind.RESTORED, None, command.message, cause=cause)
-
-
-def withdraw_refill(account: LoadedAccount, command: WithdrawRefill) -> None:
-    refill = account[TOP_UPS].get(command.top_up)
-    if refill and refill.kind == "refill" and refill.state == "new":
-        withdrawn = account.put(replace(refill, state="failed", failure="It was withdrawn after a restore."))
-        attempt_ended(account, withdrawn, is_withdrawn=True)
+    def apply(self, account: LoadedAccount) -> None:
+        refill = account[TOP_UPS].get(self.top_up)
+        if refill and refill.kind == "refill" and refill.state == "new":
+            withdrawn = account.put(replace(refill, state="failed", failure="It was withdrawn after a restore."))
+            attempt_ended(account, withdrawn, is_withdrawn=True)

@@ -7,12 +7,13 @@ import asyncio
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
 from datetime import timedelta
+from typing import Any
 
-from tillbook.core.idempotency import receipt_key
 from tillbook.core.outbox.records import Message
-from tillbook.creators.commands import PayOut
+from tillbook.engine.command import Command
+from tillbook.engine.idempotency import receipt_key
+from tillbook.engine.services import Services
 from tillbook.errors import InvalidRequest, Outage, Refusal, Unavailable
-from tillbook.payments.commands import RefundPayment
 from tillbook.payments.jobs.cashier import Cashier
 from tillbook.payments.reconciling.queries import RailQueries
 from tillbook.payments.records import facts
@@ -33,31 +34,36 @@ class _Behind(Exception):
 
 
 class Guard:
-    def __init__(self, restores: Restores, cashier: Cashier, marks: RailQueries) -> None:
+    def __init__(self, services: Services) -> None:
+        restores, cashier, marks = services[Restores], services[Cashier], RailQueries(services.database)
         self._restores, self._cashier, self._marks = restores, cashier, marks
         self._rails, self._queries = cashier.rails, cashier.queries
+        cashier.on_forgotten = self.on_forgotten
 
-    async def before_refund(self, command: RefundPayment, payment: Payment) -> None:
+    async def before_refund(self, command: Command[Any], payment: Payment, amount: int | None) -> None:
         if await self._is_a_replay(command):
             return
         await self._restores.read_after_an_absence()
         await self._before_a_request([payment.rail], lambda: self._ask_about_payment(payment))
         refunds = (await self._queries.payment(payment.id)).refunds
-        alike = [r.own_id for r in refunds if r.own_id and r.stands and r.amount == command.amount]
-        if references.keyed_refund_id(command) not in {references.stem_of(id) for id in alike}:
+        alike = [r.own_id for r in refunds if r.own_id and r.stands and r.amount == amount]
+        if references.keyed_refund_id(payment.id, command.idempotency_key) not in {
+            references.stem_of(id) for id in alike
+        }:
             await self._refuse_a_repeat(
                 "refund", [id for id in alike if await self._restores.store.is_noted_as_lost(id)]
             )
 
-    async def before_payout(self, command: PayOut) -> None:
-        """Any rail may have a chargeback that takes these earnings."""
+    async def before_payout(self, command: Command[Any], by_routable: int | None) -> None:
+        """Any rail may have a chargeback that takes these earnings. `by_routable` is the amount asked for there."""
         if await self._is_a_replay(command):
             return
         await self._restores.read_after_an_absence()
         await self._before_a_request(None, lambda: self._ask_about_payee(command.account))
-        if command.method == "routable" and command.amount:
-            alike = await self._restores.store.lost_payouts(command.account, command.amount)
-            if alike and references.keyed_payout_id(await self._queries.account(command.account), command) not in alike:
+        if by_routable:
+            alike = await self._restores.store.lost_payouts(command.account, by_routable)
+            owner = await self._queries.account(command.account)
+            if alike and references.keyed_payout_id(owner, command.idempotency_key) not in alike:
                 await self._refuse_a_repeat("payout", alike)
 
     async def clears(self, row: Message) -> bool:
@@ -78,7 +84,7 @@ class Guard:
                 id = fact.payout
         await self._restores.witness(rail, str(id), await self._marks.read_until(rail))
 
-    async def _is_a_replay(self, command: PayOut | RefundPayment) -> bool:
+    async def _is_a_replay(self, command: Command[Any]) -> bool:
         return bool(command.idempotency_key) and await self._restores.store.has_receipt(*receipt_key(command))
 
     async def _refuse_a_repeat(self, kind: str, lost: list[str]) -> None:

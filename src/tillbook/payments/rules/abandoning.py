@@ -1,36 +1,46 @@
 """Ending an errand by hand. Money is given up on its rail's word or, where the rail cannot say, on a person's."""
 
+from typing import NamedTuple
+
 from msgspec.structs import replace
 
-from tillbook.core.admin_commands import ResolveMessage
 from tillbook.core.outbox.records import Message
 from tillbook.creators.records import PAYOUTS
 from tillbook.db.records import UNNAMED
 from tillbook.engine.loaded import LoadedAccount
 from tillbook.errors import InvalidRequest
 from tillbook.payments.records import facts
+from tillbook.payments.records.findings import Finding
 from tillbook.payments.records.payments import PAYMENTS, TOP_UPS
 from tillbook.payments.rules import clawbacks, errands, top_ups
+from tillbook.payments.rules.errands import check_has_landed
 from tillbook.payments.rules.payouts import announce_change, restate
-from tillbook.payments.sending_commands import Finding, check_has_landed
 from tillbook.reviews.records import REVIEWS
 
 
-def abandon(account: LoadedAccount, errand: Message, command: ResolveMessage) -> str | None:
+class Verdict(NamedTuple):
+    """How an operator wants an errand to end, with what its rail said."""
+
+    action: str
+    actor: str | None
+    finding: Finding | None
+
+
+def abandon(account: LoadedAccount, errand: Message, verdict: Verdict) -> str | None:
     """Answers with whose word it was, if that was needed. If the rail later says otherwise, the rail is right."""
-    about, rail, who = errand.body["about"], str(errands.rail_of(errand)), command.actor or UNNAMED
-    finding = command.finding or Finding(account.context.now, None, "It was not asked.")
+    about, rail, who = errand.body["about"], str(errands.rail_of(errand)), verdict.actor or UNNAMED
+    finding = verdict.finding or Finding(account.context.now, None, "It was not asked.")
     is_open = _may_move_money(account, errand)
-    if not is_open or finding.has_it is not None or command.action == "drop":
-        _check_may_drop(account, errand, command, finding, is_open)
+    if not is_open or finding.has_it is not None or verdict.action == "drop":
+        _check_may_drop(account, errand, verdict, finding, is_open)
         why = f"{who} gave it up, since {rail} has none." if is_open else "An operator gave it up."
     elif errand.lease and errand.due_at > account.context.now:
         raise InvalidRequest(f"{errand.id} is being tried at this moment. Try again in a minute.")
-    elif (payout := account[PAYOUTS].get(about)) and payout.reference and command.action == "not_made":
+    elif (payout := account[PAYOUTS].get(about)) and payout.reference and verdict.action == "not_made":
         raise InvalidRequest(f"Routable has accepted this payout as {payout.reference}. Cancel it there, and retry.")
     else:
-        why = f"{who} said that it was {command.action.replace('_', ' ')}; {rail} could not say."
-    _conclude(account, errand, why, was_made=command.action == "made", is_open=is_open)
+        why = f"{who} said that it was {verdict.action.replace('_', ' ')}; {rail} could not say."
+    _conclude(account, errand, why, was_made=verdict.action == "made", is_open=is_open)
     return f"{about}: {why}" if is_open else None
 
 
@@ -44,13 +54,11 @@ def _may_move_money(account: LoadedAccount, errand: Message) -> bool:
     return account[PAYMENTS][errand.body["grant"]].own_refund(about).state == "requested"
 
 
-def _check_may_drop(
-    account: LoadedAccount, errand: Message, command: ResolveMessage, finding: Finding, is_open: bool
-) -> None:
+def _check_may_drop(account: LoadedAccount, errand: Message, verdict: Verdict, finding: Finding, is_open: bool) -> None:
     about, rail = errand.body["about"], str(errands.rail_of(errand))
     if errand.review_id is None:
         raise InvalidRequest(f"{errand.id} may be moving money at its rail; only a dead errand can be dropped.")
-    if command.action == "made":
+    if verdict.action == "made":
         raise InvalidRequest(f"{rail} has no {about}." if is_open else f"{about} needs nobody's word; drop its errand.")
     if not is_open:
         return

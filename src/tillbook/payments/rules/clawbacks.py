@@ -12,7 +12,7 @@ from tillbook.core.journal.rules import post, transfer
 from tillbook.core.outbox.rules import announce
 from tillbook.core.review_items import flag, flag_again, mend
 from tillbook.db.records import TILLBOOK, UNNAMED
-from tillbook.engine.commands import Command
+from tillbook.engine.command import Command
 from tillbook.engine.loaded import LoadedAccount
 from tillbook.money.amounts import format_usd
 from tillbook.money.currencies import DECIMALS, format_local

@@ -1,9 +1,11 @@
 """An errand is a row of the outbox that sees a top-up, a refund or a payout through at its rail."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from tillbook.core.outbox.records import Message
 from tillbook.engine.loaded import LoadedAccount
+from tillbook.errors import InvalidRequest
+from tillbook.payments.records.findings import IN_FLIGHT, Finding
 
 _PREFIX, _REFILLS = "rail-", "-refills"
 
@@ -41,3 +43,16 @@ def start(
             due_at=now + after,
         )
     )
+
+
+def may_be_in_flight(attempted_at: datetime | None, looked_at: datetime) -> bool:
+    return attempted_at is not None and looked_at < attempted_at + IN_FLIGHT
+
+
+def check_has_landed(rail: str, attempted_at: datetime, finding: Finding) -> None:
+    if may_be_in_flight(attempted_at, finding.asked_at):
+        until = attempted_at + IN_FLIGHT + timedelta(minutes=1)
+        raise InvalidRequest(
+            f"{rail} shows nothing yet, but may still be working on the last attempt. "
+            f"Try again from {until:%Y-%m-%d %H:%M} UTC."
+        )

@@ -4,11 +4,12 @@ import math
 from typing import Any
 
 from tillbook.core.accounts.rules import fresh_rate
+from tillbook.db.table import Needs
 from tillbook.engine.loaded import LoadedAccount
 from tillbook.errors import InvalidRequest
 from tillbook.money.amounts import divide_up, format_usd
 from tillbook.money.currencies import DECIMALS, USD, format_local, to_local, to_usd
-from tillbook.payments.records.payments import Offer, Priced, TopUp
+from tillbook.payments.records.payments import RATES, Offer, Priced, TopUp
 from tillbook.payments.rules import errands
 from tillbook.payments.rules.open_top_ups import make_room
 
@@ -61,7 +62,7 @@ def price_at(offer: Offer, currency: str, rate: int, amount: int | None, local_a
     )
 
 
-def new_top_up(account: LoadedAccount, offer: Offer, kind: Any, price: Priced, **details: Any) -> TopUp:
+def new_top_up(account: LoadedAccount, /, offer: Offer, kind: Any, price: Priced, **details: Any) -> TopUp:
     """With the errand that sees it through, so that neither a crash nor a lost webhook can lose it."""
     state, now = account.state, account.context.now
     top_up = TopUp(
@@ -86,3 +87,11 @@ def new_top_up(account: LoadedAccount, offer: Offer, kind: Any, price: Priced, *
 def usual_currency(account: LoadedAccount, offer: Offer) -> str:
     own = account.state.currency
     return own if own in offer.decimals else USD if USD in offer.decimals else next(iter(offer.decimals))
+
+
+def of_rate(account: LoadedAccount, currency: str | None, offer: Offer | None) -> Needs:
+    """Load the rate of the named currency or, without one, of that in which the account would pay."""
+    if currency:
+        yield RATES.by_key(currency)
+    elif offer:
+        yield RATES.by_key(usual_currency(account, offer))

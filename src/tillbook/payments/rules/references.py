@@ -5,20 +5,16 @@ from hashlib import blake2b
 import msgspec
 
 from tillbook.core.accounts.records import AccountState
-from tillbook.creators.commands import PayOut
-from tillbook.payments.commands import RefundPayment
 from tillbook.payments.records.payments import Payment
 
 
-def keyed_payout_id(account: AccountState, command: PayOut) -> str | None:
+def keyed_payout_id(account: AccountState, key: str | None) -> str | None:
     """The account's age tells this ledger from others. Unlike the ledger's id, a backup of any format has it."""
-    key = command.idempotency_key
     return _derived("pay", account.id, account.created_at.timestamp(), key) if key else None
 
 
-def keyed_refund_id(command: RefundPayment) -> str | None:
-    key = command.idempotency_key
-    return _derived("ref", command.payment_id, key) if key else None
+def keyed_refund_id(payment_id: str, key: str | None) -> str | None:
+    return _derived("ref", payment_id, key) if key else None
 
 
 def is_keyed(id: str) -> bool:

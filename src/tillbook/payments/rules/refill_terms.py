@@ -10,35 +10,11 @@ from msgspec.structs import replace
 from tillbook.core.accounts.records import AutoRefill, Charged
 from tillbook.errors import InvalidRequest
 from tillbook.money.amounts import cents, format_usd
-from tillbook.money.currencies import USD, format_local, to_local, to_usd, whole_local
-from tillbook.payments.commands import SetAutoRefill
+from tillbook.money.currencies import USD, format_local, to_local, whole_local
 from tillbook.payments.records.payments import Offer, Priced, TopUp
 from tillbook.payments.rules.offers import price_at
 
 MOST_REFILLS_TO_THE_THRESHOLD = 10
-
-
-def agree(before: AutoRefill | None, command: SetAutoRefill, offer: Offer, currency: str, rate: int) -> AutoRefill:
-    """The settings with the command's terms, if those can work. A refill is paid in `currency`."""
-    price = price_at(offer, currency, rate, command.amount, command.local_amount)
-    refill = replace(
-        before or AutoRefill(account=command.account, threshold=0, amount=0, monthly_cap=0),
-        threshold=command.threshold or to_usd(command.local_threshold or 0, currency, rate),
-        amount=price.amount,
-        monthly_cap=command.monthly_cap or to_usd(command.local_monthly_cap or 0, currency, rate),
-        currency=currency if command.local_amount else None,
-        local_threshold=command.local_threshold,
-        local_amount=command.local_amount,
-        local_monthly_cap=command.local_monthly_cap,
-    )
-    if not command.by_customer:
-        local_cap = {"operators_currency": refill.currency, "local_operators_cap": refill.local_monthly_cap}
-        refill = replace(refill, operators_cap=refill.monthly_cap, **local_cap)
-    _check_operators_cap(refill, rate)
-    if problem := why_none_fits(refill, price):
-        raise InvalidRequest(problem, field="monthly_cap")
-    _check_threshold(refill)
-    return refill
 
 
 def next_price(refill: AutoRefill, offer: Offer, currency: str, rate: int) -> Priced:
@@ -118,26 +94,6 @@ def passed_cap(refill: AutoRefill, price: Priced) -> str | None:
         elif cap is not None and spent > cap:
             return format_usd(cap)
     return None
-
-
-def _check_operators_cap(refill: AutoRefill, rate: int) -> None:
-    most = local_operators_cap(refill, refill.currency, rate) if refill.currency else refill.operators_cap
-    if most is not None and (refill.local_monthly_cap or refill.monthly_cap) > most:
-        limit = in_words(refill, most, most)
-        raise InvalidRequest(f"The limit for a month is at most {limit}.", field="monthly_cap")
-
-
-def _check_threshold(refill: AutoRefill) -> None:
-    threshold = refill.local_threshold or refill.threshold
-    most = MOST_REFILLS_TO_THE_THRESHOLD * (refill.local_amount or refill.amount)
-    if threshold > most:
-        amount = in_words(refill, refill.amount, refill.local_amount)
-        raise InvalidRequest(
-            f"It would take over {MOST_REFILLS_TO_THE_THRESHOLD} refills of {amount} to reach "
-            f"{in_words(refill, threshold, threshold)}. Buy more at a time, or refill below "
-            f"{in_words(refill, most, most)} or less.",
-            field="threshold",
-        )
 
 
 def _money(local_amount: int, currency: str) -> str:

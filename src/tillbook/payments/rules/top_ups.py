@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from tillbook.core.accounts.records import Advice, Card
+from tillbook.core.credit.rules.purchases import claim, credit, is_credited
 from tillbook.core.journal.records import House, cash
 from tillbook.core.journal.rules import transfer
 from tillbook.core.outbox.rules import announce
@@ -12,14 +13,12 @@ from tillbook.engine.loaded import LoadedAccount
 from tillbook.engine.records import RECEIPTS, Receipt
 from tillbook.errors import IdempotencyConflict
 from tillbook.money.amounts import format_usd
-from tillbook.money.currencies import PAR, USD, format_local
-from tillbook.payments.commands import LostTopUp, OpenTopUp, SaveCard
+from tillbook.money.currencies import format_local
 from tillbook.payments.records import facts
-from tillbook.payments.records.payments import PAYMENTS, Payment, Priced, TopUp
+from tillbook.payments.records.facts import LostTopUp
+from tillbook.payments.records.payments import PAYMENTS, Payment, TopUp
 from tillbook.payments.rules import refills
 from tillbook.payments.rules.clawbacks import claw_back
-from tillbook.payments.rules.offers import new_top_up, quote
-from tillbook.payments.rules.payments import claim, credit, is_credited
 from tillbook.reviews.records import ReviewKind
 
 MOST_DECLINES = 5
@@ -27,18 +26,6 @@ MOST_DECLINES = 5
 
 def authorization_key(payment_id: str) -> tuple[str, str, str]:
     return "", "authorization", payment_id
-
-
-def open_top_up(account: LoadedAccount, command: OpenTopUp) -> TopUp:
-    assert command.offer
-    price = quote(account, command.offer, command.currency, command.amount, command.local_amount)
-    return new_top_up(account, command.offer, "checkout", price, method=command.method, return_url=command.return_url)
-
-
-def save_card(account: LoadedAccount, command: SaveCard) -> TopUp:
-    assert command.offer
-    nothing = Priced(amount=0, currency=USD, rate=PAR, local_amount=0)
-    return new_top_up(account, command.offer, "card", nothing, return_url=command.return_url)
 
 
 def opened(account: LoadedAccount, top_up: TopUp, fact: facts.Opened) -> TopUp:

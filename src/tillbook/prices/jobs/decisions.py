@@ -3,15 +3,14 @@
 import asyncio
 import re
 from collections.abc import Awaitable, Callable, Sequence
-from datetime import datetime
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from tillbook.db.database import Database
 from tillbook.db.records import RETRY_KEY
 from tillbook.engine import price_books
 from tillbook.engine.price_books import EARLIER_SETTINGS, NEW_SETTINGS, BookHeading, Cause
+from tillbook.engine.services import Services
 from tillbook.errors import IdempotencyConflict, InvalidRequest, UnknownModel
 from tillbook.prices.jobs.start import checked
 from tillbook.prices.jobs.updates import APPROVAL, PriceUpdate, PriceUpdates, differences, undone_by
@@ -32,8 +31,8 @@ class _Draft(NamedTuple):
 
 
 class PriceDecisions:
-    def __init__(self, database: Database, updates: PriceUpdates, clock: Callable[[], datetime]) -> None:
-        self._database, self._updates, self._clock = database, updates, clock
+    def __init__(self, services: Services) -> None:
+        self._database, self._updates, self._clock = services.database, services[PriceUpdates], services.clock
 
     async def change(self, source: str, settings: Sequence[Setting], cause: Cause, *, dry_run: bool) -> PriceUpdate:
         async def draft(book: PriceBook) -> _Draft:

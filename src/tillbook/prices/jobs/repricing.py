@@ -13,11 +13,11 @@ from tillbook.engine.queue import Engine
 from tillbook.errors import InvalidRequest, NotFound
 from tillbook.prices.jobs.decisions import MODEL_ROLLBACK
 from tillbook.prices.jobs.mistakes import Mistake, RateHistory
+from tillbook.prices.operations.repricing import RepriceCall
 from tillbook.pricing.book import PriceBook
 from tillbook.pricing.edits import own_price
 from tillbook.pricing.models import provider_of
 from tillbook.pricing.rollback import mended, priced_by, with_corrections_of
-from tillbook.reconcile.commands import RepriceCall
 from tillbook.reconcile.findings import Findings, FindingSum
 from tillbook.reconcile.queries import BillQueries, Priced
 from tillbook.reconcile.records import Finding

@@ -1,15 +1,14 @@
 """What a process does to the prices when it starts: it stores what is new in its release and in its configuration."""
 
 import logging
-from collections.abc import Callable
-from datetime import datetime
 
 from msgspec.structs import replace
 
 from tillbook.db.database import Database
+from tillbook.db.records import digest
 from tillbook.engine import price_books
-from tillbook.engine.loaded import digest
 from tillbook.engine.price_books import NEW_CORRECTIONS, NEW_SETTINGS, Cause
+from tillbook.engine.services import Services
 from tillbook.errors import InvalidRequest, UnknownModel
 from tillbook.prices.jobs.updates import PriceUpdates
 from tillbook.pricing.book import PriceBook, Settings
@@ -23,8 +22,8 @@ log = logging.getLogger("tillbook.prices")
 
 
 class PriceStart:
-    def __init__(self, database: Database, updates: PriceUpdates, clock: Callable[[], datetime]) -> None:
-        self._database, self._updates, self._clock = database, updates, clock
+    def __init__(self, services: Services) -> None:
+        self._database, self._updates, self._clock = services.database, services[PriceUpdates], services.clock
 
     async def open(self, file: PricingFile | None, *, stores: bool) -> PriceBook:
         """The answer is the book in force. A new ledger gets its first book even without `stores`."""

@@ -1,8 +1,7 @@
 """New list prices. Those that look like a mistake wait for a person, and the rest go ahead."""
 
 import asyncio
-from collections.abc import Callable, Collection, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Sequence
 from datetime import datetime, timedelta
 from itertools import count
 
@@ -10,23 +9,25 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tillbook.core.notices import price_review_id
-from tillbook.db.database import Database
-from tillbook.db.records import SERVICE, TILLBOOK
+from tillbook.config.services import DataSource
+from tillbook.core.outbox.operations import Alert
+from tillbook.core.review_items import MendReview
+from tillbook.core.runs import Runs
+from tillbook.db.records import SERVICE, TILLBOOK, digest
 from tillbook.db.table import Table
 from tillbook.engine import price_books
-from tillbook.engine.commands import ResolveReview
-from tillbook.engine.loaded import digest
+from tillbook.engine.command import Command
 from tillbook.engine.price_books import BookHeading, Catalog
-from tillbook.engine.queue import Engine
+from tillbook.engine.services import Services
 from tillbook.errors import InvalidRequest
+from tillbook.prices.jobs import sources
 from tillbook.prices.jobs.impacts import Impact, impacts
+from tillbook.prices.operations.proposals import ProposePrice, price_review_id
 from tillbook.pricing.adoption import adopted, same_names, with_change
 from tillbook.pricing.book import PriceBook
 from tillbook.pricing.changes import SETTINGS, Change, Providers, changes_between, settings_changes
 from tillbook.pricing.edits import own_price
 from tillbook.providers import corrections
-from tillbook.reconcile.commands import Alert, MendReview, ProposePrice
 from tillbook.reconcile.queries import BillQueries
 from tillbook.reviews.records import REVIEWS, Review, ReviewKind
 
@@ -80,9 +81,9 @@ _ANSWERS = Table(REVIEWS.name, _Answer, "id")
 
 
 class PriceUpdates:
-    def __init__(self, database: Database, engine: Engine, clock: Callable[[], datetime]) -> None:
-        self._database, self._engine, self._clock = database, engine, clock
-        self._queries = BillQueries(database)
+    def __init__(self, services: Services) -> None:
+        self._database, self._engine, self._clock = services.database, services.engine, services.clock
+        self._queries = BillQueries(services.database)
 
     async def update(self, catalog: Catalog, *, dry_run: bool = False) -> PriceUpdate:
         source, providers = catalog
@@ -117,7 +118,7 @@ class PriceUpdates:
         described = await self.with_impacts(await price_books.read(self._database), changes)
         return [replace(change, review_id=review.id) for change, review in zip(described, reviews, strict=True)]
 
-    async def approve(self, review: Review, command: ResolveReview) -> Review:
+    async def approve(self, review: Review, command: Command[Review]) -> Review:
         """The item is resolved before its book is stored, so that a dismissal which comes first stores nothing.
 
         Repeating an approval stores the book if the first attempt was cut short.
@@ -169,8 +170,9 @@ class PriceUpdates:
         """A catalog of other providers says nothing about an item."""
         for review in await self._open_reviews():
             if review.id not in wanted and (review.about or "").partition("/")[0] in providers:
-                with suppress(InvalidRequest):  # A person has just resolved it.
-                    await self._engine.submit(ResolveReview(review_id=review.id, actor=TILLBOOK))
+                await self._engine.submit(
+                    MendReview(account=SERVICE, review_id=review.id, actor=TILLBOOK, resolution="dismissed")
+                )
 
     async def _open_reviews(self) -> list[Review]:
         clause = f"where resolution is null and {_OF_PRICES} order by created_at, about, id"
@@ -262,3 +264,10 @@ def _version(change: Change, asked: dict[str, bool]) -> str:
     """A change that comes back after it was approved or withdrawn is a new question. A dismissal stands."""
     versions = (f"{_id(change)} {n}" for n in count())
     return next(version for version in versions if asked.get(price_review_id(change.model, version), True))
+
+
+async def update_prices_hourly(services: Services, source: DataSource) -> None:
+    async def update() -> PriceUpdate:
+        return await services[PriceUpdates].update(await sources.fetch(source))
+
+    await services[Runs].when_due(1, "prices", None, update)

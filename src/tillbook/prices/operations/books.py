@@ -1,26 +1,26 @@
 """The operations on price books. They belong to no account, so they do not go through the engine."""
 
-from __future__ import annotations
-
 import asyncio
 from fractions import Fraction
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct
 
-from tillbook.backends.reads import Page, Read
 from tillbook.config.pricing import TokenLimit, missing_prices, section_of
 from tillbook.config.services import DataSource
-from tillbook.db.records import UNNAMED
+from tillbook.db.records import UNNAMED, digest
 from tillbook.engine import price_books
-from tillbook.engine.loaded import digest
+from tillbook.engine.operation import READERS, Spec
 from tillbook.engine.price_books import BookHeading, Cause
+from tillbook.engine.reads import Page, Read, Task
+from tillbook.engine.services import Services
 from tillbook.errors import InvalidRequest
 from tillbook.money.amounts import DOLLAR
 from tillbook.prices.jobs import sources as price_sources
+from tillbook.prices.jobs.decisions import PriceDecisions
 from tillbook.prices.jobs.repricing import Repricing, reprice
-from tillbook.prices.jobs.updates import PriceChange, PriceUpdate, differences
+from tillbook.prices.jobs.updates import PriceChange, PriceUpdate, PriceUpdates, differences
 from tillbook.pricing.cards import PRICE_KEYS, Rate, RateCard, Schedule
 from tillbook.pricing.changes import settings_in_words
 from tillbook.pricing.edits import PricingFile, Setting
@@ -29,10 +29,6 @@ from tillbook.pricing.models import StatedLimits
 from tillbook.pricing.terms import EVERY_MODEL, MarkupBps
 from tillbook.pricing.usage import Count
 from tillbook.providers import catalog
-from tillbook.statements.operations import Lengthy
-
-if TYPE_CHECKING:
-    from tillbook.backends.embedded import Embedded
 
 BookNumber = Annotated[int, Meta(ge=1, lt=2**31, description="the number of a price book")]
 
@@ -58,7 +54,7 @@ class PriceSetting(Struct, frozen=True):
     value: str
 
 
-class UpdatePrices(Lengthy[PriceUpdate], kw_only=True, tag="update_prices"):
+class UpdatePrices(Task[PriceUpdate], kw_only=True, tag="update_prices"):
     """Take list prices from the installed catalog, from the text of one, or from the configured source."""
 
     catalog: str | None = None
@@ -66,30 +62,36 @@ class UpdatePrices(Lengthy[PriceUpdate], kw_only=True, tag="update_prices"):
     download: bool = False
     dry_run: bool = False
 
-    async def answer(self, ledger: Embedded) -> PriceUpdate:
+    spec = Spec("POST /v1/prices/update", is_slow=True, generates_method=False)
+
+    async def perform(self, services: Services) -> PriceUpdate:
         if self.catalog is not None and self.download:
             raise InvalidRequest("Give a catalog or download one, not both.", field="download")
         if self.catalog is not None:
             new = self.source, await asyncio.to_thread(catalog.parse, self.catalog)
         elif self.download:
-            new = await price_sources.fetch(ledger.config.price_updates or DataSource())
+            new = await price_sources.fetch(services.config.price_updates or DataSource())
         else:
             new = await asyncio.to_thread(catalog.installed)
-        return await ledger.bookkeeper.prices.update(new, dry_run=self.dry_run)
+        return await services[PriceUpdates].update(new, dry_run=self.dry_run)
 
 
-class ListHeldPrices(Lengthy[Page[PriceChange]], kw_only=True, tag="held_prices"):
+class ListHeldPrices(Read[Page[PriceChange]], kw_only=True, tag="held_prices"):
     """The price changes that wait for approval, and what each would have done to the last seven days."""
 
-    async def answer(self, ledger: Embedded) -> Page[PriceChange]:
-        return Page(await ledger.bookkeeper.prices.held())
+    spec = Spec("GET /v1/prices/held", roles=READERS, is_slow=True)
+
+    async def perform(self, services: Services) -> Page[PriceChange]:
+        return Page(await services[PriceUpdates].held())
 
 
 class ListPriceBooks(Read[Page[BookHeading]], kw_only=True, tag="price_books"):
     """Every price book, oldest first. The last is in force."""
 
-    async def answer(self, ledger: Embedded) -> Page[BookHeading]:
-        return Page(await price_books.history(ledger.database))
+    spec = Spec("GET /v1/prices/books", roles=READERS)
+
+    async def perform(self, services: Services) -> Page[BookHeading]:
+        return Page(await price_books.history(services.database))
 
 
 class DiffPrices(Read[Page[PriceChange]], kw_only=True, tag="price_changes"):
@@ -97,20 +99,24 @@ class DiffPrices(Read[Page[PriceChange]], kw_only=True, tag="price_changes"):
 
     price_book: BookNumber | None = None
 
-    async def answer(self, ledger: Embedded) -> Page[PriceChange]:
-        new = await price_books.read(ledger.database, self.price_book)
-        old = await price_books.read(ledger.database, max(1, new.number - 1))
+    spec = Spec("GET /v1/prices/changes", roles=READERS, positional=("price_book",))
+
+    async def perform(self, services: Services) -> Page[PriceChange]:
+        new = await price_books.read(services.database, self.price_book)
+        old = await price_books.read(services.database, max(1, new.number - 1))
         return Page(await asyncio.to_thread(differences, old, new))
 
 
 class ListPriceSettings(Read[Page[PriceSetting]], kw_only=True, tag="price_settings"):
     """The operator's own prices, markups, aliases and other settings that are in force."""
 
-    async def answer(self, ledger: Embedded) -> Page[PriceSetting]:
-        return Page([PriceSetting(*one) for one in settings_in_words((await ledger.prices()).settings).items()])
+    spec = Spec("GET /v1/prices/settings", roles=READERS)
+
+    async def perform(self, services: Services) -> Page[PriceSetting]:
+        return Page([PriceSetting(*one) for one in settings_in_words((await services.prices()).settings).items()])
 
 
-class Decision(Lengthy[PriceUpdate], kw_only=True):
+class Decision(Task[PriceUpdate], kw_only=True):
     """A person's change of the prices in force, which is stored as a new book."""
 
     dry_run: bool = False
@@ -125,8 +131,8 @@ class Decision(Lengthy[PriceUpdate], kw_only=True):
         key = f"{self.operation} {self.idempotency_key}"
         return Cause(actor=self.actor or UNNAMED, idempotency_key=key, digest=digest(content))
 
-    async def change(self, ledger: Embedded, source: str, *settings: Setting) -> PriceUpdate:
-        return await ledger.bookkeeper.decisions.change(source, settings, self.cause(), dry_run=self.dry_run)
+    async def change(self, services: Services, source: str, *settings: Setting) -> PriceUpdate:
+        return await services[PriceDecisions].change(source, settings, self.cause(), dry_run=self.dry_run)
 
 
 class SetPrice(Decision, kw_only=True, tag="set_price"):
@@ -137,17 +143,19 @@ class SetPrice(Decision, kw_only=True, tag="set_price"):
     max_output_tokens: TokenLimit | None = None
     context_window: TokenLimit | None = None
 
-    async def answer(self, ledger: Embedded) -> PriceUpdate:
+    spec = Spec("PUT /v1/prices/models/{model}", positional=("model", "prices"), is_slow=True)
+
+    async def perform(self, services: Services) -> PriceUpdate:
         name = _full_name(self.model, "model")
         settings = [Setting("models", name, RateCard(name.partition("/")[2], (Schedule(self._rates()),)))]
         if self.max_output_tokens or self.context_window:
-            stated = {model.lower(): limits for model, limits in (await ledger.prices()).settings.limits.items()}
+            stated = {model.lower(): limits for model, limits in (await services.prices()).settings.limits.items()}
             old = stated.get(name.lower(), StatedLimits())
             new = StatedLimits(
                 self.max_output_tokens or old.max_output_tokens, self.context_window or old.context_window
             )
             settings.append(Setting("limits", name, new))
-        return await self.change(ledger, f"price of {name}", *settings)
+        return await self.change(services, f"price of {name}", *settings)
 
     def _rates(self) -> dict[str, Rate]:
         rates = {}
@@ -167,10 +175,12 @@ class RemovePrice(Decision, kw_only=True, tag="remove_price"):
 
     model: Name
 
-    async def answer(self, ledger: Embedded) -> PriceUpdate:
+    spec = Spec("DELETE /v1/prices/models/{model}", positional=("model",), is_slow=True)
+
+    async def perform(self, services: Services) -> PriceUpdate:
         name = _full_name(self.model, "model")
         removed = Setting("models", name, None), Setting("limits", name, None)
-        return await self.change(ledger, f"removal of the price of {name}", *removed)
+        return await self.change(services, f"removal of the price of {name}", *removed)
 
 
 class SetAlias(Decision, kw_only=True, tag="set_alias"):
@@ -179,9 +189,11 @@ class SetAlias(Decision, kw_only=True, tag="set_alias"):
     name: Name
     model: Name
 
-    async def answer(self, ledger: Embedded) -> PriceUpdate:
+    spec = Spec("PUT /v1/prices/aliases/{name}", positional=("name", "model"), is_slow=True)
+
+    async def perform(self, services: Services) -> PriceUpdate:
         name = _full_name(self.name, "name")
-        return await self.change(ledger, f"alias {name}", Setting("aliases", name, self.model))
+        return await self.change(services, f"alias {name}", Setting("aliases", name, self.model))
 
 
 class RemoveAlias(Decision, kw_only=True, tag="remove_alias"):
@@ -189,9 +201,11 @@ class RemoveAlias(Decision, kw_only=True, tag="remove_alias"):
 
     name: Name
 
-    async def answer(self, ledger: Embedded) -> PriceUpdate:
+    spec = Spec("DELETE /v1/prices/aliases/{name}", positional=("name",), is_slow=True)
+
+    async def perform(self, services: Services) -> PriceUpdate:
         name = _full_name(self.name, "name")
-        return await self.change(ledger, f"removal of the alias {name}", Setting("aliases", name, None))
+        return await self.change(services, f"removal of the alias {name}", Setting("aliases", name, None))
 
 
 class SetDefaultMarkup(Decision, kw_only=True, tag="set_default_markup"):
@@ -200,12 +214,16 @@ class SetDefaultMarkup(Decision, kw_only=True, tag="set_default_markup"):
     markup_bps: MarkupBps | None = None
     model: Name = EVERY_MODEL
 
-    async def answer(self, ledger: Embedded) -> PriceUpdate:
+    spec = Spec("PUT /v1/prices/markup", positional=("markup_bps",), is_slow=True)
+
+    async def perform(self, services: Services) -> PriceUpdate:
         if self.model != EVERY_MODEL:
-            return await self.change(ledger, f"markup of {self.model}", Setting("markups", self.model, self.markup_bps))
+            return await self.change(
+                services, f"markup of {self.model}", Setting("markups", self.model, self.markup_bps)
+            )
         # A markup for `*` among those by model would hide the plain one.
         settings = Setting("markup_bps", "", self.markup_bps), Setting("markups", EVERY_MODEL, None)
-        return await self.change(ledger, "markup", *settings)
+        return await self.change(services, "markup", *settings)
 
 
 class ApplyPricing(Decision, kw_only=True, tag="apply_pricing"):
@@ -213,10 +231,12 @@ class ApplyPricing(Decision, kw_only=True, tag="apply_pricing"):
 
     pricing: dict[str, Any]
 
-    async def answer(self, ledger: Embedded) -> PriceUpdate:
-        file, own = PricingFile(section_of(self.pricing).settings()), ledger.pricing_file
+    spec = Spec("PUT /v1/prices/settings", is_slow=True, generates_method=False)
+
+    async def perform(self, services: Services) -> PriceUpdate:
+        file, own = PricingFile(section_of(self.pricing).settings()), services.pricing_file
         file = own if own and own.settings == file.settings else file  # The ledger knows where its own file lies.
-        return await ledger.bookkeeper.decisions.apply(file, self.cause(), dry_run=self.dry_run)
+        return await services[PriceDecisions].apply(file, self.cause(), dry_run=self.dry_run)
 
 
 class RollBackPrices(Decision, kw_only=True, tag="roll_back_prices"):
@@ -229,12 +249,14 @@ class RollBackPrices(Decision, kw_only=True, tag="roll_back_prices"):
     in_force: BookNumber | None = None
     """The book that a dry run started from. The rollback is refused if another is in force by now."""
 
-    async def answer(self, ledger: Embedded) -> PriceUpdate:
+    spec = Spec("POST /v1/prices/rollback", is_slow=True)
+
+    async def perform(self, services: Services) -> PriceUpdate:
         terms: dict[str, Any] = {"everything": self.everything, "in_force": self.in_force, "dry_run": self.dry_run}
-        return await ledger.bookkeeper.decisions.roll_back(self.model, self.to, self.cause(), **terms)
+        return await services[PriceDecisions].roll_back(self.model, self.to, self.cause(), **terms)
 
 
-class Reprice(Lengthy[Repricing], kw_only=True, tag="reprice"):
+class Reprice(Task[Repricing], kw_only=True, tag="reprice"):
     """Correct the charges of a model's bad rate, or of bad books. By default, it is a dry run."""
 
     price_book: BookNumber | None = None
@@ -243,11 +265,11 @@ class Reprice(Lengthy[Repricing], kw_only=True, tag="reprice"):
     dry_run: bool = True
     actor: Name = UNNAMED
 
-    async def answer(self, ledger: Embedded) -> Repricing:
+    spec = Spec("POST /v1/prices/reprice", positional=("price_book",), is_slow=True)
+
+    async def perform(self, services: Services) -> Repricing:
         terms: dict[str, Any] = {"dry_run": self.dry_run, "actor": self.actor}
-        return await reprice(
-            ledger.database, ledger.bookkeeper.engine, self.price_book, self.through, self.model, **terms
-        )
+        return await reprice(services.database, services.engine, self.price_book, self.through, self.model, **terms)
 
 
 def _full_name(name: str, field: str) -> str:

@@ -1,6 +1,6 @@
 """Billing a call again, at corrected prices."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -9,46 +9,64 @@ from tillbook.core.calls.records.calls import CHARGES, Charge
 from tillbook.core.calls.rules.billing import bill, current_discount, quoted, with_model, with_payee_of
 from tillbook.core.calls.rules.unpriced import flag_unpriced, is_guess
 from tillbook.core.journal.records import EntryKind
-from tillbook.engine.loaded import LoadedAccount
+from tillbook.db.table import Needs
+from tillbook.engine.loaded import BatchContext, LoadedAccount
+from tillbook.engine.operation import Spec
 from tillbook.errors import UnknownModel
 from tillbook.pricing.book import PriceBook
 from tillbook.pricing.models import provider_of
 from tillbook.pricing.price import Used, model_of
 from tillbook.pricing.terms import EVERY_MODEL, markup_for
-from tillbook.reconcile.commands import RepriceCall
 from tillbook.reconcile.operations.calls import finding_of
 from tillbook.reconcile.records import Finding
+from tillbook.reconcile.rules import CallCorrection
 
 
-def reprice_call(account: LoadedAccount, command: RepriceCall) -> Finding | None:
-    """A price or a cost that did not come from the bad book stays."""
-    before = account[CHARGES].find(command.charge_id)
-    if before.price_book != command.price_book or not (before.usage and before.model):
-        return None
-    old = account.context.price_books[before.price_book]
-    used = _as_billed(old, before, before.model)
-    listed = quoted(old, before, used)
-    if (before.lines, before.amount) != (listed.lines, listed.amount):
-        return None
+class RepriceCall(CallCorrection, kw_only=True, tag="reprice_call"):
+    price_book: int
+    """The bad one."""
+    mended: PriceBook | None = None
+    """The bad book with one model's bad rates replaced. Without it, the call gets the rates and terms in force."""
+    successors: tuple[int, ...] = ()
+    """The stored books that a mended call may move to, starting with the one that replaced the bad rates."""
 
-    if command.mended:
-        model = model_of(command.mended, used, [before.model])
-        call = quoted(command.mended, with_model(account, before, model), used)
-        call = _with_old_markups(
-            old, account.context.price_books[_successor(account, command.successors, call, used)], call
-        )
-    else:
-        new = account.context.prices
-        call = quoted(new, _with_new_terms(account, old, before, model_of(new, used, [before.model])), used)
-    call = replace(call, digest=before.digest, cost=call.cost if before.cost == listed.cost else before.cost)
-    if not command.dry_run:
-        flag_unpriced(account, call)
-        # Even at the same price, or a later correction would use the bad book.
-        bill(
-            account, call, command, f"repriced from price book {old.number} to {call.price_book}", EntryKind.ADJUSTMENT
-        )
-    is_same = (call.amount, call.absorbed, call.cost) == (before.amount, before.absorbed, before.cost)
-    return None if is_same else finding_of("price", before, call)
+    spec = Spec(corrects_calls=True)
+
+    def needs(self, account: LoadedAccount) -> Needs:
+        yield CHARGES.by_key(account.id, self.charge_id)
+
+    def price_books(self, context: BatchContext) -> Iterable[int]:
+        return self.successors
+
+    def apply(self, account: LoadedAccount) -> Finding | None:
+        """A price or a cost that did not come from the bad book stays."""
+        before = account[CHARGES].find(self.charge_id)
+        if before.price_book != self.price_book or not (before.usage and before.model):
+            return None
+        old = account.context.price_books[before.price_book]
+        used = _as_billed(old, before, before.model)
+        listed = quoted(old, before, used)
+        if (before.lines, before.amount) != (listed.lines, listed.amount):
+            return None
+
+        if self.mended:
+            model = model_of(self.mended, used, [before.model])
+            call = quoted(self.mended, with_model(account, before, model), used)
+            call = _with_old_markups(
+                old, account.context.price_books[_successor(account, self.successors, call, used)], call
+            )
+        else:
+            new = account.context.prices
+            call = quoted(new, _with_new_terms(account, old, before, model_of(new, used, [before.model])), used)
+        call = replace(call, digest=before.digest, cost=call.cost if before.cost == listed.cost else before.cost)
+        if not self.dry_run:
+            flag_unpriced(account, call)
+            # Even at the same price, or a later correction would use the bad book.
+            bill(
+                account, call, self, f"repriced from price book {old.number} to {call.price_book}", EntryKind.ADJUSTMENT
+            )
+        is_same = (call.amount, call.absorbed, call.cost) == (before.amount, before.absorbed, before.cost)
+        return None if is_same else finding_of("price", before, call)
 
 
 def _successor(account: LoadedAccount, numbers: Sequence[int], call: Charge, used: Used) -> int:

@@ -14,9 +14,8 @@ from tillbook.pricing.book import PriceBook
 from tillbook.pricing.models import provider_of
 from tillbook.pricing.price import Used, price
 from tillbook.pricing.usage import Usage
-from tillbook.reconcile.commands import ReconcileCall
 from tillbook.reconcile.findings import Findings
-from tillbook.reconcile.operations.calls import ROUNDING
+from tillbook.reconcile.operations.calls import ROUNDING, ReconcileCall
 from tillbook.reconcile.provider_reports.names import ModelNames
 from tillbook.reconcile.provider_reports.reported import ReportedCall
 from tillbook.reconcile.provider_reports.staging import PAGE, Staged, Staging

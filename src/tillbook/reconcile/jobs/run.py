@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 
 from tillbook.config.reconcile import ReportSource
-from tillbook.core.accounts.jobs import catch_up_accounts
+from tillbook.core.accounts.catching_up import catch_up_accounts
 from tillbook.db.database import Database, Progress
 from tillbook.engine import price_books
 from tillbook.engine.queue import Engine

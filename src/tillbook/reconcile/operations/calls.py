@@ -1,29 +1,36 @@
 """Billing one call as its provider reports it."""
 
 from contextlib import suppress
+from datetime import datetime
 from fractions import Fraction
 
+import msgspec
+from msgspec import field
 from msgspec.structs import replace
 
+from tillbook.core.calls.needs import of_call
 from tillbook.core.calls.records.calls import CHARGES, HOLDS, WITHDRAWN, Charge, HoldState, hold_id_of
 from tillbook.core.calls.rules.billing import quoted, usage_digest, with_model, with_payee_of, with_terms
 from tillbook.core.calls.rules.corrections import bill_correction
 from tillbook.core.calls.rules.holds import call_of
 from tillbook.core.calls.rules.unpriced import is_guess
 from tillbook.core.journal.records import EntryKind
-from tillbook.core.review_items import mend
+from tillbook.core.review_items import close_review, flag, mend, reopen
 from tillbook.db.records import TILLBOOK
+from tillbook.db.table import Needs
 from tillbook.engine.loaded import LoadedAccount
+from tillbook.engine.operation import Spec
+from tillbook.engine.records import CORRECTED_RESPONSES
 from tillbook.errors import InvalidRequest, UnknownModel
+from tillbook.money.amounts import format_usd
 from tillbook.pricing import guesses
 from tillbook.pricing.book import PriceBook
 from tillbook.pricing.price import Used, model_of, requested_model
 from tillbook.pricing.reported_costs import REPORTED_COSTS
 from tillbook.pricing.usage import TOTALS_OF, Usage
-from tillbook.reconcile.commands import ReconcileCall
-from tillbook.reconcile.records import RECONCILIATION, Finding, Kind
-from tillbook.reconcile.rules import decide, has_later_question, withdraw_questions
-from tillbook.reviews.records import MAYBE_OVERCHARGED, ReviewKind
+from tillbook.reconcile.records import KIND_IN_WORDS, RECONCILIATION, Finding, Kind, Outcome
+from tillbook.reconcile.rules import CallCorrection, answer_to
+from tillbook.reviews.records import MAYBE_OVERCHARGED, REVIEWS, REVIEWS_ABOUT, Review, ReviewKind, review_id
 
 ROUNDING = 3
 """Micro-dollars by which a call's reported cost may differ from the sum of its rounded lines."""
@@ -34,49 +41,78 @@ GIVEN_AWAY = usage_digest(Used(amount=0))
 _FREE_VARIANT = ":free"
 
 
-def reconcile_call(account: LoadedAccount, command: ReconcileCall) -> Finding | None:
-    """A report corrects a call once, and never undoes a later report. A call that is under way is left alone."""
-    hold, standing = account[HOLDS].get(hold_id_of(command.charge_id)), account[CHARGES].get(command.charge_id)
-    if hold and (hold.settling or hold.state is HoldState.OPEN):
-        return None
-    if (hold and hold.state is HoldState.RELEASED) or (standing and standing.digest == WITHDRAWN):
-        about, note = command.charge_id, "Its hold was released."
-        return Finding(kind="unseen", outcome="reported", about=about, account=command.account, note=note)
-    if (standing and standing.reconciled_at and command.as_of <= standing.reconciled_at) or has_later_question(
-        account, command
-    ):
-        return None
-    if command.cost_may_be_a_fee and standing and (command.cost or 0) < (standing.reported_cost or 0):
-        command = replace(command, cost=None)
-    before = standing or call_of(account, account[HOLDS].find(hold_id_of(command.charge_id)))
-    if command.is_orphan:
-        used, call = Used(), replace(before, amount=0, cost=0, absorbed=0, usage=None, lines=(), estimated=False)
-    elif standing and _agrees(standing, command):
-        used, call = Used(), standing
-    else:
-        used = _as_reported(before, command)
-        terms = before if standing or not hold else with_terms(account, before, used, hold.markups, hold.alternatives)
-        call = _repriced(account, terms, used, command, is_billed=standing is not None)
-        if hold and hold.model and hold.alternatives and not standing:
-            prices, held = account.context.price_books[hold.price_book], (hold.model, *hold.alternatives)
-            call = replace(call, requested_model=requested_model(prices, used, held, call.model))
+class ReconcileCall(CallCorrection, kw_only=True, tag="reconcile_call"):
+    provider: str
+    as_of: datetime
+    """When the report was made."""
+    is_orphan: bool = False
+    provider_request_id: str | None = None
+    model: str | None = None
+    service_tier: str | None = None
+    counts: dict[str, int] = field(default_factory=dict)
+    cost: int | None = None
+    cost_may_be_a_fee: bool = False
+    """The report leaves out what another provider billed for the call, so it lowers no cost that a response gave."""
+    questions: tuple[str, ...] = ()
+    """The open review items that other reports raised about this call."""
 
-    finding = None
-    if kind := _kind(standing, call, command):
-        finding = finding_of(kind, before, call)
-        finding = replace(finding, outcome=decide(account, command, finding))
-    if command.dry_run:
+    spec = Spec(corrects_calls=True)
+
+    def needs(self, account: LoadedAccount) -> Needs:
+        yield from of_call(account.id, self.charge_id)
+        yield REVIEWS_ABOUT(account.id, self.charge_id)
+        for review in (approval_id(self), *self.questions):
+            yield REVIEWS.by_key(account.id, review)
+        yield CORRECTED_RESPONSES(account.id, self.provider_request_id or "")
+
+    def apply(self, account: LoadedAccount) -> Finding | None:
+        """A report corrects a call once, and never undoes a later report. A call that is under way is left alone."""
+        hold, standing = account[HOLDS].get(hold_id_of(self.charge_id)), account[CHARGES].get(self.charge_id)
+        if hold and (hold.settling or hold.state is HoldState.OPEN):
+            return None
+        if (hold and hold.state is HoldState.RELEASED) or (standing and standing.digest == WITHDRAWN):
+            about, note = self.charge_id, "Its hold was released."
+            return Finding(kind="unseen", outcome="reported", about=about, account=self.account, note=note)
+        if (standing and standing.reconciled_at and self.as_of <= standing.reconciled_at) or has_later_question(
+            account, self
+        ):
+            return None
+        report = self
+        if self.cost_may_be_a_fee and standing and (self.cost or 0) < (standing.reported_cost or 0):
+            report = replace(self, cost=None)
+        before = standing or call_of(account, account[HOLDS].find(hold_id_of(report.charge_id)))
+        if report.is_orphan:
+            used, call = Used(), replace(before, amount=0, cost=0, absorbed=0, usage=None, lines=(), estimated=False)
+        elif standing and _agrees(standing, report):
+            used, call = Used(), standing
+        else:
+            used = _as_reported(before, report)
+            terms = (
+                before if standing or not hold else with_terms(account, before, used, hold.markups, hold.alternatives)
+            )
+            call = _repriced(account, terms, used, report, is_billed=standing is not None)
+            if hold and hold.model and hold.alternatives and not standing:
+                prices, held = account.context.price_books[hold.price_book], (hold.model, *hold.alternatives)
+                call = replace(call, requested_model=requested_model(prices, used, held, call.model))
+
+        finding = None
+        if kind := _kind(standing, call, report):
+            finding = finding_of(kind, before, call)
+            finding = replace(finding, outcome=decide(account, report, finding))
+        if report.dry_run:
+            return finding
+        withdraw_questions(account, report, is_waiting=finding is not None and finding.outcome == "waiting")
+        if finding and finding.outcome == "booked":
+            call = replace(call, reconciled_at=report.as_of)
+            bill_correction(account, call, used, report, RECONCILIATION, EntryKind.ADJUSTMENT)
+            # A report says what a call used. It does not say whether the customer got the answer.
+            answered = (ReviewKind.NEVER_SETTLED,) if call.amount else MAYBE_OVERCHARGED
+            mend(account, call.id, *answered, by=report.actor or TILLBOOK)
+        elif not finding and standing and (standing.reconciled_at or report.questions):
+            account.put(
+                replace(standing, reconciled_at=report.as_of)
+            )  # Reports have disagreed, and this is the latest.
         return finding
-    withdraw_questions(account, command, is_waiting=finding is not None and finding.outcome == "waiting")
-    if finding and finding.outcome == "booked":
-        call = replace(call, reconciled_at=command.as_of)
-        bill_correction(account, call, used, command, RECONCILIATION, EntryKind.ADJUSTMENT)
-        # A report says what a call used. It does not say whether the customer got the answer.
-        answered = (ReviewKind.NEVER_SETTLED,) if call.amount else MAYBE_OVERCHARGED
-        mend(account, call.id, *answered, by=command.actor or TILLBOOK)
-    elif not finding and standing and (standing.reconciled_at or command.questions):
-        account.put(replace(standing, reconciled_at=command.as_of))  # Reports have disagreed, and this is the latest.
-    return finding
 
 
 def is_caller_priced(call: Charge) -> bool:
@@ -184,3 +220,56 @@ def finding_of(kind: Kind, before: Charge, call: Charge) -> Finding:
     amount = max(0, call.amount - before.all_refunds) - (before.amount - before.refunded)
     cost = 0 if call.byok else call.cost - before.cost
     return Finding(kind=kind, outcome="booked", about=call.id, account=call.account, amount=amount, cost=cost)
+
+
+def approval_id(command: ReconcileCall) -> str:
+    return review_id(ReviewKind.LARGE_CORRECTION, command.charge_id, _claim(command))
+
+
+def decide(account: LoadedAccount, command: ReconcileCall, finding: Finding) -> Outcome:
+    """A person's answer holds for every report that says the same, whatever the limit has become."""
+    if command.approval_above is None:
+        return "booked"
+    if answer := answer_to(account[REVIEWS].get(approval_id(command))):
+        return answer
+    if max(abs(finding.amount), abs(finding.cost)) <= command.approval_above:
+        return "booked"
+    if not command.dry_run:
+        _ask(account, command, finding)
+    return "waiting"
+
+
+def has_later_question(account: LoadedAccount, command: ReconcileCall) -> bool:
+    return any(_asked_as_of(account[REVIEWS][id]) > command.as_of for id in command.questions)
+
+
+def withdraw_questions(account: LoadedAccount, command: ReconcileCall, *, is_waiting: bool) -> None:
+    """Those that this report has overtaken."""
+    for id in command.questions:
+        if not (is_waiting and id == approval_id(command)):
+            close_review(account, id, "dismissed", TILLBOOK)
+
+
+def _ask(account: LoadedAccount, command: ReconcileCall, finding: Finding) -> None:
+    """A report that says the same again renews the item, and reopens one that was withdrawn."""
+    message = (
+        f"{command.provider}'s report changes this call by {format_usd(finding.amount)} for the customer, "
+        f"and by {format_usd(finding.cost)} in cost ({KIND_IN_WORDS[finding.kind]})."
+    )
+    proposal = msgspec.to_builtins(replace(command, questions=()))
+    review = flag(
+        account, ReviewKind.LARGE_CORRECTION, command.charge_id, message, proposal=proposal, version=_claim(command)
+    )
+    renewed = replace(review, message=message, proposal=proposal)
+    if review.resolution:
+        reopen(account, renewed)
+    elif review.message != message or _asked_as_of(review) < command.as_of:
+        account.put(renewed)
+
+
+def _asked_as_of(review: Review) -> datetime:
+    return msgspec.convert(review.proposal, ReconcileCall).as_of
+
+
+def _claim(command: ReconcileCall) -> object:
+    return command.is_orphan, command.counts, command.cost, command.model, command.service_tier

@@ -1,5 +1,6 @@
 """Booking the difference between a provider's totals and ours."""
 
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from functools import partial
 
@@ -12,14 +13,15 @@ from tillbook.core.journal.records import EntryKind, House
 from tillbook.core.journal.rules import post, transfer
 from tillbook.core.review_items import close_review, flag
 from tillbook.db.records import TILLBOOK
-from tillbook.engine.loaded import LoadedAccount
+from tillbook.db.table import Needs
+from tillbook.engine.loaded import BatchContext, LoadedAccount
+from tillbook.engine.operation import Spec
 from tillbook.errors import UnknownModel
 from tillbook.money.amounts import format_usd
 from tillbook.pricing.book import PriceBook
 from tillbook.pricing.price import Markup, Price, base_price
 from tillbook.pricing.terms import discount_for, discounted, markup_for
 from tillbook.pricing.usage import Usage
-from tillbook.reconcile.commands import ReconcileTotal
 from tillbook.reconcile.records import (
     HOUR_LONG_WRITES,
     RECONCILIATION,
@@ -31,52 +33,79 @@ from tillbook.reconcile.records import (
     Variance,
     merged,
 )
-from tillbook.reconcile.rules import answer_to
+from tillbook.reconcile.rules import Correction, answer_to
 from tillbook.reviews.records import REVIEWS, ReviewKind
 
 
-def reconcile_total(account: LoadedAccount, command: ReconcileTotal) -> Finding | None:
-    """Book the change since the last comparison. What shrinks a variance needs no approval."""
-    standing = account[VARIANCES].get(command.variance_id)
-    variance = replace(standing, ours=command.ours) if standing else _new(account, command)
-    latest = merged(Dated(variance.reported, variance.reported_at), Dated(command.reported, command.reported_at))
-    variance = replace(variance, reported=latest.figures, reported_at=latest.at)
-    prices = account.context.price_books[variance.price_book]
-    about, note = command.about, _in_words(variance)
-    try:
-        due = _owed_by_account(prices, variance) if variance.account else _owed_to_provider(prices, variance)
-    except UnknownModel:
-        due, note = variance.amount, f"{note}, and no price is known"
-    change = due - variance.amount
-    growth = abs(due) - abs(variance.amount) if due * variance.amount > 0 else abs(due)
+class ReconcileTotal(Correction, kw_only=True, tag="reconcile_total"):
+    provider: str
+    day: str
+    model: str
+    reported: Figures
+    reported_at: datetime
+    ours: Figures
+    price_book: int
 
-    outcome: Outcome = "booked"
-    if command.approval_above is not None:
-        review = account[REVIEWS].get(variance.review_id) if variance.waiting == due else None
-        outcome = answer_to(review) or ("waiting" if growth > command.approval_above else "booked")
-    if not command.dry_run:
-        if variance.waiting != due or outcome == "booked":
-            variance = _withdrawn(account, variance, command.actor if variance.waiting == due else None)
-        if outcome == "booked" and change:
-            variance = _book(account, variance, change, about, command)
-        elif outcome == "waiting" and not variance.review_id:
-            variance = _ask(account, variance, due, f"{about}: {note}", command)
-        if variance != standing:
-            account.put(variance)
-    is_unseen = not variance.ours.calls and not variance.account
-    if not change:
-        has_more = any(count > variance.ours.counts.get(unit, 0) for unit, count in variance.reported.counts.items())
-        is_unpriced = is_unseen and not due and has_more
-        return Finding(kind="unseen", outcome="reported", about=about, note=note) if is_unpriced else None
-    return Finding(
-        kind="unseen" if is_unseen else "variance",
-        outcome=outcome,
-        about=about,
-        account=variance.account or None,
-        amount=change if variance.account else 0,
-        cost=0 if variance.account else change,
-        note=note,
-    )
+    spec = Spec(adds_credit=True)
+
+    @property
+    def about(self) -> str:
+        return f"{self.day} {self.model if '/' in self.model else self.provider}"
+
+    @property
+    def variance_id(self) -> str:
+        return "\n".join((self.provider, self.day, self.model, self.account))
+
+    def needs(self, account: LoadedAccount) -> Needs:
+        yield VARIANCES.by_key(account.id, self.variance_id)
+
+    def price_books(self, context: BatchContext) -> Iterable[int]:
+        return [self.price_book]
+
+    def apply(self, account: LoadedAccount) -> Finding | None:
+        """Book the change since the last comparison. What shrinks a variance needs no approval."""
+        standing = account[VARIANCES].get(self.variance_id)
+        variance = replace(standing, ours=self.ours) if standing else _new(account, self)
+        latest = merged(Dated(variance.reported, variance.reported_at), Dated(self.reported, self.reported_at))
+        variance = replace(variance, reported=latest.figures, reported_at=latest.at)
+        prices = account.context.price_books[variance.price_book]
+        about, note = self.about, _in_words(variance)
+        try:
+            due = _owed_by_account(prices, variance) if variance.account else _owed_to_provider(prices, variance)
+        except UnknownModel:
+            due, note = variance.amount, f"{note}, and no price is known"
+        change = due - variance.amount
+        growth = abs(due) - abs(variance.amount) if due * variance.amount > 0 else abs(due)
+
+        outcome: Outcome = "booked"
+        if self.approval_above is not None:
+            review = account[REVIEWS].get(variance.review_id) if variance.waiting == due else None
+            outcome = answer_to(review) or ("waiting" if growth > self.approval_above else "booked")
+        if not self.dry_run:
+            if variance.waiting != due or outcome == "booked":
+                variance = _withdrawn(account, variance, self.actor if variance.waiting == due else None)
+            if outcome == "booked" and change:
+                variance = _book(account, variance, change, about, self)
+            elif outcome == "waiting" and not variance.review_id:
+                variance = _ask(account, variance, due, f"{about}: {note}", self)
+            if variance != standing:
+                account.put(variance)
+        is_unseen = not variance.ours.calls and not variance.account
+        if not change:
+            has_more = any(
+                count > variance.ours.counts.get(unit, 0) for unit, count in variance.reported.counts.items()
+            )
+            is_unpriced = is_unseen and not due and has_more
+            return Finding(kind="unseen", outcome="reported", about=about, note=note) if is_unpriced else None
+        return Finding(
+            kind="unseen" if is_unseen else "variance",
+            outcome=outcome,
+            about=about,
+            account=variance.account or None,
+            amount=change if variance.account else 0,
+            cost=0 if variance.account else change,
+            note=note,
+        )
 
 
 def _new(account: LoadedAccount, command: ReconcileTotal) -> Variance:

@@ -9,7 +9,8 @@ from starlette.requests import Request
 from tillbook.access.records.keys import Key
 from tillbook.backends.arguments import Requested, reserve_command, take_used
 from tillbook.backends.backend import Backend
-from tillbook.engine.commands import Operation, Reserve
+from tillbook.core.calls.operations.admission import Reserve
+from tillbook.engine.operation import Operation
 from tillbook.errors import TooLarge
 from tillbook.pricing.price import Used
 from tillbook.providers.wire import items

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from tillbook.engine.commands import result_type
+from tillbook.engine.operation import result_type
 from tillbook.errors import ERRORS
 from tillbook.payments.rails.registry import CLASSES
 from tillbook.server.api.endpoints import MAX_BATCH

@@ -13,6 +13,7 @@ from tillbook.client.async_ledger import AsyncLedger
 from tillbook.core.calls.records.calls import Charge
 from tillbook.errors import HoldClosed
 from tillbook.money.amounts import usd
+from tillbook.payments.jobs.cashier import Cashier
 from tillbook.payments.records.facts import Disputed, Fact, Paid
 from tillbook.payments.records.payments import TopUp
 from tillbook.pricing.usage import Usage
@@ -48,7 +49,7 @@ class _LedgerWithCheckout(AsyncLedger):
     def use(self, checkout: Checkout) -> None:
         assert isinstance(self._backend, Embedded)
         self._backend.rails.incoming[checkout.name] = self._checkout = checkout
-        self._cashier = self._backend.cashier
+        self._cashier = self._backend.services[Cashier]
 
     async def complete(self, top_up: TopUp) -> TopUp:
         self._checkout.paid.add(top_up.id)

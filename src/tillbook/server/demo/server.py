@@ -14,9 +14,10 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from tillbook.access.operations import sign_ins
+from tillbook.access.operations.keys import CreateToken
+from tillbook.access.operations.sign_ins import CreatePortalLink
 from tillbook.backends.embedded import Embedded
 from tillbook.config import load_config
-from tillbook.core.admin_commands import CreateToken
 from tillbook.server.app import create_app
 from tillbook.server.demo import sample_data, stand_ins
 
@@ -51,9 +52,9 @@ async def demo_server() -> AsyncIterator[Demo]:
             ledger.rails.incoming[checkout.name] = checkout
             token = await ledger.call(CreateToken, name="demo", role="admin")
             async with _served(create_app(ledger)) as url:
-                console = await sign_ins.begin(ledger, _LINKS_LAST, kind="console link", token_id=token.id)
+                console = await sign_ins.begin(ledger.services, _LINKS_LAST, kind="console link", token_id=token.id)
                 terms = {"account": sample_data.CUSTOMER, "base_url": url, "ttl": int(_LINKS_LAST.total_seconds())}
-                portal = await ledger.call(sign_ins.CreatePortalLink, **terms)
+                portal = await ledger.call(CreatePortalLink, **terms)
                 yield Demo(url, database, f"{url}/console/enter/{console}", portal.url, token.secret or "")
 
 

@@ -127,7 +127,10 @@ class Site(ABC):
         return secured(self.render("message.html", 405, visit=None, title="Not a page", text=text, onward=onward))
 
     async def sign_in(self, request: Request, destination: str, **terms: Any) -> Response:
-        secret, response = await sign_ins.begin(self.ledger, self.lasts, kind=self.name, **terms), go_to(destination)
+        secret, response = (
+            await sign_ins.begin(self.ledger.services, self.lasts, kind=self.name, **terms),
+            go_to(destination),
+        )
         addresses = str(request.url), terms.get("base_url") or "", self.ledger.config.public_url or ""
         is_secure = request.headers.get("x-forwarded-proto") == "https" or any(
             address.startswith(f"https://{request.url.netloc}") for address in addresses
@@ -139,7 +142,7 @@ class Site(ABC):
     def _add(self, method: str, path: str, view: View) -> None:
         async def handle(request: Request) -> Response:
             secret = request.cookies.get(self._cookie, "")
-            sign_in, token = await sign_ins.find(self.ledger, secret, self.name)
+            sign_in, token = await sign_ins.find(self.ledger.services, secret, self.name)
             visit = request.scope["visit"] = Visit(self.ledger, self.render, request, secret, sign_in, token)
             request.scope["caller"] = sign_in.token_id
             if method == "POST":
@@ -152,12 +155,12 @@ class Site(ABC):
 
     async def _enter(self, request: Request) -> Response:
         """A link works until it expires, since mail scanners and chat previews open it before its owner does."""
-        link, _ = await sign_ins.find(self.ledger, request.path_params["secret"], f"{self.name} link")
+        link, _ = await sign_ins.find(self.ledger.services, request.path_params["secret"], f"{self.name} link")
         terms = {name: getattr(link, name) for name in ("token_id", "account", "base_url", "return_url")}
         return await self.sign_in(request, self.root, link_hash=link.secret_hash, **terms)
 
     async def _sign_out(self, visit: Visit) -> Response:
-        await sign_ins.end(self.ledger, visit.sign_in)
+        await sign_ins.end(self.ledger.services, visit.sign_in)
         response = go_to(self.root)
         response.delete_cookie(self._cookie, self.root, httponly=True)
         return response

@@ -10,12 +10,12 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from tillbook.access.keyring import hash_of
+from tillbook.access.operations.keys import CreateKey
 from tillbook.access.records.keys import Key
 from tillbook.access.records.sign_ins import SignIn
 from tillbook.backends.arguments import identifier
 from tillbook.backends.embedded import Embedded
-from tillbook.core.admin_commands import CreateKey
-from tillbook.engine.commands import Operation, Result
+from tillbook.engine.operation import Operation, Result
 from tillbook.errors import Forbidden, InvalidRequest
 from tillbook.web.kit.rendering import Renderer
 from tillbook.web.queries import PageQueries

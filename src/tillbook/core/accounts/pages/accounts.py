@@ -2,7 +2,9 @@
 
 from starlette.responses import Response
 
-from tillbook.backends import reads
+from tillbook.core.accounts.catching_up import current_account
+from tillbook.core.budgets.operations.reads import ListBudgets
+from tillbook.core.credit.operations.grants import ListGrants
 from tillbook.web.kit.charts import daily_chart
 from tillbook.web.kit.site import Site
 from tillbook.web.kit.visit import Visit
@@ -25,41 +27,39 @@ async def _list(visit: Visit) -> Response:
 
 
 async def _summary(visit: Visit) -> Response:
-    account, queries, days = await visit.ledger.account(visit.id()), visit.queries, visit.days
+    account, queries, days = await current_account(visit.ledger.services, visit.id()), visit.queries, visit.days
     return visit.page(
         "account_summary.html",
         account=account,
         chart=daily_chart(days, await queries.spend_by("period", account.id, days[0])),
-        grants=(await visit.ledger.call(reads.ListGrants, account=account.id)).data,
+        grants=(await visit.ledger.call(ListGrants, account=account.id)).data,
         holds=await queries.open_holds(account.id, "", ROWS),
         entries=await queries.latest_entries(account.id, 0, 8),
     )
 
 
 async def _entries(visit: Visit) -> Response:
-    account = await visit.ledger.account(visit.id())
+    account = await current_account(visit.ledger.services, visit.id())
     entries = await visit.queries.latest_entries(account.id, visit.number("before"))
     return visit.page("account_entries.html", account=account, entries=entries)
 
 
 async def _calls(visit: Visit) -> Response:
-    account = await visit.ledger.account(visit.id())
+    account = await current_account(visit.ledger.services, visit.id())
     calls = await visit.queries.latest_calls(account.id, visit.query("before"))
     return visit.page("account_calls.html", account=account, calls=calls)
 
 
 async def _access(visit: Visit) -> Response:
-    account = await visit.ledger.account(visit.id())
-    page = await visit.ledger.call(
-        reads.ListBudgets, account=account.id, cursor=visit.query("after") or None, limit=ROWS
-    )
+    account = await current_account(visit.ledger.services, visit.id())
+    page = await visit.ledger.call(ListBudgets, account=account.id, cursor=visit.query("after") or None, limit=ROWS)
     keys = await visit.queries.latest_keys(account.id, visit.query("before"))
     names = {key.id: key.name for key in keys if key.name}
     return visit.page("account_access.html", account=account, keys=keys, key_names=names, budgets=page.data)
 
 
 async def _payments(visit: Visit) -> Response:
-    account, queries = await visit.ledger.account(visit.id()), visit.queries
+    account, queries = await current_account(visit.ledger.services, visit.id()), visit.queries
     return visit.page(
         "account_payments.html",
         account=account,

@@ -4,14 +4,17 @@ from datetime import UTC, date, datetime, time
 
 from starlette.responses import Response
 
+from tillbook.access.operations.keys import RevokeKey
 from tillbook.access.operations.sign_ins import CreatePortalLink
-from tillbook.core import admin_commands
+from tillbook.core.accounts.catching_up import current_account
+from tillbook.core.accounts.operations import CreateAccount, Pause, Resume
+from tillbook.core.budgets.operations.changes import DeleteBudget, SetBudget
 from tillbook.core.budgets.records import CUSTOMERS_OWN
-from tillbook.creators.commands import CancelPayout, PayOut
-from tillbook.engine import commands
+from tillbook.core.credit.operations.grants import Adjust, GrantCredit
+from tillbook.creators.operations.payouts import CancelPayout, PayOut
 from tillbook.errors import InvalidRequest
 from tillbook.money.amounts import usd
-from tillbook.payments.commands import RefundPayment
+from tillbook.payments.operations.payments import RefundPayment
 from tillbook.server.console import ACCOUNTS
 from tillbook.web.kit.formats import exact, link
 from tillbook.web.kit.forms import WINDOWS, Field, Form
@@ -59,7 +62,7 @@ async def _create_form(visit: Visit) -> Form:
 async def _create(visit: Visit) -> Response:
     is_unlimited = visit.form.get("credit_limit", "").lower() == "unlimited"
     limit = "unlimited" if is_unlimited else optional_usd(visit, "credit_limit", 0)
-    account = await visit.run(commands.CreateAccount, id=visit.form.get("id"), credit_limit=limit)
+    account = await visit.run(CreateAccount, id=visit.form.get("id"), credit_limit=limit)
     is_old = account.replayed and (visit.now - account.created_at).total_seconds() > 10
     return go_to(link(ACCOUNTS, account.id, done="existed" if is_old else "created"))
 
@@ -83,7 +86,7 @@ async def _grant(visit: Visit) -> Response:
     except ValueError:
         raise InvalidRequest("Write the day of expiry like 2027-01-31.") from None
     terms = {"kind": visit.form.get("kind"), "reason": visit.form.get("reason"), "expires_at": expires_at}
-    await visit.run(commands.GrantCredit, account=visit.id(), amount=optional_usd(visit, "amount"), **terms)
+    await visit.run(GrantCredit, account=visit.id(), amount=optional_usd(visit, "amount"), **terms)
     return go_to(link(ACCOUNTS, visit.id(), done="booked"))
 
 
@@ -94,16 +97,16 @@ async def _adjust_form(visit: Visit) -> Form:
 
 async def _adjust(visit: Visit) -> Response:
     amount = usd(visit.form.get("amount", ""))
-    await visit.run(commands.Adjust, account=visit.id(), amount=amount, reason=visit.form.get("reason"))
+    await visit.run(Adjust, account=visit.id(), amount=amount, reason=visit.form.get("reason"))
     return go_to(link(ACCOUNTS, visit.id(), done="booked"))
 
 
 async def _pause(visit: Visit) -> Response:
-    return go_to(link(ACCOUNTS, (await visit.run(commands.Pause, account=visit.id())).id))
+    return go_to(link(ACCOUNTS, (await visit.run(Pause, account=visit.id())).id))
 
 
 async def _resume(visit: Visit) -> Response:
-    return go_to(link(ACCOUNTS, (await visit.run(commands.Resume, account=visit.id())).id))
+    return go_to(link(ACCOUNTS, (await visit.run(Resume, account=visit.id())).id))
 
 
 async def _open_portal(visit: Visit) -> Response:
@@ -116,7 +119,7 @@ async def _open_portal(visit: Visit) -> Response:
 
 
 async def _key_form(visit: Visit) -> Form:
-    about = f"It lets {(await visit.ledger.account(visit.id())).id} call through the proxy."
+    about = f"It lets {(await current_account(visit.ledger.services, visit.id())).id} call through the proxy."
     return Form(
         "New key", about, [Field("name", "Name", hint="The customer sees it.")], "Create key", _access(visit.id())
     )
@@ -136,7 +139,7 @@ async def _revoke_form(visit: Visit) -> Form:
 
 
 async def _revoke_key(visit: Visit) -> Response:
-    key = await visit.run(admin_commands.RevokeKey, id=visit.id())
+    key = await visit.run(RevokeKey, id=visit.id())
     return go_to(link(ACCOUNTS, key.account, "access", done="saved") if key.account else ACCOUNTS)
 
 
@@ -156,7 +159,7 @@ async def _set_budget(visit: Visit) -> Response:
     if visit.form.get("id", "").startswith(CUSTOMERS_OWN):
         raise InvalidRequest(f"Choose another name: the customer can delete a budget that begins with {CUSTOMERS_OWN}")
     terms = {name: visit.form.get(name) for name in ("id", "window", "per", "model")}
-    await visit.run(admin_commands.SetBudget, account=visit.id(), limit=optional_usd(visit, "limit", 0), **terms)
+    await visit.run(SetBudget, account=visit.id(), limit=optional_usd(visit, "limit", 0), **terms)
     return go_to(link(ACCOUNTS, visit.id(), "access", done="saved"))
 
 
@@ -168,7 +171,7 @@ async def _delete_form(visit: Visit) -> Form:
 
 async def _delete_budget(visit: Visit) -> Response:
     account = visit.query("account")  # A second click finds no budget to take it from.
-    await visit.run(admin_commands.DeleteBudget, id=visit.id(), account=account or None)
+    await visit.run(DeleteBudget, id=visit.id(), account=account or None)
     return go_to(link(ACCOUNTS, account, "access", done="saved") if account else ACCOUNTS)
 
 
@@ -216,7 +219,7 @@ async def _cancel_payout(visit: Visit) -> Response:
 
 
 async def _standing(visit: Visit) -> str:
-    account = await visit.ledger.account(visit.id())
+    account = await current_account(visit.ledger.services, visit.id())
     return f"{account.id} has a balance of {exact(account.balance)}."
 
 

@@ -6,7 +6,7 @@ from datetime import date, datetime, timedelta
 
 from starlette.responses import Response
 
-from tillbook.backends import reads
+from tillbook.core.credit.operations.grants import ListGrants
 from tillbook.core.credit.records import Grant
 from tillbook.web.customer import customer_of
 from tillbook.web.kit.charts import daily_chart
@@ -25,7 +25,7 @@ def add_to(site: Site) -> None:
 async def _overview(visit: Visit) -> Response:
     customer, queries, days = await customer_of(visit), visit.queries, visit.days
     account, available = customer.account, customer.account.available
-    grants = (await visit.ledger.call(reads.ListGrants, account=account.id)).data
+    grants = (await visit.ledger.call(ListGrants, account=account.id)).data
     recent = await queries.spend_by("period", account.id, (visit.now - _PACE_OF).date())
     by_day, by_model, by_key = [
         await queries.spend_by(label, account.id, days[0]) for label in ("period", "model", "key_id")

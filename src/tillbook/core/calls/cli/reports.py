@@ -17,8 +17,8 @@ from tillbook.cli.output import (
     when,
 )
 from tillbook.cli.progress import progress_bar
+from tillbook.core.calls.arguments import labels_of
 from tillbook.core.calls.records.calls import Charge
-from tillbook.engine.commands import labels_of
 from tillbook.money.amounts import format_usd
 from tillbook.money.currencies import format_local
 from tillbook.pricing.payees import paid_for

@@ -5,19 +5,23 @@ from datetime import timedelta
 
 from msgspec.structs import replace
 
-from tillbook.access.operations.keys import check_models
 from tillbook.core.budgets.rules.ceilings import Newcomer, forget_ended_ceilings, note_ceiling
 from tillbook.core.budgets.rules.limits import admit, capacity, room
 from tillbook.core.budgets.rules.tallies import gauges_of
-from tillbook.core.calls.records.calls import Hold
+from tillbook.core.calls.arguments import Candidates, Forwarding, NewCall, labels_of, models_named
+from tillbook.core.calls.records.calls import CHARGES, DEFAULT_TTL, HOLDS, WITHDRAWN, Hold, HoldState, Ttl, charge_id_of
+from tillbook.core.calls.rules.allowed_models import check_models
 from tillbook.core.calls.rules.billing import is_capped_by_its_hold
 from tillbook.core.calls.rules.hold_size import Bounds, Credit, Size, size_for_caller, size_for_forwarding
-from tillbook.core.calls.rules.holds import place
+from tillbook.core.calls.rules.holds import closed, place
 from tillbook.core.earnings.rules.payees import payees_of
-from tillbook.engine.commands import Forwarding, Reserve, labels_of
 from tillbook.engine.loaded import Gauge, LoadedAccount
+from tillbook.engine.operation import GATEWAYS, NotContent, QueueLimit, Spec
+from tillbook.errors import InvalidRequest
 from tillbook.money.amounts import within_limit
+from tillbook.pricing.book import PriceBook
 from tillbook.pricing.estimate import Demand, Estimate, estimate
+from tillbook.pricing.fields import Amount
 from tillbook.pricing.models import region_in
 from tillbook.pricing.payees import Payee
 from tillbook.pricing.terms import markup_for
@@ -25,59 +29,101 @@ from tillbook.pricing.terms import markup_for
 _SPARE_TOKENS = 2_000
 
 
-def reserve(account: LoadedAccount, command: Reserve) -> Hold:
-    """Hold the most that the call can cost, on today's terms."""
-    prices = account.context.prices
-    markups, now, byok = account.state.markups, account.context.now, command.byok
-    models = [prices.models.named(name).name for name in command.model]
-    check_models(prices.models, command.allowed_models, models)
-    gauges, payees = gauges_of(account, command, now, models), payees_of(account, command)
+class Reserve(NewCall[Hold], kw_only=True, tag="reserve"):
+    """Hold an amount, or the most that a model can cost for a request or for token counts."""
 
-    forget_ended_ceilings(account)
-    if command.amount is None:
-        size, models, free = _estimated(account, command, models, gauges, payees)
-    else:
-        size, free = Size(command.amount, command.demand.max_output_tokens), False
-    amount = within_limit(size.amount)
-    newcomer = Newcomer((size.ceiling or amount) - amount, size.is_open_ended)
-    admit(
-        account,
-        gauges,
-        amount,
-        byok=byok,
-        free=free,
-        priority=command.priority,
-        would_fit=size.would_fit,
-        call=newcomer,
+    amount: Amount | None = None
+    model: Candidates = ()
+    demand: Demand = Demand()
+    fit: bool = False
+    forwarding: NotContent[Forwarding | None] = None
+    is_sent: NotContent[bool] = False
+    """The call goes to the provider at once, so a person is told if its hold expires."""
+    ttl: Ttl = DEFAULT_TTL
+
+    spec = Spec(
+        "POST /v1/holds",
+        roles=GATEWAYS,
+        for_calls=True,
+        queue_limit=QueueLimit.NEW_CALL,
+        moves_money=False,
+        generates_method=False,
     )
 
-    hold = Hold(
-        id=account.context.new_id("hold"),
-        account=command.account,
-        amount=0 if byok else amount,
-        byok_cost=amount if byok else 0,
-        model=models[0] if models else None,
-        alternatives=tuple(models[1:]) or None,
-        service_tier=command.demand.service_tier,
-        region=command.demand.region or region_in(command.model[0] if models else None),
-        max_output_tokens=size.limit,
-        ceiling=size.ceiling,
-        is_open_ended=size.is_open_ended,
-        price_book=prices.number,
-        markup_bps=0 if byok else markup_for(prices, markups, models[0] if models else None),
-        markups=markups,
-        payees=payees,
-        is_sent=command.is_sent,
-        ttl=command.ttl,
-        idempotency_key=command.idempotency_key,
-        placed_at=now,
-        expires_at=now + timedelta(seconds=command.ttl),
-        **labels_of(command),
-    )
-    place(account, hold, gauges)
-    if hold.ceiling and room(account, gauges, byok=byok) is not None:
-        note_ceiling(account, hold)
-    return replace(hold, slices=size.slices) if size.slices else hold
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.amount is None and not (self.model and self.demand.input_tokens is not None):
+            raise InvalidRequest(
+                "Say what to hold: an amount, or a model with its request or its input_tokens.",
+                field="input_tokens" if self.model else "amount",
+            )
+
+    def apply(self, account: LoadedAccount) -> Hold:
+        """Hold the most that the call can cost, on today's terms."""
+        prices = account.context.prices
+        markups, now, byok = account.state.markups, account.context.now, self.byok
+        models = [prices.models.named(name).name for name in self.model]
+        check_models(prices.models, self.allowed_models, models)
+        gauges, payees = gauges_of(account, self, now, models), payees_of(account, self)
+
+        forget_ended_ceilings(account)
+        if self.amount is None:
+            size, models, free = _estimated(account, self, models, gauges, payees)
+        else:
+            size, free = Size(self.amount, self.demand.max_output_tokens), False
+        amount = within_limit(size.amount)
+        newcomer = Newcomer((size.ceiling or amount) - amount, size.is_open_ended)
+        admit(
+            account,
+            gauges,
+            amount,
+            byok=byok,
+            free=free,
+            priority=self.priority,
+            would_fit=size.would_fit,
+            call=newcomer,
+        )
+
+        hold = Hold(
+            id=account.context.new_id("hold"),
+            account=self.account,
+            amount=0 if byok else amount,
+            byok_cost=amount if byok else 0,
+            model=models[0] if models else None,
+            alternatives=tuple(models[1:]) or None,
+            service_tier=self.demand.service_tier,
+            region=self.demand.region or region_in(self.model[0] if models else None),
+            max_output_tokens=size.limit,
+            ceiling=size.ceiling,
+            is_open_ended=size.is_open_ended,
+            price_book=prices.number,
+            markup_bps=0 if byok else markup_for(prices, markups, models[0] if models else None),
+            markups=markups,
+            payees=payees,
+            is_sent=self.is_sent,
+            ttl=self.ttl,
+            idempotency_key=self.idempotency_key,
+            placed_at=now,
+            expires_at=now + timedelta(seconds=self.ttl),
+            **labels_of(self),
+        )
+        place(account, hold, gauges)
+        if hold.ceiling and room(account, gauges, byok=byok) is not None:
+            note_ceiling(account, hold)
+        return replace(hold, slices=size.slices) if size.slices else hold
+
+    def models(self, prices: PriceBook) -> list[str]:
+        return models_named(prices, self.model)
+
+    def earlier_result(self, account: LoadedAccount, target: str) -> Hold | None:
+        """An attempt that ended without a charge makes way for a new one. Its hold may have been purged."""
+        hold, charge = account[HOLDS].get(target), account[CHARGES].get(charge_id_of(target))
+        if hold and hold.can_expire:
+            return hold
+        if (hold and hold.settling) or (charge and charge.digest != WITHDRAWN):
+            state = hold.state if hold and not hold.settling else HoldState.SETTLED
+            raise closed(target, state, "Its call was billed; use a new idempotency key for a new call.")
+        return None
 
 
 def _estimated(

@@ -1,44 +1,107 @@
 """Calls that are billed without a hold."""
 
-from datetime import datetime
+from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
-from tillbook.access.operations.keys import allows, check_models
 from tillbook.core.budgets.rules.limits import admit
 from tillbook.core.budgets.rules.tallies import gauges_of
-from tillbook.core.calls.records.calls import CHARGES, Charge
+from tillbook.core.calls.arguments import LabelledCommand, NewCall, labels_of, models_used
+from tillbook.core.calls.needs import of_receipt
+from tillbook.core.calls.records.calls import CHARGES, HOLDS, REPORTED_CHARGE, SOLE_ESTIMATE, Charge
+from tillbook.core.calls.rules.allowed_models import allows, check_models
 from tillbook.core.calls.rules.billing import bill, correction_key, first_priced, priced, usage_digest
 from tillbook.core.calls.rules.corrections import bill_correction, remembers_a_guess
 from tillbook.core.calls.rules.fingerprints import digests_of
+from tillbook.core.earnings.rules import owners
 from tillbook.core.earnings.rules.payees import payees_of
-from tillbook.engine.commands import ChargeNow, RecordUsage, labels_of
+from tillbook.db.table import Needs
+from tillbook.engine.command import Calls
 from tillbook.engine.loaded import LoadedAccount
+from tillbook.engine.operation import GATEWAYS, NotContent, QueueLimit, Spec
 from tillbook.engine.records import RECEIPTS
 from tillbook.pricing import guesses
+from tillbook.pricing.book import PriceBook
+from tillbook.pricing.fields import Moment
 from tillbook.pricing.price import Used
 
 
-def charge(account: LoadedAccount, command: ChargeNow) -> Charge:
-    """Reserve and settle at once."""
-    call = _new_call(account, command, account.context.now)
-    known, allowed = account.context.prices.models, command.allowed_models
-    if not (call.requested_model and allows(known, allowed, call.requested_model)):
-        check_models(known, allowed, [call.model])
-    gauges = gauges_of(account, call, call.occurred_at, [call.model, call.requested_model])
-    free = call.usage is not None and not call.budgeted
-    admit(account, gauges, call.budgeted, byok=call.byok, free=free, priority=command.priority)
-    return bill(account, call, command)
+class ChargeNow(NewCall[Charge], kw_only=True, tag="charge"):
+    """Reserve and settle at once. It may be refused."""
+
+    used: Used
+
+    spec = Spec(
+        "POST /v1/charges", roles=GATEWAYS, for_calls=True, queue_limit=QueueLimit.NEW_CALL, generates_method=False
+    )
+
+    def apply(self, account: LoadedAccount) -> Charge:
+        """Reserve and settle at once."""
+        call = _new_call(account, self, account.context.now)
+        known, allowed = account.context.prices.models, self.allowed_models
+        if not (call.requested_model and allows(known, allowed, call.requested_model)):
+            check_models(known, allowed, [call.model])
+        gauges = gauges_of(account, call, call.occurred_at, [call.model, call.requested_model])
+        free = call.usage is not None and not call.budgeted
+        admit(account, gauges, call.budgeted, byok=call.byok, free=free, priority=self.priority)
+        return bill(account, call, self)
+
+    def models(self, prices: PriceBook) -> list[str]:
+        return models_used(prices, self.used)
 
 
-def record(account: LoadedAccount, command: RecordUsage) -> Charge:
-    """Bill usage that was already served, unless this very response has been billed before."""
-    if response_id := command.used.provider_request_id:
-        if billed := _charge_for_response(account, response_id, command.used):
-            return replace(billed, replayed=True)
-        if guess := _guess_at_response(account, response_id, command):
-            return _replace_guess(account, guess, command)
-    return bill(account, _new_call(account, command, command.occurred_at(account.context.now)), command)
+class RecordUsage(LabelledCommand[Charge], kw_only=True, tag="record"):
+    """Bill usage that was already served. It is never refused for credit."""
+
+    used: Used
+    at: Moment | None = None
+    first_sent_at: NotContent[Moment | None] = None
+    """It stands in for `at` in a record that waited in a spool. Unlike `at`, it may differ between repeats."""
+
+    spec = Spec(
+        "POST /v1/records", roles=GATEWAYS, for_calls=True, queue_limit=QueueLimit.SERVED, generates_method=False
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.at, self.first_sent_at = (time and time.astimezone(UTC) for time in (self.at, self.first_sent_at))
+
+    def occurred_at(self, now: datetime) -> datetime:
+        return self.at or min(self.first_sent_at or now, now)
+
+    def needs(self, account: LoadedAccount) -> Needs:
+        yield from super().needs(account)
+        if response_id := self.used.provider_request_id:
+            for digest in digests_of(self.used):
+                yield REPORTED_CHARGE(account.id, response_id, digest)
+            yield SOLE_ESTIMATE(account.id, response_id)
+            yield RECEIPTS.by_key(*correction_key(account.id, self.used))
+
+    def further_needs(self, account: LoadedAccount) -> Needs:
+        if self.used.provider_request_id:
+            yield from of_receipt(account.id, account[RECEIPTS].get(correction_key(account.id, self.used)))
+
+    def priced_needs(self, account: LoadedAccount) -> Needs:
+        """A recorded response corrects a call only if that call was billed by estimate for the response's id."""
+        yield from super().priced_needs(account)
+        if self.used.provider_request_id and account.has_any(CHARGES, HOLDS):
+            yield from owners.of_every_call(account, self.calls(account))
+
+    def calls(self, account: LoadedAccount) -> Calls:
+        now = account.context.now
+        return [(self, min(self.occurred_at(now), now))]
+
+    def apply(self, account: LoadedAccount) -> Charge:
+        """Bill usage that was already served, unless this very response has been billed before."""
+        if response_id := self.used.provider_request_id:
+            if billed := _charge_for_response(account, response_id, self.used):
+                return replace(billed, replayed=True)
+            if guess := _guess_at_response(account, response_id, self):
+                return _replace_guess(account, guess, self)
+        return bill(account, _new_call(account, self, self.occurred_at(account.context.now)), self)
+
+    def models(self, prices: PriceBook) -> list[str]:
+        return models_used(prices, self.used)
 
 
 def _charge_for_response(account: LoadedAccount, response_id: str, used: Used) -> Charge | None:

@@ -2,12 +2,13 @@
 
 from datetime import datetime
 from enum import StrEnum
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from tillbook.core.credit.records import Draw
 from tillbook.db.table import Table
+from tillbook.errors import NotFound
 from tillbook.pricing.payees import Payee
 from tillbook.pricing.price import Line, OtherModel
 from tillbook.pricing.usage import Usage
@@ -24,6 +25,12 @@ class Earning(Struct, frozen=True):
     owner: str
     amount: int
     matures_at: datetime
+
+
+DEFAULT_TTL = 15 * 60
+
+
+Ttl = Annotated[int, Meta(ge=1, le=26 * 3600, description="whole seconds, from 1 to 93,600 (26 hours)")]
 
 
 class HoldState(StrEnum):
@@ -230,7 +237,9 @@ HOLDS = Table(
     "holds",
     Hold,
     key="id",
-    changing="amount byok_cost state settling provider_request_id usage_so_far amount_so_far expires_at closed_at review_id",
+    changing="amount byok_cost state settling provider_request_id usage_so_far amount_so_far expires_at "
+    "closed_at "
+    "review_id",
     missing="There is no hold {!r}.",
     find="t.account || '' = k0 and t.id = k1",
     is_locked=True,
@@ -242,7 +251,8 @@ CHARGES = Table(
     "charges",
     Charge,
     key="id",
-    changing="amount cost refunded absorbed model served_model service_tier usage lines estimated provider_request_id "
+    changing="amount cost refunded absorbed model served_model service_tier usage lines estimated "
+    "provider_request_id "
     "entry_id draws digest earnings owed_until price_book markup_bps discount_bps reconciled_at "
     "region reported_cost other_models unpriced requested_model refund_surplus markups payees "
     "added_payee",
@@ -296,3 +306,7 @@ EXCESSES_OF_SERVICE = SERVICE_EXCESSES.where(
     first=_LOCK_SERVICE_BUDGETS,
 )
 """Its key: now."""
+
+
+def no_call(id: str, field: str) -> NotFound:
+    return NotFound(f"There is no {field.removesuffix('_id')} {id!r}.")

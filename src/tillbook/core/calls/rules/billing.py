@@ -14,9 +14,9 @@ from tillbook.core.earnings.rules.earnings import accrue
 from tillbook.core.earnings.rules.owners import owner_of
 from tillbook.core.journal.records import EntryKind, House
 from tillbook.core.journal.rules import post, transfer
-from tillbook.db.records import TILLBOOK, UNNAMED
-from tillbook.engine.commands import Command
-from tillbook.engine.loaded import LoadedAccount, digest
+from tillbook.db.records import TILLBOOK, UNNAMED, digest
+from tillbook.engine.command import Command
+from tillbook.engine.loaded import LoadedAccount
 from tillbook.pricing.book import PriceBook
 from tillbook.pricing.models import provider_of
 from tillbook.pricing.payees import Payee

@@ -4,21 +4,20 @@ The ledger's own records decide: the call's earlier charge, or else its lease, o
 listings as they stood when the call was made. A claim that they contradict is replaced, and a person is told.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from datetime import datetime, timedelta
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from msgspec.structs import asdict, replace
 
-from tillbook.core.budgets.records import Labels
-from tillbook.core.calls.records.calls import HOLDS, Charge, Hold
+from tillbook.core.calls.arguments import HoldCopy, labels_of
+from tillbook.core.calls.records.calls import DEFAULT_TTL, HOLDS, Charge, Hold
 from tillbook.core.earnings.records import FORMER_TERMS_OF, FormerTerms, of_account, of_listing
 from tillbook.core.review_items import flag
 from tillbook.creators.records import LISTINGS
 from tillbook.db.table import Needs
-from tillbook.engine.commands import DEFAULT_TTL, Command, HoldCopy, Settle, labels_of
+from tillbook.engine.command import Calls
 from tillbook.engine.loaded import LoadedAccount
-from tillbook.leases.commands import DrawOnLease, HoldFromLease
 from tillbook.money.amounts import format_usd
 from tillbook.pricing.book import PriceBook
 from tillbook.pricing.payees import Payee, paid_for
@@ -38,6 +37,14 @@ _FROM_THE_LEASE = (
 )
 
 
+class Claim(NamedTuple):
+    hold_id: str
+    terms: HoldCopy
+    lease_id: str | None = None
+    is_released: bool = False
+    """The gateway had released the call."""
+
+
 class Checked(NamedTuple):
     terms: HoldCopy
     """The terms to bill the call on."""
@@ -48,14 +55,13 @@ class Checked(NamedTuple):
     """The payees of a late call whose listings have since ended or changed."""
 
 
-def check(account: LoadedAccount, command: Settle, standing: Charge | None) -> Checked:
-    assert command.terms
+def check(account: LoadedAccount, claim: Claim, standing: Charge | None) -> Checked:
     if standing:
-        return Checked(_as_billed(account, command.terms, standing), [])
-    if lease := _lease_of(account, command):
+        return Checked(_as_billed(account, claim.terms, standing), [])
+    if lease := _lease_of(account, claim):
         # The share of a released call has gone to other calls, so the lease may no longer cover it.
-        return check_against_lease(account, command.terms, lease, has_share=not getattr(command, "released", False))
-    return _check_against_history(account, command.terms)
+        return check_against_lease(account, claim.terms, lease, has_share=not claim.is_released)
+    return _check_against_history(account, claim.terms)
 
 
 def check_against_lease(account: LoadedAccount, claimed: HoldCopy, lease: Hold, *, has_share: bool = True) -> Checked:
@@ -100,38 +106,32 @@ def report(account: LoadedAccount, checked: Checked, call: Charge) -> None:
         flag(account, ReviewKind.DOUBTFUL_TERMS, call.id, message)
 
 
-def needs(account: LoadedAccount, batch: Sequence[Command[Any]]) -> Needs:
-    """Load the history that claims are checked against. This needs the holds and price books to be loaded first."""
-    for lease in filter(None, (_lease_of(account, command) for command in batch)):
+def needs(account: LoadedAccount, claim: Claim) -> Needs:
+    """Load the history that a claim is checked against. This needs the holds and price books to be loaded first."""
+    if lease := _lease_of(account, claim):
         for payee in _payees_if_late(account, lease):
             yield LISTINGS.by_key(payee.listing)
-    for command, claimed in _claims(account, batch):
-        if not _lease_of(account, command):
-            at = _believed_time(account, claimed)
-            yield FORMER_TERMS_OF(of_account(account.id), at - LEEWAY, at + LEEWAY)
-            for id in filter(None, (claimed.app, *_models(_prices_at(account, claimed, at), claimed))):
-                yield LISTINGS.by_key(id)
-                yield FORMER_TERMS_OF(of_listing(id), at - LEEWAY, at + LEEWAY)
+    elif claim.hold_id not in account[HOLDS]:
+        claimed = claim.terms
+        at = _believed_time(account, claimed)
+        yield FORMER_TERMS_OF(of_account(account.id), at - LEEWAY, at + LEEWAY)
+        for id in filter(None, (claimed.app, *_models(_prices_at(account, claimed, at), claimed))):
+            yield LISTINGS.by_key(id)
+            yield FORMER_TERMS_OF(of_listing(id), at - LEEWAY, at + LEEWAY)
 
 
-def possible_calls(account: LoadedAccount, batch: Sequence[Command[Any]]) -> Iterator[tuple[Labels, datetime]]:
-    """The labels and times under which claimed calls may be counted. A lease at its own time is a loaded hold."""
-    for command, claimed in _claims(account, batch):
-        if lease := _lease_of(account, command):
-            yield lease, min(max(claimed.placed_at, lease.placed_at), account.context.now)
-            yield lease, account.context.now
-        else:
-            yield claimed, _believed_time(account, claimed)
+def possible_calls(account: LoadedAccount, claim: Claim) -> Calls:
+    """Give the labels and times under which a claimed call may count. A lease at its own time is a loaded hold."""
+    now = account.context.now
+    if claim.hold_id in account[HOLDS]:
+        return ()
+    if lease := _lease_of(account, claim):
+        return [(lease, min(max(claim.terms.placed_at, lease.placed_at), now)), (lease, now)]
+    return [(claim.terms, _believed_time(account, claim.terms))]
 
 
-def _claims(account: LoadedAccount, batch: Sequence[Command[Any]]) -> Iterator[tuple[Command[Any], HoldCopy]]:
-    for command in batch:
-        if isinstance(command, Settle | HoldFromLease) and command.terms and command.hold_id not in account[HOLDS]:
-            yield command, command.terms
-
-
-def _lease_of(account: LoadedAccount, command: Command[Any]) -> Hold | None:
-    hold = account[HOLDS].get(command.lease_id) if isinstance(command, DrawOnLease | HoldFromLease) else None
+def _lease_of(account: LoadedAccount, claim: Claim) -> Hold | None:
+    hold = account[HOLDS].get(claim.lease_id)
     return hold if hold and hold.is_lease else None
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from tillbook.core.calls.arguments import Forwarding
 from tillbook.core.calls.records.calls import Slices
-from tillbook.engine.commands import Forwarding
 from tillbook.money.amounts import MAX_AMOUNT
 from tillbook.pricing.book import USUAL_OUTPUT_TOKENS, Settings
 from tillbook.pricing.estimate import Demand, Estimate

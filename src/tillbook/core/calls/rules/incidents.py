@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from tillbook.core.calls.records.calls import Hold
 from tillbook.core.review_items import flag
 from tillbook.engine.loaded import LoadedAccount
-from tillbook.reviews.records import LATEST_INCIDENT, Review, ReviewKind
+from tillbook.reviews.records import LATEST_INCIDENT, ReviewKind
 
 _GATHERS_FOR = timedelta(hours=1)
 _MESSAGE = (
@@ -29,18 +29,3 @@ def join_incident(account: LoadedAccount, hold: Hold) -> Hold:
     return replace(
         hold, review_id=flag(account, ReviewKind.EXPIRED_CALLS, None, _MESSAGE, about=f"incident {number}").id
     )
-
-
-def with_unsettled(review: Review, holds: int, leases: int, accounts: int) -> Review:
-    """Only its gateway knew which calls a lease had in flight, so leases are counted apart."""
-    if not holds:
-        return replace(review, marked_calls=0)
-    what = [_counted(holds - leases, "call")] if holds > leases else []
-    what += [f"any calls of {_counted(leases, 'lease')}"] if leases else []
-    advice = f"`tillbook review holds {review.id}` lists them."
-    count = f"Unsettled, in {_counted(accounts, 'account')}: {' and '.join(what)}."
-    return replace(review, marked_calls=holds, message=f"{review.message} {count} {advice}")
-
-
-def _counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -1,15 +1,12 @@
 """Marking a charge that leaves something out, and telling a person once for each cause."""
 
-from msgspec.structs import replace
-
 from tillbook.core.calls.records.calls import Charge
 from tillbook.core.review_items import flag
 from tillbook.engine.loaded import LoadedAccount
 from tillbook.pricing import guesses
 from tillbook.pricing.models import provider_of
 from tillbook.pricing.price import Price, Used
-from tillbook.reconcile.commands import NoteMarkAgain
-from tillbook.reviews.records import Review, ReviewKind
+from tillbook.reviews.records import ReviewKind
 
 
 def marks(quote: Price, used: Used) -> tuple[str, ...] | None:
@@ -34,21 +31,7 @@ def flag_unpriced(account: LoadedAccount, call: Charge) -> None:
             _flag_mark(account, call.id, mark, None)
 
 
-def flag_mark_again(account: LoadedAccount, command: NoteMarkAgain) -> None:
-    _flag_mark(account, command.charge_id, command.mark, command.earlier)
-
-
 def _flag_mark(account: LoadedAccount, charge_id: str, mark: str, earlier_items: int | None) -> None:
     source, _, name = mark.partition(": ")
     message = f"Calls to {source} are billed as estimates, because Tillbook cannot price this: {name}."
     flag(account, ReviewKind.UNPRICED_USAGE, charge_id, message, about=mark, cause=mark, version=earlier_items)
-
-
-def is_about_a_mark(review: Review) -> bool:
-    """An item that release 0.1.0 stored is about one charge, and has no `about`."""
-    return review.kind is ReviewKind.UNPRICED_USAGE and review.about is not None
-
-
-def counted(review: Review, calls: int) -> Review:
-    count = "1 call has" if calls == 1 else f"{calls:,} calls have"
-    return replace(review, marked_calls=calls, message=f"{review.message} {count} this mark.")

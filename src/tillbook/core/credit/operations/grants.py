@@ -1,80 +1,185 @@
 """Credit that an operator adds or takes away."""
 
+from datetime import UTC, datetime
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from tillbook.core.credit.rules.grants import draw, new_grant
+from tillbook.core.accounts.catching_up import current_account
+from tillbook.core.credit.records import Grant
+from tillbook.core.credit.rules.grants import draw, draw_order, new_grant
+from tillbook.core.credit.rules.purchases import conflict, credit, in_dollars, is_credited, of_payment
 from tillbook.core.journal.records import ENTRIES, Entry, EntryKind, House, cash
 from tillbook.core.journal.rules import post
 from tillbook.db.records import UNNAMED
-from tillbook.engine.commands import Adjust, GrantCredit
+from tillbook.db.table import Needs
+from tillbook.engine.command import Command
 from tillbook.engine.loaded import LoadedAccount
+from tillbook.engine.operation import READERS, Spec
+from tillbook.engine.reads import Page, Read
 from tillbook.engine.records import RECEIPTS, Receipt
+from tillbook.engine.services import Services
 from tillbook.errors import IdempotencyConflict, InvalidRequest
 from tillbook.money.amounts import format_usd
+from tillbook.payments.jobs.crediting import crediting_by_hand
 from tillbook.payments.records.payments import MANUAL
-from tillbook.payments.rules.payments import conflict, credit, in_dollars, is_credited
-from tillbook.reconcile.commands import OpenBalance, Opening
+from tillbook.pricing.fields import Moment, Name, PositiveAmount, SignedAmount
+
+DrawOrder = Annotated[int, Meta(ge=-(2**31), lt=2**31, description="a 32-bit integer")]
 
 
-def grant(account: LoadedAccount, command: GrantCredit) -> Entry:
-    """Add credit. A payment credits once, whichever account it is presented for."""
-    if command.payment_id and is_credited(account, command.payment_id):
-        payment = account.find_payment(command.payment_id)
-        if payment is None or payment.amount != command.amount:
-            raise conflict(command.payment_id)
-        return replace(account[ENTRIES][payment.grant], replayed=True)
-    if command.expires_at and command.expires_at <= account.moment:
-        raise InvalidRequest("expires_at must be in the future.", field="expires_at")
-    terms = {"expires_at": command.expires_at, "draw_order": command.draw_order}
-    if command.payment_id:
-        return credit(account, command.payment_id, MANUAL, in_dollars(command.amount), command.reason, command, **terms)
-    new_grant(account, command.amount, command.kind, **terms)
-    return post(
-        account,
-        EntryKind.GRANT,
-        cash(MANUAL) if command.kind == "purchased" else House.PROMOTIONS,
-        reason=command.reason,
-        actor=command.actor,
-        idempotency_key=command.idempotency_key,
+class GrantCredit(Command[Entry], kw_only=True, tag="grant"):
+    """Add credit."""
+
+    amount: PositiveAmount
+    reason: Name
+    kind: Annotated[Literal["promotional", "purchased"], Meta(description='"promotional" or "purchased"')] = (
+        "promotional"
+    )
+    payment_id: Name | None = None
+    expires_at: Moment | None = None
+    draw_order: DrawOrder = 0
+
+    spec = Spec("POST /v1/accounts/{account}/grants", positional=("account", "amount"), adds_credit=True)
+
+    def __post_init__(self) -> None:
+        if self.payment_id and self.kind != "purchased":
+            raise InvalidRequest('A payment_id needs kind="purchased".', field="kind")
+        if self.expires_at:
+            self.expires_at = self.expires_at.astimezone(UTC)
+
+    def needs(self, account: LoadedAccount) -> Needs:
+        return of_payment(account.id, self.payment_id) if self.payment_id else ()
+
+    def apply(self, account: LoadedAccount) -> Entry:
+        """Add credit. A payment credits once, whichever account it is presented for."""
+        if self.payment_id and is_credited(account, self.payment_id):
+            payment = account.find_payment(self.payment_id)
+            if payment is None or payment.amount != self.amount:
+                raise conflict(self.payment_id)
+            return replace(account[ENTRIES][payment.grant], replayed=True)
+        if self.expires_at and self.expires_at <= account.moment:
+            raise InvalidRequest("expires_at must be in the future.", field="expires_at")
+        terms = {"expires_at": self.expires_at, "draw_order": self.draw_order}
+        if self.payment_id:
+            return credit(account, self.payment_id, MANUAL, in_dollars(self.amount), self.reason, self, **terms)
+        new_grant(account, self.amount, self.kind, **terms)
+        return post(
+            account,
+            EntryKind.GRANT,
+            cash(MANUAL) if self.kind == "purchased" else House.PROMOTIONS,
+            reason=self.reason,
+            actor=self.actor,
+            idempotency_key=self.idempotency_key,
+        )
+
+    async def perform(self, services: Services) -> Entry:
+        if not self.payment_id:
+            return await self.submit(services)
+        async with crediting_by_hand(services, self.payment_id, MANUAL, self.amount):
+            return await self.submit(services)
+
+
+class Adjust(Command[Entry], kw_only=True, tag="adjust"):
+    """Add credit or, with a negative amount, take it away."""
+
+    amount: SignedAmount
+    reason: Name
+
+    spec = Spec("POST /v1/accounts/{account}/adjustments", positional=("account", "amount"), adds_credit=True)
+
+    def __post_init__(self) -> None:
+        if not self.amount:
+            raise InvalidRequest("An adjustment's amount cannot be zero.", field="amount")
+        if not self.actor:
+            raise InvalidRequest("actor is required: say who makes this adjustment.", field="actor")
+
+    def apply(self, account: LoadedAccount) -> Entry:
+        """Added credit is promotional, so it never becomes cash. Credit taken away may leave a debt."""
+        if self.amount > 0:
+            new_grant(account, self.amount)
+        else:
+            draw(account, -self.amount, account.moment)
+        return post(
+            account,
+            EntryKind.ADJUSTMENT,
+            House.ADJUSTMENTS,
+            reason=self.reason,
+            actor=self.actor,
+            idempotency_key=self.idempotency_key,
+        )
+
+
+class Opening(Struct, frozen=True, kw_only=True):
+    account: str
+    amount: int
+    kind: str
+    expires_at: datetime | None
+    is_new_account: bool
+    replayed: bool = False
+    """It had been imported before."""
+
+
+class OpenBalance(Command[Opening], kw_only=True, tag="open_balance"):
+    """Bring a balance over from other books: once for each account, kind and expiry. A negative one is a debt."""
+
+    amount: SignedAmount
+    kind: Annotated[Literal["promotional", "purchased"], Meta(description='"promotional" or "purchased"')] = "purchased"
+    expires_at: Moment | None = None
+    dry_run: bool = False
+
+    spec = Spec(
+        "POST /v1/accounts/{account}/opening-balances", generates_method=False, creates_account=True, adds_credit=True
     )
 
+    def __post_init__(self) -> None:
+        self.expires_at = self.expires_at and self.expires_at.astimezone(UTC)
+        if self.expires_at and self.amount < 0:
+            raise InvalidRequest("A debt cannot expire.", field="expires_at")
 
-def adjust(account: LoadedAccount, command: Adjust) -> Entry:
-    """Added credit is promotional, so it never becomes cash. Credit taken away may leave a debt."""
-    if command.amount > 0:
-        new_grant(account, command.amount)
-    else:
-        draw(account, -command.amount, account.moment)
-    return post(
-        account,
-        EntryKind.ADJUSTMENT,
-        House.ADJUSTMENTS,
-        reason=command.reason,
-        actor=command.actor,
-        idempotency_key=command.idempotency_key,
-    )
+    @property
+    def receipt(self) -> tuple[str, str, str]:
+        return self.account, "opening", f"{self.kind} {self.expires_at or ''}"
 
+    def needs(self, account: LoadedAccount) -> Needs:
+        yield RECEIPTS.by_key(*self.receipt)
 
-def open_balance(account: LoadedAccount, command: OpenBalance) -> Opening:
-    """It creates the account if need be."""
-    terms = {"account": command.account, "amount": command.amount, "kind": command.kind}
-    opening = Opening(**terms, expires_at=command.expires_at, is_new_account=not account.exists)  # type: ignore[arg-type]
-    if receipt := account.context[RECEIPTS].get(command.receipt):
-        if receipt.digest != command.amount:
-            was = f"{command.account!r} was opened with {format_usd(receipt.digest)} of that credit"
-            raise IdempotencyConflict(f"{was}; adjust the account to change it.")
-        return replace(opening, replayed=True)
-    if command.expires_at and command.expires_at <= account.moment:
-        raise InvalidRequest("expires_at must be in the future.", field="expires_at")
-    if command.dry_run:
+    def apply(self, account: LoadedAccount) -> Opening:
+        """It creates the account if need be."""
+        terms = {"account": self.account, "amount": self.amount, "kind": self.kind}
+        opening = Opening(**terms, expires_at=self.expires_at, is_new_account=not account.exists)  # type: ignore[arg-type]
+        if receipt := account.context[RECEIPTS].get(self.receipt):
+            if receipt.digest != self.amount:
+                was = f"{self.account!r} was opened with {format_usd(receipt.digest)} of that credit"
+                raise IdempotencyConflict(f"{was}; adjust the account to change it.")
+            return replace(opening, replayed=True)
+        if self.expires_at and self.expires_at <= account.moment:
+            raise InvalidRequest("expires_at must be in the future.", field="expires_at")
+        if self.dry_run:
+            return opening
+        account.exists = True
+        account.put(Receipt(*self.receipt, digest=self.amount, target=""))
+        if self.amount > 0:
+            new_grant(account, self.amount, self.kind, expires_at=self.expires_at)
+        else:
+            draw(account, -self.amount, account.moment)
+        if self.amount:
+            kind = EntryKind.GRANT if self.amount > 0 else EntryKind.ADJUSTMENT
+            post(account, kind, House.OPENING, reason="opening balance", actor=self.actor or UNNAMED)
         return opening
-    account.exists = True
-    account.put(Receipt(*command.receipt, digest=command.amount, target=""))
-    if command.amount > 0:
-        new_grant(account, command.amount, command.kind, expires_at=command.expires_at)
-    else:
-        draw(account, -command.amount, account.moment)
-    if command.amount:
-        kind = EntryKind.GRANT if command.amount > 0 else EntryKind.ADJUSTMENT
-        post(account, kind, House.OPENING, reason="opening balance", actor=command.actor or UNNAMED)
-    return opening
+
+    def receipt_target(self, result: Opening) -> None:
+        """An opening has a receipt of its own, and a dry run must leave none."""
+
+
+class ListGrants(Read[Page[Grant]], kw_only=True, tag="grants"):
+    """The grants that have credit left, in the order in which they are spent."""
+
+    account: Name
+
+    spec = Spec("GET /v1/accounts/{account}/grants", roles=READERS, positional=("account",))
+
+    async def perform(self, services: Services) -> Page[Grant]:
+        await current_account(services, self.account)
+        return Page(sorted(await services.queries.live_grants(self.account), key=draw_order))

@@ -11,36 +11,7 @@ from tillbook.core.credit.rules.lapse import lapse
 from tillbook.core.journal.records import EntryKind, House
 from tillbook.core.journal.rules import post
 from tillbook.db.records import TILLBOOK
-from tillbook.engine.commands import EndAllowance, SetAllowance
 from tillbook.engine.loaded import LoadedAccount
-from tillbook.errors import NotFound
-
-
-def set_allowance(account: LoadedAccount, command: SetAllowance) -> Allowance:
-    """The first month is granted at once. A changed amount applies from the next renewal."""
-    if current := account.state.allowance:
-        allowance = account.state.allowance = replace(
-            current, amount=command.amount, rollover_cap=command.rollover_cap, timezone=command.timezone
-        )
-        return allowance
-    allowance = account.state.allowance = Allowance(
-        account=command.account,
-        amount=command.amount,
-        rollover_cap=command.rollover_cap,
-        timezone=command.timezone,
-        period_start=account.moment,
-        renews_at=_next_month(account.moment, command.timezone),
-    )
-    _grant_month(account, allowance, command.actor)
-    return allowance
-
-
-def end_allowance(account: LoadedAccount, command: EndAllowance) -> Allowance:
-    """This month's credit lasts until the month ends, and does not roll over."""
-    allowance, account.state.allowance = account.state.allowance, None
-    if allowance is None:
-        raise NotFound(f"Account {command.account!r} has no allowance.")
-    return allowance
 
 
 def renew(account: LoadedAccount, allowance: Allowance) -> None:

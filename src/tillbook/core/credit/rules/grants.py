@@ -39,7 +39,7 @@ def live_grants(account: LoadedAccount) -> list[Grant]:
     return grants
 
 
-def new_grant(account: LoadedAccount, amount: int, kind: str = "promotional", **terms: object) -> None:
+def new_grant(account: LoadedAccount, /, amount: int, kind: str = "promotional", **terms: object) -> None:
     """Add credit, for the entry that the caller posts next."""
     number = account.state.sequence + 1
     account.put(Grant(account=account.id, number=number, kind=kind, amount=amount, **terms))  # type: ignore[arg-type]

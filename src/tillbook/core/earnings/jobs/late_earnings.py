@@ -2,7 +2,7 @@
 
 import asyncio
 
-from tillbook.creators.commands import Accrue
+from tillbook.core.earnings.operations import Accrue
 from tillbook.engine.queue import Engine
 from tillbook.payments.queries import PaymentQueries
 

@@ -2,11 +2,10 @@
 
 import asyncio
 
+from tillbook.core.accounts.catching_up import CatchUp
 from tillbook.creators.records import AT_REST
-from tillbook.db.database import Database
-from tillbook.engine.commands import CatchUp
 from tillbook.engine.queries import PAGE
-from tillbook.engine.queue import Engine
+from tillbook.engine.services import Services
 
 _OWNERS = f"select distinct account from setbacks where not is_booked {{}} limit {PAGE}"
 _WITH_CREDIT = "and exists (select 1 from accounts where id = setbacks.account and has_earned_credit)"
@@ -19,8 +18,8 @@ _RECHECK = """
 
 
 class Setbacks:
-    def __init__(self, database: Database, engine: Engine) -> None:
-        self._database, self._engine = database, engine
+    def __init__(self, services: Services) -> None:
+        self._database, self._engine = services.database, services.engine
 
     async def clear_the_way(self) -> None:
         """Book those that keep money from being sent."""

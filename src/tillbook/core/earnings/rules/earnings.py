@@ -10,7 +10,6 @@ from tillbook.core.calls.records.calls import CHARGES, Charge, Earning
 from tillbook.core.credit.records import DEBT, GRANTS
 from tillbook.core.credit.rules import debt
 from tillbook.core.journal.records import House
-from tillbook.creators.commands import Accrue
 from tillbook.creators.records import ACCRUALS, Accrual, Setback
 from tillbook.db.records import EPOCH
 from tillbook.engine.loaded import LoadedAccount, Source
@@ -46,10 +45,6 @@ def accrue(account: LoadedAccount, charge: Charge) -> Charge:
     )
 
 
-def accrue_repaid(account: LoadedAccount, command: Accrue) -> None:
-    account.put(accrue(account, account[CHARGES].find(command.charge_id)))
-
-
 def charge_back(account: LoadedAccount, source: Source) -> None:
     """Owners lose the same part of what a source earned them as the house has lost of its spent credit.
 
@@ -72,7 +67,7 @@ def charge_back(account: LoadedAccount, source: Source) -> None:
 
 
 def add_accrual(
-    account: LoadedAccount, owner: str, kind: Any, amount: int, house: str, about: str, **terms: Any
+    account: LoadedAccount, /, owner: str, kind: Any, amount: int, house: str, about: str, **terms: Any
 ) -> None:
     """A payout or a chargeback has always been mature, so a process whose clock is behind counts it too."""
     fixed: dict[str, Any] = {

@@ -4,10 +4,12 @@ from collections.abc import Collection
 from datetime import datetime
 from typing import Any
 
+from tillbook.core.calls.needs import loaded_calls
 from tillbook.core.earnings.records import FORMER_MODEL_TERMS, FORMER_TERMS, FORMER_TERMS_OF, of_listing
 from tillbook.creators.records import LISTED_MODELS, LISTINGS
 from tillbook.db.table import Needs
-from tillbook.engine.loaded import BatchContext
+from tillbook.engine.command import Calls
+from tillbook.engine.loaded import BatchContext, LoadedAccount
 from tillbook.pricing.payees import Payee
 
 
@@ -17,8 +19,8 @@ def owner_of(context: BatchContext, model: str, at: datetime) -> Payee | None:
         return None
     starts: Collection[Any] = context.asked.keys[FORMER_MODEL_TERMS]
     if not any(start <= at for (start,) in starts):
-        for need, key in of_model(model, at):
-            context.asked.require(need, *key)
+        for lookup, key in of_model(model, at):
+            context.asked.require(lookup, *key)
     listing, subject = context[LISTINGS].records.get(model), of_listing(model)
     if listing is None or listing.kind != "model":
         return None
@@ -32,6 +34,8 @@ def of_model(model: str, at: datetime) -> Needs:
     yield FORMER_TERMS_OF(of_listing(model), at, at)
 
 
-def of_every_model(since: datetime) -> Needs:
-    yield LISTED_MODELS("model")
-    yield FORMER_MODEL_TERMS(since)
+def of_every_call(account: LoadedAccount, others: Calls = ()) -> Needs:
+    """Load the owners of all models, for the loaded calls and these others, which may move to any model."""
+    if account.context.has_listed_models and (calls := [*loaded_calls(account), *others]):
+        yield LISTED_MODELS("model")
+        yield FORMER_MODEL_TERMS(min(at for _, at in calls))

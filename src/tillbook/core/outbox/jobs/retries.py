@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
-from tillbook.core.admin_commands import GiveUp
+from tillbook.core.outbox.operations import GiveUp
 from tillbook.core.outbox.queries import Outbox
 from tillbook.core.outbox.records import Message
 from tillbook.engine.queue import Engine

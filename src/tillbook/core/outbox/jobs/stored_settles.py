@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
 
-from tillbook.core.admin_commands import BookStoredSettle
+from tillbook.core.calls.operations.settling import BookStoredSettle
 from tillbook.core.outbox.jobs.retries import fail
 from tillbook.core.outbox.queries import Outbox
 from tillbook.core.outbox.records import SETTLES, Message

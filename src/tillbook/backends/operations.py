@@ -1,0 +1,15 @@
+"""Doing the background work on request."""
+
+from tillbook.backends.schedule import Schedule
+from tillbook.engine.operation import Spec
+from tillbook.engine.reads import Task
+from tillbook.engine.services import Services
+
+
+class RunDue(Task[None], kw_only=True, tag="run_due"):
+    """Do the background work once."""
+
+    spec = Spec("POST /v1/run-due", is_slow=True, generates_method=False)
+
+    async def perform(self, services: Services) -> None:
+        await services[Schedule].run_due()

@@ -1,0 +1,700 @@
+"""The methods of `AsyncLedger`. `make methods` generates this file from the operations, so do not edit it."""
+
+from collections.abc import AsyncIterator, Mapping, Sequence
+from datetime import date, datetime
+from typing import Any, Literal, Unpack
+
+from tillbook.access.operations.keys import CreateKey, CreateToken, ListKeys, ListTokens, RevokeKey
+from tillbook.access.operations.sign_ins import CreatePortalLink, PortalLink
+from tillbook.access.records.keys import Key
+from tillbook.alerts.operations import ListOutbox, ResolveMessage, RetryMessage
+from tillbook.backends.arguments import Write
+from tillbook.client.caller import Caller
+from tillbook.core.accounts.operations import (
+    CreateAccount,
+    GetBalance,
+    ListAccounts,
+    Pause,
+    Resume,
+    SetCreditLimit,
+    SetCurrency,
+    SetLowBalance,
+    SetMarkup,
+)
+from tillbook.core.accounts.records import Account, Allowance, AutoRefill, Balance
+from tillbook.core.budgets.operations.changes import DeleteBudget, SetBudget
+from tillbook.core.budgets.operations.reads import GetBudget
+from tillbook.core.budgets.records import Budget
+from tillbook.core.calls.operations.corrections import Refund
+from tillbook.core.calls.operations.reads import GetCharge, GetHold, ListCharges, ListHolds
+from tillbook.core.calls.records.calls import Charge, Hold
+from tillbook.core.credit.operations.allowances import EndAllowance, SetAllowance
+from tillbook.core.credit.operations.grants import Adjust, GrantCredit, ListGrants
+from tillbook.core.credit.records import Grant
+from tillbook.core.journal.operations import ListEntries
+from tillbook.core.journal.records import Entry, HouseEntry
+from tillbook.core.outbox.records import Message
+from tillbook.creators.operations.listings import EndListing, ListListings, SetListing
+from tillbook.creators.operations.payouts import (
+    CancelPayout,
+    GetEarnings,
+    GetPayout,
+    ListPayouts,
+    OnboardCreator,
+    Onboarding,
+    PayOut,
+)
+from tillbook.creators.records import Earnings, Listing, Payout
+from tillbook.engine.price_books import BookHeading
+from tillbook.payments.operations.payments import GetPayment, ListPayments, RecordPayment, RefundPayment
+from tillbook.payments.operations.rates import ListRates
+from tillbook.payments.operations.refills import EndAutoRefill, ForgetCard, SetAutoRefill
+from tillbook.payments.operations.restores import (
+    CatchUpWithRails,
+    ConfirmRail,
+    GetRestore,
+    ListRestoredKeys,
+    ResumeRefills,
+)
+from tillbook.payments.operations.top_ups import CheckTopUp, GetTopUp, ListTopUps, OpenTopUp, SaveCard
+from tillbook.payments.records.payments import ExchangeRate, Payment, TopUp
+from tillbook.payments.restores.report import Restore
+from tillbook.prices.jobs.repricing import Repricing
+from tillbook.prices.jobs.updates import PriceChange, PriceUpdate
+from tillbook.prices.operations.books import (
+    DiffPrices,
+    ListHeldPrices,
+    ListPriceBooks,
+    ListPriceSettings,
+    PriceSetting,
+    RemoveAlias,
+    RemovePrice,
+    Reprice,
+    RollBackPrices,
+    SetAlias,
+    SetDefaultMarkup,
+    SetPrice,
+)
+from tillbook.reconcile.records import Run
+from tillbook.reviews.operations import ListReviewHolds, ListReviews, ResolveReview
+from tillbook.reviews.records import Review
+from tillbook.statements.accounting import Statement, TrialBalance
+from tillbook.statements.operations import GetSize, GetStatement, GetTrialBalance, ListCalls, ListJournal, ListTransfers
+from tillbook.statements.queries import Size
+from tillbook.upkeep.operations import ListRuns
+
+
+class AsyncMethods(Caller):
+    async def create_key(
+        self,
+        account: str,
+        *,
+        expires_at: datetime | None = None,
+        name: str | None = None,
+        user: str | None = None,
+        feature: str | None = None,
+        app: str | None = None,
+        models: Sequence[str] | None = None,
+        **write: Unpack[Write],
+    ) -> Key:
+        """Make a key for a customer. Its secret is shown once."""
+        return await self._call(
+            CreateKey,
+            account=account,
+            expires_at=expires_at,
+            name=name,
+            user=user,
+            feature=feature,
+            app=app,
+            models=models,
+            **write,
+        )
+
+    async def create_token(
+        self,
+        name: str,
+        *,
+        expires_at: datetime | None = None,
+        role: Literal["admin", "gateway", "read-only"],
+        **write: Unpack[Write],
+    ) -> Key:
+        """Make a token for an operator or a gateway. Its secret is shown once."""
+        return await self._call(CreateToken, name=name, expires_at=expires_at, role=role, **write)
+
+    async def revoke_key(self, id: str, **write: Unpack[Write]) -> Key:
+        """Revoke a key or a token."""
+        return await self._call(RevokeKey, id=id, **write)
+
+    def keys(self, account: str) -> AsyncIterator[Key]:
+        """An account's keys, without their secrets."""
+        return self._all(ListKeys, account=account)
+
+    def tokens(self) -> AsyncIterator[Key]:
+        """All tokens, without their secrets."""
+        return self._all(ListTokens)
+
+    async def portal_link(
+        self, account: str, *, return_url: str | None = None, ttl: int = 600, base_url: str | None = None
+    ) -> PortalLink:
+        """Make a short-lived link that signs its holder in to one account's portal."""
+        return await self._call(CreatePortalLink, account=account, return_url=return_url, ttl=ttl, base_url=base_url)
+
+    async def retry_outbox(self, id: str, **write: Unpack[Write]) -> Message:
+        """Try a row of the outbox again, now."""
+        return await self._call(RetryMessage, id=id, **write)
+
+    async def resolve_outbox(
+        self, id: str, action: Literal["charge", "release", "drop", "made", "not_made"], **write: Unpack[Write]
+    ) -> Message:
+        """End a row of the outbox: charge or release a settle, drop an event or an errand, or say how an errand ended."""
+        return await self._call(ResolveMessage, id=id, action=action, **write)
+
+    def outbox(self, *, state: Literal["pending", "dead", "done"] | None = None) -> AsyncIterator[Message]:
+        """The outbox's rows, oldest first: by default those that are pending or dead."""
+        return self._all(ListOutbox, state=state)
+
+    async def create_account(
+        self,
+        id: str,
+        *,
+        credit_limit: int | Literal["unlimited"] = 0,
+        low_balance: int | None = None,
+        **write: Unpack[Write],
+    ) -> Account:
+        """Create an account. One that exists is left as it is."""
+        return await self._call(CreateAccount, id=id, credit_limit=credit_limit, low_balance=low_balance, **write)
+
+    async def set_credit_limit(
+        self, account: str, credit_limit: int | Literal["unlimited"], **write: Unpack[Write]
+    ) -> Account:
+        """Set how far below zero new calls may take the balance."""
+        return await self._call(SetCreditLimit, account=account, credit_limit=credit_limit, **write)
+
+    async def set_low_balance(self, account: str, low_balance: int | None = None, **write: Unpack[Write]) -> Account:
+        """Set the balance below which an event is sent, or none."""
+        return await self._call(SetLowBalance, account=account, low_balance=low_balance, **write)
+
+    async def set_markup(
+        self, account: str, markup_bps: int | None = None, *, model: str = "*", **write: Unpack[Write]
+    ) -> Account:
+        """Set an account's own markup for a model, for `provider/*` or for everything. Without one, remove it."""
+        return await self._call(SetMarkup, account=account, markup_bps=markup_bps, model=model, **write)
+
+    async def pause(self, account: str, **write: Unpack[Write]) -> Account:
+        """Refuse new calls. Those under way still settle."""
+        return await self._call(Pause, account=account, **write)
+
+    async def resume(self, account: str, **write: Unpack[Write]) -> Account:
+        """Allow new calls again."""
+        return await self._call(Resume, account=account, **write)
+
+    async def set_currency(
+        self,
+        account: str,
+        currency: str,
+        *,
+        credit_name: str | None = None,
+        credit_value: int | None = None,
+        **write: Unpack[Write],
+    ) -> Account:
+        """Set the currency that an account pays and reads in, or "credits" for it to read in credits of your own name."""
+        return await self._call(
+            SetCurrency, account=account, currency=currency, credit_name=credit_name, credit_value=credit_value, **write
+        )
+
+    async def balance(self, account: str) -> Balance:
+        """An account's balance, what is held and what is available."""
+        return await self._call(GetBalance, account=account)
+
+    def accounts(self) -> AsyncIterator[Account]:
+        """All accounts, by id."""
+        return self._all(ListAccounts)
+
+    async def set_budget(
+        self,
+        id: str,
+        *,
+        account: str | None = None,
+        limit: int | None = None,
+        local_limit: int | None = None,
+        currency: str | None = None,
+        window: Literal["day", "week", "month", "lifetime"],
+        timezone: str = "UTC",
+        user: str | None = None,
+        key: str | None = None,
+        run: str | None = None,
+        feature: str | None = None,
+        model: str | None = None,
+        per: Literal["user", "key", "run"] | None = None,
+        include_byok: bool = True,
+        alert_only: bool = False,
+        notify_at: Sequence[int] = (50, 80, 100),
+        throttle_at: int = 90,
+        **write: Unpack[Write],
+    ) -> Budget:
+        """Create or replace a budget. Without an account it covers the whole service."""
+        return await self._call(
+            SetBudget,
+            id=id,
+            account=account,
+            limit=limit,
+            local_limit=local_limit,
+            currency=currency,
+            window=window,
+            timezone=timezone,
+            user=user,
+            key=key,
+            run=run,
+            feature=feature,
+            model=model,
+            per=per,
+            include_byok=include_byok,
+            alert_only=alert_only,
+            notify_at=notify_at,
+            throttle_at=throttle_at,
+            **write,
+        )
+
+    async def delete_budget(self, id: str, **write: Unpack[Write]) -> Budget:
+        """Delete a budget."""
+        return await self._call(DeleteBudget, id=id, **write)
+
+    async def get_budget(self, id: str) -> Budget:
+        """A budget, with its use in the present window."""
+        return await self._call(GetBudget, id=id)
+
+    async def refund(
+        self,
+        charge_id: str,
+        amount: int | None = None,
+        *,
+        reason: str,
+        review_id: str | None = None,
+        **write: Unpack[Write],
+    ) -> Entry:
+        """Return an amount, or all that is left of a charge, to the grants that paid it."""
+        return await self._call(Refund, charge_id=charge_id, amount=amount, reason=reason, review_id=review_id, **write)
+
+    async def get_hold(self, hold_id: str) -> Hold:
+        """A hold, until 30 days after it closes."""
+        return await self._call(GetHold, hold_id=hold_id)
+
+    async def get_charge(self, charge_id: str) -> Charge:
+        """A call's permanent record, by its own id or its hold's."""
+        return await self._call(GetCharge, charge_id=charge_id)
+
+    def holds(self, account: str) -> AsyncIterator[Hold]:
+        """An account's open holds, oldest first."""
+        return self._all(ListHolds, account=account)
+
+    def charges(self, account: str, *, request_id: str | None = None) -> AsyncIterator[Charge]:
+        """An account's calls, oldest first."""
+        return self._all(ListCharges, account=account, request_id=request_id)
+
+    async def set_allowance(
+        self, account: str, amount: int, *, rollover_cap: int = 0, timezone: str = "UTC", **write: Unpack[Write]
+    ) -> Allowance:
+        """Grant an amount now and at the start of each month."""
+        return await self._call(
+            SetAllowance, account=account, amount=amount, rollover_cap=rollover_cap, timezone=timezone, **write
+        )
+
+    async def end_allowance(self, account: str, **write: Unpack[Write]) -> Allowance:
+        """Stop the monthly grant."""
+        return await self._call(EndAllowance, account=account, **write)
+
+    async def grant(
+        self,
+        account: str,
+        amount: int,
+        *,
+        reason: str,
+        kind: Literal["promotional", "purchased"] = "promotional",
+        payment_id: str | None = None,
+        expires_at: datetime | None = None,
+        draw_order: int = 0,
+        **write: Unpack[Write],
+    ) -> Entry:
+        """Add credit."""
+        return await self._call(
+            GrantCredit,
+            account=account,
+            amount=amount,
+            reason=reason,
+            kind=kind,
+            payment_id=payment_id,
+            expires_at=expires_at,
+            draw_order=draw_order,
+            **write,
+        )
+
+    async def adjust(self, account: str, amount: int, *, reason: str, **write: Unpack[Write]) -> Entry:
+        """Add credit or, with a negative amount, take it away."""
+        return await self._call(Adjust, account=account, amount=amount, reason=reason, **write)
+
+    async def grants(self, account: str) -> list[Grant]:
+        """The grants that have credit left, in the order in which they are spent."""
+        return (await self._call(ListGrants, account=account)).data
+
+    def entries(self, account: str) -> AsyncIterator[Entry]:
+        """An account's journal, oldest first."""
+        return self._all(ListEntries, account=account)
+
+    async def set_listing(
+        self,
+        id: str,
+        *,
+        owner: str,
+        kind: Literal["app", "model"] = "app",
+        markup_bps: int = 0,
+        share_bps: int = 7000,
+        hosted: bool = False,
+        **write: Unpack[Write],
+    ) -> Listing:
+        """Make an account the owner of an app or a model, which then earns from new calls."""
+        return await self._call(
+            SetListing,
+            id=id,
+            owner=owner,
+            kind=kind,
+            markup_bps=markup_bps,
+            share_bps=share_bps,
+            hosted=hosted,
+            **write,
+        )
+
+    async def end_listing(self, id: str, **write: Unpack[Write]) -> Listing:
+        """New calls of this app or model carry no markup, and earn nothing."""
+        return await self._call(EndListing, id=id, **write)
+
+    def listings(self) -> AsyncIterator[Listing]:
+        """All apps and models that have an owner, by id."""
+        return self._all(ListListings)
+
+    async def onboard_creator(
+        self,
+        account: str,
+        *,
+        name: str,
+        email: str,
+        is_business: bool = False,
+        country: str = "US",
+        return_url: str | None = None,
+    ) -> Onboarding:
+        """Register an owner with Routable, once, and make a link on which they give their bank account."""
+        return await self._call(
+            OnboardCreator,
+            account=account,
+            name=name,
+            email=email,
+            is_business=is_business,
+            country=country,
+            return_url=return_url,
+        )
+
+    async def pay_out(
+        self,
+        account: str,
+        amount: int | None = None,
+        *,
+        method: Literal["routable", "manual", "credit"] = "routable",
+        reference: str | None = None,
+        **write: Unpack[Write],
+    ) -> Payout:
+        """Pay out mature earnings, by default all: through Routable, into credit, or by a transfer that you have made."""
+        return await self._call(PayOut, account=account, amount=amount, method=method, reference=reference, **write)
+
+    async def cancel_payout(self, id: str, *, reason: str, **write: Unpack[Write]) -> Payout:
+        """Free a payout's earnings: a manual transfer came back, or one through Routable is still unsent."""
+        return await self._call(CancelPayout, id=id, reason=reason, **write)
+
+    async def earnings(self, account: str) -> Earnings:
+        """What an owner can be paid now, what has yet to mature, and what has been paid out."""
+        return await self._call(GetEarnings, account=account)
+
+    async def get_payout(self, id: str) -> Payout:
+        """A payout, as it is stored."""
+        return await self._call(GetPayout, id=id)
+
+    def payouts(self, account: str) -> AsyncIterator[Payout]:
+        """An owner's payouts, oldest first."""
+        return self._all(ListPayouts, account=account)
+
+    async def record_payment(
+        self,
+        account: str,
+        amount: int | None = None,
+        *,
+        local_amount: int | None = None,
+        currency: str | None = None,
+        payment_id: str,
+        rail: str = "bank",
+        **write: Unpack[Write],
+    ) -> Payment:
+        """Credit a bank transfer, or a rail's payment that matched no top-up. A `payment_id` credits once."""
+        return await self._call(
+            RecordPayment,
+            account=account,
+            amount=amount,
+            local_amount=local_amount,
+            currency=currency,
+            payment_id=payment_id,
+            rail=rail,
+            **write,
+        )
+
+    async def refund_payment(
+        self,
+        payment_id: str,
+        amount: int | None = None,
+        *,
+        reason: str,
+        reference: str | None = None,
+        **write: Unpack[Write],
+    ) -> Payment:
+        """Send back unused purchased credit through its rail or, with a `reference`, record that you have sent it."""
+        return await self._call(
+            RefundPayment, payment_id=payment_id, amount=amount, reason=reason, reference=reference, **write
+        )
+
+    async def get_payment(self, payment_id: str) -> Payment:
+        """A payment, with its refunds and disputes."""
+        return await self._call(GetPayment, payment_id=payment_id)
+
+    def payments(self, account: str) -> AsyncIterator[Payment]:
+        """An account's payments, oldest first."""
+        return self._all(ListPayments, account=account)
+
+    async def rates(self) -> list[ExchangeRate]:
+        """The latest rate of each currency."""
+        return (await self._call(ListRates)).data
+
+    async def set_auto_refill(
+        self,
+        account: str,
+        *,
+        threshold: int | None = None,
+        amount: int | None = None,
+        monthly_cap: int | None = None,
+        local_threshold: int | None = None,
+        local_amount: int | None = None,
+        local_monthly_cap: int | None = None,
+        currency: str | None = None,
+        **write: Unpack[Write],
+    ) -> AutoRefill:
+        """Buy an amount with the saved card whenever available credit falls below a threshold."""
+        return await self._call(
+            SetAutoRefill,
+            account=account,
+            threshold=threshold,
+            amount=amount,
+            monthly_cap=monthly_cap,
+            local_threshold=local_threshold,
+            local_amount=local_amount,
+            local_monthly_cap=local_monthly_cap,
+            currency=currency,
+            **write,
+        )
+
+    async def end_auto_refill(self, account: str, **write: Unpack[Write]) -> AutoRefill:
+        """Start no more refills."""
+        return await self._call(EndAutoRefill, account=account, **write)
+
+    async def forget_card(self, account: str, **write: Unpack[Write]) -> Account:
+        """Forget the saved card, which ends auto-refill."""
+        return await self._call(ForgetCard, account=account, **write)
+
+    async def last_restore(self) -> Restore:
+        """The ledger's latest restore, and how far it has caught up with each rail."""
+        return await self._call(GetRestore)
+
+    async def catch_up_with_rails(self, *, restored_to: datetime | None = None) -> Restore:
+        """Read the rails that a restore has left the ledger behind. `restored_to` declares a restore that left no sign."""
+        return await self._call(CatchUpWithRails, restored_to=restored_to)
+
+    async def confirm_rail(self, rail: str, *, actor: str | None = None) -> Restore:
+        """Give your word that the ledger has all that a rail has, where the rail cannot be read after a restore."""
+        return await self._call(ConfirmRail, rail=rail, actor=actor)
+
+    async def resume_refills(self) -> Restore:
+        """Let every auto-refill that waits after a restore go on. First end those that their customers had ended."""
+        return await self._call(ResumeRefills)
+
+    def restored_keys(self) -> AsyncIterator[Key]:
+        """The keys and tokens that came with the latest restore, and work. Any may have been revoked after the backup."""
+        return self._all(ListRestoredKeys)
+
+    async def top_up(
+        self,
+        account: str,
+        amount: int | None = None,
+        *,
+        local_amount: int | None = None,
+        currency: str | None = None,
+        rail: str | None = None,
+        method: str | None = None,
+        return_url: str | None = None,
+        **write: Unpack[Write],
+    ) -> TopUp:
+        """Open a checkout. The customer pays at its `url`, and the credit follows by itself."""
+        return await self._call(
+            OpenTopUp,
+            account=account,
+            amount=amount,
+            local_amount=local_amount,
+            currency=currency,
+            rail=rail,
+            method=method,
+            return_url=return_url,
+            **write,
+        )
+
+    async def save_card(
+        self, account: str, *, rail: str | None = None, return_url: str | None = None, **write: Unpack[Write]
+    ) -> TopUp:
+        """Open a page on which the customer saves a card for refills. Nothing is charged."""
+        return await self._call(SaveCard, account=account, rail=rail, return_url=return_url, **write)
+
+    async def get_top_up(self, id: str) -> TopUp:
+        """A top-up, as it is stored."""
+        return await self._call(GetTopUp, id=id)
+
+    async def check_top_up(self, id: str, *, approved: bool = False) -> TopUp:
+        """Ask the rail about an unfinished checkout now, as when its customer returns."""
+        return await self._call(CheckTopUp, id=id, approved=approved)
+
+    def top_ups(self, account: str) -> AsyncIterator[TopUp]:
+        """An account's checkouts and refills, oldest first."""
+        return self._all(ListTopUps, account=account)
+
+    async def held_prices(self) -> list[PriceChange]:
+        """The price changes that wait for approval, and what each would have done to the last seven days."""
+        return (await self._call(ListHeldPrices)).data
+
+    async def price_books(self) -> list[BookHeading]:
+        """Every price book, oldest first. The last is in force."""
+        return (await self._call(ListPriceBooks)).data
+
+    async def price_changes(self, price_book: int | None = None) -> list[PriceChange]:
+        """What a price book changed. By default, the one in force."""
+        return (await self._call(DiffPrices, price_book=price_book)).data
+
+    async def price_settings(self) -> list[PriceSetting]:
+        """The operator's own prices, markups, aliases and other settings that are in force."""
+        return (await self._call(ListPriceSettings)).data
+
+    async def set_price(
+        self,
+        model: str,
+        prices: Mapping[str, int | Mapping[str, Any]],
+        *,
+        dry_run: bool = False,
+        max_output_tokens: int | None = None,
+        context_window: int | None = None,
+        **write: Unpack[Write],
+    ) -> PriceUpdate:
+        """Give a model your own prices, in place of the catalog's. Limits that are left out stay as they are."""
+        return await self._call(
+            SetPrice,
+            model=model,
+            prices=prices,
+            dry_run=dry_run,
+            max_output_tokens=max_output_tokens,
+            context_window=context_window,
+            **write,
+        )
+
+    async def remove_price(self, model: str, *, dry_run: bool = False, **write: Unpack[Write]) -> PriceUpdate:
+        """Remove your own prices and limits for a model. The catalog's apply again, if it has any."""
+        return await self._call(RemovePrice, model=model, dry_run=dry_run, **write)
+
+    async def set_alias(self, name: str, model: str, *, dry_run: bool = False, **write: Unpack[Write]) -> PriceUpdate:
+        """Price a deployment or a fine-tuned model as another model."""
+        return await self._call(SetAlias, name=name, model=model, dry_run=dry_run, **write)
+
+    async def remove_alias(self, name: str, *, dry_run: bool = False, **write: Unpack[Write]) -> PriceUpdate:
+        """Remove an alias."""
+        return await self._call(RemoveAlias, name=name, dry_run=dry_run, **write)
+
+    async def set_default_markup(
+        self, markup_bps: int | None = None, *, dry_run: bool = False, model: str = "*", **write: Unpack[Write]
+    ) -> PriceUpdate:
+        """Set all accounts' markup for a model, for `provider/*` or for everything. Without one, remove it."""
+        return await self._call(SetDefaultMarkup, markup_bps=markup_bps, dry_run=dry_run, model=model, **write)
+
+    async def roll_back_prices(
+        self,
+        *,
+        dry_run: bool = False,
+        model: str | None = None,
+        to: int | None = None,
+        everything: bool = False,
+        in_force: int | None = None,
+        **write: Unpack[Write],
+    ) -> PriceUpdate:
+        """Bring back one model's earlier prices, or a whole book's. By default, those from before the last change."""
+        return await self._call(
+            RollBackPrices, dry_run=dry_run, model=model, to=to, everything=everything, in_force=in_force, **write
+        )
+
+    async def reprice(
+        self,
+        price_book: int | None = None,
+        *,
+        through: int | None = None,
+        model: str | None = None,
+        dry_run: bool = True,
+        actor: str | None = None,
+    ) -> Repricing:
+        """Correct the charges of a model's bad rate, or of bad books. By default, it is a dry run."""
+        return await self._call(
+            Reprice, price_book=price_book, through=through, model=model, dry_run=dry_run, actor=actor
+        )
+
+    async def resolve_review(self, review_id: str, *, book: bool = False, **write: Unpack[Write]) -> Review:
+        """Dismiss a review item or, with `book`, bill the usage or approve the change that it keeps."""
+        return await self._call(ResolveReview, review_id=review_id, book=book, **write)
+
+    def reviews(self, *, include_resolved: bool = False) -> AsyncIterator[Review]:
+        """What a person should look at, oldest first."""
+        return self._all(ListReviews, include_resolved=include_resolved)
+
+    def review_holds(self, review_id: str) -> AsyncIterator[Hold]:
+        """The holds of an `expired_calls` item whose calls are still unsettled, oldest first."""
+        return self._all(ListReviewHolds, review_id=review_id)
+
+    async def statement(
+        self,
+        account: str | None = None,
+        *,
+        month: str | None = None,
+        since: date | None = None,
+        until: date | None = None,
+        timezone: str | None = None,
+    ) -> Statement:
+        """How credit rolled forward in a month, or from one day until before another. By default, in this month."""
+        return await self._call(GetStatement, account=account, month=month, since=since, until=until, timezone=timezone)
+
+    async def trial_balance(self) -> TrialBalance:
+        """Every account of the books as it stands, with revenue, cost and margin."""
+        return await self._call(GetTrialBalance)
+
+    async def size(self) -> Size:
+        """How many accounts, entries and calls there are."""
+        return await self._call(GetSize)
+
+    def journal(self, *, since: datetime | None = None, until: datetime | None = None) -> AsyncIterator[Entry]:
+        """Every account's entries that were booked in a period, by account and then oldest first."""
+        return self._all(ListJournal, since=since, until=until)
+
+    def calls(self, *, since: datetime | None = None, until: datetime | None = None) -> AsyncIterator[Charge]:
+        """Every account's calls that occurred in a period, oldest first."""
+        return self._all(ListCalls, since=since, until=until)
+
+    def transfers(self) -> AsyncIterator[HouseEntry]:
+        """What moved between the house's own accounts: creators' earnings, provider cost, fees, losses and variance."""
+        return self._all(ListTransfers)
+
+    def runs(self, kind: Literal["reconciliation", "prices", "audit", "rails"]) -> AsyncIterator[Run]:
+        """The reconciliations, scheduled price updates or audits of the last 30 days, newest first."""
+        return self._all(ListRuns, kind=kind)

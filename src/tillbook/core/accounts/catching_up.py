@@ -1,0 +1,72 @@
+"""Booking what has fallen due on an account that no command has touched since."""
+
+import asyncio
+from datetime import datetime
+
+from tillbook.core.accounts.records import Account, AccountState
+from tillbook.core.calls.records.calls import Hold
+from tillbook.creators.records import UNBOOKED_SETBACKS
+from tillbook.db.table import Needs
+from tillbook.engine.command import Command
+from tillbook.engine.loaded import LoadedAccount
+from tillbook.engine.queries import Queries
+from tillbook.engine.queue import Engine
+from tillbook.engine.services import Services
+
+
+class CatchUp(Command[Account], kw_only=True, tag="catch_up"):
+    """Only do what every command does first: expire and renew what is due."""
+
+    skip_locked: bool = False
+    """Answer `None` instead of waiting for an account that is locked elsewhere."""
+
+    def needs(self, account: LoadedAccount) -> Needs:
+        yield UNBOOKED_SETBACKS(account.id)
+
+    def apply(self, account: LoadedAccount) -> Account:
+        return account.state.as_account()
+
+    @property
+    def gives_way(self) -> bool:
+        return self.skip_locked
+
+
+async def current_account(services: Services, id: str) -> AccountState:
+    """Read an account as it stands now."""
+    account = await services.queries.account(id)
+    if account.is_due(services.now()):
+        await services.engine.submit(CatchUp(account=id))
+        return await services.queries.account(id)
+    return account
+
+
+async def current_hold(services: Services, id: str) -> Hold:
+    """Read a hold as it stands now."""
+    hold = await services.queries.hold(id)
+    if hold.can_expire and hold.expires_at <= services.now():
+        await current_account(services, hold.account)
+        return await services.queries.hold(id)
+    return hold
+
+
+async def catch_up_with(services: Services, account: str | None) -> None:
+    """Catch up one account or, without one, all of them."""
+    await (current_account(services, account) if account else catch_up_all(services))
+
+
+async def catch_up_all(services: Services) -> bool:
+    return await catch_up_accounts(services.engine, services.queries, services.clock.sure_until() or services.now())
+
+
+async def catch_up_accounts(engine: Engine, queries: Queries, now: datetime) -> bool:
+    """Whether any was due. One that is locked is left for next time, and one that fails raises only at the end."""
+    failures: list[BaseException] = []
+    done: set[str] = set()
+    while due := [account.id for account in await queries.due_accounts(now) if account.id not in done]:
+        answers = [engine.submit(CatchUp(account=account, skip_locked=True)) for account in due]
+        outcomes = await asyncio.gather(*answers, return_exceptions=True)
+        failures += [outcome for outcome in outcomes if isinstance(outcome, BaseException)]
+        done.update(due)
+    if failures:
+        raise failures[0]
+    return bool(done)

@@ -1,0 +1,188 @@
+"""Setting and deleting budgets. Either ends its batch, since the store has to follow it up."""
+
+from contextlib import suppress
+from typing import Annotated, Any
+
+from msgspec import Meta
+from msgspec.structs import asdict, replace
+
+from tillbook.access.records.keys import KEYS
+from tillbook.core.accounts.rules import latest_rate
+from tillbook.core.budgets.drafts import count_draft, has_many_calls
+from tillbook.core.budgets.operations.reads import GetBudget
+from tillbook.core.budgets.records import (
+    BUDGETS,
+    Budget,
+    Per,
+    StoredBudget,
+    Window,
+    limit_at,
+    quarter_of,
+    scopes_of,
+    window_of,
+)
+from tillbook.core.budgets.rules.figures import terms_of, with_figures
+from tillbook.db.records import SERVICE, digest
+from tillbook.db.table import Needs
+from tillbook.engine.command import Command, CommandById
+from tillbook.engine.loaded import LoadedAccount
+from tillbook.engine.operation import Spec
+from tillbook.engine.services import Services
+from tillbook.errors import InvalidRequest, NotFound
+from tillbook.payments.records.payments import RATES
+from tillbook.pricing.fields import Amount, LocalLimit, Name, check_timezone
+from tillbook.pricing.terms import EVERY_MODEL
+
+_WHAT_IT_COUNTS = ("window", "timezone", "user", "key", "run", "feature", "model", "per", "include_byok")
+
+
+Percent = Annotated[int, Meta(ge=1, le=1000, description="a percentage from 1 to 1000")]
+
+
+Percentages = Annotated[tuple[Percent, ...], Meta(max_length=20, description="up to 20 percentages from 1 to 1000")]
+
+
+class SetBudget(Command[Budget], kw_only=True, tag="set_budget"):
+    """Create or replace a budget. Without an account it covers the whole service."""
+
+    id: Name
+    account: Name = SERVICE
+    limit: Amount | None = None
+    local_limit: LocalLimit | None = None
+    currency: Name | None = None
+    window: Annotated[Window, Meta(description='"day", "week", "month" or "lifetime"')]
+    timezone: Name = "UTC"
+    user: Name | None = None
+    key: Name | None = None
+    run: Name | None = None
+    feature: Name | None = None
+    model: Name | None = None
+    per: Annotated[Per, Meta(description='"user", "key" or "run"')] | None = None
+    include_byok: bool = True
+    alert_only: bool = False
+    notify_at: Percentages = (50, 80, 100)
+    throttle_at: Percent = 90
+
+    spec = Spec("PUT /v1/budgets/{id}", positional=("id",), ends_batch=True)
+
+    def __post_init__(self) -> None:
+        if (self.limit is None) == (self.local_limit is None):
+            raise InvalidRequest("Give either limit, in micro-dollars, or local_limit.", field="limit")
+        if (self.local_limit is None) != (self.currency is None):
+            raise InvalidRequest("local_limit and currency go together.", field="currency")
+        self.currency = self.currency and self.currency.upper()
+        check_timezone(self.timezone)
+        self.notify_at = tuple(sorted(set(self.notify_at)))
+        for field in ("user", "key", "run", "per"):
+            if getattr(self, field) and not self.account:
+                raise InvalidRequest(f"A budget with {field} needs an account.", field="account")
+        if self.per and getattr(self, self.per):
+            raise InvalidRequest(f"A budget is for each {self.per} or for one, not both.", field="per")
+
+    def needs(self, account: LoadedAccount) -> Needs:
+        yield BUDGETS.by_key(self.id)
+        yield BUDGETS.by_key(draft_id(self))
+        if self.key:
+            yield KEYS.by_key(account.id, self.key)
+        if self.currency:
+            yield RATES.by_key(self.currency)
+
+    def apply(self, account: LoadedAccount) -> Budget:
+        """A budget that counts other calls than before starts again from this window's calls."""
+        context, terms = account.context, _checked_terms(account, self)
+        before, draft = context[BUDGETS].get(self.id), context[BUDGETS].get(draft_id(self))
+        if before and _counts_the_same(before, terms):
+            budget = _store(account, self, terms, before)
+        elif draft and draft.draft == "counted" and _counts_the_same(draft, terms):
+            budget = _store(account, self, terms, draft)
+            context.budget_to_delete = draft
+        else:
+            budget = context.budget_to_count = _store(account, self, terms, None)
+        return with_figures(budget, context.now)
+
+    async def perform(self, services: Services) -> Budget:
+        start = window_of(self.window, self.timezone, quarter_of(services.now()))[0]
+        if await has_many_calls(services.database, self.account, self.run, start):
+            draft = await DraftBudget(**asdict(replace(self, idempotency_key=None))).submit(services)
+            await count_draft(services.database, draft.id)
+        budget = await self.submit(services)
+        with suppress(NotFound):
+            return replace(await GetBudget(id=self.id).perform(services), replayed=budget.replayed)
+        return budget
+
+
+class DraftBudget(SetBudget, kw_only=True, tag="draft_budget"):
+    """Start to count calls for a budget that is about to be set."""
+
+    spec = Spec(ends_batch=True)
+
+    def apply(self, account: LoadedAccount) -> Budget:
+        """Answer with the draft, or with the budget itself if it counts these calls already."""
+        context, terms = account.context, _checked_terms(account, self)
+        for standing in (context[BUDGETS].get(self.id), context[BUDGETS].get(draft_id(self))):
+            if standing and _counts_the_same(standing, terms):
+                return with_figures(standing, context.now)
+        terms |= {"id": draft_id(self), "alert_only": True, "notify_at": (), "draft": "counting"}
+        return with_figures(_store(account, self, terms, None), context.now)
+
+
+class DeleteBudget(CommandById[Budget], kw_only=True, tag="delete_budget"):
+    """Delete a budget."""
+
+    id: Name
+
+    spec = Spec("DELETE /v1/budgets/{id}", positional=("id",), ends_batch=True)
+
+    def needs(self, account: LoadedAccount) -> Needs:
+        yield BUDGETS.by_key(self.id)
+
+    def apply(self, account: LoadedAccount) -> Budget:
+        budget = account.context[BUDGETS].get(self.id)
+        if budget is None or budget.account != self.account:
+            raise BUDGETS.missing(self.id)
+        account.context.budget_to_delete = budget
+        return with_figures(budget, account.context.now)
+
+    async def find_account(self, services: Services) -> str:
+        return (await services.queries.budget(self.id)).account
+
+
+def draft_id(command: SetBudget) -> str:
+    """No caller can give or ask for this id, since a name has no line break."""
+    return f"draft\n{digest([getattr(command, name) for name in ('account', 'id', *_WHAT_IT_COUNTS)])}"
+
+
+def _checked_terms(account: LoadedAccount, command: SetBudget) -> dict[str, Any]:
+    if (before := account.context[BUDGETS].get(command.id)) and before.account != command.account:
+        owner = f"account {before.account!r}" if before.account else "the whole service"
+        raise InvalidRequest(f"Budget {command.id!r} is for {owner}; choose another id, or delete it.", field="id")
+    if command.key and command.key not in account[KEYS]:
+        raise NotFound(f"Account {command.account!r} has no key {command.key!r}.")
+    terms = terms_of(command)
+    if command.currency and command.local_limit is not None:
+        terms["limit"] = limit_at(command.local_limit, command.currency, latest_rate(account, command.currency))
+    if command.model:
+        terms["model"] = None if command.model == EVERY_MODEL else account.context.prices.models.pattern(command.model)
+    return terms
+
+
+def _counts_the_same(budget: StoredBudget, terms: dict[str, Any]) -> bool:
+    return all(getattr(budget, name) == terms[name] for name in _WHAT_IT_COUNTS)
+
+
+def _store(
+    account: LoadedAccount, command: SetBudget, terms: dict[str, Any], tallies_of: StoredBudget | None
+) -> StoredBudget:
+    context = account.context
+    if tallies_of:
+        series, counts_from = tallies_of.series, tallies_of.counts_from
+    else:
+        series, counts_from = (
+            context.new_id("bud"),
+            window_of(command.window, command.timezone, quarter_of(context.now))[0],
+        )
+    scope = scopes_of(command.user, command.key, command.run)[0]
+    account.state.budgeted = True
+    return account.put(
+        StoredBudget(**terms, account=command.account, scope=scope, series=series, counts_from=counts_from)
+    )

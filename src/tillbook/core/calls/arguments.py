@@ -1,0 +1,199 @@
+"""What the commands about calls share: labels, limits, and the terms of a hold."""
+
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import UTC
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+from msgspec.structs import replace
+
+from tillbook.core.budgets.rules.limits import announce_refusal
+from tillbook.core.calls.needs import of_closed_hold
+from tillbook.core.calls.records.calls import CHARGES, HOLDS, Labelled, charge_id_of, hold_id_of
+from tillbook.creators.records import LISTINGS
+from tillbook.db.records import id_stem
+from tillbook.db.table import Needs
+from tillbook.engine.command import Calls, Command, CommandById
+from tillbook.engine.loaded import LoadedAccount
+from tillbook.engine.operation import Result
+from tillbook.engine.services import Services
+from tillbook.errors import BudgetExceeded, InvalidRequest, TillbookError
+from tillbook.pricing.book import PriceBook
+from tillbook.pricing.fields import Amount, Moment, Name
+from tillbook.pricing.models import provider_of
+from tillbook.pricing.payees import Payee
+from tillbook.pricing.price import Used, model_of
+from tillbook.pricing.terms import MarkupBps, Markups
+from tillbook.pricing.usage import Count
+
+MAX_METADATA_BYTES = 8 * 1024
+
+
+MAX_METADATA_DEPTH = 32
+
+
+Metadata = Annotated[dict[str, Any], Meta(max_length=50, description="a JSON object of at most 50 keys")]
+
+
+Candidates = Annotated[tuple[Name, ...], Meta(max_length=32, description="one model's name, or up to 32")]
+
+
+_HOLD_ID = re.compile(r"hold_([0-9a-f]{14,})")
+
+
+class LabelledCommand(Command[Result], kw_only=True):
+    user: Name | None = None
+    feature: Name | None = None
+    run: Name | None = None
+    app: Name | None = None
+    request_id: Name | None = None
+    description: Name | None = None
+    metadata: Metadata | None = None
+    key_id: Name | None = None
+    byok: bool = False
+
+    def __post_init__(self) -> None:
+        if self.metadata is not None:
+            self.metadata = _as_stored(self.metadata)
+
+    def needs(self, account: LoadedAccount) -> Needs:
+        return [LISTINGS.by_key(self.app)] if self.app else ()
+
+    def priced_needs(self, account: LoadedAccount) -> Needs:
+        return map(LISTINGS.by_key, self.models(account.context.prices)) if account.context.has_listed_models else ()
+
+    def models(self, prices: PriceBook) -> list[str]:
+        """Give its models in the catalog's spelling. One that is not known is for the rule to refuse."""
+        raise NotImplementedError
+
+
+class NewCall(LabelledCommand[Result], kw_only=True):
+    """A customer's `key` may stand for the account. Whoever runs this puts the key's terms in its place."""
+
+    account: Name = ""
+    key: Name | None = None
+    allowed_models: Annotated[tuple[Name, ...], Meta(max_length=100)] | None = None
+    priority: Annotated[Literal["normal", "low"], Meta(description='"normal" or "low"')] = "normal"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.account and not self.key:
+            raise InvalidRequest("account is required, or a customer's key.", field="account")
+
+    def calls(self, account: LoadedAccount) -> Calls:
+        return [(self, account.context.now)]
+
+    def refused(self, account: LoadedAccount, refusal: BudgetExceeded) -> None:
+        """Only a new call announces this, since one that is under way may count in an earlier window."""
+        announce_refusal(account, refusal)
+
+    @property
+    def asks_for_room(self) -> bool:
+        return True
+
+
+class Forwarding(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+    """Says that Tillbook sends the call itself, as the proxy and `wrap` do, and what it may do about its limit."""
+
+    least_limit: Count = 1
+    """The lowest output limit that the provider takes."""
+    needs_limit: bool = False
+    """The provider takes no call without a limit."""
+    likely_input_tokens: Count | None = None
+    """What the prompt probably comes to, which is far less than its bound."""
+    slice_tokens: Count | None = None
+
+
+class HoldCopy(Struct, kw_only=True, omit_defaults=True):
+    """The fields of a hold that decide its charge. The ledger checks them against its own records."""
+
+    amount: Amount
+    byok_cost: Amount = 0
+    model: Name | None = None
+    alternatives: Candidates | None = None
+    service_tier: Name | None = None
+    region: Name | None = None
+    price_book: Annotated[int, Meta(ge=1, lt=2**31)]
+    markup_bps: MarkupBps
+    markups: Markups | None = None
+    payees: Annotated[tuple[Payee, ...], Meta(max_length=33)] | None = None
+    placed_at: Moment
+    is_sent: bool = False
+    user: Name | None = None
+    feature: Name | None = None
+    run: Name | None = None
+    app: Name | None = None
+    request_id: Name | None = None
+    description: Name | None = None
+    metadata: Metadata | None = None
+    key_id: Name | None = None
+    byok: bool = False
+
+    def check(self, hold_id: str) -> None:
+        self.placed_at = self.placed_at.astimezone(UTC)
+        self.metadata = self.metadata and _as_stored(self.metadata)
+        if not (found := _HOLD_ID.fullmatch(hold_id)) or not found[1].startswith(id_stem(self.placed_at)):
+            raise InvalidRequest("terms are not those of this hold.", field="terms")
+
+
+def labels_of(call: LabelledCommand[Any] | Labelled) -> dict[str, Any]:
+    return {name: value for name in Labelled.__struct_fields__ if (value := getattr(call, name))}
+
+
+def _as_stored(metadata: dict[str, Any]) -> dict[str, Any]:
+    """A copy as it will read back, which the caller can no longer change."""
+    try:
+        text = msgspec.json.encode(metadata)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InvalidRequest(f"metadata must be JSON: {error}.", field="metadata") from None
+    if len(text) > MAX_METADATA_BYTES:
+        raise InvalidRequest("metadata is over the limit of 8 KiB.", field="metadata")
+    if b"\\u0000" in text.replace(b"\\\\", b""):
+        raise InvalidRequest("metadata cannot contain the NUL character.", field="metadata")
+    stored = msgspec.json.decode(text, type=dict[str, Any])
+    level: list[Any] = [stored]
+    for _ in range(MAX_METADATA_DEPTH):
+        inner = (value.values() if isinstance(value, dict) else value for value in level)
+        if not (level := [value for values in inner for value in values if isinstance(value, dict | list)]):
+            return stored
+    raise InvalidRequest(f"metadata is nested more than {MAX_METADATA_DEPTH} deep.", field="metadata")
+
+
+def models_used(prices: PriceBook, used: Used) -> list[str]:
+    with suppress(TillbookError):
+        if model := model_of(prices, used):
+            return [model]
+    return []
+
+
+def models_named(prices: PriceBook, names: Iterable[str]) -> list[str]:
+    with suppress(TillbookError):
+        return [prices.models.named(name).name for name in names]
+    return []
+
+
+class HoldCommand(CommandById[Result], kw_only=True):
+    hold_id: Name
+
+    def needs(self, account: LoadedAccount) -> Needs:
+        return [HOLDS.by_key(account.id, self.hold_id)]
+
+    def further_needs(self, account: LoadedAccount) -> Needs:
+        return of_closed_hold(account, self.hold_id)
+
+    async def find_account(self, services: Services) -> str:
+        return (await services.queries.call(self.hold_id, "hold_id")).account
+
+
+def without_the_held_model(account: LoadedAccount, call_id: str, used: Used) -> Used | None:
+    """A `provider=` alone brings the held model with it. The digests that release 0.1.0 stored lack that model."""
+    if not (used.provider and (model := used.model)):
+        return None
+    call = account[HOLDS].get(hold_id_of(call_id)) or account[CHARGES].get(charge_id_of(call_id))
+    held = [call.model, *(getattr(call, "alternatives", None) or ())] if call and call.model else []
+    own = [name for name in held if provider_of(name) == provider_of(model)]
+    is_implied = own == [model] or any(model == f"{used.provider}/{name}" for name in held)
+    return replace(used, model=None) if is_implied else None

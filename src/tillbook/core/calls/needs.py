@@ -1,0 +1,52 @@
+"""What the commands about one call must load."""
+
+from collections.abc import Iterable
+from datetime import datetime
+
+from tillbook.core.budgets.records import Labels
+from tillbook.core.calls.records.calls import CHARGES, HOLDS, HoldState, charge_id_of, hold_id_of
+from tillbook.core.calls.records.rollups import PROVIDER_SPEND
+from tillbook.core.journal.records import ENTRIES
+from tillbook.db.table import Needs
+from tillbook.engine.loaded import LoadedAccount
+from tillbook.engine.records import Receipt
+from tillbook.reviews.records import REVIEWS
+
+
+def of_call(account: str, id: str) -> Needs:
+    """Load the hold and the charge of a call, by the id of either."""
+    yield HOLDS.by_key(account, hold_id_of(id))
+    yield CHARGES.by_key(account, charge_id_of(id))
+
+
+def of_closed_hold(account: LoadedAccount, hold_id: str) -> Needs:
+    """Only a call whose hold is closed or gone can have a charge."""
+    hold = account[HOLDS].get(hold_id)
+    return () if hold and hold.state is HoldState.OPEN else [CHARGES.by_key(account.id, charge_id_of(hold_id))]
+
+
+def of_receipt(account: str, receipt: Receipt | None) -> Needs:
+    if receipt is None:
+        return
+    if receipt.target.isdigit():
+        yield ENTRIES.by_key(account, int(receipt.target))
+    elif receipt.target.startswith("hold_"):
+        yield from of_call(account, receipt.target)
+    elif receipt.target.startswith("chg_"):
+        yield CHARGES.by_key(account, receipt.target)
+
+
+def loaded_calls(account: LoadedAccount) -> list[tuple[Labels, datetime]]:
+    """Give the labels of the loaded calls, with each time at which they may be counted."""
+    now, holds = account.context.now, account.loaded(HOLDS)
+    charges = [*account.loaded(CHARGES), *(review.unbooked for review in account.loaded(REVIEWS) if review.unbooked)]
+    calls: list[tuple[Labels, datetime]] = [(hold, min(hold.placed_at, now)) for hold in holds]
+    calls += [(hold, hold.placed_at) for hold in holds if hold.placed_at > now]
+    return calls + [(charge, charge.counted_at) for charge in charges]
+
+
+def of_discounts(account: LoadedAccount, times: Iterable[datetime]) -> Needs:
+    providers = {provider for prices in account.context.price_books.values() for provider in prices.tiered_providers}
+    for month in {f"{time:%Y-%m}" for time in times}:
+        for provider in providers:
+            yield PROVIDER_SPEND.by_key(month, provider)

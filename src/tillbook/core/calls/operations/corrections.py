@@ -1,0 +1,127 @@
+"""Changing what a call was billed, after the fact."""
+
+from typing import Self
+
+from msgspec.structs import replace
+
+from tillbook.core.calls.arguments import without_the_held_model
+from tillbook.core.calls.needs import of_call
+from tillbook.core.calls.records.calls import CHARGES, Charge, HoldState, charge_id_of
+from tillbook.core.calls.rules.billing import correction_key, priced, restate
+from tillbook.core.calls.rules.corrections import bill_correction, hold_after_its_settle
+from tillbook.core.calls.rules.holds import close, priced_call_of
+from tillbook.core.credit.rules.grants import reissue_expired, undraw
+from tillbook.core.journal.records import Entry, EntryKind, House
+from tillbook.core.journal.rules import post
+from tillbook.core.review_items import check_open, mend
+from tillbook.db.records import UNNAMED
+from tillbook.db.table import Needs
+from tillbook.engine.command import CommandById
+from tillbook.engine.loaded import LoadedAccount
+from tillbook.engine.operation import Spec
+from tillbook.engine.records import RECEIPTS
+from tillbook.engine.services import Services
+from tillbook.errors import InvalidRequest
+from tillbook.money.amounts import format_usd
+from tillbook.pricing.fields import Name, PositiveAmount
+from tillbook.pricing.price import Used, requested_model
+from tillbook.reviews.records import MAYBE_OVERCHARGED, MAYBE_UNBILLED, REVIEWS, REVIEWS_ABOUT, Review, ReviewKind
+
+
+class Refund(CommandById[Entry], kw_only=True, tag="refund"):
+    """Return an amount, or all that is left of a charge, to the grants that paid it."""
+
+    charge_id: Name
+    amount: PositiveAmount | None = None
+    reason: Name
+    review_id: Name | None = None
+    """The review item that this refund answers. If the item is closed, nothing is refunded."""
+
+    spec = Spec("POST /v1/charges/{charge_id}/refunds", positional=("charge_id", "amount"))
+
+    def needs(self, account: LoadedAccount) -> Needs:
+        yield CHARGES.by_key(account.id, self.charge_id)
+        yield REVIEWS_ABOUT(account.id, self.charge_id)
+        if self.review_id:
+            yield REVIEWS.by_key(account.id, self.review_id)
+
+    def apply(self, account: LoadedAccount) -> Entry:
+        """Give back part or all of a charge, to the grants that paid for it."""
+        charge = account[CHARGES].find(self.charge_id)
+        if self.review_id:
+            _check_asks_for_a_refund(account[REVIEWS].find(self.review_id), charge)
+        refundable = charge.amount - charge.refunded
+        amount = self.amount or refundable
+        if not 0 < amount <= refundable:
+            raise InvalidRequest(
+                f"Charge {charge.id} has {format_usd(refundable)} left to refund, of {format_usd(charge.amount)}.",
+                field="amount",
+            )
+        draws = tuple(undraw(account, charge.draws, amount))
+        restate(account, replace(charge, refunded=charge.refunded + amount, draws=draws))
+        entry = post(
+            account,
+            EntryKind.REFUND,
+            House.REVENUE,
+            charge_id=charge.id,
+            corrects=charge.entry_id,
+            reason=self.reason,
+            actor=self.actor or UNNAMED,
+            idempotency_key=self.idempotency_key,
+        )
+        reissue_expired(account, entry)
+        mend(account, charge.id, *MAYBE_OVERCHARGED, by=self.actor)
+        return entry
+
+    async def find_account(self, services: Services) -> str:
+        return (await services.queries.call(self.charge_id, "charge_id")).account
+
+
+class Correct(CommandById[Charge], kw_only=True, tag="correct"):
+    """Bill a call for other usage or another total."""
+
+    charge_id: Name
+    used: Used
+    reason: Name
+
+    spec = Spec("POST /v1/charges/{charge_id}/corrections", corrects_calls=True, generates_method=False)
+
+    def needs(self, account: LoadedAccount) -> Needs:
+        yield REVIEWS_ABOUT(account.id, charge_id_of(self.charge_id))
+        yield from of_call(account.id, self.charge_id)
+        if self.used.provider_request_id:
+            yield RECEIPTS.by_key(*correction_key(account.id, self.used))
+
+    def apply(self, account: LoadedAccount) -> Charge:
+        """Bill a call for what it really used, on its original terms, even if it crashed before its settle."""
+        hold = hold_after_its_settle(account, self.charge_id)
+        if hold and self.charge_id not in account[CHARGES]:
+            call = priced_call_of(account, hold, self.used)
+        else:
+            call = priced(account, before := account[CHARGES].find(self.charge_id), self.used)
+            if self.used.model and call.model != before.model:
+                # A person who names another model says that the call was not for the earlier one.
+                prices = account.context.price_books[call.price_book]
+                call = replace(call, requested_model=requested_model(prices, self.used, (), call.model))
+            if self.used.usage is None and self.used.cost is None and not call.byok:
+                call = replace(call, cost=before.cost, usage=before.usage)
+                call = replace(call, reported_cost=before.reported_cost, other_models=before.other_models)
+        charge = bill_correction(account, call, self.used, self, self.reason)
+        if hold and hold.state in (HoldState.OPEN, HoldState.RELEASED):
+            # Not settled: the caller's own settle may yet arrive, and it has the last word.
+            close(account, hold, HoldState.EXPIRED)
+        mend(account, charge.id, *MAYBE_OVERCHARGED, *MAYBE_UNBILLED, ReviewKind.LARGE_CORRECTION, by=self.actor)
+        return charge
+
+    def as_first_released(self, account: LoadedAccount) -> Self | None:
+        used = without_the_held_model(account, self.charge_id, self.used)
+        return None if used is None else replace(self, used=used)
+
+    async def find_account(self, services: Services) -> str:
+        return (await services.queries.call(self.charge_id, "charge_id")).account
+
+
+def _check_asks_for_a_refund(review: Review, charge: Charge) -> None:
+    if review.kind not in MAYBE_OVERCHARGED or review.charge_id != charge.id:
+        raise InvalidRequest(f"Review item {review.id} does not ask for a refund of {charge.id}.", field="review_id")
+    check_open(review, "review_id")

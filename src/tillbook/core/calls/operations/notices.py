@@ -1,0 +1,51 @@
+"""What the proxy and background work tell the operator about calls."""
+
+from tillbook.core.calls.rules.unpriced import _flag_mark
+from tillbook.core.outbox.rules import announce
+from tillbook.core.review_items import flag
+from tillbook.db.records import SERVICE
+from tillbook.engine.command import Command
+from tillbook.engine.loaded import LoadedAccount
+from tillbook.pricing.fields import Name
+from tillbook.reviews.records import Review, ReviewKind
+
+
+class NoteRefusedField(Command[Review], kw_only=True, tag="note_refused_field"):
+    provider: Name
+    kind: Name
+    name: Name
+
+    def apply(self, account: LoadedAccount) -> Review:
+        """All accounts that send the same field share one item."""
+        message = (
+            f"The proxy refuses requests to {self.provider} that have the {self.kind} {self.name!r}, because its "
+            f"cost is not known. To forward it, add it to allow under [providers.{self.provider}]."
+        )
+        return flag(account, ReviewKind.REFUSED_FIELD, None, message, about=f"{self.provider}: {self.name}")
+
+
+class NoteProviderTrouble(Command[Review], kw_only=True, tag="note_provider_trouble"):
+    account: Name = SERVICE
+    provider: Name
+    trouble: Name
+    message: str
+
+    def apply(self, account: LoadedAccount) -> Review:
+        """An event goes out each hour while it lasts. Each day's item shows it to an operator who has no webhook."""
+        now, cause = account.context.now, f"{self.provider} {self.trouble}"
+        announce(account, "provider.refusing", self.message, once=f"{cause} {now:%F %H}")
+        return flag(
+            account, ReviewKind.PROVIDER_TROUBLE, None, self.message, about=self.provider, cause=f"{cause} {now:%F}"
+        )
+
+
+class NoteMarkAgain(Command[None], kw_only=True, tag="note_mark_again"):
+    """Raise a new item for a mark whose earlier items are all closed."""
+
+    charge_id: Name
+    mark: str
+    earlier: int
+    """How many items the mark has had."""
+
+    def apply(self, account: LoadedAccount) -> None:
+        _flag_mark(account, self.charge_id, self.mark, self.earlier)

@@ -1,0 +1,190 @@
+"""Billing a held call: at once or, when its account is locked, by way of the outbox."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import timedelta
+from typing import Any, Self
+
+from msgspec.structs import asdict, replace
+
+from tillbook.core.calls.arguments import HoldCommand, HoldCopy, without_the_held_model
+from tillbook.core.calls.records.calls import CHARGES, DEFAULT_TTL, HOLDS, Charge, Hold, HoldState, charge_id_of
+from tillbook.core.calls.records.stored_objects import Stored, StoredObject
+from tillbook.core.calls.rules import claims
+from tillbook.core.calls.rules.billing import usage_digest
+from tillbook.core.calls.rules.holds import closed, other_model, priced_call_of
+from tillbook.core.calls.rules.settling import book_call, book_stored
+from tillbook.core.calls.rules.unpriced import is_guess
+from tillbook.core.earnings.rules import owners
+from tillbook.core.outbox.operations import MessageCommand
+from tillbook.core.outbox.records import OUTBOX, SETTLES, Message
+from tillbook.core.review_items import flag
+from tillbook.db.table import Needs
+from tillbook.engine.command import Calls
+from tillbook.engine.loaded import BatchContext, LoadedAccount
+from tillbook.engine.operation import GATEWAYS, NotContent, QueueLimit, Spec
+from tillbook.errors import TillbookError
+from tillbook.money.amounts import format_usd
+from tillbook.pricing.price import Used
+from tillbook.reviews.records import ReviewKind
+
+
+class Settle(HoldCommand[Charge], kw_only=True, tag="settle"):
+    """Bill what a call really used, and free its hold."""
+
+    used: Used
+    abandoned: bool = False
+    """The caller could not say what was used, so a person should check the charge."""
+    defer: NotContent[bool] = False
+    """Answer once the price is stored in the outbox, without waiting for the account."""
+    with_available: NotContent[bool] = False
+    terms: NotContent[HoldCopy | None] = None
+    """With `account`, enough to book the call if its hold is gone."""
+    stored: NotContent[Stored | None] = None
+    """What the provider kept of the call. The proxy lets only this account name it."""
+
+    spec = Spec(
+        "POST /v1/holds/{hold_id}/settle",
+        roles=GATEWAYS,
+        for_calls=True,
+        is_safe_to_repeat=True,
+        queue_limit=QueueLimit.SERVED,
+        can_run_unlocked=True,
+        generates_method=False,
+    )
+
+    def __post_init__(self) -> None:
+        if self.terms:
+            self.terms.check(self.hold_id)
+
+    def priced_needs(self, account: LoadedAccount) -> Needs:
+        if claim := self.claim:
+            yield from claims.needs(account, claim)
+        if not account.context.has_listed_models:
+            return
+        if (hold := account[HOLDS].get(self.hold_id)) is None:
+            yield from owners.of_every_call(account, self.calls(account))
+            return
+        with suppress(TillbookError):  # A model that is not known is for the rule to refuse.
+            if model := other_model(account, hold, self.used):
+                yield from owners.of_model(model, hold.placed_at)
+
+    def price_books(self, context: BatchContext) -> Iterable[int]:
+        """The book after the claimed one says until when that one stood."""
+        is_earlier = self.terms and self.terms.price_book < context.current_price_book
+        return (self.terms.price_book, self.terms.price_book + 1) if self.terms and is_earlier else ()
+
+    def calls(self, account: LoadedAccount) -> Calls:
+        return claims.possible_calls(account, claim) if (claim := self.claim) else ()
+
+    def apply(self, account: LoadedAccount) -> Any:
+        """Bill what was served, whatever the state of the account."""
+        hold, standing = account[HOLDS].get(self.hold_id), account[CHARGES].get(charge_id_of(self.hold_id))
+        checked = None
+        if hold is None and (claim := self.claim) and (standing is None or _is_other_estimate(standing, self)):
+            checked = claims.check(account, claim, standing)
+            hold = _restored(account, self, checked.terms, is_released=claim.is_released and standing is None)
+        if standing and (hold is None or hold.state is HoldState.SETTLED):
+            return _settle_again(standing, self)
+        hold = hold or account[HOLDS].find(self.hold_id)
+        if hold.settling:
+            waiting = account[OUTBOX][hold.settling]
+            again = _settle_again(waiting.pending_charge(), self)
+            return replace(book_stored(account, waiting), replayed=True) if account.context.has_locks else again
+
+        call = priced_call_of(account, hold, self.used)
+        if checked:
+            claims.report(account, checked, call)
+        if hold.state is HoldState.RELEASED:
+            message = f"Usage worth {format_usd(call.amount)} arrived after its hold was released."
+            # A call that was billed and released again is a new cause, whatever became of an earlier item.
+            cause = f"{call.id} {hold.closed_at}" if standing else None
+            about = call.provider_request_id
+            review = flag(account, ReviewKind.SETTLE_AFTER_RELEASE, call.id, message, call, about=about, cause=cause)
+            # Returned, not raised: the refusal must leave its review item behind.
+            return closed(hold.id, hold.state, f"The usage is kept; `tillbook review book {review.id}` bills it.")
+        if stored := self.stored:
+            for id, tokens in stored.ids.items():
+                account.put(StoredObject(hold.account, stored.provider, id, tokens))
+        if self.abandoned:
+            billed = "its whole hold" if call.amount else "nothing"
+            message = f"A metered call ended without usage that could be priced, so {billed} was billed."
+            flag(account, ReviewKind.NEVER_SETTLED, call.id, message)
+        return book_call(account, hold, call, self) if account.context.has_locks else _store(account, hold, call, self)
+
+    def as_first_released(self, account: LoadedAccount) -> Self | None:
+        used = without_the_held_model(account, self.hold_id, self.used)
+        return None if used is None else replace(self, used=used)
+
+    def completed(self, account: LoadedAccount, result: Charge) -> Charge:
+        is_wanted = self.with_available and account.context.has_locks
+        return replace(result, available=account.state.available) if is_wanted else result
+
+    def earlier_result(self, account: LoadedAccount, target: str) -> Charge | None:
+        """A settle that waits in the outbox runs again, since the rule knows of that."""
+        charge, hold = account[CHARGES].get(target), account[HOLDS].get(self.hold_id)
+        return None if hold and hold.settling else charge
+
+    @property
+    def claim(self) -> claims.Claim | None:
+        return claims.Claim(self.hold_id, self.terms) if self.terms else None
+
+    @property
+    def is_deferred(self) -> bool:
+        return self.defer
+
+
+class BookStoredSettle(MessageCommand, kw_only=True, tag="book_stored_settle"):
+    def apply(self, account: LoadedAccount) -> Message:
+        """The account's lock is the fence: of several workers, one finds the row pending."""
+        if (stored := account[OUTBOX].find(self.id)).state == "pending":
+            book_stored(account, stored)
+        return account[OUTBOX][self.id]
+
+
+def _store(account: LoadedAccount, hold: Hold, call: Charge, command: Settle) -> Charge:
+    """This changes only the hold, whose row is locked, so a release or an expiry cannot slip past it."""
+    now = account.context.now
+    cause = {"account": command.account, "actor": command.actor, "idempotency_key": command.idempotency_key}
+    stored = Message(
+        id=account.context.new_id("msg"),
+        account=hold.account,
+        destination=SETTLES,
+        body=cause,
+        charge=call,
+        created_at=now,
+        due_at=now,
+    )
+    account.put(replace(hold, settling=stored.id))
+    return account.put(stored).pending_charge()
+
+
+def _restored(account: LoadedAccount, command: Settle, terms: HoldCopy, *, is_released: bool) -> Hold:
+    """Store a hold in place of one that was purged, lost or never stored. It holds nothing any more."""
+    hold = Hold(
+        id=command.hold_id,
+        account=command.account,
+        state=HoldState.RELEASED if is_released else HoldState.EXPIRED,
+        ttl=DEFAULT_TTL,
+        expires_at=terms.placed_at + timedelta(seconds=DEFAULT_TTL),
+        closed_at=account.context.now,
+        **asdict(terms),
+    )
+    return account.put(hold)
+
+
+def _is_other_estimate(charge: Charge, command: Settle) -> bool:
+    return charge.held is not None and is_guess(charge) and charge.digest != usage_digest(command.used)
+
+
+def _settle_again(charge: Charge, command: Settle) -> Charge:
+    used = command.used
+    if not (
+        usage_digest(used) == charge.digest
+        and used.provider_request_id in (None, charge.provider_request_id)
+        and used.served_model in (None, charge.served_model)
+        and used.service_tier in (None, charge.service_tier)
+    ):
+        advice = "It was billed for other usage. Bill another call with `record`, or change this one with `correct`."
+        raise closed(command.hold_id, HoldState.SETTLED, advice)
+    return replace(charge, replayed=True)

@@ -1,0 +1,63 @@
+"""What must be loaded for credit to be taken back or restored."""
+
+from tillbook.core.calls.records.calls import CHARGES
+from tillbook.core.credit.records import GRANTS, LIVE_GRANTS
+from tillbook.core.earnings.rules import earned_credit
+from tillbook.core.journal.records import ENTRIES
+from tillbook.creators.records import (
+    ALL_EARNED_CREDITS,
+    EARNED_CREDITS,
+    EARNINGS_BY_GENERATION,
+    EARNINGS_FROM_GRANT,
+)
+from tillbook.db.table import Needs
+from tillbook.engine.loaded import LoadedAccount, Source
+from tillbook.payments.records.payments import PAYMENT_BY_ID, PAYMENTS, REVERSED_PAYMENTS, TOP_UPS
+from tillbook.reconcile.records import VARIANCES
+from tillbook.reviews.records import REVIEWS_ABOUT
+
+
+def of_purchases(account: LoadedAccount, *, may_claw_back: bool) -> Needs:
+    account_id = account.id
+    for top_up in account.loaded(TOP_UPS):
+        if top_up.payment_id:
+            yield PAYMENT_BY_ID(account_id, top_up.payment_id)
+    for grant in account.loaded(GRANTS):
+        if grant.kind == "purchased" and not grant.live:  # Only then can its payment have a shortfall.
+            yield PAYMENTS.by_key(account_id, grant.number)
+        elif grant.origin:
+            yield GRANTS.by_key(account_id, grant.origin)
+    if may_claw_back and account.loaded(PAYMENTS):
+        yield REVERSED_PAYMENTS(account_id)
+    for payment in account.loaded(PAYMENTS):
+        yield ENTRIES.by_key(account_id, payment.grant)
+        for refund in payment.refunds if may_claw_back else ():
+            if refund.own_id:
+                yield REVIEWS_ABOUT(account_id, refund.own_id)
+    may_give_back = may_claw_back or account.has_any(CHARGES, VARIANCES)
+    reversed_credits = [earned for earned in account.loaded(EARNED_CREDITS) if earned.clawed_back]
+    sources: list[Source] = [*account.loaded(PAYMENTS), *(e for e in reversed_credits if may_give_back or e.owed)]
+    for source in sources:
+        yield from _grants_of(source)
+        if may_claw_back or source.owed or (source.shortfall and may_give_back):
+            yield EARNINGS_FROM_GRANT(account_id, source.grant)
+
+
+def of_earned_credit(account: LoadedAccount, *, has_setbacks: bool) -> Needs:
+    """The sums are read after the setbacks and the mature earnings, so they have all that those tell of."""
+    account_id = account.id
+    has_sums = (account_id,) in account.asked.keys[EARNINGS_BY_GENERATION]
+    yield ALL_EARNED_CREDITS(account_id)
+    yield EARNINGS_BY_GENERATION(account_id)
+    if not has_setbacks:
+        return
+    yield LIVE_GRANTS(account_id)
+    yield REVERSED_PAYMENTS(account_id)
+    for grant in earned_credit.changes(account) if has_sums else ():
+        yield from _grants_of(account.source(grant))
+        yield EARNINGS_FROM_GRANT(account_id, grant)
+
+
+def _grants_of(source: Source) -> Needs:
+    for number in (source.grant, *(draw.grant for draw in source.taken)):
+        yield GRANTS.by_key(source.account, number)

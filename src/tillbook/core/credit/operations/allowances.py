@@ -1,0 +1,55 @@
+"""Setting and ending a monthly allowance."""
+
+from msgspec.structs import replace
+
+from tillbook.core.accounts.records import Allowance
+from tillbook.core.credit.rules.allowances import _grant_month, _next_month
+from tillbook.engine.command import Command
+from tillbook.engine.loaded import LoadedAccount
+from tillbook.engine.operation import Spec
+from tillbook.errors import NotFound
+from tillbook.pricing.fields import Amount, Name, PositiveAmount, check_timezone
+
+
+class SetAllowance(Command[Allowance], kw_only=True, tag="set_allowance"):
+    """Grant an amount now and at the start of each month."""
+
+    amount: PositiveAmount
+    rollover_cap: Amount = 0
+    timezone: Name = "UTC"
+
+    spec = Spec("PUT /v1/accounts/{account}/allowance", positional=("account", "amount"), adds_credit=True)
+
+    def __post_init__(self) -> None:
+        check_timezone(self.timezone)
+
+    def apply(self, account: LoadedAccount) -> Allowance:
+        """The first month is granted at once. A changed amount applies from the next renewal."""
+        if current := account.state.allowance:
+            allowance = account.state.allowance = replace(
+                current, amount=self.amount, rollover_cap=self.rollover_cap, timezone=self.timezone
+            )
+            return allowance
+        allowance = account.state.allowance = Allowance(
+            account=self.account,
+            amount=self.amount,
+            rollover_cap=self.rollover_cap,
+            timezone=self.timezone,
+            period_start=account.moment,
+            renews_at=_next_month(account.moment, self.timezone),
+        )
+        _grant_month(account, allowance, self.actor)
+        return allowance
+
+
+class EndAllowance(Command[Allowance], kw_only=True, tag="end_allowance"):
+    """Stop the monthly grant."""
+
+    spec = Spec("DELETE /v1/accounts/{account}/allowance", positional=("account",))
+
+    def apply(self, account: LoadedAccount) -> Allowance:
+        """This month's credit lasts until the month ends, and does not roll over."""
+        allowance, account.state.allowance = account.state.allowance, None
+        if allowance is None:
+            raise NotFound(f"Account {self.account!r} has no allowance.")
+        return allowance

@@ -1,0 +1,72 @@
+"""Money that has arrived. A payment credits once, whoever reports it and for whichever account."""
+
+from typing import Any
+
+from tillbook.core.credit.rules.grants import new_grant
+from tillbook.core.journal.records import Entry, EntryKind, House, cash
+from tillbook.core.journal.rules import post, transfer
+from tillbook.db.records import TILLBOOK
+from tillbook.db.table import Needs
+from tillbook.engine.command import Command
+from tillbook.engine.loaded import LoadedAccount
+from tillbook.engine.records import RECEIPTS, Receipt
+from tillbook.errors import IdempotencyConflict
+from tillbook.money.currencies import PAR, USD, to_usd
+from tillbook.payments.records.payments import PAYMENT_BY_ID, Payment, Priced
+
+CENT = to_usd(1, USD, PAR)
+
+
+def payment_key(payment_id: str) -> tuple[str, str, str]:
+    return "", "payment", payment_id
+
+
+def is_credited(account: LoadedAccount, payment_id: str) -> bool:
+    return payment_key(payment_id) in account.context[RECEIPTS]
+
+
+def claim(account: LoadedAccount, payment_id: str) -> None:
+    """Of two accounts that claim one id at once, the database lets one commit."""
+    account.put(Receipt(*payment_key(payment_id), digest=0, target=account.id))
+
+
+def conflict(payment_id: str) -> IdempotencyConflict:
+    return IdempotencyConflict(f"Payment {payment_id!r} was credited with another amount or to another account.")
+
+
+def in_dollars(amount: int) -> Priced:
+    return Priced(amount=amount, currency=USD, rate=PAR, local_amount=max(1, amount // CENT))
+
+
+def credit(
+    account: LoadedAccount,
+    /,
+    id: str,
+    rail: str,
+    price: Priced,
+    reason: str,
+    cause: Command[Any] | None,
+    **grant_terms: object,
+) -> Entry:
+    """Only the principal becomes credit."""
+    claim(account, id)
+    new_grant(account, price.amount, "purchased", **grant_terms)
+    entry = post(
+        account,
+        EntryKind.GRANT,
+        cash(rail),
+        paid=(price, price.local_amount),
+        payment_id=id,
+        reason=reason,
+        actor=cause.actor if cause else TILLBOOK,
+        idempotency_key=cause.idempotency_key if cause else None,
+    )
+    transfer(account, cash(rail), House.FEES, price.fee, id)
+    where = {"account": entry.account, "grant": entry.sequence, "entry_id": entry.id, "created_at": entry.booked_at}
+    account.put(Payment(id=id, rail=rail, **where, **price.terms()))  # type: ignore[arg-type]
+    return entry
+
+
+def of_payment(account: str, payment_id: str) -> Needs:
+    yield RECEIPTS.by_key(*payment_key(payment_id))
+    yield PAYMENT_BY_ID(account, payment_id)

@@ -1,0 +1,19 @@
+"""Paying owners for a call that was billed on credit, once that debt is repaid."""
+
+from tillbook.core.calls.records.calls import CHARGES
+from tillbook.core.earnings.rules.earnings import accrue
+from tillbook.db.table import Needs
+from tillbook.engine.command import Command
+from tillbook.engine.loaded import LoadedAccount
+
+
+class Accrue(Command[None], kw_only=True, tag="accrue"):
+    """For a call that was billed on credit, once that debt has been repaid."""
+
+    charge_id: str
+
+    def needs(self, account: LoadedAccount) -> Needs:
+        yield CHARGES.by_key(account.id, self.charge_id)
+
+    def apply(self, account: LoadedAccount) -> None:
+        account.put(accrue(account, account[CHARGES].find(self.charge_id)))

@@ -1,0 +1,55 @@
+"""Raising an event from outside a rule, and giving up on a row of the outbox."""
+
+from msgspec.structs import replace
+
+from tillbook.core.outbox.records import OUTBOX, EventType, Message
+from tillbook.core.outbox.rules import announce
+from tillbook.core.review_items import flag
+from tillbook.db.records import SERVICE
+from tillbook.db.table import Needs
+from tillbook.engine.command import Command, CommandById
+from tillbook.engine.loaded import LoadedAccount
+from tillbook.engine.services import Services
+from tillbook.pricing.fields import Name
+from tillbook.reviews.records import ReviewKind
+
+
+class MessageCommand(CommandById[Message], kw_only=True):
+    id: Name
+
+    def needs(self, account: LoadedAccount) -> Needs:
+        yield OUTBOX.by_key(account.id, self.id)
+
+    async def find_account(self, services: Services) -> str:
+        return (await services.queries.message(self.id)).account
+
+
+class GiveUp(MessageCommand, kw_only=True, tag="give_up"):
+    lease: str | None
+    error: str
+
+    def apply(self, account: LoadedAccount) -> Message:
+        """A dead row waits for a person, and a dead settle keeps its hold."""
+        row = account[OUTBOX].find(self.id)
+        if row.state != "pending" or row.lease != self.lease:
+            return row
+        what = f"The settle of {row.charge.id}" if row.charge else f"The delivery of {row.id}"
+        message = f"{what} failed{f' {row.attempts + 1} times' if row.attempts else ''}: {self.error}"
+        kind = ReviewKind.DEAD_SETTLE if row.charge else ReviewKind.DEAD_DELIVERY
+        review = flag(account, kind, row.charge.id if row.charge else None, message, message_id=row.id)
+        # An alert that cannot be delivered must not breed another.
+        if row.body.get("type") != "outbox.dead":
+            announce(account, "outbox.dead", message, once=review.id, id=row.id, review=review.id)
+        return account.put(
+            replace(row, state="dead", attempts=row.attempts + 1, error=self.error, lease=None, review_id=review.id)
+        )
+
+
+class Alert(Command[None], kw_only=True, tag="alert"):
+    account: Name = SERVICE
+    type: EventType
+    message: str
+    once: str
+
+    def apply(self, account: LoadedAccount) -> None:
+        announce(account, self.type, self.message, once=self.once)

@@ -1,0 +1,100 @@
+"""Giving an app or a model an owner."""
+
+from contextlib import suppress
+from typing import Annotated, Literal
+
+from msgspec import Meta, field
+from msgspec.structs import replace
+
+from tillbook.core.earnings.records import FormerTerms, of_listing
+from tillbook.creators.records import LISTINGS, Listing
+from tillbook.db.table import Needs
+from tillbook.engine.command import Command, CommandById
+from tillbook.engine.loaded import LoadedAccount
+from tillbook.engine.operation import READERS, Spec
+from tillbook.engine.reads import Page, Paged
+from tillbook.engine.services import Services
+from tillbook.errors import InvalidRequest, NotFound, UnknownModel
+from tillbook.payments.queries import PaymentQueries
+from tillbook.pricing.book import PriceBook
+from tillbook.pricing.fields import Name
+from tillbook.pricing.payees import CreatorMarkup, Share
+
+DEFAULT_SHARE = 7000
+
+
+class SetListing(Command[Listing], kw_only=True, tag="set_listing"):
+    """Make an account the owner of an app or a model, which then earns from new calls."""
+
+    account: Name = field(name="owner")
+    id: Name
+    kind: Annotated[Literal["app", "model"], Meta(description='"app" or "model"')] = "app"
+    markup_bps: CreatorMarkup = 0
+    share_bps: Share = DEFAULT_SHARE
+    hosted: bool = False
+
+    spec = Spec("PUT /v1/listings/{id}", positional=("id",))
+
+    def __post_init__(self) -> None:
+        if self.hosted and self.kind != "model":
+            raise InvalidRequest('Only a listing with kind="model" can be hosted.', field="hosted")
+
+    def priced_needs(self, account: LoadedAccount) -> Needs:
+        with suppress(UnknownModel):
+            yield LISTINGS.by_key(listing_id(account.context.prices, self))
+
+    def apply(self, account: LoadedAccount) -> Listing:
+        """Calls that are held already keep their terms."""
+        id = listing_id(account.context.prices, self)
+        if (before := account.context[LISTINGS].get(id)) and before.kind != self.kind:
+            raise InvalidRequest(f"{id!r} is listed with kind={before.kind!r}; choose another id.", field="id")
+        terms = {"markup_bps": self.markup_bps, "share_bps": self.share_bps}
+        listing = Listing(id=id, kind=self.kind, owner=self.account, hosted=self.hosted, **terms)  # type: ignore[arg-type]
+        return _change(account, before, listing)
+
+
+class EndListing(CommandById[Listing], kw_only=True, tag="end_listing"):
+    """New calls of this app or model carry no markup, and earn nothing."""
+
+    id: Name
+
+    spec = Spec("DELETE /v1/listings/{id}", positional=("id",))
+
+    def needs(self, account: LoadedAccount) -> Needs:
+        yield LISTINGS.by_key(self.id)
+
+    def apply(self, account: LoadedAccount) -> Listing:
+        listing = account.context[LISTINGS].get(self.id)
+        if listing is None or listing.owner != self.account:
+            raise LISTINGS.missing(self.id)
+        return _change(account, listing, replace(listing, active=False))
+
+    async def find_account(self, services: Services) -> str:
+        """A model is listed in the catalog's spelling, and found by any other."""
+        with suppress(NotFound):
+            return (await services.queries.listing(self.id)).owner
+        with suppress(InvalidRequest, UnknownModel):
+            self.id = (await services.prices()).models.named(self.id).name
+        return (await services.queries.listing(self.id)).owner
+
+
+class ListListings(Paged[Page[Listing]], kw_only=True, tag="listings"):
+    """All apps and models that have an owner, by id."""
+
+    spec = Spec("GET /v1/listings", roles=READERS)
+
+    async def perform(self, services: Services) -> Page[Listing]:
+        return self.page(await PaymentQueries(services.database).listings(self.cursor, self.limit))
+
+
+def _change(account: LoadedAccount, before: Listing | None, listing: Listing) -> Listing:
+    if listing != before:
+        context, payee = account.context, before.as_payee() if before and before.active else None
+        account.put(
+            FormerTerms(id=context.new_id("trm"), subject=of_listing(listing.id), ended_at=context.now, payee=payee)
+        )
+    return account.put(listing)
+
+
+def listing_id(prices: PriceBook, command: SetListing) -> str:
+    return prices.models.named(command.id).name if command.kind == "model" else command.id

@@ -1,0 +1,32 @@
+"""Background work. Each job has its own task, and is safe to run in several processes at once."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
+
+from tillbook.errors import TillbookError
+
+log = logging.getLogger("tillbook")
+
+
+class Job(NamedTuple):
+    name: str
+    every: float
+    """Seconds."""
+    work: Callable[[], Awaitable[object]]
+
+    async def run_forever(self) -> None:
+        # A short life, such as a script's, is over before any job starts.
+        wait, last_failure = min(1, self.every), ""
+        while True:
+            await asyncio.sleep(wait)
+            try:
+                await self.work()
+            except Exception as error:
+                # An outage is worth one line in the log, not one a second.
+                if str(error) != last_failure:
+                    log.warning("%s failed: %s", self.name, error, exc_info=not isinstance(error, TillbookError))
+                wait, last_failure = min(60, self.every), str(error)
+            else:
+                wait, last_failure = self.every, ""

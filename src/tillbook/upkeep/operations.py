@@ -1,0 +1,36 @@
+"""Auditing, and reading the record of past runs."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from tillbook.engine.operation import READERS, Spec
+from tillbook.engine.reads import Page, Paged, Task
+from tillbook.engine.services import Services
+from tillbook.reconcile.records import Run
+from tillbook.statements.queries import JournalQueries
+from tillbook.upkeep.audit import Audit
+from tillbook.upkeep.audit_runs import run_audit
+
+
+class RunAudit(Task[Audit], kw_only=True, tag="audit"):
+    """Check every stored counter against the journal."""
+
+    spec = Spec("GET /v1/audit", roles=READERS, is_slow=True, generates_method=False)
+
+    async def perform(self, services: Services) -> Audit:
+        return await run_audit(services)
+
+
+class ListRuns(Paged[Page[Run]], kw_only=True, tag="runs"):
+    """The reconciliations, scheduled price updates or audits of the last 30 days, newest first."""
+
+    kind: Annotated[
+        Literal["reconciliation", "prices", "audit", "rails"],
+        Meta(description='"reconciliation", "prices", "audit" or "rails"'),
+    ]
+
+    spec = Spec("GET /v1/runs", roles=READERS, positional=("kind",))
+
+    async def perform(self, services: Services) -> Page[Run]:
+        return self.page(await JournalQueries(services.database).runs(self.kind, self.cursor, self.limit))
