@@ -7,7 +7,7 @@ from tests.leases.gateways import CALL, FIRST_LEASE, await_answers, billed, end_
 from tests.processes import python
 from tests.support import eventually, standing
 from tillbook import Unavailable
-from tillbook.client.loop_thread import LoopThread
+from tillbook.backends.loop_thread import LoopThread
 from tillbook.engine import queue as engine
 from tillbook.leases import admitting
 from tillbook.leases.operations import OpenLease

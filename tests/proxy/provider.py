@@ -13,7 +13,7 @@ from typing import Any
 from aiohttp import web
 
 from tests.proxy import formats
-from tillbook.client.loop_thread import LoopThread
+from tillbook.backends.loop_thread import LoopThread
 
 CUT = object()
 """A step that drops the connection."""

@@ -7,9 +7,8 @@ import typer
 from tillbook.alerts.operations import Ending
 from tillbook.cli.common import Actor, Json, open_ledger
 from tillbook.cli.output import print_list, print_result, when
-from tillbook.core.outbox.records import EVENTS, Message
+from tillbook.core.outbox.records import EVENTS, Message, rail_of
 from tillbook.money.amounts import format_usd
-from tillbook.payments.rules import errands
 
 app = typer.Typer(no_args_is_help=True, help="See and mend settles, events and errands that are waiting.")
 
@@ -64,7 +63,7 @@ def resolve(
     with open_ledger(context, as_json) as ledger:
         row = ledger.resolve_outbox(id, action, actor=actor)
     if row.state == "pending":
-        done = f"{errands.rail_of(row)} has {row.body['about']}, so that is booked, and Tillbook goes on following it."
+        done = f"{rail_of(row)} has {row.body['about']}, so that is booked, and Tillbook goes on following it."
     elif action in ("made", "not_made"):
         done = f"Ended the {_content(row)}. If the rail later says otherwise, the rail is believed."
     else:
@@ -73,7 +72,7 @@ def resolve(
 
 
 def _content(row: Message) -> str:
-    if rail := errands.rail_of(row):
+    if rail := rail_of(row):
         return f"errand to {rail} for {row.body['about']}"
     if row.charge:
         return f"settle of {format_usd(row.charge.amount)}"

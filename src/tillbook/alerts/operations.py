@@ -9,7 +9,7 @@ from tillbook.core.calls.records.calls import HOLDS, hold_id_of
 from tillbook.core.calls.rules.holds import free
 from tillbook.core.calls.rules.settling import book_stored, finish
 from tillbook.core.outbox.operations import MessageCommand
-from tillbook.core.outbox.records import OUTBOX, Message
+from tillbook.core.outbox.records import OUTBOX, Message, rail_of
 from tillbook.core.review_items import close_review
 from tillbook.creators.records import PAYOUTS
 from tillbook.db.table import Needs
@@ -22,7 +22,6 @@ from tillbook.payments.jobs import inquiries
 from tillbook.payments.jobs.cashier import Cashier
 from tillbook.payments.records.findings import Finding
 from tillbook.payments.records.payments import PAYMENTS, TOP_UPS
-from tillbook.payments.rules import errands
 from tillbook.payments.rules.abandoning import Verdict, abandon
 from tillbook.reviews.records import REVIEWS, Resolution
 
@@ -51,14 +50,14 @@ class ResolveMessage(MessageCommand, kw_only=True, tag="resolve_outbox"):
     spec = Spec("POST /v1/outbox/{id}/resolve", positional=("id", "action"), is_slow=True, claws_back=True)
 
     def further_needs(self, account: LoadedAccount) -> Needs:
-        if (row := account[OUTBOX].get(self.id)) and errands.rail_of(row):
+        if (row := account[OUTBOX].get(self.id)) and rail_of(row):
             yield TOP_UPS.by_key(account.id, row.body["about"])
             yield PAYOUTS.by_key(account.id, row.body["about"])
             yield PAYMENTS.by_key(account.id, row.body["grant"] or 0)
 
     def apply(self, account: LoadedAccount) -> Message:
         row = _unfinished(account, self.id)
-        if errands.rail_of(row) and self.action not in ("charge", "release"):
+        if rail_of(row) and self.action not in ("charge", "release"):
             return _end_errand(account, row, self)
         if self.action not in (("charge", "release") if row.charge else ("drop",)):
             choice = "is a settle: charge or release it" if row.charge else "is no settle: retry or drop it"
@@ -74,7 +73,7 @@ class ResolveMessage(MessageCommand, kw_only=True, tag="resolve_outbox"):
     async def perform(self, services: Services) -> Message:
         row = await services.queries.message(self.id)
         may_end = row.state == "dead" or (row.state == "pending" and self.action != "drop")
-        finding = await inquiries.about_errand(services[Cashier], row) if may_end and errands.rail_of(row) else None
+        finding = await inquiries.about_errand(services[Cashier], row) if may_end and rail_of(row) else None
         return await replace(self, finding=finding).submit(services)
 
 

@@ -8,6 +8,7 @@ from tillbook.core.accounts.catching_up import catch_up_all
 from tillbook.core.clock_watch import ClockWatch
 from tillbook.core.earnings.jobs.late_earnings import accrue_repaid_calls
 from tillbook.core.earnings.jobs.setbacks import Setbacks
+from tillbook.core.earnings.queries import EarningQueries
 from tillbook.core.outbox.jobs.deliveries import Destination
 from tillbook.core.outbox.jobs.stored_settles import StoredSettles
 from tillbook.core.outbox.queries import Outbox
@@ -44,7 +45,7 @@ class Schedule:
             Job("Watching for a restore", 5, services[Restores].keep_watch),
             Job("Booking stored settles", 0.25, self.settles.start_due),
             Job("Expiry", 1, partial(catch_up_all, services)),
-            Job("Earnings on repaid debt", 60, partial(accrue_repaid_calls, engine, cashier.queries)),
+            Job("Earnings on repaid debt", 60, partial(accrue_repaid_calls, engine, EarningQueries(database))),
             Job("Passing reversals on to owners", 60, services[Setbacks].sweep),
             Job("The inbox", 10, watch.when_sure(cashier.inbox.sweep)),
             Job("Closing mended review items", 10, reviews.sweep),

@@ -34,10 +34,10 @@ from tillbook.core.calls.operations.admission import Reserve
 from tillbook.core.calls.operations.charges import ChargeNow, RecordUsage
 from tillbook.core.calls.operations.corrections import Correct
 from tillbook.core.calls.operations.holds import Heartbeat, Release
-from tillbook.core.calls.operations.reads import GetPrice
 from tillbook.core.calls.operations.settling import Settle
 from tillbook.core.calls.records.calls import Charge, Hold
 from tillbook.metering.meter import AsyncCall
+from tillbook.prices.operations.quote import GetPrice
 from tillbook.pricing.price import Price
 from tillbook.pricing.usage import Usage
 from tillbook.statements.operations import ReportUsage

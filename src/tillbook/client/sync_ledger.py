@@ -7,10 +7,10 @@ from types import TracebackType
 from typing import Self, TypeVar, Unpack
 
 from tillbook.backends.arguments import HoldTerms, WhatWasUsed, WrapTerms
+from tillbook.backends.loop_thread import LoopThread
 from tillbook.client.async_ledger import AsyncLedger
 from tillbook.client.file_methods import PathLike
 from tillbook.client.generated_sync import SyncMethods
-from tillbook.client.loop_thread import LoopThread
 from tillbook.config import Source
 from tillbook.core.calls.records.calls import Charge, Hold
 from tillbook.metering.meter import AsyncCall

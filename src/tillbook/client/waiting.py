@@ -4,8 +4,8 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
+from tillbook.backends.loop_thread import LoopThread
 from tillbook.client.async_ledger import AsyncLedger
-from tillbook.client.loop_thread import LoopThread
 from tillbook.engine.queries import PAGE
 
 P = ParamSpec("P")

@@ -3,7 +3,6 @@
 from datetime import datetime
 
 from tillbook.core.accounts.records import ACCOUNTS, AccountState
-from tillbook.core.calls.records.calls import CHARGES, Charge
 from tillbook.creators.records import LISTINGS, PAYOUTS, Earnings, Listing, Payout
 from tillbook.db.table import sums_of_amounts
 from tillbook.engine.queries import PAGE, Queries
@@ -58,13 +57,3 @@ class PaymentQueries(Queries):
     async def accounts_to_refill(self, now: datetime) -> list[AccountState]:
         clause = f"where refill_due_at <= $1 and {MAY_REFILL} order by refill_due_at limit {PAGE}"
         return await self._select(ACCOUNTS, clause, now)
-
-    async def accounts_with_repaid_charges(self, after: str) -> list[AccountState]:
-        repaid = "select 1 from charges where account = accounts.id and owed_until <= accounts.repaid"
-        clause = f"where id > $1 and repaid > 0 and exists ({repaid}) order by id limit {PAGE}"
-        return await self._select(ACCOUNTS, clause, after)
-
-    async def repaid_charges(self, account: AccountState) -> list[Charge]:
-        """Calls with payees, whose debt has been repaid since they were billed."""
-        clause = f"where account = $1 and owed_until <= $2 order by owed_until limit {PAGE}"
-        return await self._select(CHARGES, clause, account.id, account.repaid)

@@ -4,11 +4,10 @@ import secrets
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from tillbook.core.outbox.records import OUTBOX, Message
+from tillbook.core.outbox.records import OUTBOX, Message, rail_destination
 from tillbook.db.database import Database
 from tillbook.db.records import EPOCH, MICROSECOND
 from tillbook.engine.queries import PAGE, Queries
-from tillbook.payments.rules import errands
 
 LEASE = timedelta(seconds=60)
 
@@ -68,7 +67,7 @@ class Outbox:
 
     async def backlog(self) -> list[Backlog]:
         """An errand is pending for as long as its checkout is open, so it waits only from when it is due."""
-        since = f"case when destination like '{errands.destination('%')}' then due_at else created_at end"
+        since = f"case when destination like '{rail_destination('%')}' then due_at else created_at end"
         sums = f"select destination, state, count(*), count(error), min({since}) from outbox"
         [rows] = await self._database.snapshot([f"{sums} where state <> 'done' group by 1, 2"])
         return [Backlog(to, state, count, failing, _moment(oldest)) for to, state, count, failing, oldest in rows]

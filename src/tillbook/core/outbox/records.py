@@ -70,3 +70,15 @@ OUTBOX = Table(
     on_conflict=KEEP_THE_FIRST,
     missing="The outbox has no row {!r}.",
 )
+
+
+_PREFIX, _REFILLS = "rail-", "-refills"
+
+
+def rail_destination(rail: str) -> str:
+    return _PREFIX + rail
+
+
+def rail_of(row: Message) -> str | None:
+    to = row.destination
+    return to.removeprefix(_PREFIX).removesuffix(_REFILLS) if to.startswith(_PREFIX) else None

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, TypeVar, cast
 
 from tillbook.backends.backend import Backend
-from tillbook.client.loop_thread import LoopThread
+from tillbook.backends.loop_thread import LoopThread
 from tillbook.core.calls.operations.admission import Reserve
 from tillbook.engine.validation import validated
 from tillbook.errors import InvalidRequest

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from tillbook.backends.backend import Backend
-from tillbook.client.loop_thread import LoopThread
+from tillbook.backends.loop_thread import LoopThread
 from tillbook.errors import InvalidRequest
 from tillbook.metering.exchange import Exchange
 from tillbook.providers.endpoints.call import ProviderCall

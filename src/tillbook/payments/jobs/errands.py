@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from tillbook.core.outbox.jobs.deliveries import Deliveries, Destination
 from tillbook.core.outbox.queries import Outbox
-from tillbook.core.outbox.records import Message
+from tillbook.core.outbox.records import Message, rail_destination
 from tillbook.creators.records import Payout
 from tillbook.engine.services import Services
 from tillbook.errors import Outage, Refusal, Unavailable
@@ -34,9 +34,9 @@ class Errands:
     def __init__(self, services: Services) -> None:
         rails, run = services[Rails], partial(_run, services[Cashier], services[Guard])
         self.deliveries = Deliveries(services.engine, Outbox(services.database), services.clock)
-        self.to_rails = {rail: Destination(errands.destination(rail), (), run) for rail in rails.names}
+        self.to_rails = {rail: Destination(rail_destination(rail), (), run) for rail in rails.names}
         queues = [errands.for_refills(name) for name, rail in rails.incoming.items() if rail.saves_cards]
-        self.for_refills = [Destination(errands.destination(queue), (), run) for queue in queues]
+        self.for_refills = [Destination(rail_destination(queue), (), run) for queue in queues]
 
     async def run_now(self, rail: str, about: str) -> None:
         """Run one errand for a caller who is waiting. If that fails, the job tries again."""

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from tillbook.core.outbox.records import Message
+from tillbook.core.outbox.records import Message, rail_of
 from tillbook.creators.records import PAYOUTS
 from tillbook.db.records import UNNAMED
 from tillbook.engine.loaded import LoadedAccount
@@ -12,7 +12,7 @@ from tillbook.errors import InvalidRequest
 from tillbook.payments.records import facts
 from tillbook.payments.records.findings import Finding
 from tillbook.payments.records.payments import PAYMENTS, TOP_UPS
-from tillbook.payments.rules import clawbacks, errands, top_ups
+from tillbook.payments.rules import clawbacks, top_ups
 from tillbook.payments.rules.errands import check_has_landed
 from tillbook.payments.rules.payouts import announce_change, restate
 from tillbook.reviews.records import REVIEWS
@@ -28,7 +28,7 @@ class Verdict(NamedTuple):
 
 def abandon(account: LoadedAccount, errand: Message, verdict: Verdict) -> str | None:
     """Answers with whose word it was, if that was needed. If the rail later says otherwise, the rail is right."""
-    about, rail, who = errand.body["about"], str(errands.rail_of(errand)), verdict.actor or UNNAMED
+    about, rail, who = errand.body["about"], str(rail_of(errand)), verdict.actor or UNNAMED
     finding = verdict.finding or Finding(account.context.now, None, "It was not asked.")
     is_open = _may_move_money(account, errand)
     if not is_open or finding.has_it is not None or verdict.action == "drop":
@@ -55,7 +55,7 @@ def _may_move_money(account: LoadedAccount, errand: Message) -> bool:
 
 
 def _check_may_drop(account: LoadedAccount, errand: Message, verdict: Verdict, finding: Finding, is_open: bool) -> None:
-    about, rail = errand.body["about"], str(errands.rail_of(errand))
+    about, rail = errand.body["about"], str(rail_of(errand))
     if errand.review_id is None:
         raise InvalidRequest(f"{errand.id} may be moving money at its rail; only a dead errand can be dropped.")
     if verdict.action == "made":

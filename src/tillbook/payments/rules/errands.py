@@ -2,16 +2,10 @@
 
 from datetime import datetime, timedelta
 
-from tillbook.core.outbox.records import Message
+from tillbook.core.outbox.records import _REFILLS, Message, rail_destination
 from tillbook.engine.loaded import LoadedAccount
 from tillbook.errors import InvalidRequest
 from tillbook.payments.records.findings import IN_FLIGHT, Finding
-
-_PREFIX, _REFILLS = "rail-", "-refills"
-
-
-def destination(rail: str) -> str:
-    return _PREFIX + rail
 
 
 def for_refills(rail: str) -> str:
@@ -23,11 +17,6 @@ def row_id(about: str) -> str:
     return f"msg_{about}"
 
 
-def rail_of(row: Message) -> str | None:
-    to = row.destination
-    return to.removeprefix(_PREFIX).removesuffix(_REFILLS) if to.startswith(_PREFIX) else None
-
-
 def start(
     account: LoadedAccount, rail: str, about: str, after: timedelta = timedelta(0), grant: int | None = None
 ) -> None:
@@ -37,7 +26,7 @@ def start(
         Message(
             id=row_id(about),
             account=account.id,
-            destination=destination(rail),
+            destination=rail_destination(rail),
             body=body,
             created_at=now,
             due_at=now + after,

@@ -3,11 +3,11 @@
 import asyncio
 
 from tillbook.core.earnings.operations import Accrue
+from tillbook.core.earnings.queries import EarningQueries
 from tillbook.engine.queue import Engine
-from tillbook.payments.queries import PaymentQueries
 
 
-async def accrue_repaid_calls(engine: Engine, queries: PaymentQueries) -> None:
+async def accrue_repaid_calls(engine: Engine, queries: EarningQueries) -> None:
     after = ""
     while accounts := await queries.accounts_with_repaid_charges(after):
         for account in accounts:

@@ -12,10 +12,9 @@ from msgspec.structs import replace
 
 from tillbook.core.outbox.jobs.retries import EVENT_WAITS, WAITS, fail
 from tillbook.core.outbox.queries import LEASE, Outbox
-from tillbook.core.outbox.records import EVENTS, Message
+from tillbook.core.outbox.records import EVENTS, Message, rail_of
 from tillbook.engine.queue import Engine
 from tillbook.errors import Outage, Refusal, Unavailable
-from tillbook.payments.rules import errands
 
 SEND_TIMEOUT = 15
 PARKED_FOR = timedelta(seconds=15)
@@ -151,7 +150,7 @@ class Deliveries:
 
     async def _fail(self, row: Message, cause: str, at_least: timedelta = timedelta(0)) -> None:
         """Events that failed together are spread out, so that they do not all return at once."""
-        waits = WAITS if errands.rail_of(row) else [wait * random.uniform(0.9, 1) for wait in EVENT_WAITS]
+        waits = WAITS if rail_of(row) else [wait * random.uniform(0.9, 1) for wait in EVENT_WAITS]
         await fail(self._engine, self._outbox, row, cause, self._clock(), [max(wait, at_least) for wait in waits])
 
     async def _bury(self, row: Message) -> None:
