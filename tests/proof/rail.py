@@ -3,6 +3,7 @@
 from tests.proof.virtual_time import Process
 from tillbook import Unavailable
 from tillbook.errors import Outage
+from tillbook.payments.jobs.cashier import Cashier
 from tillbook.payments.rails.rail import Rail, RailSettings
 from tillbook.payments.records import facts
 
@@ -71,7 +72,7 @@ class SimulatedRail(Rail):
     def _announce(self, fact):
         async def receive(server):
             try:
-                await server.cashier.observe(self.name, fact)
+                await server.services[Cashier].observe(self.name, fact)
             except Unavailable:
                 return False
             return True

@@ -24,7 +24,7 @@ BUGS = {
     "a repeated settle charges again": (
         Settle.apply,
         "return _settle_again(standing, self)",
-        "return bill(account, replace(standing, id=account.context.new_id('chg')), self) "
+        "return book_call(account, hold, replace(standing, id=account.context.new_id('chg')), self) "
         "if account.context.has_locks else standing",
     ),
     "a stored settle is never billed": (
@@ -65,8 +65,13 @@ def plant(monkeypatch, bug):
 def edit(monkeypatch, function, right, wrong):
     source = textwrap.dedent(inspect.getsource(function))
     assert source.count(right) == 1, f"{function.__name__} has changed, so this bug needs a new place"
-    module = compile(source.replace(right, wrong), f"<{function.__name__}>", "exec")
-    monkeypatch.setattr(function, "__code__", next(code for code in module.co_consts if isinstance(code, CodeType)))
+    # Inside a class, so that `super()` has the cell that it had.
+    source = "class Owner:\n" + textwrap.indent(source.replace(right, wrong), "    ")
+    monkeypatch.setattr(function, "__code__", code_in(code_in(compile(source, f"<{function.__name__}>", "exec"))))
+
+
+def code_in(outer):
+    return next(code for code in outer.co_consts if isinstance(code, CodeType))
 
 
 @pytest.mark.parametrize(
