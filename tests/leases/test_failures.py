@@ -142,7 +142,7 @@ def test_a_draw_that_waits_in_the_outbox_stays_covered_when_its_lease_ends(gatew
 GATEWAY = """
     import sys, time
     from tillbook import Ledger
-    from tillbook.ledger import remote
+    from tillbook.backends import remote
 
     remote.RETRY_DELAYS = ()
     ledger = Ledger(sys.argv[1], token=sys.argv[2], spool=sys.argv[3], leases=True, background=False)

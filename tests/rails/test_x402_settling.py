@@ -103,7 +103,7 @@ def test_of_two_that_read_the_same_top_up_only_one_settles(till, x402):
     server, stale = till._host._ledger, till.ledger.get_top_up(top_up.id)
 
     def check():
-        return asyncio.run_coroutine_threadsafe(server.cashier.check(stale), till._host._loop).result()
+        return asyncio.run_coroutine_threadsafe(server.services[Cashier].check(stale), till._host._loop).result()
 
     with receipt_held(x402, check):
         assert (check().state, x402.requests.count(SETTLE)) == ("pending", 2)
@@ -127,7 +127,7 @@ def test_a_shutdown_waits_for_a_settle_whose_caller_it_has_canceled(till, x402, 
     server, stored, finish = till._host._ledger, till.ledger.get_top_up(top_up.id), X402.finish
 
     def check():
-        return asyncio.run_coroutine_threadsafe(server.cashier.check(stored), till._host._loop)
+        return asyncio.run_coroutine_threadsafe(server.services[Cashier].check(stored), till._host._loop)
 
     with receipt_held(x402, check) as held:
         assert held.result().cancel()

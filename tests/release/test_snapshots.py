@@ -16,6 +16,7 @@ from tests.release import promises
 from tests.release.python_surface import PythonSurface
 from tests.release.surfaces import SNAPSHOTS, SURFACES, HttpSurface, of_command, of_setting
 from tillbook.cli.main import app
+from tillbook.client.generated_sync import SyncMethods
 from tillbook.config.services import Mail
 from tillbook.server.api.openapi import document
 
@@ -87,11 +88,11 @@ def test_removals_from_the_real_package(monkeypatch):
     before = today("python")
     monkeypatch.setattr(tillbook, "__all__", [name for name in tillbook.__all__ if name != "Hold"])
     monkeypatch.setattr(tillbook.Throttled, "code", "slow_down")
-    monkeypatch.delattr(tillbook.Ledger, "pause")
-    [options] = inspect.signature(tillbook.Ledger.set_budget).parameters["options"].annotation.__args__
-    monkeypatch.delitem(options.__annotations__, "per")
+    monkeypatch.delattr(SyncMethods, "pause")
+    [options] = inspect.signature(tillbook.Ledger.usage).parameters["only"].annotation.__args__
+    monkeypatch.delitem(options.__annotations__, "app")
     assert promises.breaks(before, SURFACES["python"]()) == [
-        "AsyncLedger.set_budget() per was removed",
+        "AsyncLedger.usage() app was removed",
         "Ledger.pause() was removed",
         "Throttled has lost code=throttled",
         "import Hold was removed",

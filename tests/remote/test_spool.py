@@ -8,7 +8,6 @@ from tests.processes import python, start_together
 from tests.support import MINI, chat_response, eventually, in_a_loop, journal, run_sql
 from tillbook import AsyncLedger, HoldClosed, Ledger, TillbookError, Unauthorized, Unavailable
 from tillbook.backends import remote as remote_module
-from tillbook.core import apply
 from tillbook.core.calls.operations.settling import Settle
 
 
@@ -150,7 +149,7 @@ def test_a_settle_that_the_server_fails_on_is_kept(connect, funded, folder, monk
     with connect() as remote:
         hold = remote.reserve("acme", amount=9)
         with monkeypatch.context() as broken:
-            broken.setitem(apply.RULES, Settle, lambda book, command: 1 / 0)
+            broken.setattr(Settle, "apply", lambda command, account: 1 / 0)
             for attempt in (lambda: remote.settle(hold.id, amount=7), remote.run_due):
                 with pytest.raises(TillbookError, match="Nothing was changed"):
                     attempt()

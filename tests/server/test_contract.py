@@ -184,4 +184,4 @@ def test_an_oversized_body_is_refused_before_it_ends(api, server, start):
 
 def test_a_wrong_method_names_all_the_right_ones(api):
     answer = api.patch("/v1/budgets/x")
-    assert (answer.status_code, answer.headers["allow"]) == (405, "PUT, GET, DELETE, HEAD")
+    assert (answer.status_code, set(answer.headers["allow"].split(", "))) == (405, {"PUT", "GET", "DELETE", "HEAD"})

@@ -1,17 +1,15 @@
 """Commands that share a batch do not share their fate."""
 
 import asyncio
+import dataclasses
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.support import in_a_loop, poison_entries
 from tillbook import AsyncLedger, Unavailable
-from tillbook.core import apply
 from tillbook.core.calls.operations.admission import Reserve
-from tillbook.core.credit.operations import grants
 from tillbook.core.credit.operations.grants import Adjust
-from tillbook.engine import queue as engine
 
 
 async def outcomes(*calls):
@@ -51,7 +49,8 @@ async def test_a_command_that_the_database_rejects_fails_alone(poisoned, url):
 
 @in_a_loop
 async def test_a_rule_that_crashes_halfway_leaves_no_trace(ledger, url, monkeypatch):
-    monkeypatch.setitem(apply.RULES, Adjust, lambda book, command: (grants.adjust(book, command), 1 / 0))
+    adjust = Adjust.apply
+    monkeypatch.setattr(Adjust, "apply", lambda command, account: (adjust(command, account), 1 / 0))
     async with AsyncLedger(url) as batched:
         assert await outcomes(
             batched.grant("acme", 1, reason="before"),
@@ -90,7 +89,7 @@ async def test_a_cancelled_metered_call_closes_its_hold(funded, url, served):
 
 @in_a_loop
 async def test_a_full_queue_turns_new_holds_away_before_settles(funded, url, monkeypatch):
-    monkeypatch.setitem(engine._QUEUE_LIMITS, Reserve, 8)
+    monkeypatch.setattr(Reserve, "spec", dataclasses.replace(Reserve.spec, queue_limit=8))
     async with AsyncLedger(url) as batched:
         hold = await batched.reserve("acme", amount=1)
         holds = [batched.reserve("acme", amount=1) for _ in range(9)]

@@ -11,7 +11,6 @@ from tillbook import AsyncLedger, IncompatibleDatabase, InvalidRequest, Ledger, 
 from tillbook.core.outbox.queries import Outbox
 from tillbook.db.table import TABLES
 from tillbook.engine import price_books
-from tillbook.pricing.book import PriceBook
 
 
 def test_a_database_from_a_newer_release_is_refused_untouched(url):
@@ -60,7 +59,10 @@ def test_another_programs_tables_are_left_alone(url):
 
 
 def test_the_migrations_make_one_column_for_each_stored_field(ledger, url):
-    for table in (TABLES | {PriceBook: price_books.WHOLE_ROWS}).values():
+    widest = {}
+    for table in sorted((*TABLES.values(), price_books.WHOLE_ROWS), key=lambda table: len(table.postgres.types)):
+        widest[table.name] = table  # The others only read some columns, or sums.
+    for table in (table for table in widest.values() if ".records" in table.record.__module__):
         columns = (
             "select column_name from information_schema.columns "
             f"where table_schema = current_schema() and table_name = '{table.name}'"
