@@ -62,6 +62,7 @@ def test_the_migrations_make_one_column_for_each_stored_field(ledger, url):
     widest = {}
     for table in sorted((*TABLES.values(), price_books.WHOLE_ROWS), key=lambda table: len(table.postgres.types)):
         widest[table.name] = table  # The others only read some columns, or sums.
+    del widest["accruals_by_generation"]  # A view.
     for table in (table for table in widest.values() if ".records" in table.record.__module__):
         columns = (
             "select column_name from information_schema.columns "

@@ -16,13 +16,13 @@ from tillbook.backends.arguments import Requested, TakeUsed, identifier, reserve
 from tillbook.backends.room import Room
 from tillbook.backends.spool.keeping import Spool
 from tillbook.backends.spool.places import Choice
-from tillbook.core.calls.arguments import NewCall
+from tillbook.core.calls.arguments import HoldCommand, NewCall
 from tillbook.core.calls.operations.admission import Reserve
 from tillbook.core.calls.operations.charges import RecordUsage
-from tillbook.core.calls.operations.corrections import Correct
+from tillbook.core.calls.operations.corrections import Correct, Refund
 from tillbook.core.calls.operations.holds import Heartbeat, Release
 from tillbook.core.calls.operations.settling import Settle
-from tillbook.core.calls.records.calls import Charge, Hold, charge_id_of
+from tillbook.core.calls.records.calls import Charge, Hold, charge_id_of, hold_id_of
 from tillbook.db.database import NoRoom
 from tillbook.db.forks import ForkAware, abandon
 from tillbook.engine.jobs import Job
@@ -134,8 +134,9 @@ class Backend(ForkAware, ABC):
 
     async def run(self, operation: Operation[Result]) -> Result:
         await self.open()
-        if isinstance(operation, (Settle, Heartbeat, Release)) and (placed := self._known(operation.hold_id)):
-            operation.account = operation.account or placed.account
+        if isinstance(operation, (HoldCommand, Refund, Correct)) and not operation.account:
+            id = operation.hold_id if isinstance(operation, HoldCommand) else hold_id_of(operation.charge_id)
+            operation.account = placed.account if (placed := self._known(id)) else ""
         result = await (self._leases.run(operation) if self._leases else self._run_if_room(operation))
         if isinstance(result, Hold) and isinstance(operation, (Reserve, Heartbeat)):
             self._remember(result)
