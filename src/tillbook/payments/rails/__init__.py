@@ -1,1 +1,1 @@
-"""One module for each outside service that moves money or quotes its rates: its wire format in, our facts out."""
+"""The outside services that move money or quote its rates. Each module turns its service's wire format into facts."""

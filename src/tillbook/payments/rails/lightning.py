@@ -33,7 +33,7 @@ _MIN_PRICE, _MAX_PRICE = 1_000, 10_000_000
 _MEMO = re.compile(r"(top_\w+)(?: ([\w-]+))?", re.ASCII)
 """The top-up's id and its stamp. Invoices of 0.1.0 have no stamp."""
 _SETTLES_WITHIN = timedelta(days=1)
-"""Of its making. An invoice expires much sooner, but a payment that is under way by then may be held up."""
+"""An invoice can settle this long after it is made. It expires sooner, but a payment under way may be held up."""
 _PAGE = 500
 
 
@@ -162,7 +162,7 @@ class Lightning(Rail[Settings]):
             after = page.last_index_offset
 
     def _preimage(self, top_up: str) -> bytes:
-        """Only we can work this out, and LND takes it once: so a top-up has one invoice, however often it is opened."""
+        """Derive the top-up's secret. LND takes it once, so a top-up has one invoice however often it is opened."""
         return hmac.digest(bytes.fromhex(self.settings.macaroon), top_up.encode(), "sha256")
 
     def _paid(self, top_up: str | None, invoice: _Invoice) -> Paid:

@@ -1,4 +1,4 @@
-"""What a payment rail must do. Any method may raise `Outage` or `Refusal`, and is safe to call again."""
+"""The interface of a payment rail. Any method may raise `Outage` or `Refusal`, and is safe to call again."""
 
 import math
 import secrets
@@ -18,7 +18,7 @@ from tillbook.payments.records.facts import Fact, Opened, Paid, Refunded
 from tillbook.payments.records.payments import Offer, Payment, PaymentRefund, TopUp
 
 Headers = Mapping[str, str]
-"""With names in lower case."""
+"""A request's headers, with their names in lower case."""
 
 Observe = Callable[[Fact], Awaitable[TopUp]]
 """Stores a fact, and answers with its top-up: marked `replayed`, if the fact was an `Authorized` that it had already.
@@ -41,7 +41,7 @@ class Window(NamedTuple):
     since: datetime
     until: datetime
     payments_since: Callable[[datetime], AsyncIterator[Payment]]
-    """With `top_ups_since`, what the ledger has of this rail. They serve a rail that must be asked about each."""
+    """The ledger's own payments and top-ups on this rail, for a rail that must be asked about each one."""
     top_ups_since: Callable[[datetime], AsyncIterator[TopUp]]
     find_payment: Callable[[str], Awaitable[Payment | None]]
     read_only_until: Callable[[datetime], None]
@@ -71,24 +71,24 @@ class Rail(ABC, Generic[Settings]):
     decimals: ClassVar[dict[str, int]]
     """The currencies that it takes, with the decimals that it gives each."""
     methods: ClassVar[tuple[str, ...]] = ()
-    """Those that a top-up may ask for."""
+    """The payment methods that a top-up may ask for."""
     open_for: ClassVar[timedelta] = timedelta(hours=23)
     """A checkout should end at its top-up's `expires_at`, which is this long after its start."""
     checked_every: ClassVar[timedelta | None] = None
-    """For a rail without webhooks. Others are asked after a minute, and then ever more rarely."""
+    """How often a rail without webhooks is asked. Others are asked after a minute, and then ever more rarely."""
     needs_return_url: ClassVar[bool] = True
     can_refund: ClassVar[bool] = False
     remembers_refunds_for: ClassVar[timedelta] = timedelta.max
     """A refund that was asked for longer ago than this is not sent again, since the rail might make it twice."""
     finds_payments: ClassVar[bool] = False
     lists_other_sales: ClassVar[bool] = True
-    """If not, a payment in its `history` that names no top-up is shown to a person, and not skipped."""
+    """A rail that lists only our sales has any payment that names no top-up shown to a person."""
     saves_cards: ClassVar[bool] = False
 
     def __init__(self, settings: Settings, public_url: str | None) -> None:
         self.settings = settings
         self.stamper = Stamper(secrets.token_hex(32))
-        """The ledger puts its own here when it opens."""
+        """The ledger replaces this stamper with its own when it opens."""
         self._public_url = public_url
         self._amounts = settings.amounts(f"rails.{self.name}")
         if self._amounts["min_amount"] > self._amounts["max_amount"]:
@@ -97,7 +97,7 @@ class Rail(ABC, Generic[Settings]):
     @property
     @abstractmethod
     def is_live(self) -> bool:
-        """Whether it is set up to move real money."""
+        """Return whether the rail is set up to move real money."""
 
     @abstractmethod
     async def open(self, top_up: TopUp) -> Opened:
@@ -111,7 +111,7 @@ class Rail(ABC, Generic[Settings]):
         """
 
     async def follow(self, top_up: TopUp, now: datetime, observe: Observe) -> list[Fact]:
-        """`check`, for a rail that must store a fact before it does its part."""
+        """Do what `check` does. A rail overrides this if it must store a fact before it does its part."""
         return await self.check(top_up, now)
 
     async def finish(self) -> None:
@@ -125,26 +125,26 @@ class Rail(ABC, Generic[Settings]):
 
     @abstractmethod
     def history(self, window: Window) -> AsyncIterator[Fact]:
-        """The payments, refunds and disputes that were made or have changed in the window, as they stand now.
+        """List the payments, refunds and disputes that were made or have changed in the window, as they stand now.
 
         The facts are those that webhooks give. A payment that names no top-up is left out, since the merchant may sell
         other things. Payments come before refunds and disputes, and reading changes nothing at the rail.
         """
 
     async def find_payment(self, id: str) -> Paid | None:
-        """For a rail that `finds_payments`. `None` if it has no completed payment to us with this id."""
+        """Return the completed payment to us with this id, or `None`. Only a rail that `finds_payments` is asked."""
         raise NotImplementedError
 
     async def reversals_of(self, payment: Payment) -> list[Fact]:
-        """This payment's refunds and disputes, as they stand now. Empty for a rail that cannot say."""
+        """Return this payment's refunds and disputes as they stand now, or nothing if the rail cannot say."""
         return []
 
     async def refills_of(self, card: Card, since: datetime) -> list[Fact]:
-        """For a rail that `saves_cards`: `Paid` or `Pending` for our charges to this customer, and perhaps more."""
+        """Return `Paid` or `Pending` for at least our charges to this card's customer, if the rail `saves_cards`."""
         return []
 
     async def read_webhook(self, headers: Headers, body: bytes) -> list[Fact]:
-        """Raises `Unavailable` without a secret, and `bad_signature()`. An event that is of no use gives no facts."""
+        """Verify a webhook and return its facts. Raise `Unavailable` without a secret, or `bad_signature()`."""
         raise NotFound(f"{self.name} sends no webhooks.")
 
     async def refund(self, payment: Payment, refund: PaymentRefund) -> Refunded:
@@ -156,11 +156,11 @@ class Rail(ABC, Generic[Settings]):
         raise Refusal(f"{self.name} cannot be asked whether it made a refund.")
 
     async def visit(self, top_up: TopUp, headers: Headers, observe: Observe) -> Page | None:
-        """For a rail that is paid on the top-up's own page."""
+        """Answer a visit to the top-up's own page, if the rail is paid there."""
         return None
 
     async def rate(self) -> int | None:
-        """For a currency that has no daily rate."""
+        """Return the rail's own exchange rate, if its currency has no daily rate."""
         return None
 
     async def offer(self) -> Offer:
@@ -176,7 +176,7 @@ class Rail(ABC, Generic[Settings]):
         )
 
     def own_page(self, top_up: TopUp) -> str | None:
-        """A visit there has the top-up checked at once, and goes on to its `return_url`."""
+        """Return the top-up's own page. A visit there has it checked at once, and goes on to its `return_url`."""
         return self._public_url and f"{self._public_url.rstrip('/')}/pay/{top_up.id}"
 
 

@@ -52,7 +52,7 @@ class Rails:
         return self.for_payouts() if name.lower() == "routable" else self.named(name)
 
     def named(self, name: str | None) -> Rail[Any]:
-        """The name may be left out if there is only one."""
+        """Find an incoming rail. The name may be left out if there is only one."""
         if name is None and len(self.incoming) == 1:
             [name] = self.incoming
         if name and name.lower() in self.incoming:

@@ -22,7 +22,7 @@ _MARK, _SIGNATURE = 3, 7
 
 class Stamp(NamedTuple):
     account: int
-    """As `account_digest` gives it, since an account's id may be too long for a rail, or private."""
+    """The account's digest, since its id may be private or too long for a rail."""
     is_refill: bool
     price: Priced
 

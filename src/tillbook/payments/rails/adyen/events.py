@@ -24,7 +24,7 @@ DISPUTES: dict[str, tuple[int, DisputeState]] = {
     "SCHEME_ARBITRATION_LOST": (3, "lost"),
     "SCHEME_ARBITRATION_WON": (3, "won"),
 }
-"""With their steps, which are stored. Notices come before step 0, so that the amount which was debited holds."""
+"""Each event's step is stored. Notices come before step 0, so that the amount which was debited holds."""
 
 REFUNDS: dict[str, RefundState] = {
     "REFUND": "succeeded",
@@ -73,7 +73,7 @@ class Event(Struct, frozen=True, kw_only=True):
 
 
 def fact_of(event: Event, live: bool) -> Fact | None:
-    """For an event that is `UNDERSTOOD`."""
+    """Return what an event means. The event must be one that is `UNDERSTOOD`."""
     if event.code == "AUTHORISATION" and event.succeeded:
         amount = {"local_amount": event.local_amount, "currency": event.currency}
         return Paid(top_up=event.reference, payment_id=event.id, live=live, stamp=event.stamp, **amount)  # type: ignore[arg-type]
@@ -97,7 +97,7 @@ def unexplained(payment_id: str, what: str, id: str) -> Doubt:
 
 
 def capture_id(payment_id: str) -> str:
-    """All news of a payment's capture is one dispute, whatever ids Adyen gives each try."""
+    """Treat all news of a payment's capture as one dispute, whatever ids Adyen gives each try."""
     return f"capture-{payment_id}"
 
 

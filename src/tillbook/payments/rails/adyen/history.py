@@ -14,7 +14,7 @@ from tillbook.payments.rails.rail import Window
 from tillbook.payments.records.facts import Doubt, Fact
 
 DUE_AFTER = timedelta(days=2, hours=12)
-"""From a day's start in UTC. By then it has ended in every zone, and Adyen has had a night to make its report."""
+"""A day's report is due this long after its start in UTC: the day has ended everywhere, and a night has passed."""
 
 AWAITED_FOR = timedelta(days=7)
 """The ledger counts as unread from a missing day on for this long. After that, only the day's review item remains."""
@@ -61,7 +61,7 @@ class History:
                 )
 
     async def _had_payment(self, day: date) -> bool:
-        """One that was made on that day in some zone, and that no other day's report lists."""
+        """Look for a payment that was made on that day in some zone, and that no other day's report lists."""
         start = datetime.combine(day, time(), UTC)
         async for payment in self._window.payments_since(start - _EARLIEST_ZONE):
             if payment.created_at >= start + _DAY + _LATEST_ZONE:
@@ -71,7 +71,7 @@ class History:
         return False
 
     async def _of_day(self, day: date) -> AsyncIterator[Fact]:
-        """Only a day with a chargeback among its bookings must have a dispute report."""
+        """A dispute report is required only for a day that has a chargeback among its bookings."""
         self._lacks = {_ACCOUNTING}
         for report in (_ACCOUNTING, _DISPUTES):
             with TemporaryDirectory(prefix="tillbook-") as folder:

@@ -93,7 +93,7 @@ class Adyen(Rail[Settings]):
             )
 
     def read_report(self, rows: Sequence[ReportRow], window: Window) -> AsyncIterator[Fact]:
-        """For a report that an operator has downloaded."""
+        """Read the rows of a report that an operator has downloaded."""
         return History(self.settings, window).of_given_rows(rows)
 
     async def refund(self, payment: Payment, refund: PaymentRefund) -> Refunded:

@@ -98,7 +98,7 @@ class ReportRow(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_un
     reference: _Text
     """The payment's merchant reference."""
     id: _Text = ""
-    """Of the refund or dispute."""
+    """The id of the refund or dispute."""
     own_id: _Text = ""
     """The refund's merchant reference."""
     local_amount: Annotated[int, Meta(ge=0, le=10**15)] = 0
@@ -176,7 +176,7 @@ class _Report:
         )
 
     def _local_amount(self, row: Row, column: str, currency: str) -> int:
-        """Without its sign, which only says whether a register was debited or credited."""
+        """Read an amount without its sign, which only says whether a register was debited or credited."""
         return int(abs(self._amounts.read(row, column)) * 10 ** NATIONAL.get(currency, 2)) if row.cell(column) else 0
 
 

@@ -71,7 +71,7 @@ class Client:
         return None if answer.status == 404 else read(answer, kind)
 
     async def search(self, collection: str, feature: str, query: dict[str, str]) -> Answer:
-        """For a list that only an app with this feature may read."""
+        """Read a list that only an app with this feature may read."""
         answer = await self.call("GET", f"{collection}?{urlencode(query)}")
         if answer.status in (401, 403):
             self._token = ""  # A token keeps the permissions that it was made with.

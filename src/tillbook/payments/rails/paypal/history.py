@@ -21,7 +21,7 @@ _MOST_LAG = timedelta(hours=20)
 """The next run reads a day back, and so makes up for this much."""
 
 _TRANSACTIONS_KEPT, _DISPUTES_KEPT = timedelta(days=3 * 365 - 1), timedelta(days=179)
-"""Each a day less than PayPal's limit, which is by its own clock."""
+"""These spans are a day shorter than PayPal's limits, which go by its own clock."""
 
 _REFUNDABLE_FOR = timedelta(days=180)
 _SWEPT_EVERY = timedelta(days=1)
@@ -52,13 +52,13 @@ class _Page(Struct):
 
 
 class Sweep(Struct):
-    """When this process last fetched every payment, for lack of the search."""
+    """The time at which this process last fetched every payment, because the search was not allowed."""
 
     at: datetime | None = None
 
 
 class History:
-    """One reading. It gives all that it can find before it raises for what it could not."""
+    """A single reading of the history. It yields all that it can find before it raises for the rest."""
 
     def __init__(self, client: Client, window: Window, last_sweep: Sweep) -> None:
         self._client, self._window, self._last_sweep = client, window, last_sweep
@@ -67,7 +67,7 @@ class History:
         self._missing_features: list[str] = []
         self._paid: dict[str, None] = {}
         self._changed: defaultdict[str, list[_Transaction | Dispute]] = defaultdict(list)
-        """By capture."""
+        """The key is a capture's id."""
         self._credited_by_hand: set[str] | None = None
 
     async def facts(self) -> AsyncIterator[Fact]:
@@ -147,7 +147,7 @@ class History:
                 self._changed[capture].append(dispute)
 
     async def _ask_about_the_unlisted(self) -> None:
-        """For the time that the search did not cover, the ledger says what to ask about."""
+        """Ask about the ledger's own records, for the time that the search did not cover."""
         if self._searched_until >= self._window.until:
             return
         async for top_up in self._window.top_ups_since(max(self._searched_until, self._window.since) - _PAYABLE_FOR):

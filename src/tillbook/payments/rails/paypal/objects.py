@@ -140,7 +140,7 @@ class Order(Struct):
 
 
 class Refund(Struct):
-    """Also a reversal, in which PayPal itself takes money back."""
+    """A refund, or a reversal in which PayPal itself takes money back."""
 
     id: str
     status: str

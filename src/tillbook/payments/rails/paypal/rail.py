@@ -174,7 +174,7 @@ class PayPal(Rail[Settings]):
         return [] if event.event_type in _MEAN_NOTHING else await self._doubts(event)
 
     async def _capture(self, top_up: TopUp, id: str, order: Order) -> Failed | SentBack | None:
-        """Answers with why the money does not come."""
+        """Capture the order, and return the reason if the money does not come."""
         if [unit.amount for unit in order.purchase_units] != [_price(top_up)]:
             reason = "The PayPal order was approved for another amount or currency, so it was not captured."
             return Failed(top_up=top_up.id, reason=reason)
@@ -201,7 +201,7 @@ class PayPal(Rail[Settings]):
         return await reversals(self._client, capture, known) if capture else []
 
     async def _doubts(self, event: Event) -> list[Fact]:
-        """For an event of unknown type, if it is about an order of ours, or a capture, refund or dispute of one."""
+        """Report an event of unknown type, if it is about one of our orders or its capture, refund or dispute."""
         about: list[tuple[str, str | None]] = []
         match event.resource_type:
             case "checkout-order":

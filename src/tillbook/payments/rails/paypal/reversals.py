@@ -49,7 +49,7 @@ async def reversals(client: Client, capture: Capture, *known: Refund | Dispute) 
 
 
 async def refund_ids(client: Client, capture: Capture) -> list[str] | None:
-    """Only its order lists them. `None` if PayPal does not show that."""
+    """List a capture's refunds from its order, or return `None` if PayPal does not show the order."""
     id = capture.supplementary_data.related_ids.order_id
     order = await client.find(ORDERS, id, Order) if id else None
     return [refund.id for unit in order.purchase_units for refund in unit.payments.refunds] if order else None

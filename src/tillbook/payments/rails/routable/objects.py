@@ -108,7 +108,7 @@ class Invitation(Struct):
     contacts: List[_Contact] | None = None
 
     def links(self) -> list[OnboardingLink]:
-        """Each contact has a link for each thing that is asked of them. Those for tax forms come last."""
+        """List each contact's link for each thing that is asked of them, with the tax forms last."""
         named = [link for contact in (self.contacts.results if self.contacts else ()) for link in contact.links.items()]
         links = {self.external_flow_url: OnboardingLink(self.external_flow_url)} if self.external_flow_url else {}
         for name, url in named:

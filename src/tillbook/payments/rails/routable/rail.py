@@ -70,7 +70,7 @@ class Routable:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.mark = secrets.token_hex(3)
-        """The ledger puts its own here when it opens."""
+        """The ledger replaces this stamper with its own when it opens."""
         self.min_amount: int = math.ceil(dollars(settings.min_amount, "rails.routable.min_amount") * DOLLAR)
 
     async def register(self, account: str, *, name: str, email: str, is_business: bool, country: str) -> str:

@@ -67,7 +67,7 @@ class Client:
             after = decode(bytes(page.data[-1]), Object, "a list").id
 
     async def all(self, path: str, kind: type[T], **filters: Any) -> list[T]:
-        """For a short list: that of one payment, or of one customer."""
+        """Read a whole list that is short, such as that of one payment or one customer."""
         return [decode(body, kind, f"one of its {path}") async for body in self.each(path, **filters)]
 
     async def get(self, path: str, kind: type[T], **parameters: Any) -> T:

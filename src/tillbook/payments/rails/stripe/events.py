@@ -33,7 +33,7 @@ _HARMLESS = frozenset(
     }.items()
     for what in kinds.split()
 )
-"""They move no money, or tell of what another event tells too."""
+"""These events move no money, or tell of what another event tells too."""
 
 
 def of_session(type: str, session: Session) -> list[Fact]:

@@ -16,7 +16,7 @@ from tillbook.payments.records.facts import Fact, Paid
 _EVENTS_LAST = timedelta(days=28)
 """Stripe keeps them for 30."""
 _SETTLED_AFTER = timedelta(days=60)
-"""By then a bank debit has cleared, and a refund can no longer fail. A dispute has no such end."""
+"""A bank debit has cleared after this long, and a refund can no longer fail. A dispute has no such end."""
 
 
 async def read_history(client: Client, stamper: Stamper, window: Window) -> AsyncIterator[Fact]:
@@ -37,7 +37,7 @@ async def read_history(client: Client, stamper: Stamper, window: Window) -> Asyn
 
 
 def _lists(stamper: Stamper, window: Window) -> list[tuple[str, Callable[[bytes], list[Fact]], dict[str, Any]]]:
-    """Each is newest first, so a dispute's last turn is booked and its earlier ones change nothing."""
+    """Read the events newest first, so that a dispute's last turn is booked and its earlier ones change nothing."""
     horizon = (window.until - _EVENTS_LAST).replace(hour=0, minute=0, second=0, microsecond=0)
     recent, older = created_since(window.since), created_since(window.since - _SETTLED_AFTER)
     payments = ("events", _paid_event, recent | {"type": events.PAID})

@@ -30,7 +30,7 @@ _AUTHORIZATION_STATE = "0xe94a0102"
 
 class Transfer(NamedTuple):
     id: str
-    """Its payment's id or, if it had no authorization, its place on the chain."""
+    """The payment's id or, if the transfer had no authorization, its place on the chain."""
     value: int
 
 
@@ -87,7 +87,7 @@ class Chain:
         return None
 
     async def transfers(self, payee: str, since: datetime, until: datetime) -> AsyncIterator[Transfer]:
-        """From `since` to the safe block, which must not be far behind `until`."""
+        """List the transfers from `since` to the safe block, which must not be far behind `until`."""
         safe = await self._safe_block()
         if safe.timestamp < (until - _MOST_LAG).timestamp():
             raise Outage(f"{_NODE} is hours behind the chain.")

@@ -56,7 +56,7 @@ class Settler:
         return await self._to_the_end(claim, observe)
 
     async def repeat(self, top_up: TopUp, now: datetime, observe: Observe) -> Outcome:
-        """For a top-up that has no claim, or one that has run out."""
+        """Settle a top-up that has no claim, or whose claim has run out."""
         claimed = replace(Progress.of(top_up), claimed_until=now + _CLAIMED_FOR)
         claim = Noted(top_up=top_up.id, replaces=top_up.reference, reference=claimed.encode())
         return await self._to_the_end(claim, observe)
