@@ -8,7 +8,7 @@ from tests.release.surfaces import SNAPSHOTS, SURFACES
 match sys.argv[1:]:
     case ["snapshots"]:
         for name, surface in SURFACES.items():
-            promises.update(SNAPSHOTS / f"{name}.txt", surface())
+            promises.update(SNAPSHOTS / f"{name}.txt", surface(), promises.CHANGELOG.read_text("utf-8"))
     case ["stored"]:
         from tests.release.writer import write_release
 

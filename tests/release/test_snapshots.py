@@ -27,16 +27,63 @@ def today(name):
 
 
 @pytest.mark.parametrize("name", SURFACES)
-def test_nothing_that_was_promised_has_been_taken_back(name):
-    assert promises.breaks(promises.read(SNAPSHOTS / f"{name}.txt"), today(name)) == []
+def test_nothing_is_taken_back_without_an_upgrade_step(name):
+    promised = promises.read(SNAPSHOTS / f"{name}.txt")
+    assert promises.unannounced(promised, today(name), promises.CHANGELOG.read_text("utf-8")) == []
 
 
-def test_an_update_adds_and_refuses_to_drop(tmp_path):
-    promises.update(snapshot := tmp_path / "cli.txt", {"tillbook": set()})
-    promises.update(snapshot, grown := {"tillbook": set(), "tillbook --json": {"switch"}})
+def changelog(step, release="Unreleased", heading=promises.STEPS_HEADING):
+    return f"# Changelog\n\n## {release}\n\n{heading}\n\n- {step}\n"
+
+
+STEP = "**`tillbook --json` is gone.** Pass `--csv`."
+
+
+@pytest.mark.parametrize(
+    "no_step",
+    [
+        "",
+        changelog("**`tillbook --jsonl` is gone.** Pass `--csv`."),
+        changelog("**`tillbook` has fewer flags.** Pass `--csv`."),
+        changelog("**`tillbook --json` is gone.**"),
+        changelog(STEP, heading="### Prices"),
+        changelog("**Nothing.** Do nothing.") + changelog(STEP, release="0.1.0"),
+    ],
+    ids=["none", "another name", "an owner that stays", "nothing to do", "a mention elsewhere", "an old release"],
+)
+def test_an_update_drops_a_line_only_with_an_upgrade_step_that_names_it(no_step, tmp_path):
+    promises.update(snapshot := tmp_path / "cli.txt", {"tillbook": set()}, "")
+    promises.update(snapshot, grown := {"tillbook": set(), "tillbook --json": {"switch"}}, "")
+    changed = {"tillbook": set(), "tillbook --csv": {"switch"}}
     with pytest.raises(SystemExit, match="tillbook --json was removed"):
-        promises.update(snapshot, {"tillbook": set(), "tillbook --csv": {"switch"}})
+        promises.update(snapshot, changed, no_step)
     assert promises.read(snapshot) == grown
+    promises.update(snapshot, changed, changelog(STEP))
+    assert promises.read(snapshot) == changed
+
+
+@pytest.mark.parametrize(
+    ("name", "lost"),
+    [
+        ("Charge.digest", ["Charge.digest", "gives Charge digest"]),
+        ("Draw", ["import Draw", "Draw", "Draw.amount", "gives Draw amount"]),
+        ("Ledger.pause()", ["Ledger.pause()", "AsyncLedger.pause()", "AsyncLedger.pause() account"]),
+        ("Ledger.usage(app=)", ["AsyncLedger.usage() app"]),
+        ("mail.port", ["config mail port"]),
+        ("GET /v1/runs", ["GET /v1/runs", "GET /v1/runs query=kind"]),
+    ],
+)
+def test_a_step_covers_what_it_names_and_nothing_else(name, lost):
+    before = {subject: set() for subject in [*lost, "Charge", "Grant.digest"]}
+    found = promises.unannounced(before, {}, changelog(f"**Less is public.** Stop using\n  `{name}`."))
+    assert [line.partition(" was removed")[0] for line in found] == ["Charge", "Grant.digest"]
+
+
+def test_a_line_that_was_deleted_by_hand_is_noticed(tmp_path):
+    promises.update(snapshot := tmp_path / "cli.txt", {"tillbook": set(), "tillbook --json": {"switch"}}, "")
+    snapshot.write_text(snapshot.read_text().replace("tillbook --json: switch\n", ""))
+    with pytest.raises(ValueError, match="edited by hand"):
+        promises.read(snapshot)
 
 
 def breaks_of(before, now):
