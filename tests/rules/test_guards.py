@@ -15,9 +15,9 @@ from tillbook.core.calls.operations.settling import Settle
 from tillbook.core.calls.records.calls import CHARGES, HOLDS, OPEN_HOLDS, Hold
 from tillbook.core.credit.operations.grants import GrantCredit
 from tillbook.core.credit.records import GRANTS, LIVE_GRANTS
+from tillbook.engine.loaded_tables import NotLoaded
 from tillbook.engine.operation import Spec
 from tillbook.engine.records import RECEIPTS
-from tillbook.engine.shelves import NotLoaded
 from tillbook.payments.records.payments import PAYMENTS
 from tillbook.pricing.price import Used
 

@@ -41,7 +41,7 @@ _SPOOL_SECONDS = 2
 """How long opening and closing spend on the spool's files."""
 
 
-class Placed(Struct, frozen=True, gc=False):
+class KnownCall(Struct, frozen=True, gc=False):
     """What never changes about a call. Knowing it saves a read."""
 
     account: str
@@ -64,7 +64,7 @@ class Backend(ForkAware, ABC):
         self._wants_background = background
         self.spool = Spool(url, spool, self) if spool else None
         self.room = Room(self.spool.files if self.spool else None)
-        self._placed: OrderedDict[str, Placed] = OrderedDict()
+        self._placed: OrderedDict[str, KnownCall] = OrderedDict()
         self._is_closed = False
         self.ledger_id: str | None = None
         self._reset()
@@ -186,7 +186,7 @@ class Backend(ForkAware, ABC):
         task.add_done_callback(self._unattended.discard)
         return task
 
-    async def find_call(self, id: object, field: str) -> Placed:
+    async def find_call(self, id: object, field: str) -> KnownCall:
         if isinstance(id, str) and (placed := self._known(id)):
             return placed
         await self.open()
@@ -239,11 +239,11 @@ class Backend(ForkAware, ABC):
             return None
         return self._leases.admit(reserve) if self._leases and self._loop is asyncio.get_running_loop() else None
 
-    def _known(self, hold_id: str) -> Placed | None:
+    def _known(self, hold_id: str) -> KnownCall | None:
         """Nobody else knows of a call from a lease, however many have been placed since."""
         if (placed := self._placed.get(hold_id)) or not (self._leases and (hold := self._leases.hold(hold_id))):
             return placed
-        return Placed(hold.account, Requested.of(hold), hold)
+        return KnownCall(hold.account, Requested.of(hold), hold)
 
     def _hold(self, command: Settle | Release) -> Hold | None:
         return placed.hold if (placed := self._known(command.hold_id)) else None
@@ -251,7 +251,7 @@ class Backend(ForkAware, ABC):
     def _remember(self, hold: Hold) -> None:
         if self.spool:
             self.spool.latest_call = hold.id
-        self._placed[hold.id] = Placed(hold.account, Requested.of(hold), hold if self.spool else None)
+        self._placed[hold.id] = KnownCall(hold.account, Requested.of(hold), hold if self.spool else None)
         if len(self._placed) > _REMEMBERED_HOLDS:
             self._placed.popitem(last=False)
 
@@ -274,5 +274,5 @@ class Backend(ForkAware, ABC):
     async def _run(self, operation: Operation[Result]) -> Result: ...
 
     @abstractmethod
-    async def _find_call(self, id: str, field: str) -> Placed:
+    async def _find_call(self, id: str, field: str) -> KnownCall:
         """By the id of its hold or its charge."""

@@ -9,7 +9,7 @@ from tillbook.access.keyring import Keyring
 from tillbook.access.records.keys import Key
 from tillbook.access.revocations import RevokedList
 from tillbook.backends.arguments import Requested
-from tillbook.backends.backend import Backend, Placed
+from tillbook.backends.backend import Backend, KnownCall
 from tillbook.backends.schedule import Schedule
 from tillbook.backends.spool.places import Choice, address_of, state_folder
 from tillbook.config import Config
@@ -30,7 +30,7 @@ from tillbook.engine.command import Command, CommandById
 from tillbook.engine.jobs import Job
 from tillbook.engine.operation import Operation, Result
 from tillbook.engine.queue import Engine
-from tillbook.engine.reads import Direct
+from tillbook.engine.reads import Unqueued
 from tillbook.engine.services import Services
 from tillbook.errors import (
     BudgetExceeded,
@@ -147,7 +147,7 @@ class Embedded(Backend):
             if operation.sends_cash:
                 await services[Setbacks].clear_the_way()
         else:
-            assert isinstance(operation, Direct)
+            assert isinstance(operation, Unqueued)
             await self.clock.check()
         try:
             return await operation.perform(services)
@@ -169,11 +169,11 @@ class Embedded(Backend):
     async def _announce_full_disk(self, message: str) -> None:
         await self.services.engine.submit(Alert(type="disk.full", message=message, once=f"{self.now():%F %H}"))
 
-    async def _find_call(self, id: str, field: str) -> Placed:
+    async def _find_call(self, id: str, field: str) -> KnownCall:
         if id.startswith("chg_") and (placed := self._placed.get(hold_id_of(id))):
             return placed
         call = await self.queries.call(id, field)
-        return Placed(call.account, Requested.of(call))
+        return KnownCall(call.account, Requested.of(call))
 
 
 def _list_of_revoked_keys(url: str) -> Path | None:

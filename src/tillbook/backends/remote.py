@@ -13,7 +13,7 @@ import msgspec
 
 from tillbook.backends.answers import read_answer
 from tillbook.backends.arguments import Requested, as_arguments
-from tillbook.backends.backend import LEDGER_HEADER, Backend, Placed
+from tillbook.backends.backend import LEDGER_HEADER, Backend, KnownCall
 from tillbook.backends.spool.places import Choice
 from tillbook.core.calls.operations.reads import GetCharge, GetHold
 from tillbook.core.calls.records.calls import hold_id_of, no_call
@@ -126,11 +126,11 @@ class Remote(Backend):
             return msgspec.structs.replace(result, replayed=False)
         return result
 
-    async def _find_call(self, id: str, field: str) -> Placed:
+    async def _find_call(self, id: str, field: str) -> KnownCall:
         for read in (GetHold(hold_id=hold_id_of(id)), GetCharge(charge_id=id)):
             with suppress(NotFound):
                 call = await self._run(read)
-                return Placed(call.account, Requested.of(call))
+                return KnownCall(call.account, Requested.of(call))
         raise no_call(id, field)
 
     async def _send(self, arguments: dict[str, Any], *, alone: bool) -> Outcome:

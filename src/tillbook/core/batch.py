@@ -161,7 +161,7 @@ class Batch:
             for id, account in self._loaded.items():
                 if account.has_budgets or stage not in _BUDGET_STAGES:
                     for need, key in stage(account, self._by_account[id]):
-                        if self._context.asked.add(need, key):
+                        if self._context.looked_up.add(need, key):
                             keys.setdefault(need, []).append(key)
         return keys
 
@@ -172,6 +172,6 @@ class Batch:
         ):
             if cached := self._cache.get(number):
                 self._prices[number] = cached
-            elif self._context.asked.add(PRICE_BOOKS.by_key, (number,)):
+            elif self._context.looked_up.add(PRICE_BOOKS.by_key, (number,)):
                 missing.append((number,))
         return {PRICE_BOOKS.by_key: missing} if missing else {}

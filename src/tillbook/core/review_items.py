@@ -87,7 +87,7 @@ def close_review(account: LoadedAccount, id: str | None, resolution: Resolution,
 
 
 def _items_about(account: LoadedAccount, subject: str, *kinds: ReviewKind) -> list[Review]:
-    is_new = account.asked.stem in subject
+    is_new = account.looked_up.stem in subject
     reviews = account[REVIEWS].records.values() if is_new else account.found(REVIEWS_ABOUT, subject)
     return [review for review in reviews if review.kind in kinds and (review.charge_id or review.about) == subject]
 

@@ -34,8 +34,8 @@ from tillbook.creators.records import (
 )
 from tillbook.db.records import SERVICE, id_stem
 from tillbook.db.table import TABLES
+from tillbook.engine.loaded_tables import LoadedTables, LookedUp, NotLoaded
 from tillbook.engine.records import CORRECTED_RESPONSES, RECEIPTS
-from tillbook.engine.shelves import Asked, NotLoaded, Shelves
 from tillbook.errors import NotFound
 from tillbook.payments.records.payments import (
     OWING_PAYMENTS,
@@ -70,7 +70,7 @@ class Gauge(NamedTuple):
         return f"Budget {self.budget.id!r}" + (f" for {self.budget.per} {self.tally[2]!r}" if self.budget.per else "")
 
 
-class BatchContext(Shelves):
+class BatchContext(LoadedTables):
     """What all books of a batch share: the time, new ids, prices, rates, listings, idempotency keys and budgets."""
 
     def __init__(self, now: datetime, entropy: str, prices: Mapping[int, PriceBook], current: int) -> None:
@@ -82,7 +82,7 @@ class BatchContext(Shelves):
         """Without them, no account may change. Such a batch only puts settles into the outbox."""
         self.has_service_budgets = False
         self.has_listed_models = False
-        super().__init__(Asked(id_stem(now) + entropy))
+        super().__init__(LookedUp(id_stem(now) + entropy))
         self.new_excesses: list[Excess] = []
         """Those of the holds that this batch has placed."""
         self.budget_to_count: StoredBudget | None = None
@@ -97,7 +97,7 @@ class BatchContext(Shelves):
 
     def new_id(self, prefix: str) -> str:
         self._issued += 1
-        return f"{prefix}_{self.asked.stem}{self._issued:04x}"
+        return f"{prefix}_{self.looked_up.stem}{self._issued:04x}"
 
     def load(self, record: msgspec.Struct) -> None:
         table = TABLES[type(record)]
@@ -113,11 +113,11 @@ class BatchContext(Shelves):
     def budgets_in(self, account: str, scope: str) -> Iterable[StoredBudget]:
         if account == SERVICE and (scope or not self.has_service_budgets):
             return ()
-        self.asked.require(BUDGETS_IN_SCOPE, account, scope)
+        self.looked_up.require(BUDGETS_IN_SCOPE, account, scope)
         return self._budgets_by_scope.get((account, scope), {}).values()
 
 
-class LoadedAccount(Shelves):
+class LoadedAccount(LoadedTables):
     # Slots, because a batch makes hundreds of books.
     __slots__ = (
         *("context", "id", "state", "exists", "moment", "has_budgets", "gauges", "risen", "moves"),
@@ -125,7 +125,7 @@ class LoadedAccount(Shelves):
     )
 
     def __init__(self, context: BatchContext, state: AccountState, exists: bool = True) -> None:
-        super().__init__(context.asked, (state.id,), context)
+        super().__init__(context.looked_up, (state.id,), context)
         self.context, self.id, self.state, self.exists = context, state.id, state, exists
         self.moment = context.now
         """When the cause of the current change occurred: now, or when something fell due."""
@@ -149,24 +149,24 @@ class LoadedAccount(Shelves):
         return self.context.has_locks and self.state.is_due(self.context.sure_until)
 
     def charge_reported_as(self, provider_request_id: str, digest: int) -> Charge | None:
-        self.asked.require(REPORTED_CHARGE, self.id, provider_request_id, digest)
+        self.looked_up.require(REPORTED_CHARGE, self.id, provider_request_id, digest)
         return self[CHARGES].get(self._reports.get((provider_request_id, digest)))
 
     def sole_charge_for(self, provider_request_id: str) -> Charge | None:
         """The only charge with this id. One that is no estimate may be left out."""
-        self.asked.require(SOLE_ESTIMATE, self.id, provider_request_id)
+        self.looked_up.require(SOLE_ESTIMATE, self.id, provider_request_id)
         return self[CHARGES].get(self._sole_charges.get(provider_request_id))
 
     def has_corrected(self, provider_request_id: str, receipt_key: tuple[str, str, str]) -> bool:
         """A reconciliation loads all receipts for the provider's id, since it cannot know the key beforehand."""
         receipts = self.context[RECEIPTS]
-        has_all = (self.id, provider_request_id) in self.asked.keys[CORRECTED_RESPONSES]
+        has_all = (self.id, provider_request_id) in self.looked_up.keys[CORRECTED_RESPONSES]
         return receipt_key in (receipts.records if has_all else receipts)
 
     def repayments_of(self, start: int, stop: int) -> Iterable[Repayment]:
         """All that touch this stretch of the debt line, and maybe others."""
         account, stop = self.id, min(stop, self._as_loaded.borrowed)
-        ranges: Collection[Any] = self.asked.keys[REPAYMENTS_IN]
+        ranges: Collection[Any] = self.looked_up.keys[REPAYMENTS_IN]
         is_loaded = start >= stop or (account, start, stop) in ranges
         if not (is_loaded or any(id == account and low <= start and stop <= high for id, low, high in ranges)):
             raise NotLoaded(f"A rule read repayments {account, start, stop}, which was not loaded.")
@@ -189,19 +189,19 @@ class LoadedAccount(Shelves):
     def reversed_credit(self, grant: int) -> EarnedCredit | None:
         """The earned credit behind a grant, if it is in doubt since some of it was clawed back."""
         if self._as_loaded.has_earned_credit:
-            self.asked.require(REVERSED_CREDITS, self.id)
+            self.looked_up.require(REVERSED_CREDITS, self.id)
         earned = self[EARNED_CREDITS].records.get(grant)
         return earned if earned and earned.was_reversed else None
 
     def owing_sources(self) -> list[Source]:
         """Oldest first."""
         if self._as_loaded.recovery_debt:
-            self.asked.require(OWING_PAYMENTS, self.id)
+            self.looked_up.require(OWING_PAYMENTS, self.id)
         return [source for source in self._sources() if source.owed]
 
     def reversed_sources(self) -> list[Source]:
         """Oldest first."""
-        self.asked.require(REVERSED_PAYMENTS, self.id)
+        self.looked_up.require(REVERSED_PAYMENTS, self.id)
         return [source for source in self._sources() if source.clawed_back]
 
     def short_source(self, grant: int) -> Source | None:
@@ -213,7 +213,7 @@ class LoadedAccount(Shelves):
     def find_payment(self, id: str) -> Payment | None:
         payment = next((payment for payment in self[PAYMENTS].records.values() if payment.id == id), None)
         if payment is None:
-            self.asked.require(PAYMENT_BY_ID, self.id, id)
+            self.looked_up.require(PAYMENT_BY_ID, self.id, id)
         return payment
 
     def payment(self, id: str) -> Payment:
@@ -227,7 +227,7 @@ class LoadedAccount(Shelves):
         if isinstance(record, Hold):
             if record.state is HoldState.OPEN:
                 # A call has no charge while its hold is open, so a settle is spared that look-up.
-                self.asked.absent.add(record.charge_id)
+                self.looked_up.absent.add(record.charge_id)
         elif isinstance(record, Grant) and record.kind == "purchased" and not record.live:
             self._spent_purchases.add(record.number)
 
@@ -276,7 +276,7 @@ class LoadedAccount(Shelves):
 
     def _sources(self) -> list[Source]:
         if self._as_loaded.has_earned_credit:
-            self.asked.require(REVERSED_CREDITS, self.id)
+            self.looked_up.require(REVERSED_CREDITS, self.id)
         sources: list[Source] = [*self[PAYMENTS].records.values(), *self[EARNED_CREDITS].records.values()]
         return sorted(sources, key=attrgetter("grant"))
 

@@ -14,16 +14,16 @@ from tillbook.pricing.fields import Name
 T = TypeVar("T")
 
 
-class Direct(Operation[Result], kw_only=True):
+class Unqueued(Operation[Result], kw_only=True):
     async def perform(self, services: Services) -> Result:
         raise NotImplementedError
 
 
-class Read(Direct[Result], kw_only=True):
+class Read(Unqueued[Result], kw_only=True):
     """An operation that only reads, apart from first booking what has fallen due."""
 
 
-class Task(Direct[Result], kw_only=True):
+class Task(Unqueued[Result], kw_only=True):
     """An operation that changes things outside one account's batch, or runs commands of its own."""
 
 

@@ -46,7 +46,7 @@ def of_purchases(account: LoadedAccount, *, may_claw_back: bool) -> Needs:
 def of_earned_credit(account: LoadedAccount, *, has_setbacks: bool) -> Needs:
     """The sums are read after the setbacks and the mature earnings, so they have all that those tell of."""
     account_id = account.id
-    has_sums = (account_id,) in account.asked.keys[EARNINGS_BY_GENERATION]
+    has_sums = (account_id,) in account.looked_up.keys[EARNINGS_BY_GENERATION]
     yield ALL_EARNED_CREDITS(account_id)
     yield EARNINGS_BY_GENERATION(account_id)
     if not has_setbacks:

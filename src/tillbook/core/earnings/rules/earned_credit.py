@@ -51,8 +51,8 @@ def grant(account: LoadedAccount, amount: int, actor: str | None, idempotency_ke
 
 def unbooked_setbacks(account: LoadedAccount) -> list[Setback]:
     """The account's own that were loaded. Those that this batch makes are for the next one."""
-    asked = account.asked
-    return [row for row in account.loaded(SETBACKS) if not (row.is_booked or asked.rules_out(row.id))]
+    looked_up = account.looked_up
+    return [row for row in account.loaded(SETBACKS) if not (row.is_booked or looked_up.rules_out(row.id))]
 
 
 def book_setbacks(account: LoadedAccount) -> None:

@@ -78,7 +78,7 @@ def add_accrual(
     }
     account.put(Accrual(owner=owner, kind=kind, amount=amount, house=house, about=about, **fixed | terms))
     if kind == "chargeback" or (kind == "charge" and amount < 0):
-        account.put(Setback(owner, f"{account.asked.stem} {account.id}"))
+        account.put(Setback(owner, f"{account.looked_up.stem} {account.id}"))
 
 
 def _paid_by_purchases(account: LoadedAccount, charge: Charge) -> Counter[int]:

@@ -17,10 +17,10 @@ def owner_of(context: BatchContext, model: str, at: datetime) -> Payee | None:
     """The model's owner with the terms that stood at that time, or `None` if it was not listed then."""
     if not context.has_listed_models:
         return None
-    starts: Collection[Any] = context.asked.keys[FORMER_MODEL_TERMS]
+    starts: Collection[Any] = context.looked_up.keys[FORMER_MODEL_TERMS]
     if not any(start <= at for (start,) in starts):
         for lookup, key in of_model(model, at):
-            context.asked.require(lookup, *key)
+            context.looked_up.require(lookup, *key)
     listing, subject = context[LISTINGS].records.get(model), of_listing(model)
     if listing is None or listing.kind != "model":
         return None

@@ -13,7 +13,7 @@ class NotLoaded(AssertionError):
     """A rule read something that no need had asked for. It is a fault in Tillbook, and nothing is stored."""
 
 
-class Asked:
+class LookedUp:
     """The keys and ranges that the store has looked up for this batch, whether or not it found anything."""
 
     def __init__(self, stem: str) -> None:
@@ -41,10 +41,10 @@ class Asked:
             )
 
 
-class Shelf(Struct, Generic[Record], eq=False):
+class LoadedTable(Struct, Generic[Record], eq=False):
     """The loaded records of one table. It has no iterator, since a rule must name the range that it reads."""
 
-    asked: Asked
+    looked_up: LookedUp
     table: Table[Record]
     owner: tuple[str, ...]
     """The account, which a look-up's key has in front of the record's own key. It is empty for a shared table."""
@@ -54,8 +54,8 @@ class Shelf(Struct, Generic[Record], eq=False):
         """Return the record, or `None` if there is known to be none."""
         if key is None:
             return None
-        if (record := self.records.get(key)) is None and not self.asked.rules_out(key):
-            self.asked.require(self.table.by_key, *self.owner, *(key if isinstance(key, tuple) else (key,)))
+        if (record := self.records.get(key)) is None and not self.looked_up.rules_out(key):
+            self.looked_up.require(self.table.by_key, *self.owner, *(key if isinstance(key, tuple) else (key,)))
         return record
 
     def __contains__(self, key: object) -> bool:
@@ -76,28 +76,32 @@ class Shelf(Struct, Generic[Record], eq=False):
         raise TypeError("An empty shelf may only mean that nothing was loaded.")
 
 
-class Shelves:
+class LoadedTables:
     """Loaded records by their table, as in `account[HOLDS]`."""
 
-    __slots__ = ("_owner", "_shared", "_shelves", "asked")
+    __slots__ = ("_owner", "_shared", "_tables", "looked_up")
 
-    def __init__(self, asked: Asked, owner: tuple[str, ...] = (), shared: "Shelves | None" = None) -> None:
-        self.asked, self._owner, self._shared = asked, owner, shared
-        self._shelves: dict[Table[Any], Shelf[Any]] = {}
+    def __init__(self, looked_up: LookedUp, owner: tuple[str, ...] = (), shared: "LoadedTables | None" = None) -> None:
+        self.looked_up, self._owner, self._shared = looked_up, owner, shared
+        self._tables: dict[Table[Any], LoadedTable[Any]] = {}
 
-    def __getitem__(self, table: Table[Record]) -> Shelf[Record]:
-        if (shelf := self._shelves.get(table)) is None:
-            shelf = self._shared[table] if self._shared and table.is_shared else Shelf(self.asked, table, self._owner)
-            self._shelves[table] = shelf
+    def __getitem__(self, table: Table[Record]) -> LoadedTable[Record]:
+        if (shelf := self._tables.get(table)) is None:
+            shelf = (
+                self._shared[table]
+                if self._shared and table.is_shared
+                else LoadedTable(self.looked_up, table, self._owner)
+            )
+            self._tables[table] = shelf
         return shelf
 
     def loaded(self, table: Table[Record]) -> Collection[Record]:
         """Return whatever has been loaded or added. This serves to work out further needs."""
-        return shelf.records.values() if (shelf := self._shelves.get(table)) is not None else ()
+        return shelf.records.values() if (shelf := self._tables.get(table)) is not None else ()
 
     def found(self, lookup: Lookup[Record], *key: Any) -> Collection[Record]:
         """Return what a look-up found, and maybe other records to filter out. It raises if that was not loaded."""
-        self.asked.require(lookup, *self._owner, *key)
+        self.looked_up.require(lookup, *self._owner, *key)
         return self[lookup.table].records.values()
 
     def has_any(self, *tables: Table[Any]) -> bool:
