@@ -32,8 +32,8 @@ chaos: .venv/installed-dev
 
 soak: .venv/installed-dev
 	TILLBOOK_SOAK=1 $(BIN)/pytest -q -n auto -rfP tests/proof/test_interleavings.py
-	TILLBOOK_SOAK=1 $(BIN)/pytest -q -n auto tests/proof/test_simulation.py tests/rules/test_random_batches.py
-	TILLBOOK_SOAK=1 $(BIN)/pytest -q -n auto tests/model tests/reconciliation/test_a_whole_day.py tests/server/test_schema.py
+	TILLBOOK_SOAK=1 $(BIN)/pytest -q -n auto tests/proof/test_simulation.py tests/engine/rules/test_random_batches.py
+	TILLBOOK_SOAK=1 $(BIN)/pytest -q -n auto tests/model tests/reconcile/runs/test_a_whole_day.py tests/server/test_schema.py
 
 installs: .venv/installed-dev
 	$(BIN)/python -m tests.release.installs

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from tests.rails.till import Till
+from tests.payments.rails.till import Till
 from tests.server.outside import catalog
 from tillbook import Ledger, Usage, usd
 from tillbook.backends.embedded import Embedded

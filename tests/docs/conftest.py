@@ -6,7 +6,7 @@ import pytest
 
 from tests.docs.business import Business, save_config
 from tests.docs.reader import Reader
-from tests.rails.till import Host
+from tests.payments.rails.till import Host
 from tests.server.outside import running
 from tests.servers import in_thread
 from tests.support import Clock

@@ -13,7 +13,7 @@ import pytest
 from tests.docs.business import save_config
 from tests.docs.pages import PAGES, ROOT, blocks, spans
 from tests.docs.reader import NOT_RUN, commands, compare, parse
-from tests.reconciliation.dashboards import ANTHROPIC_COST, ANTHROPIC_TOKENS
+from tests.reconcile.runs.dashboards import ANTHROPIC_COST, ANTHROPIC_TOKENS
 from tests.server.receivers import SECRET, webhook_receiver
 from tests.support import MINI, chat_response
 from tillbook import Ledger, usd
@@ -123,7 +123,7 @@ class Before:
         self.reader.placeholders["HOLD"] = self.ledger.reserve("acme", amount=usd(1)).id
 
     def _connect(self, name):
-        kind = getattr(import_module(f"tests.rails.stand_ins.{name}"), f"{CLASSES[name]}StandIn")
+        kind = getattr(import_module(f"tests.payments.rails.stand_ins.{name}"), f"{CLASSES[name]}StandIn")
         stand_in = self.business.stack.enter_context(kind().running())
         self.business.configure(rails={name: stand_in.settings()})
         return stand_in

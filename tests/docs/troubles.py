@@ -380,7 +380,7 @@ def restore(business):
 
 @raises("tillbook_database_up")
 def after_an_outage(business):
-    """The entry's commands are for afterwards. tests/remote has the outage itself."""
+    """The entry's commands are for afterwards. tests/backends has the outage itself."""
     yield
     yield metric(business, "tillbook_database_up") == 1
 

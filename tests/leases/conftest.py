@@ -5,8 +5,8 @@ from datetime import timedelta
 
 import pytest
 
+from tests.backends.conftest import network, quick_retries, server  # noqa: F401
 from tests.leases.gateways import Ticks
-from tests.remote.conftest import network, quick_retries, server  # noqa: F401
 from tillbook import Ledger
 from tillbook.leases import admitting, allotment, appetite
 

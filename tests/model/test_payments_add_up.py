@@ -13,9 +13,9 @@ from unittest.mock import patch
 
 import pytest
 
-from tests.behaviour.creators import earned, list_app
-from tests.behaviour.reporting import reporting, set_rates
+from tests.creators.owners import earned, list_app
 from tests.model.payments import Call, Payment, Totals
+from tests.payments.reporting import reporting, set_rates
 from tests.support import Clock, is_postgres, run_sql
 from tillbook import InsufficientCredit, InvalidRequest, Ledger, cents
 from tillbook.core.calls.operations.admission import Reserve

@@ -22,11 +22,11 @@ CACHE = ROOT / ".mutation_cache" / "results.pickle"
 
 SUITES = [
     "tests/rules",
-    "tests/test_amounts.py",
+    "tests/money/test_amounts.py",
     "tests/pricing",
     "tests/behaviour",
-    "tests/books/test_openings.py",
-    *(f"tests/reconciliation/test_{name}.py" for name in ("calls", "totals", "approval")),
+    "tests/statements/books/test_openings.py",
+    *(f"tests/reconcile/runs/test_{name}.py" for name in ("calls", "totals", "approval")),
 ]
 SLOW = re.compile(r"postgres|remote|processes|the_library_within|no_usage_within|long_chain|test_recorded|any_order")
 

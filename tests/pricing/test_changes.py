@@ -5,7 +5,7 @@ from datetime import date, time
 import pytest
 from msgspec.structs import replace
 
-from tests.rules.till import card, far_from_utc, provider, rates
+from tests.in_memory.till import card, far_from_utc, provider, rates
 from tests.support import NOON
 from tillbook.pricing.adoption import adopted, blended, same_names, with_change
 from tillbook.pricing.book import Settings

@@ -6,9 +6,9 @@ from datetime import UTC, date, datetime, timedelta
 import pytest
 from msgspec.structs import replace
 
+from tests.in_memory.till import has
+from tests.in_memory.till import provider as provider_of_cards
 from tests.pricing.catalogs import ONE, TWO, USAGE, lab, model, provider, saved, updater
-from tests.rules.till import has
-from tests.rules.till import provider as provider_of_cards
 from tests.support import NOON
 from tillbook import Ledger, UnknownModel, Usage
 from tillbook.pricing.adoption import blended

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.rules.till import card, provider
+from tests.in_memory.till import card, provider
 from tillbook import UnknownModel
 from tillbook.pricing.cards import Match
 from tillbook.pricing.models import Models, provider_of

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.rules.till import has
+from tests.in_memory.till import has
 from tests.support import NOON
 from tillbook import InvalidRequest, Ledger, Usage
 from tillbook.config.pricing import Pricing

@@ -6,7 +6,7 @@ from fractions import Fraction
 import pytest
 from msgspec.structs import replace
 
-from tests.rules.till import SMALL, far_from_utc, has, price_book, rates, tokens
+from tests.in_memory.till import SMALL, far_from_utc, has, price_book, rates, tokens
 from tests.support import NOON
 from tillbook import InvalidRequest, UnknownModel, Usage
 from tillbook.pricing.cards import MILLION, Rate, RateCard, Schedule, _price_key

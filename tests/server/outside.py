@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from starlette.responses import Response
 
-from tests.rails.stand_ins.routable import RoutableStandIn
-from tests.rails.stand_ins.stripe import StripeStandIn
+from tests.payments.rails.stand_ins.routable import RoutableStandIn
+from tests.payments.rails.stand_ins.stripe import StripeStandIn
 from tests.servers import in_thread
 
 BACK = "http://127.0.0.1/thanks"

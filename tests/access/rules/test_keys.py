@@ -1,0 +1,29 @@
+from tests.in_memory.till import DAY, SMALL, has, invalid, not_found
+from tests.support import NOON
+from tillbook.access.operations.keys import CreateKey, CreateToken, RevokeKey
+from tillbook.access.records.keys import StoredKey
+from tillbook.creators.operations.listings import SetListing
+
+
+def test_a_key_keeps_its_labels_and_its_models_in_the_catalogs_spelling(till):
+    till.do(SetListing, id="app")
+    terms = {"name": "ci", "user": "u", "feature": "f", "app": "app", "expires_at": NOON + DAY}
+    key = till.do(CreateKey, models=("small", "Q/*"), secret_hash="hash", **terms)
+    assert key.id.startswith("key_")
+    has(key, account="acme", role="customer", models=(SMALL, "q/*"), created_at=NOON, **terms)
+    assert till.one(StoredKey).secret_hash == "hash"
+    assert [key.is_valid(NOON), key.is_valid(NOON + DAY)] == [True, False]
+    assert till.refusal(CreateKey, app="none")["code"] == "not_found"
+    assert till.refusal(CreateKey, expires_at=NOON) == invalid("expires_at must be in the future.", "expires_at")
+
+
+def test_a_token_has_a_role_and_no_account_and_is_revoked_once(till):
+    token = till.do(CreateToken, account="", name="ops", role="gateway")
+    assert token.id.startswith("tok_")
+    has(token, account=None, role="gateway")
+    assert token.is_valid(NOON)
+    assert till.refusal(RevokeKey, id=token.id) == not_found(f"There is no key or token {token.id!r}.")
+    for is_again in (False, True):
+        has(revoked := till.do(RevokeKey, account="", id=token.id), revoked_at=NOON, replayed=is_again)
+        till.wait(DAY)
+    assert not revoked.is_valid(NOON)

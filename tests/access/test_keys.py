@@ -1,0 +1,57 @@
+import pytest
+
+from tests.places import *  # noqa: F403
+from tests.support import MINI, run_sql
+from tillbook import Forbidden, NotFound, Unauthorized
+
+
+def test_a_secret_is_shown_once_and_never_stored(ledger, url):
+    key, again = (ledger.create_key("acme", name="laptop", idempotency_key="k") for _ in range(2))
+    assert (again.id, again.replayed, again.secret) == (key.id, True, None)
+    assert [(listed.id, listed.secret) for listed in ledger.keys("acme")] == [(key.id, None)]
+    assert key.secret not in repr([run_sql(url, f"select * from {table}") for table in ("keys", "receipts")])
+
+
+def test_a_key_stands_for_its_account_and_its_labels_cannot_be_overridden(funded):
+    key = funded.create_key("acme", user="ann")
+    hold = funded.reserve(key=key.secret, amount=5, user="bob", feature="chat")
+    charge = funded.settle(hold.id, amount=5)
+    assert (charge.account, charge.key_id, charge.user, charge.feature) == ("acme", key.id, "ann", "chat")
+    funded.create_account("other", credit_limit="unlimited")
+    with pytest.raises(NotFound):
+        funded.reserve("other", key=key.secret, amount=5)
+
+
+def test_a_key_calls_only_its_models(funded):
+    secret = funded.create_key("acme", models=["gpt-4o-mini", "Anthropic/*"]).secret
+    for model in (MINI, "gpt-4o-mini-2024-07-18", "anthropic/claude-sonnet-4-5"):
+        assert funded.reserve(key=secret, model=model, input_tokens=1).state == "open"
+    for model in ("openai/gpt-4o", [MINI, "openai/gpt-4o"], None):
+        with pytest.raises(Forbidden, match="may call only openai/gpt-4o-mini"):
+            funded.reserve(key=secret, model=model, amount=1)
+
+
+def test_an_unknown_expired_or_revoked_key_starts_no_call_and_strands_none(funded, clock):
+    expiring, revoked = funded.create_key("acme", expires_at=clock.after(minutes=1)), funded.create_key("acme")
+    holds = [funded.reserve(key=key.secret, amount=5) for key in (expiring, revoked)]
+    clock.advance(minutes=1)
+    funded.revoke_key(revoked.id)
+    token = funded.create_token("gate", role="gateway")
+    for secret, why in (
+        (expiring.secret, "expired"),
+        (revoked.secret, "revoked"),
+        ("x", "known"),
+        (token.secret, "token"),
+    ):
+        with pytest.raises(Unauthorized, match=why) as refusal:
+            funded.charge(key=secret, amount=1)
+        assert refusal.value.field == "key"
+    assert [funded.settle(hold.id, amount=5).amount for hold in holds] == [5, 5]
+
+
+def test_each_key_gets_its_own_limit(funded):
+    funded.set_budget("each", limit=5, window="day", account="acme", per="key")
+    for key in [funded.create_key("acme") for _ in range(2)]:
+        funded.charge(key=key.secret, amount=4)
+        assert [budget.remaining for budget in funded.budgets("acme", key=key.id)] == [1]
+    assert (funded.get_budget("each").spent, funded.get_budget("each").remaining) == (8, None)

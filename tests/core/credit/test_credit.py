@@ -1,0 +1,93 @@
+from datetime import UTC, datetime
+
+import pytest
+
+from tests.places import *  # noqa: F403
+from tests.support import journal, remaining
+from tillbook import IdempotencyConflict, InsufficientCredit, NotFound, usd
+
+NEW_YEAR = datetime(2027, 1, 1, tzinfo=UTC)
+
+
+def test_charges_draw_by_order_then_expiry_then_age(ledger, clock):
+    ledger.grant("acme", 1, reason="oldest")
+    ledger.grant("acme", 2, reason="newer")
+    ledger.grant("acme", 3, reason="expires late", expires_at=clock.after(days=9))
+    ledger.grant("acme", 4, reason="expires soon", expires_at=clock.after(days=1))
+    ledger.grant("acme", 5, reason="spend first", draw_order=-1)
+    assert [grant.amount for grant in ledger.grants("acme")] == [5, 4, 3, 1, 2]
+    ledger.charge("acme", amount=10)
+    assert [(grant.amount, grant.remaining) for grant in ledger.grants("acme")] == [(3, 2), (1, 1), (2, 2)]
+
+
+def test_expired_credit_admits_nothing_and_its_expiry_is_an_entry(ledger, clock):
+    ledger.grant("acme", usd(5), reason="trial", expires_at=(expiry := clock.after(days=1)))
+    ledger.charge("acme", amount=usd(2))
+    clock.advance(days=2)
+    with pytest.raises(InsufficientCredit):
+        ledger.reserve("acme", amount=1)
+    *_, entry = ledger.entries("acme")
+    assert (entry.kind, entry.amount, entry.occurred_at, entry.booked_at) == ("expiry", -usd(3), expiry, clock.now)
+
+
+def test_expiry_waits_only_for_what_an_earlier_hold_needs(ledger, clock):
+    ledger.grant("acme", usd(5), reason="trial", expires_at=clock.after(minutes=1))
+    hold = ledger.reserve("acme", amount=usd(2))
+    clock.advance(minutes=2)
+    assert (ledger.balance("acme").balance, ledger.balance("acme").available) == (usd(2), 0)
+    ledger.settle(hold.id, amount=usd("1.50"))
+    assert journal(ledger)[1:] == [("expiry", -usd(3)), ("charge", -usd("1.50")), ("expiry", -usd("0.50"))]
+
+
+def test_a_payment_credits_once(ledger):
+    ledger.create_account("other")
+    payment = {"reason": "wire", "kind": "purchased", "payment_id": "pay_1"}
+    first, again = (ledger.grant("acme", usd(5), **payment) for _ in range(2))
+    assert (again.id, again.replayed) == (first.id, True)
+    for account, amount in (("acme", usd(6)), ("other", usd(5))):
+        with pytest.raises(IdempotencyConflict):
+            ledger.grant(account, amount, **payment)
+    assert remaining(ledger) == [("purchased", usd(5))]
+
+
+def test_adjustments_go_both_ways_and_name_their_actor(funded):
+    added = funded.adjust("acme", usd(1), reason="apology", actor="ops")
+    assert remaining(funded) == [("purchased", usd(10)), ("promotional", usd(1))]
+    taken = funded.adjust("acme", -usd(12), reason="abuse", actor="ops")
+    assert (added.balance_after, taken.balance_after, taken.actor) == (usd(11), -usd(1), "ops")
+
+
+def test_an_allowance_comes_at_once_and_then_each_month(ledger, clock):
+    assert ledger.set_allowance("acme", usd(10)).renews_at == NEW_YEAR
+    ledger.charge("acme", amount=usd(4))
+    clock.now = NEW_YEAR
+    assert journal(ledger) == [("grant", usd(10)), ("charge", -usd(4)), ("expiry", -usd(6)), ("grant", usd(10))]
+
+
+def test_rollover_is_capped_however_many_months_pass(ledger, clock):
+    ledger.set_allowance("acme", usd(10), rollover_cap=usd(15))
+    balances = []
+    for days in (10, 31, 200):
+        clock.advance(days=days)
+        balances.append(ledger.balance("acme").balance)
+    assert balances == [usd(20), usd(25), usd(25)]
+
+
+def test_an_allowance_renews_at_local_midnight(ledger, clock):
+    allowance = ledger.set_allowance("acme", usd(10), timezone="America/New_York")
+    assert allowance.renews_at == NEW_YEAR.replace(hour=5)
+    clock.now = datetime(2027, 3, 20, tzinfo=UTC)
+    assert ledger.get_account("acme").allowance.renews_at == datetime(2027, 4, 1, 4, tzinfo=UTC)
+
+
+def test_a_changed_allowance_applies_next_month_and_an_ended_one_stops(ledger, clock):
+    ledger.set_allowance("acme", usd(10))
+    ledger.set_allowance("acme", usd(30))
+    assert ledger.balance("acme").balance == usd(10)
+    clock.now = NEW_YEAR
+    ledger.end_allowance("acme")
+    assert ledger.balance("acme").balance == usd(30)
+    clock.advance(days=31)
+    assert ledger.balance("acme").balance == 0
+    with pytest.raises(NotFound):
+        ledger.end_allowance("acme")

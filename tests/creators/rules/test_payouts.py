@@ -1,0 +1,200 @@
+import pytest
+from msgspec.structs import replace
+
+from tests.in_memory.paying import disputed, tell
+from tests.in_memory.till import MINUTE, command, conflict, has, invalid, not_found
+from tests.support import NOON
+from tillbook import usd
+from tillbook.alerts.operations import ResolveMessage
+from tillbook.core.accounts.operations import Pause
+from tillbook.core.calls.operations.charges import RecordUsage
+from tillbook.core.outbox.operations import GiveUp
+from tillbook.core.outbox.records import Message
+from tillbook.creators.operations.listings import SetListing
+from tillbook.creators.operations.payouts import CancelPayout, PayOut, SetPayee
+from tillbook.creators.records import Accrual, Payout
+from tillbook.payments.operations.sending import SendPayout
+from tillbook.payments.records.facts import PayoutSeen
+from tillbook.pricing.price import Used
+from tillbook.reviews.records import Review
+
+EARNED = usd("5.005")
+
+
+@pytest.fixture
+def owner(till):
+    """Acme has $5.005 of mature earnings from ann's call."""
+    till.set_prices(earnings_mature_days=0)
+    till.do(SetListing, id="app", markup_bps=10_000, share_bps=10_000)
+    till.buy(usd(100), "pi_ann", account="ann")
+    till.spend(2 * EARNED, account="ann", app="app")
+    return till
+
+
+@pytest.fixture
+def payout(owner):
+    owner.do(SetPayee, payee="co_1")
+    return owner.do(PayOut)
+
+
+def see(till, payout, state, reference="tr_1", **more):
+    tell(till, PayoutSeen(payout=payout.id, state=state, reference=reference, **more), "routable")
+    return till.one(Payout)
+
+
+def left(till):
+    return sum(accrual.amount for accrual in till.all(Accrual))
+
+
+def test_a_payout_takes_the_whole_cents_at_once_and_starts_an_errand(owner, payout):
+    assert payout.id.startswith("pay_")
+    has(payout, amount=usd(5), state="pending", payee="co_1", actor="operator", created_at=NOON)
+    has(owner.one(Accrual, kind="payout"), amount=-usd(5), owner="acme", house="cash:routable", about=payout.id)
+    has(owner.one(Message), destination="rail-routable", id=f"msg_{payout.id}")
+    assert owner.do(SetPayee, payee="co_2").payee == "co_1"
+
+
+def test_a_payout_into_credit_is_purchased_credit_to_the_micro_dollar(owner):
+    owner.do(SetPayee, payee="co_1")
+    owner.do(Pause)
+    payout = owner.do(PayOut, method="credit", actor="eve", idempotency_key="k")
+    has(payout, amount=EARNED, state="paid", payee=None, actor="eve")
+    has(owner.entry, kind="grant", amount=EARNED, house="earnings", reason="earnings", actor="eve", idempotency_key="k")
+    assert owner.one(Accrual, kind="payout").house == "earnings"
+    assert owner.refusal(CancelPayout, id=payout.id, reason="no") == invalid("A payout into credit cannot be canceled.")
+
+
+def test_cash_goes_only_to_an_owner_who_is_known_owes_nothing_and_is_not_paused(owner):
+    assert owner.refusal(PayOut) == invalid("Account 'acme' is not known to Routable; onboard it first.")
+    owner.buy(usd(1))
+    owner.spend(usd(1))
+    tell(owner, disputed("lost"))
+    owes = invalid("Account 'acme' owes $1.00 for a reversed payment; pay out into credit first.")
+    assert owner.refusal(PayOut) == owes
+    owner.do(PayOut, method="credit", amount=usd(1))
+    owner.do(Pause)
+    paused = {"code": "account_paused", "message": "Account 'acme' is paused; resume it to allow payouts."}
+    assert owner.refusal(PayOut) == paused
+
+
+def test_a_payout_is_whole_cents_from_its_minimum_to_what_is_mature(owner):
+    manual = {"method": "manual", "reference": "t1"}
+    assert owner.refusal(PayOut, amount=15_000, **manual) == invalid("$0.015 is not a whole number of cents.", "amount")
+    for terms, least in [({"amount": usd("5.01")}, "$0.01"), ({"min_amount": usd(6)}, "$6.00")]:
+        message = f"Account 'acme' has $5.005 of mature earnings, and a payout is at least {least}."
+        assert owner.refusal(PayOut, **terms, **manual) == invalid(message, "amount")
+    assert owner.do(PayOut, amount=usd("0.01"), **manual).amount == usd("0.01")
+
+
+def test_payouts_of_one_batch_count_each_other_and_only_their_owners_earnings(owner):
+    owner.do(SetListing, id="anns", account="ann", markup_bps=10_000)
+    owner.buy(usd(10))
+    *_, first, second, third = owner.batch(
+        command(RecordUsage, used=Used(amount=usd(2)), app="anns"),
+        command(RecordUsage, used=Used(amount=usd(2)), app="app"),
+        command(PayOut, method="manual", reference="t1", amount=usd(1)),
+        command(PayOut, method="manual", reference="t2", amount=usd(2)),
+        command(PayOut, method="credit"),
+    )
+    assert [first.amount, second.amount, third.amount] == [usd(1), usd(2), usd("3.005")]
+
+
+def test_a_manual_transfer_is_recorded_once_and_canceled_once(owner):
+    manual = {"method": "manual", "reference": "t1"}
+    payout = owner.do(PayOut, amount=usd(2), **manual)
+    for amount in (None, usd(2)):
+        assert owner.do(PayOut, amount=amount, **manual) == replace(payout, replayed=True)
+    assert owner.refusal(PayOut, amount=usd(1), **manual) == conflict(
+        "The transfer 't1' was recorded with another amount."
+    )
+    assert see(owner, payout, "canceled", "t1") == payout
+    for is_again in (False, True):
+        has(
+            owner.do(CancelPayout, id=payout.id, reason="bounced"),
+            state="canceled",
+            failure="bounced",
+            replayed=is_again,
+        )
+    assert left(owner) == EARNED
+    assert owner.refusal(CancelPayout, id="pay_0", reason="no") == not_found("There is no payout 'pay_0'.")
+
+
+def test_only_routable_cancels_a_payout_that_it_has(owner, payout):
+    see(owner, payout, "pending")
+    there = invalid("Cancel this payout at Routable; its earnings are freed once Routable says so.")
+    assert owner.refusal(CancelPayout, id=payout.id, reason="no") == there
+    has(see(owner, payout, "canceled", reason="Closed."), state="canceled", failure="Closed.", reference="tr_1")
+    see(owner, payout, "canceled")
+    assert (left(owner), owner.all(Review)) == (EARNED, [])
+
+
+def test_each_change_of_state_is_announced_and_a_stalled_payout_keeps_its_earnings(owner, payout):
+    see(owner, payout, "pending")
+    see(owner, payout, "stalled", reason="Wrong number.")
+    what, told = "The payout of $5.00 to 'acme'", {"account": "acme", "payout": payout.id, "amount": usd(5)}
+    message = f"{what} has failed. Its earnings stay held until it is restarted or canceled at Routable."
+    has(owner.one(Review), kind="payout_failed", about=payout.id, message=message)
+    assert left(owner) == usd("0.005")
+    see(owner, payout, "paid")
+    assert owner.events("payout.changed") == [
+        told | {"state": "stalled", "message": f"{what} is stalled. Wrong number."},
+        told | {"state": "paid", "message": f"{what} is paid."},
+    ]
+
+
+def test_the_latest_answer_holds_but_a_transfer_that_exists_beats_word_of_none(owner, payout):
+    see(owner, payout, "canceled", None, asked_at=NOON + MINUTE)
+    has(see(owner, payout, "pending", asked_at=NOON), state="pending", checked_at=NOON)
+    message = (
+        "The payout of $5.00 to 'acme' was canceled, yet Routable has it as pending. Its earnings are taken again."
+    )
+    has(owner.one(Review), kind="payout_failed", about=f"{payout.id} revived", message=message)
+    assert see(owner, payout, "paid", asked_at=NOON).state == "paid"
+    assert see(owner, payout, "pending", asked_at=NOON - MINUTE).state == "paid"
+    assert see(owner, payout, "canceled", None, asked_at=NOON + MINUTE).state == "paid"
+    assert see(owner, payout, "canceled").state == "canceled"
+    assert len(owner.all(Review)) == 1
+
+
+def test_a_second_transfer_for_one_payout_is_flagged(owner, payout):
+    assert see(owner, payout, "paid") == see(owner, payout, "canceled", "tr_2")
+    message = f"Payout {payout.id} is tr_1 at Routable, which also has tr_2 for it."
+    has(owner.one(Review), kind="payout_failed", about="tr_2", message=message)
+
+
+@pytest.mark.parametrize("state", [None, "pending", "stalled", "paid"])
+def test_a_persons_word_cancels_a_payout_unless_the_rail_has_accepted_it(owner, payout, state):
+    if state:
+        see(owner, payout, state)
+    owner.do(GiveUp, id=f"msg_{payout.id}", lease=None, error="down")
+    owner.batch(ResolveMessage(account=payout.account, id=f"msg_{payout.id}", action="not_made"))
+    has(owner.one(Payout), state=state or "canceled")
+
+
+def test_an_unsent_payout_is_canceled_if_its_owner_owes_for_a_reversed_payment(owner, payout):
+    owner.buy(usd(10), "pi_own")
+    owner.spend(usd(10))
+    tell(owner, disputed("open", "pi_own"))
+    assert owner.do(SendPayout, id=payout.id, looked_at=NOON, last_sent_at=None) is None
+    has(owner.one(Payout), state="canceled", failure="The account owes $10.00 for a reversed payment. It was not sent.")
+
+
+def test_a_look_or_a_rejection_from_before_the_latest_attempt_counts_for_nothing(owner, payout):
+    check = {"id": payout.id, "looked_at": NOON, "last_sent_at": None}
+    assert [bool(owner.do(SendPayout, **check)) for _ in range(2)] == [True, False]
+    assert see(owner, payout, "canceled", None, asked_at=NOON - MINUTE).state == "pending"
+
+
+def test_an_item_closes_when_its_payout_moves_on_and_a_second_stall_raises_another(owner, payout):
+    def open_after(*states, **terms):
+        for state in states:
+            see(owner, payout, state, **terms)
+        return [item.about for item in owner.all(Review, resolution=None)]
+
+    assert [open_after("stalled", "stalled"), open_after("pending"), open_after("stalled")] == [
+        [payout.id],
+        [],
+        [payout.id],
+    ]
+    assert [open_after("canceled", "paid"), open_after("canceled")] == [[f"{payout.id} revived"], []]
+    assert [open_after(state, reference="tr_2") for state in ("pending", "canceled")] == [["tr_2"], []]

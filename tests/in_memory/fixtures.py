@@ -1,0 +1,26 @@
+"""One rule at a time, on the real batch and SQL, in memory. The audit must pass afterwards."""
+
+import pytest
+
+from tests.in_memory.till import Till
+from tests.proof.sandbox import InMemory, at_once
+from tillbook.core.accounts.operations import CreateAccount
+from tillbook.upkeep.audit import audit
+
+
+@pytest.fixture(scope="session")
+def in_memory():
+    with InMemory.new() as database:
+        till = Till(database)
+        till.set_prices()
+        for account in ("acme", "ann"):
+            till.do(CreateAccount, account=account)
+        yield database
+
+
+@pytest.fixture
+def till(in_memory):
+    """With two empty accounts: acme, which commands are for unless they say otherwise, and ann."""
+    with in_memory.undone_afterwards():
+        yield Till(in_memory)
+        assert at_once(audit(in_memory)).problems == []

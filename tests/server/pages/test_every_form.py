@@ -1,0 +1,330 @@
+"""Each form is found on its page, filled in, and sent three times."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import pytest
+
+from tests.server.pages.browser import operator, routes_of
+from tests.server.pages.world import MARKUP
+from tests.support import eventually
+from tillbook import usd
+from tillbook.payments.records import facts
+from tillbook.reviews.records import ReviewKind
+from tillbook.server.console.site import Console
+from tillbook.server.portal.site import Portal
+from tillbook.web.kit.formats import link
+
+on_both_databases = pytest.mark.parametrize("world", ["sqlite", "postgres"], indirect=True)
+
+
+class Case(NamedTuple):
+    """Its functions take the world and an account with $100."""
+
+    outcome: Callable
+    expected: object
+    typed: dict = {}  # noqa: RUF012
+    prepare: Callable = lambda w, a: a
+    """Answers with the id for the route."""
+    button_on: str | None = None
+    """The page that has it, if it has no page of its own."""
+    mistake: tuple[str, str, str] | None = None
+    """A field, a wrong value, and part of the refusal."""
+
+
+def balance(w, a):
+    return w.balance(a)
+
+
+def keys(w, a):
+    return [(key.name, bool(key.revoked_at)) for key in w.ledger.keys(a)]
+
+
+def budgets(w, a):
+    return [(budget.limit, budget.window) for budget in w.ledger.budgets(a)]
+
+
+def payouts(w, a):
+    return [(payout.amount, payout.method) for payout in w.ledger.payouts(a)]
+
+
+def top_ups(w, a):
+    return [(top_up.kind, top_up.amount, top_up.state) for top_up in w.ledger.top_ups(a)]
+
+
+def refill(w, a):
+    found = w.ledger.get_account(a).auto_refill
+    return found and found.enabled and (found.threshold, found.amount, found.monthly_cap)
+
+
+def a_key(w, a):
+    return w.ledger.create_key(a, name="k").id
+
+
+def a_budget(prefix):
+    return lambda w, a: w.ledger.set_budget(prefix + a, account=a, limit=1, window="day").id
+
+
+def an_earlier_book(w, a):
+    w.prices("earlier", 1)
+    return w.prices("earlier", 1.1).price_book - 1
+
+
+WHY = {"reason": MARKUP}
+ACCOUNT = "/console/accounts/{id}"
+CASES = {
+    "/console/new-account": Case(
+        lambda w, a: [account.credit_limit for account in w.ledger.accounts() if account.id == ".."],
+        ["unlimited"],
+        {"id": "..", "credit_limit": "Unlimited"},
+        mistake=("credit_limit", "-1", "at least $0.00"),
+    ),
+    f"{ACCOUNT}/grant": Case(
+        balance,
+        usd("1100.50"),
+        {"amount": " $1,000.50", "kind": "purchased", "expires": "2030-01-01", **WHY},
+        mistake=("amount", "-5", "above $0.00"),
+    ),
+    f"{ACCOUNT}/adjust": Case(balance, usd(95), {"amount": "-5", **WHY}, mistake=("amount", "1,5", "ambiguous")),
+    f"{ACCOUNT}/pause": Case(lambda w, a: w.ledger.get_account(a).paused, True, button_on=ACCOUNT),
+    f"{ACCOUNT}/resume": Case(
+        lambda w, a: w.ledger.get_account(a).paused, False, {}, lambda w, a: w.ledger.pause(a).id, ACCOUNT
+    ),
+    f"{ACCOUNT}/new-key": Case(keys, [(MARKUP, False)], {"name": MARKUP}, mistake=("name", "x" * 256, "255")),
+    "/console/keys/{id}/revoke": Case(keys, [("k", True)], prepare=a_key),
+    f"{ACCOUNT}/new-budget": Case(
+        lambda w, a: [(budget.limit, budget.window, budget.model) for budget in w.ledger.budgets(a)],
+        [(usd(5), "week", "openai/*")],
+        {"id": MARKUP, "limit": "5", "window": "week", "per": "user", "model": "OpenAI/*"},
+        mistake=("id", "portal:mine", "the customer can delete"),
+    ),
+    "/console/budgets/{id}/delete": Case(budgets, [], prepare=a_budget("")),
+    "/console/payments/{id}/refund": Case(
+        lambda w, a: (w.balance(a), len(w.stripe.refunds(next(w.ledger.payments(a)).id))),
+        (usd(117), 1),
+        {"amount": "3", **WHY},
+        lambda w, a: w.payment(a),
+        mistake=("amount", "21", "$20.00"),
+    ),
+    f"{ACCOUNT}/pay-out": Case(
+        payouts,
+        [(usd(2), "routable")],
+        {"amount": "2", "reference": " "},
+        lambda w, a: w.bank(a) or a,
+        mistake=("amount", "50", "mature earnings"),
+    ),
+    "/console/charges/{id}/refund": Case(
+        balance,
+        usd(96),
+        {"amount": "1", **WHY},
+        lambda w, a: w.ledger.charge(a, amount=usd(5)).id,
+        mistake=("reason", "", "reason"),
+    ),
+    "/console/prices/{id}/restore": Case(
+        lambda w, a: sum(book.source.startswith("rollback") for book in w.ledger.price_books()), 1, {}, an_earlier_book
+    ),
+    "/portal/new-key": Case(keys, [(MARKUP, False)], {"name": MARKUP}, mistake=("name", "x" * 256, "255")),
+    "/portal/keys/{id}/revoke": Case(keys, [("k", True)], prepare=a_key),
+    "/portal/new-budget": Case(
+        budgets, [(usd(5), "day")], {"limit": "5", "window": "day"}, mistake=("limit", "0.0000001", "above zero")
+    ),
+    "/portal/budgets/{id}/delete": Case(budgets, [], {}, a_budget("portal:"), "/portal/keys"),
+    "/portal/top-up": Case(
+        top_ups, [("checkout", usd(25), "open")], {"amount": "25"}, mistake=("amount", "0.50", "from $1.00")
+    ),
+    "/portal/card": Case(top_ups, [("card", 0, "open")], button_on="/portal/billing"),
+    "/portal/card/forget": Case(
+        lambda w, a: w.ledger.get_account(a).card, None, {}, lambda w, a: w.card(a), "/portal/billing"
+    ),
+    "/portal/auto-refill": Case(
+        refill,
+        (usd(1), usd(20), usd(40)),
+        {"threshold": "1", "amount": "20", "monthly_cap": "40"},
+        lambda w, a: w.card(a),
+        mistake=("monthly_cap", "19", "One refill charges $20.00"),
+    ),
+    "/portal/auto-refill/end": Case(refill, False, {}, lambda w, a: w.refill(a), "/portal/billing"),
+    "/portal/pay-out": Case(
+        payouts,
+        [(usd(2), "credit")],
+        {"amount": "2", "method": "credit"},
+        lambda w, a: w.earnings(a),
+        mistake=("amount", "50", "mature earnings"),
+    ),
+    "/portal/bank-account": Case(
+        lambda w, a: sum(MARKUP in company.values() for company in w.routable.companies),
+        1,
+        {"name": MARKUP, "email": "a@example.com", "kind": "business", "country": "de"},
+        lambda w, a: w.earnings(a),
+        mistake=("country", "USA", "two letters"),
+    ),
+}
+
+# A kind, its button, and what that adds to the balance.
+ANSWERS = [
+    ("settle_after_release", "Bill it", -usd(1)),
+    ("settle_after_release", "Dismiss", 0),
+    ("dead_settle", "Retry", -usd(1)),
+    ("dead_settle", "Charge", -usd(1)),
+    ("dead_settle", "Release", 0),
+    ("dead_delivery", "Retry", 0),
+    ("dead_delivery", "Drop", 0),
+    ("large_correction", "Approve", -usd("82.20")),
+    ("large_correction", "Dismiss", 0),
+    ("price_change", "Approve", 0),
+    ("price_change", "Dismiss", 0),
+    ("unmatched_payment", "Dismiss", 0),
+]
+
+TESTED_BY_NAME = {
+    "/console/payouts/{id}/cancel",
+    *("/console/review/{id}/resolve", "/console/outbox/{id}/retry", "/console/outbox/{id}/resolve"),
+    *("/console/review/{id}/credit", "/console/audit/run", "/console/reconciliation/{id}/run", f"{ACCOUNT}/portal"),
+    *("/console/review/{id}/refund", "/console/outbox/{id}/outcome"),
+    *("/console/sign-in", "/console/sign-out", "/portal/sign-out"),
+}
+
+
+def test_no_form_is_left_out():
+    assert routes_of(Console, "POST") | routes_of(Portal, "POST") == CASES.keys() | TESTED_BY_NAME
+
+
+@on_both_databases
+@pytest.mark.parametrize("route", CASES)
+def test_a_mistake_keeps_what_was_typed_and_a_double_click_books_once(world, route):
+    case, account = CASES[route], world.account()
+    id = link("", case.prepare(world, account))[1:]
+    browser = world.operator() if route.startswith("/console") else world.customer(account)
+    if case.button_on:
+        page = browser.open(case.button_on.format(id=id))
+        [form] = [form for form in page.forms if form.action == route.format(id=id)]
+    else:
+        form = browser.open(route.format(id=id) + link("", account=account) * route.endswith("/delete")).form()
+    before = case.outcome(world, account)
+    assert before != case.expected
+
+    if case.mistake:
+        field, wrong, why = case.mistake
+        refusal = form.send(**case.typed | {field: wrong})
+        form = refusal.form()
+        assert (refusal.status, why in refusal.alert, "micro" in refusal.alert) == (400, True, False), refusal.alert
+        assert {
+            name: value.strip() for name, value in (case.typed | {field: wrong}).items()
+        }.items() <= form.fields.items()
+        assert ("x-injected" in refusal.names, case.outcome(world, account)) == (False, before)
+
+    pages = form.double_click(**case.typed)
+    assert [(page.status, page.alert) for page in pages] == [(200, None)] * 3
+    assert len({(page.path, page.snippet) for page in pages}) == 1
+    assert case.outcome(world, account) == case.expected
+
+
+@on_both_databases
+@pytest.mark.parametrize(("kind", "button", "change"), ANSWERS)
+def test_each_review_item_is_closed_once_by_each_of_its_buttons(world, kind, button, change):
+    account, ledger = world.account(), world.ledger
+    ledger.run_due()  # This hour's price update is not the button's doing.
+    item = world.review(kind, account)
+    before, books = world.balance(account), len(ledger.price_books())
+    form = world.operator().open(f"/console/review?kind={kind}").form(button, item.message_id or item.id)
+    assert [(page.status, page.path.partition("?")[0]) for page in form.double_click()] == [
+        (200, "/console/review")
+    ] * 3
+    ledger.run_due()
+    assert item.id not in [item.id for item in ledger.reviews()]
+    assert world.balance(account) - before == change
+    assert len(ledger.price_books()) - books == ((kind, button) == ("price_change", "Approve"))
+
+
+@pytest.mark.parametrize("kind", [kind.value for kind in ReviewKind if kind not in {kind for kind, *_ in ANSWERS}])
+def test_any_other_item_is_marked_as_handled(world, kind):
+    item = world.review(kind, account := world.account())
+    before = world.balance(account)
+    world.operator().open("/console/review").form("Mark as handled", item.id).double_click()
+    assert (item.id in [item.id for item in world.ledger.reviews()], world.balance(account)) == (False, before)
+
+
+@on_both_databases
+def test_an_unmatched_payment_is_credited_once(world):
+    account, other = world.account(), world.account()
+    item = world.review("unmatched_payment", account)
+    page = world.operator().open(f"/console/review/{item.id}/credit")
+    assert "25.00 USD in test mode" in page.text
+    assert page.form().send(account="nobody").form().fields["account"] == "nobody"
+    assert [page.status for page in page.form().double_click(account=account)] == [200] * 3
+    assert "was mended by" in page.form().send(account=other).text
+    assert (world.balance(account), world.balance(other)) == (usd(125), usd(100))
+    assert item.id not in [item.id for item in world.ledger.reviews()]
+
+
+def test_one_model_is_rolled_back_as_it_was_shown(world):
+    def preview():
+        return world.operator().open(link("/console/prices", good, "restore", model="shown/one"))
+
+    good = world.ledger.set_price("shown/one", {"input_mtok": usd(1)}).price_book
+    world.ledger.set_price("shown/one", {"input_mtok": usd(7)})
+    assert "Undo" in world.operator().open(f"/console/prices/{good + 1}").text
+    assert "$7.00 → $1.00" in (page := preview()).text
+    world.ledger.set_price("shown/two", {"input_mtok": usd(2)})
+    assert "stored meanwhile" in page.form("Roll back").send().text
+    preview().form("Roll back").send()
+    usage = {"input_tokens": 1}
+    assert [world.ledger.price(name, usage=usage).cost for name in ("shown/one", "shown/two")] == [1, 2]
+
+
+@on_both_databases
+def test_runs_are_started_by_their_buttons(world):
+    browser = world.operator()
+    for kind, button in (("audit", "Audit now"), ("reconciliation", "Reconcile openai")):
+        before = {run.id for run in world.ledger.runs(kind)}
+        assert browser.open(f"/console/{kind}").form(button).send().status == 200
+        eventually(lambda: [run for run in world.ledger.runs(kind) if run.id not in before and run.ended_at])  # noqa: B023
+    assert "passed" in browser.open("/console/audit").text
+
+
+def test_a_payment_in_an_unknown_currency_is_not_taken_for_dollars(world):
+    world.observe(facts.Paid(top_up=None, payment_id="pi_dong", local_amount=250_000, currency="VND", live=True))
+    [item] = [item for item in world.ledger.reviews() if item.about == "pi_dong"]
+    page = world.operator().open(f"/console/review/{item.id}/credit")
+    assert ("Credit in USD" in page.text, page.form().fields["amount"]) == (True, "")
+
+
+def test_a_form_that_is_sent_again_with_other_values_asks_first(world):
+    account = world.account()
+    form = world.operator().open(link("/console/accounts", account, "grant")).form()
+    form.send(amount="1", reason="one")
+    asked = form.send(amount="2", reason="two")
+    assert ("sent before" in asked.alert, world.balance(account)) == (True, usd(101))
+    asked.form().send()
+    assert world.balance(account) == usd(103)
+
+
+def test_a_new_key_works_and_the_token_is_the_actor(world):
+    account, browser = world.account(), world.operator()
+    secret = browser.open(link("/console/accounts", account, "new-key")).form().send(name="k").snippet
+    assert world.ledger.charge(key=secret, amount=1).account == account
+    browser = operator(world.server, world.ledger, name="dana")
+    browser.open(link("/console/accounts", account, "adjust")).form().send(amount="1", reason="why")
+    assert list(world.ledger.entries(account))[-1].actor == "dana"
+
+
+@on_both_databases
+@pytest.mark.parametrize("kind", ["release_after_charge", "never_settled", "doubtful_terms"])
+def test_a_refund_closes_its_item_and_a_second_person_is_told(world, kind):
+    item = world.review(kind, account := world.account())
+    before, path = world.balance(account), f"/console/review/{item.id}/refund"
+    first, second = (world.operator().open(path).form() for _ in range(2))
+    assert [page.status for page in first.double_click(amount="0.25", reason="lost")] == [200] * 3
+    for page in (second.send(amount="0.25", reason="lost"), world.operator().open(path)):
+        assert (page.status, "was mended by private" in page.text) == (400, True)
+    assert (item.id in [item.id for item in world.ledger.reviews()], world.balance(account) - before) == (
+        False,
+        usd("0.25"),
+    )
+
+
+def test_a_payment_whose_item_was_dismissed_is_not_credited_from_an_old_page(world):
+    item = world.review("unmatched_payment", account := world.account())
+    form = world.operator().open(f"/console/review/{item.id}/credit").form()
+    world.ledger.resolve_review(item.id, actor="ann")
+    assert ("was dismissed by ann" in form.send(account=account).text, world.balance(account)) == (True, usd(100))
