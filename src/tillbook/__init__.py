@@ -34,11 +34,10 @@ from tillbook.errors import (
 from tillbook.metering.meter import AsyncCall
 from tillbook.money.amounts import cents, format_usd, usd
 from tillbook.payments.records.payments import ExchangeRate, Payment, TopUp
-from tillbook.prices.jobs.repricing import Repricing
-from tillbook.prices.jobs.updates import PriceChange, PriceUpdate
+from tillbook.prices.records.results import PriceChange, PriceUpdate, Repricing
 from tillbook.pricing.price import Price
 from tillbook.pricing.usage import Usage
-from tillbook.reconcile.jobs.terms import Reconciliation
+from tillbook.reconcile.records import Reconciliation
 from tillbook.reviews.records import Review
 from tillbook.statements.accounting import Statement, TrialBalance
 from tillbook.statements.usage_report import UsageRow

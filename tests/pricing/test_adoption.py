@@ -11,9 +11,9 @@ from msgspec.structs import replace
 
 from tests.pricing.catalogs import lab, model, provider
 from tillbook import InvalidRequest
-from tillbook.pricing.adoption import adopted, blended, with_change
+from tillbook.prices.rules.adoption import adopted, blended, with_change
+from tillbook.prices.rules.changes import Change, card_changes, changes_between
 from tillbook.pricing.cards import Rate, RateCard, Schedule
-from tillbook.pricing.changes import Change, card_changes, changes_between
 from tillbook.pricing.models import Provider
 from tillbook.providers import catalog
 

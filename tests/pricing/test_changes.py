@@ -7,10 +7,10 @@ from msgspec.structs import replace
 
 from tests.in_memory.till import card, far_from_utc, provider, rates
 from tests.support import NOON
-from tillbook.pricing.adoption import adopted, blended, same_names, with_change
+from tillbook.prices.rules.adoption import adopted, blended, same_names, with_change
+from tillbook.prices.rules.changes import card_changes, changes_between, settings_changes
 from tillbook.pricing.book import Settings
 from tillbook.pricing.cards import MILLION, Match, Rate, RateCard, Schedule
-from tillbook.pricing.changes import card_changes, changes_between, settings_changes
 
 NEXT_YEAR, NIGHT = date(2027, 1, 1), (time(22), time(6))
 

@@ -11,7 +11,7 @@ from tests.in_memory.till import provider as provider_of_cards
 from tests.pricing.catalogs import ONE, TWO, USAGE, lab, model, provider, saved, updater
 from tests.support import NOON
 from tillbook import Ledger, UnknownModel, Usage
-from tillbook.pricing.adoption import blended
+from tillbook.prices.rules.adoption import blended
 from tillbook.pricing.book import PriceBook, Settings
 from tillbook.pricing.corrections import EarlierTiers, MissingModel, corrected
 from tillbook.pricing.price import OtherModel, Used, price

@@ -6,8 +6,8 @@ from tests.in_memory.till import has
 from tests.support import NOON
 from tillbook import InvalidRequest, Ledger, Usage
 from tillbook.config.pricing import Pricing
+from tillbook.prices.rules.changes import settings_changes
 from tillbook.pricing.book import PriceBook, Settings
-from tillbook.pricing.changes import settings_changes
 from tillbook.pricing.price import Used, price
 from tillbook.providers import catalog
 

@@ -11,8 +11,8 @@ from tillbook.core.calls.records.calls import Charge, Hold
 from tillbook.engine.operation import Operation
 from tillbook.engine.validation import validated
 from tillbook.errors import InvalidRequest
+from tillbook.fields import Name
 from tillbook.pricing.estimate import Demand
-from tillbook.pricing.fields import Name
 from tillbook.pricing.models import provider_of
 from tillbook.pricing.price import Used
 from tillbook.pricing.usage import Usage

@@ -25,15 +25,13 @@ from tillbook.payments.operations.reconciling import ReconcileRails
 from tillbook.payments.rails.adyen.reports import batches_in
 from tillbook.payments.reconciling.reconciler import RailReport
 from tillbook.payments.records.payments import ExchangeRate
-from tillbook.prices.jobs import sources as price_sources
-from tillbook.prices.jobs.updates import PriceUpdate
-from tillbook.prices.operations.books import (
-    ApplyPricing,
-    UpdatePrices,
-)
-from tillbook.reconcile.jobs.terms import Reconciliation
+from tillbook.prices import sources
+from tillbook.prices.operations.books import UpdatePrices
+from tillbook.prices.operations.decisions import ApplyPricing
+from tillbook.prices.records.results import PriceUpdate
+from tillbook.reconcile.jobs.start import reconcile
 from tillbook.reconcile.operations.runs import Reconcile
-from tillbook.reconcile.starting import reconcile
+from tillbook.reconcile.records import Reconciliation
 from tillbook.upkeep.audit import Audit
 from tillbook.upkeep.audit_runs import run_audit
 from tillbook.upkeep.operations import RunAudit
@@ -50,7 +48,7 @@ class FileMethods(AsyncMethods):
         self, *, file: PathLike | None = None, download: bool = False, dry_run: bool = False
     ) -> PriceUpdate:
         """Take list prices from the installed catalog, a file or a download. Drastic changes are held for approval."""
-        given = {"catalog": price_sources.text_of(Path(file)), "source": Path(file).name} if file else {}
+        given = {"catalog": sources.text_of(Path(file)), "source": Path(file).name} if file else {}
         return await self._call(UpdatePrices, download=download, dry_run=dry_run, **given)
 
     async def apply_pricing(self, config: Source, **decision: Unpack[Deciding]) -> PriceUpdate:

@@ -59,22 +59,11 @@ from tillbook.payments.operations.restores import (
 from tillbook.payments.operations.top_ups import CheckTopUp, GetTopUp, ListTopUps, OpenTopUp, SaveCard
 from tillbook.payments.records.payments import ExchangeRate, Payment, TopUp
 from tillbook.payments.restores.report import Restore
-from tillbook.prices.jobs.repricing import Repricing
-from tillbook.prices.jobs.updates import PriceChange, PriceUpdate
-from tillbook.prices.operations.books import (
-    DiffPrices,
-    ListHeldPrices,
-    ListPriceBooks,
-    ListPriceSettings,
-    PriceSetting,
-    RemoveAlias,
-    RemovePrice,
-    Reprice,
-    RollBackPrices,
-    SetAlias,
-    SetDefaultMarkup,
-    SetPrice,
-)
+from tillbook.prices.operations.bad_prices import Reprice
+from tillbook.prices.operations.books import DiffPrices, ListHeldPrices, ListPriceBooks, ListPriceSettings, PriceSetting
+from tillbook.prices.operations.decisions import RemoveAlias, RemovePrice, SetAlias, SetDefaultMarkup, SetPrice
+from tillbook.prices.operations.rollbacks import RollBackPrices
+from tillbook.prices.records.results import PriceChange, PriceUpdate, Repricing
 from tillbook.reconcile.records import Run
 from tillbook.reviews.operations import ListReviewHolds, ListReviews, ResolveReview
 from tillbook.reviews.records import Review
@@ -567,6 +556,20 @@ class AsyncMethods(Caller):
         """An account's checkouts and refills, oldest first."""
         return self._all(ListTopUps, account=account)
 
+    async def reprice(
+        self,
+        price_book: int | None = None,
+        *,
+        through: int | None = None,
+        model: str | None = None,
+        dry_run: bool = True,
+        actor: str | None = None,
+    ) -> Repricing:
+        """Correct the charges of a model's bad rate, or of bad books. By default, it is a dry run."""
+        return await self._call(
+            Reprice, price_book=price_book, through=through, model=model, dry_run=dry_run, actor=actor
+        )
+
     async def held_prices(self) -> list[PriceChange]:
         """The price changes that wait for approval, and what each would have done to the last seven days."""
         return (await self._call(ListHeldPrices)).data
@@ -635,20 +638,6 @@ class AsyncMethods(Caller):
         """Bring back one model's earlier prices, or a whole book's. By default, those from before the last change."""
         return await self._call(
             RollBackPrices, dry_run=dry_run, model=model, to=to, everything=everything, in_force=in_force, **write
-        )
-
-    async def reprice(
-        self,
-        price_book: int | None = None,
-        *,
-        through: int | None = None,
-        model: str | None = None,
-        dry_run: bool = True,
-        actor: str | None = None,
-    ) -> Repricing:
-        """Correct the charges of a model's bad rate, or of bad books. By default, it is a dry run."""
-        return await self._call(
-            Reprice, price_book=price_book, through=through, model=model, dry_run=dry_run, actor=actor
         )
 
     async def resolve_review(self, review_id: str, *, book: bool = False, **write: Unpack[Write]) -> Review:

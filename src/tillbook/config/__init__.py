@@ -16,7 +16,7 @@ from tillbook.config.pricing import Pricing, located
 from tillbook.config.reconcile import ReportSource
 from tillbook.config.section import Section, check_url, invalid
 from tillbook.config.services import DataSource, Mail, Provider, Proxy, Webhook
-from tillbook.pricing.fields import Name, check_timezone
+from tillbook.fields import Name, check_timezone
 
 Source = str | os.PathLike[str] | Mapping[str, Any] | None
 

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from tillbook.config.section import Section, invalid
-from tillbook.pricing.fields import Name
+from tillbook.fields import Name
 
 _LOGO_TYPES = {
     ".svg": "image/svg+xml",

@@ -10,11 +10,11 @@ import msgspec
 from msgspec import Meta
 
 from tillbook.config.section import Section, dollars, invalid
+from tillbook.fields import Name
 from tillbook.money.amounts import DOLLAR
+from tillbook.prices.records.files import Origin, PricingFile
 from tillbook.pricing.book import USUAL_OUTPUT_TOKENS, Discount, Settings
 from tillbook.pricing.cards import PRICE_KEYS, Rate, RateCard, Schedule
-from tillbook.pricing.edits import Origin, PricingFile
-from tillbook.pricing.fields import Name
 from tillbook.pricing.models import StatedLimits
 from tillbook.pricing.terms import MarkupBps
 from tillbook.pricing.usage import TOTALS_OF, Count, overlap

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 
 from tillbook.config.section import Section, check_secret, check_url, dollars
+from tillbook.fields import Name, check_timezone
 from tillbook.money.amounts import DOLLAR
-from tillbook.pricing.fields import Name, check_timezone
 from tillbook.pricing.usage import UNITS
 
 LABEL_COLUMNS = ("provider_request_id", "request_id", "model", "service_tier", "at", "day", "currency")

@@ -8,7 +8,7 @@ from msgspec import Meta
 from tillbook.config.section import Section, check_secret, check_url
 from tillbook.core.calls.records.calls import DEFAULT_TTL, Ttl
 from tillbook.core.outbox.records import EventType
-from tillbook.pricing.fields import Name
+from tillbook.fields import Name
 
 WAIT_SECONDS = 10
 """How long a call of unknown size waits for room. For `wrap`, this cannot be set."""

@@ -11,7 +11,7 @@ from tillbook.db.table import Needs
 from tillbook.engine.command import Command
 from tillbook.engine.loaded import LoadedAccount
 from tillbook.errors import InvalidRequest
-from tillbook.pricing.fields import Name
+from tillbook.fields import Name
 from tillbook.reviews.records import MAYBE_UNBILLED, REVIEWS, REVIEWS_ABOUT, Resolution, Review, ReviewKind, review_id
 
 

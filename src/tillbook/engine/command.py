@@ -15,7 +15,7 @@ from tillbook.engine.loaded import BatchContext, LoadedAccount
 from tillbook.engine.operation import NotContent, Operation, Result, result_type
 from tillbook.engine.services import Services
 from tillbook.errors import BudgetExceeded
-from tillbook.pricing.fields import Name
+from tillbook.fields import Name
 from tillbook.reviews.records import REVIEWS, Review
 
 Calls = Iterable[tuple[Labels, datetime]]

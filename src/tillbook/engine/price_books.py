@@ -9,8 +9,8 @@ from tillbook.db.database import Database
 from tillbook.db.table import Table
 from tillbook.engine.records import PRICE_BOOKS
 from tillbook.errors import NotFound
+from tillbook.prices.records.files import PricingFile
 from tillbook.pricing.book import PriceBook, Settings
-from tillbook.pricing.edits import PricingFile
 from tillbook.pricing.models import Provider
 
 Catalog = tuple[str, dict[str, Provider]]

@@ -9,7 +9,7 @@ from tillbook.engine.operation import Operation, Result
 from tillbook.engine.queries import PAGE
 from tillbook.engine.services import Services
 from tillbook.errors import InvalidRequest
-from tillbook.pricing.fields import Name
+from tillbook.fields import Name
 
 T = TypeVar("T")
 

@@ -11,8 +11,8 @@ from tillbook.db.lanes import for_calls
 from tillbook.engine import price_books
 from tillbook.engine.queries import Queries
 from tillbook.engine.queue import Engine
+from tillbook.prices.records.files import PricingFile
 from tillbook.pricing.book import PriceBook
-from tillbook.pricing.edits import PricingFile
 
 T = TypeVar("T")
 

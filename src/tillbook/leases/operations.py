@@ -28,10 +28,10 @@ from tillbook.engine.operation import GATEWAYS, NotContent, QueueLimit, Spec
 from tillbook.engine.reads import Read
 from tillbook.engine.services import Services
 from tillbook.errors import InvalidRequest, NotFound
+from tillbook.fields import Name, PositiveAmount
 from tillbook.leases.queries import recalled_accounts
 from tillbook.leases.records import Lease, Recalls
 from tillbook.pricing.book import PriceBook
-from tillbook.pricing.fields import Name, PositiveAmount
 from tillbook.pricing.terms import markup_for
 
 LEASE_SECONDS = 10

@@ -7,7 +7,7 @@ from msgspec import Meta
 from tillbook.engine.command import Command
 from tillbook.engine.operation import Result
 from tillbook.errors import InvalidRequest
-from tillbook.pricing.fields import Name, PositiveAmount
+from tillbook.fields import Name, PositiveAmount
 
 LocalAmount = Annotated[int, Meta(gt=0, le=10**15, description="an integer of minor units, such as cents, above zero")]
 

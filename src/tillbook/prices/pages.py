@@ -8,7 +8,8 @@ from tillbook.db.records import SERVICE
 from tillbook.engine import price_books
 from tillbook.errors import NotFound, UnknownModel
 from tillbook.prices.jobs.start import not_in_force
-from tillbook.prices.operations.books import DiffPrices, RollBackPrices
+from tillbook.prices.operations.books import DiffPrices
+from tillbook.prices.operations.rollbacks import RollBackPrices
 from tillbook.pricing.book import PriceBook
 from tillbook.pricing.cards import is_free
 from tillbook.pricing.price import Markup

@@ -8,10 +8,10 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from tillbook.errors import InvalidRequest
+from tillbook.fields import Amount, Name
 from tillbook.money.amounts import divide_up
 from tillbook.pricing.book import PriceBook
 from tillbook.pricing.cards import MILLION, Rate, RateCard, is_free
-from tillbook.pricing.fields import Amount, Name
 from tillbook.pricing.models import region_in
 from tillbook.pricing.payees import Payee, creators_markup
 from tillbook.pricing.price import Markup

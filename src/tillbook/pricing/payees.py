@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from tillbook.pricing.fields import Name
+from tillbook.fields import Name
 
 CreatorMarkup = Annotated[int, Meta(ge=0, le=30_000, description="basis points from 0 to 30,000 (300%)")]
 Share = Annotated[int, Meta(ge=0, le=10_000, description="basis points from 0 to 10,000 (100%)")]

@@ -10,10 +10,10 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from tillbook.errors import UnknownModel
+from tillbook.fields import Amount, Name
 from tillbook.money.amounts import divide_up, within_limit
 from tillbook.pricing.book import PriceBook
 from tillbook.pricing.cards import MILLION, VERTEX, Rate, RateCard, is_free
-from tillbook.pricing.fields import Amount, Name
 from tillbook.pricing.models import Model, closest, provider_of, region_in
 from tillbook.pricing.payees import Payee, creators_markup, is_hosted
 from tillbook.pricing.reported_costs import CATALOG_DOUBTS, REPORTED_COSTS

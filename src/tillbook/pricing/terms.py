@@ -6,9 +6,9 @@ from typing import Annotated
 from msgspec import Meta
 from msgspec.structs import replace
 
+from tillbook.fields import Name
 from tillbook.money.amounts import divide_up
 from tillbook.pricing.book import PriceBook
-from tillbook.pricing.fields import Name
 from tillbook.pricing.models import provider_of
 from tillbook.pricing.price import REPORTED_COST, Price, line_total
 

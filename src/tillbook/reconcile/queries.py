@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncIterator, Collection, Sequence
 from datetime import UTC, date, datetime, time, timedelta
-from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -15,7 +14,7 @@ from tillbook.pricing.payees import Payee
 from tillbook.pricing.price import OtherModel
 from tillbook.pricing.usage import Usage
 from tillbook.reconcile.operations.calls import GIVEN_AWAY
-from tillbook.reconcile.records import VARIANCES, Variance
+from tillbook.reconcile.records import VARIANCES, Uncounted, Variance
 from tillbook.reviews.records import ReviewKind
 
 
@@ -66,15 +65,6 @@ class Priced(Struct, frozen=True, kw_only=True, gc=False):
     discount_bps: int | None
     payees: tuple[Payee, ...] | None
     occurred_at: datetime
-
-
-class Uncounted(NamedTuple):
-    """An account's calls to one model that were billed as a sum of money, or whose tokens were waived."""
-
-    account: str
-    model: str | None
-    cost: int
-    is_waived: bool = False
 
 
 _BILLED = Table("charges", Billed, "id")

@@ -1,11 +1,13 @@
 """What a comparison with a provider's bill finds, and what is stored of it."""
 
-from datetime import datetime
+from datetime import date, datetime
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 
 from tillbook.core.credit.records import Draw
+from tillbook.db.records import TILLBOOK
 from tillbook.db.table import Table
 
 RECONCILIATION = "reconciliation"
@@ -13,6 +15,10 @@ RECONCILIATION = "reconciliation"
 
 HOUR_LONG_WRITES = "cache_write_1h_tokens"
 """Totals compare this unit too where a report has it, although the rollups lack it."""
+
+ROUNDING = 3
+"""Micro-dollars by which a call's reported cost may differ from the sum of its rounded lines."""
+
 
 Kind = Literal[
     "usage", "cost", "estimated", "crashed", "orphan", "variance", "price", "unseen", "absent", "ambiguous", "unpriced"
@@ -45,6 +51,39 @@ class Finding(Struct, frozen=True, kw_only=True, omit_defaults=True):
     cost: int = 0
     """How much more the provider takes."""
     note: str | None = None
+
+
+class FindingSum(Struct, kw_only=True):
+    kind: Kind
+    outcome: Outcome
+    count: int = 0
+    amount: int = 0
+    cost: int = 0
+
+
+class Terms(Struct, frozen=True, kw_only=True):
+    provider: str
+    file: Path | None = None
+    since: date | None = None
+    until: date | None = None
+    complete: bool = False
+    dry_run: bool = False
+    actor: str = TILLBOOK
+
+
+class Reconciliation(Struct, frozen=True, kw_only=True):
+    provider: str
+    dry_run: bool
+    rows: int
+    matched: int
+    """The reported calls that are ours."""
+    days: list[date]
+    """Those that were compared as a whole."""
+    skipped_days: list[date]
+    """Still open, covered only in part, or before the ledger began."""
+    sums: list[FindingSum]
+    findings: list[Finding]
+    """The largest 200."""
 
 
 class Figures(Struct, frozen=True, omit_defaults=True):
@@ -90,6 +129,15 @@ def merged(standing: Dated, news: Dated) -> Dated:
         cost_at=costed.cost_at if costed.cost_at < at else None,
     )
     return Dated(figures, at)
+
+
+class Uncounted(NamedTuple):
+    """An account's calls to one model that were billed as a sum of money, or whose tokens were waived."""
+
+    account: str
+    model: str | None
+    cost: int
+    is_waived: bool = False
 
 
 class Variance(Struct, frozen=True, kw_only=True):

@@ -19,9 +19,9 @@ from tillbook.engine.operation import READERS, Spec
 from tillbook.engine.reads import Page, Paged
 from tillbook.engine.services import Services
 from tillbook.errors import InvalidRequest
+from tillbook.fields import Name
 from tillbook.prices.jobs.updates import PriceUpdates
-from tillbook.pricing.fields import Name
-from tillbook.reconcile.findings import Findings
+from tillbook.reconcile.jobs.findings import Findings
 from tillbook.reconcile.operations.calls import ReconcileCall
 from tillbook.reconcile.operations.totals import ReconcileTotal
 from tillbook.reconcile.records import VARIANCES

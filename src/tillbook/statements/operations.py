@@ -14,7 +14,7 @@ from tillbook.engine.operation import READERS, Result, Spec
 from tillbook.engine.reads import Page, Paged, Read
 from tillbook.engine.services import Services
 from tillbook.errors import InvalidRequest, UnknownModel
-from tillbook.pricing.fields import Moment, Name, check_timezone
+from tillbook.fields import Moment, Name, check_timezone
 from tillbook.statements import accounting
 from tillbook.statements.accounting import Statement, TrialBalance
 from tillbook.statements.queries import JournalQueries, Size

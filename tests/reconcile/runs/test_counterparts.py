@@ -3,8 +3,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tillbook.reconcile.jobs.counterparts import by_model
 from tillbook.reconcile.records import Figures
+from tillbook.reconcile.rules.counterparts import by_model
 
 CENT = 10_000
 COST = st.integers(0, 50 * CENT)

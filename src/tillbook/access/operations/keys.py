@@ -19,7 +19,7 @@ from tillbook.engine.operation import NO_ARGUMENT, READERS, SetByLedger, Spec
 from tillbook.engine.reads import Page, Paged
 from tillbook.engine.services import Services
 from tillbook.errors import InvalidRequest
-from tillbook.pricing.fields import Moment, Name
+from tillbook.fields import Moment, Name
 
 ModelNames = Annotated[tuple[Name, ...], Meta(min_length=1, max_length=100, description="a list of 1 to 100 models")]
 

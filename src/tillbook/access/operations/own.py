@@ -18,8 +18,8 @@ from tillbook.engine.queries import PAGE
 from tillbook.engine.reads import Read
 from tillbook.engine.services import Services
 from tillbook.errors import NotFound
+from tillbook.fields import Name
 from tillbook.money.currencies import nearest_local, whole_local
-from tillbook.pricing.fields import Name
 from tillbook.pricing.usage import Usage
 
 

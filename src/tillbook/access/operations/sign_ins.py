@@ -12,7 +12,7 @@ from tillbook.engine.operation import SetByLedger, Spec
 from tillbook.engine.reads import Task
 from tillbook.engine.services import Services
 from tillbook.errors import InvalidRequest, Unauthorized
-from tillbook.pricing.fields import Name, Url
+from tillbook.fields import Name, Url
 
 
 class PortalLink(Struct, frozen=True):

@@ -18,10 +18,10 @@ from tillbook.engine.operation import ANYONE, READERS, Spec
 from tillbook.engine.reads import Page, Paged, Read
 from tillbook.engine.services import Services
 from tillbook.errors import InvalidRequest, TooLarge
+from tillbook.fields import Amount, Name
 from tillbook.money.amounts import DOLLAR
 from tillbook.money.currencies import DECIMALS, NATIONAL, USD, nearest_local, whole_local
 from tillbook.payments.records.payments import RATES
-from tillbook.pricing.fields import Amount, Name
 from tillbook.pricing.terms import MAX_MARKUPS, MarkupBps
 
 CreditLimit = Amount | Literal["unlimited"]

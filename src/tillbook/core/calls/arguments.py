@@ -21,8 +21,8 @@ from tillbook.engine.loaded import LoadedAccount
 from tillbook.engine.operation import Result
 from tillbook.engine.services import Services
 from tillbook.errors import BudgetExceeded, InvalidRequest, TillbookError
+from tillbook.fields import Amount, Moment, Name
 from tillbook.pricing.book import PriceBook
-from tillbook.pricing.fields import Amount, Moment, Name
 from tillbook.pricing.models import provider_of
 from tillbook.pricing.payees import Payee
 from tillbook.pricing.price import Used, model_of

@@ -7,8 +7,8 @@ from zoneinfo import ZoneInfo
 from tillbook.core.credit.operations.grants import OpenBalance
 from tillbook.engine.validation import validated
 from tillbook.errors import InvalidRequest, TooLarge
+from tillbook.fields import check_timezone
 from tillbook.money.amounts import DOLLAR, format_usd
-from tillbook.pricing.fields import check_timezone
 from tillbook.sheets.dates import Times
 from tillbook.sheets.lines import Lines
 from tillbook.sheets.numbers import Numbers

@@ -5,7 +5,7 @@ from tillbook.core.journal.records import Entry
 from tillbook.engine.operation import READERS, Spec
 from tillbook.engine.reads import Page, Paged
 from tillbook.engine.services import Services
-from tillbook.pricing.fields import Name
+from tillbook.fields import Name
 
 
 class ListEntries(Paged[Page[Entry]], kw_only=True, tag="entries"):

@@ -10,7 +10,7 @@ from tillbook.db.table import Needs
 from tillbook.engine.command import Command, CommandById
 from tillbook.engine.loaded import LoadedAccount
 from tillbook.engine.services import Services
-from tillbook.pricing.fields import Name
+from tillbook.fields import Name
 from tillbook.reviews.records import ReviewKind
 
 

@@ -15,9 +15,9 @@ from tillbook.engine.operation import READERS, Spec
 from tillbook.engine.reads import Page, Paged
 from tillbook.engine.services import Services
 from tillbook.errors import InvalidRequest, NotFound, UnknownModel
+from tillbook.fields import Name
 from tillbook.payments.queries import PaymentQueries
 from tillbook.pricing.book import PriceBook
-from tillbook.pricing.fields import Name
 from tillbook.pricing.payees import CreatorMarkup, Share
 
 DEFAULT_SHARE = 7000

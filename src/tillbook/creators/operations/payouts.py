@@ -17,6 +17,7 @@ from tillbook.engine.operation import READERS, SetByLedger, Spec
 from tillbook.engine.reads import Page, Paged, Read, Task
 from tillbook.engine.services import Services
 from tillbook.errors import AccountPaused, IdempotencyConflict, InvalidRequest, NotFound
+from tillbook.fields import Name, PositiveAmount, Url
 from tillbook.money.amounts import cents, format_usd
 from tillbook.payments.jobs import inquiries
 from tillbook.payments.jobs.cashier import Cashier
@@ -28,7 +29,6 @@ from tillbook.payments.restores.guard import Guard
 from tillbook.payments.rules import errands, references
 from tillbook.payments.rules.errands import check_has_landed
 from tillbook.payments.rules.payouts import announce_change, available, restate
-from tillbook.pricing.fields import Name, PositiveAmount, Url
 
 Method = Literal["routable", "manual", "credit"]
 

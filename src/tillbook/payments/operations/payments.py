@@ -12,6 +12,7 @@ from tillbook.engine.operation import READERS, Spec
 from tillbook.engine.reads import Page, Paged, Read
 from tillbook.engine.services import Services
 from tillbook.errors import IdempotencyConflict, InvalidRequest
+from tillbook.fields import Name, PositiveAmount
 from tillbook.money.amounts import format_usd
 from tillbook.money.currencies import DECIMALS, NATIONAL, USD, format_local
 from tillbook.payments.arguments import Purchase
@@ -24,7 +25,6 @@ from tillbook.payments.restores.guard import Guard
 from tillbook.payments.rules import errands, references
 from tillbook.payments.rules.clawbacks import claw_back
 from tillbook.payments.rules.offers import of_rate, quote
-from tillbook.pricing.fields import Name, PositiveAmount
 
 
 class RecordPayment(Purchase[Payment], kw_only=True, tag="record_payment"):

@@ -10,11 +10,11 @@ from tillbook.engine.operation import Spec
 from tillbook.engine.reads import Page, Task
 from tillbook.engine.services import Services
 from tillbook.errors import InvalidRequest
+from tillbook.fields import Name
 from tillbook.payments.rails.adyen import Adyen
 from tillbook.payments.rails.adyen.reports import BATCH, ReportRow
 from tillbook.payments.rails.registry import Rails
 from tillbook.payments.reconciling.reconciler import RailReconciler, RailReport
-from tillbook.pricing.fields import Name
 
 
 class ReconcileRails(Task[Page[RailReport]], kw_only=True, tag="reconcile_rails"):

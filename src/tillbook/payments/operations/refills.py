@@ -13,6 +13,7 @@ from tillbook.engine.loaded import LoadedAccount
 from tillbook.engine.operation import NO_ARGUMENT, SetByLedger, Spec
 from tillbook.engine.services import Services
 from tillbook.errors import InvalidRequest, NotFound
+from tillbook.fields import Amount, LocalLimit, Name, PositiveAmount
 from tillbook.money.currencies import to_usd
 from tillbook.payments.arguments import LocalAmount
 from tillbook.payments.rails.registry import Rails
@@ -30,7 +31,6 @@ from tillbook.payments.rules.refill_terms import (
     why_none_fits,
 )
 from tillbook.payments.rules.refills import REFILLS_AT_ONCE, REFILLS_PACE, _pause, _store
-from tillbook.pricing.fields import Amount, LocalLimit, Name, PositiveAmount
 
 _UNTIL_A_NEW_RATE = timedelta(hours=1)
 

@@ -11,9 +11,9 @@ from tillbook.engine.operation import READERS, Spec
 from tillbook.engine.reads import Page, Paged, Read, Task
 from tillbook.engine.services import Services
 from tillbook.errors import InvalidRequest
+from tillbook.fields import Name
 from tillbook.payments.restores.catching_up import Restores
 from tillbook.payments.restores.report import Restore
-from tillbook.pricing.fields import Name
 
 
 class GetRestore(Read[Restore], kw_only=True, tag="last_restore"):

@@ -12,6 +12,7 @@ from tillbook.engine.operation import READERS, SetByLedger, Spec
 from tillbook.engine.reads import Page, Paged, Read, Task
 from tillbook.engine.services import Services
 from tillbook.errors import InvalidRequest, Refusal
+from tillbook.fields import Name, Url
 from tillbook.money.currencies import PAR, USD
 from tillbook.payments.arguments import Purchase
 from tillbook.payments.jobs.cashier import Cashier
@@ -22,7 +23,6 @@ from tillbook.payments.records.facts import Failed, Nudge
 from tillbook.payments.records.payments import UNPAID_TOP_UPS, Offer, Priced, TopUp
 from tillbook.payments.rules.offers import new_top_up, of_rate, quote
 from tillbook.payments.rules.open_top_ups import first_id_that_counts
-from tillbook.pricing.fields import Name, Url
 
 
 class OpenTopUp(Purchase[TopUp], kw_only=True, tag="top_up"):

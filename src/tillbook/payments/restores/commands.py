@@ -10,9 +10,9 @@ from tillbook.db.records import SERVICE
 from tillbook.db.table import Needs
 from tillbook.engine.command import Command
 from tillbook.engine.loaded import LoadedAccount
+from tillbook.fields import Name
 from tillbook.payments.records.payments import TOP_UPS
 from tillbook.payments.rules.refills import attempt_ended
-from tillbook.pricing.fields import Name
 from tillbook.reviews.records import REVIEWS, ReviewKind, review_id
 
 

@@ -12,7 +12,7 @@ from tillbook.cli.common import Actor, Apply, DryRun, Json, Key, open_ledger
 from tillbook.cli.output import Columns, counted, print_json, print_list, print_table, when
 from tillbook.engine.price_books import BookHeading
 from tillbook.prices.cli import settings as price_settings
-from tillbook.prices.jobs.updates import PriceChange, PriceUpdate
+from tillbook.prices.records.results import PriceChange, PriceUpdate
 from tillbook.reconcile.cli.findings import print_findings
 from tillbook.reviews import cli as reviews
 

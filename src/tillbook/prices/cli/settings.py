@@ -8,7 +8,7 @@ from tillbook.cli.common import Actor, DryRun, Json, Key, dollars, open_ledger
 from tillbook.cli.output import print_json, print_list, print_table
 from tillbook.errors import InvalidRequest
 from tillbook.prices.jobs import start as price_start
-from tillbook.prices.jobs.updates import PriceUpdate
+from tillbook.prices.records.results import PriceUpdate
 
 app = typer.Typer()
 

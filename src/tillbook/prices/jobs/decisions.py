@@ -1,7 +1,6 @@
 """A person's changes to the prices in force: single settings, a whole file, and rollbacks."""
 
 import asyncio
-import re
 from collections.abc import Awaitable, Callable, Sequence
 from typing import NamedTuple
 
@@ -13,14 +12,14 @@ from tillbook.engine.price_books import EARLIER_SETTINGS, NEW_SETTINGS, BookHead
 from tillbook.engine.services import Services
 from tillbook.errors import IdempotencyConflict, InvalidRequest, UnknownModel
 from tillbook.prices.jobs.start import checked
-from tillbook.prices.jobs.updates import APPROVAL, PriceUpdate, PriceUpdates, differences, undone_by
-from tillbook.pricing import rollback
+from tillbook.prices.jobs.updates import APPROVAL, PriceUpdates, differences, undone_by
+from tillbook.prices.records.files import PricingFile
+from tillbook.prices.records.results import PriceUpdate
+from tillbook.prices.rules import rollback
+from tillbook.prices.rules.changes import card_changes, changes_between
+from tillbook.prices.rules.edits import Setting, own_price, with_settings, with_whole_file
+from tillbook.prices.rules.rollback import BOOK_ROLLBACK, MODEL_ROLLBACK, rolled_back_to
 from tillbook.pricing.book import PriceBook
-from tillbook.pricing.changes import card_changes, changes_between
-from tillbook.pricing.edits import PricingFile, Setting, own_price, with_settings, with_whole_file
-
-MODEL_ROLLBACK = "rollback of "
-_ROLLBACK = "rollback to "
 
 
 class _Draft(NamedTuple):
@@ -99,7 +98,7 @@ class PriceDecisions:
         earlier = await price_books.read(self._database, to or book.number - 1)
         restored, kept = await asyncio.to_thread(rollback.whole_book, book, earlier)
         later = await self._decided_after(earlier.number)
-        return _Draft(replace(restored, source=f"{_ROLLBACK}{earlier.number}"), kept, later)
+        return _Draft(replace(restored, source=f"{BOOK_ROLLBACK}{earlier.number}"), kept, later)
 
     async def _decided_after(self, good: int) -> list[BookHeading]:
         """The book right after the good one is the bad one. What people decided since then may well be right."""
@@ -139,12 +138,6 @@ class PriceDecisions:
         return PriceUpdate(new.number, new.source, _differ(old, new), changes, replayed=True)
 
 
-def rolled_back_to(source: str) -> int | None:
-    """The book whose prices came back, if this is the source of a rollback."""
-    found = re.fullmatch(rf"(?:{_ROLLBACK}|{MODEL_ROLLBACK}.+ to )(\d+)", source)
-    return int(found[1]) if found else None
-
-
 def _as_calls_are_named(book: PriceBook, setting: Setting) -> Setting:
     """A price for `gemini/…` must reach the calls that are billed as `google/…`."""
     if setting.field == "markups":
@@ -182,7 +175,7 @@ def _prices_differ(earlier: PriceBook, later: PriceBook, model: str) -> bool:
 
 def _was_decided(book: BookHeading) -> bool:
     """Format 1 kept no actor."""
-    return bool(book.actor) or book.source.startswith((APPROVAL, NEW_SETTINGS, _ROLLBACK))
+    return bool(book.actor) or book.source.startswith((APPROVAL, NEW_SETTINGS, BOOK_ROLLBACK))
 
 
 def _is_the_callers(key: str | None) -> bool:

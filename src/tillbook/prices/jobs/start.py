@@ -11,9 +11,10 @@ from tillbook.engine.price_books import NEW_CORRECTIONS, NEW_SETTINGS, Cause
 from tillbook.engine.services import Services
 from tillbook.errors import InvalidRequest, UnknownModel
 from tillbook.prices.jobs.updates import PriceUpdates
+from tillbook.prices.records.files import PricingFile
+from tillbook.prices.rules.changes import settings_changes
+from tillbook.prices.rules.edits import with_news, with_whole_file
 from tillbook.pricing.book import PriceBook, Settings
-from tillbook.pricing.changes import settings_changes
-from tillbook.pricing.edits import PricingFile, with_news, with_whole_file
 from tillbook.providers import catalog, corrections
 
 _NAMED_IN_A_WARNING = 5

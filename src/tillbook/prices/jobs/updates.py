@@ -17,16 +17,17 @@ from tillbook.db.records import SERVICE, TILLBOOK, digest
 from tillbook.db.table import Table
 from tillbook.engine import price_books
 from tillbook.engine.command import Command
-from tillbook.engine.price_books import BookHeading, Catalog
+from tillbook.engine.price_books import Catalog
 from tillbook.engine.services import Services
 from tillbook.errors import InvalidRequest
-from tillbook.prices.jobs import sources
-from tillbook.prices.jobs.impacts import Impact, impacts
+from tillbook.prices import sources
 from tillbook.prices.operations.proposals import ProposePrice, price_review_id
-from tillbook.pricing.adoption import adopted, same_names, with_change
+from tillbook.prices.queries.impacts import impacts
+from tillbook.prices.records.results import SETTINGS, Impact, PriceChange, PriceUpdate
+from tillbook.prices.rules.adoption import adopted, same_names, with_change
+from tillbook.prices.rules.changes import Change, Providers, changes_between, settings_changes
+from tillbook.prices.rules.edits import own_price
 from tillbook.pricing.book import PriceBook
-from tillbook.pricing.changes import SETTINGS, Change, Providers, changes_between, settings_changes
-from tillbook.pricing.edits import own_price
 from tillbook.providers import corrections
 from tillbook.reconcile.queries import BillQueries
 from tillbook.reviews.records import REVIEWS, Review, ReviewKind
@@ -36,38 +37,6 @@ APPROVAL = "approval of "
 _APPROVAL_TAKES = timedelta(minutes=1)
 """After this, an approved change that has no book is asked about again."""
 _OF_PRICES = f"kind = '{ReviewKind.PRICE_CHANGE}'"
-
-
-class PriceChange(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    model: str
-    unit: str | None
-    change: str
-    review_id: str | None = None
-    """Of one that is held: `resolve_review(review_id, book=True)` approves it."""
-    last_week: Impact | None = None
-    """Of a rate. An update gives it in a dry run, and when it first holds the change."""
-
-    @property
-    def rolls_back(self) -> str | None:
-        """The model whose rollback undoes this change, if it is a change of one model's rates."""
-        if self.model != SETTINGS:
-            return self.model if self.unit else None
-        return self.change.partition(" ")[0] if self.unit == "models" and not self.change.endswith(" removed") else None
-
-
-class PriceUpdate(Struct, frozen=True):
-    price_book: int
-    source: str
-    changed: bool
-    changes: list[PriceChange] = []
-    held: list[PriceChange] = []
-    unknown: list[PriceChange] = []
-    """The catalog's prices that this release cannot apply. Each marks the charges of its model."""
-    kept: list[str] = []
-    """The models that a rollback leaves as they are, because the earlier book has no price for them."""
-    later_decisions: list[BookHeading] = []
-    """The later books that a person decided on, and that a rollback undoes as well."""
-    replayed: bool = False
 
 
 class _Answer(Struct, frozen=True):

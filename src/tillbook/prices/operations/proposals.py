@@ -6,7 +6,7 @@ from tillbook.core.review_items import flag
 from tillbook.db.records import SERVICE
 from tillbook.engine.command import Command
 from tillbook.engine.loaded import LoadedAccount
-from tillbook.pricing.fields import Name
+from tillbook.fields import Name
 from tillbook.reviews.records import Review, ReviewKind, review_id
 
 

@@ -12,8 +12,8 @@ from tillbook.engine.operation import TOKENS, Spec
 from tillbook.engine.reads import Read
 from tillbook.engine.services import Services
 from tillbook.errors import NotFound
+from tillbook.fields import Moment, Name
 from tillbook.prices.jobs.start import under_file
-from tillbook.pricing.fields import Moment, Name
 from tillbook.pricing.models import provider_of
 from tillbook.pricing.price import Price, Used, price
 from tillbook.pricing.terms import discount_for, discounted, markup_for

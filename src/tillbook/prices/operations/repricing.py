@@ -17,9 +17,8 @@ from tillbook.pricing.book import PriceBook
 from tillbook.pricing.models import provider_of
 from tillbook.pricing.price import Used, model_of
 from tillbook.pricing.terms import EVERY_MODEL, markup_for
-from tillbook.reconcile.operations.calls import finding_of
 from tillbook.reconcile.records import Finding
-from tillbook.reconcile.rules import CallCorrection
+from tillbook.reconcile.rules.corrections import CallCorrection, finding_of
 
 
 class RepriceCall(CallCorrection, kw_only=True, tag="reprice_call"):

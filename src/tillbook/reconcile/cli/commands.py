@@ -14,7 +14,7 @@ from tillbook.cli.progress import progress_bar
 from tillbook.config import load_config
 from tillbook.errors import InvalidRequest, TillbookError
 from tillbook.reconcile.cli.findings import print_findings
-from tillbook.reconcile.jobs.terms import Reconciliation
+from tillbook.reconcile.records import Reconciliation
 
 app = typer.Typer()
 

@@ -2,8 +2,8 @@
 
 from tillbook.cli.output import print_table
 from tillbook.money.amounts import format_usd
-from tillbook.reconcile.findings import MAX_LISTED, FindingSum
-from tillbook.reconcile.records import KIND_IN_WORDS, Finding
+from tillbook.reconcile.jobs.findings import MAX_LISTED
+from tillbook.reconcile.records import KIND_IN_WORDS, Finding, FindingSum
 
 _LISTED = 20
 

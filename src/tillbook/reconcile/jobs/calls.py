@@ -14,12 +14,13 @@ from tillbook.pricing.book import PriceBook
 from tillbook.pricing.models import provider_of
 from tillbook.pricing.price import Used, price
 from tillbook.pricing.usage import Usage
-from tillbook.reconcile.findings import Findings
-from tillbook.reconcile.operations.calls import ROUNDING, ReconcileCall
+from tillbook.reconcile.jobs.findings import Findings
+from tillbook.reconcile.operations.calls import ReconcileCall
 from tillbook.reconcile.provider_reports.names import ModelNames
 from tillbook.reconcile.provider_reports.reported import ReportedCall
 from tillbook.reconcile.provider_reports.staging import PAGE, Staged, Staging
 from tillbook.reconcile.queries import Billed, BillQueries
+from tillbook.reconcile.records import ROUNDING
 
 _STANDARD_TIERS = (None, "default", "standard", "auto")
 

@@ -11,11 +11,11 @@ from tillbook.core.calls.records.rollups import TOKENS, Rollup
 from tillbook.db.records import SERVICE
 from tillbook.pricing.models import provider_of
 from tillbook.pricing.usage import Usage
-from tillbook.reconcile.jobs.counterparts import NO_CALLS
-from tillbook.reconcile.jobs.report import Key, Sum
 from tillbook.reconcile.provider_reports.names import ModelNames
+from tillbook.reconcile.provider_reports.totals import Key, Sum
 from tillbook.reconcile.queries import BillQueries
 from tillbook.reconcile.records import HOUR_LONG_WRITES, Figures
+from tillbook.reconcile.rules.counterparts import NO_CALLS
 
 
 async def our_totals(

@@ -15,17 +15,17 @@ from tillbook.engine import price_books
 from tillbook.engine.queue import Engine
 from tillbook.errors import InvalidRequest, Outage, Refusal, Unavailable
 from tillbook.pricing.book import PriceBook
-from tillbook.reconcile.findings import Findings
 from tillbook.reconcile.jobs import totals
 from tillbook.reconcile.jobs.calls import Matcher
-from tillbook.reconcile.jobs.report import Report
-from tillbook.reconcile.jobs.terms import Reconciliation, Terms
+from tillbook.reconcile.jobs.findings import Findings
 from tillbook.reconcile.provider_reports import anthropic, openai
 from tillbook.reconcile.provider_reports.files import ReportFile
 from tillbook.reconcile.provider_reports.names import ModelNames
 from tillbook.reconcile.provider_reports.reported import ReportedCall
 from tillbook.reconcile.provider_reports.staging import Staging
+from tillbook.reconcile.provider_reports.totals import Report
 from tillbook.reconcile.queries import BillQueries
+from tillbook.reconcile.records import Reconciliation, Terms
 
 _APIS = {"openai": (openai.fetch, date.min), "anthropic": (anthropic.fetch, anthropic.FIRST_DAY)}
 _DAY = timedelta(days=1)

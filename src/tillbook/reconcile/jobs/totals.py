@@ -8,16 +8,16 @@ from tillbook.core.accounts.records import AccountState
 from tillbook.db.database import Database
 from tillbook.db.records import SERVICE
 from tillbook.engine import price_books
-from tillbook.reconcile.findings import Findings
-from tillbook.reconcile.jobs import counterparts
+from tillbook.reconcile.jobs.findings import Findings
 from tillbook.reconcile.jobs.our_totals import our_totals, with_hour_long_writes
-from tillbook.reconcile.jobs.report import Key, Report
-from tillbook.reconcile.jobs.uncounted import UncountedCalls
 from tillbook.reconcile.operations.totals import ReconcileTotal
 from tillbook.reconcile.provider_reports.names import ModelNames
 from tillbook.reconcile.provider_reports.reported import ALL_MODELS
+from tillbook.reconcile.provider_reports.totals import Key, Report
 from tillbook.reconcile.queries import BillQueries
 from tillbook.reconcile.records import HOUR_LONG_WRITES, Dated, Figures, Variance, merged
+from tillbook.reconcile.rules import counterparts
+from tillbook.reconcile.rules.uncounted import UncountedCalls
 
 
 async def compare(

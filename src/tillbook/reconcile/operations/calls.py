@@ -28,12 +28,9 @@ from tillbook.pricing.book import PriceBook
 from tillbook.pricing.price import Used, model_of, requested_model
 from tillbook.pricing.reported_costs import REPORTED_COSTS
 from tillbook.pricing.usage import TOTALS_OF, Usage
-from tillbook.reconcile.records import KIND_IN_WORDS, RECONCILIATION, Finding, Kind, Outcome
-from tillbook.reconcile.rules import CallCorrection, answer_to
+from tillbook.reconcile.records import KIND_IN_WORDS, RECONCILIATION, ROUNDING, Finding, Kind, Outcome
+from tillbook.reconcile.rules.corrections import CallCorrection, answer_to, finding_of
 from tillbook.reviews.records import MAYBE_OVERCHARGED, REVIEWS, REVIEWS_ABOUT, Review, ReviewKind, review_id
-
-ROUNDING = 3
-"""Micro-dollars by which a call's reported cost may differ from the sum of its rounded lines."""
 
 GIVEN_AWAY = usage_digest(Used(amount=0))
 """The digest of a call whose caller set its price to nothing."""
@@ -214,12 +211,6 @@ def _kind(standing: Charge | None, call: Charge, command: ReconcileCall) -> Kind
     if any(getattr(call, fact) != getattr(standing, fact) for fact in ("amount", "absorbed", "usage", "model")):
         return "orphan" if command.is_orphan else "usage"
     return "cost" if call.cost != standing.cost else None
-
-
-def finding_of(kind: Kind, before: Charge, call: Charge) -> Finding:
-    amount = max(0, call.amount - before.all_refunds) - (before.amount - before.refunded)
-    cost = 0 if call.byok else call.cost - before.cost
-    return Finding(kind=kind, outcome="booked", about=call.id, account=call.account, amount=amount, cost=cost)
 
 
 def approval_id(command: ReconcileCall) -> str:

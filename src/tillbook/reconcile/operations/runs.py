@@ -7,9 +7,9 @@ from tillbook.engine.operation import Spec
 from tillbook.engine.reads import Task
 from tillbook.engine.services import Services
 from tillbook.errors import InvalidRequest
-from tillbook.pricing.fields import Name
-from tillbook.reconcile.jobs.terms import Reconciliation, Terms
-from tillbook.reconcile.starting import reconcile
+from tillbook.fields import Name
+from tillbook.reconcile.jobs.start import reconcile
+from tillbook.reconcile.records import Reconciliation, Terms
 
 
 class Reconcile(Task[Reconciliation], kw_only=True, tag="reconcile"):

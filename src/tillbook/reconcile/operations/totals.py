@@ -33,7 +33,7 @@ from tillbook.reconcile.records import (
     Variance,
     merged,
 )
-from tillbook.reconcile.rules import Correction, answer_to
+from tillbook.reconcile.rules.corrections import Correction, answer_to
 from tillbook.reviews.records import REVIEWS, ReviewKind
 
 

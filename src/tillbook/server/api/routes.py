@@ -9,8 +9,8 @@ import msgspec
 from tillbook.core.calls.arguments import Candidates
 from tillbook.engine.discovery import public_operations
 from tillbook.engine.operation import NO_ARGUMENT, Operation, fields_marked
+from tillbook.fields import Name
 from tillbook.pricing.estimate import Demand
-from tillbook.pricing.fields import Name
 from tillbook.pricing.price import Used
 
 _RESPONSE = Annotated[dict[str, Any], msgspec.Meta(description="a provider's response; its model and usage suffice")]

@@ -29,8 +29,8 @@ from tillbook.engine.loaded import LoadedAccount
 from tillbook.engine.operation import Spec
 from tillbook.engine.services import Services
 from tillbook.errors import InvalidRequest, NotFound
+from tillbook.fields import Amount, LocalLimit, Name, check_timezone
 from tillbook.payments.records.payments import RATES
-from tillbook.pricing.fields import Amount, LocalLimit, Name, check_timezone
 from tillbook.pricing.terms import EVERY_MODEL
 
 _WHAT_IT_COUNTS = ("window", "timezone", "user", "key", "run", "feature", "model", "per", "include_byok")

@@ -8,7 +8,7 @@ from tillbook.db.records import SERVICE
 from tillbook.engine.operation import TOKENS, Spec
 from tillbook.engine.reads import Page, Paged, Read
 from tillbook.engine.services import Services
-from tillbook.pricing.fields import Name
+from tillbook.fields import Name
 
 
 class GetBudget(Read[Budget], kw_only=True, tag="get_budget"):

@@ -18,10 +18,10 @@ from tillbook.core.earnings.rules.payees import payees_of
 from tillbook.engine.loaded import Gauge, LoadedAccount
 from tillbook.engine.operation import GATEWAYS, NotContent, QueueLimit, Spec
 from tillbook.errors import InvalidRequest
+from tillbook.fields import Amount
 from tillbook.money.amounts import within_limit
 from tillbook.pricing.book import PriceBook
 from tillbook.pricing.estimate import Demand, Estimate, estimate
-from tillbook.pricing.fields import Amount
 from tillbook.pricing.models import region_in
 from tillbook.pricing.payees import Payee
 from tillbook.pricing.terms import markup_for

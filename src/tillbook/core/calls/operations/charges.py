@@ -20,9 +20,9 @@ from tillbook.engine.command import Calls
 from tillbook.engine.loaded import LoadedAccount
 from tillbook.engine.operation import GATEWAYS, NotContent, QueueLimit, Spec
 from tillbook.engine.records import RECEIPTS
+from tillbook.fields import Moment
 from tillbook.pricing import guesses
 from tillbook.pricing.book import PriceBook
-from tillbook.pricing.fields import Moment
 from tillbook.pricing.price import Used
 
 

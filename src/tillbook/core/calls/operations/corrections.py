@@ -22,8 +22,8 @@ from tillbook.engine.operation import Spec
 from tillbook.engine.records import RECEIPTS
 from tillbook.engine.services import Services
 from tillbook.errors import InvalidRequest
+from tillbook.fields import Name, PositiveAmount
 from tillbook.money.amounts import format_usd
-from tillbook.pricing.fields import Name, PositiveAmount
 from tillbook.pricing.price import Used, requested_model
 from tillbook.reviews.records import MAYBE_OVERCHARGED, MAYBE_UNBILLED, REVIEWS, REVIEWS_ABOUT, Review, ReviewKind
 

@@ -19,8 +19,8 @@ from tillbook.db.table import Needs
 from tillbook.engine.loaded import Gauge, LoadedAccount
 from tillbook.engine.operation import GATEWAYS, Spec
 from tillbook.errors import InvalidRequest
+from tillbook.fields import Amount, Name
 from tillbook.money.amounts import format_usd
-from tillbook.pricing.fields import Amount, Name
 from tillbook.pricing.price import Used, price
 from tillbook.pricing.usage import Usage
 from tillbook.reviews.records import LATEST_INCIDENT, ReviewKind

@@ -9,7 +9,7 @@ from tillbook.engine.operation import TOKENS, Spec
 from tillbook.engine.reads import Page, Paged, Read
 from tillbook.engine.services import Services
 from tillbook.errors import NotFound
-from tillbook.pricing.fields import Name
+from tillbook.fields import Name
 
 
 class GetHold(Read[Hold], kw_only=True, tag="get_hold"):

@@ -5,7 +5,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from tillbook.db.table import KEEP_THE_FIRST, Table
-from tillbook.pricing.fields import Name
+from tillbook.fields import Name
 from tillbook.pricing.usage import Count
 
 MOST_STORED = 1000

@@ -8,7 +8,7 @@ from tillbook.engine.command import Command
 from tillbook.engine.loaded import LoadedAccount
 from tillbook.engine.operation import Spec
 from tillbook.errors import NotFound
-from tillbook.pricing.fields import Amount, Name, PositiveAmount, check_timezone
+from tillbook.fields import Amount, Name, PositiveAmount, check_timezone
 
 
 class SetAllowance(Command[Allowance], kw_only=True, tag="set_allowance"):

@@ -21,10 +21,10 @@ from tillbook.engine.reads import Page, Read
 from tillbook.engine.records import RECEIPTS, Receipt
 from tillbook.engine.services import Services
 from tillbook.errors import IdempotencyConflict, InvalidRequest
+from tillbook.fields import Moment, Name, PositiveAmount, SignedAmount
 from tillbook.money.amounts import format_usd
 from tillbook.payments.jobs.crediting import crediting_by_hand
 from tillbook.payments.records.payments import MANUAL
-from tillbook.pricing.fields import Moment, Name, PositiveAmount, SignedAmount
 
 DrawOrder = Annotated[int, Meta(ge=-(2**31), lt=2**31, description="a 32-bit integer")]
 

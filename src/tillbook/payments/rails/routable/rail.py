@@ -18,6 +18,7 @@ from msgspec.structs import replace
 from tillbook.config.section import Section, check_secret, check_url, dollars
 from tillbook.creators.records import OnboardingLink, Payout
 from tillbook.errors import Refusal, Unauthorized, Unavailable
+from tillbook.fields import Name
 from tillbook.money.amounts import DOLLAR, cents, format_usd
 from tillbook.outside import Answer, call
 from tillbook.payments.rails.rail import Headers, Window
@@ -32,7 +33,6 @@ from tillbook.payments.rails.routable.objects import (
     marked_reference,
 )
 from tillbook.payments.records.facts import PayoutSeen
-from tillbook.pricing.fields import Name
 
 T = TypeVar("T")
 R = TypeVar("R", bound=Record)

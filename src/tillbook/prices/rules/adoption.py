@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable
 import msgspec
 from msgspec.structs import replace
 
+from tillbook.prices.rules.changes import Change, Providers, card_changes, cards_of, occasions
 from tillbook.pricing.cards import Rate, RateCard, Schedule
-from tillbook.pricing.changes import Change, Providers, card_changes, cards_of, occasions
 from tillbook.pricing.models import Provider
 
 

@@ -1,5 +1,6 @@
 """Bringing earlier prices back. A rollback changes rates, and never leaves a model without a price."""
 
+import re
 from collections.abc import Collection
 from contextlib import suppress
 from typing import NamedTuple
@@ -8,18 +9,29 @@ import msgspec
 from msgspec.structs import replace
 
 from tillbook.errors import InvalidRequest, UnknownModel
-from tillbook.pricing.adoption import blended, with_change
+from tillbook.prices.rules.adoption import blended, with_change
+from tillbook.prices.rules.changes import Change, Providers, cards_of
+from tillbook.prices.rules.edits import Setting, own_price, with_settings
 from tillbook.pricing.book import PriceBook
 from tillbook.pricing.cards import RateCard
-from tillbook.pricing.changes import Change, Providers, cards_of
-from tillbook.pricing.edits import Setting, own_price, with_settings
 from tillbook.pricing.models import Model, provider_of
+
+MODEL_ROLLBACK = "rollback of "
+
+
+BOOK_ROLLBACK = "rollback to "
 
 
 class Restored(NamedTuple):
     book: PriceBook
     kept: list[str]
     """The models that keep their prices, because the earlier book has none for them."""
+
+
+def rolled_back_to(source: str) -> int | None:
+    """The book whose prices came back, if this is the source of a rollback."""
+    found = re.fullmatch(rf"(?:{BOOK_ROLLBACK}|{MODEL_ROLLBACK}.+ to )(\d+)", source)
+    return int(found[1]) if found else None
 
 
 def whole_book(book: PriceBook, earlier: PriceBook) -> Restored:

@@ -18,8 +18,6 @@ from tillbook.pricing.usage import TOTALS_OF, TRAITS
 
 Providers = dict[str, Provider]
 
-SETTINGS = "[pricing]"
-"""Stands for a model where a change is to the operator's settings."""
 
 _QUOTED = {unit: (key, per) for key, (unit, per) in PRICE_KEYS.items()}
 

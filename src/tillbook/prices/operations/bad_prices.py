@@ -3,24 +3,27 @@
 import asyncio
 from collections.abc import Callable
 from functools import cache
-from typing import NamedTuple
-
-from msgspec import Struct
+from typing import Any, NamedTuple
 
 from tillbook.db.database import Database
+from tillbook.db.records import UNNAMED
 from tillbook.engine import price_books
+from tillbook.engine.operation import Spec
 from tillbook.engine.queue import Engine
+from tillbook.engine.reads import Task
+from tillbook.engine.services import Services
 from tillbook.errors import InvalidRequest, NotFound
-from tillbook.prices.jobs.decisions import MODEL_ROLLBACK
-from tillbook.prices.jobs.mistakes import Mistake, RateHistory
+from tillbook.fields import Name
+from tillbook.prices.operations.books import BookNumber
 from tillbook.prices.operations.repricing import RepriceCall
+from tillbook.prices.queries.mistakes import Mistake, RateHistory
+from tillbook.prices.records.results import Repricing
+from tillbook.prices.rules.edits import own_price
+from tillbook.prices.rules.rollback import MODEL_ROLLBACK, mended, priced_by, with_corrections_of
 from tillbook.pricing.book import PriceBook
-from tillbook.pricing.edits import own_price
 from tillbook.pricing.models import provider_of
-from tillbook.pricing.rollback import mended, priced_by, with_corrections_of
-from tillbook.reconcile.findings import Findings, FindingSum
+from tillbook.reconcile.jobs.findings import Findings
 from tillbook.reconcile.queries import BillQueries, Priced
-from tillbook.reconcile.records import Finding
 
 _Concerns = Callable[[str | None], bool]
 """Tells whether a book billed a model at the bad prices."""
@@ -32,21 +35,20 @@ class _BadBook(NamedTuple):
     successors: tuple[int, ...] = ()
 
 
-class Repricing(Struct, frozen=True, kw_only=True):
-    price_book: int
-    """The first of the bad books."""
-    price_books: list[int] = []
-    model: str | None = None
-    changes: list[str] = []
-    """The model's bad rates, each with the rate that takes its place."""
-    to: int
-    dry_run: bool
-    calls: int
-    """The calls that stand at the bad prices, whether or not they change."""
-    open_holds: int
-    """These holds will still settle at the bad prices."""
-    sums: list[FindingSum]
-    findings: list[Finding]
+class Reprice(Task[Repricing], kw_only=True, tag="reprice"):
+    """Correct the charges of a model's bad rate, or of bad books. By default, it is a dry run."""
+
+    price_book: BookNumber | None = None
+    through: BookNumber | None = None
+    model: Name | None = None
+    dry_run: bool = True
+    actor: Name = UNNAMED
+
+    spec = Spec("POST /v1/prices/reprice", positional=("price_book",), is_slow=True)
+
+    async def perform(self, services: Services) -> Repricing:
+        terms: dict[str, Any] = {"dry_run": self.dry_run, "actor": self.actor}
+        return await reprice(services.database, services.engine, self.price_book, self.through, self.model, **terms)
 
 
 async def reprice(

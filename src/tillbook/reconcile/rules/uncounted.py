@@ -9,10 +9,8 @@ from msgspec.structs import replace
 
 from tillbook.core.calls.records.rollups import TOKENS
 from tillbook.db.records import SERVICE
-from tillbook.reconcile.operations.calls import ROUNDING
 from tillbook.reconcile.provider_reports.names import ModelNames
-from tillbook.reconcile.queries import Uncounted
-from tillbook.reconcile.records import Figures
+from tillbook.reconcile.records import ROUNDING, Figures, Uncounted
 
 _ANY_MODEL = ""
 

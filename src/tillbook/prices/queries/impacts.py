@@ -4,31 +4,17 @@ from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from tillbook.errors import InvalidRequest
-from tillbook.money.amounts import MAX_AMOUNT, format_usd
-from tillbook.pricing.adoption import with_change
+from tillbook.money.amounts import MAX_AMOUNT
+from tillbook.prices.records.results import Impact
+from tillbook.prices.rules.adoption import with_change
+from tillbook.prices.rules.changes import Change
 from tillbook.pricing.book import PriceBook
-from tillbook.pricing.changes import Change
 from tillbook.pricing.price import Price, Used, price
 from tillbook.pricing.terms import discounted
 from tillbook.reconcile.queries import BillQueries, Priced
-
-
-class Impact(Struct):
-    """What a change would have added to the last seven days."""
-
-    calls: int = 0
-    cost: int = 0
-    amount: int = 0
-
-    def __str__(self) -> str:
-        if not self.calls:
-            return "no calls"
-        calls = "1 call" if self.calls == 1 else f"{self.calls:,} calls"
-        return f"{calls}, cost {_signed(self.cost)}, billed {_signed(self.amount)}"
 
 
 async def impacts(queries: BillQueries, book: PriceBook, changes: Sequence[Change], now: datetime) -> list[Impact]:
@@ -68,7 +54,3 @@ def _price(book: PriceBook, call: Priced) -> Price:
     except InvalidRequest:  # Past the limit for an amount. Such a rate must still reach a person.
         return Price(MAX_AMOUNT, MAX_AMOUNT)
     return discounted(quote, call.discount_bps)
-
-
-def _signed(amount: int) -> str:
-    return ("+" if amount > 0 else "") + format_usd(amount)

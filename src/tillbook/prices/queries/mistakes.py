@@ -5,10 +5,9 @@ from typing import NamedTuple
 from tillbook.db.database import Database
 from tillbook.engine import price_books
 from tillbook.errors import InvalidRequest
-from tillbook.prices.jobs.decisions import rolled_back_to
+from tillbook.prices.rules.changes import Change, card_changes
+from tillbook.prices.rules.rollback import card_of, rolled_back_to
 from tillbook.pricing.cards import RateCard
-from tillbook.pricing.changes import Change, card_changes
-from tillbook.pricing.rollback import card_of
 
 
 class Mistake(NamedTuple):

@@ -9,7 +9,7 @@ from tillbook.core.runs import Runs
 from tillbook.db.database import Progress
 from tillbook.engine import price_books
 from tillbook.engine.services import Services
-from tillbook.reconcile.jobs.terms import Reconciliation, Terms
+from tillbook.reconcile.records import Reconciliation, Terms
 
 
 async def reconcile(services: Services, terms: Terms, progress: Progress | None = None) -> Reconciliation:

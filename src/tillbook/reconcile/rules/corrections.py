@@ -1,9 +1,10 @@
 """Asking a person about a large correction to a call."""
 
+from tillbook.core.calls.records.calls import Charge
 from tillbook.db.records import SERVICE
 from tillbook.engine.command import Command
-from tillbook.pricing.fields import Name
-from tillbook.reconcile.records import Finding, Outcome
+from tillbook.fields import Name
+from tillbook.reconcile.records import Finding, Kind, Outcome
 from tillbook.reviews.records import Review
 
 
@@ -32,3 +33,9 @@ def answer_to(review: Review | None) -> Outcome | None:
     if review is None or review.resolution is None or review.is_withdrawn:
         return None
     return "booked" if review.resolution == "booked" else "dismissed"
+
+
+def finding_of(kind: Kind, before: Charge, call: Charge) -> Finding:
+    amount = max(0, call.amount - before.all_refunds) - (before.amount - before.refunded)
+    cost = 0 if call.byok else call.cost - before.cost
+    return Finding(kind=kind, outcome="booked", about=call.id, account=call.account, amount=amount, cost=cost)

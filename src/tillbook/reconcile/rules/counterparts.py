@@ -11,8 +11,7 @@ from msgspec.structs import replace
 
 from tillbook.core.calls.records.rollups import TOKENS
 from tillbook.money.amounts import cents
-from tillbook.reconcile.operations.calls import ROUNDING
-from tillbook.reconcile.records import Figures
+from tillbook.reconcile.records import ROUNDING, Figures
 
 NO_CALLS = Figures(counts=dict.fromkeys(TOKENS, 0), cost=0)
 

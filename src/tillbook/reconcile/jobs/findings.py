@@ -5,25 +5,15 @@ import heapq
 from collections.abc import Sequence
 from itertools import count
 
-from msgspec import Struct
-
 from tillbook.engine.queue import Engine
 from tillbook.errors import InvalidRequest, TooLarge, UnknownModel
-from tillbook.reconcile.records import Finding, Kind, Outcome
-from tillbook.reconcile.rules import Correction
+from tillbook.reconcile.records import Finding, FindingSum, Kind, Outcome
+from tillbook.reconcile.rules.corrections import Correction
 
 MAX_LISTED = 200
 
 _AT_ONCE = 100
 """Few enough that live calls wait only briefly for the batch."""
-
-
-class FindingSum(Struct, kw_only=True):
-    kind: Kind
-    outcome: Outcome
-    count: int = 0
-    amount: int = 0
-    cost: int = 0
 
 
 class Findings:
