@@ -48,7 +48,7 @@ async def test_nothing_is_sent_once_a_newer_release_has_migrated(url):
         await outbox.add(Message(id="msg_1", account="", destination="rail", body={}, created_at=NOON, due_at=NOON))
         await asyncio.to_thread(run_sql, url, "insert into tillbook_versions values (999)")
         with pytest.raises(Unavailable, match="newer release"):
-            await outbox.lease("rail", NOON, 1)
+            await outbox.claim("rail", NOON, 1)
 
 
 def test_another_programs_tables_are_left_alone(url):

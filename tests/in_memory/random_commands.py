@@ -35,7 +35,7 @@ from tillbook.core.credit.operations.grants import Adjust, GrantCredit, OpenBala
 from tillbook.core.earnings.operations import Accrue
 from tillbook.core.outbox.operations import Alert, GiveUp
 from tillbook.core.outbox.records import Message
-from tillbook.core.review_items import MendReview
+from tillbook.core.reviews.operations import MendReview
 from tillbook.creators.operations.listings import EndListing, SetListing
 from tillbook.creators.operations.payouts import CancelPayout, PayOut, SetPayee
 from tillbook.creators.records import Payout

@@ -13,7 +13,7 @@ from tests.support import NOON
 from tillbook import TillbookError, Usage
 from tillbook.core.accounts.catching_up import CatchUp
 from tillbook.core.accounts.records import AccountState
-from tillbook.core.batch import Batch
+from tillbook.core.batches.batch import Batch
 from tillbook.core.budgets.operations.changes import SetBudget
 from tillbook.core.budgets.records import TALLIES, Tally
 from tillbook.core.calls.arguments import HoldCopy

@@ -20,7 +20,7 @@ from tests.proof.invariants import check_invariants, journal_of
 from tests.proof.sandbox import InMemory, at_once, replace_module
 from tests.support import NOON
 from tillbook.config import load_config
-from tillbook.core.batch import Batch
+from tillbook.core.batches.batch import Batch
 from tillbook.db.records import digest
 from tillbook.engine.services import Services
 from tillbook.errors import TillbookError

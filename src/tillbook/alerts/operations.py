@@ -10,7 +10,7 @@ from tillbook.core.calls.rules.holds import free
 from tillbook.core.calls.rules.settling import book_stored, finish
 from tillbook.core.outbox.operations import MessageCommand
 from tillbook.core.outbox.records import OUTBOX, Message, rail_of
-from tillbook.core.review_items import close_review
+from tillbook.core.reviews.rules import close_review
 from tillbook.creators.records import PAYOUTS
 from tillbook.db.table import Needs
 from tillbook.engine.loaded import LoadedAccount

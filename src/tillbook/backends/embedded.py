@@ -15,7 +15,7 @@ from tillbook.backends.spool.places import Choice, address_of, state_folder
 from tillbook.config import Config
 from tillbook.config.pricing import file_of
 from tillbook.core.accounts.catching_up import catch_up_all
-from tillbook.core.batch import Batch
+from tillbook.core.batches.batch import Batch
 from tillbook.core.calls.arguments import NewCall
 from tillbook.core.calls.records.calls import hold_id_of
 from tillbook.core.earnings.jobs.setbacks import Setbacks

@@ -5,10 +5,10 @@ from functools import partial
 
 from tillbook.config import Config
 from tillbook.core.accounts.catching_up import catch_up_all
-from tillbook.core.clock_watch import ClockWatch
 from tillbook.core.earnings.jobs.late_earnings import accrue_repaid_calls
 from tillbook.core.earnings.jobs.setbacks import Setbacks
 from tillbook.core.earnings.queries import EarningQueries
+from tillbook.core.jobs.clock_watch import ClockWatch
 from tillbook.core.outbox.jobs.deliveries import Destination
 from tillbook.core.outbox.jobs.stored_settles import StoredSettles
 from tillbook.core.outbox.queries import Outbox

@@ -54,7 +54,7 @@ Source = Payment | EarnedCredit
 """What stands behind purchased credit, and can be reversed."""
 
 
-class Gauge(NamedTuple):
+class BudgetCounter(NamedTuple):
     """A budget, and the tally of it that one call counts in."""
 
     budget: StoredBudget
@@ -120,7 +120,7 @@ class BatchContext(LoadedTables):
 class LoadedAccount(LoadedTables):
     # Slots, because a batch makes hundreds of books.
     __slots__ = (
-        *("context", "id", "state", "exists", "moment", "has_budgets", "gauges", "risen", "moves"),
+        *("context", "id", "state", "exists", "moment", "has_budgets", "budget_counters", "budgets_to_check", "moves"),
         *("_reports", "_sole_charges", "_spent_purchases", "_as_loaded", "_was_stored", "_undo"),
     )
 
@@ -130,9 +130,9 @@ class LoadedAccount(LoadedTables):
         self.moment = context.now
         """When the cause of the current change occurred: now, or when something fell due."""
         self.has_budgets = context.has_locks and (state.budgeted or context.has_service_budgets)
-        self.gauges: dict[object, list[Gauge]] = {}
+        self.budget_counters: dict[object, list[BudgetCounter]] = {}
         """By the labels and time of the calls that they count."""
-        self.risen: list[Gauge] = []
+        self.budgets_to_check: list[BudgetCounter] = []
         """Those that the current command may have taken past a threshold."""
         self.moves: dict[int, int] = {}
         """Changes to grants and debt that the next entry will record."""
@@ -254,7 +254,7 @@ class LoadedAccount(LoadedTables):
         except Exception:
             self.state, self.exists, self.moment = state, exists, self.context.now
             self.moves.clear()
-            self.risen.clear()
+            self.budgets_to_check.clear()
             while len(self._undo) > mark:
                 shelf, key, before = self._undo.pop()
                 if before is None:

@@ -8,7 +8,7 @@ from msgspec import Meta, convert
 from msgspec.structs import asdict, replace
 
 from tillbook.core.budgets.rules.limits import admit, room_for_a_lease
-from tillbook.core.budgets.rules.tallies import count_hold, gauges_of, hold_gauges
+from tillbook.core.budgets.rules.tallies import count_hold, counters_of, hold_counters
 from tillbook.core.calls.arguments import HoldCopy, NewCall, labels_of, models_named
 from tillbook.core.calls.needs import of_call
 from tillbook.core.calls.operations.settling import Settle
@@ -23,7 +23,7 @@ from tillbook.core.earnings.rules.payees import payees_of
 from tillbook.db.records import SERVICE
 from tillbook.db.table import Needs
 from tillbook.engine.command import Calls, CommandById
-from tillbook.engine.loaded import Gauge, LoadedAccount
+from tillbook.engine.loaded import BudgetCounter, LoadedAccount
 from tillbook.engine.operation import GATEWAYS, NotContent, QueueLimit, Spec
 from tillbook.engine.reads import Read
 from tillbook.engine.services import Services
@@ -80,8 +80,8 @@ class OpenLease(NewCall[Lease | None], kw_only=True, tag="open_lease"):
         state, prices, now = account.state, account.context.prices, account.context.now
         model = prices.models.named(self.model[0]).name if self.model else None
         check_models(prices.models, self.allowed_models, [model])
-        gauges, payees = gauges_of(account, self, now, [model]), payees_of(account, self)
-        most = room_for_a_lease(account, gauges)
+        counters, payees = counters_of(account, self, now, [model]), payees_of(account, self)
+        most = room_for_a_lease(account, counters)
         amount = self.amount if most is None else min(self.amount, most)
         if state.paused or state.recovery_debt or amount < self.at_least:
             return None
@@ -100,10 +100,10 @@ class OpenLease(NewCall[Lease | None], kw_only=True, tag="open_lease"):
             ttl=ttl,
             placed_at=now,
             expires_at=now + timedelta(seconds=ttl),
-            admits_until=_end_of_admission(account, gauges),
+            admits_until=_end_of_admission(account, counters),
             **labels_of(replace(self, description="lease")),
         )
-        return _with_terms(account, place(account, hold, gauges), self)
+        return _with_terms(account, place(account, hold, counters), self)
 
     def models(self, prices: PriceBook) -> list[str]:
         return models_named(prices, self.model)
@@ -198,15 +198,15 @@ class HoldFromLease(CommandById[Hold | None], kw_only=True, tag="hold_from_lease
         hold = known or Hold(
             id=self.hold_id, account=lease.account, ttl=self.ttl, expires_at=expires_at, **asdict(terms)
         )
-        hold, gauges = (
+        hold, counters = (
             replace(hold, state=HoldState.OPEN, closed_at=None, expires_at=expires_at),
-            hold_gauges(account, hold),
+            hold_counters(account, hold),
         )
         if lease.state is not HoldState.OPEN:
-            admit(account, gauges, hold.amount, byok=False)
+            admit(account, counters, hold.amount, byok=False)
         # In this order, so that expired credit goes on waiting for the call.
-        place(account, hold, gauges)
-        account.risen += gauges
+        place(account, hold, counters)
+        account.budgets_to_check += counters
         _shrink(account, lease.id, hold.amount)
         claims.report(account, checked, call_of(account, hold))
         return hold
@@ -236,10 +236,10 @@ def _lease(account: LoadedAccount, id: str) -> Hold:
     return lease
 
 
-def _end_of_admission(account: LoadedAccount, gauges: list[Gauge]) -> datetime:
+def _end_of_admission(account: LoadedAccount, counters: list[BudgetCounter]) -> datetime:
     """A lease ends before any window that it counts in, and before any credit that it could draw on."""
     now = account.context.now
-    ends = [gauge.budget.window_at(now)[1] for gauge in gauges]
+    ends = [counter.budget.window_at(now)[1] for counter in counters]
     ends += [expiry(grant) for grant in live_grants(account) if expiry(grant) > now]
     return min([now + timedelta(seconds=LEASE_SECONDS), *filter(None, ends)])
 
@@ -266,5 +266,5 @@ def _shrink(account: LoadedAccount, id: str, amount: int) -> None:
     if lease and lease.is_lease and (part := min(amount, lease.amount)):
         if lease.state is HoldState.OPEN:
             track_hold(account, lease, -part)
-            count_hold(account, lease, hold_gauges(account, lease), -part)
+            count_hold(account, lease, hold_counters(account, lease), -part)
         account.put(replace(lease, amount=lease.amount - part))

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 
 from tillbook.core.calls.operations.notices import NoteMarkAgain
 from tillbook.core.calls.records.calls import WITHDRAWN
-from tillbook.core.review_items import MendReview
+from tillbook.core.reviews.operations import MendReview
 from tillbook.db.database import Database
 from tillbook.db.records import TILLBOOK
 from tillbook.engine.queries import PAGE, Queries

@@ -10,7 +10,7 @@ from tillbook.core.calls.records.calls import CHARGES, REPORTED_CHARGE, Charge, 
 from tillbook.core.calls.rules.billing import bill
 from tillbook.core.calls.rules.corrections import hold_after_its_settle
 from tillbook.core.calls.rules.holds import close
-from tillbook.core.review_items import check_open, mend
+from tillbook.core.reviews.rules import check_open, mend
 from tillbook.db.records import TILLBOOK, UNNAMED
 from tillbook.db.table import Needs
 from tillbook.engine.command import CommandById

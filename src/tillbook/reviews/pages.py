@@ -4,7 +4,7 @@ from starlette.responses import Response
 
 from tillbook.alerts.operations import ResolveMessage, RetryMessage
 from tillbook.core.calls.pages import refund_form, run_refund
-from tillbook.core.review_items import check_open
+from tillbook.core.reviews.rules import check_open
 from tillbook.errors import InvalidRequest
 from tillbook.money.currencies import DECIMALS, USD, format_local, minor_units
 from tillbook.payments.operations.payments import RecordPayment

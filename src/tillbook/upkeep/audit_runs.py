@@ -1,7 +1,7 @@
 """Running the audit, by request and on a schedule."""
 
+from tillbook.core.jobs.runs import Runs
 from tillbook.core.outbox.operations import Alert
-from tillbook.core.runs import Runs
 from tillbook.db.database import Progress
 from tillbook.engine.services import Services
 from tillbook.upkeep.audit import Audit, audit

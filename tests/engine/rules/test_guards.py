@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from tests.in_memory.till import HOUR, command, has
 from tests.support import NOON
 from tillbook.core.accounts.operations import Pause
-from tillbook.core.batch import Batch
+from tillbook.core.batches.batch import Batch
 from tillbook.core.budgets.records import BUDGETS_IN_SCOPE, TALLIES
 from tillbook.core.calls.operations.admission import Reserve
 from tillbook.core.calls.operations.corrections import Refund

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tillbook.core.batch import Batch
+from tillbook.core.batches.batch import Batch
 from tillbook.core.calls.operations.admission import Reserve
 from tillbook.core.calls.operations.corrections import Refund
 from tillbook.core.calls.operations.holds import Heartbeat, Release

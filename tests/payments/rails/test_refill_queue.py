@@ -9,7 +9,7 @@ from tests.servers import client
 from tillbook import Ledger, TooManyTopUps, usd
 from tillbook.core.outbox.jobs import deliveries
 from tillbook.core.outbox.jobs.deliveries import Deliveries, Destination
-from tillbook.core.outbox.queries import LEASE, Outbox
+from tillbook.core.outbox.queries import CLAIM_LASTS, Outbox
 from tillbook.core.outbox.records import Message
 from tillbook.db.connect import database_at
 
@@ -75,7 +75,7 @@ def test_a_slow_charge_keeps_its_lease(till, connect, monkeypatch):
         if request == ("POST", "/v1/payment_intents"):
             till.clock.advance(seconds=40)
             for _ in range(500):
-                if lease_left() == LEASE:
+                if lease_left() == CLAIM_LASTS:
                     break
                 time.sleep(0.01)
             left.append(lease_left())
@@ -84,7 +84,7 @@ def test_a_slow_charge_keeps_its_lease(till, connect, monkeypatch):
     till.refill()
     with Ledger(till.database, clock=till.clock, background=False) as other:
         till.wait()
-    assert (left, till.balance) == ([LEASE], usd(25))
+    assert (left, till.balance) == ([CLAIM_LASTS], usd(25))
 
 
 @on_both_databases

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from tillbook.core.accounts.catching_up import current_account
 from tillbook.core.accounts.records import Account, Balance, Display
 from tillbook.core.accounts.rules import latest_rate
-from tillbook.core.earnings.records import FormerTerms, of_account
+from tillbook.core.earnings.records import FormerTerms, account_subject
 from tillbook.db.lanes import for_calls
 from tillbook.db.table import Needs
 from tillbook.engine.command import Command
@@ -95,7 +95,7 @@ class SetMarkup(Command[Account], kw_only=True, tag="set_markup"):
         if len(markups) > MAX_MARKUPS:
             raise TooLarge(f"An account has at most {MAX_MARKUPS} markups; `provider/*` covers many models.")
         if markups != (account.state.markups or {}):
-            context, subject = account.context, of_account(account.id)
+            context, subject = account.context, account_subject(account.id)
             account.put(
                 FormerTerms(
                     id=context.new_id("trm"), subject=subject, ended_at=context.now, markups=account.state.markups

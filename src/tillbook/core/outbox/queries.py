@@ -9,7 +9,7 @@ from tillbook.db.database import Database
 from tillbook.db.records import EPOCH, MICROSECOND
 from tillbook.engine.queries import PAGE, Queries
 
-LEASE = timedelta(seconds=60)
+CLAIM_LASTS = timedelta(seconds=60)
 
 _DUE = "destination = $1 and state = 'pending' and due_at <= $2"
 _OURS = "id = $1 and state = 'pending' and coalesce(lease, '') = $2"
@@ -33,14 +33,14 @@ class Outbox:
         clause = f"where {_DUE} and id > $3 order by id limit {PAGE}"
         return await self._database.select(OUTBOX, clause, destination, now, after)
 
-    async def lease(self, destination: str, now: datetime, count: int) -> list[Message]:
+    async def claim(self, destination: str, now: datetime, count: int) -> list[Message]:
         oldest = f"where {_DUE} order by due_at, id limit {count}"
         if not await self._database.select(OUTBOX, oldest, destination, now):
             return []
-        return await self._claim(f"id in (select id from outbox {oldest})", destination, now)
+        return await self._claim_where(f"id in (select id from outbox {oldest})", destination, now)
 
-    async def lease_one(self, destination: str, now: datetime, id: str) -> list[Message]:
-        return await self._claim("id = $5", destination, now, id)
+    async def claim_one(self, destination: str, now: datetime, id: str) -> list[Message]:
+        return await self._claim_where("id = $5", destination, now, id)
 
     async def has_died_of(self, destination: str, error: str) -> bool:
         clause = "where destination = $1 and state = 'dead' and error = $2 limit 1"
@@ -50,7 +50,9 @@ class Outbox:
         await self._database.insert(OUTBOX, row)
 
     async def renew(self, row: Message, now: datetime) -> None:
-        await self._database.execute(f"update outbox set due_at = $3 where {_OURS}", row.id, row.lease, now + LEASE)
+        await self._database.execute(
+            f"update outbox set due_at = $3 where {_OURS}", row.id, row.lease, now + CLAIM_LASTS
+        )
 
     async def finish(self, row: Message, now: datetime) -> None:
         sql = f"update outbox set state = 'done', lease = null, error = null, due_at = $3 where {_OURS}"
@@ -72,12 +74,14 @@ class Outbox:
         [rows] = await self._database.snapshot([f"{sums} where state <> 'done' group by 1, 2"])
         return [Backlog(to, state, count, failing, _moment(oldest)) for to, state, count, failing, oldest in rows]
 
-    async def _claim(self, which: str, destination: str, now: datetime, *parameters: object) -> list[Message]:
+    async def _claim_where(self, which: str, destination: str, now: datetime, *parameters: object) -> list[Message]:
         await Queries(self._database).check_format()  # What is sent cannot be taken back, and could not be booked.
         lease = secrets.token_hex(12)
         claim = f"update outbox set lease = $3, due_at = $4 where {_DUE} and {which}"
-        await self._database.execute(claim, destination, now, lease, now + LEASE, *parameters)
-        return await self._database.select(OUTBOX, f"where {_DUE} and lease = $3", destination, now + LEASE, lease)
+        await self._database.execute(claim, destination, now, lease, now + CLAIM_LASTS, *parameters)
+        return await self._database.select(
+            OUTBOX, f"where {_DUE} and lease = $3", destination, now + CLAIM_LASTS, lease
+        )
 
 
 def _moment(stored: datetime | int) -> datetime:

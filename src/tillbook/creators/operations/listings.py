@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, field
 from msgspec.structs import replace
 
-from tillbook.core.earnings.records import FormerTerms, of_listing
+from tillbook.core.earnings.records import FormerTerms, listing_subject
 from tillbook.creators.records import LISTINGS, Listing
 from tillbook.db.table import Needs
 from tillbook.engine.command import Command, CommandById
@@ -91,7 +91,9 @@ def _change(account: LoadedAccount, before: Listing | None, listing: Listing) ->
     if listing != before:
         context, payee = account.context, before.as_payee() if before and before.active else None
         account.put(
-            FormerTerms(id=context.new_id("trm"), subject=of_listing(listing.id), ended_at=context.now, payee=payee)
+            FormerTerms(
+                id=context.new_id("trm"), subject=listing_subject(listing.id), ended_at=context.now, payee=payee
+            )
         )
     return account.put(listing)
 

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
-from tillbook.core.review_items import MendReview
+from tillbook.core.reviews.operations import MendReview
 from tillbook.db.database import Database
 from tillbook.engine.queue import Engine
 from tillbook.engine.services import Services

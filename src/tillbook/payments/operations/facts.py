@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from tillbook.core.credit.rules.purchases import of_payment
-from tillbook.core.review_items import flag
+from tillbook.core.reviews.rules import flag
 from tillbook.creators.records import MATURE_EARNINGS_AT, PAYOUTS
 from tillbook.db.table import Needs
 from tillbook.engine.command import Command

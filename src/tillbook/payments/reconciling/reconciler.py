@@ -9,7 +9,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tillbook.core.runs import Runs
+from tillbook.core.jobs.runs import Runs
 from tillbook.db.records import EPOCH
 from tillbook.engine.services import Services
 from tillbook.errors import InvalidRequest, Outage, Refusal, TillbookError, Unavailable

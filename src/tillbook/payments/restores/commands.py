@@ -5,7 +5,7 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from tillbook.core.outbox.rules import announce
-from tillbook.core.review_items import flag
+from tillbook.core.reviews.rules import flag
 from tillbook.db.records import SERVICE
 from tillbook.db.table import Needs
 from tillbook.engine.command import Command

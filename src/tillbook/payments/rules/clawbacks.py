@@ -10,7 +10,7 @@ from tillbook.core.earnings.rules.earnings import charge_back
 from tillbook.core.journal.records import EntryKind, House, cash
 from tillbook.core.journal.rules import post, transfer
 from tillbook.core.outbox.rules import announce
-from tillbook.core.review_items import flag, flag_again, mend
+from tillbook.core.reviews.rules import flag, flag_again, mend
 from tillbook.db.records import TILLBOOK, UNNAMED
 from tillbook.engine.command import Command
 from tillbook.engine.loaded import LoadedAccount

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from tillbook.core.review_items import flag, flag_again, mend
+from tillbook.core.reviews.rules import flag, flag_again, mend
 from tillbook.creators.records import PAYOUTS, Payout
 from tillbook.db.records import SERVICE, TILLBOOK
 from tillbook.engine.loaded import LoadedAccount

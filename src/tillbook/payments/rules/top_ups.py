@@ -7,7 +7,7 @@ from tillbook.core.credit.rules.purchases import claim, credit, is_credited
 from tillbook.core.journal.records import House, cash
 from tillbook.core.journal.rules import transfer
 from tillbook.core.outbox.rules import announce
-from tillbook.core.review_items import flag
+from tillbook.core.reviews.rules import flag
 from tillbook.db.records import SERVICE, time_of
 from tillbook.engine.loaded import LoadedAccount
 from tillbook.engine.records import RECEIPTS, Receipt

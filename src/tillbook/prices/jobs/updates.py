@@ -10,9 +10,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tillbook.config.services import DataSource
+from tillbook.core.jobs.runs import Runs
 from tillbook.core.outbox.operations import Alert
-from tillbook.core.review_items import MendReview
-from tillbook.core.runs import Runs
+from tillbook.core.reviews.operations import MendReview
 from tillbook.db.records import SERVICE, TILLBOOK, digest
 from tillbook.db.table import Table
 from tillbook.engine import price_books

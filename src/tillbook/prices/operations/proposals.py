@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tillbook.core.review_items import flag
+from tillbook.core.reviews.rules import flag
 from tillbook.db.records import SERVICE
 from tillbook.engine.command import Command
 from tillbook.engine.loaded import LoadedAccount

@@ -6,7 +6,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from tillbook.core.calls.records.calls import CHARGES, Charge
-from tillbook.core.calls.rules.billing import bill, current_discount, quoted, with_model, with_payee_of
+from tillbook.core.calls.rules.billing import apply_rates, bill, current_discount, with_model, with_payee_of
 from tillbook.core.calls.rules.unpriced import flag_unpriced, is_guess
 from tillbook.core.journal.records import EntryKind
 from tillbook.db.table import Needs
@@ -44,19 +44,19 @@ class RepriceCall(CallCorrection, kw_only=True, tag="reprice_call"):
             return None
         old = account.context.price_books[before.price_book]
         used = _as_billed(old, before, before.model)
-        listed = quoted(old, before, used)
+        listed = apply_rates(old, before, used)
         if (before.lines, before.amount) != (listed.lines, listed.amount):
             return None
 
         if self.mended:
             model = model_of(self.mended, used, [before.model])
-            call = quoted(self.mended, with_model(account, before, model), used)
+            call = apply_rates(self.mended, with_model(account, before, model), used)
             call = _with_old_markups(
                 old, account.context.price_books[_successor(account, self.successors, call, used)], call
             )
         else:
             new = account.context.prices
-            call = quoted(new, _with_new_terms(account, old, before, model_of(new, used, [before.model])), used)
+            call = apply_rates(new, _with_new_terms(account, old, before, model_of(new, used, [before.model])), used)
         call = replace(call, digest=before.digest, cost=call.cost if before.cost == listed.cost else before.cost)
         if not self.dry_run:
             flag_unpriced(account, call)
@@ -72,7 +72,7 @@ def _successor(account: LoadedAccount, numbers: Sequence[int], call: Charge, use
     """Later corrections use the call's book, so the best one is a book that gives the call its new price."""
     for number in numbers:
         with suppress(UnknownModel):
-            if quoted(account.context.price_books[number], call, used).lines == call.lines:
+            if apply_rates(account.context.price_books[number], call, used).lines == call.lines:
                 return number
     return numbers[0]
 

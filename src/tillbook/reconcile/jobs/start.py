@@ -5,7 +5,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from tillbook.config.reconcile import ReportSource
-from tillbook.core.runs import Runs
+from tillbook.core.jobs.runs import Runs
 from tillbook.db.database import Progress
 from tillbook.engine import price_books
 from tillbook.engine.services import Services

@@ -10,12 +10,12 @@ from msgspec.structs import replace
 
 from tillbook.core.calls.needs import of_call
 from tillbook.core.calls.records.calls import CHARGES, HOLDS, WITHDRAWN, Charge, HoldState, hold_id_of
-from tillbook.core.calls.rules.billing import quoted, usage_digest, with_model, with_payee_of, with_terms
+from tillbook.core.calls.rules.billing import apply_rates, usage_digest, with_model, with_payee_of, with_terms
 from tillbook.core.calls.rules.corrections import bill_correction
 from tillbook.core.calls.rules.holds import call_of
 from tillbook.core.calls.rules.unpriced import is_guess
 from tillbook.core.journal.records import EntryKind
-from tillbook.core.review_items import close_review, flag, mend, reopen
+from tillbook.core.reviews.rules import close_review, flag, mend, reopen
 from tillbook.db.records import TILLBOOK
 from tillbook.db.table import Needs
 from tillbook.engine.loaded import LoadedAccount
@@ -177,7 +177,7 @@ def _quoted(account: LoadedAccount, before: Charge, used: Used, is_billed: bool)
     """Price the usage on the terms of the model that the report names. A call with no charge has its markup already."""
     prices = account.context.price_books[before.price_book]
     model = model_of(prices, used, [before.model] if before.model else [])
-    return quoted(
+    return apply_rates(
         prices, with_model(account, before, model) if is_billed else with_payee_of(account, before, model), used
     )
 

@@ -11,7 +11,7 @@ from tillbook.core.calls.records.rollups import TOKENS
 from tillbook.core.credit.rules.grants import draw, new_grant, reissue_expired, undraw
 from tillbook.core.journal.records import EntryKind, House
 from tillbook.core.journal.rules import post, transfer
-from tillbook.core.review_items import close_review, flag
+from tillbook.core.reviews.rules import close_review, flag
 from tillbook.db.records import TILLBOOK
 from tillbook.db.table import Needs
 from tillbook.engine.loaded import BatchContext, LoadedAccount

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from tillbook.core.calls.records.calls import EXCESSES_OF_SERVICE, Excess, Hold
 from tillbook.db.records import SERVICE
-from tillbook.engine.loaded import Gauge, LoadedAccount
+from tillbook.engine.loaded import BudgetCounter, LoadedAccount
 
 
 class Newcomer(NamedTuple):
@@ -38,14 +38,14 @@ def may_set_aside(account: LoadedAccount) -> bool:
     return account.state.has_ceilings or bool(_of_the_service(account))
 
 
-def set_aside(account: LoadedAccount, newcomer: Newcomer, gauge: Gauge | None) -> int:
-    """What must stay free besides the newcomer's hold, in a budget or, with no gauge, in the account's credit."""
-    if gauge is None:
+def set_aside(account: LoadedAccount, newcomer: Newcomer, counter: BudgetCounter | None) -> int:
+    """What must stay free besides the newcomer's hold, in a budget or, with no counter, in the account's credit."""
+    if counter is None:
         counted = [one for one in _of_the_account(account) if not one.byok]
     else:
-        is_shared = gauge.budget.account == SERVICE and gauge.budget.per is None
+        is_shared = counter.budget.account == SERVICE and counter.budget.per is None
         others = _of_the_service(account) if is_shared else _of_the_account(account)
-        counted = [one for one in others if _counts_in(gauge, one)]
+        counted = [one for one in others if _counts_in(counter, one)]
     uncovered = [newcomer.excess, *(one.largest for one in counted)]
     if newcomer.excess and not newcomer.is_open_ended and not all(one.is_open_ended for one in counted):
         # Calls whose limits the credit set must fit together, or two of them would overdraw it as a matter of course.
@@ -64,12 +64,12 @@ def _of_the_service(account: LoadedAccount) -> list[Excess]:
     return [*stored, *context.new_excesses]
 
 
-def _counts_in(gauge: Gauge, excess: Excess) -> bool:
-    budget, labels = gauge.budget, {"user": excess.user, "key": excess.key_id, "run": excess.run}
+def _counts_in(counter: BudgetCounter, excess: Excess) -> bool:
+    budget, labels = counter.budget, {"user": excess.user, "key": excess.key_id, "run": excess.run}
     return (
         budget.covers(labels)
         and budget.feature in (None, excess.feature)
         and budget.covers_any((excess.model, *(excess.alternatives or ())))
         and (budget.include_byok or not excess.byok)
-        and (budget.per is None or labels[budget.per] == gauge.tally[2])
+        and (budget.per is None or labels[budget.per] == counter.tally[2])
     )

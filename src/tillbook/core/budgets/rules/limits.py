@@ -6,7 +6,7 @@ from tillbook.core.budgets.records import BUDGETS, period_of
 from tillbook.core.budgets.rules.ceilings import Newcomer, may_set_aside, set_aside
 from tillbook.core.budgets.rules.tallies import figures_of, tally_of
 from tillbook.core.outbox.rules import announce
-from tillbook.engine.loaded import Gauge, LoadedAccount
+from tillbook.engine.loaded import BudgetCounter, LoadedAccount
 from tillbook.errors import AccountPaused, BudgetExceeded, InsufficientCredit, Throttled
 from tillbook.money.amounts import format_usd
 
@@ -18,33 +18,37 @@ _LEASES_SHARE = 4
 _BOUNDED = Newcomer()
 
 
-def room(account: LoadedAccount, gauges: list[Gauge], *, byok: bool) -> int | None:
+def room(account: LoadedAccount, counters: list[BudgetCounter], *, byok: bool) -> int | None:
     """The most that would be admitted once the leases were given back. `None` is any amount."""
     available = None if byok else account.state.available
     limits = [] if available is None else [available + account.state.leased]
-    limits += [gauge.budget.limit - tally_of(account, gauge).used_by_calls for gauge in gauges if gauge.can_refuse]
+    limits += [
+        counter.budget.limit - tally_of(account, counter).used_by_calls for counter in counters if counter.can_refuse
+    ]
     return min(limits, default=None)
 
 
-def capacity(account: LoadedAccount, gauges: list[Gauge], *, byok: bool) -> int | None:
+def capacity(account: LoadedAccount, counters: list[BudgetCounter], *, byok: bool) -> int | None:
     """The room that there would be if no hold were open."""
     available = None if byok else account.state.available
     limits = [] if available is None else [available + account.state.held]
-    limits += [gauge.budget.limit - tally_of(account, gauge).spent for gauge in gauges if gauge.can_refuse]
+    limits += [counter.budget.limit - tally_of(account, counter).spent for counter in counters if counter.can_refuse]
     return min(limits, default=None)
 
 
-def room_for_a_lease(account: LoadedAccount, gauges: list[Gauge]) -> int | None:
+def room_for_a_lease(account: LoadedAccount, counters: list[BudgetCounter]) -> int | None:
     """The most that a new lease may take. All leases together have at most a share of what calls have left."""
     state = account.state
-    limits: list[tuple[Gauge | None, int, int]] = []
+    limits: list[tuple[BudgetCounter | None, int, int]] = []
     if state.available is not None:
         limits.append((None, state.available + state.leased, state.leased))
-    for gauge in gauges:
-        if gauge.can_refuse:
-            tally = tally_of(account, gauge)
-            limits.append((gauge, gauge.budget.limit - tally.used_by_calls, tally.leased))
-    shares = ((left - set_aside(account, _BOUNDED, gauge)) // _LEASES_SHARE - leased for gauge, left, leased in limits)
+    for counter in counters:
+        if counter.can_refuse:
+            tally = tally_of(account, counter)
+            limits.append((counter, counter.budget.limit - tally.used_by_calls, tally.leased))
+    shares = (
+        (left - set_aside(account, _BOUNDED, counter)) // _LEASES_SHARE - leased for counter, left, leased in limits
+    )
     return min(shares, default=None)
 
 
@@ -55,7 +59,7 @@ def is_for_leases(refusal: Exception) -> bool:
 
 def admit(
     account: LoadedAccount,
-    gauges: list[Gauge],
+    counters: list[BudgetCounter],
     amount: int,
     *,
     byok: bool,
@@ -74,31 +78,39 @@ def admit(
         return
     heeds_ceilings = heeds_ceilings and may_set_aside(account)
 
-    def aside(gauge: Gauge | None) -> int:
-        return set_aside(account, call, gauge) if heeds_ceilings else 0
+    def aside(counter: BudgetCounter | None) -> int:
+        return set_aside(account, call, counter) if heeds_ceilings else 0
 
     lacks = [None if byok else _lack_of_credit(account, amount, aside(None), would_fit)]
-    lacks += [_lack_of_budget(account, gauge, amount, aside(gauge), would_fit) for gauge in gauges if gauge.can_refuse]
+    lacks += [
+        _lack_of_budget(account, counter, amount, aside(counter), would_fit)
+        for counter in counters
+        if counter.can_refuse
+    ]
     if refusals := [refusal for refusal in lacks if refusal]:
         # One that waiting cannot cure comes first, and one that only leases cause comes last.
         raise min(refusals, key=lambda refusal: (refusal.retryable, is_for_leases(refusal)))
     if priority == "low":
-        for gauge in gauges:
-            _throttle(account, gauge, amount)
-    account.risen += gauges
+        for counter in counters:
+            _throttle(account, counter, amount)
+    account.budgets_to_check += counters
 
 
 def announce_refusal(account: LoadedAccount, refusal: BudgetExceeded) -> None:
     """A budget that stops calls may never reach 100%, so its first refusal in a window is announced."""
     budget = account.context[BUDGETS][refusal.budget]
     period = period_of(budget.window_at(account.context.now)[0])
-    gauge = Gauge(budget, (budget.series, period, refusal.subject or ""), is_enforced=True)
-    tally = tally_of(account, gauge)
+    counter = BudgetCounter(budget, (budget.series, period, refusal.subject or ""), is_enforced=True)
+    tally = tally_of(account, counter)
     if not refusal.retryable and budget.limit >= tally.refused_at:
         account.put(replace(tally, refused_at=budget.limit + 1))
-        figures = figures_of(gauge, tally, account.context.now)
+        figures = figures_of(counter, tally, account.context.now)
         announce(
-            account, "budget.refusing", str(refusal), once=(gauge.tally, budget.local_limit or budget.limit), **figures
+            account,
+            "budget.refusing",
+            str(refusal),
+            once=(counter.tally, budget.local_limit or budget.limit),
+            **figures,
         )
 
 
@@ -134,16 +146,16 @@ def _lack_of_credit(
 
 
 def _lack_of_budget(
-    account: LoadedAccount, gauge: Gauge, amount: int, aside: int, would_fit: int
+    account: LoadedAccount, counter: BudgetCounter, amount: int, aside: int, would_fit: int
 ) -> BudgetExceeded | None:
-    budget, tally = gauge.budget, tally_of(account, gauge)
+    budget, tally = counter.budget, tally_of(account, counter)
     available = budget.limit - tally.used
     if amount + aside <= available:
         return None
     would_fit = 0 if aside else would_fit
     retryable, resets_at = amount <= available + tally.held, budget.window_at(account.context.now)[1]
     return BudgetExceeded(
-        f"{gauge} has {format_usd(max(0, available))} left of {format_usd(budget.limit)}"
+        f"{counter} has {format_usd(max(0, available))} left of {format_usd(budget.limit)}"
         + (f" until it resets at {resets_at:%Y-%m-%dT%H:%MZ}" if resets_at else "")
         + f", and this needs {_need(amount, aside)}. "
         + _advice("raise its limit", retryable, would_fit),
@@ -164,13 +176,13 @@ def _leases_in_the_way(lacking: int, leased: int) -> dict[str, int]:
     return {"leased": leased} if lacking <= leased else {}
 
 
-def _throttle(account: LoadedAccount, gauge: Gauge, amount: int) -> None:
-    budget, tally, now = gauge.budget, tally_of(account, gauge), account.context.now
-    if gauge.can_refuse and (tally.used_by_calls + amount) * 100 > budget.limit * budget.throttle_at:
+def _throttle(account: LoadedAccount, counter: BudgetCounter, amount: int) -> None:
+    budget, tally, now = counter.budget, tally_of(account, counter), account.context.now
+    if counter.can_refuse and (tally.used_by_calls + amount) * 100 > budget.limit * budget.throttle_at:
         resets_at = budget.window_at(now)[1]
         until_reset = int((resets_at - now).total_seconds()) + 1 if resets_at else _LONGEST_RETRY_AFTER
         raise Throttled(
-            f"{gauge} keeps what is above {budget.throttle_at}% for calls of normal priority. Retry later.",
+            f"{counter} keeps what is above {budget.throttle_at}% for calls of normal priority. Retry later.",
             budget=budget.id,
             account=budget.account or None,
             retry_after=min(until_reset, _LONGEST_RETRY_AFTER),

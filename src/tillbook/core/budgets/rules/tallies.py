@@ -9,25 +9,27 @@ from tillbook.core.budgets.records import TALLIES, Labels, StoredBudget, Tally, 
 from tillbook.core.calls.records.calls import Charge, Hold
 from tillbook.core.outbox.rules import announce
 from tillbook.db.records import SERVICE
-from tillbook.engine.loaded import Gauge, LoadedAccount
+from tillbook.engine.loaded import BudgetCounter, LoadedAccount
 from tillbook.money.amounts import divide_up, format_usd
 
 
-def gauges_of(account: LoadedAccount, call: Labels, at: datetime, models: Sequence[str | None]) -> list[Gauge]:
+def counters_of(
+    account: LoadedAccount, call: Labels, at: datetime, models: Sequence[str | None]
+) -> list[BudgetCounter]:
     """The budgets that count this call."""
     if not account.has_budgets:
         return []
     return [
-        gauge
-        for gauge in possible_gauges(account, call, at)
-        if gauge.budget.covers_any(models) and (gauge.budget.include_byok or not call.byok)
+        counter
+        for counter in possible_counters(account, call, at)
+        if counter.budget.covers_any(models) and (counter.budget.include_byok or not call.byok)
     ]
 
 
-def possible_gauges(account: LoadedAccount, call: Labels, at: datetime) -> list[Gauge]:
+def possible_counters(account: LoadedAccount, call: Labels, at: datetime) -> list[BudgetCounter]:
     """Those that count it, whichever model serves it."""
     key = call.user, call.key_id, call.run, call.feature, quarter_of(at)
-    if (gauges := account.gauges.get(key)) is None:
+    if (counters := account.budget_counters.get(key)) is None:
         labels = {"user": call.user, "key": call.key_id, "run": call.run}
         budgets = [
             budget
@@ -36,58 +38,58 @@ def possible_gauges(account: LoadedAccount, call: Labels, at: datetime) -> list[
             for budget in account.context.budgets_in(owner, scope)
             if at >= budget.counts_from and budget.feature in (None, call.feature) and budget.covers(labels)
         ]
-        gauges = account.gauges[key] = [
-            Gauge(
+        counters = account.budget_counters[key] = [
+            BudgetCounter(
                 budget,
                 (budget.series, period_of(budget.window_at(at)[0]), (budget.per and labels[budget.per]) or ""),
                 is_enforced=not any(replaces(other, budget) for other in budgets),
             )
             for budget in budgets
         ]
-    return gauges
+    return counters
 
 
-def tally_of(account: LoadedAccount, gauge: Gauge) -> Tally:
-    return account.context[TALLIES].get(gauge.tally) or Tally(*gauge.tally)
+def tally_of(account: LoadedAccount, counter: BudgetCounter) -> Tally:
+    return account.context[TALLIES].get(counter.tally) or Tally(*counter.tally)
 
 
-def hold_gauges(account: LoadedAccount, hold: Hold) -> list[Gauge]:
-    return gauges_of(account, hold, hold.placed_at, (hold.model, *(hold.alternatives or ())))
+def hold_counters(account: LoadedAccount, hold: Hold) -> list[BudgetCounter]:
+    return counters_of(account, hold, hold.placed_at, (hold.model, *(hold.alternatives or ())))
 
 
-def count_hold(account: LoadedAccount, hold: Hold, gauges: list[Gauge], amount: int) -> None:
-    for gauge in gauges:
-        tally = tally_of(account, gauge)
+def count_hold(account: LoadedAccount, hold: Hold, counters: list[BudgetCounter], amount: int) -> None:
+    for counter in counters:
+        tally = tally_of(account, counter)
         account.put(replace(tally, held=tally.held + amount, leased=tally.leased + (amount if hold.is_lease else 0)))
 
 
 def count_charge(account: LoadedAccount, charge: Charge, sign: int) -> None:
-    for gauge in gauges_of(account, charge, charge.counted_at, (charge.model, charge.requested_model)):
-        tally = tally_of(account, gauge)
+    for counter in counters_of(account, charge, charge.counted_at, (charge.model, charge.requested_model)):
+        tally = tally_of(account, counter)
         account.put(replace(tally, spent=tally.spent + sign * charge.budgeted))
-        account.risen.append(gauge)
+        account.budgets_to_check.append(counter)
 
 
 def announce_thresholds(account: LoadedAccount) -> None:
     """Once a command is over, so that a settle does not count both its hold and its charge."""
-    while account.risen:
-        gauge = account.risen.pop()
-        budget, tally = gauge.budget, tally_of(account, gauge)
-        for percent in budget.notify_at if gauge.is_enforced else ():
+    while account.budgets_to_check:
+        counter = account.budgets_to_check.pop()
+        budget, tally = counter.budget, tally_of(account, counter)
+        for percent in budget.notify_at if counter.is_enforced else ():
             threshold = divide_up(budget.limit * percent, 100)
             if threshold > tally.used_by_calls:
                 break
             if threshold > tally.notified:
                 tally = account.put(replace(tally, notified=threshold))
-                message = f"{gauge} has reached {percent}% of its {format_usd(budget.limit)}."
-                figures = figures_of(gauge, tally, account.context.now)
+                message = f"{counter} has reached {percent}% of its {format_usd(budget.limit)}."
+                figures = figures_of(counter, tally, account.context.now)
                 # A new rate moves the threshold, but is no reason to announce it again.
-                once = gauge.tally, (budget.local_limit, percent) if budget.currency else threshold
+                once = counter.tally, (budget.local_limit, percent) if budget.currency else threshold
                 announce(account, "budget.threshold", message, once=once, percent=percent, **figures)
 
 
-def figures_of(gauge: Gauge, tally: Tally, now: datetime) -> dict[str, object]:
-    budget = gauge.budget
+def figures_of(counter: BudgetCounter, tally: Tally, now: datetime) -> dict[str, object]:
+    budget = counter.budget
     return {
         "budget": budget.id,
         "account": budget.account or None,

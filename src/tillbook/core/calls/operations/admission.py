@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from tillbook.core.budgets.rules.ceilings import Newcomer, forget_ended_ceilings, note_ceiling
 from tillbook.core.budgets.rules.limits import admit, capacity, room
-from tillbook.core.budgets.rules.tallies import gauges_of
+from tillbook.core.budgets.rules.tallies import counters_of
 from tillbook.core.calls.arguments import Candidates, Forwarding, NewCall, labels_of, models_named
 from tillbook.core.calls.records.calls import CHARGES, DEFAULT_TTL, HOLDS, WITHDRAWN, Hold, HoldState, Ttl, charge_id_of
 from tillbook.core.calls.rules.allowed_models import check_models
@@ -15,7 +15,7 @@ from tillbook.core.calls.rules.billing import is_capped_by_its_hold
 from tillbook.core.calls.rules.hold_size import Bounds, Credit, Size, size_for_caller, size_for_forwarding
 from tillbook.core.calls.rules.holds import closed, place
 from tillbook.core.earnings.rules.payees import payees_of
-from tillbook.engine.loaded import Gauge, LoadedAccount
+from tillbook.engine.loaded import BudgetCounter, LoadedAccount
 from tillbook.engine.operation import GATEWAYS, NotContent, QueueLimit, Spec
 from tillbook.errors import InvalidRequest
 from tillbook.fields import Amount
@@ -64,18 +64,18 @@ class Reserve(NewCall[Hold], kw_only=True, tag="reserve"):
         markups, now, byok = account.state.markups, account.context.now, self.byok
         models = [prices.models.named(name).name for name in self.model]
         check_models(prices.models, self.allowed_models, models)
-        gauges, payees = gauges_of(account, self, now, models), payees_of(account, self)
+        counters, payees = counters_of(account, self, now, models), payees_of(account, self)
 
         forget_ended_ceilings(account)
         if self.amount is None:
-            size, models, free = _estimated(account, self, models, gauges, payees)
+            size, models, free = _estimated(account, self, models, counters, payees)
         else:
             size, free = Size(self.amount, self.demand.max_output_tokens), False
         amount = within_limit(size.amount)
         newcomer = Newcomer((size.ceiling or amount) - amount, size.is_open_ended)
         admit(
             account,
-            gauges,
+            counters,
             amount,
             byok=byok,
             free=free,
@@ -107,8 +107,8 @@ class Reserve(NewCall[Hold], kw_only=True, tag="reserve"):
             expires_at=now + timedelta(seconds=self.ttl),
             **labels_of(self),
         )
-        place(account, hold, gauges)
-        if hold.ceiling and room(account, gauges, byok=byok) is not None:
+        place(account, hold, counters)
+        if hold.ceiling and room(account, counters, byok=byok) is not None:
             note_ceiling(account, hold)
         return replace(hold, slices=size.slices) if size.slices else hold
 
@@ -127,7 +127,11 @@ class Reserve(NewCall[Hold], kw_only=True, tag="reserve"):
 
 
 def _estimated(
-    account: LoadedAccount, command: Reserve, models: list[str], gauges: list[Gauge], payees: Sequence[Payee] | None
+    account: LoadedAccount,
+    command: Reserve,
+    models: list[str],
+    counters: list[BudgetCounter],
+    payees: Sequence[Payee] | None,
 ) -> tuple[Size, list[str], bool]:
     """The hold's size, its models with the dearest first, and whether they are all free."""
     prices, now, byok = account.context.prices, account.context.now, command.byok
@@ -137,10 +141,10 @@ def _estimated(
         asked = zip(command.model, markups, strict=True)
         return [estimate(prices, markup, name, demand, now, payees) for name, markup in asked]
 
-    estimates, most = estimates_for(command.demand), room(account, gauges, byok=byok)
+    estimates, most = estimates_for(command.demand), room(account, counters, byok=byok)
     bounds = Bounds(estimates, command.demand)
     if how := command.forwarding:
-        credit = Credit(most, capacity(account, gauges, byok=byok))
+        credit = Credit(most, capacity(account, counters, byok=byok))
         if most is not None and (likely := _with_a_likely_prompt(command.demand, how)):
             covered = Bounds(estimates_for(likely), likely).affordable_output(credit.capacity, bounds.longest_output)
             credit = credit._replace(likely_output=covered)

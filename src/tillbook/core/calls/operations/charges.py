@@ -5,12 +5,12 @@ from datetime import UTC, datetime
 from msgspec.structs import replace
 
 from tillbook.core.budgets.rules.limits import admit
-from tillbook.core.budgets.rules.tallies import gauges_of
+from tillbook.core.budgets.rules.tallies import counters_of
 from tillbook.core.calls.arguments import LabelledCommand, NewCall, labels_of, models_used
 from tillbook.core.calls.needs import of_receipt
 from tillbook.core.calls.records.calls import CHARGES, HOLDS, REPORTED_CHARGE, SOLE_ESTIMATE, Charge
 from tillbook.core.calls.rules.allowed_models import allows, check_models
-from tillbook.core.calls.rules.billing import bill, correction_key, first_priced, priced, usage_digest
+from tillbook.core.calls.rules.billing import bill, correction_key, price_new_call, reprice_call, usage_digest
 from tillbook.core.calls.rules.corrections import bill_correction, remembers_a_guess
 from tillbook.core.calls.rules.fingerprints import digests_of
 from tillbook.core.earnings.rules import owners
@@ -41,9 +41,9 @@ class ChargeNow(NewCall[Charge], kw_only=True, tag="charge"):
         known, allowed = account.context.prices.models, self.allowed_models
         if not (call.requested_model and allows(known, allowed, call.requested_model)):
             check_models(known, allowed, [call.model])
-        gauges = gauges_of(account, call, call.occurred_at, [call.model, call.requested_model])
+        counters = counters_of(account, call, call.occurred_at, [call.model, call.requested_model])
         free = call.usage is not None and not call.budgeted
-        admit(account, gauges, call.budgeted, byok=call.byok, free=free, priority=self.priority)
+        admit(account, counters, call.budgeted, byok=call.byok, free=free, priority=self.priority)
         return bill(account, call, self)
 
     def models(self, prices: PriceBook) -> list[str]:
@@ -130,7 +130,7 @@ def _replace_guess(account: LoadedAccount, guess: Charge, command: RecordUsage) 
     if guesses.ZERO_COUNT in used.unrated and used.usage and guess.usage and not used.usage.input_tokens:
         # Only the held call knew the size of its prompt.
         used = replace(used, usage=replace(used.usage, input_tokens=guess.usage.input_tokens))
-    call = replace(priced(account, guess, used), digest=usage_digest(command.used))
+    call = replace(reprice_call(account, guess, used), digest=usage_digest(command.used))
     charge = bill_correction(account, call, command.used, command, "recorded after it was billed by estimate")
     return replace(charge, replayed=call.usage == guess.usage and call.amount == guess.amount)
 
@@ -147,4 +147,4 @@ def _new_call(account: LoadedAccount, command: ChargeNow | RecordUsage, at: date
         booked_at=account.context.now,
         **labels_of(command),
     )
-    return first_priced(account, call, command.used, account.state.markups)
+    return price_new_call(account, call, command.used, account.state.markups)

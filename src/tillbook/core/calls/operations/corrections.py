@@ -7,13 +7,13 @@ from msgspec.structs import replace
 from tillbook.core.calls.arguments import without_the_held_model
 from tillbook.core.calls.needs import of_call
 from tillbook.core.calls.records.calls import CHARGES, Charge, HoldState, charge_id_of
-from tillbook.core.calls.rules.billing import correction_key, priced, restate
+from tillbook.core.calls.rules.billing import correction_key, reprice_call, restate
 from tillbook.core.calls.rules.corrections import bill_correction, hold_after_its_settle
 from tillbook.core.calls.rules.holds import close, priced_call_of
 from tillbook.core.credit.rules.grants import reissue_expired, undraw
 from tillbook.core.journal.records import Entry, EntryKind, House
 from tillbook.core.journal.rules import post
-from tillbook.core.review_items import check_open, mend
+from tillbook.core.reviews.rules import check_open, mend
 from tillbook.db.records import UNNAMED
 from tillbook.db.table import Needs
 from tillbook.engine.command import CommandById
@@ -98,7 +98,7 @@ class Correct(CommandById[Charge], kw_only=True, tag="correct"):
         if hold and self.charge_id not in account[CHARGES]:
             call = priced_call_of(account, hold, self.used)
         else:
-            call = priced(account, before := account[CHARGES].find(self.charge_id), self.used)
+            call = reprice_call(account, before := account[CHARGES].find(self.charge_id), self.used)
             if self.used.model and call.model != before.model:
                 # A person who names another model says that the call was not for the earlier one.
                 prices = account.context.price_books[call.price_book]

@@ -5,7 +5,7 @@ from datetime import timedelta
 from msgspec.structs import replace
 
 from tillbook.core.budgets.rules.limits import REFUSALS, admit, capacity, is_for_leases
-from tillbook.core.budgets.rules.tallies import count_hold, hold_gauges
+from tillbook.core.budgets.rules.tallies import count_hold, hold_counters
 from tillbook.core.calls.arguments import HoldCommand
 from tillbook.core.calls.records.calls import CHARGES, HOLDS, Hold, HoldState
 from tillbook.core.calls.rules.holds import close, closed, free
@@ -13,10 +13,10 @@ from tillbook.core.calls.rules.incidents import join_incident
 from tillbook.core.calls.rules.unpriced import is_guess
 from tillbook.core.credit.rules.lapse import track_hold
 from tillbook.core.outbox.records import OUTBOX
-from tillbook.core.review_items import flag
+from tillbook.core.reviews.rules import flag
 from tillbook.db.records import TILLBOOK
 from tillbook.db.table import Needs
-from tillbook.engine.loaded import Gauge, LoadedAccount
+from tillbook.engine.loaded import BudgetCounter, LoadedAccount
 from tillbook.engine.operation import GATEWAYS, Spec
 from tillbook.errors import InvalidRequest
 from tillbook.fields import Amount, Name
@@ -69,16 +69,16 @@ class Heartbeat(HoldCommand[Hold], kw_only=True, tag="heartbeat"):
                 hold = replace(hold, usage_so_far=so_far.usage, amount_so_far=amount)
 
         if self.grow_to and (growth := self.grow_to - hold.budgeted) > 0:
-            gauges = hold_gauges(account, hold)
+            counters = hold_counters(account, hold)
             try:
                 # A hold with a ceiling grows into the room that was set aside for it.
-                admit(account, gauges, growth, byok=hold.byok, heeds_ceilings=not hold.ceiling)
+                admit(account, counters, growth, byok=hold.byok, heeds_ceilings=not hold.ceiling)
             except REFUSALS as refusal:
-                may_go_on = _is_still_covered(account, hold, gauges)
+                may_go_on = _is_still_covered(account, hold, counters)
                 if is_for_leases(refusal) and not may_go_on:
                     raise  # The heartbeat is tried again once the leases are back.
                 return replace(account.put(hold), grow_refused=None if may_go_on else refusal.code)
-            count_hold(account, hold, gauges, growth)
+            count_hold(account, hold, counters, growth)
             if hold.byok:
                 return account.put(replace(hold, byok_cost=self.grow_to))
             hold = replace(hold, amount=self.grow_to)
@@ -129,8 +129,8 @@ class Release(HoldCommand[Hold], kw_only=True, tag="release"):
         return free(account, hold, self)
 
 
-def _is_still_covered(account: LoadedAccount, hold: Hold, gauges: list[Gauge]) -> bool:
+def _is_still_covered(account: LoadedAccount, hold: Hold, counters: list[BudgetCounter]) -> bool:
     """Whether a call with a ceiling may go on without growing. Other calls' holds are no reason to cut its answer."""
     if hold.ceiling is None or account.state.paused or account.state.recovery_debt:
         return False
-    return (capacity(account, gauges, byok=hold.byok) or 0) >= (hold.amount_so_far or 0)
+    return (capacity(account, counters, byok=hold.byok) or 0) >= (hold.amount_so_far or 0)

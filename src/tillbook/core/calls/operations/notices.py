@@ -1,8 +1,8 @@
 """What the proxy and background work tell the operator about calls."""
 
-from tillbook.core.calls.rules.unpriced import _flag_mark
+from tillbook.core.calls.rules.unpriced import flag_mark
 from tillbook.core.outbox.rules import announce
-from tillbook.core.review_items import flag
+from tillbook.core.reviews.rules import flag
 from tillbook.db.records import SERVICE
 from tillbook.engine.command import Command
 from tillbook.engine.loaded import LoadedAccount
@@ -48,4 +48,4 @@ class NoteMarkAgain(Command[None], kw_only=True, tag="note_mark_again"):
     """How many items the mark has had."""
 
     def apply(self, account: LoadedAccount) -> None:
-        _flag_mark(account, self.charge_id, self.mark, self.earlier)
+        flag_mark(account, self.charge_id, self.mark, self.earlier)

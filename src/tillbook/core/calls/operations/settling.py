@@ -18,7 +18,7 @@ from tillbook.core.calls.rules.unpriced import is_guess
 from tillbook.core.earnings.rules import owners
 from tillbook.core.outbox.operations import MessageCommand
 from tillbook.core.outbox.records import OUTBOX, SETTLES, Message
-from tillbook.core.review_items import flag
+from tillbook.core.reviews.rules import flag
 from tillbook.db.table import Needs
 from tillbook.engine.command import Calls
 from tillbook.engine.loaded import BatchContext, LoadedAccount

@@ -33,7 +33,7 @@ def correction_key(account: str, used: Used) -> tuple[str, str, str]:
     return account, "corrected_response", f"{used.provider_request_id}\n{usage_digest(used)}"
 
 
-def first_priced(
+def price_new_call(
     account: LoadedAccount,
     call: Charge,
     used: Used,
@@ -41,7 +41,7 @@ def first_priced(
     alternatives: Sequence[str] | None = None,
 ) -> Charge:
     """For a call whose model has only now become known."""
-    return _flagged(account, with_terms(account, call, used, markups, alternatives), used, alternatives)
+    return price_and_flag(account, with_terms(account, call, used, markups, alternatives), used, alternatives)
 
 
 def with_terms(
@@ -95,7 +95,7 @@ def current_discount(account: LoadedAccount, call: Charge, model: str | None) ->
     return discount_for(prices, model, spend.cost if spend else 0)
 
 
-def priced(account: LoadedAccount, call: Charge, used: Used) -> Charge:
+def reprice_call(account: LoadedAccount, call: Charge, used: Used) -> Charge:
     """A billed call with other usage, on its own terms. Nothing is booked."""
     prices = account.context.price_books[call.price_book]
     if used.usage and used.usage == call.usage:
@@ -107,16 +107,16 @@ def priced(account: LoadedAccount, call: Charge, used: Used) -> Charge:
     model = model_of(prices, used, _requested(call, None))
     if used.usage and (call.usage is None or provider_of(model) != provider_of(call.model)):
         call = replace(call, discount_bps=current_discount(account, call, model))
-    return _flagged(account, with_model(account, call, model), used, None)
+    return price_and_flag(account, with_model(account, call, model), used, None)
 
 
-def _flagged(account: LoadedAccount, call: Charge, used: Used, alternatives: Sequence[str] | None) -> Charge:
-    call = quoted(account.context.price_books[call.price_book], call, used, alternatives)
+def price_and_flag(account: LoadedAccount, call: Charge, used: Used, alternatives: Sequence[str] | None) -> Charge:
+    call = apply_rates(account.context.price_books[call.price_book], call, used, alternatives)
     flag_unpriced(account, call)
     return call
 
 
-def quoted(prices: PriceBook, call: Charge, used: Used, alternatives: Sequence[str] | None = None) -> Charge:
+def apply_rates(prices: PriceBook, call: Charge, used: Used, alternatives: Sequence[str] | None = None) -> Charge:
     """The call with this usage and its price, and marked with whatever could not be priced."""
     requested = _requested(call, alternatives)
     if (region := region_of(used, call.region)) != used.region:

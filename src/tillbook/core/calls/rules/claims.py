@@ -12,8 +12,8 @@ from msgspec.structs import asdict, replace
 
 from tillbook.core.calls.arguments import HoldCopy, labels_of
 from tillbook.core.calls.records.calls import DEFAULT_TTL, HOLDS, Charge, Hold
-from tillbook.core.earnings.records import FORMER_TERMS_OF, FormerTerms, of_account, of_listing
-from tillbook.core.review_items import flag
+from tillbook.core.earnings.records import FORMER_TERMS_OF, FormerTerms, account_subject, listing_subject
+from tillbook.core.reviews.rules import flag
 from tillbook.creators.records import LISTINGS
 from tillbook.db.table import Needs
 from tillbook.engine.command import Calls
@@ -114,10 +114,10 @@ def needs(account: LoadedAccount, claim: Claim) -> Needs:
     elif claim.hold_id not in account[HOLDS]:
         claimed = claim.terms
         at = _believed_time(account, claimed)
-        yield FORMER_TERMS_OF(of_account(account.id), at - LEEWAY, at + LEEWAY)
+        yield FORMER_TERMS_OF(account_subject(account.id), at - LEEWAY, at + LEEWAY)
         for id in filter(None, (claimed.app, *_models(_prices_at(account, claimed, at), claimed))):
             yield LISTINGS.by_key(id)
-            yield FORMER_TERMS_OF(of_listing(id), at - LEEWAY, at + LEEWAY)
+            yield FORMER_TERMS_OF(listing_subject(id), at - LEEWAY, at + LEEWAY)
 
 
 def possible_calls(account: LoadedAccount, claim: Claim) -> Calls:
@@ -164,7 +164,7 @@ def _check_against_history(account: LoadedAccount, claimed: HoldCopy) -> Checked
     model = models[0] if claimed.model else None
     claimed = replace(claimed, model=model, alternatives=tuple(models[bool(model) :]) or None)
 
-    former = [(terms.ended_at, terms.markups) for terms in _former(account, of_account(account.id), at)]
+    former = [(terms.ended_at, terms.markups) for terms in _former(account, account_subject(account.id), at)]
     markups = _standing(claimed.markups or None, former, account.state.markups, at)
     listing = account.context[LISTINGS].get(claimed.app)
     app = claimed.app if listing and listing.kind == "app" else None
@@ -220,7 +220,7 @@ def _payee(account: LoadedAccount, kind: str, id: str, claimed: HoldCopy, at: da
     if listing is None or listing.kind != kind:
         return None
     as_claimed = next((payee for payee in claimed.payees or () if payee.listing == id), None)
-    former = [(terms.ended_at, terms.payee) for terms in _former(account, of_listing(id), at)]
+    former = [(terms.ended_at, terms.payee) for terms in _former(account, listing_subject(id), at)]
     return _standing(as_claimed, former, listing.as_payee() if listing.active else None, at)
 
 

@@ -4,22 +4,22 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from tillbook.core.budgets.rules.tallies import count_hold, hold_gauges
+from tillbook.core.budgets.rules.tallies import count_hold, hold_counters
 from tillbook.core.calls.arguments import labels_of
 from tillbook.core.calls.records.calls import CHARGES, WITHDRAWN, Charge, Hold, HoldState
-from tillbook.core.calls.rules.billing import bill, first_priced, with_payee_of
+from tillbook.core.calls.rules.billing import bill, price_new_call, with_payee_of
 from tillbook.core.calls.rules.incidents import join_incident, was_sent
 from tillbook.core.credit.rules.lapse import track_hold
 from tillbook.engine.command import Command
-from tillbook.engine.loaded import Gauge, LoadedAccount
+from tillbook.engine.loaded import BudgetCounter, LoadedAccount
 from tillbook.errors import HoldClosed
 from tillbook.pricing import guesses
 from tillbook.pricing.price import Used, model_of
 
 
-def place(account: LoadedAccount, hold: Hold, gauges: list[Gauge]) -> Hold:
+def place(account: LoadedAccount, hold: Hold, counters: list[BudgetCounter]) -> Hold:
     track_hold(account, hold, hold.amount)
-    count_hold(account, hold, gauges, hold.budgeted)
+    count_hold(account, hold, counters, hold.budgeted)
     account.due_by(hold.expires_at)
     return account.put(hold)
 
@@ -44,7 +44,7 @@ def expire(account: LoadedAccount, hold: Hold) -> None:
             estimated=True,
             unrated=(guesses.EXPIRED,),
         )
-        bill(account, first_priced(account, call_of(account, hold), used, hold.markups), None, "hold expired")
+        bill(account, price_new_call(account, call_of(account, hold), used, hold.markups), None, "hold expired")
     close(account, join_incident(account, hold) if was_sent(hold) else hold, HoldState.EXPIRED)
 
 
@@ -52,7 +52,7 @@ def close(account: LoadedAccount, hold: Hold, state: HoldState) -> Hold:
     if hold.state is HoldState.OPEN:
         track_hold(account, hold, -hold.amount)
         if account.has_budgets:
-            count_hold(account, hold, hold_gauges(account, hold), -hold.budgeted)
+            count_hold(account, hold, hold_counters(account, hold), -hold.budgeted)
     return account.put(replace(hold, state=state, settling=None, closed_at=account.moment))
 
 
@@ -79,7 +79,7 @@ def priced_call_of(account: LoadedAccount, hold: Hold, used: Used) -> Charge:
     call = call_of(account, hold)
     if account.context.has_listed_models and (model := other_model(account, hold, used)):
         call = with_payee_of(account, call, model)
-    return first_priced(account, call, used, hold.markups, hold.alternatives)
+    return price_new_call(account, call, used, hold.markups, hold.alternatives)
 
 
 def other_model(account: LoadedAccount, hold: Hold, used: Used) -> str | None:

@@ -5,7 +5,7 @@ from datetime import timedelta
 from msgspec.structs import replace
 
 from tillbook.core.calls.records.calls import Hold
-from tillbook.core.review_items import flag
+from tillbook.core.reviews.rules import flag
 from tillbook.engine.loaded import LoadedAccount
 from tillbook.reviews.records import LATEST_INCIDENT, ReviewKind
 

@@ -6,7 +6,7 @@ from tillbook.core.calls.records.calls import CHARGES, HOLDS, Charge, Hold, Hold
 from tillbook.core.calls.rules.billing import bill
 from tillbook.core.calls.rules.holds import close
 from tillbook.core.outbox.records import Message
-from tillbook.core.review_items import close_review
+from tillbook.core.reviews.rules import close_review
 from tillbook.db.records import TILLBOOK
 from tillbook.engine.command import Command
 from tillbook.engine.loaded import LoadedAccount

@@ -1,7 +1,7 @@
 """Marking a charge that leaves something out, and telling a person once for each cause."""
 
 from tillbook.core.calls.records.calls import Charge
-from tillbook.core.review_items import flag
+from tillbook.core.reviews.rules import flag
 from tillbook.engine.loaded import LoadedAccount
 from tillbook.pricing import guesses
 from tillbook.pricing.models import provider_of
@@ -28,10 +28,10 @@ def flag_unpriced(account: LoadedAccount, call: Charge) -> None:
     """All accounts' calls with the same mark share one item, which keeps the first of them."""
     for mark in call.unpriced or ():
         if not mark.endswith(guesses.EXPIRED):  # Such a call joins the item of its incident instead.
-            _flag_mark(account, call.id, mark, None)
+            flag_mark(account, call.id, mark, None)
 
 
-def _flag_mark(account: LoadedAccount, charge_id: str, mark: str, earlier_items: int | None) -> None:
+def flag_mark(account: LoadedAccount, charge_id: str, mark: str, earlier_items: int | None) -> None:
     source, _, name = mark.partition(": ")
     message = f"Calls to {source} are billed as estimates, because Tillbook cannot price this: {name}."
     flag(account, ReviewKind.UNPRICED_USAGE, charge_id, message, about=mark, cause=mark, version=earlier_items)

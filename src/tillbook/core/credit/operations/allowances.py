@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from tillbook.core.accounts.records import Allowance
-from tillbook.core.credit.rules.allowances import _grant_month, _next_month
+from tillbook.core.credit.rules.allowances import grant_month, next_month
 from tillbook.engine.command import Command
 from tillbook.engine.loaded import LoadedAccount
 from tillbook.engine.operation import Spec
@@ -36,9 +36,9 @@ class SetAllowance(Command[Allowance], kw_only=True, tag="set_allowance"):
             rollover_cap=self.rollover_cap,
             timezone=self.timezone,
             period_start=account.moment,
-            renews_at=_next_month(account.moment, self.timezone),
+            renews_at=next_month(account.moment, self.timezone),
         )
-        _grant_month(account, allowance, self.actor)
+        grant_month(account, allowance, self.actor)
         return allowance
 
 

@@ -20,19 +20,19 @@ def renew(account: LoadedAccount, allowance: Allowance) -> None:
     allowance = account.state.allowance = replace(
         allowance,
         period_start=allowance.renews_at,
-        renews_at=_next_month(well_into_the_month, allowance.timezone),
+        renews_at=next_month(well_into_the_month, allowance.timezone),
         rolled_over=0,
     )
     lapse(account)
-    _grant_month(account, allowance, TILLBOOK)
+    grant_month(account, allowance, TILLBOOK)
 
 
-def _grant_month(account: LoadedAccount, allowance: Allowance, actor: str | None) -> None:
+def grant_month(account: LoadedAccount, allowance: Allowance, actor: str | None) -> None:
     new_grant(account, allowance.amount, expires_at=allowance.renews_at, from_allowance=True)
     post(account, EntryKind.GRANT, House.PROMOTIONS, reason="monthly allowance", actor=actor)
 
 
-def _next_month(after: datetime, timezone: str) -> datetime:
+def next_month(after: datetime, timezone: str) -> datetime:
     local = after.astimezone(ZoneInfo(timezone))
     year, month = divmod(local.year * 12 + local.month, 12)
     return datetime(year, month + 1, 1, tzinfo=local.tzinfo).astimezone(UTC)

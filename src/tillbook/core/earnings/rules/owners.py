@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from tillbook.core.calls.needs import loaded_calls
-from tillbook.core.earnings.records import FORMER_MODEL_TERMS, FORMER_TERMS, FORMER_TERMS_OF, of_listing
+from tillbook.core.earnings.records import FORMER_MODEL_TERMS, FORMER_TERMS, FORMER_TERMS_OF, listing_subject
 from tillbook.creators.records import LISTED_MODELS, LISTINGS
 from tillbook.db.table import Needs
 from tillbook.engine.command import Calls
@@ -21,7 +21,7 @@ def owner_of(context: BatchContext, model: str, at: datetime) -> Payee | None:
     if not any(start <= at for (start,) in starts):
         for lookup, key in of_model(model, at):
             context.looked_up.require(lookup, *key)
-    listing, subject = context[LISTINGS].records.get(model), of_listing(model)
+    listing, subject = context[LISTINGS].records.get(model), listing_subject(model)
     if listing is None or listing.kind != "model":
         return None
     if later := [old for old in context[FORMER_TERMS].records.values() if old.subject == subject and old.ended_at > at]:
@@ -31,7 +31,7 @@ def owner_of(context: BatchContext, model: str, at: datetime) -> Payee | None:
 
 def of_model(model: str, at: datetime) -> Needs:
     yield LISTINGS.by_key(model)
-    yield FORMER_TERMS_OF(of_listing(model), at, at)
+    yield FORMER_TERMS_OF(listing_subject(model), at, at)
 
 
 def of_every_call(account: LoadedAccount, others: Calls = ()) -> Needs:

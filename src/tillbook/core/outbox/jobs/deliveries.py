@@ -11,7 +11,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from tillbook.core.outbox.jobs.retries import EVENT_WAITS, WAITS, fail
-from tillbook.core.outbox.queries import LEASE, Outbox
+from tillbook.core.outbox.queries import CLAIM_LASTS, Outbox
 from tillbook.core.outbox.records import EVENTS, Message, rail_of
 from tillbook.engine.queue import Engine
 from tillbook.errors import Outage, Refusal, Unavailable
@@ -22,7 +22,7 @@ PARKED_FOR = timedelta(seconds=15)
 _AT_ONCE = 8
 _URGENT_AT_ONCE = 32
 _LOOK_AGAIN_AFTER = 0.5
-_RENEW_EVERY = LEASE.total_seconds() / 4
+_RENEW_EVERY = CLAIM_LASTS.total_seconds() / 4
 _GONE = "The receiver answered 410, so nothing more is sent to it until this row is retried or dropped."
 
 log = logging.getLogger("tillbook")
@@ -80,7 +80,7 @@ class Deliveries:
         sending: set[asyncio.Task[bool]] = set()
         try:
             while True:
-                rows = await self._outbox.lease(destination.name, self._clock(), _URGENT_AT_ONCE - len(sending))
+                rows = await self._outbox.claim(destination.name, self._clock(), _URGENT_AT_ONCE - len(sending))
                 sending |= {asyncio.create_task(self._send(destination, row)) for row in rows}
                 if not sending:
                     return
@@ -96,19 +96,19 @@ class Deliveries:
 
     async def deliver_one(self, destination: Destination, id: str) -> None:
         """Unless another process has it."""
-        for row in await self._outbox.lease_one(destination.name, self._clock(), id):
+        for row in await self._outbox.claim_one(destination.name, self._clock(), id):
             await self._send(destination, row)
 
     async def _next_rows(self, destination: str) -> list[Message]:
         now = self._clock()
         if now < self._resting_until.get(destination, now) or await self._outbox.has_died_of(destination, _GONE):
             return []
-        return await self._outbox.lease(destination, now, _AT_ONCE)
+        return await self._outbox.claim(destination, now, _AT_ONCE)
 
     async def _send(self, destination: Destination, row: Message) -> bool:
         """Whether the destination is up."""
         try:
-            again_at = await self._send_leased(destination, row)
+            again_at = await self._send_claimed(destination, row)
         except Outage as outage:
             # Behind the parked rows, so that a row which always times out cannot starve them.
             await self._park(row, str(outage), 2 * PARKED_FOR)
@@ -130,7 +130,7 @@ class Deliveries:
             await (outbox.postpone(row, again_at, 0, None) if again_at else outbox.finish(row, self._clock()))
         return True
 
-    async def _send_leased(self, destination: Destination, row: Message) -> datetime | None:
+    async def _send_claimed(self, destination: Destination, row: Message) -> datetime | None:
         """A rail may take longer than a lease lasts, and a second worker would judge by what it shows meanwhile."""
         sending = asyncio.ensure_future(destination.send(row))
         try:

@@ -1,13 +1,17 @@
 """Running one command against its account's book."""
 
 from collections.abc import Callable
+from datetime import datetime
 from typing import Any
 
 from tillbook.core.accounts.records import ACCOUNTS
 from tillbook.core.budgets.rules.tallies import announce_thresholds
-from tillbook.core.credit.rules.lapse import lapse
+from tillbook.core.calls.records.calls import OPEN_HOLDS
+from tillbook.core.calls.rules.holds import expire
+from tillbook.core.credit.rules.allowances import renew
+from tillbook.core.credit.rules.grants import NEVER, expiry, live_grants
+from tillbook.core.credit.rules.lapse import begin_lapse, lapse
 from tillbook.core.credit.rules.low_credit import watch_credit
-from tillbook.core.due import catch_up
 from tillbook.core.earnings.rules import earned_credit
 from tillbook.core.outbox.rules import announce_fall
 from tillbook.creators.records import SETBACKS
@@ -40,7 +44,7 @@ def _watched(account: LoadedAccount, rule: Callable[..., Any], *arguments: objec
     result = rule(account, *arguments)
     if account.state.balance < balance:
         announce_fall(account, balance)
-    if account.risen:
+    if account.budgets_to_check:
         announce_thresholds(account)
     if account.state.auto_refill and account.context.has_locks:
         watch_credit(account, account.state.auto_refill)
@@ -60,3 +64,29 @@ def _run_once(account: LoadedAccount, command: Command[Any]) -> Any:
     if command.idempotency_key:
         remember(account, command, result)
     return command.completed(account, result)
+
+
+def catch_up(account: LoadedAccount) -> None:
+    """Expire holds and grants and renew the allowance, in the order in which they fell due."""
+    holds = [hold for hold in account.found(OPEN_HOLDS) if hold.can_expire]
+    holds.sort(key=lambda hold: (hold.expires_at, hold.id), reverse=True)
+    while True:
+        hold_due, credit_due = holds[-1].expires_at if holds else NEVER, _credit_due(account)
+        account.moment = min(hold_due, credit_due)
+        if account.moment > account.context.sure_until:
+            break
+        if hold_due < credit_due:
+            expire(account, holds.pop())
+        else:
+            begin_lapse(account)
+            if (allowance := account.state.allowance) and allowance.renews_at <= account.moment:
+                renew(account, allowance)
+        lapse(account)
+    account.state.due_at = None if account.moment == NEVER else account.moment
+    account.moment = account.context.now
+
+
+def _credit_due(account: LoadedAccount) -> datetime:
+    allowance = account.state.allowance
+    expiries = (expiry(grant) for grant in live_grants(account) if not grant.awaited)
+    return min([allowance.renews_at if allowance else NEVER, *expiries])

@@ -9,10 +9,10 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tillbook.core import needs
 from tillbook.core.accounts.catching_up import CatchUp
 from tillbook.core.accounts.records import AccountState
-from tillbook.core.apply import run_command
+from tillbook.core.batches import needs
+from tillbook.core.batches.rules import run_command
 from tillbook.core.budgets import queries as budget_sql
 from tillbook.core.budgets.records import BUDGETS, TALLIES, Tally
 from tillbook.core.calls.records import rollups

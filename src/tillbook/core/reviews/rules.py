@@ -7,11 +7,8 @@ from msgspec.structs import replace
 from tillbook.core.calls.records.calls import Charge
 from tillbook.core.outbox.rules import announce
 from tillbook.db.records import TILLBOOK, UNNAMED
-from tillbook.db.table import Needs
-from tillbook.engine.command import Command
 from tillbook.engine.loaded import LoadedAccount
 from tillbook.errors import InvalidRequest
-from tillbook.fields import Name
 from tillbook.reviews.records import MAYBE_UNBILLED, REVIEWS, REVIEWS_ABOUT, Resolution, Review, ReviewKind, review_id
 
 
@@ -90,16 +87,3 @@ def _items_about(account: LoadedAccount, subject: str, *kinds: ReviewKind) -> li
     is_new = account.looked_up.stem in subject
     reviews = account[REVIEWS].records.values() if is_new else account.found(REVIEWS_ABOUT, subject)
     return [review for review in reviews if review.kind in kinds and (review.charge_id or review.about) == subject]
-
-
-class MendReview(Command[None], kw_only=True, tag="mend_review"):
-    """Close an item whose cause a job has found to be gone."""
-
-    review_id: Name
-    resolution: Resolution = "mended"
-
-    def needs(self, account: LoadedAccount) -> Needs:
-        yield REVIEWS.by_key(account.id, self.review_id)
-
-    def apply(self, account: LoadedAccount) -> None:
-        close_review(account, self.review_id, self.resolution, self.actor)

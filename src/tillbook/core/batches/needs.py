@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from tillbook.core.budgets.records import BUDGETS_IN_SCOPE, TALLIES, Labels, scopes_of
-from tillbook.core.budgets.rules.tallies import possible_gauges
+from tillbook.core.budgets.rules.tallies import possible_counters
 from tillbook.core.calls.needs import loaded_calls, of_call, of_discounts, of_receipt
 from tillbook.core.calls.records.calls import (
     CHARGES,
@@ -121,10 +121,10 @@ def tally_needs(account: LoadedAccount, batch: Sequence[Command[Any]]) -> Needs:
     if account.context.has_service_budgets and any(command.asks_for_room for command in batch):
         yield EXCESSES_OF_SERVICE(account.context.now)
     for call, at in _calls(account, batch):
-        possible_gauges(account, call, at)
-    for gauges in account.gauges.values():
-        for gauge in gauges:
-            yield TALLIES.by_key(*gauge.tally)
+        possible_counters(account, call, at)
+    for counters in account.budget_counters.values():
+        for counter in counters:
+            yield TALLIES.by_key(*counter.tally)
 
 
 def spend_needs(account: LoadedAccount, batch: Sequence[Command[Any]]) -> Needs:

@@ -1,0 +1,1 @@
+"""Helpers that the scheduled jobs of every domain share."""

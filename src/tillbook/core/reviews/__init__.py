@@ -1,0 +1,1 @@
+"""Raising and closing the items that a person should look at."""
