@@ -5,7 +5,7 @@ import asyncio
 import asyncpg
 
 from tillbook import Ledger
-from tillbook.creators.records import EARNINGS_FROM_GRANT
+from tillbook.core.earnings.records import EARNINGS_FROM_GRANT
 from tillbook.db.postgres import sql as postgres_sql
 
 

@@ -47,9 +47,9 @@ from tillbook.payments.operations.refills import EndAutoRefill, ForgetCard, SetA
 from tillbook.payments.operations.sending import SendPayout, SendRefund
 from tillbook.payments.operations.top_ups import OpenTopUp, SaveCard
 from tillbook.payments.records import facts
-from tillbook.payments.records.findings import Finding
+from tillbook.payments.records.errands import RailAnswer
 from tillbook.payments.records.payments import Payment, TopUp
-from tillbook.payments.restores.commands import NoteRestore, WithdrawRefill
+from tillbook.payments.restores.operations import NoteRestore, WithdrawRefill
 from tillbook.prices.operations.proposals import ProposePrice
 from tillbook.prices.operations.repricing import RepriceCall
 from tillbook.pricing.estimate import Demand
@@ -231,7 +231,7 @@ class RandomCommands:
             RetryMessage: lambda: {"id": record(Message).id},
             ResolveMessage: lambda: (
                 {"id": record(Message).id, "action": one_of(*get_args(Ending))}
-                | {"finding": one_of(None, *(Finding(now + 2 * HOUR, has_it) for has_it in (True, False)))}
+                | {"finding": one_of(None, *(RailAnswer(now + 2 * HOUR, has_it) for has_it in (True, False)))}
             ),
             OpenTopUp: lambda: {"amount": usd(20), "currency": rarely("EUR"), **offer},
             SaveCard: lambda: offer,

@@ -23,9 +23,9 @@ from tillbook.core.calls.operations.charges import ChargeNow, RecordUsage
 from tillbook.core.calls.operations.corrections import Correct, Refund
 from tillbook.core.calls.operations.settling import Settle
 from tillbook.core.credit.operations.grants import GrantCredit
+from tillbook.core.earnings.records import EARNED_CREDITS
 from tillbook.core.earnings.rules import earned_credit
 from tillbook.creators.operations.payouts import PayOut
-from tillbook.creators.records import EARNED_CREDITS
 from tillbook.payments.operations.facts import Observe
 from tillbook.payments.operations.payments import RecordPayment, RefundPayment
 from tillbook.payments.records.facts import Disputed, Paid, Refunded

@@ -9,7 +9,7 @@ from tillbook import usd
 from tillbook.backends.embedded import Embedded
 from tillbook.config import load_config
 from tillbook.money.currencies import NATIONAL
-from tillbook.payments.jobs.cashier import Cashier
+from tillbook.payments.jobs.fact_router import FactRouter
 from tillbook.payments.operations.facts import Observe
 from tillbook.payments.operations.payments import RefundPayment
 from tillbook.payments.operations.top_ups import OpenTopUp
@@ -30,9 +30,7 @@ class Rail:
         """In one transaction. Answers with each result or error."""
 
         async def submit():
-            return await asyncio.gather(
-                *map(self._backend.services[Cashier].engine.submit, commands), return_exceptions=True
-            )
+            return await asyncio.gather(*map(self._backend.services.engine.submit, commands), return_exceptions=True)
 
         return self._runner.run(submit())
 
@@ -62,7 +60,7 @@ class Rail:
         return self.submit(RefundPayment(account="acme", payment_id=payment_id, amount=amount, reason="asked"))
 
     def _tell(self, fact):
-        return self._runner.run(self._backend.services[Cashier].observe("stripe", fact))
+        return self._runner.run(self._backend.services[FactRouter].observe("stripe", fact))
 
 
 def disputed(payment_id, state="open"):

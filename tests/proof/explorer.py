@@ -24,7 +24,7 @@ from tillbook.core.batches.batch import Batch
 from tillbook.db.records import digest
 from tillbook.engine.services import Services
 from tillbook.errors import TillbookError
-from tillbook.payments.jobs.cashier import Cashier
+from tillbook.payments.jobs.fact_router import FactRouter
 from tillbook.payments.rails.registry import Rails
 
 
@@ -55,7 +55,7 @@ class Till:
         self.database, self.read = database, database.read
         (rails := Rails(load_config({}))).stamp_with("key")
         (services := Services(load_config({}), database, self.now, self)).provide(rails)
-        self.cashier = services[Cashier]
+        self.router = services[FactRouter]
         self.scenario, self.repeat, self._command, self._price_books = None, 0, None, {}
 
     def now(self):
@@ -72,7 +72,7 @@ class Till:
         return at_once(self.submit(command))
 
     def observe(self, rail, fact):
-        return at_once(self.cashier.observe(rail, fact))
+        return at_once(self.router.observe(rail, fact))
 
     async def submit(self, command):
         self._command = command

@@ -60,7 +60,7 @@ class Payment(Scenario):
                 spend(till, "call")
             case ["recorded"]:
                 till.do(RecordPayment(**ACME, amount=TEN, payment_id=payment, rail="stripe"))
-                at_once(till.cashier.inbox.empty_for(payment))
+                at_once(till.router.inbox.empty_for(payment))
             case ["paid"]:
                 till.observe("stripe", paid(self.top_up))
             case ["pending"]:

@@ -3,7 +3,7 @@
 from tests.proof.virtual_time import Process
 from tillbook import Unavailable
 from tillbook.errors import Outage
-from tillbook.payments.jobs.cashier import Cashier
+from tillbook.payments.jobs.fact_router import FactRouter
 from tillbook.payments.rails.rail import Rail, RailSettings
 from tillbook.payments.records import facts
 
@@ -72,7 +72,7 @@ class SimulatedRail(Rail):
     def _announce(self, fact):
         async def receive(server):
             try:
-                await server.services[Cashier].observe(self.name, fact)
+                await server.services[FactRouter].observe(self.name, fact)
             except Unavailable:
                 return False
             return True

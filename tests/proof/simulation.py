@@ -18,7 +18,7 @@ from tests.proof.world import World
 from tillbook import AccountPaused, BudgetExceeded, HoldClosed, InsufficientCredit, Unavailable, cents, usd
 from tillbook.core.calls.records.calls import charge_id_of
 from tillbook.creators.operations.payouts import SetPayee
-from tillbook.payments.jobs.cashier import Cashier
+from tillbook.payments.jobs.fact_router import FactRouter
 from tillbook.payments.records import facts
 
 SECONDS = 30
@@ -106,7 +106,7 @@ class Simulation:
 
         server, _ = self.world.servers["server 1"]
         card = {"customer": "c", "method": "m", "description": "Visa", "live": True}
-        await server.services[Cashier].observe(
+        await server.services[FactRouter].observe(
             "stripe", facts.CardSaved(top_up=(await ledger.save_card("refilled")).id, **card)
         )
         await ledger.set_auto_refill("refilled", threshold=usd("1"), amount=usd("2"), monthly_cap=usd("10"))

@@ -19,8 +19,8 @@ from tillbook.engine.reads import Page, Paged
 from tillbook.engine.services import Services
 from tillbook.errors import InvalidRequest
 from tillbook.payments.jobs import inquiries
-from tillbook.payments.jobs.cashier import Cashier
-from tillbook.payments.records.findings import Finding
+from tillbook.payments.jobs.fact_router import FactRouter
+from tillbook.payments.records.errands import RailAnswer
 from tillbook.payments.records.payments import PAYMENTS, TOP_UPS
 from tillbook.payments.rules.abandoning import Verdict, abandon
 from tillbook.reviews.records import REVIEWS, Resolution
@@ -45,7 +45,7 @@ class ResolveMessage(MessageCommand, kw_only=True, tag="resolve_outbox"):
     """End a row of the outbox: charge or release a settle, drop an event or an errand, or say how an errand ended."""
 
     action: Annotated[Ending, Meta(description='"charge", "release", "drop", "made" or "not_made"')]
-    finding: SetByLedger[Finding | None] = None
+    finding: SetByLedger[RailAnswer | None] = None
 
     spec = Spec("POST /v1/outbox/{id}/resolve", positional=("id", "action"), is_slow=True, claws_back=True)
 
@@ -73,7 +73,7 @@ class ResolveMessage(MessageCommand, kw_only=True, tag="resolve_outbox"):
     async def perform(self, services: Services) -> Message:
         row = await services.queries.message(self.id)
         may_end = row.state == "dead" or (row.state == "pending" and self.action != "drop")
-        finding = await inquiries.about_errand(services[Cashier], row) if may_end and rail_of(row) else None
+        finding = await inquiries.about_errand(services[FactRouter], row) if may_end and rail_of(row) else None
         return await replace(self, finding=finding).submit(services)
 
 

@@ -15,8 +15,8 @@ from tillbook.core.outbox.queries import Outbox
 from tillbook.engine.jobs import Job
 from tillbook.engine.services import Services
 from tillbook.payments.jobs import rates
-from tillbook.payments.jobs.cashier import Cashier
 from tillbook.payments.jobs.errands import Errands
+from tillbook.payments.jobs.fact_router import FactRouter
 from tillbook.payments.jobs.refills import start_refills
 from tillbook.payments.rails.registry import Rails
 from tillbook.payments.reconciling.reconciler import RailReconciler
@@ -31,9 +31,9 @@ from tillbook.upkeep.jobs import purge
 class Schedule:
     def __init__(self, services: Services) -> None:
         database, engine, clock, config = services.database, services.engine, services.clock, services.config
-        rails, cashier, errands, listeners = (
+        rails, router, errands, listeners = (
             services[Rails],
-            services[Cashier],
+            services[FactRouter],
             services[Errands],
             _destinations(config),
         )
@@ -47,14 +47,14 @@ class Schedule:
             Job("Expiry", 1, partial(catch_up_all, services)),
             Job("Earnings on repaid debt", 60, partial(accrue_repaid_calls, engine, EarningQueries(database))),
             Job("Passing reversals on to owners", 60, services[Setbacks].sweep),
-            Job("The inbox", 10, watch.when_sure(cashier.inbox.sweep)),
+            Job("The inbox", 10, watch.when_sure(router.inbox.sweep)),
             Job("Closing mended review items", 10, reviews.sweep),
             Job("Reminding of unpriced usage", 3600, reviews.remind),
             Job("Restating budgets in currencies", 60, partial(rates.restate_budgets, database)),
             Job("Purging", 3600, watch.when_sure(lambda: purge(database, clock()))),
         ]
         if any(rail.saves_cards for rail in rails.incoming.values()):
-            upkeep.append(Job("Refills", 0.5, watch.when_sure(partial(start_refills, cashier))))
+            upkeep.append(Job("Refills", 0.5, watch.when_sure(partial(start_refills, router))))
         downloads = []
         if source := config.rates:
             downloads.append(Job("Updating rates", 3600, lambda: rates.update(database, source, clock())))

@@ -22,16 +22,15 @@ from tillbook.core.calls.records.calls import (
 )
 from tillbook.core.calls.records.rollups import PROVIDER_SPEND
 from tillbook.core.credit.records import REPAYMENTS, REPAYMENTS_IN, Grant, Repayment
-from tillbook.core.outbox.records import Message
-from tillbook.creators.records import (
+from tillbook.core.earnings.records import (
     EARNED_CREDITS,
     EARNINGS_FROM_GRANT,
-    LISTINGS,
     REVERSED_CREDITS,
     EarnedCredit,
     GrantEarnings,
-    Listing,
 )
+from tillbook.core.outbox.records import Message
+from tillbook.creators.records import LISTINGS, Listing
 from tillbook.db.records import SERVICE, id_stem
 from tillbook.db.table import TABLES
 from tillbook.engine.loaded_tables import LoadedTables, LookedUp, NotLoaded

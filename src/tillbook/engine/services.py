@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 
 class Services:
-    """The parts of one open ledger. A domain's own service is made on first use, as in `services[Cashier]`."""
+    """The parts of one open ledger. A domain's own service is made on first use, as in `services[FactRouter]`."""
 
     def __init__(self, config: Config, database: Database, clock: Clock, engine: Engine) -> None:
         self.config, self.database, self.clock, self.engine = config, database, clock, engine

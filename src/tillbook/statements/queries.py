@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 from msgspec import Struct
 
 from tillbook.core.calls.records.calls import CHARGES, Charge
+from tillbook.core.earnings.records import ACCRUALS
 from tillbook.core.journal.records import ENTRIES, HOUSE_ENTRIES, Entry, House, HouseEntry
-from tillbook.creators.records import ACCRUALS
 from tillbook.db.lanes import in_slices
 from tillbook.engine.queries import Queries
 from tillbook.pricing.models import provider_of

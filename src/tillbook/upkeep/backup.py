@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 from tillbook.db import migrations
 from tillbook.db.records import EPOCH, MICROSECOND
 from tillbook.errors import InvalidRequest, Unavailable
-from tillbook.payments.restores.watch import MARK_AS_BACKUP
+from tillbook.payments.restores.queries import MARK_AS_BACKUP
 from tillbook.upkeep.audit import Audit
 from tillbook.upkeep.direct import Transaction, sqlite_ledger
 

@@ -10,7 +10,7 @@ from msgspec import Struct
 from tillbook.db.migrations import VERSION_TABLE
 from tillbook.db.records import EPOCH, MICROSECOND
 from tillbook.errors import IncompatibleDatabase, InvalidRequest
-from tillbook.payments.restores.watch import TABLE_OID
+from tillbook.payments.restores.queries import TABLE_OID
 from tillbook.upkeep.audit import Audit
 from tillbook.upkeep.direct import Transaction, migrate, postgres_transaction, sqlite_ledger
 

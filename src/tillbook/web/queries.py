@@ -10,6 +10,7 @@ from tillbook.core.budgets.records import BUDGETS, CUSTOMERS_OWN
 from tillbook.core.calls.records.calls import CHARGES, Charge
 from tillbook.core.journal.records import ENTRIES, Entry
 from tillbook.core.outbox.records import OUTBOX, Message
+from tillbook.creators.queries import CreatorQueries
 from tillbook.creators.records import LISTINGS, PAYOUTS, Payout
 from tillbook.db.table import Record, Table
 from tillbook.payments.queries import PaymentQueries
@@ -43,7 +44,7 @@ class Standing(NamedTuple):
     """Accounts that owe more than their credit limit."""
 
 
-class PageQueries(PaymentQueries, JournalQueries):
+class PageQueries(PaymentQueries, CreatorQueries, JournalQueries):
     async def spend_by(self, label: Literal["period", "model", "key_id"], account: str, since: date) -> list[Spend]:
         """Of one account, or of the service."""
         where = "account = $1 and grain = 'day' and period >= $2"

@@ -8,7 +8,7 @@ from tests.payments.reporting import buy, on_both_databases, on_sqlite
 from tests.places import *  # noqa: F403
 from tests.support import chat_response, run_sql
 from tillbook import HoldClosed, InvalidRequest, Ledger, NotFound, Usage, usd
-from tillbook.payments import queries as payment_queries
+from tillbook.core.earnings import queries as earning_queries
 
 
 @pytest.fixture
@@ -81,7 +81,7 @@ def test_what_went_into_debt_earns_once_purchased_credit_has_repaid_it(ledger):
 
 @on_both_databases
 def test_late_earnings_reach_every_repaid_call_of_every_account(ledger, monkeypatch):
-    monkeypatch.setattr(payment_queries, "PAGE", 2)
+    monkeypatch.setattr(earning_queries, "PAGE", 2)
     list_app(ledger)
     for account in ("acme", "b", "c"):
         ledger.create_account(account)

@@ -8,11 +8,12 @@ from tillbook import usd
 from tillbook.alerts.operations import ResolveMessage
 from tillbook.core.accounts.operations import Pause
 from tillbook.core.calls.operations.charges import RecordUsage
+from tillbook.core.earnings.records import Accrual
 from tillbook.core.outbox.operations import GiveUp
 from tillbook.core.outbox.records import Message
 from tillbook.creators.operations.listings import SetListing
 from tillbook.creators.operations.payouts import CancelPayout, PayOut, SetPayee
-from tillbook.creators.records import Accrual, Payout
+from tillbook.creators.records import Payout
 from tillbook.payments.operations.sending import SendPayout
 from tillbook.payments.records.facts import PayoutSeen
 from tillbook.pricing.price import Used

@@ -12,7 +12,7 @@ from tests.payments.rails.till import BOUGHT, WITH_WEBHOOKS, on, on_both_databas
 from tests.support import journal, run_sql
 from tillbook import InvalidRequest, usd
 from tillbook.engine.queue import Engine
-from tillbook.payments.jobs.cashier import Cashier
+from tillbook.payments.jobs.fact_router import FactRouter
 from tillbook.payments.operations.facts import Observe
 from tillbook.payments.rails.stamps import Stamper
 
@@ -335,12 +335,12 @@ def test_one_bad_record_keeps_no_other_out_and_is_read_again(till, stripe, monke
     id = till.buy(stripe)
     _, bad, _ = (stripe.refund(id, 500).id for _ in range(3))
     [listed] = (e["data"]["object"] for e in stripe.all("event") if e["data"]["object"].get("id") == bad)
-    observe = Cashier.observe
+    observe = FactRouter.observe
     with monkeypatch.context() as patch:
         if fault == "unreadable":
             patch.setitem(listed, "amount", None)
         else:
-            patch.setattr(Cashier, "observe", lambda *given: 1 / 0 if given[2].id == bad else observe(*given))
+            patch.setattr(FactRouter, "observe", lambda *given: 1 / 0 if given[2].id == bad else observe(*given))
         till.clock.advance(days=5)
         [report] = till.ledger.reconcile_rails()
     assert (report.booked, bool(report.error)) == (2, True)

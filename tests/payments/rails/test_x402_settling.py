@@ -16,7 +16,7 @@ from tests.support import eventually, journal
 from tillbook import Ledger, usd
 from tillbook import outside as http
 from tillbook.errors import Unavailable
-from tillbook.payments.jobs.cashier import Cashier
+from tillbook.payments.jobs.fact_router import FactRouter
 from tillbook.payments.rails.x402 import X402
 from tillbook.payments.records.facts import Paid
 
@@ -103,7 +103,7 @@ def test_of_two_that_read_the_same_top_up_only_one_settles(till, x402):
     server, stale = till._host._ledger, till.ledger.get_top_up(top_up.id)
 
     def check():
-        return asyncio.run_coroutine_threadsafe(server.services[Cashier].check(stale), till._host._loop).result()
+        return asyncio.run_coroutine_threadsafe(server.services[FactRouter].check(stale), till._host._loop).result()
 
     with receipt_held(x402, check):
         assert (check().state, x402.requests.count(SETTLE)) == ("pending", 2)
@@ -127,7 +127,7 @@ def test_a_shutdown_waits_for_a_settle_whose_caller_it_has_canceled(till, x402, 
     server, stored, finish = till._host._ledger, till.ledger.get_top_up(top_up.id), X402.finish
 
     def check():
-        return asyncio.run_coroutine_threadsafe(server.services[Cashier].check(stored), till._host._loop)
+        return asyncio.run_coroutine_threadsafe(server.services[FactRouter].check(stored), till._host._loop)
 
     with receipt_held(x402, check) as held:
         assert held.result().cancel()
@@ -137,14 +137,14 @@ def test_a_shutdown_waits_for_a_settle_whose_caller_it_has_canceled(till, x402, 
 
 
 def test_a_success_outlasts_an_outage_of_the_database(till, x402, monkeypatch):
-    observe, outages = Cashier.observe, [Unavailable("The database is down.")]
+    observe, outages = FactRouter.observe, [Unavailable("The database is down.")]
 
-    async def fail_once(cashier, rail, fact):
+    async def fail_once(router, rail, fact):
         if isinstance(fact, Paid) and outages:
             raise outages.pop()
-        return await observe(cashier, rail, fact)
+        return await observe(router, rail, fact)
 
-    monkeypatch.setattr(Cashier, "observe", fail_once)
+    monkeypatch.setattr(FactRouter, "observe", fail_once)
     x402.pay(till.top_up(x402))
     assert (outages, journal(till.ledger)) == ([], BOUGHT)
 

@@ -10,7 +10,7 @@ from stripe import StripeClient  # noqa: F401
 
 from tillbook import Ledger, usd
 from tillbook.backends import embedded  # noqa: F401
-from tillbook.payments.jobs.cashier import Cashier
+from tillbook.payments.jobs.fact_router import FactRouter
 
 FORKS = multiprocessing.get_context("forkserver")
 FORKS.set_forkserver_preload([__name__, "pytest"])
@@ -43,7 +43,7 @@ def settle_in_step(ledger, barrier):
 
 def run_until_killed(ledger, step, go, action):
     """The steps after the provider's answer cannot be seen from outside, so at those it kills itself."""
-    observe = Cashier.observe
+    observe = FactRouter.observe
 
     async def observe_and_die(*arguments):
         if step == "booked":
@@ -51,6 +51,6 @@ def run_until_killed(ledger, step, go, action):
         os.kill(os.getpid(), signal.SIGKILL)
 
     if step in ("answered", "booked"):
-        Cashier.observe = observe_and_die
+        FactRouter.observe = observe_and_die
     go.wait(60)
     action(ledger)

@@ -6,9 +6,9 @@ from tests.in_memory.paying import refunded, tell
 from tests.in_memory.till import HOUR, SMALL, far_from_utc, has, invalid, rates
 from tests.support import NOON
 from tillbook.core.accounts.operations import SetMarkup
+from tillbook.core.earnings.records import Accrual
 from tillbook.core.journal.records import HouseEntry
 from tillbook.creators.operations.listings import SetListing
-from tillbook.creators.records import Accrual
 from tillbook.pricing.cards import RateCard, Schedule
 from tillbook.reconcile.operations.totals import ReconcileTotal
 from tillbook.reconcile.records import Figures, Finding, Variance

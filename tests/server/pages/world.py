@@ -21,7 +21,7 @@ from tillbook.core.calls.arguments import HoldCopy
 from tillbook.core.calls.operations.holds import Release
 from tillbook.core.calls.operations.settling import Settle
 from tillbook.core.outbox.jobs.retries import EVENT_WAITS
-from tillbook.payments.jobs.cashier import Cashier
+from tillbook.payments.jobs.fact_router import FactRouter
 from tillbook.payments.records import facts
 from tillbook.pricing.price import Used
 from tillbook.proxy.alarm import Alarm
@@ -239,7 +239,7 @@ class World:
 
     def observe(self, fact):
         """For what Stripe's stand-in has no story."""
-        self.ledger._loop.run(self.ledger._async._backend.services[Cashier].observe("stripe", fact))
+        self.ledger._loop.run(self.ledger._async._backend.services[FactRouter].observe("stripe", fact))
 
     def failed_run(self):
         with pytest.raises(TillbookError):

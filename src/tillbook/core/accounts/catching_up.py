@@ -5,7 +5,7 @@ from datetime import datetime
 
 from tillbook.core.accounts.records import Account, AccountState
 from tillbook.core.calls.records.calls import Hold
-from tillbook.creators.records import UNBOOKED_SETBACKS
+from tillbook.core.earnings.records import UNBOOKED_SETBACKS
 from tillbook.db.table import Needs
 from tillbook.engine.command import Command
 from tillbook.engine.loaded import LoadedAccount

@@ -18,7 +18,7 @@ from tillbook.core.budgets.records import BUDGETS, TALLIES, Tally
 from tillbook.core.calls.records import rollups
 from tillbook.core.calls.records.calls import Charge
 from tillbook.core.calls.records.rollups import ROLLUPS
-from tillbook.creators.records import Setback
+from tillbook.core.earnings.records import Setback
 from tillbook.db import migrations
 from tillbook.db.records import SERVICE
 from tillbook.db.table import TABLES, Changes, Key, Keys, Needs

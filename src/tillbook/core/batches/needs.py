@@ -16,9 +16,9 @@ from tillbook.core.calls.records.calls import (
 )
 from tillbook.core.credit.needs import of_earned_credit, of_purchases
 from tillbook.core.credit.records import DEBT, GRANTS, LIVE_GRANTS, REPAYMENTS, REPAYMENTS_IN
+from tillbook.core.earnings.records import ANY_SETBACK, EARNED_CREDITS, REVERSED_CREDITS, UNBOOKED_SETBACKS
 from tillbook.core.earnings.rules import earned_credit, owners
 from tillbook.core.outbox.records import OUTBOX
-from tillbook.creators.records import ANY_SETBACK, EARNED_CREDITS, REVERSED_CREDITS, UNBOOKED_SETBACKS
 from tillbook.db.records import SERVICE
 from tillbook.db.table import Needs
 from tillbook.engine.command import Command

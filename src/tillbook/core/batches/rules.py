@@ -12,9 +12,9 @@ from tillbook.core.credit.rules.allowances import renew
 from tillbook.core.credit.rules.grants import NEVER, expiry, live_grants
 from tillbook.core.credit.rules.lapse import begin_lapse, lapse
 from tillbook.core.credit.rules.low_credit import watch_credit
+from tillbook.core.earnings.records import SETBACKS
 from tillbook.core.earnings.rules import earned_credit
 from tillbook.core.outbox.rules import announce_fall
-from tillbook.creators.records import SETBACKS
 from tillbook.engine.command import Command
 from tillbook.engine.idempotency import remember, replay
 from tillbook.engine.loaded import LoadedAccount

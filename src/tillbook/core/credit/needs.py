@@ -2,14 +2,14 @@
 
 from tillbook.core.calls.records.calls import CHARGES
 from tillbook.core.credit.records import GRANTS, LIVE_GRANTS
-from tillbook.core.earnings.rules import earned_credit
-from tillbook.core.journal.records import ENTRIES
-from tillbook.creators.records import (
+from tillbook.core.earnings.records import (
     ALL_EARNED_CREDITS,
     EARNED_CREDITS,
     EARNINGS_BY_GENERATION,
     EARNINGS_FROM_GRANT,
 )
+from tillbook.core.earnings.rules import earned_credit
+from tillbook.core.journal.records import ENTRIES
 from tillbook.db.table import Needs
 from tillbook.engine.loaded import LoadedAccount, Source
 from tillbook.payments.records.payments import PAYMENT_BY_ID, PAYMENTS, REVERSED_PAYMENTS, TOP_UPS

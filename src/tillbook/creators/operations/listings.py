@@ -7,6 +7,7 @@ from msgspec import Meta, field
 from msgspec.structs import replace
 
 from tillbook.core.earnings.records import FormerTerms, listing_subject
+from tillbook.creators.queries import CreatorQueries
 from tillbook.creators.records import LISTINGS, Listing
 from tillbook.db.table import Needs
 from tillbook.engine.command import Command, CommandById
@@ -16,7 +17,6 @@ from tillbook.engine.reads import Page, Paged
 from tillbook.engine.services import Services
 from tillbook.errors import InvalidRequest, NotFound, UnknownModel
 from tillbook.fields import Name
-from tillbook.payments.queries import PaymentQueries
 from tillbook.pricing.book import PriceBook
 from tillbook.pricing.payees import CreatorMarkup, Share
 
@@ -84,7 +84,7 @@ class ListListings(Paged[Page[Listing]], kw_only=True, tag="listings"):
     spec = Spec("GET /v1/listings", roles=READERS)
 
     async def perform(self, services: Services) -> Page[Listing]:
-        return self.page(await PaymentQueries(services.database).listings(self.cursor, self.limit))
+        return self.page(await CreatorQueries(services.database).listings(self.cursor, self.limit))
 
 
 def _change(account: LoadedAccount, before: Listing | None, listing: Listing) -> Listing:

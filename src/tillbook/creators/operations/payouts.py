@@ -7,8 +7,10 @@ from msgspec.structs import replace
 
 from tillbook.core.accounts.records import Account
 from tillbook.core.credit.needs import of_earned_credit
+from tillbook.core.earnings.records import MATURE_EARNINGS_AT
 from tillbook.core.earnings.rules import earned_credit
-from tillbook.creators.records import MANUAL_PAYOUT, MATURE_EARNINGS_AT, PAYOUTS, Earnings, OnboardingLink, Payout
+from tillbook.creators.queries import CreatorQueries
+from tillbook.creators.records import MANUAL_PAYOUT, PAYOUTS, Earnings, OnboardingLink, Payout
 from tillbook.db.records import UNNAMED
 from tillbook.db.table import Needs
 from tillbook.engine.command import Command, CommandById
@@ -20,12 +22,12 @@ from tillbook.errors import AccountPaused, IdempotencyConflict, InvalidRequest, 
 from tillbook.fields import Name, PositiveAmount, Url
 from tillbook.money.amounts import cents, format_usd
 from tillbook.payments.jobs import inquiries
-from tillbook.payments.jobs.cashier import Cashier
 from tillbook.payments.jobs.errands import Errands
+from tillbook.payments.jobs.fact_router import FactRouter
 from tillbook.payments.queries import PaymentQueries
 from tillbook.payments.rails.registry import Rails
-from tillbook.payments.records.findings import Finding
-from tillbook.payments.restores.guard import Guard
+from tillbook.payments.records.errands import RailAnswer
+from tillbook.payments.restores.guard import RestoreGuard
 from tillbook.payments.rules import errands, references
 from tillbook.payments.rules.errands import check_has_landed
 from tillbook.payments.rules.payouts import announce_change, available, restate
@@ -144,7 +146,7 @@ class PayOut(Command[Payout], kw_only=True, tag="pay_out"):
     async def perform(self, services: Services) -> Payout:
         if self.method == "routable":
             self.min_amount = services[Rails].for_payouts().min_amount
-        await services[Guard].before_payout(self, self.amount if self.method == "routable" else None)
+        await services[RestoreGuard].before_payout(self, self.amount if self.method == "routable" else None)
         payout = await self.submit(services)
         if payout.method == "routable":
             await services[Errands].run_now(payout.method, payout.id)
@@ -156,7 +158,7 @@ class CancelPayout(CommandById[Payout], kw_only=True, tag="cancel_payout"):
 
     id: Name
     reason: Name
-    finding: SetByLedger[Finding | None] = None
+    finding: SetByLedger[RailAnswer | None] = None
 
     spec = Spec("POST /v1/payouts/{id}/cancel", positional=("id",), is_slow=True)
 
@@ -179,7 +181,7 @@ class CancelPayout(CommandById[Payout], kw_only=True, tag="cancel_payout"):
 
     async def perform(self, services: Services) -> Payout:
         payout = await PaymentQueries(services.database).payout(self.id)
-        finding = None if payout.reference else await inquiries.about_payout(services[Cashier], payout)
+        finding = None if payout.reference else await inquiries.about_payout(services[FactRouter], payout)
         return await replace(self, finding=finding).submit(services)
 
     async def find_account(self, services: Services) -> str:
@@ -195,7 +197,7 @@ class GetEarnings(Read[Earnings], kw_only=True, tag="earnings"):
 
     async def perform(self, services: Services) -> Earnings:
         await services.queries.account(self.account)
-        return await PaymentQueries(services.database).earnings(self.account, services.now())
+        return await CreatorQueries(services.database).earnings(self.account, services.now())
 
 
 class GetPayout(Read[Payout], kw_only=True, tag="get_payout"):
@@ -218,7 +220,7 @@ class ListPayouts(Paged[Page[Payout]], kw_only=True, tag="payouts"):
 
     async def perform(self, services: Services) -> Page[Payout]:
         await services.queries.account(self.account)
-        return self.page(await PaymentQueries(services.database).payouts(self.account, self.cursor, self.limit))
+        return self.page(await CreatorQueries(services.database).payouts(self.account, self.cursor, self.limit))
 
 
 def _amount(account: LoadedAccount, command: PayOut) -> int:
@@ -236,7 +238,7 @@ def _amount(account: LoadedAccount, command: PayOut) -> int:
     return amount
 
 
-def _check_is_unsent(payout: Payout, finding: Finding | None) -> None:
+def _check_is_unsent(payout: Payout, finding: RailAnswer | None) -> None:
     if payout.reference or payout.state != "pending":
         raise InvalidRequest("Cancel this payout at Routable; its earnings are freed once Routable says so.")
     if payout.sent_at:

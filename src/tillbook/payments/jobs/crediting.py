@@ -9,7 +9,7 @@ from tillbook.engine.queue import Engine
 from tillbook.engine.services import Services
 from tillbook.errors import Outage, Refusal
 from tillbook.money.currencies import USD
-from tillbook.payments.jobs.cashier import Cashier
+from tillbook.payments.jobs.fact_router import FactRouter
 from tillbook.reviews.records import ReviewKind, review_id
 
 _CREDITED_PAYMENTS = f"""
@@ -27,13 +27,13 @@ async def crediting_by_hand(
     services: Services, payment_id: str, rail: str, amount: int | None, currency: str = USD, local: int | None = None
 ) -> AsyncIterator[None]:
     """Check the credit against the rail's word first. Afterwards, book what has waited for this payment."""
-    cashier = services[Cashier]
-    await cashier.hand_credits.check(payment_id, rail, amount, currency, local)
+    router = services[FactRouter]
+    await router.hand_credits.check(payment_id, rail, amount, currency, local)
     yield
-    await cashier.inbox.empty_for(payment_id)
+    await router.inbox.empty_for(payment_id)
     await close_credited_payments(services.database, services.engine)
     with suppress(Outage, Refusal):  # The credit stands, and repeating the request asks again.
-        await cashier.book_earlier_reversals(payment_id)
+        await router.book_earlier_reversals(payment_id)
 
 
 async def close_credited_payments(database: Database, engine: Engine) -> None:

@@ -2,11 +2,11 @@
 
 import asyncio
 
-from tillbook.payments.jobs.cashier import Cashier
+from tillbook.payments.jobs.fact_router import FactRouter
 from tillbook.payments.operations.refills import StartRefill
 
 
-async def start_refills(cashier: Cashier) -> None:
-    if low := await cashier.queries.accounts_to_refill(cashier.clock()):
-        offer = await cashier.rails.for_cards(None).offer()
-        await asyncio.gather(*(cashier.engine.submit(StartRefill(account=account.id, offer=offer)) for account in low))
+async def start_refills(router: FactRouter) -> None:
+    if low := await router.queries.accounts_to_refill(router.clock()):
+        offer = await router.rails.for_cards(None).offer()
+        await asyncio.gather(*(router.engine.submit(StartRefill(account=account.id, offer=offer)) for account in low))

@@ -6,8 +6,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from tillbook.core.credit.rules.purchases import of_payment
+from tillbook.core.earnings.records import MATURE_EARNINGS_AT
 from tillbook.core.reviews.rules import flag
-from tillbook.creators.records import MATURE_EARNINGS_AT, PAYOUTS
+from tillbook.creators.records import PAYOUTS
 from tillbook.db.table import Needs
 from tillbook.engine.command import Command
 from tillbook.engine.loaded import LoadedAccount

@@ -21,7 +21,7 @@ from tillbook.payments.jobs.errands import Errands
 from tillbook.payments.queries import PaymentQueries
 from tillbook.payments.rails.registry import CLASSES, Rails
 from tillbook.payments.records.payments import BANK, PAYMENTS, Offer, Payment, PaymentRefund
-from tillbook.payments.restores.guard import Guard
+from tillbook.payments.restores.guard import RestoreGuard
 from tillbook.payments.rules import errands, references
 from tillbook.payments.rules.clawbacks import claw_back
 from tillbook.payments.rules.offers import of_rate, quote
@@ -141,7 +141,7 @@ class RefundPayment(CommandById[Payment], kw_only=True, tag="refund_payment"):
                 field="reference",
             )
         if not self.reference:
-            await services[Guard].before_refund(self, payment, self.amount)
+            await services[RestoreGuard].before_refund(self, payment, self.amount)
         payment = await self.submit(services)
         for refund in payment.refunds:
             if refund.own_id and refund.state == "requested":

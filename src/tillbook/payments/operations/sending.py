@@ -4,7 +4,8 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from tillbook.creators.records import MATURE_EARNINGS_AT, PAYOUTS, Payout
+from tillbook.core.earnings.records import MATURE_EARNINGS_AT
+from tillbook.creators.records import PAYOUTS, Payout
 from tillbook.db.table import Needs
 from tillbook.engine.command import Command
 from tillbook.engine.loaded import LoadedAccount

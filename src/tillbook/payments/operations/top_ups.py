@@ -15,7 +15,7 @@ from tillbook.errors import InvalidRequest, Refusal
 from tillbook.fields import Name, Url
 from tillbook.money.currencies import PAR, USD
 from tillbook.payments.arguments import Purchase
-from tillbook.payments.jobs.cashier import Cashier
+from tillbook.payments.jobs.fact_router import FactRouter
 from tillbook.payments.queries import PaymentQueries
 from tillbook.payments.rails.rail import Rail
 from tillbook.payments.rails.registry import Rails
@@ -102,8 +102,8 @@ class CheckTopUp(Task[TopUp], kw_only=True, tag="check_top_up"):
     async def perform(self, services: Services) -> TopUp:
         top_up = await PaymentQueries(services.database).top_up(self.id)
         if self.approved and top_up.is_sent_back:
-            return await services[Cashier].observe(top_up.rail, Nudge(top_up=top_up.id)) or top_up
-        return top_up if top_up.is_finished or not top_up.url else await services[Cashier].check(top_up)
+            return await services[FactRouter].observe(top_up.rail, Nudge(top_up=top_up.id)) or top_up
+        return top_up if top_up.is_finished or not top_up.url else await services[FactRouter].check(top_up)
 
 
 class ListTopUps(Paged[Page[TopUp]], kw_only=True, tag="top_ups"):
@@ -133,8 +133,8 @@ async def _open_at_the_rail(services: Services, rail: Rail[Any], command: OpenTo
     top_up = await PaymentQueries(services.database).top_up(stored.id) if stored.replayed else stored
     if top_up.state == "new":
         try:
-            top_up = await services[Cashier].observe(rail.name, await rail.open(top_up)) or top_up
+            top_up = await services[FactRouter].observe(rail.name, await rail.open(top_up)) or top_up
         except Refusal as refusal:
-            await services[Cashier].observe(rail.name, Failed(top_up=top_up.id, reason=str(refusal)))
+            await services[FactRouter].observe(rail.name, Failed(top_up=top_up.id, reason=str(refusal)))
             raise
     return replace(top_up, replayed=stored.replayed)

@@ -6,7 +6,7 @@ from starlette.responses import Response
 from tillbook.backends.arguments import identifier
 from tillbook.backends.embedded import Embedded
 from tillbook.errors import InvalidRequest, NotFound, Outage, Refusal, Unavailable
-from tillbook.payments.jobs.cashier import Cashier
+from tillbook.payments.jobs.fact_router import FactRouter
 from tillbook.payments.operations.top_ups import CheckTopUp
 from tillbook.payments.pages.returns import back_to_the_rail, has_approved, onward
 from tillbook.payments.rails.registry import CLASSES
@@ -43,10 +43,10 @@ class Webhooks:
         try:
             if name == "routable" and ledger.rails.routable:
                 for seen in await ledger.rails.routable.read_webhook(request.headers, body):
-                    await ledger.services[Cashier].see_payout(seen, asked_at)
+                    await ledger.services[FactRouter].see_payout(seen, asked_at)
             elif name in ledger.rails.incoming:
                 for fact in await ledger.rails.incoming[name].read_webhook(request.headers, body):
-                    await ledger.services[Cashier].observe(name, fact)
+                    await ledger.services[FactRouter].observe(name, fact)
             else:
                 raise Unavailable(f"[rails.{name}] is not in the configuration.")
         except (Outage, Refusal, Unavailable) as error:
@@ -57,7 +57,7 @@ class Webhooks:
         ledger = self._ledger
 
         async def observe(fact: Fact) -> TopUp:
-            return await ledger.services[Cashier].observe(top_up.rail, fact) or top_up
+            return await ledger.services[FactRouter].observe(top_up.rail, fact) or top_up
 
         try:
             top_up = await ledger.queries.top_up(identifier(path_text(request, "id"), "id"))

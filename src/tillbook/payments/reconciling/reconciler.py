@@ -13,10 +13,10 @@ from tillbook.core.jobs.runs import Runs
 from tillbook.db.records import EPOCH
 from tillbook.engine.services import Services
 from tillbook.errors import InvalidRequest, Outage, Refusal, TillbookError, Unavailable
-from tillbook.payments.jobs.cashier import Cashier
+from tillbook.payments.jobs.fact_router import FactRouter
+from tillbook.payments.queries import PaymentQueries
 from tillbook.payments.rails.rail import Window
-from tillbook.payments.reconciling.queries import RailQueries
-from tillbook.payments.reconciling.standings import Standing, Standings
+from tillbook.payments.reconciling.matching import Match, RecordMatcher
 from tillbook.payments.records import facts
 
 log = logging.getLogger("tillbook")
@@ -69,9 +69,9 @@ class RailReport(Struct, kw_only=True):
 
 class RailReconciler:
     def __init__(self, services: Services) -> None:
-        database, cashier, runs = services.database, services[Cashier], services[Runs]
-        self._queries, self._cashier, self._runs = RailQueries(database), cashier, runs
-        self._standings = Standings(self._queries, cashier)
+        database, router, runs = services.database, services[FactRouter], services[Runs]
+        self._queries, self._router, self._runs = PaymentQueries(database), router, runs
+        self._standings = RecordMatcher(self._queries, router)
 
     async def run(self, rail: str, since: datetime | None = None) -> RailReport:
         """Unless everything was read, raises `Outage` or, for what will fail until a person acts, `Refusal`."""
@@ -90,7 +90,7 @@ class RailReconciler:
 
     async def run_given(self, rail: str, history: History) -> RailReport:
         """For records that an operator brings. They leave the mark of how far the rail has been read where it is."""
-        report = await self._new_report(rail, self._cashier.clock())
+        report = await self._new_report(rail, self._router.clock())
         try:
             await self._runs.at_once("rails", rail, partial(self._reconcile, report, history))
         except (Outage, Refusal) as error:
@@ -99,17 +99,17 @@ class RailReconciler:
 
     async def run_daily(self, rail: str) -> None:
         """A day after the last run that read everything, and then each hour until another has."""
-        read_until, now = await self._queries.read_until(rail), self._cashier.clock()
+        read_until, now = await self._queries.read_until(rail), self._router.clock()
         if not now - EVERY < read_until < now + EVERY:
             work = partial(self._reconcile, await self._new_report(rail, None))
             await self._runs.when_due(1, "rails", rail, work)
 
     async def _new_report(self, rail: str, since: datetime | None) -> RailReport:
-        now = self._cashier.clock()
+        now = self._router.clock()
         if since and since > now:
             raise InvalidRequest("since must not be in the future.", field="since")
         since = max(EPOCH, since or await self._unread_since(rail, now))
-        incoming = self._cashier.rails.incoming.get(rail)
+        incoming = self._router.rails.incoming.get(rail)
         return RailReport(rail=rail, since=since, until=now, gap=incoming.history_gap if incoming else None)
 
     async def _unread_since(self, rail: str, now: datetime) -> datetime:
@@ -118,7 +118,7 @@ class RailReconciler:
     async def _reconcile(self, report: RailReport, history: History | None = None) -> RailReport:
         leaves_no_gap, failure = report.since <= await self._unread_since(report.rail, report.until), None
         try:
-            async for fact in (history or self._cashier.rails.any_named(report.rail).history)(self._window(report)):
+            async for fact in (history or self._router.rails.any_named(report.rail).history)(self._window(report)):
                 report.read += 1
                 try:
                     await self._take(report, fact)
@@ -136,17 +136,17 @@ class RailReconciler:
 
     async def _take(self, report: RailReport, fact: facts.Fact) -> None:
         standing = before = await self._standings.of(report.rail, fact)
-        if before in (Standing.NEW, Standing.RESTATED):
+        if before in (Match.NEW, Match.RESTATED):
             if isinstance(fact, facts.PayoutSeen):
                 fact = replace(fact, asked_at=fact.asked_at or report.until)
-            await self._cashier.observe(report.rail, fact)
+            await self._router.observe(report.rail, fact)
             standing = await self._standings.of(report.rail, fact)
-        if standing is Standing.NOT_OURS:
+        if standing is Match.NOT_OURS:
             report.not_ours += 1
-        elif standing is Standing.UNPLACED:
+        elif standing is Match.UNPLACED:
             report.unplaced += 1
             _note(report, RailFinding("unplaced", *_name(fact)))
-        elif standing is Standing.KNOWN and before is Standing.NEW:
+        elif standing is Match.KNOWN and before is Match.NEW:
             report.booked += 1
             _note(report, RailFinding("booked", *_name(fact)))
 

@@ -13,11 +13,11 @@ from tillbook.engine.services import Services
 from tillbook.errors import Outage, Refusal, Unavailable
 from tillbook.payments.rails.registry import Rails
 from tillbook.payments.reconciling.reconciler import RailReconciler, RailReport
-from tillbook.payments.restores.commands import NoteRestore
+from tillbook.payments.restores.change_counter import ChangeCounter
+from tillbook.payments.restores.operations import NoteRestore
+from tillbook.payments.restores.queries import CatchUpResult, Cause, RestoreQueries, RestoreState, ServerIdentity
 from tillbook.payments.restores.report import RailProgress, Restore
 from tillbook.payments.restores.revocations import Revocations
-from tillbook.payments.restores.tally import Tally
-from tillbook.payments.restores.watch import CatchUp, Cause, Place, RestoreWatch, Watch
 
 ONE_WAY = ("x402", "lightning")
 """No money goes back on these rails, so nothing waits for them."""
@@ -38,7 +38,7 @@ log = logging.getLogger("tillbook")
 
 class Restores:
     def __init__(self, services: Services) -> None:
-        store, engine, clock = RestoreWatch(services.database), services.engine, services.clock
+        store, engine, clock = RestoreQueries(services.database), services.engine, services.clock
         rails, read_rail = services[Rails].names, services[RailReconciler].run
         self.store, self._engine, self._clock, self._rails, self._read_rail = store, engine, clock, rails, read_rail
         self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
@@ -46,7 +46,7 @@ class Restores:
         self._known, self._was_away = 0, False
         self.revocations = Revocations(services[RevokedList], store, engine)
         revoked_file = services[RevokedList].file
-        self._tally = Tally(revoked_file and revoked_file.with_suffix(".tally"), store)
+        self._tally = ChangeCounter(revoked_file and revoked_file.with_suffix(".tally"), store)
 
     async def open(self) -> None:
         """A ledger that takes no writes can still be read. Nothing is sent from it, since sending looks again."""
@@ -62,7 +62,7 @@ class Restores:
             await self.notice("copy")
         await self._tally.add(self._clock())
 
-    async def notice(self, cause: Cause | None = None, since: datetime | None = None) -> Watch:
+    async def notice(self, cause: Cause | None = None, since: datetime | None = None) -> RestoreState:
         """Look for the signs of a restore. With a `cause`, the caller has seen one."""
         now = self._clock()
         watch, place = await self.store.read(now), await self.store.place()
@@ -87,7 +87,7 @@ class Restores:
     async def keep_watch(self) -> None:
         watch, now = await self.notice(), self._clock()
         if now - watch.seen_at > _SEEN_EVERY:
-            await self.store.note_seen(watch, Place(), now)
+            await self.store.note_seen(watch, ServerIdentity(), now)
         if not watch.is_over:
             await self.catch_up()
             await self._end_if_done(watch)
@@ -120,7 +120,9 @@ class Restores:
         return [rail for rail in await self._behind(watch) if rail in wanted and rail not in ONE_WAY]
 
     async def confirm(self, rail: str, actor: str) -> None:
-        await self.store.note_catch_up(watch := await self.notice(), CatchUp(rail, True, f"{actor} has confirmed it."))
+        await self.store.note_catch_up(
+            watch := await self.notice(), CatchUpResult(rail, True, f"{actor} has confirmed it.")
+        )
         await self._tell(watch)
 
     async def resume_refills(self) -> None:
@@ -145,7 +147,7 @@ class Restores:
     async def status(self) -> Restore:
         return await self._report(await self.notice())
 
-    async def _read(self, watch: Watch, rail: str, at_once: bool) -> bool:
+    async def _read(self, watch: RestoreState, rail: str, at_once: bool) -> bool:
         """Whether it was tried."""
         async with self._turns[rail]:
             if (self._is_resting(watch, rail) and not at_once) or rail not in await self._behind(watch):
@@ -154,18 +156,18 @@ class Restores:
             try:
                 outcome = await self._outcome(watch, self._clock(), await self._read_rail(rail))
             except Outage as outage:
-                outcome, rest = CatchUp(rail, False, f"{outage} It is asked again shortly."), _AFTER_AN_OUTAGE
+                outcome, rest = CatchUpResult(rail, False, f"{outage} It is asked again shortly."), _AFTER_AN_OUTAGE
             except Refusal as refusal:
-                outcome = CatchUp(rail, rail in ONE_WAY, f"{_UNREADABLE} {refusal}")
+                outcome = CatchUpResult(rail, rail in ONE_WAY, f"{_UNREADABLE} {refusal}")
             self._rests_until[watch.number, rail] = self._clock() + rest
             await self.store.note_catch_up(watch, outcome)
             return True
 
-    def _is_resting(self, watch: Watch, work: str) -> bool:
+    def _is_resting(self, watch: RestoreState, work: str) -> bool:
         until = self._rests_until.get((watch.number, work))
         return until is not None and self._clock() < until
 
-    async def _outcome(self, watch: Watch, asked_at: datetime, report: RailReport) -> CatchUp:
+    async def _outcome(self, watch: RestoreState, asked_at: datetime, report: RailReport) -> CatchUpResult:
         """Some rails list a record only hours later. That is waited for only where something is known to be lost.
 
         An upgrade may be a restore that nothing else would show.
@@ -175,19 +177,19 @@ class Restores:
         may_hide_a_loss = watch.cause == "upgrade" and report.rail in _ONLY_REPORTS
         if lags and (may_hide_a_loss or (await self._report(watch)).is_certain):
             lag = f"{_LAGGING} {report.until.astimezone(UTC):%F %R} UTC."
-            return CatchUp(report.rail, False, f"{lag} {found}")
-        return CatchUp(report.rail, True, found)
+            return CatchUpResult(report.rail, False, f"{lag} {found}")
+        return CatchUpResult(report.rail, True, found)
 
-    async def _end_if_done(self, watch: Watch) -> None:
+    async def _end_if_done(self, watch: RestoreState) -> None:
         if not await self._behind(watch):
             await self.store.note_over(watch)
 
-    async def _behind(self, watch: Watch) -> list[str]:
+    async def _behind(self, watch: RestoreState) -> list[str]:
         done = {catch_up.rail for catch_up in await self.store.catch_ups(watch) if catch_up.is_done}
         used = (rail for rail in watch.rails.split() if rail not in ONE_WAY)
         return [] if watch.is_over else sorted({*self._rails, *used} - done)
 
-    async def _report(self, watch: Watch) -> Restore:
+    async def _report(self, watch: RestoreState) -> Restore:
         behind, lost = await self._behind(watch), await self.store.lost(watch)
         outcomes = {catch_up.rail: catch_up.outcome for catch_up in await self.store.catch_ups(watch)}
         rails = tuple(
@@ -207,7 +209,7 @@ class Restores:
             refills_waiting=tuple(await self.store.doubted_consents()),
         )
 
-    async def _tell(self, watch: Watch) -> None:
+    async def _tell(self, watch: RestoreState) -> None:
         """Each process does this before money moves, so a crash after noticing skips nothing."""
         if not (watch.since and watch.noticed_at):
             return
@@ -228,7 +230,7 @@ class Restores:
             )
 
 
-def _sign(watch: Watch, place: Place, now: datetime) -> Cause | None:
+def _sign(watch: RestoreState, place: ServerIdentity, now: datetime) -> Cause | None:
     cluster, timeline, table = (bool(old and new and old != new) for old, new in zip(watch.place, place, strict=True))
     if cluster or table:
         return "dump"

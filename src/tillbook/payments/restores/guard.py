@@ -14,12 +14,12 @@ from tillbook.engine.command import Command
 from tillbook.engine.idempotency import receipt_key
 from tillbook.engine.services import Services
 from tillbook.errors import InvalidRequest, Outage, Refusal, Unavailable
-from tillbook.payments.jobs.cashier import Cashier
-from tillbook.payments.reconciling.queries import RailQueries
+from tillbook.payments.jobs.fact_router import FactRouter
+from tillbook.payments.queries import PaymentQueries
 from tillbook.payments.records import facts
 from tillbook.payments.records.payments import Payment, TopUp
 from tillbook.payments.restores.catching_up import Restores
-from tillbook.payments.restores.commands import WithdrawRefill
+from tillbook.payments.restores.operations import WithdrawRefill
 from tillbook.payments.rules import references
 
 _PATIENCE = 20
@@ -33,12 +33,12 @@ class _Behind(Exception):
     """The ledger has yet to catch up with these rails."""
 
 
-class Guard:
+class RestoreGuard:
     def __init__(self, services: Services) -> None:
-        restores, cashier, marks = services[Restores], services[Cashier], RailQueries(services.database)
-        self._restores, self._cashier, self._marks = restores, cashier, marks
-        self._rails, self._queries = cashier.rails, cashier.queries
-        cashier.on_forgotten = self.on_forgotten
+        restores, router, marks = services[Restores], services[FactRouter], PaymentQueries(services.database)
+        self._restores, self._router, self._marks = restores, router, marks
+        self._rails, self._queries = router.rails, router.queries
+        router.on_forgotten = self.on_forgotten
 
     async def before_refund(self, command: Command[Any], payment: Payment, amount: int | None) -> None:
         if await self._is_a_replay(command):
@@ -91,7 +91,7 @@ class Guard:
         """These have the amount that is asked for. Where an id follows from no key, that is all there is to go by."""
         if unkeyed := next((id for id in lost if not references.is_keyed(id)), None):
             noticed_at = (await self._restores.notice()).noticed_at
-            if noticed_at and self._cashier.clock() - noticed_at < _MAY_BE_REPEATED_FOR:
+            if noticed_at and self._router.clock() - noticed_at < _MAY_BE_REPEATED_FOR:
                 raise InvalidRequest(
                     f"The {kind} {unkeyed} of the same amount was made already, and a restore has lost its request. "
                     f"Nothing was done. If this is another {kind}, ask for it in two parts or with another amount.",
@@ -154,17 +154,17 @@ class Guard:
 
     async def _ask_about_payee(self, account: str) -> None:
         if self._rails.routable and (payee := (await self._queries.account(account)).payee):
-            now, since = self._cashier.clock(), await self._marks.read_until("routable") - _LAG
+            now, since = self._router.clock(), await self._marks.read_until("routable") - _LAG
             for seen in await self._rails.routable.payouts_to(payee, since):
-                await self._cashier.see_payout(seen, now)
+                await self._router.see_payout(seen, now)
 
     async def _book(self, rail: str, told: list[facts.Fact]) -> None:
         for fact in told:
-            await self._cashier.observe(rail, fact)
+            await self._router.observe(rail, fact)
 
     async def _withdraw_if_in_doubt(self, refill: TopUp) -> None:
         """It was decided on what the ledger knew before it caught up. The rules start another, if one is still due."""
         watch = await self._restores.notice()
         is_older = watch.is_told and watch.noticed_at is not None and refill.created_at < watch.noticed_at
         if is_older or await self._restores.store.is_doubted(refill.account):
-            await self._cashier.engine.submit(WithdrawRefill(account=refill.account, top_up=refill.id))
+            await self._router.engine.submit(WithdrawRefill(account=refill.account, top_up=refill.id))

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 from msgspec import Struct
 
-from tillbook.payments.restores.watch import Cause
+from tillbook.payments.restores.queries import Cause
 
 _CAUSES: dict[Cause, str] = {
     "backup": "This ledger was restored from a backup.",

@@ -5,13 +5,13 @@ from tillbook.access.records.keys import StoredKey
 from tillbook.access.revocations import RevokedList
 from tillbook.db.records import TILLBOOK
 from tillbook.engine.queue import Engine
-from tillbook.payments.restores.watch import RestoreWatch
+from tillbook.payments.restores.queries import RestoreQueries
 
 _AT_ONCE = 500
 
 
 class Revocations:
-    def __init__(self, revoked: RevokedList, store: RestoreWatch, engine: Engine) -> None:
+    def __init__(self, revoked: RevokedList, store: RestoreQueries, engine: Engine) -> None:
         self._revoked, self._store, self._engine = revoked, store, engine
 
     async def were_undone(self) -> list[StoredKey]:

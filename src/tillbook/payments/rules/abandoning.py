@@ -10,7 +10,7 @@ from tillbook.db.records import UNNAMED
 from tillbook.engine.loaded import LoadedAccount
 from tillbook.errors import InvalidRequest
 from tillbook.payments.records import facts
-from tillbook.payments.records.findings import Finding
+from tillbook.payments.records.errands import RailAnswer
 from tillbook.payments.records.payments import PAYMENTS, TOP_UPS
 from tillbook.payments.rules import clawbacks, top_ups
 from tillbook.payments.rules.errands import check_has_landed
@@ -23,13 +23,13 @@ class Verdict(NamedTuple):
 
     action: str
     actor: str | None
-    finding: Finding | None
+    finding: RailAnswer | None
 
 
 def abandon(account: LoadedAccount, errand: Message, verdict: Verdict) -> str | None:
     """Answers with whose word it was, if that was needed. If the rail later says otherwise, the rail is right."""
     about, rail, who = errand.body["about"], str(rail_of(errand)), verdict.actor or UNNAMED
-    finding = verdict.finding or Finding(account.context.now, None, "It was not asked.")
+    finding = verdict.finding or RailAnswer(account.context.now, None, "It was not asked.")
     is_open = _may_move_money(account, errand)
     if not is_open or finding.has_it is not None or verdict.action == "drop":
         _check_may_drop(account, errand, verdict, finding, is_open)
@@ -54,7 +54,9 @@ def _may_move_money(account: LoadedAccount, errand: Message) -> bool:
     return account[PAYMENTS][errand.body["grant"]].own_refund(about).state == "requested"
 
 
-def _check_may_drop(account: LoadedAccount, errand: Message, verdict: Verdict, finding: Finding, is_open: bool) -> None:
+def _check_may_drop(
+    account: LoadedAccount, errand: Message, verdict: Verdict, finding: RailAnswer, is_open: bool
+) -> None:
     about, rail = errand.body["about"], str(rail_of(errand))
     if errand.review_id is None:
         raise InvalidRequest(f"{errand.id} may be moving money at its rail; only a dead errand can be dropped.")

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from tillbook.core.outbox.records import _REFILLS, Message, rail_destination
 from tillbook.engine.loaded import LoadedAccount
 from tillbook.errors import InvalidRequest
-from tillbook.payments.records.findings import IN_FLIGHT, Finding
+from tillbook.payments.records.errands import IN_FLIGHT, RailAnswer
 
 
 def for_refills(rail: str) -> str:
@@ -38,7 +38,7 @@ def may_be_in_flight(attempted_at: datetime | None, looked_at: datetime) -> bool
     return attempted_at is not None and looked_at < attempted_at + IN_FLIGHT
 
 
-def check_has_landed(rail: str, attempted_at: datetime, finding: Finding) -> None:
+def check_has_landed(rail: str, attempted_at: datetime, finding: RailAnswer) -> None:
     if may_be_in_flight(attempted_at, finding.asked_at):
         until = attempted_at + IN_FLIGHT + timedelta(minutes=1)
         raise InvalidRequest(

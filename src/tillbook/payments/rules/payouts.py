@@ -1,9 +1,10 @@
 """Paying creators. A payout takes its earnings at once, and gives them back only if it is canceled."""
 
+from tillbook.core.earnings.records import ACCRUALS, MATURE_EARNINGS_AT
 from tillbook.core.earnings.rules.earnings import add_accrual
 from tillbook.core.journal.records import House, cash
 from tillbook.core.outbox.rules import announce
-from tillbook.creators.records import ACCRUALS, MATURE_EARNINGS_AT, PAYOUTS, Payout
+from tillbook.creators.records import PAYOUTS, Payout
 from tillbook.engine.loaded import LoadedAccount
 from tillbook.money.amounts import format_usd
 

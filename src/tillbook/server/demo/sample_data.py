@@ -13,7 +13,7 @@ from tillbook.client.async_ledger import AsyncLedger
 from tillbook.core.calls.records.calls import Charge
 from tillbook.errors import HoldClosed
 from tillbook.money.amounts import usd
-from tillbook.payments.jobs.cashier import Cashier
+from tillbook.payments.jobs.fact_router import FactRouter
 from tillbook.payments.records.facts import Disputed, Fact, Paid
 from tillbook.payments.records.payments import TopUp
 from tillbook.pricing.usage import Usage
@@ -49,14 +49,14 @@ class _LedgerWithCheckout(AsyncLedger):
     def use(self, checkout: Checkout) -> None:
         assert isinstance(self._backend, Embedded)
         self._backend.rails.incoming[checkout.name] = self._checkout = checkout
-        self._cashier = self._backend.services[Cashier]
+        self._router = self._backend.services[FactRouter]
 
     async def complete(self, top_up: TopUp) -> TopUp:
         self._checkout.paid.add(top_up.id)
         return await self.check_top_up(top_up.id)
 
     async def hear(self, rail: str, fact: Fact) -> None:
-        await self._cashier.observe(rail, fact)
+        await self._router.observe(rail, fact)
 
 
 class _Story:

@@ -10,8 +10,8 @@ from tillbook.core.accounts.operations import SetMarkup
 from tillbook.core.calls.arguments import HoldCopy
 from tillbook.core.calls.operations.holds import Release
 from tillbook.core.calls.operations.settling import Settle
+from tillbook.core.earnings.records import Accrual
 from tillbook.creators.operations.listings import EndListing, SetListing
-from tillbook.creators.records import Accrual
 from tillbook.db.records import id_stem
 from tillbook.leases.operations import DrawOnLease, HoldFromLease, OpenLease
 from tillbook.pricing.payees import Payee

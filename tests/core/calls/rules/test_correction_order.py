@@ -12,8 +12,8 @@ from tillbook.core.accounts.operations import SetMarkup
 from tillbook.core.calls.operations.holds import Heartbeat, Release
 from tillbook.core.calls.operations.settling import Settle
 from tillbook.core.calls.records.calls import Charge
+from tillbook.core.earnings.records import Accrual
 from tillbook.creators.operations.listings import EndListing, SetListing
-from tillbook.creators.records import Accrual
 from tillbook.prices.operations.repricing import RepriceCall
 from tillbook.pricing.price import Used
 from tillbook.reconcile.operations.calls import ReconcileCall

@@ -10,8 +10,8 @@ from tillbook import usd
 from tillbook.core.calls.operations.holds import Heartbeat, Release
 from tillbook.core.credit.operations.allowances import SetAllowance
 from tillbook.core.credit.records import Grant
+from tillbook.core.earnings.records import Accrual
 from tillbook.creators.operations.listings import SetListing
-from tillbook.creators.records import Accrual
 from tillbook.payments.operations.payments import RefundPayment
 from tillbook.prices.operations.repricing import RepriceCall
 from tillbook.reconcile.operations.calls import ReconcileCall

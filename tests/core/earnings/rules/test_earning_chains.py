@@ -17,9 +17,10 @@ from tillbook.core.calls.operations.charges import ChargeNow
 from tillbook.core.calls.operations.corrections import Refund
 from tillbook.core.calls.records.calls import Charge
 from tillbook.core.credit.operations.grants import GrantCredit
+from tillbook.core.earnings.records import Accrual, Setback
 from tillbook.creators.operations.listings import SetListing
 from tillbook.creators.operations.payouts import PayOut
-from tillbook.creators.records import Accrual, Payout, Setback
+from tillbook.creators.records import Payout
 from tillbook.payments.operations.facts import Observe
 from tillbook.payments.records.payments import Payment
 from tillbook.pricing.price import Used

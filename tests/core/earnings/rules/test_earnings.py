@@ -8,8 +8,9 @@ from tillbook.core.calls.operations.admission import Reserve
 from tillbook.core.calls.operations.charges import RecordUsage
 from tillbook.core.calls.records.calls import Charge, Earning
 from tillbook.core.earnings.operations import Accrue
+from tillbook.core.earnings.records import Accrual
 from tillbook.creators.operations.listings import EndListing, SetListing
-from tillbook.creators.records import Accrual, Listing
+from tillbook.creators.records import Listing
 from tillbook.db.records import EPOCH
 from tillbook.payments.operations.facts import Observe
 from tillbook.pricing.price import Used

@@ -3,7 +3,7 @@
 import asyncio
 
 from tillbook.core.accounts.catching_up import CatchUp
-from tillbook.creators.records import AT_REST
+from tillbook.core.earnings.records import AT_REST
 from tillbook.engine.queries import PAGE
 from tillbook.engine.services import Services
 

@@ -7,10 +7,7 @@ owner's next batch books it before anything else, which may leave setbacks for f
 from msgspec.structs import replace
 
 from tillbook.core.credit.rules import grants as credit
-from tillbook.core.earnings.rules.earnings import add_accrual, charge_back
-from tillbook.core.journal.records import EntryKind, House
-from tillbook.core.journal.rules import post
-from tillbook.creators.records import (
+from tillbook.core.earnings.records import (
     ACCRUALS,
     ALL_EARNED_CREDITS,
     ANY_SETBACK,
@@ -22,6 +19,9 @@ from tillbook.creators.records import (
     GenerationEarnings,
     Setback,
 )
+from tillbook.core.earnings.rules.earnings import add_accrual, charge_back
+from tillbook.core.journal.records import EntryKind, House
+from tillbook.core.journal.rules import post
 from tillbook.db.records import TILLBOOK
 from tillbook.engine.loaded import LoadedAccount
 from tillbook.errors import Unavailable

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from tillbook.core.calls.records.calls import CHARGES, Charge, Earning
 from tillbook.core.credit.records import DEBT, GRANTS
 from tillbook.core.credit.rules import debt
+from tillbook.core.earnings.records import ACCRUALS, Accrual, Setback
 from tillbook.core.journal.records import House
-from tillbook.creators.records import ACCRUALS, Accrual, Setback
 from tillbook.db.records import EPOCH
 from tillbook.engine.loaded import LoadedAccount, Source
 from tillbook.pricing.payees import creators_markup, paid_for, share_of

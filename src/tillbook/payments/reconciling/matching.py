@@ -3,8 +3,8 @@
 from enum import Enum, auto
 from typing import get_args
 
-from tillbook.payments.jobs.cashier import Cashier
-from tillbook.payments.reconciling.queries import RailQueries
+from tillbook.payments.jobs.fact_router import FactRouter
+from tillbook.payments.queries import PaymentQueries
 from tillbook.payments.records import facts
 from tillbook.payments.records.payments import Dispute, DisputeState, Payment, PaymentRefund, RefundState
 from tillbook.reviews.records import Review, ReviewKind
@@ -12,7 +12,7 @@ from tillbook.reviews.records import Review, ReviewKind
 _REFUND_ORDER, _DISPUTE_ORDER = get_args(RefundState), get_args(DisputeState)
 
 
-class Standing(Enum):
+class Match(Enum):
     NEW = auto()
     RESTATED = auto()
     """The ledger has the same state, but this record is later or says more."""
@@ -22,11 +22,11 @@ class Standing(Enum):
     NOT_OURS = auto()
 
 
-class Standings:
-    def __init__(self, stored: RailQueries, cashier: Cashier) -> None:
-        self._stored, self._cashier = stored, cashier
+class RecordMatcher:
+    def __init__(self, stored: PaymentQueries, router: FactRouter) -> None:
+        self._stored, self._router = stored, router
 
-    async def of(self, rail: str, fact: facts.Fact) -> Standing:
+    async def of(self, rail: str, fact: facts.Fact) -> Match:
         match fact:
             case facts.Paid():
                 return await self._of_payment(rail, fact)
@@ -38,68 +38,68 @@ class Standings:
                 return await self._of_payout(fact)
         top_up = await self._stored.find_top_up(fact.top_up)
         if top_up is None or top_up.is_finished or (isinstance(fact, facts.Pending) and top_up.state == "pending"):
-            return Standing.KNOWN
-        return Standing.NEW
+            return Match.KNOWN
+        return Match.NEW
 
-    async def _of_payment(self, rail: str, paid: facts.Paid) -> Standing:
+    async def _of_payment(self, rail: str, paid: facts.Paid) -> Match:
         by_hand = await self._stored.find_payment(paid.payment_id)
         if by_hand and by_hand.top_up:
-            return Standing.KNOWN
-        if await self._cashier.is_another_ledgers(paid):
-            return Standing.NOT_OURS
+            return Match.KNOWN
+        if await self._router.is_another_ledgers(paid):
+            return Match.NOT_OURS
         top_up = await self._stored.find_top_up(paid.top_up)
         if paid.is_provisional and top_up and top_up.state == "paid":
-            return Standing.KNOWN
+            return Match.KNOWN
         for version in (None, "credited elsewhere", "credited twice"):
             if item := await self._stored.find_item(ReviewKind.UNMATCHED_PAYMENT, paid.payment_id, version):
-                has_account_again = not (item.resolution or top_up) and await self._cashier.account_of_stamp(paid)
-                return Standing.NEW if has_account_again else _of_item(item)
+                has_account_again = not (item.resolution or top_up) and await self._router.account_of_stamp(paid)
+                return Match.NEW if has_account_again else _of_item(item)
         if not by_hand:
-            may_be_another_sale = self._cashier.rails.named(rail).lists_other_sales
+            may_be_another_sale = self._router.rails.named(rail).lists_other_sales
             may_be_ours = (paid.top_up or "").startswith("top_") or not may_be_another_sale
-            return Standing.NEW if may_be_ours else Standing.NOT_OURS
-        if top_up or self._cashier.stamp_of(paid):
-            return Standing.NEW
-        doubt = await self._cashier.hand_credits.doubt(rail, paid)
-        return await self._of_doubt(doubt) if doubt else Standing.KNOWN
+            return Match.NEW if may_be_ours else Match.NOT_OURS
+        if top_up or self._router.stamp_of(paid):
+            return Match.NEW
+        doubt = await self._router.hand_credits.doubt(rail, paid)
+        return await self._of_doubt(doubt) if doubt else Match.KNOWN
 
-    async def _of_reversal(self, rail: str, told: facts.Reversal) -> Standing:
+    async def _of_reversal(self, rail: str, told: facts.Reversal) -> Match:
         if payment := await self._stored.find_payment(told.payment_id):
             if isinstance(told, facts.Disputed):
                 if dispute := next((dispute for dispute in payment.disputes if dispute.id == told.id), None):
                     return _of_dispute(dispute, told)
             elif refund := _find_refund(payment, told):
                 if told.news is None or told.news in refund.news:
-                    return Standing.KNOWN
-                return Standing.RESTATED if refund.state == told.state else Standing.NEW
+                    return Match.KNOWN
+                return Match.RESTATED if refund.state == told.state else Match.NEW
             return _of_item(await self._stored.find_item(ReviewKind.UNMATCHED_REVERSAL, payment.id, told.id))
-        if await self._cashier.inbox.has(rail, told):
+        if await self._router.inbox.has(rail, told):
             item = await self._stored.find_item(ReviewKind.PAYMENT_IN_DOUBT, told.payment_id)
-            return _of_item(item) if item else Standing.UNPLACED
-        return Standing.NEW if await self._has_an_item(told.payment_id) else Standing.NOT_OURS
+            return _of_item(item) if item else Match.UNPLACED
+        return Match.NEW if await self._has_an_item(told.payment_id) else Match.NOT_OURS
 
-    async def _of_payout(self, seen: facts.PayoutSeen) -> Standing:
+    async def _of_payout(self, seen: facts.PayoutSeen) -> Match:
         payout = await self._stored.find_payout(seen.payout)
         if payout and payout.reference in (None, seen.reference):
             if (payout.state, payout.reference) != (seen.state, seen.reference):
-                return Standing.NEW
+                return Match.NEW
             is_same = (payout.amount, payout.payee, payout.failure) == (seen.amount, seen.payee, seen.reason)
-            return Standing.KNOWN if is_same and not seen.doubt else Standing.RESTATED
+            return Match.KNOWN if is_same and not seen.doubt else Match.RESTATED
         if payout is None and seen.is_ours is False:
-            return Standing.NOT_OURS
+            return Match.NOT_OURS
         item = await self._stored.find_item(ReviewKind.PAYOUT_FAILED, str(seen.reference))
-        if payout is None and seen.payee and await self._cashier.queries.account_of_payee(seen.payee):
-            return Standing.NEW if seen.amount else _of_item(item)
-        return Standing.NEW if seen.state == "canceled" and item and not item.resolution else _of_item(item)
+        if payout is None and seen.payee and await self._router.queries.account_of_payee(seen.payee):
+            return Match.NEW if seen.amount else _of_item(item)
+        return Match.NEW if seen.state == "canceled" and item and not item.resolution else _of_item(item)
 
-    async def _of_doubt(self, doubt: facts.Doubt) -> Standing:
+    async def _of_doubt(self, doubt: facts.Doubt) -> Match:
         if item := await self._stored.find_item(ReviewKind.PAYMENT_IN_DOUBT, doubt.payment_id, doubt.reversal):
             return _of_item(item)
         if top_up := await self._stored.find_top_up(doubt.top_up):
-            return Standing.KNOWN if top_up.payment_id == doubt.payment_id else Standing.NEW
+            return Match.KNOWN if top_up.payment_id == doubt.payment_id else Match.NEW
         if doubt.reversal and not await self._stored.find_payment(doubt.payment_id):
-            return Standing.NEW if await self._has_an_item(doubt.payment_id) else Standing.NOT_OURS
-        return Standing.NEW
+            return Match.NEW if await self._has_an_item(doubt.payment_id) else Match.NOT_OURS
+        return Match.NEW
 
     async def _has_an_item(self, payment_id: str) -> bool:
         """Payments are read first, so one that is ours has been credited or shown to a person by now."""
@@ -107,8 +107,8 @@ class Standings:
         return any([await self._stored.find_item(kind, payment_id) for kind in kinds])
 
 
-def _of_item(item: Review | None) -> Standing:
-    return Standing.NEW if item is None else Standing.KNOWN if item.resolution else Standing.UNPLACED
+def _of_item(item: Review | None) -> Match:
+    return Match.NEW if item is None else Match.KNOWN if item.resolution else Match.UNPLACED
 
 
 def _find_refund(payment: Payment, told: facts.Refunded) -> PaymentRefund | None:
@@ -120,10 +120,10 @@ def _find_refund(payment: Payment, told: facts.Refunded) -> PaymentRefund | None
     return None
 
 
-def _of_dispute(dispute: Dispute, told: facts.Disputed) -> Standing:
+def _of_dispute(dispute: Dispute, told: facts.Disputed) -> Match:
     progress = told.step, _DISPUTE_ORDER.index(told.state)
     has_its_state = (dispute.step, _DISPUTE_ORDER.index(dispute.state)) >= progress
     has_its_amount = told.local_amount in (None, dispute.local_amount) or (dispute.amount_as_of or ()) > progress
     if not has_its_amount or (told.may_be_refund and not dispute.may_be_refund):
-        return Standing.NEW
-    return Standing.KNOWN if has_its_state else Standing.RESTATED if dispute.state == told.state else Standing.NEW
+        return Match.NEW
+    return Match.KNOWN if has_its_state else Match.RESTATED if dispute.state == told.state else Match.NEW

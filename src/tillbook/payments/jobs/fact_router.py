@@ -16,7 +16,6 @@ from tillbook.payments.operations.facts import Observe
 from tillbook.payments.queries import PaymentQueries
 from tillbook.payments.rails.registry import Rails
 from tillbook.payments.rails.stamps import Stamp, account_digest
-from tillbook.payments.reconciling.queries import RailQueries
 from tillbook.payments.records import facts
 from tillbook.payments.records.facts import LostTopUp
 from tillbook.payments.records.payments import TopUp
@@ -27,7 +26,7 @@ GRACE = timedelta(hours=1)
 """How long after its end a checkout is still asked about."""
 
 
-class Cashier:
+class FactRouter:
     def __init__(self, services: Services) -> None:
         rails, database, engine, clock = services[Rails], services.database, services.engine, services.clock
         self.rails = rails
@@ -40,7 +39,7 @@ class Cashier:
             None
         )
         """Is told, before it is booked, of what this ledger asked a rail for and no longer has."""
-        self._stored = RailQueries(database)
+        self._stored = PaymentQueries(database)
 
     async def observe(self, rail: str, fact: facts.Fact) -> TopUp | None:
         """Returns once the fact is stored."""

@@ -8,7 +8,7 @@ IN_FLIGHT = timedelta(hours=1)
 """For this long after an attempt, a rail that shows nothing may still be working on it."""
 
 
-class Finding(Struct, frozen=True):
+class RailAnswer(Struct, frozen=True):
     asked_at: datetime
     has_it: bool | None
     """`None` if the rail could not say, for this `cause`."""

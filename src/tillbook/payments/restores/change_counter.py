@@ -11,13 +11,13 @@ from pathlib import Path
 import msgspec
 
 from tillbook.errors import Unavailable
-from tillbook.payments.restores.watch import RestoreWatch
+from tillbook.payments.restores.queries import RestoreQueries
 
 log = logging.getLogger("tillbook")
 
 
-class Tally:
-    def __init__(self, file: Path | None, store: RestoreWatch) -> None:
+class ChangeCounter:
+    def __init__(self, file: Path | None, store: RestoreQueries) -> None:
         self._file, self._store = file, store
 
     async def add(self, now: datetime) -> None:

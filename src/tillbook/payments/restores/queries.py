@@ -34,7 +34,7 @@ _NOT_OFFERED = ("42", "0A", "55", "XX")
 _REVERSIBLE_FOR = timedelta(days=180)
 
 
-class Place(NamedTuple):
+class ServerIdentity(NamedTuple):
     """Where a PostgreSQL ledger is. A part is `None` if it cannot be read."""
 
     cluster: str | None = None
@@ -42,7 +42,7 @@ class Place(NamedTuple):
     table_oid: str | None = None
 
 
-class Watch(Struct, frozen=True, kw_only=True):
+class RestoreState(Struct, frozen=True, kw_only=True):
     """One row: where and when the ledger was last seen, and its latest restore."""
 
     mark: str | None
@@ -61,52 +61,54 @@ class Watch(Struct, frozen=True, kw_only=True):
     is_over: bool
 
     @property
-    def place(self) -> Place:
-        return Place(self.cluster, self.timeline, self.table_oid)
+    def place(self) -> ServerIdentity:
+        return ServerIdentity(self.cluster, self.timeline, self.table_oid)
 
 
-class CatchUp(Struct, frozen=True):
+class CatchUpResult(Struct, frozen=True):
     rail: str
     is_done: bool
     outcome: str
 
 
-_WATCH, _CATCH_UPS = Table("restore_watch", Watch, "number"), Table("catch_ups", CatchUp, "rail")
+_WATCH, _CATCH_UPS = Table("restore_watch", RestoreState, "number"), Table("catch_ups", CatchUpResult, "rail")
 
 
-class RestoreWatch(Queries):
+class RestoreQueries(Queries):
     """Each write names the restore that it is about, so processes that notice the same one record it once."""
 
     def __init__(self, database: Database) -> None:
         super().__init__(database)
         self._withheld: set[str] = set()
 
-    async def read(self, now: datetime) -> Watch:
+    async def read(self, now: datetime) -> RestoreState:
         while not (rows := await self._select(_WATCH, "")):
             first = "insert into restore_watch (only_row, seen_at) values (1, $1) on conflict do nothing"
             await self._database.execute(first, now)
         return rows[0]
 
-    async def place(self) -> Place:
+    async def place(self) -> ServerIdentity:
         if not self._database.has_row_locks:
-            return Place()
-        return Place(*[await self._part(sql) for sql in (_CLUSTER, _TIMELINE, f"select {TABLE_OID}")])
+            return ServerIdentity()
+        return ServerIdentity(*[await self._part(sql) for sql in (_CLUSTER, _TIMELINE, f"select {TABLE_OID}")])
 
-    async def note_seen(self, watch: Watch, place: Place, at: datetime) -> None:
-        known = ", ".join(f"{part} = coalesce(${n}, {part})" for n, part in enumerate(Place._fields, 3))
+    async def note_seen(self, watch: RestoreState, place: ServerIdentity, at: datetime) -> None:
+        known = ", ".join(f"{part} = coalesce(${n}, {part})" for n, part in enumerate(ServerIdentity._fields, 3))
         await self._update(watch, f"seen_at = $2, {known}", at, *place)
 
-    async def begin(self, watch: Watch, place: Place, cause: Cause, since: datetime, now: datetime) -> bool:
+    async def begin(
+        self, watch: RestoreState, place: ServerIdentity, cause: Cause, since: datetime, now: datetime
+    ) -> bool:
         """Whether this process was the first to notice."""
         rails = "" if cause == "upgrade" else " ".join(await self.used_rails(since))
         changes = """number = number + 1, mark = null, is_told = false, is_over = false, cause = $2, since = $3,
             noticed_at = $4, seen_at = $4, rails = $5, cluster = $6, timeline = $7, table_oid = $8"""
         return await self._update(watch, changes, cause, since, now, rails, *place)
 
-    async def note_told(self, watch: Watch) -> None:
+    async def note_told(self, watch: RestoreState) -> None:
         await self._update(watch, "is_told = true")
 
-    async def note_over(self, watch: Watch) -> None:
+    async def note_over(self, watch: RestoreState) -> None:
         await self._update(watch, "is_over = true")
 
     async def add_to_tally(self) -> None:
@@ -118,10 +120,10 @@ class RestoreWatch(Queries):
         [(ledger, count)] = await self._database.rows(sql)
         return ledger, count
 
-    async def catch_ups(self, watch: Watch) -> list[CatchUp]:
+    async def catch_ups(self, watch: RestoreState) -> list[CatchUpResult]:
         return await self._select(_CATCH_UPS, "where restore = $1 order by rail", watch.number)
 
-    async def note_catch_up(self, watch: Watch, catch_up: CatchUp) -> None:
+    async def note_catch_up(self, watch: RestoreState, catch_up: CatchUpResult) -> None:
         upsert = """
             insert into catch_ups values ($1, $2, $3, $4) on conflict (rail) do update
             set restore = $2, is_done = $3, outcome = $4
@@ -136,11 +138,11 @@ class RestoreWatch(Queries):
     async def is_noted_as_lost(self, id: str) -> bool:
         return bool(await self._database.rows("select 1 from lost_records where id = $1", id))
 
-    async def note_lost(self, watch: Watch, rail: str, id: str) -> None:
+    async def note_lost(self, watch: RestoreState, rail: str, id: str) -> None:
         insert = "insert into lost_records values ($1, $2, $3) on conflict do nothing"
         await self._database.execute(insert, id, watch.number, rail)
 
-    async def lost(self, watch: Watch) -> dict[str, int]:
+    async def lost(self, watch: RestoreState) -> dict[str, int]:
         """How many of the ledger's own top-ups, refunds and payouts each rail had, and the ledger lacked."""
         sql = "select rail, count(*) from lost_records where restore = $1 group by rail"
         return dict(await self._database.rows(sql, watch.number))
@@ -184,7 +186,7 @@ class RestoreWatch(Queries):
         [rows] = await self._database.snapshot([f"{paid_by} union {payees} order by 1"], at - _REVERSIBLE_FOR)
         return [rail for (rail,) in rows]
 
-    async def _update(self, watch: Watch, changes: str, *parameters: object) -> bool:
+    async def _update(self, watch: RestoreState, changes: str, *parameters: object) -> bool:
         sql = f"update restore_watch set {changes} where number = $1"
         return bool(await self._database.execute(sql, watch.number, *parameters))
 
