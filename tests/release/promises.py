@@ -7,8 +7,8 @@ A line is a subject and its facts, and a subject is its owner and one more word:
 A plain fact is offered, so it must stay. One that begins with `!` asks something of the caller, such as to give an
 argument or to expect a null: it may go, but it may not come later.
 
-A snapshot ends with a checksum, so that `update` is the only way to take a line out of it. `update` allows a break only if
-an upgrade step in the changelog names its subject.
+A snapshot ends with a checksum, so that `update` is the only way to take a line out of it. `update` allows a break
+only if an upgrade step in the changelog names its subject.
 """
 
 import re
