@@ -11,14 +11,14 @@ import typer
 from tillbook.backends.spool import files
 from tillbook.backends.spool.files import SpoolFiles
 from tillbook.backends.spool.places import chosen
-from tillbook.cli.common import Json, Target, refusals_reported
-from tillbook.cli.output import counted, print_list, print_result, when
+from tillbook.cli.output import counted, when
+from tillbook.cli.shell import Shell, Target, Verbs
 from tillbook.client.async_ledger import AsyncLedger
 from tillbook.config import load_config
 from tillbook.engine.command import Command
 from tillbook.errors import InvalidRequest
 
-app = typer.Typer(help="List and book the calls that wait on this machine for a ledger.")
+app = Verbs("spool", "List and book the calls that wait on this machine for a ledger.")
 
 
 class Waiting(msgspec.Struct):
@@ -30,21 +30,14 @@ class Waiting(msgspec.Struct):
     ledger: str | None = None
 
 
-@app.callback(invoke_without_command=True)
-def default(context: typer.Context, as_json: Json = False) -> None:
-    if context.invoked_subcommand is None:
-        list_files(context, as_json)
-
-
-@app.command("list")
-def list_files(context: typer.Context, as_json: Json = False) -> None:
+@app.default
+@app.verb("list")
+def list_files(shell: Shell) -> None:
     """List the files, without opening the ledger. This is the default."""
-    with refusals_reported(as_json):
-        spool = _spool(context.obj)
+    spool = _spool(shell.target)
     paths = sorted(spool.paths() | spool.paths("*.refused"))
-    print_list(
+    shell.print_list(
         filter(None, (_described(path, spool.address) for path in paths)),
-        as_json,
         {
             "Written": lambda row: when(row.written_at),
             "What": lambda row: row.operation,
@@ -57,14 +50,12 @@ def list_files(context: typer.Context, as_json: Json = False) -> None:
     )
 
 
-@app.command()
+@app.verb()
 def book(
-    context: typer.Context,
-    paths: Annotated[list[Path], typer.Argument(metavar="FILE...", exists=True, dir_okay=False)],
-    as_json: Json = False,
+    shell: Shell, paths: Annotated[list[Path], typer.Argument(metavar="FILE...", exists=True, dir_okay=False)]
 ) -> None:
     """Book these files in this ledger, whichever ledger they name, and delete them."""
-    target: Target = context.obj
+    target = shell.target
 
     async def run() -> None:
         url = target.existing()
@@ -77,9 +68,8 @@ def book(
                 await ledger._backend.run(command)
                 files.remove(path)
 
-    with refusals_reported(as_json):
-        asyncio.run(run())
-    print_result({"booked": len(paths)}, as_json, f"Booked {counted(len(paths), 'file')}.")
+    asyncio.run(run())
+    shell.print_result({"booked": len(paths)}, f"Booked {counted(len(paths), 'file')}.")
 
 
 def _spool(target: Target) -> SpoolFiles:

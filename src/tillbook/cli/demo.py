@@ -9,10 +9,11 @@ from typing import Annotated
 import typer
 
 from tillbook.cli.output import STATEMENT, print_table
+from tillbook.cli.shell import Verbs
 from tillbook.client.async_ledger import AsyncLedger
 from tillbook.money.amounts import format_usd, usd
 
-app = typer.Typer()
+app = Verbs()
 
 _CREDIT = usd("0.025")
 _STAYS_UP = """

@@ -12,41 +12,31 @@ from tillbook.access import cli as keys
 from tillbook.alerts import cli as outbox
 from tillbook.backends import cli as spool
 from tillbook.cli import demo, servers
-from tillbook.cli.common import DEFAULT_CONFIG, DEFAULT_DATABASE, Target
+from tillbook.cli.shell import DEFAULT_CONFIG, DEFAULT_DATABASE, Target
 from tillbook.core.accounts import cli as accounts
 from tillbook.core.budgets import cli as budgets
-from tillbook.core.calls.cli import quote, record, reports
+from tillbook.core.calls.cli import calls, record
 from tillbook.core.credit.cli import grants as credit
 from tillbook.core.credit.cli import openings
 from tillbook.creators import cli as creators
 from tillbook.payments.cli import payments, rails, rates, refills, restore
 from tillbook.prices.cli import books as price_books
+from tillbook.prices.cli import quote
 from tillbook.reconcile.cli import commands as reconcile
 from tillbook.reviews import cli as reviews
 from tillbook.statements.cli import export, statements, trial_balance, usage
 from tillbook.upkeep import cli as upkeep
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for module in (demo, servers, credit, reports, statements, usage, record, quote, upkeep):
+# `--help` lists them in this order: the verbs at the top level, and then the groups.
+for module in (demo, servers, credit, calls, statements, usage, record, quote, upkeep):
     app.add_typer(module.app)
-for module in (reconcile, trial_balance, export, openings):
+for module in (reconcile, trial_balance, export, openings, price_books, accounts, budgets):
     app.add_typer(module.app)
-app.add_typer(price_books.app, name="prices")
-app.add_typer(accounts.app, name="account")
-app.add_typer(budgets.app, name="budget")
-app.add_typer(keys.keys, name="key")
-app.add_typer(keys.tokens, name="token")
-app.add_typer(payments.top_ups, name="topup")
-app.add_typer(payments.payments, name="payment")
-app.add_typer(refills.app, name="refill")
-app.add_typer(rails.app, name="rails")
-app.add_typer(restore.app, name="restore")
-app.add_typer(rates.app, name="rates")
-app.add_typer(creators.listings, name="listing")
-app.add_typer(creators.creators, name="creator")
-app.add_typer(outbox.app, name="outbox")
-app.add_typer(spool.app, name="spool")
-app.add_typer(reviews.app, name="review")
+for group in (keys.keys, keys.tokens, payments.top_ups, payments.payments, refills.app, rails.app, restore.app):
+    app.add_typer(group)
+for group in (rates.app, creators.listings, creators.creators, outbox.app, spool.app, reviews.app):
+    app.add_typer(group)
 
 
 def _print_version(wanted: bool) -> None:

@@ -1,6 +1,5 @@
 """Printing. Users' text is written as it is, never read as markup, and ids are never cut short."""
 
-import sys
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from itertools import islice
@@ -31,33 +30,6 @@ _ROWS_AT_ONCE = 1000
 
 def print_json(value: object) -> None:
     print(msgspec.json.encode(value).decode())
-
-
-def print_result(value: object, as_json: bool, text: str) -> None:
-    if as_json:
-        print_json(value)
-    else:
-        print(text)
-
-
-def print_entry(entry: Entry, as_json: bool, verb: str) -> None:
-    done = f"{verb} {format_usd(entry.amount)}"
-    if entry.replayed:
-        text = f"Already done: {done.lower()} on {when(entry.booked_at)}. Nothing changed."
-    else:
-        text = f"{done}. The balance of {entry.account} is {format_usd(entry.balance_after)}."
-    print_result(entry, as_json, text)
-
-
-def print_list(records: Iterable[T], as_json: bool, columns: Columns[T], if_empty: str) -> None:
-    """A list of any length, in constant memory."""
-    if as_json:
-        sys.stdout.write("[")
-        for position, record in enumerate(records):
-            sys.stdout.write(("," if position else "") + "\n" + msgspec.json.encode(record).decode())
-        print("\n]")
-    elif not print_table(records, columns):
-        print(if_empty)
 
 
 def print_table(records: Iterable[T], columns: Columns[T]) -> bool:
@@ -100,6 +72,13 @@ def when(time: datetime) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def entry_in_words(entry: Entry, verb: str) -> str:
+    done = f"{verb} {format_usd(entry.amount)}"
+    if entry.replayed:
+        return f"Already done: {done.lower()} on {when(entry.booked_at)}. Nothing changed."
+    return f"{done}. The balance of {entry.account} is {format_usd(entry.balance_after)}."
 
 
 def verdict(audit: Audit) -> str:

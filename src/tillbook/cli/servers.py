@@ -8,11 +8,11 @@ from typing import Annotated
 
 import typer
 
-from tillbook.cli.common import DEFAULT_CONFIG, Target, refusals_reported
+from tillbook.cli.shell import DEFAULT_CONFIG, Shell, Verbs
 from tillbook.client.async_ledger import is_server
 from tillbook.errors import InvalidRequest
 
-app = typer.Typer()
+app = Verbs()
 
 _NEXT_STEPS = """
 Tillbook is starting at {url}. Try this in another terminal:
@@ -29,9 +29,9 @@ Every route is in {url}/openapi.json.
 """
 
 
-@app.command()
+@app.verb(has_json=False)
 def serve(
-    context: typer.Context,
+    shell: Shell,
     host: Annotated[str, typer.Option(help="0.0.0.0 opens it to other machines.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=1, max=65535)] = 8400,
     workers: Annotated[int, typer.Option(min=1, max=64, help="Processes.")] = 1,
@@ -39,12 +39,11 @@ def serve(
     """Serve the HTTP API, and do the background work."""
     from tillbook.server import processes
 
-    target: Target = context.obj
+    target = shell.target
     given = os.environ.get("TILLBOOK_ADMIN_TOKEN", "").strip()
-    with refusals_reported(as_json=False):
-        database = _shared(target.database)
-        processes.check_port(host, port)
-        secret = asyncio.run(processes.first_token(database, target.config, given))
+    database = _shared(target.database)
+    processes.check_port(host, port)
+    secret = asyncio.run(processes.first_token(database, target.config, given))
     if secret:
         token, about_token = secret, "That admin token is shown only this once."
     elif given:
@@ -56,25 +55,23 @@ def serve(
     processes.serve(database, target.config, host, port, workers)
 
 
-@app.command()
-def worker(context: typer.Context) -> None:
+@app.verb(has_json=False)
+def worker(shell: Shell) -> None:
     """Do the background work alone. Several workers and servers may share a database."""
     from tillbook.server import processes
 
-    target: Target = context.obj
-    with refusals_reported(as_json=False):
-        asyncio.run(processes.work(_shared(target.existing()), target.config))
+    target = shell.target
+    asyncio.run(processes.work(_shared(target.existing()), target.config))
 
 
-@app.command()
-def init(path: Annotated[Path, typer.Argument(help="Where to write it.")] = DEFAULT_CONFIG) -> None:
+@app.verb(has_json=False)
+def init(shell: Shell, path: Annotated[Path, typer.Argument(help="Where to write it.")] = DEFAULT_CONFIG) -> None:
     """Write a configuration file that explains each setting."""
-    with refusals_reported(as_json=False):
-        try:
-            with path.open("xb") as file:
-                file.write((files("tillbook.cli") / "template.toml").read_bytes())
-        except OSError as error:
-            raise InvalidRequest(f"Cannot write {path}: {error.strerror}.") from None
+    try:
+        with path.open("xb") as file:
+            file.write((files("tillbook.cli") / "template.toml").read_bytes())
+    except OSError as error:
+        raise InvalidRequest(f"Cannot write {path}: {error.strerror}.") from None
     print(f"Wrote {path}. Everything in it is switched off until you remove the # before it.")
 
 

@@ -5,114 +5,98 @@ from typing import Annotated
 import typer
 
 from tillbook.cli import common
-from tillbook.cli.common import AccountId, Actor, Json, dollars, open_ledger, positive_dollars
-from tillbook.cli.output import print_list, print_result, usd_or_unlimited, when
+from tillbook.cli.common import AccountId, Actor, dollars, markup_bps, positive_dollars
+from tillbook.cli.output import Columns, usd_or_unlimited, when
+from tillbook.cli.shell import Shell, Verbs
 from tillbook.core.accounts.records import Account
 from tillbook.money.amounts import format_usd
 from tillbook.payments.cli import refills
 
-app = typer.Typer(no_args_is_help=True, help="Create and manage accounts.")
+app = Verbs("account", "Create and manage accounts.")
 
 _LIMIT_HELP = "How far below zero the balance may go: dollars, or unlimited."
 
 
-@app.command()
+@app.verb()
 def create(
-    context: typer.Context,
+    shell: Shell,
     account: AccountId,
     credit_limit: Annotated[str, typer.Option(metavar="DOLLARS", help=_LIMIT_HELP)] = "0",
-    as_json: Json = False,
 ) -> None:
     """Create an account. One that exists is left as it is."""
     limit = common.credit_limit(credit_limit)
-    with open_ledger(context, as_json, create=True) as ledger:
-        created = ledger.create_account(account, credit_limit=limit)
-    print_result(created, as_json, ("Exists already: " if created.replayed else "Created ") + _described(created))
+    ledger = shell.open(create=True)
+    created = ledger.create_account(account, credit_limit=limit)
+    shell.print_result(created, ("Exists already: " if created.replayed else "Created ") + _described(created))
 
 
-@app.command("list")
-def list_accounts(context: typer.Context, as_json: Json = False) -> None:
+@app.verb("list")
+def list_accounts(shell: Shell) -> None:
     """List all accounts."""
-    with open_ledger(context, as_json) as ledger:
-        print_list(
-            ledger.accounts(),
-            as_json,
-            {
-                "Account": lambda account: account.id,
-                ">Credit limit": lambda account: usd_or_unlimited(account.credit_limit),
-                ">Allowance": lambda account: account.allowance and format_usd(account.allowance.amount),
-                "State": lambda account: "paused" if account.paused else "active",
-                "Created": lambda account: when(account.created_at),
-            },
-            "There are no accounts.",
-        )
+    columns: Columns[Account] = {
+        "Account": lambda account: account.id,
+        ">Credit limit": lambda account: usd_or_unlimited(account.credit_limit),
+        ">Allowance": lambda account: account.allowance and format_usd(account.allowance.amount),
+        "State": lambda account: "paused" if account.paused else "active",
+        "Created": lambda account: when(account.created_at),
+    }
+    shell.print_list(shell.ledger.accounts(), columns, "There are no accounts.")
 
 
-@app.command()
-def show(context: typer.Context, account: AccountId, as_json: Json = False) -> None:
+@app.verb()
+def show(shell: Shell, account: AccountId) -> None:
     """Show an account's settings."""
-    with open_ledger(context, as_json) as ledger:
-        _print(ledger.get_account(account), as_json)
+    _print(shell, shell.ledger.get_account(account))
 
 
-@app.command()
-def pause(context: typer.Context, account: AccountId, as_json: Json = False) -> None:
+@app.verb()
+def pause(shell: Shell, account: AccountId) -> None:
     """Refuse new calls. Those under way still settle."""
-    with open_ledger(context, as_json) as ledger:
-        _print(ledger.pause(account), as_json)
+    _print(shell, shell.ledger.pause(account))
 
 
-@app.command()
-def resume(context: typer.Context, account: AccountId, as_json: Json = False) -> None:
+@app.verb()
+def resume(shell: Shell, account: AccountId) -> None:
     """Allow new calls again."""
-    with open_ledger(context, as_json) as ledger:
-        _print(ledger.resume(account), as_json)
+    _print(shell, shell.ledger.resume(account))
 
 
-@app.command()
+@app.verb()
 def limit(
-    context: typer.Context,
-    account: AccountId,
-    credit_limit: Annotated[str, typer.Argument(metavar="DOLLARS", help=_LIMIT_HELP)],
-    as_json: Json = False,
+    shell: Shell, account: AccountId, credit_limit: Annotated[str, typer.Argument(metavar="DOLLARS", help=_LIMIT_HELP)]
 ) -> None:
     """Change an account's credit limit."""
     new_limit = common.credit_limit(credit_limit)
-    with open_ledger(context, as_json) as ledger:
-        _print(ledger.set_credit_limit(account, new_limit), as_json)
+    _print(shell, shell.ledger.set_credit_limit(account, new_limit))
 
 
-@app.command()
+@app.verb()
 def low_balance(
-    context: typer.Context,
+    shell: Shell,
     account: AccountId,
     amount: Annotated[str, typer.Argument(metavar="DOLLARS", help="Dollars, or none.")],
-    as_json: Json = False,
 ) -> None:
     """Send an event whenever the balance falls below an amount."""
     threshold = None if amount.strip().lower() == "none" else dollars(amount)
-    with open_ledger(context, as_json) as ledger:
-        _print(ledger.set_low_balance(account, threshold), as_json)
+    _print(shell, shell.ledger.set_low_balance(account, threshold))
 
 
-@app.command()
+@app.verb()
 def markup(
-    context: typer.Context,
+    shell: Shell,
     account: AccountId,
     bps: Annotated[str, typer.Argument(help="Basis points: 550 is 5.5%. `none` goes back to the price book's.")],
     model: Annotated[str, typer.Option(help="One model, or provider/*.", show_default="every model")] = "*",
-    as_json: Json = False,
 ) -> None:
     """Set an account's own markup."""
-    if not (bps.isdecimal() or bps.lower() == "none"):
-        raise typer.BadParameter("A markup is whole basis points, such as 550 for 5.5%, or none.")
-    with open_ledger(context, as_json, store_prices=model != "*") as ledger:
-        _print(ledger.set_markup(account, int(bps) if bps.isdecimal() else None, model=model), as_json)
+    markup = markup_bps(bps)
+    ledger = shell.open(store_prices=model != "*")
+    _print(shell, ledger.set_markup(account, markup, model=model))
 
 
-@app.command()
+@app.verb()
 def currency(
-    context: typer.Context,
+    shell: Shell,
     account: AccountId,
     currency: Annotated[str, typer.Argument(help="Such as JPY or USD, or credits.")],
     credit_name: Annotated[str | None, typer.Option(help="What credits are called.")] = None,
@@ -120,16 +104,14 @@ def currency(
         int | None,
         typer.Option(parser=positive_dollars, metavar="DOLLARS", help="Of one credit.", show_default="0.000001"),
     ] = None,
-    as_json: Json = False,
 ) -> None:
     """Set what an account pays and reads in."""
-    with open_ledger(context, as_json) as ledger:
-        _print(ledger.set_currency(account, currency, credit_name=credit_name, credit_value=credit_value), as_json)
+    _print(shell, shell.ledger.set_currency(account, currency, credit_name=credit_name, credit_value=credit_value))
 
 
-@app.command()
+@app.verb()
 def allowance(
-    context: typer.Context,
+    shell: Shell,
     account: AccountId,
     amount: common.Dollars,
     actor: Actor,
@@ -137,41 +119,36 @@ def allowance(
         int, typer.Option(parser=dollars, metavar="DOLLARS", help="The most that carries into the next month.")
     ] = 0,
     timezone: Annotated[str, typer.Option(help="Where the month begins at midnight.")] = "UTC",
-    as_json: Json = False,
 ) -> None:
     """Grant credit now and at the start of every month."""
-    with open_ledger(context, as_json) as ledger:
-        set_to = ledger.set_allowance(account, amount, rollover_cap=rollover_cap, timezone=timezone, actor=actor)
-    print_result(set_to, as_json, f"{account} gets {format_usd(amount)} a month, next on {when(set_to.renews_at)}.")
+    set_to = shell.ledger.set_allowance(account, amount, rollover_cap=rollover_cap, timezone=timezone, actor=actor)
+    shell.print_result(set_to, f"{account} gets {format_usd(amount)} a month, next on {when(set_to.renews_at)}.")
 
 
-@app.command()
-def end_allowance(context: typer.Context, account: AccountId, as_json: Json = False) -> None:
+@app.verb()
+def end_allowance(shell: Shell, account: AccountId) -> None:
     """Stop the monthly grant. This month's credit stays until the month ends."""
-    with open_ledger(context, as_json) as ledger:
-        ended = ledger.end_allowance(account)
-    print_result(ended, as_json, f"The allowance of {account} ends on {when(ended.renews_at)}.")
+    ended = shell.ledger.end_allowance(account)
+    shell.print_result(ended, f"The allowance of {account} ends on {when(ended.renews_at)}.")
 
 
-@app.command()
+@app.verb()
 def portal(
-    context: typer.Context,
+    shell: Shell,
     account: AccountId,
     base_url: Annotated[
         str | None, typer.Option(metavar="URL", help="The server's address. By default, public_url.")
     ] = None,
     return_url: Annotated[str | None, typer.Option(metavar="URL", help="Where the way back to your app leads.")] = None,
     ttl: Annotated[int, typer.Option(metavar="SECONDS", help="How long the link works.")] = 600,
-    as_json: Json = False,
 ) -> None:
     """Print a link that signs its holder in to an account's portal."""
-    with open_ledger(context, as_json) as ledger:
-        link = ledger.portal_link(account, base_url=base_url, return_url=return_url, ttl=ttl)
-    print_result(link, as_json, link.url)
+    link = shell.ledger.portal_link(account, base_url=base_url, return_url=return_url, ttl=ttl)
+    shell.print_result(link, link.url)
 
 
-def _print(account: Account, as_json: bool) -> None:
-    print_result(account, as_json, _described(account))
+def _print(shell: Shell, account: Account) -> None:
+    shell.print_result(account, _described(account))
 
 
 def _described(account: Account) -> str:

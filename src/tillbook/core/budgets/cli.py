@@ -4,20 +4,21 @@ from typing import Annotated, Literal
 
 import typer
 
-from tillbook.cli.common import Dollars, Json, open_ledger
-from tillbook.cli.output import print_list, print_result, when
+from tillbook.cli.common import Dollars
+from tillbook.cli.output import Columns, when
+from tillbook.cli.shell import Shell, Verbs
 from tillbook.core.budgets.records import Budget
 from tillbook.money.amounts import format_usd
 
-app = typer.Typer(no_args_is_help=True, help="Cap and watch spending.")
+app = Verbs("budget", "Cap and watch spending.")
 
 BudgetId = Annotated[str, typer.Argument(help="A name for the budget, unique across accounts.")]
 Only = Annotated[str | None, typer.Option(help="Count only its calls.")]
 
 
-@app.command("set")
+@app.verb("set")
 def set_budget(
-    context: typer.Context,
+    shell: Shell,
     id: BudgetId,
     limit: Dollars,
     window: Annotated[Literal["day", "week", "month", "lifetime"], typer.Option(case_sensitive=False)],
@@ -35,66 +36,62 @@ def set_budget(
     throttle_at: Annotated[int, typer.Option(help="The percentage at which low-priority calls wait.")] = 90,
     alert_only: Annotated[bool, typer.Option("--alert-only", help="Never refuse a call.")] = False,
     byok: Annotated[bool, typer.Option(help="Count calls on customers' own provider keys.")] = True,
-    as_json: Json = False,
 ) -> None:
     """Create or replace a budget."""
     percentages = notify_at.replace(",", " ").replace("%", " ").split()
     if not all(percentage.isdecimal() and len(percentage) < 9 for percentage in percentages):
         raise typer.BadParameter("--notify-at is whole percentages, such as 50,80,100.")
-    with open_ledger(context, as_json, store_prices=bool(model)) as ledger:
-        budget = ledger.set_budget(
-            id,
-            limit=limit,
-            window=window,
-            account=account,
-            user=user,
-            key=key,
-            run=run,
-            feature=feature,
-            model=model,
-            per=per,
-            timezone=timezone,
-            notify_at=[int(percentage) for percentage in percentages],
-            throttle_at=throttle_at,
-            alert_only=alert_only,
-            include_byok=byok,
-        )
+    ledger = shell.open(store_prices=bool(model))
+    budget = ledger.set_budget(
+        id,
+        limit=limit,
+        window=window,
+        account=account,
+        user=user,
+        key=key,
+        run=run,
+        feature=feature,
+        model=model,
+        per=per,
+        timezone=timezone,
+        notify_at=[int(percentage) for percentage in percentages],
+        throttle_at=throttle_at,
+        alert_only=alert_only,
+        include_byok=byok,
+    )
     limit_text = f"{format_usd(limit)} {'in all' if window == 'lifetime' else f'a {window}'}"
     used = format_usd(budget.spent + budget.held)
-    print_result(budget, as_json, f"{id} allows {limit_text} for {_covers(budget)}; {used} is used.")
+    shell.print_result(budget, f"{id} allows {limit_text} for {_covers(budget)}; {used} is used.")
 
 
-@app.command("list")
+@app.verb("list")
 def list_budgets(
-    context: typer.Context,
+    shell: Shell,
     account: Annotated[str | None, typer.Argument(help="Without one, those of the whole service.")] = None,
     user: Annotated[str | None, typer.Option(help="Show what limits this user.")] = None,
     key: Annotated[str | None, typer.Option(help="Show what limits this key.")] = None,
     run: Annotated[str | None, typer.Option(help="Show what limits this run.")] = None,
-    as_json: Json = False,
 ) -> None:
     """List budgets with their use."""
-    with open_ledger(context, as_json) as ledger:
-        print_list(
-            ledger.budgets(account, user=user, key=key, run=run),
-            as_json,
-            {
-                "Budget": lambda budget: budget.id,
-                "For": _covers,
-                ">Limit": lambda budget: format_usd(budget.limit),
-                ">Spent": lambda budget: format_usd(budget.spent),
-                ">Held": lambda budget: format_usd(budget.held),
-                "Resets": lambda budget: when(budget.resets_at) if budget.resets_at else "never",
-            },
-            f"{account or 'The service as a whole'} has no budgets.",
-        )
+    columns: Columns[Budget] = {
+        "Budget": lambda budget: budget.id,
+        "For": _covers,
+        ">Limit": lambda budget: format_usd(budget.limit),
+        ">Spent": lambda budget: format_usd(budget.spent),
+        ">Held": lambda budget: format_usd(budget.held),
+        "Resets": lambda budget: when(budget.resets_at) if budget.resets_at else "never",
+    }
+    shell.print_list(
+        shell.ledger.budgets(account, user=user, key=key, run=run),
+        columns,
+        f"{account or 'The service as a whole'} has no budgets.",
+    )
 
 
-@app.command()
-def delete(context: typer.Context, id: BudgetId, as_json: Json = False) -> None:
+@app.verb()
+def delete(shell: Shell, id: BudgetId) -> None:
     """Delete a budget."""
-    with open_ledger(context, as_json) as ledger:
-        print_result(ledger.delete_budget(id), as_json, f"Deleted {id}.")
+    shell.print_result(shell.ledger.delete_budget(id), f"Deleted {id}.")
 
 
 def _covers(budget: Budget) -> str:

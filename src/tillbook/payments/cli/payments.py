@@ -5,26 +5,16 @@ from typing import Annotated, Any
 
 import typer
 
-from tillbook.cli.common import (
-    NEGATIVE_NUMBERS,
-    AccountId,
-    Actor,
-    Json,
-    Key,
-    Reason,
-    ReturnUrl,
-    SomeDollars,
-    open_ledger,
-    positive_dollars,
-)
-from tillbook.cli.output import print_facts, print_json, print_list, print_result, print_table, when
+from tillbook.cli.common import AccountId, Actor, Key, Reason, ReturnUrl, SomeDollars, positive_dollars
+from tillbook.cli.output import Columns, print_facts, print_table, when
+from tillbook.cli.shell import Shell, Verbs
 from tillbook.errors import InvalidRequest
 from tillbook.money.amounts import format_usd
 from tillbook.money.currencies import DECIMALS, USD, format_local, format_rate, minor_units
 from tillbook.payments.records.payments import Dispute, Payment, PaymentRefund, TopUp
 
-top_ups = typer.Typer(no_args_is_help=True, help="Open and follow checkouts.")
-payments = typer.Typer(no_args_is_help=True, help="Record, show and refund payments.")
+top_ups = Verbs("topup", "Open and follow checkouts.")
+payments = Verbs("payment", "Record, show and refund payments.")
 
 Amount = Annotated[str, typer.Argument(help="The credit to buy: in dollars or, with --currency, in that.")]
 Currency = Annotated[str | None, typer.Option(help="Of the amount and the payment, such as EUR.")]
@@ -32,9 +22,9 @@ TopUpId = Annotated[str, typer.Argument(help="As `tillbook topup list` shows it.
 PaymentId = Annotated[str, typer.Argument(help="As `tillbook payment list` shows it.")]
 
 
-@top_ups.command(context_settings=NEGATIVE_NUMBERS)
+@top_ups.verb(has_amount=True)
 def create(
-    context: typer.Context,
+    shell: Shell,
     account: AccountId,
     amount: Amount,
     actor: Actor,
@@ -43,110 +33,92 @@ def create(
     currency: Currency = None,
     return_url: ReturnUrl = None,
     key: Key = None,
-    as_json: Json = False,
 ) -> None:
     """Open a checkout, and print where the customer pays."""
     how = _principal(amount, currency)
     how |= {"rail": rail, "method": method and method.lower(), "return_url": return_url}
-    with open_ledger(context, as_json) as ledger:
-        _print_top_up(ledger.top_up(account, **how, actor=actor, idempotency_key=key), as_json)
+    shell.print_result(shell.ledger.top_up(account, **how, actor=actor, idempotency_key=key), _print_top_up)
 
 
-@top_ups.command()
-def check(context: typer.Context, id: TopUpId, as_json: Json = False) -> None:
+@top_ups.verb()
+def check(shell: Shell, id: TopUpId) -> None:
     """Ask the rail how a top-up stands, and credit it if it is paid."""
-    with open_ledger(context, as_json) as ledger:
-        _print_top_up(ledger.check_top_up(id), as_json)
+    shell.print_result(shell.ledger.check_top_up(id), _print_top_up)
 
 
-@top_ups.command("list")
-def list_top_ups(context: typer.Context, account: AccountId, as_json: Json = False) -> None:
+@top_ups.verb("list")
+def list_top_ups(shell: Shell, account: AccountId) -> None:
     """List an account's checkouts and refills."""
-    with open_ledger(context, as_json) as ledger:
-        print_list(
-            ledger.top_ups(account),
-            as_json,
-            {
-                "Top-up": lambda top_up: top_up.id,
-                "Created": lambda top_up: when(top_up.created_at),
-                "Rail": lambda top_up: top_up.rail,
-                "Kind": lambda top_up: top_up.kind,
-                ">Credit": lambda top_up: format_usd(top_up.amount) if top_up.amount else None,
-                "State": lambda top_up: top_up.state,
-                "Outcome": lambda top_up: top_up.payment_id or top_up.failure,
-            },
-            f"{account} has no top-ups.",
-        )
+    columns: Columns[TopUp] = {
+        "Top-up": lambda top_up: top_up.id,
+        "Created": lambda top_up: when(top_up.created_at),
+        "Rail": lambda top_up: top_up.rail,
+        "Kind": lambda top_up: top_up.kind,
+        ">Credit": lambda top_up: format_usd(top_up.amount) if top_up.amount else None,
+        "State": lambda top_up: top_up.state,
+        "Outcome": lambda top_up: top_up.payment_id or top_up.failure,
+    }
+    shell.print_list(shell.ledger.top_ups(account), columns, f"{account} has no top-ups.")
 
 
-@payments.command(context_settings=NEGATIVE_NUMBERS)
+@payments.verb(has_amount=True)
 def record(
-    context: typer.Context,
+    shell: Shell,
     account: AccountId,
     amount: Amount,
     payment_id: Annotated[str, typer.Option(help="The bank's or the rail's. It credits once.")],
     actor: Actor,
     rail: Annotated[str, typer.Option(help="The one that the money came by.")] = "bank",
     currency: Currency = None,
-    as_json: Json = False,
 ) -> None:
     """Credit a bank transfer, or a payment that matched no top-up."""
     what = _principal(amount, currency or "USD")
-    with open_ledger(context, as_json) as ledger:
-        payment = ledger.record_payment(account, **what, payment_id=payment_id, rail=rail, actor=actor)
+    payment = shell.ledger.record_payment(account, **what, payment_id=payment_id, rail=rail, actor=actor)
     done = f"Already credited on {when(payment.created_at)}:" if payment.replayed else "Credited"
     price = "" if payment.currency == USD else f" for {_paid(payment)}"
-    print_result(payment, as_json, f"{done} {format_usd(payment.amount)} to {account}{price}.")
+    shell.print_result(payment, f"{done} {format_usd(payment.amount)} to {account}{price}.")
 
 
-@payments.command(context_settings=NEGATIVE_NUMBERS)
+@payments.verb(has_amount=True)
 def refund(
-    context: typer.Context,
+    shell: Shell,
     payment_id: PaymentId,
     reason: Reason,
     actor: Actor,
     amount: SomeDollars = None,
     reference: Annotated[str | None, typer.Option(help="Of a transfer that you have made yourself.")] = None,
     key: Key = None,
-    as_json: Json = False,
 ) -> None:
     """Send a payment's unused credit back through its rail. Exits with 1 if the rail turns the refund down."""
-    with open_ledger(context, as_json) as ledger:
-        payment = ledger.refund_payment(
-            payment_id, amount, reason=reason, reference=reference, actor=actor, idempotency_key=key
-        )
+    payment = shell.ledger.refund_payment(
+        payment_id, amount, reason=reason, reference=reference, actor=actor, idempotency_key=key
+    )
     newest = max(payment.refunds, key=lambda refund: refund.own_id or "")
-    if not as_json:
+    if not shell.as_json:
         print("Already asked for. Nothing changed." if payment.replayed else _outcome(newest, payment), end="\n\n")
-    _print_payment(payment, as_json)
+    shell.print_result(payment, _print_payment)
     if not (payment.replayed or newest.stands):
         raise typer.Exit(1)
 
 
-@payments.command()
-def show(context: typer.Context, payment_id: PaymentId, as_json: Json = False) -> None:
+@payments.verb()
+def show(shell: Shell, payment_id: PaymentId) -> None:
     """Show a payment, with its refunds and disputes."""
-    with open_ledger(context, as_json) as ledger:
-        _print_payment(ledger.get_payment(payment_id), as_json)
+    shell.print_result(shell.ledger.get_payment(payment_id), _print_payment)
 
 
-@payments.command("list")
-def list_payments(context: typer.Context, account: AccountId, as_json: Json = False) -> None:
+@payments.verb("list")
+def list_payments(shell: Shell, account: AccountId) -> None:
     """List an account's payments."""
-    with open_ledger(context, as_json) as ledger:
-        print_list(
-            ledger.payments(account),
-            as_json,
-            {
-                "Payment": lambda payment: payment.id,
-                "Credited": lambda payment: when(payment.created_at),
-                "Rail": lambda payment: payment.rail,
-                ">Paid": lambda payment: format_local(payment.local_total, payment.currency),
-                ">Credit": lambda payment: format_usd(payment.amount),
-                ">Clawed back": lambda payment: format_usd(payment.clawed_back) if payment.clawed_back else None,
-            },
-            f"{account} has no payments.",
-        )
+    columns: Columns[Payment] = {
+        "Payment": lambda payment: payment.id,
+        "Credited": lambda payment: when(payment.created_at),
+        "Rail": lambda payment: payment.rail,
+        ">Paid": lambda payment: format_local(payment.local_total, payment.currency),
+        ">Credit": lambda payment: format_usd(payment.amount),
+        ">Clawed back": lambda payment: format_usd(payment.clawed_back) if payment.clawed_back else None,
+    }
+    shell.print_list(shell.ledger.payments(account), columns, f"{account} has no payments.")
 
 
 def _principal(typed: str, currency: str | None) -> dict[str, Any]:
@@ -176,10 +148,7 @@ def _paid(price: TopUp | Payment) -> str:
     return format_local(price.local_total, price.currency) + fee + rate
 
 
-def _print_top_up(top_up: TopUp, as_json: bool) -> None:
-    if as_json:
-        print_json(top_up)
-        return
+def _print_top_up(top_up: TopUp) -> None:
     is_card = top_up.kind == "card"
     print_facts(
         {
@@ -198,10 +167,7 @@ def _dispute(dispute: Dispute) -> str:
     return f"{dispute.state}, for {format_local(dispute.local_amount, str(dispute.currency))}"
 
 
-def _print_payment(payment: Payment, as_json: bool) -> None:
-    if as_json:
-        print_json(payment)
-        return
+def _print_payment(payment: Payment) -> None:
     print_facts(
         {
             "Payment": f"{payment.id} ({payment.rail})",

@@ -7,11 +7,12 @@ from typing import Annotated
 
 import typer
 
-from tillbook.cli.common import Json, day_option, open_ledger
-from tillbook.cli.output import Columns, print_list, when
+from tillbook.cli.common import day_option
+from tillbook.cli.output import Columns, when
+from tillbook.cli.shell import Shell, Verbs
 from tillbook.payments.reconciling.reconciler import MOST_FINDINGS, RailReport
 
-app = typer.Typer(no_args_is_help=True, help="Compare the ledger with the payment rails.")
+app = Verbs("rails", "Compare the ledger with the payment rails.")
 
 _COLUMNS: Columns[RailReport] = {
     "Rail": lambda report: report.rail,
@@ -26,19 +27,19 @@ _COLUMNS: Columns[RailReport] = {
 _VERBS = {"booked": "Booked", "unplaced": "Could not place"}
 
 
-@app.command()
+@app.verb()
 def reconcile(
-    context: typer.Context,
+    shell: Shell,
     rail: Annotated[str | None, typer.Argument(help="By default, every rail that is set up.")] = None,
     since: Annotated[date | None, day_option("The first day, in UTC. By default, where the last run ended.")] = None,
     file: Annotated[Path | None, typer.Option(help="A report that you have downloaded from Adyen, as CSV.")] = None,
-    as_json: Json = False,
 ) -> None:
     """Book the payments, refunds, disputes and payouts that a rail has and the ledger lacks."""
-    with open_ledger(context, as_json) as ledger:
-        reports = ledger.reconcile_rails(rail, since=datetime.combine(since, time(), UTC) if since else None, file=file)
-    print_list(reports, as_json, _COLUMNS, "No rail is set up.")
-    if not as_json:
+    reports = shell.ledger.reconcile_rails(
+        rail, since=datetime.combine(since, time(), UTC) if since else None, file=file
+    )
+    shell.print_list(reports, _COLUMNS, "No rail is set up.")
+    if not shell.as_json:
         _print_findings(reports)
     failed = [report for report in reports if report.error]
     for report in failed:

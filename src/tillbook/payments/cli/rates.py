@@ -6,13 +6,13 @@ from typing import Annotated
 
 import typer
 
-from tillbook.cli.common import Json, open_ledger
-from tillbook.cli.output import Columns, print_list
+from tillbook.cli.output import Columns
+from tillbook.cli.shell import Shell, Verbs
 from tillbook.core.accounts.rules import OLDEST_RATE
 from tillbook.money.currencies import format_rate
 from tillbook.payments.records.payments import ExchangeRate
 
-app = typer.Typer(no_args_is_help=True, help="Show and update exchange rates.")
+app = Verbs("rates", "Show and update exchange rates.")
 
 _COLUMNS: Columns[ExchangeRate] = {
     "Currency": lambda rate: rate.currency,
@@ -23,24 +23,21 @@ _COLUMNS: Columns[ExchangeRate] = {
 _NONE = "No rate is known; run `tillbook rates update`."
 
 
-@app.command("list")
-def list_rates(context: typer.Context, as_json: Json = False) -> None:
+@app.verb("list")
+def list_rates(shell: Shell) -> None:
     """List the latest rate of each currency."""
-    with open_ledger(context, as_json) as ledger:
-        print_list(ledger.rates(), as_json, _COLUMNS, _NONE)
+    shell.print_list(shell.ledger.rates(), _COLUMNS, _NONE)
 
 
-@app.command()
+@app.verb()
 def update(
-    context: typer.Context,
+    shell: Shell,
     file: Annotated[
         Path | None, typer.Argument(help="The ECB's XML or CSV, or a CSV of date,currency,per_usd.")
     ] = None,
-    as_json: Json = False,
 ) -> None:
     """Store the rates of a file or, without one, of the configured source or the European Central Bank."""
-    with open_ledger(context, as_json) as ledger:
-        print_list(ledger.update_rates(file), as_json, _COLUMNS, _NONE)
+    shell.print_list(shell.ledger.update_rates(file), _COLUMNS, _NONE)
 
 
 def _is_stale(rate: ExchangeRate) -> bool:

@@ -5,14 +5,15 @@ from typing import Annotated, Any
 
 import typer
 
-from tillbook.cli.common import AccountId, Json, ReturnUrl, dollars, open_ledger, positive_dollars
-from tillbook.cli.output import print_result, when
+from tillbook.cli.common import AccountId, ReturnUrl, dollars, positive_dollars
+from tillbook.cli.output import when
+from tillbook.cli.shell import Shell, Verbs
 from tillbook.core.accounts.records import AutoRefill
 from tillbook.errors import InvalidRequest
 from tillbook.money.currencies import minor_units
 from tillbook.payments.rules.refill_terms import terms_in_words
 
-app = typer.Typer(no_args_is_help=True, help="Save a card, and refill an account from it.")
+app = Verbs("refill", "Save a card, and refill an account from it.")
 
 
 def _amount(name: str, typed: str, currency: str | None) -> dict[str, Any]:
@@ -29,45 +30,40 @@ def _amount(name: str, typed: str, currency: str | None) -> dict[str, Any]:
         raise typer.BadParameter(str(error)) from None
 
 
-@app.command()
-def save_card(context: typer.Context, account: AccountId, return_url: ReturnUrl = None, as_json: Json = False) -> None:
+@app.verb()
+def save_card(shell: Shell, account: AccountId, return_url: ReturnUrl = None) -> None:
     """Print the page on which the customer saves a card."""
-    with open_ledger(context, as_json) as ledger:
-        page = ledger.save_card(account, return_url=return_url)
-    print_result(page, as_json, f"Opened {page.id}. The customer saves a card at:\n{page.url}")
+    page = shell.ledger.save_card(account, return_url=return_url)
+    shell.print_result(page, f"Opened {page.id}. The customer saves a card at:\n{page.url}")
 
 
-@app.command()
-def forget_card(context: typer.Context, account: AccountId, as_json: Json = False) -> None:
+@app.verb()
+def forget_card(shell: Shell, account: AccountId) -> None:
     """Forget the saved card, which ends auto-refill."""
-    with open_ledger(context, as_json) as ledger:
-        print_result(ledger.forget_card(account), as_json, f"{account} has no saved card now.")
+    shell.print_result(shell.ledger.forget_card(account), f"{account} has no saved card now.")
 
 
-@app.command("set")
+@app.verb("set")
 def set_refill(
-    context: typer.Context,
+    shell: Shell,
     account: AccountId,
     amount: Annotated[str, typer.Argument(help="What one refill buys: in dollars or, with --currency, in that.")],
     threshold: Annotated[str, typer.Option(metavar="AMOUNT", help="Of available credit.")],
     monthly_cap: Annotated[str, typer.Option(metavar="AMOUNT", help="The most to charge in a month, with fees.")],
     currency: Annotated[str | None, typer.Option(help="Of the three amounts, such as EUR. They stay in it.")] = None,
-    as_json: Json = False,
 ) -> None:
     """Buy an amount whenever available credit falls below a threshold."""
     terms = _amount("threshold", threshold, currency) | _amount("amount", amount, currency)
     terms |= _amount("monthly_cap", monthly_cap, currency)
-    with open_ledger(context, as_json) as ledger:
-        refill = ledger.set_auto_refill(account, **terms, currency=currency)
-    print_result(refill, as_json, f"{account}: {described(refill)}. A server or a worker makes the refills.")
+    refill = shell.ledger.set_auto_refill(account, **terms, currency=currency)
+    shell.print_result(refill, f"{account}: {described(refill)}. A server or a worker makes the refills.")
 
 
-@app.command()
-def end(context: typer.Context, account: AccountId, as_json: Json = False) -> None:
+@app.verb()
+def end(shell: Shell, account: AccountId) -> None:
     """Start no more refills."""
-    with open_ledger(context, as_json) as ledger:
-        refill = ledger.end_auto_refill(account)
-    print_result(refill, as_json, f"{account}: {described(refill)}.")
+    refill = shell.ledger.end_auto_refill(account)
+    shell.print_result(refill, f"{account}: {described(refill)}.")
 
 
 def described(refill: AutoRefill) -> str:

@@ -6,11 +6,12 @@ from typing import Annotated
 import typer
 
 from tillbook.access.records.keys import Key
-from tillbook.cli.common import Actor, Json, open_ledger, time_option
-from tillbook.cli.output import Columns, print_list, print_result, when
+from tillbook.cli.common import Actor, time_option
+from tillbook.cli.output import Columns, when
+from tillbook.cli.shell import Shell, Verbs
 from tillbook.payments.restores.report import Restore
 
-app = typer.Typer(no_args_is_help=True, help="Bring a ledger up to date after it was restored from a backup.")
+app = Verbs("restore", "Bring a ledger up to date after it was restored from a backup.")
 
 _KEY: Columns[Key] = {
     "Key or token": lambda key: key.id,
@@ -21,56 +22,47 @@ _KEY: Columns[Key] = {
 }
 
 
-@app.command()
-def status(context: typer.Context, as_json: Json = False) -> None:
+@app.verb()
+def status(shell: Shell) -> None:
     """Show the latest restore, and what waits for it. Exits with 1 while the ledger is behind a rail."""
-    with open_ledger(context, as_json) as ledger:
-        restore = ledger.last_restore()
-        _print(restore, as_json)
-        if restore.refills_waiting and not as_json:
-            print("Auto-refill waits for:", ", ".join(restore.refills_waiting))
+    restore = shell.ledger.last_restore()
+    _print(shell, restore)
+    if restore.refills_waiting and not shell.as_json:
+        print("Auto-refill waits for:", ", ".join(restore.refills_waiting))
     raise typer.Exit(int(bool(restore.behind)))
 
 
-@app.command()
+@app.verb()
 def catch_up(
-    context: typer.Context,
+    shell: Shell,
     restored_to: Annotated[
         datetime | None, time_option("When the copy was made, if it is a plain file or a disk's snapshot.")
     ] = None,
-    as_json: Json = False,
 ) -> None:
     """Book what the rails have done since the backup. Exits with 1 if one could not be read."""
-    with open_ledger(context, as_json) as ledger:
-        _print(restore := ledger.catch_up_with_rails(restored_to=restored_to), as_json)
+    _print(shell, restore := shell.ledger.catch_up_with_rails(restored_to=restored_to))
     raise typer.Exit(int(bool(restore.behind)))
 
 
-@app.command()
+@app.verb()
 def confirm(
-    context: typer.Context,
-    rail: Annotated[str, typer.Argument(help="A rail that cannot be read.")],
-    actor: Actor,
-    as_json: Json = False,
+    shell: Shell, rail: Annotated[str, typer.Argument(help="A rail that cannot be read.")], actor: Actor
 ) -> None:
     """Give your word that the ledger has all of a rail's refunds, disputes and payouts. Money then moves again."""
-    with open_ledger(context, as_json) as ledger:
-        _print(ledger.confirm_rail(rail, actor=actor), as_json)
+    _print(shell, shell.ledger.confirm_rail(rail, actor=actor))
 
 
-@app.command()
-def resume_refills(context: typer.Context, as_json: Json = False) -> None:
+@app.verb()
+def resume_refills(shell: Shell) -> None:
     """Let every auto-refill that waits go on. First end those that their customers had ended."""
-    with open_ledger(context, as_json) as ledger:
-        print_result(ledger.resume_refills(), as_json, "No auto-refill waits for the restore now.")
+    shell.print_result(shell.ledger.resume_refills(), "No auto-refill waits for the restore now.")
 
 
-@app.command()
-def keys(context: typer.Context, as_json: Json = False) -> None:
+@app.verb()
+def keys(shell: Shell) -> None:
     """List the keys and tokens that came with the backup, and work."""
-    with open_ledger(context, as_json) as ledger:
-        print_list(ledger.restored_keys(), as_json, _KEY, "No key or token that works came with a restore.")
+    shell.print_list(shell.ledger.restored_keys(), _KEY, "No key or token that works came with a restore.")
 
 
-def _print(restore: Restore, as_json: bool) -> None:
-    print_result(restore, as_json, "\n".join(restore.lines()))
+def _print(shell: Shell, restore: Restore) -> None:
+    shell.print_result(restore, "\n".join(restore.lines()))

@@ -8,17 +8,18 @@ from typing import Annotated
 
 import typer
 
-from tillbook.cli.common import Actor, Apply, DryRun, Json, Key, open_ledger
-from tillbook.cli.output import Columns, counted, print_json, print_list, print_table, when
+from tillbook.cli.common import Actor, Apply, DryRun, Key
+from tillbook.cli.output import Columns, counted, print_json, print_table, when
+from tillbook.cli.shell import Shell, Verbs
 from tillbook.engine.price_books import BookHeading
 from tillbook.prices.cli import settings as price_settings
 from tillbook.prices.records.results import PriceChange, PriceUpdate
 from tillbook.reconcile.cli.findings import print_findings
 from tillbook.reviews import cli as reviews
 
-app = typer.Typer(no_args_is_help=True, help="Set, update, compare and roll back prices.")
+app = Verbs("prices", "Set, update, compare and roll back prices.")
 app.add_typer(price_settings.app)
-app.command("approve", help="Put one held change into force.")(reviews.book)
+app.verb("approve", help="Put one held change into force.")(reviews.book)
 
 _CHANGE: Columns[PriceChange] = {"Model": lambda change: change.model, "Change": lambda change: change.change}
 _WITH_IMPACT: Columns[PriceChange] = {**_CHANGE, "Last seven days": lambda change: change.last_week}
@@ -35,18 +36,17 @@ _BOOK: Columns[BookHeading] = {
 }
 
 
-@app.command()
+@app.verb()
 def update(
-    context: typer.Context,
+    shell: Shell,
     file: Annotated[Path | None, typer.Option(help="A catalog in the JSON of genai-prices.")] = None,
     download: Annotated[bool, typer.Option("--download", help="From [price_updates], or genai-prices' feed.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Store nothing, and show the impact.")] = False,
-    as_json: Json = False,
 ) -> None:
     """Store new list prices, by default the installed catalog's. Open holds keep their old ones."""
-    with open_ledger(context, as_json, create=True, store_prices=not dry_run) as ledger:
-        result = ledger.update_prices(file=file, download=download, dry_run=dry_run)
-    if as_json:
+    ledger = shell.open(create=True, store_prices=not dry_run)
+    result = ledger.update_prices(file=file, download=download, dry_run=dry_run)
+    if shell.as_json:
         print_json(result)
         return
     prices = f"the prices of {result.source}" + (
@@ -67,34 +67,29 @@ def update(
         print_table(result.unknown, _CHANGE)
 
 
-@app.command()
-def held(context: typer.Context, as_json: Json = False) -> None:
+@app.verb()
+def held(shell: Shell) -> None:
     """List the changes that wait for approval. Each shows what it would have done to the last seven days."""
-    with open_ledger(context, as_json) as ledger:
-        print_list(ledger.held_prices(), as_json, _HELD, "No price change is held.")
+    shell.print_list(shell.ledger.held_prices(), _HELD, "No price change is held.")
 
 
-@app.command("list")
-def list_books(context: typer.Context, as_json: Json = False) -> None:
+@app.verb("list")
+def list_books(shell: Shell) -> None:
     """List the price books. The last is in force."""
-    with open_ledger(context, as_json) as ledger:
-        print_list(ledger.price_books(), as_json, _BOOK, "")
+    shell.print_list(shell.ledger.price_books(), _BOOK, "")
 
 
-@app.command()
+@app.verb()
 def diff(
-    context: typer.Context,
-    book: Annotated[int | None, typer.Argument(min=1, help="By default, the one in force.")] = None,
-    as_json: Json = False,
+    shell: Shell, book: Annotated[int | None, typer.Argument(min=1, help="By default, the one in force.")] = None
 ) -> None:
     """Show what a price book changed."""
-    with open_ledger(context, as_json) as ledger:
-        print_list(ledger.price_changes(book), as_json, _CHANGE, "It changed no price.")
+    shell.print_list(shell.ledger.price_changes(book), _CHANGE, "It changed no price.")
 
 
-@app.command()
+@app.verb()
 def rollback(
-    context: typer.Context,
+    shell: Shell,
     actor: Actor,
     model: Annotated[str | None, typer.Option(help="Roll back only this model's prices.")] = None,
     to: Annotated[int | None, typer.Option(min=1, help="By default, the book before the last change.")] = None,
@@ -102,23 +97,21 @@ def rollback(
     dry_run: DryRun = False,
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask first, as it does in a terminal.")] = False,
     key: Key = None,
-    as_json: Json = False,
 ) -> None:
     """Bring back one model's earlier prices, or a whole book's prices and settings, as a new book."""
-    asks = _is_at_a_terminal() and not (yes or dry_run or as_json or key)
-    with open_ledger(context, as_json) as ledger:
-        roll_back = partial(ledger.roll_back_prices, model=model, to=to, actor=actor, idempotency_key=key)
-        result = roll_back(everything=everything, dry_run=dry_run or asks)
-        if as_json:
-            print_json(result)
-            return
-        _print_rollback(result, is_stored=not (dry_run or asks))
-        if dry_run or not result.changed:
-            return
-        if asks:
-            typer.confirm("\nRoll back?", abort=True)
-            result = roll_back(everything=True, in_force=result.price_book)
-            print(f"Price book {result.price_book} is a {result.source}.")
+    asks = _is_at_a_terminal() and not (yes or dry_run or shell.as_json or key)
+    roll_back = partial(shell.ledger.roll_back_prices, model=model, to=to, actor=actor, idempotency_key=key)
+    result = roll_back(everything=everything, dry_run=dry_run or asks)
+    if shell.as_json:
+        print_json(result)
+        return
+    _print_rollback(result, is_stored=not (dry_run or asks))
+    if dry_run or not result.changed:
+        return
+    if asks:
+        typer.confirm("\nRoll back?", abort=True)
+        result = roll_back(everything=True, in_force=result.price_book)
+        print(f"Price book {result.price_book} is a {result.source}.")
     first, last = int(result.source.rpartition(" ")[2]) + 1, result.price_book - 1
     which = f"--model {shlex.quote(model)}" if model else f"{first}" + f" --through {last}" * (first < last)
     print(f"\n`tillbook prices reprice {which}` shows how the charges would be corrected.")
@@ -144,20 +137,18 @@ def _print_rollback(result: PriceUpdate, *, is_stored: bool) -> None:
         print_table(result.later_decisions, _BOOK)
 
 
-@app.command()
+@app.verb()
 def reprice(
-    context: typer.Context,
+    shell: Shell,
     actor: Actor,
     book: Annotated[int | None, typer.Argument(min=1, help="The bad one, or the one that brought a bad rate.")] = None,
     through: Annotated[int | None, typer.Option(min=1, help="The last of several bad books.")] = None,
     model: Annotated[str | None, typer.Option(help="Only this model, in every book that held its bad rate.")] = None,
     apply: Apply = False,
-    as_json: Json = False,
 ) -> None:
     """Correct the charges of a bad rate or of bad books. It is a dry run without --apply."""
-    with open_ledger(context, as_json) as ledger:
-        result = ledger.reprice(book, through=through, model=model, dry_run=not apply, actor=actor)
-    if as_json:
+    result = shell.ledger.reprice(book, through=through, model=model, dry_run=not apply, actor=actor)
+    if shell.as_json:
         print_json(result)
         return
     books = f"price book{'s' * (len(result.price_books) > 1)} {', '.join(map(str, result.price_books))}"

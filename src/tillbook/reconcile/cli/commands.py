@@ -8,20 +8,21 @@ from typing import Annotated, Any
 
 import typer
 
-from tillbook.cli.common import Actor, Json, day_option, open_ledger
-from tillbook.cli.output import counted, print_json
+from tillbook.cli.common import Actor, day_option
+from tillbook.cli.output import counted
 from tillbook.cli.progress import progress_bar
+from tillbook.cli.shell import Shell, Verbs
 from tillbook.config import load_config
 from tillbook.errors import InvalidRequest, TillbookError
 from tillbook.reconcile.cli.findings import print_findings
 from tillbook.reconcile.records import Reconciliation
 
-app = typer.Typer()
+app = Verbs()
 
 
-@app.command()
+@app.verb()
 def reconcile(
-    context: typer.Context,
+    shell: Shell,
     actor: Actor,
     provider: Annotated[str | None, typer.Option(help="Without one, each under [reconcile].")] = None,
     files: Annotated[
@@ -32,30 +33,29 @@ def reconcile(
     until: Annotated[date | None, day_option("Not included.")] = None,
     complete: Annotated[bool, typer.Option("--complete", help="The file has everything of its days.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Book nothing.")] = False,
-    as_json: Json = False,
 ) -> None:
     """Compare providers' reports with the ledger, and correct it."""
-    with open_ledger(context, as_json, store_prices=not dry_run) as ledger:
-        providers = [provider] if provider else list(load_config(context.obj.config).reconcile)
-        if files and not provider:
-            raise typer.BadParameter("say whose report this is, such as --provider openai.", param_hint="--file")
-        if not providers:
-            raise InvalidRequest("No reports are configured. Give --provider and --file, or add [reconcile.PROVIDER].")
-        terms: dict[str, Any] = {"since": since, "until": until, "complete": complete, "actor": actor}
-        failures = []
-        paths: list[Path | None] = [*files] if files else [None]
-        for name, file in product(providers, paths):
-            try:
-                with progress_bar(f"Reconciling {name}") as progress:
-                    result = ledger.reconcile(name, file=file, dry_run=dry_run, progress=progress, **terms)
-            except TillbookError as error:
-                failures.append(error)
-            else:
-                print_json(result) if as_json else _print(result)
-        if failures:  # Only now, so that one provider's outage does not hold up the others.
-            for also in failures[:-1]:
-                print(f"Error: {also}", file=sys.stderr)
-            raise failures[-1]
+    ledger = shell.open(store_prices=not dry_run)
+    providers = [provider] if provider else list(load_config(shell.target.config).reconcile)
+    if files and not provider:
+        raise typer.BadParameter("say whose report this is, such as --provider openai.", param_hint="--file")
+    if not providers:
+        raise InvalidRequest("No reports are configured. Give --provider and --file, or add [reconcile.PROVIDER].")
+    terms: dict[str, Any] = {"since": since, "until": until, "complete": complete, "actor": actor}
+    failures = []
+    paths: list[Path | None] = [*files] if files else [None]
+    for name, file in product(providers, paths):
+        try:
+            with progress_bar(f"Reconciling {name}") as progress:
+                result = ledger.reconcile(name, file=file, dry_run=dry_run, progress=progress, **terms)
+        except TillbookError as error:
+            failures.append(error)
+        else:
+            shell.print_result(result, _print)
+    if failures:  # Only now, so that one provider's outage does not hold up the others.
+        for also in failures[:-1]:
+            print(f"Error: {also}", file=sys.stderr)
+        raise failures[-1]
 
 
 def _print(result: Reconciliation) -> None:

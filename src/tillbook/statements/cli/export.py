@@ -12,14 +12,15 @@ from zoneinfo import ZoneInfo
 
 import typer
 
-from tillbook.cli.common import day_option, open_ledger
+from tillbook.cli.common import day_option
 from tillbook.cli.progress import progress_bar
+from tillbook.cli.shell import Shell, Verbs
 from tillbook.config import load_config
 from tillbook.errors import InvalidRequest
 from tillbook.statements.exports import tables
 from tillbook.statements.exports.beancount import beancount_lines
 
-app = typer.Typer()
+app = Verbs()
 
 T = TypeVar("T")
 
@@ -38,9 +39,9 @@ class Format(StrEnum):
     JSONL = "jsonl"
 
 
-@app.command()
+@app.verb(has_json=False)
 def export(
-    context: typer.Context,
+    shell: Shell,
     what: Annotated[What, typer.Argument(case_sensitive=False)],
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Without one, it is printed.")] = None,
     format: Annotated[Format | None, typer.Option(case_sensitive=False, help="By default the file's, or csv.")] = None,
@@ -54,9 +55,10 @@ def export(
         raise typer.BadParameter("Beancount is a format of its own; leave out --format.")
     if since and until and until <= since:
         raise typer.BadParameter("--until must be after --since; it is not included.")
-    as_json = format is Format.JSONL or (not format and output is not None and output.suffix.lower() in _JSON_SUFFIXES)
-    with open_ledger(context, as_json=False) as ledger, _opened(output) as file, progress_bar("Exporting") as progress:
-        zone, size = ZoneInfo(load_config(context.obj.config).timezone), ledger.size()
+    is_jsonl = format is Format.JSONL or (not format and output and output.suffix.lower() in _JSON_SUFFIXES)
+    ledger = shell.ledger
+    with _opened(output) as file, progress_bar("Exporting") as progress:
+        zone, size = ZoneInfo(load_config(shell.target.config).timezone), ledger.size()
         start, end = (datetime.combine(day, time(), zone) if day else None for day in (since, until))
         records: Any
         if what is What.USAGE:
@@ -68,7 +70,7 @@ def export(
         if what is What.BEANCOUNT:
             file.writelines(beancount_lines(records, ledger.transfers(), zone))
         else:
-            file.writelines(tables.json_lines(records) if as_json else tables.csv_lines(records, columns))
+            file.writelines(tables.json_lines(records) if is_jsonl else tables.csv_lines(records, columns))
 
 
 def _tracked(records: Iterable[T], total: int, progress: Callable[[float], None]) -> Iterator[T]:

@@ -7,15 +7,16 @@ from typing import Annotated
 
 import typer
 
-from tillbook.cli.common import Json, day_option, open_ledger
-from tillbook.cli.output import STATEMENT, Columns, print_json, print_list, print_table
+from tillbook.cli.common import day_option
+from tillbook.cli.output import STATEMENT, Columns, print_table
+from tillbook.cli.shell import Shell, Verbs
 from tillbook.core.accounts.records import Display
 from tillbook.core.journal.records import Entry
 from tillbook.money.amounts import format_usd
 from tillbook.money.currencies import NATIONAL, USD, format_local, format_rate, nearest_local
 from tillbook.statements.accounting import Statement
 
-app = typer.Typer()
+app = Verbs()
 
 _LOCAL: Columns[Entry] = {name: cell for name, cell in STATEMENT.items() if name != "For"} | {
     ">Local amount": lambda entry: entry.currency and format_local(entry.local_amount or 0, entry.currency),
@@ -24,33 +25,32 @@ _LOCAL: Columns[Entry] = {name: cell for name, cell in STATEMENT.items() if name
 }
 
 
-@app.command()
+@app.verb()
 def statement(
-    context: typer.Context,
+    shell: Shell,
     account: Annotated[str | None, typer.Argument(help="Without one, a period's statement of all accounts.")] = None,
     month: Annotated[str | None, typer.Option(metavar="YYYY-MM", help="Sum up this month.")] = None,
     since: Annotated[date | None, day_option("Sum up from this day.")] = None,
     until: Annotated[date | None, day_option("Not included.")] = None,
     timezone: Annotated[str | None, typer.Option(help="By default the configured one, or UTC.")] = None,
-    as_json: Json = False,
 ) -> None:
     """List an account's entries, oldest first, or show how its credit rolled forward in a period."""
-    with open_ledger(context, as_json) as ledger:
-        if not account or month or since or until or timezone:
-            period = ledger.statement(account, month=month, since=since, until=until, timezone=timezone)
-            print_json(period) if as_json else _print_period(period)
-            return
-        settings, if_empty = ledger.get_account(account), f"{account} has no entries."
-        if as_json or settings.currency == USD:
-            print_list(ledger.entries(account), as_json, STATEMENT, if_empty)
-            return
-        display = Display(settings.currency, settings.credit_value)
-        rate = display.own_rate or next(known.rate for known in ledger.rates() if known.currency == display.currency)
-        totals = _Totals(display, rate)
-        if print_table(totals.counting(ledger.entries(account)), _LOCAL):
-            totals.print()
-        else:
-            print(if_empty)
+    ledger = shell.ledger
+    if not account or month or since or until or timezone:
+        period = ledger.statement(account, month=month, since=since, until=until, timezone=timezone)
+        shell.print_result(period, _print_period)
+        return
+    settings, if_empty = ledger.get_account(account), f"{account} has no entries."
+    if shell.as_json or settings.currency == USD:
+        shell.print_list(ledger.entries(account), STATEMENT, if_empty)
+        return
+    display = Display(settings.currency, settings.credit_value)
+    rate = display.own_rate or next(known.rate for known in ledger.rates() if known.currency == display.currency)
+    totals = _Totals(display, rate)
+    if print_table(totals.counting(ledger.entries(account)), _LOCAL):
+        totals.print()
+    else:
+        print(if_empty)
 
 
 def _print_period(period: Statement) -> None:

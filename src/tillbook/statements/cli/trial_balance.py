@@ -2,13 +2,13 @@
 
 import typer
 
-from tillbook.cli.common import Json, open_ledger
 from tillbook.cli.output import print_facts, print_json, print_table
+from tillbook.cli.shell import Shell, Verbs
 from tillbook.core.journal.records import House
 from tillbook.money.amounts import format_usd
 from tillbook.statements import accounting
 
-app = typer.Typer()
+app = Verbs()
 
 _MEANINGS = {
     accounting.UNSPENT: "customers' credit",
@@ -29,12 +29,11 @@ _MEANINGS = {
 }
 
 
-@app.command()
-def trial_balance(context: typer.Context, as_json: Json = False) -> None:
+@app.verb()
+def trial_balance(shell: Shell) -> None:
     """Show every account of the books, with revenue, cost and margin. Exits with 1 if they do not balance."""
-    with open_ledger(context, as_json) as ledger:
-        books = ledger.trial_balance()
-    if as_json:
+    books = shell.ledger.trial_balance()
+    if shell.as_json:
         print_json(books)
     else:
         rows = [(name, max(0, -amount), max(0, amount)) for name, amount in books.accounts.items()]

@@ -6,12 +6,13 @@ from typing import Annotated, Any
 
 import typer
 
-from tillbook.cli.common import Json, moment, open_ledger
-from tillbook.cli.output import Columns, print_list
+from tillbook.cli.common import moment
+from tillbook.cli.output import Columns
+from tillbook.cli.shell import Shell, Verbs
 from tillbook.money.amounts import format_usd
 from tillbook.statements.usage_report import UsageRow
 
-app = typer.Typer()
+app = Verbs()
 
 _BY_HELP = "Any of day, month, account, model, user, feature, run, app and key, such as day,model."
 
@@ -23,9 +24,9 @@ def _day_or_moment(text: str) -> datetime:
         return moment(text)
 
 
-@app.command()
+@app.verb()
 def usage(
-    context: typer.Context,
+    shell: Shell,
     account: Annotated[str | None, typer.Argument(help="Without one, all accounts.")] = None,
     by: Annotated[list[str] | None, typer.Option(help=_BY_HELP, show_default="day")] = None,
     since: Annotated[datetime | None, typer.Option(parser=_day_or_moment, metavar="TIME", help="Or a UTC day.")] = None,
@@ -36,7 +37,6 @@ def usage(
     run: str | None = None,
     app: str | None = None,
     key: str | None = None,
-    as_json: Json = False,
 ) -> None:
     """Sum calls, cost, amount and margin. Days and months are those of UTC."""
     labels: Any = " ".join(by or ["day"]).lower().replace(",", " ").split()
@@ -47,17 +47,16 @@ def usage(
         ">Amount": lambda row: format_usd(row.amount),
         ">Margin": lambda row: format_usd(row.margin),
     }
-    with open_ledger(context, as_json) as ledger:
-        rows = ledger.usage(
-            by=labels,
-            account=account,
-            since=since,
-            until=until,
-            model=model,
-            user=user,
-            feature=feature,
-            run=run,
-            app=app,
-            key=key,
-        )
-    print_list(rows, as_json, columns, "There were no calls.")
+    rows = shell.ledger.usage(
+        by=labels,
+        account=account,
+        since=since,
+        until=until,
+        model=model,
+        user=user,
+        feature=feature,
+        run=run,
+        app=app,
+        key=key,
+    )
+    shell.print_list(rows, columns, "There were no calls.")

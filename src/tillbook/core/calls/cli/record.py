@@ -11,14 +11,14 @@ from typing import Annotated, Any, BinaryIO
 import msgspec
 import typer
 
-from tillbook.cli.common import AccountId, Json, Target, refusals_reported, time_option
-from tillbook.cli.output import print_result
+from tillbook.cli.common import AccountId, time_option
+from tillbook.cli.shell import Shell, Verbs
 from tillbook.client.async_ledger import AsyncLedger
 from tillbook.core.calls.cli.response_log import ResponseLog, numbered_lines
 from tillbook.errors import IdempotencyConflict, InvalidRequest, NotFound, TillbookError, UnknownModel
 from tillbook.money.amounts import format_usd
 
-app = typer.Typer()
+app = Verbs()
 
 _ROWS_IN_FLIGHT = 1000
 _ERRORS_KEPT = 1000
@@ -41,9 +41,9 @@ class Summary(msgspec.Struct):
         )
 
 
-@app.command()
+@app.verb()
 def record(
-    context: typer.Context,
+    shell: Shell,
     account: AccountId,
     file: Annotated[typer.FileBinaryRead, typer.Argument(help="JSON Lines, or - for stdin.")],
     provider: Annotated[str | None, typer.Option(help="For rows that name none, such as batch results.")] = None,
@@ -52,14 +52,13 @@ def record(
     user: str | None = None,
     feature: str | None = None,
     app: Annotated[str | None, typer.Option(help="The calls are this app's, and carry its markup.")] = None,
-    as_json: Json = False,
 ) -> None:
     """Bill responses that were already served. Each row is booked once, however often you run this."""
     from rich.console import Console
     from rich.progress import Progress
 
     log = ResponseLog({"provider": provider, "model": model, "at": at, "user": user, "feature": feature, "app": app})
-    target: Target = context.obj
+    target = shell.target
     console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
     async def run() -> Summary:
@@ -74,9 +73,8 @@ def record(
                 await recording.read(file, lambda size: progress.advance(bar, size))
                 return recording.summary
 
-    with refusals_reported(as_json):
-        summary = asyncio.run(run())
-    print_result(summary, as_json, str(summary))
+    summary = asyncio.run(run())
+    shell.print_result(summary, str(summary))
     if summary.failed:
         raise typer.Exit(1)
 

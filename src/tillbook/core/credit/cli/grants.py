@@ -1,30 +1,23 @@
-"""Commands that move credit: grant, adjust and refund."""
+"""`tillbook grant`, `adjust` and `balance`"""
 
 from datetime import datetime
 from typing import Annotated, Literal
 
 import typer
 
-from tillbook.cli.common import (
-    NEGATIVE_NUMBERS,
-    AccountId,
-    Actor,
-    Dollars,
-    Json,
-    Key,
-    Reason,
-    SomeDollars,
-    open_ledger,
-    time_option,
-)
-from tillbook.cli.output import print_entry
+from tillbook.cli.common import AccountId, Actor, Dollars, Key, Reason, time_option
+from tillbook.cli.output import entry_in_words, print_facts, print_json, print_table, usd_or_unlimited, when
+from tillbook.cli.shell import Shell, Verbs
+from tillbook.money.amounts import format_usd
+from tillbook.money.currencies import format_local
 
-app = typer.Typer()
+app = Verbs()
+_UNTIL_REPAID = "(new calls are refused until purchased credit repays it)"
 
 
-@app.command(context_settings=NEGATIVE_NUMBERS)
+@app.verb(has_amount=True)
 def grant(
-    context: typer.Context,
+    shell: Shell,
     account: AccountId,
     amount: Dollars,
     reason: Reason,
@@ -37,54 +30,57 @@ def grant(
     expires_at: Annotated[datetime | None, time_option("When unused credit expires.")] = None,
     draw_order: Annotated[int, typer.Option(help="Lower is spent first.")] = 0,
     key: Key = None,
-    as_json: Json = False,
 ) -> None:
     """Give an account credit."""
     if amount <= 0:
         raise typer.BadParameter("A grant must be above $0.00; `tillbook adjust` takes credit away.")
-    with open_ledger(context, as_json) as ledger:
-        entry = ledger.grant(
-            account,
-            amount,
-            reason=reason,
-            kind=kind,
-            payment_id=payment_id,
-            expires_at=expires_at,
-            draw_order=draw_order,
-            actor=actor,
-            idempotency_key=key,
-        )
-    print_entry(entry, as_json, "Granted")
+    entry = shell.ledger.grant(
+        account,
+        amount,
+        reason=reason,
+        kind=kind,
+        payment_id=payment_id,
+        expires_at=expires_at,
+        draw_order=draw_order,
+        actor=actor,
+        idempotency_key=key,
+    )
+    shell.print_result(entry, entry_in_words(entry, "Granted"))
 
 
-@app.command(context_settings=NEGATIVE_NUMBERS)
-def adjust(
-    context: typer.Context,
-    account: AccountId,
-    amount: Dollars,
-    reason: Reason,
-    actor: Actor,
-    key: Key = None,
-    as_json: Json = False,
-) -> None:
+@app.verb(has_amount=True)
+def adjust(shell: Shell, account: AccountId, amount: Dollars, reason: Reason, actor: Actor, key: Key = None) -> None:
     """Correct a balance. A negative amount takes credit away."""
-    with open_ledger(context, as_json) as ledger:
-        entry = ledger.adjust(account, amount, reason=reason, actor=actor, idempotency_key=key)
-    print_entry(entry, as_json, "Adjusted by")
+    entry = shell.ledger.adjust(account, amount, reason=reason, actor=actor, idempotency_key=key)
+    shell.print_result(entry, entry_in_words(entry, "Adjusted by"))
 
 
-@app.command(context_settings=NEGATIVE_NUMBERS)
-def refund(
-    context: typer.Context,
-    charge_id: Annotated[str, typer.Argument(help="As the statement shows it.")],
-    reason: Reason,
-    actor: Actor,
-    amount: SomeDollars = None,
-    review: Annotated[str | None, typer.Option(help="Refund only while this review item is open.")] = None,
-    key: Key = None,
-    as_json: Json = False,
-) -> None:
-    """Refund a charge, in full or in part."""
-    with open_ledger(context, as_json) as ledger:
-        entry = ledger.refund(charge_id, amount, reason=reason, review_id=review, actor=actor, idempotency_key=key)
-    print_entry(entry, as_json, "Refunded")
+@app.verb()
+def balance(shell: Shell, account: AccountId) -> None:
+    """Show what an account has, and the grants that make it up."""
+    now = shell.ledger.balance(account)
+    if shell.as_json:
+        print_json(now)
+        return
+    print_facts(
+        {
+            "Account": f"{account} (paused)" if now.paused else account,
+            "Balance": format_usd(now.balance)
+            + (f" ({format_local(now.local_balance or 0, now.currency)})" if now.currency else ""),
+            "Recovery debt": f"{format_usd(now.recovery_debt)} {_UNTIL_REPAID}" if now.recovery_debt else None,
+            "Credit limit": usd_or_unlimited(now.credit_limit) if now.credit_limit else None,
+            "Held": format_usd(now.held),
+            "Available": usd_or_unlimited(now.available),
+        }
+    )
+    if grants := shell.ledger.grants(account):
+        print()
+        print_table(
+            grants,
+            {
+                "Grant": lambda grant: grant.kind,
+                ">Left": lambda grant: format_usd(grant.remaining),
+                ">Of": lambda grant: format_usd(grant.amount),
+                "Expires": lambda grant: when(grant.expires_at) if grant.expires_at else "never",
+            },
+        )

@@ -5,30 +5,29 @@ from typing import Annotated
 
 import typer
 
-from tillbook.cli.common import Actor, Apply, Json, open_ledger
-from tillbook.cli.output import counted, print_list, when
+from tillbook.cli.common import Actor, Apply
+from tillbook.cli.output import counted, when
+from tillbook.cli.shell import Shell, Verbs
 from tillbook.config import load_config
 from tillbook.money.amounts import format_usd
 
-app = typer.Typer()
+app = Verbs()
 
 
-@app.command("import")
+@app.verb("import")
 def import_balances(
-    context: typer.Context,
+    shell: Shell,
     file: Annotated[Path, typer.Argument(help="CSV with account and balance; kind and expires_at are optional.")],
     actor: Actor,
     apply: Apply = False,
-    as_json: Json = False,
 ) -> None:
     """Bring balances over from other books. It is a preview without --apply."""
-    with open_ledger(context, as_json, create=True) as ledger:
-        zone = load_config(context.obj.config).timezone
-        openings = ledger.import_balances(file, dry_run=not apply, timezone=zone, actor=actor)
+    ledger = shell.open(create=True)
+    zone = load_config(shell.target.config).timezone
+    openings = ledger.import_balances(file, dry_run=not apply, timezone=zone, actor=actor)
     created = {opening.account for opening in openings if opening.is_new_account}
-    print_list(
+    shell.print_list(
         openings,
-        as_json,
         {
             "Account": lambda row: row.account,
             ">Balance": lambda row: format_usd(row.amount),
@@ -40,7 +39,7 @@ def import_balances(
         },
         "The file has no balances.",
     )
-    if openings and not as_json:
+    if openings and not shell.as_json:
         new = [opening.amount for opening in openings if not opening.replayed]
         what = f"{counted(len(new), 'balance')}, {format_usd(sum(new))} in all"
         if not new:

@@ -7,8 +7,9 @@ from typing import Annotated
 
 import typer
 
-from tillbook.cli.common import DEFAULT_DATABASE, Json, Target, open_ledger, time_option
+from tillbook.cli.common import time_option
 from tillbook.cli.output import print_facts, print_json, print_lines
+from tillbook.cli.shell import DEFAULT_DATABASE, Shell, Target, Verbs
 from tillbook.client.async_ledger import is_server
 from tillbook.client.sync_ledger import Ledger
 from tillbook.config import load_config
@@ -17,12 +18,12 @@ from tillbook.errors import InvalidRequest
 from tillbook.money.amounts import format_usd
 from tillbook.pricing.usage import UNITS, Usage
 
-app = typer.Typer()
+app = Verbs()
 
 
-@app.command()
+@app.verb()
 def price(
-    context: typer.Context,
+    shell: Shell,
     model: Annotated[str | None, typer.Argument(help="provider/model. A response may name its own.")] = None,
     input_tokens: Annotated[int, typer.Option(help="The whole prompt, cached tokens included.")] = 0,
     output_tokens: Annotated[int, typer.Option(help="The whole answer, reasoning included.")] = 0,
@@ -34,27 +35,26 @@ def price(
     region: Annotated[str | None, typer.Option(help="Where the call is served, such as us.")] = None,
     account: Annotated[str | None, typer.Option(help="Use this account's own markups.")] = None,
     at: Annotated[datetime | None, time_option("Use the prices of this time.")] = None,
-    as_json: Json = False,
 ) -> None:
     """Show what a call would be billed, or would be under the file of --config. Nothing is stored."""
     counts = {"input_tokens": input_tokens, "output_tokens": output_tokens} | dict(map(_count, usage or ()))
     if bool(response) == any(counts.values()):
         raise typer.BadParameter("Give either --response, or counts such as --input-tokens 1000.")
-    target: Target = context.obj
+    target = shell.target
     if target.database == DEFAULT_DATABASE and not Path(DEFAULT_DATABASE).exists():
         target.database = ":memory:"
-    with open_ledger(context, as_json) as ledger:
-        quote = ledger.price(
-            model,
-            response=_read_json(response) if response else None,
-            usage=None if response else Usage(**counts),
-            service_tier=service_tier,
-            region=region,
-            account=account,
-            at=at,
-            config=target.config if _quotes_under_its_file(target, ledger) else None,
-        )
-    if as_json:
+    ledger = shell.ledger
+    quote = ledger.price(
+        model,
+        response=_read_json(response) if response else None,
+        usage=None if response else Usage(**counts),
+        service_tier=service_tier,
+        region=region,
+        account=account,
+        at=at,
+        config=target.config if _quotes_under_its_file(target, ledger) else None,
+    )
+    if shell.as_json:
         print_json(quote)
         return
     print_facts(
