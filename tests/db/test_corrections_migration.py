@@ -1,17 +1,16 @@
 """The migration works out what format 1 did not keep: markups, refunds above an amount, and which items are mended."""
 
 from contextlib import suppress
-from importlib.resources import files
 
-from tests.support import MINI, is_postgres, run_sql
+from tests.db.format_2 import script_about
+from tests.support import MINI, run_sql
 from tillbook import HoldClosed, Usage, usd
 
 
 def migrate_again(url, forget):
     """Put the new columns back to how the migration finds them, and run its updates."""
     run_sql(url, forget)
-    folder = files("tillbook.db.migrations") / ("postgres" if is_postgres(url) else "sqlite")
-    for statement in (folder / "0002_corrections.sql").read_text("utf-8").split(";\n"):
+    for statement in script_about("Corrections", url).split(";\n"):
         if "\nupdate " in f"\n{statement}":
             run_sql(url, statement)
 

@@ -146,7 +146,7 @@ class FailingDatabase(InMemory):
         super().__init__(world.database.connection)
         self._world = world
 
-    async def migrate(self):
+    async def migrate(self, mend_data):
         pass
 
     async def transact(self, batch, *, wait):

@@ -8,9 +8,9 @@ from unittest.mock import patch
 
 from tests.support import is_postgres, run_sql
 from tillbook import usd
-from tillbook.db.migrations import mend_data
 from tillbook.pricing.models import Models
 from tillbook.upkeep.direct import Transaction, postgres_transaction
+from tillbook.upkeep.model_names import mend_data
 
 
 @contextmanager

@@ -10,7 +10,8 @@ from tests.release.spellings import mend, spellings_kept
 from tests.release.test_stored import copy_of_sqlite
 from tests.support import run_sql
 from tillbook import HoldClosed, Ledger, Usage, usd
-from tillbook.db.migrations import VERSION_TABLE, model_names
+from tillbook.db.migrations import VERSION_TABLE
+from tillbook.upkeep import model_names
 
 GPT, SNAPSHOT = "openai/gpt-4o", "openai/gpt-4o-2024-05-13"
 HOLD = {"model": ["gpt-4o-mini", "gpt-4o"], "input_tokens": 1000, "max_output_tokens": 10}

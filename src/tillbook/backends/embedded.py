@@ -46,6 +46,7 @@ from tillbook.payments.rails.registry import Rails
 from tillbook.payments.restores.catching_up import Restores
 from tillbook.prices.jobs.start import PriceStart
 from tillbook.pricing.book import PriceBook
+from tillbook.upkeep.model_names import mend_data
 
 
 class Embedded(Backend):
@@ -103,7 +104,7 @@ class Embedded(Backend):
         if not self._is_prepared:
             try:
                 self.now()  # A given clock that is unusable is refused before any file is made.
-                await self.database.migrate()
+                await self.database.migrate(mend_data)
                 await self.clock.read()
                 self._meet(await self._identify())
                 services.known_prices = await services[PriceStart].open(self.pricing_file, stores=self._stores_prices)

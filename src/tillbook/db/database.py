@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any, Protocol
 
 from tillbook.core.accounts.records import AccountState
-from tillbook.db.migrations import VERSION_TABLE
+from tillbook.db.migrations import VERSION_TABLE, MendData
 from tillbook.db.table import Changes, Keys, Record, Table
 from tillbook.errors import Unavailable
 
@@ -70,7 +70,8 @@ class Database(Protocol):
     has_row_locks: bool
     """Whether batches of different accounts can commit side by side."""
 
-    async def migrate(self) -> None: ...
+    async def migrate(self, mend_data: MendData) -> None:
+        """Make the tables, or bring them to the newest format, in one transaction."""
 
     async def transact(self, batch: BatchWork, *, wait: bool) -> None:
         """Lock, load, run, write and commit. Without `wait`, accounts that are locked elsewhere are skipped."""

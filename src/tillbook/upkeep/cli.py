@@ -14,6 +14,7 @@ from tillbook.db.connect import database_at
 from tillbook.db.urls import is_postgres, sqlite_path
 from tillbook.errors import InvalidRequest
 from tillbook.upkeep.audit import Audit
+from tillbook.upkeep.model_names import mend_data
 
 app = Verbs()
 
@@ -106,7 +107,7 @@ def trust_clock(shell: Shell) -> None:
     async def trust(url: str) -> datetime:
         database = database_at(url)
         try:
-            await database.migrate()
+            await database.migrate(mend_data)
             return await trust_the_clock(database)
         finally:
             await database.close()

@@ -20,6 +20,7 @@ from tillbook.db.postgres.url import PostgresUrl
 from tillbook.db.sqlite.thread import SqliteThread
 from tillbook.errors import IncompatibleDatabase, Unavailable
 from tillbook.upkeep.audit import Audit, audit
+from tillbook.upkeep.model_names import mend_data
 
 Row = tuple[Any, ...]
 
@@ -109,6 +110,6 @@ async def postgres_transaction(
 async def migrate(url: str) -> None:
     database = database_at(url)
     try:
-        await database.migrate()
+        await database.migrate(mend_data)
     finally:
         await database.close()

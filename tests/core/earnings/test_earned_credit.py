@@ -1,13 +1,13 @@
 """Credit that came from earnings goes back with them. Each owner earns 70% of what their model is paid."""
 
-from importlib.resources import files
 from unittest.mock import patch
 
 import pytest
 
+from tests.db.format_2 import script_about
 from tests.payments.reporting import buy, on_both_databases, on_sqlite, reporting
 from tests.places import *  # noqa: F403
-from tests.support import is_postgres, run_sql
+from tests.support import run_sql
 from tillbook import InsufficientCredit, InvalidRequest, Unavailable, usd
 from tillbook.creators.operations.payouts import PayOut
 from tillbook.engine.queue import Engine
@@ -216,7 +216,6 @@ def test_the_upgrade_gives_back_what_owners_lost_although_the_house_did_not(mark
         from accruals where kind = 'chargeback'"""
     run_sql(url, as_in_format_1)
     assert market.stands("bob") == [NOTHING]
-    folder = files("tillbook.db.migrations") / ("postgres" if is_postgres(url) else "sqlite")
-    statements = (folder / "0002_clawbacks.sql").read_text("utf-8").split(";\n")
+    statements = script_about("Clawbacks and earned credit", url).split(";\n")
     run_sql(url, next(statement for statement in statements if "insert into accruals" in statement))
     assert market.stands("bob") == [(0, 28)]

@@ -4,11 +4,11 @@ import shutil
 import sqlite3
 import subprocess
 from contextlib import closing, contextmanager
-from importlib.resources import files
 from pathlib import Path
 
 import pytest
 
+from tests.db.format_2 import script_about
 from tests.support import run_sql
 from tillbook.upkeep.backup import back_up
 
@@ -58,6 +58,6 @@ def lost(request, till, tmp_path):
 
 def upgrade_identity(database):
     """Gives a SQLite ledger the identity that an upgrade from format 1 would."""
-    script = (files("tillbook.db.migrations") / "sqlite" / "0002_identity.sql").read_text("utf-8")
+    script = script_about("The ledger's identity", database)
     with closing(sqlite3.connect(database)) as connection:
         connection.executescript(f"drop table ledger_identity; {script}")

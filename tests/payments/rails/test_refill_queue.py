@@ -12,6 +12,7 @@ from tillbook.core.outbox.jobs.deliveries import Deliveries, Destination
 from tillbook.core.outbox.queries import CLAIM_LASTS, Outbox
 from tillbook.core.outbox.records import Message
 from tillbook.db.connect import database_at
+from tillbook.upkeep.model_names import mend_data
 
 
 def test_a_refill_is_charged_before_any_checkout_is_asked_about(till, connect):
@@ -44,7 +45,7 @@ def test_a_refill_does_not_wait_for_slow_ones_that_began_before_it(till):
             ended.append(row.id)
             last_has_ended.set()
 
-        await database.migrate()
+        await database.migrate(mend_data)
         for number in range(9):
             await add(f"slow {number}")
         try:

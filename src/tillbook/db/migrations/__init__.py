@@ -1,30 +1,30 @@
-"""SQL files, in one folder for each database. Those with the same number make one step, which is one format.
+"""One SQL file for each format, in one folder for each database. A released file is never edited."""
 
-A released step is never edited.
-"""
-
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from functools import cache
-from importlib.resources import files
-from importlib.resources.abc import Traversable
-from itertools import groupby
-from typing import Literal
+from pathlib import Path
+from typing import Any, Literal
 
-from tillbook.db.migrations.model_names import ModelNameUpgrade, Query
 from tillbook.errors import IncompatibleDatabase, TillbookError, Unavailable
 
 Dialect = Literal["sqlite", "postgres"]
+Query = Callable[..., Awaitable[Sequence[Any]]]
+"""A function that runs one statement with its parameters, and returns the rows."""
+MendData = Callable[[Dialect, int, Query], Coroutine[Any, Any, None]]
+"""A function that does what SQL alone cannot. It gets the earlier format, and runs in the migration's transaction."""
 
 VERSION_TABLE = "tillbook_versions"
 
 
 @cache
-def _steps(dialect: Dialect) -> list[list[Traversable]]:
-    scripts = sorted((file for file in (files(__name__) / dialect).iterdir() if file.name.endswith(".sql")), key=str)
-    return [list(step) for _, step in groupby(scripts, key=lambda file: file.name.partition("_")[0])]
+def _steps(dialect: Dialect) -> list[Path]:
+    steps = sorted((Path(__file__).parent / dialect).glob("[0-9]*.sql"))
+    assert steps[-1].name.startswith(f"{len(steps):04}_"), "Each format has exactly one file."
+    return steps
 
 
 def refuse_newer(version: int, refusal: type[TillbookError] = Unavailable) -> None:
-    """To a process that is running already, it is an outage: its settles must wait for the process that replaces it."""
+    """Refuse a format of a later release. A running process sees an outage, so its settles wait for its successor."""
     if version > (known := len(_steps("sqlite"))):
         raise refusal(
             f"This database has format {version}, from a newer release of Tillbook; this release knows formats "
@@ -33,19 +33,12 @@ def refuse_newer(version: int, refusal: type[TillbookError] = Unavailable) -> No
 
 
 def pending(dialect: Dialect, version: int) -> str:
-    """The script that takes a database from this version to the newest. Empty if there is nothing to do."""
+    """Return the script that takes a database from this format to the newest. It is empty if none is needed."""
     refuse_newer(version, IncompatibleDatabase)
     script = "" if version else f"create table {VERSION_TABLE} (version integer primary key);\n"
     for number, step in enumerate(_steps(dialect)[version:], version + 1):
-        script += "".join(f"{file.read_text('utf-8')}\n" for file in step)
-        script += f"insert into {VERSION_TABLE} values ({number});\n"
+        script += f"{step.read_text('utf-8')}\ninsert into {VERSION_TABLE} values ({number});\n"
     return script
-
-
-async def mend_data(dialect: Dialect, version: int, query: Query) -> None:
-    """Do what SQL alone cannot, after the pending script and in its transaction."""
-    if version == 1:
-        await ModelNameUpgrade(query, is_sqlite=dialect == "sqlite").mend()
 
 
 def name_clash(error: Exception) -> IncompatibleDatabase:

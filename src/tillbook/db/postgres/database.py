@@ -47,7 +47,7 @@ class Postgres:
     def _reads(self) -> Pool:
         return self._calls if serves_calls() else self._pages
 
-    async def migrate(self) -> None:
+    async def migrate(self, mend_data: migrations.MendData) -> None:
         async def migrate(connection: asyncpg.Connection) -> None:
             if not migrations.pending("postgres", await _version(connection, await find_ledger(connection))):
                 return
@@ -64,7 +64,7 @@ class Postgres:
                         raise migrations.name_clash(error) from None
                     except (asyncpg.InvalidSchemaNameError, asyncpg.InsufficientPrivilegeError) as error:
                         raise cannot_create(error) from None
-                    await migrations.mend_data("postgres", version, connection.fetch)
+                    await mend_data("postgres", version, connection.fetch)
 
         await self._run(self._reads, migrate, None)
 

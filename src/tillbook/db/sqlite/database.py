@@ -35,7 +35,7 @@ class Sqlite:
         self._pages = SqliteReaders(path, PAGE_CONNECTIONS) if path else self._writer
         self._long_queries = SqliteReaders(path, LONG_QUERY_CONNECTIONS) if path else self._writer
 
-    async def migrate(self) -> None:
+    async def migrate(self, mend_data: migrations.MendData) -> None:
         def migrate(connection: sqlite3.Connection) -> None:
             is_wal = connection.execute("pragma journal_mode").fetchone() == ("wal",)
             if not migrations.pending("sqlite", _version(connection)) and is_wal:
@@ -44,7 +44,7 @@ class Sqlite:
                 script = migrations.pending("sqlite", version := _version(connection))
                 try:
                     connection.executescript(f"begin immediate; {script}")
-                    _mend_data(connection, version)
+                    _mend(connection, version, mend_data)
                     connection.commit()
                     connection.execute("pragma journal_mode = wal").fetchall()
                 except sqlite3.OperationalError as error:
@@ -147,13 +147,13 @@ def _version(connection: sqlite3.Connection) -> int:
     return version
 
 
-def _mend_data(connection: sqlite3.Connection, version: int) -> None:
+def _mend(connection: sqlite3.Connection, version: int, mend_data: migrations.MendData) -> None:
     async def query(sql: str, *parameters: object) -> list[Any]:
         return _query(connection, sql, parameters).fetchall()
 
     # These queries never wait, so the work runs to its end in one step, with no event loop.
     with suppress(StopIteration):
-        migrations.mend_data("sqlite", version, query).send(None)
+        mend_data("sqlite", version, query).send(None)
 
 
 def _query(connection: sqlite3.Connection, sql: str, parameters: Sequence[object]) -> sqlite3.Cursor:

@@ -6,7 +6,6 @@ store the requested model. This step changes no amount. It runs in the migration
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
-from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -14,6 +13,7 @@ from msgspec.structs import replace
 from tillbook.core.budgets.records import Window, period_of, window_of
 from tillbook.core.calls.records.calls import Charge, hold_id_of
 from tillbook.core.calls.records.rollups import FIGURES, ROLLUPS
+from tillbook.db.migrations import Dialect, Query
 from tillbook.db.table import to_json
 from tillbook.engine.records import PRICE_BOOKS
 from tillbook.money.amounts import format_usd
@@ -24,10 +24,8 @@ from tillbook.reviews.records import ReviewKind, review_id
 from tillbook.upkeep import rollup_sql
 from tillbook.upkeep.counters import tally_parts
 
-Query = Callable[..., Awaitable[Sequence[Any]]]
-"""Runs one statement with its parameters, and answers with its rows."""
 Rule = Callable[..., Awaitable[str | None]]
-"""Gives a column's new value, or `None` to leave it."""
+"""A function that returns a column's new value, or `None` to leave the column alone."""
 
 _ROWS_AT_ONCE = 500
 _BOOKS_AT_ONCE = 4
@@ -36,6 +34,11 @@ _MODEL = ("t.price_book", "t.model")
 _IS_A_SUM = "t.model is not null and cast(t.lines as text) = '[]'"
 _ITS_HOLD = "from holds where holds.id = 'hold_' || substr(t.id, 5)"
 _ALTERNATIVES = "coalesce(cast(alternatives as text), '[]')"
+
+
+async def mend_data(dialect: Dialect, version: int, query: Query) -> None:
+    if version == 1:
+        await ModelNameUpgrade(query, is_sqlite=dialect == "sqlite").mend()
 
 
 class ModelNameUpgrade:
@@ -83,7 +86,7 @@ class ModelNameUpgrade:
             """)
 
     async def _report_missed_earnings(self, name: str) -> None:
-        """Nothing says since when a model has been listed, so a person decides what its owner is owed."""
+        """Ask a person what a model's owner is owed, because nothing says since when the model has been listed."""
         missed = await self._query(f"""
             select listings.id, owner, count(*), cast(sum(billed) as bigint), max(booked_at) from (
                 select {name} as name, amount - refunded as billed, booked_at from charges as t where {_IS_A_SUM}
@@ -128,7 +131,7 @@ class ModelNameUpgrade:
         await self._query("drop table tillbook_tally_parts")
 
     async def _name(self, book: int, spelling: str) -> str:
-        """A call's own price book comes first. A budget for a model that it lacked has a later book's name."""
+        """Name a model by the call's own price book or, if that lacks the model, by the newest, as budgets do."""
         models = (await self._book(book)).models
         return (models if models.knows(spelling) else (await self._book(self._newest_book)).models).name_of(spelling)
 
@@ -201,7 +204,7 @@ class ModelNameUpgrade:
 
 
 def _without_owner(payees: Sequence[Payee], model: str | None) -> tuple[Payee, ...]:
-    """The call's price lacks this owner's markup. Left in, they would be paid out of it by the call's next refund."""
+    """Remove the model's owner, whose markup is not in the call's price. The next refund would otherwise pay them."""
     return tuple(payee for payee in payees if payee.kind == "app" or payee.listing != model)
 
 

@@ -1,1 +1,0 @@
-alter table budgets add column draft text;

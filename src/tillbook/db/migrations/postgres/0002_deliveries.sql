@@ -1,1 +1,0 @@
-create index outbox_dead on outbox (destination) where state = 'dead';

@@ -1,1 +1,0 @@
-alter table charges add column requested_model text;

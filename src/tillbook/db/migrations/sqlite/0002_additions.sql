@@ -1,0 +1,407 @@
+-- Format 2, by topic. `upkeep/model_names.py` runs afterwards in the same transaction, to do what SQL alone cannot.
+
+-- # Drafts of budgets
+
+alter table budgets add column draft text;
+
+-- # Clawbacks and earned credit
+
+drop view payment_sums;
+
+create view standing_disputes as
+    select p.account, p."grant", json_extract(value, '$.state') as state,
+        substr(json_extract(value, '$.id'), 1, 9) = 'reversal-' as is_reversal,
+        json_extract(value, '$.local_amount') is not null as has_amount,
+        coalesce(json_extract(value, '$.may_be_refund'), false) as may_be_refund,
+        case when json_extract(value, '$.currency') = p.currency then json_extract(value, '$.local_amount')
+            else p.local_amount + p.local_fee end as part
+    from payments as p, json_each(p.disputes) where json_extract(value, '$.state') in ('open', 'lost');
+
+-- `elsewhere` and `disputed` are in minor units, with money that was reported twice counted once.
+create view payment_sums as
+    select *,
+        (select max(
+            coalesce(sum(part) filter (where not is_reversal), 0)
+                - min(p.refunded, coalesce(sum(part) filter (where may_be_refund and not is_reversal), 0)),
+            coalesce(case when count(*) filter (where state = 'lost' and not is_reversal) > 0
+                then sum(part) filter (where is_reversal and has_amount)
+                else sum(part) filter (where is_reversal) end, 0))
+         from standing_disputes as d where d.account = p.account and d."grant" = p."grant") as disputed
+    from (
+        select *,
+            (select coalesce(sum(json_extract(value, '$[1]')), 0) from json_each(taken)) as covered,
+            (select coalesce(sum(json_extract(value, '$.amount')), 0) from json_each(refunds)
+             where json_extract(value, '$.state') not in ('rejected', 'failed')) as asked_here,
+            (select coalesce(sum(json_extract(value, '$.local_amount')), 0) from json_each(refunds)
+             where json_extract(value, '$.state') not in ('rejected', 'failed')) as refunded,
+            (select coalesce(sum(json_extract(value, '$.local_amount')), 0) from json_each(refunds)
+             where json_extract(value, '$.state') not in ('rejected', 'failed')
+                and json_extract(value, '$.amount') is null) as elsewhere
+        from payments
+    ) as p;
+
+create index payments_reversed on payments (account) where clawed_back > 0;
+
+alter table accounts add column has_earned_credit integer not null default 0;
+
+create table earned_credits (
+    id           text not null,
+    account      text not null,
+    "grant"      integer not null,
+    amount       integer not null,
+    generation   integer not null,
+    cash_before  integer not null,
+    was_reversed integer not null,
+    clawed_back  integer not null,
+    taken        text not null,
+    owed         integer not null,
+    primary key (account, "grant")
+);
+create index earned_credits_reversed on earned_credits (account) where was_reversed;
+
+create table setbacks (
+    account   text not null,
+    id        text not null,
+    is_booked integer not null,
+    primary key (account, id)
+);
+create index setbacks_unbooked on setbacks (account) where not is_booked;
+
+create view accruals_by_generation as
+    select a.owner, a.kind, a.house, a.amount, coalesce(c.generation, 0) as generation
+    from accruals as a left join earned_credits as c on c.account = a.account and c."grant" = a."grant";
+
+-- `own` is the part of a clawback that the source's own credit paid.
+create view source_sums as
+    select *,
+        (select coalesce(sum(json_extract(value, '$[1]')), 0) from json_each(taken)) as covered,
+        (select coalesce(sum(json_extract(value, '$[1]')), 0) from json_each(taken)
+         where json_extract(value, '$[0]') = "grant") as own
+    from (
+        select id, account, "grant", amount, clawed_back, taken, owed, false as is_earned from payments
+        union all select id, account, "grant", amount, clawed_back, taken, owed, true from earned_credits
+    ) as sources;
+
+insert into earned_credits
+select id, account, sequence, amount, row_number() over (order by booked_at, account, sequence),
+    (select coalesce(sum(amount), 0) from payouts as p
+     where p.account = e.account and method <> 'credit' and state <> 'canceled' and created_at <= e.booked_at),
+    false, 0, '[]', 0
+from entries as e where house = 'earnings';
+
+update accounts set has_earned_credit = true where id in (select account from earned_credits);
+
+-- Format 1 charged owners even for what the customer's other credit had repaid.
+insert into accruals (id, account, owner, kind, amount, house, about, "grant", matures_at, booked_at)
+select id || 'r', account, owner, 'chargeback', excess, 'revenue', payment, "grant", 0, strftime('%s', 'now') * 1000000
+from (
+    select a.id, a.account, a.owner, a."grant", s.id as payment,
+        -a.charged_back - cast(a.earned * 1.0 * s.owed / (s.amount - s.own) as integer) as excess
+    from source_sums as s join (
+        select account, "grant", owner, max(id) as id, sum(amount) filter (where kind = 'charge') as earned,
+            sum(amount) filter (where kind = 'chargeback') as charged_back
+        from accruals where (account, "grant") in (select account, "grant" from payments where clawed_back > 0)
+        group by account, "grant", owner
+    ) as a on a.account = s.account and a."grant" = s."grant"
+    where s.covered > s.own
+) as charged where excess > 0;
+
+-- Format 1 also left earned credit alone when its earnings were reversed, so that it could still be turned into cash.
+insert into setbacks select distinct account, 'upgrade', false from earned_credits;
+
+-- # The clock and full disks
+
+alter table accounts add column booked_at integer;
+
+create table clock (
+    id integer primary key,
+    at integer not null,
+    trusted_since integer not null,
+    boot text,
+    uptime integer,
+    doubted_since integer,
+    jumped_from integer,
+    probation_ends integer
+);
+
+-- The latest booking is the first mark, unless a wrong clock has put it in the future.
+insert into clock (id, at, trusted_since)
+select 1, e.booked_at, e.booked_at from accounts as a join entries as e on e.account = a.id and e.sequence = a.sequence
+where e.booked_at <= strftime('%s', 'now') * 1000000 order by e.booked_at desc limit 1;
+
+-- After a write has failed for lack of room, a row is written here and deleted, to see whether there is room again.
+create table trial_writes (content text not null);
+
+-- # Corrections
+
+alter table charges add column markups text;
+alter table charges add column refund_surplus integer;
+alter table charges add column added_payee text;
+alter table grants add column origin integer;
+alter table grants add column charge_id text;
+drop index listings_of_models;
+create index listings_of_models on listings (id) where kind = 'model';
+create index reviews_about on reviews (account, coalesce(charge_id, about));
+create index reviews_of_marks on reviews (about) where kind = 'unpriced_usage';
+
+-- Format 1 forgot the refunds that a correction left above a charge's amount. The journal has them.
+update charges set refund_surplus = nullif(
+    (select sum(amount) from entries where charge_id = charges.id and kind <> 'charge' and kind = 'refund') - refunded, 0
+) where id in (select charge_id from entries where kind <> 'charge' and kind = 'refund');
+
+-- A hold has its call's markups. Where there is no hold, the account's present markups are the best that is known.
+update charges set markups = (select markups from accounts where id = charges.account)
+where account in (select id from accounts where markups is not null) and not byok
+    and not exists (select 1 from holds where id = 'hold_' || substr(charges.id, 5));
+update charges set markups = (select markups from holds where id = 'hold_' || substr(charges.id, 5))
+where id in (select 'chg_' || substr(id, 6) from holds where markups is not null and not byok);
+
+-- Format 1 left an item open after the refund that it asked for.
+update reviews set resolution = 'mended', (resolved_by, resolved_at) = (
+    select actor, booked_at from entries
+    where charge_id = reviews.charge_id and kind <> 'charge' and kind = 'refund' and booked_at >= reviews.created_at
+    order by sequence limit 1
+) where resolution is null and kind in ('release_after_charge', 'never_settled') and exists (
+    select 1 from entries
+    where charge_id = reviews.charge_id and kind <> 'charge' and kind = 'refund' and booked_at >= reviews.created_at
+);
+
+-- Format 1 also left an item open after its call had been billed. A charge that a release took back has the digest 0.
+update reviews set resolution = 'mended', resolved_by = 'tillbook', resolved_at = (
+    select case when booked_at > reviews.created_at then booked_at else reviews.created_at end
+    from charges where id = reviews.charge_id
+) where resolution is null and kind in ('settle_after_release', 'unconfirmed_call')
+    and exists (select 1 from charges where id = reviews.charge_id and digest <> 0);
+
+-- # Declined refills
+
+alter table top_ups add column declines integer not null default 0;
+
+-- # Dead deliveries
+
+create index outbox_dead on outbox (destination) where state = 'dead';
+
+-- # The ledger's identity
+
+create table ledger_identity (
+    only_row  integer primary key check (only_row = 1),
+    id        text not null,
+    stamp_key text not null
+);
+
+-- The part before the dot is the same whenever this ledger is upgraded, also from a backup.
+insert into ledger_identity
+select 1, lower(hex(randomblob(16))), created_at || '.' || lower(hex(randomblob(32)))
+from price_books order by number limit 1;
+
+-- # Leases
+
+alter table accounts add column leased integer not null default 0;
+alter table tallies add column leased integer not null default 0;
+alter table holds add column admits_until integer;
+create index holds_leases on holds (admits_until) where state = 'open' and admits_until is not null;
+
+drop view tally_totals;
+create view tally_totals as
+    select series, period, '' as subject, 0 as shard, cast(sum(spent) as bigint) as spent,
+        cast(sum(held) as bigint) as held, 0 as notified, 0 as refused_at, cast(sum(leased) as bigint) as leased
+    from tallies group by series, period;
+
+create table recalls (
+    account text primary key,
+    ends_at integer not null
+);
+create index recalls_by_end on recalls (ends_at);
+
+create table former_terms (
+    id       text primary key,
+    subject  text not null,
+    ended_at integer not null,
+    markups  text,
+    payee    text
+);
+create index former_terms_of_subject on former_terms (subject, ended_at);
+create index reviews_of_doubtful_terms on reviews (charge_id) where kind = 'doubtful_terms';
+
+-- Format 1 told a lease from other holds only by its description and its lifetime.
+update holds set admits_until = placed_at + 10000000 where description = 'lease' and ttl = 910;
+
+update accounts set leased = (
+    select sum(amount) from holds where account = accounts.id and state = 'open' and admits_until is not null
+) where id in (select account from holds where state = 'open' and admits_until is not null);
+
+-- An open lease counts in the last window that began before it.
+insert into tallies (series, period, subject, shard, spent, held, notified, refused_at, leased)
+select series, period, subject, 0, 0, 0, 0, 0, sum(amount) from (
+    select series, subject, amount, (
+        select max(period) from tallies as t where t.series = c.series and period <= c.placed_at / 1000000
+    ) as period
+    from (
+        select b.series, h.amount, h.placed_at,
+            case b.per when 'user' then h."user" when 'key' then h.key_id when 'run' then h.run else '' end as subject
+        from holds as h join budgets as b on b.account in ('', h.account)
+        where h.state = 'open' and h.admits_until is not null and h.placed_at >= b.counts_from and b.run is null
+            and (b."user" is null or b."user" = h."user") and (b.key is null or b.key = h.key_id)
+            and (b.feature is null or b.feature = h.feature) and (b.model is null or b.model = h.model)
+    ) as c
+) as counted
+where subject is not null and period is not null
+group by series, period, subject
+on conflict (series, period, subject, shard) do update set leased = excluded.leased;
+
+-- # Metering
+
+alter table accounts add column has_ceilings integer not null default 0;
+
+alter table holds add column region text;
+alter table holds add column ceiling integer;
+alter table holds add column is_open_ended integer not null default 0;
+create index holds_with_ceilings on holds (account) where state = 'open' and ceiling is not null;
+
+alter table charges add column region text;
+alter table charges add column reported_cost integer;
+alter table charges add column other_models text;
+alter table charges add column unpriced text;
+create index charges_unpriced on charges (cast(unpriced as text)) where unpriced is not null;
+create index charges_other_models on charges (id) where other_models is not null;
+create index charges_without_usage on charges (occurred_at) where coalesce(cast(usage as text), '{}') = '{}';
+create index charges_hour_long_writes on charges (id)
+    where cast(usage as text) || coalesce(cast(other_models as text), '') like '%cache_write_1h_tokens%';
+
+create table stored_objects (
+    account  text not null,
+    provider text not null,
+    id       text not null,
+    tokens   integer,
+    primary key (provider, id, account)
+) without rowid;
+
+-- # Requested models
+
+alter table charges add column requested_model text;
+
+-- # Payouts
+
+alter table payouts add column sent_at integer;
+
+-- Format 1 did not mark its attempts, so any payout that is under way may have been tried until its errand was due.
+update payouts set sent_at = coalesce((select due_at from outbox where outbox.id = 'msg_' || payouts.id), created_at)
+where state = 'pending' and reference is null;
+
+-- # Decisions about prices
+
+alter table price_books add column actor text;
+alter table price_books add column idempotency_key text;
+alter table price_books add column digest integer;
+alter table price_books add column file text;
+alter table price_books add column corrections integer;
+create index price_books_by_key on price_books (idempotency_key) where idempotency_key is not null;
+
+-- # Reconciling with rails
+
+create table rail_marks (
+    rail       text primary key,
+    read_until integer not null
+);
+
+create index payments_of_rail on payments (rail, created_at, id);
+
+-- Format 1 said only in an item's message that its payment was made in test mode.
+update reviews set proposal = json_set(proposal, '$.live', json('false'))
+where kind = 'unmatched_payment' and proposal is not null and message like '% in test mode came by %';
+
+-- # Budgets and refills in other currencies
+
+alter table budgets add column currency text;
+alter table budgets add column local_limit integer;
+create index budgets_in_a_currency on budgets (currency, local_limit) where currency is not null;
+
+-- Format 1 left fees out of the month's count.
+update accounts set auto_refill = json_set(auto_refill, '$.fees', (
+    select coalesce(sum(fee), 0) from top_ups
+    where account = accounts.id and kind = 'refill' and state <> 'failed'
+        and strftime('%Y-%m', top_ups.created_at / 1000000, 'unixepoch') = json_extract(accounts.auto_refill, '$.month')
+)) where json_extract(auto_refill, '$.spent') > 0;
+
+update accounts set auto_refill = json_set(auto_refill, '$.charged', json((
+    select json_group_object(currency, json_object('amount', amount, 'local_amount', local_amount)) from (
+        select currency, sum(amount + fee) as amount, sum(local_amount + local_fee) as local_amount from top_ups
+        where account = accounts.id and kind = 'refill' and state <> 'failed'
+            and strftime('%Y-%m', top_ups.created_at / 1000000, 'unixepoch') = json_extract(accounts.auto_refill, '$.month')
+        group by currency
+    )
+))) where json_extract(auto_refill, '$.spent') > 0;
+
+-- Format 1 kept what a customer typed in their currency as dollars, to the nearest cent, and not the rate. The lowest
+-- rate that the account has seen since it first saved a card gives no more than they typed. The amount loses a whole
+-- cent, so that as many refills fit the cap as they meant.
+update accounts set auto_refill = (
+    select json_set(
+        auto_refill, '$.currency', currency,
+        '$.local_threshold', cast(json_extract(auto_refill, '$.threshold') * rate / scale as integer),
+        '$.local_amount', max(1, cast((json_extract(auto_refill, '$.amount') - 10000) * rate / scale as integer)),
+        '$.local_monthly_cap', max(1, cast((json_extract(auto_refill, '$.monthly_cap') - 5000) * rate / scale as integer))
+    ) from (
+        select currency, case when currency in ('ISK', 'JPY', 'KRW') then 1e16 else 1e14 end as scale,
+            1.0 * min(rate, coalesce((
+                select min(e.rate) from entries as e
+                where e.account = accounts.id and e.currency = rates.currency and e.booked_at >= coalesce((
+                    select min(created_at) from top_ups where account = accounts.id and kind = 'card'
+                ), e.booked_at)
+            ), rate)) as rate
+        from rates where currency = json_extract(accounts.display, '$.currency')
+    )
+)
+where json_extract(auto_refill, '$.monthly_cap') <> coalesce(json_extract(auto_refill, '$.operators_cap'), 0)
+    and json_extract(display, '$.credit_value') is null
+    and json_extract(display, '$.currency') in (select currency from rates);
+
+-- # Restores
+
+create table restore_watch (
+    only_row   integer primary key check (only_row = 1),
+    mark       text,
+    cluster    text,
+    timeline   text,
+    table_oid  text,
+    seen_at    integer not null,
+    tally      integer not null default 0,
+    number     integer not null default 0,
+    cause      text,
+    since      integer,
+    noticed_at integer,
+    rails      text not null default '',
+    is_told    integer not null default false,
+    is_over    integer not null default true
+);
+
+create table catch_ups (
+    rail    text primary key,
+    restore integer not null,
+    is_done integer not null,
+    outcome text not null
+);
+
+create table lost_records (
+    id      text primary key,
+    restore integer not null,
+    rail    text not null
+);
+
+create table doubted_consents (account text primary key);
+
+-- A backup of format 1 has no mark, so an upgrade may be a restore.
+insert into restore_watch (only_row, mark, seen_at)
+select 1, 'upgrade', coalesce((select booked_at from charges order by id desc limit 1), created_at)
+from price_books order by number limit 1;
+
+drop index payouts_of_account;
+create index payouts_of_account on payouts (account, created_at, id);
+create index payouts_by_age on payouts (created_at, id);
+
+-- # Calls that were sent
+
+alter table holds add column is_sent integer not null default 0;
+alter table holds add column review_id text;
+create index holds_in_incidents on holds (review_id, id) where review_id is not null;
+create index reviews_of_incidents on reviews (length(about), about) where kind = 'expired_calls';
