@@ -69,8 +69,8 @@ class Before:
         [(body, headers)] = receiver.requests
         self.reader.names |= {"secret": SECRET, "body": body, "headers": headers}
 
-    def books(self):
-        Path("balances.csv").write_text(blocks(PAGES["docs/books.md"], "csv")[0].code)
+    def statements(self):
+        Path("balances.csv").write_text(blocks(PAGES["docs/statements.md"], "csv")[0].code)
         self.business.clock.now = datetime(2026, 12, 25, tzinfo=UTC)  # Before the file's credit expires.
         openings = self.ledger.import_balances("balances.csv")
         assert [opening.amount for opening in openings] == [usd("120.50"), usd(10), usd("-3.20")]
