@@ -13,10 +13,10 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from tillbook.backends.embedded import Embedded
 from tillbook.db.lanes import CALLS, read_for
 from tillbook.errors import NotFound, Unavailable
-from tillbook.payments.pages.webhooks import Webhooks
 from tillbook.proxy.handler import Proxy
 from tillbook.server.api.endpoints import Api
 from tillbook.server.api.openapi import document
+from tillbook.server.api.webhooks import Webhooks
 from tillbook.server.console.site import Console
 from tillbook.server.logs import Observed, RequestLog
 from tillbook.server.metrics import Metrics

@@ -16,16 +16,13 @@ from tillbook.web.customer import Customer, Money, Told, customer_of
 from tillbook.web.kit.formats import link, local
 from tillbook.web.kit.forms import Field, Form
 from tillbook.web.kit.rendering import go_to
-from tillbook.web.kit.site import Site
+from tillbook.web.kit.site import Pages
 from tillbook.web.kit.visit import Visit
 
 _BILLING = link(ROOT, "billing")
 _LABELS = {"threshold": "When my credit falls below", "amount": "Buy", "monthly_cap": "But in one month charge at most"}
 
-
-def add_to(site: Site) -> None:
-    site.action("/auto-refill", _set, _form)
-    site.action("/auto-refill/end", _end)
+pages = Pages()
 
 
 async def in_words(customer: Customer) -> str:
@@ -68,6 +65,7 @@ async def _form(visit: Visit) -> Form:
     return Form("Auto-refill", about, fields + seen, "Turn on auto-refill", _BILLING)
 
 
+@pages.action("/auto-refill", _form)
 async def _set(visit: Visit) -> Response:
     """A fee that the customer has not seen brings the form back, with the total."""
     customer, offer = await customer_of(visit), await _offer(visit)
@@ -87,6 +85,7 @@ async def _set(visit: Visit) -> Response:
     return go_to(link(_BILLING, done="saved"))
 
 
+@pages.action("/auto-refill/end")
 async def _end(visit: Visit) -> Response:
     await visit.run(EndAutoRefill, account=visit.account)
     return go_to(link(_BILLING, done="saved"))

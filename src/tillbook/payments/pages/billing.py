@@ -17,7 +17,7 @@ from tillbook.web.customer import Told, customer_of
 from tillbook.web.kit.formats import link
 from tillbook.web.kit.forms import Field, Form
 from tillbook.web.kit.rendering import go_to
-from tillbook.web.kit.site import Site
+from tillbook.web.kit.site import Pages
 from tillbook.web.kit.visit import Visit
 
 _BILLING = link(ROOT, "billing")
@@ -30,16 +30,10 @@ _WAYS = {
     "lightning": "Bitcoin, by Lightning",
 }
 
-
-def add_to(site: Site) -> None:
-    site.page("/billing", _billing)
-    site.action("/top-up", _top_up, _top_up_form)
-    site.page("/top-ups/{id}", _checkout)
-    site.page("/back", _back_from_checkout)
-    site.action("/card", _save_card)
-    site.action("/card/forget", _forget_card)
+pages = Pages()
 
 
+@pages.page("/billing")
 async def _billing(visit: Visit) -> Response:
     customer, rails = await customer_of(visit), visit.ledger.rails.incoming.values()
     top_ups = await visit.queries.latest_top_ups(customer.account.id, 10)
@@ -70,6 +64,7 @@ async def _top_up_form(visit: Visit) -> Form:
     return Form("Add credit", "You will see the total, with any fee, before you pay.", fields, "Continue", _BILLING)
 
 
+@pages.action("/top-up", _top_up_form)
 async def _top_up(visit: Visit) -> Response:
     customer, ways, typed = await customer_of(visit), _ways(visit), visit.form.get("amount", "")
     if (way := visit.form.get("way") or next(iter(ways), "")) not in ways:
@@ -84,12 +79,14 @@ async def _top_up(visit: Visit) -> Response:
     return go_to(link(ROOT, "top-ups", top_up.id))
 
 
+@pages.page("/top-ups/{id}")
 async def _checkout(visit: Visit) -> Response:
     """The customer follows a link to the rail, since the pages' policy lets no form lead to another site."""
     top_up = await _own_top_up(visit, visit.id())
     return (await customer_of(visit)).page("checkout.html", top_up=top_up)
 
 
+@pages.page("/back")
 async def _back_from_checkout(visit: Visit) -> Response:
     """The webhook may still be on its way, so the rail is asked."""
     latest = [top_up for top_up in await visit.queries.latest_top_ups(visit.account, 5) if top_up.url]
@@ -117,11 +114,13 @@ async def _checked(visit: Visit, top_up: TopUp) -> TopUp:
     return await visit.queries.top_up(top_up.id)
 
 
+@pages.action("/card")
 async def _save_card(visit: Visit) -> Response:
     top_up = await visit.run(SaveCard, account=visit.account, return_url=_return_url(visit))
     return go_to(link(ROOT, "top-ups", top_up.id))
 
 
+@pages.action("/card/forget")
 async def _forget_card(visit: Visit) -> Response:
     await visit.run(ForgetCard, account=visit.account)
     return go_to(link(_BILLING, done="saved"))

@@ -3,20 +3,19 @@
 from starlette.responses import Response
 
 from tillbook.db.records import SERVICE
-from tillbook.reviews.pages import KINDS
+from tillbook.reviews.pages.console import KINDS
 from tillbook.server.console import ACCOUNTS, ROOT
 from tillbook.web.kit.charts import daily_chart
 from tillbook.web.kit.formats import link
-from tillbook.web.kit.site import Site
+from tillbook.web.kit.site import Pages
 from tillbook.web.kit.visit import Visit
 
 _TOP = 8
 
-
-def add_to(site: Site) -> None:
-    site.page("", _overview)
+pages = Pages()
 
 
+@pages.page("")
 async def _overview(visit: Visit) -> Response:
     queries, days = visit.queries, visit.days
     standing = await queries.standing()

@@ -8,21 +8,42 @@ from datetime import timedelta
 from starlette.requests import Request
 from starlette.responses import Response
 
+from tillbook.access.pages import console as access
+from tillbook.alerts.pages import console as alerts
 from tillbook.backends.embedded import Embedded
-from tillbook.core.accounts.pages import accounts
-from tillbook.core.accounts.pages import actions as account_actions
-from tillbook.core.calls import pages as charges
+from tillbook.core.accounts.pages import console as accounts
+from tillbook.core.budgets.pages import console as budgets
+from tillbook.core.calls.pages import console as calls
+from tillbook.core.credit.pages import console as credit
+from tillbook.creators.pages import console as creators
 from tillbook.errors import Unauthorized
-from tillbook.prices import pages as prices
+from tillbook.payments.pages import console as payments
+from tillbook.prices.pages import console as prices
+from tillbook.reconcile.pages import console as reconcile
 from tillbook.reconcile.records import KIND_IN_WORDS
-from tillbook.reviews import pages as reviews
+from tillbook.reviews.pages import console as reviews
 from tillbook.server.console import ROOT, overview
-from tillbook.upkeep import pages as upkeep
+from tillbook.upkeep.pages import console as upkeep
 from tillbook.web.kit import formats
 from tillbook.web.kit.rendering import go_to
 from tillbook.web.kit.site import Site, form_of
 
 _FORM_COOKIE = "tillbook_sign_in_form"
+_MODULES = (
+    overview,
+    accounts,
+    credit,
+    calls,
+    budgets,
+    access,
+    payments,
+    creators,
+    reviews,
+    alerts,
+    prices,
+    reconcile,
+    upkeep,
+)
 _NOTICES = {
     "created": "The account is created.",
     "existed": "That account exists already, and was left as it is.",
@@ -50,8 +71,8 @@ class Console(Site):
     def add_pages(self) -> None:
         self.open_to_all("GET", "/sign-in", self._ask_for_a_token)
         self.open_to_all("POST", "/sign-in", self._take_a_token)
-        for part in (overview, accounts, account_actions, charges, reviews, prices, upkeep):
-            part.add_to(self)
+        for module in _MODULES:
+            self.mount(module.pages)
 
     def signed_out(self, request: Request) -> Response:
         path, query = request.scope["path"], request.scope["query_string"].decode("latin-1")

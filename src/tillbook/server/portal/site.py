@@ -5,17 +5,19 @@ from datetime import timedelta
 from starlette.requests import Request
 from starlette.responses import Response
 
-from tillbook.access import pages as access
+from tillbook.access.pages import portal as access
 from tillbook.backends.embedded import Embedded
-from tillbook.core.accounts.pages import portal as usage
-from tillbook.creators import pages as earnings
+from tillbook.core.accounts.pages import portal as accounts
+from tillbook.core.budgets.pages import portal as budgets
+from tillbook.creators.pages import portal as creators
 from tillbook.errors import AccountPaused, NotFound, TillbookError
 from tillbook.payments.pages import auto_refill, billing
-from tillbook.statements import pages as statements
+from tillbook.statements.pages import portal as statements
 from tillbook.web.customer import Told
 from tillbook.web.kit.site import Site
 from tillbook.web.wire import log
 
+_MODULES = (accounts, budgets, access, statements, creators, billing, auto_refill)
 _NOTICES = {"saved": "That is saved.", "paid": "Your payout is on its way.", "moved": "That is in your credit now."}
 # Drawing programs put an SVG's colours in a style element.
 _LOGO_HEADERS = {
@@ -47,8 +49,8 @@ class Portal(Site):
     def add_pages(self) -> None:
         self.open_to_all("GET", "/brand.css", self._colors)
         self.open_to_all("GET", "/logo", self._show_logo)
-        for part in (usage, statements, billing, auto_refill, access, earnings):
-            part.add_to(self)
+        for module in _MODULES:
+            self.mount(module.pages)
 
     def signed_out(self, request: Request) -> Response:
         text = "This link or sign-in has ended. Open billing again from the app that sent you here."

@@ -24,3 +24,8 @@ class Form(NamedTuple):
 
 
 WINDOWS = {"month": "Each month", "week": "Each week", "day": "Each day"}
+REASON = Field("reason", "Reason", hint="It stays in the journal. The customer does not see it.")
+
+
+def optional_amount(default: str) -> Field:
+    return Field("amount", "Amount in dollars", "money", f"By default, {default}.", is_optional=True)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import cache, partial
 from hashlib import blake2b
 from importlib.resources import files
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from starlette.responses import HTMLResponse, RedirectResponse, Response
@@ -13,6 +14,7 @@ from tillbook.web.kit import formats
 if TYPE_CHECKING:
     from jinja2 import Environment
 
+_PACKAGE = Path(__file__).parents[2]
 _POLICY = (
     "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "
     "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
@@ -36,8 +38,8 @@ class Renderer:
 
 def compile_first_pages() -> None:
     """With their macros, which take far longer than any other page."""
-    for site, own in (("console", ["tables.html", "sign_in.html"]), ("portal", [])):
-        for template in ("base.html", "parts.html", "layout.html", "overview.html", *own):
+    for site, own in (("console", ["tables.html", "sign_in.html", "overview.html"]), ("portal", ["usage.html"])):
+        for template in ("base.html", "parts.html", "layout.html", *own):
             _environment(site).get_template(template)
 
 
@@ -45,7 +47,9 @@ def compile_first_pages() -> None:
 def _environment(site: str) -> "Environment":
     import jinja2  # Not before the server is ready.
 
-    loader = jinja2.ChoiceLoader([jinja2.PackageLoader(f"tillbook.{name}") for name in (f"server.{site}", "web.kit")])
+    # A page's template lies beside it. Each site has its own layout, and both share the kit's parts.
+    shared = (_PACKAGE / "server" / site / "templates", _PACKAGE / "web" / "kit" / "templates")
+    loader = jinja2.FileSystemLoader([*shared, *_PACKAGE.glob("*/pages"), *_PACKAGE.glob("core/*/pages")])
     environment = jinja2.Environment(
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )

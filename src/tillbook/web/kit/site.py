@@ -37,6 +37,30 @@ _TITLES = {
 }
 
 
+class Pages:
+    """The pages and actions that a module declares, for a site to mount."""
+
+    def __init__(self) -> None:
+        self.views: list[tuple[str, View]] = []
+        self.actions: list[tuple[str, View, Describe | None]] = []
+
+    def page(self, path: str) -> Callable[[View], View]:
+        def declare(view: View) -> View:
+            self.views.append((path, view))
+            return view
+
+        return declare
+
+    def action(self, path: str, describe: Describe | None = None) -> Callable[[View], View]:
+        """Declare a POST. With `describe`, a GET shows its form, and a refusal shows that again with what was typed."""
+
+        def declare(perform: View) -> View:
+            self.actions.append((path, perform, describe))
+            return perform
+
+        return declare
+
+
 class Site(ABC):
     name: ClassVar[str]
     """Its first path segment, its folder of templates and its kind of sign-in."""
@@ -52,7 +76,7 @@ class Site(ABC):
         self.open_to_all("GET", "/enter/{secret}", self._enter)
         self._add("POST", "/sign-out", self._sign_out)
         self.add_pages()
-        self.page("/{path:path}", self._unknown)
+        self._add("GET", "/{path:path}", self._unknown)
         taken = {(method, path) for method, path, _ in self.endpoints}
         paths = dict.fromkeys(path for _, path, _ in self.endpoints)
         self.endpoints += [
@@ -72,35 +96,11 @@ class Site(ABC):
     def explain(self, error: TillbookError) -> str:
         return str(error)
 
-    def page(self, path: str, view: View) -> None:
-        self._add("GET", path, view)
-
-    def action(self, path: str, perform: View, describe: Describe | None = None) -> None:
-        """With `describe`, a GET shows its form, and a refusal shows that again with what was typed."""
-
-        async def show(visit: Visit) -> Response:
-            assert describe
-            visit.check_can_write()
-            return visit.page("form.html", form=await describe(visit), error=None)
-
-        async def submit(visit: Visit) -> Response:
-            visit.check_can_write()
-            try:
-                # A second click waits for the first, since a rail's invitation has no idempotency key.
-                async with self._being_sent.setdefault((visit.csrf, visit.form.get("key")), asyncio.Lock()):
-                    return await perform(visit)
-            except TillbookError as error:
-                if describe is None:
-                    raise
-                message = self.explain(error)
-                if isinstance(error, IdempotencyConflict) and "idempotency key" in message:
-                    message = "This form was sent before with other values, and those stand. Send it again to do both."
-                    visit.form.pop("key")
-                return visit.page("form.html", error.status, form=await describe(visit), error=message)
-
-        self._add("POST", path, submit)
-        if describe:
-            self._add("GET", path, show)
+    def mount(self, pages: Pages) -> None:
+        for path, view in pages.views:
+            self._add("GET", path, view)
+        for path, perform, describe in pages.actions:
+            self._add_action(path, perform, describe)
 
     def open_to_all(self, method: str, path: str, handler: Handler) -> None:
         async def handle(request: Request) -> Response:
@@ -138,6 +138,31 @@ class Site(ABC):
         # Lax, since a customer comes back from a checkout on another site.
         response.set_cookie(self._cookie, secret, path=self.root, secure=is_secure, httponly=True, samesite="lax")
         return response
+
+    def _add_action(self, path: str, perform: View, describe: Describe | None) -> None:
+        async def show(visit: Visit) -> Response:
+            assert describe
+            visit.check_can_write()
+            return visit.page("form.html", form=await describe(visit), error=None)
+
+        async def submit(visit: Visit) -> Response:
+            visit.check_can_write()
+            try:
+                # A second click waits for the first, since a rail's invitation has no idempotency key.
+                async with self._being_sent.setdefault((visit.csrf, visit.form.get("key")), asyncio.Lock()):
+                    return await perform(visit)
+            except TillbookError as error:
+                if describe is None:
+                    raise
+                message = self.explain(error)
+                if isinstance(error, IdempotencyConflict) and "idempotency key" in message:
+                    message = "This form was sent before with other values, and those stand. Send it again to do both."
+                    visit.form.pop("key")
+                return visit.page("form.html", error.status, form=await describe(visit), error=message)
+
+        self._add("POST", path, submit)
+        if describe:
+            self._add("GET", path, show)
 
     def _add(self, method: str, path: str, view: View) -> None:
         async def handle(request: Request) -> Response:

@@ -15,8 +15,11 @@ from tillbook.access.records.keys import Key
 from tillbook.access.records.sign_ins import SignIn
 from tillbook.backends.arguments import identifier
 from tillbook.backends.embedded import Embedded
+from tillbook.core.accounts.catching_up import current_account
+from tillbook.core.accounts.records import AccountState
 from tillbook.engine.operation import Operation, Result
 from tillbook.errors import Forbidden, InvalidRequest
+from tillbook.money.amounts import usd
 from tillbook.web.kit.rendering import Renderer
 from tillbook.web.queries import PageQueries
 from tillbook.web.wire import path_text
@@ -58,15 +61,30 @@ class Visit:
         actor = self.token.name if self.token and not self.sign_in.account else "portal"
         return await self.ledger.call(kind, idempotency_key=self._key(), actor=actor, **arguments)
 
-    async def create_key(self, account: str) -> str:
-        """The secret follows from the sign-in and the form, so that the answer to a second click has it too."""
+    async def create_key(self, account: str, title: str, back: str) -> Response:
+        """Create a key and show its secret. The secret is derived from the form, so a second click shows it too."""
         secret = f"tbk_{self._derived(f'key {account} {self._key()}')}"
         await self.run(CreateKey, account=account, name=self.form.get("name") or None, secret_hash=hash_of(secret))
-        return secret
+        text = "Copy it now. It is not stored, and cannot be shown later."
+        return self.page("message.html", title=title, text=text, secret=secret, onward=("Done", back))
 
     def id(self) -> str:
         """In the path. A browser would take `..` for a folder, so a link may put `~` before an id."""
         return identifier(path_text(self.request, "id").removeprefix("~"), "id")
+
+    async def named_account(self) -> AccountState:
+        """Load the account whose id is in the path."""
+        return await current_account(self.ledger.services, self.id())
+
+    def typed(self, *names: str) -> dict[str, str | None]:
+        return {name: self.form.get(name) for name in names}
+
+    def dollars(self, name: str, least: int = 1) -> int | None:
+        """Read an optional amount. The check is made here because a command's refusal speaks of micro-dollars."""
+        amount = usd(text) if (text := self.form.get(name)) else None
+        if amount is not None and amount < least:
+            raise InvalidRequest(f"The {name.replace('_', ' ')} must be {'above' if least else 'at least'} $0.00.")
+        return amount
 
     def query(self, name: str) -> str:
         text = self.request.query_params.get(name, "").strip()

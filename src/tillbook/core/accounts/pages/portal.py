@@ -10,18 +10,17 @@ from tillbook.core.credit.operations.grants import ListGrants
 from tillbook.core.credit.records import Grant
 from tillbook.web.customer import customer_of
 from tillbook.web.kit.charts import daily_chart
-from tillbook.web.kit.site import Site
+from tillbook.web.kit.site import Pages
 from tillbook.web.kit.visit import Visit
 from tillbook.web.queries import Spend
 
 _DAY = timedelta(days=1)
 _PACE_OF = 14 * _DAY
 
-
-def add_to(site: Site) -> None:
-    site.page("", _overview)
+pages = Pages()
 
 
+@pages.page("")
 async def _overview(visit: Visit) -> Response:
     customer, queries, days = await customer_of(visit), visit.queries, visit.days
     account, available = customer.account, customer.account.available
@@ -34,7 +33,7 @@ async def _overview(visit: Visit) -> Response:
         key.id: key.name or "Unnamed key" for key in await queries.keys_among(account.id, [row.name for row in by_key])
     }
     return customer.page(
-        "overview.html",
+        "usage.html",
         chart=daily_chart(days, by_day, with_cost=False, rate=customer.money.rate),
         models=[(row.name or "Other", row) for row in by_model],
         keys=[(names.get(row.name, "Without a key"), row) for row in by_key],

@@ -16,17 +16,15 @@ from tillbook.statements.accounting import Credit, Statement
 from tillbook.statements.exports.tables import csv_writer, inert
 from tillbook.statements.operations import GetStatement
 from tillbook.web.customer import customer_of
-from tillbook.web.kit.site import Site
+from tillbook.web.kit.site import Pages
 from tillbook.web.kit.visit import Visit
 
 _MONTHS = 36
 
-
-def add_to(site: Site) -> None:
-    site.page("/statements", _list)
-    site.page("/statements/{id}", _download)
+pages = Pages()
 
 
+@pages.page("/statements")
 async def _list(visit: Visit) -> Response:
     customer, zone = await customer_of(visit), ZoneInfo(visit.ledger.config.timezone)
     first, last = (at.astimezone(zone) for at in (customer.account.created_at, visit.now))
@@ -38,6 +36,7 @@ async def _list(visit: Visit) -> Response:
     )
 
 
+@pages.page("/statements/{id}")
 async def _download(visit: Visit) -> Response:
     try:
         statement = await visit.ledger.call(GetStatement, account=visit.account, month=visit.id())

@@ -18,20 +18,16 @@ from tillbook.reviews.records import ReviewKind
 from tillbook.server.console import ROOT
 from tillbook.web.kit.formats import link
 from tillbook.web.kit.rendering import go_to
-from tillbook.web.kit.site import Site
+from tillbook.web.kit.site import Pages
 from tillbook.web.kit.visit import Visit
 from tillbook.web.queries import ROWS
 
 _PRICES = link(ROOT, "prices")
 
-
-def add_to(site: Site) -> None:
-    site.page("/prices", _prices)
-    site.page("/prices/{id}", _changes)
-    site.page("/prices/{id}/restore", _preview)
-    site.action("/prices/{id}/restore", _restore)
+pages = Pages()
 
 
+@pages.page("/prices")
 async def _prices(visit: Visit) -> Response:
     prices, queries, wanted = await visit.ledger.prices(), visit.queries, visit.query("model")
     names = [wanted] if wanted else [spend.name for spend in await queries.spend_by("model", SERVICE, visit.days[0])]
@@ -58,6 +54,7 @@ def _rates(visit: Visit, prices: PriceBook, name: str) -> tuple[str, int, list[t
     return None
 
 
+@pages.page("/prices/{id}")
 async def _changes(visit: Visit) -> Response:
     number = _number(visit)
     changes = (await visit.ledger.call(DiffPrices, price_book=number)).data
@@ -65,6 +62,7 @@ async def _changes(visit: Visit) -> Response:
     return visit.page("price_book.html", book=books[number - 1], is_current=number == len(books), changes=changes)
 
 
+@pages.page("/prices/{id}/restore")
 async def _preview(visit: Visit) -> Response:
     visit.check_can_write()
     model, number = visit.query("model") or None, _number(visit)
@@ -72,6 +70,7 @@ async def _preview(visit: Visit) -> Response:
     return visit.page("rollback.html", model=model, number=number, trial=trial)
 
 
+@pages.action("/prices/{id}/restore")
 async def _restore(visit: Visit) -> Response:
     """The operator has seen all that this undoes, unless another book has been stored since."""
     shown = {"model": visit.form.get("model"), "to": _number(visit), "in_force": _book(visit.form.get("in_force", ""))}

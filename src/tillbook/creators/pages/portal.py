@@ -8,20 +8,17 @@ from tillbook.money.currencies import PAR, USD
 from tillbook.server.portal import ROOT
 from tillbook.web.customer import Money, Told, customer_of
 from tillbook.web.kit.formats import link, money
-from tillbook.web.kit.forms import Field, Form
+from tillbook.web.kit.forms import Field, Form, optional_amount
 from tillbook.web.kit.rendering import go_to
-from tillbook.web.kit.site import Site
+from tillbook.web.kit.site import Pages
 from tillbook.web.kit.visit import Visit
 
 _EARNINGS = link(ROOT, "earnings")
 
-
-def add_to(site: Site) -> None:
-    site.page("/earnings", _earnings)
-    site.action("/pay-out", _pay_out, _payout_form)
-    site.action("/bank-account", _onboard, _onboarding_form)
+pages = Pages()
 
 
+@pages.page("/earnings")
 async def _earnings(visit: Visit) -> Response:
     customer = await customer_of(visit)
     return customer.page(
@@ -41,12 +38,13 @@ async def _methods(visit: Visit) -> dict[str, str]:
 async def _payout_form(visit: Visit) -> Form:
     available = (await visit.queries.earnings(visit.account, visit.now)).available
     fields = [
-        Field("amount", "Amount in dollars", "money", "By default, all of it.", is_optional=True),
+        optional_amount("all of it"),
         Field("method", "To", "choice", choices=await _methods(visit)),
     ]
     return Form("Take a payout", f"You have {money(available)} available.", fields, "Take payout", _EARNINGS)
 
 
+@pages.action("/pay-out", _payout_form)
 async def _pay_out(visit: Visit) -> Response:
     if (method := visit.form.get("method")) not in await _methods(visit):
         raise Told("Choose where the payout goes.")
@@ -68,9 +66,10 @@ async def _onboarding_form(visit: Visit) -> Form:
     )
 
 
+@pages.action("/bank-account", _onboarding_form)
 async def _onboard(visit: Visit) -> Response:
     await _check_is_creator(visit)
-    terms = {name: visit.form.get(name) for name in ("name", "email", "country")}
+    terms = visit.typed("name", "email", "country")
     onboarding = await visit.ledger.call(
         OnboardCreator,
         account=visit.account,

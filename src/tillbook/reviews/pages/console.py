@@ -2,8 +2,7 @@
 
 from starlette.responses import Response
 
-from tillbook.alerts.operations import ResolveMessage, RetryMessage
-from tillbook.core.calls.pages import refund_form, run_refund
+from tillbook.core.calls.pages.console import refund_form, run_refund
 from tillbook.core.reviews.rules import check_open
 from tillbook.errors import InvalidRequest
 from tillbook.money.currencies import DECIMALS, USD, format_local, minor_units
@@ -14,7 +13,7 @@ from tillbook.server.console import ROOT
 from tillbook.web.kit.formats import link
 from tillbook.web.kit.forms import Field, Form
 from tillbook.web.kit.rendering import go_to
-from tillbook.web.kit.site import Site
+from tillbook.web.kit.site import Pages
 from tillbook.web.kit.visit import Visit
 from tillbook.web.queries import ROWS
 
@@ -46,26 +45,20 @@ KINDS: dict[str, str] = {
 ERRAND_SUBJECTS = {"msg_pay_": "payout", "msg_ref_": "refund", "msg_top_": "top-up"}
 """By how the id of an errand begins."""
 
-
-def add_to(site: Site) -> None:
-    site.page("/review", _queue)
-    site.action("/review/{id}/resolve", _resolve)
-    site.action("/review/{id}/credit", _credit, _credit_form)
-    site.action("/review/{id}/refund", _refund, _refund_form)
-    site.action("/outbox/{id}/retry", _retry)
-    site.action("/outbox/{id}/resolve", _end_row)
-    site.action("/outbox/{id}/outcome", _end_row, _outcome_form)
+pages = Pages()
 
 
+@pages.page("/review")
 async def _queue(visit: Visit) -> Response:
     kind = ReviewKind(wanted) if (wanted := visit.query("kind")) in KINDS else None
     reviews = await visit.queries.reviews(False, visit.query("after"), ROWS, kind)
     return visit.page("review.html", reviews=reviews, kind=kind, counts=await visit.queries.open_reviews())
 
 
+@pages.action("/review/{id}/resolve")
 async def _resolve(visit: Visit) -> Response:
     _check_is_ours(visit, await visit.run(ResolveReview, review_id=visit.id(), book=visit.form.get("answer") == "book"))
-    return _back(visit, "resolved")
+    return back_to_queue(visit, "resolved")
 
 
 async def _refund_form(visit: Visit) -> Form:
@@ -74,10 +67,11 @@ async def _refund_form(visit: Visit) -> Form:
     return refund_form(await visit.queries.charge(_charge_of(review)), link(ROOT, "review"))
 
 
+@pages.action("/review/{id}/refund", _refund_form)
 async def _refund(visit: Visit) -> Response:
     review = await visit.queries.review(visit.id())
     await run_refund(visit, _charge_of(review), review.id)
-    return _back(visit, "booked")
+    return back_to_queue(visit, "booked")
 
 
 async def _credit_form(visit: Visit) -> Form:
@@ -94,6 +88,7 @@ async def _credit_form(visit: Visit) -> Form:
     return Form("Credit this payment", about, fields, "Credit payment", link(ROOT, "review"))
 
 
+@pages.action("/review/{id}/credit", _credit_form)
 async def _credit(visit: Visit) -> Response:
     review, payment = await _unmatched(visit)
     if review.resolution == "dismissed":
@@ -104,31 +99,7 @@ async def _credit(visit: Visit) -> Response:
     await visit.run(
         RecordPayment, account=visit.form.get("account"), payment_id=review.about, rail=payment["rail"], **terms
     )
-    return _back(visit, "booked")
-
-
-async def _retry(visit: Visit) -> Response:
-    await visit.run(RetryMessage, id=visit.id())
-    return _back(visit, "retried")
-
-
-async def _end_row(visit: Visit) -> Response:
-    if not visit.form.get("answer"):
-        raise InvalidRequest("Choose what happened.")
-    row = await visit.run(ResolveMessage, id=visit.id(), action=visit.form.get("answer"))
-    return _back(visit, "found" if row.state == "pending" else "resolved")
-
-
-async def _outcome_form(visit: Visit) -> Form:
-    subject = ERRAND_SUBJECTS.get(visit.id()[:8], "errand")
-    choices = {"": "Choose…", "not_made": f"The {subject} was not made", "made": f"The {subject} was made"}
-    about = (
-        f"This is about the {subject} {visit.id().removeprefix('msg_')}. "
-        "Use this only if the rail cannot be asked, and you have seen its dashboard or your bank statement. "
-        "Your name is recorded. If the rail says otherwise, now or later, the rail is believed."
-    )
-    fields = [Field("answer", "What happened", "choice", choices=choices)]
-    return Form("Say what happened", about, fields, "Record it", link(ROOT, "review"))
+    return back_to_queue(visit, "booked")
 
 
 async def _unmatched(visit: Visit) -> tuple[Review, dict[str, str]]:
@@ -155,6 +126,6 @@ def _currency(payment: dict[str, str]) -> str:
     return payment["currency"] if payment["currency"] in DECIMALS else USD
 
 
-def _back(visit: Visit, done: str) -> Response:
+def back_to_queue(visit: Visit, done: str) -> Response:
     page = visit.form.get("back")
     return go_to(link(ROOT, page if page in ("prices", "deliveries") else "review", done=done))

@@ -7,7 +7,6 @@ from typing import TypeVar
 from starlette.responses import Response
 
 from tillbook.core.accounts.catching_up import current_hold
-from tillbook.core.accounts.pages.actions import REASON, optional_usd
 from tillbook.core.calls.arguments import labels_of
 from tillbook.core.calls.operations.corrections import Refund
 from tillbook.core.calls.operations.reads import GetCharge
@@ -16,20 +15,17 @@ from tillbook.errors import NotFound
 from tillbook.pricing.payees import paid_for
 from tillbook.server.console import ACCOUNTS, ROOT
 from tillbook.web.kit.formats import exact, link
-from tillbook.web.kit.forms import Field, Form
+from tillbook.web.kit.forms import REASON, Form, optional_amount
 from tillbook.web.kit.rendering import go_to
-from tillbook.web.kit.site import Site
+from tillbook.web.kit.site import Pages
 from tillbook.web.kit.visit import Visit
 
 T = TypeVar("T")
 
-
-def add_to(site: Site) -> None:
-    site.page("/search", _search)
-    site.page("/charges/{id}", _explain)
-    site.action("/charges/{id}/refund", _refund, _refund_form)
+pages = Pages()
 
 
+@pages.page("/search")
 async def _search(visit: Visit) -> Response:
     """Whatever is the only match opens at once."""
     text, queries = visit.query("q"), visit.queries
@@ -49,6 +45,7 @@ async def _search(visit: Visit) -> Response:
     )
 
 
+@pages.page("/charges/{id}")
 async def _explain(visit: Visit) -> Response:
     id = visit.id()
     hold = await _if_any(current_hold(visit.ledger.services, hold_id_of(id)))
@@ -71,13 +68,13 @@ async def _explain(visit: Visit) -> Response:
 
 def refund_form(charge: Charge, back: str) -> Form:
     left = exact(charge.amount - charge.refunded)
-    fields = [Field("amount", "Amount in dollars", "money", f"By default, all of {left}.", is_optional=True), REASON]
+    fields = [optional_amount(f"all of {left}"), REASON]
     about = f"The credit goes back to the grants of {charge.account} that paid, or lasts 30 days if they have expired."
     return Form("Refund this charge", about, fields, "Refund", back)
 
 
 async def run_refund(visit: Visit, charge_id: str, review_id: str | None = None) -> None:
-    terms = {"amount": optional_usd(visit, "amount"), "reason": visit.form.get("reason")}
+    terms = {"amount": visit.dollars("amount"), "reason": visit.form.get("reason")}
     await visit.run(Refund, charge_id=charge_id, review_id=review_id, **terms)
 
 
@@ -86,6 +83,7 @@ async def _refund_form(visit: Visit) -> Form:
     return refund_form(charge, link(ROOT, "charges", charge.id))
 
 
+@pages.action("/charges/{id}/refund", _refund_form)
 async def _refund(visit: Visit) -> Response:
     await run_refund(visit, visit.id())
     return go_to(link(ROOT, "charges", visit.id(), done="booked"))
@@ -95,3 +93,10 @@ async def _if_any(finding: Awaitable[T]) -> T | None:
     with suppress(NotFound):
         return await finding
     return None
+
+
+@pages.page("/accounts/{id}/calls")
+async def _calls(visit: Visit) -> Response:
+    account = await visit.named_account()
+    calls = await visit.queries.latest_calls(account.id, visit.query("before"))
+    return visit.page("account_calls.html", account=account, calls=calls)

@@ -1,0 +1,92 @@
+"""The console's pages for finding, creating, pausing and looking at accounts."""
+
+from starlette.responses import Response
+
+from tillbook.access.operations.sign_ins import CreatePortalLink
+from tillbook.core.accounts.operations import CreateAccount, Pause, Resume
+from tillbook.core.credit.operations.grants import ListGrants
+from tillbook.server.console import ACCOUNTS
+from tillbook.web.kit.charts import daily_chart
+from tillbook.web.kit.formats import exact, link
+from tillbook.web.kit.forms import Field, Form
+from tillbook.web.kit.rendering import go_to
+from tillbook.web.kit.site import Pages
+from tillbook.web.kit.visit import Visit
+from tillbook.web.queries import ROWS
+
+pages = Pages()
+
+
+@pages.page("/accounts")
+async def _list(visit: Visit) -> Response:
+    in_debt = visit.query("show") == "debt"
+    found = await visit.queries.find_accounts(visit.query("q"), visit.query("after"), in_debt=in_debt)
+    return visit.page("accounts.html", accounts=found, in_debt=in_debt)
+
+
+@pages.page("/accounts/{id}")
+async def _summary(visit: Visit) -> Response:
+    account, queries, days = await visit.named_account(), visit.queries, visit.days
+    return visit.page(
+        "account_summary.html",
+        account=account,
+        chart=daily_chart(days, await queries.spend_by("period", account.id, days[0])),
+        grants=(await visit.ledger.call(ListGrants, account=account.id)).data,
+        holds=await queries.open_holds(account.id, "", ROWS),
+        entries=await queries.latest_entries(account.id, 0, 8),
+    )
+
+
+@pages.page("/accounts/{id}/entries")
+async def _entries(visit: Visit) -> Response:
+    account = await visit.named_account()
+    entries = await visit.queries.latest_entries(account.id, visit.number("before"))
+    return visit.page("account_entries.html", account=account, entries=entries)
+
+
+async def _create_form(visit: Visit) -> Form:
+    fields = [
+        Field("id", "Account id", hint="Your own name for the customer. It cannot be changed."),
+        Field(
+            "credit_limit", "Credit limit", hint="Dollars that it may spend below zero, or unlimited.", is_optional=True
+        ),
+    ]
+    return Form("New account", "An account holds one customer's credit.", fields, "Create account", ACCOUNTS)
+
+
+@pages.action("/new-account", _create_form)
+async def _create(visit: Visit) -> Response:
+    is_unlimited = visit.form.get("credit_limit", "").lower() == "unlimited"
+    limit = "unlimited" if is_unlimited else visit.dollars("credit_limit", 0)
+    account = await visit.run(CreateAccount, id=visit.form.get("id"), credit_limit=limit)
+    is_old = account.replayed and (visit.now - account.created_at).total_seconds() > 10
+    return go_to(link(ACCOUNTS, account.id, done="existed" if is_old else "created"))
+
+
+@pages.action("/accounts/{id}/pause")
+async def _pause(visit: Visit) -> Response:
+    return go_to(link(ACCOUNTS, (await visit.run(Pause, account=visit.id())).id))
+
+
+@pages.action("/accounts/{id}/resume")
+async def _resume(visit: Visit) -> Response:
+    return go_to(link(ACCOUNTS, (await visit.run(Resume, account=visit.id())).id))
+
+
+@pages.action("/accounts/{id}/portal")
+async def _open_portal(visit: Visit) -> Response:
+    base_url = visit.ledger.config.public_url or str(visit.request.base_url)
+    made = await visit.ledger.call(CreatePortalLink, account=visit.id(), base_url=base_url, caller=visit.token)
+    text = f"For ten minutes, this link signs anyone in to the portal as {made.account}."
+    return visit.page(
+        "message.html", title="Portal link", text=text, secret=made.url, onward=("Open the portal", made.url)
+    )
+
+
+async def balance_in_words(visit: Visit) -> str:
+    account = await visit.named_account()
+    return f"{account.id} has a balance of {exact(account.balance)}."
+
+
+def access_tab(account: str) -> str:
+    return link(ACCOUNTS, account, "access") if account else ACCOUNTS
