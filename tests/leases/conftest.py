@@ -8,16 +8,17 @@ import pytest
 from tests.backends.conftest import network, quick_retries, server  # noqa: F401
 from tests.leases.gateways import Ticks
 from tillbook import Ledger
-from tillbook.leases import admitting, allotment, appetite
+from tillbook.leases import gateway as gateway_side
+from tillbook.leases import local_lease, sizer
 
 
 @pytest.fixture(autouse=True)
 def ticks(monkeypatch):
     ticks = Ticks()
-    for module in (admitting, allotment, appetite):
+    for module in (gateway_side, local_lease, sizer):
         monkeypatch.setattr(module, "time", ticks)
-    monkeypatch.setattr(admitting, "RETRY_SECONDS", 0.02)
-    monkeypatch.setattr(admitting, "RECALLS_EVERY", 0.02)
+    monkeypatch.setattr(gateway_side, "RETRY_SECONDS", 0.02)
+    monkeypatch.setattr(gateway_side, "RECALLS_EVERY", 0.02)
     return ticks
 
 

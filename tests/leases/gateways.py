@@ -18,12 +18,12 @@ class Ticks:
 
 
 def leases(ledger, account="acme"):
-    return [hold for hold in ledger.holds(account) if hold.description == "lease"]
+    return [hold for hold in ledger.holds(account) if hold.is_lease]
 
 
 def await_answers(gateway):
-    appetites = gateway._async._backend._leases._appetites
-    eventually(lambda: not any(appetite.is_asking for appetite in list(appetites.values())))
+    sizers = gateway._async._backend._leases._sizers
+    eventually(lambda: not any(sizer.is_asking for sizer in list(sizers.values())))
 
 
 def end_leases(gateway):

@@ -9,7 +9,7 @@ from tests.support import eventually, standing
 from tillbook import Unavailable
 from tillbook.backends.loop_thread import LoopThread
 from tillbook.engine import queue as engine
-from tillbook.leases import admitting
+from tillbook.leases import gateway as gateway_side
 from tillbook.leases.operations import OpenLease
 
 
@@ -21,7 +21,7 @@ def place():
 @pytest.fixture(autouse=True)
 def no_looks_for_recalls(ticks, monkeypatch):
     """They would take the answers that a test means to lose."""
-    monkeypatch.setattr(admitting, "RECALLS_EVERY", 60)
+    monkeypatch.setattr(gateway_side, "RECALLS_EVERY", 60)
 
 
 def before_each_ask(gateway, act):

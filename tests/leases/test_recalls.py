@@ -7,7 +7,8 @@ import pytest
 from tests.leases.gateways import CALL, FIRST_LEASE, await_answers, leased, leases, warm
 from tests.support import events, run_sql, standing
 from tillbook import InsufficientCredit, usd
-from tillbook.leases import admitting, recalling
+from tillbook.leases import gateway as gateway_side
+from tillbook.leases import jobs
 from tillbook.leases.operations import OpenLease
 from tillbook.upkeep import rebuild
 
@@ -82,7 +83,7 @@ def test_no_lease_is_given_while_a_recall_stands(connect, ledger, clock):
 
 @pytest.mark.parametrize("place", ["remote"])
 def test_calls_that_wait_leave_a_way_for_the_lease_to_return(gateway, ledger, monkeypatch):
-    monkeypatch.setattr(admitting, "RECALLS_EVERY", 0.5)
+    monkeypatch.setattr(gateway_side, "RECALLS_EVERY", 0.5)
     warm(gateway)
     ledger.reserve("acme", amount=10_000 - FIRST_LEASE)
 
@@ -98,10 +99,10 @@ def test_calls_that_wait_leave_a_way_for_the_lease_to_return(gateway, ledger, mo
 
 @pytest.mark.parametrize("place", ["sqlite", "postgres"])
 def test_a_dead_gateways_lease_is_taken_back_once_it_can_admit_no_more(ledger, crashed, clock, monkeypatch):
-    monkeypatch.setattr(recalling, "GRACE_SECONDS", 0)
+    monkeypatch.setattr(jobs, "GRACE_SECONDS", 0)
     clock.advance(seconds=10)
     with monkeypatch.context() as patch:
-        patch.setattr(recalling, "LONGEST_WAIT", 0.25)
+        patch.setattr(jobs, "LONGEST_WAIT", 0.25)
         with pytest.raises(InsufficientCredit):
             ledger.reserve("acme", amount=10_000)
         stream = ledger.heartbeat(ledger.reserve("acme", amount=1).id, amount_so_far=1, grow_to=10_000)

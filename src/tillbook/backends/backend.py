@@ -29,7 +29,7 @@ from tillbook.engine.jobs import Job
 from tillbook.engine.operation import Operation, Result
 from tillbook.engine.validation import validated
 from tillbook.errors import InvalidRequest, TillbookError, Unavailable
-from tillbook.leases.admitting import Leases
+from tillbook.leases.gateway import Leases
 
 Kind = TypeVar("Kind", bound=Operation[Any])
 
@@ -60,7 +60,7 @@ class Backend(ForkAware, ABC):
         self, url: str, clock: Callable[[], datetime] | None, background: bool, spool: Choice, leases: bool
     ) -> None:
         self._clock = clock
-        self._wants_leases = leases
+        self._leases = Leases(self, self._run_if_room, is_on=leases)
         self._wants_background = background
         self.spool = Spool(url, spool, self) if spool else None
         self.room = Room(self.spool.files if self.spool else None)
@@ -97,8 +97,7 @@ class Backend(ForkAware, ABC):
     async def close(self) -> None:
         """Finish what was accepted, and let go."""
         await asyncio.gather(*(finish() for finish in list(self.before_closing)))
-        if self._leases:
-            await self._leases.close()
+        await self._leases.close()
         while self._unattended:
             await asyncio.wait(self._unattended)
         if self._loop and not self._is_closed:
@@ -137,7 +136,7 @@ class Backend(ForkAware, ABC):
         if isinstance(operation, (HoldCommand, Refund, Correct)) and not operation.account:
             id = operation.hold_id if isinstance(operation, HoldCommand) else hold_id_of(operation.charge_id)
             operation.account = placed.account if (placed := self._known(id)) else ""
-        result = await (self._leases.run(operation) if self._leases else self._run_if_room(operation))
+        result: Result = await self._leases.run(operation)
         if isinstance(result, Hold) and isinstance(operation, (Reserve, Heartbeat)):
             self._remember(result)
         if self.spool and isinstance(operation, RecordUsage) and isinstance(result, Charge) and not result.replayed:
@@ -146,8 +145,7 @@ class Backend(ForkAware, ABC):
 
     async def settle(self, command: Settle, hold: Hold | None = None, *, is_withheld: bool = False) -> Charge:
         """By way of the spool, if there is one."""
-        if self._leases:
-            command = self._leases.as_draw(command)
+        command = self._leases.with_lease(command)
         if self.spool is None:
             return await self.run(command)
         return await self.spool.settle(command, hold or self._hold(command), self.now(), is_withheld=is_withheld)
@@ -197,10 +195,8 @@ class Backend(ForkAware, ABC):
             await self.spool.delivery.deliver_all()
 
     def after_fork_in_child(self) -> None:
-        abandon(parents := self._leases, self._jobs, self._unattended, self._opening)
+        abandon(self._jobs, self._unattended, self._opening)
         self._reset()
-        if self._leases and parents:
-            self._leases.inherit(parents)
         if self.spool:
             self.spool.delivery.being_sent.clear()
 
@@ -220,7 +216,6 @@ class Backend(ForkAware, ABC):
         self._loop = None
         self.room.reset()
         self._opening = asyncio.Lock()
-        self._leases = Leases(self, self._run_if_room) if self._wants_leases else None
         self._jobs: list[asyncio.Task[None]] = []
         self._unattended: set[asyncio.Task[Any]] = set()
         self.before_closing: set[Callable[[], Coroutine[Any, Any, None]]] = set()
@@ -235,13 +230,12 @@ class Backend(ForkAware, ABC):
             raise
 
     def _admit_locally(self, reserve: Reserve) -> Hold | None:
-        if self.room.is_short:
-            return None
-        return self._leases.admit(reserve) if self._leases and self._loop is asyncio.get_running_loop() else None
+        can_admit = not self.room.is_short and self._loop is asyncio.get_running_loop()
+        return self._leases.admit(reserve) if can_admit else None
 
     def _known(self, hold_id: str) -> KnownCall | None:
         """Nobody else knows of a call from a lease, however many have been placed since."""
-        if (placed := self._placed.get(hold_id)) or not (self._leases and (hold := self._leases.hold(hold_id))):
+        if (placed := self._placed.get(hold_id)) or not (hold := self._leases.hold(hold_id)):
             return placed
         return KnownCall(hold.account, Requested.of(hold), hold)
 

@@ -40,7 +40,7 @@ from tillbook.errors import (
     Throttled,
     Unavailable,
 )
-from tillbook.leases.recalling import Recaller
+from tillbook.leases.jobs import Recaller
 from tillbook.payments.queries import PaymentQueries
 from tillbook.payments.rails.registry import Rails
 from tillbook.payments.restores.catching_up import Restores

@@ -37,19 +37,18 @@ from tillbook.pricing.terms import markup_for
 LEASE_SECONDS = 10
 """The longest that a lease admits calls, and so the longest that a pause or a revocation takes to reach it."""
 
-
 _LEASE_ID = re.compile(r"hold_[0-9a-f]{24,}")
 
 
 class OpenLease(NewCall[Lease | None], kw_only=True, tag="open_lease"):
-    """Hold up to an amount for one gateway's calls to one model. It answers null where calls need their own holds."""
+    """Hold up to an amount for one gateway's calls to one model. The answer is null if calls need their own holds."""
 
     lease_id: Name
-    """The gateway chooses it, so that it can ask again, or return a lease whose answer was lost."""
+    """The gateway chooses the id, so that it can ask again, or return a lease whose answer was lost."""
     amount: PositiveAmount
     at_least: PositiveAmount = 1
     is_sent: NotContent[bool] = False
-    """Its calls go to the provider at once, so a person is told if its gateway never returns it."""
+    """The lease's calls go to the provider at once, so a person is told if the gateway never returns it."""
     model: Annotated[tuple[Name, ...], Meta(max_length=1, description="a list of one model, or of none")] = ()
 
     spec = Spec(
@@ -73,7 +72,7 @@ class OpenLease(NewCall[Lease | None], kw_only=True, tag="open_lease"):
         yield HOLDS.by_key(account.id, self.lease_id)
 
     def apply(self, account: LoadedAccount) -> Lease | None:
-        """Asked again, it answers with the same lease."""
+        """Place the lease's hold. A repeated request gets the same lease."""
         if self.lease_id in account[HOLDS]:
             hold = _lease(account, self.lease_id)
             return _with_terms(account, hold, self) if hold.state is HoldState.OPEN else None
@@ -101,7 +100,7 @@ class OpenLease(NewCall[Lease | None], kw_only=True, tag="open_lease"):
             placed_at=now,
             expires_at=now + timedelta(seconds=ttl),
             admits_until=_end_of_admission(account, counters),
-            **labels_of(replace(self, description="lease")),
+            **labels_of(replace(self, description="lease")),  # This is for people. Code asks `is_lease`.
         )
         return _with_terms(account, place(account, hold, counters), self)
 
@@ -136,7 +135,7 @@ class DrawOnLease(Settle, kw_only=True, tag="draw"):
         yield HOLDS.by_key(account.id, self.lease_id)
 
     def apply(self, account: LoadedAccount) -> Any:
-        """It books even if its lease has gone, as any settle does. An overrun takes no other call's share."""
+        """Book the call, even if its lease has gone. An overrun takes no other call's share."""
         assert self.terms
         is_new = self.hold_id not in account[HOLDS] and charge_id_of(self.hold_id) not in account[CHARGES]
         charge = super().apply(account)
@@ -151,7 +150,7 @@ class DrawOnLease(Settle, kw_only=True, tag="draw"):
 
 
 class HoldFromLease(CommandById[Hold | None], kw_only=True, tag="hold_from_lease"):
-    """Give a call that a lease admitted a hold of its own, out of the lease. It answers null if the call has ended."""
+    """Move a leased call's share into a hold of its own. The answer is null if the call has ended."""
 
     hold_id: Name
     lease_id: Name
@@ -182,7 +181,7 @@ class HoldFromLease(CommandById[Hold | None], kw_only=True, tag="hold_from_lease
         return claims.possible_calls(account, self.claim)
 
     def apply(self, account: LoadedAccount) -> Hold | None:
-        """The call is admitted again only if its lease has closed. A draw in the outbox needs a hold too."""
+        """Admit the call again only if its lease has closed. A call whose settle is in the outbox needs a hold too."""
         known = account[HOLDS].get(self.hold_id)
         if known and known.state is HoldState.OPEN:
             return replace(known, replayed=True)
@@ -204,7 +203,7 @@ class HoldFromLease(CommandById[Hold | None], kw_only=True, tag="hold_from_lease
         )
         if lease.state is not HoldState.OPEN:
             admit(account, counters, hold.amount, byok=False)
-        # In this order, so that expired credit goes on waiting for the call.
+        # The hold is placed before the lease shrinks, so that expired credit goes on waiting for the call.
         place(account, hold, counters)
         account.budgets_to_check += counters
         _shrink(account, lease.id, hold.amount)
@@ -221,7 +220,7 @@ class HoldFromLease(CommandById[Hold | None], kw_only=True, tag="hold_from_lease
 
 
 class GetRecalls(Read[Recalls], kw_only=True, tag="recalls"):
-    """Which accounts' leases should be returned now, because a call is waiting for their credit."""
+    """List the accounts whose leases should be returned now, because a call is waiting for their credit."""
 
     spec = Spec("GET /v1/leases/recalls", roles=GATEWAYS, generates_method=False)
 
@@ -261,7 +260,7 @@ def _with_terms(account: LoadedAccount, hold: Hold, command: OpenLease) -> Lease
 
 
 def _shrink(account: LoadedAccount, id: str, amount: int) -> None:
-    """A closed lease holds nothing. It shrinks too, since its amount bounds what late calls may claim of it."""
+    """Take an amount off a lease. A closed lease shrinks too, since its amount bounds what late calls may claim."""
     lease = account[HOLDS].get(id)
     if lease and lease.is_lease and (part := min(amount, lease.amount)):
         if lease.state is HoldState.OPEN:

@@ -1,4 +1,4 @@
-"""One lease in the process that has it: how much of it is free, and which calls have the rest."""
+"""One lease as its gateway sees it: how much of it is free, and which calls have the rest."""
 
 import asyncio
 import time
@@ -13,18 +13,18 @@ from tillbook.leases.estimator import Estimator
 from tillbook.leases.records import Lease
 
 MARGIN = 0.9
-"""Of a lease's time, the part in which it admits. The rest allows for a clock that runs slow."""
+"""The part of a lease's time in which it admits calls. The rest allows for a clock that runs slow."""
 RENEWED_AT = 0.75
-"""Of that time, or of its credit."""
+"""A gateway asks for the next lease when this part of that time, or of the credit, is used up."""
 
 
-class Allotment:
+class LocalLease:
     def __init__(self, lease: Lease, asked_at: datetime, asked_tick: float, is_ended: asyncio.Event) -> None:
-        """Its time runs from before it was asked for, so no slow answer or skewed clock can lengthen it."""
+        """The lease's time runs from before it was asked for, so no slow answer or skewed clock can lengthen it."""
         self.hold = hold = lease.hold
         self.free = hold.amount
         self.needed = 0
-        """The most of it that was spent or in use at once."""
+        """The most credit that was spent or in use at once."""
         self.lasts = MARGIN * (lease.expires_at - hold.placed_at).total_seconds()
         self.is_ended = is_ended
         self.under_way: set[str] = set()
@@ -35,11 +35,11 @@ class Allotment:
         self._suffix, self._issued = hold.id[-14:], 0
 
     def age(self, now: datetime) -> float:
-        """By whichever clock has gone further: the wall's can be set back, and the other stops while asleep."""
+        """Go by the clock that has run further. A wall clock can be set back, and a monotonic one stops in sleep."""
         return max(time.monotonic() - self._asked_tick, (now - self._asked_at).total_seconds())
 
     def admit(self, reserve: Reserve, age: float) -> Hold | None:
-        """The hold that the ledger would have placed, if it fits."""
+        """Return the hold that the ledger would have placed, if it fits."""
         lease, amount, limit = self.hold, reserve.amount, reserve.demand.max_output_tokens
         if self.is_ended.is_set() or age >= self.lasts:
             return None

@@ -1,4 +1,4 @@
-"""Getting leases back for a call that fits only without them. This runs beside the database, for every caller.
+"""Getting leases back for a call that fits only without them. This runs in the process that has the database.
 
 The call waits while a recall stands. Gateways look for recalls several times a second and return their leases, and
 no new lease is given meanwhile. A lease that nobody returns is released once it can admit no more calls.
@@ -17,7 +17,8 @@ from tillbook.engine.operation import Result
 from tillbook.engine.services import Services
 from tillbook.errors import BudgetExceeded, InsufficientCredit
 from tillbook.leases.operations import LEASE_SECONDS, OpenLease
-from tillbook.leases.queries import RECALLS, Recall, leases_that_ended, recalled_accounts
+from tillbook.leases.queries import leases_that_ended, recalled_accounts
+from tillbook.leases.records import RECALLS, Recall
 
 GRACE_SECONDS = 3.0
 """A gateway has this long to answer a recall, even after an outage, before it is taken to be dead."""
@@ -51,7 +52,7 @@ class Recaller:
 
     async def _open(self, command: OpenLease) -> Any:
         if {SERVICE, command.account}.intersection(await recalled_accounts(self._database, self._clock())):
-            # No new lease can meet this, and a repeated request still finds the lease that it opened.
+            # No new lease can meet this minimum, but a repeated request still finds the lease that it opened.
             command = replace(command, at_least=command.amount + 1)
         return await self._engine.submit(command)
 
@@ -62,7 +63,7 @@ class Recaller:
         return replace(await self._engine.submit(replace(command, grow_to=None)), grow_refused=refusal.code)
 
     async def _join_round(self, account: str, takes_back: bool) -> None:
-        """Calls that wait for the same leases share the work."""
+        """Wait for one round of recalling. Calls that wait for the same leases share a round."""
         key = account, takes_back
         if (task := self._rounds.get(key)) is None:
             task = self._rounds[key] = asyncio.create_task(self._round(account, takes_back))

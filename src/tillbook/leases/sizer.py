@@ -2,7 +2,7 @@
 
 import time
 
-from tillbook.leases.allotment import MARGIN, RENEWED_AT, Allotment
+from tillbook.leases.local_lease import MARGIN, RENEWED_AT, LocalLease
 from tillbook.leases.operations import LEASE_SECONDS
 from tillbook.money.amounts import MAX_AMOUNT
 
@@ -11,31 +11,31 @@ _FASTEST_GROWTH = 16
 _FEWEST_CALLS = 4
 
 
-class Appetite:
-    """The calls of one account, key, user, feature, app and model."""
+class LeaseSizer:
+    """A sizer follows the calls of one account, key, user, feature, app and model."""
 
     def __init__(self) -> None:
-        self.allotment: Allotment | None = None
+        self.lease: LocalLease | None = None
         self.is_asking = False
         self.not_before = 0.0
         self.calls = 0
         self.waiting = 0
-        """How many are waiting for an ordinary hold."""
+        """The number of calls that are waiting for an ordinary hold."""
         self.missed = 0
         """The sum of the ordinary holds since the last answer about a lease."""
         self.last_call = self._since = time.monotonic()
 
     def may_ask(self) -> bool:
-        """A lone call asks for nothing, and so strands nothing."""
+        """A lone call asks for no lease, which would only keep credit from other gateways."""
         return not self.is_asking and self.calls > 1 and time.monotonic() >= self.not_before
 
     def wanted(self, call: int) -> int:
-        """Twice what a lease's time would need at the present pace. A first lease has no pace to go by."""
-        needed = self.missed + self.waiting * call + (self.allotment.needed if self.allotment else 0)
+        """Return twice what a lease would need at the present pace. A first lease has no pace to go by."""
+        needed = self.missed + self.waiting * call + (self.lease.needed if self.lease else 0)
         elapsed = max(time.monotonic() - self._since, 1e-3)
-        growth = _FASTEST_GROWTH if self.allotment else _HEADROOM
+        growth = _FASTEST_GROWTH if self.lease else _HEADROOM
         percent = int(100 * min(growth, _HEADROOM * RENEWED_AT * MARGIN * LEASE_SECONDS / elapsed))
         return min(MAX_AMOUNT, max(_FEWEST_CALLS * call, needed * percent // 100))
 
-    def answered(self, allotment: Allotment | None) -> None:
-        self.allotment, self.missed, self._since = allotment, 0, time.monotonic()
+    def answered(self, lease: LocalLease | None) -> None:
+        self.lease, self.missed, self._since = lease, 0, time.monotonic()
