@@ -6,8 +6,10 @@ from types import NoneType, UnionType
 from typing import Annotated, Literal, Union, Unpack, get_args, get_origin, get_type_hints
 
 from msgspec import Struct
+from msgspec.structs import fields
 
 from tests.release.promises import NULLABLE, REQUIRED, default, word
+from tillbook.engine.public import is_bookkeeping
 
 MADE_BY_USERS = {"Ledger", "AsyncLedger", "Usage"}
 MEMBERS_OF_RECORDS = {"Hold.charge_id", "Usage.counts", "Priced.local_total"}
@@ -39,8 +41,11 @@ class PythonSurface:
         if issubclass(kind, Exception):
             self.promises[name] = {f"is-a={base.__name__}" for base in kind.__mro__[1:-2]}
             self.promises[name] |= {f"code={kind.code}", f"status={kind.status}"}
+        private = {"code", "status"} if issubclass(kind, Exception) else set()
+        if issubclass(kind, Struct):
+            private = {field.name for field in fields(kind) if is_bookkeeping(field)}
         for field, hint in get_type_hints(kind).items():
-            if not field.startswith("_") and not (issubclass(kind, Exception) and field in ("code", "status")):
+            if not field.startswith("_") and field not in private:
                 self.promises[f"{name}.{field}"] = self._given_back(hint)
         if name in MADE_BY_USERS:
             self.promises[f"{name}()"] = set()

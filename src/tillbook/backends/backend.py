@@ -36,6 +36,9 @@ Kind = TypeVar("Kind", bound=Operation[Any])
 LEDGER_HEADER = "x-tillbook-ledger"
 """A server names its ledger in this header of a batch's answer."""
 
+WHOLE_RECORDS_HEADER = "x-tillbook-whole-records"
+"""A remote ledger asks for the bookkeeping fields with this header, so that its records equal an embedded ledger's."""
+
 _REMEMBERED_HOLDS = 20_000
 _SPOOL_SECONDS = 2
 """How long opening and closing spend on the spool's files."""

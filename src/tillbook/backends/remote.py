@@ -13,7 +13,7 @@ import msgspec
 
 from tillbook.backends.answers import read_answer
 from tillbook.backends.arguments import Requested, as_arguments
-from tillbook.backends.backend import LEDGER_HEADER, Backend, KnownCall
+from tillbook.backends.backend import LEDGER_HEADER, WHOLE_RECORDS_HEADER, Backend, KnownCall
 from tillbook.backends.spool.places import Choice
 from tillbook.core.calls.operations.reads import GetCharge, GetHold
 from tillbook.core.calls.records.calls import hold_id_of, no_call
@@ -69,7 +69,7 @@ class Remote(Backend):
         _check_url(url)
         self._url = f"{url.rstrip('/')}/v1/batch"
         self._headers = {"authorization": f"Bearer {token.strip()}", "content-type": "application/json"}
-        self._headers["accept"] = "application/x-ndjson"
+        self._headers |= {"accept": "application/x-ndjson", WHOLE_RECORDS_HEADER: "1"}
         self._session: aiohttp.ClientSession | None = None
         super().__init__(url, clock, background, spool, leases)
 

@@ -9,6 +9,7 @@ import msgspec
 from rich.cells import cell_len
 
 from tillbook.core.journal.records import Entry
+from tillbook.engine.public import public
 from tillbook.money.amounts import format_usd
 from tillbook.pricing.price import REPORTED_COST, Line
 from tillbook.upkeep.audit import Audit
@@ -29,7 +30,7 @@ _ROWS_AT_ONCE = 1000
 
 
 def print_json(value: object) -> None:
-    print(msgspec.json.encode(value).decode())
+    print(msgspec.json.encode(public(value)).decode())
 
 
 def print_table(records: Iterable[T], columns: Columns[T]) -> bool:

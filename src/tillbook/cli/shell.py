@@ -15,6 +15,7 @@ import typer
 from tillbook.cli.output import Columns, print_json, print_table
 from tillbook.client.sync_ledger import Ledger
 from tillbook.db.urls import sqlite_path
+from tillbook.engine.public import public
 from tillbook.errors import NotFound, TillbookError
 
 T = TypeVar("T")
@@ -79,7 +80,7 @@ class Shell:
         if self.as_json:
             sys.stdout.write("[")
             for position, record in enumerate(records):
-                sys.stdout.write(("," if position else "") + "\n" + msgspec.json.encode(record).decode())
+                sys.stdout.write(("," if position else "") + "\n" + msgspec.json.encode(public(record)).decode())
             print("\n]")
         elif not print_table(records, columns):
             print(if_empty)

@@ -5,6 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from tillbook.db.records import Bookkeeping
 from tillbook.db.table import Table
 from tillbook.pricing.payees import Payee
 
@@ -53,9 +54,9 @@ class Payout(Struct, frozen=True, kw_only=True):
     failure: str | None = None
     actor: str | None = None
     created_at: datetime
-    sent_at: datetime | None = None
+    sent_at: Bookkeeping[datetime | None] = None
     """When the latest attempt to send it began."""
-    checked_at: datetime | None = None
+    checked_at: Bookkeeping[datetime | None] = None
     replayed: bool = False
 
     @property

@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime, timedelta
 from hashlib import blake2b
+from typing import Annotated, TypeVar
 
 import msgspec
 
@@ -10,6 +11,12 @@ MICROSECOND = timedelta(microseconds=1)
 
 NOT_STORED = frozenset({"replayed", "status", "grow_refused", "slices", "secret", "available", "marked_calls"})
 """Fields that describe an answer rather than the record."""
+
+T = TypeVar("T")
+
+PRIVATE = msgspec.Meta(extra_json_schema={"x-private": True})
+Bookkeeping = Annotated[T, PRIVATE]
+"""A field that is stored for the rules alone. The API and `--json` leave it out, so it needs a default."""
 
 SERVICE = ""
 """Stands for an account where something concerns the whole service."""

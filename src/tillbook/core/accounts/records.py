@@ -5,6 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from tillbook.db.records import Bookkeeping
 from tillbook.db.table import Table
 from tillbook.money.amounts import DOLLAR
 from tillbook.money.currencies import DECIMALS, PAR, USD
@@ -31,7 +32,7 @@ class Card(Struct, frozen=True, kw_only=True):
     description: str
     top_up: str
     """The one that saved it."""
-    fingerprint: str | None = None
+    fingerprint: Bookkeeping[str | None] = None
     """The rail's mark for the card's number, which stays the same when the card is saved again."""
 
     def is_the_same_as(self, other: "Card") -> bool:
@@ -94,14 +95,14 @@ class AutoRefill(Struct, frozen=True, kw_only=True):
     """The top-up under way."""
     declines: int = 0
     """Those of the saved card, in a row."""
-    declined: tuple[Decline, ...] = ()
+    declined: Bookkeeping[tuple[Decline, ...]] = ()
     """Those of all cards that still limit attempts, oldest first."""
     paused_until: datetime | None = None
     paid_at: datetime | None = None
     """When the last refill was paid."""
-    half_used_at: int = 0
+    half_used_at: Bookkeeping[int] = 0
     """The available credit at which half of the last refill is used."""
-    paced_until: datetime | None = None
+    paced_until: Bookkeeping[datetime | None] = None
     """Each paid refill moves this on, and none starts while it is far ahead."""
     replayed: bool = False
 

@@ -5,6 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from tillbook.db.records import Bookkeeping
 from tillbook.db.table import Table
 
 DEBT = 0
@@ -22,16 +23,16 @@ class Grant(Struct, frozen=True, kw_only=True):
     kind: Literal["purchased", "promotional"]
     amount: int
     remaining: int = 0
-    live: bool = False
+    live: Bookkeeping[bool] = False
     """Whether anything remains. Indexed in place of `remaining`, which changes with every charge."""
     expires_at: datetime | None = None
     draw_order: int = 0
     from_allowance: bool = False
-    origin: int | None = None
+    origin: Bookkeeping[int | None] = None
     """If it stands in for purchased credit that came back after its expiry: the number of the purchased grant."""
-    charge_id: str | None = None
+    charge_id: Bookkeeping[str | None] = None
     """If it has an `origin`: the call whose refund or correction gave the credit back."""
-    awaited: int = 0
+    awaited: Bookkeeping[int] = 0
     """Once it has expired: the sum of the open holds that were placed before then."""
 
 

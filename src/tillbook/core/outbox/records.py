@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tillbook.core.calls.records.calls import Charge
+from tillbook.db.records import Bookkeeping
 from tillbook.db.table import KEEP_THE_FIRST, Table
 
 EventType = Literal[
@@ -50,7 +51,7 @@ class Message(Struct, frozen=True, kw_only=True):
     attempts: int = 0
     """Those that failed for a reason other than an outage."""
     error: str | None = None
-    lease: str | None = None
+    lease: Bookkeeping[str | None] = None
     """Who is working on it, until `due_at`. Only that holder can report the outcome."""
     review_id: str | None = None
     created_at: datetime

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from tillbook.core.accounts.records import Card
 from tillbook.core.credit.records import Draw
+from tillbook.db.records import Bookkeeping
 from tillbook.db.table import Table
 from tillbook.money.amounts import MAX_AMOUNT
 
@@ -57,7 +58,7 @@ class Priced(Struct, frozen=True, kw_only=True):
     rate: int
     local_amount: int
     local_fee: int = 0
-    local_step: int = 1
+    local_step: Bookkeeping[int] = 1
     """The rail moves only multiples of this."""
 
     @property
@@ -120,9 +121,9 @@ class PaymentRefund(Struct, frozen=True, kw_only=True, omit_defaults=True):
     own_id: str | None = None
     """Set, with `amount`, if an operator asked for it here."""
     amount: int | None = None
-    sent_at: datetime | None = None
+    sent_at: Bookkeeping[datetime | None] = None
     """When the latest attempt to send it began."""
-    news: tuple[RefundNews, ...] = ()
+    news: Bookkeeping[tuple[RefundNews, ...]] = ()
 
     @property
     def stands(self) -> bool:
@@ -132,11 +133,11 @@ class PaymentRefund(Struct, frozen=True, kw_only=True, omit_defaults=True):
 class Dispute(Struct, frozen=True):
     id: str
     state: DisputeState
-    step: int = 0
+    step: Bookkeeping[int] = 0
     local_amount: int | None = None
     """The part that is disputed, in `currency`. `None` is all of the payment."""
     currency: str | None = None
-    amount_as_of: tuple[int, int] | None = None
+    amount_as_of: Bookkeeping[tuple[int, int] | None] = None
     """The step and the rank of the state at which the rail gave that amount."""
     may_be_refund: bool = False
     """The rail may report the same money as a refund."""
@@ -167,7 +168,7 @@ class Payment(Priced, frozen=True, kw_only=True):
     disputes: tuple[Dispute, ...] = ()
     clawed_back: int = 0
     fee_returned: int = 0
-    taken: tuple[Draw, ...] = ()
+    taken: Bookkeeping[tuple[Draw, ...]] = ()
     """The grants that paid for the clawback."""
     owed: int = 0
     """The rest of the clawback: this payment's part of the account's recovery debt."""

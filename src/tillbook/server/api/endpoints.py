@@ -13,10 +13,11 @@ from starlette.responses import Response, StreamingResponse
 from tillbook.access.keyring import hash_of
 from tillbook.access.records.keys import Key
 from tillbook.backends.arguments import identifier
-from tillbook.backends.backend import LEDGER_HEADER
+from tillbook.backends.backend import LEDGER_HEADER, WHOLE_RECORDS_HEADER
 from tillbook.backends.embedded import Embedded
 from tillbook.core.accounts.records import ACCOUNTS
 from tillbook.core.calls.records.calls import Charge
+from tillbook.engine.public import public
 from tillbook.errors import Forbidden, InvalidRequest, TillbookError, TooLarge, Unauthorized, Unavailable
 from tillbook.server.api import bulk
 from tillbook.server.api.routes import BY_NAME, ROUTES, Route
@@ -55,7 +56,7 @@ class Api:
         if route.name == "settle" and _prefers_async(request):
             arguments["defer"] = True
         result = await self._perform(request, caller, route, arguments)
-        return json_response(result, _status(result))
+        return json_response(public(result), _status(result))
 
     async def _batch(self, request: Request) -> Response:
         caller = await self._caller(request)
@@ -96,7 +97,10 @@ class Api:
         except Exception as error:
             refusal = as_refusal(error)
             return {"status": refusal.status, "error": refusal.as_dict()}
-        return {"status": _status(result), "result": result}
+        return {
+            "status": _status(result),
+            "result": result if WHOLE_RECORDS_HEADER in request.headers else public(result),
+        }
 
     async def _perform(self, request: Request, caller: Key, route: Route, arguments: dict[str, Any]) -> Any:
         for name in arguments.keys() - route.arguments.keys():

@@ -1,5 +1,6 @@
 """The OpenAPI document, from the routes and the types of their operations."""
 
+import re
 from functools import cache, reduce
 from importlib.metadata import version
 from operator import or_
@@ -98,8 +99,23 @@ def document() -> dict[str, Any]:
         "info": {"title": "Tillbook", "version": version("tillbook"), "description": _ABOUT},
         "security": [{"bearer": []}],
         "paths": paths | _without_a_token(),
-        "components": {"schemas": components, "securitySchemes": {"bearer": {"type": "http", "scheme": "bearer"}}},
+        "components": {
+            "schemas": _public_schemas(components, paths),
+            "securitySchemes": {"bearer": {"type": "http", "scheme": "bearer"}},
+        },
     }
+
+
+def _public_schemas(schemas: dict[str, Any], paths: dict[str, Any]) -> dict[str, Any]:
+    """Leave out the bookkeeping fields, and the schemas that only they refer to."""
+    used, unread = set(), [paths]
+    while unread:
+        for name in set(re.findall(r'"#/components/schemas/(.+?)"', msgspec.json.encode(unread.pop()).decode())) - used:
+            used.add(name)
+            unread.append(schema := schemas[name])
+            if fields := schema.get("properties"):
+                schema["properties"] = {name: kind for name, kind in fields.items() if "x-private" not in kind}
+    return {name: schema for name, schema in schemas.items() if name in used}
 
 
 def _without_a_token() -> dict[str, Any]:

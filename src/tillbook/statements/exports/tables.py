@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from tillbook.core.calls.records.rollups import TOKENS
+from tillbook.engine.public import public
 from tillbook.money.amounts import plain_dollars
 
 Columns = Mapping[str, tuple[str, Callable[[Any], object] | None]]
@@ -87,4 +88,4 @@ def csv_lines(records: Iterable[object], columns: Columns) -> Iterator[str]:
 
 def json_lines(records: Iterable[object]) -> Iterator[str]:
     encode = msgspec.json.Encoder().encode
-    return (encode(record).decode() + "\n" for record in records)
+    return (encode(public(record)).decode() + "\n" for record in records)

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from tillbook.core.credit.records import Draw
+from tillbook.db.records import Bookkeeping
 from tillbook.db.table import Table
 from tillbook.errors import NotFound
 from tillbook.pricing.payees import Payee
@@ -89,7 +90,7 @@ class Hold(Labelled, frozen=True, kw_only=True):
     byok_cost: int = 0
     """What a call on the customer's own key holds in budgets."""
     state: HoldState = HoldState.OPEN
-    settling: str | None = None
+    settling: Bookkeeping[str | None] = None
     """The outbox row in which its settle waits."""
     model: str | None = None
     """Of several candidates, the dearest."""
@@ -99,7 +100,7 @@ class Hold(Labelled, frozen=True, kw_only=True):
     max_output_tokens: int | None = None
     ceiling: int | None = None
     """The most that the call could cost, if that is more than it held at first."""
-    is_open_ended: bool = False
+    is_open_ended: Bookkeeping[bool] = False
     """No limit keeps the call within the credit, as with a URL, a tool loop or an answer of unknown length."""
     is_sent: bool = False
     """The call goes to the provider as soon as it is admitted, so a person should look if the hold expires."""
@@ -182,10 +183,10 @@ class Charge(Labelled, frozen=True, kw_only=True):
     discount_bps: int | None = None
     """The provider's, which is in the cost already."""
     payees: tuple[Payee, ...] | None = None
-    added_payee: str | None = None
+    added_payee: Bookkeeping[str | None] = None
     """The listing among `payees` that is there only because the call moved to its model."""
     earnings: tuple[Earning, ...] | None = None
-    owed_until: int | None = None
+    owed_until: Bookkeeping[int | None] = None
     """If its payees may earn more: how far the debt line must be repaid first."""
     provider_request_id: str | None = None
     occurred_at: datetime
@@ -195,8 +196,8 @@ class Charge(Labelled, frozen=True, kw_only=True):
     """When the provider's report that last corrected it was made."""
     entry_id: str | None = None
     """The first entry that billed it."""
-    draws: tuple[Draw, ...] = ()
-    digest: int = 0
+    draws: Bookkeeping[tuple[Draw, ...]] = ()
+    digest: Bookkeeping[int] = 0
     """Of what was reported as used, to recognise the same report again."""
     status: Literal["booked", "pending"] = "booked"
     available: int | None = None
