@@ -18,8 +18,7 @@ from tillbook.engine.operation import READERS, SetByLedger, Spec
 from tillbook.engine.reads import Page, Paged
 from tillbook.engine.services import Services
 from tillbook.errors import InvalidRequest
-from tillbook.payments.jobs import inquiries
-from tillbook.payments.jobs.fact_router import FactRouter
+from tillbook.payments.jobs.inquiries import Inquiries
 from tillbook.payments.records.errands import RailAnswer
 from tillbook.payments.records.payments import PAYMENTS, TOP_UPS
 from tillbook.payments.rules.abandoning import Verdict, abandon
@@ -73,7 +72,7 @@ class ResolveMessage(MessageCommand, kw_only=True, tag="resolve_outbox"):
     async def perform(self, services: Services) -> Message:
         row = await services.queries.message(self.id)
         may_end = row.state == "dead" or (row.state == "pending" and self.action != "drop")
-        finding = await inquiries.about_errand(services[FactRouter], row) if may_end and rail_of(row) else None
+        finding = await services[Inquiries].about_errand(row) if may_end and rail_of(row) else None
         return await replace(self, finding=finding).submit(services)
 
 

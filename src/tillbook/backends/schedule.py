@@ -17,7 +17,6 @@ from tillbook.engine.services import Services
 from tillbook.payments.jobs import rates
 from tillbook.payments.jobs.errands import Errands
 from tillbook.payments.jobs.fact_router import FactRouter
-from tillbook.payments.jobs.refills import start_refills
 from tillbook.payments.rails.registry import Rails
 from tillbook.payments.reconciling.reconciler import RailReconciler
 from tillbook.payments.restores.catching_up import Restores
@@ -54,7 +53,7 @@ class Schedule:
             Job("Purging", 3600, watch.when_sure(lambda: purge(database, clock()))),
         ]
         if any(rail.saves_cards for rail in rails.incoming.values()):
-            upkeep.append(Job("Refills", 0.5, watch.when_sure(partial(start_refills, router))))
+            upkeep.append(Job("Refills", 0.5, watch.when_sure(services[Errands].start_refills)))
         downloads = []
         if source := config.rates:
             downloads.append(Job("Updating rates", 3600, lambda: rates.update(database, source, clock())))

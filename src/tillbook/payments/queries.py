@@ -6,11 +6,12 @@ from datetime import datetime
 from msgspec import Struct
 
 from tillbook.core.accounts.records import ACCOUNTS, AccountState
+from tillbook.core.outbox.records import Message
 from tillbook.creators.records import PAYOUTS, Payout
 from tillbook.db.records import id_stem
-from tillbook.db.table import Table
+from tillbook.db.table import Record, Table
 from tillbook.engine.queries import PAGE, Queries
-from tillbook.errors import NotFound
+from tillbook.payments.records.errands import OwnRefund, Subject
 from tillbook.payments.records.payments import PAYMENTS, TOP_UPS, Payment, TopUp
 from tillbook.payments.restores.queries import MAY_REFILL
 from tillbook.reviews.records import REVIEWS, Review, ReviewKind, review_id
@@ -20,11 +21,11 @@ class _Mark(Struct):
     read_until: datetime
 
 
-class _Birth(Struct):
+class _Creation(Struct):
     created_at: datetime
 
 
-_MARKS, _BIRTHS = Table("rail_marks", _Mark, "read_until"), Table("price_books", _Birth, "created_at")
+_MARKS, _CREATIONS = Table("rail_marks", _Mark, "read_until"), Table("price_books", _Creation, "created_at")
 
 
 class PaymentQueries(Queries):
@@ -37,16 +38,37 @@ class PaymentQueries(Queries):
     async def payout(self, id: str) -> Payout:
         return await self._one(PAYOUTS, id)
 
-    async def payout_by_payable(self, payable: str) -> Payout:
-        for payout in await self._select(PAYOUTS, "where method = 'routable' and reference = $1", payable):
-            return payout
-        raise NotFound(f"No payout has the payable {payable!r}.")
-
-    async def account_of_payee(self, payee: str) -> str | None:
-        return next((account.id for account in await self._select(ACCOUNTS, "where payee = $1", payee)), None)
-
     async def payment_of_grant(self, account: str, grant: int) -> Payment:
         return (await self.payments(account, grant - 1, 1))[0]
+
+    async def subject_of(self, errand: Message) -> Subject:
+        """Return the top-up, refund or payout that an errand is about, as it is stored now."""
+        about = errand.body["about"]
+        if about.startswith("ref_"):
+            payment = await self.payment_of_grant(errand.account, errand.body["grant"])
+            return OwnRefund(payment, payment.own_refund(about))
+        return await (self.top_up(about) if about.startswith("top_") else self.payout(about))
+
+    async def find_top_up(self, id: str | None) -> TopUp | None:
+        """Look for a top-up by an id that a rail gave, which may be any text."""
+        return await self._find(TOP_UPS, "id = $1", id) if id and id.isidentifier() else None
+
+    async def find_payment(self, id: str) -> Payment | None:
+        return await self._find(PAYMENTS, "id = $1", id)
+
+    async def find_payout(self, id: str) -> Payout | None:
+        return await self._find(PAYOUTS, "id = $1", id)
+
+    async def find_payout_by_payable(self, payable: str) -> Payout | None:
+        return await self._find(PAYOUTS, "method = 'routable' and reference = $1", payable)
+
+    async def find_item(self, kind: ReviewKind, about: str, version: str | None = None) -> Review | None:
+        """Look for a review item, whether it is open or closed."""
+        return await self._find(REVIEWS, "id = $1", review_id(kind, about, version))
+
+    async def find_owner(self, payee: str | None) -> AccountState | None:
+        """Look for the account that has this vendor at Routable."""
+        return await self._find(ACCOUNTS, "payee = $1", payee) if payee else None
 
     async def top_ups(self, account: str, after: str, limit: int) -> list[TopUp]:
         return await self._owned(TOP_UPS, account, after, limit)
@@ -63,27 +85,12 @@ class PaymentQueries(Queries):
         """How far the rail's history has been taken in. At first, that is when the ledger was made."""
         for mark in await self._select(_MARKS, "where rail = $1", rail):
             return mark.read_until
-        [birth] = await self._select(_BIRTHS, "order by number limit 1")
-        return birth.created_at
+        [first_price_book] = await self._select(_CREATIONS, "order by number limit 1")
+        return first_price_book.created_at
 
     async def mark_read(self, rail: str, until: datetime) -> None:
         upsert = "insert into rail_marks values ($1, $2) on conflict (rail) do update set read_until = $2"
         await self._database.execute(upsert, rail, until)
-
-    async def find_payment(self, id: str) -> Payment | None:
-        return next(iter(await self._select(PAYMENTS, "where id = $1", id)), None)
-
-    async def find_top_up(self, id: str | None) -> TopUp | None:
-        """The id is as a rail gave it, and so may be any text."""
-        found = await self._select(TOP_UPS, "where id = $1", id) if id and id.isidentifier() else []
-        return next(iter(found), None)
-
-    async def find_payout(self, id: str) -> Payout | None:
-        return next(iter(await self._select(PAYOUTS, "where id = $1", id)), None)
-
-    async def find_item(self, kind: ReviewKind, about: str, version: str | None = None) -> Review | None:
-        """Whether open or closed."""
-        return next(iter(await self._select(REVIEWS, "where id = $1", review_id(kind, about, version))), None)
 
     async def find_account(self, is_it: Callable[[str], bool]) -> str | None:
         """This reads every account's id, so it is for what is rare."""
@@ -107,3 +114,6 @@ class PaymentQueries(Queries):
             for top_up in page:
                 yield top_up
             after = page[-1].id
+
+    async def _find(self, table: Table[Record], condition: str, value: str) -> Record | None:
+        return next(iter(await self._select(table, f"where {condition}", value)), None)

@@ -1,7 +1,7 @@
 """Giving an app or a model an owner."""
 
 from contextlib import suppress
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, field
 from msgspec.structs import replace
@@ -17,7 +17,6 @@ from tillbook.engine.reads import Page, Paged
 from tillbook.engine.services import Services
 from tillbook.errors import InvalidRequest, NotFound, UnknownModel
 from tillbook.fields import Name
-from tillbook.pricing.book import PriceBook
 from tillbook.pricing.payees import CreatorMarkup, Share
 
 DEFAULT_SHARE = 7000
@@ -41,16 +40,19 @@ class SetListing(Command[Listing], kw_only=True, tag="set_listing"):
 
     def priced_needs(self, account: LoadedAccount) -> Needs:
         with suppress(UnknownModel):
-            yield LISTINGS.by_key(listing_id(account.context.prices, self))
+            yield LISTINGS.by_key(self._listed_id(account))
 
     def apply(self, account: LoadedAccount) -> Listing:
         """Calls that are held already keep their terms."""
-        id = listing_id(account.context.prices, self)
+        id = self._listed_id(account)
         if (before := account.context[LISTINGS].get(id)) and before.kind != self.kind:
             raise InvalidRequest(f"{id!r} is listed with kind={before.kind!r}; choose another id.", field="id")
-        terms = {"markup_bps": self.markup_bps, "share_bps": self.share_bps}
-        listing = Listing(id=id, kind=self.kind, owner=self.account, hosted=self.hosted, **terms)  # type: ignore[arg-type]
+        terms: dict[str, Any] = {"markup_bps": self.markup_bps, "share_bps": self.share_bps}
+        listing = Listing(id=id, kind=self.kind, owner=self.account, hosted=self.hosted, **terms)
         return _change(account, before, listing)
+
+    def _listed_id(self, account: LoadedAccount) -> str:
+        return account.context.prices.models.named(self.id).name if self.kind == "model" else self.id
 
 
 class EndListing(CommandById[Listing], kw_only=True, tag="end_listing"):
@@ -89,14 +91,7 @@ class ListListings(Paged[Page[Listing]], kw_only=True, tag="listings"):
 
 def _change(account: LoadedAccount, before: Listing | None, listing: Listing) -> Listing:
     if listing != before:
-        context, payee = account.context, before.as_payee() if before and before.active else None
-        account.put(
-            FormerTerms(
-                id=context.new_id("trm"), subject=listing_subject(listing.id), ended_at=context.now, payee=payee
-            )
-        )
+        context, subject = account.context, listing_subject(listing.id)
+        payee = before.as_payee() if before and before.active else None
+        account.put(FormerTerms(id=context.new_id("trm"), subject=subject, ended_at=context.now, payee=payee))
     return account.put(listing)
-
-
-def listing_id(prices: PriceBook, command: SetListing) -> str:
-    return prices.models.named(command.id).name if command.kind == "model" else command.id

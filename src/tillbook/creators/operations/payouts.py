@@ -18,19 +18,18 @@ from tillbook.engine.loaded import LoadedAccount
 from tillbook.engine.operation import READERS, SetByLedger, Spec
 from tillbook.engine.reads import Page, Paged, Read, Task
 from tillbook.engine.services import Services
-from tillbook.errors import AccountPaused, IdempotencyConflict, InvalidRequest, NotFound
+from tillbook.errors import AccountPaused, IdempotencyConflict, InvalidRequest
 from tillbook.fields import Name, PositiveAmount, Url
 from tillbook.money.amounts import cents, format_usd
-from tillbook.payments.jobs import inquiries
 from tillbook.payments.jobs.errands import Errands
-from tillbook.payments.jobs.fact_router import FactRouter
+from tillbook.payments.jobs.inquiries import Inquiries
 from tillbook.payments.queries import PaymentQueries
 from tillbook.payments.rails.registry import Rails
 from tillbook.payments.records.errands import RailAnswer
 from tillbook.payments.restores.guard import RestoreGuard
 from tillbook.payments.rules import errands, references
 from tillbook.payments.rules.errands import check_has_landed
-from tillbook.payments.rules.payouts import announce_change, available, restate
+from tillbook.payments.rules.payouts import announce_change, available_earnings, store_payout
 
 Method = Literal["routable", "manual", "credit"]
 
@@ -92,6 +91,10 @@ class PayOut(Command[Payout], kw_only=True, tag="pay_out"):
         if (self.method == "manual") != bool(self.reference):
             raise InvalidRequest("A manual payout, and no other, needs its transfer's reference.", field="reference")
 
+    @property
+    def sends_cash(self) -> bool:
+        return self.method != "credit"
+
     def needs(self, account: LoadedAccount) -> Needs:
         yield MATURE_EARNINGS_AT(account.id, account.context.sure_until)
         if keyed := references.keyed_payout_id(account.state, self.idempotency_key):
@@ -137,11 +140,7 @@ class PayOut(Command[Payout], kw_only=True, tag="pay_out"):
             errands.start(account, method, payout.id)
         elif method == "credit":
             earned_credit.grant(account, payout.amount, payout.actor, self.idempotency_key)
-        return restate(account, payout)
-
-    @property
-    def sends_cash(self) -> bool:
-        return self.method != "credit"
+        return store_payout(account, payout)
 
     async def perform(self, services: Services) -> Payout:
         if self.method == "routable":
@@ -166,9 +165,7 @@ class CancelPayout(CommandById[Payout], kw_only=True, tag="cancel_payout"):
         yield PAYOUTS.by_key(account.id, self.id)
 
     def apply(self, account: LoadedAccount) -> Payout:
-        payout = account[PAYOUTS].get(self.id)
-        if payout is None:
-            raise NotFound(f"There is no payout {self.id!r}.")
+        payout = account[PAYOUTS].find(self.id)
         if payout.method == "credit":
             raise InvalidRequest("A payout into credit cannot be canceled.")
         if payout.state == "canceled":
@@ -177,11 +174,11 @@ class CancelPayout(CommandById[Payout], kw_only=True, tag="cancel_payout"):
         if payout.method == "routable":
             _check_is_unsent(payout, self.finding)
             announce_change(account, canceled, f"{self.actor or UNNAMED} canceled it before it was sent.")
-        return restate(account, canceled)
+        return store_payout(account, canceled)
 
     async def perform(self, services: Services) -> Payout:
         payout = await PaymentQueries(services.database).payout(self.id)
-        finding = None if payout.reference else await inquiries.about_payout(services[FactRouter], payout)
+        finding = None if payout.reference else await services[Inquiries].about(payout)
         return await replace(self, finding=finding).submit(services)
 
     async def find_account(self, services: Services) -> str:
@@ -224,7 +221,7 @@ class ListPayouts(Paged[Page[Payout]], kw_only=True, tag="payouts"):
 
 
 def _amount(account: LoadedAccount, command: PayOut) -> int:
-    owner, mature = account.id, available(account)
+    owner, mature = account.id, available_earnings(account)
     unit = 1 if command.method == "credit" else cents(1)
     amount = command.amount or mature // unit * unit
     if amount % unit:

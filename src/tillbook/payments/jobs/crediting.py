@@ -10,6 +10,10 @@ from tillbook.engine.services import Services
 from tillbook.errors import Outage, Refusal
 from tillbook.money.currencies import USD
 from tillbook.payments.jobs.fact_router import FactRouter
+from tillbook.payments.jobs.hand_credits import HandCredits
+from tillbook.payments.jobs.inbox import Inbox
+from tillbook.payments.queries import PaymentQueries
+from tillbook.payments.rails.registry import Rails
 from tillbook.reviews.records import ReviewKind, review_id
 
 _CREDITED_PAYMENTS = f"""
@@ -27,13 +31,15 @@ async def crediting_by_hand(
     services: Services, payment_id: str, rail: str, amount: int | None, currency: str = USD, local: int | None = None
 ) -> AsyncIterator[None]:
     """Check the credit against the rail's word first. Afterwards, book what has waited for this payment."""
-    router = services[FactRouter]
-    await router.hand_credits.check(payment_id, rail, amount, currency, local)
+    await services[HandCredits].check(payment_id, rail, amount, currency, local)
     yield
-    await router.inbox.empty_for(payment_id)
+    await services[Inbox].empty_for(payment_id)
     await close_credited_payments(services.database, services.engine)
-    with suppress(Outage, Refusal):  # The credit stands, and repeating the request asks again.
-        await router.book_earlier_reversals(payment_id)
+    # The payment's earlier refunds may have been skipped as those of another sale, so the rail is asked for them.
+    payment = await PaymentQueries(services.database).find_payment(payment_id)
+    if payment and (came_by := services[Rails].incoming.get(payment.rail)):
+        with suppress(Outage, Refusal):  # The credit stands, and repeating the request asks again.
+            await services[FactRouter].observe_all(payment.rail, await came_by.reversals_of(payment))
 
 
 async def close_credited_payments(database: Database, engine: Engine) -> None:

@@ -1,29 +1,23 @@
 """Checking a payment that is credited by hand against what its rail says of it."""
 
-from contextlib import suppress
 from fractions import Fraction
 
-from tillbook.errors import InvalidRequest, NotFound
+from tillbook.errors import InvalidRequest
 from tillbook.money.amounts import format_usd
 from tillbook.money.currencies import PAR, USD, format_local, to_usd
-from tillbook.payments.queries import PaymentQueries
-from tillbook.payments.rails.registry import Rails
+from tillbook.payments.jobs.service import PaymentService
 from tillbook.payments.records.facts import Doubt, Paid
 from tillbook.payments.records.payments import BANK, MANUAL, Payment
-from tillbook.reviews.records import ReviewKind, review_id
+from tillbook.reviews.records import ReviewKind
 
 RATE_DRIFT = Fraction(11, 10)
 """Between two currencies, credit may be worth this much of its payment, since the rate has moved meanwhile."""
 
 
-class HandCredits:
-    def __init__(self, rails: Rails, queries: PaymentQueries) -> None:
-        self._rails, self._queries = rails, queries
-
+class HandCredits(PaymentService):
     async def check(self, payment_id: str, rail: str, amount: int | None, currency: str, local: int | None) -> None:
         """Give the credit in micro-dollars, or as `local` in the currency. A grant's rail is `MANUAL`."""
-        with suppress(NotFound):
-            await self._queries.payment(payment_id)
+        if await self._queries.find_payment(payment_id):
             return  # The rule answers with a replay or a conflict.
         # Under another spelling it would escape this check, be credited again, and miss its refunds and disputes.
         spelled = payment_id.strip().upper() if rail == "adyen" else payment_id.strip()
@@ -45,11 +39,8 @@ class HandCredits:
 
     async def doubt(self, rail: str, paid: Paid) -> Doubt | None:
         """For a rail that reports a payment only after it was credited by hand."""
-        try:
-            payment = await self._queries.payment(paid.payment_id)
-        except NotFound:
-            return None
-        if payment.top_up or not await self._is_overcredited(rail, paid, payment):
+        payment = await self._queries.find_payment(paid.payment_id)
+        if payment is None or payment.top_up or not await self._is_overcredited(rail, paid, payment):
             return None
         was = format_local(paid.local_amount, paid.currency) + ("" if paid.live else " in test mode")
         message = (
@@ -59,11 +50,10 @@ class HandCredits:
         return Doubt(payment_id=payment.id, message=message, reversal="credited by hand")
 
     async def _reported(self, payment_id: str, rail: str) -> tuple[str, Paid] | None:
-        with suppress(NotFound):
-            item = await self._queries.review(review_id(ReviewKind.UNMATCHED_PAYMENT, payment_id, None))
-            if said := item.proposal:
-                terms = {name: said[name] for name in ("local_amount", "currency")}
-                return said["rail"], Paid(top_up=None, payment_id=payment_id, live=said.get("live", True), **terms)
+        item = await self._queries.find_item(ReviewKind.UNMATCHED_PAYMENT, payment_id)
+        if item and (said := item.proposal):
+            terms = {name: said[name] for name in ("local_amount", "currency")}
+            return said["rail"], Paid(top_up=None, payment_id=payment_id, live=said.get("live", True), **terms)
         if not ((to_ask := self._rails.incoming.get(rail)) and to_ask.finds_payments):
             return None
         if paid := await to_ask.find_payment(payment_id):

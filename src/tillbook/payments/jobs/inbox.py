@@ -1,28 +1,20 @@
 """Refunds and disputes that came before their payment."""
 
-from collections.abc import Callable
-from datetime import datetime, timedelta
+from datetime import timedelta
 
-from tillbook.db.database import Database
 from tillbook.db.records import SERVICE, digest
 from tillbook.engine.queries import PAGE
-from tillbook.engine.queue import Engine
+from tillbook.payments.jobs.service import PaymentService
 from tillbook.payments.operations.facts import Observe
 from tillbook.payments.records.facts import INBOX, Doubt, EarlyReversal, Reversal
-from tillbook.payments.records.payments import PAYMENTS
 
 FLAGGED_AFTER = timedelta(hours=1)
 
 _ITS_PAYMENT_CAME = "exists (select 1 from payments where payments.id = inbox.payment_id)"
 
 
-class Inbox:
+class Inbox(PaymentService):
     """A reversal is stored before its payment is sought, and a payment before its reversals, so one finds the other."""
-
-    def __init__(self, database: Database, engine: Engine, clock: Callable[[], datetime]) -> None:
-        self._database = database
-        self._engine = engine
-        self._clock = clock
 
     async def take(self, rail: str, fact: Reversal) -> None:
         if not await self._apply(rail, fact):
@@ -57,10 +49,9 @@ class Inbox:
                 await self._database.execute("delete from inbox where id = $1", row.id)
 
     async def _apply(self, rail: str, fact: Reversal) -> bool:
-        for payment in await self._database.select(PAYMENTS, "where id = $1", fact.payment_id):
+        if payment := await self._queries.find_payment(fact.payment_id):
             await self._engine.submit(Observe(account=payment.account, rail=rail, fact=fact))
-            return True
-        return False
+        return payment is not None
 
 
 def _row_id(rail: str, fact: Reversal) -> str:

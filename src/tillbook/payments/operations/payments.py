@@ -24,7 +24,7 @@ from tillbook.payments.records.payments import BANK, PAYMENTS, Offer, Payment, P
 from tillbook.payments.restores.guard import RestoreGuard
 from tillbook.payments.rules import errands, references
 from tillbook.payments.rules.clawbacks import claw_back
-from tillbook.payments.rules.offers import of_rate, quote
+from tillbook.payments.rules.offers import quote, rate_needs
 
 
 class RecordPayment(Purchase[Payment], kw_only=True, tag="record_payment"):
@@ -43,7 +43,7 @@ class RecordPayment(Purchase[Payment], kw_only=True, tag="record_payment"):
 
     def needs(self, account: LoadedAccount) -> Needs:
         yield from of_payment(account.id, self.payment_id)
-        yield from of_rate(account, self.currency, None)
+        yield from rate_needs(account, self.currency, None)
 
     def apply(self, account: LoadedAccount) -> Payment:
         if is_credited(account, self.payment_id):
@@ -56,9 +56,8 @@ class RecordPayment(Purchase[Payment], kw_only=True, tag="record_payment"):
         offer = Offer(decimals=NATIONAL | {"USDC": 6})
         price = quote(account, offer, self.currency, self.amount, self.local_amount)
         cause = replace(self, actor=self.actor or UNNAMED)
-        return account[PAYMENTS][
-            credit(account, self.payment_id, self.rail, price, f"paid by {self.rail}", cause).sequence
-        ]
+        entry = credit(account, self.payment_id, self.rail, price, f"paid by {self.rail}", cause)
+        return account[PAYMENTS][entry.sequence]
 
     async def perform(self, services: Services) -> Payment:
         rails = [BANK, *(name for name in CLASSES if name != "routable")]
@@ -82,6 +81,10 @@ class RefundPayment(CommandById[Payment], kw_only=True, tag="refund_payment"):
     spec = Spec(
         "POST /v1/payments/{payment_id}/refunds", positional=("payment_id", "amount"), is_slow=True, claws_back=True
     )
+
+    @property
+    def sends_cash(self) -> bool:
+        return True
 
     def needs(self, account: LoadedAccount) -> Needs:
         return of_payment(account.id, self.payment_id)
@@ -126,10 +129,6 @@ class RefundPayment(CommandById[Payment], kw_only=True, tag="refund_payment"):
         if not self.reference:
             errands.start(account, payment.rail, str(refund.own_id), grant=payment.grant)
         return claw_back(account, replace(payment, refunds=(*payment.refunds, refund)), self.reason, self)
-
-    @property
-    def sends_cash(self) -> bool:
-        return True
 
     async def perform(self, services: Services) -> Payment:
         payment = await PaymentQueries(services.database).payment(self.payment_id)
@@ -177,7 +176,5 @@ class ListPayments(Paged[Page[Payment]], kw_only=True, tag="payments"):
 
 
 async def _as_it_stands(services: Services, payment: Payment) -> Payment:
-    return replace(
-        await PaymentQueries(services.database).payment_of_grant(payment.account, payment.grant),
-        replayed=payment.replayed,
-    )
+    stored = await PaymentQueries(services.database).payment_of_grant(payment.account, payment.grant)
+    return replace(stored, replayed=payment.replayed)

@@ -28,9 +28,11 @@ class ReconcileRails(Task[Page[RailReport]], kw_only=True, tag="reconcile_rails"
     spec = Spec("POST /v1/rails/reconcile", is_slow=True, generates_method=False)
 
     async def perform(self, services: Services) -> Page[RailReport]:
+        rails, run = services[Rails], services[RailReconciler].run_and_report
         if self.rows is not None:
-            if self.since or not isinstance(adyen := services[Rails].named(self.rail), Adyen):
+            if self.since or not isinstance(adyen := rails.named(self.rail), Adyen):
                 raise InvalidRequest("A report is read only for the rail adyen, and without since.", field="rows")
-            return Page([await services[RailReconciler].run_given(adyen.name, partial(adyen.read_report, self.rows))])
-        rails = [services[Rails].any_named(self.rail).name] if self.rail else services[Rails].names
-        return Page(await services[RailReconciler].run_each(rails, self.since))
+            # A run that starts now leaves a gap, so the mark of how far Adyen has been read stays where it is.
+            return Page([await run(adyen.name, services.now(), partial(adyen.read_report, self.rows))])
+        names = [rails.any_named(self.rail).name] if self.rail else rails.names
+        return Page([await run(name, self.since) for name in names])

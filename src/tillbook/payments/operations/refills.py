@@ -10,7 +10,7 @@ from tillbook.core.credit.rules.low_credit import refill_due_at, refill_is_wante
 from tillbook.db.table import Needs
 from tillbook.engine.command import Command
 from tillbook.engine.loaded import LoadedAccount
-from tillbook.engine.operation import NO_ARGUMENT, SetByLedger, Spec
+from tillbook.engine.operation import NO_ARGUMENT, Result, SetByLedger, Spec
 from tillbook.engine.services import Services
 from tillbook.errors import InvalidRequest, NotFound
 from tillbook.fields import Amount, LocalLimit, Name, PositiveAmount
@@ -20,7 +20,7 @@ from tillbook.payments.rails.registry import Rails
 from tillbook.payments.records.payments import Offer, TopUp
 from tillbook.payments.restores.catching_up import Restores
 from tillbook.payments.rules import declines
-from tillbook.payments.rules.offers import currency_and_rate, new_top_up, of_rate, price_at
+from tillbook.payments.rules.offers import currency_and_rate, new_top_up, price_at, rate_needs
 from tillbook.payments.rules.refill_terms import (
     MOST_REFILLS_TO_THE_THRESHOLD,
     counted,
@@ -30,7 +30,7 @@ from tillbook.payments.rules.refill_terms import (
     passed_cap,
     why_none_fits,
 )
-from tillbook.payments.rules.refills import REFILLS_AT_ONCE, REFILLS_PACE, _pause, _store
+from tillbook.payments.rules.refills import REFILLS_AT_ONCE, REFILLS_PACE, pause, store_settings
 
 _UNTIL_A_NEW_RATE = timedelta(hours=1)
 
@@ -64,7 +64,7 @@ class SetAutoRefill(Command[AutoRefill], kw_only=True, tag="set_auto_refill"):
         self.currency = self.currency and self.currency.upper()
 
     def needs(self, account: LoadedAccount) -> Needs:
-        return of_rate(account, self.currency, self.offer)
+        return rate_needs(account, self.currency, self.offer)
 
     def apply(self, account: LoadedAccount) -> AutoRefill:
         """The month's count, the declines and an attempt under way outlast a change, so that it gets round no limit."""
@@ -79,7 +79,7 @@ class SetAutoRefill(Command[AutoRefill], kw_only=True, tag="set_auto_refill"):
         # Release 0.1.0 kept no list of declines, so its pause is all that is known of them.
         if refill.declined or not refill.declines:
             refill = replace(refill, paused_until=declines.rests_until(refill, state.card, account.context.now))
-        return _store(state, replace(refill, enabled=True))
+        return store_settings(state, replace(refill, enabled=True))
 
     async def perform(self, services: Services) -> AutoRefill:
         refill = await replace(self, offer=await services[Rails].for_cards(None).offer()).submit(services)
@@ -89,7 +89,16 @@ class SetAutoRefill(Command[AutoRefill], kw_only=True, tag="set_auto_refill"):
         return refill
 
 
-class EndAutoRefill(Command[AutoRefill], kw_only=True, tag="end_auto_refill"):
+class _EndsConsent(Command[Result], kw_only=True):
+    """A command that withdraws the consent to charge a card. It is counted, so that a restore cannot undo it unseen."""
+
+    async def perform(self, services: Services) -> Result:
+        result = await self.submit(services)
+        await services[Restores].count_a_change()
+        return result
+
+
+class EndAutoRefill(_EndsConsent[AutoRefill], kw_only=True, tag="end_auto_refill"):
     """Start no more refills."""
 
     spec = Spec("DELETE /v1/accounts/{account}/auto-refill", positional=("account",))
@@ -97,15 +106,10 @@ class EndAutoRefill(Command[AutoRefill], kw_only=True, tag="end_auto_refill"):
     def apply(self, account: LoadedAccount) -> AutoRefill:
         if account.state.auto_refill is None:
             raise NotFound(f"Account {account.id!r} has no auto-refill.")
-        return _store(account.state, replace(account.state.auto_refill, enabled=False))
-
-    async def perform(self, services: Services) -> AutoRefill:
-        result = await self.submit(services)
-        await services[Restores].count_a_change()
-        return result
+        return store_settings(account.state, replace(account.state.auto_refill, enabled=False))
 
 
-class ForgetCard(Command[Account], kw_only=True, tag="forget_card"):
+class ForgetCard(_EndsConsent[Account], kw_only=True, tag="forget_card"):
     """Forget the saved card, which ends auto-refill."""
 
     spec = Spec("DELETE /v1/accounts/{account}/card", positional=("account",))
@@ -113,20 +117,15 @@ class ForgetCard(Command[Account], kw_only=True, tag="forget_card"):
     def apply(self, account: LoadedAccount) -> Account:
         account.state.card = None
         if account.state.auto_refill:
-            _store(account.state, replace(account.state.auto_refill, enabled=False))
+            store_settings(account.state, replace(account.state.auto_refill, enabled=False))
         return account.state.as_account()
-
-    async def perform(self, services: Services) -> Account:
-        result = await self.submit(services)
-        await services[Restores].count_a_change()
-        return result
 
 
 class StartRefill(Command[TopUp | None], kw_only=True, tag="start_refill"):
     offer: SetByLedger[Offer]
 
     def needs(self, account: LoadedAccount) -> Needs:
-        return of_rate(account, None, self.offer)
+        return rate_needs(account, None, self.offer)
 
     def apply(self, account: LoadedAccount) -> TopUp | None:
         """Decide again, under the lock: the balance may have risen, or another process may have come first."""
@@ -135,27 +134,29 @@ class StartRefill(Command[TopUp | None], kw_only=True, tag="start_refill"):
         if not (refill and state.card and refill_is_wanted(account, refill)) or now < refill_due_at(account, refill):
             return None
         if until := declines.rests_until(refill, state.card, now):
-            _pause(account, refill, until, "Too many charges were declined.")
+            pause(account, refill, until, "Too many charges were declined.")
             return None
         if refill.paced_until and now < (paced := refill.paced_until - (REFILLS_AT_ONCE - 1) * REFILLS_PACE):
-            _pause(account, refill, paced, "Its refills come too often; a larger amount would need fewer.")
+            pause(account, refill, paced, "Its refills come too often; a larger amount would need fewer.")
             return None
         try:
             price = next_price(refill, self.offer, *currency_and_rate(account, self.offer, refill.currency))
         except InvalidRequest as problem:
-            _pause(account, refill, now + _UNTIL_A_NEW_RATE, str(problem))
+            pause(account, refill, now + _UNTIL_A_NEW_RATE, str(problem))
             return None
         with_it = counted(refill, max(f"{now:%Y-%m}", refill.month or ""), price)
         if cap := passed_cap(with_it, price):
             next_month = datetime(now.year + now.month // 12, now.month % 12 + 1, 1, tzinfo=UTC)
-            _pause(account, refill, next_month, f"Another refill would pass its monthly cap of {cap}.")
+            pause(account, refill, next_month, f"Another refill would pass its monthly cap of {cap}.")
             return None
         attempt = new_top_up(account, self.offer, "refill", price)
         state.auto_refill = replace(with_it, attempt=attempt.id, paused_until=None)
         return attempt
 
 
-def agree(before: AutoRefill | None, command: SetAutoRefill, offer: Offer, currency: str, rate: int) -> AutoRefill:
+def agree(
+    before: AutoRefill | None, command: SetAutoRefill, offer: Offer, currency: str, rate: int
+) -> AutoRefill:
     """The settings with the command's terms, if those can work. A refill is paid in `currency`."""
     price = price_at(offer, currency, rate, command.amount, command.local_amount)
     refill = replace(

@@ -76,7 +76,6 @@ class ListRestoredKeys(Paged[Page[Key]], kw_only=True, tag="restored_keys"):
     spec = Spec("GET /v1/restore/keys")
 
     async def perform(self, services: Services) -> Page[Key]:
-        noticed_at = (await services[Restores].notice()).noticed_at
-        store = services[Restores].store
+        store, noticed_at = services[Restores].store, (await services[Restores].notice()).noticed_at
         keys = await store.working_keys(noticed_at, services.now(), self.cursor, self.limit) if noticed_at else []
         return self.page([key.public() for key in keys])

@@ -12,7 +12,7 @@ from tillbook.engine.loaded import LoadedAccount
 from tillbook.money.amounts import format_usd
 from tillbook.payments.records.payments import PAYMENTS, Payment, PaymentRefund
 from tillbook.payments.rules.errands import may_be_in_flight
-from tillbook.payments.rules.payouts import announce_change, available, restate
+from tillbook.payments.rules.payouts import announce_change, available_earnings, store_payout
 
 _PAUSED = "It waits until the account is resumed."
 
@@ -24,6 +24,10 @@ class SendPayout(Command[Payout | None], kw_only=True, tag="send_payout"):
     looked_at: datetime
     last_sent_at: datetime | None
     """As it was before the look, which says nothing of an attempt that began later."""
+
+    @property
+    def sends_cash(self) -> bool:
+        return True
 
     def needs(self, account: LoadedAccount) -> Needs:
         yield PAYOUTS.by_key(account.id, self.id)
@@ -43,12 +47,8 @@ class SendPayout(Command[Payout | None], kw_only=True, tag="send_payout"):
         else:
             held = replace(payout, failure=_PAUSED, sent_at=None)
         if held != payout:
-            announce_change(account, restate(account, held))
+            announce_change(account, store_payout(account, held))
         return None
-
-    @property
-    def sends_cash(self) -> bool:
-        return True
 
 
 class SendRefund(Command[bool], kw_only=True, tag="send_refund"):
@@ -56,6 +56,10 @@ class SendRefund(Command[bool], kw_only=True, tag="send_refund"):
 
     id: str
     grant: int
+
+    @property
+    def sends_cash(self) -> bool:
+        return True
 
     def needs(self, account: LoadedAccount) -> Needs:
         yield PAYMENTS.by_key(account.id, self.grant)
@@ -69,13 +73,9 @@ class SendRefund(Command[bool], kw_only=True, tag="send_refund"):
         account.put(replace(payment, refunds=tuple(marked if other is refund else other for other in payment.refunds)))
         return True
 
-    @property
-    def sends_cash(self) -> bool:
-        return True
-
 
 def _obstacle(account: LoadedAccount, payout: Payout) -> str | None:
-    if (left := available(account)) < 0:
+    if (left := available_earnings(account)) < 0:
         return f"Earnings have been taken back since, and are {format_usd(-left)} short of it."
     if account.state.recovery_debt:
         return f"The account owes {format_usd(account.state.recovery_debt)} for a reversed payment."

@@ -21,7 +21,7 @@ from tillbook.payments.rails.rail import Rail
 from tillbook.payments.rails.registry import Rails
 from tillbook.payments.records.facts import Failed, Nudge
 from tillbook.payments.records.payments import UNPAID_TOP_UPS, Offer, Priced, TopUp
-from tillbook.payments.rules.offers import new_top_up, of_rate, quote
+from tillbook.payments.rules.offers import new_top_up, quote, rate_needs
 from tillbook.payments.rules.open_top_ups import first_id_that_counts
 
 
@@ -42,7 +42,7 @@ class OpenTopUp(Purchase[TopUp], kw_only=True, tag="top_up"):
 
     def needs(self, account: LoadedAccount) -> Needs:
         yield UNPAID_TOP_UPS(account.id, first_id_that_counts(account.context.now))
-        yield from of_rate(account, self.currency, self.offer)
+        yield from rate_needs(account, self.currency, self.offer)
 
     def apply(self, account: LoadedAccount) -> TopUp:
         assert self.offer

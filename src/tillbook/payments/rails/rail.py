@@ -180,16 +180,5 @@ class Rail(ABC, Generic[Settings]):
         return self._public_url and f"{self._public_url.rstrip('/')}/pay/{top_up.id}"
 
 
-def rejected(payment: Payment, refund: PaymentRefund) -> Refunded:
-    return Refunded(
-        payment_id=payment.id,
-        id=None,
-        local_amount=refund.local_amount,
-        currency=payment.currency,
-        state="rejected",
-        own_id=refund.own_id,
-    )
-
-
 def bad_signature() -> InvalidRequest:
     return InvalidRequest("The webhook's signature is missing, wrong or too old.")

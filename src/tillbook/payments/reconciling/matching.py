@@ -1,15 +1,20 @@
 """How a record of a rail's history stands in the ledger. This only reads, so what is known costs no command."""
 
 from enum import Enum, auto
-from typing import get_args
 
+from tillbook.engine.services import Services
 from tillbook.payments.jobs.fact_router import FactRouter
-from tillbook.payments.queries import PaymentQueries
+from tillbook.payments.jobs.hand_credits import HandCredits
+from tillbook.payments.jobs.service import PaymentService
 from tillbook.payments.records import facts
-from tillbook.payments.records.payments import Dispute, DisputeState, Payment, PaymentRefund, RefundState
+from tillbook.payments.records.payments import (
+    DISPUTE_ORDER,
+    REFUND_ORDER,
+    Dispute,
+    Payment,
+    PaymentRefund,
+)
 from tillbook.reviews.records import Review, ReviewKind
-
-_REFUND_ORDER, _DISPUTE_ORDER = get_args(RefundState), get_args(DisputeState)
 
 
 class Match(Enum):
@@ -22,64 +27,65 @@ class Match(Enum):
     NOT_OURS = auto()
 
 
-class RecordMatcher:
-    def __init__(self, stored: PaymentQueries, router: FactRouter) -> None:
-        self._stored, self._router = stored, router
+class RecordMatcher(PaymentService):
+    def __init__(self, services: Services) -> None:
+        super().__init__(services)
+        self._router = services[FactRouter]
 
-    async def of(self, rail: str, fact: facts.Fact) -> Match:
+    async def match(self, rail: str, fact: facts.Fact) -> Match:
         match fact:
             case facts.Paid():
-                return await self._of_payment(rail, fact)
+                return await self._match_payment(rail, fact)
             case facts.Refunded() | facts.Disputed():
-                return await self._of_reversal(rail, fact)
+                return await self._match_reversal(rail, fact)
             case facts.Doubt():
-                return await self._of_doubt(fact)
+                return await self._match_doubt(fact)
             case facts.PayoutSeen():
-                return await self._of_payout(fact)
-        top_up = await self._stored.find_top_up(fact.top_up)
+                return await self._match_payout(fact)
+        top_up = await self._queries.find_top_up(fact.top_up)
         if top_up is None or top_up.is_finished or (isinstance(fact, facts.Pending) and top_up.state == "pending"):
             return Match.KNOWN
         return Match.NEW
 
-    async def _of_payment(self, rail: str, paid: facts.Paid) -> Match:
-        by_hand = await self._stored.find_payment(paid.payment_id)
+    async def _match_payment(self, rail: str, paid: facts.Paid) -> Match:
+        by_hand = await self._queries.find_payment(paid.payment_id)
         if by_hand and by_hand.top_up:
             return Match.KNOWN
         if await self._router.is_another_ledgers(paid):
             return Match.NOT_OURS
-        top_up = await self._stored.find_top_up(paid.top_up)
+        top_up = await self._queries.find_top_up(paid.top_up)
         if paid.is_provisional and top_up and top_up.state == "paid":
             return Match.KNOWN
         for version in (None, "credited elsewhere", "credited twice"):
-            if item := await self._stored.find_item(ReviewKind.UNMATCHED_PAYMENT, paid.payment_id, version):
+            if item := await self._queries.find_item(ReviewKind.UNMATCHED_PAYMENT, paid.payment_id, version):
                 has_account_again = not (item.resolution or top_up) and await self._router.account_of_stamp(paid)
-                return Match.NEW if has_account_again else _of_item(item)
+                return Match.NEW if has_account_again else _match_item(item)
         if not by_hand:
-            may_be_another_sale = self._router.rails.named(rail).lists_other_sales
+            may_be_another_sale = self._rails.named(rail).lists_other_sales
             may_be_ours = (paid.top_up or "").startswith("top_") or not may_be_another_sale
             return Match.NEW if may_be_ours else Match.NOT_OURS
         if top_up or self._router.stamp_of(paid):
             return Match.NEW
-        doubt = await self._router.hand_credits.doubt(rail, paid)
-        return await self._of_doubt(doubt) if doubt else Match.KNOWN
+        doubt = await self._services[HandCredits].doubt(rail, paid)
+        return await self._match_doubt(doubt) if doubt else Match.KNOWN
 
-    async def _of_reversal(self, rail: str, told: facts.Reversal) -> Match:
-        if payment := await self._stored.find_payment(told.payment_id):
+    async def _match_reversal(self, rail: str, told: facts.Reversal) -> Match:
+        if payment := await self._queries.find_payment(told.payment_id):
             if isinstance(told, facts.Disputed):
                 if dispute := next((dispute for dispute in payment.disputes if dispute.id == told.id), None):
-                    return _of_dispute(dispute, told)
+                    return _match_dispute(dispute, told)
             elif refund := _find_refund(payment, told):
                 if told.news is None or told.news in refund.news:
                     return Match.KNOWN
                 return Match.RESTATED if refund.state == told.state else Match.NEW
-            return _of_item(await self._stored.find_item(ReviewKind.UNMATCHED_REVERSAL, payment.id, told.id))
+            return _match_item(await self._queries.find_item(ReviewKind.UNMATCHED_REVERSAL, payment.id, told.id))
         if await self._router.inbox.has(rail, told):
-            item = await self._stored.find_item(ReviewKind.PAYMENT_IN_DOUBT, told.payment_id)
-            return _of_item(item) if item else Match.UNPLACED
+            item = await self._queries.find_item(ReviewKind.PAYMENT_IN_DOUBT, told.payment_id)
+            return _match_item(item) if item else Match.UNPLACED
         return Match.NEW if await self._has_an_item(told.payment_id) else Match.NOT_OURS
 
-    async def _of_payout(self, seen: facts.PayoutSeen) -> Match:
-        payout = await self._stored.find_payout(seen.payout)
+    async def _match_payout(self, seen: facts.PayoutSeen) -> Match:
+        payout = await self._queries.find_payout(seen.payout)
         if payout and payout.reference in (None, seen.reference):
             if (payout.state, payout.reference) != (seen.state, seen.reference):
                 return Match.NEW
@@ -87,27 +93,27 @@ class RecordMatcher:
             return Match.KNOWN if is_same and not seen.doubt else Match.RESTATED
         if payout is None and seen.is_ours is False:
             return Match.NOT_OURS
-        item = await self._stored.find_item(ReviewKind.PAYOUT_FAILED, str(seen.reference))
-        if payout is None and seen.payee and await self._router.queries.account_of_payee(seen.payee):
-            return Match.NEW if seen.amount else _of_item(item)
-        return Match.NEW if seen.state == "canceled" and item and not item.resolution else _of_item(item)
+        item = await self._queries.find_item(ReviewKind.PAYOUT_FAILED, str(seen.reference))
+        if payout is None and await self._queries.find_owner(seen.payee):
+            return Match.NEW if seen.amount else _match_item(item)
+        return Match.NEW if seen.state == "canceled" and item and not item.resolution else _match_item(item)
 
-    async def _of_doubt(self, doubt: facts.Doubt) -> Match:
-        if item := await self._stored.find_item(ReviewKind.PAYMENT_IN_DOUBT, doubt.payment_id, doubt.reversal):
-            return _of_item(item)
-        if top_up := await self._stored.find_top_up(doubt.top_up):
+    async def _match_doubt(self, doubt: facts.Doubt) -> Match:
+        if item := await self._queries.find_item(ReviewKind.PAYMENT_IN_DOUBT, doubt.payment_id, doubt.reversal):
+            return _match_item(item)
+        if top_up := await self._queries.find_top_up(doubt.top_up):
             return Match.KNOWN if top_up.payment_id == doubt.payment_id else Match.NEW
-        if doubt.reversal and not await self._stored.find_payment(doubt.payment_id):
+        if doubt.reversal and not await self._queries.find_payment(doubt.payment_id):
             return Match.NEW if await self._has_an_item(doubt.payment_id) else Match.NOT_OURS
         return Match.NEW
 
     async def _has_an_item(self, payment_id: str) -> bool:
         """Payments are read first, so one that is ours has been credited or shown to a person by now."""
         kinds = (ReviewKind.UNMATCHED_PAYMENT, ReviewKind.PAYMENT_IN_DOUBT)
-        return any([await self._stored.find_item(kind, payment_id) for kind in kinds])
+        return any([await self._queries.find_item(kind, payment_id) for kind in kinds])
 
 
-def _of_item(item: Review | None) -> Match:
+def _match_item(item: Review | None) -> Match:
     return Match.NEW if item is None else Match.KNOWN if item.resolution else Match.UNPLACED
 
 
@@ -115,14 +121,14 @@ def _find_refund(payment: Payment, told: facts.Refunded) -> PaymentRefund | None
     """One that has come at least as far."""
     for refund in payment.refunds:
         is_it = refund.id == told.id if told.id else refund.own_id == told.own_id
-        if is_it and (told.news in refund.news or _REFUND_ORDER.index(refund.state) >= _REFUND_ORDER.index(told.state)):
+        if is_it and (told.news in refund.news or REFUND_ORDER.index(refund.state) >= REFUND_ORDER.index(told.state)):
             return refund
     return None
 
 
-def _of_dispute(dispute: Dispute, told: facts.Disputed) -> Match:
-    progress = told.step, _DISPUTE_ORDER.index(told.state)
-    has_its_state = (dispute.step, _DISPUTE_ORDER.index(dispute.state)) >= progress
+def _match_dispute(dispute: Dispute, told: facts.Disputed) -> Match:
+    progress = told.step, DISPUTE_ORDER.index(told.state)
+    has_its_state = (dispute.step, DISPUTE_ORDER.index(dispute.state)) >= progress
     has_its_amount = told.local_amount in (None, dispute.local_amount) or (dispute.amount_as_of or ()) > progress
     if not has_its_amount or (told.may_be_refund and not dispute.may_be_refund):
         return Match.NEW

@@ -11,10 +11,9 @@ from msgspec.structs import replace
 
 from tillbook.core.jobs.runs import Runs
 from tillbook.db.records import EPOCH
-from tillbook.engine.services import Services
 from tillbook.errors import InvalidRequest, Outage, Refusal, TillbookError, Unavailable
 from tillbook.payments.jobs.fact_router import FactRouter
-from tillbook.payments.queries import PaymentQueries
+from tillbook.payments.jobs.service import PaymentService
 from tillbook.payments.rails.rail import Window
 from tillbook.payments.reconciling.matching import Match, RecordMatcher
 from tillbook.payments.records import facts
@@ -67,49 +66,36 @@ class RailReport(Struct, kw_only=True):
         self.until, self.error = later.until, self.error or later.error
 
 
-class RailReconciler:
-    def __init__(self, services: Services) -> None:
-        database, router, runs = services.database, services[FactRouter], services[Runs]
-        self._queries, self._router, self._runs = PaymentQueries(database), router, runs
-        self._standings = RecordMatcher(self._queries, router)
+class RailReconciler(PaymentService):
+    async def run(self, rail: str) -> RailReport:
+        """Read what is new at a rail. A failure raises `Outage` or, if it will last until a person acts, `Refusal`."""
+        return await self._run_now(await self._new_report(rail, None))
 
-    async def run(self, rail: str, since: datetime | None = None) -> RailReport:
-        """Unless everything was read, raises `Outage` or, for what will fail until a person acts, `Refusal`."""
-        return await self._runs.at_once("rails", rail, partial(self._reconcile, await self._new_report(rail, since)))
-
-    async def run_each(self, rails: list[str], since: datetime | None = None) -> list[RailReport]:
-        """A rail's failure is in its report, and does not keep the next from being read."""
-        reports = []
-        for rail in rails:
-            reports.append(report := await self._new_report(rail, since))
-            try:
-                await self._runs.at_once("rails", rail, partial(self._reconcile, report))
-            except (Outage, Refusal) as error:
-                report.error = str(error)
-        return reports
-
-    async def run_given(self, rail: str, history: History) -> RailReport:
-        """For records that an operator brings. They leave the mark of how far the rail has been read where it is."""
-        report = await self._new_report(rail, self._router.clock())
+    async def run_and_report(self, rail: str, since: datetime | None, history: History | None = None) -> RailReport:
+        """Read a rail, or the `history` that an operator brings in its place. A failure goes into the report."""
+        report = await self._new_report(rail, since)
         try:
-            await self._runs.at_once("rails", rail, partial(self._reconcile, report, history))
+            await self._run_now(report, history)
         except (Outage, Refusal) as error:
             report.error = str(error)
         return report
 
     async def run_daily(self, rail: str) -> None:
         """A day after the last run that read everything, and then each hour until another has."""
-        read_until, now = await self._queries.read_until(rail), self._router.clock()
+        read_until, now = await self._queries.read_until(rail), self._clock()
         if not now - EVERY < read_until < now + EVERY:
             work = partial(self._reconcile, await self._new_report(rail, None))
-            await self._runs.when_due(1, "rails", rail, work)
+            await self._services[Runs].when_due(1, "rails", rail, work)
+
+    async def _run_now(self, report: RailReport, history: History | None = None) -> RailReport:
+        return await self._services[Runs].at_once("rails", report.rail, partial(self._reconcile, report, history))
 
     async def _new_report(self, rail: str, since: datetime | None) -> RailReport:
-        now = self._router.clock()
+        now = self._clock()
         if since and since > now:
             raise InvalidRequest("since must not be in the future.", field="since")
         since = max(EPOCH, since or await self._unread_since(rail, now))
-        incoming = self._router.rails.incoming.get(rail)
+        incoming = self._rails.incoming.get(rail)
         return RailReport(rail=rail, since=since, until=now, gap=incoming.history_gap if incoming else None)
 
     async def _unread_since(self, rail: str, now: datetime) -> datetime:
@@ -118,7 +104,7 @@ class RailReconciler:
     async def _reconcile(self, report: RailReport, history: History | None = None) -> RailReport:
         leaves_no_gap, failure = report.since <= await self._unread_since(report.rail, report.until), None
         try:
-            async for fact in (history or self._router.rails.any_named(report.rail).history)(self._window(report)):
+            async for fact in (history or self._rails.any_named(report.rail).history)(self._window(report)):
                 report.read += 1
                 try:
                     await self._take(report, fact)
@@ -135,18 +121,18 @@ class RailReconciler:
         return report
 
     async def _take(self, report: RailReport, fact: facts.Fact) -> None:
-        standing = before = await self._standings.of(report.rail, fact)
+        after = before = await self._services[RecordMatcher].match(report.rail, fact)
         if before in (Match.NEW, Match.RESTATED):
             if isinstance(fact, facts.PayoutSeen):
                 fact = replace(fact, asked_at=fact.asked_at or report.until)
-            await self._router.observe(report.rail, fact)
-            standing = await self._standings.of(report.rail, fact)
-        if standing is Match.NOT_OURS:
+            await self._services[FactRouter].observe(report.rail, fact)
+            after = await self._services[RecordMatcher].match(report.rail, fact)
+        if after is Match.NOT_OURS:
             report.not_ours += 1
-        elif standing is Match.UNPLACED:
+        elif after is Match.UNPLACED:
             report.unplaced += 1
             _note(report, RailFinding("unplaced", *_name(fact)))
-        elif standing is Match.KNOWN and before is Match.NEW:
+        elif after is Match.KNOWN and before is Match.NEW:
             report.booked += 1
             _note(report, RailFinding("booked", *_name(fact)))
 

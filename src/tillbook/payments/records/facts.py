@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from tillbook.core.accounts.records import Advice
 from tillbook.db.table import KEEP_THE_FIRST, Table
-from tillbook.payments.records.payments import DisputeState, Priced, RefundNews, RefundState
+from tillbook.payments.records.payments import DisputeState, Payment, PaymentRefund, Priced, RefundNews, RefundState
 
 
 class _Fact(Struct, frozen=True, kw_only=True, tag=True):
@@ -169,6 +169,17 @@ class PayoutSeen(_Fact, frozen=True, kw_only=True):
 TopUpFact = Opened | Authorized | Noted | Pending | Paid | Failed | SentBack | CardSaved
 Reversal = Refunded | Disputed
 Fact = TopUpFact | Reversal | Doubt | Nudge | PayoutSeen
+
+
+def rejected(payment: Payment, refund: PaymentRefund) -> Refunded:
+    return Refunded(
+        payment_id=payment.id,
+        id=None,
+        local_amount=refund.local_amount,
+        currency=payment.currency,
+        state="rejected",
+        own_id=refund.own_id,
+    )
 
 
 class EarlyReversal(Struct, frozen=True, kw_only=True):

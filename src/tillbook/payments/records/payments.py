@@ -1,7 +1,7 @@
 """What is stored about money that comes in. Amounts named `local_…` are minor units of the record's currency."""
 
 from datetime import datetime, timedelta
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from msgspec import Struct
 
@@ -17,10 +17,9 @@ MANUAL = "manual"
 BANK = "bank"
 
 RefundState = Literal["requested", "rejected", "pending", "succeeded", "failed"]
-"""In the order in which one overrules another: a refund that has succeeded can still fail."""
-
 DisputeState = Literal["inquiry", "open", "lost", "won"]
-"""Likewise, within one step of a dispute."""
+REFUND_ORDER, DISPUTE_ORDER = get_args(RefundState), get_args(DisputeState)
+"""A later state overrules an earlier one, within one step of a dispute. A refund can fail after it succeeded."""
 
 
 class ExchangeRate(Struct, frozen=True, forbid_unknown_fields=True):

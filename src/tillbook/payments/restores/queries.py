@@ -61,7 +61,7 @@ class RestoreState(Struct, frozen=True, kw_only=True):
     is_over: bool
 
     @property
-    def place(self) -> ServerIdentity:
+    def server(self) -> ServerIdentity:
         return ServerIdentity(self.cluster, self.timeline, self.table_oid)
 
 
@@ -71,7 +71,7 @@ class CatchUpResult(Struct, frozen=True):
     outcome: str
 
 
-_WATCH, _CATCH_UPS = Table("restore_watch", RestoreState, "number"), Table("catch_ups", CatchUpResult, "rail")
+_STATE, _CATCH_UPS = Table("restore_watch", RestoreState, "number"), Table("catch_ups", CatchUpResult, "rail")
 
 
 class RestoreQueries(Queries):
@@ -82,34 +82,34 @@ class RestoreQueries(Queries):
         self._withheld: set[str] = set()
 
     async def read(self, now: datetime) -> RestoreState:
-        while not (rows := await self._select(_WATCH, "")):
+        while not (rows := await self._select(_STATE, "")):
             first = "insert into restore_watch (only_row, seen_at) values (1, $1) on conflict do nothing"
             await self._database.execute(first, now)
         return rows[0]
 
-    async def place(self) -> ServerIdentity:
+    async def server(self) -> ServerIdentity:
         if not self._database.has_row_locks:
             return ServerIdentity()
         return ServerIdentity(*[await self._part(sql) for sql in (_CLUSTER, _TIMELINE, f"select {TABLE_OID}")])
 
-    async def note_seen(self, watch: RestoreState, place: ServerIdentity, at: datetime) -> None:
+    async def note_seen(self, state: RestoreState, server: ServerIdentity, at: datetime) -> None:
         known = ", ".join(f"{part} = coalesce(${n}, {part})" for n, part in enumerate(ServerIdentity._fields, 3))
-        await self._update(watch, f"seen_at = $2, {known}", at, *place)
+        await self._update(state, f"seen_at = $2, {known}", at, *server)
 
     async def begin(
-        self, watch: RestoreState, place: ServerIdentity, cause: Cause, since: datetime, now: datetime
+        self, state: RestoreState, server: ServerIdentity, cause: Cause, since: datetime, now: datetime
     ) -> bool:
         """Whether this process was the first to notice."""
         rails = "" if cause == "upgrade" else " ".join(await self.used_rails(since))
         changes = """number = number + 1, mark = null, is_told = false, is_over = false, cause = $2, since = $3,
             noticed_at = $4, seen_at = $4, rails = $5, cluster = $6, timeline = $7, table_oid = $8"""
-        return await self._update(watch, changes, cause, since, now, rails, *place)
+        return await self._update(state, changes, cause, since, now, rails, *server)
 
-    async def note_told(self, watch: RestoreState) -> None:
-        await self._update(watch, "is_told = true")
+    async def note_told(self, state: RestoreState) -> None:
+        await self._update(state, "is_told = true")
 
-    async def note_over(self, watch: RestoreState) -> None:
-        await self._update(watch, "is_over = true")
+    async def note_over(self, state: RestoreState) -> None:
+        await self._update(state, "is_over = true")
 
     async def add_to_tally(self) -> None:
         await self._database.execute("update restore_watch set tally = tally + 1")
@@ -120,16 +120,16 @@ class RestoreQueries(Queries):
         [(ledger, count)] = await self._database.rows(sql)
         return ledger, count
 
-    async def catch_ups(self, watch: RestoreState) -> list[CatchUpResult]:
-        return await self._select(_CATCH_UPS, "where restore = $1 order by rail", watch.number)
+    async def catch_ups(self, state: RestoreState) -> list[CatchUpResult]:
+        return await self._select(_CATCH_UPS, "where restore = $1 order by rail", state.number)
 
-    async def note_catch_up(self, watch: RestoreState, catch_up: CatchUpResult) -> None:
+    async def note_catch_up(self, state: RestoreState, catch_up: CatchUpResult) -> None:
         upsert = """
             insert into catch_ups values ($1, $2, $3, $4) on conflict (rail) do update
             set restore = $2, is_done = $3, outcome = $4
             where catch_ups.restore < $2 or (catch_ups.restore = $2 and not catch_ups.is_done)
         """
-        await self._database.execute(upsert, catch_up.rail, watch.number, catch_up.is_done, catch_up.outcome)
+        await self._database.execute(upsert, catch_up.rail, state.number, catch_up.is_done, catch_up.outcome)
 
     async def has_receipt(self, account: str, operation: str, key: str) -> bool:
         sql = "select 1 from receipts where scope = $1 and operation = $2 and key = $3"
@@ -138,14 +138,14 @@ class RestoreQueries(Queries):
     async def is_noted_as_lost(self, id: str) -> bool:
         return bool(await self._database.rows("select 1 from lost_records where id = $1", id))
 
-    async def note_lost(self, watch: RestoreState, rail: str, id: str) -> None:
+    async def note_lost(self, state: RestoreState, rail: str, id: str) -> None:
         insert = "insert into lost_records values ($1, $2, $3) on conflict do nothing"
-        await self._database.execute(insert, id, watch.number, rail)
+        await self._database.execute(insert, id, state.number, rail)
 
-    async def lost(self, watch: RestoreState) -> dict[str, int]:
+    async def lost(self, state: RestoreState) -> dict[str, int]:
         """How many of the ledger's own top-ups, refunds and payouts each rail had, and the ledger lacked."""
         sql = "select rail, count(*) from lost_records where restore = $1 group by rail"
-        return dict(await self._database.rows(sql, watch.number))
+        return dict(await self._database.rows(sql, state.number))
 
     async def lost_payouts(self, account: str, amount: int) -> list[str]:
         sql = """select id from payouts
@@ -186,9 +186,9 @@ class RestoreQueries(Queries):
         [rows] = await self._database.snapshot([f"{paid_by} union {payees} order by 1"], at - _REVERSIBLE_FOR)
         return [rail for (rail,) in rows]
 
-    async def _update(self, watch: RestoreState, changes: str, *parameters: object) -> bool:
+    async def _update(self, state: RestoreState, changes: str, *parameters: object) -> bool:
         sql = f"update restore_watch set {changes} where number = $1"
-        return bool(await self._database.execute(sql, watch.number, *parameters))
+        return bool(await self._database.execute(sql, state.number, *parameters))
 
     async def _part(self, sql: str) -> str | None:
         if sql in self._withheld:

@@ -5,16 +5,16 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from tillbook.core.outbox.records import Message, rail_of
-from tillbook.creators.records import PAYOUTS
+from tillbook.creators.records import PAYOUTS, Payout
 from tillbook.db.records import UNNAMED
 from tillbook.engine.loaded import LoadedAccount
 from tillbook.errors import InvalidRequest
 from tillbook.payments.records import facts
-from tillbook.payments.records.errands import RailAnswer
-from tillbook.payments.records.payments import PAYMENTS, TOP_UPS
+from tillbook.payments.records.errands import OwnRefund, RailAnswer, Subject
+from tillbook.payments.records.payments import PAYMENTS, TOP_UPS, TopUp
 from tillbook.payments.rules import clawbacks, top_ups
-from tillbook.payments.rules.errands import check_has_landed
-from tillbook.payments.rules.payouts import announce_change, restate
+from tillbook.payments.rules.errands import check_has_landed, may_move_money
+from tillbook.payments.rules.payouts import announce_change, store_payout
 from tillbook.reviews.records import REVIEWS
 
 
@@ -30,28 +30,26 @@ def abandon(account: LoadedAccount, errand: Message, verdict: Verdict) -> str | 
     """Answers with whose word it was, if that was needed. If the rail later says otherwise, the rail is right."""
     about, rail, who = errand.body["about"], str(rail_of(errand)), verdict.actor or UNNAMED
     finding = verdict.finding or RailAnswer(account.context.now, None, "It was not asked.")
-    is_open = _may_move_money(account, errand)
+    is_open = may_move_money(subject := _subject_of(account, errand))
     if not is_open or finding.has_it is not None or verdict.action == "drop":
         _check_may_drop(account, errand, verdict, finding, is_open)
         why = f"{who} gave it up, since {rail} has none." if is_open else "An operator gave it up."
     elif errand.lease and errand.due_at > account.context.now:
         raise InvalidRequest(f"{errand.id} is being tried at this moment. Try again in a minute.")
-    elif (payout := account[PAYOUTS].get(about)) and payout.reference and verdict.action == "not_made":
-        raise InvalidRequest(f"Routable has accepted this payout as {payout.reference}. Cancel it there, and retry.")
+    elif isinstance(subject, Payout) and subject.reference and verdict.action == "not_made":
+        raise InvalidRequest(f"Routable has accepted this payout as {subject.reference}. Cancel it there, and retry.")
     else:
         why = f"{who} said that it was {verdict.action.replace('_', ' ')}; {rail} could not say."
-    _conclude(account, errand, why, was_made=verdict.action == "made", is_open=is_open)
+    _conclude(account, subject, why, was_made=verdict.action == "made")
     return f"{about}: {why}" if is_open else None
 
 
-def _may_move_money(account: LoadedAccount, errand: Message) -> bool:
-    """Ending a checkout frees nothing: a payment that comes after all still credits."""
+def _subject_of(account: LoadedAccount, errand: Message) -> Subject:
     about = errand.body["about"]
-    if top_up := account[TOP_UPS].get(about):
-        return top_up.kind == "refill" and not top_up.is_finished
-    if payout := account[PAYOUTS].get(about):
-        return payout.state in ("pending", "stalled")
-    return account[PAYMENTS][errand.body["grant"]].own_refund(about).state == "requested"
+    if subject := account[TOP_UPS].get(about) or account[PAYOUTS].get(about):
+        return subject
+    payment = account[PAYMENTS][errand.body["grant"]]
+    return OwnRefund(payment, payment.own_refund(about))
 
 
 def _check_may_drop(
@@ -72,26 +70,16 @@ def _check_may_drop(
     check_has_landed(rail, account[REVIEWS][errand.review_id].created_at, finding)
 
 
-def _conclude(account: LoadedAccount, errand: Message, why: str, *, was_made: bool, is_open: bool) -> None:
-    about = errand.body["about"]
-    if top_up := account[TOP_UPS].get(about):
+def _conclude(account: LoadedAccount, subject: Subject, why: str, *, was_made: bool) -> None:
+    if isinstance(subject, TopUp):
         if was_made:
             raise InvalidRequest('A refill needs its payment\'s id: record the payment, and say "not_made" here.')
-        top_ups.failed(account, top_up, facts.Failed(top_up=about, reason=why))
-    elif not is_open:
+        top_ups.failed(account, subject, facts.Failed(top_up=subject.id, reason=why))
+    elif not may_move_money(subject):
         return
-    elif payout := account[PAYOUTS].get(about):
-        announce_change(
-            account, restate(account, replace(payout, state="paid" if was_made else "canceled", failure=why))
-        )
+    elif isinstance(subject, OwnRefund):
+        told = replace(facts.rejected(*subject), state="succeeded" if was_made else "rejected")
+        clawbacks.refunded(account, subject.payment.rail, told)
     else:
-        payment = account[PAYMENTS][errand.body["grant"]]
-        told = facts.Refunded(
-            payment_id=payment.id,
-            id=None,
-            own_id=about,
-            local_amount=payment.own_refund(about).local_amount,
-            currency=payment.currency,
-            state="succeeded" if was_made else "rejected",
-        )
-        clawbacks.refunded(account, payment.rail, told)
+        ended = replace(subject, state="paid" if was_made else "canceled", failure=why)
+        announce_change(account, store_payout(account, ended))

@@ -1,7 +1,7 @@
 """Money that goes back. A payment's refunds and disputes give a total to claw back, and the difference is booked."""
 
 from itertools import groupby
-from typing import Any, get_args
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -18,20 +18,18 @@ from tillbook.money.amounts import format_usd
 from tillbook.money.currencies import DECIMALS, format_local
 from tillbook.payments.records.facts import Disputed, Refunded
 from tillbook.payments.records.payments import (
+    DISPUTE_ORDER,
     MANUAL,
     PAYMENTS,
+    REFUND_ORDER,
     Dispute,
-    DisputeState,
     Payment,
     PaymentRefund,
     RefundNews,
-    RefundState,
 )
 from tillbook.payments.rules.references import credit_taken_by
 from tillbook.payments.rules.refills import switch_off
 from tillbook.reviews.records import ReviewKind
-
-_REFUND_ORDER, _DISPUTE_ORDER = get_args(RefundState), get_args(DisputeState)
 
 
 def refunded(account: LoadedAccount, rail: str, fact: Refunded) -> None:
@@ -44,7 +42,7 @@ def refunded(account: LoadedAccount, rail: str, fact: Refunded) -> None:
         own = None  # Another refund under the same reference: that money has gone too.
     same = [refund for refund in payment.refunds if refund is own or (fact.id and refund.id == fact.id)]
     told = PaymentRefund(id=fact.id, local_amount=fact.local_amount, state=fact.state)
-    merged = max([*same, told], key=lambda refund: (_REFUND_ORDER.index(refund.state), refund.local_amount))
+    merged = max([*same, told], key=lambda refund: (REFUND_ORDER.index(refund.state), refund.local_amount))
     merged = _with_news(merged, {news for refund in same for news in refund.news} | {*filter(None, [fact.news])})
     if own := next((refund for refund in same if refund.own_id), None):
         merged = replace(own, id=own.id or fact.id, state=merged.state, news=merged.news)
@@ -75,12 +73,8 @@ def disputed(account: LoadedAccount, rail: str, fact: Disputed) -> None:
     if dispute.state in ("lost", "won"):
         mend(account, fact.id, ReviewKind.DISPUTE)
     elif before is None or before.state != dispute.state:
-        flag_again(
-            account,
-            ReviewKind.DISPUTE,
-            fact.id,
-            f"{_subject(payment, dispute)} is questioned; answer {fact.id} at {rail}.",
-        )
+        message = f"{_subject(payment, dispute)} is questioned; answer {fact.id} at {rail}."
+        flag_again(account, ReviewKind.DISPUTE, fact.id, message)
     if dispute.stands and dispute.currency not in (None, payment.currency):
         message = (
             f"Dispute {fact.id} is for {_size(dispute)}, but payment {payment.id} was made in {payment.currency}, so "
@@ -91,14 +85,15 @@ def disputed(account: LoadedAccount, rail: str, fact: Disputed) -> None:
         switch_off(account, f"payment {payment.id} is disputed")
     after = replace(payment, disputes=tuple((disputes | {fact.id: dispute}).values()))
     has_shrunk = after.local_taken_by_rail < payment.local_taken_by_rail
-    claw_back(
-        account, after, "dispute won" if not dispute.stands else "dispute reduced" if has_shrunk else "payment disputed"
-    )
+    reason = "dispute won" if not dispute.stands else "dispute reduced" if has_shrunk else "payment disputed"
+    claw_back(account, after, reason)
 
 
 def claw_back(account: LoadedAccount, payment: Payment, reason: str, cause: Command[Any] | None = None) -> Payment:
     """Store the payment with its refunds and disputes, and make the credit agree with them."""
     total, fee = _due(payment)
+    assert 0 <= total <= payment.amount, "no more is clawed back than was bought"
+    assert 0 <= fee <= payment.fee, "no more of the fee is returned than was paid"
     difference, before = total - payment.clawed_back, account[PAYMENTS][payment.grant]
     transfer(account, House.FEES, cash(payment.rail), fee - payment.fee_returned, payment.id)
     payment = account.put(replace(payment, clawed_back=total, fee_returned=fee))
@@ -180,7 +175,7 @@ def _size(dispute: Dispute) -> str:
 
 
 def _progress(dispute: Dispute) -> tuple[int, int]:
-    return dispute.step, _DISPUTE_ORDER.index(dispute.state)
+    return dispute.step, DISPUTE_ORDER.index(dispute.state)
 
 
 def _flag_misfit(account: LoadedAccount, payment: Payment, what: str, reversal: str | None) -> None:

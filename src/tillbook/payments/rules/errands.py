@@ -5,7 +5,8 @@ from datetime import datetime, timedelta
 from tillbook.core.outbox.records import _REFILLS, Message, rail_destination
 from tillbook.engine.loaded import LoadedAccount
 from tillbook.errors import InvalidRequest
-from tillbook.payments.records.errands import IN_FLIGHT, RailAnswer
+from tillbook.payments.records.errands import IN_FLIGHT, OwnRefund, RailAnswer, Subject
+from tillbook.payments.records.payments import TopUp
 
 
 def for_refills(rail: str) -> str:
@@ -32,6 +33,15 @@ def start(
             due_at=now + after,
         )
     )
+
+
+def may_move_money(subject: Subject) -> bool:
+    """Return whether giving up needs the rail's word. A checkout does not, since a late payment still credits."""
+    if isinstance(subject, TopUp):
+        return subject.kind == "refill" and not subject.is_finished
+    if isinstance(subject, OwnRefund):
+        return subject.refund.state == "requested"
+    return subject.state in ("pending", "stalled")
 
 
 def may_be_in_flight(attempted_at: datetime | None, looked_at: datetime) -> bool:

@@ -89,7 +89,7 @@ def usual_currency(account: LoadedAccount, offer: Offer) -> str:
     return own if own in offer.decimals else USD if USD in offer.decimals else next(iter(offer.decimals))
 
 
-def of_rate(account: LoadedAccount, currency: str | None, offer: Offer | None) -> Needs:
+def rate_needs(account: LoadedAccount, currency: str | None, offer: Offer | None) -> Needs:
     """Load the rate of the named currency or, without one, of that in which the account would pay."""
     if currency:
         yield RATES.by_key(currency)

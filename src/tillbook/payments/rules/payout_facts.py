@@ -9,7 +9,7 @@ from tillbook.engine.loaded import LoadedAccount
 from tillbook.money.amounts import format_usd
 from tillbook.payments.records.facts import PayoutSeen
 from tillbook.payments.rules import errands
-from tillbook.payments.rules.payouts import announce_change, available, named, restate
+from tillbook.payments.rules.payouts import announce_change, available_earnings, named, store_payout
 from tillbook.reviews.records import ReviewKind
 
 _FAILED = ReviewKind.PAYOUT_FAILED
@@ -27,20 +27,14 @@ def seen(account: LoadedAccount, fact: PayoutSeen) -> None:
             flag(account, _FAILED, None, message, about=fact.reference)
         return
     told = {"state": fact.state, "reference": fact.reference, "failure": fact.reason}
-    after = restate(account, replace(payout, checked_at=fact.asked_at or payout.checked_at, **told))
+    after = store_payout(account, replace(payout, checked_at=fact.asked_at or payout.checked_at, **told))
     if after.state != payout.state:
         announce_change(account, after)
     _watch_failure(account, payout, after)
     _watch_cover(account, payout, after, fact)
     for doubt in filter(None, (fact.doubt, _difference(payout, fact))):
-        flag(
-            account,
-            _FAILED,
-            None,
-            f"{named(payout)} is in doubt. {doubt}",
-            about=f"{payout.id} in doubt",
-            version=doubt,
-        )
+        message = f"{named(payout)} is in doubt. {doubt}"
+        flag(account, _FAILED, None, message, about=f"{payout.id} in doubt", version=doubt)
 
 
 def subjects(fact: PayoutSeen) -> list[str]:
@@ -79,7 +73,7 @@ def _rebuild(account: LoadedAccount, fact: PayoutSeen) -> Payout | None:
         if not fact.is_ours:
             message = f"{what}. It names no ledger, and was taken from the earnings of {owner.id!r}."
             flag(account, _FAILED, None, message, about=f"{payout.id} in doubt")
-    return restate(account, payout)
+    return store_payout(account, payout)
 
 
 def _watch_failure(account: LoadedAccount, before: Payout, after: Payout) -> None:
@@ -98,7 +92,7 @@ def _watch_failure(account: LoadedAccount, before: Payout, after: Payout) -> Non
 
 def _watch_cover(account: LoadedAccount, before: Payout, after: Payout, fact: PayoutSeen) -> None:
     about = f"{after.id} uncovered"
-    if not fact.can_be_canceled or (left := available(account)) >= 0:
+    if not fact.can_be_canceled or (left := available_earnings(account)) >= 0:
         mend(account, about, _FAILED)
         return
     account.put(replace(after, failure=" ".join(filter(None, (after.failure, _UNCOVERED)))))

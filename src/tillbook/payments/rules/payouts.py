@@ -9,7 +9,7 @@ from tillbook.engine.loaded import LoadedAccount
 from tillbook.money.amounts import format_usd
 
 
-def available(account: LoadedAccount) -> int:
+def available_earnings(account: LoadedAccount) -> int:
     """The owner's mature earnings, less every payout."""
     owner, now = account.id, account.context.sure_until
     stored = sum(mature.amount for mature in account.found(MATURE_EARNINGS_AT, now))
@@ -26,8 +26,10 @@ def announce_change(account: LoadedAccount, payout: Payout, remark: str | None =
     announce(account, "payout.changed", message, once=account.context.new_id(""), **figures)
 
 
-def restate(account: LoadedAccount, payout: Payout) -> Payout:
+def store_payout(account: LoadedAccount, payout: Payout) -> Payout:
     before = account[PAYOUTS].get(payout.id)
+    assert payout.amount > 0
+    assert payout.account == account.id, "only the owner's lock guards their earnings"
     if change := (before.taken if before else 0) - payout.taken:
         house = House.EARNINGS if payout.method == "credit" else cash(payout.method)
         add_accrual(account, payout.account, "payout", change, house, payout.id)

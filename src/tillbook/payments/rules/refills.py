@@ -20,7 +20,7 @@ def use_card(account: LoadedAccount, card: Card) -> None:
     state, is_another = account.state, not _is_saved(account.state, card)
     state.card = card
     if refill := state.auto_refill:
-        _store(state, declines.with_another_card(refill, card, account.context.now) if is_another else refill)
+        store_settings(state, declines.with_another_card(refill, card, account.context.now) if is_another else refill)
         if why := declines.why_barred(refill, card):
             switch_off(account, why[0].lower() + why[1:-1])
 
@@ -59,7 +59,7 @@ def paid_after_all(account: LoadedAccount, top_up: TopUp) -> None:
 def switch_off(account: LoadedAccount, why: str) -> None:
     state = account.state
     if state.auto_refill and state.auto_refill.enabled:
-        _store(state, replace(state.auto_refill, enabled=False))
+        store_settings(state, replace(state.auto_refill, enabled=False))
         message = f"Auto-refill of {state.id!r} is switched off: {why}."
         announce(account, "refill.stopped", message, once=account.context.new_id(""))
 
@@ -94,19 +94,19 @@ def _rest_the_card(account: LoadedAccount, refill: AutoRefill, top_up: TopUp) ->
     elif refill.declines >= declines.MOST_IN_A_ROW:
         switch_off(account, f"the card was declined {refill.declines} times")
     elif refill.enabled and until:
-        _pause(account, refill, until, f"The card was declined: {top_up.failure}")
+        pause(account, refill, until, f"The card was declined: {top_up.failure}")
 
 
 def _is_saved(account: AccountState, card: Card) -> bool:
     return account.card is not None and account.card.is_the_same_as(card)
 
 
-def _store(account: AccountState, refill: AutoRefill) -> AutoRefill:
+def store_settings(account: AccountState, refill: AutoRefill) -> AutoRefill:
     account.auto_refill, account.refill_due_at = refill, None
     return refill
 
 
-def _pause(account: LoadedAccount, refill: AutoRefill, until: datetime, why: str) -> None:
+def pause(account: LoadedAccount, refill: AutoRefill, until: datetime, why: str) -> None:
     account.state.auto_refill, now = replace(refill, paused_until=until), account.context.now
     message = f"Auto-refill of {refill.account!r} waits until {until:%Y-%m-%dT%H:%MZ}. {why}"
     announce(account, "refill.paused", message, once=(refill.account, now.date(), refill.declines, why), until=until)

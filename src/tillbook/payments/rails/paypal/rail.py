@@ -39,8 +39,8 @@ from tillbook.payments.rails.paypal.objects import (
     top_up_in,
 )
 from tillbook.payments.rails.paypal.reversals import refund_ids, reversals
-from tillbook.payments.rails.rail import Headers, Rail, Window, rejected
-from tillbook.payments.records.facts import Doubt, Fact, Failed, Nudge, Opened, Paid, Refunded, SentBack
+from tillbook.payments.rails.rail import Headers, Rail, Window
+from tillbook.payments.records.facts import Doubt, Fact, Failed, Nudge, Opened, Paid, Refunded, SentBack, rejected
 from tillbook.payments.records.payments import Payment, PaymentRefund, TopUp
 
 _WITH_CENTS = "AUD BRL CAD CHF CNY CZK DKK EUR GBP HKD ILS MXN MYR NOK NZD PHP PLN SEK SGD THB USD"

@@ -12,7 +12,7 @@ import msgspec
 from tillbook.core.accounts.records import Advice, Card
 from tillbook.errors import Refusal
 from tillbook.money.currencies import NATIONAL, USD
-from tillbook.payments.rails.rail import Headers, Rail, Window, rejected
+from tillbook.payments.rails.rail import Headers, Rail, Window
 from tillbook.payments.rails.stripe import events
 from tillbook.payments.rails.stripe.client import Client, Forbidden, Rejection, Settings
 from tillbook.payments.rails.stripe.history import created_since, read_history
@@ -29,7 +29,7 @@ from tillbook.payments.rails.stripe.objects import (
     decode_event,
     scale,
 )
-from tillbook.payments.records.facts import Fact, Failed, Opened, Paid, Pending, Refunded
+from tillbook.payments.records.facts import Fact, Failed, Opened, Paid, Pending, Refunded, rejected
 from tillbook.payments.records.payments import Payment, PaymentRefund, TopUp
 
 _METHODS = {"card": "card", "ach": "us_bank_account"}
