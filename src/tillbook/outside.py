@@ -1,10 +1,17 @@
 """Calling an outside service. Errors never quote a URL or a header, which may hold a secret."""
 
-from typing import Any, NamedTuple, TypeVar
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import msgspec
 
 from tillbook.errors import Outage, Refusal
+
+if TYPE_CHECKING:
+    from aiohttp import ClientSession
 
 T = TypeVar("T")
 
@@ -12,11 +19,13 @@ FACILITATOR = "The x402 facilitator"
 TIMEOUT = 15
 """Seconds to connect, and for the whole call to a service that states no limit."""
 TIMEOUTS = {"Stripe": 80, "PayPal": 60, "Adyen": 30, FACILITATOR: 130}
-"""As long as each service's own SDK waits. A facilitator waits 120 seconds for a receipt before it answers."""
+"""Each limit is that of the service's own SDK. A facilitator waits 120 seconds for a receipt before it answers."""
 
 _MAX_BODY = 32 * 2**20
 """Reading stops past this, so a download that never ends is refused as too long, or as unreadable."""
 _OUTCOME_UNKNOWN = (408, 409, 425, 429)
+_IDLE_SECONDS = 4
+"""Many servers close a connection after five idle seconds, and a request that crosses that has no known outcome."""
 
 
 class Answer(NamedTuple):
@@ -29,7 +38,7 @@ class Answer(NamedTuple):
         return 200 <= self.status < 300
 
     def decode(self, kind: type[T]) -> T:
-        """Whatever the status. Numbers may come as text."""
+        """Decode the body, whatever the status is. Numbers may come as text."""
         try:
             return msgspec.json.decode(self.body, type=kind, strict=False)
         except msgspec.DecodeError as error:
@@ -41,15 +50,45 @@ class Answer(NamedTuple):
         return self.decode(kind)
 
 
+@dataclass
+class _Connections:
+    users: int = 0
+    session: "ClientSession | None" = None
+
+
+# A forked child runs new loops. It never uses its parent's entries, and keeping them leaves their sockets open.
+_by_loop: dict[asyncio.AbstractEventLoop, _Connections] = {}
+
+
+@asynccontextmanager
+async def connections_kept() -> AsyncIterator[_Connections]:
+    """Keep this event loop's connections open until the last user, such as a ledger or a call, has left."""
+    connections = _by_loop.setdefault(loop := asyncio.get_running_loop(), _Connections())
+    connections.users += 1
+    try:
+        yield connections
+    finally:
+        connections.users -= 1
+        if not connections.users:
+            del _by_loop[loop]
+            if connections.session:
+                await connections.session.close()
+
+
 async def call(service: str, method: str, url: str, **options: Any) -> Answer:
-    """`options` are aiohttp's. Raises `Outage` where the request may or may not have been carried out."""
+    """Send a request with aiohttp's `options`. Raise `Outage` if it may or may not have been carried out."""
     import aiohttp  # Slow to import, and most commands call no one.
 
     timeout, body = aiohttp.ClientTimeout(total=TIMEOUTS.get(service, TIMEOUT), connect=TIMEOUT), bytearray()
     try:
-        async with aiohttp.request(method, url, timeout=timeout, allow_redirects=False, **options) as response:
-            while len(body) <= _MAX_BODY and (chunk := await response.content.readany()):
-                body += chunk
+        async with connections_kept() as kept:
+            kept.session = kept.session or aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS),
+                cookie_jar=aiohttp.DummyCookieJar(),
+            )
+            async with kept.session.request(method, url, timeout=timeout, allow_redirects=False, **options) as response:
+                while len(body) <= _MAX_BODY and (chunk := await response.content.readany()):
+                    body += chunk
     except aiohttp.ClientConnectorCertificateError as error:
         # Waiting does not mend a certificate, so this is no outage.
         reason = getattr(error.certificate_error, "verify_message", "it cannot be verified").rstrip(".")

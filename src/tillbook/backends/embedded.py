@@ -1,6 +1,7 @@
 """A ledger's machinery in this process: its database, its engine and its background work."""
 
 from collections.abc import Callable
+from contextlib import AsyncExitStack
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -32,15 +33,9 @@ from tillbook.engine.operation import Operation, Result
 from tillbook.engine.queue import Engine
 from tillbook.engine.reads import Unqueued
 from tillbook.engine.services import Services
-from tillbook.errors import (
-    BudgetExceeded,
-    InvalidRequest,
-    Outage,
-    Refusal,
-    Throttled,
-    Unavailable,
-)
+from tillbook.errors import BudgetExceeded, InvalidRequest, Outage, Refusal, Throttled, Unavailable
 from tillbook.leases.jobs import Recaller
+from tillbook.outside import connections_kept
 from tillbook.payments.queries import PaymentQueries
 from tillbook.payments.rails.registry import Rails
 from tillbook.payments.restores.catching_up import Restores
@@ -69,6 +64,7 @@ class Embedded(Backend):
         self._stores_prices = store_prices
         self._is_prepared = False
         self._running: Services | None = None
+        self._connections = AsyncExitStack()
         is_in_memory = url.removeprefix("sqlite:///") == ":memory:"
         self._revoked_file = None if is_in_memory else _list_of_revoked_keys(url)
         super().__init__(url, clock, background, False if is_in_memory and spool is True else spool, config.leases)
@@ -91,8 +87,8 @@ class Embedded(Backend):
         await self.services[Schedule].run_due()
 
     def after_fork_in_child(self) -> None:
-        abandon(self._running)
-        self._running = None
+        abandon(self._running, self._connections)
+        self._running, self._connections = None, AsyncExitStack()
         super().after_fork_in_child()
 
     async def _connect(self) -> list[Job]:
@@ -114,6 +110,7 @@ class Embedded(Backend):
                 raise
             self._is_prepared = True
         self._running = services
+        await self._connections.enter_async_context(connections_kept())
         return jobs
 
     async def _identify(self) -> str:
@@ -127,6 +124,7 @@ class Embedded(Backend):
                 await rail.finish()
             await self.services[Schedule].settles.finish()
             await self.services.engine.finish()
+        await self._connections.aclose()
         await self.database.close()
 
     async def _run(self, operation: Operation[Any]) -> Any:
