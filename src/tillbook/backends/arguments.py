@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from datetime import datetime
+from functools import cache
 from typing import Any, NamedTuple, Self, TypedDict
 
 import msgspec
@@ -205,15 +206,14 @@ def as_arguments(operation: Operation[Any]) -> dict[str, Any]:
     return arguments | counts if counts else arguments
 
 
-class _Identifier(msgspec.Struct):
-    id: Name
-
-
 def identifier(value: object, field: str) -> str:
-    try:
-        return validated(_Identifier, id=value).id
-    except InvalidRequest as error:
-        raise InvalidRequest(str(error).replace("id", field, 1), field=field) from None
+    """Check an id that a caller gave in the named field."""
+    return str(validated(_struct_of_one_id(field), **{field: value}).id)
+
+
+@cache
+def _struct_of_one_id(field: str) -> Any:
+    return msgspec.defstruct("Identifier", [("id", Name)], rename={"id": field})
 
 
 def _is_provider_of(model: str, provider: str) -> bool:

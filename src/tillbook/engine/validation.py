@@ -1,7 +1,8 @@
 """Building a command from a caller's arguments, with errors that name the field and its limit."""
 
-import re
-from typing import Any, TypeVar, get_args
+from collections.abc import Iterator, Mapping
+from types import UnionType
+from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
 
 import msgspec
 
@@ -9,17 +10,15 @@ from tillbook.errors import InvalidRequest
 
 T = TypeVar("T", bound=msgspec.Struct)
 
-_ABOUT_A_FIELD = re.compile(r"Object (missing required|contains unknown) field `(.*?)`(?: - at `\$\.([^`]*)`)?", re.S)
-
 
 def validated(kind: type[T], /, **fields: object) -> T:
-    """`None` stands for an argument that was left out."""
+    """Build a struct from a caller's arguments. `None` stands for an argument that was left out."""
     given = {name: value for name, value in fields.items() if value is not None}
     try:
         value = msgspec.convert(given, kind)
         msgspec.json.encode(value)
     except msgspec.ValidationError as error:
-        raise _explained(kind, given, str(error)) from None
+        raise next(_field_errors(given, kind), InvalidRequest(f"The arguments are not valid: {error}.")) from None
     except UnicodeEncodeError:
         raise InvalidRequest("Text must be valid Unicode; this has a lone surrogate.") from None
     except OverflowError:
@@ -27,36 +26,53 @@ def validated(kind: type[T], /, **fields: object) -> T:
     return value
 
 
-def _explained(kind: type[msgspec.Struct], given: dict[str, object], problem: str) -> InvalidRequest:
-    if named := _ABOUT_A_FIELD.fullmatch(problem):
-        return _about_a_field(*named.groups())
-    fault, _, path = problem.rpartition(" - at ")
-    path = path.rpartition("`$.")[2].removesuffix("`")
-    field = re.split(r"\W", path)[0]
-    expected = _description({f.encode_name: f.type for f in msgspec.structs.fields(kind)}.get(field))
-    if expected is None or path.startswith(f"{field}."):
-        return InvalidRequest(f"{path} is not valid: {fault}.", field=field)
-    value = given[field]
-    shown = f"; got {value!r:.60}" if field not in ("metadata", "key") and _is_plain(value) else ""
-    return InvalidRequest(f"{field} must be {expected}{shown}.", field=field)
+def _field_errors(
+    given: Mapping[Any, object], kind: Any, prefix: str = "", argument: str = ""
+) -> Iterator[InvalidRequest]:
+    """Check a struct's fields one at a time. A nested struct has a `prefix`, and lies in a top-level `argument`."""
+    declared, config = {field.encode_name: field for field in msgspec.structs.fields(kind)}, kind.__struct_config__
+    for name, value in given.items():
+        path = f"{prefix}{name!s:.60}"
+        if name in declared:
+            yield from _value_errors(value, declared[name].type, path, argument or name)
+        elif config.forbid_unknown_fields and name != config.tag_field:
+            yield InvalidRequest(f"{path} is not a known {'field' if prefix else 'argument'}.", field=path)
+    for name, field in declared.items():
+        if field.required and name not in given:
+            yield InvalidRequest(f"{prefix}{name} is required.", field=prefix + name)
 
 
-def _about_a_field(what: str, name: str, inside: str | None) -> InvalidRequest:
-    field = f"{inside}.{name:.60}" if inside else f"{name:.60}"
-    verdict = "is required" if what == "missing required" else f"is not a known {'field' if inside else 'argument'}"
-    return InvalidRequest(f"{field} {verdict}.", field=field)
+def _value_errors(value: object, annotation: Any, path: str, argument: str) -> Iterator[InvalidRequest]:
+    """Explain what is wrong with one value, the most exact cause first."""
+    try:
+        msgspec.convert(value, annotation)
+    except msgspec.ValidationError as error:
+        expected = _description(annotation) if path == argument else None
+        for kind in _alternatives(annotation):
+            if isinstance(value, Mapping) and isinstance(kind, msgspec.StructMeta):
+                yield from _field_errors(value, kind, f"{path}.", argument)
+            elif isinstance(value, list | tuple) and get_args(kind)[1:] == (...,) and not expected:
+                for position, item in enumerate(value):
+                    yield from _value_errors(item, get_args(kind)[0], f"{path}[{position}]", argument)
+        shown = f"; got {value!r:.60}" if argument not in ("metadata", "key") and _is_plain(value) else ""
+        verdict = f"must be {expected}{shown}" if expected else f"is not valid: {error}"
+        yield InvalidRequest(f"{path} {verdict}.", field=argument)
 
 
 def _is_plain(value: object) -> bool:
-    """Whether printing it is quick, and cannot fail."""
+    """Say whether printing a value is quick and cannot fail."""
     return value.bit_length() <= 128 if isinstance(value, int) else not isinstance(value, dict | list)
 
 
+def _alternatives(annotation: Any) -> list[Any]:
+    """Return the types that an annotation allows, without their limits."""
+    if get_origin(annotation) in (Annotated, Union, UnionType):
+        return [kind for part in get_args(annotation) for kind in _alternatives(part)]
+    return [] if isinstance(annotation, msgspec.Meta) else [annotation]
+
+
 def _description(annotation: Any) -> str | None:
-    found = (part.description if isinstance(part, msgspec.Meta) else _description(part) for part in _parts(annotation))
+    """Return the outermost description of a type's limits."""
+    parts = get_args(annotation)[::-1] if get_origin(annotation) is Annotated else get_args(annotation)
+    found = (part.description if isinstance(part, msgspec.Meta) else _description(part) for part in parts)
     return next(filter(None, found), None)
-
-
-def _parts(annotation: Any) -> tuple[Any, ...]:
-    """Outermost constraints first."""
-    return get_args(annotation)[::-1] if hasattr(annotation, "__metadata__") else get_args(annotation)
