@@ -1,41 +1,28 @@
 """Reading a server's answer, which may come from a later release than this one."""
 
-from contextlib import suppress
 from functools import cache
 from types import UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import msgspec
 
-from tillbook.engine.operation import result_type
+_decoder = cache(msgspec.json.Decoder)
 
 
-def read_answer(operation: type, answer: msgspec.Raw) -> Any:
+def read_answer(answer: msgspec.Raw, kind: Any) -> Any:
+    """Decode an answer. A part that does not fit loses its unknown fields, and an unknown state stays text."""
     try:
-        return _decoder(operation).decode(answer)
+        return _decoder(kind).decode(answer)
     except msgspec.ValidationError:
-        return _known_part(msgspec.json.decode(answer), result_type(operation))
-
-
-@cache
-def _decoder(operation: type) -> msgspec.json.Decoder[Any]:
-    return msgspec.json.Decoder(result_type(operation))
-
-
-def _known_part(value: Any, kind: Any) -> Any:
-    """New fields are left out, and a new kind or state stays text."""
-    with suppress(msgspec.ValidationError):
-        return msgspec.convert(value, kind)
-    origin, parts = get_origin(kind) or kind, get_args(kind)
-    if origin in (Union, UnionType, Annotated):
-        if isinstance(value, str):
-            return value
-        return _known_part(value, parts[0])
-    if origin in (list, tuple):
-        return origin(_known_part(item, parts[0]) for item in value)
-    if origin is Literal or issubclass(origin, str):
-        return value
-    if issubclass(origin, msgspec.Struct) and isinstance(value, dict):
-        fields = (field for field in msgspec.structs.fields(kind) if field.encode_name in value)
-        return origin(**{field.name: _known_part(value[field.encode_name], field.type) for field in fields})
-    return msgspec.convert(value, kind)
+        origin, parts = get_origin(kind) or kind, get_args(kind)
+        if origin in (Union, UnionType, Annotated) and not bytes(answer).startswith(b'"'):
+            return read_answer(answer, parts[0])
+        if origin in (Union, UnionType, Annotated, Literal) or issubclass(origin, str):
+            return msgspec.json.decode(answer)
+        if origin in (list, tuple):
+            return origin(read_answer(item, parts[0]) for item in _decoder(list[msgspec.Raw]).decode(answer))
+        if not issubclass(origin, msgspec.Struct):
+            raise
+        given = _decoder(dict[str, msgspec.Raw]).decode(answer)
+        fields = (field for field in msgspec.structs.fields(kind) if field.encode_name in given)
+        return origin(**{field.name: read_answer(given[field.encode_name], field.type) for field in fields})

@@ -20,7 +20,7 @@ from tillbook.core.calls.records.calls import hold_id_of, no_call
 from tillbook.db.forks import abandon
 from tillbook.db.records import RETRY_KEY
 from tillbook.engine.jobs import Job
-from tillbook.engine.operation import Operation
+from tillbook.engine.operation import Operation, result_type
 from tillbook.errors import InvalidRequest, NotFound, TillbookError, Unavailable, error_from
 
 RETRY_DELAYS = (0.05, 0.25, 1)
@@ -120,7 +120,7 @@ class Remote(Backend):
                 raise Unavailable(str(error), idempotency_key=arguments.get("idempotency_key"))
             await asyncio.sleep(delay)
             is_retry = True
-        result = read_answer(type(operation), outcome.result)
+        result = read_answer(outcome.result, result_type(type(operation)))
         # The caller asked once, so our own retry is no replay. A key's secret is lost all the same.
         if is_retry and is_unkeyed and hasattr(result, "replayed") and not hasattr(operation, "secret_hash"):
             return msgspec.structs.replace(result, replayed=False)
