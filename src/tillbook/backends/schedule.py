@@ -1,6 +1,7 @@
 """When background work runs. Each job has its own task, and is safe to run in several processes at once."""
 
 import asyncio
+from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
 
 from tillbook.config import Config
@@ -29,73 +30,59 @@ from tillbook.upkeep.jobs import purge
 
 class Schedule:
     def __init__(self, services: Services) -> None:
-        database, engine, clock, config = services.database, services.engine, services.clock, services.config
-        rails, router, errands, listeners = (
-            services[Rails],
-            services[FactRouter],
-            services[Errands],
-            _destinations(config),
-        )
-        self.settles = StoredSettles(engine, Outbox(database), clock)
-        deliveries, reviews = errands.deliveries, ReviewUpkeep(database, engine, clock)
-        watch = ClockWatch(clock, engine)
-        upkeep = [
-            Job("Checking the clock", 5, watch.check),
-            Job("Watching for a restore", 5, services[Restores].keep_watch),
-            Job("Booking stored settles", 0.25, self.settles.start_due),
-            Job("Expiry", 1, partial(catch_up_all, services)),
-            Job("Earnings on repaid debt", 60, partial(accrue_repaid_calls, engine, EarningQueries(database))),
-            Job("Passing reversals on to owners", 60, services[Setbacks].sweep),
-            Job("The inbox", 10, watch.when_sure(router.inbox.sweep)),
-            Job("Closing mended review items", 10, reviews.sweep),
-            Job("Reminding of unpriced usage", 3600, reviews.remind),
-            Job("Restating budgets in currencies", 60, partial(rates.restate_budgets, database)),
-            Job("Purging", 3600, watch.when_sure(lambda: purge(database, clock()))),
-        ]
-        if any(rail.saves_cards for rail in rails.incoming.values()):
-            upkeep.append(Job("Refills", 0.5, watch.when_sure(services[Errands].start_refills)))
-        downloads = []
-        if source := config.rates:
-            downloads.append(Job("Updating rates", 3600, lambda: rates.update(database, source, clock())))
-        books = [
-            Job(f"Reconciling {name}", 60, partial(reconcile_hourly, services, name))
-            for name, provider in config.reconcile.items()
-            if provider.has_reports
-        ]
-        books += [
-            Job(f"Reconciling with {rail}", 60, watch.when_sure(partial(services[RailReconciler].run_daily, rail)))
-            for rail in rails.names
-        ]
-        if config.price_updates:
-            books.append(Job("Updating prices", 60, partial(update_prices_hourly, services, config.price_updates)))
-        if config.audit_every_hours:
-            books.append(Job("The audit", 60, partial(audit_when_due, services, config.audit_every_hours)))
-        routing = [Job("Routing events", 0.5, partial(deliveries.fan_out, listeners))] if listeners else []
-        to_rails, to_listeners = (
-            [Job(f"Delivery to {to.name}", 0.5, partial(deliveries.deliver, to)) for to in destinations]
-            for destinations in (errands.to_rails.values(), listeners)
-        )
-        to_rails = [job._replace(work=watch.when_sure(job.work)) for job in to_rails]
-        refills = [
-            Job(f"Delivery to {to.name}", 0.5, watch.when_sure(partial(deliveries.deliver_urgently, to)))
-            for to in errands.for_refills
-        ]
-        self._stages = [
-            *([job] for job in upkeep),
-            refills,
-            *([job] for job in books),
-            to_rails,
-            routing,
-            to_listeners,
-            downloads,
-        ]
+        self.settles = StoredSettles(services.engine, Outbox(services.database), services.clock)
+        self._stages = list(self._in_order(services))
         self.jobs = [job for stage in self._stages for job in stage]
 
     async def run_due(self) -> None:
-        """In stages, so that each finds what the one before has left."""
+        """Run every job once, stage by stage, so that each finds the work that earlier stages have left."""
         for stage in self._stages:
             await asyncio.gather(*(job.work() for job in stage))
             await self.settles.finish()
+
+    def _in_order(self, services: Services) -> Iterator[list[Job]]:
+        """Yield the stages. A job that is wrapped in `if_sure` is skipped while the clock may be wrong."""
+        database, engine, clock, config = services.database, services.engine, services.clock, services.config
+        rails, router, errands = services[Rails], services[FactRouter], services[Errands]
+        reviews, watch = ReviewUpkeep(database, engine, clock), ClockWatch(clock, engine)
+        deliveries, if_sure = errands.deliveries, watch.when_sure
+
+        yield [Job("Checking the clock", 5, watch.check)]
+        yield [Job("Watching for a restore", 5, services[Restores].keep_watch)]
+        yield [Job("Booking stored settles", 0.25, self.settles.start_due)]
+        yield [Job("Expiry", 1, partial(catch_up_all, services))]
+        yield [Job("Earnings on repaid debt", 60, partial(accrue_repaid_calls, engine, EarningQueries(database)))]
+        yield [Job("Passing reversals on to owners", 60, services[Setbacks].sweep)]
+        yield [Job("The inbox", 10, if_sure(router.inbox.sweep))]
+        yield [Job("Closing mended review items", 10, reviews.sweep)]
+        yield [Job("Reminding of unpriced usage", 3600, reviews.remind)]
+        yield [Job("Restating budgets in currencies", 60, partial(rates.restate_budgets, database))]
+        yield [Job("Purging", 3600, if_sure(lambda: purge(database, clock())))]
+
+        if any(rail.saves_cards for rail in rails.incoming.values()):
+            yield [Job("Refills", 0.5, if_sure(errands.start_refills))]
+        yield [_delivery(to, if_sure(partial(deliveries.deliver_urgently, to))) for to in errands.for_refills]
+
+        for name, provider in config.reconcile.items():
+            if provider.has_reports:
+                yield [Job(f"Reconciling {name}", 60, partial(reconcile_hourly, services, name))]
+        for name in rails.names:
+            yield [Job(f"Reconciling with {name}", 60, if_sure(partial(services[RailReconciler].run_daily, name)))]
+        if config.price_updates:
+            yield [Job("Updating prices", 60, partial(update_prices_hourly, services, config.price_updates))]
+        if config.audit_every_hours:
+            yield [Job("The audit", 60, partial(audit_when_due, services, config.audit_every_hours))]
+
+        yield [_delivery(to, if_sure(partial(deliveries.deliver, to))) for to in errands.to_rails.values()]
+        if listeners := _destinations(config):
+            yield [Job("Routing events", 0.5, partial(deliveries.fan_out, listeners))]
+            yield [_delivery(to, partial(deliveries.deliver, to)) for to in listeners]
+        if source := config.rates:
+            yield [Job("Updating rates", 3600, lambda: rates.update(database, source, clock()))]
+
+
+def _delivery(to: Destination, work: Callable[[], Awaitable[object]]) -> Job:
+    return Job(f"Delivery to {to.name}", 0.5, work)
 
 
 def _destinations(config: Config) -> list[Destination]:
