@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from datetime import datetime
-from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -22,35 +21,17 @@ from tillbook.core.calls.records.calls import (
 )
 from tillbook.core.calls.records.rollups import PROVIDER_SPEND
 from tillbook.core.credit.records import REPAYMENTS, REPAYMENTS_IN, Grant, Repayment
-from tillbook.core.earnings.records import (
-    EARNED_CREDITS,
-    EARNINGS_FROM_GRANT,
-    REVERSED_CREDITS,
-    EarnedCredit,
-    GrantEarnings,
-)
 from tillbook.core.outbox.records import Message
 from tillbook.creators.records import LISTINGS, Listing
 from tillbook.db.records import SERVICE, id_stem
 from tillbook.db.table import TABLES
 from tillbook.engine.loaded_tables import LoadedTables, LookedUp, NotLoaded
 from tillbook.engine.records import CORRECTED_RESPONSES, RECEIPTS
-from tillbook.errors import NotFound
-from tillbook.payments.records.payments import (
-    OWING_PAYMENTS,
-    PAYMENT_BY_ID,
-    PAYMENTS,
-    REVERSED_PAYMENTS,
-    Payment,
-)
 from tillbook.pricing.book import PriceBook
 from tillbook.reviews.records import Review
 
 Record = TypeVar("Record", bound=msgspec.Struct)
 Once = TypeVar("Once", Review, Message)
-
-Source = Payment | EarnedCredit
-"""What stands behind purchased credit, and can be reversed."""
 
 
 class BudgetCounter(NamedTuple):
@@ -120,7 +101,7 @@ class LoadedAccount(LoadedTables):
     # Slots, because a batch makes hundreds of books.
     __slots__ = (
         *("context", "id", "state", "exists", "moment", "has_budgets", "budget_counters", "budgets_to_check", "moves"),
-        *("_reports", "_sole_charges", "_spent_purchases", "_as_loaded", "_was_stored", "_undo"),
+        *("_reports", "_sole_charges", "spent_purchases", "as_loaded", "_was_stored", "_undo"),
     )
 
     def __init__(self, context: BatchContext, state: AccountState, exists: bool = True) -> None:
@@ -139,8 +120,8 @@ class LoadedAccount(LoadedTables):
         """Charge ids by the provider's request id and the digest of the usage."""
         self._sole_charges: dict[str, str | None] = {}
         """Charge ids by the provider's request id. The id is `None` where several charges share the provider's."""
-        self._spent_purchases: set[int] = set()
-        self._as_loaded, self._was_stored = replace(state), exists
+        self.spent_purchases: set[int] = set()
+        self.as_loaded, self._was_stored = replace(state), exists
         self._undo: list[tuple[dict[Any, Any], object, object]] = []
 
     @property
@@ -164,61 +145,17 @@ class LoadedAccount(LoadedTables):
 
     def repayments_of(self, start: int, stop: int) -> Iterable[Repayment]:
         """All that touch this stretch of the debt line, and maybe others."""
-        account, stop = self.id, min(stop, self._as_loaded.borrowed)
+        account, stop = self.id, min(stop, self.as_loaded.borrowed)
         ranges: Collection[Any] = self.looked_up.keys[REPAYMENTS_IN]
         is_loaded = start >= stop or (account, start, stop) in ranges
         if not (is_loaded or any(id == account and low <= start and stop <= high for id, low, high in ranges)):
             raise NotLoaded(f"A rule read repayments {account, start, stop}, which was not loaded.")
         return self[REPAYMENTS].records.values()
 
-    def earnings_from(self, grant: int) -> list[GrantEarnings]:
-        """The sums of the stored accruals. A grant that this batch made has none."""
-        if grant > self._as_loaded.sequence:
-            return []
-        return [sums for sums in self.found(EARNINGS_FROM_GRANT, grant) if sums.grant == grant]
-
     def stored_excesses(self) -> Iterable[Excess]:
-        if not self._as_loaded.has_ceilings:
+        if not self.as_loaded.has_ceilings:
             return ()
         return self.found(EXCESSES_OF_ACCOUNT, self.context.now, int(self.has_budgets))
-
-    def source(self, grant: int) -> Source:
-        return self[EARNED_CREDITS].records.get(grant) or self[PAYMENTS][grant]
-
-    def reversed_credit(self, grant: int) -> EarnedCredit | None:
-        """The earned credit behind a grant, if it is in doubt since some of it was clawed back."""
-        if self._as_loaded.has_earned_credit:
-            self.looked_up.require(REVERSED_CREDITS, self.id)
-        earned = self[EARNED_CREDITS].records.get(grant)
-        return earned if earned and earned.was_reversed else None
-
-    def owing_sources(self) -> list[Source]:
-        """Oldest first."""
-        if self._as_loaded.recovery_debt:
-            self.looked_up.require(OWING_PAYMENTS, self.id)
-        return [source for source in self._sources() if source.owed]
-
-    def reversed_sources(self) -> list[Source]:
-        """Oldest first."""
-        self.looked_up.require(REVERSED_PAYMENTS, self.id)
-        return [source for source in self._sources() if source.clawed_back]
-
-    def short_source(self, grant: int) -> Source | None:
-        """What is behind a grant, if it has a shortfall. That needs spent credit or a clawback in this batch."""
-        payment = self[PAYMENTS].get(grant) if grant in self._spent_purchases else self[PAYMENTS].records.get(grant)
-        source = payment or self.reversed_credit(grant)
-        return source if source and source.shortfall else None
-
-    def find_payment(self, id: str) -> Payment | None:
-        payment = next((payment for payment in self[PAYMENTS].records.values() if payment.id == id), None)
-        if payment is None:
-            self.looked_up.require(PAYMENT_BY_ID, self.id, id)
-        return payment
-
-    def payment(self, id: str) -> Payment:
-        if payment := self.find_payment(id):
-            return payment
-        raise NotFound(f"There is no payment {id!r}.")
 
     def load(self, record: msgspec.Struct) -> None:
         shelf, key = self._place_of(record)
@@ -228,7 +165,7 @@ class LoadedAccount(LoadedTables):
                 # A call has no charge while its hold is open, so a settle is spared that look-up.
                 self.looked_up.absent.add(record.charge_id)
         elif isinstance(record, Grant) and record.kind == "purchased" and not record.live:
-            self._spent_purchases.add(record.number)
+            self.spent_purchases.add(record.number)
 
     def put(self, record: Record) -> Record:
         shelf, key = self._place_of(record)
@@ -264,20 +201,14 @@ class LoadedAccount(LoadedTables):
 
     def changes(self) -> Iterator[tuple[msgspec.Struct, Any]]:
         """Each record that has to be written, and what it was, if anything. Tallies and spend are the world's."""
-        if self.exists and self.id and not (self._was_stored and self.state == self._as_loaded):
+        if self.exists and self.id and not (self._was_stored and self.state == self.as_loaded):
             assert self.context.has_locks
-            yield self.state, self._as_loaded if self._was_stored else None
+            yield self.state, self.as_loaded if self._was_stored else None
         seen, tallies, spend = set(), self.context[TALLIES].records, self.context[PROVIDER_SPEND].records
         for shelf, key, before in self._undo:
             if shelf is not tallies and shelf is not spend and id(record := shelf[key]) not in seen:
                 seen.add(id(record))
                 yield record, before
-
-    def _sources(self) -> list[Source]:
-        if self._as_loaded.has_earned_credit:
-            self.looked_up.require(REVERSED_CREDITS, self.id)
-        sources: list[Source] = [*self[PAYMENTS].records.values(), *self[EARNED_CREDITS].records.values()]
-        return sorted(sources, key=attrgetter("grant"))
 
     def _place_of(self, record: msgspec.Struct) -> tuple[dict[Any, Any], object]:
         table = TABLES[type(record)]

@@ -2,6 +2,7 @@
 
 from tillbook.core.calls.records.calls import CHARGES
 from tillbook.core.credit.records import GRANTS, LIVE_GRANTS
+from tillbook.core.credit.rules.sources import Source, source_of
 from tillbook.core.earnings.records import (
     ALL_EARNED_CREDITS,
     EARNED_CREDITS,
@@ -11,7 +12,7 @@ from tillbook.core.earnings.records import (
 from tillbook.core.earnings.rules import earned_credit
 from tillbook.core.journal.records import ENTRIES
 from tillbook.db.table import Needs
-from tillbook.engine.loaded import LoadedAccount, Source
+from tillbook.engine.loaded import LoadedAccount
 from tillbook.payments.records.payments import PAYMENT_BY_ID, PAYMENTS, REVERSED_PAYMENTS, TOP_UPS
 from tillbook.reconcile.records import VARIANCES
 from tillbook.reviews.records import REVIEWS_ABOUT
@@ -54,7 +55,7 @@ def of_earned_credit(account: LoadedAccount, *, has_setbacks: bool) -> Needs:
     yield LIVE_GRANTS(account_id)
     yield REVERSED_PAYMENTS(account_id)
     for grant in earned_credit.changes(account) if has_sums else ():
-        yield from _grants_of(account.source(grant))
+        yield from _grants_of(source_of(account, grant))
         yield EARNINGS_FROM_GRANT(account_id, grant)
 
 

@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from tillbook.core.credit.records import GRANTS
 from tillbook.core.credit.rules.purchases import CENT, conflict, credit, is_credited, of_payment
+from tillbook.core.credit.rules.sources import find_payment, named_payment
 from tillbook.db.records import UNNAMED
 from tillbook.db.table import Needs
 from tillbook.engine.command import CommandById
@@ -47,7 +48,7 @@ class RecordPayment(Purchase[Payment], kw_only=True, tag="record_payment"):
 
     def apply(self, account: LoadedAccount) -> Payment:
         if is_credited(account, self.payment_id):
-            known = account.find_payment(self.payment_id)
+            known = find_payment(account, self.payment_id)
             if known is None or self.currency not in (None, known.currency):
                 raise conflict(self.payment_id)
             if self.amount != known.amount and self.local_amount not in (known.local_amount, known.local_total):
@@ -91,7 +92,7 @@ class RefundPayment(CommandById[Payment], kw_only=True, tag="refund_payment"):
 
     def apply(self, account: LoadedAccount) -> Payment:
         """The credit is taken first, so that it cannot be spent meanwhile. It returns if the rail refuses."""
-        payment, state = account.payment(self.payment_id), account.state
+        payment, state = named_payment(account, self.payment_id), account.state
         if earlier := next((r for r in payment.refunds if self.reference and r.id == self.reference), None):
             if self.amount not in (None, earlier.amount):
                 raise IdempotencyConflict(f"The refund {self.reference!r} was recorded with another amount.")

@@ -6,6 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from tillbook.core.credit.rules.grants import reissue_expired, restore, take
+from tillbook.core.credit.rules.sources import named_payment
 from tillbook.core.earnings.rules.earnings import charge_back
 from tillbook.core.journal.records import EntryKind, House, cash
 from tillbook.core.journal.rules import post, transfer
@@ -33,7 +34,7 @@ from tillbook.reviews.records import ReviewKind
 
 
 def refunded(account: LoadedAccount, rail: str, fact: Refunded) -> None:
-    payment = account.payment(fact.payment_id)
+    payment = named_payment(account, fact.payment_id)
     if payment.rail not in (rail, MANUAL) or fact.currency != payment.currency:
         _flag_misfit(account, payment, f"A refund in {fact.currency} from {rail}", fact.id)
         return
@@ -61,7 +62,7 @@ def refunded(account: LoadedAccount, rail: str, fact: Refunded) -> None:
 
 
 def disputed(account: LoadedAccount, rail: str, fact: Disputed) -> None:
-    payment = account.payment(fact.payment_id)
+    payment = named_payment(account, fact.payment_id)
     if payment.rail not in (rail, MANUAL):
         _flag_misfit(account, payment, f"A dispute from {rail}", fact.id)
         return

@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from tillbook.core.accounts.records import Advice, Card
 from tillbook.core.credit.rules.purchases import claim, credit, is_credited
+from tillbook.core.credit.rules.sources import find_payment, named_payment
 from tillbook.core.journal.records import House, cash
 from tillbook.core.journal.rules import transfer
 from tillbook.core.outbox.rules import announce
@@ -100,7 +101,7 @@ def paid(account: LoadedAccount, top_up: TopUp, fact: facts.Paid) -> TopUp:
         unmatched(account, top_up.rail, fact, f"top-up {top_up.id} is for {asked}")
         return top_up if top_up.state == "paid" else finish(account, replace(top_up, state="review"))
     if top_up.payment_id:
-        return _paid_again(account, top_up, account.payment(top_up.payment_id), fact)
+        return _paid_again(account, top_up, named_payment(account, top_up.payment_id), fact)
 
     if not is_credited(account, fact.payment_id):
         reason = f"{'refill' if top_up.kind == 'refill' else 'top-up'} by {top_up.rail}"
@@ -109,7 +110,7 @@ def paid(account: LoadedAccount, top_up: TopUp, fact: facts.Paid) -> TopUp:
         message = f"Account {top_up.account!r} has bought {format_usd(top_up.amount)} of credit."
         figures = {"top_up": top_up.id, "payment": payment.id, "amount": payment.amount}
         announce(account, "payment.received", message, once=top_up.id, **figures)
-    elif (recorded := account.find_payment(fact.payment_id)) and _is_backfill(recorded, top_up):
+    elif (recorded := find_payment(account, fact.payment_id)) and _is_backfill(recorded, top_up):
         _adopt(account, recorded, top_up)
     else:
         message = f"Payment {fact.payment_id} is for top-up {top_up.id}, but was credited to another account or amount."

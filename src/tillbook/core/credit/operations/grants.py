@@ -10,6 +10,7 @@ from tillbook.core.accounts.catching_up import current_account
 from tillbook.core.credit.records import Grant
 from tillbook.core.credit.rules.grants import draw, draw_order, new_grant
 from tillbook.core.credit.rules.purchases import conflict, credit, in_dollars, is_credited, of_payment
+from tillbook.core.credit.rules.sources import find_payment
 from tillbook.core.journal.records import ENTRIES, Entry, EntryKind, House, cash
 from tillbook.core.journal.rules import post
 from tillbook.db.records import UNNAMED
@@ -55,7 +56,7 @@ class GrantCredit(Command[Entry], kw_only=True, tag="grant"):
     def apply(self, account: LoadedAccount) -> Entry:
         """Add credit. A payment credits once, whichever account it is presented for."""
         if self.payment_id and is_credited(account, self.payment_id):
-            payment = account.find_payment(self.payment_id)
+            payment = find_payment(account, self.payment_id)
             if payment is None or payment.amount != self.amount:
                 raise conflict(self.payment_id)
             return replace(account[ENTRIES][payment.grant], replayed=True)

@@ -8,11 +8,12 @@ from msgspec.structs import replace
 
 from tillbook.core.credit.records import DEBT, GRANTS, LIVE_GRANTS, Draw, Grant
 from tillbook.core.credit.rules import debt, recovery
+from tillbook.core.credit.rules.sources import Source, reversed_sources, short_source, source_of
 from tillbook.core.earnings.rules.earnings import charge_back
 from tillbook.core.journal.records import Entry, EntryKind, House
 from tillbook.core.journal.rules import move, post
 from tillbook.db.records import TILLBOOK
-from tillbook.engine.loaded import LoadedAccount, Source
+from tillbook.engine.loaded import LoadedAccount
 
 NEVER = datetime.max.replace(tzinfo=UTC)
 
@@ -92,9 +93,9 @@ def deposit(account: LoadedAccount, number: int, amount: int) -> None:
     while waiting:
         back = waiting.pop()
         bought_as = account[GRANTS][back.grant].origin or back.grant
-        if (source := account.short_source(bought_as)) and (part := min(back.amount, source.shortfall)):
+        if (source := short_source(account, bought_as)) and (part := min(back.amount, source.shortfall)):
             freed = _free(account, recovery.taking(source, bought_as, part), part)
-            charge_back(account, account.source(bought_as))
+            charge_back(account, source_of(account, bought_as))
             waiting += [Draw(back.grant, back.amount - part), *reversed(freed)]
         else:
             _pay_in(account, account[GRANTS][back.grant], back.amount)
@@ -125,7 +126,7 @@ def take(account: LoadedAccount, source: Source, amount: int) -> None:
         if part := min(amount, grant.remaining):
             change(account, grant, -part)
             source, amount = recovery.taking(source, own, part), amount - part
-    for other in reversed(account.reversed_sources()) if amount else ():
+    for other in reversed(reversed_sources(account)) if amount else ():
         lent = sum(draw.amount for draw in other.taken if draw.grant == own != other.grant)
         if part := min(amount, lent):
             charge_back(account, _take_from_others(account, recovery.taking(other, own, -part), part))

@@ -3,9 +3,10 @@
 from msgspec.structs import replace
 
 from tillbook.core.credit.records import RECOVERY, Draw
+from tillbook.core.credit.rules.sources import Source, owing_sources
 from tillbook.core.earnings.rules.earnings import charge_back
 from tillbook.core.journal.rules import move
-from tillbook.engine.loaded import LoadedAccount, Source
+from tillbook.engine.loaded import LoadedAccount
 
 
 def owe(account: LoadedAccount, source: Source, amount: int) -> Source:
@@ -26,7 +27,7 @@ def taking(source: Source, grant: int, amount: int) -> Source:
 def repay(account: LoadedAccount, grant: int, amount: int) -> int:
     """From a purchased grant, oldest source first. Answers with how much of the amount that took."""
     left = amount
-    for source in account.owing_sources():
+    for source in owing_sources(account):
         if part := min(left, source.owed):
             charge_back(account, owe(account, taking(source, grant, part), -part))
             left -= part

@@ -7,6 +7,7 @@ owner's next batch books it before anything else, which may leave setbacks for f
 from msgspec.structs import replace
 
 from tillbook.core.credit.rules import grants as credit
+from tillbook.core.credit.rules.sources import reversed_sources, source_of
 from tillbook.core.earnings.records import (
     ACCRUALS,
     ALL_EARNED_CREDITS,
@@ -67,7 +68,7 @@ def book_setbacks(account: LoadedAccount) -> None:
         # What is restored comes first, so that what is taken finds it.
         for number, total in sorted(changes(account).items(), key=lambda change: _is_taken(account, *change)):
             _claw_back(account, account[EARNED_CREDITS].records[number], total)
-        for source in account.reversed_sources():
+        for source in reversed_sources(account):
             if source.shortfall:
                 charge_back(account, source)
 
@@ -121,7 +122,7 @@ def _claw_back(account: LoadedAccount, earned: EarnedCredit, total: int) -> None
         account, post(account, kind, House.EARNINGS, corrects=earned.id, reason=reason, actor=TILLBOOK)
     )
     add_accrual(account, earned.account, "payout", difference, House.EARNINGS, earned.id)
-    charge_back(account, account.source(earned.grant))
+    charge_back(account, source_of(account, earned.grant))
 
 
 def _is_taken(account: LoadedAccount, grant: int, total: int) -> bool:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -9,10 +10,11 @@ from msgspec.structs import replace
 from tillbook.core.calls.records.calls import CHARGES, Charge, Earning
 from tillbook.core.credit.records import DEBT, GRANTS
 from tillbook.core.credit.rules import debt
-from tillbook.core.earnings.records import ACCRUALS, Accrual, Setback
+from tillbook.core.credit.rules.sources import Source, reversed_credit, short_source
+from tillbook.core.earnings.records import ACCRUALS, EARNINGS_FROM_GRANT, Accrual, GrantEarnings, Setback
 from tillbook.core.journal.records import House
 from tillbook.db.records import EPOCH
-from tillbook.engine.loaded import LoadedAccount, Source
+from tillbook.engine.loaded import LoadedAccount
 from tillbook.pricing.payees import creators_markup, paid_for, share_of
 
 
@@ -35,7 +37,7 @@ def accrue(account: LoadedAccount, charge: Charge) -> Charge:
             terms = {"listing": earning.listing, "grant": earning.grant, "matures_at": earning.matures_at}
             add_accrual(account, earning.owner, "charge", change, House.REVENUE, charge.id, **terms)
     if standing:
-        for source in filter(None, map(account.short_source, {grant for _, grant in before | earnings})):
+        for source in filter(None, map(partial(short_source, account), {grant for _, grant in before | earnings})):
             charge_back(account, source)
     owed_until = max((draw.start + draw.amount for draw in charge.draws if draw.grant == DEBT), default=0)
     return replace(
@@ -51,11 +53,11 @@ def charge_back(account: LoadedAccount, source: Source) -> None:
     Other credit that paid for the clawback is a recovery, unless it was earned and has been clawed back itself.
     """
     grant = source.grant
-    in_doubt = (draw for draw in source.taken if draw.grant != grant and account.reversed_credit(draw.grant))
+    in_doubt = (draw for draw in source.taken if draw.grant != grant and reversed_credit(account, draw.grant))
     lost = source.owed + sum(draw.amount for draw in in_doubt)
     spent = source.amount - source.clawed_back + source.shortfall
     earned, charged_back = Counter[str](), Counter[str]()
-    for sums in account.earnings_from(grant):
+    for sums in _stored_earnings(account, grant):
         earned[sums.owner], charged_back[sums.owner] = sums.earned, sums.charged_back
     for accrual in account.loaded(ACCRUALS):
         if accrual.grant == grant:
@@ -94,3 +96,10 @@ def _paid_by_purchases(account: LoadedAccount, charge: Charge) -> Counter[int]:
             if grant.kind == "purchased" or grant.charge_id == charge.id:
                 paid[grant.origin or grant.number] += part.amount
     return paid
+
+
+def _stored_earnings(account: LoadedAccount, grant: int) -> list[GrantEarnings]:
+    """Return the sums of a grant's stored accruals. A grant that this batch made has none."""
+    if grant > account.as_loaded.sequence:
+        return []
+    return [sums for sums in account.found(EARNINGS_FROM_GRANT, grant) if sums.grant == grant]
