@@ -22,7 +22,6 @@ from tillbook.errors import InvalidRequest, TillbookError
 from tillbook.payments.jobs.rates import rates_in
 from tillbook.payments.operations.rates import UpdateRates
 from tillbook.payments.operations.reconciling import ReconcileRails
-from tillbook.payments.rails.adyen.reports import batches_in
 from tillbook.payments.reconciling.reconciler import RailReport
 from tillbook.payments.records.payments import ExchangeRate
 from tillbook.prices import sources
@@ -119,7 +118,7 @@ class FileMethods(AsyncMethods):
         return openings
 
     async def reconcile_rails(
-        self, rail: str | None = None, *, since: datetime | None = None, file: str | os.PathLike[str] | None = None
+        self, rail: str | None = None, *, since: datetime | None = None, file: PathLike | None = None
     ) -> list[RailReport]:
         """Book what the rails have and the ledger lacks. By default it reads on from where the last run ended.
 
@@ -129,11 +128,13 @@ class FileMethods(AsyncMethods):
         # With a file, this only checks the arguments and begins the report.
         reports = (await self._call(ReconcileRails, rail=rail, since=since, rows=() if file else None)).data
         if file:
+            from tillbook.payments.rails.adyen.reports import batches_in
+
             async for rows in batches_in(Path(file)):
                 reports[0].add((await self._call(ReconcileRails, rail=rail, rows=rows)).data[0])
         return reports
 
-    async def update_rates(self, file: str | os.PathLike[str] | None = None) -> list[ExchangeRate]:
+    async def update_rates(self, file: PathLike | None = None) -> list[ExchangeRate]:
         """From a file or, without one, from the configured source or the European Central Bank."""
         rates = None if file is None else await asyncio.to_thread(rates_in, file)
         return (await self._call(UpdateRates, rates=rates)).data

@@ -11,7 +11,6 @@ from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from fractions import Fraction
 from functools import cache
-from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -35,6 +34,8 @@ _LEAST_PRICE = Decimal("1e-30")
 
 @cache
 def installed() -> tuple[str, dict[str, Provider]]:
+    from importlib.metadata import version
+
     from genai_prices.data import providers
 
     listed = {provider.id: _provider(provider) for provider in providers}

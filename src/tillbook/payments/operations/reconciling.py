@@ -11,10 +11,9 @@ from tillbook.engine.reads import Page, Task
 from tillbook.engine.services import Services
 from tillbook.errors import InvalidRequest
 from tillbook.fields import Name
-from tillbook.payments.rails.adyen import Adyen
-from tillbook.payments.rails.adyen.reports import BATCH, ReportRow
 from tillbook.payments.rails.registry import Rails
 from tillbook.payments.reconciling.reconciler import RailReconciler, RailReport
+from tillbook.payments.records.report_rows import BATCH, ReportRow
 
 
 class ReconcileRails(Task[Page[RailReport]], kw_only=True, tag="reconcile_rails"):
@@ -30,6 +29,8 @@ class ReconcileRails(Task[Page[RailReport]], kw_only=True, tag="reconcile_rails"
     async def perform(self, services: Services) -> Page[RailReport]:
         rails, run = services[Rails], services[RailReconciler].run_and_report
         if self.rows is not None:
+            from tillbook.payments.rails.adyen import Adyen  # A rail is loaded only where it is used.
+
             if self.since or not isinstance(adyen := rails.named(self.rail), Adyen):
                 raise InvalidRequest("A report is read only for the rail adyen, and without since.", field="rows")
             # A run that starts now leaves a gap, so the mark of how far Adyen has been read stays where it is.

@@ -9,9 +9,10 @@ from tempfile import TemporaryDirectory
 from tillbook.errors import InvalidRequest, Refusal
 from tillbook.payments.rails.adyen.client import Settings, download
 from tillbook.payments.rails.adyen.events import DISPUTES, REFUNDS, UNDERSTOOD, Event, capture_id, fact_of, unexplained
-from tillbook.payments.rails.adyen.reports import SEE_DISPUTE_REPORT, ReportRow, batches_in
+from tillbook.payments.rails.adyen.reports import SEE_DISPUTE_REPORT, batches_in
 from tillbook.payments.rails.rail import Window
 from tillbook.payments.records.facts import Doubt, Fact
+from tillbook.payments.records.report_rows import ReportRow
 
 DUE_AFTER = timedelta(days=2, hours=12)
 """A day's report is due this long after its start in UTC: the day has ended everywhere, and a night has passed."""

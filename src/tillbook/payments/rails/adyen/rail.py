@@ -15,10 +15,10 @@ from tillbook.payments.rails.adyen.amounts import DECIMALS, Amount
 from tillbook.payments.rails.adyen.client import Settings, accepted, call
 from tillbook.payments.rails.adyen.events import STAMP
 from tillbook.payments.rails.adyen.history import History
-from tillbook.payments.rails.adyen.reports import ReportRow
 from tillbook.payments.rails.rail import Headers, Rail, Window
 from tillbook.payments.records.facts import Fact, Failed, Opened, Paid, Pending, Refunded, rejected
 from tillbook.payments.records.payments import Payment, PaymentRefund, TopUp
+from tillbook.payments.records.report_rows import ReportRow
 
 
 class _Link(Struct, rename="camel"):

@@ -3,23 +3,19 @@
 import asyncio
 import re
 from collections.abc import AsyncIterator, Iterator
-from datetime import datetime, timedelta, timezone
+from datetime import timedelta, timezone
 from itertools import chain, islice
 from pathlib import Path
-from typing import Annotated
-
-from msgspec import Meta, Struct
 
 from tillbook.errors import InvalidRequest
 from tillbook.money.currencies import NATIONAL
 from tillbook.payments.rails.adyen.events import CAPTURES, REFUNDS, STAMP
+from tillbook.payments.records.report_rows import BATCH, ReportRow
 from tillbook.sheets.dates import Times
 from tillbook.sheets.lines import Lines
 from tillbook.sheets.numbers import DECIMAL_POINT, Numbers
 from tillbook.sheets.sheet import Sheet
 from tillbook.sheets.table import Row, plain
-
-BATCH = 1000
 
 SEE_DISPUTE_REPORT = "SEE_DISPUTE_REPORT"
 """The accounting report gives a chargeback only in the currency of settlement, and with Adyen's fees in it."""
@@ -84,27 +80,6 @@ _EARLIEST_ZONE = timezone(timedelta(hours=14))
 """Reports name their zone by letters that many zones share. Read in this one, no time is later than it was."""
 
 _STAMP_IN_METADATA = re.compile(rf'"{STAMP}"\s*:\s*"([\w-]+)"', re.ASCII)
-
-_Text = Annotated[str, Meta(max_length=256, pattern=r"^[^\x00]*$")]
-
-
-class ReportRow(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
-    """A row of one of Adyen's reports."""
-
-    code: _Text
-    """The `eventCode` that it stands for or, if Tillbook knows none, its record type."""
-    merchant_account: _Text
-    payment_id: _Text
-    reference: _Text
-    """The payment's merchant reference."""
-    id: _Text = ""
-    """The id of the refund or dispute."""
-    own_id: _Text = ""
-    """The refund's merchant reference."""
-    local_amount: Annotated[int, Meta(ge=0, le=10**15)] = 0
-    currency: _Text = ""
-    at: Annotated[datetime, Meta(tz=True)] | None = None
-    stamp: _Text = ""
 
 
 async def batches_in(file: Path) -> AsyncIterator[tuple[ReportRow, ...]]:
