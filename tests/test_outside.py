@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from tests.support import eventually
+from tests.support import eventually, in_a_loop
 from tillbook import AsyncLedger, Ledger
 from tillbook.outside import call
 
@@ -48,7 +48,7 @@ async def ask(service, **options):
     return (await call("The service", "GET", service.url, **options)).body.decode().split()
 
 
-@pytest.mark.anyio
+@in_a_loop
 async def test_one_connection_serves_a_loop_until_its_last_ledger_closes(service):
     async with AsyncLedger(":memory:", background=False):
         async with AsyncLedger(":memory:", background=False):
@@ -59,20 +59,20 @@ async def test_one_connection_serves_a_loop_until_its_last_ledger_closes(service
     await asyncio.to_thread(eventually, lambda: service.closed == service.opened)
 
 
-@pytest.mark.anyio
+@in_a_loop
 async def test_a_call_with_no_ledger_closes_its_connection(service):
     await ask(service)
     await asyncio.to_thread(eventually, lambda: len(service.closed) == 1)
 
 
-@pytest.mark.anyio
+@in_a_loop
 async def test_no_cookie_or_header_reaches_the_next_call(service):
     async with AsyncLedger(":memory:", background=False):
         port, _, authorization = await ask(service, headers={"authorization": "key"})
         assert (authorization, await ask(service)) == ("key", [port, "None", "None"])
 
 
-@pytest.mark.anyio
+@in_a_loop
 async def test_closing_the_ledger_does_not_cut_off_a_call(service):
     service.may_answer.clear()
     async with AsyncLedger(":memory:", background=False):
