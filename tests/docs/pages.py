@@ -9,6 +9,8 @@ PAGES = {
     path.relative_to(ROOT).as_posix(): path.read_text()
     for path in (ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md")))
 }
+CONTRIBUTING = (ROOT / "CONTRIBUTING.md").read_text()
+"""Its examples are changes to the source, so they are not run as the other pages' snippets are."""
 
 _FENCED = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.DOTALL | re.MULTILINE)
 

@@ -2,7 +2,9 @@ import re
 
 import pytest
 
-from tests.docs.pages import PAGES, ROOT, prose
+from tests.docs.pages import CONTRIBUTING, PAGES, ROOT, prose
+
+LINKING = PAGES | {"CONTRIBUTING.md": CONTRIBUTING, "CHANGELOG.md": (ROOT / "CHANGELOG.md").read_text()}
 
 
 def anchors(text):
@@ -13,11 +15,11 @@ def anchors(text):
 
 def links(page):
     """The file and the anchor of each that stays in the project."""
-    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(PAGES[page])):
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(LINKING[page])):
         yield (((ROOT / page).parent / file).resolve() if file else ROOT / page), anchor
 
 
-@pytest.mark.parametrize("page", PAGES)
+@pytest.mark.parametrize("page", LINKING)
 def test_links_lead_somewhere(page):
     for file, anchor in links(page):
         assert file.exists(), file
