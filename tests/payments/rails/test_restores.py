@@ -245,6 +245,18 @@ def test_a_process_without_the_rails_settings_pays_nothing(till, stripe, lost):
         assert bare.pay_out("ada", method="credit").amount == usd(100)
 
 
+@pytest.mark.parametrize("terms", [{"method": "credit"}, {"method": "manual", "reference": "wire-1"}])
+def test_a_process_without_the_rails_settings_pays_nothing_after_an_upgrade(till, stripe, terms):
+    stripe.dispute(payment := earn_from_a_card(till, stripe))
+    run_sql(till.database, "update restore_watch set mark = 'upgrade'")
+    with Ledger(till.database, clock=till.clock, background=False) as bare:
+        bare.run_due()
+        with pytest.raises(Unavailable, match="stripe"):
+            bare.pay_out("ada", **terms)
+        till.wait(seconds=5)
+        assert (bare.last_restore().behind, bare.get_payment(payment).clawed_back) == ([], usd(200))
+
+
 def test_a_rail_that_cannot_be_read_needs_a_persons_word(till, connect, lost):
     adyen = connect("adyen")
     till.set_up("adyen", {name: value for name, value in till.rails["adyen"].items() if name != "report_api_key"})

@@ -100,7 +100,7 @@ class RestoreQueries(Queries):
         self, state: RestoreState, server: ServerIdentity, cause: Cause, since: datetime, now: datetime
     ) -> bool:
         """Whether this process was the first to notice."""
-        rails = "" if cause == "upgrade" else " ".join(await self.used_rails(since))
+        rails = " ".join(await self.used_rails(since))
         changes = """number = number + 1, mark = null, is_told = false, is_over = false, cause = $2, since = $3,
             noticed_at = $4, seen_at = $4, rails = $5, cluster = $6, timeline = $7, table_oid = $8"""
         return await self._update(state, changes, cause, since, now, rails, *server)
