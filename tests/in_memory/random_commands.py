@@ -44,7 +44,7 @@ from tillbook.leases.operations import DrawOnLease, HoldFromLease, OpenLease
 from tillbook.payments.operations.facts import Observe
 from tillbook.payments.operations.payments import RecordPayment, RefundPayment
 from tillbook.payments.operations.refills import EndAutoRefill, ForgetCard, SetAutoRefill, StartRefill
-from tillbook.payments.operations.sending import SendPayout, SendRefund
+from tillbook.payments.operations.sending import SendPayout, SendRefill, SendRefund
 from tillbook.payments.operations.top_ups import OpenTopUp, SaveCard
 from tillbook.payments.records import facts
 from tillbook.payments.records.errands import RailAnswer
@@ -246,6 +246,7 @@ class RandomCommands:
             SetAutoRefill: lambda: {"threshold": usd(99), "amount": usd(10), "monthly_cap": usd(99), **offer},
             EndAutoRefill: dict,
             StartRefill: lambda: offer,
+            SendRefill: lambda: {"id": self.record(TopUp).id},
             WithdrawRefill: lambda: {"top_up": self.record(TopUp).id},
             NoteRestore: lambda: (
                 {"since": self.now, "noticed_at": self.now, "message": "m", "needs_a_person": self.one_of(True, False)}

@@ -182,8 +182,25 @@ def test_an_attempt_that_is_no_longer_allowed_is_looked_up_but_not_made(till, st
     setattr(stripe, hook, lambda *request: None)
     WITHDRAWALS[withdrawal](till)
     till.wait(minutes=1)
+    assert attempts(till) == (["paid"] if hook == "after" else ["new"]), "Stripe may still be making the charge"
+    till.wait(hours=1)
     assert (charged(stripe), till.balance) == (([2606], usd("25")) if hook == "after" else ([], 0))
     assert (refill(till).attempt, refill(till).declines, till.notices("refill.paused")) == (None, 0, [])
+
+
+def test_a_charge_that_stripe_does_not_list_yet_keeps_its_place_under_the_cap(till, stripe):
+    till.refill(monthly_cap="26.06")
+    till.wait()  # The day's reconciliation would find the charge.
+    stripe.lose_next_answer(*CHARGING)
+    spend_all(till)
+    [intent] = stripe.all("payment_intent")
+    customer, intent["customer"] = intent["customer"], None  # Stripe is still making it, so no list has it.
+    till.save_card(stripe, number=MASTERCARD)
+    for _ in range(2):
+        till.wait(minutes=1)
+    intent["customer"] = customer
+    till.wait(minutes=1)
+    assert (charged(stripe), attempts(till), till.balance) == ([2606], ["paid"], usd("25"))
 
 
 def test_a_card_that_was_replaced_during_an_outage_is_not_charged(till, stripe):

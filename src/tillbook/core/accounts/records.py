@@ -93,6 +93,8 @@ class AutoRefill(Struct, frozen=True, kw_only=True):
     """The two together, by the currency of the charges."""
     attempt: str | None = None
     """The top-up under way."""
+    attempt_sent_at: Bookkeeping[datetime | None] = None
+    """The last time that the attempt was cleared to charge the card."""
     declines: int = 0
     """Those of the saved card, in a row."""
     declined: Bookkeeping[tuple[Decline, ...]] = ()

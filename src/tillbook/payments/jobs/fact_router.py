@@ -13,11 +13,12 @@ from tillbook.payments.jobs.hand_credits import HandCredits
 from tillbook.payments.jobs.inbox import Inbox
 from tillbook.payments.jobs.service import PaymentService
 from tillbook.payments.operations.facts import Observe
+from tillbook.payments.operations.sending import SendRefill
 from tillbook.payments.rails.stamps import Stamp, account_digest
 from tillbook.payments.records import facts
 from tillbook.payments.records.facts import LostTopUp
 from tillbook.payments.records.payments import TopUp
-from tillbook.payments.rules.refills import may_charge_now
+from tillbook.payments.rules.errands import may_be_in_flight
 from tillbook.reviews.records import ReviewKind
 
 GRACE = timedelta(hours=1)
@@ -63,10 +64,15 @@ class FactRouter(PaymentService):
             await self.observe(rail, fact)
 
     async def check(self, top_up: TopUp) -> TopUp:
-        """Ask its rail. A checkout that was never opened has been shown to no one, so it only waits to expire."""
-        now, is_at_the_rail = self._clock(), top_up.url or top_up.kind == "refill"
-        if top_up.kind == "refill" and not may_charge_now(await self._queries.account(top_up.account), top_up, now):
-            top_up = replace(top_up, expires_at=now)  # So the rail only looks for a charge that was made already.
+        """Ask a top-up's rail how it stands, and store the answer. This is also what charges a refill's card.
+
+        A checkout that was never opened has been shown to no one, so it only waits to expire.
+        """
+        now, is_at_the_rail, may_yet_appear = self._clock(), top_up.url or top_up.kind == "refill", False
+        if top_up.kind == "refill" and not await self._engine.submit(SendRefill(account=top_up.account, id=top_up.id)):
+            top_up = replace(top_up, expires_at=min(now, top_up.expires_at))  # So the rail only looks for a charge.
+            refill = (await self._queries.account(top_up.account)).auto_refill
+            may_yet_appear = top_up.state == "new" and may_be_in_flight(refill.attempt_sent_at if refill else None, now)
 
         async def observe(fact: facts.Fact) -> TopUp:
             return await self.observe(top_up.rail, fact) or top_up
@@ -74,6 +80,8 @@ class FactRouter(PaymentService):
         told = await self._rails.named(top_up.rail).follow(top_up, now, observe) if is_at_the_rail else []
         if not told and top_up.state != "pending" and now > top_up.expires_at + GRACE:
             told = [facts.Failed(top_up=top_up.id, reason="It expired.")]
+        if may_yet_appear:  # Only a decline ends it. Giving up would let a second refill take its place under the cap.
+            told = [fact for fact in told if not isinstance(fact, facts.Failed) or fact.advice]
         await self.observe_all(top_up.rail, told)
         return await self._queries.top_up(top_up.id)
 

@@ -150,13 +150,11 @@ class StartRefill(Command[TopUp | None], kw_only=True, tag="start_refill"):
             pause(account, refill, next_month, f"Another refill would pass its monthly cap of {cap}.")
             return None
         attempt = new_top_up(account, self.offer, "refill", price)
-        state.auto_refill = replace(with_it, attempt=attempt.id, paused_until=None)
+        state.auto_refill = replace(with_it, attempt=attempt.id, attempt_sent_at=None, paused_until=None)
         return attempt
 
 
-def agree(
-    before: AutoRefill | None, command: SetAutoRefill, offer: Offer, currency: str, rate: int
-) -> AutoRefill:
+def agree(before: AutoRefill | None, command: SetAutoRefill, offer: Offer, currency: str, rate: int) -> AutoRefill:
     """The settings with the command's terms, if those can work. A refill is paid in `currency`."""
     price = price_at(offer, currency, rate, command.amount, command.local_amount)
     refill = replace(

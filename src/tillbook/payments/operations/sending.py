@@ -10,9 +10,10 @@ from tillbook.db.table import Needs
 from tillbook.engine.command import Command
 from tillbook.engine.loaded import LoadedAccount
 from tillbook.money.amounts import format_usd
-from tillbook.payments.records.payments import PAYMENTS, Payment, PaymentRefund
+from tillbook.payments.records.payments import PAYMENTS, TOP_UPS, Payment, PaymentRefund
 from tillbook.payments.rules.errands import may_be_in_flight
 from tillbook.payments.rules.payouts import announce_change, available_earnings, store_payout
+from tillbook.payments.rules.refills import may_charge_now
 
 _PAUSED = "It waits until the account is resumed."
 
@@ -71,6 +72,22 @@ class SendRefund(Command[bool], kw_only=True, tag="send_refund"):
             return False
         marked = replace(refund, sent_at=account.context.now)
         account.put(replace(payment, refunds=tuple(marked if other is refund else other for other in payment.refunds)))
+        return True
+
+
+class SendRefill(Command[bool], kw_only=True, tag="send_refill"):
+    """Mark a refill as being charged. The result says whether its card may be charged now."""
+
+    id: str
+
+    def needs(self, account: LoadedAccount) -> Needs:
+        yield TOP_UPS.by_key(account.id, self.id)
+
+    def apply(self, account: LoadedAccount) -> bool:
+        state, attempt, now = account.state, account[TOP_UPS][self.id], account.context.now
+        if not (state.auto_refill and now < attempt.expires_at and may_charge_now(state, attempt, now)):
+            return False
+        state.auto_refill = replace(state.auto_refill, attempt_sent_at=now)
         return True
 
 
