@@ -104,8 +104,14 @@ class Models:
             return f"{self.provider(name[:-2])}/*"
         return name if name == "*" else self.named(name).name
 
+    def find(self, name: str) -> Model | None:
+        try:
+            return self.named(name)
+        except UnknownModel:
+            return None
+
     def knows(self, name: str) -> bool:
-        return self._find_named(name) is not None
+        return self.find(name) is not None
 
     def _name_of(self, name: str) -> str:
         """Give the one spelling of any model's name or `provider/*`, whether or not it has a price.
@@ -232,7 +238,7 @@ class Models:
         """A response often has the bare name of a model that was asked for under a name with another price."""
         if not requested or (len(requested) == 1 and requested[0] == served.name):
             return served
-        asked = [model for name in requested if (model := self._find_named(name))]
+        asked = [model for name in requested if (model := self.find(name))]
         asked = [model for model in asked if provider_of(model.name) == provider_of(served.name)]
         if not asked or any(model.name == served.name for model in asked):
             return served
@@ -247,12 +253,6 @@ class Models:
         if "/global." in asked.name and name.startswith("regional.") and not _PROFILE.search(served_as.lower()):
             return self._find(provider, name.lower().replace("regional.", "global.", 1)) or served
         return served
-
-    def _find_named(self, name: str) -> Model | None:
-        try:
-            return self.named(name)
-        except UnknownModel:
-            return None
 
 
 def is_among(pattern: str, models: Iterable[str | None]) -> bool:

@@ -129,7 +129,8 @@ def price(
     unpriced: list[str] = []
     if reported is not None and not model.is_own:
         is_exempt = not reported or (model.card is not _UNLISTED and is_free(model.card.rates(at, tier, used.region)))
-        lines = _lines_from_cost(reported, markup, [] if is_exempt else _all_usage(used.usage, used.other_models))
+        floored = [used.usage, *(other.usage for other in used.other_models)]
+        lines = _lines_from_cost(reported, markup, [] if is_exempt else floored)
     else:
         lines, unpriced = _lines_from_rates(model, used.usage, markup, at, tier, used.region)
         if lines and not model.is_own:
@@ -290,10 +291,6 @@ def _cost_line(cost: int) -> Line:
 
 def _without_cost(lines: Sequence[Line]) -> list[Line]:
     return [replace(line, cost_rate=0, cost=0) for line in lines]
-
-
-def _all_usage(usage: Usage, others: Sequence[OtherModel]) -> list[Usage]:
-    return [usage, *(other.usage for other in others)]
 
 
 def _line(unit: str, quantity: int, cost_rate: int, markup: Markup) -> Line:

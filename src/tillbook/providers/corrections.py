@@ -18,10 +18,12 @@ from tillbook.pricing.models import Provider
 def shipped() -> dict[str, tuple[AnyCorrection, ...]]:
     """This release's corrections, by provider."""
     by_provider = defaultdict(list)
-    text = files("tillbook.providers").joinpath("corrections.toml").read_text("utf-8")
-    for entry in tomllib.loads(text)["correction"]:
-        for provider in entry.pop("providers"):
-            by_provider[provider].append(entry)
+    by_kind = tomllib.loads(files("tillbook.providers").joinpath("corrections.toml").read_text("utf-8"))
+    checked = by_kind.pop("checked")
+    for kind, entries in by_kind.items():
+        for entry in entries:
+            for provider in entry.pop("providers"):
+                by_provider[provider].append({"kind": kind, "checked": checked} | entry)
     return msgspec.convert(by_provider, dict[str, tuple[AnyCorrection, ...]])
 
 

@@ -1,7 +1,7 @@
 """What all providers' formats are read with, and read into."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeGuard
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Protocol, TypeGuard
 
 from msgspec import Struct
 
@@ -45,13 +45,18 @@ class Piece(NamedTuple):
     """It says that the answer, or one of its choices, is over."""
 
 
-class Format(NamedTuple):
-    is_response: Callable[[Json], bool]
-    read: Callable[[Json, str], Reading]
-    """It takes the response, and the name of the model that served it or else of the one that was asked for."""
-    is_chunk: Callable[[Json], bool]
-    gather: Callable[[dict[str, Any], Json], Piece]
-    """Merges a chunk into the response that the stream is building up."""
+class Format(Protocol):
+    """A module of `answers` that reads one format, whole or streamed."""
+
+    def is_response(self, body: Json) -> bool: ...
+
+    def read(self, body: Json, model: str) -> Reading:
+        """Read a response. `model` is the model that served it, or else the one that was asked for."""
+
+    def is_chunk(self, chunk: Json) -> bool: ...
+
+    def gather(self, response: dict[str, Any], chunk: Json, /) -> Piece:
+        """Merge a chunk into the response that the stream is building up."""
 
 
 def as_json(value: object, field: str) -> Json:

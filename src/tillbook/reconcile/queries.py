@@ -13,8 +13,8 @@ from tillbook.engine.queries import PAGE, Queries
 from tillbook.pricing.payees import Payee
 from tillbook.pricing.price import OtherModel
 from tillbook.pricing.usage import Usage
-from tillbook.reconcile.operations.calls import GIVEN_AWAY
 from tillbook.reconcile.records import VARIANCES, Uncounted, Variance
+from tillbook.reconcile.rules.calls import GIVEN_AWAY
 from tillbook.reviews.records import ReviewKind
 
 

@@ -19,7 +19,6 @@ HOUR_LONG_WRITES = "cache_write_1h_tokens"
 ROUNDING = 3
 """Micro-dollars by which a call's reported cost may differ from the sum of its rounded lines."""
 
-
 Kind = Literal[
     "usage", "cost", "estimated", "crashed", "orphan", "variance", "price", "unseen", "absent", "ambiguous", "unpriced"
 ]

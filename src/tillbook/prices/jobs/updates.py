@@ -13,7 +13,7 @@ from tillbook.config.services import DataSource
 from tillbook.core.jobs.runs import Runs
 from tillbook.core.outbox.operations import Alert
 from tillbook.core.reviews.operations import MendReview
-from tillbook.db.records import SERVICE, TILLBOOK, digest
+from tillbook.db.records import SERVICE, TILLBOOK
 from tillbook.db.table import Table
 from tillbook.engine import price_books
 from tillbook.engine.command import Command
@@ -23,10 +23,11 @@ from tillbook.errors import InvalidRequest
 from tillbook.prices import sources
 from tillbook.prices.operations.proposals import ProposePrice, price_review_id
 from tillbook.prices.queries.impacts import impacts
-from tillbook.prices.records.results import SETTINGS, Impact, PriceChange, PriceUpdate
-from tillbook.prices.rules.adoption import adopted, same_names, with_change
-from tillbook.prices.rules.changes import Change, Providers, changes_between, settings_changes
+from tillbook.prices.records.results import PriceChange, PriceUpdate
+from tillbook.prices.rules.adoption import with_change
+from tillbook.prices.rules.changes import Change, Providers
 from tillbook.prices.rules.edits import own_price
+from tillbook.prices.rules.updates import change_id, describe, sort_changes, unknown_prices
 from tillbook.pricing.book import PriceBook
 from tillbook.providers import corrections
 from tillbook.reconcile.queries import BillQueries
@@ -60,7 +61,7 @@ class PriceUpdates:
         asked = await self._asked()
         while True:
             book = await price_books.read(self._database)
-            ahead, held, taken = await asyncio.to_thread(_sorted_out, book, providers)
+            ahead, held, taken = await asyncio.to_thread(sort_changes, book, providers)
             if dry_run or not taken:
                 break
             # Only a provider that is new gets its corrections here. A running process may be of an older release.
@@ -70,7 +71,7 @@ class PriceUpdates:
                 book = stored
                 break
 
-        unknown = await asyncio.to_thread(_unknown_prices, providers)
+        unknown = await asyncio.to_thread(unknown_prices, providers)
         if dry_run:
             going, waiting = await self.with_impacts(book, ahead), await self.with_impacts(book, held)
             return PriceUpdate(book.number, source, bool(taken), going, waiting, unknown)
@@ -79,7 +80,7 @@ class PriceUpdates:
             await self._engine.submit(Alert(type="prices.changed", message=message, once=str(book.number)))
         waiting = await self._propose(book, held, asked)
         await self._withdraw(providers, {change.review_id for change in waiting})
-        return PriceUpdate(book.number, source, bool(taken), list(map(_described, ahead)), waiting, unknown)
+        return PriceUpdate(book.number, source, bool(taken), list(map(describe, ahead)), waiting, unknown)
 
     async def held(self) -> list[PriceChange]:
         reviews = await self._open_reviews()
@@ -133,7 +134,7 @@ class PriceUpdates:
                 change=msgspec.to_builtins(change),
             )
             await self._engine.submit(proposal)
-        return [replace(described.get(id) or _described(change), review_id=id) for id, change in items.items()]
+        return [replace(described.get(id) or describe(change), review_id=id) for id, change in items.items()]
 
     async def _withdraw(self, providers: Providers, wanted: Collection[str | None]) -> None:
         """A catalog of other providers says nothing about an item."""
@@ -162,76 +163,21 @@ class PriceUpdates:
     async def with_impacts(self, book: PriceBook, changes: Sequence[Change]) -> list[PriceChange]:
         """A new model has none: no call was billed under its name."""
         found = await impacts(self._queries, book, changes, self._clock())
-        return [_described(c, impact if c.unit else None) for c, impact in zip(changes, found, strict=True)]
-
-
-def differences(old: PriceBook, new: PriceBook) -> list[PriceChange]:
-    # Only a rollback of format 1 has removed models.
-    gone = [change.model for change in changes_between(new.providers, old.providers) if change.unit is None]
-    settings = settings_changes(old.settings, new.settings)
-    kept = [id for id in new.providers if id in old.providers]
-    corrected = [id for id in kept if old.providers[id].corrections != new.providers[id].corrections]
-    return [
-        *map(_described, changes_between(old.providers, new.providers)),
-        *(PriceChange(model=f"{id}/*", unit=None, change="new corrections from Tillbook") for id in corrected),
-        *(PriceChange(model=model, unit=None, change="model removed") for model in gone),
-        *(PriceChange(model=SETTINGS, unit=name, change=text) for name, text in settings),
-    ]
-
-
-def undone_by(book: PriceBook, restored: PriceBook) -> tuple[str, ...]:
-    """What later updates hold: each rate that a rollback takes out, whichever rate it would replace by then."""
-    changes = changes_between(restored.providers, book.providers)
-    return tuple(sorted({*book.undone, *(rate for change in changes for rate in _new_rates(change))}))
-
-
-def _new_rates(change: Change) -> list[str]:
-    return [f"{digest((change.model, change.unit, rate.new)) % 2**64:016x}" for rate in change.rates]
+        return [describe(c, impact if c.unit else None) for c, impact in zip(changes, found, strict=True)]
 
 
 def _is_overruled(book: PriceBook, change: Change, asked: dict[str, bool]) -> bool:
     """A change that was asked about before is not asked about again while the operator's own price stands."""
-    return book.settings.names(change.model) and price_review_id(change.model, f"{_id(change)} 0") in asked
+    return book.settings.names(change.model) and price_review_id(change.model, f"{change_id(change)} 0") in asked
 
 
 def _overtaken(change: Change) -> InvalidRequest:
     return InvalidRequest(f"The rates of {change.model} have changed since. Update the prices again.")
 
 
-def _sorted_out(book: PriceBook, providers: Providers) -> tuple[list[Change], list[Change], Providers | None]:
-    """What goes ahead, what is held, and the catalog that results, if it differs from the book's."""
-    ahead: list[Change] = []
-    held: list[Change] = []
-    undone = set(book.undone)
-    for change in changes_between(book.providers, providers):
-        (held if change.is_drastic or not undone.isdisjoint([_id(change), *_new_rates(change)]) else ahead).append(
-            change
-        )
-    taken = adopted(book.providers, providers, held)
-    return ahead, held, taken if ahead or not same_names(book.providers, taken) else None
-
-
-def _unknown_prices(providers: Providers) -> list[PriceChange]:
-    return [
-        PriceChange(model=f"{id}/{card.id}", unit=None, change=f"{name} is not known; check it, or upgrade Tillbook")
-        for id, provider in providers.items()
-        for card in provider.decoded().values()
-        for name in card.unknown_prices
-    ]
-
-
-def _described(change: Change, last_week: Impact | None = None) -> PriceChange:
-    return PriceChange(model=change.model, unit=change.unit, change=str(change), last_week=last_week)
-
-
-def _id(change: Change) -> str:
-    rates = change.rates or (change.card.standard, change.card.variants)
-    return f"{digest((change.model, change.unit, rates)) % 2**64:016x}"
-
-
 def _version(change: Change, asked: dict[str, bool]) -> str:
     """A change that comes back after it was approved or withdrawn is a new question. A dismissal stands."""
-    versions = (f"{_id(change)} {n}" for n in count())
+    versions = (f"{change_id(change)} {n}" for n in count())
     return next(version for version in versions if asked.get(price_review_id(change.model, version), True))
 
 

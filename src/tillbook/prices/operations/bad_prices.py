@@ -3,13 +3,12 @@
 import asyncio
 from collections.abc import Callable
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tillbook.db.database import Database
 from tillbook.db.records import UNNAMED
 from tillbook.engine import price_books
 from tillbook.engine.operation import Spec
-from tillbook.engine.queue import Engine
 from tillbook.engine.reads import Task
 from tillbook.engine.services import Services
 from tillbook.errors import InvalidRequest, NotFound
@@ -47,73 +46,61 @@ class Reprice(Task[Repricing], kw_only=True, tag="reprice"):
     spec = Spec("POST /v1/prices/reprice", positional=("price_book",), is_slow=True)
 
     async def perform(self, services: Services) -> Repricing:
-        terms: dict[str, Any] = {"dry_run": self.dry_run, "actor": self.actor}
-        return await reprice(services.database, services.engine, self.price_book, self.through, self.model, **terms)
-
-
-async def reprice(
-    database: Database,
-    engine: Engine,
-    number: int | None,
-    through: int | None,
-    model: str | None,
-    *,
-    dry_run: bool,
-    actor: str,
-) -> Repricing:
-    current = await price_books.read(database)
-    for given in filter(None, (number, through)):
-        if given > current.number:
-            raise NotFound(f"There is no price book {given}.")
-        if given == current.number:
-            raise InvalidRequest(f"Price book {given} is in force. Roll back or update first, or apply your file.")
-    if through and (not number or through < number):
-        raise InvalidRequest("through is the last of the bad books. Give the first one too.", field="through")
-    model = model and current.models.named(model).name
-    to, changes = current.number, []
-    if model:
-        mistake = await RateHistory(database, model, current.number).mistake(number, through)
-        bad = await _mended_books(database, mistake, model)
-        to, changes = mistake.mended_in, [str(change) for change in mistake.changes]
-    elif not number:
-        raise InvalidRequest("Give the model that had a bad rate, or a bad price book.", field="price_book")
-    elif current.source.startswith(MODEL_ROLLBACK) and not through:
-        raise InvalidRequest(
-            f"Price book {current.number} is a {current.source}, and other models' later prices would reach back. "
-            f"Give that `model`, or `through` {number} to reprice all of the book.",
-            field="model",
-        )
-    else:
-        bad = dict.fromkeys(range(number, (through or number) + 1), _BadBook(lambda name: True))
-
-    queries, findings, calls = BillQueries(database), Findings(engine, dry_run=dry_run, actor=actor), 0
-    holds = await queries.open_under_books(min(bad), max(bad))
-    async for page in queries.under_books(min(bad), max(bad)):
-        corrections = [
-            RepriceCall(
-                account=call.account,
-                charge_id=call.id,
-                price_book=call.price_book,
-                mended=book.mended,
-                successors=book.successors,
+        database, number, through = services.database, self.price_book, self.through
+        current = await price_books.read(database)
+        for given in filter(None, (number, through)):
+            if given > current.number:
+                raise NotFound(f"There is no price book {given}.")
+            if given == current.number:
+                raise InvalidRequest(f"Price book {given} is in force. Roll back or update first, or apply your file.")
+        if through and (not number or through < number):
+            raise InvalidRequest("through is the last of the bad books. Give the first one too.", field="through")
+        model = self.model and current.models.named(self.model).name
+        to, changes = current.number, []
+        if model:
+            mistake = await RateHistory(database, model, current.number).mistake(number, through)
+            bad = await _mended_books(database, mistake, model)
+            to, changes = mistake.mended_in, [str(change) for change in mistake.changes]
+        elif not number:
+            raise InvalidRequest("Give the model that had a bad rate, or a bad price book.", field="price_book")
+        elif current.source.startswith(MODEL_ROLLBACK) and not through:
+            raise InvalidRequest(
+                f"Price book {current.number} is a {current.source}, and other models' later prices would reach back. "
+                f"Give that `model`, or `through` {number} to reprice all of the book.",
+                field="model",
             )
-            for call in page
-            if any(map((book := bad[call.price_book]).concerns, _models_in(call)))
-        ]
-        await findings.run(corrections)
-        calls += len(corrections)
-    return Repricing(
-        price_book=min(bad),
-        price_books=sorted(bad),
-        model=model,
-        changes=changes,
-        to=to,
-        dry_run=dry_run,
-        sums=findings.sums(),
-        findings=findings.largest(),
-        calls=calls,
-        open_holds=sum(count for held_in, name, count in holds if bad[held_in].concerns(name)),
-    )
+        else:
+            bad = dict.fromkeys(range(number, (through or number) + 1), _BadBook(lambda name: True))
+
+        queries, calls = BillQueries(database), 0
+        findings = Findings(services.engine, dry_run=self.dry_run, actor=self.actor)
+        holds = await queries.open_under_books(min(bad), max(bad))
+        async for page in queries.under_books(min(bad), max(bad)):
+            corrections = [
+                RepriceCall(
+                    account=call.account,
+                    charge_id=call.id,
+                    price_book=call.price_book,
+                    mended=book.mended,
+                    successors=book.successors,
+                )
+                for call in page
+                if any(map((book := bad[call.price_book]).concerns, _models_in(call)))
+            ]
+            await findings.run(corrections)
+            calls += len(corrections)
+        return Repricing(
+            price_book=min(bad),
+            price_books=sorted(bad),
+            model=model,
+            changes=changes,
+            to=to,
+            dry_run=self.dry_run,
+            sums=findings.sums(),
+            findings=findings.largest(),
+            calls=calls,
+            open_holds=sum(count for held_in, name, count in holds if bad[held_in].concerns(name)),
+        )
 
 
 async def _mended_books(database: Database, mistake: Mistake, model: str) -> dict[int, _BadBook]:

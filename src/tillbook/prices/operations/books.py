@@ -14,9 +14,10 @@ from tillbook.engine.services import Services
 from tillbook.errors import InvalidRequest
 from tillbook.fields import Name
 from tillbook.prices import sources
-from tillbook.prices.jobs.updates import PriceUpdates, differences
+from tillbook.prices.jobs.updates import PriceUpdates
 from tillbook.prices.records.results import PriceChange, PriceUpdate
 from tillbook.prices.rules.changes import settings_in_words
+from tillbook.prices.rules.updates import differences
 from tillbook.providers import catalog
 
 BookNumber = Annotated[int, Meta(ge=1, lt=2**31, description="the number of a price book")]

@@ -1,24 +1,33 @@
 """A person's changes to the prices in force: single settings, or a whole file."""
 
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
 from fractions import Fraction
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from tillbook.config.pricing import TokenLimit, missing_prices, section_of
-from tillbook.db.records import UNNAMED, digest
+from tillbook.db.database import Database
+from tillbook.db.records import RETRY_KEY, UNNAMED, digest
+from tillbook.engine import price_books
 from tillbook.engine.operation import Spec
-from tillbook.engine.price_books import Cause
+from tillbook.engine.price_books import EARLIER_SETTINGS, NEW_SETTINGS, BookHeading, Cause
 from tillbook.engine.reads import Task
 from tillbook.engine.services import Services
-from tillbook.errors import InvalidRequest
+from tillbook.errors import IdempotencyConflict, InvalidRequest, UnknownModel
 from tillbook.fields import Amount, Name
 from tillbook.money.amounts import DOLLAR
-from tillbook.prices.jobs.decisions import PriceDecisions
+from tillbook.prices.jobs.start import checked
+from tillbook.prices.jobs.updates import PriceUpdates
 from tillbook.prices.records.files import PricingFile
 from tillbook.prices.records.results import PriceUpdate
-from tillbook.prices.rules.edits import Setting
+from tillbook.prices.rules.changes import changes_between
+from tillbook.prices.rules.edits import Setting, with_settings, with_whole_file
+from tillbook.prices.rules.updates import differences
+from tillbook.pricing.book import PriceBook
 from tillbook.pricing.cards import PRICE_KEYS, Rate, RateCard, Schedule
 from tillbook.pricing.models import StatedLimits
 from tillbook.pricing.terms import EVERY_MODEL, MarkupBps
@@ -41,6 +50,13 @@ Prices = Annotated[
 ]
 
 
+class Draft(NamedTuple):
+    book: PriceBook
+    kept: Sequence[str] = ()
+    later_decisions: Sequence[BookHeading] = ()
+    must_be_stored: bool = False
+
+
 class Decision(Task[PriceUpdate], kw_only=True):
     """A person's change of the prices in force, which is stored as a new book."""
 
@@ -57,7 +73,34 @@ class Decision(Task[PriceUpdate], kw_only=True):
         return Cause(actor=self.actor or UNNAMED, idempotency_key=key, digest=digest(content))
 
     async def change(self, services: Services, source: str, *settings: Setting) -> PriceUpdate:
-        return await services[PriceDecisions].change(source, settings, self.cause(), dry_run=self.dry_run)
+        async def draft(book: PriceBook) -> Draft:
+            spelled = [_as_calls_are_named(book, setting) for setting in settings]
+            return Draft(with_known_names(replace(book, source=source, settings=with_settings(book, *spelled))))
+
+        return await self.decide(services, draft, self.cause())
+
+    async def decide(
+        self, services: Services, draft: Callable[[PriceBook], Awaitable[Draft]], cause: Cause
+    ) -> PriceUpdate:
+        """Store the draft as the next book. If another process stores a book first, draft again from that one."""
+        while True:
+            # The book is read before the key is looked up, so that of two requests with one key only one is stored.
+            book = await price_books.read(services.database)
+            if replay := await _replay(services.database, cause):
+                return replay
+            new, kept, later, must_be_stored = await draft(book)
+            changes, changed = await asyncio.to_thread(differences, book, new), _differ(book, new)
+            result = PriceUpdate(book.number, new.source, changed, changes, kept=[*kept], later_decisions=[*later])
+            updates = services[PriceUpdates]
+            if self.dry_run:
+                rates = await updates.with_impacts(book, list(changes_between(book.providers, new.providers)))
+                return replace(result, changes=[*rates, *changes[len(rates) :]])
+            # A caller's key is used up even if nothing changes, or a late retry could undo a later decision.
+            if not (changed or must_be_stored or _is_the_callers(cause.idempotency_key)):
+                return result
+            if stored := await price_books.store_next(services.database, services.now(), new, cause):
+                await updates.close_decided(book, stored, cause.actor)
+                return replace(result, price_book=stored.number)
 
 
 class SetPrice(Decision, kw_only=True, tag="set_price"):
@@ -143,9 +186,8 @@ class SetDefaultMarkup(Decision, kw_only=True, tag="set_default_markup"):
 
     async def perform(self, services: Services) -> PriceUpdate:
         if self.model != EVERY_MODEL:
-            return await self.change(
-                services, f"markup of {self.model}", Setting("markups", self.model, self.markup_bps)
-            )
+            setting = Setting("markups", self.model, self.markup_bps)
+            return await self.change(services, f"markup of {self.model}", setting)
         # A markup for `*` among those by model would hide the plain one.
         settings = Setting("markup_bps", "", self.markup_bps), Setting("markups", EVERY_MODEL, None)
         return await self.change(services, "markup", *settings)
@@ -161,7 +203,26 @@ class ApplyPricing(Decision, kw_only=True, tag="apply_pricing"):
     async def perform(self, services: Services) -> PriceUpdate:
         file, own = PricingFile(section_of(self.pricing).settings()), services.pricing_file
         file = own if own and own.settings == file.settings else file  # The ledger knows where its own file lies.
-        return await services[PriceDecisions].apply(file, self.cause(), dry_run=self.dry_run)
+
+        async def draft(book: PriceBook) -> Draft:
+            taken = await price_books.files_taken(services.database)
+            source = NEW_SETTINGS if file.is_news(taken) else EARLIER_SETTINGS
+            new = checked(replace(book, source=source, settings=with_whole_file(book, file.settings, taken)))
+            # The next file is compared with this one, so the ledger must remember it even if no price changes.
+            return Draft(new, must_be_stored=not taken or taken[-1].settings != file.settings)
+
+        return await self.decide(services, draft, replace(self.cause(), file=file))
+
+
+async def _replay(database: Database, cause: Cause) -> PriceUpdate | None:
+    if not (cause.idempotency_key and (found := await price_books.under_key(database, cause.idempotency_key))):
+        return None
+    if found.digest != cause.digest:
+        operation, _, key = cause.idempotency_key.partition(" ")
+        raise IdempotencyConflict(f"The idempotency key {key!r} was used for another {operation}; use a new key.")
+    old, new = [await price_books.read(database, number) for number in (found.number - 1, found.number)]
+    changes = await asyncio.to_thread(differences, old, new)
+    return PriceUpdate(new.number, new.source, _differ(old, new), changes, replayed=True)
 
 
 def _full_name(name: str, field: str) -> str:
@@ -169,3 +230,32 @@ def _full_name(name: str, field: str) -> str:
     if not (provider and model) or "*" in name:
         raise InvalidRequest(f"{field} must name one model as provider/model; got {name!r}.", field=field)
     return f"{provider.lower()}/{model}"
+
+
+def _as_calls_are_named(book: PriceBook, setting: Setting) -> Setting:
+    """A price for `gemini/…` must reach the calls that are billed as `google/…`."""
+    if setting.field == "markups":
+        # A markup whose model has lost its price can still be removed.
+        is_stored = setting.name in book.settings.markups
+        return setting if is_stored else setting._replace(name=book.models.pattern(setting.name))
+    provider, _, model = setting.name.partition("/")
+    try:
+        return setting._replace(name=f"{book.models.provider(provider)}/{model}") if model else setting
+    except UnknownModel:
+        return setting
+
+
+def with_known_names(book: PriceBook) -> PriceBook:
+    try:
+        book.check_names()
+    except UnknownModel as error:
+        raise UnknownModel(f"An alias, a markup or a limit would name a model that has no price. {error}") from None
+    return book
+
+
+def _differ(old: PriceBook, new: PriceBook) -> bool:
+    return (old.settings, old.providers) != (new.settings, new.providers)
+
+
+def _is_the_callers(key: str | None) -> bool:
+    return key is not None and not key.partition(" ")[2].startswith(RETRY_KEY)

@@ -17,7 +17,7 @@ def adopted(old: Providers, new: Providers, held: Collection[Change]) -> Provide
         if old.get(id) != provider:
             before = old.get(id, provider)
             providers[id] = Provider(
-                cards=_encoded(_adopted_cards(id, cards_of(old, id), provider.decoded(), held)),
+                cards=encoded_cards(_adopted_cards(id, cards_of(old, id), provider.decoded(), held)),
                 aliases=provider.aliases or before.aliases,
                 makes=provider.makes or before.makes,
                 resells=tuple(maker for maker in provider.resells or before.resells if maker in providers),
@@ -41,7 +41,7 @@ def with_change(providers: Providers, change: Change) -> Providers | None:
         if {(rate.old, rate.new) for rate in left[0].rates} != {(rate.old, rate.new) for rate in change.rates}:
             return None
         cards[name] = blended(cards[name], change.card, [change.unit])
-    encoded = _encoded(cards.values())
+    encoded = encoded_cards(cards.values())
     return providers | {id: replace(providers[id], cards=encoded) if id in providers else Provider(encoded)}
 
 
@@ -88,5 +88,5 @@ def _adopted_cards(
     return [*cards.values(), *(card for name, card in old.items() if name not in cards)]
 
 
-def _encoded(cards: Iterable[RateCard]) -> msgspec.Raw:
+def encoded_cards(cards: Iterable[RateCard]) -> msgspec.Raw:
     return msgspec.Raw(msgspec.json.encode(list(cards)))

@@ -17,8 +17,6 @@ from tillbook.pricing.models import Models, Provider
 from tillbook.pricing.usage import TOTALS_OF, TRAITS
 
 Providers = dict[str, Provider]
-
-
 _QUOTED = {unit: (key, per) for key, (unit, per) in PRICE_KEYS.items()}
 
 

@@ -2,23 +2,19 @@
 
 import re
 from collections.abc import Collection
-from contextlib import suppress
 from typing import NamedTuple
 
-import msgspec
 from msgspec.structs import replace
 
-from tillbook.errors import InvalidRequest, UnknownModel
-from tillbook.prices.rules.adoption import blended, with_change
+from tillbook.errors import InvalidRequest
+from tillbook.prices.rules.adoption import blended, encoded_cards, with_change
 from tillbook.prices.rules.changes import Change, Providers, cards_of
 from tillbook.prices.rules.edits import Setting, own_price, with_settings
 from tillbook.pricing.book import PriceBook
 from tillbook.pricing.cards import RateCard
-from tillbook.pricing.models import Model, provider_of
+from tillbook.pricing.models import provider_of
 
 MODEL_ROLLBACK = "rollback of "
-
-
 BOOK_ROLLBACK = "rollback to "
 
 
@@ -45,7 +41,7 @@ def whole_book(book: PriceBook, earlier: PriceBook) -> Restored:
     restored = replace(book, providers=providers, settings=earlier.settings)
     # Own prices come first, since an alias that is kept may stand for one of them.
     for name in (*book.settings.models, *book.settings.aliases):
-        if not _find(restored, name) and (own := own_price(book.settings, name)):
+        if not restored.models.find(name) and (own := own_price(book.settings, name)):
             limits = Setting("limits", name, book.settings.limits.get(name))
             restored = replace(restored, settings=with_settings(restored, own, limits))
             kept.append(name)
@@ -89,7 +85,7 @@ def mended(book: PriceBook, later: PriceBook, model: str, units: Collection[str 
         elif new:  # Another model's card stood in for this one.
             added = with_change(book.providers, Change(f"{provider}/{name}", None, (), new))
             book = replace(book, providers=added or book.providers)
-    if _find(book, model):
+    if book.models.find(model):
         return book
     # The right prices are those of a model that only the later book knows.
     return replace(later, settings=replace(later.settings, floor=book.settings.floor, overrun=book.settings.overrun))
@@ -104,7 +100,7 @@ def with_corrections_of(book: PriceBook, later: PriceBook) -> PriceBook:
 
 def priced_by(book: PriceBook, model: str) -> str | None:
     """The lower-case name under which a model's rates are kept: its own, its alias's target or its maker's."""
-    if (found := _find(book, model)) is None:
+    if (found := book.models.find(model)) is None:
         return None
     if found.is_alias and (alias := own_price(book.settings, found.name)):
         return priced_by(book, alias.value)
@@ -117,7 +113,7 @@ def priced_by(book: PriceBook, model: str) -> str | None:
 
 
 def card_of(book: PriceBook, model: str) -> RateCard | None:
-    found = _find(book, model)
+    found = book.models.find(model)
     return found.card if found else None
 
 
@@ -131,13 +127,7 @@ def _with_rates(providers: Providers, id: str, earlier: dict[str, RateCard]) -> 
     ]
     if cards == list(providers[id].decoded().values()):
         return providers
-    return providers | {id: replace(providers[id], cards=msgspec.Raw(msgspec.json.encode(cards)))}
-
-
-def _find(book: PriceBook, model: str) -> Model | None:
-    with suppress(UnknownModel):
-        return book.models.named(model)
-    return None
+    return providers | {id: replace(providers[id], cards=encoded_cards(cards))}
 
 
 def _no_earlier_price(model: str, earlier: PriceBook) -> InvalidRequest:

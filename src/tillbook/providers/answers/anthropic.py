@@ -6,7 +6,7 @@ from typing import Any
 
 from tillbook.providers.answers.accounting import added, fields, other_models, plain, unknown_counts
 from tillbook.providers.answers.costs import COST_FIELDS
-from tillbook.providers.wire import Format, Json, Piece, Reading, count, has_any, items, part, present
+from tillbook.providers.wire import Json, Piece, Reading, count, has_any, items, part, present
 
 _TOKEN_FIELDS = fields(
     priced="input_tokens output_tokens cache_creation_input_tokens cache_read_input_tokens",
@@ -167,6 +167,3 @@ def _has_output(body: Json, reading: Reading) -> bool:
 
 def _is_output(block: Json) -> bool:
     return bool(block) and (block.get("type") != "text" or bool(block.get("text")))
-
-
-FORMAT = Format(is_response, read, is_chunk, gather)

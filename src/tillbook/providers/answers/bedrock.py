@@ -4,7 +4,7 @@ from typing import Any
 
 from tillbook.providers.answers.accounting import SHORT_OF_TOTAL, fields, plain, unknown_counts
 from tillbook.providers.answers.costs import COST_FIELDS
-from tillbook.providers.wire import Format, Json, Piece, Reading, count, has_any, items, part, present
+from tillbook.providers.wire import Json, Piece, Reading, count, has_any, items, part, present
 
 FIELDS = COST_FIELDS | fields(
     priced="inputTokens outputTokens cacheReadInputTokens cacheWriteInputTokens",
@@ -50,6 +50,3 @@ def gather(response: dict[str, Any], event: Json) -> Piece:
     last = part(event, "metadata")
     response.update(present(last, "usage", "serviceTier", "trace"), role="assistant")
     return Piece(event.get("contentBlockDelta"), is_final=is_response(last), finishes="messageStop" in event)
-
-
-FORMAT = Format(is_response, read, is_chunk, gather)

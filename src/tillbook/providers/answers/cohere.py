@@ -4,7 +4,7 @@ from typing import Any
 
 from tillbook.providers.answers.accounting import fields, unknown_counts
 from tillbook.providers.answers.costs import COST_FIELDS
-from tillbook.providers.wire import Format, Json, Piece, Reading, count, part, present
+from tillbook.providers.wire import Json, Piece, Reading, count, part, present
 
 FIELDS = COST_FIELDS | fields(
     free="tokens cached_tokens api_version warnings",
@@ -42,6 +42,3 @@ def gather(response: dict[str, Any], event: Json) -> Piece:
     response.update(present(event, "id"), **present(delta, "usage"), role="assistant")
     text = None if event["type"].startswith("citation-") else delta
     return Piece(text, is_final=is_last and is_response(delta), finishes=is_last)
-
-
-FORMAT = Format(is_response, read, is_chunk, gather)

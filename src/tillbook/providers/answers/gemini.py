@@ -8,7 +8,7 @@ from typing import Any
 from tillbook.pricing.cards import VERTEX
 from tillbook.providers.answers.accounting import SHORT_OF_TOTAL, added, fields, plain, unknown_counts
 from tillbook.providers.answers.costs import COST_FIELDS
-from tillbook.providers.wire import Format, Json, Piece, Reading, count, has_any, items, part, present
+from tillbook.providers.wire import Json, Piece, Reading, count, has_any, items, part, present
 
 _BY_MODALITY = fields(priced="modality tokenCount")
 
@@ -177,6 +177,3 @@ def _in_camel_case(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
     return {re.sub("_(.)", lambda m: m[1].upper(), name): _in_camel_case(item) for name, item in value.items()}
-
-
-FORMAT = Format(is_response, read, is_chunk, gather)

@@ -4,7 +4,7 @@ from typing import Any
 
 from tillbook.providers.answers.accounting import SHORT_OF_TOTAL, fields, plain, unknown_counts
 from tillbook.providers.answers.gemini import billed_searches
-from tillbook.providers.wire import Format, Json, Piece, Reading, count, has_any, items, part, present
+from tillbook.providers.wire import Json, Piece, Reading, count, has_any, items, part, present
 
 _UNITS_BY_LIST = {
     "input_tokens_by_modality": "input_{}_tokens",
@@ -75,6 +75,3 @@ def gather(response: dict[str, Any], event: Json) -> Piece:
 def _queries(steps: list[Json]) -> set[str]:
     calls = (step for step in steps if step.get("type") == "google_search_call")
     return {query for call in calls for query in part(call, "arguments").get("queries") or () if query}
-
-
-FORMAT = Format(is_response, read, is_chunk, gather)

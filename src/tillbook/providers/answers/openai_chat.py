@@ -6,7 +6,7 @@ from tillbook.pricing import guesses
 from tillbook.providers.answers.accounting import SHORT_OF_TOTAL, fields, other_models, unknown_counts
 from tillbook.providers.answers.costs import COST_FIELDS
 from tillbook.providers.answers.estimates import text_bytes, tokens_in
-from tillbook.providers.wire import Format, Json, Piece, Reading, count, has_any, items, part, present
+from tillbook.providers.wire import Json, Piece, Reading, count, has_any, items, part, present
 
 FIELDS = COST_FIELDS | fields(
     priced="prompt_tokens completion_tokens total_tokens prompt_cache_hit_tokens prompt_audio_seconds "
@@ -174,6 +174,3 @@ def _add_choice(response: dict[str, Any], usage: Json) -> None:
     earlier = response.get("by_choice", 0)
     response["by_choice"] = completion = earlier + count(usage, "completion_tokens")
     response["usage"] = {**usage, "completion_tokens": completion}
-
-
-FORMAT = Format(is_response, read, is_chunk, gather)

@@ -6,7 +6,7 @@ from tillbook.providers.answers.accounting import SHORT_OF_TOTAL, added, fields,
 from tillbook.providers.answers.costs import COST_FIELDS
 from tillbook.providers.answers.estimates import is_programs_call
 from tillbook.providers.answers.openai_tools import BILLED_ITEMS, read_drawings, read_tools
-from tillbook.providers.wire import Format, Json, Piece, Reading, count, has_any, part, present
+from tillbook.providers.wire import Json, Piece, Reading, count, has_any, part, present
 
 _INPUT_FIELDS = fields(
     priced="cached_tokens cache_write_tokens audio_tokens image_tokens",
@@ -114,6 +114,3 @@ def gather(response: dict[str, Any], event: Json) -> Piece:
         response["usage"] = added(response.get("usage"), usage) if kind == "response.done" else usage
     is_last = kind in _LAST_EVENTS
     return Piece(present(event, "partial_image_b64"), is_final=is_last and is_response(latest), finishes=is_last)
-
-
-FORMAT = Format(is_response, read, is_chunk, gather)

@@ -16,10 +16,8 @@ from tillbook.providers.answers.costs import is_openrouters, read_cost
 from tillbook.providers.answers.estimates import answer_bytes, check_length, fill_zeros, tokens_in
 from tillbook.providers.wire import Format, Json, Reading, as_json, part
 
-FORMATS: tuple[Format, ...] = tuple(
-    module.FORMAT for module in (openai_chat, gemini, anthropic, openai_responses, bedrock, cohere, gemini_interactions)
-)
-"""Tried in this order: Anthropic's usage would also pass for that of Responses."""
+FORMATS: tuple[Format, ...] = (openai_chat, gemini, anthropic, openai_responses, bedrock, cohere, gemini_interactions)
+"""The formats are tried in this order, because Anthropic's usage would also pass for that of Responses."""
 
 PARTS_ABOVE_TOTAL = "parts that are more than their total"
 

@@ -8,10 +8,10 @@ from tillbook.core.calls.records.stored_objects import MOST_STORED
 from tillbook.errors import InvalidRequest
 from tillbook.pricing.usage import Usage
 from tillbook.providers.endpoints.betas import measure_betas
+from tillbook.providers.endpoints.effects import model_name
 from tillbook.providers.endpoints.endpoint import Body, Brings, Endpoint
 from tillbook.providers.endpoints.habits import chosen_host, habits_of, rules_for_model
 from tillbook.providers.endpoints.survey import Survey
-from tillbook.providers.endpoints.vocabulary import model_name
 from tillbook.providers.wire import LONGEST_NAME, Json, is_name
 
 _DISCOUNTED_TIERS = ("batch", "flex")

@@ -3,26 +3,11 @@
 import re
 from collections.abc import Iterator
 
-from tillbook.providers.endpoints import conversation, openrouter
+from tillbook.providers.endpoints import conversation, effects, openrouter
 from tillbook.providers.endpoints.endpoint import Body, Brings, Endpoint, set_limit
 from tillbook.providers.endpoints.habits import Habits
 from tillbook.providers.endpoints.survey import Survey
-from tillbook.providers.endpoints.vocabulary import (
-    CACHE,
-    Fields,
-    Item,
-    all_of,
-    choices,
-    id_or_object,
-    limit,
-    more_output,
-    stored,
-    stored_context,
-    text,
-    tier,
-    tool_prompt,
-    unpriced,
-)
+from tillbook.providers.endpoints.vocabulary import CACHE, Fields, Item, all_of, id_or_object, text
 from tillbook.providers.wire import Json, items, part
 
 _OPENAI = (
@@ -60,7 +45,7 @@ _OWN_SERVERS = (
 def _n_predict(survey: Survey, value: object) -> None:
     """To llama.cpp this outranks `max_tokens`, and -1 is no limit."""
     if value != -1:
-        limit(survey, value)
+        effects.limit(survey, value)
 
 
 def _prediction(survey: Survey, prediction: object) -> None:
@@ -84,31 +69,31 @@ class Chat(Endpoint):
         f"{_OPENAI} {_GROQ} {_PERPLEXITY} {_OTHER_VENDORS} {_OWN_SERVERS}",
         **openrouter.FIELDS,
         messages=conversation.MESSAGE,
-        tools=all_of(tool_prompt, conversation.TOOLS),
-        functions=all_of(tool_prompt, text),
-        max_completion_tokens=limit,
-        max_tokens=limit,
+        tools=all_of(effects.tool_prompt, conversation.TOOLS),
+        functions=all_of(effects.tool_prompt, text),
+        max_completion_tokens=effects.limit,
+        max_tokens=effects.limit,
         n_predict=_n_predict,
-        n=choices,
-        n_cmpl=choices,
-        best_of=choices,
-        service_tier=tier,
+        n=effects.choices,
+        n_cmpl=effects.choices,
+        best_of=effects.choices,
+        service_tier=effects.tier,
         modalities=openrouter.modalities,
         stream_options=Fields("include_usage include_obfuscation continuous_usage_stats"),
         prompt_cache_options=CACHE,
         prediction=_prediction,
-        audio=Fields("format", voice=id_or_object(text, Fields(id=stored))),
+        audio=Fields("format", voice=id_or_object(text, Fields(id=effects.stored))),
         web_search_options=all_of(
             openrouter.web_search_options,
             Fields(f"search_context_size search_type user_location {openrouter.OWN_SEARCH_OPTIONS}"),
         ),
-        reasoning=Fields("effort enabled exclude summary", max_tokens=more_output),
-        thinking=Fields("type display keep clear_thinking", budget_tokens=more_output),
-        thinking_budget=more_output,
+        reasoning=Fields("effort enabled exclude summary", max_tokens=effects.more_output),
+        thinking=Fields("type display keep clear_thinking", budget_tokens=effects.more_output),
+        thinking_budget=effects.more_output,
         enable_thinking=_enable_thinking,
         # Groq's compound systems can be told to use other models, and paid tools.
-        compound_custom=unpriced("compound_custom"),
-        extra_body=Fields(google=Fields("thinking_config", cached_content=stored_context)),
+        compound_custom=effects.unpriced("compound_custom"),
+        extra_body=Fields(google=Fields("thinking_config", cached_content=effects.stored_context)),
     )
 
     def bound(self, body: Body, limit: int | None, habits: Habits) -> None:

@@ -6,26 +6,9 @@ The two share one vocabulary, since gateways such as OpenRouter take either form
 import re
 from collections.abc import Mapping
 
-from tillbook.providers.endpoints import media, openrouter
+from tillbook.providers.endpoints import effects, media, openrouter
 from tillbook.providers.endpoints.survey import Survey
-from tillbook.providers.endpoints.vocabulary import (
-    CACHE_MARKS,
-    ONLY_TEXT,
-    Fields,
-    Item,
-    Rule,
-    Types,
-    all_of,
-    each,
-    other_model,
-    search_loop,
-    stored,
-    stored_context,
-    tool_loop,
-    tool_prompt,
-    unpriced,
-    unseen_context,
-)
+from tillbook.providers.endpoints.vocabulary import CACHE_MARKS, ONLY_TEXT, Fields, Item, Rule, Types, all_of, each
 
 TOKENS_FOR_A_TOOLSET = 10_000
 
@@ -70,7 +53,7 @@ def _hosted(*rules: Rule, options: str = "", **more: Rule) -> Rule:
 
 
 _WEB = "allowed_domains blocked_domains user_location response_inclusion"
-_RUN_BY_THE_CUSTOMER = all_of(tool_prompt, ONLY_TEXT)
+_RUN_BY_THE_CUSTOMER = all_of(effects.tool_prompt, ONLY_TEXT)
 
 TOOLS = _VersionedTypes(
     "tool type",
@@ -80,28 +63,28 @@ TOOLS = _VersionedTypes(
         **openrouter.TOOLS,
         **each("bash computer memory text_editor wait", _RUN_BY_THE_CUSTOMER),
         **each("browser_toolset computer_toolset", all_of(_toolset, ONLY_TEXT)),
-        **each("tool_search_tool_bm25 tool_search_tool_regex", _hosted(search_loop)),
-        "web_search": _hosted(search_loop, options=_WEB),
-        "web_fetch": _hosted(tool_loop, options=f"{_WEB} citations max_content_tokens url_sources use_cache"),
-        "code_execution": _hosted(tool_loop, _code_execution),
+        **each("tool_search_tool_bm25 tool_search_tool_regex", _hosted(effects.search_loop)),
+        "web_search": _hosted(effects.search_loop, options=_WEB),
+        "web_fetch": _hosted(effects.tool_loop, options=f"{_WEB} citations max_content_tokens url_sources use_cache"),
+        "code_execution": _hosted(effects.tool_loop, _code_execution),
         "mcp_toolset": _hosted(options="mcp_server_name configs default_config tools"),
-        "advisor": unpriced(
+        "advisor": effects.unpriced(
             "advisor",
-            _hosted(tool_loop, _bills_every_model, options="max_tokens caching", model=other_model),
+            _hosted(effects.tool_loop, _bills_every_model, options="max_tokens caching", model=effects.other_model),
             "tool type",
         ),
         # These two are Groq's.
-        "browser_search": _hosted(search_loop),
-        "code_interpreter": _hosted(tool_loop, _code_execution),
+        "browser_search": _hosted(effects.search_loop),
+        "code_interpreter": _hosted(effects.tool_loop, _code_execution),
     },
-    otherwise=tool_loop,
+    otherwise=effects.tool_loop,
 )
 
 _FILE = media.part(media.document)
-_TEXT_DOCUMENT = Item(source=Item(content=content, file_id=stored_context, url=media.location), **CACHE_MARKS)
+_TEXT_DOCUMENT = Item(source=Item(content=content, file_id=effects.stored_context, url=media.location), **CACHE_MARKS)
 _HOLDS_PARTS = Item(content=content, **CACHE_MARKS)
 _TOOL_ADDITION = Item(tool=Item(definition=TOOLS), **CACHE_MARKS)
-_CODE_RESULT = Item(content=Item(content=Item(file_id=stored)), **CACHE_MARKS)
+_CODE_RESULT = Item(content=Item(content=Item(file_id=effects.stored)), **CACHE_MARKS)
 
 PARTS = Types(
     "input type",
@@ -117,17 +100,17 @@ PARTS = Types(
         **each("tool_result mcp_tool_result web_fetch_tool_result web_fetch_result", _HOLDS_PARTS),
         **each("code_execution_tool_result bash_code_execution_tool_result", _CODE_RESULT),
         "document": _document,
-        "container_upload": Item(file_id=stored, **CACHE_MARKS),
+        "container_upload": Item(file_id=effects.stored, **CACHE_MARKS),
         "tool_addition": _TOOL_ADDITION,
         "compaction": Item(tool_changes=content, **CACHE_MARKS),
     },
-    otherwise=unseen_context,
+    otherwise=effects.unseen_context,
 )
 
 MESSAGE = Item(
     content=content,
     images=content,
-    audio=Item(id=stored_context),
+    audio=Item(id=effects.stored_context),
     tools=TOOLS,
     configuration_update=Fields("reasoning"),
     **CACHE_MARKS,

@@ -3,26 +3,11 @@
 import re
 
 from tillbook.errors import InvalidRequest
-from tillbook.providers.endpoints import media
+from tillbook.providers.endpoints import effects, media
 from tillbook.providers.endpoints.endpoint import Body, Endpoint, set_limit
 from tillbook.providers.endpoints.habits import Habits
 from tillbook.providers.endpoints.survey import Survey
-from tillbook.providers.endpoints.vocabulary import (
-    ProtoFields,
-    ProtoItem,
-    all_of,
-    choices,
-    limit,
-    search_loop,
-    stored,
-    stored_context,
-    text,
-    tier,
-    tool_loop,
-    tool_prompt,
-    unpriced,
-    unseen_context,
-)
+from tillbook.providers.endpoints.vocabulary import ProtoFields, ProtoItem, all_of, text
 from tillbook.providers.wire import Json, items, part
 
 _MODEL = r"(?P<model>\w[\w.@-]*)"
@@ -35,7 +20,7 @@ class _Tool(ProtoFields):
     def read_unknown(self, survey: Survey, name: str, value: object) -> None:
         survey.add_unknown("tool type", name)
         survey.add_text(value)
-        tool_loop(survey, None)
+        effects.tool_loop(survey, None)
 
 
 def _parts(survey: Survey, parts: object) -> None:
@@ -57,24 +42,26 @@ PART = ProtoFields(
     # Whatever type the request gives a file, only the provider sees what it is.
     file_data=all_of(media.film, ProtoFields("mime_type display_name", file_uri=media.location)),
     function_response=ProtoItem(parts=_parts),
-    media_processing=tool_loop,
+    media_processing=effects.tool_loop,
 )
 CONTENT = ProtoFields("role", parts=PART)
 
 TOOL = _Tool(
     "function_declarations",
-    computer_use=all_of(text, tool_prompt),
+    computer_use=all_of(text, effects.tool_prompt),
     google_search=all_of(
-        search_loop, ProtoFields("search_types blocking_confidence exclude_domains time_range_filter")
+        effects.search_loop, ProtoFields("search_types blocking_confidence exclude_domains time_range_filter")
     ),
-    google_search_retrieval=all_of(search_loop, text),
-    file_search=all_of(search_loop, ProtoFields("top_k metadata_filter", file_search_store_names=stored)),
-    url_context=tool_loop,
-    code_execution=tool_loop,
-    mcp_servers=all_of(text, tool_loop),
+    google_search_retrieval=all_of(effects.search_loop, text),
+    file_search=all_of(
+        effects.search_loop, ProtoFields("top_k metadata_filter", file_search_store_names=effects.stored)
+    ),
+    url_context=effects.tool_loop,
+    code_execution=effects.tool_loop,
+    mcp_servers=all_of(text, effects.tool_loop),
     # The catalog has no price for these, or they read the operator's own data.
     **{
-        name: unpriced(name, all_of(text, tool_loop), "tool type")
+        name: effects.unpriced(name, all_of(text, effects.tool_loop), "tool type")
         for name in ("google_maps", "retrieval", "enterprise_web_search", "parallel_ai_search", "exa_ai_search")
     },
 )
@@ -84,10 +71,10 @@ GENERATION = ProtoFields(
     "response_mime_type response_schema response_json_schema _response_json_schema response_format "
     "response_modalities media_resolution speech_config audio_timestamp thinking_config image_config "
     "enable_enhanced_civic_answers enable_affective_dialog translation_config audio_transcription_config",
-    max_output_tokens=limit,
-    candidate_count=choices,
+    max_output_tokens=effects.limit,
+    candidate_count=effects.choices,
     # These let the provider pick the model, or write to the operator's storage.
-    **{name: unpriced(name) for name in ("routing_config", "model_config", "model_selection_config")},
+    **{name: effects.unpriced(name) for name in ("routing_config", "model_config", "model_selection_config")},
 )
 
 
@@ -100,13 +87,13 @@ class Generate(Endpoint):
         "model safety_settings tool_config labels store cache_control",
         contents=CONTENT,
         system_instruction=CONTENT,
-        tools=all_of(tool_prompt, TOOL),
+        tools=all_of(effects.tool_prompt, TOOL),
         generation_config=GENERATION,
-        service_tier=tier,
-        cached_content=stored_context,
-        continuation_token=unseen_context,
-        model_armor_config=unpriced("model_armor_config"),
-        output_config=unpriced("output_config"),
+        service_tier=effects.tier,
+        cached_content=effects.stored_context,
+        continuation_token=effects.unseen_context,
+        model_armor_config=effects.unpriced("model_armor_config"),
+        output_config=effects.unpriced("output_config"),
     )
 
     def model(self, path: re.Match[str], body: Body) -> object:

@@ -5,8 +5,9 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from tillbook.pricing.cards import VERTEX
+from tillbook.providers.endpoints.effects import one_search, tool_loop
 from tillbook.providers.endpoints.survey import TOKENS_PER_ATTACHMENT, Survey
-from tillbook.providers.endpoints.vocabulary import Rule, one_search, tool_loop
+from tillbook.providers.endpoints.vocabulary import Rule
 
 _DEAREST_HOST = 5
 """How many times a model's list price its dearest host at OpenRouter may take."""

@@ -3,29 +3,11 @@
 import re
 from collections.abc import Iterator, Mapping
 
-from tillbook.providers.endpoints import conversation, openrouter
+from tillbook.providers.endpoints import conversation, effects, openrouter
 from tillbook.providers.endpoints.endpoint import Brings, Endpoint
 from tillbook.providers.endpoints.habits import Habits
 from tillbook.providers.endpoints.survey import Survey
-from tillbook.providers.endpoints.vocabulary import (
-    Fields,
-    Types,
-    all_of,
-    further_pass,
-    id_or_object,
-    limit,
-    other_model,
-    speed,
-    stored,
-    stored_context,
-    text,
-    tier,
-    tool_loop,
-    tool_prompt,
-    unpriced,
-    unseen_context,
-    whole_number,
-)
+from tillbook.providers.endpoints.vocabulary import Fields, Types, all_of, id_or_object, text
 from tillbook.providers.wire import Json, items, part
 
 _DEAREST_FALLBACK = 3
@@ -39,11 +21,11 @@ def _region(survey: Survey, value: object) -> None:
 
 def _thinking_budget(survey: Survey, value: object) -> None:
     """The output limit must be above it."""
-    survey.least_limit = max(survey.least_limit, whole_number(survey, value) + 1)
+    survey.least_limit = max(survey.least_limit, effects.whole_number(survey, value) + 1)
 
 
 def _fallback_limit(survey: Survey, value: object) -> None:
-    survey.other_limits.append(whole_number(survey, value))
+    survey.other_limits.append(effects.whole_number(survey, value))
 
 
 def _fallbacks(survey: Survey, fallbacks: object) -> None:
@@ -68,20 +50,24 @@ def _mcp_servers(survey: Survey, servers: object) -> None:
     survey.add_text(servers)
     if servers:
         survey.add_unseen()
-        tool_loop(survey, None)
+        effects.tool_loop(survey, None)
 
 
 _OUTPUT_CONFIG = Fields("effort format task_budget")
 _THINKING = Fields("type display block_binding", budget_tokens=_thinking_budget)
 _FALLBACK = Fields(
-    model=other_model, max_tokens=_fallback_limit, speed=speed, output_config=_OUTPUT_CONFIG, thinking=_THINKING
+    model=effects.other_model,
+    max_tokens=_fallback_limit,
+    speed=effects.speed,
+    output_config=_OUTPUT_CONFIG,
+    thinking=_THINKING,
 )
-_OWN_SKILL = Fields("type version", skill_id=stored)
+_OWN_SKILL = Fields("type version", skill_id=effects.stored)
 _EDITS = Types(
     "edit type",
     "clear_tool_uses_20250919 clear_thinking_20251015",
-    {"compact_20260112": all_of(text, further_pass)},
-    otherwise=further_pass,
+    {"compact_20260112": all_of(text, effects.further_pass)},
+    otherwise=effects.further_pass,
 )
 
 
@@ -96,25 +82,25 @@ class Messages(Endpoint):
         **openrouter.FIELDS,
         system=conversation.content,
         messages=conversation.MESSAGE,
-        tools=all_of(tool_prompt, conversation.TOOLS),
+        tools=all_of(effects.tool_prompt, conversation.TOOLS),
         mcp_servers=_mcp_servers,
-        max_tokens=limit,
+        max_tokens=effects.limit,
         thinking=_THINKING,
         output_config=_OUTPUT_CONFIG,
-        service_tier=tier,
-        speed=speed,
+        service_tier=effects.tier,
+        speed=effects.speed,
         inference_geo=_region,
         fallbacks=_fallbacks,
         context_management=Fields(edits=_EDITS),
         context_hint=Fields("enabled target_tokens_saved"),
         # Anthropic does not bill this check of the model's tool calls.
-        safeguards=Types("safeguard", "dangerous_tool_use", {}, otherwise=further_pass),
-        container=id_or_object(stored, Fields(id=stored, skills=_skill)),
-        thread=Fields("type", previous_message_id=stored_context),
-        diagnostics=Fields(previous_message_id=stored),
-        resumption=Fields("type", token=unseen_context),
+        safeguards=Types("safeguard", "dangerous_tool_use", {}, otherwise=effects.further_pass),
+        container=id_or_object(effects.stored, Fields(id=effects.stored, skills=_skill)),
+        thread=Fields("type", previous_message_id=effects.stored_context),
+        diagnostics=Fields(previous_message_id=effects.stored),
+        resumption=Fields("type", token=effects.unseen_context),
         # This would have the provider bill someone else.
-        billing_policy=unpriced("billing_policy"),
+        billing_policy=effects.unpriced("billing_policy"),
     )
 
     def own_limit(self, survey: Survey, habits: Habits) -> int | None:

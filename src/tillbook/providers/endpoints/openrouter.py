@@ -2,20 +2,10 @@
 
 from collections.abc import Mapping
 
+from tillbook.providers.endpoints import effects
 from tillbook.providers.endpoints.habits import chosen_host, paid_search
 from tillbook.providers.endpoints.survey import Survey
-from tillbook.providers.endpoints.vocabulary import (
-    CACHE,
-    Fields,
-    Rule,
-    Types,
-    all_of,
-    one_search,
-    other_model,
-    search_loop,
-    text,
-    tool_loop,
-)
+from tillbook.providers.endpoints.vocabulary import CACHE, Fields, Rule, Types, all_of, text
 from tillbook.providers.wire import part
 
 OWN_SEARCH_OPTIONS = "engine max_results search_prompt"
@@ -32,7 +22,7 @@ _PLUGINS = Types(
     "response-healing context-compression moderation file-parser",
     {"web": all_of(paid_search, Fields(f"id {_SEARCH_OPTIONS}"))},
     key="id",
-    otherwise=all_of(paid_search, tool_loop),
+    otherwise=all_of(paid_search, effects.tool_loop),
 )
 
 
@@ -53,25 +43,25 @@ def modalities(survey: Survey, wanted: object) -> None:
 def web_search_options(survey: Survey, options: object) -> None:
     """With one of OpenRouter's own options, the search may be run by an engine that it charges for."""
     is_paid = isinstance(options, Mapping) and any(map(options.get, OWN_SEARCH_OPTIONS.split()))
-    (paid_search if is_paid else one_search)(survey, options)
+    (paid_search if is_paid else effects.one_search)(survey, options)
 
 
 def _search_tool(survey: Survey, tool: object) -> None:
     """The options belong under `parameters`, but OpenRouter's provider for the AI SDK puts them beside the type."""
     survey.add_text(tool)
     paid_search(survey, {**tool, **part(tool, "parameters")} if isinstance(tool, Mapping) else None)
-    search_loop(survey, None)
+    effects.search_loop(survey, None)
 
 
 FIELDS: dict[str, Rule] = {
     **dict.fromkeys(("route", "transforms", "usage", "session_id", "trace", "debug", "image_config"), text),
     "stop_server_tools_when": text,
-    "models": other_model,
+    "models": effects.other_model,
     "provider": _provider,
     "plugins": _PLUGINS,
     "cache_control": CACHE,
 }
 TOOLS: dict[str | None, Rule] = {
     "openrouter:web_search": _search_tool,
-    "openrouter:datetime": all_of(text, search_loop),
+    "openrouter:datetime": all_of(text, effects.search_loop),
 }

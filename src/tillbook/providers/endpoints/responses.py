@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from tillbook.errors import InvalidRequest
 from tillbook.providers.answers.openai_tools import CONTAINER_SIZES
-from tillbook.providers.endpoints import media, openrouter
+from tillbook.providers.endpoints import effects, media, openrouter
 from tillbook.providers.endpoints.endpoint import Brings, Endpoint
 from tillbook.providers.endpoints.survey import WHOLE_WINDOW, Survey
 from tillbook.providers.endpoints.vocabulary import (
@@ -18,20 +18,8 @@ from tillbook.providers.endpoints.vocabulary import (
     Types,
     all_of,
     each,
-    further_pass,
     id_or_object,
-    limit,
-    more_output,
-    search_loop,
-    stored,
-    stored_context,
     text,
-    tier,
-    tool_call_limit,
-    tool_loop,
-    tool_prompt,
-    unpriced,
-    unseen_context,
 )
 from tillbook.providers.wire import Json, items, part
 
@@ -50,20 +38,20 @@ def _new_container(survey: Survey, container: object) -> None:
 def _shell(survey: Survey, tool: Json) -> None:
     """Only a local shell is run by the customer. With no environment, the provider decides."""
     if part(tool, "environment").get("type") != "local":
-        tool_loop(survey, tool)
+        effects.tool_loop(survey, tool)
     if not tool.get("environment"):
         _new_container(survey, None)
 
 
 def _tool_search(survey: Survey, tool: Json) -> None:
     if tool.get("execution") != "client":
-        search_loop(survey, tool)
+        effects.search_loop(survey, tool)
 
 
 def _mcp(survey: Survey, tool: object) -> None:
     """The server's own list of tools joins the prompt."""
     survey.add_unseen(allowance=0)
-    tool_loop(survey, tool)
+    effects.tool_loop(survey, tool)
 
 
 def _hosted(*rules: Rule, options: str = "", **more: Rule) -> Rule:
@@ -71,19 +59,21 @@ def _hosted(*rules: Rule, options: str = "", **more: Rule) -> Rule:
     return all_of(*rules, Fields(f"type allowed_callers defer_loading {options}", **more))
 
 
-_SKILLS = Types("skill type", "inline", {"skill_reference": Item(skill_id=stored)}, otherwise=text)
-_NEW_CONTAINER = all_of(_new_container, Fields("type memory_limit network_policy", file_ids=stored, skills=_SKILLS))
+_SKILLS = Types("skill type", "inline", {"skill_reference": Item(skill_id=effects.stored)}, otherwise=text)
+_NEW_CONTAINER = all_of(
+    _new_container, Fields("type memory_limit network_policy", file_ids=effects.stored, skills=_SKILLS)
+)
 _ENVIRONMENT = Types(
     "environment type",
     "local",
     {
         "container_auto": _NEW_CONTAINER,
-        "container_reference": Item(container_id=stored),
+        "container_reference": Item(container_id=effects.stored),
     },
     otherwise=_new_container,
 )
 _WEB_SEARCH = _hosted(
-    search_loop,
+    effects.search_loop,
     options="external_web_access filters image_settings search_content_types search_context_size user_location "
     "allowed_domains excluded_domains indexed_web_access",
 )
@@ -95,28 +85,30 @@ TOOLS = Types(
         **each("web_search web_search_2025_08_26 web_search_preview web_search_preview_2025_03_11", _WEB_SEARCH),
         **openrouter.TOOLS,
         "namespace": Item(tools=_tools),
-        "file_search": _hosted(search_loop, options="filters max_num_results ranking_options", vector_store_ids=stored),
-        "code_interpreter": _hosted(tool_loop, container=id_or_object(stored, _NEW_CONTAINER)),
+        "file_search": _hosted(
+            effects.search_loop, options="filters max_num_results ranking_options", vector_store_ids=effects.stored
+        ),
+        "code_interpreter": _hosted(effects.tool_loop, container=id_or_object(effects.stored, _NEW_CONTAINER)),
         "shell": _hosted(_shell, environment=_ENVIRONMENT),
         "tool_search": _hosted(_tool_search, options="description execution parameters"),
-        "programmatic_tool_calling": _hosted(tool_loop),
+        "programmatic_tool_calling": _hosted(effects.tool_loop),
         "mcp": _hosted(
             _mcp,
             options="server_label server_url server_description allowed_tools authorization connector_id headers "
             "require_approval",
-            tunnel_id=stored,
+            tunnel_id=effects.stored,
         ),
         # These are run by other models, or for hours, or on stored films.
-        "image_generation": unpriced(
-            "image_generation", all_of(tool_loop, Item(input_image_mask=media.part(media.image))), "tool type"
+        "image_generation": effects.unpriced(
+            "image_generation", all_of(effects.tool_loop, Item(input_image_mask=media.part(media.image))), "tool type"
         ),
-        "clock": unpriced("clock", tool_loop, "tool type"),
-        "video_read": unpriced("video_read", tool_loop, "tool type"),
+        "clock": effects.unpriced("clock", effects.tool_loop, "tool type"),
+        "video_read": effects.unpriced("video_read", effects.tool_loop, "tool type"),
         # These two are xAI's and Groq's.
-        "x_search": _hosted(search_loop, options="allowed_x_handles excluded_x_handles from_date to_date"),
-        "browser_search": _hosted(search_loop),
+        "x_search": _hosted(effects.search_loop, options="allowed_x_handles excluded_x_handles from_date to_date"),
+        "browser_search": _hosted(effects.search_loop),
     },
-    otherwise=tool_loop,
+    otherwise=effects.tool_loop,
 )
 
 PARTS = Types(
@@ -126,11 +118,11 @@ PARTS = Types(
         **each("input_image computer_screenshot", media.part(media.image)),
         "input_file": media.part(media.document),
         "input_audio": media.part(media.sound),
-        "input_video_reference": unpriced(
-            "input_video_reference", media.part(media.film, video_id=stored), "input type"
+        "input_video_reference": effects.unpriced(
+            "input_video_reference", media.part(media.film, video_id=effects.stored), "input type"
         ),
     },
-    otherwise=unseen_context,
+    otherwise=effects.unseen_context,
 )
 
 
@@ -174,14 +166,14 @@ ITEMS = Types(
         **each("message agent_message", _MESSAGE),
         "reasoning": _sent_in("encrypted_content", "content"),
         **each("compaction context_compaction", _sent_in("encrypted_content")),
-        "code_interpreter_call": _sent_in(container_id=stored),
-        "mcp_approval_response": Item(approval_request_id=stored),
-        "compaction_trigger": all_of(ONLY_TEXT, further_pass),
+        "code_interpreter_call": _sent_in(container_id=effects.stored),
+        "mcp_approval_response": Item(approval_request_id=effects.stored),
+        "compaction_trigger": all_of(ONLY_TEXT, effects.further_pass),
         "configuration_update": Fields(
             "type id text", reasoning=Fields("effort"), tools=Fields("remove", add=_TOOL_UPDATE, replace=_TOOL_UPDATE)
         ),
     },
-    otherwise=unseen_context,
+    otherwise=effects.unseen_context,
 )
 
 
@@ -200,13 +192,13 @@ def _reasoning_mode(survey: Survey, mode: object) -> None:
 def _stored_prompt(survey: Survey, prompt: object) -> None:
     """A stored prompt can have tools of its own. In the older Completions, this field is the prompt's text."""
     if isinstance(prompt, Mapping):
-        tool_loop(survey, None)
+        effects.tool_loop(survey, None)
         _PROMPT(survey, {**prompt, "variables": list(part(prompt, "variables").values())})
     else:
         survey.add_text(prompt)
 
 
-_PROMPT = Fields("version", id=stored_context, variables=PARTS)
+_PROMPT = Fields("version", id=effects.stored_context, variables=PARTS)
 
 
 class Responses(Endpoint):
@@ -221,28 +213,30 @@ class Responses(Endpoint):
         "image personality client_metadata frequency_penalty presence_penalty top_k seed stop",
         **openrouter.FIELDS,
         input=ITEMS,
-        tools=all_of(tool_prompt, TOOLS),
-        max_output_tokens=limit,
-        max_tool_calls=tool_call_limit,
-        service_tier=tier,
+        tools=all_of(effects.tool_prompt, TOOLS),
+        max_output_tokens=effects.limit,
+        max_tool_calls=effects.tool_call_limit,
+        service_tier=effects.tier,
         modalities=openrouter.modalities,
         background=_background,
-        previous_response_id=stored_context,
-        conversation=id_or_object(stored_context, Fields(id=stored_context)),
+        previous_response_id=effects.stored_context,
+        conversation=id_or_object(effects.stored_context, Fields(id=effects.stored_context)),
         prompt=_stored_prompt,
-        prompt_cache_options=Fields("mode prewarm", ttl=CACHE.rules["ttl"], comparison_response_id=stored),
-        context_management=Types("edit type", "", {"compaction": all_of(text, further_pass)}, otherwise=further_pass),
+        prompt_cache_options=Fields("mode prewarm", ttl=CACHE.rules["ttl"], comparison_response_id=effects.stored),
+        context_management=Types(
+            "edit type", "", {"compaction": all_of(text, effects.further_pass)}, otherwise=effects.further_pass
+        ),
         reasoning=Fields(
             "context effort generate_summary summary enabled",
             mode=_reasoning_mode,
-            max_tokens=more_output,
-            experimental=unpriced("experimental", tool_loop),
+            max_tokens=effects.more_output,
+            experimental=effects.unpriced("experimental", effects.tool_loop),
         ),
         # These use what was granted to the operator, or work that no limit covers.
-        access_programs=unpriced("access_programs"),
-        storage_routing=unpriced("storage_routing"),
-        background_options=unpriced("background_options", Item(continuation_id=stored_context)),
-        multi_agent=unpriced("multi_agent", tool_loop),
+        access_programs=effects.unpriced("access_programs"),
+        storage_routing=effects.unpriced("storage_routing"),
+        background_options=effects.unpriced("background_options", Item(continuation_id=effects.stored_context)),
+        multi_agent=effects.unpriced("multi_agent", effects.tool_loop),
     )
 
     def stored_by(self, answer: Json) -> Iterator[tuple[object, Brings]]:

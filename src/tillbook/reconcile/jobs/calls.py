@@ -187,11 +187,7 @@ class Matcher:
         if reported.cost is not None:
             return False
         tier = reported.service_tier
-        if (
-            tier
-            and tier != call.service_tier
-            and not (tier in _STANDARD_TIERS and call.service_tier in _STANDARD_TIERS)
-        ):
+        if tier and tier != call.service_tier and not {tier, call.service_tier}.issubset(_STANDARD_TIERS):
             return True
         if reported.model is None or reported.model == call.served_model:
             return False

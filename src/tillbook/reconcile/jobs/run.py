@@ -10,9 +10,9 @@ from pathlib import Path
 
 from tillbook.config.reconcile import ReportSource
 from tillbook.core.accounts.catching_up import catch_up_accounts
-from tillbook.db.database import Database, Progress
+from tillbook.db.database import Progress
 from tillbook.engine import price_books
-from tillbook.engine.queue import Engine
+from tillbook.engine.services import Services
 from tillbook.errors import InvalidRequest, Outage, Refusal, Unavailable
 from tillbook.pricing.book import PriceBook
 from tillbook.reconcile.jobs import totals
@@ -32,16 +32,14 @@ _DAY = timedelta(days=1)
 
 
 class Reconciler:
-    def __init__(
-        self, database: Database, engine: Engine, now: datetime, prices: PriceBook, source: ReportSource, terms: Terms
-    ) -> None:
-        self._database, self._engine, self._now, self._prices = database, engine, now, prices
+    def __init__(self, services: Services, prices: PriceBook, source: ReportSource, terms: Terms) -> None:
+        self._database, self._engine, self._now = services.database, services.engine, services.now()
+        self._prices = prices
         self._source, self._terms, self._provider = source, terms, terms.provider
-        self._queries = BillQueries(database)
-        self._findings = Findings(
-            engine, dry_run=terms.dry_run, actor=terms.actor, approval_above=source.approval_limit()
-        )
-        self._lookback = now - timedelta(days=source.lookback_days)
+        self._queries = BillQueries(self._database)
+        limit = source.approval_limit()
+        self._findings = Findings(self._engine, dry_run=terms.dry_run, actor=terms.actor, approval_above=limit)
+        self._lookback = self._now - timedelta(days=source.lookback_days)
         self._since = terms.since or (date.min if terms.file else self._lookback.date())
         self._until = terms.until or date.max
         self._names = ModelNames(prices.models, terms.provider)

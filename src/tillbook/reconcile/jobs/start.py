@@ -29,5 +29,4 @@ async def _reconcile(services: Services, terms: Terms, progress: Progress | None
     terms = replace(terms, provider=prices.models.provider(terms.provider))
     sources = {prices.models.provider(name): source for name, source in services.config.reconcile.items()}
     source = sources.get(terms.provider, ReportSource())
-    reconciler = Reconciler(services.database, services.engine, services.now(), prices, source, terms)
-    return await reconciler.run(progress or (lambda done: None))
+    return await Reconciler(services, prices, source, terms).run(progress or (lambda done: None))

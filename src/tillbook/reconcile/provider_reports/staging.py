@@ -83,9 +83,8 @@ class Staging:
 
     def expired(self, name: str) -> list[tuple[str, str]]:
         """Calls and their accounts, latest first."""
-        return self._db.execute(
-            "select call, account from expired where name = ? order by call desc", [name]
-        ).fetchall()
+        sql = "select call, account from expired where name = ? order by call desc"
+        return self._db.execute(sql, [name]).fetchall()
 
     def note_matched(self, calls: Iterable[tuple[str, str, str | None]]) -> None:
         self._db.executemany("insert or ignore into matched values (?, ?, ?)", calls)
