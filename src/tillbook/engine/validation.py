@@ -35,7 +35,7 @@ def _field_errors(
         path = f"{prefix}{name!s:.60}"
         if name in declared:
             yield from _value_errors(value, declared[name].type, path, argument or name)
-        elif config.forbid_unknown_fields and name != config.tag_field:
+        elif config.forbid_unknown_fields and (name, value) != (config.tag_field, config.tag):
             yield InvalidRequest(f"{path} is not a known {'field' if prefix else 'argument'}.", field=path)
     for name, field in declared.items():
         if field.required and name not in given:
@@ -51,12 +51,20 @@ def _value_errors(value: object, annotation: Any, path: str, argument: str) -> I
         for kind in _alternatives(annotation):
             if isinstance(value, Mapping) and isinstance(kind, msgspec.StructMeta):
                 yield from _field_errors(value, kind, f"{path}.", argument)
-            elif isinstance(value, list | tuple) and get_args(kind)[1:] == (...,) and not expected:
-                for position, item in enumerate(value):
-                    yield from _value_errors(item, get_args(kind)[0], f"{path}[{position}]", argument)
+            for place, item, item_type in _items(value, kind):
+                if not expected or isinstance(item, Mapping):
+                    yield from _value_errors(item, item_type, f"{path}[{place}]", argument)
         shown = f"; got {value!r:.60}" if argument not in ("metadata", "key") and _is_plain(value) else ""
         verdict = f"must be {expected}{shown}" if expected else f"is not valid: {error}"
         yield InvalidRequest(f"{path} {verdict}.", field=argument)
+
+
+def _items(value: object, kind: Any) -> Iterator[tuple[object, object, Any]]:
+    """Yield the place, value and type of each item in a collection. A mapping's keys are never shown."""
+    if isinstance(value, list | tuple) and get_args(kind)[1:] == (...,):
+        yield from ((position, item, get_args(kind)[0]) for position, item in enumerate(value))
+    elif isinstance(value, Mapping) and get_origin(kind) is dict:
+        yield from (("...", item, get_args(kind)[1]) for item in value.values())
 
 
 def _is_plain(value: object) -> bool:

@@ -23,7 +23,9 @@ from tillbook.engine.operation import result_type
 from tillbook.engine.validation import validated
 from tillbook.leases.operations import DrawOnLease, HoldFromLease, OpenLease
 from tillbook.payments.operations.payments import RecordPayment
+from tillbook.payments.operations.reconciling import ReconcileRails
 from tillbook.payments.operations.refills import SetAutoRefill
+from tillbook.prices.operations.decisions import SetPrice
 from tillbook.pricing.price import Used
 
 IN_PARIS = NOON.astimezone(timezone(timedelta(hours=1)))
@@ -127,6 +129,7 @@ def test_a_refusal_names_the_field_and_the_cause(kind, wrong, field, words):
     ("wrong", "field", "message"),
     [
         ({"colour": 1}, "colour", "colour is not a known argument."),
+        ({"op": "settle"}, "op", "op is not a known argument."),
         ({"used": None}, "used", "used is required."),
         ({"user": ""}, "user", f"user must be {NAME}; got ''."),
         ({"user": 2**128 - 1}, "user", f"user must be {NAME}; got {2**128 - 1}."),
@@ -144,6 +147,14 @@ def test_a_refusal_names_the_field_and_the_cause(kind, wrong, field, words):
 )
 def test_a_wrong_type_is_explained_in_the_fields_own_words(wrong, field, message):
     assert refusal(RecordUsage, **wrong) == invalid(message, field)
+
+
+def test_a_fault_inside_a_collection_is_named_by_its_place():
+    with pytest.raises(InvalidRequest) as in_a_mapping:
+        validated(SetPrice, prices={"input_mtok": {"colour": 1}})
+    with pytest.raises(InvalidRequest) as in_a_list:
+        validated(ReconcileRails, rows=[{"code": "REFUND"}])
+    assert (in_a_mapping.value.field, in_a_list.value.field) == ("prices[...].colour", "rows[0].merchant_account")
 
 
 def test_a_key_is_never_shown_and_a_list_is_described_as_a_whole():
