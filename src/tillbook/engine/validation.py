@@ -42,21 +42,27 @@ def _field_errors(
             yield InvalidRequest(f"{prefix}{name} is required.", field=prefix + name)
 
 
-def _value_errors(value: object, annotation: Any, path: str, argument: str) -> Iterator[InvalidRequest]:
+def _value_errors(value: Any, annotation: Any, path: str, argument: str) -> Iterator[InvalidRequest]:
     """Explain what is wrong with one value, the most exact cause first."""
     try:
         msgspec.convert(value, annotation)
     except msgspec.ValidationError as error:
         expected = _description(annotation) if path == argument else None
+        if struct := _struct_for(value, annotation):
+            yield from _field_errors(value, struct, f"{path}.", argument)
         for kind in _alternatives(annotation):
-            if isinstance(value, Mapping) and isinstance(kind, msgspec.StructMeta):
-                yield from _field_errors(value, kind, f"{path}.", argument)
             for place, item, item_type in _items(value, kind):
-                if not expected or isinstance(item, Mapping):
+                if not expected or _struct_for(item, item_type):
                     yield from _value_errors(item, item_type, f"{path}[{place}]", argument)
         shown = f"; got {value!r:.60}" if argument not in ("metadata", "key") and _is_plain(value) else ""
         verdict = f"must be {expected}{shown}" if expected else f"is not valid: {error}"
         yield InvalidRequest(f"{path} {verdict}.", field=argument)
+
+
+def _struct_for(value: object, annotation: Any) -> msgspec.StructMeta | None:
+    """Return the struct that a value was meant to become, if it is a mapping and its type allows one."""
+    structs = (kind for kind in _alternatives(annotation) if isinstance(kind, msgspec.StructMeta))
+    return next(structs, None) if isinstance(value, Mapping) else None
 
 
 def _items(value: object, kind: Any) -> Iterator[tuple[object, object, Any]]:
