@@ -47,7 +47,7 @@ class Admission(TypedDict, total=False):
 
 
 class Served(TypedDict, total=False):
-    """One of `response`, `usage`, or `amount` and `cost`. The rest add to what that says."""
+    """What a call used: a `response`, a `usage`, or an `amount` and a `cost`. The other keywords add to that."""
 
     response: object
     usage: Usage | None
@@ -67,19 +67,19 @@ class WhatWasUsed(Served, total=False):
 
 
 class UsedWrite(WhatWasUsed, Write, total=False):
-    pass
+    """The keywords of `settle` and `correct`."""
 
 
 class LabelledUse(WhatWasUsed, Labels, total=False):
-    pass
+    """The keywords of `record`."""
 
 
 class WrapTerms(Labels, Admission, total=False):
-    pass
+    """The keywords of `wrap`."""
 
 
 class NewUse(LabelledUse, Admission, total=False):
-    pass
+    """The keywords of `charge`."""
 
 
 class UsageFilter(TypedDict, total=False):
@@ -182,7 +182,7 @@ def used_of(reading: Reading, **overrides: Any) -> Used:
 
 
 def reserve_command(terms: dict[str, Any]) -> tuple[Reserve, int]:
-    """The command, and the prompt's likely size in tokens."""
+    """Return the command, and the prompt's likely size in tokens."""
     model, request = terms.pop("model", None), terms.pop("request", None)
     demand = {name: value for name in _DEMAND.intersection(terms) if (value := terms.pop(name)) is not None}
     likely_prompt = demand.get("input_tokens", 0)
@@ -200,7 +200,7 @@ def reserve_command(terms: dict[str, Any]) -> tuple[Reserve, int]:
 
 
 def as_arguments(operation: Operation[Any]) -> dict[str, Any]:
-    """The way back: the arguments, as JSON, that make this operation."""
+    """Return the arguments, as JSON, from which a server makes this operation again."""
     arguments: dict[str, Any] = msgspec.to_builtins(operation)
     counts = arguments.pop("used", None) or arguments.pop("demand", None)
     return arguments | counts if counts else arguments
@@ -221,5 +221,5 @@ def _is_provider_of(model: str, provider: str) -> bool:
 
 
 def _label(value: object) -> str | None:
-    """A provider's odd id or name must not keep its call from being billed."""
+    """Drop a provider's odd id or name, which must not keep its call from being billed."""
     return value if is_name(value) else None

@@ -1,4 +1,4 @@
-"""Where operations go: to a database from this process, or to a server."""
+"""What an embedded and a remote ledger share: opening, closing, checking arguments, leases and the spool."""
 
 import asyncio
 import contextvars
@@ -41,20 +41,20 @@ WHOLE_RECORDS_HEADER = "x-tillbook-whole-records"
 
 _REMEMBERED_HOLDS = 20_000
 _SPOOL_SECONDS = 2
-"""How long opening and closing spend on the spool's files."""
+"""Opening and closing each spend at most this long on the spool's files."""
 
 
 class KnownCall(Struct, frozen=True, gc=False):
-    """What never changes about a call. Knowing it saves a read."""
+    """The facts that never change about a call. Remembering them saves a read."""
 
     account: str
     requested: Requested
     hold: Hold | None = None
-    """Kept only for a spool."""
+    """The hold is kept only if there is a spool."""
 
 
 class Backend(ForkAware, ABC):
-    """Opens on first use, and again on first use after a fork."""
+    """A back end opens on first use, and again on first use after a fork."""
 
     _loop: asyncio.AbstractEventLoop | None
     _opening: asyncio.Lock
@@ -67,7 +67,7 @@ class Backend(ForkAware, ABC):
         self._wants_background = background
         self.spool = Spool(url, spool, self) if spool else None
         self.room = Room(self.spool.files if self.spool else None)
-        self._placed: OrderedDict[str, KnownCall] = OrderedDict()
+        self._known_calls: OrderedDict[str, KnownCall] = OrderedDict()
         self._is_closed = False
         self.ledger_id: str | None = None
         self._reset()
@@ -98,7 +98,7 @@ class Backend(ForkAware, ABC):
             raise RuntimeError("An AsyncLedger belongs to the event loop that opened it. Threads share a Ledger.")
 
     async def close(self) -> None:
-        """Finish what was accepted, and let go."""
+        """Finish the work that was accepted, and close the connections."""
         await asyncio.gather(*(finish() for finish in list(self.before_closing)))
         await self._leases.close()
         while self._unattended:
@@ -138,7 +138,7 @@ class Backend(ForkAware, ABC):
         await self.open()
         if isinstance(operation, (HoldCommand, Refund, Correct)) and not operation.account:
             id = operation.hold_id if isinstance(operation, HoldCommand) else hold_id_of(operation.charge_id)
-            operation.account = placed.account if (placed := self._known(id)) else ""
+            operation.account = known.account if (known := self._known(id)) else ""
         result: Result = await self._leases.run(operation)
         if isinstance(result, Hold) and isinstance(operation, (Reserve, Heartbeat)):
             self._remember(result)
@@ -147,7 +147,7 @@ class Backend(ForkAware, ABC):
         return result
 
     async def settle(self, command: Settle, hold: Hold | None = None, *, is_withheld: bool = False) -> Charge:
-        """By way of the spool, if there is one."""
+        """Settle a call, by way of the spool if there is one."""
         command = self._leases.with_lease(command)
         if self.spool is None:
             return await self.run(command)
@@ -164,13 +164,13 @@ class Backend(ForkAware, ABC):
         return await self.spool.release(command, hold or self._hold(command), self.now())
 
     async def identify(self) -> str | None:
-        """Ask the ledger for its stored id. A server of release 0.1.0 has none."""
+        """Ask the ledger for its stored id, if it has one."""
         await self.open()
         self._meet(id := await self._identify())
         return id
 
     async def place(self, reserve: Reserve) -> Hold:
-        """If the caller is cancelled meanwhile, the hold is released."""
+        """Place a hold, and release it if the caller is cancelled meanwhile."""
         if hold := self._admit_locally(reserve):
             return hold
         placing = self.start(self.run(reserve))
@@ -181,15 +181,15 @@ class Backend(ForkAware, ABC):
             raise
 
     def start(self, work: Coroutine[Any, Any, Result]) -> asyncio.Task[Result]:
-        """Work that goes on if its caller is cancelled. Closing waits for it."""
+        """Start work that goes on if its caller is cancelled. Closing waits for it."""
         task = asyncio.create_task(work)
         self._unattended.add(task)
         task.add_done_callback(self._unattended.discard)
         return task
 
     async def find_call(self, id: object, field: str) -> KnownCall:
-        if isinstance(id, str) and (placed := self._known(id)):
-            return placed
+        if isinstance(id, str) and (known := self._known(id)):
+            return known
         await self.open()
         return await self._find_call(identifier(id, field), field)
 
@@ -209,7 +209,7 @@ class Backend(ForkAware, ABC):
             self.spool.meet(id)
 
     async def _deliver_briefly(self) -> None:
-        """A script may end before its background work starts, and must still book what an earlier run has left."""
+        """Book what an earlier run left in the spool, since a script may end before its background work starts."""
         if self.spool and self._wants_background:
             with suppress(TillbookError, OSError):
                 async with asyncio.timeout(_SPOOL_SECONDS):
@@ -222,7 +222,7 @@ class Backend(ForkAware, ABC):
         self._jobs: list[asyncio.Task[None]] = []
         self._unattended: set[asyncio.Task[Any]] = set()
         self.before_closing: set[Callable[[], Coroutine[Any, Any, None]]] = set()
-        """Each of these brings a stream that is still being read to its charge."""
+        """Each of these functions bills a stream that is still being read."""
 
     async def _run_if_room(self, operation: Operation[Result]) -> Result:
         try:
@@ -237,20 +237,20 @@ class Backend(ForkAware, ABC):
         return self._leases.admit(reserve) if can_admit else None
 
     def _known(self, hold_id: str) -> KnownCall | None:
-        """Nobody else knows of a call from a lease, however many have been placed since."""
-        if (placed := self._placed.get(hold_id)) or not (hold := self._leases.hold(hold_id)):
-            return placed
+        """Return what this process remembers of a call. A call from a lease is never forgotten while it is open."""
+        if (known := self._known_calls.get(hold_id)) or not (hold := self._leases.hold(hold_id)):
+            return known
         return KnownCall(hold.account, Requested.of(hold), hold)
 
     def _hold(self, command: Settle | Release) -> Hold | None:
-        return placed.hold if (placed := self._known(command.hold_id)) else None
+        return known.hold if (known := self._known(command.hold_id)) else None
 
     def _remember(self, hold: Hold) -> None:
         if self.spool:
             self.spool.latest_call = hold.id
-        self._placed[hold.id] = KnownCall(hold.account, Requested.of(hold), hold if self.spool else None)
-        if len(self._placed) > _REMEMBERED_HOLDS:
-            self._placed.popitem(last=False)
+        self._known_calls[hold.id] = KnownCall(hold.account, Requested.of(hold), hold if self.spool else None)
+        if len(self._known_calls) > _REMEMBERED_HOLDS:
+            self._known_calls.popitem(last=False)
 
     async def _release_unwanted(self, placing: asyncio.Task[Hold]) -> None:
         with suppress(TillbookError):  # Expiry is the backstop.
@@ -259,7 +259,7 @@ class Backend(ForkAware, ABC):
 
     @abstractmethod
     async def _connect(self) -> list[Job]:
-        """Answers with the background work to do."""
+        """Open the connections, and return the background jobs."""
 
     @abstractmethod
     async def _identify(self) -> str | None: ...
@@ -272,4 +272,4 @@ class Backend(ForkAware, ABC):
 
     @abstractmethod
     async def _find_call(self, id: str, field: str) -> KnownCall:
-        """By the id of its hold or its charge."""
+        """Find a call by the id of its hold or its charge."""

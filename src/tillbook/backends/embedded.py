@@ -76,7 +76,7 @@ class Embedded(Backend):
         return self.clock()
 
     async def authenticate(self, secret: str) -> Key:
-        """The key or token that a secret belongs to, as of half a second ago."""
+        """Return the key or token that a secret belongs to, as of half a second ago."""
         await self.open()
         return await self.services[Keyring].find(secret, self.now())
 
@@ -169,8 +169,8 @@ class Embedded(Backend):
         await self.services.engine.submit(Alert(type="disk.full", message=message, once=f"{self.now():%F %H}"))
 
     async def _find_call(self, id: str, field: str) -> KnownCall:
-        if id.startswith("chg_") and (placed := self._placed.get(hold_id_of(id))):
-            return placed
+        if id.startswith("chg_") and (known := self._known_calls.get(hold_id_of(id))):
+            return known
         call = await self.queries.call(id, field)
         return KnownCall(call.account, Requested.of(call))
 

@@ -18,7 +18,7 @@ _MOST_WORKERS = 16
 
 
 class LoopThread(ForkAware):
-    """Starts on first use, and again on first use after a fork."""
+    """The thread starts on first use, and again on first use after a fork."""
 
     def __init__(self) -> None:
         self._guard = real_lock()
@@ -62,7 +62,7 @@ class LoopThread(ForkAware):
 
 
 class _Executor(ThreadPoolExecutor):
-    """It runs `asyncio.to_thread` and name look-ups on real threads. asyncio accepts no other base class."""
+    """An executor that runs `asyncio.to_thread` and name look-ups on real threads. asyncio requires this base class."""
 
     def __init__(self) -> None:
         self._workers = Workers("tillbook-worker", _MOST_WORKERS)
@@ -77,7 +77,7 @@ class _Executor(ThreadPoolExecutor):
 
 
 def _serve(made: SimpleQueue[asyncio.AbstractEventLoop | Exception], closed: Future[None]) -> None:
-    """The loop is made here, because gevent ties a selector to the thread that makes it."""
+    """Make and run the loop. gevent ties a selector to the thread that makes it, so the loop is made here."""
     try:
         made.put(loop := asyncio.new_event_loop())
     except Exception as error:

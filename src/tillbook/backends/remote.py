@@ -79,7 +79,7 @@ class Remote(Backend):
         super().after_fork_in_child()
 
     async def _connect(self) -> list[Job]:
-        """Nothing is sent, so that a process can start, and spool, during an outage."""
+        """Prepare to send. Nothing is sent yet, so that a process can start, and spool, during an outage."""
         self._session = aiohttp.ClientSession(headers=self._headers, connector=aiohttp.TCPConnector(limit=0))
         self._queue: list[Waiting] = []
         self._senders: set[asyncio.Task[None]] = set()
@@ -147,7 +147,7 @@ class Remote(Backend):
         return await waiting.outcome
 
     def _start_sender(self) -> None:
-        """It starts once the callers that are ready now have had their turn, and so takes them all."""
+        """Start a sender. It runs after the callers that are ready now, and so takes all their operations."""
         if self._queue and not self._is_sender_starting and len(self._unanswered) < _REQUESTS_AT_ONCE:
             self._is_sender_starting = True
             self._senders.add(sender := asyncio.create_task(self._send_some()))
@@ -161,7 +161,7 @@ class Remote(Backend):
         await self._post(batch, _PROMPT)
 
     async def _post(self, batch: list[Waiting], patience: aiohttp.ClientTimeout) -> None:
-        """The answer comes in lines, so that a command whose account is locked keeps no other waiting."""
+        """Send one request. Its answer comes in lines, so that a locked account keeps no other command waiting."""
         assert self._session
         try:
             body = msgspec.json.encode({"commands": [waiting.arguments for waiting in batch]})

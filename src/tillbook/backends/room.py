@@ -22,13 +22,13 @@ from tillbook.errors import Unavailable
 T = TypeVar("T")
 
 PLENTY = 2**30
-"""Free bytes. A disk with more is looked at only now and then."""
+"""A disk with more free bytes than this is checked only now and then."""
 ROOM_FOR_A_CALL = 8 * 2**10
-"""Enough for its rows and for its file in a spool."""
+"""The bytes that one call may need for its rows and for its file in a spool."""
 
 _LEAST_MARGIN, _MOST_MARGIN = 2**19, 2**26
 _PLENTY_LASTS = 0.1
-"""Seconds."""
+"""A check that found plenty of room holds for this many seconds."""
 _PROBE_BYTES = 2**16
 
 log = logging.getLogger("tillbook")
@@ -62,11 +62,11 @@ class Room:
             self._folders = {"database": file.parent} | self._folders
 
     def reset(self) -> None:
-        """After a fork, the parent's callers are gone."""
+        """Forget the callers that are being admitted. A forked child has none of its parent's."""
         self._checking, self._being_admitted = asyncio.Lock(), 0
 
     def note(self, failure: NoRoom) -> None:
-        """No call is admitted from now on until a trial write succeeds."""
+        """Admit no call from now on, until a trial write succeeds."""
         self._refused_write, self._plenty_until, self.is_short = str(failure), -inf, True
         self._report(self._refused_write)
 
@@ -107,7 +107,7 @@ class Room:
             await self.check()
 
     async def _shortage(self, tight: list[_Disk]) -> tuple[str, str] | None:
-        """If room is short, return the cause twice: for callers, and with its paths for the operator."""
+        """Return the cause of a shortage twice: for callers, and with its paths for the operator."""
         for disk in tight:
             if time.monotonic() > self._counted_at + 1 or (self._admitted_since_count and disk.free < self._need(disk)):
                 await self._count_open_holds()
@@ -132,7 +132,7 @@ class Room:
         self._admitted_since_count -= counted
 
     async def _can_write(self) -> bool:
-        """The trial is large and cannot be compressed, because a small write may still fit into a full database."""
+        """Try a large write that cannot be compressed, because a small one may still fit into a full database."""
         assert self._database
         try:
             await self._database.execute("insert into trial_writes values ($1)", secrets.token_urlsafe(_PROBE_BYTES))
@@ -142,13 +142,13 @@ class Room:
         return True
 
     def _report(self, cause: str) -> None:
-        """The operator is told once an hour while it lasts."""
+        """Tell the operator, at most once an hour."""
         if (now := time.monotonic()) > self._logged_at + 3600:
             self._logged_at, self._unsent_alert = now, f"{cause} New calls are refused until there is room."
             log.error("%s", self._unsent_alert)
 
     async def _send_alert(self) -> None:
-        """An alert that the database cannot take is stored once it can."""
+        """Store the waiting alert, once the database can take it."""
         if self._unsent_alert and self._alert and not self._refused_write:
             with suppress(Unavailable):
                 await self._alert(self._unsent_alert)
@@ -156,7 +156,7 @@ class Room:
 
 
 def _measure(owner: str, folder: Path) -> _Disk | None:
-    """A folder that cannot be written at all is no reason to refuse calls, and nor is a disk that reports no size."""
+    """Measure a folder's disk. An unwritable folder or a disk without a size is no reason to refuse calls."""
     with suppress(OSError):
         existing = nearest_existing(folder)
         total, _, free = shutil.disk_usage(existing)

@@ -1,4 +1,4 @@
-"""When background work runs. Each job has its own task, and is safe to run in several processes at once."""
+"""The background jobs, in order. Each has its own task, and is safe to run in several processes at once."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator
@@ -86,7 +86,7 @@ def _delivery(to: Destination, work: Callable[[], Awaitable[object]]) -> Job:
 
 
 def _destinations(config: Config) -> list[Destination]:
-    """The senders are slow to import, and most processes have no use for them."""
+    """Return the destinations of alerts. Their senders are slow to import, and most processes need none."""
     destinations = []
     if config.webhooks:
         from tillbook.alerts import webhooks

@@ -12,7 +12,7 @@ _SLACK = 2**13
 
 
 def set_aside(spare: Path, size: int) -> None:
-    """The bytes are random, so that a file system that compresses still has to keep them."""
+    """Grow the spare file with random bytes, so that a file system that compresses still has to keep them."""
     with suppress(OSError):
         spare.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
         spare.touch()

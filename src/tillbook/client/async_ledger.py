@@ -24,9 +24,7 @@ from tillbook.backends.spool.places import chosen
 from tillbook.client.file_methods import FileMethods, PathLike
 from tillbook.config import Source, load_config
 from tillbook.config.pricing import as_given
-from tillbook.core.accounts.operations import (
-    GetAccount,
-)
+from tillbook.core.accounts.operations import GetAccount
 from tillbook.core.accounts.records import Account
 from tillbook.core.budgets.operations.reads import ListBudgets
 from tillbook.core.budgets.records import Budget
@@ -91,13 +89,13 @@ class AsyncLedger(FileMethods):
         await self._backend.close()
 
     def meter(self, account: str | None = None, **terms: Unpack[HoldTerms]) -> AsyncCall:
-        """A context manager that reserves on entry and closes the hold on every exit."""
+        """Return a context manager that reserves on entry and closes the hold on every exit."""
         return AsyncCall(self._backend, *reserve_command({"account": account, **terms}))
 
     def wrap(
         self, client: T, *, account: str | None = None, provider: str | None = None, **terms: Unpack[WrapTerms]
     ) -> T:
-        """A copy of an `openai`, `anthropic` or `google-genai` client whose async calls are held and billed."""
+        """Return a copy of an `openai`, `anthropic` or `google-genai` client whose async calls are held and billed."""
         from tillbook.metering.wrap import wrap
 
         return wrap(client, self._backend, None, provider, {"account": account, **terms})
@@ -117,12 +115,10 @@ class AsyncLedger(FileMethods):
         **write: Unpack[Write],
     ) -> Hold:
         """Keep a hold alive, and note what expiry should bill if nothing more is heard."""
-        progress = {
-            "usage_so_far": usage_so_far,
-            "amount_so_far": amount_so_far,
-            "provider_request_id": provider_request_id,
-        }
-        return await self._call(Heartbeat, hold_id=hold_id, grow_to=grow_to, **progress, **write)
+        progress = {"usage_so_far": usage_so_far, "amount_so_far": amount_so_far, "grow_to": grow_to}
+        return await self._call(
+            Heartbeat, hold_id=hold_id, provider_request_id=provider_request_id, **progress, **write
+        )
 
     async def settle(self, hold_id: str, *, defer: bool = False, **used: Unpack[UsedWrite]) -> Charge:
         """Bill what the call really used, and free its hold. With `defer`, answer `pending` once that is certain."""
@@ -152,7 +148,7 @@ class AsyncLedger(FileMethods):
         config: Source = None,
         **used: Unpack[Served],
     ) -> Price:
-        """What a call would be billed, line by line, or would be under another `config`. Nothing is stored."""
+        """Show what a call would be billed, line by line, here or under another `config`. Nothing is stored."""
         pricing = as_given(section) if config and (section := load_config(config).pricing) else None
         return await self._call(GetPrice, model=model, account=account, app=app, at=at, pricing=pricing, **used)
 
@@ -163,14 +159,14 @@ class AsyncLedger(FileMethods):
     async def budgets(
         self, account: str | None = None, *, user: str | None = None, key: str | None = None, run: str | None = None
     ) -> list[Budget]:
-        """An account's budgets or the whole service's. With a user, key or run: those that limit it, with its use."""
+        """List an account's budgets or the service's. A user, key or run selects its own limits, with its use."""
         return [budget async for budget in self._all(ListBudgets, account=account, user=user, key=key, run=run)]
 
     async def get_account(self, id: str) -> Account:
         return await self._call(GetAccount, account=id)
 
     async def usage(self, *, by: Dimension | Sequence[Dimension] = (), **only: Unpack[UsageFilter]) -> list[UsageRow]:
-        """Calls, cost, amount and margin, summed by any labels. Days and months are those of UTC."""
+        """Sum calls, cost, amount and margin by any labels. Days and months are those of UTC."""
         return (await self._call(ReportUsage, by=[by] if isinstance(by, str) else by, **only)).data
 
     async def run_due(self) -> None:

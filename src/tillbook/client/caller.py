@@ -1,4 +1,4 @@
-"""What every public method is made of."""
+"""The two calls that every public method is made of: one operation, or all pages of a list."""
 
 from collections.abc import AsyncIterator
 from typing import Any, TypeVar

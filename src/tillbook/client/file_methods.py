@@ -70,13 +70,7 @@ class FileMethods(AsyncMethods):
     ) -> Reconciliation:
         """Compare a file, or else the configured reports, with the ledger, and correct it. Days are those of UTC."""
         asked = validated(
-            Reconcile,
-            provider=provider,
-            since=since,
-            until=until,
-            complete=complete,
-            dry_run=dry_run,
-            actor=actor,
+            Reconcile, provider=provider, since=since, until=until, complete=complete, dry_run=dry_run, actor=actor
         )
         if isinstance(self._backend, Embedded):
             await self._backend.open()
@@ -89,7 +83,7 @@ class FileMethods(AsyncMethods):
     async def import_balances(
         self, file: PathLike, *, dry_run: bool = True, timezone: str | None = None, actor: str | None = None
     ) -> list[Opening]:
-        """Opening balances from CSV. Nothing is booked without `dry_run=False`, nor if any row is refused."""
+        """Import opening balances from CSV. Nothing is booked without `dry_run=False`, nor if any row is refused."""
         from tillbook.core.credit.openings import read_openings
 
         if isinstance(self._backend, Embedded):
@@ -135,6 +129,6 @@ class FileMethods(AsyncMethods):
         return reports
 
     async def update_rates(self, file: PathLike | None = None) -> list[ExchangeRate]:
-        """From a file or, without one, from the configured source or the European Central Bank."""
+        """Take exchange rates from a file or, without one, from the configured source or the European Central Bank."""
         rates = None if file is None else await asyncio.to_thread(rates_in, file)
         return (await self._call(UpdateRates, rates=rates)).data

@@ -67,13 +67,13 @@ class Ledger(SyncMethods):
         self._loop.stop(self._async.close, wait=True)
 
     def meter(self, account: str | None = None, **terms: Unpack[HoldTerms]) -> "Call":
-        """A context manager that reserves on entry and closes the hold on every exit."""
+        """Return a context manager that reserves on entry and closes the hold on every exit."""
         return Call(self, self._async.meter(account, **terms))
 
     def wrap(
         self, client: T, *, account: str | None = None, provider: str | None = None, **terms: Unpack[WrapTerms]
     ) -> T:
-        """A copy of an `openai`, `anthropic` or `google-genai` client whose calls are held and billed."""
+        """Return a copy of an `openai`, `anthropic` or `google-genai` client whose calls are held and billed."""
         from tillbook.metering.wrap import wrap
 
         return wrap(client, self._async._backend, self._loop, provider, {"account": account, **terms})
@@ -92,7 +92,7 @@ class Call:
 
     @property
     def charge(self) -> Charge | None:
-        """Set once the call is billed, which for a stream is on exit."""
+        """Return the charge once the call is billed. A stream is billed on exit."""
         return self._call.charge
 
     def __enter__(self) -> Self:

@@ -10,7 +10,6 @@ from tillbook.engine.queries import PAGE
 
 P = ParamSpec("P")
 
-
 T = TypeVar("T")
 
 

@@ -1,4 +1,4 @@
-"""The time that a ledger books by. `rules/timekeeping.py` decides it, and this reads the clocks and stores the mark."""
+"""The time that a ledger books by. This module reads the clocks and stores the mark; `timekeeping.py` decides."""
 
 import logging
 import time
@@ -13,11 +13,11 @@ from msgspec.structs import replace
 from tillbook.db.database import Database
 from tillbook.db.lanes import for_calls
 from tillbook.db.records import EPOCH, MICROSECOND
-from tillbook.db.table import Table
+from tillbook.db.table import KEEP_THE_FIRST, Table
 from tillbook.db.timekeeping import NOTICEABLE, PROBATION, TOLERANCE, Mark, next_mark
 from tillbook.errors import Unavailable
 
-MARKS = Table("clock", Mark, "id", on_conflict="on conflict do nothing")
+MARKS = Table("clock", Mark, "id", on_conflict=KEEP_THE_FIRST)
 
 _CHECKED_EVERY = timedelta(seconds=30)
 _MARKED_EVERY = timedelta(seconds=60)
@@ -37,13 +37,13 @@ def wall_time() -> datetime:
 
 
 def ticks() -> timedelta:
-    """A counter that nobody can set, and that goes on while the machine sleeps."""
+    """Read a counter that nobody can set, and that goes on while the machine sleeps."""
     counter = getattr(time, "CLOCK_BOOTTIME", getattr(time, "CLOCK_MONOTONIC", None))
     return timedelta(seconds=time.monotonic() if counter is None else time.clock_gettime(counter))
 
 
 def boot_and_uptime() -> tuple[str, int] | tuple[None, None]:
-    """Linux has a counter that all processes share. A container that brings its own `/proc/uptime` does not."""
+    """Read Linux's counter, which all processes share. A container with its own `/proc/uptime` has none."""
     with suppress(OSError):
         if (uptime := Path("/proc/uptime")).stat().st_dev == Path("/proc/self").stat().st_dev:
             boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
@@ -59,7 +59,7 @@ class _Reading(NamedTuple):
 
 
 class Clock:
-    """Calling it gives the ledger's time. A clock that is `given`, as in a test, is taken at its word."""
+    """A callable that returns the ledger's time. A clock that is `given`, as in a test, is taken at its word."""
 
     def __init__(self, database: Database, given: Callable[[], datetime] | None) -> None:
         self._database, self._given = database, given
@@ -78,11 +78,11 @@ class Clock:
         return now
 
     def sure_until(self) -> datetime | None:
-        """While the time may be wrong, nothing that cannot be undone falls due after this."""
+        """Return the time after which nothing irreversible falls due, if the clock may be wrong."""
         return self._reading.sure_until if self._reading else None
 
     async def check(self, *, mark: bool = False) -> None:
-        """Read the clocks if that is due. Whoever is about to write asks for a `mark`."""
+        """Read the clocks if that is due. A caller that is about to write asks for a `mark`."""
         if self._given:
             return
         if reading := self._reading:

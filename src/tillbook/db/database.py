@@ -1,4 +1,4 @@
-"""What the engine and the read queries ask of a database, and which database a URL means."""
+"""What the engine and the read queries ask of a database."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from datetime import datetime
@@ -13,14 +13,13 @@ PATIENCE = 10.0
 """Seconds that a command waits for a lock before it is answered with `unavailable`."""
 
 Progress = Callable[[float], None]
-"""Is told the fraction that is done."""
-
+"""A function that is told the fraction of the work that is done."""
 
 SHARED_FACTS = f"""
     (select max(version) from {VERSION_TABLE}), (select max(number) from price_books),
     exists (select 1 from budgets where account = ''), exists (select 1 from listings where kind = 'model')
 """
-"""Read with a batch's accounts: the format, the price book, and whether any budget or listing may concern any call."""
+"""The facts that a batch reads with its accounts: the format, the price book, and whether budgets or listings apply."""
 
 
 class Retry(Exception):
@@ -62,13 +61,13 @@ class BatchWork(Protocol):
 
 
 class Database(Protocol):
-    """SQL is written once, with `$1` for parameters. Any method may raise `Unavailable`.
+    """A database. SQL is written once, with `$1` for parameters, and any method may raise `Unavailable`.
 
     `lanes.py` says which connections a query gets.
     """
 
     has_row_locks: bool
-    """Whether batches of different accounts can commit side by side."""
+    """Row locks let the batches of different accounts commit side by side."""
 
     async def migrate(self, mend_data: MendData) -> None:
         """Make the tables, or bring them to the newest format, in one transaction."""
@@ -79,13 +78,13 @@ class Database(Protocol):
     async def select(self, table: Table[Record], clause: str, *parameters: object) -> list[Record]: ...
 
     async def rows(self, sql: str, *parameters: object) -> list[tuple[Any, ...]]:
-        """For sums that take a moment. One that reads all of an account's calls belongs in `snapshot`."""
+        """Run a quick query. One that reads all of an account's calls belongs in `snapshot`."""
 
     async def insert(self, table: Table[Record], record: Record) -> bool:
-        """Store a record that no account owns. Answers whether it was new."""
+        """Store a record that no account owns, and say whether it was new."""
 
     async def execute(self, sql: str, *parameters: object) -> int:
-        """Answers with the number of rows changed."""
+        """Run a statement, and return the number of rows that it changed."""
 
     async def snapshot(
         self, queries: Sequence[str], *parameters: object, progress: Progress | None = None
@@ -93,13 +92,13 @@ class Database(Protocol):
         """Run long queries on one consistent view, in a lane that neither calls nor pages use."""
 
     async def time(self) -> datetime | None:
-        """The time on the database's own clock, if it has one."""
+        """Return the time on the database's own clock, if it has one."""
 
     async def check_writable(self) -> None:
         """Raise `Unavailable` if the database has been set to take no writes. Nothing is written."""
 
     async def tidy(self) -> None:
-        """The database's own occasional housekeeping."""
+        """Do the database's own occasional housekeeping."""
 
     async def close(self) -> None: ...
 

@@ -9,7 +9,7 @@ from tillbook.db.database import Database
 class Identity(NamedTuple):
     id: str
     stamp_key: str
-    """Signs what is sent to the rails. Unlike the id, it never leaves the ledger.
+    """The key that signs what is sent to the rails. Unlike the id, it never leaves the ledger.
 
     A part before a dot gives the ledger's mark at the rails. That part is the same whenever a backup of format 1 is
     upgraded, so that what an earlier upgrade sent is not taken for another ledger's. The rest is random, since
@@ -18,7 +18,7 @@ class Identity(NamedTuple):
 
 
 async def identity(database: Database) -> Identity:
-    """It is made when the ledger is upgraded or first opened, so the empty target of a copy takes its source's."""
+    """Return the ledger's identity, and make one if it has none. The empty target of a copy takes its source's."""
     while not (rows := await database.rows("select id, stamp_key from ledger_identity")):
         new = Identity(secrets.token_hex(16), secrets.token_hex(32))
         await database.execute("insert into ledger_identity values (1, $1, $2) on conflict do nothing", *new)

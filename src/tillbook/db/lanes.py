@@ -24,7 +24,7 @@ CALLS, OPERATOR = object(), object()
 """The readers that are not accounts. Background work counts as the operator's."""
 
 _SLICE = 50
-"""Rows. Converting this many takes under a millisecond."""
+"""Converting this many rows takes under a millisecond."""
 
 _reader: ContextVar[object] = ContextVar("reader", default=OPERATOR)
 _turns: WeakValueDictionary[object, asyncio.Semaphore] = WeakValueDictionary()
@@ -55,7 +55,7 @@ def serves_calls() -> bool:
 
 
 def share_of(lane: object, connections: int) -> asyncio.Semaphore:
-    """Hold this while using a lane. An account gets one of its connections, and the operator all but one."""
+    """Return the semaphore for using a lane. An account gets one of its connections, and the operator all but one."""
     reader = _reader.get()
     return _turn((lane, reader), connections if reader is CALLS else connections - 1 if reader is OPERATOR else 1)
 
@@ -77,6 +77,6 @@ async def in_slices(convert: Callable[[T], R], rows: Sequence[T]) -> list[R]:
 
 
 def _turn(name: object, at_once: int) -> asyncio.Semaphore:
-    """The semaphore is forgotten when nobody uses it. Each loop has its own, so a forked child inherits no turns."""
+    """Return a semaphore that lasts while it is used. Each loop has its own, so a forked child inherits no turns."""
     key = asyncio.get_running_loop(), name
     return _turns.get(key) or _turns.setdefault(key, asyncio.Semaphore(at_once))

@@ -19,11 +19,10 @@ Bookkeeping = Annotated[T, PRIVATE]
 """A field that is stored for the rules alone. The API and `--json` leave it out, so it needs a default."""
 
 SERVICE = ""
-"""Stands for an account where something concerns the whole service."""
+"""The account id of whatever concerns the whole service."""
 
 RETRY_KEY = "tillbook-retry:"
-"""Begins the idempotency keys that a remote ledger makes for its own retries."""
-
+"""The prefix of the idempotency keys that a remote ledger makes for its own retries."""
 
 TILLBOOK = "tillbook"
 """The actor behind what the ledger does by itself."""
@@ -33,16 +32,16 @@ UNNAMED = "operator"
 
 
 def time_of(id: str) -> datetime:
-    """When an id that begins with a prefix and an `id_stem` was made."""
+    """Return when an id was made, from the `id_stem` that follows its prefix."""
     return EPOCH + int(id.partition("_")[2][:13], 16) * MICROSECOND
 
 
 def id_stem(at: datetime) -> str:
-    """How the ids made at this time begin, after their prefix. Later ids sort later."""
+    """Return how the ids that are made at this time begin, after their prefix. Later ids sort later."""
     return f"{(at - EPOCH) // MICROSECOND:013x}"
 
 
 def digest(content: object) -> int:
-    """A 64-bit fingerprint. It is stored, so its recipe never changes."""
+    """Return a 64-bit fingerprint. It is stored, so its recipe never changes."""
     text = msgspec.json.encode(content, order="sorted")
     return int.from_bytes(blake2b(text, digest_size=8).digest(), signed=True)

@@ -74,7 +74,7 @@ class Columns:
         self._decoders = [(column.name, column.decode) for column in columns if column.decode]
 
     def encode(self, rows: Iterable[msgspec.Struct]) -> list[Sequence[Any]]:
-        """One list of values for each column. It is empty if they are all null, as most labels are."""
+        """Return one list of values for each column. A list is empty if all are null, as most labels are."""
         columns: list[Sequence[Any]] = []
         fields = list(zip(*map(msgspec.structs.astuple, rows), strict=True))
         for position, encode in self._encoders:
@@ -106,9 +106,7 @@ Needs = Iterable[Need]
 TABLES: dict[type, "Table[Any]"] = {}
 """The table of each kind of record. A second table for the same record is only read."""
 
-
 Keys = dict["Lookup[Any]", list[Key]]
-
 
 Changes = dict[tuple["Table[Any]", bool], list[msgspec.Struct]]
 """Records by their table, and by whether they are new."""
@@ -165,7 +163,7 @@ class Table(Generic[Record]):
         return NotFound(self._missing.format(id))
 
     def check_update(self, before: Record, after: Record) -> None:
-        """An update writes only the changing columns, so a change to another would be lost in silence."""
+        """Refuse a change to a column that updates do not write, since it would be lost in silence."""
         if self._fixed_values(before) != self._fixed_values(after):
             names = ", ".join(name for name in self._fixed if getattr(before, name) != getattr(after, name))
             raise AssertionError(f"A rule changed {names} in {self.name}, which is not declared as changing.")
@@ -194,7 +192,7 @@ class Lookup(Generic[Record]):
 
 
 def _pack_lines(lines: tuple[Line, ...]) -> list[tuple[Any, ...]]:
-    """Without field names, which would double the size of a charge."""
+    """Pack lines without their field names, which would double the size of a charge."""
     return [msgspec.structs.astuple(line)[: None if line.model else -1] for line in lines]
 
 

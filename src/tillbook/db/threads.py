@@ -23,14 +23,14 @@ def _is_patched() -> bool:
 
 
 def unpatched(module: str, name: str) -> Any:
-    """The standard library's own version of something that gevent replaces."""
+    """Return the standard library's own version of something that gevent replaces."""
     if "gevent.monkey" in sys.modules:
         return sys.modules["gevent.monkey"].get_original(module, name)
     return getattr(importlib.import_module(module), name)
 
 
 def real_lock() -> threading.Lock:
-    """Its holder must not wait for a greenlet."""
+    """Return a lock between real threads. Its holder must not wait for a greenlet."""
     lock: threading.Lock = unpatched("_thread", "allocate_lock")()
     return lock
 
@@ -41,7 +41,7 @@ def real_queue() -> SimpleQueue[Any]:
 
 
 def start_thread(name: str, work: Callable[[], None]) -> None:
-    """The thread does not keep the interpreter from exiting."""
+    """Start a real thread, which does not keep the interpreter from exiting."""
     if _is_patched():
         unpatched("_thread", "start_new_thread")(work, ())
     else:
@@ -49,7 +49,7 @@ def start_thread(name: str, work: Callable[[], None]) -> None:
 
 
 def close_hub() -> None:
-    """gevent gives a thread that uses a socket an event loop, whose descriptors would outlast the thread."""
+    """Close the event loop that gevent gave this thread, whose descriptors would outlast the thread."""
     if _is_patched():
         sys.modules["gevent"].get_hub().destroy(destroy_loop=True)
 
@@ -89,7 +89,7 @@ class Handoff(Future[T]):
                 self.set_result(task.result())
 
     def _yield_until_done(self, timeout: float | None) -> float | None:
-        """Returns how long the thread itself still has to wait."""
+        """Let other greenlets run until the result is there. Return how long the thread itself still has to wait."""
         if not _is_patched() or self.done():
             return timeout
         loop, done = sys.modules["gevent"].get_hub().loop, importlib.import_module("gevent.event").Event()
@@ -119,7 +119,7 @@ class Workers:
         return future
 
     def stop(self) -> None:
-        """The threads end once the work that was submitted is done."""
+        """End the threads once the work that was submitted is done."""
         for _ in range(self._threads):
             self._jobs.put(None)
 

@@ -16,9 +16,9 @@ NOTICEABLE = timedelta(minutes=1)
 LONGEST_PAUSE = timedelta(days=1)
 """A virtual machine's counter stops while it is paused, so a jump up to this size is probably real."""
 LONGEST_QUIET = timedelta(days=7)
-"""With no counter to ask, a ledger that was last used longer ago than this may have a wrong clock."""
+"""A ledger that was last used longer ago than this may have a wrong clock, unless a counter says otherwise."""
 PROBATION = timedelta(minutes=15)
-"""How long nothing expires after the ledger has followed a jump."""
+"""Nothing expires for this long after the ledger has followed a jump."""
 
 _PACE = 10
 """The ledger gives way to a clock that it doubts by one part in this many."""
@@ -30,7 +30,7 @@ class Mark(Struct, frozen=True, kw_only=True):
     id: int = 1
     at: datetime
     trusted_since: datetime
-    """When the ledger last took its clock's word without question: at first, or when the operator said so."""
+    """The ledger last took its clock's word without question at this time: at first, or when the operator said so."""
     boot: str | None = None
     uptime: int | None = None
     """The microseconds that the machine of this `boot` had been running."""
@@ -42,7 +42,10 @@ class Mark(Struct, frozen=True, kw_only=True):
 
 
 def next_mark(last: Mark, elapsed: timedelta | None, clock: datetime, *, is_contested: bool = False) -> Mark:
-    """`elapsed` is what a counter measured since the last mark. The clock `is_contested` by one that is far behind."""
+    """Decide the ledger's time from its last mark and its clock.
+
+    `elapsed` is what a counter measured since the last mark. The clock `is_contested` if another is far behind it.
+    """
     expected = last.at + (elapsed or timedelta())
     if last.probation_ends and last.jumped_from:
         if last.jumped_from <= clock < expected - NOTICEABLE:

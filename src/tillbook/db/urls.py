@@ -8,12 +8,12 @@ from tillbook.errors import InvalidRequest
 
 
 def is_postgres(url: str) -> bool:
-    """SQLAlchemy's and JDBC's URLs count too."""
+    """Say whether a URL names PostgreSQL. SQLAlchemy's and JDBC's spellings count too."""
     return bool(re.match(r"\s*(jdbc:)?postgres(ql)?(\+\w+)?://", url, re.IGNORECASE))
 
 
 def sqlite_path(url: str) -> Path | None:
-    """The file that a URL names, if it names one."""
+    """Return the file that a URL names, if it names one."""
     path = url.removeprefix("sqlite:///")
     if path == ":memory:" or "://" in path:
         return None

@@ -22,7 +22,7 @@ Calls = Iterable[tuple[Labels, datetime]]
 
 
 class Command(Operation[Result], kw_only=True):
-    """The tag of a command scopes its idempotency keys, and is stored with them."""
+    """An operation that changes one account. Its tag scopes its idempotency keys, and is stored with them."""
 
     account: Name
     idempotency_key: Name | None = None
@@ -33,7 +33,7 @@ class Command(Operation[Result], kw_only=True):
         return ()
 
     def further_needs(self, account: LoadedAccount) -> Needs:
-        """Say what the loaded records point to. This is asked again until nothing new is needed."""
+        """Say what the loaded records point to. The batch asks again until nothing new is needed."""
         return ()
 
     def priced_needs(self, account: LoadedAccount) -> Needs:
@@ -41,11 +41,11 @@ class Command(Operation[Result], kw_only=True):
         return ()
 
     def price_books(self, context: BatchContext) -> Iterable[int]:
-        """Name the price books that it uses, besides the current one and those of loaded records."""
+        """Name the price books that the rule uses, besides the current one and those of loaded records."""
         return ()
 
     def calls(self, account: LoadedAccount) -> Calls:
-        """Give the labels and times of calls that it may count in budgets, besides those that are loaded."""
+        """Give the labels and times of calls that the rule may count in budgets, besides the loaded calls."""
         return ()
 
     def apply(self, account: LoadedAccount) -> Result:
@@ -96,7 +96,7 @@ class Command(Operation[Result], kw_only=True):
 
     @property
     def asks_for_room(self) -> bool:
-        """Whether it may be refused for lack of credit or budget."""
+        """Say whether the command may be refused for lack of credit or budget."""
         return False
 
     @property
@@ -105,12 +105,12 @@ class Command(Operation[Result], kw_only=True):
 
     @property
     def is_deferred(self) -> bool:
-        """Whether it goes into the outbox without waiting for its account."""
+        """Say whether the command goes into the outbox without waiting for its account."""
         return False
 
     @property
     def gives_way(self) -> bool:
-        """Whether it answers `None` instead of waiting for an account that is locked elsewhere."""
+        """Say whether the command answers `None` instead of waiting for an account that is locked elsewhere."""
         return False
 
 

@@ -42,7 +42,10 @@ def replay(account: LoadedAccount, command: Command[Any]) -> Any:
 
 
 def _content(command: Command[Any]) -> int:
-    """Who sends a retry, and how, does not matter. Defaults are left out, so a new argument changes no digest."""
+    """Return the digest of what a command asks for, without who sent it or how.
+
+    Defaults are left out, so that a new argument changes no stored digest.
+    """
     defaults, left_out = _defaults(type(command)), fields_marked(type(command), NO_CONTENT)
     arguments = msgspec.to_builtins(command)
     for name in _READ_FROM_A_RESPONSE:
@@ -53,6 +56,6 @@ def _content(command: Command[Any]) -> int:
 
 @cache
 def _defaults(kind: type[Command[Any]]) -> dict[str, object]:
-    """msgspec leaves a default out only if it is the very same object, which one that came over HTTP is not."""
+    """Return the fields' defaults. msgspec omits only the very same object, which a value from HTTP is not."""
     fields = (field for field in msgspec.structs.fields(kind) if field.default is not msgspec.NODEFAULT)
     return {field.encode_name: msgspec.to_builtins(field.default) for field in fields}

@@ -12,13 +12,12 @@ log = logging.getLogger("tillbook")
 
 class Job(NamedTuple):
     name: str
-    every: float
-    """Seconds."""
+    every_seconds: float
     work: Callable[[], Awaitable[object]]
 
     async def run_forever(self) -> None:
         # A short life, such as a script's, is over before any job starts.
-        wait, last_failure = min(1, self.every), ""
+        wait, last_failure = min(1, self.every_seconds), ""
         while True:
             await asyncio.sleep(wait)
             try:
@@ -27,6 +26,6 @@ class Job(NamedTuple):
                 # An outage is worth one line in the log, not one a second.
                 if str(error) != last_failure:
                     log.warning("%s failed: %s", self.name, error, exc_info=not isinstance(error, TillbookError))
-                wait, last_failure = min(60, self.every), str(error)
+                wait, last_failure = min(60, self.every_seconds), str(error)
             else:
-                wait, last_failure = self.every, ""
+                wait, last_failure = self.every_seconds, ""

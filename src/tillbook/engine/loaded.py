@@ -40,7 +40,7 @@ class BudgetCounter(NamedTuple):
     budget: StoredBudget
     tally: TallyKey
     is_enforced: bool
-    """No other budget takes its place."""
+    """The flag is false if another budget takes this one's place."""
 
     @property
     def can_refuse(self) -> bool:
@@ -51,7 +51,7 @@ class BudgetCounter(NamedTuple):
 
 
 class BatchContext(LoadedTables):
-    """What all books of a batch share: the time, new ids, prices, rates, listings, idempotency keys and budgets."""
+    """What the accounts of a batch share: the time, new ids, prices, rates, listings, idempotency keys and budgets."""
 
     def __init__(self, now: datetime, entropy: str, prices: Mapping[int, PriceBook], current: int) -> None:
         self.now = self.sure_until = now
@@ -59,12 +59,12 @@ class BatchContext(LoadedTables):
         self.price_books = prices
         self.current_price_book = current
         self.has_locks = True
-        """Without them, no account may change. Such a batch only puts settles into the outbox."""
+        """A batch without locks may change no account, and only puts settles into the outbox."""
         self.has_service_budgets = False
         self.has_listed_models = False
         super().__init__(LookedUp(id_stem(now) + entropy))
         self.new_excesses: list[Excess] = []
-        """Those of the holds that this batch has placed."""
+        """The excesses of the holds that this batch has placed."""
         self.budget_to_count: StoredBudget | None = None
         self.budget_to_delete: StoredBudget | None = None
         self._budgets_by_scope: dict[tuple[str, str], dict[str, StoredBudget]] = {}
@@ -72,7 +72,7 @@ class BatchContext(LoadedTables):
 
     @property
     def prices(self) -> PriceBook:
-        """The current ones, for new calls."""
+        """Return the price book for new calls."""
         return self.price_books[self.current_price_book]
 
     def new_id(self, prefix: str) -> str:
@@ -86,7 +86,10 @@ class BatchContext(LoadedTables):
             self._budgets_by_scope.setdefault((record.account, record.scope), {})[record.id] = record
 
     def listings_among(self, app: str | None, models: Iterable[str]) -> dict[str, Listing]:
-        """Until a model has been listed, no model's listing is loaded. Only this batch can then have made one."""
+        """Return the listings of an app and some models.
+
+        No model's listing is loaded until some model has been listed, since only this batch can then have made one.
+        """
         of_model = self[LISTINGS].get if self.has_listed_models else self[LISTINGS].records.get
         return {listing.id: listing for listing in (self[LISTINGS].get(app), *map(of_model, models)) if listing}
 
@@ -98,7 +101,7 @@ class BatchContext(LoadedTables):
 
 
 class LoadedAccount(LoadedTables):
-    # Slots, because a batch makes hundreds of books.
+    # Slots, because a batch makes hundreds of these.
     __slots__ = (
         *("context", "id", "state", "exists", "moment", "has_budgets", "budget_counters", "budgets_to_check", "moves"),
         *("_reports", "_sole_charges", "spent_purchases", "as_loaded", "_was_stored", "_undo"),
@@ -108,12 +111,12 @@ class LoadedAccount(LoadedTables):
         super().__init__(context.looked_up, (state.id,), context)
         self.context, self.id, self.state, self.exists = context, state.id, state, exists
         self.moment = context.now
-        """When the cause of the current change occurred: now, or when something fell due."""
+        """The time of the current change's cause, which is now or when something fell due."""
         self.has_budgets = context.has_locks and (state.budgeted or context.has_service_budgets)
         self.budget_counters: dict[object, list[BudgetCounter]] = {}
-        """By the labels and time of the calls that they count."""
+        """The counters, by the labels and time of the calls that they count."""
         self.budgets_to_check: list[BudgetCounter] = []
-        """Those that the current command may have taken past a threshold."""
+        """The counters that the current command may have taken past a threshold."""
         self.moves: dict[int, int] = {}
         """Changes to grants and debt that the next entry will record."""
         self._reports: dict[tuple[str, int], str] = {}
@@ -121,6 +124,7 @@ class LoadedAccount(LoadedTables):
         self._sole_charges: dict[str, str | None] = {}
         """Charge ids by the provider's request id. The id is `None` where several charges share the provider's."""
         self.spent_purchases: set[int] = set()
+        """The purchased grants that were loaded with no credit left."""
         self.as_loaded, self._was_stored = replace(state), exists
         self._undo: list[tuple[dict[Any, Any], object, object]] = []
 
@@ -133,18 +137,21 @@ class LoadedAccount(LoadedTables):
         return self[CHARGES].get(self._reports.get((provider_request_id, digest)))
 
     def sole_charge_for(self, provider_request_id: str) -> Charge | None:
-        """The only charge with this id. One that is no estimate may be left out."""
+        """Return the only charge with this provider's id. A charge that is no estimate may be left out."""
         self.looked_up.require(SOLE_ESTIMATE, self.id, provider_request_id)
         return self[CHARGES].get(self._sole_charges.get(provider_request_id))
 
     def has_corrected(self, provider_request_id: str, receipt_key: tuple[str, str, str]) -> bool:
-        """A reconciliation loads all receipts for the provider's id, since it cannot know the key beforehand."""
+        """Say whether this response has already corrected a call.
+
+        A reconciliation loads all receipts for the provider's id, since it cannot know the key beforehand.
+        """
         receipts = self.context[RECEIPTS]
         has_all = (self.id, provider_request_id) in self.looked_up.keys[CORRECTED_RESPONSES]
         return receipt_key in (receipts.records if has_all else receipts)
 
     def repayments_of(self, start: int, stop: int) -> Iterable[Repayment]:
-        """All that touch this stretch of the debt line, and maybe others."""
+        """Return all repayments that touch this stretch of the debt line, and maybe others."""
         account, stop = self.id, min(stop, self.as_loaded.borrowed)
         ranges: Collection[Any] = self.looked_up.keys[REPAYMENTS_IN]
         is_loaded = start >= stop or (account, start, stop) in ranges
@@ -158,8 +165,8 @@ class LoadedAccount(LoadedTables):
         return self.found(EXCESSES_OF_ACCOUNT, self.context.now, int(self.has_budgets))
 
     def load(self, record: msgspec.Struct) -> None:
-        shelf, key = self._place_of(record)
-        shelf[key] = record
+        records, key = self._records_and_key(record)
+        records[key] = record
         if isinstance(record, Hold):
             if record.state is HoldState.OPEN:
                 # A call has no charge while its hold is open, so a settle is spared that look-up.
@@ -168,22 +175,22 @@ class LoadedAccount(LoadedTables):
             self.spent_purchases.add(record.number)
 
     def put(self, record: Record) -> Record:
-        shelf, key = self._place_of(record)
-        self._undo.append((shelf, key, shelf.get(key)))
-        shelf[key] = record
+        records, key = self._records_and_key(record)
+        self._undo.append((records, key, records.get(key)))
+        records[key] = record
         return record
 
     def put_unless_stored(self, record: Once) -> Once:
-        """For a record whose id follows from its content. It needs no look-up, since the store keeps the first."""
-        shelf, key = self._place_of(record)
-        return shelf.get(key) or self.put(record)
+        """Add a record whose id follows from its content. No look-up is needed, as the database keeps the first."""
+        records, key = self._records_and_key(record)
+        return records.get(key) or self.put(record)
 
     def due_by(self, time: datetime | None) -> None:
         if time and (self.state.due_at is None or time < self.state.due_at):
             self.state.due_at = time
 
     def all_or_nothing(self, rule: Callable[..., Any], *arguments: object) -> Any:
-        """Run a rule. If it raises, the book is as it was."""
+        """Run a rule, and undo its changes if it raises."""
         state, exists, mark = replace(self.state), self.exists, len(self._undo)
         try:
             return rule(self, *arguments)
@@ -192,25 +199,25 @@ class LoadedAccount(LoadedTables):
             self.moves.clear()
             self.budgets_to_check.clear()
             while len(self._undo) > mark:
-                shelf, key, before = self._undo.pop()
+                records, key, before = self._undo.pop()
                 if before is None:
-                    del shelf[key]
+                    del records[key]
                 else:
-                    shelf[key] = before
+                    records[key] = before
             raise
 
     def changes(self) -> Iterator[tuple[msgspec.Struct, Any]]:
-        """Each record that has to be written, and what it was, if anything. Tallies and spend are the world's."""
+        """Yield each changed record with its earlier value. Tallies and providers' spend are left to the batch."""
         if self.exists and self.id and not (self._was_stored and self.state == self.as_loaded):
             assert self.context.has_locks
             yield self.state, self.as_loaded if self._was_stored else None
         seen, tallies, spend = set(), self.context[TALLIES].records, self.context[PROVIDER_SPEND].records
-        for shelf, key, before in self._undo:
-            if shelf is not tallies and shelf is not spend and id(record := shelf[key]) not in seen:
+        for records, key, before in self._undo:
+            if records is not tallies and records is not spend and id(record := records[key]) not in seen:
                 seen.add(id(record))
                 yield record, before
 
-    def _place_of(self, record: msgspec.Struct) -> tuple[dict[Any, Any], object]:
+    def _records_and_key(self, record: msgspec.Struct) -> tuple[dict[Any, Any], object]:
         table = TABLES[type(record)]
         if isinstance(record, Charge) and record.provider_request_id:
             self._reports[record.provider_request_id, record.digest] = record.id

@@ -14,7 +14,7 @@ class NotLoaded(AssertionError):
 
 
 class LookedUp:
-    """The keys and ranges that the store has looked up for this batch, whether or not it found anything."""
+    """The keys and ranges that the database has looked up for this batch, whether or not it found anything."""
 
     def __init__(self, stem: str) -> None:
         self.keys: defaultdict[Lookup[Any], set[Key]] = defaultdict(set)
@@ -24,7 +24,7 @@ class LookedUp:
         """Every id that this batch makes has this stem, so none of them can be stored yet."""
 
     def add(self, lookup: Lookup[Any], key: Key) -> bool:
-        """Answer whether the key is new."""
+        """Note a key, and say whether it is new."""
         keys = self.keys[lookup]
         if key in keys:
             return False
@@ -73,7 +73,7 @@ class LoadedTable(Struct, Generic[Record], eq=False):
         return record
 
     def __bool__(self) -> bool:
-        raise TypeError("An empty shelf may only mean that nothing was loaded.")
+        raise TypeError("An empty table may only mean that nothing was loaded.")
 
 
 class LoadedTables:
@@ -86,18 +86,18 @@ class LoadedTables:
         self._tables: dict[Table[Any], LoadedTable[Any]] = {}
 
     def __getitem__(self, table: Table[Record]) -> LoadedTable[Record]:
-        if (shelf := self._tables.get(table)) is None:
-            shelf = (
+        if (loaded := self._tables.get(table)) is None:
+            loaded = (
                 self._shared[table]
                 if self._shared and table.is_shared
                 else LoadedTable(self.looked_up, table, self._owner)
             )
-            self._tables[table] = shelf
-        return shelf
+            self._tables[table] = loaded
+        return loaded
 
     def loaded(self, table: Table[Record]) -> Collection[Record]:
         """Return whatever has been loaded or added. This serves to work out further needs."""
-        return shelf.records.values() if (shelf := self._tables.get(table)) is not None else ()
+        return loaded.records.values() if (loaded := self._tables.get(table)) is not None else ()
 
     def found(self, lookup: Lookup[Record], *key: Any) -> Collection[Record]:
         """Return what a look-up found, and maybe other records to filter out. It raises if that was not loaded."""

@@ -43,20 +43,21 @@ class Spec:
     positional: tuple[str, ...] = ()
     """The fields that its Python method takes by position."""
     generates_method: bool = True
-    """It is false if the Python method is written by hand, or if there is none."""
+    """The flag is false if the Python method is written by hand, or if there is none."""
     is_slow: bool = False
-    """It may read every call or wait for an outside service, so a remote ledger sets no time limit."""
+    """The operation may read every call or wait for an outside service, so a remote ledger sets no time limit."""
     is_safe_to_repeat: bool = False
-    """Running it twice does no harm, so a remote ledger retries it without making an idempotency key."""
+    """Running the operation twice does no harm, so a remote ledger retries it without making an idempotency key."""
     for_calls: bool = False
-    """It is part of a call, and reads through the connections that are kept for calls."""
+    """The operation is part of a call, and reads through the connections that are kept for calls."""
     queue_limit: QueueLimit = QueueLimit.USUAL
     ends_batch: bool = False
-    """It changes which budgets count, so no command may follow it in its batch."""
+    """The command changes which budgets count, so no other may follow it in its batch."""
     can_run_unlocked: bool = False
-    """While its account is locked elsewhere, it can be stored in the outbox and booked later."""
+    """The command can be stored in the outbox and booked later, if its account is locked elsewhere."""
     creates_account: bool = False
     moves_money: bool = True
+    """The batch loads the account's live grants. The next three flags also only say what the batch must load."""
     adds_credit: bool = False
     claws_back: bool = False
     corrects_calls: bool = False
@@ -80,6 +81,6 @@ def fields_marked(kind: type[Operation[Any]], mark: str) -> frozenset[str]:
 
 @cache
 def result_type(kind: type) -> Any:
-    """What an operation answers with."""
+    """Return the type of an operation's answer."""
     bases = (base for ancestor in kind.__mro__ for base in vars(ancestor).get("__orig_bases__", ()))
     return get_args(next(bases))[0]

@@ -14,7 +14,7 @@ from tillbook.pricing.book import PriceBook, Settings
 from tillbook.pricing.models import Provider
 
 Catalog = tuple[str, dict[str, Provider]]
-"""Where list prices come from, and the prices."""
+"""A catalog is the name of a source of list prices, and the prices by provider."""
 
 NEW_SETTINGS = "new settings"
 EARLIER_SETTINGS = "earlier settings"
@@ -26,11 +26,11 @@ class BookHeading(Struct, frozen=True):
     created_at: datetime
     source: str
     actor: str | None = None
-    """Who decided it. It is `None` for an update, and for what a process stored when it started."""
+    """The person who decided. An update has none, and nor has a book that a process stored when it started."""
 
 
 class Cause(Struct, frozen=True, kw_only=True):
-    """What a book was stored for. It is kept in the book's own row, so that the two are stored together."""
+    """The reason for a new book. The book's own row keeps it, so that the two are stored together."""
 
     actor: str | None = None
     idempotency_key: str | None = None
@@ -68,7 +68,7 @@ WHOLE_ROWS = Table(PRICE_BOOKS.name, _Row, "number", on_conflict=PRICE_BOOKS.on_
 
 
 async def current(database: Database, known: PriceBook | None = None) -> PriceBook | None:
-    """A book is large, so it is read only if it is newer than the one known."""
+    """Return the current book. A book is large, so it is read only if it is newer than the known one."""
     newer = await database.select(
         PRICE_BOOKS, "where number > $1 order by number desc limit 1", known.number if known else 0
     )
@@ -76,7 +76,7 @@ async def current(database: Database, known: PriceBook | None = None) -> PriceBo
 
 
 async def read(database: Database, number: int | None = None) -> PriceBook:
-    """By default, the current one."""
+    """Return the book with this number, or else the current one."""
     if number:
         book = next(iter(await database.select(PRICE_BOOKS, "where number = $1", number)), None)
     else:
@@ -95,13 +95,16 @@ async def under_key(database: Database, key: str) -> Keyed | None:
 
 
 async def sources(database: Database, prefix: str) -> set[str]:
-    """The sources that begin with a prefix."""
+    """Return the books' sources that begin with a prefix."""
     rows = await database.rows("select source from price_books where source like $1", f"{prefix}%")
     return {source for (source,) in rows}
 
 
 async def files_taken(database: Database) -> list[PricingFile]:
-    """Oldest first. Format 1 did not keep the file apart, because a file's settings then replaced all others."""
+    """Return the pricing files that were put into force, oldest first.
+
+    Format 1 did not keep the file apart, because a file's settings then replaced all others.
+    """
     clause = "where number = 1 or source in ($1, $2) or file is not null order by number"
     books = await database.select(_CONFIGURED, clause, NEW_SETTINGS, EARLIER_SETTINGS)
     files = (book for book in books if book.file or book.number > 1 or book.settings != Settings())
@@ -109,7 +112,7 @@ async def files_taken(database: Database) -> list[PricingFile]:
 
 
 async def corrections_taken(database: Database) -> list[int | None]:
-    """The fingerprints of the releases' corrections, oldest first."""
+    """Return the fingerprints of the releases' corrections, oldest first."""
     books = await database.select(_CONFIGURED, "where number = 1 or source = $1 order by number", NEW_CORRECTIONS)
     return [book.corrections for book in books]
 
@@ -117,6 +120,6 @@ async def corrections_taken(database: Database) -> list[int | None]:
 async def store_next(
     database: Database, now: datetime, book: PriceBook, cause: Cause | None = None
 ) -> PriceBook | None:
-    """Store a book under the number after its own. The answer is `None` if another process has taken that number."""
+    """Store a book under the number after its own. Return `None` if another process has taken that number."""
     numbered = replace(book, number=book.number + 1, created_at=now)
     return numbered if await database.insert(WHOLE_ROWS, _Row(**asdict(numbered), **asdict(cause or Cause()))) else None

@@ -88,7 +88,7 @@ class Queries:
         return await self._select(ACCOUNTS, f"where due_at <= $1 order by due_at limit {PAGE}", now)
 
     async def tallies(self, budget: StoredBudget, now: datetime, subject: str | None) -> list[Tally]:
-        """Of the present window: those of one subject, or the total of all."""
+        """Return a budget's tallies for the present window: those of one subject, or the total of all."""
         clause, key = "where series = $1 and period = $2", (budget.series, period_of(budget.window_at(now)[0]))
         if subject is None:
             return await self._select(TALLY_TOTALS, clause, *key)
@@ -110,7 +110,7 @@ class Queries:
         return await self._select(HOLDS, clause, account, after, limit)
 
     async def unsettled_holds(self, review_id: str, after: str, limit: int) -> list[Hold]:
-        """The holds of an incident whose calls nobody has settled, released or corrected since."""
+        """Return the holds of an incident whose calls nobody has settled, released or corrected since."""
         clause = f"where {_UNSETTLED} and id > $2 order by id limit $3"
         return await self._select(HOLDS, clause, review_id, after, limit)
 
@@ -135,7 +135,7 @@ class Queries:
         return await self._with_marked_calls(await self._by_age(REVIEWS, condition, after, limit))
 
     async def _with_marked_calls(self, reviews: list[Review]) -> list[Review]:
-        """The calls are counted here, so that the settles of different accounts never wait for one counter."""
+        """Count each item's calls on reading, so that different accounts' settles never wait for one counter."""
         reviews = [await self._with_unsettled_calls(review) for review in reviews]
         if not any(map(is_about_a_mark, reviews)):
             return reviews
@@ -163,7 +163,7 @@ class Queries:
         return await self._select(table, "where account = $1 and id > $2 order by id limit $3", account, after, limit)
 
     async def _by_age(self, table: Table[Record], condition: str, after: str, limit: int) -> list[Record]:
-        """For records whose ids do not sort by time."""
+        """Read a page by time of creation, for records whose ids do not sort by time."""
         later = f"(created_at, id) > (select created_at, id from {table.name} where id = $1)" if after else "id > $1"
         return await self._select(
             table, f"where {condition} and {later} order by created_at, id limit $2", after, limit

@@ -14,7 +14,7 @@ from tillbook.pricing.book import PriceBook
 
 MAX_BATCH = 500
 _SPLIT_FROM = 32
-"""Commands. In a smaller batch, a second transaction costs more than it saves."""
+"""A batch of fewer commands is not split, because a second transaction costs more than it saves."""
 RETRY_DELAYS = (0, 0.05, 0.25)
 SETTLE_PATIENCE = 5.0
 """Seconds that a settle waits for its account before it goes into the outbox."""
@@ -25,7 +25,6 @@ _LOCKED_ACCOUNT_SHARE = 4
 """One locked account may fill this fraction of the queue: a quarter."""
 
 log = logging.getLogger("tillbook")
-
 
 BUSY = object()
 """The result of a command that was not run, such as one whose account is locked elsewhere."""
@@ -52,10 +51,10 @@ class RulesBatch(BatchWork, Protocol):
 
     results: list[Any]
     shares_counters: bool
-    """It found a total that all accounts count in, so the next batch must not be split."""
+    """The batch found a total that all accounts count in, so the next batch must not be split."""
 
     def follow_up_commands(self) -> Mapping[str, Sequence[Queued]]:
-        """By account: the commands on other accounts that its changes call for. Each is also found by a job."""
+        """Return, by account, the commands that its changes call for on other accounts. A job finds them too."""
 
 
 class Waiting(NamedTuple):
@@ -69,7 +68,7 @@ class Engine:
         self, database: Database, clock: Clock, new_batch: Callable[..., RulesBatch], *, takes_locks: bool = True
     ) -> None:
         self._without_locks = Engine(database, clock, new_batch, takes_locks=False) if takes_locks else None
-        """It puts settles into the outbox."""
+        """A second engine, which puts settles into the outbox."""
         self.loop = asyncio.get_running_loop()
         self._database = database
         self._clock, self._new_batch = clock, new_batch
@@ -84,7 +83,7 @@ class Engine:
         self._tasks: set[asyncio.Task[None]] = set()
 
     def submit(self, operation: Operation[Result]) -> asyncio.Future[Result]:
-        """Cancelling the future does not withdraw the command."""
+        """Queue a command. Cancelling the future does not withdraw it."""
         command = cast(Queued, operation)
         limit = command.spec.queue_limit
         is_backed_up = len(self._side_queues.get(command.account, ())) >= limit // _LOCKED_ACCOUNT_SHARE
@@ -124,7 +123,7 @@ class Engine:
             self._is_draining = False
 
     async def _commit_side_by_side(self, batch: list[Waiting]) -> list[Waiting]:
-        """A large batch is split by account, so that the rules run on one half while the database writes the other."""
+        """Split a large batch by account, so that the rules run on one half while the database writes the other."""
         if not self._can_split(batch):
             return await self._commit(batch, wait=False)
         first, second = _halves(batch)
@@ -182,7 +181,7 @@ class Engine:
         return True
 
     async def _commit(self, batch: list[Waiting], *, wait: bool, beside: bool = False) -> list[Waiting]:
-        """Answer each command, or hand it back: if its account is locked, or it cannot run `beside` another batch."""
+        """Answer each command, and return those whose account is locked or that cannot run `beside` another batch."""
         follow_ups: dict[str, list[asyncio.Future[Any]]] = {}
         try:
             done = await self._transact([waiting.command for waiting in batch], wait, beside)
@@ -216,7 +215,7 @@ class Engine:
         return {cause: [answers[command.account] for command in caused] for cause, caused in commands.items()}
 
     async def _answer_after(self, follow_ups: list[asyncio.Future[Any]], waiting: Waiting, result: Any) -> None:
-        """Whoever reverses something then finds it passed on, down the whole chain. Calls do not wait for that."""
+        """Answer a reversal only when it has been passed down the whole chain of owners. Calls never wait here."""
         await asyncio.wait(follow_ups, timeout=FOLLOW_UP_PATIENCE)
         self._answer(waiting, result)
 
@@ -270,7 +269,7 @@ def _take(queue: deque[Waiting]) -> list[Waiting]:
 
 
 def _halves(batch: list[Waiting]) -> tuple[list[Waiting], list[Waiting]]:
-    """An account's commands stay together, and in order."""
+    """Split a batch in two. An account's commands stay together, and in order."""
     halves: tuple[list[Waiting], list[Waiting]] = [], []
     sides: dict[str, int] = {}
     for waiting in batch:

@@ -24,4 +24,4 @@ RECEIPTS = Table("receipts", Receipt, key="scope operation key", changing="targe
 CORRECTED_RESPONSES = RECEIPTS.where(
     "t.scope = k0 and t.operation = 'corrected_response' and t.key > k1 || '\n' and t.key < k1 || ' '", "text", "text"
 )
-"""Its key: account, provider's request id."""
+"""The receipts of the responses that corrected a call, by account and provider's request id."""

@@ -15,7 +15,7 @@ from tillbook.engine.operation import Operation
 from tillbook.errors import NotFound, TillbookError
 
 _LEFT_ALONE_FOR = 5
-"""Seconds in which a file is taken to be its writer's business."""
+"""A file is left to its writer for this many seconds."""
 _KEPT_FOR_ITS_OWN_LEDGER = 30 * 24 * 3600
 _AT_ONCE = 200
 
@@ -28,17 +28,17 @@ class Destination(Protocol):
 
 
 class Delivery:
-    """Processes may share a folder, because each command books once, whoever sends it."""
+    """The sender of a spool's files. Processes may share a folder, since a command books once, whoever sends it."""
 
     def __init__(self, spool: SpoolFiles, ledger: Destination) -> None:
         self._files = spool
         self._ledger = ledger
         self.being_sent: set[Path] = set()
-        """This process wrote these files, and their callers still wait for the ledger."""
+        """The files that this process wrote, and whose callers still wait for the ledger."""
         self.left_behind: set[Path] = set()
-        """This process wrote these files, and their callers have gone."""
+        """The files that this process wrote, and whose callers have gone."""
         self.passed_over: set[Path] = set()
-        """These files are another ledger's to delete."""
+        """The files that only another ledger may delete."""
 
     async def deliver_waiting(self) -> None:
         paths = self._files.paths()
@@ -52,7 +52,7 @@ class Delivery:
         await self._deliver(self._files.paths() - self.being_sent)
 
     async def _deliver(self, paths: Collection[Path]) -> None:
-        """The ledger is asked for its id each time, because its URL may lead to another ledger by now."""
+        """Send files in order. The ledger's id is read each time, because its URL may lead to another by now."""
         in_order, doubtful = sorted(paths, key=lambda path: path.name), list[Path]()
         failures: list[BaseException] = []
         for start in range(0, len(in_order), _AT_ONCE):
@@ -105,7 +105,7 @@ class Delivery:
             files.remove(path)
 
     async def _book_as_successor(self, path: Path, command: Spoolable) -> None:
-        """This ledger continues the file's, as after a failover. It may be a fresh copy too, so the file stays."""
+        """Book the file of a ledger that this one continues. The file stays, as this one may be only a copy."""
         try:
             await self._ledger.run(command)
         except TillbookError as error:
@@ -125,7 +125,7 @@ class Delivery:
 
 
 def _is_fresh(path: Path) -> bool:
-    """A file from the future was written while the clock was ahead, and its writer is no longer busy with it."""
+    """Say whether a file's writer may still be busy with it. A file from the future had a wrong clock."""
     return abs(files.age(path)) <= _LEFT_ALONE_FOR
 
 

@@ -20,7 +20,7 @@ from tillbook.leases.operations import DrawOnLease
 Spoolable = Settle | DrawOnLease | RecordUsage | Release
 
 UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, TillbookError)
-"""What reading a damaged file raises."""
+"""The errors that reading a damaged file raises."""
 
 log = logging.getLogger("tillbook")
 
@@ -86,7 +86,7 @@ class SpoolFiles:
         return found
 
     def _write(self, path: Path, content: bytes) -> None:
-        """A default folder is made only for its first file, so that a ledger that meets no outage leaves nothing."""
+        """Write a file. A default folder is made only now, so that a ledger with no outage leaves nothing."""
         if (existing := nearest_existing(self.folder)) != self.folder:
             self.folder.mkdir(parents=True, exist_ok=True, mode=0o700)
             for parent in self.folder.parents[: self.folder.parents.index(existing) + 1]:
@@ -118,13 +118,13 @@ class SpoolFiles:
 
 
 def read(path: Path) -> Spooled:
-    """A file of release 0.1.0 holds only its command."""
+    """Read a file. One that release 0.1.0 wrote holds only its command."""
     content = msgspec.json.decode(path.read_bytes(), type=Spooled | Settle | DrawOnLease)
     return content if isinstance(content, Spooled) else Spooled(ledger=None, address=None, command=content)
 
 
 def remove(path: Path) -> None:
-    """A file that cannot be deleted is sent again, which changes nothing."""
+    """Delete a file if possible. One that stays is sent again, which changes nothing."""
     with suppress(OSError):
         path.unlink()
 
@@ -155,5 +155,5 @@ def _fsync(path: Path) -> None:
 
 
 def may_pass(error: TillbookError) -> bool:
-    """A server's failure ends, and a token can be replaced. Neither says anything about the command."""
+    """Say whether an error may end by itself or with a new token, and so says nothing about the command."""
     return error.status >= 500 or isinstance(error, Unauthorized | Forbidden)

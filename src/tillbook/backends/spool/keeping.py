@@ -54,7 +54,7 @@ class Spool:
             self.delivery.passed_over.clear()
 
     async def settle(self, command: Settle, hold: Hold | None, now: datetime, *, is_withheld: bool) -> Charge:
-        """Nobody sees an answer that `is_withheld` until this returns, so its file need not come first."""
+        """Send a settle. If its answer `is_withheld` from the user until this returns, no file need come first."""
         if at_once := self.writes_first and not is_withheld:
             command = _with_terms(command, hold)
         try:
@@ -67,13 +67,13 @@ class Spool:
         return charge or _pending(command, hold, now)
 
     async def record(self, command: RecordUsage, now: datetime) -> Charge:
-        """The key comes first, because a record whose answer was lost is sent again from its file."""
+        """Send a record. It gets a key first, because a record whose answer was lost is sent again from its file."""
         command.idempotency_key = command.idempotency_key or RETRY_KEY + secrets.token_urlsafe(16)
         charge: Charge | None = await self._send(command, None, now, at_once=self.writes_first)
         return charge or _pending(command, None, now)
 
     async def release(self, command: Release, hold: Hold | None, now: datetime) -> Hold:
-        """While the release waits in the spool, the answer is the hold as this process last saw it."""
+        """Send a release. While it waits in the spool, the answer is the hold as this process last saw it."""
         if released := await self._send(command, hold, now, at_once=False) or hold:
             return cast(Hold, released)
         raise Unavailable("The ledger cannot be reached. The release waits in the spool, and is safe to repeat.")
@@ -143,7 +143,7 @@ class Spool:
         return bool(self.latest_call or self.files.known_ledger())
 
     def _is_waiting_in_vain(self) -> bool:
-        """The wait is counted from the folder's oldest file, so that a script that runs often is told as well."""
+        """Say whether the URL seems wrong. The wait counts from the oldest file, so short scripts are told too."""
         if self._has_ever_answered():
             return False
         if self._first_file_at is None:
@@ -160,7 +160,10 @@ def _with_terms(command: Settle, hold: Hold | None) -> Settle:
 
 
 def _pending(command: Settle | RecordUsage, hold: Hold | None, now: datetime) -> Charge:
-    """Only the ledger has the prices, so the amount is known only if the caller gave it. A record has no id yet."""
+    """Make the answer for a call that waits in the spool.
+
+    Only the ledger has the prices, so the amount is known only if the caller gave it. A record has no id yet.
+    """
     used = command.used
     if isinstance(command, Settle):
         id, occurred_at, labels = charge_id_of(command.hold_id), hold and hold.placed_at, hold and labels_of(hold)

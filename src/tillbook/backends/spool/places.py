@@ -31,7 +31,7 @@ def chosen(*settings: str | os.PathLike[str] | bool | None) -> Choice:
 
 
 def state_folder() -> Path | None:
-    """A user who has no home folder, as in some containers, has no state folder either."""
+    """Return the user's state folder. A user without a home folder, as in some containers, has none."""
     try:
         return user_state_path("tillbook", appauthor=False)
     except RuntimeError:

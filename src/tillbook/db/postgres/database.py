@@ -136,7 +136,7 @@ class Postgres:
     async def _run(
         self, pool: Pool, work: Callable[[asyncpg.Connection], Awaitable[T]], seconds: float | None = _SILENCE
     ) -> T:
-        """For work that is safe to repeat. A connection may have died while idle, so it gets two tries."""
+        """Run work that is safe to repeat. A connection may have died while idle, so the work gets two tries."""
         try:
             async with asyncio.timeout(seconds), share_of(pool, pool.size), pool.seat() as seat:
                 try:
@@ -150,7 +150,7 @@ class Postgres:
 
 
 def whole(row: Iterable[Any]) -> tuple[Any, ...]:
-    """PostgreSQL's sums of integers are decimals."""
+    """Turn a row's decimals into integers. PostgreSQL's sums of integers are decimals."""
     return tuple(int(value) if isinstance(value, Decimal) else value for value in row)
 
 
@@ -161,7 +161,7 @@ def _begin(seat: Seat, wait: bool) -> str:
 
 
 async def _lock(connection: asyncpg.Connection, batch: BatchWork, wait: bool) -> bool:
-    """Whether any of the batch's accounts can be worked on."""
+    """Lock the batch's accounts, and say whether any of them can be worked on."""
     # A new budget counts earlier calls, and may wait to lock everything, so it is left to a side connection.
     sidelined = set() if wait or batch.budget_owner is None else {batch.budget_owner}
     wanted = [id for id in batch.accounts if id not in sidelined]
@@ -196,7 +196,7 @@ async def _load(connection: asyncpg.Connection, batch: BatchWork) -> None:
 
 
 async def _write(connection: asyncpg.Connection, seat: Seat, changes: Changes) -> None:
-    """Even a batch of replays writes, so its commit waits until a standby has what it read."""
+    """Write the changes. Even a batch of replays writes, so its commit waits until a standby has what it read."""
     order = tuple(sorted(changes, key=lambda change: (change[0].name, change[1])))
     columns: list[str] = []
     for table, is_new in order:
@@ -206,7 +206,7 @@ async def _write(connection: asyncpg.Connection, seat: Seat, changes: Changes) -
 
 
 async def _did_commit(seat: Seat) -> bool:
-    """Writing the seat's row waits for the transaction in doubt to end, and reads what it left."""
+    """Find out whether a commit in doubt was stored. Writing the seat's row waits for that transaction to end."""
     deadline = time.monotonic() + 2 * PATIENCE
     while True:
         seat.drop()
@@ -239,7 +239,7 @@ def _classified(error: Exception) -> Exception:
 
 
 def _describe(error: Exception) -> str:
-    """The first line only: PostgreSQL's details quote the row."""
+    """Return an error's first line only, because PostgreSQL's details quote the row."""
     return str(error).partition("\n")[0] or type(error).__name__
 
 

@@ -51,7 +51,7 @@ class Seat:
         return connection
 
     async def _open(self) -> asyncpg.Connection:
-        """Each host gets its own time: the driver would spend all of it on a first one that is silent."""
+        """Try each host with its own time limit. The driver would spend all the time on a silent first host."""
         hosts, failures = self._hosts, []
         for _ in range(len(hosts)):
             try:
@@ -71,7 +71,7 @@ class Seat:
         raise Unavailable(f"PostgreSQL cannot be reached: {'; '.join(map(_cause, failures))}.") from failures[-1]
 
     async def _open_at(self, host: dict[str, str]) -> asyncpg.Connection:
-        """A pooler refuses a search path. The connection does without one that the role has anyway."""
+        """Connect to one host. If a pooler refuses the search path, do without it if the role has the same one."""
         options = self._url.arguments(host) | self._options
         if len(self._hosts) > 1:
             options["target_session_attrs"] = "read-write"
@@ -114,7 +114,7 @@ def _socket_of(connection: asyncpg.Connection) -> socket:
 
 
 async def _is_pooled(connection: asyncpg.Connection) -> bool:
-    """A pooler makes up a process id. Behind one, a prepared statement's name could be another client's."""
+    """Detect a pooler by its made-up process id. Behind one, a prepared statement's name may be another client's."""
     return await connection.execute(f"select where pg_backend_pid() = {connection.get_server_pid()}") == "SELECT 0"
 
 

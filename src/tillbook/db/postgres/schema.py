@@ -27,7 +27,7 @@ _CHOOSE = "add search_path=NAME to the URL, or behind a pooler run `alter role R
 
 
 async def find_ledger(connection: asyncpg.Connection) -> str | None:
-    """The quoted name of the ledger's schema, if the search path reaches one."""
+    """Return the quoted name of the ledger's schema, if the search path reaches one."""
     on_path = [schema for schema, position in await connection.fetch(_LEDGERS) if position]
     if not on_path:
         return None
@@ -46,7 +46,10 @@ async def find_ledger(connection: asyncpg.Connection) -> str | None:
 
 
 async def check_new_ledger_is_meant(connection: asyncpg.Connection) -> None:
-    """A URL that names a schema asks for a ledger there. A role's search path may have been set for other reasons."""
+    """Refuse to make a second ledger by accident.
+
+    A URL that names a schema asks for a ledger there. A role's search path may have been set for other reasons.
+    """
     if (existing := await connection.fetchval(_LEDGERS)) is None:
         return
     set_by = await connection.fetchval("select source from pg_settings where name = 'search_path'")

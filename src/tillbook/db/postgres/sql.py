@@ -28,10 +28,9 @@ BEGIN = "begin isolation level read committed;" + "".join(
 
 READ_ACCOUNTS = f"select {ACCOUNTS.postgres.sql}, {SHARED_FACTS} from accounts where id = any($1::text[])"
 LOCK = {True: f"{READ_ACCOUNTS} for no key update", False: f"{READ_ACCOUNTS} for no key update skip locked"}
-"""By whether to wait."""
+"""The statement that locks accounts, by whether it waits for them."""
 
 LOCK_EVERYTHING = "lock table accounts in exclusive mode"
-
 
 EXISTING = f"select array(select id from accounts where id = any($1::text[])), {SHARED_FACTS}"
 
@@ -44,7 +43,7 @@ NOTE_BATCH = """
 
 @lru_cache(maxsize=256)
 def load(lookups: tuple[Lookup[Any], ...]) -> str:
-    """Rows of (which look-up, the record). `offset 0` pins the plan: one index probe for each key."""
+    """Return the query for rows of (which look-up, the record). `offset 0` pins the plan to one probe for a key."""
     numbers = count(1)
     selects = []
     for position, lookup in enumerate(lookups):
@@ -61,7 +60,7 @@ def load(lookups: tuple[Lookup[Any], ...]) -> str:
 
 @lru_cache(maxsize=256)
 def write(changes: tuple[tuple[Table[Any], bool], ...]) -> str:
-    """Its parameters are the writer, its batch's number, and then an array for each column of each change."""
+    """Return the write statement. It takes the writer, its batch's number, and an array for each changed column."""
     numbers = count(3)
     steps = [
         f"step{position} as ({insert(table, numbers) if is_new else _update(table, numbers)})"
@@ -76,7 +75,7 @@ def insert(table: Table[Any], numbers: Iterator[int]) -> str:
 
 
 def _update(table: Table[Any], numbers: Iterator[int]) -> str:
-    """Rows are found by key and then updated by address, which leaves the planner no join to get wrong."""
+    """Find rows by key and then update them by address, which leaves the planner no join to get wrong."""
     changes = ", ".join(f'"{name}" = changed."{name}"' for name in table.changing)
     same_key = " and ".join(f't."{name}" = changed."{name}"' for name in table.key)
     return f"""
@@ -88,7 +87,7 @@ def _update(table: Table[Any], numbers: Iterator[int]) -> str:
 
 
 def _rows(types: Mapping[str, str], numbers: Iterator[int]) -> str:
-    """The arrays side by side. One that is shorter than the rest is filled up with nulls."""
+    """Select the arrays side by side. One that is shorter than the rest is filled up with nulls."""
     casts = ", ".join(f'"{name}"::{sql_type}' for name, sql_type in types.items())
     arrays = ", ".join(f"json_array_elements_text(${next(numbers)})" for _ in types)
     names = ", ".join(f'"{name}"' for name in types)

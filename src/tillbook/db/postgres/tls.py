@@ -49,7 +49,7 @@ class Tls:
             self._load(files, self._system_context or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
 
     def context(self) -> ssl.SSLContext | None:
-        """The driver makes its own, unless the system's authorities are to be trusted."""
+        """Return a context if the system's authorities are to be trusted. Otherwise the driver makes its own."""
         if self._system_context and self._file("sslcert"):
             self._load_own_certificate(self._system_context)  # It may have been renewed.
         return self._system_context
@@ -58,7 +58,7 @@ class Tls:
         return self.for_the_driver.get(name) or _usual_file(name)
 
     def _load(self, files: dict[str, str], context: ssl.SSLContext) -> None:
-        """The driver's errors do not say which file is at fault, so each one is tried here first."""
+        """Try each file before the driver does, because its errors do not say which file is at fault."""
         chosen = self.for_the_driver
         for name, file in files.items():
             if file != "system" and not os.access(file, os.R_OK):
@@ -95,7 +95,7 @@ def _check_choices(given: Mapping[str, str]) -> None:
 
 
 def _mode(given: Mapping[str, str]) -> str:
-    """Where `sslmode` and an older spelling of it disagree, the stricter one counts."""
+    """Return the mode. Where `sslmode` and another spelling of it disagree, the stricter one counts."""
     asked = [given[name].lower().replace("_", "-") for name in ("sslmode", "ssl") if name in given]
     modes = [_OTHER_NAMES.get(mode, mode) for mode in asked] + ["require"] * (given.get("requiressl") == "1")
     if not set(modes) <= set(_MODES):
@@ -104,7 +104,7 @@ def _mode(given: Mapping[str, str]) -> str:
 
 
 def _needs_proof(given: Mapping[str, str]) -> str | None:
-    """The parameter that guards against a false server, if there is one.
+    """Return the parameter that guards against a false server, if there is one.
 
     The driver has no channel binding and cannot limit the ways of signing in. A verified certificate and host name
     keep a false server out as well, and do so before any password is sent.

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlencode
 
-from tillbook.db.postgres import tls as postgres_tls
+from tillbook.db.postgres import tls
 from tillbook.errors import InvalidRequest
 
 CONNECT_TIMEOUT = 5
@@ -49,11 +49,11 @@ _IGNORED = (
     *("max_connection_lifetime", "max_idle_connection_lifetime", "pool_max_conns", "pool_min_conns"),
     *("workaround", "prepare_threshold"),
 )
-"""These protect nothing. Most of them tune another library's pool."""
+"""The parameters that protect nothing. Most of them tune another library's pool."""
 _UNPREPARED_IF = {"pgbouncer": "true", "statement_cache_size": "0", "prepared_statement_cache_size": "0"}
 _OURS = (
     *("host", "hostaddr", "port", "service", "connect_timeout", "keepalives", "fallback_application_name", "schema"),
-    *(*_FOR_THE_DRIVER, *_SOCKET_OPTIONS, *_ONLY, *_IGNORED, *_UNPREPARED_IF, *postgres_tls.PARAMETERS),
+    *(*_FOR_THE_DRIVER, *_SOCKET_OPTIONS, *_ONLY, *_IGNORED, *_UNPREPARED_IF, *tls.PARAMETERS),
 )
 """Any other parameter is a setting for the server, such as `options` or `statement_timeout`."""
 _SPELLINGS = {name.replace("_", ""): name for name in (*_OURS, "application_name", "search_path")} | {
@@ -65,7 +65,7 @@ _VARIABLES = {
     name: f"PG{name.replace('_', '').upper()}"
     for name in (
         *("host", "channel_binding", "require_auth", "requirepeer", "requiressl", "gssencmode", "sslcertmode"),
-        *("sslcrldir", "sslsni", *postgres_tls.FOR_THE_DRIVER),
+        *("sslcrldir", "sslsni", *tls.FOR_THE_DRIVER),
     )
 } | {"connect_timeout": "PGCONNECT_TIMEOUT"}
 """The driver reads the other variables, such as `PGPASSWORD`, by itself."""
@@ -80,7 +80,7 @@ class PostgresUrl:
         is_tcp = all(
             host and not host.startswith("/") for host in given.get("hostaddr", given.get("host", "")).split(",")
         )
-        self._tls = postgres_tls.Tls(given, is_tcp=is_tcp)
+        self._tls = tls.Tls(given, is_tcp=is_tcp)
         self.hosts = _hosts(given, checks_name=self._tls.checks_name)
         self.is_pooled = any(given.get(name, "").lower() == value for name, value in _UNPREPARED_IF.items())
         self.settings = {name: value for name, value in given.items() if name not in _OURS}
@@ -97,7 +97,7 @@ class PostgresUrl:
         ]
 
     def arguments(self, host: dict[str, str]) -> dict[str, Any]:
-        """For the driver's `connect`, to reach one of `hosts`."""
+        """Return the arguments with which the driver's `connect` reaches one of `hosts`."""
         query = urlencode(host | self._for_the_driver | self._tls.for_the_driver)
         return {"dsn": f"postgresql://?{query}", "ssl": self._tls.context(), "timeout": self._timeout}
 
@@ -108,7 +108,7 @@ class PostgresUrl:
 
 
 def _parameters(url: str) -> dict[str, str]:
-    """As in libpq, a parameter overrides the same part of the address, and an empty one counts as absent."""
+    """Read a URL. As in libpq, a parameter overrides the same part of the address, and an empty one is absent."""
     parts = _URL.fullmatch(url.strip().partition("://")[2])
     assert parts
     given = {name: unquote(parts[name] or "") for name in ("user", "password", "dbname")}
@@ -147,7 +147,7 @@ def _refuse_unsupported(given: dict[str, str]) -> None:
 
 
 def _hosts(given: dict[str, str], *, checks_name: bool) -> list[dict[str, str]]:
-    """The driver's parameters for each host. It has defaults for those that are left out."""
+    """Return the driver's parameters for each host. The driver has defaults for those that are left out."""
     if "hostaddr" in given and "host" in given and checks_name:
         raise _invalid("has both host and hostaddr, and so the certificate's name cannot be checked. Give only host")
     hosts, ports = given.get("hostaddr", given.get("host", "")).split(","), given.get("port", "").split(",")

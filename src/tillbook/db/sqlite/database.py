@@ -172,7 +172,7 @@ def _look_up(connection: sqlite3.Connection, lookup: Lookup[Any], keys: Sequence
 
 
 def _write(connection: sqlite3.Connection, table: Table[Any], records: Sequence[Any], is_new: bool) -> int:
-    """A column of nulls is written into the statement, since binding a null is slow."""
+    """Write records. A column of nulls goes into the statement itself, since binding a null is slow."""
     columns = (table.sqlite if is_new else table.sqlite_update).encode(records)
     sql = _write_sql(table, is_new, tuple(map(bool, columns)))
     return connection.executemany(sql, zip(*filter(None, columns), strict=True)).rowcount

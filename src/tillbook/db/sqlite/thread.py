@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 _LOCK_POLL = 0.001
 _LONGEST_LOG = 8000
-"""Pages. A long log lets a checkpoint write each busy page once, and not once for every few commits."""
+"""The log's limit in pages. A long log lets a checkpoint write a busy page once, and not every few commits."""
 _PAGE_BYTES = 4096
 
 _SETTINGS = """
@@ -52,7 +52,7 @@ class SqliteThread(ForkAware):
 
     @contextmanager
     def turn_to_write(self) -> Iterator[None]:
-        """Writers queue on a lock file: SQLite's own waiting backs off until a busy process starves the rest.
+        """Queue on a lock file, because SQLite's own waiting backs off until a busy process starves the rest.
 
         Every commit and checkpoint must happen inside a turn. SQLite before 3.51.3 can corrupt the file if one
         connection commits while another checkpoints, and its own lock ends before the checkpoint that follows a commit.
@@ -71,7 +71,7 @@ class SqliteThread(ForkAware):
             filelock.unlock_descriptor(lock_file)
 
     def _open_lock_file(self) -> int:
-        """A lock file that was deleted is opened anew, since other processes no longer see a lock on it."""
+        """Open the lock file. A deleted one is opened anew, since other processes no longer see a lock on it."""
         if self._lock_file is not None and not os.fstat(self._lock_file).st_nlink:
             os.close(self._lock_file)
             self._lock_file = None
@@ -80,13 +80,13 @@ class SqliteThread(ForkAware):
         return self._lock_file
 
     def fit_log_to_disk(self, connection: sqlite3.Connection) -> None:
-        """On a small disk the log gets an eighth of the free room, or it would crowd out the ledger itself."""
+        """Limit the log to an eighth of the free room, so that it does not crowd out the ledger on a small disk."""
         total, _, free = shutil.disk_usage(self._path.parent) if self._path else (0, 0, 0)
         pages = max(1, min(_LONGEST_LOG, free // 8 // _PAGE_BYTES)) if total else _LONGEST_LOG
         connection.execute(f"pragma wal_autocheckpoint = {pages}")
 
     def before_fork(self) -> None:
-        """A connection that crosses a fork can lose committed rows. One to memory is simply copied."""
+        """Close a connection to a file, which could lose committed rows by crossing a fork. One to memory is copied."""
         self._working.acquire()
         if self._path:
             self.disconnect()
