@@ -353,11 +353,11 @@ class AsyncMethods(Caller):
         )
 
     async def end_listing(self, id: str, **write: Unpack[Write]) -> Listing:
-        """New calls of this app or model carry no markup, and earn nothing."""
+        """End a listing, so that new calls of its app or model carry no markup and earn nothing."""
         return await self._call(EndListing, id=id, **write)
 
     def listings(self) -> AsyncIterator[Listing]:
-        """All apps and models that have an owner, by id."""
+        """List all apps and models that have an owner, by id."""
         return self._all(ListListings)
 
     async def onboard_creator(
@@ -398,15 +398,15 @@ class AsyncMethods(Caller):
         return await self._call(CancelPayout, id=id, reason=reason, **write)
 
     async def earnings(self, account: str) -> Earnings:
-        """What an owner can be paid now, what has yet to mature, and what has been paid out."""
+        """Return what an owner can be paid now, what has yet to mature, and what has been paid out."""
         return await self._call(GetEarnings, account=account)
 
     async def get_payout(self, id: str) -> Payout:
-        """A payout, as it is stored."""
+        """Return a payout as it is stored, without asking Routable."""
         return await self._call(GetPayout, id=id)
 
     def payouts(self, account: str) -> AsyncIterator[Payout]:
-        """An owner's payouts, oldest first."""
+        """List an owner's payouts, oldest first."""
         return self._all(ListPayouts, account=account)
 
     async def record_payment(
@@ -447,15 +447,15 @@ class AsyncMethods(Caller):
         )
 
     async def get_payment(self, payment_id: str) -> Payment:
-        """A payment, with its refunds and disputes."""
+        """Return a payment, with its refunds and disputes."""
         return await self._call(GetPayment, payment_id=payment_id)
 
     def payments(self, account: str) -> AsyncIterator[Payment]:
-        """An account's payments, oldest first."""
+        """List an account's payments, oldest first."""
         return self._all(ListPayments, account=account)
 
     async def rates(self) -> list[ExchangeRate]:
-        """The latest rate of each currency."""
+        """List the latest exchange rate of each currency."""
         return (await self._call(ListRates)).data
 
     async def set_auto_refill(
@@ -494,7 +494,7 @@ class AsyncMethods(Caller):
         return await self._call(ForgetCard, account=account, **write)
 
     async def last_restore(self) -> Restore:
-        """The ledger's latest restore, and how far it has caught up with each rail."""
+        """Return the ledger's latest restore, and how far it has caught up with each rail."""
         return await self._call(GetRestore)
 
     async def catch_up_with_rails(self, *, restored_to: datetime | None = None) -> Restore:
@@ -510,7 +510,7 @@ class AsyncMethods(Caller):
         return await self._call(ResumeRefills)
 
     def restored_keys(self) -> AsyncIterator[Key]:
-        """The keys and tokens that came with the latest restore, and work. Any may have been revoked after the backup."""
+        """List the working keys and tokens that came with the latest restore. Some may have been revoked since."""
         return self._all(ListRestoredKeys)
 
     async def top_up(
@@ -545,7 +545,7 @@ class AsyncMethods(Caller):
         return await self._call(SaveCard, account=account, rail=rail, return_url=return_url, **write)
 
     async def get_top_up(self, id: str) -> TopUp:
-        """A top-up, as it is stored."""
+        """Return a top-up as it is stored, without asking its rail."""
         return await self._call(GetTopUp, id=id)
 
     async def check_top_up(self, id: str, *, approved: bool = False) -> TopUp:
@@ -553,7 +553,7 @@ class AsyncMethods(Caller):
         return await self._call(CheckTopUp, id=id, approved=approved)
 
     def top_ups(self, account: str) -> AsyncIterator[TopUp]:
-        """An account's checkouts and refills, oldest first."""
+        """List an account's checkouts and refills, oldest first."""
         return self._all(ListTopUps, account=account)
 
     async def reprice(

@@ -1,4 +1,4 @@
-"""What is stored about creators: what they offer, what they earn and what they are paid."""
+"""What creators offer, and what they are paid. The journal of their earnings is in `core/earnings`."""
 
 from datetime import datetime
 from typing import Literal
@@ -29,16 +29,16 @@ class Listing(Struct, frozen=True, kw_only=True):
 class Earnings(Struct, frozen=True):
     account: str
     available: int
-    """Mature, and not paid out. Reversals can take it below zero: a chargeback counts at once, even before maturity."""
+    """The mature earnings that are not paid out. A chargeback counts at once, and can take this below zero."""
     maturing: int
     paid_out: int
-    """With the payouts that are under way, and without credit that was taken back."""
+    """The sum of payouts, including those under way and excluding credit that was taken back."""
 
 
 class OnboardingLink(Struct, frozen=True):
     url: str
     asks_for: Literal["bank account", "tax form"] | None = None
-    """`None` if Routable does not say, as in a first invitation, which asks for both."""
+    """The subject of the link, or `None` if Routable does not say. A first invitation asks for both."""
 
 
 class Payout(Struct, frozen=True, kw_only=True):
@@ -55,13 +55,13 @@ class Payout(Struct, frozen=True, kw_only=True):
     actor: str | None = None
     created_at: datetime
     sent_at: Bookkeeping[datetime | None] = None
-    """When the latest attempt to send it began."""
+    """The time at which the latest attempt to send the payout began."""
     checked_at: Bookkeeping[datetime | None] = None
     replayed: bool = False
 
     @property
     def taken(self) -> int:
-        """Of the owner's earnings."""
+        """Return how much of the owner's earnings the payout takes."""
         return 0 if self.state == "canceled" else self.amount
 
 
@@ -74,8 +74,7 @@ LISTINGS = Table(
     missing="There is no app or listed model {!r}.",
 )
 LISTED_MODELS = LISTINGS.where("t.kind = k0 and t.kind = 'model'", "text")
-"""Its key: "model"."""
-
+"""Find all listed models. The key is always "model"."""
 
 PAYOUTS = Table(
     "payouts",
@@ -85,4 +84,4 @@ PAYOUTS = Table(
     missing="There is no payout {!r}.",
 )
 MANUAL_PAYOUT = PAYOUTS.where("t.account = k0 and t.reference = k1", "text", "text")
-"""Its key: account, reference."""
+"""Find a payout by its account and its transfer's reference."""

@@ -1,4 +1,4 @@
-"""What the commands that buy credit share."""
+"""The arguments of the commands that buy credit."""
 
 from typing import Annotated
 

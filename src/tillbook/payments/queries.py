@@ -1,4 +1,4 @@
-"""Reading what is stored about payments, rates and creators."""
+"""Reading top-ups, payments and payouts, and how far each rail's history has been read."""
 
 from collections.abc import AsyncIterator, Callable
 from datetime import datetime
@@ -82,7 +82,7 @@ class PaymentQueries(Queries):
         return await self._select(ACCOUNTS, clause, now)
 
     async def read_until(self, rail: str) -> datetime:
-        """How far the rail's history has been taken in. At first, that is when the ledger was made."""
+        """Return how far the rail's history has been read. Before the first run, that is when the ledger was made."""
         for mark in await self._select(_MARKS, "where rail = $1", rail):
             return mark.read_until
         [first_price_book] = await self._select(_CREATIONS, "order by number limit 1")
@@ -93,7 +93,7 @@ class PaymentQueries(Queries):
         await self._database.execute(upsert, rail, until)
 
     async def find_account(self, is_it: Callable[[str], bool]) -> str | None:
-        """This reads every account's id, so it is for what is rare."""
+        """Return the first account whose id passes the test. This may read every id, so use it only for rare cases."""
         sql, after = f"select id from accounts where id > $1 order by id limit {PAGE}", ""
         while ids := [str(id) for (id,) in await self._database.rows(sql, after)]:
             if found := next(filter(is_it, ids), None):

@@ -43,7 +43,7 @@ class SetListing(Command[Listing], kw_only=True, tag="set_listing"):
             yield LISTINGS.by_key(self._listed_id(account))
 
     def apply(self, account: LoadedAccount) -> Listing:
-        """Calls that are held already keep their terms."""
+        """Store the listing. Calls that are already held keep their terms."""
         id = self._listed_id(account)
         if (before := account.context[LISTINGS].get(id)) and before.kind != self.kind:
             raise InvalidRequest(f"{id!r} is listed with kind={before.kind!r}; choose another id.", field="id")
@@ -56,7 +56,7 @@ class SetListing(Command[Listing], kw_only=True, tag="set_listing"):
 
 
 class EndListing(CommandById[Listing], kw_only=True, tag="end_listing"):
-    """New calls of this app or model carry no markup, and earn nothing."""
+    """End a listing, so that new calls of its app or model carry no markup and earn nothing."""
 
     id: Name
 
@@ -72,7 +72,7 @@ class EndListing(CommandById[Listing], kw_only=True, tag="end_listing"):
         return _change(account, listing, replace(listing, active=False))
 
     async def find_account(self, services: Services) -> str:
-        """A model is listed in the catalog's spelling, and found by any other."""
+        """Find the owner. A model is listed in the catalog's spelling, but may be named in any other."""
         with suppress(NotFound):
             return (await services.queries.listing(self.id)).owner
         with suppress(InvalidRequest, UnknownModel):
@@ -81,7 +81,7 @@ class EndListing(CommandById[Listing], kw_only=True, tag="end_listing"):
 
 
 class ListListings(Paged[Page[Listing]], kw_only=True, tag="listings"):
-    """All apps and models that have an owner, by id."""
+    """List all apps and models that have an owner, by id."""
 
     spec = Spec("GET /v1/listings", roles=READERS)
 

@@ -45,9 +45,9 @@ class SetPayee(Command[Account], kw_only=True, tag="set_payee"):
 class Onboarding(Struct, frozen=True):
     account: str
     url: str
-    """Where the creator gives Routable their bank account and tax form: the first of `links`."""
+    """The first of `links`, on which the creator gives Routable their bank account and tax form."""
     links: tuple[OnboardingLink, ...] = ()
-    """Pass all of them on. A later invitation has one for the bank account and one for the tax form."""
+    """The links to pass on. A later invitation has one for the bank account and one for the tax form."""
 
 
 class OnboardCreator(Task[Onboarding], kw_only=True, tag="onboard_creator"):
@@ -186,7 +186,7 @@ class CancelPayout(CommandById[Payout], kw_only=True, tag="cancel_payout"):
 
 
 class GetEarnings(Read[Earnings], kw_only=True, tag="earnings"):
-    """What an owner can be paid now, what has yet to mature, and what has been paid out."""
+    """Return what an owner can be paid now, what has yet to mature, and what has been paid out."""
 
     account: Name
 
@@ -198,7 +198,7 @@ class GetEarnings(Read[Earnings], kw_only=True, tag="earnings"):
 
 
 class GetPayout(Read[Payout], kw_only=True, tag="get_payout"):
-    """A payout, as it is stored."""
+    """Return a payout as it is stored, without asking Routable."""
 
     id: Name
 
@@ -209,7 +209,7 @@ class GetPayout(Read[Payout], kw_only=True, tag="get_payout"):
 
 
 class ListPayouts(Paged[Page[Payout]], kw_only=True, tag="payouts"):
-    """An owner's payouts, oldest first."""
+    """List an owner's payouts, oldest first."""
 
     account: Name
 

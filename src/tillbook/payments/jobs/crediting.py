@@ -1,4 +1,4 @@
-"""What surrounds the crediting of a payment by hand."""
+"""The steps before and after a payment is credited by hand."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -30,7 +30,7 @@ _CREDITED_PAYMENTS = f"""
 async def crediting_by_hand(
     services: Services, payment_id: str, rail: str, amount: int | None, currency: str = USD, local: int | None = None
 ) -> AsyncIterator[None]:
-    """Check the credit against the rail's word first. Afterwards, book what has waited for this payment."""
+    """Check the credit with its rail first. Afterwards, book the refunds and disputes that waited for the payment."""
     await services[HandCredits].check(payment_id, rail, amount, currency, local)
     yield
     await services[Inbox].empty_for(payment_id)
@@ -43,7 +43,10 @@ async def crediting_by_hand(
 
 
 async def close_credited_payments(database: Database, engine: Engine) -> None:
-    """Crediting a payment does not answer a doubt about one of its reversals. Such an item has another id."""
+    """Close the review items about payments that have since been credited.
+
+    An item about one of a payment's reversals has another id, and stays open.
+    """
     for id, account, kind, payment_id, actor in await database.rows(_CREDITED_PAYMENTS):
         if id == review_id(ReviewKind(kind), payment_id, None):
             await engine.submit(MendReview(account=account, review_id=id, actor=actor))

@@ -1,4 +1,4 @@
-"""Running errands. Each reads how its subject stands first, so a crash at any step only means another try."""
+"""Running errands. Each step first reads how its subject stands, so a crash only means another try."""
 
 import asyncio
 from datetime import datetime, timedelta
@@ -23,7 +23,7 @@ from tillbook.payments.restores.guard import RestoreGuard
 from tillbook.payments.rules import errands
 
 PAYOUTS_WATCHED_FOR = timedelta(days=14)
-"""A payout that is paid can still fail. After this, only a webhook tells us."""
+"""A paid payout can still fail, so Routable is asked about it for this long. Later, only a webhook tells us."""
 
 _SOONEST, _LATEST = timedelta(minutes=1), timedelta(hours=1)
 _UNTIL_CAUGHT_UP = timedelta(seconds=15)

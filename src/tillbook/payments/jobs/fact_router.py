@@ -1,4 +1,4 @@
-"""Between the rails and the rules: each fact goes to the account that it concerns."""
+"""Routing each fact that a rail reports to the account that it concerns, as an `Observe` command."""
 
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
@@ -22,7 +22,7 @@ from tillbook.payments.rules.errands import may_be_in_flight
 from tillbook.reviews.records import ReviewKind
 
 GRACE = timedelta(hours=1)
-"""How long after its end a checkout is still asked about."""
+"""The rail is still asked about a checkout for this long after it has expired."""
 
 
 class FactRouter(PaymentService):
@@ -89,7 +89,10 @@ class FactRouter(PaymentService):
         await self.observe("routable", replace(fact, asked_at=asked_at))
 
     async def is_another_ledgers(self, paid: facts.Paid) -> bool:
-        """Two ledgers may share an account at a rail. A top-up that is here is ours, whatever its stamp."""
+        """Return whether another ledger on the same merchant account asked for the payment.
+
+        A top-up that is stored here is ours, whatever its stamp says.
+        """
         return self._rails.stamper.is_another_ledgers(paid.stamp) and not await self._queries.find_top_up(paid.top_up)
 
     def stamp_of(self, paid: facts.Paid) -> Stamp | None:
@@ -100,7 +103,10 @@ class FactRouter(PaymentService):
         return await self._queries.find_account(lambda id: account_digest(id) == stamp.account) if stamp else None
 
     async def _concerns_another(self, rail: str, fact: facts.Fact) -> bool:
-        """A refund or dispute bears no stamp, so the rail is asked whose payment it is. In doubt, it is kept."""
+        """Return whether a fact is about another ledger's payment, or another of the merchant's sales.
+
+        A refund or dispute has no stamp, so the rail is asked whose payment it is. In doubt, the fact is kept.
+        """
         if isinstance(fact, facts.Paid):
             return await self.is_another_ledgers(fact)
         if not (isinstance(fact, facts.Reversal) or (isinstance(fact, facts.Doubt) and fact.reversal)):
@@ -115,7 +121,7 @@ class FactRouter(PaymentService):
         return False
 
     async def _recover_top_up(self, rail: str, paid: facts.Paid) -> Observe | None:
-        """For a payment whose top-up is lost. One that a person has dealt with is left as it is."""
+        """Return a command that credits a payment whose top-up was lost, unless a person has dealt with it."""
         stamp = self.stamp_of(paid)
         if stamp is None or await self._queries.find_top_up(paid.top_up):
             return None

@@ -11,12 +11,15 @@ from tillbook.payments.records.payments import BANK, MANUAL, Payment
 from tillbook.reviews.records import ReviewKind
 
 RATE_DRIFT = Fraction(11, 10)
-"""Between two currencies, credit may be worth this much of its payment, since the rate has moved meanwhile."""
+"""Credit in another currency may be worth this multiple of its payment, because the rate moves."""
 
 
 class HandCredits(PaymentService):
     async def check(self, payment_id: str, rail: str, amount: int | None, currency: str, local: int | None) -> None:
-        """Give the credit in micro-dollars, or as `local` in the currency. A grant's rail is `MANUAL`."""
+        """Refuse credit that the rail's record of the payment does not support.
+
+        The credit is `amount` in micro-dollars, or `local` in the currency. A grant's rail is `MANUAL`.
+        """
         if await self._queries.find_payment(payment_id):
             return  # The rule answers with a replay or a conflict.
         # Under another spelling it would escape this check, be credited again, and miss its refunds and disputes.
@@ -38,7 +41,7 @@ class HandCredits(PaymentService):
             raise InvalidRequest(f"Payment {payment_id} is of {was}, so it cannot buy {asked}.", field="amount")
 
     async def doubt(self, rail: str, paid: Paid) -> Doubt | None:
-        """For a rail that reports a payment only after it was credited by hand."""
+        """Return a doubt if a payment that was credited by hand is worth less than its credit, as its rail now says."""
         payment = await self._queries.find_payment(paid.payment_id)
         if payment is None or payment.top_up or not await self._is_overcredited(rail, paid, payment):
             return None
@@ -62,7 +65,7 @@ class HandCredits(PaymentService):
         raise InvalidRequest(f"In {mode} mode, {rail} has no completed payment {payment_id}.", field="payment_id")
 
     def _is_play_money(self, rail: str, paid: Paid) -> bool:
-        """It may be credited only where the rail is itself in test mode, as when trying Tillbook out."""
+        """Return whether a test payment must be refused. It may be credited only if the rail is set up in test mode."""
         set_up = self._rails.incoming.get(rail)
         return not paid.live and (set_up is None or set_up.is_live)
 

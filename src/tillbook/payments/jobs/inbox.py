@@ -1,4 +1,4 @@
-"""Refunds and disputes that came before their payment."""
+"""The inbox keeps reversals (refunds and disputes) that arrive before their payment."""
 
 from datetime import timedelta
 

@@ -23,7 +23,7 @@ class Inquiries(PaymentService):
         now = self._clock()
         try:
             return RailAnswer(now, await self.rail_has(subject))
-        except (Outage, Refusal, Unavailable, InvalidRequest) as error:  # The last: the rail is no longer set up.
+        except (Outage, Refusal, Unavailable, InvalidRequest) as error:  # A rail that is not set up is invalid.
             return RailAnswer(now, None, str(error))
 
     async def rail_has(self, subject: Subject) -> bool:

@@ -1,4 +1,4 @@
-"""Storing exchange rates. Only each currency's latest is kept here; an entry keeps the one that applied to it."""
+"""Storing exchange rates. Only each currency's latest rate is kept, since an entry records the rate that it used."""
 
 import asyncio
 import os
@@ -47,7 +47,7 @@ async def update(database: Database, source: DataSource, now: datetime) -> None:
 
 
 async def store(database: Database, rates: Sequence[ExchangeRate], now: datetime) -> None:
-    """One bad rate refuses them all."""
+    """Store the rates, or refuse them all if one is bad."""
     for rate in rates:
         if rate.currency == USD or rate.currency not in NATIONAL:
             raise InvalidRequest(f"{rate.currency:.20} is not a currency that can have a rate.", field="rates")
@@ -72,7 +72,7 @@ async def restate_budgets(database: Database) -> None:
 
 
 def _has_begun(day: str, now: datetime) -> bool:
-    """Somewhere on earth."""
+    """Return whether the day is written correctly, and has begun somewhere on earth."""
     with suppress(ValueError):
         return date.fromisoformat(day).isoformat() == day <= f"{now + timedelta(hours=14):%Y-%m-%d}"
     return False

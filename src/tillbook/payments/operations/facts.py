@@ -1,4 +1,4 @@
-"""Which rule takes which of a rail's facts."""
+"""The command that hands each of a rail's facts to its rule."""
 
 from collections.abc import Callable
 from typing import Any
@@ -35,12 +35,12 @@ _ON_A_TOP_UP: dict[type, Callable[[LoadedAccount, TopUp, Any], TopUp]] = {
 
 
 class Observe(Command[TopUp | None], kw_only=True, tag="observe"):
-    """Answers with the fact's top-up, if it has one."""
+    """Book a fact that a rail has reported. The result is the fact's top-up, if it has one."""
 
     rail: str
     fact: Fact
     lost: LostTopUp | None = None
-    """For a payment. The command's account is the stamp's or, if that is lost too, the service."""
+    """The terms of a payment's lost top-up. The account is the stamp's, or the service if that is lost too."""
 
     spec = Spec(adds_credit=True, claws_back=True)
 
@@ -63,7 +63,7 @@ class Observe(Command[TopUp | None], kw_only=True, tag="observe"):
                 yield REVIEWS_ABOUT(account.id, subject)
 
     def apply(self, account: LoadedAccount) -> TopUp | None:
-        """A rail has a say only about its own top-ups."""
+        """Run the fact's rule. A rail can change only its own top-ups."""
         rail, fact = self.rail, self.fact
         top_up = account[TOP_UPS].get(getattr(fact, "top_up", None) or None)
         if self.lost and top_up is None and isinstance(fact, facts.Paid):

@@ -91,7 +91,7 @@ class RefundPayment(CommandById[Payment], kw_only=True, tag="refund_payment"):
         return of_payment(account.id, self.payment_id)
 
     def apply(self, account: LoadedAccount) -> Payment:
-        """The credit is taken first, so that it cannot be spent meanwhile. It returns if the rail refuses."""
+        """Take the credit before the refund is sent, so that it cannot be spent. It returns if the rail refuses."""
         payment, state = named_payment(account, self.payment_id), account.state
         if earlier := next((r for r in payment.refunds if self.reference and r.id == self.reference), None):
             if self.amount not in (None, earlier.amount):
@@ -153,7 +153,7 @@ class RefundPayment(CommandById[Payment], kw_only=True, tag="refund_payment"):
 
 
 class GetPayment(Read[Payment], kw_only=True, tag="get_payment"):
-    """A payment, with its refunds and disputes."""
+    """Return a payment, with its refunds and disputes."""
 
     payment_id: Name
 
@@ -164,7 +164,7 @@ class GetPayment(Read[Payment], kw_only=True, tag="get_payment"):
 
 
 class ListPayments(Paged[Page[Payment]], kw_only=True, tag="payments"):
-    """An account's payments, oldest first."""
+    """List an account's payments, oldest first."""
 
     account: Name
 

@@ -13,7 +13,7 @@ from tillbook.payments.records.payments import ExchangeRate
 
 
 class ListRates(Read[Page[ExchangeRate]], kw_only=True, tag="rates"):
-    """The latest rate of each currency."""
+    """List the latest exchange rate of each currency."""
 
     spec = Spec("GET /v1/rates", roles=TOKENS)
 

@@ -22,7 +22,7 @@ class ReconcileRails(Task[Page[RailReport]], kw_only=True, tag="reconcile_rails"
     rail: Name | None = None
     since: Annotated[datetime, Meta(tz=True)] | None = None
     rows: Annotated[tuple[ReportRow, ...], Meta(max_length=BATCH)] | None = None
-    """Of a report that was downloaded from Adyen. They are booked in place of asking the rail."""
+    """The rows of a report that was downloaded from Adyen. They are booked instead of asking the rail."""
 
     spec = Spec("POST /v1/rails/reconcile", is_slow=True, generates_method=False)
 

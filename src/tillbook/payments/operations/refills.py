@@ -67,7 +67,7 @@ class SetAutoRefill(Command[AutoRefill], kw_only=True, tag="set_auto_refill"):
         return rate_needs(account, self.currency, self.offer)
 
     def apply(self, account: LoadedAccount) -> AutoRefill:
-        """The month's count, the declines and an attempt under way outlast a change, so that it gets round no limit."""
+        """Store the terms. The month's count, the declines and an open attempt stay, so no change evades a limit."""
         state, offer = account.state, self.offer
         if state.card is None or offer is None:
             raise InvalidRequest(f"Account {state.id!r} has no saved card; save one first.")
@@ -128,7 +128,7 @@ class StartRefill(Command[TopUp | None], kw_only=True, tag="start_refill"):
         return rate_needs(account, None, self.offer)
 
     def apply(self, account: LoadedAccount) -> TopUp | None:
-        """Decide again, under the lock: the balance may have risen, or another process may have come first."""
+        """Start a refill if one is still due. The balance may have risen, or another process may have come first."""
         state, refill, now = account.state, account.state.auto_refill, account.context.now
         state.refill_due_at = None
         if not (refill and state.card and refill_is_wanted(account, refill)) or now < refill_due_at(account, refill):
@@ -155,7 +155,7 @@ class StartRefill(Command[TopUp | None], kw_only=True, tag="start_refill"):
 
 
 def agree(before: AutoRefill | None, command: SetAutoRefill, offer: Offer, currency: str, rate: int) -> AutoRefill:
-    """The settings with the command's terms, if those can work. A refill is paid in `currency`."""
+    """Return the settings with the command's terms, or refuse terms that cannot work. `currency` pays for refills."""
     price = price_at(offer, currency, rate, command.amount, command.local_amount)
     refill = replace(
         before or AutoRefill(account=command.account, threshold=0, amount=0, monthly_cap=0),

@@ -1,4 +1,4 @@
-"""The operations about a restore."""
+"""Reading how a restore stands, and ending the waits that follow it."""
 
 from datetime import datetime
 from typing import Annotated
@@ -17,7 +17,7 @@ from tillbook.payments.restores.report import Restore
 
 
 class GetRestore(Read[Restore], kw_only=True, tag="last_restore"):
-    """The ledger's latest restore, and how far it has caught up with each rail."""
+    """Return the ledger's latest restore, and how far it has caught up with each rail."""
 
     spec = Spec("GET /v1/restore", roles=READERS)
 
@@ -71,7 +71,7 @@ class ResumeRefills(Task[Restore], kw_only=True, tag="resume_refills"):
 
 
 class ListRestoredKeys(Paged[Page[Key]], kw_only=True, tag="restored_keys"):
-    """The keys and tokens that came with the latest restore, and work. Any may have been revoked after the backup."""
+    """List the working keys and tokens that came with the latest restore. Some may have been revoked since."""
 
     spec = Spec("GET /v1/restore/keys")
 

@@ -1,4 +1,7 @@
-"""The last check before money leaves. It marks the attempt under the account's lock, so no cancellation crosses it."""
+"""The last checks before money moves at a rail.
+
+Each marks the attempt under the account's lock, so that a cancellation either comes first or sees the mark.
+"""
 
 from datetime import datetime
 
@@ -19,12 +22,12 @@ _PAUSED = "It waits until the account is resumed."
 
 
 class SendPayout(Command[Payout | None], kw_only=True, tag="send_payout"):
-    """Routable had none at `looked_at`. Answers with the payout only if it may be sent now."""
+    """Mark a payout as being sent, after Routable had none at `looked_at`. The result is `None` if it must not go."""
 
     id: str
     looked_at: datetime
     last_sent_at: datetime | None
-    """As it was before the look, which says nothing of an attempt that began later."""
+    """The payout's `sent_at` before Routable was asked. The answer says nothing of an attempt that began later."""
 
     @property
     def sends_cash(self) -> bool:
@@ -53,7 +56,7 @@ class SendPayout(Command[Payout | None], kw_only=True, tag="send_payout"):
 
 
 class SendRefund(Command[bool], kw_only=True, tag="send_refund"):
-    """Answers whether it may be sent now."""
+    """Mark a refund as being sent. The result says whether it may be sent now."""
 
     id: str
     grant: int
@@ -102,7 +105,7 @@ def _obstacle(account: LoadedAccount, payout: Payout) -> str | None:
 
 
 def _is_charged_back(payment: Payment, refund: PaymentRefund) -> bool:
-    """A dispute of a part stops a refund only if the payment, or what is unspent of it, cannot cover both."""
+    """Return whether a dispute stops the refund. A partial one does only if the unspent payment cannot cover both."""
     without = replace(payment, refunds=tuple(other for other in payment.refunds if other is not refund))
     asked_here = sum(one.local_amount for one in payment.refunds if one.stands and one.amount is not None)
     is_short = payment.shortfall > 0 or without.local_taken_by_rail + asked_here > payment.local_total

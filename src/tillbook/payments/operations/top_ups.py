@@ -79,7 +79,7 @@ class SaveCard(Command[TopUp], kw_only=True, tag="save_card"):
 
 
 class GetTopUp(Read[TopUp], kw_only=True, tag="get_top_up"):
-    """A top-up, as it is stored."""
+    """Return a top-up as it is stored, without asking its rail."""
 
     id: Name
     caller: SetByLedger[Key | None] = None
@@ -107,7 +107,7 @@ class CheckTopUp(Task[TopUp], kw_only=True, tag="check_top_up"):
 
 
 class ListTopUps(Paged[Page[TopUp]], kw_only=True, tag="top_ups"):
-    """An account's checkouts and refills, oldest first."""
+    """List an account's checkouts and refills, oldest first."""
 
     account: Name
     caller: SetByLedger[Key | None] = None
@@ -121,7 +121,7 @@ class ListTopUps(Paged[Page[TopUp]], kw_only=True, tag="top_ups"):
 
 
 def _as_shown_to(caller: Key | None, top_up: TopUp) -> TopUp:
-    """Whoever has the link to a save-card page can replace the card that refills are charged to."""
+    """Hide a save-card page from all but admins. Whoever has its link can replace the card that pays for refills."""
     is_hidden = top_up.kind == "card" and caller is not None and caller.role != "admin"
     return replace(top_up, url=None, reference=None) if is_hidden else top_up
 

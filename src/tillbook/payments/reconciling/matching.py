@@ -1,4 +1,4 @@
-"""How a record of a rail's history stands in the ledger. This only reads, so what is known costs no command."""
+"""Matching a record of a rail's history with the ledger. This only reads, so a known record costs no command."""
 
 from enum import Enum, auto
 
@@ -22,7 +22,7 @@ class Match(Enum):
     RESTATED = auto()
     """The ledger has the same state, but this record is later or says more."""
     KNOWN = auto()
-    """It is booked, or a person has closed its item."""
+    """The record is booked, or a person has closed its review item."""
     UNPLACED = auto()
     NOT_OURS = auto()
 
@@ -108,7 +108,7 @@ class RecordMatcher(PaymentService):
         return Match.NEW
 
     async def _has_an_item(self, payment_id: str) -> bool:
-        """Payments are read first, so one that is ours has been credited or shown to a person by now."""
+        """Return whether a review item names the payment. Payments are read first, so ours have credit or an item."""
         kinds = (ReviewKind.UNMATCHED_PAYMENT, ReviewKind.PAYMENT_IN_DOUBT)
         return any([await self._queries.find_item(kind, payment_id) for kind in kinds])
 
@@ -118,7 +118,7 @@ def _match_item(item: Review | None) -> Match:
 
 
 def _find_refund(payment: Payment, told: facts.Refunded) -> PaymentRefund | None:
-    """One that has come at least as far."""
+    """Return the stored refund that the fact is about, if it has come at least as far as the fact says."""
     for refund in payment.refunds:
         is_it = refund.id == told.id if told.id else refund.own_id == told.own_id
         if is_it and (told.news in refund.news or REFUND_ORDER.index(refund.state) >= REFUND_ORDER.index(told.state)):

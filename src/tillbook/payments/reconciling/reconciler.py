@@ -1,4 +1,4 @@
-"""Reconciling with the rails: what each says that it has done is taken in as its webhooks would have been."""
+"""Reconciling with the rails. Each record of a rail's history is booked as its webhook would have been."""
 
 import logging
 from collections.abc import AsyncIterator, Callable
@@ -22,7 +22,7 @@ log = logging.getLogger("tillbook")
 
 EVERY = timedelta(days=1)
 OVERLAP = timedelta(days=1)
-"""Each run reads this far back into the last, since a rail's lists lag and its clock is not ours."""
+"""A run reads this far back into the previous one, because a rail's lists lag and its clock may differ from ours."""
 MOST_FINDINGS = 50
 
 History = Callable[[Window], AsyncIterator[facts.Fact]]
@@ -44,21 +44,21 @@ class RailReport(Struct, kw_only=True):
     since: datetime
     until: datetime
     read: int = 0
-    """Records of payments, refunds, disputes and payouts. The rail may list several about one."""
+    """The number of records of payments, refunds, disputes and payouts. A rail may list several about the same one."""
     booked: int = 0
     unplaced: int = 0
-    """Those that wait for a person."""
+    """The number of records that wait for a person."""
     not_ours: int = 0
-    """Those of another ledger or of the merchant's other sales, which were skipped."""
+    """The number of records that were skipped as another ledger's, or as the merchant's other sales."""
     findings: list[RailFinding] = []
-    """The first 50 that were booked or could not be placed."""
+    """The first 50 records that were booked or could not be placed."""
     gap: str | None = None
-    """What the rail's settings keep a run from reading. It is no failure."""
+    """A note on what the rail's settings keep a run from reading. The run has not failed."""
     error: str | None = None
-    """Why not everything was read. What was booked stays, and the next run reads the same stretch again."""
+    """The reason why the run is incomplete. What was booked stays, and the next run reads the same stretch again."""
 
     def add(self, later: "RailReport") -> None:
-        """For a file that is sent in parts."""
+        """Add the report on a later part of the same file."""
         for count in ("read", "booked", "unplaced", "not_ours"):
             setattr(self, count, getattr(self, count) + getattr(later, count))
         for finding in later.findings:
@@ -81,7 +81,7 @@ class RailReconciler(PaymentService):
         return report
 
     async def run_daily(self, rail: str) -> None:
-        """A day after the last run that read everything, and then each hour until another has."""
+        """Run a day after the last complete run, and then every hour until another one is complete."""
         read_until, now = await self._queries.read_until(rail), self._clock()
         if not now - EVERY < read_until < now + EVERY:
             work = partial(self._reconcile, await self._new_report(rail, None))

@@ -1,4 +1,4 @@
-"""All that a rail can tell us. Facts may arrive in any order, and any number of times.
+"""The facts that a rail can report. They may arrive in any order, and any number of times.
 
 `top_up` is our own id, as the rail gave it back. Amounts are minor units as `DECIMALS` counts them, whatever the
 rail's own habit, and currencies are in capitals.
@@ -49,7 +49,7 @@ class Pending(_Fact, frozen=True, kw_only=True):
 
 class Paid(_Fact, frozen=True, kw_only=True):
     top_up: str | None
-    """`None` if it names none, or was paid to another merchant."""
+    """The top-up, or `None` if the payment names none or went to another merchant."""
     payment_id: str
     local_amount: int
     currency: str
@@ -57,7 +57,7 @@ class Paid(_Fact, frozen=True, kw_only=True):
     is_provisional: bool = False
     """The rail says that the top-up is paid, but not by which payment: `payment_id` only stands in."""
     stamp: str | None = None
-    """The top-up's, as the rail gave it back."""
+    """The top-up's stamp, as the rail gave it back."""
 
 
 class Failed(_Fact, frozen=True, kw_only=True):
@@ -66,7 +66,7 @@ class Failed(_Fact, frozen=True, kw_only=True):
     top_up: str
     reason: str
     advice: Advice | None = None
-    """Set if a saved card was tried, and declined."""
+    """The bank's advice, if a saved card was tried and declined."""
 
 
 class SentBack(_Fact, frozen=True, kw_only=True):
@@ -75,9 +75,9 @@ class SentBack(_Fact, frozen=True, kw_only=True):
     top_up: str
     reason: str
     url: str | None
-    """Where, if not at the checkout's own address."""
+    """The address to come back to, if it is not the checkout's own."""
     declines: int
-    """With this one."""
+    """The number of declines, including this one."""
 
 
 class CardSaved(_Fact, frozen=True, kw_only=True):
@@ -90,7 +90,7 @@ class CardSaved(_Fact, frozen=True, kw_only=True):
 
 
 class Doubt(_Fact, frozen=True, kw_only=True):
-    """Only a person can tell what happened. A top-up that is named waits for them."""
+    """A case that only a person can decide. If it names a top-up, that top-up waits for them."""
 
     top_up: str | None = None
     payment_id: str
@@ -108,19 +108,19 @@ class Nudge(_Fact, frozen=True, kw_only=True):
 class Refunded(_Fact, frozen=True, kw_only=True):
     payment_id: str
     id: str | None
-    """`None` only if the rail rejected our request, and so made no refund."""
+    """The rail's id of the refund. It is `None` only if the rail rejected our request, and so made no refund."""
     local_amount: int
-    """Of this refund alone."""
+    """The amount of this refund alone."""
     currency: str
     state: RefundState
     own_id: str | None = None
     """Our reference, if the rail gives one back. One that we do not know was lost in a restore."""
     news: RefundNews | None = None
-    """Without this, a refund that has failed stays failed."""
+    """The rail's report on a refund that it may retry. Without one, a refund that has failed stays failed."""
 
 
 class Disputed(_Fact, frozen=True, kw_only=True):
-    """Also a payment that the rail has undone: that is a dispute which is lost.
+    """A dispute of a payment. A payment that the rail has undone is reported as a dispute that is lost.
 
     A payment's disputes and refunds add up, so a rail must keep the same money from counting twice:
 
@@ -135,35 +135,35 @@ class Disputed(_Fact, frozen=True, kw_only=True):
     id: str
     state: DisputeState
     step: int = 0
-    """Of two facts about one dispute, the one with the higher step holds."""
+    """The dispute's stage. Of two facts about one dispute, the one with the higher step holds."""
     local_amount: int | None = None
     """The part of what the customer paid that is disputed, in `currency` and without the rail's own dispute fee.
 
     The latest fact that has an amount holds. Until one has, the dispute is for all of the payment.
     """
     currency: str | None = None
-    """If this is not the payment's, all of the payment is taken and a person is told."""
+    """The currency of the amount. If it is not the payment's, the whole payment is taken back and a person is told."""
     may_be_refund: bool = False
 
 
 class PayoutSeen(_Fact, frozen=True, kw_only=True):
     payout: str
-    """Empty if the rail names only its own `reference`."""
+    """Our id of the payout. It is empty if the rail names only its own `reference`."""
     state: Literal["pending", "paid", "stalled", "canceled"]
     """A stalled payout has failed but may be restarted. Only `canceled` frees its funds."""
     reference: str | None = None
     reason: str | None = None
     asked_at: datetime | None = None
-    """Set by whoever asked, so that a slow answer cannot overrule a later one."""
+    """The time at which Routable was asked, which keeps a slow answer from overruling a later one."""
     payee: str | None = None
     amount: int | None = None
-    """In micro-dollars."""
+    """The amount in micro-dollars."""
     created_at: datetime | None = None
     is_ours: bool | None = None
-    """Whether it has this ledger's mark or another's. `None` if it has none."""
+    """True if the payable has this ledger's mark, false if it has another ledger's, and `None` if it has no mark."""
     can_be_canceled: bool = False
     doubt: str | None = None
-    """What a person must look into."""
+    """A problem that a person must look into."""
 
 
 TopUpFact = Opened | Authorized | Noted | Pending | Paid | Failed | SentBack | CardSaved

@@ -12,7 +12,7 @@ from tillbook.db.table import Table
 from tillbook.money.amounts import MAX_AMOUNT
 
 MANUAL = "manual"
-"""Stands for a rail where `grant` records money that was taken elsewhere."""
+"""The name that stands for the rail when `grant` records money that was taken elsewhere."""
 
 BANK = "bank"
 
@@ -25,7 +25,7 @@ REFUND_ORDER, DISPUTE_ORDER = get_args(RefundState), get_args(DisputeState)
 class ExchangeRate(Struct, frozen=True, forbid_unknown_fields=True):
     currency: str
     day: str
-    """Such as 2026-12-24."""
+    """The day of the rate, such as 2026-12-24."""
     rate: int
     """Units of the currency for $10,000,000,000."""
 
@@ -36,9 +36,9 @@ class Offer(Struct, frozen=True, kw_only=True):
     rail: str = BANK
     live: bool = True
     decimals: dict[str, int]
-    """The currencies that it takes, with as many decimals as it can move."""
+    """The currencies that the rail takes, each with the number of decimals that it can move."""
     rate: int | None = None
-    """In place of the day's."""
+    """The rail's own exchange rate, which replaces the day's rate."""
     min_amount: int = 1
     max_amount: int = MAX_AMOUNT
     fee_bps: int = 0
@@ -62,7 +62,7 @@ class Priced(Struct, frozen=True, kw_only=True):
 
     @property
     def local_total(self) -> int:
-        """What the customer pays."""
+        """Return what the customer pays, which includes the fee."""
         return self.local_amount + self.local_fee
 
     def terms(self) -> dict[str, Any]:
@@ -80,15 +80,15 @@ class TopUp(Priced, frozen=True, kw_only=True):
     live: bool
     state: Literal["new", "open", "pending", "paid", "saved", "failed", "review"] = "new"
     url: str | None = None
-    """Where the customer pays."""
+    """The page on which the customer pays."""
     return_url: str | None = None
     reference: str | None = None
-    """What the rail needs to find it again."""
+    """The id by which the rail finds the top-up again."""
     card: Card | None = None
-    """The account's saved card, when this was made."""
+    """The card that the account had saved when the top-up was made."""
     payment_id: str | None = None
     failure: str | None = None
-    """Why it failed or, while it is open, why the customer must go back to `url`."""
+    """The reason why the top-up failed or, while it is open, why the customer must go back to `url`."""
     declines: int = 0
     created_at: datetime
     expires_at: datetime
@@ -104,24 +104,24 @@ class TopUp(Priced, frozen=True, kw_only=True):
 
 
 class RefundNews(Struct, frozen=True, order=True):
-    """A rail that tries a failed refund again under the same id said that it had failed, or that it had not."""
+    """A report of whether a refund has failed, from a rail that retries failed refunds under the same id."""
 
     source: str
-    """Only times from one source can be compared."""
+    """The origin of the report. Only times from the same source can be compared."""
     at: datetime
     has_failed: bool
 
 
 class PaymentRefund(Struct, frozen=True, kw_only=True, omit_defaults=True):
     id: str | None = None
-    """The rail's."""
+    """The rail's id of the refund."""
     local_amount: int
     state: RefundState
     own_id: str | None = None
-    """Set, with `amount`, if an operator asked for it here."""
+    """Our id of the refund. It is set, with `amount`, if an operator asked this ledger for the refund."""
     amount: int | None = None
     sent_at: Bookkeeping[datetime | None] = None
-    """When the latest attempt to send it began."""
+    """The time at which the latest attempt to send the refund began."""
     news: Bookkeeping[tuple[RefundNews, ...]] = ()
 
     @property
@@ -147,7 +147,7 @@ class Dispute(Struct, frozen=True):
 
     @property
     def is_reversal(self) -> bool:
-        """The rail took money without naming a dispute, so it may be the money of the payment's other disputes."""
+        """Return whether the rail named no dispute for this money, which may thus be that of the other disputes."""
         return self.id.startswith("reversal-")
 
 
@@ -155,14 +155,14 @@ class Payment(Priced, frozen=True, kw_only=True):
     """Money that arrived, the credit that it bought, and what has gone back since."""
 
     id: str
-    """The rail's."""
+    """The rail's id of the payment."""
     account: str
     rail: str
     grant: int
     entry_id: str
     top_up: str | None = None
     is_provisional: bool = False
-    """The rail has yet to say its id."""
+    """The rail has not given the payment's id yet, so `id` only stands in for it."""
     refunds: tuple[PaymentRefund, ...] = ()
     disputes: tuple[Dispute, ...] = ()
     clawed_back: int = 0
@@ -179,12 +179,12 @@ class Payment(Priced, frozen=True, kw_only=True):
 
     @property
     def shortfall(self) -> int:
-        """The part of the clawback that its own credit did not pay. While there is any, it has no credit left."""
+        """Return the part of the clawback that the payment's own credit did not cover, since that was used up."""
         return self.owed + sum(draw.amount for draw in self.taken if draw.grant != self.grant)
 
     @property
     def local_clawed_back(self) -> int:
-        """From the refunds themselves, since converting `clawed_back` would round a second time."""
+        """Return the clawback in the payment's currency. Converting `clawed_back` would round a second time."""
         if self.clawed_back == self.amount:
             return self.local_amount
         asked_here = sum(refund.local_amount for refund in self.refunds if refund.stands and refund.amount is not None)
@@ -192,7 +192,7 @@ class Payment(Priced, frozen=True, kw_only=True):
 
     @property
     def local_taken_by_rail(self) -> int:
-        """The refunds that were made at the rail and the disputes, with money that was reported twice counted once."""
+        """Return the sum of the disputes and of the refunds made at the rail. Money reported twice counts once."""
         refunds = [refund for refund in self.refunds if refund.stands]
         disputes = [dispute for dispute in self.disputes if dispute.stands and not dispute.is_reversal]
         reversals = [dispute for dispute in self.disputes if dispute.stands and dispute.is_reversal]
@@ -219,23 +219,19 @@ TOP_UPS = Table(
 UNPAID_TOP_UPS = TOP_UPS.where(
     "t.account = k0 and t.id >= k1 and t.kind <> 'refill' and t.state <> 'paid'", "text", "text"
 )
-"""Its key: account, first id."""
+"""Find the checkouts and save-card pages that are not paid, by account and lowest id."""
 
 PAYMENTS = Table(
     "payments",
     Payment,
     key="account grant",
-    changing="id rail top_up is_provisional fee currency rate local_amount local_fee local_step refunds "
-    "disputes clawed_back "
-    "fee_returned taken owed",
+    changing="id rail top_up is_provisional fee currency rate local_amount local_fee local_step refunds disputes "
+    "clawed_back fee_returned taken owed",
     missing="There is no payment {!r}.",
 )
 PAYMENT_BY_ID = PAYMENTS.where("t.account || '' = k0 and t.id = k1", "text", "text")
-"""Its key: account, id."""
 OWING_PAYMENTS = PAYMENTS.where("t.account = k0 and t.owed > 0", "text")
-"""Its key: account."""
 REVERSED_PAYMENTS = PAYMENTS.where("t.account = k0 and t.clawed_back > 0", "text")
-"""Its key: account."""
 
 _KEEP_THE_NEWEST = """
     on conflict (currency) do update set day = excluded.day, rate = excluded.rate where excluded.day >= rates.day

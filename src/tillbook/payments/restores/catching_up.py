@@ -23,19 +23,19 @@ from tillbook.payments.restores.queries import CatchUpResult, Cause, RestoreQuer
 from tillbook.payments.restores.report import RailProgress, Restore
 
 ONE_WAY = ("x402", "lightning")
-"""No money goes back on these rails, so nothing waits for them."""
+"""No money goes back on these rails, so nothing waits for the ledger to catch up with them."""
 
 _KEYS_AT_ONCE = 500
 _SEEN_EVERY = timedelta(seconds=30)
 _LONGEST_FAILOVER = timedelta(minutes=5)
-"""A ledger that is older than this on a new timeline was recovered to an earlier time, or has lagged far behind."""
+"""A new timeline counts as a failover only if the ledger was seen this recently. Otherwise it is a recovery."""
 _AFTER_AN_OUTAGE, _AFTER_A_GAP = timedelta(seconds=15), timedelta(minutes=15)
 _TOLD_AFTER = timedelta(minutes=15)
 """A catch-up that takes longer than this needs a person, whatever its cause."""
 _UNREADABLE = "Not all of its history can be read."
 _LAGGING = "So far it lists only what happened before"
 _ONLY_REPORTS = ("adyen",)
-"""These cannot be asked about a payment before it is refunded."""
+"""A rail in this list cannot be asked about a payment before it is refunded."""
 
 log = logging.getLogger("tillbook")
 
@@ -52,7 +52,7 @@ class Restores(PaymentService):
         services[FactRouter].on_lost = self.note_lost
 
     async def open(self) -> None:
-        """A ledger that takes no writes can still be read. Nothing is sent from it, since sending looks again."""
+        """Look for a restore as the ledger opens. A read-only ledger opens all the same, since sending looks again."""
         with suppress(Unavailable):
             if await self._changes.has_gone_back(self._clock()):
                 await self.count_a_change()
@@ -60,13 +60,13 @@ class Restores(PaymentService):
             self._was_away = self._clock() - state.seen_at > _LONGEST_FAILOVER
 
     async def count_a_change(self) -> None:
-        """For what a restore must not undo unnoticed: money that leaves, or consent that ends."""
+        """Count a change that a restore must not undo unnoticed: money that leaves, or consent that ends."""
         if await self._changes.has_gone_back(self._clock()):
             await self.notice("copy")
         await self._changes.add(self._clock())
 
     async def notice(self, cause: Cause | None = None, since: datetime | None = None) -> RestoreState:
-        """Look for the signs of a restore. With a `cause`, the caller has seen one."""
+        """Look for the signs of a restore, and record any. A caller who gives a `cause` has seen a sign."""
         now = self._clock()
         state, server = await self.store.read(now), await self.store.server()
         if cause := _sign_of_restore(state, server, now) or cause:
@@ -82,13 +82,14 @@ class Restores(PaymentService):
             await self._tell_operator(state)
         elif any(part and not stored for part, stored in zip(server, state.server, strict=True)):
             await self.store.note_seen(state, server, state.seen_at)
-        if state.number != self._revoked_after_restore:  # Each machine has its own list, so each process does this.
+        if state.number != self._revoked_after_restore:  # Each machine has its own list of revoked keys.
             for key in await self._unrevoked_keys():  # The oldest go first, so that a crash hides none of the rest.
                 await self._engine.submit(RevokeKey(account=key.account, id=key.id, actor=TILLBOOK))
             self._revoked_after_restore = state.number
         return state
 
     async def keep_watch(self) -> None:
+        """Look for a restore, note that the ledger is running, and go on with a catch-up. A job runs this."""
         state, now = await self.notice(), self._clock()
         if now - state.seen_at > _SEEN_EVERY:
             await self.store.note_seen(state, ServerIdentity(), now)
@@ -98,7 +99,10 @@ class Restores(PaymentService):
         await self.read_after_an_absence()
 
     async def read_after_an_absence(self) -> None:
-        """A ledger that was not running may be a snapshot, which lacks a chargeback. That is too unsure to wait for."""
+        """Read the rails once if the ledger was not running, since it may be a snapshot that lacks a chargeback.
+
+        That is only a guess, so nothing waits for a rail that cannot be read.
+        """
         async with self._turns["absence"]:
             if self._was_away and self._rails.names:
                 for rail in await self.store.used_rails(self._clock()):
@@ -108,7 +112,7 @@ class Restores(PaymentService):
                 self._was_away = False
 
     async def catch_up(self, rails: Collection[str] | None = None, *, at_once: bool = False) -> list[str]:
-        """Read those of these rails that the ledger is behind. Answers with the ones that money still waits for.
+        """Read those of the given rails that the ledger is behind. Return the ones that money still waits for.
 
         A rail that has just failed is left alone for a while, unless someone is waiting to have it read `at_once`.
         """
@@ -132,14 +136,12 @@ class Restores(PaymentService):
         await self._tell_operator(state)
 
     async def resume_refills(self) -> None:
-        await self._tell_operator(
-            state := await self.notice()
-        )  # Or else a crash could leave the doubting for afterwards.
+        await self._tell_operator(state := await self.notice())  # This makes refills wait, so it must come first.
         await self.store.trust_all_consents()
         await self._tell_operator(state)
 
     async def note_lost(self, rail: str, id: str) -> None:
-        """The rail has this top-up, refund or payout of ours, and the ledger lacks it."""
+        """Record that the rail has a top-up, refund or payout of ours that the ledger lacks, which shows a restore."""
         if await self.store.is_noted_as_lost(id):
             return
         last_known = await self._queries.read_until(rail)
@@ -157,7 +159,7 @@ class Restores(PaymentService):
         return await self._report(await self.notice())
 
     async def _read(self, state: RestoreState, rail: str, at_once: bool) -> bool:
-        """Whether it was tried."""
+        """Read one rail and store the outcome. Return whether the rail was tried."""
         async with self._turns[rail]:
             if (self._is_resting(state, rail) and not at_once) or rail not in await self._behind(state):
                 return False
@@ -191,9 +193,10 @@ class Restores(PaymentService):
         return until is not None and self._clock() < until
 
     async def _outcome(self, state: RestoreState, asked_at: datetime, report: RailReport) -> CatchUpResult:
-        """Some rails list a record only hours later. That is waited for only where something is known to be lost.
+        """Decide whether reading a rail has completed its catch-up.
 
-        An upgrade may be a restore that nothing else would show.
+        Some rails list a record only hours later. The ledger waits for that if something is known to be lost, or after
+        an upgrade, which may be a restore that nothing else would show.
         """
         found = f"Records booked: {report.booked:,}. Left for review: {report.unplaced:,}."
         lags = report.until < min(state.noticed_at or asked_at, asked_at) and report.rail not in ONE_WAY
@@ -233,7 +236,7 @@ class Restores(PaymentService):
         )
 
     async def _tell_operator(self, state: RestoreState) -> None:
-        """Each process does this before money moves, so a crash after noticing skips nothing."""
+        """Make refills wait, and tell the operator. Every process does this before money moves, as one may crash."""
         if not (state.since and state.noticed_at):
             return
         restore = await self._report(state)

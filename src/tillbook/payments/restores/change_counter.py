@@ -21,7 +21,7 @@ class ChangeCounter:
         self._file, self._store = file, store
 
     async def add(self, now: datetime) -> None:
-        """The database comes first, so that the file is never ahead of a ledger that has lost nothing."""
+        """Count a change. The database goes first, so the file is never ahead of a ledger that has lost nothing."""
         if self._file:
             try:
                 await self._store.add_to_tally()
@@ -30,7 +30,7 @@ class ChangeCounter:
                 log.warning("A restore from a plain copy might go unnoticed: %s", error)
 
     async def has_gone_back(self, now: datetime) -> bool:
-        """Unless a restore has been noticed since the file was written."""
+        """Return whether the database's count is below the file's, unless that restore has been noticed already."""
         try:
             content = await asyncio.to_thread(self._file.read_bytes) if self._file else b""
             ledger, count, at = msgspec.json.decode(content, type=tuple[str, int, datetime])

@@ -1,6 +1,6 @@
-"""Money leaves only once the ledger has caught up, and the rail has been asked what it has already.
+"""Money leaves only after the ledger has caught up, and the rail has been asked what it already has.
 
-The asking is for a restore that left no sign, such as a disk's snapshot.
+Asking the rail protects against a restore that left no sign, such as a disk's snapshot.
 """
 
 import asyncio
@@ -23,9 +23,9 @@ from tillbook.payments.restores.operations import WithdrawRefill
 from tillbook.payments.rules import references
 
 _PATIENCE = 20
-"""Seconds that a caller waits for a catch-up."""
+"""The number of seconds that a caller waits for a catch-up."""
 _LAG = timedelta(days=1)
-"""A rail's lists lag, and its clock is not ours."""
+"""A rail is asked this much further back, because its lists lag and its clock may differ from ours."""
 _MAY_BE_REPEATED_FOR = timedelta(days=30)
 
 
@@ -50,7 +50,7 @@ class RestoreGuard(PaymentService):
             await self._refuse_a_repeat("refund", lost)
 
     async def before_payout(self, command: Command[Any], by_routable: int | None) -> None:
-        """Any rail may have a chargeback that takes these earnings. `by_routable` is the amount asked for there."""
+        """Catch up with every rail, since any may have a chargeback. `by_routable` is the amount to send that way."""
         if await self._is_a_replay(command):
             return
         await self._before_a_request(None, lambda: self._ask_about_payee(command.account))
@@ -80,7 +80,7 @@ class RestoreGuard(PaymentService):
         return bool(command.idempotency_key) and await self._restores.store.has_receipt(*receipt_key(command))
 
     async def _refuse_a_repeat(self, kind: str, lost: list[str]) -> None:
-        """These have the amount that is asked for. Where an id follows from no key, that is all there is to go by."""
+        """Refuse a request if a lost one had the same amount and no idempotency key by which to tell them apart."""
         if unkeyed := next((id for id in lost if not references.is_keyed(id)), None):
             noticed_at = (await self._restores.notice()).noticed_at
             if noticed_at and self._clock() - noticed_at < _MAY_BE_REPEATED_FOR:
@@ -91,7 +91,7 @@ class RestoreGuard(PaymentService):
                 )
 
     async def _before_a_request(self, rails: Collection[str] | None, ask: Callable[[], Awaitable[None]]) -> None:
-        """A rail that cannot be asked now does not refuse the request, since its errand asks again."""
+        """Catch up and ask the rail, or refuse the request. A failure to ask is let pass, as the errand asks again."""
         await self._restores.read_after_an_absence()
         await self._restores.count_a_change()
         try:
@@ -108,7 +108,7 @@ class RestoreGuard(PaymentService):
             ) from None
 
     async def _ask_once_caught_up(self, rails: Collection[str] | None, ask: Callable[[], Awaitable[None]]) -> None:
-        """The answer may be the first sign of a restore."""
+        """Catch up, ask the rail, and catch up again, because its answer may be the first sign of a restore."""
         await self._restores.count_a_change()
         await self._catch_up(rails)
         await ask()
@@ -138,7 +138,7 @@ class RestoreGuard(PaymentService):
                 await self._router.see_payout(seen, now)
 
     async def _withdraw_if_in_doubt(self, refill: TopUp) -> None:
-        """It was decided on what the ledger knew before it caught up. The rules start another, if one is still due."""
+        """Withdraw a refill that was decided before the catch-up. The rules start another if one is still due."""
         state = await self._restores.notice()
         is_older = state.is_told and state.noticed_at is not None and refill.created_at < state.noticed_at
         if is_older or await self._restores.store.is_doubted(refill.account):

@@ -1,4 +1,4 @@
-"""What the rules do about a restore: telling the operator, and taking back a refill that is no longer due."""
+"""The commands that follow a restore: telling the operator, and withdrawing a refill that may no longer be due."""
 
 from datetime import datetime
 
@@ -31,7 +31,7 @@ class NoteRestore(Command[None], kw_only=True, tag="note_restore"):
         yield REVIEWS.by_key(account.id, self.review_id)
 
     def apply(self, account: LoadedAccount) -> None:
-        """A restore has one event and one item, whose message follows the catch-up until the item is closed."""
+        """Announce the restore once, and keep its review item's message up to date until the item is closed."""
         cause = self.noticed_at.isoformat()
         announce(account, "ledger.restored", self.message, once=cause, since=self.since)
         if item := account[REVIEWS].get(self.review_id):

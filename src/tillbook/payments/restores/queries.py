@@ -23,7 +23,7 @@ MAY_REFILL = """
         select 1 from restore_watch where not is_over
             and not exists (select 1 from catch_ups where rail = 'stripe' and restore = number and is_done))
 """
-"""A condition on accounts. Whether a refill is due can be decided only once the earlier ones are booked."""
+"""An SQL condition on accounts. After a restore, a refill waits until Stripe's earlier refills have been booked."""
 
 _CLUSTER = "select system_identifier::text from pg_control_system()"
 # The control file's timeline changes only at the first checkpoint after a promotion.
@@ -35,7 +35,7 @@ _REVERSIBLE_FOR = timedelta(days=180)
 
 
 class ServerIdentity(NamedTuple):
-    """Where a PostgreSQL ledger is. A part is `None` if it cannot be read."""
+    """The server and table that hold a PostgreSQL ledger. A part is `None` if it cannot be read."""
 
     cluster: str | None = None
     timeline: str | None = None
@@ -43,10 +43,10 @@ class ServerIdentity(NamedTuple):
 
 
 class RestoreState(Struct, frozen=True, kw_only=True):
-    """One row: where and when the ledger was last seen, and its latest restore."""
+    """The single row that says where and when the ledger was last seen, and describes its latest restore."""
 
     mark: str | None
-    """The cause, on a backup or an upgrade that has yet to be opened."""
+    """The cause that a backup or an upgrade has left, until the ledger is next opened."""
     cluster: str | None
     timeline: str | None
     table_oid: str | None
@@ -56,7 +56,7 @@ class RestoreState(Struct, frozen=True, kw_only=True):
     since: datetime | None
     noticed_at: datetime | None
     rails: str
-    """Those that the ledger had used, with spaces between. A process need not have them in its configuration."""
+    """The rails that the ledger had used, separated by spaces. A process may lack them in its configuration."""
     is_told: bool
     is_over: bool
 
@@ -75,7 +75,7 @@ _STATE, _CATCH_UPS = Table("restore_watch", RestoreState, "number"), Table("catc
 
 
 class RestoreQueries(Queries):
-    """Each write names the restore that it is about, so processes that notice the same one record it once."""
+    """Every write names the number of its restore, so processes that notice the same restore record it once."""
 
     def __init__(self, database: Database) -> None:
         super().__init__(database)
@@ -99,7 +99,7 @@ class RestoreQueries(Queries):
     async def begin(
         self, state: RestoreState, server: ServerIdentity, cause: Cause, since: datetime, now: datetime
     ) -> bool:
-        """Whether this process was the first to notice."""
+        """Record a new restore. Return whether this process was the first to notice it."""
         rails = " ".join(await self.used_rails(since))
         changes = """number = number + 1, mark = null, is_told = false, is_over = false, cause = $2, since = $3,
             noticed_at = $4, seen_at = $4, rails = $5, cluster = $6, timeline = $7, table_oid = $8"""
@@ -115,7 +115,7 @@ class RestoreQueries(Queries):
         await self._database.execute("update restore_watch set tally = tally + 1")
 
     async def tally(self) -> tuple[str, int]:
-        """With the ledger's id."""
+        """Return the ledger's id and its count of changes."""
         sql = "select id, coalesce((select tally from restore_watch), 0) from ledger_identity"
         [(ledger, count)] = await self._database.rows(sql)
         return ledger, count
@@ -143,7 +143,7 @@ class RestoreQueries(Queries):
         await self._database.execute(insert, id, state.number, rail)
 
     async def lost(self, state: RestoreState) -> dict[str, int]:
-        """How many of the ledger's own top-ups, refunds and payouts each rail had, and the ledger lacked."""
+        """Count, for each rail, the top-ups, refunds and payouts that it had and the ledger had lost."""
         sql = "select rail, count(*) from lost_records where restore = $1 group by rail"
         return dict(await self._database.rows(sql, state.number))
 
@@ -180,7 +180,7 @@ class RestoreQueries(Queries):
         return await self._select(KEYS, f"where id in ({', '.join(f'${n + 1}' for n in range(len(ids)))})", *ids)
 
     async def used_rails(self, at: datetime) -> list[str]:
-        """Those on which money could still go out or be taken back at that time."""
+        """Return the rails on which money could still go out or be taken back at that time."""
         paid_by = "select rail from payments where created_at > $1 and top_up is not null"
         payees = "select 'routable' from accounts where payee is not null"
         [rows] = await self._database.snapshot([f"{paid_by} union {payees} order by 1"], at - _REVERSIBLE_FOR)

@@ -1,4 +1,4 @@
-"""How the latest restore stands, as an operator is told it."""
+"""The report that tells an operator how the latest restore stands."""
 
 from datetime import UTC, datetime
 
@@ -32,9 +32,9 @@ class RailProgress(Struct, frozen=True, kw_only=True):
     rail: str
     is_behind: bool
     outcome: str
-    """What the last catch-up did, or why it failed."""
+    """A summary of what the last catch-up did, or of why it failed."""
     recovered: int
-    """Top-ups, refunds and payouts that the ledger had sent to this rail, and had lost."""
+    """The number of top-ups, refunds and payouts that the ledger had sent to this rail and then lost."""
 
     def __str__(self) -> str:
         lost = f" Top-ups, refunds and payouts that the ledger had lost: {self.recovered:,}." * bool(self.recovered)
@@ -46,7 +46,7 @@ class Restore(Struct, frozen=True, kw_only=True):
 
     cause: Cause | None = None
     since: datetime | None = None
-    """The ledger may lack what happened after this."""
+    """The ledger may lack what happened after this time."""
     noticed_at: datetime | None = None
     rails: tuple[RailProgress, ...] = ()
     refills_waiting: tuple[str, ...] = ()
@@ -58,7 +58,7 @@ class Restore(Struct, frozen=True, kw_only=True):
 
     @property
     def is_certain(self) -> bool:
-        """Most failovers and upgrades lose nothing, so they count only once a rail shows otherwise."""
+        """Return whether something was surely lost. A failover or an upgrade counts only if a rail shows a loss."""
         return self.cause not in ("failover", "upgrade") or any(progress.recovered for progress in self.rails)
 
     def lines(self) -> list[str]:

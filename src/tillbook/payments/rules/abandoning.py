@@ -27,7 +27,10 @@ class Verdict(NamedTuple):
 
 
 def abandon(account: LoadedAccount, errand: Message, verdict: Verdict) -> str | None:
-    """Answers with whose word it was, if that was needed. If the rail later says otherwise, the rail is right."""
+    """End an errand's subject. Return a note of whose word decided it, if money depended on that.
+
+    If the rail later says otherwise, the rail's word holds.
+    """
     about, rail, who = errand.body["about"], str(rail_of(errand)), verdict.actor or UNNAMED
     finding = verdict.finding or RailAnswer(account.context.now, None, "It was not asked.")
     is_open = may_move_money(subject := _subject_of(account, errand))

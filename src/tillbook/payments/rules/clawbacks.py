@@ -125,7 +125,7 @@ def claw_back(account: LoadedAccount, payment: Payment, reason: str, cause: Comm
 
 
 def _due(payment: Payment) -> tuple[int, int]:
-    """How much of the principal has gone back, and how much of the fee."""
+    """Return how much of the principal has gone back, and how much of the fee."""
     asked_here = sum(refund.amount or 0 for refund in payment.refunds if refund.stands)
     elsewhere = payment.local_taken_by_rail
     principal = min(payment.amount, asked_here + payment.amount * elsewhere // payment.local_total)
@@ -134,7 +134,7 @@ def _due(payment: Payment) -> tuple[int, int]:
 
 
 def _with_news(refund: PaymentRefund, news: set[RefundNews]) -> PaymentRefund:
-    """A refund turns between made and failed. A source may miss a turn, so the one that has seen most is right."""
+    """Set a refund's state from the reports on it. A source may miss a change, so the one that saw most is right."""
     refund, turns = replace(refund, news=tuple(sorted(news))), 0
     for _, told in groupby(refund.news, key=lambda each: each.source):
         turns = max(turns, len(list(groupby([False, *(each.has_failed for each in told)]))) - 1)
@@ -142,7 +142,7 @@ def _with_news(refund: PaymentRefund, news: set[RefundNews]) -> PaymentRefund:
 
 
 def _mend_failed_refunds(account: LoadedAccount, payment: Payment, amount: int, actor: str | None) -> None:
-    """Money that goes back now makes up for the failed refunds that it covers."""
+    """Close the review items of the failed refunds that this clawback makes up for."""
     for refund in payment.refunds:
         is_covered = not refund.stands and (refund.amount or 0) <= amount
         if is_covered and refund.own_id and mend(account, refund.own_id, ReviewKind.REFUND_FAILED, by=actor):
@@ -150,7 +150,7 @@ def _mend_failed_refunds(account: LoadedAccount, payment: Payment, amount: int, 
 
 
 def _merged(payment: Payment, before: Dispute | None, fact: Disputed) -> Dispute:
-    """The latest state and the latest amount, which need not come from the same fact."""
+    """Merge a fact into a dispute. The latest state and the latest amount may come from different facts."""
     told = Dispute(fact.id, fact.state, fact.step, may_be_refund=fact.may_be_refund)
     if fact.local_amount is not None:
         size = {"local_amount": abs(fact.local_amount), "currency": fact.currency or payment.currency}

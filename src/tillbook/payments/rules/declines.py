@@ -1,4 +1,4 @@
-"""When a card that was declined may be tried again.
+"""Deciding when a card that was declined may be tried again.
 
 Visa allows 15 retries in 30 days, and Mastercard 10 in a day. Both forbid any after some declines. The account keeps
 its declines whatever becomes of its settings and cards, so that no change of those gets round the limits.
@@ -11,18 +11,18 @@ from msgspec.structs import replace
 from tillbook.core.accounts.records import Advice, AutoRefill, Card, Decline
 
 MOST_IN_A_ROW = 3
-"""This many switch refills off."""
+"""Auto-refill is switched off after this many declines in a row."""
 
 _PAUSE, _LONG_PAUSE = timedelta(hours=6), timedelta(days=1)
 _MONTH = timedelta(days=30)
 _MOST_OF_ONE_CARD = 8
 _MOST_OF_ALL_CARDS = {timedelta(days=1): 6, _MONTH: 15}
-"""One card can look like another, as when it is saved through a wallet."""
+"""An account's cards share these limits, because a card that is saved through a wallet looks like another."""
 _KEPT = 30
 
 
 def note(refill: AutoRefill, card: Card, advice: Advice, now: datetime, *, is_saved: bool) -> AutoRefill:
-    """`is_saved` says that this is still the account's card."""
+    """Record a decline. `is_saved` says that the card is still the account's saved card."""
     in_a_row = refill.declines + 1 if is_saved else len(_in_a_row(refill, card)) + 1
     pause = max(_PAUSE if in_a_row < MOST_IN_A_ROW else _LONG_PAUSE, timedelta(hours=advice.wait_hours))
     decline = Decline(card=card, at=now, until=now + pause, retry=advice.retry)
@@ -31,7 +31,7 @@ def note(refill: AutoRefill, card: Card, advice: Advice, now: datetime, *, is_sa
 
 
 def forgive(refill: AutoRefill, card: Card, now: datetime, *, is_saved: bool) -> AutoRefill:
-    """The card has paid. Its declines still count among those of all cards."""
+    """Forgive the declines of a card that has paid. They still count towards the limits that all cards share."""
     declined = tuple(
         replace(decline, is_forgiven=True) if decline.card.is_the_same_as(card) else decline
         for decline in _still_relevant(refill, now)

@@ -1,4 +1,4 @@
-"""An errand is a row of the outbox that sees a top-up, a refund or a payout through at its rail."""
+"""Starting errands, and deciding when their money may still be moving. `records/errands.py` defines the word."""
 
 from datetime import datetime, timedelta
 
@@ -10,7 +10,7 @@ from tillbook.payments.records.payments import TopUp
 
 
 def for_refills(rail: str) -> str:
-    """Stands for the rail in a refill's errand. Refills have a queue of their own, so that nothing is ahead of them."""
+    """Return the queue for a rail's refills. They have their own, so that no other errand is ahead of them."""
     return rail + _REFILLS
 
 
@@ -21,7 +21,7 @@ def row_id(about: str) -> str:
 def start(
     account: LoadedAccount, rail: str, about: str, after: timedelta = timedelta(0), grant: int | None = None
 ) -> None:
-    """A refund's errand names its payment by `grant`."""
+    """Store an errand for the subject whose id is `about`. A refund's errand names its payment by `grant`."""
     now, body = account.context.now, {"about": about, "grant": grant}
     account.put(
         Message(

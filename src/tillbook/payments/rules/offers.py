@@ -28,7 +28,7 @@ def currency_and_rate(account: LoadedAccount, offer: Offer, currency: str | None
 
 
 def price_at(offer: Offer, currency: str, rate: int, amount: int | None, local_amount: int | None) -> Priced:
-    """Give the principal in micro-dollars or in the currency. What the customer pays is rounded up."""
+    """Price a top-up whose principal is given in micro-dollars or in the currency. The payment is rounded up."""
     step: int = 10 ** max(0, DECIMALS[currency] - offer.decimals[currency])
 
     def steps(micro_dollars: int) -> int:
@@ -63,7 +63,7 @@ def price_at(offer: Offer, currency: str, rate: int, amount: int | None, local_a
 
 
 def new_top_up(account: LoadedAccount, /, offer: Offer, kind: Any, price: Priced, **details: Any) -> TopUp:
-    """With the errand that sees it through, so that neither a crash nor a lost webhook can lose it."""
+    """Store a top-up together with its errand, so that neither a crash nor a lost webhook can lose it."""
     state, now = account.state, account.context.now
     top_up = TopUp(
         id=account.context.new_id("top"),

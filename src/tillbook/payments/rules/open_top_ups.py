@@ -11,10 +11,10 @@ from tillbook.payments.records.payments import UNPAID_TOP_UPS
 
 MOST_OPEN = 10
 MOST_IN_AN_HOUR = 20
-"""Of those that are not paid."""
+"""An account may open this many in an hour without paying them."""
 
 _ABANDONED_AFTER = timedelta(minutes=30)
-"""A Lightning invoice has expired by then. It must never be retired, since only asking tells of its payment."""
+"""A checkout may be retired at this age. A Lightning invoice must expire first, since only asking shows its payment."""
 _HOUR, _LONGEST_OPEN = timedelta(hours=1), timedelta(days=1)
 
 
@@ -23,7 +23,7 @@ def first_id_that_counts(now: datetime) -> str:
 
 
 def make_room(account: LoadedAccount) -> None:
-    """Refuse another, or retire the oldest if it is abandoned. A retired one that is paid after all still credits."""
+    """Refuse another checkout, or retire the oldest if it is abandoned. A retired one still credits if it is paid."""
     now = account.context.now
     recent = account.found(UNPAID_TOP_UPS, first_id_that_counts(now))
     unpaid = sorted((one for one in recent if one.kind != "refill" and one.state != "paid"), key=lambda one: one.id)

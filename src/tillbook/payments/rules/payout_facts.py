@@ -1,4 +1,4 @@
-"""What Routable says about a payout."""
+"""Booking what Routable says about a payout."""
 
 from msgspec.structs import replace
 
@@ -17,7 +17,7 @@ _UNCOVERED = "Earnings that it pays have been taken back."
 
 
 def seen(account: LoadedAccount, fact: PayoutSeen) -> None:
-    """The latest answer holds, but word of a transfer that exists always beats word that none was made."""
+    """Book Routable's answer. The latest holds, but word that a transfer exists beats word that none was made."""
     payout = account[PAYOUTS].get(fact.payout) or _rebuild(account, fact)
     if payout is None or payout.method != "routable" or _is_overtaken(payout, fact):
         return
@@ -38,7 +38,7 @@ def seen(account: LoadedAccount, fact: PayoutSeen) -> None:
 
 
 def subjects(fact: PayoutSeen) -> list[str]:
-    """The `about` of each item that a fact can close or raise anew."""
+    """Return the `about` of each review item that this fact can close or raise again."""
     return [*filter(None, (fact.payout, fact.reference)), f"{fact.payout} revived", f"{fact.payout} uncovered"]
 
 
@@ -49,7 +49,7 @@ def _is_overtaken(payout: Payout, fact: PayoutSeen) -> bool:
 
 
 def _rebuild(account: LoadedAccount, fact: PayoutSeen) -> Payout | None:
-    """A payout that the ledger has lost, as in a restore. The money is gone, so its earnings may fall below zero."""
+    """Rebuild a payout that a restore has lost. The money is gone, so the earnings may fall below zero."""
     owner = account.state
     what = f"Routable has the payable {fact.reference} to the vendor {fact.payee}, for the unknown payout {fact.payout}"
     if owner.id == SERVICE or owner.payee != fact.payee or not fact.amount:
@@ -77,7 +77,7 @@ def _rebuild(account: LoadedAccount, fact: PayoutSeen) -> Payout | None:
 
 
 def _watch_failure(account: LoadedAccount, before: Payout, after: Payout) -> None:
-    """A failure says when it happened, so one that follows a restart which nobody saw is new too."""
+    """Raise or close the items about a failure. Its text has its time, so a second failure raises the item again."""
     if after.state != "stalled":
         mend(account, after.id, _FAILED)
     elif before.state != "stalled" or (after.failure or "") not in (before.failure or ""):

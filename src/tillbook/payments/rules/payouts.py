@@ -10,7 +10,7 @@ from tillbook.money.amounts import format_usd
 
 
 def available_earnings(account: LoadedAccount) -> int:
-    """The owner's mature earnings, less every payout."""
+    """Return the owner's mature earnings, less every payout."""
     owner, now = account.id, account.context.sure_until
     stored = sum(mature.amount for mature in account.found(MATURE_EARNINGS_AT, now))
     return stored + sum(a.amount for a in account.loaded(ACCRUALS) if a.owner == owner and a.matures_at <= now)
@@ -27,6 +27,7 @@ def announce_change(account: LoadedAccount, payout: Payout, remark: str | None =
 
 
 def store_payout(account: LoadedAccount, payout: Payout) -> Payout:
+    """Store a payout, and take or free its earnings to agree with its state."""
     before = account[PAYOUTS].get(payout.id)
     assert payout.amount > 0
     assert payout.account == account.id, "only the owner's lock guards their earnings"

@@ -1,4 +1,4 @@
-"""The ids that refunds and payouts have at their rails. One that is asked for again after a restore gets the same."""
+"""The ids that refunds and payouts have at their rails. A request that is repeated after a restore gets the same id."""
 
 from hashlib import blake2b
 
@@ -9,7 +9,7 @@ from tillbook.payments.records.payments import Payment
 
 
 def keyed_payout_id(account: AccountState, key: str | None) -> str | None:
-    """The account's age tells this ledger from others. Unlike the ledger's id, a backup of any format has it."""
+    """Derive a payout's id. The account's creation time tells ledgers apart, and every format of backup has it."""
     return _derived("pay", account.id, account.created_at.timestamp(), key) if key else None
 
 
@@ -18,12 +18,12 @@ def keyed_refund_id(payment_id: str, key: str | None) -> str | None:
 
 
 def is_keyed(id: str) -> bool:
-    """Other ids, such as all of release 0.1.0's, have another length."""
+    """Return whether an id was derived from an idempotency key. Other ids, like release 0.1.0's, differ in length."""
     return len(stem_of(id)) == len(_derived("ref"))
 
 
 def with_credit(own_id: str, payment: Payment, local_amount: int, amount: int) -> str:
-    """The rail keeps only the local amount. Where that does not give the credit back exactly, the id carries it."""
+    """Append the credit to a refund's id if the local amount, which is all that the rail keeps, does not give it."""
     return own_id if amount == _credit_for(payment, local_amount) else f"{own_id}_{amount}"
 
 
@@ -32,7 +32,7 @@ def stem_of(own_id: str) -> str:
 
 
 def credit_taken_by(own_id: str | None, payment: Payment, local_amount: int) -> int | None:
-    """What a lost refund took when it was asked for here, which is no part of the fee. `None` if it is no such one."""
+    """Return the credit that a refund of ours took before a restore lost it, or `None` if it is no such refund."""
     if any(refund.own_id == own_id for refund in payment.refunds):
         return None
     if not (own_id and own_id.startswith("ref_") and 0 < local_amount <= payment.local_amount):
@@ -52,5 +52,5 @@ def _credit_for(payment: Payment, local_amount: int) -> int:
 
 
 def _derived(prefix: str, *parts: object) -> str:
-    """Rails store it, so its recipe never changes."""
+    """Derive an id from its parts. Rails store these ids, so this recipe must never change."""
     return f"{prefix}_{blake2b(msgspec.json.encode(parts), digest_size=12).hexdigest()}"

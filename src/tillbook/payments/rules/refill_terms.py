@@ -18,7 +18,7 @@ MOST_REFILLS_TO_THE_THRESHOLD = 10
 
 
 def next_price(refill: AutoRefill, offer: Offer, currency: str, rate: int) -> Priced:
-    """Terms that worked when they were agreed outlast a move of the rate, and a fee that the cap has no room for."""
+    """Price the next refill. It shrinks if a move of the rate, or its fee, would take it past the cap."""
     offer = replace(offer, min_amount=offer.min_amount // 2, max_amount=offer.max_amount * 2)
     price = price_at(offer, currency, rate, None if refill.currency else refill.amount, refill.local_amount)
     if not (problem := why_none_fits(refill, price)):
@@ -31,12 +31,12 @@ def next_price(refill: AutoRefill, offer: Offer, currency: str, rate: int) -> Pr
 
 
 def in_words(refill: AutoRefill, amount: int, local_amount: int | None) -> str:
-    """One of the terms, in the currency in which it holds."""
+    """Format one of the terms in the currency in which it holds."""
     return _money(local_amount, refill.currency) if refill.currency and local_amount is not None else format_usd(amount)
 
 
 def terms_in_words(refill: AutoRefill) -> tuple[str, str, str]:
-    """The threshold, the amount and the monthly cap."""
+    """Format the threshold, the amount and the monthly cap."""
     return (
         in_words(refill, refill.threshold, refill.local_threshold),
         in_words(refill, refill.amount, refill.local_amount),
@@ -45,14 +45,14 @@ def terms_in_words(refill: AutoRefill) -> tuple[str, str, str]:
 
 
 def local_operators_cap(refill: AutoRefill, currency: str, rate: int) -> int | None:
-    """The highest cap that the customer may set in this currency."""
+    """Return the highest cap that the customer may set in this currency."""
     if refill.operators_currency == currency:
         return refill.local_operators_cap
     return refill.operators_cap and whole_local(refill.operators_cap, currency, rate)
 
 
 def why_none_fits(refill: AutoRefill, price: Priced) -> str | None:
-    """Whether a single refill would pass the cap, in words for the customer."""
+    """Return a message for the customer if a single refill would pass the cap."""
     cap = in_words(refill, refill.monthly_cap, refill.local_monthly_cap)
     total, fee = (price.local_total, price.local_fee) if refill.currency else (price.amount + price.fee, price.fee)
     if total <= (refill.local_monthly_cap or refill.monthly_cap):
@@ -81,7 +81,7 @@ def counted(refill: AutoRefill, month: str, price: Priced, sign: int = 1) -> Aut
 
 
 def passed_cap(refill: AutoRefill, price: Priced) -> str | None:
-    """The cap that the month's count is above, if any. `price` is that of the last charge in the count."""
+    """Return the cap that the month's count is above, if any. `price` is that of the last charge in the count."""
     spent, own = refill.spent + refill.fees, refill.charged.get(price.currency, Charged())
     local_spent = own.local_amount + math.ceil(to_local(spent - own.amount, price.currency, price.rate))
     for cap, local_cap, currency in (

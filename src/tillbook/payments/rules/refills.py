@@ -28,7 +28,7 @@ def use_card(account: LoadedAccount, card: Card) -> None:
 def attempt_ended(
     account: LoadedAccount, top_up: TopUp, advice: Advice | None = None, *, is_withdrawn: bool = False
 ) -> None:
-    """`advice` comes with a failure if the charge was tried, and declined."""
+    """Update the settings after a refill has ended. A failure has `advice` if the card was tried and declined."""
     state, refill, now = account.state, account.state.auto_refill, account.context.now
     if refill is None or refill.attempt != top_up.id:
         return
@@ -65,7 +65,7 @@ def switch_off(account: LoadedAccount, why: str) -> None:
 
 
 def may_charge_now(account: AccountState, attempt: TopUp, now: datetime) -> bool:
-    """The last check before the card is charged. Consent, the cap or the month may have changed since it began."""
+    """Return whether the card may still be charged. Consent, the cap or the month may have changed meanwhile."""
     refill = account.auto_refill
     if refill is None or refill.attempt != attempt.id or not may_charge(account, attempt.card):
         return False

@@ -30,7 +30,7 @@ def authorization_key(payment_id: str) -> tuple[str, str, str]:
 
 
 def opened(account: LoadedAccount, top_up: TopUp, fact: facts.Opened) -> TopUp:
-    """Of two checkouts that were opened at once, the first to be stored is the one that is handed out."""
+    """Store the checkout's address. If two were opened at once, the first to be stored is handed out."""
     if top_up.url:
         return top_up
     state = "open" if top_up.state == "new" else top_up.state
@@ -50,7 +50,7 @@ def authorized(account: LoadedAccount, top_up: TopUp, fact: facts.Authorized) ->
 
 
 def noted(account: LoadedAccount, top_up: TopUp, fact: facts.Noted) -> TopUp:
-    """Of two processes that read the same reference, only one replaces it. The other's answer is marked `replayed`."""
+    """Replace the reference. If two processes read the same one, the later one's result is marked `replayed`."""
     if top_up.state != "pending" or top_up.reference != fact.replaces:
         return replace(top_up, replayed=True)
     return account.put(replace(top_up, reference=fact.reference))
@@ -83,7 +83,7 @@ def tried_again(account: LoadedAccount, top_up: TopUp, fact: facts.Nudge) -> Top
 
 
 def card_saved(account: LoadedAccount, top_up: TopUp, fact: facts.CardSaved) -> TopUp:
-    """The card that was asked for last is the one that stays."""
+    """Save the card, unless one that was asked for later is saved already."""
     if top_up.kind != "card" or top_up.state == "saved" or fact.live != top_up.live:
         return top_up
     if account.state.card is None or account.state.card.top_up < top_up.id:
@@ -93,7 +93,7 @@ def card_saved(account: LoadedAccount, top_up: TopUp, fact: facts.CardSaved) -> 
 
 
 def paid(account: LoadedAccount, top_up: TopUp, fact: facts.Paid) -> TopUp:
-    """Whatever the top-up's state: money that has arrived is credited, or shown to a person."""
+    """Credit a payment, or show it to a person. Money that has arrived counts whatever the top-up's state."""
     if top_up.payment_id == fact.payment_id or (fact.is_provisional and top_up.state in ("paid", "review")):
         return top_up
     if (fact.local_amount, fact.currency, fact.live) != (top_up.local_total, top_up.currency, top_up.live):
@@ -122,7 +122,7 @@ def paid(account: LoadedAccount, top_up: TopUp, fact: facts.Paid) -> TopUp:
 
 
 def paid_though_lost(account: LoadedAccount, rail: str, lost: LostTopUp, fact: facts.Paid) -> TopUp | None:
-    """The top-up is made again as one that had failed, so that a refill counts towards its month's cap."""
+    """Rebuild a lost top-up and credit it. It starts as failed, so that a refill counts towards its month's cap."""
     assert fact.top_up
     if account.id == SERVICE:
         why = (
@@ -179,7 +179,7 @@ def _is_backfill(payment: Payment, top_up: TopUp) -> bool:
 
 
 def _adopt(account: LoadedAccount, payment: Payment, top_up: TopUp) -> None:
-    """An operator recorded it first. It credits nothing more, but learns its rail, its currency and its fee."""
+    """Give a payment that an operator recorded first its rail, currency and fee. Nothing more is credited."""
     if payment.rail != top_up.rail:
         transfer(account, cash(top_up.rail), cash(payment.rail), payment.amount - payment.clawed_back, payment.id)
     transfer(account, cash(top_up.rail), House.FEES, top_up.fee, payment.id)
