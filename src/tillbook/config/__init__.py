@@ -34,7 +34,7 @@ _BASE_URLS = {
 
 class Config(Section, frozen=True):
     spool: str | bool | None = None
-    """A folder, or false for none. The default is in the user's state folder."""
+    """The spool's folder, or false for no spool. The default is in the user's state folder."""
     leases: bool = False
     public_url: str | None = None
     pricing: Pricing | None = None
@@ -44,14 +44,14 @@ class Config(Section, frozen=True):
     proxy: Proxy = Proxy()
     portal: Brand = Brand()
     rails: dict[str, Any] = {}
-    """Each rail reads its own."""
+    """A section for each rail, which that rail checks itself."""
     rates: DataSource | None = None
     price_updates: DataSource | None = None
     reconcile: dict[Name, ReportSource] = {}
     timezone: Name = "UTC"
-    """Of statements and exports."""
+    """The time zone of statements and exports."""
     audit_every_hours: Annotated[int, Meta(ge=0, le=8760)] | None = None
-    """By default 24 in a server or a worker, and never in the library."""
+    """The default is 24 in a server or a worker, and no audit in the library."""
 
     def __post_init__(self) -> None:
         check_timezone(self.timezone)
@@ -69,7 +69,7 @@ class Config(Section, frozen=True):
                 raise ValueError(f"providers.{name} needs a base_url")
 
     def upstreams(self) -> dict[str, Provider]:
-        """By the name under which their models are priced."""
+        """Return the providers by the name under which their models are priced."""
         named = {provider_name(name): provider for name, provider in self.providers.items()}
         return {name: replace(p, base_url=p.base_url or _BASE_URLS.get(name)) for name, p in named.items()}
 

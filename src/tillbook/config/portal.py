@@ -18,7 +18,7 @@ _LOGO_TYPES = {
 class Brand(Section, frozen=True):
     name: Name = "Billing"
     logo: str | None = None
-    """A file, since the pages load nothing from elsewhere."""
+    """The logo's path. It must be a file, since the pages load nothing from elsewhere."""
     color: str = "#4f46e5"
 
     def __post_init__(self) -> None:
@@ -28,7 +28,7 @@ class Brand(Section, frozen=True):
             raise ValueError("logo must be the path of an SVG, PNG, JPEG or WebP file on this machine")
 
     def read_logo(self) -> tuple[bytes, str] | None:
-        """With its media type. Only a server needs the file."""
+        """Return the logo and its media type. The file is read only here, because only a server needs it."""
         if not self.logo:
             return None
         try:

@@ -89,13 +89,13 @@ def file_of(pricing: Pricing) -> PricingFile:
 
 
 def located(pricing: Pricing, path: Path) -> PricingInFile:
-    """The origin tells a file that was edited back to its earlier content from a stale copy of that content."""
+    """Add the file's origin, which tells a file that was edited back to earlier content from a stale copy."""
     origin = Origin(socket.gethostname(), ascii(str(path.resolve())), path.stat().st_mtime_ns)
     return PricingInFile(**msgspec.structs.asdict(pricing), origin=origin)
 
 
 def as_given(pricing: Pricing) -> dict[str, Any]:
-    """The section as JSON, for a server."""
+    """Return the section as JSON, for a server."""
     return {name: msgspec.to_builtins(getattr(pricing, name)) for name in Pricing.__struct_fields__}
 
 
@@ -107,7 +107,7 @@ def section_of(given: dict[str, Any]) -> Pricing:
 
 
 def _spelled(name: str, table: str) -> str:
-    """Calls are summed by provider, in lower case."""
+    """Check a name, and put its provider in lower case, as it is in the sums of calls."""
     provider, _, model = name.partition("/")
     if not (provider and model):
         raise invalid(f'pricing.{table}."{name}" must be named "provider/model"')
@@ -125,7 +125,7 @@ def _discount(provider: str, agreed: int | TieredDiscount) -> Discount:
 
 
 def _split_entry(name: str, entry: object) -> tuple[RateCard | None, StatedLimits | None]:
-    """An entry with only limits keeps the catalog's prices."""
+    """Split a model's entry into its card and its limits. An entry with only limits keeps the catalog's prices."""
     where = f'pricing.models."{name}"'
     if not (entry and isinstance(entry, dict)):
         raise invalid(f'{where} needs prices such as input_mtok = "0.20", or "0" for a free model')
@@ -155,7 +155,7 @@ def _card(model: str, prices: dict[str, Any], where: str) -> RateCard:
 
 
 def missing_prices(rates: dict[str, Rate]) -> list[str]:
-    """Without these, some tokens would have no line, or two."""
+    """Return the prices that the rates also need. Without them, some tokens would have no line, or two."""
     needed = [total for unit in rates for total in TOTALS_OF[unit]]
     needed += [both for pair in combinations(rates, 2) if (both := overlap(*pair))]
     return sorted({_KEY_OF[unit] for unit in needed if unit not in rates})

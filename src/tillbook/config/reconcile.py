@@ -15,17 +15,17 @@ FIGURE_COLUMNS = (UNITS[0], "cost", *UNITS[1:], "calls")
 
 class ReportSource(Section, frozen=True):
     admin_key: str | None = None
-    """For OpenAI's or Anthropic's API."""
+    """The key for OpenAI's or Anthropic's usage API."""
     base_url: str | None = None
     files: str | None = None
-    """A pattern, such as exports/*.csv."""
+    """A pattern for the exported files, such as exports/*.csv."""
     columns: dict[str, str | list[str]] = {}
     """Our name for a column, and the file's. Several figures are added up; several keys go from narrow to wide."""
     cost_unit: Literal["dollars", "cents", "micro-dollars"] = "dollars"
     timezone: Name = "UTC"
-    """Of a file's times that name none."""
+    """The time zone of a file's times that name none."""
     complete: bool = False
-    """Each file has everything of the days that it mentions."""
+    """Every file has all the usage of the days that it mentions."""
     accounts: dict[str, Name] = {}
     """The provider's keys and projects that serve one account alone."""
     approval_above: Any = "10"
@@ -47,7 +47,7 @@ class ReportSource(Section, frozen=True):
 
     @property
     def has_reports(self) -> bool:
-        """Without being given a file."""
+        """Return whether there are reports to read without being given a file."""
         return bool(self.admin_key or self.files)
 
     def approval_limit(self) -> int:

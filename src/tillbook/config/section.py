@@ -1,4 +1,4 @@
-"""What every part of the configuration shares."""
+"""The base class and the checks that every part of the configuration shares."""
 
 import re
 from fractions import Fraction
@@ -33,6 +33,6 @@ def check_url(name: str, url: str) -> None:
 
 
 def check_secret(name: str, secret: str) -> None:
-    """For one that is sent in a header."""
+    """Refuse a secret that cannot be sent in a header."""
     if not re.fullmatch(r"[!-~]*", secret):
         raise ValueError(f"{name} has a space, a line break or a letter that is not ASCII")

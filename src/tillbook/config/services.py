@@ -11,7 +11,7 @@ from tillbook.core.outbox.records import EventType
 from tillbook.fields import Name
 
 WAIT_SECONDS = 10
-"""How long a call of unknown size waits for room. For `wrap`, this cannot be set."""
+"""The seconds that a call of unknown size waits for room. Only the proxy can set another time."""
 
 
 class Webhook(Section, frozen=True):
@@ -46,7 +46,7 @@ class Provider(Section, frozen=True):
     api_key: str | None = None
     timeout: Annotated[float, Meta(gt=0, le=86_400)] = 600
     byok: bool = False
-    """Off unless asked for, since a server that checks no key would answer any of them for free."""
+    """Customers may bring their own keys. It is off by default, since a server that checks none would serve anyone."""
     allow: tuple[Name, ...] = ()
     """Request fields, tool types and betas to forward although their cost is not known."""
     shared_ids: tuple[Name, ...] = ()
@@ -71,7 +71,7 @@ class Proxy(Section, frozen=True):
 
 
 class DataSource(Section, frozen=True):
-    """With neither: the European Central Bank for rates, and the feed of genai-prices for prices."""
+    """A URL or a file. The defaults are the European Central Bank for rates, and genai-prices' feed for prices."""
 
     url: str | None = None
     file: str | None = None

@@ -1,4 +1,4 @@
-"""Money is an integer of micro-dollars. This is the way in from dollars, and the way back."""
+"""Converting between dollars and the integers of micro-dollars that carry all money."""
 
 import re
 from decimal import Decimal
@@ -16,7 +16,7 @@ _MAX_TYPED_LENGTH = 64
 
 
 def usd(dollars: str | int | Decimal) -> int:
-    """Micro-dollars for dollars as people type them: `25`, `$25.00` or `1,000.50`."""
+    """Return micro-dollars for dollars as people type them: `25`, `$25.00` or `1,000.50`."""
     amount = exact_dollars(dollars) * DOLLAR
     if amount.denominator != 1:
         raise InvalidRequest(f"{dollars} is finer than a micro-dollar; use at most six decimals.")
@@ -24,14 +24,14 @@ def usd(dollars: str | int | Decimal) -> int:
 
 
 def cents(count: int) -> int:
-    """Micro-dollars for a whole number of cents."""
+    """Return micro-dollars for a whole number of cents."""
     if type(count) is not int:
         raise InvalidRequest(f"Cents must be an integer, not {type(count).__name__}.")
     return within_limit(count * DOLLAR // 100)
 
 
 def format_usd(amount: int) -> str:
-    """The exact amount in dollars, with two to six decimals: `$12.50`, `-$0.000125`."""
+    """Return the exact amount in dollars, with two to six decimals: `$12.50`, `-$0.000125`."""
     if type(amount) is not int:
         raise InvalidRequest(f"An amount must be an integer of micro-dollars, not {type(amount).__name__}.")
     whole, micros = divmod(abs(amount), DOLLAR)
@@ -40,7 +40,7 @@ def format_usd(amount: int) -> str:
 
 
 def plain_dollars(amount: int) -> str:
-    """For other programs: `-0.000125`."""
+    """Format an amount for other programs, as in `-0.000125`."""
     whole, micros = divmod(abs(amount), DOLLAR)
     return f"{'-' if amount < 0 else ''}{whole}.{micros:06}"
 

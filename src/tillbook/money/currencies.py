@@ -18,11 +18,11 @@ NATIONAL = dict.fromkeys(_WITH_CENTS.split(), 2) | {"ISK": 0, "JPY": 0, "KRW": 0
 """The currencies that the European Central Bank quotes, with their decimals in ISO 4217."""
 
 DECIMALS = NATIONAL | {"USDC": 6, "BTC": 8}
-"""Any other name is that of credits, which have none."""
+"""The decimals of every currency. Any other name is that of credits, which have no decimals."""
 
 
 def to_local(amount: int, currency: str, rate: int) -> Fraction:
-    """Minor units for micro-dollars. The caller rounds."""
+    """Convert micro-dollars to exact minor units. The caller rounds them."""
     return Fraction(amount * rate * 10 ** DECIMALS.get(currency, 0), DOLLAR * PAR)
 
 
@@ -31,12 +31,12 @@ def nearest_local(amount: int, currency: str, rate: int) -> int:
 
 
 def whole_local(amount: int, currency: str, rate: int) -> int:
-    """Rounded down, for what is left to spend."""
+    """Convert micro-dollars to minor units, rounded down, as is right for what is left to spend."""
     return math.floor(to_local(amount, currency, rate))
 
 
 def to_usd(local_amount: int, currency: str, rate: int) -> int:
-    """Micro-dollars for minor units, rounded down."""
+    """Convert minor units to micro-dollars, rounded down."""
     return local_amount // to_local(1, currency, rate)
 
 
@@ -45,13 +45,13 @@ def nearest_usd(local_amount: int, currency: str, rate: int) -> int:
 
 
 def is_below(amount: int, local_amount: int, currency: str, rate: int) -> bool:
-    """Whether micro-dollars are worth less than minor units. It makes no fraction, since every call may ask."""
+    """Return whether micro-dollars are worth less than minor units. Every call may ask, so this makes no fraction."""
     unit: int = 10 ** DECIMALS[currency]
     return amount * rate * unit < local_amount * DOLLAR * PAR
 
 
 def minor_units(typed: str, currency: str) -> int:
-    """For an amount as people type it: `3,000` yen or `12.50` euros."""
+    """Return the minor units of an amount as people type it, such as `3,000` yen or `12.50` euros."""
     if currency not in DECIMALS:
         raise InvalidRequest(f"{currency:.20} is not a known currency.", field="currency")
     units: Fraction = exact_dollars(typed) * 10 ** DECIMALS[currency]
@@ -61,7 +61,7 @@ def minor_units(typed: str, currency: str) -> int:
 
 
 def format_local(local_amount: int, currency: str) -> str:
-    """`1,500 JPY`, `-12.50 EUR`."""
+    """Format minor units for people, as in `1,500 JPY` or `-12.50 EUR`."""
     decimals = DECIMALS.get(currency, 0)
     whole, part = divmod(abs(local_amount), 10**decimals)
     return f"{'-' if local_amount < 0 else ''}{whole:,}{f'.{part:0{decimals}}' if decimals else ''} {currency}"

@@ -1,1 +1,4 @@
-"""Changing the prices in force, and correcting calls that were billed at bad ones."""
+"""Changes to the stored price books: catalog updates, a person's decisions, rollbacks, and repricing past calls.
+
+The arithmetic that prices a call is in `pricing`, and the catalog is read by `providers`.
+"""

@@ -1,4 +1,4 @@
-"""Where new list prices come from: a file or a download in the format of genai-prices."""
+"""Fetching new list prices from a file or a download, in the format of genai-prices."""
 
 import asyncio
 from pathlib import Path

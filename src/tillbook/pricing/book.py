@@ -15,10 +15,10 @@ from tillbook.pricing.models import Models, Provider, StatedLimits
 T = TypeVar("T")
 
 USUAL_OUTPUT_TOKENS = 4096
-"""What is held for an answer of unknown length. Every model takes this as a limit."""
+"""The tokens to hold for an answer of unknown length. Every model accepts this number as a limit."""
 
 Discount = tuple[tuple[int, int], ...]
-"""Basis points off, each with the month's spend from which it applies, in rising order."""
+"""A discount's tiers, in rising order. Each is the month's spend at which it starts, and its basis points off."""
 
 
 class Settings(Struct, frozen=True):
@@ -28,24 +28,24 @@ class Settings(Struct, frozen=True):
     overrun: Literal["bill", "absorb"] = "bill"
     default_max_output_tokens: int = USUAL_OUTPUT_TOKENS
     chose_usual_output: bool = False
-    """The operator wrote out the usual value above. Any other value shows by itself that it was chosen."""
+    """The operator wrote out the usual output limit. Any other limit shows by itself that it was chosen."""
     earnings_mature_days: int = 30
     models: dict[str, RateCard] = {}
     markups: dict[str, int] = {}
-    """By a model's name, or `provider/*`."""
+    """The markups by a model's name or by `provider/*`."""
     discounts: dict[str, Discount] = {}
-    """By provider."""
+    """The discounts by provider."""
     aliases: dict[str, str] = {}
-    """A model's name, with the model whose prices and limits it has."""
+    """The model whose prices and limits each alias has."""
     limits: dict[str, StatedLimits] = {}
 
     def names(self, model: str) -> bool:
-        """Whether the operator has given this very name a price, or made it an alias."""
+        """Return whether the operator has given this very name a price, or made it an alias."""
         return model.lower() in map(str.lower, (*self.models, *self.aliases))
 
     @property
     def chosen_output_limit(self) -> int | None:
-        """The limit that the operator wants sent with a proxied call that has none."""
+        """Return the limit that the operator wants sent with a proxied call that has none."""
         is_chosen = self.chose_usual_output or self.default_max_output_tokens != USUAL_OUTPUT_TOKENS
         return self.default_max_output_tokens if is_chosen else None
 
@@ -65,7 +65,7 @@ class PriceBook(Struct, frozen=True, dict=True):
 
     @cached_property
     def markups(self) -> dict[str, int]:
-        """In the catalog's spelling."""
+        """Return the markups under the catalog's spelling of their names."""
         return _respelled(self.settings.markups, self.models.pattern)
 
     @cached_property
@@ -77,7 +77,7 @@ class PriceBook(Struct, frozen=True, dict=True):
         return [provider for provider, tiers in self.discounts.items() if len(tiers) > 1]
 
     def check_names(self) -> None:
-        """Raises `UnknownModel` for a setting that would not apply."""
+        """Raise `UnknownModel` for a setting whose name would match no call."""
         _check(self.settings.aliases, self.models.pattern)
         for name in self.settings.limits:
             self.models.named(name)
@@ -93,7 +93,7 @@ def _check(names: Iterable[str], spell: Callable[[str], str]) -> None:
 
 
 def _respelled(terms: dict[str, T], spell: Callable[[str], str]) -> dict[str, T]:
-    """A name that a later catalog has made ambiguous must not stop every other call."""
+    """Respell the keys. A name that a later catalog made ambiguous is dropped, so that it stops no other call."""
     known = {}
     for name, value in terms.items():
         with suppress(UnknownModel):

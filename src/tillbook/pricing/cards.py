@@ -48,7 +48,7 @@ PRICE_KEYS = dict(map(_price_key, TRAITS))
 
 
 class Rate(Struct, frozen=True, array_like=True):
-    """Micro-dollars per million units. A prompt longer than a tier's start reprices the whole call."""
+    """A price in micro-dollars per million units. A prompt longer than a tier's start reprices the whole call."""
 
     base: int
     tiers: tuple[tuple[int, int], ...] = ()
@@ -85,11 +85,11 @@ class Schedule(Struct, frozen=True, omit_defaults=True):
     daily: tuple[time, time] | None = None
     service_tier: str | None = None
     until: date | None = None
-    """The first day on which it no longer applies."""
+    """The first day on which the schedule no longer applies."""
     weekdays_only: bool = False
     holidays: tuple[date, ...] = ()
     answers_below: int | None = None
-    """It applies only to an answer that is known to have fewer tokens than this."""
+    """The schedule applies only to an answer that is known to have fewer tokens than this."""
 
     def applies(self, at: datetime) -> bool:
         day = at.date()
@@ -111,7 +111,7 @@ class Doubt(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
     until: datetime | None = None
     during: tuple[Schedule, ...] = ()
     tiers: tuple[str, ...] = ()
-    """The name `standard` stands for every name of the ordinary service, and for none."""
+    """The name `standard` covers every name of the ordinary tier, and a call that names no tier."""
     has_region: bool | None = None
     unit: str | None = None
     prompt_above: int | None = None
@@ -130,7 +130,7 @@ class Doubt(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
 
 
 class Match(Struct, frozen=True, array_like=True):
-    """Which lower-case names mean a model or a provider."""
+    """A test of which lower-case names mean a model or a provider."""
 
     kind: Literal["equals", "starts_with", "ends_with", "contains", "regex", "or", "and"]
     text: str = ""
@@ -157,9 +157,9 @@ class Match(Struct, frozen=True, array_like=True):
 class RateCard(Struct, frozen=True, omit_defaults=True):
     id: str
     standard: tuple[Schedule, ...]
-    """The last that applies wins."""
+    """The ordinary tier's schedules, of which the last that applies wins."""
     variants: tuple[Schedule, ...] = ()
-    """Service tiers. For each unit, the first that applies replaces the standard rate."""
+    """The other tiers' schedules. The first that applies and has a unit replaces that unit's standard rate."""
     match: Match | None = None
     context_window: int | None = None
     max_output_tokens: int | None = None
@@ -195,7 +195,7 @@ class RateCard(Struct, frozen=True, omit_defaults=True):
         return rates
 
     def knows_tier(self, at: datetime, service_tier: str) -> bool:
-        """Whether the tier has rates of its own at this time, or is a name for the standard ones."""
+        """Return whether the tier has rates of its own at this time, or is a name for the standard ones."""
         if (tier := service_tier.strip().lower()) in _ORDINARY_TIERS:
             return True
         return any(one.service_tier == tier and one.applies(at.astimezone(UTC)) for one in self.variants)

@@ -106,7 +106,7 @@ class ServiceTier(Correction, frozen=True, kw_only=True, tag="service_tier"):
     tiers: tuple[str, ...]
     times: Number
     except_prices: dict[str, Number] = {}
-    """Another multiple, for some prices."""
+    """The prices that have another multiple than `times`."""
 
     def applied(self, card: RateCard) -> RateCard:
         exceptions = _factors(self.except_prices)
@@ -202,14 +202,14 @@ class Mark(Correction, frozen=True, kw_only=True, tag="mark"):
 
     calls: Doubt
     was: dict[str, Number] = {}
-    """If these prices are given, the mark applies only while the catalog still ends with them."""
+    """The mark applies only while these are still the catalog's latest prices."""
 
     def applied(self, card: RateCard) -> RateCard:
         return replace(card, doubts=(*card.doubts, self.calls)) if _ends_with(card, self.was) else card
 
 
 class PeakDays(Correction, frozen=True, kw_only=True, tag="peak_days"):
-    """The days on which these peak hours apply. The catalog can give a price its hours or its date, but not both."""
+    """The days on which peak hours apply. The catalog can give a price its hours or its date, but not both."""
 
     hours: tuple[tuple[time, time], ...]
     times: Number
@@ -218,7 +218,7 @@ class PeakDays(Correction, frozen=True, kw_only=True, tag="peak_days"):
     weekdays_only_since: date
     holidays: tuple[date, ...]
     first_unlisted_year: int
-    """From this year on, any weekday may be a holiday, so calls at peak rates are marked."""
+    """The first year whose holidays are unknown. Calls at peak rates are marked from then on."""
 
     def applied(self, card: RateCard) -> RateCard:
         edges = {edge for one in card.standard for edge in one.daily or ()}
@@ -249,7 +249,7 @@ class PeakDays(Correction, frozen=True, kw_only=True, tag="peak_days"):
 
 
 class Limits(Correction, frozen=True, kw_only=True, tag="limits"):
-    """These also go by the name that was asked for, since models with one price may have different limits."""
+    """A model's missing limits. They also match the name asked for, since models with one price may differ in them."""
 
     max_output_tokens: int | None = None
     context_window: int | None = None
@@ -286,7 +286,7 @@ def corrected(card: RateCard, name: str, corrections: Iterable[Correction]) -> R
 
 
 def missing_model(name: str, listed: RateCard | None, corrections: Iterable[Correction]) -> RateCard | None:
-    """The card that a correction adds for this name, given the card that the catalog has for it."""
+    """Return the card that a correction adds for this name, given the card that the catalog has for it."""
     for added in (one for one in corrections if isinstance(one, MissingModel)):
         if name.startswith(added.id) and (listed is None or listed.id == added.instead_of):
             return added.card()
@@ -310,7 +310,7 @@ def _has_rate(card: RateCard, unit: str) -> bool:
 
 
 def _periods(card: RateCard, tier: str | None, until: date | None) -> list[Schedule]:
-    """The standard schedules as variants of a tier that end on this day, in the order of variants."""
+    """Return the standard schedules as variants of a tier that end on `until`, in the order that variants have."""
     always, *later = card.standard
     periods = (*reversed(later), Schedule(always.rates))
     return [

@@ -35,14 +35,14 @@ Passes = Annotated[int, Meta(ge=1, le=MAX_COUNT)]
 
 
 class WorstCase(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
-    """How far a call can go past its allowances, if its request has parts whose size cannot be known."""
+    """The most that a call can use past its allowances, if its request has parts whose size cannot be known."""
 
     input_tokens: Count = 0
-    """What a file, a URL or an image may add to the prompt. The context window limits it."""
+    """The tokens that a file, a URL or an image may add to the prompt. The context window limits them."""
     passes: Passes = 1
     """How often the model may read the prompt."""
     tokens_per_pass: Count = 0
-    """What a tool may add to the prompt between two passes."""
+    """The tokens that a tool may add to the prompt between two passes."""
     outputs: Passes = 1
     """How often the model may use the whole output limit."""
     ignores_limit: bool = False
@@ -53,7 +53,7 @@ class WorstCase(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_un
     """How many times the list price the provider may take, if it chooses who serves the call."""
 
     def prompts(self, prompt: int, window: int) -> tuple[int, int]:
-        """The tokens of all passes together, and those of the longest."""
+        """Return the prompt tokens of all passes together, and those of the longest pass."""
         first, step = min(window, prompt + self.input_tokens), self.tokens_per_pass
         growing = min(self.passes, divide_up(window - first, step)) if step else self.passes
         total = growing * first + step * growing * (growing - 1) // 2 + (self.passes - growing) * window
@@ -71,17 +71,17 @@ class Demand(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkno
     service_tier: Name | None = None
     region: Name | None = None
     without: tuple[Trait, ...] = ()
-    """What the prompt is known not to contain, so that those rates do not apply."""
+    """The traits that the prompt is known not to have, so that their rates do not apply."""
     measured_in_bytes: bool = False
     """`input_tokens` is a bound taken from the request's size, so the context window may lower it."""
     context_window: Count | None = None
     """The window that the request asks for, if that is larger than the model's usual one."""
     besides: Usage | None = None
-    """What the call may use on top of its prompt and its output limit, in any unit."""
+    """The usage that the call may have on top of its prompt and its output limit, in any unit."""
     fees: Amount = 0
-    """What the provider may charge for things that have no rate, such as a plugin."""
+    """The amount that the provider may charge for things that have no rate, such as a plugin."""
     bills_every_model: bool = False
-    """All of the call's models may run and be billed, and not only one of them."""
+    """Every model that the call names may run and be billed, and not only one of them."""
     worst_case: WorstCase | None = None
 
 
@@ -89,7 +89,7 @@ class Estimate(Struct, frozen=True):
     model: str
     fixed: int
     output_rate: int
-    """For a million tokens of the output limit, over all choices."""
+    """The price of a million tokens of the output limit, for all choices together."""
     free: bool = False
     known_max_output: int | None = None
     longest_output: int = 0
@@ -103,7 +103,7 @@ class Estimate(Struct, frozen=True):
         return self.fixed + divide_up(max_output_tokens * self.output_rate, MILLION)
 
     def affordable_output(self, available: int) -> int:
-        """The highest output limit that fits, or 0 if none does."""
+        """Return the highest output limit that fits, or 0 if none does."""
         if available < self.fixed:
             return 0
         return (available - self.fixed) * MILLION // self.output_rate if self.output_rate else 10**12
@@ -124,7 +124,7 @@ def estimate(
     markup = Markup(markup_bps, prices.settings.floor, creators_markup(payees, model.name))
 
     def bound(tokens: int, longest_prompt: int, tool_calls: int, fees: int, outputs: int) -> tuple[int, int]:
-        """The price of all that is not the output limit, and the rate of that limit."""
+        """Return the price of all that is not the output limit, and the rate of that limit."""
         dearest = _dearest(rate_sets, demand, longest_prompt)
         rates = {unit: markup.rate(unit, rate) for unit, rate in dearest.items()}
         tool_rate = max(rates.get("web_searches", 0), rates.get("storage_searches", 0))
@@ -156,13 +156,13 @@ def estimate(
 
 
 def _possible_rates(card: RateCard, demand: Demand, region: str | None, at: datetime) -> list[dict[str, Rate]]:
-    """A provider may serve another tier than was asked for."""
+    """Return each set of rates that may apply, since a provider may serve another tier than was asked for."""
     asked = card.rates(at, demand.service_tier, region)
     return [asked] if demand.service_tier in (None, "batch") else [asked, card.rates(at, None, region)]
 
 
 def _dearest(rate_sets: list[dict[str, Rate]], demand: Demand, prompt: int) -> dict[str, int]:
-    """The highest cost of each unit. All kinds of token count as their total, `input_tokens` or `output_tokens`."""
+    """Return each unit's highest rate. Every kind of token counts as `input_tokens` or `output_tokens`."""
     dearest: dict[str, int] = defaultdict(int)
     for rates in rate_sets:
         for unit, rate in rates.items():

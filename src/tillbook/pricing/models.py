@@ -30,16 +30,16 @@ class Provider(msgspec.Struct, frozen=True, omit_defaults=True):
     corrections: tuple[AnyCorrection, ...] = ()
 
     def decoded(self) -> dict[str, RateCard]:
-        """The cards as the catalog has them, without the corrections."""
+        """Return the cards as the catalog has them, without the corrections."""
         return {card.id.lower(): card for card in msgspec.json.decode(self.cards, type=list[RateCard])}
 
 
 class Model(msgspec.Struct, frozen=True):
     name: str
-    """`provider/model`, in the catalog's spelling."""
+    """The name as `provider/model`, in the catalog's spelling."""
     card: RateCard
     is_own: bool = False
-    """Whether the operator set its rates, under [pricing.models]."""
+    """The operator set the model's rates, under [pricing.models]."""
     is_alias: bool = False
 
 
@@ -73,7 +73,7 @@ class Models:
         self.name_of = lru_cache(maxsize=4096)(self._name_of)
 
     def served(self, served: str | None, requested: Sequence[str], provider: str | None) -> Model:
-        """The model that sets a call's price: the one served or, if that is unknown, the one requested."""
+        """Return the model that sets a call's price: the one served or, if that is unknown, the one requested."""
         if served:
             for candidate in requested or [f"{provider or ''}/"]:
                 serving = self._provider_of(candidate)
@@ -93,13 +93,13 @@ class Models:
         return other and self._in_profile_of(model, other, name)
 
     def provider(self, name: str) -> str:
-        """In the catalog's spelling: `google` for `gemini`."""
+        """Return the catalog's name for a provider, such as `google` for `gemini`."""
         if provider := self._split(f"{name}/")[0]:
             return provider
         raise UnknownModel(f"No prices are known for the provider {name!r}. {_HOW_TO_ADD}")
 
     def pattern(self, name: str) -> str:
-        """A model's name, `provider/*` or `*`, in the catalog's spelling."""
+        """Return a model's name, `provider/*` or `*`, in the catalog's spelling."""
         if name.endswith("/*"):
             return f"{self.provider(name[:-2])}/*"
         return name if name == "*" else self.named(name).name
@@ -129,7 +129,7 @@ class Models:
 
     @cached_property
     def _unaliased(self) -> "Models":
-        """An alias cannot stand for another alias, so none can lead back to itself."""
+        """Return the models without aliases. An alias is resolved among these, so none can lead back to itself."""
         return Models(self._providers, {model.name: model.card for model in self._own.values()}, None, self._limits)
 
     def _spelled(self, name: str) -> str:
@@ -188,7 +188,7 @@ class Models:
         return found[0]
 
     def _offers(self, providers: list[str], name: str) -> list[Model]:
-        """A name with a slash must match in full, or a mistyped provider would get some other provider's price."""
+        """Return each provider's model of this name. A slash needs a full match, in case of a mistyped provider."""
         offers = (model for provider in providers if (model := self._find(provider, name)))
         return [model for model in offers if "/" not in name or model.card.id.lower() == name]
 
@@ -235,7 +235,7 @@ class Models:
         return None
 
     def _as_requested(self, served: Model, served_as: str, requested: Sequence[str]) -> Model:
-        """A response often has the bare name of a model that was asked for under a name with another price."""
+        """Prefer the requested model where a response has only the bare name of a variant with another price."""
         if not requested or (len(requested) == 1 and requested[0] == served.name):
             return served
         asked = [model for name in requested if (model := self.find(name))]
@@ -248,7 +248,7 @@ class Models:
         return asked[0] if asked[0].is_alias else self._in_profile_of(asked[0], served, served_as)
 
     def _in_profile_of(self, asked: Model, served: Model, served_as: str) -> Model:
-        """The catalog takes a bare name on Bedrock for a regional call, which costs more than a global one."""
+        """Keep a global Bedrock call at global rates. The catalog takes a bare name for a dearer, regional call."""
         provider, _, name = served.name.partition("/")
         if "/global." in asked.name and name.startswith("regional.") and not _PROFILE.search(served_as.lower()):
             return self._find(provider, name.lower().replace("regional.", "global.", 1)) or served
@@ -256,7 +256,7 @@ class Models:
 
 
 def is_among(pattern: str, models: Iterable[str | None]) -> bool:
-    """Whether a model's name or `provider/*` covers any of these models. All must be in the catalog's spelling."""
+    """Return whether a model's name or `provider/*` covers any of these models, all in the catalog's spelling."""
     if pattern.endswith("/*"):
         return any(model and model.startswith(pattern[:-1]) for model in models)
     return pattern in models
@@ -275,13 +275,13 @@ def closest(candidates: Iterable[str], model: str) -> str | None:
 
 
 def region_in(model: str | None) -> str | None:
-    """The region that a model's name implies, where the catalog's name for that model loses it."""
+    """Return the region that a model's name implies, where the catalog's name for that model loses it."""
     if VERTEX in provider_of(model):
         return VERTEX
     return "us-gov" if model and "/us-gov." in model.lower() else None
 
 
 def provider_of(model: str | None) -> str:
-    """Empty if the name has none."""
+    """Return the provider in a model's name, or an empty string if it has none."""
     provider, slash, _ = (model or "").partition("/")
     return provider.lower() if slash else ""

@@ -21,7 +21,7 @@ class Payee(Struct, frozen=True):
 
 
 def paid_for(payees: Sequence[Payee] | None, model: str | None) -> list[Payee]:
-    """A hold for several models has a payee for each, and only the one that served is paid."""
+    """Return the payees of a call that this model served. A hold for several models has a payee for each."""
     return [payee for payee in payees or () if payee.kind == "app" or payee.listing == model]
 
 
@@ -34,6 +34,6 @@ def is_hosted(payees: Sequence[Payee] | None, model: str | None) -> bool:
 
 
 def share_of(amount: int, payee: Payee, markups_bps: int) -> int:
-    """Of an amount that includes these markups. A host shares in all of it but another creator's markup."""
+    """Return a payee's share of a marked-up amount. A host shares in all of it but another creator's markup."""
     part = payee.markup_bps + (10_000 if payee.hosted else 0)
     return amount * part * payee.share_bps // ((10_000 + markups_bps) * 10_000)

@@ -29,7 +29,7 @@ _PRICED_TIERS = ("batch", "flex", "priority", "fast", "ultrafast", "scale")
 
 
 class OtherModel(Struct, frozen=True, forbid_unknown_fields=True):
-    """What another model of the same provider used within a call, such as an advisor or a refused first attempt."""
+    """The usage of another of the provider's models within a call, such as an advisor or a refused first attempt."""
 
     model: Name
     usage: Usage
@@ -40,7 +40,7 @@ Unrated = Annotated[tuple[Name, ...], Meta(max_length=8)]
 
 
 class Used(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
-    """What was served, reduced to counts or to a sum of money."""
+    """The work that was served, reduced to counts or to a sum of money."""
 
     usage: Usage | None = None
     amount: Amount | None = None
@@ -52,17 +52,17 @@ class Used(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown
     provider_request_id: Name | None = None
     estimated: bool = False
     region: Name | None = None
-    """Where the call was served, if that can change its price."""
+    """The region that served the call, if that can change its price."""
     reported_cost: Amount | None = None
-    """What the provider said that the call cost. It replaces the cost that the rates give for `usage`."""
+    """The cost that the provider reported. It replaces the cost that the rates give for `usage`."""
     other_models: OtherModels = ()
-    """This usage is billed on top of `usage`."""
+    """The other models' usage, which is billed on top of `usage`."""
     unrated: Unrated = ()
     """The names of what the provider reported and Tillbook cannot account for. They mark the charge."""
 
 
 class Line(Struct, frozen=True, omit_defaults=True):
-    """One unit's share of a price. Rates are micro-dollars per million units."""
+    """A single unit's share of a price. Rates are micro-dollars per million units."""
 
     unit: str
     quantity: int
@@ -71,25 +71,25 @@ class Line(Struct, frozen=True, omit_defaults=True):
     cost: int
     amount: int
     model: str | None = None
-    """The model that used it, if that is not the call's own."""
+    """The model that used these units, if that is not the call's own."""
 
 
 class Price(Struct, frozen=True):
     amount: int
-    """What the customer pays."""
+    """The amount that the customer pays."""
     cost: int
-    """What the provider takes."""
+    """The amount that the provider takes."""
     lines: tuple[Line, ...] = ()
     model: str | None = None
     unpriced: tuple[str, ...] = ()
-    """What was used and has no rate."""
+    """The names of what was used and has no rate."""
 
 
 class Markup(Struct, frozen=True):
     bps: int
     floor: int
     creators_bps: int = 0
-    """On top of the operator's price."""
+    """The creators' markup, which is added on top of the operator's price."""
 
     def on(self, cost: int) -> int:
         return _raised(_raised(cost, self.bps), self.creators_bps)
@@ -148,21 +148,21 @@ def price(
         if reported is not None:
             lines = [*_without_cost(lines), _cost_line(reported)]
         elif payees and is_hosted(payees, model.name):
-            # Its owner is paid through earnings, and no provider sends a bill.
+            # The model's owner is paid through earnings, and no provider sends a bill.
             lines = _without_cost(lines)
 
     return _total(lines, model.name, unpriced)
 
 
 def region_of(used: Used, known: str | None = None) -> str | None:
-    """The region that sets the price. A response says only that Vertex served it, so a `known` location comes first."""
+    """Return the region that sets the price. A `known` location beats a response that says only "Vertex"."""
     if used.region and used.region != VERTEX:
         return used.region
     return known or used.region or region_in(used.model or f"{used.provider}/")
 
 
 def trusted_cost(used: Used, model: str | None, payees: Sequence[Payee] | None) -> int | None:
-    """The reported cost, unless it comes from a creator's host, which could then name its own earnings."""
+    """Return the reported cost, unless it comes from a creator's host, which could then name its own earnings."""
     if used.usage is None or used.reported_cost is None:
         return None
     hosts = {provider_of(payee.listing) for payee in payees or () if payee.hosted}
@@ -194,7 +194,7 @@ def requested_model(prices: PriceBook, used: Used, requested: Sequence[str], bil
 
 
 def base_price(rates: dict[str, Rate], markup: Markup, usage: Usage) -> Price:
-    """Of many calls' usage together, which says nothing of their number or of their prompts' lengths."""
+    """Price many calls' usage together at base rates. Fees per request and rates for long prompts are left out."""
     quantities = _quantities(usage.counts(), rates) if not is_free(rates) else {}
     lines = [_line(unit, n, rates[unit].base, markup) for unit, n in quantities.items() if unit != "requests"]
     return Price(sum(line.amount for line in lines), sum(line.cost for line in lines), tuple(lines))
@@ -205,7 +205,7 @@ def line_total(quantity: int, rate: int) -> int:
 
 
 def _served(prices: PriceBook, used: Used, requested: Sequence[str]) -> Model:
-    """A call whose cost is reported needs no rates, so its model may be one that the catalog lacks."""
+    """Find the model that served a call. The catalog may lack it if the cost is reported, as no rates are needed."""
     names = (used.model,) if used.model else requested
     try:
         return prices.models.served(used.served_model, names, used.provider)
@@ -224,7 +224,7 @@ def _served(prices: PriceBook, used: Used, requested: Sequence[str]) -> Model:
 
 
 def _total(lines: Sequence[Line], model: str, unpriced: Sequence[str]) -> Price:
-    """A call that is not free costs at least 1 µ$."""
+    """Add up the lines. A call that is not free costs at least 1 µ$."""
     amount = cost = 0
     for line in lines:
         amount, cost = amount + line.amount, cost + line.cost
@@ -236,7 +236,7 @@ def _total(lines: Sequence[Line], model: str, unpriced: Sequence[str]) -> Price:
 def _lines_from_rates(
     model: Model, usage: Usage, markup: Markup, at: datetime, tier: str | None, region: str | None
 ) -> tuple[list[Line], list[str]]:
-    """The lines for one model's usage, and the names of what has no rate."""
+    """Return the lines for one model's usage, and the names of what has no rate."""
     if model.card is _UNLISTED:
         raise UnknownModel(f"No price is known for {model.name!r}, and a cost that its host reports does not count.")
     rates = model.card.rates(at, tier, region, usage.output_tokens)
@@ -267,7 +267,7 @@ def _has_unsplit_output(usage: Usage) -> bool:
 
 
 def _unknown_premiums(card: RateCard, used: Used, requested_tier: str | None, at: datetime) -> list[str]:
-    """A customer can ask for a tier of any name, so one that no provider reported counts only if it exists."""
+    """Name the tier and region that have no rates. A tier that only the customer named counts only if it exists."""
     tier = used.service_tier or (requested_tier if (requested_tier or "").lower() in _PRICED_TIERS else None)
     unknown = [f"service tier {tier.lower()}"] if tier and not card.knows_tier(at, tier) else []
     if used.region and not card.knows_region(used.region):
@@ -276,7 +276,7 @@ def _unknown_premiums(card: RateCard, used: Used, requested_tier: str | None, at
 
 
 def _lines_from_cost(cost: int, markup: Markup, floored: Sequence[Usage]) -> list[Line]:
-    """The customer pays the cost with its markup, or the floor for each token if that is more."""
+    """Bill the cost with its markup, or the floor for each token if that is more."""
     tokens = {unit: sum(getattr(usage, unit) for usage in floored) for unit in ("input_tokens", "output_tokens")}
     at_floor = [_line(unit, quantity, 0, markup) for unit, quantity in tokens.items() if quantity]
     amount = markup.on(cost)
@@ -313,7 +313,7 @@ def _quantities(counts: dict[str, int], rates: dict[str, Rate]) -> dict[str, int
 
 
 def _assume_overlap(total: str, quantities: dict[str, int], rates: dict[str, Rate]) -> None:
-    """Parts that exceed their total share tokens, such as cached audio. Assume as few as make them fit."""
+    """Move as few tokens as possible to a shared unit, such as cached audio, so that the parts fit their total."""
     for one, other in combinations(list(quantities), 2):
         both = overlap(one, other)
         if both in rates and total not in (one, other) and TRAITS[one] & TRAITS[other] == TRAITS[total]:

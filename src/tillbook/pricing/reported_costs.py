@@ -6,17 +6,17 @@ UNTRUSTED_COST = "a reported cost in a call that does not name its provider"
 MISSING_COST = "an answer without its reported cost"
 
 CATALOG_DOUBTS = frozenset({UNTRUSTED_COST, MISSING_COST})
-"""These marks say that the catalog's rates may not be what was paid. They do not concern a price of the operator's."""
+"""The marks that say that the catalog's rates may not be what was paid. They do not concern an operator's price."""
 
 
 class ReportedCost(NamedTuple):
     path: str
-    """Where the figure is in a whole answer, in each format that the provider speaks."""
+    """The path of the figure in a whole answer, in each format that the provider speaks."""
     units_per_dollar: int = 1
     upstream_path: str | None = None
-    """With `usage.is_byok`, the first figure is only a fee, and the model's own provider bills this one."""
+    """The path of what the model's own provider bills. With `usage.is_byok`, the first figure is only a fee."""
     has_true_rates: bool = True
-    """Whether the catalog's rates give the cost too. A router's cost depends on the host that it chose."""
+    """The catalog's rates give the cost too. A router's do not, since its cost depends on the host that it chose."""
 
 
 REPORTED_COSTS = {

@@ -1,4 +1,4 @@
-"""Which markup a model is sold with, and which discount it is bought with."""
+"""The markup that a model is sold with, and the discount that it is bought with."""
 
 from collections.abc import Mapping
 from typing import Annotated
@@ -17,11 +17,11 @@ EVERY_MODEL = "*"
 
 MarkupBps = Annotated[int, Meta(ge=0, le=1_000_000, description="basis points from 0 to 1,000,000")]
 Markups = Annotated[dict[Name, MarkupBps], Meta(max_length=MAX_MARKUPS)]
-"""By a model's name, `provider/*` or `*`."""
+"""Markups by a model's name, by `provider/*` or by `*`."""
 
 
 def markup_for(prices: PriceBook, own: Mapping[str, int] | None, model: str | None) -> int:
-    """An account's own markups come before the price book's, and of each the narrowest."""
+    """Return the model's markup. An account's own come before the price book's, and the narrowest name wins."""
     if own or prices.settings.markups:
         for markups in (own or {}, prices.markups):
             if (bps := narrowest(markups, model)) is not None:
@@ -35,13 +35,13 @@ def narrowest(markups: Mapping[str, int], model: str | None) -> int | None:
 
 
 def discount_for(prices: PriceBook, model: str | None, spent: int) -> int | None:
-    """That of the highest tier which the month's spend with the provider has reached."""
+    """Return the discount of the highest tier that the month's spend with the provider has reached."""
     tiers = prices.discounts.get(provider_of(model), ())
     return next((bps for start, bps in reversed(tiers) if max(spent, 0) >= start), None) or None
 
 
 def discounted(quote: Price, bps: int | None) -> Price:
-    """A cost that the caller gave or the provider reported is what the provider takes already."""
+    """Take a discount off the cost. A cost that the caller gave or the provider reported is final, and stays."""
     if not (bps and quote.lines) or quote.lines[-1].unit == REPORTED_COST:
         return quote
     lines = []

@@ -1,4 +1,4 @@
-"""What a call used, in the names and meaning of genai-prices, and how those counts contain each other."""
+"""The usage of a call, in the names and meaning of genai-prices, and how those counts contain each other."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -91,7 +91,7 @@ class Usage(
                 )
 
     def counts(self) -> dict[str, int]:
-        """The units that were used, totals first."""
+        """Return the units that were used, totals first."""
         try:
             counts: dict[str, int] = msgspec.to_builtins(self)
         except TypeError as error:
@@ -100,7 +100,7 @@ class Usage(
 
     @classmethod
     def reported(cls, counts: Mapping[str, int]) -> Self:
-        """A provider's counts. A total that is missing or too small grows, so that the call is still billed."""
+        """Build a provider's usage. A total that is missing or too small grows, so that the call is still billed."""
         try:
             return cls(**counts)
         except InvalidRequest:
@@ -128,13 +128,13 @@ _ALTERNATIVES = (
 
 
 def overlap(one: str, other: str) -> str | None:
-    """The unit that counts what is in both, such as cached audio for cache reads and audio."""
+    """Return the unit that counts what is in both, such as cached audio for cache reads and audio."""
     return _UNIT_WITH.get(TRAITS[one] | TRAITS[other])
 
 
 @lru_cache(maxsize=1024)
 def _disjoint_parts(units: tuple[str, ...]) -> list[tuple[str, list[str]]]:
-    """Each total with those of the units that share it without overlapping, innermost totals first."""
+    """Pair each total with each group of its parts that cannot overlap, innermost totals first."""
     return [
         (total, parts)
         for total in reversed(UNITS)

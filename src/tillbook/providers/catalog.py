@@ -43,7 +43,7 @@ def installed() -> tuple[str, dict[str, Provider]]:
 
 
 def parse(text: str | bytes) -> dict[str, Provider]:
-    """A list of providers as genai-prices publishes it, bare or under `providers`."""
+    """Parse a list of providers as genai-prices publishes it, bare or under `providers`."""
     from genai_prices.types import _providers_from_raw
 
     if len(text) > MAX_LENGTH:
@@ -85,7 +85,7 @@ def _readable(value: Any) -> Any:
 
 
 def _cause(error: Exception) -> str:
-    """Of pydantic's many lines, the place and the reason of the first fault."""
+    """Return the place and the reason of the first fault, out of pydantic's many lines."""
     if hasattr(error, "errors") and (faults := error.errors()):
         return f"{'.'.join(map(str, faults[0]['loc'])) or 'prices'}: {faults[0]['msg']}"[:300]
     return str(error)[:300]
@@ -143,7 +143,7 @@ def _schedule(prices: types.ModelPrice, constraint: Any, service_tier: str | Non
 
 
 def _dollars(key: str, price: Decimal) -> Fraction:
-    """Checked first, since an exponent of a billion would take hours to expand."""
+    """Return a price as a fraction. It is checked first, since an exponent of a billion would take hours to expand."""
     if price and not _LEAST_PRICE <= price <= MAX_AMOUNT // DOLLAR:
         raise ValueError(f"the price {key} is negative, or out of range")
     return Fraction(price) if price else Fraction()

@@ -16,7 +16,7 @@ from tillbook.pricing.models import Provider
 
 @cache
 def shipped() -> dict[str, tuple[AnyCorrection, ...]]:
-    """This release's corrections, by provider."""
+    """Return this release's corrections, by provider."""
     by_provider = defaultdict(list)
     by_kind = tomllib.loads(files("tillbook.providers").joinpath("corrections.toml").read_text("utf-8"))
     checked = by_kind.pop("checked")

@@ -16,7 +16,7 @@ _BLANK_LINE = re.compile(rb"(?:\r\n|\n|\r(?!\n))(?:\r\n|\n|\r(?=[^\n]))")
 class Event(NamedTuple):
     raw: bytes
     data: dict[str, Any] | None
-    """`None` for a comment, or anything else that is no JSON object."""
+    """The event's JSON object, or `None` for a comment or any other data."""
 
 
 class EventSplitter:
@@ -36,7 +36,7 @@ class EventSplitter:
         return events
 
     def finish(self) -> list[Event]:
-        """A last event need not end in a blank line."""
+        """Return the last event, which need not end in a blank line."""
         rest, self._buffer = bytes(self._buffer), bytearray()
         return [_event(rest)] if rest else []
 

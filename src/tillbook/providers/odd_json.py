@@ -26,13 +26,13 @@ def loads(body: bytes | str) -> Any:
 
 
 def decode(body: bytes | bytearray | str) -> Any:
-    """A value that is too deep becomes a string of its text. Raises `ValueError` for what is no JSON at all."""
+    """Decode JSON, turning a value that is too deep into a string. Raise `ValueError` for what is no JSON at all."""
     text = body if isinstance(body, str) else body.decode("utf-8-sig", errors="surrogateescape")
     return json.loads(_flattened(text), parse_int=_integer)
 
 
 def cleaned(value: Any) -> Any:
-    """A decoded value that can be encoded again. Broken characters are replaced, and a number out of range is text."""
+    """Make a decoded value fit to encode again. Broken characters are replaced, and a number out of range is text."""
     if isinstance(value, str):
         return _SURROGATE.sub("\N{REPLACEMENT CHARACTER}", value)
     if isinstance(value, list):

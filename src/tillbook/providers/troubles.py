@@ -18,7 +18,7 @@ _BY_CODE: dict[Trouble, re.Pattern[str]] = {
         r"|account_deactivated|organization_restricted|ip_not_authorized|unsupported_country_region_territory"
     ),
 }
-# These match from a message's start, since a message may go on to quote what a customer sent.
+# The patterns match from a message's start, since a message may go on to quote what a customer sent.
 _BY_MESSAGE: dict[Trouble, re.Pattern[str]] = {
     "funds": re.compile(
         r"your credit balance is too low|you have reached your (?:specified )?(?:workspace )?api usage limits"
@@ -35,7 +35,7 @@ _BY_MESSAGE: dict[Trouble, re.Pattern[str]] = {
 
 
 def trouble_in(status: int, answer: Json) -> Trouble | None:
-    """Of a whole answer, or of one event of a stream, which may carry an error under status 200."""
+    """Find the trouble in a whole answer, or in one event of a stream, which may carry an error under status 200."""
     if 300 <= status < 400:
         return "redirect"
     error = part(answer, "error") or part(part(answer, "response"), "error") or answer

@@ -1,4 +1,4 @@
-"""What all providers' formats are read with, and read into."""
+"""The helpers that all providers' formats are read with, and the types that they are read into."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol, TypeGuard
@@ -19,7 +19,7 @@ class Reading(Struct, kw_only=True):
     service_tier: str | None = None
     provider_request_id: str | None = None
     provider: str | None = None
-    """Who served it, where the response gives that away."""
+    """The provider that served the call, if the response gives that away."""
     region: str | None = None
     reported_cost: int | None = None
     other_models: tuple[OtherModel, ...] = ()
@@ -35,14 +35,14 @@ class Reading(Struct, kw_only=True):
 
 
 class Piece(NamedTuple):
-    """What one chunk of a stream adds."""
+    """The part of an answer that one chunk of a stream adds."""
 
     text: Any = None
-    """Any JSON that holds the generated text."""
+    """The JSON that holds the generated text, in any shape."""
     is_final: bool = False
     """The usage gathered so far is the provider's last word."""
     finishes: bool = False
-    """It says that the answer, or one of its choices, is over."""
+    """The chunk says that the answer, or one of its choices, is over."""
 
 
 class Format(Protocol):
@@ -60,7 +60,7 @@ class Format(Protocol):
 
 
 def as_json(value: object, field: str) -> Json:
-    """A dict as it is, or an SDK's object under the names that its provider uses."""
+    """Return a dict as it is, or an SDK's object under the names that its provider uses."""
     if isinstance(value, (dict, Mapping)):
         return value
     if dump := getattr(value, "model_dump", None):
@@ -70,7 +70,7 @@ def as_json(value: object, field: str) -> Json:
 
 
 def part(body: Json, name: str) -> Json:
-    """A nested object. `null` is the same as absent."""
+    """Return a nested object, which is empty if it is `null` or absent."""
     value = body.get(name)
     return value if value and isinstance(value, (dict, Mapping)) else {}
 
@@ -100,5 +100,5 @@ def present(body: Json, *names: str) -> dict[str, Any]:
 
 
 def is_name(value: object) -> TypeGuard[str]:
-    """Whether an id or a label from outside is one that the ledger can store."""
+    """Return whether an id or a label from outside is one that the ledger can store."""
     return isinstance(value, str) and 0 < len(value) <= LONGEST_NAME and value.isprintable()

@@ -37,7 +37,7 @@ class Billed(Struct, frozen=True, kw_only=True, gc=False):
 
 
 class Placed(Struct, frozen=True, kw_only=True, gc=False):
-    """Likewise, for one that the report may lack."""
+    """The columns that are needed of a charge which the report may lack."""
 
     id: str
     account: str
@@ -50,7 +50,7 @@ class Placed(Struct, frozen=True, kw_only=True, gc=False):
 
 
 class Priced(Struct, frozen=True, kw_only=True, gc=False):
-    """Likewise, for pricing it again."""
+    """The columns that are needed to price a charge again."""
 
     id: str
     account: str
@@ -74,7 +74,7 @@ _HAS_AN_ID = "select 1 from charges where id = 'chg_' || substr(holds.id, 6) and
 
 
 class BillQueries(Queries):
-    """Calls on customers' own keys are left out: they are on no bill of ours."""
+    """The reads of calls in bulk. Those for a provider's report leave out calls on customers' own keys."""
 
     async def billed_as(self, provider_request_ids: Sequence[str]) -> list[Billed]:
         clause = f"where provider_request_id in ({numbered(provider_request_ids)}) and not byok"
@@ -87,7 +87,7 @@ class BillQueries(Queries):
         return await self._select(_BILLED, clause, *values)
 
     def crashed(self) -> AsyncIterator[list[Hold]]:
-        """Holds that expired, and that no report or response has accounted for."""
+        """Page through the holds that expired, and that no report or response has accounted for."""
         return self._pages(HOLDS, f"state = 'expired' and not byok and not exists ({_HAS_AN_ID})", "")
 
     def placed(self, since: datetime, until: datetime) -> AsyncIterator[list[Placed]]:
@@ -102,7 +102,7 @@ class BillQueries(Queries):
         return self._pages(CHARGES, "other_models is not null and not byok", _first_id(since))
 
     async def uncounted(self, day: date) -> list[Uncounted]:
-        """A charge with no model, no hold and no provider's id is the operator's own, and no call to a provider."""
+        """Sum a day's calls without tokens. A charge with no model, hold or provider's id is no call to a provider."""
         sql = (
             "select account, model, sum(cost), usage is not null from charges "
             "where coalesce(cast(usage as text), '{}') = '{}' and occurred_at >= $1 and occurred_at < $2 and not byok "
@@ -114,7 +114,7 @@ class BillQueries(Queries):
         return [Uncounted(account, model, int(cost), bool(waived)) for account, model, cost, waived in rows]
 
     def with_hour_long_writes(self, day: date) -> AsyncIterator[list[Charge]]:
-        """The rollups do not tell cache writes apart by their lifetime."""
+        """Page through a day's calls with hour-long cache writes, which the rollups do not tell apart."""
         start = datetime.combine(day, time(), UTC)
         condition = (
             "occurred_at >= $2 and occurred_at < $3 and not byok and "
@@ -127,7 +127,7 @@ class BillQueries(Queries):
         return self._pages(_PRICED, condition, "", first, last)
 
     async def open_under_books(self, first: int, last: int) -> list[tuple[int, str | None, int]]:
-        """The number of open holds for each price book and model."""
+        """Return the number of open holds for each price book and model."""
         condition = "state = 'open' and price_book between $1 and $2"
         sql = f"select price_book, model, count(*) from holds where {condition} group by 1, 2"
         return (await self._database.snapshot([sql], first, last))[0]
@@ -145,7 +145,7 @@ class BillQueries(Queries):
         return rows[0].period if rows else None
 
     async def questions(self) -> dict[str, tuple[str, ...]]:
-        """The open review items about large corrections, by call."""
+        """Return the open review items about large corrections, by call."""
         sql = "select charge_id, id from reviews where resolution is null and kind = $1 and charge_id is not null"
         found: dict[str, tuple[str, ...]] = {}
         for charge_id, id in (await self._database.snapshot([sql], ReviewKind.LARGE_CORRECTION.value))[0]:
@@ -165,7 +165,7 @@ class BillQueries(Queries):
 
 
 def _first_id(since: datetime) -> str:
-    """A charge's id is no older than the time at which it counts."""
+    """Return the lowest id that a charge since this time can have. An id is no older than its charge's time."""
     return f"chg_{id_stem(since)}"
 
 

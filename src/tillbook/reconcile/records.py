@@ -1,4 +1,4 @@
-"""What a comparison with a provider's bill finds, and what is stored of it."""
+"""The terms, findings and stored variances of a comparison with a provider's reports."""
 
 from datetime import date, datetime
 from pathlib import Path
@@ -11,7 +11,7 @@ from tillbook.db.records import TILLBOOK
 from tillbook.db.table import Table
 
 RECONCILIATION = "reconciliation"
-"""The reason on its entries."""
+"""The reason on the entries that a reconciliation books."""
 
 HOUR_LONG_WRITES = "cache_write_1h_tokens"
 """Totals compare this unit too where a report has it, although the rollups lack it."""
@@ -41,7 +41,7 @@ Outcome = Literal["booked", "waiting", "dismissed", "reported"]
 class Finding(Struct, frozen=True, kw_only=True, omit_defaults=True):
     kind: Kind
     outcome: Outcome
-    """In a dry run, what it would be."""
+    """The outcome or, in a dry run, what the outcome would be."""
     about: str
     """A charge's id, a provider's request id, or a day and a model."""
     account: str | None = None
@@ -75,14 +75,14 @@ class Reconciliation(Struct, frozen=True, kw_only=True):
     dry_run: bool
     rows: int
     matched: int
-    """The reported calls that are ours."""
+    """The number of reported calls that are ours."""
     days: list[date]
-    """Those that were compared as a whole."""
+    """The days that were compared as a whole."""
     skipped_days: list[date]
-    """Still open, covered only in part, or before the ledger began."""
+    """The days that are still open, are covered only in part, or lie before the ledger began."""
     sums: list[FindingSum]
     findings: list[Finding]
-    """The largest 200."""
+    """The 200 largest findings."""
 
 
 class Figures(Struct, frozen=True, omit_defaults=True):
@@ -94,9 +94,9 @@ class Figures(Struct, frozen=True, omit_defaults=True):
     rounding: int = 0
     """The micro-dollars by which the provider may have rounded the cost."""
     counts_at: datetime | None = None
-    """When the counts were reported, if the cost is from a later report."""
+    """The time when the counts were reported, if the cost is from a later report."""
     cost_at: datetime | None = None
-    """When the cost was reported, if the counts are from a later report."""
+    """The time when the cost was reported, if the counts are from a later report."""
 
 
 class Dated(NamedTuple):
@@ -115,7 +115,7 @@ class Dated(NamedTuple):
 
 
 def merged(standing: Dated, news: Dated) -> Dated:
-    """The latest counts and the latest cost. Providers export them in separate files, which come in any order."""
+    """Return the latest counts and the latest cost. Providers export them in separate files, in any order."""
     counted = max(news, standing, key=lambda dated: (bool(dated.figures.counts), dated.counts_at))
     costed = max(news, standing, key=lambda dated: (dated.figures.cost is not None, dated.cost_at))
     at = max(standing.at, news.at)
@@ -147,30 +147,30 @@ class Variance(Struct, frozen=True, kw_only=True):
     provider: str
     day: str
     model: str
-    """Empty for what belongs to no model, and `*` for the cost of the whole day."""
+    """The model's name. It is empty for what belongs to no model, and `*` for the cost of the whole day."""
     reported: Figures
     reported_at: datetime
     ours: Figures
-    """What the reported figures stand for in our books. It equals them where nothing is to be booked."""
+    """Our counterpart of the reported figures. It equals them where nothing is to be booked."""
     price_book: int
     markup_bps: int
     amount: int = 0
-    """What stands booked: more cost for the service, or more billed to the account."""
+    """The amount that stands booked: more cost for the service, or more billed to the account."""
     draws: tuple[Draw, ...] = ()
     waiting: int | None = None
-    """What `amount` would be if `review_id` were approved."""
+    """The value that `amount` would have if `review_id` were approved."""
     review_id: str | None = None
 
 
 class Run(Struct, frozen=True, kw_only=True):
-    """One reconciliation, price update or audit."""
+    """A single run of a reconciliation, a price update or an audit."""
 
     id: str
     kind: Literal["reconciliation", "prices", "audit", "rails"]
     subject: str | None = None
     started_at: datetime
     ended_at: datetime | None = None
-    """`None` while it runs, or if its process was killed."""
+    """The end, or `None` while the run goes on or if its process was killed."""
     error: str | None = None
     result: dict[str, Any] | None = None
 

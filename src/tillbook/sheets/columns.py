@@ -11,12 +11,12 @@ _MAX_CELL = 64
 
 
 class Column(ABC, Generic[T]):
-    """One column, or several that share a convention. Each cell rules out the conventions that cannot read it."""
+    """A column, or several that share a convention. Each cell rules out the conventions that cannot read it."""
 
     conventions: ClassVar[tuple[str, ...]]
     expected: str
     remedy: ClassVar[str]
-    """For a cell that stays ambiguous."""
+    """The advice to give about a cell that stays ambiguous."""
 
     def __init__(self, table: Table, *names: str) -> None:
         self._table, self._names = table, names
@@ -28,10 +28,10 @@ class Column(ABC, Generic[T]):
 
     @abstractmethod
     def readings(self, text: str) -> dict[str, T]:
-        """What it means under each convention that can read it."""
+        """Return what the text means under each convention that can read it."""
 
     def read(self, row: Row, name: str | None = None) -> T:
-        """The row's value in the column of that name, by default the first."""
+        """Return the row's value in the column of that name, by default the first."""
         name = name or self._names[0]
         text = row.cell(name)
         if not (readings := self._weigh(row, text)):
@@ -63,7 +63,7 @@ class Column(ABC, Generic[T]):
         return readings
 
     def _look_ahead(self) -> None:
-        """A second pass, so that no row has to be kept. Bad cells are reported when their turn comes."""
+        """Settle the convention in a second pass, so that no row is kept. Bad cells are reported in their turn."""
         self._has_looked_ahead = True
         for row in self._table:
             for name in self._names:

@@ -27,7 +27,7 @@ _SPELLED = re.compile(
 
 
 class Dates(Column[date]):
-    """A time of day is left off. The date is the one written or, for Unix time, the one in UTC."""
+    """A column of dates, without any time of day. The date is the one written or, for Unix time, the one in UTC."""
 
     conventions = _ORDERS
     expected = "a date, such as 2026-12-25"
@@ -42,14 +42,14 @@ class Dates(Column[date]):
 
 
 class Times(Column[datetime]):
-    """Moments, in UTC. A date alone is its midnight."""
+    """A column of moments, which are read into UTC. A date alone is its midnight."""
 
     conventions = _ORDERS
     expected = "a time, such as 2026-12-25T15:30:00Z"
     remedy = "Write it like 2026-12-25T15:30:00Z"
 
     def __init__(self, table: Table, *names: str, zone: tzinfo) -> None:
-        """Times that name no zone are in `zone`."""
+        """Read the times that name no zone as times in `zone`."""
         super().__init__(table, *names)
         self._zone = zone
 

@@ -13,7 +13,7 @@ _MAX_KEYS_REMEMBERED = 4096
 
 
 def _unmistakable(number: str) -> str:
-    """Kept as text, to stay exact. A fourth decimal says that the point in 1.234 does not group thousands."""
+    """Keep a number as text, to stay exact. A fourth decimal says that the point in 1.234 does not group thousands."""
     return number + "0" if number[-4:-3] == "." and number[-3:].isdigit() else number
 
 
@@ -22,7 +22,7 @@ _decode = msgspec.json.Decoder(dict[str, Any], float_hook=_unmistakable).decode
 
 class JsonLines(Table):
     def __init__(self, lines: Iterable[str], required: Sequence[str], optional: Sequence[str]) -> None:
-        """It has those of the columns that any line has. `optional` ones are not nested."""
+        """Give the table each of these columns that any line has. The `optional` ones must not be nested."""
         self._lines = lines
         self._look_for([*required, *optional])
         found = self._survey({self._places[plain(name)] for name in required})
@@ -48,7 +48,7 @@ class JsonLines(Table):
         self._locate = locate
 
     def _survey(self, required: set[int]) -> set[int]:
-        """All lines, since writers leave out what is null or zero."""
+        """Find the columns that the file has. This reads all lines, since writers leave out what is null or zero."""
         found: set[int] = set()
         known_keys: set[str] = set()
         for line, record in self._records():

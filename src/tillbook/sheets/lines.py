@@ -1,4 +1,4 @@
-"""From a file to its lines."""
+"""Reading a file's lines."""
 
 import io
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ MAX_LINE = 1_000_000
 
 
 class Lines:
-    """Can be gone through many times, also at once."""
+    """A file's lines, which can be gone through many times, also at once."""
 
     def __init__(self, source: Path | bytes) -> None:
         if isinstance(source, Path) and not source.is_file():

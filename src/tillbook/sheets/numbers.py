@@ -32,7 +32,7 @@ class Numbers(Column[Fraction]):
     remedy = "Write it without a thousands separator and, if it has three decimals, with a fourth"
 
     def __init__(self, table: Table, *names: str, signs: Iterable[str] = ("$", "US$", "USD")) -> None:
-        """Only the currency `signs` are passed over, so that €5 is not taken for $5."""
+        """Pass over only the currency `signs`, so that €5 is not taken for $5."""
         super().__init__(table, *names)
         signs = list(signs)
         any_sign = "|".join(map(re.escape, signs))
@@ -40,7 +40,7 @@ class Numbers(Column[Fraction]):
         self.expected = f"a number, plain or with {' or '.join(signs)}" if signs else "a number"
 
     def ratio(self, row: Row, name: str) -> tuple[int, int]:
-        """What `read` gives, as a numerator and a denominator: several times as fast in a long file."""
+        """Return what `read` does as a numerator and a denominator, which is several times as fast in a long file."""
         found = _PLAIN.fullmatch(row.cell(name))
         if found and self._possible == _CONVENTION_OF[found[2]]:
             return int(found[1] + found[3]), 10 ** len(found[3])
@@ -60,7 +60,7 @@ class Numbers(Column[Fraction]):
 
 
 class WholeNumbers(Numbers):
-    """Not negative. Here 1,234 and 1.234 can only be thousands."""
+    """A column of whole numbers from zero up. Here 1,234 and 1.234 can only be thousands."""
 
     remedy = "Write it without a thousands separator or decimals"
 

@@ -17,7 +17,7 @@ _EXCELS_HINT = re.compile(r'"?sep=(?P<separator>[^"\r\n])', re.IGNORECASE)
 
 class Sheet(Table):
     def __init__(self, lines: Iterable[str], *headers: Sequence[str], and_one_of: Sequence[str] = ()) -> None:
-        """The header is the first line with all the columns of one of `headers`, in any order and among any others.
+        """Find the header: the first line with all the columns of one of `headers`, in any order and among others.
 
         `lines` is gone through more than once.
         """
@@ -28,9 +28,9 @@ class Sheet(Table):
         super().__init__(header, header_line)
 
     def __iter__(self) -> Iterator[Row]:
-        """Skips blank rows, and the header where joined files repeat it."""
+        """Yield the rows. Blank rows are skipped, as is the header where joined files repeat it."""
         below = islice(self._lines, self._header_line, None)
-        # Strict, or a quote that is never closed would swallow the rows after it.
+        # The reader is strict, or a quote that is never closed would swallow the rows after it.
         reader = csv.reader(below, delimiter=self.separator, skipinitialspace=True, strict=True)
         line = self._header_line + 1
         try:

@@ -12,11 +12,11 @@ from tillbook.errors import InvalidRequest
 class Row(Struct, gc=False):
     table: "Table"
     line: int
-    """Where it starts, counted from 1."""
+    """The line on which the row starts, counted from 1."""
     cells: list[str]
 
     def cell(self, column: str) -> str:
-        """Without the spaces around it."""
+        """Return a cell's text without the spaces around it."""
         try:
             return self.cells[self.table.positions[column]]
         except LookupError:
@@ -28,13 +28,13 @@ class Row(Struct, gc=False):
 
 
 class Table(ABC):
-    """Columns' names are compared without case, spaces, hyphens or underscores."""
+    """A table whose columns' names are compared without case, spaces, hyphens or underscores."""
 
     def __init__(self, header: list[str], header_line: int) -> None:
         self._header, self._header_line = header, header_line
         self._names = [plain(name) for name in header]
         self.positions: dict[str, int] = {}
-        """Of the columns asked for so far."""
+        """The positions of the columns that were asked for so far."""
 
     def has(self, column: str) -> bool:
         return plain(column) in self._names

@@ -1,4 +1,4 @@
-"""What a process does to the prices when it starts: it stores what is new in its release and in its configuration."""
+"""Storing the prices that are new in a process's release and in its configuration, when the process starts."""
 
 import logging
 
@@ -27,7 +27,7 @@ class PriceStart:
         self._database, self._updates, self._clock = services.database, services[PriceUpdates], services.clock
 
     async def open(self, file: PricingFile | None, *, stores: bool) -> PriceBook:
-        """The answer is the book in force. A new ledger gets its first book even without `stores`."""
+        """Return the price book in force. A new ledger gets its first book even if `stores` is false."""
         while (book := await price_books.current(self._database)) is None:
             source, providers = catalog.installed()
             first = checked(PriceBook(0, self._clock(), source, file.settings if file else Settings(), providers))
@@ -45,11 +45,11 @@ class PriceStart:
         return book
 
     async def _corrections(self, book: PriceBook, file: PricingFile | None) -> tuple[PriceBook, Cause] | None:
-        """Corrections that others have replaced stay out, since their dates cannot tell all releases apart."""
+        """Draft a book with this release's corrections, unless they were stored once and have been replaced."""
         if (providers := corrections.attached(book.providers)) == book.providers:
             return None
         ours, taken = digest(corrections.shipped()), await price_books.corrections_taken(self._database)
-        if ours in taken and ours != taken[-1]:
+        if ours in taken and ours != taken[-1]:  # Dates alone cannot tell all releases apart.
             return None
         # Format 1 kept no file's origin, so the upgrade's book notes it. An edit back to earlier content needs it.
         if file and (await price_books.files_taken(self._database))[-1:] != [PricingFile(file.settings)]:
@@ -57,7 +57,7 @@ class PriceStart:
         return replace(book, source=NEW_CORRECTIONS, providers=providers), Cause(corrections=ours, file=file)
 
     async def _settings(self, book: PriceBook, file: PricingFile | None) -> tuple[PriceBook, Cause] | None:
-        """A new file gets a book even if it changes nothing, or it would still be new after a later decision."""
+        """Draft a book for a new file, even if nothing changes. Otherwise the file would undo a later decision."""
         if file is None or not file.is_news(taken := await price_books.files_taken(self._database)):
             return None
         return checked(replace(book, source=NEW_SETTINGS, settings=with_news(book, file, taken))), Cause(file=file)
@@ -67,12 +67,12 @@ class PriceStart:
 
 
 async def under_file(database: Database, book: PriceBook, file: Settings) -> PriceBook:
-    """The book as it would be if the file were applied."""
+    """Return the book as it would be if the file were applied."""
     return checked(replace(book, settings=with_whole_file(book, file, await price_books.files_taken(database))))
 
 
 async def not_in_force(database: Database, book: PriceBook, file: Settings) -> list[str]:
-    """What applying the file would change, in words."""
+    """Describe each change that applying the file would make."""
     if file == book.settings:
         return []
     applied = with_whole_file(book, file, await price_books.files_taken(database))

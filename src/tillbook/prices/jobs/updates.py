@@ -1,4 +1,4 @@
-"""New list prices. Those that look like a mistake wait for a person, and the rest go ahead."""
+"""Taking in new list prices. A change that looks like a mistake waits for a person, and the rest go ahead."""
 
 import asyncio
 from collections.abc import Collection, Sequence
@@ -36,7 +36,7 @@ from tillbook.reviews.records import REVIEWS, Review, ReviewKind
 APPROVAL = "approval of "
 
 _APPROVAL_TAKES = timedelta(minutes=1)
-"""After this, an approved change that has no book is asked about again."""
+"""An approved change that still has no price book after this time is asked about again."""
 _OF_PRICES = f"kind = '{ReviewKind.PRICE_CHANGE}'"
 
 
@@ -57,7 +57,7 @@ class PriceUpdates:
 
     async def update(self, catalog: Catalog, *, dry_run: bool = False) -> PriceUpdate:
         source, providers = catalog
-        # Before the book, so that a change which is approved meanwhile is not asked about again.
+        # The items are read before the book, so that a change which is approved meanwhile is not asked about again.
         asked = await self._asked()
         while True:
             book = await price_books.read(self._database)
@@ -89,7 +89,7 @@ class PriceUpdates:
         return [replace(change, review_id=review.id) for change, review in zip(described, reviews, strict=True)]
 
     async def approve(self, review: Review, command: Command[Review]) -> Review:
-        """The item is resolved before its book is stored, so that a dismissal which comes first stores nothing.
+        """Put a held change into force. The item is resolved first, so that an earlier dismissal stores nothing.
 
         Repeating an approval stores the book if the first attempt was cut short.
         """
@@ -120,7 +120,7 @@ class PriceUpdates:
                 await self._engine.submit(MendReview(account=SERVICE, review_id=review.id, actor=actor or TILLBOOK))
 
     async def _propose(self, book: PriceBook, held: list[Change], asked: dict[str, bool]) -> list[PriceChange]:
-        """An impact reads a week of calls, which is too much to repeat every hour."""
+        """Raise an item for each held change. Only a new item gets an impact, since that reads a week of calls."""
         items = {price_review_id(change.model, _version(change, asked)): change for change in held}
         items = {id: change for id, change in items.items() if id in asked or not _is_overruled(book, change, asked)}
         new = {id: change for id, change in items.items() if id not in asked}
@@ -137,7 +137,7 @@ class PriceUpdates:
         return [replace(described.get(id) or describe(change), review_id=id) for id, change in items.items()]
 
     async def _withdraw(self, providers: Providers, wanted: Collection[str | None]) -> None:
-        """A catalog of other providers says nothing about an item."""
+        """Dismiss the items that the catalog no longer asks for. Items about providers that it lacks stay open."""
         for review in await self._open_reviews():
             if review.id not in wanted and (review.about or "").partition("/")[0] in providers:
                 await self._engine.submit(
@@ -149,7 +149,7 @@ class PriceUpdates:
         return await self._database.select(REVIEWS, clause)
 
     async def _asked(self) -> dict[str, bool]:
-        """Each item, and whether it still stands for its change: it is open, dismissed, or about to get its book."""
+        """Return whether each item still stands for its change: it is open, dismissed, or about to get its book."""
         items = await self._database.select(_ANSWERS, f"where {_OF_PRICES}")
         approved, lately = await price_books.sources(self._database, APPROVAL), self._clock() - _APPROVAL_TAKES
 
@@ -161,13 +161,13 @@ class PriceUpdates:
         return {item.id: stands(item) for item in items}
 
     async def with_impacts(self, book: PriceBook, changes: Sequence[Change]) -> list[PriceChange]:
-        """A new model has none: no call was billed under its name."""
+        """Describe the changes with their impacts. A new model has none, since no call was billed under its name."""
         found = await impacts(self._queries, book, changes, self._clock())
         return [describe(c, impact if c.unit else None) for c, impact in zip(changes, found, strict=True)]
 
 
 def _is_overruled(book: PriceBook, change: Change, asked: dict[str, bool]) -> bool:
-    """A change that was asked about before is not asked about again while the operator's own price stands."""
+    """Return whether the change was asked about before, and the operator's own price now hides it."""
     return book.settings.names(change.model) and price_review_id(change.model, f"{change_id(change)} 0") in asked
 
 
@@ -176,7 +176,7 @@ def _overtaken(change: Change) -> InvalidRequest:
 
 
 def _version(change: Change, asked: dict[str, bool]) -> str:
-    """A change that comes back after it was approved or withdrawn is a new question. A dismissal stands."""
+    """Return the version of a change's item. An approval or a withdrawal starts a new one, and a dismissal stands."""
     versions = (f"{change_id(change)} {n}" for n in count())
     return next(version for version in versions if asked.get(price_review_id(change.model, version), True))
 

@@ -25,7 +25,7 @@ from tillbook.reconcile.jobs.findings import Findings
 from tillbook.reconcile.queries import BillQueries, Priced
 
 _Concerns = Callable[[str | None], bool]
-"""Tells whether a book billed a model at the bad prices."""
+"""A test of whether a price book billed a model at the bad prices."""
 
 
 class _BadBook(NamedTuple):
@@ -104,7 +104,7 @@ class Reprice(Task[Repricing], kw_only=True, tag="reprice"):
 
 
 async def _mended_books(database: Database, mistake: Mistake, model: str) -> dict[int, _BadBook]:
-    """Each book gets only the rates that replaced the bad ones, so that no other change reaches back in time."""
+    """Mend each bad book with only the rates that replaced the bad ones, so that no other change reaches back."""
     later, units = await price_books.read(database, mistake.mended_in), [change.unit for change in mistake.changes]
     successors, found = (later.number, mistake.books.start - 1 or later.number), {}
     for number in mistake.books:
@@ -118,7 +118,7 @@ async def _mended_books(database: Database, mistake: Mistake, model: str) -> dic
 
 
 def _same_rates_as(book: PriceBook, model: str) -> _Concerns:
-    """A model's rates also bill its aliases, and its calls through resellers."""
+    """Return a test for the names that a model's rates bill: its own, its aliases and its resellers' names."""
     own = own_price(book.settings, model)
     source = None if own and own.field == "aliases" else priced_by(book, model)
     return cache(lambda name: name == model or bool(name and source and priced_by(book, name) == source))

@@ -1,4 +1,4 @@
-"""The operations on price books. They belong to no account, so they do not go through the engine."""
+"""Updating list prices and reading price books. These belong to no account, so they do not go through the engine."""
 
 import asyncio
 from typing import Annotated
@@ -51,7 +51,7 @@ class UpdatePrices(Task[PriceUpdate], kw_only=True, tag="update_prices"):
 
 
 class ListHeldPrices(Read[Page[PriceChange]], kw_only=True, tag="held_prices"):
-    """The price changes that wait for approval, and what each would have done to the last seven days."""
+    """List the price changes that wait for approval, and what each would have done to the last seven days."""
 
     spec = Spec("GET /v1/prices/held", roles=READERS, is_slow=True)
 
@@ -60,7 +60,7 @@ class ListHeldPrices(Read[Page[PriceChange]], kw_only=True, tag="held_prices"):
 
 
 class ListPriceBooks(Read[Page[BookHeading]], kw_only=True, tag="price_books"):
-    """Every price book, oldest first. The last is in force."""
+    """List every price book, oldest first. The last is in force."""
 
     spec = Spec("GET /v1/prices/books", roles=READERS)
 
@@ -69,7 +69,7 @@ class ListPriceBooks(Read[Page[BookHeading]], kw_only=True, tag="price_books"):
 
 
 class DiffPrices(Read[Page[PriceChange]], kw_only=True, tag="price_changes"):
-    """What a price book changed. By default, the one in force."""
+    """List what a price book changed. The default is the book in force."""
 
     price_book: BookNumber | None = None
 
@@ -82,7 +82,7 @@ class DiffPrices(Read[Page[PriceChange]], kw_only=True, tag="price_changes"):
 
 
 class ListPriceSettings(Read[Page[PriceSetting]], kw_only=True, tag="price_settings"):
-    """The operator's own prices, markups, aliases and other settings that are in force."""
+    """List the operator's own prices, markups, aliases and other settings that are in force."""
 
     spec = Spec("GET /v1/prices/settings", roles=READERS)
 

@@ -65,7 +65,7 @@ class Decision(Task[PriceUpdate], kw_only=True):
     actor: Name | None = None
 
     def cause(self) -> Cause:
-        """A key is scoped to its operation, and a dry run neither uses it up nor replays it."""
+        """Return who decided, and the key within its operation. A dry run neither uses up a key nor replays it."""
         if self.dry_run or not self.idempotency_key:
             return Cause(actor=self.actor or UNNAMED)
         content = {name: value for name, value in msgspec.to_builtins(self).items() if name != "actor"}
@@ -233,7 +233,7 @@ def _full_name(name: str, field: str) -> str:
 
 
 def _as_calls_are_named(book: PriceBook, setting: Setting) -> Setting:
-    """A price for `gemini/…` must reach the calls that are billed as `google/…`."""
+    """Respell a setting's name, so that a price for `gemini/…` reaches the calls that are billed as `google/…`."""
     if setting.field == "markups":
         # A markup whose model has lost its price can still be removed.
         is_stored = setting.name in book.settings.markups

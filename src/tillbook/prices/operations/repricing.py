@@ -23,7 +23,7 @@ from tillbook.reconcile.rules.corrections import CallCorrection, finding_of
 
 class RepriceCall(CallCorrection, kw_only=True, tag="reprice_call"):
     price_book: int
-    """The bad one."""
+    """The number of the bad price book."""
     mended: PriceBook | None = None
     """The bad book with one model's bad rates replaced. Without it, the call gets the rates and terms in force."""
     successors: tuple[int, ...] = ()
@@ -38,7 +38,7 @@ class RepriceCall(CallCorrection, kw_only=True, tag="reprice_call"):
         return self.successors
 
     def apply(self, account: LoadedAccount) -> Finding | None:
-        """A price or a cost that did not come from the bad book stays."""
+        """Bill the call at the corrected prices. A price or a cost that did not come from the bad book stays."""
         before = account[CHARGES].find(self.charge_id)
         if before.price_book != self.price_book or not (before.usage and before.model):
             return None
@@ -69,7 +69,7 @@ class RepriceCall(CallCorrection, kw_only=True, tag="reprice_call"):
 
 
 def _successor(account: LoadedAccount, numbers: Sequence[int], call: Charge, used: Used) -> int:
-    """Later corrections use the call's book, so the best one is a book that gives the call its new price."""
+    """Choose the call's new book. Later corrections use it, so the best is one that gives the call its new price."""
     for number in numbers:
         with suppress(UnknownModel):
             if apply_rates(account.context.price_books[number], call, used).lines == call.lines:
@@ -78,7 +78,7 @@ def _successor(account: LoadedAccount, numbers: Sequence[int], call: Charge, use
 
 
 def _as_billed(old: PriceBook, call: Charge, model: str) -> Used:
-    """With the name that the provider gave, which the bad book may have mistaken, unless a correction overruled it."""
+    """Rebuild what the call used. It keeps the provider's name for the model, unless a correction overruled that."""
     of_provider = f"{provider_of(model)}: "
     used = Used(
         usage=call.usage,
@@ -92,7 +92,7 @@ def _as_billed(old: PriceBook, call: Charge, model: str) -> Used:
 
 
 def _with_old_markups(old: PriceBook, new: PriceBook, before: Charge) -> Charge:
-    """If the new book has another markup, the call keeps the old book's markups for a correction to another model."""
+    """Move the call to the new book. If that has another markup, the call keeps the old book's markups."""
     own = before.markups
     if not before.byok and markup_for(old, own, before.model) == before.markup_bps != markup_for(
         new, own, before.model

@@ -25,7 +25,7 @@ from tillbook.pricing.book import PriceBook
 
 
 class RollBackPrices(Decision, kw_only=True, tag="roll_back_prices"):
-    """Bring back one model's earlier prices, or a whole book's. By default, those from before the last change."""
+    """Bring back one model's earlier prices, or a whole book's. The default is the prices before the last change."""
 
     model: Name | None = None
     to: BookNumber | None = None
@@ -101,7 +101,7 @@ async def _decided_after(database: Database, good: int) -> list[BookHeading]:
 
 
 def _prices_differ(earlier: PriceBook, later: PriceBook, model: str) -> bool:
-    """New corrections do not count, because a rollback keeps them."""
+    """Return whether the model's prices differ. New corrections do not count, because a rollback keeps them."""
     if own_price(earlier.settings, model) != own_price(later.settings, model):
         return True
     if own_price(later.settings, model):

@@ -1,4 +1,4 @@
-"""What a change of list prices would have done to the last seven days."""
+"""Working out what a change of list prices would have done to the last seven days."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ from tillbook.reconcile.queries import BillQueries, Priced
 
 
 async def impacts(queries: BillQueries, book: PriceBook, changes: Sequence[Change], now: datetime) -> list[Impact]:
-    """Each call is priced again with and without the change, on its own markup, tier and discount."""
+    """Price each call again with and without each change, on the call's own markup, tier and discount."""
     since = now - timedelta(days=7)
     used, found = await queries.models_used(since.date()), [Impact() for _ in changes]
     trials = defaultdict(list)
@@ -41,7 +41,7 @@ async def impacts(queries: BillQueries, book: PriceBook, changes: Sequence[Chang
 
 
 def _reached(book: PriceBook, change: Change) -> set[str]:
-    """The names under which calls were billed at the rates that it changes."""
+    """Return the names under which calls were billed at the rates that the change replaces."""
     maker = change.model.partition("/")[0]
     return {change.model} | {f"{id}/{change.card.id}" for id, known in book.providers.items() if maker in known.resells}
 
@@ -51,6 +51,6 @@ def _price(book: PriceBook, call: Priced) -> Price:
     used = Used(usage=call.usage, region=call.region, reported_cost=call.reported_cost, other_models=others)
     try:
         quote = price(book, call.markup_bps, used, call.occurred_at, [call.model], call.service_tier, call.payees)
-    except InvalidRequest:  # Past the limit for an amount. Such a rate must still reach a person.
+    except InvalidRequest:  # The amount is past the limit. Such a rate must still reach a person.
         return Price(MAX_AMOUNT, MAX_AMOUNT)
     return discounted(quote, call.discount_bps)

@@ -14,18 +14,18 @@ class Mistake(NamedTuple):
     books: range
     mended_in: int
     changes: list[Change]
-    """How that book changed the bad rates."""
+    """The changes with which the book `mended_in` replaced the bad rates."""
 
 
 class RateHistory:
-    """One model's rates in each price book. A book is read only when it is needed."""
+    """A model's rates in each price book. A book is read only when it is needed."""
 
     def __init__(self, database: Database, model: str, in_force: int) -> None:
         self._database, self._model, self._in_force = database, model, in_force
         self._cards: dict[int, RateCard | None] = {0: None}
 
     async def mistake(self, first: int | None, last: int | None) -> Mistake:
-        """Most changes of a rate are right. So a rate is bad only if a rollback took it out, or its book is given."""
+        """Find the bad rates. A rate counts as bad only if a rollback took it out, or if its book is given."""
         if found := await self._rolled_back(last or first) or (first and await self._replaced(first, last or first)):
             return found._replace(books=range(first, last + 1)) if first and last else found
         if first:
@@ -44,7 +44,7 @@ class RateHistory:
         return None
 
     async def _replaced(self, number: int, last: int) -> Mistake | None:
-        """Of the rates that this book held and a later one replaced, the bad ones are those that came last."""
+        """Find the rates that this book held and a later one replaced. The bad ones are the newest of them."""
         replacements: dict[str | None, tuple[int, Change]] = {}
         for later in range(last + 1, self._in_force + 1):
             for change in await self._changes(later):

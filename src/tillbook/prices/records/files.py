@@ -8,7 +8,7 @@ from tillbook.pricing.book import Settings
 
 
 class Origin(Struct, frozen=True):
-    """Where a configuration file lies, and when it was last saved."""
+    """The place of a configuration file, and the time when it was last saved."""
 
     host: str
     path: str
@@ -22,12 +22,12 @@ class PricingFile(Struct, frozen=True):
     origin: Origin | None = None
 
     def is_news(self, taken: Sequence["PricingFile"]) -> bool:
-        """A file is stale if the ledger has taken the same settings before, unless someone has just edited them in."""
+        """Return whether the file is new. Settings that were taken before are stale, unless just edited in."""
         if self.is_edit_of(taken):
             return self.settings != taken[-1].settings
         return all(self.settings != earlier.settings for earlier in taken)
 
     def is_edit_of(self, taken: Sequence["PricingFile"]) -> bool:
-        """Whether this is the very file that the ledger took last, and it has been saved since."""
+        """Return whether this is the very file that the ledger took last, and it has been saved since."""
         now, then = self.origin, taken[-1].origin if taken else None
         return bool(now and then and (now.host, now.path) == (then.host, then.path) and now.saved_ns > then.saved_ns)

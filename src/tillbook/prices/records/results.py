@@ -1,4 +1,4 @@
-"""What the operations on prices return."""
+"""The results of the operations on prices."""
 
 from msgspec import Struct
 
@@ -7,11 +7,11 @@ from tillbook.money.amounts import format_usd
 from tillbook.reconcile.records import Finding, FindingSum
 
 SETTINGS = "[pricing]"
-"""Stands for a model where a change is to the operator's settings."""
+"""The name in place of a model's, where a change is to the operator's settings."""
 
 
 class Impact(Struct):
-    """What a change would have added to the last seven days."""
+    """The calls that a change would have touched in the last seven days, and what it would have added to them."""
 
     calls: int = 0
     cost: int = 0
@@ -33,13 +33,13 @@ class PriceChange(Struct, frozen=True, kw_only=True, omit_defaults=True):
     unit: str | None
     change: str
     review_id: str | None = None
-    """Of one that is held: `resolve_review(review_id, book=True)` approves it."""
+    """The review item of a change that is held. `resolve_review(review_id, book=True)` approves it."""
     last_week: Impact | None = None
-    """Of a rate. An update gives it in a dry run, and when it first holds the change."""
+    """The impact of a changed rate. An update gives it in a dry run, and when it first holds the change."""
 
     @property
     def rolls_back(self) -> str | None:
-        """The model whose rollback undoes this change, if it is a change of one model's rates."""
+        """Return the model whose rollback undoes this change, if it is a change of one model's rates."""
         if self.model != SETTINGS:
             return self.model if self.unit else None
         return self.change.partition(" ")[0] if self.unit == "models" and not self.change.endswith(" removed") else None
@@ -72,6 +72,6 @@ class Repricing(Struct, frozen=True, kw_only=True):
     calls: int
     """The calls that stand at the bad prices, whether or not they change."""
     open_holds: int
-    """These holds will still settle at the bad prices."""
+    """The number of open holds that will still settle at the bad prices."""
     sums: list[FindingSum]
     findings: list[Finding]

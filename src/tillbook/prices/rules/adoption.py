@@ -11,7 +11,7 @@ from tillbook.pricing.models import Provider
 
 
 def adopted(old: Providers, new: Providers, held: Collection[Change]) -> Providers:
-    """The new catalog without the held changes, and with whatever only the old one has."""
+    """Return the new catalog without the held changes, and with whatever only the old one has."""
     providers = old | new
     for id, provider in new.items():
         if old.get(id) != provider:
@@ -27,13 +27,13 @@ def adopted(old: Providers, new: Providers, held: Collection[Change]) -> Provide
 
 
 def with_change(providers: Providers, change: Change) -> Providers | None:
-    """`None` if the rates that it starts from no longer stand. One that is in force already changes nothing."""
+    """Return the catalog with one change, or `None` if its old rates no longer stand. Repeating it changes nothing."""
     id, name = change.model.partition("/")[0], change.card.id.lower()
     cards = cards_of(providers, id)
     if name not in cards:
         if change.unit:
             return None
-        cards = {name: change.card} | cards  # First, or a model that has stood in for it would keep its names.
+        cards = {name: change.card} | cards  # The new card goes first, or its stand-in would keep its names.
     else:
         left = [c for c in card_changes(change.model, cards[name], change.card) if change.unit in (None, c.unit)]
         if not left:
@@ -46,7 +46,7 @@ def with_change(providers: Providers, change: Change) -> Providers | None:
 
 
 def blended(card: RateCard, other: RateCard, units: Collection[str | None]) -> RateCard:
-    """The card, with the other's rates for these units at every time and tier."""
+    """Return the card, with the other's rates for these units at every time and tier."""
 
     def blend(ours: dict[str, Rate], theirs: dict[str, Rate]) -> dict[str, Rate]:
         kept = {unit: rate for unit, rate in ours.items() if unit not in units}
@@ -62,7 +62,7 @@ def blended(card: RateCard, other: RateCard, units: Collection[str | None]) -> R
 
 
 def same_names(old: Providers, new: Providers) -> bool:
-    """Whether they agree on all but rates. The order of models counts, since the first to match a name has it."""
+    """Return whether two catalogs agree on all but rates. Order counts, as the first model to match a name has it."""
 
     def facts(provider: Provider) -> object:
         cards = [replace(card, standard=(), variants=()) for card in provider.decoded().values()]

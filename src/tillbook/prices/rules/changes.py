@@ -1,4 +1,4 @@
-"""What differs between two catalogs, and which of it looks like a mistake."""
+"""Finding what differs between two catalogs, and which of the differences look like mistakes."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -22,19 +22,19 @@ _QUOTED = {unit: (key, per) for key, (unit, per) in PRICE_KEYS.items()}
 
 class RateChange(Struct, frozen=True):
     when: str
-    """Such as "batch, from 2027-01-01". Empty for the standard rate."""
+    """The occasion in words, such as "batch, from 2027-01-01". It is empty for the standard rate."""
     old: Rate | None
     new: Rate | None
 
 
 class Change(Struct, frozen=True):
-    """To one unit's rates on one model or, with no unit, a new model."""
+    """A change to one unit's rates on one model. With no unit, it is a new model."""
 
     model: str
     unit: str | None
     rates: tuple[RateChange, ...]
     card: RateCard
-    """As the new catalog has it."""
+    """The model's card as the new catalog has it."""
     is_drastic: bool = False
     instead_of: str | None = None
     """The model that has priced a new model's name until now, at far other rates."""
@@ -68,7 +68,7 @@ class Occasion(NamedTuple):
 
 
 def occasions(schedules: tuple[Schedule, ...]) -> list[Occasion]:
-    """Standard rates first, and earlier dates first."""
+    """Return every occasion that the schedules tell apart, with standard rates first and earlier dates first."""
     tiers = sorted({schedule.service_tier for schedule in schedules if schedule.service_tier})
     dates = sorted({schedule.since for schedule in schedules if schedule.since})
     edges = sorted({edge for schedule in schedules for edge in schedule.daily or ()})
@@ -81,7 +81,7 @@ def cards_of(providers: Providers, id: str) -> dict[str, RateCard]:
 
 
 def changes_between(old: Providers, new: Providers) -> Iterator[Change]:
-    """A model that the new catalog lacks is no change: it keeps its prices."""
+    """Yield the changes between two catalogs. A model that the new one lacks is no change, and keeps its prices."""
     known = Models(old, {})
     for id, provider in new.items():
         if id not in old or old[id].cards != provider.cards:
@@ -116,7 +116,7 @@ def card_changes(model: str, old: RateCard, new: RateCard) -> list[Change]:
 
 
 def settings_changes(old: Settings, new: Settings) -> Iterator[tuple[str, str]]:
-    """Each setting that differs, and how, in the configuration's words."""
+    """Yield each setting that differs, and how it differs, in the configuration's words."""
     before, after = _as_configured(old), _as_configured(new)
     for name in before | after:
         if before.get(name) != after.get(name):
@@ -131,7 +131,7 @@ def settings_changes(old: Settings, new: Settings) -> Iterator[tuple[str, str]]:
 
 
 def settings_in_words(settings: Settings) -> dict[str, str]:
-    """Each setting with its value, in the configuration's words."""
+    """Return each setting with its value, in the configuration's words."""
     named = {name: str(value) for name, value in _as_configured(settings).items() if name != "chose_usual_output"}
     return named | {f'models."{model}"': _all_quoted(card) for model, card in settings.models.items()}
 
@@ -156,7 +156,7 @@ def _as_configured(settings: Settings) -> dict[str, object]:
 
 
 def _is_drastic(unit: str, before: dict[str, Rate], after: dict[str, Rate]) -> bool:
-    """It doubles, halves, drops to zero or disappears. A new unit is compared with the one that billed its usage."""
+    """Return whether a rate doubles, halves, drops to zero or disappears. A new unit is compared with its total."""
     if unit not in after:
         return before[unit] != Rate(0) or any(total in after for total in TOTALS_OF[unit])
     billed_as = [other for other in (unit, *TOTALS_OF[unit]) if other in before]
@@ -169,7 +169,7 @@ def _is_drastic(unit: str, before: dict[str, Rate], after: dict[str, Rate]) -> b
 
 
 def _against_its_names(new: Change, provider: str, known: Models) -> Change:
-    """A new model may take over a name that has a price already, as a dated version or a renamed model does."""
+    """Mark a new model as drastic if it takes over a name at far other rates, as a dated or renamed model may."""
     for name in (new.card.id, *_names_in(new.card.match)):
         with suppress(UnknownModel):
             old = known.named(f"{provider}/{name}")

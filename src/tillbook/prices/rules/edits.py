@@ -13,7 +13,7 @@ _TABLES = ("models", "aliases", "limits", "markups", "discounts")
 _DEFAULTS = Settings()
 
 Key = tuple[str, str]
-"""What a setting decides. It is the same for every spelling, and for a name's own prices and its alias."""
+"""The subject of a setting. It is the same for every spelling, and for a name's own prices and its alias."""
 
 
 class Setting(NamedTuple):
@@ -24,7 +24,7 @@ class Setting(NamedTuple):
 
 
 def with_news(book: PriceBook, file: PricingFile, taken: Sequence[PricingFile]) -> Settings:
-    """The settings in force, with those that differ between this file and the last one that was taken."""
+    """Return the settings in force, with those that differ between this file and the last one that was taken."""
     in_force, given = _by_key(book, book.settings), _by_key(book, file.settings)
     earlier = [_by_key(book, one.settings) for one in taken] or [{}]
     last, changes = earlier[-1], {}
@@ -40,13 +40,13 @@ def with_news(book: PriceBook, file: PricingFile, taken: Sequence[PricingFile]) 
 
 
 def with_whole_file(book: PriceBook, file: Settings, taken: Sequence[PricingFile]) -> Settings:
-    """The file decides every setting that it or any earlier file has had. The others stay."""
+    """Return the settings under a file. It decides each one that it or an earlier file has had, and the others stay."""
     of_files = {key: None for one in taken for key in _by_key(book, one.settings)}
     return _joined(_by_key(book, book.settings) | of_files | _by_key(book, file))
 
 
 def with_settings(book: PriceBook, *changes: Setting) -> Settings:
-    """A value of `None` removes a setting. A name's own prices replace its alias, and the other way round."""
+    """Return the changed settings. `None` removes one, and a name's own prices and its alias replace each other."""
     settings: dict[Key, Setting | None] = {**_by_key(book, book.settings)}
     for change in changes:
         key = _key(book.models, change)
@@ -58,13 +58,13 @@ def with_settings(book: PriceBook, *changes: Setting) -> Settings:
 
 
 def own_price(settings: Settings, model: str) -> Setting | None:
-    """The prices or the alias that the operator has given this very name."""
+    """Return the prices or the alias that the operator has given this very name."""
     named = (Setting(field, *entry) for field in ("models", "aliases") for entry in getattr(settings, field).items())
     return next((setting for setting in named if setting.name.lower() == model.lower()), None)
 
 
 def _by_key(book: PriceBook, settings: Settings) -> dict[Key, Setting]:
-    """A setting that has its default value is left out."""
+    """Return the settings by their keys, without those that have their default value."""
     models = Models(book.providers, book.settings.models | settings.models, book.settings.aliases | settings.aliases)
     found = {}
     for field in Settings.__struct_fields__:

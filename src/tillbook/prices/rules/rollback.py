@@ -25,13 +25,13 @@ class Restored(NamedTuple):
 
 
 def rolled_back_to(source: str) -> int | None:
-    """The book whose prices came back, if this is the source of a rollback."""
+    """Return the book whose prices came back, if this is the source of a rollback."""
     found = re.fullmatch(rf"(?:{BOOK_ROLLBACK}|{MODEL_ROLLBACK}.+ to )(\d+)", source)
     return int(found[1]) if found else None
 
 
 def whole_book(book: PriceBook, earlier: PriceBook) -> Restored:
-    """The book, with the earlier one's rates and settings."""
+    """Return the book, with the earlier one's rates and settings."""
     providers, kept = dict(book.providers), []
     for id, provider in book.providers.items():
         if id not in earlier.providers or earlier.providers[id].cards != provider.cards:
@@ -49,7 +49,7 @@ def whole_book(book: PriceBook, earlier: PriceBook) -> Restored:
 
 
 def one_model(book: PriceBook, earlier: PriceBook, model: str) -> PriceBook:
-    """The book, with the prices that this model had in the earlier one. Markups and limits stay."""
+    """Return the book, with the prices that this model had in the earlier one. Markups and limits stay."""
     was, own = own_price(earlier.settings, model), own_price(book.settings, model)
     change = was or (own and own._replace(value=None))
     restored = replace(book, settings=with_settings(book, change)) if change else book
@@ -68,7 +68,7 @@ def one_model(book: PriceBook, earlier: PriceBook, model: str) -> PriceBook:
 
 
 def mended(book: PriceBook, later: PriceBook, model: str, units: Collection[str | None]) -> PriceBook:
-    """The book as it should have been: a model has the later book's rates for these units, and all else stays."""
+    """Return the book as it should have been, with the later book's rates for these units of one model."""
     was, own = own_price(book.settings, model), own_price(later.settings, model)
     card = card_of(book, model)
     if own and own.field == "aliases" and own == was:
@@ -99,7 +99,7 @@ def with_corrections_of(book: PriceBook, later: PriceBook) -> PriceBook:
 
 
 def priced_by(book: PriceBook, model: str) -> str | None:
-    """The lower-case name under which a model's rates are kept: its own, its alias's target or its maker's."""
+    """Return the lower-case name under which a model's rates are kept: its own, its alias's target or its maker's."""
     if (found := book.models.find(model)) is None:
         return None
     if found.is_alias and (alias := own_price(book.settings, found.name)):
@@ -118,7 +118,7 @@ def card_of(book: PriceBook, model: str) -> RateCard | None:
 
 
 def _with_rates(providers: Providers, id: str, earlier: dict[str, RateCard]) -> Providers:
-    """A card keeps its names and limits, so that every name which has a price still has one."""
+    """Give a provider's cards their earlier rates. Each keeps its names and limits, so that no name loses its price."""
     cards = [
         replace(card, standard=old.standard, variants=old.variants, unknown_prices=old.unknown_prices)
         if (old := earlier.get(name))

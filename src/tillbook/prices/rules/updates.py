@@ -8,7 +8,7 @@ from tillbook.pricing.book import PriceBook
 
 
 def sort_changes(book: PriceBook, providers: Providers) -> tuple[list[Change], list[Change], Providers | None]:
-    """What goes ahead, what is held, and the catalog that results, if it differs from the book's."""
+    """Return the changes that go ahead, those that are held, and the resulting catalog if it is a new one."""
     ahead: list[Change] = []
     held: list[Change] = []
     undone = set(book.undone)
@@ -47,7 +47,7 @@ def describe(change: Change, last_week: Impact | None = None) -> PriceChange:
 
 
 def undone_by(book: PriceBook, restored: PriceBook) -> tuple[str, ...]:
-    """What later updates hold: each rate that a rollback takes out, whichever rate it would replace by then."""
+    """Return the ids of the rates that rollbacks took out. An update holds these, whichever rate they would replace."""
     changes = changes_between(restored.providers, book.providers)
     return tuple(sorted({*book.undone, *(rate for change in changes for rate in _new_rates(change))}))
 

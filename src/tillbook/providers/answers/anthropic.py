@@ -109,7 +109,7 @@ def _counts(usage: Json) -> dict[str, int]:
 
 
 def _read_fallbacks(reading: Reading, iterations: list[Json], content: list[Json]) -> None:
-    """Each model's attempt is billed at its own rates, and the totals describe only the last attempt."""
+    """Bill each model's attempt at its own rates. The totals describe only the last attempt."""
     turns = [iteration for iteration in iterations if iteration.get("type") in ("message", "fallback_message")]
     *declined, (model, last) = [(model, list(run)) for model, run in groupby(turns, lambda turn: turn.get("model"))]
     reading.served_model = model or reading.served_model
@@ -148,7 +148,7 @@ def _add_other_model(reading: Reading, model: object, iterations: list[Json]) ->
 
 
 def _is_free_refusal(reading: Reading, details: Json) -> bool:
-    """A category that is new is billed, and marks the reading."""
+    """Return whether a refusal is free. A category that is new is billed, and marks the reading."""
     category = details.get("category")
     if category not in (*FREE_REFUSALS, *BILLED_REFUSALS):
         reading.unrated += (f"a refusal in the category {plain(category)}",)

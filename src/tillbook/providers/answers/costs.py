@@ -16,7 +16,7 @@ COST_FIELDS = fields(
     priced=" ".join((*_FIGURES, "is_byok")),
     parts="cost_details cost_in_nano_usd pydantic_ai_gateway",
 )
-"""Any format's usage may carry these. They restate the call's counts as money."""
+"""The fields that restate a call's counts as money. Any format's usage may carry them."""
 
 
 def read_cost(body: Json, provider: str | None) -> tuple[int | None, tuple[str, ...]]:
@@ -57,7 +57,7 @@ def _at(body: Json, path: str) -> Any:
 
 
 def _micro_dollars(figures: list[Any], units_per_dollar: int) -> int | None:
-    """A float's shortest spelling has the digits that the provider sent, so the arithmetic starts from that text."""
+    """Add up figures in micro-dollars. Each is read from its shortest spelling, which has the digits that were sent."""
     try:
         exact = [Decimal(str(figure)) for figure in figures]
         cost = sum(exact, Decimal()) * DOLLAR / units_per_dollar

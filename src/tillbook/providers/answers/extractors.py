@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _OPT_IN_READERS = ("ocr_annotated", "tokens")
 
 FIELDS: Fields = COST_FIELDS | fields(parts="total_tokens totalCents discountPercentOff", free="doc_size_bytes")
-"""What a usage may hold, beside the fields that the provider's extractors price, if it is in none of our formats."""
+"""The fields that a usage in none of our formats may hold, beside those that the provider's extractors price."""
 
 
 def id_of(alias: str) -> str | None:

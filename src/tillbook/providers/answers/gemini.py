@@ -106,7 +106,7 @@ def read(body: Json, model: str) -> Reading:
 
 
 def billed_searches(queries: int, model: str) -> int:
-    """Older models are billed once for a prompt that searched, and newer ones for each query."""
+    """Return the searches to bill. Older models are billed once for a prompt, and newer ones for each query."""
     return min(queries, 1) if queries and _BILLS_SEARCH_BY_PROMPT.search(model) else queries
 
 
@@ -136,7 +136,7 @@ def gather(response: dict[str, Any], chunk: Json) -> Piece:
 
 
 def _gather_live(response: dict[str, Any], message: Json) -> Piece:
-    """A session has many turns, and each reports only its own usage."""
+    """Add a Live message to the session. A session has many turns, and each reports only its own usage."""
     response["live"] = True
     content = part(message, "serverContent")
     if grounding := present(content, "groundingMetadata", "urlContextMetadata"):
@@ -147,7 +147,7 @@ def _gather_live(response: dict[str, Any], message: Json) -> Piece:
 
 
 def _unpriced_grounding(candidates: list[Json]) -> Iterator[str]:
-    """Google bills for these sources, and the catalog has no rates for them."""
+    """Name the sources that Google bills for, and that the catalog has no rates for."""
     for candidate in candidates:
         if grounding := part(candidate, "groundingMetadata"):
             for name in present(grounding, "imageSearchQueries", "retrievalQueries"):
@@ -171,7 +171,7 @@ def _queries(candidates: list[Json]) -> Iterator[str]:
 
 
 def _in_camel_case(value: Any) -> Any:
-    """The SDK's own dumps spell the fields in snake case."""
+    """Respell the fields in camel case. The SDK's own dumps have them in snake case."""
     if isinstance(value, list):
         return [_in_camel_case(item) for item in value]
     if not isinstance(value, dict):

@@ -97,7 +97,7 @@ def _usage(body: Json) -> Json:
 
 
 def _has_only_a_total(usage: Json) -> bool:
-    """Voyage reports no other count for its embeddings and rankings."""
+    """Return whether the total is the only count, as it is for Voyage's embeddings and rankings."""
     return "total_tokens" in usage and not has_any(usage, "prompt_tokens", "completion_tokens", "input_tokens")
 
 
@@ -126,7 +126,7 @@ def _read_usage(usage: Json, model: str) -> Reading:
 
 
 def _place_tokens_beyond(reading: Reading, beyond: int, usage: Json, model: str) -> None:
-    """Some servers leave tokens out of the prompt's or the completion's count, and show them only in the total."""
+    """Place the tokens that some servers show only in the total, and in neither the prompt nor the completion."""
     counts = reading.counts
     parts = counts | reading.counts_if_rated
     if beyond in (counts["output_reasoning_tokens"], count(usage, "reasoning_tokens")) or "gemini" in model:
@@ -154,7 +154,7 @@ def _check_choices(reading: Reading, body: Json, choices: list[Json]) -> None:
 
 
 def _read_groq(reading: Reading, body: Json, choices: list[Json]) -> None:
-    """A compound system is billed at the rates of the models that it ran. The last of them wrote the answer."""
+    """Read Groq's own fields. A compound system is billed as the models that it ran, the last of which answered."""
     reading.provider = "groq"
     reading.unrated += tuple(unknown_counts(part(part(body, "x_groq"), "usage"), GROQ_FIELDS, "x_groq.usage"))
     if any(part(choice, "message").get("executed_tools") for choice in choices):
@@ -170,7 +170,7 @@ def _read_groq(reading: Reading, body: Json, choices: list[Json]) -> None:
 
 
 def _add_choice(response: dict[str, Any], usage: Json) -> None:
-    """The choices share one prompt, and their completions add up."""
+    """Add one choice's usage. The choices share one prompt, and their completions add up."""
     earlier = response.get("by_choice", 0)
     response["by_choice"] = completion = earlier + count(usage, "completion_tokens")
     response["usage"] = {**usage, "completion_tokens": completion}

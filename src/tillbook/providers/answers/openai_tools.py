@@ -1,4 +1,4 @@
-"""What the hosted tools of OpenAI's Responses used: searches, containers and images."""
+"""Reading what the hosted tools of OpenAI's Responses used: searches, containers and images."""
 
 import re
 from typing import Any
@@ -21,7 +21,7 @@ FIELDS = fields(
 SVG_FIELDS = fields(priced="model input_tokens output_tokens reasoning_tokens", parts="total_tokens")
 
 CONTAINER_SIZES = {"1g": 1, "4g": 4, "16g": 16, "64g": 64}
-"""Each size's price, as a multiple of the smallest's."""
+"""The price of each size of container, as a multiple of the smallest's."""
 
 BILLED_ITEMS = frozenset(
     {"web_search_call", "file_search_call", "code_interpreter_call", "shell_call", "image_generation_call"}
@@ -47,7 +47,7 @@ def read_tools(reading: Reading, body: Json) -> None:
 
 
 def read_drawings(reading: Reading, holders: list[Json]) -> None:
-    """A text model writes an SVG image, and its tokens are reported beside those of the image model."""
+    """Add the tokens of a text model that wrote an SVG image. They are reported beside the image model's."""
     for usage in filter(None, (part(holder, "svg_usage") for holder in holders)):
         counts = {name: count(usage, name) for name in ("input_tokens", "output_tokens")}
         counts["output_reasoning_tokens"] = count(usage, "reasoning_tokens")
@@ -63,7 +63,7 @@ def _searches(calls: list[Json], reported: Json) -> int:
 
 
 def _has_dearer_search(reading: Reading, body: Json) -> bool:
-    """OpenAI bills $25 for a thousand of these searches and nothing for their content, which no count sets apart."""
+    """Return whether the searches cost $25 a thousand with free content, which no count sets apart."""
     reasons = reading.counts["output_reasoning_tokens"] or part(body, "reasoning").get("effort")
     return not reasons and any(str(tool.get("type")).startswith("web_search_preview") for tool in items(body, "tools"))
 
@@ -79,7 +79,8 @@ def _new_containers(calls: list[Json], body: Json) -> int:
 
 
 def _is_new(container: str, called_at: object, settings: list[Any]) -> bool:
-    """The id is the best evidence: `auto` may reuse a container, and an answer names a shell's new one as if given."""
+    """Return whether this call made the container."""
+    # The id is the best evidence: `auto` may reuse a container, and an answer names a shell's new one as if given.
     if (found := _MADE_AT.match(container)) and isinstance(called_at, (int, float)):
         age = called_at - int(found[1], 16)
         if abs(age) < _YEAR:

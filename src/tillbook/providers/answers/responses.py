@@ -58,7 +58,7 @@ def read_response(
 
 
 def _read(body: Json, provider: str | None, model: str, *, has_cost: bool) -> Reading | None:
-    """Beside a reported cost no count changes the price, so none is added to those of the provider's usual reader."""
+    """Read the counts. Beside a reported cost none changes the price, so the extractor's counts are not added to."""
     reading = _read_by_shape(body, model)
     needs_extractor = reading is None or not (provider in _NEED_NO_EXTRACTOR or reading.is_waived)
     provider = provider or "openai"
@@ -84,7 +84,7 @@ def _read_by_shape(body: Json, model: str) -> Reading | None:
 
 
 def _add_to(extracted: Reading, ours: Reading, *, with_counts: bool) -> None:
-    """An extractor knows its provider's own fields, so its counts stand. Our reading adds what it leaves out."""
+    """Add what our reading has and an extractor's lacks. The extractor knows its provider, so its counts stand."""
     extracted.unrated, extracted.other_models, extracted.region = ours.unrated, ours.other_models, ours.region
     extracted.counts_if_rated = ours.counts_if_rated
     extracted.served_model = ours.served_model or extracted.served_model
@@ -96,7 +96,7 @@ def _add_to(extracted: Reading, ours: Reading, *, with_counts: bool) -> None:
 
 
 def _keep_parts_within_totals(reading: Reading) -> None:
-    """A part that is larger than its total cannot be true, and would be billed in full."""
+    """Mark and lower a part that is larger than its total. It cannot be true, and would be billed in full."""
     counts = reading.counts
     for unit, number in counts.items():
         total = _TOTAL_OF.get(unit)

@@ -25,7 +25,7 @@ _KEEP_ALIVE_EVENTS = ("ping", "keepalive")
 
 
 class Stream:
-    """It keeps what the price depends on, and only the size of the text."""
+    """A streamed answer so far. It keeps what the price depends on, and only the size of the text."""
 
     def __init__(self, provider: str | None, model: str = "") -> None:
         self.is_complete = False
@@ -95,13 +95,13 @@ class Stream:
 
     @property
     def has_begun(self) -> bool:
-        """Whether there is anything to bill. A call that failed before any output or final usage has nothing."""
+        """Return whether there is anything to bill. A call that failed before any output or final usage has nothing."""
         if self._bytes or self._has_media or self.is_complete:
             return True
         return not self.has_failed and (bool(self._response) or self._is_foreign)
 
     def reading(self, prompt_tokens: int) -> Reading:
-        """Until the stream is complete, missing counts are guessed, the prompt's from the caller's figure."""
+        """Return the usage so far. Missing counts are guessed until the stream is complete."""
         known, reading = self._response, None
         if known.get("usage") or known.get("usageMetadata") or known.get("meta"):
             with suppress(InvalidRequest):

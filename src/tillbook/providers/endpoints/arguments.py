@@ -33,7 +33,7 @@ class _Gemini(Endpoint):
 
 
 def measure_arguments(request: object, model: str) -> tuple[Survey, bool]:
-    """The survey, and whether the output limit is for each pass of a tool loop."""
+    """Return the survey, and whether the output limit applies to each pass of a tool loop."""
     arguments = as_json(request, "request")
     fields = {name: value for name, value in arguments.items() if name not in _SETTINGS}
     for name in _SETTINGS:

@@ -1,4 +1,4 @@
-"""One request on its way to an endpoint."""
+"""A request on its way to an endpoint."""
 
 import re
 from collections.abc import Mapping
@@ -19,12 +19,12 @@ _GOOGLE = re.compile("google|gemini|vertex")
 
 
 class ProviderCall:
-    """Its body is changed only to bound the answer, and to have the usage reported."""
+    """A measured request. Its body is changed only to bound the answer, and to have the usage reported."""
 
     def __init__(
         self, provider: str, endpoint: Endpoint, path: re.Match[str], body: Body, betas: Mapping[str, str] = {}
     ) -> None:
-        """This measures the prompt, which takes a while if it is large."""
+        """Measure the prompt, which takes a while if it is large."""
         self.provider, self.endpoint, self.body = provider, endpoint, body
         self.habits = habits_of(provider)
         self.is_stream = endpoint.is_stream(path, body)
@@ -53,9 +53,9 @@ class ProviderCall:
         self.needs_limit = endpoint.needs_limit and not self.habits.never_needs_a_limit
         self.choices = survey.choices
         self.region: str | None = None
-        """That of the address which the call goes to."""
+        """The region of the address that the call goes to."""
         self.stored_sizes: Mapping[str, int | None] = {}
-        """Of the stored objects that the request names, where they are known."""
+        """The sizes of the stored objects that the request names, where they are known."""
         self._handed_out: dict[str, Brings] = {}
 
     @property
@@ -63,7 +63,7 @@ class ProviderCall:
         return [f"{self.provider}/{name}" for name in self.model_names]
 
     def demand(self) -> dict[str, Any]:
-        """The most that the call can use. Only the provider's answer earns a discount."""
+        """Return the most that the call can use. A discounted tier counts only once the answer confirms it."""
         self.survey.size_stored(self.stored_sizes)
         demand = self.survey.demand(limits_each_pass=self.endpoint.limits_each_pass)
         tier = None if demand["service_tier"] in _DISCOUNTED_TIERS else demand["service_tier"]
@@ -88,7 +88,7 @@ class ProviderCall:
                 self._handed_out[id] = brings
 
     def stored_sizes_after(self, usage: Usage | None) -> dict[str, int | None]:
-        """The ids that the answer handed out, each with the most tokens that it can add to a later prompt."""
+        """Return the ids that the answer handed out, each with the most tokens that it can add to a later prompt."""
         sizes = {}
         if usage:
             sizes = {Brings.OUTPUT: usage.output_tokens, Brings.WHOLE_CALL: usage.input_tokens + usage.output_tokens}

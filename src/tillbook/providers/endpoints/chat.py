@@ -43,20 +43,20 @@ _OWN_SERVERS = (
 
 
 def _n_predict(survey: Survey, value: object) -> None:
-    """To llama.cpp this outranks `max_tokens`, and -1 is no limit."""
+    """Note llama.cpp's own limit, which outranks `max_tokens`. A value of -1 is no limit."""
     if value != -1:
         effects.limit(survey, value)
 
 
 def _prediction(survey: Survey, prediction: object) -> None:
-    """The predicted tokens that the model rejects are billed as output."""
+    """Count a prediction as output too, since the predicted tokens that the model rejects are billed so."""
     before = survey.bytes
     survey.add_text(prediction)
     survey.besides["output_tokens"] += survey.bytes - before
 
 
 def _enable_thinking(survey: Survey, value: object) -> None:
-    """Alibaba's limit is for the answer alone."""
+    """Note that thinking is outside the limit, which at Alibaba is for the answer alone."""
     survey.ignores_limit |= bool(value)
 
 

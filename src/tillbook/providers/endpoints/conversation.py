@@ -27,7 +27,7 @@ def content(survey: Survey, parts: object) -> None:
 
 
 def _document(survey: Survey, part: object) -> None:
-    """Text in a document's wrapping is counted as text."""
+    """Measure a document. Text in a document's wrapping is counted as text."""
     source = part.get("source") if isinstance(part, Mapping) else None
     is_text = isinstance(source, Mapping) and source.get("type") in ("text", "content")
     is_groqs = isinstance(part, Mapping) and "document" in part and source is None
@@ -47,7 +47,7 @@ def _code_execution(survey: Survey, tool: object) -> None:
 
 
 def _hosted(*rules: Rule, options: str = "", **more: Rule) -> Rule:
-    """A tool that the provider runs. Its options can cost money, so one that is not named is unknown."""
+    """Build the rule of a tool that the provider runs. Options can cost money, so an unnamed one is unknown."""
     common = "type name allowed_callers defer_loading strict max_uses"
     return all_of(*rules, Fields(f"{common} {options}", **CACHE_MARKS, **more))
 

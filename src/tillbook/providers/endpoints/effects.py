@@ -29,7 +29,7 @@ def tool_call_limit(survey: Survey, value: object) -> None:
 
 
 def more_output(survey: Survey, value: object) -> None:
-    """A budget for thinking, which some servers allow on top of the output limit."""
+    """Note a budget for thinking, which some servers allow on top of the output limit."""
     if value != -1:
         survey.besides["output_tokens"] += whole_number(survey, value)
     else:
@@ -47,7 +47,7 @@ def speed(survey: Survey, value: object) -> None:
 
 
 def other_model(survey: Survey, value: object) -> None:
-    """A model that may serve the call besides the first. It must be priced, and the key must allow it."""
+    """Note a model that may serve the call besides the first. It must be priced, and the key must allow it."""
     for name in value if isinstance(value, list) else [value]:
         if len(survey.other_models) == MOST_OTHER_MODELS:
             raise InvalidRequest(f"A request may name at most {MOST_OTHER_MODELS} other models.", field=survey.field)
@@ -61,29 +61,29 @@ def model_name(name: object, field: str) -> str:
 
 
 def stored_context(survey: Survey, value: object) -> None:
-    """The id of something that the provider puts into the prompt."""
+    """Note the id of something that the provider puts into the prompt."""
     survey.add_stored(value, is_read=True)
 
 
 def stored(survey: Survey, value: object) -> None:
-    """The ids of things that the provider keeps, and that add nothing to the prompt by themselves."""
+    """Note the ids of things that the provider keeps, and that add nothing to the prompt by themselves."""
     for id in value if isinstance(value, list) else [value]:
         survey.add_stored(id, is_read=False)
 
 
 def unseen_context(survey: Survey, value: object) -> None:
-    """Something that stands for context of unknown size, such as a token that resumes an answer."""
+    """Note something that stands for context of unknown size, such as a token that resumes an answer."""
     survey.add_unseen("image")
 
 
 def tool_prompt(survey: Survey, value: object) -> None:
-    """The provider adds instructions of its own for tools."""
+    """Allow for the instructions that the provider adds for tools."""
     if value:
         survey.allowed_tokens += TOKENS_FOR_TOOL_PROMPT
 
 
 def tool_loop(survey: Survey, tool: object, tokens_per_call: int = WHOLE_WINDOW) -> None:
-    """A tool that the provider runs, whose results can be of any size."""
+    """Note a tool that the provider runs, whose results can be of any size."""
     survey.add_tool_loop(count(tool, "max_uses") if isinstance(tool, Mapping) else None, tokens_per_call)
 
 
@@ -96,12 +96,12 @@ def one_search(survey: Survey, options: object) -> None:
 
 
 def further_pass(survey: Survey, value: object) -> None:
-    """The model may run once more, such as to summarize the conversation."""
+    """Note that the model may run once more, such as to summarize the conversation."""
     survey.further_passes += 1
 
 
 def unpriced(name: str, rule: Rule = text, kind: str = "field") -> Rule:
-    """Something that is known, and whose cost Tillbook cannot bound. It is treated as unknown things are."""
+    """Build the rule of something known whose cost Tillbook cannot bound. It is treated as unknown things are."""
 
     def read(survey: Survey, value: object) -> None:
         survey.add_unknown(kind, name)

@@ -1,4 +1,4 @@
-"""What every endpoint does: it finds its model, measures a request, bounds it, and names what an answer stored."""
+"""The base of all endpoints. Each finds its model, measures a request, bounds it, and names what an answer stored."""
 
 import re
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ Body = dict[str, Any]
 
 
 class Brings(Enum):
-    """What a stored object would bring into a later prompt."""
+    """The part of a call that a stored object would bring into a later prompt."""
 
     WHOLE_CALL = auto()
     OUTPUT = auto()
@@ -26,9 +26,9 @@ class Brings(Enum):
 class Endpoint:
     method: ClassVar[str] = "POST"
     path: ClassVar[re.Pattern[str]]
-    """How the path ends."""
+    """The pattern of the path's end."""
     dialect: ClassVar[Dialect | None]
-    """`None` if every provider has it."""
+    """The family of APIs that has the endpoint, or `None` if every provider has it."""
     fields: ClassVar[Fields]
     is_free: ClassVar[bool] = False
     answers_with_vectors: ClassVar[bool] = False
@@ -40,7 +40,7 @@ class Endpoint:
     least_limit: ClassVar[int] = 1
     needs_limit: ClassVar[bool] = False
     limits_each_pass: ClassVar[bool] = True
-    """In a tool loop, the output limit starts again after each tool call."""
+    """The output limit starts again after each tool call in a tool loop."""
 
     def model(self, path: re.Match[str], body: Body) -> object:
         return body.get("model")
@@ -62,7 +62,7 @@ class Endpoint:
             raise InvalidRequest("The request is nested too deeply.", field="request") from None
 
     def own_limit(self, survey: Survey, habits: Habits) -> int | None:
-        """To some servers, a limit of zero is no limit."""
+        """Return the request's own output limit, if it has one. Some servers take a limit of zero for none."""
         if not self.limit_names:
             return 0
         return max(survey.limits + survey.other_limits) if any(survey.limits) else None
@@ -72,11 +72,11 @@ class Endpoint:
         set_limit(body, limit, self.limit_names, self.limit_names)
 
     def ask_for_usage(self, body: Body, habits: Habits) -> bool:
-        """Have a stream report its usage. Answers whether that adds a chunk which the client does not expect."""
+        """Have a stream report its usage, and return whether that adds a chunk which the client does not expect."""
         return False
 
     def stored_by(self, answer: Json) -> Iterator[tuple[object, Brings]]:
-        """The ids that a whole answer, or one event of a stream, hands out."""
+        """Yield the ids that a whole answer, or one event of a stream, hands out."""
         return iter(())
 
 

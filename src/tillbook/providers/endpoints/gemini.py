@@ -15,7 +15,7 @@ _SETTINGS = ("generationConfig", "generation_config")
 
 
 class _Tool(ProtoFields):
-    """Each field of a tool is a type of tool."""
+    """A Gemini tool, in which each field is a type of tool."""
 
     def read_unknown(self, survey: Survey, name: str, value: object) -> None:
         survey.add_unknown("tool type", name)
@@ -28,7 +28,7 @@ def _parts(survey: Survey, parts: object) -> None:
 
 
 def _model_in(path: re.Match[str], *requests: Json) -> str:
-    """The path decides, so a request may only repeat it."""
+    """Return the model in the path. A request may only repeat that name."""
     if any(request.get("model") not in (None, path["model"], f"models/{path['model']}") for request in requests):
         raise InvalidRequest("model must be the one in the path, or be left out.", field="model")
     return path["model"]

@@ -1,4 +1,4 @@
-"""Where a provider, or one of its models, departs from what its format says."""
+"""The ways in which a provider, or one of its models, departs from what its format says."""
 
 import re
 from functools import lru_cache
@@ -25,11 +25,11 @@ class Habits(NamedTuple):
     never_needs_a_limit: bool = False
     fee_per_document: int = 0
     fee_per_tool_call: int = 0
-    """What it may take for each call of a tool that it runs, even with a free model."""
+    """The fee that the provider may take for each call of a tool that it runs, even with a free model."""
     reads_any_file: bool = False
-    """It takes a document or a film at a URL that is given as an image's."""
+    """The provider takes a document or a film at a URL that is given as an image's."""
     has_many_hosts: re.Pattern[str] | None = None
-    """The models that it has others serve, each at a price of their own."""
+    """The models that the provider has others serve, each at a price of their own."""
 
 
 _BOTH_LIMITS = ("max_completion_tokens", "max_tokens")
@@ -40,7 +40,7 @@ _HABITS = {
     "groq": Habits(_BOTH_LIMITS, always_reports_usage=True),
     "mistral": Habits(always_reports_usage=True),
     "anthropic": Habits(warms_cache_at_zero=True),
-    # It reads a PDF for $2 a thousand pages if the model cannot, and passes limits on to OpenAI's Responses.
+    # OpenRouter reads a PDF for $2 a thousand pages if the model cannot, and passes limits on to OpenAI's Responses.
     "openrouter": Habits(
         least_limit=16,
         always_reports_usage=True,
@@ -66,13 +66,13 @@ _REGIONAL_ADDRESS = re.compile(
 
 
 def region_at(address: str) -> str | None:
-    """The region that a provider's address serves from. A response does not say that, and it can change the price."""
+    """Return the region that an address serves from. A response does not say that, and it can change the price."""
     found = _REGIONAL_ADDRESS.match(address.lower())
     return next(filter(None, found.groups()), VERTEX) if found else None
 
 
 def paid_search(survey: Survey, options: object) -> None:
-    """A search that OpenRouter charges for by the result, even with a free model."""
+    """Note a search that OpenRouter charges for by the result, even with a free model."""
     results = options.get("max_results") if isinstance(options, dict) else None
     fee = _SEARCH_FEE * (max(5, min(results, 1000)) if isinstance(results, int) else 5) // 5
     survey.add_fee(fee, fee)
@@ -81,12 +81,12 @@ def paid_search(survey: Survey, options: object) -> None:
 
 
 def chosen_host(survey: Survey, preferences: object) -> None:
-    """One of several hosts serves the model, so the list price may not be the one that is billed."""
+    """Note that one of several hosts serves the model, so the list price may not be the one that is billed."""
     survey.price_factor = _DEAREST_HOST
 
 
 def _writes_past_the_limit(survey: Survey, model: object) -> None:
-    """The output limit may leave out its reasoning, or its pictures."""
+    """Note that the output limit may leave out the model's reasoning, or its pictures."""
     survey.ignores_limit = True
 
 
@@ -110,10 +110,10 @@ def rules_for_model(name: str) -> tuple[Rule, ...]:
 
 
 def needs_another_endpoint(name: str) -> bool:
-    """Whether the model is for speech, pictures, films or live sessions, whose endpoints are not metered."""
+    """Return whether the model is for speech, pictures, films or live sessions, whose endpoints are not metered."""
     return _OF_OTHER_ENDPOINTS.search(name) is not None
 
 
 def is_private_model(name: str) -> bool:
-    """Whether the name is of something that the operator has stored, such as a fine-tuned model or a preset."""
+    """Return whether the name is of something that the operator has stored, such as a fine-tuned model or a preset."""
     return re.search(r"(?:\A|/)ft[:-]|\.ft-|tunedmodels/|@preset/", name, re.IGNORECASE) is not None

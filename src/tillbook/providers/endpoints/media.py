@@ -33,7 +33,7 @@ def film(survey: Survey, part: object) -> None:
 
 
 def location(survey: Survey, url: object) -> None:
-    """A URL that is neither data nor public names a stored object, such as a file in the operator's bucket."""
+    """Measure a URL. One that is neither data nor public names a stored object, such as a file in a bucket."""
     if not isinstance(url, str):
         survey.add_stored(url, is_read=False)
     elif url.startswith("data:"):
@@ -50,7 +50,7 @@ def location(survey: Survey, url: object) -> None:
 
 
 def is_public(url: str, has_googles_credentials: bool) -> bool:
-    """Google reads its own hosts with the operator's credentials, so there the host must plainly be another."""
+    """Return whether anyone can read the URL. Google reads its own hosts with the operator's credentials."""
     if not has_googles_credentials:
         return url[:8].lower().startswith(("http://", "https://"))
     found = _PLAIN_URL.match(url)
@@ -62,7 +62,7 @@ def file_id(survey: Survey, id: object) -> None:
 
 
 def by_mime_type(survey: Survey, blob: object) -> None:
-    """Gemini's inline data. Text is counted as text."""
+    """Measure Gemini's inline data by its media type. Text is counted as text."""
     fields = blob if isinstance(blob, Mapping) else {}
     families = {str(fields[name]).partition("/")[0] for name in ("mimeType", "mime_type") if name in fields}
     if families == {"text"}:
@@ -73,7 +73,7 @@ def by_mime_type(survey: Survey, blob: object) -> None:
 
 
 def part(kind: Rule, **more: Rule) -> Rule:
-    """A part that has its content, or says where it is, under any of the names that the formats use."""
+    """Build the rule of a part that has its content, or says where it is, under any name that the formats use."""
     return all_of(kind, Item(**_SOURCES | CACHE_MARKS | more))
 
 

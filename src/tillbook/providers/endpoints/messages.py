@@ -20,7 +20,7 @@ def _region(survey: Survey, value: object) -> None:
 
 
 def _thinking_budget(survey: Survey, value: object) -> None:
-    """The output limit must be above it."""
+    """Note a budget for thinking, which the output limit must exceed."""
     survey.least_limit = max(survey.least_limit, effects.whole_number(survey, value) + 1)
 
 
@@ -29,7 +29,7 @@ def _fallback_limit(survey: Survey, value: object) -> None:
 
 
 def _fallbacks(survey: Survey, fallbacks: object) -> None:
-    """Each attempt is billed. With `"default"` the provider picks the models, so no key could limit them."""
+    """Note that each attempt is billed. With `"default"` the provider picks the models, so no key could limit them."""
     if isinstance(fallbacks, list):
         survey.bills_every_model = True
         _FALLBACK(survey, fallbacks)
@@ -40,7 +40,7 @@ def _fallbacks(survey: Survey, fallbacks: object) -> None:
 
 
 def _skill(survey: Survey, skills: object) -> None:
-    """Anthropic's own skills are open to everyone."""
+    """Note each skill as a stored object, except Anthropic's own, which are open to everyone."""
     for skill in skills if isinstance(skills, list) else [skills]:
         is_public = isinstance(skill, Mapping) and skill.get("type") == "anthropic"
         (text if is_public else _OWN_SKILL)(survey, skill)
@@ -108,7 +108,7 @@ class Messages(Endpoint):
         return 0 if warms_cache else super().own_limit(survey, habits)
 
     def stored_by(self, answer: Json) -> Iterator[tuple[object, Brings]]:
-        """A message's own id is not among them, since its charge has that."""
+        """Yield the ids of containers and files. A message's own id is left out, since its charge has that."""
         for holder in (answer, part(answer, "message"), part(answer, "delta")):
             if container := part(holder, "container"):
                 yield container.get("id"), Brings.UNKNOWN

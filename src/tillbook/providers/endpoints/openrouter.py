@@ -1,4 +1,4 @@
-"""What OpenRouter adds to each of the formats that it speaks."""
+"""The fields and tools that OpenRouter adds to each of the formats that it speaks."""
 
 from collections.abc import Mapping
 
@@ -33,7 +33,7 @@ def _provider(survey: Survey, preferences: object) -> None:
 
 
 def modalities(survey: Survey, wanted: object) -> None:
-    """A picture has a price of its own, and is outside the output limit."""
+    """Allow for a picture, which has a price of its own and is outside the output limit."""
     survey.add_text(wanted)
     if isinstance(wanted, list) and "image" in wanted:
         survey.ignores_limit = True
@@ -41,13 +41,13 @@ def modalities(survey: Survey, wanted: object) -> None:
 
 
 def web_search_options(survey: Survey, options: object) -> None:
-    """With one of OpenRouter's own options, the search may be run by an engine that it charges for."""
+    """Note a search. With one of OpenRouter's own options, an engine that it charges for may run the search."""
     is_paid = isinstance(options, Mapping) and any(map(options.get, OWN_SEARCH_OPTIONS.split()))
     (paid_search if is_paid else effects.one_search)(survey, options)
 
 
 def _search_tool(survey: Survey, tool: object) -> None:
-    """The options belong under `parameters`, but OpenRouter's provider for the AI SDK puts them beside the type."""
+    """Note a paid search. Its options belong under `parameters`, but the AI SDK puts them beside the type."""
     survey.add_text(tool)
     paid_search(survey, {**tool, **part(tool, "parameters")} if isinstance(tool, Mapping) else None)
     effects.search_loop(survey, None)

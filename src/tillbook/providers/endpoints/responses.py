@@ -36,7 +36,7 @@ def _new_container(survey: Survey, container: object) -> None:
 
 
 def _shell(survey: Survey, tool: Json) -> None:
-    """Only a local shell is run by the customer. With no environment, the provider decides."""
+    """Note a shell as a tool loop, unless it is local. With no environment, the provider may make a container."""
     if part(tool, "environment").get("type") != "local":
         effects.tool_loop(survey, tool)
     if not tool.get("environment"):
@@ -49,13 +49,13 @@ def _tool_search(survey: Survey, tool: Json) -> None:
 
 
 def _mcp(survey: Survey, tool: object) -> None:
-    """The server's own list of tools joins the prompt."""
+    """Note an MCP server, whose own list of tools joins the prompt."""
     survey.add_unseen(allowance=0)
     effects.tool_loop(survey, tool)
 
 
 def _hosted(*rules: Rule, options: str = "", **more: Rule) -> Rule:
-    """A tool that the provider runs. Its options can cost money, so one that is not named is unknown."""
+    """Build the rule of a tool that the provider runs. Options can cost money, so an unnamed one is unknown."""
     return all_of(*rules, Fields(f"type allowed_callers defer_loading {options}", **more))
 
 
@@ -127,7 +127,7 @@ PARTS = Types(
 
 
 def _sent_in(*fields: str, **rules: Rule) -> Rule:
-    """An item whose content is in one of these fields. If none of them has it, the provider looks its id up."""
+    """Build the rule of an item with its content in one of these fields. Without any, the provider looks up its id."""
     read = Item(**CACHE_MARKS, **rules)
 
     def rule(survey: Survey, item: Json) -> None:
@@ -140,7 +140,7 @@ def _sent_in(*fields: str, **rules: Rule) -> Rule:
 
 
 def _untyped(survey: Survey, item: Json) -> None:
-    """Both a message and a reference to a stored item may leave out their type."""
+    """Measure an item without a type, which is either a message or a reference to a stored item."""
     (_MESSAGE if item.get("role") else _REFERENCE)(survey, item)
 
 
@@ -183,14 +183,14 @@ def _background(survey: Survey, value: object) -> None:
 
 
 def _reasoning_mode(survey: Survey, mode: object) -> None:
-    """In any mode but the standard one, the model may make several attempts."""
+    """Allow for several attempts, which the model may make in any mode but the standard one."""
     if mode != "standard":
         survey.add_tool_loop(None, WHOLE_WINDOW)
         survey.ignores_limit = True
 
 
 def _stored_prompt(survey: Survey, prompt: object) -> None:
-    """A stored prompt can have tools of its own. In the older Completions, this field is the prompt's text."""
+    """Note a stored prompt, which can have tools of its own. In the older Completions, this field is plain text."""
     if isinstance(prompt, Mapping):
         effects.tool_loop(survey, None)
         _PROMPT(survey, {**prompt, "variables": list(part(prompt, "variables").values())})

@@ -1,4 +1,4 @@
-"""What a walk through a request finds: its size, its limits, the stored objects that it names, and what is unknown.
+"""The findings of a walk through a request: its size, its limits, the stored objects it names, and what is unknown.
 
 No tokenizer makes more than one token of a byte, so the size of the text bounds the prompt. What is not in the request
 as text gets an allowance in the hold, and a worst case in the hold's ceiling.
@@ -22,7 +22,7 @@ WHOLE_WINDOW = 10**9
 
 _MOST_TOKENS_PER_IMAGE = 50_000
 _MOST_TOOL_CALLS = 10
-"""For a tool with no limit of its own. Anthropic pauses a turn after this many."""
+"""The calls to allow a tool that has no limit of its own. Anthropic pauses a turn after this many."""
 _TYPICAL_MEDIA_TOKENS = 1_000
 _OF_STORED_CONTEXT = ("image", "audio")
 _TOKENS_PAST_THE_LIMIT = 2_000
@@ -34,10 +34,10 @@ _TRAITS = ("1h", "12h", "audio", "image", "video")
 
 class Unknown(NamedTuple):
     kind: str
-    """Such as `field`, `tool type`, `input type` or `beta`."""
+    """The kind of thing, such as `field`, `tool type`, `input type` or `beta`."""
     name: str
     field: str
-    """The top-level field, or the header, that has it."""
+    """The top-level field, or the header, in which it was found."""
 
 
 class Reference(NamedTuple):
@@ -45,9 +45,9 @@ class Reference(NamedTuple):
 
     field: str
     times_read: int
-    """How often its content becomes part of the prompt."""
+    """The number of times that the object's content becomes part of the prompt."""
     must_be_own: bool
-    """If not, the request has the content too, and the id only must not be another account's."""
+    """The id must be this account's. If the request has the content too, it need only be no other account's."""
 
 
 class Survey:
@@ -70,7 +70,7 @@ class Survey:
         """The top-level field that is being read."""
         self.limits: list[int] = []
         self.other_limits: list[int] = []
-        """Those of fallback models."""
+        """The output limits of fallback models."""
         self.other_models: list[str] = []
         self.traits: set[str] = set()
         self.besides: Counter[str] = Counter()
@@ -140,11 +140,11 @@ class Survey:
 
     @property
     def typical_tokens(self) -> int:
-        """What the prompt probably comes to, for a call whose usage is never reported."""
+        """Return what the prompt probably comes to, for a call whose usage is never reported."""
         return tokens_in(self.bytes) + self.attachments * _TYPICAL_MEDIA_TOKENS + self.stored_tokens
 
     def demand(self, *, limits_each_pass: bool) -> dict[str, Any]:
-        """The fields of a `Demand`. Where the limit is for each pass, a tool loop may use it many times."""
+        """Return the fields of a `Demand`. If the limit is for each pass, a tool loop may use it many times."""
         tool_calls = self.tool_calls and (self.tool_call_limit or self.tool_calls)
         besides = self.besides + Counter(output_tokens=_TOKENS_PAST_THE_LIMIT) if self.ignores_limit else self.besides
         return {
@@ -181,12 +181,12 @@ class Survey:
 
 
 def is_numbers(values: list[Any] | tuple[Any, ...]) -> bool:
-    """A prompt can be millions of token numbers, which must not be read one by one."""
+    """Return whether a list has only numbers. A prompt can be millions of them, which must not be read one by one."""
     return bool(values) and type(values[0]) in _NUMBERS and set(map(type, values)) <= _NUMBERS
 
 
 def plain(value: object) -> object:
-    """An SDK's object as its fields, and a class that describes an answer as its schema."""
+    """Return an SDK's object as its fields, and a class that describes an answer as its schema."""
     if isinstance(value, type):
         return value.model_json_schema() if hasattr(value, "model_json_schema") else value
     if dump := getattr(value, "model_dump", None):

@@ -14,7 +14,7 @@ from tillbook.providers.wire import LONGEST_NAME, Json
 
 Rule = Callable[[Survey, Any], None]
 text: Rule = Survey.add_text
-"""It costs nothing, or no more than its bytes do as part of the prompt."""
+"""The rule of a value that costs no more than its bytes do as part of the prompt."""
 
 
 class Fields:
@@ -57,7 +57,7 @@ class Item(Fields):
 
 
 class ProtoFields(Fields):
-    """Google's APIs take each name in camel case and in snake case. The rules are named in snake case."""
+    """The fields of a Google API, which takes each name in camel case and in snake case. Rules use snake case."""
 
     def rule_for(self, name: str) -> Rule | None:
         return self.rules.get(snake_case(str(name)))
@@ -73,7 +73,7 @@ class Types:
     def __init__(
         self, kind: str, free: str, rules: Mapping[str | None, Rule], otherwise: Rule, key: str = "type"
     ) -> None:
-        """The rule under `None` is for an object with no type. `otherwise` assumes the worst of an unknown one."""
+        """Take a rule for each type, and under `None` for no type. `otherwise` assumes the worst of an unknown type."""
         self.kind, self.key, self.otherwise = kind, key, otherwise
         self.rules: dict[str | None, Rule] = {**each(free, ONLY_TEXT), **rules}
 
@@ -119,7 +119,7 @@ def all_of(*rules: Rule) -> Rule:
 
 
 def nothing(survey: Survey, value: object) -> None:
-    """Another rule counts it."""
+    """Count nothing, because another rule counts the value."""
 
 
 def id_or_object(of_id: Rule, of_object: Rule) -> Rule:
@@ -131,7 +131,7 @@ def _lifetime(survey: Survey, value: object) -> None:
 
 
 def snake_case(name: str) -> str:
-    """A long name is no field's, and must not stay in the cache."""
+    """Return a name in snake case. A long name is no field's, and is passed over so that it stays out of the cache."""
     return _in_snake_case(name) if len(name) <= LONGEST_NAME else name
 
 

@@ -1,1 +1,1 @@
-"""Reconciliation: first call by call, and then the totals, which are left with what the calls do not explain."""
+"""Running a reconciliation. Calls are compared first, and then the totals show what the calls do not explain."""

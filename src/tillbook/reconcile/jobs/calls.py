@@ -43,7 +43,7 @@ class Matcher:
         self.matched = 0
 
     async def match(self, progress: Progress, *, will_find_absent: bool) -> None:
-        """By the provider's id and, failing that, by the caller's."""
+        """Match each reported call by the provider's id and, failing that, by the caller's."""
         self._notes_matches = will_find_absent
         self._questions = await self._queries.questions()
         total, done = self._staging.count(), 0
@@ -57,7 +57,7 @@ class Matcher:
                 await self._match_by_request(some)
 
     async def find_absent(self, days: Collection[date], progress: Progress) -> None:
-        """For the days that the report is complete for. A retry that was never served is an orphan."""
+        """Find our calls that a complete report lacks on these days. A retry that was never served is an orphan."""
         since, until = (datetime.combine(day, time(), UTC) for day in (min(days), max(days) + timedelta(days=1)))
         seen = 0
         async for page in self._queries.placed(since, until):
@@ -75,7 +75,7 @@ class Matcher:
             progress(min(1, (seen := seen + len(ours)) / (self.matched + 1)))
 
     async def _with_charges(self, pages: Iterable[list[Staged]]) -> AsyncIterator[tuple[list[Staged], list[Billed]]]:
-        """The database finds one page's charges while the page before is compared."""
+        """Yield each page with its charges. The database finds them while the page before is compared."""
 
         async def look_up(page: list[Staged]) -> tuple[list[Staged], list[Billed]]:
             return page, await self._queries.billed_as([row.call.provider_request_id for row in page])
@@ -122,7 +122,7 @@ class Matcher:
             )
 
     async def _match_by_request(self, rows: dict[str, list[Staged]]) -> None:
-        """Each of a request's reported calls takes one of its attempts: those that were billed first."""
+        """Give each of a request's reported calls one of its attempts, starting with those that were billed."""
         billed = defaultdict(list)
         for call in self._ours(await self._queries.billed_without_id("request_id", list(rows))):
             billed[call.request_id].append(call)
@@ -174,11 +174,11 @@ class Matcher:
         return any(not self._differs(call, reported) for call in calls)
 
     def _was_disputed(self, call: Billed, row: Staged) -> bool:
-        """By an earlier report, which this one overrules even if it agrees with us."""
+        """Return whether an earlier report disputed the call. This report overrules it, even by agreeing with us."""
         return call.id in self._questions or bool(call.reconciled_at and call.reconciled_at < self._made_at[row.file])
 
     def _differs(self, call: Billed, reported: ReportedCall) -> bool:
-        """Spares the engine the calls that agree. The rule has the last word on the rest."""
+        """Return whether the call may differ from the report. This only spares the engine the calls that agree."""
         if call.estimated or (reported.cost is not None and abs(reported.cost - call.cost) > ROUNDING):
             return True
         for unit, count in reported.counts.items():
@@ -195,7 +195,7 @@ class Matcher:
         return bool(candidates) and call.model not in candidates
 
     def _model(self, reported: ReportedCall, billed: Billed | None = None) -> str | None:
-        """The row's model, spelled for the price book. Of several that it may mean, the one that we billed stands."""
+        """Return the row's model in the price book's spelling. If it may mean several, the billed one stands."""
         if reported.model is None:
             return None
         spelling = self._names.candidates(reported.model).get(billed.model or "") if billed else None
@@ -237,5 +237,5 @@ def _are_retries(calls: list[Billed]) -> bool:
 
 
 def _likeliest(call: Billed) -> tuple[bool, int, bool, bool, str]:
-    """To be the attempt that was served. A refund is likely to be of the duplicate."""
+    """Rank first the attempt that was most likely served. A refunded attempt is likely to be the duplicate."""
     return not (call.amount or call.cost), call.refunded, not call.reconciled_at, call.estimated, call.id

@@ -13,7 +13,7 @@ from tillbook.reconcile.rules.corrections import Correction
 MAX_LISTED = 200
 
 _AT_ONCE = 100
-"""Few enough that live calls wait only briefly for the batch."""
+"""The corrections to submit together. They are few enough that live calls wait only briefly for the batch."""
 
 
 class Findings:
@@ -25,7 +25,7 @@ class Findings:
         self._order = count(0, -1)
 
     async def run(self, corrections: Sequence[Correction]) -> None:
-        """One that cannot be priced is reported, and stops no other."""
+        """Submit the corrections. One that cannot be priced is reported, and stops no other."""
         for start in range(0, len(corrections), _AT_ONCE):
             some = corrections[start : start + _AT_ONCE]
             for correction in some:
@@ -56,5 +56,5 @@ class Findings:
         return [total for _, total in sorted(self._sums.items())]
 
     def largest(self) -> list[Finding]:
-        """After those that could not be decided."""
+        """Return the findings that could not be decided, and then the largest of the others."""
         return [finding for _, _, finding in sorted(self._largest, reverse=True)]

@@ -52,7 +52,7 @@ async def with_hour_long_writes(
 
 
 def _split(day: dict[Key, Sum], account: str, call: Charge, names: ModelNames) -> None:
-    """A rollup has a call's whole cost under one model, but a provider lists an advisor's work under the advisor."""
+    """Move other models' work out of a call's total, since a provider lists an advisor's work under the advisor."""
     for other in call.other_models or ():
         day[account, names.full_name(other.model)].add(1, _tokens(other.usage), 0)
     for line in call.lines:

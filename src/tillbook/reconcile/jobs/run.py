@@ -1,4 +1,4 @@
-"""One reconciliation of one provider: which reports, which days, and in which order."""
+"""Choosing the reports and days of one provider's reconciliation, and comparing them in order."""
 
 import asyncio
 import glob
@@ -49,7 +49,7 @@ class Reconciler:
         self._rows = 0
 
     async def run(self, progress: Progress) -> Reconciliation:
-        """Every report is read to its end before anything is booked."""
+        """Read every report to its end, and only then book the differences."""
         mapped = [await self._queries.account(account) for account in set(self._source.accounts.values())]
         self._began = await self._first_day()
         files = self._files()
@@ -82,12 +82,12 @@ class Reconciler:
         )
 
     async def _first_day(self) -> date:
-        """What a provider served before the ledger began is none of its business."""
+        """Return the day on which the ledger began. What a provider served before that is not compared."""
         created = (await price_books.history(self._database))[0].created_at.date()
         return min(created, date.fromisoformat(await self._queries.first_day() or created.isoformat()))
 
     def _files(self) -> dict[Path, datetime]:
-        """With the time at which each was saved, newest first."""
+        """Return the files to read, each with the time at which it was saved, newest first."""
         source, named = self._source, self._terms.file
         if not (named or source.has_reports):
             raise InvalidRequest(f"Give a file, or set admin_key or files under [reconcile.{self._provider}].")
@@ -117,7 +117,7 @@ class Reconciler:
         self._take(report)
 
     def _read(self, path: Path, made_at: datetime, staging: Staging, progress: Progress) -> Iterator[ReportedCall]:
-        """Its calls. Its totals and its days are noted on the way."""
+        """Yield a file's calls, and note its totals and its days on the way."""
         report, days, has_calls = self._new_report(made_at), set(), False
         file = ReportFile(path, self._provider, self._source)
         for row in file.rows(progress):
@@ -166,7 +166,7 @@ class Reconciler:
         return closed
 
     def _first_open_day(self, made_at: datetime) -> date:
-        """A day that was open when a file was saved stays open in that file."""
+        """Return the first day that a report may not have in full, given the time at which it was made."""
         return (min(made_at, self._now) - timedelta(hours=self._source.lag_hours)).date()
 
     def _new_report(self, made_at: datetime) -> Report:
@@ -174,7 +174,7 @@ class Reconciler:
 
 
 async def _in_a_thread(work: Callable[..., object], *arguments: object) -> object:
-    """A cancelled run waits for it, and so never closes the staging under its thread."""
+    """Run the work in a thread. A cancelled run waits for the thread, so that it never closes the staging under it."""
     working = asyncio.ensure_future(asyncio.to_thread(work, *arguments))
     try:
         return await asyncio.shield(working)

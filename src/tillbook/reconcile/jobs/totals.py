@@ -27,7 +27,7 @@ async def compare(
     reports: Mapping[date, Sequence[Report]],
     mapped: Sequence[AccountState],
 ) -> None:
-    """Earlier comparisons are made again too, since a call that is corrected explains its part of a variance."""
+    """Compare the reported days, and the earlier ones again, since a corrected call explains part of a variance."""
     queries = BillQueries(database)
     stored: dict[date, dict[Key, Variance]] = defaultdict(dict)
     for variance in await queries.variances(provider):
@@ -62,7 +62,7 @@ async def compare(
 
 
 class _Day:
-    """What all reports so far say about one day, beside what we have."""
+    """The figures of all reports so far for one day, beside our own."""
 
     def __init__(
         self,
@@ -76,11 +76,11 @@ class _Day:
         self._uncounted = uncounted
         self._reported = {key: Dated(variance.reported, variance.reported_at) for key, variance in stored.items()}
         self._given: set[Key] = set()
-        """What this run's reports name."""
+        """The keys that this run's reports name."""
         self._complete: set[Key] = set()
-        """What a report names that has the day's whole cost."""
+        """The keys that are named by a report which has the day's whole cost."""
         self._left_open: set[Key] = set()
-        """Where a difference is not booked, because calls without tokens may explain it."""
+        """The keys whose difference is not booked, because calls without tokens may explain it."""
 
     def add(self, report: Report, future_accounts: Collection[str]) -> None:
         for key, figures in report.figures(self._day, self._ours, self._reported).items():
@@ -148,7 +148,7 @@ class _Day:
         return model not in ("", ALL_MODELS) and (SERVICE, model) not in self._ours and not self._names.is_known(model)
 
     def _limit(self, key: Key) -> int | None:
-        """The most that may be booked for an unmatched name.
+        """Return the most that may be booked for an unmatched name.
 
         Only a complete report shows that its cost is not that of our calls. What such a report booked stays.
         """

@@ -32,6 +32,8 @@ from tillbook.reviews.records import MAYBE_OVERCHARGED, REVIEWS, REVIEWS_ABOUT, 
 
 
 class ReconcileCall(CallReport, kw_only=True, tag="reconcile_call"):
+    """Bill a call as its provider reports it. The fields are those of `CallReport`, which the rules read."""
+
     spec = Spec(corrects_calls=True)
 
     def needs(self, account: LoadedAccount) -> Needs:
@@ -42,7 +44,7 @@ class ReconcileCall(CallReport, kw_only=True, tag="reconcile_call"):
         yield CORRECTED_RESPONSES(account.id, self.provider_request_id or "")
 
     def apply(self, account: LoadedAccount) -> Finding | None:
-        """A report corrects a call once, and never undoes a later report. A call that is under way is left alone."""
+        """Correct the call once for each report, and never undo a later report. A call under way is left alone."""
         hold, standing = account[HOLDS].get(hold_id_of(self.charge_id)), account[CHARGES].get(self.charge_id)
         if hold and (hold.settling or hold.state is HoldState.OPEN):
             return None
@@ -62,9 +64,9 @@ class ReconcileCall(CallReport, kw_only=True, tag="reconcile_call"):
             used, call = Used(), standing
         else:
             used = usage_as_reported(before, report)
-            terms = (
-                before if standing or not hold else with_terms(account, before, used, hold.markups, hold.alternatives)
-            )
+            terms = before
+            if hold and not standing:
+                terms = with_terms(account, before, used, hold.markups, hold.alternatives)
             call = priced_as_reported(account, terms, used, report, is_billed=standing is not None)
             if hold and hold.model and hold.alternatives and not standing:
                 prices, held = account.context.price_books[hold.price_book], (hold.model, *hold.alternatives)
@@ -78,6 +80,7 @@ class ReconcileCall(CallReport, kw_only=True, tag="reconcile_call"):
             return finding
         withdraw_questions(account, report, is_waiting=finding is not None and finding.outcome == "waiting")
         if finding and finding.outcome == "booked":
+            assert (call.id, call.account) == (self.charge_id, account.id)
             call = replace(call, reconciled_at=report.as_of)
             bill_correction(account, call, used, report, RECONCILIATION, EntryKind.ADJUSTMENT)
             # A report says what a call used. It does not say whether the customer got the answer.

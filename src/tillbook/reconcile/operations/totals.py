@@ -49,7 +49,7 @@ class ReconcileTotal(Correction, kw_only=True, tag="reconcile_total"):
         return [self.price_book]
 
     def apply(self, account: LoadedAccount) -> Finding | None:
-        """Book the change since the last comparison. What shrinks a variance needs no approval."""
+        """Book the change since the last comparison. A change that shrinks a variance needs no approval."""
         standing = account[VARIANCES].get(self.variance_id)
         variance = replace(standing, ours=self.ours) if standing else self._new_variance(account)
         latest = merged(Dated(variance.reported, variance.reported_at), Dated(self.reported, self.reported_at))
@@ -72,6 +72,7 @@ class ReconcileTotal(Correction, kw_only=True, tag="reconcile_total"):
                 variance = close_question(account, variance, self.actor if variance.waiting == due else None)
             if outcome == "booked" and change:
                 variance = book_variance(account, variance, change, about, self)
+                assert variance.amount == due
             elif outcome == "waiting" and not variance.review_id:
                 variance = ask_about_variance(account, variance, due, f"{about}: {note}", self)
             if variance != standing:
@@ -92,7 +93,7 @@ class ReconcileTotal(Correction, kw_only=True, tag="reconcile_total"):
         )
 
     def _new_variance(self, account: LoadedAccount) -> Variance:
-        """Its terms are fixed now, so that later prices and markups do not move it."""
+        """Start a variance. Its terms are fixed now, so that later prices and markups do not move it."""
         prices = account.context.price_books[self.price_book]
         return Variance(
             id=self.variance_id,

@@ -1,1 +1,1 @@
-"""What providers say they served and billed: one file for each source, its format in and our types out."""
+"""Reading what providers say they served and billed, from their APIs and from the files that they export."""

@@ -75,7 +75,7 @@ class _CostItem(_Item):
 
 
 async def fetch(source: ReportSource, since: date, until: date) -> list[ReportedTotal]:
-    """The days of UTC from `since` to the one before `until`. All of the report, or `Outage` or `Refusal`."""
+    """Fetch the whole report for the UTC days from `since` to before `until`, or raise `Outage` or `Refusal`."""
     if since < FIRST_DAY:
         raise Refusal(f"Anthropic has no reports from before {FIRST_DAY}. Choose fewer days.")
     totals = [_usage(item) async for item in _items(source, "usage", Page[_UsageItem], since, until)]
@@ -103,7 +103,7 @@ def _usage(item: _UsageItem) -> ReportedTotal:
         day=item.starting_at.astimezone(UTC).date(),
         model=item.group.model,
         keys=given(item.group.api_key_id, item.group.workspace_id),
-        # Without a model, it counts runs of code and not calls.
+        # A row without a model counts runs of code, and not calls.
         calls=(usage.requests or 0) if item.group.model else 0,
         counts={
             "input_tokens": usage.uncached_input_tokens + usage.cache_read_input_tokens + short + long,

@@ -18,7 +18,7 @@ from tillbook.sheets.table import Row
 class Export(Struct, frozen=True, kw_only=True):
     provider: str
     header: tuple[str, ...]
-    """The columns by which it is known."""
+    """The columns by which the export is recognized."""
     columns: Mapping[str, tuple[str, ...]]
     """Our name for each thing, and its columns. A file may lack those that are not in `header`."""
     model: Callable[[Row, str | None], str | None] = lambda row, name: name
@@ -26,7 +26,7 @@ class Export(Struct, frozen=True, kw_only=True):
     cost_rounding: int = 0
     """The micro-dollars by which a row's cost may be off."""
     can_be_complete: bool = True
-    """Whether one file can hold all that the provider served on a day."""
+    """A single file can hold all that the provider served on a day."""
     end: str | None = None
     """The column with the end of a row's period. An export that has one lists its empty periods too."""
     shortest_period: timedelta | None = None

@@ -46,7 +46,7 @@ class ReportFile:
                 raise InvalidRequest(f"It is an export of {maker}, not of {provider}.")
 
     def rows(self, progress: Callable[[float], None]) -> Iterator[ReportedCall | ReportedTotal]:
-        """The rows are all of one kind. Any may raise `InvalidRequest`, so read them all before acting on one."""
+        """Yield calls or totals, never both. Any row may raise `InvalidRequest`, so read all before acting on one."""
         with self._named_in_errors():
             length = sum(1 for _ in self._lines)
             read = _Reader(self._table, self._layout, self._source, self.export).read
@@ -125,7 +125,7 @@ class _Reader:
         return self._total(row, model, counts, cost)
 
     def _is_summary(self, row: Row, anchor: str, model: str | None) -> bool:
-        """A line that says it is a total, or a remark below the table."""
+        """Return whether a line says that it is a total, or is a remark below the table."""
         if " " in anchor or not _has_digit(anchor):
             is_remark = len(row.cells) == 1 and (" " in row.cells[0] or not _has_digit(row.cells[0]))
             if is_remark or _says_total(anchor):
@@ -203,7 +203,7 @@ class _Reader:
         return counts
 
     def _cost(self, row: Row) -> _Ratio | None:
-        """In micro-dollars."""
+        """Return the row's cost in micro-dollars, as a numerator and a denominator."""
         cost = None
         if self._export and self._priced and row.cell(self._priced[0]) in _NOT_REPORTED:
             return None  # An export's other columns of cost only add to the first.

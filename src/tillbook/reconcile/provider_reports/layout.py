@@ -1,4 +1,4 @@
-"""Which columns of a provider's export hold what."""
+"""Finding which columns of a provider's export hold what."""
 
 import re
 from itertools import islice
@@ -50,10 +50,10 @@ def _by_names(lines: Lines, layout: Layout) -> tuple[Table, Layout]:
         if found := [name for name in names if table.has(name)]:
             layout[ours] = found[:1]
     if "day" in layout and "at" in unmapped and layout.get("at") == ["time"]:
-        del layout["at"]  # Beside a date, it is the time of day.
+        del layout["at"]  # A `time` column beside a date is only the time of day.
     if layout.keys().isdisjoint(_ANCHORS):
         raise InvalidRequest("No line has provider_request_id, day or at. Name the file's own field in `columns`.")
-    if "request_id" in layout and "provider_request_id" not in layout:  # Or some calls would pass for a day's total.
+    if "request_id" in layout and "provider_request_id" not in layout:  # Calls would pass for a day's total.
         raise InvalidRequest("It has request_id but no provider_request_id. Name the provider's id in `columns`.")
     if layout.keys().isdisjoint(FIGURE_COLUMNS):
         raise InvalidRequest("No line has a figure, such as input_tokens or cost. Name the file's own in `columns`.")
@@ -64,7 +64,7 @@ def _table(lines: Lines, layout: Layout, mapped: list[str], unmapped: Layout) ->
     top = [line.strip() for line in islice((line for line in lines if not line.isspace()), 2)]
     if top and _JSON_ARRAY.match(top[0]):
         raise InvalidRequest("The file is a JSON array. Save it as JSON Lines: one object on each line.")
-    if any(map(_JSON_OBJECT.match, top)):  # The second too, so that a title above is named as the fault.
+    if any(map(_JSON_OBJECT.match, top)):  # The second line counts too, so that a title is named as the fault.
         return JsonLines(lines, mapped, [name for names in unmapped.values() for name in names])
     figures = FIGURE_COLUMNS if layout.keys().isdisjoint(FIGURE_COLUMNS) else ()
     if layout.keys().isdisjoint(_ANCHORS):

@@ -15,7 +15,7 @@ _CLAUDE = re.compile(rf"(?<=claude-)(?:{_FAMILY}-{_VERSION}|{_VERSION}-{_FAMILY}
 
 
 class ModelNames:
-    """One provider's models in a price book, by the names that its reports give them."""
+    """A provider's models in a price book, by the names that its reports give them."""
 
     def __init__(self, models: Models, provider: str) -> None:
         self._models, self._provider = models, provider
@@ -23,29 +23,29 @@ class ModelNames:
         self.possible_model = lru_cache(maxsize=4096)(self._possible_model)
 
     def full_name(self, name: str) -> str:
-        """The model's `provider/model` in the price book, or else the name as it is, behind its provider."""
+        """Return the model's `provider/model` in the price book, or else the name as it is, behind its provider."""
         return next(iter(self.candidates(name)), f"{self._provider}/{name}")
 
     def respelled(self, full_name: str) -> str:
-        """The price book's spelling of a name that already has its provider."""
+        """Return the price book's spelling of a name that already has its provider."""
         return self.full_name(full_name.partition("/")[2])
 
     def wider_names(self, full_name: str) -> list[str]:
-        """The other models under which a report may list this one, as it may list a snapshot without its date."""
+        """Return the other models under which a report may list this one, such as a snapshot's family."""
         name = full_name.partition("/")[2]
         found = (self.full_name(spelling) for spelling in _spellings(name))
         return [other for other in dict.fromkeys(found) if other != full_name]
 
     def is_known(self, full_name: str) -> bool:
-        """Whether it is the price book's own spelling of a model."""
+        """Return whether the name is the price book's own spelling of a model."""
         return full_name in self.candidates(full_name.partition("/")[2])
 
     def spelling(self, name: str) -> str:
-        """The name in a spelling that the price book knows, if there is one."""
+        """Return the name in a spelling that the price book knows, if there is one."""
         return next(iter(self.candidates(name).values()), name)
 
     def _possible_model(self, name: str) -> str | None:
-        """The model that a caller's spelling means: empty if it may be any, and `None` if it is another provider's."""
+        """Return the model that a caller's spelling means: empty if it may be any, `None` if another provider's."""
         if provider_of(name):
             try:
                 if self._models.provider(provider_of(name)) != self._provider:
@@ -60,7 +60,7 @@ class ModelNames:
         return next(iter(self.candidates(name)), "") if name else ""
 
     def _candidates(self, name: str) -> dict[str, str]:
-        """The models that the name may mean, likeliest first, each with the spelling that found it."""
+        """Return the models that the name may mean, likeliest first, each with the spelling that found it."""
         found: dict[str, str] = {}
         for spelling in _spellings(name):
             with suppress(UnknownModel):

@@ -93,7 +93,7 @@ class _Bucket(Struct, Generic[T]):
 
 
 async def fetch(source: ReportSource, since: date, until: date) -> list[ReportedTotal]:
-    """The days of UTC from `since` to the one before `until`. All of the report, or `Outage` or `Refusal`."""
+    """Fetch the whole report for the UTC days from `since` to before `until`, or raise `Outage` or `Refusal`."""
     headers = {"authorization": f"Bearer {admin_key(_SERVICE, source)}"}
     start, end = (int(datetime.combine(day, time(), UTC).timestamp()) for day in (since, until))
     if start >= end:
@@ -130,7 +130,7 @@ def _usage(day: date, used: _Used, units: _Units) -> ReportedTotal:
 
 
 def model_of_line_item(line_item: str) -> str | None:
-    """The model in "priority | gpt-5, input" or "text-embedding-3-small". There is none in "web search tool calls"."""
+    """Return the model in "priority | gpt-5, input" or "text-embedding-3-small". "web search tool calls" has none."""
     named = _LINE_ITEM.fullmatch(line_item)
     if not named or named["model"].isalpha():  # A plain word is a product, as in "containers, 1 GB".
         return None

@@ -1,4 +1,4 @@
-"""What the providers' report APIs share: an admin key, cursors, rate limits and amounts."""
+"""The parts that the providers' report APIs share: an admin key, cursors, rate limits and amounts."""
 
 from asyncio import sleep
 from collections.abc import AsyncIterator, Mapping, Sequence

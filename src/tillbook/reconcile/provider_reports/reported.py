@@ -13,7 +13,7 @@ class ReportedCall(Struct, frozen=True, kw_only=True, gc=False):
     line: int
     provider_request_id: str
     request_id: str | None = None
-    """The caller's own, if the provider kept it."""
+    """The caller's own id for the request, if the provider kept it."""
     model: str | None = None
     service_tier: str | None = None
     counts: dict[str, int]
@@ -24,18 +24,18 @@ class ReportedCall(Struct, frozen=True, kw_only=True, gc=False):
 
 
 class ReportedTotal(Struct, frozen=True, kw_only=True):
-    """Part of a day of UTC. Rows add up: one may have only the usage, and another only the cost."""
+    """A part of a UTC day's totals. Rows add up: one may have only the usage, and another only the cost."""
 
     day: date
     model: str | None = None
-    """In the provider's spelling. `None` for what belongs to no model, such as storage."""
+    """The model in the provider's spelling, or `None` for what belongs to no model, such as storage."""
     keys: tuple[str, ...] = ()
-    """The ids of its API key and its project or workspace, the narrowest first."""
+    """The ids of the row's API key and its project or workspace, the narrowest first."""
     calls: int = 0
     counts: dict[str, int] = {}
     cost: Fraction | None = None
-    """Micro-dollars, not yet rounded."""
+    """The cost in micro-dollars, not yet rounded."""
     rounding: int = 0
     """The micro-dollars by which the provider may have rounded the cost."""
     period: tuple[datetime, datetime] | None = None
-    """Its start and end, in a report whose first and last rows show what the report covers."""
+    """The row's start and end, in a report whose first and last rows show what the report covers."""

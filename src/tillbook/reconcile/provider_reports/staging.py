@@ -33,7 +33,7 @@ class Staged(NamedTuple):
     call: ReportedCall
     file: int
     is_ambiguous: bool
-    """Its file has the same id with other figures."""
+    """The call's file has the same id again with other figures."""
 
 
 class Staging:
@@ -46,17 +46,17 @@ class Staging:
         self._db.close()
 
     def add(self, calls: Iterable[ReportedCall], file: int) -> bool:
-        """Whether there were any. Of files that have the same call, the first stands."""
+        """Add calls, and return whether there were any. If several files have the same call, the first stands."""
         rows = [(c.provider_request_id, file, _encode(c), _encode((c.model, c.counts, c.cost))) for c in calls]
         self._db.executemany("insert into arrived values (?, ?, ?, ?)", rows)
         return bool(rows)
 
     def sort(self) -> None:
-        """Once, after the last `add`. It is several times as fast as keeping them sorted."""
+        """Sort the calls once, after the last `add`. That is several times as fast as keeping them sorted."""
         self._db.execute(_SORT)
 
     def note_outside(self, provider_request_id: str) -> None:
-        """A call on a day that was not asked for. It is not compared, but it was served."""
+        """Note a call on a day that was not asked for. It is not compared, but it was served."""
         self._db.execute("insert or ignore into outside values (?)", [provider_request_id])
 
     def count(self) -> int:
@@ -68,12 +68,12 @@ class Staging:
             yield [Staged(_decode(call), file, is_ambiguous) for call, file, is_ambiguous in page]
 
     def set_aside(self, calls: Iterable[ReportedCall]) -> None:
-        """No charge has their ids."""
+        """Set aside the calls whose ids no charge has."""
         rows = ((call.request_id or call.provider_request_id, call.provider_request_id) for call in calls)
         self._db.executemany("insert into unmatched values (?, ?)", rows)
 
     def unmatched(self) -> Iterator[tuple[str, list[Staged]]]:
-        """By the name that the caller may know them under."""
+        """Yield the calls that were set aside, by the name under which the caller may know them."""
         rows = self._db.execute("select name, call, file from unmatched cross join reported using (id) order by name")
         for name, same in groupby(rows, key=lambda row: row[0]):
             yield name, [Staged(_decode(call), file, False) for _, call, file in same]
@@ -82,7 +82,7 @@ class Staging:
         self._db.executemany("insert or ignore into expired values (?, ?, ?)", names)
 
     def expired(self, name: str) -> list[tuple[str, str]]:
-        """Calls and their accounts, latest first."""
+        """Return the calls and accounts of the expired holds with this name, latest first."""
         sql = "select call, account from expired where name = ? order by call desc"
         return self._db.execute(sql, [name]).fetchall()
 

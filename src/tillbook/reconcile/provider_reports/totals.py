@@ -1,4 +1,4 @@
-"""One report's daily totals."""
+"""Adding up one report's rows into daily totals."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
@@ -37,22 +37,22 @@ class Sum:
             self.has_cost_alone |= cost > 0 and not counts
 
     def figures(self) -> Figures:
-        """Counts that explain only a part of the cost are left out, or the rest would look unused."""
+        """Return the sum. Counts that explain only a part of the cost are left out, or the rest would look unused."""
         counts = {} if self.has_cost_with_counts and self.has_cost_alone else dict(self.counts)
         return Figures(self.calls, counts, None if self.cost is None else round(self.cost), self.rounding)
 
 
 class Report:
-    """One file's or one download's totals, for the whole service and for each account that has its own key."""
+    """The totals of one file or download, for the whole service and for each account that has its own key."""
 
     def __init__(self, names: ModelNames, accounts: Mapping[str, str], made_at: datetime) -> None:
         self._names, self._accounts = names, accounts
         self.made_at = made_at
         self.days: dict[date, dict[Key, Sum]] = defaultdict(lambda: defaultdict(Sum))
         self.complete: set[date] = set()
-        """The days on which what it lacks did not happen."""
+        """The days for which the report has everything, so that what it lacks did not happen."""
         self.has_costs_apart = False
-        """In rows of their own, so that usage without one was free, or is paid for under another name."""
+        """Costs have rows of their own, so usage without such a row was free, or is paid for under another name."""
         self.rows = 0
         self.has_cost = self.has_counts = self.has_models = False
         self._period: tuple[datetime, datetime] | None = None
@@ -77,11 +77,11 @@ class Report:
             sums[account, model].add(row.calls, row.counts, row.cost, row.rounding)
 
     def partial_days(self) -> set[date]:
-        """The days in the middle of which it begins or ends."""
+        """Return the days in the middle of which the report begins or ends."""
         return {edge.date() for edge in self._period or () if edge.hour or edge.minute}
 
     def figures(self, day: date, ours: Collection[Key], earlier: Collection[Key]) -> dict[Key, Figures]:
-        """What it says of a day. That includes zeros for the models that it shows to be unused."""
+        """Return the report's figures for a day, with zeros for the models that it shows to be unused."""
         found = {key: total.figures() for key, total in self.days[day].items()}
         if (SERVICE, ALL_MODELS) in found:
             if len(found) == 1:
@@ -98,7 +98,7 @@ class Report:
         return dict.fromkeys(gone, self._nothing()) | found
 
     def _lacking(self, found: Collection[Key], ours: Collection[Key], earlier: Collection[Key]) -> set[Key]:
-        """The models that only we, or earlier reports, have.
+        """Return the models that only we, or earlier reports, have.
 
         An account that the day does not name may have had other keys then, so it is left alone, unless the model that
         an earlier report had for it is gone altogether.
@@ -111,7 +111,7 @@ class Report:
         }
 
     def _nothing(self) -> Figures:
-        """A report of costs says nothing about tokens, and one of tokens nothing about costs."""
+        """Return an unused model's zeros. A report of costs says nothing about tokens, and the other way round."""
         return Figures(
             counts=dict.fromkeys(TOKENS, 0) if self.has_counts or not self.has_cost else {},
             cost=0 if self.has_cost or not self.has_counts else None,

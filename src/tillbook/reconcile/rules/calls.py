@@ -32,11 +32,11 @@ _FREE_VARIANT = ":free"
 
 
 class CallReport(CallCorrection, kw_only=True):
-    """What a provider's report says about one call."""
+    """A provider's report about one call."""
 
     provider: str
     as_of: datetime
-    """When the report was made."""
+    """The time when the report was made."""
     is_orphan: bool = False
     provider_request_id: str | None = None
     model: str | None = None
@@ -55,7 +55,7 @@ def is_caller_priced(call: Charge) -> bool:
 
 
 def agrees(call: Charge, report: CallReport) -> bool:
-    """A call with the reported usage and cost stays as it is, whatever the report calls its model."""
+    """Return whether the call has the reported usage and cost. Then it stays, whatever the report calls its model."""
     return (
         (not call.estimated or call.reported_cost is not None)
         and report.cost is not None
@@ -65,7 +65,7 @@ def agrees(call: Charge, report: CallReport) -> bool:
 
 
 def usage_as_reported(before: Charge, report: CallReport) -> Used:
-    """The call's usage with the report's counts in it. What a report cannot show stays as the response had it."""
+    """Return the call's usage with the report's counts in it. What a report cannot show stays as it was."""
     has_usage = report.counts or (before.usage and (before.reported_cost is not None or not is_guess(before)))
     marks = (mark.partition(": ") for mark in before.unpriced or ())
     return Used(
@@ -82,7 +82,7 @@ def usage_as_reported(before: Charge, report: CallReport) -> Used:
 
 
 def _providers_figure(before: Charge, report: CallReport) -> int | None:
-    """The cost from which the customer's price follows, if there is one. A row without tokens does not move it."""
+    """Return the cost from which the customer's price follows, if any. A row without tokens does not move it."""
     if report.cost is None or not report.counts:
         return before.reported_cost
     if before.reported_cost is None:
@@ -94,7 +94,7 @@ def _providers_figure(before: Charge, report: CallReport) -> int | None:
 def priced_as_reported(
     account: LoadedAccount, before: Charge, used: Used, report: CallReport, *, is_billed: bool
 ) -> Charge:
-    """What the provider says that a call cost replaces our figure, but sets no price where usage does."""
+    """Price the call as reported. The provider's cost replaces ours, but sets no price where usage does."""
     call = replace(before, provider_request_id=before.provider_request_id or used.provider_request_id)
     has_price = is_billed and (before.lines or is_caller_priced(before))
     prices = account.context.price_books[before.price_book]
@@ -120,7 +120,7 @@ def _quoted(account: LoadedAccount, before: Charge, used: Used, is_billed: bool)
 
 
 def _is_free_without_a_card(prices: PriceBook, report: CallReport) -> bool:
-    """A free variant that the price book lacks must not get the rates of the paid model, or of the one requested."""
+    """Return whether the model is a free variant that the price book lacks. It must not get a paid model's rates."""
     if not (report.model or "").endswith(_FREE_VARIANT):
         return False
     with suppress(UnknownModel):
@@ -129,7 +129,7 @@ def _is_free_without_a_card(prices: PriceBook, report: CallReport) -> bool:
 
 
 def _overlaid(usage: Usage | None, reported: dict[str, int]) -> Usage:
-    """Units that the report leaves out stay as they are, or shrink with their total if they no longer fit."""
+    """Lay the report's counts over the usage. Other units stay, or shrink with their total if they no longer fit."""
     counts = usage.counts() if usage else {}
     with suppress(InvalidRequest):
         return Usage(**counts | reported)
@@ -155,7 +155,7 @@ def approval_id(report: CallReport) -> str:
 
 
 def decide(account: LoadedAccount, report: CallReport, finding: Finding) -> Outcome:
-    """A person's answer holds for every report that says the same, whatever the limit has become."""
+    """Decide whether a correction is booked. A person's answer holds for every report that says the same."""
     if report.approval_above is None:
         return "booked"
     if answer := answer_to(account[REVIEWS].get(approval_id(report))):
@@ -172,14 +172,14 @@ def has_later_question(account: LoadedAccount, report: CallReport) -> bool:
 
 
 def withdraw_questions(account: LoadedAccount, report: CallReport, *, is_waiting: bool) -> None:
-    """Those that this report has overtaken."""
+    """Dismiss the review items that this report has overtaken."""
     for id in report.questions:
         if not (is_waiting and id == approval_id(report)):
             close_review(account, id, "dismissed", TILLBOOK)
 
 
 def _ask(account: LoadedAccount, report: CallReport, finding: Finding) -> None:
-    """A report that says the same again renews the item, and reopens one that was withdrawn."""
+    """Ask a person. A report that says the same again renews the item, and reopens one that was withdrawn."""
     message = (
         f"{report.provider}'s report changes this call by {format_usd(finding.amount)} for the customer, "
         f"and by {format_usd(finding.cost)} in cost ({KIND_IN_WORDS[finding.kind]})."

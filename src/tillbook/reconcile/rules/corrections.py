@@ -1,4 +1,4 @@
-"""Asking a person about a large correction to a call."""
+"""The parts that all corrections share, whether they come from a provider's report or from repricing."""
 
 from tillbook.core.calls.records.calls import Charge
 from tillbook.db.records import SERVICE
@@ -9,7 +9,7 @@ from tillbook.reviews.records import Review
 
 
 class Correction(Command[Finding | None], kw_only=True):
-    """It answers `None` if there is nothing to correct."""
+    """A command that returns what it found, or `None` if there is nothing to correct."""
 
     account: Name = SERVICE
     approval_above: int | None = None
@@ -29,7 +29,7 @@ class CallCorrection(Correction, kw_only=True):
 
 
 def answer_to(review: Review | None) -> Outcome | None:
-    """What a person has decided, if anything."""
+    """Return what a person has decided, if anything."""
     if review is None or review.resolution is None or review.is_withdrawn:
         return None
     return "booked" if review.resolution == "booked" else "dismissed"

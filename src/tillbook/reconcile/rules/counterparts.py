@@ -1,4 +1,4 @@
-"""Finding what each of a day's reported figures stands for in our books.
+"""Finding our counterpart to each of a day's reported figures.
 
 A provider does not split a day as we do. It lists a call's searches under no model, may use a name that we do not know,
 may give one cost for all models, and rounds. Compared name by name, a day that agrees would book differences. So each
@@ -21,7 +21,7 @@ _MOST_OWN_ROUNDING = cents(1)
 
 
 def by_day(reported: Mapping[str, Figures], ours: Mapping[str, Figures], whole: str) -> dict[str, Figures]:
-    """The counterparts on a day whose whole cost is reported under the name `whole`. Only that cost is compared."""
+    """Return the counterparts on a day whose whole cost is reported as `whole`. Only that cost is compared."""
     total = Figures(sum(own.calls for own in ours.values()), {}, sum(own.cost or 0 for own in ours.values()))
     found = {name: agreeing(figures) for name, figures in reported.items()}
     if abs(_shortfall(reported[whole], total)) > _rounding(reported[whole], total):
@@ -32,7 +32,7 @@ def by_day(reported: Mapping[str, Figures], ours: Mapping[str, Figures], whole: 
 def by_model(
     reported: Mapping[str, Figures], ours: Mapping[str, Figures], unmatched: Mapping[str, int | None]
 ) -> dict[str, Figures]:
-    """The counterparts on a day that is reported by model.
+    """Return the counterparts on a day that is reported by model.
 
     `unmatched` has the names that match no model, each with the most that may be booked for it, if there is a limit.
     """
@@ -57,7 +57,7 @@ def by_model(
 def regrouped(
     reported: Mapping[str, Figures], ours: Mapping[str, Figures], wider_names: Callable[[str], list[str]]
 ) -> dict[str, Figures]:
-    """Our figures, with each model's cost moved to the name under which the report has it.
+    """Return our figures, with each model's cost moved to the name under which the report has it.
 
     An operator may price a snapshot or a fine-tuned model by its full name, while a report of costs names its family.
     """
@@ -75,14 +75,14 @@ def regrouped(
 
 
 def agreeing(reported: Figures) -> Figures:
-    """A counterpart that leaves nothing to book."""
+    """Return a counterpart that leaves nothing to book."""
     return Figures(counts=reported.counts, cost=reported.cost)
 
 
 def _counterpart_costs(
     reported: Mapping[str, Figures], ours: Mapping[str, Figures], loose: list[str]
 ) -> dict[str, int]:
-    """Cost under the `loose` names first pays for what our models cost beyond their own rows."""
+    """Return our cost for each name. Cost under `loose` names first pays for what our models cost beyond their rows."""
     theirs = {name: figures.cost for name, figures in reported.items() if figures.cost is not None}
     loose = [name for name in loose if name in theirs]
     shortfall = {name: _shortfall(reported.get(name, Figures()), own) for name, own in ours.items()}
@@ -119,7 +119,7 @@ def _shortfall(reported: Figures, ours: Figures) -> int:
 
 
 def _rounding(reported: Figures, ours: Figures) -> int:
-    """How far two costs may be apart and still agree. Where the tokens differ too, the difference is real."""
+    """Return how far two costs may be apart and still agree. If the tokens differ too, any difference is real."""
     if any(reported.counts[unit] != ours.counts.get(unit) for unit in _TOTALS if unit in reported.counts):
         return 0
     return reported.rounding + min(ours.calls * ROUNDING, _MOST_OWN_ROUNDING)

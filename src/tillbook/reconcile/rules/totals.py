@@ -1,4 +1,4 @@
-"""What a difference between a provider's totals and ours is worth, and how it is booked."""
+"""Pricing and booking a difference between a provider's totals and ours."""
 
 from datetime import UTC, datetime
 from functools import partial
@@ -35,7 +35,7 @@ def owed_to_provider(prices: PriceBook, variance: Variance) -> int:
 
 
 def owed_by_account(prices: PriceBook, variance: Variance) -> int:
-    """A customer pays for usage. Where that is reported, a rate that we had wrong is the house's loss.
+    """Return what the account owes for the difference in usage. A rate that we had wrong is the house's loss.
 
     A cost without tokens refunds nothing: it may be lower for a discount, or for fees that are listed apart.
     """
@@ -84,7 +84,7 @@ def ask_about_variance(
 
 
 def close_question(account: LoadedAccount, variance: Variance, approver: str | None) -> Variance:
-    """A question that has been answered or overtaken."""
+    """Close the variance's review item, which has been answered or overtaken."""
     close_review(account, variance.review_id, "booked" if approver else "dismissed", approver or TILLBOOK)
     return replace(variance, waiting=None, review_id=None)
 
@@ -110,7 +110,7 @@ def _compared_units(reported: Figures) -> tuple[str, ...]:
 
 
 def _price_both(prices: PriceBook, variance: Variance) -> list[Price]:
-    """Priced alike, so that what a total cannot show, such as tiers, cancels out."""
+    """Price the reported tokens and ours alike, so that what a total cannot show, such as tiers, cancels out."""
     ours = {unit: variance.ours.counts.get(unit, 0) for unit in _compared_units(variance.reported)}
     reported = {unit: variance.reported.counts.get(unit, count) for unit, count in ours.items()}
     if reported == ours:

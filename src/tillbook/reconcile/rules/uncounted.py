@@ -16,15 +16,15 @@ _ANY_MODEL = ""
 
 
 class UncountedCalls:
-    """One day's calls without tokens that may have gone to one provider."""
+    """A day's calls without tokens that may have gone to one provider."""
 
     def __init__(self, calls: Iterable[Uncounted], provider: str, names: ModelNames) -> None:
         self._models: set[tuple[str, str]] = set()
         """The accounts and models that have such calls."""
         self._paid: set[tuple[str, str]] = set()
-        """Those of them whose calls may explain a cost, which a free refusal does not."""
+        """The accounts and models whose calls may explain a cost, which a free refusal does not."""
         self._unplaced_cost = 0
-        """The cost of those that do not name the provider as the price book does. Our totals lack it."""
+        """The cost of the calls that do not name the provider as the price book does. Our totals lack it."""
         for call in calls:
             if (found := names.possible_model(call.model or "")) is not None:
                 self._models.add((call.account, found))
@@ -37,7 +37,7 @@ class UncountedCalls:
                     self._unplaced_cost += call.cost
 
     def widened(self, account: str, reported: Mapping[str, Figures], ours: Mapping[str, Figures]) -> dict[str, Figures]:
-        """The counterparts, raised to the reported figures wherever these calls may explain the difference."""
+        """Return the counterparts, raised to the reported figures wherever these calls may explain the difference."""
         found, unplaced = dict(ours), self._unplaced_cost
         for model, own in sorted(ours.items()):
             theirs = reported[model]
