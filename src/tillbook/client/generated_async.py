@@ -571,19 +571,19 @@ class AsyncMethods(Caller):
         )
 
     async def held_prices(self) -> list[PriceChange]:
-        """The price changes that wait for approval, and what each would have done to the last seven days."""
+        """List the price changes that wait for approval, and what each would have done to the last seven days."""
         return (await self._call(ListHeldPrices)).data
 
     async def price_books(self) -> list[BookHeading]:
-        """Every price book, oldest first. The last is in force."""
+        """List every price book, oldest first. The last is in force."""
         return (await self._call(ListPriceBooks)).data
 
     async def price_changes(self, price_book: int | None = None) -> list[PriceChange]:
-        """What a price book changed. By default, the one in force."""
+        """List what a price book changed. The default is the book in force."""
         return (await self._call(DiffPrices, price_book=price_book)).data
 
     async def price_settings(self) -> list[PriceSetting]:
-        """The operator's own prices, markups, aliases and other settings that are in force."""
+        """List the operator's own prices, markups, aliases and other settings that are in force."""
         return (await self._call(ListPriceSettings)).data
 
     async def set_price(
@@ -635,7 +635,7 @@ class AsyncMethods(Caller):
         in_force: int | None = None,
         **write: Unpack[Write],
     ) -> PriceUpdate:
-        """Bring back one model's earlier prices, or a whole book's. By default, those from before the last change."""
+        """Bring back one model's earlier prices, or a whole book's. The default is the prices before the last change."""
         return await self._call(
             RollBackPrices, dry_run=dry_run, model=model, to=to, everything=everything, in_force=in_force, **write
         )
