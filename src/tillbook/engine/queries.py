@@ -11,7 +11,7 @@ from tillbook.access.records.keys import KEYS, StoredKey
 from tillbook.core.accounts.records import ACCOUNTS, AccountState, Display
 from tillbook.core.budgets.records import BUDGETS, TALLIES, TALLY_TOTALS, StoredBudget, Tally, period_of
 from tillbook.core.calls.records.calls import CHARGES, HOLDS, Charge, Hold, charge_id_of, hold_id_of, no_call
-from tillbook.core.calls.records.rollups import ROLLUPS
+from tillbook.core.calls.records.rollups import ROLLUPS, rows_of_provider
 from tillbook.core.credit.records import GRANTS, Grant
 from tillbook.core.journal.records import ENTRIES, Entry
 from tillbook.core.outbox.records import OUTBOX, Message
@@ -95,8 +95,8 @@ class Queries:
         return await self._select(TALLIES, f"{clause} and subject = $3", *key, subject)
 
     async def spend(self, month: str, provider: str) -> int:
-        clause = "where account = '' and grain = 'month' and period = $1 and model > $2 and model < $3 and not byok"
-        return sum(row.cost for row in await self._select(ROLLUPS, clause, month, f"{provider}/", f"{provider}0"))
+        rows = await self._select(ROLLUPS, f"where {rows_of_provider('$1', '$2')}", month, provider)
+        return sum(row.cost for row in rows)
 
     async def accounts(self, after: str, limit: int) -> list[AccountState]:
         return await self._select(ACCOUNTS, "where id > $1 order by id limit $2", after, limit)

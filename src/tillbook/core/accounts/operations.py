@@ -26,9 +26,7 @@ from tillbook.pricing.terms import MAX_MARKUPS, MarkupBps
 
 CreditLimit = Amount | Literal["unlimited"]
 
-
 CREDITS = "credits"
-
 
 CreditValue = Annotated[int, Meta(ge=1, le=1000 * DOLLAR, description="an integer of micro-dollars from 1 to $1,000")]
 
@@ -86,7 +84,8 @@ class SetMarkup(Command[Account], kw_only=True, tag="set_markup"):
 
     def apply(self, account: LoadedAccount) -> Account:
         """Calls that are held already keep their terms."""
-        markups = dict(account.state.markups or {})
+        former = account.state.markups
+        markups = dict(former or {})
         # One that is set can be removed even if its model is no longer priced.
         name = self.model if self.model in markups else account.context.prices.models.pattern(self.model)
         markups.pop(name, None)
@@ -94,13 +93,9 @@ class SetMarkup(Command[Account], kw_only=True, tag="set_markup"):
             markups[name] = self.markup_bps
         if len(markups) > MAX_MARKUPS:
             raise TooLarge(f"An account has at most {MAX_MARKUPS} markups; `provider/*` covers many models.")
-        if markups != (account.state.markups or {}):
-            context, subject = account.context, account_subject(account.id)
-            account.put(
-                FormerTerms(
-                    id=context.new_id("trm"), subject=subject, ended_at=context.now, markups=account.state.markups
-                )
-            )
+        if markups != (former or {}):
+            id, subject = account.context.new_id("trm"), account_subject(account.id)
+            account.put(FormerTerms(id=id, subject=subject, ended_at=account.context.now, markups=former))
         account.state.markups = markups or None
         return account.state.as_account()
 

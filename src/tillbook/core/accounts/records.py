@@ -250,7 +250,7 @@ ACCOUNTS = Table(
     AccountState,
     key="id",
     changing="credit_limit paused allowance low_balance display card auto_refill payee markups budgeted "
-    "balance held sequence "
-    "debt borrowed repaid recovery_debt refill_due_at due_at waiting has_ceilings leased booked_at has_earned_credit",
+    "balance held sequence debt borrowed repaid recovery_debt refill_due_at due_at waiting has_ceilings leased "
+    "booked_at has_earned_credit",
     missing="There is no account {!r}; create it first.",
 )

@@ -13,7 +13,7 @@ from tillbook.core.accounts.catching_up import CatchUp
 from tillbook.core.accounts.records import AccountState
 from tillbook.core.batches import needs
 from tillbook.core.batches.rules import run_command
-from tillbook.core.budgets import queries as budget_sql
+from tillbook.core.budgets.queries import Statement, count_earlier_calls, delete_budget
 from tillbook.core.budgets.records import BUDGETS, TALLIES, Tally
 from tillbook.core.calls.records import rollups
 from tillbook.core.calls.records.calls import Charge
@@ -131,10 +131,10 @@ class Batch:
             changes[TALLIES, True] = additions
         return changes
 
-    def follow_ups(self) -> list[budget_sql.Statement]:
+    def follow_ups(self) -> list[Statement]:
         """To be run after the changes are written."""
         counted, deleted = self._context.budget_to_count, self._context.budget_to_delete
-        return [budget_sql.count_earlier_calls(counted)] if counted else [budget_sql.delete(deleted)] if deleted else []
+        return [count_earlier_calls(counted)] if counted else [delete_budget(deleted)] if deleted else []
 
     def follow_up_commands(self) -> dict[str, list[CatchUp]]:
         """Have owners book the setbacks that this batch stored for them."""
@@ -155,21 +155,19 @@ class Batch:
                 additions.append(replace(change, shard=shard if key[0] in shared else 0))
         return additions
 
-    def _not_asked(self, *stages: Callable[..., Needs]) -> Keys:
+    def _not_asked(self, stage: Callable[..., Needs]) -> Keys:
         keys: Keys = {}
-        for stage in stages:
-            for id, account in self._loaded.items():
-                if account.has_budgets or stage not in _BUDGET_STAGES:
-                    for need, key in stage(account, self._by_account[id]):
-                        if self._context.looked_up.add(need, key):
-                            keys.setdefault(need, []).append(key)
+        for id, account in self._loaded.items():
+            if account.has_budgets or stage not in _BUDGET_STAGES:
+                for need, key in stage(account, self._by_account[id]):
+                    if self._context.looked_up.add(need, key):
+                        keys.setdefault(need, []).append(key)
         return keys
 
     def _uncached_price_books(self) -> Keys:
         missing: list[Key] = []
-        for number in (
-            needs.price_books_needed(self._context, self._loaded.values(), self._commands) - self._prices.keys()
-        ):
+        needed = needs.price_books_needed(self._context, self._loaded.values(), self._commands)
+        for number in needed - self._prices.keys():
             if cached := self._cache.get(number):
                 self._prices[number] = cached
             elif self._context.looked_up.add(PRICE_BOOKS.by_key, (number,)):

@@ -13,6 +13,7 @@ from tillbook.core.calls.records.calls import (
     EXCESSES_OF_SERVICE,
     HOLDS,
     OPEN_HOLDS,
+    Charge,
 )
 from tillbook.core.credit.needs import of_earned_credit, of_purchases
 from tillbook.core.credit.records import DEBT, GRANTS, LIVE_GRANTS, REPAYMENTS, REPAYMENTS_IN
@@ -27,41 +28,40 @@ from tillbook.engine.loaded import BatchContext, LoadedAccount
 from tillbook.engine.records import RECEIPTS
 from tillbook.money.currencies import USD
 from tillbook.payments.records.payments import OWING_PAYMENTS, PAYMENTS, RATES, TOP_UPS
-from tillbook.reconcile.records import VARIANCES
+from tillbook.reconcile.records import VARIANCES, Variance
 from tillbook.reviews.records import LATEST_INCIDENT, REVIEWS, ReviewKind
 
 
 def first_needs(account: LoadedAccount, batch: Sequence[Command[Any]]) -> Needs:
     """What the account's row and the commands call for. For most batches that is everything."""
-    account_id = account.id
     is_due = account.is_due
     if is_due:
-        yield OPEN_HOLDS(account_id)
+        yield OPEN_HOLDS(account.id)
     moves_money = is_due or account.state.waiting
     for command in batch:
         moves_money = moves_money or command.spec.moves_money
         if command.idempotency_key:
             yield RECEIPTS.by_key(*receipt_key(command))
         if command.sends_cash:
-            yield ANY_SETBACK(account_id)
+            yield ANY_SETBACK(account.id)
         yield from command.needs(account)
     if account.state.has_ceilings and any(command.asks_for_room for command in batch):
-        yield EXCESSES_OF_ACCOUNT(account_id, account.context.now, int(account.has_budgets))
+        yield EXCESSES_OF_ACCOUNT(account.id, account.context.now, int(account.has_budgets))
     if account.state.display:
         yield RATES.by_key(account.state.currency)
     if account.state.auto_refill and account.state.auto_refill.currency not in (None, USD):
         yield RATES.by_key(str(account.state.auto_refill.currency))
     if account.has_budgets:
-        yield BUDGETS_IN_SCOPE(account_id, "")
+        yield BUDGETS_IN_SCOPE(account.id, "")
         if account.context.has_service_budgets:
             yield BUDGETS_IN_SCOPE(SERVICE, "")
     if moves_money and account.context.has_locks:
-        yield LIVE_GRANTS(account_id)
+        yield LIVE_GRANTS(account.id)
     if account.state.recovery_debt and account.context.has_locks:
-        yield OWING_PAYMENTS(account_id)
+        yield OWING_PAYMENTS(account.id)
     if account.state.has_earned_credit and account.context.has_locks:
-        yield UNBOOKED_SETBACKS(account_id)
-        yield REVERSED_CREDITS(account_id)
+        yield UNBOOKED_SETBACKS(account.id)
+        yield REVERSED_CREDITS(account.id)
 
 
 def further_needs(account: LoadedAccount, batch: Sequence[Command[Any]]) -> Needs:
@@ -73,32 +73,31 @@ def further_needs(account: LoadedAccount, batch: Sequence[Command[Any]]) -> Need
             yield from of_receipt(account.id, account[RECEIPTS].get(receipt_key(command)))
     for hold in account.loaded(HOLDS):
         if hold.settling:
-            yield OUTBOX.by_key(state.id, hold.settling)
+            yield OUTBOX.by_key(account.id, hold.settling)
         elif hold.expires_at <= account.context.now and hold.can_expire:
             yield LATEST_INCIDENT(ReviewKind.EXPIRED_CALLS)
     for message in account.loaded(OUTBOX):
         if message.review_id:
-            yield REVIEWS.by_key(state.id, message.review_id)
+            yield REVIEWS.by_key(account.id, message.review_id)
         if message.charge:
-            yield from of_call(state.id, message.charge.id)
+            yield from of_call(account.id, message.charge.id)
     for review in account.loaded(REVIEWS):
         if review.charge_id:
-            yield from of_call(state.id, review.charge_id)
+            yield from of_call(account.id, review.charge_id)
     for variance in account.loaded(VARIANCES):
         if variance.review_id:
             yield REVIEWS.by_key(account.id, variance.review_id)
-    for draws in [drawn.draws for drawn in account.loaded(CHARGES)] + [
-        drawn.draws for drawn in account.loaded(VARIANCES)
-    ]:
-        yield LIVE_GRANTS(state.id)
-        for draw in draws:
+    billed: list[Charge | Variance] = [*account.loaded(CHARGES), *account.loaded(VARIANCES)]
+    for record in billed:
+        yield LIVE_GRANTS(account.id)
+        for draw in record.draws:
             if draw.grant == DEBT:
-                yield REPAYMENTS_IN(state.id, draw.start, draw.start + draw.amount)
+                yield REPAYMENTS_IN(account.id, draw.start, draw.start + draw.amount)
             else:
-                yield GRANTS.by_key(state.id, draw.grant)
+                yield GRANTS.by_key(account.id, draw.grant)
     for repayment in account.loaded(REPAYMENTS):
         if repayment.grant != DEBT:
-            yield GRANTS.by_key(state.id, repayment.grant)
+            yield GRANTS.by_key(account.id, repayment.grant)
     has_setbacks = state.has_earned_credit and bool(earned_credit.unbooked_setbacks(account))
     if has_setbacks:
         yield from of_earned_credit(account, has_setbacks=True)
@@ -106,7 +105,7 @@ def further_needs(account: LoadedAccount, batch: Sequence[Command[Any]]) -> Need
         may_claw_back = has_setbacks or any(command.spec.claws_back for command in batch)
         yield from of_purchases(account, may_claw_back=may_claw_back)
     if state.debt and _may_repay_debt(account, batch):
-        yield REPAYMENTS_IN(state.id, state.repaid, state.borrowed)
+        yield REPAYMENTS_IN(account.id, state.repaid, state.borrowed)
 
 
 def budget_needs(account: LoadedAccount, batch: Sequence[Command[Any]]) -> Needs:

@@ -42,6 +42,7 @@ def _watched(account: LoadedAccount, rule: Callable[..., Any], *arguments: objec
     """Run a rule, and act on the lines that it crossed."""
     balance = account.state.balance
     result = rule(account, *arguments)
+    assert not any(account.moves.values()), "A rule moved credit and posted no entry."
     if account.state.balance < balance:
         announce_fall(account, balance)
     if account.budgets_to_check:

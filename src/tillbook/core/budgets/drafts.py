@@ -7,7 +7,7 @@ draft's tallies. Until it does, the budget that it replaces stays in force, and 
 
 from datetime import datetime
 
-from tillbook.core.budgets import queries as budget_sql
+from tillbook.core.budgets.queries import add_missing, call_after, missing_from
 from tillbook.core.budgets.records import BUDGETS, period_of
 from tillbook.db.database import Database
 
@@ -18,17 +18,17 @@ _TALLIES_PER_COMMIT = 200
 
 
 async def has_many_calls(database: Database, account: str, run: str | None, since: datetime) -> bool:
-    sql, parameters = budget_sql.call_after(FEW_CALLS, account, run, since)
+    sql, parameters = call_after(FEW_CALLS, account, run, since)
     return bool(await database.rows(sql, *parameters))
 
 
 async def count_draft(database: Database, id: str) -> None:
     """Add what a draft's tallies lack, so that its budget can take them over."""
     for draft in await database.select(BUDGETS, "where id = $1 and draft = 'counting'", id):
-        sql, parameters = budget_sql.missing_from(draft)
+        sql, parameters = missing_from(draft)
         [missing] = await database.snapshot([sql], *parameters)
         for first in range(0, len(missing), _TALLIES_PER_COMMIT):
             some = missing[first : first + _TALLIES_PER_COMMIT]
-            sql, parameters = budget_sql.add_missing(draft.series, period_of(draft.counts_from), some)
+            sql, parameters = add_missing(draft.series, period_of(draft.counts_from), some)
             await database.execute(sql, *parameters)
         await database.execute("update budgets set draft = 'counted' where id = $1 and series = $2", id, draft.series)

@@ -113,7 +113,7 @@ def _narrowed(account: str, run: str | None, start: datetime) -> tuple[str, str,
     return f"id >= $1 and {owned}", owned, (f"chg_{id_stem(start)}", *given.values())
 
 
-def delete(budget: StoredBudget) -> Statement:
+def delete_budget(budget: StoredBudget) -> Statement:
     """Its tallies are left for the purge."""
     return "delete from budgets where id = $1", (budget.id,)
 

@@ -31,15 +31,11 @@ from tillbook.pricing.usage import Count
 
 MAX_METADATA_BYTES = 8 * 1024
 
-
 MAX_METADATA_DEPTH = 32
-
 
 Metadata = Annotated[dict[str, Any], Meta(max_length=50, description="a JSON object of at most 50 keys")]
 
-
 Candidates = Annotated[tuple[Name, ...], Meta(max_length=32, description="one model's name, or up to 32")]
-
 
 _HOLD_ID = re.compile(r"hold_([0-9a-f]{14,})")
 

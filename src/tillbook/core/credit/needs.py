@@ -19,44 +19,42 @@ from tillbook.reviews.records import REVIEWS_ABOUT
 
 
 def of_purchases(account: LoadedAccount, *, may_claw_back: bool) -> Needs:
-    account_id = account.id
     for top_up in account.loaded(TOP_UPS):
         if top_up.payment_id:
-            yield PAYMENT_BY_ID(account_id, top_up.payment_id)
+            yield PAYMENT_BY_ID(account.id, top_up.payment_id)
     for grant in account.loaded(GRANTS):
         if grant.kind == "purchased" and not grant.live:  # Only then can its payment have a shortfall.
-            yield PAYMENTS.by_key(account_id, grant.number)
+            yield PAYMENTS.by_key(account.id, grant.number)
         elif grant.origin:
-            yield GRANTS.by_key(account_id, grant.origin)
+            yield GRANTS.by_key(account.id, grant.origin)
     if may_claw_back and account.loaded(PAYMENTS):
-        yield REVERSED_PAYMENTS(account_id)
+        yield REVERSED_PAYMENTS(account.id)
     for payment in account.loaded(PAYMENTS):
-        yield ENTRIES.by_key(account_id, payment.grant)
+        yield ENTRIES.by_key(account.id, payment.grant)
         for refund in payment.refunds if may_claw_back else ():
             if refund.own_id:
-                yield REVIEWS_ABOUT(account_id, refund.own_id)
+                yield REVIEWS_ABOUT(account.id, refund.own_id)
     may_give_back = may_claw_back or account.has_any(CHARGES, VARIANCES)
     reversed_credits = [earned for earned in account.loaded(EARNED_CREDITS) if earned.clawed_back]
     sources: list[Source] = [*account.loaded(PAYMENTS), *(e for e in reversed_credits if may_give_back or e.owed)]
     for source in sources:
         yield from _grants_of(source)
         if may_claw_back or source.owed or (source.shortfall and may_give_back):
-            yield EARNINGS_FROM_GRANT(account_id, source.grant)
+            yield EARNINGS_FROM_GRANT(account.id, source.grant)
 
 
 def of_earned_credit(account: LoadedAccount, *, has_setbacks: bool) -> Needs:
     """The sums are read after the setbacks and the mature earnings, so they have all that those tell of."""
-    account_id = account.id
-    has_sums = (account_id,) in account.looked_up.keys[EARNINGS_BY_GENERATION]
-    yield ALL_EARNED_CREDITS(account_id)
-    yield EARNINGS_BY_GENERATION(account_id)
+    has_sums = (account.id,) in account.looked_up.keys[EARNINGS_BY_GENERATION]
+    yield ALL_EARNED_CREDITS(account.id)
+    yield EARNINGS_BY_GENERATION(account.id)
     if not has_setbacks:
         return
-    yield LIVE_GRANTS(account_id)
-    yield REVERSED_PAYMENTS(account_id)
+    yield LIVE_GRANTS(account.id)
+    yield REVERSED_PAYMENTS(account.id)
     for grant in earned_credit.changes(account) if has_sums else ():
         yield from _grants_of(source_of(account, grant))
-        yield EARNINGS_FROM_GRANT(account_id, grant)
+        yield EARNINGS_FROM_GRANT(account.id, grant)
 
 
 def _grants_of(source: Source) -> Needs:

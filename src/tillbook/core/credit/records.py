@@ -11,7 +11,6 @@ from tillbook.db.table import Table
 DEBT = 0
 """Stands for a grant's number where a draw or a move concerns the account's debt."""
 
-
 RECOVERY = -1
 """Likewise for its recovery debt."""
 

@@ -142,7 +142,6 @@ class SetbackBacklog(Struct, frozen=True):
 
 ACCRUALS = Table("accruals", Accrual, key="id")
 
-
 GRANT_EARNINGS = Table("accruals", GrantEarnings, key="account grant owner")
 EARNINGS_FROM_GRANT = GRANT_EARNINGS.where(
     't.account = k0 and t."grant" = k1 group by t.account, t."grant", t.owner',

@@ -72,7 +72,6 @@ OUTBOX = Table(
     missing="The outbox has no row {!r}.",
 )
 
-
 _PREFIX, _REFILLS = "rail-", "-refills"
 
 

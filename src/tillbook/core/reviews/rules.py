@@ -22,14 +22,15 @@ def flag(
     message_id: str | None = None,
     about: str | None = None,
     cause: str | None = None,
-    **approval: Any,
+    version: object = None,
+    proposal: dict[str, Any] | None = None,
 ) -> Review:
     """The id follows from the content, so a repeated cause raises one item. Each death of a row is a new cause.
 
     An item that asks for approval has a `proposal`, and a `version` that tells it from others about the same thing.
     """
     cause = account.context.new_id("") if message_id else cause or charge_id or about
-    id = review_id(kind, cause, unbooked.digest if unbooked else approval.get("version"))
+    id = review_id(kind, cause, unbooked.digest if unbooked else version)
     if not message_id:
         announce(account, "review.opened", message, once=id, review=id, kind=kind, charge=charge_id, about=about)
     return account.put_unless_stored(
@@ -42,7 +43,7 @@ def flag(
             about=about,
             message_id=message_id,
             unbooked=unbooked,
-            proposal=approval.get("proposal"),
+            proposal=proposal,
             created_at=account.context.now,
         )
     )

@@ -6,6 +6,7 @@ from typing import Any
 
 from tillbook.config.pricing import section_of
 from tillbook.core.calls.arguments import models_used
+from tillbook.core.calls.rules.billing import spend_key
 from tillbook.core.earnings.rules.payees import find_payees
 from tillbook.db.lanes import for_calls
 from tillbook.engine.operation import TOKENS, Spec
@@ -14,7 +15,6 @@ from tillbook.engine.services import Services
 from tillbook.errors import NotFound
 from tillbook.fields import Moment, Name
 from tillbook.prices.jobs.start import under_file
-from tillbook.pricing.models import provider_of
 from tillbook.pricing.price import Price, Used, price
 from tillbook.pricing.terms import discount_for, discounted, markup_for
 
@@ -47,6 +47,5 @@ class GetPrice(Read[Price], kw_only=True, tag="price"):
         own = (await services.queries.account(self.account)).markups if self.account else None
         model, at = next(iter(models), None), self.at or services.now()
         quote = price(prices, markup_for(prices, own, model), self.used, at, payees=payees)
-        is_tiered = provider_of(model) in prices.tiered_providers
-        spent = await services.queries.spend(f"{at:%Y-%m}", provider_of(model)) if is_tiered else 0
+        spent = await services.queries.spend(*key) if (key := spend_key(prices, model, at)) else 0
         return discounted(quote, discount_for(prices, model, spent))

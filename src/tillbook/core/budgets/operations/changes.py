@@ -1,6 +1,7 @@
 """Setting and deleting budgets. Either ends its batch, since the store has to follow it up."""
 
 from contextlib import suppress
+from datetime import datetime
 from typing import Annotated, Any
 
 from msgspec import Meta
@@ -35,9 +36,7 @@ from tillbook.pricing.terms import EVERY_MODEL
 
 _WHAT_IT_COUNTS = ("window", "timezone", "user", "key", "run", "feature", "model", "per", "include_byok")
 
-
 Percent = Annotated[int, Meta(ge=1, le=1000, description="a percentage from 1 to 1000")]
-
 
 Percentages = Annotated[tuple[Percent, ...], Meta(max_length=20, description="up to 20 percentages from 1 to 1000")]
 
@@ -101,14 +100,16 @@ class SetBudget(Command[Budget], kw_only=True, tag="set_budget"):
         return with_figures(budget, context.now)
 
     async def perform(self, services: Services) -> Budget:
-        start = window_of(self.window, self.timezone, quarter_of(services.now()))[0]
-        if await has_many_calls(services.database, self.account, self.run, start):
+        if await has_many_calls(services.database, self.account, self.run, self.window_start(services.now())):
             draft = await DraftBudget(**asdict(replace(self, idempotency_key=None))).submit(services)
             await count_draft(services.database, draft.id)
         budget = await self.submit(services)
         with suppress(NotFound):
             return replace(await GetBudget(id=self.id).perform(services), replayed=budget.replayed)
         return budget
+
+    def window_start(self, now: datetime) -> datetime:
+        return window_of(self.window, self.timezone, quarter_of(now))[0]
 
 
 class DraftBudget(SetBudget, kw_only=True, tag="draft_budget"):
@@ -177,10 +178,7 @@ def _store(
     if tallies_of:
         series, counts_from = tallies_of.series, tallies_of.counts_from
     else:
-        series, counts_from = (
-            context.new_id("bud"),
-            window_of(command.window, command.timezone, quarter_of(context.now))[0],
-        )
+        series, counts_from = context.new_id("bud"), command.window_start(context.now)
     scope = scopes_of(command.user, command.key, command.run)[0]
     account.state.budgeted = True
     return account.put(

@@ -54,7 +54,7 @@ def tally_of(account: LoadedAccount, counter: BudgetCounter) -> Tally:
 
 
 def hold_counters(account: LoadedAccount, hold: Hold) -> list[BudgetCounter]:
-    return counters_of(account, hold, hold.placed_at, (hold.model, *(hold.alternatives or ())))
+    return counters_of(account, hold, hold.placed_at, hold.models)
 
 
 def count_hold(account: LoadedAccount, hold: Hold, counters: list[BudgetCounter], amount: int) -> None:

@@ -18,7 +18,7 @@ from tillbook.db.records import UNNAMED
 from tillbook.db.table import Needs
 from tillbook.engine.command import CommandById
 from tillbook.engine.loaded import LoadedAccount
-from tillbook.engine.operation import Spec
+from tillbook.engine.operation import Result, Spec
 from tillbook.engine.records import RECEIPTS
 from tillbook.engine.services import Services
 from tillbook.errors import InvalidRequest
@@ -28,10 +28,16 @@ from tillbook.pricing.price import Used, requested_model
 from tillbook.reviews.records import MAYBE_OVERCHARGED, MAYBE_UNBILLED, REVIEWS, REVIEWS_ABOUT, Review, ReviewKind
 
 
-class Refund(CommandById[Entry], kw_only=True, tag="refund"):
+class ChargeCommand(CommandById[Result], kw_only=True):
+    charge_id: Name
+
+    async def find_account(self, services: Services) -> str:
+        return (await services.queries.call(self.charge_id, "charge_id")).account
+
+
+class Refund(ChargeCommand[Entry], kw_only=True, tag="refund"):
     """Return an amount, or all that is left of a charge, to the grants that paid it."""
 
-    charge_id: Name
     amount: PositiveAmount | None = None
     reason: Name
     review_id: Name | None = None
@@ -69,18 +75,15 @@ class Refund(CommandById[Entry], kw_only=True, tag="refund"):
             actor=self.actor or UNNAMED,
             idempotency_key=self.idempotency_key,
         )
+        assert entry.amount == amount
         reissue_expired(account, entry)
         mend(account, charge.id, *MAYBE_OVERCHARGED, by=self.actor)
         return entry
 
-    async def find_account(self, services: Services) -> str:
-        return (await services.queries.call(self.charge_id, "charge_id")).account
 
-
-class Correct(CommandById[Charge], kw_only=True, tag="correct"):
+class Correct(ChargeCommand[Charge], kw_only=True, tag="correct"):
     """Bill a call for other usage or another total."""
 
-    charge_id: Name
     used: Used
     reason: Name
 
@@ -116,9 +119,6 @@ class Correct(CommandById[Charge], kw_only=True, tag="correct"):
     def as_first_released(self, account: LoadedAccount) -> Self | None:
         used = without_the_held_model(account, self.charge_id, self.used)
         return None if used is None else replace(self, used=used)
-
-    async def find_account(self, services: Services) -> str:
-        return (await services.queries.call(self.charge_id, "charge_id")).account
 
 
 def _check_asks_for_a_refund(review: Review, charge: Charge) -> None:

@@ -51,9 +51,8 @@ class Heartbeat(HoldCommand[Hold], kw_only=True, tag="heartbeat"):
         """Keep a hold alive and note its usage, which only rises. Refused growth does not undo either."""
         hold = account[HOLDS].find(self.hold_id)
         if not hold.can_expire:
-            raise closed(
-                hold.id, HoldState.SETTLED if hold.settling else hold.state, "Only an open hold takes heartbeats."
-            )
+            state = HoldState.SETTLED if hold.settling else hold.state
+            raise closed(hold.id, state, "Only an open hold takes heartbeats.")
         hold = replace(hold, expires_at=max(hold.expires_at, account.context.now + timedelta(seconds=hold.ttl)))
         if self.provider_request_id:
             hold = replace(hold, provider_request_id=self.provider_request_id)
@@ -61,12 +60,11 @@ class Heartbeat(HoldCommand[Hold], kw_only=True, tag="heartbeat"):
         if self.usage_so_far is not None or self.amount_so_far is not None:
             prices = account.context.price_books[hold.price_book]
             so_far = Used(usage=self.usage_so_far, amount=self.amount_so_far)
-            models = (hold.model,) if hold.model else ()
-            amount = price(
-                prices, hold.markup_bps, so_far, hold.placed_at, models, hold.service_tier, hold.payees
-            ).amount
-            if amount >= (hold.amount_so_far or 0):
-                hold = replace(hold, usage_so_far=so_far.usage, amount_so_far=amount)
+            due = price(
+                prices, hold.markup_bps, so_far, hold.placed_at, hold.models[:1], hold.service_tier, hold.payees
+            )
+            if due.amount >= (hold.amount_so_far or 0):
+                hold = replace(hold, usage_so_far=so_far.usage, amount_so_far=due.amount)
 
         if self.grow_to and (growth := self.grow_to - hold.budgeted) > 0:
             counters = hold_counters(account, hold)

@@ -30,7 +30,6 @@ class Earning(Struct, frozen=True):
 
 DEFAULT_TTL = 15 * 60
 
-
 Ttl = Annotated[int, Meta(ge=1, le=26 * 3600, description="whole seconds, from 1 to 93,600 (26 hours)")]
 
 
@@ -146,6 +145,10 @@ class Hold(Labelled, frozen=True, kw_only=True):
     def can_expire(self) -> bool:
         return self.state is HoldState.OPEN and not self.settling
 
+    @property
+    def models(self) -> tuple[str, ...]:
+        return (self.model, *(self.alternatives or ())) if self.model else ()
+
 
 class Charge(Labelled, frozen=True, kw_only=True):
     """A call's permanent record."""
@@ -238,8 +241,7 @@ HOLDS = Table(
     "holds",
     Hold,
     key="id",
-    changing="amount byok_cost state settling provider_request_id usage_so_far amount_so_far expires_at "
-    "closed_at "
+    changing="amount byok_cost state settling provider_request_id usage_so_far amount_so_far expires_at closed_at "
     "review_id",
     missing="There is no hold {!r}.",
     find="t.account || '' = k0 and t.id = k1",
@@ -252,11 +254,9 @@ CHARGES = Table(
     "charges",
     Charge,
     key="id",
-    changing="amount cost refunded absorbed model served_model service_tier usage lines estimated "
-    "provider_request_id "
+    changing="amount cost refunded absorbed model served_model service_tier usage lines estimated provider_request_id "
     "entry_id draws digest earnings owed_until price_book markup_bps discount_bps reconciled_at "
-    "region reported_cost other_models unpriced requested_model refund_surplus markups payees "
-    "added_payee",
+    "region reported_cost other_models unpriced requested_model refund_surplus markups payees added_payee",
     missing="There is no charge {!r}.",
 )
 REPORTED_CHARGE = CHARGES.where(

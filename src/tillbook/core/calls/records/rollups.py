@@ -81,12 +81,18 @@ _ROLL_UP = "on conflict (account, grain, period, model, key_id, byok, shard) do 
 )
 ROLLUPS = Table("rollups", Rollup, key="account grain period model key_id byok shard", on_conflict=_ROLL_UP)
 
+
+def rows_of_provider(month: str, provider: str) -> str:
+    """Return the SQL condition for the rows that add up to a month's spend with a provider. The arguments are SQL."""
+    models = f"model > {provider} || '/' and model < {provider} || '0'"
+    return f"account = '' and grain = 'month' and period = {month} and {models} and not byok"
+
+
 PROVIDER_SPEND = Table(
     "rollups",
     ProviderSpend,
     key="month provider",
     is_shared=True,
-    find="t.account = '' and t.grain = 'month' and t.period = k0 and t.model > k1 || '/' and t.model < k1 || '0' "
-    "and not t.byok group by k0, k1",
+    find=f"{rows_of_provider('k0', 'k1')} group by k0, k1",
     sums="k0, k1, cast(sum(cost) as bigint)",
 )

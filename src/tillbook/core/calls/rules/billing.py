@@ -1,6 +1,7 @@
 """Billing a call. Settle, expiry and every correction end in `bill`, so corrections never stack."""
 
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from typing import Any
 
 from msgspec.structs import replace
@@ -87,12 +88,14 @@ def current_discount(account: LoadedAccount, call: Charge, model: str | None) ->
     if call.byok:
         return None
     prices = account.context.price_books[call.price_book]
-    spend = (
-        account.context[PROVIDER_SPEND].get(_spend_key(call, model))
-        if provider_of(model) in prices.tiered_providers
-        else None
-    )
+    spend = account.context[PROVIDER_SPEND].get(spend_key(prices, model, call.occurred_at))
     return discount_for(prices, model, spend.cost if spend else 0)
+
+
+def spend_key(prices: PriceBook, model: str | None, at: datetime) -> tuple[str, str] | None:
+    """Return the month and the provider whose spend sets a call's discount, or `None` if the provider has no tiers."""
+    provider = provider_of(model)
+    return (f"{at:%Y-%m}", provider) if provider in prices.tiered_providers else None
 
 
 def reprice_call(account: LoadedAccount, call: Charge, used: Used) -> Charge:
@@ -195,6 +198,7 @@ def bill(
             actor=actor,
             idempotency_key=cause.idempotency_key if cause else None,
         )
+        assert entry.amount == -difference
         entry_id = entry_id or entry.id
         if difference < 0:
             reissue_expired(account, entry)
@@ -206,33 +210,31 @@ def bill(
 
 def restate(account: LoadedAccount, charge: Charge) -> Charge:
     """Store a call's record, and move its budgets and its creators' earnings with it."""
-    if charge.payees or ((standing := account[CHARGES].get(charge.id)) and standing.earnings):
+    assert 0 <= charge.refunded <= charge.amount
+    standing = account[CHARGES].get(charge.id)
+    if charge.payees or (standing and standing.earnings):
         charge = accrue(account, charge)
     if account.has_budgets:
-        if standing := account[CHARGES].get(charge.id):
+        if standing:
             count_charge(account, standing, -1)
         count_charge(account, charge, +1)
     if account.context.price_books[charge.price_book].tiered_providers and not charge.byok:
-        if standing := account[CHARGES].get(charge.id):
+        if standing:
             _count_spend(account, standing, -1)
         _count_spend(account, charge, +1)
     return account.put(charge)
 
 
 def _count_spend(account: LoadedAccount, charge: Charge, sign: int) -> None:
-    """For the later calls of this batch. What is stored is the rollups."""
-    key = _spend_key(charge, charge.model)
-    if any(provider_of(charge.model) in prices.tiered_providers for prices in account.context.price_books.values()):
+    """Count a call's cost for the later calls of this batch. Later batches read it from the rollups."""
+    keys = (spend_key(prices, charge.model, charge.occurred_at) for prices in account.context.price_books.values())
+    if key := next(filter(None, keys), None):
         spend = account.context[PROVIDER_SPEND].get(key) or ProviderSpend(*key, 0)
         account.put(replace(spend, cost=spend.cost + sign * charge.cost))
 
 
 def _requested(call: Charge, alternatives: Sequence[str] | None) -> tuple[str, ...]:
     return (call.model, *(alternatives or ())) if call.model else ()
-
-
-def _spend_key(call: Charge, model: str | None) -> tuple[str, str]:
-    return f"{call.occurred_at:%Y-%m}", provider_of(model)
 
 
 def _at_cost(quote: Price) -> Price:

@@ -84,9 +84,8 @@ def priced_call_of(account: LoadedAccount, hold: Hold, used: Used) -> Charge:
 
 def other_model(account: LoadedAccount, hold: Hold, used: Used) -> str | None:
     """The model that served a call, if its hold did not name it."""
-    held = (hold.model, *(hold.alternatives or ())) if hold.model else ()
-    model = model_of(account.context.price_books[hold.price_book], used, held)
-    return None if model in held else model
+    model = model_of(account.context.price_books[hold.price_book], used, hold.models)
+    return None if model in hold.models else model
 
 
 def closed(hold_id: str, state: HoldState, advice: str) -> HoldClosed:

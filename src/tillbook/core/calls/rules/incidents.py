@@ -26,6 +26,5 @@ def join_incident(account: LoadedAccount, hold: Hold) -> Hold:
     if latest and latest.resolution is None and hold.expires_at < latest.created_at + _GATHERS_FOR:
         return replace(hold, review_id=latest.id)
     number = int(latest.about.removeprefix("incident ")) + 1 if latest else 1
-    return replace(
-        hold, review_id=flag(account, ReviewKind.EXPIRED_CALLS, None, _MESSAGE, about=f"incident {number}").id
-    )
+    review = flag(account, ReviewKind.EXPIRED_CALLS, None, _MESSAGE, about=f"incident {number}")
+    return replace(hold, review_id=review.id)

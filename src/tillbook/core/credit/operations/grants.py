@@ -27,6 +27,7 @@ from tillbook.money.amounts import format_usd
 from tillbook.payments.jobs.crediting import crediting_by_hand
 from tillbook.payments.records.payments import MANUAL
 
+GrantKind = Annotated[Literal["promotional", "purchased"], Meta(description='"promotional" or "purchased"')]
 DrawOrder = Annotated[int, Meta(ge=-(2**31), lt=2**31, description="a 32-bit integer")]
 
 
@@ -35,9 +36,7 @@ class GrantCredit(Command[Entry], kw_only=True, tag="grant"):
 
     amount: PositiveAmount
     reason: Name
-    kind: Annotated[Literal["promotional", "purchased"], Meta(description='"promotional" or "purchased"')] = (
-        "promotional"
-    )
+    kind: GrantKind = "promotional"
     payment_id: Name | None = None
     expires_at: Moment | None = None
     draw_order: DrawOrder = 0
@@ -47,8 +46,7 @@ class GrantCredit(Command[Entry], kw_only=True, tag="grant"):
     def __post_init__(self) -> None:
         if self.payment_id and self.kind != "purchased":
             raise InvalidRequest('A payment_id needs kind="purchased".', field="kind")
-        if self.expires_at:
-            self.expires_at = self.expires_at.astimezone(UTC)
+        self.expires_at = self.expires_at and self.expires_at.astimezone(UTC)
 
     def needs(self, account: LoadedAccount) -> Needs:
         return of_payment(account.id, self.payment_id) if self.payment_id else ()
@@ -60,8 +58,7 @@ class GrantCredit(Command[Entry], kw_only=True, tag="grant"):
             if payment is None or payment.amount != self.amount:
                 raise conflict(self.payment_id)
             return replace(account[ENTRIES][payment.grant], replayed=True)
-        if self.expires_at and self.expires_at <= account.moment:
-            raise InvalidRequest("expires_at must be in the future.", field="expires_at")
+        _check_expiry(account, self.expires_at)
         terms = {"expires_at": self.expires_at, "draw_order": self.draw_order}
         if self.payment_id:
             return credit(account, self.payment_id, MANUAL, in_dollars(self.amount), self.reason, self, **terms)
@@ -126,7 +123,7 @@ class OpenBalance(Command[Opening], kw_only=True, tag="open_balance"):
     """Bring a balance over from other books: once for each account, kind and expiry. A negative one is a debt."""
 
     amount: SignedAmount
-    kind: Annotated[Literal["promotional", "purchased"], Meta(description='"promotional" or "purchased"')] = "purchased"
+    kind: GrantKind = "purchased"
     expires_at: Moment | None = None
     dry_run: bool = False
 
@@ -155,8 +152,7 @@ class OpenBalance(Command[Opening], kw_only=True, tag="open_balance"):
                 was = f"{self.account!r} was opened with {format_usd(receipt.digest)} of that credit"
                 raise IdempotencyConflict(f"{was}; adjust the account to change it.")
             return replace(opening, replayed=True)
-        if self.expires_at and self.expires_at <= account.moment:
-            raise InvalidRequest("expires_at must be in the future.", field="expires_at")
+        _check_expiry(account, self.expires_at)
         if self.dry_run:
             return opening
         account.exists = True
@@ -184,3 +180,8 @@ class ListGrants(Read[Page[Grant]], kw_only=True, tag="grants"):
     async def perform(self, services: Services) -> Page[Grant]:
         await current_account(services, self.account)
         return Page(sorted(await services.queries.live_grants(self.account), key=draw_order))
+
+
+def _check_expiry(account: LoadedAccount, expires_at: datetime | None) -> None:
+    if expires_at and expires_at <= account.moment:
+        raise InvalidRequest("expires_at must be in the future.", field="expires_at")

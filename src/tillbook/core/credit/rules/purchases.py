@@ -61,6 +61,7 @@ def credit(
         actor=cause.actor if cause else TILLBOOK,
         idempotency_key=cause.idempotency_key if cause else None,
     )
+    assert entry.amount == price.amount
     transfer(account, cash(rail), House.FEES, price.fee, id)
     where = {"account": entry.account, "grant": entry.sequence, "entry_id": entry.id, "created_at": entry.booked_at}
     account.put(Payment(id=id, rail=rail, **where, **price.terms()))  # type: ignore[arg-type]

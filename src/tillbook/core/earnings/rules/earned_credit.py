@@ -6,7 +6,7 @@ owner's next batch books it before anything else, which may leave setbacks for f
 
 from msgspec.structs import replace
 
-from tillbook.core.credit.rules import grants as credit
+from tillbook.core.credit.rules import grants
 from tillbook.core.credit.rules.sources import reversed_sources, source_of
 from tillbook.core.earnings.records import (
     ACCRUALS,
@@ -33,7 +33,7 @@ def grant(account: LoadedAccount, amount: int, actor: str | None, idempotency_ke
     sums = _sums(account)
     generations = [part.generation for part in sums] + [earned.generation for earned in _oldest_first(account)]
     cash_in_batch = -sum(a.amount for a in account.loaded(ACCRUALS) if a.kind == "payout" and a.house != House.EARNINGS)
-    credit.new_grant(account, amount, "purchased")
+    grants.new_grant(account, amount, "purchased")
     entry = post(
         account, EntryKind.GRANT, House.EARNINGS, reason="earnings", actor=actor, idempotency_key=idempotency_key
     )
@@ -113,14 +113,14 @@ def _claw_back(account: LoadedAccount, earned: EarnedCredit, total: int) -> None
     difference = total - earned.clawed_back
     earned = account.put(replace(earned, clawed_back=total, was_reversed=True))
     if difference > 0:
-        credit.take(account, earned, difference)
+        grants.take(account, earned, difference)
         kind, reason = EntryKind.CLAWBACK, "earnings reversed"
     else:
-        credit.restore(account, earned, -difference)
+        grants.restore(account, earned, -difference)
         kind, reason = EntryKind.RESTORATION, "earnings restored"
-    credit.reissue_expired(
-        account, post(account, kind, House.EARNINGS, corrects=earned.id, reason=reason, actor=TILLBOOK)
-    )
+    entry = post(account, kind, House.EARNINGS, corrects=earned.id, reason=reason, actor=TILLBOOK)
+    assert entry.amount == -difference
+    grants.reissue_expired(account, entry)
     add_accrual(account, earned.account, "payout", difference, House.EARNINGS, earned.id)
     charge_back(account, source_of(account, earned.grant))
 
