@@ -108,7 +108,7 @@ def document() -> dict[str, Any]:
 
 def _public_schemas(schemas: dict[str, Any], paths: dict[str, Any]) -> dict[str, Any]:
     """Leave out the bookkeeping fields, and the schemas that only they refer to."""
-    used, unread = set(), [paths]
+    used, unread = set[str](), [paths]
     while unread:
         for name in set(re.findall(r'"#/components/schemas/(.+?)"', msgspec.json.encode(unread.pop()).decode())) - used:
             used.add(name)
