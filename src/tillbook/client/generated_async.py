@@ -150,7 +150,7 @@ class AsyncMethods(Caller):
         low_balance: int | None = None,
         **write: Unpack[Write],
     ) -> Account:
-        """Create an account. One that exists is left as it is."""
+        """Create an account. An account that exists already is left as it is."""
         return await self._call(CreateAccount, id=id, credit_limit=credit_limit, low_balance=low_balance, **write)
 
     async def set_credit_limit(
@@ -160,17 +160,17 @@ class AsyncMethods(Caller):
         return await self._call(SetCreditLimit, account=account, credit_limit=credit_limit, **write)
 
     async def set_low_balance(self, account: str, low_balance: int | None = None, **write: Unpack[Write]) -> Account:
-        """Set the balance below which an event is sent, or none."""
+        """Set the balance below which an event is sent. Give no amount to stop these events."""
         return await self._call(SetLowBalance, account=account, low_balance=low_balance, **write)
 
     async def set_markup(
         self, account: str, markup_bps: int | None = None, *, model: str = "*", **write: Unpack[Write]
     ) -> Account:
-        """Set an account's own markup for a model, for `provider/*` or for everything. Without one, remove it."""
+        """Set an account's own markup for a model, for `provider/*` or for everything. Give no markup to remove it."""
         return await self._call(SetMarkup, account=account, markup_bps=markup_bps, model=model, **write)
 
     async def pause(self, account: str, **write: Unpack[Write]) -> Account:
-        """Refuse new calls. Those under way still settle."""
+        """Refuse an account's new calls. Calls that are under way still settle."""
         return await self._call(Pause, account=account, **write)
 
     async def resume(self, account: str, **write: Unpack[Write]) -> Account:
@@ -192,11 +192,11 @@ class AsyncMethods(Caller):
         )
 
     async def balance(self, account: str) -> Balance:
-        """An account's balance, what is held and what is available."""
+        """Return an account's balance, what is held and what is available."""
         return await self._call(GetBalance, account=account)
 
     def accounts(self) -> AsyncIterator[Account]:
-        """All accounts, by id."""
+        """List all accounts, in the order of their ids."""
         return self._all(ListAccounts)
 
     async def set_budget(
@@ -221,7 +221,7 @@ class AsyncMethods(Caller):
         throttle_at: int = 90,
         **write: Unpack[Write],
     ) -> Budget:
-        """Create or replace a budget. Without an account it covers the whole service."""
+        """Create or replace a budget. A budget without an account covers the whole service."""
         return await self._call(
             SetBudget,
             id=id,
@@ -249,7 +249,7 @@ class AsyncMethods(Caller):
         return await self._call(DeleteBudget, id=id, **write)
 
     async def get_budget(self, id: str) -> Budget:
-        """A budget, with its use in the present window."""
+        """Return a budget, with its use in the present window."""
         return await self._call(GetBudget, id=id)
 
     async def refund(
@@ -265,19 +265,19 @@ class AsyncMethods(Caller):
         return await self._call(Refund, charge_id=charge_id, amount=amount, reason=reason, review_id=review_id, **write)
 
     async def get_hold(self, hold_id: str) -> Hold:
-        """A hold, until 30 days after it closes."""
+        """Return a hold. A hold is kept for 30 days after it closes."""
         return await self._call(GetHold, hold_id=hold_id)
 
     async def get_charge(self, charge_id: str) -> Charge:
-        """A call's permanent record, by its own id or its hold's."""
+        """Return a call's permanent record, by its own id or its hold's."""
         return await self._call(GetCharge, charge_id=charge_id)
 
     def holds(self, account: str) -> AsyncIterator[Hold]:
-        """An account's open holds, oldest first."""
+        """List an account's open holds, oldest first."""
         return self._all(ListHolds, account=account)
 
     def charges(self, account: str, *, request_id: str | None = None) -> AsyncIterator[Charge]:
-        """An account's calls, oldest first."""
+        """List an account's calls, oldest first."""
         return self._all(ListCharges, account=account, request_id=request_id)
 
     async def set_allowance(
@@ -322,11 +322,11 @@ class AsyncMethods(Caller):
         return await self._call(Adjust, account=account, amount=amount, reason=reason, **write)
 
     async def grants(self, account: str) -> list[Grant]:
-        """The grants that have credit left, in the order in which they are spent."""
+        """List the grants that have credit left, in the order in which they are spent."""
         return (await self._call(ListGrants, account=account)).data
 
     def entries(self, account: str) -> AsyncIterator[Entry]:
-        """An account's journal, oldest first."""
+        """List an account's journal, oldest first."""
         return self._all(ListEntries, account=account)
 
     async def set_listing(

@@ -15,10 +15,10 @@ from tillbook.engine.services import Services
 
 
 class CatchUp(Command[Account], kw_only=True, tag="catch_up"):
-    """Only do what every command does first: expire and renew what is due."""
+    """Expire and renew what is due, as every command does first, and do nothing else."""
 
     skip_locked: bool = False
-    """Answer `None` instead of waiting for an account that is locked elsewhere."""
+    """The command answers `None` instead of waiting for an account that is locked elsewhere."""
 
     def needs(self, account: LoadedAccount) -> Needs:
         yield UNBOOKED_SETBACKS(account.id)
@@ -59,7 +59,10 @@ async def catch_up_all(services: Services) -> bool:
 
 
 async def catch_up_accounts(engine: Engine, queries: Queries, now: datetime) -> bool:
-    """Whether any was due. One that is locked is left for next time, and one that fails raises only at the end."""
+    """Catch up every account that is due, and return whether there was any.
+
+    A locked account is left for next time. A failure is raised only after the other accounts have had their turn.
+    """
     failures: list[BaseException] = []
     done: set[str] = set()
     while due := [account.id for account in await queries.due_accounts(now) if account.id not in done]:

@@ -32,7 +32,7 @@ CreditValue = Annotated[int, Meta(ge=1, le=1000 * DOLLAR, description="an intege
 
 
 class CreateAccount(Command[Account], kw_only=True, tag="create_account"):
-    """Create an account. One that exists is left as it is."""
+    """Create an account. An account that exists already is left as it is."""
 
     account: Name = msgspec.field(name="id")
     credit_limit: CreditLimit = 0
@@ -41,7 +41,6 @@ class CreateAccount(Command[Account], kw_only=True, tag="create_account"):
     spec = Spec("POST /v1/accounts", positional=("id",), is_safe_to_repeat=True, creates_account=True)
 
     def apply(self, account: LoadedAccount) -> Account:
-        """An account that exists already stays as it is."""
         if account.exists:
             return replace(account.state.as_account(), replayed=True)
         account.exists = True
@@ -63,7 +62,7 @@ class SetCreditLimit(Command[Account], kw_only=True, tag="set_credit_limit"):
 
 
 class SetLowBalance(Command[Account], kw_only=True, tag="set_low_balance"):
-    """Set the balance below which an event is sent, or none."""
+    """Set the balance below which an event is sent. Give no amount to stop these events."""
 
     low_balance: Amount | None = None
 
@@ -75,7 +74,7 @@ class SetLowBalance(Command[Account], kw_only=True, tag="set_low_balance"):
 
 
 class SetMarkup(Command[Account], kw_only=True, tag="set_markup"):
-    """Set an account's own markup for a model, for `provider/*` or for everything. Without one, remove it."""
+    """Set an account's own markup for a model, for `provider/*` or for everything. Give no markup to remove it."""
 
     markup_bps: MarkupBps | None = None
     model: Name = "*"
@@ -83,10 +82,10 @@ class SetMarkup(Command[Account], kw_only=True, tag="set_markup"):
     spec = Spec("PUT /v1/accounts/{account}/markup", positional=("account", "markup_bps"))
 
     def apply(self, account: LoadedAccount) -> Account:
-        """Calls that are held already keep their terms."""
+        """Change the markup for new calls. Calls that are held already keep their terms."""
         former = account.state.markups
         markups = dict(former or {})
-        # One that is set can be removed even if its model is no longer priced.
+        # A markup that is set can be removed even if its model is no longer priced.
         name = self.model if self.model in markups else account.context.prices.models.pattern(self.model)
         markups.pop(name, None)
         if self.markup_bps is not None:
@@ -101,7 +100,7 @@ class SetMarkup(Command[Account], kw_only=True, tag="set_markup"):
 
 
 class Pause(Command[Account], kw_only=True, tag="pause"):
-    """Refuse new calls. Those under way still settle."""
+    """Refuse an account's new calls. Calls that are under way still settle."""
 
     spec = Spec("POST /v1/accounts/{account}/pause", positional=("account",))
 
@@ -143,7 +142,7 @@ class SetCurrency(Command[Account], kw_only=True, tag="set_currency"):
         yield RATES.by_key(self.currency)
 
     def apply(self, account: LoadedAccount) -> Account:
-        """Earlier entries keep the currency and rate that applied to them."""
+        """Change the currency of new entries. Earlier entries keep the currency and rate that applied to them."""
         if self.currency == USD:
             account.state.display = None
         elif self.currency == CREDITS:
@@ -155,7 +154,7 @@ class SetCurrency(Command[Account], kw_only=True, tag="set_currency"):
 
 
 class GetBalance(Read[Balance], kw_only=True, tag="balance"):
-    """An account's balance, what is held and what is available."""
+    """Return an account's balance, what is held and what is available."""
 
     account: Name
 
@@ -176,7 +175,7 @@ class GetBalance(Read[Balance], kw_only=True, tag="balance"):
 
 
 class GetAccount(Read[Account], kw_only=True, tag="get_account"):
-    """An account's settings."""
+    """Return an account's settings."""
 
     account: Name
 
@@ -187,7 +186,7 @@ class GetAccount(Read[Account], kw_only=True, tag="get_account"):
 
 
 class ListAccounts(Paged[Page[Account]], kw_only=True, tag="accounts"):
-    """All accounts, by id."""
+    """List all accounts, in the order of their ids."""
 
     spec = Spec("GET /v1/accounts", roles=READERS)
 

@@ -19,7 +19,7 @@ class Allowance(Struct, frozen=True, kw_only=True):
     period_start: datetime
     renews_at: datetime
     rolled_over: int = 0
-    """Credit carried into the current month."""
+    """The credit that was carried into the current month."""
     replayed: bool = False
 
 
@@ -31,7 +31,7 @@ class Card(Struct, frozen=True, kw_only=True):
     method: str
     description: str
     top_up: str
-    """The one that saved it."""
+    """The id of the top-up that saved the card."""
     fingerprint: Bookkeeping[str | None] = None
     """The rail's mark for the card's number, which stays the same when the card is saved again."""
 
@@ -55,10 +55,10 @@ class Decline(Struct, frozen=True, kw_only=True):
     card: Card
     at: datetime
     until: datetime
-    """The card rests until then."""
+    """The card is not tried again before this time."""
     retry: Retry
     is_forgiven: bool = False
-    """The card has paid since."""
+    """The card has paid since this decline."""
 
 
 class Charged(Struct, frozen=True):
@@ -76,47 +76,47 @@ class AutoRefill(Struct, frozen=True, kw_only=True):
     monthly_cap: int
     """The most that the card is charged in a month of UTC, fees included."""
     currency: str | None = None
-    """If set, the terms are the next three, in its minor units. Those above are then their worth when they were set."""
+    """The currency of the three `local_` terms. The dollar terms then give their worth when they were set."""
     local_threshold: int | None = None
     local_amount: int | None = None
     local_monthly_cap: int | None = None
     operators_cap: int | None = None
     """The monthly cap that the operator set, which the customer cannot go above."""
     operators_currency: str | None = None
-    """Set, with the next, if the operator gave local amounts."""
+    """The currency of `local_operators_cap`, if the operator gave local amounts."""
     local_operators_cap: int | None = None
     month: str | None = None
     spent: int = 0
-    """What refills have bought in that month, with the one under way."""
+    """The credit that refills have bought in `month`, including the refill under way."""
     fees: int = 0
     charged: dict[str, Charged] = {}
-    """The two together, by the currency of the charges."""
+    """The sum of `spent` and `fees`, by the currency in which the card was charged."""
     attempt: str | None = None
-    """The top-up under way."""
+    """The id of the top-up that is under way."""
     attempt_sent_at: Bookkeeping[datetime | None] = None
     """The last time that the attempt was cleared to charge the card."""
     declines: int = 0
-    """Those of the saved card, in a row."""
+    """The number of times in a row that the saved card was declined."""
     declined: Bookkeeping[tuple[Decline, ...]] = ()
-    """Those of all cards that still limit attempts, oldest first."""
+    """The declines, of any card, that still limit attempts. The oldest comes first."""
     paused_until: datetime | None = None
     paid_at: datetime | None = None
-    """When the last refill was paid."""
+    """The time at which the last refill was paid."""
     half_used_at: Bookkeeping[int] = 0
     """The available credit at which half of the last refill is used."""
     paced_until: Bookkeeping[datetime | None] = None
-    """Each paid refill moves this on, and none starts while it is far ahead."""
+    """A time that each paid refill moves on. No refill starts while this time is far ahead."""
     replayed: bool = False
 
 
 class Display(Struct, frozen=True):
-    """What an account reads its amounts in, if not dollars."""
+    """The currency or the credits in which an account reads its amounts, if not dollars."""
 
     currency: str
     credit_value: int | None = None
-    """Set if `currency` is the name of credits."""
+    """The worth of one credit, if `currency` is the name of credits."""
     carried: int = DOLLAR * PAR // 2
-    """A fraction of a minor unit. It starts at a half, so that totals are rounded to the nearest."""
+    """The fraction of a minor unit that rounding has left. It starts at a half, so totals round to the nearest."""
 
     @property
     def own_rate(self) -> int | None:
@@ -133,16 +133,16 @@ class Account(Struct, frozen=True, kw_only=True):
     paused: bool
     allowance: Allowance | None
     low_balance: int | None
-    """A balance that falls below this is announced."""
+    """An event is sent when the balance falls below this amount."""
     currency: str
     credit_value: int | None
-    """Set if `currency` is the name of credits: what one is worth."""
+    """The worth of one credit, if `currency` is the name of credits."""
     card: Card | None
     auto_refill: AutoRefill | None
     payee: str | None
-    """Its id at Routable."""
+    """The account's id at Routable."""
     markups: dict[str, int]
-    """Its own, in basis points, by a model's name, `provider/*` or `*`."""
+    """The account's own markups in basis points, by a model's name, `provider/*` or `*`."""
     created_at: datetime
     replayed: bool = False
 
@@ -152,14 +152,14 @@ class Balance(Struct, frozen=True, kw_only=True):
     balance: int
     held: int
     available: int | None
-    """Balance plus credit limit, less open holds. `None` on an unlimited account."""
+    """The balance plus the credit limit, less open holds. An unlimited account has `None`."""
     debt: int
     recovery_debt: int
-    """Owed for reversed payments. While there is any, new calls are refused."""
+    """The amount that is owed for reversed payments. New calls are refused while there is any."""
     credit_limit: int | Literal["unlimited"]
     paused: bool
     currency: str | None = None
-    """Set, with the balance in its minor units at the latest rate, if the account does not read in dollars."""
+    """The account's currency, if it is not dollars. The `local_` figures are its minor units at the latest rate."""
     local_balance: int | None = None
     local_available: int | None = None
     leased: int = 0
@@ -171,7 +171,7 @@ class AccountState(Struct, kw_only=True):
 
     id: str
     credit_limit: int | None
-    """`None` is unlimited."""
+    """The limit is `None` on an unlimited account."""
     paused: bool = False
     allowance: Allowance | None = None
     low_balance: int | None = None
@@ -181,11 +181,11 @@ class AccountState(Struct, kw_only=True):
     payee: str | None = None
     markups: dict[str, int] | None = None
     budgeted: bool = False
-    """It has had a budget. Other accounts are spared the look-up."""
+    """The account has had a budget. Other accounts are spared the look-up."""
     has_ceilings: bool = False
-    """It may have an open hold with a ceiling. Other accounts are spared the look-up."""
+    """The account may have an open hold with a ceiling. Other accounts are spared the look-up."""
     has_earned_credit: bool = False
-    """It has taken earnings as credit. Other accounts are spared the look-ups."""
+    """The account has taken earnings as credit. Other accounts are spared the look-ups."""
     created_at: datetime
     balance: int = 0
     held: int = 0
@@ -197,12 +197,12 @@ class AccountState(Struct, kw_only=True):
     repaid: int = 0
     recovery_debt: int = 0
     booked_at: datetime | None = None
-    """No new entry is booked before this, which is the time of the latest entry that had a trusted clock."""
+    """The time of the latest entry that had a trusted clock. No new entry is booked before it."""
     refill_due_at: datetime | None = None
     due_at: datetime | None = None
-    """No hold, grant or allowance runs out before this."""
+    """No hold, grant or allowance runs out before this time."""
     waiting: bool = False
-    """Expired credit is still part of the balance."""
+    """Expired credit is still part of the balance, because an earlier hold may need it."""
 
     @property
     def available(self) -> int | None:

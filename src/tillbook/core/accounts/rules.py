@@ -23,7 +23,7 @@ def latest_rate(account: LoadedAccount, currency: str) -> int:
 
 
 def fresh_rate(account: LoadedAccount, currency: str) -> int:
-    """For taking money. Billing a call makes do with a rate of any age."""
+    """Return a rate that is recent enough for taking money. Billing a call accepts a rate of any age."""
     if currency in (USD, "USDC"):
         return PAR
     known = account.context[RATES].get(currency)
@@ -34,7 +34,10 @@ def fresh_rate(account: LoadedAccount, currency: str) -> int:
 
 
 def convert(account: LoadedAccount, display: Display, amount: int) -> tuple[int, int]:
-    """The rate and the minor units for an entry. What rounding leaves goes into the next, so small charges add up."""
+    """Return an entry's rate and minor units.
+
+    What rounding leaves goes into the next entry, so small charges add up.
+    """
     rate = display.own_rate or account.context[RATES][display.currency].rate
     local_amount, carried = divmod(amount * rate * 10**display.decimals + display.carried, DOLLAR * PAR)
     account.state.display = replace(display, carried=carried)

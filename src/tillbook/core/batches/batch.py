@@ -1,4 +1,4 @@
-"""One transaction's work, apart from its I/O: what to lock, what to load, what to write and what to answer."""
+"""A transaction's work, apart from its I/O: what to lock, what to load, what to write and what to answer."""
 
 import secrets
 from collections import defaultdict
@@ -44,11 +44,14 @@ class Batch:
         beside: bool = False,
         sure_until: Callable[[], datetime | None] = lambda: None,
     ) -> None:
-        """One that runs `beside` another batch does nothing if the two would share counters."""
+        """Group the commands by account.
+
+        A batch that runs `beside` another does nothing if they would share counters.
+        """
         self.results: list[Any] = [BUSY] * len(commands)
         self.takes_locks = takes_locks
         self._set_back: dict[str, set[str]] = {}
-        """By account: the owners for whom it stored a setback."""
+        """The owners for whom this batch stored a setback, by the account that caused it."""
         self._commands = commands
         self._clock, self._sure_until = clock, sure_until
         self._cache = cache
@@ -61,12 +64,12 @@ class Batch:
         self.locks_everything = self.budget_owner == SERVICE
         """A budget for the whole service changes between other batches, so that no call escapes its count."""
         self.shares_counters = False
-        """It found a budget for the whole service, or volume tiers. All accounts count in those."""
+        """The batch found a budget for the whole service, or volume tiers, in which all accounts count."""
         self._is_beside = beside
         self._stages = [needs.first_needs, needs.further_needs, *_BUDGET_STAGES]
 
     def open(self, locked: Iterable[AccountState], shared_facts: Sequence[Any], busy: Collection[str] = ()) -> None:
-        """The time is read here, under the locks, so that an account's entries are booked in order."""
+        """Take the locked accounts. The time is read here, under the locks, so that entries are booked in order."""
         version, price_book, has_service_budgets, has_listed_models = shared_facts
         migrations.refuse_newer(version)  # A newer release may have opened the database since this process did.
         self._context = context = BatchContext(self._clock(), secrets.token_hex(5), self._prices, price_book)
@@ -80,7 +83,7 @@ class Batch:
                 self._loaded[id] = LoadedAccount(context, unborn, exists=id == SERVICE)
 
     def needs(self) -> Keys:
-        """What to load next. Empty once the rules can run."""
+        """Return what to load next, or nothing once the rules can run."""
         while self._stages:
             needed = self._not_asked(self._stages[0])
             if not needed or self._stages[0] is not needs.further_needs:
@@ -132,19 +135,19 @@ class Batch:
         return changes
 
     def follow_ups(self) -> list[Statement]:
-        """To be run after the changes are written."""
+        """Return the SQL that must run after the changes are written."""
         counted, deleted = self._context.budget_to_count, self._context.budget_to_delete
         return [count_earlier_calls(counted)] if counted else [delete_budget(deleted)] if deleted else []
 
     def follow_up_commands(self) -> dict[str, list[CatchUp]]:
-        """Have owners book the setbacks that this batch stored for them."""
+        """Return the commands that make owners book the setbacks that this batch stored for them."""
         return {cause: [CatchUp(account=owner) for owner in owners] for cause, owners in self._set_back.items()}
 
     def _has_tiers(self) -> bool:
         return any(prices.tiered_providers for prices in self._prices.values())
 
     def _additions(self, as_loaded: dict[Any, Tally]) -> list[Struct]:
-        """What to add to each tally. Those of the whole service have no lock, so batches spread over several rows."""
+        """Return what to add to each tally. The service's tallies have no lock, so batches spread over several rows."""
         shared = {budget.series for budget in self._context.loaded(BUDGETS) if budget.account == SERVICE}
         shard = secrets.randbelow(_SERVICE_SHARDS) if shared else 0
         additions: list[Struct] = []

@@ -1,4 +1,4 @@
-"""What must be in a book before its commands can run. The store asks again until nothing new is needed."""
+"""What a batch must load before its commands can run. The database asks again until nothing new is needed."""
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime
@@ -33,7 +33,7 @@ from tillbook.reviews.records import LATEST_INCIDENT, REVIEWS, ReviewKind
 
 
 def first_needs(account: LoadedAccount, batch: Sequence[Command[Any]]) -> Needs:
-    """What the account's row and the commands call for. For most batches that is everything."""
+    """Load what the account's row and the commands call for. Most batches need nothing more."""
     is_due = account.is_due
     if is_due:
         yield OPEN_HOLDS(account.id)
@@ -65,7 +65,7 @@ def first_needs(account: LoadedAccount, batch: Sequence[Command[Any]]) -> Needs:
 
 
 def further_needs(account: LoadedAccount, batch: Sequence[Command[Any]]) -> Needs:
-    """What the records loaded so far point to."""
+    """Load what the records that are loaded so far point to."""
     state = account.state
     for command in batch:
         yield from command.further_needs(account)
@@ -109,7 +109,7 @@ def further_needs(account: LoadedAccount, batch: Sequence[Command[Any]]) -> Need
 
 
 def budget_needs(account: LoadedAccount, batch: Sequence[Command[Any]]) -> Needs:
-    """Once every call that the batch can touch is loaded."""
+    """Load the budgets. This needs every call that the batch can touch to be loaded first."""
     for labels in {(call.user, call.key_id, call.run) for call, _ in _calls(account, batch)}:
         for scope in scopes_of(*labels):
             yield BUDGETS_IN_SCOPE(account.id, scope)
@@ -127,7 +127,10 @@ def tally_needs(account: LoadedAccount, batch: Sequence[Command[Any]]) -> Needs:
 
 
 def spend_needs(account: LoadedAccount, batch: Sequence[Command[Any]]) -> Needs:
-    """Once the price books are, if any has volume discounts."""
+    """Load the month's spend with providers that have volume discounts.
+
+    This needs the price books to be loaded first.
+    """
     times = [at for _, at in _calls(account, batch)] + [charge.occurred_at for charge in account.loaded(CHARGES)]
     return of_discounts(account, times)
 
@@ -160,7 +163,7 @@ def _calls(account: LoadedAccount, batch: Sequence[Command[Any]]) -> list[tuple[
 
 
 def _may_repay_debt(account: LoadedAccount, batch: Sequence[Command[Any]]) -> bool:
-    """Only a grant repays debt: a new one, or a loaded one that gets credit back or rolls over."""
+    """Return whether a grant may repay debt: a new grant, or a loaded one that gets credit back or rolls over."""
     allowance = account.state.allowance
     renews = allowance is not None and allowance.renews_at <= account.context.now
     return renews or bool(account.loaded(GRANTS)) or any(command.spec.adds_credit for command in batch)

@@ -1,4 +1,4 @@
-"""Running one command against its account's book."""
+"""Running one command on its loaded account. What has fallen due comes first, so no rule waits for a background job."""
 
 from collections.abc import Callable
 from datetime import datetime
@@ -22,7 +22,7 @@ from tillbook.errors import BudgetExceeded, TillbookError
 
 
 def run_command(account: LoadedAccount, command: Command[Any]) -> Any:
-    """The command's result or its error. One that raised has moved nothing in the book."""
+    """Return the command's result or its error. A command that raised an error has changed nothing."""
     try:
         if not account.exists and not command.spec.creates_account:
             raise ACCOUNTS.missing(command.account)
@@ -39,7 +39,7 @@ def run_command(account: LoadedAccount, command: Command[Any]) -> Any:
 
 
 def _watched(account: LoadedAccount, rule: Callable[..., Any], *arguments: object) -> Any:
-    """Run a rule, and act on the lines that it crossed."""
+    """Run a rule, and then act on any low balance or budget threshold that it crossed."""
     balance = account.state.balance
     result = rule(account, *arguments)
     assert not any(account.moves.values()), "A rule moved credit and posted no entry."

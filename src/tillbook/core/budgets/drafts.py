@@ -12,7 +12,7 @@ from tillbook.core.budgets.records import BUDGETS, period_of
 from tillbook.db.database import Database
 
 FEW_CALLS = 1000
-"""This many are counted in the budget's own commit, which takes a few milliseconds."""
+"""A budget counts up to this many earlier calls in its own commit, which takes a few milliseconds."""
 
 _TALLIES_PER_COMMIT = 200
 

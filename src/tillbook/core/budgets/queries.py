@@ -14,12 +14,12 @@ from tillbook.reviews.records import ReviewKind
 Statement = tuple[str, tuple[object, ...]]
 
 IS_COUNTED = "coalesce(draft, '') <> 'counting'"
-"""True of a budget whose tallies are complete."""
+"""The condition for a budget whose tallies are complete."""
 
 _TALLY = "series, period, subject, shard, spent, held, leased, notified, refused_at"
 _EARLIER_CALLS_SHARD = -1
 _REDATED = f"id < $1 and id in (select charge_id from reviews where kind = '{ReviewKind.DOUBTFUL_TERMS}')"
-"""Finds the calls whose claimed time, which is in their id, the ledger may have replaced with a later one."""
+"""The condition for calls whose claimed time, which is in their id, the ledger may have replaced with a later one."""
 _LABELS = '"user", key_id, run, feature, model, byok'
 
 SUBJECT = """case b.per when 'user' then c."user" when 'key' then c.key_id when 'run' then c.run else '' end"""
@@ -86,7 +86,7 @@ def missing_from(draft: StoredBudget) -> Statement:
 
 
 def add_missing(series: str, period: int, rows: Sequence[tuple[Any, ...]]) -> Statement:
-    """The rows have a shard of their own, so storing them twice changes nothing."""
+    """Store what `missing_from` found. The rows have a shard of their own, so storing them twice changes nothing."""
     values = ", ".join(
         f"($1, {period}, ${number}, {_EARLIER_CALLS_SHARD}, {spent}, {held}, {leased}, 0, 0)"
         for number, (_, spent, held, leased) in enumerate(rows, 2)
@@ -95,7 +95,7 @@ def add_missing(series: str, period: int, rows: Sequence[tuple[Any, ...]]) -> St
 
 
 def _earlier_calls(budget: StoredBudget) -> Statement:
-    """The last parameter is the series."""
+    """Find the calls that a budget counts so far. The last parameter is the budget's series."""
     charges, owned, parameters = _narrowed(budget.account, budget.run, budget.counts_from)
     calls = f"{counted_calls(charges, owned)} union all {counted_calls(f'{_REDATED} and {owned}', 'false')}"
     sql = f"""
@@ -107,14 +107,17 @@ def _earlier_calls(budget: StoredBudget) -> Statement:
 
 
 def _narrowed(account: str, run: str | None, start: datetime) -> tuple[str, str, tuple[object, ...]]:
-    """Conditions on charges and on holds. Only a redated charge's id is older than the time at which it counts."""
+    """Return conditions on charges and on holds.
+
+    Only a redated charge's id is older than the time at which it counts.
+    """
     given = {name: value for name, value in (("account", account), ("run", run)) if value}
     owned = " and ".join(f"{name} = ${number}" for number, name in enumerate(given, 2)) or "true"
     return f"id >= $1 and {owned}", owned, (f"chg_{id_stem(start)}", *given.values())
 
 
 def delete_budget(budget: StoredBudget) -> Statement:
-    """Its tallies are left for the purge."""
+    """Delete a budget's row. Its tallies are left for the purge."""
     return "delete from budgets where id = $1", (budget.id,)
 
 

@@ -18,7 +18,7 @@ Window = Literal["day", "week", "month", "lifetime"]
 Per = Literal["user", "key", "run"]
 
 CUSTOMERS_OWN = "portal:"
-"""Begins the ids of the budgets that customers set themselves."""
+"""The prefix of the ids of budgets that customers set themselves."""
 
 _QUARTER_HOUR = timedelta(minutes=15)
 
@@ -37,10 +37,10 @@ class BudgetTerms(Struct, frozen=True, kw_only=True):
     include_byok: bool
     alert_only: bool
     notify_at: tuple[int, ...]
-    """Percentages of the limit."""
+    """The percentages of the limit at which an event is sent."""
     throttle_at: int
     currency: str | None = None
-    """If set, the budget is `local_limit` minor units of it, and `limit` is their worth at the latest rate."""
+    """The currency of `local_limit`, if there is one. `limit` is then its worth at the latest rate."""
     local_limit: int | None = None
 
     @property
@@ -50,11 +50,11 @@ class BudgetTerms(Struct, frozen=True, kw_only=True):
 
 class Budget(BudgetTerms, frozen=True, kw_only=True):
     account: str | None
-    """`None` is the whole service."""
+    """The account is `None` on a budget for the whole service."""
     spent: int
     held: int
     remaining: int | None
-    """The limit less what is spent and held. `None` where `per` is set and the figures are those of all together."""
+    """The limit less what is spent and held. It is `None` if `per` is set and the figures are those of all together."""
     resets_at: datetime | None
     replayed: bool = False
 
@@ -62,20 +62,20 @@ class Budget(BudgetTerms, frozen=True, kw_only=True):
 class StoredBudget(BudgetTerms, frozen=True, kw_only=True):
     account: str
     scope: str
-    """What it is looked up by, so that an account may have a budget for each of many users, keys or runs."""
+    """The key for finding the budget, so that an account may have one for each of many users, keys or runs."""
     series: str
-    """Names its tallies. It changes when the budget starts to count other calls."""
+    """The name of the budget's tallies, which changes when the budget starts to count other calls."""
     counts_from: datetime
     draft: Literal["counting", "counted"] | None = None
-    """Set on a budget that only counts, for one that is about to be set. `ledger/budget_drafts.py` says why."""
+    """A draft only counts calls, for a budget that is about to be set. `drafts.py` says why."""
 
     def covers(self, labels: Mapping[str, str | None]) -> bool:
-        """Whether it counts calls with this user, key and run."""
+        """Return whether the budget counts calls with this user, key and run."""
         is_named = self.per is None or labels[self.per] is not None
         return is_named and all(getattr(self, name) in (None, value) for name, value in labels.items())
 
     def covers_any(self, models: Iterable[str | None]) -> bool:
-        """Whether it counts a call that has these models."""
+        """Return whether the budget counts a call that has these models."""
         return self.model is None or is_among(self.model, models)
 
     def window_at(self, at: datetime) -> tuple[datetime, datetime | None]:
@@ -83,11 +83,14 @@ class StoredBudget(BudgetTerms, frozen=True, kw_only=True):
 
 
 class Tally(Struct, frozen=True):
-    """A budget's use in one window, by one subject if it has `per`. Rows are added to, and read as a sum."""
+    """A budget's use in one window, by one subject if the budget has `per`.
+
+    Batches add to rows, which are read as a sum.
+    """
 
     series: str
     period: int
-    """When the window starts, in seconds."""
+    """The start of the window, in seconds since 1970."""
     subject: str
     shard: int = 0
     spent: int = 0
@@ -95,18 +98,18 @@ class Tally(Struct, frozen=True):
     notified: int = 0
     """The highest threshold that was announced, as an amount."""
     refused_at: int = 0
-    """One more than the limit under which a refusal was announced."""
+    """The limit under which a refusal was announced, plus one. Zero means that none was."""
     leased: int = 0
     """The part of `held` that leases have."""
 
     @property
     def used(self) -> int:
-        """Open holds count as spent."""
+        """Return what is spent or held."""
         return self.spent + self.held
 
     @property
     def used_by_calls(self) -> int:
-        """What is used, without the leases, which are given back when a call needs them."""
+        """Return what is used without the leases, which are given back when a call needs them."""
         return self.used - self.leased
 
 
@@ -114,7 +117,7 @@ TallyKey = tuple[str, int, str]
 
 
 class Labels(Protocol):
-    """What a budget sees of a command, a hold or a charge."""
+    """The labels that a budget sees on a command, a hold or a charge."""
 
     @property
     def user(self) -> str | None: ...
@@ -133,12 +136,12 @@ def limit_at(local_limit: int, currency: str, rate: int) -> int:
 
 
 def scopes_of(user: str | None, key: str | None, run: str | None) -> list[str]:
-    """Narrowest first."""
+    """Return the scopes whose budgets may count a call with these labels, narrowest first."""
     return [f"{name}:{value}" for name, value in (("run", run), ("key", key), ("user", user)) if value] + [""]
 
 
 def quarter_of(at: datetime) -> int:
-    """In every time zone a day begins on a quarter of an hour, so this decides a moment's windows."""
+    """Return the number of a moment's quarter of an hour. This decides its windows, since every day begins on one."""
     return (at - EPOCH) // _QUARTER_HOUR
 
 
@@ -148,7 +151,7 @@ def period_of(start: datetime) -> int:
 
 @lru_cache(maxsize=1024)
 def window_of(window: Window, timezone: str, quarter: int) -> tuple[datetime, datetime | None]:
-    """Its start and its end, at local midnights."""
+    """Return a window's start and end, which are local midnights."""
     zone = ZoneInfo(timezone)
     today = (EPOCH + quarter * _QUARTER_HOUR).astimezone(zone).date()
     match window:
@@ -178,7 +181,7 @@ BUDGETS = Table(
     missing="There is no budget {!r}.",
 )
 BUDGETS_IN_SCOPE = BUDGETS.where("t.account = k0 and t.scope = k1", "text", "text")
-"""Its key: account, scope."""
+"""Find budgets by account and scope."""
 
 _ADD_UP = """
     on conflict (series, period, subject, shard) do update

@@ -62,12 +62,15 @@ class LabelledCommand(Command[Result], kw_only=True):
         return map(LISTINGS.by_key, self.models(account.context.prices)) if account.context.has_listed_models else ()
 
     def models(self, prices: PriceBook) -> list[str]:
-        """Give its models in the catalog's spelling. One that is not known is for the rule to refuse."""
+        """Return the call's models in the catalog's spelling. An unknown model is left for the rule to refuse."""
         raise NotImplementedError
 
 
 class NewCall(LabelledCommand[Result], kw_only=True):
-    """A customer's `key` may stand for the account. Whoever runs this puts the key's terms in its place."""
+    """A command that starts a call.
+
+    A customer's `key` may stand for the account, and is replaced by its terms first.
+    """
 
     account: Name = ""
     key: Name | None = None
@@ -83,7 +86,7 @@ class NewCall(LabelledCommand[Result], kw_only=True):
         return [(self, account.context.now)]
 
     def refused(self, account: LoadedAccount, refusal: BudgetExceeded) -> None:
-        """Only a new call announces this, since one that is under way may count in an earlier window."""
+        """Announce the refusal. Only a new call does so, because a call under way may count in an earlier window."""
         announce_refusal(account, refusal)
 
     @property
@@ -92,14 +95,14 @@ class NewCall(LabelledCommand[Result], kw_only=True):
 
 
 class Forwarding(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
-    """Says that Tillbook sends the call itself, as the proxy and `wrap` do, and what it may do about its limit."""
+    """The terms of a call that Tillbook sends itself, as the proxy and `wrap` do, and whose output limit it may set."""
 
     least_limit: Count = 1
     """The lowest output limit that the provider takes."""
     needs_limit: bool = False
     """The provider takes no call without a limit."""
     likely_input_tokens: Count | None = None
-    """What the prompt probably comes to, which is far less than its bound."""
+    """The probable size of the prompt, which is far less than its bound."""
     slice_tokens: Count | None = None
 
 
@@ -140,7 +143,7 @@ def labels_of(call: LabelledCommand[Any] | Labelled) -> dict[str, Any]:
 
 
 def _as_stored(metadata: dict[str, Any]) -> dict[str, Any]:
-    """A copy as it will read back, which the caller can no longer change."""
+    """Return a copy of the metadata as it will read back, so that the caller can no longer change it."""
     try:
         text = msgspec.json.encode(metadata)
     except (TypeError, ValueError, RecursionError) as error:
@@ -185,7 +188,10 @@ class HoldCommand(CommandById[Result], kw_only=True):
 
 
 def without_the_held_model(account: LoadedAccount, call_id: str, used: Used) -> Used | None:
-    """A `provider=` alone brings the held model with it. The digests that release 0.1.0 stored lack that model."""
+    """Return the usage as release 0.1.0 digested it, if that differs.
+
+    A `provider=` alone now brings the held model with it, and the digests that 0.1.0 stored lack that model.
+    """
     if not (used.provider and (model := used.model)):
         return None
     call = account[HOLDS].get(hold_id_of(call_id)) or account[CHARGES].get(charge_id_of(call_id))

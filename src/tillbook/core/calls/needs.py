@@ -20,7 +20,7 @@ def of_call(account: str, id: str) -> Needs:
 
 
 def of_closed_hold(account: LoadedAccount, hold_id: str) -> Needs:
-    """Only a call whose hold is closed or gone can have a charge."""
+    """Load a call's charge, unless its hold is open. A call with an open hold has no charge."""
     hold = account[HOLDS].get(hold_id)
     return () if hold and hold.state is HoldState.OPEN else [CHARGES.by_key(account.id, charge_id_of(hold_id))]
 
@@ -37,7 +37,7 @@ def of_receipt(account: str, receipt: Receipt | None) -> Needs:
 
 
 def loaded_calls(account: LoadedAccount) -> list[tuple[Labels, datetime]]:
-    """Give the labels of the loaded calls, with each time at which they may be counted."""
+    """Return the labels of the loaded calls, with each time at which they may be counted."""
     now, holds = account.context.now, account.loaded(HOLDS)
     charges = [*account.loaded(CHARGES), *(review.unbooked for review in account.loaded(REVIEWS) if review.unbooked)]
     calls: list[tuple[Labels, datetime]] = [(hold, min(hold.placed_at, now)) for hold in holds]

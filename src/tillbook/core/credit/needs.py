@@ -44,7 +44,10 @@ def of_purchases(account: LoadedAccount, *, may_claw_back: bool) -> Needs:
 
 
 def of_earned_credit(account: LoadedAccount, *, has_setbacks: bool) -> Needs:
-    """The sums are read after the setbacks and the mature earnings, so they have all that those tell of."""
+    """Load an owner's earned credit.
+
+    The sums are read after the setbacks and mature earnings, so they include those.
+    """
     has_sums = (account.id,) in account.looked_up.keys[EARNINGS_BY_GENERATION]
     yield ALL_EARNED_CREDITS(account.id)
     yield EARNINGS_BY_GENERATION(account.id)

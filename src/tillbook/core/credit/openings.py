@@ -21,7 +21,7 @@ _EXPIRY = ("expires_at", "expires", "expires_on", "expiry", "expiry_date", "expi
 
 
 def read_openings(path: Path, timezone: str | None, actor: str | None) -> list[tuple[int, OpenBalance]]:
-    """Each with its line."""
+    """Return a file's opening balances, each with its line number."""
     check_timezone(timezone or "UTC")
     sheet = Sheet(Lines(path), ["account", "balance"], ["account", "amount"])
     column = "balance" if sheet.has("balance") else "amount"

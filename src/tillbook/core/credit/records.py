@@ -9,34 +9,34 @@ from tillbook.db.records import Bookkeeping
 from tillbook.db.table import Table
 
 DEBT = 0
-"""Stands for a grant's number where a draw or a move concerns the account's debt."""
+"""The number that stands for the account's debt, in place of a grant's number in a draw or a move."""
 
 RECOVERY = -1
-"""Likewise for its recovery debt."""
+"""The number that stands for the account's recovery debt in a move."""
 
 
 class Grant(Struct, frozen=True, kw_only=True):
     account: str
     number: int
-    """The sequence number of the entry that made it."""
+    """The sequence number of the entry that made the grant."""
     kind: Literal["purchased", "promotional"]
     amount: int
     remaining: int = 0
     live: Bookkeeping[bool] = False
-    """Whether anything remains. Indexed in place of `remaining`, which changes with every charge."""
+    """Some credit remains. This is indexed in place of `remaining`, which changes with every charge."""
     expires_at: datetime | None = None
     draw_order: int = 0
     from_allowance: bool = False
     origin: Bookkeeping[int | None] = None
-    """If it stands in for purchased credit that came back after its expiry: the number of the purchased grant."""
+    """The number of the purchased grant whose credit came back after its expiry, and was reissued as this grant."""
     charge_id: Bookkeeping[str | None] = None
-    """If it has an `origin`: the call whose refund or correction gave the credit back."""
+    """The call whose refund or correction gave the credit back, if the grant has an `origin`."""
     awaited: Bookkeeping[int] = 0
-    """Once it has expired: the sum of the open holds that were placed before then."""
+    """The sum of the open holds that were placed before the grant expired. This is zero until the grant expires."""
 
 
 class Draw(Struct, frozen=True, array_like=True):
-    """Part of a charge, and what paid for it: a grant, or the stretch of the debt line from `start`."""
+    """A part of a charge, and what paid for it: a grant, or the stretch of the debt line from `start`."""
 
     grant: int
     amount: int
@@ -54,7 +54,7 @@ class Repayment(Struct, frozen=True):
 
 GRANTS = Table("grants", Grant, key="account number", changing="remaining live awaited")
 LIVE_GRANTS = GRANTS.where("t.account = k0 and t.live", "text")
-"""Its key: account."""
+"""Find an account's grants that have credit left."""
 
 REPAYMENTS = Table("repayments", Repayment, key="account stop")
 REPAYMENTS_IN = REPAYMENTS.where(
@@ -64,4 +64,4 @@ REPAYMENTS_IN = REPAYMENTS.where(
     "bigint",
     "bigint",
 )
-"""Its key: account, start, stop."""
+"""Find the repayments of a stretch of the debt line, by account, start and stop."""

@@ -8,7 +8,7 @@ from tillbook.engine.loaded import LoadedAccount
 
 
 class Accrue(Command[None], kw_only=True, tag="accrue"):
-    """For a call that was billed on credit, once that debt has been repaid."""
+    """Book what a call has earned its payees, now that the debt which paid for the call has been repaid."""
 
     charge_id: str
 

@@ -12,6 +12,6 @@ class EarningQueries(Queries):
         return await self._select(ACCOUNTS, clause, after)
 
     async def repaid_charges(self, account: AccountState) -> list[Charge]:
-        """Calls with payees, whose debt has been repaid since they were billed."""
+        """Return the calls with payees whose debt has been repaid since they were billed."""
         clause = f"where account = $1 and owed_until <= $2 order by owed_until limit {PAGE}"
         return await self._select(CHARGES, clause, account.id, account.repaid)

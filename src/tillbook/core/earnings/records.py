@@ -17,7 +17,7 @@ class FormerTerms(Struct, frozen=True, kw_only=True):
     ended_at: datetime
     markups: dict[str, int] | None = None
     payee: Payee | None = None
-    """It is `None` for the time before a listing was made, or after it was ended."""
+    """The listing's terms, or `None` for the time before the listing was made or after it was ended."""
 
 
 def account_subject(id: str) -> str:
@@ -32,7 +32,7 @@ FORMER_TERMS = Table("former_terms", FormerTerms, key="id", is_shared=True)
 FORMER_MODEL_TERMS = FORMER_TERMS.where(
     "t.ended_at > k0 and t.subject in (select 'listing:' || id from listings where kind = 'model')", "timestamptz"
 )
-"""Its key: start."""
+"""Find the terms of all listed models that ended after a time."""
 FORMER_TERMS_OF = FORMER_TERMS.where(
     """t.subject = k0 and t.ended_at >= k1 and t.ended_at <= coalesce(
             (select min(ended_at) from former_terms where subject = k0 and ended_at > k2), k2)""",
@@ -40,7 +40,7 @@ FORMER_TERMS_OF = FORMER_TERMS.where(
     "timestamptz",
     "timestamptz",
 )
-"""Its key: subject, start, stop."""
+"""Find the terms that stood during a stretch of time, by subject, start and stop."""
 
 
 class Accrual(Struct, frozen=True, kw_only=True):

@@ -13,7 +13,7 @@ class ClockWatch:
         self._announced = ""
 
     async def check(self) -> None:
-        """Each kind of trouble is announced once an hour while it lasts."""
+        """Read the clock, and announce each kind of trouble once an hour while it lasts."""
         await self._clock.read(mark=True)
         if self._clock.trouble:
             kind, message = self._clock.trouble
@@ -22,7 +22,7 @@ class ClockWatch:
                 self._announced = once
 
     def when_sure(self, work: Callable[[], Awaitable[object]]) -> Callable[[], Awaitable[None]]:
-        """For work that the time decides, and that cannot be undone."""
+        """Wrap work that the time decides and that cannot be undone, so it runs only while the clock is trusted."""
 
         async def work_if_sure() -> None:
             await self._clock.check()

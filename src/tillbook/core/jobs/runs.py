@@ -31,9 +31,9 @@ class Runs:
         return await self._recorded(run, work)
 
     async def when_due(self, hours: int, kind: Any, subject: str | None, work: Callable[[], Awaitable[object]]) -> None:
-        """Once in each such stretch of hours, whatever the number of processes.
+        """Run the work once in each such stretch of hours, whatever the number of processes.
 
-        A failure is announced once a day, but a `Refusal` only once, since it lasts until a person acts.
+        A failure is announced once a day. A `Refusal` is announced only once, since it lasts until a person acts.
         """
         at, every = self._clock(), timedelta(hours=hours)
         id = f"run_{id_stem(at - (at - EPOCH) % every)}_{kind}_{subject or ''}"

@@ -9,7 +9,7 @@ from tillbook.fields import Name
 
 
 class ListEntries(Paged[Page[Entry]], kw_only=True, tag="entries"):
-    """An account's journal, oldest first."""
+    """List an account's journal, oldest first."""
 
     account: Name
 

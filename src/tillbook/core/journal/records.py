@@ -52,7 +52,7 @@ class Entry(Struct, frozen=True, kw_only=True):
     moves: tuple[tuple[int, int], ...]
     """The amount, split by the number of each grant that it changed; 0 is the debt, and -1 the recovery debt."""
     currency: str | None = None
-    """Set, with the rate that applied and the amount in minor units, if the account did not read in dollars."""
+    """The account's currency, if it was not dollars. `rate` and `local_amount`, in minor units, are then set too."""
     rate: int | None = None
     local_amount: int | None = None
     charge_id: str | None = None

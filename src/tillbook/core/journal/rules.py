@@ -22,7 +22,10 @@ def post(
     paid: tuple[Priced, int] | None = None,
     **details: Any,
 ) -> Entry:
-    """`paid` is a payment and how much of it moves, which is then shown at that payment's rate."""
+    """Write an entry for the moves made since the last one.
+
+    `paid` is a payment and the part of it that moves, which is then shown at that payment's rate.
+    """
     state = account.state
     amount = sum(account.moves.values())
     state.sequence += 1
@@ -51,7 +54,7 @@ def post(
 def transfer(
     account: LoadedAccount, source: str, target: str, amount: int, about: str, at: datetime | None = None
 ) -> None:
-    """Between two house accounts."""
+    """Move an amount between two house accounts."""
     if amount:
         account.put(
             HouseEntry(
@@ -68,7 +71,7 @@ def transfer(
 
 
 def _booking_time(account: LoadedAccount) -> datetime:
-    """No entry is booked before the account's last one, unless that one's time was in doubt."""
+    """Return a new entry's time. It is never before the account's last entry, unless that one's time was in doubt."""
     state, context = account.state, account.context
     state.booked_at = max(state.booked_at or context.sure_until, context.sure_until)
     return max(state.booked_at, context.now)

@@ -29,7 +29,7 @@ class GiveUp(MessageCommand, kw_only=True, tag="give_up"):
     error: str
 
     def apply(self, account: LoadedAccount) -> Message:
-        """A dead row waits for a person, and a dead settle keeps its hold."""
+        """Mark the row as dead, and raise a review item. A dead settle keeps its hold."""
         row = account[OUTBOX].find(self.id)
         if row.state != "pending" or row.lease != self.lease:
             return row

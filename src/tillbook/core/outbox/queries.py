@@ -1,4 +1,4 @@
-"""Working through the outbox. A worker leases rows, and its word on them counts only while the lease is its own."""
+"""Working through the outbox. A worker claims rows, and can report their outcome only while the claim is its own."""
 
 import secrets
 from datetime import datetime, timedelta
@@ -29,7 +29,7 @@ class Outbox:
         self._database = database
 
     async def due(self, destination: str, now: datetime, after: str = "") -> list[Message]:
-        """For work that is harmless to do twice, and so needs no lease."""
+        """Return due rows without claiming them, for work that is harmless to do twice."""
         clause = f"where {_DUE} and id > $3 order by id limit {PAGE}"
         return await self._database.select(OUTBOX, clause, destination, now, after)
 
@@ -68,7 +68,10 @@ class Outbox:
         )
 
     async def backlog(self) -> list[Backlog]:
-        """An errand is pending for as long as its checkout is open, so it waits only from when it is due."""
+        """Count the rows that wait.
+
+        A rail's row is pending while its checkout is open, so it waits only once it is due.
+        """
         since = f"case when destination like '{rail_destination('%')}' then due_at else created_at end"
         sums = f"select destination, state, count(*), count(error), min({since}) from outbox"
         [rows] = await self._database.snapshot([f"{sums} where state <> 'done' group by 1, 2"])

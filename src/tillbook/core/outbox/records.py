@@ -42,17 +42,17 @@ EVENTS = "events"
 class Message(Struct, frozen=True, kw_only=True):
     id: str
     account: str
-    """Empty if it concerns the whole service."""
+    """The account is empty if the row concerns the whole service."""
     destination: str
     body: dict[str, Any]
     charge: Charge | None = None
-    """Of a settle: the call, priced when it was accepted."""
+    """The call of a stored settle, as it was priced when the settle was accepted."""
     state: Literal["pending", "dead", "done"] = "pending"
     attempts: int = 0
-    """Those that failed for a reason other than an outage."""
+    """The number of attempts that failed for a reason other than an outage."""
     error: str | None = None
     lease: Bookkeeping[str | None] = None
-    """Who is working on it, until `due_at`. Only that holder can report the outcome."""
+    """The token of the worker that has claimed the row until `due_at`. Only that worker can report the outcome."""
     review_id: str | None = None
     created_at: datetime
     due_at: datetime

@@ -9,7 +9,7 @@ from tillbook.money.amounts import format_usd
 
 
 def announce(account: LoadedAccount, /, type: EventType, message: str, *, once: object, **data: object) -> None:
-    """The id follows from `once`, so processes that notice the same thing store one event."""
+    """Store an event. Its id follows from `once`, so processes that notice the same thing store one event."""
     id, now = f"evt_{digest((type, once)) % 2**64:016x}", account.context.now
     data = {"account": account.id or None, "message": message, **data}
     body = msgspec.to_builtins({"type": type, "timestamp": now, "data": data})
@@ -18,7 +18,7 @@ def announce(account: LoadedAccount, /, type: EventType, message: str, *, once: 
 
 
 def announce_fall(account: LoadedAccount, before: int) -> None:
-    """The balance has fallen from `before`. Each line is announced as it is crossed."""
+    """Announce each limit that the balance has crossed in its fall from `before`."""
     state = account.state
     once, balance = (state.id, state.sequence), state.balance
     if state.low_balance is not None and balance < state.low_balance <= before:

@@ -25,9 +25,10 @@ def flag(
     version: object = None,
     proposal: dict[str, Any] | None = None,
 ) -> Review:
-    """The id follows from the content, so a repeated cause raises one item. Each death of a row is a new cause.
+    """Raise a review item. Its id follows from its content, so a repeated cause raises one item.
 
-    An item that asks for approval has a `proposal`, and a `version` that tells it from others about the same thing.
+    Each death of an outbox row is a new cause. An item that asks for approval has a `proposal`, and a `version` that
+    tells it from other items about the same thing.
     """
     cause = account.context.new_id("") if message_id else cause or charge_id or about
     id = review_id(kind, cause, unbooked.digest if unbooked else version)
@@ -50,21 +51,21 @@ def flag(
 
 
 def flag_again(account: LoadedAccount, kind: ReviewKind, about: str, message: str) -> Review:
-    """For a cause that has just arisen anew. It gets an item of its own, unless an earlier one is still open."""
+    """Raise an item for a cause that has arisen anew, unless an earlier item about it is still open."""
     earlier = _items_about(account, about, kind)
     still_open = next((review for review in earlier if review.resolution is None), None)
     return still_open or flag(account, kind, None, message, about=about, version=len(earlier) or None)
 
 
 def reopen(account: LoadedAccount, review: Review) -> None:
-    """Ask again what was withdrawn before a person had answered it."""
+    """Reopen an item that was withdrawn before a person had answered it."""
     details = {"review": review.id, "kind": review.kind, "charge": review.charge_id, "about": review.about}
     announce(account, "review.opened", review.message, once=account.context.new_id(""), **details)
     account.put(replace(review, resolution=None, resolved_by=None, resolved_at=None))
 
 
 def mend(account: LoadedAccount, subject: str, *kinds: ReviewKind, by: str | None = TILLBOOK) -> bool:
-    """Close the open items of these kinds about a call, dispute, refund or payout, and answer whether any were."""
+    """Close the open items of these kinds about a call, dispute, refund or payout. Return whether there were any."""
     mended = [review for review in _items_about(account, subject, *kinds) if review.resolution is None]
     for review in mended:
         close_review(account, review.id, "mended", by or UNNAMED)
@@ -79,7 +80,7 @@ def check_open(review: Review, field: str | None = None) -> None:
 
 
 def close_review(account: LoadedAccount, id: str | None, resolution: Resolution, actor: str | None) -> None:
-    """An item that is closed already keeps its first resolution."""
+    """Close an item. An item that is closed already keeps its first resolution."""
     if id and (review := account[REVIEWS][id]).resolution is None:
         account.put(replace(review, resolution=resolution, resolved_by=actor, resolved_at=account.context.now))
 

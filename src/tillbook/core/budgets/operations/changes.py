@@ -1,4 +1,4 @@
-"""Setting and deleting budgets. Either ends its batch, since the store has to follow it up."""
+"""Setting and deleting budgets. Either command ends its batch, because SQL has to follow it up."""
 
 from contextlib import suppress
 from datetime import datetime
@@ -42,7 +42,7 @@ Percentages = Annotated[tuple[Percent, ...], Meta(max_length=20, description="up
 
 
 class SetBudget(Command[Budget], kw_only=True, tag="set_budget"):
-    """Create or replace a budget. Without an account it covers the whole service."""
+    """Create or replace a budget. A budget without an account covers the whole service."""
 
     id: Name
     account: Name = SERVICE
@@ -87,7 +87,7 @@ class SetBudget(Command[Budget], kw_only=True, tag="set_budget"):
             yield RATES.by_key(self.currency)
 
     def apply(self, account: LoadedAccount) -> Budget:
-        """A budget that counts other calls than before starts again from this window's calls."""
+        """Store the budget. If it counts other calls than before, its count starts again from this window's calls."""
         context, terms = account.context, _checked_terms(account, self)
         before, draft = context[BUDGETS].get(self.id), context[BUDGETS].get(draft_id(self))
         if before and _counts_the_same(before, terms):
@@ -118,7 +118,7 @@ class DraftBudget(SetBudget, kw_only=True, tag="draft_budget"):
     spec = Spec(ends_batch=True)
 
     def apply(self, account: LoadedAccount) -> Budget:
-        """Answer with the draft, or with the budget itself if it counts these calls already."""
+        """Return the draft, or the budget itself if it counts these calls already."""
         context, terms = account.context, _checked_terms(account, self)
         for standing in (context[BUDGETS].get(self.id), context[BUDGETS].get(draft_id(self))):
             if standing and _counts_the_same(standing, terms):
@@ -149,7 +149,7 @@ class DeleteBudget(CommandById[Budget], kw_only=True, tag="delete_budget"):
 
 
 def draft_id(command: SetBudget) -> str:
-    """No caller can give or ask for this id, since a name has no line break."""
+    """Return the id of a budget's draft. No caller can give or ask for it, because a name has no line break."""
     return f"draft\n{digest([getattr(command, name) for name in ('account', 'id', *_WHAT_IT_COUNTS)])}"
 
 

@@ -12,7 +12,7 @@ from tillbook.fields import Name
 
 
 class GetBudget(Read[Budget], kw_only=True, tag="get_budget"):
-    """A budget, with its use in the present window."""
+    """Return a budget, with its use in the present window."""
 
     id: Name
 
@@ -25,7 +25,7 @@ class GetBudget(Read[Budget], kw_only=True, tag="get_budget"):
 
 
 class ListBudgets(Paged[Page[Budget]], kw_only=True, tag="budgets"):
-    """An account's budgets or the whole service's. With a user, key or run: those that limit it, with its own use."""
+    """List an account's budgets or the whole service's. Give a user, key or run to see its own limits and use."""
 
     account: Name = SERVICE
     user: Name | None = None

@@ -16,7 +16,7 @@ class Newcomer(NamedTuple):
     """The call that asks to be admitted."""
 
     excess: int = 0
-    """Its ceiling, less its hold."""
+    """The call's ceiling, less its hold."""
     is_open_ended: bool = False
 
 
@@ -39,7 +39,7 @@ def may_set_aside(account: LoadedAccount) -> bool:
 
 
 def set_aside(account: LoadedAccount, newcomer: Newcomer, counter: BudgetCounter | None) -> int:
-    """What must stay free besides the newcomer's hold, in a budget or, with no counter, in the account's credit."""
+    """Return what must stay free besides the newcomer's hold, in a budget or, with no counter, in the credit."""
     if counter is None:
         counted = [one for one in _of_the_account(account) if not one.byok]
     else:

@@ -7,7 +7,7 @@ from tillbook.core.budgets.records import Budget, BudgetTerms, StoredBudget
 
 
 def with_figures(budget: StoredBudget, now: datetime, spent: int = 0, held: int = 0, *, of_one: bool = False) -> Budget:
-    """`of_one` says that the figures are those of one user, key or run."""
+    """Return a budget with its use. `of_one` says that the figures are those of one user, key or run."""
     return Budget(
         **terms_of(budget),
         account=budget.account or None,

@@ -1,4 +1,4 @@
-"""Whether a call fits: in its account's credit, and in every budget that counts it."""
+"""Deciding whether a call fits in its account's credit, and in every budget that counts it."""
 
 from msgspec.structs import replace
 
@@ -19,7 +19,7 @@ _BOUNDED = Newcomer()
 
 
 def room(account: LoadedAccount, counters: list[BudgetCounter], *, byok: bool) -> int | None:
-    """The most that would be admitted once the leases were given back. `None` is any amount."""
+    """Return the most that would be admitted once the leases were given back, or `None` for any amount."""
     available = None if byok else account.state.available
     limits = [] if available is None else [available + account.state.leased]
     limits += [
@@ -29,7 +29,7 @@ def room(account: LoadedAccount, counters: list[BudgetCounter], *, byok: bool) -
 
 
 def capacity(account: LoadedAccount, counters: list[BudgetCounter], *, byok: bool) -> int | None:
-    """The room that there would be if no hold were open."""
+    """Return the room that there would be if no hold were open."""
     available = None if byok else account.state.available
     limits = [] if available is None else [available + account.state.held]
     limits += [counter.budget.limit - tally_of(account, counter).spent for counter in counters if counter.can_refuse]
@@ -37,7 +37,7 @@ def capacity(account: LoadedAccount, counters: list[BudgetCounter], *, byok: boo
 
 
 def room_for_a_lease(account: LoadedAccount, counters: list[BudgetCounter]) -> int | None:
-    """The most that a new lease may take. All leases together have at most a share of what calls have left."""
+    """Return the most that a new lease may take. All leases together have at most a share of what calls have left."""
     state = account.state
     limits: list[tuple[BudgetCounter | None, int, int]] = []
     if state.available is not None:
@@ -53,7 +53,7 @@ def room_for_a_lease(account: LoadedAccount, counters: list[BudgetCounter]) -> i
 
 
 def is_for_leases(refusal: Exception) -> bool:
-    """Whether only leases stand in the call's way."""
+    """Return whether only leases stand in the call's way."""
     return isinstance(refusal, InsufficientCredit | BudgetExceeded) and refusal.leased > 0
 
 
@@ -69,7 +69,7 @@ def admit(
     call: Newcomer = _BOUNDED,
     heeds_ceilings: bool = True,
 ) -> None:
-    """Refuse an amount that does not fit. A free model always does, and a customer's own key needs no credit."""
+    """Refuse an amount that does not fit. A free model always fits, and a customer's own key needs no credit."""
     if account.state.paused:
         raise AccountPaused(f"Account {account.id!r} is paused; resume it to allow new calls.")
     if account.state.recovery_debt:
@@ -88,7 +88,7 @@ def admit(
         if counter.can_refuse
     ]
     if refusals := [refusal for refusal in lacks if refusal]:
-        # One that waiting cannot cure comes first, and one that only leases cause comes last.
+        # A refusal that waiting cannot cure comes first, and one that only leases cause comes last.
         raise min(refusals, key=lambda refusal: (refusal.retryable, is_for_leases(refusal)))
     if priority == "low":
         for counter in counters:
@@ -97,7 +97,7 @@ def admit(
 
 
 def announce_refusal(account: LoadedAccount, refusal: BudgetExceeded) -> None:
-    """A budget that stops calls may never reach 100%, so its first refusal in a window is announced."""
+    """Announce a budget's first refusal in a window, because a budget that stops calls may never reach 100%."""
     budget = account.context[BUDGETS][refusal.budget]
     period = period_of(budget.window_at(account.context.now)[0])
     counter = BudgetCounter(budget, (budget.series, period, refusal.subject or ""), is_enforced=True)

@@ -16,7 +16,7 @@ from tillbook.money.amounts import divide_up, format_usd
 def counters_of(
     account: LoadedAccount, call: Labels, at: datetime, models: Sequence[str | None]
 ) -> list[BudgetCounter]:
-    """The budgets that count this call."""
+    """Return the counters of the budgets that count this call."""
     if not account.has_budgets:
         return []
     return [
@@ -27,7 +27,7 @@ def counters_of(
 
 
 def possible_counters(account: LoadedAccount, call: Labels, at: datetime) -> list[BudgetCounter]:
-    """Those that count it, whichever model serves it."""
+    """Return the counters of the budgets that may count this call, depending on the model that serves it."""
     key = call.user, call.key_id, call.run, call.feature, quarter_of(at)
     if (counters := account.budget_counters.get(key)) is None:
         labels = {"user": call.user, "key": call.key_id, "run": call.run}
@@ -71,7 +71,10 @@ def count_charge(account: LoadedAccount, charge: Charge, sign: int) -> None:
 
 
 def announce_thresholds(account: LoadedAccount) -> None:
-    """Once a command is over, so that a settle does not count both its hold and its charge."""
+    """Announce the thresholds that a command passed.
+
+    This runs last, so a settle's hold and charge do not both count.
+    """
     while account.budgets_to_check:
         counter = account.budgets_to_check.pop()
         budget, tally = counter.budget, tally_of(account, counter)
@@ -102,7 +105,7 @@ def figures_of(counter: BudgetCounter, tally: Tally, now: datetime) -> dict[str,
 
 
 def replaces(named: StoredBudget, each: StoredBudget) -> bool:
-    """A budget for one user, key or run takes the place of the one for each, if they count the same calls."""
+    """Return whether a budget for one user, key or run takes the place of a budget for each. Both must count alike."""
     if each.per is None or named.per or named.is_customers or named.draft or getattr(named, each.per) is None:
         return False
     same = {"account", "window", "feature", "model", "user", "key", "run"} - {each.per}

@@ -59,7 +59,6 @@ class Reserve(NewCall[Hold], kw_only=True, tag="reserve"):
             )
 
     def apply(self, account: LoadedAccount) -> Hold:
-        """Hold the most that the call can cost, on today's terms."""
         prices = account.context.prices
         markups, now, byok = account.state.markups, account.context.now, self.byok
         models = [prices.models.named(name).name for name in self.model]
@@ -116,7 +115,7 @@ class Reserve(NewCall[Hold], kw_only=True, tag="reserve"):
         return models_named(prices, self.model)
 
     def earlier_result(self, account: LoadedAccount, target: str) -> Hold | None:
-        """An attempt that ended without a charge makes way for a new one. Its hold may have been purged."""
+        """Return the earlier hold if it is open. An attempt that ended without a charge makes way for a new one."""
         hold, charge = account[HOLDS].get(target), account[CHARGES].get(charge_id_of(target))
         if hold and hold.can_expire:
             return hold
@@ -133,7 +132,7 @@ def _estimated(
     counters: list[BudgetCounter],
     payees: Sequence[Payee] | None,
 ) -> tuple[Size, list[str], bool]:
-    """The hold's size, its models with the dearest first, and whether they are all free."""
+    """Return the hold's size, its models with the dearest first, and whether they are all free."""
     prices, now, byok = account.context.prices, account.context.now, command.byok
     markups = [0 if byok else markup_for(prices, account.state.markups, model) for model in models]
 
@@ -159,7 +158,7 @@ def _estimated(
 
 
 def _with_a_likely_prompt(demand: Demand, how: Forwarding) -> Demand | None:
-    """For a call with no limit whose prompt's bound is so loose that it would take credit from the answer."""
+    """Return the demand with a likelier prompt, if a loose bound would take credit from an answer with no limit."""
     if demand.max_output_tokens is not None or how.likely_input_tokens is None:
         return None
     generous = 2 * how.likely_input_tokens + _SPARE_TOKENS

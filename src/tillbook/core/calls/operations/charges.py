@@ -27,7 +27,7 @@ from tillbook.pricing.price import Used
 
 
 class ChargeNow(NewCall[Charge], kw_only=True, tag="charge"):
-    """Reserve and settle at once. It may be refused."""
+    """Reserve and settle at once. The call is refused if it does not fit."""
 
     used: Used
 
@@ -36,7 +36,6 @@ class ChargeNow(NewCall[Charge], kw_only=True, tag="charge"):
     )
 
     def apply(self, account: LoadedAccount) -> Charge:
-        """Reserve and settle at once."""
         call = _new_call(account, self, account.context.now)
         known, allowed = account.context.prices.models, self.allowed_models
         if not (call.requested_model and allows(known, allowed, call.requested_model)):
@@ -51,12 +50,15 @@ class ChargeNow(NewCall[Charge], kw_only=True, tag="charge"):
 
 
 class RecordUsage(LabelledCommand[Charge], kw_only=True, tag="record"):
-    """Bill usage that was already served. It is never refused for credit."""
+    """Bill usage that was already served. A record is never refused for lack of credit."""
 
     used: Used
     at: Moment | None = None
     first_sent_at: NotContent[Moment | None] = None
-    """It stands in for `at` in a record that waited in a spool. Unlike `at`, it may differ between repeats."""
+    """The time that stands in for `at` in a record that waited in a spool.
+
+    Unlike `at`, it may differ between repeats.
+    """
 
     spec = Spec(
         "POST /v1/records", roles=GATEWAYS, for_calls=True, queue_limit=QueueLimit.SERVED, generates_method=False
@@ -82,7 +84,7 @@ class RecordUsage(LabelledCommand[Charge], kw_only=True, tag="record"):
             yield from of_receipt(account.id, account[RECEIPTS].get(correction_key(account.id, self.used)))
 
     def priced_needs(self, account: LoadedAccount) -> Needs:
-        """A recorded response corrects a call only if that call was billed by estimate for the response's id."""
+        """Load the models' owners if this record may correct a call that was billed by estimate for its response."""
         yield from super().priced_needs(account)
         if self.used.provider_request_id and account.has_any(CHARGES, HOLDS):
             yield from owners.of_every_call(account, self.calls(account))
@@ -92,7 +94,7 @@ class RecordUsage(LabelledCommand[Charge], kw_only=True, tag="record"):
         return [(self, min(self.occurred_at(now), now))]
 
     def apply(self, account: LoadedAccount) -> Charge:
-        """Bill usage that was already served, unless this very response has been billed before."""
+        """Bill the usage, unless this very response has been billed before."""
         if response_id := self.used.provider_request_id:
             if billed := _charge_for_response(account, response_id, self.used):
                 return replace(billed, replayed=True)
@@ -125,7 +127,7 @@ def _guess_at_response(account: LoadedAccount, response_id: str, command: Record
 
 
 def _replace_guess(account: LoadedAccount, guess: Charge, command: RecordUsage) -> Charge:
-    """The charge takes this response's digest, so that it stands in for no second response with the same id."""
+    """Correct a guess. The charge takes this response's digest, so it stands in for no other response with that id."""
     used = command.used
     if guesses.ZERO_COUNT in used.unrated and used.usage and guess.usage and not used.usage.input_tokens:
         # Only the held call knew the size of its prompt.

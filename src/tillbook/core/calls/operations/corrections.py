@@ -52,7 +52,6 @@ class Refund(ChargeCommand[Entry], kw_only=True, tag="refund"):
             yield REVIEWS.by_key(account.id, self.review_id)
 
     def apply(self, account: LoadedAccount) -> Entry:
-        """Give back part or all of a charge, to the grants that paid for it."""
         charge = account[CHARGES].find(self.charge_id)
         if self.review_id:
             _check_asks_for_a_refund(account[REVIEWS].find(self.review_id), charge)
@@ -96,7 +95,7 @@ class Correct(ChargeCommand[Charge], kw_only=True, tag="correct"):
             yield RECEIPTS.by_key(*correction_key(account.id, self.used))
 
     def apply(self, account: LoadedAccount) -> Charge:
-        """Bill a call for what it really used, on its original terms, even if it crashed before its settle."""
+        """Bill the call on its original terms, even if its process crashed before the settle."""
         hold = hold_after_its_settle(account, self.charge_id)
         if hold and self.charge_id not in account[CHARGES]:
             call = priced_call_of(account, hold, self.used)
@@ -111,7 +110,7 @@ class Correct(ChargeCommand[Charge], kw_only=True, tag="correct"):
                 call = replace(call, reported_cost=before.reported_cost, other_models=before.other_models)
         charge = bill_correction(account, call, self.used, self, self.reason)
         if hold and hold.state in (HoldState.OPEN, HoldState.RELEASED):
-            # Not settled: the caller's own settle may yet arrive, and it has the last word.
+            # The hold only expires, because the caller's own settle may yet arrive and has the last word.
             close(account, hold, HoldState.EXPIRED)
         mend(account, charge.id, *MAYBE_OVERCHARGED, *MAYBE_UNBILLED, ReviewKind.LARGE_CORRECTION, by=self.actor)
         return charge

@@ -48,7 +48,7 @@ class Heartbeat(HoldCommand[Hold], kw_only=True, tag="heartbeat"):
             raise InvalidRequest("Give usage_so_far or amount_so_far, not both.", field="amount_so_far")
 
     def apply(self, account: LoadedAccount) -> Hold:
-        """Keep a hold alive and note its usage, which only rises. Refused growth does not undo either."""
+        """Extend the hold and note its usage, which only rises. A refusal to grow the hold undoes neither."""
         hold = account[HOLDS].find(self.hold_id)
         if not hold.can_expire:
             state = HoldState.SETTLED if hold.settling else hold.state
@@ -109,7 +109,7 @@ class Release(HoldCommand[Hold], kw_only=True, tag="release"):
         yield from super().further_needs(account)
 
     def apply(self, account: LoadedAccount) -> Hold:
-        """Free a hold whose call failed. If a charge got there first, even only into the outbox, the charge stands."""
+        """Free the hold. If a charge got there first, even only into the outbox, the charge stands."""
         hold = account[HOLDS].find(self.hold_id)
         if hold.state is HoldState.RELEASED:
             return replace(hold, replayed=True)
@@ -128,7 +128,7 @@ class Release(HoldCommand[Hold], kw_only=True, tag="release"):
 
 
 def _is_still_covered(account: LoadedAccount, hold: Hold, counters: list[BudgetCounter]) -> bool:
-    """Whether a call with a ceiling may go on without growing. Other calls' holds are no reason to cut its answer."""
+    """Return whether a call with a ceiling may go on without growing. Other calls' holds must not cut its answer."""
     if hold.ceiling is None or account.state.paused or account.state.recovery_debt:
         return False
     return (capacity(account, counters, byok=hold.byok) or 0) >= (hold.amount_so_far or 0)

@@ -16,7 +16,7 @@ class NoteRefusedField(Command[Review], kw_only=True, tag="note_refused_field"):
     name: Name
 
     def apply(self, account: LoadedAccount) -> Review:
-        """All accounts that send the same field share one item."""
+        """Raise one review item for the field, which all accounts that send it share."""
         message = (
             f"The proxy refuses requests to {self.provider} that have the {self.kind} {self.name!r}, because its "
             f"cost is not known. To forward it, add it to allow under [providers.{self.provider}]."
@@ -31,7 +31,7 @@ class NoteProviderTrouble(Command[Review], kw_only=True, tag="note_provider_trou
     message: str
 
     def apply(self, account: LoadedAccount) -> Review:
-        """An event goes out each hour while it lasts. Each day's item shows it to an operator who has no webhook."""
+        """Send an event each hour, and raise a review item each day for an operator who has no webhook."""
         now, cause = account.context.now, f"{self.provider} {self.trouble}"
         announce(account, "provider.refusing", self.message, once=f"{cause} {now:%F %H}")
         return flag(
@@ -45,7 +45,7 @@ class NoteMarkAgain(Command[None], kw_only=True, tag="note_mark_again"):
     charge_id: Name
     mark: str
     earlier: int
-    """How many items the mark has had."""
+    """The number of items that the mark has had."""
 
     def apply(self, account: LoadedAccount) -> None:
         flag_mark(account, self.charge_id, self.mark, self.earlier)

@@ -13,7 +13,7 @@ from tillbook.fields import Name
 
 
 class GetHold(Read[Hold], kw_only=True, tag="get_hold"):
-    """A hold, until 30 days after it closes."""
+    """Return a hold. A hold is kept for 30 days after it closes."""
 
     hold_id: Name
 
@@ -25,7 +25,7 @@ class GetHold(Read[Hold], kw_only=True, tag="get_hold"):
 
 
 class GetCharge(Read[Charge], kw_only=True, tag="get_charge"):
-    """A call's permanent record, by its own id or its hold's."""
+    """Return a call's permanent record, by its own id or its hold's."""
 
     charge_id: Name
 
@@ -41,7 +41,7 @@ class GetCharge(Read[Charge], kw_only=True, tag="get_charge"):
 
 
 class ListHolds(Paged[Page[Hold]], kw_only=True, tag="holds"):
-    """An account's open holds, oldest first."""
+    """List an account's open holds, oldest first."""
 
     account: Name
 
@@ -53,7 +53,7 @@ class ListHolds(Paged[Page[Hold]], kw_only=True, tag="holds"):
 
 
 class ListCharges(Paged[Page[Charge]], kw_only=True, tag="charges"):
-    """An account's calls, oldest first."""
+    """List an account's calls, oldest first."""
 
     account: Name
     request_id: Name | None = None

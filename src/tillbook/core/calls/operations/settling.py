@@ -36,12 +36,12 @@ class Settle(HoldCommand[Charge], kw_only=True, tag="settle"):
     abandoned: bool = False
     """The caller could not say what was used, so a person should check the charge."""
     defer: NotContent[bool] = False
-    """Answer once the price is stored in the outbox, without waiting for the account."""
+    """The settle answers once its price is stored in the outbox, without waiting for the account."""
     with_available: NotContent[bool] = False
     terms: NotContent[HoldCopy | None] = None
-    """With `account`, enough to book the call if its hold is gone."""
+    """A copy of the hold's terms. Together with `account`, it is enough to bill the call if the hold is gone."""
     stored: NotContent[Stored | None] = None
-    """What the provider kept of the call. The proxy lets only this account name it."""
+    """The objects that the provider kept of the call. The proxy lets only this account name them."""
 
     spec = Spec(
         "POST /v1/holds/{hold_id}/settle",
@@ -70,7 +70,7 @@ class Settle(HoldCommand[Charge], kw_only=True, tag="settle"):
                 yield from owners.of_model(model, hold.placed_at)
 
     def price_books(self, context: BatchContext) -> Iterable[int]:
-        """The book after the claimed one says until when that one stood."""
+        """Name the claimed price book and its successor, which says until when the claimed one stood."""
         is_earlier = self.terms and self.terms.price_book < context.current_price_book
         return (self.terms.price_book, self.terms.price_book + 1) if self.terms and is_earlier else ()
 
@@ -101,7 +101,7 @@ class Settle(HoldCommand[Charge], kw_only=True, tag="settle"):
             cause = f"{call.id} {hold.closed_at}" if standing else None
             about = call.provider_request_id
             review = flag(account, ReviewKind.SETTLE_AFTER_RELEASE, call.id, message, call, about=about, cause=cause)
-            # Returned, not raised: the refusal must leave its review item behind.
+            # The refusal is returned and not raised, so that its review item is kept.
             return closed(hold.id, hold.state, f"The usage is kept; `tillbook review book {review.id}` bills it.")
         if stored := self.stored:
             for id, tokens in stored.ids.items():
@@ -121,7 +121,10 @@ class Settle(HoldCommand[Charge], kw_only=True, tag="settle"):
         return replace(result, available=account.state.available) if is_wanted else result
 
     def earlier_result(self, account: LoadedAccount, target: str) -> Charge | None:
-        """A settle that waits in the outbox runs again, since the rule knows of that."""
+        """Return the earlier charge.
+
+        A settle that waits in the outbox runs again, because the rule handles that case.
+        """
         charge, hold = account[CHARGES].get(target), account[HOLDS].get(self.hold_id)
         return None if hold and hold.settling else charge
 
@@ -136,14 +139,14 @@ class Settle(HoldCommand[Charge], kw_only=True, tag="settle"):
 
 class BookStoredSettle(MessageCommand, kw_only=True, tag="book_stored_settle"):
     def apply(self, account: LoadedAccount) -> Message:
-        """The account's lock is the fence: of several workers, one finds the row pending."""
+        """Book the stored settle. The account's lock ensures that only one of several workers finds the row pending."""
         if (stored := account[OUTBOX].find(self.id)).state == "pending":
             book_stored(account, stored)
         return account[OUTBOX][self.id]
 
 
 def _store(account: LoadedAccount, hold: Hold, call: Charge, command: Settle) -> Charge:
-    """This changes only the hold, whose row is locked, so a release or an expiry cannot slip past it."""
+    """Put a settle into the outbox. The hold's row is locked meanwhile, so no release or expiry can slip past."""
     now = account.context.now
     cause = {"account": command.account, "actor": command.actor, "idempotency_key": command.idempotency_key}
     stored = Message(

@@ -15,11 +15,11 @@ from tillbook.pricing.price import Line, OtherModel
 from tillbook.pricing.usage import Usage
 
 WITHDRAWN = 0
-"""The digest of a charge whose estimate a release took back: it matches no report."""
+"""The digest of a charge whose estimate a release took back. No report matches it."""
 
 
 class Earning(Struct, frozen=True):
-    """What a call has earned an owner from one grant."""
+    """The amount that a call has earned an owner from one grant."""
 
     listing: str
     grant: int
@@ -41,16 +41,16 @@ class HoldState(StrEnum):
 
 
 class Slices(Struct, frozen=True):
-    """How to grow a hold that covers only the start of its answer."""
+    """The terms for growing a hold that covers only the start of its answer."""
 
     held_tokens: int
     most_tokens: int
     output_rate: int
-    """What the hold needs for a million tokens more."""
+    """The amount that the hold needs for a million tokens more."""
 
 
 class Excess(Struct, frozen=True):
-    """How far the ceilings of an account's open holds lie above those holds, for all that have these labels."""
+    """The amount by which ceilings lie above their holds, over an account's open holds that have these labels."""
 
     account: str
     user: str | None
@@ -66,7 +66,7 @@ class Excess(Struct, frozen=True):
 
 
 class ServiceExcess(Excess, frozen=True):
-    """The same for the holds of all accounts together, which count in the budgets of the whole service."""
+    """The excess of all accounts' holds together, which counts in the budgets of the whole service."""
 
 
 class Labelled(Struct, frozen=True, kw_only=True):
@@ -79,7 +79,7 @@ class Labelled(Struct, frozen=True, kw_only=True):
     metadata: dict[str, Any] | None = None
     key_id: str | None = None
     byok: bool = False
-    """Made on the customer's own provider key, so it takes no credit."""
+    """The call is made on the customer's own provider key, so it takes no credit."""
 
 
 class Hold(Labelled, frozen=True, kw_only=True):
@@ -87,12 +87,12 @@ class Hold(Labelled, frozen=True, kw_only=True):
     account: str
     amount: int
     byok_cost: int = 0
-    """What a call on the customer's own key holds in budgets."""
+    """The amount that a call on the customer's own key holds in budgets."""
     state: HoldState = HoldState.OPEN
     settling: Bookkeeping[str | None] = None
-    """The outbox row in which its settle waits."""
+    """The id of the outbox row in which the call's settle waits."""
     model: str | None = None
-    """Of several candidates, the dearest."""
+    """The call's model or, if it has several candidates, the dearest."""
     alternatives: tuple[str, ...] | None = None
     service_tier: str | None = None
     region: str | None = None
@@ -108,10 +108,10 @@ class Hold(Labelled, frozen=True, kw_only=True):
     price_book: int
     markup_bps: int
     markups: dict[str, int] | None = None
-    """The account's own, for whichever model serves the call."""
+    """The account's own markups, which apply to whichever model serves the call."""
     payees: tuple[Payee, ...] | None = None
     provider_request_id: str | None = None
-    """From a heartbeat. It lets a provider's report bill a call that never settles."""
+    """The provider's id from a heartbeat, which lets a provider's report bill a call that never settles."""
     usage_so_far: Usage | None = None
     amount_so_far: int | None = None
     ttl: int
@@ -119,22 +119,22 @@ class Hold(Labelled, frozen=True, kw_only=True):
     placed_at: datetime
     expires_at: datetime
     admits_until: datetime | None = None
-    """Only a lease has this. Its gateway may admit no call from then on."""
+    """The time from which a lease's gateway may admit no call. A hold is a lease if and only if it has this."""
     closed_at: datetime | None = None
     grow_refused: str | None = None
-    """On a heartbeat's answer: the code of the refusal, if the hold could not grow."""
+    """The code of the refusal, in the answer to a heartbeat whose hold could not grow."""
     slices: Slices | None = None
-    """On the answer of a reserve with `forwarding`: set if the hold should grow with the answer."""
+    """The terms for growing the hold with its answer. Only the result of a reserve with `forwarding` has them."""
     replayed: bool = False
 
     @property
     def charge_id(self) -> str:
-        """The id that this call's charge has, or will have."""
+        """Return the id that this call's charge has, or will have."""
         return charge_id_of(self.id)
 
     @property
     def budgeted(self) -> int:
-        """What it holds in budgets."""
+        """Return what the call holds in budgets."""
         return self.amount + self.byok_cost
 
     @property
@@ -172,64 +172,64 @@ class Charge(Labelled, frozen=True, kw_only=True):
     region: str | None = None
     usage: Usage | None = None
     other_models: tuple[OtherModel, ...] | None = None
-    """What other models used within the call. It is billed on top of `usage`."""
+    """The usage of other models within the call, which is billed on top of `usage`."""
     reported_cost: int | None = None
-    """What the provider said that the call cost."""
+    """The call's cost, as the provider reported it."""
     lines: tuple[Line, ...] = ()
     estimated: bool = False
     unpriced: tuple[str, ...] | None = None
-    """What was used and could not be billed. Each is the `about` of a review item."""
+    """The marks for what was used and could not be billed. Each mark is the `about` of a review item."""
     price_book: int
     markup_bps: int
     markups: dict[str, int] | None = None
     """The account's own markups when the call was made, for a correction to another model."""
     discount_bps: int | None = None
-    """The provider's, which is in the cost already."""
+    """The provider's discount, which is already taken off the cost."""
     payees: tuple[Payee, ...] | None = None
     added_payee: Bookkeeping[str | None] = None
     """The listing among `payees` that is there only because the call moved to its model."""
     earnings: tuple[Earning, ...] | None = None
     owed_until: Bookkeeping[int | None] = None
-    """If its payees may earn more: how far the debt line must be repaid first."""
+    """The point to which the debt line must be repaid before the call's payees can earn more."""
     provider_request_id: str | None = None
     occurred_at: datetime
-    """When the hold was placed. Prices are those of this moment."""
+    """The time at which the hold was placed. The call has the prices of this moment."""
     booked_at: datetime
     reconciled_at: datetime | None = None
-    """When the provider's report that last corrected it was made."""
+    """The time of the provider's report that last corrected the call."""
     entry_id: str | None = None
-    """The first entry that billed it."""
+    """The first entry that billed the call."""
     draws: Bookkeeping[tuple[Draw, ...]] = ()
     digest: Bookkeeping[int] = 0
-    """Of what was reported as used, to recognise the same report again."""
+    """A fingerprint of the reported usage, by which the same report is recognised again."""
     status: Literal["booked", "pending"] = "booked"
     available: int | None = None
-    """On the answer of a settle `with_available`: the credit that the account has left."""
+    """The credit that the account has left, in the answer to a settle `with_available`."""
     replayed: bool = False
 
     @property
     def all_refunds(self) -> int:
-        """The sum of the call's refunds, which may be more than a corrected amount."""
+        """Return the sum of the call's refunds, which may be more than a corrected amount."""
         return self.refunded + (self.refund_surplus or 0)
 
     @property
     def budgeted(self) -> int:
-        """What it spends of budgets."""
+        """Return what the call spends of budgets."""
         return self.cost if self.byok else self.amount - self.refunded
 
     @property
     def terms_at(self) -> datetime:
-        """When its terms were frozen. Recorded usage has the terms of its booking, whenever it occurred."""
+        """Return when the terms were frozen. Recorded usage has the terms of its booking, whenever it occurred."""
         return self.booked_at if self.held is None else self.occurred_at
 
     @property
     def counted_at(self) -> datetime:
-        """Usage that is recorded with a time in the future counts in the present window."""
+        """Return when the call counts in budgets. Usage with a time in the future counts in the present window."""
         return min(self.occurred_at, self.booked_at)
 
 
 def charge_id_of(call_id: str) -> str:
-    """A call's hold and its charge differ only in the prefix of their ids."""
+    """Return the id of a call's charge. A call's hold and its charge differ only in the prefix of their ids."""
     return "chg_" + call_id.partition("_")[2]
 
 
@@ -248,7 +248,7 @@ HOLDS = Table(
     is_locked=True,
 )
 OPEN_HOLDS = HOLDS.where("t.account = k0 and t.state = 'open'", "text", is_locked=True)
-"""Its key: account."""
+"""Find an account's open holds."""
 
 CHARGES = Table(
     "charges",
@@ -262,7 +262,7 @@ CHARGES = Table(
 REPORTED_CHARGE = CHARGES.where(
     "t.account || '' = k0 and t.provider_request_id = k1 and t.digest = k2", "text", "text", "bigint"
 )
-"""Its key: account, provider's request id, digest."""
+"""Find a charge by account, provider's request id and digest."""
 # The subqueries read two rows at most, however often a server has used the id.
 SOLE_ESTIMATE = CHARGES.where(
     """t.id = (select id from charges where provider_request_id = k1 limit 1) and t.account || '' = k0
@@ -270,7 +270,7 @@ SOLE_ESTIMATE = CHARGES.where(
     "text",
     "text",
 )
-"""Its key: account, provider's request id."""
+"""Find an estimated charge by account and provider's request id, if no other charge has that id."""
 
 _HAS_AN_EXCESS = "t.state = 'open' and t.ceiling is not null and t.ceiling > t.amount + t.byok_cost"
 _EXCESS = "cast(sum(ceiling - amount - byok_cost) as bigint), max(ceiling - amount - byok_cost)"
@@ -290,7 +290,7 @@ EXCESSES_OF_ACCOUNT = EXCESSES.where(
     "bigint",
     sums=f"account, {_LABELS_IF_ASKED}, byok, is_open_ended, {_EXCESS}",
 )
-"""Its key: account, now, 1 to tell labels apart."""
+"""Find the excesses by account and time. The key's last part is 1 to sum each set of labels separately."""
 
 SERVICE_EXCESSES = Table(
     "holds", ServiceExcess, key="account", loaded_by="feature model alternatives byok is_open_ended", is_shared=True
@@ -306,7 +306,7 @@ EXCESSES_OF_SERVICE = SERVICE_EXCESSES.where(
     sums=f"cast('' as text), {'cast(null as text), ' * 3}feature, model, {_OTHERS}, byok, is_open_ended, {_EXCESS}",
     first=_LOCK_SERVICE_BUDGETS,
 )
-"""Its key: now."""
+"""Find the excesses of all accounts at a time."""
 
 
 def no_call(id: str, field: str) -> NotFound:

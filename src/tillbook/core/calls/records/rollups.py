@@ -18,7 +18,10 @@ _NO_USAGE = Usage()
 
 
 class Rollup(Struct, frozen=True, gc=False):
-    """An account has a row for each day, model and key, and one for each month. The service's are by model."""
+    """A sum of calls.
+
+    An account has a row for each day, model and key, and one for each month. The service's are by model.
+    """
 
     account: str
     grain: Literal["day", "month"]
@@ -35,7 +38,7 @@ class Rollup(Struct, frozen=True, gc=False):
     cache_write_tokens: int
     cost: int
     amount: int
-    """After refunds."""
+    """The amount that was billed, less refunds."""
 
 
 class ProviderSpend(Struct, frozen=True):
@@ -45,7 +48,10 @@ class ProviderSpend(Struct, frozen=True):
 
 
 def additions(changes: Iterable[tuple[Charge | None, Charge]], shard: int) -> list[Rollup]:
-    """What to add to which rows, for calls as they were and as they are. Sorted, so that writers cannot deadlock."""
+    """Return what to add to which rows, given calls before and after.
+
+    The rows are sorted, so writers cannot deadlock.
+    """
     sums: dict[tuple[str, str, str, str, bool], tuple[int, ...]] = {}
     for before, after in changes:
         for call, figures in _both(before, after):

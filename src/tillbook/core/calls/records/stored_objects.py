@@ -16,7 +16,7 @@ class StoredObject(Struct, frozen=True):
     provider: str
     id: str
     tokens: int | None
-    """The most that it adds to a prompt which names it, if that is known."""
+    """The most tokens that the object adds to a prompt which names it, if that is known."""
 
 
 class Stored(Struct, frozen=True, forbid_unknown_fields=True):

@@ -1,4 +1,4 @@
-"""Which models a key may call."""
+"""Checking which models a key may call."""
 
 from collections.abc import Sequence
 
@@ -15,5 +15,8 @@ def check_models(known: Models, allowed: Sequence[str] | None, models: Sequence[
 
 
 def allows(known: Models, allowed: Sequence[str] | None, model: str) -> bool:
-    """The allowed names are resolved here, since a stored key's list is part of its calls' idempotency digests."""
+    """Return whether a model is allowed.
+
+    Names are resolved only here, as a key's list is part of idempotency digests.
+    """
     return allowed is None or model in allowed or any(is_among(known.name_of(name), [model]) for name in allowed)

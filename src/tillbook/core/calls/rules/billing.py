@@ -30,7 +30,7 @@ def usage_digest(used: Used) -> int:
 
 
 def correction_key(account: str, used: Used) -> tuple[str, str, str]:
-    """Of the receipt for a response that a correction billed. The charge itself remembers only one report."""
+    """Return the key of the receipt for a response that a correction billed. A charge remembers only one report."""
     return account, "corrected_response", f"{used.provider_request_id}\n{usage_digest(used)}"
 
 
@@ -41,7 +41,7 @@ def price_new_call(
     markups: Mapping[str, int] | None,
     alternatives: Sequence[str] | None = None,
 ) -> Charge:
-    """For a call whose model has only now become known."""
+    """Price a call whose model has only now become known. Nothing is booked."""
     return price_and_flag(account, with_terms(account, call, used, markups, alternatives), used, alternatives)
 
 
@@ -52,7 +52,7 @@ def with_terms(
     markups: Mapping[str, int] | None,
     alternatives: Sequence[str] | None,
 ) -> Charge:
-    """The call with the markup and the discount of the model that served it."""
+    """Return the call with the markup and the discount of the model that served it."""
     prices = account.context.price_books[call.price_book]
     if call.byok or not (markups or prices.settings.markups or prices.settings.discounts):
         return call
@@ -63,7 +63,7 @@ def with_terms(
 
 
 def with_model(account: LoadedAccount, call: Charge, model: str | None) -> Charge:
-    """A billed call with the markup and the payee that it would have had if this model had served it."""
+    """Return a billed call with the markup and the payee that it would have had if this model had served it."""
     if call.byok or model == call.model:
         return call
     prices = account.context.price_books[call.price_book]
@@ -99,7 +99,7 @@ def spend_key(prices: PriceBook, model: str | None, at: datetime) -> tuple[str, 
 
 
 def reprice_call(account: LoadedAccount, call: Charge, used: Used) -> Charge:
-    """A billed call with other usage, on its own terms. Nothing is booked."""
+    """Price a billed call for other usage, on its own terms. Nothing is booked."""
     prices = account.context.price_books[call.price_book]
     if used.usage and used.usage == call.usage:
         # The same counts say nothing against the rest of what the provider reported for this model.
@@ -120,7 +120,7 @@ def price_and_flag(account: LoadedAccount, call: Charge, used: Used, alternative
 
 
 def apply_rates(prices: PriceBook, call: Charge, used: Used, alternatives: Sequence[str] | None = None) -> Charge:
-    """The call with this usage and its price, and marked with whatever could not be priced."""
+    """Return the call with this usage and its price, and marked with whatever could not be priced."""
     requested = _requested(call, alternatives)
     if (region := region_of(used, call.region)) != used.region:
         used = replace(used, region=region)
@@ -159,7 +159,10 @@ def apply_rates(prices: PriceBook, call: Charge, used: Used, alternatives: Seque
 
 
 def is_capped_by_its_hold(prices: PriceBook, payees: Sequence[Payee] | None) -> bool:
-    """A host reports both the usage and the model, so there the hold is all that protects the customer."""
+    """Return whether a call is billed at most its hold.
+
+    A hosted model always is. Its host reports both the usage and the model, so only the hold protects the customer.
+    """
     return prices.settings.overrun == "absorb" or any(payee.hosted for payee in payees or ())
 
 
@@ -238,6 +241,9 @@ def _requested(call: Charge, alternatives: Sequence[str] | None) -> tuple[str, .
 
 
 def _at_cost(quote: Price) -> Price:
-    """The customer pays the provider, and us nothing."""
+    """Return the price of a call on the customer's own key.
+
+    The customer pays the provider, and is billed nothing here.
+    """
     lines = tuple(replace(line, rate=0, amount=0) for line in quote.lines)
     return replace(quote, amount=0, cost=quote.cost if lines else quote.cost or quote.amount, lines=lines)

@@ -65,7 +65,7 @@ def check(account: LoadedAccount, claim: Claim, standing: Charge | None) -> Chec
 
 
 def check_against_lease(account: LoadedAccount, claimed: HoldCopy, lease: Hold, *, has_share: bool = True) -> Checked:
-    """What a claim leaves out is taken from the lease without complaint."""
+    """Check claimed terms against their lease. What a claim leaves out is taken from the lease without complaint."""
     assert lease.admits_until
     models = account.context.price_books[lease.price_book].models
     claimed = replace(claimed, model=claimed.model and models.name_of(claimed.model))
@@ -121,7 +121,7 @@ def needs(account: LoadedAccount, claim: Claim) -> Needs:
 
 
 def possible_calls(account: LoadedAccount, claim: Claim) -> Calls:
-    """Give the labels and times under which a claimed call may count. A lease at its own time is a loaded hold."""
+    """Return the labels and times under which a claimed call may count, besides those of its loaded lease."""
     now = account.context.now
     if claim.hold_id in account[HOLDS]:
         return ()
@@ -136,7 +136,7 @@ def _lease_of(account: LoadedAccount, claim: Claim) -> Hold | None:
 
 
 def _as_billed(account: LoadedAccount, claimed: HoldCopy, charge: Charge) -> HoldCopy:
-    """A charge keeps the terms of its hold, though one from release 0.1.0 has only the markup that applied."""
+    """Return the terms that a charge kept of its hold. A charge from release 0.1.0 has only the markup that applied."""
     assert charge.held is not None
     markups = charge.markups
     prices = account.context.price_books[charge.price_book]
@@ -196,13 +196,13 @@ def _former_payees(account: LoadedAccount, call: Hold | HoldCopy) -> list[Payee]
 
 
 def _believed_time(account: LoadedAccount, claimed: HoldCopy) -> datetime:
-    """No call was made in the future, or before its account existed."""
+    """Return the claimed time, or now if the claim lies in the future or before the account existed."""
     now = account.context.now
     return claimed.placed_at if account.state.created_at - LEEWAY <= claimed.placed_at <= now else now
 
 
 def _prices_at(account: LoadedAccount, claimed: HoldCopy, at: datetime) -> PriceBook:
-    """The claimed price book if it stood at that time, and otherwise the current one."""
+    """Return the claimed price book if it stood at that time, and otherwise the current one."""
     books = account.context.price_books
     prices, successor = books.get(claimed.price_book), books.get(claimed.price_book + 1)
     if prices and prices.created_at <= at + LEEWAY and (successor is None or successor.created_at >= at - LEEWAY):
@@ -231,7 +231,7 @@ def _former(account: LoadedAccount, subject: str, at: datetime) -> list[FormerTe
 
 
 def _standing(claimed: T, former: list[tuple[datetime, T]], current: T, at: datetime) -> T:
-    """The claimed value if it stood near that time, and otherwise the value that stood at that time."""
+    """Return the claimed value if it stood near that time, and otherwise the value that stood at that time."""
     near = [value for ended_at, value in former if ended_at <= at + LEEWAY]
     near.append(next((value for ended_at, value in former if ended_at > at + LEEWAY), current))
     return claimed if claimed in near else next((value for ended_at, value in former if ended_at > at), current)

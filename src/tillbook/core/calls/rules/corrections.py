@@ -24,7 +24,7 @@ def bill_correction(
     reason: str,
     kind: EntryKind = EntryKind.CHARGE,
 ) -> Charge:
-    """Both the first report and this one must be recognised if they are recorded again."""
+    """Bill a corrected call, so that both its first report and this one are recognised if they are recorded again."""
     standing = account[CHARGES].get(call.id)
     if standing and standing.digest != WITHDRAWN and not remembers_a_guess(standing):
         first_id = standing.provider_request_id or call.provider_request_id
@@ -37,7 +37,7 @@ def bill_correction(
 
 
 def hold_after_its_settle(account: LoadedAccount, charge_id: str) -> Hold | None:
-    """A settle that waits in the outbox came first. Booked later, it would undo the correction."""
+    """Return a call's hold, after booking any settle that waits. Booked later, that would undo the correction."""
     id = hold_id_of(charge_id)
     if (hold := account[HOLDS].get(id)) and hold.settling:
         book_stored(account, account[OUTBOX][hold.settling])
@@ -45,6 +45,6 @@ def hold_after_its_settle(account: LoadedAccount, charge_id: str) -> Hold | None
 
 
 def remembers_a_guess(charge: Charge) -> bool:
-    """Whether the digest is of a held call's estimated usage, which the real usage should replace."""
+    """Return whether the digest is of a held call's estimated usage, which the real usage should replace."""
     is_estimate = is_guess(charge) and charge.held is not None and bool(charge.lines)
     return is_estimate and charge.digest == usage_digest(Used(usage=charge.usage))

@@ -13,7 +13,7 @@ _CACHE_HITS_WERE_READ = ("", "openai", "azure", "anthropic", "google", "groq", "
 
 
 def digests_of(used: Used) -> list[int]:
-    """Its own digest first. A charge that release 0.1.0 stored has the digest of the counts that it could read."""
+    """Return the usage's own digest, and then those that release 0.1.0 made of the counts that it could read."""
     digests = [usage_digest(used)]
     if usage := used.usage:
         read_then = replace(usage, code_executions=0, cache_write_12h_tokens=0)
@@ -21,9 +21,9 @@ def digests_of(used: Used) -> list[int]:
             read_then = replace(read_then, cache_read_tokens=0)
         if read_then != usage:
             digests.append(usage_digest(Used(usage=read_then)))
-        if usage.output_image_tokens == usage.output_tokens > 0:  # It took output that is not split for text.
+        if usage.output_image_tokens == usage.output_tokens > 0:  # 0.1.0 read output that is not split as text.
             digests.append(usage_digest(Used(usage=replace(read_then, output_image_tokens=0))))
-        if used.other_models:  # For Groq's compound systems, it read only the sum over all models.
+        if used.other_models:  # 0.1.0 read only the sum over all models of Groq's compound systems.
             total = sum((Counter(other.usage.counts()) for other in used.other_models), Counter(usage.counts()))
             sums = {unit: total[unit] for unit in ("input_tokens", "output_tokens")}
             digests.append(usage_digest(Used(usage=Usage.reported(sums))))

@@ -15,7 +15,7 @@ _SHORT_LIMIT = 256
 class Size(NamedTuple):
     amount: int
     limit: int | None
-    """`None` if the call goes without an output limit."""
+    """The output limit, or `None` if the call goes without one."""
     would_fit: int = 0
     """The output limit to suggest if the call is refused."""
     ceiling: int | None = None
@@ -25,7 +25,7 @@ class Size(NamedTuple):
 
 
 class Credit(NamedTuple):
-    """What the account and its budgets have left for a call. `None` is any amount."""
+    """The amounts that the account and its budgets have left for a call. `None` is any amount."""
 
     room: int | None = None
     capacity: int | None = None
@@ -65,7 +65,7 @@ class Bounds:
         return min([wanted, *(one.affordable_output(room) for one in self._estimates if not one.free)])
 
     def safe_limit(self) -> int:
-        """The highest limit that is sure to be taken beside this prompt. A short one is always tried."""
+        """Return the highest limit that is sure to be taken beside this prompt. A short limit is always tried."""
         spare = [max(one.spare_window, _SHORT_LIMIT) for one in self._estimates if one.spare_window is not None]
         return min([self.highest_limit or USUAL_OUTPUT_TOKENS, *spare])
 
@@ -74,7 +74,7 @@ class Bounds:
 
 
 def size_for_caller(bounds: Bounds, settings: Settings, room: int | None, *, fit: bool) -> Size:
-    """For a call that the caller makes, who passes the hold's limit on to the provider."""
+    """Size the hold of a call that the caller sends, and whose output limit the caller passes to the provider."""
     limit = bounds.demand.max_output_tokens
     if limit is None:
         limit = settings.default_max_output_tokens
@@ -87,7 +87,7 @@ def size_for_caller(bounds: Bounds, settings: Settings, room: int | None, *, fit
 def size_for_forwarding(
     bounds: Bounds, settings: Settings, how: Forwarding, credit: Credit, *, is_capped: bool
 ) -> Size:
-    """For a call that Tillbook sends itself. A charge that `is_capped` by its hold has all of its output held.
+    """Size the hold of a call that Tillbook sends itself. A call that `is_capped` by its hold has all its output held.
 
     Take a call with no limit to a model that writes up to 16,000 tokens, on credit that covers 10,000. It is sent a
     limit of 10,000, which is also how far it can reach. It holds 4,096 tokens, and its ceiling is the price of 10,000.
@@ -115,7 +115,7 @@ def size_for_forwarding(
 
 
 def _limit_by_credit(bounds: Bounds, settings: Settings, how: Forwarding, covered: int) -> int | None:
-    """The limit for a call that has none of its own, where the credit covers so many tokens."""
+    """Return the limit for a call that has none of its own, given the number of tokens that the credit covers."""
     if chosen := settings.chosen_output_limit:
         limit = min(covered, chosen, bounds.highest_limit or chosen)
     elif how.needs_limit or bounds.needs_limit:

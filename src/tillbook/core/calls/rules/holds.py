@@ -1,4 +1,4 @@
-"""The life of a hold once it is admitted: heartbeat, release and expiry."""
+"""Placing, freeing, expiring and closing a hold, and making its charge."""
 
 from typing import Any
 
@@ -25,7 +25,7 @@ def place(account: LoadedAccount, hold: Hold, counters: list[BudgetCounter]) -> 
 
 
 def free(account: LoadedAccount, hold: Hold, cause: Command[Any]) -> Hold:
-    """Close a hold for nothing, taking back what its expiry billed."""
+    """Release a hold, and take back what its expiry billed."""
     if standing := account[CHARGES].get(hold.charge_id):
         nothing = replace(standing, amount=0, cost=0, absorbed=0, usage=None, lines=(), digest=WITHDRAWN)
         nothing = replace(nothing, estimated=False, unpriced=None, reported_cost=None, other_models=None)
@@ -57,7 +57,7 @@ def close(account: LoadedAccount, hold: Hold, state: HoldState) -> Hold:
 
 
 def call_of(account: LoadedAccount, hold: Hold) -> Charge:
-    """The hold's terms and labels, as a charge of nothing."""
+    """Return a charge of nothing that has the hold's terms and labels."""
     return Charge(
         id=hold.charge_id,
         account=hold.account,
@@ -75,7 +75,7 @@ def call_of(account: LoadedAccount, hold: Hold) -> Charge:
 
 
 def priced_call_of(account: LoadedAccount, hold: Hold, used: Used) -> Charge:
-    """The held call with this usage and its price. Nothing is booked."""
+    """Return the held call with this usage and its price. Nothing is booked."""
     call = call_of(account, hold)
     if account.context.has_listed_models and (model := other_model(account, hold, used)):
         call = with_payee_of(account, call, model)
@@ -83,7 +83,7 @@ def priced_call_of(account: LoadedAccount, hold: Hold, used: Used) -> Charge:
 
 
 def other_model(account: LoadedAccount, hold: Hold, used: Used) -> str | None:
-    """The model that served a call, if its hold did not name it."""
+    """Return the model that served a call, if its hold did not name it."""
     model = model_of(account.context.price_books[hold.price_book], used, hold.models)
     return None if model in hold.models else model
 

@@ -21,7 +21,7 @@ def was_sent(hold: Hold) -> bool:
 
 
 def join_incident(account: LoadedAccount, hold: Hold) -> Hold:
-    """Incidents are numbered, so processes that begin the next one at the same time store one item."""
+    """Add a hold to the open incident or a new one. Incidents are numbered, so racing processes store one item."""
     latest = next(iter(account.context.found(LATEST_INCIDENT, ReviewKind.EXPIRED_CALLS)), None)
     if latest and latest.resolution is None and hold.expires_at < latest.created_at + _GATHERS_FOR:
         return replace(hold, review_id=latest.id)

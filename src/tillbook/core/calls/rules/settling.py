@@ -1,4 +1,4 @@
-"""Billing a held call: at once or, when its account is not locked, by way of the outbox."""
+"""Booking a settle, whether it has just arrived or has waited in the outbox."""
 
 from msgspec.structs import replace
 

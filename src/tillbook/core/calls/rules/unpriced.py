@@ -10,11 +10,11 @@ from tillbook.reviews.records import ReviewKind
 
 
 def marks(quote: Price, used: Used) -> tuple[str, ...] | None:
-    """A field that is not understood concerns its whole provider, and a missing rate only its model."""
+    """Return a charge's marks. An unknown field marks its whole provider, and a missing rate marks only its model."""
     provider = provider_of(quote.model)
     found = [f"{provider if name in used.unrated else quote.model}: {name}" for name in quote.unpriced]
     if found and used.estimated and guesses.ALL.isdisjoint(quote.unpriced):
-        found.append(f"{provider}: {guesses.BY_CALLER}")  # Without it, `is_guess` would take the usage for exact.
+        found.append(f"{provider}: {guesses.BY_CALLER}")  # Otherwise `is_guess` would take the usage for exact.
     return tuple(found) or None
 
 
@@ -25,7 +25,7 @@ def is_guess(call: Charge) -> bool:
 
 
 def flag_unpriced(account: LoadedAccount, call: Charge) -> None:
-    """All accounts' calls with the same mark share one item, which keeps the first of them."""
+    """Raise a review item for each mark. All calls with the same mark share one item, which names the first of them."""
     for mark in call.unpriced or ():
         if not mark.endswith(guesses.EXPIRED):  # Such a call joins the item of its incident instead.
             flag_mark(account, call.id, mark, None)

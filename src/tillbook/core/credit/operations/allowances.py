@@ -24,7 +24,7 @@ class SetAllowance(Command[Allowance], kw_only=True, tag="set_allowance"):
         check_timezone(self.timezone)
 
     def apply(self, account: LoadedAccount) -> Allowance:
-        """The first month is granted at once. A changed amount applies from the next renewal."""
+        """Grant the first month at once. A changed amount applies from the next renewal."""
         if current := account.state.allowance:
             allowance = account.state.allowance = replace(
                 current, amount=self.amount, rollover_cap=self.rollover_cap, timezone=self.timezone
@@ -48,7 +48,7 @@ class EndAllowance(Command[Allowance], kw_only=True, tag="end_allowance"):
     spec = Spec("DELETE /v1/accounts/{account}/allowance", positional=("account",))
 
     def apply(self, account: LoadedAccount) -> Allowance:
-        """This month's credit lasts until the month ends, and does not roll over."""
+        """End the allowance. This month's credit lasts until the month ends, and does not roll over."""
         allowance, account.state.allowance = account.state.allowance, None
         if allowance is None:
             raise NotFound(f"Account {self.account!r} has no allowance.")

@@ -94,7 +94,7 @@ class Adjust(Command[Entry], kw_only=True, tag="adjust"):
             raise InvalidRequest("actor is required: say who makes this adjustment.", field="actor")
 
     def apply(self, account: LoadedAccount) -> Entry:
-        """Added credit is promotional, so it never becomes cash. Credit taken away may leave a debt."""
+        """Move the balance. Added credit is promotional, so it never becomes cash. Taking credit may leave a debt."""
         if self.amount > 0:
             new_grant(account, self.amount)
         else:
@@ -116,11 +116,11 @@ class Opening(Struct, frozen=True, kw_only=True):
     expires_at: datetime | None
     is_new_account: bool
     replayed: bool = False
-    """It had been imported before."""
+    """The balance had been imported before."""
 
 
 class OpenBalance(Command[Opening], kw_only=True, tag="open_balance"):
-    """Bring a balance over from other books: once for each account, kind and expiry. A negative one is a debt."""
+    """Import a balance from another system, once for each account, kind and expiry. A negative balance is a debt."""
 
     amount: SignedAmount
     kind: GrantKind = "purchased"
@@ -144,7 +144,7 @@ class OpenBalance(Command[Opening], kw_only=True, tag="open_balance"):
         yield RECEIPTS.by_key(*self.receipt)
 
     def apply(self, account: LoadedAccount) -> Opening:
-        """It creates the account if need be."""
+        """Book the balance, and create the account if it does not exist."""
         terms = {"account": self.account, "amount": self.amount, "kind": self.kind}
         opening = Opening(**terms, expires_at=self.expires_at, is_new_account=not account.exists)  # type: ignore[arg-type]
         if receipt := account.context[RECEIPTS].get(self.receipt):
@@ -167,11 +167,11 @@ class OpenBalance(Command[Opening], kw_only=True, tag="open_balance"):
         return opening
 
     def receipt_target(self, result: Opening) -> None:
-        """An opening has a receipt of its own, and a dry run must leave none."""
+        """Leave the idempotency key unused. An opening has a receipt of its own, and a dry run must leave none."""
 
 
 class ListGrants(Read[Page[Grant]], kw_only=True, tag="grants"):
-    """The grants that have credit left, in the order in which they are spent."""
+    """List the grants that have credit left, in the order in which they are spent."""
 
     account: Name
 

@@ -31,7 +31,7 @@ def repay(account: LoadedAccount, grant: int, amount: int) -> None:
 
 
 def take_back(account: LoadedAccount, start: int, stop: int) -> list[Draw]:
-    """Cancel what is still owed on a stretch. Answers with the grants that paid the rest."""
+    """Cancel what is still owed on a stretch, and return the grants that paid the rest."""
     owed_from = max(start, account.state.repaid)
     if owed_from < stop:
         account.put(Repayment(account.id, owed_from, stop, DEBT))
@@ -40,7 +40,7 @@ def take_back(account: LoadedAccount, start: int, stop: int) -> list[Draw]:
 
 
 def paid_by(account: LoadedAccount, start: int, stop: int) -> list[Draw]:
-    """The grants that have repaid a stretch, latest first."""
+    """Return the grants that have repaid a stretch, latest first."""
     return [
         Draw(paid.grant, min(stop, paid.stop) - max(start, paid.start))
         for paid in sorted(account.repayments_of(start, stop), key=lambda paid: -paid.stop)

@@ -33,7 +33,7 @@ def draw_order(grant: Grant) -> tuple[int, datetime, int]:
 
 
 def live_grants(account: LoadedAccount) -> list[Grant]:
-    """In the order that charges draw on them."""
+    """Return the grants that have credit left, in the order in which charges draw on them."""
     grants = [grant for grant in account.found(LIVE_GRANTS) if grant.live]
     if len(grants) > 1:
         grants.sort(key=draw_order)
@@ -62,7 +62,7 @@ def draw(account: LoadedAccount, amount: int, placed_at: datetime) -> list[Draw]
 
 
 def undraw(account: LoadedAccount, draws: Sequence[Draw], amount: int) -> list[Draw]:
-    """Return an amount to where it came from, last draw first. Answers with the draws that stand.
+    """Give an amount back to where it came from, last draw first, and return the draws that still stand.
 
     The caller posts an entry, and then passes it to `reissue_expired`.
     """
@@ -85,7 +85,7 @@ def undraw(account: LoadedAccount, draws: Sequence[Draw], amount: int) -> list[D
 
 
 def deposit(account: LoadedAccount, number: int, amount: int) -> None:
-    """Credit first takes the place of whatever else has paid for its own source's clawback.
+    """Give credit back to a grant. The credit first replaces whatever else has paid for its own source's clawback.
 
     What that frees is deposited in turn, through a chain of sources that may be too long to recurse on.
     """
@@ -119,7 +119,7 @@ def reissue_expired(account: LoadedAccount, entry: Entry) -> None:
 def take(account: LoadedAccount, source: Source, amount: int) -> None:
     """Claw back from the source's own credit, wherever it is, and then from other purchased credit. The rest is owed.
 
-    Its credit that paid for another clawback was no recovery after all, so that clawback must be paid anew.
+    If the source's credit paid for another clawback, it was no recovery after all, so that clawback is paid anew.
     """
     own = source.grant
     for grant in (account[GRANTS][own], *(grant for grant in live_grants(account) if grant.origin == own)):
@@ -147,7 +147,7 @@ def change(account: LoadedAccount, grant: Grant, amount: int) -> None:
 
 
 def _pay_in(account: LoadedAccount, grant: Grant, amount: int) -> None:
-    """Credit repays debt first, unless its grant has expired: then `reissue_expired` moves it on."""
+    """Add credit to a grant, repaying debt first. An expired grant repays nothing, as `reissue_expired` moves it on."""
     if not has_expired(account, grant, account.moment):
         account.due_by(grant.expires_at)
         if account.state.recovery_debt and grant.kind == "purchased":

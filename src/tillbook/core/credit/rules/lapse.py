@@ -21,7 +21,7 @@ def begin_lapse(account: LoadedAccount) -> None:
 
 
 def track_hold(account: LoadedAccount, hold: Hold, amount: int) -> None:
-    """A hold has grown or shrunk by this amount."""
+    """Count a change in a hold's amount, in the account and in the expired grants that wait for the hold."""
     account.state.held += amount
     if hold.is_lease:
         account.state.leased += amount
@@ -47,7 +47,7 @@ def lapse(account: LoadedAccount) -> None:
 
 
 def _not_needed(account: LoadedAccount, expired: list[Grant]) -> dict[int, int]:
-    """What would remain of each grant if the holds that are waited for were settled in full, oldest first."""
+    """Return what would remain of each grant if the holds that it waits for were settled in full, oldest first."""
     grants = live_grants(account)
     remaining = {grant.number: grant.remaining for grant in grants}
     covered = 0
@@ -63,7 +63,7 @@ def _not_needed(account: LoadedAccount, expired: list[Grant]) -> dict[int, int]:
 
 
 def _roll_over(account: LoadedAccount, grant: Grant, spare: int) -> int:
-    """Carry last month's allowance into this month, as far as the cap has room. Answers with how much."""
+    """Carry last month's allowance into this month as far as the cap has room, and return the amount carried."""
     allowance = account.state.allowance
     if not (allowance and grant.from_allowance and grant.expires_at == allowance.period_start):
         return 0

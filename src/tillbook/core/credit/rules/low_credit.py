@@ -8,18 +8,18 @@ from tillbook.engine.loaded import LoadedAccount
 from tillbook.money.currencies import is_below
 
 _WHILE_UNUSED = timedelta(hours=1)
-"""How long the next refill waits while most of the last one is left."""
+"""The time that the next refill waits while most of the last one is left."""
 
 
 def watch_credit(account: LoadedAccount, refill: AutoRefill) -> None:
-    """After every change: mark the account for the job that has the rail's terms."""
+    """Mark an account that wants a refill. A job then starts the refill, because only the job has the rail's terms."""
     if refill_is_wanted(account, refill):
         due_at = refill_due_at(account, refill)
         account.state.refill_due_at = min(due_at, account.state.refill_due_at or due_at)
 
 
 def may_charge(account: AccountState, card: Card | None) -> bool:
-    """Only with the customer's standing consent, and not for an account that could not spend the credit."""
+    """Return whether the customer has agreed to refills from this card, and the account could spend the credit."""
     is_enabled = account.auto_refill is not None and account.auto_refill.enabled
     return is_enabled and card == account.card and not (account.paused or account.recovery_debt)
 

@@ -26,7 +26,10 @@ def is_credited(account: LoadedAccount, payment_id: str) -> bool:
 
 
 def claim(account: LoadedAccount, payment_id: str) -> None:
-    """Of two accounts that claim one id at once, the database lets one commit."""
+    """Reserve a payment's id for this account.
+
+    If two accounts claim one id at once, the database lets only one commit.
+    """
     account.put(Receipt(*payment_key(payment_id), digest=0, target=account.id))
 
 
@@ -48,7 +51,7 @@ def credit(
     cause: Command[Any] | None,
     **grant_terms: object,
 ) -> Entry:
-    """Only the principal becomes credit."""
+    """Book a payment. The principal becomes credit, and the fee goes to the house."""
     claim(account, id)
     new_grant(account, price.amount, "purchased", **grant_terms)
     entry = post(

@@ -18,14 +18,14 @@ def owe(account: LoadedAccount, source: Source, amount: int) -> Source:
 
 
 def taking(source: Source, grant: int, amount: int) -> Source:
-    """The source, with this much more of its clawback paid by a grant."""
+    """Return the source with this much more of its clawback paid by a grant."""
     taken = {draw.grant: draw.amount for draw in source.taken}
     taken[grant] = taken.get(grant, 0) + amount
     return replace(source, taken=tuple(Draw(number, part) for number, part in taken.items() if part))
 
 
 def repay(account: LoadedAccount, grant: int, amount: int) -> int:
-    """From a purchased grant, oldest source first. Answers with how much of the amount that took."""
+    """Repay recovery debt from a purchased grant, oldest source first, and return how much of the amount that took."""
     left = amount
     for source in owing_sources(account):
         if part := min(left, source.owed):

@@ -22,13 +22,13 @@ class Setbacks:
         self._database, self._engine = services.database, services.engine
 
     async def clear_the_way(self) -> None:
-        """Book those that keep money from being sent."""
+        """Book the setbacks that keep money from being sent."""
         await self._book(_OWNERS.format(_WITH_CREDIT))
 
     async def sweep(self) -> None:
-        """New earnings store no setback, so owners whose credit they may restore are given one here.
+        """Give a setback to each owner whose credit new earnings may restore, because new earnings store none.
 
-        Once all are booked, credit that is whole again counts as a recovery again.
+        When all setbacks are booked, credit that is whole again counts as a recovery again.
         """
         for id, credits in (("recheck", _MAY_BE_RESTORED), (AT_REST, _IS_RESTORED)):
             if await self._database.rows(f"select 1 {credits} limit 1"):

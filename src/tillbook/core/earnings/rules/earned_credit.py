@@ -51,7 +51,7 @@ def grant(account: LoadedAccount, amount: int, actor: str | None, idempotency_ke
 
 
 def unbooked_setbacks(account: LoadedAccount) -> list[Setback]:
-    """The account's own that were loaded. Those that this batch makes are for the next one."""
+    """Return the account's loaded setbacks that wait to be booked. Setbacks that this batch makes are for the next."""
     looked_up = account.looked_up
     return [row for row in account.loaded(SETBACKS) if not (row.is_booked or looked_up.rules_out(row.id))]
 
@@ -74,13 +74,13 @@ def book_setbacks(account: LoadedAccount) -> None:
 
 
 def refuse_cash_until_booked(account: LoadedAccount) -> None:
-    """A setback of any owner may yet reach this account, through the credit that they spent."""
+    """Refuse to send money while any owner has a setback. It may yet reach this account, through credit they spent."""
     if account.context.found(ANY_SETBACK, account.id):
         raise Unavailable("A reversal is still being passed on to creators, so no money can be sent. Retry shortly.")
 
 
 def changes(account: LoadedAccount) -> dict[int, int]:
-    """By grant: how much of it must be clawed back, where that is not what has been."""
+    """Return the total that must be clawed back of each grant, where that differs from what has been."""
     sums, standing, totals = _sums(account), 0, {}
     for earned in _oldest_first(account):
         lacking = standing + earned.amount - _backing(earned, sums)
@@ -92,10 +92,10 @@ def changes(account: LoadedAccount) -> dict[int, int]:
 
 
 def _backing(earned: EarnedCredit, sums: list[GenerationEarnings]) -> int:
-    """The earnings that stand behind this credit and the owner's earlier credit, and were not paid in cash.
+    """Return the earnings that stand behind this credit and the owner's earlier credit, and were not paid in cash.
 
-    Later generations may have been earned from this very credit, so they never back it. They only pay for the cash
-    that was sent since. Their chargebacks may likewise follow from its own, so the earlier generations' count in their
+    Later generations may have been earned from this very credit, so they never back it. They only pay for the cash that
+    was sent since. Their chargebacks may likewise follow from its own, so the earlier generations' count in their
     place. No credit then depends on itself, and a circle of owners comes to rest in a few steps.
     """
     earlier = [part for part in sums if part.generation < earned.generation]
@@ -109,7 +109,10 @@ def _backing(earned: EarnedCredit, sums: list[GenerationEarnings]) -> int:
 
 
 def _claw_back(account: LoadedAccount, earned: EarnedCredit, total: int) -> None:
-    """The owner's earnings get what their credit loses, so that nothing is lost twice."""
+    """Bring a credit's clawback to this total.
+
+    The owner's earnings gain what the credit loses, so nothing is lost twice.
+    """
     difference = total - earned.clawed_back
     earned = account.put(replace(earned, clawed_back=total, was_reversed=True))
     if difference > 0:

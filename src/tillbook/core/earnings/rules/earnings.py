@@ -48,7 +48,7 @@ def accrue(account: LoadedAccount, charge: Charge) -> Charge:
 
 
 def charge_back(account: LoadedAccount, source: Source) -> None:
-    """Owners lose the same part of what a source earned them as the house has lost of its spent credit.
+    """Take from owners the same part of what a source earned them as the house has lost of the source's spent credit.
 
     Other credit that paid for the clawback is a recovery, unless it was earned and has been clawed back itself.
     """
@@ -71,7 +71,10 @@ def charge_back(account: LoadedAccount, source: Source) -> None:
 def add_accrual(
     account: LoadedAccount, /, owner: str, kind: Any, amount: int, house: str, about: str, **terms: Any
 ) -> None:
-    """A payout or a chargeback has always been mature, so a process whose clock is behind counts it too."""
+    """Write an accrual.
+
+    A payout or a chargeback is mature from the start, so a process with a slow clock counts it too.
+    """
     fixed: dict[str, Any] = {
         "id": account.context.new_id("acr"),
         "account": account.id,
@@ -84,7 +87,7 @@ def add_accrual(
 
 
 def _paid_by_purchases(account: LoadedAccount, charge: Charge) -> Counter[int]:
-    """By grant, with those that have since repaid what the call borrowed.
+    """Return what each purchased grant paid of a call, including grants that have since repaid what the call borrowed.
 
     Purchased credit that this very call gave back after its expiry counts too, so that a correction which is undone
     costs a creator nothing.

@@ -1,4 +1,4 @@
-"""Whom a model paid at an earlier time, for a call that is billed under a model which it did not name."""
+"""Finding who owned a model at an earlier time, for a call that is billed under a model which it did not name."""
 
 from collections.abc import Collection
 from datetime import datetime
@@ -14,7 +14,7 @@ from tillbook.pricing.payees import Payee
 
 
 def owner_of(context: BatchContext, model: str, at: datetime) -> Payee | None:
-    """The model's owner with the terms that stood at that time, or `None` if it was not listed then."""
+    """Return the model's owner with the terms that stood at that time, or `None` if the model was not listed then."""
     if not context.has_listed_models:
         return None
     starts: Collection[Any] = context.looked_up.keys[FORMER_MODEL_TERMS]

@@ -16,7 +16,7 @@ def check_app(listings: Mapping[str, Listing], app: str | None) -> None:
 
 
 def payees_of(account: LoadedAccount, command: LabelledCommand[Any]) -> tuple[Payee, ...] | None:
-    """A call on the customer's own key is billed nothing, so it pays no one."""
+    """Return the owners whom a new call pays. A call on the customer's own key is billed nothing, so it pays no one."""
     context = account.context
     if not (command.app or context.has_listed_models or context[LISTINGS].records):
         return None

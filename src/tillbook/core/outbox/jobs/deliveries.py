@@ -39,7 +39,7 @@ class AskedToWait(Exception):
 
 
 def untrusted(who: str, error: Exception) -> Refusal:
-    """Waiting does not mend a certificate, so this is no outage."""
+    """Return the error for a certificate that is not trusted. Waiting does not mend that, so it is no outage."""
     reason = getattr(error, "verify_message", "it cannot be verified").rstrip(".")
     return Refusal(f"{who}'s certificate is not trusted ({reason}). SSL_CERT_FILE can name a private authority.")
 
@@ -47,9 +47,9 @@ def untrusted(who: str, error: Exception) -> Refusal:
 class Destination(NamedTuple):
     name: str
     events: Collection[str] | None
-    """`None` is all of them."""
+    """The types of event that the destination wants, or `None` for all."""
     send: Callable[[Message], Awaitable[datetime | None]]
-    """It may answer with a time at which it wants the row again."""
+    """The function that sends a row. It may return a time at which it wants the row again."""
 
 
 class Deliveries:
@@ -61,7 +61,10 @@ class Deliveries:
         self._burying = asyncio.Lock()
 
     async def fan_out(self, destinations: Sequence[Destination]) -> None:
-        """A copy's id follows from its event's, so doing this twice adds nothing."""
+        """Copy each event to its destinations.
+
+        A copy's id follows from its event's, so doing this twice adds nothing.
+        """
         while events := await self._outbox.due(EVENTS, self._clock()):
             for event in events:
                 for name, wanted, _ in destinations:
@@ -76,7 +79,7 @@ class Deliveries:
                 return
 
     async def deliver_urgently(self, destination: Destination) -> None:
-        """No row waits for another that is slow, or is parked because another met an outage."""
+        """Send rows independently, so that none waits for a slow row or is parked because another met an outage."""
         sending: set[asyncio.Task[bool]] = set()
         try:
             while True:
@@ -95,7 +98,7 @@ class Deliveries:
             raise
 
     async def deliver_one(self, destination: Destination, id: str) -> None:
-        """Unless another process has it."""
+        """Send one row, unless another process has claimed it."""
         for row in await self._outbox.claim_one(destination.name, self._clock(), id):
             await self._send(destination, row)
 
@@ -106,11 +109,11 @@ class Deliveries:
         return await self._outbox.claim(destination, now, _AT_ONCE)
 
     async def _send(self, destination: Destination, row: Message) -> bool:
-        """Whether the destination is up."""
+        """Send a row, record the outcome, and return whether the destination is up."""
         try:
             again_at = await self._send_claimed(destination, row)
         except Outage as outage:
-            # Behind the parked rows, so that a row which always times out cannot starve them.
+            # This row goes behind the parked ones, so that a row which always times out cannot starve them.
             await self._park(row, str(outage), 2 * PARKED_FOR)
             return False
         except AskedToWait as asked:
@@ -131,7 +134,7 @@ class Deliveries:
         return True
 
     async def _send_claimed(self, destination: Destination, row: Message) -> datetime | None:
-        """A rail may take longer than a lease lasts, and a second worker would judge by what it shows meanwhile."""
+        """Send a row, and renew its claim meanwhile, so that no second worker acts on a slow rail's half-done work."""
         sending = asyncio.ensure_future(destination.send(row))
         try:
             while not (await asyncio.wait([sending], timeout=_RENEW_EVERY))[0]:
@@ -149,12 +152,15 @@ class Deliveries:
         await self._outbox.postpone(row, self._clock() + wait, row.attempts, cause)
 
     async def _fail(self, row: Message, cause: str, at_least: timedelta = timedelta(0)) -> None:
-        """Events that failed together are spread out, so that they do not all return at once."""
+        """Count a failure. Events that failed together are spread out, so that they do not all return at once."""
         waits = WAITS if rail_of(row) else [wait * random.uniform(0.9, 1) for wait in EVENT_WAITS]
         await fail(self._engine, self._outbox, row, cause, self._clock(), [max(wait, at_least) for wait in waits])
 
     async def _bury(self, row: Message) -> None:
-        """Of the rows that were sent together only one dies, so that one retry starts them all again."""
+        """Give up on a row.
+
+        Only one of the rows that were sent together dies, so that one retry starts them all again.
+        """
         async with self._burying:
             if await self._outbox.has_died_of(row.destination, _GONE):
                 await self._outbox.postpone(row, self._clock(), row.attempts, None)

@@ -10,14 +10,14 @@ from tillbook.core.outbox.records import Message
 from tillbook.engine.queue import Engine
 
 WAITS = [timedelta(seconds=5 * 4**failures) for failures in range(7)]
-"""From 5 seconds to nearly 6 hours. A row is dead after one more failure than there are waits."""
+"""The waits grow from 5 seconds to nearly 6 hours. A row is dead after one more failure than there are waits."""
 
 EVENT_WAITS = [
     timedelta(seconds=5),
     *(timedelta(minutes=minutes) for minutes in (5, 30)),
     *(timedelta(hours=hours) for hours in (2, 5, 10, 14, 20, 24)),
 ]
-"""Those of Standard Webhooks. They add up to three days, so that an event outlasts a weekend."""
+"""The waits of Standard Webhooks. They add up to three days, so that an event outlasts a weekend."""
 
 log = logging.getLogger("tillbook")
 
