@@ -28,8 +28,7 @@ def create_key(
     expires_at: Expiry = None,
 ) -> None:
     """Make a key for a customer."""
-    ledger = shell.open(store_prices=bool(model))
-    key = ledger.create_key(
+    key = shell.open(store_prices=bool(model)).create_key(
         account, name=name, user=user, feature=feature, app=app, models=model, expires_at=expires_at
     )
     _print_new(shell, key)

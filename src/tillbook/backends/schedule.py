@@ -24,8 +24,7 @@ from tillbook.payments.restores.catching_up import Restores
 from tillbook.prices.jobs.updates import update_prices_hourly
 from tillbook.reconcile.jobs.start import reconcile_hourly
 from tillbook.reviews.jobs import ReviewUpkeep
-from tillbook.upkeep.audit_runs import audit_when_due
-from tillbook.upkeep.jobs import purge
+from tillbook.upkeep.jobs import audit_when_due, purge
 
 
 class Schedule:

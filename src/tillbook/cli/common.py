@@ -8,6 +8,7 @@ import typer
 
 from tillbook.errors import InvalidRequest
 from tillbook.money.amounts import usd
+from tillbook.money.currencies import minor_units
 
 
 def dollars(text: str | int) -> int:
@@ -21,6 +22,13 @@ def positive_dollars(text: str) -> int:
     if (amount := dollars(text)) <= 0:
         raise typer.BadParameter("The amount must be above $0.00.")
     return amount
+
+
+def local_units(text: str, currency: str) -> int:
+    try:
+        return minor_units(text, currency.upper())
+    except InvalidRequest as error:
+        raise typer.BadParameter(str(error)) from None
 
 
 def credit_limit(text: str) -> int | Literal["unlimited"]:
@@ -76,3 +84,5 @@ Key = Annotated[str | None, typer.Option("--idempotency-key", help="Makes the co
 ReturnUrl = Annotated[str | None, typer.Option(help="Where the customer goes afterwards.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would change, and store nothing.")]
 Apply = Annotated[bool, typer.Option("--apply", help="Book it. Without this, it is only shown.")]
+
+

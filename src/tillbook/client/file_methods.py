@@ -32,7 +32,7 @@ from tillbook.reconcile.jobs.start import reconcile
 from tillbook.reconcile.operations.runs import Reconcile
 from tillbook.reconcile.records import Reconciliation
 from tillbook.upkeep.audit import Audit
-from tillbook.upkeep.audit_runs import run_audit
+from tillbook.upkeep.jobs import run_audit
 from tillbook.upkeep.operations import RunAudit
 
 PathLike = str | os.PathLike[str]

@@ -60,7 +60,7 @@ class ReviewUpkeep:
             if last.resolution == "mended":
                 await self._raise_again(mark, len(items), combinations, None)
             elif last.resolution is None and not combinations and await self._is_booked(last):
-                await self._engine.submit(MendReview(account=last.account, review_id=last.id, actor=TILLBOOK))
+                await self._mend(last.account, last.id)
 
     async def remind(self) -> None:
         """Ask again about a mark that was dismissed some time ago, if calls have got it since."""
@@ -71,27 +71,31 @@ class ReviewUpkeep:
     async def _close_billed_calls(self) -> None:
         """A settle can bill a released call once its hold is purged. A settle loads no items, so it closes none."""
         for id, account in await self._database.rows(_BILLED_CALLS):
-            await self._engine.submit(MendReview(account=account, review_id=id, actor=TILLBOOK))
+            await self._mend(account, id)
 
     async def _close_recorded_calls(self) -> None:
         """A caller whose settle was refused may bill the same response with `record`, under another charge's id."""
         for item in await self._database.select(REVIEWS, _HAS_A_RECORDED_ID):
             assert item.unbooked
             if await self._database.rows(_RECORDED_RESPONSE, item.account, item.about, item.unbooked.digest):
-                await self._engine.submit(MendReview(account=item.account, review_id=item.id, actor=TILLBOOK))
+                await self._mend(item.account, item.id)
 
     async def _close_past_trouble(self) -> None:
         """Trouble that goes on raises an item each day, so a call on a later day ends this one."""
         clause = f"where resolution is null and kind = '{ReviewKind.PROVIDER_TROUBLE}'"
         for item in await self._database.select(REVIEWS, clause):
             if await self._database.rows(_LATER_CALLS, f"{item.created_at:%F}", f"{item.about}/"):
-                await self._engine.submit(MendReview(account=item.account, review_id=item.id, actor=TILLBOOK))
+                await self._mend(item.account, item.id)
 
     async def _close_settled_incidents(self) -> None:
         """After a long outage, the spools settle the very calls whose holds have expired."""
         for item in await Queries(self._database).reviews(False, "", PAGE, ReviewKind.EXPIRED_CALLS):
             if not item.marked_calls:
-                await self._engine.submit(MendReview(account=item.account, review_id=item.id, actor=TILLBOOK))
+                await self._mend(item.account, item.id)
+
+    async def _mend(self, account: str, id: str) -> None:
+        await self._engine.submit(MendReview(account=account, review_id=id, actor=TILLBOOK))
+
 
     async def _marks(self) -> dict[str, tuple[list[Review], list[str]]]:
         """For each mark that has items: the items, oldest first, and the stored combinations that have it."""

@@ -26,7 +26,6 @@ Month = Annotated[
 
 _FOREVER = datetime(9999, 1, 1, tzinfo=UTC)
 
-
 _DIMENSIONS = "a list of any of day, month, account, model, user, feature, run, app and key"
 
 

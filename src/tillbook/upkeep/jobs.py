@@ -1,9 +1,15 @@
-"""Delete what is no longer needed. Charges, entries and callers' idempotency keys stay."""
+"""The jobs that keep a ledger in order: purging what is no longer needed, and auditing."""
 
 from datetime import datetime, timedelta
 
 from tillbook.db.database import Database
 from tillbook.db.records import RETRY_KEY, id_stem
+from tillbook.core.jobs.runs import Runs
+from tillbook.core.outbox.operations import Alert
+from tillbook.db.database import Progress
+from tillbook.engine.services import Services
+from tillbook.upkeep.audit import Audit
+from tillbook.upkeep.audit import audit
 
 KEPT_FOR = timedelta(days=30)
 UNWANTED_AFTER = timedelta(days=7)
@@ -31,6 +37,7 @@ _DELETE_DRAFTS = "delete from budgets where draft is not null and series < $1"
 
 
 async def purge(database: Database, now: datetime) -> None:
+    """Delete what is no longer needed. Charges, entries and callers' idempotency keys stay."""
     cutoff = now - KEPT_FOR
     old, deleted = (f"hold_{id_stem(cutoff)}", cutoff), _ROWS_PER_COMMIT
     while deleted == _ROWS_PER_COMMIT:
@@ -44,3 +51,18 @@ async def purge(database: Database, now: datetime) -> None:
     await database.execute("delete from runs where started_at < $1", cutoff)
     await database.execute("delete from sign_ins where expires_at < $1", now)
     await database.tidy()
+
+
+async def run_audit(services: Services, progress: Progress | None = None) -> Audit:
+    return await services[Runs].at_once("audit", None, lambda: audit(services.database, progress))
+
+
+async def audit_when_due(services: Services, hours: int) -> None:
+    async def alerting_audit() -> Audit:
+        result = await audit(services.database)
+        if not result.ok:
+            message = f"The audit found {len(result.problems)} problem(s). The first: {result.problems[0]}"
+            await services.engine.submit(Alert(type="audit.failed", message=message, once=services.now().isoformat()))
+        return result
+
+    await services[Runs].when_due(hours, "audit", None, alerting_audit)

@@ -10,7 +10,7 @@ from tillbook.engine.services import Services
 from tillbook.reconcile.records import Run
 from tillbook.statements.queries import JournalQueries
 from tillbook.upkeep.audit import Audit
-from tillbook.upkeep.audit_runs import run_audit
+from tillbook.upkeep.jobs import run_audit
 
 
 class RunAudit(Task[Audit], kw_only=True, tag="audit"):

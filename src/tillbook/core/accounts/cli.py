@@ -25,8 +25,7 @@ def create(
 ) -> None:
     """Create an account. One that exists is left as it is."""
     limit = common.credit_limit(credit_limit)
-    ledger = shell.open(create=True)
-    created = ledger.create_account(account, credit_limit=limit)
+    created = shell.open(create=True).create_account(account, credit_limit=limit)
     shell.print_result(created, ("Exists already: " if created.replayed else "Created ") + _described(created))
 
 
@@ -90,8 +89,7 @@ def markup(
 ) -> None:
     """Set an account's own markup."""
     markup = markup_bps(bps)
-    ledger = shell.open(store_prices=model != "*")
-    _print(shell, ledger.set_markup(account, markup, model=model))
+    _print(shell, shell.open(store_prices=model != "*").set_markup(account, markup, model=model))
 
 
 @app.verb()

@@ -41,8 +41,7 @@ def set_budget(
     percentages = notify_at.replace(",", " ").replace("%", " ").split()
     if not all(percentage.isdecimal() and len(percentage) < 9 for percentage in percentages):
         raise typer.BadParameter("--notify-at is whole percentages, such as 50,80,100.")
-    ledger = shell.open(store_prices=bool(model))
-    budget = ledger.set_budget(
+    budget = shell.open(store_prices=bool(model)).set_budget(
         id,
         limit=limit,
         window=window,

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from tillbook.cli.common import AccountId, Actor, Key, Reason, ReturnUrl, SomeDollars, positive_dollars
+from tillbook.cli.common import AccountId, Actor, Key, Reason, ReturnUrl, SomeDollars, local_units, positive_dollars
 from tillbook.cli.output import Columns, print_facts, print_table, when
 from tillbook.cli.shell import Shell, Verbs
 from tillbook.errors import InvalidRequest
@@ -127,10 +127,7 @@ def _principal(typed: str, currency: str | None) -> dict[str, Any]:
     # A sign would be passed over, and `$25` be taken for 25 euros.
     if not re.fullmatch(r"[0,.]*[1-9][0-9,.]*", typed.strip()):
         raise typer.BadParameter("With --currency, the amount is a bare number above zero, such as 25 or 1,000.50.")
-    try:
-        return {"local_amount": minor_units(typed, currency.upper()), "currency": currency}
-    except InvalidRequest as error:
-        raise typer.BadParameter(str(error)) from None
+    return {"local_amount": local_units(typed, currency), "currency": currency}
 
 
 def _outcome(refund: PaymentRefund, payment: Payment) -> str:

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from tillbook.cli.common import AccountId, ReturnUrl, dollars, positive_dollars
+from tillbook.cli.common import AccountId, ReturnUrl, dollars, local_units, positive_dollars
 from tillbook.cli.output import when
 from tillbook.cli.shell import Shell, Verbs
 from tillbook.core.accounts.records import AutoRefill
@@ -24,10 +24,7 @@ def _amount(name: str, typed: str, currency: str | None) -> dict[str, Any]:
     # A sign would be passed over, and `$25` be taken for 25 euros.
     if not re.fullmatch(r"[0-9,.]+", typed.strip()):
         raise typer.BadParameter("With --currency, an amount is a bare number, such as 25 or 1,000.50.")
-    try:
-        return {f"local_{name}": minor_units(typed, currency.upper())}
-    except InvalidRequest as error:
-        raise typer.BadParameter(str(error)) from None
+    return {f"local_{name}": local_units(typed, currency)}
 
 
 @app.verb()

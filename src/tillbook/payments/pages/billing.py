@@ -14,11 +14,12 @@ from tillbook.payments.records.payments import TopUp
 from tillbook.payments.restores.catching_up import Restores
 from tillbook.server.portal import ROOT
 from tillbook.web.customer import Told, customer_of
-from tillbook.web.kit.formats import link
-from tillbook.web.kit.forms import Field, Form
-from tillbook.web.kit.rendering import go_to
-from tillbook.web.kit.site import Pages
-from tillbook.web.kit.visit import Visit
+from tillbook.web.kit import link
+from tillbook.web.kit import Field
+from tillbook.web.kit import Form
+from tillbook.web.kit import go_to
+from tillbook.web.kit import Pages
+from tillbook.web.kit import Visit
 
 _BILLING = link(ROOT, "billing")
 _WAYS = {

@@ -16,10 +16,10 @@ from tillbook.pricing.price import Markup
 from tillbook.pricing.terms import markup_for
 from tillbook.reviews.records import ReviewKind
 from tillbook.server.console import ROOT
-from tillbook.web.kit.formats import link
-from tillbook.web.kit.rendering import go_to
-from tillbook.web.kit.site import Pages
-from tillbook.web.kit.visit import Visit
+from tillbook.web.kit import link
+from tillbook.web.kit import go_to
+from tillbook.web.kit import Pages
+from tillbook.web.kit import Visit
 from tillbook.web.queries import ROWS
 
 _PRICES = link(ROOT, "prices")

@@ -9,11 +9,11 @@ from tillbook.errors import NotFound
 from tillbook.reconcile.operations.runs import Reconcile
 from tillbook.reconcile.records import Run
 from tillbook.server.console import ROOT
-from tillbook.web.kit.formats import link
-from tillbook.web.kit.rendering import go_to
-from tillbook.web.kit.site import Pages
+from tillbook.web.kit import link
+from tillbook.web.kit import go_to
+from tillbook.web.kit import Pages
 from tillbook.web.kit.slow_work import SlowWork
-from tillbook.web.kit.visit import Visit
+from tillbook.web.kit import Visit
 from tillbook.web.queries import ROWS
 
 pages = Pages()

@@ -48,5 +48,4 @@ def _fields(kind: type[msgspec.Struct]) -> dict[str, tuple[Any, Any]]:
 # Routes are matched in this order, so those of calls come first.
 ROUTES = sorted(map(Route, public_operations()), key=lambda route: (not route.kind.spec.for_calls, route.path))
 
-
 BY_NAME = {route.name: route for route in ROUTES}

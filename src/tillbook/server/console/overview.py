@@ -6,9 +6,9 @@ from tillbook.db.records import SERVICE
 from tillbook.reviews.pages.console import KINDS
 from tillbook.server.console import ACCOUNTS, ROOT
 from tillbook.web.kit.charts import daily_chart
-from tillbook.web.kit.formats import link
-from tillbook.web.kit.site import Pages
-from tillbook.web.kit.visit import Visit
+from tillbook.web.kit import link
+from tillbook.web.kit import Pages
+from tillbook.web.kit import Visit
 
 _TOP = 8
 

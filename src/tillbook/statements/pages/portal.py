@@ -16,8 +16,8 @@ from tillbook.statements.accounting import Credit, Statement
 from tillbook.statements.exports.tables import csv_writer, inert
 from tillbook.statements.operations import GetStatement
 from tillbook.web.customer import customer_of
-from tillbook.web.kit.site import Pages
-from tillbook.web.kit.visit import Visit
+from tillbook.web.kit import Pages
+from tillbook.web.kit import Visit
 
 _MONTHS = 36
 

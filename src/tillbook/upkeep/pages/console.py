@@ -6,11 +6,11 @@ from starlette.responses import Response
 
 from tillbook.server.console import ROOT
 from tillbook.upkeep.operations import RunAudit
-from tillbook.web.kit.formats import link
-from tillbook.web.kit.rendering import go_to
-from tillbook.web.kit.site import Pages
+from tillbook.web.kit import link
+from tillbook.web.kit import go_to
+from tillbook.web.kit import Pages
 from tillbook.web.kit.slow_work import SlowWork
-from tillbook.web.kit.visit import Visit
+from tillbook.web.kit import Visit
 
 pages = Pages()
 

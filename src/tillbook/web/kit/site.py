@@ -26,7 +26,6 @@ from tillbook.web.wire import Endpoint, Handler, as_refusal, read_small_body
 View = Callable[[Visit], Awaitable[Response]]
 Describe = Callable[[Visit], Awaitable[Form]]
 
-
 _METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
 _TITLES = {
     403: "Not allowed",

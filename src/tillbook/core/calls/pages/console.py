@@ -14,11 +14,14 @@ from tillbook.core.calls.records.calls import Charge, hold_id_of
 from tillbook.errors import NotFound
 from tillbook.pricing.payees import paid_for
 from tillbook.server.console import ACCOUNTS, ROOT
-from tillbook.web.kit.formats import exact, link
-from tillbook.web.kit.forms import REASON, Form, optional_amount
-from tillbook.web.kit.rendering import go_to
-from tillbook.web.kit.site import Pages
-from tillbook.web.kit.visit import Visit
+from tillbook.web.kit.formats import exact
+from tillbook.web.kit import link
+from tillbook.web.kit.forms import REASON
+from tillbook.web.kit import Form
+from tillbook.web.kit.forms import optional_amount
+from tillbook.web.kit import go_to
+from tillbook.web.kit import Pages
+from tillbook.web.kit import Visit
 
 T = TypeVar("T")
 
