@@ -124,6 +124,7 @@ def opened(window, url, status=200):
 def console_pages(window, demo):
     page, console = window.page, f"{demo.url}/console"
     account = f"/accounts/{CUSTOMER}"
+    [(errand,)] = run_sql(demo.database, "select max(id) from outbox where id like 'msg_top_%'")
     page.goto(demo.console)
     page.get_by_text("As a table").click()
     yield
@@ -139,7 +140,7 @@ def console_pages(window, demo):
         "/accounts/nightjar-apps/payments": [],
         "/search?q=or": [],
         "/review": ["Credit…"],
-        "/outbox/msg_pay_1/outcome": [],
+        f"/outbox/{errand}/outcome": [],
         "/prices": [],
         "/prices/2": [],
         "/prices/1/restore": [],

@@ -133,3 +133,7 @@ def test_odd_addresses_are_refused_and_never_crash(world, accounts, odd):
         for route in routes_of(site, "GET"):
             id = "a%2Fb" if "/accounts/{id}" in route and odd.isdigit() else odd
             assert browser.http.get(re.sub("{.*}", id, route) + f"?{query}").status_code < 500, route
+
+
+def test_a_row_that_does_not_exist_has_no_outcome_form(world):
+    assert world.operator().open("/console/outbox/msg_pay_1/outcome").status == 404

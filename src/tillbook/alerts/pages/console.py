@@ -30,10 +30,11 @@ async def _retry(visit: Visit) -> Response:
 
 
 async def _outcome_form(visit: Visit) -> Form:
-    subject = ERRAND_SUBJECTS.get(visit.id()[:8], "errand")
+    row = await visit.queries.message(visit.id())
+    subject = ERRAND_SUBJECTS.get(row.id[:8], "errand")
     choices = {"": "Choose…", "not_made": f"The {subject} was not made", "made": f"The {subject} was made"}
     about = (
-        f"This is about the {subject} {visit.id().removeprefix('msg_')}. "
+        f"This is about the {subject} {row.id.removeprefix('msg_')}. "
         "Use this only if the rail cannot be asked, and you have seen its dashboard or your bank statement. "
         "Your name is recorded. If the rail says otherwise, now or later, the rail is believed."
     )
