@@ -84,5 +84,3 @@ Key = Annotated[str | None, typer.Option("--idempotency-key", help="Makes the co
 ReturnUrl = Annotated[str | None, typer.Option(help="Where the customer goes afterwards.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would change, and store nothing.")]
 Apply = Annotated[bool, typer.Option("--apply", help="Book it. Without this, it is only shown.")]
-
-

@@ -96,7 +96,6 @@ class ReviewUpkeep:
     async def _mend(self, account: str, id: str) -> None:
         await self._engine.submit(MendReview(account=account, review_id=id, actor=TILLBOOK))
 
-
     async def _marks(self) -> dict[str, tuple[list[Review], list[str]]]:
         """For each mark that has items: the items, oldest first, and the stored combinations that have it."""
         items: defaultdict[str, list[Review]] = defaultdict(list)

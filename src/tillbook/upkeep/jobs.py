@@ -2,14 +2,12 @@
 
 from datetime import datetime, timedelta
 
-from tillbook.db.database import Database
-from tillbook.db.records import RETRY_KEY, id_stem
 from tillbook.core.jobs.runs import Runs
 from tillbook.core.outbox.operations import Alert
-from tillbook.db.database import Progress
+from tillbook.db.database import Database, Progress
+from tillbook.db.records import RETRY_KEY, id_stem
 from tillbook.engine.services import Services
-from tillbook.upkeep.audit import Audit
-from tillbook.upkeep.audit import audit
+from tillbook.upkeep.audit import Audit, audit
 
 KEPT_FOR = timedelta(days=30)
 UNWANTED_AFTER = timedelta(days=7)

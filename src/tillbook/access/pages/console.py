@@ -6,12 +6,7 @@ from tillbook.access.operations.keys import RevokeKey
 from tillbook.core.accounts.pages.console import access_tab
 from tillbook.core.budgets.operations.reads import ListBudgets
 from tillbook.server.console import ACCOUNTS
-from tillbook.web.kit import link
-from tillbook.web.kit import Field
-from tillbook.web.kit import Form
-from tillbook.web.kit import go_to
-from tillbook.web.kit import Pages
-from tillbook.web.kit import Visit
+from tillbook.web.kit import Field, Form, Pages, Visit, go_to, link
 from tillbook.web.queries import ROWS
 
 pages = Pages()

@@ -9,12 +9,7 @@ from tillbook.core.budgets.records import CUSTOMERS_OWN
 from tillbook.errors import NotFound
 from tillbook.server.portal import ROOT
 from tillbook.web.customer import Money, Told, customer_of
-from tillbook.web.kit import link
-from tillbook.web.kit import Field
-from tillbook.web.kit import Form
-from tillbook.web.kit import go_to
-from tillbook.web.kit import Pages
-from tillbook.web.kit import Visit
+from tillbook.web.kit import Field, Form, Pages, Visit, go_to, link
 from tillbook.web.queries import ROWS
 
 KEYS_PAGE = link(ROOT, "keys")

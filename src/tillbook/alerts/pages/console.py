@@ -6,11 +6,7 @@ from tillbook.alerts.operations import ResolveMessage, RetryMessage
 from tillbook.errors import InvalidRequest
 from tillbook.reviews.pages.console import ERRAND_SUBJECTS, back_to_queue
 from tillbook.server.console import ROOT
-from tillbook.web.kit import link
-from tillbook.web.kit import Field
-from tillbook.web.kit import Form
-from tillbook.web.kit import Pages
-from tillbook.web.kit import Visit
+from tillbook.web.kit import Field, Form, Pages, Visit, link
 
 pages = Pages()
 

@@ -4,14 +4,9 @@ from starlette.responses import Response
 
 from tillbook.creators.operations.payouts import CancelPayout, PayOut
 from tillbook.server.console import ACCOUNTS
+from tillbook.web.kit import Field, Form, Pages, Visit, go_to, link
 from tillbook.web.kit.formats import exact
-from tillbook.web.kit import link
-from tillbook.web.kit import Field
-from tillbook.web.kit import Form
 from tillbook.web.kit.forms import optional_amount
-from tillbook.web.kit import go_to
-from tillbook.web.kit import Pages
-from tillbook.web.kit import Visit
 from tillbook.web.queries import ROWS
 
 pages = Pages()

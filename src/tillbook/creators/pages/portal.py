@@ -7,14 +7,9 @@ from tillbook.errors import NotFound
 from tillbook.money.currencies import PAR, USD
 from tillbook.server.portal import ROOT
 from tillbook.web.customer import Money, Told, customer_of
-from tillbook.web.kit import link
+from tillbook.web.kit import Field, Form, Pages, Visit, go_to, link
 from tillbook.web.kit.formats import money
-from tillbook.web.kit import Field
-from tillbook.web.kit import Form
 from tillbook.web.kit.forms import optional_amount
-from tillbook.web.kit import go_to
-from tillbook.web.kit import Pages
-from tillbook.web.kit import Visit
 
 _EARNINGS = link(ROOT, "earnings")
 

@@ -8,9 +8,8 @@ import typer
 from tillbook.cli.common import AccountId, Actor, Key, Reason, ReturnUrl, SomeDollars, local_units, positive_dollars
 from tillbook.cli.output import Columns, print_facts, print_table, when
 from tillbook.cli.shell import Shell, Verbs
-from tillbook.errors import InvalidRequest
 from tillbook.money.amounts import format_usd
-from tillbook.money.currencies import DECIMALS, USD, format_local, format_rate, minor_units
+from tillbook.money.currencies import DECIMALS, USD, format_local, format_rate
 from tillbook.payments.records.payments import Dispute, Payment, PaymentRefund, TopUp
 
 top_ups = Verbs("topup", "Open and follow checkouts.")

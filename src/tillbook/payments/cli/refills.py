@@ -9,8 +9,6 @@ from tillbook.cli.common import AccountId, ReturnUrl, dollars, local_units, posi
 from tillbook.cli.output import when
 from tillbook.cli.shell import Shell, Verbs
 from tillbook.core.accounts.records import AutoRefill
-from tillbook.errors import InvalidRequest
-from tillbook.money.currencies import minor_units
 from tillbook.payments.rules.refill_terms import terms_in_words
 
 app = Verbs("refill", "Save a card, and refill an account from it.")

@@ -13,13 +13,8 @@ from tillbook.payments.rules import refill_terms
 from tillbook.payments.rules.offers import price_at
 from tillbook.server.portal import ROOT
 from tillbook.web.customer import Customer, Money, Told, customer_of
-from tillbook.web.kit import link
+from tillbook.web.kit import Field, Form, Pages, Visit, go_to, link
 from tillbook.web.kit.formats import local
-from tillbook.web.kit import Field
-from tillbook.web.kit import Form
-from tillbook.web.kit import go_to
-from tillbook.web.kit import Pages
-from tillbook.web.kit import Visit
 
 _BILLING = link(ROOT, "billing")
 _LABELS = {"threshold": "When my credit falls below", "amount": "Buy", "monthly_cap": "But in one month charge at most"}

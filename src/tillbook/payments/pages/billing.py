@@ -14,12 +14,7 @@ from tillbook.payments.records.payments import TopUp
 from tillbook.payments.restores.catching_up import Restores
 from tillbook.server.portal import ROOT
 from tillbook.web.customer import Told, customer_of
-from tillbook.web.kit import link
-from tillbook.web.kit import Field
-from tillbook.web.kit import Form
-from tillbook.web.kit import go_to
-from tillbook.web.kit import Pages
-from tillbook.web.kit import Visit
+from tillbook.web.kit import Field, Form, Pages, Visit, go_to, link
 
 _BILLING = link(ROOT, "billing")
 _WAYS = {

@@ -16,10 +16,7 @@ from tillbook.pricing.price import Markup
 from tillbook.pricing.terms import markup_for
 from tillbook.reviews.records import ReviewKind
 from tillbook.server.console import ROOT
-from tillbook.web.kit import link
-from tillbook.web.kit import go_to
-from tillbook.web.kit import Pages
-from tillbook.web.kit import Visit
+from tillbook.web.kit import Pages, Visit, go_to, link
 from tillbook.web.queries import ROWS
 
 _PRICES = link(ROOT, "prices")

@@ -9,11 +9,8 @@ from tillbook.errors import NotFound
 from tillbook.reconcile.operations.runs import Reconcile
 from tillbook.reconcile.records import Run
 from tillbook.server.console import ROOT
-from tillbook.web.kit import link
-from tillbook.web.kit import go_to
-from tillbook.web.kit import Pages
+from tillbook.web.kit import Pages, Visit, go_to, link
 from tillbook.web.kit.slow_work import SlowWork
-from tillbook.web.kit import Visit
 from tillbook.web.queries import ROWS
 
 pages = Pages()

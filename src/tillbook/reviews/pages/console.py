@@ -10,12 +10,7 @@ from tillbook.payments.operations.payments import RecordPayment
 from tillbook.reviews.operations import ResolveReview
 from tillbook.reviews.records import MAYBE_OVERCHARGED, Review, ReviewKind
 from tillbook.server.console import ROOT
-from tillbook.web.kit import link
-from tillbook.web.kit import Field
-from tillbook.web.kit import Form
-from tillbook.web.kit import go_to
-from tillbook.web.kit import Pages
-from tillbook.web.kit import Visit
+from tillbook.web.kit import Field, Form, Pages, Visit, go_to, link
 from tillbook.web.queries import ROWS
 
 KINDS: dict[str, str] = {

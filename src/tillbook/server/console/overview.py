@@ -5,10 +5,8 @@ from starlette.responses import Response
 from tillbook.db.records import SERVICE
 from tillbook.reviews.pages.console import KINDS
 from tillbook.server.console import ACCOUNTS, ROOT
+from tillbook.web.kit import Pages, Visit, link
 from tillbook.web.kit.charts import daily_chart
-from tillbook.web.kit import link
-from tillbook.web.kit import Pages
-from tillbook.web.kit import Visit
 
 _TOP = 8
 

@@ -16,8 +16,7 @@ from tillbook.statements.accounting import Credit, Statement
 from tillbook.statements.exports.tables import csv_writer, inert
 from tillbook.statements.operations import GetStatement
 from tillbook.web.customer import customer_of
-from tillbook.web.kit import Pages
-from tillbook.web.kit import Visit
+from tillbook.web.kit import Pages, Visit
 
 _MONTHS = 36
 

@@ -6,11 +6,8 @@ from starlette.responses import Response
 
 from tillbook.server.console import ROOT
 from tillbook.upkeep.operations import RunAudit
-from tillbook.web.kit import link
-from tillbook.web.kit import go_to
-from tillbook.web.kit import Pages
+from tillbook.web.kit import Pages, Visit, go_to, link
 from tillbook.web.kit.slow_work import SlowWork
-from tillbook.web.kit import Visit
 
 pages = Pages()
 

@@ -6,14 +6,9 @@ from tillbook.access.operations.sign_ins import CreatePortalLink
 from tillbook.core.accounts.operations import CreateAccount, Pause, Resume
 from tillbook.core.credit.operations.grants import ListGrants
 from tillbook.server.console import ACCOUNTS
+from tillbook.web.kit import Field, Form, Pages, Visit, go_to, link
 from tillbook.web.kit.charts import daily_chart
 from tillbook.web.kit.formats import exact
-from tillbook.web.kit import link
-from tillbook.web.kit import Field
-from tillbook.web.kit import Form
-from tillbook.web.kit import go_to
-from tillbook.web.kit import Pages
-from tillbook.web.kit import Visit
 from tillbook.web.queries import ROWS
 
 pages = Pages()

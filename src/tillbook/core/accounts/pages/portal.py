@@ -9,9 +9,8 @@ from starlette.responses import Response
 from tillbook.core.credit.operations.grants import ListGrants
 from tillbook.core.credit.records import Grant
 from tillbook.web.customer import customer_of
+from tillbook.web.kit import Pages, Visit
 from tillbook.web.kit.charts import daily_chart
-from tillbook.web.kit import Pages
-from tillbook.web.kit import Visit
 from tillbook.web.queries import Spend
 
 _DAY = timedelta(days=1)

@@ -7,13 +7,8 @@ from tillbook.core.budgets.operations.changes import DeleteBudget, SetBudget
 from tillbook.core.budgets.records import CUSTOMERS_OWN
 from tillbook.errors import InvalidRequest
 from tillbook.server.console import ACCOUNTS
-from tillbook.web.kit import link
+from tillbook.web.kit import Field, Form, Pages, Visit, go_to, link
 from tillbook.web.kit.forms import WINDOWS
-from tillbook.web.kit import Field
-from tillbook.web.kit import Form
-from tillbook.web.kit import go_to
-from tillbook.web.kit import Pages
-from tillbook.web.kit import Visit
 
 pages = Pages()
 

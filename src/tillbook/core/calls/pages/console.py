@@ -14,14 +14,9 @@ from tillbook.core.calls.records.calls import Charge, hold_id_of
 from tillbook.errors import NotFound
 from tillbook.pricing.payees import paid_for
 from tillbook.server.console import ACCOUNTS, ROOT
+from tillbook.web.kit import Form, Pages, Visit, go_to, link
 from tillbook.web.kit.formats import exact
-from tillbook.web.kit import link
-from tillbook.web.kit.forms import REASON
-from tillbook.web.kit import Form
-from tillbook.web.kit.forms import optional_amount
-from tillbook.web.kit import go_to
-from tillbook.web.kit import Pages
-from tillbook.web.kit import Visit
+from tillbook.web.kit.forms import REASON, optional_amount
 
 T = TypeVar("T")
 

@@ -9,13 +9,8 @@ from tillbook.core.credit.operations.grants import Adjust, GrantCredit
 from tillbook.errors import InvalidRequest
 from tillbook.money.amounts import usd
 from tillbook.server.console import ACCOUNTS
-from tillbook.web.kit import link
+from tillbook.web.kit import Field, Form, Pages, Visit, go_to, link
 from tillbook.web.kit.forms import REASON
-from tillbook.web.kit import Field
-from tillbook.web.kit import Form
-from tillbook.web.kit import go_to
-from tillbook.web.kit import Pages
-from tillbook.web.kit import Visit
 
 pages = Pages()
 
