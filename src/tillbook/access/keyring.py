@@ -13,7 +13,7 @@ from tillbook.engine.services import Services
 from tillbook.errors import NotFound, Unauthorized
 
 TRUSTED_FOR = 0.5
-"""Seconds, and so the longest that a revocation takes to reach this process."""
+"""The seconds for which a key is cached. A revocation takes at most this long to reach this process."""
 
 
 def new_secret(prefix: str) -> str:
@@ -21,7 +21,7 @@ def new_secret(prefix: str) -> str:
 
 
 def hash_of(secret: str) -> str:
-    """A secret has 256 random bits, so a fast hash is enough."""
+    """Return the hash to store. A fast hash is enough, because a secret has 256 random bits."""
     return sha256(secret.encode(errors="surrogatepass")).hexdigest()
 
 
@@ -48,7 +48,10 @@ class Keyring:
         return key
 
     async def present(self, call: NewCall[Any], now: datetime) -> None:
-        """Put a customer's key's terms in place of its secret. Its own labels cannot be overridden."""
+        """Replace the secret in a call with its key's account, models and labels.
+
+        The key's labels win over the call's.
+        """
         key = await self.find(call.key or "", now, "key")
         if key.account is None:
             raise Unauthorized("This is a token, not a customer's key.", field="key")

@@ -16,7 +16,7 @@ class RevokedList:
         return await asyncio.to_thread(self._read)
 
     async def keep(self, id: str) -> None:
-        """The key is revoked already, so a failure here does not fail the command."""
+        """Add an id to the file. A failure is only logged, because the key is revoked already."""
         try:
             await asyncio.to_thread(self._append, id)
         except OSError as error:

@@ -13,7 +13,7 @@ from tillbook.errors import Outage, Refusal
 
 
 async def send(mail: Mail, row: Message) -> None:
-    """Users' text goes in the body alone, where it cannot become a header."""
+    """Send an event as a mail. Users' text goes in the body alone, where it cannot become a header."""
     facts = {name: value for name, value in row.body["data"].items() if value is not None}
     letter = EmailMessage()
     letter["From"], letter["To"], letter["Date"] = mail.sender, ", ".join(mail.to), format_datetime(row.created_at)
@@ -47,5 +47,5 @@ async def send(mail: Mail, row: Message) -> None:
 
 
 def _one_line(answer: str) -> str:
-    """It is stored and shown, and a server may say anything."""
+    """Reduce a mail server's answer to one short, printable line, because it will be stored and shown."""
     return "".join(filter(str.isprintable, " ".join(answer.split())))[:200]

@@ -1,4 +1,4 @@
-"""The turns in an outbox row's life that move money or need a person."""
+"""The operations with which a person lists, retries and ends rows of the outbox."""
 
 from typing import Annotated, Literal
 
@@ -77,7 +77,7 @@ class ResolveMessage(MessageCommand, kw_only=True, tag="resolve_outbox"):
 
 
 class ListOutbox(Paged[Page[Message]], kw_only=True, tag="outbox"):
-    """The outbox's rows, oldest first: by default those that are pending or dead."""
+    """List the outbox's rows, oldest first. By default these are the pending and the dead ones."""
 
     state: Annotated[Literal["pending", "dead", "done"], Meta(description='"pending", "dead" or "done"')] | None = None
 
@@ -88,7 +88,7 @@ class ListOutbox(Paged[Page[Message]], kw_only=True, tag="outbox"):
 
 
 def _end_errand(account: LoadedAccount, row: Message, command: ResolveMessage) -> Message:
-    """If the rail has what the errand is about, that has been booked, and the errand goes on following it."""
+    """End an errand on a person's word. If the rail has its payment after all, the errand is retried instead."""
     if command.finding and command.finding.has_it:
         return RetryMessage(account=command.account, id=command.id, actor=command.actor).apply(account)
     word = abandon(account, row, Verdict(command.action, command.actor, command.finding))

@@ -18,7 +18,7 @@ _LONGEST_WAIT = timedelta(days=1)
 
 
 async def send(webhook: Webhook, row: Message) -> None:
-    """Errors never quote the URL, which may hold a secret."""
+    """Post an event to a webhook. Errors never quote the URL, which may hold a secret."""
     # The real time, whatever the ledger's clock says: the receiver checks it against its own.
     now, body = datetime.now(UTC), msgspec.json.encode(row.body).decode()
     headers = {
@@ -52,7 +52,7 @@ async def send(webhook: Webhook, row: Message) -> None:
 
 
 def _asked_wait(retry_after: str, now: datetime) -> timedelta | None:
-    """The header has seconds or a date."""
+    """Read a Retry-After header, which has either seconds or a date."""
     with suppress(ValueError, TypeError):
         seconds = (
             int(retry_after) if retry_after.isdecimal() else (parsedate_to_datetime(retry_after) - now).total_seconds()

@@ -1,1 +1,1 @@
-"""Commands for people. No rules live here."""
+"""The `tillbook` command. Each domain declares its own verbs, and this package mounts them."""

@@ -16,7 +16,7 @@ from tillbook.upkeep.audit import Audit
 
 T = TypeVar("T")
 Columns = Mapping[str, Callable[[T], object]]
-"""A heading, and how to get its cell. A heading that starts with `>` is aligned to the right."""
+"""A table's headings, each with the function that gives its cell. A heading that starts with `>` is right-aligned."""
 
 STATEMENT: Columns[Entry] = {
     "Booked": lambda entry: when(entry.booked_at),
@@ -34,7 +34,7 @@ def print_json(value: object) -> None:
 
 
 def print_table(records: Iterable[T], columns: Columns[T]) -> bool:
-    """Answers whether there was anything to print."""
+    """Print the records as a table, and return True if there were any."""
     cells = (["" if (value := cell(record)) is None else str(value) for cell in columns.values()] for record in records)
     heading, widths = [[name.lstrip(">") for name in columns]], [0] * len(columns)
     while rows := list(islice(cells, _ROWS_AT_ONCE)):

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def progress_bar(description: str) -> Iterator[Callable[[float], None]]:
-    """Yields a function that takes the fraction done. The bar is on stderr, and only in a terminal."""
+    """Yield a function that takes the fraction done. The bar is on stderr, and shows only in a terminal."""
     from rich.console import Console
     from rich.markup import escape
     from rich.progress import Progress

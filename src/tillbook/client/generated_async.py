@@ -115,11 +115,11 @@ class AsyncMethods(Caller):
         return await self._call(RevokeKey, id=id, **write)
 
     def keys(self, account: str) -> AsyncIterator[Key]:
-        """An account's keys, without their secrets."""
+        """List an account's keys, without their secrets."""
         return self._all(ListKeys, account=account)
 
     def tokens(self) -> AsyncIterator[Key]:
-        """All tokens, without their secrets."""
+        """List all tokens, without their secrets."""
         return self._all(ListTokens)
 
     async def portal_link(
@@ -139,7 +139,7 @@ class AsyncMethods(Caller):
         return await self._call(ResolveMessage, id=id, action=action, **write)
 
     def outbox(self, *, state: Literal["pending", "dead", "done"] | None = None) -> AsyncIterator[Message]:
-        """The outbox's rows, oldest first: by default those that are pending or dead."""
+        """List the outbox's rows, oldest first. By default these are the pending and the dead ones."""
         return self._all(ListOutbox, state=state)
 
     async def create_account(
@@ -645,11 +645,11 @@ class AsyncMethods(Caller):
         return await self._call(ResolveReview, review_id=review_id, book=book, **write)
 
     def reviews(self, *, include_resolved: bool = False) -> AsyncIterator[Review]:
-        """What a person should look at, oldest first."""
+        """List what a person should look at, oldest first."""
         return self._all(ListReviews, include_resolved=include_resolved)
 
     def review_holds(self, review_id: str) -> AsyncIterator[Hold]:
-        """The holds of an `expired_calls` item whose calls are still unsettled, oldest first."""
+        """List the holds of an `expired_calls` item whose calls are still unsettled, oldest first."""
         return self._all(ListReviewHolds, review_id=review_id)
 
     async def statement(
@@ -661,29 +661,29 @@ class AsyncMethods(Caller):
         until: date | None = None,
         timezone: str | None = None,
     ) -> Statement:
-        """How credit rolled forward in a month, or from one day until before another. By default, in this month."""
+        """Show how credit rolled forward in a month, or from one day until before another. The default is this month."""
         return await self._call(GetStatement, account=account, month=month, since=since, until=until, timezone=timezone)
 
     async def trial_balance(self) -> TrialBalance:
-        """Every account of the books as it stands, with revenue, cost and margin."""
+        """Show every account of the books as it stands, with revenue, cost and margin."""
         return await self._call(GetTrialBalance)
 
     async def size(self) -> Size:
-        """How many accounts, entries and calls there are."""
+        """Count the accounts, entries and calls."""
         return await self._call(GetSize)
 
     def journal(self, *, since: datetime | None = None, until: datetime | None = None) -> AsyncIterator[Entry]:
-        """Every account's entries that were booked in a period, by account and then oldest first."""
+        """List every account's entries that were booked in a period, by account and then oldest first."""
         return self._all(ListJournal, since=since, until=until)
 
     def calls(self, *, since: datetime | None = None, until: datetime | None = None) -> AsyncIterator[Charge]:
-        """Every account's calls that occurred in a period, oldest first."""
+        """List every account's calls that occurred in a period, oldest first."""
         return self._all(ListCalls, since=since, until=until)
 
     def transfers(self) -> AsyncIterator[HouseEntry]:
-        """What moved between the house's own accounts: creators' earnings, provider cost, fees, losses and variance."""
+        """List what moved between the house's accounts: creators' earnings, provider cost, fees, losses and variance.."""
         return self._all(ListTransfers)
 
     def runs(self, kind: Literal["reconciliation", "prices", "audit", "rails"]) -> AsyncIterator[Run]:
-        """The reconciliations, scheduled price updates or audits of the last 30 days, newest first."""
+        """List the reconciliations, scheduled price updates or audits of the last 30 days, newest first."""
         return self._all(ListRuns, kind=kind)

@@ -69,26 +69,35 @@ class ReviewUpkeep:
                 await self._raise_again(mark, len(items), combinations, closed_at)
 
     async def _close_billed_calls(self) -> None:
-        """A settle can bill a released call once its hold is purged. A settle loads no items, so it closes none."""
+        """Close the items whose call a later settle has billed.
+
+        A settle loads no items, so it cannot close them itself.
+        """
         for id, account in await self._database.rows(_BILLED_CALLS):
             await self._mend(account, id)
 
     async def _close_recorded_calls(self) -> None:
-        """A caller whose settle was refused may bill the same response with `record`, under another charge's id."""
+        """Close the items of refused settles whose response `record` then billed, under another charge's id.."""
         for item in await self._database.select(REVIEWS, _HAS_A_RECORDED_ID):
             assert item.unbooked
             if await self._database.rows(_RECORDED_RESPONSE, item.account, item.about, item.unbooked.digest):
                 await self._mend(item.account, item.id)
 
     async def _close_past_trouble(self) -> None:
-        """Trouble that goes on raises an item each day, so a call on a later day ends this one."""
+        """Close a provider's trouble once it has served a call on a later day.
+
+        Lasting trouble raises an item each day.
+        """
         clause = f"where resolution is null and kind = '{ReviewKind.PROVIDER_TROUBLE}'"
         for item in await self._database.select(REVIEWS, clause):
             if await self._database.rows(_LATER_CALLS, f"{item.created_at:%F}", f"{item.about}/"):
                 await self._mend(item.account, item.id)
 
     async def _close_settled_incidents(self) -> None:
-        """After a long outage, the spools settle the very calls whose holds have expired."""
+        """Close the `expired_calls` items with nothing left unsettled.
+
+        Spools settle those calls after a long outage.
+        """
         for item in await Queries(self._database).reviews(False, "", PAGE, ReviewKind.EXPIRED_CALLS):
             if not item.marked_calls:
                 await self._mend(item.account, item.id)
@@ -97,7 +106,7 @@ class ReviewUpkeep:
         await self._engine.submit(MendReview(account=account, review_id=id, actor=TILLBOOK))
 
     async def _marks(self) -> dict[str, tuple[list[Review], list[str]]]:
-        """For each mark that has items: the items, oldest first, and the stored combinations that have it."""
+        """Return each mark's items, oldest first, and the stored combinations that have the mark.."""
         items: defaultdict[str, list[Review]] = defaultdict(list)
         clause = f"where kind = '{ReviewKind.UNPRICED_USAGE}' and about is not null"
         for item in await self._database.select(REVIEWS, clause):
@@ -112,7 +121,10 @@ class ReviewUpkeep:
         return {mark: (raised, combinations[mark]) for mark, raised in items.items()}
 
     async def _is_booked(self, item: Review) -> bool:
-        """A call whose settle still waits has raised its item, but has no charge with the mark yet."""
+        """Return True if the item's call has a charge.
+
+        A call whose settle still waits has an item, but no charge yet.
+        """
         return bool(await self._database.rows("select 1 from charges where id = $1", item.charge_id))
 
     async def _raise_again(self, mark: str, earlier: int, combinations: list[str], since: datetime | None) -> None:

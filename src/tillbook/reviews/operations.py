@@ -92,7 +92,7 @@ class ResolveReview(CommandById[Review], kw_only=True, tag="resolve_review"):
 
 
 class ListReviews(Paged[Page[Review]], kw_only=True, tag="reviews"):
-    """What a person should look at, oldest first."""
+    """List what a person should look at, oldest first."""
 
     include_resolved: bool = False
 
@@ -103,7 +103,7 @@ class ListReviews(Paged[Page[Review]], kw_only=True, tag="reviews"):
 
 
 class ListReviewHolds(Paged[Page[Hold]], kw_only=True, tag="review_holds"):
-    """The holds of an `expired_calls` item whose calls are still unsettled, oldest first."""
+    """List the holds of an `expired_calls` item whose calls are still unsettled, oldest first."""
 
     review_id: Name
 
@@ -144,14 +144,14 @@ def _book(account: LoadedAccount, review: Review, command: ResolveReview) -> Non
 
 
 def _check_not_recorded(account: LoadedAccount, call: Charge) -> None:
-    """A caller whose settle was refused may have billed the same response with `record`."""
+    """Refuse to bill a response that the caller has billed with `record` after its settle was refused."""
     other = account.charge_reported_as(call.provider_request_id, call.digest) if call.provider_request_id else None
     if other and other.held is None:
         raise InvalidRequest(f"This response was recorded as {other.id}, so it is billed already.", field="book")
 
 
 def _check_is_the_same_call(kept: Charge, billed: Charge | None) -> None:
-    """Once a hold is gone, a caller can settle its id with other labels, and a charge's labels never change."""
+    """Refuse if the id was since settled with other labels, which is possible once its hold is gone."""
     if billed and (labels_of(billed), billed.occurred_at) != (labels_of(kept), kept.occurred_at):
         raise InvalidRequest(f"{kept.id} has since been billed on other terms; correct it instead.", field="book")
 

@@ -1,4 +1,4 @@
-"""What waits for a person."""
+"""Review items, which are the things that wait for a person."""
 
 from datetime import UTC, datetime
 from enum import StrEnum
@@ -39,10 +39,10 @@ class ReviewKind(StrEnum):
 
 
 MAYBE_OVERCHARGED = (ReviewKind.RELEASE_AFTER_CHARGE, ReviewKind.NEVER_SETTLED, ReviewKind.DOUBTFUL_TERMS)
-"""The kinds that a refund of their call mends."""
+"""The kinds of item that are mended by refunding their call."""
 
 MAYBE_UNBILLED = (ReviewKind.SETTLE_AFTER_RELEASE, ReviewKind.UNCONFIRMED_CALL)
-"""The kinds that billing their call mends."""
+"""The kinds of item that are mended by billing their call."""
 
 
 def review_id(kind: ReviewKind, cause: str | None, version: object) -> str:
@@ -69,9 +69,9 @@ class Review(Struct, frozen=True, kw_only=True):
     about: str | None = None
     """The id of the payment, dispute, refund, payout or response, or the name of the provider or model."""
     marked_calls: int | None = None
-    """On an item that is read: how many charges have its mark or, for `expired_calls`, how many are unsettled."""
+    """The number of charges with this item's mark or, for `expired_calls`, of unsettled calls. It is set on reading."""
     message_id: str | None = None
-    """The dead row of the outbox that it is about."""
+    """The dead row of the outbox that this item is about."""
     unbooked: Charge | None = None
     """Priced usage that resolving this item can book."""
     proposal: dict[str, Any] | None = None
@@ -85,7 +85,7 @@ class Review(Struct, frozen=True, kw_only=True):
 
     @property
     def is_withdrawn(self) -> bool:
-        """Whether it closed with no answer from a person."""
+        """True if the item closed with no answer from a person."""
         return self.resolution == "mended" or (self.resolution == "dismissed" and self.resolved_by == TILLBOOK)
 
     def was_resolved_by(self, actor: str | None) -> bool:
@@ -109,7 +109,7 @@ REVIEWS = Table(
     is_locked=True,
 )
 REVIEWS_ABOUT = REVIEWS.where("t.account = k0 and coalesce(t.charge_id, t.about) = k1", "text", "text")
-"""Its key: account, a charge's id or an item's `about`."""
+"""An account's items about one thing. The look-up takes the account, and a charge's id or an item's `about`."""
 
 INCIDENTS = Table("reviews", Incident, key="id", is_shared=True)
 LATEST_INCIDENT = INCIDENTS.where(
@@ -117,11 +117,14 @@ LATEST_INCIDENT = INCIDENTS.where(
             select id from reviews where kind = 'expired_calls' order by length(about) desc, about desc limit 1)""",
     "text",
 )
-"""Its key: the kind of its review item."""
+"""The newest `expired_calls` item. The look-up takes that kind's name."""
 
 
 def is_about_a_mark(review: Review) -> bool:
-    """An item that release 0.1.0 stored is about one charge, and has no `about`."""
+    """Return True for an item about all calls with a mark.
+
+    Release 0.1.0 stored one for each charge, with no `about`.
+    """
     return review.kind is ReviewKind.UNPRICED_USAGE and review.about is not None
 
 
@@ -131,7 +134,7 @@ def counted(review: Review, calls: int) -> Review:
 
 
 def with_unsettled(review: Review, holds: int, leases: int, accounts: int) -> Review:
-    """Only its gateway knew which calls a lease had in flight, so leases are counted apart."""
+    """Add the count of unsettled calls to an item. Leases are counted apart, since only a gateway knew their calls."""
     if not holds:
         return replace(review, marked_calls=0)
     what = [_counted(holds - leases, "call")] if holds > leases else []

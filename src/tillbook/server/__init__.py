@@ -1,1 +1,1 @@
-"""HTTP in, operations out."""
+"""The HTTP server, which mounts the API, the proxy, the console and the portal."""

@@ -66,7 +66,7 @@ def create_app(ledger: Embedded, request_log: RequestLog | None = None) -> ASGIA
     router = Router(routes_of(endpoints), redirect_slashes=False, default=unknown, lifespan=lifespan)
 
     def by_raw_path(scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
-        """An id may hold an escaped slash, so routes see the path as it was sent."""
+        """Route by the path as it was sent, because an id may hold an escaped slash."""
         if scope["type"] == "http":
             scope["path"] = scope["raw_path"].decode("latin-1")
         return router.app(scope, receive, send)

@@ -4,13 +4,13 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 LONGEST_HEAD = 64 * 1024
 FREE_CHUNKS, BYTES_FOR_A_CHUNK = 10_000, 256
-"""A body may come in so many chunks of any size, and in one more for each so many bytes."""
+"""A body may come in `FREE_CHUNKS` chunks of any size, and in one more for each `BYTES_FOR_A_CHUNK` bytes."""
 
 _PAUSE_WHILE_DISCARDING = 0.005
 
 
 class LimitedProtocol(HttpToolsProtocol):
-    """uvicorn takes headers of any length. It answers 400 and closes the connection if a method here raises."""
+    """Limits that uvicorn lacks. If a method here raises, uvicorn answers 400 and closes the connection."""
 
     _outside_the_body = 0
     _chunk_debt = 0

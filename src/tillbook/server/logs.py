@@ -1,4 +1,4 @@
-"""One line of JSON for each request and each warning. Paths, queries, headers and bodies stay out of it."""
+"""The server's log: a line of JSON for each request and warning. Paths, queries, headers and bodies stay out."""
 
 import asyncio
 import logging
@@ -43,7 +43,10 @@ LOG_CONFIG = {
 
 
 class RequestLog:
-    """Writes the lines of requests that end together at once. `logging` would cost a tenth of the throughput."""
+    """A log that writes the lines of requests which end together at once.
+
+    `logging` would cost a tenth of throughput.
+    """
 
     def __init__(self) -> None:
         self._lines: list[dict[str, object]] = []
@@ -61,7 +64,7 @@ class RequestLog:
 
 
 class Observed:
-    """Gives each request an id, and counts and logs it when it ends."""
+    """Middleware that gives each request an id, and counts and logs it when it ends."""
 
     def __init__(self, app: ASGIApp, metrics: Metrics, log: RequestLog | None) -> None:
         self._log = log

@@ -15,7 +15,7 @@ from tillbook.errors import Unavailable
 from tillbook.payments.restores.catching_up import Restores
 
 SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
-"""Where several workers add up their counts, if this variable is set before they start."""
+"""The variable that names the folder in which several workers add up their counts. It is set before they start."""
 
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30, 120)
 

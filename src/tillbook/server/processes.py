@@ -49,7 +49,7 @@ OPTIONS: dict[str, Any] = {
 
 
 async def first_token(database: str, config: Path | None, given: str | None) -> str | None:
-    """Store the given admin token or, if there are no tokens, a new one. Answers with a new one's secret."""
+    """Store the given admin token or, if there are no tokens, a new one. Return the secret of a new one."""
     ledger = Embedded(database, load_config(config), background=False)
     try:
         ledger.config.portal.read_logo()  # A worker would fail on it only after the token was shown.
@@ -99,7 +99,7 @@ def _audited(config: Config) -> Config:
 
 
 def _spool(database: str, config: Config) -> Choice:
-    """A proxy keeps the default folder of release 0.1.0 where that exists, because it may have files."""
+    """Choose the spool's folder. A proxy keeps the folder of release 0.1.0 if that exists, since it may have files."""
     earlier = Path(f"{file}.spool" if (file := sqlite_path(database)) else "tillbook-spool")
     return chosen(config.spool, earlier if config.providers and earlier.is_dir() else None)
 

@@ -9,9 +9,9 @@ from tillbook.core.journal.records import House
 from tillbook.db.database import Database
 
 CREATORS, SHARES, PROVIDER_COST = "creators", "creators_share", "provider_cost"
-"""With `House`'s and each rail's cash, the house's accounts."""
+"""The house's accounts, apart from those of `House` and each rail's cash."""
 UNSPENT, DEBT = "unspent", "debt"
-"""All customers' accounts together."""
+"""The two accounts that sum up all customers."""
 
 _MOVES = """
     select case when m.booked_at < $1 then 'opening' when m.kind = 'charge' then 'used'
@@ -41,7 +41,7 @@ _BALANCES = f"""
 
 
 class Credit(Struct, frozen=True):
-    """Signed from the customer's side."""
+    """An amount of credit, split by kind. A positive figure is in the customer's favour."""
 
     purchased: int
     promotional: int
@@ -77,7 +77,7 @@ class TrialBalance(Struct, frozen=True, kw_only=True):
     """Credits are positive and debits negative, so they add up to zero."""
     revenue: int
     provider_cost: int
-    """With the variance that reconciliation found."""
+    """The cost of calls, including the variance that reconciliation found."""
     margin: int
     """Revenue less provider cost, creators' shares and what the house absorbed."""
     unspent_credit: int

@@ -1,4 +1,4 @@
-"""The operations on providers' bills and the books that are not commands."""
+"""The operations that read statements, the trial balance, the whole journal and usage reports."""
 
 from datetime import UTC, date, datetime, time, timedelta
 from typing import Annotated
@@ -30,7 +30,7 @@ _DIMENSIONS = "a list of any of day, month, account, model, user, feature, run, 
 
 
 class GetStatement(Read[Statement], kw_only=True, tag="statement"):
-    """How credit rolled forward in a month, or from one day until before another. By default, in this month."""
+    """Show how credit rolled forward in a month, or from one day until before another. The default is this month."""
 
     account: Name | None = None
     month: Month | None = None
@@ -68,7 +68,7 @@ class GetStatement(Read[Statement], kw_only=True, tag="statement"):
 
 
 class GetTrialBalance(Read[TrialBalance], kw_only=True, tag="trial_balance"):
-    """Every account of the books as it stands, with revenue, cost and margin."""
+    """Show every account of the books as it stands, with revenue, cost and margin."""
 
     spec = Spec("GET /v1/trial-balance", roles=READERS, is_slow=True)
 
@@ -78,7 +78,7 @@ class GetTrialBalance(Read[TrialBalance], kw_only=True, tag="trial_balance"):
 
 
 class GetSize(Read[Size], kw_only=True, tag="size"):
-    """How many accounts, entries and calls there are."""
+    """Count the accounts, entries and calls."""
 
     spec = Spec("GET /v1/size", roles=READERS)
 
@@ -95,7 +95,7 @@ class InPeriod(Paged[Result], kw_only=True):
 
 
 class ListJournal(InPeriod[Page[Entry]], kw_only=True, tag="journal"):
-    """Every account's entries that were booked in a period, by account and then oldest first."""
+    """List every account's entries that were booked in a period, by account and then oldest first."""
 
     cursor: Annotated[
         str, Meta(max_length=280, pattern=r"^([0-9]{1,18} [^\x00]+)?$", description="the `next` of an earlier page")
@@ -113,7 +113,7 @@ class ListJournal(InPeriod[Page[Entry]], kw_only=True, tag="journal"):
 
 
 class ListCalls(InPeriod[Page[Charge]], kw_only=True, tag="calls"):
-    """Every account's calls that occurred in a period, oldest first."""
+    """List every account's calls that occurred in a period, oldest first."""
 
     spec = Spec("GET /v1/charges", roles=READERS)
 
@@ -122,7 +122,7 @@ class ListCalls(InPeriod[Page[Charge]], kw_only=True, tag="calls"):
 
 
 class ListTransfers(Paged[Page[HouseEntry]], kw_only=True, tag="transfers"):
-    """What moved between the house's own accounts: creators' earnings, provider cost, fees, losses and variance."""
+    """List what moved between the house's accounts: creators' earnings, provider cost, fees, losses and variance.."""
 
     spec = Spec("GET /v1/transfers", roles=READERS)
 
@@ -131,7 +131,7 @@ class ListTransfers(Paged[Page[HouseEntry]], kw_only=True, tag="transfers"):
 
 
 class ReportUsage(Read[Page[UsageRow]], kw_only=True, tag="usage"):
-    """Calls, cost, amount and margin, summed by any labels. Days and months are those of UTC."""
+    """Sum calls, cost, amount and margin by any labels. Days and months are those of UTC."""
 
     by: Annotated[tuple[Dimension, ...], Meta(max_length=9, description=_DIMENSIONS)] = ()
     since: Moment | None = None
@@ -157,7 +157,10 @@ class ReportUsage(Read[Page[UsageRow]], kw_only=True, tag="usage"):
 
     @staticmethod
     async def _as_billed(services: Services, model: str) -> str:
-        """A call with a cost or an amount may have been billed under a name that the catalog lacks."""
+        """Return the name that a model's calls have.
+
+        A call with its own cost may have a name that the catalog lacks.
+        """
         models = (await services.prices()).models
         try:
             return models.named(model).name

@@ -36,7 +36,7 @@ class JournalQueries(Queries):
         return await self._select(CHARGES, clause, after, since, until, limit)
 
     async def transfers(self, after: str, limit: int) -> list[HouseEntry]:
-        """What moves between the house's own accounts. By their ids: accruals, provider cost, and the rest."""
+        """Return what moved between the house's own accounts, by id: accruals, provider cost, and the rest.."""
         by_id = "where id > $1 order by id limit $2"
         found = [
             HouseEntry(
@@ -58,13 +58,13 @@ class JournalQueries(Queries):
         return found[:limit]
 
     async def runs(self, kind: str, before: str, limit: int) -> list[Run]:
-        """Newest first."""
+        """Return the runs of one kind, newest first."""
         earlier = "and (started_at, id) < (select started_at, id from runs where id = $3)" if before else ""
         clause = f"where kind = $1 {earlier} order by started_at desc, id desc limit $2"
         return await self._select(RUNS, clause, kind, limit, *filter(None, [before]))
 
     async def _provider_costs(self) -> list[HouseEntry]:
-        """A call's cost is no entry, so it is summed for each day and provider."""
+        """Sum the cost of calls for each day and provider, since a call's cost has no entry of its own."""
         sql = """select period, model, sum(cost) from rollups where account = '' and grain = 'day' and not byok
                  group by 1, 2"""
         costs: Counter[tuple[str, str]] = Counter()

@@ -26,7 +26,7 @@ _FIGURES = {
 
 
 class UsageRow(Struct, frozen=True, kw_only=True, omit_defaults=True, repr_omit_defaults=True):
-    """Of the labels, only those that the report is by are set."""
+    """A row of a usage report. Only the labels that the report is grouped by are set."""
 
     day: str | None = None
     month: str | None = None

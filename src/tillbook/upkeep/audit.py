@@ -14,7 +14,7 @@ MAX_PROBLEMS_PER_CHECK = 100
 class Audit(Struct, frozen=True):
     ok: bool
     problems: list[str]
-    """Each names its account, where it has one. Amounts are in micro-dollars."""
+    """A sentence for each problem, which names its account if it has one. Amounts are in micro-dollars."""
 
 
 # A message, and the query whose rows are problems: an account, then the message's other figures.

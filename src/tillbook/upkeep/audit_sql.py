@@ -2,7 +2,10 @@
 
 
 def differences(stored: str, derived: str) -> str:
-    """Where a stored counter differs from the sum behind it. Both queries give (account, item, amount)."""
+    """Return SQL that finds where a counter differs from the sum behind it.
+
+    Both queries give (account, item, amount).
+    """
     return f"""
         with stored (account, item, amount) as ({stored}), derived (account, item, amount) as ({derived})
         select account, item, sum(stored), sum(derived) from (

@@ -20,7 +20,7 @@ _PAGES_PER_STEP = 1000
 
 
 def back_up(source: Path, target: Path, progress: Callable[[float], None]) -> Audit | None:
-    """Answers with the copy's audit. A ledger in an older format is neither upgraded nor audited."""
+    """Make the backup, and return its audit. A ledger in an older format is neither upgraded nor audited."""
     try:
         # SQLite would replay another database's log into the copy.
         for name in (f"{target}", f"{target}-wal", f"{target}-journal"):

@@ -16,7 +16,7 @@ from tillbook.upkeep.direct import Transaction, migrate, postgres_transaction, s
 
 _ROWS_AT_ONCE = 1000
 _SHARE_OF_COPYING = 0.7
-"""Of the progress. The rest is the audit's."""
+"""The part of the progress bar that copying fills. The audit fills the rest."""
 
 _SOURCE_COLUMNS = f"""
     select t.name, c.name from sqlite_master as t, pragma_table_info(t.name) as c
@@ -32,11 +32,11 @@ _FROM_SQLITE: dict[str, Callable[[int], object]] = {"bool": bool, "timestamptz":
 
 class Copied(Struct, frozen=True):
     rows: dict[str, int]
-    """By table."""
+    """The number of rows copied, by table."""
     left_out: list[str]
     """Tables of the source that are not Tillbook's."""
     source_changed: bool
-    """It was written to after the snapshot, and the target lacks those writes."""
+    """True if the source was written to after the snapshot. The target lacks those writes."""
     audit: Audit
 
 
@@ -79,7 +79,7 @@ async def copy_to_postgres(path: Path, url: str, progress: Callable[[float], Non
 
 
 def _match(source: list[Any], target: list[Any]) -> tuple[dict[str, dict[str, str]], list[str]]:
-    """The target's type for each column of each table that both have, and the source's other tables."""
+    """Return the target's column types for each table that both databases have, and the source's other tables."""
     types = {(table, column): sql_type for table, column, sql_type in target}
     left_out = {table for table, _ in source} - {table for table, _ in types}
     tables: dict[str, dict[str, str]] = {}

@@ -12,18 +12,18 @@ class Counter(NamedTuple):
     key: str | None
     """The column that tells one account's rows apart."""
     wrong: str
-    """Gives (account, key, stored value, right value). `{chosen}` is a test of an account's id."""
+    """A query for (account, key, stored value, right value). `{chosen}` stands for a test of an account's id."""
 
 
 def _sum(table: str, column: str, key: str | None, parts: str) -> Counter:
-    """One that adds up `parts`, a query for (account, key, amount)."""
+    """Describe a counter that adds up `parts`, which is a query for (account, key, amount)."""
     owner = "account" if key else "id"
     stored = f"select {owner}, {key or 0}, {column} from {table} where {owner} {{chosen}}"
     return Counter(table, column, key, differences(stored, parts))
 
 
 def _value(table: str, column: str, key: str | None, right: str, source: str | None = None) -> Counter:
-    """One that equals `right`, an expression on its row, which is named t."""
+    """Describe a counter that equals `right`, which is an expression on its row. That row is named t."""
     owner = "t.account" if key else "t.id"
     rows = f"""select {owner} as account, {f"t.{key}" if key else 0} as item, t.{column} as stored, {right} as derived
                from {source or f"{table} as t"} where {owner} {{chosen}}"""
@@ -101,9 +101,9 @@ COUNTERS = (
 
 
 def tally_parts(chosen: str, of_service: bool, is_sqlite: bool) -> str:
-    """Rows of (account, budget, series, subject, window, time zone, quarter hour, period, spent, held, leased).
+    """Return SQL for (account, budget, series, subject, window, time zone, quarter hour, period, spent, held, leased).
 
-    They are in the order of series and subject.
+    The rows are in the order of series and subject.
     A row with a period is a stored tally. One with a quarter hour adds up calls, since SQLite knows no time zones.
     """
     quarter = "c.at / 900000000" if is_sqlite else "cast(floor(extract(epoch from c.at) / 900) as bigint)"

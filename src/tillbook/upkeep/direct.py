@@ -1,4 +1,4 @@
-"""One long transaction on a connection of its own, for upkeep. It blocks its event loop, so it is not for servers."""
+"""Long transactions on a connection of their own. They block the event loop, so servers must not use them."""
 
 from __future__ import annotations
 
@@ -26,13 +26,13 @@ Row = tuple[Any, ...]
 
 
 class Transaction:
-    """SQL is written once, with `$1` for parameters."""
+    """A transaction on either database. Its SQL is written once, with `$1` for parameters."""
 
     def __init__(self, connection: sqlite3.Connection | asyncpg.Connection) -> None:
         self.connection = connection
 
     async def stream(self, sql: str, *parameters: object) -> AsyncIterator[Row]:
-        """One query at a time, read to its end."""
+        """Yield a query's rows. The caller must read them to the end before it starts another query."""
         if isinstance(self.connection, sqlite3.Connection):
             for row in self.connection.execute(re.sub(r"\$(?=\d)", "?", sql), parameters):
                 yield row
@@ -53,13 +53,13 @@ class Transaction:
         return [await self.rows(sql, *parameters) for sql in queries]
 
     async def audit(self) -> Audit:
-        """Of what this transaction sees, committed or not. An audit asks a database only for `snapshot`."""
+        """Audit what this transaction sees, committed or not. An audit needs only `snapshot` of a database."""
         return await audit(cast(Database, self))
 
 
 @contextmanager
 def sqlite_ledger(path: Path) -> Iterator[sqlite3.Connection]:
-    """A connection that can only read."""
+    """Open a connection that can only read."""
     try:
         uri = f"{path.as_uri()}?mode=rw"
         with closing(sqlite3.connect(uri, uri=True, timeout=PATIENCE, isolation_level=None)) as connection:
@@ -73,7 +73,7 @@ def sqlite_ledger(path: Path) -> Iterator[sqlite3.Connection]:
 
 @contextmanager
 def sqlite_transaction(path: Path) -> Iterator[sqlite3.Connection]:
-    """It has the turn to write until its connection has closed. Whatever is not committed is rolled back."""
+    """Open a transaction that keeps the turn to write until it closes. Whatever is not committed is rolled back."""
     writer = SqliteThread(path)
     try:
         with writer.turn_to_write(), sqlite_ledger(path) as connection:
@@ -87,7 +87,7 @@ def sqlite_transaction(path: Path) -> Iterator[sqlite3.Connection]:
 async def postgres_transaction(
     url: str, isolation: Literal["read_committed", "repeatable_read"] = "read_committed"
 ) -> AsyncIterator[asyncpg.Connection]:
-    """Whatever is not committed is rolled back."""
+    """Open a transaction. Whatever is not committed is rolled back."""
     seat = Seat(PostgresUrl(url), UNPREPARED)
     try:
         connection = await seat.connect()

@@ -11,7 +11,7 @@ from tillbook.upkeep.audit import Audit, audit
 
 KEPT_FOR = timedelta(days=30)
 UNWANTED_AFTER = timedelta(days=7)
-"""An event that no process had a destination for."""
+"""The time after which an event is deleted if no process had a destination for it."""
 
 _ROWS_PER_COMMIT = 1000
 

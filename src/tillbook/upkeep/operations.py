@@ -23,7 +23,7 @@ class RunAudit(Task[Audit], kw_only=True, tag="audit"):
 
 
 class ListRuns(Paged[Page[Run]], kw_only=True, tag="runs"):
-    """The reconciliations, scheduled price updates or audits of the last 30 days, newest first."""
+    """List the reconciliations, scheduled price updates or audits of the last 30 days, newest first."""
 
     kind: Annotated[
         Literal["reconciliation", "prices", "audit", "rails"],

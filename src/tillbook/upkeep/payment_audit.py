@@ -10,7 +10,7 @@ _GONE = "asked_here + 1.0 * amount * (elsewhere + disputed) / (local_amount + lo
 _MINOR_UNITS = " ".join(f"when '{currency}' then {10**decimals}" for currency, decimals in DECIMALS.items())
 _PER_MICRO_DOLLAR = f"(1.0 * rate * case currency {_MINOR_UNITS} else 1 end / {DOLLAR * PAR})"
 _OFF_ITS_RATE = f"abs(amount * {_PER_MICRO_DOLLAR} - local_amount) - abs(local_amount) / 1e12"
-"""In minor units, less what a float may be wrong by."""
+"""The distance of a local amount from its rate, in minor units, less what a float may be wrong by."""
 _SHARE = "1.0 * (kept - charged_back) / nullif(s.amount - s.own, 0)"
 """What an owner earned of each micro-dollar of a grant that was spent."""
 

@@ -31,10 +31,10 @@ _ADD_TO_TALLY = """
 
 class Change(Struct, frozen=True):
     account: str | None
-    """`None` is the whole service."""
+    """The account's id, or `None` for the whole service."""
     counter: str
     item: str | int | None
-    """Which grant, charge, payment or tally."""
+    """The grant, charge, payment or tally that the counter belongs to."""
     before: Any
     after: Any
 
@@ -42,7 +42,7 @@ class Change(Struct, frozen=True):
 async def rebuild(
     url: str, changed: Callable[[Change], None], progress: Callable[[float], None], *, dry_run: bool = False
 ) -> Audit | None:
-    """Each change is told once it is committed. A dry run rolls each back instead, and ends with no audit."""
+    """Mend the counters, and report each change once committed. A dry run rolls each back, and ends with no audit."""
     await migrate(url)
     first_wrong: dict[str, int] = {}
     async with _snapshot(url) as view:
@@ -107,7 +107,7 @@ async def _mend_tallies(transaction: Transaction, account: str) -> list[Change]:
 
 
 async def _wrong_tallies(transaction: Transaction, owner: str | None) -> list[Row]:
-    """Of one owner, or of every account: (account, budget, series, period, subject, stored sums, right sums)."""
+    """Return (account, budget, series, period, subject, stored sums, right sums), for one owner or every account."""
     is_sqlite = isinstance(transaction.connection, sqlite3.Connection)
     sql = tally_parts(_ONE_ACCOUNT if owner else _EVERY_ACCOUNT, owner == SERVICE, is_sqlite)
     wrong: list[Row] = []

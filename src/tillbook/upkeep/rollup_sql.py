@@ -1,4 +1,4 @@
-"""Rollups as SQL sees them. This says what `rules/rollups.py` says, and the audit fails if the two ever differ."""
+"""Rollups as SQL. This repeats the core's rule for rollups, and the audit fails if the two ever differ."""
 
 from tillbook.core.calls.records.rollups import FIGURES, ROLLUPS, TOKENS
 
@@ -24,18 +24,18 @@ MISSING = f"""
     ) as both_sides
     group by {KEY} having {" or ".join(f"sum({figure}) <> 0" for figure in FIGURES)}
 """
-"""What would have to be added to which rollups for them to agree with the calls."""
+"""A query for what would have to be added to each rollup for it to agree with the calls."""
 
 WRONG_ROLLUPS = f"""
     with wrong as (select distinct account, period from ({MISSING}) as missing)
     select nullif(account, ''), period from wrong
     where account <> '' or period not in (select period from wrong where account <> '')
 """
-"""One wrong call spoils the service's sums too, so those are named only where no account is."""
+"""A query for wrong rollups. A wrong call spoils the service's sums too, so those are named only if no account is."""
 
 MEND = f"""
     insert into rollups ({KEY}, {_FIGURES}, shard) select *, 0 from ({MISSING}) as missing where true
     order by {KEY}
     {ROLLUPS.on_conflict} returning account, period
 """
-"""In the order in which batches write, so that it cannot deadlock with them."""
+"""A statement that mends the rollups. It writes in the same order as batches, so it cannot deadlock with them."""

@@ -25,7 +25,7 @@ class Told(InvalidRequest):
 
 
 class Money(NamedTuple):
-    """Amounts at the latest rate."""
+    """A customer's currency at its latest rate, for showing and reading amounts."""
 
     currency: str
     rate: int
@@ -55,7 +55,7 @@ class Money(NamedTuple):
         return amount
 
     def read_minor_units(self, text: str, *, may_be_zero: bool = False) -> int:
-        """For an amount that stays in this currency."""
+        """Read an amount that stays in this currency, and return its minor units."""
         with suppress(InvalidRequest):
             if may_be_zero and exact_dollars(self._number(text)) == 0:
                 return 0
@@ -66,7 +66,7 @@ class Money(NamedTuple):
             raise Told(f"An amount in {self.name} has {DECIMALS[self.currency] or 'no'} decimals.") from None
 
     def _number(self, text: str) -> str:
-        """People type their currency's sign or code too, and a Japanese keyboard gives full-width digits."""
+        """Strip the currency's sign or code from a typed amount, and convert full-width digits.."""
         text = text.translate(_FROM_FULL_WIDTH).upper().strip().strip(_SIGNS.get(self.currency, ""))
         # "5.000" is five thousand to many people, and "$25" is not 25 of another currency.
         if self.currency != USD and ("$" in text or (self.currency in NATIONAL and re.search(r"\.\d{3}$", text))):
@@ -78,7 +78,7 @@ class Money(NamedTuple):
 
     @property
     def for_paying(self) -> "Money":
-        """Credits are bought with dollars."""
+        """The currency that the customer pays in. Credits are bought with dollars."""
         return self if self.currency in NATIONAL else Money(USD, PAR)
 
 

@@ -46,7 +46,7 @@ class Standing(NamedTuple):
 
 class PageQueries(PaymentQueries, CreatorQueries, JournalQueries):
     async def spend_by(self, label: Literal["period", "model", "key_id"], account: str, since: date) -> list[Spend]:
-        """Of one account, or of the service."""
+        """Sum the spending of one account, or of the service, by a label."""
         where = "account = $1 and grain = 'day' and period >= $2"
         order = "1" if label == "period" else f"5 desc, 2 desc, 1 limit {ROWS}"
         sql = f"select {label}, {_SUMS} from rollups where {where} group by 1 order by {order}"
@@ -78,7 +78,7 @@ class PageQueries(PaymentQueries, CreatorQueries, JournalQueries):
         return await self._select(ACCOUNTS, clause, after, text, text.lower())
 
     async def find_calls(self, id: str) -> list[Charge]:
-        """By the caller's request id, or the provider's."""
+        """Find calls by the caller's request id or by the provider's."""
         found: list[Charge] = []
         for column in ("request_id", "provider_request_id"):
             found += await self._select(CHARGES, f"where {column} = $1 limit {ROWS}", id)
@@ -122,12 +122,12 @@ class PageQueries(PaymentQueries, CreatorQueries, JournalQueries):
         return await self._one(RUNS, id)
 
     async def has_bound_keys(self, account: str) -> bool:
-        """Whether it ever had a key with a restriction, which a new key would be free of."""
+        """Return True if the account ever had a key with a restriction, which a new key would be free of."""
         bound = " or ".join(f"{name} is not null" for name in ('"user"', "feature", "app", "models", "expires_at"))
         return bool(await self._select(KEYS, f"where account = $1 and ({bound}) limit 1", account))
 
     async def has_labelled_budgets(self, account: str) -> bool:
-        """Whether the operator set one that counts calls by their key or their labels."""
+        """Return True if the operator set a budget that counts calls by their key or their labels."""
         is_labelled = 'draft is null and coalesce("user", key, run, feature, per) is not null'
         clause = f"where account = $1 and {is_labelled} and substr(id, 1, {len(CUSTOMERS_OWN)}) <> $2 limit 1"
         return bool(await self._select(BUDGETS, clause, account, CUSTOMERS_OWN))

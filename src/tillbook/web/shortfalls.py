@@ -24,7 +24,7 @@ _AMOUNTS: dict[str, Callable[[Fraction], int]] = {
     "available": floor,
     "limit": round,
 }
-"""Each with its rounding, so that what is required never seems to fit."""
+"""The figures to convert, each with its rounding, so that what is required never seems to fit."""
 
 
 @for_calls

@@ -41,7 +41,7 @@ class Endpoint(NamedTuple):
 
 
 class _Resource:
-    """All methods of one path. It is an ASGI app, which Starlette calls with less ado than a function."""
+    """The handlers of one path. This is an ASGI app because Starlette calls one faster than it calls a function."""
 
     def __init__(self, endpoints: Iterable[Endpoint]) -> None:
         self._handlers = {method: (f"{method} {path}", handler) for method, path, handler in endpoints}
@@ -83,7 +83,7 @@ def as_refusal(error: Exception) -> TillbookError:
 
 
 def retry_headers(refusal: TillbookError) -> dict[str, str]:
-    """Providers' SDKs obey these, so they retry only when that can help."""
+    """Return the headers that tell providers' SDKs to retry only when that can help."""
     match refusal:
         case InsufficientCredit(retryable=True) | BudgetExceeded(retryable=True) | Unavailable():
             return {"x-should-retry": "true", "retry-after": "1"}

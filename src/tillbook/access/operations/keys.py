@@ -93,7 +93,7 @@ class RevokeKey(CommandById[Key], kw_only=True, tag="revoke_key"):
         yield KEYS.by_key(account.id, self.id)
 
     def apply(self, account: LoadedAccount) -> Key:
-        """Its open holds settle or expire as usual."""
+        """Revoke the key. Holds that were placed with it settle or expire as usual."""
         key = account[KEYS].get(self.id)
         if key is None:
             raise KEYS.missing(self.id)
@@ -112,7 +112,7 @@ class RevokeKey(CommandById[Key], kw_only=True, tag="revoke_key"):
 
 
 class ListKeys(Paged[Page[Key]], kw_only=True, tag="keys"):
-    """An account's keys, without their secrets."""
+    """List an account's keys, without their secrets."""
 
     account: Name
 
@@ -124,7 +124,7 @@ class ListKeys(Paged[Page[Key]], kw_only=True, tag="keys"):
 
 
 class ListTokens(Paged[Page[Key]], kw_only=True, tag="tokens"):
-    """All tokens, without their secrets."""
+    """List all tokens, without their secrets."""
 
     spec = Spec("GET /v1/tokens")
 

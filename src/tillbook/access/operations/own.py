@@ -39,7 +39,7 @@ class OwnBudget(Struct, frozen=True, kw_only=True):
     remaining: int | None
     resets_at: datetime | None
     local_limit: int | None = None
-    """Set, like the next two, if the account does not read in dollars: minor units of the balance's `currency`."""
+    """The limit in minor units of the balance's `currency`. The local figures are `None` for an account in dollars."""
     local_spent: int | None = None
     local_remaining: int | None = None
 
@@ -47,10 +47,10 @@ class OwnBudget(Struct, frozen=True, kw_only=True):
 class Identity(Struct, frozen=True):
     key: Key
     balance: Balance | None
-    """`None` for a token."""
+    """The account's balance, or `None` for a token."""
     budgets: list[OwnBudget]
     ledger: str | None = None
-    """For a token: the ledger's own id."""
+    """The ledger's own id. Only a token is told it."""
 
 
 class OwnCharge(Struct, frozen=True, kw_only=True):
@@ -69,12 +69,12 @@ class OwnRequest(Struct, frozen=True):
     charges: list[OwnCharge]
     available: int | None
     currency: str | None
-    """Set, with the available credit in its minor units, if the account does not read in dollars."""
+    """The account's currency, or `None` for dollars. `local_available` is in its minor units."""
     local_available: int | None
 
 
 class GetIdentity(Read[Identity], kw_only=True, tag="me"):
-    """The caller's own key or token and, for a key, its balance and the budgets that limit its calls."""
+    """Show the caller's own key or token and, for a key, its balance and the budgets that limit its calls."""
 
     caller: SetByLedger[Key]
 
@@ -95,7 +95,7 @@ class GetIdentity(Read[Identity], kw_only=True, tag="me"):
 
 
 class GetOwnRequest(Read[OwnRequest], kw_only=True, tag="my_request"):
-    """What the calls of the caller's key with this request id were billed, and the credit that is left."""
+    """Show what the caller's key was billed for the calls with this request id, and the credit that is left."""
 
     id: Name
     caller: SetByLedger[Key]

@@ -43,7 +43,7 @@ class CreatePortalLink(Task[PortalLink], kw_only=True, tag="portal_link"):
 
 
 async def begin(services: Services, lasts: timedelta, **terms: Any) -> str:
-    """Answers with the secret."""
+    """Store a sign-in or a link, and return its secret."""
     secret = new_secret("tbs")
     await services.database.insert(
         SIGN_INS, SignIn(secret_hash=hash_of(secret), expires_at=services.now() + lasts, **terms)
@@ -52,7 +52,7 @@ async def begin(services: Services, lasts: timedelta, **terms: Any) -> str:
 
 
 async def find(services: Services, secret: str, kind: str) -> tuple[SignIn, Key | None]:
-    """With its token, which is read afresh so that a revocation counts at once."""
+    """Return a sign-in and its token. The token is read afresh, so that a revocation counts at once."""
     clause, now = "where secret_hash = $1 and kind = $2 and expires_at > $3", services.now()
     for sign_in in await services.database.select(SIGN_INS, clause, hash_of(secret), kind, now):
         token = (await services.queries.key(sign_in.token_id)).public() if sign_in.token_id else None
@@ -62,6 +62,6 @@ async def find(services: Services, secret: str, kind: str) -> tuple[SignIn, Key 
 
 
 async def end(services: Services, sign_in: SignIn) -> None:
-    """With its link, which a shared browser's history would offer to the next person."""
+    """Delete a sign-in and its link. A shared browser's history would offer that link to the next person."""
     sql = "delete from sign_ins where secret_hash in ($1, $2)"
     await services.database.execute(sql, sign_in.secret_hash, sign_in.link_hash)

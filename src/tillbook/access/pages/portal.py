@@ -36,7 +36,7 @@ async def _keys(visit: Visit) -> Response:
 
 
 async def _may_add_keys(visit: Visit) -> bool:
-    """A new key is bound to nothing, and its holder chooses the labels of its calls."""
+    """Return True if no limit depends on keys or labels. A new key would escape such a limit."""
     queries, account = visit.queries, visit.account
     return not (await queries.has_bound_keys(account) or await queries.has_labelled_budgets(account))
 

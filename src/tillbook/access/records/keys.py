@@ -13,19 +13,19 @@ Role = Literal["admin", "gateway", "read-only", "customer"]
 class Key(msgspec.Struct, frozen=True, kw_only=True):
     id: str
     account: str | None
-    """`None` on a token."""
+    """The customer's account, or `None` on a token."""
     role: Role
     name: str | None = None
     user: str | None = None
     feature: str | None = None
     app: str | None = None
     models: tuple[str, ...] | None = None
-    """Those that it may call, each as `provider/model` or `provider/*`. `None` is all."""
+    """The models that the key may call, each as `provider/model` or `provider/*`. `None` allows all."""
     created_at: datetime
     expires_at: datetime | None = None
     revoked_at: datetime | None = None
     secret: str | None = None
-    """Only on the answer that creates it."""
+    """The secret is set only on the answer that creates the key."""
     replayed: bool = False
 
     def is_valid(self, now: datetime) -> bool:

@@ -1,4 +1,4 @@
-"""Who is signed in to the console or the portal, and the links that lead there. Only a secret's hash is stored."""
+"""Sign-ins to the console and the portal, and the links that lead there. Only a secret's hash is stored."""
 
 from datetime import datetime
 from typing import Literal
@@ -12,9 +12,9 @@ class SignIn(Struct, frozen=True, kw_only=True):
     secret_hash: str
     kind: Literal["console", "portal", "console link", "portal link"]
     token_id: str | None
-    """The token that signed in, or that asked for the link. Revoking it ends this."""
+    """The token that signed in, or that asked for the link. Revoking the token ends the sign-in."""
     link_hash: str | None = None
-    """Of the link that it came by."""
+    """The hash of the link that led to this sign-in."""
     account: str | None = None
     base_url: str | None = None
     return_url: str | None = None

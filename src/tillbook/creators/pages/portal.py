@@ -1,4 +1,4 @@
-"""What a creator has earned, and being paid. Earnings are in dollars."""
+"""The portal's pages for a creator's earnings and payouts. Earnings are in dollars."""
 
 from starlette.responses import Response
 

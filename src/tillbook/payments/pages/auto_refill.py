@@ -23,7 +23,7 @@ pages = Pages()
 
 
 async def in_words(customer: Customer) -> str:
-    """The terms in the currency in which they hold, and what the next refill would charge."""
+    """Describe the terms in their own currency, and say what the next refill would charge."""
     if (refill := customer.account.auto_refill) is None:
         return ""
     words = "Below {}, buy {}, up to {} a month.".format(*refill_terms.terms_in_words(refill))
@@ -64,7 +64,7 @@ async def _form(visit: Visit) -> Form:
 
 @pages.action("/auto-refill", _form)
 async def _set(visit: Visit) -> Response:
-    """A fee that the customer has not seen brings the form back, with the total."""
+    """Turn on auto-refill. If there is a fee that the customer has not seen, show the form again with the total."""
     customer, offer = await customer_of(visit), await _offer(visit)
     money = customer.money.for_paying
     terms = {
@@ -89,7 +89,7 @@ async def _end(visit: Visit) -> Response:
 
 
 def _standing_terms(refill: AutoRefill, money: Money) -> dict[str, int]:
-    """Terms in another currency are converted, so that the customer can agree to them in this one."""
+    """Return the present terms in the customer's currency, converted if they were agreed in another."""
     if refill.currency == money.currency:
         return {name: getattr(refill, f"local_{name}") for name in _LABELS}
     terms = {name: nearest_local(getattr(refill, name), *money) for name in _LABELS}

@@ -77,14 +77,14 @@ async def _top_up(visit: Visit) -> Response:
 
 @pages.page("/top-ups/{id}")
 async def _checkout(visit: Visit) -> Response:
-    """The customer follows a link to the rail, since the pages' policy lets no form lead to another site."""
+    """Show a top-up with a link to its rail. The pages' security policy lets no form lead to another site."""
     top_up = await _own_top_up(visit, visit.id())
     return (await customer_of(visit)).page("checkout.html", top_up=top_up)
 
 
 @pages.page("/back")
 async def _back_from_checkout(visit: Visit) -> Response:
-    """The webhook may still be on its way, so the rail is asked."""
+    """Ask the rail about the top-up that the customer has come back from, since its webhook may still be on its way."""
     latest = [top_up for top_up in await visit.queries.latest_top_ups(visit.account, 5) if top_up.url]
     if id := visit.query("id") or visit.query("top_up"):
         wanted = await _own_top_up(visit, id)

@@ -1,4 +1,4 @@
-"""Where a customer goes who comes back from a checkout. A page that thanks them is for those who have paid."""
+"""Redirecting a customer who comes back from a checkout. Only those who have paid reach a page that thanks them."""
 
 from urllib.parse import urlencode, urlsplit
 
@@ -13,12 +13,12 @@ PORTALS_RETURN = f"{ROOT}/back"
 
 
 def has_approved(request: Request) -> bool:
-    """PayPal names the payer when they approve, and not when they cancel."""
+    """Return True if the customer approved at PayPal, which names the payer then, and not after a cancellation."""
     return "PayerID" in request.query_params
 
 
 def back_to_the_rail(request: Request, top_up: TopUp) -> Response | None:
-    """One who has canceled is not sent back, or they could never leave."""
+    """Send the customer back to pay another way, unless they canceled. Otherwise they could never leave."""
     return go_to(top_up.url) if top_up.is_sent_back and top_up.url and has_approved(request) else None
 
 

@@ -70,7 +70,10 @@ def price(
 
 
 def _quotes_under_its_file(target: Target, ledger: Ledger) -> bool:
-    """A file that was only found counts while it has an edit that the next start would store."""
+    """Return True if the quote should use the configuration file.
+
+    That is so if `--config` was typed, or if the file has an edit that the next start would store.
+    """
     if target.is_config_named:
         return True
     if is_server(target.database) or not load_config(target.config).pricing:

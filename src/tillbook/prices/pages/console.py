@@ -41,7 +41,7 @@ async def _prices(visit: Visit) -> Response:
 
 
 def _rates(visit: Visit, prices: PriceBook, name: str) -> tuple[str, int, list[tuple[int, int] | None]] | None:
-    """A model, its markup, and the list rate and the customer's for input and for output."""
+    """Return a model's name, its markup, and the list rate and the customer's rate for input and for output."""
     with suppress(UnknownModel):
         model = prices.models.named(name)
         rates, bps = model.card.rates(visit.now, None), markup_for(prices, None, model.name)
@@ -69,7 +69,7 @@ async def _preview(visit: Visit) -> Response:
 
 @pages.action("/prices/{id}/restore")
 async def _restore(visit: Visit) -> Response:
-    """The operator has seen all that this undoes, unless another book has been stored since."""
+    """Roll back to a price book. This is refused if another book has been stored since the operator saw the preview."""
     shown = {"model": visit.form.get("model"), "to": _number(visit), "in_force": _book(visit.form.get("in_force", ""))}
     await visit.run(RollBackPrices, everything=True, **shown)
     return go_to(link(_PRICES, done="saved"))

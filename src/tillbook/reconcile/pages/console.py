@@ -25,7 +25,7 @@ async def _reconciliations(visit: Visit) -> Response:
 
 
 def _without_repeated_failures(runs: list[Run]) -> list[Run]:
-    """A rail that fails is tried each hour, which would crowd out the others."""
+    """Leave out runs that repeat a rail's later error. A failing rail is tried each hour, and would fill the list."""
     kept: list[Run] = []
     later_error: dict[str | None, str | None] = {}
     for run in runs:

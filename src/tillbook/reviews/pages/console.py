@@ -1,4 +1,4 @@
-"""The one queue of everything that needs a person."""
+"""The console's pages for the queue of everything that needs a person."""
 
 from starlette.responses import Response
 
@@ -39,7 +39,7 @@ KINDS: dict[str, str] = {
 
 
 ERRAND_SUBJECTS = {"msg_pay_": "payout", "msg_ref_": "refund", "msg_top_": "top-up"}
-"""By how the id of an errand begins."""
+"""The subject of an errand, by the beginning of its id."""
 
 pages = Pages()
 
@@ -118,7 +118,7 @@ def _charge_of(review: Review) -> str:
 
 
 def _currency(payment: dict[str, str]) -> str:
-    """A payment in one that has no rates is credited in dollars."""
+    """Return the currency to credit in. A payment in a currency that has no rates is credited in dollars."""
     return payment["currency"] if payment["currency"] in DECIMALS else USD
 
 

@@ -92,6 +92,6 @@ def _reserve(request: bytearray, terms: dict[str, Any]) -> Reserve:
 
 
 def _used(response: bytearray, arguments: dict[str, Any], requested: Requested) -> tuple[Used, set[str]]:
-    """What was used, and the names of the arguments that are left."""
+    """Return what the response used, and the names of the arguments that are left."""
     arguments["response"] = msgspec.json.decode(response)
     return take_used(arguments, requested), set(arguments)

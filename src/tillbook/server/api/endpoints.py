@@ -142,7 +142,7 @@ class Api:
 
 
 async def _as_they_end(tasks: list[asyncio.Task[Any]]) -> AsyncIterator[bytes]:
-    """Each line has the outcomes that are new, in their places, and nulls for the rest."""
+    """Yield a line whenever commands end. A line has the new outcomes in their places, and nulls for the rest."""
     unsent = set(tasks)
     if not any(task.done() for task in tasks):
         # A remote ledger has only a few requests without an answer, and the next may be what these commands wait for.
@@ -163,7 +163,7 @@ def _check_role(caller: Key, route: Route) -> None:
 
 
 def _query(route: Route, request: Request) -> dict[str, Any]:
-    """A value that does not fit its type stays text, for the operation to refuse in its own words."""
+    """Read arguments from the query. A value that does not fit its type stays text, for the operation to refuse."""
     arguments: dict[str, Any] = {}
     for name in request.query_params:
         values = request.query_params.getlist(name)

@@ -9,11 +9,11 @@ from tillbook.providers.wire import items
 from tillbook.web.wire import parse_object
 
 FROM_A_PROVIDER = ("request", "response")
-"""These are only counted and never stored, so their odd values are replaced."""
+"""The arguments that are only counted and never stored, so that their odd values can be replaced."""
 
 
 class Odd:
-    """Stands for an argument that cannot be stored as it was sent."""
+    """A placeholder for an argument that cannot be stored as it was sent."""
 
 
 def parse_arguments(body: bytes | bytearray) -> dict[str, Any]:
@@ -27,7 +27,7 @@ def parse_arguments(body: bytes | bytearray) -> dict[str, Any]:
 
 
 def parse_shallow_arguments(body: bytes | bytearray) -> dict[str, Any]:
-    """For arguments that are passed between processes, which takes more of the stack than parsing them does."""
+    """Parse arguments that will pass between processes, which takes more of the stack than parsing them does."""
     arguments = parse_arguments(body)
     return _marked(odd_json.decode(body)) if odd_json.is_too_deep(arguments) else arguments
 

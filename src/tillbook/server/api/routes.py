@@ -28,7 +28,7 @@ class Route:
 
     @cached_property
     def arguments(self) -> dict[str, tuple[Any, Any]]:
-        """The type and default of each, under its Python name. What the operation nests, a caller gives flat."""
+        """The type and default of each argument, by name. A caller gives flat what the operation nests."""
         arguments = _fields(self.kind)
         if arguments.pop("used", None):
             arguments |= {"response": (_RESPONSE | None, None), **_fields(Used)}

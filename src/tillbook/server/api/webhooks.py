@@ -34,7 +34,10 @@ class Webhooks:
         return [Endpoint("POST", "/webhooks/{rail}", self._receive), *visits]
 
     async def _receive(self, request: Request) -> Response:
-        """Answers 200 only once every fact is stored. Any failure makes the rail send it again."""
+        """Store a webhook's facts, and answer 200 only once all are stored.
+
+        Any failure makes the rail send it again.
+        """
         ledger, name = self._ledger, request.path_params["rail"]
         if name not in CLASSES:
             raise NotFound(f"The rails are {', '.join(CLASSES)}.")
@@ -77,6 +80,6 @@ class Webhooks:
 
 
 def _try_again(what: str, cause: Exception) -> Unavailable:
-    """The caller may be a stranger, so the cause goes to the log."""
+    """Log the cause, and return a refusal without it, because the caller may be a stranger."""
     log.warning("%s was turned away: %s", what, cause)
     return Unavailable(f"{what} cannot be taken now; the server's log has the cause.")

@@ -35,7 +35,7 @@ async def _overview(visit: Visit) -> Response:
 
 
 async def _attention(visit: Visit, in_debt: int) -> list[tuple[str, int | None, str]]:
-    """What it is, how many there are, and where."""
+    """List what needs a person, each with its description, its count and its page."""
     queries = visit.queries
     items: list[tuple[str, int | None, str]] = []
     if any(run.error or (run.result and not run.result["ok"]) for run in await queries.runs("audit", "", 1)):

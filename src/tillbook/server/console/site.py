@@ -81,7 +81,10 @@ class Console(Site):
         return go_to(formats.link(ROOT, "sign-in", next=wanted != ROOT and wanted))
 
     async def _ask_for_a_token(self, request: Request, status: int = 200, error: str | None = None) -> Response:
-        """No sign-in exists yet for the form's token to follow from, so a cookie holds its twin."""
+        """Show the sign-in form.
+
+        A cookie holds a copy of its CSRF token, since there is no sign-in to derive one from.
+        """
         csrf = request.cookies.get(_FORM_COOKIE) or secrets.token_urlsafe(16)
         response = self.render("sign_in.html", status, visit=None, error=error, csrf=csrf)
         if csrf != request.cookies.get(_FORM_COOKIE):

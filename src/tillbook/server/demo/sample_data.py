@@ -42,7 +42,7 @@ _MODELS = {
 }
 _APP = "https://app.example.com"
 _BOOKED_SINGLY = 100
-"""The latest calls, which lists show first. Earlier ones are booked a day at a time, to start quickly."""
+"""The number of latest calls that are booked one by one. Earlier calls are booked a day at a time, for speed."""
 
 
 class _LedgerWithCheckout(AsyncLedger):
@@ -88,7 +88,7 @@ class _Story:
         await ledger.audit()
 
     def _plan_calls(self) -> list[list[tuple[datetime, str]]]:
-        """Each day's, in order. The service grows, and is quiet at weekends."""
+        """Return each day's calls in order. The service grows, and is quiet at weekends."""
         chance, days = self._chance, []
         for number in range(1, DAYS + 1):
             midnight = self._now.replace(hour=0, minute=0, second=0) + timedelta(days=number)
@@ -135,7 +135,7 @@ class _Story:
         await self.ledger.update_rates(rates)
 
     async def _update_prices(self, **prices: float) -> None:
-        """Of an invented provider, so that the story holds whatever the installed catalog says."""
+        """Update an invented provider's prices, so that the story holds whatever the installed catalog says."""
         model = {"id": "small-2", "match": {"equals": "small-2"}, "prices": prices}
         catalog = self._folder / "prices.json"
         catalog.write_text(json.dumps([{"id": "example", "name": "Example", "api_pattern": "", "models": [model]}]))

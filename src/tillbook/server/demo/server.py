@@ -61,13 +61,13 @@ async def demo_server() -> AsyncIterator[Demo]:
 class _Server(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """Ctrl-C is for the demo as a whole."""
+        """Leave signals alone, because Ctrl-C is for the demo as a whole."""
         yield
 
 
 @asynccontextmanager
 async def _served(asgi: ASGIApp) -> AsyncIterator[str]:
-    """The socket listens at once, so a request waits for the server rather than failing."""
+    """Serve an app, and yield its URL. The socket listens at once, so an early request waits rather than fails."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         server = _Server(uvicorn.Config(asgi, log_config=None, access_log=False))

@@ -57,7 +57,10 @@ class Portal(Site):
         return self.render("message.html", 401, visit=None, title="You are signed out", text=text)
 
     def explain(self, error: TillbookError) -> str:
-        """Only what is about the customer's own input: other messages are written for the operator."""
+        """Word an error for the customer.
+
+        Most messages are written for the operator, so only a few are shown as they are.
+        """
         if isinstance(error, Told) or getattr(error, "field", None) in _OWN_FIELDS:
             return str(error)
         if isinstance(error, AccountPaused):

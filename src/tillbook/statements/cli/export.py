@@ -82,7 +82,7 @@ def _tracked(records: Iterable[T], total: int, progress: Callable[[float], None]
 
 @contextmanager
 def _opened(path: Path | None) -> Iterator[TextIO]:
-    """A file gets its name only when it is whole."""
+    """Open the output. A file gets its name only when it is whole."""
     if path is None:
         yield sys.stdout
         return

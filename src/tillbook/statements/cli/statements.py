@@ -70,7 +70,7 @@ def _print_period(period: Statement) -> None:
 
 @dataclass
 class _Totals:
-    """Of the entries since the account began to read as it does now. Earlier ones are brought forward."""
+    """The totals of the entries since the account took its present currency. Earlier entries are brought forward."""
 
     display: Display
     latest_rate: int

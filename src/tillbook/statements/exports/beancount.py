@@ -31,7 +31,7 @@ _OPENED = "1970-01-01"
 
 
 def beancount_lines(entries: Iterable[Entry], transfers: Iterable[HouseEntry], zone: tzinfo) -> Iterator[str]:
-    """`entries` are whole journals, one account after another."""
+    """Yield the Beancount file. `entries` must be whole journals, one account after another."""
     yield 'option "title" "Tillbook"\noption "operating_currency" "USD"\n'
     used: set[str] = set()
     for account, journal in groupby(entries, attrgetter("account")):
@@ -67,7 +67,7 @@ def _customer(account: str, journal: Iterable[Entry], zone: tzinfo, used: set[st
 
 
 def _dated(journal: Iterable[Entry], zone: tzinfo) -> Iterator[tuple[date, Entry]]:
-    """Processes' clocks differ a little, and a balance must not go back a day."""
+    """Pair each entry with its day. The day never goes back, although the clocks of processes differ a little."""
     day = date.min
     for entry in journal:
         yield (day := max(day, entry.booked_at.astimezone(zone).date())), entry
@@ -79,7 +79,7 @@ def _transaction(day: date, about: str, debited: str, credited: str, amount: int
 
 
 def _assertion(day: date, name: str, balance: int) -> str:
-    """Without the tolerance of zero, it would pass with an error of a micro-dollar."""
+    """Write a balance assertion. Its tolerance is zero, or it would pass with an error of a micro-dollar."""
     return f"\n{day} balance {name}  {plain_dollars(-balance)} ~ 0 USD\n"
 
 
@@ -88,7 +88,7 @@ def _house(name: str) -> str:
 
 
 def _component(id: str) -> str:
-    """Beancount allows few characters. A name that loses any gets a suffix, so that no two become one."""
+    """Turn an id into a name that Beancount allows. An id that loses characters gets a suffix, to keep it unique."""
     if re.fullmatch(r"[a-z0-9][a-z0-9-]*", id):
         return id.capitalize()
     plain = re.sub(r"[^A-Za-z0-9]+", "-", id).strip("-")[:40].capitalize() or "X"

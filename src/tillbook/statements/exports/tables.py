@@ -13,14 +13,14 @@ from tillbook.engine.public import public
 from tillbook.money.amounts import plain_dollars
 
 Columns = Mapping[str, tuple[str, Callable[[Any], object] | None]]
-"""A heading, the field that it shows, and what to do to a value that is not `None`."""
+"""A file's headings, each with the field that it shows and the conversion for a value that is not `None`."""
 
 # Where semicolons separate cells, one begins after each, quoted or not. The last four signs are the full-width forms.
 _BEFORE_A_FORMULA = re.compile(r'(?<![^;])(?=[\s"]*[-=+@\uff0d\uff1d\uff0b\uff20])')
 
 
 def _own(names: str) -> Columns:
-    """Values that the ledger made."""
+    """Return columns for values that the ledger made, which need no conversion."""
     return {name: (name, None) for name in names.split()}
 
 
@@ -29,7 +29,7 @@ def _each(convert: Callable[[Any], object], names: str) -> Columns:
 
 
 def inert(text: str) -> str:
-    """A spreadsheet shows what follows an apostrophe as text."""
+    """Put an apostrophe before anything that a spreadsheet would run as a formula."""
     is_plain = text[:1].isalnum() and ";" not in text  # Nearly all are, and this is far quicker to tell.
     return text if is_plain else _BEFORE_A_FORMULA.sub("'", text)
 
@@ -69,7 +69,7 @@ class _Echo:
 
 
 def csv_writer() -> Callable[[Iterable[object]], str]:
-    """From cells to a line."""
+    """Return a function that turns cells into a line of CSV."""
     return csv.writer(_Echo(), quoting=csv.QUOTE_ALL).writerow
 
 

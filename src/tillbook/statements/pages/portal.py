@@ -1,4 +1,4 @@
-"""A month's statement, to download."""
+"""The portal's pages for listing entries and downloading a month's statement."""
 
 from collections.abc import AsyncIterator
 from datetime import datetime
@@ -46,7 +46,7 @@ async def _download(visit: Visit) -> Response:
 
 
 async def _text(visit: Visit, statement: Statement) -> AsyncIterator[str]:
-    """How the credit rolled forward, and then each entry."""
+    """Yield the statement as CSV: first how the credit rolled forward, and then each entry."""
     line, zone = csv_writer(), ZoneInfo(statement.timezone)
     yield line(["credit", *(f"{part} (USD)" for part in Credit.__struct_fields__)])
     for name, credit in statement.lines().items():

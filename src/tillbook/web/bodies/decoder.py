@@ -13,7 +13,7 @@ import msgspec
 from tillbook.errors import InvalidRequest, TillbookError, TooLarge
 
 MOST_MEMORY = 288 * 2**20
-"""The scale refuses bodies long before this. The cap is for what a job makes of the values, such as their `repr`."""
+"""The process's memory limit. Bodies are refused long before it, so it caps what a job makes of their values."""
 
 
 def packed(value: object, *, without_brackets: bool = False) -> pickle.PickleBuffer:

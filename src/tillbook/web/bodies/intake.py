@@ -41,12 +41,12 @@ class Body:
     def __init__(self, decoders: Decoders, owner: str) -> None:
         self.content: bytes | PagedBytes = b""
         self.values = self.weight = 0
-        """These are zero for a body that is too short to be worth weighing."""
+        """The counts are zero for a body that is too short to be worth weighing."""
         self.is_light = True
-        """The event loop can decode it without holding up other requests."""
+        """True if the event loop can decode the body without holding up other requests."""
         self.share: Share | None = None
         self.pages: list[PagedBytes] = []
-        """All that were made for this body."""
+        """Every set of pages that was made for this body."""
         self._decoders = decoders
         self._owner = owner
 
@@ -71,7 +71,7 @@ class Body:
         return cast(T, outcome)
 
     def release(self) -> None:
-        """The pages go with the room, since a refusal's traceback can keep them until the collector next runs."""
+        """Give back the room and drop the pages. A refusal's traceback could otherwise keep them in memory."""
         self.content = b""
         while self.pages:
             self.pages.pop().clear()
@@ -81,7 +81,7 @@ class Body:
 
 
 class Intake:
-    """Medium bodies have a room of their own, so that they never wait for the largest."""
+    """The reader of a worker's bodies. Medium bodies have a room of their own, so they never wait for the largest."""
 
     def __init__(self) -> None:
         self.medium_room, self.large_room = Room(48 * MIB, 16 * MIB), Room(112 * MIB, LARGE_BODY)
@@ -94,7 +94,7 @@ class Intake:
     async def rest(self, worked: float) -> float:
         """Pause an upload after some seconds of work, so that together they take about a quarter of the event loop.
 
-        A pause can last longer than was asked, so this answers with the work that it has made up for.
+        A pause can last longer than was asked, so this returns the work that it has made up for.
         """
         self._resting += 1
         factor, began = _REST_FOR_WORK * min(self._resting, _MOST_RESTING), time.monotonic()
@@ -105,7 +105,7 @@ class Intake:
         return min((time.monotonic() - began) / factor, _WORK_BEFORE_ANY_REST)
 
     async def read(self, request: Request, owner: str, limit: int, most_values: int | None = None) -> Body:
-        """The owner is whoever shares one part of the room, such as an account."""
+        """Read a request's body. The owner is whoever shares one part of the room, such as an account."""
         body, declared = Body(self._decoders, owner), int(request.headers.get("content-length", 0))
         if declared > limit:
             raise too_large(limit)
@@ -150,7 +150,10 @@ class _Upload:
             body.share.shrink(len(body.content))
 
     async def _make_room(self, size: int) -> None:
-        """A body of unknown length takes room for the largest of its class, since two halves could wait for ever."""
+        """Take room for the body.
+
+        An unknown length takes the most of its class, or two half-read bodies could deadlock.
+        """
         body, intake = self._body, self._intake
         if size > self._limit:
             raise too_large(self._limit)

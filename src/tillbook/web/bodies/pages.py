@@ -8,7 +8,10 @@ PAGE = 256 * 1024
 
 
 class PagedBytes:
-    """Each page is mapped by itself. The system gets it back when it is dropped, which `malloc` does not promise."""
+    """Bytes in pages that are mapped one by one.
+
+    The system gets a dropped page back, which `malloc` does not promise.
+    """
 
     def __init__(self) -> None:
         self._pages: deque[mmap.mmap] = deque()

@@ -7,7 +7,7 @@ from tillbook.errors import Unavailable
 
 LONGEST_WAIT = 30.0
 MOST_WAITING = 128
-"""The limit is for each caller, since a request that waits has a socket's buffer in memory."""
+"""The most requests of one caller that may wait. A request that waits has a socket's buffer in memory."""
 
 
 class Busy(Unavailable):
@@ -25,12 +25,12 @@ class Share:
 
 
 class Room:
-    """Callers that wait take turns, so one caller's queue is never in front of another caller."""
+    """A budget of bytes. Callers that wait take turns, so one caller's queue is never in front of another caller."""
 
     def __init__(self, total: int, for_each: int, longest_wait: float = LONGEST_WAIT) -> None:
         self.free = total
         self.is_short = False
-        """A caller waits for bytes that other callers have."""
+        """True while a caller waits for bytes that other callers have."""
         self._for_each = for_each
         self._longest_wait = longest_wait
         self._taken: Counter[str] = Counter()

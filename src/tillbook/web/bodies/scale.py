@@ -6,7 +6,7 @@ from itertools import filterfalse
 _BYTES_FOR_A_MARK = {b",": 40, b":": 40, b"[": 88, b"{": 184}
 _BYTES_FOR_A_STRING = 56
 _WIDENING = 6
-"""One character outside ASCII can make each character of its string take four bytes, and there are copies besides."""
+"""A character outside ASCII can make each character of its string take four bytes, and there are copies besides."""
 _LONGEST_ESCAPE = len(rb"\u00")
 
 
@@ -49,7 +49,7 @@ class Scale:
         self._bytes += _WIDENING * sum(map(len, filterfalse(bytes.isascii, strings)))
 
     def _without_escapes(self, piece: bytes) -> bytes:
-        """In the result, each quote starts or ends a string, and an escape above U+00FF is not ASCII."""
+        """Replace the escapes, so that each quote starts or ends a string, and an escape above U+00FF is not ASCII."""
         text, self._cut_escape = self._cut_escape + piece, b""
         if b"\\" not in text:
             return text

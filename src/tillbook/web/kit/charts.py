@@ -24,13 +24,13 @@ class Chart(NamedTuple):
     bars: list[Bar]
     width: float
     lines: list[tuple[float, int]]
-    """Each with its height and its amount."""
+    """The grid lines, each with its height and its amount."""
     labels: list[Bar]
     total: Spend
 
 
 def daily_chart(days: Sequence[date], spent: Sequence[Spend], *, with_cost: bool = True, rate: int = PAR) -> Chart:
-    """The lines are at round amounts in the currency of `rate`. Without `with_cost`, even the scale hides the cost."""
+    """Lay out a chart with lines at round amounts in the currency of `rate`. Without `with_cost`, no cost shows."""
     by_day = {spend.name: spend if with_cost else spend._replace(cost=0) for spend in spent}
     spends = [by_day.get(day.isoformat(), Spend("", 0, 0, 0, 0)) for day in days]
     highest = max(max(spend.amount, spend.cost) for spend in spends)

@@ -14,7 +14,10 @@ MINUS = "\N{MINUS SIGN}"
 
 
 def readable(units: Fraction, decimals: int) -> str:
-    """Without its sign. Below one unit it keeps three digits, so that a small amount never looks like nothing."""
+    """Format an amount without its sign.
+
+    An amount below one unit keeps three digits, so it never looks like nothing.
+    """
     size, shown = abs(units), decimals
     while size and size < 1 and size * 10**shown < 100:
         shown += 1
@@ -52,7 +55,7 @@ def moment(at: datetime) -> str:
 
 
 def link(root: str, *segments: object, **query: object) -> str:
-    """An id stays one segment, whatever is in it."""
+    """Build an address in which each id stays one segment, whatever characters it has."""
     path = "".join(
         "/" + "~" * (text in (".", "..") or text[:1] == "~") + quote(text, safe="") for text in map(str, segments)
     )

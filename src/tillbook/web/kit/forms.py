@@ -12,7 +12,7 @@ class Field(NamedTuple):
     value: str = ""
     is_optional: bool = False
     choices: Mapping[str, str] = {}
-    """Each value with its label."""
+    """The values that can be chosen, each with its label."""
 
 
 class Form(NamedTuple):

@@ -1,4 +1,4 @@
-"""From a template to a response, with the headers that every page has."""
+"""Rendering a template as a response, with the headers that every page has."""
 
 from collections.abc import Callable
 from functools import cache, partial
@@ -37,7 +37,7 @@ class Renderer:
 
 
 def compile_first_pages() -> None:
-    """With their macros, which take far longer than any other page."""
+    """Compile the first pages ahead of their use. Their macros take far longer than any other template."""
     for site, own in (("console", ["tables.html", "sign_in.html", "overview.html"]), ("portal", ["usage.html"])):
         for template in ("base.html", "parts.html", "layout.html", *own):
             _environment(site).get_template(template)
@@ -60,7 +60,7 @@ def _environment(site: str) -> "Environment":
 
 
 def static_files() -> dict[str, Callable[[], Response]]:
-    """A page names them with their version, so a browser may keep them."""
+    """Return the static files by path. A browser may cache them, because a page names them with their version."""
     kept = {"cache-control": "max-age=86400"}
     return {f"/static/{name}": partial(Response, _read(name), 200, kept, type) for name, type in _STATIC.items()}
 

@@ -62,7 +62,7 @@ class Pages:
 
 class Site(ABC):
     name: ClassVar[str]
-    """Its first path segment, its folder of templates and its kind of sign-in."""
+    """The site's name is its first path segment, its folder of templates and its kind of sign-in."""
     lasts: ClassVar[timedelta]
 
     def __init__(self, ledger: Embedded, **everywhere: object) -> None:
@@ -90,7 +90,7 @@ class Site(ABC):
 
     @abstractmethod
     def signed_out(self, request: Request) -> Response:
-        """What someone who is not signed in gets."""
+        """Return the answer for someone who is not signed in."""
 
     def explain(self, error: TillbookError) -> str:
         return str(error)
@@ -121,7 +121,7 @@ class Site(ABC):
         self.endpoints.append(Endpoint(method, self.root + path, handle))
 
     async def refuse_method(self, request: Request) -> Response:
-        """As when someone opens the address that a button was sent to."""
+        """Answer a wrong method, such as when someone opens the address that a button posts to."""
         text, onward = "This address cannot be used that way.", ("Go to the overview", self.root)
         return secured(self.render("message.html", 405, visit=None, title="Not a page", text=text, onward=onward))
 
@@ -178,7 +178,10 @@ class Site(ABC):
         self.open_to_all(method, path, handle)
 
     async def _enter(self, request: Request) -> Response:
-        """A link works until it expires, since mail scanners and chat previews open it before its owner does."""
+        """Sign in by a link.
+
+        The link works until it expires, since mail scanners and previews open it before its owner.
+        """
         link, _ = await sign_ins.find(self.ledger.services, request.path_params["secret"], f"{self.name} link")
         terms = {name: getattr(link, name) for name in ("token_id", "account", "base_url", "return_url")}
         return await self.sign_in(request, self.root, link_hash=link.secret_hash, **terms)

@@ -1,4 +1,4 @@
-"""One request by someone who is signed in."""
+"""A single request by someone who is signed in."""
 
 import hmac
 import secrets
@@ -41,7 +41,7 @@ class Visit:
 
     @property
     def account(self) -> str:
-        """In the portal. No account must never pass for the service's, whose id is empty."""
+        """The account that is signed in to the portal. A missing one must never pass for the service's empty id."""
         assert self.sign_in.account
         return self.sign_in.account
 
@@ -53,11 +53,11 @@ class Visit:
             raise Forbidden("You are signed in with a read-only token.")
 
     def new_key(self) -> str:
-        """Each form that is shown has its own, so sending it twice books once."""
+        """Return an idempotency key for a form that is being shown, so that sending the form twice books once."""
         return f"form:{secrets.token_urlsafe(16)}"
 
     async def run(self, kind: type[Operation[Result]], /, **arguments: Any) -> Result:
-        """The same command as the API's, under the form's idempotency key."""
+        """Run an operation as the API would, under the form's idempotency key."""
         actor = self.token.name if self.token and not self.sign_in.account else "portal"
         return await self.ledger.call(kind, idempotency_key=self._key(), actor=actor, **arguments)
 
@@ -69,7 +69,10 @@ class Visit:
         return self.page("message.html", title=title, text=text, secret=secret, onward=("Done", back))
 
     def id(self) -> str:
-        """In the path. A browser would take `..` for a folder, so a link may put `~` before an id."""
+        """Return the id in the path.
+
+        A link may put `~` before an id, because a browser would take `..` for a folder.
+        """
         return identifier(path_text(self.request, "id").removeprefix("~"), "id")
 
     async def named_account(self) -> AccountState:
@@ -96,7 +99,7 @@ class Visit:
 
     @property
     def days(self) -> list[date]:
-        """The chosen period's, in UTC."""
+        """The days of the chosen period, in UTC."""
         today, length = self.now.astimezone(UTC).date(), self.number("days")
         return [today - timedelta(days=back) for back in reversed(range(length if length in PERIODS else 30))]
 

@@ -1,4 +1,4 @@
-"""What a customer has, and what they have used."""
+"""The portal's first page, which shows what a customer has and what they have used."""
 
 import math
 from collections.abc import Sequence
@@ -45,7 +45,10 @@ async def _overview(visit: Visit) -> Response:
 
 
 def days_left(grants: Sequence[Grant], available: int, recent: Sequence[Spend], now: datetime) -> int | None:
-    """At the pace since the first recent call. Credit that expires before its turn is lost."""
+    """Estimate how many days the credit lasts at the recent pace.
+
+    Credit that expires before its turn is not counted.
+    """
     if not (spent := sum(spend.amount for spend in recent)):
         return None
     first = datetime.combine(date.fromisoformat(recent[0].name), datetime.min.time(), now.tzinfo)

@@ -31,7 +31,7 @@ async def _budget_form(visit: Visit) -> Form:
 
 @pages.action("/new-budget", _budget_form)
 async def _set_budget(visit: Visit) -> Response:
-    """Its id follows from what it counts, so it can replace only the customer's own."""
+    """Set a customer's budget. The id is derived from what it counts, so it can replace only the customer's own."""
     customer, window = await customer_of(visit), visit.form.get("window")
     if window not in WINDOWS:
         raise Told("Choose a window.")

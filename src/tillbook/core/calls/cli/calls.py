@@ -86,7 +86,7 @@ def explain(shell: Shell, charge_id: Annotated[str, typer.Argument(help="A charg
 
 
 def _tokens_beside_a_reported_cost(charge: Charge) -> str | None:
-    """Such a charge's line counts micro-dollars, so nothing else shows its tokens."""
+    """Return the tokens of a charge with a reported cost. Its line counts micro-dollars, so nothing else shows them."""
     if charge.usage is None or charge.reported_cost is None:
         return None
     return f"{charge.usage.input_tokens:,} in, {charge.usage.output_tokens:,} out"

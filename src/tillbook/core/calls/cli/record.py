@@ -88,7 +88,10 @@ class _Recording:
         self._report = report
 
     async def read(self, file: BinaryIO, advance: Callable[[int], None]) -> None:
-        """Many rows are in flight, so that they share commits. They are booked and reported in order."""
+        """Book the file's rows and report them in order.
+
+        Many rows are in flight at once, so that they share commits.
+        """
         in_flight: deque[tuple[int, asyncio.Future[Any]]] = deque()
         try:
             for number, line in numbered_lines(file):

@@ -26,7 +26,7 @@ _ROW_FIELDS = ("provider", "model", "service_tier", "at", *Labelled.__struct_fie
 
 
 def numbered_lines(file: BinaryIO) -> Iterator[tuple[int, bytes]]:
-    """A line over the limit is cut short, and the rest of it is skipped unread."""
+    """Yield each line with its number. A line over the limit is cut short, and the rest of it is skipped."""
     is_at_top = True
     for number, line in enumerate(iter(lambda: file.readline(MAX_ROW_BYTES + 1), b""), 1):
         if is_at_top and (start := line.removeprefix(codecs.BOM_UTF8).strip()):
@@ -48,7 +48,7 @@ class ResponseLog:
         self._times_seen: Counter[bytes] = Counter()
 
     def arguments(self, line: bytes) -> dict[str, Any] | None:
-        """The row as arguments of `record`. `None` for a batch request that failed, and so cost nothing."""
+        """Turn a row into arguments of `record`. Return `None` for a batch request that failed, and so cost nothing."""
         row = _decode(line)
         given = _unwrap(row)
         if given is None:

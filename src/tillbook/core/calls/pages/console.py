@@ -1,4 +1,4 @@
-"""Why this charge? Finding a call, explaining it and refunding it."""
+"""The console's pages for finding, explaining and refunding a call."""
 
 from collections.abc import Awaitable
 from contextlib import suppress
@@ -25,7 +25,7 @@ pages = Pages()
 
 @pages.page("/search")
 async def _search(visit: Visit) -> Response:
-    """Whatever is the only match opens at once."""
+    """Search for an account, a call or a payment. A single match opens at once."""
     text, queries = visit.query("q"), visit.queries
     if not text:
         return go_to(ACCOUNTS)
