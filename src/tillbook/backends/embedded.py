@@ -83,9 +83,6 @@ class Embedded(Backend):
     async def prices(self) -> PriceBook:
         return await self.services.prices()
 
-    async def run_due(self) -> None:
-        await self.services[Schedule].run_due()
-
     def after_fork_in_child(self) -> None:
         abandon(self._running, self._connections)
         self._running, self._connections = None, AsyncExitStack()
