@@ -1,36 +1,45 @@
 import gc
 import os
+import shutil
 import sys
 from itertools import count
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from tests import STATE_FOLDER
-from tests.postgres_server import PostgresServer, find_binaries
 from tests.server.outside import running
-from tests.support import NOON, Clock, run_sql
+from tests.support import NOON, Clock
 from tillbook import Ledger, usd
+
+pytest_plugins = ["tests.databases", "tests.sampling"]
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
 
-_names, _states = count(), count()
+_states = count()
 _RECURSION_LIMIT = sys.getrecursionlimit()
-_EMPTY_THE_TABLES = """
-    do $$ declare name text; begin
-        create schema if not exists reused;
-        set local session_replication_role = replica;  -- Or the journal would refuse.
-        for name in select tablename from pg_tables where schemaname = 'reused' and tablename <> 'tillbook_versions'
-        loop execute format('delete from reused.%I', name); end loop;
-    end $$
-"""
+_MEMORY = Path("/dev/shm")
 
 
-def pytest_collection_finish():
-    gc.freeze()  # Or every full collection would walk all the SDKs that the tests import.
+def pytest_configure():
+    """Keep the tests' folders in memory where it has room, so that their commits wait for no disk."""
+    if os.access(_MEMORY, os.W_OK) and shutil.disk_usage(_MEMORY).free > 2**31:
+        os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", str(_MEMORY))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Or the garbage collector would walk all the SDKs that the tests import, again and again."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture(autouse=True)
@@ -44,54 +53,6 @@ def state_folder(monkeypatch):
     """Each test has its own part of the temporary state folder, so none finds the spool of another."""
     monkeypatch.setenv("XDG_STATE_HOME", str(folder := STATE_FOLDER / str(next(_states))))
     return folder / "tillbook"
-
-
-@pytest.fixture(scope="session")
-def postgres_binaries():
-    if binaries := find_binaries():
-        return binaries
-    if os.environ.get("TILLBOOK_REQUIRE_POSTGRES"):
-        pytest.fail("PostgreSQL is required, and its initdb was not found")
-    pytest.skip("PostgreSQL is not installed, so only SQLite is tested")
-
-
-@pytest.fixture(scope="session")
-def postgres(postgres_binaries):
-    # It gets a schema for each test, and none is used for long enough to need a vacuum or a standby.
-    settings = "autovacuum = off\nwal_level = minimal\nmax_wal_senders = 0\n"
-    with PostgresServer(postgres_binaries, settings) as server:
-        yield server
-
-
-@pytest.fixture
-def new_postgres_url(postgres):
-    """Makes empty databases: a schema each."""
-
-    def make():
-        schema = f"test_{next(_names)}"
-        run_sql(postgres.url, f"create schema {schema}")
-        return f"{postgres.url}&search_path={schema}"
-
-    return make
-
-
-@pytest.fixture
-def emptied_postgres_url(postgres):
-    """For a test that leaves the tables' definitions alone. Making them takes longer than most tests."""
-    run_sql(postgres.url, _EMPTY_THE_TABLES)
-    return f"{postgres.url}&search_path=reused"
-
-
-@pytest.fixture(params=["sqlite", "postgres"])
-def new_url(request, tmp_path):
-    if request.param == "postgres":
-        return request.getfixturevalue("new_postgres_url")
-    return lambda: str(tmp_path / f"ledger{next(_names)}.db")
-
-
-@pytest.fixture
-def url(new_url):
-    return new_url()
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,5 @@
 import pytest
 
-from tests.places import *  # noqa: F403
 from tests.support import MINI, run_sql
 from tillbook import Forbidden, NotFound, Unauthorized
 

@@ -17,8 +17,8 @@ def quick_retries(monkeypatch):
 
 
 @pytest.fixture
-def url(tmp_path):
-    return str(tmp_path / "ledger.db")
+def place():
+    return "sqlite"
 
 
 @pytest.fixture

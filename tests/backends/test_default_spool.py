@@ -61,6 +61,7 @@ def copy_of(database, target):
     return str(target)
 
 
+@pytest.mark.parametrize("place", ["sqlite", "postgres"])
 def test_a_meter_a_record_and_a_release_outlast_an_outage_of_the_database(new_url, clock, waiting):
     with opened(database := new_url(), clock=clock) as ledger:
         unused = ledger.reserve("acme", amount=20)

@@ -153,6 +153,7 @@ async def test_closing_finishes_what_was_accepted_and_leaves_nothing_behind(serv
     assert asyncio.all_tasks() == {asyncio.current_task()}
 
 
+@pytest.mark.parametrize("place", ["sqlite", "postgres"])
 def test_its_retry_keys_are_purged_with_their_holds_and_a_callers_keys_are_not(new_url, clock):
     with Ledger(url := new_url(), clock=clock, background=False) as local:
         local.create_account("acme", credit_limit="unlimited")

@@ -4,7 +4,6 @@ import pytest
 
 from tests.creators.owners import list_app
 from tests.payments.reporting import buy, on_both_databases, on_sqlite, reporting
-from tests.places import *  # noqa: F403
 from tests.support import remaining
 from tillbook import IdempotencyConflict, InvalidRequest, Ledger, usd
 from tillbook.creators.operations.payouts import PayOut

@@ -4,7 +4,6 @@ from datetime import datetime
 
 import pytest
 
-from tests.places import *  # noqa: F403
 from tests.support import MINI, NOON, chat_response, journal
 from tillbook import InvalidRequest, NotFound, UnknownModel, Usage, usd
 

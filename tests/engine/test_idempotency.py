@@ -2,7 +2,6 @@ import json
 
 import pytest
 
-from tests.places import *  # noqa: F403
 from tests.support import MINI, chat_response, journal
 from tillbook import IdempotencyConflict, InsufficientCredit, usd
 

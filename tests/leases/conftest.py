@@ -28,11 +28,6 @@ def place():
 
 
 @pytest.fixture
-def url(place, request, tmp_path):
-    return request.getfixturevalue("new_postgres_url")() if place == "postgres" else str(tmp_path / "ledger.db")
-
-
-@pytest.fixture
 def credit():
     return 10_000
 

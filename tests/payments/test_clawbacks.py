@@ -3,7 +3,6 @@
 import pytest
 
 from tests.payments.reporting import buy, disputed, on_both_databases, on_sqlite, owing, reporting
-from tests.places import *  # noqa: F403
 from tests.support import journal, remaining
 from tillbook import InsufficientCredit, Usage, usd
 from tillbook.core.calls.operations.admission import Reserve

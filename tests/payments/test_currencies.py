@@ -3,7 +3,6 @@
 import pytest
 
 from tests.payments.reporting import on_both_databases, on_sqlite, reporting, set_rates
-from tests.places import *  # noqa: F403
 from tillbook import InvalidRequest, usd
 
 PAR = 10**10

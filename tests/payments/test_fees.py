@@ -4,7 +4,6 @@ import pytest
 
 from tests.payments.rails.stand_ins.stripe import StripeStandIn
 from tests.payments.reporting import on_sqlite, set_rates
-from tests.places import *  # noqa: F403
 from tests.support import journal
 from tillbook import InvalidRequest, usd
 

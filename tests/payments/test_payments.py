@@ -3,7 +3,6 @@
 import pytest
 
 from tests.payments.reporting import buy, on_both_databases, on_sqlite, reporting
-from tests.places import *  # noqa: F403
 from tests.support import journal, remaining
 from tillbook import IdempotencyConflict, InvalidRequest, NotFound, usd
 from tillbook.payments.operations.payments import RecordPayment

@@ -4,7 +4,6 @@ import asyncio
 
 import pytest
 
-from tests.places import *  # noqa: F403
 from tests.pricing.catalogs import USAGE
 from tillbook import AsyncLedger, InvalidRequest, Ledger, Usage
 

@@ -3,7 +3,6 @@
 import pytest
 
 from tests.backends.network import Network
-from tests.places import *  # noqa: F403
 from tests.pricing.catalogs import USAGE
 from tests.servers import in_thread
 from tests.support import MINI, chat_response, run_sql

@@ -5,7 +5,6 @@ import os
 
 import pytest
 
-from tests.places import *  # noqa: F403
 from tests.pricing.catalogs import ONE, TWO, USAGE, lab, model, provider, updater
 from tillbook import IdempotencyConflict, InvalidRequest, Ledger, UnknownModel, usd
 from tillbook.providers import catalog, corrections
@@ -113,12 +112,12 @@ def test_a_file_that_an_earlier_release_took_can_be_edited_back(url, start, tmp_
     assert seen == [(2_400, "new corrections"), (2_200, "new settings")]
 
 
-def test_prices_aliases_and_markups_reach_a_process_that_is_running(funded, update, url, place, clock):
+def test_prices_aliases_and_markups_reach_a_process_that_is_running(funded, update, url, clock):
     with Ledger(url, clock=clock, background=False) as other:
         hold = other.reserve("acme", model=ONE, input_tokens=1_000)
         assert (funded.set_price(ONE, FIVE, dry_run=True).changed, amounts(other)) == (True, [2_000])
         funded.set_price(ONE, FIVE | {"input_mtok": {"base": 1, "tiers": [{"start": 9, "price": usd(5)}]}}, actor="ann")
-        assert other.price_books()[-1].actor == ("ops" if place == "remote" else "ann")
+        assert other.price_books()[-1].actor == "ann"
         funded.set_alias("lab/prod", ONE)
         funded.set_default_markup(1000, model="lab/*")
         assert other.record("acme", model="lab/prod", usage=USAGE).amount == 6_600

@@ -9,7 +9,6 @@ from starlette.applications import Starlette
 from starlette.responses import Response
 from starlette.routing import Route
 
-from tests.places import *  # noqa: F403
 from tests.postgres_server import free_port
 from tests.pricing.catalogs import ONE, TWO, USAGE, lab, model, provider, saved, updater
 from tests.processes import python, start_together

@@ -2,7 +2,6 @@
 
 import pytest
 
-from tests.places import *  # noqa: F403
 from tests.pricing.catalogs import ONE, TWO, USAGE, lab, model, updater
 from tests.support import chat_response, journal
 from tillbook import InvalidRequest, Ledger, NotFound, Usage, usd
@@ -32,7 +31,7 @@ def figures(ledger, *charges):
     return [(now.amount, now.cost) for now in map(ledger.get_charge, (charge.id for charge in charges))]
 
 
-def test_a_dry_run_shows_what_is_then_booked_once(funded, update, place):
+def test_a_dry_run_shows_what_is_then_booked_once(funded, update):
     good = call(funded)
     update(input_mtok=1.9)
     bad, untouched = call(funded), call(funded, TWO)
@@ -49,7 +48,7 @@ def test_a_dry_run_shows_what_is_then_booked_once(funded, update, place):
     assert funded.reprice(3, dry_run=False, actor="ann").findings == trial.findings
     *_, entry = funded.entries("acme")
     assert (entry.kind, entry.amount, entry.corrects) == ("adjustment", 900, bad.entry_id)
-    assert (entry.reason, entry.actor) == ("repriced from price book 3 to 4", "ops" if place == "remote" else "ann")
+    assert (entry.reason, entry.actor) == ("repriced from price book 3 to 4", "ann")
     assert (funded.reprice(3, dry_run=False).findings, len(journal(funded))) == ([], 5)
 
     late = funded.settle(hold.id, usage=USAGE)

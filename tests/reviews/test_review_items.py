@@ -5,7 +5,6 @@ from contextlib import suppress
 import pytest
 
 from tests.in_memory.till import copy_of
-from tests.places import *  # noqa: F403
 from tests.support import MINI
 from tillbook import HoldClosed, InvalidRequest, Usage, usd
 

@@ -12,7 +12,7 @@ from tillbook import TooManyTopUps, usd
 from tillbook.db.records import id_stem
 from tillbook.leases.operations import OpenLease
 
-on_both_databases = pytest.mark.parametrize("url", ["sqlite", "postgres"], indirect=True)
+on_both_databases = pytest.mark.parametrize("place", ["sqlite", "postgres"])
 
 ROLES = {"A": "admin", "G": "gateway", "R": "read-only", "C": "customer"}
 

@@ -4,11 +4,9 @@ from tests.servers import client, serving
 
 
 @pytest.fixture
-def url(request, tmp_path):
-    """SQLite, unless a test is marked `on_both_databases`."""
-    if getattr(request, "param", None) == "postgres":
-        return request.getfixturevalue("new_postgres_url")()
-    return str(tmp_path / "ledger.db")
+def place():
+    """A test that is marked `on_both_databases` has PostgreSQL too."""
+    return "sqlite"
 
 
 @pytest.fixture

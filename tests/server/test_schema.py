@@ -17,7 +17,7 @@ from tests.server.calls import CALLS, WITHOUT_A_TOKEN, batch, on_both_databases
 from tests.support import IS_SOAK
 
 # PostgreSQL refuses more than SQLite does, so it is the one that every run sweeps.
-swept = on_both_databases if IS_SOAK else pytest.mark.parametrize("url", ["postgres"], indirect=True)
+swept = on_both_databases if IS_SOAK else pytest.mark.parametrize("place", ["postgres"])
 
 EXAMPLES = int(os.environ.get("TILLBOOK_FUZZ_EXAMPLES", "4"))
 """For each route."""

@@ -1,6 +1,5 @@
 import pytest
 
-from tests.places import *  # noqa: F403
 from tests.support import MINI, NOON, chat_response
 from tillbook import InvalidRequest
 

@@ -1,6 +1,5 @@
 import pytest
 
-from tests.places import *  # noqa: F403
 from tests.support import MINI, chat_response, journal
 from tillbook import AccountPaused, InsufficientCredit, Usage, usd
 
@@ -96,6 +95,7 @@ def test_lists_run_past_one_page(funded):
 
 
 @pytest.mark.parametrize("name", ["a/b", "a b?c=d#e", "100%", "..", "顧客", "x'; drop table accounts; --", "é" * 255])
+@pytest.mark.every_case_on_postgres
 def test_an_id_is_any_text(ledger, name):
     ledger.create_account(name)
     ledger.grant(name, 5, reason=name)

@@ -4,7 +4,6 @@ from datetime import UTC, datetime
 
 import pytest
 
-from tests.places import *  # noqa: F403
 from tests.support import MINI, chat_response, events
 from tillbook import BudgetExceeded, InvalidRequest, NotFound, Throttled, usd
 

@@ -2,7 +2,6 @@
 
 import pytest
 
-from tests.places import *  # noqa: F403
 from tests.support import MINI, chat_response, remaining
 from tillbook import HoldClosed, InvalidRequest, Usage, usd
 

@@ -2,7 +2,6 @@
 
 import pytest
 
-from tests.places import *  # noqa: F403
 from tests.support import MINI, chat_response, journal, remaining
 from tillbook import HoldClosed, Usage, usd
 from tillbook.core.credit.records import Repayment

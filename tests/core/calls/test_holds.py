@@ -2,7 +2,6 @@
 
 import pytest
 
-from tests.places import *  # noqa: F403
 from tests.support import MINI, chat_response, journal, standing
 from tillbook import BudgetExceeded, HoldClosed, InsufficientCredit, Ledger, NotFound, Usage, usd
 

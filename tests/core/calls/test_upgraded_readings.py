@@ -2,7 +2,6 @@
 
 import pytest
 
-from tests.places import *  # noqa: F403
 from tillbook import Usage
 
 TOTALS = {"prompt_tokens": 1000, "completion_tokens": 100, "total_tokens": 1100}

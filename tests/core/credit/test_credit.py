@@ -2,7 +2,6 @@ from datetime import UTC, datetime
 
 import pytest
 
-from tests.places import *  # noqa: F403
 from tests.support import journal, remaining
 from tillbook import IdempotencyConflict, InsufficientCredit, NotFound, usd
 

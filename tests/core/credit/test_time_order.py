@@ -3,7 +3,6 @@
 from datetime import UTC, datetime
 
 from tests.payments.reporting import on_both_databases
-from tests.places import *  # noqa: F403
 from tests.support import journal, remaining
 from tillbook import usd
 

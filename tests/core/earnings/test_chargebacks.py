@@ -4,7 +4,6 @@ import pytest
 
 from tests.creators.owners import earned, list_app
 from tests.payments.reporting import buy, disputed, on_both_databases, on_sqlite, reporting
-from tests.places import *  # noqa: F403
 from tillbook import usd
 from tillbook.core.calls.operations.charges import ChargeNow
 from tillbook.pricing.price import Used

@@ -6,7 +6,6 @@ import pytest
 
 from tests.db.format_2 import script_about
 from tests.payments.reporting import buy, on_both_databases, on_sqlite, reporting
-from tests.places import *  # noqa: F403
 from tests.support import run_sql
 from tillbook import InsufficientCredit, InvalidRequest, Unavailable, usd
 from tillbook.creators.operations.payouts import PayOut

@@ -5,7 +5,6 @@ import pytest
 from tests.creators.owners import BIG, LLAMA, MILLION_TOKENS, MODELS, earned, list_app
 from tests.db.locks import locked
 from tests.payments.reporting import buy, on_both_databases, on_sqlite
-from tests.places import *  # noqa: F403
 from tests.support import chat_response, run_sql
 from tillbook import HoldClosed, InvalidRequest, Ledger, NotFound, Usage, usd
 from tillbook.core.earnings import queries as earning_queries

@@ -2,7 +2,6 @@
 
 import pytest
 
-from tests.places import *  # noqa: F403
 from tests.support import MINI, chat_response, events, poison_entries, standing
 from tillbook import HoldClosed, InvalidRequest, usd
 

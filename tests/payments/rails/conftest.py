@@ -49,7 +49,7 @@ def prepared_file(tmp_path_factory):
 def database(request, prepared_file, tmp_path):
     """With an admin's token. SQLite, unless a test is marked `on_both_databases`."""
     if getattr(request, "param", None) == "postgres":
-        return prepare(request.getfixturevalue("new_postgres_url")())
+        return prepare(request.getfixturevalue("reused_schema").emptied())
     path, token = prepared_file
     copy = str(shutil.copy(path, tmp_path))
     run_sql(copy, "delete from restore_watch")  # Or else it would seem to have been switched off since it was made.

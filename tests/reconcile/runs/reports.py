@@ -21,7 +21,7 @@ DAY = NOON.date()
 NEXT_DAY = DAY + timedelta(days=1)
 MILLION = 1_000_000
 
-on_sqlite = pytest.mark.parametrize("new_url", ["sqlite"], indirect=True)
+on_sqlite = pytest.mark.parametrize("place", ["sqlite"])
 
 
 def configured(**source):

@@ -5,11 +5,6 @@ from tests.server.pages.world import new_world
 from tests.support import NOON, run_sql
 
 
-@pytest.fixture
-def url(tmp_path):
-    return str(tmp_path / "ledger.db")
-
-
 @pytest.fixture(scope="module")
 def outside(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch, running(NOON.date()) as outside:

@@ -21,7 +21,7 @@ from tillbook import Ledger, Usage, usd
 ODD_NAMES = ["Acme", "ACME", "a-b", "a b", "a:b", "a_b", "-", "42", "株式会社", "🙂" * 255, 'say "hi" \\', "a;b #c ^d"]
 FORMULAS = ["=1+1", "+1", "-1+1", "@SUM(A1)", " =1+1", "\N{FULLWIDTH EQUALS SIGN}1+1", "x;=1+1", 'x;"=1', 'x",=1+1']
 
-on_sqlite = pytest.mark.parametrize("new_url", ["sqlite"], indirect=True)
+on_sqlite = pytest.mark.parametrize("place", ["sqlite"])
 
 
 @pytest.fixture
