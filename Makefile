@@ -9,7 +9,7 @@ run: .venv/installed
 	$(BIN)/tillbook serve
 
 test: .venv/installed-dev $(if $(shell command -v npm),$(AXE))
-	env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest -q -n 3 --dist worksteal
+	env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest -q -n 4 --dist worksteal
 
 check: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -32,8 +32,7 @@ chaos: .venv/installed-dev
 
 soak: .venv/installed-dev
 	TILLBOOK_SOAK=1 $(BIN)/pytest -q -n auto -rfP tests/proof/test_interleavings.py
-	TILLBOOK_SOAK=1 $(BIN)/pytest -q -n auto tests/proof/test_simulation.py tests/engine/rules/test_random_batches.py
-	TILLBOOK_SOAK=1 $(BIN)/pytest -q -n auto tests/model tests/reconcile/runs/test_a_whole_day.py tests/server/test_schema.py
+	TILLBOOK_SOAK=1 $(BIN)/pytest -q -n auto --dist worksteal --ignore tests/proof/test_interleavings.py
 
 installs: .venv/installed-dev
 	$(BIN)/python -m tests.release.installs

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 from tests import STATE_FOLDER
 from tests.server.outside import running
@@ -19,6 +20,8 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+# Hypothesis mixes in the literals of every local module, so any edit of the source would change all examples.
+providers._get_local_constants = providers.Constants
 
 _states = count()
 _RECURSION_LIMIT = sys.getrecursionlimit()

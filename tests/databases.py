@@ -13,7 +13,7 @@ from tillbook.upkeep.direct import migrate
 
 _names = count()
 
-# No test crashes this server, and none uses it for long enough to need a vacuum or a standby.
+# The data need not outlast the machine, and no schema is used for long enough to need a vacuum or a standby.
 _SHARED_SETTINGS = """
     fsync = off
     full_page_writes = off

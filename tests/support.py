@@ -9,6 +9,7 @@ from contextlib import closing, contextmanager
 from datetime import UTC, datetime, timedelta
 from functools import wraps
 from pathlib import Path
+from random import Random
 
 import asyncpg
 import pytest
@@ -19,6 +20,14 @@ IS_SOAK = bool(os.environ.get("TILLBOOK_SOAK"))
 NOON = datetime(2026, 12, 25, 12, tzinfo=UTC)
 MINI = "openai/gpt-4o-mini"
 RECORDED = Path(__file__).parents[2] / "shared" / "data" / "responses.jsonl"
+
+
+def sample(cases, size, seed=0):
+    """Return a seeded sample of the cases in their own order, or all of them in `make soak`."""
+    cases = list(cases)
+    if IS_SOAK or len(cases) <= size:
+        return cases
+    return [cases[index] for index in sorted(Random(seed).sample(range(len(cases)), size))]
 
 
 class Clock:

@@ -1,4 +1,4 @@
-"""PostgreSQL stops for 30 seconds under load, and the client is killed in that time."""
+"""PostgreSQL stops under load, and the client is killed in that time."""
 
 import time
 from collections import Counter
@@ -6,10 +6,11 @@ from collections import Counter
 from tests.postgres_server import PostgresServer
 from tests.processes import python
 from tests.servers import ADMIN_TOKEN, client, server_process
-from tests.support import eventually
+from tests.support import IS_SOAK, eventually
 from tillbook import Ledger, usd
 
-OUTAGE = 30
+OUTAGE = 30 if IS_SOAK else 3
+"""Seconds, at least."""
 
 GATEWAY = """
     import asyncio, itertools, os, sys
@@ -72,10 +73,11 @@ def test_every_served_call_is_charged_exactly_once(postgres_binaries, tmp_path):
         cut_off = unanswered()
 
         with python(GATEWAY, url, ADMIN_TOKEN, tmp_path, "second") as gateway:
-            while time.monotonic() < back_at:
+            while time.monotonic() < back_at or not noted("refused", "second"):
+                assert (gateway.poll(), noted("served", "second")) == (None, set())
                 assert http.post("/v1/holds", json={"account": "acme", "amount": 9}).status_code == 503
                 time.sleep(0.5)
-            assert (bool(noted("refused", "second")), noted("served", "second")) == (True, set())
+            assert noted("served", "second") == set()
             postgres.start()
             eventually(lambda: len(noted("booked", "second")) > 500 and spooled_calls_are_in(ledger, noted("pending")))
             (tmp_path / "stop").touch()

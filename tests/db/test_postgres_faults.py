@@ -94,6 +94,7 @@ async def test_a_commit_of_unknown_outcome_books_once(ledger, url, postgres, cut
 
 
 def test_a_ledger_outlives_a_crash_of_postgresql(ledger, postgres):
+    postgres.execute("checkpoint")  # Or the recovery would replay every earlier test.
     ledger.grant("acme", 1, reason="before")
     postgres.stop()
     try:

@@ -16,7 +16,7 @@ import pytest
 from tests.creators.owners import earned, list_app
 from tests.model.payments import Call, Payment, Totals
 from tests.payments.reporting import reporting, set_rates
-from tests.support import Clock, is_postgres, run_sql
+from tests.support import IS_SOAK, Clock, is_postgres, run_sql
 from tillbook import InsufficientCredit, InvalidRequest, Ledger, cents
 from tillbook.core.calls.operations.admission import Reserve
 from tillbook.core.calls.operations.charges import ChargeNow, RecordUsage
@@ -31,7 +31,7 @@ from tillbook.payments.operations.payments import RecordPayment, RefundPayment
 from tillbook.payments.records.facts import Disputed, Paid, Refunded
 from tillbook.pricing.price import Used
 
-RUNS = int(os.environ.get("TILLBOOK_MODEL_RUNS", "40"))
+RUNS = int(os.environ.get("TILLBOOK_MODEL_RUNS", 40 if IS_SOAK else 20))
 ROUNDS = 20
 TWINS = SINGLY, BATCHED = "singly", "batched"
 OWNERS = {"own": "{}", "other": "ann of {}"}

@@ -1,4 +1,4 @@
-"""Mutation testing of rules/, pricing/ and money/. `make mutants` runs it."""
+"""Mutation testing of the domains' rules, the commands' `apply` and `needs`, pricing and money. `make mutants` runs it."""
 
 import argparse
 import importlib
@@ -6,7 +6,9 @@ import pickle
 import re
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
+from random import Random
 from typing import Any
 
 import pytest
@@ -21,14 +23,17 @@ ROOT = PACKAGE.parents[1]
 CACHE = ROOT / ".mutation_cache" / "results.pickle"
 
 SUITES = [
-    "tests/rules",
-    "tests/money/test_amounts.py",
-    "tests/pricing",
-    "tests/behaviour",
+    *(f"tests/{domain}" for domain in ("access", "core", "creators", "engine", "metering", "money", "payments")),
+    *(f"tests/{domain}" for domain in ("prices", "pricing", "reviews", "leases/rules", "reconcile/rules")),
+    "--ignore=tests/payments/rails",
+    "tests/statements/test_reports.py",
     "tests/statements/books/test_openings.py",
     *(f"tests/reconcile/runs/test_{name}.py" for name in ("calls", "totals", "approval")),
 ]
-SLOW = re.compile(r"postgres|remote|processes|the_library_within|no_usage_within|long_chain|test_recorded|any_order")
+SLOW = re.compile(
+    r"postgres|processes|_races|_drafts|_accounts.py::test_lists_run|test_locked_accounts|test_split_batches"
+    r"|the_library_within|no_usage_within|long_chain|test_recorded|any_order"
+)
 
 EFFORT_IF_EXPLAINED = 25
 """A survivor that is explained meets only its likeliest killers. Any other meets every test that reaches it."""
@@ -65,13 +70,17 @@ class Mutation:
         print(f"\n{len(session.items) - len(failing):,} tests take part.")
         wanted = tuple(self._options.only) or ""
         explained = {name: changes for name, changes in read_explanations().items() if name.startswith(wanted)}
+        chosen = [function for function in self._functions if function.name.startswith(wanted)]
+        if self._options.sample:
+            chosen = _sample(chosen, self._options.sample)
+            explained = {f.name: explained.get(f.name, set()) & {m.change for m in f.mutants} for f in chosen}
         fates = {}
         for path in files():
             file = path.relative_to(PACKAGE).as_posix()
-            for function in (f for f in self._functions if f.file == file and f.name.startswith(wanted)):
+            for function in (f for f in chosen if f.file == file):
                 known = explained.get(function.name, ())
                 verdicts = trials.judge(function, known, self._options.effort, EFFORT_IF_EXPLAINED)
-                fates |= {(function.name, change): verdict.fate for change, verdict in verdicts.items()}
+                fates |= {(function.name, m.change): verdicts[m.change].fate for m in function.mutants}
             _save(self._cache)
             print(f"{len(fates):,} judged, up to {file}", end="\033[K\r", file=sys.stderr)
         if not fates:
@@ -84,6 +93,14 @@ class Mutation:
         if key not in self._cache:
             self._cache[key] = functions_in(path)
         return self._cache[key]
+
+
+def _sample(functions: list[Function], size: int) -> list[Function]:
+    """Return the functions with only the drawn mutants."""
+    everyone = [(f.name, mutant.change) for f in functions for mutant in f.mutants if not mutant.is_wording]
+    drawn = set(Random(0).sample(everyone, min(size, len(everyone))))
+    thinned = (replace(f, mutants=[m for m in f.mutants if (f.name, m.change) in drawn]) for f in functions)
+    return [function for function in thinned if function.mutants]
 
 
 def _load(*, reuse: bool) -> dict[str, Any]:
@@ -104,9 +121,10 @@ def _save(cache: dict[str, Any]) -> None:
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m tests.mutation", description=__doc__)
-    parser.add_argument("only", nargs="*", help="how the functions' names start, such as rules.billing")
+    parser.add_argument("only", nargs="*", help="how the functions' names start, such as core.calls.rules")
     parser.add_argument("--reuse", action="store_true", help="trust earlier verdicts on unchanged functions")
     parser.add_argument("--effort", type=int, help="the most tests that one mutant meets")
+    parser.add_argument("--sample", type=int, help="judge only this many mutants, which are drawn with a fixed seed")
     options = parser.parse_args()
     mutation = Mutation(options, _load(reuse=options.reuse))
     # In memory where that can be had, since no mutant is about durability.

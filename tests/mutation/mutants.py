@@ -11,7 +11,10 @@ from operator import eq
 from pathlib import Path
 
 PACKAGE = Path(__file__).parents[2] / "src" / "tillbook"
-FOLDERS = ("rules", "pricing", "money")
+
+_PURE = ("**/rules.py", "**/rules/*.py", "pricing/*.py", "money/*.py")
+_OPERATIONS = ("**/operations.py", "**/operations/*.py")
+_PURE_METHODS = ("apply", "needs")
 
 _CONTEXT = 4
 """How many words on each side of a change help to name it."""
@@ -45,8 +48,8 @@ def fingerprint(text: str) -> str:
     return blake2b(text.encode(), digest_size=8).hexdigest()
 
 
-def files() -> list[Path]:
-    return [path for folder in FOLDERS for path in sorted((PACKAGE / folder).rglob("*.py"))]
+def files(patterns: tuple[str, ...] = _PURE + _OPERATIONS) -> list[Path]:
+    return sorted({path for pattern in patterns for path in PACKAGE.glob(pattern)})
 
 
 def functions_in(path: Path) -> list[Function]:
@@ -56,9 +59,13 @@ def functions_in(path: Path) -> list[Function]:
     # mutmut passes over decorated functions, since it cannot wrap them. Here they count too.
     text = re.sub(r"(?m)^ *@.*$", "", path.read_text())
     lines, tree = text.splitlines(keepends=True), ast.parse(text)
+    is_pure = path in files(_PURE)
+    definitions = [(name, node) for name, node in _definitions(tree) if is_pure or node.name in _PURE_METHODS]
+    if not definitions:
+        return []
     module, mutations, *_ = create_mutations(str(path), text)
     messages, found = _messages_in(tree), []
-    for qualname, node in _definitions(tree):
+    for qualname, node in definitions:
         body = lines[node.lineno - 1 : node.end_lineno]
         function = Function(path.relative_to(PACKAGE).as_posix(), qualname, node.lineno, "".join(body))
         seen = Counter[str]()

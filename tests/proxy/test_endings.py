@@ -18,7 +18,7 @@ from tests.proxy.apis import CHAT, CLAUDE, FORMATS, GEMINI, GROQ, LOCAL, RESPONS
 from tests.proxy.formats import DONE, TEXT, WORDS
 from tests.proxy.provider import CUT, as_bytes
 from tests.proxy.till import Till, read_until
-from tests.support import NOON, eventually, journal, recorded_responses
+from tests.support import NOON, eventually, journal, recorded_responses, sample
 from tillbook import Ledger, usd
 
 STOP = {"when_client_leaves": "stop"}
@@ -259,7 +259,7 @@ def test_heartbeats_go_by_the_clock_while_the_provider_is_silent(till_with, prov
 def test_recorded_responses_cost_the_same_as_by_price(till_with, provider):
     till, rows = till_with(credit="1000", pricing={"markup_bps": 550}), recorded_responses()
     assert len(rows) == 675
-    for row in rows:
+    for row in sample(rows, 100):
         name, response = row["provider"], row["response"]
         api = {"anthropic": CLAUDE, "google": GEMINI}.get(name) or (
             CHAT if "prompt_tokens" in response["usage"] else RESPONSES

@@ -14,7 +14,7 @@ from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi import checks
 
 from tests.server.calls import CALLS, WITHOUT_A_TOKEN, batch, on_both_databases
-from tests.support import IS_SOAK
+from tests.support import IS_SOAK, sample
 
 # PostgreSQL refuses more than SQLite does, so it is the one that every run sweeps.
 swept = on_both_databases if IS_SOAK else pytest.mark.parametrize("place", ["postgres"])
@@ -35,6 +35,8 @@ BEYOND_UTC = ["0001-01-01T00:00:00+23:59", "9999-12-31T23:59:59-23:59"]
 ODD_NUMBERS = [-1, 0, 1.5, True, 2**31, 10**12, 10**15, 2**63, 10**400]
 ODD_SHAPES = [None, [], [[]], ["\0"], {}, {"\0": 2**64}, {"model": [1], "usage": 1}]
 ODD = [*ODD_TIMES, *BEYOND_UTC, *ODD_TEXT, *ODD_NUMBERS, *ODD_SHAPES]
+ALWAYS = ["\0", 2**63, ODD_TIMES[-1]]
+"""The likeliest to break a database. Each argument meets these and a sample of the rest."""
 
 INSTEAD = [
     ("top_up", {"amount": None, "currency": "JPY", "local_amount": 3000}),
@@ -103,7 +105,7 @@ def test_schemathesis(api, server, ledger, outside, operations):
             200 if "A" in CALLS[name].who else 403
         ), name
 
-    for name, operation in operations.items():
+    for name, operation in sample(operations.items(), 40):
         if name in WITHOUT_A_TOKEN:
             continue  # A rail that is not set up rightly answers 503; test_payments.py has these.
         cases = st.one_of([operation.as_strategy(generation_mode=mode) for mode in GenerationMode])
@@ -128,7 +130,8 @@ def test_odd_values_in_every_argument(api, ledger, outside, document):
         arguments = document["components"]["schemas"][f"{name.title().replace('_', '')}Command"]["properties"]
         for argument in sorted(arguments.keys() - {"op"}):
             good = {"op": name, **call.given(ledger, outside)}
-            outcomes = zip(ODD, batch(api, *(good | {argument: odd} for odd in ODD)), strict=True)
+            values = [*ALWAYS, *sample((odd for odd in ODD if odd not in ALWAYS), 6, name + argument)]
+            outcomes = zip(values, batch(api, *(good | {argument: odd} for odd in values)), strict=True)
             crashes += [(name, argument, odd) for odd, outcome in outcomes if outcome["status"] >= 500]
     assert not crashes, "\n".join(map(str, crashes))
 

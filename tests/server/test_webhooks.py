@@ -16,7 +16,7 @@ from tests.postgres_server import free_port
 from tests.server.calls import on_both_databases
 from tests.server.receivers import SECRET, self_signed, webhook_receiver
 from tests.servers import tillbook
-from tests.support import eventually
+from tests.support import eventually, is_postgres, run_sql
 from tillbook import BudgetExceeded, Ledger
 from tillbook.core.outbox.jobs.deliveries import Deliveries, Destination
 from tillbook.core.outbox.queries import Outbox
@@ -266,16 +266,21 @@ def test_several_workers_deliver_each_row_once(url, receiver, tmp_path):
         receiver.gate.clear()
         for number in range(60):
             run_into_debt(ledger, str(number))
-        # All rows are there first, because a worker that found only a few would wait at the gate with fewer than 8.
+        # All rows come due at once, when every worker has started. A worker that found only a few would wait at the
+        # gate with fewer than 8, and one that started early would give up on its sends and repeat them.
         asyncio.run(route_events(url, "webhook-ops"))
+        day = "interval '1 day'" if is_postgres(url) else 86_400 * 10**6
+        run_sql(url, f"update outbox set due_at = due_at + {day}")
         workers = [stack.enter_context(tillbook(*command, stderr=subprocess.PIPE)) for _ in range(3)]
+        greetings = [worker.stderr.readline() for worker in workers]
+        run_sql(url, f"update outbox set due_at = due_at - {day}")
         eventually(lambda: len(receiver.requests) > 16)  # Each takes at most 8 at once, so all three have some.
         receiver.gate.set()
         ledger.grant("0", 10, reason="gift")
         ledger.settle(ledger.reserve("0", amount=5).id, amount=5, defer=True)
         eventually(lambda: not list(ledger.outbox()))
-        for worker in workers:
+        for worker, greeting in zip(workers, greetings, strict=True):
             worker.terminate()
-            levels = {json.loads(line)["level"] for line in worker.communicate(timeout=30)[1].splitlines()}
-            assert (worker.returncode, levels) == (0, {"info"})
+            levels = {json.loads(line)["level"] for line in [greeting, *worker.stderr]}
+            assert (worker.wait(30), levels) == (0, {"info"})
         assert (len(receiver.ids()), len(set(receiver.ids())), ledger.balance("0").balance) == (60, 60, 0)

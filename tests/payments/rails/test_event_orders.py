@@ -9,7 +9,7 @@ import aiohttp
 import pytest
 
 from tests.payments.rails.till import WITH_WEBHOOKS
-from tests.support import run_sql
+from tests.support import IS_SOAK, run_sql, sample
 from tillbook import usd
 
 WELCOME = usd("3")
@@ -27,7 +27,7 @@ class Story(NamedTuple):
 
 def stories(till, provider):
     for ending in KEPT:
-        for order in [*permutations(["paid", "refunded", "opened", ending]), None]:
+        for order in [*sample(permutations(["paid", "refunded", "opened", ending]), 4, provider.name + ending), None]:
             account = "-".join([provider.name, *(order or ["together", ending])])
             till.ledger.create_account(account)
             till.ledger.grant(account, WELCOME, reason="welcome")
@@ -64,7 +64,7 @@ async def send(stories, servers):
 def test_every_order_and_duplication_of_a_payments_events_ends_in_the_same_balance(till, connect):
     told = [story for provider in list(map(connect, WITH_WEBHOOKS)) for story in stories(till, provider)]
     expected = {story.account: WELCOME + KEPT[story.ending] for story in told}
-    assert len(expected) == 3 * 2 * (24 + 1)  # Rails, endings, and each order or all at once.
+    assert len(expected) == 3 * 2 * ((24 if IS_SOAK else 4) + 1)  # Rails, endings, and each order or all at once.
 
     def balances():
         return dict(run_sql(till.database, "select id, balance from accounts where id like '%-%'"))

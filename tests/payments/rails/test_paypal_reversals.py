@@ -5,6 +5,7 @@ from itertools import permutations
 import pytest
 
 from tests.payments.rails.stand_ins.paypal import money
+from tests.support import sample
 from tillbook import usd
 
 LOST, WON = "RESOLVED_BUYER_FAVOUR", "RESOLVED_SELLER_FAVOUR"
@@ -106,7 +107,8 @@ def test_what_paypal_took_is_taken_once_however_it_is_heard_of(till, paypal, sto
         as_it_happens(steps)
 
     count, expected = len(list(story(paypal, paypal.pay_elsewhere().payment_id))), 0
-    for hear in (by_history_first, as_it_happens, *map(afterwards, permutations(range(count)))):
+    orders = sample(permutations(range(count)), 4, story.__name__)
+    for hear in (by_history_first, as_it_happens, *map(afterwards, orders)):
         expected += usd(100 - STORIES[story])
         hear(story(paypal, till.buy(paypal, "100")))
         assert till.balance == expected

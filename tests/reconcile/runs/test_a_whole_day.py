@@ -112,9 +112,7 @@ def corrections(url):
     return sorted(run_sql(url, f"select entries.account, coalesce(request_id, ''), entries.amount {entries}"))
 
 
-@pytest.mark.parametrize(
-    ("new_url", "calls"), [("sqlite", 100_000 if IS_SOAK else 10_000), ("postgres", 3000)], indirect=["new_url"]
-)
+@pytest.mark.parametrize(("place", "calls"), [("sqlite", 100_000 if IS_SOAK else 3000), ("postgres", 3000)])
 def test_one_run_corrects_everything_a_second_nothing_and_a_killed_one_the_rest(new_url, calls, tmp_path):
     day, whole, killed = Day(calls, tmp_path), new_url(), new_url()
     asyncio.run(day.play(whole))
