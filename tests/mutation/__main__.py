@@ -1,4 +1,4 @@
-"""Mutation testing of the domains' rules, the commands' `apply` and `needs`, pricing and money. `make mutants` runs it."""
+"""Mutation testing of the rules, the commands' `apply` and `needs`, pricing and money. `make mutants` runs it."""
 
 import argparse
 import importlib
