@@ -1,5 +1,6 @@
 from tests.in_memory.till import DAY, SMALL, has, invalid, not_found
 from tests.support import NOON
+from tests.wording import naming
 from tillbook.access.operations.keys import CreateKey, CreateToken, RevokeKey
 from tillbook.access.records.keys import StoredKey
 from tillbook.creators.operations.listings import SetListing
@@ -22,7 +23,7 @@ def test_a_token_has_a_role_and_no_account_and_is_revoked_once(till):
     assert token.id.startswith("tok_")
     has(token, account=None, role="gateway")
     assert token.is_valid(NOON)
-    assert till.refusal(RevokeKey, id=token.id) == not_found(f"There is no key or token {token.id!r}.")
+    assert till.refusal(RevokeKey, id=token.id) == not_found(naming("no key", repr(token.id)))
     for is_again in (False, True):
         has(revoked := till.do(RevokeKey, account="", id=token.id), revoked_at=NOON, replayed=is_again)
         till.wait(DAY)

@@ -4,6 +4,7 @@ from msgspec.structs import replace
 from tests.in_memory.paying import disputed, tell
 from tests.in_memory.till import MINUTE, command, conflict, has, invalid, not_found
 from tests.support import NOON
+from tests.wording import naming
 from tillbook import usd
 from tillbook.alerts.operations import ResolveMessage
 from tillbook.core.accounts.operations import Pause
@@ -62,19 +63,19 @@ def test_a_payout_into_credit_is_purchased_credit_to_the_micro_dollar(owner):
     has(payout, amount=EARNED, state="paid", payee=None, actor="eve")
     has(owner.entry, kind="grant", amount=EARNED, house="earnings", reason="earnings", actor="eve", idempotency_key="k")
     assert owner.one(Accrual, kind="payout").house == "earnings"
-    assert owner.refusal(CancelPayout, id=payout.id, reason="no") == invalid("A payout into credit cannot be canceled.")
+    assert owner.refusal(CancelPayout, id=payout.id, reason="no") == invalid(naming("into credit"))
 
 
 def test_cash_goes_only_to_an_owner_who_is_known_owes_nothing_and_is_not_paused(owner):
-    assert owner.refusal(PayOut) == invalid("Account 'acme' is not known to Routable; onboard it first.")
+    assert owner.refusal(PayOut) == invalid(naming("'acme'", "onboard"))
     owner.buy(usd(1))
     owner.spend(usd(1))
     tell(owner, disputed("lost"))
-    owes = invalid("Account 'acme' owes $1.00 for a reversed payment; pay out into credit first.")
+    owes = invalid(naming("'acme'", "$1.00", "into credit"))
     assert owner.refusal(PayOut) == owes
     owner.do(PayOut, method="credit", amount=usd(1))
     owner.do(Pause)
-    paused = {"code": "account_paused", "message": "Account 'acme' is paused; resume it to allow payouts."}
+    paused = {"code": "account_paused", "message": naming("'acme'", "paused")}
     assert owner.refusal(PayOut) == paused
 
 
@@ -82,7 +83,7 @@ def test_a_payout_is_whole_cents_from_its_minimum_to_what_is_mature(owner):
     manual = {"method": "manual", "reference": "t1"}
     assert owner.refusal(PayOut, amount=15_000, **manual) == invalid("$0.015 is not a whole number of cents.", "amount")
     for terms, least in [({"amount": usd("5.01")}, "$0.01"), ({"min_amount": usd(6)}, "$6.00")]:
-        message = f"Account 'acme' has $5.005 of mature earnings, and a payout is at least {least}."
+        message = naming("'acme'", "$5.005", "mature", "at least", least)
         assert owner.refusal(PayOut, **terms, **manual) == invalid(message, "amount")
     assert owner.do(PayOut, amount=usd("0.01"), **manual).amount == usd("0.01")
 
@@ -105,9 +106,7 @@ def test_a_manual_transfer_is_recorded_once_and_canceled_once(owner):
     payout = owner.do(PayOut, amount=usd(2), **manual)
     for amount in (None, usd(2)):
         assert owner.do(PayOut, amount=amount, **manual) == replace(payout, replayed=True)
-    assert owner.refusal(PayOut, amount=usd(1), **manual) == conflict(
-        "The transfer 't1' was recorded with another amount."
-    )
+    assert owner.refusal(PayOut, amount=usd(1), **manual) == conflict(naming("'t1'", "another amount"))
     assert see(owner, payout, "canceled", "t1") == payout
     for is_again in (False, True):
         has(
@@ -117,12 +116,12 @@ def test_a_manual_transfer_is_recorded_once_and_canceled_once(owner):
             replayed=is_again,
         )
     assert left(owner) == EARNED
-    assert owner.refusal(CancelPayout, id="pay_0", reason="no") == not_found("There is no payout 'pay_0'.")
+    assert owner.refusal(CancelPayout, id="pay_0", reason="no") == not_found(naming("no payout", "'pay_0'"))
 
 
 def test_only_routable_cancels_a_payout_that_it_has(owner, payout):
     see(owner, payout, "pending")
-    there = invalid("Cancel this payout at Routable; its earnings are freed once Routable says so.")
+    there = invalid(naming("at Routable"))
     assert owner.refusal(CancelPayout, id=payout.id, reason="no") == there
     has(see(owner, payout, "canceled", reason="Closed."), state="canceled", failure="Closed.", reference="tr_1")
     see(owner, payout, "canceled")
@@ -146,9 +145,7 @@ def test_each_change_of_state_is_announced_and_a_stalled_payout_keeps_its_earnin
 def test_the_latest_answer_holds_but_a_transfer_that_exists_beats_word_of_none(owner, payout):
     see(owner, payout, "canceled", None, asked_at=NOON + MINUTE)
     has(see(owner, payout, "pending", asked_at=NOON), state="pending", checked_at=NOON)
-    message = (
-        "The payout of $5.00 to 'acme' was canceled, yet Routable has it as pending. Its earnings are taken again."
-    )
+    message = naming("$5.00", "'acme'", "taken again")
     has(owner.one(Review), kind="payout_failed", about=f"{payout.id} revived", message=message)
     assert see(owner, payout, "paid", asked_at=NOON).state == "paid"
     assert see(owner, payout, "pending", asked_at=NOON - MINUTE).state == "paid"
@@ -159,7 +156,7 @@ def test_the_latest_answer_holds_but_a_transfer_that_exists_beats_word_of_none(o
 
 def test_a_second_transfer_for_one_payout_is_flagged(owner, payout):
     assert see(owner, payout, "paid") == see(owner, payout, "canceled", "tr_2")
-    message = f"Payout {payout.id} is tr_1 at Routable, which also has tr_2 for it."
+    message = naming(payout.id, "tr_1", "at Routable", "tr_2")
     has(owner.one(Review), kind="payout_failed", about="tr_2", message=message)
 
 

@@ -3,6 +3,7 @@ from msgspec.structs import replace
 
 from tests.in_memory.paying import CARDS
 from tests.in_memory.till import HOUR, conflict, copy_of, has, tokens
+from tests.wording import naming
 from tillbook import usd
 from tillbook.access.operations.keys import CreateKey
 from tillbook.core.accounts.operations import Pause
@@ -48,7 +49,7 @@ def test_a_replay_answers_with_the_first_result(till, kind, fields, retry):
 def test_a_key_belongs_to_one_account_and_operation_and_a_refusal_does_not_use_it_up(till):
     assert till.refusal(Reserve, amount=101, **KEY)["code"] == "insufficient_credit"
     till.hold(5, **KEY)
-    other = conflict("The idempotency key 'k' was used for another reserve; use a new key.")
+    other = conflict(naming("'k'", "another reserve"))
     assert till.refusal(Reserve, amount=6, **KEY) == other
     assert not till.grant(5, **KEY).replayed
     assert not till.grant(5, account="ann", **KEY).replayed
@@ -93,7 +94,7 @@ def test_an_attempt_that_was_billed_is_closed_for_good(till, end, state):
     till.settle(hold, 5, defer=True) if end == "stored" else till.catch_up(HOUR)
     if end == "purged":
         till.database.read("delete from holds")
-    message = f"Hold {hold.id} is {state}. Its call was billed; use a new idempotency key for a new call."
+    message = naming(hold.id, state, "billed")
     assert till.refusal(Reserve, amount=5, **KEY) == {
         "code": "hold_closed",
         "message": message,

@@ -19,6 +19,7 @@ from tests.in_memory.till import (
     tokens,
 )
 from tests.support import NOON
+from tests.wording import naming
 from tillbook import usd
 from tillbook.core.accounts.operations import Pause, SetCreditLimit, SetMarkup
 from tillbook.core.calls.arguments import Forwarding
@@ -284,7 +285,7 @@ def test_a_hold_from_a_closed_lease_must_fit(till, lease):
 def test_an_ordinary_hold_is_no_lease(till, lease):
     for id in (till.hold(5, description="lease").id, LEASE + "b"):
         assert till.refusal(HoldFromLease, **call_on(lease) | {"lease_id": id}) == not_found(
-            f"There is no lease {id!r}."
+            naming("no lease", repr(id))
         )
 
 

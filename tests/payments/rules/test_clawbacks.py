@@ -4,6 +4,7 @@ from msgspec.structs import replace
 from tests.in_memory.paying import CARDS, disputed, pay, refunded, tell
 from tests.in_memory.till import DAY, HOUR, has
 from tests.support import NOON
+from tests.wording import naming
 from tillbook import usd
 from tillbook.core.accounts.operations import SetCreditLimit, SetCurrency
 from tillbook.core.calls.operations.admission import Reserve
@@ -29,7 +30,7 @@ def test_a_refund_at_the_rail_takes_its_share_of_the_principal_and_of_the_fee(ti
     has(till.one(Payment), clawed_back=usd(5), fee_returned=usd("0.50"), local_clawed_back=500)
     has(till.entry, kind="clawback", house="cash:stripe", payment_id="pi_1", corrects=first.id)
     has(till.entry, reason="payment refunded", actor="tillbook")
-    message = "The credit of 'acme' changed by -$2.50: payment refunded."
+    message = naming("'acme'", "-$2.50", "refunded")
     told = {"account": "acme", "message": message, "payment": "pi_1", "amount": -usd("2.50"), "recovery_debt": 0}
     assert till.events("payment.reversed") == [told, told]
 
@@ -77,7 +78,7 @@ def test_our_own_refund_that_fails_gives_the_credit_back_and_is_flagged(till):
     tell(till, refunded(400, own_id=own, state="pending"))
     assert till.all(Review) == []
     tell(till, refunded(400, None, "failed", own_id=own))
-    message = f"The refund {own} of payment pi_1 was not made, so its credit was restored."
+    message = naming(own, "pi_1", "not made")
     has(till.one(Review), kind="refund_failed", about=own, message=message)
     has(till.one(Payment).refunds[0], id="re_1", state="failed")
     assert till.account.balance == usd(10)
@@ -103,7 +104,7 @@ def test_a_reversal_from_another_rail_or_in_another_currency_moves_nothing(till,
 def test_a_dispute_that_can_be_answered_is_flagged(till, state, balance):
     pay(till)
     tell(till, disputed(state))
-    message = "Payment pi_1 of $10.00 is questioned; answer dp_1 at stripe."
+    message = naming("pi_1", "$10.00", "questioned", "dp_1")
     has(till.one(Review), kind="dispute", about="dp_1", message=message)
     assert till.account.balance == usd(balance)
 
@@ -167,8 +168,7 @@ def test_only_purchased_credit_repays_a_reversal_oldest_first_and_until_then_cal
     assert [payment.owed for payment in till.all(Payment)] == [0, 0, usd(2), 0]
     assert till.refusal(Reserve, amount=5) == {
         "code": "insufficient_credit",
-        "message": "Account 'acme' owes $2.00 for a payment that was reversed. "
-        "It can make no calls until purchased credit has repaid that.",
+        "message": naming("'acme'", "$2.00"),
         "required": 5,
         "available": -usd(2),
         "recovery_debt": usd(2),

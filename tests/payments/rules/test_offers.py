@@ -3,6 +3,7 @@ from msgspec.structs import replace
 
 from tests.in_memory.paying import CARDS, open_top_up
 from tests.in_memory.till import DAY, has, invalid
+from tests.wording import naming
 from tillbook import usd
 from tillbook.core.accounts.operations import SetCurrency
 from tillbook.payments.operations.top_ups import OpenTopUp
@@ -30,7 +31,7 @@ def test_a_rail_that_moves_whole_units_rounds_up_to_them(till):
     offer = replace(WHOLE_FORINTS, fee_bps=5000, fee_cap=usd("0.505"))
     has(open_top_up(till, "1.001", offer), local_amount=30_100, local_fee=15_100, local_step=100, amount=usd("1.001"))
     has(till.do(OpenTopUp, local_amount=30_000, offer=replace(offer, fee_cap=None)), amount=usd(1), local_fee=30_000)
-    wrong = invalid("This rail takes multiples of 1.00 HUF.", "local_amount")
+    wrong = invalid(naming("multiples", "1.00 HUF"), "local_amount")
     assert till.refusal(OpenTopUp, local_amount=150, offer=offer) == wrong
 
 
@@ -38,9 +39,9 @@ def test_a_top_up_is_whole_cents_within_the_rails_limits_and_in_its_currencies(t
     offer = replace(CARDS, min_amount=usd(1), max_amount=usd(20))
     assert [open_top_up(till, dollars, offer).amount for dollars in (1, 20)] == [usd(1), usd(20)]
     for asked, refusal in [
-        ({"amount": usd("0.99")}, invalid("A top-up on this rail is from $1.00 to $20.00, not $0.99.", "amount")),
+        ({"amount": usd("0.99")}, invalid(naming("$1.00", "$20.00", "$0.99"), "amount")),
         ({"amount": usd("1.001")}, invalid("$1.001 is not a whole number of cents.", "amount")),
-        ({"amount": usd(5), "currency": "JPY"}, invalid("This rail takes USD, EUR, not JPY.", "currency")),
+        ({"amount": usd(5), "currency": "JPY"}, invalid(naming("USD", "EUR", "JPY"), "currency")),
     ]:
         assert till.refusal(OpenTopUp, offer=offer, **asked) == refusal
 

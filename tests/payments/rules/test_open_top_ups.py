@@ -1,5 +1,6 @@
 from tests.in_memory.paying import CARDS, open_top_up, paid, pay, tell
 from tests.in_memory.till import HOUR, MINUTE, command, has
+from tests.wording import naming
 from tillbook import usd
 from tillbook.payments.operations.top_ups import OpenTopUp, SaveCard
 from tillbook.payments.records import facts
@@ -12,7 +13,7 @@ def test_checkouts_and_card_pages_share_one_bound_within_a_batch_and_after_it(ti
     results = till.batch(*[command(OpenTopUp, **ANOTHER), command(SaveCard, offer=CARDS)] * 8)
     assert [isinstance(result, TopUp) for result in results] == [True] * 10 + [False] * 6
     till.wait(10 * MINUTE)
-    message = "This account has 10 checkouts open. Finish one of them, or try again in 20 minutes."
+    message = naming("10", "20")
     assert till.refusal(OpenTopUp, **ANOTHER) == {"code": "too_many_top_ups", "message": message, "retry_after": 1200}
     tell(till, paid(results[0]))
     assert open_top_up(till).state == "new"

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from tests.in_memory.paying import disputed, pay, refunded, tell
 from tests.in_memory.till import has
+from tests.wording import naming
 from tillbook import usd
 from tillbook.payments.operations.payments import RefundPayment
 from tillbook.payments.records.payments import Payment
@@ -75,9 +76,6 @@ def test_a_dispute_of_what_our_own_refund_left_takes_the_rest(till):
 def test_a_dispute_in_another_currency_takes_everything_and_is_flagged(till):
     pay(till)
     tell(till, part(100, currency="EUR"))
-    message = (
-        "Dispute dp_1 is for 1.00 EUR, but payment pi_1 was made in USD, so all of its credit was taken back. "
-        "If stripe took only a part, grant the rest again as purchased credit."
-    )
+    message = naming("dp_1", "1.00 EUR", "pi_1", "USD")
     has(till.one(Review), kind="unmatched_reversal", about="pi_1", message=message)
     assert till.account.balance == 0

@@ -3,6 +3,7 @@ from msgspec.structs import replace
 from tests.in_memory.paying import CARDS, open_top_up, paid, pay, tell
 from tests.in_memory.till import conflict, has, invalid, not_found
 from tests.support import NOON
+from tests.wording import naming
 from tillbook import usd
 from tillbook.core.accounts.operations import SetCreditLimit, SetCurrency
 from tillbook.core.outbox.records import Message
@@ -10,7 +11,7 @@ from tillbook.payments.operations.payments import RecordPayment, RefundPayment
 from tillbook.payments.records.payments import Payment
 
 REFUND = {"payment_id": "pi_1", "reason": "asked"}
-TAKEN = conflict("Payment 'pi_1' was credited with another amount or to another account.")
+TAKEN = conflict(naming("'pi_1'", "another amount", "another account"))
 
 
 def too_much(unused, least="0.01 USD"):
@@ -53,7 +54,7 @@ def test_a_refund_with_a_reference_was_made_already_and_is_recorded_once(till):
     assert till.entry.actor == "operator"
     for amount in (None, usd(4)):
         assert till.do(RefundPayment, amount=amount, reference="t1", **REFUND) == replace(payment, replayed=True)
-    other = conflict("The refund 't1' was recorded with another amount.")
+    other = conflict(naming("'t1'", "another amount"))
     assert till.refusal(RefundPayment, amount=usd(1), reference="t1", **REFUND) == other
     assert till.all(Message, destination="rail-manual") == []
 
@@ -77,7 +78,7 @@ def test_only_whole_cents_that_are_neither_used_nor_held_can_be_refunded(till):
     till.do(SetCreditLimit, credit_limit=usd(1))
     till.hold(usd(1))
     assert till.refusal(RefundPayment, **REFUND) == too_much("$0.00")
-    assert till.refusal(RefundPayment, payment_id="pi_9", reason="asked") == not_found("There is no payment 'pi_9'.")
+    assert till.refusal(RefundPayment, payment_id="pi_9", reason="asked") == not_found(naming("no payment", "'pi_9'"))
 
 
 def test_a_payment_of_odd_micro_dollars_can_be_refunded_whole(till):

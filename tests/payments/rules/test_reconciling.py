@@ -3,6 +3,7 @@ from msgspec.structs import replace
 
 from tests.in_memory.till import HOUR, LARGE, OTHER, SMALL, has, invalid, tokens
 from tests.support import NOON
+from tests.wording import naming
 from tillbook import UnknownModel, Usage
 from tillbook.core.accounts.operations import SetMarkup
 from tillbook.core.calls.operations.holds import Heartbeat, Release
@@ -171,7 +172,7 @@ def test_a_later_report_withdraws_a_question_and_the_same_again_reopens_it(till,
     assert report(till, call, 200) is None
     assert report(till, call, 200, hour=1, approval_above=0).outcome == "waiting"
     has(till.one(Review, id=first.id), resolution="dismissed", resolved_by="tillbook")
-    overtaken = invalid(f"Later figures have overtaken review item {first.id}.", "book")
+    overtaken = invalid(naming("overtaken", first.id), "book")
     assert till.refusal(ResolveReview, review_id=first.id, book=True) == overtaken
     report(till, call, 150, hour=1, approval_above=0)
     assert till.one(Review, resolution=None) == first

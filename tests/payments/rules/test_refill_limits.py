@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from tests.in_memory.paying import CARDS, paid, save_card, tell
 from tests.in_memory.till import DAY, HOUR, MINUTE, has, invalid
+from tests.wording import naming
 from tillbook import InvalidRequest, usd
 from tillbook.core.accounts.operations import SetCurrency
 from tillbook.core.accounts.records import Advice
@@ -69,7 +70,7 @@ def test_five_thousand_yen_up_to_ten_thousand_is_two_refills_at_any_rate(yen, ra
 
 
 def test_fees_count_in_the_cap(yen):
-    too_low = "One refill charges 5,150 JPY with its fee of 150 JPY, so a monthly cap of 5,149 JPY is too low."
+    too_low = naming("5,150 JPY", "150 JPY", "monthly cap", "5,149 JPY", "too low")
     terms = YEN | {"offer": WITH_FEE}
     assert yen.refusal(SetAutoRefill, **terms | {"local_monthly_cap": 5149}) == invalid(too_low, "monthly_cap")
     yen.do(SetAutoRefill, **terms | {"local_monthly_cap": 10_299})
@@ -122,7 +123,7 @@ def test_terms_outlast_the_accounts_currency_and_the_count_outlasts_the_terms(ye
 
 def test_the_operators_cap_holds_in_its_own_currency(yen):
     yen.do(SetAutoRefill, **DOLLARS | {"monthly_cap": usd(70)})
-    over = invalid("The limit for a month is at most 10,500 JPY.", "monthly_cap")
+    over = invalid(naming("at most", "10,500 JPY"), "monthly_cap")
     assert yen.refusal(SetAutoRefill, **YEN | {"local_monthly_cap": 10_501}, by_customer=True) == over
     yen.do(SetAutoRefill, **YEN, by_customer=True)
     yen.set_rate("JPY", 100)

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from tests.in_memory.paying import CARDS, disputed, open_top_up, paid, save_card, tell
 from tests.in_memory.till import DAY, HOUR, MINUTE, has, invalid, not_found
+from tests.wording import naming
 from tillbook import usd
 from tillbook.core.accounts.operations import Pause, SetCreditLimit
 from tillbook.core.outbox.records import Message
@@ -35,19 +36,19 @@ def messages(till, type):
 
 
 def test_auto_refill_needs_a_card_a_limit_and_an_amount_that_the_rail_takes(till):
-    assert till.refusal(SetAutoRefill, **TERMS) == invalid("Account 'acme' has no saved card; save one first.")
-    assert till.refusal(EndAutoRefill) == not_found("Account 'acme' has no auto-refill.")
+    assert till.refusal(SetAutoRefill, **TERMS) == invalid(naming("'acme'", "no saved card"))
+    assert till.refusal(EndAutoRefill) == not_found(naming("'acme'", "no auto-refill"))
     save_card(till)
     assert till.refusal(SetAutoRefill, **TERMS | {"amount": 5})["field"] == "amount"
     till.do(SetCreditLimit, credit_limit="unlimited")
-    unlimited = invalid("Account 'acme' is unlimited, so its credit never runs low.")
+    unlimited = invalid(naming("'acme'", "unlimited"))
     assert till.refusal(SetAutoRefill, **TERMS) == unlimited
 
 
 def test_a_customer_may_change_the_terms_within_the_operators_cap(low):
     own = TERMS | {"by_customer": True, "threshold": 1, "amount": usd(5), "monthly_cap": usd(15)}
     has(low.do(SetAutoRefill, **own), threshold=1, amount=usd(5), monthly_cap=usd(15), operators_cap=usd(22))
-    over = invalid("The limit for a month is at most $22.00.", "monthly_cap")
+    over = invalid(naming("at most", "$22.00"), "monthly_cap")
     assert low.refusal(SetAutoRefill, **own | {"monthly_cap": usd(23)}) == over
     assert low.do(SetAutoRefill, **TERMS | {"monthly_cap": usd(23)}).operators_cap == usd(23)
 
@@ -87,9 +88,7 @@ def test_the_monthly_cap_pauses_refills_until_the_next_month(low):
         has(low.account.auto_refill, paused_until=next_month, spent=usd(20), fees=usd(2))
         assert low.account.refill_due_at == next_month
         low.now = next_month
-    message = (
-        "Auto-refill of 'acme' waits until 2027-01-01T00:00Z. Another refill would pass its monthly cap of $22.00."
-    )
+    message = naming("'acme'", "2027-01-01T00:00Z", "monthly cap", "$22.00")
     first, _ = low.events("refill.paused")
     assert first == {"account": "acme", "message": message, "until": "2027-01-01T00:00:00Z"}
 

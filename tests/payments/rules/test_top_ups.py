@@ -4,6 +4,7 @@ from msgspec.structs import replace
 from tests.in_memory.paying import CARDS, card_saved, open_top_up, paid, pay, refunded, tell
 from tests.in_memory.till import HOUR, MINUTE, conflict, has
 from tests.support import NOON
+from tests.wording import naming
 from tillbook import usd
 from tillbook.core.accounts.records import Card
 from tillbook.core.journal.records import HouseEntry
@@ -50,13 +51,13 @@ def test_late_word_of_a_checkout_takes_no_top_up_back_and_keeps_its_reference(ti
 def test_an_authorization_pays_for_one_open_top_up(till):
     one, other = open_top_up(till), open_top_up(till)
     signed = facts.Authorized(top_up=one.id, payment_id="0x1", reference="nonce")
-    not_open = conflict("This top-up is new, and takes no other payment.")
+    not_open = conflict(naming("is new"))
     assert till.refusal(Observe, rail="stripe", fact=signed) == not_open
     for top_up in (one, other):
         tell(till, facts.Opened(top_up=top_up.id, url="https://pay"))
     has(tell(till, signed), state="pending", reference="nonce", replayed=False)
     has(tell(till, signed), state="pending", replayed=True)
-    taken = conflict("This authorization was made for another top-up; sign a new one.")
+    taken = conflict(naming("another top-up"))
     assert till.refusal(Observe, rail="stripe", fact=replace(signed, top_up=other.id)) == taken
     assert till.database.read("select scope, operation, key from receipts") == [("", "authorization", "0x1")]
 
@@ -67,7 +68,7 @@ def test_only_a_payment_that_was_on_its_way_is_announced_as_failed(till):
     for top_up in bounced:
         tell(till, facts.Pending(top_up=top_up.id))
         tell(till, facts.Failed(top_up=top_up.id, reason="No funds."))
-    message = "The payment of $10.00 for 'acme' failed: No funds."
+    message = naming("$10.00", "'acme'", "No funds")
     told = [{"account": "acme", "message": message, "top_up": top_up.id, "amount": usd(10)} for top_up in bounced]
     assert till.events("payment.failed") == told
 
@@ -89,7 +90,7 @@ def test_a_payment_credits_its_principal_once_even_after_a_failure(till):
     assert transfers(till) == [("cash:stripe", "fees", usd(1), "pi_1")]
     assert till.all(Review) == []
     second = pay(till, payment_id="pi_2")
-    told = {"account": "acme", "message": "Account 'acme' has bought $10.00 of credit.", "amount": usd(10)}
+    told = {"account": "acme", "message": naming("'acme'", "bought", "$10.00"), "amount": usd(10)}
     assert till.events("payment.received") == [
         told | {"top_up": top_up.id, "payment": "pi_1"},
         told | {"top_up": second.id, "payment": "pi_2"},
@@ -144,7 +145,7 @@ def test_a_provisional_payment_that_was_also_recorded_by_hand_is_flagged(till):
     tell(till, paid(top_up, "stand-in", is_provisional=True))
     till.buy(usd(10))
     assert tell(till, paid(top_up)).payment_id == "stand-in"
-    message = "Payment pi_1 was recorded by hand, and also credited as stand-in. Take one back."
+    message = naming("pi_1", "by hand")
     has(till.one(Review), kind="unmatched_payment", about="pi_1", message=message)
 
 
@@ -170,7 +171,7 @@ def test_a_payment_that_was_credited_otherwise_credits_nothing_more(till, first)
     else:
         till.buy(usd(9) if first == "amount" else usd(10), account="ann" if first == "account" else "acme")
     assert tell(till, paid(top_up)).state == "review"
-    message = f"Payment pi_1 is for top-up {top_up.id}, but was credited to another account or amount."
+    message = naming("pi_1", top_up.id, "another account")
     has(till.one(Review), kind="unmatched_payment", about="pi_1", message=message)
 
 

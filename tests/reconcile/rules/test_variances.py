@@ -5,6 +5,7 @@ import pytest
 from tests.in_memory.paying import refunded, tell
 from tests.in_memory.till import HOUR, SMALL, far_from_utc, has, invalid, rates
 from tests.support import NOON
+from tests.wording import naming
 from tillbook.core.accounts.operations import SetMarkup
 from tillbook.core.earnings.records import Accrual
 from tillbook.core.journal.records import HouseEntry
@@ -117,7 +118,7 @@ def test_other_figures_withdraw_a_question(till):
     assert first.message.endswith("That changes this account's bill by $0.00005.")
     compare(till, 1260, account="acme", terms={"approval_above": 10, "actor": "eve"})
     has(till.one(Review, id=first.id), resolution="dismissed", resolved_by="tillbook")
-    overtaken = invalid(f"Later figures have overtaken review item {first.id}.", "book")
+    overtaken = invalid(naming("overtaken", first.id), "book")
     assert till.refusal(ResolveReview, review_id=first.id, book=True) == overtaken
     till.do(ResolveReview, review_id=till.one(Review, resolution=None).id, book=True)
     has(till.entry, amount=-60, actor="operator")

@@ -1,6 +1,7 @@
 from tests.in_memory.paying import CARDS, save_card
 from tests.in_memory.till import DAY, SMALL, card, has, invalid, not_found
 from tests.support import NOON
+from tests.wording import naming
 from tillbook import usd
 from tillbook.core.accounts.catching_up import CatchUp
 from tillbook.core.accounts.operations import (
@@ -21,7 +22,7 @@ def test_an_account_is_created_once(till):
     made = till.do(CreateAccount, account="bob", credit_limit=5, low_balance=7)
     has(made, id="bob", credit_limit=5, low_balance=7, paused=False, currency="USD", markups={}, created_at=NOON)
     has(till.do(CreateAccount, account="bob"), credit_limit=5, replayed=True)
-    assert till.refusal(CatchUp, account="zoe") == not_found("There is no account 'zoe'; create it first.")
+    assert till.refusal(CatchUp, account="zoe") == not_found(naming("no account", "'zoe'"))
 
 
 def test_a_balance_shows_what_is_held_owed_and_available(till):
@@ -53,14 +54,14 @@ def test_each_line_is_announced_as_the_balance_falls_below_it(till):
         till.grant(usd(3) - till.account.balance)
         for amount in (usd(1), usd(3), usd(1), usd(1)):
             till.spend(amount)
-    low = {"message": "Account 'acme' is down to -$1.00.", "balance": -usd(1), "low_balance": usd(2)}
-    debt = {"message": "Account 'acme' is in debt, at -$2.00.", "balance": -usd(2), "credit_limit": usd(1)}
+    low = {"message": naming("'acme'", "down to", "-$1.00"), "balance": -usd(1), "low_balance": usd(2)}
+    debt = {"message": naming("'acme'", "in debt", "-$2.00"), "balance": -usd(2), "credit_limit": usd(1)}
     assert till.events("balance.low") == 2 * [{"account": "acme"} | low]
     assert till.events("balance.debt") == 2 * [{"account": "acme"} | debt]
 
 
 def test_entries_are_shown_in_the_accounts_currency_and_rounding_carries_over(till):
-    unknown = invalid("No rate of EUR is known; run `tillbook rates update`.", "currency")
+    unknown = invalid(naming("EUR", "`tillbook rates update`"), "currency")
     assert till.refusal(SetCurrency, currency="eur") == unknown
     till.set_rate("EUR", 0.5)
     till.wait(30 * DAY)

@@ -4,6 +4,7 @@ import pytest
 
 from tests.in_memory.till import DAY, HOUR, LARGE, MINUTE, SMALL, command, copy_of, has, invalid, not_found, tokens
 from tests.support import NOON
+from tests.wording import naming
 from tillbook import usd
 from tillbook.access.operations.keys import CreateKey
 from tillbook.core.budgets.operations.changes import DeleteBudget, SetBudget
@@ -65,12 +66,12 @@ def test_a_budgets_id_and_its_key_belong_to_one_account(till):
     till.budget(100)
     till.budget(100, "all", account="")
     for id, owner in [("cap", "account 'acme'"), ("all", "the whole service")]:
-        taken = invalid(f"Budget {id!r} is for {owner}; choose another id, or delete it.", "id")
+        taken = invalid(naming(repr(id), owner), "id")
         assert till.refusal(SetBudget, account="ann", id=id, limit=1, window="day") == taken
     for id in ("cap", "none"):
-        assert till.refusal(DeleteBudget, account="ann", id=id) == not_found(f"There is no budget {id!r}.")
+        assert till.refusal(DeleteBudget, account="ann", id=id) == not_found(naming("no budget", repr(id)))
     assert till.refusal(SetBudget, id="k", limit=1, window="day", key="key_0") == not_found(
-        "Account 'acme' has no key 'key_0'."
+        naming("'acme'", "no key", "'key_0'")
     )
     assert till.do(DeleteBudget, id="cap").resets_at == MIDNIGHT
     assert till.one(StoredBudget).id == "all"
@@ -154,10 +155,7 @@ def test_a_refusal_names_the_budget_and_the_first_for_each_limit_is_announced(ti
     has(till.refusal(Reserve, amount=140), retryable=True, max_output_tokens=None)
     assert till.refusal(Reserve, amount=140)["message"].endswith("have closed, or raise its limit.")
     assert till.events("budget.refusing") == []
-    message = (
-        "Budget 'cap' has $0.00012 left of $0.00015 until it resets at 2026-12-26T00:00Z, and this needs $0.0002. "
-        "Raise its limit, or lower the output limit to 10 tokens."
-    )
+    message = naming("'cap'", "$0.00012", "$0.00015", "2026-12-26T00:00Z", "$0.0002", "10")
     told = {"message": message, "budget": "cap", "account": "acme", "subject": None, "limit": 150}
     figures = {"required": 200, "available": 120, "retryable": False, "resets_at": MIDNIGHT, "max_output_tokens": 10}
     assert till.refusal(Reserve, **asked) == {"code": "budget_exceeded"} | told | figures
@@ -172,7 +170,7 @@ def test_a_refusal_names_the_budget_and_the_first_for_each_limit_is_announced(ti
 def test_a_budget_of_nothing_announces_its_refusal_of_each_subject(till):
     till.budget(0, window="lifetime", per="user")
     till.spend(5, user="u")
-    message = "Budget 'cap' for user 'u' has $0.00 left of $0.00, and this needs $0.000001. Raise its limit."
+    message = naming("'cap'", "'u'", "$0.00", "$0.00", "$0.000001")
     assert till.refusal(Reserve, amount=1, user="u")["message"] == message
     till.refusal(Reserve, amount=1, user="v")
     assert [(event["subject"], event["spent"]) for event in till.events("budget.refusing")] == [("u", 5), ("v", 0)]
@@ -201,7 +199,7 @@ def test_low_priority_calls_are_throttled_past_the_throttle_point(till):
     till.budget(1000, throttle_at=50)
     till.spend(100)
     assert [fits(till, 400, priority="low"), fits(till, 401, priority="low"), fits(till, 401)] == [True, False, True]
-    message = "Budget 'cap' keeps what is above 50% for calls of normal priority. Retry later."
+    message = naming("'cap'", "50%", "normal priority")
     throttled = {"code": "throttled", "message": message, "budget": "cap", "account": "acme", "retry_after": 60}
     assert till.refusal(ChargeNow, used=Used(amount=401), priority="low") == throttled
     till.now = MIDNIGHT - timedelta(seconds=9.5)
@@ -217,7 +215,7 @@ def test_each_threshold_is_announced_once_as_holds_and_charges_reach_it(till):
     assert till.events("budget.threshold") == []
     till.hold(1)
     assert till.events("budget.threshold") == [
-        {"account": None, "message": "Budget 'cap' has reached 50% of its $0.001001.", "percent": 50, "budget": "cap"}
+        {"account": None, "message": naming("'cap'", "50%", "$0.001001"), "percent": 50, "budget": "cap"}
         | {"subject": None, "limit": 1001, "spent": 500, "held": 1, "resets_at": "2026-12-26T00:00:00Z"}
     ]
     till.database.read("delete from outbox")

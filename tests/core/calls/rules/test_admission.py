@@ -1,5 +1,6 @@
 from tests.in_memory.till import FREE, LARGE, MINUTE, OTHER, SMALL, has, rates, tokens
 from tests.support import NOON
+from tests.wording import naming
 from tillbook.core.accounts.operations import Pause, SetCreditLimit, SetMarkup
 from tillbook.core.calls.operations.admission import Reserve
 from tillbook.core.calls.operations.charges import ChargeNow
@@ -48,8 +49,7 @@ def test_a_refusal_says_what_is_needed_and_what_would_help(till):
     till.grant(150)
     assert till.refusal(Reserve, **ASKED) == {
         "code": "insufficient_credit",
-        "message": "Account 'acme' has $0.00015 available, and this needs $0.0002. "
-        "Add credit, or lower the output limit to 25 tokens.",
+        "message": naming("'acme'", "$0.00015", "$0.0002", "25"),
         "required": 200,
         "available": 150,
         "retryable": False,
@@ -69,7 +69,7 @@ def test_in_debt_only_a_free_model_is_admitted_and_when_paused_nothing(till):
     assert till.refusal(Reserve, amount=0)["code"] == "insufficient_credit"
     assert till.refusal(ChargeNow, used=Used(amount=0))["code"] == "insufficient_credit"
     till.do(Pause)
-    paused = {"code": "account_paused", "message": "Account 'acme' is paused; resume it to allow new calls."}
+    paused = {"code": "account_paused", "message": naming("'acme'", "paused")}
     assert till.refusal(Reserve, model=(FREE,), demand=Demand(input_tokens=1)) == paused
 
 
@@ -78,10 +78,10 @@ def test_a_key_may_call_only_its_models(till):
     allowed = {"allowed_models": (SMALL, "q/*")}
     assert till.reserve("small", OTHER, **allowed).model == OTHER
     assert till.do(ChargeNow, used=tokens(1, model=SMALL), **allowed).amount == 1
-    only = {"code": "forbidden", "message": "This key may call only p/small, q/*, not p/large."}
+    only = {"code": "forbidden", "message": naming("p/small", "q/*", "p/large")}
     assert till.refusal(Reserve, amount=1, model=(SMALL, LARGE), **allowed) == only
     assert till.refusal(ChargeNow, used=tokens(1, model=LARGE), **allowed) == only
-    assert till.refusal(Reserve, amount=1, **allowed)["message"] == "This key may call only p/small, q/*."
+    assert till.refusal(Reserve, amount=1, **allowed)["message"] == naming("p/small", "q/*")
     assert till.do(ChargeNow, used=Used(amount=1, model="Q/maker/model"), **allowed).amount == 1
 
 

@@ -1,6 +1,7 @@
 import pytest
 
 from tests.in_memory.till import HOUR, LARGE, OTHER, SMALL, has, invalid, not_found, tokens
+from tests.wording import naming
 from tillbook import Usage
 from tillbook.core.accounts.operations import SetMarkup
 from tillbook.core.calls.operations.corrections import Refund
@@ -24,11 +25,11 @@ def test_refunds_name_their_charge_and_add_up_to_at_most_what_it_billed(till):
     has(entry, kind="refund", amount=1, house="revenue", charge_id=charge.id, corrects=charge.entry_id)
     has(entry, reason="goodwill", actor="eve", idempotency_key="k")
     asked = {"charge_id": charge.id, "reason": "why"}
-    too_much = invalid(f"Charge {charge.id} has $0.000009 left to refund, of $0.00001.", "amount")
+    too_much = invalid(naming(charge.id, "$0.000009", "$0.00001"), "amount")
     assert till.refusal(Refund, amount=10, **asked) == too_much
     has(till.refund(charge), amount=9, actor="operator")
     assert till.refusal(Refund, **asked)["field"] == "amount"
-    assert till.refusal(Refund, charge_id="chg_0", reason="why") == not_found("There is no charge 'chg_0'.")
+    assert till.refusal(Refund, charge_id="chg_0", reason="why") == not_found(naming("no charge", "'chg_0'"))
 
 
 def test_a_correction_books_the_difference_and_a_refund_stays_given(till):

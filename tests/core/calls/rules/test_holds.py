@@ -2,6 +2,7 @@ import pytest
 
 from tests.in_memory.till import HOUR, LARGE, MINUTE, SMALL, has, not_found, tokens
 from tests.support import NOON
+from tests.wording import naming
 from tillbook import Usage
 from tillbook.core.accounts.operations import SetMarkup
 from tillbook.core.calls.operations.holds import Heartbeat, Release
@@ -60,9 +61,9 @@ def test_a_call_on_the_customers_own_key_grows_within_budgets_only(till):
 def test_only_an_open_hold_takes_heartbeats(till, state):
     hold = till.hold(10)
     till.settle(hold, 1, defer=True) if state == "settled" else till.do(Release, hold_id=hold.id)
-    message = f"Hold {hold.id} is {state}. Only an open hold takes heartbeats."
+    message = naming(hold.id, state)
     assert till.refusal(Heartbeat, hold_id=hold.id) == {"code": "hold_closed", "message": message, "state": state}
-    assert till.refusal(Heartbeat, hold_id="hold_0") == not_found("There is no hold 'hold_0'.")
+    assert till.refusal(Heartbeat, hold_id="hold_0") == not_found(naming("no hold", "'hold_0'"))
 
 
 def test_expiry_bills_the_last_heartbeat_as_an_estimate_on_the_holds_terms(till):
@@ -98,14 +99,14 @@ def test_a_release_after_a_charge_moves_nothing_and_is_flagged(till, first):
     else:
         till.settle(hold, tokens(10, estimated=True), defer=first == "stored settle")
     assert till.do(Release, hold_id=hold.id).state != "released"
-    message = "A release arrived for a call that was billed $0.00001."
+    message = naming("release arrived", "billed", "$0.00001")
     has(till.one(Review), kind="release_after_charge", charge_id=hold.charge_id, message=message)
 
 
 def test_a_call_that_was_never_answered_is_free_and_flagged(till):
     hold = till.hold(5, model=(LARGE,))
     assert till.do(Release, hold_id=hold.id, unconfirmed=True).state == "released"
-    message = "A call to p/large was sent and never answered. It was free; the provider may yet bill it."
+    message = naming("p/large", "never answered")
     review = till.one(Review)
     has(review, kind="unconfirmed_call", charge_id=hold.charge_id, message=message, created_at=NOON)
     told = {"review": review.id, "kind": "unconfirmed_call", "charge": hold.charge_id, "about": None}

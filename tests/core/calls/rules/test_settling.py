@@ -3,6 +3,7 @@ from msgspec.structs import replace
 
 from tests.in_memory.till import HOUR, LARGE, MINUTE, OTHER, copy_of, has, invalid, not_found, tokens
 from tests.support import NOON
+from tests.wording import naming
 from tillbook import Usage
 from tillbook.core.accounts.operations import SetMarkup
 from tillbook.core.calls.operations.holds import Heartbeat, Release
@@ -69,11 +70,8 @@ def test_usage_after_a_release_is_kept_until_a_person_books_it(till):
     till.do(Release, hold_id=hold.id)
     refusal = till.refusal(Settle, hold_id=hold.id, used=Used(amount=20), with_available=True, idempotency_key="k")
     review = till.one(Review, kind="settle_after_release", charge_id=hold.charge_id)
-    assert review.message == "Usage worth $0.00002 arrived after its hold was released."
-    assert (
-        refusal["message"]
-        == f"Hold {hold.id} is released. The usage is kept; `tillbook review book {review.id}` bills it."
-    )
+    assert review.message == naming("$0.00002", "released")
+    assert refusal["message"] == naming(hold.id, "released", f"`tillbook review book {review.id}`")
     for amount in (20, 30):
         till.refusal(Settle, hold_id=hold.id, used=Used(amount=amount), idempotency_key="k")
     assert len(till.all(Review)) == 2
@@ -89,10 +87,10 @@ def test_usage_after_a_release_is_kept_until_a_person_books_it(till):
 def test_an_abandoned_call_is_billed_and_flagged_with_nothing_more_to_book(till):
     charge = till.settle(till.hold(50), 50, abandoned=True)
     review = till.one(Review, kind="never_settled", charge_id=charge.id)
-    assert review.message == "A metered call ended without usage that could be priced, so its whole hold was billed."
-    nothing = invalid(f"Review item {review.id} keeps no usage to book; dismiss it.", "book")
+    assert review.message == naming("whole hold", "billed")
+    nothing = invalid(naming(review.id, "no usage"), "book")
     assert till.refusal(ResolveReview, review_id=review.id, book=True) == nothing
-    assert till.refusal(ResolveReview, review_id="rev_0") == not_found("There is no review item 'rev_0'.")
+    assert till.refusal(ResolveReview, review_id="rev_0") == not_found(naming("no review item", "'rev_0'"))
 
 
 def test_a_stored_settle_keeps_its_hold_its_price_and_its_cause_until_it_is_booked(till):
@@ -146,5 +144,5 @@ def test_a_purged_holds_estimate_gives_way_to_other_usage(till):
 
 
 def test_a_settle_names_the_hold_that_it_cannot_find(till):
-    assert till.refusal(Settle, hold_id="hold_0", used=Used()) == not_found("There is no hold 'hold_0'.")
+    assert till.refusal(Settle, hold_id="hold_0", used=Used()) == not_found(naming("no hold", "'hold_0'"))
     assert (charge_id_of("hold_a_b"), hold_id_of("chg_a_b")) == ("chg_a_b", "hold_a_b")

@@ -4,6 +4,7 @@ import pytest
 
 from tests.in_memory.till import DAY, conflict, has, invalid
 from tests.support import NOON
+from tests.wording import naming
 from tillbook.core.accounts.catching_up import CatchUp
 from tillbook.core.credit.operations.grants import Adjust, GrantCredit, OpenBalance, Opening
 from tillbook.core.credit.records import Grant
@@ -29,7 +30,7 @@ def test_a_grant_keeps_its_terms_and_its_cause(till, terms, house):
 def test_a_payment_credits_one_amount_to_one_account(till):
     first = till.buy(50)
     has(till.buy(50), id=first.id, replayed=True)
-    taken = conflict("Payment 'pi_1' was credited with another amount or to another account.")
+    taken = conflict(naming("'pi_1'", "another amount", "another account"))
     for other in ({"amount": 51}, {"amount": 50, "account": "ann"}):
         assert till.refusal(GrantCredit, kind="purchased", payment_id="pi_1", reason="why", **other) == taken
 

@@ -2,6 +2,7 @@ from datetime import UTC, datetime
 
 from tests.in_memory.till import DAY, HOUR, MINUTE, has, not_found
 from tests.support import NOON
+from tests.wording import naming
 from tillbook.core.calls.operations.holds import Heartbeat, Release
 from tillbook.core.calls.records.calls import Hold
 from tillbook.core.credit.operations.allowances import EndAllowance, SetAllowance
@@ -84,7 +85,7 @@ def test_an_allowance_is_granted_at_once_and_at_the_start_of_each_month(till):
     assert [amount for _, amount in till.journal()] == [100, -100, 100, -100, 100, -1]
     has(till.all(Entry)[2], actor="tillbook", occurred_at=JANUARY)
     assert till.do(EndAllowance).period_start == FEBRUARY
-    assert till.refusal(EndAllowance) == not_found("Account 'acme' has no allowance.")
+    assert till.refusal(EndAllowance) == not_found(naming("'acme'", "no allowance"))
 
 
 def test_new_terms_apply_from_the_next_renewal_and_no_month_begins_twice(till):

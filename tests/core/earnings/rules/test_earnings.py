@@ -3,6 +3,7 @@ import pytest
 from tests.in_memory.paying import disputed, refunded, tell
 from tests.in_memory.till import DAY, LARGE, SMALL, command, has, invalid, not_found, tokens
 from tests.support import NOON
+from tests.wording import naming
 from tillbook import usd
 from tillbook.core.calls.operations.admission import Reserve
 from tillbook.core.calls.operations.charges import RecordUsage
@@ -119,7 +120,7 @@ def test_a_host_shares_in_the_whole_price_and_is_paid_no_more_than_the_hold(till
 def test_an_ended_listing_earns_nothing_and_only_its_owner_ends_it(till):
     list_app(till)
     for id, account in [("app", "acme"), ("none", "ann")]:
-        assert till.refusal(EndListing, id=id, account=account) == not_found(f"There is no app or listed model {id!r}.")
+        assert till.refusal(EndListing, id=id, account=account) == not_found(naming("no app", repr(id)))
     assert till.do(EndListing, id="app", account="ann") == till.one(Listing, active=False)
     has(till.spend(Used(cost=100), app="app"), amount=100, payees=None)
 
@@ -127,7 +128,7 @@ def test_an_ended_listing_earns_nothing_and_only_its_owner_ends_it(till):
 @pytest.mark.parametrize("app", ["none", SMALL])
 def test_an_app_must_be_listed_as_one(till, app):
     list_app(till, SMALL, kind="model")
-    assert till.refusal(Reserve, amount=0, app=app) == not_found(f"There is no app {app!r}; list it first.")
+    assert till.refusal(Reserve, amount=0, app=app) == not_found(naming("no app", repr(app)))
 
 
 def test_an_app_with_a_models_name_is_no_listing_of_that_model(till):

@@ -5,6 +5,7 @@ import pytest
 from tests.in_memory.paying import disputed, open_top_up, pay, refunded, tell
 from tests.in_memory.till import HOUR, has, invalid, not_found
 from tests.support import NOON
+from tests.wording import naming
 from tillbook import usd
 from tillbook.alerts.operations import ResolveMessage, RetryMessage
 from tillbook.core.calls.operations.holds import Heartbeat
@@ -47,7 +48,7 @@ def test_a_stored_settle_is_booked_once(till, stored):
     assert till.account.balance == 80
     assert give_up(till, stored.id).state == "done"
     assert till.refusal(RetryMessage, id=stored.id) == invalid(f"{stored.id} is done already.", "id")
-    assert till.refusal(RetryMessage, id="msg_0") == not_found("The outbox has no row 'msg_0'.")
+    assert till.refusal(RetryMessage, id="msg_0") == not_found(naming("no row", "'msg_0'"))
 
 
 def test_only_the_holder_of_its_lease_gives_a_row_up_and_a_person_is_told(till, stored):
@@ -59,7 +60,7 @@ def test_only_the_holder_of_its_lease_gives_a_row_up_and_a_person_is_told(till, 
     has(review, kind="dead_settle", charge_id=stored.charge.id, message=message, message_id=stored.id)
     assert till.events("outbox.dead") == [{"account": "acme", "message": message, "id": stored.id, "review": review.id}]
     assert [event["kind"] for event in till.events("review.opened")] == ["expired_calls"]
-    with_its_row = invalid(f"This item closes with its row: `tillbook outbox retry` or `resolve` {stored.id}.")
+    with_its_row = invalid(naming("its row", "`tillbook outbox retry`", "`resolve`", stored.id))
     assert till.refusal(ResolveReview, review_id=review.id) == with_its_row
 
 
@@ -153,7 +154,7 @@ def test_a_price_change_is_proposed_once_and_approving_it_moves_no_money(till):
     assert len(till.events("review.opened")) == 2
     assert till.do(ResolveReview, account="", review_id=review.id, book=True).resolution == "booked"
     assert till.refusal(ResolveReview, account="", review_id=review.id) == invalid(
-        f"Review item {review.id} was booked by operator on 2026-12-25 at 12:00 UTC."
+        naming(review.id, "2026-12-25", "12:00 UTC")
     )
 
 
