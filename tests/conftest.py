@@ -2,10 +2,13 @@ import gc
 import os
 import shutil
 import sys
+from functools import cache
 from itertools import count
 from pathlib import Path
 
+import certifi
 import pytest
+import typer.testing
 from hypothesis import HealthCheck, settings
 from hypothesis.internal.conjecture import providers
 
@@ -29,9 +32,15 @@ _MEMORY = Path("/dev/shm")
 
 
 def pytest_configure():
-    """Keep the tests' folders in memory where it has room, so that their commits wait for no disk."""
+    # The tests' folders are in memory where it has room, so that their commits wait for no disk.
     if os.access(_MEMORY, os.W_OK) and shutil.disk_usage(_MEMORY).free > 2**31:
         os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", str(_MEMORY))
+    # Each new HTTP client loads every authority's certificate, and no test needs them. The file may not be empty.
+    first, end, _ = Path(certifi.where()).read_text().partition("-----END CERTIFICATE-----\n")
+    (authorities := STATE_FOLDER / "authorities.pem").write_text(first + end)
+    os.environ["SSL_CERT_FILE"] = str(authorities)
+    # The runner would build every command and option again for each command that a test types.
+    typer.testing._get_command = cache(typer.testing._get_command)
 
 
 @pytest.hookimpl(wrapper=True)

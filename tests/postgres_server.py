@@ -31,7 +31,7 @@ class PostgresServer:
         self.port = free_port()
         self.url = f"postgresql://tillbook@127.0.0.1:{self.port}/postgres?sslmode=disable"
         self._binaries, self._settings, self._primary = binaries, settings, standby_of
-        self._folder = Path(tempfile.mkdtemp(prefix="tillbook-postgres-"))
+        self._folder = Path(tempfile.mkdtemp(prefix="tillbook-postgres-", dir=os.environ.get("PYTEST_DEBUG_TEMPROOT")))
         # PostgreSQL refuses to run as root.
         self._user = "nobody" if os.geteuid() == 0 else None
 

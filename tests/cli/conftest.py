@@ -1,5 +1,6 @@
 import json
 import shlex
+import shutil
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -40,9 +41,9 @@ def tillbook(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def acme(tillbook):
+def acme(tillbook, migrated_file):
     """The ledger that the commands find by default, with $10 for acme. The audit must pass afterwards."""
-    with Ledger("tillbook.db", background=False) as ledger:
+    with Ledger(shutil.copy(migrated_file, "tillbook.db"), background=False) as ledger:
         ledger.create_account("acme")
         ledger.grant("acme", 10_000_000, reason="top-up")
         yield ledger
