@@ -1,6 +1,9 @@
-"""A metered call that Tillbook makes itself, for the proxy and for `wrap`. Each ending has its method and its price."""
+"""A metered call that Tillbook sends itself, for the proxy and for `wrap`."""
 
+import asyncio
 import logging
+import random
+import weakref
 from collections.abc import Callable, Coroutine, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
@@ -8,15 +11,32 @@ from typing import Any, Generic, TypeVar
 
 from tillbook.backends.arguments import Requested, take_used
 from tillbook.backends.backend import Backend
+from tillbook.config.services import WAIT_SECONDS
+from tillbook.core.calls.arguments import Forwarding
+from tillbook.core.calls.operations.admission import Reserve
+from tillbook.core.calls.records.calls import Hold
+from tillbook.core.calls.records.stored_objects import Stored
 from tillbook.db.threads import Handoff
-from tillbook.errors import HoldClosed, InvalidRequest, Unavailable
-from tillbook.metering.held_call import HeldCall
-from tillbook.metering.meter import HEARTBEAT_SECONDS
+from tillbook.engine.validation import validated
+from tillbook.errors import (
+    BudgetExceeded,
+    DuplicateRequest,
+    HoldClosed,
+    InsufficientCredit,
+    InvalidRequest,
+    TillbookError,
+    Unavailable,
+)
+from tillbook.metering.meter import HEARTBEAT_SECONDS, AsyncCall
+from tillbook.metering.slices import GrowingHold
+from tillbook.pricing.estimate import Demand
+from tillbook.pricing.price import Used
 from tillbook.providers.answers.failures import is_error
 from tillbook.providers.endpoints.call import ProviderCall
 from tillbook.providers.events import DONE, json_object
 
 Chunk = TypeVar("Chunk")
+Ending = Coroutine[Any, Any, None]
 
 LABEL_HEADERS = {
     "idempotency_key": "idempotency-key",
@@ -25,8 +45,9 @@ LABEL_HEADERS = {
 
 _LAST_EVENTS = (DONE["type"], "message_stop", "response.completed", "response.incomplete", "response.failed")
 _SPARE_CHUNKS = 8
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 0.5
 _FIRST_CHUNK_WITHIN = 0.05
-"""Seconds. A first chunk that comes so soon has the provider's id for the call, and one heartbeat notes it all."""
+"""The seconds that the first heartbeat waits for the first chunk, which has the provider's id for the call."""
 
 log = logging.getLogger("tillbook")
 
@@ -35,23 +56,59 @@ def labels_in(header: Callable[[str], str | None]) -> dict[str, Any]:
     return {label: value for label, name in LABEL_HEADERS.items() if (value := header(name))}
 
 
-class Exchange(HeldCall, Generic[Chunk]):
+class Exchange(AsyncCall, Generic[Chunk]):
+    """The caller opens an exchange, sends the request, and then calls the one method that says how the call ended."""
+
+    _wants_balance = True
+
     def __init__(
         self, backend: Backend, call: ProviderCall, terms: Mapping[str, Any], heartbeat: float = HEARTBEAT_SECONDS
     ) -> None:
-        super().__init__(backend, call, terms, heartbeat)
+        terms = dict(terms)
+        demand = validated(Demand, **call.demand())
+        how = Forwarding(
+            least_limit=call.least_limit,
+            needs_limit=call.needs_limit,
+            likely_input_tokens=call.likely_prompt,
+            slice_tokens=terms.pop("slice_tokens", None),
+        )
+        reserve = validated(Reserve, model=call.models, demand=demand, forwarding=how, **terms)
+        super().__init__(backend, reserve, call.likely_prompt)
+        self.call = call
+        self.has_ended = False
         self.is_over = False
-        """The stream has said its last word."""
+        """The stream has sent its last event."""
         self.held_back: list[Chunk] = []
         """The end of the answer, which may leave once the call is billed."""
         self.before_closing = backend.before_closing
+        self._heartbeat = heartbeat
+        self._timer: asyncio.TimerHandle | None = None
+        self._growth: GrowingHold | None = None
+        self._follows_reports = how.slice_tokens is not None
 
     @property
     def has_begun(self) -> bool:
         return self._stream.has_begun
 
+    async def open(self, wait_seconds: float = WAIT_SECONDS) -> None:
+        """Place a fresh hold, and bound the request by it."""
+        self._loop = asyncio.get_running_loop()
+        try:
+            await self._enter_when_there_is_room(self._loop.time() + wait_seconds)
+        except HoldClosed:
+            raise DuplicateRequest("A call with this idempotency key was made, and billed.") from None
+        limit = self.hold.max_output_tokens
+        self.call.bound(limit)
+        self._stream.most_output = limit and limit * self.call.choices
+        if self.hold.slices:
+            self._growth = GrowingHold(self.hold.budgeted, self.hold.slices)
+        if self.has_ended:  # The caller gave up meanwhile.
+            await self._free(unconfirmed=False)
+        else:
+            self._set_timer()
+
     def headers(self) -> dict[str, str]:
-        """What an answer says about its call. A stream's has no amount yet."""
+        """Return the headers that tell a client about its charge. A stream's headers have no amount yet."""
         facts: dict[str, object] = {"charge-id": self.hold.charge_id}
         if self.call.own_limit is None and self.hold.max_output_tokens:
             facts["max-output-tokens"] = self.hold.max_output_tokens
@@ -63,11 +120,11 @@ class Exchange(HeldCall, Generic[Chunk]):
         return {f"x-tillbook-{name}": str(value) for name, value in facts.items() if value is not None}
 
     def stream_began(self) -> None:
-        """The provider has accepted the stream, so it bills the prompt even if the model thinks in silence."""
+        """Note that the provider has accepted the stream. It bills the prompt even if the model thinks in silence."""
         self._note_soon(_FIRST_CHUNK_WITHIN)
 
     def pass_on(self, chunk: Chunk, data: dict[str, Any] | None) -> list[Chunk]:
-        """Take a stream's next chunk. Answers with those that may leave now."""
+        """Take a stream's next chunk, and return the chunks that may leave now."""
         if data is not None and data is not DONE:
             self.call.note_stored(data)
             with suppress(InvalidRequest, TypeError, AttributeError):  # An odd chunk is the client's business.
@@ -83,39 +140,48 @@ class Exchange(HeldCall, Generic[Chunk]):
         self.held_back = waiting[may_leave:]
         return waiting[:may_leave]
 
+    async def keep_covered(self) -> str | None:
+        """Grow the hold before the answer outruns it. If the answer must stop, return the refusal's code."""
+        if not (grow_to := self._growth_due(self._follows_reports)):
+            return None
+        try:
+            return (await self._heartbeat_now(grow_to)).grow_refused
+        except TillbookError as failure:
+            return None if self.hold.ceiling else failure.code  # A ceiling has its room set aside already.
+
     async def refused(self) -> None:
-        """The provider answered with an error, or was never reached: free."""
-        await self._end(self._release(unconfirmed=False))
+        """End a call that the provider refused or never received. The call is free."""
+        await self._end(is_billed=False)
 
     async def unanswered(self) -> None:
-        """The request was sent and nothing came back: free, and marked, since the provider may bill it."""
-        await self._end(self._release(unconfirmed=True))
+        """End a call that was sent and got no answer. It is free, and flagged because the provider may bill it."""
+        await self._end(is_billed=False, unconfirmed=True)
 
-    async def answered(self, body: bytes | str) -> None:
-        """A whole answer: its usage or, if it has none, an estimate. Blank lines that kept the line alive are none."""
-        if (response := json_object(body)) is None and body.strip():
-            # The body is no JSON object, so any of it may be the model's text.
-            response = {"content": body if isinstance(body, str) else body.decode(errors="replace")}
-        if response:
+    async def answered(self, body: bytes | str, *, has_failed: bool = False) -> None:
+        """Bill a whole answer by its usage, or by an estimate if it has none.
+
+        An error is free, unless it reports usage or has text that the model wrote.
+        """
+        response = json_object(body)
+        if not has_failed:
+            if response is None and body.strip():
+                # The body is no JSON object, so any of it may be the model's text.
+                response = {"content": body if isinstance(body, str) else body.decode(errors="replace")}
+            if not response:  # Blank lines only kept the connection alive.
+                return await self.unanswered()
             self.call.note_stored(response)
-        await (self._bill_whole(response, has_failed=False) if response else self.unanswered())
-
-    async def answered_with_error(self, body: bytes | str) -> None:
-        """An error is free, unless it reports usage or holds text that the model wrote."""
-        await self._bill_whole(json_object(body) or {}, has_failed=True)
+        self._read_whole(response or {}, has_failed=has_failed)
+        return await self._end(is_billed=not self._has_only_failed())
 
     async def stream_ended(self) -> None:
-        """At its end, or cut by the provider: what was delivered."""
-        if self._stream.has_begun:
-            await self._end(self._bill())
-        else:
-            await (self.refused() if self._stream.has_failed else self.unanswered())
+        """Bill what a stream delivered before it ended, or before the provider cut it."""
+        await self._end(is_billed=self.has_begun, unconfirmed=not self._stream.has_failed)
 
     async def abandoned(self) -> None:
-        """The client left and the provider was stopped: the prompt and what was generated, so never free."""
-        await (self.refused() if self._has_only_failed() else self._end(self._bill()))
+        """Bill the prompt and what was generated, after the client left and the provider was stopped."""
+        await self._end(is_billed=not self._has_only_failed())
 
-    def end_soon(self, ending: Coroutine[Any, Any, None]) -> Future[None]:
+    def end_soon(self, ending: Ending) -> Future[None]:
         """Start one of the endings from any thread, even while the ledger is closing."""
         if self._loop.is_running():
             return Handoff.of(ending, self._loop)
@@ -127,7 +193,45 @@ class Exchange(HeldCall, Generic[Chunk]):
             too_late.set_exception(Unavailable("This ledger is closed."))
         return too_late
 
-    async def _bill_whole(self, response: dict[str, Any], *, has_failed: bool) -> None:
+    async def _enter_when_there_is_room(self, deadline: float) -> None:
+        """A call of unknown size waits a little for other calls' holds, since it cannot be made smaller to fit."""
+        demand, pause = self._reserve.demand, _FIRST_PAUSE
+        may_wait = demand.max_output_tokens is None or demand.worst_case is not None
+        while True:
+            try:
+                await self.__aenter__()
+                return
+            except (InsufficientCredit, BudgetExceeded) as refusal:
+                if not (may_wait and refusal.retryable) or self.has_ended or self._loop.time() + pause > deadline:
+                    raise
+            self._was_entered = False
+            await asyncio.sleep(pause * random.uniform(0.5, 1))
+            pause = min(2 * pause, _LONGEST_PAUSE)
+
+    def _set_timer(self) -> None:
+        """The timer's reference is weak, so that a call that is dropped without an ending lets its hold expire."""
+        tick = weakref.WeakMethod(self._tick)
+        self._timer = self._loop.call_later(self._heartbeat, lambda: (alive := tick()) and alive())
+
+    def _tick(self) -> None:
+        """Send heartbeats by the clock and not by the chunk, since a model may think in silence for minutes."""
+        self._set_timer()
+        self._backend.start(self._beat())
+
+    async def _heartbeat_now(self, grow_to: int | None = None) -> Hold:
+        if grow_to is None and self.hold.ceiling:
+            grow_to = self._growth_due(follows_reports=True)
+        return await super()._heartbeat_now(grow_to)
+
+    def _growth_due(self, follows_reports: bool) -> int | None:
+        """Return the amount to grow to, if any. Following reported usage is slower than guessing from the text."""
+        if self._growth is None:
+            return None
+        stream = self._stream
+        output = stream.reading(0).counts.get("output_tokens", 0) if follows_reports else stream.guessed_output
+        return self._growth.next_amount(output // self.call.choices, self.hold.budgeted)
+
+    def _read_whole(self, response: dict[str, Any], *, has_failed: bool) -> None:
         self._is_withheld = True
         with suppress(InvalidRequest):
             requested = Requested(Requested.of(self.hold).models)  # A customer's request does not make a batch.
@@ -136,7 +240,19 @@ class Exchange(HeldCall, Generic[Chunk]):
             self._unsettled = None if is_empty and (has_failed or is_error(response)) else used
         if self._unsettled is None:
             self._stream.add_whole(response, has_failed=has_failed)
-        await (self.refused() if self._has_only_failed() else self._end(self._bill()))
+
+    def _stored(self, used: Used) -> Stored | None:
+        """A call on a customer's own provider key stores nothing in the operator's account."""
+        ids = {} if self.hold.byok else self.call.stored_sizes_after(None if used.estimated else used.usage)
+        return Stored(self.call.provider, ids) if ids else None
+
+    async def _end(self, *, is_billed: bool, unconfirmed: bool = False) -> None:
+        """Only the first ending counts, and a cancelled caller does not stop it."""
+        had_ended, self.has_ended = self.has_ended, True
+        if self._timer and not had_ended:
+            self._timer.cancel()
+            self._begin_ending()
+            await asyncio.shield(self._backend.start(self._bill() if is_billed else self._free(unconfirmed)))
 
     async def _bill(self) -> None:
         try:
@@ -144,3 +260,9 @@ class Exchange(HeldCall, Generic[Chunk]):
         except HoldClosed as closed:
             # Someone released the hold meanwhile. A review item keeps the usage, so the answer may leave.
             log.warning("%s was not billed: %s", self.hold.id, closed)
+
+    async def _free(self, unconfirmed: bool) -> None:
+        try:
+            await self._release(unconfirmed=unconfirmed)
+        except TillbookError as failure:
+            log.warning("%s could not be released, and will expire: %s", self.hold.id, failure)

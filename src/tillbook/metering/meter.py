@@ -33,7 +33,7 @@ class AsyncCall:
 
     hold: Hold
     charge: Charge | None = None
-    """Set once the call is billed, which for a stream is on exit."""
+    """The charge is set once the call is billed. A stream is billed on exit."""
     _wants_balance = _is_withheld = _is_ending = False
     _note_timer: asyncio.TimerHandle | None = None
 
@@ -88,12 +88,10 @@ class AsyncCall:
         """Say that nothing was served."""
         if self._was_served:
             raise InvalidRequest("This call was served, so it is billed. Refund its charge to make it free.")
-        self.hold = await self._backend.release(Release(account=self.hold.account, hold_id=self.hold.id), self.hold)
-        self._was_released = True
-        return self.hold
+        return await self._release()
 
     def _take(self, chunk: object) -> bool:
-        """Whether a heartbeat is due."""
+        """Read a chunk, and return whether a heartbeat is due."""
         if self.charge or self._was_released:
             state = "settled" if self.charge else "released"
             raise HoldClosed(f"Hold {self.hold.id} is {state}, so it takes no more chunks.", state=state)
@@ -105,7 +103,7 @@ class AsyncCall:
         return self._backend.now() >= self._next_beat
 
     def _note_beginning(self) -> None:
-        """Send the first heartbeat without waiting for it, so that a crash leaves no stream free. Any thread may."""
+        """Start the first heartbeat, so that a crash leaves no stream free. Any thread may call this."""
         if not self._has_noted_beginning and self.hold.model and self._stream.has_begun:
             self._has_noted_beginning, self._next_beat = True, self._backend.now() + self._beat_every
             self._note_soon(0)
@@ -116,11 +114,13 @@ class AsyncCall:
             self._loop.call_soon_threadsafe(self._set_note_timer, seconds, beat)
 
     def _set_note_timer(self, seconds: float, beat: Heartbeat) -> None:
-        self._drop_note()
+        if self._note_timer:
+            self._note_timer.cancel()
         if not self._is_ending:
             self._note_timer = self._loop.call_later(seconds, lambda: self._backend.start(self._note(beat)))
 
-    def _drop_note(self) -> None:
+    def _begin_ending(self) -> None:
+        self._is_ending = True
         if self._note_timer:
             self._note_timer.cancel()
 
@@ -159,14 +159,14 @@ class AsyncCall:
         return used_of(reading, model=None if reading.reported_cost is None else model)
 
     async def _close(self, error: BaseException | None) -> bool:
-        """Whether the caller forgot to say how the call went."""
+        """End the call if it is still open. Return whether the caller forgot to say how it went."""
         if self.charge or self._was_released:
             return False
         try:
             if self._was_served:
                 await self._bill_what_is_known()
             elif error or self._stream.has_failed:
-                await self.release()
+                await self._release()
             else:
                 await self._settle(Used(amount=self.hold.budgeted, estimated=True), abandoned=True)
                 return True
@@ -183,7 +183,7 @@ class AsyncCall:
         warnings.warn(message, RuntimeWarning, stacklevel=3)
 
     async def _bill_what_is_known(self) -> Charge:
-        """Bill the best account of the call that can be priced. If none can, tell a person."""
+        """Bill the most exact usage that can be priced. If none can, tell a person."""
         with suppress(UnknownModel, InvalidRequest):
             return await self._settle(self._unsettled or self._used_so_far())
         if self.hold.model:
@@ -198,13 +198,18 @@ class AsyncCall:
         return await self._settle(Used(amount=self.hold.budgeted if was_read else 0, estimated=True), abandoned=True)
 
     def _stored(self, used: Used) -> Stored | None:
-        """What the provider kept of the call, which is known only if Tillbook made the call itself."""
+        """Return what the provider kept of the call. That is known only if Tillbook made the call itself."""
         return None
 
     async def _settle(self, used: Used, abandoned: bool = False) -> Charge:
-        self._is_ending = True
-        self._drop_note()
+        self._begin_ending()
         settle = Settle(account=self.hold.account, hold_id=self.hold.id, used=used, abandoned=abandoned)
         settle.with_available, settle.stored = self._wants_balance, self._stored(used)
         self.charge = await self._backend.settle(settle, self.hold, is_withheld=self._is_withheld)
         return self.charge
+
+    async def _release(self, *, unconfirmed: bool = False) -> Hold:
+        release = Release(account=self.hold.account, hold_id=self.hold.id, unconfirmed=unconfirmed)
+        self.hold = await self._backend.release(release, self.hold)
+        self._was_released = True
+        return self.hold

@@ -15,7 +15,7 @@ class GrowingHold:
         self._next_try = 0
 
     def next_amount(self, generated: int, held: int) -> int | None:
-        """What to hold from now on, once no more than a quarter of a slice is left.
+        """Return what to hold from now on, once no more than a quarter of a slice is left.
 
         Growth that was not granted is asked for again soon, so that the stream stops close to where its credit ends.
         """

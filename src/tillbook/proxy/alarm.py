@@ -24,7 +24,7 @@ class Alarm:
         self._raised: dict[Trouble, str] = {}
 
     async def refusal(self, trouble: Trouble, status: int) -> ProviderRefusedUs:
-        """Alert the operator, at most once an hour for each trouble. Gives what the customer is told instead.
+        """Alert the operator, at most once an hour for each trouble. Return what the customer is told instead.
 
         The provider's own words go to nobody, since they may quote the key.
         """

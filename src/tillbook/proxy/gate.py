@@ -1,4 +1,4 @@
-"""What a customer's request may have: only what is understood, and only that customer's stored objects."""
+"""Checking that a request has only fields that are understood, and names only its own customer's stored objects."""
 
 import logging
 import re
@@ -26,7 +26,7 @@ from tillbook.proxy.queries import billed_answers, stored_objects
 MOST_STORED_IDS = 10_000
 
 _A_REAL_NAME = re.compile(r"[\w.:=-]{1,64}", re.ASCII)
-# Customers choose these names, so each process raises only so many items.
+# Customers choose these names, so each process raises only so many review items.
 _ITEMS_FOR_AN_ACCOUNT, _ITEMS_FOR_A_PROVIDER = 10, 200
 
 log = logging.getLogger("tillbook")
@@ -54,7 +54,7 @@ class Gate:
             call.stored_sizes = await self._own_objects(call, key.account)
 
     def offers(self, prices: PriceBook, key: Key, name: str, *, byok: bool = False) -> bool:
-        """Whether the key may call a model. A fine-tuned one is offered only if the operator has named it."""
+        """Return whether the key may call a model. A fine-tuned model is offered only if the operator has named it."""
         full_name = f"{self._provider}/{name}"
         try:
             model = prices.models.named(full_name).name
@@ -98,7 +98,7 @@ class Gate:
                     log.warning("A refused field could not be noted: %s", failure)
 
     async def _own_objects(self, call: ProviderCall, account: str) -> dict[str, int | None]:
-        """The size of each stored object. Another account's is refused as if there were none."""
+        """Return the size of each stored object. Another account's object is refused as if it did not exist."""
         named = {id: reference for id, reference in call.survey.stored.items() if id not in self._shared}
         if len(named) > MOST_STORED_IDS:
             raise InvalidRequest(f"A request may name at most {MOST_STORED_IDS:,} stored objects.")
@@ -107,19 +107,17 @@ class Gate:
         own = {one.id: one.tokens for one in noted if one.account == account}
         taken = {one.id for one in noted}
         if missing := [id for id in ids if id not in own and named[id].must_be_own]:
-            own |= await billed_answers(self._ledger.database, account, await self._priced_as(), missing)
+            priced_as = (await self._ledger.prices()).models.provider(self._provider)
+            own |= await billed_answers(self._ledger.database, account, priced_as, missing)
         for id, reference in named.items():
             if id not in own and (reference.must_be_own or id in taken):
                 message = f"This account has nothing stored under `{id:.80}`, which `{reference.field:.64}` names."
                 raise NotFound(message, field=f"{reference.field:.64}")
         return own
 
-    async def _priced_as(self) -> str:
-        return (await self._ledger.prices()).models.provider(self._provider)
-
 
 def first_refused(survey: Survey, allowed: set[str]) -> list[Unknown]:
-    """The first of the unknown things that the operator has not allowed."""
+    """Return the first few unknown fields, tools and items that the operator has not allowed."""
     refused = (one for one in survey.unknown if not (allowed and {one.name, snake_case(one.name)} & allowed))
     return list(islice(refused, _ITEMS_FOR_AN_ACCOUNT))
 

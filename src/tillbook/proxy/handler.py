@@ -1,4 +1,4 @@
-"""One proxied request, from the customer's key to the answer."""
+"""The path of a proxied request, from the customer's key to the answer."""
 
 import logging
 import re
@@ -52,7 +52,7 @@ log = logging.getLogger("tillbook")
 
 
 class _Offer(NamedTuple):
-    """One provider that customers can call."""
+    """A provider that customers can call."""
 
     upstream: Upstream
     gate: Gate
@@ -96,7 +96,7 @@ class Proxy:
             if isinstance(endpoint, Models):
                 return await call.models(found["model"])
             try:
-                return await (call.free(endpoint, found) if endpoint.is_free else call.metered(secret, endpoint, found))
+                return await call.forward(secret, endpoint, found)
             except (InsufficientCredit, BudgetExceeded, Throttled) as shortfall:
                 raise await for_the_customer(self.ledger, key.account, shortfall) from None
         except Exception as error:
@@ -119,7 +119,7 @@ class _Call:
             raise Forbidden(f"Your own key for {upstream.name} is not accepted here; drop x-tillbook-provider-key.")
 
     async def models(self, name: str | None) -> Response:
-        """The list of models that the key may call, or one of them."""
+        """Answer with the models that the key may call, or with one of them."""
         prices = await self._proxy.ledger.prices()
 
         def is_offered(name: str) -> bool:
@@ -131,11 +131,9 @@ class _Call:
         answer, body = await self._ask(None, {} if name else model_lists.WHOLE_LIST.get(self._dialect, {}))
         return await self._response(answer, body if name or not answer.ok else model_lists.offered(body, is_offered))
 
-    async def free(self, endpoint: Endpoint, found: re.Match[str]) -> Response:
-        call = await self._call(endpoint, found)
-        return await self._response(*await self._ask(self._outgoing(call), {}))
-
-    async def metered(self, secret: str, endpoint: Endpoint, found: re.Match[str]) -> Response:
+    async def forward(self, secret: str, endpoint: Endpoint, found: re.Match[str]) -> Response:
+        if endpoint.is_free:
+            return await self._response(*await self._ask(self._outgoing(await self._call(endpoint, found)), {}))
         exchange = await self._exchange(secret, endpoint, found)
         await exchange.open(self._proxy.settings.wait_seconds)
         answer = None
@@ -158,7 +156,12 @@ class _Call:
                 raise _provider_failure(error) from None
             raise
         answer.release()
-        headers = await self._bill(exchange, body, is_served)
+        try:
+            await exchange.answered(body, has_failed=not is_served)
+        except TillbookError as error:
+            log.error("%s could not be billed: %s", exchange.hold.id, error)
+            raise refusals.NotBilled("Billing failed, so the answer is withheld.") from None
+        headers = self._headers(exchange) if exchange.charge else {}
         if vectors and len(body) > _LONGEST_ERROR and self._upstream.scrubbed(body) == body:
             return vectors.response(answer.status, self._upstream.headers_of(answer) | headers)
         return await self._response(answer, vectors.whole() if vectors else body, headers)
@@ -181,7 +184,7 @@ class _Call:
         return Exchange(ledger, call, terms, settings.heartbeat_seconds)
 
     async def _call(self, endpoint: Endpoint, found: re.Match[str]) -> ProviderCall:
-        """The request, measured and checked. With a customer's own provider key, it can use nothing of ours."""
+        """Measure and check the request. A call on a customer's own provider key can use nothing of the operator's."""
         request, gate, key, provider = self._request, self._offer.gate, self._key, self._upstream.name
         self._body = body = await self._proxy.intake.read(request, key.account or "", LARGE_BODY)
         betas = {name: ",".join(request.headers.getlist(name)) for name in BETA_HEADERS if name in request.headers}
@@ -197,7 +200,7 @@ class _Call:
         return call
 
     def _outgoing(self, call: ProviderCall) -> bytes | packing.Outgoing:
-        """The body leaves the call, since an answer may take minutes and a prompt is large."""
+        """Take the body out of the call, so that a large prompt is not kept for the minutes that an answer takes."""
         fields, call.body = call.body, {}
         if not self._body.is_light:
             return packing.Outgoing(fields, when_sent=self._body.release)
@@ -206,14 +209,6 @@ class _Call:
             return msgspec.json.encode(fields)
         except RecursionError:
             raise InvalidRequest("The body is nested too deeply.") from None
-
-    async def _bill(self, exchange: Exchange[bytes], body: bytes, is_served: bool) -> dict[str, str]:
-        try:
-            await (exchange.answered(body) if is_served else exchange.answered_with_error(body))
-        except TillbookError as error:
-            log.error("%s could not be billed: %s", exchange.hold.id, error)
-            raise refusals.NotBilled("Billing failed, so the answer is withheld.") from None
-        return self._headers(exchange) if exchange.charge else {}
 
     def _headers(self, exchange: Exchange[bytes]) -> dict[str, str]:
         request_id = (exchange.hold.request_id or "").encode().decode("latin-1")
@@ -250,7 +245,7 @@ class _Call:
 
 
 def _refused(request: Request, refusal: TillbookError, dialect: Dialect) -> Response:
-    """If the handler kept the refusal in a variable, its traceback would form a cycle that holds the prompt."""
+    """Answer with a refusal. In a variable of the handler, its traceback would form a cycle that keeps the prompt."""
     request.scope["error"] = refusal.code
     return refusals.response(refusal, dialect)
 

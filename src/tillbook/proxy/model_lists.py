@@ -9,11 +9,11 @@ from tillbook.providers.endpoints.endpoint import Dialect
 from tillbook.proxy.refusals import ProviderUnreachable
 
 WHOLE_LIST: dict[Dialect, dict[str, str]] = {"anthropic": {"limit": "1000"}, "gemini": {"pageSize": "1000"}}
-"""These ask for all models on one page, since a cursor could give away the name of a hidden one."""
+"""The queries that ask for all models on one page, since a cursor could give away the name of a hidden one."""
 
 
 def offered(body: bytes, is_offered: Callable[[str], bool]) -> bytes:
-    """Only the lists are kept, since anything else might name a model too."""
+    """Keep the offered models, and drop every other field, since it might name a hidden model."""
 
     def kept(models: list[Any]) -> list[Any]:
         return [model for model in models if isinstance(model, dict) and is_offered(_name(model))]

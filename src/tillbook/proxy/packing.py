@@ -1,7 +1,7 @@
 """Measuring a large request in a decoder process, and sending it on without decoding it in the worker.
 
-The process sends back an outline of the body. The outline has the fields that bounding a call may change as they are,
-and all the others as JSON that the worker only copies.
+The process sends back an outline of the body. The fields that bounding a call may change are decoded there.
+All other fields are JSON text, which the worker only copies.
 """
 
 import asyncio
@@ -28,13 +28,13 @@ _LONGEST_ESCAPE = len(r"\ud83d\ude00")
 
 
 class Order(NamedTuple):
-    """All that a decoder process needs to measure a request."""
+    """An order has all that a decoder process needs to measure a request."""
 
     provider: str
     path: str
     betas: Mapping[str, str]
     allowed: set[str] | None
-    """The unknown fields that the operator allows. It is `None` for a customer's own key, where all pass."""
+    """The unknown fields that the operator allows. The value is `None` for a customer's own key, where all pass."""
 
 
 class _Head(msgspec.Struct):
@@ -53,7 +53,7 @@ def model_of(content: bytearray, path: str) -> str | None:
 
 
 def measure(content: bytearray, order: Order) -> ProviderCall:
-    """The call has its body in outline, and only as much of its survey as the worker reads."""
+    """Return the call with its body in outline, and with only as much of its survey as the worker reads."""
     endpoint, found = find_endpoint("POST", order.path)  # type: ignore[misc]
     fields = parse_object(content)
     content.clear()

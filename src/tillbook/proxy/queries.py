@@ -1,4 +1,4 @@
-"""Whose a provider's stored objects are."""
+"""Finding the account that owns an object stored at a provider."""
 
 from collections.abc import Iterator, Sequence
 
@@ -13,21 +13,21 @@ _AT_ONCE = 256
 
 @for_calls
 async def stored_objects(database: Database, provider: str, ids: Sequence[str]) -> list[StoredObject]:
-    """Those that were noted under these ids, for any account."""
+    """Return the objects that were noted under these ids, for any account."""
     found: list[StoredObject] = []
-    for places, some in _in_groups(ids, first=2):
+    for places, some in _in_groups(ids):
         found += await database.select(STORED_OBJECTS, f"where provider = $1 and id in ({places})", provider, *some)
     return found
 
 
 @for_calls
 async def billed_answers(database: Database, account: str, provider: str, ids: Sequence[str]) -> dict[str, int | None]:
-    """The answers that the account was billed for, each with its size in tokens if that is known.
+    """Return the answers that the account was billed for, each with its size in tokens if that is known.
 
     These include answers that the operator's own code recorded, and those from before stored objects were noted.
     """
     sizes: dict[str, int | None] = {}
-    for places, some in _in_groups(ids, first=2):
+    for places, some in _in_groups(ids):
         clause = f"where provider_request_id in ({places}) and account || '' = $1 and not byok"
         for charge in await database.select(CHARGES, clause, account, *some):
             if charge.provider_request_id and (charge.model or "").lower().startswith(f"{provider}/"):
@@ -36,9 +36,9 @@ async def billed_answers(database: Database, account: str, provider: str, ids: S
     return sizes
 
 
-def _in_groups(ids: Sequence[str], first: int) -> Iterator[tuple[str, list[str]]]:
-    """Each group is padded to a power of two, so that the database has few statements to prepare."""
+def _in_groups(ids: Sequence[str]) -> Iterator[tuple[str, list[str]]]:
+    """Pad each group of ids to a power of two, so that the database has few statements to prepare."""
     for start in range(0, len(ids), _AT_ONCE):
         some = list(ids[start : start + _AT_ONCE])
         some += some[:1] * ((1 << (len(some) - 1).bit_length()) - len(some))
-        yield numbered(some, first), some
+        yield numbered(some, 2), some

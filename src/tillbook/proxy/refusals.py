@@ -61,7 +61,7 @@ def response(refusal: TillbookError, dialect: Dialect) -> Response:
 
 
 def event(refusal: TillbookError, dialect: Dialect) -> bytes:
-    """The last event of a stream that cannot go on."""
+    """Return the last event of a stream that cannot go on."""
     body = _body(refusal, dialect)
     if dialect == "openai":  # Responses name the fields at the top, and the SDK raises on `error`.
         body |= {"type": "error", **{name: body["error"][name] for name in ("code", "message", "param")}}
@@ -83,7 +83,7 @@ def _body(refusal: TillbookError, dialect: Dialect) -> dict[str, Any]:
 
 
 def _for_customers(refusal: TillbookError) -> dict[str, object]:
-    """What concerns only the operator is left out."""
+    """Leave out what concerns only the operator."""
     match refusal:
         case Unavailable() if not isinstance(refusal, Busy):
             message = "Billing is unavailable, so nothing was sent to the provider. Retry shortly."

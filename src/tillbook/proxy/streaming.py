@@ -54,7 +54,7 @@ class RelayedStream(Response):
             await self._exchange.abandoned()
 
     async def _relay(self) -> bytes:
-        """Answers with the stream's last bytes, once it is billed."""
+        """Copy the stream and bill it. Return its last bytes, which were held back."""
         exchange = self._exchange
         failure: TillbookError | None = None
         try:
@@ -91,7 +91,7 @@ class RelayedStream(Response):
             await self._write(b"".join(leaving))
 
     async def _write(self, text: bytes) -> None:
-        """This waits for a slow reader, so the provider does too. One who reads nothing at all has gone."""
+        """Wait for a slow client, which makes the provider wait too. A client that reads nothing counts as gone."""
         if text and not self._client_is_gone:
             body = {"type": "http.response.body", "body": self._upstream.scrubbed(text), "more_body": True}
             with suppress(TimeoutError):
@@ -107,5 +107,5 @@ class RelayedStream(Response):
 
     def _leave(self) -> None:
         self._client_is_gone = True
-        if self._stops_with_client and not self._exchange.held_back:  # Or else only the usage is yet to come.
+        if self._stops_with_client and not self._exchange.held_back:  # Otherwise only the usage is yet to come.
             self._answer.close()

@@ -20,12 +20,12 @@ NOT_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
 BROKEN = (aiohttp.ClientError, TimeoutError, TooLarge)
 
 VERSION_SEGMENTS = re.compile(r"(?:/(?:v\d\w*|api|beta|openai|anthropic))*")
-"""All that may come before an endpoint's path."""
+"""The only segments that may come before an endpoint's path."""
 
 _DIALECTS: dict[str, Dialect] = {"anthropic": "anthropic", "google": "gemini"}
 _KEY_HEADERS = {"openai": "authorization", "anthropic": "x-api-key", "gemini": "x-goog-api-key"}
 
-# Only these pass: others could pick the operator's project, or mask the usage out of an answer.
+# Only these headers pass. Others could pick the operator's project, or mask the usage out of an answer.
 _REQUEST_HEADERS = ("accept", "anthropic-beta", "anthropic-version", "openai-beta", "http-referer", "x-title")
 _QUERY = ("alt", "beta")
 _ANSWER_HEADERS = {
@@ -104,6 +104,6 @@ async def pieces_of(answer: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
 
 
 def _joined(base: str, path: str) -> str:
-    """Both may have the version, as `http://host/v1` and `/v1/models` do."""
+    """Join two paths that may both have the version, as `http://host/v1` and `/v1/models` do."""
     overlap = next((base[i:] for i, c in enumerate(base) if c == "/" and path.startswith(f"{base[i:]}/")), "")
     return base + path.removeprefix(overlap)

@@ -1,4 +1,4 @@
-"""An answer with embeddings. For a fraction of a cent it can be 130 MB of numbers, which take seconds to decode."""
+"""An answer with embeddings. A fraction of a cent can buy 130 MB of numbers, which take seconds to decode."""
 
 import asyncio
 import re
@@ -19,7 +19,7 @@ class Vectors:
         self._pieces: deque[bytes] = deque()
 
     async def read(self, answer: aiohttp.ClientResponse) -> bytes:
-        """Answer with an outline, which leaves out most of each vector. It is still JSON, and has the usage."""
+        """Return an outline that leaves out most of each vector. The outline is still JSON, and has the usage."""
         outline = []
         async for piece in pieces_of(answer):
             self._pieces.append(piece)

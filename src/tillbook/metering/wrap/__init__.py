@@ -9,7 +9,7 @@ from tillbook.core.calls.operations.admission import Reserve
 from tillbook.engine.validation import validated
 from tillbook.errors import InvalidRequest
 from tillbook.metering.wrap import genai, httpx_clients
-from tillbook.metering.wrap.metering import Metering
+from tillbook.metering.wrap.calls import Metering
 
 Client = TypeVar("Client")
 

@@ -1,20 +1,23 @@
 """The clients of `openai` and `anthropic`, metered where they hand a request to their HTTP client.
 
-So every method is covered, with its helpers and raw responses, and each retry is a call of its own.
+That place covers every method, with its helpers and raw responses. Each retry is a call of its own.
 """
 
 import json
 import sys
-from collections.abc import AsyncGenerator, Generator, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
 from tillbook.errors import InvalidRequest, TillbookError
 from tillbook.metering.exchange import Exchange, labels_in
-from tillbook.metering.wrap.metering import ALREADY_WRAPPED, Metering, failed
-from tillbook.metering.wrap.relay import AsyncRelay, Relay
-from tillbook.providers.events import Event, EventSplitter
+from tillbook.metering.wrap.blocking import as_async, result_of, run_blocking
+from tillbook.metering.wrap.calls import ALREADY_WRAPPED, Metering
+from tillbook.metering.wrap.relay import AsyncRelay, Relay, Source
+from tillbook.providers.events import EventSplitter
+
+_OF_THE_RAW_BODY = (b"content-encoding", b"content-length")
 
 
 def wrap(client: Any, sdk: str, metering: Metering) -> Any:
@@ -25,10 +28,10 @@ def wrap(client: Any, sdk: str, metering: Metering) -> Any:
         name for kind in type(inner).__mro__ if (name := kind.__module__.partition(".")[0]).startswith("httpx")
     )
     http = sys.modules[library]
-    is_async = isinstance(inner, http.AsyncClient)
     sender = _Sender(client, http, sdk, metering)
+    is_async = sender.is_async
     shell = (http.AsyncClient if is_async else http.Client)(transport=http.MockTransport(None), timeout=inner.timeout)
-    shell.build_request, shell.send = inner.build_request, sender.send_async if is_async else sender.send
+    shell.build_request, shell.send = inner.build_request, sender.send if is_async else sender.send_blocking
     return client.copy(http_client=shell)
 
 
@@ -39,90 +42,63 @@ class _Sender:
         self._http = http
         self._sdk = sdk
         self._metering = metering
+        self.is_async = isinstance(self._inner, http.AsyncClient)
 
-    def send(self, request: Any, *, stream: bool = False, **options: Any) -> Any:
-        run = self._metering.run
+    def send_blocking(self, request: Any, **options: Any) -> Any:
+        return run_blocking(self.send(request, **options))
+
+    async def send(self, request: Any, **options: Any) -> Any:
         with self._refusals_let_through():
-            if (exchange := self._exchange(request)) is None:
-                return self._inner.send(request, stream=stream, **options)
-            self._metering.open(exchange)
-            try:
-                response = self._inner.send(self._bounded(request, exchange), stream=exchange.call.is_stream, **options)
-                if response.is_success and _is_stream(response):
-                    exchange.stream_began()
-                    relay = _kind_of(Relay, self._http.SyncByteStream)(self._events(response), exchange)
-                    return self._relayed(response, relay, exchange)
-                response.read()
-            except BaseException as error:
-                run(failed(exchange, error))
-                raise
-            run((exchange.answered if response.is_success else exchange.answered_with_error)(response.content))
-            return _with_charge(response, exchange)
+            labels, path = labels_in(request.headers.get), request.url.path
+            exchange = self._metering.exchange(request.method, path, lambda: json.loads(request.content), labels)
+            if exchange is None:
+                return await result_of(self._inner.send(request, **options))
+            response = await self._metering.send(exchange, lambda: self._ask(request, exchange, options), self.is_async)
+            if response.is_closed:
+                ending = exchange.answered(response.content, has_failed=not response.is_success)
+                await self._metering.wait(ending, self.is_async)
+            response.headers.update(exchange.headers())
+            return response
 
-    async def send_async(self, request: Any, *, stream: bool = False, **options: Any) -> Any:
-        wait = self._metering.wait
-        with self._refusals_let_through():
-            if (exchange := self._exchange(request)) is None:
-                return await self._inner.send(request, stream=stream, **options)
-            await self._metering.open_async(exchange)
-            try:
-                bounded = self._bounded(request, exchange)
-                response = await self._inner.send(bounded, stream=exchange.call.is_stream, **options)
-                if response.is_success and _is_stream(response):
-                    exchange.stream_began()
-                    relay = _kind_of(AsyncRelay, self._http.AsyncByteStream)(self._async_events(response), exchange)
-                    return self._relayed(response, relay, exchange)
-                await response.aread()
-            except BaseException as error:
-                await wait(failed(exchange, error))
-                raise
-            await wait((exchange.answered if response.is_success else exchange.answered_with_error)(response.content))
-            return _with_charge(response, exchange)
-
-    def _exchange(self, request: Any) -> Exchange[bytes] | None:
-        labels = labels_in(request.headers.get)
-        return self._metering.exchange(request.method, request.url.path, lambda: json.loads(request.content), labels)
-
-    def _bounded(self, request: Any, exchange: Exchange[bytes]) -> Any:
+    async def _ask(self, request: Any, exchange: Exchange[bytes], options: dict[str, Any]) -> Any:
+        """Send the request as its hold has bounded it. Relay a stream, and read and close any other response."""
         headers = [
             (n, v) for n, v in request.headers.raw if not n.lower().startswith((b"content-length", b"x-tillbook-"))
         ]
         body = json.dumps(exchange.call.body, separators=(",", ":")).encode()
-        return self._http.Request(
+        bounded = self._http.Request(
             request.method, request.url, headers=headers, content=body, extensions=request.extensions
         )
+        response = await result_of(self._inner.send(bounded, **options | {"stream": exchange.call.is_stream}))
+        is_json = response.headers.get("content-type", "").startswith("application/json")
+        if response.is_success and not (response.is_closed or is_json):
+            return self._relayed(response, exchange)
+        await result_of(response.aread() if self.is_async else response.read())
+        return response
 
-    def _events(self, response: Any) -> Generator[Event, None, None]:
-        """As a method, this keeps the client and its connections alive while the stream is read."""
+    async def _events(self, response: Any) -> Source[bytes]:
+        """Split a response into events. As a method, this keeps the client's connections open while it is read."""
         splitter = EventSplitter()
         try:
-            for piece in response.iter_bytes():
-                yield from splitter.feed(piece)
-            yield from splitter.finish()
-        finally:
-            response.close()
-
-    async def _async_events(self, response: Any) -> AsyncGenerator[Event, None]:
-        splitter = EventSplitter()
-        try:
-            async for piece in response.aiter_bytes():
+            async for piece in response.aiter_bytes() if self.is_async else as_async(response.iter_bytes()):
                 for event in splitter.feed(piece):
                     yield event
             for event in splitter.finish():
                 yield event
         finally:
-            await response.aclose()
+            await result_of(response.aclose() if self.is_async else response.close())
 
-    def _relayed(self, response: Any, stream: object, exchange: Exchange[bytes]) -> Any:
-        headers = [(n, v) for n, v in response.headers.raw if n.lower() not in (b"content-encoding", b"content-length")]
-        relayed = self._http.Response(
+    def _relayed(self, response: Any, exchange: Exchange[bytes]) -> Any:
+        exchange.stream_began()
+        http = self._http
+        relay = _kind_of(AsyncRelay, http.AsyncByteStream) if self.is_async else _kind_of(Relay, http.SyncByteStream)
+        return http.Response(
             response.status_code,
-            headers=headers,
-            stream=stream,
+            headers=[(n, v) for n, v in response.headers.raw if n.lower() not in _OF_THE_RAW_BODY],
+            stream=relay(self._events(response), exchange),
             request=response.request,
             extensions=response.extensions,
         )
-        return _with_charge(relayed, exchange)
 
     @contextmanager
     def _refusals_let_through(self) -> Iterator[None]:
@@ -139,14 +115,5 @@ class _Sender:
 
 @cache
 def _kind_of(ours: type, theirs: type) -> Any:
-    """Our class, as one that a library which may not be installed takes for its own."""
+    """Make a subclass of both classes. It is made on first use, since their library may not be installed."""
     return type(ours.__name__, (ours, theirs), {})
-
-
-def _is_stream(response: Any) -> bool:
-    return not response.is_closed and not response.headers.get("content-type", "").startswith("application/json")
-
-
-def _with_charge(response: Any, exchange: Exchange[bytes]) -> Any:
-    response.headers.update(exchange.headers())
-    return response

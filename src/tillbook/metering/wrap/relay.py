@@ -10,21 +10,22 @@ import logging
 import os
 import queue
 import threading
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Generator, Iterator
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Iterator
 from concurrent import futures
-from contextlib import aclosing, closing, suppress
+from contextlib import aclosing, suppress
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from tillbook.db.threads import Handoff
-from tillbook.metering.exchange import Exchange
+from tillbook.metering.exchange import Ending, Exchange
+from tillbook.metering.wrap.blocking import run_blocking
 
 Chunk = TypeVar("Chunk")
-Ending = Coroutine[Any, Any, None]
-Parsed = tuple[Chunk, dict[str, Any] | None]
-"""A chunk as its SDK wants it, and the JSON in it."""
+Source = AsyncGenerator[tuple[Chunk, dict[str, Any] | None], None]
+"""A source gives each chunk as its SDK wants it, with the JSON that is in it."""
 
 PATIENCE_SECONDS = 30
-"""How long closing a ledger waits for a stream's usage."""
+"""The longest that closing a ledger waits for a stream's usage."""
 
 _SECONDS_AT_EXIT = 5
 
@@ -37,36 +38,54 @@ class _End(NamedTuple):
     error: BaseException | None = None
 
 
-class _Relay(Generic[Chunk]):
-    _put: Callable[[Chunk | _End], None]
+class _Relay(ABC, Generic[Chunk]):
+    _queue: queue.SimpleQueue[Chunk | _End] | asyncio.Queue[Chunk | _End]
 
-    def __init__(self, exchange: Exchange[Chunk], broken: Callable[[Exception], Ending] | None) -> None:
-        """`broken` gives the ending for an exception from the source, if that is not just a stream that was cut."""
+    def __init__(
+        self, source: Source[Chunk], exchange: Exchange[Chunk], broken: Callable[[Exception], Ending] | None = None
+    ) -> None:
+        """`broken` chooses the ending if the source raises. By default, the stream counts as cut."""
         self._exchange = exchange
         self._broken = broken or (lambda error: exchange.stream_ended())
         self._is_left = False
         self._billed: futures.Future[None] = Handoff()
         _unbilled.add(self)
         exchange.before_closing.add(self._finish_or_estimate)
+        self._start(self._read(source))
 
     def close(self) -> None:
-        """The caller wants no more chunks. This never waits, since the collector may be calling on any thread."""
+        """Stop passing chunks on. This never waits, since the garbage collector may call it on any thread."""
         self._is_left = True
-        self._put(_End())
+        self._queue.put_nowait(_End())
 
-    def _take(self, chunk: Chunk, data: dict[str, Any] | None) -> bool:
-        """Pass a chunk on, and return whether there is a reason to read another."""
-        for leaving in self._exchange.pass_on(chunk, data):
-            if not self._is_left:
-                self._put(leaving)
-        return not (self._exchange.is_over or (self._is_left and self._exchange.has_ended))
+    @abstractmethod
+    def _start(self, reading: Coroutine[Any, Any, None]) -> None: ...
 
-    def _end_after(self, error: Exception | None) -> futures.Future[None]:
+    @abstractmethod
+    async def _failure_of(self, billing: futures.Future[None]) -> BaseException | None: ...
+
+    async def _read(self, source: Source[Chunk]) -> None:
+        exchange, error = self._exchange, None
+        try:
+            async with aclosing(source):
+                async for parsed in source:
+                    for leaving in exchange.pass_on(*parsed):
+                        if not self._is_left:
+                            self._queue.put_nowait(leaving)
+                    if exchange.is_over or (self._is_left and exchange.has_ended):
+                        break
+        except Exception as broken:
+            error = broken
+        failure = await self._failure_of(self._end(self._ending_after(error))) or error
+        for leaving in () if failure else exchange.held_back:
+            self._queue.put_nowait(leaving)
+        self._queue.put_nowait(_End(failure))
+
+    def _ending_after(self, error: Exception | None) -> Ending:
         if error is None:
-            return self._end(self._exchange.stream_ended())
+            return self._exchange.stream_ended()
         # A caller who has left may have closed the client too, and the provider bills the prompt all the same.
-        was_closed = self._is_left and not self._exchange.has_begun
-        return self._end(self._exchange.abandoned() if was_closed else self._broken(error))
+        return self._exchange.abandoned() if self._is_left and not self._exchange.has_begun else self._broken(error)
 
     def _end(self, ending: Ending) -> futures.Future[None]:
         billing = self._exchange.end_soon(ending)
@@ -81,11 +100,6 @@ class _Relay(Generic[Chunk]):
         with suppress(futures.InvalidStateError):
             self._billed.set_result(None)
 
-    def _deliver_end(self, error: BaseException | None) -> None:
-        for leaving in () if error else self._exchange.held_back:
-            self._put(leaving)
-        self._put(_End(error))
-
     async def _finish_or_estimate(self) -> None:
         billed = asyncio.wrap_future(self._billed)
         await asyncio.wait([billed], timeout=PATIENCE_SECONDS)
@@ -95,18 +109,7 @@ class _Relay(Generic[Chunk]):
 
 
 class Relay(_Relay[Chunk]):
-    def __init__(
-        self,
-        source: Generator[Parsed[Chunk], None, None],
-        exchange: Exchange[Chunk],
-        broken: Callable[[Exception], Ending] | None = None,
-    ) -> None:
-        # The class is looked up now, so that under gevent the queue matches the reader, which is then a greenlet.
-        self._queue: queue.SimpleQueue[Chunk | _End] = queue.SimpleQueue()
-        self._put = self._queue.put
-        super().__init__(exchange, broken)
-        run = contextvars.copy_context().run
-        threading.Thread(target=run, args=(self._read, source), name="tillbook-stream", daemon=True).start()
+    _queue: queue.SimpleQueue[Chunk | _End]
 
     def __iter__(self) -> Iterator[Chunk]:
         while not isinstance(item := self._queue.get(), _End):
@@ -114,30 +117,18 @@ class Relay(_Relay[Chunk]):
         if item.error:
             raise item.error
 
-    def _read(self, source: Generator[Parsed[Chunk], None, None]) -> None:
-        error = None
-        try:
-            with closing(source):
-                for parsed in source:
-                    if not self._take(*parsed):
-                        break
-        except Exception as broken:
-            error = broken
-        self._deliver_end(self._end_after(error).exception() or error)
+    def _start(self, reading: Coroutine[Any, Any, None]) -> None:
+        # The class is looked up now, so that under gevent the queue matches the reader, which is then a greenlet.
+        self._queue = queue.SimpleQueue()
+        run = contextvars.copy_context().run
+        threading.Thread(target=run, args=(run_blocking, reading), name="tillbook-stream", daemon=True).start()
+
+    async def _failure_of(self, billing: futures.Future[None]) -> BaseException | None:
+        return billing.exception()
 
 
 class AsyncRelay(_Relay[Chunk]):
-    def __init__(
-        self,
-        source: AsyncGenerator[Parsed[Chunk], None],
-        exchange: Exchange[Chunk],
-        broken: Callable[[Exception], Ending] | None = None,
-    ) -> None:
-        self._queue: asyncio.Queue[Chunk | _End] = asyncio.Queue()
-        self._put = self._queue.put_nowait
-        super().__init__(exchange, broken)
-        self._reading = asyncio.create_task(self._read(source))
-        self._reading.add_done_callback(self._estimate_if_cancelled)
+    _queue: asyncio.Queue[Chunk | _End]
 
     async def __aiter__(self) -> AsyncIterator[Chunk]:
         while not isinstance(item := await self._queue.get(), _End):
@@ -148,23 +139,20 @@ class AsyncRelay(_Relay[Chunk]):
     async def aclose(self) -> None:
         self.close()
 
-    async def _read(self, source: AsyncGenerator[Parsed[Chunk], None]) -> None:
-        error = None
-        try:
-            async with aclosing(source):
-                async for parsed in source:
-                    if not self._take(*parsed):
-                        break
-        except Exception as broken:
-            error = broken
-        await asyncio.wait([billing := asyncio.wrap_future(self._end_after(error))])
-        self._deliver_end(billing.exception() or error)
+    def _start(self, reading: Coroutine[Any, Any, None]) -> None:
+        self._queue = asyncio.Queue()
+        self._reading = asyncio.create_task(reading)
+        self._reading.add_done_callback(self._estimate_if_cancelled)
+
+    async def _failure_of(self, billing: futures.Future[None]) -> BaseException | None:
+        await asyncio.wait([waiting := asyncio.wrap_future(billing)])
+        return waiting.exception()
 
     def _estimate_if_cancelled(self, reading: asyncio.Task[None]) -> None:
-        """The caller's event loop is shutting down, and the connection goes with it."""
+        """Bill an estimate if the caller's event loop shuts down, since the connection goes with it."""
         if reading.cancelled():
             self._end(self._exchange.abandoned())
-            self._put(_End(asyncio.CancelledError()))
+            self._queue.put_nowait(_End(asyncio.CancelledError()))
 
 
 @atexit.register

@@ -1,19 +1,17 @@
 """What the wrappers of all SDKs share: making an exchange, and reaching the ledger's event loop."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Iterator, Mapping
-from contextlib import contextmanager
-from typing import Any, TypeVar
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from tillbook.backends.backend import Backend
 from tillbook.backends.loop_thread import LoopThread
 from tillbook.errors import InvalidRequest
-from tillbook.metering.exchange import Exchange
+from tillbook.metering.exchange import Ending, Exchange
+from tillbook.metering.wrap.blocking import result_of
 from tillbook.providers.endpoints.call import ProviderCall
 from tillbook.providers.endpoints.habits import region_at
 from tillbook.providers.endpoints.paths import find_endpoint, not_metered
-
-T = TypeVar("T")
 
 ALREADY_WRAPPED = "This client is already metered, and would bill each call twice. Wrap the original."
 
@@ -33,7 +31,7 @@ class Metering:
     def exchange(
         self, method: str, path: str, body: Callable[[], dict[str, Any]], labels: Mapping[str, Any]
     ) -> Exchange[Any] | None:
-        """`None` for a request that generates nothing."""
+        """Return the exchange for a request, or `None` if the request generates nothing."""
         endpoint, found = find_endpoint(method, path) or (None, None)
         if method in ("GET", "DELETE") or (endpoint and endpoint.is_free):
             return None
@@ -43,36 +41,36 @@ class Metering:
         call.region = self._region
         return Exchange(self._backend, call, {**self._terms, **labels})
 
-    def run(self, work: Coroutine[Any, Any, T]) -> T:
-        if self._loop is None:
-            work.close()
-            raise InvalidRequest("An AsyncLedger meters only async calls. A Ledger meters both kinds.")
-        return self._loop.run(work)
-
-    async def wait(self, work: Coroutine[Any, Any, T]) -> T:
-        """A cancelled caller must not take back an ending that the ledger's thread has yet to start."""
-        return await (asyncio.shield(asyncio.wrap_future(self._loop.start(work))) if self._loop else work)
-
-    def open(self, exchange: Exchange[Any]) -> None:
-        with self._released_if_interrupted(exchange):
-            self.run(exchange.open())
-
-    async def open_async(self, exchange: Exchange[Any]) -> None:
-        with self._released_if_interrupted(exchange):
-            await self.wait(exchange.open())
-
-    @contextmanager
-    def _released_if_interrupted(self, exchange: Exchange[Any]) -> Iterator[None]:
+    async def send(self, exchange: Exchange[Any], request: Callable[[], Any], is_async: bool) -> Any:
+        """Place the hold and make the request. If that fails, end the exchange."""
         try:
-            yield
+            await self.wait(exchange.open(), is_async)
         except (asyncio.CancelledError, KeyboardInterrupt):
             if self._loop:
                 self._loop.start(exchange.refused())
             raise
+        try:
+            return await result_of(request())
+        except BaseException as error:
+            await self.wait(failed(exchange, error), is_async)
+            raise
+
+    async def wait(self, step: Ending, is_async: bool) -> None:
+        """Run a step of an exchange on the ledger's event loop."""
+        if self._loop and is_async:
+            # A cancelled caller must not take back an ending that the ledger's thread has yet to start.
+            await asyncio.shield(asyncio.wrap_future(self._loop.start(step)))
+        elif self._loop:
+            self._loop.run(step)
+        elif is_async:
+            await step
+        else:
+            step.close()
+            raise InvalidRequest("An AsyncLedger meters only async calls. A Ledger meters both kinds.")
 
 
-def failed(exchange: Exchange[Any], error: BaseException) -> Coroutine[Any, Any, None]:
-    """The ending that fits an exception in place of an answer. SDKs differ in their HTTP library, not in its names."""
+def failed(exchange: Exchange[Any], error: BaseException) -> Ending:
+    """Choose the ending for an exception. Each SDK has its own HTTP library, so errors are known by name."""
     if not isinstance(error, Exception):
         return exchange.abandoned()
     kinds = {kind.__name__ for kind in type(error).__mro__}
