@@ -27,7 +27,7 @@ class Estimator:
         )
         self._prices = PriceBook(lease.hold.price_book, lease.hold.placed_at, "", settings, {})
         self._shapes: dict[object, tuple[Estimate, int]] = {}
-        """Each shape of request has its estimate for no prompt, and what a million tokens add to that."""
+        """The estimate for no prompt, and what a million tokens add to it, for each shape of request."""
         self._linear_up_to = -1
         """The longest prompt to which the model's base rates apply at any time of day."""
         if card and not any(schedule.daily for schedule in (*card.standard, *card.variants)):

@@ -67,7 +67,7 @@ class _Call:
 
 
 class Leases(ForkAware):
-    """A back end sends every operation through this. If leases are off, each operation passes on unchanged."""
+    """A wrapper around a back end's way of sending operations. If leases are off, each operation passes on unchanged."""
 
     def __init__(self, gateway: Gateway, send: Callable[[Operation[Any]], Awaitable[Any]], *, is_on: bool) -> None:
         self._gateway, self._send, self._is_on = gateway, send, is_on
@@ -284,7 +284,7 @@ class Leases(ForkAware):
 
 
 def _can_be_leased(reserve: Reserve) -> bool:
-    """Only the ledger can check an idempotency key, a run's budget or a throttle.
+    """An idempotency key, a run's budget and a throttle can be checked only by the ledger.
 
     A reserve with an actor came through the API. It needs a stored hold, because its settle may reach another server.
     """

@@ -1,4 +1,4 @@
-"""One lease as its gateway sees it: how much of it is free, and which calls have the rest."""
+"""A lease as its gateway sees it: how much of it is free, and which calls have the rest."""
 
 import asyncio
 import time

@@ -197,10 +197,8 @@ class HoldFromLease(CommandById[Hold | None], kw_only=True, tag="hold_from_lease
         hold = known or Hold(
             id=self.hold_id, account=lease.account, ttl=self.ttl, expires_at=expires_at, **asdict(terms)
         )
-        hold, counters = (
-            replace(hold, state=HoldState.OPEN, closed_at=None, expires_at=expires_at),
-            hold_counters(account, hold),
-        )
+        counters = hold_counters(account, hold)
+        hold = replace(hold, state=HoldState.OPEN, closed_at=None, expires_at=expires_at)
         if lease.state is not HoldState.OPEN:
             admit(account, counters, hold.amount, byok=False)
         # The hold is placed before the lease shrinks, so that expired credit goes on waiting for the call.
@@ -261,6 +259,7 @@ def _with_terms(account: LoadedAccount, hold: Hold, command: OpenLease) -> Lease
 
 def _shrink(account: LoadedAccount, id: str, amount: int) -> None:
     """Take an amount off a lease. A closed lease shrinks too, since its amount bounds what late calls may claim."""
+    assert amount >= 0, "A lease never grows."
     lease = account[HOLDS].get(id)
     if lease and lease.is_lease and (part := min(amount, lease.amount)):
         if lease.state is HoldState.OPEN:

@@ -247,7 +247,7 @@ class Exchange(AsyncCall, Generic[Chunk]):
         return Stored(self.call.provider, ids) if ids else None
 
     async def _end(self, *, is_billed: bool, unconfirmed: bool = False) -> None:
-        """Only the first ending counts, and a cancelled caller does not stop it."""
+        """Bill or free the call. Only the first ending counts, and a cancelled caller does not stop it."""
         had_ended, self.has_ended = self.has_ended, True
         if self._timer and not had_ended:
             self._timer.cancel()
@@ -255,10 +255,11 @@ class Exchange(AsyncCall, Generic[Chunk]):
             await asyncio.shield(self._backend.start(self._bill() if is_billed else self._free(unconfirmed)))
 
     async def _bill(self) -> None:
+        """Bill as `meter` does, except that a hold which is already closed does not keep the answer back."""
         try:
             await self._bill_what_is_known()
         except HoldClosed as closed:
-            # Someone released the hold meanwhile. A review item keeps the usage, so the answer may leave.
+            # Someone released the hold meanwhile, and a review item keeps the usage.
             log.warning("%s was not billed: %s", self.hold.id, closed)
 
     async def _free(self, unconfirmed: bool) -> None:

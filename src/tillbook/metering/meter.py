@@ -29,7 +29,7 @@ log = logging.getLogger("tillbook")
 
 
 class AsyncCall:
-    """One call to a provider. `AsyncLedger.meter` makes it."""
+    """A call to a provider, as `AsyncLedger.meter` returns it."""
 
     hold: Hold
     charge: Charge | None = None

@@ -57,7 +57,8 @@ class _MeteredApi:
     async def async_request_streamed(
         self, method: str, path: str, body: dict[str, Any], http_options: Any = None
     ) -> AsyncIterator[Any]:
-        return aiter(await self._stream((method, path, body, http_options), is_async=True))
+        relay: AsyncRelay[Any] = await self._stream((method, path, body, http_options), is_async=True)
+        return aiter(relay)
 
     async def _whole(self, send: Callable[..., Any], request: tuple[Any, ...], *, is_async: bool) -> Any:
         if (exchange := self._exchange(*request)) is None:
