@@ -67,7 +67,7 @@ class _Call:
 
 
 class Leases(ForkAware):
-    """A wrapper around a back end's way of sending operations. If leases are off, each operation passes on unchanged."""
+    """A wrapper around a back end's sending. If leases are off, each operation passes on unchanged."""
 
     def __init__(self, gateway: Gateway, send: Callable[[Operation[Any]], Awaitable[Any]], *, is_on: bool) -> None:
         self._gateway, self._send, self._is_on = gateway, send, is_on
