@@ -234,8 +234,12 @@ def test_money_waits_while_a_rail_is_down_and_calls_do_not(till, stripe, lost):
     assert len(items(till)) == len(till.notices("ledger.restored")) == 1
 
 
-def test_a_process_without_the_rails_settings_pays_nothing(till, stripe, lost):
+@pytest.mark.parametrize("is_credited_by_hand", [False, True])
+def test_a_process_without_the_rails_settings_pays_nothing(till, stripe, lost, is_credited_by_hand):
     earn_from_a_card(till, stripe)
+    if is_credited_by_hand:
+        till.ledger.reconcile_rails()
+        run_sql(till.database, "update payments set top_up = null")
     with lost():
         pass
     with Ledger(till.database, clock=till.clock, background=False) as bare:

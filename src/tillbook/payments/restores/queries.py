@@ -181,7 +181,9 @@ class RestoreQueries(Queries):
 
     async def used_rails(self, at: datetime) -> list[str]:
         """Return the rails on which money could still go out or be taken back at that time."""
-        paid_by = "select rail from payments where created_at > $1 and top_up is not null"
+        # A payment that was credited by hand may name a rail that was never set up, and so has never been read.
+        was_set_up = "top_up is not null or rail in (select rail from rail_marks)"
+        paid_by = f"select rail from payments where created_at > $1 and ({was_set_up})"
         payees = "select 'routable' from accounts where payee is not null"
         [rows] = await self._database.snapshot([f"{paid_by} union {payees} order by 1"], at - _REVERSIBLE_FOR)
         return [rail for (rail,) in rows]
