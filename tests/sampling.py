@@ -9,7 +9,7 @@ _ABOUT_SQL = ("tests/db/", "tests/engine/", "tests/machines/", "tests/upkeep/")
 
 
 def pytest_collection_modifyitems(config, items):
-    """SQLite runs every case and PostgreSQL one, unless the cases differ in their SQL, locks or types."""
+    """SQLite runs every case and PostgreSQL one, unless a marker asks for all or for none."""
     if IS_SOAK or any("[" in argument for argument in config.args):
         return
     ids, repeats = {item.nodeid for item in items}, defaultdict(list)
@@ -19,7 +19,8 @@ def pytest_collection_modifyitems(config, items):
         if "postgres" in case and f"{test}[{case.replace('postgres', 'sqlite')}" in ids and not needs_every_case:
             repeats[test].append(item)
     for test, cases in repeats.items():
-        cases.remove(Random(test.partition("::")[2]).choice(cases))
+        if not cases[0].get_closest_marker("sqlite_is_enough"):
+            cases.remove(Random(test.partition("::")[2]).choice(cases))
     spared = {item for cases in repeats.values() for item in cases}
     config.hook.pytest_deselected(items=list(spared))
     items[:] = [item for item in items if item not in spared]

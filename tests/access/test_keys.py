@@ -11,6 +11,7 @@ def test_a_secret_is_shown_once_and_never_stored(ledger, url):
     assert key.secret not in repr([run_sql(url, f"select * from {table}") for table in ("keys", "receipts")])
 
 
+@pytest.mark.sqlite_is_enough
 def test_a_key_stands_for_its_account_and_its_labels_cannot_be_overridden(funded):
     key = funded.create_key("acme", user="ann")
     hold = funded.reserve(key=key.secret, amount=5, user="bob", feature="chat")
@@ -21,6 +22,7 @@ def test_a_key_stands_for_its_account_and_its_labels_cannot_be_overridden(funded
         funded.reserve("other", key=key.secret, amount=5)
 
 
+@pytest.mark.sqlite_is_enough
 def test_a_key_calls_only_its_models(funded):
     secret = funded.create_key("acme", models=["gpt-4o-mini", "Anthropic/*"]).secret
     for model in (MINI, "gpt-4o-mini-2024-07-18", "anthropic/claude-sonnet-4-5"):

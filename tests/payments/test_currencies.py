@@ -119,6 +119,7 @@ def test_an_older_rate_does_not_replace_a_newer_one(ledger, clock, tmp_path):
     assert ledger.record_payment("acme", payment_id="wire", currency="EUR", local_amount=900).amount == usd(10)
 
 
+@pytest.mark.sqlite_is_enough
 def test_named_credits_are_worth_a_micro_dollar_unless_said_and_are_paid_in_dollars(ledger):
     ledger.set_currency("acme", "credits")
     assert ledger.record_payment("acme", usd(1), payment_id="wire").currency == "USD"

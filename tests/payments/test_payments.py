@@ -18,6 +18,7 @@ def grant(ledger, payment_id, dollars, account="acme", **terms):
     return ledger.grant(account, usd(dollars), reason="paid", kind="purchased", payment_id=payment_id, **terms)
 
 
+@pytest.mark.sqlite_is_enough
 def test_record_payment_and_grant_share_their_ids(ledger):
     ledger.create_account("other")
     first, second = ledger.record_payment("acme", usd(10), payment_id="wire-1"), grant(ledger, "wire-2", 5)

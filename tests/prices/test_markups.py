@@ -40,6 +40,7 @@ def change_everything(ledger, url):
         assert reopened.price(C, usage=USAGE).amount == 3_800
 
 
+@pytest.mark.sqlite_is_enough
 def test_the_account_comes_before_the_configuration_and_of_each_the_narrowest(funded):
     assert amounts(funded) == [2_600, 2_400, 2_200]
     funded.set_markup("acme", 0)

@@ -37,6 +37,7 @@ def both(one, two):
     return [provider("lab", *(model(*entry) for entry in prices.items()))]
 
 
+@pytest.mark.sqlite_is_enough
 def test_an_old_process_does_not_undo_a_newer_file_until_its_file_is_applied(funded, update, start, caplog):
     for markup_bps in (1000, 2000, 1000, 2000, 1000):
         start(markup_bps=markup_bps)
@@ -112,6 +113,7 @@ def test_a_file_that_an_earlier_release_took_can_be_edited_back(url, start, tmp_
     assert seen == [(2_400, "new corrections"), (2_200, "new settings")]
 
 
+@pytest.mark.sqlite_is_enough
 def test_prices_aliases_and_markups_reach_a_process_that_is_running(funded, update, url, clock):
     with Ledger(url, clock=clock, background=False) as other:
         hold = other.reserve("acme", model=ONE, input_tokens=1_000)

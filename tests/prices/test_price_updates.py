@@ -226,6 +226,7 @@ def test_a_rate_too_absurd_to_price_a_call_is_still_held(funded, update):
     assert change.last_week.cost > usd(999_000_000)
 
 
+@pytest.mark.sqlite_is_enough
 def test_a_rollback_is_a_new_book_and_later_updates_hold_what_it_undid(funded, update):
     catalog = lab(model("three", {"input_mtok": 3}), input_mtok=1.5)
     update(catalog)

@@ -384,6 +384,7 @@ def test_corrections_of_a_later_release_are_kept():
         assert (corrections.attached(stored) == stored) is is_kept
 
 
+@pytest.mark.sqlite_is_enough
 @pytest.mark.parametrize(
     ("prices", "unknown"),
     [
@@ -400,6 +401,7 @@ def test_an_unknown_price_marks_its_model_and_stops_no_other_update(ledger, tmp_
     has(ledger.price("lab/three", usage=Usage(input_tokens=9)), cost=9, unpriced=(f"the catalog's price {unknown}",))
 
 
+@pytest.mark.sqlite_is_enough
 def test_a_model_whose_prices_become_unknown_is_never_free_or_silently_cheap(ledger, tmp_path):
     update = updater(ledger, tmp_path)
     update(lab(model("pro", {"thoughts_kcount": 5}), input_mtok=None, imput_mtok=1))

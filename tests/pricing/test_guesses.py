@@ -36,6 +36,7 @@ def test_the_real_response_corrects_a_cut_stream_once(funded):
     assert sorted(charge.cost for charge in funded.charges("guessed")) == [210, 270]
 
 
+@pytest.mark.sqlite_is_enough
 def test_a_response_with_zeros_is_charged_once(funded):
     zeros = chat("word " * 100, prompt_tokens=0, completion_tokens=0)
     with metered(funded) as call:
@@ -45,11 +46,13 @@ def test_a_response_with_zeros_is_charged_once(funded):
     assert record(funded, chat("more " * 50, prompt_tokens=0, completion_tokens=0)).id != first.id
 
 
+@pytest.mark.sqlite_is_enough
 def test_an_id_that_a_server_reuses_names_no_guess(funded):
     guesses = {cut(funded).id, cut(funded).id}
     assert record(funded, chat()).id not in guesses
 
 
+@pytest.mark.sqlite_is_enough
 def test_another_request_does_not_correct_a_guess(funded):
     assert cut(funded, request_id="a").id != record(funded, chat(), request_id="b").id
 

@@ -70,6 +70,7 @@ def test_the_whole_prompt_picks_the_tier_which_reprices_the_whole_call(offline, 
     assert offline.price(response=response).amount == amount
 
 
+@pytest.mark.sqlite_is_enough
 @pytest.mark.parametrize(
     ("requested", "served", "amount"),
     [(None, "priority", 3_500), (None, "Priority ", 3_500), ("priority", "default", 2_100), ("priority", None, 3_500)],
@@ -115,6 +116,7 @@ def test_the_models_prefix_names_the_same_model(offline):
     assert priced == offline.price("google/gemini-2.5-pro", usage=Usage(input_tokens=1_000))
 
 
+@pytest.mark.sqlite_is_enough
 @pytest.mark.parametrize(
     ("model", "change", "before", "after"),
     [
@@ -152,12 +154,14 @@ def test_a_unit_without_a_rate_is_flagged_and_the_rest_is_booked(funded):
     assert "web_searches" in review.message
 
 
+@pytest.mark.sqlite_is_enough
 def test_an_unknown_model_is_refused_at_reserve(funded):
     with pytest.raises(UnknownModel, match="no-such-model"):
         funded.reserve("acme", model="openai/no-such-model", input_tokens=10)
     assert funded.balance("acme").held == 0
 
 
+@pytest.mark.sqlite_is_enough
 @pytest.mark.parametrize("debt", [0, usd("1")])
 def test_a_free_model_needs_no_credit(ledger, debt):
     ledger.record("acme", amount=debt)
@@ -166,6 +170,7 @@ def test_a_free_model_needs_no_credit(ledger, debt):
         ledger.reserve("acme", model=MINI, input_tokens=10)
 
 
+@pytest.mark.sqlite_is_enough
 def test_a_pricing_error_does_not_block_the_release(funded):
     hold = funded.reserve("acme", amount=usd("1"))
     with pytest.raises(UnknownModel):

@@ -4,6 +4,7 @@ import asyncio
 from decimal import Decimal
 
 import genai_prices
+import pytest
 from typer.testing import CliRunner
 
 from tests.support import NOON, RECORDED, recorded_responses
@@ -33,6 +34,7 @@ def assert_at_list_price(rows, charges):
             assert abs(charge.cost - exact) <= len(charge.lines) / 2, row
 
 
+@pytest.mark.sqlite_is_enough
 def test_record_books_each_response_once(ledger, url):
     rows = recorded_responses()
     command = ["--database", url, "record", "acme", str(RECORDED), "--at", NOON.isoformat()]
@@ -43,6 +45,7 @@ def test_record_books_each_response_once(ledger, url):
     assert ledger.balance("acme").balance == -sum(charge.amount for charge in charges)
 
 
+@pytest.mark.sqlite_is_enough
 def test_each_response_is_reserved_and_settled(ledger, url, clock):
     rows = recorded_responses()
     ledger.grant("acme", usd("1000"), reason="top-up")

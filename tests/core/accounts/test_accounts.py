@@ -4,11 +4,13 @@ from tests.support import MINI, chat_response, journal
 from tillbook import AccountPaused, InsufficientCredit, Usage, usd
 
 
+@pytest.mark.sqlite_is_enough
 def test_creating_an_account_again_changes_nothing(funded):
     again = funded.create_account("acme", credit_limit=usd(99))
     assert (again.replayed, again.credit_limit, funded.balance("acme").balance) == (True, 0, usd(10))
 
 
+@pytest.mark.sqlite_is_enough
 def test_a_prepaid_account_admits_exactly_its_balance(funded):
     funded.reserve("acme", amount=usd(10))
     with pytest.raises(InsufficientCredit) as refusal:
@@ -16,12 +18,14 @@ def test_a_prepaid_account_admits_exactly_its_balance(funded):
     assert (refusal.value.required, refusal.value.available, refusal.value.retryable) == (1, 0, True)
 
 
+@pytest.mark.sqlite_is_enough
 def test_a_refusal_is_final_when_closing_holds_would_not_help(funded):
     with pytest.raises(InsufficientCredit, match=r"\$10\.00 available, and this needs \$11\.00") as refusal:
         funded.reserve("acme", amount=usd(11))
     assert not refusal.value.retryable
 
 
+@pytest.mark.sqlite_is_enough
 def test_a_credit_limit_lets_the_balance_go_that_far_below_zero(ledger):
     ledger.set_credit_limit("acme", usd(5))
     ledger.charge("acme", amount=usd(5))
@@ -31,12 +35,14 @@ def test_a_credit_limit_lets_the_balance_go_that_far_below_zero(ledger):
     assert (balance.balance, balance.available, balance.debt) == (-usd(5), 0, usd(5))
 
 
+@pytest.mark.sqlite_is_enough
 def test_an_unlimited_account_is_never_refused_for_credit(ledger):
     ledger.create_account("big", credit_limit="unlimited")
     ledger.settle(ledger.reserve("big", amount=usd(1000)).id, amount=usd(900))
     assert (ledger.balance("big").balance, ledger.balance("big").available) == (-usd(900), None)
 
 
+@pytest.mark.sqlite_is_enough
 def test_a_paused_account_starts_no_call_and_loses_none(funded):
     hold = funded.reserve("acme", amount=usd(1))
     funded.pause("acme")
@@ -78,6 +84,7 @@ def test_a_charge_keeps_its_labels_and_explains_its_price(funded):
     ]
 
 
+@pytest.mark.sqlite_is_enough
 def test_entries_carry_their_sequence_running_balance_and_both_times(funded, clock):
     hold = funded.reserve("acme", amount=usd(3))
     clock.advance(minutes=1)

@@ -25,6 +25,7 @@ def fits(ledger, amount, account="acme", **labels):
     return False
 
 
+@pytest.mark.sqlite_is_enough
 def test_open_holds_count_as_spent(funded):
     cap(funded)
     funded.charge("acme", amount=30)
@@ -34,6 +35,7 @@ def test_open_holds_count_as_spent(funded):
     assert (fits(funded, 20), fits(funded, 21)) == (True, False)
 
 
+@pytest.mark.sqlite_is_enough
 def test_a_refusal_names_the_budget_its_reset_and_whether_to_retry(funded):
     cap(funded)
     funded.reserve("acme", amount=60)
@@ -45,6 +47,7 @@ def test_a_refusal_names_the_budget_its_reset_and_whether_to_retry(funded):
         assert error.resets_at == datetime(2026, 12, 26, tzinfo=UTC)
 
 
+@pytest.mark.sqlite_is_enough
 def test_parallel_calls_never_pass_the_cap(funded):
     cap(funded, usd(2))
 
@@ -67,6 +70,7 @@ def test_a_small_key_is_held_on_an_account_without_limit(ledger):
     assert fits(ledger, 1000)
 
 
+@pytest.mark.sqlite_is_enough
 def test_settle_release_and_refund_correct_the_window_of_the_hold(funded, clock):
     cap(funded)
     clock.advance(hours=11, minutes=59)
@@ -92,6 +96,7 @@ def test_expiry_and_corrections_move_the_budget_too(funded, clock):
     assert use(funded) == (55, 0)
 
 
+@pytest.mark.sqlite_is_enough
 def test_served_usage_is_billed_past_a_spent_budget(funded):
     cap(funded)
     funded.settle(funded.reserve("acme", amount=100).id, amount=150)
@@ -99,12 +104,14 @@ def test_served_usage_is_billed_past_a_spent_budget(funded):
     assert (use(funded), funded.get_budget("cap").remaining) == ((200, 0), 0)
 
 
+@pytest.mark.sqlite_is_enough
 @pytest.mark.parametrize("config", [{"pricing": {"models": {"local/free": {"input_mtok": "0"}}}}])
 def test_a_spent_budget_admits_a_free_model(funded):
     cap(funded, 0)
     assert funded.reserve("acme", model="local/free", input_tokens=100).amount == 0
 
 
+@pytest.mark.sqlite_is_enough
 @pytest.mark.parametrize("account", ["acme", None])
 def test_a_new_budget_counts_the_windows_earlier_calls(funded, clock, account):
     funded.record("acme", amount=1000, at=clock.after(days=-1), feature="chat")
@@ -155,6 +162,7 @@ def test_a_lifetime_budget_never_resets(funded, clock):
     assert (fits(funded, 1, run="job"), fits(funded, 1, run="other")) == (False, True)
 
 
+@pytest.mark.sqlite_is_enough
 def test_all_matching_budgets_apply(funded):
     cap(funded, 100, id="team")
     cap(funded, 60, id="ann", user="ann")
@@ -179,6 +187,7 @@ def test_each_gets_its_own_limit_unless_a_budget_names_it(funded, per):
     assert funded.budgets("acme", **{per: "a"})[0].spent == 50
 
 
+@pytest.mark.sqlite_is_enough
 def test_a_budget_for_a_model_holds_for_any_candidate_and_counts_the_one_that_served(funded):
     hold = funded.reserve("acme", **TERMS | {"model": ["openai/gpt-4o", MINI]})
     cap(funded, usd(1), model="gpt-4o-mini")
@@ -188,6 +197,7 @@ def test_a_budget_for_a_model_holds_for_any_candidate_and_counts_the_one_that_se
     assert use(funded) == (2100, 0)
 
 
+@pytest.mark.sqlite_is_enough
 def test_fit_lowers_the_output_limit_to_what_the_budget_allows(funded):
     cap(funded, 1800)
     with pytest.raises(BudgetExceeded) as refusal:
@@ -195,6 +205,7 @@ def test_fit_lowers_the_output_limit_to_what_the_budget_allows(funded):
     assert refusal.value.max_output_tokens == funded.reserve("acme", fit=True, **TERMS).max_output_tokens == 500
 
 
+@pytest.mark.sqlite_is_enough
 def test_low_priority_calls_are_throttled_at_ninety_percent(funded):
     cap(funded)
     funded.charge("acme", amount=90, priority="low")
@@ -214,6 +225,7 @@ def test_thresholds_are_announced_once_in_each_window(funded, clock):
     assert sorted(data["percent"] for _, data in events(funded)) == [50, 50, 80, 100]
 
 
+@pytest.mark.sqlite_is_enough
 def test_a_budget_announces_its_first_final_refusal_and_new_thresholds_after_a_raise(funded, clock):
     cap(funded, notify_at=[60])
     funded.charge("acme", amount=70)
@@ -252,6 +264,7 @@ def test_a_call_on_the_customers_own_key_takes_no_credit_and_counts_at_cost(ledg
     assert list(ledger.entries("acme")) == []
 
 
+@pytest.mark.sqlite_is_enough
 def test_what_is_no_budget_is_refused(funded):
     cap(funded)
     for options, message in (

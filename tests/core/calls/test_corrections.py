@@ -10,6 +10,7 @@ def balance(ledger):
     return ledger.balance("acme").balance
 
 
+@pytest.mark.sqlite_is_enough
 def test_refunds_never_add_up_to_more_than_the_charge(funded):
     charge = funded.charge("acme", amount=usd(1))
     part = funded.refund(charge.id, usd("0.30"), reason="slow", actor="ops")
@@ -22,6 +23,7 @@ def test_refunds_never_add_up_to_more_than_the_charge(funded):
     assert (balance(funded), funded.get_charge(charge.id).refunded) == (usd(10), usd(1))
 
 
+@pytest.mark.sqlite_is_enough
 def test_a_refund_returns_to_the_grants_that_paid(funded, clock):
     funded.grant("acme", usd(1), reason="trial", expires_at=clock.after(days=1))
     charge = funded.charge("acme", amount=usd(3))
@@ -34,6 +36,7 @@ def test_a_refund_returns_to_the_grants_that_paid(funded, clock):
     assert remaining(funded) == [("purchased", usd(10))]
 
 
+@pytest.mark.sqlite_is_enough
 def test_what_expiry_billed_comes_back_once_after_a_refund_and_a_late_release(funded, clock):
     hold = funded.reserve("acme", amount=usd(1))
     funded.heartbeat(hold.id, amount_so_far=usd("0.40"))
@@ -44,12 +47,14 @@ def test_what_expiry_billed_comes_back_once_after_a_refund_and_a_late_release(fu
     assert balance(funded) == usd(10)
 
 
+@pytest.mark.sqlite_is_enough
 def test_a_call_corrected_down_and_then_refunded_returns_its_price_once(funded):
     charge = funded.charge("acme", amount=usd(1))
     funded.correct(charge.id, amount=usd("0.60"), reason="overcounted")
     assert (funded.refund(charge.id, reason="goodwill").amount, balance(funded)) == (usd("0.60"), usd(10))
 
 
+@pytest.mark.sqlite_is_enough
 def test_a_crashed_call_that_was_corrected_is_not_billed_again_by_its_settle(funded):
     hold = funded.reserve("acme", amount=usd(1))
     funded.correct(hold.id, amount=usd("0.50"), reason="on the provider's bill")
@@ -57,6 +62,7 @@ def test_a_crashed_call_that_was_corrected_is_not_billed_again_by_its_settle(fun
     assert (balance(funded), funded.balance("acme").held) == (usd("9.50"), 0)
 
 
+@pytest.mark.sqlite_is_enough
 def test_of_forty_different_settles_the_first_stands_and_the_rest_raise(funded):
     hold = funded.reserve("acme", model=MINI, input_tokens=10_000)
     funded.settle(hold.id, response=chat_response())
@@ -76,6 +82,7 @@ def test_an_overrun_repaid_by_a_promotion_is_promotional_again_after_a_refund(fu
     ]
 
 
+@pytest.mark.sqlite_is_enough
 def test_a_later_hold_does_not_draw_on_a_grant_that_waits_for_an_earlier_one(funded, clock):
     funded.grant("acme", usd(2), reason="trial", expires_at=clock.after(minutes=1))
     earlier = funded.reserve("acme", amount=usd(2))
@@ -86,10 +93,12 @@ def test_a_later_hold_does_not_draw_on_a_grant_that_waits_for_an_earlier_one(fun
     assert remaining(funded) == [("purchased", usd(9))]
 
 
+@pytest.mark.sqlite_is_enough
 def test_one_search_at_ten_dollars_a_thousand_is_a_cent(funded):
     assert funded.charge("acme", model="anthropic/claude-sonnet-4-5", usage=Usage(web_searches=1)).amount == 10_000
 
 
+@pytest.mark.sqlite_is_enough
 def test_a_correction_prices_new_usage_and_names_what_it_corrects(funded):
     charge = funded.charge("acme", model=MINI, response=chat_response())
     corrected = funded.correct(charge.id, response=chat_response(completion=2000), reason="revised", actor="ops")
@@ -97,6 +106,7 @@ def test_a_correction_prices_new_usage_and_names_what_it_corrects(funded):
     assert (corrected.amount, entry.amount, entry.corrects, entry.actor) == (2700, -600, charge.entry_id, "ops")
 
 
+@pytest.mark.sqlite_is_enough
 def test_what_expiry_billed_can_be_refunded_without_background_work(funded, clock):
     hold = funded.reserve("acme", amount=10)
     funded.heartbeat(hold.id, amount_so_far=4)

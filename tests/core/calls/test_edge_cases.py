@@ -30,12 +30,14 @@ def test_credit_refunded_to_an_expired_grant_pays_for_an_earlier_hold(ledger, sp
     assert remaining(ledger) == [("promotional", 3)]
 
 
+@pytest.mark.sqlite_is_enough
 def test_credit_refunded_to_an_expired_grant_outlasts_an_earlier_hold(ledger, clock, spent_promotion):
     ledger.refund(spent_promotion[1].id, reason="mistake")
     clock.advance(hours=1)
     assert remaining(ledger) == [("promotional", 10)]
 
 
+@pytest.mark.sqlite_is_enough
 def test_a_refund_to_one_expired_grant_while_another_waits_passes_the_audit(ledger, clock):
     ledger.grant("acme", 5, reason="trial", expires_at=clock.after(minutes=5), draw_order=1)
     ledger.grant("acme", 5, reason="trial", expires_at=clock.after(minutes=6))
@@ -56,6 +58,7 @@ def test_record_skips_a_response_that_a_correction_billed(funded, first):
     assert funded.balance("acme").balance == usd("10") - 4_200
 
 
+@pytest.mark.sqlite_is_enough
 @pytest.mark.parametrize("estimated", [False, True])
 @pytest.mark.parametrize("revised", [REVISED, REVISED | {"id": "resp_2"}])
 def test_a_log_recorded_again_after_a_correction_bills_nothing(funded, estimated, revised):
@@ -66,6 +69,7 @@ def test_a_log_recorded_again_after_a_correction_bills_nothing(funded, estimated
     assert funded.balance("acme").balance == usd("10") - 4_200
 
 
+@pytest.mark.sqlite_is_enough
 def test_record_bills_a_response_whose_estimate_was_released(funded):
     hold = funded.reserve("acme", model=MINI, amount=9_000)
     funded.correct(hold.id, response=FIRST, estimated=True, reason="crashed")
@@ -74,6 +78,7 @@ def test_record_bills_a_response_whose_estimate_was_released(funded):
     assert funded.balance("acme").balance == usd("10") - 2_100
 
 
+@pytest.mark.sqlite_is_enough
 def test_refunds_of_unpaid_debt_are_read_only_when_credit_arrives(ledger, clock, monkeypatch):
     for _ in range(20):
         ledger.refund(ledger.record("acme", amount=3).id, 1, reason="goodwill")
@@ -91,6 +96,7 @@ def test_refunds_of_unpaid_debt_are_read_only_when_credit_arrives(ledger, clock,
     assert ledger.balance("acme").debt == 1
 
 
+@pytest.mark.sqlite_is_enough
 def test_the_key_of_a_call_settled_for_nothing_stays_closed_after_its_hold_is_purged(funded, clock):
     funded.settle(funded.reserve("acme", amount=5, idempotency_key="call").id, amount=0)
     clock.advance(days=31)
@@ -99,6 +105,7 @@ def test_the_key_of_a_call_settled_for_nothing_stays_closed_after_its_hold_is_pu
         funded.reserve("acme", amount=5, idempotency_key="call")
 
 
+@pytest.mark.sqlite_is_enough
 def test_refunded_credit_repays_other_debt_in_draw_order(ledger, clock):
     ledger.grant("acme", 5, reason="trial", expires_at=clock.after(days=1))
     ledger.grant("acme", 5, reason="top-up", kind="purchased")
@@ -108,6 +115,7 @@ def test_refunded_credit_repays_other_debt_in_draw_order(ledger, clock):
     assert remaining(ledger) == [("purchased", 5)]
 
 
+@pytest.mark.sqlite_is_enough
 def test_refunded_credit_repays_around_debt_that_was_refunded(ledger):
     ledger.grant("acme", 10, reason="trial")
     paid, cancelled, *_ = [ledger.record("acme", amount=amount) for amount in (10, 4, 20)]
@@ -116,6 +124,7 @@ def test_refunded_credit_repays_around_debt_that_was_refunded(ledger):
     assert (ledger.balance("acme").debt, ledger.audit().problems) == (10, [])
 
 
+@pytest.mark.sqlite_is_enough
 def test_a_settled_response_is_recognised_after_an_estimated_correction_and_a_final_one(funded):
     hold = funded.reserve("acme", model=MINI, amount=9_000)
     charge = funded.settle(hold.id, response=FIRST)
@@ -125,12 +134,14 @@ def test_a_settled_response_is_recognised_after_an_estimated_correction_and_a_fi
     assert funded.record("acme", model=MINI, response=FIRST).replayed
 
 
+@pytest.mark.sqlite_is_enough
 def test_record_skips_the_usage_that_replaced_a_settled_estimate(funded):
     charge = funded.settle(funded.reserve("acme", model=MINI, amount=9_000).id, response=FIRST, estimated=True)
     funded.correct(charge.id, usage=Usage(input_tokens=20_000, output_tokens=2_000), reason="invoice")
     assert funded.record("acme", model=MINI, response=REVISED).replayed
 
 
+@pytest.mark.sqlite_is_enough
 def test_a_correction_stands_against_the_stored_settle_that_it_corrects(funded):
     hold = funded.reserve("acme", amount=9)
     funded.correct(funded.settle(hold.id, amount=7, defer=True).id, amount=2, reason="disputed")

@@ -10,6 +10,7 @@ SMALL, LARGE = "llama-3.1-8b-instant", "llama-3.3-70b-versatile"
 CONTAINER = {"type": "code_interpreter_call", "container_id": "cntr_new"}
 
 
+@pytest.mark.sqlite_is_enough
 @pytest.mark.parametrize(
     ("model", "response"),
     [

@@ -8,6 +8,7 @@ from tillbook import IdempotencyConflict, InsufficientCredit, NotFound, usd
 NEW_YEAR = datetime(2027, 1, 1, tzinfo=UTC)
 
 
+@pytest.mark.sqlite_is_enough
 def test_charges_draw_by_order_then_expiry_then_age(ledger, clock):
     ledger.grant("acme", 1, reason="oldest")
     ledger.grant("acme", 2, reason="newer")
@@ -19,6 +20,7 @@ def test_charges_draw_by_order_then_expiry_then_age(ledger, clock):
     assert [(grant.amount, grant.remaining) for grant in ledger.grants("acme")] == [(3, 2), (1, 1), (2, 2)]
 
 
+@pytest.mark.sqlite_is_enough
 def test_expired_credit_admits_nothing_and_its_expiry_is_an_entry(ledger, clock):
     ledger.grant("acme", usd(5), reason="trial", expires_at=(expiry := clock.after(days=1)))
     ledger.charge("acme", amount=usd(2))
@@ -63,6 +65,7 @@ def test_an_allowance_comes_at_once_and_then_each_month(ledger, clock):
     assert journal(ledger) == [("grant", usd(10)), ("charge", -usd(4)), ("expiry", -usd(6)), ("grant", usd(10))]
 
 
+@pytest.mark.sqlite_is_enough
 def test_rollover_is_capped_however_many_months_pass(ledger, clock):
     ledger.set_allowance("acme", usd(10), rollover_cap=usd(15))
     balances = []
@@ -72,6 +75,7 @@ def test_rollover_is_capped_however_many_months_pass(ledger, clock):
     assert balances == [usd(20), usd(25), usd(25)]
 
 
+@pytest.mark.sqlite_is_enough
 def test_an_allowance_renews_at_local_midnight(ledger, clock):
     allowance = ledger.set_allowance("acme", usd(10), timezone="America/New_York")
     assert allowance.renews_at == NEW_YEAR.replace(hour=5)
@@ -79,6 +83,7 @@ def test_an_allowance_renews_at_local_midnight(ledger, clock):
     assert ledger.get_account("acme").allowance.renews_at == datetime(2027, 4, 1, 4, tzinfo=UTC)
 
 
+@pytest.mark.sqlite_is_enough
 def test_a_changed_allowance_applies_next_month_and_an_ended_one_stops(ledger, clock):
     ledger.set_allowance("acme", usd(10))
     ledger.set_allowance("acme", usd(30))

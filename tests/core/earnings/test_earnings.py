@@ -49,6 +49,7 @@ def test_a_share_is_rounded_down_once_however_many_grants_paid(ledger):
     assert earned(ledger) == 4  # 35% of 14 is 4.9, and of each grant 0.7.
 
 
+@pytest.mark.sqlite_is_enough
 def test_only_the_part_that_purchased_credit_paid_earns(ledger):
     list_app(ledger)
     ledger.grant("acme", usd(6), reason="welcome")

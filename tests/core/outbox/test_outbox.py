@@ -37,11 +37,13 @@ def test_a_stored_settle_is_booked_once(funded, hold):
     assert funded.settle(hold.id, amount=usd(1), defer=True).status == "booked"
 
 
+@pytest.mark.sqlite_is_enough
 def test_repeating_a_stored_settle_books_it(funded, hold):
     assert funded.settle(hold.id, amount=usd(1)).status == "booked"
     assert (standing(funded), list(funded.outbox())) == ((usd(9), 0), [])
 
 
+@pytest.mark.sqlite_is_enough
 def test_a_stored_settle_wins_against_all_that_come_after_it(funded, hold, clock):
     for late in (
         lambda: funded.settle(hold.id, amount=5),
@@ -61,6 +63,7 @@ def test_a_stored_settle_wins_against_all_that_come_after_it(funded, hold, clock
     assert standing(funded) == (usd(9), 0)
 
 
+@pytest.mark.sqlite_is_enough
 def test_a_release_wins_against_a_later_stored_settle(funded):
     hold = funded.release(funded.reserve("acme", amount=5).id)
     with pytest.raises(HoldClosed):
@@ -92,6 +95,7 @@ def test_a_dead_settle_keeps_its_hold_and_calls_for_a_person(funded, dead):
             wrong()
 
 
+@pytest.mark.sqlite_is_enough
 @pytest.mark.parametrize(("action", "balance"), [("charge", usd(9)), ("release", usd(10)), ("retry", usd(9))])
 def test_one_command_ends_a_dead_settle(funded, dead, action, balance):
     if action == "retry":
@@ -104,6 +108,7 @@ def test_one_command_ends_a_dead_settle(funded, dead, action, balance):
         funded.resolve_outbox(dead.id, "charge")
 
 
+@pytest.mark.sqlite_is_enough
 def test_low_balance_and_debt_are_announced_as_they_are_crossed(funded, clock):
     funded.set_low_balance("acme", usd(5))
     for amount in (usd(5), 1, 1, usd(6), 1):
@@ -115,6 +120,7 @@ def test_low_balance_and_debt_are_announced_as_they_are_crossed(funded, clock):
     ]
 
 
+@pytest.mark.sqlite_is_enough
 def test_review_items_are_announced_once_and_listed_oldest_first(funded, clock):
     holds = [funded.reserve("acme", amount=1) for _ in range(6)]
     for hold in holds:

@@ -27,6 +27,7 @@ def approve(ledger, review):
     return ledger.resolve_review(review.id, book=True, actor="ann")
 
 
+@pytest.mark.sqlite_is_enough
 @pytest.mark.parametrize("crashed", [False, True])
 def test_a_large_correction_waits_and_is_booked_once(ledger, save, crashed):
     reserve(ledger, request_id="req") if crashed else call(ledger, "a")
@@ -66,6 +67,7 @@ def test_a_dismissal_holds_while_the_report_says_the_same_whatever_the_limit(led
     assert len(list(ledger.reviews())) == 1
 
 
+@pytest.mark.sqlite_is_enough
 @pytest.mark.parametrize("line", [lambda tokens: row("a", tokens), total], ids=["call", "total"])
 @pytest.mark.parametrize(("revised", "cost", "waiting"), [(1000, 1000, 0), (2000, 2000, 0), (2 * LARGE, 1000, 1)])
 def test_an_item_that_a_later_report_has_overtaken_cannot_be_approved(
@@ -81,6 +83,7 @@ def test_an_item_that_a_later_report_has_overtaken_cannot_be_approved(
     assert (owed(ledger), len(list(ledger.reviews()))) == (cost, waiting)
 
 
+@pytest.mark.sqlite_is_enough
 def test_an_item_comes_back_when_its_figures_do(ledger, reconcile):
     call(ledger, "a")
     for tokens in (LARGE, 2000, LARGE):
@@ -102,6 +105,7 @@ def test_a_variance_that_a_late_call_has_explained_cannot_be_approved(ledger, re
     assert (spent(ledger), list(ledger.reviews())) == (usd(30), [])
 
 
+@pytest.mark.sqlite_is_enough
 @with_source(accounts={"own": "acme"})
 def test_approving_a_call_shrinks_the_variances_that_stood_for_it_without_approval(ledger, reconcile):
     call(ledger, "a")

@@ -22,6 +22,7 @@ from tests.support import MINI, NOON
 from tillbook import InvalidRequest, Usage, usd
 
 
+@pytest.mark.sqlite_is_enough
 def test_other_usage_is_billed_once_on_its_original_terms(ledger, save):
     charge = call(ledger, "a")
     call(ledger, "b")
@@ -97,6 +98,7 @@ def test_another_cost_leaves_the_price_and_rounding_leaves_both(ledger, reconcil
     assert (spent(ledger), owed(ledger)) == (3000, 2004)
 
 
+@pytest.mark.sqlite_is_enough
 def test_a_revision_books_the_change_and_an_older_report_never_undoes_it(ledger, save):
     call(ledger, "a")
     first, second, third, fourth = (save(row("a", tokens)) for tokens in (3000, 400, 9000, 400))
@@ -115,6 +117,7 @@ def test_a_report_does_not_overrule_a_person_who_corrected_it(ledger, save):
     assert (found(ledger.reconcile("openai", file=report)), spent(ledger)) == ([], 3000)
 
 
+@pytest.mark.sqlite_is_enough
 def test_an_estimate_is_billed_for_the_real_usage(ledger, reconcile):
     ledger.heartbeat(reserve(ledger).id, usage_so_far=Usage(input_tokens=200), provider_request_id="a")
     assert found(reconcile(row("a"))) == [("estimated", "booked", 1200, 800)]
@@ -135,6 +138,7 @@ def test_a_crash_is_found_by_its_heartbeat_its_request_or_its_hold(ledger, save)
     assert (found(ledger.reconcile("openai", file=report)), spent(ledger)) == ([], 4500)
 
 
+@pytest.mark.sqlite_is_enough
 @pytest.mark.parametrize("late", ["settle", "settle with no id", "release", "record"])
 def test_what_arrives_after_a_reconciled_crash_neither_doubles_nor_loses_it(ledger, save, late):
     hold, usage = reserve(ledger, request_id="req"), Usage(input_tokens=1000)
@@ -176,6 +180,7 @@ def test_charges_without_an_id_take_the_rows_that_fit_them(ledger, reconcile):
     assert found(result) == [("usage", "booked", 150, 100)]
 
 
+@pytest.mark.sqlite_is_enough
 def test_a_retry_with_the_same_providers_id_is_reversed(ledger, save):
     for _ in range(3):
         call(ledger, "a", request_id="req")

@@ -313,6 +313,7 @@ SHORT_ANTHROPIC = (
 )
 
 
+@pytest.mark.sqlite_is_enough
 def test_missed_cache_writes_that_last_an_hour_are_booked_at_their_own_rate(ledger, reconcile):
     usage = Usage(input_tokens=80_000, cache_write_tokens=80_000, cache_write_1h_tokens=30_000)
     ledger.record("acme", model="anthropic/claude-opus-4-5", usage=usage)
@@ -320,6 +321,7 @@ def test_missed_cache_writes_that_last_an_hour_are_booked_at_their_own_rate(ledg
     assert found(reconcile("anthropic", text)) == [("variance", "booked", 0, usd(1))]
 
 
+@pytest.mark.sqlite_is_enough
 def test_the_tokens_of_a_free_refusal_are_not_booked(ledger, reconcile):
     refusal = {"type": "message", "content": [], "stop_reason": "refusal", "usage": {"input_tokens": 100_000}}
     assert ledger.record("acme", model="anthropic/claude-fable-5", response=refusal).cost == 0

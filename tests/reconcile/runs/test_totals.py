@@ -29,6 +29,7 @@ from tillbook import InvalidRequest, NotFound, Usage, usd
 mapped = with_source(accounts={"own": "acme"})
 
 
+@pytest.mark.sqlite_is_enough
 def test_a_difference_in_cost_goes_to_the_house_and_revisions_book_the_change(ledger, save):
     call(ledger)
     first, second, third, fourth = (save(total(cost=cost)) for cost in ("0.005", "0.002", "0.009", "0.002"))
@@ -111,6 +112,7 @@ def test_a_call_that_crosses_midnight_makes_two_variances_that_cancel_out(ledger
     assert [cost for *_, cost in found(reconcile(total(0), total(1000, day=NEXT_DAY)))] == [1000, -1000]
 
 
+@pytest.mark.sqlite_is_enough
 @mapped
 def test_a_mapped_account_pays_for_its_own_tokens_and_gets_back_what_it_paid(ledger, reconcile):
     ledger.create_account("other", credit_limit="unlimited")

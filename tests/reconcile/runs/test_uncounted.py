@@ -27,6 +27,7 @@ def settle(ledger, model=MODEL, account="acme", **money):
     return ledger.settle(ledger.reserve(account, model=model, amount=5000).id, **money)
 
 
+@pytest.mark.sqlite_is_enough
 @pytest.mark.parametrize(
     ("money", "price", "for_the_house"),
     [({"cost": 1000}, 1500, OPEN), ({"amount": 1200}, 1200, FIRST_COST), ({"amount": 0}, 0, FIRST_COST)],

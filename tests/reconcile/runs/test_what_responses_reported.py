@@ -13,6 +13,7 @@ def record(ledger, **more):
     return ledger.record("acme", model=MODEL, usage=Usage(input_tokens=1000), provider_request_id="a", **more)
 
 
+@pytest.mark.sqlite_is_enough
 @with_source(accounts={"own": "acme"})
 def test_an_advisors_tokens_are_compared_under_the_advisor(ledger, reconcile):
     record(ledger, other_models=ADVICE)

@@ -1,6 +1,8 @@
 import asyncio
 from datetime import timedelta, timezone
 
+import pytest
+
 from tests.processes import python, start_together
 from tests.support import events, run_sql
 from tillbook import Ledger
@@ -24,6 +26,7 @@ def rebuilt(url, **options):
     return {(change.account, change.counter, change.item) for change in changes}
 
 
+@pytest.mark.sqlite_is_enough
 def test_the_audit_finds_wrong_rollups_and_rebuild_mends_them(business, url):
     right = business.trial_balance()
     for account, period, tampering in [
@@ -42,6 +45,7 @@ def test_the_audit_finds_wrong_rollups_and_rebuild_mends_them(business, url):
     assert business.trial_balance() == right
 
 
+@pytest.mark.sqlite_is_enough
 def test_rollups_keep_to_utc_whatever_the_callers_zone(funded, url, clock):
     clock.now = clock.now.astimezone(timezone(timedelta(hours=13)))
     funded.charge("acme", amount=1)
@@ -51,6 +55,7 @@ def test_rollups_keep_to_utc_whatever_the_callers_zone(funded, url, clock):
     ]
 
 
+@pytest.mark.sqlite_is_enough
 def test_the_audit_finds_a_wrong_variance(business, url):
     run_sql(url, "update variances set amount = amount + 1")
     assert sorted(business.audit().problems) == [

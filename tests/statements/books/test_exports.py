@@ -108,6 +108,7 @@ def test_no_text_in_a_csv_can_run_as_a_formula(ledger, export):
             assert not [cell for cell in cells if re.match(r"\s*[-+=@\uff1d]", cell)]
 
 
+@pytest.mark.sqlite_is_enough
 def test_csv_and_json_lines_have_every_record(business, export):
     for what, records in (("journal", business.journal), ("usage", business.calls), ("transfers", business.transfers)):
         export(f"{what} -o {what}.jsonl")

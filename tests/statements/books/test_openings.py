@@ -49,6 +49,7 @@ def test_a_preview_then_an_import_then_a_longer_file(ledger, file, clock):
     assert ledger.trial_balance().accounts["opening"] == -usd("1207.30")
 
 
+@pytest.mark.sqlite_is_enough
 def test_another_amount_is_refused_and_nothing_is_booked(ledger, url, clock, file):
     token = ledger.create_token("ops", role="admin").secret
     with serving(url, clock=clock) as server, Ledger(server, token=token) as remote:

@@ -29,6 +29,7 @@ def standing(ledger):
     return left["purchased"], left["promotional"], debt
 
 
+@pytest.mark.sqlite_is_enough
 def test_each_line_of_a_month(business, clock):
     assert dollars(business.statement("acme")) == {
         "bought": (100, 0, 0),
@@ -49,6 +50,7 @@ def test_each_line_of_a_month(business, clock):
     }
 
 
+@pytest.mark.sqlite_is_enough
 @pytest.mark.parametrize(
     ("timezone", "odd_day", "hours"),
     [("America/Havana", date(2025, 3, 9), 23), ("Australia/Lord_Howe", date(2025, 4, 6), 24.5)],
@@ -83,6 +85,7 @@ def test_days_roll_forward_through_a_change_of_the_clocks(ledger, url, clock, tm
         day, closing = day + DAY, last
 
 
+@pytest.mark.sqlite_is_enough
 @pytest.mark.parametrize("config", [{"timezone": "Europe/Paris"}])
 def test_a_month_ends_at_the_configured_midnight(funded, clock):
     clock.now = datetime(2025, 3, 31, 21, 59, 59, 999_999, tzinfo=UTC)

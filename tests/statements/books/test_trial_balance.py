@@ -1,5 +1,6 @@
 from collections import Counter
 
+import pytest
 from msgspec.structs import asdict
 
 from tests.servers import client, serving
@@ -27,6 +28,7 @@ ACCOUNTS = {
 }
 
 
+@pytest.mark.sqlite_is_enough
 def test_every_account_and_figure(business):
     figures = asdict(business.trial_balance())
     accounts = figures.pop("accounts")

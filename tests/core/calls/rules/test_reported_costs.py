@@ -102,6 +102,7 @@ def test_a_providers_report_that_agrees_changes_nothing(till, extra):
     assert till.do(ReconcileCall, charge_id=call.id, **report) is None
 
 
+@pytest.mark.sqlite_is_enough
 def test_every_recorded_cost_can_be_billed(ledger):
     path = RECORDED.with_name("reported-costs.jsonl")
     if not path.exists():
