@@ -9,7 +9,7 @@ run: .venv/installed
 	$(BIN)/tillbook serve
 
 test: .venv/installed-dev $(if $(shell command -v npm),$(AXE))
-	env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest -q -n 4 --dist worksteal
+	env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest -q -n 3 --dist worksteal
 
 check: .venv/installed-dev
 	$(BIN)/ruff check .

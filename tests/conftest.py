@@ -17,7 +17,7 @@ from tests.server.outside import running
 from tests.support import NOON, Clock
 from tillbook import Ledger, usd
 
-pytest_plugins = ["tests.databases", "tests.sampling"]
+pytest_plugins = ["tests.databases", "tests.in_memory.database", "tests.sampling"]
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -51,6 +51,7 @@ def pytest_collection():
         return (yield)
     finally:
         gc.freeze()
+        gc.set_threshold(10_000)
         gc.enable()
 
 

@@ -5,6 +5,8 @@ import re
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from tests.support import IS_SOAK
+
 DESKTOP, PHONE = {"width": 1280, "height": 800}, {"width": 360, "height": 740}
 SCREENSHOTS = os.environ.get("TILLBOOK_SCREENSHOTS")
 
@@ -73,16 +75,20 @@ class Window:
         self.page.evaluate("new Promise(requestAnimationFrame)")  # Autofocus comes with the first frame.
 
     def inspect(self, axe):
-        """Light on a desktop and dark on a phone, so that both palettes and both layouts are checked."""
-        self.page.evaluate(axe)
+        """Light on a desktop and dark on a phone, so that both palettes and both layouts are checked.
+
+        Every page must fit. axe is slow, so it reads every third page unless this is `make soak`.
+        """
+        if runs_axe := IS_SOAK or len(self.inspected) % 3 == 0:
+            self.page.evaluate(axe)
         self.inspected.append(urlsplit(self.page.url).path)
         if SCREENSHOTS:
             self._photograph()
         for size, scheme, rules in ((PHONE, "dark", _ALL_RULES), (DESKTOP, "light", _RULES_OF_LOOKS)):
             self._show(size, scheme)
             problems = self.page.evaluate(_TOO_WIDE)
-            self.page.evaluate(_DROP_LATER_ROWS)  # They are like the first, and axe is slow.
-            for problem in problems + self.page.evaluate(_RUN_AXE, rules):
+            self.page.evaluate(_DROP_LATER_ROWS)  # They are like the first.
+            for problem in problems + (self.page.evaluate(_RUN_AXE, rules) if runs_axe else []):
                 self._note(f"{scheme}, {size['width']}px: {problem}")
 
     def _photograph(self):

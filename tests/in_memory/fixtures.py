@@ -3,19 +3,8 @@
 import pytest
 
 from tests.in_memory.till import Till
-from tests.proof.sandbox import InMemory, at_once
-from tillbook.core.accounts.operations import CreateAccount
+from tests.proof.sandbox import at_once
 from tillbook.upkeep.audit import audit
-
-
-@pytest.fixture(scope="session")
-def in_memory():
-    with InMemory.new() as database:
-        till = Till(database)
-        till.set_prices()
-        for account in ("acme", "ann"):
-            till.do(CreateAccount, account=account)
-        yield database
 
 
 @pytest.fixture

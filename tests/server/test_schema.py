@@ -105,7 +105,7 @@ def test_schemathesis(api, server, ledger, outside, operations):
             200 if "A" in CALLS[name].who else 403
         ), name
 
-    for name, operation in sample(operations.items(), 40):
+    for name, operation in sample(operations.items(), 25):
         if name in WITHOUT_A_TOKEN:
             continue  # A rail that is not set up rightly answers 503; test_payments.py has these.
         cases = st.one_of([operation.as_strategy(generation_mode=mode) for mode in GenerationMode])

@@ -1,1 +1,1 @@
-from tests.in_memory.fixtures import in_memory, till  # noqa: F401
+from tests.in_memory.fixtures import till  # noqa: F401

@@ -17,6 +17,7 @@ from beancount.core.data import Balance, Open, Transaction
 from tests.servers import serving
 from tests.support import MINI
 from tillbook import Ledger, Usage, usd
+from tillbook.engine.public import public
 
 ODD_NAMES = ["Acme", "ACME", "a-b", "a b", "a:b", "a_b", "-", "42", "株式会社", "🙂" * 255, 'say "hi" \\', "a;b #c ^d"]
 FORMULAS = ["=1+1", "+1", "-1+1", "@SUM(A1)", " =1+1", "\N{FULLWIDTH EQUALS SIGN}1+1", "x;=1+1", 'x;"=1', 'x",=1+1']
@@ -113,7 +114,7 @@ def test_csv_and_json_lines_have_every_record(business, export):
     for what, records in (("journal", business.journal), ("usage", business.calls), ("transfers", business.transfers)):
         export(f"{what} -o {what}.jsonl")
         lines = Path(f"{what}.jsonl").read_text().splitlines()
-        assert list(map(json.loads, lines)) == [json.loads(msgspec.json.encode(record)) for record in records()]
+        assert list(map(json.loads, lines)) == [json.loads(msgspec.json.encode(public(record))) for record in records()]
         assert [(row["id"], usd(row["amount"])) for row in rows(export(what))] == [(r.id, r.amount) for r in records()]
         assert len(lines) > 7
 
