@@ -5,6 +5,7 @@ import re
 import pytest
 
 from tests.docs.pages import CONTRIBUTING, PAGES, ROOT, blocks, first_cells, section, spans
+from tillbook.providers.endpoints import chat
 
 PACKAGE = ROOT / "src" / "tillbook"
 _PATH = re.compile(r"[\w.][\w./-]*(/[\w.-]*|\.(py|sql|toml|md|txt|json))")
@@ -49,3 +50,9 @@ def test_the_example_rail_fits_the_interface():
     [(_, code)] = blocks(section(CONTRIBUTING, "Adding a rail"), "python")
     exec(code, names := {})
     assert names["Example"](names["Settings"](base_url="http://127.0.0.1", api_key="live_key"), None).is_live
+
+
+def test_the_example_endpoint_fits_its_module():
+    [(_, code)] = blocks(section(CONTRIBUTING, "Adding a provider's endpoint"), "python")
+    exec(code, names := vars(chat).copy())
+    assert names["FillInTheMiddle"].path.search("/v1/fim/completions")
