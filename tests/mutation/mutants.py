@@ -12,7 +12,7 @@ from pathlib import Path
 
 PACKAGE = Path(__file__).parents[2] / "src" / "tillbook"
 
-_PURE = ("**/rules.py", "**/rules/*.py", "pricing/*.py", "money/*.py")
+_PURE = ("**/rules.py", "**/rules/*.py", "core/batches/needs.py", "pricing/*.py", "money/*.py")
 _OPERATIONS = ("**/operations.py", "**/operations/*.py")
 _PURE_METHODS = ("apply", "needs")
 
