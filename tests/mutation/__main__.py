@@ -23,16 +23,18 @@ ROOT = PACKAGE.parents[1]
 CACHE = ROOT / ".mutation_cache" / "results.pickle"
 
 SUITES = [
-    *(f"tests/{domain}" for domain in ("access", "core", "creators", "engine", "metering", "money", "payments")),
+    *(f"tests/{domain}" for domain in ("access", "core", "creators", "engine", "metering", "money", "payments/rules")),
     *(f"tests/{domain}" for domain in ("prices", "pricing", "reviews", "leases/rules", "reconcile/rules")),
-    "--ignore=tests/payments/rails",
+    *(f"tests/payments/test_{name}.py" for name in ("clawbacks", "currencies", "fees", "payments")),
+    *(f"tests/payments/rails/test_{name}.py" for name in ("giving_up", "lightning", "refills", "restores", "x402")),
+    *(f"tests/providers/test_{name}.py" for name in ("costs", "doubts", "other_work")),
     "tests/statements/test_reports.py",
     "tests/statements/books/test_openings.py",
-    *(f"tests/reconcile/runs/test_{name}.py" for name in ("calls", "totals", "approval")),
+    *(f"tests/reconcile/runs/test_{name}.py" for name in ("approval", "calls", "counterparts", "totals", "uncounted")),
 ]
 SLOW = re.compile(
     r"postgres|processes|_races|_drafts|_accounts.py::test_lists_run|test_locked_accounts|test_split_batches"
-    r"|the_library_within|no_usage_within|long_chain|test_recorded|any_order"
+    r"|the_library_within|no_usage_within|long_chain|test_recorded|any_order|dump"
 )
 
 EFFORT_IF_EXPLAINED = 25

@@ -196,3 +196,34 @@ def test_an_item_closes_when_its_payout_moves_on_and_a_second_stall_raises_anoth
     ]
     assert [open_after("canceled", "paid"), open_after("canceled")] == [[f"{payout.id} revived"], []]
     assert [open_after(state, reference="tr_2") for state in ("pending", "canceled")] == [["tr_2"], []]
+
+
+def see_unknown(till, state="pending", **more):
+    """Routable has a payable of $4.00 whose payout the ledger lacks."""
+    terms = {"reference": "tr_1", "payee": "co_1", "amount": usd(4), "is_ours": True} | more
+    tell(till, PayoutSeen(payout="pay_lost", state=state, **terms), "routable")
+
+
+@pytest.mark.parametrize(("made_at", "created_at"), [(NOON - MINUTE, NOON - MINUTE), (None, NOON)])
+@pytest.mark.parametrize(("state", "taken"), [("pending", usd(4)), ("paid", usd(4)), ("canceled", 0)])
+def test_a_lost_payout_is_booked_from_the_rails_record(owner, state, taken, made_at, created_at):
+    owner.do(SetPayee, payee="co_1")
+    see_unknown(owner, state, created_at=made_at)
+    has(owner.one(Payout), id="pay_lost", state=state, amount=usd(4), payee="co_1", created_at=created_at)
+    assert (left(owner), owner.all(Review)) == (EARNED - taken, [])
+
+
+def test_a_lost_payout_that_names_no_ledger_is_booked_and_flagged(owner):
+    owner.do(SetPayee, payee="co_1")
+    see_unknown(owner, is_ours=None)
+    has(owner.one(Review), about="pay_lost in doubt", message=naming("tr_1", "co_1", "pay_lost", "'acme'"))
+    assert left(owner) == EARNED - usd(4)
+
+
+def test_a_payable_to_another_payee_is_flagged_unless_it_was_canceled(owner):
+    owner.do(SetPayee, payee="co_2")
+    see_unknown(owner, "canceled")
+    assert owner.all(Review) == []
+    see_unknown(owner)
+    has(owner.one(Review), kind="payout_failed", about="tr_1", message=naming("tr_1", "co_1", "pay_lost"))
+    assert (owner.all(Payout), left(owner)) == ([], EARNED)
