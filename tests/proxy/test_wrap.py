@@ -393,3 +393,19 @@ def test_an_answer_that_cannot_be_billed_is_withheld_and_not_asked_for_again(til
         api.ask(wrapped(api, ledger=without_spool))
     assert len(provider.seen) == 1
     till.ledger.release(till.holds()[0].id)
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_an_answer_that_a_transport_has_read_and_left_open_is_billed(till, provider, is_async):
+    def answer(request):
+        """As a transport that replays recorded answers does."""
+        recorded = httpx.post(request.url, headers=request.headers, content=request.content, trust_env=False)
+        replayed = httpx.Response(200, json=recorded.json())
+        replayed.is_closed = False
+        return replayed
+
+    kind, http = (openai.AsyncOpenAI, httpx.AsyncClient) if is_async else (openai.OpenAI, httpx.Client)
+    base_url = CHAT.client(provider.url, "sk-own", False).base_url
+    client = kind(base_url=base_url, api_key="sk-own", http_client=http(transport=httpx.MockTransport(answer)))
+    assert ask(CHAT, client, False, is_async, lambda own: till.ledger.wrap(own, account=till.account)) == TEXT
+    till.assert_exact()

@@ -54,7 +54,7 @@ class _Sender:
             if exchange is None:
                 return await result_of(self._inner.send(request, **options))
             response = await self._metering.send(exchange, lambda: self._ask(request, exchange, options), self.is_async)
-            if response.is_closed:
+            if not isinstance(response.stream, Relay | AsyncRelay):
                 ending = exchange.answered(response.content, has_failed=not response.is_success)
                 await self._metering.wait(ending, self.is_async)
             response.headers.update(exchange.headers())
