@@ -27,6 +27,8 @@ SUITES = [
     *(f"tests/{domain}" for domain in ("prices", "pricing", "reviews", "leases/rules", "reconcile/rules")),
     *(f"tests/payments/test_{name}.py" for name in ("clawbacks", "currencies", "fees", "payments")),
     *(f"tests/payments/rails/test_{name}.py" for name in ("giving_up", "lightning", "refills", "restores", "x402")),
+    *(f"tests/payments/rails/test_{name}.py" for name in ("adyen_money", "reconciling", "reversals", "x402_settling")),
+    "tests/reconcile/runs/test_dashboards.py",
     *(f"tests/providers/test_{name}.py" for name in ("costs", "doubts", "other_work")),
     "tests/statements/test_reports.py",
     "tests/statements/books/test_openings.py",
