@@ -1,4 +1,4 @@
-"""All that has gone back of one payment.
+"""The money taken back from a payment.
 
 PayPal may tell of the same money as a dispute, a reversal and a refund, so none of them is read without the others.
 """
