@@ -201,3 +201,14 @@ def test_a_card_is_saved_once_and_only_by_its_own_page_in_its_own_mode(till):
     till.do(ForgetCard)
     tell(till, card_saved(page))
     assert till.account.card is None
+
+
+def test_a_payer_is_sent_back_once_for_each_decline_until_the_last(till):
+    id = open_top_up(till).id
+    tell(till, facts.Opened(top_up=id, url="https://one"))
+    first = tell(till, facts.SentBack(top_up=id, url="https://two", reason="declined", declines=1))
+    has(first, state="open", url="https://two", failure="declined", declines=1)
+    assert tell(till, facts.SentBack(top_up=id, url="https://three", reason="late", declines=1)) == first
+    last = tell(till, facts.SentBack(top_up=id, url=None, reason="declined", declines=5))
+    has(last, state="failed", url="https://two")
+    assert tell(till, facts.SentBack(top_up=id, url=None, reason="late", declines=6)) == last
