@@ -238,7 +238,7 @@ def test_a_payment_whose_account_is_lost_waits_for_it_unless_a_person_has_dealt_
         till.ledger.create_account("new")
         webhooks = stripe.pay(till.top_up(stripe, account="new")).webhooks
     assert reconcile(till) == (0, 1, 0)
-    restored, item = till.ledger.reviews()
+    restored, item = sorted(till.ledger.reviews(), key=lambda review: review.kind)
     assert (restored.kind, "or its account" in item.message) == ("restored", True)
     if is_dismissed:
         till.ledger.resolve_review(item.id)

@@ -166,7 +166,9 @@ class Till:
         return self.ledger.get_top_up(top_up.id).state
 
     def reviews(self):
-        return [(review.kind, review.about) for review in self.ledger.reviews()]
+        """Items of the same moment are in the order of their kinds, since their ids differ from run to run."""
+        items = sorted(self.ledger.reviews(), key=lambda review: (review.created_at, review.kind))
+        return [(review.kind, review.about) for review in items]
 
     def notices(self, type):
         return [data["message"] for kind, data in events(self.ledger) if kind == type]
