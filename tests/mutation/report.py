@@ -11,12 +11,14 @@ Explained = dict[str, set[str]]
 
 
 def read_explanations() -> Explained:
+    """Each domain's file lists survivors, as `make mutants` prints them, under the reason why no test catches them."""
     explained: Explained = {}
-    for group in tomllib.loads(Path(__file__).with_name("survivors.toml").read_text())["survivors"]:
-        if not group.pop("why", None):
-            raise ValueError(f"survivors.toml gives no reason for {', '.join(group)}.")
-        for function, changes in group.items():
-            explained.setdefault(function, set()).update(changes)
+    for path in Path(__file__).with_name("survivors").glob("*.toml"):
+        for group in tomllib.loads(path.read_text())["survivors"]:
+            if not group.pop("why", None):
+                raise ValueError(f"{path.name} gives no reason for {', '.join(group)}.")
+            for function, changes in group.items():
+                explained.setdefault(function, set()).update(changes)
     return explained
 
 

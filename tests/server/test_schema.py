@@ -47,6 +47,7 @@ INSTEAD = [
     ("pay_out", {"amount": 10_000, "method": "manual", "reference": "by hand"}),
 ]
 """Arguments that the usual call rules out."""
+UNIQUE = {"record_payment": {"payment_id"}, "pay_out": {"reference"}}
 
 
 @pytest.fixture
@@ -138,11 +139,14 @@ def test_odd_values_in_every_argument(api, ledger, outside, document):
 
 @on_both_databases
 def test_odd_values_in_the_other_ways_to_call(api, ledger, outside):
+    def unused(good):
+        """Or an odd command would be refused early, as a repeat of the good one."""
+        return {name: uuid4().hex for name in UNIQUE.get(good["op"], ())}
+
     def is_taken(good, changes):
-        commands = [good | change for change in [{}, *changes]]
-        if good["op"] == "record_payment":
-            commands = [command | {"payment_id": uuid4().hex} for command in commands]
-        first, *others = batch(api, *commands)
+        # Alone, because the commands of a batch run in any order.
+        (first,) = batch(api, good)
+        others = batch(api, *(good | unused(good) | change for change in changes))
         assert [change for change, outcome in zip(changes, others, strict=True) if outcome["status"] >= 500] == []
         return first["status"] == 200
 
