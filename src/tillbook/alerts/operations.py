@@ -6,8 +6,7 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from tillbook.core.calls.records.calls import HOLDS, hold_id_of
-from tillbook.core.calls.rules.holds import free
-from tillbook.core.calls.rules.settling import book_stored, finish
+from tillbook.core.calls.rules.holds import book_stored, finish, free
 from tillbook.core.outbox.operations import MessageCommand
 from tillbook.core.outbox.records import OUTBOX, Message, rail_of
 from tillbook.core.reviews.rules import close_review

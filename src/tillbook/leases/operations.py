@@ -9,7 +9,7 @@ from msgspec.structs import asdict, replace
 
 from tillbook.core.budgets.rules.limits import admit, room_for_a_lease
 from tillbook.core.budgets.rules.tallies import count_hold, counters_of, hold_counters
-from tillbook.core.calls.arguments import HoldCopy, NewCall, labels_of, models_named
+from tillbook.core.calls.arguments import HoldCopy, NewCall, call_spec, labels_of, models_named
 from tillbook.core.calls.needs import of_call
 from tillbook.core.calls.operations.settling import Settle
 from tillbook.core.calls.records.calls import CHARGES, DEFAULT_TTL, HOLDS, Charge, Hold, HoldState, Ttl, charge_id_of
@@ -51,14 +51,7 @@ class OpenLease(NewCall[Lease | None], kw_only=True, tag="open_lease"):
     """The lease's calls go to the provider at once, so a person is told if the gateway never returns it."""
     model: Annotated[tuple[Name, ...], Meta(max_length=1, description="a list of one model, or of none")] = ()
 
-    spec = Spec(
-        "POST /v1/leases",
-        roles=GATEWAYS,
-        generates_method=False,
-        for_calls=True,
-        is_safe_to_repeat=True,
-        queue_limit=QueueLimit.NEW_CALL,
-    )
+    spec = call_spec("POST /v1/leases", is_safe_to_repeat=True, queue_limit=QueueLimit.NEW_CALL)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -115,14 +108,8 @@ class DrawOnLease(Settle, kw_only=True, tag="draw"):
     released: bool = False
     """The gateway had released the call, so its usage is kept for review."""
 
-    spec = Spec(
-        "POST /v1/leases/{lease_id}/draws",
-        roles=GATEWAYS,
-        generates_method=False,
-        for_calls=True,
-        is_safe_to_repeat=True,
-        queue_limit=QueueLimit.SERVED,
-        can_run_unlocked=True,
+    spec = call_spec(
+        "POST /v1/leases/{lease_id}/draws", is_safe_to_repeat=True, queue_limit=QueueLimit.SERVED, can_run_unlocked=True
     )
 
     def __post_init__(self) -> None:
@@ -157,13 +144,7 @@ class HoldFromLease(CommandById[Hold | None], kw_only=True, tag="hold_from_lease
     terms: NotContent[HoldCopy]
     ttl: Ttl = DEFAULT_TTL
 
-    spec = Spec(
-        "POST /v1/leases/{lease_id}/holds",
-        roles=GATEWAYS,
-        generates_method=False,
-        for_calls=True,
-        is_safe_to_repeat=True,
-    )
+    spec = call_spec("POST /v1/leases/{lease_id}/holds", is_safe_to_repeat=True)
 
     def __post_init__(self) -> None:
         self.terms.check(self.hold_id)

@@ -1,13 +1,13 @@
 """`tillbook budget …`"""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
 from tillbook.cli.common import Dollars
 from tillbook.cli.output import Columns, when
 from tillbook.cli.shell import Shell, Verbs
-from tillbook.core.budgets.records import Budget
+from tillbook.core.budgets.records import Budget, Per, Window
 from tillbook.money.amounts import format_usd
 
 app = Verbs("budget", "Cap and watch spending.")
@@ -21,16 +21,14 @@ def set_budget(
     shell: Shell,
     id: BudgetId,
     limit: Dollars,
-    window: Annotated[Literal["day", "week", "month", "lifetime"], typer.Option(case_sensitive=False)],
+    window: Annotated[Window, typer.Option(case_sensitive=False)],
     account: Annotated[str | None, typer.Option(help="Without one, the budget covers the whole service.")] = None,
     user: Only = None,
     key: Only = None,
     run: Only = None,
     feature: Only = None,
     model: Annotated[str | None, typer.Option(help="Count only this model's calls, or those of provider/*.")] = None,
-    per: Annotated[
-        Literal["user", "key", "run"] | None, typer.Option(case_sensitive=False, help="Give each its own limit.")
-    ] = None,
+    per: Annotated[Per | None, typer.Option(case_sensitive=False, help="Give each its own limit.")] = None,
     timezone: Annotated[str, typer.Option(help="Where a window begins at midnight.")] = "UTC",
     notify_at: Annotated[str, typer.Option(help="Percentages at which an event is sent.")] = "50,80,100",
     throttle_at: Annotated[int, typer.Option(help="The percentage at which low-priority calls wait.")] = 90,

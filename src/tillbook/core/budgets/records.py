@@ -103,14 +103,9 @@ class Tally(Struct, frozen=True):
     """The part of `held` that leases have."""
 
     @property
-    def used(self) -> int:
-        """Return what is spent or held."""
-        return self.spent + self.held
-
-    @property
     def used_by_calls(self) -> int:
-        """Return what is used without the leases, which are given back when a call needs them."""
-        return self.used - self.leased
+        """Return what is spent or held without the leases, which are given back when a call needs them."""
+        return self.spent + self.held - self.leased
 
 
 TallyKey = tuple[str, int, str]

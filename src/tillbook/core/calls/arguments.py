@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC
+from functools import partial
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -11,14 +12,13 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from tillbook.core.budgets.rules.limits import announce_refusal
-from tillbook.core.calls.needs import of_closed_hold
-from tillbook.core.calls.records.calls import CHARGES, HOLDS, Labelled, charge_id_of, hold_id_of
+from tillbook.core.calls.records.calls import CHARGES, HOLDS, HoldState, Labelled, charge_id_of, hold_id_of
 from tillbook.creators.records import LISTINGS
 from tillbook.db.records import id_stem
 from tillbook.db.table import Needs
 from tillbook.engine.command import Calls, Command, CommandById
 from tillbook.engine.loaded import LoadedAccount
-from tillbook.engine.operation import Result
+from tillbook.engine.operation import GATEWAYS, Result, Spec
 from tillbook.engine.services import Services
 from tillbook.errors import BudgetExceeded, InvalidRequest, TillbookError
 from tillbook.fields import Amount, Moment, Name
@@ -36,6 +36,9 @@ MAX_METADATA_DEPTH = 32
 Metadata = Annotated[dict[str, Any], Meta(max_length=50, description="a JSON object of at most 50 keys")]
 
 Candidates = Annotated[tuple[Name, ...], Meta(max_length=32, description="one model's name, or up to 32")]
+
+call_spec = partial(Spec, roles=GATEWAYS, for_calls=True, generates_method=False)
+"""Make the spec of a step of a call. A gateway may send it, and any Python method for it is written by hand."""
 
 _HOLD_ID = re.compile(r"hold_([0-9a-f]{14,})")
 
@@ -181,7 +184,10 @@ class HoldCommand(CommandById[Result], kw_only=True):
         return [HOLDS.by_key(account.id, self.hold_id)]
 
     def further_needs(self, account: LoadedAccount) -> Needs:
-        return of_closed_hold(account, self.hold_id)
+        """Load the call's charge, unless its hold is open. A call with an open hold has no charge."""
+        hold = account[HOLDS].get(self.hold_id)
+        if hold is None or hold.state is not HoldState.OPEN:
+            yield CHARGES.by_key(account.id, charge_id_of(self.hold_id))
 
     async def find_account(self, services: Services) -> str:
         return (await services.queries.call(self.hold_id, "hold_id")).account

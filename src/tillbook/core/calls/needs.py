@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from datetime import datetime
 
 from tillbook.core.budgets.records import Labels
-from tillbook.core.calls.records.calls import CHARGES, HOLDS, HoldState, charge_id_of, hold_id_of
+from tillbook.core.calls.records.calls import CHARGES, HOLDS, charge_id_of, hold_id_of
 from tillbook.core.calls.records.rollups import PROVIDER_SPEND
 from tillbook.core.journal.records import ENTRIES
 from tillbook.db.table import Needs
@@ -17,12 +17,6 @@ def of_call(account: str, id: str) -> Needs:
     """Load the hold and the charge of a call, by the id of either."""
     yield HOLDS.by_key(account, hold_id_of(id))
     yield CHARGES.by_key(account, charge_id_of(id))
-
-
-def of_closed_hold(account: LoadedAccount, hold_id: str) -> Needs:
-    """Load a call's charge, unless its hold is open. A call with an open hold has no charge."""
-    hold = account[HOLDS].get(hold_id)
-    return () if hold and hold.state is HoldState.OPEN else [CHARGES.by_key(account.id, charge_id_of(hold_id))]
 
 
 def of_receipt(account: str, receipt: Receipt | None) -> Needs:

@@ -18,6 +18,8 @@ class Newcomer(NamedTuple):
     excess: int = 0
     """The call's ceiling, less its hold."""
     is_open_ended: bool = False
+    would_fit: int = 0
+    """The output limit to suggest if the call is refused."""
 
 
 def note_ceiling(account: LoadedAccount, hold: Hold) -> None:

@@ -65,7 +65,6 @@ def admit(
     byok: bool,
     free: bool = False,
     priority: str = "normal",
-    would_fit: int = 0,
     call: Newcomer = _BOUNDED,
     heeds_ceilings: bool = True,
 ) -> None:
@@ -81,12 +80,10 @@ def admit(
     def aside(counter: BudgetCounter | None) -> int:
         return set_aside(account, call, counter) if heeds_ceilings else 0
 
-    lacks = [None if byok else _lack_of_credit(account, amount, aside(None), would_fit)]
-    lacks += [
-        _lack_of_budget(account, counter, amount, aside(counter), would_fit)
-        for counter in counters
-        if counter.can_refuse
-    ]
+    lacks = [None if byok else _lack_of_credit(account, amount, aside(None), call.would_fit)]
+    for counter in counters:
+        if counter.can_refuse:
+            lacks.append(_lack_of_budget(account, counter, amount, aside(counter), call.would_fit))
     if refusals := [refusal for refusal in lacks if refusal]:
         # A refusal that waiting cannot cure comes first, and one that only leases cause comes last.
         raise min(refusals, key=lambda refusal: (refusal.retryable, is_for_leases(refusal)))
@@ -105,13 +102,8 @@ def announce_refusal(account: LoadedAccount, refusal: BudgetExceeded) -> None:
     if not refusal.retryable and budget.limit >= tally.refused_at:
         account.put(replace(tally, refused_at=budget.limit + 1))
         figures = figures_of(counter, tally, account.context.now)
-        announce(
-            account,
-            "budget.refusing",
-            str(refusal),
-            once=(counter.tally, budget.local_limit or budget.limit),
-            **figures,
-        )
+        once = counter.tally, budget.local_limit or budget.limit
+        announce(account, "budget.refusing", str(refusal), once=once, **figures)
 
 
 def _in_recovery(account: LoadedAccount, amount: int) -> InsufficientCredit:
@@ -149,7 +141,7 @@ def _lack_of_budget(
     account: LoadedAccount, counter: BudgetCounter, amount: int, aside: int, would_fit: int
 ) -> BudgetExceeded | None:
     budget, tally = counter.budget, tally_of(account, counter)
-    available = budget.limit - tally.used
+    available = budget.limit - tally.spent - tally.held
     if amount + aside <= available:
         return None
     would_fit = 0 if aside else would_fit

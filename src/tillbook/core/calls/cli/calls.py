@@ -5,14 +5,7 @@ from typing import Annotated
 import typer
 
 from tillbook.cli.common import AccountId, Actor, Key, Reason, SomeDollars
-from tillbook.cli.output import (
-    Columns,
-    entry_in_words,
-    print_facts,
-    print_json,
-    print_lines,
-    when,
-)
+from tillbook.cli.output import Columns, entry_in_words, print_facts, print_json, print_lines, when
 from tillbook.cli.shell import Shell, Verbs
 from tillbook.core.calls.arguments import labels_of
 from tillbook.core.calls.records.calls import Charge, Hold

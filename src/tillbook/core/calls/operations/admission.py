@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from tillbook.core.budgets.rules.ceilings import Newcomer, forget_ended_ceilings, note_ceiling
 from tillbook.core.budgets.rules.limits import admit, capacity, room
 from tillbook.core.budgets.rules.tallies import counters_of
-from tillbook.core.calls.arguments import Candidates, Forwarding, NewCall, labels_of, models_named
+from tillbook.core.calls.arguments import Candidates, Forwarding, NewCall, call_spec, labels_of, models_named
 from tillbook.core.calls.records.calls import CHARGES, DEFAULT_TTL, HOLDS, WITHDRAWN, Hold, HoldState, Ttl, charge_id_of
 from tillbook.core.calls.rules.allowed_models import check_models
 from tillbook.core.calls.rules.billing import is_capped_by_its_hold
@@ -16,7 +16,7 @@ from tillbook.core.calls.rules.hold_size import Bounds, Credit, Size, size_for_c
 from tillbook.core.calls.rules.holds import closed, place
 from tillbook.core.earnings.rules.payees import payees_of
 from tillbook.engine.loaded import BudgetCounter, LoadedAccount
-from tillbook.engine.operation import GATEWAYS, NotContent, QueueLimit, Spec
+from tillbook.engine.operation import NotContent, QueueLimit
 from tillbook.errors import InvalidRequest
 from tillbook.fields import Amount
 from tillbook.money.amounts import within_limit
@@ -41,14 +41,7 @@ class Reserve(NewCall[Hold], kw_only=True, tag="reserve"):
     """The call goes to the provider at once, so a person is told if its hold expires."""
     ttl: Ttl = DEFAULT_TTL
 
-    spec = Spec(
-        "POST /v1/holds",
-        roles=GATEWAYS,
-        for_calls=True,
-        queue_limit=QueueLimit.NEW_CALL,
-        moves_money=False,
-        generates_method=False,
-    )
+    spec = call_spec("POST /v1/holds", queue_limit=QueueLimit.NEW_CALL, moves_money=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -71,17 +64,8 @@ class Reserve(NewCall[Hold], kw_only=True, tag="reserve"):
         else:
             size, free = Size(self.amount, self.demand.max_output_tokens), False
         amount = within_limit(size.amount)
-        newcomer = Newcomer((size.ceiling or amount) - amount, size.is_open_ended)
-        admit(
-            account,
-            counters,
-            amount,
-            byok=byok,
-            free=free,
-            priority=self.priority,
-            would_fit=size.would_fit,
-            call=newcomer,
-        )
+        newcomer = Newcomer((size.ceiling or amount) - amount, size.is_open_ended, size.would_fit)
+        admit(account, counters, amount, byok=byok, free=free, priority=self.priority, call=newcomer)
 
         hold = Hold(
             id=account.context.new_id("hold"),

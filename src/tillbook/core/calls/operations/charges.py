@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from tillbook.core.budgets.rules.limits import admit
 from tillbook.core.budgets.rules.tallies import counters_of
-from tillbook.core.calls.arguments import LabelledCommand, NewCall, labels_of, models_used
+from tillbook.core.calls.arguments import LabelledCommand, NewCall, call_spec, labels_of, models_used
 from tillbook.core.calls.needs import of_receipt
 from tillbook.core.calls.records.calls import CHARGES, HOLDS, REPORTED_CHARGE, SOLE_ESTIMATE, Charge
 from tillbook.core.calls.rules.allowed_models import allows, check_models
@@ -18,7 +18,7 @@ from tillbook.core.earnings.rules.payees import payees_of
 from tillbook.db.table import Needs
 from tillbook.engine.command import Calls
 from tillbook.engine.loaded import LoadedAccount
-from tillbook.engine.operation import GATEWAYS, NotContent, QueueLimit, Spec
+from tillbook.engine.operation import NotContent, QueueLimit
 from tillbook.engine.records import RECEIPTS
 from tillbook.fields import Moment
 from tillbook.pricing import guesses
@@ -31,9 +31,7 @@ class ChargeNow(NewCall[Charge], kw_only=True, tag="charge"):
 
     used: Used
 
-    spec = Spec(
-        "POST /v1/charges", roles=GATEWAYS, for_calls=True, queue_limit=QueueLimit.NEW_CALL, generates_method=False
-    )
+    spec = call_spec("POST /v1/charges", queue_limit=QueueLimit.NEW_CALL)
 
     def apply(self, account: LoadedAccount) -> Charge:
         call = _new_call(account, self, account.context.now)
@@ -60,9 +58,7 @@ class RecordUsage(LabelledCommand[Charge], kw_only=True, tag="record"):
     Unlike `at`, it may differ between repeats.
     """
 
-    spec = Spec(
-        "POST /v1/records", roles=GATEWAYS, for_calls=True, queue_limit=QueueLimit.SERVED, generates_method=False
-    )
+    spec = call_spec("POST /v1/records", queue_limit=QueueLimit.SERVED)
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from tillbook.core.budgets.rules.limits import REFUSALS, admit, capacity, is_for_leases
 from tillbook.core.budgets.rules.tallies import count_hold, hold_counters
-from tillbook.core.calls.arguments import HoldCommand
+from tillbook.core.calls.arguments import HoldCommand, call_spec
 from tillbook.core.calls.records.calls import CHARGES, HOLDS, Hold, HoldState
 from tillbook.core.calls.rules.holds import close, closed, free
 from tillbook.core.calls.rules.incidents import join_incident
@@ -17,7 +17,6 @@ from tillbook.core.reviews.rules import flag
 from tillbook.db.records import TILLBOOK
 from tillbook.db.table import Needs
 from tillbook.engine.loaded import BudgetCounter, LoadedAccount
-from tillbook.engine.operation import GATEWAYS, Spec
 from tillbook.errors import InvalidRequest
 from tillbook.fields import Amount, Name
 from tillbook.money.amounts import format_usd
@@ -34,14 +33,7 @@ class Heartbeat(HoldCommand[Hold], kw_only=True, tag="heartbeat"):
     grow_to: Amount | None = None
     provider_request_id: Name | None = None
 
-    spec = Spec(
-        "POST /v1/holds/{hold_id}/heartbeat",
-        roles=GATEWAYS,
-        for_calls=True,
-        is_safe_to_repeat=True,
-        moves_money=False,
-        generates_method=False,
-    )
+    spec = call_spec("POST /v1/holds/{hold_id}/heartbeat", is_safe_to_repeat=True, moves_money=False)
 
     def __post_init__(self) -> None:
         if self.usage_so_far is not None and self.amount_so_far is not None:
@@ -94,14 +86,7 @@ class Release(HoldCommand[Hold], kw_only=True, tag="release"):
     unconfirmed: bool = False
     """The request was sent and never answered, so the provider may bill it."""
 
-    spec = Spec(
-        "POST /v1/holds/{hold_id}/release",
-        roles=GATEWAYS,
-        for_calls=True,
-        is_safe_to_repeat=True,
-        moves_money=False,
-        generates_method=False,
-    )
+    spec = call_spec("POST /v1/holds/{hold_id}/release", is_safe_to_repeat=True, moves_money=False)
 
     def further_needs(self, account: LoadedAccount) -> Needs:
         if self.actor == TILLBOOK:

@@ -7,13 +7,12 @@ from typing import Any, Self
 
 from msgspec.structs import asdict, replace
 
-from tillbook.core.calls.arguments import HoldCommand, HoldCopy, without_the_held_model
+from tillbook.core.calls.arguments import HoldCommand, HoldCopy, call_spec, without_the_held_model
 from tillbook.core.calls.records.calls import CHARGES, DEFAULT_TTL, HOLDS, Charge, Hold, HoldState, charge_id_of
 from tillbook.core.calls.records.stored_objects import Stored, StoredObject
 from tillbook.core.calls.rules import claims
 from tillbook.core.calls.rules.billing import usage_digest
-from tillbook.core.calls.rules.holds import closed, other_model, priced_call_of
-from tillbook.core.calls.rules.settling import book_call, book_stored
+from tillbook.core.calls.rules.holds import book_call, book_stored, closed, other_model, priced_call_of
 from tillbook.core.calls.rules.unpriced import is_guess
 from tillbook.core.earnings.rules import owners
 from tillbook.core.outbox.operations import MessageCommand
@@ -22,7 +21,7 @@ from tillbook.core.reviews.rules import flag
 from tillbook.db.table import Needs
 from tillbook.engine.command import Calls
 from tillbook.engine.loaded import BatchContext, LoadedAccount
-from tillbook.engine.operation import GATEWAYS, NotContent, QueueLimit, Spec
+from tillbook.engine.operation import NotContent, QueueLimit
 from tillbook.errors import TillbookError
 from tillbook.money.amounts import format_usd
 from tillbook.pricing.price import Used
@@ -43,14 +42,8 @@ class Settle(HoldCommand[Charge], kw_only=True, tag="settle"):
     stored: NotContent[Stored | None] = None
     """The objects that the provider kept of the call. The proxy lets only this account name them."""
 
-    spec = Spec(
-        "POST /v1/holds/{hold_id}/settle",
-        roles=GATEWAYS,
-        for_calls=True,
-        is_safe_to_repeat=True,
-        queue_limit=QueueLimit.SERVED,
-        can_run_unlocked=True,
-        generates_method=False,
+    spec = call_spec(
+        "POST /v1/holds/{hold_id}/settle", is_safe_to_repeat=True, queue_limit=QueueLimit.SERVED, can_run_unlocked=True
     )
 
     def __post_init__(self) -> None:

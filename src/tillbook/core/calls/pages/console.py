@@ -36,11 +36,9 @@ async def _search(visit: Visit) -> Response:
     payment = await _if_any(queries.payment(text))
     places = [link(ROOT, "charges", call.id) for call in calls] + [link(ACCOUNTS, account.id) for account in accounts]
     places += [link(ACCOUNTS, payment.account, "payments")] if payment else []
-    return (
-        go_to(places[0])
-        if len(places) == 1
-        else visit.page("search.html", calls=calls, accounts=accounts, payment=payment)
-    )
+    if len(places) == 1:
+        return go_to(places[0])
+    return visit.page("search.html", calls=calls, accounts=accounts, payment=payment)
 
 
 @pages.page("/charges/{id}")

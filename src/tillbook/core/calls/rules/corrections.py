@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from tillbook.core.calls.records.calls import CHARGES, HOLDS, WITHDRAWN, Charge, Hold, hold_id_of
 from tillbook.core.calls.rules.billing import bill, correction_key, usage_digest
-from tillbook.core.calls.rules.settling import book_stored
+from tillbook.core.calls.rules.holds import book_stored
 from tillbook.core.calls.rules.unpriced import is_guess
 from tillbook.core.journal.records import EntryKind
 from tillbook.core.outbox.records import OUTBOX

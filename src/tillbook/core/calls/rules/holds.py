@@ -1,4 +1,4 @@
-"""Placing, freeing, expiring and closing a hold, and making its charge."""
+"""Placing a hold, closing it by a settle, a release or expiry, and making its charge."""
 
 from typing import Any
 
@@ -6,15 +6,19 @@ from msgspec.structs import replace
 
 from tillbook.core.budgets.rules.tallies import count_hold, hold_counters
 from tillbook.core.calls.arguments import labels_of
-from tillbook.core.calls.records.calls import CHARGES, WITHDRAWN, Charge, Hold, HoldState
+from tillbook.core.calls.records.calls import CHARGES, HOLDS, WITHDRAWN, Charge, Hold, HoldState, hold_id_of
 from tillbook.core.calls.rules.billing import bill, price_new_call, with_payee_of
 from tillbook.core.calls.rules.incidents import join_incident, was_sent
 from tillbook.core.credit.rules.lapse import track_hold
+from tillbook.core.outbox.records import Message
+from tillbook.core.reviews.rules import close_review
+from tillbook.db.records import TILLBOOK
 from tillbook.engine.command import Command
 from tillbook.engine.loaded import BudgetCounter, LoadedAccount
 from tillbook.errors import HoldClosed
 from tillbook.pricing import guesses
 from tillbook.pricing.price import Used, model_of
+from tillbook.reviews.records import Resolution
 
 
 def place(account: LoadedAccount, hold: Hold, counters: list[BudgetCounter]) -> Hold:
@@ -22,6 +26,24 @@ def place(account: LoadedAccount, hold: Hold, counters: list[BudgetCounter]) -> 
     count_hold(account, hold, counters, hold.budgeted)
     account.due_by(hold.expires_at)
     return account.put(hold)
+
+
+def book_stored(account: LoadedAccount, stored: Message) -> Charge:
+    """Bill the price that was frozen when the settle was accepted."""
+    assert stored.charge
+    finish(account, stored, "booked")
+    return book_call(account, account[HOLDS].find(hold_id_of(stored.charge.id)), stored.charge, Command(**stored.body))
+
+
+def finish(account: LoadedAccount, message: Message, resolution: Resolution) -> Message:
+    close_review(account, message.review_id, resolution, TILLBOOK)
+    return account.put(replace(message, state="done", lease=None, due_at=account.context.now))
+
+
+def book_call(account: LoadedAccount, hold: Hold, call: Charge, cause: Command[Charge]) -> Charge:
+    charge = bill(account, call, cause, "settled after its hold expired" if call.id in account[CHARGES] else None)
+    close(account, hold, HoldState.SETTLED)
+    return charge
 
 
 def free(account: LoadedAccount, hold: Hold, cause: Command[Any]) -> Hold:
