@@ -15,13 +15,13 @@ import tomllib
 from collections.abc import Iterator
 from datetime import date, datetime
 from decimal import Decimal
-from importlib.resources import files
 from pathlib import Path
 
 from msgspec import Struct
 
 from tests.support import NOON, is_postgres, run_sql
 from tillbook import Usage
+from tillbook.db.migrations import _steps, translate
 
 STORED = Path(__file__).with_name("stored")
 VERSION = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text("utf-8"))["project"]["version"]
@@ -72,11 +72,11 @@ def configuration(folder, outside):
 
 
 def migration_hashes():
-    folder = files("tillbook.db.migrations")
+    """Hashes what each database runs, so that a change to the translation shows too."""
     return {
-        f"{dialect}/{step.name}": hashlib.sha256(step.read_text("utf-8").encode()).hexdigest()
+        f"{dialect}/{step.name}": hashlib.sha256(translate(step.read_text("utf-8"), dialect).encode()).hexdigest()
         for dialect in ("postgres", "sqlite")
-        for step in sorted((folder / dialect).iterdir(), key=str)
+        for step in _steps(dialect)
     }
 
 

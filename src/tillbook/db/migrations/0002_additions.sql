@@ -1,7 +1,7 @@
 -- Format 2, by topic. `upkeep/model_names.py` runs afterwards in the same transaction, to do what SQL alone cannot.
 
 -- This lock waits for the batches that older processes have under way.
-lock table accounts in access exclusive mode;
+lock table accounts in access exclusive mode;  -- postgres only
 
 -- # Drafts of budgets
 
@@ -11,6 +11,7 @@ alter table budgets add column draft text;
 
 drop view payment_sums;
 
+-- postgres only
 create view standing_disputes as
     select p.account, p."grant", d ->> 'state' as state,
         substr(d ->> 'id', 1, 9) = 'reversal-' as is_reversal,
@@ -19,8 +20,18 @@ create view standing_disputes as
         case when d ->> 'currency' = p.currency then (d ->> 'local_amount')::bigint
             else p.local_amount + p.local_fee end as part
     from payments as p, json_array_elements(p.disputes) as d where d ->> 'state' in ('open', 'lost');
+-- sqlite only
+create view standing_disputes as
+    select p.account, p."grant", json_extract(value, '$.state') as state,
+        substr(json_extract(value, '$.id'), 1, 9) = 'reversal-' as is_reversal,
+        json_extract(value, '$.local_amount') is not null as has_amount,
+        coalesce(json_extract(value, '$.may_be_refund'), false) as may_be_refund,
+        case when json_extract(value, '$.currency') = p.currency then json_extract(value, '$.local_amount')
+            else p.local_amount + p.local_fee end as part
+    from payments as p, json_each(p.disputes) where json_extract(value, '$.state') in ('open', 'lost');
 
 -- `elsewhere` and `disputed` are in minor units, with money that was reported twice counted once.
+-- postgres only
 create view payment_sums as
     select *,
         (select coalesce(sum((draw ->> 1)::bigint), 0) from json_array_elements(taken) as draw) as covered,
@@ -37,6 +48,28 @@ create view payment_sums as
             coalesce(sum((r ->> 'local_amount')::bigint) filter (where r -> 'amount' is null), 0) as elsewhere
         from json_array_elements(refunds) as r where r ->> 'state' not in ('rejected', 'failed')
     ) as refund_sums;
+-- sqlite only
+create view payment_sums as
+    select *,
+        (select max(
+            coalesce(sum(part) filter (where not is_reversal), 0)
+                - min(p.refunded, coalesce(sum(part) filter (where may_be_refund and not is_reversal), 0)),
+            coalesce(case when count(*) filter (where state = 'lost' and not is_reversal) > 0
+                then sum(part) filter (where is_reversal and has_amount)
+                else sum(part) filter (where is_reversal) end, 0))
+         from standing_disputes as d where d.account = p.account and d."grant" = p."grant") as disputed
+    from (
+        select *,
+            (select coalesce(sum(json_extract(value, '$[1]')), 0) from json_each(taken)) as covered,
+            (select coalesce(sum(json_extract(value, '$.amount')), 0) from json_each(refunds)
+             where json_extract(value, '$.state') not in ('rejected', 'failed')) as asked_here,
+            (select coalesce(sum(json_extract(value, '$.local_amount')), 0) from json_each(refunds)
+             where json_extract(value, '$.state') not in ('rejected', 'failed')) as refunded,
+            (select coalesce(sum(json_extract(value, '$.local_amount')), 0) from json_each(refunds)
+             where json_extract(value, '$.state') not in ('rejected', 'failed')
+                and json_extract(value, '$.amount') is null) as elsewhere
+        from payments
+    ) as p;
 
 create index payments_reversed on payments (account) where clawed_back > 0;
 
@@ -70,11 +103,22 @@ create view accruals_by_generation as
     from accruals as a left join earned_credits as c on c.account = a.account and c."grant" = a."grant";
 
 -- `own` is the part of a clawback that the source's own credit paid.
+-- postgres only
 create view source_sums as
     select *,
         (select coalesce(sum((draw ->> 1)::bigint), 0) from json_array_elements(taken) as draw) as covered,
         (select coalesce(sum((draw ->> 1)::bigint), 0) from json_array_elements(taken) as draw
          where (draw ->> 0)::bigint = "grant") as own
+    from (
+        select id, account, "grant", amount, clawed_back, taken, owed, false as is_earned from payments
+        union all select id, account, "grant", amount, clawed_back, taken, owed, true from earned_credits
+    ) as sources;
+-- sqlite only
+create view source_sums as
+    select *,
+        (select coalesce(sum(json_extract(value, '$[1]')), 0) from json_each(taken)) as covered,
+        (select coalesce(sum(json_extract(value, '$[1]')), 0) from json_each(taken)
+         where json_extract(value, '$[0]') = "grant") as own
     from (
         select id, account, "grant", amount, clawed_back, taken, owed, false as is_earned from payments
         union all select id, account, "grant", amount, clawed_back, taken, owed, true from earned_credits
@@ -91,10 +135,13 @@ update accounts set has_earned_credit = true where id in (select account from ea
 
 -- Format 1 charged owners even for what the customer's other credit had repaid.
 insert into accruals (id, account, owner, kind, amount, house, about, "grant", matures_at, booked_at)
-select id || 'r', account, owner, 'chargeback', excess, 'revenue', payment, "grant", 'epoch', now()
+select id || 'r', account, owner, 'chargeback', excess, 'revenue', payment, "grant",
+    'epoch', now()  -- postgres only
+    0, strftime('%s', 'now') * 1000000  -- sqlite only
 from (
     select a.id, a.account, a.owner, a."grant", s.id as payment,
-        -a.charged_back - div(a.earned * s.owed, s.amount - s.own) as excess
+        -a.charged_back - div(a.earned * s.owed, s.amount - s.own) as excess  -- postgres only
+        -a.charged_back - cast(a.earned * 1.0 * s.owed / (s.amount - s.own) as integer) as excess  -- sqlite only
     from source_sums as s join (
         select account, "grant", owner, max(id) as id, sum(amount) filter (where kind = 'charge') as earned,
             sum(amount) filter (where kind = 'chargeback') as charged_back
@@ -125,7 +172,9 @@ create table clock (
 -- The latest booking is the first mark, unless a wrong clock has put it in the future.
 insert into clock (id, at, trusted_since)
 select 1, e.booked_at, e.booked_at from accounts as a join entries as e on e.account = a.id and e.sequence = a.sequence
-where e.booked_at <= now() order by e.booked_at desc limit 1;
+where e.booked_at <= now()  -- postgres only
+where e.booked_at <= strftime('%s', 'now') * 1000000  -- sqlite only
+order by e.booked_at desc limit 1;
 
 -- After a write has failed for lack of room, a row is written here and deleted, to see whether there is room again.
 create table trial_writes (content text not null);
@@ -188,9 +237,14 @@ create table ledger_identity (
 );
 
 -- The part before the dot is the same whenever this ledger is upgraded, also from a backup.
+-- postgres only
 insert into ledger_identity
 select 1, replace(gen_random_uuid()::text, '-', ''),
     (extract(epoch from created_at) * 1000000)::bigint || '.' || gen_random_uuid() || gen_random_uuid()
+from price_books order by number limit 1;
+-- sqlite only
+insert into ledger_identity
+select 1, lower(hex(randomblob(16))), created_at || '.' || lower(hex(randomblob(32)))
 from price_books order by number limit 1;
 
 -- # Leases
@@ -223,7 +277,10 @@ create index former_terms_of_subject on former_terms (subject, ended_at);
 create index reviews_of_doubtful_terms on reviews (charge_id) where kind = 'doubtful_terms';
 
 -- Format 1 told a lease from other holds only by its description and its lifetime.
+-- postgres only
 update holds set admits_until = placed_at + interval '10 seconds' where description = 'lease' and ttl = 910;
+-- sqlite only
+update holds set admits_until = placed_at + 10000000 where description = 'lease' and ttl = 910;
 
 update accounts set leased = (
     select sum(amount) from holds where account = accounts.id and state = 'open' and admits_until is not null
@@ -233,7 +290,9 @@ update accounts set leased = (
 insert into tallies (series, period, subject, shard, spent, held, notified, refused_at, leased)
 select series, period, subject, 0, 0, 0, 0, 0, sum(amount) from (
     select series, subject, amount, (
-        select max(period) from tallies as t where t.series = c.series and period <= extract(epoch from c.placed_at)
+        select max(period) from tallies as t where t.series = c.series
+            and period <= extract(epoch from c.placed_at)  -- postgres only
+            and period <= c.placed_at / 1000000  -- sqlite only
     ) as period
     from (
         select b.series, h.amount, h.placed_at,
@@ -252,17 +311,15 @@ on conflict (series, period, subject, shard) do update set leased = excluded.lea
 
 alter table accounts add column has_ceilings boolean not null default false;
 
-alter table holds
-    add column region text,
-    add column ceiling bigint,
-    add column is_open_ended boolean not null default false;
+alter table holds add column region text;
+alter table holds add column ceiling bigint;
+alter table holds add column is_open_ended boolean not null default false;
 create index holds_with_ceilings on holds (account) where state = 'open' and ceiling is not null;
 
-alter table charges
-    add column region text,
-    add column reported_cost bigint,
-    add column other_models json,
-    add column unpriced json;
+alter table charges add column region text;
+alter table charges add column reported_cost bigint;
+alter table charges add column other_models json;
+alter table charges add column unpriced json;
 create index charges_unpriced on charges (cast(unpriced as text)) where unpriced is not null;
 create index charges_other_models on charges (id) where other_models is not null;
 create index charges_without_usage on charges (occurred_at) where coalesce(cast(usage as text), '{}') = '{}';
@@ -275,7 +332,7 @@ create table stored_objects (
     id       text collate "C" not null,
     tokens   bigint,
     primary key (provider, id, account)
-);
+) without rowid;
 
 -- # Requested models
 
@@ -308,21 +365,31 @@ create table rail_marks (
 create index payments_of_rail on payments (rail, created_at, id);
 
 -- Format 1 said only in an item's message that its payment was made in test mode.
-update reviews set proposal = (proposal::jsonb || '{"live": false}')::json
+update reviews set proposal = (proposal::jsonb || '{"live": false}')::json  -- postgres only
+update reviews set proposal = json_set(proposal, '$.live', json('false'))  -- sqlite only
 where kind = 'unmatched_payment' and proposal is not null and message like '% in test mode came by %';
 
 -- # Budgets and refills in other currencies
 
-alter table budgets add column currency text, add column local_limit bigint;
+alter table budgets add column currency text;
+alter table budgets add column local_limit bigint;
 create index budgets_in_a_currency on budgets (currency, local_limit) where currency is not null;
 
 -- Format 1 left fees out of the month's count.
+-- postgres only
 update accounts set auto_refill = jsonb_set(auto_refill::jsonb, '{fees}', to_jsonb((
     select coalesce(sum(fee), 0)::bigint from top_ups
     where account = accounts.id and kind = 'refill' and state <> 'failed'
         and to_char(top_ups.created_at at time zone 'UTC', 'YYYY-MM') = accounts.auto_refill ->> 'month'
 )))::json where (auto_refill ->> 'spent')::bigint > 0;
+-- sqlite only
+update accounts set auto_refill = json_set(auto_refill, '$.fees', (
+    select coalesce(sum(fee), 0) from top_ups
+    where account = accounts.id and kind = 'refill' and state <> 'failed'
+        and strftime('%Y-%m', top_ups.created_at / 1000000, 'unixepoch') = json_extract(accounts.auto_refill, '$.month')
+)) where json_extract(auto_refill, '$.spent') > 0;
 
+-- postgres only
 update accounts set auto_refill = jsonb_set(auto_refill::jsonb, '{charged}', coalesce((
     select jsonb_object_agg(currency, jsonb_build_object('amount', amount, 'local_amount', local_amount)) from (
         select currency, sum(amount + fee) as amount, sum(local_amount + local_fee) as local_amount from top_ups
@@ -331,10 +398,20 @@ update accounts set auto_refill = jsonb_set(auto_refill::jsonb, '{charged}', coa
         group by currency
     ) as sums
 ), '{}'))::json where (auto_refill ->> 'spent')::bigint > 0;
+-- sqlite only
+update accounts set auto_refill = json_set(auto_refill, '$.charged', json((
+    select json_group_object(currency, json_object('amount', amount, 'local_amount', local_amount)) from (
+        select currency, sum(amount + fee) as amount, sum(local_amount + local_fee) as local_amount from top_ups
+        where account = accounts.id and kind = 'refill' and state <> 'failed'
+            and strftime('%Y-%m', top_ups.created_at / 1000000, 'unixepoch') = json_extract(accounts.auto_refill, '$.month')
+        group by currency
+    )
+))) where json_extract(auto_refill, '$.spent') > 0;
 
 -- Format 1 kept what a customer typed in their currency as dollars, to the nearest cent, and not the rate. The lowest
 -- rate that the account has seen since it first saved a card gives no more than they typed. The amount loses a whole
 -- cent, so that as many refills fit the cap as they meant.
+-- postgres only
 update accounts set auto_refill = (
     select (auto_refill::jsonb || jsonb_build_object(
         'currency', currency,
@@ -355,6 +432,27 @@ update accounts set auto_refill = (
 where (auto_refill ->> 'monthly_cap')::bigint <> coalesce((auto_refill ->> 'operators_cap')::bigint, 0)
     and display ->> 'credit_value' is null
     and display ->> 'currency' in (select currency from rates);
+-- sqlite only
+update accounts set auto_refill = (
+    select json_set(
+        auto_refill, '$.currency', currency,
+        '$.local_threshold', cast(json_extract(auto_refill, '$.threshold') * rate / scale as integer),
+        '$.local_amount', max(1, cast((json_extract(auto_refill, '$.amount') - 10000) * rate / scale as integer)),
+        '$.local_monthly_cap', max(1, cast((json_extract(auto_refill, '$.monthly_cap') - 5000) * rate / scale as integer))
+    ) from (
+        select currency, case when currency in ('ISK', 'JPY', 'KRW') then 1e16 else 1e14 end as scale,
+            1.0 * min(rate, coalesce((
+                select min(e.rate) from entries as e
+                where e.account = accounts.id and e.currency = rates.currency and e.booked_at >= coalesce((
+                    select min(created_at) from top_ups where account = accounts.id and kind = 'card'
+                ), e.booked_at)
+            ), rate)) as rate
+        from rates where currency = json_extract(accounts.display, '$.currency')
+    )
+)
+where json_extract(auto_refill, '$.monthly_cap') <> coalesce(json_extract(auto_refill, '$.operators_cap'), 0)
+    and json_extract(display, '$.credit_value') is null
+    and json_extract(display, '$.currency') in (select currency from rates);
 
 -- # Restores
 
@@ -401,8 +499,7 @@ create index payouts_by_age on payouts (created_at, id);
 
 -- # Calls that were sent
 
-alter table holds
-    add column is_sent boolean not null default false,
-    add column review_id text collate "C";
+alter table holds add column is_sent boolean not null default false;
+alter table holds add column review_id text collate "C";
 create index holds_in_incidents on holds (review_id, id) where review_id is not null;
 create index reviews_of_incidents on reviews (length(about), about) where kind = 'expired_calls';
