@@ -11,6 +11,7 @@ from tillbook.core.outbox.operations import MessageCommand
 from tillbook.core.outbox.records import OUTBOX, Message, rail_of
 from tillbook.core.reviews.rules import close_review
 from tillbook.creators.records import PAYOUTS
+from tillbook.db.records import UNNAMED
 from tillbook.db.table import Needs
 from tillbook.engine.loaded import LoadedAccount
 from tillbook.engine.operation import READERS, SetByLedger, Spec
@@ -20,7 +21,7 @@ from tillbook.errors import InvalidRequest
 from tillbook.payments.jobs.inquiries import Inquiries
 from tillbook.payments.records.errands import RailAnswer
 from tillbook.payments.records.payments import PAYMENTS, TOP_UPS
-from tillbook.payments.rules.abandoning import Verdict, abandon
+from tillbook.payments.rules.abandoning import abandon
 from tillbook.reviews.records import REVIEWS, Resolution
 
 Ending = Literal["charge", "release", "drop", "made", "not_made"]
@@ -90,7 +91,7 @@ def _end_errand(account: LoadedAccount, row: Message, command: ResolveMessage) -
     """End an errand on a person's word. If the rail has its payment after all, the errand is retried instead."""
     if command.finding and command.finding.has_it:
         return RetryMessage(account=command.account, id=command.id, actor=command.actor).apply(account)
-    word = abandon(account, row, Verdict(command.action, command.actor, command.finding))
+    word = abandon(account, row, command.action, command.actor or UNNAMED, command.finding)
     resolution: Resolution = "booked" if command.action == "made" else "dismissed"
     close_review(account, row.review_id, resolution, command.actor)
     return finish(account, replace(row, error=word or row.error), resolution)

@@ -8,7 +8,7 @@ from tillbook.cli.common import AccountId, Actor, Key, Reason, ReturnUrl, SomeDo
 from tillbook.cli.output import Columns, print_facts, print_json, print_table, when
 from tillbook.cli.shell import Shell, Verbs
 from tillbook.creators.operations.listings import DEFAULT_SHARE
-from tillbook.creators.records import Listing, Payout
+from tillbook.creators.records import Listing, Method, Payout
 from tillbook.money.amounts import format_usd
 
 listings = Verbs("listing", "Give apps and models an owner.")
@@ -94,7 +94,7 @@ def payout(
     account: AccountId,
     actor: Actor,
     amount: SomeDollars = None,
-    method: Annotated[Literal["routable", "manual", "credit"], typer.Option(case_sensitive=False)] = "routable",
+    method: Annotated[Method, typer.Option(case_sensitive=False)] = "routable",
     reference: Annotated[str | None, typer.Option(help="Of a manual transfer that you have made.")] = None,
     key: Key = None,
 ) -> None:

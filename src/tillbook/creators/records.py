@@ -9,6 +9,8 @@ from tillbook.db.records import Bookkeeping
 from tillbook.db.table import Table
 from tillbook.pricing.payees import Payee
 
+Method = Literal["routable", "manual", "credit"]
+
 
 class Listing(Struct, frozen=True, kw_only=True):
     """An app or a model, and what its owner gets of each call."""
@@ -44,7 +46,7 @@ class OnboardingLink(Struct, frozen=True):
 class Payout(Struct, frozen=True, kw_only=True):
     id: str
     account: str
-    method: Literal["routable", "manual", "credit"]
+    method: Method
     amount: int
     state: Literal["pending", "paid", "stalled", "canceled"]
     payee: str | None = None

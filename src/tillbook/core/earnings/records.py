@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from tillbook.core.credit.records import Draw
+from tillbook.db.records import EPOCH
 from tillbook.db.table import Table, sums_of_amounts
 from tillbook.pricing.payees import Payee
 
@@ -58,7 +59,8 @@ class Accrual(Struct, frozen=True, kw_only=True):
     listing: str | None = None
     grant: int | None = None
     """The customer's purchased credit that the accrual comes from."""
-    matures_at: datetime
+    matures_at: datetime = EPOCH
+    """A payout or a chargeback is mature from the start, so a process with a slow clock counts it too."""
     booked_at: datetime
 
 
@@ -142,8 +144,7 @@ class SetbackBacklog(Struct, frozen=True):
 
 ACCRUALS = Table("accruals", Accrual, key="id")
 
-GRANT_EARNINGS = Table("accruals", GrantEarnings, key="account grant owner")
-EARNINGS_FROM_GRANT = GRANT_EARNINGS.where(
+EARNINGS_FROM_GRANT = Table("accruals", GrantEarnings, key="account grant owner").where(
     't.account = k0 and t."grant" = k1 group by t.account, t."grant", t.owner',
     "text",
     "bigint",
@@ -151,8 +152,7 @@ EARNINGS_FROM_GRANT = GRANT_EARNINGS.where(
 )
 """Find the sums of each owner, by the customer's account and the grant's number."""
 
-MATURE_EARNINGS = Table("accruals", MatureEarnings, key="account amount", loaded_by="account")
-MATURE_EARNINGS_AT = MATURE_EARNINGS.where(
+MATURE_EARNINGS_AT = Table("accruals", MatureEarnings, key="account amount", loaded_by="account").where(
     "t.owner = k0 and t.matures_at <= k1 group by t.owner",
     "text",
     "timestamptz",
@@ -160,8 +160,7 @@ MATURE_EARNINGS_AT = MATURE_EARNINGS.where(
 )
 """Find the sum that is mature, by owner and time."""
 
-GENERATION_EARNINGS = Table("accruals_by_generation", GenerationEarnings, key="account generation")
-EARNINGS_BY_GENERATION = GENERATION_EARNINGS.where(
+EARNINGS_BY_GENERATION = Table("accruals_by_generation", GenerationEarnings, key="account generation").where(
     "t.owner = k0 group by t.owner, t.generation",
     "text",
     sums=(
@@ -182,8 +181,7 @@ REVERSED_CREDITS = EARNED_CREDITS.where("t.account = k0 and t.was_reversed", "te
 SETBACKS = Table("setbacks", Setback, key="account id", changing="is_booked", loaded_by="account id")
 UNBOOKED_SETBACKS = SETBACKS.where("t.account = k0 and not t.is_booked", "text")
 
-SETBACK_BACKLOG = Table("setbacks", SetbackBacklog, key="id", is_shared=True)
-ANY_SETBACK = SETBACK_BACKLOG.where(
+ANY_SETBACK = Table("setbacks", SetbackBacklog, key="id", is_shared=True).where(
     "not t.is_booked and (select has_earned_credit from accounts where accounts.id = t.account) group by k0",
     "text",
     sums="k0",

@@ -1,6 +1,6 @@
 """Onboarding owners, and paying them."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from msgspec import Meta, Struct
 from msgspec.structs import replace
@@ -10,7 +10,7 @@ from tillbook.core.credit.needs import of_earned_credit
 from tillbook.core.earnings.records import MATURE_EARNINGS_AT
 from tillbook.core.earnings.rules import earned_credit
 from tillbook.creators.queries import CreatorQueries
-from tillbook.creators.records import MANUAL_PAYOUT, PAYOUTS, Earnings, OnboardingLink, Payout
+from tillbook.creators.records import MANUAL_PAYOUT, PAYOUTS, Earnings, Method, OnboardingLink, Payout
 from tillbook.db.records import UNNAMED
 from tillbook.db.table import Needs
 from tillbook.engine.command import Command, CommandById
@@ -28,10 +28,7 @@ from tillbook.payments.rails.registry import Rails
 from tillbook.payments.records.errands import RailAnswer
 from tillbook.payments.restores.guard import RestoreGuard
 from tillbook.payments.rules import errands, references
-from tillbook.payments.rules.errands import check_has_landed
 from tillbook.payments.rules.payouts import announce_change, available_earnings, store_payout
-
-Method = Literal["routable", "manual", "credit"]
 
 
 class SetPayee(Command[Account], kw_only=True, tag="set_payee"):
@@ -245,4 +242,4 @@ def _check_is_unsent(payout: Payout, finding: RailAnswer | None) -> None:
             raise InvalidRequest(
                 f"This payout may have reached Routable, which cannot say whether it did.{cause} {way_out}"
             )
-        check_has_landed("Routable", payout.sent_at, finding)
+        errands.check_has_landed("Routable", payout.sent_at, finding)

@@ -15,10 +15,8 @@ from tillbook.engine.loaded import LoadedAccount
 from tillbook.engine.operation import Spec
 from tillbook.engine.records import RECEIPTS
 from tillbook.payments.records import facts
-from tillbook.payments.records.facts import Fact, LostTopUp
 from tillbook.payments.records.payments import TOP_UPS, TopUp
 from tillbook.payments.rules import clawbacks, payout_facts, top_ups
-from tillbook.payments.rules.top_ups import authorization_key
 from tillbook.reviews.records import REVIEWS_ABOUT, ReviewKind
 
 _ON_A_TOP_UP: dict[type, Callable[[LoadedAccount, TopUp, Any], TopUp]] = {
@@ -38,8 +36,8 @@ class Observe(Command[TopUp | None], kw_only=True, tag="observe"):
     """Book a fact that a rail has reported. The result is the fact's top-up, if it has one."""
 
     rail: str
-    fact: Fact
-    lost: LostTopUp | None = None
+    fact: facts.Fact
+    lost: facts.LostTopUp | None = None
     """The terms of a payment's lost top-up. The account is the stamp's, or the service if that is lost too."""
 
     spec = Spec(adds_credit=True, claws_back=True)
@@ -55,7 +53,7 @@ class Observe(Command[TopUp | None], kw_only=True, tag="observe"):
             elif isinstance(fact, facts.Refunded) and fact.own_id:  # This batch may be the one that books it.
                 yield REVIEWS_ABOUT(account.id, fact.own_id)
         elif isinstance(fact, facts.Authorized):
-            yield RECEIPTS.by_key(*authorization_key(fact.payment_id))
+            yield RECEIPTS.by_key(*top_ups.authorization_key(fact.payment_id))
         elif isinstance(fact, facts.PayoutSeen):
             yield PAYOUTS.by_key(account.id, fact.payout)
             yield MATURE_EARNINGS_AT(account.id, account.context.sure_until)

@@ -82,10 +82,7 @@ class RefundPayment(CommandById[Payment], kw_only=True, tag="refund_payment"):
     spec = Spec(
         "POST /v1/payments/{payment_id}/refunds", positional=("payment_id", "amount"), is_slow=True, claws_back=True
     )
-
-    @property
-    def sends_cash(self) -> bool:
-        return True
+    sends_cash = True
 
     def needs(self, account: LoadedAccount) -> Needs:
         return of_payment(account.id, self.payment_id)

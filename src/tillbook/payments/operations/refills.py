@@ -19,20 +19,13 @@ from tillbook.payments.arguments import LocalAmount
 from tillbook.payments.rails.registry import Rails
 from tillbook.payments.records.payments import Offer, TopUp
 from tillbook.payments.restores.catching_up import Restores
-from tillbook.payments.rules import declines
+from tillbook.payments.rules import declines, refill_terms
 from tillbook.payments.rules.offers import currency_and_rate, new_top_up, price_at, rate_needs
-from tillbook.payments.rules.refill_terms import (
-    MOST_REFILLS_TO_THE_THRESHOLD,
-    counted,
-    in_words,
-    local_operators_cap,
-    next_price,
-    passed_cap,
-    why_none_fits,
-)
+from tillbook.payments.rules.refill_terms import counted, in_words, next_price, passed_cap
 from tillbook.payments.rules.refills import REFILLS_AT_ONCE, REFILLS_PACE, pause, store_settings
 
 _UNTIL_A_NEW_RATE = timedelta(hours=1)
+_MOST_REFILLS_TO_THE_THRESHOLD = 10
 
 
 class SetAutoRefill(Command[AutoRefill], kw_only=True, tag="set_auto_refill"):
@@ -171,14 +164,14 @@ def agree(before: AutoRefill | None, command: SetAutoRefill, offer: Offer, curre
         local_cap = {"operators_currency": refill.currency, "local_operators_cap": refill.local_monthly_cap}
         refill = replace(refill, operators_cap=refill.monthly_cap, **local_cap)
     _check_operators_cap(refill, rate)
-    if problem := why_none_fits(refill, price):
+    if problem := refill_terms.why_none_fits(refill, price):
         raise InvalidRequest(problem, field="monthly_cap")
     _check_threshold(refill)
     return refill
 
 
 def _check_operators_cap(refill: AutoRefill, rate: int) -> None:
-    most = local_operators_cap(refill, refill.currency, rate) if refill.currency else refill.operators_cap
+    most = refill_terms.local_operators_cap(refill, refill.currency, rate) if refill.currency else refill.operators_cap
     if most is not None and (refill.local_monthly_cap or refill.monthly_cap) > most:
         limit = in_words(refill, most, most)
         raise InvalidRequest(f"The limit for a month is at most {limit}.", field="monthly_cap")
@@ -186,11 +179,11 @@ def _check_operators_cap(refill: AutoRefill, rate: int) -> None:
 
 def _check_threshold(refill: AutoRefill) -> None:
     threshold = refill.local_threshold or refill.threshold
-    most = MOST_REFILLS_TO_THE_THRESHOLD * (refill.local_amount or refill.amount)
+    most = _MOST_REFILLS_TO_THE_THRESHOLD * (refill.local_amount or refill.amount)
     if threshold > most:
         amount = in_words(refill, refill.amount, refill.local_amount)
         raise InvalidRequest(
-            f"It would take over {MOST_REFILLS_TO_THE_THRESHOLD} refills of {amount} to reach "
+            f"It would take over {_MOST_REFILLS_TO_THE_THRESHOLD} refills of {amount} to reach "
             f"{in_words(refill, threshold, threshold)}. Buy more at a time, or refill below "
             f"{in_words(refill, most, most)} or less.",
             field="threshold",

@@ -29,9 +29,7 @@ class SendPayout(Command[Payout | None], kw_only=True, tag="send_payout"):
     last_sent_at: datetime | None
     """The payout's `sent_at` before Routable was asked. The answer says nothing of an attempt that began later."""
 
-    @property
-    def sends_cash(self) -> bool:
-        return True
+    sends_cash = True
 
     def needs(self, account: LoadedAccount) -> Needs:
         yield PAYOUTS.by_key(account.id, self.id)
@@ -61,9 +59,7 @@ class SendRefund(Command[bool], kw_only=True, tag="send_refund"):
     id: str
     grant: int
 
-    @property
-    def sends_cash(self) -> bool:
-        return True
+    sends_cash = True
 
     def needs(self, account: LoadedAccount) -> Needs:
         yield PAYMENTS.by_key(account.id, self.grant)
@@ -105,8 +101,7 @@ def _obstacle(account: LoadedAccount, payout: Payout) -> str | None:
 
 
 def _is_charged_back(payment: Payment, refund: PaymentRefund) -> bool:
-    """Return whether a dispute stops the refund. A partial one does only if the unspent payment cannot cover both."""
+    """Return whether a dispute stops the refund. A partial one does only if the payment cannot cover both."""
     without = replace(payment, refunds=tuple(other for other in payment.refunds if other is not refund))
-    asked_here = sum(one.local_amount for one in payment.refunds if one.stands and one.amount is not None)
-    is_short = payment.shortfall > 0 or without.local_taken_by_rail + asked_here > payment.local_total
+    is_short = without.local_taken_by_rail + payment.local_asked_here > payment.local_total
     return is_short and any(dispute.stands for dispute in payment.disputes)

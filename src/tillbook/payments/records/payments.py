@@ -187,8 +187,11 @@ class Payment(Priced, frozen=True, kw_only=True):
         """Return the clawback in the payment's currency. Converting `clawed_back` would round a second time."""
         if self.clawed_back == self.amount:
             return self.local_amount
-        asked_here = sum(refund.local_amount for refund in self.refunds if refund.stands and refund.amount is not None)
-        return asked_here + self.local_amount * self.local_taken_by_rail // self.local_total
+        return self.local_asked_here + self.local_amount * self.local_taken_by_rail // self.local_total
+
+    @property
+    def local_asked_here(self) -> int:
+        return sum(refund.local_amount for refund in self.refunds if refund.stands and refund.amount is not None)
 
     @property
     def local_taken_by_rail(self) -> int:

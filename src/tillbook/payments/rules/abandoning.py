@@ -1,12 +1,9 @@
 """Ending an errand by hand. Money is given up on its rail's word or, where the rail cannot say, on a person's."""
 
-from typing import NamedTuple
-
 from msgspec.structs import replace
 
 from tillbook.core.outbox.records import Message, rail_of
 from tillbook.creators.records import PAYOUTS, Payout
-from tillbook.db.records import UNNAMED
 from tillbook.engine.loaded import LoadedAccount
 from tillbook.errors import InvalidRequest
 from tillbook.payments.records import facts
@@ -18,32 +15,24 @@ from tillbook.payments.rules.payouts import announce_change, store_payout
 from tillbook.reviews.records import REVIEWS
 
 
-class Verdict(NamedTuple):
-    """How an operator wants an errand to end, with what its rail said."""
-
-    action: str
-    actor: str | None
-    finding: RailAnswer | None
-
-
-def abandon(account: LoadedAccount, errand: Message, verdict: Verdict) -> str | None:
+def abandon(account: LoadedAccount, errand: Message, action: str, who: str, finding: RailAnswer | None) -> str | None:
     """End an errand's subject. Return a note of whose word decided it, if money depended on that.
 
     If the rail later says otherwise, the rail's word holds.
     """
-    about, rail, who = errand.body["about"], str(rail_of(errand)), verdict.actor or UNNAMED
-    finding = verdict.finding or RailAnswer(account.context.now, None, "It was not asked.")
+    about, rail = errand.body["about"], str(rail_of(errand))
+    finding = finding or RailAnswer(account.context.now, None, "It was not asked.")
     is_open = may_move_money(subject := _subject_of(account, errand))
-    if not is_open or finding.has_it is not None or verdict.action == "drop":
-        _check_may_drop(account, errand, verdict, finding, is_open)
+    if not is_open or finding.has_it is not None or action == "drop":
+        _check_may_drop(account, errand, action, finding, is_open)
         why = f"{who} gave it up, since {rail} has none." if is_open else "An operator gave it up."
     elif errand.lease and errand.due_at > account.context.now:
         raise InvalidRequest(f"{errand.id} is being tried at this moment. Try again in a minute.")
-    elif isinstance(subject, Payout) and subject.reference and verdict.action == "not_made":
+    elif isinstance(subject, Payout) and subject.reference and action == "not_made":
         raise InvalidRequest(f"Routable has accepted this payout as {subject.reference}. Cancel it there, and retry.")
     else:
-        why = f"{who} said that it was {verdict.action.replace('_', ' ')}; {rail} could not say."
-    _conclude(account, subject, why, was_made=verdict.action == "made")
+        why = f"{who} said that it was {action.replace('_', ' ')}; {rail} could not say."
+    _conclude(account, subject, why, was_made=action == "made")
     return f"{about}: {why}" if is_open else None
 
 
@@ -55,13 +44,11 @@ def _subject_of(account: LoadedAccount, errand: Message) -> Subject:
     return OwnRefund(payment, payment.own_refund(about))
 
 
-def _check_may_drop(
-    account: LoadedAccount, errand: Message, verdict: Verdict, finding: RailAnswer, is_open: bool
-) -> None:
+def _check_may_drop(account: LoadedAccount, errand: Message, action: str, finding: RailAnswer, is_open: bool) -> None:
     about, rail = errand.body["about"], str(rail_of(errand))
     if errand.review_id is None:
         raise InvalidRequest(f"{errand.id} may be moving money at its rail; only a dead errand can be dropped.")
-    if verdict.action == "made":
+    if action == "made":
         raise InvalidRequest(f"{rail} has no {about}." if is_open else f"{about} needs nobody's word; drop its errand.")
     if not is_open:
         return

@@ -14,8 +14,6 @@ from tillbook.money.currencies import USD, format_local, to_local, whole_local
 from tillbook.payments.records.payments import Offer, Priced, TopUp
 from tillbook.payments.rules.offers import price_at
 
-MOST_REFILLS_TO_THE_THRESHOLD = 10
-
 
 def next_price(refill: AutoRefill, offer: Offer, currency: str, rate: int) -> Priced:
     """Price the next refill. It shrinks if a move of the rate, or its fee, would take it past the cap."""

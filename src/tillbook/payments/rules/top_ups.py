@@ -16,7 +16,6 @@ from tillbook.errors import IdempotencyConflict
 from tillbook.money.amounts import format_usd
 from tillbook.money.currencies import format_local
 from tillbook.payments.records import facts
-from tillbook.payments.records.facts import LostTopUp
 from tillbook.payments.records.payments import PAYMENTS, Payment, TopUp
 from tillbook.payments.rules import refills
 from tillbook.payments.rules.clawbacks import claw_back
@@ -121,7 +120,7 @@ def paid(account: LoadedAccount, top_up: TopUp, fact: facts.Paid) -> TopUp:
     return finish(account, replace(top_up, state="paid", payment_id=fact.payment_id, failure=None))
 
 
-def paid_though_lost(account: LoadedAccount, rail: str, lost: LostTopUp, fact: facts.Paid) -> TopUp | None:
+def paid_though_lost(account: LoadedAccount, rail: str, lost: facts.LostTopUp, fact: facts.Paid) -> TopUp | None:
     """Rebuild a lost top-up and credit it. It starts as failed, so that a refill counts towards its month's cap."""
     assert fact.top_up
     if account.id == SERVICE:

@@ -4,6 +4,8 @@ A rule holds one account's lock, so a customer's rule that lowers an owner's ear
 owner's next batch books it before anything else, which may leave setbacks for further owners.
 """
 
+from collections.abc import Collection
+
 from msgspec.structs import replace
 
 from tillbook.core.credit.rules import grants
@@ -30,7 +32,7 @@ from tillbook.errors import Unavailable
 
 def grant(account: LoadedAccount, amount: int, actor: str | None, idempotency_key: str | None) -> None:
     """Add the credit of a payout."""
-    sums = _sums(account)
+    sums = account.found(EARNINGS_BY_GENERATION)
     generations = [part.generation for part in sums] + [earned.generation for earned in _oldest_first(account)]
     cash_in_batch = -sum(a.amount for a in account.loaded(ACCRUALS) if a.kind == "payout" and a.house != House.EARNINGS)
     grants.new_grant(account, amount, "purchased")
@@ -81,7 +83,7 @@ def refuse_cash_until_booked(account: LoadedAccount) -> None:
 
 def changes(account: LoadedAccount) -> dict[int, int]:
     """Return the total that must be clawed back of each grant, where that differs from what has been."""
-    sums, standing, totals = _sums(account), 0, {}
+    sums, standing, totals = account.found(EARNINGS_BY_GENERATION), 0, {}
     for earned in _oldest_first(account):
         lacking = standing + earned.amount - _backing(earned, sums)
         total = max(0, min(earned.amount, lacking))
@@ -91,7 +93,7 @@ def changes(account: LoadedAccount) -> dict[int, int]:
     return totals
 
 
-def _backing(earned: EarnedCredit, sums: list[GenerationEarnings]) -> int:
+def _backing(earned: EarnedCredit, sums: Collection[GenerationEarnings]) -> int:
     """Return the earnings that stand behind this credit and the owner's earlier credit, and were not paid in cash.
 
     Later generations may have been earned from this very credit, so they never back it. They only pay for the cash that
@@ -130,10 +132,6 @@ def _claw_back(account: LoadedAccount, earned: EarnedCredit, total: int) -> None
 
 def _is_taken(account: LoadedAccount, grant: int, total: int) -> bool:
     return total > account[EARNED_CREDITS].records[grant].clawed_back
-
-
-def _sums(account: LoadedAccount) -> list[GenerationEarnings]:
-    return list(account.found(EARNINGS_BY_GENERATION))
 
 
 def _oldest_first(account: LoadedAccount) -> list[EarnedCredit]:

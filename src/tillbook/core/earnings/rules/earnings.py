@@ -11,9 +11,8 @@ from tillbook.core.calls.records.calls import CHARGES, Charge, Earning
 from tillbook.core.credit.records import DEBT, GRANTS
 from tillbook.core.credit.rules import debt
 from tillbook.core.credit.rules.sources import Source, reversed_credit, short_source
-from tillbook.core.earnings.records import ACCRUALS, EARNINGS_FROM_GRANT, Accrual, GrantEarnings, Setback
+from tillbook.core.earnings.records import ACCRUALS, EARNINGS_FROM_GRANT, Accrual, Setback
 from tillbook.core.journal.records import House
-from tillbook.db.records import EPOCH
 from tillbook.engine.loaded import LoadedAccount
 from tillbook.pricing.payees import creators_markup, paid_for, share_of
 
@@ -57,8 +56,10 @@ def charge_back(account: LoadedAccount, source: Source) -> None:
     lost = source.owed + sum(draw.amount for draw in in_doubt)
     spent = source.amount - source.clawed_back + source.shortfall
     earned, charged_back = Counter[str](), Counter[str]()
-    for sums in _stored_earnings(account, grant):
-        earned[sums.owner], charged_back[sums.owner] = sums.earned, sums.charged_back
+    if grant <= account.as_loaded.sequence:  # A grant that this batch made has no stored accruals.
+        for sums in account.found(EARNINGS_FROM_GRANT, grant):
+            if sums.grant == grant:
+                earned[sums.owner], charged_back[sums.owner] = sums.earned, sums.charged_back
     for accrual in account.loaded(ACCRUALS):
         if accrual.grant == grant:
             (earned if accrual.kind == "charge" else charged_back)[accrual.owner] += accrual.amount
@@ -71,17 +72,8 @@ def charge_back(account: LoadedAccount, source: Source) -> None:
 def add_accrual(
     account: LoadedAccount, /, owner: str, kind: Any, amount: int, house: str, about: str, **terms: Any
 ) -> None:
-    """Write an accrual.
-
-    A payout or a chargeback is mature from the start, so a process with a slow clock counts it too.
-    """
-    fixed: dict[str, Any] = {
-        "id": account.context.new_id("acr"),
-        "account": account.id,
-        "matures_at": EPOCH,
-        "booked_at": account.context.now,
-    }
-    account.put(Accrual(owner=owner, kind=kind, amount=amount, house=house, about=about, **fixed | terms))
+    terms |= {"id": account.context.new_id("acr"), "account": account.id, "booked_at": account.context.now}
+    account.put(Accrual(owner=owner, kind=kind, amount=amount, house=house, about=about, **terms))
     if kind == "chargeback" or (kind == "charge" and amount < 0):
         account.put(Setback(owner, f"{account.looked_up.stem} {account.id}"))
 
@@ -99,10 +91,3 @@ def _paid_by_purchases(account: LoadedAccount, charge: Charge) -> Counter[int]:
             if grant.kind == "purchased" or grant.charge_id == charge.id:
                 paid[grant.origin or grant.number] += part.amount
     return paid
-
-
-def _stored_earnings(account: LoadedAccount, grant: int) -> list[GrantEarnings]:
-    """Return the sums of a grant's stored accruals. A grant that this batch made has none."""
-    if grant > account.as_loaded.sequence:
-        return []
-    return [sums for sums in account.found(EARNINGS_FROM_GRANT, grant) if sums.grant == grant]
