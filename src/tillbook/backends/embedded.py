@@ -39,7 +39,7 @@ from tillbook.outside import connections_kept
 from tillbook.payments.queries import PaymentQueries
 from tillbook.payments.rails.registry import Rails
 from tillbook.payments.restores.catching_up import Restores
-from tillbook.prices.jobs.start import PriceStart
+from tillbook.prices.jobs.start import open_prices
 from tillbook.pricing.book import PriceBook
 from tillbook.upkeep.model_names import mend_data
 
@@ -100,7 +100,7 @@ class Embedded(Backend):
                 await self.database.migrate(mend_data)
                 await self.clock.read()
                 self._meet(await self._identify())
-                services.known_prices = await services[PriceStart].open(self.pricing_file, stores=self._stores_prices)
+                services.known_prices = await open_prices(services, self.pricing_file, stores=self._stores_prices)
                 await services[Restores].open()
             except BaseException:
                 await self.database.close()

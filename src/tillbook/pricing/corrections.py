@@ -52,9 +52,6 @@ class MissingModel(Correction, frozen=True, kw_only=True, tag="model"):
     prices: dict[str, Number]
     instead_of: str | None = None
 
-    def card(self) -> RateCard:
-        return RateCard(self.id, (Schedule(_rates(self.prices)),), match=Match("starts_with", self.id))
-
 
 class MissingPrices(Correction, frozen=True, kw_only=True, tag="prices"):
     """Prices for units that have none."""
@@ -289,7 +286,7 @@ def missing_model(name: str, listed: RateCard | None, corrections: Iterable[Corr
     """Return the card that a correction adds for this name, given the card that the catalog has for it."""
     for added in (one for one in corrections if isinstance(one, MissingModel)):
         if name.startswith(added.id) and (listed is None or listed.id == added.instead_of):
-            return added.card()
+            return RateCard(added.id, (Schedule(_rates(added.prices)),), match=Match("starts_with", added.id))
     return None
 
 

@@ -63,9 +63,9 @@ class Models:
         self._providers = providers
         self._own = {name.lower(): Model(name, card, is_own=True) for name, card in own.items()}
         self._own_providers = {name.partition("/")[0] for name in self._own}
-        self._aliases = {self._spelled(name).lower(): (self._spelled(name), to) for name, to in (aliases or {}).items()}
+        self._aliases = {self.spelled(name).lower(): (self.spelled(name), to) for name, to in (aliases or {}).items()}
         self._own_providers |= {name.partition("/")[0] for name in self._aliases}
-        self._limits = {self._spelled(name).lower(): stated for name, stated in (limits or {}).items()}
+        self._limits = {self.spelled(name).lower(): stated for name, stated in (limits or {}).items()}
         self._cards = lru_cache(maxsize=None)(lambda provider: providers[provider].decoded())
         self._find = lru_cache(maxsize=4096)(self._search)
         self._provider_of = lru_cache(maxsize=4096)(self._find_provider)
@@ -110,8 +110,10 @@ class Models:
         except UnknownModel:
             return None
 
-    def knows(self, name: str) -> bool:
-        return self.find(name) is not None
+    def spelled(self, name: str) -> str:
+        """Return `provider/model` with the catalog's name for its provider, whether or not the model has a price."""
+        provider, _, model = name.partition("/")
+        return f"{self._split(name)[0] or provider.lower()}/{model}"
 
     def _name_of(self, name: str) -> str:
         """Give the one spelling of any model's name or `provider/*`, whether or not it has a price.
@@ -131,10 +133,6 @@ class Models:
     def _unaliased(self) -> "Models":
         """Return the models without aliases. An alias is resolved among these, so none can lead back to itself."""
         return Models(self._providers, {model.name: model.card for model in self._own.values()}, None, self._limits)
-
-    def _spelled(self, name: str) -> str:
-        provider, _, model = name.partition("/")
-        return f"{self._split(name)[0] or provider.lower()}/{model}"
 
     def _identified(self, name: str) -> Model:
         provider, rest = self._split(name)
@@ -163,7 +161,7 @@ class Models:
         provider, _ = self._split(name)
         if provider or name.endswith("/"):
             return provider
-        return self.named(name).name.partition("/")[0].lower()
+        return provider_of(self.named(name).name)
 
     def _split(self, name: str) -> tuple[str | None, str]:
         prefix, slash, rest = name.lower().partition("/")

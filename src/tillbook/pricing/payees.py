@@ -29,10 +29,6 @@ def creators_markup(payees: Sequence[Payee] | None, model: str | None) -> int:
     return sum(payee.markup_bps for payee in paid_for(payees, model)) if payees else 0
 
 
-def is_hosted(payees: Sequence[Payee] | None, model: str | None) -> bool:
-    return bool(payees) and any(payee.hosted for payee in paid_for(payees, model))
-
-
 def share_of(amount: int, payee: Payee, markups_bps: int) -> int:
     """Return a payee's share of a marked-up amount. A host shares in all of it but another creator's markup."""
     part = payee.markup_bps + (10_000 if payee.hosted else 0)

@@ -15,7 +15,7 @@ from tillbook.money.amounts import divide_up, within_limit
 from tillbook.pricing.book import PriceBook
 from tillbook.pricing.cards import MILLION, VERTEX, Rate, RateCard, is_free
 from tillbook.pricing.models import Model, closest, provider_of, region_in
-from tillbook.pricing.payees import Payee, creators_markup, is_hosted
+from tillbook.pricing.payees import Payee, creators_markup, paid_for
 from tillbook.pricing.reported_costs import CATALOG_DOUBTS, REPORTED_COSTS
 from tillbook.pricing.usage import TOTALS_OF, TRAITS, Usage, overlap
 
@@ -142,12 +142,13 @@ def price(
                 unpriced += [f"{name} of {known.card.id}" for name in unrated]
             else:
                 unpriced.append(f"usage of the model {other.model}")
+        is_hosted = payees and any(payee.hosted for payee in paid_for(payees, model.name))
         if lines or not is_free(model.card.rates(at, tier, used.region)):
-            sets_own_price = model.is_own or (payees and is_hosted(payees, model.name))
+            sets_own_price = model.is_own or is_hosted
             unpriced += [name for name in used.unrated if not (sets_own_price and name in CATALOG_DOUBTS)]
         if reported is not None:
             lines = [*_without_cost(lines), _cost_line(reported)]
-        elif payees and is_hosted(payees, model.name):
+        elif is_hosted:
             # The model's owner is paid through earnings, and no provider sends a bill.
             lines = _without_cost(lines)
 
@@ -188,7 +189,7 @@ def requested_model(prices: PriceBook, used: Used, requested: Sequence[str], bil
         return None
     models = prices.models
     asked = [models.name_of(name) for name in requested]
-    if used.model and (named := models.name_of(used.model)) != billed and (not asked or models.knows(named)):
+    if used.model and (named := models.name_of(used.model)) != billed and (not asked or models.find(named)):
         asked.append(named)
     return None if billed in asked else closest(asked, billed)
 

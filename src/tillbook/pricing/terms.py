@@ -24,14 +24,10 @@ def markup_for(prices: PriceBook, own: Mapping[str, int] | None, model: str | No
     """Return the model's markup. An account's own come before the price book's, and the narrowest name wins."""
     if own or prices.settings.markups:
         for markups in (own or {}, prices.markups):
-            if (bps := narrowest(markups, model)) is not None:
-                return bps
+            for name in (model, f"{provider_of(model)}/*", EVERY_MODEL):
+                if name in markups:
+                    return markups[name]
     return prices.settings.markup_bps
-
-
-def narrowest(markups: Mapping[str, int], model: str | None) -> int | None:
-    names = (model or "", f"{provider_of(model)}/*", EVERY_MODEL)
-    return next((markups[name] for name in names if name in markups), None)
 
 
 def discount_for(prices: PriceBook, model: str | None, spent: int) -> int | None:

@@ -133,7 +133,7 @@ class ModelNameUpgrade:
     async def _name(self, book: int, spelling: str) -> str:
         """Name a model by the call's own price book or, if that lacks the model, by the newest, as budgets do."""
         models = (await self._book(book)).models
-        return (models if models.knows(spelling) else (await self._book(self._newest_book)).models).name_of(spelling)
+        return (models if models.find(spelling) else (await self._book(self._newest_book)).models).name_of(spelling)
 
     async def _new_name(self, book: int, spelling: str) -> str | None:
         name = await self._name(book, spelling)

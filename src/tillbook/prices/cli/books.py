@@ -49,9 +49,8 @@ def update(
     if shell.as_json:
         print_json(result)
         return
-    prices = f"the prices of {result.source}" + (
-        f", but for {counted(len(result.held), 'change')}" if result.held else ""
-    )
+    but_for = f", but for {counted(len(result.held), 'change')}" if result.held else ""
+    prices = f"the prices of {result.source}{but_for}"
     if dry_run and result.changed:
         print(f"Dry run: a new price book would hold {prices}.")
     else:
@@ -124,12 +123,12 @@ def _is_at_a_terminal() -> bool:
 def _print_rollback(result: PriceUpdate, *, is_stored: bool) -> None:
     if not result.changed:
         print(f"A {result.source} changes nothing now. Choose another book with --to BOOK.")
+    elif is_stored:
+        print(f"Price book {result.price_book} is a {result.source}.\n")
+        print_table(result.changes, _CHANGE)
     else:
-        print(
-            f"Price book {result.price_book} is a {result.source}." if is_stored else f"A {result.source} would change:"
-        )
-        print()
-        print_table(result.changes, _CHANGE if is_stored else _WITH_IMPACT)
+        print(f"A {result.source} would change:\n")
+        print_table(result.changes, _WITH_IMPACT)
     if result.kept:
         print(f"\nThese models are newer than that book, and keep their prices: {', '.join(result.kept)}")
     if result.later_decisions:

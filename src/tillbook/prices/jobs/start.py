@@ -22,48 +22,45 @@ _NAMED_IN_A_WARNING = 5
 log = logging.getLogger("tillbook.prices")
 
 
-class PriceStart:
-    def __init__(self, services: Services) -> None:
-        self._database, self._updates, self._clock = services.database, services[PriceUpdates], services.clock
+async def open_prices(services: Services, file: PricingFile | None, *, stores: bool) -> PriceBook:
+    """Return the price book in force. A new ledger gets its first book even if `stores` is false."""
+    database, clock = services.database, services.clock
+    while (book := await price_books.current(database)) is None:
+        source, providers = catalog.installed()
+        first = checked(PriceBook(0, clock(), source, file.settings if file else Settings(), providers))
+        cause = Cause(file=file, corrections=digest(corrections.shipped()))
+        await price_books.store_next(database, clock(), first, cause)
+    while stores and (news := await _corrections(database, book, file) or await _settings(database, book, file)):
+        if stored := await price_books.store_next(database, clock(), *news):
+            await services[PriceUpdates].close_decided(book, stored)
+        book = stored or await price_books.read(database)
+    if file and (unapplied := await not_in_force(database, book, file.settings)):
+        more = len(unapplied) - _NAMED_IN_A_WARNING
+        log.warning(
+            "The configuration's [pricing] is not what is in force. `tillbook prices apply` would change: %s.",
+            "; ".join(unapplied[:_NAMED_IN_A_WARNING]) + (f"; and {more:,} more" if more > 0 else ""),
+        )
+    return book
 
-    async def open(self, file: PricingFile | None, *, stores: bool) -> PriceBook:
-        """Return the price book in force. A new ledger gets its first book even if `stores` is false."""
-        while (book := await price_books.current(self._database)) is None:
-            source, providers = catalog.installed()
-            first = checked(PriceBook(0, self._clock(), source, file.settings if file else Settings(), providers))
-            await self._store(first, Cause(file=file, corrections=digest(corrections.shipped())))
-        while stores and (news := await self._corrections(book, file) or await self._settings(book, file)):
-            if stored := await self._store(*news):
-                await self._updates.close_decided(book, stored)
-            book = stored or await price_books.read(self._database)
-        if file and (unapplied := await not_in_force(self._database, book, file.settings)):
-            more = len(unapplied) - _NAMED_IN_A_WARNING
-            log.warning(
-                "The configuration's [pricing] is not what is in force. `tillbook prices apply` would change: %s.",
-                "; ".join(unapplied[:_NAMED_IN_A_WARNING]) + (f"; and {more:,} more" if more > 0 else ""),
-            )
-        return book
 
-    async def _corrections(self, book: PriceBook, file: PricingFile | None) -> tuple[PriceBook, Cause] | None:
-        """Draft a book with this release's corrections, unless they were stored once and have been replaced."""
-        if (providers := corrections.attached(book.providers)) == book.providers:
-            return None
-        ours, taken = digest(corrections.shipped()), await price_books.corrections_taken(self._database)
-        if ours in taken and ours != taken[-1]:  # Dates alone cannot tell all releases apart.
-            return None
-        # Format 1 kept no file's origin, so the upgrade's book notes it. An edit back to earlier content needs it.
-        if file and (await price_books.files_taken(self._database))[-1:] != [PricingFile(file.settings)]:
-            file = None
-        return replace(book, source=NEW_CORRECTIONS, providers=providers), Cause(corrections=ours, file=file)
+async def _corrections(database: Database, book: PriceBook, file: PricingFile | None) -> tuple[PriceBook, Cause] | None:
+    """Draft a book with this release's corrections, unless they were stored once and have been replaced."""
+    if (providers := corrections.attached(book.providers)) == book.providers:
+        return None
+    ours, taken = digest(corrections.shipped()), await price_books.corrections_taken(database)
+    if ours in taken and ours != taken[-1]:  # Dates alone cannot tell all releases apart.
+        return None
+    # Format 1 kept no file's origin, so the upgrade's book notes it. An edit back to earlier content needs it.
+    if file and (await price_books.files_taken(database))[-1:] != [PricingFile(file.settings)]:
+        file = None
+    return replace(book, source=NEW_CORRECTIONS, providers=providers), Cause(corrections=ours, file=file)
 
-    async def _settings(self, book: PriceBook, file: PricingFile | None) -> tuple[PriceBook, Cause] | None:
-        """Draft a book for a new file, even if nothing changes. Otherwise the file would undo a later decision."""
-        if file is None or not file.is_news(taken := await price_books.files_taken(self._database)):
-            return None
-        return checked(replace(book, source=NEW_SETTINGS, settings=with_news(book, file, taken))), Cause(file=file)
 
-    async def _store(self, book: PriceBook, cause: Cause) -> PriceBook | None:
-        return await price_books.store_next(self._database, self._clock(), book, cause)
+async def _settings(database: Database, book: PriceBook, file: PricingFile | None) -> tuple[PriceBook, Cause] | None:
+    """Draft a book for a new file, even if nothing changes. Otherwise the file would undo a later decision."""
+    if file is None or not file.is_news(taken := await price_books.files_taken(database)):
+        return None
+    return checked(replace(book, source=NEW_SETTINGS, settings=with_news(book, file, taken))), Cause(file=file)
 
 
 async def under_file(database: Database, book: PriceBook, file: Settings) -> PriceBook:

@@ -1,8 +1,9 @@
 """Taking in new list prices. A change that looks like a mistake waits for a person, and the rest go ahead."""
 
 import asyncio
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from datetime import datetime, timedelta
+from functools import partial
 from itertools import count
 
 import msgspec
@@ -22,7 +23,7 @@ from tillbook.engine.services import Services
 from tillbook.errors import InvalidRequest
 from tillbook.prices import sources
 from tillbook.prices.operations.proposals import ProposePrice, price_review_id
-from tillbook.prices.queries.impacts import impacts
+from tillbook.prices.queries.impacts import with_impacts
 from tillbook.prices.records.results import PriceChange, PriceUpdate
 from tillbook.prices.rules.adoption import with_change
 from tillbook.prices.rules.changes import Change, Providers
@@ -30,7 +31,6 @@ from tillbook.prices.rules.edits import own_price
 from tillbook.prices.rules.updates import change_id, describe, sort_changes, unknown_prices
 from tillbook.pricing.book import PriceBook
 from tillbook.providers import corrections
-from tillbook.reconcile.queries import BillQueries
 from tillbook.reviews.records import REVIEWS, Review, ReviewKind
 
 APPROVAL = "approval of "
@@ -53,7 +53,7 @@ _ANSWERS = Table(REVIEWS.name, _Answer, "id")
 class PriceUpdates:
     def __init__(self, services: Services) -> None:
         self._database, self._engine, self._clock = services.database, services.engine, services.clock
-        self._queries = BillQueries(services.database)
+        self._with_impacts = partial(with_impacts, services)
 
     async def update(self, catalog: Catalog, *, dry_run: bool = False) -> PriceUpdate:
         source, providers = catalog
@@ -73,7 +73,7 @@ class PriceUpdates:
 
         unknown = await asyncio.to_thread(unknown_prices, providers)
         if dry_run:
-            going, waiting = await self.with_impacts(book, ahead), await self.with_impacts(book, held)
+            going, waiting = await self._with_impacts(book, ahead), await self._with_impacts(book, held)
             return PriceUpdate(book.number, source, bool(taken), going, waiting, unknown)
         if ahead:
             message = f"Price book {book.number} has {len(ahead):,} change(s) from {source}."
@@ -85,7 +85,7 @@ class PriceUpdates:
     async def held(self) -> list[PriceChange]:
         reviews = await self._open_reviews()
         changes = [msgspec.convert(review.proposal, Change) for review in reviews]
-        described = await self.with_impacts(await price_books.read(self._database), changes)
+        described = await self._with_impacts(await price_books.read(self._database), changes)
         return [replace(change, review_id=review.id) for change, review in zip(described, reviews, strict=True)]
 
     async def approve(self, review: Review, command: Command[Review]) -> Review:
@@ -124,7 +124,7 @@ class PriceUpdates:
         items = {price_review_id(change.model, _version(change, asked)): change for change in held}
         items = {id: change for id, change in items.items() if id in asked or not _is_overruled(book, change, asked)}
         new = {id: change for id, change in items.items() if id not in asked}
-        described = dict(zip(new, await self.with_impacts(book, list(new.values())), strict=True))
+        described = dict(zip(new, await self._with_impacts(book, list(new.values())), strict=True))
         for id, change in new.items():
             week = described[id].last_week
             proposal = ProposePrice(
@@ -159,11 +159,6 @@ class PriceUpdates:
             return item.resolution != "mended" and item.resolved_by != TILLBOOK
 
         return {item.id: stands(item) for item in items}
-
-    async def with_impacts(self, book: PriceBook, changes: Sequence[Change]) -> list[PriceChange]:
-        """Describe the changes with their impacts. A new model has none, since no call was billed under its name."""
-        found = await impacts(self._queries, book, changes, self._clock())
-        return [describe(c, impact if c.unit else None) for c, impact in zip(changes, found, strict=True)]
 
 
 def _is_overruled(book: PriceBook, change: Change, asked: dict[str, bool]) -> bool:

@@ -22,6 +22,7 @@ from tillbook.fields import Amount, Name
 from tillbook.money.amounts import DOLLAR
 from tillbook.prices.jobs.start import checked
 from tillbook.prices.jobs.updates import PriceUpdates
+from tillbook.prices.queries.impacts import with_impacts
 from tillbook.prices.records.files import PricingFile
 from tillbook.prices.records.results import PriceUpdate
 from tillbook.prices.rules.changes import changes_between
@@ -91,15 +92,14 @@ class Decision(Task[PriceUpdate], kw_only=True):
             new, kept, later, must_be_stored = await draft(book)
             changes, changed = await asyncio.to_thread(differences, book, new), _differ(book, new)
             result = PriceUpdate(book.number, new.source, changed, changes, kept=[*kept], later_decisions=[*later])
-            updates = services[PriceUpdates]
             if self.dry_run:
-                rates = await updates.with_impacts(book, list(changes_between(book.providers, new.providers)))
+                rates = await with_impacts(services, book, list(changes_between(book.providers, new.providers)))
                 return replace(result, changes=[*rates, *changes[len(rates) :]])
             # A caller's key is used up even if nothing changes, or a late retry could undo a later decision.
             if not (changed or must_be_stored or _is_the_callers(cause.idempotency_key)):
                 return result
             if stored := await price_books.store_next(services.database, services.now(), new, cause):
-                await updates.close_decided(book, stored, cause.actor)
+                await services[PriceUpdates].close_decided(book, stored, cause.actor)
                 return replace(result, price_book=stored.number)
 
 
@@ -119,10 +119,8 @@ class SetPrice(Decision, kw_only=True, tag="set_price"):
         if self.max_output_tokens or self.context_window:
             stated = {model.lower(): limits for model, limits in (await services.prices()).settings.limits.items()}
             old = stated.get(name.lower(), StatedLimits())
-            new = StatedLimits(
-                self.max_output_tokens or old.max_output_tokens, self.context_window or old.context_window
-            )
-            settings.append(Setting("limits", name, new))
+            output, window = self.max_output_tokens or old.max_output_tokens, self.context_window or old.context_window
+            settings.append(Setting("limits", name, StatedLimits(output, window)))
         return await self.change(services, f"price of {name}", *settings)
 
     def _rates(self) -> dict[str, Rate]:
@@ -238,11 +236,7 @@ def _as_calls_are_named(book: PriceBook, setting: Setting) -> Setting:
         # A markup whose model has lost its price can still be removed.
         is_stored = setting.name in book.settings.markups
         return setting if is_stored else setting._replace(name=book.models.pattern(setting.name))
-    provider, _, model = setting.name.partition("/")
-    try:
-        return setting._replace(name=f"{book.models.provider(provider)}/{model}") if model else setting
-    except UnknownModel:
-        return setting
+    return setting._replace(name=book.models.spelled(setting.name)) if setting.name else setting
 
 
 def with_known_names(book: PriceBook) -> PriceBook:

@@ -51,9 +51,7 @@ class RepriceCall(CallCorrection, kw_only=True, tag="reprice_call"):
         if self.mended:
             model = model_of(self.mended, used, [before.model])
             call = apply_rates(self.mended, with_model(account, before, model), used)
-            call = _with_old_markups(
-                old, account.context.price_books[_successor(account, self.successors, call, used)], call
-            )
+            call = _with_old_markups(old, _successor(account, self.successors, call, used), call)
         else:
             new = account.context.prices
             call = apply_rates(new, _with_new_terms(account, old, before, model_of(new, used, [before.model])), used)
@@ -61,20 +59,20 @@ class RepriceCall(CallCorrection, kw_only=True, tag="reprice_call"):
         if not self.dry_run:
             flag_unpriced(account, call)
             # Even at the same price, or a later correction would use the bad book.
-            bill(
-                account, call, self, f"repriced from price book {old.number} to {call.price_book}", EntryKind.ADJUSTMENT
-            )
+            reason = f"repriced from price book {old.number} to {call.price_book}"
+            bill(account, call, self, reason, EntryKind.ADJUSTMENT)
         is_same = (call.amount, call.absorbed, call.cost) == (before.amount, before.absorbed, before.cost)
         return None if is_same else finding_of("price", before, call)
 
 
-def _successor(account: LoadedAccount, numbers: Sequence[int], call: Charge, used: Used) -> int:
+def _successor(account: LoadedAccount, numbers: Sequence[int], call: Charge, used: Used) -> PriceBook:
     """Choose the call's new book. Later corrections use it, so the best is one that gives the call its new price."""
-    for number in numbers:
+    books = [account.context.price_books[number] for number in numbers]
+    for book in books:
         with suppress(UnknownModel):
-            if apply_rates(account.context.price_books[number], call, used).lines == call.lines:
-                return number
-    return numbers[0]
+            if apply_rates(book, call, used).lines == call.lines:
+                return book
+    return books[0]
 
 
 def _as_billed(old: PriceBook, call: Charge, model: str) -> Used:
@@ -93,10 +91,8 @@ def _as_billed(old: PriceBook, call: Charge, model: str) -> Used:
 
 def _with_old_markups(old: PriceBook, new: PriceBook, before: Charge) -> Charge:
     """Move the call to the new book. If that has another markup, the call keeps the old book's markups."""
-    own = before.markups
-    if not before.byok and markup_for(old, own, before.model) == before.markup_bps != markup_for(
-        new, own, before.model
-    ):
+    own, model = before.markups, before.model
+    if not before.byok and markup_for(old, own, model) == before.markup_bps != markup_for(new, own, model):
         own = {pattern: markup_for(old, own, pattern) for pattern in (EVERY_MODEL, *old.markups, *(own or ()))}
     return replace(before, price_book=new.number, markups=own)
 

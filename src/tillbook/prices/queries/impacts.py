@@ -2,24 +2,26 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 from msgspec.structs import replace
 
+from tillbook.engine.services import Services
 from tillbook.errors import InvalidRequest
 from tillbook.money.amounts import MAX_AMOUNT
-from tillbook.prices.records.results import Impact
+from tillbook.prices.records.results import Impact, PriceChange
 from tillbook.prices.rules.adoption import with_change
 from tillbook.prices.rules.changes import Change
+from tillbook.prices.rules.updates import describe
 from tillbook.pricing.book import PriceBook
 from tillbook.pricing.price import Price, Used, price
 from tillbook.pricing.terms import discounted
 from tillbook.reconcile.queries import BillQueries, Priced
 
 
-async def impacts(queries: BillQueries, book: PriceBook, changes: Sequence[Change], now: datetime) -> list[Impact]:
+async def with_impacts(services: Services, book: PriceBook, changes: Sequence[Change]) -> list[PriceChange]:
     """Price each call again with and without each change, on the call's own markup, tier and discount."""
-    since = now - timedelta(days=7)
+    queries, since = BillQueries(services.database), services.clock() - timedelta(days=7)
     used, found = await queries.models_used(since.date()), [Impact() for _ in changes]
     trials = defaultdict(list)
     for change, impact in zip(changes, found, strict=True):
@@ -37,7 +39,8 @@ async def impacts(queries: BillQueries, book: PriceBook, changes: Sequence[Chang
                     impact.calls += after != before
                     impact.cost += after.cost - before.cost
                     impact.amount += after.amount - before.amount
-    return found
+    # A new model has no impact, since no call was billed under its name.
+    return [describe(change, impact if change.unit else None) for change, impact in zip(changes, found, strict=True)]
 
 
 def _reached(book: PriceBook, change: Change) -> set[str]:

@@ -1,7 +1,6 @@
 """Finding what differs between two catalogs, and which of the differences look like mistakes."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from datetime import UTC, date, datetime, time
 from typing import NamedTuple
 
@@ -9,7 +8,6 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tillbook.errors import UnknownModel
 from tillbook.money.amounts import format_usd
 from tillbook.pricing.book import Settings
 from tillbook.pricing.cards import MILLION, PRICE_KEYS, Match, Rate, RateCard, Schedule
@@ -171,10 +169,9 @@ def _is_drastic(unit: str, before: dict[str, Rate], after: dict[str, Rate]) -> b
 def _against_its_names(new: Change, provider: str, known: Models) -> Change:
     """Mark a new model as drastic if it takes over a name at far other rates, as a dated or renamed model may."""
     for name in (new.card.id, *_names_in(new.card.match)):
-        with suppress(UnknownModel):
-            old = known.named(f"{provider}/{name}")
-            if any(change.is_drastic for change in card_changes(new.model, old.card, new.card)):
-                return replace(new, is_drastic=True, instead_of=old.name)
+        old = known.find(f"{provider}/{name}")
+        if old and any(change.is_drastic for change in card_changes(new.model, old.card, new.card)):
+            return replace(new, is_drastic=True, instead_of=old.name)
     return new
 
 

@@ -86,7 +86,7 @@ def _key(models: Models, setting: Setting) -> Key:
         elif field == "discounts":
             name = models.provider(name)
         elif field == "aliases":
-            name = f"{models.provider(name.partition('/')[0])}/{name.partition('/')[2]}"
+            name = models.spelled(name)
     return "models" if field == "aliases" else field, name.lower()
 
 

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -18,20 +17,14 @@ MODEL_ROLLBACK = "rollback of "
 BOOK_ROLLBACK = "rollback to "
 
 
-class Restored(NamedTuple):
-    book: PriceBook
-    kept: list[str]
-    """The models that keep their prices, because the earlier book has none for them."""
-
-
 def rolled_back_to(source: str) -> int | None:
     """Return the book whose prices came back, if this is the source of a rollback."""
     found = re.fullmatch(rf"(?:{BOOK_ROLLBACK}|{MODEL_ROLLBACK}.+ to )(\d+)", source)
     return int(found[1]) if found else None
 
 
-def whole_book(book: PriceBook, earlier: PriceBook) -> Restored:
-    """Return the book, with the earlier one's rates and settings."""
+def whole_book(book: PriceBook, earlier: PriceBook) -> tuple[PriceBook, list[str]]:
+    """Return the book with the earlier one's rates and settings, and the models that stay because that lacks them."""
     providers, kept = dict(book.providers), []
     for id, provider in book.providers.items():
         if id not in earlier.providers or earlier.providers[id].cards != provider.cards:
@@ -45,7 +38,7 @@ def whole_book(book: PriceBook, earlier: PriceBook) -> Restored:
             limits = Setting("limits", name, book.settings.limits.get(name))
             restored = replace(restored, settings=with_settings(restored, own, limits))
             kept.append(name)
-    return Restored(restored, kept)
+    return restored, kept
 
 
 def one_model(book: PriceBook, earlier: PriceBook, model: str) -> PriceBook:
