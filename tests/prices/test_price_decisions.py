@@ -142,6 +142,13 @@ def test_a_price_reaches_calls_under_any_name_of_its_provider_and_stays_while_an
         funded.remove_price("own/a")
 
 
+@on_one_database
+def test_a_price_with_two_tiers_of_one_start_is_refused_as_it_is_in_a_file(funded):
+    tiers = [{"start": 9, "price": usd(5)}, {"start": 9, "price": usd(2)}]
+    with pytest.raises(InvalidRequest, match="input_mtok has two tiers"):
+        funded.set_price(ONE, {"input_mtok": {"base": usd(1), "tiers": tiers}})
+
+
 def test_a_late_retry_does_not_undo_a_later_decision(funded, update):
     first = funded.set_price(ONE, FIVE, idempotency_key="first")
     assert not funded.set_price(ONE, FIVE, idempotency_key="same").changed

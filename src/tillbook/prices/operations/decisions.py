@@ -130,6 +130,8 @@ class SetPrice(Decision, kw_only=True, tag="set_price"):
                 raise InvalidRequest(f"{key!r} is not a known price; they are named like input_mtok.", field="prices")
             (unit, per), tiered = PRICE_KEYS[key], PriceInTiers(price) if isinstance(price, int) else price
             tiers = [(tier.start, Fraction(tier.price, DOLLAR)) for tier in tiered.tiers]
+            if len(dict(tiers)) < len(tiers):
+                raise InvalidRequest(f"{key} has two tiers with the same start.", field="prices")
             rates[unit] = Rate.of(per, Fraction(tiered.base, DOLLAR), tiers)
         if missing := missing_prices(rates):
             raise InvalidRequest(f"{self.model} also needs a price for {', '.join(missing)}.", field="prices")
