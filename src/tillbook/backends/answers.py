@@ -10,7 +10,10 @@ _decoder = cache(msgspec.json.Decoder)
 
 
 def read_answer(answer: msgspec.Raw, kind: Any) -> Any:
-    """Decode an answer. A part that does not fit loses its unknown fields, and an unknown state stays text."""
+    """Decode an answer. A part that does not fit loses its unknown fields, and an unknown state stays text.
+
+    Going field by field takes over ten times as long, so it is only done for such a part.
+    """
     try:
         return _decoder(kind).decode(answer)
     except msgspec.ValidationError:

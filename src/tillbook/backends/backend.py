@@ -90,7 +90,7 @@ class Backend(ForkAware, ABC):
                     jobs = [*await self._connect(), Job("Checking the disks", 1, self.room.look_ahead)]
                     self._loop = asyncio.get_running_loop()
                     if self.spool:
-                        jobs = [*jobs, Job("Delivering the spool", 1, self.spool.delivery.deliver_waiting)]
+                        jobs.append(Job("Delivering the spool", 1, self.spool.delivery.deliver_waiting))
                     for job in jobs if self._wants_background else ():
                         self._jobs.append(asyncio.create_task(job.run_forever(), context=contextvars.Context()))
                     await self._deliver_briefly()

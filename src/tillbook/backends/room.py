@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from tillbook.backends import spare
-from tillbook.backends.spool.files import SpoolFiles
+from tillbook.backends.spool.files import SpoolFiles, remove
 from tillbook.backends.spool.places import nearest_existing
 from tillbook.db.database import Database, NoRoom
 from tillbook.db.lanes import for_calls
@@ -100,7 +100,7 @@ class Room:
         """Keep the spool's spare room, and check the disks. This runs as a job, so that an idle ledger notices too."""
         if self._spool and (disk := _measure("spool", self._spool.folder)):
             if disk.free > 2 * PLENTY:
-                spare.remove(self._spool.spare)
+                remove(self._spool.spare)
             elif disk.free < PLENTY and disk.free > 3 * disk.margin:
                 await asyncio.to_thread(spare.set_aside, self._spool.spare, disk.margin)
         with suppress(Unavailable):

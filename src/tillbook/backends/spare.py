@@ -24,8 +24,3 @@ def give_up(spare: Path, size: int) -> None:
     """Free only as much of the spare room as a file of this size needs."""
     with suppress(OSError):
         os.truncate(spare, max(0, spare.stat().st_size - size - _SLACK))
-
-
-def remove(spare: Path) -> None:
-    with suppress(OSError):
-        spare.unlink()

@@ -55,8 +55,7 @@ class Config(Section, frozen=True):
 
     def __post_init__(self) -> None:
         check_timezone(self.timezone)
-        if self.public_url is not None:
-            check_url("public_url", self.public_url)
+        check_url("public_url", self.public_url)
         for name, section in self.rails.items():
             if not isinstance(section, dict):
                 raise ValueError(f"rails.{name} must be a section, such as [rails.stripe], and not a value")

@@ -49,7 +49,7 @@ class Pricing(Section, frozen=True):
     markup_bps: MarkupBps = 0
     floor_per_mtok: Any = 0
     overrun: str = "bill"
-    default_max_output_tokens: Annotated[int, Meta(ge=1, le=10**12)] | None = None
+    default_max_output_tokens: TokenLimit | None = None
     earnings_mature_days: Annotated[int, Meta(ge=0, le=3650)] = 30
     models: dict[Name, Any] = {}
     aliases: dict[Name, Name] = {}

@@ -33,10 +33,9 @@ class ReportSource(Section, frozen=True):
     lag_hours: Annotated[int, Meta(ge=0, le=240)] = 24
 
     def __post_init__(self) -> None:
-        check_secret("admin_key", self.admin_key or "")
+        check_secret("admin_key", self.admin_key)
         check_timezone(self.timezone)
-        if self.base_url is not None:
-            check_url("base_url", self.base_url)
+        check_url("base_url", self.base_url)
         self.approval_limit()
         for ours, theirs in self.columns.items():
             if ours not in (*LABEL_COLUMNS, "key", *FIGURE_COLUMNS):

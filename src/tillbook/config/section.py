@@ -27,12 +27,12 @@ def dollars(value: object, where: str) -> Fraction:
     return exact
 
 
-def check_url(name: str, url: str) -> None:
-    if not re.fullmatch(r"https?://[^/\s]+\S*", url):
+def check_url(name: str, url: str | None) -> None:
+    if url is not None and not re.fullmatch(r"https?://[^/\s]+\S*", url):
         raise ValueError(f"{name} must begin with https:// or http://, and have no spaces")
 
 
-def check_secret(name: str, secret: str) -> None:
+def check_secret(name: str, secret: str | None) -> None:
     """Refuse a secret that cannot be sent in a header."""
-    if not re.fullmatch(r"[!-~]*", secret):
+    if secret and not re.fullmatch(r"[!-~]*", secret):
         raise ValueError(f"{name} has a space, a line break or a letter that is not ASCII")

@@ -53,9 +53,8 @@ class Provider(Section, frozen=True):
     """Stored objects that every customer may use."""
 
     def __post_init__(self) -> None:
-        if self.base_url is not None:
-            check_url("base_url", self.base_url)
-        check_secret("api_key", self.api_key or "")
+        check_url("base_url", self.base_url)
+        check_secret("api_key", self.api_key)
 
 
 class Proxy(Section, frozen=True):
@@ -77,7 +76,6 @@ class DataSource(Section, frozen=True):
     file: str | None = None
 
     def __post_init__(self) -> None:
-        if self.url is not None:
-            check_url("url", self.url)
+        check_url("url", self.url)
         if self.url and self.file:
             raise ValueError("give a url or a file, not both")

@@ -16,7 +16,9 @@ from tillbook.pricing.price import Line
 
 Record = TypeVar("Record", bound=msgspec.Struct)
 Convert = Callable[[Any], Any]
+SqlType = Literal["text", "bigint", "boolean", "timestamptz", "json"]
 
+_PLAIN_TYPES: dict[type, SqlType] = {str: "text", int: "bigint", bool: "boolean", datetime: "timestamptz"}
 _encode_json = msgspec.json.Encoder().encode
 
 
@@ -26,7 +28,7 @@ def to_json(value: object) -> str:
 
 class Column(NamedTuple):
     name: str
-    sql_type: Literal["text", "bigint", "boolean", "timestamptz", "json"]
+    sql_type: SqlType
     encode: Convert | None = None
     decode: Convert | None = None
 
@@ -34,14 +36,10 @@ class Column(NamedTuple):
     def of(cls, name: str, annotation: Any) -> "Column":
         if get_origin(annotation) in (Union, UnionType) and NoneType in get_args(annotation):
             (annotation,) = set(get_args(annotation)) - {NoneType}
-        if annotation is str or get_origin(annotation) is Literal:
+        if annotation in _PLAIN_TYPES:
+            return cls(name, _PLAIN_TYPES[annotation])
+        if get_origin(annotation) is Literal:
             return cls(name, "text")
-        if annotation is int:
-            return cls(name, "bigint")
-        if annotation is bool:
-            return cls(name, "boolean")
-        if annotation is datetime:
-            return cls(name, "timestamptz")
         if isinstance(annotation, type) and issubclass(annotation, StrEnum):
             return cls(name, "text", decode={member.value: member for member in annotation}.__getitem__)
         if annotation == tuple[Line, ...]:

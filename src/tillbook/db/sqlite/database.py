@@ -58,18 +58,17 @@ class Sqlite:
 
     async def transact(self, batch: BatchWork, *, wait: bool) -> None:
         def transact(connection: sqlite3.Connection) -> None:
-            with self._writing(connection):
-                accounts = _look_up(connection, ACCOUNTS.by_key, [(id,) for id in batch.accounts])
-                batch.open(accounts, connection.execute(f"select {SHARED_FACTS}").fetchone())
-                while needs := batch.needs():
-                    for need, keys in needs.items():
-                        batch.load(_look_up(connection, need, keys))
-                for (table, is_new), records in batch.run().items():
-                    _write(connection, table, records, is_new)
-                for statement, parameters in batch.follow_ups():
-                    _query(connection, statement, parameters)
+            accounts = _look_up(connection, ACCOUNTS.by_key, [(id,) for id in batch.accounts])
+            batch.open(accounts, connection.execute(f"select {SHARED_FACTS}").fetchone())
+            while needs := batch.needs():
+                for need, keys in needs.items():
+                    batch.load(_look_up(connection, need, keys))
+            for (table, is_new), records in batch.run().items():
+                _write(connection, table, records, is_new)
+            for statement, parameters in batch.follow_ups():
+                _query(connection, statement, parameters)
 
-        await self._run(self._writer, transact)
+        await self._change(transact)
 
     async def select(self, table: Table[Record], clause: str, *parameters: object) -> list[Record]:
         rows = await self.rows(f"select {table.sqlite.sql} from {table.name} {clause}", *parameters)
@@ -110,8 +109,8 @@ class Sqlite:
         for thread in (self._long_queries, self._pages, self._calls, self._writer):
             await thread.close()
 
-    async def _change(self, work: Callable[[sqlite3.Connection], int]) -> int:
-        def change(connection: sqlite3.Connection) -> int:
+    async def _change(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        def change(connection: sqlite3.Connection) -> T:
             with self._writing(connection):
                 return work(connection)
 
