@@ -1,6 +1,6 @@
 """A ledger's machinery in this process: its database, its engine and its background work."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from datetime import datetime
 from pathlib import Path
@@ -90,7 +90,7 @@ class Embedded(Backend):
 
     async def _connect(self) -> list[Job]:
         services = Services(self.config, self.database, self.clock, Engine(self.database, self.clock, Batch))
-        services.pricing_file = self.pricing_file
+        services.pricing_file, services.submit = self.pricing_file, self._submit
         services.provide(self.rails)
         services.provide(RevokedList(self._revoked_file))
         self.services, jobs = services, services[Schedule].jobs
@@ -138,8 +138,6 @@ class Embedded(Backend):
                 await services[Keyring].present(operation, self.now())
             elif not operation.account and isinstance(operation, CommandById):
                 operation.account = await operation.find_account(services)
-            if operation.asks_for_room:
-                return await self._admit(operation)
             if operation.sends_cash:
                 await services[Setbacks].clear_the_way()
         else:
@@ -151,6 +149,9 @@ class Embedded(Backend):
             raise Unavailable(f"{outage} Retry shortly.") from None
         except Refusal as refusal:
             raise InvalidRequest(str(refusal)) from None
+
+    def _submit(self, command: Command[Result]) -> Awaitable[Result]:
+        return self._admit(command) if command.asks_for_room else self.services.engine.submit(command)
 
     async def _admit(self, command: Command[Result]) -> Result:
         recaller = self.services[Recaller]

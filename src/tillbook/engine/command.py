@@ -1,6 +1,6 @@
 """A command changes one account. Its `apply` is a pure rule, which reads only what its needs have loaded."""
 
-from collections.abc import Iterable
+from collections.abc import Awaitable, Iterable
 from datetime import datetime
 from typing import Any
 
@@ -55,8 +55,8 @@ class Command(Operation[Result], kw_only=True):
         """Do whatever must come before and after the commit. Only this method may do I/O."""
         return await self.submit(services)
 
-    async def submit(self, services: Services) -> Result:
-        return await services.engine.submit(self)
+    def submit(self, services: Services) -> Awaitable[Result]:
+        return services.submit(self)
 
     def completed(self, account: LoadedAccount, result: Any) -> Any:
         """Add to a new result what is known only after expiry has followed the rule."""

@@ -1,6 +1,6 @@
 """What an operation or a job can use in a ledger that has its own database."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from datetime import datetime
 from typing import Any, TypeVar, cast
 
@@ -23,6 +23,8 @@ class Services:
     def __init__(self, config: Config, database: Database, clock: Clock, engine: Engine) -> None:
         self.config, self.database, self.clock, self.engine = config, database, clock, engine
         self.queries = Queries(database)
+        self.submit: Callable[[Any], Awaitable[Any]] = engine.submit
+        """Queue a command. One that asks for room may first wait for whatever stands in its way."""
         self.pricing_file: PricingFile | None = None
         self.known_prices: PriceBook | None = None
         self._made: dict[object, Any] = {}

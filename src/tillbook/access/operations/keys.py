@@ -94,9 +94,7 @@ class RevokeKey(CommandById[Key], kw_only=True, tag="revoke_key"):
 
     def apply(self, account: LoadedAccount) -> Key:
         """Revoke the key. Holds that were placed with it settle or expire as usual."""
-        key = account[KEYS].get(self.id)
-        if key is None:
-            raise KEYS.missing(self.id)
+        key = account[KEYS].find(self.id)
         if key.revoked_at:
             return replace(key.public(), replayed=True)
         return account.put(replace(key, revoked_at=account.context.now)).public()
