@@ -90,11 +90,15 @@ async def call(service: str, method: str, url: str, **options: Any) -> Answer:
                 while len(body) <= _MAX_BODY and (chunk := await response.content.readany()):
                     body += chunk
     except aiohttp.ClientConnectorCertificateError as error:
-        # Waiting does not mend a certificate, so this is no outage.
-        reason = getattr(error.certificate_error, "verify_message", "it cannot be verified").rstrip(".")
-        raise Refusal(f"{service} has a certificate that is not trusted ({reason}).") from None
+        raise untrusted(service, error.certificate_error) from None
     except (aiohttp.ClientError, TimeoutError) as error:
         raise Outage(f"{service} cannot be reached ({type(error).__name__}).") from None
     if response.status >= 500 or response.status in _OUTCOME_UNKNOWN:
         raise Outage(f"{service} answered {response.status}.")
     return Answer(service, response.status, bytes(body))
+
+
+def untrusted(who: str, error: Exception) -> Refusal:
+    """Return the error for a certificate that is not trusted. Waiting does not mend that, so it is no outage."""
+    reason = getattr(error, "verify_message", "it cannot be verified").rstrip(".")
+    return Refusal(f"{who}'s certificate is not trusted ({reason}). SSL_CERT_FILE can name a private authority.")

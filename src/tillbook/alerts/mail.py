@@ -7,9 +7,10 @@ from email.utils import format_datetime
 import aiosmtplib
 
 from tillbook.config.services import Mail
-from tillbook.core.outbox.jobs.deliveries import SEND_TIMEOUT, log, untrusted
+from tillbook.core.outbox.jobs.deliveries import SEND_TIMEOUT, log
 from tillbook.core.outbox.records import Message
 from tillbook.errors import Outage, Refusal
+from tillbook.outside import untrusted
 
 
 async def send(mail: Mail, row: Message) -> None:

@@ -9,9 +9,10 @@ import msgspec
 import standardwebhooks
 
 from tillbook.config.services import Webhook
-from tillbook.core.outbox.jobs.deliveries import SEND_TIMEOUT, AskedToWait, Gone, untrusted
+from tillbook.core.outbox.jobs.deliveries import SEND_TIMEOUT, AskedToWait, Gone
 from tillbook.core.outbox.records import Message
 from tillbook.errors import Outage, Refusal
+from tillbook.outside import untrusted
 
 _TRY_LATER = (408, 429, 502, 503, 504)
 _LONGEST_WAIT = timedelta(days=1)

@@ -247,7 +247,7 @@ async def test_only_the_nodes_own_certificate_is_trusted(node, tmp_path):
     async with await asyncio.start_server(relay, "127.0.0.1", 0, ssl=tls) as front:
         base_url = f"https://127.0.0.1:{front.sockets[0].getsockname()[1]}"
         for other in (None, self_signed(tmp_path / "other.cert")):
-            with pytest.raises(Refusal, match=r"LND has a certificate that is not trusted \(self.signed"):
+            with pytest.raises(Refusal, match=r"LND's certificate is not trusted \(self.signed"):
                 await opened(node, base_url=base_url, tls_cert=other)
         with pytest.raises(Refusal, match="tls_cert cannot be read: No such file"):
             await opened(node, base_url=base_url, tls_cert=str(tmp_path / "absent.cert"))

@@ -38,12 +38,6 @@ class AskedToWait(Exception):
         self.wait, self.is_failure = wait, is_failure
 
 
-def untrusted(who: str, error: Exception) -> Refusal:
-    """Return the error for a certificate that is not trusted. Waiting does not mend that, so it is no outage."""
-    reason = getattr(error, "verify_message", "it cannot be verified").rstrip(".")
-    return Refusal(f"{who}'s certificate is not trusted ({reason}). SSL_CERT_FILE can name a private authority.")
-
-
 class Destination(NamedTuple):
     name: str
     events: Collection[str] | None
