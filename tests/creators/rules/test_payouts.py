@@ -1,13 +1,13 @@
 import pytest
 from msgspec.structs import replace
 
-from tests.in_memory.paying import disputed, tell
-from tests.in_memory.till import MINUTE, command, conflict, has, invalid, not_found
+from tests.in_memory.paying import disputed, refunded, tell
+from tests.in_memory.till import HOUR, MINUTE, command, conflict, has, invalid, not_found
 from tests.support import NOON
 from tests.wording import naming
 from tillbook import usd
 from tillbook.alerts.operations import ResolveMessage
-from tillbook.core.accounts.operations import Pause
+from tillbook.core.accounts.operations import Pause, Resume
 from tillbook.core.calls.operations.charges import RecordUsage
 from tillbook.core.earnings.records import Accrual
 from tillbook.core.outbox.operations import GiveUp
@@ -15,8 +15,11 @@ from tillbook.core.outbox.records import Message
 from tillbook.creators.operations.listings import SetListing
 from tillbook.creators.operations.payouts import CancelPayout, PayOut, SetPayee
 from tillbook.creators.records import Payout
+from tillbook.payments.operations.facts import Observe
 from tillbook.payments.operations.sending import SendPayout
+from tillbook.payments.records.errands import RailAnswer
 from tillbook.payments.records.facts import PayoutSeen
+from tillbook.payments.rules.references import keyed_payout_id
 from tillbook.pricing.price import Used
 from tillbook.reviews.records import Review
 
@@ -227,3 +230,116 @@ def test_a_payable_to_another_payee_is_flagged_unless_it_was_canceled(owner):
     see_unknown(owner)
     has(owner.one(Review), kind="payout_failed", about="tr_1", message=naming("tr_1", "co_1", "pay_lost"))
     assert (owner.all(Payout), left(owner)) == ([], EARNED)
+
+
+def test_a_lost_payout_is_announced_and_followed_and_its_key_makes_no_second_one(owner):
+    owner.do(SetPayee, payee="co_1")
+    id = keyed_payout_id(owner.account, "k")
+    tell(owner, PayoutSeen(payout=id, state="pending", reference="tr_1", payee="co_1", amount=usd(4)), "routable")
+    has(payout := owner.one(Payout), method="routable", actor="tillbook")
+    has(owner.one(Message, id=f"msg_{id}"), destination="rail-routable")
+    [event] = owner.events("payout.changed")
+    has(event, state="pending", message=naming("$4.00", "is pending. The ledger lacked it", "Routable's record"))
+    for other in ({"amount": usd(1)}, {"method": "credit"}):
+        assert owner.refusal(PayOut, idempotency_key="k", **other) == conflict(naming("'k'", "another payout"))
+    assert owner.do(PayOut, idempotency_key="k", amount=usd(4)) == replace(payout, replayed=True)
+
+
+def test_a_lost_payout_that_was_canceled_is_stored_in_silence(owner):
+    owner.do(SetPayee, payee="co_1")
+    see_unknown(owner, "canceled", is_ours=None)
+    assert (owner.all(Message), owner.all(Accrual, kind="payout")) == ([], [])
+
+
+def test_each_doubt_about_a_payable_is_raised_once(owner, payout):
+    for told in ({"amount": usd(5), "payee": "co_1"}, {"doubt": "Odd."}, {"amount": usd(6)}, *2 * [{"payee": "co_2"}]):
+        see(owner, payout, "paid", **told)
+    see(owner, payout, "canceled", amount=usd(7))
+    items = owner.all(Review, kind="payout_failed", about=f"{payout.id} in doubt")
+    assert sorted(item.message for item in items) == [
+        naming("$5.00", "co_1", "tr_1", "$5.00", "co_2"),
+        naming("$5.00", "co_1", "tr_1", "$6.00", "co_1"),
+        naming("$5.00", "in doubt", "Odd."),
+    ]
+
+
+def test_a_dismissed_failure_is_raised_again_only_for_a_new_one(owner, payout):
+    for reason, items in [(None, 1), (None, 1), ("Monday.", 2), ("Monday.", 2), (None, 2), ("Tuesday.", 3)]:
+        see(owner, payout, "stalled", reason=reason)
+        assert len(owner.all(Review)) == items
+        owner.database.read("update reviews set resolution = 'dismissed'")
+
+
+def take_back(till, cents):
+    """Refund Ann's unspent credit, and then so many cents of what she spent. Acme loses half of those."""
+    till.do(Observe, account="ann", rail="stripe", fact=refunded(8999 + cents, payment_id="pi_ann"))
+
+
+def test_a_payout_that_earnings_no_longer_cover_is_flagged_once_while_it_can_be_canceled(owner, payout):
+    take_back(owner, 1)
+    assert (see(owner, payout, "pending", can_be_canceled=True).failure, left(owner)) == (None, 0)
+    take_back(owner, 3)
+    has(see(owner, payout, "pending", can_be_canceled=True), failure=naming("taken back"))
+    item = owner.one(Review, kind="payout_failed", about=f"{payout.id} uncovered")
+    assert item.message == naming("$5.00", "$0.01", "tr_1")
+    has(see(owner, payout, "pending"), failure=None)
+    assert owner.one(Review).resolution == "mended"
+    for _ in range(2):
+        has(see(owner, payout, "pending", can_be_canceled=True, reason="Slow."), failure=naming("Slow. Earnings"))
+        owner.database.read("update reviews set resolution = 'dismissed'")
+    assert len(owner.all(Review)) == 2
+
+
+def send(till, payout):
+    return till.do(SendPayout, id=payout.id, looked_at=till.now, last_sent_at=till.one(Payout).sent_at)
+
+
+def test_a_payout_is_sent_only_while_earnings_cover_it_and_canceled_once_no_attempt_is_in_flight(owner, payout):
+    take_back(owner, 1)
+    has(send(owner, payout), sent_at=NOON)
+    take_back(owner, 3)
+    for wait, state, why in [(HOUR - MINUTE, "pending", "earlier attempt"), (MINUTE, "canceled", "not sent")]:
+        owner.wait(wait)
+        assert [send(owner, payout), send(owner, payout)] == [None, None]
+        has(owner.one(Payout), state=state, failure=naming("are $0.01 short", why))
+    assert [event["state"] for event in owner.events("payout.changed")] == ["pending", "canceled"]
+
+
+def test_the_payout_of_a_paused_owner_waits_until_they_are_resumed(owner, payout):
+    send(owner, payout)
+    owner.do(Pause)
+    assert send(owner, payout) is None
+    has(owner.one(Payout), sent_at=NOON, failure=naming("resumed", "earlier attempt"))
+    owner.wait(HOUR)
+    assert send(owner, payout) is None
+    has(owner.one(Payout), state="pending", sent_at=None, failure=naming("resumed"))
+    owner.do(Resume)
+    has(send(owner, payout), sent_at=owner.now, failure=None)
+    see(owner, payout, "pending")
+    assert send(owner, payout) is None
+
+
+def test_a_payout_to_a_former_vendor_is_not_sent(owner, payout):
+    owner.database.read("update accounts set payee = 'co_2' where id = 'acme'")
+    assert send(owner, payout) is None
+    has(owner.one(Payout), state="canceled", failure=naming("The account", "another vendor at Routable"))
+
+
+@pytest.mark.parametrize(("actor", "who"), [("eve", "eve"), (None, "operator")])
+def test_a_payout_that_was_tried_is_canceled_only_once_routable_surely_has_none(owner, payout, actor, who):
+    send(owner, payout)
+    cancel = {"id": payout.id, "reason": "Unwanted.", "actor": actor}
+    assert owner.refusal(CancelPayout, **cancel) == invalid(naming("may have reached", f"msg_{payout.id}"))
+    too_early = invalid(naming("Routable", "13:01 UTC"))
+    assert owner.refusal(CancelPayout, finding=RailAnswer(NOON, False), **cancel) == too_early
+    owner.do(CancelPayout, finding=RailAnswer(NOON + HOUR, False), **cancel)
+    has(owner.events("payout.changed")[0], state="canceled", message=naming(who, "before it was sent", "Unwanted."))
+
+
+def test_a_person_may_say_that_an_accepted_payout_was_made_but_not_that_it_was_not(owner, payout):
+    see(owner, payout, "pending")
+    word = {"id": f"msg_{payout.id}", "actor": "eve"}
+    assert owner.refusal(ResolveMessage, action="not_made", **word) == invalid(naming("tr_1", "Cancel it there"))
+    owner.do(ResolveMessage, action="made", **word)
+    has(owner.one(Payout), state="paid", failure=naming("eve", "was made", "routable"))
+    assert [event["state"] for event in owner.events("payout.changed")] == ["paid"]
