@@ -5,7 +5,7 @@ from msgspec import Struct
 from tillbook.core.budgets.queries import WRONG_TALLIES
 from tillbook.db.database import Database, Progress
 from tillbook.upkeep import payment_audit
-from tillbook.upkeep.audit_sql import differences
+from tillbook.upkeep.counters import WRONG, differences
 from tillbook.upkeep.rollup_sql import WRONG_ROLLUPS
 
 MAX_PROBLEMS_PER_CHECK = 100
@@ -44,19 +44,12 @@ CHECKS = {
         ) as steps
         where sequence <> coalesce(last_sequence, 0) + 1 or balance_after <> coalesce(last_balance, 0) + amount
     """,
-    "its balance is {2}, but its entries add up to {3}": differences(
-        "select id, 0, balance from accounts", "select account, 0, sum(amount) from entries group by account"
-    ),
+    "its balance is {2}, but its entries add up to {3}": WRONG["accounts.balance"],
     "its sequence number is {2}, but it has {3} entries": differences(
         "select id, 0, sequence from accounts", "select account, 0, count(*) from entries group by account"
     ),
-    "it counts {2} as held, but its open holds add up to {3}": differences(
-        "select id, 0, held from accounts", "select account, 0, amount from holds where state = 'open'"
-    ),
-    "it counts {2} as leased, but its open leases add up to {3}": differences(
-        "select id, 0, leased from accounts",
-        "select account, 0, amount from holds where state = 'open' and admits_until is not null",
-    ),
+    "it counts {2} as held, but its open holds add up to {3}": WRONG["accounts.held"],
+    "it counts {2} as leased, but its open leases add up to {3}": WRONG["accounts.leased"],
     "its entry {1} is for {2}, but moves {3}": differences(
         "select account, sequence, amount from entries", "select account, sequence, amount from entry_moves"
     ),
@@ -91,10 +84,7 @@ CHECKS = {
         where case when awaited > 0 then not a.waiting else a.due_at is null or a.due_at > expires_at end
     """,
     **CHARGE_CHECKS,
-    "the house absorbed {2} of its charge {1}, but booked a loss of {3}": differences(
-        "select account, id, absorbed from charges where absorbed <> 0",
-        "select account, about, amount from house_entries where source = 'losses'",
-    ),
+    "the house absorbed {2} of its charge {1}, but booked a loss of {3}": WRONG["charges.absorbed"],
     "its hold {1} is {2}, which does not agree with its charge": """
         select h.account, h.id, h.state from holds as h left join charges as c on c.id = 'chg_' || substr(h.id, 6)
         where (h.state = 'settled' and c.id is null) or (h.state = 'open' and c.id is not null)

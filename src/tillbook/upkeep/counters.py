@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 from tillbook.core.budgets.queries import COUNTS_IT, IS_COUNTED, SUBJECT, counted_calls
-from tillbook.upkeep.audit_sql import differences
 
 
 class Counter(NamedTuple):
@@ -15,10 +14,22 @@ class Counter(NamedTuple):
     """A query for (account, key, stored value, right value). `{chosen}` stands for a test of an account's id."""
 
 
+def differences(stored: str, derived: str) -> str:
+    """Return SQL that finds where a counter differs from its sum. Both queries give (account, item, amount)."""
+    return f"""
+        with stored (account, item, amount) as ({stored}), derived (account, item, amount) as ({derived})
+        select account, item, sum(stored), sum(derived) from (
+            select account, item, amount as stored, 0 as derived from stored
+            union all select account, item, 0, amount from derived
+        ) as both_sides
+        group by account, item having sum(stored) <> sum(derived)
+    """
+
+
 def _sum(table: str, column: str, key: str | None, parts: str) -> Counter:
     """Describe a counter that adds up `parts`, which is a query for (account, key, amount)."""
     owner = "account" if key else "id"
-    stored = f"select {owner}, {key or 0}, {column} from {table} where {owner} {{chosen}}"
+    stored = f"select {owner}, {key or 0}, {column} from {table} where {owner} {{chosen}} and {column} <> 0"
     return Counter(table, column, key, differences(stored, parts))
 
 
@@ -59,10 +70,9 @@ COUNTERS = (
     _sum("charges", "absorbed", "id",
          "select account, about, amount from house_entries where account {chosen} and source = 'losses'"),
     _value("charges", "refunded", "id", _REFUNDED, _CHARGES_WITH_ENTRIES),
-    Counter("charges", "refund_surplus", "id", differences(
-        "select account, id, refund_surplus from charges where account {chosen} and refund_surplus <> 0",
-        """select account, charge_id, amount from entries where account {chosen} and kind = 'refund'
-           union all select account, id, -refunded from charges where account {chosen} and refunded <> 0""")),
+    _sum("charges", "refund_surplus", "id",
+         """select account, charge_id, amount from entries where account {chosen} and kind = 'refund'
+            union all select account, id, -refunded from charges where account {chosen} and refunded <> 0"""),
     _sum("accounts", "balance", None,
          "select account, 0, sum(amount) from entries where account {chosen} group by account"),
     _value("accounts", "sequence", None, "(select coalesce(max(sequence), 0) from entries where account = t.id)"),
@@ -98,6 +108,10 @@ COUNTERS = (
     _value("accounts", "has_earned_credit", None, "exists (select 1 from earned_credits where account = t.id)"),
     _value("accounts", "budgeted", None, "t.budgeted or exists (select 1 from budgets where account = t.id)"),
 )  # fmt: skip
+
+EVERY_ACCOUNT = "is not null"
+WRONG = {f"{table}.{column}": wrong.format(chosen=EVERY_ACCOUNT) for table, column, _, wrong in COUNTERS}
+"""Each counter's query, over all accounts."""
 
 
 def tally_parts(chosen: str, of_service: bool, is_sqlite: bool) -> str:

@@ -2,7 +2,7 @@
 
 from tillbook.money.amounts import DOLLAR
 from tillbook.money.currencies import DECIMALS, PAR
-from tillbook.upkeep.audit_sql import differences
+from tillbook.upkeep.counters import differences
 
 # SQLite makes a float of this, which cannot overflow and is exact enough to check with.
 _GONE = "asked_here + 1.0 * amount * (elsewhere + disputed) / (local_amount + local_fee)"

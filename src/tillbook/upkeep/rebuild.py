@@ -14,10 +14,10 @@ from tillbook.db.records import EPOCH, MICROSECOND, SERVICE
 from tillbook.db.urls import sqlite_path
 from tillbook.upkeep import rollup_sql
 from tillbook.upkeep.audit import CHARGE_CHECKS, Audit
-from tillbook.upkeep.counters import COUNTERS, Counter, tally_parts
+from tillbook.upkeep.counters import COUNTERS, EVERY_ACCOUNT, WRONG, Counter, tally_parts
 from tillbook.upkeep.direct import Row, Transaction, migrate, postgres_transaction, sqlite_ledger, sqlite_transaction
 
-_EVERY_ACCOUNT, _ONE_ACCOUNT = "is not null", "= $1"
+_ONE_ACCOUNT = "= $1"
 _SERVICE_LOCK = int.from_bytes(b"recount")
 _TURN_FOR_OTHERS = 0.005
 
@@ -46,8 +46,8 @@ async def rebuild(
     await migrate(url)
     first_wrong: dict[str, int] = {}
     async with _snapshot(url) as view:
-        for position, counter in enumerate(COUNTERS):
-            async for account, *_ in view.stream(counter.wrong.format(chosen=_EVERY_ACCOUNT)):
+        for position, wrong in enumerate(WRONG.values()):
+            async for account, *_ in view.stream(wrong):
                 first_wrong.setdefault(account, position)
             progress(position / len(COUNTERS) / 2)
         for owner in (None, SERVICE):
@@ -109,7 +109,7 @@ async def _mend_tallies(transaction: Transaction, account: str) -> list[Change]:
 async def _wrong_tallies(transaction: Transaction, owner: str | None) -> list[Row]:
     """Return (account, budget, series, period, subject, stored sums, right sums), for one owner or every account."""
     is_sqlite = isinstance(transaction.connection, sqlite3.Connection)
-    sql = tally_parts(_ONE_ACCOUNT if owner else _EVERY_ACCOUNT, owner == SERVICE, is_sqlite)
+    sql = tally_parts(_ONE_ACCOUNT if owner else EVERY_ACCOUNT, owner == SERVICE, is_sqlite)
     wrong: list[Row] = []
     # The windows of one subject of one budget at a time, so that memory does not grow with the ledger.
     windows: dict[Row, tuple[list[int], list[int]]] = {}
