@@ -57,11 +57,14 @@ class ResolveMessage(MessageCommand, kw_only=True, tag="resolve_outbox"):
     def apply(self, account: LoadedAccount) -> Message:
         row = _unfinished(account, self.id)
         if rail_of(row) and self.action not in ("charge", "release"):
-            return _end_errand(account, row, self)
-        if self.action not in (("charge", "release") if row.charge else ("drop",)):
+            if self.finding and self.finding.has_it:  # The rail has the payment after all, whatever the person says.
+                return RetryMessage(account=self.account, id=self.id, actor=self.actor).apply(account)
+            word = abandon(account, row, self.action, self.actor or UNNAMED, self.finding)
+            row = replace(row, error=word or row.error)
+        elif self.action not in (("charge", "release") if row.charge else ("drop",)):
             choice = "is a settle: charge or release it" if row.charge else "is no settle: retry or drop it"
             raise InvalidRequest(f"{row.id} {choice}.", field="action")
-        resolution: Resolution = "booked" if self.action == "charge" else "dismissed"
+        resolution: Resolution = "booked" if self.action in ("charge", "made") else "dismissed"
         close_review(account, row.review_id, resolution, self.actor)
         if self.action == "charge":
             book_stored(account, replace(row, body=row.body | {"actor": self.actor or row.body["actor"]}))
@@ -85,16 +88,6 @@ class ListOutbox(Paged[Page[Message]], kw_only=True, tag="outbox"):
 
     async def perform(self, services: Services) -> Page[Message]:
         return self.page(await services.queries.messages(self.state, self.cursor, self.limit))
-
-
-def _end_errand(account: LoadedAccount, row: Message, command: ResolveMessage) -> Message:
-    """End an errand on a person's word. If the rail has its payment after all, the errand is retried instead."""
-    if command.finding and command.finding.has_it:
-        return RetryMessage(account=command.account, id=command.id, actor=command.actor).apply(account)
-    word = abandon(account, row, command.action, command.actor or UNNAMED, command.finding)
-    resolution: Resolution = "booked" if command.action == "made" else "dismissed"
-    close_review(account, row.review_id, resolution, command.actor)
-    return finish(account, replace(row, error=word or row.error), resolution)
 
 
 def _unfinished(account: LoadedAccount, id: str) -> Message:

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from datetime import datetime, timedelta
 
 from tillbook.core.calls.operations.notices import NoteMarkAgain
@@ -17,10 +17,9 @@ from tillbook.reviews.records import MAYBE_UNBILLED, REVIEWS, Review, ReviewKind
 
 QUIET_AFTER_A_DISMISSAL = timedelta(days=30)
 
-_BILLED_CALLS = f"""
-    select r.id, r.account from reviews as r join charges as c on c.id = r.charge_id
-    where r.resolution is null and r.kind in ({", ".join(f"'{kind}'" for kind in MAYBE_UNBILLED)})
-        and c.digest <> {WITHDRAWN}
+_IS_BILLED = f"""
+    where resolution is null and kind in ({", ".join(f"'{kind}'" for kind in MAYBE_UNBILLED)})
+        and exists (select 1 from charges where id = reviews.charge_id and digest <> {WITHDRAWN})
 """
 _HAS_A_RECORDED_ID = f"""
     where resolution is null and kind = '{ReviewKind.SETTLE_AFTER_RELEASE}'
@@ -51,16 +50,14 @@ class ReviewUpkeep:
 
     async def sweep(self) -> None:
         await close_credited_payments(self._database, self._engine)
-        await self._close_billed_calls()
-        await self._close_recorded_calls()
-        await self._close_past_trouble()
-        await self._close_settled_incidents()
+        async for item in self._without_a_cause():
+            await self._mend(item)
         for mark, (items, combinations) in (await self._marks()).items():
             last = items[-1]
             if last.resolution == "mended":
                 await self._raise_again(mark, len(items), combinations, None)
             elif last.resolution is None and not combinations and await self._is_booked(last):
-                await self._mend(last.account, last.id)
+                await self._mend(last)
 
     async def remind(self) -> None:
         """Ask again about a mark that was dismissed some time ago, if calls have got it since."""
@@ -68,45 +65,34 @@ class ReviewUpkeep:
             if (closed_at := items[-1].resolved_at) and closed_at + QUIET_AFTER_A_DISMISSAL <= self._clock():
                 await self._raise_again(mark, len(items), combinations, closed_at)
 
-    async def _close_billed_calls(self) -> None:
-        """Close the items whose call a later settle has billed.
+    async def _without_a_cause(self) -> AsyncIterator[Review]:
+        """Yield the open items whose cause has gone."""
+        # A later settle has billed the call. A settle loads no items, so it cannot close them itself.
+        for item in await self._database.select(REVIEWS, _IS_BILLED):
+            yield item
 
-        A settle loads no items, so it cannot close them itself.
-        """
-        for id, account in await self._database.rows(_BILLED_CALLS):
-            await self._mend(account, id)
-
-    async def _close_recorded_calls(self) -> None:
-        """Close the items of refused settles whose response `record` then billed, under another charge's id.."""
+        # `record` has billed the response of a refused settle, under another charge's id.
         for item in await self._database.select(REVIEWS, _HAS_A_RECORDED_ID):
             assert item.unbooked
             if await self._database.rows(_RECORDED_RESPONSE, item.account, item.about, item.unbooked.digest):
-                await self._mend(item.account, item.id)
+                yield item
 
-    async def _close_past_trouble(self) -> None:
-        """Close a provider's trouble once it has served a call on a later day.
-
-        Lasting trouble raises an item each day.
-        """
+        # A provider in trouble has served a call on a later day. Lasting trouble raises an item each day.
         clause = f"where resolution is null and kind = '{ReviewKind.PROVIDER_TROUBLE}'"
         for item in await self._database.select(REVIEWS, clause):
             if await self._database.rows(_LATER_CALLS, f"{item.created_at:%F}", f"{item.about}/"):
-                await self._mend(item.account, item.id)
+                yield item
 
-    async def _close_settled_incidents(self) -> None:
-        """Close the `expired_calls` items with nothing left unsettled.
-
-        Spools settle those calls after a long outage.
-        """
+        # No expired call is left unsettled. Spools settle those calls after a long outage.
         for item in await Queries(self._database).reviews(False, "", PAGE, ReviewKind.EXPIRED_CALLS):
             if not item.marked_calls:
-                await self._mend(item.account, item.id)
+                yield item
 
-    async def _mend(self, account: str, id: str) -> None:
-        await self._engine.submit(MendReview(account=account, review_id=id, actor=TILLBOOK))
+    async def _mend(self, item: Review) -> None:
+        await self._engine.submit(MendReview(account=item.account, review_id=item.id, actor=TILLBOOK))
 
     async def _marks(self) -> dict[str, tuple[list[Review], list[str]]]:
-        """Return each mark's items, oldest first, and the stored combinations that have the mark.."""
+        """Return each mark's items, oldest first, and the stored combinations that have the mark."""
         items: defaultdict[str, list[Review]] = defaultdict(list)
         clause = f"where kind = '{ReviewKind.UNPRICED_USAGE}' and about is not null"
         for item in await self._database.select(REVIEWS, clause):
@@ -121,10 +107,7 @@ class ReviewUpkeep:
         return {mark: (raised, combinations[mark]) for mark, raised in items.items()}
 
     async def _is_booked(self, item: Review) -> bool:
-        """Return True if the item's call has a charge.
-
-        A call whose settle still waits has an item, but no charge yet.
-        """
+        """Return whether the item's call has a charge, which it lacks while its settle waits."""
         return bool(await self._database.rows("select 1 from charges where id = $1", item.charge_id))
 
     async def _raise_again(self, mark: str, earlier: int, combinations: list[str], since: datetime | None) -> None:

@@ -13,30 +13,21 @@ from tillbook.server.console import ROOT
 from tillbook.web.kit import Field, Form, Pages, Visit, go_to, link
 from tillbook.web.queries import ROWS
 
-KINDS: dict[str, str] = {
+KINDS: dict[str, str] = {kind: kind.replace("_", " ").capitalize() for kind in ReviewKind}
+KINDS |= {
     ReviewKind.RELEASE_AFTER_CHARGE: "Released after its charge",
     ReviewKind.SETTLE_AFTER_RELEASE: "Usage after a release",
     ReviewKind.UNPRICED_USAGE: "Usage with no price",
     ReviewKind.PROVIDER_TROUBLE: "A provider refuses your account",
-    ReviewKind.NEVER_SETTLED: "Never settled",
     ReviewKind.REFUSED_FIELD: "Refused request field",
     ReviewKind.UNCONFIRMED_CALL: "Unanswered call",
-    ReviewKind.DOUBTFUL_TERMS: "Doubtful terms",
     ReviewKind.EXPIRED_CALLS: "Calls that never ended",
-    ReviewKind.DEAD_SETTLE: "Dead settle",
     ReviewKind.DEAD_DELIVERY: "Failed delivery",
-    ReviewKind.UNMATCHED_PAYMENT: "Unmatched payment",
-    ReviewKind.UNMATCHED_REVERSAL: "Unmatched reversal",
-    ReviewKind.PAYMENT_IN_DOUBT: "Payment in doubt",
-    ReviewKind.DISPUTE: "Dispute",
     ReviewKind.REFUND_FAILED: "Failed refund",
     ReviewKind.PAYOUT_FAILED: "Failed payout",
-    ReviewKind.MISSED_EARNINGS: "Missed earnings",
-    ReviewKind.LARGE_CORRECTION: "Large correction",
     ReviewKind.PRICE_CHANGE: "Held price change",
     ReviewKind.RESTORED: "The ledger was restored",
 }
-
 
 ERRAND_SUBJECTS = {"msg_pay_": "payout", "msg_ref_": "refund", "msg_top_": "top-up"}
 """The subject of an errand, by the beginning of its id."""
