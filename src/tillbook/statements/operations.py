@@ -122,7 +122,7 @@ class ListCalls(InPeriod[Page[Charge]], kw_only=True, tag="calls"):
 
 
 class ListTransfers(Paged[Page[HouseEntry]], kw_only=True, tag="transfers"):
-    """List what moved between the house's accounts: creators' earnings, provider cost, fees, losses and variance.."""
+    """List what moved between the house's accounts: creators' earnings, provider cost, fees, losses and variance."""
 
     spec = Spec("GET /v1/transfers", roles=READERS)
 
@@ -157,10 +157,7 @@ class ReportUsage(Read[Page[UsageRow]], kw_only=True, tag="usage"):
 
     @staticmethod
     async def _as_billed(services: Services, model: str) -> str:
-        """Return the name that a model's calls have.
-
-        A call with its own cost may have a name that the catalog lacks.
-        """
+        """Return the name that a model's calls have, which the catalog may lack if they gave their own cost."""
         models = (await services.prices()).models
         try:
             return models.named(model).name

@@ -36,7 +36,7 @@ class JournalQueries(Queries):
         return await self._select(CHARGES, clause, after, since, until, limit)
 
     async def transfers(self, after: str, limit: int) -> list[HouseEntry]:
-        """Return what moved between the house's own accounts, by id: accruals, provider cost, and the rest.."""
+        """Return what moved between the house's own accounts, by id: accruals, provider cost, and the rest."""
         by_id = "where id > $1 order by id limit $2"
         found = [
             HouseEntry(

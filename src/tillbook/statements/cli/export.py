@@ -5,9 +5,8 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import date, datetime, time
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any, TextIO, TypeVar
+from typing import Annotated, Any, Literal, TextIO, TypeVar
 from zoneinfo import ZoneInfo
 
 import typer
@@ -26,17 +25,8 @@ T = TypeVar("T")
 
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 
-
-class What(StrEnum):
-    JOURNAL = "journal"
-    USAGE = "usage"
-    TRANSFERS = "transfers"
-    BEANCOUNT = "beancount"
-
-
-class Format(StrEnum):
-    CSV = "csv"
-    JSONL = "jsonl"
+What = Literal["journal", "usage", "transfers", "beancount"]
+Format = Literal["csv", "jsonl"]
 
 
 @app.verb(has_json=False)
@@ -49,25 +39,25 @@ def export(
     until: Annotated[date | None, day_option("Not included.")] = None,
 ) -> None:
     """Write the journal, the calls or the house's transfers as CSV or JSON Lines, or the books as Beancount."""
-    if what in (What.BEANCOUNT, What.TRANSFERS) and (since or until):
+    if what in ("beancount", "transfers") and (since or until):
         raise typer.BadParameter(f"The {what} export is always whole.")
-    if what is What.BEANCOUNT and format:
+    if what == "beancount" and format:
         raise typer.BadParameter("Beancount is a format of its own; leave out --format.")
     if since and until and until <= since:
         raise typer.BadParameter("--until must be after --since; it is not included.")
-    is_jsonl = format is Format.JSONL or (not format and output and output.suffix.lower() in _JSON_SUFFIXES)
+    is_jsonl = format == "jsonl" or (not format and output and output.suffix.lower() in _JSON_SUFFIXES)
     ledger = shell.ledger
     with _opened(output) as file, progress_bar("Exporting") as progress:
         zone, size = ZoneInfo(load_config(shell.target.config).timezone), ledger.size()
         start, end = (datetime.combine(day, time(), zone) if day else None for day in (since, until))
         records: Any
-        if what is What.USAGE:
+        if what == "usage":
             records, columns = _tracked(ledger.calls(since=start, until=end), size.calls, progress), tables.USAGE
-        elif what is What.TRANSFERS:
+        elif what == "transfers":
             records, columns = ledger.transfers(), tables.TRANSFERS
         else:
             records, columns = _tracked(ledger.journal(since=start, until=end), size.entries, progress), tables.JOURNAL
-        if what is What.BEANCOUNT:
+        if what == "beancount":
             file.writelines(beancount_lines(records, ledger.transfers(), zone))
         else:
             file.writelines(tables.json_lines(records) if is_jsonl else tables.csv_lines(records, columns))
