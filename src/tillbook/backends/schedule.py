@@ -22,7 +22,7 @@ from tillbook.payments.rails.registry import Rails
 from tillbook.payments.reconciling.reconciler import RailReconciler
 from tillbook.payments.restores.catching_up import Restores
 from tillbook.prices.jobs.updates import update_prices_hourly
-from tillbook.reconcile.jobs.start import reconcile_hourly
+from tillbook.reconcile.operations.runs import reconcile_hourly
 from tillbook.reviews.jobs import ReviewUpkeep
 from tillbook.upkeep.jobs import audit_when_due, purge
 

@@ -22,7 +22,7 @@ from tillbook.creators import cli as creators
 from tillbook.payments.cli import payments, rails, rates, refills, restore
 from tillbook.prices.cli import books as price_books
 from tillbook.prices.cli import quote
-from tillbook.reconcile.cli import commands as reconcile
+from tillbook.reconcile import cli as reconcile
 from tillbook.reviews import cli as reviews
 from tillbook.statements.cli import export, statements, trial_balance, usage
 from tillbook.upkeep import cli as upkeep

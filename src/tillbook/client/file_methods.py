@@ -28,11 +28,9 @@ from tillbook.prices import sources
 from tillbook.prices.operations.books import UpdatePrices
 from tillbook.prices.operations.decisions import ApplyPricing
 from tillbook.prices.records.results import PriceUpdate
-from tillbook.reconcile.jobs.start import reconcile
 from tillbook.reconcile.operations.runs import Reconcile
 from tillbook.reconcile.records import Reconciliation
 from tillbook.upkeep.audit import Audit
-from tillbook.upkeep.jobs import run_audit
 from tillbook.upkeep.operations import RunAudit
 
 PathLike = str | os.PathLike[str]
@@ -74,8 +72,7 @@ class FileMethods(AsyncMethods):
         )
         if isinstance(self._backend, Embedded):
             await self._backend.open()
-            terms = replace(asked.terms(), file=Path(file) if file else None)
-            return await reconcile(self._backend.services, terms, progress)
+            return await asked.perform(self._backend.services, Path(file) if file else None, progress)
         if file:
             raise InvalidRequest("A file is reconciled with the database itself, not through a server.", field="file")
         return await self._backend.run(asked)
@@ -96,7 +93,7 @@ class FileMethods(AsyncMethods):
         """Check every stored counter against the journal."""
         if isinstance(self._backend, Embedded):
             await self._backend.open()
-            return await run_audit(self._backend.services, progress)
+            return await RunAudit().perform(self._backend.services, progress)
         return await self._call(RunAudit)
 
     async def _open(self, rows: Sequence[tuple[int, OpenBalance]]) -> list[Opening]:

@@ -18,24 +18,6 @@ from tillbook.reconcile.rules.calls import GIVEN_AWAY
 from tillbook.reviews.records import ReviewKind
 
 
-class Billed(Struct, frozen=True, kw_only=True, gc=False):
-    """The columns of a charge that a report is compared with."""
-
-    id: str
-    account: str
-    provider_request_id: str | None
-    request_id: str | None
-    model: str | None
-    served_model: str | None
-    service_tier: str | None
-    usage: Usage | None
-    estimated: bool
-    cost: int
-    amount: int
-    refunded: int
-    reconciled_at: datetime | None
-
-
 class Placed(Struct, frozen=True, kw_only=True, gc=False):
     """The columns that are needed of a charge which the report may lack."""
 
@@ -47,6 +29,17 @@ class Placed(Struct, frozen=True, kw_only=True, gc=False):
     occurred_at: datetime
     cost: int
     amount: int
+
+
+class Billed(Placed, frozen=True, kw_only=True, gc=False):
+    """The columns of a charge that a report is compared with."""
+
+    served_model: str | None
+    service_tier: str | None
+    usage: Usage | None
+    estimated: bool
+    refunded: int
+    reconciled_at: datetime | None
 
 
 class Priced(Struct, frozen=True, kw_only=True, gc=False):

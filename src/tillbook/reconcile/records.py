@@ -1,13 +1,11 @@
-"""The terms, findings and stored variances of a comparison with a provider's reports."""
+"""The findings and stored variances of a comparison with a provider's reports."""
 
 from datetime import date, datetime
-from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 
 from tillbook.core.credit.records import Draw
-from tillbook.db.records import TILLBOOK
 from tillbook.db.table import Table
 
 RECONCILIATION = "reconciliation"
@@ -36,6 +34,7 @@ KIND_IN_WORDS: dict[Kind, str] = {
     "unpriced": "cannot be priced",
 }
 Outcome = Literal["booked", "waiting", "dismissed", "reported"]
+RunKind = Literal["reconciliation", "prices", "audit", "rails"]
 
 
 class Finding(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -58,16 +57,6 @@ class FindingSum(Struct, kw_only=True):
     count: int = 0
     amount: int = 0
     cost: int = 0
-
-
-class Terms(Struct, frozen=True, kw_only=True):
-    provider: str
-    file: Path | None = None
-    since: date | None = None
-    until: date | None = None
-    complete: bool = False
-    dry_run: bool = False
-    actor: str = TILLBOOK
 
 
 class Reconciliation(Struct, frozen=True, kw_only=True):
@@ -166,7 +155,7 @@ class Run(Struct, frozen=True, kw_only=True):
     """A single run of a reconciliation, a price update or an audit."""
 
     id: str
-    kind: Literal["reconciliation", "prices", "audit", "rails"]
+    kind: RunKind
     subject: str | None = None
     started_at: datetime
     ended_at: datetime | None = None

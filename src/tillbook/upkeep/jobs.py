@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 
 from tillbook.core.jobs.runs import Runs
 from tillbook.core.outbox.operations import Alert
-from tillbook.db.database import Database, Progress
+from tillbook.db.database import Database
 from tillbook.db.records import RETRY_KEY, id_stem
 from tillbook.engine.services import Services
 from tillbook.upkeep.audit import Audit, audit
@@ -49,10 +49,6 @@ async def purge(database: Database, now: datetime) -> None:
     await database.execute("delete from runs where started_at < $1", cutoff)
     await database.execute("delete from sign_ins where expires_at < $1", now)
     await database.tidy()
-
-
-async def run_audit(services: Services, progress: Progress | None = None) -> Audit:
-    return await services[Runs].at_once("audit", None, lambda: audit(services.database, progress))
 
 
 async def audit_when_due(services: Services, hours: int) -> None:

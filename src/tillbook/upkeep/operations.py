@@ -1,16 +1,17 @@
 """Auditing, and reading the record of past runs."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from msgspec import Meta
 
+from tillbook.core.jobs.runs import Runs
+from tillbook.db.database import Progress
 from tillbook.engine.operation import READERS, Spec
 from tillbook.engine.reads import Page, Paged, Task
 from tillbook.engine.services import Services
-from tillbook.reconcile.records import Run
+from tillbook.reconcile.records import Run, RunKind
 from tillbook.statements.queries import JournalQueries
-from tillbook.upkeep.audit import Audit
-from tillbook.upkeep.jobs import run_audit
+from tillbook.upkeep.audit import Audit, audit
 
 
 class RunAudit(Task[Audit], kw_only=True, tag="audit"):
@@ -18,17 +19,14 @@ class RunAudit(Task[Audit], kw_only=True, tag="audit"):
 
     spec = Spec("GET /v1/audit", roles=READERS, is_slow=True, generates_method=False)
 
-    async def perform(self, services: Services) -> Audit:
-        return await run_audit(services)
+    async def perform(self, services: Services, progress: Progress | None = None) -> Audit:
+        return await services[Runs].at_once("audit", None, lambda: audit(services.database, progress))
 
 
 class ListRuns(Paged[Page[Run]], kw_only=True, tag="runs"):
     """List the reconciliations, scheduled price updates or audits of the last 30 days, newest first."""
 
-    kind: Annotated[
-        Literal["reconciliation", "prices", "audit", "rails"],
-        Meta(description='"reconciliation", "prices", "audit" or "rails"'),
-    ]
+    kind: Annotated[RunKind, Meta(description='"reconciliation", "prices", "audit" or "rails"')]
 
     spec = Spec("GET /v1/runs", roles=READERS, positional=("kind",))
 

@@ -14,7 +14,7 @@ from tillbook.cli.shell import Shell, Verbs
 from tillbook.engine.price_books import BookHeading
 from tillbook.prices.cli import settings as price_settings
 from tillbook.prices.records.results import PriceChange, PriceUpdate
-from tillbook.reconcile.cli.findings import print_findings
+from tillbook.reconcile.cli import print_findings
 from tillbook.reviews import cli as reviews
 
 app = Verbs("prices", "Set, update, compare and roll back prices.")

@@ -144,7 +144,7 @@ class Matcher:
             if len(set(attempts.values())) > 1:
                 self._findings.report("ambiguous", name, note="Several accounts have calls with this request id.")
                 continue
-            for row in sorted(reported, key=lambda row: not self._fits_any(charges.values(), row.call)):
+            for row in sorted(reported, key=lambda row: all(self._differs(c, row.call) for c in charges.values())):
                 id = row.call.provider_request_id
                 known = dict(self._staging.expired(id)) if id != name else {}
                 if id in taken:
@@ -169,9 +169,6 @@ class Matcher:
 
     def _ours(self, calls: list[Billed]) -> list[Billed]:
         return [call for call in calls if provider_of(call.model) in ("", self._provider)]
-
-    def _fits_any(self, calls: Iterable[Billed], reported: ReportedCall) -> bool:
-        return any(not self._differs(call, reported) for call in calls)
 
     def _was_disputed(self, call: Billed, row: Staged) -> bool:
         """Return whether an earlier report disputed the call. This report overrules it, even by agreeing with us."""

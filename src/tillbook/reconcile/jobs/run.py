@@ -18,6 +18,7 @@ from tillbook.pricing.book import PriceBook
 from tillbook.reconcile.jobs import totals
 from tillbook.reconcile.jobs.calls import Matcher
 from tillbook.reconcile.jobs.findings import Findings
+from tillbook.reconcile.operations.runs import Reconcile
 from tillbook.reconcile.provider_reports import anthropic, openai
 from tillbook.reconcile.provider_reports.files import ReportFile
 from tillbook.reconcile.provider_reports.names import ModelNames
@@ -25,24 +26,26 @@ from tillbook.reconcile.provider_reports.reported import ReportedCall
 from tillbook.reconcile.provider_reports.staging import Staging
 from tillbook.reconcile.provider_reports.totals import Report
 from tillbook.reconcile.queries import BillQueries
-from tillbook.reconcile.records import Reconciliation, Terms
+from tillbook.reconcile.records import Reconciliation
 
 _APIS = {"openai": (openai.fetch, date.min), "anthropic": (anthropic.fetch, anthropic.FIRST_DAY)}
 _DAY = timedelta(days=1)
 
 
 class Reconciler:
-    def __init__(self, services: Services, prices: PriceBook, source: ReportSource, terms: Terms) -> None:
+    def __init__(self, services: Services, prices: PriceBook, terms: Reconcile, file: Path | None) -> None:
         self._database, self._engine, self._now = services.database, services.engine, services.now()
-        self._prices = prices
-        self._source, self._terms, self._provider = source, terms, terms.provider
+        self._prices, self._terms, self._file = prices, terms, file
+        self._provider = prices.models.provider(terms.provider)
+        sources = {prices.models.provider(name): source for name, source in services.config.reconcile.items()}
+        self._source = sources.get(self._provider, ReportSource())
         self._queries = BillQueries(self._database)
-        limit = source.approval_limit()
+        limit = self._source.approval_limit()
         self._findings = Findings(self._engine, dry_run=terms.dry_run, actor=terms.actor, approval_above=limit)
-        self._lookback = self._now - timedelta(days=source.lookback_days)
-        self._since = terms.since or (date.min if terms.file else self._lookback.date())
+        self._lookback = self._now - timedelta(days=self._source.lookback_days)
+        self._since = terms.since or (date.min if file else self._lookback.date())
         self._until = terms.until or date.max
-        self._names = ModelNames(prices.models, terms.provider)
+        self._names = ModelNames(prices.models, self._provider)
         self._reports: dict[date, list[Report]] = {}
         self._complete: set[date] = set()
         self._skipped: set[date] = set()
@@ -53,7 +56,7 @@ class Reconciler:
         mapped = [await self._queries.account(account) for account in set(self._source.accounts.values())]
         self._began = await self._first_day()
         files = self._files()
-        if self._source.admin_key and not self._terms.file:
+        if self._source.admin_key and not self._file:
             await self._download()
         with closing(Staging()) as staging:
             for number, (path, made_at) in enumerate(files.items()):
@@ -88,7 +91,7 @@ class Reconciler:
 
     def _files(self) -> dict[Path, datetime]:
         """Return the files to read, each with the time at which it was saved, newest first."""
-        source, named = self._source, self._terms.file
+        source, named = self._source, self._file
         if not (named or source.has_reports):
             raise InvalidRequest(f"Give a file, or set admin_key or files under [reconcile.{self._provider}].")
         paths = [named] if named else map(Path, glob.glob(source.files or ""))  # noqa: PTH207 (it may be absolute)
@@ -144,7 +147,7 @@ class Reconciler:
                 "Add a model column or, if it has each day's whole cost, say that it is complete."
             )
         if is_complete and (has_calls or report.rows):
-            if self._terms.since and self._terms.until and self._terms.file:
+            if self._terms.since and self._terms.until and self._file:
                 days = set(_days(max(self._since, self._began), min(self._until, self._now.date() + _DAY)))
             elif has_calls and not days:
                 raise InvalidRequest(f"{path.name} has no times, so say with since and until what it is complete for.")

@@ -1,7 +1,7 @@
 """Comparing a provider's daily totals with ours."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import UTC, date, datetime, time, timedelta
 
 from tillbook.core.accounts.records import AccountState
@@ -39,7 +39,8 @@ async def compare(
     accounts = {SERVICE, *opened, *(account for keys in stored.values() for account, _ in keys)}
     ours = await our_totals(queries, provider, names, accounts, days[0])
 
-    corrections, books = [], await price_books.history(database)
+    books = await price_books.history(database)
+    corrections: list[ReconcileTotal] = []
     for day in days:
         own = {key: total.figures() for key, total in ours[day].items()}
         theirs: list[Mapping[str, int]]
@@ -56,8 +57,7 @@ async def compare(
         end = datetime.combine(day + timedelta(days=1), time(), UTC)
         price_book = max((book.number for book in books if book.created_at < end), default=1)
         corrections += comparison.corrections(provider, price_book)
-        comparison.report_unmatched(findings)
-        comparison.report_uncounted(findings)
+        comparison.report_unbooked(findings)
     await findings.run(corrections)
 
 
@@ -91,37 +91,31 @@ class _Day:
                 if self._day in report.complete and report.has_cost:
                     self._complete.add(key)
 
-    def corrections(self, provider: str, price_book: int) -> list[ReconcileTotal]:
-        found = []
+    def corrections(self, provider: str, price_book: int) -> Iterator[ReconcileTotal]:
         for account in sorted({account for account, _ in self._reported}):
             for model, ours in sorted(self._counterparts(account).items()):
                 (figures, made_at), before = self._reported[account, model], self._stored.get((account, model))
                 is_known = before and (before.reported, before.reported_at, before.ours) == (figures, made_at, ours)
                 if not is_known or (before and before.review_id):
-                    found.append(
-                        ReconcileTotal(
-                            day=self._day.isoformat(),
-                            account=account,
-                            model=model,
-                            provider=provider,
-                            reported=figures,
-                            reported_at=made_at,
-                            ours=ours,
-                            price_book=price_book,
-                        )
+                    yield ReconcileTotal(
+                        day=self._day.isoformat(),
+                        account=account,
+                        model=model,
+                        provider=provider,
+                        reported=figures,
+                        reported_at=made_at,
+                        ours=ours,
+                        price_book=price_book,
                     )
-        return found
 
-    def report_unmatched(self, findings: Findings) -> None:
+    def report_unbooked(self, findings: Findings) -> None:
         for account, model in sorted(self._given - self._complete):
             figures = self._reported[account, model].figures
             if not account and self._is_unmatched(model) and (figures.cost or any(figures.counts.values())):
                 note = "The name matches no model, so it is not booked. Price it under [pricing.models]."
                 findings.report("unseen", f"{self._day} {model}", cost=figures.cost or 0, note=note)
-
-    def report_uncounted(self, findings: Findings) -> None:
-        note = "Free refusals, or calls billed by amount or cost, may explain the excess, so it is not booked."
         for account, model in sorted(self._given & self._left_open):
+            note = "Free refusals, or calls billed by amount or cost, may explain the excess, so it is not booked."
             findings.report("ambiguous", f"{self._day} {model}".strip(), account=account or None, note=note)
 
     def _counterparts(self, account: str) -> dict[str, Figures]:

@@ -1,15 +1,19 @@
-"""Reconciling with a provider's reports on request."""
+"""Reconciling with a provider's reports on request, and on a schedule."""
 
 from datetime import date
+from functools import partial
+from pathlib import Path
 
-from tillbook.db.records import UNNAMED
+from tillbook.core.jobs.runs import Runs
+from tillbook.db.database import Progress
+from tillbook.db.records import TILLBOOK, UNNAMED
+from tillbook.engine import price_books
 from tillbook.engine.operation import Spec
 from tillbook.engine.reads import Task
 from tillbook.engine.services import Services
 from tillbook.errors import InvalidRequest
 from tillbook.fields import Name
-from tillbook.reconcile.jobs.start import reconcile
-from tillbook.reconcile.records import Reconciliation, Terms
+from tillbook.reconcile.records import Reconciliation
 
 
 class Reconcile(Task[Reconciliation], kw_only=True, tag="reconcile"):
@@ -28,8 +32,20 @@ class Reconcile(Task[Reconciliation], kw_only=True, tag="reconcile"):
         if self.since and self.until and self.until <= self.since:
             raise InvalidRequest("until must be after since; it is not included.", field="until")
 
-    def terms(self) -> Terms:
-        return Terms(**{name: getattr(self, name) for name in self.__struct_fields__})
+    async def perform(
+        self, services: Services, file: Path | None = None, progress: Progress | None = None
+    ) -> Reconciliation:
+        work = partial(_run, services, self, file, progress)
+        return await (work() if self.dry_run else services[Runs].at_once("reconciliation", self.provider, work))
 
-    async def perform(self, services: Services) -> Reconciliation:
-        return await reconcile(services, self.terms())
+
+async def reconcile_hourly(services: Services, provider: str) -> None:
+    work = partial(_run, services, Reconcile(provider=provider, actor=TILLBOOK), None, None)
+    await services[Runs].when_due(1, "reconciliation", provider, work)
+
+
+async def _run(services: Services, terms: Reconcile, file: Path | None, progress: Progress | None) -> Reconciliation:
+    from tillbook.reconcile.jobs.run import Reconciler  # Most processes never read a report.
+
+    prices = await price_books.read(services.database)
+    return await Reconciler(services, prices, terms, file).run(progress or (lambda done: None))

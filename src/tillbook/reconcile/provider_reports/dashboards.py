@@ -1,7 +1,7 @@
 """The CSV files that providers' dashboards export, known by their headers. Their times are UTC, their costs dollars."""
 
 from collections.abc import Callable, Mapping
-from datetime import datetime, timedelta
+from datetime import timedelta
 from itertools import combinations
 
 from msgspec import Struct
@@ -31,9 +31,6 @@ class Export(Struct, frozen=True, kw_only=True):
     """The column with the end of a row's period. An export that has one lists its empty periods too."""
     shortest_period: timedelta | None = None
     """The period of rows that do not begin on the hour. Such an export has only a part of a day."""
-
-    def period(self, start: datetime) -> tuple[datetime, datetime] | None:
-        return (start, start + self.shortest_period) if self.shortest_period and start.minute else None
 
 
 def _model_with_variant(row: Row, slug: str | None) -> str | None:

@@ -153,7 +153,7 @@ class _Reader:
             service_tier=self._label(row, "service_tier"),
             counts=counts,
             cost=cost,
-            at=self._moment(row),
+            at=self._times.read(row) if self._time and row.cell(self._time) not in _NOT_REPORTED else None,
             cost_may_be_a_fee=self._lacks_a_cost,
         )
 
@@ -172,7 +172,7 @@ class _Reader:
     def _period(self, row: Row, export: Export) -> tuple[datetime, datetime] | None:
         start = self._times.read(row)
         if not (self._end and row.cell(self._end)):
-            return export.period(start)
+            return (start, start + export.shortest_period) if export.shortest_period and start.minute else None
         end = self._times.read(row, self._end)
         if end - datetime.combine(start, time(), UTC) > timedelta(days=1):
             raise row.invalid(self._end, "the row reaches into another day of UTC. Export by the hour, or in UTC")
@@ -182,9 +182,6 @@ class _Reader:
         if (name := self._labels.get(ours)) and (text := row.cell(name)) not in _NOT_REPORTED:
             return _checked(row, name, text)
         return None
-
-    def _moment(self, row: Row) -> datetime | None:
-        return self._times.read(row) if self._time and row.cell(self._time) not in _NOT_REPORTED else None
 
     def _counts(self, row: Row) -> dict[str, int]:
         counts: dict[str, int] = {}

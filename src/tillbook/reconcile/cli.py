@@ -1,23 +1,27 @@
-"""`tillbook reconcile`"""
+"""`tillbook reconcile`, and printing what a reconciliation or a repricing found."""
 
 import sys
 from datetime import date
 from itertools import product
+from operator import attrgetter
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from tillbook.cli.common import Actor, day_option
-from tillbook.cli.output import counted
+from tillbook.cli.output import Columns, counted, print_table
 from tillbook.cli.progress import progress_bar
 from tillbook.cli.shell import Shell, Verbs
 from tillbook.config import load_config
 from tillbook.errors import InvalidRequest, TillbookError
-from tillbook.reconcile.cli.findings import print_findings
-from tillbook.reconcile.records import Reconciliation
+from tillbook.money.amounts import format_usd
+from tillbook.reconcile.jobs.findings import MAX_LISTED
+from tillbook.reconcile.records import KIND_IN_WORDS, Finding, FindingSum, Reconciliation
 
 app = Verbs()
+
+_LISTED = 20
 
 
 @app.verb()
@@ -73,3 +77,32 @@ def _print(result: Reconciliation) -> None:
 
 def _span(days: list[date]) -> str:
     return f"{len(days)} days from {days[0]} to {days[-1]}" if len(days) > 1 else str(days[0])
+
+
+def print_findings(sums: list[FindingSum], findings: list[Finding], *, dry_run: bool) -> None:
+    outcomes = {
+        "booked": "would be booked" if dry_run else "booked",
+        "waiting": "needs approval",
+        "reported": "left as it is",
+    }
+    print()
+    if not sums:
+        print("There is nothing to correct.")
+        return
+    figures: Columns[Finding | FindingSum] = {
+        ">Billed": lambda found: format_usd(found.amount),
+        ">Cost": lambda found: format_usd(found.cost),
+        "Outcome": lambda found: outcomes.get(found.outcome, found.outcome),
+    }
+    print_table(sums, {"Found": _kind, ">Count": lambda total: f"{total.count:,}", **figures})
+    print()
+    if (count := sum(total.count for total in sums)) > _LISTED:
+        print(f"The largest {_LISTED} of {count:,}; --json lists up to {MAX_LISTED}:")
+    subject: Columns[Finding] = {"About": attrgetter("about"), "Found": _kind, "Account": attrgetter("account")}
+    print_table(findings[:_LISTED], {**subject, **figures, "Note": attrgetter("note")})
+    if not dry_run and any(total.outcome == "waiting" for total in sums):
+        print("\n`tillbook review` lists what needs approval.")
+
+
+def _kind(found: Finding | FindingSum) -> str:
+    return KIND_IN_WORDS[found.kind]
