@@ -165,3 +165,40 @@ def test_a_variance_that_gives_credit_back_lessens_a_chargeback(till):
     tell(till, refunded(1))
     compare(till, 1200, account="acme")
     assert sum(accrual.amount for accrual in till.all(Accrual)) == 5000
+
+
+@pytest.mark.parametrize(
+    ("counts", "ours", "cost"),
+    [
+        ({"input_tokens": 0, "output_tokens": 0}, Figures(2, OURS.counts, 5000), -5000),
+        ({"input_tokens": 0}, Figures(2, OURS.counts, 5000), -1000),
+        ({"input_tokens": 0, "output_tokens": 1}, Figures(2, OURS.counts, 5000), -1198),
+        ({"input_tokens": 0, "output_tokens": 0}, Figures(2, {"input_tokens": 0}, 5000), None),
+        ({"input_tokens": 0, "output_tokens": 0}, Figures(2, OURS.counts), -1200),
+    ],
+)
+def test_a_model_that_was_not_used_at_all_gives_back_all_that_its_tokens_cost_us(till, counts, ours, cost):
+    found = compare(till, ours=ours, **counts)
+    assert (found and found.cost) == cost
+
+
+def test_a_cost_with_zero_tokens_refunds_nothing_and_bills_its_excess(till):
+    unused = {"account": "acme", "input_tokens": 0, "output_tokens": 0}
+    assert compare(till, 5, **unused) is None
+    assert compare(till, 1300, **unused).amount == 100
+
+
+def test_usage_that_we_never_billed_is_refunded_as_a_grant_beyond_what_the_variance_drew(till):
+    till.grant(1000)
+    assert [compare(till, account="acme", input_tokens=count).amount for count in (1010, 970, 969)] == [10, -40, -1]
+    assert [amount for _, amount in till.journal()] == [1000, -10, 10, 30, 1]
+
+
+def test_cache_writes_that_last_an_hour_are_compared_where_the_report_has_them(till):
+    card = RateCard("small", (Schedule(rates(input_tokens=1, cache_write_tokens=2, cache_write_1h_tokens=5)),))
+    till.set_prices(models={SMALL: card})
+    ours = Figures(1, {"input_tokens": 100, "cache_write_tokens": 20, "cache_write_1h_tokens": 4})
+    assert compare(till, ours=ours, input_tokens=100) is None
+    found = compare(till, ours=ours, cache_write_1h_tokens=10)
+    has(found, cost=18, note=naming("10 cache write 1h tokens", "4"))
+    assert compare(till, ours=ours, input_tokens=0, cache_write_1h_tokens=4).cost == -18 - 132
