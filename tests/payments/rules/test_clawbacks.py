@@ -2,15 +2,16 @@ import pytest
 from msgspec.structs import replace
 
 from tests.in_memory.paying import CARDS, disputed, pay, refunded, tell
-from tests.in_memory.till import DAY, HOUR, has
+from tests.in_memory.till import DAY, HOUR, command, has
 from tests.support import NOON
 from tests.wording import naming
 from tillbook import usd
 from tillbook.core.accounts.operations import SetCreditLimit, SetCurrency
 from tillbook.core.calls.operations.admission import Reserve
 from tillbook.core.credit.records import Grant
+from tillbook.payments.operations.facts import Observe
 from tillbook.payments.operations.payments import RefundPayment
-from tillbook.payments.records.payments import Payment
+from tillbook.payments.records.payments import Payment, RefundNews
 from tillbook.reviews.records import Review
 
 
@@ -230,3 +231,75 @@ def test_a_refund_flows_through_a_chain_of_reversed_payments(till):
     tell(till, disputed("lost", "pi_2"))
     till.refund(charge)
     assert (remaining(till), till.account.recovery_debt) == ([6, 0], 0)
+
+
+def test_a_lost_refund_can_be_booked_and_fail_in_one_batch(till):
+    pay(till)
+    facts = [refunded(400, state=state, own_id="ref_lost") for state in ("succeeded", "failed")]
+    till.batch(*(command(Observe, rail="stripe", fact=fact) for fact in facts))
+    assert (till.one(Review).about, till.account.balance) == ("ref_lost", usd(10))
+
+
+def test_a_failed_refund_of_a_disputed_payment_restores_nothing_and_says_so(till):
+    pay(till)
+    own = ask_refund(till, 4)
+    tell(till, disputed("lost"))
+    tell(till, refunded(400, own_id=own, state="failed"))
+    assert (till.one(Review).message, till.account.balance) == (naming(own, "not made, and the", "charged back."), 0)
+
+
+def test_the_item_of_a_failed_refund_closes_once_that_much_has_gone_back_otherwise(till):
+    pay(till)
+    failed = [ask_refund(till, 2) for _ in range(3)]
+    for own in failed:
+        tell(till, refunded(200, own, "failed", own_id=own))
+    ask_refund(till, 1)
+    assert len(till.all(Review, resolution=None)) == 3
+    till.do(RefundPayment, payment_id="pi_1", amount=usd(4), reason="again", actor="eve")
+    assert [till.one(Review, about=own).resolved_by for own in failed] == ["eve", "eve", None]
+    tell(till, refunded(220))
+    has(till.one(Review, about=failed[2]), resolution="mended", resolved_by="tillbook")
+
+
+@pytest.mark.parametrize(
+    ("reports", "state"),
+    [
+        ("a+", "pending"),
+        ("a-", "failed"),
+        ("a- a+", "succeeded"),
+        ("a+ a- a-", "failed"),
+        ("a- a+ a-", "failed"),
+        ("a- a+ b-", "succeeded"),
+        ("a- b- b+", "succeeded"),
+        ("a- b+", "failed"),
+    ],
+)
+def test_a_refund_that_is_retried_follows_the_source_that_saw_most_changes(till, reports, state):
+    """Each report is a source's letter, with a minus if the refund has failed."""
+    pay(till)
+    own = ask_refund(till, 4)
+    for hours, (source, sign) in enumerate(reports.split()):
+        news = RefundNews(source, NOON + hours * HOUR, command, has_failed=sign == "-")
+        tell(till, refunded(400, state="pending", own_id=own, news=news))
+    assert till.one(Payment).refunds[0].state == state
+    assert len(till.all(Review, resolution=None)) == (state == "failed")
+
+
+def test_each_reversal_that_does_not_fit_is_an_item_of_its_own(till):
+    pay(till)
+    for id in ("1", "2"):
+        tell(till, refunded(100, f"re_{id}"), "paypal")
+        tell(till, disputed("lost", id=f"pp_{id}"), "paypal")
+        tell(till, disputed("lost", id=f"dp_{id}", local_amount=100, currency="XYZ"))
+    messages = [review.message for review in till.all(Review, kind="unmatched_reversal")]
+    assert (len(messages), messages.count(naming("an amount in XYZ", "stripe"))) == (6, 2)
+
+
+def test_a_dismissed_dispute_is_raised_again_when_its_state_changes_and_a_verdict_closes_it(till):
+    pay(till)
+    for state, step, items in [("inquiry", 0, 1), ("inquiry", 1, 1), ("open", 1, 2)]:
+        till.database.read("update reviews set resolution = 'dismissed'")
+        tell(till, disputed(state, step=step))
+        assert len(till.all(Review)) == items
+    tell(till, disputed("lost", step=1))
+    assert till.all(Review, resolution=None) == []

@@ -1,11 +1,12 @@
 import pytest
 from msgspec.structs import replace
 
-from tests.in_memory.paying import CARDS, open_top_up
+from tests.in_memory.paying import CARDS, open_top_up, save_card
 from tests.in_memory.till import DAY, has, invalid
 from tests.wording import naming
 from tillbook import usd
 from tillbook.core.accounts.operations import SetCurrency
+from tillbook.payments.operations.refills import SetAutoRefill
 from tillbook.payments.operations.top_ups import OpenTopUp
 from tillbook.payments.records.payments import Offer
 
@@ -62,3 +63,11 @@ def test_money_is_taken_only_at_a_rate_of_at_most_five_days(till):
     till.wait(DAY)
     stale = f"The rate of EUR is from 2026-12-25, over 5 days ago. {advice}"
     assert till.refusal(OpenTopUp, **asked) == invalid(stale, "currency")
+
+
+def test_the_rate_is_loaded_for_a_rail_that_takes_no_dollars(till):
+    till.set_rate("EUR", 0.5)
+    euros = replace(CARDS, decimals={"EUR": 2})
+    assert open_top_up(till, offer=euros).local_amount == 500
+    save_card(till)
+    assert till.do(SetAutoRefill, threshold=1, amount=usd(10), monthly_cap=usd(11), offer=euros).enabled

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.in_memory.paying import CARDS, disputed, pay, refunded, save_card, tell
+from tests.in_memory.paying import CARDS, disputed, paid, pay, refunded, save_card, tell
 from tests.in_memory.till import HOUR, MINUTE
 from tests.support import NOON
 from tillbook import usd
@@ -56,3 +56,13 @@ def test_a_card_is_charged_only_with_consent_and_before_its_attempt_expires(till
     is_charged = wait < HOUR and not is_ended
     assert till.do(SendRefill, id=attempt.id) is is_charged
     assert till.account.auto_refill.attempt_sent_at == (till.now if is_charged else None)
+
+
+def test_the_next_attempt_starts_unmarked(till):
+    save_card(till)
+    till.do(SetAutoRefill, threshold=usd(5), amount=usd(10), monthly_cap=usd(22), offer=CARDS)
+    till.do(SendRefill, id=(attempt := till.do(StartRefill, offer=CARDS)).id)
+    tell(till, paid(attempt))
+    till.spend(usd(10))
+    assert till.do(StartRefill, offer=CARDS).id == till.account.auto_refill.attempt
+    assert till.account.auto_refill.attempt_sent_at is None
