@@ -279,7 +279,7 @@ def test_a_refund_that_is_retried_follows_the_source_that_saw_most_changes(till,
     pay(till)
     own = ask_refund(till, 4)
     for hours, (source, sign) in enumerate(reports.split()):
-        news = RefundNews(source, NOON + hours * HOUR, command, has_failed=sign == "-")
+        news = RefundNews(source, NOON + hours * HOUR, has_failed=sign == "-")
         tell(till, refunded(400, state="pending", own_id=own, news=news))
     assert till.one(Payment).refunds[0].state == state
     assert len(till.all(Review, resolution=None)) == (state == "failed")

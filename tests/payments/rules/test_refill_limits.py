@@ -269,4 +269,4 @@ def test_a_heavy_user_gets_three_refills_at_once_and_then_one_every_five_minutes
             minutes.append((carded.now - began) / MINUTE)
         carded.wait(timedelta(seconds=30))
     assert minutes == [0, 0.5, 1, 5, 10, 15]
-    assert "a larger amount would need fewer" in carded.events("refill.paused")[0]["message"]
+    assert carded.events("refill.paused")[0]["message"] == naming("Its refills", "a larger amount")

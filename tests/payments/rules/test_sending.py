@@ -33,6 +33,7 @@ def test_only_the_refund_that_is_sent_is_marked_and_only_until_the_rail_has_it(t
         (0, disputed("inquiry"), True),
         (0, disputed("open", local_amount=700), True),
         (0, disputed("open", local_amount=701), False),
+        (0, disputed("open", local_amount=701, may_be_refund=True), False),
         (6, disputed("open", local_amount=100), False),
         (6, refunded(100), False),
     ],
