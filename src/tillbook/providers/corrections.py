@@ -17,13 +17,14 @@ from tillbook.pricing.models import Provider
 @cache
 def shipped() -> dict[str, tuple[AnyCorrection, ...]]:
     """Return this release's corrections, by provider."""
-    by_provider = defaultdict(list)
+    by_provider: dict[str, list[object]] = defaultdict(list)
     by_kind = tomllib.loads(files("tillbook.providers").joinpath("corrections.toml").read_text("utf-8"))
     checked = by_kind.pop("checked")
     for kind, entries in by_kind.items():
         for entry in entries:
+            variants = entry.pop("each", [{}])
             for provider in entry.pop("providers"):
-                by_provider[provider].append({"kind": kind, "checked": checked} | entry)
+                by_provider[provider] += [{"kind": kind, "checked": checked} | entry | own for own in variants]
     return msgspec.convert(by_provider, dict[str, tuple[AnyCorrection, ...]])
 
 
