@@ -7,7 +7,7 @@ from tests.proxy.apis import CHAT, RESPONSES
 from tests.proxy.till import OPERATOR_KEY, Till, configuration
 from tests.support import events
 from tillbook import Ledger
-from tillbook.providers.troubles import trouble_in
+from tillbook.providers.answers.failures import trouble_in
 
 
 def error(message="", **fields):

@@ -66,14 +66,15 @@ class Exchange(AsyncCall, Generic[Chunk]):
     ) -> None:
         terms = dict(terms)
         demand = validated(Demand, **call.demand())
+        likely_prompt = call.survey.typical_tokens
         how = Forwarding(
             least_limit=call.least_limit,
             needs_limit=call.needs_limit,
-            likely_input_tokens=call.likely_prompt,
+            likely_input_tokens=likely_prompt,
             slice_tokens=terms.pop("slice_tokens", None),
         )
         reserve = validated(Reserve, model=call.models, demand=demand, forwarding=how, **terms)
-        super().__init__(backend, reserve, call.likely_prompt)
+        super().__init__(backend, reserve, likely_prompt)
         self.call = call
         self.has_ended = False
         self.is_over = False

@@ -194,7 +194,7 @@ class AsyncCall:
             with suppress(UnknownModel, InvalidRequest):
                 return await self._settle(used_of(self._stream.estimate(self._likely_prompt)))
         # For an answer that was read and has no price, the amount that the caller chose to hold is the only estimate.
-        was_read = self._unsettled is not None or self._stream.is_in_a_known_format
+        was_read = self._unsettled is not None or self._stream.format is not None
         return await self._settle(Used(amount=self.hold.budgeted if was_read else 0, estimated=True), abandoned=True)
 
     def _stored(self, used: Used) -> Stored | None:

@@ -109,14 +109,11 @@ def _provider(provider: types.Provider) -> Provider:
 
 
 def _card(provider: str, model: types.ModelInfo) -> RateCard:
-    if isinstance(model.prices, list):
-        standard = [_schedule(option.prices, option.constraint) for option in model.prices]
-    else:
-        standard = [_schedule(model.prices, None)]
+    options: list[Any] = model.prices if isinstance(model.prices, list) else [model]
+    standard = [_schedule(option.prices, getattr(option, "constraint", None)) for option in options]
     if not standard:
         raise ValueError("it has no prices")
     variants = [_schedule(v.prices, v.constraint, "+".join(v.when.values())) for v in model.price_variants or ()]
-    options = model.prices if isinstance(model.prices, list) else [model]
     quoted = (item for option in (*options, *(model.price_variants or ())) for item in vars(option.prices).items())
     has_minimum = provider == "groq" and model.id.startswith("whisper-large-v3")
     return RateCard(

@@ -1,20 +1,17 @@
 """Telling the operator, and not the customer, that a provider refuses the operator's account."""
 
-import logging
-
 from tillbook.backends.embedded import Embedded
 from tillbook.core.calls.operations.notices import NoteProviderTrouble
 from tillbook.errors import TillbookError
-from tillbook.providers.troubles import Trouble
+from tillbook.providers.answers.failures import Trouble
 from tillbook.proxy.refusals import ProviderRefusedUs
+from tillbook.web.wire import log
 
 _ADVICE: dict[Trouble, str] = {
     "funds": "Your account there has no funds, or has reached a spending limit.",
     "key": "It does not accept your api_key.",
     "redirect": "It redirects to another address, so check its base_url.",
 }
-
-log = logging.getLogger("tillbook")
 
 
 class Alarm:

@@ -1,6 +1,5 @@
 """Checking that a request has only fields that are understood, and names only its own customer's stored objects."""
 
-import logging
 import re
 from collections import Counter
 from collections.abc import Awaitable, Callable
@@ -22,14 +21,13 @@ from tillbook.providers.endpoints.survey import Survey, Unknown
 from tillbook.providers.endpoints.vocabulary import snake_case
 from tillbook.providers.wire import is_name
 from tillbook.proxy.queries import billed_answers, stored_objects
+from tillbook.web.wire import log
 
 MOST_STORED_IDS = 10_000
 
 _A_REAL_NAME = re.compile(r"[\w.:=-]{1,64}", re.ASCII)
 # Customers choose these names, so each process raises only so many review items.
 _ITEMS_FOR_AN_ACCOUNT, _ITEMS_FOR_A_PROVIDER = 10, 200
-
-log = logging.getLogger("tillbook")
 
 
 class Gate:

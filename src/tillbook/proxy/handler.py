@@ -1,6 +1,5 @@
 """The path of a proxied request, from the customer's key to the answer."""
 
-import logging
 import re
 from collections.abc import Awaitable, Mapping
 from contextlib import suppress
@@ -14,41 +13,30 @@ from starlette.responses import Response
 from tillbook.access.records.keys import Key
 from tillbook.backends.embedded import Embedded
 from tillbook.config import provider_name
-from tillbook.errors import (
-    BudgetExceeded,
-    Forbidden,
-    InsufficientCredit,
-    InvalidRequest,
-    NotFound,
-    Throttled,
-    TillbookError,
-    Unauthorized,
-)
+from tillbook.errors import Forbidden, InvalidRequest, NotFound, TillbookError, Unauthorized
 from tillbook.metering.exchange import Exchange, labels_in
-from tillbook.providers.answers.failures import is_error
+from tillbook.providers.answers.failures import Trouble, is_error, trouble_in
 from tillbook.providers.endpoints.betas import BETA_HEADERS
 from tillbook.providers.endpoints.call import ProviderCall
 from tillbook.providers.endpoints.endpoint import Dialect, Endpoint
 from tillbook.providers.endpoints.habits import needs_another_endpoint
 from tillbook.providers.endpoints.paths import Models, find_endpoint, not_metered
 from tillbook.providers.events import json_object
-from tillbook.providers.troubles import Trouble, trouble_in
 from tillbook.proxy import model_lists, packing, refusals
 from tillbook.proxy.alarm import Alarm
 from tillbook.proxy.gate import Gate, no_model
 from tillbook.proxy.streaming import RelayedStream
-from tillbook.proxy.upstream import BROKEN, NOT_SENT, VERSION_SEGMENTS, Upstream, read_whole, usual_dialect
+from tillbook.proxy.upstream import BROKEN, NOT_SENT, VERSION_SEGMENTS, Upstream, read_whole
 from tillbook.proxy.vectors import Vectors
 from tillbook.web.bodies.intake import LARGE_BODY, Body, Intake
-from tillbook.web.shortfalls import for_the_customer
-from tillbook.web.wire import as_refusal, header_text, parse_object
+from tillbook.web.shortfalls import SHORTFALLS, for_the_customer
+from tillbook.web.wire import as_refusal, header_text, log, parse_object
 
+_DIALECTS: dict[str, Dialect] = {"anthropic": "anthropic", "google": "gemini"}
 _LONGEST_ERROR = 16 * 1024
 _HAS_AN_ERROR = re.compile(rb'"error"\s*:\s*[{"]')
 
 _Sent = bytes | packing.Outgoing | None
-
-log = logging.getLogger("tillbook")
 
 
 class _Offer(NamedTuple):
@@ -81,7 +69,7 @@ class Proxy:
         name = provider_name(request.path_params["provider"])
         path = f"/{request.path_params['path']}".replace("%3A", ":")
         endpoint, found = find_endpoint(request.method, path) or (None, None)
-        dialect = (endpoint and endpoint.dialect) or ("openai" if "/openai/" in path else usual_dialect(name))
+        dialect = (endpoint and endpoint.dialect) or ("openai" if "/openai/" in path else _DIALECTS.get(name, "openai"))
         try:
             secret = _secret(request)
             key = await self.ledger.authenticate(secret)
@@ -97,7 +85,7 @@ class Proxy:
                 return await call.models(found["model"])
             try:
                 return await call.forward(secret, endpoint, found)
-            except (InsufficientCredit, BudgetExceeded, Throttled) as shortfall:
+            except SHORTFALLS as shortfall:
                 raise await for_the_customer(self.ledger, key.account, shortfall) from None
         except Exception as error:
             return _refused(request, as_refusal(error), dialect)

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from dataclasses import dataclass
 
 import aiohttp
 from starlette.responses import Response
@@ -9,38 +10,29 @@ from starlette.types import Receive, Scope, Send
 
 from tillbook.errors import TillbookError
 from tillbook.metering.exchange import Exchange
-from tillbook.providers.answers.failures import is_error
+from tillbook.providers.answers.failures import is_error, trouble_in
 from tillbook.providers.endpoints.endpoint import Dialect
 from tillbook.providers.events import Event, EventSplitter
-from tillbook.providers.troubles import trouble_in
 from tillbook.proxy import refusals
 from tillbook.proxy.alarm import Alarm
 from tillbook.proxy.upstream import BROKEN, Upstream
 
 
+@dataclass(eq=False, repr=False)
 class RelayedStream(Response):
-    def __init__(
-        self,
-        exchange: Exchange[bytes],
-        upstream: Upstream,
-        answer: aiohttp.ClientResponse,
-        dialect: Dialect,
-        headers: dict[str, str],
-        stops_with_client: bool,
-        alarm: Alarm | None,
-    ) -> None:
-        """There is no alarm for a call on a customer's own key, whose troubles are the customer's."""
-        self.init_headers(headers | {"cache-control": "no-cache", "x-accel-buffering": "no"})
-        self._exchange = exchange
-        self._upstream = upstream
-        self._answer = answer
-        self._dialect = dialect
-        self._stops_with_client = stops_with_client
-        self._alarm = alarm
-        self._client_is_gone = False
+    _exchange: Exchange[bytes]
+    _upstream: Upstream
+    _answer: aiohttp.ClientResponse
+    _dialect: Dialect
+    _answer_headers: dict[str, str]
+    _stops_with_client: bool
+    _alarm: Alarm | None
+    """There is no alarm for a call on a customer's own key, whose troubles are the customer's."""
+    _client_is_gone: bool = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._send = send
+        self.init_headers(self._answer_headers | {"cache-control": "no-cache", "x-accel-buffering": "no"})
         self._exchange.stream_began()
         watching = asyncio.create_task(self._watch(receive))
         try:

@@ -22,7 +22,6 @@ BROKEN = (aiohttp.ClientError, TimeoutError, TooLarge)
 VERSION_SEGMENTS = re.compile(r"(?:/(?:v\d\w*|api|beta|openai|anthropic))*")
 """The only segments that may come before an endpoint's path."""
 
-_DIALECTS: dict[str, Dialect] = {"anthropic": "anthropic", "google": "gemini"}
 _KEY_HEADERS = {"openai": "authorization", "anthropic": "x-api-key", "gemini": "x-goog-api-key"}
 
 # Only these headers pass. Others could pick the operator's project, or mask the usage out of an answer.
@@ -34,10 +33,6 @@ _ANSWER_HEADERS = {
 }
 _SHORTEST_SECRET = 8
 _QUOTED_START = 12
-
-
-def usual_dialect(provider: str) -> Dialect:
-    return _DIALECTS.get(provider, "openai")
 
 
 class Upstream:

@@ -16,6 +16,7 @@ from tillbook.money.currencies import DECIMALS, PAR, USD, to_local
 from tillbook.web.kit.formats import readable
 
 Shortfall = InsufficientCredit | BudgetExceeded | Throttled
+SHORTFALLS = (InsufficientCredit, BudgetExceeded, Throttled)
 
 _FOR_THE_OPERATOR = ("budget", "leased")
 _AMOUNTS: dict[str, Callable[[Fraction], int]] = {
@@ -54,9 +55,8 @@ def _in_words(refusal: InsufficientCredit | BudgetExceeded, currency: str, rate:
             return format_usd(amount)
         decimals = DECIMALS.get(currency, 0)
         # Two more decimals than the currency has, since a call often costs a fraction of its smallest unit.
-        whole, _, part = readable(to_local(amount, currency, rate) / 10**decimals, decimals + more_decimals).partition(
-            "."
-        )
+        digits = readable(to_local(amount, currency, rate) / 10**decimals, decimals + more_decimals)
+        whole, _, part = digits.partition(".")
         return f"{whole}.{part.rstrip('0').ljust(decimals, '0')}".rstrip(".") + f" {currency}"
 
     left, needed = money(max(0, refusal.available)), money(refusal.required)

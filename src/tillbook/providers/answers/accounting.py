@@ -8,7 +8,7 @@ from typing import Any
 from tillbook.pricing.price import OtherModel
 from tillbook.pricing.usage import Usage
 from tillbook.providers.odd_json import DEEPEST
-from tillbook.providers.wire import Json
+from tillbook.providers.wire import Json, Reading, part
 
 SHORT_OF_TOTAL = "a total that is more than its parts"
 
@@ -35,6 +35,17 @@ def fields(
     """Make a table from names that are separated by spaces. A nested table is for an object or a list of objects."""
     roles = {Role.PRICED: priced, Role.PART: parts, Role.FREE: free, Role.UNPRICED: unpriced}
     return {**{name: role for role, names in roles.items() for name in names.split()}, **nested}
+
+
+def reading_of(body: Json, counts: dict[str, int], known: Fields) -> Reading:
+    """Start the reading of an answer that has its model, tier, id and usage under the usual names."""
+    return Reading(
+        counts=counts,
+        served_model=body.get("model"),
+        service_tier=body.get("service_tier"),
+        provider_request_id=body.get("id"),
+        unrated=tuple(unknown_counts(part(body, "usage"), known)),
+    )
 
 
 def unknown_counts(usage: Json, known: Fields, path: str = "usage") -> list[str]:

@@ -4,7 +4,7 @@ from functools import reduce
 from itertools import groupby
 from typing import Any
 
-from tillbook.providers.answers.accounting import added, fields, other_models, plain, unknown_counts
+from tillbook.providers.answers.accounting import added, fields, other_models, plain, reading_of
 from tillbook.providers.answers.costs import COST_FIELDS
 from tillbook.providers.wire import Json, Piece, Reading, count, has_any, items, part, present
 
@@ -42,14 +42,9 @@ def is_response(body: Json) -> bool:
 def read(body: Json, model: str) -> Reading:
     usage = part(body, "usage")
     region, speed = usage.get("inference_geo"), usage.get("speed")
-    reading = Reading(
-        counts=_counts(usage),
-        served_model=body.get("model"),
-        service_tier=usage.get("service_tier") if speed in (None, "standard") else speed,
-        provider_request_id=body.get("id"),
-        region=None if region == "not_available" else region,
-        unrated=tuple(unknown_counts(usage, FIELDS)),
-    )
+    reading = reading_of(body, _counts(usage), FIELDS)
+    reading.service_tier = usage.get("service_tier") if speed in (None, "standard") else speed
+    reading.region = None if region == "not_available" else region
     iterations = items(usage, "iterations")
     if any(iteration.get("type") == "fallback_message" for iteration in iterations):
         _read_fallbacks(reading, iterations, items(body, "content"))

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tillbook.providers.answers.accounting import SHORT_OF_TOTAL, fields, plain, unknown_counts
+from tillbook.providers.answers.accounting import SHORT_OF_TOTAL, fields, plain, reading_of
 from tillbook.providers.answers.gemini import billed_searches
 from tillbook.providers.wire import Json, Piece, Reading, count, has_any, items, part, present
 
@@ -38,13 +38,7 @@ def read(body: Json, model: str) -> Reading:
         "cache_read_tokens": count(usage, "total_cached_tokens"),
         "web_searches": billed_searches(queries, model),
     }
-    reading = Reading(
-        counts=counts,
-        served_model=body.get("model"),
-        service_tier=body.get("service_tier"),
-        provider_request_id=body.get("id"),
-        unrated=tuple(unknown_counts(usage, FIELDS)),
-    )
+    reading = reading_of(body, counts, FIELDS)
     if counts["input_tokens"] + counts["output_tokens"] < count(usage, "total_tokens"):
         reading.unrated += (SHORT_OF_TOTAL,)
     reading.unrated += tuple(f"grounding with {plain(tool)}" for tool, uses in grounding.items() if uses)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tillbook.providers.answers.accounting import SHORT_OF_TOTAL, added, fields, unknown_counts
+from tillbook.providers.answers.accounting import SHORT_OF_TOTAL, added, fields, reading_of
 from tillbook.providers.answers.costs import COST_FIELDS
 from tillbook.providers.answers.estimates import is_programs_call
 from tillbook.providers.answers.openai_tools import BILLED_ITEMS, read_drawings, read_tools
@@ -64,13 +64,7 @@ def read(body: Json, model: str) -> Reading:
         "output_image_tokens": count(output, "image_tokens"),
         "output_reasoning_tokens": count(output, "reasoning_tokens"),
     }
-    reading = Reading(
-        counts=counts,
-        served_model=body.get("model"),
-        service_tier=body.get("service_tier"),
-        provider_request_id=body.get("id"),
-        unrated=tuple(unknown_counts(usage, FIELDS)),
-    )
+    reading = reading_of(body, counts, FIELDS)
     if (beyond := count(usage, "total_tokens") - counts["input_tokens"] - counts["output_tokens"]) > 0:
         if beyond == counts["output_reasoning_tokens"]:  # xAI may show reasoning only in the total.
             counts["output_tokens"] += beyond

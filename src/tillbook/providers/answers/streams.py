@@ -38,7 +38,7 @@ class Stream:
         """The provider's limit, which no guess goes past."""
         self._provider = provider
         self._model = model
-        self._format: Format | None = None
+        self.format: Format | None = None
         self._response: dict[str, Any] = {}
         self._bytes = self._pieces = 0
         self._has_media = self._is_foreign = self._is_whole = False
@@ -48,12 +48,12 @@ class Stream:
         try:
             body = as_json(chunk, "chunk")
         except InvalidRequest:
-            self._is_foreign = self._format is None
+            self._is_foreign = self.format is None
             self._add_text({"text": chunk if isinstance(chunk, str) else None})
             raise
         body = part(body, "chunk") or body  # OpenAI's stream helper wraps each chunk in an event.
         if format := self._format_of(body):
-            self._format = format
+            self.format = format
             piece = format.gather(self._response, body)
             if self._add_text(piece.text):  # Another choice goes on after one has finished.
                 self.is_complete, self.seems_over = piece.is_final, piece.finishes
@@ -64,7 +64,7 @@ class Stream:
         if is_error(body):
             self.has_failed = self.seems_over = True
             self._add_text({"text": generated_text(body)})
-        elif self._format is None and body and body.get("type") not in _KEEP_ALIVE_EVENTS:
+        elif self.format is None and body and body.get("type") not in _KEEP_ALIVE_EVENTS:
             self._take_unknown(body, type(chunk).__name__)
 
     def add_whole(self, response: Json, *, has_failed: bool = False) -> None:
@@ -90,10 +90,6 @@ class Stream:
         return guess if self.most_output is None else min(guess, self.most_output)
 
     @property
-    def is_in_a_known_format(self) -> bool:
-        return self._format is not None
-
-    @property
     def has_begun(self) -> bool:
         """Return whether there is anything to bill. A call that failed before any output or final usage has nothing."""
         if self._bytes or self._has_media or self.is_complete:
@@ -106,9 +102,9 @@ class Stream:
         if known.get("usage") or known.get("usageMetadata") or known.get("meta"):
             with suppress(InvalidRequest):
                 reading = read_response(known, self._provider, self._model, prompt_tokens, self.most_output)
-        elif self._format and known.get("output"):  # The tools that have run are billed, even with no usage.
+        elif self.format and known.get("output"):  # The tools that have run are billed, even with no usage.
             with suppress(InvalidRequest, TypeError):
-                return self.estimate(prompt_tokens, self._format.read(known, self._model))
+                return self.estimate(prompt_tokens, self.format.read(known, self._model))
         if reading and self.is_complete:
             if self._bytes:
                 check_length(reading, self._bytes)
@@ -133,7 +129,7 @@ class Stream:
         return reading
 
     def _why_estimated(self) -> str:
-        if self._is_foreign and self._format is None:
+        if self._is_foreign and self.format is None:
             return guesses.UNKNOWN_FORMAT
         if self.has_failed and self._bytes:
             return guesses.TEXT_WITH_ERROR
@@ -142,8 +138,8 @@ class Stream:
         return guesses.ENDED_EARLY
 
     def _format_of(self, chunk: Json) -> Format | None:
-        if self._format and self._format.is_chunk(chunk):
-            return self._format
+        if self.format and self.format.is_chunk(chunk):
+            return self.format
         return next((format for format in FORMATS if format.is_chunk(chunk)), None)
 
     def _take_unknown(self, body: Json, kind: str) -> None:

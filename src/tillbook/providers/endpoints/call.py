@@ -10,7 +10,7 @@ from tillbook.pricing.usage import Usage
 from tillbook.providers.endpoints.betas import measure_betas
 from tillbook.providers.endpoints.effects import model_name
 from tillbook.providers.endpoints.endpoint import Body, Brings, Endpoint
-from tillbook.providers.endpoints.habits import chosen_host, habits_of, rules_for_model
+from tillbook.providers.endpoints.habits import HABITS, USUAL_HABITS, chosen_host, rules_for_model
 from tillbook.providers.endpoints.survey import Survey
 from tillbook.providers.wire import LONGEST_NAME, Json, is_name
 
@@ -26,7 +26,7 @@ class ProviderCall:
     ) -> None:
         """Measure the prompt, which takes a while if it is large."""
         self.provider, self.endpoint, self.body = provider, endpoint, body
-        self.habits = habits_of(provider)
+        self.habits = HABITS.get(provider, USUAL_HABITS)
         self.is_stream = endpoint.is_stream(path, body)
         self.hides_usage_chunk = False
         """The usage was asked for by Tillbook, and the client expects no chunk without choices."""
@@ -72,10 +72,6 @@ class ProviderCall:
             "service_tier": tier,
             "region": demand["region"] or self.region,
         }
-
-    @property
-    def likely_prompt(self) -> int:
-        return self.survey.typical_tokens
 
     def bound(self, limit: int | None) -> None:
         self.endpoint.bound(self.body, limit, self.habits)

@@ -92,7 +92,7 @@ class Chat(Endpoint):
         thinking_budget=effects.more_output,
         enable_thinking=_enable_thinking,
         # Groq's compound systems can be told to use other models, and paid tools.
-        compound_custom=effects.unpriced("compound_custom"),
+        **effects.unpriced("compound_custom"),
         extra_body=Fields(google=Fields("thinking_config", cached_content=effects.stored_context)),
     )
 

@@ -53,6 +53,7 @@ def _hosted(*rules: Rule, options: str = "", **more: Rule) -> Rule:
 
 
 _WEB = "allowed_domains blocked_domains user_location response_inclusion"
+_ADVISOR = _hosted(effects.tool_loop, _bills_every_model, options="max_tokens caching", model=effects.other_model)
 _RUN_BY_THE_CUSTOMER = all_of(effects.tool_prompt, ONLY_TEXT)
 
 TOOLS = _VersionedTypes(
@@ -68,11 +69,7 @@ TOOLS = _VersionedTypes(
         "web_fetch": _hosted(effects.tool_loop, options=f"{_WEB} citations max_content_tokens url_sources use_cache"),
         "code_execution": _hosted(effects.tool_loop, _code_execution),
         "mcp_toolset": _hosted(options="mcp_server_name configs default_config tools"),
-        "advisor": effects.unpriced(
-            "advisor",
-            _hosted(effects.tool_loop, _bills_every_model, options="max_tokens caching", model=effects.other_model),
-            "tool type",
-        ),
+        **effects.unpriced("advisor", _ADVISOR, "tool type"),
         # These two are Groq's.
         "browser_search": _hosted(effects.search_loop),
         "code_interpreter": _hosted(effects.tool_loop, _code_execution),

@@ -1,6 +1,8 @@
 """The effects that a request's field can have on its cost. Each is a rule that several endpoints use."""
 
 from collections.abc import Mapping
+from functools import partial
+from typing import Any
 
 from tillbook.errors import InvalidRequest
 from tillbook.providers.endpoints.survey import WHOLE_WINDOW, Survey
@@ -100,11 +102,11 @@ def further_pass(survey: Survey, value: object) -> None:
     survey.further_passes += 1
 
 
-def unpriced(name: str, rule: Rule = text, kind: str = "field") -> Rule:
-    """Build the rule of something known whose cost Tillbook cannot bound. It is treated as unknown things are."""
+def unpriced(names: str, rule: Rule = text, kind: str = "field") -> dict[Any, Rule]:
+    """Build the rules of known things whose cost Tillbook cannot bound. They are treated as unknown things are."""
 
-    def read(survey: Survey, value: object) -> None:
+    def read(name: str, survey: Survey, value: object) -> None:
         survey.add_unknown(kind, name)
         rule(survey, value)
 
-    return read
+    return {name: partial(read, name) for name in names.split()}

@@ -60,10 +60,11 @@ TOOL = _Tool(
     code_execution=effects.tool_loop,
     mcp_servers=all_of(text, effects.tool_loop),
     # The catalog has no price for these, or they read the operator's own data.
-    **{
-        name: effects.unpriced(name, all_of(text, effects.tool_loop), "tool type")
-        for name in ("google_maps", "retrieval", "enterprise_web_search", "parallel_ai_search", "exa_ai_search")
-    },
+    **effects.unpriced(
+        "google_maps retrieval enterprise_web_search parallel_ai_search exa_ai_search",
+        all_of(text, effects.tool_loop),
+        "tool type",
+    ),
 )
 
 GENERATION = ProtoFields(
@@ -74,7 +75,7 @@ GENERATION = ProtoFields(
     max_output_tokens=effects.limit,
     candidate_count=effects.choices,
     # These let the provider pick the model, or write to the operator's storage.
-    **{name: effects.unpriced(name) for name in ("routing_config", "model_config", "model_selection_config")},
+    **effects.unpriced("routing_config model_config model_selection_config"),
 )
 
 
@@ -92,8 +93,7 @@ class Generate(Endpoint):
         service_tier=effects.tier,
         cached_content=effects.stored_context,
         continuation_token=effects.unseen_context,
-        model_armor_config=effects.unpriced("model_armor_config"),
-        output_config=effects.unpriced("output_config"),
+        **effects.unpriced("model_armor_config output_config"),
     )
 
     def model(self, path: re.Match[str], body: Body) -> object:

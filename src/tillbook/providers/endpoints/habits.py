@@ -33,8 +33,8 @@ class Habits(NamedTuple):
 
 
 _BOTH_LIMITS = ("max_completion_tokens", "max_tokens")
-_USUAL = Habits()
-_HABITS = {
+USUAL_HABITS = Habits()
+HABITS = {
     "openai": Habits(_BOTH_LIMITS),
     "azure": Habits(_BOTH_LIMITS),
     "groq": Habits(_BOTH_LIMITS, always_reports_usage=True),
@@ -51,10 +51,6 @@ _HABITS = {
         has_many_hosts=re.compile(r"(?!(?:openai/(?!gpt-oss)|anthropic/|google/gemini|x-ai/))"),
     ),
 }
-
-
-def habits_of(provider: str) -> Habits:
-    return _HABITS.get(provider, _USUAL)
 
 
 _OF_OTHER_ENDPOINTS = re.compile(

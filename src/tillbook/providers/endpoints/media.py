@@ -7,6 +7,7 @@ from tillbook.providers.endpoints.survey import TOKENS_PER_ATTACHMENT, WHOLE_WIN
 from tillbook.providers.endpoints.vocabulary import CACHE_MARKS, Item, Rule, all_of, id_or_object, nothing
 
 _INLINE_BYTES_PER_TOKEN = 20
+_MOST_TOKENS_PER_IMAGE = 50_000
 _MOST_DOCUMENT_FEES = 40
 """The fee in the hold is for a short document. The longest may cost this many times more."""
 _BASE64 = re.compile(r"[\w+/=-]{256,}")
@@ -16,7 +17,10 @@ _GEMINI_FILE = re.compile(r"https?://[^/]+/v1\w*/(files/[\w-]+)")
 
 
 def image(survey: Survey, part: object) -> None:
-    survey.add_image()
+    survey.traits.add("image")
+    survey.attachments += 1
+    survey.allowed_tokens += survey.tokens_per_image
+    survey.unseen_tokens += _MOST_TOKENS_PER_IMAGE - survey.tokens_per_image
 
 
 def document(survey: Survey, part: object) -> None:

@@ -100,7 +100,7 @@ class Messages(Endpoint):
         diagnostics=Fields(previous_message_id=effects.stored),
         resumption=Fields("type", token=effects.unseen_context),
         # This would have the provider bill someone else.
-        billing_policy=effects.unpriced("billing_policy"),
+        **effects.unpriced("billing_policy"),
     )
 
     def own_limit(self, survey: Survey, habits: Habits) -> int | None:

@@ -99,11 +99,10 @@ TOOLS = Types(
             tunnel_id=effects.stored,
         ),
         # These are run by other models, or for hours, or on stored films.
-        "image_generation": effects.unpriced(
+        **effects.unpriced(
             "image_generation", all_of(effects.tool_loop, Item(input_image_mask=media.part(media.image))), "tool type"
         ),
-        "clock": effects.unpriced("clock", effects.tool_loop, "tool type"),
-        "video_read": effects.unpriced("video_read", effects.tool_loop, "tool type"),
+        **effects.unpriced("clock video_read", effects.tool_loop, "tool type"),
         # These two are xAI's and Groq's.
         "x_search": _hosted(effects.search_loop, options="allowed_x_handles excluded_x_handles from_date to_date"),
         "browser_search": _hosted(effects.search_loop),
@@ -118,9 +117,7 @@ PARTS = Types(
         **each("input_image computer_screenshot", media.part(media.image)),
         "input_file": media.part(media.document),
         "input_audio": media.part(media.sound),
-        "input_video_reference": effects.unpriced(
-            "input_video_reference", media.part(media.film, video_id=effects.stored), "input type"
-        ),
+        **effects.unpriced("input_video_reference", media.part(media.film, video_id=effects.stored), "input type"),
     },
     otherwise=effects.unseen_context,
 )
@@ -230,13 +227,12 @@ class Responses(Endpoint):
             "context effort generate_summary summary enabled",
             mode=_reasoning_mode,
             max_tokens=effects.more_output,
-            experimental=effects.unpriced("experimental", effects.tool_loop),
+            **effects.unpriced("experimental", effects.tool_loop),
         ),
         # These use what was granted to the operator, or work that no limit covers.
-        access_programs=effects.unpriced("access_programs"),
-        storage_routing=effects.unpriced("storage_routing"),
-        background_options=effects.unpriced("background_options", Item(continuation_id=effects.stored_context)),
-        multi_agent=effects.unpriced("multi_agent", effects.tool_loop),
+        **effects.unpriced("access_programs storage_routing"),
+        **effects.unpriced("background_options", Item(continuation_id=effects.stored_context)),
+        **effects.unpriced("multi_agent", effects.tool_loop),
     )
 
     def stored_by(self, answer: Json) -> Iterator[tuple[object, Brings]]:

@@ -20,7 +20,6 @@ TOKENS_FOR_TEMPLATE = 100
 USUAL_TOOL_CALLS = 5
 WHOLE_WINDOW = 10**9
 
-_MOST_TOKENS_PER_IMAGE = 50_000
 _MOST_TOOL_CALLS = 10
 """The calls to allow a tool that has no limit of its own. Anthropic pauses a turn after this many."""
 _TYPICAL_MEDIA_TOKENS = 1_000
@@ -94,12 +93,6 @@ class Survey:
                     self.add_text(item)
         elif value is not None:
             self.bytes += len(value) if isinstance(value, bytes) else len(str(value))
-
-    def add_image(self) -> None:
-        self.traits.add("image")
-        self.attachments += 1
-        self.allowed_tokens += self.tokens_per_image
-        self.unseen_tokens += _MOST_TOKENS_PER_IMAGE - self.tokens_per_image
 
     def add_unseen(self, *traits: str, allowance: int = TOKENS_PER_ATTACHMENT) -> None:
         """Count something that the provider adds to the prompt, and that could fill the context window."""

@@ -219,7 +219,7 @@ def test_everything_that_is_forwarded_and_is_not_only_text_has_an_example(path, 
 
 
 def is_refused(rule):
-    return getattr(rule, "__qualname__", "").startswith("unpriced.")
+    return hasattr(rule, "func") and rule.func.__qualname__.startswith("unpriced.")
 
 
 def request(chance, path):
