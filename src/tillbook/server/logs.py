@@ -43,10 +43,7 @@ LOG_CONFIG = {
 
 
 class RequestLog:
-    """A log that writes the lines of requests which end together at once.
-
-    `logging` would cost a tenth of throughput.
-    """
+    """A log that writes once for all requests which end together. `logging` would cost a tenth of throughput."""
 
     def __init__(self) -> None:
         self._lines: list[dict[str, object]] = []
@@ -93,6 +90,6 @@ class Observed:
             await self._app(scope, receive, send_with_id)
         finally:
             seconds, route = time.perf_counter() - started, scope.get("route_name", "unknown")
-            self._metrics.count_request(route, status, seconds)
+            self._metrics.requests(route, status).observe(seconds)
             if self._log:
                 self._log.add(scope, route, status, seconds)

@@ -31,13 +31,7 @@ class Metrics:
             "tillbook_request_seconds", "HTTP requests.", ["route", "status"], buckets=_SECONDS, registry=own
         )
         operations = Counter("tillbook_operations", "Operations, batched too.", ["op", "outcome"], registry=own)
-        self._requests, self._operations = cache(requests.labels), cache(operations.labels)
-
-    def count_request(self, route: str, status: int, seconds: float) -> None:
-        self._requests(route, status).observe(seconds)
-
-    def count_operation(self, name: str, outcome: str) -> None:
-        self._operations(name, outcome).inc()
+        self.requests, self.operations = cache(requests.labels), cache(operations.labels)
 
     async def render(self) -> bytes:
         up = GaugeMetricFamily("tillbook_database_up", "Whether the database answered this scrape.")

@@ -66,7 +66,7 @@ class Money(NamedTuple):
             raise Told(f"An amount in {self.name} has {DECIMALS[self.currency] or 'no'} decimals.") from None
 
     def _number(self, text: str) -> str:
-        """Strip the currency's sign or code from a typed amount, and convert full-width digits.."""
+        """Strip the currency's sign or code from a typed amount, and convert full-width digits."""
         text = text.translate(_FROM_FULL_WIDTH).upper().strip().strip(_SIGNS.get(self.currency, ""))
         # "5.000" is five thousand to many people, and "$25" is not 25 of another currency.
         if self.currency != USD and ("$" in text or (self.currency in NATIONAL and re.search(r"\.\d{3}$", text))):

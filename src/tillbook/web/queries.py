@@ -39,7 +39,6 @@ class Spend(NamedTuple):
 class Standing(NamedTuple):
     accounts: int
     unspent: int
-    debt: int
     in_debt: int
     """Accounts that owe more than their credit limit."""
 
@@ -63,7 +62,7 @@ class PageQueries(PaymentQueries, CreatorQueries, JournalQueries):
         return [Spend(*row) for row in await self._database.rows(sql, account)]
 
     async def standing(self) -> Standing:
-        sql = """select count(*), sum(balance + debt + recovery_debt), sum(debt + recovery_debt),
+        sql = """select count(*), sum(balance + debt + recovery_debt),
                      count(*) filter (where debt > credit_limit or recovery_debt > 0) from accounts"""
         return Standing(*(figure or 0 for figure in (await self._database.rows(sql))[0]))
 

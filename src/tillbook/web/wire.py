@@ -11,17 +11,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from tillbook.errors import (
-    BudgetExceeded,
-    InsufficientCredit,
-    InvalidRequest,
-    Throttled,
-    TillbookError,
-    TooLarge,
-    TooManyTopUps,
-    Unauthorized,
-    Unavailable,
-)
+from tillbook.errors import InvalidRequest, TillbookError, TooLarge, Unauthorized, Unavailable
 
 Handler = Callable[[Request], Awaitable[Response]]
 
@@ -84,13 +74,12 @@ def as_refusal(error: Exception) -> TillbookError:
 
 def retry_headers(refusal: TillbookError) -> dict[str, str]:
     """Return the headers that tell providers' SDKs to retry only when that can help."""
-    match refusal:
-        case InsufficientCredit(retryable=True) | BudgetExceeded(retryable=True) | Unavailable():
-            return {"x-should-retry": "true", "retry-after": "1"}
-        case Throttled() | TooManyTopUps():
-            return {"retry-after": str(refusal.retry_after)}
-        case Unauthorized():
-            return {"x-should-retry": "false", "www-authenticate": "Bearer"}
+    if isinstance(refusal, Unavailable) or getattr(refusal, "retryable", False):
+        return {"x-should-retry": "true", "retry-after": "1"}
+    if hasattr(refusal, "retry_after"):
+        return {"retry-after": str(refusal.retry_after)}
+    if isinstance(refusal, Unauthorized):
+        return {"x-should-retry": "false", "www-authenticate": "Bearer"}
     return {"x-should-retry": "false"}
 
 

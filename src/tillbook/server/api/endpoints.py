@@ -19,7 +19,7 @@ from tillbook.core.accounts.records import ACCOUNTS
 from tillbook.core.calls.records.calls import Charge
 from tillbook.engine.public import public
 from tillbook.errors import Forbidden, InvalidRequest, TillbookError, TooLarge, Unauthorized, Unavailable
-from tillbook.server.api import bulk
+from tillbook.server.api.arguments import call_with, read_arguments
 from tillbook.server.api.routes import BY_NAME, ROUTES, Route
 from tillbook.server.metrics import Metrics
 from tillbook.web.bodies.intake import Intake
@@ -46,9 +46,7 @@ class Api:
     async def _one(self, route: Route, request: Request) -> Response:
         caller = await self._caller(request)
         _check_role(caller, route)
-        arguments = (
-            await bulk.read_arguments(self._intake, request, caller) if route.has_body else _query(route, request)
-        )
+        arguments = await read_arguments(self._intake, request, caller) if route.has_body else _query(route, request)
         if route.id_argument:
             _agree(arguments, route.id_argument, path_text(request, "id"), "the path")
         if route.is_write and (key := header_text(request, "idempotency-key")):
@@ -60,7 +58,7 @@ class Api:
 
     async def _batch(self, request: Request) -> Response:
         caller = await self._caller(request)
-        body = await bulk.read_arguments(self._intake, request, caller)
+        body = await read_arguments(self._intake, request, caller)
         items = body.get("commands")
         if not isinstance(items, list) or len(body) > 1:
             raise InvalidRequest('A batch is {"commands": [{"op": …}, …]}.', field="commands")
@@ -115,9 +113,9 @@ class Api:
             arguments["actor"] = caller.name
         secret = arguments.get("key")
         try:
-            result = await bulk.call(self._ledger, route.kind, arguments)
+            result = await call_with(self._ledger, route.kind, arguments)
         except TillbookError as error:
-            self._metrics.count_operation(route.name, error.code)
+            self._metrics.operations(route.name, error.code).inc()
             if isinstance(error, Shortfall) and secret:
                 account = (await self._ledger.authenticate(secret)).account or ""
                 vars(error)["customer_message"] = str(await for_the_customer(self._ledger, account, error))
@@ -125,7 +123,7 @@ class Api:
         except RecursionError:
             # The parser stops only where the stack ends, so what it lets through can still be too deep.
             raise InvalidRequest("The body is nested too deeply.") from None
-        self._metrics.count_operation(route.name, "ok")
+        self._metrics.operations(route.name, "ok").inc()
         return result
 
     async def _caller(self, request: Request) -> Key:

@@ -34,10 +34,7 @@ class Webhooks:
         return [Endpoint("POST", "/webhooks/{rail}", self._receive), *visits]
 
     async def _receive(self, request: Request) -> Response:
-        """Store a webhook's facts, and answer 200 only once all are stored.
-
-        Any failure makes the rail send it again.
-        """
+        """Answer 200 only once all of a webhook's facts are stored. Any failure makes the rail send it again."""
         ledger, name = self._ledger, request.path_params["rail"]
         if name not in CLASSES:
             raise NotFound(f"The rails are {', '.join(CLASSES)}.")

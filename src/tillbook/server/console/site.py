@@ -4,46 +4,23 @@ import hmac
 import re
 import secrets
 from datetime import timedelta
+from importlib import import_module
+from pathlib import Path
 
 from starlette.requests import Request
 from starlette.responses import Response
 
-from tillbook.access.pages import console as access
-from tillbook.alerts.pages import console as alerts
 from tillbook.backends.embedded import Embedded
-from tillbook.core.accounts.pages import console as accounts
-from tillbook.core.budgets.pages import console as budgets
-from tillbook.core.calls.pages import console as calls
-from tillbook.core.credit.pages import console as credit
-from tillbook.creators.pages import console as creators
 from tillbook.errors import Unauthorized
-from tillbook.payments.pages import console as payments
-from tillbook.prices.pages import console as prices
-from tillbook.reconcile.pages import console as reconcile
 from tillbook.reconcile.records import KIND_IN_WORDS
 from tillbook.reviews.pages import console as reviews
 from tillbook.server.console import ROOT, overview
-from tillbook.upkeep.pages import console as upkeep
 from tillbook.web.kit import formats
 from tillbook.web.kit.rendering import go_to
-from tillbook.web.kit.site import Site, form_of
+from tillbook.web.kit.site import Pages, Site, form_of
+from tillbook.web.wire import Endpoint
 
 _FORM_COOKIE = "tillbook_sign_in_form"
-_MODULES = (
-    overview,
-    accounts,
-    credit,
-    calls,
-    budgets,
-    access,
-    payments,
-    creators,
-    reviews,
-    alerts,
-    prices,
-    reconcile,
-    upkeep,
-)
 _NOTICES = {
     "created": "The account is created.",
     "existed": "That account exists already, and was left as it is.",
@@ -66,13 +43,9 @@ class Console(Site):
             "finding_kinds": KIND_IN_WORDS,
             "money": formats.money,
         }
-        super().__init__(ledger, brand="Tillbook", notices=_NOTICES, **words)
-
-    def add_pages(self) -> None:
-        self.open_to_all("GET", "/sign-in", self._ask_for_a_token)
-        self.open_to_all("POST", "/sign-in", self._take_a_token)
-        for module in _MODULES:
-            self.mount(module.pages)
+        mounted = [overview.pages, *_pages_of_the_domains()]
+        public = [Endpoint("GET", "/sign-in", self._ask_for_a_token), Endpoint("POST", "/sign-in", self._take_a_token)]
+        super().__init__(ledger, mounted, public, brand="Tillbook", notices=_NOTICES, **words)
 
     def signed_out(self, request: Request) -> Response:
         path, query = request.scope["path"], request.scope["query_string"].decode("latin-1")
@@ -81,10 +54,7 @@ class Console(Site):
         return go_to(formats.link(ROOT, "sign-in", next=wanted != ROOT and wanted))
 
     async def _ask_for_a_token(self, request: Request, status: int = 200, error: str | None = None) -> Response:
-        """Show the sign-in form.
-
-        A cookie holds a copy of its CSRF token, since there is no sign-in to derive one from.
-        """
+        """Show the form. A cookie holds a copy of its CSRF token, since there is no sign-in to derive one from."""
         csrf = request.cookies.get(_FORM_COOKIE) or secrets.token_urlsafe(16)
         response = self.render("sign_in.html", status, visit=None, error=error, csrf=csrf)
         if csrf != request.cookies.get(_FORM_COOKIE):
@@ -107,3 +77,10 @@ class Console(Site):
         return await self.sign_in(
             request, wanted if re.fullmatch(rf"{ROOT}[/?][!-~]*", wanted) else ROOT, token_id=token.id
         )
+
+
+def _pages_of_the_domains() -> list[Pages]:
+    """Import every domain's `pages/console.py`, so that no list of them is kept."""
+    package = Path(__file__).parents[2]
+    files = (file.relative_to(package.parent) for file in sorted(package.rglob("pages/console.py")))
+    return [import_module(".".join(file.with_suffix("").parts)).pages for file in files]

@@ -14,7 +14,7 @@ from tillbook.core.calls.records.calls import Charge
 from tillbook.errors import HoldClosed
 from tillbook.money.amounts import usd
 from tillbook.payments.jobs.fact_router import FactRouter
-from tillbook.payments.records.facts import Disputed, Fact, Paid
+from tillbook.payments.records.facts import Disputed, Paid
 from tillbook.payments.records.payments import TopUp
 from tillbook.pricing.usage import Usage
 from tillbook.server.demo.stand_ins import Checkout
@@ -49,14 +49,11 @@ class _LedgerWithCheckout(AsyncLedger):
     def use(self, checkout: Checkout) -> None:
         assert isinstance(self._backend, Embedded)
         self._backend.rails.incoming[checkout.name] = self._checkout = checkout
-        self._router = self._backend.services[FactRouter]
+        self.router = self._backend.services[FactRouter]
 
     async def complete(self, top_up: TopUp) -> TopUp:
         self._checkout.paid.add(top_up.id)
         return await self.check_top_up(top_up.id)
-
-    async def hear(self, rail: str, fact: Fact) -> None:
-        await self._router.observe(rail, fact)
 
 
 class _Story:
@@ -178,10 +175,9 @@ class _Story:
         await ledger.pause(_PAUSED)
 
         payment = await anext(ledger.payments(_DISPUTING))
-        await ledger.hear(payment.rail, Disputed(payment_id=payment.id, id="dispute-1", state="open"))
-        await ledger.hear(
-            "stripe", Paid(top_up=None, payment_id="pi_7741", local_amount=2500, currency="USD", live=False)
-        )
+        await ledger.router.observe(payment.rail, Disputed(payment_id=payment.id, id="dispute-1", state="open"))
+        stray = Paid(top_up=None, payment_id="pi_7741", local_amount=2500, currency="USD", live=False)
+        await ledger.router.observe("stripe", stray)
 
     async def _leave_calls_under_way(self) -> None:
         ledger = self.ledger

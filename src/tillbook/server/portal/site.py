@@ -15,7 +15,7 @@ from tillbook.payments.pages import auto_refill, billing
 from tillbook.statements.pages import portal as statements
 from tillbook.web.customer import Told
 from tillbook.web.kit.site import Site
-from tillbook.web.wire import log
+from tillbook.web.wire import Endpoint, log
 
 _MODULES = (accounts, budgets, access, statements, creators, billing, auto_refill)
 _NOTICES = {"saved": "That is saved.", "paid": "Your payout is on its way.", "moved": "That is in your credit now."}
@@ -44,23 +44,16 @@ class Portal(Site):
     def __init__(self, ledger: Embedded) -> None:
         self._brand = brand = ledger.config.portal
         self._logo = brand.read_logo()
-        super().__init__(ledger, brand=brand.name, has_logo=bool(brand.logo), notices=_NOTICES)
-
-    def add_pages(self) -> None:
-        self.open_to_all("GET", "/brand.css", self._colors)
-        self.open_to_all("GET", "/logo", self._show_logo)
-        for module in _MODULES:
-            self.mount(module.pages)
+        mounted = [module.pages for module in _MODULES]
+        public = [Endpoint("GET", "/brand.css", self._colors), Endpoint("GET", "/logo", self._show_logo)]
+        super().__init__(ledger, mounted, public, brand=brand.name, has_logo=bool(brand.logo), notices=_NOTICES)
 
     def signed_out(self, request: Request) -> Response:
         text = "This link or sign-in has ended. Open billing again from the app that sent you here."
         return self.render("message.html", 401, visit=None, title="You are signed out", text=text)
 
     def explain(self, error: TillbookError) -> str:
-        """Word an error for the customer.
-
-        Most messages are written for the operator, so only a few are shown as they are.
-        """
+        """Word an error for the customer. Most messages are for the operator, so only a few are shown as they are."""
         if isinstance(error, Told) or getattr(error, "field", None) in _OWN_FIELDS:
             return str(error)
         if isinstance(error, AccountPaused):

@@ -1,7 +1,6 @@
 """A worker's decoder processes. A thread would not do, since decoding holds the interpreter's lock."""
 
 import asyncio
-import logging
 import os
 import pickle
 import subprocess
@@ -15,6 +14,7 @@ from weakref import WeakValueDictionary
 from tillbook.web.bodies import decoder
 from tillbook.web.bodies.pages import PAGE, PagedBytes
 from tillbook.web.bodies.room import Busy
+from tillbook.web.wire import log
 
 Order = tuple[Callable[..., Any], tuple[Any, ...], int]
 """A job, the arguments that it takes after the body, and the size of the body."""
@@ -22,8 +22,6 @@ Outcome = tuple[object, list[PagedBytes]]
 """A job's result, and the parts of it that the job packed."""
 
 _PROCESSES = 2
-
-log = logging.getLogger("tillbook")
 
 
 class Decoders:
@@ -91,7 +89,7 @@ def _read(pipe: IO[bytes], size: int) -> PagedBytes:
     while len(pages) < size:
         if not (piece := pipe.read(min(PAGE, size - len(pages)))):
             raise EOFError
-        pages.append(piece)
+        pages.extend(piece)
     return pages
 
 

@@ -40,19 +40,16 @@ class Body:
 
     def __init__(self, decoders: Decoders, owner: str) -> None:
         self.content: bytes | PagedBytes = b""
-        self.values = self.weight = 0
-        """The counts are zero for a body that is too short to be worth weighing."""
+        self.values = 0
+        """The count is zero for a body that is too short to be worth weighing."""
         self.is_light = True
         """True if the event loop can decode the body without holding up other requests."""
+        self.is_heavy = False
         self.share: Share | None = None
         self.pages: list[PagedBytes] = []
         """Every set of pages that was made for this body."""
         self._decoders = decoders
         self._owner = owner
-
-    @property
-    def is_heavy(self) -> bool:
-        return self.weight > _HEAVY_WEIGHT
 
     def whole(self) -> bytes:
         return self.content if isinstance(self.content, bytes) else b"".join(self.content)
@@ -144,16 +141,13 @@ class _Upload:
         finally:
             self._stop_looking()
         body.content = bytes(self._content) if isinstance(self._content, bytearray) else self._content
-        body.values, body.weight = self._scale.values, self._scale.weight
+        body.values, body.is_heavy = self._scale.values, self._scale.weight > _HEAVY_WEIGHT
         body.is_light = body.values <= _LIGHT_VALUES and len(body.content) <= _LIGHT_SIZE
         if body.share:
             body.share.shrink(len(body.content))
 
     async def _make_room(self, size: int) -> None:
-        """Take room for the body.
-
-        An unknown length takes the most of its class, or two half-read bodies could deadlock.
-        """
+        """An unknown length takes the most room of its class, or two half-read bodies could deadlock."""
         body, intake = self._body, self._intake
         if size > self._limit:
             raise too_large(self._limit)
@@ -167,7 +161,7 @@ class _Upload:
         body.share = share
         if isinstance(start := self._content, bytearray):
             self._content = PagedBytes()
-            self._content.append(bytes(start))
+            self._content.extend(bytes(start))
             body.pages.append(self._content)
         self._next_look = self._loop.call_later(GRACE, self._look, room, self._loop.time())
 
@@ -176,10 +170,7 @@ class _Upload:
             began = time.thread_time()
             self._scale.add(part := piece[start : start + _WEIGHED_AT_ONCE])
             self._check_weight()
-            if isinstance(self._content, bytearray):
-                self._content += part
-            else:
-                self._content.append(part)
+            self._content.extend(part)
             self._worked += time.thread_time() - began
             if self._worked > _WORK_BETWEEN_RESTS:
                 self._worked = min(0, self._worked - await self._intake.rest(self._worked))

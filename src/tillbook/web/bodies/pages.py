@@ -8,10 +8,7 @@ PAGE = 256 * 1024
 
 
 class PagedBytes:
-    """Bytes in pages that are mapped one by one.
-
-    The system gets a dropped page back, which `malloc` does not promise.
-    """
+    """Each page is mapped by itself, so the system gets a dropped one back, which `malloc` does not promise."""
 
     def __init__(self) -> None:
         self._pages: deque[mmap.mmap] = deque()
@@ -23,7 +20,7 @@ class PagedBytes:
     def __iter__(self) -> Iterator[bytes]:
         return (page[: page.tell()] for page in list(self._pages))
 
-    def append(self, piece: bytes) -> None:
+    def extend(self, piece: bytes) -> None:
         self._size += len(piece)
         rest = memoryview(piece)
         while rest:

@@ -14,10 +14,7 @@ MINUS = "\N{MINUS SIGN}"
 
 
 def readable(units: Fraction, decimals: int) -> str:
-    """Format an amount without its sign.
-
-    An amount below one unit keeps three digits, so it never looks like nothing.
-    """
+    """Format an amount without its sign. Below one unit it keeps three digits, so it never looks like nothing."""
     size, shown = abs(units), decimals
     while size and size < 1 and size * 10**shown < 100:
         shown += 1

@@ -1,12 +1,11 @@
 """Rendering a template as a response, with the headers that every page has."""
 
-from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 from hashlib import blake2b
-from importlib.resources import files
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from tillbook.web.kit import formats
@@ -25,7 +24,7 @@ _HEADERS = {
     "referrer-policy": "no-referrer",
     "cache-control": "no-store",
 }
-_STATIC = {"style.css": "text/css", "copy.js": "text/javascript", "icon.svg": "image/svg+xml"}
+STATIC = {"style.css": "text/css", "copy.js": "text/javascript", "icon.svg": "image/svg+xml"}
 
 
 class Renderer:
@@ -54,15 +53,14 @@ def _environment(site: str) -> "Environment":
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters |= formats.FILTERS
-    version = blake2b(b"".join(map(_read, _STATIC)), digest_size=6).hexdigest()
+    version = blake2b(b"".join(map(_read, STATIC)), digest_size=6).hexdigest()
     environment.globals.update(version=version, link=formats.link)
     return environment
 
 
-def static_files() -> dict[str, Callable[[], Response]]:
-    """Return the static files by path. A browser may cache them, because a page names them with their version."""
-    kept = {"cache-control": "max-age=86400"}
-    return {f"/static/{name}": partial(Response, _read(name), 200, kept, type) for name, type in _STATIC.items()}
+async def static_file(name: str, request: Request) -> Response:
+    """A browser may cache these files, because a page names them with their version."""
+    return Response(_read(name), 200, {"cache-control": "max-age=86400"}, STATIC[name])
 
 
 def go_to(path: str) -> Response:
@@ -75,5 +73,6 @@ def secured(response: Response) -> Response:
     return response
 
 
+@cache
 def _read(name: str) -> bytes:
-    return (files("tillbook.web.kit") / "static" / name).read_bytes()
+    return (_PACKAGE / "web" / "kit" / "static" / name).read_bytes()

@@ -18,7 +18,7 @@ from tillbook.backends.embedded import Embedded
 from tillbook.db.lanes import read_for
 from tillbook.errors import Forbidden, IdempotencyConflict, InvalidRequest, NotFound, TillbookError, Unauthorized
 from tillbook.web.kit.forms import Form
-from tillbook.web.kit.rendering import Renderer, go_to, secured, static_files
+from tillbook.web.kit.rendering import STATIC, Renderer, go_to, secured, static_file
 from tillbook.web.kit.visit import PERIODS, Visit
 from tillbook.web.queries import ROWS
 from tillbook.web.wire import Endpoint, Handler, as_refusal, read_small_body
@@ -65,16 +65,23 @@ class Site(ABC):
     """The site's name is its first path segment, its folder of templates and its kind of sign-in."""
     lasts: ClassVar[timedelta]
 
-    def __init__(self, ledger: Embedded, **everywhere: object) -> None:
+    def __init__(self, ledger: Embedded, mounted: list[Pages], public: list[Endpoint], **everywhere: object) -> None:
+        """`public` has the site's own routes that need no sign-in."""
         self.ledger, self.root, self._cookie = ledger, f"/{self.name}", f"tillbook_{self.name}"
         self.render = Renderer(self.name, root=self.root, PERIODS=PERIODS, ROWS=ROWS, **everywhere)
         self.endpoints: list[Endpoint] = []
         self._being_sent: WeakValueDictionary[tuple[str, str | None], asyncio.Lock] = WeakValueDictionary()
-        for path, response in static_files().items():
-            self.open_to_all("GET", path, partial(_always, response))
-        self.open_to_all("GET", "/enter/{secret}", self._enter)
+        for name in STATIC:
+            self._open_to_all("GET", f"/static/{name}", partial(static_file, name))
+        self._open_to_all("GET", "/enter/{secret}", self._enter)
         self._add("POST", "/sign-out", self._sign_out)
-        self.add_pages()
+        for endpoint in public:
+            self._open_to_all(*endpoint)
+        for pages in mounted:
+            for path, view in pages.views:
+                self._add("GET", path, view)
+            for action in pages.actions:
+                self._add_action(*action)
         self._add("GET", "/{path:path}", self._unknown)
         taken = {(method, path) for method, path, _ in self.endpoints}
         paths = dict.fromkeys(path for _, path, _ in self.endpoints)
@@ -86,22 +93,13 @@ class Site(ABC):
         ]
 
     @abstractmethod
-    def add_pages(self) -> None: ...
-
-    @abstractmethod
     def signed_out(self, request: Request) -> Response:
         """Return the answer for someone who is not signed in."""
 
     def explain(self, error: TillbookError) -> str:
         return str(error)
 
-    def mount(self, pages: Pages) -> None:
-        for path, view in pages.views:
-            self._add("GET", path, view)
-        for path, perform, describe in pages.actions:
-            self._add_action(path, perform, describe)
-
-    def open_to_all(self, method: str, path: str, handler: Handler) -> None:
+    def _open_to_all(self, method: str, path: str, handler: Handler) -> None:
         async def handle(request: Request) -> Response:
             try:
                 if method == "POST" and request.headers.get("sec-fetch-site") in ("cross-site", "same-site"):
@@ -126,10 +124,8 @@ class Site(ABC):
         return secured(self.render("message.html", 405, visit=None, title="Not a page", text=text, onward=onward))
 
     async def sign_in(self, request: Request, destination: str, **terms: Any) -> Response:
-        secret, response = (
-            await sign_ins.begin(self.ledger.services, self.lasts, kind=self.name, **terms),
-            go_to(destination),
-        )
+        secret = await sign_ins.begin(self.ledger.services, self.lasts, kind=self.name, **terms)
+        response = go_to(destination)
         addresses = str(request.url), terms.get("base_url") or "", self.ledger.config.public_url or ""
         is_secure = request.headers.get("x-forwarded-proto") == "https" or any(
             address.startswith(f"https://{request.url.netloc}") for address in addresses
@@ -175,13 +171,10 @@ class Site(ABC):
                     raise Forbidden("This form is from another sign-in. Go back, reload the page, and try again.")
             return await read_for(sign_in.account, view(visit))
 
-        self.open_to_all(method, path, handle)
+        self._open_to_all(method, path, handle)
 
     async def _enter(self, request: Request) -> Response:
-        """Sign in by a link.
-
-        The link works until it expires, since mail scanners and previews open it before its owner.
-        """
+        """Sign in by a link. It works until it expires, since mail scanners and previews open it before its owner."""
         link, _ = await sign_ins.find(self.ledger.services, request.path_params["secret"], f"{self.name} link")
         terms = {name: getattr(link, name) for name in ("token_id", "account", "base_url", "return_url")}
         return await self.sign_in(request, self.root, link_hash=link.secret_hash, **terms)
@@ -204,7 +197,3 @@ async def form_of(request: Request) -> dict[str, str]:
     except ValueError:
         raise InvalidRequest("The form cannot be read: it must be UTF-8, with at most 50 fields.") from None
     return {name: value.strip() for name, value in fields if value.strip()}
-
-
-async def _always(response: Callable[[], Response], request: Request) -> Response:
-    return response()

@@ -69,10 +69,7 @@ class Visit:
         return self.page("message.html", title=title, text=text, secret=secret, onward=("Done", back))
 
     def id(self) -> str:
-        """Return the id in the path.
-
-        A link may put `~` before an id, because a browser would take `..` for a folder.
-        """
+        """Return the id in the path. A link may put `~` before it, because a browser would take `..` for a folder."""
         return identifier(path_text(self.request, "id").removeprefix("~"), "id")
 
     async def named_account(self) -> AccountState:

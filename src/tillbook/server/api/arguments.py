@@ -1,6 +1,11 @@
-"""A large `request` or `response` in a call to the API, which a decoder process reduces to counts."""
+"""Reading the arguments in a call's body.
+
+A decoder process reduces a large `request` or `response` to counts. An odd value fails only the argument that has it,
+so a batch's other commands run.
+"""
 
 import re
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import msgspec
@@ -11,17 +16,19 @@ from tillbook.backends.arguments import Requested, reserve_command, take_used
 from tillbook.backends.backend import Backend
 from tillbook.core.calls.operations.admission import Reserve
 from tillbook.engine.operation import Operation
-from tillbook.errors import TooLarge
+from tillbook.errors import InvalidRequest, TooLarge
 from tillbook.pricing.price import Used
+from tillbook.providers import odd_json
 from tillbook.providers.wire import items
-from tillbook.server.api.odd_values import FROM_A_PROVIDER, parse_arguments, parse_shallow_arguments, refuse_odd
 from tillbook.web.bodies.decoder import packed
 from tillbook.web.bodies.intake import Body, Intake
 from tillbook.web.bodies.pages import PagedBytes
 from tillbook.web.bodies.scale import Scale
-from tillbook.web.wire import MAX_BODY, SMALL_BODY
+from tillbook.web.wire import MAX_BODY, SMALL_BODY, parse_object
 
 MOST_OTHER_VALUES = 300_000
+FROM_A_PROVIDER = ("request", "response")
+"""The arguments that are only counted and never stored, so that their odd values can be replaced."""
 
 _NAMES_BULK = re.compile(rb'"re(?:quest|sponse)"')
 _FEW_VALUES = 200
@@ -34,13 +41,17 @@ class Bulk(NamedTuple):
     part: PagedBytes
 
 
+class Odd:
+    """A placeholder for an argument that cannot be stored as it was sent."""
+
+
 async def read_arguments(intake: Intake, request: Request, caller: Key) -> dict[str, Any]:
     """Decode the body, and leave each large request and response in it as `Bulk`."""
     limit = SMALL_BODY if caller.account else MAX_BODY  # Nothing that a customer's key may ask here is large.
     body = await intake.read(request, caller.account or caller.id, limit)
     if body.is_light or not _NAMES_BULK.search(body.whole()):
         _check_other_values(body.values)
-        return parse_arguments(body.whole())
+        return _parsed(body.whole())
     arguments = await body.decode(_with_bulk_packed, body.values)
     for command in _commands(arguments):
         command |= {
@@ -49,9 +60,11 @@ async def read_arguments(intake: Intake, request: Request, caller: Key) -> dict[
     return arguments
 
 
-async def call(ledger: Backend, kind: type[Operation[Any]], arguments: dict[str, Any]) -> Any:
+async def call_with(ledger: Backend, kind: type[Operation[Any]], arguments: dict[str, Any]) -> Any:
     """Do what `ledger.call` does, with arguments that may have `Bulk`."""
-    refuse_odd(arguments)
+    for name, value in arguments.items():
+        if type(value) is Odd:
+            raise InvalidRequest(f"{name} has a number out of range, or text that is not valid Unicode.", field=name)
     if isinstance(request := arguments.get("request"), Bulk):
         return await ledger.run(await request.body.decode(_reserve, arguments | {"request": None}, part=request.part))
     if not isinstance(response := arguments.get("response"), Bulk):
@@ -66,12 +79,34 @@ async def call(ledger: Backend, kind: type[Operation[Any]], arguments: dict[str,
     return await ledger.run(await ledger.prepare(kind, arguments, take))
 
 
+def _parsed(body: bytes | bytearray) -> dict[str, Any]:
+    try:
+        return parse_object(body)
+    except InvalidRequest:
+        with suppress(ValueError):
+            if isinstance(arguments := odd_json.decode(body), dict):
+                return _marked(arguments)
+        raise
+
+
+def _marked(arguments: dict[str, Any]) -> dict[str, Any]:
+    commands: list[Any] = items(arguments, "commands")
+    for command in commands or [arguments]:
+        for name in list(command):
+            value = command.pop(name)
+            cleaned = odd_json.cleaned(value)
+            command[odd_json.cleaned(name)] = cleaned if name in FROM_A_PROVIDER or cleaned == value else Odd()
+    return arguments
+
+
 def _commands(arguments: dict[str, Any]) -> list[Any]:
     return [arguments, *items(arguments, "commands")]
 
 
 def _with_bulk_packed(content: bytearray, values: int) -> dict[str, Any]:
-    arguments = parse_shallow_arguments(content)
+    arguments = _parsed(content)
+    if odd_json.is_too_deep(arguments):  # Passing them between processes takes more of the stack than parsing does.
+        arguments = _marked(odd_json.decode(content))
     for command in _commands(arguments):
         for name in command.keys() & FROM_A_PROVIDER:
             (scale := Scale()).add(encoded := msgspec.json.encode(command[name]))
