@@ -1,10 +1,11 @@
 """Calling an outside service. Errors never quote a URL or a header, which may hold a secret."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from urllib.parse import quote
 
 import msgspec
 
@@ -32,6 +33,8 @@ class Answer(NamedTuple):
     service: str
     status: int
     body: bytes
+    problem: type | None = None
+    """The struct in which the service explains an error. Its `str` is the cause."""
 
     @property
     def is_ok(self) -> bool:
@@ -46,8 +49,37 @@ class Answer(NamedTuple):
 
     def result(self, kind: type[T]) -> T:
         if not self.is_ok:
-            raise Refusal(f"{self.service} answered {self.status}.")
+            raise self.refusal()
         return self.decode(kind)
+
+    def refusal(self) -> Refusal:
+        cause = ""
+        with suppress(Refusal):
+            cause = str(self.decode(self.problem))[:300].rstrip(".") if self.problem else ""
+        return Refusal(f"{self.service} answered {self.status}{f': {cause}' if cause else ''}.")
+
+
+class Api:
+    """A service at one address, with the headers that every request carries."""
+
+    def __init__(self, service: str, url: str, headers: Mapping[str, str], problem: type | None = None) -> None:
+        self._service, self._url, self._headers, self._problem = service, url.rstrip("/"), headers, problem
+
+    async def call(self, method: str, path: str, headers: Mapping[str, str] | None = None, **options: Any) -> Answer:
+        url, headers = f"{self._url}/{path.removeprefix('/')}", {**self._headers, **(headers or {})}
+        answer = await call(self._service, method, url, headers=headers, **options)
+        return answer._replace(problem=self._problem)
+
+    async def get(self, collection: str, id: str, kind: type[T]) -> T:
+        return (await self.call("GET", path_of(collection, id))).result(kind)
+
+    async def find(self, collection: str, id: str, kind: type[T]) -> T | None:
+        answer = await self.call("GET", path_of(collection, id))
+        return None if answer.status == 404 else answer.result(kind)
+
+
+def path_of(collection: str, id: str) -> str:
+    return f"{collection}/{quote(id, safe='')}"
 
 
 @dataclass

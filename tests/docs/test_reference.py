@@ -2,7 +2,6 @@
 
 import inspect
 import re
-from importlib import import_module
 from typing import get_args, get_type_hints
 
 import pytest
@@ -17,7 +16,7 @@ from tillbook.config.reconcile import ReportSource
 from tillbook.config.services import DataSource, Mail, Provider, Proxy, Webhook
 from tillbook.core.outbox.records import EventType
 from tillbook.errors import ERRORS
-from tillbook.payments.rails.registry import CLASSES
+from tillbook.payments.rails.registry import CLASSES, load_rail
 from tillbook.proxy import refusals
 from tillbook.server.api.routes import ROUTES
 
@@ -104,7 +103,7 @@ def test_every_key_and_section_is_in_the_index():
         (Webhook, "alerts"),
         (Mail, "alerts"),
         (Brand, "console"),
-        *((import_module(f"tillbook.payments.rails.{rail}").Settings, f"payments rails/{rail}") for rail in CLASSES),
+        *((load_rail(rail)[1], f"payments rails/{rail}") for rail in CLASSES),
     ],
 )
 def test_every_setting_is_on_its_page(settings, pages):

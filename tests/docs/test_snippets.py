@@ -18,7 +18,7 @@ from tests.server.receivers import SECRET, webhook_receiver
 from tests.support import MINI, chat_response
 from tillbook import Ledger, usd
 from tillbook.config import load_config
-from tillbook.payments.rails.registry import CLASSES, Rails
+from tillbook.payments.rails.registry import Rails, load_rail
 
 NOT_CODE = {
     "text": "a formula or a drawing",
@@ -123,7 +123,7 @@ class Before:
         self.reader.placeholders["HOLD"] = self.ledger.reserve("acme", amount=usd(1)).id
 
     def _connect(self, name):
-        kind = getattr(import_module(f"tests.payments.rails.stand_ins.{name}"), f"{CLASSES[name]}StandIn")
+        kind = getattr(import_module(f"tests.payments.rails.stand_ins.{name}"), f"{load_rail(name)[0].__name__}StandIn")
         stand_in = self.business.stack.enter_context(kind().running())
         self.business.configure(rails={name: stand_in.settings()})
         return stand_in

@@ -9,11 +9,11 @@ from tillbook.payments.records import facts
 
 
 class SimulatedRail(Rail):
-    name, decimals, is_live = "stripe", {"USD": 2}, True
+    name, decimals = "stripe", {"USD": 2}
     needs_return_url, saves_cards, min_amount = False, True, 1
 
     def __init__(self, world):
-        super().__init__(RailSettings(), None)
+        super().__init__(RailSettings(), None, is_live=True)
         self._world = world
         self.payments, self.disputed, self.transfers, self.webhooks = {}, set(), {}, []
         self._payouts = {}

@@ -1,7 +1,6 @@
 """The promises of the command line, the configuration and the HTTP API, and where each surface's snapshot is."""
 
 import re
-from importlib import import_module
 from pathlib import Path
 
 import msgspec
@@ -14,7 +13,7 @@ from tests.release.python_surface import PythonSurface
 from tillbook.cli.main import app
 from tillbook.config import Config
 from tillbook.config.pricing import TieredPrice
-from tillbook.payments.rails.registry import CLASSES
+from tillbook.payments.rails.registry import CLASSES, load_rail
 from tillbook.pricing.cards import PRICE_KEYS
 from tillbook.server.api.openapi import document
 
@@ -46,7 +45,7 @@ def of_configuration():
     """`*` is a name that the user chooses. `Config` leaves the rails' and the models' keys to their own readers."""
     promises = of_setting(types.type_info(Config), "config")
     for name in CLASSES:
-        settings = import_module(f"tillbook.payments.rails.{name}").Settings
+        _, settings = load_rail(name)
         promises |= of_setting(types.type_info(settings), f"config rails {name}")
     promises |= {f"config pricing models * {key}": set() for key in PRICE_KEYS}
     return promises | of_setting(types.type_info(TieredPrice), "config pricing models * input_mtok")

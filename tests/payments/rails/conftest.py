@@ -12,7 +12,7 @@ from tests.payments.rails.till import FEE, Host, Till
 from tests.support import Clock, run_sql
 from tillbook import Ledger
 from tillbook.backends import remote
-from tillbook.payments.rails.registry import CLASSES
+from tillbook.payments.rails.registry import load_rail
 
 
 def prepare(database):
@@ -28,7 +28,8 @@ def stand_ins():
 
         @cache
         def start(name):
-            kind = getattr(import_module(f"tests.payments.rails.stand_ins.{name}"), f"{CLASSES[name]}StandIn")
+            rail, _ = load_rail(name)
+            kind = getattr(import_module(f"tests.payments.rails.stand_ins.{name}"), f"{rail.__name__}StandIn")
             return stack.enter_context(kind().running())
 
         yield start

@@ -27,8 +27,8 @@ from tests.payments.rails.stand_ins.base import Webhook
 from tests.support import NOON
 from tillbook.errors import InvalidRequest, Outage, Refusal, Unavailable
 from tillbook.money.currencies import PAR
-from tillbook.payments.rails.adyen import Adyen, Settings
 from tillbook.payments.rails.adyen.events import MEANINGLESS, UNDERSTOOD
+from tillbook.payments.rails.adyen.rail import Adyen, Settings
 from tillbook.payments.records.facts import Disputed, Doubt, Failed, Nudge, Paid, Pending, Refunded
 from tillbook.payments.records.payments import DisputeState, Payment, PaymentRefund, RefundState, TopUp
 
@@ -167,7 +167,7 @@ def test_a_bad_setting_is_named(name, value):
 
 
 def test_a_refusal_quotes_adyens_error(adyen):
-    with pytest.raises(Refusal, match=r"^Adyen answered 403, error 901: Invalid Merchant Account\.$"):
+    with pytest.raises(Refusal, match=r"^Adyen answered 403: Invalid Merchant Account \(error 901\)\.$"):
         opened(rail_for(adyen, merchant_account="Other"))
 
 

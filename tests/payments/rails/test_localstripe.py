@@ -16,7 +16,7 @@ from tests.servers import in_thread
 from tests.support import NOON, eventually
 from tillbook.core.accounts.records import Card
 from tillbook.money.currencies import PAR
-from tillbook.payments.rails.stripe import Settings, Stripe
+from tillbook.payments.rails.stripe.rail import Settings, Stripe
 from tillbook.payments.records.facts import Failed, Paid
 from tillbook.payments.records.payments import Payment, PaymentRefund, TopUp
 

@@ -14,7 +14,7 @@ from tests.payments.rails.stand_ins.paypal import ORDERS, VERIFY, PayPalStandIn,
 from tests.support import NOON
 from tillbook.errors import InvalidRequest, Outage, Refusal, Unavailable
 from tillbook.money.currencies import NATIONAL, PAR
-from tillbook.payments.rails.paypal import PayPal, Settings
+from tillbook.payments.rails.paypal.rail import PayPal, Settings
 from tillbook.payments.records.facts import Disputed, Doubt, Failed, Nudge, Paid, Pending, Refunded
 from tillbook.payments.records.payments import Dispute, DisputeState, Payment, PaymentRefund, TopUp
 

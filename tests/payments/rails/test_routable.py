@@ -12,7 +12,7 @@ from tests.support import NOON
 from tillbook import usd
 from tillbook.creators.records import Payout
 from tillbook.errors import InvalidRequest, Outage, Refusal, Unauthorized, Unavailable
-from tillbook.payments.rails.routable import Routable, Settings
+from tillbook.payments.rails.routable.rail import Routable, Settings
 from tillbook.payments.records.facts import PayoutSeen
 
 ID = "pay_0123456789abcdef0"
@@ -102,7 +102,7 @@ def test_people_and_businesses_are_named_as_routable_asks(routable):
 
 
 def test_a_refused_detail_is_named_and_can_be_mended(routable):
-    with pytest.raises(Refusal, match=r"400 \(Validation Error: /contacts/0/email"):
+    with pytest.raises(Refusal, match=r"400: Validation Error: /contacts/0/email"):
         register(routable, email="alice")
     assert register(routable) == routable.companies[0]["id"]
 
@@ -183,7 +183,7 @@ def test_polls_and_webhooks_agree_on_each_status_even_after_completion(routable,
 
 def test_a_rejection_cancels_and_says_why(routable, payout):
     routable.rejects_payables = True
-    reason = "Routable answered 400 (General Error: The balance is too low.)."
+    reason = "Routable answered 400: General Error: The balance is too low."
     assert send(routable, payout) == PayoutSeen(payout=ID, state="canceled", reason=reason)
 
 
@@ -225,7 +225,7 @@ def test_a_failed_look_up_neither_creates_nor_cancels(routable, payout, status):
 
 
 def test_a_wrong_token_cancels_nothing_and_is_not_quoted(routable, payout):
-    with pytest.raises(Refusal, match=r"^Routable answered 401 \(Unauthorized\)\.$"):
+    with pytest.raises(Refusal, match=r"^Routable answered 401: Unauthorized\.$"):
         send(routable, payout, api_token="revoked")
 
 

@@ -20,7 +20,7 @@ from tillbook.core.accounts.records import Advice, Card
 from tillbook.errors import InvalidRequest, Outage, Refusal, Unavailable
 from tillbook.money.currencies import PAR
 from tillbook.payments.rails.stamps import Stamper
-from tillbook.payments.rails.stripe import Settings, Stripe
+from tillbook.payments.rails.stripe.rail import Settings, Stripe
 from tillbook.payments.records.facts import CardSaved, Doubt, Failed, Paid, Pending, Refunded
 from tillbook.payments.records.payments import DisputeState, Payment, PaymentRefund, TopUp
 
@@ -133,7 +133,7 @@ def test_what_is_no_secret_key_is_refused(key):
 
 def test_the_sdk_is_imported_only_when_needed():
     code = (
-        "import sys; from tillbook.payments.rails.stripe import Settings, Stripe;"
+        "import sys; from tillbook.payments.rails.stripe.rail import Settings, Stripe;"
         "Stripe(Settings(secret_key='sk_test_x'), None); sys.exit('stripe' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

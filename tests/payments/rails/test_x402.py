@@ -20,7 +20,7 @@ from tests.payments.rails.stand_ins.x402 import X402StandIn, decoded
 from tests.servers import in_thread
 from tillbook.errors import IdempotencyConflict, InvalidRequest, Outage, Refusal
 from tillbook.money.currencies import PAR
-from tillbook.payments.rails.x402 import X402, Settings
+from tillbook.payments.rails.x402.rail import X402, Settings
 from tillbook.payments.records.facts import Authorized, Doubt, Failed, Noted, Paid
 from tillbook.payments.records.payments import TopUp
 

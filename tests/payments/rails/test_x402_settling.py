@@ -17,7 +17,7 @@ from tillbook import Ledger, usd
 from tillbook import outside as http
 from tillbook.errors import Unavailable
 from tillbook.payments.jobs.fact_router import FactRouter
-from tillbook.payments.rails.x402 import X402
+from tillbook.payments.rails.x402.rail import X402
 from tillbook.payments.records.facts import Paid
 
 TOTAL = 26_055_613

@@ -29,7 +29,7 @@ class ReconcileRails(Task[Page[RailReport]], kw_only=True, tag="reconcile_rails"
     async def perform(self, services: Services) -> Page[RailReport]:
         rails, run = services[Rails], services[RailReconciler].run_and_report
         if self.rows is not None:
-            from tillbook.payments.rails.adyen import Adyen  # A rail is loaded only where it is used.
+            from tillbook.payments.rails.adyen.rail import Adyen  # A rail is loaded only where it is used.
 
             if self.since or not isinstance(adyen := rails.named(self.rail), Adyen):
                 raise InvalidRequest("A report is read only for the rail adyen, and without since.", field="rows")

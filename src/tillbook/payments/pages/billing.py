@@ -17,14 +17,6 @@ from tillbook.web.customer import Told, customer_of
 from tillbook.web.kit import Field, Form, Pages, Visit, go_to, link
 
 _BILLING = link(ROOT, "billing")
-_WAYS = {
-    "stripe card": "Card",
-    "stripe ach": "US bank account",
-    "paypal": "PayPal",
-    "adyen": "Card or local method",
-    "x402": "USDC, from an x402 wallet",
-    "lightning": "Bitcoin, by Lightning",
-}
 
 pages = Pages()
 
@@ -45,9 +37,11 @@ async def _billing(visit: Visit) -> Response:
 
 
 def _ways(visit: Visit) -> dict[str, str]:
-    rails = visit.ledger.rails.incoming
-    ways = [f"{name} {method}".strip() for name, rail in rails.items() for method in rail.methods or [""]]
-    return {way: _WAYS.get(way, way.capitalize()) for way in ways}
+    return {
+        f"{name} {method}".strip(): label
+        for name, rail in visit.ledger.rails.incoming.items()
+        for method, label in (rail.methods or {"": rail.label}).items()
+    }
 
 
 async def _top_up_form(visit: Visit) -> Form:

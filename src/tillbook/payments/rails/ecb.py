@@ -44,7 +44,7 @@ async def download(url: str) -> list[ExchangeRate]:
     """Raises `Outage` or `Refusal`."""
     answer = await call("The source of exchange rates", "GET", url)
     if not answer.is_ok:
-        raise Refusal(f"{answer.service} answered {answer.status}.")
+        raise answer.refusal()
     try:
         return await asyncio.to_thread(read_rates, answer.body)
     except InvalidRequest as error:

@@ -11,7 +11,7 @@ from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from fractions import Fraction
 from pathlib import Path
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import msgspec
 from msgspec import Meta, Struct
@@ -21,7 +21,7 @@ from tillbook.config.section import check_url
 from tillbook.errors import InvalidRequest, Outage, Refusal
 from tillbook.money.amounts import exact_dollars
 from tillbook.money.currencies import PAR
-from tillbook.outside import Answer, call
+from tillbook.outside import Answer, Api, call
 from tillbook.payments.rails.rail import Rail, RailSettings, Window
 from tillbook.payments.records.facts import Fact, Failed, Opened, Paid, Pending
 from tillbook.payments.records.payments import TopUp
@@ -34,7 +34,7 @@ _MEMO = re.compile(r"(top_\w+)(?: ([\w-]+))?", re.ASCII)
 """The top-up's id and its stamp. Invoices of 0.1.0 have no stamp."""
 _SETTLES_WITHIN = timedelta(days=1)
 """An invoice can settle this long after it is made. It expires sooner, but a payment under way may be held up."""
-_PAGE = 500
+_INVOICE, _PAGE = "/v1/invoice", 500
 
 
 class Settings(RailSettings, frozen=True, kw_only=True):
@@ -72,8 +72,22 @@ class _Invoices(Struct):
     last_index_offset: int = 0
 
 
+class _Node(Api):
+    def __init__(self, settings: Settings) -> None:
+        super().__init__("LND", settings.base_url, {"grpc-metadata-macaroon": settings.macaroon})
+        self._certificate = Path(settings.tls_cert) if settings.tls_cert else None
+
+    async def call(self, *request: Any, json: object = None, **options: Any) -> Answer:
+        try:  # The file is read each time, since LND renews it.
+            trust = ssl.create_default_context(cafile=self._certificate.expanduser()) if self._certificate else True
+        except OSError as error:
+            raise Refusal(f"rails.lightning.tls_cert cannot be read: {error.strerror}.") from None
+        return await super().call(*request, json=msgspec.to_builtins(json), ssl=trust, **options)
+
+
 class Lightning(Rail[Settings]):
     name = "lightning"
+    label = "Bitcoin, by Lightning"
     decimals: ClassVar = {"BTC": 8}
     open_for = timedelta(minutes=15)
     checked_every = timedelta(seconds=3)
@@ -81,9 +95,9 @@ class Lightning(Rail[Settings]):
     lists_other_sales = False
     finds_payments = True
 
-    @property
-    def is_live(self) -> bool:
-        return self.settings.network == "mainnet"
+    def __init__(self, settings: Settings, public_url: str | None) -> None:
+        super().__init__(settings, public_url, is_live=settings.network == "mainnet")
+        self._node = _Node(settings)
 
     async def rate(self) -> int:
         answer = await call("The source of the bitcoin price", "GET", self.settings.price_url)
@@ -104,11 +118,11 @@ class Lightning(Rail[Settings]):
             "private": True,  # Adds route hints, without which a node with only private channels cannot be paid.
         }
         try:
-            invoice = (await self._call("POST", "/v1/invoices", wanted)).result(_Added).payment_request
+            invoice = (await self._node.call("POST", "/v1/invoices", json=wanted)).result(_Added).payment_request
         except Outage:  # Also how LND turns down a duplicate.
-            if (found := await self._look_up(payment_hash)).status == 404:
+            if (found := await self._node.find(_INVOICE, payment_hash, _Invoice)) is None:
                 raise
-            invoice = found.result(_Invoice).payment_request
+            invoice = found.payment_request
         if read_prefix(invoice) != (self.settings.network, millisatoshis):
             raise Refusal(f"LND's invoice is not for {top_up.local_total} satoshis on {self.settings.network}.")
         return Opened(top_up=top_up.id, url=f"lightning:{invoice}", reference=payment_hash)
@@ -116,11 +130,11 @@ class Lightning(Rail[Settings]):
     async def check(self, top_up: TopUp, now: datetime) -> list[Fact]:
         if not (payment_hash := top_up.reference):
             return []
-        invoice = (await self._look_up(payment_hash)).result(_Invoice)
+        invoice = await self._node.get(_INVOICE, payment_hash, _Invoice)
         if invoice.state == "OPEN" and now >= top_up.expires_at:
             with suppress(Outage):  # It can lose to a payment, so only a second look tells.
-                await self._call("POST", "/v2/invoices/cancel", {"payment_hash": invoice.r_hash})
-            invoice = (await self._look_up(payment_hash)).result(_Invoice)
+                await self._node.call("POST", "/v2/invoices/cancel", json={"payment_hash": invoice.r_hash})
+            invoice = await self._node.get(_INVOICE, payment_hash, _Invoice)
         match invoice.state:
             case "SETTLED":
                 return [self._paid(top_up.id, invoice)]
@@ -149,14 +163,14 @@ class Lightning(Rail[Settings]):
             return None
         if id != id.lower():  # As another id, the same payment could be credited twice.
             raise Refusal("Give the payment hash in lower case.")
-        if (answer := await self._look_up(id)).status == 404 or (invoice := answer.result(_Invoice)).state != "SETTLED":
+        if (invoice := await self._node.find(_INVOICE, id, _Invoice)) is None or invoice.state != "SETTLED":
             return None
         return replace(self._paid(None, invoice), local_amount=invoice.amt_paid_msat // 1000)
 
     async def _invoices(self, made_since: datetime) -> AsyncIterator[_Invoice]:
         path = f"/v1/invoices?creation_date_start={max(0, int(made_since.timestamp()))}&num_max_invoices={_PAGE}"
         after = 0
-        while (page := (await self._call("GET", f"{path}&index_offset={after}")).result(_Invoices)).invoices:
+        while (page := (await self._node.call("GET", f"{path}&index_offset={after}")).result(_Invoices)).invoices:
             for invoice in page.invoices:
                 yield invoice
             after = page.last_index_offset
@@ -175,22 +189,6 @@ class Lightning(Rail[Settings]):
             currency="BTC",
             live=prefix[0] == "mainnet" if prefix else self.is_live,
         )
-
-    async def _look_up(self, payment_hash: str) -> Answer:
-        return await self._call("GET", f"/v1/invoice/{payment_hash}")
-
-    async def _call(self, method: str, path: str, body: object = None) -> Answer:
-        url, headers = self.settings.base_url.rstrip("/") + path, {"grpc-metadata-macaroon": self.settings.macaroon}
-        return await call("LND", method, url, headers=headers, json=msgspec.to_builtins(body), ssl=self._trust())
-
-    def _trust(self) -> ssl.SSLContext | Literal[True]:
-        """The file is read each time, since LND renews it."""
-        if not (path := self.settings.tls_cert):
-            return True
-        try:
-            return ssl.create_default_context(cafile=Path(path).expanduser())
-        except OSError as error:
-            raise Refusal(f"rails.lightning.tls_cert cannot be read: {error.strerror}.") from None
 
 
 def read_prefix(invoice: str) -> tuple[str, int | Fraction] | None:

@@ -68,10 +68,12 @@ Settings = TypeVar("Settings", bound=RailSettings)
 
 class Rail(ABC, Generic[Settings]):
     name: ClassVar[str]
+    label: ClassVar[str]
+    """What the portal calls this way to pay. A rail with `methods` shows their labels instead."""
     decimals: ClassVar[dict[str, int]]
     """The currencies that it takes, with the decimals that it gives each."""
-    methods: ClassVar[tuple[str, ...]] = ()
-    """The payment methods that a top-up may ask for."""
+    methods: ClassVar[dict[str, str]] = {}
+    """The payment methods that a top-up may ask for, each with its label."""
     open_for: ClassVar[timedelta] = timedelta(hours=23)
     """A checkout should end at its top-up's `expires_at`, which is this long after its start."""
     checked_every: ClassVar[timedelta | None] = None
@@ -84,20 +86,17 @@ class Rail(ABC, Generic[Settings]):
     lists_other_sales: ClassVar[bool] = True
     """A rail that lists only our sales has any payment that names no top-up shown to a person."""
     saves_cards: ClassVar[bool] = False
+    history_gap: str | None = None
+    """A sentence for the report, if the settings keep `history` from reading the rail's own records."""
 
-    def __init__(self, settings: Settings, public_url: str | None) -> None:
-        self.settings = settings
+    def __init__(self, settings: Settings, public_url: str | None, *, is_live: bool) -> None:
+        self.settings, self.is_live = settings, is_live
         self.stamper = Stamper(secrets.token_hex(32))
         """The ledger replaces this stamper with its own when it opens."""
         self._public_url = public_url
         self._amounts = settings.amounts(f"rails.{self.name}")
         if self._amounts["min_amount"] > self._amounts["max_amount"]:
             raise invalid(f"rails.{self.name}.min_amount is above its max_amount")
-
-    @property
-    @abstractmethod
-    def is_live(self) -> bool:
-        """Return whether the rail is set up to move real money."""
 
     @abstractmethod
     async def open(self, top_up: TopUp) -> Opened:
@@ -117,11 +116,6 @@ class Rail(ABC, Generic[Settings]):
     async def finish(self) -> None:
         """Wait for answers that would be lost if the ledger closed now."""
         return
-
-    @property
-    def history_gap(self) -> str | None:
-        """A sentence for the report, if the settings keep `history` from reading the rail's own records."""
-        return None
 
     @abstractmethod
     def history(self, window: Window) -> AsyncIterator[Fact]:

@@ -12,16 +12,18 @@ from tillbook.payments.rails.rail import Rail
 from tillbook.payments.rails.stamps import Stamper
 
 if TYPE_CHECKING:
-    from tillbook.payments.rails.routable import Routable
+    from tillbook.payments.rails.routable.rail import Routable
 
 CLASSES = {
-    "stripe": "Stripe",
-    "paypal": "PayPal",
-    "adyen": "Adyen",
-    "x402": "X402",
-    "lightning": "Lightning",
-    "routable": "Routable",
+    "stripe": "stripe.rail.Stripe",
+    "paypal": "paypal.rail.PayPal",
+    "adyen": "adyen.rail.Adyen",
+    "x402": "x402.rail.X402",
+    "lightning": "lightning.Lightning",
+    "routable": "routable.rail.Routable",
 }
+ONE_WAY = ("x402", "lightning")
+"""No money goes back on these, so a restore does not wait for them, even in a process that has not loaded them."""
 
 
 class Rails:
@@ -29,11 +31,15 @@ class Rails:
         self.incoming: dict[str, Rail[Any]] = {}
         self.routable: Routable | None = None
         for name, section in config.rails.items():
-            kind, settings = _read(name := name.lower(), section)
-            if issubclass(kind, Rail):
-                self.incoming[name] = kind(settings, config.public_url)
-            else:
+            kind, settings_kind = load_rail(name := name.lower())
+            try:
+                settings = msgspec.convert(section, settings_kind, strict=False)
+            except msgspec.ValidationError as error:
+                raise invalid(f"rails.{name}: {str(error).replace('`$.', '`')}") from None
+            if name == "routable":
                 self.routable = kind(settings)
+            else:
+                self.incoming[name] = kind(settings, config.public_url)
 
     @property
     def names(self) -> list[str]:
@@ -75,11 +81,10 @@ class Rails:
         return self.routable
 
 
-def _read(name: str, section: dict[str, Any]) -> tuple[type[Any], object]:
+def load_rail(name: str) -> tuple[type[Any], type[Any]]:
+    """Import a rail. Return its class, and the class of its settings."""
     if name not in CLASSES:
         raise invalid(f"rails.{name} is not known; the rails are {', '.join(CLASSES)}")
-    module = import_module(f"tillbook.payments.rails.{name}")
-    try:
-        return getattr(module, CLASSES[name]), msgspec.convert(section, module.Settings, strict=False)
-    except msgspec.ValidationError as error:
-        raise invalid(f"rails.{name}: {str(error).replace('`$.', '`')}") from None
+    path, _, kind = CLASSES[name].rpartition(".")
+    module = import_module(f"tillbook.payments.rails.{path}")
+    return getattr(module, kind), module.Settings

@@ -14,9 +14,6 @@ import msgspec
 from tillbook.money.currencies import to_usd
 from tillbook.payments.records.payments import Priced, TopUp
 
-LONGEST = 80
-"""Characters, all of them safe in a URL. This is what Adyen's metadata takes."""
-
 _MARK, _SIGNATURE = 3, 7
 
 
@@ -31,13 +28,11 @@ class Stamper:
     def __init__(self, key: str) -> None:
         self._key = key.encode()
         self._mark = hmac.digest(self._key.partition(b".")[0], b"mark", "sha256")[:_MARK]
-
-    @property
-    def mark(self) -> str:
+        self.mark = self._mark.hex()
         """Tells this ledger from another, where no stamp fits."""
-        return self._mark.hex()
 
     def stamp(self, top_up: TopUp) -> str:
+        """Make a stamp that is safe in a URL, and within the 80 characters that Adyen's metadata takes."""
         figures = (top_up.amount, top_up.rate, top_up.local_amount, top_up.local_fee, top_up.local_step)
         terms = msgspec.msgpack.encode((account_digest(top_up.account), top_up.kind == "refill", *figures))
         signature = self._signature(top_up.id, top_up.currency, terms)
@@ -59,10 +54,7 @@ class Stamper:
         return Stamp(account, is_refill, price)
 
     def _signature(self, top_up: str, currency: str, terms: bytes) -> bytes:
-        return self._sign(msgspec.json.encode((top_up, currency, terms)))[:_SIGNATURE]
-
-    def _sign(self, content: bytes) -> bytes:
-        return hmac.digest(self._key, content, "sha256")
+        return hmac.digest(self._key, msgspec.json.encode((top_up, currency, terms)), "sha256")[:_SIGNATURE]
 
 
 def account_digest(account: str) -> int:

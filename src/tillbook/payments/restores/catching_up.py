@@ -16,14 +16,12 @@ from tillbook.engine.services import Services
 from tillbook.errors import Outage, Refusal, Unavailable
 from tillbook.payments.jobs.fact_router import FactRouter
 from tillbook.payments.jobs.service import PaymentService
+from tillbook.payments.rails.registry import ONE_WAY
 from tillbook.payments.reconciling.reconciler import RailReconciler, RailReport
 from tillbook.payments.restores.change_counter import ChangeCounter
 from tillbook.payments.restores.operations import NoteRestore
 from tillbook.payments.restores.queries import CatchUpResult, Cause, RestoreQueries, RestoreState, ServerIdentity
 from tillbook.payments.restores.report import RailProgress, Restore
-
-ONE_WAY = ("x402", "lightning")
-"""No money goes back on these rails, so nothing waits for the ledger to catch up with them."""
 
 _KEYS_AT_ONCE = 500
 _SEEN_EVERY = timedelta(seconds=30)

@@ -47,17 +47,13 @@ async def _chat(request: Request) -> Response:
 
 
 class Checkout(Rail[RailSettings]):
-    name = "demo"
+    name, label = "demo", "Demo"
     decimals: ClassVar = {"USD": 2, "EUR": 2, "JPY": 0}
     can_refund = saves_cards = True
 
     def __init__(self, url: str, paid: set[str]) -> None:
-        super().__init__(RailSettings(fee_bps=290, fee_fixed="0.30"), None)
+        super().__init__(RailSettings(fee_bps=290, fee_fixed="0.30"), None, is_live=False)
         self._url, self.paid = url, paid
-
-    @property
-    def is_live(self) -> bool:
-        return False
 
     async def open(self, top_up: TopUp) -> Opened:
         return Opened(

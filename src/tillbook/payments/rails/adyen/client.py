@@ -2,14 +2,15 @@
 
 import re
 from pathlib import Path
-from typing import Any
 from urllib.parse import quote
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
-from tillbook import outside as http
 from tillbook.config.section import check_secret, check_url
 from tillbook.errors import Outage, Refusal
+from tillbook.outside import TIMEOUT, Answer, Api
+from tillbook.payments.rails.adyen.amounts import Amount
 from tillbook.payments.rails.rail import RailSettings
 
 LARGEST_REPORT = 4 * 2**30
@@ -47,7 +48,7 @@ class Settings(RailSettings, frozen=True, kw_only=True):
     @property
     def url(self) -> str:
         live = f"https://{self.live_prefix}-checkout-live.adyenpayments.com/checkout/v72"
-        return (self.base_url or (live if self.live_prefix else "https://checkout-test.adyen.com/v72")).rstrip("/")
+        return self.base_url or (live if self.live_prefix else "https://checkout-test.adyen.com/v72")
 
     def report_address(self, name: str) -> str:
         """The report key goes here and nowhere else. The address in a REPORT_AVAILABLE is unsigned, and never used."""
@@ -60,21 +61,22 @@ class _Error(Struct, rename="camel"):
     error_code: str = ""
     message: str = ""
 
-
-async def call(settings: Settings, path: str, body: dict[str, Any] | None = None) -> http.Answer:
-    """A body's `reference` is also its idempotency key."""
-    headers = {"X-API-Key": settings.api_key} | ({"Idempotency-Key": body["reference"]} if body else {})
-    answer = await http.call("Adyen", "POST" if body else "GET", settings.url + path, headers=headers, json=body)
-    if not answer.is_ok and answer.decode(_Error).error_code == _STILL_IN_PROGRESS:
-        raise Outage("Adyen is still at work on the same request.")
-    return answer
+    def __str__(self) -> str:
+        return f"{self.message.rstrip('.')} (error {self.error_code})"
 
 
-def accepted(answer: http.Answer) -> http.Answer:
-    if not answer.is_ok:
-        error = answer.decode(_Error)
-        raise Refusal(f"Adyen answered {answer.status}, error {error.error_code}: {error.message.rstrip('.')}.")
-    return answer
+class Checkout(Api):
+    def __init__(self, settings: Settings) -> None:
+        super().__init__("Adyen", settings.url, {"X-API-Key": settings.api_key}, _Error)
+        self._merchant_account = settings.merchant_account
+
+    async def post(self, path: str, reference: str, amount: Amount, **more: object) -> Answer:
+        """Our `reference` is also the idempotency key."""
+        body = {"reference": reference, "amount": asdict(amount), "merchantAccount": self._merchant_account}
+        answer = await self.call("POST", path, {"Idempotency-Key": reference}, json=body | more)
+        if not answer.is_ok and answer.decode(_Error).error_code == _STILL_IN_PROGRESS:
+            raise Outage("Adyen is still at work on the same request.")
+        return answer
 
 
 async def download(settings: Settings, name: str, target: Path) -> bool:
@@ -82,7 +84,7 @@ async def download(settings: Settings, name: str, target: Path) -> bool:
     import aiohttp  # Slow to import, and most commands call no one.
 
     url, headers = settings.report_address(name), {"X-API-Key": settings.report_api_key}
-    timeout = aiohttp.ClientTimeout(total=30 * 60, connect=http.TIMEOUT, sock_read=60)
+    timeout = aiohttp.ClientTimeout(total=30 * 60, connect=TIMEOUT, sock_read=60)
     try:
         # A redirect would carry the key to another host.
         async with aiohttp.request("GET", url, headers=headers, timeout=timeout, allow_redirects=False) as response:

@@ -3,6 +3,7 @@
 from datetime import datetime
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tillbook.payments.records.facts import Disputed, Doubt, Fact, Nudge, Paid, Refunded
 from tillbook.payments.records.payments import DisputeState, RefundNews, RefundState
@@ -105,17 +106,11 @@ def _reversal(event: Event, payment_id: str) -> Fact:
     code, id = event.code, event.id
     if code in DISPUTES:
         step, state = DISPUTES[code]
+        dispute = Disputed(payment_id=payment_id, id=id, state=state, step=step)
         # These only tell how it ended, so the amount stays that of the chargeback.
         if state == "won" or code == "DISPUTE_DEFENSE_PERIOD_ENDED" or not event.local_amount:
-            return Disputed(payment_id=payment_id, id=id, state=state, step=step)
-        return Disputed(
-            payment_id=payment_id,
-            id=id,
-            state=state,
-            step=step,
-            local_amount=event.local_amount,
-            currency=event.currency,
-        )
+            return dispute
+        return replace(dispute, local_amount=event.local_amount, currency=event.currency)
     if code in CAPTURES:
         if not event.succeeded:
             return unexplained(payment_id, "a refused capture", id)

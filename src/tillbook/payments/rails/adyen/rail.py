@@ -2,17 +2,16 @@
 
 from collections.abc import AsyncIterator, Sequence
 from datetime import datetime, timedelta
-from typing import Any, Literal
-from urllib.parse import quote
+from typing import Literal
 
-import msgspec
 from msgspec import Struct
 
 from tillbook.errors import Refusal
 from tillbook.money.currencies import NATIONAL
+from tillbook.outside import path_of
 from tillbook.payments.rails.adyen import webhooks
 from tillbook.payments.rails.adyen.amounts import DECIMALS, Amount
-from tillbook.payments.rails.adyen.client import Settings, accepted, call
+from tillbook.payments.rails.adyen.client import Checkout, Settings
 from tillbook.payments.rails.adyen.events import STAMP
 from tillbook.payments.rails.adyen.history import History
 from tillbook.payments.rails.rail import Headers, Rail, Window
@@ -37,28 +36,29 @@ class _Receipt(Struct, rename="camel"):
 
 class Adyen(Rail[Settings]):
     name = "adyen"
+    label = "Card or local method"
     decimals = {currency: min(ours, DECIMALS[currency]) for currency, ours in NATIONAL.items()}  # noqa: RUF012
     needs_return_url = False
     can_refund = True
     remembers_refunds_for = timedelta(days=6)  # Adyen promises seven.
 
-    @property
-    def is_live(self) -> bool:
-        return bool(self.settings.live_prefix)
+    def __init__(self, settings: Settings, public_url: str | None) -> None:
+        super().__init__(settings, public_url, is_live=bool(settings.live_prefix))
+        self._checkout = Checkout(settings)
 
     async def open(self, top_up: TopUp) -> Opened:
-        body = self._request(top_up.id, top_up.local_total, top_up.currency)
-        body |= {"expiresAt": top_up.expires_at.isoformat(timespec="seconds"), "captureDelayHours": 0}
-        body["metadata"] = {STAMP: self.stamper.stamp(top_up)}
+        terms = {"expiresAt": top_up.expires_at.isoformat(timespec="seconds"), "captureDelayHours": 0}
+        terms["metadata"] = {STAMP: self.stamper.stamp(top_up)}
         if top_up.return_url:
-            body["returnUrl"] = top_up.return_url
-        link = accepted(await call(self.settings, "/paymentLinks", body)).decode(_Link)
+            terms["returnUrl"] = top_up.return_url
+        amount = Amount.of(top_up.local_total, top_up.currency)
+        link = (await self._checkout.post("/paymentLinks", top_up.id, amount, **terms)).result(_Link)
         return Opened(top_up=top_up.id, url=link.url, reference=link.id)
 
     async def check(self, top_up: TopUp, now: datetime) -> list[Fact]:
         if top_up.reference is None:
             return []
-        link = accepted(await call(self.settings, f"/paymentLinks/{quote(top_up.reference, safe='')}")).decode(_Link)
+        link = await self._checkout.get("/paymentLinks", top_up.reference, _Link)
         match link.status:
             case "active":
                 return []
@@ -99,14 +99,15 @@ class Adyen(Rail[Settings]):
     async def refund(self, payment: Payment, refund: PaymentRefund) -> Refunded:
         if payment.is_provisional:
             raise Refusal("Adyen has yet to tell this payment's id, by its AUTHORISATION webhook or a report.")
-        body = self._request(refund.own_id, refund.local_amount, payment.currency)
-        answer = await call(self.settings, f"/payments/{quote(payment.id, safe='')}/refunds", body)
+        assert refund.own_id
+        amount = Amount.of(refund.local_amount, payment.currency)
+        answer = await self._checkout.post(f"{path_of('/payments', payment.id)}/refunds", refund.own_id, amount)
         # Any other error, such as a revoked key, leaves open whether an earlier try made the refund.
         if answer.status == 422:
             return rejected(payment, refund)
         return Refunded(
             payment_id=payment.id,
-            id=accepted(answer).decode(_Receipt).psp_reference,
+            id=answer.result(_Receipt).psp_reference,
             own_id=refund.own_id,
             local_amount=refund.local_amount,
             currency=payment.currency,
@@ -122,7 +123,3 @@ class Adyen(Rail[Settings]):
 
     async def read_webhook(self, headers: Headers, body: bytes) -> list[Fact]:
         return webhooks.read(self.settings, headers, body)
-
-    def _request(self, reference: str | None, local_amount: int, currency: str) -> dict[str, Any]:
-        amount = msgspec.to_builtins(Amount.of(local_amount, currency))
-        return {"reference": reference, "amount": amount, "merchantAccount": self.settings.merchant_account}

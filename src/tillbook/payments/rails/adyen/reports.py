@@ -7,6 +7,8 @@ from datetime import timedelta, timezone
 from itertools import chain, islice
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from tillbook.errors import InvalidRequest
 from tillbook.money.currencies import NATIONAL
 from tillbook.payments.rails.adyen.events import CAPTURES, REFUNDS, STAMP
@@ -22,14 +24,8 @@ SEE_DISPUTE_REPORT = "SEE_DISPUTE_REPORT"
 
 _IN_BOTH = ("Merchant Account", "Psp Reference", "Merchant Reference", "Record Type")
 _AUTHORISED, _CAPTURED, _MODIFICATION = "Authorised (PC)", "Captured (PC)", "Modification Psp Reference"
-_ACCOUNTING = (
-    "Booking Date",
-    "Payment Currency",
-    _AUTHORISED,
-    _CAPTURED,
-    _MODIFICATION,
-    "Modification Merchant Reference",
-)
+_OWN_ID = "Modification Merchant Reference"
+_ACCOUNTING = ("Booking Date", "Payment Currency", _AUTHORISED, _CAPTURED, _MODIFICATION, _OWN_ID)
 _DISPUTES = ("Dispute PSP Reference", "Dispute Currency", "Dispute Amount")
 
 
@@ -116,39 +112,29 @@ class _Report:
             if not record_type and row.cell("Psp Reference"):  # A row with neither is a total or a note.
                 raise row.invalid("Record Type", "the cell is empty")
             if code := codes.get(plain(record_type), record_type):
-                read = self._dispute(row, code) if self._is_of_disputes else self._booking(row, code)
+                read = self._read(row, code)
                 # An attempt that was never authorised can be cancelled or expire too.
                 if read.local_amount or code not in ("CANCELLATION", "EXPIRE"):
                     yield read
 
-    def _booking(self, row: Row, code: str) -> ReportRow:
-        currency = row.cell("Payment Currency").upper()
+    def _read(self, row: Row, code: str) -> ReportRow:
         register = _AUTHORISED if code in ("AUTHORISATION", "CANCELLATION", "EXPIRE") else _CAPTURED
+        id, unit, amount = _DISPUTES if self._is_of_disputes else (_MODIFICATION, "Payment Currency", register)
+        currency = row.cell(unit).upper()
+        read = ReportRow(
+            code=code,
+            merchant_account=row.cell("Merchant Account"),
+            payment_id=_psp_reference(row, "Psp Reference"),
+            reference=row.cell("Merchant Reference"),
+            id=_psp_reference(row, id),
+            local_amount=self._local_amount(row, amount, currency),
+            currency=currency,
+        )
+        if self._is_of_disputes:
+            return read
+        at = self._times.read(row) if code in CAPTURES or code in REFUNDS else None
         stamp = _STAMP_IN_METADATA.search(row.cell("Metadata")) if self._has_metadata else None
-        return ReportRow(
-            code=code,
-            merchant_account=row.cell("Merchant Account"),
-            payment_id=_psp_reference(row, "Psp Reference"),
-            reference=row.cell("Merchant Reference"),
-            id=_psp_reference(row, _MODIFICATION),
-            own_id=row.cell("Modification Merchant Reference"),
-            local_amount=self._local_amount(row, register, currency),
-            currency=currency,
-            at=self._times.read(row) if code in CAPTURES or code in REFUNDS else None,
-            stamp=stamp[1] if stamp else "",
-        )
-
-    def _dispute(self, row: Row, code: str) -> ReportRow:
-        currency = row.cell("Dispute Currency").upper()
-        return ReportRow(
-            code=code,
-            merchant_account=row.cell("Merchant Account"),
-            payment_id=_psp_reference(row, "Psp Reference"),
-            reference=row.cell("Merchant Reference"),
-            id=_psp_reference(row, "Dispute PSP Reference"),
-            local_amount=self._local_amount(row, "Dispute Amount", currency),
-            currency=currency,
-        )
+        return replace(read, own_id=row.cell(_OWN_ID), at=at, stamp=stamp[1] if stamp else "")
 
     def _local_amount(self, row: Row, column: str, currency: str) -> int:
         """Read an amount without its sign, which only says whether a register was debited or credited."""

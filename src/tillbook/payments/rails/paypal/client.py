@@ -2,24 +2,24 @@
 
 import re
 from base64 import b64encode
-from typing import TypeVar
-from urllib.parse import quote, urlencode
+from datetime import datetime
+from typing import Any
+from urllib.parse import urlencode
 
 import msgspec
 from msgspec import Struct
 
 from tillbook.config.section import check_secret, check_url
 from tillbook.errors import Refusal, Unavailable
-from tillbook.outside import Answer, call
+from tillbook.outside import Answer, Api
 from tillbook.payments.rails.paypal.objects import Error, Event
 from tillbook.payments.rails.rail import Headers, RailSettings, bad_signature
-
-T = TypeVar("T")
 
 ORDERS, CAPTURES = "/v2/checkout/orders", "/v2/payments/captures"
 REFUNDS, DISPUTES = "/v2/payments/refunds", "/v1/customer/disputes"
 
 _LIVE, _SANDBOX = "https://api-m.paypal.com", "https://api-m.sandbox.paypal.com"
+_USUAL_HEADERS = {"content-type": "application/json", "prefer": "return=representation"}
 _SIGNATURE = ("auth_algo", "cert_url", "transmission_id", "transmission_sig", "transmission_time")
 
 
@@ -58,17 +58,12 @@ class _Verdict(Struct):
     verification_status: str
 
 
-class Client:
+class Client(Api):
     def __init__(self, settings: Settings) -> None:
-        self.settings = settings
-        self._token = ""
-
-    async def get(self, collection: str, id: str, kind: type[T]) -> T:
-        return read(await self.call("GET", path(collection, id)), kind)
-
-    async def find(self, collection: str, id: str, kind: type[T]) -> T | None:
-        answer = await self.call("GET", path(collection, id))
-        return None if answer.status == 404 else read(answer, kind)
+        super().__init__("PayPal", settings.api, {}, Error)
+        self.settings, self._token = settings, ""
+        self.swept_at: datetime | None = None
+        """The time at which this process last fetched every payment, because the search was not allowed."""
 
     async def search(self, collection: str, feature: str, query: dict[str, str]) -> Answer:
         """Read a list that only an app with this feature may read."""
@@ -90,19 +85,18 @@ class Client:
         except (ValueError, RecursionError):
             raise bad_signature() from None
         question = signature | {"webhook_id": self.settings.webhook_id, "webhook_event": msgspec.Raw(body)}
-        answer = await self.call("POST", "/v1/notifications/verify-webhook-signature", question)
-        if answer.status == 400 or read(answer, _Verdict).verification_status != "SUCCESS":
+        answer = await self.post("/v1/notifications/verify-webhook-signature", question)
+        if answer.status == 400 or answer.result(_Verdict).verification_status != "SUCCESS":
             raise bad_signature()
         return event
 
-    async def call(self, method: str, path: str, body: object = None, key: str | None = None) -> Answer:
-        headers = {"content-type": "application/json", "prefer": "return=representation"}
-        headers |= {"paypal-request-id": key} if key else {}
-        data = None if body is None else msgspec.json.encode(body)
+    async def post(self, path: str, body: object, key: str | None = None) -> Answer:
+        return await self.call("POST", path, {"paypal-request-id": key} if key else {}, data=msgspec.json.encode(body))
 
+    async def call(self, method: str, path: str, headers: Headers | None = None, **options: Any) -> Answer:
         async def send() -> Answer:
-            bearer = {"authorization": f"Bearer {self._token}"}
-            return await call("PayPal", method, self.settings.api + path, headers=headers | bearer, data=data)
+            authorized = {**_USUAL_HEADERS, **(headers or {}), "authorization": f"Bearer {self._token}"}
+            return await Api.call(self, method, path, authorized, **options)
 
         if self._token and (answer := await send()).status != 401:
             return answer
@@ -111,20 +105,5 @@ class Client:
 
     async def _new_token(self) -> str:
         login = b64encode(f"{self.settings.client_id}:{self.settings.client_secret}".encode()).decode()
-        url, form = f"{self.settings.api}/v1/oauth2/token", {"grant_type": "client_credentials"}
-        answer = await call("PayPal", "POST", url, headers={"authorization": f"Basic {login}"}, data=form)
-        return read(answer, _Token).access_token
-
-
-def path(collection: str, id: str) -> str:
-    return f"{collection}/{quote(id, safe='')}"
-
-
-def read(answer: Answer, kind: type[T]) -> T:
-    if not answer.is_ok:
-        raise refusal(answer)
-    return answer.decode(kind)
-
-
-def refusal(answer: Answer) -> Refusal:
-    return Refusal(f"PayPal answered {answer.status}: {answer.decode(Error).cause}.")
+        headers, form = {"authorization": f"Basic {login}"}, {"grant_type": "client_credentials"}
+        return (await super().call("POST", "/v1/oauth2/token", headers, data=form)).result(_Token).access_token

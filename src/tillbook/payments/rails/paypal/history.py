@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from msgspec import Struct
 
 from tillbook.errors import Outage, Refusal
-from tillbook.payments.rails.paypal.client import CAPTURES, DISPUTES, ORDERS, REFUNDS, Client, NotPermitted, read
+from tillbook.payments.rails.paypal.client import CAPTURES, DISPUTES, ORDERS, REFUNDS, Client, NotPermitted
 from tillbook.payments.rails.paypal.disputes import Dispute
 from tillbook.payments.rails.paypal.objects import Capture, Error, Order, Refund, names_a_top_up
 from tillbook.payments.rails.paypal.reversals import dispute_ids, reversals
@@ -51,17 +51,11 @@ class _Page(Struct):
     last_refreshed_datetime: str | None = None
 
 
-class Sweep(Struct):
-    """The time at which this process last fetched every payment, because the search was not allowed."""
-
-    at: datetime | None = None
-
-
 class History:
     """A single reading of the history. It yields all that it can find before it raises for the rest."""
 
-    def __init__(self, client: Client, window: Window, last_sweep: Sweep) -> None:
-        self._client, self._window, self._last_sweep = client, window, last_sweep
+    def __init__(self, client: Client, window: Window) -> None:
+        self._client, self._window = client, window
         self._is_sweeping = False
         self._searched_until = window.until
         self._missing_features: list[str] = []
@@ -86,7 +80,7 @@ class History:
             for fact in await self._reversals(id, changes):
                 yield fact
         if self._is_sweeping:
-            self._last_sweep.at = self._window.until
+            self._client.swept_at = self._window.until
         if doubt := await self._forgotten():
             yield doubt
         if self._missing_features:
@@ -107,7 +101,7 @@ class History:
                 await self._search(start, end := min(start + _LONGEST_RANGE, until))
                 start = end
         except NotPermitted:
-            if (swept_at := self._last_sweep.at) and until - _SWEPT_EVERY < swept_at < until:
+            if (swept_at := self._client.swept_at) and until - _SWEPT_EVERY < swept_at < until:
                 self._searched_until = swept_at
             else:
                 self._searched_until, self._is_sweeping = since - _REFUNDABLE_FOR, True
@@ -125,7 +119,7 @@ class History:
                 await self._search(start, middle := start + (end - start) / 2)
                 await self._search(middle, end)
                 return
-            page = read(answer, _Page)
+            page = answer.result(_Page)
             if page.last_refreshed_datetime:  # Its offset has no colon, which msgspec would want.
                 self._searched_until = min(self._searched_until, datetime.fromisoformat(page.last_refreshed_datetime))
             for row in page.transaction_details:

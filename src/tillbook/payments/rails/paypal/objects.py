@@ -193,6 +193,9 @@ class Error(Struct):
     def cause(self) -> str:
         return self.details[0].issue if self.details else self.name or self.error
 
+    def __str__(self) -> str:
+        return self.cause
+
 
 class Mention(Struct):
     """What a webhook says of its resource."""

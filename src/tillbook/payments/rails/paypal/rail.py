@@ -5,25 +5,15 @@ A webhook's signature covers only a CRC32 of its body, so the body is used for n
 
 from collections.abc import AsyncIterator
 from datetime import datetime, timedelta
-from functools import cached_property
 from typing import ClassVar
 
 from msgspec.structs import replace
 
 from tillbook.errors import Refusal
-from tillbook.payments.rails.paypal.client import (
-    CAPTURES,
-    DISPUTES,
-    ORDERS,
-    REFUNDS,
-    Client,
-    Settings,
-    path,
-    read,
-    refusal,
-)
+from tillbook.outside import path_of
+from tillbook.payments.rails.paypal.client import CAPTURES, DISPUTES, ORDERS, REFUNDS, Client, Settings
 from tillbook.payments.rails.paypal.disputes import Dispute
-from tillbook.payments.rails.paypal.history import History, Sweep
+from tillbook.payments.rails.paypal.history import History
 from tillbook.payments.rails.paypal.objects import (
     Capture,
     Error,
@@ -70,22 +60,15 @@ _MEAN_NOTHING = (
 
 class PayPal(Rail[Settings]):
     name = "paypal"
+    label = "PayPal"
     decimals: ClassVar = dict.fromkeys(_WITH_CENTS.split(), 2) | {"HUF": 0, "JPY": 0}
     open_for = timedelta(hours=3)
     can_refund = True
     finds_payments = True
 
-    @property
-    def is_live(self) -> bool:
-        return self.settings.live
-
-    @cached_property
-    def _client(self) -> Client:
-        return Client(self.settings)
-
-    @cached_property
-    def _last_sweep(self) -> Sweep:
-        return Sweep()
+    def __init__(self, settings: Settings, public_url: str | None) -> None:
+        super().__init__(settings, public_url, is_live=settings.live)
+        self._client = Client(settings)
 
     async def open(self, top_up: TopUp) -> Opened:
         back = self.own_page(top_up) or top_up.return_url
@@ -96,7 +79,7 @@ class PayPal(Rail[Settings]):
             "purchase_units": [{"custom_id": reference, "amount": amount}],
             "payment_source": {"paypal": {"experience_context": page}},
         }
-        order = read(await self._client.call("POST", ORDERS, body, key=f"{top_up.id}-order"), NewOrder)
+        order = (await self._client.post(ORDERS, body, key=f"{top_up.id}-order")).result(NewOrder)
         if not (url := link(order.links, "payer-action", "approve")):
             raise Refusal("PayPal's answer has no payer-action link.")
         return Opened(top_up=top_up.id, url=url, reference=order.id)
@@ -104,10 +87,10 @@ class PayPal(Rail[Settings]):
     async def check(self, top_up: TopUp, now: datetime) -> list[Fact]:
         if not (id := top_up.reference):
             return []
-        answer = await self._client.call("GET", path(ORDERS, id))
+        answer = await self._client.call("GET", path_of(ORDERS, id))
         if answer.status == 404 and top_up.state != "pending":
             return [Failed(top_up=top_up.id, reason="The PayPal order expired.")]
-        order = read(answer, Order)
+        order = answer.result(Order)
         # A declined order stays approved, so only its payer's return says that another try is wanted.
         if order.status == "APPROVED" and not (top_up.declines and top_up.failure):
             if setback := await self._capture(top_up, id, order):
@@ -124,7 +107,7 @@ class PayPal(Rail[Settings]):
         return facts
 
     def history(self, window: Window) -> AsyncIterator[Fact]:
-        return History(self._client, window, self._last_sweep).facts()
+        return History(self._client, window).facts()
 
     async def find_payment(self, id: str) -> Paid | None:
         capture = await self._client.find(CAPTURES, id, Capture)
@@ -133,16 +116,15 @@ class PayPal(Rail[Settings]):
         return next((fact for fact in self._captured(capture) if isinstance(fact, Paid)), None)
 
     async def reversals_of(self, payment: Payment) -> list[Fact]:
-        capture = await self._client.find(CAPTURES, payment.id, Capture)
-        return await reversals(self._client, capture) if capture else []
+        return await self._reversals(payment.id)
 
     async def refund(self, payment: Payment, refund: PaymentRefund) -> Refunded:
         body = {"amount": Money.of(refund.local_amount, payment.currency), "custom_id": refund.own_id}
-        answer = await self._client.call("POST", f"{path(CAPTURES, payment.id)}/refund", body, key=refund.own_id)
+        answer = await self._client.post(f"{path_of(CAPTURES, payment.id)}/refund", body, key=refund.own_id)
         # Any other refusal comes before the key is looked up, and so says nothing of an earlier try.
         if answer.status == 422:
             return rejected(payment, refund)
-        return replace(_refunded(read(answer, Refund)), own_id=refund.own_id)
+        return replace(_refunded(answer.result(Refund)), own_id=refund.own_id)
 
     async def find_refund(self, payment: Payment, refund: PaymentRefund) -> Refunded | None:
         ids = await refund_ids(self._client, await self._client.get(CAPTURES, payment.id, Capture))
@@ -161,10 +143,10 @@ class PayPal(Rail[Settings]):
         match _RESOURCE_OF.get(event.event_type):
             case "capture":
                 top_up = top_up_in(event.mention.custom_id)
-                answer = await self._client.call("GET", path(CAPTURES, event.mention.id))
+                answer = await self._client.call("GET", path_of(CAPTURES, event.mention.id))
                 if answer.status == 404 and top_up:
                     return [Nudge(top_up=top_up)]  # The event is ahead of the API, but the order will tell.
-                return self._captured(read(answer, Capture))
+                return self._captured(answer.result(Capture))
             case "refund":
                 refund = await self._client.get(REFUNDS, event.mention.id, Refund)
                 return await self._reversals(refund.capture, refund)
@@ -183,11 +165,11 @@ class PayPal(Rail[Settings]):
             return Failed(top_up=top_up.id, reason=reason)
         # A used key may replay its decline. Under whatever key, PayPal captures an order only once.
         key = f"{top_up.id}-capture" + (f"-{top_up.declines}" if top_up.declines else "")
-        answer = await self._client.call("POST", f"{path(ORDERS, id)}/capture", {}, key=key)
+        answer = await self._client.post(f"{path_of(ORDERS, id)}/capture", {}, key=key)
         if answer.is_ok or (error := answer.decode(Error)).cause in _LEFT_TO_THE_ORDER:
             return None
         if answer.status != 422:
-            raise refusal(answer)
+            raise answer.refusal()
         if error.cause in _FOR_THE_PAYER:
             reason, url = _FOR_THE_PAYER[error.cause], link(error.links, "payer-action", "redirect")
             return SentBack(top_up=top_up.id, reason=reason, url=url, declines=top_up.declines + 1)
@@ -196,9 +178,9 @@ class PayPal(Rail[Settings]):
     def _captured(self, capture: Capture) -> list[Fact]:
         return capture.facts(self.settings.merchant_id, self.is_live)
 
-    async def _reversals(self, id: str, known: Refund | Dispute) -> list[Fact]:
+    async def _reversals(self, id: str, *known: Refund | Dispute) -> list[Fact]:
         capture = await self._client.find(CAPTURES, id, Capture)  # The merchant's other sales need not be captures.
-        return await reversals(self._client, capture, known) if capture else []
+        return await reversals(self._client, capture, *known) if capture else []
 
     async def _doubts(self, event: Event) -> list[Fact]:
         """Report an event of unknown type, if it is about one of our orders or its capture, refund or dispute."""

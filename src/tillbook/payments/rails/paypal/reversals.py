@@ -9,7 +9,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 from msgspec import Struct
 
-from tillbook.payments.rails.paypal.client import DISPUTES, ORDERS, REFUNDS, Client, NotPermitted, read
+from tillbook.payments.rails.paypal.client import DISPUTES, ORDERS, REFUNDS, Client, NotPermitted
 from tillbook.payments.rails.paypal.disputes import Dispute, reversed_in_all
 from tillbook.payments.rails.paypal.objects import Capture, Link, Order, Refund, link
 from tillbook.payments.records.facts import Fact
@@ -58,7 +58,7 @@ async def refund_ids(client: Client, capture: Capture) -> list[str] | None:
 async def dispute_ids(client: Client, **filters: str) -> AsyncIterator[str]:
     query = filters | {"page_size": "50"}
     while True:
-        page = read(await client.search(DISPUTES, "Disputes", query), _Page)
+        page = (await client.search(DISPUTES, "Disputes", query)).result(_Page)
         for item in page.items:
             yield item.dispute_id
         if not (following := link(page.links, "next")):

@@ -8,7 +8,6 @@ from collections.abc import AsyncIterator, Mapping
 from datetime import UTC, datetime, timedelta
 from itertools import count
 from typing import Annotated, Any, TypeVar
-from urllib.parse import quote
 from zoneinfo import ZoneInfo
 
 import msgspec
@@ -20,7 +19,7 @@ from tillbook.creators.records import OnboardingLink, Payout
 from tillbook.errors import Refusal, Unauthorized, Unavailable
 from tillbook.fields import Name
 from tillbook.money.amounts import DOLLAR, cents, format_usd
-from tillbook.outside import Answer, call
+from tillbook.outside import Answer, Api, path_of
 from tillbook.payments.rails.rail import Headers, Window
 from tillbook.payments.rails.routable.objects import (
     Event,
@@ -46,6 +45,8 @@ _KNOWN_EVENTS = (
 )
 _REJECTED = (400, 401, 403, 404, 422)
 _NO_BANK = "The creator has no valid bank account at Routable. Send them a new onboarding link, then pay out again."
+_ITS_ZONE = "America/Los_Angeles"
+"""Routable's days are Pacific: in the evening there, the UTC date would put a payment off."""
 _MAX_AGE = timedelta(minutes=5)
 _CLOCK_DRIFT = timedelta(seconds=5)
 
@@ -70,8 +71,10 @@ class Routable:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.mark = secrets.token_hex(3)
-        """The ledger replaces this stamper with its own when it opens."""
+        """The ledger replaces this mark with its own when it opens."""
         self.min_amount: int = math.ceil(dollars(settings.min_amount, "rails.routable.min_amount") * DOLLAR)
+        headers = {"authorization": f"Bearer {settings.api_token}", "accept": "application/json"}
+        self._api = Api("Routable", f"{settings.base_url.rstrip('/')}/v1", headers, Problem)
 
     async def register(self, account: str, *, name: str, email: str, is_business: bool, country: str) -> str:
         """The id of the account's company, which is made if there is none."""
@@ -97,32 +100,31 @@ class Routable:
             "collect_tax_form": True,
             "contacts": [contact],
         }
-        return _result(await self._write("POST", "companies", body, key=external_id), Record).id
+        return (await self._write("POST", "companies", body, key=external_id)).result(Record).id
 
     async def invite(self, payee: str, return_url: str | None) -> list[OnboardingLink]:
         """The links at which the creator gives their bank account and tax form."""
-        path = _path("companies", payee)
-        is_first = _result(await self._get(path), Record).status == "added"
+        is_first = (await self._api.get("companies", payee, Record)).status == "added"
         body: dict[str, object] = {"get_links": True, "send_invite_email": False}
         if return_url:
             body["confirmation_redirect_url"] = return_url
         if not is_first:
             body |= {"request_payment_method": True, "request_tax_form": True}
-        invitation = _result(await self._write("POST" if is_first else "PATCH", f"{path}/invite", body), Invitation)
-        if not (links := invitation.links()):
+        answer = await self._write("POST" if is_first else "PATCH", f"{path_of('companies', payee)}/invite", body)
+        if not (links := answer.result(Invitation).links()):
             raise Refusal("Routable gave no onboarding link.")
         return links
 
     async def find(self, payout: Payout) -> PayoutSeen | None:
         """Say how the payout stands, and make nothing. `None` only if Routable surely has no payable for it now."""
-        payable = await self._fetch(payout.reference) if payout.reference else None
+        payable = await self._api.find("payables", payout.reference, Payable) if payout.reference else None
         if payable := payable or await self._find("payables", List[Payable], payout.id):
             return payable.as_fact(payout.id, self.mark)
         # A token for another workspace finds no payable either.
-        if (payout.sent_at or payout.reference) and not (
-            vendor := await self._get(_path("companies", str(payout.payee)))
-        ).is_ok:
-            raise Refusal(f"The payout's vendor cannot be found. {_explained(vendor)}")
+        if payout.sent_at or payout.reference:
+            vendor = await self._api.call("GET", path_of("companies", str(payout.payee)))
+            if not vendor.is_ok:
+                raise Refusal(f"The payout's vendor cannot be found. {vendor.refusal()}")
         return None
 
     async def send(self, payout: Payout) -> PayoutSeen:
@@ -133,8 +135,8 @@ class Routable:
         if bank := await self._bank_account(payout.payee):
             answer = await self._write("POST", "payables", self._payable(payout, bank), key=payout.id)
             if answer.status not in _REJECTED:
-                return _result(answer, Payable).as_fact(payout.id, self.mark)
-            reason = _explained(answer)
+                return answer.result(Payable).as_fact(payout.id, self.mark)
+            reason = str(answer.refusal())
         # Another attempt may have got through since we looked.
         return await self.find(payout) or PayoutSeen(payout=payout.id, state="canceled", reason=reason)
 
@@ -158,7 +160,7 @@ class Routable:
             return []
         if not (event.object_id and isinstance(event.object_id, str)):
             raise Refusal("Routable's webhook about a payable has no object_id.")
-        payable, name = await self._fetch(event.object_id), str(event.event_name)[:100]
+        payable, name = await self._api.find("payables", event.object_id, Payable), str(event.event_name)[:100]
         if payable is None and name == _CREATION_FAILED:
             reason = "Routable accepted the payable, and then could not create it."
             doubt = f"{reason} Its earnings are free again. Check Routable's link to your accounting software."
@@ -172,18 +174,14 @@ class Routable:
 
     async def _payouts(self, filters: dict[str, str]) -> AsyncIterator[PayoutSeen]:
         """Oldest first, so that a payable which comes while we read pushes none onto a page that was read."""
+        filters = {"sort": "created_at", "page_size": "100", **filters}
         for number in count(1):
-            answer = await self._get("payables", sort="created_at", page=str(number), page_size="100", **filters)
-            page = _result(answer, List[Payable])
+            page = await self._list("payables", List[Payable], page=str(number), **filters)
             for payable in page.results:
                 if payable.payout:
                     yield payable.as_fact(payable.payout, self.mark)
             if not (page.results and page.links and page.links.next):
                 return
-
-    async def _fetch(self, id: str) -> Payable | None:
-        answer = await self._get(_path("payables", id))
-        return None if answer.status == 404 else _result(answer, Payable)
 
     def _payable(self, payout: Payout, bank: str) -> dict[str, object]:
         whole, rest = divmod(payout.amount, cents(1))
@@ -202,54 +200,28 @@ class Routable:
             "pay_to_company": payout.payee,
             "pay_to_payment_method": bank,
             "withdraw_from_account": self.settings.withdraw_from_account,
-            # Routable's days are Pacific: in the evening there, the UTC date would put the payment off.
-            "send_on": (payout.sent_at or payout.created_at)
-            .astimezone(ZoneInfo("America/Los_Angeles"))
-            .date()
-            .isoformat(),
+            "send_on": (payout.sent_at or payout.created_at).astimezone(ZoneInfo(_ITS_ZONE)).date().isoformat(),
         }
 
     async def _bank_account(self, payee: str) -> str | None:
-        path = f"{_path('companies', payee)}/payment-methods"
-        methods = _result(await self._get(path, archival_status="not_archived", is_valid="true"), List[Method])
+        path = f"{path_of('companies', payee)}/payment-methods"
+        methods = await self._list(path, List[Method], archival_status="not_archived", is_valid="true")
         banks = [method for method in methods.results if method.type == "bank"]
         return max(banks, key=lambda bank: (bool(bank.is_primary), bank.id)).id if banks else None
 
     async def _find(self, kind: str, listing: type[List[R]], external_id: str) -> R | None:
         """`None` only if there surely is none."""
-        found = _result(await self._get(kind, external_id=external_id), listing).results
+        found = (await self._list(kind, listing, external_id=external_id)).results
         if found and [record.external_id for record in found] != [external_id]:
             raise Refusal(f"Routable lists several {kind}, or the wrong one, for the external id {external_id}.")
         return found[0] if found else None
 
-    async def _get(self, path: str, **query: str) -> Answer:
-        return await self._call("GET", path, {}, params=query)
+    async def _list(self, path: str, listing: type[List[T]], **query: str) -> List[T]:
+        return (await self._api.call("GET", path, params=query)).result(listing)
 
     async def _write(self, method: str, path: str, body: Mapping[str, object], key: str | None = None) -> Answer:
         body = {**body, "acting_team_member": self.settings.acting_team_member}
-        return await self._call(method, path, {"idempotency-key": key} if key else {}, json=body)
-
-    async def _call(self, method: str, path: str, headers: dict[str, str], **options: object) -> Answer:
-        url = f"{self.settings.base_url.rstrip('/')}/v1/{path}"
-        headers = headers | {"authorization": f"Bearer {self.settings.api_token}", "accept": "application/json"}
-        return await call("Routable", method, url, headers=headers, **options)
-
-
-def _path(kind: str, id: str) -> str:
-    return f"{kind}/{quote(id, safe='')}"
-
-
-def _result(answer: Answer, kind: type[T]) -> T:
-    if not answer.is_ok:
-        raise Refusal(_explained(answer))
-    return answer.decode(kind)
-
-
-def _explained(answer: Answer) -> str:
-    try:
-        return f"Routable answered {answer.status} ({str(answer.decode(Problem))[:300]})."
-    except Refusal:
-        return f"Routable answered {answer.status}."
+        return await self._api.call(method, path, {"idempotency-key": key} if key else {}, json=body)
 
 
 def _verified(headers: Headers, body: bytes, secret: str) -> Event | None:

@@ -2,17 +2,7 @@
 
 from tillbook.errors import Refusal
 from tillbook.payments.rails.stamps import Stamper
-from tillbook.payments.rails.stripe.objects import (
-    Dispute,
-    Event,
-    Intent,
-    Ours,
-    Refund,
-    Session,
-    Subject,
-    decode_event,
-    paid,
-)
+from tillbook.payments.rails.stripe.objects import Dispute, Event, Intent, Ours, Refund, Session, Subject, decode, paid
 from tillbook.payments.records.facts import Doubt, Fact, Failed, Pending
 
 PAID = "payment_intent.succeeded"
@@ -54,20 +44,20 @@ def of_session(type: str, session: Session) -> list[Fact]:
 
 
 def of_payment(type: str, body: bytes) -> list[Fact]:
-    return [decode_event(body, Event[Intent]).data.object.as_paid()] if type == PAID else []
+    return [decode(body, Event[Intent]).data.object.as_paid()] if type == PAID else []
 
 
 def after_payment(type: str, body: bytes, stamper: Stamper) -> list[Fact]:
     """A refund, a dispute, or a doubt about an event that is not known."""
     match type.split("."):
         case ["refund", _] | ["charge", "refund", _]:
-            return decode_event(body, Event[Refund]).data.object.as_facts()
+            return decode(body, Event[Refund]).data.object.as_facts()
         case ["charge", "dispute", _]:
-            event = decode_event(body, Event[Dispute])
+            event = decode(body, Event[Dispute])
             return event.data.object.as_facts(event.created)
     if type in _HARMLESS or type in OF_SESSIONS:
         return []
-    subject = decode_event(body, Event[Subject]).data.object
+    subject = decode(body, Event[Subject]).data.object
     if not subject.payment_id or stamper.is_another_ledgers((subject.metadata or Ours()).stamp):
         return []
     message = (

@@ -10,7 +10,7 @@ from tillbook.payments.rails.rail import Window
 from tillbook.payments.rails.stamps import Stamper
 from tillbook.payments.rails.stripe import events
 from tillbook.payments.rails.stripe.client import Client
-from tillbook.payments.rails.stripe.objects import Dispute, Envelope, Intent, Refund, decode, decode_event
+from tillbook.payments.rails.stripe.objects import Dispute, Envelope, Intent, Refund, decode
 from tillbook.payments.records.facts import Fact, Paid
 
 _EVENTS_LAST = timedelta(days=28)
@@ -40,7 +40,7 @@ def _lists(stamper: Stamper, window: Window) -> list[tuple[str, Callable[[bytes]
     """Read the events newest first, so that a dispute's last turn is booked and its earlier ones change nothing."""
     horizon = (window.until - _EVENTS_LAST).replace(hour=0, minute=0, second=0, microsecond=0)
     recent, older = created_since(window.since), created_since(window.since - _SETTLED_AFTER)
-    payments = ("events", _paid_event, recent | {"type": events.PAID})
+    payments = ("events", partial(events.of_payment, events.PAID), recent | {"type": events.PAID})
     changes = ("events", partial(_later_event, stamper), recent)
     if window.since >= horizon:
         return [payments, changes]
@@ -53,12 +53,8 @@ def created_since(since: datetime) -> dict[str, Any]:
     return {"created": {"gte": max(0, int(since.timestamp()))}}
 
 
-def _paid_event(body: bytes) -> list[Fact]:
-    return events.of_payment(events.PAID, body)
-
-
 def _later_event(stamper: Stamper, body: bytes) -> list[Fact]:
-    return events.after_payment(decode_event(body, Envelope).type, body, stamper)
+    return events.after_payment(decode(body, Envelope).type, body, stamper)
 
 
 def _intent(body: bytes) -> list[Fact]:

@@ -5,9 +5,7 @@ from typing import Any, Generic, TypeVar
 import msgspec
 from msgspec import Struct
 
-from tillbook.core.accounts.records import Advice, Card
 from tillbook.errors import Refusal
-from tillbook.payments.rails.stripe.declines import advice_on
 from tillbook.payments.records.facts import CardSaved, Disputed, Doubt, Fact, Paid, Refunded
 from tillbook.payments.records.payments import DisputeState, RefundState
 
@@ -50,9 +48,6 @@ class Error(Struct):
     decline_code: str | None = None
     advice_code: str | None = None
     network_advice_code: str | None = None
-
-    def advice(self, card: Card) -> Advice:
-        return advice_on(card, self.code, self.decline_code, self.advice_code, network_advice=self.network_advice_code)
 
     def __str__(self) -> str:
         return ": ".join(filter(None, (self.code or self.type, self.message)))
@@ -253,15 +248,11 @@ def paid(ours: Ours, id: str, amount: int, currency: str, live: bool) -> Paid:
     return Paid(top_up=ours.top_up, payment_id=id, local_amount=part, currency=currency, live=live, stamp=ours.stamp)
 
 
-def decode(body: bytes, kind: type[T], what: str) -> T:
+def decode(body: bytes, kind: type[T], what: str = "an event") -> T:
     try:
         return msgspec.json.decode(body, type=kind)
     except msgspec.DecodeError as error:
         raise Refusal(f"Stripe sent {what} that cannot be read: {error}.") from None
-
-
-def decode_event(body: bytes, kind: type[T]) -> T:
-    return decode(body, kind, "an event")
 
 
 def _unknown(what: str, id: str, status: str | None) -> str:

@@ -3,18 +3,18 @@
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from datetime import datetime, timedelta
-from functools import cached_property
-from typing import Any
-from urllib.parse import quote
+from typing import Any, ClassVar
 
 import msgspec
 
 from tillbook.core.accounts.records import Advice, Card
 from tillbook.errors import Refusal
 from tillbook.money.currencies import NATIONAL, USD
+from tillbook.outside import path_of
 from tillbook.payments.rails.rail import Headers, Rail, Window
 from tillbook.payments.rails.stripe import events
 from tillbook.payments.rails.stripe.client import Client, Forbidden, Rejection, Settings
+from tillbook.payments.rails.stripe.declines import advice_on
 from tillbook.payments.rails.stripe.history import created_since, read_history
 from tillbook.payments.rails.stripe.objects import (
     Customer,
@@ -26,7 +26,7 @@ from tillbook.payments.rails.stripe.objects import (
     NewSession,
     Refund,
     Session,
-    decode_event,
+    decode,
     scale,
 )
 from tillbook.payments.records.facts import Fact, Failed, Opened, Paid, Pending, Refunded, rejected
@@ -39,18 +39,14 @@ _CLOCKS_DIFFER_BY = timedelta(days=1)
 class Stripe(Rail[Settings]):
     name = "stripe"
     decimals = NATIONAL
-    methods = tuple(_METHODS)
+    methods: ClassVar = {"card": "Card", "ach": "US bank account"}
     can_refund = True
     finds_payments = True
     saves_cards = True
 
-    @cached_property
-    def _client(self) -> Client:
-        return Client(self.settings)
-
-    @property
-    def is_live(self) -> bool:
-        return self.settings.secret_key.split("_")[1] == "live"
+    def __init__(self, settings: Settings, public_url: str | None) -> None:
+        super().__init__(settings, public_url, is_live=settings.secret_key.split("_")[1] == "live")
+        self._client = Client(settings)
 
     async def open(self, top_up: TopUp) -> Opened:
         metadata = self._metadata(top_up)
@@ -71,7 +67,8 @@ class Stripe(Rail[Settings]):
 
     async def check(self, top_up: TopUp, now: datetime) -> list[Fact]:
         if top_up.kind == "refill":
-            return await self._check_refill(top_up, now)
+            assert top_up.card
+            return await self._check_refill(top_up, top_up.card, now)
         return await self._check_session(top_up.id, top_up.reference) if top_up.reference else []
 
     async def refund(self, payment: Payment, refund: PaymentRefund) -> Refunded:
@@ -97,7 +94,7 @@ class Stripe(Rail[Settings]):
 
     async def find_payment(self, id: str) -> Paid | None:
         try:
-            intent = await self._client.get(f"payment_intents/{quote(id, safe='')}", Intent)
+            intent = await self._client.get(path_of("payment_intents", id), Intent)
         except Rejection as rejection:
             if rejection.error.code == "resource_missing":
                 return None
@@ -124,13 +121,13 @@ class Stripe(Rail[Settings]):
 
     async def read_webhook(self, headers: Headers, body: bytes) -> list[Fact]:
         await self._client.verify(headers.get("stripe-signature", ""), body)
-        envelope = decode_event(body, Envelope)
+        envelope = decode(body, Envelope)
         payments = events.of_payment(envelope.type, body)
         if envelope.account:
             return [msgspec.structs.replace(paid, top_up=None, stamp=None) for paid in payments]
         if envelope.type not in events.OF_SESSIONS:
             return payments or events.after_payment(envelope.type, body, self.stamper)
-        session = decode_event(body, Event[Session]).data.object
+        session = decode(body, Event[Session]).data.object
         if session.mode == "setup" and envelope.type.endswith(".completed") and session.ours.top_up:
             return await self._check_session(session.ours.top_up, session.id)  # The event does not name the card.
         return events.of_session(envelope.type, session)
@@ -142,7 +139,7 @@ class Stripe(Rail[Settings]):
         customer = None
         if top_up.card:
             with suppress(Rejection):  # Unknown to this key: it was saved in test mode, say.
-                customer = await self._client.get(f"customers/{quote(top_up.card.customer, safe='')}", Customer)
+                customer = await self._client.get(path_of("customers", top_up.card.customer), Customer)
         if not customer or customer.deleted:
             metadata = {"tillbook_account": top_up.account}
             customer = await self._client.post("customers", Customer, f"{top_up.id}-customer", metadata=metadata)
@@ -150,7 +147,7 @@ class Stripe(Rail[Settings]):
 
     async def _check_session(self, top_up: str, id: str) -> list[Fact]:
         expand = ["payment_intent", "setup_intent.payment_method"]
-        session = await self._client.get(f"checkout/sessions/{quote(id, safe='')}", ExpandedSession, expand=expand)
+        session = await self._client.get(path_of("checkout/sessions", id), ExpandedSession, expand=expand)
         if session.status == "expired":
             return [Failed(top_up=top_up, reason=events.EXPIRED)]
         if session.status != "complete":
@@ -165,17 +162,14 @@ class Stripe(Rail[Settings]):
             Failed(top_up=top_up, reason=intent.failure) if intent.failure else Pending(top_up=top_up, reference=id)
         ]
 
-    async def _check_refill(self, top_up: TopUp, now: datetime) -> list[Fact]:
-        assert top_up.card
+    async def _check_refill(self, top_up: TopUp, card: Card, now: datetime) -> list[Fact]:
         may_charge = now < top_up.expires_at and not top_up.is_finished
-        intent = await self._find_refill(top_up, top_up.card)
+        intent = await self._find_refill(top_up, card)
         if not intent and may_charge:
             try:
-                intent = await self._charge(top_up, top_up.card)
+                intent = await self._charge(top_up, card)
             except Rejection as rejection:
-                return [
-                    Failed(top_up=top_up.id, reason=str(rejection.error), advice=rejection.error.advice(top_up.card))
-                ]
+                return [Failed(top_up=top_up.id, reason=str(rejection.error), advice=advice_on(card, rejection.error))]
         if intent and intent.doubt:
             return [intent.doubt]
         match intent:
@@ -187,13 +181,13 @@ class Stripe(Rail[Settings]):
                 reason = "authentication_required: The bank wants the customer's consent."
                 return [Failed(top_up=top_up.id, reason=reason, advice=Advice("when_saved_again"))]
             case Intent(failure=str(reason), last_payment_error=error):
-                return [Failed(top_up=top_up.id, reason=reason, advice=error.advice(top_up.card) if error else None)]
+                return [Failed(top_up=top_up.id, reason=reason, advice=advice_on(card, error) if error else None)]
         # Another process may be half-way through charging it.
         return [] if may_charge else [Failed(top_up=top_up.id, reason="The card was not charged in time.")]
 
     async def _find_refill(self, top_up: TopUp, card: Card) -> Intent | None:
         if top_up.reference:
-            return await self._client.get(f"payment_intents/{quote(top_up.reference, safe='')}", Intent)
+            return await self._client.get(path_of("payment_intents", top_up.reference), Intent)
         made = await self._intents_of(card, top_up.created_at)  # Stripe forgets a key after a day.
         return next((intent for intent in made if intent.ours.top_up == top_up.id), None)
 

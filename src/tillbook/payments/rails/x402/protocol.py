@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, TypeVar
 import msgspec
 from msgspec import Meta, Struct, field
 
-from tillbook.outside import FACILITATOR, call
+from tillbook.outside import FACILITATOR, Api
 from tillbook.payments.rails.x402.settings import ADDRESS, NETWORKS, Settings
 from tillbook.payments.records.facts import Paid
 
@@ -66,10 +66,10 @@ class Settlement(Struct, rename="camel", omit_defaults=True):
         return (self.error_reason or "").endswith(_SURELY_UNPAID) and not self.transaction
 
 
-class Facilitator:
+class Facilitator(Api):
     def __init__(self, settings: Settings) -> None:
-        self._url, token = settings.facilitator_url.rstrip("/"), settings.facilitator_token
-        self._headers = {"authorization": f"Bearer {token}"} if token else {}
+        token = settings.facilitator_token
+        super().__init__(FACILITATOR, settings.facilitator_url, {"authorization": f"Bearer {token}"} if token else {})
 
     async def verify(self, payment: Payment) -> Verdict:
         return await self._post("verify", payment, Verdict)
@@ -80,8 +80,7 @@ class Facilitator:
     async def _post(self, step: str, payment: Payment, kind: type[T]) -> T:
         payload = Payment(payment.x402_version, payment.payload, payment.accepted)  # Without a subclass's fields.
         body = {"x402Version": 2, "paymentPayload": payload, "paymentRequirements": payment.accepted}
-        url = f"{self._url}/{step}"
-        answer = await call(FACILITATOR, "POST", url, headers=self._headers, json=msgspec.to_builtins(body))
+        answer = await self.call("POST", f"/{step}", json=msgspec.to_builtins(body))
         # Facilitators differ in the status that they give a payment which they turn down.
         return answer.decode(kind) if answer.status in (400, 402) else answer.result(kind)
 

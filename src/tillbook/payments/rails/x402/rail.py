@@ -24,6 +24,7 @@ _CLOCK_SKEW = timedelta(minutes=5)
 
 class X402(Rail[Settings]):
     name = "x402"
+    label = "USDC, from an x402 wallet"
     decimals: ClassVar = {"USDC": 6}
     open_for = timedelta(hours=1)
     checked_every = timedelta(seconds=30)
@@ -33,18 +34,11 @@ class X402(Rail[Settings]):
     def __init__(self, settings: Settings, public_url: str | None) -> None:
         if not public_url:
             raise invalid("rails.x402 is paid on this server's own pages, so it needs a public_url")
-        super().__init__(settings, public_url)
+        super().__init__(settings, public_url, is_live=settings.network == "base")
         self._network, self._facilitator = NETWORKS[settings.network], Facilitator(settings)
         self._settler = Settler(self._facilitator)
         self._chain = Chain(settings.rpc_url, self._network) if settings.rpc_url else None
-
-    @property
-    def is_live(self) -> bool:
-        return self.settings.network == "base"
-
-    @property
-    def history_gap(self) -> str | None:
-        return None if self._chain else "The chain was not read, since rails.x402 has no rpc_url."
+        self.history_gap = None if self._chain else "The chain was not read, since rails.x402 has no rpc_url."
 
     async def rate(self) -> int:
         return PAR
