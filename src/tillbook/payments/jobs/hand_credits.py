@@ -7,7 +7,7 @@ from tillbook.money.amounts import format_usd
 from tillbook.money.currencies import PAR, USD, format_local, to_usd
 from tillbook.payments.jobs.service import PaymentService
 from tillbook.payments.records.facts import Doubt, Paid
-from tillbook.payments.records.payments import BANK, MANUAL, Payment
+from tillbook.payments.records.payments import BANK, MANUAL
 from tillbook.reviews.records import ReviewKind
 
 RATE_DRIFT = Fraction(11, 10)
@@ -43,7 +43,10 @@ class HandCredits(PaymentService):
     async def doubt(self, rail: str, paid: Paid) -> Doubt | None:
         """Return a doubt if a payment that was credited by hand is worth less than its credit, as its rail now says."""
         payment = await self._queries.find_payment(paid.payment_id)
-        if payment is None or payment.top_up or not await self._is_overcredited(rail, paid, payment):
+        if payment is None or payment.top_up:
+            return None
+        is_too_much = await self._exceeds(rail, paid, None, payment.currency, payment.local_amount)
+        if not (is_too_much or self._is_play_money(rail, paid)):
             return None
         was = format_local(paid.local_amount, paid.currency) + ("" if paid.live else " in test mode")
         message = (
@@ -68,10 +71,6 @@ class HandCredits(PaymentService):
         """Return whether a test payment must be refused. It may be credited only if the rail is set up in test mode."""
         set_up = self._rails.incoming.get(rail)
         return not paid.live and (set_up is None or set_up.is_live)
-
-    async def _is_overcredited(self, rail: str, paid: Paid, payment: Payment) -> bool:
-        is_too_much = await self._exceeds(rail, paid, None, payment.currency, payment.local_amount)
-        return is_too_much or self._is_play_money(rail, paid)
 
     async def _exceeds(self, rail: str, paid: Paid, amount: int | None, currency: str, local: int | None) -> bool:
         if local and currency == paid.currency:

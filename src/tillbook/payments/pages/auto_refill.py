@@ -29,7 +29,7 @@ async def in_words(customer: Customer) -> str:
     words = "Below {}, buy {}, up to {} a month.".format(*refill_terms.terms_in_words(refill))
     with suppress(TillbookError):
         currency = refill.currency or customer.money.for_paying.currency
-        rate = (await _rates(customer.visit)).get(currency, PAR)
+        rate = next((known.rate for known in await customer.visit.queries.rates() if known.currency == currency), PAR)
         amount = None if refill.currency else refill.amount
         price = price_at(await _offer(customer.visit), currency, rate, amount, refill.local_amount)
         words += " " + (refill_terms.why_none_fits(refill, price) or _charge(price))
@@ -108,7 +108,3 @@ def _as_seen(price: Priced) -> str:
 
 async def _offer(visit: Visit) -> Offer:
     return await visit.ledger.rails.for_cards(None).offer()
-
-
-async def _rates(visit: Visit) -> dict[str, int]:
-    return {known.currency: known.rate for known in await visit.queries.rates()}

@@ -27,10 +27,7 @@ async def _payments(visit: Visit) -> Response:
 async def _refund_form(visit: Visit) -> Form:
     payment = await visit.queries.payment(visit.id())
     rail = visit.ledger.rails.incoming.get(payment.rail)
-    fields = [
-        optional_amount("all that is unused"),
-        REASON,
-    ]
+    fields = [optional_amount("all that is unused"), REASON]
     about = f"Unused credit from this payment of {exact(payment.amount)} goes back through {payment.rail}."
     if not (rail and rail.can_refund):
         about = f"Send unused credit from this payment of {exact(payment.amount)} back yourself, and record it here."

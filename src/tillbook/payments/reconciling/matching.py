@@ -2,18 +2,12 @@
 
 from enum import Enum, auto
 
-from tillbook.engine.services import Services
 from tillbook.payments.jobs.fact_router import FactRouter
 from tillbook.payments.jobs.hand_credits import HandCredits
+from tillbook.payments.jobs.inbox import Inbox
 from tillbook.payments.jobs.service import PaymentService
 from tillbook.payments.records import facts
-from tillbook.payments.records.payments import (
-    DISPUTE_ORDER,
-    REFUND_ORDER,
-    Dispute,
-    Payment,
-    PaymentRefund,
-)
+from tillbook.payments.records.payments import DISPUTE_ORDER, REFUND_ORDER, Dispute, Payment, PaymentRefund
 from tillbook.reviews.records import Review, ReviewKind
 
 
@@ -28,10 +22,6 @@ class Match(Enum):
 
 
 class RecordMatcher(PaymentService):
-    def __init__(self, services: Services) -> None:
-        super().__init__(services)
-        self._router = services[FactRouter]
-
     async def match(self, rail: str, fact: facts.Fact) -> Match:
         match fact:
             case facts.Paid():
@@ -48,23 +38,24 @@ class RecordMatcher(PaymentService):
         return Match.NEW
 
     async def _match_payment(self, rail: str, paid: facts.Paid) -> Match:
+        router = self._services[FactRouter]
         by_hand = await self._queries.find_payment(paid.payment_id)
         if by_hand and by_hand.top_up:
             return Match.KNOWN
-        if await self._router.is_another_ledgers(paid):
+        if await router.is_another_ledgers(paid):
             return Match.NOT_OURS
         top_up = await self._queries.find_top_up(paid.top_up)
         if paid.is_provisional and top_up and top_up.state == "paid":
             return Match.KNOWN
         for version in (None, "credited elsewhere", "credited twice"):
             if item := await self._queries.find_item(ReviewKind.UNMATCHED_PAYMENT, paid.payment_id, version):
-                has_account_again = not (item.resolution or top_up) and await self._router.account_of_stamp(paid)
+                has_account_again = not (item.resolution or top_up) and await router.account_of_stamp(paid)
                 return Match.NEW if has_account_again else _match_item(item)
         if not by_hand:
             may_be_another_sale = self._rails.named(rail).lists_other_sales
             may_be_ours = (paid.top_up or "").startswith("top_") or not may_be_another_sale
             return Match.NEW if may_be_ours else Match.NOT_OURS
-        if top_up or self._router.stamp_of(paid):
+        if top_up or router.stamp_of(paid):
             return Match.NEW
         doubt = await self._services[HandCredits].doubt(rail, paid)
         return await self._match_doubt(doubt) if doubt else Match.KNOWN
@@ -79,7 +70,7 @@ class RecordMatcher(PaymentService):
                     return Match.KNOWN
                 return Match.RESTATED if refund.state == told.state else Match.NEW
             return _match_item(await self._queries.find_item(ReviewKind.UNMATCHED_REVERSAL, payment.id, told.id))
-        if await self._router.inbox.has(rail, told):
+        if await self._services[Inbox].has(rail, told):
             item = await self._queries.find_item(ReviewKind.PAYMENT_IN_DOUBT, told.payment_id)
             return _match_item(item) if item else Match.UNPLACED
         return Match.NEW if await self._has_an_item(told.payment_id) else Match.NOT_OURS

@@ -11,7 +11,7 @@ from typing import cast
 from tillbook.access.operations.keys import RevokeKey
 from tillbook.access.records.keys import StoredKey
 from tillbook.access.revocations import RevokedList
-from tillbook.db.records import TILLBOOK
+from tillbook.db.records import EPOCH, TILLBOOK
 from tillbook.engine.services import Services
 from tillbook.errors import Outage, Refusal, Unavailable
 from tillbook.payments.jobs.fact_router import FactRouter
@@ -187,8 +187,7 @@ class Restores(PaymentService):
         return undone
 
     def _is_resting(self, state: RestoreState, work: str) -> bool:
-        until = self._rests_until.get((state.number, work))
-        return until is not None and self._clock() < until
+        return self._clock() < self._rests_until.get((state.number, work), EPOCH)
 
     async def _outcome(self, state: RestoreState, asked_at: datetime, report: RailReport) -> CatchUpResult:
         """Decide whether reading a rail has completed its catch-up.

@@ -29,10 +29,6 @@ _LAG = timedelta(days=1)
 _MAY_BE_REPEATED_FOR = timedelta(days=30)
 
 
-class _Behind(Exception):
-    """The ledger has yet to catch up with these rails."""
-
-
 class RestoreGuard(PaymentService):
     def __init__(self, services: Services) -> None:
         super().__init__(services)
@@ -62,18 +58,16 @@ class RestoreGuard(PaymentService):
 
     async def allows(self, subject: Subject) -> bool:
         """Return whether an errand may run now. The errand checks by itself that its money is still due."""
-        try:
-            match subject:
-                case OwnRefund(payment, refund) if refund.state == "requested":
-                    await self._ask_once_caught_up([payment.rail], lambda: self._ask_about_payment(payment))
-                case TopUp(kind="refill", state="new"):
-                    await self._ask_once_caught_up([subject.rail], lambda: self._ask_about_card(subject))
-                    await self._withdraw_if_in_doubt(subject)
-                case Payout(state="pending") if not subject.reference:
-                    await self._restores.read_after_an_absence()
-                    await self._ask_once_caught_up(None, lambda: self._ask_about_payee(subject.account))
-        except _Behind:
-            return False
+        match subject:
+            case OwnRefund(payment, refund) if refund.state == "requested":
+                return await self._ask_once_caught_up([payment.rail], lambda: self._ask_about_payment(payment))
+            case TopUp(kind="refill", state="new"):
+                if not await self._ask_once_caught_up([subject.rail], lambda: self._ask_about_card(subject)):
+                    return False
+                await self._withdraw_if_in_doubt(subject)
+            case Payout(state="pending") if not subject.reference:
+                await self._restores.read_after_an_absence()
+                return await self._ask_once_caught_up(None, lambda: self._ask_about_payee(subject.account))
         return True
 
     async def _is_a_replay(self, command: Command[Any]) -> bool:
@@ -94,29 +88,30 @@ class RestoreGuard(PaymentService):
         """Catch up and ask the rail, or refuse the request. A failure to ask is let pass, as the errand asks again."""
         await self._restores.read_after_an_absence()
         await self._restores.count_a_change()
+        await self._catch_up_or_refuse(rails)
+        with suppress(Outage, Refusal):
+            await ask()
+        await self._catch_up_or_refuse(rails)
+
+    async def _catch_up_or_refuse(self, rails: Collection[str] | None) -> None:
         try:
             async with asyncio.timeout(_PATIENCE):
-                await self._catch_up(rails, at_once=True)
-            with suppress(Outage, Refusal):
-                await ask()
-            async with asyncio.timeout(_PATIENCE):
-                await self._catch_up(rails, at_once=True)
-        except (_Behind, TimeoutError) as behind:
+                behind = await self._restores.catch_up(rails, at_once=True)
+        except TimeoutError:
+            behind = ["its rails"]
+        if behind:
             raise Unavailable(
-                f"This ledger may have been restored, and has yet to catch up with {str(behind) or 'its rails'}. "
+                f"This ledger may have been restored, and has yet to catch up with {' and '.join(behind)}. "
                 "Nothing was done. Retry shortly, or run `tillbook restore catch-up`, which says why."
-            ) from None
+            )
 
-    async def _ask_once_caught_up(self, rails: Collection[str] | None, ask: Callable[[], Awaitable[None]]) -> None:
-        """Catch up, ask the rail, and catch up again, because its answer may be the first sign of a restore."""
+    async def _ask_once_caught_up(self, rails: Collection[str] | None, ask: Callable[[], Awaitable[None]]) -> bool:
+        """Return whether the ledger is caught up both before and after asking, since the answer may show a restore."""
         await self._restores.count_a_change()
-        await self._catch_up(rails)
+        if await self._restores.catch_up(rails):
+            return False
         await ask()
-        await self._catch_up(rails)
-
-    async def _catch_up(self, rails: Collection[str] | None, *, at_once: bool = False) -> None:
-        if behind := await self._restores.catch_up(rails, at_once=at_once):
-            raise _Behind(" and ".join(behind))
+        return not await self._restores.catch_up(rails)
 
     async def _ask_about_payment(self, payment: Payment) -> None:
         await self._router.observe_all(payment.rail, await self._rails.named(payment.rail).reversals_of(payment))
