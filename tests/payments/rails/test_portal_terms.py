@@ -61,3 +61,10 @@ def test_a_budget_in_yen_stops_at_that_many_yen_as_the_rate_moves(till, browser)
 def test_a_customer_with_too_many_checkouts_is_told_what_to_do(browser):
     pages = [browser.open("/portal/top-up").form().send(amount="1000") for _ in range(11)]
     assert pages[-1].alert == "This account has 10 checkouts open. Finish one of them, or try again in 30 minutes."
+
+
+def test_each_rail_and_method_is_offered_under_its_own_label(connect, browser):
+    for name in ("paypal", "lightning"):
+        connect(name)
+    offered = browser.open("/portal/top-up").text
+    assert "Card US bank account PayPal Bitcoin, by Lightning" in offered
