@@ -317,3 +317,12 @@ def test_a_budget_refuses_a_closed_leases_hold_after_its_window_has_ended(till, 
     till.wait(DAY)
     assert till.refusal(HoldFromLease, **call_on(lease))["code"] == "budget_exceeded"
     assert till.events("budget.refusing") == []
+
+
+def test_a_released_call_needs_no_share_of_its_lease_and_is_one_item_however_often_it_comes(till, lease):
+    call = call_on(lease, 101)
+    for _ in range(2):
+        till.refusal(DrawOnLease, used=Used(amount=10), released=True, **call)
+        till.database.read("delete from holds where state = 'released'")
+        till.wait(SECOND)
+    has(till.one(Review).unbooked, amount=10, held=101)

@@ -1,4 +1,4 @@
-from tests.in_memory.till import FREE, LARGE, MINUTE, OTHER, SMALL, has, rates, tokens
+from tests.in_memory.till import FREE, LARGE, MINUTE, OTHER, SMALL, card, has, rates, tokens
 from tests.support import NOON
 from tests.wording import naming
 from tillbook.core.accounts.operations import Pause, SetCreditLimit, SetMarkup
@@ -81,7 +81,7 @@ def test_a_key_may_call_only_its_models(till):
     only = {"code": "forbidden", "message": naming("p/small", "q/*", "p/large")}
     assert till.refusal(Reserve, amount=1, model=(SMALL, LARGE), **allowed) == only
     assert till.refusal(ChargeNow, used=tokens(1, model=LARGE), **allowed) == only
-    assert till.refusal(Reserve, amount=1, **allowed)["message"] == naming("p/small", "q/*")
+    assert till.refusal(Reserve, amount=1, **allowed)["message"].endswith("p/small, q/*.")
     assert till.do(ChargeNow, used=Used(amount=1, model="Q/maker/model"), **allowed).amount == 1
 
 
@@ -89,3 +89,17 @@ def test_with_no_output_the_dearest_is_the_one_with_the_dearest_prompt(till):
     till.set_prices(models={OTHER: RateCard("other", (Schedule(rates(input_tokens=0.5, output_tokens=100)),))})
     till.grant(100)
     has(till.reserve(OTHER, SMALL, output=0), amount=100, model=SMALL)
+
+
+def test_a_hold_for_an_amount_keeps_the_callers_output_limit_and_region(till):
+    has(till.hold(0, demand=Demand(max_output_tokens=7, region="eu")), max_output_tokens=7, region="eu")
+
+
+def test_a_hold_has_the_region_that_its_models_name_implies(till):
+    till.set_prices(models={"p/us-gov.small": card("us-gov.small")})
+    assert [till.hold(0, model=(name,)).region for name in ("p/us-gov.small", SMALL)] == ["us-gov", None]
+
+
+def test_a_charge_is_forbidden_if_neither_the_requested_nor_the_serving_model_is_allowed(till):
+    used = tokens(1, model=SMALL, served_model="large")
+    assert till.refusal(ChargeNow, used=used, allowed_models=(OTHER,))["code"] == "forbidden"

@@ -11,6 +11,7 @@ from tillbook.core.calls.operations.admission import Reserve
 from tillbook.core.calls.operations.charges import ChargeNow
 from tillbook.core.calls.operations.holds import Heartbeat, Release
 from tillbook.core.calls.records.calls import Slices
+from tillbook.leases.operations import OpenLease
 from tillbook.pricing.estimate import Demand, WorstCase
 
 KNOWN, UNKNOWN = "own/known", "own/unknown"
@@ -186,3 +187,38 @@ def test_models_that_may_all_run_are_all_held(till):
         for more in ({}, {"bills_every_model": True})
     ]
     assert [hold.amount for hold in holds] == [2000, 2200]
+
+
+def test_a_newcomer_whose_ceiling_is_not_the_highest_needs_all_of_it(till):
+    till.grant(2500)
+    till.batch(with_a_file())
+    demand = Demand(input_tokens=1000, max_output_tokens=100, worst_case=WorstCase(input_tokens=500))
+    has(till.refusal(Reserve, model=(KNOWN,), demand=demand), required=1700, available=1300)
+
+
+def test_an_open_ended_call_may_be_the_one_beside_a_call_whose_limit_the_credit_set(till):
+    till.grant(21_299)
+    assert admitted(till, unlimited(), with_a_file()) == [True, False]
+    till.grant(1)
+    assert admitted(till, with_a_file()) == [True]
+
+
+def test_only_a_ceiling_that_something_limits_is_noted(till):
+    till.grant(10)
+    for call in (command(Reserve, amount=10), with_a_file(byok=True)):
+        assert (admitted(till, call), till.account.has_ceilings) == ([True], False)
+
+
+def test_a_hold_grows_into_the_room_that_was_set_aside_for_it(till):
+    till.grant(40_200)
+    first, _ = till.batch(unlimited(), unlimited())
+    till.hold(11_808)
+    has(till.do(Heartbeat, hold_id=first.id, grow_to=20_100), amount=20_100)
+
+
+def test_a_hold_waits_for_leases_to_grow_unless_its_call_may_go_on_without(till):
+    till.grant(20_100)
+    covered, plain = till.batch(unlimited(), command(Reserve, amount=8))
+    till.do(OpenLease, lease_id="hold_" + 24 * "a", amount=100)
+    has(till.do(Heartbeat, hold_id=covered.id, grow_to=20_092), amount=8292, grow_refused=None)
+    has(till.refusal(Heartbeat, hold_id=plain.id, grow_to=11_808), code="insufficient_credit", leased=100)

@@ -3,22 +3,26 @@
 import pytest
 from msgspec.structs import replace
 
-from tests.in_memory.till import DAY, HOUR, LARGE, MINUTE, SMALL, command, copy_of, has, tokens
+from tests.in_memory.till import DAY, HOUR, LARGE, MINUTE, OTHER, SMALL, card, command, copy_of, has, tokens
 from tests.support import NOON
+from tests.wording import naming
 from tillbook import usd
 from tillbook.core.accounts.operations import SetMarkup
 from tillbook.core.calls.arguments import HoldCopy
 from tillbook.core.calls.operations.holds import Release
 from tillbook.core.calls.operations.settling import Settle
+from tillbook.core.calls.records.calls import Hold
 from tillbook.core.earnings.records import Accrual
 from tillbook.creators.operations.listings import EndListing, SetListing
 from tillbook.db.records import id_stem
 from tillbook.leases.operations import DrawOnLease, HoldFromLease, OpenLease
+from tillbook.pricing.estimate import Demand
 from tillbook.pricing.payees import Payee
 from tillbook.pricing.price import Used
 from tillbook.reviews.operations import ResolveReview
 from tillbook.reviews.records import Review
 
+SECOND = MINUTE / 60
 THIEF = Payee("app", "tutor", "ann", 30_000, 9000, hosted=True)
 
 
@@ -199,3 +203,80 @@ def test_kept_usage_is_not_booked_over_a_charge_that_has_other_labels(till):
     till.settle(hold, 20, terms=replace(copy_of(hold), user="v"))
     refusal = till.refusal(ResolveReview, review_id=till.one(Review).id, book=True)
     assert ("on other terms" in refusal["message"], till.account.balance) == (True, 980)
+
+
+@pytest.mark.parametrize("served", ["small", "other"])
+def test_a_lost_holds_estimate_gives_way_to_the_charge_that_the_hold_would_have_made(till, served):
+    till.set_prices(models={LARGE: card("large", 10, regions={"eu": (2, 1)})})
+    till.do(SetListing, account="ann", id="tutor", markup_bps=1000)
+    for model, bps in [(LARGE, 5000), (OTHER, 10_000)]:
+        till.do(SetMarkup, model=model, markup_bps=bps)
+    till.buy(1000)
+    terms = {"model": (LARGE, OTHER), "app": "tutor", "demand": Demand(service_tier="batch", region="eu")}
+    kept, lost = (till.hold(5, **terms) for _ in range(2))
+    used = tokens(1000, served_model=served)
+    right = till.settle(kept, used)
+    till.settle(lost, tokens(10, estimated=True))
+    lose_holds(till)
+    same = ("amount", "model", "service_tier", "region", "markups", "payees")
+    has(till.settle(lost, used, terms=copy_of(lost)), **{name: getattr(right, name) for name in same})
+
+
+def test_a_claims_models_are_kept_once_each_in_the_catalogs_spelling(till):
+    made_up(till, tokens(10), model="Small", alternatives=("P/LARGE", "small"))
+    has(till.one(Hold), model=SMALL, alternatives=(LARGE,))
+
+
+def test_a_claim_on_the_customers_own_key_has_no_markup_and_no_payee(till):
+    till.set_prices(markup_bps=1000)
+    till.do(SetListing, account="ann", id="tutor")
+    has(made_up(till, tokens(10), model=SMALL, app="tutor", byok=True), markup_bps=0, payees=None, app="tutor")
+    assert till.all(Review) == []
+
+
+def test_payees_may_be_claimed_in_any_order(till):
+    listed = [(SMALL, "model"), ("tutor", "app")]
+    payees = tuple(till.do(SetListing, account="ann", id=id, kind=kind).as_payee() for id, kind in listed)
+    assert (made_up(till, tokens(10), model=SMALL, app="tutor", payees=payees).payees, till.all(Review)) == (payees, [])
+
+
+@pytest.mark.parametrize(
+    ("claimed", "believed", "is_told"), [(-61, 0, True), (-60, -60, False), (60, 0, False), (61, 0, True)]
+)
+def test_a_claimed_time_may_be_a_minute_before_the_account_or_ahead_of_the_ledger(till, claimed, believed, is_told):
+    charge = made_up(till, Used(amount=1), placed_at=NOON + claimed * SECOND)
+    assert (charge.occurred_at, bool(till.all(Review))) == (NOON + believed * SECOND, is_told)
+
+
+@pytest.mark.parametrize(("seconds", "claimed", "billed"), [(-61, 2, 3), (-60, 2, 2), (60, 1, 1), (61, 1, 3)])
+def test_a_price_book_stands_for_a_minute_before_and_after_its_time(till, seconds, claimed, billed):
+    numbers = {}
+    for price in (1, 2, 3):
+        numbers[price] = till.set_prices(small=price)
+        till.wait(HOUR)
+    at = NOON + HOUR + seconds * SECOND
+    assert made_up(till, tokens(1), model=SMALL, placed_at=at, price_book=numbers[claimed]).amount == billed
+
+
+@pytest.mark.parametrize(("claimed", "billed"), [(1, 4), (2, 2), (3, 3), (4, 4), (5, 5), (6, 6), (7, 4)])
+def test_any_markup_that_stood_within_a_minute_is_accepted_or_else_that_of_the_moment(till, claimed, billed):
+    at = NOON + HOUR
+    for bps, seconds in enumerate([-3600, -61, -60, 0, 30, 60, 61], 1):
+        till.now = at + seconds * SECOND
+        till.do(SetMarkup, model=SMALL, markup_bps=bps)
+    charge = made_up(till, tokens(1), model=SMALL, placed_at=at, markups={SMALL: claimed}, markup_bps=claimed)
+    assert charge.markup_bps == billed
+
+
+@pytest.mark.parametrize(("age", "is_told"), [(15 * MINUTE, False), (15 * MINUTE + SECOND, True)])
+def test_a_call_older_than_a_hold_is_reported_for_the_ended_listing_of_the_model_that_served(till, age, is_told):
+    till.buy(10_000)
+    for model in (SMALL, LARGE):
+        till.do(SetListing, account="ann", id=model, kind="model")
+    hold = till.reserve(SMALL, LARGE)
+    till.wait(age)
+    for model in (SMALL, LARGE):
+        till.do(EndListing, account="ann", id=model)
+    till.settle(replace(hold, id=f"{hold.id}0"), tokens(10, served_model="small"), terms=copy_of(hold))
+    told = [(review.message, LARGE in review.message) for review in till.all(Review)]
+    assert told == [(naming("A call", "without its hold", "Only", "'ann'", repr(SMALL)), False)] * is_told

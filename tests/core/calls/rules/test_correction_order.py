@@ -185,3 +185,24 @@ def test_a_call_that_was_repriced_with_its_markup_still_gets_another_models_mark
         successors=(call.price_book + 1,),
     )
     assert [till.correct(call, tokens(10, model=model)).amount for model in (LARGE, OTHER, SMALL)] == [150, 90, 40]
+
+
+def test_a_call_on_the_customers_own_key_gets_no_markup_or_payee_from_another_model(till):
+    till.set_prices(markups={LARGE: 5_000})
+    list_model(till, LARGE)
+    settled = till.settle(till.reserve(byok=True), tokens(10, served_model="large"))
+    corrected = till.correct(till.spend(tokens(10, model=SMALL), byok=True), tokens(10, model=LARGE))
+    for charge in (settled, corrected):
+        has(charge, model=LARGE, markup_bps=0, payees=None)
+
+
+def test_a_models_owner_joins_and_leaves_the_calls_first_payees(till):
+    till.buy(10_000)
+    till.do(SetListing, account="ann", id="tutor")
+    list_model(till, LARGE)
+    list_model(till, OTHER)
+    call = till.settle(till.reserve(SMALL, OTHER, app="tutor"), tokens(10, served_model="small"))
+    for model, added in [(LARGE, [LARGE]), (SMALL, []), (OTHER, [])]:
+        charge = till.correct(call, tokens(10, model=model))
+        assert [payee.listing for payee in charge.payees] == ["tutor", OTHER, *added]
+        assert charge.added_payee == (model if added else None)

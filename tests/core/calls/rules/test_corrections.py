@@ -1,6 +1,6 @@
 import pytest
 
-from tests.in_memory.till import HOUR, LARGE, OTHER, SMALL, has, invalid, not_found, tokens
+from tests.in_memory.till import FREE, HOUR, LARGE, OTHER, SMALL, has, invalid, not_found, tokens
 from tests.wording import naming
 from tillbook import Usage
 from tillbook.core.accounts.operations import SetMarkup
@@ -106,3 +106,30 @@ def test_a_withdrawn_estimate_takes_the_corrections_report(till):
     till.wait(HOUR)
     till.do(Release, hold_id=hold.id)
     assert till.correct(hold, tokens(10)).digest == till.spend(tokens(10, model=SMALL)).digest
+
+
+def test_a_billed_call_is_corrected_from_its_charge_and_not_from_its_hold(till):
+    charge = till.settle(till.reserve(), tokens(10, served_model="large"))
+    has(till.correct(charge, tokens(20)), model=LARGE, amount=200)
+
+
+def test_a_correction_drops_the_requested_model_only_if_it_names_another(till):
+    first, second = (till.settle(till.reserve(), tokens(10, served_model="large")) for _ in range(2))
+    has(till.correct(first, tokens(20, model=LARGE)), model=LARGE, requested_model=SMALL)
+    has(till.correct(first, tokens(20, model=OTHER)), model=OTHER, requested_model=None)
+    has(till.correct(second, tokens(20, served_model="free")), model=FREE, requested_model=SMALL)
+    has(till.correct(second, tokens(20, model=LARGE, served_model="small")), model=SMALL, requested_model=LARGE)
+
+
+def test_a_response_that_corrects_two_calls_stays_the_first_ones(till):
+    first, second = till.spend(1), till.spend(2)
+    for charge in (first, second):
+        till.correct(charge, response(20))
+    has(till.spend(response(20)), id=first.id, replayed=True)
+
+
+def test_a_correction_keeps_the_mark_for_a_reported_tier_until_it_names_another(till):
+    charge = till.spend(response(10, service_tier="odd"))
+    assert till.correct(charge, tokens(20)).unpriced == ("p/small: service tier odd",)
+    has(till.correct(charge, tokens(20, service_tier="batch")), amount=10, unpriced=None)
+    assert till.settle(till.reserve(tier="odd"), tokens(10)).unpriced is None

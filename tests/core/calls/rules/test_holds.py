@@ -61,7 +61,7 @@ def test_a_call_on_the_customers_own_key_grows_within_budgets_only(till):
 def test_only_an_open_hold_takes_heartbeats(till, state):
     hold = till.hold(10)
     till.settle(hold, 1, defer=True) if state == "settled" else till.do(Release, hold_id=hold.id)
-    message = naming(hold.id, state)
+    message = naming(hold.id, state, "heartbeats")
     assert till.refusal(Heartbeat, hold_id=hold.id) == {"code": "hold_closed", "message": message, "state": state}
     assert till.refusal(Heartbeat, hold_id="hold_0") == not_found(naming("no hold", "'hold_0'"))
 

@@ -9,6 +9,7 @@ from tests.in_memory.till import FREE, LARGE, SMALL, card, has, price_book, toke
 from tests.support import NOON, RECORDED
 from tillbook import UnknownModel, Usage
 from tillbook.core.calls.records.calls import Charge
+from tillbook.creators.operations.listings import SetListing
 from tillbook.prices.operations.repricing import RepriceCall
 from tillbook.pricing.payees import Payee
 from tillbook.pricing.price import OtherModel, Used, price
@@ -120,3 +121,16 @@ def test_usage_can_be_filtered_by_a_billed_model_that_the_catalog_lacks(ledger):
     assert [row.cost for row in ledger.usage(model="openrouter/New/One")] == [7]
     with pytest.raises(UnknownModel):
         list(ledger.usage(model="openrouter/new/two"))
+
+
+def test_a_correction_keeps_other_models_usage_until_it_changes_the_usage_or_gives_its_own(till):
+    charge, twice = till.spend(tokens(10, model=SMALL, other_models=ADVISOR)), 2 * ADVISOR
+    has(till.correct(charge, 7), amount=7, other_models=ADVISOR)
+    has(till.correct(charge, tokens(10)), amount=60, other_models=ADVISOR)
+    has(till.correct(charge, tokens(10, other_models=twice)), amount=110, other_models=twice)
+    has(till.correct(charge, tokens(11)), amount=11, other_models=None)
+
+
+def test_a_charge_does_not_keep_the_cost_that_a_host_reported(till):
+    till.do(SetListing, account="ann", id=SMALL, kind="model", hosted=True)
+    has(till.spend(tokens(10, model=SMALL, reported_cost=999)), amount=10, reported_cost=None)

@@ -1,7 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
-from tests.in_memory.till import HOUR, LARGE, MINUTE, OTHER, copy_of, has, invalid, not_found, tokens
+from tests.in_memory.till import HOUR, LARGE, MINUTE, OTHER, SMALL, card, copy_of, has, invalid, not_found, tokens
 from tests.support import NOON
 from tests.wording import naming
 from tillbook import Usage
@@ -9,7 +9,9 @@ from tillbook.core.accounts.operations import SetMarkup
 from tillbook.core.calls.operations.holds import Heartbeat, Release
 from tillbook.core.calls.operations.settling import Settle
 from tillbook.core.calls.records.calls import Hold, charge_id_of, hold_id_of
+from tillbook.core.calls.records.stored_objects import Stored, StoredObject
 from tillbook.core.outbox.records import Message
+from tillbook.pricing.estimate import Demand
 from tillbook.pricing.price import Used
 from tillbook.reviews.operations import ResolveReview
 from tillbook.reviews.records import Review
@@ -146,3 +148,15 @@ def test_a_purged_holds_estimate_gives_way_to_other_usage(till):
 def test_a_settle_names_the_hold_that_it_cannot_find(till):
     assert till.refusal(Settle, hold_id="hold_0", used=Used()) == not_found(naming("no hold", "'hold_0'"))
     assert (charge_id_of("hold_a_b"), hold_id_of("chg_a_b")) == ("chg_a_b", "hold_a_b")
+
+
+def test_a_call_is_billed_at_the_rates_of_its_holds_region(till):
+    till.set_prices(models={SMALL: card("small", regions={"eu": (2, 1)})})
+    hold = till.hold(50, model=(SMALL,), demand=Demand(region="eu"))
+    has(till.settle(hold, tokens(10)), amount=20, region="eu")
+    has(till.spend(tokens(10, model=SMALL, region="eu")), amount=20, region="eu")
+
+
+def test_what_the_provider_kept_of_a_call_belongs_to_its_account(till):
+    till.settle(till.hold(5), 5, stored=Stored("p", {"resp_1": 7}))
+    assert till.all(StoredObject) == [StoredObject("acme", "p", "resp_1", 7)]

@@ -48,7 +48,7 @@ class Bounds:
         """The highest limit that every model is known to take."""
         if demand.bills_every_model:
             worst = [one.worst or one for one in estimates]
-            self._estimates = [_total(estimates, _total(worst) if demand.worst_case else None)]
+            self._estimates = [_total(estimates, _total(worst))]
 
     def amount(self, output: int) -> int:
         return max(one.amount(output) for one in self._estimates)
