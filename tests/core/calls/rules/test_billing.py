@@ -2,12 +2,15 @@ import pytest
 
 from tests.in_memory.till import DAY, HOUR, LARGE, OTHER, SMALL, command, has, rates, tokens
 from tests.support import NOON
+from tests.wording import naming
 from tillbook import Usage
 from tillbook.core.calls.operations.charges import ChargeNow, RecordUsage
 from tillbook.core.calls.operations.corrections import Correct
 from tillbook.core.calls.operations.holds import Heartbeat, Release
 from tillbook.core.calls.records.calls import Charge
+from tillbook.core.calls.rules.unpriced import is_guess
 from tillbook.core.journal.records import HouseEntry
+from tillbook.pricing import guesses
 from tillbook.pricing.cards import RateCard, Schedule
 from tillbook.pricing.price import Line, Used
 from tillbook.reviews.records import Review
@@ -150,3 +153,9 @@ def test_what_an_expiry_bills_is_marked_for_review(till):
     till.catch_up(HOUR)
     has(till.one(Charge), unpriced=("p: a call whose hold expired before it was settled",))
     has(till.one(Review), kind="expired_calls")
+
+
+def test_the_name_of_what_is_unpriced_may_have_a_colon(till):
+    name = f"odd: {guesses.NO_USAGE}"
+    assert not is_guess(till.spend(tokens(10, model=SMALL, unrated=(name,))))
+    assert till.one(Review).message == naming("to p are", name)

@@ -180,6 +180,7 @@ def test_a_person_is_told_when_an_unchecked_hold_caps_its_charge(till, held, abs
 @pytest.mark.parametrize("is_from_format_1", [False, True])
 def test_an_estimate_is_replaced_on_its_own_terms(till, is_from_format_1):
     till.buy(1000)
+    till.set_prices(markups={SMALL: 1000})
     till.do(SetMarkup, model=SMALL, markup_bps=5000)
     till.settle(hold := till.reserve(user="u"), tokens(10, estimated=True))
     lose_holds(till)
@@ -230,6 +231,7 @@ def test_a_claims_models_are_kept_once_each_in_the_catalogs_spelling(till):
 def test_a_claim_on_the_customers_own_key_has_no_markup_and_no_payee(till):
     till.set_prices(markup_bps=1000)
     till.do(SetListing, account="ann", id="tutor")
+    till.wait(HOUR)
     has(made_up(till, tokens(10), model=SMALL, app="tutor", byok=True), markup_bps=0, payees=None, app="tutor")
     assert till.all(Review) == []
 

@@ -206,3 +206,16 @@ def test_a_models_owner_joins_and_leaves_the_calls_first_payees(till):
         charge = till.correct(call, tokens(10, model=model))
         assert [payee.listing for payee in charge.payees] == ["tutor", OTHER, *added]
         assert charge.added_payee == (model if added else None)
+
+
+def test_a_fallback_that_is_listed_after_its_hold_pays_nobody(till):
+    till.buy(10_000)
+    hold = till.reserve(LARGE, SMALL)
+    list_model(till, SMALL)
+    has(till.settle(hold, tokens(10, served_model="small")), amount=10, payees=None)
+
+
+def test_a_crashed_call_that_a_report_bills_is_an_adjustment(till):
+    till.grant(1000)
+    reconcile(till, replace(hold := till.reserve(), id=hold.charge_id), 10)
+    has(till.entry, kind="adjustment", amount=-10)

@@ -62,3 +62,8 @@ def test_reasoning_that_ignores_the_limit_adds_the_longest_answer_to_the_ceiling
 def test_free_models_that_all_run_keep_their_limit_in_debt():
     bounds = Bounds(2 * [Estimate("p/free", 0, 0, True)], Demand(max_output_tokens=50, bills_every_model=True))
     assert size_for_caller(bounds, Settings(), -1, fit=True) == Size(0, 50, 50)
+
+
+def test_the_ceiling_of_models_that_all_run_is_the_sum_of_their_worst_cases():
+    models = [MODEL, replace(MODEL, worst=Estimate("p/m", 1000, 4_000_000))]
+    assert Bounds(models, Demand(bills_every_model=True, worst_case=WorstCase())).ceiling(10) == 1160

@@ -8,6 +8,7 @@ from tillbook.core.accounts.operations import SetMarkup
 from tillbook.core.calls.operations.holds import Heartbeat, Release
 from tillbook.core.calls.records.calls import Charge, Hold
 from tillbook.creators.operations.listings import SetListing
+from tillbook.pricing.price import OtherModel
 from tillbook.reviews.records import Review
 
 
@@ -87,6 +88,7 @@ def test_a_release_takes_back_what_expiry_billed(till):
     till.wait(HOUR)
     has(till.do(Release, hold_id=hold.id, actor="eve"), state="released", closed_at=till.now, replayed=False)
     has(till.one(Charge), amount=0, cost=0, absorbed=0, usage=None, lines=(), estimated=False, digest=0)
+    assert till.one(Charge).unpriced is None
     has(till.entry, kind="adjustment", amount=200, reason="released after its hold expired", actor="eve")
     assert till.do(Release, hold_id=hold.id).replayed is True
 
@@ -111,3 +113,10 @@ def test_a_call_that_was_never_answered_is_free_and_flagged(till):
     has(review, kind="unconfirmed_call", charge_id=hold.charge_id, message=message, created_at=NOON)
     told = {"review": review.id, "kind": "unconfirmed_call", "charge": hold.charge_id, "about": None}
     assert till.events("review.opened") == [{"account": "acme", "message": message} | told]
+
+
+def test_a_release_leaves_nothing_of_what_a_guess_reported(till):
+    hold, other = till.reserve(), OtherModel("large", Usage(input_tokens=1))
+    till.correct(hold, tokens(10, estimated=True, reported_cost=5, other_models=(other,)))
+    till.do(Release, hold_id=hold.id)
+    has(till.one(Charge), amount=0, reported_cost=None, other_models=None)

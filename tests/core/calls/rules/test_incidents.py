@@ -56,6 +56,7 @@ def test_a_crash_gets_a_new_item_after_an_hour_or_once_the_last_is_resolved(till
         till.do(ResolveReview, review_id=items[-1])
         items.append(crash(till))
     assert (len(set(items)), crash(till)) == (12, items[-1])
+    assert [till.one(Review, id=id).about for id in items[:2]] == ["incident 1", "incident 2"]
 
 
 def test_saying_that_a_call_is_sent_does_not_change_what_its_key_stands_for(till):

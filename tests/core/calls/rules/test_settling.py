@@ -10,6 +10,7 @@ from tillbook.core.calls.operations.holds import Heartbeat, Release
 from tillbook.core.calls.operations.settling import Settle
 from tillbook.core.calls.records.calls import Hold, charge_id_of, hold_id_of
 from tillbook.core.calls.records.stored_objects import Stored, StoredObject
+from tillbook.core.outbox.operations import GiveUp
 from tillbook.core.outbox.records import Message
 from tillbook.pricing.estimate import Demand
 from tillbook.pricing.price import Used
@@ -160,3 +161,12 @@ def test_a_call_is_billed_at_the_rates_of_its_holds_region(till):
 def test_what_the_provider_kept_of_a_call_belongs_to_its_account(till):
     till.settle(till.hold(5), 5, stored=Stored("p", {"resp_1": 7}))
     assert till.all(StoredObject) == [StoredObject("acme", "p", "resp_1", 7)]
+
+
+def test_booking_a_stored_settle_ends_its_claim_and_closes_its_item(till):
+    till.settle(hold := till.hold(50), 20, defer=True)
+    row = till.do(GiveUp, id=till.one(Message).id, lease=None, error="down")
+    till.database.read("update outbox set lease = 'worker'")
+    till.settle(hold, 20)
+    has(till.one(Message, id=row.id), state="done", lease=None)
+    has(till.one(Review), resolution="booked", resolved_by="tillbook")

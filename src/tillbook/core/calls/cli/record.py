@@ -15,7 +15,7 @@ from tillbook.cli.common import AccountId, time_option
 from tillbook.cli.shell import Shell, Verbs
 from tillbook.client.async_ledger import AsyncLedger
 from tillbook.core.calls.cli.response_log import ResponseLog, numbered_lines
-from tillbook.errors import IdempotencyConflict, InvalidRequest, NotFound, TillbookError, UnknownModel
+from tillbook.errors import IdempotencyConflict, InvalidRequest, NotFound, UnknownModel
 from tillbook.money.amounts import format_usd
 
 app = Verbs()
@@ -123,7 +123,10 @@ class _Recording:
             # The key is the row's content, so only this run's options can differ from the run that booked it.
             summary.already_booked += 1
         except (InvalidRequest, NotFound, UnknownModel) as error:
-            self._fail(number, error)
+            summary.failed += 1
+            self._report(f"line {number}: {error}")
+            if len(summary.errors) < _ERRORS_KEPT:
+                summary.errors.append({"line": number, **error.as_dict()})
         else:
             if charge is None:
                 summary.not_served += 1
@@ -132,9 +135,3 @@ class _Recording:
             else:
                 summary.booked += 1
                 summary.amount += charge.amount
-
-    def _fail(self, number: int, error: TillbookError) -> None:
-        self.summary.failed += 1
-        self._report(f"line {number}: {error}")
-        if len(self.summary.errors) < _ERRORS_KEPT:
-            self.summary.errors.append({"line": number, **error.as_dict()})

@@ -52,9 +52,7 @@ class Heartbeat(HoldCommand[Hold], kw_only=True, tag="heartbeat"):
         if self.usage_so_far is not None or self.amount_so_far is not None:
             prices = account.context.price_books[hold.price_book]
             so_far = Used(usage=self.usage_so_far, amount=self.amount_so_far)
-            due = price(
-                prices, hold.markup_bps, so_far, hold.placed_at, hold.models[:1], hold.service_tier, hold.payees
-            )
+            due = price(prices, hold.markup_bps, so_far, hold.placed_at, hold.models, hold.service_tier, hold.payees)
             if due.amount >= (hold.amount_so_far or 0):
                 hold = replace(hold, usage_so_far=so_far.usage, amount_so_far=due.amount)
 
