@@ -209,6 +209,8 @@ def test_an_interactions_thoughts_and_searches_are_billed_and_what_search_found_
     steps = [{"type": "google_search_call", "arguments": {"queries": ["tills", "bells"]}}]
     charge = settled(offline, "google/gemini-2.5-flash-lite", {"usage": usage, "steps": steps})
     assert (charge.cost, charge.estimated) == (100 + 400 + 35_000, False)
+    steps.append({"type": "url_context_call", "arguments": {"urls": ["https://example.com"]}})
+    assert settled(offline, "google/gemini-2.5-flash-lite", {"usage": usage, "steps": steps}).cost == charge.cost + 50
 
 
 @pytest.mark.parametrize(

@@ -42,7 +42,8 @@ def read(body: Json, model: str) -> Reading:
     if counts["input_tokens"] + counts["output_tokens"] < count(usage, "total_tokens"):
         reading.unrated += (SHORT_OF_TOTAL,)
     reading.unrated += tuple(f"grounding with {plain(tool)}" for tool, uses in grounding.items() if uses)
-    if queries:  # What Search retrieves is paid for by the search.
+    # What Search retrieves is paid for by the search. A page that was fetched by its URL is input.
+    if queries and all(step.get("type") != "url_context_call" for step in items(body, "steps")):
         counts["input_tokens"] -= tool_use
     for name, pattern in _UNITS_BY_LIST.items():
         for detail in items(usage, name):
@@ -60,7 +61,7 @@ def gather(response: dict[str, Any], event: Json) -> Piece:
     latest = part(event, "interaction")
     response.update(present(latest, "id", "model", "service_tier", "usage"))
     delta = part(event, "delta")
-    if delta.get("type") == "google_search_call":
+    if delta.get("type") in ("google_search_call", "url_context_call"):
         response.setdefault("steps", []).append(delta)
     is_last = event["event_type"].startswith("interaction.complete")
     return Piece(delta, is_final=is_last and is_response(latest), finishes=is_last)
