@@ -44,7 +44,7 @@ class Answer(NamedTuple):
         """Decode the body, whatever the status is. Numbers may come as text."""
         try:
             return msgspec.json.decode(self.body, type=kind, strict=False)
-        except msgspec.DecodeError as error:
+        except (msgspec.DecodeError, RecursionError) as error:
             raise Refusal(f"{self.service} answered {self.status} with what cannot be read: {error}.") from None
 
     def result(self, kind: type[T]) -> T:
