@@ -248,3 +248,15 @@ def test_each_budget_announces_its_own_thresholds(till):
     till.budget(10, "other")
     till.spend(Used(cost=5), byok=True)
     assert {event["budget"] for event in till.events("budget.threshold")} == {"one", "other"}
+
+
+def test_a_refusal_that_waiting_cannot_cure_advises_only_the_remedy(till):
+    till.budget(1, window="lifetime")
+    assert till.refusal(Reserve, amount=2)["message"].endswith("$0.000002. Raise its limit.")
+
+
+def test_a_budget_that_another_replaces_announces_nothing(till):
+    till.budget(10, "each", per="user")
+    till.budget(100, "own", user="u")
+    till.spend(10, user="u")
+    assert till.events("budget.threshold") == []

@@ -1,8 +1,10 @@
 """Calls that could cost more than they hold. A token of the model costs 1 µ$ in and 2 out."""
 
 import pytest
+from msgspec.structs import replace
 
 from tests.in_memory.till import HOUR, card, command, has, tokens
+from tests.wording import naming
 from tillbook import BudgetExceeded, InsufficientCredit, Usage
 from tillbook.core.accounts.operations import CreateAccount, SetCreditLimit
 from tillbook.core.budgets.operations.changes import SetBudget
@@ -85,10 +87,13 @@ def test_an_account_with_no_limit_sets_nothing_aside(till):
     assert not till.account.has_ceilings
 
 
-def test_a_call_on_the_customers_own_key_takes_no_credit_aside(till):
+@pytest.mark.parametrize("together", [False, True])
+def test_a_call_on_the_customers_own_key_takes_no_credit_aside(till, together):
     till.grant(2400)
     till.budget(10**9, include_byok=True)
-    assert admitted(till, with_a_file(byok=True), with_a_file(byok=True), with_a_file()) == [True] * 3
+    assert (
+        admitted(till, with_a_file(byok=True), with_a_file(byok=True), with_a_file(), together=together) == [True] * 3
+    )
 
 
 @pytest.mark.parametrize(
@@ -222,3 +227,58 @@ def test_a_hold_waits_for_leases_to_grow_unless_its_call_may_go_on_without(till)
     till.do(OpenLease, lease_id="hold_" + 24 * "a", amount=100)
     has(till.do(Heartbeat, hold_id=covered.id, grow_to=20_092), amount=8292, grow_refused=None)
     has(till.refusal(Heartbeat, hold_id=plain.id, grow_to=11_808), code="insufficient_credit", leased=100)
+
+
+@pytest.mark.parametrize("together", [False, True])
+@pytest.mark.parametrize(
+    ("first", "needed"), [(unlimited(), 40_200), (with_a_file(), 21_300)], ids=["unlimited", "open-ended"]
+)
+@pytest.mark.parametrize("lacking", [0, 1])
+def test_a_call_whose_limit_the_credit_set_needs_its_whole_ceiling_beside_another(
+    till, first, needed, lacking, together
+):
+    till.grant(needed - lacking)
+    assert admitted(till, first, unlimited(), together=together) == [True, not lacking]
+
+
+@pytest.mark.parametrize(
+    ("include_byok", "byok", "fits"), [(True, True, False), (False, False, False), (False, True, True)]
+)
+def test_a_budget_sets_aside_the_ceilings_of_the_calls_that_it_counts(till, include_byok, byok, fits):
+    till.grant(10**6)
+    till.budget(5000, include_byok=include_byok)
+    till.budget(10**6, "roomy")
+    assert admitted(till, with_a_file(byok=byok), with_a_file()) == [True, fits]
+
+
+def test_a_limit_follows_what_a_budget_has_left_and_on_the_customers_own_key_not_the_credit(till):
+    till.budget(1200)
+    till.spend(100)
+    call = replace(unlimited(), byok=True)
+    has(till.batch(call)[0], max_output_tokens=500, byok_cost=1100)
+
+
+@pytest.mark.parametrize("limit", ["credit", "budget"])
+def test_what_is_set_aside_counts_in_a_refusal_and_against_leases(till, limit):
+    till.grant(50_000 if limit == "credit" else 10**6)
+    till.budget(50_000 if limit == "budget" else 10**6)
+    till.batch(unlimited(), unlimited())
+    lease = till.do(OpenLease, lease_id="hold_" + 24 * "a", amount=10**6).hold
+    assert lease.amount == (50_000 - 2 * 8292 - 11_808) // 4
+    refusal = till.refusal(Reserve, model=(KNOWN,), demand=Demand(input_tokens=21_607, max_output_tokens=1))
+    has(refusal, required=21_609 + 11_808, max_output_tokens=None, message=naming("$0.011808 set aside"))
+    assert ("leased" in refusal, till.refusal(Reserve, amount=21_608)["leased"]) == (False, lease.amount)
+
+
+def test_a_budget_with_no_ceilings_of_its_own_sets_nothing_aside_from_a_lease(till):
+    till.grant(10**6)
+    till.budget(400, user="u")
+    till.batch(unlimited(), unlimited())
+    assert till.do(OpenLease, lease_id="hold_" + 24 * "a", amount=1000, user="u").hold.amount == 100
+
+
+def test_a_hold_waits_even_for_the_smallest_lease(till):
+    till.grant(4)
+    hold = till.hold(0)
+    till.do(OpenLease, lease_id="hold_" + 24 * "a", amount=1)
+    assert till.refusal(Heartbeat, hold_id=hold.id, grow_to=4)["leased"] == 1

@@ -22,9 +22,8 @@ class Newcomer(NamedTuple):
     """The output limit to suggest if the call is refused."""
 
 
-def note_ceiling(account: LoadedAccount, hold: Hold) -> None:
+def note_ceiling(account: LoadedAccount, hold: Hold, excess: int) -> None:
     """Count a new hold's ceiling for the rest of this batch. Later batches load it."""
-    excess = (hold.ceiling or 0) - hold.budgeted
     labels = hold.user, hold.key_id, hold.run, hold.feature, hold.model, hold.alternatives
     account.context.new_excesses.append(Excess(hold.account, *labels, hold.byok, hold.is_open_ended, excess, excess))
     account.state.has_ceilings = True

@@ -92,7 +92,7 @@ class Reserve(NewCall[Hold], kw_only=True, tag="reserve"):
         )
         place(account, hold, counters)
         if hold.ceiling and room(account, counters, byok=byok) is not None:
-            note_ceiling(account, hold)
+            note_ceiling(account, hold, newcomer.excess)
         return replace(hold, slices=size.slices) if size.slices else hold
 
     def models(self, prices: PriceBook) -> list[str]:
