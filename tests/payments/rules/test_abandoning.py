@@ -55,7 +55,7 @@ def test_a_refund_is_dropped_only_once_its_errand_is_dead_and_the_rail_surely_ha
     give_up(till, refund)
     for action, finding, parts in [
         ("made", HAS_NONE, ("stripe has no", refund)),
-        ("drop", None, ("stripe", refund, "not asked", '"made"', '"not_made"')),
+        ("drop", None, ("stripe", refund, "It was not asked.", "Mend", '"made"', '"not_made"')),
         ("drop", RailAnswer(NOON, None, "Timed out."), ("stripe", refund, "Timed out.")),
         ("drop", RailAnswer(NOON + HOUR - MINUTE, False), ("stripe", "2026-12-25 13:01 UTC")),
     ]:

@@ -79,7 +79,7 @@ def test_our_own_refund_that_fails_gives_the_credit_back_and_is_flagged(till):
     tell(till, refunded(400, own_id=own, state="pending"))
     assert till.all(Review) == []
     tell(till, refunded(400, None, "failed", own_id=own))
-    message = naming(own, "pi_1", "not made")
+    message = naming(own, "pi_1", "not made, so", "restored.")
     has(till.one(Review), kind="refund_failed", about=own, message=message)
     has(till.one(Payment).refunds[0], id="re_1", state="failed")
     assert till.account.balance == usd(10)

@@ -51,7 +51,8 @@ def test_a_dispute_takes_its_share_of_the_principal_and_of_the_fee_until_it_is_w
         pytest.param(
             [part(110, may_be_refund=True), refunded(220), part(110, id=REVERSAL)], 3, id="reversed beside a refund"
         ),
-        pytest.param([part(100, currency="EUR"), part(110)], 1, id="the payment's currency is preferred"),
+        pytest.param([part(900, currency="EUR"), part(110)], 1, id="the payment's currency is preferred"),
+        pytest.param([part(100, currency="EUR"), part(100, currency="GBP")], 10, id="two other currencies"),
     ],
 )
 def test_facts_come_to_one_result_in_any_order(till, facts, dollars):
@@ -79,3 +80,10 @@ def test_a_dispute_in_another_currency_takes_everything_and_is_flagged(till):
     message = naming("dp_1", "1.00 EUR", "pi_1", "USD")
     has(till.one(Review), kind="unmatched_reversal", about="pi_1", message=message)
     assert till.account.balance == 0
+
+
+def test_of_two_amounts_at_one_step_the_larger_holds_and_an_earlier_fact_may_say_that_it_was_a_refund(till):
+    pay(till)
+    for fact in (part(0), part(1), part(1, "open", may_be_refund=True)):
+        tell(till, fact)
+    has(till.one(Payment).disputes[0], state="lost", local_amount=1, may_be_refund=True)

@@ -16,7 +16,7 @@ from tillbook.engine.loaded import BatchContext, LoadedAccount
 from tillbook.payments.operations.refills import EndAutoRefill, ForgetCard, SetAutoRefill, StartRefill
 from tillbook.payments.records import facts
 from tillbook.payments.rules.refill_terms import counted
-from tillbook.payments.rules.refills import may_charge_now, paid_after_all
+from tillbook.payments.rules.refills import attempt_ended, may_charge_now, paid_after_all
 
 FREE = replace(CARDS, decimals={"USD": 2, "EUR": 2, "JPY": 0}, fee_fixed=0)
 WITH_FEE = replace(FREE, fee_fixed=usd(1))
@@ -270,3 +270,12 @@ def test_a_heavy_user_gets_three_refills_at_once_and_then_one_every_five_minutes
         carded.wait(timedelta(seconds=30))
     assert minutes == [0, 0.5, 1, 5, 10, 15]
     assert carded.events("refill.paused")[0]["message"] == naming("Its refills", "a larger amount")
+
+
+def test_a_lease_counts_as_credit_that_the_last_refill_has_left(carded):
+    carded.do(SetAutoRefill, **DOLLARS | {"threshold": usd(100)})
+    carded.grant(usd(20))
+    attempt = start(carded)
+    account = LoadedAccount(BatchContext(carded.now, "", {}, 1), replace(carded.account, held=usd(3), leased=usd(2)))
+    attempt_ended(account, replace(attempt, state="paid"))
+    has(account.state.auto_refill, half_used_at=usd(14), paid_at=carded.now)
