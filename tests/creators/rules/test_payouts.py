@@ -89,6 +89,7 @@ def test_a_payout_is_whole_cents_from_its_minimum_to_what_is_mature(owner):
         message = naming("'acme'", "$5.005", "mature", "at least", least)
         assert owner.refusal(PayOut, **terms, **manual) == invalid(message, "amount")
     assert owner.do(PayOut, amount=usd("0.01"), **manual).amount == usd("0.01")
+    assert owner.do(PayOut, amount=1, method="credit").amount == 1
 
 
 def test_payouts_of_one_batch_count_each_other_and_only_their_owners_earnings(owner):
@@ -184,6 +185,7 @@ def test_a_look_or_a_rejection_from_before_the_latest_attempt_counts_for_nothing
     check = {"id": payout.id, "looked_at": NOON, "last_sent_at": None}
     assert [bool(owner.do(SendPayout, **check)) for _ in range(2)] == [True, False]
     assert see(owner, payout, "canceled", None, asked_at=NOON - MINUTE).state == "pending"
+    assert see(owner, payout, "canceled", None, asked_at=NOON).state == "canceled"
 
 
 def test_an_item_closes_when_its_payout_moves_on_and_a_second_stall_raises_another(owner, payout):
@@ -228,7 +230,7 @@ def test_a_payable_to_another_payee_is_flagged_unless_it_was_canceled(owner):
     see_unknown(owner, "canceled")
     assert owner.all(Review) == []
     see_unknown(owner)
-    has(owner.one(Review), kind="payout_failed", about="tr_1", message=naming("tr_1", "co_1", "pay_lost"))
+    has(owner.one(Review), kind="payout_failed", about="tr_1", message=naming("tr_1", "co_1", "pay_lost", "If"))
     assert (owner.all(Payout), left(owner)) == ([], EARNED)
 
 
@@ -336,10 +338,11 @@ def test_a_payout_that_was_tried_is_canceled_only_once_routable_surely_has_none(
     has(owner.events("payout.changed")[0], state="canceled", message=naming(who, "before it was sent", "Unwanted."))
 
 
-def test_a_person_may_say_that_an_accepted_payout_was_made_but_not_that_it_was_not(owner, payout):
-    see(owner, payout, "pending")
+@pytest.mark.parametrize("state", ["pending", "stalled"])
+def test_a_person_may_say_that_an_accepted_payout_was_made_but_not_that_it_was_not(owner, payout, state):
+    see(owner, payout, state)
     word = {"id": f"msg_{payout.id}", "actor": "eve"}
     assert owner.refusal(ResolveMessage, action="not_made", **word) == invalid(naming("tr_1", "Cancel it there"))
     owner.do(ResolveMessage, action="made", **word)
     has(owner.one(Payout), state="paid", failure=naming("eve", "was made", "routable"))
-    assert [event["state"] for event in owner.events("payout.changed")] == ["paid"]
+    assert owner.events("payout.changed")[-1]["state"] == "paid"

@@ -38,6 +38,11 @@ def test_a_card_that_is_no_longer_saved_rests_by_its_own_count():
     has(declines.with_another_card(refill, VISA, NOON), declines=3, paused_until=NOON + DAY)
 
 
+def test_the_saved_card_also_counts_declines_that_are_not_listed():
+    refill = declines.note(replace(UNTRIED, declines=2), VISA, Advice(), NOON, is_saved=True)
+    assert (refill.declines, refill.declined[0].until) == (3, NOON + DAY)
+
+
 def test_a_payment_forgives_only_its_own_card():
     refill = declines.forgive(replace(declined(VISA, AMEX), declines=1), VISA, NOON, is_saved=False)
     assert [declines.rests_until(refill, card, NOON) for card in (VISA, AMEX)] == [None, NOON + 6 * HOUR]

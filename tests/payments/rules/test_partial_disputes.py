@@ -51,8 +51,7 @@ def test_a_dispute_takes_its_share_of_the_principal_and_of_the_fee_until_it_is_w
         pytest.param(
             [part(110, may_be_refund=True), refunded(220), part(110, id=REVERSAL)], 3, id="reversed beside a refund"
         ),
-        pytest.param([part(900, currency="EUR"), part(110)], 1, id="the payment's currency is preferred"),
-        pytest.param([part(100, currency="EUR"), part(100, currency="GBP")], 10, id="two other currencies"),
+        pytest.param([part(100, currency="EUR"), part(110)], 1, id="the payment's currency is preferred"),
     ],
 )
 def test_facts_come_to_one_result_in_any_order(till, facts, dollars):
@@ -82,8 +81,29 @@ def test_a_dispute_in_another_currency_takes_everything_and_is_flagged(till):
     assert till.account.balance == 0
 
 
-def test_of_two_amounts_at_one_step_the_larger_holds_and_an_earlier_fact_may_say_that_it_was_a_refund(till):
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        pytest.param(part(900, currency="EUR"), part(110), id="the payment's currency"),
+        pytest.param(part(0), part(1), id="the larger amount"),
+        pytest.param(part(100, currency="EUR"), part(100, currency="GBP"), id="the later name"),
+    ],
+)
+def test_of_two_amounts_at_one_step_the_same_always_holds(till, first, second):
     pay(till)
-    for fact in (part(0), part(1), part(1, "open", may_be_refund=True)):
+    for fact in (first, second, first):
         tell(till, fact)
-    has(till.one(Payment).disputes[0], state="lost", local_amount=1, may_be_refund=True)
+    has(till.one(Payment).disputes[0], local_amount=second.local_amount, currency=second.currency)
+
+
+def test_an_earlier_fact_may_say_that_a_dispute_is_also_a_refund(till):
+    pay(till)
+    for fact in (part(110), part(110, "open", may_be_refund=True)):
+        tell(till, fact)
+    has(till.one(Payment).disputes[0], state="lost", may_be_refund=True)
+
+
+def test_a_dispute_of_nothing_is_shown_as_nothing(till):
+    pay(till)
+    tell(till, part(0, "open"))
+    assert till.one(Review).message == naming("0.00 USD", "pi_1")

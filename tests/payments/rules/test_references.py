@@ -67,3 +67,9 @@ def test_a_lost_refund_is_booked_as_ours_and_its_key_makes_no_second_one(till, i
     assert till.refusal(RefundPayment, amount=usd(1), idempotency_key="k", **REFUND) == other
     has(till.do(RefundPayment, amount=usd("1.01"), idempotency_key="k", **REFUND), replayed=True)
     assert len(till.one(Payment).refunds) == 1
+
+
+def test_a_lost_refund_is_recognised_beside_others_but_only_once(till, in_euros):
+    for id, own_id in [("re_1", "ref_a"), ("re_2", "ref_b"), ("re_3", "ref_b")]:
+        tell(till, refunded(50, id, currency="EUR", own_id=own_id))
+    assert [refund.own_id for refund in till.one(Payment).refunds] == ["ref_a", "ref_b", None]

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from tests.in_memory.paying import CARDS, paid, save_card, tell
 from tests.in_memory.till import DAY, HOUR, MINUTE, has, invalid
 from tests.wording import naming
-from tillbook import InvalidRequest, usd
+from tillbook import usd
 from tillbook.core.accounts.operations import SetCurrency
 from tillbook.core.accounts.records import Advice
 from tillbook.engine.loaded import BatchContext, LoadedAccount
@@ -220,8 +220,7 @@ def test_cycling_through_cards_and_forms_stays_within_the_networks_limits(carded
 def test_a_card_that_must_be_confirmed_is_tried_once_it_is_saved_again(carded):
     carded.do(SetAutoRefill, **DOLLARS)
     decline(carded, start(carded), "when_saved_again")
-    with pytest.raises(InvalidRequest, match="Save it again"):
-        carded.do(SetAutoRefill, **DOLLARS)
+    assert carded.refusal(SetAutoRefill, **DOLLARS) == invalid(naming("The bank", "Save it again"), "card")
     save_card(carded, "pm_9", fingerprint="pm_1")
     carded.do(SetAutoRefill, **DOLLARS)
     carded.wait(6 * HOUR)

@@ -24,7 +24,7 @@ def next_price(refill: AutoRefill, offer: Offer, currency: str, rate: int) -> Pr
     cap = refill.local_monthly_cap or whole_local(refill.monthly_cap, currency, rate)
     less = (cap - price.local_fee) // price.local_step * price.local_step
     if 2 * less < price.local_amount:
-        raise InvalidRequest(problem, field="monthly_cap")
+        raise InvalidRequest(problem)
     return price_at(offer, currency, rate, None, less)
 
 
