@@ -8,7 +8,7 @@ from tests.support import NOON
 from tests.wording import naming
 from tillbook import usd
 from tillbook.core.accounts.records import Advice, AutoRefill, Card
-from tillbook.payments.operations.refills import SetAutoRefill, StartRefill
+from tillbook.payments.operations.refills import EndAutoRefill, SetAutoRefill, StartRefill
 from tillbook.payments.records.facts import Failed
 from tillbook.payments.rules import declines
 
@@ -64,11 +64,12 @@ def test_the_banks_wait_holds_if_it_is_longer_and_setting_the_terms_shows_it(til
     assert till.do(SetAutoRefill, **TERMS).paused_until is None
 
 
-def test_the_pause_of_a_decline_that_release_0_1_0_stored_outlasts_new_terms(till):
+def test_the_pause_of_a_decline_that_release_0_1_0_stored_outlasts_new_terms_and_the_same_card(till):
     save_card(till)
     till.do(SetAutoRefill, **TERMS)
     decline(till, start(till))
     till.database.read("update accounts set auto_refill = json_remove(auto_refill, '$.declined')")
+    save_card(till)
     assert till.do(SetAutoRefill, **TERMS).paused_until == till.now + 6 * HOUR
 
 
@@ -84,6 +85,15 @@ def test_the_sixth_decline_of_a_day_pauses_the_next_card_too(till):
     has(till.account.auto_refill, declines=0, paused_until=till.account.auto_refill.declined[0].at + DAY)
     [event] = till.events("refill.paused")
     assert event["message"] == naming("'acme'", "2026-12-26T12:02Z", "Too many", "declined")
+
+
+def test_a_decline_after_the_end_of_auto_refill_counts_but_announces_no_pause(till):
+    save_card(till)
+    till.do(SetAutoRefill, **TERMS)
+    attempt = start(till)
+    till.do(EndAutoRefill)
+    decline(till, attempt)
+    assert (till.account.auto_refill.declines, till.events("refill.paused")) == (1, [])
 
 
 def test_a_barred_card_switches_off_and_says_why(till):

@@ -59,11 +59,12 @@ def test_a_card_is_charged_only_with_consent_and_before_its_attempt_expires(till
     assert till.account.auto_refill.attempt_sent_at == (till.now if is_charged else None)
 
 
-def test_the_next_attempt_starts_unmarked(till):
+def test_the_next_attempt_starts_unmarked_and_the_last_is_not_sent_again(till):
     save_card(till)
     till.do(SetAutoRefill, threshold=usd(5), amount=usd(10), monthly_cap=usd(22), offer=CARDS)
     till.do(SendRefill, id=(attempt := till.do(StartRefill, offer=CARDS)).id)
     tell(till, paid(attempt))
     till.spend(usd(10))
     assert till.do(StartRefill, offer=CARDS).id == till.account.auto_refill.attempt
+    assert till.do(SendRefill, id=attempt.id) is False
     assert till.account.auto_refill.attempt_sent_at is None
