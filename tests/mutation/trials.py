@@ -126,7 +126,14 @@ def _likeliest(function: Function, mutant: Mutant, tests: list[Test], killers: d
         rarity = sum(min(len(reaching) / users[word], 50) for word in words & test.words)
         return test.id != killers.get(mutant.change), test.seconds / (promise + rarity)
 
-    return sorted(reaching, key=rank)
+    # Tests that take the same way through the function mostly have the same verdict, so each way gets its turn.
+    turns = Counter[frozenset[int]]()
+
+    def turn(test: Test) -> int:
+        turns[way := frozenset(test.reach[function.name])] += 1
+        return turns[way]
+
+    return sorted(sorted(reaching, key=rank), key=turn)
 
 
 def _words(text: str) -> set[str]:

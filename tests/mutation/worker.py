@@ -115,6 +115,8 @@ class Worker:
         live, function, scope = self._live[name], self._functions[name], {}
         # A method is compiled in a class, or `super()` would not work in it.
         text = "class Owner:\n" + indent(dedent(source), "    ") if "." in function.qualname else source
+        if live.__closure__:  # The new code must take the same cell, even if the mutant has lost its `super()`.
+            text += "        __class__\n"
         exec(compile(text, name, "exec", __future__.annotations.compiler_flag), live.__globals__, scope)
         new = vars(scope["Owner"])[live.__name__] if "." in function.qualname else scope[live.__name__]
         original = live.__code__, live.__defaults__, live.__kwdefaults__
