@@ -69,8 +69,9 @@ def test_the_pause_of_a_decline_that_release_0_1_0_stored_outlasts_new_terms_and
     till.do(SetAutoRefill, **TERMS)
     decline(till, start(till))
     till.database.read("update accounts set auto_refill = json_remove(auto_refill, '$.declined')")
+    until = till.now + 6 * HOUR
     save_card(till)
-    assert till.do(SetAutoRefill, **TERMS).paused_until == till.now + 6 * HOUR
+    assert till.do(SetAutoRefill, **TERMS).paused_until == until
 
 
 def test_the_sixth_decline_of_a_day_pauses_the_next_card_too(till):
