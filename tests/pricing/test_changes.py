@@ -11,6 +11,7 @@ from tillbook.prices.rules.adoption import adopted, blended, same_names, with_ch
 from tillbook.prices.rules.changes import card_changes, changes_between, settings_changes
 from tillbook.pricing.book import Settings
 from tillbook.pricing.cards import MILLION, Match, Rate, RateCard, Schedule
+from tillbook.pricing.corrections import Limits
 
 NEXT_YEAR, NIGHT = date(2027, 1, 1), (time(22), time(6))
 
@@ -176,6 +177,7 @@ def test_what_a_new_catalog_does_not_say_of_a_provider_stays():
 def test_catalogs_have_the_same_names_if_only_their_rates_differ():
     old = catalog(card("a"), card("b"))
     assert same_names(old, old)
+    assert same_names(old, catalog(card("a"), card("b"), corrections=(Limits(source="", checked=NEXT_YEAR),)))
     assert same_names(old, catalog(card("a", 2), flat("b")))
     for new in (catalog(card("b"), card("a")), catalog(card("a"), card("b"), resells=("q",)), {"q": provider()}):
         assert not same_names(old, new)

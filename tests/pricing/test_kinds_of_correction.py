@@ -40,7 +40,9 @@ def test_a_correction_is_for_the_makers_name_of_a_model_however_a_reseller_spell
     assert found == (card(id, max_output_tokens=5, context_window=7) if is_concerned else card(id))
 
 
-def test_a_model_that_is_free_by_now_gets_no_price():
+def test_a_missing_price_is_added_unless_the_model_is_free_by_now():
+    found = corrected(listed(schedule(1)), kinds.MissingPrices, prices={"input_mtok": "5", "output_mtok": "2"})
+    assert found == listed(Schedule(rates(input_tokens=1, output_tokens=2)))
     free = listed(schedule(1), schedule(1, MARCH), schedule(0, JUNE))
     assert corrected(free, kinds.MissingPrices, prices={"output_mtok": "1"}) == free
 
@@ -138,6 +140,11 @@ def test_peak_rates_are_a_multiple_before_the_latest_prices_and_later_only_for_w
     [doubt] = found.doubts
     has(doubt, since=datetime(2027, 1, 1, tzinfo=UTC), during=(Schedule({}, daily=PEAK, weekdays_only=True),))
     assert "2026" in doubt.cause
+
+
+def test_a_later_price_for_all_hours_ends_the_peak_rates():
+    found = corrected(listed(schedule(1), schedule(7, daily=PEAK), schedule(3, JUNE)), kinds.PeakDays, **PEAK_DAYS)
+    assert input_rate(found, "06-01T01:00") == 3
 
 
 def test_peak_days_give_way_to_a_catalog_with_other_hours():

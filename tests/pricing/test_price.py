@@ -249,6 +249,7 @@ def test_a_discount_is_that_of_the_highest_tier_reached_and_lowers_only_the_cost
     book = price_book(discounts={"P": ((0, 100), (1, 200), (50, 0)), "q": ((0, 5),)})
     assert [discount_for(book, SMALL, spent) for spent in (-5, 0, 1, 49, 50)] == [100, 100, 200, 200, None]
     assert (discount_for(book, "small", 0), book.tiered_providers) == (None, ["p"])
+    assert price_book(discounts={"p": ((0, 100), (1, 200))}).tiered_providers == ["p"]
     listed = price(book, 0, tokens(1000), NOON, [SMALL])
     assert discounted(listed, 3333) == replace(
         listed, cost=667, lines=(Line("input_tokens", 1000, 666_700, MILLION, 667, 1000),)
