@@ -6,7 +6,17 @@ from hypothesis import strategies as st
 
 from tillbook import InvalidRequest, cents, format_usd, usd
 from tillbook.money.amounts import plain_dollars
-from tillbook.money.currencies import PAR, format_local, format_rate, minor_units, nearest_local
+from tillbook.money.currencies import (
+    PAR,
+    format_local,
+    format_rate,
+    is_below,
+    minor_units,
+    nearest_local,
+    nearest_usd,
+    to_usd,
+    whole_local,
+)
 
 
 @pytest.mark.parametrize(
@@ -93,3 +103,12 @@ def test_other_currencies_and_credits_as_shown():
     shown = [format_local(*amount) for amount in [(-1250, "EUR"), (0, "EUR"), (1500, "gems")]]
     assert shown == ["-12.50 EUR", "0.00 EUR", "1,500 gems"]
     assert [format_rate(rate) for rate in (PAR // 20, 150 * PAR)] == ["0.05", "150"]
+
+
+def test_each_conversion_rounds_its_own_way():
+    assert [whole_local(amount, "EUR", PAR) for amount in (19_999, 20_000)] == [1, 2]
+    assert [(to_usd(yen, "JPY", 3 * PAR), nearest_usd(yen, "JPY", 3 * PAR)) for yen in (1, 2)] == [
+        (333_333, 333_333),
+        (666_666, 666_667),
+    ]
+    assert [is_below(amount, 100, "EUR", 2 * PAR) for amount in (499_999, 500_000)] == [True, False]

@@ -79,6 +79,7 @@ def test_each_line_is_rounded_to_the_nearest_and_a_call_that_has_a_rate_is_never
 def test_the_floor_is_for_tokens_and_a_creators_markup_comes_on_top():
     markup = Markup(1000, 500, 10_000)
     assert [markup.rate(unit, 100) for unit in ("input_tokens", "web_searches")] == [1000, 220]
+    assert Markup(1, 0).on(MILLION) == 1_000_100
     assert (markup.rate("input_tokens", 1001), markup.on(1)) == (2204, 4)
     assert quote(book_with(rates(input_tokens=1), floor=3 * MILLION), input_tokens=1).amount == 3
     assert quote(book_with(rates(input_tokens=0), floor=MILLION), input_tokens=1) == Price(0, 0, model=OWN)

@@ -33,6 +33,7 @@ def test_counts_are_whole_and_parts_fit_their_total(counts, field, message):
 def test_parts_of_different_kinds_may_overlap():
     counts = {"input_tokens": 10**12, "input_audio_tokens": 10**12, "cache_read_tokens": 10**12}
     assert Usage(**counts).counts() == counts
+    assert Usage.reported(counts | {"input_tokens": 0}) == Usage(**counts)
 
 
 def test_a_providers_total_grows_to_hold_its_parts():

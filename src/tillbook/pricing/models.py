@@ -249,7 +249,7 @@ class Models:
         """Keep a global Bedrock call at global rates. The catalog takes a bare name for a dearer, regional call."""
         provider, _, name = served.name.partition("/")
         if "/global." in asked.name and name.startswith("regional.") and not _PROFILE.search(served_as.lower()):
-            return self._find(provider, name.lower().replace("regional.", "global.", 1)) or served
+            return self._find(provider, "global." + name.lower().removeprefix("regional.")) or served
         return served
 
 
