@@ -118,9 +118,9 @@ def test_the_name_that_a_call_is_billed_under(used, requested, name):
     assert model_of(BOOK, used, requested) == name
 
 
-@pytest.mark.parametrize("named", [{"provider": "p"}, {"served_model": "new"}])
-def test_a_reported_cost_still_needs_a_provider_and_a_model(named):
-    with pytest.raises(UnknownModel, match=r"Nothing says|'new'"):
+@pytest.mark.parametrize("named", [{"provider": "p"}, {"served_model": "new"}, {"model": "nobody/new"}])
+def test_a_reported_cost_still_needs_a_known_provider_and_a_model(named):
+    with pytest.raises(UnknownModel, match=r"Nothing says|'new'|'nobody'"):
         model_of(BOOK, tokens(1, reported_cost=1, **named))
 
 

@@ -175,7 +175,7 @@ def model_of(prices: PriceBook, used: Used, requested: Sequence[str] = ()) -> st
     if used.usage is not None:
         return _served(prices, used, requested).name
     name = used.model or next(iter(requested), None)
-    if used.served_model or (used.provider and name):
+    if used.served_model or used.provider:
         with suppress(UnknownModel):
             return _served(prices, used, requested).name
     if not name and used.served_model:
@@ -220,7 +220,7 @@ def _served(prices: PriceBook, used: Used, requested: Sequence[str]) -> Model:
         provider, _, name = (names[0] if names else f"{used.provider or ''}/{used.served_model or ''}").partition("/")
         if used.reported_cost is None or not (provider and name):
             raise
-        provider = provider.lower() if provider.lower() in REPORTED_COSTS else prices.models.provider(provider)
+        provider = provider if provider.lower() in REPORTED_COSTS else prices.models.provider(provider)
         return Model(prices.models.name_of(f"{provider}/{name}"), _UNLISTED)
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.in_memory.till import LARGE, SMALL, card, has, tokens
+from tests.in_memory.till import LARGE, SMALL, card, has, price_book, tokens
 from tillbook.core.accounts.operations import SetMarkup
 from tillbook.core.calls.records.calls import Charge
 from tillbook.prices.operations.repricing import RepriceCall
@@ -69,6 +69,14 @@ def test_the_books_markup_is_corrected_and_an_accounts_own_is_not(till, own, is_
     till.set_prices(markups={SMALL: 700})
     reprice(till, call)
     assert till.one(Charge).markup_bps == markup
+
+
+@pytest.mark.parametrize(("right", "moves_to"), [(3, 0), (4, 1), (5, 0)])
+def test_a_mended_call_keeps_its_markup_and_moves_to_a_book_that_gives_its_new_price(till, right, moves_to):
+    call = till.spend(tokens(10, model=SMALL))
+    successors = till.set_prices(small=3, markup_bps=500), till.set_prices(small=4, markup_bps=500)
+    reprice(till, call, mended=price_book(small=right), successors=successors)
+    has(till.one(Charge), amount=10 * right, price_book=successors[moves_to], markups={"*": 0})
 
 
 def test_a_call_on_the_customers_own_key_gets_no_markup(till):

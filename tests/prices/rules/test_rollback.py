@@ -37,10 +37,10 @@ def test_a_whole_book_keeps_the_own_prices_and_aliases_of_names_that_would_have_
     assert whole_book(now, book(flat("a", 1))) == (book(flat("a", 1), **needed), ["o/m", "o/x"])
 
 
-@pytest.mark.parametrize("name", ["p/A", "shop/A"])
+@pytest.mark.parametrize("name", ["p/lab/A", "shop/lab/A"])
 def test_one_model_gets_its_makers_earlier_rates_and_all_else_stays(name):
-    now, earlier = book(flat("A", 5), flat("b", 5), floor=2), book(flat("A", 1), flat("b", 1))
-    assert one_model(now, earlier, name) == book(flat("A", 1), flat("b", 5), floor=2)
+    now, earlier = book(flat("lab/A", 5), flat("b", 5), floor=2), book(flat("lab/A", 1), flat("b", 1))
+    assert one_model(now, earlier, name) == book(flat("lab/A", 1), flat("b", 5), floor=2)
 
 
 @pytest.mark.parametrize(
@@ -70,7 +70,7 @@ def test_a_name_that_means_an_own_price_or_a_correction_is_not_rolled_back_in_th
     ],
 )
 def test_a_rollback_that_would_leave_a_model_without_its_price_is_refused(now, earlier):
-    with pytest.raises(InvalidRequest, match="book 3 has no price for p/a-2") as refusal:
+    with pytest.raises(InvalidRequest, match=r"book 3 has no price for p/a-2.*`tillbook prices set`") as refusal:
         one_model(now, replace(earlier, number=3), "p/a-2")
     assert refusal.value.field == "model"
 
