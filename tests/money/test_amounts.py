@@ -64,6 +64,7 @@ def test_a_refusal_names_its_cause(cause, refused):
 
 def test_cents():
     assert cents(1250) == usd("12.50") == 12_500_000
+    assert type(cents(1250)) is int
 
 
 @pytest.mark.parametrize("convert", [cents, format_usd])

@@ -24,7 +24,7 @@ def markup_for(prices: PriceBook, own: Mapping[str, int] | None, model: str | No
     """Return the model's markup. An account's own come before the price book's, and the narrowest name wins."""
     if own or prices.settings.markups:
         for markups in (own or {}, prices.markups):
-            for name in (model, f"{provider_of(model)}/*", EVERY_MODEL):
+            for name in (model or EVERY_MODEL, f"{provider_of(model)}/*", EVERY_MODEL):
                 if name in markups:
                     return markups[name]
     return prices.settings.markup_bps
