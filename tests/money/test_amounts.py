@@ -112,4 +112,5 @@ def test_each_conversion_rounds_its_own_way():
         (333_333, 333_333),
         (666_666, 666_667),
     ]
+    assert nearest_usd(100, "EUR", 2 * PAR) == 500_000
     assert [is_below(amount, 100, "EUR", 2 * PAR) for amount in (499_999, 500_000)] == [True, False]
