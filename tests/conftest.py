@@ -2,12 +2,14 @@ import gc
 import os
 import shutil
 import sys
+import time
 from functools import cache
 from itertools import count
 from pathlib import Path
 
 import certifi
 import pytest
+import starlette.routing
 import typer.testing
 from hypothesis import HealthCheck, settings
 from hypothesis.internal.conjecture import providers
@@ -29,6 +31,7 @@ providers._get_local_constants = providers.Constants
 _states = count()
 _RECURSION_LIMIT = sys.getrecursionlimit()
 _MEMORY = Path("/dev/shm")
+_DAY, _LONGEST_TEST = 24 * 3600, 30
 
 
 def pytest_configure():
@@ -39,8 +42,12 @@ def pytest_configure():
     first, end, _ = Path(certifi.where()).read_text().partition("-----END CERTIFICATE-----\n")
     (authorities := STATE_FOLDER / "authorities.pem").write_text(first + end)
     os.environ["SSL_CERT_FILE"] = str(authorities)
+    paths = [os.environ.get("PYTHONPATH"), str(Path(__file__).with_name("children"))]
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
     # The runner would build every command and option again for each command that a test types.
     typer.testing._get_command = cache(typer.testing._get_command)
+    # Likewise, each new server would compile the patterns of all its routes.
+    starlette.routing.compile_path = cache(starlette.routing.compile_path)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -51,8 +58,21 @@ def pytest_collection():
         return (yield)
     finally:
         gc.freeze()
-        gc.set_threshold(10_000)
+        gc.set_threshold(50_000)
         gc.enable()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup():
+    """Let midnight pass first. Some tests use the real clock, and expect one day, month and year throughout."""
+    if (left := _DAY - time.time() % _DAY) < _LONGEST_TEST:
+        time.sleep(left)
+
+
+def pytest_runtest_logfinish():
+    """Collect each test's garbage before the next test, and never look again at what it leaves alive."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

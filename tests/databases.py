@@ -3,8 +3,10 @@
 import asyncio
 import os
 import shutil
+from contextlib import closing
 from itertools import count
 
+import asyncpg
 import pytest
 
 from tests.postgres_server import PostgresServer, find_binaries
@@ -20,6 +22,8 @@ _SHARED_SETTINGS = """
     autovacuum = off
     wal_level = minimal
     max_wal_senders = 0
+    jit = off
+    default_toast_compression = lz4
 """
 _EMPTY_THE_TABLES = """
     do $$ declare name text; begin
@@ -42,6 +46,7 @@ class ReusedSchema:
 
     def __init__(self, server):
         self._server, self._name, self._as_migrated = server, None, None
+        self._loop, self._connection, self._connected_to = asyncio.new_event_loop(), None, None
 
     def emptied(self):
         if self._name and self._run(_DEFINITIONS) == self._as_migrated:
@@ -53,12 +58,24 @@ class ReusedSchema:
             self._as_migrated = self._run(_DEFINITIONS)
         return self._url
 
+    def close(self):
+        if self._connection:
+            self._connection.terminate()
+        self._loop.run_until_complete(asyncio.sleep(0))
+        self._loop.close()
+
     @property
     def _url(self):
         return f"{self._server.url}&search_path={self._name}"
 
     def _run(self, sql):
-        return run_sql(self._server.url, sql.format(self._name))
+        return self._loop.run_until_complete(self._fetch(sql.format(self._name)))
+
+    async def _fetch(self, sql):
+        # A new connection must first load the catalog, so one serves until a test restarts the server.
+        if self._connected_to != self._server.pid:
+            self._connection, self._connected_to = await asyncpg.connect(self._server.url), self._server.pid
+        return await self._connection.fetch(sql)
 
 
 @pytest.fixture(scope="session")
@@ -78,7 +95,8 @@ def postgres(postgres_binaries):
 
 @pytest.fixture(scope="session")
 def reused_schema(postgres):
-    return ReusedSchema(postgres)
+    with closing(ReusedSchema(postgres)) as schema:
+        yield schema
 
 
 @pytest.fixture(scope="session")

@@ -1,11 +1,13 @@
 """Tillbook's server on loopback: in a thread, where a test can move its clock, or as the real command."""
 
+import asyncio
 import os
 import socket
 import subprocess
 import sys
 import threading
-from contextlib import contextmanager
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
 
 import httpx
 import uvicorn
@@ -19,10 +21,36 @@ from tillbook.server.app import create_app
 ADMIN_TOKEN = "the-admin-token-of-the-tests"
 
 
+class PromptServer(uvicorn.Server):
+    """Stops as soon as it is told. uvicorn's own pauses take longer than most tests."""
+
+    def __init__(self, app):
+        # An idle connection stays open, or it could close just as a slow test uses it again.
+        super().__init__(uvicorn.Config(app, log_config=None, access_log=False, ws="none", timeout_keep_alive=3600))
+        self.stopping = Future()
+
+    async def main_loop(self):
+        await asyncio.wrap_future(self.stopping)
+
+    async def shutdown(self, sockets=None):
+        state = self.server_state
+        for server in self.servers:
+            server.close()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(5):
+                while state.connections or state.tasks:
+                    for connection in list(state.connections):
+                        connection.shutdown()
+                    await asyncio.sleep(0.002)
+        for task in state.tasks:
+            task.cancel()
+        await self.lifespan.shutdown()
+
+
 @contextmanager
 def in_thread(app):
     """Answers with the app's URL."""
-    server = uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=5))
+    server = PromptServer(app)
     with socket.create_server(("127.0.0.1", 0)) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         thread = threading.Thread(target=server.run, args=([listener],))
@@ -31,7 +59,7 @@ def in_thread(app):
             eventually(lambda: server.started)
             yield url
         finally:
-            server.should_exit = True
+            server.stopping.set_result(None)
             thread.join()
 
 
@@ -51,7 +79,7 @@ def tillbook(*arguments, env=None, **options):
         finally:
             process.terminate()
             try:
-                process.wait(10)
+                process.wait(60)
             finally:
                 process.kill()
 

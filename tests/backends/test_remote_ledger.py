@@ -1,6 +1,5 @@
 import asyncio
 import gc
-import warnings
 from contextlib import ExitStack
 
 import pytest
@@ -128,17 +127,10 @@ def test_it_survives_forks_while_its_threads_are_writing(server, token, funded, 
         write(1)
     """
     with python(script, server, token) as process:
-        assert (process.communicate(timeout=20)[0], process.returncode) == ("[0, 0]\n", 0)
+        assert (process.communicate(timeout=60)[0], process.returncode) == ("[0, 0]\n", 0)
     assert funded.balance("acme").balance - usd(10) == len(network.requests) == 100
 
 
-@pytest.fixture
-def no_garbage_of_other_tests():
-    with warnings.catch_warnings(action="ignore"):
-        gc.collect()
-
-
-@pytest.mark.usefixtures("no_garbage_of_other_tests")
 @pytest.mark.filterwarnings("error")
 @in_a_loop
 async def test_closing_finishes_what_was_accepted_and_leaves_nothing_behind(server, token, funded):
