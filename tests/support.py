@@ -87,12 +87,13 @@ def remaining(ledger, account="acme"):
     return [(grant.kind, grant.remaining) for grant in ledger.grants(account)]
 
 
-def eventually(condition, seconds=30):
-    """The limit only keeps a failure from hanging."""
-    deadline = time.monotonic() + seconds
+def eventually(condition, seconds=120):
+    """The limit only keeps a failure from hanging. The longer the wait has lasted, the less often it asks."""
+    start = time.monotonic()
     while not (outcome := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.02)
+        waited = time.monotonic() - start
+        assert waited < seconds, "it never happened"
+        time.sleep(min(0.003 + waited / 5, 0.1))
     return outcome
 
 

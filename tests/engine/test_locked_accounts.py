@@ -82,7 +82,7 @@ def test_no_account_waits_while_a_new_budget_counts_the_calls_of_another(funded,
         setting = threads.submit(funded.set_budget, "cap", limit=usd(1), window="lifetime", account="acme")
         try:
             eventually(lambda: run_sql(url, "select 1 from pg_stat_activity where wait_event = 'PgSleep'"))
-            eventually(threads.submit(funded.grant, "other", 1, reason="goes on").done, 10)
+            assert funded.grant("other", 1, reason="goes on").balance_after == 1
         finally:
             run_sql(url, "insert into counted default values")
     assert setting.result().spent == 7

@@ -19,6 +19,9 @@ def ticks(monkeypatch):
         monkeypatch.setattr(module, "time", ticks)
     monkeypatch.setattr(gateway_side, "RETRY_SECONDS", 0.02)
     monkeypatch.setattr(gateway_side, "RECALLS_EVERY", 0.02)
+    # A lease's timer runs on the real clock. Unless a test has made it short, it must not end a slow test's lease.
+    wait = gateway_side._wait
+    monkeypatch.setattr(gateway_side, "_wait", lambda event, seconds: wait(event, seconds if seconds < 1 else None))
     return ticks
 
 

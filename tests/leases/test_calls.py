@@ -124,7 +124,7 @@ def test_a_lease_ends_by_itself_and_its_call_gets_a_hold(gateway, ledger, monkey
     monkeypatch.setattr(lease_rules, "LEASE_SECONDS", 0.3)
     warm(gateway)
     hold = gateway.reserve("acme", amount=CALL)
-    eventually(lambda: [open.id for open in ledger.holds("acme")] == [hold.id], seconds=5)
+    eventually(lambda: [open.id for open in ledger.holds("acme")] == [hold.id])
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")

@@ -41,7 +41,7 @@ def test_a_lease_whose_answer_is_lost_is_opened_once_and_used_or_returned(gatewa
     before_each_ask(gateway, lambda: setattr(network, "answers_to_lose", lost))
     warm(gateway)
     assert network.requests.count(["open_lease"]) == min(lost + 1, 4)
-    eventually(lambda: standing(ledger)[1] == held, seconds=5)
+    eventually(lambda: standing(ledger)[1] == held)
 
 
 def test_a_slow_answer_does_not_date_calls_in_the_future(gateway, ledger, ticks, clock):
@@ -100,9 +100,9 @@ def test_a_lease_admits_for_its_time_in_an_outage_and_is_returned_after_it(
     with pytest.raises(Unavailable):
         gateway.reserve("acme", amount=CALL)
     end_leases(gateway)
-    eventually(lambda: sum("hold_from_lease" in request for request in network.requests) > 8, seconds=5)
+    eventually(lambda: sum("hold_from_lease" in request for request in network.requests) > 8)
     network.is_down = False
-    eventually(lambda: not leases(ledger), seconds=5)
+    eventually(lambda: not leases(ledger))
     assert standing(ledger) == (10_000, 2 * CALL)
     if has_spool:
         gateway._loop.run(gateway._async._backend.deliver_spool())

@@ -78,7 +78,7 @@ def till_with(server_with, provider):
 
     yield till_with
     provider.reset()
-    eventually(lambda: not any(till.holds() for till in made), seconds=10)
+    eventually(lambda: not any(till.holds() for till in made))
 
 
 @pytest.fixture

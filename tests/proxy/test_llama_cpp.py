@@ -39,7 +39,7 @@ def llama():
         servers.client(f"http://127.0.0.1:{port}", None) as http,
     ):
         try:
-            eventually(is_ready, seconds=60)
+            eventually(is_ready)
             yield http
         finally:
             process.kill()

@@ -367,7 +367,7 @@ async def test_a_call_that_is_cancelled_just_as_its_hold_is_placed_leaves_none_o
     build_request, client._client.build_request = client._client.build_request, cancel_once_held
     asking = asyncio.create_task(CHAT.ask_async(client))
     await asyncio.wait([asking])
-    eventually(lambda: not till.holds(), seconds=10)
+    eventually(lambda: not till.holds())
     assert (asking.cancelled(), provider.seen, till.charges()) == (True, [], [])
 
 

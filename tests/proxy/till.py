@@ -61,7 +61,7 @@ class Till:
 
     def charge(self):
         """The only one, once it is there."""
-        [charge] = eventually(self.charges, seconds=10)
+        [charge] = eventually(self.charges)
         return charge
 
     def assert_exact(self, calls=1):

@@ -1,6 +1,8 @@
 """`tillbook serve` as an operator meets it: starting, watching and stopping."""
 
+import errno
 import json
+import os
 import re
 import signal
 import socket
@@ -13,6 +15,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from tests.postgres_server import PostgresServer, free_port
 from tests.servers import ADMIN_TOKEN, client, is_ready, server_process, serving, tillbook
 from tests.support import MINI, eventually, poison_entries
+from tests.wording import naming
 from tillbook import Ledger
 
 PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
@@ -100,7 +103,7 @@ def test_a_port_in_use_is_named_before_a_token_is_spent(tmp_path):
     with socket.create_server(("127.0.0.1", port)), tillbook(*command, env=NO_TOKEN, **PIPES) as process:
         output, error = process.communicate(timeout=30)
     assert (process.returncode, output, list(tmp_path.iterdir())) == (1, "", [])
-    assert error == f"Error: Cannot listen on 127.0.0.1 port {port}: Address already in use.\n"
+    assert error.splitlines() == [naming("127.0.0.1", port, os.strerror(errno.EADDRINUSE))]
 
 
 def test_metrics_show_the_age_of_the_outbox_and_its_dead_rows(server, ledger, url, clock):

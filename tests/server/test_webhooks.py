@@ -165,11 +165,9 @@ def test_an_outage_parks_the_rows_and_spends_no_attempts(ledger, receiver, clock
     assert (len(receiver.requests), list(ledger.outbox())) == (20, [])
 
 
-@pytest.mark.parametrize(
-    ("address", "attempts"), [(f"127.0.0.1:{free_port()}", 0), ("127.0.0.1:port", 1)], ids=["closed", "malformed"]
-)
-def test_only_an_address_that_can_never_work_spends_attempts(url, address, attempts):
-    config = {"webhooks": {"ops": {"url": f"http://{address}/private-path", "secret": SECRET}}}
+@pytest.mark.parametrize(("port", "attempts"), [(None, 0), ("port", 1)], ids=["closed", "malformed"])
+def test_only_an_address_that_can_never_work_spends_attempts(url, port, attempts):
+    config = {"webhooks": {"ops": {"url": f"http://127.0.0.1:{port or free_port()}/private-path", "secret": SECRET}}}
     with Ledger(url, config=config, background=False) as ledger:
         run_into_debt(ledger)
         ledger.run_due()
