@@ -33,7 +33,7 @@ def test_a_restore_repeats_nothing(way, reader, servers, request, monkeypatch):
 
     with ExitStack() as stack:
         business = Business(host, outside, Clock(datetime.now(UTC)), stack, database)
-        stripe, routable = business.stripe, business.routable
+        stripe, routable, month = business.stripe, business.routable, business.clock.now.month
 
         def stop():
             stack.close()
@@ -87,6 +87,8 @@ def test_a_restore_repeats_nothing(way, reader, servers, request, monkeypatch):
         business.clock.advance(minutes=61)
         spend_all()
         assert refund().replayed
-        assert (len(routable.payables), len(stripe.off_session_charges()), len(stripe.refunds(refunded))) == (1, 1, 1)
+        assert (len(routable.payables), len(stripe.refunds(refunded))) == (1, 1)
+        # The cap allows one refill a month, and that last hour may have begun a new month.
+        assert len(stripe.off_session_charges()) == len({month, business.clock.now.month})
         assert (ledger.balance("bolt").balance, ledger.audit().problems) == (usd(60), [])
         assert [item.kind for item in ledger.reviews()] == ["dispute"]
