@@ -42,7 +42,8 @@ def axe():
 @pytest.fixture(scope="module")
 def browser():
     """Not for the session: Playwright keeps an event loop running, and other tests start their own."""
-    if not (chromium := shutil.which("chromium")):
+    # The shell is the same engine without the browser's own windows, which take much of a test's time.
+    if not (chromium := shutil.which("chromium-headless-shell") or shutil.which("chromium")):
         missing("chromium is not on the PATH, so no page is tested in a browser")
     from playwright.sync_api import expect, sync_playwright
 
