@@ -25,11 +25,11 @@ log = logging.getLogger("tillbook.prices")
 async def open_prices(services: Services, file: PricingFile | None, *, stores: bool) -> PriceBook:
     """Return the price book in force. A new ledger gets its first book even if `stores` is false."""
     database, clock = services.database, services.clock
-    while (book := await price_books.current(database)) is None:
+    if (book := await price_books.current(database)) is None:
         source, providers = catalog.installed()
         first = checked(PriceBook(0, clock(), source, file.settings if file else Settings(), providers))
         cause = Cause(file=file, corrections=digest(corrections.shipped()))
-        await price_books.store_next(database, clock(), first, cause)
+        book = await price_books.store_next(database, clock(), first, cause) or await price_books.read(database)
     while stores and (news := await _corrections(database, book, file) or await _settings(database, book, file)):
         if stored := await price_books.store_next(database, clock(), *news):
             await services[PriceUpdates].close_decided(book, stored)
