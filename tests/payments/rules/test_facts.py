@@ -13,7 +13,7 @@ from tillbook.payments.operations.facts import Observe
 from tillbook.payments.operations.top_ups import SaveCard
 from tillbook.payments.records import facts
 from tillbook.payments.records.payments import TopUp
-from tillbook.reviews.records import Review
+from tillbook.reviews.records import Review, review_id
 
 LOST = facts.LostTopUp(
     amount=usd(10),
@@ -84,7 +84,8 @@ def test_each_way_in_which_one_payment_fails_to_match_is_its_own_item(till):
     till.buy(usd(9))
     tell(till, paid(provisional))
     tell(till, paid(elsewhere))
-    assert len(till.all(Review, about="pi_1")) == 3
+    stored_as = (None, "credited twice", "credited elsewhere")  # Another id would raise a closed item again.
+    assert {item.id for item in till.all(Review)} == {review_id("unmatched_payment", "pi_1", way) for way in stored_as}
 
 
 def test_a_doubt_holds_up_only_an_unfinished_top_up(till):

@@ -7,7 +7,8 @@ from tests.in_memory.till import LARGE, OTHER, SMALL, command, has
 from tillbook import usd
 from tillbook.core.accounts.catching_up import CatchUp
 from tillbook.core.accounts.operations import CreateAccount
-from tillbook.core.earnings.records import AT_REST, Accrual, EarnedCredit, Setback
+from tillbook.core.earnings.records import AT_REST, Accrual, EarnedCredit, GenerationEarnings, Setback
+from tillbook.core.earnings.rules.earned_credit import _backing
 from tillbook.creators.operations.listings import SetListing
 from tillbook.creators.operations.payouts import PayOut
 from tillbook.payments.operations.facts import Observe
@@ -123,3 +124,41 @@ def test_no_cash_leaves_while_a_setback_waits(till):
     spend(till, "acme", 10, "ann")
     dispute(till)
     assert till.refusal(PayOut, account="ann", method="manual", reference="t1")["code"] == "unavailable"
+
+
+@pytest.mark.parametrize(
+    ("cash_before", "earned_later", "ever_charged_back", "backing"),
+    [(30, 50, 0, 80), (10, 50, 0, 100), (0, 25, 0, 105), (0, 25, -1, 95), (0, 5, -1, 80)],
+)
+def test_later_earnings_pay_for_later_cash_less_earlier_chargebacks_if_they_are_in_doubt(
+    cash_before, earned_later, ever_charged_back, backing
+):
+    """Earlier generations earned 120 and lost 10 of it, and 30 was paid in cash."""
+    earned = EarnedCredit(id="ent", account="acme", grant=1, amount=1, generation=2, cash_before=cash_before)
+    sums = [
+        GenerationEarnings("acme", 0, earned=100, charged_back=-10, ever_charged_back=-10, cash=30),
+        GenerationEarnings("acme", 1, earned=20, charged_back=0, ever_charged_back=0, cash=0),
+        GenerationEarnings("acme", 2, earned_later, charged_back=0, ever_charged_back=ever_charged_back, cash=0),
+    ]
+    assert _backing(earned, sums) == backing
+
+
+def test_credit_that_is_earned_from_a_later_generation_is_later_still(till):
+    earn(till, 10)
+    for _ in range(2):
+        till.do(PayOut, method="credit")
+        spend(till, "acme", 10, "acme")
+    till.do(PayOut, method="credit")
+    spend(till, "acme", 10, "ann")
+    till.do(PayOut, account="ann", method="credit")
+    assert till.one(EarnedCredit, account="ann").generation == 4
+
+
+def test_a_clawback_of_spent_credit_reaches_the_next_owner(till):
+    earn(till, 10)
+    till.do(PayOut, method="credit")
+    spend(till, "acme", 10, "ann")
+    for state, dollars in [("lost", 0), ("won", 10)]:
+        dispute(till, state)
+        come_to_rest(till)
+        assert sum(accrual.amount for accrual in till.all(Accrual, owner="ann")) == usd(dollars)
