@@ -326,3 +326,13 @@ def test_a_released_call_needs_no_share_of_its_lease_and_is_one_item_however_oft
         till.database.read("delete from holds where state = 'released'")
         till.wait(SECOND)
     has(till.one(Review).unbooked, amount=10, held=101)
+
+
+def test_a_stored_draws_hold_has_the_terms_of_the_draw(till, lease):
+    draw(till, call_on(lease, 30), 10, defer=True)
+    assert till.do(HoldFromLease, **call_on(lease, 500)).amount == 30
+
+
+def test_a_refusal_names_every_term_that_contradicts_the_lease(till, lease):
+    refusal = till.refusal(HoldFromLease, **call_on(lease, 101, user="other"))
+    assert refusal == invalid(naming("user", "amount"), "terms")
