@@ -13,7 +13,7 @@ from tillbook.backends.spool.keeping import Spool
 from tillbook.core.calls.operations.admission import Reserve
 from tillbook.core.calls.operations.holds import Release
 from tillbook.core.calls.operations.settling import Settle
-from tillbook.core.calls.rules import settling
+from tillbook.core.calls.rules.holds import book_stored
 from tillbook.core.credit.rules.low_credit import may_charge
 from tillbook.creators.operations.payouts import PayOut
 from tillbook.engine.command import Command
@@ -28,12 +28,12 @@ BUGS = {
         "if account.context.has_locks else standing",
     ),
     "a stored settle is never billed": (
-        settling.book_stored,
+        book_stored,
         "stored.charge, Command",
         "replace(stored.charge, amount=0, cost=0, lines=()), Command",
     ),
     "a release overtakes a stored settle": (Release.apply, "if first and (", "if first and not hold.settling and ("),
-    "a hold need not fit": (Reserve.apply, "    amount,\n        byok", "    0,\n        byok"),
+    "a hold need not fit": (Reserve.apply, "amount, byok=byok, free", "0, byok=byok, free"),
     "a refund is made twice": (Command.receipt_target, "case None:", "case None | Entry():"),
     "a lease does not shrink": (DrawOnLease.apply, "_shrink(", "bool and ("),
     "a payment is credited twice": (
