@@ -175,3 +175,21 @@ def test_an_unknown_model_is_refused_alone_in_its_batch(till):
         command(Reserve, amount=0),
     )
     assert ([refusal.code for refusal in refusals], hold.state) == (3 * ["unknown_model"], "open")
+
+
+def test_an_app_is_checked_although_nothing_is_listed(till):
+    assert till.refusal(Reserve, amount=0, app="none") == not_found(naming("no app", "'none'"))
+
+
+def test_the_first_listed_model_earns_from_its_own_batch(till):
+    listing = command(SetListing, id=SMALL, kind="model", markup_bps=10_000)
+    assert till.batch(listing, command(RecordUsage, used=tokens(100, model=SMALL)))[1].amount == 200
+
+
+def test_a_chargeback_reaches_what_the_accounts_latest_entry_has_earned(till):
+    list_app(till)
+    charge = till.spend(400, app="app")
+    till.buy(400)
+    till.do(Accrue, charge_id=charge.id)
+    tell(till, disputed("lost"))
+    assert sorted(accrued(till)) == [("charge", 100), ("chargeback", -100)]

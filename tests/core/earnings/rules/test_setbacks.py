@@ -2,11 +2,13 @@
 
 import pytest
 
-from tests.in_memory.paying import disputed
+from tests.in_memory.paying import disputed, tell
 from tests.in_memory.till import LARGE, OTHER, SMALL, command, has
 from tillbook import usd
 from tillbook.core.accounts.catching_up import CatchUp
 from tillbook.core.accounts.operations import CreateAccount
+from tillbook.core.calls.operations.charges import RecordUsage
+from tillbook.core.calls.operations.corrections import Refund
 from tillbook.core.earnings.records import AT_REST, Accrual, EarnedCredit, GenerationEarnings, Setback
 from tillbook.core.earnings.rules.earned_credit import _backing
 from tillbook.creators.operations.listings import SetListing
@@ -162,3 +164,46 @@ def test_a_clawback_of_spent_credit_reaches_the_next_owner(till):
         dispute(till, state)
         come_to_rest(till)
         assert sum(accrual.amount for accrual in till.all(Accrual, owner="ann")) == usd(dollars)
+
+
+def test_an_owner_who_is_their_own_customer_books_a_setback_in_the_batch_after_its_cause(till):
+    till.buy(usd(10))
+    own_call = command(RecordUsage, used=Used(amount=usd(10), model=SMALL))
+    charge, _ = till.batch(own_call, command(PayOut, method="credit"))
+    assert till.one(EarnedCredit).generation == 1
+    till.batch(command(Refund, charge_id=charge.id, amount=usd(4), reason="slow"), command(CatchUp))
+    assert clawed_back(till) == [4]
+
+
+def test_one_credit_is_restored_before_another_is_taken(till):
+    earn(till, 10)
+    till.do(PayOut, method="credit")
+    till.buy(usd(4), "pi_2", account="bob")
+    spend(till, "bob", 4, "ann")
+    till.do(PayOut, account="ann", method="credit")
+    spend(till, "ann", 4, "acme")
+    till.do(PayOut, method="credit")
+    dispute(till, "lost", "pi_2")
+    assert clawed_back(till) == [0, 4]
+    dispute(till, "won", "pi_2")
+    till.do(CatchUp, account="ann")
+    dispute(till)
+    assert clawed_back(till) == [10, 0]
+    assert till.journal()[-2:] == [("restoration", usd(4)), ("clawback", -usd(10))]
+
+
+def test_credit_that_paid_for_a_clawback_is_a_recovery_until_it_is_in_doubt_itself(till):
+    till.buy(usd(3), "pi_own")
+    spend(till, "acme", 3, "ann")
+    earn(till, 10)
+    till.do(PayOut, method="credit")
+    tell(till, disputed("lost", "pi_own"))
+    assert till.all(Accrual, kind="chargeback") == []
+    dispute(till, local_amount=100)
+    come_to_rest(till)
+    assert till.one(Accrual, kind="chargeback", owner="ann").amount == -usd(3)
+
+
+def test_earnings_of_one_micro_dollar_are_no_setback(till):
+    earn(till, "0.000001")
+    assert (till.one(Accrual).amount, till.all(Setback)) == (1, [])
