@@ -148,3 +148,17 @@ def test_an_approval_holds_for_a_later_report_that_says_the_same(till, call):
     till.do(ResolveReview, review_id=till.one(Review).id, book=True)
     report(till, call.id, cost=100)
     assert report(till, call.id, cost=200, approval_above=0).outcome == "booked"
+
+
+def test_a_fee_of_nothing_is_below_the_smallest_cost_that_a_response_gave(till):
+    call = till.spend(tokens(100, model=SMALL, provider="p", reported_cost=1))
+    report(till, call.id, cost=50)
+    assert report(till, call.id, cost=0, cost_may_be_a_fee=True) is None
+
+
+def test_a_settled_call_keeps_its_discount_whatever_was_spent_since(till):
+    till.set_prices(discounts={"p": ((0, 1000), (1, 5000))})
+    till.grant(1000)
+    call = till.settle(till.reserve(), tokens(100))
+    report(till, call.id, counts={"input_tokens": 200})
+    has(till.one(Charge), discount_bps=1000, cost=180)

@@ -61,6 +61,7 @@ def test_what_we_never_saw_is_reported_even_without_a_price(till):
     note = "p reports 5 input tokens against our 0, and no price is known"
     unseen = Finding(kind="unseen", outcome="reported", about="2026-12-24 p/new", note=note)
     assert compare(till, ours=Figures(), model="p/new", input_tokens=5) == unseen
+    assert compare(till, ours=Figures(), model="p/new", input_tokens=1).kind == "unseen"
     assert compare(till, ours=Figures(), model="p/new", input_tokens=0) is None
     assert compare(till, model="p/new", input_tokens=5) is None
     found = compare(till, 7, ours=Figures(), model="", input_tokens=5)
