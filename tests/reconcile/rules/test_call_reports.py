@@ -102,7 +102,9 @@ def test_a_cost_that_may_be_only_a_fee_never_lowers_the_responses_own(till, own,
 
 
 def test_a_free_variant_has_no_card_unless_the_price_book_lists_it():
-    prices = replace(price_book(), providers={"p": provider(card("a"), card("b:free", 0))})
+    prices = replace(
+        price_book(), providers={"p": provider(card("a"), card("b:free", 0)), "q": provider(card("c:free", 0))}
+    )
     names = (None, "a", "a:free", "b:free", "c:free")
     assert [_is_free_without_a_card(prices, saying(model=name)) for name in names] == [False, False, True, False, True]
 
@@ -162,3 +164,9 @@ def test_a_settled_call_keeps_its_discount_whatever_was_spent_since(till):
     call = till.settle(till.reserve(), tokens(100))
     report(till, call.id, counts={"input_tokens": 200})
     has(till.one(Charge), discount_bps=1000, cost=180)
+
+
+@pytest.mark.parametrize(("reported", "cost"), [(153, 150), (154, 154)])
+def test_our_cost_of_the_reported_usage_stands_within_rounding(till, call, reported, cost):
+    report(till, call.id, counts={"input_tokens": 150}, cost=reported)
+    has(till.one(Charge), amount=300, cost=cost)

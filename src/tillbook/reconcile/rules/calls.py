@@ -9,7 +9,7 @@ from msgspec import field
 from msgspec.structs import replace
 
 from tillbook.core.calls.records.calls import Charge
-from tillbook.core.calls.rules.billing import apply_rates, usage_digest, with_model, with_payee_of
+from tillbook.core.calls.rules.billing import apply_rates, usage_digest, with_model
 from tillbook.core.calls.rules.unpriced import is_guess
 from tillbook.core.reviews.rules import close_review, flag, reopen
 from tillbook.db.records import TILLBOOK
@@ -99,10 +99,10 @@ def priced_as_reported(
     has_price = is_billed and (before.lines or is_caller_priced(before))
     prices = account.context.price_books[before.price_book]
     if _is_free_without_a_card(prices, report) and not is_caller_priced(before):
-        call = _quoted(account, before, replace(used, usage=None, cost=report.cost or 0, reported_cost=None), is_billed)
+        call = _quoted(account, before, replace(used, usage=None, cost=report.cost or 0))
         call = replace(call, usage=used.usage)
     elif (used.usage and not is_caller_priced(before)) or (used.cost is not None and not has_price):
-        call = _quoted(account, before, used, is_billed)
+        call = _quoted(account, before, used)
         if is_billed and (call.lines, call.usage) == (before.lines, before.usage):
             call = replace(call, cost=before.cost)
     if report.cost is not None and abs(report.cost - call.cost) > ROUNDING:
@@ -110,13 +110,11 @@ def priced_as_reported(
     return call
 
 
-def _quoted(account: LoadedAccount, before: Charge, used: Used, is_billed: bool) -> Charge:
-    """Price the usage on the terms of the model that the report names. A call with no charge has its markup already."""
+def _quoted(account: LoadedAccount, before: Charge, used: Used) -> Charge:
+    """Price the usage on the terms of the model that the report names."""
     prices = account.context.price_books[before.price_book]
     model = model_of(prices, used, [before.model] if before.model else [])
-    return apply_rates(
-        prices, with_model(account, before, model) if is_billed else with_payee_of(account, before, model), used
-    )
+    return apply_rates(prices, with_model(account, before, model), used)
 
 
 def _is_free_without_a_card(prices: PriceBook, report: CallReport) -> bool:
