@@ -9,7 +9,7 @@ from typing import Any
 
 from tillbook.access.records.keys import Key
 from tillbook.core.calls.arguments import NewCall
-from tillbook.engine.services import Services
+from tillbook.engine import Services
 from tillbook.errors import NotFound, Unauthorized
 
 TRUSTED_FOR = 0.5

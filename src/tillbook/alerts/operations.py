@@ -12,11 +12,7 @@ from tillbook.core.outbox.records import OUTBOX, Message, rail_of
 from tillbook.core.reviews.rules import close_review
 from tillbook.creators.records import PAYOUTS
 from tillbook.db.records import UNNAMED
-from tillbook.db.table import Needs
-from tillbook.engine.loaded import LoadedAccount
-from tillbook.engine.operation import READERS, SetByLedger, Spec
-from tillbook.engine.reads import Page, Paged
-from tillbook.engine.services import Services
+from tillbook.engine import READERS, LoadedAccount, Needs, Page, Paged, Services, SetByLedger, Spec
 from tillbook.errors import InvalidRequest
 from tillbook.payments.jobs.inquiries import Inquiries
 from tillbook.payments.records.errands import RailAnswer

@@ -9,7 +9,7 @@ import msgspec
 
 from tillbook.core.calls.operations.admission import Reserve
 from tillbook.core.calls.records.calls import Charge, Hold
-from tillbook.engine.operation import Operation
+from tillbook.engine import Operation
 from tillbook.engine.validation import validated
 from tillbook.errors import InvalidRequest
 from tillbook.fields import Name

@@ -25,8 +25,8 @@ from tillbook.core.calls.operations.settling import Settle
 from tillbook.core.calls.records.calls import Charge, Hold, charge_id_of, hold_id_of
 from tillbook.db.database import NoRoom
 from tillbook.db.forks import ForkAware, abandon
+from tillbook.engine import Operation, Result
 from tillbook.engine.jobs import Job
-from tillbook.engine.operation import Operation, Result
 from tillbook.engine.validation import validated
 from tillbook.errors import InvalidRequest, TillbookError, Unavailable
 from tillbook.leases.gateway import Leases

@@ -15,7 +15,7 @@ from tillbook.cli.output import counted, when
 from tillbook.cli.shell import Shell, Target, Verbs
 from tillbook.client.async_ledger import AsyncLedger
 from tillbook.config import load_config
-from tillbook.engine.command import Command
+from tillbook.engine import Command
 from tillbook.errors import InvalidRequest
 
 app = Verbs("spool", "List and book the calls that wait on this machine for a ledger.")

@@ -27,12 +27,9 @@ from tillbook.db.forks import abandon
 from tillbook.db.identity import identity
 from tillbook.db.lanes import CALLS, read_for
 from tillbook.db.urls import sqlite_path
-from tillbook.engine.command import Command, CommandById
+from tillbook.engine import Command, CommandById, Engine, Operation, Result, Services
 from tillbook.engine.jobs import Job
-from tillbook.engine.operation import Operation, Result
-from tillbook.engine.queue import Engine
 from tillbook.engine.reads import Unqueued
-from tillbook.engine.services import Services
 from tillbook.errors import BudgetExceeded, InvalidRequest, Outage, Refusal, Throttled, Unavailable
 from tillbook.leases.jobs import Recaller
 from tillbook.outside import connections_kept

@@ -1,9 +1,7 @@
 """Doing the background work on request."""
 
 from tillbook.backends.schedule import Schedule
-from tillbook.engine.operation import Spec
-from tillbook.engine.reads import Task
-from tillbook.engine.services import Services
+from tillbook.engine import Services, Spec, Task
 
 
 class RunDue(Task[None], kw_only=True, tag="run_due"):

@@ -19,8 +19,9 @@ from tillbook.core.calls.operations.reads import GetCharge, GetHold
 from tillbook.core.calls.records.calls import hold_id_of, no_call
 from tillbook.db.forks import abandon
 from tillbook.db.records import RETRY_KEY
+from tillbook.engine import Operation
 from tillbook.engine.jobs import Job
-from tillbook.engine.operation import Operation, result_type
+from tillbook.engine.operation import result_type
 from tillbook.errors import InvalidRequest, NotFound, TillbookError, Unavailable, error_from
 
 RETRY_DELAYS = (0.05, 0.25, 1)

@@ -13,8 +13,8 @@ from tillbook.core.jobs.clock_watch import ClockWatch
 from tillbook.core.outbox.jobs.deliveries import Destination
 from tillbook.core.outbox.jobs.stored_settles import StoredSettles
 from tillbook.core.outbox.queries import Outbox
+from tillbook.engine import Services
 from tillbook.engine.jobs import Job
-from tillbook.engine.services import Services
 from tillbook.payments.jobs import rates
 from tillbook.payments.jobs.errands import Errands
 from tillbook.payments.jobs.fact_router import FactRouter

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 from typing import Any, TypeVar
 
 from tillbook.backends.backend import Backend
-from tillbook.engine.reads import Page, Paged
+from tillbook.engine import Page, Paged
 
 T = TypeVar("T")
 

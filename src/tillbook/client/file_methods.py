@@ -16,7 +16,7 @@ from tillbook.config import Source, load_config
 from tillbook.config.pricing import as_given
 from tillbook.core.credit.operations.grants import OpenBalance, Opening
 from tillbook.db.database import Progress
-from tillbook.engine.queries import PAGE
+from tillbook.engine import PAGE
 from tillbook.engine.validation import validated
 from tillbook.errors import InvalidRequest, TillbookError
 from tillbook.payments.jobs.rates import rates_in

@@ -6,7 +6,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from tillbook.backends.loop_thread import LoopThread
 from tillbook.client.async_ledger import AsyncLedger
-from tillbook.engine.queries import PAGE
+from tillbook.engine import PAGE
 
 P = ParamSpec("P")
 

@@ -4,7 +4,7 @@ from datetime import datetime
 
 from tillbook.creators.records import LISTINGS, PAYOUTS, Earnings, Listing, Payout
 from tillbook.db.table import sums_of_amounts
-from tillbook.engine.queries import Queries
+from tillbook.engine import Queries
 
 _EARNINGS = sums_of_amounts("matures_at <= $2", "matures_at > $2", "kind = 'payout'")
 

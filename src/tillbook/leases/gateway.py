@@ -24,7 +24,7 @@ from tillbook.core.calls.records.calls import DEFAULT_TTL, Charge, Hold, HoldSta
 from tillbook.core.calls.rules.holds import closed
 from tillbook.db.forks import ForkAware, abandon
 from tillbook.db.records import id_stem
-from tillbook.engine.operation import Operation
+from tillbook.engine import Operation
 from tillbook.errors import NotFound, TillbookError
 from tillbook.leases.local_lease import LocalLease
 from tillbook.leases.operations import LEASE_SECONDS, DrawOnLease, GetRecalls, HoldFromLease, OpenLease

@@ -12,9 +12,7 @@ from msgspec.structs import replace
 
 from tillbook.core.calls.operations.holds import Heartbeat, Release
 from tillbook.db.records import SERVICE, TILLBOOK
-from tillbook.engine.command import Command
-from tillbook.engine.operation import Result
-from tillbook.engine.services import Services
+from tillbook.engine import Command, Result, Services
 from tillbook.errors import BudgetExceeded, InsufficientCredit
 from tillbook.leases.operations import LEASE_SECONDS, OpenLease
 from tillbook.leases.queries import leases_that_ended, recalled_accounts

@@ -21,12 +21,19 @@ from tillbook.core.credit.rules.grants import expiry, live_grants
 from tillbook.core.credit.rules.lapse import track_hold
 from tillbook.core.earnings.rules.payees import payees_of
 from tillbook.db.records import SERVICE
-from tillbook.db.table import Needs
-from tillbook.engine.command import Calls, CommandById
-from tillbook.engine.loaded import BudgetCounter, LoadedAccount
-from tillbook.engine.operation import GATEWAYS, NotContent, QueueLimit, Spec
-from tillbook.engine.reads import Read
-from tillbook.engine.services import Services
+from tillbook.engine import (
+    GATEWAYS,
+    Calls,
+    CommandById,
+    LoadedAccount,
+    Needs,
+    NotContent,
+    QueueLimit,
+    Read,
+    Services,
+    Spec,
+)
+from tillbook.engine.loaded import BudgetCounter
 from tillbook.errors import InvalidRequest, NotFound
 from tillbook.fields import Name, PositiveAmount
 from tillbook.leases.queries import recalled_accounts

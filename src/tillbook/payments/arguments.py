@@ -4,8 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from tillbook.engine.command import Command
-from tillbook.engine.operation import Result
+from tillbook.engine import Command, Result
 from tillbook.errors import InvalidRequest
 from tillbook.fields import Name, PositiveAmount
 

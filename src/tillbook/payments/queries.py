@@ -10,7 +10,7 @@ from tillbook.core.outbox.records import Message
 from tillbook.creators.records import PAYOUTS, Payout
 from tillbook.db.records import id_stem
 from tillbook.db.table import Record, Table
-from tillbook.engine.queries import PAGE, Queries
+from tillbook.engine import PAGE, Queries
 from tillbook.payments.records.errands import OwnRefund, Subject
 from tillbook.payments.records.payments import PAYMENTS, TOP_UPS, Payment, TopUp
 from tillbook.payments.restores.queries import MAY_REFILL

@@ -9,7 +9,7 @@ from tillbook.core.calls.records.calls import CHARGES, HOLDS, Charge, Hold
 from tillbook.core.calls.records.rollups import ROLLUPS, Rollup
 from tillbook.db.records import id_stem
 from tillbook.db.table import Record, Table
-from tillbook.engine.queries import PAGE, Queries
+from tillbook.engine import PAGE, Queries
 from tillbook.pricing.payees import Payee
 from tillbook.pricing.price import OtherModel
 from tillbook.pricing.usage import Usage

@@ -10,8 +10,7 @@ from tillbook.core.calls.records.calls import WITHDRAWN
 from tillbook.core.reviews.operations import MendReview
 from tillbook.db.database import Database
 from tillbook.db.records import TILLBOOK
-from tillbook.engine.queries import PAGE, Queries
-from tillbook.engine.queue import Engine
+from tillbook.engine import PAGE, Engine, Queries
 from tillbook.payments.jobs.crediting import close_credited_payments
 from tillbook.reviews.records import MAYBE_UNBILLED, REVIEWS, Review, ReviewKind, review_id
 

@@ -12,12 +12,7 @@ from tillbook.core.calls.rules.corrections import hold_after_its_settle
 from tillbook.core.calls.rules.holds import close
 from tillbook.core.reviews.rules import check_open, mend
 from tillbook.db.records import TILLBOOK, UNNAMED
-from tillbook.db.table import Needs
-from tillbook.engine.command import CommandById
-from tillbook.engine.loaded import LoadedAccount
-from tillbook.engine.operation import READERS, Spec
-from tillbook.engine.reads import Page, Paged
-from tillbook.engine.services import Services
+from tillbook.engine import READERS, CommandById, LoadedAccount, Needs, Page, Paged, Services, Spec
 from tillbook.errors import InvalidRequest
 from tillbook.fields import Name
 from tillbook.prices.jobs.updates import PriceUpdates

@@ -10,9 +10,7 @@ from tillbook.core.accounts.catching_up import catch_up_all, catch_up_with
 from tillbook.core.calls.records.calls import Charge
 from tillbook.core.journal.records import Entry, HouseEntry
 from tillbook.db.records import EPOCH, SERVICE
-from tillbook.engine.operation import READERS, Result, Spec
-from tillbook.engine.reads import Page, Paged, Read
-from tillbook.engine.services import Services
+from tillbook.engine import READERS, Page, Paged, Read, Result, Services, Spec
 from tillbook.errors import InvalidRequest, UnknownModel
 from tillbook.fields import Moment, Name, check_timezone
 from tillbook.statements import accounting

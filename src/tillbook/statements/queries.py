@@ -9,7 +9,7 @@ from tillbook.core.calls.records.calls import CHARGES, Charge
 from tillbook.core.earnings.records import ACCRUALS
 from tillbook.core.journal.records import ENTRIES, HOUSE_ENTRIES, Entry, House, HouseEntry
 from tillbook.db.lanes import in_slices
-from tillbook.engine.queries import Queries
+from tillbook.engine import Queries
 from tillbook.pricing.models import provider_of
 from tillbook.reconcile.records import RUNS, Run
 from tillbook.statements.accounting import CREATORS, PROVIDER_COST, SHARES

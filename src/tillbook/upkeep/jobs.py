@@ -6,7 +6,7 @@ from tillbook.core.jobs.runs import Runs
 from tillbook.core.outbox.operations import Alert
 from tillbook.db.database import Database
 from tillbook.db.records import RETRY_KEY, id_stem
-from tillbook.engine.services import Services
+from tillbook.engine import Services
 from tillbook.upkeep.audit import Audit, audit
 
 KEPT_FOR = timedelta(days=30)

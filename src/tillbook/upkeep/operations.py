@@ -6,9 +6,7 @@ from msgspec import Meta
 
 from tillbook.core.jobs.runs import Runs
 from tillbook.db.database import Progress
-from tillbook.engine.operation import READERS, Spec
-from tillbook.engine.reads import Page, Paged, Task
-from tillbook.engine.services import Services
+from tillbook.engine import READERS, Page, Paged, Services, Spec, Task
 from tillbook.reconcile.records import Run, RunKind
 from tillbook.statements.queries import JournalQueries
 from tillbook.upkeep.audit import Audit, audit

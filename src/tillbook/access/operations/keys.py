@@ -12,12 +12,19 @@ from tillbook.access.revocations import RevokedList
 from tillbook.core.earnings.rules.payees import check_app
 from tillbook.creators.records import LISTINGS
 from tillbook.db.records import SERVICE
-from tillbook.db.table import Needs
-from tillbook.engine.command import Command, CommandById
-from tillbook.engine.loaded import LoadedAccount
-from tillbook.engine.operation import NO_ARGUMENT, READERS, SetByLedger, Spec
-from tillbook.engine.reads import Page, Paged
-from tillbook.engine.services import Services
+from tillbook.engine import (
+    NO_ARGUMENT,
+    READERS,
+    Command,
+    CommandById,
+    LoadedAccount,
+    Needs,
+    Page,
+    Paged,
+    Services,
+    SetByLedger,
+    Spec,
+)
 from tillbook.errors import InvalidRequest
 from tillbook.fields import Moment, Name
 

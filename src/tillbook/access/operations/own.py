@@ -13,10 +13,7 @@ from tillbook.core.budgets.operations.reads import ListBudgets
 from tillbook.core.budgets.records import Budget, Per, Window
 from tillbook.db.identity import identity
 from tillbook.db.records import SERVICE
-from tillbook.engine.operation import ANYONE, SetByLedger, Spec
-from tillbook.engine.queries import PAGE
-from tillbook.engine.reads import Read
-from tillbook.engine.services import Services
+from tillbook.engine import ANYONE, PAGE, Read, Services, SetByLedger, Spec
 from tillbook.errors import NotFound
 from tillbook.fields import Name
 from tillbook.money.currencies import nearest_local, whole_local

@@ -8,9 +8,7 @@ from msgspec import Meta, Struct
 from tillbook.access.keyring import hash_of, new_secret
 from tillbook.access.records.keys import Key
 from tillbook.access.records.sign_ins import SIGN_INS, SignIn
-from tillbook.engine.operation import SetByLedger, Spec
-from tillbook.engine.reads import Task
-from tillbook.engine.services import Services
+from tillbook.engine import Services, SetByLedger, Spec, Task
 from tillbook.errors import InvalidRequest, Unauthorized
 from tillbook.fields import Name, Url
 

@@ -11,7 +11,7 @@ from tillbook.backends.spool import files
 from tillbook.backends.spool.files import Spoolable, Spooled, SpoolFiles
 from tillbook.core.calls.operations.holds import Release
 from tillbook.core.calls.operations.reads import GetCharge, GetHold
-from tillbook.engine.operation import Operation
+from tillbook.engine import Operation
 from tillbook.errors import NotFound, TillbookError
 
 _LEFT_ALONE_FOR = 5

@@ -6,12 +6,7 @@ from datetime import datetime
 from tillbook.core.accounts.records import Account, AccountState
 from tillbook.core.calls.records.calls import Hold
 from tillbook.core.earnings.records import UNBOOKED_SETBACKS
-from tillbook.db.table import Needs
-from tillbook.engine.command import Command
-from tillbook.engine.loaded import LoadedAccount
-from tillbook.engine.queries import Queries
-from tillbook.engine.queue import Engine
-from tillbook.engine.services import Services
+from tillbook.engine import Command, Engine, LoadedAccount, Needs, Queries, Services
 
 
 class CatchUp(Command[Account], kw_only=True, tag="catch_up"):

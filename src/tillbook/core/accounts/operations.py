@@ -11,12 +11,7 @@ from tillbook.core.accounts.records import Account, Balance, Display
 from tillbook.core.accounts.rules import latest_rate
 from tillbook.core.earnings.records import FormerTerms, account_subject
 from tillbook.db.lanes import for_calls
-from tillbook.db.table import Needs
-from tillbook.engine.command import Command
-from tillbook.engine.loaded import LoadedAccount
-from tillbook.engine.operation import ANYONE, READERS, Spec
-from tillbook.engine.reads import Page, Paged, Read
-from tillbook.engine.services import Services
+from tillbook.engine import ANYONE, READERS, Command, LoadedAccount, Needs, Page, Paged, Read, Services, Spec
 from tillbook.errors import InvalidRequest, TooLarge
 from tillbook.fields import Amount, Name
 from tillbook.money.amounts import DOLLAR

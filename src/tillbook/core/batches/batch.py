@@ -21,9 +21,8 @@ from tillbook.core.calls.records.rollups import ROLLUPS
 from tillbook.core.earnings.records import Setback
 from tillbook.db import migrations
 from tillbook.db.records import SERVICE
-from tillbook.db.table import TABLES, Changes, Key, Keys, Needs
-from tillbook.engine.command import Command
-from tillbook.engine.loaded import BatchContext, LoadedAccount
+from tillbook.db.table import TABLES, Changes, Key, Keys
+from tillbook.engine import BatchContext, Command, LoadedAccount, Needs
 from tillbook.engine.queue import BUSY
 from tillbook.engine.records import PRICE_BOOKS
 from tillbook.pricing.book import PriceBook

@@ -21,10 +21,8 @@ from tillbook.core.earnings.records import ANY_SETBACK, EARNED_CREDITS, REVERSED
 from tillbook.core.earnings.rules import earned_credit, owners
 from tillbook.core.outbox.records import OUTBOX
 from tillbook.db.records import SERVICE
-from tillbook.db.table import Needs
-from tillbook.engine.command import Command
+from tillbook.engine import BatchContext, Command, LoadedAccount, Needs
 from tillbook.engine.idempotency import receipt_key
-from tillbook.engine.loaded import BatchContext, LoadedAccount
 from tillbook.engine.records import RECEIPTS
 from tillbook.money.currencies import USD
 from tillbook.payments.records.payments import OWING_PAYMENTS, PAYMENTS, RATES, TOP_UPS

@@ -15,11 +15,7 @@ from tillbook.core.budgets.rules.limits import announce_refusal
 from tillbook.core.calls.records.calls import CHARGES, HOLDS, HoldState, Labelled, charge_id_of, hold_id_of
 from tillbook.creators.records import LISTINGS
 from tillbook.db.records import id_stem
-from tillbook.db.table import Needs
-from tillbook.engine.command import Calls, Command, CommandById
-from tillbook.engine.loaded import LoadedAccount
-from tillbook.engine.operation import GATEWAYS, Result, Spec
-from tillbook.engine.services import Services
+from tillbook.engine import GATEWAYS, Calls, Command, CommandById, LoadedAccount, Needs, Result, Services, Spec
 from tillbook.errors import BudgetExceeded, InvalidRequest, TillbookError
 from tillbook.fields import Amount, Moment, Name
 from tillbook.pricing.book import PriceBook

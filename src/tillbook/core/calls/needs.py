@@ -7,8 +7,7 @@ from tillbook.core.budgets.records import Labels
 from tillbook.core.calls.records.calls import CHARGES, HOLDS, charge_id_of, hold_id_of
 from tillbook.core.calls.records.rollups import PROVIDER_SPEND
 from tillbook.core.journal.records import ENTRIES
-from tillbook.db.table import Needs
-from tillbook.engine.loaded import LoadedAccount
+from tillbook.engine import LoadedAccount, Needs
 from tillbook.engine.records import Receipt
 from tillbook.reviews.records import REVIEWS
 

@@ -11,8 +11,7 @@ from tillbook.core.earnings.records import (
 )
 from tillbook.core.earnings.rules import earned_credit
 from tillbook.core.journal.records import ENTRIES
-from tillbook.db.table import Needs
-from tillbook.engine.loaded import LoadedAccount
+from tillbook.engine import LoadedAccount, Needs
 from tillbook.payments.records.payments import PAYMENT_BY_ID, PAYMENTS, REVERSED_PAYMENTS, TOP_UPS
 from tillbook.reconcile.records import VARIANCES
 from tillbook.reviews.records import REVIEWS_ABOUT

@@ -2,9 +2,7 @@
 
 from tillbook.core.calls.records.calls import CHARGES
 from tillbook.core.earnings.rules.earnings import accrue
-from tillbook.db.table import Needs
-from tillbook.engine.command import Command
-from tillbook.engine.loaded import LoadedAccount
+from tillbook.engine import Command, LoadedAccount, Needs
 
 
 class Accrue(Command[None], kw_only=True, tag="accrue"):

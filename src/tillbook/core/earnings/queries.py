@@ -2,7 +2,7 @@
 
 from tillbook.core.accounts.records import ACCOUNTS, AccountState
 from tillbook.core.calls.records.calls import CHARGES, Charge
-from tillbook.engine.queries import PAGE, Queries
+from tillbook.engine import PAGE, Queries
 
 
 class EarningQueries(Queries):

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 
 from tillbook.core.outbox.operations import Alert
 from tillbook.db.clock import Clock
-from tillbook.engine.queue import Engine
+from tillbook.engine import Engine
 
 
 class ClockWatch:

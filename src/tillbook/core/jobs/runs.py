@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from tillbook.core.outbox.operations import Alert
 from tillbook.db.records import EPOCH, id_stem
-from tillbook.engine.services import Services
+from tillbook.engine import Services
 from tillbook.errors import Outage, Refusal, TillbookError
 from tillbook.reconcile.records import RUNS, Run
 

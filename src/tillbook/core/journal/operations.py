@@ -2,9 +2,7 @@
 
 from tillbook.core.accounts.catching_up import current_account
 from tillbook.core.journal.records import Entry
-from tillbook.engine.operation import READERS, Spec
-from tillbook.engine.reads import Page, Paged
-from tillbook.engine.services import Services
+from tillbook.engine import READERS, Page, Paged, Services, Spec
 from tillbook.fields import Name
 
 

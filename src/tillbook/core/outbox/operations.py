@@ -6,10 +6,7 @@ from tillbook.core.outbox.records import OUTBOX, EventType, Message
 from tillbook.core.outbox.rules import announce
 from tillbook.core.reviews.rules import flag
 from tillbook.db.records import SERVICE
-from tillbook.db.table import Needs
-from tillbook.engine.command import Command, CommandById
-from tillbook.engine.loaded import LoadedAccount
-from tillbook.engine.services import Services
+from tillbook.engine import Command, CommandById, LoadedAccount, Needs, Services
 from tillbook.fields import Name
 from tillbook.reviews.records import ReviewKind
 

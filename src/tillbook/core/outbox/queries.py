@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tillbook.core.outbox.records import OUTBOX, Message, rail_destination
 from tillbook.db.database import Database
 from tillbook.db.records import EPOCH, MICROSECOND
-from tillbook.engine.queries import PAGE, Queries
+from tillbook.engine import PAGE, Queries
 
 CLAIM_LASTS = timedelta(seconds=60)
 

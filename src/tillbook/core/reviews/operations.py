@@ -1,9 +1,7 @@
 """Closing a review item from a background job."""
 
 from tillbook.core.reviews.rules import close_review
-from tillbook.db.table import Needs
-from tillbook.engine.command import Command
-from tillbook.engine.loaded import LoadedAccount
+from tillbook.engine import Command, LoadedAccount, Needs
 from tillbook.fields import Name
 from tillbook.reviews.records import REVIEWS, Resolution
 

@@ -9,12 +9,7 @@ from msgspec.structs import replace
 from tillbook.core.earnings.records import FormerTerms, listing_subject
 from tillbook.creators.queries import CreatorQueries
 from tillbook.creators.records import LISTINGS, Listing
-from tillbook.db.table import Needs
-from tillbook.engine.command import Command, CommandById
-from tillbook.engine.loaded import LoadedAccount
-from tillbook.engine.operation import READERS, Spec
-from tillbook.engine.reads import Page, Paged
-from tillbook.engine.services import Services
+from tillbook.engine import READERS, Command, CommandById, LoadedAccount, Needs, Page, Paged, Services, Spec
 from tillbook.errors import InvalidRequest, NotFound, UnknownModel
 from tillbook.fields import Name
 from tillbook.pricing.payees import CreatorMarkup, Share

@@ -12,12 +12,20 @@ from tillbook.core.earnings.rules import earned_credit
 from tillbook.creators.queries import CreatorQueries
 from tillbook.creators.records import MANUAL_PAYOUT, PAYOUTS, Earnings, Method, OnboardingLink, Payout
 from tillbook.db.records import UNNAMED
-from tillbook.db.table import Needs
-from tillbook.engine.command import Command, CommandById
-from tillbook.engine.loaded import LoadedAccount
-from tillbook.engine.operation import READERS, SetByLedger, Spec
-from tillbook.engine.reads import Page, Paged, Read, Task
-from tillbook.engine.services import Services
+from tillbook.engine import (
+    READERS,
+    Command,
+    CommandById,
+    LoadedAccount,
+    Needs,
+    Page,
+    Paged,
+    Read,
+    Services,
+    SetByLedger,
+    Spec,
+    Task,
+)
 from tillbook.errors import AccountPaused, IdempotencyConflict, InvalidRequest
 from tillbook.fields import Name, PositiveAmount, Url
 from tillbook.money.amounts import cents, format_usd

@@ -5,8 +5,7 @@ from contextlib import asynccontextmanager, suppress
 
 from tillbook.core.reviews.operations import MendReview
 from tillbook.db.database import Database
-from tillbook.engine.queue import Engine
-from tillbook.engine.services import Services
+from tillbook.engine import Engine, Services
 from tillbook.errors import Outage, Refusal
 from tillbook.money.currencies import USD
 from tillbook.payments.jobs.fact_router import FactRouter

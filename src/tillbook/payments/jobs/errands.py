@@ -9,7 +9,7 @@ from tillbook.core.outbox.jobs.deliveries import Deliveries, Destination
 from tillbook.core.outbox.queries import Outbox
 from tillbook.core.outbox.records import Message, rail_destination
 from tillbook.creators.records import Payout
-from tillbook.engine.services import Services
+from tillbook.engine import Services
 from tillbook.errors import Outage, Refusal, Unavailable
 from tillbook.payments.jobs.fact_router import FactRouter
 from tillbook.payments.jobs.inquiries import Inquiries

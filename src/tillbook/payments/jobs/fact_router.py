@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from msgspec.structs import replace
 
 from tillbook.db.records import SERVICE
-from tillbook.engine.services import Services
+from tillbook.engine import Services
 from tillbook.errors import Outage, Refusal
 from tillbook.payments.jobs.hand_credits import HandCredits
 from tillbook.payments.jobs.inbox import Inbox

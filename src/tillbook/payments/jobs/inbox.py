@@ -3,7 +3,7 @@
 from datetime import timedelta
 
 from tillbook.db.records import SERVICE, digest
-from tillbook.engine.queries import PAGE
+from tillbook.engine import PAGE
 from tillbook.payments.jobs.service import PaymentService
 from tillbook.payments.operations.facts import Observe
 from tillbook.payments.records.facts import INBOX, Doubt, EarlyReversal, Reversal

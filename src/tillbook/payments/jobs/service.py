@@ -1,6 +1,6 @@
 """The base of the services that talk to the rails."""
 
-from tillbook.engine.services import Services
+from tillbook.engine import Services
 from tillbook.payments.queries import PaymentQueries
 from tillbook.payments.rails.registry import Rails
 

@@ -9,10 +9,7 @@ from tillbook.core.credit.rules.purchases import of_payment
 from tillbook.core.earnings.records import MATURE_EARNINGS_AT
 from tillbook.core.reviews.rules import flag
 from tillbook.creators.records import PAYOUTS
-from tillbook.db.table import Needs
-from tillbook.engine.command import Command
-from tillbook.engine.loaded import LoadedAccount
-from tillbook.engine.operation import Spec
+from tillbook.engine import Command, LoadedAccount, Needs, Spec
 from tillbook.engine.records import RECEIPTS
 from tillbook.payments.records import facts
 from tillbook.payments.records.payments import TOP_UPS, TopUp

@@ -6,12 +6,7 @@ from tillbook.core.credit.records import GRANTS
 from tillbook.core.credit.rules.purchases import CENT, conflict, credit, is_credited, of_payment
 from tillbook.core.credit.rules.sources import find_payment, named_payment
 from tillbook.db.records import UNNAMED
-from tillbook.db.table import Needs
-from tillbook.engine.command import CommandById
-from tillbook.engine.loaded import LoadedAccount
-from tillbook.engine.operation import READERS, Spec
-from tillbook.engine.reads import Page, Paged, Read
-from tillbook.engine.services import Services
+from tillbook.engine import READERS, CommandById, LoadedAccount, Needs, Page, Paged, Read, Services, Spec
 from tillbook.errors import IdempotencyConflict, InvalidRequest
 from tillbook.fields import Name, PositiveAmount
 from tillbook.money.amounts import format_usd

@@ -5,9 +5,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from tillbook.config.services import DataSource
-from tillbook.engine.operation import TOKENS, Spec
-from tillbook.engine.reads import Page, Read, Task
-from tillbook.engine.services import Services
+from tillbook.engine import TOKENS, Page, Read, Services, Spec, Task
 from tillbook.payments.jobs import rates
 from tillbook.payments.records.payments import ExchangeRate
 

@@ -6,9 +6,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from tillbook.engine.operation import Spec
-from tillbook.engine.reads import Page, Task
-from tillbook.engine.services import Services
+from tillbook.engine import Page, Services, Spec, Task
 from tillbook.errors import InvalidRequest
 from tillbook.fields import Name
 from tillbook.payments.rails.registry import Rails

@@ -7,11 +7,7 @@ from msgspec.structs import replace
 
 from tillbook.core.accounts.records import Account, AutoRefill
 from tillbook.core.credit.rules.low_credit import refill_due_at, refill_is_wanted
-from tillbook.db.table import Needs
-from tillbook.engine.command import Command
-from tillbook.engine.loaded import LoadedAccount
-from tillbook.engine.operation import NO_ARGUMENT, Result, SetByLedger, Spec
-from tillbook.engine.services import Services
+from tillbook.engine import NO_ARGUMENT, Command, LoadedAccount, Needs, Result, Services, SetByLedger, Spec
 from tillbook.errors import InvalidRequest, NotFound
 from tillbook.fields import Amount, LocalLimit, Name, PositiveAmount
 from tillbook.money.currencies import to_usd

@@ -7,9 +7,7 @@ from msgspec import Meta
 
 from tillbook.access.records.keys import Key
 from tillbook.db.records import EPOCH, UNNAMED
-from tillbook.engine.operation import READERS, Spec
-from tillbook.engine.reads import Page, Paged, Read, Task
-from tillbook.engine.services import Services
+from tillbook.engine import READERS, Page, Paged, Read, Services, Spec, Task
 from tillbook.errors import InvalidRequest
 from tillbook.fields import Name
 from tillbook.payments.restores.catching_up import Restores

@@ -9,9 +9,7 @@ from msgspec.structs import replace
 
 from tillbook.core.earnings.records import MATURE_EARNINGS_AT
 from tillbook.creators.records import PAYOUTS, Payout
-from tillbook.db.table import Needs
-from tillbook.engine.command import Command
-from tillbook.engine.loaded import LoadedAccount
+from tillbook.engine import Command, LoadedAccount, Needs
 from tillbook.money.amounts import format_usd
 from tillbook.payments.records.payments import PAYMENTS, TOP_UPS, Payment, PaymentRefund
 from tillbook.payments.rules.errands import may_be_in_flight

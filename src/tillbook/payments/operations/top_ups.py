@@ -5,12 +5,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from tillbook.access.records.keys import Key
-from tillbook.db.table import Needs
-from tillbook.engine.command import Command
-from tillbook.engine.loaded import LoadedAccount
-from tillbook.engine.operation import READERS, SetByLedger, Spec
-from tillbook.engine.reads import Page, Paged, Read, Task
-from tillbook.engine.services import Services
+from tillbook.engine import READERS, Command, LoadedAccount, Needs, Page, Paged, Read, Services, SetByLedger, Spec, Task
 from tillbook.errors import InvalidRequest, Refusal
 from tillbook.fields import Name, Url
 from tillbook.money.currencies import PAR, USD

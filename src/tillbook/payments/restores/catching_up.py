@@ -12,7 +12,7 @@ from tillbook.access.operations.keys import RevokeKey
 from tillbook.access.records.keys import StoredKey
 from tillbook.access.revocations import RevokedList
 from tillbook.db.records import EPOCH, TILLBOOK
-from tillbook.engine.services import Services
+from tillbook.engine import Services
 from tillbook.errors import Outage, Refusal, Unavailable
 from tillbook.payments.jobs.fact_router import FactRouter
 from tillbook.payments.jobs.service import PaymentService

@@ -10,9 +10,8 @@ from datetime import timedelta
 from typing import Any
 
 from tillbook.creators.records import Payout
-from tillbook.engine.command import Command
+from tillbook.engine import Command, Services
 from tillbook.engine.idempotency import receipt_key
-from tillbook.engine.services import Services
 from tillbook.errors import InvalidRequest, Outage, Refusal, Unavailable
 from tillbook.payments.jobs.fact_router import FactRouter
 from tillbook.payments.jobs.service import PaymentService

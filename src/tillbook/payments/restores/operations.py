@@ -7,9 +7,7 @@ from msgspec.structs import replace
 from tillbook.core.outbox.rules import announce
 from tillbook.core.reviews.rules import flag
 from tillbook.db.records import SERVICE
-from tillbook.db.table import Needs
-from tillbook.engine.command import Command
-from tillbook.engine.loaded import LoadedAccount
+from tillbook.engine import Command, LoadedAccount, Needs
 from tillbook.fields import Name
 from tillbook.payments.records.payments import TOP_UPS
 from tillbook.payments.rules.refills import attempt_ended

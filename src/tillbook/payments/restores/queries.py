@@ -8,7 +8,7 @@ from msgspec import Struct
 from tillbook.access.records.keys import KEYS, StoredKey
 from tillbook.db.database import Database
 from tillbook.db.table import Table
-from tillbook.engine.queries import Queries
+from tillbook.engine import Queries
 from tillbook.errors import Unavailable
 
 Cause = Literal["backup", "dump", "recovery", "failover", "upgrade", "rail", "revocation", "copy", "operator"]

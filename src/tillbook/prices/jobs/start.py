@@ -6,9 +6,8 @@ from msgspec.structs import replace
 
 from tillbook.db.database import Database
 from tillbook.db.records import digest
-from tillbook.engine import price_books
+from tillbook.engine import Services, price_books
 from tillbook.engine.price_books import NEW_CORRECTIONS, NEW_SETTINGS, Cause
-from tillbook.engine.services import Services
 from tillbook.errors import InvalidRequest, UnknownModel
 from tillbook.prices.jobs.updates import PriceUpdates
 from tillbook.prices.records.files import PricingFile

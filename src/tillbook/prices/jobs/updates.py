@@ -16,10 +16,8 @@ from tillbook.core.outbox.operations import Alert
 from tillbook.core.reviews.operations import MendReview
 from tillbook.db.records import SERVICE, TILLBOOK
 from tillbook.db.table import Table
-from tillbook.engine import price_books
-from tillbook.engine.command import Command
+from tillbook.engine import Command, Services, price_books
 from tillbook.engine.price_books import Catalog
-from tillbook.engine.services import Services
 from tillbook.errors import InvalidRequest
 from tillbook.prices import sources
 from tillbook.prices.operations.proposals import ProposePrice, price_review_id

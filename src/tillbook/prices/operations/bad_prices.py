@@ -7,10 +7,7 @@ from typing import NamedTuple
 
 from tillbook.db.database import Database
 from tillbook.db.records import UNNAMED
-from tillbook.engine import price_books
-from tillbook.engine.operation import Spec
-from tillbook.engine.reads import Task
-from tillbook.engine.services import Services
+from tillbook.engine import Services, Spec, Task, price_books
 from tillbook.errors import InvalidRequest, NotFound
 from tillbook.fields import Name
 from tillbook.prices.operations.books import BookNumber

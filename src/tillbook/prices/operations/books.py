@@ -6,11 +6,8 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from tillbook.config.services import DataSource
-from tillbook.engine import price_books
-from tillbook.engine.operation import READERS, Spec
+from tillbook.engine import READERS, Page, Read, Services, Spec, Task, price_books
 from tillbook.engine.price_books import BookHeading
-from tillbook.engine.reads import Page, Read, Task
-from tillbook.engine.services import Services
 from tillbook.errors import InvalidRequest
 from tillbook.fields import Name
 from tillbook.prices import sources

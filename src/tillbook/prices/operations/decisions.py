@@ -12,11 +12,8 @@ from msgspec.structs import replace
 from tillbook.config.pricing import TokenLimit, missing_prices, section_of
 from tillbook.db.database import Database
 from tillbook.db.records import RETRY_KEY, UNNAMED, digest
-from tillbook.engine import price_books
-from tillbook.engine.operation import Spec
+from tillbook.engine import Services, Spec, Task, price_books
 from tillbook.engine.price_books import EARLIER_SETTINGS, NEW_SETTINGS, BookHeading, Cause
-from tillbook.engine.reads import Task
-from tillbook.engine.services import Services
 from tillbook.errors import IdempotencyConflict, InvalidRequest, UnknownModel
 from tillbook.fields import Amount, Name
 from tillbook.money.amounts import DOLLAR

@@ -9,9 +9,7 @@ from tillbook.core.calls.arguments import models_used
 from tillbook.core.calls.rules.billing import spend_key
 from tillbook.core.earnings.rules.payees import find_payees
 from tillbook.db.lanes import for_calls
-from tillbook.engine.operation import TOKENS, Spec
-from tillbook.engine.reads import Read
-from tillbook.engine.services import Services
+from tillbook.engine import TOKENS, Read, Services, Spec
 from tillbook.errors import NotFound
 from tillbook.fields import Moment, Name
 from tillbook.prices.jobs.start import under_file

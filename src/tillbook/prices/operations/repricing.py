@@ -9,9 +9,7 @@ from tillbook.core.calls.records.calls import CHARGES, Charge
 from tillbook.core.calls.rules.billing import apply_rates, bill, current_discount, with_model, with_payee_of
 from tillbook.core.calls.rules.unpriced import flag_unpriced, is_guess
 from tillbook.core.journal.records import EntryKind
-from tillbook.db.table import Needs
-from tillbook.engine.loaded import BatchContext, LoadedAccount
-from tillbook.engine.operation import Spec
+from tillbook.engine import BatchContext, LoadedAccount, Needs, Spec
 from tillbook.errors import UnknownModel
 from tillbook.pricing.book import PriceBook
 from tillbook.pricing.models import provider_of

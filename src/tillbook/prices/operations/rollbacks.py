@@ -6,10 +6,8 @@ from functools import partial
 from msgspec.structs import replace
 
 from tillbook.db.database import Database
-from tillbook.engine import price_books
-from tillbook.engine.operation import Spec
+from tillbook.engine import Services, Spec, price_books
 from tillbook.engine.price_books import NEW_SETTINGS, BookHeading
-from tillbook.engine.services import Services
 from tillbook.errors import InvalidRequest
 from tillbook.fields import Name
 from tillbook.prices.jobs.updates import APPROVAL

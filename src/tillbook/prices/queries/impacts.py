@@ -6,7 +6,7 @@ from datetime import timedelta
 
 from msgspec.structs import replace
 
-from tillbook.engine.services import Services
+from tillbook.engine import Services
 from tillbook.errors import InvalidRequest
 from tillbook.money.amounts import MAX_AMOUNT
 from tillbook.prices.records.results import Impact, PriceChange

@@ -5,7 +5,7 @@ import heapq
 from collections.abc import Sequence
 from itertools import count
 
-from tillbook.engine.queue import Engine
+from tillbook.engine import Engine
 from tillbook.errors import InvalidRequest, TooLarge, UnknownModel
 from tillbook.reconcile.records import Finding, FindingSum, Kind, Outcome
 from tillbook.reconcile.rules.corrections import Correction

@@ -11,8 +11,7 @@ from pathlib import Path
 from tillbook.config.reconcile import ReportSource
 from tillbook.core.accounts.catching_up import catch_up_accounts
 from tillbook.db.database import Progress
-from tillbook.engine import price_books
-from tillbook.engine.services import Services
+from tillbook.engine import Services, price_books
 from tillbook.errors import InvalidRequest, Outage, Refusal, Unavailable
 from tillbook.pricing.book import PriceBook
 from tillbook.reconcile.jobs import totals

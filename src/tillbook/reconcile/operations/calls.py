@@ -10,9 +10,7 @@ from tillbook.core.calls.rules.holds import call_of
 from tillbook.core.journal.records import EntryKind
 from tillbook.core.reviews.rules import mend
 from tillbook.db.records import TILLBOOK
-from tillbook.db.table import Needs
-from tillbook.engine.loaded import LoadedAccount
-from tillbook.engine.operation import Spec
+from tillbook.engine import LoadedAccount, Needs, Spec
 from tillbook.engine.records import CORRECTED_RESPONSES
 from tillbook.pricing.price import Used, requested_model
 from tillbook.reconcile.records import RECONCILIATION, Finding

@@ -7,10 +7,7 @@ from pathlib import Path
 from tillbook.core.jobs.runs import Runs
 from tillbook.db.database import Progress
 from tillbook.db.records import TILLBOOK, UNNAMED
-from tillbook.engine import price_books
-from tillbook.engine.operation import Spec
-from tillbook.engine.reads import Task
-from tillbook.engine.services import Services
+from tillbook.engine import Services, Spec, Task, price_books
 from tillbook.errors import InvalidRequest
 from tillbook.fields import Name
 from tillbook.reconcile.records import Reconciliation

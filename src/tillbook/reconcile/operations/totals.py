@@ -5,9 +5,7 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from tillbook.db.table import Needs
-from tillbook.engine.loaded import BatchContext, LoadedAccount
-from tillbook.engine.operation import Spec
+from tillbook.engine import BatchContext, LoadedAccount, Needs, Spec
 from tillbook.errors import UnknownModel
 from tillbook.pricing.terms import markup_for
 from tillbook.reconcile.records import VARIANCES, Dated, Figures, Finding, Outcome, Variance, merged

@@ -4,7 +4,7 @@ from functools import partial
 
 from starlette.responses import Response
 
-from tillbook.engine.queries import PAGE
+from tillbook.engine import PAGE
 from tillbook.errors import NotFound
 from tillbook.reconcile.operations.runs import Reconcile
 from tillbook.reconcile.records import Run

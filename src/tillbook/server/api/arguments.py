@@ -15,7 +15,7 @@ from tillbook.access.records.keys import Key
 from tillbook.backends.arguments import Requested, reserve_command, take_used
 from tillbook.backends.backend import Backend
 from tillbook.core.calls.operations.admission import Reserve
-from tillbook.engine.operation import Operation
+from tillbook.engine import Operation
 from tillbook.errors import InvalidRequest, TooLarge
 from tillbook.pricing.price import Used
 from tillbook.providers import odd_json

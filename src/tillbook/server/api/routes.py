@@ -7,8 +7,9 @@ from typing import Annotated, Any
 import msgspec
 
 from tillbook.core.calls.arguments import Candidates
+from tillbook.engine import NO_ARGUMENT, Operation
 from tillbook.engine.discovery import public_operations
-from tillbook.engine.operation import NO_ARGUMENT, Operation, fields_marked
+from tillbook.engine.operation import fields_marked
 from tillbook.fields import Name
 from tillbook.pricing.estimate import Demand
 from tillbook.pricing.price import Used

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from tillbook.engine.services import Services
+from tillbook.engine import Services
 from tillbook.errors import TillbookError
 
 _ANSWER_WITHIN = 0.2

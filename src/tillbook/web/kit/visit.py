@@ -17,7 +17,7 @@ from tillbook.backends.arguments import identifier
 from tillbook.backends.embedded import Embedded
 from tillbook.core.accounts.catching_up import current_account
 from tillbook.core.accounts.records import AccountState
-from tillbook.engine.operation import Operation, Result
+from tillbook.engine import Operation, Result
 from tillbook.errors import Forbidden, InvalidRequest
 from tillbook.money.amounts import usd
 from tillbook.web.kit.rendering import Renderer

@@ -24,11 +24,7 @@ from tillbook.core.budgets.records import (
 )
 from tillbook.core.budgets.rules.figures import terms_of, with_figures
 from tillbook.db.records import SERVICE, digest
-from tillbook.db.table import Needs
-from tillbook.engine.command import Command, CommandById
-from tillbook.engine.loaded import LoadedAccount
-from tillbook.engine.operation import Spec
-from tillbook.engine.services import Services
+from tillbook.engine import Command, CommandById, LoadedAccount, Needs, Services, Spec
 from tillbook.errors import InvalidRequest, NotFound
 from tillbook.fields import Amount, LocalLimit, Name, check_timezone
 from tillbook.payments.records.payments import RATES

@@ -5,9 +5,7 @@ from tillbook.core.budgets.records import Budget, StoredBudget, scopes_of
 from tillbook.core.budgets.rules.figures import with_figures
 from tillbook.core.budgets.rules.tallies import replaces
 from tillbook.db.records import SERVICE
-from tillbook.engine.operation import TOKENS, Spec
-from tillbook.engine.reads import Page, Paged, Read
-from tillbook.engine.services import Services
+from tillbook.engine import TOKENS, Page, Paged, Read, Services, Spec
 from tillbook.fields import Name
 
 

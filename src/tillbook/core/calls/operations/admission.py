@@ -15,8 +15,8 @@ from tillbook.core.calls.rules.billing import is_capped_by_its_hold
 from tillbook.core.calls.rules.hold_size import Bounds, Credit, Size, size_for_caller, size_for_forwarding
 from tillbook.core.calls.rules.holds import closed, place
 from tillbook.core.earnings.rules.payees import payees_of
-from tillbook.engine.loaded import BudgetCounter, LoadedAccount
-from tillbook.engine.operation import NotContent, QueueLimit
+from tillbook.engine import LoadedAccount, NotContent, QueueLimit
+from tillbook.engine.loaded import BudgetCounter
 from tillbook.errors import InvalidRequest
 from tillbook.fields import Amount
 from tillbook.money.amounts import within_limit

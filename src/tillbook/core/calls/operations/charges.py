@@ -15,10 +15,7 @@ from tillbook.core.calls.rules.corrections import bill_correction, remembers_a_g
 from tillbook.core.calls.rules.fingerprints import digests_of
 from tillbook.core.earnings.rules import owners
 from tillbook.core.earnings.rules.payees import payees_of
-from tillbook.db.table import Needs
-from tillbook.engine.command import Calls
-from tillbook.engine.loaded import LoadedAccount
-from tillbook.engine.operation import NotContent, QueueLimit
+from tillbook.engine import Calls, LoadedAccount, Needs, NotContent, QueueLimit
 from tillbook.engine.records import RECEIPTS
 from tillbook.fields import Moment
 from tillbook.pricing import guesses

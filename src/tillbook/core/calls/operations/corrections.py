@@ -15,12 +15,8 @@ from tillbook.core.journal.records import Entry, EntryKind, House
 from tillbook.core.journal.rules import post
 from tillbook.core.reviews.rules import check_open, mend
 from tillbook.db.records import UNNAMED
-from tillbook.db.table import Needs
-from tillbook.engine.command import CommandById
-from tillbook.engine.loaded import LoadedAccount
-from tillbook.engine.operation import Result, Spec
+from tillbook.engine import CommandById, LoadedAccount, Needs, Result, Services, Spec
 from tillbook.engine.records import RECEIPTS
-from tillbook.engine.services import Services
 from tillbook.errors import InvalidRequest
 from tillbook.fields import Name, PositiveAmount
 from tillbook.money.amounts import format_usd

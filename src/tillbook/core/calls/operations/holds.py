@@ -15,8 +15,8 @@ from tillbook.core.credit.rules.lapse import track_hold
 from tillbook.core.outbox.records import OUTBOX
 from tillbook.core.reviews.rules import flag
 from tillbook.db.records import TILLBOOK
-from tillbook.db.table import Needs
-from tillbook.engine.loaded import BudgetCounter, LoadedAccount
+from tillbook.engine import LoadedAccount, Needs
+from tillbook.engine.loaded import BudgetCounter
 from tillbook.errors import InvalidRequest
 from tillbook.fields import Amount, Name
 from tillbook.money.amounts import format_usd

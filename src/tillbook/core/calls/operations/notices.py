@@ -4,8 +4,7 @@ from tillbook.core.calls.rules.unpriced import flag_mark
 from tillbook.core.outbox.rules import announce
 from tillbook.core.reviews.rules import flag
 from tillbook.db.records import SERVICE
-from tillbook.engine.command import Command
-from tillbook.engine.loaded import LoadedAccount
+from tillbook.engine import Command, LoadedAccount
 from tillbook.fields import Name
 from tillbook.reviews.records import Review, ReviewKind
 

@@ -5,9 +5,7 @@ from contextlib import suppress
 from tillbook.core.accounts.catching_up import current_account, current_hold
 from tillbook.core.calls.records.calls import Charge, Hold, hold_id_of
 from tillbook.db.lanes import for_calls
-from tillbook.engine.operation import TOKENS, Spec
-from tillbook.engine.reads import Page, Paged, Read
-from tillbook.engine.services import Services
+from tillbook.engine import TOKENS, Page, Paged, Read, Services, Spec
 from tillbook.errors import NotFound
 from tillbook.fields import Name
 

@@ -18,10 +18,7 @@ from tillbook.core.earnings.rules import owners
 from tillbook.core.outbox.operations import MessageCommand
 from tillbook.core.outbox.records import OUTBOX, SETTLES, Message
 from tillbook.core.reviews.rules import flag
-from tillbook.db.table import Needs
-from tillbook.engine.command import Calls
-from tillbook.engine.loaded import BatchContext, LoadedAccount
-from tillbook.engine.operation import NotContent, QueueLimit
+from tillbook.engine import BatchContext, Calls, LoadedAccount, Needs, NotContent, QueueLimit
 from tillbook.errors import TillbookError
 from tillbook.money.amounts import format_usd
 from tillbook.pricing.price import Used

@@ -4,9 +4,7 @@ from msgspec.structs import replace
 
 from tillbook.core.accounts.records import Allowance
 from tillbook.core.credit.rules.allowances import grant_month, next_month
-from tillbook.engine.command import Command
-from tillbook.engine.loaded import LoadedAccount
-from tillbook.engine.operation import Spec
+from tillbook.engine import Command, LoadedAccount, Spec
 from tillbook.errors import NotFound
 from tillbook.fields import Amount, Name, PositiveAmount, check_timezone
 

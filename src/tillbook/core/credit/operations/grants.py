@@ -14,13 +14,8 @@ from tillbook.core.credit.rules.sources import find_payment
 from tillbook.core.journal.records import ENTRIES, Entry, EntryKind, House, cash
 from tillbook.core.journal.rules import post
 from tillbook.db.records import UNNAMED
-from tillbook.db.table import Needs
-from tillbook.engine.command import Command
-from tillbook.engine.loaded import LoadedAccount
-from tillbook.engine.operation import READERS, Spec
-from tillbook.engine.reads import Page, Read
+from tillbook.engine import READERS, Command, LoadedAccount, Needs, Page, Read, Services, Spec
 from tillbook.engine.records import RECEIPTS, Receipt
-from tillbook.engine.services import Services
 from tillbook.errors import IdempotencyConflict, InvalidRequest
 from tillbook.fields import Moment, Name, PositiveAmount, SignedAmount
 from tillbook.money.amounts import format_usd

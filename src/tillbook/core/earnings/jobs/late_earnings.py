@@ -4,7 +4,7 @@ import asyncio
 
 from tillbook.core.earnings.operations import Accrue
 from tillbook.core.earnings.queries import EarningQueries
-from tillbook.engine.queue import Engine
+from tillbook.engine import Engine
 
 
 async def accrue_repaid_calls(engine: Engine, queries: EarningQueries) -> None:

@@ -4,8 +4,7 @@ import asyncio
 
 from tillbook.core.accounts.catching_up import CatchUp
 from tillbook.core.earnings.records import AT_REST
-from tillbook.engine.queries import PAGE
-from tillbook.engine.services import Services
+from tillbook.engine import PAGE, Services
 
 _OWNERS = f"select distinct account from setbacks where not is_booked {{}} limit {PAGE}"
 _WITH_CREDIT = "and exists (select 1 from accounts where id = setbacks.account and has_earned_credit)"

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from tillbook.core.outbox.jobs.retries import EVENT_WAITS, WAITS, fail
 from tillbook.core.outbox.queries import CLAIM_LASTS, Outbox
 from tillbook.core.outbox.records import EVENTS, Message, rail_of
-from tillbook.engine.queue import Engine
+from tillbook.engine import Engine
 from tillbook.errors import Outage, Refusal, Unavailable
 
 SEND_TIMEOUT = 15

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from tillbook.core.outbox.operations import GiveUp
 from tillbook.core.outbox.queries import Outbox
 from tillbook.core.outbox.records import Message
-from tillbook.engine.queue import Engine
+from tillbook.engine import Engine
 
 WAITS = [timedelta(seconds=5 * 4**failures) for failures in range(7)]
 """The waits grow from 5 seconds to nearly 6 hours. A row is dead after one more failure than there are waits."""

@@ -10,7 +10,7 @@ from tillbook.core.outbox.jobs.retries import fail
 from tillbook.core.outbox.queries import Outbox
 from tillbook.core.outbox.records import SETTLES, Message
 from tillbook.db.lanes import for_calls
-from tillbook.engine.queue import Engine
+from tillbook.engine import Engine
 from tillbook.errors import TillbookError, Unavailable
 
 
