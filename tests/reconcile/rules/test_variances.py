@@ -199,6 +199,7 @@ def test_cache_writes_that_last_an_hour_are_compared_where_the_report_has_them(t
     card = RateCard("small", (Schedule(rates(input_tokens=1, cache_write_tokens=2, cache_write_1h_tokens=5)),))
     till.set_prices(models={SMALL: card})
     ours = Figures(1, {"input_tokens": 100, "cache_write_tokens": 20, "cache_write_1h_tokens": 4})
+    assert compare(till, ours=ours, cache_write_tokens=2, terms={"dry_run": True}).cost == -18
     assert compare(till, ours=ours, input_tokens=100) is None
     found = compare(till, ours=ours, cache_write_1h_tokens=10)
     has(found, cost=18, note=naming("10 cache write 1h tokens", "4"))
