@@ -681,7 +681,7 @@ class AsyncMethods(Caller):
         return self._all(ListCalls, since=since, until=until)
 
     def transfers(self) -> AsyncIterator[HouseEntry]:
-        """List what moved between the house's accounts: creators' earnings, provider cost, fees, losses and variance.."""
+        """List what moved between the house's accounts: creators' earnings, provider cost, fees, losses and variance."""
         return self._all(ListTransfers)
 
     def runs(self, kind: Literal["reconciliation", "prices", "audit", "rails"]) -> AsyncIterator[Run]:
