@@ -152,6 +152,7 @@ class HoldFromLease(CommandById[Hold | None], kw_only=True, tag="hold_from_lease
     ttl: Ttl = DEFAULT_TTL
 
     spec = call_spec("POST /v1/leases/{lease_id}/holds", is_safe_to_repeat=True)
+    asks_for_room = True
 
     def __post_init__(self) -> None:
         self.terms.check(self.hold_id)
@@ -199,10 +200,6 @@ class HoldFromLease(CommandById[Hold | None], kw_only=True, tag="hold_from_lease
     @property
     def claim(self) -> claims.Claim:
         return claims.Claim(self.hold_id, self.terms, self.lease_id)
-
-    @property
-    def asks_for_room(self) -> bool:
-        return True
 
 
 class GetRecalls(Read[Recalls], kw_only=True, tag="recalls"):

@@ -76,6 +76,8 @@ class NewCall(LabelledCommand[Result], kw_only=True):
     allowed_models: Annotated[tuple[Name, ...], Meta(max_length=100)] | None = None
     priority: Annotated[Literal["normal", "low"], Meta(description='"normal" or "low"')] = "normal"
 
+    asks_for_room = True
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if not self.account and not self.key:
@@ -87,10 +89,6 @@ class NewCall(LabelledCommand[Result], kw_only=True):
     def refused(self, account: LoadedAccount, refusal: BudgetExceeded) -> None:
         """Announce the refusal. Only a new call does so, because a call under way may count in an earlier window."""
         announce_refusal(account, refusal)
-
-    @property
-    def asks_for_room(self) -> bool:
-        return True
 
 
 class Forwarding(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
