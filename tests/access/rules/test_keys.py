@@ -28,3 +28,7 @@ def test_a_token_has_a_role_and_no_account_and_is_revoked_once(till):
         has(revoked := till.do(RevokeKey, account="", id=token.id), revoked_at=NOON, replayed=is_again)
         till.wait(DAY)
     assert not revoked.is_valid(NOON)
+
+
+def test_a_key_cannot_name_an_unknown_model(till):
+    assert till.refusal(CreateKey, models=("p/unheard-of",), secret_hash="h")["code"] == "unknown_model"

@@ -7,9 +7,10 @@ from tillbook.core.calls.operations.admission import Reserve
 from tillbook.core.calls.operations.corrections import Refund
 from tillbook.core.calls.operations.holds import Heartbeat, Release
 from tillbook.core.calls.operations.settling import Settle
-from tillbook.core.calls.records.calls import CHARGES, HOLDS
+from tillbook.core.calls.records.calls import CHARGES, EXCESSES_OF_SERVICE, HOLDS
 from tillbook.core.credit.records import GRANTS, LIVE_GRANTS
 from tillbook.core.journal.records import ENTRIES
+from tillbook.db.records import SERVICE
 from tillbook.payments.records.payments import PAYMENTS
 from tillbook.pricing.price import Used
 from tillbook.reviews.records import REVIEWS_ABOUT
@@ -55,3 +56,10 @@ def test_a_refund_loads_a_payment_only_if_its_credit_is_spent(till, loaded):
     needs = {CHARGES.by_key, GRANTS.by_key, LIVE_GRANTS, REVIEWS_ABOUT}
     assert loaded(Refund, charge_id=till.spend(5).id, reason="why") == needs
     assert loaded(Refund, charge_id=till.spend(100).id, reason="why") == needs | {PAYMENTS.by_key, ENTRIES.by_key}
+
+
+def test_only_a_command_that_asks_for_room_loads_the_ceilings(till, loaded):
+    till.budget(100, account=SERVICE)
+    hold = till.hold(5)
+    assert EXCESSES_OF_SERVICE not in loaded(Release, hold_id=hold.id)
+    assert EXCESSES_OF_SERVICE in loaded(Reserve, amount=5)

@@ -14,7 +14,9 @@ from tillbook.engine.command import Command
 from tillbook.engine.discovery import all_operations
 
 COMMANDS = [
-    kind for kind in all_operations() if issubclass(kind, Command) and "apply" in vars(kind) and kind is not Command
+    kind
+    for kind in all_operations()
+    if kind.__module__.startswith("tillbook.") and "apply" in vars(kind) and kind is not Command
 ]
 SEEDS = 500 if IS_SOAK else 8
 SETTINGS = ({"earnings_mature_days": 0}, {"overrun": "absorb"}, {"discounts": {"p": ((0, 0), (usd(20), 1000))}})

@@ -11,6 +11,7 @@ from tillbook.core.calls.operations.holds import Heartbeat, Release
 from tillbook.core.credit.operations.allowances import SetAllowance
 from tillbook.core.credit.records import Grant
 from tillbook.core.earnings.records import Accrual
+from tillbook.core.journal.records import Entry
 from tillbook.creators.operations.listings import SetListing
 from tillbook.payments.operations.payments import RefundPayment
 from tillbook.prices.operations.repricing import RepriceCall
@@ -147,3 +148,13 @@ def test_the_new_credit_cannot_be_sent_back_as_cash(till):
     till.wait(DAY)
     till.refund(charge)
     assert till.refusal(RefundPayment, payment_id="pi_1", reason="asked", reference="wire")["field"] == "amount"
+
+
+def test_even_one_micro_dollar_is_reissued_by_an_entry_that_names_its_cause(till):
+    till.grant(10, expires_at=SOON)
+    call = till.spend(10)
+    till.wait(DAY)
+    till.refund(call, 1)
+    refund, reissue = till.all(Entry)[-2:]
+    has(reissue, kind="rollover", corrects=refund.id, reason="expired credit came back", actor="tillbook")
+    assert credit(till) == reissued(till, 1)

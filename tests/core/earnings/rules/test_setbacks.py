@@ -6,7 +6,7 @@ from tests.in_memory.paying import disputed, tell
 from tests.in_memory.till import LARGE, OTHER, SMALL, command, has
 from tillbook import usd
 from tillbook.core.accounts.catching_up import CatchUp
-from tillbook.core.accounts.operations import CreateAccount
+from tillbook.core.accounts.operations import CreateAccount, SetLowBalance
 from tillbook.core.calls.operations.charges import RecordUsage
 from tillbook.core.calls.operations.corrections import Refund
 from tillbook.core.earnings.records import AT_REST, Accrual, EarnedCredit, GenerationEarnings, Setback
@@ -207,3 +207,22 @@ def test_credit_that_paid_for_a_clawback_is_a_recovery_until_it_is_in_doubt_itse
 def test_earnings_of_one_micro_dollar_are_no_setback(till):
     earn(till, "0.000001")
     assert (till.one(Accrual).amount, till.all(Setback)) == (1, [])
+
+
+def test_a_setback_that_lowers_the_balance_is_announced(till):
+    earn(till, 100)
+    till.do(PayOut, method="credit")
+    till.do(SetLowBalance, low_balance=usd(50))
+    dispute(till)
+    come_to_rest(till)
+    assert [event["account"] for event in till.events("balance.low")] == ["acme"]
+
+
+def test_a_refund_to_earned_credit_first_repays_what_is_owed_for_it(till):
+    earn(till, 100)
+    till.do(PayOut, method="credit")
+    call = till.spend(usd(100))
+    dispute(till)
+    come_to_rest(till)
+    till.refund(call)
+    has(till.account, balance=0, recovery_debt=0)
