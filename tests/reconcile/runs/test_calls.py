@@ -306,3 +306,10 @@ def test_budgets_and_earnings_follow_corrections(ledger, reconcile):
     reconcile(row("a", 4000), row("b"), row("c", 2000, request_id="req"))
     assert (spent(ledger), earned(ledger)) == (21_000, 7350)
     assert [budget.spent for budget in ledger.budgets("acme", user="u") + ledger.budgets()][:2] == [21_000] * 2
+
+
+@on_sqlite
+def test_a_crash_is_billed_when_a_fallback_at_this_provider_served_it(ledger, reconcile):
+    models = ["anthropic/claude-opus-4-1", MODEL]
+    ledger.reserve("acme", model=models, input_tokens=1000, max_output_tokens=10, request_id="req")
+    assert found(reconcile(row("a", request_id="req"))) == [("crashed", "booked", 1500, 1000)]

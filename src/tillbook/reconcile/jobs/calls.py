@@ -116,7 +116,7 @@ class Matcher:
             self._staging.add_expired(
                 (name, hold.charge_id, hold.account)
                 for hold in page
-                if provider_of(hold.model) in ("", self._provider)
+                if not hold.models or {"", self._provider}.intersection(map(provider_of, hold.models))
                 for name in ([hold.provider_request_id] if hold.provider_request_id else [hold.request_id, hold.id])
                 if name
             )
