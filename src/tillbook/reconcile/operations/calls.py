@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from tillbook.core.calls.needs import of_call
-from tillbook.core.calls.records.calls import CHARGES, HOLDS, WITHDRAWN, HoldState, hold_id_of
+from tillbook.core.calls.records.calls import CHARGES, HOLDS, WITHDRAWN, Charge, HoldState, hold_id_of
 from tillbook.core.calls.rules.billing import with_terms
 from tillbook.core.calls.rules.corrections import bill_correction
 from tillbook.core.calls.rules.holds import call_of
@@ -12,6 +12,7 @@ from tillbook.core.reviews.rules import mend
 from tillbook.db.records import TILLBOOK
 from tillbook.engine import LoadedAccount, Needs, Spec
 from tillbook.engine.records import CORRECTED_RESPONSES
+from tillbook.pricing.models import provider_of
 from tillbook.pricing.price import Used, requested_model
 from tillbook.reconcile.records import RECONCILIATION, Finding
 from tillbook.reconcile.rules.calls import (
@@ -55,7 +56,7 @@ class ReconcileCall(CallReport, kw_only=True, tag="reconcile_call"):
         report = self
         if self.cost_may_be_a_fee and standing and (self.cost or 0) < (standing.reported_cost or 0):
             report = replace(self, cost=None)
-        before = standing or call_of(account, account[HOLDS].find(hold_id_of(report.charge_id)))
+        before = standing or self._unsettled_call(account)
         if report.is_orphan:
             used, call = Used(), replace(before, amount=0, cost=0, absorbed=0, usage=None, lines=(), estimated=False)
         elif standing and agrees(standing, report):
@@ -88,3 +89,9 @@ class ReconcileCall(CallReport, kw_only=True, tag="reconcile_call"):
             # Reports have disagreed about this call, so note that this one is the latest.
             account.put(replace(standing, reconciled_at=report.as_of))
         return finding
+
+    def _unsettled_call(self, account: LoadedAccount) -> Charge:
+        """Return the hold's call. Of several candidates, the reporting provider's own is the one that served it."""
+        hold = account[HOLDS].find(hold_id_of(self.charge_id))
+        own = (model for model in hold.models if provider_of(model) == self.provider)
+        return replace(call_of(account, hold), model=next(own, hold.model))
