@@ -7,6 +7,7 @@ from contextlib import closing
 from datetime import UTC, date, datetime, timedelta
 from itertools import islice
 from pathlib import Path
+from typing import Protocol
 
 from tillbook.config.reconcile import ReportSource
 from tillbook.core.accounts.catching_up import catch_up_accounts
@@ -17,7 +18,6 @@ from tillbook.pricing.book import PriceBook
 from tillbook.reconcile.jobs import totals
 from tillbook.reconcile.jobs.calls import Matcher
 from tillbook.reconcile.jobs.findings import Findings
-from tillbook.reconcile.operations.runs import Reconcile
 from tillbook.reconcile.provider_reports import anthropic, openai
 from tillbook.reconcile.provider_reports.files import ReportFile
 from tillbook.reconcile.provider_reports.names import ModelNames
@@ -31,8 +31,19 @@ _APIS = {"openai": (openai.fetch, date.min), "anthropic": (anthropic.fetch, anth
 _DAY = timedelta(days=1)
 
 
+class Terms(Protocol):
+    """What a run needs to know of the operation that asks for it."""
+
+    provider: str
+    since: date | None
+    until: date | None
+    complete: bool
+    dry_run: bool
+    actor: str
+
+
 class Reconciler:
-    def __init__(self, services: Services, prices: PriceBook, terms: Reconcile, file: Path | None) -> None:
+    def __init__(self, services: Services, prices: PriceBook, terms: Terms, file: Path | None) -> None:
         self._database, self._engine, self._now = services.database, services.engine, services.now()
         self._prices, self._terms, self._file = prices, terms, file
         self._provider = prices.models.provider(terms.provider)
