@@ -34,6 +34,8 @@ from tillbook.errors import (
 from tillbook.metering.meter import AsyncCall
 from tillbook.money.amounts import cents, format_usd, usd
 from tillbook.payments.records.payments import ExchangeRate, Payment, TopUp
+from tillbook.plans.records.plans import Plan
+from tillbook.plans.records.subscriptions import Quote, Subscription
 from tillbook.prices.records.results import PriceChange, PriceUpdate, Repricing
 from tillbook.pricing.price import Price
 from tillbook.pricing.usage import Usage
@@ -76,14 +78,17 @@ __all__ = [
     "Onboarding",
     "Payment",
     "Payout",
+    "Plan",
     "PortalLink",
     "Price",
     "PriceChange",
     "PriceUpdate",
+    "Quote",
     "Reconciliation",
     "Repricing",
     "Review",
     "Statement",
+    "Subscription",
     "Throttled",
     "TillbookError",
     "TooLarge",

@@ -5,7 +5,7 @@ from typing import get_args
 
 from msgspec.structs import replace
 
-from tests.in_memory import paying
+from tests.in_memory import paying, plans
 from tests.in_memory.till import DAY, HOUR, LARGE, MINUTE, OTHER, SMALL, copy_of, tokens
 from tillbook import Usage, usd
 from tillbook.access.operations.keys import CreateKey, CreateToken, RevokeKey
@@ -50,6 +50,16 @@ from tillbook.payments.records import facts
 from tillbook.payments.records.errands import RailAnswer
 from tillbook.payments.records.payments import Payment, TopUp
 from tillbook.payments.restores.operations import NoteRestore, WithdrawRefill
+from tillbook.plans.operations.plans import RetirePlan, SetPlan
+from tillbook.plans.operations.subscribers import JoinDefault, MarkMove
+from tillbook.plans.operations.subscriptions import (
+    CancelSubscription,
+    ChangePlan,
+    QuotePlan,
+    Renew,
+    ResumeSubscription,
+    Subscribe,
+)
 from tillbook.prices.operations.proposals import ProposePrice
 from tillbook.prices.operations.repricing import RepriceCall
 from tillbook.pricing.estimate import Demand
@@ -135,6 +145,11 @@ class RandomCommands:
 
     def payment_id(self):
         return f"pi_{self.account}{self.one_of(1, 2, 3)}"
+
+    def choice_of_plan(self):
+        plan = self.one_of(*plans.PLANS)
+        seats = self.one_of(1, 2, 3) if plan == "team" else None
+        return {"plan": plan, "seats": seats, "payment_id": self.rarely(None, self.payment_id())}
 
     def fact(self):
         payment, state = self.payment_id(), self.one_of
@@ -269,6 +284,16 @@ class RandomCommands:
             SendRefund: lambda: one_of(
                 *({"id": r.own_id, "grant": p.grant} for p in self.stored[Payment] for r in p.refunds if r.own_id)
             ),
+            SetPlan: lambda: {"account": SERVICE, **plans.at_random(self.random)},
+            RetirePlan: lambda: {"account": SERVICE, "id": one_of(*plans.PLANS)},
+            MarkMove: lambda: {"account": SERVICE, "id": one_of(*plans.PLANS)},
+            JoinDefault: dict,
+            Subscribe: self.choice_of_plan,
+            ChangePlan: self.choice_of_plan,
+            QuotePlan: lambda: {"plan": one_of(*plans.PLANS)},
+            Renew: lambda: {"payment_id": self.payment_id()},
+            CancelSubscription: lambda: {"now": rarely(True, False)},
+            ResumeSubscription: dict,
             CancelPayout: lambda: {"id": record(Payout).id, "reason": "r"},
         }
 
@@ -296,6 +321,7 @@ THEMES = (
     (OpenLease, DrawOnLease, HoldFromLease, BookStoredSettle, SetBudget),
     (Correct, ResolveReview, ReconcileCall, ReconcileTotal, RepriceCall),
     (OpenTopUp, Observe, Observe, RefundPayment, PayOut),
+    (SetPlan, Subscribe, ChangePlan, Renew, Observe, RefundPayment),
     (GiveUp, ResolveMessage, Observe, RecordPayment, RefundPayment),
 )
 """Commands that must meet often for much to happen."""

@@ -13,7 +13,7 @@ from tests.support import NOON
 from tillbook import TillbookError, Usage
 from tillbook.core.accounts.catching_up import CatchUp
 from tillbook.core.accounts.records import AccountState
-from tillbook.core.batches.batch import Batch
+from tillbook.core.batches.batch import Batch, Cache
 from tillbook.core.budgets.operations.changes import SetBudget
 from tillbook.core.budgets.records import TALLIES, Tally
 from tillbook.core.calls.arguments import HoldCopy
@@ -78,7 +78,7 @@ def command(kind, /, **fields):
 
 class Till:
     def __init__(self, database):
-        self.database, self.now, self._price_books = database, NOON, {}
+        self.database, self.now, self._cache = database, NOON, Cache()
 
     def wait(self, duration):
         self.now += duration
@@ -97,7 +97,7 @@ class Till:
 
     def batch(self, *commands, locks=True):
         """The result or the refusal of each."""
-        batch = Batch(commands, lambda: self.now, self._price_books, takes_locks=locks)
+        batch = Batch(commands, lambda: self.now, self._cache, takes_locks=locks)
         at_once(self.database.transact(batch, wait=False))
         for result in batch.results:
             if isinstance(result, Exception) and not isinstance(result, TillbookError):

@@ -24,7 +24,10 @@ CACHE = ROOT / ".mutation_cache" / "results.pickle"
 
 SUITES = [
     *(f"tests/{domain}" for domain in ("access", "core", "creators", "engine", "metering", "money", "payments/rules")),
-    *(f"tests/{domain}" for domain in ("prices", "pricing", "reviews", "leases/rules", "reconcile/rules")),
+    *(
+        f"tests/{domain}"
+        for domain in ("plans/rules", "prices", "pricing", "reviews", "leases/rules", "reconcile/rules")
+    ),
     *(f"tests/payments/test_{name}.py" for name in ("clawbacks", "currencies", "fees", "payments")),
     *(f"tests/payments/rails/test_{name}.py" for name in ("giving_up", "lightning", "refills", "restores", "x402")),
     *(f"tests/payments/rails/test_{name}.py" for name in ("adyen_money", "reconciling", "reversals", "x402_settling")),

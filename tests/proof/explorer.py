@@ -20,7 +20,7 @@ from tests.proof.invariants import check_invariants, journal_of
 from tests.proof.sandbox import InMemory, at_once, replace_module
 from tests.support import NOON
 from tillbook.config import load_config
-from tillbook.core.batches.batch import Batch
+from tillbook.core.batches.batch import Batch, Cache
 from tillbook.db.records import digest
 from tillbook.engine.services import Services
 from tillbook.errors import TillbookError
@@ -56,7 +56,7 @@ class Till:
         (rails := Rails(load_config({}))).stamp_with("key")
         (services := Services(load_config({}), database, self.now, self)).provide(rails)
         self.router = services[FactRouter]
-        self.scenario, self.repeat, self._command, self._price_books = None, 0, None, {}
+        self.scenario, self.repeat, self._command, self._cache = None, 0, None, Cache()
 
     def now(self):
         return NOON + timedelta(minutes=self.scenario.minutes)
@@ -76,7 +76,7 @@ class Till:
 
     async def submit(self, command):
         self._command = command
-        batch = Batch([command], self.now, self._price_books, takes_locks=not getattr(command, "defer", False))
+        batch = Batch([command], self.now, self._cache, takes_locks=not getattr(command, "defer", False))
         await self.database.transact(batch, wait=False)
         if isinstance(result := batch.results[0], Exception):
             raise result

@@ -151,6 +151,21 @@ def reporting_provider(ledger, outside):
     return "groq"
 
 
+def plan(ledger, outside):
+    return ledger.set_plan(uuid4().hex, price=usd(5), credit=usd(5)).id
+
+
+def subscriber(ledger, outside):
+    account = ledger.create_account(uuid4().hex).id
+    return ledger.subscribe(account, plan(ledger, outside), payment_id=uuid4().hex).account
+
+
+def default_plan(ledger, outside):
+    """It returns `dry_run`, so that no account joins."""
+    return ledger.set_plan("free", price=0, credit=0, default=True).default
+
+
+SUBSCRIPTION = "/v1/accounts/{id}/subscription"
 REFILL = {"threshold": 0, "amount": usd(20), "monthly_cap": usd(100)}
 ANN = {"name": "Ann Lee", "email": "ann@example.com"}
 ACME = {"account": "acme"}
@@ -181,6 +196,19 @@ CALLS = {
     "grant": Call("A", "POST /v1/accounts/{id}/grants", ACME | {"amount": 5, "reason": "gift"}),
     "grants": Call("AR", "GET /v1/accounts/{id}/grants", ACME),
     "adjust": Call("A", "POST /v1/accounts/{id}/adjustments", ACME | {"amount": 5, "reason": "typo"}),
+    "set_plan": Call("A", "PUT /v1/plans/{id}", {"id": "pro", "price": usd(20), "credit": usd(38)}),
+    "get_plan": Call("AR", "GET /v1/plans/{id}", {"id": plan}),
+    "plans": Call("AR", "GET /v1/plans", {}),
+    "retire_plan": Call("A", "POST /v1/plans/{id}/retire", {"id": plan}),
+    "move_subscribers": Call("A", "POST /v1/plans/{id}/move-subscribers", {"plan": plan}),
+    "enroll_accounts": Call("A", "POST /v1/default-plan/enrollments", {"dry_run": default_plan}),
+    "subscribe": Call("A", f"POST {SUBSCRIPTION}", {"account": subscriber, "plan": plan}),
+    "change_plan": Call("A", f"PUT {SUBSCRIPTION}", {"account": subscriber, "plan": plan}),
+    "quote_plan": Call("A", f"POST {SUBSCRIPTION}/quotes", {"account": subscriber, "plan": plan}),
+    "renew": Call("A", f"POST {SUBSCRIPTION}/renewals", {"account": subscriber, "payment_id": new_id}),
+    "cancel_subscription": Call("A", f"POST {SUBSCRIPTION}/cancel", {"account": subscriber}),
+    "resume_subscription": Call("A", f"POST {SUBSCRIPTION}/resume", {"account": subscriber}),
+    "subscription": Call("AR", f"GET {SUBSCRIPTION}", {"account": subscriber}),
     "set_allowance": Call("A", "PUT /v1/accounts/{id}/allowance", ACME | {"amount": 5}),
     "end_allowance": Call("A", "DELETE /v1/accounts/{id}/allowance", {"account": other_account}),
     "entries": Call("AR", "GET /v1/accounts/{id}/entries", ACME),

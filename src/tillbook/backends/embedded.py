@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from tillbook.backends.spool.places import Choice, address_of, state_folder
 from tillbook.config import Config
 from tillbook.config.pricing import file_of
 from tillbook.core.accounts.catching_up import catch_up_all
-from tillbook.core.batches.batch import Batch
+from tillbook.core.batches.batch import Batch, Cache
 from tillbook.core.calls.arguments import NewCall
 from tillbook.core.calls.records.calls import hold_id_of
 from tillbook.core.earnings.jobs.setbacks import Setbacks
@@ -86,7 +87,8 @@ class Embedded(Backend):
         super().after_fork_in_child()
 
     async def _connect(self) -> list[Job]:
-        services = Services(self.config, self.database, self.clock, Engine(self.database, self.clock, Batch))
+        engine = Engine(self.database, self.clock, partial(Batch, cache=Cache()))
+        services = Services(self.config, self.database, self.clock, engine)
         services.pricing_file, services.submit = self.pricing_file, self._submit
         services.provide(self.rails)
         services.provide(RevokedList(self._revoked_file))

@@ -59,6 +59,19 @@ from tillbook.payments.operations.restores import (
 from tillbook.payments.operations.top_ups import CheckTopUp, GetTopUp, ListTopUps, OpenTopUp, SaveCard
 from tillbook.payments.records.payments import ExchangeRate, Payment, TopUp
 from tillbook.payments.restores.report import Restore
+from tillbook.plans.operations.plans import GetPlan, ListPlans, RetirePlan, SetPlan
+from tillbook.plans.operations.subscribers import EnrollAccounts, Enrollment, Move, MoveSubscribers
+from tillbook.plans.operations.subscriptions import (
+    CancelSubscription,
+    ChangePlan,
+    GetSubscription,
+    QuotePlan,
+    Renew,
+    ResumeSubscription,
+    Subscribe,
+)
+from tillbook.plans.records.plans import Plan
+from tillbook.plans.records.subscriptions import Quote, Subscription
 from tillbook.prices.operations.bad_prices import Reprice
 from tillbook.prices.operations.books import DiffPrices, ListHeldPrices, ListPriceBooks, ListPriceSettings, PriceSetting
 from tillbook.prices.operations.decisions import RemoveAlias, RemovePrice, SetAlias, SetDefaultMarkup, SetPrice
@@ -195,9 +208,9 @@ class AsyncMethods(Caller):
         """Return an account's balance, what is held and what is available."""
         return await self._call(GetBalance, account=account)
 
-    def accounts(self) -> AsyncIterator[Account]:
-        """List all accounts, in the order of their ids."""
-        return self._all(ListAccounts)
+    def accounts(self, *, plan: str | None = None) -> AsyncIterator[Account]:
+        """List all accounts or those on one plan, in the order of their ids."""
+        return self._all(ListAccounts, plan=plan)
 
     async def set_budget(
         self,
@@ -555,6 +568,125 @@ class AsyncMethods(Caller):
     def top_ups(self, account: str) -> AsyncIterator[TopUp]:
         """List an account's checkouts and refills, oldest first."""
         return self._all(ListTopUps, account=account)
+
+    async def set_plan(
+        self,
+        id: str,
+        *,
+        price: int,
+        credit: int,
+        name: str | None = None,
+        interval: Literal["month", "year"] = "month",
+        rollover_cap: int = 0,
+        per_seat: bool = False,
+        trial_days: int = 0,
+        grace_days: int = 7,
+        default: bool = False,
+        self_serve: bool = False,
+        models: Sequence[str] | None = None,
+        markup_bps: int | None = None,
+        credit_limit: int | Literal["unlimited"] = 0,
+        budgets: Sequence[Mapping[str, Any]] = (),
+        requests_per_minute: int | None = None,
+        tokens_per_minute: int | None = None,
+        concurrent: int | None = None,
+        **write: Unpack[Write],
+    ) -> Plan:
+        """Create or replace a plan. Its limits reach subscribers at once, and they keep their price and credit."""
+        return await self._call(
+            SetPlan,
+            id=id,
+            price=price,
+            credit=credit,
+            name=name,
+            interval=interval,
+            rollover_cap=rollover_cap,
+            per_seat=per_seat,
+            trial_days=trial_days,
+            grace_days=grace_days,
+            default=default,
+            self_serve=self_serve,
+            models=models,
+            markup_bps=markup_bps,
+            credit_limit=credit_limit,
+            budgets=budgets,
+            requests_per_minute=requests_per_minute,
+            tokens_per_minute=tokens_per_minute,
+            concurrent=concurrent,
+            **write,
+        )
+
+    async def retire_plan(self, id: str, **write: Unpack[Write]) -> Plan:
+        """Stop offering a plan. Its subscribers keep it, and setting it again offers it again."""
+        return await self._call(RetirePlan, id=id, **write)
+
+    async def get_plan(self, id: str) -> Plan:
+        """Return a plan."""
+        return await self._call(GetPlan, id=id)
+
+    async def plans(self) -> list[Plan]:
+        """List all plans, retired ones too, from the cheapest to the dearest."""
+        return (await self._call(ListPlans)).data
+
+    async def move_subscribers(self, plan: str, *, dry_run: bool = False, actor: str | None = None) -> Move:
+        """Give a plan's subscribers its present price and credit, from each one's next period."""
+        return await self._call(MoveSubscribers, plan=plan, dry_run=dry_run, actor=actor)
+
+    async def enroll_accounts(self, *, dry_run: bool = True) -> Enrollment:
+        """Put every account that has no plan on the default plan. It is a preview unless `dry_run` is false."""
+        return await self._call(EnrollAccounts, dry_run=dry_run)
+
+    async def change_plan(
+        self,
+        account: str,
+        plan: str,
+        *,
+        payment_id: str | None = None,
+        seats: int | None = None,
+        by_customer: bool = False,
+        **write: Unpack[Write],
+    ) -> Subscription:
+        """Change the plan or the seats. An upgrade applies once it is paid, and a downgrade at the period's end."""
+        return await self._call(
+            ChangePlan, account=account, plan=plan, payment_id=payment_id, seats=seats, by_customer=by_customer, **write
+        )
+
+    async def subscribe(
+        self,
+        account: str,
+        plan: str,
+        *,
+        payment_id: str | None = None,
+        seats: int | None = None,
+        by_customer: bool = False,
+        **write: Unpack[Write],
+    ) -> Subscription:
+        """Put an account on a plan. A paid plan starts with its trial, if the account has had none, or once it is paid."""
+        return await self._call(
+            Subscribe, account=account, plan=plan, payment_id=payment_id, seats=seats, by_customer=by_customer, **write
+        )
+
+    async def quote_plan(
+        self, account: str, plan: str, *, seats: int | None = None, by_customer: bool = False, **write: Unpack[Write]
+    ) -> Quote:
+        """Say what a change of plan or seats would cost now, and when it would apply. Nothing changes."""
+        return await self._call(QuotePlan, account=account, plan=plan, seats=seats, by_customer=by_customer, **write)
+
+    async def renew(self, account: str, *, payment_id: str, **write: Unpack[Write]) -> Subscription:
+        """Record the payment for a period that is past due or, if none is, for the next period."""
+        return await self._call(Renew, account=account, payment_id=payment_id, **write)
+
+    async def cancel_subscription(self, account: str, *, now: bool = False, **write: Unpack[Write]) -> Subscription:
+        """End a subscription at the end of its period, or now. The account then falls to the default plan."""
+        return await self._call(CancelSubscription, account=account, now=now, **write)
+
+    async def resume_subscription(self, account: str, **write: Unpack[Write]) -> Subscription:
+        """Take back a cancellation, a downgrade, or a change that has not been paid."""
+        return await self._call(ResumeSubscription, account=account, **write)
+
+    async def subscription(self, account: str) -> Subscription:
+        """Return the subscription that an account has now."""
+        return await self._call(GetSubscription, account=account)
 
     async def reprice(
         self,

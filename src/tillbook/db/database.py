@@ -17,9 +17,10 @@ Progress = Callable[[float], None]
 
 SHARED_FACTS = f"""
     (select max(version) from {VERSION_TABLE}), (select max(number) from price_books),
-    exists (select 1 from budgets where account = ''), exists (select 1 from listings where kind = 'model')
+    exists (select 1 from budgets where account = ''), exists (select 1 from listings where kind = 'model'),
+    (select id from plan_revisions order by number desc limit 1)
 """
-"""The facts that a batch reads with its accounts: the format, the price book, and whether budgets or listings apply."""
+"""The facts that a batch reads with its accounts: format, price book, any budgets or listings, and the plans."""
 
 
 class Retry(Exception):

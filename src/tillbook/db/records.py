@@ -9,7 +9,9 @@ import msgspec
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MICROSECOND = timedelta(microseconds=1)
 
-NOT_STORED = frozenset({"replayed", "status", "grow_refused", "slices", "secret", "available", "marked_calls"})
+NOT_STORED = frozenset(
+    {"replayed", "status", "grow_refused", "slices", "secret", "available", "marked_calls", "on_plan"}
+)
 """Fields that describe an answer rather than the record."""
 
 T = TypeVar("T")

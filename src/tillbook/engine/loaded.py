@@ -27,11 +27,14 @@ from tillbook.db.records import SERVICE, id_stem
 from tillbook.db.table import TABLES
 from tillbook.engine.loaded_tables import LoadedTables, LookedUp, NotLoaded
 from tillbook.engine.records import CORRECTED_RESPONSES, RECEIPTS
+from tillbook.plans.records.plans import Plans
 from tillbook.pricing.book import PriceBook
 from tillbook.reviews.records import Review
 
 Record = TypeVar("Record", bound=msgspec.Struct)
 Once = TypeVar("Once", Review, Message)
+
+_NO_PLANS = Plans()
 
 
 class BudgetCounter(NamedTuple):
@@ -62,6 +65,7 @@ class BatchContext(LoadedTables):
         """A batch without locks may change no account, and only puts settles into the outbox."""
         self.has_service_budgets = False
         self.has_listed_models = False
+        self.plans = _NO_PLANS
         super().__init__(LookedUp(id_stem(now) + entropy))
         self.new_excesses: list[Excess] = []
         """The excesses of the holds that this batch has placed."""

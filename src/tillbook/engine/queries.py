@@ -22,6 +22,7 @@ from tillbook.db.migrations import VERSION_TABLE, refuse_newer
 from tillbook.db.table import Record, Table
 from tillbook.errors import NotFound
 from tillbook.payments.records.payments import RATES, ExchangeRate
+from tillbook.plans.records.plans import IS_LATEST, PLAN_REVISIONS, Plans
 from tillbook.reviews.records import REVIEWS, Review, ReviewKind, counted, is_about_a_mark, with_unsettled
 
 PAGE = 500
@@ -56,7 +57,22 @@ class Queries:
         refuse_newer(newest.version)
 
     async def account(self, id: str) -> AccountState:
-        return await self._one(ACCOUNTS, id)
+        account = await self._one(ACCOUNTS, id)
+        if account.plan:
+            clause = "where plan_id = $1 order by number desc limit 1"
+            account.on_plan = (await self._select(PLAN_REVISIONS, clause, account.plan))[0].plan
+        return account
+
+    async def plans(self) -> Plans:
+        return Plans(await self._select(PLAN_REVISIONS, f"where {IS_LATEST}"))
+
+    async def with_plans(self, accounts: list[AccountState]) -> list[AccountState]:
+        """Add their plans to accounts, whose limits are not known without them."""
+        if subscribers := [account for account in accounts if account.plan]:
+            plans = await self.plans()
+            for account in subscribers:
+                account.join(plans[str(account.plan)])
+        return accounts
 
     async def hold(self, id: str) -> Hold:
         return await self._one(HOLDS, id)
@@ -98,8 +114,9 @@ class Queries:
         rows = await self._select(ROLLUPS, f"where {rows_of_provider('$1', '$2')}", month, provider)
         return sum(row.cost for row in rows)
 
-    async def accounts(self, after: str, limit: int) -> list[AccountState]:
-        return await self._select(ACCOUNTS, "where id > $1 order by id limit $2", after, limit)
+    async def accounts(self, after: str, limit: int, plan: str | None = None) -> list[AccountState]:
+        clause = f"where id > $1 {'and plan = $3' if plan else ''} order by id limit $2"
+        return await self._select(ACCOUNTS, clause, after, limit, *filter(None, [plan]))
 
     async def entries(self, account: str, after: int, limit: int) -> list[Entry]:
         clause = "where account = $1 and sequence > $2 order by sequence limit $3"

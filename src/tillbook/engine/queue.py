@@ -10,7 +10,6 @@ from tillbook.db.clock import Clock
 from tillbook.db.database import PATIENCE, BatchWork, Clash, Database, Rejected, Retry
 from tillbook.engine.operation import Operation, Result, Spec
 from tillbook.errors import InvalidRequest, TillbookError, Unavailable
-from tillbook.pricing.book import PriceBook
 
 MAX_BATCH = 500
 _SPLIT_FROM = 32
@@ -72,7 +71,6 @@ class Engine:
         self.loop = asyncio.get_running_loop()
         self._database = database
         self._clock, self._new_batch = clock, new_batch
-        self._price_books: dict[int, PriceBook] = {}
         self._queue: deque[Waiting] = deque()
         self._side_queues: dict[str, deque[Waiting]] = {}
         """Commands of accounts that were found locked, in order, so that the others need not wait."""
@@ -234,7 +232,7 @@ class Engine:
         await (clock := self._clock).check(mark=True)
         while True:
             batch = self._new_batch(
-                commands, clock, self._price_books, takes_locks=takes_locks, beside=beside, sure_until=clock.sure_until
+                commands, clock, takes_locks=takes_locks, beside=beside, sure_until=clock.sure_until
             )
             try:
                 await self._database.transact(batch, wait=wait)

@@ -1,8 +1,10 @@
 """Converting between dollars and the integers of micro-dollars that carry all money."""
 
 import re
+from collections.abc import Sequence
 from decimal import Decimal
 from fractions import Fraction
+from itertools import accumulate, pairwise
 
 from tillbook.errors import InvalidRequest
 
@@ -74,3 +76,10 @@ def within_limit(amount: int) -> int:
 
 def divide_up(dividend: int, divisor: int) -> int:
     return -(-dividend // divisor)
+
+
+def split(amount: int, weights: Sequence[int]) -> list[int]:
+    """Share an amount by weight, so that the parts add up to it exactly. Weights that are all zero count as equal."""
+    weights = weights if any(weights) else [1] * len(weights)
+    total = sum(weights)
+    return [high - low for low, high in pairwise([0, *(amount * upto // total for upto in accumulate(weights))])]

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from tillbook.core.budgets.queries import WRONG_TALLIES
 from tillbook.db.database import Database, Progress
-from tillbook.upkeep import payment_audit
+from tillbook.upkeep import payment_audit, plan_audit
 from tillbook.upkeep.counters import WRONG, differences
 from tillbook.upkeep.rollup_sql import WRONG_ROLLUPS
 
@@ -62,7 +62,8 @@ CHECKS = {
         select g.account, g.number
         from grants as g left join entries as e on e.account = g.account and e.sequence = g.number
         where e.kind is null or (e.kind <> 'rollover' and e.amount <> g.amount)
-            or (e.house <> 'opening' and (g.kind = 'purchased') <> (e.house like 'cash:%' or e.house = 'earnings'))
+            or (e.house <> 'opening'
+                and (g.kind = 'purchased') <> (e.house like 'cash:%' or e.house in ('earnings', 'plan_difference')))
             or g.remaining not between 0 and g.amount or g.live <> (g.remaining > 0)
     """,
     "its debt is {2}, but {3} of what it borrowed is unpaid": differences(
@@ -79,6 +80,7 @@ CHECKS = {
     "something of it would expire unnoticed": """
         select distinct a.id from accounts as a join (
             select account, expires_at, 0 as awaited from holds where state = 'open' and settling is null
+            union all select account, due_at, 0 from subscriptions where due_at is not null
             union all select account, expires_at, awaited from grants where live and expires_at is not null
         ) as expiring on expiring.account = a.id
         where case when awaited > 0 then not a.waiting else a.due_at is null or a.due_at > expires_at end
@@ -110,6 +112,7 @@ CHECKS = {
     ),
     "its usage sums for {1} do not agree with its calls": WRONG_ROLLUPS,
     **payment_audit.CHECKS,
+    **plan_audit.CHECKS,
     "the database no longer refuses changes to the table {1}": """
         select null, name from (
             select 'entries' as name union all select 'house_entries' union all select 'price_books'

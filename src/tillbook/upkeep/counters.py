@@ -61,6 +61,7 @@ _IS_OVERLOOKED = """
     (t.allowance is not null and t.due_at is null)
     or exists (select 1 from holds where account = t.id and state = 'open' and settling is null
                and (t.due_at is null or t.due_at > expires_at))
+    or exists (select 1 from subscriptions where account = t.id and coalesce(t.due_at > due_at, due_at is not null))
     or exists (select 1 from grants where account = t.id and live and awaited = 0 and expires_at is not null
                and (t.due_at is null or t.due_at > expires_at))
 """
@@ -97,8 +98,11 @@ COUNTERS = (
     _value("accounts", "due_at", None, f"case when {_IS_OVERLOOKED} then t.created_at else t.due_at end"),
     _sum("payments", "clawed_back", "id",
          """select p.account, p.id, -e.amount from entries as e join payments as p on p.entry_id = e.corrects
-            where e.account {chosen} and p.account {chosen} and e.payment_id is not null"""),
-    _value("payments", "owed", "id", "t.clawed_back - t.covered", "payment_sums as t"),
+            where e.account {chosen} and p.account {chosen} and e.payment_id is not null and p.plan is null
+            union all select account, about, amount from house_entries
+            where account {chosen} and source = 'prepaid_plans' and target like 'cash:%'"""),
+    _value("payments", "owed", "id", "case when t.plan is null then t.clawed_back - t.covered else 0 end",
+           "payment_sums as t"),
     _sum("earned_credits", "clawed_back", "id",
          """select account, corrects, -amount from entries
             where account {chosen} and house = 'earnings' and kind <> 'grant'"""),
@@ -106,6 +110,7 @@ COUNTERS = (
            "(select * from source_sums where is_earned) as t"),
     _value("earned_credits", "was_reversed", "id", "t.was_reversed or t.clawed_back > 0"),
     _value("accounts", "has_earned_credit", None, "exists (select 1 from earned_credits where account = t.id)"),
+    _value("accounts", "subscribed", None, "exists (select 1 from subscriptions where account = t.id)"),
     _value("accounts", "budgeted", None, "t.budgeted or exists (select 1 from budgets where account = t.id)"),
 )  # fmt: skip
 

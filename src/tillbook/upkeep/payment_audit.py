@@ -16,20 +16,20 @@ _SHARE = "1.0 * (kept - charged_back) / nullif(s.amount - s.own, 0)"
 
 CHECKS = {
     "its payment {1!r} leaves it {2} of credit, but the entries add up to {3}": differences(
-        "select account, id, amount - clawed_back from payments",
+        "select account, id, amount - clawed_back from payments where plan is null",
         """select e.account, coalesce(p.id, e.payment_id), e.amount
            from entries as e left join payments as p on p.entry_id = coalesce(e.corrects, e.id)
-           where e.payment_id is not null""",
+           where e.payment_id is not null and p.plan is null""",
     ),
     "its payments leave {2} in {1}, but the journal leaves {3}": differences(
         "select account, 'cash:' || rail, amount + fee - clawed_back - fee_returned from payments",
-        """select account, house, amount from entries where payment_id is not null
+        """select account, house, amount from entries where payment_id is not null and house <> 'plan_difference'
            union all select account, source, amount from house_entries where source like 'cash:%'
            union all select account, target, -amount from house_entries where target like 'cash:%'""",
     ),
     "the clawback of its payment {1!r} does not follow from its refunds and disputes": f"""
         select account, id from payment_sums
-        where clawed_back <> covered + owed or fee_returned not between 0 and fee
+        where (plan is null and clawed_back <> covered + owed) or fee_returned not between 0 and fee
             or case when {_GONE} >= amount then clawed_back <> amount
                     else abs({_GONE} - clawed_back - 0.5) > 0.75 end
     """,

@@ -27,6 +27,7 @@ from tillbook.engine import (
 )
 from tillbook.errors import InvalidRequest
 from tillbook.fields import Moment, Name
+from tillbook.pricing.models import Models
 
 ModelNames = Annotated[tuple[Name, ...], Meta(min_length=1, max_length=100, description="a list of 1 to 100 models")]
 
@@ -62,10 +63,7 @@ class CreateKey(NewSecret, kw_only=True, tag="create_key"):
         return [LISTINGS.by_key(self.app)] if self.app else ()
 
     def apply(self, account: LoadedAccount) -> Key:
-        known = account.context.prices.models
-        models = self.models and tuple(
-            known.name_of(name) if name.endswith("/*") else known.named(name).name for name in self.models
-        )
+        models = resolved(account.context.prices.models, self.models)
         check_app(account.context.listings_among(self.app, ()), self.app)
         labels = {"user": self.user, "feature": self.feature, "app": self.app}
         return _store(account, self, "key", role="customer", models=models, **labels)
@@ -135,6 +133,10 @@ class ListTokens(Paged[Page[Key]], kw_only=True, tag="tokens"):
 
     async def perform(self, services: Services) -> Page[Key]:
         return self.page([key.public() for key in await services.queries.keys(SERVICE, self.cursor, self.limit)])
+
+
+def resolved(known: Models, names: tuple[str, ...] | None) -> tuple[str, ...] | None:
+    return names and tuple(known.name_of(name) if name.endswith("/*") else known.named(name).name for name in names)
 
 
 def _store(account: LoadedAccount, /, command: CreateKey | CreateToken, prefix: str, **terms: object) -> Key:

@@ -43,6 +43,9 @@ class CreateAccount(Command[Account], kw_only=True, tag="create_account"):
         account.state.credit_limit = _stored(self.credit_limit)
         return account.state.as_account()
 
+    def completed(self, account: LoadedAccount, result: Account) -> Account:
+        return replace(result, plan=account.state.plan)
+
 
 class SetCreditLimit(Command[Account], kw_only=True, tag="set_credit_limit"):
     """Set how far below zero new calls may take the balance."""
@@ -181,12 +184,16 @@ class GetAccount(Read[Account], kw_only=True, tag="get_account"):
 
 
 class ListAccounts(Paged[Page[Account]], kw_only=True, tag="accounts"):
-    """List all accounts, in the order of their ids."""
+    """List all accounts or those on one plan, in the order of their ids."""
+
+    plan: Name | None = None
 
     spec = Spec("GET /v1/accounts", roles=READERS)
 
     async def perform(self, services: Services) -> Page[Account]:
-        return self.page([account.as_account() for account in await services.queries.accounts(self.cursor, self.limit)])
+        plan = self.plan and (await services.queries.plans())[self.plan].id
+        accounts = await services.queries.accounts(self.cursor, self.limit, plan)
+        return self.page([account.as_account() for account in accounts])
 
 
 def _stored(credit_limit: CreditLimit) -> int | None:

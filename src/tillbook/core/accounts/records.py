@@ -9,6 +9,7 @@ from tillbook.db.records import Bookkeeping
 from tillbook.db.table import Table
 from tillbook.money.amounts import DOLLAR
 from tillbook.money.currencies import DECIMALS, PAR, USD
+from tillbook.plans.records.plans import Plan
 
 
 class Allowance(Struct, frozen=True, kw_only=True):
@@ -130,7 +131,9 @@ class Display(Struct, frozen=True):
 class Account(Struct, frozen=True, kw_only=True):
     id: str
     credit_limit: int | Literal["unlimited"]
+    """The account's own limit. If that is 0, its plan's applies."""
     paused: bool
+    plan: str | None = None
     allowance: Allowance | None
     low_balance: int | None
     """An event is sent when the balance falls below this amount."""
@@ -180,6 +183,13 @@ class AccountState(Struct, kw_only=True):
     auto_refill: AutoRefill | None = None
     payee: str | None = None
     markups: dict[str, int] | None = None
+    plan: str | None = None
+    on_plan: Plan | None = None
+    """The plan itself, which is added when the row is read. A change of its limits thus reaches all subscribers."""
+    on_trial: bool = False
+    """The plan has never been paid for, so its credit limit does not apply."""
+    subscribed: bool = False
+    """The account has a subscription, which may have ended. Other accounts are spared the look-ups."""
     budgeted: bool = False
     """The account has had a budget. Other accounts are spared the look-up."""
     has_ceilings: bool = False
@@ -206,7 +216,24 @@ class AccountState(Struct, kw_only=True):
 
     @property
     def available(self) -> int | None:
-        return None if self.credit_limit is None else self.balance + self.credit_limit - self.held
+        return None if (limit := self.limit_in_force) is None else self.balance + limit - self.held
+
+    @property
+    def limit_in_force(self) -> int | None:
+        """Return the account's own credit limit or, if that is 0, its plan's."""
+        if self.credit_limit != 0 or self.plan is None or self.on_trial:
+            return self.credit_limit
+        assert self.on_plan, "The account was read without its plan."
+        return None if self.on_plan.credit_limit == "unlimited" else self.on_plan.credit_limit
+
+    @property
+    def markups_in_force(self) -> dict[str, int] | None:
+        if self.on_plan is None or self.on_plan.markup_bps is None:
+            return self.markups
+        return {"*": self.on_plan.markup_bps} | (self.markups or {})
+
+    def join(self, plan: Plan | None) -> None:
+        self.plan, self.on_plan = plan.id if plan else None, plan
 
     @property
     def currency(self) -> str:
@@ -220,6 +247,7 @@ class AccountState(Struct, kw_only=True):
             id=self.id,
             credit_limit="unlimited" if self.credit_limit is None else self.credit_limit,
             paused=self.paused,
+            plan=self.plan,
             allowance=self.allowance,
             low_balance=self.low_balance,
             currency=self.currency,
@@ -240,7 +268,7 @@ class AccountState(Struct, kw_only=True):
             available=self.available,
             debt=self.debt,
             recovery_debt=self.recovery_debt,
-            credit_limit="unlimited" if self.credit_limit is None else self.credit_limit,
+            credit_limit="unlimited" if self.limit_in_force is None else self.limit_in_force,
             paused=self.paused,
         )
 
@@ -251,6 +279,6 @@ ACCOUNTS = Table(
     key="id",
     changing="credit_limit paused allowance low_balance display card auto_refill payee markups budgeted "
     "balance held sequence debt borrowed repaid recovery_debt refill_due_at due_at waiting has_ceilings leased "
-    "booked_at has_earned_credit",
+    "booked_at has_earned_credit plan on_trial subscribed",
     missing="There is no account {!r}; create it first.",
 )

@@ -25,6 +25,7 @@ from tillbook.db.table import TABLES, Changes, Key, Keys
 from tillbook.engine import BatchContext, Command, LoadedAccount, Needs
 from tillbook.engine.queue import BUSY
 from tillbook.engine.records import PRICE_BOOKS
+from tillbook.plans.records.plans import PlanRevision, Plans
 from tillbook.pricing.book import PriceBook
 
 _BUDGET_STAGES = (needs.budget_needs, needs.tally_needs)
@@ -32,12 +33,20 @@ _CACHED_PRICE_BOOKS = 16
 _SERVICE_SHARDS = 16
 
 
+class Cache:
+    """What batches share because it seldom changes. Each batch checks that it is current."""
+
+    def __init__(self) -> None:
+        self.price_books: dict[int, PriceBook] = {}
+        self.plans = Plans()
+
+
 class Batch:
     def __init__(
         self,
         commands: Sequence[Command[Any]],
         clock: Callable[[], datetime],
-        cache: dict[int, PriceBook],
+        cache: Cache,
         *,
         takes_locks: bool = True,
         beside: bool = False,
@@ -69,7 +78,7 @@ class Batch:
 
     def open(self, locked: Iterable[AccountState], shared_facts: Sequence[Any], busy: Collection[str] = ()) -> None:
         """Take the locked accounts. The time is read here, under the locks, so that entries are booked in order."""
-        version, price_book, has_service_budgets, has_listed_models = shared_facts
+        version, price_book, has_service_budgets, has_listed_models, plans_id = shared_facts
         migrations.refuse_newer(version)  # A newer release may have opened the database since this process did.
         self._context = context = BatchContext(self._clock(), secrets.token_hex(5), self._prices, price_book)
         context.has_locks, context.has_service_budgets = self.takes_locks, has_service_budgets
@@ -80,6 +89,10 @@ class Batch:
             if id not in self._loaded and id not in busy:
                 unborn = AccountState(id=id, credit_limit=0, created_at=context.now)
                 self._loaded[id] = LoadedAccount(context, unborn, exists=id == SERVICE)
+        if plans_id == self._cache.plans.id:
+            self._use(self._cache.plans)
+        else:
+            self._stages.insert(0, needs.plan_needs)
 
     def needs(self) -> Keys:
         """Return what to load next, or nothing once the rules can run."""
@@ -96,15 +109,21 @@ class Batch:
         return self._not_asked(needs.priced_needs)
 
     def load(self, records: Iterable[Any]) -> None:
+        price_books, revisions = self._cache.price_books, []
         for record in records:
             if isinstance(record, PriceBook):
-                if len(self._cache) >= _CACHED_PRICE_BOOKS:
-                    del self._cache[min(self._cache)]
-                self._prices[record.number] = self._cache[record.number] = record
+                if len(price_books) >= _CACHED_PRICE_BOOKS:
+                    del price_books[min(price_books)]
+                self._prices[record.number] = price_books[record.number] = record
+            elif isinstance(record, PlanRevision):
+                revisions.append(record)
             elif TABLES[type(record)].is_shared:
                 self._context.load(record)
             else:
                 self._loaded[record.account].load(record)
+        if revisions:
+            self._cache.plans = Plans(revisions)
+            self._use(self._cache.plans)
 
     def run(self) -> Changes:
         self.shares_counters = self._context.has_service_budgets or self._has_tiers()
@@ -142,6 +161,12 @@ class Batch:
         """Return the commands that make owners book the setbacks that this batch stored for them."""
         return {cause: [CatchUp(account=owner) for owner in owners] for cause, owners in self._set_back.items()}
 
+    def _use(self, plans: Plans) -> None:
+        self._context.plans = plans
+        for account in self._loaded.values() if plans.id else ():
+            if account.state.plan:
+                account.state.on_plan = account.as_loaded.on_plan = plans[account.state.plan]
+
     def _has_tiers(self) -> bool:
         return any(prices.tiered_providers for prices in self._prices.values())
 
@@ -170,7 +195,7 @@ class Batch:
         missing: list[Key] = []
         needed = needs.price_books_needed(self._context, self._loaded.values(), self._commands)
         for number in needed - self._prices.keys():
-            if cached := self._cache.get(number):
+            if cached := self._cache.price_books.get(number):
                 self._prices[number] = cached
             elif self._context.looked_up.add(PRICE_BOOKS.by_key, (number,)):
                 missing.append((number,))

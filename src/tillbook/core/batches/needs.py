@@ -15,7 +15,7 @@ from tillbook.core.calls.records.calls import (
     OPEN_HOLDS,
     Charge,
 )
-from tillbook.core.credit.needs import of_earned_credit, of_purchases
+from tillbook.core.credit.needs import of_earned_credit, of_purchases, of_subscription
 from tillbook.core.credit.records import DEBT, GRANTS, LIVE_GRANTS, REPAYMENTS, REPAYMENTS_IN
 from tillbook.core.earnings.records import ANY_SETBACK, EARNED_CREDITS, REVERSED_CREDITS, UNBOOKED_SETBACKS
 from tillbook.core.earnings.rules import earned_credit, owners
@@ -26,8 +26,15 @@ from tillbook.engine.idempotency import receipt_key
 from tillbook.engine.records import RECEIPTS
 from tillbook.money.currencies import USD
 from tillbook.payments.records.payments import OWING_PAYMENTS, PAYMENTS, RATES, TOP_UPS
+from tillbook.plans.records.plans import LATEST_REVISIONS
+from tillbook.plans.records.subscriptions import SUBSCRIPTIONS
 from tillbook.reconcile.records import VARIANCES, Variance
 from tillbook.reviews.records import LATEST_INCIDENT, REVIEWS, ReviewKind
+
+
+def plan_needs(account: LoadedAccount, batch: Sequence[Command[Any]]) -> Needs:
+    """Load the plans, if they have changed. This comes first, because they decide an account's limits."""
+    yield LATEST_REVISIONS("")
 
 
 def first_needs(account: LoadedAccount, batch: Sequence[Command[Any]]) -> Needs:
@@ -57,6 +64,8 @@ def first_needs(account: LoadedAccount, batch: Sequence[Command[Any]]) -> Needs:
         yield LIVE_GRANTS(account.id)
     if account.state.recovery_debt and account.context.has_locks:
         yield OWING_PAYMENTS(account.id)
+    if (is_due or account.state.waiting or account.state.recovery_debt) and account.context.has_locks:
+        yield from of_subscription(account)
     if account.state.has_earned_credit and account.context.has_locks:
         yield UNBOOKED_SETBACKS(account.id)
         yield REVERSED_CREDITS(account.id)
@@ -164,4 +173,4 @@ def _may_repay_debt(account: LoadedAccount, batch: Sequence[Command[Any]]) -> bo
     """Return whether a grant may repay debt: a new grant, or a loaded one that gets credit back or rolls over."""
     allowance = account.state.allowance
     renews = allowance is not None and allowance.renews_at <= account.context.now
-    return renews or bool(account.loaded(GRANTS)) or any(command.spec.adds_credit for command in batch)
+    return renews or account.has_any(GRANTS, SUBSCRIPTIONS) or any(command.spec.adds_credit for command in batch)

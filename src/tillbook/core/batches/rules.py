@@ -8,17 +8,20 @@ from tillbook.core.accounts.records import ACCOUNTS
 from tillbook.core.budgets.rules.tallies import announce_thresholds
 from tillbook.core.calls.records.calls import OPEN_HOLDS
 from tillbook.core.calls.rules.holds import expire
-from tillbook.core.credit.rules.allowances import renew
+from tillbook.core.credit.rules.allowances import grant_month, turn_month
 from tillbook.core.credit.rules.grants import NEVER, expiry, live_grants
 from tillbook.core.credit.rules.lapse import begin_lapse, lapse
 from tillbook.core.credit.rules.low_credit import watch_credit
+from tillbook.core.credit.rules.plan_credit import subscription_of
 from tillbook.core.earnings.records import SETBACKS
 from tillbook.core.earnings.rules import earned_credit
 from tillbook.core.outbox.rules import announce_fall
+from tillbook.db.records import TILLBOOK
 from tillbook.engine.command import Command
 from tillbook.engine.idempotency import remember, replay
 from tillbook.engine.loaded import LoadedAccount
 from tillbook.errors import BudgetExceeded, TillbookError
+from tillbook.plans.rules import timeline
 
 
 def run_command(account: LoadedAccount, command: Command[Any]) -> Any:
@@ -57,7 +60,10 @@ def _run_once(account: LoadedAccount, command: Command[Any]) -> Any:
         return earlier
     if command.sends_cash:
         earned_credit.refuse_cash_until_booked(account)
+    is_new = not account.exists
     result = command.apply(account)
+    if is_new and account.exists:
+        timeline.join_default(account)
     if account.state.waiting and account.context.has_locks:
         lapse(account)
     if isinstance(result, TillbookError):
@@ -68,7 +74,7 @@ def _run_once(account: LoadedAccount, command: Command[Any]) -> Any:
 
 
 def catch_up(account: LoadedAccount) -> None:
-    """Expire holds and grants and renew the allowance, in the order in which they fell due."""
+    """Expire holds and grants, and renew the allowance and the subscription, in the order in which they fell due."""
     holds = [hold for hold in account.found(OPEN_HOLDS) if hold.can_expire]
     holds.sort(key=lambda hold: (hold.expires_at, hold.id), reverse=True)
     while True:
@@ -80,14 +86,28 @@ def catch_up(account: LoadedAccount) -> None:
             expire(account, holds.pop())
         else:
             begin_lapse(account)
-            if (allowance := account.state.allowance) and allowance.renews_at <= account.moment:
-                renew(account, allowance)
+            _renew(account)
         lapse(account)
     account.state.due_at = None if account.moment == NEVER else account.moment
     account.moment = account.context.now
 
 
+def _renew(account: LoadedAccount) -> None:
+    """Begin the months that are due. Both turn before any credit lapses, so that each can take its rollover."""
+    allowance = turn_month(account)
+    if _subscription_due(account) <= account.moment:
+        timeline.take_turn(account)
+    if allowance:
+        lapse(account)
+        grant_month(account, allowance, TILLBOOK)
+
+
 def _credit_due(account: LoadedAccount) -> datetime:
     allowance = account.state.allowance
     expiries = (expiry(grant) for grant in live_grants(account) if not grant.awaited)
-    return min([allowance.renews_at if allowance else NEVER, *expiries])
+    return min([allowance.renews_at if allowance else NEVER, _subscription_due(account), *expiries])
+
+
+def _subscription_due(account: LoadedAccount) -> datetime:
+    subscription = subscription_of(account)
+    return (subscription and subscription.due_at) or NEVER

@@ -27,12 +27,25 @@ class Grant(Struct, frozen=True, kw_only=True):
     expires_at: datetime | None = None
     draw_order: int = 0
     from_allowance: bool = False
+    plan: str | None = None
+    """The plan that granted the credit."""
+    paid: int | None = None
+    """What was paid for a plan's credit, if it was bought. It counts as no more than the credit itself."""
     origin: Bookkeeping[int | None] = None
     """The number of the purchased grant whose credit came back after its expiry, and was reissued as this grant."""
     charge_id: Bookkeeping[str | None] = None
     """The call whose refund or correction gave the credit back, if the grant has an `origin`."""
     awaited: Bookkeeping[int] = 0
     """The sum of the open holds that were placed before the grant expired. This is zero until the grant expires."""
+
+    @property
+    def is_like_cash(self) -> bool:
+        """Return whether the credit is worth its face value to the house, and so can repay a reversed payment."""
+        return self.kind == "purchased" and self.paid is None
+
+    def worth(self, credit: int) -> int:
+        """Return what was paid for this much of the grant, rounded down."""
+        return credit if self.paid is None else credit * self.paid // self.amount
 
 
 class Draw(Struct, frozen=True, array_like=True):

@@ -17,6 +17,7 @@ class EntryKind(StrEnum):
     ROLLOVER = "rollover"
     CLAWBACK = "clawback"
     RESTORATION = "restoration"
+    PLAN_PAYMENT = "plan_payment"
 
 
 class House:
@@ -33,6 +34,9 @@ class House:
     BILLED_VARIANCE = "billed_variance"
     PROVIDERS = "providers"
     OPENING = "opening"
+    PREPAID_PLANS = "prepaid_plans"
+    PLAN_DIFFERENCE = "plan_difference"
+    TAX = "tax"
 
 
 def cash(rail: str) -> str:

@@ -24,6 +24,6 @@ def announce_fall(account: LoadedAccount, before: int) -> None:
     if state.low_balance is not None and balance < state.low_balance <= before:
         message = f"Account {state.id!r} is down to {format_usd(balance)}."
         announce(account, "balance.low", message, once=once, balance=balance, low_balance=state.low_balance)
-    if state.credit_limit is not None and balance < -state.credit_limit <= before:
+    if (limit := state.limit_in_force) is not None and balance < -limit <= before:
         message = f"Account {state.id!r} is in debt, at {format_usd(balance)}."
-        announce(account, "balance.debt", message, once=once, balance=balance, credit_limit=state.credit_limit)
+        announce(account, "balance.debt", message, once=once, balance=balance, credit_limit=limit)

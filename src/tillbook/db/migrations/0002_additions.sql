@@ -7,6 +7,94 @@ lock table accounts in access exclusive mode;  -- postgres only
 
 alter table budgets add column draft text;
 
+-- # Plans and subscriptions
+
+create table plan_revisions (
+    number     bigint primary key,
+    id         text not null,
+    plan_id    text collate "C" not null,
+    plan       json not null,
+    actor      text,
+    created_at timestamptz not null
+);
+create index plan_revisions_of_plan on plan_revisions (plan_id, number);
+
+alter table accounts add column plan text collate "C";
+alter table accounts add column on_trial boolean not null default false;
+alter table accounts add column subscribed boolean not null default false;
+create index accounts_on_plan on accounts (plan, id) where plan is not null;
+
+alter table grants add column plan text;
+alter table grants add column paid bigint;
+
+alter table payments add column plan text;
+alter table payments add column allocated bigint not null default 0;
+alter table payments add column released bigint not null default 0;
+create index payments_for_plans on payments (account) where plan is not null;
+
+create table subscriptions (
+    account       text collate "C" primary key,
+    plan          text collate "C" not null,
+    version       bigint not null,
+    price         bigint not null,
+    credit        bigint not null,
+    "interval"    text not null,
+    per_seat      boolean not null,
+    seats         bigint not null,
+    state         text not null,
+    anchor        timestamptz not null,
+    period_start  timestamptz not null,
+    period_end    timestamptz not null,
+    month_start   timestamptz not null,
+    month_end     timestamptz not null,
+    rollover_room bigint not null,
+    grace_until   timestamptz,
+    is_canceled   boolean not null,
+    next_terms    json,
+    paid_next     json,
+    quote         json,
+    rail          text,
+    url           text,
+    had_trial     boolean not null,
+    free_anchor   timestamptz,
+    free_until    timestamptz,
+    credit_ahead  bigint not null,
+    paid_ahead    bigint not null,
+    due_at        timestamptz
+);
+create index subscriptions_to_plan on subscriptions (plan, account);
+
+create table plan_months (
+    account     text collate "C" not null,
+    id          text collate "C" not null,
+    plan        text not null,
+    payment     bigint not null,
+    starts_at   timestamptz not null,
+    ends_at     timestamptz not null,
+    price       bigint not null,
+    credit      bigint not null,
+    forgone     bigint not null,
+    has_begun   boolean not null,
+    "grant"     bigint not null,
+    rolled_over bigint not null,
+    expired     bigint not null,
+    waived      bigint not null,
+    clawed_back bigint not null,
+    taken       json not null,
+    owed        bigint not null,
+    primary key (account, id)
+) without rowid;
+
+-- # Stripe Billing
+
+-- # Invoices
+
+-- # Budgets of plans
+
+-- # Rate limits
+
+-- # Accounts' details
+
 -- # Clawbacks and earned credit
 
 drop view payment_sums;
@@ -110,8 +198,10 @@ create view source_sums as
         (select coalesce(sum((draw ->> 1)::bigint), 0) from json_array_elements(taken) as draw
          where (draw ->> 0)::bigint = "grant") as own
     from (
-        select id, account, "grant", amount, clawed_back, taken, owed, false as is_earned from payments
+        select id, account, "grant", amount, clawed_back, taken, owed, false as is_earned from payments where plan is null
         union all select id, account, "grant", amount, clawed_back, taken, owed, true from earned_credits
+        union all select id, account, "grant", credit - rolled_over - expired, clawed_back, taken, owed, false
+            from plan_months where "grant" > 0
     ) as sources;
 -- sqlite only
 create view source_sums as
@@ -120,8 +210,10 @@ create view source_sums as
         (select coalesce(sum(json_extract(value, '$[1]')), 0) from json_each(taken)
          where json_extract(value, '$[0]') = "grant") as own
     from (
-        select id, account, "grant", amount, clawed_back, taken, owed, false as is_earned from payments
+        select id, account, "grant", amount, clawed_back, taken, owed, false as is_earned from payments where plan is null
         union all select id, account, "grant", amount, clawed_back, taken, owed, true from earned_credits
+        union all select id, account, "grant", credit - rolled_over - expired, clawed_back, taken, owed, false
+            from plan_months where "grant" > 0
     ) as sources;
 
 insert into earned_credits

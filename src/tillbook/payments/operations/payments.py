@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from tillbook.core.credit.records import GRANTS
+from tillbook.core.credit.rules import plan_credit
 from tillbook.core.credit.rules.purchases import CENT, conflict, credit, is_credited, of_payment
 from tillbook.core.credit.rules.sources import find_payment, named_payment
 from tillbook.db.records import UNNAMED
@@ -44,7 +45,7 @@ class RecordPayment(Purchase[Payment], kw_only=True, tag="record_payment"):
     def apply(self, account: LoadedAccount) -> Payment:
         if is_credited(account, self.payment_id):
             known = find_payment(account, self.payment_id)
-            if known is None or self.currency not in (None, known.currency):
+            if known is None or known.plan or self.currency not in (None, known.currency):
                 raise conflict(self.payment_id)
             if self.amount != known.amount and self.local_amount not in (known.local_amount, known.local_total):
                 raise conflict(self.payment_id)
@@ -84,7 +85,7 @@ class RefundPayment(CommandById[Payment], kw_only=True, tag="refund_payment"):
 
     def apply(self, account: LoadedAccount) -> Payment:
         """Take the credit before the refund is sent, so that it cannot be spent. It returns if the rail refuses."""
-        payment, state = named_payment(account, self.payment_id), account.state
+        payment = named_payment(account, self.payment_id)
         if earlier := next((r for r in payment.refunds if self.reference and r.id == self.reference), None):
             if self.amount not in (None, earlier.amount):
                 raise IdempotencyConflict(f"The refund {self.reference!r} was recorded with another amount.")
@@ -99,15 +100,15 @@ class RefundPayment(CommandById[Payment], kw_only=True, tag="refund_payment"):
             raise InvalidRequest(
                 f"{payment.rail} has yet to confirm this payment by webhook; refund it there, or wait."
             )
-        unclaimed = min(account[GRANTS][payment.grant].remaining, payment.amount - payment.clawed_back)
-        unused = max(0, min(unclaimed, state.balance - state.held))
+        unused = _refundable(account, payment, is_named=self.amount is not None)
         local_amount = references.local_amount_for(payment, self.amount or unused)
-        amount = self.amount or payment.amount * local_amount // payment.local_amount
+        amount = self.amount or payment.amount * local_amount // payment.local_refundable
         if amount > unused or not local_amount:
             least = format_local(payment.local_step, payment.currency)
             raise InvalidRequest(
                 f"{format_usd(unused)} of payment {payment.id} is neither used nor held, "
-                f"and a refund is at least {least}.",
+                f"and a refund is at least {least}."
+                + (" Name an amount to refund a plan whose credit was spent." if payment.plan and not unused else ""),
                 field="amount",
             )
         if self.amount and payment.currency == USD and amount % CENT and amount != payment.amount:
@@ -166,6 +167,14 @@ class ListPayments(Paged[Page[Payment]], kw_only=True, tag="payments"):
         await services.queries.account(self.account)
         payments = await PaymentQueries(services.database).payments(self.account, self.cursor_number(), self.limit)
         return self.page(payments, lambda payment: str(payment.grant))
+
+
+def _refundable(account: LoadedAccount, payment: Payment, *, is_named: bool) -> int:
+    """Return the most that a refund may be. Only a plan's may leave a debt, and only if its amount is named."""
+    left = payment.amount - payment.clawed_back
+    if payment.plan:
+        return left if is_named else plan_credit.refundable(account, payment, CENT)
+    return max(0, min(account[GRANTS][payment.grant].remaining, left, account.state.balance - account.state.held))
 
 
 async def _as_it_stands(services: Services, payment: Payment) -> Payment:

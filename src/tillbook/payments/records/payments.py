@@ -161,6 +161,12 @@ class Payment(Priced, frozen=True, kw_only=True):
     grant: int
     entry_id: str
     top_up: str | None = None
+    plan: str | None = None
+    """The plan that was paid for. Then `amount` is a price, which buys months of credit, and `fee` is tax."""
+    allocated: Bookkeeping[int] = 0
+    """The part of a plan's payment that has bought months."""
+    released: Bookkeeping[int] = 0
+    """The part of a plan's payment that the house no longer holds as prepaid."""
     is_provisional: bool = False
     """The rail has not given the payment's id yet, so `id` only stands in for it."""
     refunds: tuple[PaymentRefund, ...] = ()
@@ -173,6 +179,26 @@ class Payment(Priced, frozen=True, kw_only=True):
     """The rest of the clawback: this payment's part of the account's recovery debt."""
     created_at: datetime
     replayed: bool = False
+
+    @property
+    def is_taxed(self) -> bool:
+        """Return whether `fee` is tax, which the house only passes on."""
+        return self.plan is not None
+
+    @property
+    def local_refundable(self) -> int:
+        """Return what a full refund of ours sends back. A top-up's fee stays, and tax goes back."""
+        return self.local_total if self.is_taxed else self.local_amount
+
+    @property
+    def prepaid(self) -> int:
+        """Return the part of a plan's payment that has neither bought a month nor gone back."""
+        return max(0, self.amount - self.allocated - self.clawed_back)
+
+    def reversed_share_of(self, bought: int) -> int:
+        """Return the share of something that a plan's payment bought, which its refunds and disputes take back."""
+        reversed_part = self.clawed_back - (self.amount - self.allocated)
+        return bought * reversed_part // self.allocated if reversed_part > 0 else 0
 
     def own_refund(self, own_id: str) -> PaymentRefund:
         return next(refund for refund in self.refunds if refund.own_id == own_id)
@@ -229,11 +255,12 @@ PAYMENTS = Table(
     Payment,
     key="account grant",
     changing="id rail top_up is_provisional fee currency rate local_amount local_fee local_step refunds disputes "
-    "clawed_back fee_returned taken owed",
+    "clawed_back fee_returned taken owed allocated released",
     missing="There is no payment {!r}.",
 )
 PAYMENT_BY_ID = PAYMENTS.where("t.account || '' = k0 and t.id = k1", "text", "text")
 OWING_PAYMENTS = PAYMENTS.where("t.account = k0 and t.owed > 0", "text")
+PLAN_PAYMENTS = PAYMENTS.where("t.account = k0 and t.plan is not null", "text")
 REVERSED_PAYMENTS = PAYMENTS.where("t.account = k0 and t.clawed_back > 0", "text")
 
 _KEEP_THE_NEWEST = """

@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from tillbook.core.credit.rules import plan_credit
 from tillbook.core.credit.rules.grants import reissue_expired, restore, take
 from tillbook.core.credit.rules.sources import named_payment
 from tillbook.core.earnings.rules.earnings import charge_back
@@ -96,13 +97,35 @@ def claw_back(account: LoadedAccount, payment: Payment, reason: str, cause: Comm
     assert 0 <= total <= payment.amount, "no more is clawed back than was bought"
     assert 0 <= fee <= payment.fee, "no more of the fee is returned than was paid"
     difference, before = total - payment.clawed_back, account[PAYMENTS][payment.grant]
-    transfer(account, House.FEES, cash(payment.rail), fee - payment.fee_returned, payment.id)
+    transfer(
+        account,
+        House.TAX if payment.is_taxed else House.FEES,
+        cash(payment.rail),
+        fee - payment.fee_returned,
+        payment.id,
+    )
     payment = account.put(replace(payment, clawed_back=total, fee_returned=fee))
     if not difference:
         return payment
     if difference > 0:
-        take(account, payment, difference)
         _mend_failed_refunds(account, payment, difference, cause.actor if cause else TILLBOOK)
+    by = {"actor": cause.actor or UNNAMED, "idempotency_key": cause.idempotency_key} if cause else {"actor": TILLBOOK}
+    balance = account.state.balance
+    if payment.plan:
+        transfer(account, House.PREPAID_PLANS, cash(payment.rail), difference, payment.id)
+        plan_credit.rebalance(account, payment, reason, None, **by)
+    else:
+        _move_credit(account, before, payment, reason, by)
+    change = account.state.balance - balance
+    message = f"The credit of {account.id!r} changed by {format_usd(change)}: {reason}."
+    figures = {"payment": payment.id, "amount": change, "recovery_debt": account.state.recovery_debt}
+    announce(account, "payment.reversed", message, once=account.context.new_id(""), **figures)
+    return account[PAYMENTS][payment.grant]
+
+
+def _move_credit(account: LoadedAccount, before: Payment, payment: Payment, reason: str, by: dict[str, Any]) -> None:
+    if (difference := payment.clawed_back - before.clawed_back) > 0:
+        take(account, payment, difference)
     else:
         restore(account, payment, -difference)
     entry = post(
@@ -113,15 +136,10 @@ def claw_back(account: LoadedAccount, payment: Payment, reason: str, cause: Comm
         payment_id=payment.id,
         corrects=payment.entry_id,
         reason=reason,
-        actor=(cause.actor or UNNAMED) if cause else TILLBOOK,
-        idempotency_key=cause.idempotency_key if cause else None,
+        **by,
     )
     reissue_expired(account, entry)
-    charge_back(account, payment := account[PAYMENTS][payment.grant])
-    message = f"The credit of {account.id!r} changed by {format_usd(entry.amount)}: {reason}."
-    figures = {"payment": payment.id, "amount": entry.amount, "recovery_debt": account.state.recovery_debt}
-    announce(account, "payment.reversed", message, once=entry.id, **figures)
-    return payment
+    charge_back(account, account[PAYMENTS][payment.grant])
 
 
 def _due(payment: Payment) -> tuple[int, int]:
@@ -129,6 +147,8 @@ def _due(payment: Payment) -> tuple[int, int]:
     asked_here = sum(refund.amount or 0 for refund in payment.refunds if refund.stands)
     elsewhere = payment.local_taken_by_rail
     principal = min(payment.amount, asked_here + payment.amount * elsewhere // payment.local_total)
+    if payment.is_taxed:  # Tax always goes back with its share of the price.
+        return principal, payment.fee * principal // payment.amount
     in_all = asked_here + (payment.amount + payment.fee) * elsewhere // payment.local_total
     return principal, min(payment.fee, in_all - principal)
 

@@ -35,7 +35,7 @@ def credit_taken_by(own_id: str | None, payment: Payment, local_amount: int) -> 
     """Return the credit that a refund of ours took before a restore lost it, or `None` if it is no such refund."""
     if any(refund.own_id == own_id for refund in payment.refunds):
         return None
-    if not (own_id and own_id.startswith("ref_") and 0 < local_amount <= payment.local_amount):
+    if not (own_id and own_id.startswith("ref_") and 0 < local_amount <= payment.local_refundable):
         return None
     carried = own_id.removeprefix(stem_of(own_id)).removeprefix("_")
     if carried.isdecimal() and local_amount == local_amount_for(payment, int(carried)):
@@ -44,11 +44,11 @@ def credit_taken_by(own_id: str | None, payment: Payment, local_amount: int) -> 
 
 
 def local_amount_for(payment: Payment, credit: int) -> int:
-    return payment.local_amount * credit // payment.amount // payment.local_step * payment.local_step
+    return payment.local_refundable * credit // payment.amount // payment.local_step * payment.local_step
 
 
 def _credit_for(payment: Payment, local_amount: int) -> int:
-    return payment.amount * local_amount // payment.local_amount
+    return payment.amount * local_amount // payment.local_refundable
 
 
 def _derived(prefix: str, *parts: object) -> str:

@@ -50,7 +50,7 @@ class GrantCredit(Command[Entry], kw_only=True, tag="grant"):
         """Add credit. A payment credits once, whichever account it is presented for."""
         if self.payment_id and is_credited(account, self.payment_id):
             payment = find_payment(account, self.payment_id)
-            if payment is None or payment.amount != self.amount:
+            if payment is None or payment.plan or payment.amount != self.amount:
                 raise conflict(self.payment_id)
             return replace(account[ENTRIES][payment.grant], replayed=True)
         _check_expiry(account, self.expires_at)

@@ -7,14 +7,16 @@ from msgspec.structs import replace
 
 from tillbook.core.accounts.records import Allowance
 from tillbook.core.credit.rules.grants import new_grant
-from tillbook.core.credit.rules.lapse import lapse
 from tillbook.core.journal.records import EntryKind, House
 from tillbook.core.journal.rules import post
-from tillbook.db.records import TILLBOOK
 from tillbook.engine.loaded import LoadedAccount
 
 
-def renew(account: LoadedAccount, allowance: Allowance) -> None:
+def turn_month(account: LoadedAccount) -> Allowance | None:
+    """Move the allowance on to its next month, if that has begun."""
+    allowance = account.state.allowance
+    if allowance is None or allowance.renews_at > account.moment:
+        return None
     # After a change of time zone the new zone's month may not have begun yet; it must not begin again.
     well_into_the_month = allowance.renews_at + timedelta(days=2)
     allowance = account.state.allowance = replace(
@@ -23,8 +25,7 @@ def renew(account: LoadedAccount, allowance: Allowance) -> None:
         renews_at=next_month(well_into_the_month, allowance.timezone),
         rolled_over=0,
     )
-    lapse(account)
-    grant_month(account, allowance, TILLBOOK)
+    return allowance
 
 
 def grant_month(account: LoadedAccount, allowance: Allowance, actor: str | None) -> None:

@@ -150,7 +150,7 @@ def _pay_in(account: LoadedAccount, grant: Grant, amount: int) -> None:
     """Add credit to a grant, repaying debt first. An expired grant repays nothing, as `reissue_expired` moves it on."""
     if not has_expired(account, grant, account.moment):
         account.due_by(grant.expires_at)
-        if account.state.recovery_debt and grant.kind == "purchased":
+        if account.state.recovery_debt and grant.is_like_cash:
             amount -= recovery.repay(account, grant.number, amount)
         if repaid := min(amount, account.state.debt):
             debt.repay(account, grant.number, repaid)
@@ -161,7 +161,7 @@ def _pay_in(account: LoadedAccount, grant: Grant, amount: int) -> None:
 
 def _take_from_others(account: LoadedAccount, source: Source, amount: int) -> Source:
     for grant in live_grants(account):
-        is_usable = grant.kind == "purchased" and not has_expired(account, grant, account.moment)
+        is_usable = grant.is_like_cash and not has_expired(account, grant, account.moment)
         if is_usable and (part := min(amount, grant.remaining)):
             change(account, grant, -part)
             source, amount = recovery.taking(source, grant.number, part), amount - part

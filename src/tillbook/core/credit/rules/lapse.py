@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from tillbook.core.calls.records.calls import OPEN_HOLDS, Hold, HoldState
 from tillbook.core.credit.records import GRANTS, Grant
+from tillbook.core.credit.rules import plan_credit
 from tillbook.core.credit.rules.grants import change, expiry, has_expired, live_grants, new_grant
 from tillbook.core.journal.records import EntryKind, House
 from tillbook.core.journal.rules import post
@@ -41,7 +42,9 @@ def lapse(account: LoadedAccount) -> None:
         if grant is None:
             account.state.waiting = bool(expired)
             return
-        if lost := spare[grant.number] - _roll_over(account, grant, spare[grant.number]):
+        roll_over = plan_credit.roll_over if grant.plan else _roll_over
+        if lost := spare[grant.number] - roll_over(account, grant, spare[grant.number]):
+            plan_credit.note_expiry(account, grant, lost)
             change(account, account[GRANTS][grant.number], -lost)
             post(account, EntryKind.EXPIRY, House.EXPIRED, grant.expires_at, reason="credit expired", actor=TILLBOOK)
 

@@ -82,7 +82,7 @@ def _paid_by_purchases(account: LoadedAccount, charge: Charge) -> Counter[int]:
     """Return what each purchased grant paid of a call, including grants that have since repaid what the call borrowed.
 
     Purchased credit that this very call gave back after its expiry counts too, so that a correction which is undone
-    costs a creator nothing.
+    costs a creator nothing. A plan's credit counts at what was paid for it.
     """
     paid = Counter[int]()
     for draw in charge.draws:
@@ -90,4 +90,4 @@ def _paid_by_purchases(account: LoadedAccount, charge: Charge) -> Counter[int]:
             grant = account[GRANTS][part.grant]
             if grant.kind == "purchased" or grant.charge_id == charge.id:
                 paid[grant.origin or grant.number] += part.amount
-    return paid
+    return Counter({number: account[GRANTS][number].worth(credit) for number, credit in paid.items()})

@@ -1,0 +1,130 @@
+"""A plan: what it costs, what it grants and what it limits. Each change is stored as a new revision."""
+
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+from typing import Literal
+
+from msgspec import Struct
+
+from tillbook.core.budgets.records import Per, Window
+from tillbook.db.table import Table
+from tillbook.errors import NotFound
+from tillbook.fields import Amount, Name
+
+Interval = Literal["month", "year"]
+
+
+class Terms(Struct, frozen=True, kw_only=True):
+    """One version of a plan's price and credit, for a number of seats."""
+
+    plan: str
+    version: int
+    price: int
+    """The price of one seat for one interval."""
+    credit: int
+    """The credit of one seat for one month."""
+    interval: Interval
+    per_seat: bool
+    seats: int = 1
+
+    @property
+    def terms(self) -> "Terms":
+        return Terms(**{name: getattr(self, name) for name in Terms.__struct_fields__})
+
+    @property
+    def months(self) -> int:
+        return 12 if self.interval == "year" else 1
+
+    @property
+    def total_price(self) -> int:
+        return self.price * self.seats
+
+    @property
+    def total_credit(self) -> int:
+        return self.credit * self.seats
+
+    @property
+    def yearly_price(self) -> int:
+        """Return what twelve months cost, by which terms of any interval can be compared."""
+        return self.total_price * 12 // self.months
+
+    def __str__(self) -> str:
+        return repr(self.plan) + (f" with {self.seats:,} seats" if self.seats > 1 else "")
+
+
+class PlanBudget(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A budget that each subscriber has. The fields are those of `set_budget`."""
+
+    limit: Amount
+    window: Window = "month"
+    per: Per | None = None
+    feature: Name | None = None
+    model: Name | None = None
+
+
+class Plan(Struct, frozen=True, kw_only=True):
+    id: str
+    name: str
+    version: int
+    """The version of `price`, `credit`, `interval` and `per_seat`. Subscribers keep the one that they joined."""
+    price: int
+    credit: int
+    interval: Interval
+    per_seat: bool
+    rollover_cap: int
+    trial_days: int
+    grace_days: int
+    default: bool
+    self_serve: bool
+    retired: bool = False
+    models: tuple[str, ...] | None
+    markup_bps: int | None
+    credit_limit: int | Literal["unlimited"]
+    budgets: tuple[PlanBudget, ...]
+    requests_per_minute: int | None
+    tokens_per_minute: int | None
+    concurrent: int | None
+    moved_to: Terms | None = None
+    """The terms that subscribers of an older version get from their first period that starts after `moved_at`."""
+    moved_at: datetime | None = None
+    replayed: bool = False
+
+    @property
+    def trial(self) -> timedelta:
+        return timedelta(days=self.trial_days)
+
+    def terms(self) -> Terms:
+        priced = {"price": self.price, "credit": self.credit, "per_seat": self.per_seat}
+        return Terms(plan=self.id, version=self.version, interval=self.interval, **priced)  # type: ignore[arg-type]
+
+
+class PlanRevision(Struct, frozen=True, kw_only=True):
+    number: int
+    """The revisions of all plans share one series of numbers, so two changes at once cannot both commit."""
+    id: str
+    """A random id. A number alone could repeat after a restore, and so could not name what a process has cached."""
+    plan_id: str
+    plan: Plan
+    actor: str | None
+    created_at: datetime
+
+
+class Plans:
+    """All plans, as their latest revisions have them."""
+
+    def __init__(self, revisions: Iterable[PlanRevision] = ()) -> None:
+        self.revisions = sorted(revisions, key=lambda revision: revision.number)
+        self.id = self.revisions[-1].id if self.revisions else None
+        self.by_id = {revision.plan_id: revision.plan for revision in self.revisions}
+        self.default = next((plan for plan in self.by_id.values() if plan.default), None)
+
+    def __getitem__(self, id: str) -> Plan:
+        if id not in self.by_id:
+            raise NotFound(f"There is no plan {id!r}.")
+        return self.by_id[id]
+
+
+PLAN_REVISIONS = Table("plan_revisions", PlanRevision, key="number", is_shared=True)
+IS_LATEST = "number in (select max(number) from plan_revisions group by plan_id)"
+LATEST_REVISIONS = PLAN_REVISIONS.where(f"t.{IS_LATEST} and k0 = ''", "text")
+"""Find each plan's latest revision. The key is empty."""

@@ -1,0 +1,123 @@
+"""A plan's money. A payment is first held as prepaid, then buys months, and each month grants its credit once."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from msgspec.structs import replace
+
+from tillbook.core.credit.rules import plan_credit
+from tillbook.core.credit.rules.grants import change, live_grants
+from tillbook.core.credit.rules.plan_credit import months, plan_payments, subscription_of
+from tillbook.core.credit.rules.purchases import CENT, claim, in_dollars
+from tillbook.core.journal.records import EntryKind, House, cash
+from tillbook.core.journal.rules import post, transfer
+from tillbook.core.outbox.rules import announce
+from tillbook.db.records import TILLBOOK
+from tillbook.engine.loaded import LoadedAccount
+from tillbook.money.amounts import format_usd, split
+from tillbook.payments.records.payments import Payment
+from tillbook.plans.records.subscriptions import PlanMonth
+from tillbook.plans.rules.calendar import Span, share_left
+
+
+def receive(
+    account: LoadedAccount, id: str, rail: str, plan: str, amount: int, tax: int = 0, actor: str | None = TILLBOOK
+) -> Payment:
+    """Book the cash. The entry moves no credit, and only puts the payment on the account's statement."""
+    claim(account, id)
+    reason = f"paid {format_usd(amount + tax)} for plan {plan}"
+    entry = post(account, EntryKind.PLAN_PAYMENT, cash(rail), payment_id=id, reason=reason, actor=actor)
+    transfer(account, cash(rail), House.PREPAID_PLANS, amount, id)
+    transfer(account, cash(rail), House.TAX, tax, id)
+    message = f"Account {account.id!r} {reason}."
+    announce(account, "payment.received", message, once=id, payment=id, amount=amount, rail=rail, plan=plan)
+    price = replace(in_dollars(amount), fee=tax, local_fee=tax // CENT)
+    where = {"account": account.id, "grant": entry.sequence, "entry_id": entry.id, "created_at": entry.booked_at}
+    return account.put(Payment(id=id, rail=rail, plan=plan, **where, **price.terms()))  # type: ignore[arg-type]
+
+
+def prepaid(account: LoadedAccount) -> int:
+    return sum(payment.prepaid for payment in plan_payments(account))
+
+
+def buy_months(
+    account: LoadedAccount, plan: str, credits: dict[Span, int], price: int, payment: Payment | None
+) -> None:
+    """Spend a new payment, and as much of what is prepaid as the price still needs, on these months of credit.
+
+    Each payment gets months of its own, so that its reversal finds exactly the credit that it bought.
+    """
+    funds = {payment.grant: payment.amount} if payment else {}
+    for earlier in plan_payments(account):
+        if earlier.grant not in funds and (part := min(earlier.prepaid, price - sum(funds.values()))) > 0:
+            funds[earlier.grant] = part
+    funds = funds or {0: 0}
+    shares = zip(*(split(credit, list(funds.values())) for credit in credits.values()), strict=True)
+    for (funder, amount), own in zip(funds.items(), shares, strict=True):
+        for (start, end), credit, cost in zip(credits, own, split(amount, list(credits.values())), strict=True):
+            month = {"starts_at": start, "ends_at": end, "price": cost, "credit": credit}
+            id = account.context.new_id("mon")
+            account.put(PlanMonth(id=id, account=account.id, plan=plan, payment=funder, **month))
+    _rebalance(account, list(funds))
+
+
+def grant_due_months(account: LoadedAccount) -> None:
+    for month in months(account):
+        if not month.has_begun and month.starts_at <= account.moment:
+            subscription = subscription_of(account)
+            assert subscription
+            forgone = min(month.credit, subscription.credit_ahead)
+            used_up = min(month.price, subscription.paid_ahead)
+            ahead = {
+                "credit_ahead": subscription.credit_ahead - forgone,
+                "paid_ahead": subscription.paid_ahead - used_up,
+            }
+            account.put(replace(subscription, **ahead))
+            month = replace(month, has_begun=True, credit=month.credit - forgone, forgone=forgone)
+            plan_credit.grant(account, month, month.price - used_up)
+
+
+def unused_value(account: LoadedAccount, at: datetime) -> int:
+    """Return what would be prepaid if the paid time ended at this moment."""
+    unused = {
+        payment.grant: payment.amount - payment.clawed_back - payment.allocated for payment in plan_payments(account)
+    }
+    for month in months(account):
+        if month.payment:
+            unused[month.payment] += share_left(month.price, (month.starts_at, month.ends_at), at)
+    return sum(max(0, value) for value in unused.values())
+
+
+def cut_short(account: LoadedAccount, at: datetime, *, keeps_the_month: bool = False) -> None:
+    """End the paid time at a moment. The price of the rest is prepaid again, and its credit is withdrawn."""
+    cut = [month for month in months(account) if month.ends_at > at and (month.price or not month.has_begun)]
+    for month in cut:
+        if not month.has_begun:
+            account.put(replace(month, price=0, credit=0, has_begun=True))
+        elif not keeps_the_month:
+            _shorten(account, month, at)
+    _rebalance(account, [month.payment for month in cut])
+
+
+def _shorten(account: LoadedAccount, month: PlanMonth, at: datetime) -> None:
+    """Withdraw the credit of a month's unused time. What was spent of it already comes out of later months."""
+    span, subscription = (month.starts_at, month.ends_at), subscription_of(account)
+    assert subscription
+    price, credit = share_left(month.price, span, at), share_left(month.credit + month.forgone, span, at)
+    withdrawn = worth = 0
+    for grant in live_grants(account):
+        if grant.number == month.grant and (withdrawn := min(credit, grant.remaining)):
+            worth = grant.worth(withdrawn)
+            change(account, grant, -withdrawn)
+            reason = f"unused time of plan {month.plan}"
+            post(account, EntryKind.ADJUSTMENT, House.PLAN_DIFFERENCE, reason=reason, actor=TILLBOOK)
+    account.put(replace(month, price=month.price - price, credit=month.credit - withdrawn))
+    if spent := max(0, credit - withdrawn - month.clawed_back):
+        ahead = {"credit_ahead": subscription.credit_ahead + spent}
+        account.put(replace(subscription, **ahead, paid_ahead=subscription.paid_ahead + max(0, price - worth)))
+
+
+def _rebalance(account: LoadedAccount, funders: Sequence[int]) -> None:
+    for payment in plan_payments(account):
+        if payment.grant in funders:
+            plan_credit.rebalance(account, payment, "plan changed")

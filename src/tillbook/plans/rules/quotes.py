@@ -1,0 +1,68 @@
+"""What a change of plan costs, and when it applies."""
+
+from datetime import datetime, timedelta
+from typing import Any
+
+from msgspec.structs import replace
+
+from tillbook.core.credit.rules.plan_credit import subscription_of
+from tillbook.core.credit.rules.purchases import CENT
+from tillbook.engine.loaded import LoadedAccount
+from tillbook.errors import Forbidden, InvalidRequest
+from tillbook.money.amounts import within_limit
+from tillbook.plans.records.plans import Terms
+from tillbook.plans.records.subscriptions import Quote, StoredSubscription
+from tillbook.plans.rules.calendar import share_left
+from tillbook.plans.rules.payments import unused_value
+
+QUOTE_LASTS = timedelta(hours=23)
+
+
+def chosen_terms(account: LoadedAccount, plan_id: str, seats: int | None, *, by_customer: bool) -> Terms:
+    """Return the terms that an account may have. A subscriber who only changes seats keeps their version."""
+    plan, now = account.context.plans[plan_id], subscription_of(account)
+    own = now.terms if now and now.is_in_force else None
+    terms = own if own and own.plan == plan_id else plan.terms()
+    if by_customer and not plan.self_serve and not (terms == own and seats in (None, own.seats)):
+        raise Forbidden(f"Customers cannot choose the plan {plan_id!r}.")
+    if plan.retired and terms != own:
+        raise InvalidRequest(f"The plan {plan_id!r} is retired, and takes no new subscribers.", field="plan")
+    if not terms.per_seat and seats not in (None, 1):
+        raise InvalidRequest(f"The plan {plan_id!r} is not sold by the seat.", field="seats")
+    terms = replace(terms, seats=seats or (own.seats if own and terms.per_seat else 1))
+    if by_customer and not terms.price and terms.seats > 1:
+        raise Forbidden(f"Customers cannot add seats to the free plan {plan_id!r}.")
+    within_limit(max(terms.total_price, terms.total_credit))
+    return terms
+
+
+def quote(account: LoadedAccount, terms: Terms, at: datetime, *, may_try: bool) -> Quote:
+    """Price a change to these terms as of a moment. Amounts due are whole cents, rounded down."""
+    now = subscription_of(account)
+    expires_at = min(at + QUOTE_LASTS, now.month_end) if now and now.is_paid else at + QUOTE_LASTS
+
+    def quoted(kind: Any, amount_due: int = 0, credit: int = 0, applies_at: datetime = at) -> Quote:
+        times = {"applies_at": applies_at, "quoted_at": at, "expires_at": expires_at}
+        due = max(0, amount_due) // CENT * CENT
+        return Quote(plan=terms.plan, seats=terms.seats, terms=terms, kind=kind, amount_due=due, credit=credit, **times)
+
+    if now and _waits_for_the_end(now, terms):
+        return quoted("downgrade", applies_at=now.period_end)
+    if now and now.is_paid and terms.interval == now.interval:
+        price = share_left(terms.total_price - now.total_price, (now.period_start, now.period_end), at)
+        added = max(0, terms.total_credit - now.total_credit)
+        return quoted("upgrade", price, share_left(added, (now.month_start, now.month_end), at))
+    if not terms.price:
+        has_had_credit = now is not None and now.free_until is not None and at < now.free_until
+        return quoted("start", 0, 0 if has_had_credit else terms.total_credit)
+    has_paid = now is not None and now.is_in_force and now.price > 0
+    if may_try and account.context.plans[terms.plan].trial_days and not has_paid and not (now and now.had_trial):
+        return quoted("trial", 0, terms.credit)
+    return quoted("start", terms.total_price - unused_value(account, at), terms.total_credit)
+
+
+def _waits_for_the_end(now: StoredSubscription, terms: Terms) -> bool:
+    """Return whether a change is a downgrade. A change to a longer interval never is, as it pays further ahead."""
+    if not terms.price:
+        return now.is_paid or now.state == "trialing"
+    return now.is_paid and terms.months <= now.months and terms.yearly_price <= now.yearly_price

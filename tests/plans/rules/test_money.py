@@ -1,0 +1,140 @@
+"""What a plan's payment puts in the books, and what its reversal takes back. Amounts are in dollars."""
+
+import pytest
+
+from tests.in_memory.plans import change, credit, next_month, subscribe, take_back
+from tests.in_memory.till import DAY, SMALL, has
+from tests.proof.sandbox import at_once
+from tillbook import usd
+from tillbook.core.earnings.records import Accrual
+from tillbook.creators.operations.listings import SetListing
+from tillbook.payments.operations.payments import RefundPayment
+from tillbook.plans.operations.subscriptions import CancelSubscription
+from tillbook.pricing.price import Used
+from tillbook.statements.accounting import trial_balance
+
+
+def books(till, *names):
+    accounts = at_once(trial_balance(till.database)).accounts
+    assert sum(accounts.values()) == 0
+    return [accounts.get(name, 0) / usd(1) for name in names]
+
+
+def owed(till):
+    return till.account.recovery_debt / usd(1)
+
+
+def refund(till, dollars=None, reference="by hand"):
+    return till.do(RefundPayment, payment_id="pi_1", amount=dollars and usd(dollars), reason="r", reference=reference)
+
+
+@pytest.fixture
+def earned(till):
+    """Ann earns all that is paid for the small model."""
+    till.do(SetListing, account="ann", id=SMALL, kind="model", hosted=True, share_bps=10_000)
+    return lambda: sum(accrual.amount for accrual in till.all(Accrual)) / usd(1)
+
+
+def use(till, dollars):
+    return till.spend(Used(amount=usd(dollars), model=SMALL))
+
+
+def test_cash_is_what_was_paid_and_months_to_come_are_a_liability(till):
+    subscribe(till, "yearly")
+    assert books(till, "cash:manual", "prepaid_plans", "plan_difference", "unspent") == [-240, 220, -18, 38]
+
+
+def test_creators_earn_what_was_paid_also_from_rollover(till, earned):
+    subscribe(till, "pro")
+    use(till, "28.5")
+    next_month(till)
+    use(till, "9.5")
+    assert earned() == 20
+
+
+def test_creators_do_not_earn_twice_from_time_that_counted_toward_another_interval(till, earned):
+    subscribe(till, "pro")
+    use(till, 38)
+    change(till, "yearly", "pi_2")
+    for _ in range(11):
+        next_month(till)
+        till.spend(Used(amount=till.account.balance, model=SMALL))
+    assert 239.99 < earned() <= 240
+
+
+def test_a_reversal_takes_its_share_of_rollover_and_of_months_to_come(till):
+    subscribe(till, "yearly")
+    next_month(till)
+    take_back(till, 120)
+    assert (credit(till), owed(till), books(till, "cash:manual", "prepaid_plans")) == ([5, 19], 0, [-120, 100])
+    next_month(till)
+    assert credit(till) == [5, 5, 19]
+
+
+@pytest.mark.parametrize("steps", [[20], [5, 20], [19.99, 20]])
+def test_credit_that_expired_unused_is_never_owed(till, steps):
+    subscribe(till, "pro")
+    till.spend(usd(7))
+    till.catch_up(90 * DAY)
+    for step, dollars in enumerate(steps):
+        take_back(till, dollars, step=step)
+    assert owed(till) == 7
+
+
+def test_a_payments_other_credit_covers_what_was_spent_before_anything_is_owed(till):
+    subscribe(till, "yearly")
+    till.spend(usd(38))
+    next_month(till)
+    take_back(till, 60)
+    assert (credit(till), owed(till)) == ([19], 0)
+
+
+def test_a_dispute_that_is_won_gives_everything_back(till, earned):
+    subscribe(till, "yearly")
+    use(till, 19)
+    take_back(till, state="open")
+    next_month(till)
+    assert (credit(till), owed(till), earned()) == ([], 19, 0)
+    take_back(till, state="won")
+    assert (sum(credit(till)), owed(till), earned(), books(till, "prepaid_plans")) == (57, 0, 10, [200])
+
+
+def test_a_plans_credit_does_not_repay_another_payments_reversal(till):
+    till.buy(usd(10), "top-up")
+    till.spend(usd(10))
+    subscribe(till, "pro")
+    take_back(till, payment_id="top-up")
+    assert (credit(till), owed(till)) == ([38], 10)
+
+
+def test_a_top_up_repays_what_is_owed_for_a_plan_and_a_refunded_call_frees_it(till):
+    subscribe(till, "pro")
+    call = till.spend(usd(38))
+    take_back(till)
+    till.buy(usd(50), "top-up")
+    assert (credit(till), owed(till)) == ([12], 0)
+    till.refund(call)
+    assert credit(till) == [50]
+
+
+def test_money_that_counted_toward_another_interval_is_still_its_payments(till):
+    subscribe(till, "pro")
+    change(till, "yearly", "pi_2")
+    take_back(till)
+    assert till.account.balance == usd(38) * 220 // 240
+
+
+def test_months_that_a_cancellation_frees_can_be_refunded_without_touching_the_credit(till):
+    subscribe(till, "yearly")
+    till.spend(usd(38))
+    assert till.refusal(RefundPayment, payment_id="pi_1", reason="r", reference="x")["field"] == "amount"
+    has(till.do(CancelSubscription, now=True), plan="free", prepaid=usd(220))
+    has(refund(till), clawed_back=usd(220))
+    assert (owed(till), books(till, "cash:manual", "prepaid_plans")) == (0, [-20, 0])
+
+
+@pytest.mark.parametrize(("named", "back", "debt"), [(None, 10, 0), (20, 20, 19)])
+def test_a_refund_leaves_a_debt_only_if_its_amount_is_named(till, named, back, debt):
+    subscribe(till, "pro")
+    till.spend(usd(19))
+    assert (refund(till, named).clawed_back, owed(till)) == (usd(back), debt)
