@@ -643,12 +643,22 @@ class AsyncMethods(Caller):
         *,
         payment_id: str | None = None,
         seats: int | None = None,
+        rail: str | None = None,
+        return_url: str | None = None,
         by_customer: bool = False,
         **write: Unpack[Write],
     ) -> Subscription:
         """Change the plan or the seats. An upgrade applies once it is paid, and a downgrade at the period's end."""
         return await self._call(
-            ChangePlan, account=account, plan=plan, payment_id=payment_id, seats=seats, by_customer=by_customer, **write
+            ChangePlan,
+            account=account,
+            plan=plan,
+            payment_id=payment_id,
+            seats=seats,
+            rail=rail,
+            return_url=return_url,
+            by_customer=by_customer,
+            **write,
         )
 
     async def subscribe(
@@ -658,12 +668,22 @@ class AsyncMethods(Caller):
         *,
         payment_id: str | None = None,
         seats: int | None = None,
+        rail: str | None = None,
+        return_url: str | None = None,
         by_customer: bool = False,
         **write: Unpack[Write],
     ) -> Subscription:
         """Put an account on a plan. A paid plan starts with its trial, if the account has had none, or once it is paid."""
         return await self._call(
-            Subscribe, account=account, plan=plan, payment_id=payment_id, seats=seats, by_customer=by_customer, **write
+            Subscribe,
+            account=account,
+            plan=plan,
+            payment_id=payment_id,
+            seats=seats,
+            rail=rail,
+            return_url=return_url,
+            by_customer=by_customer,
+            **write,
         )
 
     async def quote_plan(

@@ -86,6 +86,7 @@ class Rail(ABC, Generic[Settings]):
     lists_other_sales: ClassVar[bool] = True
     """A rail that lists only our sales has any payment that names no top-up shown to a person."""
     saves_cards: ClassVar[bool] = False
+    collects_subscriptions: ClassVar[bool] = False
     history_gap: str | None = None
     """A sentence for the report, if the settings keep `history` from reading the rail's own records."""
 

@@ -75,6 +75,11 @@ class Rails:
                 return rail
         raise InvalidRequest("Saved cards need [rails.stripe] in the configuration.", field="rail")
 
+    @property
+    def subscriptions_rail(self) -> str | None:
+        """Return the name of the rail that collects subscriptions, if one is set up."""
+        return next((name for name, rail in self.incoming.items() if rail.collects_subscriptions), None)
+
     def for_payouts(self) -> "Routable":
         if self.routable is None:
             raise InvalidRequest("This needs [rails.routable] in the configuration.", field="method")

@@ -13,7 +13,7 @@ from tillbook.core.credit.rules.sources import find_payment
 from tillbook.db.records import UNNAMED
 from tillbook.engine import READERS, Command, LoadedAccount, Needs, Read, Result, Services, Spec
 from tillbook.errors import Forbidden, InvalidRequest
-from tillbook.fields import Name
+from tillbook.fields import Name, Url
 from tillbook.payments.jobs.crediting import crediting_by_hand
 from tillbook.payments.records.payments import MANUAL, Payment
 from tillbook.plans.queries import PlanQueries
@@ -71,6 +71,10 @@ class ChangePlan(Paying, kw_only=True, tag="change_plan"):
 
     plan: Name
     seats: Seats | None = None
+    rail: Name | None = None
+    """The rail that is to collect the payments. A subscription that a rail collects already stays with it."""
+    return_url: Url | None = None
+    """The page to which the customer comes back from the rail's checkout."""
     by_customer: bool = False
     """The customer made the choice, so the plan must be `self_serve`, and there can be no `payment_id`."""
 

@@ -26,6 +26,8 @@ class Settings(RailSettings, frozen=True, kw_only=True):
     secret_key: str
     webhook_secret: str = ""
     base_url: str = "https://api.stripe.com"
+    tax: bool = False
+    """Stripe Tax adds tax to subscriptions and invoices."""
 
     def __post_init__(self) -> None:
         check_secret("secret_key", self.secret_key)

@@ -43,6 +43,7 @@ class Stripe(Rail[Settings]):
     can_refund = True
     finds_payments = True
     saves_cards = True
+    collects_subscriptions = True
 
     def __init__(self, settings: Settings, public_url: str | None) -> None:
         super().__init__(settings, public_url, is_live=settings.secret_key.split("_")[1] == "live")
