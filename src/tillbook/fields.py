@@ -1,9 +1,10 @@
 """The types of what callers send. Each states its limit once, for validation and for the error message."""
 
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, Any
 from zoneinfo import ZoneInfo
 
+import msgspec
 from msgspec import Meta
 
 from tillbook.errors import InvalidRequest
@@ -39,6 +40,47 @@ Url = Annotated[
 
 
 LocalLimit = Annotated[int, Meta(ge=0, le=10**15, description="an integer of minor units, such as cents")]
+
+
+Email = Annotated[
+    str,
+    Meta(
+        max_length=254,
+        pattern=r"^[^\x00-\x20\x7f-\xa0@<>,;]+@[^\x00-\x20\x7f-\xa0@<>,;]+$(?!\n)",
+        description="one email address, such as ann@example.com",
+    ),
+]
+
+Metadata = Annotated[dict[str, Any], Meta(max_length=50, description="a JSON object of at most 50 keys")]
+
+MAX_METADATA_DEPTH = 32
+
+
+def stored_metadata(metadata: dict[str, Any], most_kib: int = 8) -> dict[str, Any]:
+    """Return a copy of the metadata as it will read back, so that the caller can no longer change it."""
+    try:
+        text = msgspec.json.encode(metadata)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InvalidRequest(f"metadata must be JSON: {error}.", field="metadata") from None
+    if len(text) > most_kib * 1024:
+        raise InvalidRequest(f"metadata is over the limit of {most_kib} KiB.", field="metadata")
+    if b"\\u0000" in text.replace(b"\\\\", b""):
+        raise InvalidRequest("metadata cannot contain the NUL character.", field="metadata")
+    stored = msgspec.json.decode(text, type=dict[str, Any])
+    level: list[Any] = [stored]
+    for _ in range(MAX_METADATA_DEPTH):
+        inner = (value.values() if isinstance(value, dict) else value for value in level)
+        if not (level := [value for values in inner for value in values if isinstance(value, dict | list)]):
+            return stored
+    raise InvalidRequest(f"metadata is nested more than {MAX_METADATA_DEPTH} deep.", field="metadata")
+
+
+def edits(command: Any, *names: str) -> dict[str, Any]:
+    """Return the fields that a command gives, with `None` for those that its `clear` lists."""
+    given = {name: value for name in names if (value := getattr(command, name)) is not None}
+    for name in given.keys() & command.clear:
+        raise InvalidRequest(f"{name} cannot be both given and cleared.", field="clear")
+    return given | dict.fromkeys(command.clear)
 
 
 def check_timezone(name: str) -> None:

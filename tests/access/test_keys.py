@@ -56,3 +56,19 @@ def test_each_key_gets_its_own_limit(funded):
         funded.charge(key=key.secret, amount=4)
         assert [budget.remaining for budget in funded.budgets("acme", key=key.id)] == [1]
     assert (funded.get_budget("each").spent, funded.get_budget("each").remaining) == (8, None)
+
+
+@pytest.mark.parametrize("first", [None, [MINI]])
+def test_an_edited_key_applies_at_once_and_its_earlier_calls_still_replay(funded, first):
+    key = funded.create_key("acme", models=first)
+
+    def charge(idempotency_key, model=MINI):
+        return funded.charge(key=key.secret, model=model, amount=1, idempotency_key=idempotency_key)
+
+    charge("before")
+    funded.update_key(key.id, models=["openai/*"])
+    charge("between", "openai/gpt-4o")
+    funded.update_key(key.id, models=["anthropic/*"])
+    assert [charge("before").replayed, charge("between", "openai/gpt-4o").replayed] == [True, True]
+    with pytest.raises(Forbidden):
+        charge("after")

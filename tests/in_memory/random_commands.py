@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from tests.in_memory import paying, plans
 from tests.in_memory.till import DAY, HOUR, LARGE, MINUTE, OTHER, SMALL, copy_of, tokens
 from tillbook import Usage, usd
-from tillbook.access.operations.keys import CreateKey, CreateToken, RevokeKey
+from tillbook.access.operations.keys import CreateKey, CreateToken, RevokeKey, UpdateKey
 from tillbook.access.records.keys import StoredKey
 from tillbook.alerts.operations import Ending, ResolveMessage, RetryMessage
 from tillbook.core.accounts.catching_up import CatchUp
@@ -20,6 +20,7 @@ from tillbook.core.accounts.operations import (
     SetCurrency,
     SetLowBalance,
     SetMarkup,
+    UpdateAccount,
 )
 from tillbook.core.budgets.operations.changes import DeleteBudget, DraftBudget, SetBudget
 from tillbook.core.calls.arguments import Forwarding
@@ -240,6 +241,8 @@ class RandomCommands:
             CreateToken: lambda: (
                 {"account": SERVICE, "name": "n", "role": "admin", "secret_hash": str(self.random.random())}
             ),
+            UpdateKey: lambda: {"id": record(StoredKey).id, "models": rarely((model,)), "clear": ("name",)},
+            UpdateAccount: lambda: {"email": "ann@example.com", "metadata": rarely({"a": 1}), "clear": ("name",)},
             RevokeKey: lambda: {"id": record(StoredKey).id},
             BookStoredSettle: lambda: {"id": one_of(*(row.id for row in self.stored[Message] if row.charge))},
             GiveUp: lambda: {"id": record(Message).id, "lease": None, "error": "e"},

@@ -30,7 +30,7 @@ class Call(NamedTuple):
         (method, path), rest = self.route.split(), dict(arguments)
         if "{id}" in path:
             path = path.format(id=quote(rest.pop(next(iter(rest))), safe=""))
-        return api.request(method, path, **{"json" if method in ("POST", "PUT") else "params": rest})
+        return api.request(method, path, **{"json" if method in ("POST", "PUT", "PATCH") else "params": rest})
 
 
 def hold(ledger, outside):
@@ -187,6 +187,7 @@ CALLS = {
     "my_request": Call("C", "GET /v1/me/requests/{id}", {"id": "never made"}),
     "balance": Call("AGRC", "GET /v1/accounts/{id}/balance", ACME),
     "create_account": Call("A", "POST /v1/accounts", {"id": "new"}),
+    "update_account": Call("A", "PATCH /v1/accounts/{id}", ACME | {"name": "Acme", "clear": ["email"]}),
     "accounts": Call("AR", "GET /v1/accounts", {}),
     "get_account": Call("AR", "GET /v1/accounts/{id}", ACME),
     "set_credit_limit": Call("A", "PUT /v1/accounts/{id}/credit-limit", ACME | {"credit_limit": 5}),
@@ -216,6 +217,7 @@ CALLS = {
     "charges": Call("AGR", "GET /v1/accounts/{id}/charges", ACME),
     "create_key": Call("A", "POST /v1/accounts/{id}/keys", ACME),
     "keys": Call("AR", "GET /v1/accounts/{id}/keys", ACME),
+    "update_key": Call("A", "PATCH /v1/keys/{id}", {"id": key, "name": "laptop"}),
     "revoke_key": Call("A", "DELETE /v1/keys/{id}", {"id": key}),
     "create_token": Call("A", "POST /v1/tokens", {"name": "new", "role": "admin"}),
     "tokens": Call("A", "GET /v1/tokens", {}),

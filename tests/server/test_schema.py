@@ -93,7 +93,7 @@ def test_schemathesis(api, server, ledger, outside, operations):
         real = CALLS[name].given(ledger, outside)
         if "{id}" in case.path:
             case.path_parameters = {"id": quote(real.pop(next(iter(real))), safe="")}
-        if case.method in ("POST", "PUT"):
+        if case.method in ("POST", "PUT", "PATCH"):
             ids = {name: real[name] for name in real.keys() & {"account", "model"}}
             case.body = real | (case.body if isinstance(case.body, dict) else {}) | ids
             case.media_type = "application/json"

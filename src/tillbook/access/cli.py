@@ -1,7 +1,7 @@
 """`tillbook key …` and `tillbook token …`"""
 
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -43,6 +43,23 @@ def create_token(
 ) -> None:
     """Make a token for the server."""
     _print_new(shell, shell.ledger.create_token(name, role=role, expires_at=expires_at))
+
+
+@keys.verb("update")
+def update_key(
+    shell: Shell,
+    id: Annotated[str, typer.Argument(help="As the list shows it.")],
+    name: str | None = None,
+    model: Annotated[list[str] | None, typer.Option(help="Allow only these, in place of the present list.")] = None,
+    expires_at: Expiry = None,
+    clear: Annotated[list[str] | None, typer.Option(help="Remove the name, models or expires-at.")] = None,
+) -> None:
+    """Change a key, in every process within a second."""
+    cleared: Any = [field.lower().replace("-", "_") for field in clear or ()]
+    key = shell.open(store_prices=bool(model)).update_key(
+        id, name=name, models=model, expires_at=expires_at, clear=cleared
+    )
+    shell.print_result(key, f"Updated {id}. Models: {', '.join(key.models or ['all'])}. Ends: {_end(key)}.")
 
 
 @keys.verb("list")

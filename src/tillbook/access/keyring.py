@@ -13,7 +13,7 @@ from tillbook.engine import Services
 from tillbook.errors import NotFound, Unauthorized
 
 TRUSTED_FOR = 0.5
-"""The seconds for which a key is cached. A revocation takes at most this long to reach this process."""
+"""The seconds for which a key is cached. A revocation or an edit takes at most this long to reach this process."""
 
 
 def new_secret(prefix: str) -> str:
@@ -58,6 +58,7 @@ class Keyring:
         if call.account not in ("", key.account):
             raise NotFound(f"Account {call.account!r} has no such key.")
         call.account, call.key, call.key_id, call.allowed_models = key.account, None, key.id, key.models
+        call.first_models = key.first_models
         call.user, call.feature, call.app = key.user or call.user, key.feature or call.feature, key.app or call.app
 
     async def _read(self, secret: str) -> Key | None:

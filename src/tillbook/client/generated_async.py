@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from datetime import date, datetime
 from typing import Any, Literal, Unpack
 
-from tillbook.access.operations.keys import CreateKey, CreateToken, ListKeys, ListTokens, RevokeKey
+from tillbook.access.operations.keys import CreateKey, CreateToken, ListKeys, ListTokens, RevokeKey, UpdateKey
 from tillbook.access.operations.sign_ins import CreatePortalLink, PortalLink
 from tillbook.access.records.keys import Key
 from tillbook.alerts.operations import ListOutbox, ResolveMessage, RetryMessage
@@ -20,6 +20,7 @@ from tillbook.core.accounts.operations import (
     SetCurrency,
     SetLowBalance,
     SetMarkup,
+    UpdateAccount,
 )
 from tillbook.core.accounts.records import Account, Allowance, AutoRefill, Balance
 from tillbook.core.budgets.operations.changes import DeleteBudget, SetBudget
@@ -123,6 +124,19 @@ class AsyncMethods(Caller):
         """Make a token for an operator or a gateway. Its secret is shown once."""
         return await self._call(CreateToken, name=name, expires_at=expires_at, role=role, **write)
 
+    async def update_key(
+        self,
+        id: str,
+        *,
+        name: str | None = None,
+        models: Sequence[str] | None = None,
+        expires_at: datetime | None = None,
+        clear: Sequence[Literal["name", "models", "expires_at"]] = (),
+        **write: Unpack[Write],
+    ) -> Key:
+        """Change a key's name, models or expiry. What is left out stays, and what `clear` lists is removed."""
+        return await self._call(UpdateKey, id=id, name=name, models=models, expires_at=expires_at, clear=clear, **write)
+
     async def revoke_key(self, id: str, **write: Unpack[Write]) -> Key:
         """Revoke a key or a token."""
         return await self._call(RevokeKey, id=id, **write)
@@ -159,12 +173,39 @@ class AsyncMethods(Caller):
         self,
         id: str,
         *,
+        name: str | None = None,
+        email: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
         credit_limit: int | Literal["unlimited"] = 0,
         low_balance: int | None = None,
         **write: Unpack[Write],
     ) -> Account:
         """Create an account. An account that exists already is left as it is."""
-        return await self._call(CreateAccount, id=id, credit_limit=credit_limit, low_balance=low_balance, **write)
+        return await self._call(
+            CreateAccount,
+            id=id,
+            name=name,
+            email=email,
+            metadata=metadata,
+            credit_limit=credit_limit,
+            low_balance=low_balance,
+            **write,
+        )
+
+    async def update_account(
+        self,
+        account: str,
+        *,
+        name: str | None = None,
+        email: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        clear: Sequence[Literal["name", "email", "metadata"]] = (),
+        **write: Unpack[Write],
+    ) -> Account:
+        """Change an account's name, email or metadata. What is left out stays, and what `clear` lists is removed."""
+        return await self._call(
+            UpdateAccount, account=account, name=name, email=email, metadata=metadata, clear=clear, **write
+        )
 
     async def set_credit_limit(
         self, account: str, credit_limit: int | Literal["unlimited"], **write: Unpack[Write]

@@ -114,6 +114,8 @@ class SyncMethods(Waiter):
     top_ups = iterating(AsyncLedger.top_ups)
     transfers = iterating(AsyncLedger.transfers)
     trial_balance = blocking(AsyncLedger.trial_balance)
+    update_account = blocking(AsyncLedger.update_account)
+    update_key = blocking(AsyncLedger.update_key)
     update_prices = blocking(AsyncLedger.update_prices)
     update_rates = blocking(AsyncLedger.update_rates)
     usage = blocking(AsyncLedger.usage)

@@ -90,6 +90,10 @@ class Command(Operation[Result], kw_only=True):
             return account[REVIEWS][target]
         return account[HOLDS].find(target) if target else account.state.as_account()
 
+    def as_digested(self) -> "Command[Any]":
+        """Return the command in the form that its idempotency key stands for."""
+        return self
+
     def as_first_released(self, account: LoadedAccount) -> "Command[Any] | None":
         """Return the command as release 0.1.0 would have digested it, if that differs."""
         return None

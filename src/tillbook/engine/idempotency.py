@@ -47,7 +47,7 @@ def _content(command: Command[Any]) -> int:
     Defaults are left out, so that a new argument changes no stored digest.
     """
     defaults, left_out = _defaults(type(command)), fields_marked(type(command), NO_CONTENT)
-    arguments = msgspec.to_builtins(command)
+    arguments = msgspec.to_builtins(command.as_digested())
     for name in _READ_FROM_A_RESPONSE:
         arguments.get("used", {}).pop(name, None)
     given = arguments.items()

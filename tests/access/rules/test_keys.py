@@ -1,7 +1,7 @@
 from tests.in_memory.till import DAY, SMALL, has, invalid, not_found
 from tests.support import NOON
 from tests.wording import naming
-from tillbook.access.operations.keys import CreateKey, CreateToken, RevokeKey
+from tillbook.access.operations.keys import CreateKey, CreateToken, RevokeKey, UpdateKey
 from tillbook.access.records.keys import StoredKey
 from tillbook.creators.operations.listings import SetListing
 
@@ -32,3 +32,21 @@ def test_a_token_has_a_role_and_no_account_and_is_revoked_once(till):
 
 def test_a_key_cannot_name_an_unknown_model(till):
     assert till.refusal(CreateKey, models=("p/unheard-of",), secret_hash="h")["code"] == "unknown_model"
+
+
+def test_an_edit_changes_what_it_gives_and_removes_what_it_clears(till):
+    id = till.do(CreateKey, name="ci", user="u", expires_at=NOON + DAY, secret_hash="h").id
+    has(till.do(UpdateKey, id=id, models=("small",)), name="ci", models=(SMALL,), expires_at=NOON + DAY, user="u")
+    has(till.do(UpdateKey, id=id, name="cd", clear=("expires_at",)), name="cd", models=(SMALL,), expires_at=None)
+    till.do(UpdateKey, id=id, clear=("models",))
+    has(till.one(StoredKey), name="cd", models=None, first_models=(), secret_hash="h")
+    assert till.refusal(UpdateKey, id=id, name="x", clear=("name",))["field"] == "clear"
+    assert till.refusal(UpdateKey, id=id, expires_at=NOON)["field"] == "expires_at"
+    till.do(RevokeKey, id=id)
+    assert till.refusal(UpdateKey, id=id, name="x")["field"] == "id"
+
+
+def test_only_the_expiry_of_a_token_changes(till):
+    token = {"account": "", "id": till.do(CreateToken, account="", name="ops", role="gateway").id}
+    has(till.do(UpdateKey, **token, expires_at=NOON + DAY), name="ops", expires_at=NOON + DAY)
+    assert till.refusal(UpdateKey, **token, clear=("name",))["field"] == "id"

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support import MINI, chat_response, journal
-from tillbook import AccountPaused, InsufficientCredit, Usage, usd
+from tillbook import AccountPaused, InsufficientCredit, InvalidRequest, Usage, usd
 
 
 @pytest.mark.sqlite_is_enough
@@ -108,3 +108,18 @@ def test_an_id_is_any_text(ledger, name):
     ledger.grant(name, 5, reason=name)
     assert (ledger.balance(name).balance, next(ledger.entries(name)).reason) == (5, name)
     assert {account.id for account in ledger.accounts()} == {"acme", name}
+
+
+def test_an_account_keeps_its_details_until_they_are_changed_or_cleared(ledger):
+    def details():
+        account = ledger.get_account("bolt")
+        return account.name, account.email, account.metadata
+
+    ledger.create_account("bolt", name="Bolt Ltd", email="pay@bolt.example", metadata={"crm": 7, "tier": "a"})
+    assert details() == ("Bolt Ltd", "pay@bolt.example", {"crm": 7, "tier": "a"})
+    ledger.update_account("bolt", metadata={"crm": 8}, clear=["email"])
+    for field, value in (("email", "a@b, c@d"), ("metadata", {"a": "x" * 2048}), ("clear", ["paused"])):
+        with pytest.raises(InvalidRequest) as refusal:
+            ledger.update_account("bolt", name="Other", **{field: value})
+        assert refusal.value.field == field
+    assert details() == ("Bolt Ltd", None, {"crm": 8})

@@ -1,6 +1,6 @@
 """Making and revoking keys and tokens, and what a key may call."""
 
-from datetime import UTC
+from datetime import UTC, datetime
 from typing import Annotated, Literal
 
 from msgspec import Meta
@@ -26,10 +26,14 @@ from tillbook.engine import (
     Spec,
 )
 from tillbook.errors import InvalidRequest
-from tillbook.fields import Moment, Name
+from tillbook.fields import Moment, Name, edits
 from tillbook.pricing.models import Models
 
 ModelNames = Annotated[tuple[Name, ...], Meta(min_length=1, max_length=100, description="a list of 1 to 100 models")]
+
+KeyTerms = Annotated[
+    tuple[Literal["name", "models", "expires_at"], ...], Meta(description='a list of "name", "models" or "expires_at"')
+]
 
 
 class NewSecret(Command[Key], kw_only=True):
@@ -87,15 +91,52 @@ class CreateToken(NewSecret, kw_only=True, tag="create_token"):
         return _store(account, self, "tok", role=self.role)
 
 
-class RevokeKey(CommandById[Key], kw_only=True, tag="revoke_key"):
-    """Revoke a key or a token."""
-
+class KeyChange(CommandById[Key], kw_only=True):
     id: Name
-
-    spec = Spec("DELETE /v1/keys/{id}", positional=("id",), is_safe_to_repeat=True)
 
     def needs(self, account: LoadedAccount) -> Needs:
         yield KEYS.by_key(account.id, self.id)
+
+    async def find_account(self, services: Services) -> str:
+        return (await services.queries.key(self.id)).account
+
+    async def perform(self, services: Services) -> Key:
+        key = await self.submit(services)
+        services[Keyring].forget()
+        return key
+
+
+class UpdateKey(KeyChange, kw_only=True, tag="update_key"):
+    """Change a key's name, models or expiry. What is left out stays, and what `clear` lists is removed."""
+
+    name: Name | None = None
+    models: ModelNames | None = None
+    expires_at: Moment | None = None
+    clear: KeyTerms = ()
+
+    spec = Spec("PATCH /v1/keys/{id}", positional=("id",), moves_money=False)
+
+    def __post_init__(self) -> None:
+        if self.expires_at:
+            self.expires_at = self.expires_at.astimezone(UTC)
+
+    def apply(self, account: LoadedAccount) -> Key:
+        key, changes = account[KEYS].find(self.id), edits(self, "name", "models", "expires_at")
+        if key.revoked_at:
+            raise InvalidRequest(f"{key.id} was revoked; make a new one.", field="id")
+        if not key.account and changes.keys() - {"expires_at"}:
+            raise InvalidRequest("Only a token's expires_at can change. Its name is its actor.", field="id")
+        _check_expiry(account, self.expires_at)
+        if "models" in changes:
+            changes["models"] = resolved(account.context.prices.models, self.models)
+            changes["first_models"] = (key.models or ()) if key.first_models is None else key.first_models
+        return account.put(replace(key, **changes)).public()
+
+
+class RevokeKey(KeyChange, kw_only=True, tag="revoke_key"):
+    """Revoke a key or a token."""
+
+    spec = Spec("DELETE /v1/keys/{id}", positional=("id",), is_safe_to_repeat=True)
 
     def apply(self, account: LoadedAccount) -> Key:
         """Revoke the key. Holds that were placed with it settle or expire as usual."""
@@ -104,12 +145,8 @@ class RevokeKey(CommandById[Key], kw_only=True, tag="revoke_key"):
             return replace(key.public(), replayed=True)
         return account.put(replace(key, revoked_at=account.context.now)).public()
 
-    async def find_account(self, services: Services) -> str:
-        return (await services.queries.key(self.id)).account
-
     async def perform(self, services: Services) -> Key:
-        key = await self.submit(services)
-        services[Keyring].forget()
+        key = await super().perform(services)
         await services[RevokedList].keep(self.id)
         return key
 
@@ -139,9 +176,13 @@ def resolved(known: Models, names: tuple[str, ...] | None) -> tuple[str, ...] | 
     return names and tuple(known.name_of(name) if name.endswith("/*") else known.named(name).name for name in names)
 
 
-def _store(account: LoadedAccount, /, command: CreateKey | CreateToken, prefix: str, **terms: object) -> Key:
-    if command.expires_at and command.expires_at <= account.context.now:
+def _check_expiry(account: LoadedAccount, expires_at: datetime | None) -> None:
+    if expires_at and expires_at <= account.context.now:
         raise InvalidRequest("expires_at must be in the future.", field="expires_at")
+
+
+def _store(account: LoadedAccount, /, command: CreateKey | CreateToken, prefix: str, **terms: object) -> Key:
+    _check_expiry(account, command.expires_at)
     key = StoredKey(
         id=account.context.new_id(prefix),
         account=command.account,

@@ -5,6 +5,7 @@ from typing import Literal
 
 import msgspec
 
+from tillbook.db.records import Bookkeeping
 from tillbook.db.table import Table
 
 Role = Literal["admin", "gateway", "read-only", "customer"]
@@ -21,6 +22,8 @@ class Key(msgspec.Struct, frozen=True, kw_only=True):
     app: str | None = None
     models: tuple[str, ...] | None = None
     """The models that the key may call, each as `provider/model` or `provider/*`. `None` allows all."""
+    first_models: Bookkeeping[tuple[str, ...] | None] = None
+    """The models that the key was made with, if they have been edited. It is empty if all were allowed."""
     created_at: datetime
     expires_at: datetime | None = None
     revoked_at: datetime | None = None
@@ -41,4 +44,10 @@ class StoredKey(Key, frozen=True, kw_only=True):
         return msgspec.structs.replace(Key(**fields), account=self.account or None)
 
 
-KEYS = Table("keys", StoredKey, key="id", changing="revoked_at", missing="There is no key or token {!r}.")
+KEYS = Table(
+    "keys",
+    StoredKey,
+    key="id",
+    changing="name models first_models expires_at revoked_at",
+    missing="There is no key or token {!r}.",
+)

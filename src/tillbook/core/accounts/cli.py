@@ -1,7 +1,8 @@
 """`tillbook account …`"""
 
-from typing import Annotated
+from typing import Annotated, Any
 
+import msgspec
 import typer
 
 from tillbook.cli import common
@@ -17,16 +18,47 @@ app = Verbs("account", "Create and manage accounts.")
 _LIMIT_HELP = "How far below zero the balance may go: dollars, or unlimited."
 
 
+def _json(text: str) -> Any:
+    try:
+        return msgspec.json.decode(text)
+    except msgspec.DecodeError as error:
+        raise typer.BadParameter(f"{error}.") from None
+
+
+AccountName = Annotated[str | None, typer.Option(help="The customer's name.")]
+Email = Annotated[str | None, typer.Option(help="The customer's address for invoices.")]
+Metadata = Annotated[Any, typer.Option(parser=_json, metavar="JSON", help="An object of your own.")]
+
+
 @app.verb()
 def create(
     shell: Shell,
     account: AccountId,
     credit_limit: Annotated[str, typer.Option(metavar="DOLLARS", help=_LIMIT_HELP)] = "0",
+    name: AccountName = None,
+    email: Email = None,
+    metadata: Metadata = None,
 ) -> None:
     """Create an account. One that exists is left as it is."""
     limit = common.credit_limit(credit_limit)
-    created = shell.open(create=True).create_account(account, credit_limit=limit)
+    created = shell.open(create=True).create_account(
+        account, credit_limit=limit, name=name, email=email, metadata=metadata
+    )
     shell.print_result(created, ("Exists already: " if created.replayed else "Created ") + _described(created))
+
+
+@app.verb()
+def update(
+    shell: Shell,
+    account: AccountId,
+    name: AccountName = None,
+    email: Email = None,
+    metadata: Metadata = None,
+    clear: Annotated[list[str] | None, typer.Option(help="Remove the name, email or metadata.")] = None,
+) -> None:
+    """Change an account's name, email or metadata."""
+    cleared: Any = [field.lower() for field in clear or ()]
+    _print(shell, shell.ledger.update_account(account, name=name, email=email, metadata=metadata, clear=cleared))
 
 
 @app.verb("list")
@@ -150,7 +182,8 @@ def _print(shell: Shell, account: Account) -> None:
 
 
 def _described(account: Account) -> str:
-    facts = ["paused" if account.paused else "active", f"credit limit {usd_or_unlimited(account.credit_limit)}"]
+    facts = [detail for detail in (account.name, account.email) if detail]
+    facts += ["paused" if account.paused else "active", f"credit limit {usd_or_unlimited(account.credit_limit)}"]
     if account.allowance:
         facts.append(f"{format_usd(account.allowance.amount)} a month")
     if account.low_balance is not None:

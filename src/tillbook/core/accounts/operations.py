@@ -13,7 +13,7 @@ from tillbook.core.earnings.records import FormerTerms, account_subject
 from tillbook.db.lanes import for_calls
 from tillbook.engine import ANYONE, READERS, Command, LoadedAccount, Needs, Page, Paged, Read, Services, Spec
 from tillbook.errors import InvalidRequest, TooLarge
-from tillbook.fields import Amount, Name
+from tillbook.fields import Amount, Email, Metadata, Name, edits, stored_metadata
 from tillbook.money.amounts import DOLLAR
 from tillbook.money.currencies import DECIMALS, NATIONAL, USD, nearest_local, whole_local
 from tillbook.payments.records.payments import RATES
@@ -26,7 +26,25 @@ CREDITS = "credits"
 CreditValue = Annotated[int, Meta(ge=1, le=1000 * DOLLAR, description="an integer of micro-dollars from 1 to $1,000")]
 
 
-class CreateAccount(Command[Account], kw_only=True, tag="create_account"):
+Details = Annotated[
+    tuple[Literal["name", "email", "metadata"], ...], Meta(description='a list of "name", "email" or "metadata"')
+]
+
+_METADATA_KIB = 2
+"""The limit is lower than a call's, because every call of the account reads and writes its row."""
+
+
+class WithDetails(Command[Account], kw_only=True):
+    name: Name | None = None
+    email: Email | None = None
+    metadata: Metadata | None = None
+
+    def __post_init__(self) -> None:
+        if self.metadata is not None:
+            self.metadata = stored_metadata(self.metadata, _METADATA_KIB)
+
+
+class CreateAccount(WithDetails, kw_only=True, tag="create_account"):
     """Create an account. An account that exists already is left as it is."""
 
     account: Name = msgspec.field(name="id")
@@ -39,12 +57,26 @@ class CreateAccount(Command[Account], kw_only=True, tag="create_account"):
         if account.exists:
             return replace(account.state.as_account(), replayed=True)
         account.exists = True
+        account.state.name, account.state.email, account.state.metadata = self.name, self.email, self.metadata
         account.state.low_balance = self.low_balance
         account.state.credit_limit = _stored(self.credit_limit)
         return account.state.as_account()
 
     def completed(self, account: LoadedAccount, result: Account) -> Account:
         return replace(result, plan=account.state.plan)
+
+
+class UpdateAccount(WithDetails, kw_only=True, tag="update_account"):
+    """Change an account's name, email or metadata. What is left out stays, and what `clear` lists is removed."""
+
+    clear: Details = ()
+
+    spec = Spec("PATCH /v1/accounts/{account}", positional=("account",), moves_money=False)
+
+    def apply(self, account: LoadedAccount) -> Account:
+        for name, value in edits(self, "name", "email", "metadata").items():
+            setattr(account.state, name, value)
+        return account.state.as_account()
 
 
 class SetCreditLimit(Command[Account], kw_only=True, tag="set_credit_limit"):

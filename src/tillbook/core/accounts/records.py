@@ -1,7 +1,7 @@
 """An account: its stored row, and what callers see of it."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -130,6 +130,9 @@ class Display(Struct, frozen=True):
 
 class Account(Struct, frozen=True, kw_only=True):
     id: str
+    name: str | None = None
+    email: str | None = None
+    metadata: dict[str, Any] | None = None
     credit_limit: int | Literal["unlimited"]
     """The account's own limit. If that is 0, its plan's applies."""
     paused: bool
@@ -173,6 +176,9 @@ class AccountState(Struct, kw_only=True):
     """An account's row: the one record that is locked, and the one that rules change in place."""
 
     id: str
+    name: str | None = None
+    email: str | None = None
+    metadata: dict[str, Any] | None = None
     credit_limit: int | None
     """The limit is `None` on an unlimited account."""
     paused: bool = False
@@ -245,6 +251,9 @@ class AccountState(Struct, kw_only=True):
     def as_account(self) -> Account:
         return Account(
             id=self.id,
+            name=self.name,
+            email=self.email,
+            metadata=self.metadata,
             credit_limit="unlimited" if self.credit_limit is None else self.credit_limit,
             paused=self.paused,
             plan=self.plan,
@@ -277,8 +286,8 @@ ACCOUNTS = Table(
     "accounts",
     AccountState,
     key="id",
-    changing="credit_limit paused allowance low_balance display card auto_refill payee markups budgeted "
-    "balance held sequence debt borrowed repaid recovery_debt refill_due_at due_at waiting has_ceilings leased "
-    "booked_at has_earned_credit plan on_trial subscribed",
+    changing="name email metadata credit_limit paused allowance low_balance display card auto_refill payee markups "
+    "budgeted balance held sequence debt borrowed repaid recovery_debt refill_due_at due_at waiting has_ceilings "
+    "leased booked_at has_earned_credit plan on_trial subscribed",
     missing="There is no account {!r}; create it first.",
 )

@@ -5,9 +5,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC
 from functools import partial
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
@@ -15,21 +14,26 @@ from tillbook.core.budgets.rules.limits import announce_refusal
 from tillbook.core.calls.records.calls import CHARGES, HOLDS, HoldState, Labelled, charge_id_of, hold_id_of
 from tillbook.creators.records import LISTINGS
 from tillbook.db.records import id_stem
-from tillbook.engine import GATEWAYS, Calls, Command, CommandById, LoadedAccount, Needs, Result, Services, Spec
+from tillbook.engine import (
+    GATEWAYS,
+    Calls,
+    Command,
+    CommandById,
+    LoadedAccount,
+    Needs,
+    Result,
+    Services,
+    SetByLedger,
+    Spec,
+)
 from tillbook.errors import BudgetExceeded, InvalidRequest, TillbookError
-from tillbook.fields import Amount, Moment, Name
+from tillbook.fields import Amount, Metadata, Moment, Name, stored_metadata
 from tillbook.pricing.book import PriceBook
 from tillbook.pricing.models import provider_of
 from tillbook.pricing.payees import Payee
 from tillbook.pricing.price import Used, model_of
 from tillbook.pricing.terms import MarkupBps, Markups
 from tillbook.pricing.usage import Count
-
-MAX_METADATA_BYTES = 8 * 1024
-
-MAX_METADATA_DEPTH = 32
-
-Metadata = Annotated[dict[str, Any], Meta(max_length=50, description="a JSON object of at most 50 keys")]
 
 Candidates = Annotated[tuple[Name, ...], Meta(max_length=32, description="one model's name, or up to 32")]
 
@@ -52,7 +56,7 @@ class LabelledCommand(Command[Result], kw_only=True):
 
     def __post_init__(self) -> None:
         if self.metadata is not None:
-            self.metadata = _as_stored(self.metadata)
+            self.metadata = stored_metadata(self.metadata)
 
     def needs(self, account: LoadedAccount) -> Needs:
         return [LISTINGS.by_key(self.app)] if self.app else ()
@@ -74,6 +78,7 @@ class NewCall(LabelledCommand[Result], kw_only=True):
     account: Name = ""
     key: Name | None = None
     allowed_models: Annotated[tuple[Name, ...], Meta(max_length=100)] | None = None
+    first_models: SetByLedger[tuple[str, ...] | None] = None
     priority: Annotated[Literal["normal", "low"], Meta(description='"normal" or "low"')] = "normal"
 
     asks_for_room = True
@@ -85,6 +90,10 @@ class NewCall(LabelledCommand[Result], kw_only=True):
 
     def calls(self, account: LoadedAccount) -> Calls:
         return [(self, account.context.now)]
+
+    def as_digested(self) -> Self:
+        """Use the models that the key was made with, so that a call still replays after its key is edited."""
+        return self if self.first_models is None else replace(self, allowed_models=self.first_models or None)
 
     def refused(self, account: LoadedAccount, refusal: BudgetExceeded) -> None:
         """Announce the refusal. Only a new call does so, because a call under way may count in an earlier window."""
@@ -130,32 +139,13 @@ class HoldCopy(Struct, kw_only=True, omit_defaults=True):
 
     def check(self, hold_id: str) -> None:
         self.placed_at = self.placed_at.astimezone(UTC)
-        self.metadata = self.metadata and _as_stored(self.metadata)
+        self.metadata = self.metadata and stored_metadata(self.metadata)
         if not (found := _HOLD_ID.fullmatch(hold_id)) or not found[1].startswith(id_stem(self.placed_at)):
             raise InvalidRequest("terms are not those of this hold.", field="terms")
 
 
 def labels_of(call: LabelledCommand[Any] | Labelled) -> dict[str, Any]:
     return {name: value for name in Labelled.__struct_fields__ if (value := getattr(call, name))}
-
-
-def _as_stored(metadata: dict[str, Any]) -> dict[str, Any]:
-    """Return a copy of the metadata as it will read back, so that the caller can no longer change it."""
-    try:
-        text = msgspec.json.encode(metadata)
-    except (TypeError, ValueError, RecursionError) as error:
-        raise InvalidRequest(f"metadata must be JSON: {error}.", field="metadata") from None
-    if len(text) > MAX_METADATA_BYTES:
-        raise InvalidRequest("metadata is over the limit of 8 KiB.", field="metadata")
-    if b"\\u0000" in text.replace(b"\\\\", b""):
-        raise InvalidRequest("metadata cannot contain the NUL character.", field="metadata")
-    stored = msgspec.json.decode(text, type=dict[str, Any])
-    level: list[Any] = [stored]
-    for _ in range(MAX_METADATA_DEPTH):
-        inner = (value.values() if isinstance(value, dict) else value for value in level)
-        if not (level := [value for values in inner for value in values if isinstance(value, dict | list)]):
-            return stored
-    raise InvalidRequest(f"metadata is nested more than {MAX_METADATA_DEPTH} deep.", field="metadata")
 
 
 def models_used(prices: PriceBook, used: Used) -> list[str]:

@@ -95,6 +95,12 @@ create table plan_months (
 
 -- # Accounts' details
 
+alter table accounts add column name text;
+alter table accounts add column email text;
+alter table accounts add column metadata json;
+
+alter table keys add column first_models json;
+
 -- # Clawbacks and earned credit
 
 drop view payment_sums;

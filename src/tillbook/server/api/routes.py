@@ -25,7 +25,7 @@ class Route:
         self.id_argument = next(iter(re.findall(r"{(\w+)}", declared)), None)
         self.path = declared.replace(f"{{{self.id_argument}}}", "{id}")
         self.is_write = "idempotency_key" in kind.__struct_fields__
-        self.has_body = self.method in ("POST", "PUT")
+        self.has_body = self.method in ("POST", "PUT", "PATCH")
 
     @cached_property
     def arguments(self) -> dict[str, tuple[Any, Any]]:
