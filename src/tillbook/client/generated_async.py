@@ -737,13 +737,17 @@ class AsyncMethods(Caller):
         """Record the payment for a period that is past due or, if none is, for the next period."""
         return await self._call(Renew, account=account, payment_id=payment_id, **write)
 
-    async def cancel_subscription(self, account: str, *, now: bool = False, **write: Unpack[Write]) -> Subscription:
+    async def cancel_subscription(
+        self, account: str, *, now: bool = False, by_customer: bool = False, **write: Unpack[Write]
+    ) -> Subscription:
         """End a subscription at the end of its period, or now. The account then falls to the default plan."""
-        return await self._call(CancelSubscription, account=account, now=now, **write)
+        return await self._call(CancelSubscription, account=account, now=now, by_customer=by_customer, **write)
 
-    async def resume_subscription(self, account: str, **write: Unpack[Write]) -> Subscription:
+    async def resume_subscription(
+        self, account: str, *, by_customer: bool = False, **write: Unpack[Write]
+    ) -> Subscription:
         """Take back a cancellation, a downgrade, or a change that has not been paid."""
-        return await self._call(ResumeSubscription, account=account, **write)
+        return await self._call(ResumeSubscription, account=account, by_customer=by_customer, **write)
 
     async def subscription(self, account: str) -> Subscription:
         """Return the subscription that an account has now."""

@@ -53,6 +53,8 @@ class SetPlan(PlanCommand, kw_only=True, tag="set_plan"):
     requests_per_minute: PerMinute | None = None
     tokens_per_minute: PerMinute | None = None
     concurrent: PerMinute | None = None
+    replaces: Annotated[int | None, NO_ARGUMENT] = None
+    """The number of the revision that a form showed, or 0 if the plan is meant to be new."""
 
     spec = Spec("PUT /v1/plans/{id}", positional=("id",), moves_money=False)
 
@@ -67,6 +69,9 @@ class SetPlan(PlanCommand, kw_only=True, tag="set_plan"):
     def apply(self, account: LoadedAccount) -> Plan:
         plans = latest(account)
         before = plans.by_id.get(self.id)
+        if self.replaces not in (None, plans.revision_of(self.id)):
+            changed = "Someone has changed this plan meanwhile. Send the form again to replace their change."
+            raise InvalidRequest(changed if self.replaces else f"There is a plan {self.id!r} already.", field="id")
         if before is None and len(plans.by_id) >= MAX_PLANS:
             raise TooLarge(f"A ledger has at most {MAX_PLANS:,} plans.")
         given: dict[str, Any] = {name: getattr(self, name) for name in Plan.__struct_fields__ if hasattr(self, name)}

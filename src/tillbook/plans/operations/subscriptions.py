@@ -11,7 +11,7 @@ from tillbook.core.credit.rules.plan_credit import subscription_of
 from tillbook.core.credit.rules.purchases import CENT, conflict, is_credited, of_payment
 from tillbook.core.credit.rules.sources import find_payment
 from tillbook.db.records import UNNAMED
-from tillbook.engine import READERS, Command, LoadedAccount, Needs, Read, Result, Services, Spec
+from tillbook.engine import NO_ARGUMENT, READERS, Command, LoadedAccount, Needs, Read, Result, Services, Spec
 from tillbook.errors import Forbidden, InvalidRequest
 from tillbook.fields import Name, Url
 from tillbook.payments.jobs.crediting import crediting_by_hand
@@ -20,7 +20,7 @@ from tillbook.plans.queries import PlanQueries
 from tillbook.plans.records.subscriptions import Quote, Subscription
 from tillbook.plans.rules import changes, timeline
 from tillbook.plans.rules.payments import prepaid, receive
-from tillbook.plans.rules.quotes import chosen_terms, quote
+from tillbook.plans.rules.quotes import check_customer_may_change, chosen_terms, standing_quote
 
 Seats = Annotated[int, Meta(ge=1, le=100_000, description="a whole number from 1 to 100,000")]
 
@@ -76,7 +76,9 @@ class ChangePlan(Paying, kw_only=True, tag="change_plan"):
     return_url: Url | None = None
     """The page to which the customer comes back from the rail's checkout."""
     by_customer: bool = False
-    """The customer made the choice, so the plan must be `self_serve`, and there can be no `payment_id`."""
+    """The customer made the choice, so both plans must be `self_serve`, and there can be no `payment_id`."""
+    shown: Annotated[Quote | None, NO_ARGUMENT] = None
+    """The quote that a page showed."""
 
     spec = subscription_spec("PUT /v1/accounts/{account}/subscription", "plan")
 
@@ -101,8 +103,7 @@ class ChangePlan(Paying, kw_only=True, tag="change_plan"):
             self.receive(account, terms.plan, 0)
             changes.take_back(account)
             return timeline.view(account)
-        at = before.quote.quoted_at if before and before.quote and before.quote.terms == terms else account.moment
-        offer = quote(account, terms, at, may_try=not self.payment_id)
+        offer = standing_quote(account, terms, self.shown, may_try=not self.payment_id)
         if offer.amount_due and not self.payment_id:
             changes.await_payment(account, offer)
         else:
@@ -138,7 +139,7 @@ class QuotePlan(SubscriptionCommand[Quote], kw_only=True, tag="quote_plan"):
 
     def apply(self, account: LoadedAccount) -> Quote:
         terms = chosen_terms(account, self.plan, self.seats, by_customer=self.by_customer)
-        return quote(account, terms, account.moment, may_try=True)
+        return standing_quote(account, terms)
 
     def receipt_target(self, result: Quote) -> None:
         """Leave the idempotency key unused, as nothing is stored."""
@@ -173,10 +174,18 @@ class CancelSubscription(SubscriptionCommand[Subscription], kw_only=True, tag="c
     """End a subscription at the end of its period, or now. The account then falls to the default plan."""
 
     now: bool = False
+    by_customer: bool = False
+    """The customer asked, so the plan must be `self_serve`, and it runs to the end of its period."""
 
     spec = subscription_spec("POST /v1/accounts/{account}/subscription/cancel")
 
+    def __post_init__(self) -> None:
+        if self.by_customer and self.now:
+            raise Forbidden("A customer can cancel only from the end of the period.")
+
     def apply(self, account: LoadedAccount) -> Subscription:
+        if self.by_customer:
+            check_customer_may_change(account)
         changes.cancel(account, at_once=self.now)
         return timeline.view(account)
 
@@ -184,9 +193,14 @@ class CancelSubscription(SubscriptionCommand[Subscription], kw_only=True, tag="c
 class ResumeSubscription(SubscriptionCommand[Subscription], kw_only=True, tag="resume_subscription"):
     """Take back a cancellation, a downgrade, or a change that has not been paid."""
 
+    by_customer: bool = False
+    """The customer asked, so the plan must be `self_serve`."""
+
     spec = subscription_spec("POST /v1/accounts/{account}/subscription/resume")
 
     def apply(self, account: LoadedAccount) -> Subscription:
+        if self.by_customer:
+            check_customer_may_change(account)
         changes.take_back(account)
         return timeline.view(account)
 

@@ -123,6 +123,10 @@ class Plans:
             raise NotFound(f"There is no plan {id!r}.")
         return self.by_id[id]
 
+    def revision_of(self, id: str) -> int:
+        """Return the number of a plan's latest revision, or 0 if there is no such plan."""
+        return max((revision.number for revision in self.revisions if revision.plan_id == id), default=0)
+
 
 PLAN_REVISIONS = Table("plan_revisions", PlanRevision, key="number", is_shared=True)
 IS_LATEST = "number in (select max(number) from plan_revisions group by plan_id)"

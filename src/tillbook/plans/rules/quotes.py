@@ -10,12 +10,13 @@ from tillbook.core.credit.rules.purchases import CENT
 from tillbook.engine.loaded import LoadedAccount
 from tillbook.errors import Forbidden, InvalidRequest
 from tillbook.money.amounts import within_limit
-from tillbook.plans.records.plans import Terms
+from tillbook.plans.records.plans import Plans, Terms
 from tillbook.plans.records.subscriptions import Quote, StoredSubscription
 from tillbook.plans.rules.calendar import share_left
 from tillbook.plans.rules.payments import unused_value
 
 QUOTE_LASTS = timedelta(hours=23)
+_SHOWN_PRICE_STANDS = timedelta(minutes=15)
 
 
 def chosen_terms(account: LoadedAccount, plan_id: str, seats: int | None, *, by_customer: bool) -> Terms:
@@ -23,6 +24,8 @@ def chosen_terms(account: LoadedAccount, plan_id: str, seats: int | None, *, by_
     plan, now = account.context.plans[plan_id], subscription_of(account)
     own = now.terms if now and now.is_in_force else None
     terms = own if own and own.plan == plan_id else plan.terms()
+    if by_customer:
+        check_customer_may_change(account)
     if by_customer and not plan.self_serve and not (terms == own and seats in (None, own.seats)):
         raise Forbidden(f"Customers cannot choose the plan {plan_id!r}.")
     if plan.retired and terms != own:
@@ -34,6 +37,35 @@ def chosen_terms(account: LoadedAccount, plan_id: str, seats: int | None, *, by_
         raise Forbidden(f"Customers cannot add seats to the free plan {plan_id!r}.")
     within_limit(max(terms.total_price, terms.total_credit))
     return terms
+
+
+def is_by_contract(subscription: StoredSubscription | None, plans: Plans) -> bool:
+    """Return whether the present or the next plan is one that only the operator gives, and so only they can end."""
+    if subscription is None or not subscription.is_in_force:
+        return False
+    held = (plans[terms.plan] for terms in (subscription, subscription.next_terms) if terms)
+    return any(not (plan.self_serve or plan.default) for plan in held)
+
+
+def check_customer_may_change(account: LoadedAccount) -> None:
+    if is_by_contract(subscription_of(account), account.context.plans):
+        raise Forbidden("This plan was arranged with us. Please contact us to change it.")
+
+
+def standing_quote(account: LoadedAccount, terms: Terms, shown: Quote | None = None, *, may_try: bool = True) -> Quote:
+    """Price a change as of its earlier quote, if that waits for its payment or was shown just now.
+
+    A change that would differ from what was shown, or cost more, is refused.
+    """
+    now, at = subscription_of(account), account.moment
+    if now and now.quote and now.quote.terms == terms:
+        at = now.quote.quoted_at
+    elif now and shown and max(now.month_start, at - _SHOWN_PRICE_STANDS) <= shown.quoted_at <= at:
+        at = shown.quoted_at
+    offer = quote(account, terms, at, may_try=may_try)
+    if shown and ((shown.terms, shown.kind) != (terms, offer.kind) or offer.amount_due > shown.amount_due):
+        raise InvalidRequest("The price has changed since it was shown. Please check it again.", field="shown")
+    return offer
 
 
 def quote(account: LoadedAccount, terms: Terms, at: datetime, *, may_try: bool) -> Quote:
