@@ -94,6 +94,38 @@ def chargeback_of_spent_credit(business):
     yield business.ledger.reserve("acme", amount=usd(1))
 
 
+@raises("plan.changed")
+def changed_plan(business):
+    business.ledger.set_plan("pro", price=usd(20), credit=usd(50))
+    yield
+    yield business.ledger.get_plan("pro").version == 1
+
+
+@raises("subscription.started")
+def whole_subscription(business):
+    ledger = business.ledger
+    business.clock.advance(days=-40)
+    ledger.set_plan("pro", price=usd(20), credit=usd(50))
+    ledger.subscribe("acme", "pro", payment_id="wire-1")
+    ledger.renew("acme", payment_id="wire-2")
+    business.clock.advance(days=40)
+    ledger.cancel_subscription("acme")
+    ledger.cancel_subscription("acme", now=True)
+    yield
+    yield ledger.subscription("acme").state == "ended"
+
+
+@raises("subscription.past_due")
+def unpaid_renewal(business):
+    business.clock.advance(days=-32)
+    business.ledger.set_plan("pro", price=usd(20), credit=usd(50))
+    business.ledger.subscribe("acme", "pro", payment_id="wire-1")
+    business.clock.advance(days=32)
+    assert business.ledger.subscription("acme").state == "past_due"
+    yield
+    yield business.balance == usd(50)
+
+
 @raises("refill.paused")
 def declined_card(business):
     business.clock.advance(days=-2)

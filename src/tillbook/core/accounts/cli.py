@@ -62,16 +62,19 @@ def update(
 
 
 @app.verb("list")
-def list_accounts(shell: Shell) -> None:
+def list_accounts(shell: Shell, plan: Annotated[str | None, typer.Option(help="Only its subscribers.")] = None) -> None:
     """List all accounts."""
     columns: Columns[Account] = {
         "Account": lambda account: account.id,
+        "Plan": lambda account: account.plan,
         ">Credit limit": lambda account: usd_or_unlimited(account.credit_limit),
         ">Allowance": lambda account: account.allowance and format_usd(account.allowance.amount),
         "State": lambda account: "paused" if account.paused else "active",
         "Created": lambda account: when(account.created_at),
     }
-    shell.print_list(shell.ledger.accounts(), columns, "There are no accounts.")
+    shell.print_list(
+        shell.ledger.accounts(plan=plan), columns, f"There are no accounts{f' on {plan}' if plan else ''}."
+    )
 
 
 @app.verb()
@@ -184,6 +187,8 @@ def _print(shell: Shell, account: Account) -> None:
 def _described(account: Account) -> str:
     facts = [detail for detail in (account.name, account.email) if detail]
     facts += ["paused" if account.paused else "active", f"credit limit {usd_or_unlimited(account.credit_limit)}"]
+    if account.plan:
+        facts.append(f"plan {account.plan}")
     if account.allowance:
         facts.append(f"{format_usd(account.allowance.amount)} a month")
     if account.low_balance is not None:

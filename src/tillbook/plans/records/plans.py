@@ -10,6 +10,7 @@ from tillbook.core.budgets.records import Per, Window
 from tillbook.db.table import Table
 from tillbook.errors import NotFound
 from tillbook.fields import Amount, Name
+from tillbook.money.amounts import format_usd
 
 Interval = Literal["month", "year"]
 
@@ -60,6 +61,11 @@ class PlanBudget(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     per: Per | None = None
     feature: Name | None = None
     model: Name | None = None
+
+    def __str__(self) -> str:
+        words = [format_usd(self.limit), "in all" if self.window == "lifetime" else f"a {self.window}"]
+        covers = {"for each": self.per, "on": self.feature, "with": self.model}
+        return " ".join(words + [f"{word} {name}" for word, name in covers.items() if name])
 
 
 class Plan(Struct, frozen=True, kw_only=True):

@@ -1,0 +1,173 @@
+"""`tillbook plan …`"""
+
+from typing import Annotated
+
+import typer
+
+from tillbook.cli import common
+from tillbook.cli.common import Actor, Apply, Key, dollars
+from tillbook.cli.output import Columns, counted, print_facts, usd_or_unlimited
+from tillbook.cli.shell import Shell, Verbs
+from tillbook.money.amounts import format_usd
+from tillbook.plans.records.plans import Interval, Plan, Terms
+
+app = Verbs("plan", "Set the plans that accounts subscribe to.")
+
+PlanId = Annotated[str, typer.Argument(help="The plan's id.")]
+Days = Annotated[int, typer.Option(metavar="DAYS")]
+Limit = Annotated[int | None, typer.Option(help="A rate limit for each subscriber.")]
+
+_PREVIEW = "Nothing has changed. Add --apply to do it."
+
+
+@app.verb("set")
+def set_plan(
+    shell: Shell,
+    id: PlanId,
+    price: Annotated[int, typer.Option(parser=dollars, metavar="DOLLARS", help="For one interval.")],
+    credit: Annotated[int, typer.Option(parser=dollars, metavar="DOLLARS", help="For one month.")],
+    actor: Actor,
+    name: Annotated[str | None, typer.Option(help="What customers read.", show_default="the id")] = None,
+    interval: Annotated[Interval, typer.Option(case_sensitive=False)] = "month",
+    rollover_cap: Annotated[
+        int, typer.Option(parser=dollars, metavar="DOLLARS", help="The most that carries into the next month.")
+    ] = 0,
+    per_seat: Annotated[bool, typer.Option("--per-seat", help="The price and credit are those of one seat.")] = False,
+    trial_days: Days = 0,
+    grace_days: Days = 7,
+    default: Annotated[bool, typer.Option("--default", help="New accounts join it.")] = False,
+    self_serve: Annotated[bool, typer.Option("--self-serve", help="Customers may choose it.")] = False,
+    model: Annotated[list[str] | None, typer.Option(help="Allow only this model, or provider/*. Repeatable.")] = None,
+    markup_bps: Annotated[int | None, typer.Option(help="Basis points: 550 is 5.5%.")] = None,
+    credit_limit: Annotated[str, typer.Option(metavar="DOLLARS", help="Dollars, or unlimited.")] = "0",
+    budget: Annotated[
+        list[str] | None,
+        typer.Option(metavar="limit=DOLLARS,…", help="Such as limit=5,window=day,per=user. Repeatable."),
+    ] = None,
+    requests_per_minute: Limit = None,
+    tokens_per_minute: Limit = None,
+    concurrent: Limit = None,
+    key: Key = None,
+) -> None:
+    """Create a plan, or replace all of it. Subscribers keep their price and credit."""
+    limit, budgets = common.credit_limit(credit_limit), [_budget(text) for text in budget or ()]
+    plan = shell.open(create=True, store_prices=bool(model or budgets)).set_plan(
+        id,
+        price=price,
+        credit=credit,
+        name=name,
+        interval=interval,
+        rollover_cap=rollover_cap,
+        per_seat=per_seat,
+        trial_days=trial_days,
+        grace_days=grace_days,
+        default=default,
+        self_serve=self_serve,
+        models=model,
+        markup_bps=markup_bps,
+        credit_limit=limit,
+        budgets=budgets,
+        requests_per_minute=requests_per_minute,
+        tokens_per_minute=tokens_per_minute,
+        concurrent=concurrent,
+        actor=actor,
+        idempotency_key=key,
+    )
+    shell.print_result(plan, _print)
+
+
+@app.verb("list")
+def list_plans(shell: Shell) -> None:
+    """List all plans, from the cheapest to the dearest."""
+    columns: Columns[Plan] = {
+        "Plan": lambda plan: plan.id,
+        "Name": lambda plan: plan.name,
+        "Price": lambda plan: price_in_words(plan.terms()),
+        ">Monthly credit": lambda plan: format_usd(plan.credit),
+        ">Version": lambda plan: plan.version,
+        "Offered": _offered,
+    }
+    shell.print_list(shell.ledger.plans(), columns, "There are no plans.")
+
+
+@app.verb()
+def show(shell: Shell, id: PlanId) -> None:
+    """Show a plan."""
+    shell.print_result(shell.ledger.get_plan(id), _print)
+
+
+@app.verb()
+def retire(shell: Shell, id: PlanId, actor: Actor) -> None:
+    """Stop offering a plan. Its subscribers keep it."""
+    shell.print_result(shell.ledger.retire_plan(id, actor=actor), f"{id} takes no new subscribers.")
+
+
+@app.verb()
+def move_subscribers(shell: Shell, id: PlanId, actor: Actor, apply: Apply = False) -> None:
+    """Give a plan's subscribers its present price and credit, from each one's next period."""
+    move = shell.ledger.move_subscribers(id, dry_run=not apply, actor=actor)
+    text = (
+        f"{counted(move.subscribers, 'subscriber')} {'will' if apply else 'would'} move to version {move.version}. "
+        f"In all, that is {_more_or_less(move.monthly_price_change)} to pay "
+        f"and {_more_or_less(move.monthly_credit_change)} credit a month.{'' if apply else f' {_PREVIEW}'}"
+    )
+    shell.print_result(move, text if move.subscribers else f"No subscriber of {id} has an older version.")
+
+
+@app.verb()
+def enroll(shell: Shell, apply: Apply = False) -> None:
+    """Put every account that has no plan on the default plan."""
+    done = shell.ledger.enroll_accounts(dry_run=not apply)
+    text = (
+        f"{counted(done.accounts, 'account')} {'joined' if apply else 'would join'} {done.plan}, "
+        f"for {format_usd(done.monthly_credit)} of promotional credit a month in all."
+    )
+    if done.with_allowance:
+        text += f" The allowances of {done.with_allowance:,} of them go on as well."
+    text += "" if apply else f" {_PREVIEW}"
+    shell.print_result(done, text if done.accounts else "Every account has a plan.")
+
+
+def price_in_words(terms: Terms) -> str:
+    if not terms.price:
+        return "free"
+    return f"{format_usd(terms.price)} a {terms.interval}" + (" for each seat" if terms.per_seat else "")
+
+
+def _budget(text: str) -> dict[str, object]:
+    pairs = [part.partition("=") for part in text.split(",")]
+    given = {name.strip().lower(): value.strip() for name, equals, value in pairs if equals}
+    if len(given) < len(pairs) or "limit" not in given:
+        raise typer.BadParameter(f"{text!r} is not a budget; write it like limit=1000,window=day,per=user.")
+    return {**given, "limit": dollars(given["limit"])}
+
+
+def _more_or_less(change: int) -> str:
+    return f"{format_usd(abs(change))} {'less' if change < 0 else 'more'}"
+
+
+def _offered(plan: Plan) -> str:
+    if plan.retired:
+        return "retired"
+    return "by default" if plan.default else "to customers" if plan.self_serve else "by you"
+
+
+def _print(plan: Plan) -> None:
+    facts = {
+        "Plan": f"{plan.id}, version {plan.version}",
+        "Name": plan.name,
+        "Offered": _offered(plan),
+        "Price": price_in_words(plan.terms()),
+        "Credit": f"{format_usd(plan.credit)} a month",
+        "Rollover": plan.rollover_cap and f"up to {format_usd(plan.rollover_cap)}",
+        "Trial": plan.trial_days and counted(plan.trial_days, "day"),
+        "Grace": plan.price and counted(plan.grace_days, "day"),
+        "Models": ", ".join(plan.models or ()),
+        "Markup": plan.markup_bps is not None and f"{plan.markup_bps} bps",
+        "Credit limit": plan.credit_limit and usd_or_unlimited(plan.credit_limit),
+        "Budgets": "; ".join(map(str, plan.budgets)),
+        "Requests a minute": plan.requests_per_minute,
+        "Tokens a minute": plan.tokens_per_minute,
+        "Calls at once": plan.concurrent,
+    }
+    print_facts({name: value for name, value in facts.items() if value})

@@ -1,0 +1,49 @@
+from tests.cli.conftest import words
+from tillbook import usd
+
+
+def test_a_plan_is_set_with_every_option_and_shown(tillbook, acme):
+    plan = tillbook.json(
+        "plan set team --price '$300' --credit 1,000 --name Team --interval YEAR --rollover-cap 5 --per-seat "
+        "--trial-days 7 --grace-days 3 --self-serve --model 'openai/*' --markup-bps 0 --credit-limit unlimited "
+        "--budget 'limit=2.50, window=day, per=user' --requests-per-minute 20 --tokens-per-minute 900 --concurrent 2"
+    )
+    assert plan == tillbook.json("plan show team") == tillbook.json("plan list")[0]
+    assert words(tillbook("plan show team")) == (
+        "Plan team, version 1 Name Team Offered to customers Price $300.00 a year for each seat "
+        "Credit $1,000.00 a month Rollover up to $5.00 Trial 7 days Grace 3 days Models openai/* Markup 0 bps "
+        "Credit limit unlimited Budgets $2.50 a day for each user Requests a minute 20 Tokens a minute 900 "
+        "Calls at once 2"
+    )
+    tillbook("plan retire team")
+    assert words(tillbook("plan list")).endswith("$1,000.00 1 retired")
+    for wrong in ("5", "limit=1,000", "limit=five", "limit=1,limit=2"):
+        tillbook(f"plan set team --price 1 --credit 1 --budget {wrong}", status=2)
+    assert acme.get_plan("team").version == 1
+
+
+def test_enrolling_and_moving_are_previews_until_they_are_applied(tillbook, acme):
+    acme.set_plan("free", price=0, credit=usd(1), default=True)
+    assert "$1.00" in tillbook("plan enroll")
+    assert tillbook.json("account list --plan free") == []
+    tillbook("plan enroll --apply")
+    assert [account["id"] for account in tillbook.json("account list --plan free")] == ["acme"]
+
+    acme.set_plan("free", price=0, credit=usd("0.25"), default=True)
+    assert "$0.75 less" in tillbook("plan move-subscribers free")
+    assert acme.get_plan("free").moved_to is None
+    tillbook("plan move-subscribers free --apply")
+    assert acme.get_plan("free").moved_to.version == 2
+
+
+def test_the_life_of_a_subscription(tillbook, acme):
+    acme.set_plan("team", price=usd(30), credit=usd(40), per_seat=True)
+    assert "Due now $60.00 Credit now $80.00" in words(tillbook("subscription quote acme team --seats 2"))
+    assert "Due $60.00" in words(tillbook("subscription start acme team --seats 2"))
+    assert tillbook.json("subscription start acme team --seats 2 --payment-id wire-1")["state"] == "active"
+    assert tillbook.json("subscription change acme team --seats 3 --payment-id wire-2")["seats"] == 3
+    assert tillbook.json("subscription cancel acme")["is_canceled"]
+    assert not tillbook.json("subscription resume acme")["is_canceled"]
+    tillbook("subscription renew acme --payment-id wire-3")
+    assert "Prepaid $90.00" in words(tillbook("subscription show acme"))
+    assert tillbook.json("subscription cancel acme --now")["state"] == "ended"
