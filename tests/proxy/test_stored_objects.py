@@ -185,3 +185,14 @@ def test_the_list_of_models_has_only_what_the_key_may_call(till_with, provider):
     assert listed(till) == ["gpt-4o"]
     names = ("gpt-4o", "gpt-4o-mini", fine_tuned)
     assert [till.get(f"/proxy/openai/v1/models/{name}").status_code for name in names] == [200, 404, 404]
+
+
+def test_a_plan_shortens_the_list_of_models_and_forbids_the_rest(till_with, provider):
+    till = till_with()
+    till.ledger.set_plan("starter", name="Starter", price=0, credit=0, models=["gpt-4o"])
+    till.ledger.subscribe(till.account, "starter")
+    assert listed(till) == ["gpt-4o"]
+    answer = till.post(CHAT)
+    assert (answer.status_code, answer.headers["x-tillbook-error"]) == (403, "forbidden")
+    assert "Starter" in answer.text
+    till.assert_free()

@@ -116,7 +116,7 @@ class Queries:
 
     async def accounts(self, after: str, limit: int, plan: str | None = None) -> list[AccountState]:
         clause = f"where id > $1 {'and plan = $3' if plan else ''} order by id limit $2"
-        return await self._select(ACCOUNTS, clause, after, limit, *filter(None, [plan]))
+        return await self.with_plans(await self._select(ACCOUNTS, clause, after, limit, *filter(None, [plan])))
 
     async def entries(self, account: str, after: int, limit: int) -> list[Entry]:
         clause = "where account = $1 and sequence > $2 order by sequence limit $3"

@@ -42,7 +42,7 @@ from tillbook.pricing.book import PriceBook
 from tillbook.pricing.terms import markup_for
 
 LEASE_SECONDS = 10
-"""The longest that a lease admits calls, and so the longest that a pause or a revocation takes to reach it."""
+"""The longest that a lease admits calls, and so the longest that a pause, a revocation or a plan takes to reach it."""
 
 _LEASE_ID = re.compile(r"hold_[0-9a-f]{24,}")
 
@@ -78,7 +78,7 @@ class OpenLease(NewCall[Lease | None], kw_only=True, tag="open_lease"):
             return _with_terms(account, hold, self) if hold.state is HoldState.OPEN else None
         state, prices, now = account.state, account.context.prices, account.context.now
         model = prices.models.named(self.model[0]).name if self.model else None
-        check_models(prices.models, self.allowed_models, [model])
+        check_models(account, self.allowed_models, [model])
         counters, payees = counters_of(account, self, now, [model]), payees_of(account, self)
         most = room_for_a_lease(account, counters)
         amount = self.amount if most is None else min(self.amount, most)
@@ -92,8 +92,8 @@ class OpenLease(NewCall[Lease | None], kw_only=True, tag="open_lease"):
             amount=amount,
             model=model,
             price_book=prices.number,
-            markup_bps=markup_for(prices, state.markups, model),
-            markups=state.markups,
+            markup_bps=markup_for(prices, state.markups_in_force, model),
+            markups=state.markups_in_force,
             payees=payees,
             is_sent=self.is_sent,
             ttl=ttl,

@@ -16,8 +16,8 @@ MAX_MARKUPS = 50
 EVERY_MODEL = "*"
 
 MarkupBps = Annotated[int, Meta(ge=0, le=1_000_000, description="basis points from 0 to 1,000,000")]
-Markups = Annotated[dict[Name, MarkupBps], Meta(max_length=MAX_MARKUPS)]
-"""Markups by a model's name, by `provider/*` or by `*`."""
+Markups = Annotated[dict[Name, MarkupBps], Meta(max_length=MAX_MARKUPS + 1)]
+"""Markups by a model's name, by `provider/*` or by `*`. A plan's markup is one more than the account's own."""
 
 
 def markup_for(prices: PriceBook, own: Mapping[str, int] | None, model: str | None) -> int:
@@ -28,6 +28,10 @@ def markup_for(prices: PriceBook, own: Mapping[str, int] | None, model: str | No
                 if name in markups:
                     return markups[name]
     return prices.settings.markup_bps
+
+
+def with_plans_markup(own: dict[str, int] | None, of_plan: int | None) -> dict[str, int] | None:
+    return own if of_plan is None else {EVERY_MODEL: of_plan} | (own or {})
 
 
 def discount_for(prices: PriceBook, model: str | None, spent: int) -> int | None:

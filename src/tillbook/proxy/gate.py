@@ -13,6 +13,7 @@ from tillbook.core.calls.operations.notices import NoteRefusedField
 from tillbook.core.calls.rules.allowed_models import allows
 from tillbook.db.lanes import CALLS, read_for
 from tillbook.errors import InsufficientCredit, InvalidRequest, NotFound, TillbookError, UnknownModel
+from tillbook.plans.records.plans import Plan
 from tillbook.pricing.book import PriceBook
 from tillbook.pricing.cards import is_free
 from tillbook.providers.endpoints.call import ProviderCall
@@ -51,7 +52,7 @@ class Gate:
         if call.survey.stored:
             call.stored_sizes = await self._own_objects(call, key.account)
 
-    def offers(self, prices: PriceBook, key: Key, name: str, *, byok: bool = False) -> bool:
+    def offers(self, prices: PriceBook, key: Key, name: str, plan: Plan | None = None, *, byok: bool = False) -> bool:
         """Return whether the key may call a model. A fine-tuned model is offered only if the operator has named it."""
         full_name = f"{self._provider}/{name}"
         try:
@@ -60,7 +61,7 @@ class Gate:
             return False
         if is_private_model(name) and not (byok or name in self._shared or prices.settings.names(full_name)):
             return False
-        return allows(prices.models, key.models, model)
+        return allows(prices.models, key.models, model) and allows(prices.models, plan.models if plan else None, model)
 
     async def check_credit(self, key: Key, find_model: Callable[[], Awaitable[str | None]]) -> None:
         """Refuse a call before it is decoded, if its account can pay for nothing and its model is not free."""

@@ -13,6 +13,7 @@ from starlette.responses import Response
 from tillbook.access.records.keys import Key
 from tillbook.backends.embedded import Embedded
 from tillbook.config import provider_name
+from tillbook.core.accounts.catching_up import current_account
 from tillbook.errors import Forbidden, InvalidRequest, NotFound, TillbookError, Unauthorized
 from tillbook.metering.exchange import Exchange, labels_in
 from tillbook.providers.answers.failures import Trouble, is_error, trouble_in
@@ -107,11 +108,13 @@ class _Call:
             raise Forbidden(f"Your own key for {upstream.name} is not accepted here; drop x-tillbook-provider-key.")
 
     async def models(self, name: str | None) -> Response:
-        """Answer with the models that the key may call, or with one of them."""
+        """Answer with the models that the key and its plan allow, or with one of them."""
+        assert self._key.account
         prices = await self._proxy.ledger.prices()
+        plan = (await current_account(self._proxy.ledger.services, self._key.account)).on_plan
 
         def is_offered(name: str) -> bool:
-            is_allowed = self._offer.gate.offers(prices, self._key, name, byok=bool(self._own_key))
+            is_allowed = self._offer.gate.offers(prices, self._key, name, plan, byok=bool(self._own_key))
             return is_allowed and not needs_another_endpoint(name)
 
         if name and not is_offered(name):

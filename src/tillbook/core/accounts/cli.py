@@ -67,7 +67,7 @@ def list_accounts(shell: Shell, plan: Annotated[str | None, typer.Option(help="O
     columns: Columns[Account] = {
         "Account": lambda account: account.id,
         "Plan": lambda account: account.plan,
-        ">Credit limit": lambda account: usd_or_unlimited(account.credit_limit),
+        ">Credit limit": lambda account: usd_or_unlimited(account.limit_in_force),
         ">Allowance": lambda account: account.allowance and format_usd(account.allowance.amount),
         "State": lambda account: "paused" if account.paused else "active",
         "Created": lambda account: when(account.created_at),
@@ -186,7 +186,7 @@ def _print(shell: Shell, account: Account) -> None:
 
 def _described(account: Account) -> str:
     facts = [detail for detail in (account.name, account.email) if detail]
-    facts += ["paused" if account.paused else "active", f"credit limit {usd_or_unlimited(account.credit_limit)}"]
+    facts += ["paused" if account.paused else "active", f"credit limit {usd_or_unlimited(account.limit_in_force)}"]
     if account.plan:
         facts.append(f"plan {account.plan}")
     if account.allowance:

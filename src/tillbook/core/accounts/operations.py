@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from tillbook.core.accounts.catching_up import current_account
 from tillbook.core.accounts.records import Account, Balance, Display
 from tillbook.core.accounts.rules import latest_rate
-from tillbook.core.earnings.records import FormerTerms, account_subject
+from tillbook.core.calls.rules.former_terms import end_accounts_terms
 from tillbook.db.lanes import for_calls
 from tillbook.engine import ANYONE, READERS, Command, LoadedAccount, Needs, Page, Paged, Read, Services, Spec
 from tillbook.errors import InvalidRequest, TooLarge
@@ -63,7 +63,7 @@ class CreateAccount(WithDetails, kw_only=True, tag="create_account"):
         return account.state.as_account()
 
     def completed(self, account: LoadedAccount, result: Account) -> Account:
-        return replace(result, plan=account.state.plan)
+        return replace(account.state.as_account(), replayed=result.replayed)
 
 
 class UpdateAccount(WithDetails, kw_only=True, tag="update_account"):
@@ -123,8 +123,7 @@ class SetMarkup(Command[Account], kw_only=True, tag="set_markup"):
         if len(markups) > MAX_MARKUPS:
             raise TooLarge(f"An account has at most {MAX_MARKUPS} markups; `provider/*` covers many models.")
         if markups != (former or {}):
-            id, subject = account.context.new_id("trm"), account_subject(account.id)
-            account.put(FormerTerms(id=id, subject=subject, ended_at=account.context.now, markups=former))
+            end_accounts_terms(account, account.state.plan)
         account.state.markups = markups or None
         return account.state.as_account()
 

@@ -10,6 +10,7 @@ from tillbook.db.table import Table
 from tillbook.money.amounts import DOLLAR
 from tillbook.money.currencies import DECIMALS, PAR, USD
 from tillbook.plans.records.plans import Plan
+from tillbook.pricing.terms import with_plans_markup
 
 
 class Allowance(Struct, frozen=True, kw_only=True):
@@ -135,6 +136,8 @@ class Account(Struct, frozen=True, kw_only=True):
     metadata: dict[str, Any] | None = None
     credit_limit: int | Literal["unlimited"]
     """The account's own limit. If that is 0, its plan's applies."""
+    limit_in_force: int | Literal["unlimited"]
+    """The credit limit that applies: the account's own, or its plan's."""
     paused: bool
     plan: str | None = None
     allowance: Allowance | None
@@ -234,9 +237,10 @@ class AccountState(Struct, kw_only=True):
 
     @property
     def markups_in_force(self) -> dict[str, int] | None:
-        if self.on_plan is None or self.on_plan.markup_bps is None:
+        if self.plan is None:
             return self.markups
-        return {"*": self.on_plan.markup_bps} | (self.markups or {})
+        assert self.on_plan, "The account was read without its plan."
+        return with_plans_markup(self.markups, self.on_plan.markup_bps)
 
     def join(self, plan: Plan | None) -> None:
         self.plan, self.on_plan = plan.id if plan else None, plan
@@ -255,6 +259,7 @@ class AccountState(Struct, kw_only=True):
             email=self.email,
             metadata=self.metadata,
             credit_limit="unlimited" if self.credit_limit is None else self.credit_limit,
+            limit_in_force="unlimited" if self.limit_in_force is None else self.limit_in_force,
             paused=self.paused,
             plan=self.plan,
             allowance=self.allowance,

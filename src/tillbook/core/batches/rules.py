@@ -7,6 +7,7 @@ from typing import Any
 from tillbook.core.accounts.records import ACCOUNTS
 from tillbook.core.budgets.rules.tallies import announce_thresholds
 from tillbook.core.calls.records.calls import OPEN_HOLDS
+from tillbook.core.calls.rules.former_terms import end_accounts_terms
 from tillbook.core.calls.rules.holds import expire
 from tillbook.core.credit.rules.allowances import grant_month, turn_month
 from tillbook.core.credit.rules.grants import NEVER, expiry, live_grants
@@ -42,10 +43,12 @@ def run_command(account: LoadedAccount, command: Command[Any]) -> Any:
 
 
 def _watched(account: LoadedAccount, rule: Callable[..., Any], *arguments: object) -> Any:
-    """Run a rule, and then act on any low balance or budget threshold that it crossed."""
-    balance = account.state.balance
+    """Run a rule, and then act on any change of plan, and any low balance or budget threshold that it crossed."""
+    balance, plan, existed = account.state.balance, account.state.plan, account.exists
     result = rule(account, *arguments)
     assert not any(account.moves.values()), "A rule moved credit and posted no entry."
+    if account.state.plan != plan and existed:
+        end_accounts_terms(account, plan)
     if account.state.balance < balance:
         announce_fall(account, balance)
     if account.budgets_to_check:

@@ -14,11 +14,17 @@ from tillbook.pricing.payees import Payee
 class FormerTerms(Struct, frozen=True, kw_only=True):
     id: str
     subject: str
-    """The account or the listing, as `account_subject` and `listing_subject` name it."""
+    """The account or the listing, as `account_subject` and `listing_subject` name it, or `ALL_PLANS`."""
     ended_at: datetime
     markups: dict[str, int] | None = None
+    """An account's own markups, or each plan's markup by the plan's id."""
+    plan: str | None = None
+    """The plan that the account was on."""
     payee: Payee | None = None
     """The listing's terms, or `None` for the time before the listing was made or after it was ended."""
+
+
+ALL_PLANS = "plans"
 
 
 def account_subject(id: str) -> str:

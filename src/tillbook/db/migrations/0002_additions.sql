@@ -369,6 +369,7 @@ create table former_terms (
     subject  text collate "C" not null,
     ended_at timestamptz not null,
     markups  json,
+    plan     text collate "C",
     payee    json
 );
 create index former_terms_of_subject on former_terms (subject, ended_at);

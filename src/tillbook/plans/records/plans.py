@@ -124,6 +124,10 @@ class Plans:
         self.by_id = {revision.plan_id: revision.plan for revision in self.revisions}
         self.default = next((plan for plan in self.by_id.values() if plan.default), None)
 
+    @property
+    def markups(self) -> dict[str, int]:
+        return {id: plan.markup_bps for id, plan in self.by_id.items() if plan.markup_bps is not None}
+
     def __getitem__(self, id: str) -> Plan:
         if id not in self.by_id:
             raise NotFound(f"There is no plan {id!r}.")

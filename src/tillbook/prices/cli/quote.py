@@ -33,7 +33,7 @@ def price(
     ] = None,
     service_tier: Annotated[str | None, typer.Option(help="Such as priority, flex or batch.")] = None,
     region: Annotated[str | None, typer.Option(help="Where the call is served, such as us.")] = None,
-    account: Annotated[str | None, typer.Option(help="Use this account's own markups.")] = None,
+    account: Annotated[str | None, typer.Option(help="Use this account's markups, and its plan's.")] = None,
     at: Annotated[datetime | None, time_option("Use the prices of this time.")] = None,
 ) -> None:
     """Show what a call would be billed, or would be under the file of --config. Nothing is stored."""

@@ -5,6 +5,7 @@ from datetime import UTC
 from typing import Any
 
 from tillbook.config.pricing import section_of
+from tillbook.core.accounts.catching_up import current_account
 from tillbook.core.calls.arguments import models_used
 from tillbook.core.calls.rules.billing import spend_key
 from tillbook.core.earnings.rules.payees import find_payees
@@ -42,7 +43,7 @@ class GetPrice(Read[Price], kw_only=True, tag="price"):
             with suppress(NotFound):
                 listings[id] = await services.queries.listing(id)
         payees = find_payees(listings, self.app, models)
-        own = (await services.queries.account(self.account)).markups if self.account else None
+        own = (await current_account(services, self.account)).markups_in_force if self.account else None
         model, at = next(iter(models), None), self.at or services.now()
         quote = price(prices, markup_for(prices, own, model), self.used, at, payees=payees)
         spent = await services.queries.spend(*key) if (key := spend_key(prices, model, at)) else 0

@@ -103,5 +103,5 @@ class ReconcileTotal(Correction, kw_only=True, tag="reconcile_total"):
             reported_at=self.reported_at,
             ours=self.ours,
             price_book=self.price_book,
-            markup_bps=markup_for(prices, account.state.markups, self.model),
+            markup_bps=markup_for(prices, account.state.markups_in_force, self.model),
         )

@@ -53,9 +53,9 @@ class Reserve(NewCall[Hold], kw_only=True, tag="reserve"):
 
     def apply(self, account: LoadedAccount) -> Hold:
         prices = account.context.prices
-        markups, now, byok = account.state.markups, account.context.now, self.byok
+        markups, now, byok = account.state.markups_in_force, account.context.now, self.byok
         models = [prices.models.named(name).name for name in self.model]
-        check_models(prices.models, self.allowed_models, models)
+        check_models(account, self.allowed_models, models)
         counters, payees = counters_of(account, self, now, models), payees_of(account, self)
 
         forget_ended_ceilings(account)
@@ -118,7 +118,7 @@ def _estimated(
 ) -> tuple[Size, list[str], bool]:
     """Return the hold's size, its models with the dearest first, and whether they are all free."""
     prices, now, byok = account.context.prices, account.context.now, command.byok
-    markups = [0 if byok else markup_for(prices, account.state.markups, model) for model in models]
+    markups = [0 if byok else markup_for(prices, account.state.markups_in_force, model) for model in models]
 
     def estimates_for(demand: Demand) -> list[Estimate]:
         asked = zip(command.model, markups, strict=True)

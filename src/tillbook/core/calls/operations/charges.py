@@ -9,7 +9,7 @@ from tillbook.core.budgets.rules.tallies import counters_of
 from tillbook.core.calls.arguments import LabelledCommand, NewCall, call_spec, labels_of, models_used
 from tillbook.core.calls.needs import of_receipt
 from tillbook.core.calls.records.calls import CHARGES, HOLDS, REPORTED_CHARGE, SOLE_ESTIMATE, Charge
-from tillbook.core.calls.rules.allowed_models import allows, check_models
+from tillbook.core.calls.rules.allowed_models import check_models
 from tillbook.core.calls.rules.billing import bill, correction_key, price_new_call, reprice_call, usage_digest
 from tillbook.core.calls.rules.corrections import bill_correction, remembers_a_guess
 from tillbook.core.calls.rules.fingerprints import digests_of
@@ -32,9 +32,7 @@ class ChargeNow(NewCall[Charge], kw_only=True, tag="charge"):
 
     def apply(self, account: LoadedAccount) -> Charge:
         call = _new_call(account, self, account.context.now)
-        known, allowed = account.context.prices.models, self.allowed_models
-        if not (call.requested_model and allows(known, allowed, call.requested_model)):
-            check_models(known, allowed, [call.model])
+        check_models(account, self.allowed_models, [call.model], call.requested_model)
         counters = counters_of(account, call, call.occurred_at, [call.model, call.requested_model])
         free = call.usage is not None and not call.budgeted
         admit(account, counters, call.budgeted, byok=call.byok, free=free, priority=self.priority)
@@ -142,4 +140,4 @@ def _new_call(account: LoadedAccount, command: ChargeNow | RecordUsage, at: date
         booked_at=account.context.now,
         **labels_of(command),
     )
-    return price_new_call(account, call, command.used, account.state.markups)
+    return price_new_call(account, call, command.used, account.state.markups_in_force)

@@ -6,13 +6,14 @@ listings as they stood when the call was made. A claim that they contradict is r
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from msgspec.structs import asdict, replace
 
 from tillbook.core.calls.arguments import HoldCopy, labels_of
 from tillbook.core.calls.records.calls import DEFAULT_TTL, HOLDS, Charge, Hold
-from tillbook.core.earnings.records import FORMER_TERMS_OF, FormerTerms, account_subject, listing_subject
+from tillbook.core.calls.rules.former_terms import LEEWAY, History, history_needs, standing_markups
+from tillbook.core.earnings.records import ALL_PLANS, account_subject, listing_subject
 from tillbook.core.reviews.rules import flag
 from tillbook.creators.records import LISTINGS
 from tillbook.db.table import Needs
@@ -24,10 +25,6 @@ from tillbook.pricing.payees import Payee, paid_for
 from tillbook.pricing.terms import EVERY_MODEL, markup_for
 from tillbook.reviews.records import ReviewKind
 
-T = TypeVar("T")
-
-LEEWAY = timedelta(minutes=1)
-"""Terms that stood this close to a call's time are accepted. Clocks differ, and a lease's terms precede its calls."""
 _LATE = timedelta(seconds=DEFAULT_TTL)
 """A call that is older than this would have outlived an ordinary hold."""
 
@@ -114,10 +111,10 @@ def needs(account: LoadedAccount, claim: Claim) -> Needs:
     elif claim.hold_id not in account[HOLDS]:
         claimed = claim.terms
         at = _believed_time(account, claimed)
-        yield FORMER_TERMS_OF(account_subject(account.id), at - LEEWAY, at + LEEWAY)
+        yield from history_needs(at, account_subject(account.id), ALL_PLANS)
         for id in filter(None, (claimed.app, *_models(_prices_at(account, claimed, at), claimed))):
             yield LISTINGS.by_key(id)
-            yield FORMER_TERMS_OF(listing_subject(id), at - LEEWAY, at + LEEWAY)
+            yield from history_needs(at, listing_subject(id))
 
 
 def possible_calls(account: LoadedAccount, claim: Claim) -> Calls:
@@ -164,8 +161,7 @@ def _check_against_history(account: LoadedAccount, claimed: HoldCopy) -> Checked
     model = models[0] if claimed.model else None
     claimed = replace(claimed, model=model, alternatives=tuple(models[bool(model) :]) or None)
 
-    former = [(terms.ended_at, terms.markups) for terms in _former(account, account_subject(account.id), at)]
-    markups = _standing(claimed.markups or None, former, account.state.markups, at)
+    markups = standing_markups(account, claimed.markups or None, at)
     listing = account.context[LISTINGS].get(claimed.app)
     app = claimed.app if listing and listing.kind == "app" else None
     listed = [] if claimed.byok else [("app", app), *(("model", name) for name in models)]
@@ -220,18 +216,6 @@ def _payee(account: LoadedAccount, kind: str, id: str, claimed: HoldCopy, at: da
     if listing is None or listing.kind != kind:
         return None
     as_claimed = next((payee for payee in claimed.payees or () if payee.listing == id), None)
-    former = [(terms.ended_at, terms.payee) for terms in _former(account, listing_subject(id), at)]
-    return _standing(as_claimed, former, listing.as_payee() if listing.active else None, at)
-
-
-def _former(account: LoadedAccount, subject: str, at: datetime) -> list[FormerTerms]:
-    loaded = account.context.found(FORMER_TERMS_OF, subject, at - LEEWAY, at + LEEWAY)
-    found = (terms for terms in loaded if terms.subject == subject and terms.ended_at >= at - LEEWAY)
-    return sorted(found, key=lambda terms: (terms.ended_at, terms.id))
-
-
-def _standing(claimed: T, former: list[tuple[datetime, T]], current: T, at: datetime) -> T:
-    """Return the claimed value if it stood near that time, and otherwise the value that stood at that time."""
-    near = [value for ended_at, value in former if ended_at <= at + LEEWAY]
-    near.append(next((value for ended_at, value in former if ended_at > at + LEEWAY), current))
-    return claimed if claimed in near else next((value for ended_at, value in former if ended_at > at), current)
+    current = listing.as_payee() if listing.active else None
+    history = History(account, listing_subject(id), at, lambda terms: terms.payee, current)
+    return as_claimed if as_claimed in history.near else history.then
