@@ -87,6 +87,14 @@ create table plan_months (
 
 -- # Stripe Billing
 
+create table customers (
+    account text collate "C" not null,
+    rail    text not null,
+    mode    text not null,
+    id      text not null,
+    primary key (account, rail, mode)
+) without rowid;
+
 -- # Invoices
 
 -- # Budgets of plans

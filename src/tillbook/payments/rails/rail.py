@@ -10,7 +10,7 @@ from typing import Annotated, Any, ClassVar, Generic, NamedTuple, TypeVar
 from msgspec import Meta
 
 from tillbook.config.section import Section, dollars, invalid
-from tillbook.core.accounts.records import Card
+from tillbook.core.accounts.records import AccountState, Card
 from tillbook.errors import InvalidRequest, NotFound, Refusal
 from tillbook.money.amounts import DOLLAR
 from tillbook.payments.rails.stamps import Stamper
@@ -137,6 +137,10 @@ class Rail(ABC, Generic[Settings]):
     async def refills_of(self, card: Card, since: datetime) -> list[Fact]:
         """Return `Paid` or `Pending` for at least our charges to this card's customer, if the rail `saves_cards`."""
         return []
+
+    async def customer_for(self, account: AccountState, known: str | None) -> str:
+        """Return the id of a customer with the account's details: the `known` one, if the rail still has it."""
+        raise NotImplementedError
 
     async def read_webhook(self, headers: Headers, body: bytes) -> list[Fact]:
         """Verify a webhook and return its facts. Raise `Unavailable` without a secret, or `bad_signature()`."""

@@ -132,6 +132,7 @@ class StripeStandIn(StandIn):
             self._route("GET", "checkout/sessions/{id}", params.checkout.SessionRetrieveParams, self._retrieve),
             self._route("POST", "customers", params.CustomerCreateParams, self._create_customer),
             self._route("GET", "customers/{id}", params.CustomerRetrieveParams, self._retrieve),
+            self._route("POST", "customers/{id}", params.CustomerModifyParams, self._update_customer),
             self._route("POST", "payment_intents", params.PaymentIntentCreateParams, self._create_intent),
             self._route("GET", "payment_intents", params.PaymentIntentListParams, self._list_intents),
             self._route("GET", "payment_intents/{id}", params.PaymentIntentRetrieveParams, self._retrieve),
@@ -333,7 +334,7 @@ class StripeStandIn(StandIn):
             return 200, work(form, **request.path_params)
         if key not in self._answers:
             try:
-                answer = 200, deepcopy(work(form))
+                answer = 200, deepcopy(work(form, **request.path_params))
             except Refused as refused:
                 if refused.status != 402:  # A request that fails validation does not use up its key.
                     raise
@@ -381,7 +382,12 @@ class StripeStandIn(StandIn):
         return session
 
     def _create_customer(self, form):
-        return self._new("customer", "cus", metadata=within(form, "metadata"))
+        details = {name: form.get(name) for name in ("name", "email")}
+        return self._new("customer", "cus", metadata=within(form, "metadata"), **details)
+
+    def _update_customer(self, form, id):
+        self._customer(id).update(form)
+        return self.objects[id]
 
     def _create_intent(self, form):
         assert form["off_session"] == form["confirm"] == "true"

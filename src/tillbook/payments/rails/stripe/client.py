@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import secrets
 from collections.abc import AsyncIterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -77,6 +78,13 @@ class Client:
 
     async def post(self, path: str, kind: type[T], key: str, **parameters: Any) -> T:
         return await self._request("post", path, kind, parameters | {"idempotency_key": key})
+
+    async def put(self, path: str, kind: type[T], **parameters: Any) -> T:
+        """Make a request that does no harm if it is repeated. Its key is new, so Stripe replays no old answer."""
+        return await self.post(path, kind, secrets.token_hex(16), **parameters)
+
+    async def delete(self, path: str, kind: type[T], **parameters: Any) -> T:
+        return await self._request("delete", path, kind, parameters)
 
     async def _request(self, method: str, path: str, kind: type[T], parameters: dict[str, Any]) -> T:
         client = await asyncio.to_thread(_sdk_client, self._settings)

@@ -30,6 +30,9 @@ class Ours(Struct, frozen=True, rename=lambda name: f"tillbook_{name}"):
     top_up: str | None = None
     refund: str | None = None
     stamp: str | None = None
+    ledger: str | None = None
+    """The mark of the ledger that made a customer, a subscription or an invoice for its `account`."""
+    account: str | None = None
 
 
 class Object(Struct, kw_only=True):
@@ -132,6 +135,8 @@ class Session(Object):
 
 class Customer(Object):
     deleted: bool = False
+    name: str | None = None
+    email: str | None = None
 
 
 class Refund(Object):

@@ -7,13 +7,14 @@ from typing import Any, ClassVar
 
 import msgspec
 
-from tillbook.core.accounts.records import Advice, Card
+from tillbook.core.accounts.records import AccountState, Advice, Card
 from tillbook.errors import Refusal
 from tillbook.money.currencies import NATIONAL, USD
 from tillbook.outside import path_of
 from tillbook.payments.rails.rail import Headers, Rail, Window
 from tillbook.payments.rails.stripe import events
 from tillbook.payments.rails.stripe.client import Client, Forbidden, Rejection, Settings
+from tillbook.payments.rails.stripe.customers import customer_for
 from tillbook.payments.rails.stripe.declines import advice_on
 from tillbook.payments.rails.stripe.history import created_since, read_history
 from tillbook.payments.rails.stripe.objects import (
@@ -116,6 +117,9 @@ class Stripe(Rail[Settings]):
             and intent.status in ("succeeded", "processing")
             and not self.stamper.is_another_ledgers(intent.ours.stamp)
         ]
+
+    async def customer_for(self, account: AccountState, known: str | None) -> str:
+        return await customer_for(self._client, self.stamper, account, known)
 
     def history(self, window: Window) -> AsyncIterator[Fact]:
         return read_history(self._client, self.stamper, window)
