@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.in_memory.plans import change, credit, next_month, subscribe, take_back
+from tests.in_memory.plans import change, credit, next_month, set_plan, subscribe, take_back
 from tests.in_memory.till import DAY, SMALL, has
 from tests.proof.sandbox import at_once
 from tillbook import usd
@@ -138,3 +138,38 @@ def test_a_refund_leaves_a_debt_only_if_its_amount_is_named(till, named, back, d
     subscribe(till, "pro")
     till.spend(usd(19))
     assert (refund(till, named).clawed_back, owed(till)) == (usd(back), debt)
+
+
+def test_time_that_was_used_never_counts_however_often_the_interval_changes(till):
+    set_plan(till, "pro", price=usd(22))
+    subscribe(till, "pro")
+    till.wait(14 * DAY)
+    change(till, "yearly", "pi_2")
+    has(change(till, "pro"), prepaid=usd(218))
+    assert sum(credit(till)) == 19 + 38
+
+
+def test_a_refund_that_unused_time_covers_does_not_add_credit(till):
+    subscribe(till, "pro")
+    take_back(till, 5)
+    till.spend(usd("28.5"))
+    till.wait(14 * DAY)
+    change(till, "yearly", "pi_2")
+    assert (till.account.balance, books(till, "cash:manual")) == (usd(19 + 38) - usd("28.5"), [-250])
+
+
+def test_a_dispute_that_is_won_gives_back_a_months_credit_or_its_time_but_not_both(till):
+    subscribe(till, "pro")
+    take_back(till, state="open")
+    change(till, "yearly", "pi_2")
+    take_back(till, state="won")
+    assert (credit(till), books(till, "cash:manual", "prepaid_plans")) == ([38, 38], [-260, 220])
+
+
+def test_an_upgrades_credit_is_granted_after_that_of_the_plan_it_adds_to(till):
+    set_plan(till, "max", price=usd(480), credit=usd(58), interval="year")
+    subscribe(till, "yearly")
+    change(till, "max", "pi_2")
+    till.database.read("update plan_months set id = 'z' || id where credit = 38000000")
+    next_month(till)
+    assert credit(till) == [38, 20]

@@ -196,6 +196,6 @@ PLAN_MONTHS = Table(
     "plan_months",
     PlanMonth,
     key="account id",
-    changing="price credit forgone has_begun grant rolled_over expired waived clawed_back taken owed",
+    changing="ends_at price credit forgone has_begun grant rolled_over expired waived clawed_back taken owed",
 )
 MONTHS_OF = PLAN_MONTHS.where("t.account = k0", "text")

@@ -16,7 +16,7 @@ from tillbook.db.records import TILLBOOK
 from tillbook.engine.loaded import LoadedAccount
 from tillbook.money.amounts import format_usd, split
 from tillbook.payments.records.payments import Payment
-from tillbook.plans.records.subscriptions import PlanMonth
+from tillbook.plans.records.subscriptions import PLAN_MONTHS, PlanMonth
 from tillbook.plans.rules.calendar import Span, share_left
 
 
@@ -79,31 +79,48 @@ def grant_due_months(account: LoadedAccount) -> None:
 
 def unused_value(account: LoadedAccount, at: datetime) -> int:
     """Return what would be prepaid if the paid time ended at this moment."""
+    return sum(_unused(account, at).values())
+
+
+def cut_short(account: LoadedAccount, at: datetime, *, keeps_the_month: bool = False) -> None:
+    """End the paid time at a moment. The price of the rest is prepaid again, and its credit is withdrawn.
+
+    A month runs on if reversals have taken more of its payment than is unused, as nothing of it could count.
+    """
+    counting = {} if keeps_the_month else _unused(account, at)
+    cut = [month for month in months(account) if month.ends_at > at and (month.price or not month.has_begun)]
+    running = [month for month in cut if month.has_begun and month.payment in counting]
+    for month in cut:
+        if not month.has_begun:
+            account.put(replace(month, price=0, credit=0, has_begun=True))
+    for month in running:
+        account.put(replace(month, price=month.price - _price_after(month, at), ends_at=max(at, month.starts_at)))
+    # Reversals now fall on what is prepaid, and give back the credit that they took, before any is withdrawn.
+    _rebalance(account, [month.payment for month in cut])
+    for month in running:
+        _withdraw(account, month, at)
+
+
+def _unused(account: LoadedAccount, at: datetime) -> dict[int, int]:
+    """Return the unused value of each payment that has any, by the payment's `grant`."""
     unused = {
         payment.grant: payment.amount - payment.clawed_back - payment.allocated for payment in plan_payments(account)
     }
     for month in months(account):
-        if month.payment:
-            unused[month.payment] += share_left(month.price, (month.starts_at, month.ends_at), at)
-    return sum(max(0, value) for value in unused.values())
+        if month.price:
+            unused[month.payment] += _price_after(month, at)
+    return {payment: value for payment, value in unused.items() if value > 0}
 
 
-def cut_short(account: LoadedAccount, at: datetime, *, keeps_the_month: bool = False) -> None:
-    """End the paid time at a moment. The price of the rest is prepaid again, and its credit is withdrawn."""
-    cut = [month for month in months(account) if month.ends_at > at and (month.price or not month.has_begun)]
-    for month in cut:
-        if not month.has_begun:
-            account.put(replace(month, price=0, credit=0, has_begun=True))
-        elif not keeps_the_month:
-            _shorten(account, month, at)
-    _rebalance(account, [month.payment for month in cut])
+def _price_after(month: PlanMonth, at: datetime) -> int:
+    return share_left(month.price, (month.starts_at, month.ends_at), at)
 
 
-def _shorten(account: LoadedAccount, month: PlanMonth, at: datetime) -> None:
+def _withdraw(account: LoadedAccount, whole: PlanMonth, at: datetime) -> None:
     """Withdraw the credit of a month's unused time. What was spent of it already comes out of later months."""
-    span, subscription = (month.starts_at, month.ends_at), subscription_of(account)
+    month, subscription = account[PLAN_MONTHS][whole.id], subscription_of(account)
     assert subscription
-    price, credit = share_left(month.price, span, at), share_left(month.credit + month.forgone, span, at)
+    credit = share_left(whole.credit + whole.forgone, (whole.starts_at, whole.ends_at), at)
     withdrawn = worth = 0
     for grant in live_grants(account):
         if grant.number == month.grant and (withdrawn := min(credit, grant.remaining)):
@@ -111,10 +128,10 @@ def _shorten(account: LoadedAccount, month: PlanMonth, at: datetime) -> None:
             change(account, grant, -withdrawn)
             reason = f"unused time of plan {month.plan}"
             post(account, EntryKind.ADJUSTMENT, House.PLAN_DIFFERENCE, reason=reason, actor=TILLBOOK)
-    account.put(replace(month, price=month.price - price, credit=month.credit - withdrawn))
-    if spent := max(0, credit - withdrawn - month.clawed_back):
-        ahead = {"credit_ahead": subscription.credit_ahead + spent}
-        account.put(replace(subscription, **ahead, paid_ahead=subscription.paid_ahead + max(0, price - worth)))
+    account.put(replace(month, credit=month.credit - withdrawn))
+    if spent := credit - withdrawn:
+        paid_ahead = subscription.paid_ahead + max(0, whole.price - month.price - worth)
+        account.put(replace(subscription, credit_ahead=subscription.credit_ahead + spent, paid_ahead=paid_ahead))
 
 
 def _rebalance(account: LoadedAccount, funders: Sequence[int]) -> None:

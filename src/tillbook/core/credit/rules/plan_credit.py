@@ -44,7 +44,8 @@ def subscription_of(account: LoadedAccount) -> StoredSubscription | None:
 
 
 def months(account: LoadedAccount) -> list[PlanMonth]:
-    return sorted(account.loaded(PLAN_MONTHS), key=lambda m: (m.starts_at, m.id)) if subscription_of(account) else []
+    loaded = account.loaded(PLAN_MONTHS) if subscription_of(account) else ()
+    return sorted(loaded, key=lambda month: (month.starts_at, month.payment, month.id))
 
 
 def plan_payments(account: LoadedAccount) -> list[Payment]:
