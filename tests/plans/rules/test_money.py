@@ -2,14 +2,15 @@
 
 import pytest
 
-from tests.in_memory.plans import change, credit, next_month, set_plan, subscribe, take_back
-from tests.in_memory.till import DAY, SMALL, has
+from tests.in_memory.plans import change, credit, next_month, set_plan, subscribe, subscription, take_back
+from tests.in_memory.till import DAY, MINUTE, SMALL, has
 from tests.proof.sandbox import at_once
 from tillbook import usd
+from tillbook.core.accounts.catching_up import CatchUp
 from tillbook.core.earnings.records import Accrual
 from tillbook.creators.operations.listings import SetListing
 from tillbook.payments.operations.payments import RefundPayment
-from tillbook.plans.operations.subscriptions import CancelSubscription
+from tillbook.plans.operations.subscriptions import CancelSubscription, Renew
 from tillbook.pricing.price import Used
 from tillbook.statements.accounting import trial_balance
 
@@ -173,3 +174,24 @@ def test_an_upgrades_credit_is_granted_after_that_of_the_plan_it_adds_to(till):
     till.database.read("update plan_months set id = 'z' || id where credit = 38000000")
     next_month(till)
     assert credit(till) == [38, 20]
+
+
+def test_a_renewal_that_comes_back_from_a_dispute_pays_for_the_period_that_is_past_due(till):
+    subscribe(till, "basic")
+    till.do(Renew, payment_id="pi_2")
+    take_back(till, payment_id="pi_2", state="open")
+    next_month(till)
+    till.wait(DAY)
+    take_back(till, payment_id="pi_2", state="won")
+    till.do(CatchUp)
+    assert (subscription(till).state, credit(till)) == ("active", [10])
+
+
+def test_less_than_a_cent_is_never_due(till):
+    set_plan(till, "pro", price=usd(21))
+    set_plan(till, "yearly", price=usd(42))
+    subscribe(till, "yearly")
+    till.wait(MINUTE)
+    has(change(till, "pro"), prepaid=usd(21) - 87)
+    next_month(till)
+    has(subscription(till), state="active", grace_until=None)

@@ -158,7 +158,7 @@ class Renew(Paying, kw_only=True, tag="renew"):
             return earlier
         before = changes.in_force(account)
         if before.state == "past_due":
-            due = (before.total_price - prepaid(account)) // CENT * CENT
+            due = before.due_after(prepaid(account))
             timeline.pay_period(account, before.period, self.receive(account, before.plan, max(CENT, due)))
             return timeline.view(account)
         terms = before.terms_after(account.context.plans, before.period_end)

@@ -10,7 +10,7 @@ from tillbook.core.budgets.records import Per, Window
 from tillbook.db.table import Table
 from tillbook.errors import NotFound
 from tillbook.fields import Amount, Name
-from tillbook.money.amounts import format_usd
+from tillbook.money.amounts import cents, format_usd
 
 Interval = Literal["month", "year"]
 
@@ -48,6 +48,10 @@ class Terms(Struct, frozen=True, kw_only=True):
     def yearly_price(self) -> int:
         """Return what twelve months cost, by which terms of any interval can be compared."""
         return self.total_price * 12 // self.months
+
+    def due_after(self, prepaid: int) -> int:
+        """Return what is left to pay for a period. It is rounded down to whole cents, as nobody can pay less."""
+        return max(0, self.total_price - prepaid) // cents(1) * cents(1)
 
     def __str__(self) -> str:
         return repr(self.plan) + (f" with {self.seats:,} seats" if self.seats > 1 else "")

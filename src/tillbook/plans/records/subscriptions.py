@@ -114,15 +114,12 @@ class StoredSubscription(Terms, frozen=True, kw_only=True):
 
     def public(self, plans: Plans, prepaid: int) -> Subscription:
         following = self.quote.terms if self.quote else self.next_terms
-        if (
-            self.is_canceled
-            and not self.quote
-            and not 0 < self.terms_after(plans, self.period_end).total_price <= prepaid
-        ):
+        after = self.terms_after(plans, self.period_end)
+        if self.is_canceled and not self.quote and (not after.price or after.due_after(prepaid)):
             following = plans.default.terms() if plans.default else None
         if following and (following.plan, following.seats) == (self.plan, self.seats):
             following = None
-        owed = max(0, self.total_price - prepaid) if self.state == "past_due" else None
+        owed = self.due_after(prepaid) if self.state == "past_due" else None
         return Subscription(
             **asdict(self.terms),
             account=self.account,

@@ -132,6 +132,8 @@ def take_turn(account: LoadedAccount) -> None:
         withdraw_quote(account)
     if subscription.paid_next and subscription.paid_next.start <= now:
         _enter_paid(account, subscription.paid_next)
+    elif subscription.state == "past_due" and not (subscription.rail or subscription.due_after(prepaid(account))):
+        pay_period(account, subscription.period, None)
     elif subscription.is_in_force:
         if subscription.grace_until and min(subscription.grace_until, subscription.period_end) <= now:
             end(account, "its renewal was not paid")
@@ -155,7 +157,7 @@ def _renew(account: LoadedAccount, before: StoredSubscription) -> None:
     terms = before.terms_after(account.context.plans, start)
     anchor = before.anchor if terms.interval == before.interval else start
     period = Period(terms, start, span_at(anchor, terms.months, start)[1])
-    if terms.price and not before.rail and prepaid(account) >= terms.total_price:
+    if terms.price and not before.rail and not terms.due_after(prepaid(account)):
         pay_period(account, period, None)
         update(account, is_canceled=before.is_canceled)
     elif before.is_canceled:
