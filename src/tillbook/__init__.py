@@ -34,6 +34,7 @@ from tillbook.errors import (
 from tillbook.metering.meter import AsyncCall
 from tillbook.money.amounts import cents, format_usd, usd
 from tillbook.payments.records.payments import ExchangeRate, Payment, TopUp
+from tillbook.plans.operations.applying import AppliedPlans
 from tillbook.plans.records.plans import Plan
 from tillbook.plans.records.subscriptions import Quote, Subscription
 from tillbook.prices.records.results import PriceChange, PriceUpdate, Repricing
@@ -49,6 +50,7 @@ __all__ = [
     "Account",
     "AccountPaused",
     "Allowance",
+    "AppliedPlans",
     "AsyncCall",
     "AsyncLedger",
     "Audit",

@@ -19,6 +19,7 @@ ONLY_BY_HTTP = {"me", "my_request"}
 """These ask about the caller's key, and a ledger has no method for them."""
 IN_PYTHON = {
     "adjust": {"account": "acme", "amount": 5, "reason": "typo", "actor": "ann"},
+    "apply_plans": {"file": {"plans": {"max": {"price": 50, "credit": "$90"}}}},
     "apply_pricing": {"config": CALLS["apply_pricing"].arguments},
 }
 """The arguments of the methods that differ from their routes."""

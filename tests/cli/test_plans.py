@@ -1,5 +1,9 @@
+from pathlib import Path
+from types import SimpleNamespace
+
 from tests.cli.conftest import words
 from tillbook import usd
+from tillbook.plans.cli import plans
 
 
 def test_a_plan_is_set_with_every_option_and_shown(tillbook, acme):
@@ -16,7 +20,7 @@ def test_a_plan_is_set_with_every_option_and_shown(tillbook, acme):
         "Calls at once 2"
     )
     tillbook("plan retire team")
-    assert words(tillbook("plan list")).endswith("$1,000.00 1 retired")
+    assert words(tillbook("plan list")).endswith("$1,000.00 1 retired, to customers")
     for wrong in ("5", "limit=1,000", "limit=five", "limit=1,limit=2"):
         tillbook(f"plan set team --price 1 --credit 1 --budget {wrong}", status=2)
     assert acme.get_plan("team").version == 1
@@ -47,3 +51,19 @@ def test_the_life_of_a_subscription(tillbook, acme):
     tillbook("subscription renew acme --payment-id wire-3")
     assert "Prepaid $90.00" in words(tillbook("subscription show acme"))
     assert tillbook.json("subscription cancel acme --now")["state"] == "ended"
+
+
+def test_a_file_is_shown_and_stored_and_repeats_harmlessly(tillbook, acme, monkeypatch):
+    acme.set_plan("old", price=usd(5), credit=usd(5))
+    acme.set_plan("pro", price=usd(25), credit=usd(20), trial_days=7)
+    Path("plans.toml").write_text("\ufeff[plans.pro]\r\nprice = 20\r\ncredit = 20\r\n", "utf-8")
+    shown = tillbook("plan apply plans.toml --dry-run")
+    assert ("$25.00 a month → $20.00 a month" in shown, "7 days → none" in shown, ": old." in shown) == (True,) * 3
+
+    monkeypatch.setattr(plans, "sys", SimpleNamespace(stdin=SimpleNamespace(isatty=lambda: True)))
+    assert "7 days → none" in tillbook("plan apply plans.toml", status=1, input="n\n")
+    assert acme.get_plan("pro").price == usd(25)
+    tillbook("plan apply plans.toml", input="y\n")
+    assert acme.get_plan("pro").price == usd(20)
+    assert tillbook.json("plan apply plans.toml")["changes"] == []
+    assert acme.get_plan("pro").version == 2

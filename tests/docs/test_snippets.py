@@ -160,6 +160,10 @@ def test_a_page_shows_valid_configuration(page, monkeypatch):
         for name in re.findall(r'"env:(\w+)"', code):
             monkeypatch.setenv(name, SECRETS.get(name, "ab" * 16))
         settings = tomllib.loads(code)
+        if "plans" in settings:
+            with Ledger(":memory:", background=False) as ledger:
+                assert len(ledger.apply_plans(settings).changes) == len(settings["plans"])
+            continue
         settings.get("rails", {}).get("lightning", {}).pop("tls_cert", None)  # It names a file of the reader's.
         config = load_config(settings)
         assert len((rails := Rails(config)).incoming) + bool(rails.routable) == len(config.rails)

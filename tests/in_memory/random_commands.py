@@ -51,6 +51,7 @@ from tillbook.payments.records import facts
 from tillbook.payments.records.errands import RailAnswer
 from tillbook.payments.records.payments import Payment, TopUp
 from tillbook.payments.restores.operations import NoteRestore, WithdrawRefill
+from tillbook.plans.operations.applying import ApplyPlans
 from tillbook.plans.operations.plans import RetirePlan, SetPlan
 from tillbook.plans.operations.subscribers import JoinDefault, MarkMove
 from tillbook.plans.operations.subscriptions import (
@@ -288,6 +289,7 @@ class RandomCommands:
                 *({"id": r.own_id, "grant": p.grant} for p in self.stored[Payment] for r in p.refunds if r.own_id)
             ),
             SetPlan: lambda: {"account": SERVICE, **plans.at_random(self.random)},
+            ApplyPlans: lambda: {"account": SERVICE, "plans": plans.PLANS, "dry_run": one_of(False, True)},
             RetirePlan: lambda: {"account": SERVICE, "id": one_of(*plans.PLANS)},
             MarkMove: lambda: {"account": SERVICE, "id": one_of(*plans.PLANS)},
             JoinDefault: dict,

@@ -198,6 +198,7 @@ CALLS = {
     "grants": Call("AR", "GET /v1/accounts/{id}/grants", ACME),
     "adjust": Call("A", "POST /v1/accounts/{id}/adjustments", ACME | {"amount": 5, "reason": "typo"}),
     "set_plan": Call("A", "PUT /v1/plans/{id}", {"id": "pro", "price": usd(20), "credit": usd(38)}),
+    "apply_plans": Call("A", "PUT /v1/plans", {"plans": {"max": {"price": usd(50), "credit": usd(90)}}}),
     "get_plan": Call("AR", "GET /v1/plans/{id}", {"id": plan}),
     "plans": Call("AR", "GET /v1/plans", {}),
     "retire_plan": Call("A", "POST /v1/plans/{id}/retire", {"id": plan}),

@@ -2,10 +2,10 @@
 
 import asyncio
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import date, datetime
 from pathlib import Path
-from typing import Unpack
+from typing import Any, Unpack
 
 from msgspec.structs import replace
 
@@ -24,6 +24,8 @@ from tillbook.payments.operations.rates import UpdateRates
 from tillbook.payments.operations.reconciling import ReconcileRails
 from tillbook.payments.reconciling.reconciler import RailReport
 from tillbook.payments.records.payments import ExchangeRate
+from tillbook.plans.file import read_plans, settings_in
+from tillbook.plans.operations.applying import AppliedPlans, ApplyPlans
 from tillbook.prices import sources
 from tillbook.prices.operations.books import UpdatePrices
 from tillbook.prices.operations.decisions import ApplyPricing
@@ -53,6 +55,11 @@ class FileMethods(AsyncMethods):
         if (pricing := load_config(config).pricing) is None:
             raise InvalidRequest("The configuration has no [pricing] section.", field="config")
         return await self._call(ApplyPricing, pricing=as_given(pricing), **decision)
+
+    async def apply_plans(self, file: PathLike | Mapping[str, Any], **decision: Unpack[Deciding]) -> AppliedPlans:
+        """Store the plans of a TOML file or a dict of the same shape, all or none. Other plans are left alone."""
+        plans = settings_in(file if isinstance(file, Mapping) else read_plans(file))
+        return await self._call(ApplyPlans, plans=plans, **decision)
 
     async def reconcile(
         self,

@@ -7,6 +7,7 @@ from tillbook.client.waiting import Waiter, blocking, iterating
 class SyncMethods(Waiter):
     accounts = iterating(AsyncLedger.accounts)
     adjust = blocking(AsyncLedger.adjust)
+    apply_plans = blocking(AsyncLedger.apply_plans)
     apply_pricing = blocking(AsyncLedger.apply_pricing)
     audit = blocking(AsyncLedger.audit)
     balance = blocking(AsyncLedger.balance)

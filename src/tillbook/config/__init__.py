@@ -2,7 +2,7 @@
 
 import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any
@@ -16,6 +16,7 @@ from tillbook.config.pricing import Pricing, located
 from tillbook.config.reconcile import ReportSource
 from tillbook.config.section import Section, check_url, invalid
 from tillbook.config.services import DataSource, Mail, Provider, Proxy, Webhook
+from tillbook.errors import InvalidRequest
 from tillbook.fields import Name, check_timezone
 
 Source = str | os.PathLike[str] | Mapping[str, Any] | None
@@ -78,19 +79,26 @@ def provider_name(typed: str) -> str:
 
 
 def load_config(source: Source) -> Config:
-    try:
-        if source is None or isinstance(source, Mapping):
-            return msgspec.convert(_with_environment(source or {}), Config, strict=False)
-        config = load_config(tomllib.loads(Path(source).read_text("utf-8-sig"), parse_float=Decimal))
+    if not (source is None or isinstance(source, Mapping)):
+        config = load_config(read_toml(source, invalid))
         return replace(config, pricing=config.pricing and located(config.pricing, Path(source)))
-    except OSError as error:
-        raise invalid(f"cannot read {source}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise invalid(f"{source} is not UTF-8 text") from None
-    except tomllib.TOMLDecodeError as error:
-        raise invalid(f"{source} is not valid TOML: {error}") from None
+    if source and "plans" in source:
+        raise invalid("plans go in a file of their own, which `tillbook plan apply FILE` stores")
+    try:
+        return msgspec.convert(_with_environment(source or {}), Config, strict=False)
     except msgspec.ValidationError as error:
         raise invalid(str(error).replace("`$.", "`")) from None
+
+
+def read_toml(path: str | os.PathLike[str], refusal: Callable[[str], InvalidRequest]) -> dict[str, Any]:
+    try:
+        return tomllib.loads(Path(path).read_text("utf-8-sig"), parse_float=Decimal)
+    except OSError as error:
+        raise refusal(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise refusal(f"{path} is not UTF-8 text") from None
+    except tomllib.TOMLDecodeError as error:
+        raise refusal(f"{path} is not valid TOML: {error}") from None
 
 
 def _with_environment(value: Any, *path: object) -> Any:

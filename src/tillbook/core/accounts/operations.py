@@ -7,7 +7,7 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from tillbook.core.accounts.catching_up import current_account
-from tillbook.core.accounts.records import Account, Balance, Display
+from tillbook.core.accounts.records import CREDITS, Account, Balance, Display
 from tillbook.core.accounts.rules import latest_rate
 from tillbook.core.calls.rules.former_terms import end_accounts_terms
 from tillbook.db.lanes import for_calls
@@ -20,8 +20,6 @@ from tillbook.payments.records.payments import RATES
 from tillbook.pricing.terms import MAX_MARKUPS, MarkupBps
 
 CreditLimit = Amount | Literal["unlimited"]
-
-CREDITS = "credits"
 
 CreditValue = Annotated[int, Meta(ge=1, le=1000 * DOLLAR, description="an integer of micro-dollars from 1 to $1,000")]
 
@@ -164,15 +162,19 @@ class SetCurrency(Command[Account], kw_only=True, tag="set_currency"):
             raise InvalidRequest(f'currency must be "{CREDITS}" or one of {choices}.', field="currency")
         if self.currency != CREDITS and (self.credit_name or self.credit_value):
             raise InvalidRequest(f'credit_name and credit_value need currency="{CREDITS}".', field="currency")
-        if self.credit_name and self.credit_name.upper() in DECIMALS:
-            raise InvalidRequest("Credits cannot have the name of a currency.", field="credit_name")
+        check_credit_name(self.credit_name)
 
     def needs(self, account: LoadedAccount) -> Needs:
         yield RATES.by_key(self.currency)
 
     def apply(self, account: LoadedAccount) -> Account:
         """Change the currency of new entries. Earlier entries keep the currency and rate that applied to them."""
-        if self.currency == USD:
+        plan = account.state.on_plan
+        is_unspecified = self.currency == CREDITS and not (self.credit_name or self.credit_value)
+        account.state.chose_currency = not (is_unspecified and plan and plan.credit_value)
+        if not account.state.chose_currency:
+            account.state.follow_plans_credits()
+        elif self.currency == USD:
             account.state.display = None
         elif self.currency == CREDITS:
             account.state.display = Display(self.credit_name or CREDITS, self.credit_value or 1)
@@ -225,6 +227,11 @@ class ListAccounts(Paged[Page[Account]], kw_only=True, tag="accounts"):
         plan = self.plan and (await services.queries.plans())[self.plan].id
         accounts = await services.queries.accounts(self.cursor, self.limit, plan)
         return self.page([account.as_account() for account in accounts])
+
+
+def check_credit_name(name: str | None) -> None:
+    if name and name.upper() in DECIMALS:
+        raise InvalidRequest("Credits cannot have the name of a currency.", field="credit_name")
 
 
 def _stored(credit_limit: CreditLimit) -> int | None:

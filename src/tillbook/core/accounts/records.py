@@ -12,6 +12,8 @@ from tillbook.money.currencies import DECIMALS, PAR, USD
 from tillbook.plans.records.plans import Plan
 from tillbook.pricing.terms import with_plans_markup
 
+CREDITS = "credits"
+
 
 class Allowance(Struct, frozen=True, kw_only=True):
     account: str
@@ -188,6 +190,8 @@ class AccountState(Struct, kw_only=True):
     allowance: Allowance | None = None
     low_balance: int | None = None
     display: Display | None = None
+    chose_currency: bool = False
+    """The account's `display` is its own choice, so it does not follow its plan's credits."""
     card: Card | None = None
     auto_refill: AutoRefill | None = None
     payee: str | None = None
@@ -245,6 +249,13 @@ class AccountState(Struct, kw_only=True):
     def join(self, plan: Plan | None) -> None:
         self.plan, self.on_plan = plan.id if plan else None, plan
 
+    def follow_plans_credits(self) -> None:
+        """Read in the plan's credits, or in dollars if it has none. A choice of the account's own stays."""
+        if (plan := self.on_plan) and not self.chose_currency:
+            wanted = Display(plan.credit_name or CREDITS, plan.credit_value) if plan.credit_value else None
+            if not (wanted and self.display and wanted == Display(self.display.currency, self.display.credit_value)):
+                self.display = wanted
+
     @property
     def currency(self) -> str:
         return self.display.currency if self.display else USD
@@ -293,6 +304,6 @@ ACCOUNTS = Table(
     key="id",
     changing="name email metadata credit_limit paused allowance low_balance display card auto_refill payee markups "
     "budgeted balance held sequence debt borrowed repaid recovery_debt refill_due_at due_at waiting has_ceilings "
-    "leased booked_at has_earned_credit plan on_trial subscribed",
+    "leased booked_at has_earned_credit plan on_trial subscribed chose_currency",
     missing="There is no account {!r}; create it first.",
 )

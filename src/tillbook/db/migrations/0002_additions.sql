@@ -22,6 +22,8 @@ create index plan_revisions_of_plan on plan_revisions (plan_id, number);
 alter table accounts add column plan text collate "C";
 alter table accounts add column on_trial boolean not null default false;
 alter table accounts add column subscribed boolean not null default false;
+alter table accounts add column chose_currency boolean not null default false;
+update accounts set chose_currency = true where display is not null;
 create index accounts_on_plan on accounts (plan, id) where plan is not null;
 
 alter table grants add column plan text;

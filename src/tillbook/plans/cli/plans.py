@@ -1,14 +1,19 @@
 """`tillbook plan …`"""
 
+import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from tillbook.cli import common
-from tillbook.cli.common import Actor, Apply, Key, dollars
-from tillbook.cli.output import Columns, counted, print_facts, usd_or_unlimited
+from tillbook.cli.common import Actor, Apply, DryRun, Key, dollars, positive_dollars
+from tillbook.cli.output import Columns, counted, print_facts, usd_or_unlimited, when
 from tillbook.cli.shell import Shell, Verbs
+from tillbook.core.accounts.records import CREDITS
 from tillbook.money.amounts import format_usd
+from tillbook.plans.file import read_plans
+from tillbook.plans.operations.applying import AppliedPlans
 from tillbook.plans.records.plans import Interval, Plan, Terms
 
 app = Verbs("plan", "Set the plans that accounts subscribe to.")
@@ -18,6 +23,28 @@ Days = Annotated[int, typer.Option(metavar="DAYS")]
 Limit = Annotated[int | None, typer.Option(help="A rate limit for each subscriber.")]
 
 _PREVIEW = "Nothing has changed. Add --apply to do it."
+_NONE = "none"
+
+
+@app.verb("apply")
+def apply_file(
+    shell: Shell,
+    file: Annotated[Path, typer.Argument(help="A TOML file with a table for each plan.")],
+    actor: Actor,
+    dry_run: DryRun = False,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask at a terminal.")] = False,
+) -> None:
+    """Show what a file of plans changes, and store it. At a terminal, it asks first."""
+    plans, ledger = read_plans(file), shell.open(create=not dry_run, store_prices=not dry_run)
+    asks = sys.stdin.isatty() and not (dry_run or yes or shell.as_json)
+    result = ledger.apply_plans(plans, dry_run=dry_run or asks, actor=actor)
+    shell.print_result(result, _print_changes)
+    if asks and result.changes:
+        typer.confirm("Store these changes?", abort=True)
+        result = ledger.apply_plans(plans, actor=actor)
+    if not shell.as_json:
+        stored = "Dry run: nothing was stored." if dry_run else f"Stored {counted(len(result.changes), 'plan')}."
+        print(stored if result.changes else "The file is in force already. Nothing changed.")
 
 
 @app.verb("set")
@@ -37,6 +64,11 @@ def set_plan(
     grace_days: Days = 7,
     default: Annotated[bool, typer.Option("--default", help="New accounts join it.")] = False,
     self_serve: Annotated[bool, typer.Option("--self-serve", help="Customers may choose it.")] = False,
+    credit_name: Annotated[str | None, typer.Option(help="What credits are called.")] = None,
+    credit_value: Annotated[
+        int | None,
+        typer.Option(parser=positive_dollars, metavar="DOLLARS", help="Of one credit. Subscribers read in credits."),
+    ] = None,
     model: Annotated[list[str] | None, typer.Option(help="Allow only this model, or provider/*. Repeatable.")] = None,
     markup_bps: Annotated[int | None, typer.Option(help="Basis points: 550 is 5.5%.")] = None,
     credit_limit: Annotated[str, typer.Option(metavar="DOLLARS", help="Dollars, or unlimited.")] = "0",
@@ -63,6 +95,8 @@ def set_plan(
         grace_days=grace_days,
         default=default,
         self_serve=self_serve,
+        credit_name=credit_name,
+        credit_value=credit_value,
         models=model,
         markup_bps=markup_bps,
         credit_limit=limit,
@@ -83,7 +117,7 @@ def list_plans(shell: Shell) -> None:
         "Plan": lambda plan: plan.id,
         "Name": lambda plan: plan.name,
         "Price": lambda plan: price_in_words(plan.terms()),
-        ">Monthly credit": lambda plan: format_usd(plan.credit),
+        ">Monthly credit": lambda plan: _credit(plan, plan.credit),
         ">Version": lambda plan: plan.version,
         "Offered": _offered,
     }
@@ -129,9 +163,8 @@ def enroll(shell: Shell, apply: Apply = False) -> None:
 
 
 def price_in_words(terms: Terms) -> str:
-    if not terms.price:
-        return "free"
-    return f"{format_usd(terms.price)} a {terms.interval}" + (" for each seat" if terms.per_seat else "")
+    price = "free" if (terms.price, terms.interval) == (0, "month") else f"{format_usd(terms.price)} a {terms.interval}"
+    return price + (" for each seat" if terms.per_seat else "")
 
 
 def _budget(text: str) -> dict[str, object]:
@@ -147,19 +180,46 @@ def _more_or_less(change: int) -> str:
 
 
 def _offered(plan: Plan) -> str:
-    if plan.retired:
-        return "retired"
-    return "by default" if plan.default else "to customers" if plan.self_serve else "by you"
+    ways = {"retired": plan.retired, "by default": plan.default, "to customers": plan.self_serve}
+    return ", ".join(way for way, applies in ways.items() if applies) or "by you"
+
+
+def _credit(plan: Plan, amount: int) -> str:
+    if not plan.credit_value or amount % plan.credit_value:
+        return format_usd(amount)
+    return f"{amount // plan.credit_value:,} {plan.credit_name or CREDITS} ({format_usd(amount)})"
 
 
 def _print(plan: Plan) -> None:
+    print_facts({"Plan": f"{plan.id}, version {plan.version}"} | _facts(plan))
+
+
+def _print_changes(result: AppliedPlans) -> None:
+    for change in result.changes:
+        plan, before = change.plan, change.before
+        new, old = _facts(plan), _facts(before) if before else {}
+        if change.last_set_at:
+            by = f" by {change.last_set_by}" if change.last_set_by else ""
+            print(f"{plan.id}, last set{by} on {when(change.last_set_at)}:")
+        else:
+            print(f"{plan.id}, a new plan:")
+        for name in new | old:
+            if new.get(name) != old.get(name):
+                print(f"  {name}: {f'{old.get(name, _NONE)} → ' if before else ''}{new.get(name, _NONE)}")
+        if before and before.version != plan.version:
+            print(f"  Subscribers keep their price and credit until `tillbook plan move-subscribers {plan.id}`.")
+    if result.left_alone:
+        print(f"Not in the file, and left alone: {', '.join(result.left_alone)}.")
+
+
+def _facts(plan: Plan) -> dict[str, object]:
     facts = {
-        "Plan": f"{plan.id}, version {plan.version}",
         "Name": plan.name,
         "Offered": _offered(plan),
         "Price": price_in_words(plan.terms()),
-        "Credit": f"{format_usd(plan.credit)} a month",
-        "Rollover": plan.rollover_cap and f"up to {format_usd(plan.rollover_cap)}",
+        "Credit": f"{_credit(plan, plan.credit)} a month",
+        "Reads in": plan.credit_value and f"{plan.credit_name or CREDITS} of {format_usd(plan.credit_value)} each",
+        "Rollover": plan.rollover_cap and f"up to {_credit(plan, plan.rollover_cap)}",
         "Trial": plan.trial_days and counted(plan.trial_days, "day"),
         "Grace": plan.price and counted(plan.grace_days, "day"),
         "Models": ", ".join(plan.models or ()),
@@ -170,4 +230,4 @@ def _print(plan: Plan) -> None:
         "Tokens a minute": plan.tokens_per_minute,
         "Calls at once": plan.concurrent,
     }
-    print_facts({name: value for name, value in facts.items() if value})
+    return {name: value for name, value in facts.items() if value}

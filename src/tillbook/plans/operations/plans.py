@@ -6,7 +6,7 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from tillbook.access.operations.keys import ModelNames, resolved
-from tillbook.core.accounts.operations import CreditLimit
+from tillbook.core.accounts.operations import CreditLimit, CreditValue, check_credit_name
 from tillbook.core.credit.rules.purchases import CENT
 from tillbook.db.records import SERVICE
 from tillbook.engine import NO_ARGUMENT, READERS, Command, LoadedAccount, Page, Read, Services, Spec
@@ -46,6 +46,9 @@ class SetPlan(PlanCommand, kw_only=True, tag="set_plan"):
     grace_days: GraceDays = 7
     default: bool = False
     self_serve: bool = False
+    credit_name: Name | None = None
+    credit_value: CreditValue | None = None
+    """The worth of one credit. Subscribers who have chosen no currency then read their amounts in credits."""
     models: ModelNames | None = None
     markup_bps: MarkupBps | None = None
     credit_limit: CreditLimit = 0
@@ -65,6 +68,9 @@ class SetPlan(PlanCommand, kw_only=True, tag="set_plan"):
             raise InvalidRequest("The default plan must be free, as accounts join it without paying.", field="default")
         if self.trial_days and not self.price:
             raise InvalidRequest("A free plan has no trial.", field="trial_days")
+        if self.credit_name and not self.credit_value:
+            raise InvalidRequest("credit_name needs a credit_value.", field="credit_value")
+        check_credit_name(self.credit_name)
 
     def apply(self, account: LoadedAccount) -> Plan:
         plans = latest(account)
@@ -74,15 +80,19 @@ class SetPlan(PlanCommand, kw_only=True, tag="set_plan"):
             raise InvalidRequest(changed if self.replaces else f"There is a plan {self.id!r} already.", field="id")
         if before is None and len(plans.by_id) >= MAX_PLANS:
             raise TooLarge(f"A ledger has at most {MAX_PLANS:,} plans.")
+        plan = self.planned(account, before)
+        if plan.default and plans.default and plans.default.id != plan.id:
+            revise(account, replace(plans.default, default=False), self.actor)
+        return revise(account, plan, self.actor)
+
+    def planned(self, account: LoadedAccount, before: Plan | None) -> Plan:
         given: dict[str, Any] = {name: getattr(self, name) for name in Plan.__struct_fields__ if hasattr(self, name)}
         given |= {"name": self.name or self.id, "models": resolved(account.context.prices.models, self.models)}
         plan = Plan(**given, version=1)
         if before:
             is_repriced = any(getattr(before, name) != given[name] for name in _VERSIONED)
             plan = replace(before, **given, version=before.version + is_repriced, retired=False)
-        if plan.default and plans.default and plans.default.id != plan.id:
-            revise(account, replace(plans.default, default=False), self.actor)
-        return revise(account, plan, self.actor)
+        return plan
 
 
 class RetirePlan(PlanCommand, kw_only=True, tag="retire_plan"):

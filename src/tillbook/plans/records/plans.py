@@ -86,6 +86,8 @@ class Plan(Struct, frozen=True, kw_only=True):
     grace_days: int
     default: bool
     self_serve: bool
+    credit_name: str | None = None
+    credit_value: int | None = None
     retired: bool = False
     models: tuple[str, ...] | None
     markup_bps: int | None

@@ -44,6 +44,7 @@ def update(account: LoadedAccount, **changes: Any) -> StoredSubscription:
         turns += [subscription.month_end, subscription.grace_until or subscription.month_end]
     account.due_by(due_at := min(turns, default=None))
     account.state.join(account.context.plans[subscription.plan] if subscription.is_in_force else None)
+    account.state.follow_plans_credits()
     return account.put(replace(subscription, due_at=due_at))
 
 
