@@ -17,7 +17,6 @@ from tests.model.subscriber import CENT, ROUNDING, Plan, Subscriber, Terms
 from tests.proof.sandbox import at_once
 from tests.support import IS_SOAK
 from tillbook import TillbookError, usd
-from tillbook.core.accounts.catching_up import CatchUp
 from tillbook.core.calls.operations.charges import RecordUsage
 from tillbook.creators.operations.listings import SetListing
 from tillbook.db.records import EPOCH, MICROSECOND, SERVICE
@@ -164,8 +163,8 @@ class Life:
             close(credit[expiry], expected[expiry], f"the credit until {expiry}")
 
         [(earned,)] = self._read("select coalesce(sum(amount), 0) from accruals")
-        [(received,)] = self._read("select coalesce(sum(amount), 0) from payments")
-        assert earned <= received, "creators have earned more than was paid"
+        [(kept,)] = self._read("select coalesce(sum(amount - clawed_back), 0) from payments")
+        assert earned <= kept + ROUNDING, "creators have earned more than was paid"
         if not owed:
             close(earned, model.earned, "what creators have earned")
 
@@ -185,7 +184,7 @@ class Life:
 
     def _reverse(self, fact, amount):
         print(fact)
-        self.till.batch(command(Observe, rail="stripe", fact=fact), command(CatchUp))
+        self.till.do(Observe, rail="stripe", fact=fact)
         self.model.reverse(fact.payment_id, fact.id, amount)
 
     def _recent_payment(self):

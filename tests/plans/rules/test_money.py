@@ -6,7 +6,6 @@ from tests.in_memory.plans import change, credit, next_month, set_plan, subscrib
 from tests.in_memory.till import DAY, MINUTE, SMALL, has
 from tests.proof.sandbox import at_once
 from tillbook import usd
-from tillbook.core.accounts.catching_up import CatchUp
 from tillbook.core.earnings.records import Accrual
 from tillbook.creators.operations.listings import SetListing
 from tillbook.payments.operations.payments import RefundPayment
@@ -183,7 +182,6 @@ def test_a_renewal_that_comes_back_from_a_dispute_pays_for_the_period_that_is_pa
     next_month(till)
     till.wait(DAY)
     take_back(till, payment_id="pi_2", state="won")
-    till.do(CatchUp)
     assert (subscription(till).state, credit(till)) == ("active", [10])
 
 

@@ -22,6 +22,7 @@ from tillbook.engine.command import Command
 from tillbook.engine.idempotency import remember, replay
 from tillbook.engine.loaded import LoadedAccount
 from tillbook.errors import BudgetExceeded, TillbookError
+from tillbook.plans.records.subscriptions import SUBSCRIPTIONS
 from tillbook.plans.rules import timeline
 
 
@@ -67,6 +68,8 @@ def _run_once(account: LoadedAccount, command: Command[Any]) -> Any:
     result = command.apply(account)
     if is_new and account.exists:
         timeline.join_default(account)
+    elif command.spec.claws_back and account.loaded(SUBSCRIPTIONS):
+        timeline.pay_from_prepaid(account)
     if account.state.waiting and account.context.has_locks:
         lapse(account)
     if isinstance(result, TillbookError):

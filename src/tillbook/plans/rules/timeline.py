@@ -133,8 +133,6 @@ def take_turn(account: LoadedAccount) -> None:
         withdraw_quote(account)
     if subscription.paid_next and subscription.paid_next.start <= now:
         _enter_paid(account, subscription.paid_next)
-    elif subscription.state == "past_due" and not (subscription.rail or subscription.due_after(prepaid(account))):
-        pay_period(account, subscription.period, None)
     elif subscription.is_in_force:
         if subscription.grace_until and min(subscription.grace_until, subscription.period_end) <= now:
             end(account, "its renewal was not paid")
@@ -144,6 +142,13 @@ def take_turn(account: LoadedAccount) -> None:
             period = subscription.period
             update(account, **_month(account, period, months_of(subscription.anchor, period)))
     _grant(account)
+
+
+def pay_from_prepaid(account: LoadedAccount) -> None:
+    """Begin a period that is past due if money has come back for it, as it does when a dispute is won."""
+    late = current(account)
+    if late.state == "past_due" and not late.rail and not late.due_after(prepaid(account)):
+        pay_period(account, late.period, None)
 
 
 def withdraw_quote(account: LoadedAccount) -> None:

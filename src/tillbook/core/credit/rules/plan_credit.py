@@ -113,10 +113,6 @@ def rebalance(
     released = payment.amount - payment.clawed_back - owed_by_us
     transfer(account, House.PREPAID_PLANS, House.PLAN_DIFFERENCE, released - payment.released, payment.id)
     payment = account.put(replace(payment, released=released))
-    if payment.prepaid and (late := subscription_of(account)) and late.state == "past_due":
-        # Money that has come back from a dispute may pay for the period, which the subscription's next turn decides.
-        account.put(replace(late, due_at=account.moment))
-        account.due_by(account.moment)
 
     granted = [month for month in ([only] if only else bought) if month.grant]
     if (difference := _unbooked_reversal(account, payment)) > 0:
