@@ -22,7 +22,7 @@ from tillbook.core.accounts.operations import (
     SetMarkup,
     UpdateAccount,
 )
-from tillbook.core.budgets.operations.changes import DeleteBudget, DraftBudget, SetBudget
+from tillbook.core.budgets.operations.changes import CopyPlanBudgets, DeleteBudget, DraftBudget, SetBudget
 from tillbook.core.calls.arguments import Forwarding
 from tillbook.core.calls.operations.admission import Reserve
 from tillbook.core.calls.operations.charges import ChargeNow, RecordUsage
@@ -237,6 +237,7 @@ class RandomCommands:
             Alert: lambda: {"type": "outbox.dead", "message": "m", "once": "once"},
             SetBudget: self.budget,
             DraftBudget: self.budget,
+            CopyPlanBudgets: dict,
             DeleteBudget: lambda: one_of({"account": SERVICE, "id": "all"}, {"id": f"{self.account}1"}),
             CreateKey: lambda: {"secret_hash": str(self.random.random()), "app": rarely("tutor")},
             CreateToken: lambda: (

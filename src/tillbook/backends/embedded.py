@@ -18,6 +18,8 @@ from tillbook.config import Config
 from tillbook.config.pricing import file_of
 from tillbook.core.accounts.catching_up import catch_up_all
 from tillbook.core.batches.batch import Batch, Cache
+from tillbook.core.budgets.jobs import PlanBudgets
+from tillbook.core.budgets.rules.from_plans import StaleBudgets
 from tillbook.core.calls.arguments import NewCall
 from tillbook.core.calls.records.calls import hold_id_of
 from tillbook.core.earnings.jobs.setbacks import Setbacks
@@ -153,14 +155,17 @@ class Embedded(Backend):
         return self._admit(command) if command.asks_for_room else self.services.engine.submit(command)
 
     async def _admit(self, command: Command[Result]) -> Result:
-        recaller = self.services[Recaller]
-        try:
-            return await recaller.submit(command)
-        except (BudgetExceeded, Throttled) as refusal:
-            # Other accounts' holds count in the service's budgets, and those past their time must not decide.
-            if refusal.account is None and await catch_up_all(self.services):
+        recaller, has_caught_up = self.services[Recaller], False
+        while True:
+            try:
                 return await recaller.submit(command)
-            raise
+            except StaleBudgets:
+                await self.services[PlanBudgets].renew(command.account)
+            except (BudgetExceeded, Throttled) as refusal:
+                # Other accounts' holds count in the service's budgets, and those past their time must not decide.
+                if refusal.account is not None or has_caught_up or not await catch_up_all(self.services):
+                    raise
+                has_caught_up = True
 
     async def _announce_full_disk(self, message: str) -> None:
         await self.services.engine.submit(Alert(type="disk.full", message=message, once=f"{self.now():%F %H}"))

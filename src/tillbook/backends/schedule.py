@@ -6,6 +6,7 @@ from functools import partial
 
 from tillbook.config import Config
 from tillbook.core.accounts.catching_up import catch_up_all
+from tillbook.core.budgets.jobs import PlanBudgets
 from tillbook.core.earnings.jobs.late_earnings import accrue_repaid_calls
 from tillbook.core.earnings.jobs.setbacks import Setbacks
 from tillbook.core.earnings.queries import EarningQueries
@@ -56,6 +57,7 @@ class Schedule:
         yield [Job("Closing mended review items", 10, reviews.sweep)]
         yield [Job("Reminding of unpriced usage", 3600, reviews.remind)]
         yield [Job("Restating budgets in currencies", 60, partial(rates.restate_budgets, database))]
+        yield [Job("Copying plans' budgets", 60, services[PlanBudgets].sweep)]
         yield [Job("Purging", 3600, if_sure(lambda: purge(database, clock())))]
 
         if any(rail.saves_cards for rail in rails.incoming.values()):

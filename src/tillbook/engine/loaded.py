@@ -69,8 +69,8 @@ class BatchContext(LoadedTables):
         super().__init__(LookedUp(id_stem(now) + entropy))
         self.new_excesses: list[Excess] = []
         """The excesses of the holds that this batch has placed."""
-        self.budget_to_count: StoredBudget | None = None
-        self.budget_to_delete: StoredBudget | None = None
+        self.budgets_to_count: list[StoredBudget] = []
+        self.budgets_to_delete: list[StoredBudget] = []
         self._budgets_by_scope: dict[tuple[str, str], dict[str, StoredBudget]] = {}
         self._issued = 0
 

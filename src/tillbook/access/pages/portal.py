@@ -4,6 +4,7 @@ from starlette.responses import Response
 
 from tillbook.access.operations.keys import RevokeKey
 from tillbook.access.records.keys import StoredKey
+from tillbook.core.budgets.jobs import PlanBudgets
 from tillbook.core.budgets.operations.reads import ListBudgets
 from tillbook.core.budgets.records import CUSTOMERS_OWN
 from tillbook.errors import NotFound
@@ -38,6 +39,7 @@ async def _keys(visit: Visit) -> Response:
 async def _may_add_keys(visit: Visit) -> bool:
     """Return True if no limit depends on keys or labels. A new key would escape such a limit."""
     queries, account = visit.queries, visit.account
+    await visit.ledger.services[PlanBudgets].catch_up(account)
     return not (await queries.has_bound_keys(account) or await queries.has_labelled_budgets(account))
 
 

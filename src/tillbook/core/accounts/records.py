@@ -205,6 +205,8 @@ class AccountState(Struct, kw_only=True):
     """The account has a subscription, which may have ended. Other accounts are spared the look-ups."""
     budgeted: bool = False
     """The account has had a budget. Other accounts are spared the look-up."""
+    plan_budgets: int = 0
+    """The digest of the plan's budgets as they were last copied to the account, or 0 if it has none of them."""
     has_ceilings: bool = False
     """The account may have an open hold with a ceiling. Other accounts are spared the look-up."""
     has_earned_credit: bool = False
@@ -304,6 +306,6 @@ ACCOUNTS = Table(
     key="id",
     changing="name email metadata credit_limit paused allowance low_balance display card auto_refill payee markups "
     "budgeted balance held sequence debt borrowed repaid recovery_debt refill_due_at due_at waiting has_ceilings "
-    "leased booked_at has_earned_credit plan on_trial subscribed chose_currency",
+    "leased booked_at has_earned_credit plan on_trial subscribed plan_budgets chose_currency",
     missing="There is no account {!r}; create it first.",
 )

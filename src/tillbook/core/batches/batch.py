@@ -154,8 +154,8 @@ class Batch:
 
     def follow_ups(self) -> list[Statement]:
         """Return the SQL that must run after the changes are written."""
-        counted, deleted = self._context.budget_to_count, self._context.budget_to_delete
-        return [count_earlier_calls(counted)] if counted else [delete_budget(deleted)] if deleted else []
+        counted, deleted = self._context.budgets_to_count, self._context.budgets_to_delete
+        return [*map(count_earlier_calls, counted), *map(delete_budget, deleted)]
 
     def follow_up_commands(self) -> dict[str, list[CatchUp]]:
         """Return the commands that make owners book the setbacks that this batch stored for them."""

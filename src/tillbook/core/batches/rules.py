@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from tillbook.core.accounts.records import ACCOUNTS
+from tillbook.core.budgets.rules.from_plans import StaleBudgets
 from tillbook.core.budgets.rules.tallies import announce_thresholds
 from tillbook.core.calls.records.calls import OPEN_HOLDS
 from tillbook.core.calls.rules.former_terms import end_accounts_terms
@@ -62,6 +63,9 @@ def _watched(account: LoadedAccount, rule: Callable[..., Any], *arguments: objec
 def _run_once(account: LoadedAccount, command: Command[Any]) -> Any:
     if command.idempotency_key and (earlier := replay(account, command)):
         return earlier
+    state = account.state
+    if state.plan_budgets != account.context.plans.budgets_digests.get(state.plan, 0) and command.asks_for_room:
+        raise StaleBudgets(f"The budgets of account {account.id!r} are changing with its plan. Retry shortly.")
     if command.sends_cash:
         earned_credit.refuse_cash_until_booked(account)
     is_new = not account.exists

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Mapping
 from datetime import UTC, date, datetime, time, timedelta
 from functools import lru_cache
-from typing import Literal, Protocol
+from typing import Annotated, Literal, Protocol
 from zoneinfo import ZoneInfo
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from tillbook.db.records import EPOCH
 from tillbook.db.table import Table
@@ -16,9 +16,13 @@ from tillbook.pricing.models import is_among
 
 Window = Literal["day", "week", "month", "lifetime"]
 Per = Literal["user", "key", "run"]
+Percent = Annotated[int, Meta(ge=1, le=1000, description="a percentage from 1 to 1000")]
+Percentages = Annotated[tuple[Percent, ...], Meta(max_length=20, description="up to 20 percentages from 1 to 1000")]
 
 CUSTOMERS_OWN = "portal:"
 """The prefix of the ids of budgets that customers set themselves."""
+FROM_PLAN = "from-plan:"
+"""The prefix of the ids of budgets that an account has from its plan."""
 
 _QUARTER_HOUR = timedelta(minutes=15)
 
@@ -46,6 +50,10 @@ class BudgetTerms(Struct, frozen=True, kw_only=True):
     @property
     def is_customers(self) -> bool:
         return self.id.startswith(CUSTOMERS_OWN)
+
+    @property
+    def is_plans(self) -> bool:
+        return self.id.startswith(FROM_PLAN)
 
 
 class Budget(BudgetTerms, frozen=True, kw_only=True):

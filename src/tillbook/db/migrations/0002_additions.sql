@@ -101,6 +101,8 @@ create table customers (
 
 -- # Budgets of plans
 
+alter table accounts add column plan_budgets bigint not null default 0;
+
 -- # Rate limits
 
 -- # Accounts' details

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from tillbook.access.operations.keys import ModelNames, resolved
 from tillbook.core.accounts.operations import CreditLimit, CreditValue, check_credit_name
+from tillbook.core.budgets.rules.from_plans import checked_budgets
 from tillbook.core.credit.rules.purchases import CENT
 from tillbook.db.records import SERVICE
 from tillbook.engine import NO_ARGUMENT, READERS, Command, LoadedAccount, Page, Read, Services, Spec
@@ -88,6 +89,7 @@ class SetPlan(PlanCommand, kw_only=True, tag="set_plan"):
     def planned(self, account: LoadedAccount, before: Plan | None) -> Plan:
         given: dict[str, Any] = {name: getattr(self, name) for name in Plan.__struct_fields__ if hasattr(self, name)}
         given |= {"name": self.name or self.id, "models": resolved(account.context.prices.models, self.models)}
+        given["budgets"] = checked_budgets(account.context.prices.models, self.budgets)
         plan = Plan(**given, version=1)
         if before:
             is_repriced = any(getattr(before, name) != given[name] for name in _VERSIONED)

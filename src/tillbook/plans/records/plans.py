@@ -2,17 +2,19 @@
 
 from collections.abc import Iterable
 from datetime import datetime, timedelta
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
-from tillbook.core.budgets.records import Per, Window
+from tillbook.core.budgets.records import Per, Percent, Percentages, Window
+from tillbook.db.records import digest
 from tillbook.db.table import Table
 from tillbook.errors import NotFound
 from tillbook.fields import Amount, Name
 from tillbook.money.amounts import cents, format_usd
 
 Interval = Literal["month", "year"]
+BudgetId = Annotated[str, Meta(pattern=r"^[\w.-]{1,60}$(?!\n)", description="1 to 60 letters, digits, dots, - or _")]
 
 
 class Terms(Struct, frozen=True, kw_only=True):
@@ -60,11 +62,18 @@ class Terms(Struct, frozen=True, kw_only=True):
 class PlanBudget(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """A budget that each subscriber has. The fields are those of `set_budget`."""
 
+    id: BudgetId | None = None
+    """A name within the plan. Without one, the budget is named after what it counts."""
     limit: Amount
     window: Window = "month"
+    timezone: Name = "UTC"
     per: Per | None = None
     feature: Name | None = None
     model: Name | None = None
+    include_byok: bool = True
+    alert_only: bool = False
+    notify_at: Percentages = (50, 80, 100)
+    throttle_at: Percent = 90
 
     def __str__(self) -> str:
         words = [format_usd(self.limit), "in all" if self.window == "lifetime" else f"a {self.window}"]
@@ -105,6 +114,10 @@ class Plan(Struct, frozen=True, kw_only=True):
     def trial(self) -> timedelta:
         return timedelta(days=self.trial_days)
 
+    @property
+    def budgets_digest(self) -> int:
+        return digest(self.budgets) if self.budgets else 0
+
     def terms(self) -> Terms:
         priced = {"price": self.price, "credit": self.credit, "per_seat": self.per_seat}
         return Terms(plan=self.id, version=self.version, interval=self.interval, **priced)  # type: ignore[arg-type]
@@ -129,6 +142,7 @@ class Plans:
         self.id = self.revisions[-1].id if self.revisions else None
         self.by_id = {revision.plan_id: revision.plan for revision in self.revisions}
         self.default = next((plan for plan in self.by_id.values() if plan.default), None)
+        self.budgets_digests: dict[str | None, int] = {id: plan.budgets_digest for id, plan in self.by_id.items()}
 
     @property
     def markups(self) -> dict[str, int]:

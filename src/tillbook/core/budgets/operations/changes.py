@@ -1,5 +1,6 @@
-"""Setting and deleting budgets. Either command ends its batch, because SQL has to follow it up."""
+"""Setting and deleting budgets. Each command ends its batch, because SQL has to follow it up."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
 from typing import Annotated, Any
@@ -8,13 +9,16 @@ from msgspec import Meta
 from msgspec.structs import asdict, replace
 
 from tillbook.access.records.keys import KEYS
+from tillbook.core.accounts.catching_up import catch_up_with
 from tillbook.core.accounts.rules import latest_rate
 from tillbook.core.budgets.drafts import count_draft, has_many_calls
-from tillbook.core.budgets.operations.reads import GetBudget
 from tillbook.core.budgets.records import (
     BUDGETS,
+    BUDGETS_IN_SCOPE,
     Budget,
     Per,
+    Percent,
+    Percentages,
     StoredBudget,
     Window,
     limit_at,
@@ -23,6 +27,8 @@ from tillbook.core.budgets.records import (
     window_of,
 )
 from tillbook.core.budgets.rules.figures import terms_of, with_figures
+from tillbook.core.budgets.rules.from_plans import copies_for, refuse_a_copy
+from tillbook.core.budgets.use import in_use
 from tillbook.db.records import SERVICE, digest
 from tillbook.engine import Command, CommandById, LoadedAccount, Needs, Services, Spec
 from tillbook.errors import InvalidRequest, NotFound
@@ -31,10 +37,6 @@ from tillbook.payments.records.payments import RATES
 from tillbook.pricing.terms import EVERY_MODEL
 
 _WHAT_IT_COUNTS = ("window", "timezone", "user", "key", "run", "feature", "model", "per", "include_byok")
-
-Percent = Annotated[int, Meta(ge=1, le=1000, description="a percentage from 1 to 1000")]
-
-Percentages = Annotated[tuple[Percent, ...], Meta(max_length=20, description="up to 20 percentages from 1 to 1000")]
 
 
 class SetBudget(Command[Budget], kw_only=True, tag="set_budget"):
@@ -84,25 +86,23 @@ class SetBudget(Command[Budget], kw_only=True, tag="set_budget"):
 
     def apply(self, account: LoadedAccount) -> Budget:
         """Store the budget. If it counts other calls than before, its count starts again from this window's calls."""
-        context, terms = account.context, _checked_terms(account, self)
-        before, draft = context[BUDGETS].get(self.id), context[BUDGETS].get(draft_id(self))
-        if before and _counts_the_same(before, terms):
-            budget = _store(account, self, terms, before)
-        elif draft and draft.draft == "counted" and _counts_the_same(draft, terms):
-            budget = _store(account, self, terms, draft)
-            context.budget_to_delete = draft
-        else:
-            budget = context.budget_to_count = _store(account, self, terms, None)
-        return with_figures(budget, context.now)
+        refuse_a_copy(self.id)
+        budget = _set(account, self, _checked_terms(account, self), account.context[BUDGETS].get)
+        return with_figures(budget, account.context.now)
 
     async def perform(self, services: Services) -> Budget:
+        await self.count_beforehand(services)
+        budget = await self.submit(services)
+        with suppress(NotFound):
+            stored = await services.queries.budget(self.id)
+            await catch_up_with(services, stored.account)
+            return replace(await in_use(services, stored, None), replayed=budget.replayed)
+        return budget
+
+    async def count_beforehand(self, services: Services) -> None:
         if await has_many_calls(services.database, self.account, self.run, self.window_start(services.now())):
             draft = await DraftBudget(**asdict(replace(self, idempotency_key=None))).submit(services)
             await count_draft(services.database, draft.id)
-        budget = await self.submit(services)
-        with suppress(NotFound):
-            return replace(await GetBudget(id=self.id).perform(services), replayed=budget.replayed)
-        return budget
 
     def window_start(self, now: datetime) -> datetime:
         return window_of(self.window, self.timezone, quarter_of(now))[0]
@@ -137,11 +137,31 @@ class DeleteBudget(CommandById[Budget], kw_only=True, tag="delete_budget"):
         budget = account.context[BUDGETS].get(self.id)
         if budget is None or budget.account != self.account:
             raise BUDGETS.missing(self.id)
-        account.context.budget_to_delete = budget
+        refuse_a_copy(self.id)
+        account.context.budgets_to_delete.append(budget)
         return with_figures(budget, account.context.now)
 
     async def find_account(self, services: Services) -> str:
         return (await services.queries.budget(self.id)).account
+
+
+class CopyPlanBudgets(Command[None], kw_only=True, tag="copy_plan_budgets"):
+    """Give an account the budgets that its plan has now, and delete those of earlier plans."""
+
+    spec = Spec(ends_batch=True, moves_money=False)
+
+    def needs(self, account: LoadedAccount) -> Needs:
+        yield BUDGETS_IN_SCOPE(account.id, "")
+
+    def apply(self, account: LoadedAccount) -> None:
+        context, state = account.context, account.state
+        stored = {budget.id: budget for budget in context.budgets_in(account.id, "")}
+        for copy in copies_for(state):
+            command = SetBudget(**copy)
+            _set(account, command, terms_of(command), stored.get)
+            stored.pop(command.id, None)
+        context.budgets_to_delete += [budget for budget in stored.values() if budget.is_plans]
+        state.plan_budgets = context.plans.budgets_digests.get(state.plan, 0)
 
 
 def draft_id(command: SetBudget) -> str:
@@ -161,6 +181,19 @@ def _checked_terms(account: LoadedAccount, command: SetBudget) -> dict[str, Any]
     if command.model:
         terms["model"] = None if command.model == EVERY_MODEL else account.context.prices.models.pattern(command.model)
     return terms
+
+
+def _set(
+    account: LoadedAccount, command: SetBudget, terms: dict[str, Any], find: Callable[[str], StoredBudget | None]
+) -> StoredBudget:
+    before, draft = find(command.id), find(draft_id(command))
+    if before and _counts_the_same(before, terms):
+        return _store(account, command, terms, before)
+    if draft and draft.draft == "counted" and _counts_the_same(draft, terms):
+        account.context.budgets_to_delete.append(draft)
+        return _store(account, command, terms, draft)
+    account.context.budgets_to_count.append(budget := _store(account, command, terms, None))
+    return budget
 
 
 def _counts_the_same(budget: StoredBudget, terms: dict[str, Any]) -> bool:

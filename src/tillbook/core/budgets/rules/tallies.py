@@ -105,8 +105,18 @@ def figures_of(counter: BudgetCounter, tally: Tally, now: datetime) -> dict[str,
 
 
 def replaces(named: StoredBudget, each: StoredBudget) -> bool:
-    """Return whether a budget for one user, key or run takes the place of a budget for each. Both must count alike."""
-    if each.per is None or named.per or named.is_customers or named.draft or getattr(named, each.per) is None:
+    """Return whether a budget takes the place of another that counts alike.
+
+    One for a user, key or run replaces one for each, and an account's own replaces its plan's. An alert lifts no cap
+    of a plan.
+    """
+    if not (each.per or each.is_plans) or named.is_customers or named.is_plans or named.draft:
         return False
-    same = {"account", "window", "feature", "model", "user", "key", "run"} - {each.per}
+    if each.is_plans and named.alert_only != each.alert_only:
+        return False
+    same = {"account", "window", "feature", "model", "user", "key", "run", "per"}
+    if each.per and not named.per and getattr(named, each.per):
+        same -= {"per", each.per}
+    elif not each.is_plans:
+        return False
     return all(getattr(named, name) == getattr(each, name) for name in same)
