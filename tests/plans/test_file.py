@@ -26,6 +26,7 @@ def test_an_amount_of_credit_is_written_in_dollars_or_in_credits(amount):
 def test_without_credits_a_number_is_dollars():
     plans = read("[plans.a]\nprice = '1,200'\ncredit = 0.5\ninterval = 'Year'\ncredit_limit = 'Unlimited'")
     assert plans == {"a": {"price": usd(1200), "credit": usd("0.50"), "interval": "year", "credit_limit": "unlimited"}}
+    assert read("[plans.a]\nname = '14'\ntrial_days = '14'") == {"a": {"name": "14", "trial_days": 14}}
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,6 @@ from tillbook.plans.operations.applying import at, check_keys
 from tillbook.plans.operations.plans import MAX_PLANS
 
 _OWN_CREDITS = ("credit_name", "credit_value")
-_NUMBER_AND_UNIT = re.compile(r"([\d,.]+)\s*([^\d\s,.].*)")
 
 
 def read_plans(path: str | os.PathLike[str]) -> dict[str, Any]:
@@ -43,9 +42,9 @@ class _Amounts:
 
     def count_in(self, amount: object) -> str | None:
         """Return the number of an amount that is written in credits."""
-        written = _NUMBER_AND_UNIT.fullmatch(amount.strip()) if isinstance(amount, str) else None
-        is_ours = written and written[2].casefold().removesuffix("s") == self.name.casefold().removesuffix("s")
-        return written[1] if written and is_ours else None
+        pattern = rf"([\d,.]{{1,64}})\s*{re.escape(self.name.removesuffix('s'))}s?"
+        written = re.fullmatch(pattern, str(amount).strip(), re.IGNORECASE)
+        return written[1] if written else None
 
     def of_credit(self, amount: Any) -> int:
         """Return micro-dollars. Beside credits a bare number is refused, as 500 would give away $500."""
@@ -79,6 +78,8 @@ def _settings(table: object, place: str, amounts: _Amounts) -> dict[str, Any]:
                 settings[key] = amounts.of_credit(value)
             elif key == "budgets" and isinstance(value, list):
                 settings[key] = [_budget(budget, amounts) for budget in value]
+            elif key != "name" and isinstance(word, str) and re.fullmatch(r"[0-9]{1,20}", word):
+                settings[key] = int(word)
     if amounts.count_in(table.get("credit")):
         settings |= {"credit_name": amounts.name, "credit_value": amounts.value}
     return settings

@@ -116,7 +116,7 @@ def list_plans(shell: Shell) -> None:
     columns: Columns[Plan] = {
         "Plan": lambda plan: plan.id,
         "Name": lambda plan: plan.name,
-        "Price": lambda plan: price_in_words(plan.terms()),
+        "Price": _price,
         ">Monthly credit": lambda plan: _credit(plan, plan.credit),
         ">Version": lambda plan: plan.version,
         "Offered": _offered,
@@ -165,6 +165,11 @@ def enroll(shell: Shell, apply: Apply = False) -> None:
 def price_in_words(terms: Terms) -> str:
     price = "free" if (terms.price, terms.interval) == (0, "month") else f"{format_usd(terms.price)} a {terms.interval}"
     return price + (" for each seat" if terms.per_seat else "")
+
+
+def _price(plan: Plan) -> str:
+    price = price_in_words(plan.terms())
+    return "by use" if price == "free" and plan.credit_limit else price
 
 
 def _budget(text: str) -> dict[str, object]:
@@ -216,7 +221,7 @@ def _facts(plan: Plan) -> dict[str, object]:
     facts = {
         "Name": plan.name,
         "Offered": _offered(plan),
-        "Price": price_in_words(plan.terms()),
+        "Price": _price(plan),
         "Credit": f"{_credit(plan, plan.credit)} a month",
         "Reads in": plan.credit_value and f"{plan.credit_name or CREDITS} of {format_usd(plan.credit_value)} each",
         "Rollover": plan.rollover_cap and f"up to {_credit(plan, plan.rollover_cap)}",
