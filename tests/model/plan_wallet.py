@@ -44,6 +44,9 @@ class Payment:
     amount: int
     reversals: dict = field(default_factory=dict)
     months: list = field(default_factory=list)
+    credit_ahead: Fraction = 0
+    paid_ahead: Fraction = 0
+    """What was spent from time that then counted toward another period, and what it had cost."""
 
     @property
     def kept(self):
@@ -77,7 +80,7 @@ class PlanWallet:
         self.now, self.payments, self.lots = now, {}, []
         self.unpaid = Payment(0)
         """It buys the months of an upgrade whose price rounds down to nothing."""
-        self.topped_up = self.earned = self.credit_ahead = self.paid_ahead = 0
+        self.topped_up = self.earned = 0
 
     @property
     def prepaid(self):
@@ -114,8 +117,9 @@ class PlanWallet:
         for payment in (self.unpaid, *self.payments.values()):
             for month in payment.months:
                 if not month.has_begun and month.start <= self.now:
-                    month.forgone, used_up = min(month.credit, self.credit_ahead), min(month.price, self.paid_ahead)
-                    self.credit_ahead, self.paid_ahead = self.credit_ahead - month.forgone, self.paid_ahead - used_up
+                    month.forgone = min(month.credit, payment.credit_ahead)
+                    payment.credit_ahead -= month.forgone
+                    payment.paid_ahead -= (used_up := min(month.price, payment.paid_ahead))
                     month.has_begun, month.credit = True, month.credit - month.forgone
                     month.worth = month.credit and min(1, (month.price - used_up) / month.credit)
                     month.taken = month.credit * payment.reversed_share
@@ -150,8 +154,8 @@ class PlanWallet:
                 credit = (month.credit + month.forgone) * part
                 month.credit -= (withdrawn := self._take_left(month, credit))
                 if withdrawn < credit:
-                    self.credit_ahead += credit - withdrawn
-                    self.paid_ahead += price * part - withdrawn * month.worth
+                    payment.credit_ahead += credit - withdrawn
+                    payment.paid_ahead += price * part - withdrawn * month.worth
 
     def follow(self, payment):
         """Reverse the same share of all that a payment has granted as has gone back of its price."""

@@ -56,9 +56,9 @@ def test_creators_do_not_earn_twice_from_time_that_counted_toward_another_interv
     subscribe(till, "pro")
     use(till, 38)
     change(till, "yearly", "pi_2")
-    for _ in range(11):
-        next_month(till)
+    for _ in range(12):
         till.spend(Used(amount=till.account.balance, model=SMALL))
+        next_month(till)
     assert 239.99 < earned() <= 240
 
 
@@ -155,7 +155,10 @@ def test_a_refund_that_unused_time_covers_does_not_add_credit(till):
     till.spend(usd("28.5"))
     till.wait(14 * DAY)
     change(till, "yearly", "pi_2")
-    assert (till.account.balance, books(till, "cash:manual")) == (usd(19 + 38) - usd("28.5"), [-250])
+    till.catch_up(364 * DAY)
+    received = sum(amount for kind, amount in till.journal() if kind not in ("charge", "expiry"))
+    assert received == pytest.approx(usd(19 + 12 * 38), abs=12)
+    assert books(till, "cash:manual") == [-250]
 
 
 def test_a_dispute_that_is_won_gives_back_a_months_credit_or_its_time_but_not_both(till):
@@ -193,3 +196,14 @@ def test_less_than_a_cent_is_never_due(till):
     has(change(till, "pro"), prepaid=usd(21) - 87)
     next_month(till)
     has(subscription(till), state="active", grace_until=None)
+
+
+def test_credit_that_was_spent_ahead_stays_with_its_payment_when_another_goes_back(till, earned):
+    subscribe(till, "pro")
+    use(till, 38)
+    change(till, "yearly", "pi_2")
+    take_back(till, payment_id="pi_2")
+    for _ in range(11):
+        next_month(till)
+        assert sum(credit(till)) < 0.01
+    assert (earned(), owed(till)) == (20, 0)

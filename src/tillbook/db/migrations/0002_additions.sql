@@ -60,8 +60,6 @@ create table subscriptions (
     had_trial     boolean not null,
     free_anchor   timestamptz,
     free_until    timestamptz,
-    credit_ahead  bigint not null,
-    paid_ahead    bigint not null,
     due_at        timestamptz
 );
 create index subscriptions_to_plan on subscriptions (plan, account);
@@ -76,6 +74,8 @@ create table plan_months (
     price       bigint not null,
     credit      bigint not null,
     forgone     bigint not null,
+    spent_ahead bigint not null,
+    paid_ahead  bigint not null,
     has_begun   boolean not null,
     "grant"     bigint not null,
     rolled_over bigint not null,

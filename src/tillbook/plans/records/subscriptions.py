@@ -85,10 +85,6 @@ class StoredSubscription(Terms, frozen=True, kw_only=True):
     free_anchor: datetime | None = None
     free_until: datetime | None = None
     """The end of the last month in which a free plan granted credit."""
-    credit_ahead: int = 0
-    """The credit that was spent from time which then counted toward another period. Later months grant less."""
-    paid_ahead: int = 0
-    """What that credit was worth to creators, who must not earn from the same money twice."""
     due_at: datetime | None = None
 
     @property
@@ -155,6 +151,10 @@ class PlanMonth(Struct, frozen=True, kw_only=True):
     credit: int
     forgone: int = 0
     """The credit that was left out, because it had been spent ahead."""
+    spent_ahead: int = 0
+    """Credit that was spent from time which was then cut. It has yet to come out of the same payment's later months."""
+    paid_ahead: int = 0
+    """What that credit was worth to creators, who must not earn from the same money twice."""
     has_begun: bool = False
     grant: int = 0
     rolled_over: int = 0
@@ -193,6 +193,7 @@ PLAN_MONTHS = Table(
     "plan_months",
     PlanMonth,
     key="account id",
-    changing="ends_at price credit forgone has_begun grant rolled_over expired waived clawed_back taken owed",
+    changing="ends_at price credit forgone spent_ahead paid_ahead has_begun grant rolled_over expired waived "
+    "clawed_back taken owed",
 )
 MONTHS_OF = PLAN_MONTHS.where("t.account = k0", "text")

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from tillbook.core.credit.rules import plan_credit
 from tillbook.core.credit.rules.grants import change, live_grants
-from tillbook.core.credit.rules.plan_credit import months, plan_payments, subscription_of
+from tillbook.core.credit.rules.plan_credit import months, plan_payments
 from tillbook.core.credit.rules.purchases import CENT, claim, in_dollars
 from tillbook.core.journal.records import EntryKind, House, cash
 from tillbook.core.journal.rules import post, transfer
@@ -62,19 +62,22 @@ def buy_months(
 
 
 def grant_due_months(account: LoadedAccount) -> None:
+    """Grant the months that have begun, less what was spent ahead from the same payment.
+
+    Another payment cannot make up for it, because that one may be refunded.
+    """
     for month in months(account):
         if not month.has_begun and month.starts_at <= account.moment:
-            subscription = subscription_of(account)
-            assert subscription
-            forgone = min(month.credit, subscription.credit_ahead)
-            used_up = min(month.price, subscription.paid_ahead)
-            ahead = {
-                "credit_ahead": subscription.credit_ahead - forgone,
-                "paid_ahead": subscription.paid_ahead - used_up,
-            }
-            account.put(replace(subscription, **ahead))
-            month = replace(month, has_begun=True, credit=month.credit - forgone, forgone=forgone)
-            plan_credit.grant(account, month, month.price - used_up)
+            credit, paid = month.credit, month.price
+            for cut in months(account):
+                if cut.payment == month.payment and (cut.spent_ahead or cut.paid_ahead):
+                    less_credit, less_paid = min(credit, cut.spent_ahead), min(paid, cut.paid_ahead)
+                    credit, paid = credit - less_credit, paid - less_paid
+                    account.put(
+                        replace(cut, spent_ahead=cut.spent_ahead - less_credit, paid_ahead=cut.paid_ahead - less_paid)
+                    )
+            begun = replace(month, has_begun=True, credit=credit, forgone=month.credit - credit)
+            plan_credit.grant(account, begun, paid)
 
 
 def unused_value(account: LoadedAccount, at: datetime) -> int:
@@ -118,8 +121,7 @@ def _price_after(month: PlanMonth, at: datetime) -> int:
 
 def _withdraw(account: LoadedAccount, whole: PlanMonth, at: datetime) -> None:
     """Withdraw the credit of a month's unused time. What was spent of it already comes out of later months."""
-    month, subscription = account[PLAN_MONTHS][whole.id], subscription_of(account)
-    assert subscription
+    month = account[PLAN_MONTHS][whole.id]
     credit = share_left(whole.credit + whole.forgone, (whole.starts_at, whole.ends_at), at)
     withdrawn = worth = 0
     for grant in live_grants(account):
@@ -128,10 +130,9 @@ def _withdraw(account: LoadedAccount, whole: PlanMonth, at: datetime) -> None:
             change(account, grant, -withdrawn)
             reason = f"unused time of plan {month.plan}"
             post(account, EntryKind.ADJUSTMENT, House.PLAN_DIFFERENCE, reason=reason, actor=TILLBOOK)
-    account.put(replace(month, credit=month.credit - withdrawn))
-    if spent := credit - withdrawn:
-        paid_ahead = subscription.paid_ahead + max(0, whole.price - month.price - worth)
-        account.put(replace(subscription, credit_ahead=subscription.credit_ahead + spent, paid_ahead=paid_ahead))
+    spent = credit - withdrawn
+    paid_ahead = max(0, whole.price - month.price - worth) if spent else 0
+    account.put(replace(month, credit=month.credit - withdrawn, spent_ahead=spent, paid_ahead=paid_ahead))
 
 
 def _rebalance(account: LoadedAccount, funders: Sequence[int]) -> None:
