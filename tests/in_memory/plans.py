@@ -1,13 +1,19 @@
 """A pricing page, and shorthands for its subscribers. Amounts are in dollars."""
 
+from collections import Counter
+
 from tests.in_memory.paying import tell
+from tests.proof.sandbox import at_once
 from tillbook import usd
 from tillbook.core.credit.records import Grant
+from tillbook.core.journal.records import Entry
 from tillbook.db.records import SERVICE
 from tillbook.payments.records import facts
 from tillbook.plans.operations.plans import SetPlan
 from tillbook.plans.operations.subscriptions import ChangePlan, Subscribe
 from tillbook.plans.records.subscriptions import StoredSubscription
+from tillbook.statements.accounting import trial_balance
+from tillbook.statements.queries import JournalQueries
 
 PLANS = {
     "free": {"price": 0, "credit": usd(1), "default": True},
@@ -50,6 +56,24 @@ def next_month(till):
 def credit(till):
     """What is left of each grant, oldest first."""
     return [grant.remaining / usd(1) for grant in till.all(Grant, account="acme", live=True)]
+
+
+def books(till):
+    """The trial balance in dollars. The journal's days must add up to it, and leave only the unspent discount."""
+    accounts = at_once(trial_balance(till.database)).accounts
+    assert sum(accounts.values()) == 0
+    sums = Counter()
+    for entry in till.all(Entry):
+        sums[entry.house] -= entry.amount
+    for moved in at_once(JournalQueries(till.database).transfers("", 100_000)):
+        sums[moved.source] -= moved.amount
+        sums[moved.target] += moved.amount
+    assert sums == Counter({name: amount for name, amount in accounts.items() if name not in ("unspent", "debt")})
+    grants = {(grant.account, grant.number): grant for grant in till.all(Grant)}
+    live = [(one.remaining, grants[one.account, one.origin or one.number]) for one in grants.values() if one.live]
+    discount = sum(left - bought.worth(left) for left, bought in live)
+    assert 0 <= accounts.get("plan_difference", 0) + discount <= len(live)
+    return {name: amount / usd(1) for name, amount in accounts.items()}
 
 
 def take_back(till, dollars=None, payment_id="pi_1", state="lost", id="dp_1", **more):

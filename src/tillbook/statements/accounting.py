@@ -7,9 +7,12 @@ from msgspec import Struct
 
 from tillbook.core.journal.records import House
 from tillbook.db.database import Database
+from tillbook.statements.plan_credit import TO_DATE, restated
 
 CREATORS, SHARES, PROVIDER_COST = "creators", "creators_share", "provider_cost"
 """The house's accounts, apart from those of `House` and each rail's cash."""
+PLAN_CREDIT = "plan credit at what was paid"
+"""What a transfer is about if it restates a day's plan credit."""
 UNSPENT, DEBT = "unspent", "debt"
 """The two accounts that sum up all customers."""
 
@@ -76,6 +79,7 @@ class TrialBalance(Struct, frozen=True, kw_only=True):
     accounts: dict[str, int]
     """Credits are positive and debits negative, so they add up to zero."""
     revenue: int
+    """What was billed. Here and in `expired_credit`, a plan's credit counts at what was paid for it."""
     provider_cost: int
     """The cost of calls, including the variance that reconciliation found."""
     margin: int
@@ -84,6 +88,10 @@ class TrialBalance(Struct, frozen=True, kw_only=True):
     expired_credit: int
     debt: int
     owed_to_creators: int
+    prepaid_plans: int
+    """What was paid for months of plans that have not begun."""
+    tax: int
+    """The tax that was collected, less what went back with refunds."""
 
 
 async def statement(
@@ -100,12 +108,15 @@ async def statement(
 
 
 async def trial_balance(database: Database) -> TrialBalance:
-    [rows] = await database.snapshot([_BALANCES])
+    rows, plan_credit = await database.snapshot([_BALANCES, TO_DATE])
     accounts = Counter({name: int(amount) for name, amount in rows if amount})
+    for (_, house), amount in restated(plan_credit).items():
+        accounts[house] -= amount
+        accounts[House.PLAN_DIFFERENCE] += amount
     cost = -accounts[PROVIDER_COST] - accounts[House.VARIANCE]
     revenue = accounts[House.REVENUE] + accounts[House.BILLED_VARIANCE]
     return TrialBalance(
-        accounts=dict(accounts),
+        accounts={name: amount for name, amount in sorted(accounts.items()) if amount},
         revenue=revenue,
         provider_cost=cost,
         margin=revenue - cost + accounts[SHARES] + accounts[House.LOSSES],
@@ -113,4 +124,6 @@ async def trial_balance(database: Database) -> TrialBalance:
         expired_credit=accounts[House.EXPIRED],
         debt=-accounts[DEBT],
         owed_to_creators=accounts[CREATORS],
+        prepaid_plans=accounts[House.PREPAID_PLANS],
+        tax=accounts[House.TAX],
     )

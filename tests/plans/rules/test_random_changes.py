@@ -67,3 +67,4 @@ def test_creators_earn_no_more_than_was_paid(till, seed):
         till.wait(random.choice((MINUTE, MINUTE, HOUR, 3 * DAY, 13 * DAY, 29 * DAY)))
     earned = sum(accrual.amount for accrual in till.all(Accrual))
     assert earned <= sum(payment.amount for payment in till.all(Payment))
+    plans.books(till)

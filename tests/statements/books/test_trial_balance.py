@@ -42,6 +42,8 @@ def test_every_account_and_figure(business):
         "expired_credit": usd(3),
         "debt": usd("9.50"),
         "owed_to_creators": usd(4),
+        "prepaid_plans": 0,
+        "tax": 0,
     }
 
 

@@ -103,6 +103,24 @@ create table customers (
 
 alter table accounts add column plan_budgets bigint not null default 0;
 
+-- # Plan credit at what was paid
+
+create index entries_of_adjustments on entries (account, sequence) where house = 'adjustments';
+
+-- postgres only
+create view entry_days as
+    select account, sequence, house, amount, to_char(booked_at at time zone 'UTC', 'YYYY-MM-DD') as day from entries;
+-- sqlite only
+create view entry_days as
+    select account, sequence, house, amount, date(booked_at / 1000000, 'unixepoch') as day from entries;
+-- postgres only
+create view house_entry_days as
+    select account, about, source, target, amount, to_char(booked_at at time zone 'UTC', 'YYYY-MM-DD') as day
+    from house_entries;
+-- sqlite only
+create view house_entry_days as
+    select account, about, source, target, amount, date(booked_at / 1000000, 'unixepoch') as day from house_entries;
+
 -- # Rate limits
 
 -- # Accounts' details

@@ -18,14 +18,19 @@ async def _overview(visit: Visit) -> Response:
     queries, days = visit.queries, visit.days
     standing = await queries.standing()
     attention = await _attention(visit, standing.in_debt)
-    if not await queries.months(SERVICE):
+    if not (months := await queries.months(SERVICE)):
         url = visit.ledger.config.public_url or str(visit.request.base_url)
         providers = list(visit.ledger.config.providers)
         return visit.page(
             "first_steps.html", url=url.rstrip("/"), providers=providers, standing=standing, attention=attention
         )
+    to_date = None
+    if (from_plans := await queries.plans_revenue()) is not None:
+        revenue = sum(month.amount for month in months) + from_plans
+        to_date = {"revenue": revenue, "margin": revenue - sum(month.cost for month in months)}
     return visit.page(
         "overview.html",
+        to_date=to_date,
         chart=daily_chart(days, await queries.spend_by("period", SERVICE, days[0])),
         models=(await queries.spend_by("model", SERVICE, days[0]))[:_TOP],
         accounts=await queries.top_accounts(f"{days[0]:%Y-%m}", _TOP),

@@ -16,7 +16,7 @@ _MEANINGS = {
     accounting.PROVIDER_COST: "what calls cost",
     accounting.SHARES: "what creators earned",
     accounting.CREATORS: "owed to creators",
-    House.REVENUE: "billed for calls",
+    House.REVENUE: "earned from calls and plans",
     House.PROMOTIONS: "credit given away",
     House.FEES: "paid on top of top-ups",
     House.EARNINGS: "earnings turned into credit",
@@ -26,6 +26,9 @@ _MEANINGS = {
     House.VARIANCE: "providers' bills less our costs",
     House.PROVIDERS: "owed or paid to providers",
     House.OPENING: "imported balances",
+    House.PREPAID_PLANS: "paid for months to come",
+    House.PLAN_DIFFERENCE: "discount on unspent plan credit",
+    House.TAX: "tax collected",
 }
 
 

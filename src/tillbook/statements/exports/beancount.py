@@ -9,7 +9,7 @@ from operator import attrgetter
 
 from tillbook.core.journal.records import Entry, EntryKind, House, HouseEntry
 from tillbook.money.amounts import plain_dollars
-from tillbook.statements.accounting import CREATORS, PROVIDER_COST, SHARES
+from tillbook.statements.accounting import CREATORS, PLAN_CREDIT, PROVIDER_COST, SHARES
 
 _HOUSE = {
     House.REVENUE: "Income:Usage",
@@ -23,6 +23,9 @@ _HOUSE = {
     House.PROVIDERS: "Liabilities:Providers",
     House.EARNINGS: "Liabilities:EarningsIntoCredit",
     House.OPENING: "Equity:Opening",
+    House.PREPAID_PLANS: "Liabilities:PrepaidPlans",
+    House.PLAN_DIFFERENCE: "Liabilities:PlanDifference",
+    House.TAX: "Liabilities:Tax",
     PROVIDER_COST: "Expenses:Providers",
     SHARES: "Expenses:Creators",
     CREATORS: "Liabilities:Creators",
@@ -38,7 +41,8 @@ def beancount_lines(entries: Iterable[Entry], transfers: Iterable[HouseEntry], z
         yield from _customer(account, journal, zone, used)
     for moved in transfers:
         used.update((moved.source, moved.target))
-        day = moved.booked_at.date() if moved.source == PROVIDER_COST else moved.booked_at.astimezone(zone).date()
+        is_a_days_sum = moved.source == PROVIDER_COST or (moved.account, moved.about) == ("", PLAN_CREDIT)
+        day = moved.booked_at.date() if is_a_days_sum else moved.booked_at.astimezone(zone).date()
         about = " ".join(filter(None, (moved.account, moved.about)))
         yield _transaction(day, about, _house(moved.source), _house(moved.target), moved.amount, moved.id)
     yield "\n" + "".join(f"{_OPENED} open {_house(name)} USD\n" for name in sorted(used))
