@@ -7,7 +7,7 @@ import pytest
 
 from tests.leases.gateways import CALL, await_answers, billed, is_leased, leased, leases, warm
 from tests.support import MINI, journal, standing
-from tillbook import AccountPaused, BudgetExceeded, InsufficientCredit, Unauthorized, usd
+from tillbook import AccountPaused, BudgetExceeded, Forbidden, InsufficientCredit, Unauthorized, usd
 from tillbook.access import keyring
 from tillbook.access.keyring import Keyring
 
@@ -55,6 +55,17 @@ def test_a_pause_arrives_in_time_whatever_the_gateways_clocks_do(connect, ledger
     with pytest.raises(AccountPaused):
         gateway.reserve("acme", amount=CALL)
     assert gateway.settle(hold.id, amount=7).occurred_at == clock()
+
+
+def test_a_plans_new_models_arrive_as_soon_as_a_pause(gateway, ledger, clock):
+    terms = {"model": MINI, "amount": CALL}
+    ledger.set_plan("free", price=0, credit=0)
+    ledger.subscribe("acme", "free")
+    warm(gateway, **terms)
+    ledger.set_plan("free", price=0, credit=0, models=["gpt-4o"])
+    clock.advance(seconds=9)
+    with pytest.raises(Forbidden):
+        gateway.reserve("acme", **terms)
 
 
 def test_a_revocation_arrives_in_time(gateway, ledger, clock):

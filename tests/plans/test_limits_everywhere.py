@@ -2,7 +2,11 @@
 
 import asyncio
 
-from tillbook import Usage, usd
+import httpx
+import pytest
+from openai import OpenAI
+
+from tillbook import Forbidden, Usage, usd
 from tillbook.db.connect import database_at
 from tillbook.web.queries import PageQueries
 
@@ -23,6 +27,19 @@ def test_a_quote_has_the_plans_markup(ledger):
     ledger.subscribe("acme", "pro")
     quote = ledger.price(model="gpt-4o", usage=Usage(input_tokens=1_000_000), account="acme")
     assert (quote.cost, quote.amount) == (usd("2.5"), usd("3.75"))
+
+
+@pytest.mark.sqlite_is_enough
+def test_meter_and_wrap_start_no_call_outside_the_plan(funded):
+    funded.set_plan("free", price=0, credit=0, models=["gpt-4o-mini"])
+    funded.subscribe("acme", "free")
+    with pytest.raises(Forbidden), funded.meter("acme", model="gpt-4o", input_tokens=5):
+        pass
+    never = httpx.MockTransport(lambda request: pytest.fail("The call was sent."))
+    client = OpenAI(api_key="none", base_url="http://127.0.0.1/v1", http_client=httpx.Client(transport=never))
+    wrapped = funded.wrap(client, account="acme", provider="openai")
+    with pytest.raises(Forbidden):
+        wrapped.chat.completions.create(model="gpt-4o", messages=[{"role": "user", "content": "Hi"}])
 
 
 def test_lists_and_counts_of_debtors_go_by_the_limit_in_force(ledger, url):

@@ -115,7 +115,13 @@ def test_budgets_are_named_after_what_they_count(till):
 
 @pytest.mark.parametrize(
     ("budget", "code"),
-    [({}, "invalid_request"), ({"id": "a", "timezone": "Mars"}, "invalid_request"), ({"model": "no"}, "unknown_model")],
+    [
+        ({}, "invalid_request"),
+        ({"id": "a", "timezone": "Mars"}, "invalid_request"),
+        ({"model": "no"}, "unknown_model"),
+        ({"id": "a:b"}, "invalid_request"),
+        ({"id": "b" * 61}, "invalid_request"),
+    ],
 )
 def test_nonsense_is_refused(till, budget, code):
     with pytest.raises(TillbookError) as refusal:

@@ -90,6 +90,16 @@ def test_no_new_key_escapes_a_budget(world, terms):
     assert not may_make_a_key(world, account)
 
 
+def test_a_plans_budget_shows_and_no_new_key_escapes_it(world):
+    ledger, account = world.ledger, world.account()
+    browser = world.customer(account)
+    form = browser.open("/portal/new-key").form()
+    plan = ledger.set_plan(world.name(), price=0, credit=0, budgets=[{"limit": usd("7.31"), "per": "user"}])
+    ledger.subscribe(account, plan.id)
+    assert not form.send(name="k").snippet
+    assert "$7.31" in browser.http.get("/portal/keys").text
+
+
 def test_no_detour_raises_the_operators_cap_on_refills(world):
     world.refill(account := world.account())
     browser = world.customer(account)

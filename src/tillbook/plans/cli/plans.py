@@ -4,7 +4,9 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
+import msgspec
 import typer
+from msgspec.structs import asdict
 
 from tillbook.cli import common
 from tillbook.cli.common import Actor, Apply, DryRun, Key, dollars, positive_dollars
@@ -14,7 +16,7 @@ from tillbook.core.accounts.records import CREDITS
 from tillbook.money.amounts import format_usd
 from tillbook.plans.file import read_plans
 from tillbook.plans.operations.applying import AppliedPlans
-from tillbook.plans.records.plans import Interval, Plan, Terms
+from tillbook.plans.records.plans import Interval, Plan, PlanBudget, Terms
 
 app = Verbs("plan", "Set the plans that accounts subscribe to.")
 
@@ -177,7 +179,11 @@ def _budget(text: str) -> dict[str, object]:
     given = {name.strip().lower(): value.strip() for name, equals, value in pairs if equals}
     if len(given) < len(pairs) or "limit" not in given:
         raise typer.BadParameter(f"{text!r} is not a budget; write it like limit=1000,window=day,per=user.")
-    return {**given, "limit": dollars(given["limit"])}
+    try:
+        budget = msgspec.convert({**given, "limit": dollars(given["limit"])}, PlanBudget, strict=False)
+    except msgspec.ValidationError as error:
+        raise typer.BadParameter(f"{text!r} is not a budget: {error}.") from None
+    return asdict(budget)
 
 
 def _more_or_less(change: int) -> str:

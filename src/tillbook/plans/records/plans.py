@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 from datetime import datetime, timedelta
-from typing import Annotated, Literal
+from typing import Literal
 
-from msgspec import Meta, Struct
+from msgspec import Struct
 
 from tillbook.core.budgets.records import Per, Percent, Percentages, Window
 from tillbook.db.records import digest
@@ -14,7 +14,6 @@ from tillbook.fields import Amount, Name
 from tillbook.money.amounts import cents, format_usd
 
 Interval = Literal["month", "year"]
-BudgetId = Annotated[str, Meta(pattern=r"^[\w.-]{1,60}$(?!\n)", description="1 to 60 letters, digits, dots, - or _")]
 
 
 class Terms(Struct, frozen=True, kw_only=True):
@@ -62,7 +61,7 @@ class Terms(Struct, frozen=True, kw_only=True):
 class PlanBudget(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """A budget that each subscriber has. The fields are those of `set_budget`."""
 
-    id: BudgetId | None = None
+    id: Name | None = None
     """A name within the plan. Without one, the budget is named after what it counts."""
     limit: Amount
     window: Window = "month"
@@ -77,6 +76,7 @@ class PlanBudget(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     def __str__(self) -> str:
         words = [format_usd(self.limit), "in all" if self.window == "lifetime" else f"a {self.window}"]
+        words += ["as an alert"] if self.alert_only else []
         covers = {"for each": self.per, "on": self.feature, "with": self.model}
         return " ".join(words + [f"{word} {name}" for word, name in covers.items() if name])
 

@@ -33,6 +33,8 @@ def checked_budgets(known: Models, given: Sequence[PlanBudget]) -> tuple[PlanBud
         parts = (budget.window, budget.per and f"per-{budget.per}", budget.feature, model)
         name = "-".join(filter(None, parts)) + "-alert" * budget.alert_only
         id = budget.id or re.sub(r"[^\w.]+", "-", name).strip("-")[:_LONGEST_NAME]
+        if ":" in id or len(id) > _LONGEST_NAME:
+            raise InvalidRequest(f"A budget's id has no colon and at most {_LONGEST_NAME} characters.", field="budgets")
         if id in budgets:
             raise InvalidRequest(f"Two budgets are named {id!r}. Remove one, or give each its own id.", field="budgets")
         budgets[id] = replace(budget, id=id, model=model, notify_at=tuple(sorted(set(budget.notify_at))))

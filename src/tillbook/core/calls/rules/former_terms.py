@@ -40,9 +40,8 @@ def standing_markups(account: LoadedAccount, claimed: dict[str, int] | None, at:
     state = account.state
     own = History(account, account_subject(account.id), at, attrgetter("markups", "plan"), (state.markups, state.plan))
     of_plans = History(account, ALL_PLANS, at, attrgetter("markups"), account.context.plans.markups)
-    near = (with_plans_markup(markups, all.get(plan)) for markups, plan in own.near for all in of_plans.near)
-    markups, plan = own.then
-    return claimed if claimed in near else with_plans_markup(markups, of_plans.then.get(plan))
+    near = (_in_force(*terms, by_plan) for terms in own.near for by_plan in of_plans.near)
+    return claimed if claimed in near else _in_force(*own.then, of_plans.then)
 
 
 def end_accounts_terms(account: LoadedAccount, plan: str | None) -> None:
@@ -53,6 +52,10 @@ def end_accounts_terms(account: LoadedAccount, plan: str | None) -> None:
 def end_plans_terms(account: LoadedAccount, plans: Plans) -> None:
     """Note all plans' markups together, so that one look-up serves whichever plan an account turns out to have had."""
     _end(account, ALL_PLANS, plans.markups, None)
+
+
+def _in_force(own: dict[str, int] | None, plan: str | None, by_plan: dict[str, int]) -> dict[str, int] | None:
+    return with_plans_markup(own, by_plan.get(plan) if plan else None)
 
 
 def _end(account: LoadedAccount, subject: str, markups: dict[str, int] | None, plan: str | None) -> None:
