@@ -95,7 +95,8 @@ class Subscriber(PlanWallet):
         elif kind == "downgrade":
             self.next, self.is_canceled = terms, False
         elif kind == "upgrade":
-            added = max(0, terms.monthly_credit - self.terms.monthly_credit)
+            added = max(0, terms.monthly_credit - self.most_credit) if due else 0
+            self.most_credit = max(self.most_credit, terms.monthly_credit)
             spans = [(self.turn(month), self.turn(month + 1)) for month in range(self.month, self.last)]
             self.buy([(max(at, a), b, added * part_after(at, a, b)) for a, b in spans], due, payment)
             self.terms, self.next, self.is_canceled = terms, None, False
@@ -211,6 +212,7 @@ class Subscriber(PlanWallet):
     def _enter(self, terms, state, anchor, month=0):
         self.terms, self.state, self.anchor, self.month, self.last = terms, state, anchor, month, month + terms.months
         self.next, self.is_canceled, self.grace_until = None, False, None
+        self.most_credit = terms.monthly_credit
 
     def _pay_period(self, payment):
         self.cut(self.turn(self.month))

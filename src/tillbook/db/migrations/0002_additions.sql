@@ -50,6 +50,7 @@ create table subscriptions (
     month_start   timestamptz not null,
     month_end     timestamptz not null,
     rollover_room bigint not null,
+    surplus_credit bigint not null,
     grace_until   timestamptz,
     is_canceled   boolean not null,
     next_terms    json,

@@ -72,6 +72,8 @@ class StoredSubscription(Terms, frozen=True, kw_only=True):
     month_end: datetime
     rollover_room: int = 0
     """The credit that may still be carried into this month."""
+    surplus_credit: int = 0
+    """What each month of this period grants beyond its terms, after an upgrade to a plan with less credit."""
     grace_until: datetime | None = None
     is_canceled: bool = False
     next_terms: Terms | None = None

@@ -29,7 +29,8 @@ def carry_out(account: LoadedAccount, quote: Quote, payment: Payment | None) -> 
         update(account, next_terms=terms, is_canceled=False)
         tell(account, "subscription.changed", f"will change to the plan {terms} at the end of its period")
     elif quote.kind == "upgrade":
-        timeline.pay_upgrade(account, before.period, terms, quote.quoted_at, quote.amount_due, payment)
+        credit_from = quote.quoted_at if quote.amount_due else before.period_end
+        timeline.pay_upgrade(account, before.period, terms, credit_from, quote.amount_due, payment)
     elif quote.kind == "trial":
         timeline.start_trial(account, terms, now + account.context.plans[terms.plan].trial)
     elif terms.price:

@@ -82,7 +82,8 @@ def quote(account: LoadedAccount, terms: Terms, at: datetime, *, may_try: bool) 
         return quoted("downgrade", applies_at=now.period_end)
     if now and now.is_paid and terms.interval == now.interval:
         price = share_left(terms.total_price - now.total_price, (now.period_start, now.period_end), at)
-        added = max(0, terms.total_credit - now.total_credit)
+        # Seats that round down to no price could otherwise be added one by one, each with free credit.
+        added = max(0, terms.total_credit - now.total_credit - now.surplus_credit) if price >= CENT else 0
         return quoted("upgrade", price, share_left(added, (now.month_start, now.month_end), at))
     if not terms.price:
         has_had_credit = now is not None and now.free_until is not None and at < now.free_until

@@ -105,12 +105,14 @@ def pay_upgrade(
 ) -> None:
     """Book a change from the period's terms to dearer ones. The rest of the period gets the credit that they add."""
     before = current(account, terms)
-    added = max(0, terms.total_credit - period.terms.total_credit)
-    spans = [span for span in months_of(_anchor_of(before, period), period) if span[1] > at]
-    credits = {(max(start, at), end): share_left(added, (start, end), at) for start, end in spans}
-    buy_months(account, terms.plan, credits, price, payment)
-    if before.is_in_force and before.period_end == period.end and terms.yearly_price >= before.yearly_price:
-        update(account, **asdict(terms), quote=None, url=None, next_terms=None, is_canceled=False)
+    is_running = before.is_in_force and before.period_end == period.end
+    added = terms.total_credit - period.terms.total_credit - (before.surplus_credit if is_running else 0)
+    if spans := [span for span in months_of(_anchor_of(before, period), period) if span[1] > at]:
+        credits = {(max(start, at), end): share_left(max(0, added), (start, end), at) for start, end in spans}
+        buy_months(account, terms.plan, credits, price, payment)
+    if is_running and terms.yearly_price >= before.yearly_price:
+        unset = dict.fromkeys(("quote", "url", "next_terms"))
+        update(account, **asdict(terms), **unset, is_canceled=False, surplus_credit=max(0, -added))
         tell(account, "subscription.changed", f"has upgraded to the plan {terms}")
     _grant(account)
 
@@ -121,9 +123,9 @@ def end(account: LoadedAccount, why: str) -> None:
     cut_short(account, account.moment, keeps_the_month=True)
     unset = dict.fromkeys(("grace_until", "next_terms", "paid_next", "rail", "url", "quote"))
     update(account, **unset, state="ended", is_canceled=False, period_end=min(before.period_end, account.moment))
-    account.state.on_trial = False
     tell(account, "subscription.ended", f"has left the plan {before.terms}: {why}")
     join_default(account)
+    account.state.on_trial = False
 
 
 def take_turn(account: LoadedAccount) -> None:
@@ -192,11 +194,11 @@ def _enter_paid(account: LoadedAccount, period: Period) -> None:
 
 
 def _enter(account: LoadedAccount, period: Period, state: State, anchor: datetime) -> None:
-    account.state.on_trial &= state == "past_due"
     unset = dict.fromkeys(("grace_until", "next_terms", "paid_next"))
     times = {"anchor": anchor, "period_start": period.start, "period_end": period.end}
     month = _month(account, period, [(period.start, period.end)] if state == "trialing" else months_of(anchor, period))
-    update(account, **asdict(period.terms), **times, **month, **unset, state=state, is_canceled=False)
+    update(account, **asdict(period.terms), **times, **month, **unset, state=state, is_canceled=False, surplus_credit=0)
+    account.state.on_trial &= state == "past_due"
 
 
 def _month(account: LoadedAccount, period: Period, spans: list[Span]) -> dict[str, Any]:
@@ -204,7 +206,7 @@ def _month(account: LoadedAccount, period: Period, spans: list[Span]) -> dict[st
     before = current(account)
     start, end = next((span for span in spans if span[1] > account.moment), spans[-1])
     cap = account.context.plans[period.terms.plan].rollover_cap * period.terms.seats
-    room = before.rollover_room if start == before.month_start else 0 if before.state == "trialing" else cap
+    room = before.rollover_room if start == before.month_start else 0 if account.state.on_trial else cap
     return {"month_start": start, "month_end": end, "rollover_room": room}
 
 

@@ -1,0 +1,45 @@
+"""No series of changes gains credit that was not paid for, or loses what was. Amounts are in dollars."""
+
+from tests.in_memory.plans import change, credit, go_to, next_month, set_plan, subscribe, subscription
+from tests.in_memory.till import MINUTE, has
+from tillbook import usd
+from tillbook.plans.operations.subscriptions import CancelSubscription, QuotePlan, Renew
+
+
+def test_seats_that_are_added_for_less_than_a_cent_bring_no_credit(till):
+    subscribe(till, "team")
+    go_to(till, subscription(till).period_end - 10 * MINUTE)
+    for seats in (2, 3):
+        has(till.do(QuotePlan, plan="team", seats=seats), kind="upgrade", amount_due=0, credit=0)
+        has(change(till, "team", seats=seats), seats=seats)
+    assert credit(till) == [40]
+
+
+def test_credit_is_not_added_again_after_an_upgrade_to_a_plan_with_less(till):
+    set_plan(till, "lean", price=usd(30), credit=usd(1), per_seat=True)
+    subscribe(till, "team", seats=10)
+    change(till, "lean", "pi_2", seats=11)
+    change(till, "lean", "pi_3", seats=12)
+    assert till.do(QuotePlan, plan="team", seats=13).credit == usd(120)
+    change(till, "team", "pi_4", seats=13)
+    change(till, "team", "pi_5", seats=14)
+    assert credit(till) == [400, 120, 40]
+
+
+def test_a_new_period_has_only_the_credit_of_its_own_terms(till):
+    set_plan(till, "lean", price=usd(21), credit=usd(1))
+    subscribe(till, "pro")
+    change(till, "lean", "pi_2")
+    next_month(till)
+    till.do(Renew, payment_id="pi_3")
+    assert till.do(QuotePlan, plan="team").credit == usd(39)
+
+
+def test_a_canceled_trials_credit_does_not_roll_over_into_the_default_plan(till):
+    set_plan(till, "free", rollover_cap=usd(5))
+    subscribe(till, "pro", None)
+    till.do(CancelSubscription)
+    next_month(till)
+    assert credit(till) == [1]
+    next_month(till)
+    assert credit(till) == [1, 1]
