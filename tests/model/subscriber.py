@@ -81,6 +81,8 @@ class Subscriber(PlanWallet):
     def change(self, plan, seats, payment_id):
         terms = self.terms if plan == self.terms.plan else self.plans[plan].terms
         terms = replace(terms, seats=seats or (self.terms.seats if self.plans[plan].per_seat else 1))
+        if self.quote and (quoted := self.quote["terms"]).plan == plan and seats in (None, quoted.seats):
+            terms = quoted
         at = self.quote["at"] if self.quote and self.quote["terms"] == terms else self.now
         kind, due = self._price(terms, at, payment_id)
         if payment_id and not due:

@@ -1,9 +1,14 @@
 """No series of changes gains credit that was not paid for, or loses what was. Amounts are in dollars."""
 
+import pytest
+
 from tests.in_memory.plans import change, credit, go_to, next_month, set_plan, subscribe, subscription
 from tests.in_memory.till import MINUTE, has
 from tillbook import usd
-from tillbook.plans.operations.subscriptions import CancelSubscription, QuotePlan, Renew
+from tillbook.db.records import SERVICE
+from tillbook.payments.records.payments import Payment
+from tillbook.plans.operations.plans import RetirePlan
+from tillbook.plans.operations.subscriptions import CancelSubscription, QuotePlan, Renew, Subscribe
 
 
 def test_seats_that_are_added_for_less_than_a_cent_bring_no_credit(till):
@@ -43,3 +48,21 @@ def test_a_canceled_trials_credit_does_not_roll_over_into_the_default_plan(till)
     assert credit(till) == [1]
     next_month(till)
     assert credit(till) == [1, 1]
+
+
+@pytest.mark.parametrize("meanwhile", ["repriced", "retired", "nothing"])
+def test_a_payment_buys_the_terms_and_seats_that_were_quoted(till, meanwhile):
+    assert subscribe(till, "basic", None).amount_due == usd(8)
+    set_plan(till, "team", trial_days=0)
+    assert subscribe(till, "team", None, seats=5).amount_due == usd(150)
+    if meanwhile == "repriced":
+        set_plan(till, "team", price=usd(50))
+    elif meanwhile == "retired":
+        till.do(RetirePlan, account=SERVICE, id="team")
+    has(subscribe(till, "team"), state="active", seats=5, price=usd(30))
+    assert (till.one(Payment).amount, credit(till)) == (usd(150), [200])
+
+
+def test_a_payment_cannot_be_given_again_for_another_plan(till):
+    subscribe(till, "basic")
+    assert till.refusal(Subscribe, plan="pro", payment_id="pi_1")["code"] == "idempotency_conflict"

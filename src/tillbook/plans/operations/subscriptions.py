@@ -44,10 +44,10 @@ class Paying(SubscriptionCommand[Subscription], kw_only=True):
         yield from super().needs(account)
         yield from of_payment(account.id, self.payment_id) if self.payment_id else ()
 
-    def replay(self, account: LoadedAccount) -> Subscription | None:
+    def replay(self, account: LoadedAccount, plan: str | None = None) -> Subscription | None:
         if not (self.payment_id and is_credited(account, self.payment_id)):
             return None
-        if not ((payment := find_payment(account, self.payment_id)) and payment.plan):
+        if not ((payment := find_payment(account, self.payment_id)) and payment.plan and plan in (None, payment.plan)):
             raise conflict(self.payment_id)
         return replace(timeline.view(account), replayed=True)
 
@@ -88,7 +88,7 @@ class ChangePlan(Paying, kw_only=True, tag="change_plan"):
 
     def apply(self, account: LoadedAccount) -> Subscription:
         """Make the change if nothing more is due. Otherwise keep its quote, whose price stands until it expires."""
-        if earlier := self.replay(account):
+        if earlier := self.replay(account, self.plan):
             return earlier
         terms, before = (
             chosen_terms(account, self.plan, self.seats, by_customer=self.by_customer),

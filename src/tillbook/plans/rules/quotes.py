@@ -20,7 +20,10 @@ _SHOWN_PRICE_STANDS = timedelta(minutes=15)
 
 
 def chosen_terms(account: LoadedAccount, plan_id: str, seats: int | None, *, by_customer: bool) -> Terms:
-    """Return the terms that an account may have. A subscriber who only changes seats keeps their version."""
+    """Return the terms that an account may have.
+
+    A subscriber who only changes seats keeps their version, and a change that awaits its payment keeps its terms.
+    """
     plan, now = account.context.plans[plan_id], subscription_of(account)
     own = now.terms if now and now.is_in_force else None
     terms = own if own and own.plan == plan_id else plan.terms()
@@ -28,6 +31,8 @@ def chosen_terms(account: LoadedAccount, plan_id: str, seats: int | None, *, by_
         check_customer_may_change(account)
     if by_customer and not plan.self_serve and not (terms == own and seats in (None, own.seats)):
         raise Forbidden(f"Customers cannot choose the plan {plan_id!r}.")
+    if now and now.quote and now.quote.plan == plan_id and seats in (None, now.quote.seats):
+        return now.quote.terms
     if plan.retired and terms != own:
         raise InvalidRequest(f"The plan {plan_id!r} is retired, and takes no new subscribers.", field="plan")
     if not terms.per_seat and seats not in (None, 1):
