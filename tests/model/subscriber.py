@@ -118,7 +118,7 @@ class Subscriber(PlanWallet):
             self._pay_period(self._receive(payment_id, self._cents(self.terms.total - self.prepaid)))
         elif (terms := self._following()).price:
             self._receive(payment_id, terms.total)
-            self.next, self.is_canceled = terms, False
+            self.next, self.renewed_on, self.is_canceled = terms, terms, False
         else:
             raise Refused("invalid_request")
         self.pass_time(self.now)
@@ -187,9 +187,10 @@ class Subscriber(PlanWallet):
         return payment_id and self.payments.setdefault(payment_id, Payment(amount))
 
     def _following(self):
-        moved = self.plans[self.terms.plan].moved_to
-        is_moved = moved and moved.version > self.terms.version
-        return self.next or (replace(moved, seats=self.terms.seats) if is_moved else self.terms)
+        terms = self.next or self.terms
+        moved = self.plans[terms.plan].moved_to
+        is_moved = moved and moved.version > terms.version and terms != self.renewed_on
+        return replace(moved, seats=terms.seats) if is_moved else terms
 
     def _turn_month(self):
         before, terms = self.terms, self._following()
@@ -214,7 +215,7 @@ class Subscriber(PlanWallet):
     def _enter(self, terms, state, anchor, month=0):
         self.terms, self.state, self.anchor, self.month, self.last = terms, state, anchor, month, month + terms.months
         self.next, self.is_canceled, self.grace_until = None, False, None
-        self.most_credit = terms.monthly_credit
+        self.most_credit, self.renewed_on = terms.monthly_credit, None
 
     def _pay_period(self, payment):
         self.cut(self.turn(self.month))

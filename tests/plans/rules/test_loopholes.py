@@ -8,6 +8,7 @@ from tillbook import usd
 from tillbook.db.records import SERVICE
 from tillbook.payments.records.payments import Payment
 from tillbook.plans.operations.plans import RetirePlan
+from tillbook.plans.operations.subscribers import JoinDefault, MarkMove
 from tillbook.plans.operations.subscriptions import CancelSubscription, QuotePlan, Renew, Subscribe
 
 
@@ -66,3 +67,26 @@ def test_a_payment_buys_the_terms_and_seats_that_were_quoted(till, meanwhile):
 def test_a_payment_cannot_be_given_again_for_another_plan(till):
     subscribe(till, "basic")
     assert till.refusal(Subscribe, plan="pro", payment_id="pi_1")["code"] == "idempotency_conflict"
+
+
+def test_removing_a_seat_does_not_escape_a_move_to_a_new_price(till):
+    subscribe(till, "team", seats=3)
+    change(till, "team", seats=2)
+    set_plan(till, "team", price=usd(35))
+    till.do(MarkMove, account=SERVICE, id="team")
+    next_month(till)
+    has(subscription(till), seats=2, price=usd(35))
+
+
+def test_a_customer_can_leave_a_plan_that_was_the_default_when_they_were_put_on_it(till):
+    till.do(JoinDefault)
+    set_plan(till, "hobby", price=0, credit=0, default=True)
+    has(change(till, "pro", by_customer=True), state="trialing")
+
+
+def test_a_subscriber_who_still_pays_for_what_is_now_the_default_plan_can_cancel(till):
+    subscribe(till, "basic")
+    set_plan(till, "basic", price=0, default=True)
+    till.do(CancelSubscription)
+    next_month(till)
+    has(subscription(till), plan="basic", state="active", price=0)

@@ -166,7 +166,7 @@ class Renew(Paying, kw_only=True, tag="renew"):
             advice = "If this payment is for another plan, give it to `subscribe`."
             raise InvalidRequest(f"The next period is on the free plan {terms.plan!r}. {advice}", field="payment_id")
         self.receive(account, terms.plan, terms.total_price)
-        timeline.update(account, next_terms=terms, is_canceled=False)
+        timeline.update(account, next_terms=terms, renewed_on=terms, is_canceled=False)
         return timeline.view(account)
 
 

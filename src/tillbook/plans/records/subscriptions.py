@@ -77,12 +77,16 @@ class StoredSubscription(Terms, frozen=True, kw_only=True):
     grace_until: datetime | None = None
     is_canceled: bool = False
     next_terms: Terms | None = None
+    renewed_on: Terms | None = None
+    """The terms that an early renewal has paid for, which no move of subscribers changes."""
     paid_next: Period | None = None
     """A period that a rail has been paid for just before its start."""
     quote: Quote | None = None
     """The change that waits for its payment."""
     rail: str | None = None
     url: str | None = None
+    default_plan: str | None = None
+    """The default plan that the account was last put on. It is no contract, even once another plan is the default."""
     had_trial: bool = False
     free_anchor: datetime | None = None
     free_until: datetime | None = None
@@ -103,12 +107,11 @@ class StoredSubscription(Terms, frozen=True, kw_only=True):
 
     def terms_after(self, plans: Plans, at: datetime) -> Terms:
         """Return the terms of the period that follows this one and starts at that time."""
-        if self.next_terms:
-            return self.next_terms
-        plan = plans[self.plan]
-        if plan.moved_to and plan.moved_at and plan.moved_at <= at and plan.moved_to.version > self.version:
-            return replace(plan.moved_to, seats=self.seats if plan.moved_to.per_seat else 1)
-        return self.terms
+        terms = self.next_terms or self.terms
+        moved_to, moved_at = plans[terms.plan].moved_to, plans[terms.plan].moved_at
+        if moved_to and moved_at and moved_at <= at and moved_to.version > terms.version and terms != self.renewed_on:
+            return replace(moved_to, seats=terms.seats if moved_to.per_seat else 1)
+        return terms
 
     def public(self, plans: Plans, prepaid: int) -> Subscription:
         following = self.quote.terms if self.quote else self.next_terms

@@ -59,7 +59,7 @@ def cancel(account: LoadedAccount, *, at_once: bool) -> None:
     """End a subscription when its period does. One that is past due has no paid time left, and ends at once."""
     waiting = subscription_of(account)
     default = account.context.plans.default
-    is_on_default = waiting is not None and default is not None and waiting.plan == default.id
+    is_on_default = waiting is not None and default is not None and waiting.plan == default.id and not waiting.price
     if waiting and waiting.quote:
         timeline.withdraw_quote(account)
         if is_on_default or not waiting.is_in_force:

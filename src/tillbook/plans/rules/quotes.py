@@ -49,7 +49,7 @@ def is_by_contract(subscription: StoredSubscription | None, plans: Plans) -> boo
     if subscription is None or not subscription.is_in_force:
         return False
     held = (plans[terms.plan] for terms in (subscription, subscription.next_terms) if terms)
-    return any(not (plan.self_serve or plan.default) for plan in held)
+    return any(not (plan.self_serve or plan.default or plan.id == subscription.default_plan) for plan in held)
 
 
 def check_customer_may_change(account: LoadedAccount) -> None:

@@ -61,6 +61,7 @@ def tell(account: LoadedAccount, type: EventType, what: str) -> None:
 def join_default(account: LoadedAccount) -> None:
     if plan := account.context.plans.default:
         start_free(account, plan.terms())
+        update(account, default_plan=plan.id)
 
 
 def start_free(account: LoadedAccount, terms: Terms) -> None:
@@ -194,7 +195,7 @@ def _enter_paid(account: LoadedAccount, period: Period) -> None:
 
 
 def _enter(account: LoadedAccount, period: Period, state: State, anchor: datetime) -> None:
-    unset = dict.fromkeys(("grace_until", "next_terms", "paid_next"))
+    unset = dict.fromkeys(("grace_until", "next_terms", "renewed_on", "paid_next"))
     times = {"anchor": anchor, "period_start": period.start, "period_end": period.end}
     month = _month(account, period, [(period.start, period.end)] if state == "trialing" else months_of(anchor, period))
     update(account, **asdict(period.terms), **times, **month, **unset, state=state, is_canceled=False, surplus_credit=0)
