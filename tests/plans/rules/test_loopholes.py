@@ -3,9 +3,10 @@
 import pytest
 
 from tests.in_memory.plans import change, credit, go_to, next_month, set_plan, subscribe, subscription
-from tests.in_memory.till import MINUTE, has
+from tests.in_memory.till import MINUTE, command, has
 from tillbook import usd
 from tillbook.db.records import SERVICE
+from tillbook.payments.operations.payments import RefundPayment
 from tillbook.payments.records.payments import Payment
 from tillbook.plans.operations.plans import RetirePlan
 from tillbook.plans.operations.subscribers import JoinDefault, MarkMove
@@ -90,3 +91,14 @@ def test_a_subscriber_who_still_pays_for_what_is_now_the_default_plan_can_cancel
     till.do(CancelSubscription)
     next_month(till)
     has(subscription(till), plan="basic", state="active", price=0)
+
+
+@pytest.mark.parametrize(("spent", "back"), [(38, 0), ("13.3", 2)])
+def test_money_whose_credit_was_spent_ahead_is_not_refunded_as_unused(till, spent, back):
+    """The year takes $12 of the $20, and its first month makes up for $1 of what was spent."""
+    set_plan(till, "yearly", price=usd(12), credit=usd(1))
+    subscribe(till, "pro")
+    till.spend(usd(spent))
+    assert change(till, "yearly").prepaid == usd(8)
+    till.batch(command(RefundPayment, payment_id="pi_1", reason="r", reference="x"))
+    assert till.one(Payment).clawed_back == usd(back)

@@ -134,6 +134,8 @@ def rebalance(
 def refundable(account: LoadedAccount, payment: Payment, step: int) -> int:
     """Return the most of a payment, in whole steps, that can go back and leave the customer owing nothing."""
     granted = [month for month in months(account) if month.payment == payment.grant and month.grant]
+    if any(month.spent_ahead for month in granted):  # That money only looks unused.
+        return max(0, payment.prepaid - sum(month.paid_ahead for month in granted)) // step * step
     left = min(sum(_left_of(account, month) for month in granted), max(0, account.state.balance - account.state.held))
 
     def needed(amount: int) -> int:
