@@ -88,7 +88,8 @@ class Life:
     def repeat(self):
         if id := self._recent_payment():
             assert self.till.do(Renew, payment_id=id).replayed
-            assert self.till.do(ChangePlan, plan="team", payment_id=id).replayed
+            [(plan,)] = self._read(f"select plan from payments where id = '{id}'")
+            assert self.till.do(ChangePlan, plan=plan, payment_id=id).replayed
 
     def spend(self):
         [(left,)] = self._read("select coalesce(sum(remaining), 0) from grants where account = 'acme'")
