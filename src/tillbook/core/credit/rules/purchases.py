@@ -34,7 +34,7 @@ def claim(account: LoadedAccount, payment_id: str) -> None:
 
 
 def conflict(payment_id: str) -> IdempotencyConflict:
-    return IdempotencyConflict(f"Payment {payment_id!r} was credited with another amount or plan, or to another account.")
+    return IdempotencyConflict(f"Payment {payment_id!r} was credited with another amount, plan or account.")
 
 
 def in_dollars(amount: int) -> Priced:
