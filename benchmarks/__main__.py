@@ -15,6 +15,7 @@ from benchmarks import (
     leases,
     pages,
     proxy,
+    rate_limits,
     server,
     throughput,
 )
@@ -27,6 +28,7 @@ BENCHMARKS = {
     "locked": isolation.locked_account,
     "downloads": isolation.downloads,
     "budget": budgets.service_budget,
+    "rate-limits": rate_limits.rate_limits,
     "growth": growth.growth,
     "books": books.books,
     "pages": pages.pages,

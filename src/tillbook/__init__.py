@@ -10,6 +10,7 @@ from tillbook.core.calls.records.calls import Charge, Hold
 from tillbook.core.credit.records import Grant
 from tillbook.core.journal.records import Entry
 from tillbook.core.outbox.records import Message
+from tillbook.core.rate_limits.records import RateLimit
 from tillbook.creators.operations.payouts import Onboarding
 from tillbook.creators.records import Earnings, Listing, Payout
 from tillbook.errors import (
@@ -23,6 +24,7 @@ from tillbook.errors import (
     InsufficientCredit,
     InvalidRequest,
     NotFound,
+    RateLimited,
     Throttled,
     TillbookError,
     TooLarge,
@@ -86,6 +88,8 @@ __all__ = [
     "PriceChange",
     "PriceUpdate",
     "Quote",
+    "RateLimit",
+    "RateLimited",
     "Reconciliation",
     "Repricing",
     "Review",

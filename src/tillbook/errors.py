@@ -71,6 +71,22 @@ class Throttled(TillbookError):
     """Seconds."""
 
 
+class RateLimited(TillbookError):
+    code, status = "rate_limited", 429
+    retry_after: int
+    """Seconds, rounded up."""
+    retry_after_ms: int
+    measure: str
+    """`"requests_per_minute"`, `"tokens_per_minute"` or `"concurrent"`."""
+    limit: int
+    remaining: int
+    resets_in_ms: int | None = None
+    """The time until a limit for a minute is wholly unused again."""
+    user: str | None = None
+    key: str | None = None
+    model: str | None = None
+
+
 class TooManyTopUps(TillbookError):
     code, status = "too_many_top_ups", 429
     retry_after: int

@@ -36,6 +36,7 @@ from tillbook.core.credit.operations.grants import Adjust, GrantCredit, OpenBala
 from tillbook.core.earnings.operations import Accrue
 from tillbook.core.outbox.operations import Alert, GiveUp
 from tillbook.core.outbox.records import Message
+from tillbook.core.rate_limits.operations import DeleteRateLimit, SetRateLimit
 from tillbook.core.reviews.operations import MendReview
 from tillbook.creators.operations.listings import EndListing, SetListing
 from tillbook.creators.operations.payouts import CancelPayout, PayOut, SetPayee
@@ -239,6 +240,12 @@ class RandomCommands:
             DraftBudget: self.budget,
             CopyPlanBudgets: dict,
             DeleteBudget: lambda: one_of({"account": SERVICE, "id": "all"}, {"id": f"{self.account}1"}),
+            SetRateLimit: lambda: (
+                {"id": one_of("a", "b"), "model": rarely(model), "tokens_per_minute": 10**7}
+                | one_of({}, {"user": "u"}, {"per": "key"}, {"per": "user", "account": SERVICE})
+                | one_of({"requests_per_minute": 20}, {"concurrent": 5})
+            ),
+            DeleteRateLimit: lambda: {"id": one_of("a", "b")} | rarely({"account": SERVICE}, {}),
             CreateKey: lambda: {"secret_hash": str(self.random.random()), "app": rarely("tutor")},
             CreateToken: lambda: (
                 {"account": SERVICE, "name": "n", "role": "admin", "secret_hash": str(self.random.random())}

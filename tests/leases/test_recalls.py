@@ -6,7 +6,7 @@ import pytest
 
 from tests.leases.gateways import CALL, FIRST_LEASE, await_answers, leased, leases, warm
 from tests.support import events, run_sql, standing
-from tillbook import InsufficientCredit, usd
+from tillbook import InsufficientCredit, RateLimited, usd
 from tillbook.leases import gateway as gateway_side
 from tillbook.leases import jobs
 from tillbook.leases.operations import OpenLease
@@ -124,3 +124,20 @@ def test_the_counts_of_leased_credit_are_audited_and_rebuilt(ledger, crashed, ur
         ("accounts.leased", FIRST_LEASE),
         ("tallies.leased", FIRST_LEASE),
     ]
+
+
+@pytest.mark.parametrize(("place", "owner"), [("remote", "account"), ("postgres", "default"), ("sqlite", "plan")])
+def test_a_rate_limit_ends_an_open_lease_before_it_answers(gateway, ledger, owner):
+    ledger.set_plan("free", price=0, credit=0)
+    ledger.subscribe("acme", "free")
+    warm(gateway)
+    under_way = leased(gateway, ledger)
+    if owner == "plan":
+        ledger.set_plan("free", price=0, credit=0, concurrent=1)
+    else:
+        ledger.set_rate_limit("fair", account="acme" if owner == "account" else None, concurrent=1)
+    with pytest.raises(RateLimited):
+        gateway.reserve("acme", amount=CALL)
+    gateway.settle(under_way.id, amount=CALL)
+    warm(gateway)
+    assert leases(ledger) == []

@@ -56,6 +56,14 @@ def budget(ledger, outside):
     return ledger.set_budget("cap", limit=10**9, window="day", account="acme").id
 
 
+def rate_limit(ledger, outside):
+    return ledger.set_rate_limit("fair", account=limited(ledger, outside), concurrent=9).id
+
+
+def limited(ledger, outside):
+    return ledger.create_account("limited").id
+
+
 def restored_rail(ledger, outside):
     ledger.catch_up_with_rails(restored_to=NOON.replace(year=2020))
     return ledger.resume_refills().rails[0].rail
@@ -222,6 +230,10 @@ CALLS = {
     "revoke_key": Call("A", "DELETE /v1/keys/{id}", {"id": key}),
     "create_token": Call("A", "POST /v1/tokens", {"name": "new", "role": "admin"}),
     "tokens": Call("A", "GET /v1/tokens", {}),
+    "set_rate_limit": Call("A", "PUT /v1/rate-limits/{id}", {"id": "fair", "account": limited, "concurrent": 9}),
+    "rate_limits": Call("AGR", "GET /v1/rate-limits", {"account": limited}),
+    "get_rate_limit": Call("AGR", "GET /v1/rate-limits/{id}", {"id": rate_limit, "account": limited}),
+    "delete_rate_limit": Call("A", "DELETE /v1/rate-limits/{id}", {"id": rate_limit, "account": limited}),
     "set_budget": Call("A", "PUT /v1/budgets/{id}", {"id": "all", "limit": 10**15, "window": "week"}),
     "budgets": Call("AGR", "GET /v1/budgets", {}),
     "get_budget": Call("AGR", "GET /v1/budgets/{id}", {"id": budget}),

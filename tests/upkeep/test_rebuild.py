@@ -12,6 +12,9 @@ from tillbook.upkeep.rebuild import rebuild
 TAMPERINGS = [
     ("accounts", "balance = balance + 1", "id = 'acme'"),
     ("accounts", "held = 0", "id = 'acme'"),
+    ("accounts", "open_calls = 0", "id = 'acme'"),
+    ("accounts", "narrow_limits = 0", "id = 'acme'"),
+    ("accounts", "concurrent = null", "id = 'acme'"),
     ("accounts", "sequence = sequence - 1", "id = 'acme'"),
     ("accounts", "debt = 0", "id = 'debtor'"),
     ("accounts", "borrowed = borrowed + 5", "id = 'debtor'"),
@@ -59,6 +62,8 @@ def used(ledger, url, clock):
     """Two days of calls, a debt partly refunded and repaid, a dispute, and an expired grant that waits for a hold."""
     ledger.set_budget("all", limit=usd(1000), window="month")
     ledger.set_budget("each", limit=usd(9), window="day", account="acme", per="user", timezone="Asia/Kolkata")
+    ledger.set_rate_limit("all", account="acme", concurrent=50)
+    ledger.set_rate_limit("each", account="acme", per="user", concurrent=20)
     ledger.grant("acme", usd(2), reason="trial", expires_at=clock.after(hours=12))
     ledger.grant("acme", usd(100), reason="welcome")
     ledger.refund(ledger.charge("acme", amount=500, user="ann").id, 100, reason="slow")

@@ -152,6 +152,8 @@ class Embedded(Backend):
             raise InvalidRequest(str(refusal)) from None
 
     def _submit(self, command: Command[Result]) -> Awaitable[Result]:
+        if command.recalls_leases:
+            return self.services[Recaller].submit_and_recall(command)
         return self._admit(command) if command.asks_for_room else self.services.engine.submit(command)
 
     async def _admit(self, command: Command[Result]) -> Result:

@@ -18,6 +18,7 @@ from tillbook.core.budgets import cli as budgets
 from tillbook.core.calls.cli import calls, record
 from tillbook.core.credit.cli import grants as credit
 from tillbook.core.credit.cli import openings
+from tillbook.core.rate_limits import cli as rate_limits
 from tillbook.creators import cli as creators
 from tillbook.payments.cli import payments, rails, rates, refills, restore
 from tillbook.plans.cli import plans, subscriptions
@@ -32,7 +33,18 @@ app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_mar
 # `--help` lists them in this order: the verbs at the top level, and then the groups.
 for module in (demo, servers, credit, calls, statements, usage, record, quote, upkeep):
     app.add_typer(module.app)
-for module in (reconcile, trial_balance, export, openings, price_books, accounts, plans, subscriptions, budgets):
+for module in (
+    reconcile,
+    trial_balance,
+    export,
+    openings,
+    price_books,
+    accounts,
+    plans,
+    subscriptions,
+    budgets,
+    rate_limits,
+):
     app.add_typer(module.app)
 for group in (keys.keys, keys.tokens, payments.top_ups, payments.payments, refills.app, rails.app, restore.app):
     app.add_typer(group)

@@ -35,6 +35,8 @@ from tillbook.core.credit.records import Grant
 from tillbook.core.journal.operations import ListEntries
 from tillbook.core.journal.records import Entry, HouseEntry
 from tillbook.core.outbox.records import Message
+from tillbook.core.rate_limits.operations import DeleteRateLimit, GetRateLimit, ListRateLimits, SetRateLimit
+from tillbook.core.rate_limits.records import RateLimit
 from tillbook.creators.operations.listings import EndListing, ListListings, SetListing
 from tillbook.creators.operations.payouts import (
     CancelPayout,
@@ -382,6 +384,47 @@ class AsyncMethods(Caller):
     def entries(self, account: str) -> AsyncIterator[Entry]:
         """List an account's journal, oldest first."""
         return self._all(ListEntries, account=account)
+
+    async def set_rate_limit(
+        self,
+        id: str,
+        *,
+        account: str | None = None,
+        per: Literal["user", "key"] | None = None,
+        user: str | None = None,
+        key: str | None = None,
+        model: str | None = None,
+        requests_per_minute: int | None = None,
+        tokens_per_minute: int | None = None,
+        concurrent: int | None = None,
+        **write: Unpack[Write],
+    ) -> RateLimit:
+        """Create or replace a rate limit. A limit without an account is a default, which each account has for itself."""
+        return await self._call(
+            SetRateLimit,
+            id=id,
+            account=account,
+            per=per,
+            user=user,
+            key=key,
+            model=model,
+            requests_per_minute=requests_per_minute,
+            tokens_per_minute=tokens_per_minute,
+            concurrent=concurrent,
+            **write,
+        )
+
+    async def delete_rate_limit(self, id: str, *, account: str | None = None, **write: Unpack[Write]) -> RateLimit:
+        """Delete an account's rate limit or, without an account, a default."""
+        return await self._call(DeleteRateLimit, id=id, account=account, **write)
+
+    async def get_rate_limit(self, id: str, *, account: str | None = None) -> RateLimit:
+        """Return an account's rate limit or, without an account, a default."""
+        return await self._call(GetRateLimit, id=id, account=account)
+
+    def rate_limits(self, account: str | None = None) -> AsyncIterator[RateLimit]:
+        """List an account's own rate limits or, without an account, the defaults."""
+        return self._all(ListRateLimits, account=account)
 
     async def set_listing(
         self,

@@ -18,9 +18,10 @@ Progress = Callable[[float], None]
 SHARED_FACTS = f"""
     (select max(version) from {VERSION_TABLE}), (select max(number) from price_books),
     exists (select 1 from budgets where account = ''), exists (select 1 from listings where kind = 'model'),
+    (select cast(coalesce(sum(stamp), 0) as bigint) from rate_limits where account = '' and not is_deleted),
     (select id from plan_revisions order by number desc limit 1)
 """
-"""The facts that a batch reads with its accounts: format, price book, any budgets or listings, and the plans."""
+"""What a batch reads with its accounts: format, price book, any budgets or listings, default rate limits and plans."""
 
 
 class Retry(Exception):

@@ -108,6 +108,11 @@ class Command(Operation[Result], kw_only=True):
         return False
 
     @property
+    def recalls_leases(self) -> bool:
+        """Say whether the command sets a limit that only the ledger can check, so that open leases must end."""
+        return False
+
+    @property
     def is_deferred(self) -> bool:
         """Say whether the command goes into the outbox without waiting for its account."""
         return False

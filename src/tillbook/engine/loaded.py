@@ -22,6 +22,7 @@ from tillbook.core.calls.records.calls import (
 from tillbook.core.calls.records.rollups import PROVIDER_SPEND
 from tillbook.core.credit.records import REPAYMENTS, REPAYMENTS_IN, Grant, Repayment
 from tillbook.core.outbox.records import Message
+from tillbook.core.rate_limits.records import Defaults
 from tillbook.creators.records import LISTINGS, Listing
 from tillbook.db.records import SERVICE, id_stem
 from tillbook.db.table import TABLES
@@ -34,7 +35,7 @@ from tillbook.reviews.records import Review
 Record = TypeVar("Record", bound=msgspec.Struct)
 Once = TypeVar("Once", Review, Message)
 
-_NO_PLANS = Plans()
+_NO_PLANS, _NO_DEFAULTS = Plans(), Defaults()
 
 
 class BudgetCounter(NamedTuple):
@@ -66,6 +67,7 @@ class BatchContext(LoadedTables):
         self.has_service_budgets = False
         self.has_listed_models = False
         self.plans = _NO_PLANS
+        self.rate_defaults = _NO_DEFAULTS
         super().__init__(LookedUp(id_stem(now) + entropy))
         self.new_excesses: list[Excess] = []
         """The excesses of the holds that this batch has placed."""

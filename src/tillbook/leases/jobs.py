@@ -15,15 +15,14 @@ from tillbook.db.records import SERVICE, TILLBOOK
 from tillbook.engine import Command, Result, Services
 from tillbook.errors import BudgetExceeded, InsufficientCredit
 from tillbook.leases.operations import LEASE_SECONDS, OpenLease
-from tillbook.leases.queries import leases_that_ended, recalled_accounts
-from tillbook.leases.records import RECALLS, Recall
+from tillbook.leases.queries import admitting_leases, leases_that_ended, recalled_accounts
+from tillbook.leases.records import RECALL_LASTS, RECALLS, Recall
 
 GRACE_SECONDS = 3.0
 """A gateway has this long to answer a recall, even after an outage, before it is taken to be dead."""
 LONGEST_WAIT = LEASE_SECONDS + GRACE_SECONDS + 2
 
 _ROUND_SECONDS = 0.1
-_RECALL_LASTS = timedelta(seconds=2)
 
 
 class Recaller:
@@ -48,6 +47,14 @@ class Recaller:
                 is_shared = isinstance(refusal, BudgetExceeded) and refusal.account is None
             await self._join_round(SERVICE if is_shared else command.account, waited > GRACE_SECONDS)
 
+    async def submit_and_recall(self, command: Command[Result]) -> Result:
+        """Run a command, and answer once no earlier lease of its account, or without one of any, admits calls."""
+        result, loop = await self._engine.submit(command), self._engine.loop
+        deadline = loop.time() + LEASE_SECONDS
+        while await admitting_leases(self._database, command.account, self._clock()) and loop.time() < deadline:
+            await self._join_round(command.account, takes_back=False)
+        return result
+
     async def _open(self, command: OpenLease) -> Any:
         if {SERVICE, command.account}.intersection(await recalled_accounts(self._database, self._clock())):
             # No new lease can meet this minimum, but a repeated request still finds the lease that it opened.
@@ -70,7 +77,7 @@ class Recaller:
 
     async def _round(self, account: str, takes_back: bool) -> None:
         now = self._clock()
-        await self._database.insert(RECALLS, Recall(account, now + _RECALL_LASTS))
+        await self._database.insert(RECALLS, Recall(account, now + RECALL_LASTS))
         if takes_back:
             dead = await leases_that_ended(self._database, account, now - timedelta(seconds=GRACE_SECONDS))
             releases = (Release(account=lease.account, hold_id=lease.id, actor=TILLBOOK) for lease in dead)

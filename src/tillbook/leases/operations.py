@@ -20,6 +20,7 @@ from tillbook.core.calls.rules.holds import call_of, place
 from tillbook.core.credit.rules.grants import expiry, live_grants
 from tillbook.core.credit.rules.lapse import track_hold
 from tillbook.core.earnings.rules.payees import payees_of
+from tillbook.core.rate_limits.rules.in_force import limits_on
 from tillbook.db.records import SERVICE
 from tillbook.engine import (
     GATEWAYS,
@@ -82,7 +83,7 @@ class OpenLease(NewCall[Lease | None], kw_only=True, tag="open_lease"):
         counters, payees = counters_of(account, self, now, [model]), payees_of(account, self)
         most = room_for_a_lease(account, counters)
         amount = self.amount if most is None else min(self.amount, most)
-        if state.paused or state.recovery_debt or amount < self.at_least:
+        if state.paused or state.recovery_debt or amount < self.at_least or limits_on(account, self, [model]):
             return None
 
         ttl = LEASE_SECONDS + DEFAULT_TTL

@@ -14,6 +14,12 @@ async def recalled_accounts(database: Database, now: datetime) -> list[str]:
     return [recall.account for recall in await database.select(RECALLS, "where ends_at > $1", now)]
 
 
+async def admitting_leases(database: Database, account: str, now: datetime) -> list[Hold]:
+    """Return one lease that still admits calls, if there is any."""
+    clause = "where state = 'open' and admits_until > $1 and $2 in ('', account) limit 1"
+    return await database.select(HOLDS, clause, now, account)
+
+
 async def leases_that_ended(database: Database, account: str, before: datetime) -> list[Hold]:
     """Return the open leases that stopped admitting calls before this time."""
     clause = "where state = 'open' and admits_until < $1"

@@ -1,6 +1,6 @@
 """A lease with its terms, and the requests to give leases back."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from msgspec import Struct
 
@@ -35,6 +35,8 @@ class Recall(Struct, frozen=True):
     """The empty string recalls the leases of every account."""
     ends_at: datetime
 
+
+RECALL_LASTS = timedelta(seconds=2)
 
 RECALLS = Table(
     "recalls",

@@ -5,7 +5,8 @@ from typing import Any
 import msgspec
 from starlette.responses import Response
 
-from tillbook.errors import AccountPaused, TillbookError, Unavailable, UnknownModel
+from tillbook.core.rate_limits.headers import anthropic_headers
+from tillbook.errors import AccountPaused, RateLimited, TillbookError, Unavailable, UnknownModel
 from tillbook.providers.endpoints.endpoint import Dialect
 from tillbook.web.bodies.room import Busy
 from tillbook.web.wire import json_response, retry_headers
@@ -23,6 +24,7 @@ _TYPES = {
     504: ("server_error", "timeout_error", "DEADLINE_EXCEEDED"),
 }
 _OTHER = ("server_error", "api_error", "UNAVAILABLE")
+_RETRY_INFO = "type.googleapis.com/google.rpc.RetryInfo"
 
 
 class ProviderUnreachable(TillbookError):
@@ -55,6 +57,8 @@ class Stopped(TillbookError):
 def response(refusal: TillbookError, dialect: Dialect) -> Response:
     headers = {} if isinstance(refusal, ProviderUnreachable | ProviderTimeout) else retry_headers(refusal)
     headers["x-tillbook-error"] = refusal.code
+    if isinstance(refusal, RateLimited) and dialect == "anthropic":
+        headers |= anthropic_headers(refusal)
     if would_fit := getattr(refusal, "max_output_tokens", None):
         headers["x-tillbook-max-output-tokens"] = str(would_fit)
     return json_response(_body(refusal, dialect), refusal.status, headers)
@@ -79,6 +83,8 @@ def _body(refusal: TillbookError, dialect: Dialect) -> dict[str, Any]:
         case "anthropic":
             return {"type": "error", "error": {**figures, "type": anthropic, "code": code}}
         case "gemini":
+            if isinstance(refusal, RateLimited):
+                figures["details"] = [{"@type": _RETRY_INFO, "retryDelay": f"{refusal.retry_after}s"}]
             return {"error": {**figures, "code": refusal.status, "status": gemini, "reason": code}}
 
 

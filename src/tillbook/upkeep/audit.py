@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from tillbook.core.budgets.queries import WRONG_TALLIES
+from tillbook.core.rate_limits.records import MEASURES
 from tillbook.db.database import Database, Progress
 from tillbook.upkeep import payment_audit, plan_audit
 from tillbook.upkeep.counters import WRONG, differences
@@ -50,6 +51,9 @@ CHECKS = {
     ),
     "it counts {2} as held, but its open holds add up to {3}": WRONG["accounts.held"],
     "it counts {2} as leased, but its open leases add up to {3}": WRONG["accounts.leased"],
+    "it counts {2} open calls, but has {3}": WRONG["accounts.open_calls"],
+    "it counts {2} rate limits for users, keys and models, but has {3}": WRONG["accounts.narrow_limits"],
+    **{f"its {name} is {{2}}, but its rate limits give {{3}}": WRONG[f"accounts.{name}"] for name in MEASURES},
     "its entry {1} is for {2}, but moves {3}": differences(
         "select account, sequence, amount from entries", "select account, sequence, amount from entry_moves"
     ),

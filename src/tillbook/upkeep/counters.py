@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from tillbook.core.budgets.queries import COUNTS_IT, IS_COUNTED, SUBJECT, counted_calls
+from tillbook.core.rate_limits.records import MEASURES
 
 
 class Counter(NamedTuple):
@@ -43,6 +44,8 @@ def _value(table: str, column: str, key: str | None, right: str, source: str | N
 
 
 _MOVES = "from entry_moves where account {chosen} and grant_number"
+_RATE_LIMITS = """from rate_limits where account {chosen} and account <> '' and not is_deleted
+                  and coalesce(per, "user", key, model)"""
 _PAID_UP_TO = '(select coalesce(max(stop), 0) from repayments where account = t.id and "grant" <> 0)'
 _REFUNDED_SINCE = f"""select coalesce(sum(stop - start), 0) from repayments
                       where account = t.id and "grant" = 0 and start >= {_PAID_UP_TO}"""
@@ -80,6 +83,12 @@ COUNTERS = (
     _sum("accounts", "held", None, "select account, 0, amount from holds where account {chosen} and state = 'open'"),
     _sum("accounts", "leased", None,
          "select account, 0, amount from holds where account {chosen} and state = 'open' and admits_until is not null"),
+    _sum("accounts", "open_calls", None,
+         "select account, 0, 1 from holds where account {chosen} and state = 'open' and admits_until is null"),
+    _sum("accounts", "narrow_limits", None, f"select account, 0, 1 {_RATE_LIMITS} is not null"),
+    *(_sum("accounts", measure, None,
+           f"select account, 0, coalesce(min({measure}), 0) {_RATE_LIMITS} is null group by account")
+      for measure in MEASURES),
     _sum("accounts", "debt", None, f"select account, 0, -amount {_MOVES} = 0"),
     _sum("accounts", "recovery_debt", None, f"select account, 0, -amount {_MOVES} = -1"),
     # Past the last repayment, the debt line is either refunded or owed. `repaid` may lie beyond refunded stretches.

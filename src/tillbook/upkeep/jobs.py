@@ -4,6 +4,7 @@ from datetime import datetime, timedelta
 
 from tillbook.core.jobs.runs import Runs
 from tillbook.core.outbox.operations import Alert
+from tillbook.core.rate_limits.rules.counting import LONGEST_DEBT
 from tillbook.db.database import Database
 from tillbook.db.records import RETRY_KEY, id_stem
 from tillbook.engine import Services
@@ -31,6 +32,10 @@ _DELETE_MESSAGES = f"""
         limit {_ROWS_PER_COMMIT})
 """
 _DELETE_TALLIES = "delete from tallies where not exists (select 1 from budgets where series = tallies.series)"
+_DELETE_RATE_COUNTERS = f"""
+    delete from rate_counters where used_at < $1 and (account, scope, model) in (
+        select account, scope, model from rate_counters where used_at < $1 limit {_ROWS_PER_COMMIT})
+"""
 _DELETE_DRAFTS = "delete from budgets where draft is not null and series < $1"
 
 
@@ -43,6 +48,9 @@ async def purge(database: Database, now: datetime) -> None:
         deleted = await database.execute(_DELETE_HOLDS, *old)
     while await database.execute(_DELETE_MESSAGES, cutoff, now - UNWANTED_AFTER) == _ROWS_PER_COMMIT:
         pass
+    while await database.execute(_DELETE_RATE_COUNTERS, now - LONGEST_DEBT) == _ROWS_PER_COMMIT:
+        pass
+    await database.execute("delete from rate_limits where is_deleted")
     await database.execute(_DELETE_TALLIES)
     # A process that died while it set a budget has left its draft. The next purge deletes the tallies.
     await database.execute(_DELETE_DRAFTS, f"bud_{id_stem(now - timedelta(days=1))}")

@@ -11,7 +11,8 @@ from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from tillbook.errors import InvalidRequest, TillbookError, TooLarge, Unauthorized, Unavailable
+from tillbook.core.rate_limits.headers import rate_limit_headers
+from tillbook.errors import InvalidRequest, RateLimited, TillbookError, TooLarge, Unauthorized, Unavailable
 
 Handler = Callable[[Request], Awaitable[Response]]
 
@@ -76,6 +77,8 @@ def retry_headers(refusal: TillbookError) -> dict[str, str]:
     """Return the headers that tell providers' SDKs to retry only when that can help."""
     if isinstance(refusal, Unavailable) or getattr(refusal, "retryable", False):
         return {"x-should-retry": "true", "retry-after": "1"}
+    if isinstance(refusal, RateLimited):
+        return rate_limit_headers(refusal)
     if hasattr(refusal, "retry_after"):
         return {"retry-after": str(refusal.retry_after)}
     if isinstance(refusal, Unauthorized):

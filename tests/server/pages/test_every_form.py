@@ -99,6 +99,17 @@ CASES = {
         mistake=("id", "portal:mine", "the customer can delete"),
     ),
     "/console/budgets/{id}/delete": Case(budgets, [], prepare=a_budget("")),
+    f"{ACCOUNT}/new-rate-limit": Case(
+        lambda w, a: [(limit.tokens_per_minute, limit.concurrent, limit.per) for limit in w.ledger.rate_limits(a)],
+        [(100_000, None, "user")],
+        {"id": MARKUP, "tokens_per_minute": "100,000", "per": "user"},
+        mistake=("tokens_per_minute", "1,5", "whole number"),
+    ),
+    "/console/rate-limits/{id}/delete": Case(
+        lambda w, a: list(w.ledger.rate_limits(a)),
+        [],
+        prepare=lambda w, a: w.ledger.set_rate_limit("fair", account=a, concurrent=1).id,
+    ),
     "/console/payments/{id}/refund": Case(
         lambda w, a: (w.balance(a), len(w.stripe.refunds(next(w.ledger.payments(a)).id))),
         (usd(117), 1),

@@ -38,6 +38,7 @@ def accounts(world):
         key = ledger.create_key(account, name=MARKUP)
         ledger.refund(world.call(account, key_id=key.id, user=MARKUP).id, 7, reason=PRIVATE)
         ledger.set_budget(f"{PRIVATE}{account} cap", account=account, limit=usd(500), window="month")
+    ledger.set_rate_limit(MARKUP, account=busy, user=MARKUP, concurrent=50)
     for account in (yen, credits):
         world.payment(account)
         world.refill(account)

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from tillbook.core.rate_limits.records import Use
 from tillbook.db.records import Bookkeeping
 from tillbook.db.table import Table
 from tillbook.money.amounts import DOLLAR
@@ -203,6 +204,15 @@ class AccountState(Struct, kw_only=True):
     """The plan has never been paid for, so its credit limit does not apply."""
     subscribed: bool = False
     """The account has a subscription, which may have ended. Other accounts are spared the look-ups."""
+    requests_per_minute: int | None = None
+    """This and the next two are the lowest figures among the account's own limits on all of its calls."""
+    tokens_per_minute: int | None = None
+    concurrent: int | None = None
+    rate_use: Use | None = None
+    narrow_limits: int = 0
+    """The number of its rate limits for users, keys and models. Other accounts are spared the look-ups."""
+    open_calls: int = 0
+    """The number of its open holds that are not leases."""
     budgeted: bool = False
     """The account has had a budget. Other accounts are spared the look-up."""
     plan_budgets: int = 0
@@ -304,7 +314,8 @@ ACCOUNTS = Table(
     "accounts",
     AccountState,
     key="id",
-    changing="name email metadata credit_limit paused allowance low_balance display card auto_refill payee markups "
+    changing="requests_per_minute tokens_per_minute concurrent rate_use narrow_limits open_calls "
+    "name email metadata credit_limit paused allowance low_balance display card auto_refill payee markups "
     "budgeted balance held sequence debt borrowed repaid recovery_debt refill_due_at due_at waiting has_ceilings "
     "leased booked_at has_earned_credit plan on_trial subscribed plan_budgets chose_currency",
     missing="There is no account {!r}; create it first.",

@@ -19,6 +19,8 @@ from tillbook.core.calls.records import rollups
 from tillbook.core.calls.records.calls import Charge
 from tillbook.core.calls.records.rollups import ROLLUPS
 from tillbook.core.earnings.records import Setback
+from tillbook.core.rate_limits import needs as rate_needs
+from tillbook.core.rate_limits.records import DefaultRateLimit, Defaults
 from tillbook.db import migrations
 from tillbook.db.records import SERVICE
 from tillbook.db.table import TABLES, Changes, Key, Keys
@@ -29,6 +31,7 @@ from tillbook.plans.records.plans import PlanRevision, Plans
 from tillbook.pricing.book import PriceBook
 
 _BUDGET_STAGES = (needs.budget_needs, needs.tally_needs)
+_RATE_STAGES = (rate_needs.narrow_needs, rate_needs.slot_needs)
 _CACHED_PRICE_BOOKS = 16
 _SERVICE_SHARDS = 16
 
@@ -39,6 +42,7 @@ class Cache:
     def __init__(self) -> None:
         self.price_books: dict[int, PriceBook] = {}
         self.plans = Plans()
+        self.rate_defaults = Defaults()
 
 
 class Batch:
@@ -74,11 +78,11 @@ class Batch:
         self.shares_counters = False
         """The batch found a budget for the whole service, or volume tiers, in which all accounts count."""
         self._is_beside = beside
-        self._stages = [needs.first_needs, needs.further_needs, *_BUDGET_STAGES]
+        self._stages = [needs.first_needs, needs.further_needs, *_BUDGET_STAGES, *_RATE_STAGES]
 
     def open(self, locked: Iterable[AccountState], shared_facts: Sequence[Any], busy: Collection[str] = ()) -> None:
         """Take the locked accounts. The time is read here, under the locks, so that entries are booked in order."""
-        version, price_book, has_service_budgets, has_listed_models, plans_id = shared_facts
+        version, price_book, has_service_budgets, has_listed_models, defaults_stamp, plans_id = shared_facts
         migrations.refuse_newer(version)  # A newer release may have opened the database since this process did.
         self._context = context = BatchContext(self._clock(), secrets.token_hex(5), self._prices, price_book)
         context.has_locks, context.has_service_budgets = self.takes_locks, has_service_budgets
@@ -89,6 +93,10 @@ class Batch:
             if id not in self._loaded and id not in busy:
                 unborn = AccountState(id=id, credit_limit=0, created_at=context.now)
                 self._loaded[id] = LoadedAccount(context, unborn, exists=id == SERVICE)
+        if defaults_stamp == self._cache.rate_defaults.stamp:
+            context.rate_defaults = self._cache.rate_defaults
+        elif defaults_stamp:
+            self._stages.insert(0, rate_needs.default_needs)
         if plans_id == self._cache.plans.id:
             self._use(self._cache.plans)
         else:
@@ -109,7 +117,7 @@ class Batch:
         return self._not_asked(needs.priced_needs)
 
     def load(self, records: Iterable[Any]) -> None:
-        price_books, revisions = self._cache.price_books, []
+        price_books, revisions, defaults = self._cache.price_books, [], []
         for record in records:
             if isinstance(record, PriceBook):
                 if len(price_books) >= _CACHED_PRICE_BOOKS:
@@ -117,10 +125,14 @@ class Batch:
                 self._prices[record.number] = price_books[record.number] = record
             elif isinstance(record, PlanRevision):
                 revisions.append(record)
+            elif isinstance(record, DefaultRateLimit):
+                defaults.append(record)
             elif TABLES[type(record)].is_shared:
                 self._context.load(record)
             else:
                 self._loaded[record.account].load(record)
+        if defaults:
+            self._context.rate_defaults = self._cache.rate_defaults = Defaults(defaults)
         if revisions:
             self._cache.plans = Plans(revisions)
             self._use(self._cache.plans)

@@ -126,6 +126,39 @@ create view house_entry_days as
 
 -- # Rate limits
 
+create table rate_limits (
+    account             text collate "C" not null,
+    id                  text collate "C" not null,
+    per                 text,
+    "user"              text,
+    key                 text,
+    model               text,
+    requests_per_minute bigint,
+    tokens_per_minute   bigint,
+    concurrent          bigint,
+    scope               text collate "C" not null,
+    stamp               bigint not null,
+    is_deleted          boolean not null,
+    primary key (account, id)
+) without rowid;
+create index rate_limits_in_scope on rate_limits (account, scope);
+
+create table rate_counters (
+    account text collate "C" not null,
+    scope   text collate "C" not null,
+    model   text collate "C" not null,
+    recent  json not null,
+    used_at timestamptz not null,
+    primary key (account, scope, model)
+) without rowid;
+
+alter table accounts add column requests_per_minute bigint;
+alter table accounts add column tokens_per_minute bigint;
+alter table accounts add column concurrent bigint;
+alter table accounts add column rate_use json;
+alter table accounts add column narrow_limits bigint not null default 0;
+alter table holds add column tokens bigint;
+
 -- # Accounts' details
 
 alter table accounts add column name text;
@@ -417,6 +450,12 @@ update holds set admits_until = placed_at + 10000000 where description = 'lease'
 update accounts set leased = (
     select sum(amount) from holds where account = accounts.id and state = 'open' and admits_until is not null
 ) where id in (select account from holds where state = 'open' and admits_until is not null);
+
+-- Rate limits count the open holds that are not leases.
+alter table accounts add column open_calls bigint not null default 0;
+update accounts set open_calls = (
+    select count(*) from holds where account = accounts.id and state = 'open' and admits_until is null
+) where id in (select account from holds where state = 'open');
 
 -- An open lease counts in the last window that began before it.
 insert into tallies (series, period, subject, shard, spent, held, notified, refused_at, leased)

@@ -9,6 +9,7 @@ from tillbook.access.operations.keys import ModelNames, resolved
 from tillbook.core.accounts.operations import CreditLimit, CreditValue, check_credit_name
 from tillbook.core.budgets.rules.from_plans import checked_budgets
 from tillbook.core.credit.rules.purchases import CENT
+from tillbook.core.rate_limits.records import Rate
 from tillbook.db.records import SERVICE
 from tillbook.engine import NO_ARGUMENT, READERS, Command, LoadedAccount, Page, Read, Services, Spec
 from tillbook.errors import InvalidRequest, TooLarge
@@ -24,7 +25,6 @@ Interval = Annotated[Literal["month", "year"], Meta(description='"month" or "yea
 TrialDays = Annotated[int, Meta(ge=0, le=90, description="whole days, from 0 to 90")]
 GraceDays = Annotated[int, Meta(ge=0, le=28, description="whole days, from 0 to 28")]
 Budgets = Annotated[tuple[PlanBudget, ...], Meta(max_length=20, description="a list of at most 20 budgets")]
-PerMinute = Annotated[int, Meta(ge=1, le=10**12, description="a whole number from 1 to 1,000,000,000,000")]
 
 _VERSIONED = ("price", "credit", "interval", "per_seat")
 
@@ -54,9 +54,9 @@ class SetPlan(PlanCommand, kw_only=True, tag="set_plan"):
     markup_bps: MarkupBps | None = None
     credit_limit: CreditLimit = 0
     budgets: Budgets = ()
-    requests_per_minute: PerMinute | None = None
-    tokens_per_minute: PerMinute | None = None
-    concurrent: PerMinute | None = None
+    requests_per_minute: Rate | None = None
+    tokens_per_minute: Rate | None = None
+    concurrent: Rate | None = None
     replaces: Annotated[int | None, NO_ARGUMENT] = None
     """The number of the revision that a form showed, or 0 if the plan is meant to be new."""
 
@@ -72,6 +72,10 @@ class SetPlan(PlanCommand, kw_only=True, tag="set_plan"):
         if self.credit_name and not self.credit_value:
             raise InvalidRequest("credit_name needs a credit_value.", field="credit_value")
         check_credit_name(self.credit_name)
+
+    @property
+    def recalls_leases(self) -> bool:
+        return bool(self.requests_per_minute or self.tokens_per_minute or self.concurrent)
 
     def apply(self, account: LoadedAccount) -> Plan:
         plans = latest(account)

@@ -14,6 +14,7 @@ from tillbook.core.outbox.records import EventType
 from tillbook.core.outbox.rules import announce
 from tillbook.db.records import TILLBOOK
 from tillbook.engine.loaded import LoadedAccount
+from tillbook.leases.records import RECALL_LASTS, Recall
 from tillbook.payments.records.payments import Payment
 from tillbook.plans.records.plans import Terms
 from tillbook.plans.records.subscriptions import Period, State, StoredSubscription, Subscription
@@ -45,6 +46,8 @@ def update(account: LoadedAccount, **changes: Any) -> StoredSubscription:
     account.due_by(due_at := min(turns, default=None))
     account.state.join(account.context.plans[subscription.plan] if subscription.is_in_force else None)
     account.state.follow_plans_credits()
+    if account.state.leased and account.state.plan != account.as_loaded.plan:
+        account.put(Recall(account.id, account.context.now + RECALL_LASTS))  # A lease knows nothing of new limits.
     return account.put(replace(subscription, due_at=due_at))
 
 

@@ -15,6 +15,8 @@ from tillbook.core.calls.rules.billing import is_capped_by_its_hold
 from tillbook.core.calls.rules.hold_size import Bounds, Credit, Size, size_for_caller, size_for_forwarding
 from tillbook.core.calls.rules.holds import closed, place
 from tillbook.core.earnings.rules.payees import payees_of
+from tillbook.core.rate_limits.rules.counting import start_call
+from tillbook.core.rate_limits.rules.in_force import limits_on
 from tillbook.engine import LoadedAccount, NotContent, QueueLimit
 from tillbook.engine.loaded import BudgetCounter
 from tillbook.errors import InvalidRequest
@@ -25,6 +27,7 @@ from tillbook.pricing.estimate import Demand, Estimate, estimate
 from tillbook.pricing.models import region_in
 from tillbook.pricing.payees import Payee
 from tillbook.pricing.terms import markup_for
+from tillbook.providers.answers.estimates import tokens_in
 
 _SPARE_TOKENS = 2_000
 
@@ -66,6 +69,9 @@ class Reserve(NewCall[Hold], kw_only=True, tag="reserve"):
         amount = within_limit(size.amount)
         newcomer = Newcomer((size.ceiling or amount) - amount, size.is_open_ended, size.would_fit)
         admit(account, counters, amount, byok=byok, free=free, priority=self.priority, call=newcomer)
+        tokens = None
+        if limits := limits_on(account, self, models):
+            start_call(account, limits, tokens := _likely_tokens(self, size, prices), takes_slot=True)
 
         hold = Hold(
             id=account.context.new_id("hold"),
@@ -77,6 +83,7 @@ class Reserve(NewCall[Hold], kw_only=True, tag="reserve"):
             service_tier=self.demand.service_tier,
             region=self.demand.region or region_in(self.model[0] if models else None),
             max_output_tokens=size.limit,
+            tokens=tokens,
             ceiling=size.ceiling,
             is_open_ended=size.is_open_ended,
             price_book=prices.number,
@@ -139,6 +146,20 @@ def _estimated(
         output = bounds.longest_output if size.limit is None else size.limit
         models = [one.model for one in sorted(estimates, key=lambda one: (-one.amount(output), one.free))]
     return size, models, bounds.is_free
+
+
+def _likely_tokens(command: Reserve, size: Size, prices: PriceBook) -> int:
+    """Return what a call counts in rate limits until it settles: its likely prompt, and its limit or a usual answer."""
+    demand, how = command.demand, command.forwarding
+    prompt, output = demand.input_tokens or 0, size.limit or 0
+    if how and how.likely_input_tokens is not None:
+        prompt = how.likely_input_tokens
+    elif demand.measured_in_bytes:
+        prompt = tokens_in(prompt)
+    if how and demand.max_output_tokens is None:
+        usual = prices.settings.default_max_output_tokens
+        output = min(output or usual, usual)
+    return prompt + output * demand.choices
 
 
 def _with_a_likely_prompt(demand: Demand, how: Forwarding) -> Demand | None:

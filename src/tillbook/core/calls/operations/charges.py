@@ -15,6 +15,7 @@ from tillbook.core.calls.rules.corrections import bill_correction, remembers_a_g
 from tillbook.core.calls.rules.fingerprints import digests_of
 from tillbook.core.earnings.rules import owners
 from tillbook.core.earnings.rules.payees import payees_of
+from tillbook.core.rate_limits.rules.counting import count_charge, count_record
 from tillbook.engine import Calls, LoadedAccount, Needs, NotContent, QueueLimit
 from tillbook.engine.records import RECEIPTS
 from tillbook.fields import Moment
@@ -36,6 +37,7 @@ class ChargeNow(NewCall[Charge], kw_only=True, tag="charge"):
         counters = counters_of(account, call, call.occurred_at, [call.model, call.requested_model])
         free = call.usage is not None and not call.budgeted
         admit(account, counters, call.budgeted, byok=call.byok, free=free, priority=self.priority)
+        count_charge(account, call)
         return bill(account, call, self)
 
     def models(self, prices: PriceBook) -> list[str]:
@@ -91,7 +93,9 @@ class RecordUsage(LabelledCommand[Charge], kw_only=True, tag="record"):
                 return replace(billed, replayed=True)
             if guess := _guess_at_response(account, response_id, self):
                 return _replace_guess(account, guess, self)
-        return bill(account, _new_call(account, self, self.occurred_at(account.context.now)), self)
+        call = _new_call(account, self, self.occurred_at(account.context.now))
+        count_record(account, call)
+        return bill(account, call, self)
 
     def models(self, prices: PriceBook) -> list[str]:
         return models_used(prices, self.used)

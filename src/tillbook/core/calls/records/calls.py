@@ -97,6 +97,8 @@ class Hold(Labelled, frozen=True, kw_only=True):
     service_tier: str | None = None
     region: str | None = None
     max_output_tokens: int | None = None
+    tokens: Bookkeeping[int | None] = None
+    """The estimate that the call counted in its rate limits, if it had any."""
     ceiling: int | None = None
     """The most that the call could cost, if that is more than it held at first."""
     is_open_ended: Bookkeeping[bool] = False

@@ -11,6 +11,7 @@ from tillbook.core.calls.rules.billing import bill, price_new_call, with_payee_o
 from tillbook.core.calls.rules.incidents import join_incident, was_sent
 from tillbook.core.credit.rules.lapse import track_hold
 from tillbook.core.outbox.records import Message
+from tillbook.core.rate_limits.rules.counting import end_call
 from tillbook.core.reviews.rules import close_review
 from tillbook.db.records import TILLBOOK
 from tillbook.engine.command import Command
@@ -24,6 +25,7 @@ from tillbook.reviews.records import Resolution
 def place(account: LoadedAccount, hold: Hold, counters: list[BudgetCounter]) -> Hold:
     track_hold(account, hold, hold.amount)
     count_hold(account, hold, counters, hold.budgeted)
+    account.state.open_calls += not hold.is_lease
     account.due_by(hold.expires_at)
     return account.put(hold)
 
@@ -42,6 +44,7 @@ def finish(account: LoadedAccount, message: Message, resolution: Resolution) -> 
 
 def book_call(account: LoadedAccount, hold: Hold, call: Charge, cause: Command[Charge]) -> Charge:
     charge = bill(account, call, cause, "settled after its hold expired" if call.id in account[CHARGES] else None)
+    end_call(account, hold, call)
     close(account, hold, HoldState.SETTLED)
     return charge
 
@@ -52,6 +55,7 @@ def free(account: LoadedAccount, hold: Hold, cause: Command[Any]) -> Hold:
         nothing = replace(standing, amount=0, cost=0, absorbed=0, usage=None, lines=(), digest=WITHDRAWN)
         nothing = replace(nothing, estimated=False, unpriced=None, reported_cost=None, other_models=None)
         bill(account, nothing, cause, "released after its hold expired")
+    end_call(account, hold, None)
     return close(account, hold, HoldState.RELEASED)
 
 
@@ -73,6 +77,7 @@ def expire(account: LoadedAccount, hold: Hold) -> None:
 def close(account: LoadedAccount, hold: Hold, state: HoldState) -> Hold:
     if hold.state is HoldState.OPEN:
         track_hold(account, hold, -hold.amount)
+        account.state.open_calls -= not hold.is_lease
         if account.has_budgets:
             count_hold(account, hold, hold_counters(account, hold), -hold.budgeted)
     return account.put(replace(hold, state=state, settling=None, closed_at=account.moment))

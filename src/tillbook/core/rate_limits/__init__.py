@@ -1,0 +1,1 @@
+"""Limits on requests and tokens a minute, and on concurrent calls."""

@@ -1,0 +1,138 @@
+"""A rate limit, what has been used of it lately, and the calls that count as concurrent."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+from msgspec.structs import replace
+
+from tillbook.db.table import Table
+
+Rate = Annotated[int, Meta(ge=1, le=10**12, description="a whole number from 1 to 1,000,000,000,000")]
+Per = Literal["user", "key"]
+
+MEASURES = ("requests_per_minute", "tokens_per_minute", "concurrent")
+
+
+class RateLimit(Struct, frozen=True, kw_only=True):
+    id: str
+    account: str | None
+    """The account's id, or `None` on a default, which every account has for itself."""
+    per: Per | None = None
+    """Each user or each key has this limit for itself."""
+    user: str | None = None
+    key: str | None = None
+    model: str | None = None
+    requests_per_minute: int | None = None
+    tokens_per_minute: int | None = None
+    concurrent: int | None = None
+    replayed: bool = False
+
+    @property
+    def is_narrow(self) -> bool:
+        """Say whether the limit is for a part of an account's calls, and not for all of them together."""
+        return bool(self.per or self.user or self.key or self.model)
+
+
+class StoredRateLimit(RateLimit, frozen=True, kw_only=True):
+    account: str
+    scope: str
+    """The key for finding the limit, so that an account may have one for each of many users or keys."""
+    stamp: int
+    """A short digest of the limit. The sum of the defaults' stamps tells a process whether they have changed."""
+    is_deleted: bool = False
+    """A batch deletes no row, so it leaves that to the purge."""
+
+    def public(self) -> RateLimit:
+        fields = {name: getattr(self, name) for name in RateLimit.__struct_fields__}
+        return replace(RateLimit(**fields), account=self.account or None)
+
+
+class DefaultRateLimit(StoredRateLimit, frozen=True, kw_only=True):
+    """A limit without an account, as all the accounts of a batch share it."""
+
+
+class Defaults:
+    """The limits without an account. Those on all of an account's calls are reduced to the lowest of each measure."""
+
+    def __init__(self, limits: Iterable[StoredRateLimit] = ()) -> None:
+        limits = list(limits)
+        self.stamp = sum(limit.stamp for limit in limits)
+        self.narrow = [limit for limit in limits if limit.is_narrow]
+        self.requests_per_minute, self.tokens_per_minute, self.concurrent = lowest(
+            [limit for limit in limits if not limit.is_narrow]
+        )
+
+
+class Use(Struct, frozen=True, array_like=True):
+    """What calls have used lately, which drains evenly at the limit's rate.
+
+    Times are milliseconds since 1970. Amounts are in 60,000ths, so a limit of n drains exactly n in a millisecond.
+    """
+
+    at: int
+    requests: int
+    requests_per_minute: int
+    tokens: int
+    tokens_per_minute: int
+    tokens_since: int
+    """The last time at which all tokens had drained. Nothing is left of what earlier calls took."""
+
+
+class RateCounter(Struct, frozen=True):
+    """The use by one user, key or model. The use by a whole account is in the account's row."""
+
+    account: str
+    scope: str
+    model: str
+    recent: Use
+    used_at: datetime
+
+
+class Slot(Struct, frozen=True):
+    """A call that is under way, as its open hold shows it."""
+
+    account: str
+    id: str
+    user: str | None
+    key_id: str | None
+    model: str | None
+    alternatives: tuple[str, ...] | None
+
+
+def lowest(limits: list[StoredRateLimit]) -> list[int | None]:
+    """Return the lowest figure that these limits give for each measure."""
+    return [min(filter(None, (getattr(limit, name) for limit in limits)), default=None) for name in MEASURES]
+
+
+def scopes_of(user: str | None, key: str | None) -> list[str]:
+    """Return the scopes of a call with these labels, narrowest first. The whole account's is the empty string."""
+    return [f"{name}:{value}" for name, value in (("key", key), ("user", user)) if value] + [""]
+
+
+# Rows that the purge may delete are locked when they are loaded, so that no update is lost with them.
+RATE_LIMITS = Table(
+    "rate_limits",
+    StoredRateLimit,
+    key="account id",
+    changing=f"per user key model {' '.join(MEASURES)} scope stamp is_deleted",
+    is_locked=True,
+)
+LIMITS_IN_SCOPE = RATE_LIMITS.where("t.account = k0 and t.scope = k1 and not t.is_deleted", "text", "text")
+"""Find limits by account and scope."""
+
+DEFAULT_LIMITS = Table("rate_limits", DefaultRateLimit, key="id", is_shared=True).where(
+    "t.account = k0 and not t.is_deleted", "text"
+)
+"""Find the defaults. The key is empty."""
+
+RATE_COUNTERS = Table("rate_counters", RateCounter, key="account scope model", changing="recent used_at")
+COUNTERS_IN_SCOPE = RATE_COUNTERS.where("t.account = k0 and t.scope = k1", "text", "text", is_locked=True)
+"""Find counters by account and scope."""
+
+SLOTS = Table("holds", Slot, key="id")
+TAKEN_SLOTS = SLOTS.where(
+    "t.account = k0 and t.state = 'open' and t.settling is null and t.admits_until is null", "text"
+)
+"""Find an account's calls that are under way. A call whose settle waits in the outbox has ended."""

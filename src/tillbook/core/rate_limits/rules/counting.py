@@ -1,0 +1,173 @@
+"""Counting calls against their limits. Use drains evenly, so a limit of 60 a minute frees one every second."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta
+
+from tillbook.core.calls.records.calls import HOLDS, Charge, Hold, HoldState
+from tillbook.core.rate_limits.records import (
+    COUNTERS_IN_SCOPE,
+    RATE_COUNTERS,
+    SLOTS,
+    TAKEN_SLOTS,
+    RateCounter,
+    Slot,
+    Use,
+    scopes_of,
+)
+from tillbook.core.rate_limits.rules.in_force import Limit, limits_on
+from tillbook.core.rate_limits.words import figure
+from tillbook.db.records import EPOCH
+from tillbook.engine.loaded import LoadedAccount
+from tillbook.errors import RateLimited
+from tillbook.money.amounts import divide_up
+from tillbook.pricing.models import is_among
+
+MINUTE = 60_000
+LONGEST_DEBT = timedelta(hours=1)
+"""However far a call overran its estimate, its tokens have drained after this long."""
+
+_MILLISECOND = timedelta(milliseconds=1)
+_MOST_OWED = LONGEST_DEBT // _MILLISECOND
+_WAIT_FOR_A_SLOT = 1000
+"""The milliseconds to suggest, since nobody knows when a call will end."""
+
+
+def start_call(account: LoadedAccount, limits: Sequence[Limit], tokens: int, *, takes_slot: bool) -> None:
+    """Count a new call, or refuse it with the longest wait that any limit asks for.
+
+    An estimate above a limit counts as the whole limit, so such a call runs once that is unused.
+    """
+    refusals: list[RateLimited] = []
+    for limit in limits:
+        if limit.requests_per_minute or limit.tokens_per_minute:
+            use = _use_now(account, limit)
+            requests = use.requests + MINUTE * bool(use.requests_per_minute)
+            held = use.tokens + MINUTE * min(tokens, use.tokens_per_minute)
+            if requests > MINUTE * use.requests_per_minute or held > MINUTE * use.tokens_per_minute:
+                refusals += _shortages(limit, use, requests, held)
+            _keep(account, limit, use, requests, held)
+        if takes_slot and limit.concurrent and _is_full(account, limit, limit.concurrent):
+            refusals.append(_refusal(limit, "concurrent", _WAIT_FOR_A_SLOT, remaining=0))
+    if refusals:
+        raise max(refusals, key=lambda refusal: refusal.retry_after_ms)
+
+
+def end_call(account: LoadedAccount, hold: Hold, call: Charge | None) -> None:
+    """Put what a call used in place of its estimate. A release used nothing, and a bare amount leaves the estimate."""
+    if hold.state is HoldState.RELEASED or (call.usage is None if call else hold.tokens is None):
+        return
+    for limit in limits_on(account, hold, hold.models):
+        if rate := limit.tokens_per_minute:
+            use = _use_now(account, limit)
+            more = (tokens_of(call) if call else 0) - min(hold.tokens or 0, rate)
+            # An estimate that has drained cannot be given back, because what is counted now is other calls'.
+            if more > 0 or use.tokens_since <= _milliseconds(hold.placed_at):
+                _keep(account, limit, use, use.requests, min(max(0, use.tokens + MINUTE * more), _MOST_OWED * rate))
+
+
+def count_charge(account: LoadedAccount, call: Charge) -> None:
+    """Count a call that has no hold, or refuse it."""
+    if limits := limits_on(account, call, [call.model, call.requested_model]):
+        start_call(account, limits, tokens := tokens_of(call), takes_slot=False)
+        for limit in limits:
+            if (rate := limit.tokens_per_minute) and tokens > rate:
+                use = _use_now(account, limit)
+                _keep(account, limit, use, use.requests, min(MINUTE * tokens, _MOST_OWED * rate))
+
+
+def count_record(account: LoadedAccount, call: Charge) -> None:
+    """Count usage of the last minute. It takes at most what a limit has left, so an import blocks no one for long."""
+    if account.context.now - call.occurred_at >= MINUTE * _MILLISECOND:
+        return
+    for limit in limits_on(account, call, [call.model, call.requested_model]):
+        if limit.requests_per_minute or limit.tokens_per_minute:
+            use = _use_now(account, limit)
+            requests = min(use.requests + MINUTE, MINUTE * use.requests_per_minute)
+            tokens = min(use.tokens + MINUTE * tokens_of(call), MINUTE * use.tokens_per_minute)
+            _keep(account, limit, use, requests, max(use.tokens, tokens))
+
+
+def tokens_of(call: Charge) -> int:
+    tokens = call.usage.input_tokens + call.usage.output_tokens if call.usage else 0
+    for other in call.other_models or ():
+        tokens += other.usage.input_tokens + other.usage.output_tokens
+    return tokens
+
+
+def _use_now(account: LoadedAccount, limit: Limit) -> Use:
+    """Return a limit's use, less what has drained. A limit that has changed starts at most at its new figure."""
+    if limit.is_narrow:
+        account.looked_up.require(COUNTERS_IN_SCOPE, account.id, (key := _counter_key(limit))[0])
+        use = counter.recent if (counter := account[RATE_COUNTERS].records.get(key)) else None
+    else:
+        use = account.state.rate_use
+    now = _milliseconds(account.context.now)
+    request_rate, token_rate = limit.requests_per_minute or 0, limit.tokens_per_minute or 0
+    if use is None or use.at > now + MINUTE:  # A clock that was far ahead must not block calls until its time comes.
+        return Use(now, 0, request_rate, 0, token_rate, now)
+    elapsed = max(0, now - use.at)
+    requests = min(max(0, use.requests - elapsed * use.requests_per_minute), MINUTE * request_rate)
+    tokens = max(0, use.tokens - elapsed * use.tokens_per_minute)
+    if token_rate != use.tokens_per_minute:
+        tokens = min(tokens, MINUTE * token_rate)
+    return Use(use.at + elapsed, requests, request_rate, tokens, token_rate, use.tokens_since if tokens else now)
+
+
+def _keep(account: LoadedAccount, limit: Limit, use: Use, requests: int, tokens: int) -> None:
+    use = Use(use.at, requests, use.requests_per_minute, tokens, use.tokens_per_minute, use.tokens_since)
+    if limit.is_narrow:
+        account.put(RateCounter(account.id, *_counter_key(limit), use, account.context.now))
+    else:
+        account.state.rate_use = use
+
+
+def _counter_key(limit: Limit) -> tuple[str, str]:
+    return scopes_of(limit.user, limit.key)[0], limit.model or ""
+
+
+def _is_full(account: LoadedAccount, limit: Limit, most: int) -> bool:
+    """Say whether all slots are taken. They are counted from the open holds, so none can leak."""
+    if account.state.open_calls < most:
+        return False
+    if (account.id,) not in account.looked_up.keys[TAKEN_SLOTS]:
+        return True  # The plan has changed within this batch, so only the count of all open calls is known.
+    holds = account[HOLDS].records
+    calls: list[Hold | Slot] = [slot for slot in account.loaded(SLOTS) if slot.id not in holds]
+    calls += [hold for hold in holds.values() if hold.can_expire and not hold.is_lease]
+    return most <= sum(
+        limit.user in (None, call.user)
+        and limit.key in (None, call.key_id)
+        and (limit.model is None or is_among(limit.model, (call.model, *(call.alternatives or ()))))
+        for call in calls
+    )
+
+
+def _shortages(limit: Limit, use: Use, requests: int, tokens: int) -> Iterator[RateLimited]:
+    for measure, before, after in (
+        ("requests_per_minute", use.requests, requests),
+        ("tokens_per_minute", use.tokens, tokens),
+    ):
+        rate = getattr(use, measure)
+        if (lack := after - MINUTE * rate) > 0:
+            remaining = max(0, rate - divide_up(before, MINUTE))
+            yield _refusal(limit, measure, divide_up(lack, rate), remaining, resets_in_ms=divide_up(before, rate))
+
+
+def _refusal(limit: Limit, measure: str, wait: int, remaining: int, **figures: int) -> RateLimited:
+    most, seconds = getattr(limit, measure), divide_up(wait, 1000)
+    who = f"User {limit.user!r}" if limit.user else "This key" if limit.key else "This account"
+    what = figure(measure, most) + (f" on {limit.model}" if limit.model else "")
+    return RateLimited(
+        f"{who} is at its limit of {what}. Retry in {seconds} s.",
+        measure=measure,
+        limit=most,
+        remaining=remaining,
+        retry_after=seconds,
+        retry_after_ms=wait,
+        **figures,
+        **{name: value for name in ("user", "key", "model") if (value := getattr(limit, name))},
+    )
+
+
+def _milliseconds(at: datetime) -> int:
+    return (at - EPOCH) // _MILLISECOND

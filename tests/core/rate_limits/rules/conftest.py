@@ -1,0 +1,1 @@
+from tests.in_memory.fixtures import till  # noqa: F401
