@@ -28,6 +28,14 @@ def test_a_lack_of_credit_is_told_in_the_accounts_currency(till):
     assert (status, error["available"], error["local_available"]) == (402, 5000, 50)
 
 
+def test_a_subscriber_is_told_when_the_plans_credit_renews(till):
+    till.ledger.set_plan(plan := f"small-{till.account}", price=1_000_000, credit=1)
+    renews_at = till.ledger.subscribe(till.account, plan, payment_id=plan).period_end
+    assert refusal_of(till)[1]["message"].endswith(f" renews at {renews_at:%Y-%m-%dT%H:%MZ}.")
+    till.ledger.cancel_subscription(till.account)
+    assert "renews" not in refusal_of(till)[1]["message"]
+
+
 def test_what_is_required_never_seems_to_fit(till):
     till.ledger.set_currency(till.account, "credits", credit_name="gems", credit_value=8000)
     _, error = refusal_of(till)

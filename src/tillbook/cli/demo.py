@@ -73,4 +73,5 @@ async def _call_until_refused(url: str, secret: str | None, model: str) -> None:
                 return
             tokens, limit = body["usage"]["completion_tokens"], int(headers["x-tillbook-max-output-tokens"])
             amount, left = (format_usd(int(headers[f"x-tillbook-{name}"])) for name in ("amount", "available"))
-            print(f"Call {number}: {tokens} tokens of an affordable {limit:,}, billed {amount}, {left} left")
+            cut = ". The answer was cut short where the credit ran out." if tokens >= limit else ""
+            print(f"Call {number}: {tokens} tokens for {amount}, leaving {left}{cut}")

@@ -8,11 +8,13 @@ from fractions import Fraction
 from math import ceil, floor
 
 from tillbook.backends.embedded import Embedded
+from tillbook.core.accounts.records import AccountState
 from tillbook.core.budgets.records import CUSTOMERS_OWN
 from tillbook.db.lanes import for_calls
 from tillbook.errors import BudgetExceeded, InsufficientCredit, Throttled
 from tillbook.money.amounts import format_usd
 from tillbook.money.currencies import DECIMALS, PAR, USD, to_local
+from tillbook.plans.queries import PlanQueries
 from tillbook.web.kit.formats import readable
 
 Shortfall = InsufficientCredit | BudgetExceeded | Throttled
@@ -37,8 +39,8 @@ async def for_the_customer(ledger: Embedded, account: str, refusal: Shortfall) -
     figures = {name: value for name, value in vars(refusal).items() if name not in _FOR_THE_OPERATOR}
     if isinstance(refusal, Throttled):
         return Throttled("What is left of a budget is kept for calls of normal priority. Retry later.", **figures)
-    currency, rate = USD, PAR
-    if display := (await ledger.queries.account(account)).display:
+    currency, rate, state = USD, PAR, await ledger.queries.account(account)
+    if display := state.display:
         currency, rate = display.currency, await ledger.queries.latest_rate(display)
         local = {
             f"local_{name}": rounded(to_local(figures[name], currency, rate))
@@ -46,7 +48,19 @@ async def for_the_customer(ledger: Embedded, account: str, refusal: Shortfall) -
             if name in figures
         }
         figures |= {"currency": currency, **local}
-    return type(refusal)(_in_words(refusal, currency, rate), **figures)
+    is_out_of_credit = isinstance(refusal, InsufficientCredit) and not refusal.recovery_debt
+    renewal = await _renewal(ledger, state) if is_out_of_credit else ""
+    return type(refusal)(_in_words(refusal, currency, rate) + renewal, **figures)
+
+
+async def _renewal(ledger: Embedded, account: AccountState) -> str:
+    queries = PlanQueries(ledger.database)
+    if not (account.plan and (subscription := await queries.stored_subscription(account.id))):
+        return ""
+    if subscription.state == "past_due":
+        return " Your plan's credit renews once its overdue payment is made." if subscription.credit else ""
+    renews_at = subscription.credit_renews_at(await queries.plans())
+    return f" Your plan's credit renews at {renews_at:%Y-%m-%dT%H:%MZ}." if renews_at else ""
 
 
 def _in_words(refusal: InsufficientCredit | BudgetExceeded, currency: str, rate: int) -> str:

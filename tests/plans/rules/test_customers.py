@@ -10,6 +10,7 @@ from tests.in_memory.till import DAY, HOUR, has
 from tillbook import Forbidden, usd
 from tillbook.core.accounts.operations import CreateAccount
 from tillbook.plans.operations.subscriptions import CancelSubscription, ChangePlan, QuotePlan, Renew, ResumeSubscription
+from tillbook.plans.records.plans import PlanRevision, Plans
 
 MINUTE = timedelta(minutes=1)
 WAYS_OUT = [
@@ -99,3 +100,24 @@ def test_what_was_shown_is_refused_after_a_renewal_a_new_price_or_another_change
     set_plan(till, "yearly", credit=usd(1))
     for shown in (upgrade, year, replace(till.do(QuotePlan, plan="pro"), kind="downgrade")):
         assert till.refusal(ChangePlan, plan=shown.plan, shown=shown)["field"] == "shown"
+
+
+def test_the_next_credit_is_known_unless_the_plan_is_unpaid_ending_or_has_none(till):
+    def renews_at():
+        return subscription(till).credit_renews_at(Plans(till.all(PlanRevision)))
+
+    subscribe(till, "yearly")
+    till.do(CancelSubscription)
+    assert renews_at() == subscription(till).month_end
+    go_to(till, subscription(till).period_end - DAY)
+    assert renews_at() is None
+    till.do(ResumeSubscription)
+    assert renews_at() == subscription(till).period_end
+    set_plan(till, "empty", price=usd(1), credit=0, interval="year")
+    change(till, "empty")
+    assert renews_at() is None
+    till.do(ResumeSubscription)
+    next_month(till)
+    assert (subscription(till).state, renews_at()) == ("past_due", None)
+    change(till, "empty", "pi_2")
+    assert (subscription(till).plan, renews_at()) == ("empty", None)

@@ -68,6 +68,8 @@ class Page(HTMLParser):
             self.forms += [self._form] * (given.get("method") == "post")
         elif tag == "input":
             self._form.fields[given["name"]] = given.get("value", "")
+        elif tag == "textarea":
+            self._select, self._form.fields[given["name"]] = given["name"], ""
         elif tag == "select":
             self._select = given["name"]
         elif tag == "option" and ("selected" in given or self._select not in self._form.fields):
@@ -80,6 +82,8 @@ class Page(HTMLParser):
         self.text += text
         if self._inside == "button":
             self._form.button = text
+        elif self._inside == "textarea":
+            self._form.fields[self._select] += text
         elif self._inside == "pre":
             self.snippet = text
         elif self._inside == "alert":

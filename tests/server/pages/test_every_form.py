@@ -30,6 +30,7 @@ class Case(NamedTuple):
     """The page that has it, if it has no page of its own."""
     mistake: tuple[str, str, str] | None = None
     """A field, a wrong value, and part of the refusal."""
+    query: Callable = lambda w, a: {}
 
 
 def balance(w, a):
@@ -70,6 +71,28 @@ def an_earlier_book(w, a):
     return w.prices("earlier", 1.1).price_book - 1
 
 
+def subscription(*names):
+    return lambda w, a: tuple(getattr(w.ledger.subscription(a), name) for name in names)
+
+
+def subscribed(w, a):
+    return w.subscribe(a, w.plan(per_seat=True), seats=3)
+
+
+def canceled(w, a):
+    return w.ledger.cancel_subscription(subscribed(w, a)).account
+
+
+def own_plan(**more):
+    return lambda w, a: {"plan": w.ledger.subscription(a).plan, **more}
+
+
+def a_plan(w, a):
+    """It has the account's id, and is at its second price."""
+    w.ledger.set_plan(a, price=usd(5), credit=0)
+    return w.ledger.set_plan(a, price=usd(6), credit=0).id
+
+
 WHY = {"reason": MARKUP}
 ACCOUNT = "/console/accounts/{id}"
 CASES = {
@@ -98,7 +121,7 @@ CASES = {
         {"id": MARKUP, "limit": "5", "window": "week", "per": "user", "model": "OpenAI/*"},
         mistake=("id", "portal:mine", "the customer can delete"),
     ),
-    "/console/budgets/{id}/delete": Case(budgets, [], prepare=a_budget("")),
+    "/console/budgets/{id}/delete": Case(budgets, [], prepare=a_budget(""), query=lambda w, a: {"account": a}),
     f"{ACCOUNT}/new-rate-limit": Case(
         lambda w, a: [(limit.tokens_per_minute, limit.concurrent, limit.per) for limit in w.ledger.rate_limits(a)],
         [(100_000, None, "user")],
@@ -109,6 +132,7 @@ CASES = {
         lambda w, a: list(w.ledger.rate_limits(a)),
         [],
         prepare=lambda w, a: w.ledger.set_rate_limit("fair", account=a, concurrent=1).id,
+        query=lambda w, a: {"account": a},
     ),
     "/console/payments/{id}/refund": Case(
         lambda w, a: (w.balance(a), len(w.stripe.refunds(next(w.ledger.payments(a)).id))),
@@ -134,6 +158,43 @@ CASES = {
     "/console/prices/{id}/restore": Case(
         lambda w, a: sum(book.source.startswith("rollback") for book in w.ledger.price_books()), 1, {}, an_earlier_book
     ),
+    f"{ACCOUNT}/details": Case(
+        lambda w, a: (w.ledger.get_account(a).name, w.ledger.get_account(a).email),
+        (MARKUP, None),
+        {"name": MARKUP, "email": ""},
+        lambda w, a: w.ledger.update_account(a, email="a@example.com").id,
+        mistake=("email", "nobody", "email"),
+    ),
+    "/console/new-plan": Case(
+        lambda w, a: [(plan.price, plan.credit, plan.self_serve) for plan in w.ledger.plans() if plan.id == ".."],
+        [(usd(20), usd(38), True)],
+        {"id": "..", "price": "$20", "credit": "38", "self_serve": "yes"},
+        mistake=("budgets", "5 a day", "like 5 window=day"),
+    ),
+    "/console/plans/{id}/edit": Case(
+        lambda w, a: (w.ledger.get_plan(a).version, w.ledger.get_plan(a).markup_bps),
+        (3, 1250),
+        {"price": "7", "markup": "12.5%"},
+        a_plan,
+        mistake=("price", "-7", "at least $0.00"),
+    ),
+    "/console/plans/{id}/retire": Case(lambda w, a: w.ledger.get_plan(a).retired, True, prepare=a_plan),
+    "/console/plans/{id}/move": Case(lambda w, a: bool(w.ledger.get_plan(a).moved_to), True, prepare=a_plan),
+    f"{ACCOUNT}/plan/change": Case(
+        lambda w, a: (w.ledger.subscription(a).seats, w.balance(a)),
+        (5, usd(180)),
+        {"payment_id": "five seats"},
+        subscribed,
+        query=own_plan(seats=5),
+    ),
+    f"{ACCOUNT}/plan/renew": Case(
+        subscription("prepaid"), (usd(24),), {"payment_id": MARKUP}, subscribed, mistake=("payment_id", "", "required")
+    ),
+    f"{ACCOUNT}/plan/cancel": Case(subscription("is_canceled", "state"), (True, "active"), prepare=subscribed),
+    f"{ACCOUNT}/plan/resume": Case(subscription("is_canceled"), (False,), {}, canceled, f"{ACCOUNT}/plan"),
+    "/portal/plan/change": Case(subscription("seats", "next_seats"), (3, 2), {}, subscribed, query=own_plan(seats=2)),
+    "/portal/plan/cancel": Case(subscription("is_canceled", "state"), (True, "active"), prepare=subscribed),
+    "/portal/plan/resume": Case(subscription("is_canceled"), (False,), {}, canceled, "/portal/plan"),
     "/portal/new-key": Case(keys, [(MARKUP, False)], {"name": MARKUP}, mistake=("name", "x" * 256, "255")),
     "/portal/keys/{id}/revoke": Case(keys, [("k", True)], prepare=a_key),
     "/portal/new-budget": Case(
@@ -192,6 +253,7 @@ TESTED_BY_NAME = {
     *("/console/review/{id}/resolve", "/console/outbox/{id}/retry", "/console/outbox/{id}/resolve"),
     *("/console/review/{id}/credit", "/console/audit/run", "/console/reconciliation/{id}/run", f"{ACCOUNT}/portal"),
     *("/console/review/{id}/refund", "/console/outbox/{id}/outcome"),
+    *("/console/enroll", f"{ACCOUNT}/plan/choose", "/portal/plan/seats"),
     *("/console/sign-in", "/console/sign-out", "/portal/sign-out"),
 }
 
@@ -210,7 +272,7 @@ def test_a_mistake_keeps_what_was_typed_and_a_double_click_books_once(world, rou
         page = browser.open(case.button_on.format(id=id))
         [form] = [form for form in page.forms if form.action == route.format(id=id)]
     else:
-        form = browser.open(route.format(id=id) + link("", account=account) * route.endswith("/delete")).form()
+        form = browser.open(route.format(id=id) + link("", **case.query(world, account))).form()
     before = case.outcome(world, account)
     assert before != case.expected
 

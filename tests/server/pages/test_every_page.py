@@ -49,6 +49,17 @@ def accounts(world):
     ledger.record(ODD_IDS[3], amount=12)
     ledger.record_payment(busy, usd(5), payment_id=PRIVATE)
     ledger.pay_out(busy, usd(1), method="manual", reference=PRIVATE)
+    limits = {"models": [MINI], "markup_bps": 3700, "concurrent": 2, "budgets": [{"limit": 5, "feature": MARKUP}]}
+    team, yearly = world.plan(30, per_seat=True, trial_days=7, **limits), world.plan(80, interval="year")
+    ledger.retire_plan(world.plan())
+    world.plan(0, default=True, credit=0)
+    world.subscribe(busy, yearly)
+    ledger.set_plan(yearly, price=usd(90), credit=0, interval="year", self_serve=True)
+    ledger.change_plan(busy, team, seats=9)
+    ledger.subscribe(credits, team, seats=2)
+    ledger.subscribe(ODD_IDS[3], yearly)
+    world.subscribe(unlimited, world.plan(self_serve=False))
+    ledger.update_account(busy, name=MARKUP, email="a@example.com")
     world.failed_run()
     ledger.audit()
     return [busy, *ODD_IDS]

@@ -70,6 +70,15 @@ class World:
         self.ledger.grant(id, usd(100), reason=PRIVATE, actor=PRIVATE)
         return id
 
+    def plan(self, price=8, **terms):
+        """Its credit is twice its price."""
+        terms = {"name": MARKUP, "price": usd(price), "credit": usd(2 * price), "self_serve": True} | terms
+        return self.ledger.set_plan(self.name(), **terms).id
+
+    def subscribe(self, account, plan=None, **more):
+        """It is paid for elsewhere."""
+        return self.ledger.subscribe(account, plan or self.plan(), payment_id=self.name(), **more).account
+
     def balance(self, account):
         return self.ledger.balance(account).balance
 

@@ -29,6 +29,7 @@ async def _billing(visit: Visit) -> Response:
         "billing.html",
         payments=await visit.queries.latest_payments(customer.account.id, visit.number("before")),
         unfinished=[top_up for top_up in top_ups if top_up.kind == "checkout" and top_up.state in ("open", "pending")],
+        plans=await visit.queries.plans(),
         can_top_up=bool(rails),
         refill_in_words=await auto_refill.in_words(customer),
         refill_needs_consent=await visit.ledger.services[Restores].store.is_doubted(customer.account.id),

@@ -113,6 +113,18 @@ class StoredSubscription(Terms, frozen=True, kw_only=True):
             return replace(moved_to, seats=terms.seats if moved_to.per_seat else 1)
         return terms
 
+    @property
+    def ends_unpaid_at(self) -> datetime | None:
+        return self.grace_until and min(self.grace_until, self.period_end)
+
+    def credit_renews_at(self, plans: Plans) -> datetime | None:
+        """Return the time of the plan's next credit, if there will be any as things stand."""
+        if self.state not in ("active", "trialing"):
+            return None
+        if self.month_end < self.period_end:
+            return self.month_end if self.credit else None
+        return self.period_end if not self.is_canceled and self.terms_after(plans, self.period_end).credit else None
+
     def public(self, plans: Plans, prepaid: int) -> Subscription:
         following = self.quote.terms if self.quote else self.next_terms
         after = self.terms_after(plans, self.period_end)

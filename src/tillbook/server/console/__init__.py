@@ -2,3 +2,4 @@
 
 ROOT = "/console"
 ACCOUNTS = f"{ROOT}/accounts"
+PLANS = f"{ROOT}/plans"

@@ -3,6 +3,7 @@
 from starlette.responses import Response
 
 from tillbook.db.records import SERVICE
+from tillbook.plans.pages.queries import PlanPageQueries
 from tillbook.reviews.pages.console import KINDS
 from tillbook.server.console import ACCOUNTS, ROOT
 from tillbook.web.kit import Pages, Visit, link
@@ -18,12 +19,12 @@ async def _overview(visit: Visit) -> Response:
     queries, days = visit.queries, visit.days
     standing = await queries.standing()
     attention = await _attention(visit, standing.in_debt)
+    subscribers = (await PlanPageQueries(visit.ledger.database).subscribers_by_plan())[""]
+    always = {"standing": standing, "attention": attention, "subscribers": subscribers}
     if not (months := await queries.months(SERVICE)):
         url = visit.ledger.config.public_url or str(visit.request.base_url)
         providers = list(visit.ledger.config.providers)
-        return visit.page(
-            "first_steps.html", url=url.rstrip("/"), providers=providers, standing=standing, attention=attention
-        )
+        return visit.page("first_steps.html", url=url.rstrip("/"), providers=providers, **always)
     to_date = None
     if (from_plans := await queries.plans_revenue()) is not None:
         revenue = sum(month.amount for month in months) + from_plans
@@ -34,8 +35,7 @@ async def _overview(visit: Visit) -> Response:
         chart=daily_chart(days, await queries.spend_by("period", SERVICE, days[0])),
         models=(await queries.spend_by("model", SERVICE, days[0]))[:_TOP],
         accounts=await queries.top_accounts(f"{days[0]:%Y-%m}", _TOP),
-        standing=standing,
-        attention=attention,
+        **always,
     )
 
 

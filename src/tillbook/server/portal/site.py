@@ -12,12 +12,15 @@ from tillbook.core.budgets.pages import portal as budgets
 from tillbook.creators.pages import portal as creators
 from tillbook.errors import AccountPaused, NotFound, TillbookError
 from tillbook.payments.pages import auto_refill, billing
+from tillbook.plans.pages import portal as plans
+from tillbook.plans.pages.queries import PlanPageQueries
 from tillbook.statements.pages import portal as statements
 from tillbook.web.customer import Told
+from tillbook.web.kit import Visit
 from tillbook.web.kit.site import Site
 from tillbook.web.wire import Endpoint, log
 
-_MODULES = (accounts, budgets, access, statements, creators, billing, auto_refill)
+_MODULES = (accounts, plans, budgets, access, statements, creators, billing, auto_refill)
 _NOTICES = {"saved": "That is saved.", "paid": "Your payout is on its way.", "moved": "That is in your credit now."}
 # Drawing programs put an SVG's colours in a style element.
 _LOGO_HEADERS = {
@@ -35,6 +38,8 @@ _OWN_FIELDS = (
     "name",
     "email",
     "country",
+    "seats",
+    "shown",
 )
 
 
@@ -51,6 +56,9 @@ class Portal(Site):
     def signed_out(self, request: Request) -> Response:
         text = "This link or sign-in has ended. Open billing again from the app that sent you here."
         return self.render("message.html", 401, visit=None, title="You are signed out", text=text)
+
+    async def sections_for(self, visit: Visit) -> set[str]:
+        return {"plan"} if await PlanPageQueries(self.ledger.database).has_a_plan_to_show(visit.account) else set()
 
     def explain(self, error: TillbookError) -> str:
         """Word an error for the customer. Most messages are for the operator, so only a few are shown as they are."""

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from datetime import datetime
+from functools import partial
 from zoneinfo import ZoneInfo
 
 from msgspec.structs import astuple
@@ -12,6 +13,7 @@ from tillbook.db.lanes import in_slices, read_for
 from tillbook.errors import InvalidRequest, NotFound
 from tillbook.money.amounts import plain_dollars
 from tillbook.money.currencies import format_local
+from tillbook.plans.pages.queries import PlanPageQueries
 from tillbook.statements.accounting import Credit, Statement
 from tillbook.statements.exports.tables import csv_writer, inert
 from tillbook.statements.operations import GetStatement
@@ -28,10 +30,12 @@ async def _list(visit: Visit) -> Response:
     customer, zone = await customer_of(visit), ZoneInfo(visit.ledger.config.timezone)
     first, last = (at.astimezone(zone) for at in (customer.account.created_at, visit.now))
     numbers = range(last.year * 12 + last.month - 1, first.year * 12 + first.month - 2, -1)[:_MONTHS]
+    entries = await visit.queries.latest_entries(customer.account.id, visit.number("before"))
     return customer.page(
         "statements.html",
         months=[datetime(number // 12, number % 12 + 1, 1, tzinfo=zone) for number in numbers],
-        entries=await visit.queries.latest_entries(customer.account.id, visit.number("before")),
+        entries=entries,
+        plan_entries=await PlanPageQueries(visit.ledger.database).plan_entries(visit.account, entries),
     )
 
 
@@ -48,14 +52,19 @@ async def _download(visit: Visit) -> Response:
 async def _text(visit: Visit, statement: Statement) -> AsyncIterator[str]:
     """Yield the statement as CSV: first how the credit rolled forward, and then each entry."""
     line, zone = csv_writer(), ZoneInfo(statement.timezone)
+
+    def row(of_plans: dict[int, str], entry: Entry) -> str:
+        return line([*_cells(entry, zone), of_plans.get(entry.sequence)])
+
     yield line(["credit", *(f"{part} (USD)" for part in Credit.__struct_fields__)])
     for name, credit in statement.lines().items():
         yield line([name, *map(plain_dollars, astuple(credit))])
-    yield "\r\n" + line(["time", "kind", "amount (USD)", "balance (USD)", "local amount", "currency", "call"])
+    yield "\r\n" + line(["time", "kind", "amount (USD)", "balance (USD)", "local amount", "currency", "call", "plan"])
     # The body is sent after the page has returned, so it has to say again whose it is.
     account, period, after = visit.account, (statement.since, statement.until), 0
     while entries := await read_for(account, visit.queries.entries_between(account, after, *period)):
-        yield "".join(await in_slices(lambda entry: line(_cells(entry, zone)), entries))
+        of_plans = await read_for(account, PlanPageQueries(visit.ledger.database).plan_entries(account, entries))
+        yield "".join(await in_slices(partial(row, of_plans), entries))
         after = entries[-1].sequence
 
 

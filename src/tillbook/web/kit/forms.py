@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 class Field(NamedTuple):
     name: str
     label: str
-    kind: Literal["text", "money", "date", "email", "choice", "hidden"] = "text"
+    kind: Literal["text", "money", "date", "email", "lines", "choice", "hidden"] = "text"
     hint: str = ""
     value: str = ""
     is_optional: bool = False
@@ -21,6 +21,9 @@ class Form(NamedTuple):
     fields: Sequence[Field]
     button: str
     back: str
+    facts: Sequence[tuple[str, str]] = ()
+    """The figures to check before sending it, each with its name."""
+    back_label: str = "Cancel"
 
 
 WINDOWS = {"month": "Each month", "week": "Each week", "day": "Each day"}

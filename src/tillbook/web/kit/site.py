@@ -24,7 +24,8 @@ from tillbook.web.queries import ROWS
 from tillbook.web.wire import Endpoint, Handler, as_refusal, read_small_body
 
 View = Callable[[Visit], Awaitable[Response]]
-Describe = Callable[[Visit], Awaitable[Form]]
+Describe = Callable[[Visit], Awaitable[Form | Response]]
+"""Returns a form or, if nothing is left to fill in, a redirect."""
 
 _METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
 _TITLES = {
@@ -39,9 +40,9 @@ _TITLES = {
 class Pages:
     """The pages and actions that a module declares, for a site to mount."""
 
-    def __init__(self) -> None:
-        self.views: list[tuple[str, View]] = []
-        self.actions: list[tuple[str, View, Describe | None]] = []
+    def __init__(self, *parts: "Pages") -> None:
+        self.views: list[tuple[str, View]] = [view for part in parts for view in part.views]
+        self.actions: list[tuple[str, View, Describe | None]] = [action for part in parts for action in part.actions]
 
     def page(self, path: str) -> Callable[[View], View]:
         def declare(view: View) -> View:
@@ -99,6 +100,10 @@ class Site(ABC):
     def explain(self, error: TillbookError) -> str:
         return str(error)
 
+    async def sections_for(self, visit: Visit) -> set[str]:
+        """Return the sections of the navigation that this visitor has, and not everyone."""
+        return set()
+
     def _open_to_all(self, method: str, path: str, handler: Handler) -> None:
         async def handle(request: Request) -> Response:
             try:
@@ -138,7 +143,8 @@ class Site(ABC):
         async def show(visit: Visit) -> Response:
             assert describe
             visit.check_can_write()
-            return visit.page("form.html", form=await describe(visit), error=None)
+            form = await describe(visit)
+            return visit.page("form.html", form=form, error=None) if isinstance(form, Form) else form
 
         async def submit(visit: Visit) -> Response:
             visit.check_can_write()
@@ -147,13 +153,13 @@ class Site(ABC):
                 async with self._being_sent.setdefault((visit.csrf, visit.form.get("key")), asyncio.Lock()):
                     return await perform(visit)
             except TillbookError as error:
-                if describe is None:
+                if describe is None or not isinstance(form := await describe(visit), Form):
                     raise
                 message = self.explain(error)
                 if isinstance(error, IdempotencyConflict) and "idempotency key" in message:
                     message = "This form was sent before with other values, and those stand. Send it again to do both."
                     visit.form.pop("key")
-                return visit.page("form.html", error.status, form=await describe(visit), error=message)
+                return visit.page("form.html", error.status, form=form, error=message)
 
         self._add("POST", path, submit)
         if describe:
@@ -169,6 +175,7 @@ class Site(ABC):
                 visit.form = await form_of(request)
                 if not hmac.compare_digest(visit.form.get("csrf", "").encode(), visit.csrf.encode()):
                     raise Forbidden("This form is from another sign-in. Go back, reload the page, and try again.")
+            visit.sections = await read_for(sign_in.account, self.sections_for(visit))
             return await read_for(sign_in.account, view(visit))
 
         self._open_to_all(method, path, handle)

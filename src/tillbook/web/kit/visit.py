@@ -37,6 +37,7 @@ class Visit:
         self.now = ledger.now()
         self.csrf = self._derived("csrf")
         self.form: dict[str, str] = {}
+        self.sections: set[str] = set()
         self.can_write = bool(sign_in.account or (token and token.role == "admin"))
 
     @property
@@ -44,6 +45,10 @@ class Visit:
         """The account that is signed in to the portal. A missing one must never pass for the service's empty id."""
         assert self.sign_in.account
         return self.sign_in.account
+
+    @property
+    def actor(self) -> str | None:
+        return self.token.name if self.token and not self.sign_in.account else "portal"
 
     def page(self, template: str, status: int = 200, /, **context: object) -> Response:
         return self._render(template, status, visit=self, **context)
@@ -58,8 +63,7 @@ class Visit:
 
     async def run(self, kind: type[Operation[Result]], /, **arguments: Any) -> Result:
         """Run an operation as the API would, under the form's idempotency key."""
-        actor = self.token.name if self.token and not self.sign_in.account else "portal"
-        return await self.ledger.call(kind, idempotency_key=self._key(), actor=actor, **arguments)
+        return await self.ledger.call(kind, idempotency_key=self._key(), actor=self.actor, **arguments)
 
     async def create_key(self, account: str, title: str, back: str) -> Response:
         """Create a key and show its secret. The secret is derived from the form, so a second click shows it too."""

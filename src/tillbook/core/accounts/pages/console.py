@@ -3,7 +3,7 @@
 from starlette.responses import Response
 
 from tillbook.access.operations.sign_ins import CreatePortalLink
-from tillbook.core.accounts.operations import CreateAccount, Pause, Resume
+from tillbook.core.accounts.operations import CreateAccount, Pause, Resume, UpdateAccount
 from tillbook.core.credit.operations.grants import ListGrants
 from tillbook.server.console import ACCOUNTS
 from tillbook.web.kit import Field, Form, Pages, Visit, go_to, link
@@ -58,6 +58,22 @@ async def _create(visit: Visit) -> Response:
     account = await visit.run(CreateAccount, id=visit.form.get("id"), credit_limit=limit)
     is_old = account.replayed and (visit.now - account.created_at).total_seconds() > 10
     return go_to(link(ACCOUNTS, account.id, done="existed" if is_old else "created"))
+
+
+async def _details_form(visit: Visit) -> Form:
+    account = await visit.named_account()
+    fields = [
+        Field("name", "Name", value=account.name or "", is_optional=True),
+        Field("email", "Email", "email", value=account.email or "", is_optional=True),
+    ]
+    return Form("Name and email", f"Of the account {account.id}.", fields, "Save", link(ACCOUNTS, account.id))
+
+
+@pages.action("/accounts/{id}/details", _details_form)
+async def _set_details(visit: Visit) -> Response:
+    typed = visit.typed("name", "email")
+    await visit.run(UpdateAccount, account=visit.id(), clear=[name for name in typed if not typed[name]], **typed)
+    return go_to(link(ACCOUNTS, visit.id(), done="saved"))
 
 
 @pages.action("/accounts/{id}/pause")

@@ -8,6 +8,7 @@ from starlette.responses import Response
 
 from tillbook.core.credit.operations.grants import ListGrants
 from tillbook.core.credit.records import Grant
+from tillbook.plans.pages.standing import standing_of
 from tillbook.web.customer import customer_of
 from tillbook.web.kit import Pages, Visit
 from tillbook.web.kit.charts import daily_chart
@@ -40,6 +41,7 @@ async def _overview(visit: Visit) -> Response:
             (grant for grant in grants if grant.expires_at), key=lambda grant: grant.expires_at or visit.now
         ),
         days_left=None if available is None else days_left(grants, available + account.leased, recent, visit.now),
+        plan=await standing_of(visit, account.id),
         can_top_up=bool(visit.ledger.rails.incoming),
     )
 

@@ -1,0 +1,163 @@
+"""The portal's pages for choosing, changing and canceling a plan. Every command here runs as the customer's own."""
+
+import asyncio
+from typing import NamedTuple
+
+from starlette.responses import Response
+
+from tillbook.errors import Forbidden, InvalidRequest, NotFound
+from tillbook.plans.operations.subscriptions import CancelSubscription, ChangePlan, QuotePlan, ResumeSubscription
+from tillbook.plans.pages.queries import PlanPageQueries
+from tillbook.plans.pages.standing import Standing, agreed_change, as_shown, price_of, seats_in, standing_of
+from tillbook.plans.records.plans import Plan, Terms
+from tillbook.plans.records.subscriptions import Quote
+from tillbook.server.portal import ROOT
+from tillbook.web.customer import Customer, Told, customer_of
+from tillbook.web.kit import Field, Form, Pages, Visit, go_to, link
+from tillbook.web.kit.formats import day, exact
+
+_PLAN = link(ROOT, "plan")
+
+pages = Pages()
+
+
+class Column(NamedTuple):
+    """A plan in the pricing table."""
+
+    plan: Plan
+    terms: Terms
+    is_own: bool
+    button: str | None
+    """The label of the button that chooses it, if the customer can do that here."""
+
+
+@pages.page("/plan")
+async def _pricing(visit: Visit) -> Response:
+    customer, standing = await _arrive(visit)
+    own = standing.own
+    listed = {id: plan.terms() for id, plan in standing.plans.by_id.items() if plan.self_serve and not plan.retired}
+    listed |= {own.plan: own.terms} if own else {}
+    intervals = sorted({terms.interval for terms in listed.values() if terms.price})
+    wishes = visit.query("interval"), own and own.price and own.interval, *intervals
+    interval = next((wish for wish in wishes if wish in intervals), None)
+    shown = [terms for terms in listed.values() if terms.interval == interval or not terms.price]
+    shown.sort(key=lambda terms: (terms.price, terms.credit, terms.plan))
+    return customer.page(
+        "pricing.html",
+        standing=standing,
+        columns=await asyncio.gather(*(_column(visit, standing, terms) for terms in shown)),
+        intervals=intervals,
+        interval=interval,
+        payments=await PlanPageQueries(visit.ledger.database).plan_payments(visit.account, 12),
+        price_of=price_of,
+    )
+
+
+async def _column(visit: Visit, standing: Standing, terms: Terms) -> Column:
+    plan, own = standing.plans[terms.plan], standing.own
+    if standing.is_by_contract or (own and own.plan == plan.id):
+        return Column(plan, terms, bool(own and own.plan == plan.id), None)
+    try:
+        quote = await _quote(visit, plan.id, None)
+    except (Forbidden, InvalidRequest):
+        return Column(plan, terms, False, None)
+    return Column(plan, terms, False, _verb(standing, quote) if _can_be_paid(visit, standing, quote) else None)
+
+
+def _verb(standing: Standing, quote: Quote) -> str:
+    own = standing.own
+    if quote.kind == "trial":
+        return f"Try it for {standing.plans[quote.plan].trial_days} days"
+    if own and own.price and quote.terms.price and own.interval != quote.terms.interval:
+        return f"Switch to {quote.terms.interval}ly"
+    if quote.kind == "start":
+        return "Subscribe" if quote.terms.price else "Switch"
+    return quote.kind.capitalize()
+
+
+def _can_be_paid(visit: Visit, standing: Standing, quote: Quote) -> bool:
+    return not quote.amount_due or _rail(visit, standing) is not None
+
+
+def _rail(visit: Visit, standing: Standing) -> str | None:
+    """Return the rail that can collect. A plan that is paid elsewhere must not be paid here as well."""
+    is_paid_elsewhere = standing.own is not None and standing.own.is_paid and not standing.own.rail
+    return None if is_paid_elsewhere else visit.ledger.rails.subscriptions_rail
+
+
+async def _seats_form(visit: Visit) -> Form:
+    _, standing = await _arrive(visit)
+    terms = (await _quote(visit, visit.query("plan"), None)).terms
+    about = f"A seat is {exact(terms.price)} a {terms.interval}. You will see the total before anything changes."
+    fields = [Field("seats", "Seats", value=str(terms.seats))]
+    return Form(f"Seats for {standing.plans[terms.plan].name}", about, fields, "Continue", _PLAN)
+
+
+@pages.action("/plan/seats", _seats_form)
+async def _choose_seats(visit: Visit) -> Response:
+    quote = await _quote(visit, visit.query("plan"), seats_in(visit.form.get("seats", "0")))
+    _check_can_be_paid(visit, (await _arrive(visit))[1], quote)
+    return go_to(link(_PLAN, "change", plan=quote.plan, seats=quote.seats))
+
+
+async def _change_form(visit: Visit) -> Form | Response:
+    customer, standing = await _arrive(visit)
+    quote = await _quote(visit, visit.query("plan"), seats_in(visit.query("seats")))
+    if standing.own and standing.own.terms == quote.terms:
+        return go_to(_PLAN)  # The back button leads here once the change is made.
+    _check_can_be_paid(visit, standing, quote)
+    about, facts = standing.preview(quote, customer.money)
+    button = "Start the trial" if quote.kind == "trial" else "Confirm"
+    if quote.amount_due:
+        has_card = standing.own is not None and standing.own.rail is not None
+        button = f"Pay {exact(quote.amount_due)}" if has_card else "Continue"
+        about += " Any tax comes on top."
+    return Form(f"Change to {standing.name(quote.terms)}", about, [as_shown(quote)], button, _PLAN, facts, "Go back")
+
+
+@pages.action("/plan/change", _change_form)
+async def _change(visit: Visit) -> Response:
+    rail = _rail(visit, (await _arrive(visit))[1])
+    collecting = {"rail": rail, "return_url": rail and f"{visit.sign_in.base_url}{_PLAN}"}
+    await visit.run(ChangePlan, account=visit.account, by_customer=True, **agreed_change(visit), **collecting)
+    return go_to(_PLAN)
+
+
+async def _cancel_form(visit: Visit) -> Form | Response:
+    _, standing = await _arrive(visit)
+    if not (own := standing.own) or own.is_canceled or not standing.can_cancel or standing.is_by_contract:
+        return go_to(_PLAN)
+    about = f"You keep {standing.name(own)} until {day(own.period_end)}, and can change your mind until then."
+    if own.state == "past_due":
+        about = f"{standing.name(own)} ends now, because its present period is not paid."
+    about += f" After that, {standing.fallback}. Credit that you bought separately stays yours."
+    if own.is_paid and not own.rail:
+        about += " You pay for this plan elsewhere, so please stop the payments there too."
+    return Form("Cancel your plan?", about, [], "Cancel plan", _PLAN, back_label="Keep it")
+
+
+@pages.action("/plan/cancel", _cancel_form)
+async def _cancel(visit: Visit) -> Response:
+    await visit.run(CancelSubscription, account=visit.account, by_customer=True)
+    return go_to(_PLAN)
+
+
+@pages.action("/plan/resume")
+async def _resume(visit: Visit) -> Response:
+    await visit.run(ResumeSubscription, account=visit.account, by_customer=True)
+    return go_to(_PLAN)
+
+
+async def _arrive(visit: Visit) -> tuple[Customer, Standing]:
+    if "plan" not in visit.sections:
+        raise NotFound("There is no plan to show.")
+    return await customer_of(visit), await standing_of(visit, visit.account)
+
+
+async def _quote(visit: Visit, plan: str, seats: int | None) -> Quote:
+    return await visit.ledger.call(QuotePlan, account=visit.account, plan=plan, seats=seats, by_customer=True)
+
+
+def _check_can_be_paid(visit: Visit, standing: Standing, quote: Quote) -> None:
+    if not _can_be_paid(visit, standing, quote):
+        raise Told("This change needs a payment, which cannot be made here. Please contact us.")

@@ -1,0 +1,141 @@
+"""The console's page and forms for one account's subscription."""
+
+from starlette.responses import Response
+
+from tillbook.errors import InvalidRequest, NotFound
+from tillbook.plans.operations.plans import ListPlans
+from tillbook.plans.operations.subscriptions import (
+    CancelSubscription,
+    ChangePlan,
+    QuotePlan,
+    Renew,
+    ResumeSubscription,
+)
+from tillbook.plans.pages.queries import PlanPageQueries
+from tillbook.plans.pages.standing import Standing, agreed_change, as_shown, list_price, price_of, seats_in, standing_of
+from tillbook.plans.records.subscriptions import Quote, StoredSubscription
+from tillbook.server.console import ACCOUNTS
+from tillbook.web.kit import Field, Form, Pages, Visit, go_to, link
+from tillbook.web.kit.formats import day, exact
+
+_PAYMENT_HINT = "The id of money that you took elsewhere, such as a bank transfer's reference. It counts once."
+
+pages = Pages()
+
+
+@pages.page("/accounts/{id}/plan")
+async def _subscription(visit: Visit) -> Response:
+    account = await visit.named_account()
+    return visit.page(
+        "account_plan.html",
+        account=account,
+        standing=await standing_of(visit, account.id),
+        payments=await PlanPageQueries(visit.ledger.database).plan_payments(account.id, 12),
+        price_of=price_of,
+    )
+
+
+async def _choice_form(visit: Visit) -> Form:
+    own = (await _standing(visit)).own
+    plans = [
+        plan for plan in (await visit.ledger.call(ListPlans)).data if not plan.retired or (own and own.plan == plan.id)
+    ]
+    choices = {plan.id: f"{plan.name}: {list_price(plan)}" for plan in plans}
+    fields = [Field("plan", "Plan", "choice", value=own.plan if own else "", choices=choices)]
+    if any(plan.per_seat for plan in plans):
+        fields.append(Field("seats", "Seats", hint="For a plan that is sold by the seat.", is_optional=True))
+    about = f"You will see what it costs {visit.id()} before anything changes."
+    return Form("Change the plan" if own else "Subscribe", about, fields, "Continue", _tab(visit))
+
+
+@pages.action("/accounts/{id}/plan/choose", _choice_form)
+async def _choose(visit: Visit) -> Response:
+    quote = await _quote(visit, visit.form.get("plan"), visit.form.get("seats", ""))
+    if (own := (await _standing(visit)).own) and own.terms == quote.terms:
+        raise InvalidRequest("The account has this plan already. Choose another, or other seats.")
+    return go_to(link(_tab(visit), "change", plan=quote.plan, seats=quote.seats))
+
+
+async def _change_form(visit: Visit) -> Form | Response:
+    standing, quote = await _standing(visit), await _quote(visit, visit.query("plan"), visit.query("seats"))
+    if standing.own and standing.own.terms == quote.terms:
+        return go_to(_tab(visit))
+    about, facts = standing.preview(quote, exact)
+    fields = [as_shown(quote)]
+    if quote.amount_due and standing.own and standing.own.rail:
+        about += f" {standing.own.rail.capitalize()} collects the payment from the customer."
+    elif quote.amount_due:
+        hint = f"{_PAYMENT_HINT} Without one, the change waits for its payment for up to 23 hours."
+        fields.append(Field("payment_id", "Payment id", hint=hint, is_optional=True))
+    return Form(f"{standing.name(quote.terms)} for {visit.id()}", about, fields, "Confirm", _tab(visit), facts)
+
+
+@pages.action("/accounts/{id}/plan/change", _change_form)
+async def _change(visit: Visit) -> Response:
+    await visit.run(ChangePlan, account=visit.id(), **agreed_change(visit), **visit.typed("payment_id"))
+    return _saved(visit)
+
+
+async def _renewal_form(visit: Visit) -> Form:
+    standing = await _standing(visit)
+    own = _in_force(standing)
+    is_late = own.state == "past_due"
+    terms = own.terms if is_late else own.terms_after(standing.plans, own.period_end)
+    facts = [
+        ("Plan", standing.name(terms)),
+        ("Period from", day(own.period_start if is_late else own.period_end)),
+        ("Amount", exact(terms.total_price - standing.prepaid * is_late)),
+    ]
+    about = "Its credit is granted at once." if is_late else "It is kept as prepaid until that period begins."
+    fields = [Field("payment_id", "Payment id", hint=_PAYMENT_HINT)]
+    return Form("Record a renewal", f"{visit.id()} has paid you. {about}", fields, "Record", _tab(visit), facts)
+
+
+@pages.action("/accounts/{id}/plan/renew", _renewal_form)
+async def _renew(visit: Visit) -> Response:
+    await visit.run(Renew, account=visit.id(), **visit.typed("payment_id"))
+    return _saved(visit)
+
+
+async def _cancel_form(visit: Visit) -> Form:
+    standing = await _standing(visit)
+    own = _in_force(standing)
+    times = {} if own.state == "past_due" else {"": f"At the period's end, on {day(own.period_end)}"}
+    hint = "This month's credit stays, and no money goes back unless you refund a payment."
+    fields = [Field("now", "When", "choice", hint, choices=times | {"yes": "Now"})]
+    about = f"{visit.id()} leaves {standing.name(own)}, and {standing.fallback}."
+    return Form("Cancel this subscription?", about, fields, "Cancel subscription", _tab(visit), back_label="Keep it")
+
+
+@pages.action("/accounts/{id}/plan/cancel", _cancel_form)
+async def _cancel(visit: Visit) -> Response:
+    await visit.run(CancelSubscription, account=visit.id(), now="now" in visit.form)
+    return _saved(visit)
+
+
+@pages.action("/accounts/{id}/plan/resume")
+async def _resume(visit: Visit) -> Response:
+    await visit.run(ResumeSubscription, account=visit.id())
+    return _saved(visit)
+
+
+async def _standing(visit: Visit) -> Standing:
+    return await standing_of(visit, (await visit.named_account()).id)
+
+
+async def _quote(visit: Visit, plan: str | None, seats: str) -> Quote:
+    return await visit.ledger.call(QuotePlan, account=visit.id(), plan=plan, seats=seats_in(seats))
+
+
+def _in_force(standing: Standing) -> StoredSubscription:
+    if standing.own is None:
+        raise NotFound("This account has no plan.")
+    return standing.own
+
+
+def _tab(visit: Visit) -> str:
+    return link(ACCOUNTS, visit.id(), "plan")
+
+
+def _saved(visit: Visit) -> Response:
+    return go_to(link(_tab(visit), done="saved"))
