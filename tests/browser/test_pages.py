@@ -31,7 +31,7 @@ def test_an_operator_opens_an_account_and_refunds_its_call_through_the_proxy(win
     page.get_by_label("Amount").fill("12.50")
     page.get_by_label("Reason").fill("welcome")
     page.get_by_role("button", name="Grant credit").dblclick()
-    expect(window.figure("Balance")).to_have_text("$12.50")
+    expect(window.figure("Balance")).to_have_text("$15.00")  # With the free plan's $2.50.
 
     window.press("Keys and budgets")
     window.press("New key")
@@ -50,7 +50,7 @@ def test_an_operator_opens_an_account_and_refunds_its_call_through_the_proxy(win
         window.press("Refund")
         window.submit("Refund", {"Reason": "a test call"})
         expect(page.get_by_role("listitem").filter(has_text="Refunded")).to_contain_text("a test call, by demo")
-        assert customer.get("/v1/me").json()["balance"]["available"] == usd("12.50")
+        assert customer.get("/v1/me").json()["balance"]["available"] == usd(15)
 
     window.press("Sign out")
     page.goto(f"{demo.url}/console/accounts")
@@ -66,11 +66,11 @@ def test_a_customer_tops_up_at_a_checkout_and_downloads_the_statement(window, de
         window.submit("Continue", {"Amount": "25"})
         expect(page.get_by_role("main")).to_contain_text(re.compile(r"Credit\s*\$25.00\s*Fee\s*\$1"))
         window.press("Continue to payment")
-        assert ledger.balance("moss").balance == 0
+        assert ledger.balance("moss").balance == usd("2.50")
         window.press("Pretend to pay")
-        expect(page.get_by_role("status")).to_have_text("Thank you. Your balance is now $25.00.")
+        expect(page.get_by_role("status")).to_have_text("Thank you. Your balance is now $27.50.")
         page.reload()
-        assert ledger.balance("moss").balance == usd(25)
+        assert ledger.balance("moss").balance == usd("27.50")
 
     window.press("Statements")
     with page.expect_download() as download:
@@ -130,7 +130,12 @@ def console_pages(window, demo):
     yield
     for path, buttons in {
         "/accounts": ["New account"],
-        account: ["Grant credit"],
+        account: ["Grant credit", "Name and email"],
+        "/accounts/juniper-health/plan": ["Change", "Record a renewal", "Cancel"],
+        "/accounts/pebble-games/plan/change?plan=team&seats=3": [],
+        "/plans": ["New plan", "Enroll accounts"],
+        "/plans/team": ["Edit", "Retire"],
+        "/plans/pro/move": [],
         f"{account}/entries": ["Adjust"],
         f"{account}/calls": ["Portal link"],
         f"{account}/access": ["New key", "New budget", "Revoke", "Delete"],
@@ -183,6 +188,10 @@ def portal_pages(window, demo):
         for path in ("billing", "auto-refill", "statements", "new-key", "new-budget", "keys"):
             yield opened(window, f"{portal}/{path}")
         yield window.press("Revoke")
+        for path in ("plan", "plan/seats?plan=team", "plan/change?plan=free", "plan/cancel"):
+            yield opened(window, f"{portal}/{path}")
+        page.goto(ledger.portal_link("juniper-health").url)
+        yield window.press("See your plan")
 
         yield opened(window, ledger.portal_link("sakura-notes").url)
         expect(window.figure("Balance")).to_contain_text("JPY")
@@ -250,4 +259,4 @@ def test_a_refund_from_the_review_page_closes_its_item_for_a_second_window_too(w
 
         other.get_by_role("listitem").filter(has_text="undelivered").get_by_role("link", name="Refund…").click()
         expect(other.get_by_role("main")).to_contain_text("was mended by demo on")
-        assert ledger.balance("undelivered").balance == usd("4.40")
+        assert ledger.balance("undelivered").balance == usd("6.90")

@@ -46,7 +46,6 @@ async def _demo(stays_up: bool) -> None:
     from tillbook.server.demo.server import MODEL, PROVIDER, demo_server
 
     async with demo_server() as demo, AsyncLedger(demo.database, spool=False, background=False) as ledger:
-        await ledger.create_account("acme")
         await ledger.grant("acme", _CREDIT, reason="welcome")
         secret, url = (await ledger.create_key("acme")).secret, f"{demo.url}/proxy/{PROVIDER}/v1/chat/completions"
         print(f"acme has {format_usd(_CREDIT)}, and calls {url}")

@@ -168,7 +168,7 @@ CASES = {
     "/console/new-plan": Case(
         lambda w, a: [(plan.price, plan.credit, plan.self_serve) for plan in w.ledger.plans() if plan.id == ".."],
         [(usd(20), usd(38), True)],
-        {"id": "..", "price": "$20", "credit": "38", "self_serve": "yes"},
+        {"id": "..", "price": "$20", "credit": "38", "self_serve": "yes", "budgets": "5 per=user"},
         mistake=("budgets", "5 a day", "like 5 window=day"),
     ),
     "/console/plans/{id}/edit": Case(

@@ -145,7 +145,7 @@ def test_accounts_are_enrolled_as_previewed_and_listed_page_by_page(world):
     ids = [world.ledger.create_account(f"a{number:02}").id for number in range(60)]
     plan, browser = world.plan(0, credit=usd(2), default=True), world.operator()
     preview = browser.open("/console/enroll")
-    assert ("without a plan 60" in preview.text, "$120.00" in preview.text) == (True, True)
+    assert ("Without a plan 60" in preview.text, "$120.00" in preview.text) == (True, True)
     world.ledger.set_plan(plan, price=0, credit=usd(3), default=True)
     again = preview.form().send()
     assert (again.status, "$180.00" in again.text, world.balance("a00")) == (400, True, 0)

@@ -68,9 +68,9 @@ async def _move_form(visit: Visit) -> Form:
     facts = [
         ("New price", list_price(plan)),
         ("New credit", f"{exact(plan.credit)} a month"),
-        ("Subscribers on older terms", f"{move.subscribers:,}"),
-        ("Their payments", f"{signed(move.monthly_price_change)} a month"),
+        ("On older terms", f"{move.subscribers:,}"),
         ("Their credit", f"{signed(move.monthly_credit_change)} a month"),
+        ("Their payments", f"{signed(move.monthly_price_change)} a month"),
     ]
     about = (
         f"Each gets the present price and credit of {plan.name} from their next period. Tell them before you do this."
@@ -91,9 +91,9 @@ async def _enroll_form(visit: Visit) -> Form:
     enrollment = await visit.ledger.call(EnrollAccounts)
     plan = (await visit.queries.plans())[enrollment.plan]
     facts = [
-        ("Accounts without a plan", f"{enrollment.accounts:,}"),
-        ("Their free credit", f"{exact(enrollment.monthly_credit)} now, and each month"),
-        ("With an allowance too", f"{enrollment.with_allowance:,}, which they keep"),
+        ("Without a plan", f"{enrollment.accounts:,}"),
+        ("With an allowance", f"{enrollment.with_allowance:,}, which stays"),
+        ("Free credit in all", f"{exact(enrollment.monthly_credit)} a month"),
     ]
     about = f"Every account that has no plan joins {plan.name}, whose models and limits then apply to it."
     return Form("Enroll accounts", about, [Field("plan", "", "hidden", value=_version(plan))], "Enroll", PLANS, facts)

@@ -41,7 +41,7 @@ async def _pricing(visit: Visit) -> Response:
     wishes = visit.query("interval"), own and own.price and own.interval, *intervals
     interval = next((wish for wish in wishes if wish in intervals), None)
     shown = [terms for terms in listed.values() if terms.interval == interval or not terms.price]
-    shown.sort(key=lambda terms: (terms.price, terms.credit, terms.plan))
+    shown.sort(key=lambda terms: (terms.price, terms.plan))
     return customer.page(
         "pricing.html",
         standing=standing,

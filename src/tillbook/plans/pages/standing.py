@@ -96,11 +96,11 @@ async def standing_of(visit: Visit, account: str) -> Standing:
 
 
 def price_of(terms: Terms) -> str:
-    return f"{exact(terms.total_price)} a {terms.interval}" if terms.price else "Free"
+    return f"{exact(terms.total_price)} a {terms.interval}" if terms.price else "No fee"
 
 
 def list_price(plan: Plan) -> str:
-    return price_of(plan.terms()) + " a seat" * (plan.per_seat and plan.price > 0)
+    return price_of(plan.terms()) + " per seat" * (plan.per_seat and plan.price > 0)
 
 
 def seats_in(text: str) -> int | None:

@@ -10,6 +10,7 @@ from typing import Any
 
 from tillbook.backends.embedded import Embedded
 from tillbook.client.async_ledger import AsyncLedger
+from tillbook.core.accounts.catching_up import catch_up_all
 from tillbook.core.calls.records.calls import Charge
 from tillbook.errors import HoldClosed
 from tillbook.money.amounts import usd
@@ -17,10 +18,11 @@ from tillbook.payments.jobs.fact_router import FactRouter
 from tillbook.payments.records.facts import Disputed, Paid
 from tillbook.payments.records.payments import TopUp
 from tillbook.pricing.usage import Usage
+from tillbook.server.demo import sample_plans
 from tillbook.server.demo.stand_ins import Checkout
 
 DAYS = 30
-CUSTOMER, CREATOR = "harbor-labs", "quill-studio"
+CUSTOMER, CREATOR, NEWCOMER = "harbor-labs", "quill-studio", "acme"
 
 _DISPUTING, _PAUSED, _IN_DEBT = "nightjar-apps", "kestrel-support", "side-project"
 _CALLS_A_DAY = {
@@ -40,6 +42,8 @@ _MODELS = {
     "google/gemini-2.5-pro": 2,
     "example/small-2": 2,
 }
+_HEAD_START = timedelta(days=4)
+"""The plans are this much older than the calls, so that their first renewals have fallen due."""
 _APP = "https://app.example.com"
 _BOOKED_SINGLY = 100
 """The number of latest calls that are booked one by one. Earlier calls are booked a day at a time, for speed."""
@@ -50,6 +54,10 @@ class _LedgerWithCheckout(AsyncLedger):
         assert isinstance(self._backend, Embedded)
         self._backend.rails.incoming[checkout.name] = self._checkout = checkout
         self.router = self._backend.services[FactRouter]
+
+    async def catch_up(self) -> None:
+        assert isinstance(self._backend, Embedded)
+        await catch_up_all(self._backend.services)
 
     async def complete(self, top_up: TopUp) -> TopUp:
         self._checkout.paid.add(top_up.id)
@@ -65,7 +73,10 @@ class _Story:
 
     async def tell(self) -> None:
         ledger = self.ledger
+        self._now -= _HEAD_START
         await self._open_accounts()
+        await sample_plans.open_plans(ledger)
+        self._now += _HEAD_START
         days = self._plan_calls()
         singly_from = [at for day in days for at, _ in day][-_BOOKED_SINGLY]
         calls: list[Charge] = []
@@ -73,6 +84,8 @@ class _Story:
             for batch in filter(None, [[call] for call in day] if day and day[-1][0] >= singly_from else [day]):
                 self._now = batch[-1][0]
                 calls += await asyncio.gather(*(self._call(*call) for call in batch))
+            if number == 18:
+                await ledger.subscribe(CUSTOMER, "pro", payment_id="wire-20533")
             if number in (12, 24):
                 await self._buy(CUSTOMER, usd(50))
                 await ledger.refund(calls[-9].id, reason="the answer was cut off", actor="support")
@@ -80,8 +93,10 @@ class _Story:
         self._now = self._end
         await self._update_rates(EUR="0.93", JPY="149")
         await ledger.grant(CUSTOMER, usd(15), reason="for the outage", expires_at=self._now + timedelta(days=20))
+        await sample_plans.make_recent_changes(ledger)
         await self._leave_work_for_a_person(calls)
         await self._leave_calls_under_way()
+        await ledger.catch_up()
         await ledger.audit()
 
     def _plan_calls(self) -> list[list[tuple[datetime, str]]]:
@@ -114,6 +129,7 @@ class _Story:
                 await ledger.record_payment(account, usd(250), payment_id="wire-20417")
             elif account != _IN_DEBT:
                 await self._buy(account, usd(usual * 10))
+        await ledger.create_account(NEWCOMER)  # It is older than the default plan, and so has no free credit.
         await ledger.set_markup("orchard-ai", 1200)
         await ledger.set_allowance(_IN_DEBT, usd(1))
         await ledger.grant(CUSTOMER, usd(40), reason="launch offer")
