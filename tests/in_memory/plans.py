@@ -1,12 +1,14 @@
 """A pricing page, and shorthands for its subscribers. Amounts are in dollars."""
 
 from collections import Counter
+from datetime import UTC, datetime
 
 from tests.in_memory.paying import tell
 from tests.proof.sandbox import at_once
 from tillbook import usd
 from tillbook.core.credit.records import Grant
 from tillbook.core.journal.records import Entry
+from tillbook.core.outbox.records import Message
 from tillbook.db.records import SERVICE
 from tillbook.payments.records import facts
 from tillbook.plans.operations.plans import SetPlan
@@ -22,6 +24,10 @@ PLANS = {
     "yearly": {"price": usd(240), "credit": usd(38), "rollover_cap": usd(10), "interval": "year"},
     "team": {"price": usd(30), "credit": usd(40), "per_seat": True, "credit_limit": usd(5), "trial_days": 7},
 }
+
+
+def noon(month, day, year=2027):
+    return datetime(year, month, day, 12, tzinfo=UTC)
 
 
 def set_plan(till, id, **changes):
@@ -74,6 +80,12 @@ def books(till):
     discount = sum(left - bought.worth(left) for left, bought in live)
     assert 0 <= accounts.get("plan_difference", 0) + discount <= len(live)
     return {name: amount / usd(1) for name, amount in accounts.items()}
+
+
+def told(till):
+    """The events about subscriptions, each without its prefix."""
+    types = (message.body.get("type", "") for message in till.all(Message))
+    return [type.removeprefix("subscription.") for type in types if type.startswith("subscription.")]
 
 
 def take_back(till, dollars=None, payment_id="pi_1", state="lost", id="dp_1", **more):

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from tests.in_memory.plans import change, credit, go_to, next_month, set_plan, subscribe, subscription
+from tests.in_memory.plans import change, credit, go_to, next_month, noon, set_plan, subscribe, subscription
 from tests.in_memory.till import DAY, HOUR, has
 from tillbook import usd
 from tillbook.core.accounts.operations import CreateAccount, SetCreditLimit
@@ -15,10 +15,6 @@ from tillbook.payments.records.payments import Payment
 from tillbook.plans.operations.plans import RetirePlan, SetPlan
 from tillbook.plans.operations.subscribers import JoinDefault, MarkMove
 from tillbook.plans.operations.subscriptions import CancelSubscription, ChangePlan, Renew, ResumeSubscription, Subscribe
-
-
-def noon(month, day, year=2027):
-    return datetime(year, month, day, 12, tzinfo=UTC)
 
 
 def paid(till):

@@ -93,7 +93,9 @@ def pay_period(account: LoadedAccount, period: Period, payment: Payment | None) 
     """Book a period that has been paid. One that a later period has overtaken only grants its credit."""
     before, terms = current(account, period.terms), period.terms
     is_overtaken = period.end <= account.moment or (before.is_paid and period.start < before.period_start)
-    if not is_overtaken:
+    if _was_upgraded(account, period):
+        period = replace(period, terms=before.terms)
+    elif not is_overtaken:
         cut_short(account, period.start)
     credits = dict.fromkeys(months_of(_anchor_of(before, period), period), terms.total_credit)
     buy_months(account, terms.plan, credits, terms.total_price, payment)
@@ -186,11 +188,18 @@ def _renew(account: LoadedAccount, before: StoredSubscription) -> None:
         _enter(account, period, "active", anchor)
 
 
+def _was_upgraded(account: LoadedAccount, period: Period) -> bool:
+    """Return whether an upgrade of a period has been paid before the period itself."""
+    late = current(account)
+    is_awaited = late.state == "past_due" and late.period_end == period.end
+    return is_awaited and any(month.price and period.start <= month.starts_at < period.end for month in months(account))
+
+
 def _enter_paid(account: LoadedAccount, period: Period) -> None:
     before = current(account)
     is_renewal = before.is_in_force and period.start in (before.period_start, before.period_end)
     _enter(account, period, "active", _anchor_of(before, period))
-    update(account, quote=None, url=None)
+    update(account, quote=None, url=None, paid_next=None)
     if is_renewal and before.plan == period.terms.plan:
         tell(account, "subscription.renewed", f"has renewed the plan {period.terms}")
     else:
@@ -198,7 +207,7 @@ def _enter_paid(account: LoadedAccount, period: Period) -> None:
 
 
 def _enter(account: LoadedAccount, period: Period, state: State, anchor: datetime) -> None:
-    unset = dict.fromkeys(("grace_until", "next_terms", "renewed_on", "paid_next"))
+    unset = dict.fromkeys(("grace_until", "next_terms", "renewed_on"))
     times = {"anchor": anchor, "period_start": period.start, "period_end": period.end}
     month = _month(account, period, [(period.start, period.end)] if state == "trialing" else months_of(anchor, period))
     update(account, **asdict(period.terms), **times, **month, **unset, state=state, is_canceled=False, surplus_credit=0)
