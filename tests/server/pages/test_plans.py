@@ -94,7 +94,7 @@ def test_a_customer_cannot_leave_a_contract_from_an_old_page_or_pay_by_saying_so
 
 def test_seats_are_a_whole_number(world, ledger):
     form = world.customer("acme").open("/portal/plan/seats?plan=team").form()
-    for seats in ("0", "2.5", "100001", "²", ""):
+    for seats in ("0", "2.5", "1,5", "100001", "²", ""):
         assert "whole number" in form.send(seats=seats).alert
     assert "$30,000.00 a month" in form.send(seats="1,000").text
 

@@ -66,6 +66,7 @@ create table subscriptions (
     due_at        timestamptz
 );
 create index subscriptions_to_plan on subscriptions (plan, account);
+create index subscriptions_by_state on subscriptions (plan, state, account, "interval", price, seats);
 
 create table plan_months (
     account     text collate "C" not null,

@@ -13,6 +13,7 @@ from tillbook.plans.operations.plans import SetPlan
 from tillbook.plans.records.plans import Plan, PlanBudget
 from tillbook.server.console import PLANS
 from tillbook.web.kit import Field, Form, Pages, Visit, go_to, link
+from tillbook.web.kit.forms import whole_number
 
 _AMOUNTS = ("price", "credit", "rollover_cap")
 _FLAGS = ("per_seat", "self_serve", "default")
@@ -118,9 +119,7 @@ def _amount(text: str | None, name: str) -> int | None:
 
 
 def _count(typed: dict[str, str], name: str) -> int | None:
-    if (digits := typed.get(name, "").replace(",", "")) and not (digits.isdecimal() and len(digits) < 18):
-        raise InvalidRequest(f"The {name.replace('_', ' ')} must be a whole number.")
-    return int(digits) if digits else None
+    return whole_number(typed.get(name), f"The {name.replace('_', ' ')}")
 
 
 def _markup(text: str) -> int:

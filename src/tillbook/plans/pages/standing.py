@@ -12,6 +12,7 @@ from tillbook.plans.records.subscriptions import Quote, StoredSubscription
 from tillbook.plans.rules.quotes import is_by_contract
 from tillbook.web.kit import Field, Visit
 from tillbook.web.kit.formats import day, exact
+from tillbook.web.kit.forms import whole_number
 
 
 class Standing(NamedTuple):
@@ -104,11 +105,7 @@ def list_price(plan: Plan) -> str:
 
 
 def seats_in(text: str) -> int | None:
-    if not text:
-        return None
-    if not ((digits := text.replace(",", "")).isdecimal() and len(digits) < 7 and 1 <= int(digits) <= 100_000):
-        raise InvalidRequest("The seats must be a whole number from 1 to 100,000.", field="seats")
-    return int(digits)
+    return whole_number(text, "The seats", "seats")
 
 
 def as_shown(quote: Quote) -> Field:

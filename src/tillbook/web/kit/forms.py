@@ -1,7 +1,12 @@
 """A form, as `form.html` draws it."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
+
+from tillbook.errors import InvalidRequest
+
+_WHOLE_NUMBER = re.compile(r"[0-9]{1,13}|[0-9]{1,3}([, ][0-9]{3}){1,4}")
 
 
 class Field(NamedTuple):
@@ -28,6 +33,12 @@ class Form(NamedTuple):
 
 WINDOWS = {"month": "Each month", "week": "Each week", "day": "Each day"}
 REASON = Field("reason", "Reason", hint="It stays in the journal. The customer does not see it.")
+
+
+def whole_number(text: str | None, label: str, field: str | None = None) -> int | None:
+    if text and not _WHOLE_NUMBER.fullmatch(text):
+        raise InvalidRequest(f"{label} must be a whole number, such as 20 or 100,000.", field=field)
+    return int(re.sub("[, ]", "", text)) if text else None
 
 
 def optional_amount(default: str) -> Field:

@@ -1,7 +1,5 @@
 """The console's page and forms for an account's rate limits."""
 
-import re
-
 from starlette.responses import Response
 
 from tillbook.core.rate_limits import queries, words
@@ -9,15 +7,14 @@ from tillbook.core.rate_limits.operations import MOST_IN_A_SCOPE, DeleteRateLimi
 from tillbook.core.rate_limits.records import MEASURES, Defaults
 from tillbook.core.rate_limits.rules.in_force import whole_limit
 from tillbook.db.records import SERVICE
-from tillbook.errors import InvalidRequest
 from tillbook.server.console import ACCOUNTS
 from tillbook.web.kit import Field, Form, Pages, Visit, go_to, link
+from tillbook.web.kit.forms import whole_number
 from tillbook.web.queries import ROWS
 
 pages = Pages()
 
 _LABELS = dict(zip(MEASURES, ("Requests a minute", "Tokens a minute", "Calls at once"), strict=True))
-_WHOLE_NUMBER = re.compile(r"[0-9]{1,13}|[0-9]{1,3}([, ][0-9]{3}){1,4}")
 
 
 @pages.page("/accounts/{id}/rate-limits")
@@ -50,7 +47,7 @@ async def _set_form(visit: Visit) -> Form:
 
 @pages.action("/accounts/{id}/new-rate-limit", _set_form)
 async def _set(visit: Visit) -> Response:
-    figures = {measure: _number(visit.form.get(measure), label) for measure, label in _LABELS.items()}
+    figures = {measure: whole_number(visit.form.get(measure), label) for measure, label in _LABELS.items()}
     await visit.run(SetRateLimit, account=visit.id(), **figures, **visit.typed("id", "per", "model"))
     return go_to(_tab(visit, done="saved"))
 
@@ -69,9 +66,3 @@ async def _delete(visit: Visit) -> Response:
 
 def _tab(visit: Visit, **query: str) -> str:
     return link(ACCOUNTS, visit.id(), "rate-limits", **query)
-
-
-def _number(text: str | None, label: str) -> int | None:
-    if text and not _WHOLE_NUMBER.fullmatch(text):
-        raise InvalidRequest(f"{label} must be a whole number, such as 20 or 100,000.")
-    return int(re.sub("[, ]", "", text)) if text else None
