@@ -3,7 +3,7 @@ from msgspec import convert, to_builtins
 from msgspec.structs import replace
 
 from tests.in_memory.plans import change, next_month, set_plan, subscribe
-from tests.in_memory.till import HOUR, LARGE, MINUTE, OTHER, SMALL, copy_of, has, tokens
+from tests.in_memory.till import HOUR, LARGE, MINUTE, OTHER, SMALL, command, copy_of, has, tokens
 from tillbook.core.accounts.operations import SetMarkup
 from tillbook.core.calls.arguments import HoldCopy
 from tillbook.core.calls.operations.admission import Reserve
@@ -43,6 +43,21 @@ def test_a_model_must_be_in_both_the_keys_list_and_the_plans(till):
     has(till.do(Reserve, model=(SMALL,), **key), model=SMALL)
     assert "plan" not in till.refusal(Reserve, model=(LARGE,), **key)
     has(till.refusal(Reserve, model=(OTHER,), **key), code="forbidden", plan="basic")
+
+
+def test_a_refusal_names_the_plan_and_its_models(till):
+    set_plan(till, "basic", name="Starter", models=(SMALL, OTHER))
+    subscribe(till, "basic")
+    message = till.refusal(Reserve, amount=5, model=(LARGE,))["message"]
+    assert all(fact in message for fact in ("Starter", LARGE, f"{SMALL}, {OTHER}"))
+
+
+def test_a_charge_passes_if_the_model_that_was_asked_for_is_allowed(till):
+    set_plan(till, "basic", models=("p/*",))
+    subscribe(till, "basic")
+    has(till.do(ChargeNow, used=tokens(1, model=SMALL, served_model="large"), allowed_models=(SMALL,)), model=LARGE)
+    set_plan(till, "basic", models=(SMALL,))
+    has(till.do(ChargeNow, used=tokens(1, model=SMALL, served_model="large")), model=LARGE)
 
 
 def test_served_usage_and_charges_without_a_model_pass(till):
@@ -118,6 +133,15 @@ def test_a_claim_is_billed_the_markup_that_stood_when_it_was_placed(till, marked
     assert settle_without_its_hold(till, replace(after, placed_at=before.placed_at)) == 150
     assert settle_without_its_hold(till, replace(before, placed_at=after.placed_at)) == price
     assert len(till.all(Review, kind="doubtful_terms")) == 2
+
+
+def test_of_two_changes_at_one_moment_the_first_ends_the_terms(till, marked_up):
+    before = copy_of(hold := till.reserve())
+    till.settle(hold, 0)
+    till.wait(HOUR)
+    till.batch(*(command(SetMarkup, markup_bps=bps) for bps in (1, 2)))
+    assert settle_without_its_hold(till, before) == 150
+    assert all(terms.id.startswith("trm_") for terms in till.all(FormerTerms))
 
 
 def test_only_a_change_of_markup_or_of_plan_is_remembered(till):

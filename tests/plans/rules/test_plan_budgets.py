@@ -92,8 +92,14 @@ def test_a_cap_for_each_member_gives_way_to_one_for_a_member_or_for_each(till):
     till.hold(150, user="bob")
 
 
+def test_the_same_thresholds_in_another_order_are_no_change(till):
+    with_budgets(till, {"limit": 1, "notify_at": (10, 90)})
+    assert with_budgets(till, {"limit": 1, "notify_at": (90, 10, 10)}).replayed
+
+
 def test_an_own_alert_replaces_the_plans_alert(till):
     on_a_plan(till, {"limit": 100, "alert_only": True, "notify_at": (90, 10, 10)})
+    has(till.one(StoredBudget), notify_at=(10, 90))
     till.spend(20)
     till.budget(1000, id="own", window="month", alert_only=True)
     till.spend(200)
@@ -132,7 +138,20 @@ def test_nonsense_is_refused(till, budget, code):
 def test_a_copy_cannot_be_set_or_deleted(till):
     on_a_plan(till, {"limit": 100})
     has(till.refusal(SetBudget, id=CAP, limit=1000, window="month"), code="invalid_request", field="id")
-    has(till.refusal(DeleteBudget, id=CAP), code="invalid_request", field="id")
+    has(refusal := till.refusal(DeleteBudget, id=CAP), code="invalid_request", field="id")
+    assert "from-plan:" in refusal["message"]
+
+
+def test_a_bad_id_is_named_in_its_refusal(till):
+    for ids, cause in ((("twice", "twice"), "twice"), (("a:b",), "60")):
+        with pytest.raises(TillbookError, match=cause) as refusal:
+            with_budgets(till, *({"id": id, "limit": 1} for id in ids))
+        assert refusal.value.field == "budgets"
+
+
+def test_an_account_with_no_plan_has_no_copies(till):
+    till.do(CopyPlanBudgets)
+    assert till.all(StoredBudget) == []
 
 
 def test_the_longest_ids_of_accounts_get_budgets_of_their_own(till):

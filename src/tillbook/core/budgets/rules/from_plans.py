@@ -32,7 +32,7 @@ def checked_budgets(known: Models, given: Sequence[PlanBudget]) -> tuple[PlanBud
         model = known.pattern(budget.model) if budget.model and budget.model != EVERY_MODEL else None
         parts = (budget.window, budget.per and f"per-{budget.per}", budget.feature, model)
         name = "-".join(filter(None, parts)) + "-alert" * budget.alert_only
-        id = budget.id or re.sub(r"[^\w.]+", "-", name).strip("-")[:_LONGEST_NAME]
+        id = budget.id or re.sub(r"[^\w.]+", "-", name)[:_LONGEST_NAME]
         if ":" in id or len(id) > _LONGEST_NAME:
             raise InvalidRequest(f"A budget's id has no colon and at most {_LONGEST_NAME} characters.", field="budgets")
         if id in budgets:
@@ -43,9 +43,8 @@ def checked_budgets(known: Models, given: Sequence[PlanBudget]) -> tuple[PlanBud
 
 def copies_for(account: AccountState) -> list[dict[str, Any]]:
     """Return the arguments of `set_budget` for each budget that the account's plan gives it."""
-    owner = (
-        account.id if len(account.id) <= _LONGEST_ACCOUNT else f"{account.id[:_LONGEST_ACCOUNT]}{digest(account.id)}"
-    )
+    start, rest = account.id[:_LONGEST_ACCOUNT], account.id[_LONGEST_ACCOUNT:]
+    owner = f"{start}{digest(rest)}" if rest else start
     budgets = account.on_plan.budgets if account.on_plan else ()
     return [asdict(budget) | {"id": f"{FROM_PLAN}{budget.id}:{owner}", "account": account.id} for budget in budgets]
 
