@@ -1,7 +1,6 @@
 """A subscriber's random years. After each step, the ledger must agree with the model of subscriptions."""
 
 import os
-from collections import Counter
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from itertools import count
@@ -12,38 +11,20 @@ import pytest
 from tests.in_memory.fixtures import till  # noqa: F401
 from tests.in_memory.paying import disputed, refunded
 from tests.in_memory.till import DAY, HOUR, SMALL, command
+from tests.model.plan_comparison import PLANS, compare, setting
 from tests.model.reference import Refused
-from tests.model.subscriber import CENT, ROUNDING, Plan, Subscriber, Terms
-from tests.proof.sandbox import at_once
+from tests.model.subscriber import CENT, Subscriber
 from tests.support import IS_SOAK
 from tillbook import TillbookError, usd
 from tillbook.core.calls.operations.charges import RecordUsage
 from tillbook.creators.operations.listings import SetListing
-from tillbook.db.records import EPOCH, MICROSECOND, SERVICE
+from tillbook.db.records import SERVICE
 from tillbook.payments.operations.facts import Observe
-from tillbook.plans.operations.plans import SetPlan
 from tillbook.plans.operations.subscribers import JoinDefault, MarkMove
 from tillbook.plans.operations.subscriptions import CancelSubscription, ChangePlan, Renew, ResumeSubscription
-from tillbook.plans.queries import PlanQueries
 from tillbook.pricing.price import Used
 
 RUNS, STEPS = int(os.environ.get("TILLBOOK_MODEL_RUNS", 500 if IS_SOAK else 8)), 60
-
-
-def plan(id, price, credit, months=1, **more):
-    return Plan(Terms(id, 1, usd(price), usd(credit), months), **more)
-
-
-PLANS = [
-    plan("free", 0, 1),
-    plan("hobby", 0, 2, rollover_cap=usd(3)),
-    plan("basic", 8, 10, grace_days=0),
-    plan("pro", 20, 38, rollover_cap=usd(10), trial_days=14),
-    plan("support", 25, 5, rollover_cap=usd(50), grace_days=28),
-    plan("team", 30, 40, per_seat=True, rollover_cap=usd(15), trial_days=7),
-    plan("yearly", 200, 38, 12, rollover_cap=usd(38)),
-    plan("company", 300, 40, 12, per_seat=True),
-]
 
 
 class Life:
@@ -52,7 +33,7 @@ class Life:
         till.now = datetime(2028, 12, self.random.choice((1, 29, 30, 31)), 12, tzinfo=UTC)
         self.plans, self.disputes = {each.terms.plan: replace(each) for each in PLANS}, []
         for each in self.plans.values():
-            self._store(each)
+            till.batch(setting(each))
         till.do(SetListing, account="ann", id=SMALL, kind="model", hosted=True, share_bps=10_000)
         till.do(JoinDefault)
         self.model = Subscriber(self.plans, till.now)
@@ -64,7 +45,7 @@ class Life:
         steps |= {self.refund: 1, self.dispute: 1, self.win: 1.5} if self.random.random() < 0.7 else {}
         for step in self.random.choices(list(steps), list(steps.values()), k=STEPS):
             step()
-            self.compare()
+            compare(self.till.database, self.model)
 
     def change(self):
         id = self.random.choice([*self.plans, "pro", "yearly"])
@@ -118,7 +99,7 @@ class Life:
         changed.terms = replace(terms, version=terms.version + 1, **more)
         changed.rollover_cap = self.random.choice((changed.rollover_cap, usd(4)))
         print("set", changed)
-        self._store(changed)
+        self.till.batch(setting(changed))
 
     def move(self):
         moved = self.plans[self.random.choice([self.model.terms.plan, *self.plans])]
@@ -143,32 +124,6 @@ class Life:
             fact = self.disputes.pop(self.random.randrange(len(self.disputes)))
             self._reverse(disputed("won", fact.payment_id, fact.id), 0)
 
-    def compare(self):
-        model, shown = self.model, at_once(PlanQueries(self.till.database).subscription("acme"))
-        model.asked = shown.amount_due
-        terms = Terms(shown.plan, shown.version, shown.price, shown.credit, shown.months, shown.seats)
-        assert terms == model.terms, "the plan is wrong"
-        for name in ("state", "period_end", "grace_until", "is_canceled", "amount_due"):
-            assert getattr(shown, name) == getattr(model, name), f"{name} is wrong"
-        paid = dict(self._read("select id, amount - clawed_back from payments where plan is not null"))
-        assert paid == {id: payment.kept for id, payment in model.payments.items()}, "a payment is wrong"
-        close(shown.prepaid, model.prepaid, "what is prepaid")
-
-        [(owed,)] = self._read("select recovery_debt from accounts where id = 'acme'")
-        credit, expected = Counter({None: -owed}), Counter({None: model.cash})
-        for expiry, left in self._read("select expires_at, remaining from grants where account = 'acme' and live"):
-            credit[expiry and EPOCH + expiry * MICROSECOND] += left
-        for lot in model.lots:
-            expected[lot.expires] += lot.left
-        for expiry in credit.keys() | expected.keys():
-            close(credit[expiry], expected[expiry], f"the credit until {expiry}")
-
-        [(earned,)] = self._read("select coalesce(sum(amount), 0) from accruals")
-        [(kept,)] = self._read("select coalesce(sum(amount - clawed_back), 0) from payments")
-        assert earned <= kept + ROUNDING, "creators have earned more than was paid"
-        if not owed:
-            close(earned, model.earned, "what creators have earned")
-
     def _change(self, id, seats, payment_id):
         self._both(ChangePlan, self.model.change, plan=id, seats=seats, payment_id=payment_id)
 
@@ -191,18 +146,8 @@ class Life:
     def _recent_payment(self):
         return self.random.choice(list(self.model.payments)[-3:] or [None])
 
-    def _store(self, stored):
-        terms = stored.terms
-        fields = {name: getattr(stored, name) for name in ("per_seat", "rollover_cap", "trial_days", "grace_days")}
-        fields |= {"interval": "year" if terms.months == 12 else "month", "default": terms.plan == "free"}
-        self.till.do(SetPlan, account=SERVICE, id=terms.plan, price=terms.price, credit=terms.credit, **fields)
-
     def _read(self, sql):
         return self.till.database.read(sql)
-
-
-def close(booked, exact, what):
-    assert abs(booked - exact) <= ROUNDING, f"{what} is {booked:,}, and the model has {round(exact):,}"
 
 
 @pytest.mark.parametrize("seed", range(RUNS))

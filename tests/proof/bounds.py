@@ -4,6 +4,7 @@ import os
 
 from tests.proof.call_scenarios import Calls
 from tests.proof.payment_scenarios import Payment, Payouts, Refills
+from tests.proof.plan_scenarios import Changes, HoldOverTheTurn
 from tests.support import IS_SOAK
 
 _EVERYTHING = "reserve heartbeat settle store release refund"
@@ -27,6 +28,8 @@ QUICK = {
     "reversals": Payment(events="paid spent refund:succeeded refund:failed dispute:open dispute:won"),
     "refills": Refills(),
     "payouts": Payouts(methods={"p": "routable", "q": "credit"}, answers=("pending", "paid", "canceled")),
+    "a renewal": Changes(events="renew day:31 buy:team refund:first"),
+    "a hold over the turn": HoldOverTheTurn(events="turn renew settle release"),
 }
 WIDE = {
     "one call, twice": Calls(doing={"a": _EVERYTHING}, attempts=2),
@@ -49,6 +52,12 @@ WIDE = {
     "three payouts": Payouts(
         methods={"p": "routable", "q": "routable", "r": "credit"}, answers=("stalled", "canceled", "paid")
     ),
+    "a renewal and every change": Changes(events="renew day:31 buy:team cancel:later resume refund:first"),
+    "a renewal that is disputed": Changes(events="renew day:31 dispute:renewal won:renewal refund:first"),
+    "a hold over the turn, and a dispute": HoldOverTheTurn(events="turn renew settle release dispute"),
+    "a late renewal": Changes(events="renew day:31 day:38 choose:basic dispute:renewal won:renewal"),
+    "an upgrade that is disputed": Changes(events="renew day:31 choose:team buy:team dispute:team won:team"),
+    "another interval": Changes(events="buy:yearly day:31 cancel:now refund:first dispute:first won:first"),
 }
 SCENARIOS = QUICK | WIDE if IS_SOAK else QUICK
 

@@ -26,7 +26,7 @@ GRANTS = {"rich": usd("1000"), "buyer": usd("2"), "refilled": usd("2")}
 EARNED = usd("35")
 
 
-def simulate(seed):
+def simulate(seed, business=None):
     """Answers with the world, for its trace."""
     with ExitStack() as stack:
         database, folder = stack.enter_context(InMemory.new()), stack.enter_context(TemporaryDirectory())
@@ -34,7 +34,7 @@ def simulate(seed):
         stack.enter_context(patch.dict(os.environ, XDG_STATE_HOME=stack.enter_context(TemporaryDirectory())))
         world = World(seed, loop := VirtualLoop(), database, stack)
         stack.enter_context(closing(loop))
-        main = world.spawn(Simulation(world, Path(folder)).run(), Process("simulation"))
+        main = world.spawn((business or Calls)(world, Path(folder)).run(), Process("simulation"))
         try:
             loop.run_until_complete(asyncio.wait([main, world.failure], return_when=asyncio.FIRST_COMPLETED))
             (world.failure if world.failure.done() else main).result()
@@ -56,12 +56,11 @@ async def insist(request, *arguments, **terms):
 
 
 class Simulation:
+    """Two servers and two workers. A business adds `set_up`, `begin`, `wind_down` and `compare`."""
+
     def __init__(self, world, folder):
         self.world, self.random, self.folder, self.rail = world, world.random, folder, SimulatedRail(world)
         self.is_open = False
-        self.bills = {}
-        """By charge: its account, and the totals that its gateway would accept. Only a crash leaves more than one."""
-        self.payouts = []
         self.busy = []
 
     async def run(self):
@@ -72,11 +71,7 @@ class Simulation:
             world.boot(name, lambda _: world.open_embedded(self.rail, background=True))
         await self.set_up(office := await world.open_remote())
         self.is_open, world.trouble = True, self.random.choice([0.02, 0.05, 0.1])
-        for leases in (False, True):
-            for spool in (False, True):
-                world.boot(f"gateway{' leases' * leases}{' spool' * spool}", partial(self.gateway, leases, spool))
-        for work in (self.customer(office), self.creator(office)):
-            self.busy.append((PROCESS.get(), world.spawn(work)))
+        self.begin(office)
         world.spawn(world.make_trouble())
 
         await self.watch(SECONDS)
@@ -84,10 +79,7 @@ class Simulation:
         await self.watch(10)
         while any(process.is_alive and not task.done() for process, task in self.busy):
             await self.watch(5)
-        for _ in range(3):
-            world.jumped += 2 * 3600
-            await self.watch(5)
-        await asyncio.gather(*self.rail.webhooks)
+        await self.wind_down()
         self.compare()
 
     async def watch(self, seconds):
@@ -96,6 +88,17 @@ class Simulation:
             await asyncio.sleep(5)
             assert journal <= journal_of(self.world.database), "the journal was rewritten"
             check_invariants(self.world.database)
+
+    async def server(self, name):
+        self.world.servers[name] = await self.world.open_embedded(self.rail, background=False), PROCESS.get()
+
+
+class Calls(Simulation):
+    def __init__(self, world, folder):
+        super().__init__(world, folder)
+        self.bills = {}
+        """By charge: its account, and the totals that its gateway would accept. Only a crash leaves more than one."""
+        self.payouts = []
 
     async def set_up(self, ledger):
         for account in (*GRANTS, "fan", "ann"):
@@ -118,8 +121,18 @@ class Simulation:
         self.bills[charge.id] = "fan", {usd("100")}
         self.world.jumped += 3600
 
-    async def server(self, name):
-        self.world.servers[name] = await self.world.open_embedded(self.rail, background=False), PROCESS.get()
+    def begin(self, office):
+        for leases in (False, True):
+            for spool in (False, True):
+                self.world.boot(f"gateway{' leases' * leases}{' spool' * spool}", partial(self.gateway, leases, spool))
+        for work in (self.customer(office), self.creator(office)):
+            self.busy.append((PROCESS.get(), self.world.spawn(work)))
+
+    async def wind_down(self):
+        for _ in range(3):
+            self.world.jumped += 2 * 3600
+            await self.watch(5)
+        await asyncio.gather(*self.rail.webhooks)
 
     async def gateway(self, leases, has_spool, name):
         ledger = await self.world.open_remote(leases=leases, spool=self.folder / name if has_spool else False)

@@ -8,17 +8,23 @@ import pytest
 
 from tests.proof.bounds import QUICK
 from tests.proof.explorer import explore
-from tests.proof.simulation import simulate
+from tests.proof.simulation import Calls, simulate
+from tests.proof.subscribers import Subscribers
+from tests.support import sample
 from tillbook.backends.spool.keeping import Spool
 from tillbook.core.calls.operations.admission import Reserve
 from tillbook.core.calls.operations.holds import Release
 from tillbook.core.calls.operations.settling import Settle
 from tillbook.core.calls.rules.holds import book_stored
+from tillbook.core.credit.records import Grant
+from tillbook.core.credit.rules import plan_credit
 from tillbook.core.credit.rules.low_credit import may_charge
 from tillbook.creators.operations.payouts import PayOut
 from tillbook.engine.command import Command
 from tillbook.leases.operations import DrawOnLease
 from tillbook.payments.rules import top_ups
+from tillbook.plans.operations.subscriptions import Renew
+from tillbook.plans.rules import timeline
 
 BUGS = {
     "a repeated settle charges again": (
@@ -49,6 +55,14 @@ BUGS = {
         "is_left = True",
         "is_left = False",
     ),
+    "a period is granted twice": (
+        Renew.apply,
+        "return earlier",
+        "return timeline._give(account, earlier.plan, earlier.credit, earlier.period_end, 'again') or earlier",
+    ),
+    "a paid period is lost": (timeline._renew, "pay_period(account, period, None)", "end(account, 'it ran out')"),
+    "credit rolls over past its cap": (plan_credit.roll_over, "rollover_room - carried", "rollover_room"),
+    "plan credit earns at face value": (Grant.worth, "self.paid is None", "True"),
 }
 SECOND_GUARDS = {
     "a payout is paid twice": (PayOut.apply, "references.keyed_payout_id(state, self.idempotency_key)", "None")
@@ -86,6 +100,10 @@ def code_in(outer):
         ("a payment is credited twice", "a payment", "the balance is not what was paid"),
         ("a refill ignores consent", "refills", "a card was charged without consent"),
         ("a payout is paid twice", "payouts", "a repeated payout was not recognised"),
+        ("a period is granted twice", "a renewal", "the credit until"),
+        ("a paid period is lost", "a renewal", "the plan is wrong"),
+        ("credit rolls over past its cap", "a hold over the turn", "the credit is wrong"),
+        ("plan credit earns at face value", "a renewal", "creators have earned"),
     ],
 )
 def test_the_exploration_catches_it_and_names_the_steps(monkeypatch, bug, scenario, complaint):
@@ -95,19 +113,28 @@ def test_the_exploration_catches_it_and_names_the_steps(monkeypatch, bug, scenar
 
 
 @pytest.mark.parametrize(
-    ("bug", "complaint"),
+    ("bug", "business", "complaint"),
     [
-        ("a repeated settle charges again", "a call was billed that no gateway made"),
-        ("a stored settle is never billed", "(was billed 0|answered with another amount)"),
-        ("the spool drops a settle in an outage", "and its gateway expects"),
-        ("a payment is credited twice", "the payments are not those of the rail"),
-        ("a payout is paid twice", "the transfers are not those that were asked for"),
+        ("a repeated settle charges again", Calls, "a call was billed that no gateway made"),
+        ("a stored settle is never billed", Calls, "(was billed 0|answered with another amount)"),
+        ("the spool drops a settle in an outage", Calls, "and its gateway expects"),
+        ("a payment is credited twice", Calls, "the payments are not those of the rail"),
+        ("a payout is paid twice", Calls, "the transfers are not those that were asked for"),
+        *sample(
+            [
+                ("a period is granted twice", Subscribers, "a period was granted twice"),
+                ("a paid period is lost", Subscribers, "a paid period was lost"),
+                ("credit rolls over past its cap", Subscribers, "credit rolled over past its cap"),
+                ("plan credit earns at face value", Subscribers, "did not earn what was paid for it"),
+            ],
+            1,
+        ),
     ],
 )
-def test_the_simulation_catches_it_and_names_the_seed(monkeypatch, bug, complaint):
+def test_the_simulation_catches_it_and_names_the_seed(monkeypatch, bug, business, complaint):
     def simulate_until_it_fails():
         for seed in range(20):
-            simulate(seed)
+            simulate(seed, business)
 
     plant(monkeypatch, bug)
     with pytest.raises(AssertionError, match=rf"(?s){complaint}.*TILLBOOK_SEED=\d+"):

@@ -8,11 +8,18 @@ import pytest
 
 from tests.proof.bounds import SEEDS
 from tests.proof.simulation import simulate
+from tests.proof.subscribers import Subscribers
+from tests.support import IS_SOAK
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_everyones_records_agree_with_the_ledger(seed):
     simulate(seed)
+
+
+@pytest.mark.parametrize("seed", SEEDS if IS_SOAK else SEEDS[:1])
+def test_subscribers_records_agree_with_the_ledger(seed):
+    simulate(seed, Subscribers)
 
 
 @pytest.fixture(scope="module")
