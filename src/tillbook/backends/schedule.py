@@ -22,6 +22,7 @@ from tillbook.payments.jobs.fact_router import FactRouter
 from tillbook.payments.rails.registry import Rails
 from tillbook.payments.reconciling.reconciler import RailReconciler
 from tillbook.payments.restores.catching_up import Restores
+from tillbook.plans.billing.jobs import Collector
 from tillbook.prices.jobs.updates import update_prices_hourly
 from tillbook.reconcile.operations.runs import reconcile_hourly
 from tillbook.reviews.jobs import ReviewUpkeep
@@ -74,6 +75,10 @@ class Schedule:
         if config.audit_every_hours:
             yield [Job("The audit", 60, partial(audit_when_due, services, config.audit_every_hours))]
 
+        if (collector := services[Collector]).rail:
+            yield [Job("Polling for subscriptions' events", 15, if_sure(collector.poll))]
+            yield [Job("Passing moves on to the rail", 5, if_sure(collector.pass_on_moves))]
+            yield [_delivery(to, if_sure(partial(deliveries.deliver, to))) for to in collector.destinations]
         yield [_delivery(to, if_sure(partial(deliveries.deliver, to))) for to in errands.to_rails.values()]
         if listeners := _destinations(config):
             yield [Job("Routing events", 0.5, partial(deliveries.fan_out, listeners))]

@@ -14,6 +14,7 @@ from tillbook.engine import PAGE, Queries
 from tillbook.payments.records.errands import OwnRefund, Subject
 from tillbook.payments.records.payments import PAYMENTS, TOP_UPS, Payment, TopUp
 from tillbook.payments.restores.queries import MAY_REFILL
+from tillbook.plans.records.billing import invoice_key
 from tillbook.reviews.records import REVIEWS, Review, ReviewKind, review_id
 
 
@@ -80,6 +81,10 @@ class PaymentQueries(Queries):
     async def accounts_to_refill(self, now: datetime) -> list[AccountState]:
         clause = f"where refill_due_at <= $1 and {MAY_REFILL} order by refill_due_at limit {PAGE}"
         return await self._select(ACCOUNTS, clause, now)
+
+    async def has_plan_invoice(self, account: str, invoice: str) -> bool:
+        sql = "select 1 from receipts where scope = $1 and operation = $2 and key = $3"
+        return bool(await self._database.rows(sql, *invoice_key(account, invoice)))
 
     async def read_until(self, rail: str) -> datetime:
         """Return how far the rail's history has been read. Before the first run, that is when the ledger was made."""

@@ -29,6 +29,7 @@ class ReviewKind(StrEnum):
     UNMATCHED_PAYMENT = "unmatched_payment"
     UNMATCHED_REVERSAL = "unmatched_reversal"
     PAYMENT_IN_DOUBT = "payment_in_doubt"
+    SUBSCRIPTION_IN_DOUBT = "subscription_in_doubt"
     DISPUTE = "dispute"
     REFUND_FAILED = "refund_failed"
     PAYOUT_FAILED = "payout_failed"

@@ -78,13 +78,19 @@ OUTBOX = Table(
     missing="The outbox has no row {!r}.",
 )
 
-_PREFIX, _REFILLS = "rail-", "-refills"
+_PREFIX, _REFILLS, _SUBSCRIPTIONS = "rail-", "-refills", "-subscriptions"
 
 
 def rail_destination(rail: str) -> str:
     return _PREFIX + rail
 
 
+def subscriptions_destination(rail: str) -> str:
+    return _PREFIX + rail + _SUBSCRIPTIONS
+
+
 def rail_of(row: Message) -> str | None:
+    """Return the rail of an errand. A row that only has a subscription read again is none, and may be dropped."""
     to = row.destination
-    return to.removeprefix(_PREFIX).removesuffix(_REFILLS) if to.startswith(_PREFIX) else None
+    is_errand = to.startswith(_PREFIX) and not to.endswith(_SUBSCRIPTIONS)
+    return to.removeprefix(_PREFIX).removesuffix(_REFILLS) if is_errand else None

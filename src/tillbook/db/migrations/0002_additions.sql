@@ -101,6 +101,14 @@ create table customers (
     primary key (account, rail, mode)
 ) without rowid;
 
+alter table subscriptions add column collection json;
+
+create table billing_turns (
+    account text collate "C" primary key,
+    holder  text not null,
+    ends_at timestamptz not null
+);
+
 -- # Invoices
 
 -- # Budgets of plans

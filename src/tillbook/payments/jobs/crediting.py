@@ -13,6 +13,7 @@ from tillbook.payments.jobs.hand_credits import HandCredits
 from tillbook.payments.jobs.inbox import Inbox
 from tillbook.payments.queries import PaymentQueries
 from tillbook.payments.rails.registry import Rails
+from tillbook.payments.records.payments import MANUAL
 from tillbook.reviews.records import ReviewKind, review_id
 
 _CREDITED_PAYMENTS = f"""
@@ -36,9 +37,10 @@ async def crediting_by_hand(
     await close_credited_payments(services.database, services.engine)
     # The payment's earlier refunds may have been skipped as those of another sale, so the rail is asked for them.
     payment = await PaymentQueries(services.database).find_payment(payment_id)
-    if payment and (came_by := services[Rails].incoming.get(payment.rail)):
+    rails = services[Rails]
+    if payment and (came_by := rails.by_payment_id(payment_id) if rail == MANUAL else rails.incoming.get(payment.rail)):
         with suppress(Outage, Refusal):  # The credit stands, and repeating the request asks again.
-            await services[FactRouter].observe_all(payment.rail, await came_by.reversals_of(payment))
+            await services[FactRouter].observe_all(came_by.name, await came_by.reversals_of(payment))
 
 
 async def close_credited_payments(database: Database, engine: Engine) -> None:

@@ -1,5 +1,7 @@
 """An account's one customer at a rail, which its subscription, its invoices and its saved card share."""
 
+from functools import partial
+
 from tillbook.payments.jobs.service import PaymentService
 
 _ROW = "account = $1 and rail = $2 and mode = $3"
@@ -7,6 +9,10 @@ _ROW = "account = $1 and rail = $2 and mode = $3"
 
 class Customers(PaymentService):
     """Test mode and live mode each have their own customers."""
+
+    def share_with_rails(self) -> None:
+        for name, rail in self._rails.incoming.items():
+            rail.customer_of = partial(self.of, name)
 
     async def find(self, rail: str, account: str) -> str | None:
         rows = await self._database.rows(f"select id from customers where {_ROW}", *self._key(rail, account))

@@ -31,6 +31,7 @@ class FactRouter(PaymentService):
         self.inbox = services[Inbox]
         self.on_lost: Callable[[str, str], Awaitable[None]] | None = None
         """Receives the rail and the id of a top-up, refund or payout that the ledger has lost, before it is booked."""
+        self.on_subscription: Callable[[str, facts.SubscriptionNews], Awaitable[None]] | None = None
 
     async def observe(self, rail: str, fact: facts.Fact) -> TopUp | None:
         """Store a fact durably. Return its top-up, if it has one."""
@@ -38,6 +39,10 @@ class FactRouter(PaymentService):
             return None
         if isinstance(fact, facts.Reversal):
             await self._observe_reversal(rail, fact)
+            return None
+        if isinstance(fact, facts.SubscriptionNews):
+            assert self.on_subscription
+            await self.on_subscription(rail, fact)
             return None
         if isinstance(fact, facts.PayoutSeen):
             await self._observe_payout(fact)
@@ -107,14 +112,18 @@ class FactRouter(PaymentService):
 
         A refund or dispute has no stamp, so the rail is asked whose payment it is. In doubt, the fact is kept.
         """
+        to_ask = self._rails.incoming.get(rail)
         if isinstance(fact, facts.Paid):
+            if to_ask and to_ask.billing and not fact.top_up:  # If it pays an invoice of ours, that invoice books it.
+                return not await self._queries.find_payment(fact.payment_id)
             return await self.is_another_ledgers(fact)
         if not (isinstance(fact, facts.Reversal) or (isinstance(fact, facts.Doubt) and fact.reversal)):
             return False
-        to_ask = self._rails.incoming.get(rail)
         if to_ask and to_ask.finds_payments and not await self._queries.find_payment(fact.payment_id):
             with suppress(Outage, Refusal):
                 if paid := await to_ask.find_payment(fact.payment_id):
+                    if to_ask.billing and not paid.top_up:
+                        return not await to_ask.billing.has_invoiced(fact.payment_id)
                     # Another sale may yet be credited by hand, and then its refunds count.
                     is_another_sale = isinstance(fact, facts.Doubt) and not paid.top_up
                     return is_another_sale or await self.is_another_ledgers(paid)

@@ -1,8 +1,9 @@
 """Checking a payment that is credited by hand against what its rail says of it."""
 
+from contextlib import suppress
 from fractions import Fraction
 
-from tillbook.errors import InvalidRequest
+from tillbook.errors import InvalidRequest, Outage, Refusal
 from tillbook.money.amounts import format_usd
 from tillbook.money.currencies import PAR, USD, format_local, to_usd
 from tillbook.payments.jobs.service import PaymentService
@@ -60,6 +61,10 @@ class HandCredits(PaymentService):
         if item and (said := item.proposal):
             terms = {name: said[name] for name in ("local_amount", "currency")}
             return said["rail"], Paid(top_up=None, payment_id=payment_id, live=said.get("live", True), **terms)
+        if rail == MANUAL and (likely := self._rails.by_payment_id(payment_id)):
+            with suppress(Outage, Refusal):
+                if paid := await likely.find_payment(payment_id):
+                    return likely.name, paid
         if not ((to_ask := self._rails.incoming.get(rail)) and to_ask.finds_payments):
             return None
         if paid := await to_ask.find_payment(payment_id):

@@ -5,7 +5,7 @@ import secrets
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from datetime import datetime, timedelta
-from typing import Annotated, Any, ClassVar, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from msgspec import Meta
 
@@ -16,6 +16,9 @@ from tillbook.money.amounts import DOLLAR
 from tillbook.payments.rails.stamps import Stamper
 from tillbook.payments.records.facts import Fact, Opened, Paid, Refunded
 from tillbook.payments.records.payments import Offer, Payment, PaymentRefund, TopUp
+
+if TYPE_CHECKING:
+    from tillbook.payments.rails.stripe.billing.api import Billing
 
 Headers = Mapping[str, str]
 """A request's headers, with their names in lower case."""
@@ -87,6 +90,9 @@ class Rail(ABC, Generic[Settings]):
     """A rail that lists only our sales has any payment that names no top-up shown to a person."""
     saves_cards: ClassVar[bool] = False
     collects_subscriptions: ClassVar[bool] = False
+    billing: "Billing | None" = None
+    """The rail's subscriptions. Such a rail's payments that name no top-up are left to their invoices."""
+    payment_prefix: ClassVar[str] = ""
     history_gap: str | None = None
     """A sentence for the report, if the settings keep `history` from reading the rail's own records."""
 
@@ -94,6 +100,8 @@ class Rail(ABC, Generic[Settings]):
         self.settings, self.is_live = settings, is_live
         self.stamper = Stamper(secrets.token_hex(32))
         """The ledger replaces this stamper with its own when it opens."""
+        self.customer_of: Callable[[str], Awaitable[str]] | None = None
+        """Gives an account's one customer at this rail. The ledger sets it when it opens."""
         self._public_url = public_url
         self._amounts = settings.amounts(f"rails.{self.name}")
         if self._amounts["min_amount"] > self._amounts["max_amount"]:

@@ -80,6 +80,11 @@ class Rails:
         """Return the name of the rail that collects subscriptions, if one is set up."""
         return next((name for name, rail in self.incoming.items() if rail.collects_subscriptions), None)
 
+    def by_payment_id(self, id: str) -> Rail[Any] | None:
+        """Return the rail whose payments have ids like this one."""
+        rails = self.incoming.values()
+        return next((rail for rail in rails if rail.payment_prefix and id.startswith(rail.payment_prefix)), None)
+
     def for_payouts(self) -> "Routable":
         if self.routable is None:
             raise InvalidRequest("This needs [rails.routable] in the configuration.", field="method")

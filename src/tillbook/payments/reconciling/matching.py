@@ -2,6 +2,7 @@
 
 from enum import Enum, auto
 
+from tillbook.errors import NotFound
 from tillbook.payments.jobs.fact_router import FactRouter
 from tillbook.payments.jobs.hand_credits import HandCredits
 from tillbook.payments.jobs.inbox import Inbox
@@ -30,6 +31,8 @@ class RecordMatcher(PaymentService):
                 return await self._match_reversal(rail, fact)
             case facts.Doubt():
                 return await self._match_doubt(fact)
+            case facts.SubscriptionNews():
+                return await self._match_invoice(fact.account, str(fact.paid_invoice))
             case facts.PayoutSeen():
                 return await self._match_payout(fact)
         top_up = await self._queries.find_top_up(fact.top_up)
@@ -74,6 +77,15 @@ class RecordMatcher(PaymentService):
             item = await self._queries.find_item(ReviewKind.PAYMENT_IN_DOUBT, told.payment_id)
             return _match_item(item) if item else Match.UNPLACED
         return Match.NEW if await self._has_an_item(told.payment_id) else Match.NOT_OURS
+
+    async def _match_invoice(self, account: str, invoice: str) -> Match:
+        if await self._queries.has_plan_invoice(account, invoice):
+            return Match.KNOWN
+        try:
+            await self._queries.account(account)
+        except NotFound:
+            return _match_item(await self._queries.find_item(ReviewKind.PAYMENT_IN_DOUBT, invoice))
+        return Match.NEW
 
     async def _match_payout(self, seen: facts.PayoutSeen) -> Match:
         payout = await self._queries.find_payout(seen.payout)

@@ -154,6 +154,8 @@ def _name(fact: facts.Fact) -> tuple[Kind, str]:
     match fact:
         case facts.Paid() | facts.Doubt():
             return "payment", fact.payment_id
+        case facts.SubscriptionNews():
+            return "payment", str(fact.paid_invoice)
         case facts.Refunded():
             return "refund", str(fact.id or fact.own_id)
         case facts.Disputed():

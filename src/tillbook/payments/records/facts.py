@@ -146,6 +146,16 @@ class Disputed(_Fact, frozen=True, kw_only=True):
     may_be_refund: bool = False
 
 
+class SubscriptionNews(_Fact, frozen=True, kw_only=True):
+    """Something has happened to an account's subscription, so it is to be read again."""
+
+    account: str
+    customer: str
+    event: str | None
+    """The rail's id of the event. News from the rail's history has none, and always names a paid invoice."""
+    paid_invoice: str | None = None
+
+
 class PayoutSeen(_Fact, frozen=True, kw_only=True):
     payout: str
     """Our id of the payout. It is empty if the rail names only its own `reference`."""
@@ -168,7 +178,7 @@ class PayoutSeen(_Fact, frozen=True, kw_only=True):
 
 TopUpFact = Opened | Authorized | Noted | Pending | Paid | Failed | SentBack | CardSaved
 Reversal = Refunded | Disputed
-Fact = TopUpFact | Reversal | Doubt | Nudge | PayoutSeen
+Fact = TopUpFact | Reversal | Doubt | Nudge | SubscriptionNews | PayoutSeen
 
 
 def rejected(payment: Payment, refund: PaymentRefund) -> Refunded:

@@ -1,5 +1,6 @@
 """Subscribing, renewing, changing and canceling."""
 
+from contextlib import nullcontext, suppress
 from typing import Annotated
 
 from msgspec import Meta
@@ -11,13 +12,29 @@ from tillbook.core.credit.rules.plan_credit import subscription_of
 from tillbook.core.credit.rules.purchases import CENT, conflict, is_credited, of_payment
 from tillbook.core.credit.rules.sources import find_payment
 from tillbook.db.records import UNNAMED
-from tillbook.engine import NO_ARGUMENT, READERS, Command, LoadedAccount, Needs, Read, Result, Services, Spec
-from tillbook.errors import Forbidden, InvalidRequest
+from tillbook.engine import (
+    NO_ARGUMENT,
+    READERS,
+    Command,
+    LoadedAccount,
+    Needs,
+    Read,
+    Result,
+    Services,
+    SetByLedger,
+    Spec,
+)
+from tillbook.errors import Forbidden, InvalidRequest, Outage, Refusal
 from tillbook.fields import Name, Url
 from tillbook.payments.jobs.crediting import crediting_by_hand
+from tillbook.payments.rails.registry import Rails
 from tillbook.payments.records.payments import MANUAL, Payment
+from tillbook.plans.billing.jobs import Collector
+from tillbook.plans.billing.rules import wishes
 from tillbook.plans.queries import PlanQueries
-from tillbook.plans.records.subscriptions import Quote, Subscription
+from tillbook.plans.records.billing import Collection
+from tillbook.plans.records.plans import Terms
+from tillbook.plans.records.subscriptions import Quote, StoredSubscription, Subscription
 from tillbook.plans.rules import changes, timeline
 from tillbook.plans.rules.payments import prepaid, receive
 from tillbook.plans.rules.quotes import check_customer_may_change, chosen_terms, standing_quote
@@ -35,7 +52,39 @@ class SubscriptionCommand(Command[Result], kw_only=True):
         return of_subscription(account)
 
 
-class Paying(SubscriptionCommand[Subscription], kw_only=True):
+class Changing(SubscriptionCommand[Subscription], kw_only=True):
+    """A command that changes a subscription, and so may have news for the rail that collects it."""
+
+    def change(self, account: LoadedAccount) -> None:
+        raise NotImplementedError
+
+    def replay(self, account: LoadedAccount) -> Subscription | None:
+        return None
+
+    def apply(self, account: LoadedAccount) -> Subscription:
+        if earlier := self.replay(account):
+            return earlier
+        before = subscription_of(account)
+        self.change(account)
+        wishes.tell_rail(account, before)
+        return timeline.view(account)
+
+    async def perform(self, services: Services) -> Subscription:
+        """Tell the rail at once. If that fails a job goes on, and only a caller who waits to pay is told."""
+        result, queries = await self.submit(services), PlanQueries(services.database)
+        stored = await queries.stored_subscription(self.account) if services[Collector].rail else None
+        if not (stored and stored.collection):
+            return result
+        with nullcontext() if stored.waits_for_rail else suppress(Outage, Refusal):
+            await services[Collector].compare(self.account)
+        now = replace(await queries.subscription(self.account), replayed=result.replayed)
+        return self.shown_as(now, await queries.stored_subscription(self.account) or stored)
+
+    def shown_as(self, result: Subscription, stored: StoredSubscription) -> Subscription:
+        return result
+
+
+class Paying(Changing, kw_only=True):
     """A command that may bring money which was taken elsewhere. A `payment_id` counts once."""
 
     payment_id: Name | None = None
@@ -44,7 +93,8 @@ class Paying(SubscriptionCommand[Subscription], kw_only=True):
         yield from super().needs(account)
         yield from of_payment(account.id, self.payment_id) if self.payment_id else ()
 
-    def replay(self, account: LoadedAccount, plan: str | None = None) -> Subscription | None:
+    def replay(self, account: LoadedAccount) -> Subscription | None:
+        plan = getattr(self, "plan", None)
         if not (self.payment_id and is_credited(account, self.payment_id)):
             return None
         if not ((payment := find_payment(account, self.payment_id)) and payment.plan and plan in (None, payment.plan)):
@@ -54,6 +104,7 @@ class Paying(SubscriptionCommand[Subscription], kw_only=True):
     def receive(self, account: LoadedAccount, plan: str, amount: int) -> Payment | None:
         if not self.payment_id:
             return None
+        wishes.refuse_payment_by_hand(account)
         if not amount:
             advice = "Leave it out or, if it pays for the next period, give it to `renew`."
             raise InvalidRequest(f"Nothing is due now, so no payment was booked. {advice}", field="payment_id")
@@ -61,9 +112,9 @@ class Paying(SubscriptionCommand[Subscription], kw_only=True):
 
     async def perform(self, services: Services) -> Subscription:
         if not self.payment_id:
-            return await self.submit(services)
+            return await super().perform(services)
         async with crediting_by_hand(services, self.payment_id, MANUAL, None):
-            return await self.submit(services)
+            return await super().perform(services)
 
 
 class ChangePlan(Paying, kw_only=True, tag="change_plan"):
@@ -79,37 +130,44 @@ class ChangePlan(Paying, kw_only=True, tag="change_plan"):
     """The customer made the choice, so both plans must be `self_serve`, and there can be no `payment_id`."""
     shown: Annotated[Quote | None, NO_ARGUMENT] = None
     """The quote that a page showed."""
+    collector: SetByLedger[Collection | None] = None
 
     spec = subscription_spec("PUT /v1/accounts/{account}/subscription", "plan")
 
     def __post_init__(self) -> None:
         if self.by_customer and self.payment_id:
             raise Forbidden("A customer cannot say that a payment was made.")
+        if self.rail and self.payment_id:
+            raise InvalidRequest("Give either a rail that is to collect the payment, or its payment_id.", field="rail")
 
-    def apply(self, account: LoadedAccount) -> Subscription:
+    def change(self, account: LoadedAccount) -> None:
         """Make the change if nothing more is due. Otherwise keep its quote, whose price stands until it expires."""
-        if earlier := self.replay(account, self.plan):
-            return earlier
-        terms, before = (
-            chosen_terms(account, self.plan, self.seats, by_customer=self.by_customer),
-            subscription_of(account),
-        )
-        if (
-            before
-            and before.is_in_force
-            and terms == before.terms
-            and (before.state == "active" or not self.payment_id)
-        ):
+        terms = chosen_terms(account, self.plan, self.seats, by_customer=self.by_customer)
+        if self._has_already(subscription_of(account), terms):
             self.receive(account, terms.plan, 0)
             changes.take_back(account)
-            return timeline.view(account)
+            return
         offer = standing_quote(account, terms, self.shown, may_try=not self.payment_id)
+        if not self.payment_id and wishes.ask_rail(account, offer, self.collector, self.return_url):
+            return
         if offer.amount_due and not self.payment_id:
             changes.await_payment(account, offer)
         else:
             timeline.current(account, terms)
             changes.carry_out(account, offer, self.receive(account, terms.plan, offer.amount_due))
-        return timeline.view(account)
+
+    async def perform(self, services: Services) -> Subscription:
+        rail = services[Rails].named(self.rail) if self.rail else None
+        if rail and not rail.collects_subscriptions:
+            raise InvalidRequest(f"{rail.name} does not collect subscriptions.", field="rail")
+        self.collector = Collection(rail=rail.name, live=rail.is_live) if rail else None
+        return await super().perform(services)
+
+    def _has_already(self, before: StoredSubscription | None, terms: Terms) -> bool:
+        """Return whether the account has these terms, and this is no way to begin paying for them."""
+        if not (before and before.is_in_force and terms == before.terms):
+            return False
+        return before.state == "active" or not (self.payment_id or (self.collector and not before.rail))
 
 
 class Subscribe(ChangePlan, kw_only=True, tag="subscribe"):
@@ -118,9 +176,12 @@ class Subscribe(ChangePlan, kw_only=True, tag="subscribe"):
     spec = subscription_spec("POST /v1/accounts/{account}/subscription", "plan")
 
     def apply(self, account: LoadedAccount) -> Subscription:
+        result = super().apply(account)
+        return result if result.replayed else self.shown_as(result, timeline.current(account))
+
+    def shown_as(self, result: Subscription, stored: StoredSubscription) -> Subscription:
         """Answer with the new subscription, also while the account still has its former plan."""
-        result, waiting = super().apply(account), timeline.current(account).quote
-        if result.replayed or waiting is None or waiting.kind == "upgrade":
+        if (waiting := stored.quote) is None or waiting.kind == "upgrade":
             return result
         unset = dict.fromkeys(("period_start", "period_end", "next_plan", "next_seats", "grace_until"))
         return replace(result, **asdict(waiting.terms), **unset, state="pending", is_canceled=False)
@@ -152,25 +213,22 @@ class Renew(Paying, kw_only=True, tag="renew"):
 
     spec = subscription_spec("POST /v1/accounts/{account}/subscription/renewals")
 
-    def apply(self, account: LoadedAccount) -> Subscription:
+    def change(self, account: LoadedAccount) -> None:
         """Book the payment. An early one is held as prepaid until its period begins, and fixes that period's terms."""
-        if earlier := self.replay(account):
-            return earlier
         before = changes.in_force(account)
         if before.state == "past_due":
             due = before.due_after(prepaid(account))
             timeline.pay_period(account, before.period, self.receive(account, before.plan, max(CENT, due)))
-            return timeline.view(account)
+            return
         terms = before.terms_after(account.context.plans, before.period_end)
         if not terms.price:
             advice = "If this payment is for another plan, give it to `subscribe`."
             raise InvalidRequest(f"The next period is on the free plan {terms.plan!r}. {advice}", field="payment_id")
         self.receive(account, terms.plan, terms.total_price)
         timeline.update(account, next_terms=terms, renewed_on=terms, is_canceled=False)
-        return timeline.view(account)
 
 
-class CancelSubscription(SubscriptionCommand[Subscription], kw_only=True, tag="cancel_subscription"):
+class CancelSubscription(Changing, kw_only=True, tag="cancel_subscription"):
     """End a subscription at the end of its period, or now. The account then falls to the default plan."""
 
     now: bool = False
@@ -183,14 +241,13 @@ class CancelSubscription(SubscriptionCommand[Subscription], kw_only=True, tag="c
         if self.by_customer and self.now:
             raise Forbidden("A customer can cancel only from the end of the period.")
 
-    def apply(self, account: LoadedAccount) -> Subscription:
+    def change(self, account: LoadedAccount) -> None:
         if self.by_customer:
             check_customer_may_change(account)
         changes.cancel(account, at_once=self.now)
-        return timeline.view(account)
 
 
-class ResumeSubscription(SubscriptionCommand[Subscription], kw_only=True, tag="resume_subscription"):
+class ResumeSubscription(Changing, kw_only=True, tag="resume_subscription"):
     """Take back a cancellation, a downgrade, or a change that has not been paid."""
 
     by_customer: bool = False
@@ -198,11 +255,10 @@ class ResumeSubscription(SubscriptionCommand[Subscription], kw_only=True, tag="r
 
     spec = subscription_spec("POST /v1/accounts/{account}/subscription/resume")
 
-    def apply(self, account: LoadedAccount) -> Subscription:
+    def change(self, account: LoadedAccount) -> None:
         if self.by_customer:
             check_customer_may_change(account)
         changes.take_back(account)
-        return timeline.view(account)
 
 
 class GetSubscription(Read[Subscription], kw_only=True, tag="subscription"):

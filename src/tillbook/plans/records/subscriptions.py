@@ -8,6 +8,7 @@ from msgspec.structs import asdict, replace
 
 from tillbook.core.credit.records import Draw
 from tillbook.db.table import Table
+from tillbook.plans.records.billing import Collection
 from tillbook.plans.records.plans import Plans, Terms
 
 State = Literal["pending", "trialing", "active", "past_due", "ended"]
@@ -87,6 +88,7 @@ class StoredSubscription(Terms, frozen=True, kw_only=True):
     url: str | None = None
     default_plan: str | None = None
     """The default plan that the account was last put on. It is no contract, even once another plan is the default."""
+    collection: Collection | None = None
     had_trial: bool = False
     free_anchor: datetime | None = None
     free_until: datetime | None = None
@@ -100,6 +102,11 @@ class StoredSubscription(Terms, frozen=True, kw_only=True):
     @property
     def is_paid(self) -> bool:
         return self.state == "active" and self.price > 0
+
+    @property
+    def waits_for_rail(self) -> bool:
+        """Return whether a rail has been asked to collect the quote."""
+        return bool(self.quote and self.collection and self.collection.request)
 
     @property
     def period(self) -> Period:

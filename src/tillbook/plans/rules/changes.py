@@ -1,6 +1,6 @@
 """Changes that a subscriber or an operator asks for."""
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from tillbook.core.credit.rules.plan_credit import subscription_of
 from tillbook.engine.loaded import LoadedAccount
@@ -24,7 +24,7 @@ def in_force(account: LoadedAccount) -> StoredSubscription:
 def carry_out(account: LoadedAccount, quote: Quote, payment: Payment | None) -> None:
     """Make a change whose amount due has been paid."""
     before, terms, now = current(account, quote.terms), quote.terms, account.moment
-    update(account, quote=None, state="ended" if before.state == "pending" else before.state)
+    update(account, quote=None, url=None, state="ended" if before.state == "pending" else before.state)
     if quote.kind == "downgrade":
         update(account, next_terms=terms, is_canceled=False)
         tell(account, "subscription.changed", f"will change to the plan {terms} at the end of its period")
@@ -43,7 +43,8 @@ def await_payment(account: LoadedAccount, quote: Quote) -> None:
     """Keep a quote until it is paid. An account that has no plan meanwhile is pending."""
     if not current(account, quote.terms).is_in_force:
         update(account, **asdict(quote.terms), state="pending")
-    update(account, quote=quote)
+    collection = current(account).collection
+    update(account, quote=quote, url=None, collection=collection and replace(collection, request=None))
 
 
 def take_back(account: LoadedAccount) -> None:

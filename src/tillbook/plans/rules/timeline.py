@@ -16,6 +16,7 @@ from tillbook.db.records import TILLBOOK
 from tillbook.engine.loaded import LoadedAccount
 from tillbook.leases.records import RECALL_LASTS, Recall
 from tillbook.payments.records.payments import Payment
+from tillbook.plans.billing.rules.wakeups import wake
 from tillbook.plans.records.plans import Terms
 from tillbook.plans.records.subscriptions import Period, State, StoredSubscription, Subscription
 from tillbook.plans.rules.calendar import Span, months_of, share_left, span_at
@@ -73,7 +74,7 @@ def start_free(account: LoadedAccount, terms: Terms) -> None:
     has_had_credit = before.free_until is not None and now < before.free_until
     anchor = before.free_anchor if has_had_credit and before.free_anchor else now
     _enter(account, Period(terms, *span_at(anchor, terms.months, now)), "active", anchor)
-    update(account, rail=None)
+    update(account, rail=None, url=None)
     _grant(account)
     tell(account, "subscription.started", f"is now on the plan {terms}")
 
@@ -89,8 +90,11 @@ def start_trial(account: LoadedAccount, terms: Terms, ends_at: datetime) -> None
     tell(account, "subscription.started", f"has begun a trial of the plan {terms}")
 
 
-def pay_period(account: LoadedAccount, period: Period, payment: Payment | None) -> None:
-    """Book a period that has been paid. One that a later period has overtaken only grants its credit."""
+def pay_period(account: LoadedAccount, period: Period, payment: Payment | None, price: int | None = None) -> None:
+    """Book a period that has been paid, at its terms' price unless a rail has invoiced another.
+
+    One that a later period has overtaken only grants its credit.
+    """
     before, terms = current(account, period.terms), period.terms
     is_overtaken = period.end <= account.moment or (before.is_paid and period.start < before.period_start)
     if _was_upgraded(account, period):
@@ -98,7 +102,7 @@ def pay_period(account: LoadedAccount, period: Period, payment: Payment | None) 
     elif not is_overtaken:
         cut_short(account, period.start)
     credits = dict.fromkeys(months_of(_anchor_of(before, period), period), terms.total_credit)
-    buy_months(account, terms.plan, credits, terms.total_price, payment)
+    buy_months(account, terms.plan, credits, terms.total_price if price is None else price, payment)
     if period.start > account.moment:
         update(account, paid_next=period)
     elif not is_overtaken:
@@ -150,6 +154,8 @@ def take_turn(account: LoadedAccount) -> None:
             period = subscription.period
             update(account, **_month(account, period, months_of(subscription.anchor, period)))
     _grant(account)
+    if subscription.collection and (subscription.rail or subscription.waits_for_rail):
+        wake(account, subscription.collection.rail)
 
 
 def pay_from_prepaid(account: LoadedAccount) -> None:

@@ -17,17 +17,14 @@ from starlette.routing import Route
 from stripe import WebhookSignature, params
 
 from tests.payments.rails.stand_ins.base import Paying, Reversing, StandIn, Webhook
+from tests.payments.rails.stand_ins.stripe_billing import DECLINED, Billing, Refused
 from tests.support import published
 
 SECRET_KEY = "sk_test_of_the_stand_in"
 WEBHOOK_SECRET = "whsec_of_the_stand_in"
 VERSION = "2026-12-16.endive"
-DECLINED = {"type": "card_error", "code": "card_declined", "message": "Your card was declined."}
-
-
-class Refused(Exception):
-    def __init__(self, status, message, type="invalid_request_error", **fields):
-        self.status, self.body = status, {"error": {"type": type, "message": message, **fields}}
+ONLY_IF_ASKED_FOR = ("payments", "price_details", "payment_intent")
+"""The fixtures leave these out. The SDK's types have them."""
 
 
 @cache
@@ -47,7 +44,9 @@ def unknown_fields(value, sample=None, path=""):
     for name, item in value.items():
         expected = (sample or {}).get(name)
         is_comparable = None not in (item, expected) and not isinstance(item, dict)
-        if sample and (name not in sample or (is_comparable and type(item) is not type(expected))):
+        if sample and (
+            name not in {*sample, *ONLY_IF_ASKED_FOR} or (is_comparable and type(item) is not type(expected))
+        ):
             wrong.append(f"{path}.{name}")
         elif name not in ("metadata", "last_payment_error"):  # The fixtures show next to nothing of these.
             wrong += unknown_fields(item, expected if isinstance(expected, dict) else None, f"{path}.{name}")
@@ -88,8 +87,8 @@ def sign(body, secret=WEBHOOK_SECRET, timestamp=None):
     return Webhook({"content-type": "application/json", "stripe-signature": signature}, body)
 
 
-class StripeStandIn(StandIn):
-    """Besides the common story:
+class StripeStandIn(Billing, StandIn):
+    """Besides the common story, and that of `Billing`:
 
     save_card(top_up) -> [Webhook]
     start_ach(top_up) -> Paying; clear_ach(payment_id), bounce_ach(payment_id) -> [Webhook]
@@ -119,6 +118,7 @@ class StripeStandIn(StandIn):
         self._last_event = 0
         self._answers, self._forms, self._webhooks = {}, {}, {}
         self._off_session = []
+        self.start_billing()
 
     def settings(self):
         return {"secret_key": SECRET_KEY, "webhook_secret": WEBHOOK_SECRET, "base_url": self.url}
@@ -140,6 +140,7 @@ class StripeStandIn(StandIn):
             self._route("GET", "refunds", params.RefundListParams, self._list_refunds),
             self._route("GET", "disputes", params.DisputeListParams, self._list_disputes),
             self._route("GET", "events", params.EventListParams, self._list_events),
+            *self.billing_routes(),
         ]
 
     # The story.
@@ -346,6 +347,8 @@ class StripeStandIn(StandIn):
         return answer
 
     def _create_session(self, form):
+        if form["mode"] == "subscription":
+            return self._create_checkout(form)
         if self.clock and not 1800 <= int(form["expires_at"]) - self._now() <= 86400:
             raise Refused(400, "expires_at must be 30 minutes to 24 hours away.", param="expires_at")
         if form.get("managed_payments[enabled]") != "false":  # As on a new account.
@@ -432,7 +435,9 @@ class StripeStandIn(StandIn):
         return self._page(self.all("dispute", **self._owner(form, "payment_intent")), form)
 
     def _list_events(self, form):
-        events = self.all("event", **({"type": form["type"]} if "type" in form else {}))
+        types = [form["type"]] if "type" in form else within(form, "types").values()
+        assert len(types) <= 20
+        events = [event for event in self.all("event") if not types or event["type"] in types]
         return self._page([event for event in events if event["created"] > self._now() - 30 * 86400], form)
 
     def _owner(self, form, name):

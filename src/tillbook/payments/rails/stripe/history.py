@@ -1,6 +1,6 @@
 """Reading Stripe's history. Its lists go by when an object was made, so only its events say what has changed since."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from datetime import datetime, timedelta
 from functools import partial
 from typing import Any
@@ -9,7 +9,8 @@ from tillbook.errors import Refusal
 from tillbook.payments.rails.rail import Window
 from tillbook.payments.rails.stamps import Stamper
 from tillbook.payments.rails.stripe import events
-from tillbook.payments.rails.stripe.client import Client
+from tillbook.payments.rails.stripe.billing import news
+from tillbook.payments.rails.stripe.client import Client, Forbidden
 from tillbook.payments.rails.stripe.objects import Dispute, Envelope, Intent, Refund, decode
 from tillbook.payments.records.facts import Fact, Paid
 
@@ -18,12 +19,14 @@ _EVENTS_LAST = timedelta(days=28)
 _SETTLED_AFTER = timedelta(days=60)
 """A bank debit has cleared after this long, and a refund can no longer fail. A dispute has no such end."""
 
+_List = tuple[str, Callable[[bytes], Sequence[Fact]], dict[str, Any]]
 
-async def read_history(client: Client, stamper: Stamper, window: Window) -> AsyncIterator[Fact]:
+
+async def read_history(client: Client, stamper: Stamper, window: Window, *, live: bool) -> AsyncIterator[Fact]:
     """What cannot be read is passed over, and raised once the rest has been read."""
     unreadable: Refusal | None = None
-    for path, read, filters in _lists(stamper, window):
-        async for body in client.each(path, **filters):
+    for path, read, filters in [_plans_invoices(stamper, window, live), *_lists(stamper, window)]:
+        async for body in _each(client, path, filters):
             try:
                 facts = read(body)
             except Refusal as refusal:
@@ -36,9 +39,30 @@ async def read_history(client: Client, stamper: Stamper, window: Window) -> Asyn
         raise unreadable
 
 
-def _lists(stamper: Stamper, window: Window) -> list[tuple[str, Callable[[bytes], list[Fact]], dict[str, Any]]]:
+async def _each(client: Client, path: str, filters: dict[str, Any]) -> AsyncIterator[bytes]:
+    try:
+        async for body in client.each(path, **filters):
+            yield body
+    except Forbidden:
+        if path != "invoices":  # A key that may not read invoices has made none.
+            raise
+
+
+def _plans_invoices(stamper: Stamper, window: Window, live: bool) -> _List:
+    if window.since >= _horizon(window):
+        paid = created_since(window.since) | {"type": "invoice.paid"}
+        return "events", partial(news.of_paid_event, mark=stamper.mark, live=live), paid
+    paid = created_since(window.since - _SETTLED_AFTER) | {"status": "paid"}
+    return "invoices", partial(news.of_paid_invoice, mark=stamper.mark, live=live), paid
+
+
+def _horizon(window: Window) -> datetime:
+    return (window.until - _EVENTS_LAST).replace(hour=0, minute=0, second=0, microsecond=0)
+
+
+def _lists(stamper: Stamper, window: Window) -> list[_List]:
     """Read the events newest first, so that a dispute's last turn is booked and its earlier ones change nothing."""
-    horizon = (window.until - _EVENTS_LAST).replace(hour=0, minute=0, second=0, microsecond=0)
+    horizon = _horizon(window)
     recent, older = created_since(window.since), created_since(window.since - _SETTLED_AFTER)
     payments = ("events", partial(events.of_payment, events.PAID), recent | {"type": events.PAID})
     changes = ("events", partial(_later_event, stamper), recent)

@@ -33,6 +33,10 @@ class Ours(Struct, frozen=True, rename=lambda name: f"tillbook_{name}"):
     ledger: str | None = None
     """The mark of the ledger that made a customer, a subscription or an invoice for its `account`."""
     account: str | None = None
+    request: str | None = None
+    revision: str | None = None
+    terms: str | None = None
+    canceled: str | None = None
 
 
 class Object(Struct, kw_only=True):
@@ -233,6 +237,7 @@ class _Data(Struct, Generic[T]):
 
 
 class Event(Struct, Generic[T]):
+    id: str
     created: int
     data: _Data[T]
 

@@ -13,6 +13,8 @@ from tillbook.money.currencies import NATIONAL, USD
 from tillbook.outside import path_of
 from tillbook.payments.rails.rail import Headers, Rail, Window
 from tillbook.payments.rails.stripe import events
+from tillbook.payments.rails.stripe.billing import news
+from tillbook.payments.rails.stripe.billing.api import Billing
 from tillbook.payments.rails.stripe.client import Client, Forbidden, Rejection, Settings
 from tillbook.payments.rails.stripe.customers import customer_for
 from tillbook.payments.rails.stripe.declines import advice_on
@@ -45,10 +47,12 @@ class Stripe(Rail[Settings]):
     finds_payments = True
     saves_cards = True
     collects_subscriptions = True
+    payment_prefix = "pi_"
 
     def __init__(self, settings: Settings, public_url: str | None) -> None:
         super().__init__(settings, public_url, is_live=settings.secret_key.split("_")[1] == "live")
         self._client = Client(settings)
+        self.billing = Billing(self, self._client)
 
     async def open(self, top_up: TopUp) -> Opened:
         metadata = self._metadata(top_up)
@@ -122,7 +126,7 @@ class Stripe(Rail[Settings]):
         return await customer_for(self._client, self.stamper, account, known)
 
     def history(self, window: Window) -> AsyncIterator[Fact]:
-        return read_history(self._client, self.stamper, window)
+        return read_history(self._client, self.stamper, window, live=self.is_live)
 
     async def read_webhook(self, headers: Headers, body: bytes) -> list[Fact]:
         await self._client.verify(headers.get("stripe-signature", ""), body)
@@ -130,6 +134,8 @@ class Stripe(Rail[Settings]):
         payments = events.of_payment(envelope.type, body)
         if envelope.account:
             return [msgspec.structs.replace(paid, top_up=None, stamp=None) for paid in payments]
+        if envelope.type in news.TYPES and (heard := news.of_event(body, self.stamper.mark, live=self.is_live)):
+            return [*heard]
         if envelope.type not in events.OF_SESSIONS:
             return payments or events.after_payment(envelope.type, body, self.stamper)
         session = decode(body, Event[Session]).data.object
@@ -145,6 +151,8 @@ class Stripe(Rail[Settings]):
         if top_up.card:
             with suppress(Rejection):  # Unknown to this key: it was saved in test mode, say.
                 customer = await self._client.get(path_of("customers", top_up.card.customer), Customer)
+        if (not customer or customer.deleted) and self.customer_of:
+            customer = Customer(id=await self.customer_of(top_up.account))
         if not customer or customer.deleted:
             metadata = {"tillbook_account": top_up.account}
             customer = await self._client.post("customers", Customer, f"{top_up.id}-customer", metadata=metadata)

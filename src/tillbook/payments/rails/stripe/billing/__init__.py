@@ -1,0 +1,1 @@
+"""Subscriptions at Stripe Billing."""

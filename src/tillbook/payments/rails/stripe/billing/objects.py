@@ -1,0 +1,189 @@
+"""The objects of Stripe Billing, as far as we read them."""
+
+from datetime import UTC, datetime
+from typing import Generic, TypeVar
+
+from msgspec import Struct
+
+from tillbook.payments.rails.stripe.objects import Object, Ours
+
+T = TypeVar("T")
+
+
+def moment(timestamp: int) -> datetime:
+    return datetime.fromtimestamp(timestamp, UTC)
+
+
+class Some(Struct, Generic[T]):
+    data: list[T]
+    has_more: bool = False
+
+
+class _Recurring(Struct):
+    interval: str
+
+
+class Price(Object):
+    active: bool
+    lookup_key: str | None = None
+    unit_amount: int | None = None
+    recurring: _Recurring | None = None
+
+
+class Item(Struct):
+    id: str
+    price: Price
+    current_period_end: int
+    quantity: int | None = None
+
+
+class PhaseItem(Struct):
+    price: str
+    quantity: int | None = None
+
+
+class _PhaseDiscount(Struct):
+    discount: str | None = None
+    coupon: str | None = None
+    promotion_code: str | None = None
+
+
+class Phase(Struct):
+    start_date: int
+    end_date: int
+    items: list[PhaseItem]
+    discounts: list[_PhaseDiscount] = []
+    default_tax_rates: list[Object] | None = None
+
+
+class Schedule(Object):
+    phases: list[Phase]
+
+
+class _PendingUpdate(Struct):
+    metadata: Ours | None = None
+
+
+class _PaymentSettings(Struct):
+    save_default_payment_method: str | None = None
+
+
+class Subscription(Object):
+    customer: str
+    status: str
+    created: int
+    items: Some[Item]
+    cancel_at_period_end: bool
+    cancel_at: int | None = None
+    ended_at: int | None = None
+    latest_invoice: str | None = None
+    pending_update: _PendingUpdate | None = None
+    pause_collection: dict[str, object] | None = None
+    payment_settings: _PaymentSettings | None = None
+    schedule: Schedule | None = None
+
+
+class _Span(Struct):
+    start: int
+    end: int
+
+
+class _PriceDetails(Struct):
+    price: str
+
+
+class _Pricing(Struct):
+    price_details: _PriceDetails | None = None
+
+
+class _LineOrigin(Struct):
+    proration: bool
+
+
+class _LineParent(Struct):
+    subscription_item_details: _LineOrigin | None = None
+    invoice_item_details: _LineOrigin | None = None
+
+
+class Line(Struct):
+    amount: int
+    """The amount before discounts, so only a trial's is zero."""
+    period: _Span
+    quantity: int | None = None
+    pricing: _Pricing | None = None
+    parent: _LineParent | None = None
+
+    @property
+    def price(self) -> str | None:
+        return self.pricing.price_details.price if self.pricing and self.pricing.price_details else None
+
+    @property
+    def is_proration(self) -> bool:
+        origin = self.parent and (self.parent.subscription_item_details or self.parent.invoice_item_details)
+        return bool(origin and origin.proration)
+
+    @property
+    def is_period(self) -> bool:
+        return bool(self.parent and self.parent.subscription_item_details) and not self.is_proration
+
+
+class _Means(Struct):
+    payment_intent: str | None = None
+
+
+class _InvoicePayment(Struct):
+    status: str
+    payment: _Means
+    amount_paid: int | None = None
+
+
+class _SubscriptionDetails(Struct):
+    subscription: str
+    metadata: Ours | None = None
+
+
+class _Parent(Struct):
+    subscription_details: _SubscriptionDetails | None = None
+
+
+class InvoiceHead(Object):
+    parent: _Parent | None = None
+
+    @property
+    def subscription(self) -> _SubscriptionDetails | None:
+        return self.parent.subscription_details if self.parent else None
+
+
+class Invoice(InvoiceHead, kw_only=True):
+    status: str | None
+    created: int
+    currency: str
+    total: int
+    amount_due: int
+    lines: Some[Line]
+    attempted: bool
+    auto_advance: bool = False
+    billing_reason: str | None = None
+    collection_method: str | None = None
+    total_excluding_tax: int | None = None
+    starting_balance: int = 0
+    hosted_invoice_url: str | None = None
+    payments: Some[_InvoicePayment] | None = None
+
+
+class PaymentOfInvoice(Struct):
+    invoice: InvoiceHead
+
+
+class CheckoutSession(Object):
+    mode: str
+    url: str | None = None
+
+
+class Named(InvoiceHead, kw_only=True):
+    """A subscription, an invoice or a checkout, as far as an event must be read to know whose it is."""
+
+    object: str
+    livemode: bool
+    customer: str | None = None
+    status: str | None = None

@@ -1,0 +1,1 @@
+"""Subscriptions whose payments a rail collects."""
