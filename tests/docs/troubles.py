@@ -319,7 +319,7 @@ def refused_refund(business):
 
 @raises("unmatched_payment")
 def stray_payment(business):
-    business.tell(business.stripe, (paying := business.stripe.pay_elsewhere()).webhooks)
+    business.tell(business.stripe, (paying := business.stripe.pay_elsewhere("top_unknown")).webhooks)
     yield {"PAYMENT": paying.payment_id}
     yield business.balance == usd(25)
 
@@ -327,7 +327,8 @@ def stray_payment(business):
 @raises("unmatched_reversal")
 def refund_from_another_rail(business):
     payment = business.stripe.pay_elsewhere().payment_id
-    business.ledger.record_payment("acme", usd(25), payment_id=payment, rail="bank")
+    with patch.object(business.stripe, "is_down", True):  # Or else it would say whose payment this is.
+        business.ledger.record_payment("acme", usd(25), payment_id=payment, rail="bank")
     business.tell(business.stripe, business.stripe.refund(payment, 2500).webhooks)
     yield {"PAYMENT": payment}
     yield business.balance == 0
@@ -336,12 +337,24 @@ def refund_from_another_rail(business):
 @raises("payment_in_doubt")
 def refund_of_an_unknown_payment(business):
     business.clock.advance(hours=-2)
-    payment = business.stripe.pay_elsewhere().payment_id
+    payment = business.stripe.pay_elsewhere("top_unknown").payment_id
     business.tell(business.stripe, business.stripe.refund(payment, 1000).webhooks)
     business.wait(hours=1)
     yield {"PAYMENT": payment}
     business.wait(seconds=1)
     yield business.balance == usd(15)
+
+
+@raises("subscription_in_doubt")
+def paused_subscription(business):
+    stripe = business.stripe
+    business.ledger.set_plan("pro", price=usd(20), credit=usd(38))
+    checkout = business.ledger.subscribe("acme", "pro", rail="stripe", return_url="https://shop.example/back")
+    stripe.complete_checkout(checkout.url)
+    business.tell(stripe, stripe.edit(stripe.live_subscriptions()[-1], **{"pause_collection[behavior]": "void"}))
+    business.wait(seconds=1)
+    yield
+    yield business.balance == usd(38)
 
 
 @raises("dispute")

@@ -183,7 +183,7 @@ class Story:
             if is_refunded:
                 self._hear(self.stripe.refund(paying.payment_id, top_up.local_total).webhooks)
             self.later("get_payment", paying.payment_id, expect={"clawed_back": usd(25) * is_refunded})
-        self._hear((stray := self.stripe.pay_elsewhere()).webhooks)
+        self._hear((stray := self.stripe.pay_elsewhere("top_unknown")).webhooks)
         terms = {"payment_id": stray.payment_id, "rail": "stripe"}
         self.later("record_payment", "acme", usd(25), **terms, expect={"local_amount": 2500})
         self.secrets["portal"] = self.ledger.portal_link("acme", ttl=86_400, base_url="http://127.0.0.1").url

@@ -304,6 +304,9 @@ def test_a_live_payment_of_a_test_top_up_goes_to_review(till, provider):
 def test_a_payment_that_matches_no_top_up_goes_to_review(till, provider, reference):
     paying = provider.pay_elsewhere(reference)
     till.tell(provider, paying.webhooks * 2)
+    if provider.name == "stripe" and not reference:  # There it is one of the merchant's other sales.
+        assert (till.reviews(), till.balance) == ([], 0)
+        return
     assert till.reviews() == [("unmatched_payment", paying.payment_id)]
     assert_credited_once_by_hand(till, provider, paying, usd("25"))
 

@@ -21,8 +21,8 @@ def ways_to_credit(ledger, payment_id, rail, dollars):
     ]
 
 
-def unmatched(till, provider):
-    till.tell(provider, (paying := provider.pay_elsewhere()).webhooks)
+def unmatched(till, provider, reference=None):
+    till.tell(provider, (paying := provider.pay_elsewhere(reference)).webhooks)
     return paying.payment_id
 
 
@@ -54,7 +54,7 @@ def test_another_currency_gets_round_nothing(till, provider):
 
 @on("stripe")
 def test_a_test_mode_payment_buys_nothing_on_a_live_rail_or_with_no_rail(till, provider):
-    id = unmatched(till, provider)
+    id = unmatched(till, provider, "top_unknown")
     till.set_up("stripe", provider.settings() | LIVE)
     with Ledger(till.database, background=False) as without_rails:
         for credit in ways_to_credit(till.ledger, id, "stripe", 25) + ways_to_credit(without_rails, id, "stripe", 25):

@@ -207,7 +207,7 @@ def test_items_that_a_person_has_closed_stay_closed(till, stripe, observed):
 
 
 def test_no_one_is_told_to_credit_a_test_payment(till, stripe):
-    till.tell(stripe, stripe.pay_elsewhere().webhooks)
+    till.tell(stripe, stripe.pay_elsewhere("top_unknown").webhooks)
     [item] = till.ledger.reviews()
     assert "payment record" not in item.message
 

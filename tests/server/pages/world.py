@@ -203,7 +203,7 @@ class World:
         self.clock.now = start
 
     def _unmatched_payment(self, account):
-        self.tell("stripe", self.stripe.pay_elsewhere().webhooks)
+        self.tell("stripe", self.stripe.pay_elsewhere("top_unknown").webhooks)
 
     def _unmatched_reversal(self, account):
         terms = {"id": self.name(), "local_amount": 100, "currency": "EUR", "state": "succeeded"}

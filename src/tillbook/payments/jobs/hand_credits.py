@@ -61,7 +61,7 @@ class HandCredits(PaymentService):
         if item and (said := item.proposal):
             terms = {name: said[name] for name in ("local_amount", "currency")}
             return said["rail"], Paid(top_up=None, payment_id=payment_id, live=said.get("live", True), **terms)
-        if rail == MANUAL and (likely := self._rails.by_payment_id(payment_id)):
+        if rail in (BANK, MANUAL) and (likely := self._rails.by_payment_id(payment_id)):
             with suppress(Outage, Refusal):
                 if paid := await likely.find_payment(payment_id):
                     return likely.name, paid
