@@ -11,6 +11,7 @@ from uuid import uuid4
 
 import pytest
 
+from tests.proof.invariants import totals
 from tests.release import stored
 from tests.release.surfaces import of_configuration
 from tests.server.receivers import webhook_receiver
@@ -121,6 +122,27 @@ def test_a_refill_that_a_customer_typed_in_yen_holds_in_yen(release, dialect, co
         own, operators = (ledger.get_account(id).auto_refill for id in ("tōkyō", "refiller"))
     assert (own.currency, own.local_threshold, own.local_amount, own.local_monthly_cap) == ("JPY", 499, 4998, 9999)
     assert (operators.currency, operators.charged) == (None, {"USD": Charged(10_610_000, 1061)})
+
+
+@pytest.mark.parametrize("release", [stored.STORED / "0.1.0"])
+@pytest.mark.parametrize("dialect", ["sqlite", "postgres"])
+def test_accounts_from_before_plans_join_only_when_enrolled_and_keep_their_allowances(release, dialect, copy):
+    clock = Clock(datetime.fromisoformat(stored.read_record(release / dialect)["now"]))
+    with Ledger(copy, clock=clock, background=False) as ledger:
+        ledger.set_plan("free", price=0, credit=usd(1), default=True)
+        preview, accounts = ledger.enroll_accounts(), list(ledger.accounts())
+        assert {account.plan for account in accounts} == {None}
+        assert (preview.accounts, preview.with_allowance) == (len(accounts), 2)
+        before = ledger.balance("early").balance
+        assert [ledger.enroll_accounts(dry_run=False).accounts for _ in range(2)] == [len(accounts), 0]
+        assert {account.plan for account in ledger.accounts()} == {"free"}
+        assert ledger.balance("early").balance == before + usd(1)
+        clock.advance(days=32)
+        assert totals((grant.plan, grant.remaining) for grant in ledger.grants("early")) == {
+            None: usd(7),
+            "free": usd(1),
+        }
+        assert ledger.audit().problems == []
 
 
 def check_secrets(database, clock, secrets):

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from tillbook.core.budgets.queries import COUNTS_IT, IS_COUNTED, SUBJECT, counted_calls
 from tillbook.core.rate_limits.records import MEASURES
+from tillbook.plans.queries import IS_IN_FORCE
 
 
 class Counter(NamedTuple):
@@ -39,7 +40,7 @@ def _value(table: str, column: str, key: str | None, right: str, source: str | N
     owner = "t.account" if key else "t.id"
     rows = f"""select {owner} as account, {f"t.{key}" if key else 0} as item, t.{column} as stored, {right} as derived
                from {source or f"{table} as t"} where {owner} {{chosen}}"""
-    wrong = "stored <> derived or (stored is null and derived is not null)"
+    wrong = "stored <> derived or (stored is null) <> (derived is null)"
     return Counter(table, column, key, f"select * from ({rows}) as compared where {wrong}")
 
 
@@ -60,6 +61,11 @@ _REFUNDED = """case when coalesce(refunds, 0) = 0 then 0
                     when t.amount - billed between 0 and refunds then t.amount - billed else t.refunded end"""
 _AWAITED = """(select coalesce(sum(amount), 0) from holds
                where account = t.account and state = 'open' and placed_at < t.expires_at)"""
+_TURN_IS_OVERLOOKED = f"""
+    ({IS_IN_FORCE} and coalesce(t.due_at > t.month_end, true)) or t.due_at > t.grace_until
+    or exists (select 1 from plan_months
+               where account = t.account and not has_begun and coalesce(t.due_at > starts_at, true))
+"""
 _IS_OVERLOOKED = """
     (t.allowance is not null and t.due_at is null)
     or exists (select 1 from holds where account = t.id and state = 'open' and settling is null
@@ -104,6 +110,8 @@ COUNTERS = (
            f"""case when t.awaited = 0 then 0
                     when t.live and t.awaited = {_AWAITED} and (select waiting from accounts where id = t.account)
                     then t.awaited else 0 end"""),
+    _value("subscriptions", "due_at", "account",
+           f"case when {_TURN_IS_OVERLOOKED} then t.month_start else t.due_at end"),
     _value("accounts", "due_at", None, f"case when {_IS_OVERLOOKED} then t.created_at else t.due_at end"),
     _sum("payments", "clawed_back", "id",
          """select p.account, p.id, -e.amount from entries as e join payments as p on p.entry_id = e.corrects
@@ -112,6 +120,11 @@ COUNTERS = (
             where account {chosen} and source = 'prepaid_plans' and target like 'cash:%'"""),
     _value("payments", "owed", "id", "case when t.plan is null then t.clawed_back - t.covered else 0 end",
            "payment_sums as t"),
+    _sum("payments", "released", "id",
+         """select account, about, amount from house_entries
+            where account {chosen} and source = 'prepaid_plans' and target = 'plan_difference'"""),
+    _value("plan_months", "owed", "id", "t.clawed_back - coalesce(s.covered, 0)",
+           'plan_months as t left join source_sums as s on s.account = t.account and s."grant" = t."grant"'),
     _sum("earned_credits", "clawed_back", "id",
          """select account, corrects, -amount from entries
             where account {chosen} and house = 'earnings' and kind <> 'grant'"""),
@@ -120,6 +133,7 @@ COUNTERS = (
     _value("earned_credits", "was_reversed", "id", "t.was_reversed or t.clawed_back > 0"),
     _value("accounts", "has_earned_credit", None, "exists (select 1 from earned_credits where account = t.id)"),
     _value("accounts", "subscribed", None, "exists (select 1 from subscriptions where account = t.id)"),
+    _value("accounts", "plan", None, f"(select plan from subscriptions where account = t.id and {IS_IN_FORCE})"),
     _value("accounts", "budgeted", None, "t.budgeted or exists (select 1 from budgets where account = t.id)"),
 )  # fmt: skip
 

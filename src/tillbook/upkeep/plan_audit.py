@@ -1,7 +1,6 @@
 """The audit's checks of subscriptions, and of the money and credit of plans."""
 
-from tillbook.plans.queries import IS_IN_FORCE
-from tillbook.upkeep.counters import differences
+from tillbook.upkeep.counters import WRONG, differences
 
 _MONTHS_BY_PAYMENT = """
     payments as p join (
@@ -16,17 +15,10 @@ _SHARE = """case when p.clawed_back > p.amount - p.allocated
 """The share of what a payment bought that its reversals take back."""
 
 CHECKS = {
-    "its plan does not agree with its subscription": f"""
-        select a.id from accounts as a left join subscriptions as s on s.account = a.id
-        where a.subscribed <> (s.account is not null)
-            or coalesce(a.plan, '') <> case when {IS_IN_FORCE} then s.plan else '' end
-    """,
-    "its subscription, or a month that it has paid for, would be overlooked": f"""
-        select account from subscriptions as s
-        where ({IS_IN_FORCE} and coalesce(due_at > month_end, true)) or exists (
-            select 1 from plan_months
-            where account = s.account and not has_begun and coalesce(s.due_at > starts_at, true))
-    """,
+    "its row and its subscriptions disagree on whether it has one": WRONG["accounts.subscribed"],
+    "it counts as on the plan {2!r}, but its subscription gives {3!r}": WRONG["accounts.plan"],
+    "its subscription, or a month that it has paid for, would be overlooked": WRONG["subscriptions.due_at"],
+    # A rebuild leaves this one alone, because it is the only sign of a month whose row is missing.
     "its payment {1!r} counts {2} as spent on months, but they cost {3}": differences(
         "select account, id, allocated from payments where plan is not null",
         f"select p.account, p.id, m.price from {_MONTHS_BY_PAYMENT}",
