@@ -1,5 +1,7 @@
 """Setting many plans at once, and reading in a plan's credits."""
 
+import re
+
 import pytest
 
 from tests.in_memory.plans import PLANS, change, next_month, set_plan, subscribe
@@ -67,7 +69,6 @@ def test_a_new_default_takes_the_place_of_the_former(till, also):
         (NEW | GEMS | {"credit_name": "eur"}, "invalid_request", "plans.bad"),
         (NEW | {"account": "acme"}, "invalid_request", "plans"),
         (PLANS["free"] | {"retired": True}, "invalid_request", "plans.bad"),
-        (PLANS["free"], "invalid_request", "plans"),
     ],
 )
 def test_one_bad_plan_stores_none(till, wrong, code, field):
@@ -77,9 +78,15 @@ def test_one_bad_plan_stores_none(till, wrong, code, field):
     assert stored(till) == before
 
 
+def test_two_defaults_are_refused_by_name(till):
+    refusal = till.refusal(ApplyPlans, account=SERVICE, plans=dict.fromkeys("ab", PLANS["free"]))
+    assert (refusal["field"], re.findall(r"plans\.(\w)", refusal["message"])) == ("plans", ["a", "b"])
+
+
 def test_the_limit_counts_the_plans_that_are_left_alone(till, monkeypatch):
     monkeypatch.setattr(applying, "MAX_PLANS", len(PLANS) + 1)
-    assert till.refusal(ApplyPlans, account=SERVICE, plans={"a": NEW, "b": NEW})["code"] == "too_large"
+    refusal = till.refusal(ApplyPlans, account=SERVICE, plans={"a": NEW, "b": NEW})
+    assert (refusal["code"], f" {len(PLANS) + 1} " in refusal["message"]) == ("too_large", True)
     assert len(apply(till, a=NEW, pro=NEW).changes) == 2
 
 
