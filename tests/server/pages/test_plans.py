@@ -170,6 +170,7 @@ def test_the_form_of_a_plan_keeps_every_setting_and_overwrites_nobody(world):
     budgets = [{"limit": 1_234_567_891, "window": "day", "per": "user", "feature": MARKUP}, {"limit": 5, "model": MINI}]
     limits = {"requests_per_minute": 20, "tokens_per_minute": 10**6, "concurrent": 3, "credit_limit": usd("1000.5")}
     terms = {"interval": "year", "rollover_cap": 7, "per_seat": True, "trial_days": 3, "grace_days": 0, "markup_bps": 1}
+    terms |= {"credit_name": "gems", "credit_value": 4000}
     paid = world.plan(1200, models=[MINI, "anthropic/*"], budgets=budgets, **limits, **terms)
     for id in (paid, world.plan(0, default=True, markup_bps=0, credit_limit="unlimited", self_serve=False)):
         before, (first, second) = ledger.get_plan(id), (browser.open(link("/console/plans", id, "edit")) for _ in "12")

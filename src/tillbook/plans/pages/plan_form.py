@@ -15,7 +15,7 @@ from tillbook.server.console import PLANS
 from tillbook.web.kit import Field, Form, Pages, Visit, go_to, link
 from tillbook.web.kit.forms import whole_number
 
-_AMOUNTS = ("price", "credit", "rollover_cap")
+_AMOUNTS = ("price", "credit", "rollover_cap", "credit_value")
 _FLAGS = ("per_seat", "self_serve", "default")
 _COUNTS = ("trial_days", "grace_days", "requests_per_minute", "tokens_per_minute", "concurrent")
 _BUDGETS_HINT = "One on each line: a limit in dollars, and then any of window, per, feature and model, as in "
@@ -25,6 +25,8 @@ _FIELDS = (
     Field("interval", "Interval", "choice", choices={"month": "Monthly", "year": "Yearly"}),
     Field("credit", "Monthly credit in dollars", "money", "A yearly plan grants it every month too."),
     Field("rollover_cap", "Rollover in dollars", "money", "The most that is carried into a month.", is_optional=True),
+    Field("credit_value", "One credit in dollars", hint="With it, subscribers read in credits.", is_optional=True),
+    Field("credit_name", "Name of credits", hint="By default, credits.", is_optional=True),
     Field("per_seat", "Price and credit are for", "choice", choices={"": "The account", "yes": "Each seat"}),
     Field("self_serve", "Who can choose it", "choice", choices={"": "Only you", "yes": "Customers, in the portal"}),
     Field("default", "Default plan", "choice", "It must be free.", choices={"": "No", "yes": "New accounts join it"}),
@@ -77,6 +79,7 @@ def _as_typed(plan: Plan) -> dict[str, str]:
         **{name: "yes" * getattr(plan, name) for name in _FLAGS},
         **{name: "" if (count := getattr(plan, name)) is None else str(count) for name in _COUNTS},
         "name": plan.name,
+        "credit_name": plan.credit_name or "",
         "interval": plan.interval,
         "models": "\n".join(plan.models or ()),
         "markup": "" if plan.markup_bps is None else str(Decimal(plan.markup_bps) / 100),
@@ -85,8 +88,8 @@ def _as_typed(plan: Plan) -> dict[str, str]:
     }
 
 
-def _dollars(amount: int) -> str:
-    return format_usd(amount).removeprefix("$").removesuffix(".00")
+def _dollars(amount: int | None) -> str:
+    return "" if amount is None else format_usd(amount).removeprefix("$").removesuffix(".00")
 
 
 def _budget_line(budget: PlanBudget) -> str:
@@ -101,6 +104,7 @@ def _settings(typed: dict[str, str]) -> dict[str, Any]:
         **{name: name in typed for name in _FLAGS},
         **{name: _count(typed, name) for name in _COUNTS},
         "name": typed.get("name"),
+        "credit_name": typed.get("credit_name"),
         "interval": typed.get("interval"),
         "models": typed.get("models", "").replace(",", " ").split() or None,
         "markup_bps": _markup(typed["markup"]) if "markup" in typed else None,
