@@ -70,9 +70,9 @@ async def _served(stack: AsyncExitStack, databases: Databases) -> dict[str, Cont
 
 
 async def _measure(contender: Contender, postmaster: int) -> tuple[float, float, float]:
-    before = _busy(contender.pid), busy_below(postmaster)
+    before = _busy(contender.pid), _busy_below(postmaster)
     run = await drive(contender.cycle, contender.accounts, CALLERS, SECONDS)
-    python, postgres = _busy(contender.pid) - before[0], busy_below(postmaster) - before[1]
+    python, postgres = _busy(contender.pid) - before[0], _busy_below(postmaster) - before[1]
     return 1 / run.per_second, python / run.cycles, postgres / run.cycles
 
 
@@ -82,5 +82,5 @@ def _busy(pid: int) -> float:
     return sum(map(int, figures[11:15])) / os.sysconf("SC_CLK_TCK")
 
 
-def busy_below(pid: int) -> float:
+def _busy_below(pid: int) -> float:
     return _busy(pid) + sum(_busy(int(child)) for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split())

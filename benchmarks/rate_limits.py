@@ -1,23 +1,25 @@
 """What rate limits add to a call's processor time, in the Python process and PostgreSQL together."""
 
 import asyncio
+import random
 import statistics
 import time
 from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
 
-from benchmarks.costs import busy_below
 from benchmarks.databases import Databases, require_audit
-from benchmarks.load import cycle_on, drive, fund, names
+from benchmarks.load import cycle_on, fund, names
 from tillbook import AsyncLedger, usd
 
-CALLERS, ROUNDS, SECONDS = 64, 21, 0.5
+CALLERS, ROUNDS = 64, 201
 NO_PLAN, ON_A_PLAN, PER_USER = SETUPS = ("no plan", "a plan with three limits", "and three for each user")
 MOST = 10**9
 """No call is refused, since a refusal costs less than a call."""
 
 
 async def rate_limits(databases: Databases) -> None:
-    print(f"Processor time for a call on PostgreSQL, {CALLERS} callers, {ROUNDS} x {SECONDS} s")
+    print(f"Processor time for a call on PostgreSQL, {ROUNDS} rounds of {CALLERS} calls at once")
     for size in (1, 1000):
         async with AsyncLedger(url := await databases.new("PostgreSQL", [])) as ledger:
             accounts = await _accounts(ledger, size)
@@ -53,6 +55,19 @@ async def _accounts(ledger: AsyncLedger, size: int) -> dict[str, list[str]]:
 
 
 async def _measure(ledger: AsyncLedger, accounts: Sequence[str], postmaster: int) -> float:
-    before = time.process_time() + busy_below(postmaster)
-    run = await drive(cycle_on(ledger, user="ann"), accounts, CALLERS, SECONDS)
-    return (time.process_time() + busy_below(postmaster) - before) / run.cycles
+    """Seconds for each call of one burst. Bursts are short, so that those of a round meet the machine in one mood."""
+    cycle, chosen = cycle_on(ledger, user="ann"), random.choices(accounts, k=CALLERS)
+    before, started = _busy_below(postmaster), time.process_time()
+    await asyncio.gather(*map(cycle, chosen))
+    python = time.process_time() - started
+    postgres = sum(busy - before.get(pid, 0) for pid, busy in _busy_below(postmaster).items())
+    return (python + postgres) / CALLERS
+
+
+def _busy_below(parent: int) -> dict[str, float]:
+    """Each child's processor time, by the scheduler's exact count."""
+    busy = {}
+    for pid in Path(f"/proc/{parent}/task/{parent}/children").read_text().split():
+        with suppress(OSError):  # It has just ended.
+            busy[pid] = int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) / 1e9
+    return busy

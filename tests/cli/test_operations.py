@@ -27,6 +27,24 @@ def anywhere(request, tillbook, acme, monkeypatch):
         yield tillbook
 
 
+def test_rate_limits(anywhere, acme):
+    anywhere("rate-limit set fair --account acme --per User --requests-per-minute 20 --concurrent 1")
+    assert "fair each user of acme 20 requests a minute, 1 call at once" in words(anywhere("rate-limit list acme"))
+    assert anywhere.json("rate-limit delete fair", status=1)["error"]["code"] == "not_found"
+    assert anywhere.json("rate-limit show fair --account acme")["concurrent"] == 1
+    anywhere("rate-limit delete fair --account acme")
+    assert anywhere.json("rate-limit list acme") == []
+
+
+def test_accounts_and_keys_are_edited(anywhere, acme):
+    anywhere("""account update acme --name Acme --email a@acme.example --metadata '{"crm": 7}'""")
+    account = anywhere.json("account update acme --clear Email")
+    assert (account["name"], account["email"], account["metadata"]) == ("Acme", None, {"crm": 7})
+    id = anywhere.json("key create acme --expires-at 2099-01-01T00:00Z")["id"]
+    key = anywhere.json(f"key update {id} --model gpt-4o --clear expires-at")
+    assert (key["models"], key["expires_at"]) == (["openai/gpt-4o"], None)
+
+
 def test_budgets(anywhere, acme):
     acme.charge("acme", amount=usd(1), user="ann")
     acme.reserve("acme", amount=usd(2), user="bob")

@@ -189,6 +189,22 @@ def test_a_record_is_never_refused_and_counts_only_if_recent_and_only_up_to_the_
     has(till.refusal(Reserve, amount=0, model=(SMALL,)), retry_after=20)
 
 
+def test_a_record_of_an_amount_is_a_request_of_no_tokens(till):
+    limit(till, 3)
+    limit(till, tokens=1000, id="tokens", per="user")
+    till.spend(tokens(100, model=SMALL), user="u")
+    till.spend(5, user="u")
+    has(till.refusal(ChargeNow, used=tokens(901, model=SMALL), user="u"), remaining=900)
+    assert admitted(till) == 1
+
+
+def test_a_call_that_is_one_millisecond_early_is_refused(till):
+    limit(till, 1)
+    till.hold(0)
+    till.wait(MINUTE - MS)
+    has(till.refusal(Reserve, amount=0), retry_after=1, retry_after_ms=1)
+
+
 def test_a_record_does_not_lift_what_an_overrun_owes(till):
     limit(till, tokens=1000)
     till.settle(till.reserve(), tokens(3000))
@@ -222,6 +238,7 @@ def test_a_clock_that_is_behind_frees_nothing_and_one_that_was_far_ahead_blocks_
 def test_a_slot_is_free_once_however_its_call_ends(till, terms, ending):
     hold = till.hold(1, user="u", ttl=60)
     limit(till, concurrent=2, **terms)
+    others = len([till.hold(0, user="other") for _ in range(2)]) if terms else 0
     till.do(Heartbeat, hold_id=hold.id)
     assert admitted(till, user="u") == 1
     if ending == "same batch":
@@ -237,4 +254,4 @@ def test_a_slot_is_free_once_however_its_call_ends(till, terms, ending):
         till.do(BookStoredSettle, id=till.one(Message, destination="settles").id)
     if ending != "release":
         till.settle(hold, 1)
-    assert (admitted(till, user="u"), till.account.open_calls) == (0, 2)
+    assert (admitted(till, user="u"), till.account.open_calls) == (0, 2 + others)

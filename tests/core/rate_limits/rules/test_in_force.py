@@ -4,7 +4,8 @@ import pytest
 
 from tests.in_memory.plans import set_plan, subscribe
 from tests.in_memory.rate_limits import admitted, limit
-from tests.in_memory.till import LARGE, MINUTE, OTHER, SMALL, command, has
+from tests.in_memory.till import LARGE, MINUTE, OTHER, SMALL, command, has, not_found
+from tests.wording import naming
 from tillbook import InvalidRequest, RateLimit, RateLimited
 from tillbook.access.operations.keys import CreateKey
 from tillbook.core.batches.batch import Batch
@@ -68,6 +69,14 @@ def test_one_user_or_key_wins_over_each_and_that_over_the_default(till, measure,
     limit(till, id="of tokens", tokens=9, **{per: one})
     assert [admitted(till, **{label: name}) for name in ("a", "c", one, None)] == [1, 3, 5, 12]
     has(till.refusal(Reserve, amount=0, **{label: one}), limit=5, **{per: one})
+    assert per in till.refusal(Reserve, amount=0, **{label: one})["message"].lower()
+
+
+def test_a_key_has_one_limit_across_its_users_and_a_user_across_their_keys(till):
+    limit(till, 2, per="key")
+    limit(till, 3, id="users", per="user")
+    bursts = [("ann", "a"), ("bob", "a"), ("ann", "b")]
+    assert [admitted(till, user=user, key_id=key) for user, key in bursts] == [2, 0, 1]
 
 
 def test_a_users_higher_limit_does_not_lift_the_accounts(till):
@@ -82,7 +91,7 @@ def test_a_models_limit_counts_any_call_that_it_may_serve(till, measure):
     has(limit(till, id="p", model="P/*", **{measure: 5}), model="p/*")
     has(limit(till, id="all", model="*", **{measure: 99}), model=None)
     bursts = [(OTHER, LARGE), (LARGE,), (SMALL,), (OTHER,), ()]
-    assert [admitted(till, model=models) for models in bursts] == [2, 0, 3, 12, 12]
+    assert [admitted(till, model=models, user=str(models)) for models in bursts] == [2, 0, 3, 12, 12]
     has(till.refusal(Reserve, amount=0, model=(SMALL,)), model="p/*", limit=5)
 
 
@@ -99,8 +108,7 @@ def test_a_limit_is_replaced_and_deleted_by_its_account_and_id(till):
     has(till.account, narrow_limits=0, requests_per_minute=None)
     assert [admitted(till, user="u"), admitted(till, account="ann")] == [12, 9]
     for account, named in (("acme", "'acme'"), (SERVICE, "default")):
-        refusal = till.refusal(DeleteRateLimit, id="fair", account=account)
-        assert (refusal["code"], named in refusal["message"]) == ("not_found", True)
+        assert till.refusal(DeleteRateLimit, id="fair", account=account) == not_found(naming(named, "'fair'"))
     limit(till, 1, per="user")
     assert admitted(till, user="u") == 1
 
@@ -126,8 +134,11 @@ def test_an_unknown_key_or_model_or_one_limit_too_many_is_refused(till, monkeypa
     for id, user in (("a", None), ("b", None), ("b", None), ("c", "u")):
         limit(till, 1, id=id, user=user)
     cases = [{"key": "key_1"}, {"model": "p/none", "user": "u"}, {}]
-    codes = [till.refusal(SetRateLimit, id="x", concurrent=1, **terms)["code"] for terms in cases]
-    assert codes == ["not_found", "unknown_model", "too_large"]
+    assert [till.refusal(SetRateLimit, id="x", concurrent=1, **terms) for terms in cases] == [
+        not_found(naming("'key_1'")),
+        {"code": "unknown_model", "message": naming("p/none")},
+        {"code": "too_large", "message": naming("2")},
+    ]
 
 
 def test_a_limit_applies_to_the_next_command_of_its_own_batch(till):
