@@ -33,6 +33,7 @@ from tillbook.errors import (
     Unavailable,
     UnknownModel,
 )
+from tillbook.invoices.records import Invoice, InvoiceLine, Invoicing, Settlement
 from tillbook.metering.meter import AsyncCall
 from tillbook.money.amounts import cents, format_usd, usd
 from tillbook.payments.records.payments import ExchangeRate, Payment, TopUp
@@ -74,6 +75,9 @@ __all__ = [
     "IncompatibleDatabase",
     "InsufficientCredit",
     "InvalidRequest",
+    "Invoice",
+    "InvoiceLine",
+    "Invoicing",
     "Key",
     "Ledger",
     "Listing",
@@ -93,6 +97,7 @@ __all__ = [
     "Reconciliation",
     "Repricing",
     "Review",
+    "Settlement",
     "Statement",
     "Subscription",
     "Throttled",

@@ -27,6 +27,9 @@ Name = Annotated[
     ),
 ]
 Moment = Annotated[datetime, Meta(tz=True, description="a datetime with a time zone")]
+Month = Annotated[
+    str, Meta(pattern=r"^(19[7-9][0-9]|[2-8][0-9]{3})-(0[1-9]|1[0-2])$(?!\n)", description="a month, such as 2026-12")
+]
 
 
 Url = Annotated[

@@ -10,6 +10,7 @@ import tillbook
 from tests.docs.pages import PAGES, first_cells, section, spans
 from tests.docs.reader import CLI, parse
 from tillbook.config import Config
+from tillbook.config.invoices import Invoices
 from tillbook.config.portal import Brand
 from tillbook.config.pricing import Pricing
 from tillbook.config.reconcile import ReportSource
@@ -103,6 +104,7 @@ def test_every_key_and_section_is_in_the_index():
         (Webhook, "alerts"),
         (Mail, "alerts"),
         (Brand, "console"),
+        (Invoices, "invoices"),
         *((load_rail(rail)[1], f"payments rails/{rail}") for rail in CLASSES),
     ],
 )

@@ -13,6 +13,7 @@ import pytest
 from tests.docs.business import save_config
 from tests.docs.pages import PAGES, ROOT, blocks, spans
 from tests.docs.reader import NOT_RUN, commands, compare, parse
+from tests.invoices.debtors import invoiced
 from tests.reconcile.runs.dashboards import ANTHROPIC_COST, ANTHROPIC_TOKENS
 from tests.server.receivers import SECRET, webhook_receiver
 from tests.support import MINI, chat_response
@@ -83,6 +84,10 @@ class Before:
     def creators(self):
         self.business.configure(pricing={"models": {"local/alice-7b": {"input_mtok": "0.20"}}})
         self.reader.has_open(self.business.ledger)
+
+    def invoices(self):
+        self.reader.placeholders["MONTH"] = invoiced(self.ledger, self.business.clock, "initech").month
+        self.ledger.record("initech", amount=usd(3))
 
     def leases(self):
         self.reader.names["token"] = self.ledger.create_token("edge", role="gateway").secret

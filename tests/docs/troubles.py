@@ -7,6 +7,8 @@ from unittest.mock import patch
 import pytest
 
 from tests import servers
+from tests.invoices.debtors import invoiced
+from tests.payments.rails.stand_ins.stripe_invoices import InvoicingStripe
 from tests.proxy import provider as providers
 from tests.proxy.apis import CHAT
 from tests.release.spellings import miss_earnings
@@ -445,3 +447,31 @@ def receiver_down(business):
     yield {"ROW": row.id}
     business.wait(seconds=1)
     yield metric(business, "tillbook_outbox_oldest_age_seconds") == 0
+
+
+@raises("invoice.issued")
+def settled_invoices(business):
+    ledger = business.ledger
+    ledger.pay_invoice("initech", invoiced(ledger, business.clock, "initech").month, payment_id="wire-1")
+    invoiced(ledger, business.clock, "globex")
+    ledger.write_off("globex", reason="gone")
+    yield
+    yield True
+
+
+@raises("invoice.overdue")
+def overdue_invoice(business):
+    month = invoiced(business.ledger, business.clock, "initech", due_days=0).month
+    business.wait(seconds=1)
+    yield {"MONTH": month}
+    yield business.ledger.invoice("initech", month).state == "paid"
+
+
+@raises("invoice.failed")
+def unsent_invoice(business):
+    business.configure(rails={"stripe": business.stack.enter_context(InvoicingStripe().running()).settings()})
+    month = invoiced(business.ledger, business.clock, "initech", rail="stripe").month
+    business.wait(seconds=1)
+    yield
+    business.wait(hours=2)
+    yield business.ledger.invoice("initech", month).url

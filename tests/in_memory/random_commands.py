@@ -5,7 +5,7 @@ from typing import get_args
 
 from msgspec.structs import replace
 
-from tests.in_memory import paying, plans
+from tests.in_memory import invoicing, paying, plans
 from tests.in_memory.till import DAY, HOUR, LARGE, MINUTE, OTHER, SMALL, copy_of, tokens
 from tillbook import Usage, usd
 from tillbook.access.operations.keys import CreateKey, CreateToken, RevokeKey, UpdateKey
@@ -42,6 +42,10 @@ from tillbook.creators.operations.listings import EndListing, SetListing
 from tillbook.creators.operations.payouts import CancelPayout, PayOut, SetPayee
 from tillbook.creators.records import Payout
 from tillbook.db.records import SERVICE, TILLBOOK, id_stem
+from tillbook.invoices.operations.collecting import ClaimInvoice, NoteInvoiceFailure, SeeInvoice
+from tillbook.invoices.operations.invoices import PayInvoice, SetInvoicing, WriteOff
+from tillbook.invoices.operations.months import AwaitMonthEnd, CloseMonth, MarkOverdue, NumberInvoice
+from tillbook.invoices.records import Booked, Invoice, Period, Terms
 from tillbook.leases.operations import DrawOnLease, HoldFromLease, OpenLease
 from tillbook.payments.operations.facts import Observe
 from tillbook.payments.operations.payments import RecordPayment, RefundPayment
@@ -83,7 +87,7 @@ class RandomCommands:
         self.random, self.now, self.account = random, till.now, account
         self.stored = {
             kind: till.all(kind, account=account)[-4:]
-            for kind in (Payment, Hold, Charge, Review, TopUp, Payout, StoredKey)
+            for kind in (Payment, Hold, Charge, Review, TopUp, Payout, StoredKey, Invoice)
         }
         self.stored[Hold] += purged_holds
         rows = till.all(Message, account=account)
@@ -169,6 +173,16 @@ class RandomCommands:
             lambda: facts.PayoutSeen(payout=self.record(Payout).id, state=state("paid", "stalled", "canceled")),
         )()
 
+    def invoice_at_stripe(self):
+        invoice, state = self.record(Invoice), self.one_of("open", "open", "paid", "paid", "void", "uncollectible")
+        payments = {self.payment_id(): self.one_of(invoice.total or usd(1), usd(1))}
+        news = {
+            "tax": self.rarely(usd("0.19"), 0),
+            "payments": self.one_of({}, payments),
+            "waived": self.rarely(usd(1), 0),
+        }
+        return {"month": invoice.month, "seen": invoicing.seen(invoice, state, **news), "pauses": True}
+
     def makers(self):
         """A function for each kind of command, which makes its fields."""
         one_of, rarely, amount, record, model = self.one_of, self.rarely, self.amount, self.record, self.one_of(*MODELS)
@@ -185,6 +199,25 @@ class RandomCommands:
                 | one_of({}, {"kind": "purchased", "payment_id": rarely(self.payment_id())})
             ),
             Adjust: lambda: {"amount": one_of(1, -1) * amount(), "reason": "r", "actor": "ops"},
+            SetInvoicing: lambda: {
+                "enabled": not rarely(rarely(True)),
+                "timezone": one_of("Asia/Tokyo", "America/Lima"),
+            },
+            AwaitMonthEnd: lambda: {"replaces": now, "end": now + HOUR},
+            CloseMonth: lambda: {
+                "period": Period("", "UTC", now, now),
+                "booked": Booked(0, 0, (), 0),
+                "terms": Terms(),
+            },
+            NumberInvoice: lambda: {"month": record(Invoice).month, "number": 1},
+            MarkOverdue: lambda: {"month": record(Invoice).month, "pauses": True},
+            ClaimInvoice: lambda: {"month": record(Invoice).month},
+            NoteInvoiceFailure: lambda: {"month": record(Invoice).month, "failure": "No."},
+            SeeInvoice: self.invoice_at_stripe,
+            PayInvoice: lambda: (
+                {"month": record(Invoice).month, "amount": rarely(amount()), "payment_id": self.payment_id()}
+            ),
+            WriteOff: lambda: {"reason": "r", "month": record(Invoice).month if rarely(True) else None},
             SetAllowance: lambda: {"amount": amount(), "rollover_cap": amount()},
             EndAllowance: dict,
             Reserve: lambda: (
@@ -329,6 +362,10 @@ WITH_KEYS = (Reserve, Settle, ChargeNow, RecordUsage, Refund)
 CALLS = (
     *WITH_KEYS,
     *(Reserve, Settle, Heartbeat, Release, GrantCredit, Resume),
+)
+INVOICING = (
+    *(SetInvoicing, SetCreditLimit, SeeInvoice, SeeInvoice, PayInvoice, PayInvoice, WriteOff, MarkOverdue, Accrue),
+    *(RecordUsage, Refund, Correct, GrantCredit, Adjust, RecordPayment, RefundPayment, Observe, Observe),
 )
 THEMES = (
     (OpenLease, DrawOnLease, HoldFromLease, BookStoredSettle, SetBudget),

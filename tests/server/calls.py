@@ -1,11 +1,13 @@
 """A good call of every operation, and who may make it. It is written out here, so that it checks the server's table."""
 
+from datetime import timedelta
 from typing import NamedTuple
 from urllib.parse import quote
 from uuid import uuid4
 
 import pytest
 
+from tests.invoices.debtors import invoiced
 from tests.server.outside import BACK
 from tests.support import MINI, NOON, chat_response
 from tillbook import TooManyTopUps, usd
@@ -173,6 +175,14 @@ def default_plan(ledger, outside):
     return ledger.set_plan("free", price=0, credit=0, default=True).default
 
 
+def debtor(ledger, outside):
+    return invoiced(ledger, ledger._async._backend._clock, uuid4().hex).account
+
+
+def last_month(ledger, outside):
+    return f"{ledger._async._backend._clock().replace(day=1) - timedelta(days=1):%Y-%m}"
+
+
 SUBSCRIPTION = "/v1/accounts/{id}/subscription"
 REFILL = {"threshold": 0, "amount": usd(20), "monthly_cap": usd(100)}
 ANN = {"name": "Ann Lee", "email": "ann@example.com"}
@@ -219,6 +229,13 @@ CALLS = {
     "cancel_subscription": Call("A", f"POST {SUBSCRIPTION}/cancel", {"account": subscriber}),
     "resume_subscription": Call("A", f"POST {SUBSCRIPTION}/resume", {"account": subscriber}),
     "subscription": Call("AR", f"GET {SUBSCRIPTION}", {"account": subscriber}),
+    "invoice": Call("AR", "GET /v1/accounts/{id}/invoice", {"account": debtor}),
+    "invoices": Call("AR", "GET /v1/invoices", {}),
+    "set_invoicing": Call("A", "PUT /v1/accounts/{id}/invoicing", ACME | {"timezone": "Asia/Tokyo"}),
+    "pay_invoice": Call(
+        "A", "POST /v1/accounts/{id}/invoice-payments", {"account": debtor, "month": last_month, "payment_id": new_id}
+    ),
+    "write_off": Call("A", "POST /v1/accounts/{id}/write-offs", {"account": debtor, "reason": "gone"}),
     "set_allowance": Call("A", "PUT /v1/accounts/{id}/allowance", ACME | {"amount": 5}),
     "end_allowance": Call("A", "DELETE /v1/accounts/{id}/allowance", {"account": other_account}),
     "entries": Call("AR", "GET /v1/accounts/{id}/entries", ACME),

@@ -16,6 +16,7 @@ from tillbook.core.outbox.jobs.stored_settles import StoredSettles
 from tillbook.core.outbox.queries import Outbox
 from tillbook.engine import Services
 from tillbook.engine.jobs import Job
+from tillbook.invoices.jobs.issuer import Issuer
 from tillbook.payments.jobs import rates
 from tillbook.payments.jobs.errands import Errands
 from tillbook.payments.jobs.fact_router import FactRouter
@@ -54,6 +55,12 @@ class Schedule:
         yield [Job("Expiry", 1, partial(catch_up_all, services))]
         yield [Job("Earnings on repaid debt", 60, partial(accrue_repaid_calls, engine, EarningQueries(database)))]
         yield [Job("Passing reversals on to owners", 60, services[Setbacks].sweep)]
+        yield [Job("Issuing invoices", 60, if_sure(services[Issuer].issue_all))]
+        if "stripe" in rails.incoming:
+            from tillbook.invoices.jobs.collector import InvoiceCollector
+
+            yield [Job("Stripe invoices", 10, if_sure(services[InvoiceCollector].run))]
+        yield [Job("Overdue invoices", 60, if_sure(services[Issuer].mark_overdue))]
         yield [Job("The inbox", 10, if_sure(router.inbox.sweep))]
         yield [Job("Closing mended review items", 10, reviews.sweep)]
         yield [Job("Reminding of unpriced usage", 3600, reviews.remind)]

@@ -20,6 +20,7 @@ from tillbook.core.credit.cli import grants as credit
 from tillbook.core.credit.cli import openings
 from tillbook.core.rate_limits import cli as rate_limits
 from tillbook.creators import cli as creators
+from tillbook.invoices import cli as invoices
 from tillbook.payments.cli import payments, rails, rates, refills, restore
 from tillbook.plans.cli import plans, subscriptions
 from tillbook.prices.cli import books as price_books
@@ -46,9 +47,10 @@ for module in (
     rate_limits,
 ):
     app.add_typer(module.app)
+app.add_typer(invoices.write_offs)
 for group in (keys.keys, keys.tokens, payments.top_ups, payments.payments, refills.app, rails.app, restore.app):
     app.add_typer(group)
-for group in (rates.app, creators.listings, creators.creators, outbox.app, spool.app, reviews.app):
+for group in (invoices.app, rates.app, creators.listings, creators.creators, outbox.app, spool.app, reviews.app):
     app.add_typer(group)
 
 

@@ -49,6 +49,8 @@ from tillbook.creators.operations.payouts import (
 )
 from tillbook.creators.records import Earnings, Listing, Payout
 from tillbook.engine.price_books import BookHeading
+from tillbook.invoices.operations.invoices import GetInvoice, ListInvoices, PayInvoice, SetInvoicing, WriteOff
+from tillbook.invoices.records import Invoice
 from tillbook.payments.operations.payments import GetPayment, ListPayments, RecordPayment, RefundPayment
 from tillbook.payments.operations.rates import ListRates
 from tillbook.payments.operations.refills import EndAutoRefill, ForgetCard, SetAutoRefill
@@ -505,6 +507,39 @@ class AsyncMethods(Caller):
     def payouts(self, account: str) -> AsyncIterator[Payout]:
         """List an owner's payouts, oldest first."""
         return self._all(ListPayouts, account=account)
+
+    async def invoice(self, account: str, month: str | None = None) -> Invoice:
+        """Return an account's invoice for a month. The running month, which is the default, has a draft."""
+        return await self._call(GetInvoice, account=account, month=month)
+
+    def invoices(self, account: str | None = None) -> AsyncIterator[Invoice]:
+        """List the issued invoices of one account or of all, in the order of their numbers."""
+        return self._all(ListInvoices, account=account)
+
+    async def set_invoicing(
+        self,
+        account: str,
+        *,
+        enabled: bool | None = None,
+        timezone: str | None = None,
+        rail: Literal["bank", "stripe"] | None = None,
+        due_days: int | None = None,
+        **write: Unpack[Write],
+    ) -> Account:
+        """Set whether and how a post-paid account is invoiced, from the running month. What you leave out stays."""
+        return await self._call(
+            SetInvoicing, account=account, enabled=enabled, timezone=timezone, rail=rail, due_days=due_days, **write
+        )
+
+    async def pay_invoice(
+        self, account: str, month: str, amount: int | None = None, *, payment_id: str, **write: Unpack[Write]
+    ) -> Invoice:
+        """Record a bank transfer for an invoice: by default, all that is due with its tax. A `payment_id` counts once."""
+        return await self._call(PayInvoice, account=account, month=month, amount=amount, payment_id=payment_id, **write)
+
+    async def write_off(self, account: str, *, reason: str, month: str | None = None, **write: Unpack[Write]) -> Entry:
+        """Write off debt that will not be paid: all of it, or that of one month's invoice."""
+        return await self._call(WriteOff, account=account, reason=reason, month=month, **write)
 
     async def record_payment(
         self,

@@ -11,6 +11,7 @@ import msgspec
 from msgspec import Meta
 from msgspec.structs import replace
 
+from tillbook.config.invoices import Invoices
 from tillbook.config.portal import Brand
 from tillbook.config.pricing import Pricing, located
 from tillbook.config.reconcile import ReportSource
@@ -46,11 +47,12 @@ class Config(Section, frozen=True):
     portal: Brand = Brand()
     rails: dict[str, Any] = {}
     """A section for each rail, which that rail checks itself."""
+    invoices: Invoices = Invoices()
     rates: DataSource | None = None
     price_updates: DataSource | None = None
     reconcile: dict[Name, ReportSource] = {}
     timezone: Name = "UTC"
-    """The time zone of statements and exports."""
+    """The time zone of statements, invoices and exports."""
     audit_every_hours: Annotated[int, Meta(ge=0, le=8760)] | None = None
     """The default is 24 in a server or a worker, and no audit in the library."""
 
@@ -62,6 +64,8 @@ class Config(Section, frozen=True):
                 raise ValueError(f"rails.{name} must be a section, such as [rails.stripe], and not a value")
             if name != name.lower() and name.lower() in self.rails:
                 raise ValueError(f"rails.{name} and rails.{name.lower()} are the same rail")
+        if self.invoices.rail == "stripe" and "stripe" not in map(str.lower, self.rails):
+            raise ValueError('invoices.rail = "stripe" needs [rails.stripe]')
         if self.proxy.slice_tokens and self.pricing and self.pricing.settings().overrun == "absorb":
             raise ValueError('proxy.slice_tokens cannot go with overrun = "absorb": the house would pay for the rest')
         for name, provider in self.upstreams().items():

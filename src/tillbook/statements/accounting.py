@@ -83,7 +83,7 @@ class TrialBalance(Struct, frozen=True, kw_only=True):
     provider_cost: int
     """The cost of calls, including the variance that reconciliation found."""
     margin: int
-    """Revenue less provider cost, creators' shares and what the house absorbed."""
+    """Revenue less provider cost, creators' shares and what the house absorbed or wrote off."""
     unspent_credit: int
     expired_credit: int
     debt: int
@@ -119,7 +119,7 @@ async def trial_balance(database: Database) -> TrialBalance:
         accounts={name: amount for name, amount in sorted(accounts.items()) if amount},
         revenue=revenue,
         provider_cost=cost,
-        margin=revenue - cost + accounts[SHARES] + accounts[House.LOSSES],
+        margin=revenue - cost + accounts[SHARES] + accounts[House.LOSSES] + accounts[House.WRITE_OFFS],
         unspent_credit=accounts[UNSPENT],
         expired_credit=accounts[House.EXPIRED],
         debt=-accounts[DEBT],

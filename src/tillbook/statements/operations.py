@@ -12,15 +12,11 @@ from tillbook.core.journal.records import Entry, HouseEntry
 from tillbook.db.records import EPOCH, SERVICE
 from tillbook.engine import READERS, Page, Paged, Read, Result, Services, Spec
 from tillbook.errors import InvalidRequest, UnknownModel
-from tillbook.fields import Moment, Name, check_timezone
+from tillbook.fields import Moment, Month, Name, check_timezone
 from tillbook.statements import accounting
 from tillbook.statements.accounting import Statement, TrialBalance
 from tillbook.statements.queries import JournalQueries, Size
 from tillbook.statements.usage_report import Dimension, UsageRow, usage_report
-
-Month = Annotated[
-    str, Meta(pattern=r"^(19[7-9][0-9]|[2-8][0-9]{3})-(0[1-9]|1[0-2])$(?!\n)", description="a month, such as 2026-12")
-]
 
 _FOREVER = datetime(9999, 1, 1, tzinfo=UTC)
 

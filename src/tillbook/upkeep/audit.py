@@ -5,7 +5,7 @@ from msgspec import Struct
 from tillbook.core.budgets.queries import WRONG_TALLIES
 from tillbook.core.rate_limits.records import MEASURES
 from tillbook.db.database import Database, Progress
-from tillbook.upkeep import payment_audit, plan_audit
+from tillbook.upkeep import invoice_audit, payment_audit, plan_audit
 from tillbook.upkeep.counters import WRONG, differences
 from tillbook.upkeep.rollup_sql import WRONG_ROLLUPS
 
@@ -117,6 +117,7 @@ CHECKS = {
     "its usage sums for {1} do not agree with its calls": WRONG_ROLLUPS,
     **payment_audit.CHECKS,
     **plan_audit.CHECKS,
+    **invoice_audit.CHECKS,
     "the database no longer refuses changes to the table {1}": """
         select null, name from (
             select 'entries' as name union all select 'house_entries' union all select 'price_books'

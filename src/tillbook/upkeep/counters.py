@@ -97,6 +97,8 @@ COUNTERS = (
       for measure in MEASURES),
     _sum("accounts", "debt", None, f"select account, 0, -amount {_MOVES} = 0"),
     _sum("accounts", "recovery_debt", None, f"select account, 0, -amount {_MOVES} = -1"),
+    _sum("accounts", "written_off", None,
+         "select account, 0, amount from entries where account {chosen} and house = 'write_offs'"),
     # Past the last repayment, the debt line is either refunded or owed. `repaid` may lie beyond refunded stretches.
     _value("accounts", "borrowed", None, f"{_PAID_UP_TO} + ({_REFUNDED_SINCE}) + t.debt"),
     _value("accounts", "repaid", None,

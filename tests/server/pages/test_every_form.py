@@ -102,6 +102,22 @@ CASES = {
         {"id": "..", "credit_limit": "Unlimited"},
         mistake=("credit_limit", "-1", "at least $0.00"),
     ),
+    f"{ACCOUNT}/pay-invoice": Case(
+        lambda w, a: w.balance(f"{a}+"),
+        -usd(6),
+        {"amount": "4", "payment_id": f"wire {MARKUP}"},
+        prepare=lambda w, a: w.invoice(f"{a}+").account,
+        mistake=("amount", "4.001", "whole number of cents"),
+    ),
+    f"{ACCOUNT}/write-off": Case(
+        lambda w, a: w.balance(f"{a}+"), 0, WHY, prepare=lambda w, a: w.invoice(f"{a}+").account
+    ),
+    f"{ACCOUNT}/invoicing": Case(
+        lambda w, a: w.ledger.get_account(a).invoicing.timezone,
+        "Asia/Tokyo",
+        {"timezone": "Asia/Tokyo"},
+        mistake=("timezone", "Tokyo", "IANA"),
+    ),
     f"{ACCOUNT}/grant": Case(
         balance,
         usd("1100.50"),

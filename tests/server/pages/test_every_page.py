@@ -24,7 +24,8 @@ ODD_IDS = ["..", "a/b", "<b>", "~%2F ?#é"]
 def accounts(world):
     ledger = world.ledger
     busy, yen, credits, unlimited = world.account(MARKUP), *map(world.account, ODD_IDS[:2]), ODD_IDS[2]
-    world.account(unlimited, credit_limit="unlimited")
+    ledger.pay_invoice(unlimited, world.invoice(unlimited).month, usd(4), payment_id="wire-1")
+    ledger.grant(unlimited, usd(100), reason=PRIVATE)
     ledger.pause(ledger.create_account(ODD_IDS[3]).id)
     ledger.set_currency(yen, "JPY")
     ledger.set_currency(credits, "credits", credit_name="<x-injected>", credit_value=1000)
@@ -60,6 +61,7 @@ def accounts(world):
     ledger.subscribe(ODD_IDS[3], yearly)
     world.subscribe(unlimited, world.plan(self_serve=False))
     ledger.update_account(busy, name=MARKUP, email="a@example.com")
+    ledger.write_off(world.invoice().account, reason=PRIVATE)
     world.failed_run()
     ledger.audit()
     return [busy, *ODD_IDS]

@@ -8,6 +8,7 @@ from itertools import count
 
 import pytest
 
+from tests.invoices.debtors import invoiced
 from tests.release.spellings import miss_earnings
 from tests.server.outside import BACK
 from tests.server.pages.browser import customer, operator
@@ -91,6 +92,10 @@ class World:
     def tell(self, rail, webhooks):
         for headers, body in webhooks:
             assert self._http.post(f"/webhooks/{rail}", headers=headers, content=body).status_code == 200
+
+    def invoice(self, account=None, **terms):
+        """A new account's invoice of $10, for last month."""
+        return invoiced(self.ledger, self.clock, account or self.name(), name=MARKUP, **terms)
 
     def payment(self, account):
         paying = self.stripe.pay(self.ledger.top_up(account, usd(20), return_url=BACK))

@@ -132,7 +132,7 @@ class Pause(Command[Account], kw_only=True, tag="pause"):
     spec = Spec("POST /v1/accounts/{account}/pause", positional=("account",))
 
     def apply(self, account: LoadedAccount) -> Account:
-        account.state.paused = True
+        account.state.set_paused(True)
         return account.state.as_account()
 
 
@@ -142,7 +142,7 @@ class Resume(Command[Account], kw_only=True, tag="resume"):
     spec = Spec("POST /v1/accounts/{account}/resume", positional=("account",))
 
     def apply(self, account: LoadedAccount) -> Account:
-        account.state.paused = False
+        account.state.set_paused(False)
         return account.state.as_account()
 
 

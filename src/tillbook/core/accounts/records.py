@@ -4,10 +4,12 @@ from datetime import datetime
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tillbook.core.rate_limits.records import Use
 from tillbook.db.records import Bookkeeping
 from tillbook.db.table import Table
+from tillbook.invoices.records import Invoicing
 from tillbook.money.amounts import DOLLAR
 from tillbook.money.currencies import DECIMALS, PAR, USD
 from tillbook.plans.records.plans import Plan
@@ -155,6 +157,7 @@ class Account(Struct, frozen=True, kw_only=True):
     """The account's id at Routable."""
     markups: dict[str, int]
     """The account's own markups in basis points, by a model's name, `provider/*` or `*`."""
+    invoicing: Invoicing = Invoicing()
     created_at: datetime
     replayed: bool = False
 
@@ -231,6 +234,10 @@ class AccountState(Struct, kw_only=True):
     borrowed: int = 0
     repaid: int = 0
     recovery_debt: int = 0
+    written_off: int = 0
+    invoicing: Invoicing | None = None
+    invoice_due_at: datetime | None = None
+    """No invoice is due before this time. It is `None` while the account is not being invoiced."""
     booked_at: datetime | None = None
     """The time of the latest entry that had a trusted clock. No new entry is booked before it."""
     refill_due_at: datetime | None = None
@@ -257,6 +264,24 @@ class AccountState(Struct, kw_only=True):
             return self.markups
         assert self.on_plan, "The account was read without its plan."
         return with_plans_markup(self.markups, self.on_plan.markup_bps)
+
+    @property
+    def all_debt(self) -> int:
+        return self.debt + self.recovery_debt
+
+    @property
+    def is_invoiced(self) -> bool:
+        """Return whether the account is post-paid, or has been so lately that some debt may await its invoice."""
+        is_post_paid = self.limit_in_force != 0 and (self.invoicing is None or self.invoicing.enabled)
+        return is_post_paid or self.invoice_due_at is not None
+
+    def begin_invoicing(self, now: datetime) -> None:
+        self.invoicing, self.invoice_due_at = replace(self.invoicing or Invoicing(), since=now), now
+
+    def set_paused(self, paused: bool) -> None:
+        """Pause or resume the account, whatever its invoices say. Paying one then lifts no pause."""
+        self.paused = paused
+        self.invoicing = self.invoicing and replace(self.invoicing, has_paused=False)
 
     def join(self, plan: Plan | None) -> None:
         self.plan, self.on_plan = plan.id if plan else None, plan
@@ -293,6 +318,7 @@ class AccountState(Struct, kw_only=True):
             auto_refill=self.auto_refill,
             payee=self.payee,
             markups=dict(self.markups or {}),
+            invoicing=self.invoicing.settings if self.invoicing else Invoicing(),
             created_at=self.created_at,
         )
 
@@ -315,6 +341,7 @@ ACCOUNTS = Table(
     AccountState,
     key="id",
     changing="requests_per_minute tokens_per_minute concurrent rate_use narrow_limits open_calls "
+    "written_off invoicing invoice_due_at "
     "name email metadata credit_limit paused allowance low_balance display card auto_refill payee markups "
     "budgeted balance held sequence debt borrowed repaid recovery_debt refill_due_at due_at waiting has_ceilings "
     "leased booked_at has_earned_credit plan on_trial subscribed plan_budgets chose_currency",

@@ -24,6 +24,7 @@ from tillbook.db.records import SERVICE
 from tillbook.engine import BatchContext, Command, LoadedAccount, Needs
 from tillbook.engine.idempotency import receipt_key
 from tillbook.engine.records import RECEIPTS
+from tillbook.invoices.records import INVOICES_OF
 from tillbook.money.currencies import USD
 from tillbook.payments.records.payments import OWING_PAYMENTS, PAYMENTS, RATES, TOP_UPS
 from tillbook.plans.records.plans import LATEST_REVISIONS
@@ -47,6 +48,8 @@ def first_needs(account: LoadedAccount, batch: Sequence[Command[Any]]) -> Needs:
         moves_money = moves_money or command.spec.moves_money
         if command.idempotency_key:
             yield RECEIPTS.by_key(*receipt_key(command))
+        if account.state.invoicing and command.spec.adds_credit:
+            yield INVOICES_OF(account.id)
         if command.sends_cash:
             yield ANY_SETBACK(account.id)
         yield from command.needs(account)

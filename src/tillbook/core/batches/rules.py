@@ -51,6 +51,8 @@ def _watched(account: LoadedAccount, rule: Callable[..., Any], *arguments: objec
     assert not any(account.moves.values()), "A rule moved credit and posted no entry."
     if account.state.plan != plan and existed:
         end_accounts_terms(account, plan)
+    if account.state.invoice_due_at is None and account.context.has_locks and account.state.is_invoiced:
+        account.state.begin_invoicing(account.context.sure_until)
     if account.state.balance < balance:
         announce_fall(account, balance)
     if account.budgets_to_check:

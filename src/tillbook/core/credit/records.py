@@ -19,7 +19,8 @@ class Grant(Struct, frozen=True, kw_only=True):
     account: str
     number: int
     """The sequence number of the entry that made the grant."""
-    kind: Literal["purchased", "promotional"]
+    kind: Literal["purchased", "promotional", "write_off"]
+    """A write-off only repays debt, and never has credit left."""
     amount: int
     remaining: int = 0
     live: Bookkeeping[bool] = False

@@ -18,6 +18,7 @@ class EntryKind(StrEnum):
     CLAWBACK = "clawback"
     RESTORATION = "restoration"
     PLAN_PAYMENT = "plan_payment"
+    WRITE_OFF = "write_off"
 
 
 class House:
@@ -37,6 +38,7 @@ class House:
     PREPAID_PLANS = "prepaid_plans"
     PLAN_DIFFERENCE = "plan_difference"
     TAX = "tax"
+    WRITE_OFFS = "write_offs"
 
 
 def cash(rail: str) -> str:

@@ -111,6 +111,80 @@ create table billing_turns (
 
 -- # Invoices
 
+alter table accounts add column written_off bigint not null default 0;
+alter table accounts add column invoicing json;
+alter table accounts add column invoice_due_at timestamptz;
+create index accounts_to_invoice on accounts (invoice_due_at) where invoice_due_at is not null;
+alter table payments add column invoice text;
+
+-- Whoever had a credit limit in format 1 is billed in some other way already.
+update accounts set invoicing = '{"enabled":false}' where credit_limit is null or credit_limit > 0;
+
+create table invoices (
+    account        text collate "C" not null,
+    month          text collate "C" not null,
+    number         bigint,
+    state          text not null,
+    name           text,
+    email          text,
+    timezone       text not null,
+    period_start   timestamptz not null,
+    period_end     timestamptz not null,
+    lines          json not null,
+    total          bigint not null,
+    carried        bigint not null,
+    tax            bigint,
+    tax_paid       bigint not null,
+    due            bigint not null,
+    settlements    json not null,
+    issued_at      timestamptz not null,
+    due_at         timestamptz not null,
+    rail           text not null,
+    reference      text,
+    url            text,
+    failure        text,
+    rail_state     text not null,
+    rail_paid      bigint not null,
+    check_at       timestamptz,
+    after_sequence bigint not null,
+    last_sequence  bigint not null,
+    debt           bigint not null,
+    due_earlier    bigint not null,
+    primary key (account, month)
+);
+create index invoices_by_number on invoices (number);
+create index invoices_open on invoices (due_at) where state = 'open';
+create index invoices_to_check on invoices (check_at) where check_at is not null;
+
+-- No account owns this table, and no batch touches it.
+create table invoice_numbers (
+    number  bigint not null primary key,
+    account text collate "C" not null,
+    month   text collate "C" not null,
+    unique (account, month)
+);
+
+-- postgres only
+create view invoice_lines as
+    select account, month, line ->> 'kind' as kind, (line ->> 'amount')::bigint as amount
+    from invoices, json_array_elements(lines) as line;
+-- sqlite only
+create view invoice_lines as
+    select account, month, json_extract(value, '$.kind') as kind, json_extract(value, '$.amount') as amount
+    from invoices, json_each(lines);
+
+-- postgres only
+create view invoice_settlements as
+    select account, month, s ->> 'kind' as kind, (s ->> 'amount')::bigint as amount, (s ->> 'at')::timestamptz as at,
+        (s ->> 'sequence')::bigint as sequence, s ->> 'payment_id' as payment_id
+    from invoices, json_array_elements(settlements) as s;
+-- sqlite only
+create view invoice_settlements as
+    select account, month, json_extract(value, '$.kind') as kind, json_extract(value, '$.amount') as amount,
+        strftime('%s', substr(json_extract(value, '$.at'), 1, 19)) * 1000000 as at,
+        json_extract(value, '$.sequence') as sequence, json_extract(value, '$.payment_id') as payment_id
+    from invoices, json_each(settlements);
+
 -- # Budgets of plans
 
 alter table accounts add column plan_budgets bigint not null default 0;

@@ -32,6 +32,7 @@ class FactRouter(PaymentService):
         self.on_lost: Callable[[str, str], Awaitable[None]] | None = None
         """Receives the rail and the id of a top-up, refund or payout that the ledger has lost, before it is booked."""
         self.on_subscription: Callable[[str, facts.SubscriptionNews], Awaitable[None]] | None = None
+        self.on_invoice: Callable[[facts.InvoiceChanged], Awaitable[None]] | None = None
 
     async def observe(self, rail: str, fact: facts.Fact) -> TopUp | None:
         """Store a fact durably. Return its top-up, if it has one."""
@@ -43,6 +44,10 @@ class FactRouter(PaymentService):
         if isinstance(fact, facts.SubscriptionNews):
             assert self.on_subscription
             await self.on_subscription(rail, fact)
+            return None
+        if isinstance(fact, facts.InvoiceChanged):
+            assert self.on_invoice
+            await self.on_invoice(fact)
             return None
         if isinstance(fact, facts.PayoutSeen):
             await self._observe_payout(fact)

@@ -3,6 +3,7 @@
 from enum import Enum, auto
 
 from tillbook.errors import NotFound
+from tillbook.invoices.records import INVOICES, RAIL_STATES
 from tillbook.payments.jobs.fact_router import FactRouter
 from tillbook.payments.jobs.hand_credits import HandCredits
 from tillbook.payments.jobs.inbox import Inbox
@@ -33,6 +34,8 @@ class RecordMatcher(PaymentService):
                 return await self._match_doubt(fact)
             case facts.SubscriptionNews():
                 return await self._match_invoice(fact.account, str(fact.paid_invoice))
+            case facts.InvoiceChanged():
+                return await self._match_monthly_invoice(fact)
             case facts.PayoutSeen():
                 return await self._match_payout(fact)
         top_up = await self._queries.find_top_up(fact.top_up)
@@ -86,6 +89,12 @@ class RecordMatcher(PaymentService):
         except NotFound:
             return _match_item(await self._queries.find_item(ReviewKind.PAYMENT_IN_DOUBT, invoice))
         return Match.NEW
+
+    async def _match_monthly_invoice(self, told: facts.InvoiceChanged) -> Match:
+        clause = "where account = $1 and month = $2 and reference = $3 and rail_paid >= $4"
+        found = await self._database.select(INVOICES, clause, told.account, told.month, told.reference, told.paid)
+        is_known = found and RAIL_STATES.index(found[0].rail_state) >= RAIL_STATES.index(told.state)
+        return Match.KNOWN if is_known else Match.NEW
 
     async def _match_payout(self, seen: facts.PayoutSeen) -> Match:
         payout = await self._queries.find_payout(seen.payout)

@@ -26,7 +26,7 @@ OVERLAP = timedelta(days=1)
 MOST_FINDINGS = 50
 
 History = Callable[[Window], AsyncIterator[facts.Fact]]
-Kind = Literal["payment", "refund", "dispute", "payout", "top-up"]
+Kind = Literal["payment", "refund", "dispute", "invoice", "payout", "top-up"]
 
 
 class RailFinding(Struct, frozen=True):
@@ -160,6 +160,8 @@ def _name(fact: facts.Fact) -> tuple[Kind, str]:
             return "refund", str(fact.id or fact.own_id)
         case facts.Disputed():
             return "dispute", fact.id
+        case facts.InvoiceChanged():
+            return "invoice", fact.reference
         case facts.PayoutSeen():
             return "payout", fact.payout
     return "top-up", fact.top_up

@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from tillbook.core.accounts.records import Advice
 from tillbook.db.table import KEEP_THE_FIRST, Table
+from tillbook.invoices.records import RailState
 from tillbook.payments.records.payments import DisputeState, Payment, PaymentRefund, Priced, RefundNews, RefundState
 
 
@@ -156,6 +157,17 @@ class SubscriptionNews(_Fact, frozen=True, kw_only=True):
     paid_invoice: str | None = None
 
 
+class InvoiceChanged(_Fact, frozen=True, kw_only=True):
+    """An account's invoice for a month has changed, so ask the rail about it now."""
+
+    account: str
+    month: str
+    reference: str
+    state: RailState
+    paid: int
+    """What has been paid so far, in micro-dollars."""
+
+
 class PayoutSeen(_Fact, frozen=True, kw_only=True):
     payout: str
     """Our id of the payout. It is empty if the rail names only its own `reference`."""
@@ -178,7 +190,7 @@ class PayoutSeen(_Fact, frozen=True, kw_only=True):
 
 TopUpFact = Opened | Authorized | Noted | Pending | Paid | Failed | SentBack | CardSaved
 Reversal = Refunded | Disputed
-Fact = TopUpFact | Reversal | Doubt | Nudge | SubscriptionNews | PayoutSeen
+Fact = TopUpFact | Reversal | Doubt | Nudge | SubscriptionNews | InvoiceChanged | PayoutSeen
 
 
 def rejected(payment: Payment, refund: PaymentRefund) -> Refunded:

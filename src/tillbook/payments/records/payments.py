@@ -163,6 +163,8 @@ class Payment(Priced, frozen=True, kw_only=True):
     top_up: str | None = None
     plan: str | None = None
     """The plan that was paid for. Then `amount` is a price, which buys months of credit, and `fee` is tax."""
+    invoice: str | None = None
+    """The month of the invoice that was paid. Then `fee` is tax."""
     allocated: Bookkeeping[int] = 0
     """The part of a plan's payment that has bought months."""
     released: Bookkeeping[int] = 0
@@ -183,7 +185,7 @@ class Payment(Priced, frozen=True, kw_only=True):
     @property
     def is_taxed(self) -> bool:
         """Return whether `fee` is tax, which the house only passes on."""
-        return self.plan is not None
+        return self.plan is not None or self.invoice is not None
 
     @property
     def local_refundable(self) -> int:

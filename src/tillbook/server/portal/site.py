@@ -11,6 +11,8 @@ from tillbook.core.accounts.pages import portal as accounts
 from tillbook.core.budgets.pages import portal as budgets
 from tillbook.creators.pages import portal as creators
 from tillbook.errors import AccountPaused, NotFound, TillbookError
+from tillbook.invoices.pages import portal as invoices
+from tillbook.invoices.queries import InvoiceQueries
 from tillbook.payments.pages import auto_refill, billing
 from tillbook.plans.pages import portal as plans
 from tillbook.plans.pages.queries import PlanPageQueries
@@ -20,7 +22,7 @@ from tillbook.web.kit import Visit
 from tillbook.web.kit.site import Site
 from tillbook.web.wire import Endpoint, log
 
-_MODULES = (accounts, plans, budgets, access, statements, creators, billing, auto_refill)
+_MODULES = (accounts, plans, budgets, access, statements, invoices, creators, billing, auto_refill)
 _NOTICES = {"saved": "That is saved.", "paid": "Your payout is on its way.", "moved": "That is in your credit now."}
 # Drawing programs put an SVG's colours in a style element.
 _LOGO_HEADERS = {
@@ -58,7 +60,11 @@ class Portal(Site):
         return self.render("message.html", 401, visit=None, title="You are signed out", text=text)
 
     async def sections_for(self, visit: Visit) -> set[str]:
-        return {"plan"} if await PlanPageQueries(self.ledger.database).has_a_plan_to_show(visit.account) else set()
+        has = {
+            "plan": await PlanPageQueries(self.ledger.database).has_a_plan_to_show(visit.account),
+            "invoices": await InvoiceQueries(self.ledger.database).has_any_to_show(visit.account),
+        }
+        return {section for section, is_shown in has.items() if is_shown}
 
     def explain(self, error: TillbookError) -> str:
         """Word an error for the customer. Most messages are for the operator, so only a few are shown as they are."""

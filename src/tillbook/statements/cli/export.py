@@ -16,6 +16,7 @@ from tillbook.cli.progress import progress_bar
 from tillbook.cli.shell import Shell, Verbs
 from tillbook.config import load_config
 from tillbook.errors import InvalidRequest
+from tillbook.invoices.exports import rows
 from tillbook.statements.exports import tables
 from tillbook.statements.exports.beancount import beancount_lines
 
@@ -25,7 +26,7 @@ T = TypeVar("T")
 
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 
-What = Literal["journal", "usage", "transfers", "beancount"]
+What = Literal["journal", "usage", "transfers", "invoices", "beancount"]
 Format = Literal["csv", "jsonl"]
 
 
@@ -38,7 +39,7 @@ def export(
     since: Annotated[date | None, day_option("The first day, in the configured time zone.")] = None,
     until: Annotated[date | None, day_option("Not included.")] = None,
 ) -> None:
-    """Write the journal, the calls or the house's transfers as CSV or JSON Lines, or the books as Beancount."""
+    """Write the journal, calls, invoices or the house's transfers as CSV or JSON Lines, or the books as Beancount."""
     if what in ("beancount", "transfers") and (since or until):
         raise typer.BadParameter(f"The {what} export is always whole.")
     if what == "beancount" and format:
@@ -53,6 +54,9 @@ def export(
         records: Any
         if what == "usage":
             records, columns = _tracked(ledger.calls(since=start, until=end), size.calls, progress), tables.USAGE
+        elif what == "invoices":
+            issued = (each for each in ledger.invoices() if (since or date.min) <= each.first_day < (until or date.max))
+            records, columns = issued if is_jsonl else rows(issued), tables.INVOICES
         elif what == "transfers":
             records, columns = ledger.transfers(), tables.TRANSFERS
         else:

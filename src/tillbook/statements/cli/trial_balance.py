@@ -22,6 +22,7 @@ _MEANINGS = {
     House.EARNINGS: "earnings turned into credit",
     House.ADJUSTMENTS: "balances corrected by hand",
     House.EXPIRED: "credit that lapsed",
+    House.WRITE_OFFS: "debt written off",
     House.LOSSES: "overruns absorbed",
     House.VARIANCE: "providers' bills less our costs",
     House.PROVIDERS: "owed or paid to providers",

@@ -18,6 +18,7 @@ _HOUSE = {
     House.EXPIRED: "Income:ExpiredCredit",
     House.PROMOTIONS: "Expenses:Promotions",
     House.ADJUSTMENTS: "Expenses:Adjustments",
+    House.WRITE_OFFS: "Expenses:BadDebt",
     House.LOSSES: "Expenses:Losses",
     House.VARIANCE: "Expenses:Variance",
     House.PROVIDERS: "Liabilities:Providers",

@@ -1,4 +1,4 @@
-"""Entries and calls as CSV, in dollars, or as JSON Lines, in the API's own shape."""
+"""Entries, calls and invoices as CSV, in dollars, or as JSON Lines, in the API's own shape."""
 
 import csv
 import re
@@ -26,6 +26,10 @@ def _own(names: str) -> Columns:
 
 def _each(convert: Callable[[Any], object], names: str) -> Columns:
     return {name: (name, convert) for name in names.split()}
+
+
+def _within(part: str, columns: Columns) -> Columns:
+    return {name: (f"{part}.{field}", convert) for name, (field, convert) in columns.items()}
 
 
 def inert(text: str) -> str:
@@ -61,6 +65,13 @@ TRANSFERS: Columns = {
     **_each(inert, "source target"),
     **_each(plain_dollars, "amount"),
     **_each(inert, "account about"),
+}
+INVOICES: Columns = {
+    **_within("invoice", _own("number month state timezone")),
+    **_within("invoice", _each(inert, "account name email")),
+    **_within("invoice", _each(msgspec.to_builtins, "period_start period_end issued_at due_at")),
+    **_within("line", {**_own("kind calls"), **_each(inert, "model description"), **_each(plain_dollars, "amount")}),
+    **_within("invoice", _each(plain_dollars, "total tax due")),
 }
 
 

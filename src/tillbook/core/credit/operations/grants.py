@@ -1,7 +1,7 @@
 """Credit that an operator adds or takes away."""
 
 from datetime import UTC, datetime
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 from msgspec.structs import replace
@@ -54,7 +54,7 @@ class GrantCredit(Command[Entry], kw_only=True, tag="grant"):
                 raise conflict(self.payment_id)
             return replace(account[ENTRIES][payment.grant], replayed=True)
         _check_expiry(account, self.expires_at)
-        terms = {"expires_at": self.expires_at, "draw_order": self.draw_order}
+        terms: dict[str, Any] = {"expires_at": self.expires_at, "draw_order": self.draw_order}
         if self.payment_id:
             return credit(account, self.payment_id, MANUAL, in_dollars(self.amount), self.reason, self, **terms)
         new_grant(account, self.amount, self.kind, **terms)

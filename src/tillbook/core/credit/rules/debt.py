@@ -5,8 +5,11 @@ Credit repays the line from the oldest end, in one record however many charges t
 looks up its stretch to learn which grants ended up paying for it.
 """
 
+from typing import Any
+
 from tillbook.core.credit.records import DEBT, Draw, Repayment
-from tillbook.core.journal.rules import move
+from tillbook.core.journal.records import Entry, EntryKind, House
+from tillbook.core.journal.rules import move, post
 from tillbook.engine.loaded import LoadedAccount
 
 
@@ -46,6 +49,12 @@ def paid_by(account: LoadedAccount, start: int, stop: int) -> list[Draw]:
         for paid in sorted(account.repayments_of(start, stop), key=lambda paid: -paid.stop)
         if paid.grant != DEBT and paid.start < stop and start < paid.stop
     ]
+
+
+def post_write_off(account: LoadedAccount, **details: Any) -> Entry:
+    entry = post(account, EntryKind.WRITE_OFF, House.WRITE_OFFS, **details)
+    account.state.written_off += entry.amount
+    return entry
 
 
 def _change_debt(account: LoadedAccount, amount: int) -> None:

@@ -102,7 +102,11 @@ def deposit(account: LoadedAccount, number: int, amount: int) -> None:
 
 
 def reissue_expired(account: LoadedAccount, entry: Entry) -> None:
-    """Move what an entry gave back to expired grants into new promotional credit, which the customer can use."""
+    """Move what an entry gave back to expired grants into new promotional credit, which the customer can use.
+
+    What it gave back to a write-off was never paid, so that goes back to the house.
+    """
+    _lower_write_offs(account, entry)
     by_origin: defaultdict[int | None, list[Draw]] = defaultdict(list)
     for number, amount in entry.moves:
         if number > 0 and amount > 0 and has_expired(account, grant := account[GRANTS][number], account.moment):
@@ -146,9 +150,23 @@ def change(account: LoadedAccount, grant: Grant, amount: int) -> None:
     move(account, grant.number, amount)
 
 
+def _lower_write_offs(account: LoadedAccount, entry: Entry) -> None:
+    returned = 0
+    for number, amount in entry.moves:
+        if number > 0 and amount > 0 and (grant := account[GRANTS][number]).kind == "write_off":
+            change(account, grant, -amount)
+            returned += amount
+    if returned:
+        details = {"corrects": entry.id, "actor": TILLBOOK}
+        debt.post_write_off(account, reason="what was written off is no longer owed", **details)
+        if account.state.written_off < 0:
+            new_grant(account, -account.state.written_off)
+            debt.post_write_off(account, reason="what was written off had been paid after all", **details)
+
+
 def _pay_in(account: LoadedAccount, grant: Grant, amount: int) -> None:
     """Add credit to a grant, repaying debt first. An expired grant repays nothing, as `reissue_expired` moves it on."""
-    if not has_expired(account, grant, account.moment):
+    if grant.kind != "write_off" and not has_expired(account, grant, account.moment):
         account.due_by(grant.expires_at)
         if account.state.recovery_debt and grant.is_like_cash:
             amount -= recovery.repay(account, grant.number, amount)

@@ -11,6 +11,7 @@ from tillbook.engine.command import Command
 from tillbook.engine.loaded import LoadedAccount
 from tillbook.engine.records import RECEIPTS, Receipt
 from tillbook.errors import IdempotencyConflict
+from tillbook.invoices.rules.settling import take_payment
 from tillbook.money.currencies import PAR, USD, to_usd
 from tillbook.payments.records.payments import PAYMENT_BY_ID, Payment, Priced
 
@@ -48,10 +49,16 @@ def credit(
     rail: str,
     price: Priced,
     reason: str,
-    cause: Command[Any] | None,
+    cause: Command[Any] | None = None,
+    *,
+    actor: str | None = TILLBOOK,
+    invoice: str | None = None,
     **grant_terms: object,
 ) -> Entry:
-    """Book a payment. The principal becomes credit, and the fee goes to the house."""
+    """Book a payment. The principal becomes credit, and the fee goes to the house.
+
+    The fee of a payment for an `invoice` is tax. Any other payment settles the oldest open invoices.
+    """
     claim(account, id)
     new_grant(account, price.amount, "purchased", **grant_terms)
     entry = post(
@@ -61,13 +68,15 @@ def credit(
         paid=(price, price.local_amount),
         payment_id=id,
         reason=reason,
-        actor=cause.actor if cause else TILLBOOK,
+        actor=cause.actor if cause else actor,
         idempotency_key=cause.idempotency_key if cause else None,
     )
     assert entry.amount == price.amount
-    transfer(account, cash(rail), House.FEES, price.fee, id)
+    transfer(account, cash(rail), House.TAX if invoice else House.FEES, price.fee, id)
     where = {"account": entry.account, "grant": entry.sequence, "entry_id": entry.id, "created_at": entry.booked_at}
-    account.put(Payment(id=id, rail=rail, **where, **price.terms()))  # type: ignore[arg-type]
+    account.put(Payment(id=id, rail=rail, invoice=invoice, **where, **price.terms()))  # type: ignore[arg-type]
+    if not invoice:
+        take_payment(account, entry, price.amount)
     return entry
 
 

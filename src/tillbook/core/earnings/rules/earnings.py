@@ -50,9 +50,10 @@ def charge_back(account: LoadedAccount, source: Source) -> None:
     """Take from owners the same part of what a source earned them as the house has lost of the source's spent credit.
 
     Other credit that paid for the clawback is a recovery, unless it was earned and has been clawed back itself.
+    A write-off is none.
     """
     grant = source.grant
-    in_doubt = (draw for draw in source.taken if draw.grant != grant and reversed_credit(account, draw.grant))
+    in_doubt = (draw for draw in source.taken if draw.grant != grant and not _is_recovery(account, draw.grant))
     lost = source.owed + sum(draw.amount for draw in in_doubt)
     spent = source.amount - source.clawed_back + source.shortfall
     earned, charged_back = Counter[str](), Counter[str]()
@@ -76,6 +77,10 @@ def add_accrual(
     account.put(Accrual(owner=owner, kind=kind, amount=amount, house=house, about=about, **terms))
     if kind == "chargeback" or (kind == "charge" and amount < 0):
         account.put(Setback(owner, f"{account.looked_up.stem} {account.id}"))
+
+
+def _is_recovery(account: LoadedAccount, grant: int) -> bool:
+    return account[GRANTS][grant].kind != "write_off" and not reversed_credit(account, grant)
 
 
 def _paid_by_purchases(account: LoadedAccount, charge: Charge) -> Counter[int]:

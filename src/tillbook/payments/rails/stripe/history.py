@@ -8,7 +8,7 @@ from typing import Any
 from tillbook.errors import Refusal
 from tillbook.payments.rails.rail import Window
 from tillbook.payments.rails.stamps import Stamper
-from tillbook.payments.rails.stripe import events
+from tillbook.payments.rails.stripe import events, monthly_invoices
 from tillbook.payments.rails.stripe.billing import news
 from tillbook.payments.rails.stripe.client import Client, Forbidden
 from tillbook.payments.rails.stripe.objects import Dispute, Envelope, Intent, Refund, decode
@@ -66,11 +66,13 @@ def _lists(stamper: Stamper, window: Window) -> list[_List]:
     recent, older = created_since(window.since), created_since(window.since - _SETTLED_AFTER)
     payments = ("events", partial(events.of_payment, events.PAID), recent | {"type": events.PAID})
     changes = ("events", partial(_later_event, stamper), recent)
+    invoices = ("events", partial(monthly_invoices.of_event, stamper), recent | {"type": "invoice.*"})
     if window.since >= horizon:
-        return [payments, changes]
+        return [payments, invoices, changes]
     # A dispute that no event tells of has stood as it is since the horizon, so that is its step.
     disputes = ("disputes", partial(_dispute, int(horizon.timestamp())), dict[str, Any]())
-    return [("payment_intents", _intent, older), payments, changes, ("refunds", _refund, older), disputes]
+    invoices = ("invoices", partial(monthly_invoices.of_invoice, stamper), {"collection_method": "send_invoice"})
+    return [("payment_intents", _intent, older), payments, invoices, changes, ("refunds", _refund, older), disputes]
 
 
 def created_since(since: datetime) -> dict[str, Any]:

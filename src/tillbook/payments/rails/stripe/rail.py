@@ -12,7 +12,7 @@ from tillbook.errors import Refusal
 from tillbook.money.currencies import NATIONAL, USD
 from tillbook.outside import path_of
 from tillbook.payments.rails.rail import Headers, Rail, Window
-from tillbook.payments.rails.stripe import events
+from tillbook.payments.rails.stripe import events, monthly_invoices
 from tillbook.payments.rails.stripe.billing import news
 from tillbook.payments.rails.stripe.billing.api import Billing
 from tillbook.payments.rails.stripe.client import Client, Forbidden, Rejection, Settings
@@ -136,6 +136,8 @@ class Stripe(Rail[Settings]):
             return [msgspec.structs.replace(paid, top_up=None, stamp=None) for paid in payments]
         if envelope.type in news.TYPES and (heard := news.of_event(body, self.stamper.mark, live=self.is_live)):
             return [*heard]
+        if changed := monthly_invoices.of_event(self.stamper, body):
+            return changed
         if envelope.type not in events.OF_SESSIONS:
             return payments or events.after_payment(envelope.type, body, self.stamper)
         session = decode(body, Event[Session]).data.object

@@ -1,0 +1,1 @@
+"""Monthly invoices for post-paid accounts, their payment, and writing debt off."""

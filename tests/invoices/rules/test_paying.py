@@ -1,0 +1,313 @@
+"""Paying an invoice, not paying it, and writing it off."""
+
+from itertools import permutations
+
+import pytest
+
+from tests.in_memory.invoicing import invoices, run_jobs
+from tests.in_memory.paying import disputed, refunded, tell
+from tests.in_memory.till import DAY, HOUR, MINUTE, has
+from tests.invoices.rules.months import (
+    BY_STRIPE,
+    FEBRUARY,
+    JANUARY,
+    end_month,
+    first_of,
+    lines,
+    owe,
+    pay,
+    see,
+    standing,
+    write_off,
+)
+from tests.proof.sandbox import at_once
+from tillbook import usd
+from tillbook.core.accounts.operations import Pause, Resume
+from tillbook.core.credit.records import Grant
+from tillbook.core.earnings.operations import Accrue
+from tillbook.core.earnings.records import Accrual
+from tillbook.creators.operations.listings import SetListing
+from tillbook.invoices.operations.collecting import ClaimInvoice
+from tillbook.invoices.operations.invoices import PayInvoice, WriteOff
+from tillbook.invoices.rules.collecting import must_be_closed
+from tillbook.payments.operations.payments import RefundPayment
+from tillbook.statements.accounting import trial_balance
+from tillbook.upkeep.audit import audit
+
+PAUSING = {"invoices": {"pause_overdue": True}}
+
+
+def books(till, *names):
+    accounts = at_once(trial_balance(till.database)).accounts
+    assert sum(accounts.values()) == 0
+    return [accounts.get(name, 0) / usd(1) for name in names]
+
+
+def earned(till):
+    return sum(accrual.amount for accrual in till.all(Accrual)) / usd(1)
+
+
+def test_a_payment_clears_the_invoice_that_it_names_once(till):
+    owe(till, 10)
+    owe(till, 20)
+    has(pay(till, month=FEBRUARY, actor="ops"), state="paid", replayed=False, check_at=None)
+    has(till.entry, amount=usd(20), house="cash:bank", actor="ops", payment_id="wire-1")
+    has(pay(till, month=FEBRUARY), replayed=True)
+    has(till.refusal(PayInvoice, month=JANUARY, payment_id="wire-1"), code="idempotency_conflict")
+    has(till.refusal(PayInvoice, month=FEBRUARY, payment_id="wire-2"), field="amount")
+    has(till.refusal(PayInvoice, month="2027-03", payment_id="wire-2"), code="not_found")
+    assert (standing(till), till.account.balance) == ([("open", 10), ("paid", 0)], -usd(10))
+    assert [event["month"] for event in till.events("invoice.paid")] == [FEBRUARY]
+    [received] = till.events("payment.received")
+    has(received, payment="wire-1", amount=usd(20), rail="bank", invoice=FEBRUARY)
+    assert lines(owe(till, 3)) == [("usage", 3)]
+
+
+def test_a_partial_or_double_payment_loses_nothing(till):
+    owe(till, 10)
+    owe(till, 5)
+    has(pay(till, 4), state="open", due=usd(6))
+    pay(till, 8, payment_id="wire-2")
+    assert standing(till) == [("paid", 0), ("open", 3)]
+    pay(till, 10, payment_id="wire-3")
+    assert (standing(till), till.account.balance) == ([("paid", 0), ("paid", 0)], usd(7))
+    assert lines(owe(till, 9)) == [("usage", 9), ("credit", -7)]
+
+
+def test_money_that_names_no_invoice_pays_the_oldest_and_a_gift_does_not(till):
+    owe(till, 10)
+    owe(till, 5)
+    till.grant(usd(1))
+    till.buy(usd("12.004"))
+    assert standing(till) == [("paid", 0), ("open", 3)]
+
+
+def test_what_is_paid_before_a_late_job_counts_for_the_month_that_has_ended(till):
+    till.spend(usd(10))
+    till.buy(usd(1), "pi_0")
+    till.now = first_of(2)
+    till.buy(usd(9))
+    run_jobs(till)
+    has(invoices(till)[0], total=usd(9), state="paid")
+    assert (len(till.events("invoice.paid")), till.account.invoicing.early) == (1, ())
+    assert lines(owe(till, 3)) == [("usage", 3)]
+
+
+def test_a_charged_back_payment_is_invoiced_again_and_once_won_is_not(till):
+    see(till, owe(till, 10, **BY_STRIPE), "paid", tax=usd(2), payments={"pi_1": usd(12)})
+    assert books(till, "cash:stripe", "tax", "fees") == [-12, 2, 0]
+    tell(till, disputed("open"))
+    assert books(till, "cash:stripe", "tax", "debt") == [0, 0, -10]
+    assert lines(end_month(till)) == [("reversal", 10)]
+    tell(till, disputed("won", step=1))
+    assert lines(end_month(till)) == [("reversal", -10), ("credited", 10)]
+    assert books(till, "cash:stripe", "tax", "debt") == [-12, 2, 0]
+
+
+def test_a_refund_takes_its_share_of_the_tax(till):
+    call = till.spend(usd(10))
+    see(till, end_month(till, **BY_STRIPE), "paid", tax=usd(2), payments={"pi_1": usd(12)})
+    till.refund(call, usd("7.50"))
+    [refund] = till.do(RefundPayment, payment_id="pi_1", amount=usd(5), reason="r", reference="w").refunds
+    tell(till, refunded(300))
+    assert (refund.local_amount, books(till, "cash:stripe", "tax", "debt")) == (600, [-3, 0.5, 0])
+    has(end_month(till), total=0)
+
+
+def test_parts_share_the_tax_to_the_cent_and_a_top_up_pays_no_taxed_invoice(till):
+    invoice = owe(till, 10, tax=True, **BY_STRIPE)
+    till.buy(usd(1), "pi_0")
+    see(till, invoice, tax=usd("1.99"))
+    till.buy(usd(1), "pi_00")
+    has(pay(till, 4), tax_paid=usd("0.66"), due=usd("6.66"), due_with_tax=usd("7.99"))
+    has(pay(till, 9, payment_id="wire-2"), tax_paid=usd("1.99"), state="paid", check_at=till.now)
+    assert (must_be_closed(invoices(till)[0]), till.account.balance) == (True, usd("3.01"))
+
+
+REPORTS = (
+    {"state": "open"},
+    {"state": "open", "payments": {"pi_1": usd(6)}, "paid": usd(6)},
+    {"state": "uncollectible", "payments": {"pi_1": usd(6)}, "paid": usd(6)},
+    {"state": "paid", "payments": {"pi_1": usd(6), "pi_2": usd(6)}, "paid": usd(12)},
+)
+
+
+@pytest.mark.parametrize("reports", list(permutations(REPORTS))[::3])
+def test_reports_of_the_rail_merge_in_any_order(till, reports):
+    invoice = owe(till, 10, **BY_STRIPE)
+    for report in reports * 2:
+        last = see(till, invoice, tax=usd(2), **report)
+    has(last, state="paid", due=0, rail_state="paid", rail_paid=usd(12), check_at=None)
+    assert books(till, "cash:stripe", "tax", "debt", "write_offs", "unspent") == [-12, 2, 0, 0, 0]
+
+
+def test_what_stripe_calls_paid_is_cash_only_where_it_is_not_waived(till):
+    invoice = owe(till, 10, **BY_STRIPE)
+    for _ in range(2):
+        paid = see(till, invoice, "paid", tax=usd(2), payments={"pi_1": usd(6)}, waived=usd("2.40"))
+    assert [(each.kind, each.amount) for each in paid.settlements] == [
+        *(("paid", usd(5)), ("credited", usd(2)), ("paid", usd(3)))
+    ]
+    assert books(till, "cash:stripe", "cash:bank", "adjustments", "tax", "debt") == [-6, -3.6, -2, 1.6, 0]
+
+
+@pytest.mark.parametrize(
+    ("report", "left"), [({"state": "void"}, 10), ({"state": "paid", "total": usd(7), "payments": {"pi": usd(7)}}, 3)]
+)
+def test_what_stripe_no_longer_asks_for_goes_on_the_next_invoice(till, report, left):
+    has(see(till, owe(till, 10, **BY_STRIPE), **report), state="voided", due=0, check_at=None)
+    assert lines(end_month(till)) == [("voided", left)]
+    has(end_month(till), total=0)
+
+
+def test_of_a_copy_at_stripe_only_the_payments_count(till):
+    first = see(till, invoice := owe(till, 10, **BY_STRIPE), url="https://pay.example")
+    assert see(till, invoice, "void", reference="in_copy") == first
+    has(see(till, invoice, "paid", reference="in_copy", payments={"pi": usd(4)}), due=usd(6), rail_state="open")
+
+
+def test_one_process_at_a_time_asks_about_an_invoice_ever_more_rarely(till):
+    invoice = owe(till, 10, **BY_STRIPE)
+    assert [bool(till.do(ClaimInvoice, month=JANUARY)) for _ in range(2)] == [True, False]
+    for age, wait in ((0 * HOUR, MINUTE), (HOUR, 15 * MINUTE), (DAY, HOUR)):
+        till.now = first_of(2) + age
+        has(see(till, invoice), check_at=till.now + wait)
+
+
+@pytest.mark.parametrize("config", [{}, PAUSING])
+def test_an_overdue_invoice_is_announced_once_and_pauses_only_if_that_is_set(till, config):
+    till.now = owe(till, 10).due_at - MINUTE
+    for expected in (0, 1, 1):
+        run_jobs(till, **config)
+        assert len(till.events("invoice.overdue")) == expected
+        till.wait(MINUTE)
+    assert till.account.paused == till.events("invoice.overdue")[0]["paused"] == bool(config)
+
+
+def test_a_stripe_invoice_is_overdue_only_on_stripes_word_and_by_its_date(till):
+    invoice = owe(till, 10, **BY_STRIPE)
+    till.wait(31 * DAY)
+    run_jobs(till, **PAUSING)
+    has(see(till, invoice, due_at=till.now + DAY), state="open")
+    till.wait(DAY)
+    has(see(till, invoice, pauses=True), state="overdue")
+    has(till.account, paused=True)
+
+
+def test_an_account_that_owes_nothing_is_never_overdue(till):
+    invoice = owe(till, 10, **BY_STRIPE)
+    till.grant(usd(10))
+    till.wait(31 * DAY)
+    has(see(till, invoice, pauses=True), state="open")
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "stays"),
+    [((), (), False), ((Pause,), (), True), ((), (Pause,), True), ((), (Resume, Pause), True)],
+)
+def test_paying_lifts_only_the_pause_that_the_invoices_caused(till, before, after, stays):
+    owe(till, 10)
+    till.now = owe(till, 5).due_at
+    for kind in before:
+        till.do(kind)
+    run_jobs(till, **PAUSING)
+    for kind in after:
+        till.do(kind)
+    till.spend(usd(1))
+    pay(till)
+    has(till.account, paused=True)
+    pay(till, month=FEBRUARY, payment_id="wire-2")
+    has(till.account, paused=stays)
+
+
+def test_a_top_up_that_clears_all_debt_lifts_the_pause(till):
+    invoice = owe(till, 10, **BY_STRIPE)
+    till.wait(31 * DAY)
+    see(till, invoice, tax=usd(2), pauses=True)
+    till.buy(usd(9), "pi_0")
+    has(till.account, paused=True)
+    till.buy(usd(1))
+    has(till.account, paused=False)
+
+
+def test_a_write_off_closes_the_invoices_and_earns_creators_nothing(till):
+    till.do(SetListing, account="ann", id="tutor", markup_bps=10_000, share_bps=10_000)
+    call = till.spend(usd(10), app="tutor")
+    end_month(till)
+    till.spend(usd(3))
+    entry = write_off(till, actor="ops", idempotency_key="k")
+    has(entry, kind="write_off", house="write_offs", amount=usd(13), balance_after=0, reason="gone", actor="ops")
+    has(write_off(till, actor="ops", idempotency_key="k"), id=entry.id, replayed=True)
+    has(till.refusal(WriteOff, reason="again"), field="account")
+    has(till.refusal(WriteOff, reason="again", month=JANUARY), field="month")
+    till.do(Accrue, charge_id=call.id)
+    assert (standing(till), earned(till), books(till, "write_offs")) == ([("written_off", 0)], 0, [-13])
+    has(at_once(trial_balance(till.database)), revenue=usd(13), margin=0)
+    assert lines(owe(till, 2)) == [("usage", 5), ("written_off", -3)]
+
+
+def test_one_invoice_can_be_written_off_as_far_as_there_is_debt(till):
+    owe(till, 10)
+    owe(till, 5)
+    till.grant(usd(7))
+    has(write_off(till, month=JANUARY), amount=usd(8))
+    assert standing(till) == [("written_off", 0), ("open", 5)]
+
+
+def test_a_refund_of_a_written_off_call_gives_no_credit_and_repays_no_other_debt(till):
+    till.buy(usd(2))
+    call = till.spend(usd(10))
+    write_off(till)
+    till.spend(usd(1))
+    till.refund(call, usd(5))
+    has(till.entry, kind="write_off", amount=-usd(5), balance_after=-usd(1))
+    till.refund(call)
+    assert books(till, "write_offs", "debt", "unspent") == [0, 0, 1]
+    assert [grant.kind for grant in till.all(Grant, live=True)] == ["purchased"]
+
+
+def test_a_late_payment_undoes_the_write_off_and_buys_no_credit(till):
+    call = till.spend(usd(10))
+    end_month(till)
+    write_off(till)
+    till.refund(call, usd(3))
+    has(pay(till, 4), state="written_off", due=0)
+    assert books(till, "write_offs", "unspent") == [-3, 0]
+    has(pay(till, payment_id="wire-2"), state="paid")
+    assert books(till, "write_offs", "unspent", "cash:bank") == [0, 3, -10]
+    till.refund(call)
+    assert books(till, "write_offs", "unspent") == [0, 10]
+    has(end_month(till), total=0, carried=0)
+
+
+def test_a_written_off_chargeback_stays_lost_to_creators_until_it_is_won(till):
+    till.do(SetListing, account="ann", id="tutor", markup_bps=10_000, share_bps=10_000)
+    till.buy(usd(10))
+    till.spend(usd(10), app="tutor")
+    tell(till, disputed("lost"))
+    write_off(till)
+    assert (till.account.recovery_debt, earned(till)) == (0, 0)
+    tell(till, disputed("won", step=1))
+    assert (books(till, "write_offs", "unspent"), earned(till)) == ([0, 0], 5)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "update invoices set total = total + 10000",
+        "update invoices set due = 0, state = 'paid'",
+        "update invoices set last_sequence = 0",
+        "update invoices set debt = debt + 1, carried = carried + 1",
+        "update invoices set due_earlier = due_earlier + 1, carried = carried - 1",
+        "update invoices set tax_paid = 1",
+        "update invoices set number = number + 1",
+        "insert into invoice_numbers values (9, 'ann', '2027-01')",
+        "update accounts set written_off = 1",
+    ],
+)
+def test_the_audit_notices(till, damage):
+    owe(till, 10)
+    owe(till, 5)
+    with till.database.undone_afterwards():
+        till.database.read(damage)
+        assert not at_once(audit(till.database)).ok
