@@ -3,7 +3,7 @@
 import pytest
 
 from tests.in_memory.plans import change, credit, go_to, next_month, noon, set_plan, subscribe, subscription, told
-from tests.in_memory.till import DAY, HOUR, has
+from tests.in_memory.till import DAY, HOUR, command, has
 from tillbook import usd
 from tillbook.core.journal.records import Entry
 from tillbook.db.records import SERVICE, TILLBOOK
@@ -11,7 +11,7 @@ from tillbook.payments.records.payments import Payment
 from tillbook.plans.operations import plans
 from tillbook.plans.operations.plans import RetirePlan, SetPlan
 from tillbook.plans.operations.subscribers import JoinDefault, MarkMove
-from tillbook.plans.operations.subscriptions import CancelSubscription, Renew, ResumeSubscription
+from tillbook.plans.operations.subscriptions import CancelSubscription, ChangePlan, Renew, ResumeSubscription
 from tillbook.plans.records.plans import PlanRevision
 
 
@@ -238,3 +238,26 @@ def test_a_full_ledger_takes_no_new_plan_but_lets_one_change(till, monkeypatch):
     assert set_plan(till, "sixth", price=0, credit=1).version == 2
     refusal = till.refusal(SetPlan, account=SERVICE, id="seventh", price=0, credit=0)
     assert (refusal["code"], "6" in refusal["message"]) == ("too_large", True)
+
+
+def test_a_form_replaces_only_the_revision_that_it_showed(till):
+    shown = till.one(PlanRevision, plan_id="basic").number
+    assert set_plan(till, "basic", price=usd(9), replaces=shown).version == 2
+    for replaces, cause in ((shown, "meanwhile"), (0, "'basic' already")):
+        refusal = till.refusal(SetPlan, account=SERVICE, id="basic", price=0, credit=0, replaces=replaces)
+        assert (refusal["field"], cause in refusal["message"]) == ("id", True)
+
+
+def test_a_yearly_plans_months_keep_their_day_over_the_years(till):
+    subscribe(till, "yearly")
+    go_to(till, noon(1, 31, 2028))
+    has(till.do(Renew, payment_id="pi_2"), period_end=noon(1, 31, 2029))
+    assert subscription(till).month_end == noon(2, 29, 2028)
+
+
+@pytest.mark.parametrize("payment_id", [None, "pi_2"])
+def test_asking_for_the_plan_that_is_paid_for_books_nothing(till, payment_id):
+    subscribe(till, "basic")
+    till.do(CancelSubscription)
+    till.batch(command(ChangePlan, plan="basic", payment_id=payment_id))
+    assert (subscription(till).is_canceled, len(till.all(Payment))) == (bool(payment_id), 1)

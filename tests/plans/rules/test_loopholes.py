@@ -67,7 +67,8 @@ def test_a_payment_buys_the_terms_and_seats_that_were_quoted(till, meanwhile):
 
 def test_a_payment_cannot_be_given_again_for_another_plan(till):
     subscribe(till, "basic")
-    assert till.refusal(Subscribe, plan="pro", payment_id="pi_1")["code"] == "idempotency_conflict"
+    refusal = till.refusal(Subscribe, plan="pro", payment_id="pi_1")
+    assert (refusal["code"], "'pi_1'" in refusal["message"]) == ("idempotency_conflict", True)
 
 
 def test_removing_a_seat_does_not_escape_a_move_to_a_new_price(till):

@@ -8,7 +8,7 @@ from tillbook import usd
 from tillbook.db.records import SERVICE
 from tillbook.plans.operations.plans import RetirePlan
 from tillbook.plans.operations.subscribers import JoinDefault
-from tillbook.plans.operations.subscriptions import CancelSubscription, QuotePlan, Renew
+from tillbook.plans.operations.subscriptions import CancelSubscription, ChangePlan, QuotePlan, Renew
 
 
 def quoted(till, plan, **more):
@@ -141,3 +141,28 @@ def test_a_customer_may_ask_for_the_default_plan_only_as_they_have_it(till):
     subscribe(till, "free", None, seats=1)
     assert [change(till, "free", seats=seats, by_customer=True).seats for seats in (None, 1)] == [1, 1]
     assert till.refusal(QuotePlan, plan="free", seats=2, by_customer=True)["code"] == "forbidden"
+
+
+def test_a_price_that_has_risen_since_it_was_shown_is_named_as_the_cause(till):
+    subscribe(till, "basic")
+    shown = till.do(QuotePlan, plan="yearly")
+    till.wait(DAY)
+    assert "price" in till.refusal(ChangePlan, plan="yearly", shown=shown)["message"]
+
+
+def test_a_customer_with_a_contract_is_told_whom_to_ask(till):
+    subscribe(till, "team")
+    assert "contact" in till.refusal(QuotePlan, plan="basic", by_customer=True)["message"]
+
+
+def test_an_upgrade_to_a_plan_with_less_credit_quotes_none(till):
+    set_plan(till, "lean", price=usd(9), credit=usd(1))
+    subscribe(till, "basic")
+    assert quoted(till, "lean") == ("upgrade", 1, 0, till.now)
+
+
+def test_an_upgrade_for_less_than_a_cent_quotes_no_credit_even_with_a_whole_month_ahead(till):
+    set_plan(till, "max", price=usd("240.01"), credit=usd(50), interval="year")
+    subscribe(till, "yearly")
+    next_month(till)
+    assert quoted(till, "max") == ("upgrade", 0, 0, till.now)

@@ -86,15 +86,15 @@ def on_a_rail(till):
 
 def test_a_payment_is_booked_with_its_tax(till):
     subscribe(till, "basic", None)
-    pay(till, "basic", FEBRUARY, tax=usd("1.60"))
-    has(till.one(Payment), plan="basic", amount=usd(8), fee=usd("1.60"), local_amount=800, local_fee=160)
+    pay(till, "basic", FEBRUARY, tax=usd("1.605"))
+    has(till.one(Payment), plan="basic", amount=usd(8), fee=usd("1.605"), local_amount=800, local_fee=160)
     paid, granted = till.all(Entry)
     has(paid, kind="plan_payment", amount=0, house="cash:stripe", payment_id="pi_1", actor=TILLBOOK)
     assert "$9.60" in paid.reason
     has(granted, kind="grant", amount=usd(10), house="plan_difference", reason="plan basic", actor=TILLBOOK)
     assert [(moved.about, moved.source, moved.target, moved.amount) for moved in till.all(HouseEntry)] == [
         ("pi_1", "cash:stripe", "prepaid_plans", usd(8)),
-        ("pi_1", "cash:stripe", "tax", usd("1.60")),
+        ("pi_1", "cash:stripe", "tax", usd("1.605")),
         ("pi_1", "prepaid_plans", "plan_difference", usd(8)),
     ]
     [event] = till.events("payment.received")
@@ -154,6 +154,7 @@ def test_a_renewal_that_is_paid_clears_what_was_waiting(till, on_a_rail):
     next_month(till)
     note(till, url="https://pay.example/1")
     assert till.do(ResumeSubscription).url == "https://pay.example/1"
+    note(till, rail=None)
     assert till.do(ChangePlan, plan="yearly").next_plan == "yearly"
     note(till, url="https://pay.example/2")
     pay(till, "basic", MARCH, "pi_2")
@@ -206,6 +207,7 @@ def test_a_period_that_is_shorter_than_its_terms_has_only_its_own_months(till):
 
 
 def test_an_upgrade_takes_the_place_of_whatever_was_waiting(till, on_a_rail):
+    note(till, rail=None)
     till.do(ChangePlan, plan="pro")
     note(till, url="https://pay.example/1", is_canceled=True, next_terms=subscription(till).terms)
     upgrade(till, "basic", "pro", FEBRUARY, till.now, 12)
@@ -270,3 +272,21 @@ def test_a_rails_period_takes_the_place_of_the_free_plan(till):
     till.do(JoinDefault)
     pay(till, "basic", FEBRUARY)
     assert (credit(till), told(till)) == ([1, 10], ["started", "started"])
+
+
+def test_the_later_months_of_an_overtaken_year_are_granted_on_their_own_days(till):
+    set_plan(till, "yearly", rollover_cap=0)
+    subscribe(till, "basic", None)
+    go_to(till, noon(2, 14))
+    pay(till, "basic", (noon(2, 14), noon(3, 14)), "pi_2")
+    pay(till, "yearly", (noon(1, 31), noon(1, 31, 2028)))
+    assert subscription(till).due_at == noon(2, 28)
+    go_to(till, noon(2, 28))
+    assert expiries(till) == [noon(3, 14), noon(3, 31)]
+
+
+def test_a_period_that_is_paid_ahead_is_no_upgrade_of_the_one_that_is_past_due(till, on_a_rail):
+    next_month(till)
+    pay(till, "basic", (noon(3, 31), noon(4, 30)), "pi_3")
+    pay(till, "pro", MARCH, "pi_2")
+    has(till.do(ResumeSubscription), plan="pro", state="active", prepaid=usd(8))

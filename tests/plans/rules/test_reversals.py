@@ -130,3 +130,49 @@ def test_a_plan_with_no_credit_makes_no_grant(till):
     subscribe(till, "yearly")
     assert {(month.price, month.grant) for month in till.all(PlanMonth)} == {(usd(20), 0)}
     assert (till.journal(), refund_what_is_unused(till)) == ([("plan_payment", 0)], 240)
+
+
+def test_an_upgrade_is_bought_with_its_own_payment_before_anything_prepaid(till):
+    subscribe(till, "basic")
+    till.do(Renew, payment_id="pi_2")
+    change(till, "pro", "pi_3")
+    assert [payment.prepaid / usd(1) for payment in till.all(Payment)] == [0, 8, 0]
+
+
+@pytest.mark.parametrize(("spent", "ahead"), [(0, (0, 0)), (19, (0, 0)), ("28.5", ("9.5", 5))])
+def test_a_month_that_is_cut_notes_what_was_spent_of_its_unused_time(till, spent, ahead):
+    set_plan(till, "yearly", credit=0)
+    subscribe(till, "pro")
+    till.spend(usd(spent))
+    till.wait(14 * DAY)
+    change(till, "yearly", "pi_2")
+    first = till.one(PlanMonth, starts_at=till.now - 14 * DAY)
+    made_up = usd(10) // 12 if ahead[1] else 0
+    assert (first.spent_ahead, first.paid_ahead) == (usd(ahead[0]), usd(ahead[1]) - made_up)
+
+
+def test_credit_that_cost_less_than_its_worth_is_made_up_in_full(till):
+    """The money is made up for in the first month, and the credit takes longer."""
+    set_plan(till, "basic", price=usd(1), credit=usd(100))
+    set_plan(till, "yearly", price=usd(12), credit=usd(12))
+    subscribe(till, "basic")
+    till.spend(usd(5))
+    change(till, "yearly", "pi_2")
+    till.catch_up(200 * DAY)
+    assert sum(month.forgone for month in till.all(PlanMonth)) == usd(5)
+
+
+def test_a_refund_of_a_plan_with_dear_credit_is_in_whole_cents(till):
+    set_plan(till, "basic", credit=3)
+    subscribe(till, "basic")
+    till.spend(1)
+    assert refund_what_is_unused(till) == 7.99
+
+
+def test_a_refusal_says_how_much_can_go_back(till):
+    subscribe(till, "pro")
+    till.spend(usd(38))
+    assert "$0.00 " in till.refusal(RefundPayment, payment_id="pi_1", reason="r", reference="x")["message"]
+    set_plan(till, "yearly", price=usd(12), credit=usd(1))
+    change(till, "yearly")
+    assert "$0.00 " in till.refusal(RefundPayment, payment_id="pi_1", reason="r", reference="x")["message"]

@@ -24,7 +24,7 @@ def in_force(account: LoadedAccount) -> StoredSubscription:
 def carry_out(account: LoadedAccount, quote: Quote, payment: Payment | None) -> None:
     """Make a change whose amount due has been paid."""
     before, terms, now = current(account, quote.terms), quote.terms, account.moment
-    update(account, quote=None, url=None, state="ended" if before.state == "pending" else before.state)
+    update(account, quote=None, url=None)
     if quote.kind == "downgrade":
         update(account, next_terms=terms, is_canceled=False)
         tell(account, "subscription.changed", f"will change to the plan {terms} at the end of its period")

@@ -93,8 +93,8 @@ def quote(account: LoadedAccount, terms: Terms, at: datetime, *, may_try: bool) 
     if not terms.price:
         has_had_credit = now is not None and now.free_until is not None and at < now.free_until
         return quoted("start", 0, 0 if has_had_credit else terms.total_credit)
-    has_paid = now is not None and now.is_in_force and now.price > 0
-    if may_try and account.context.plans[terms.plan].trial_days and not has_paid and not (now and now.had_trial):
+    is_new = not (now and (now.had_trial or (now.is_in_force and now.price)))
+    if may_try and is_new and account.context.plans[terms.plan].trial_days:
         return quoted("trial", 0, terms.credit)
     return quoted("start", terms.total_price - unused_value(account, at), terms.total_credit)
 
