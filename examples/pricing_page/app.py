@@ -1,4 +1,4 @@
-"""A chat product that sells the plans of plans.toml. docs/guides/pricing.md runs it."""
+"""A chat product that sells the plans of plans.toml. docs/guides/pricing.md shows how to run it."""
 
 import os
 from typing import Annotated
@@ -34,4 +34,4 @@ def billing(x_account: FromLogin, request: Request) -> RedirectResponse:
 
 @app.exception_handler(TillbookError)
 def refused(request: Request, error: TillbookError) -> JSONResponse:
-    return JSONResponse({"code": error.code}, error.status)
+    return JSONResponse({"code": error.code, "retry_after": getattr(error, "retry_after", None)}, error.status)

@@ -41,7 +41,7 @@ def reader(servers, tmp_path, monkeypatch):
     save_config({name: outside.config()[name] for name in ("rates", "price_updates")})
 
     with ExitStack() as stack:
-        reader = Reader(monkeypatch)
+        reader = Reader(monkeypatch, stack)
 
         def serve(database, config, *address_and_workers):
             """In a thread, on a free port of loopback. The page's requests go to the first server."""

@@ -17,6 +17,7 @@ from pathlib import Path
 import pytest
 import typer
 
+from tests.servers import in_thread
 from tillbook import Ledger, Usage, format_usd, usd
 from tillbook.cli.main import app
 
@@ -68,12 +69,12 @@ def compare(shown, printed):
 
 
 class Reader:
-    def __init__(self, monkeypatch):
+    def __init__(self, monkeypatch, stack):
         self.names = {}
         """Of the Python blocks."""
         self.placeholders = {}
         self.addresses = {r"https://(app\.)?example\.com": "http://127.0.0.1"}
-        self._monkeypatch, self._functions = monkeypatch, ""
+        self._monkeypatch, self._stack, self._functions = monkeypatch, stack, ""
 
     def has_open(self, ledger):
         """What the reference pages take for granted."""
@@ -96,6 +97,9 @@ class Reader:
         if command.startswith(tuple(NOT_RUN)):
             if command.startswith("tillbook "):
                 parse(command)
+            return ""
+        if command == "uvicorn app:app &":  # The page's Python block has made the app.
+            self.addresses[r"http://127\.0\.0\.1:8000"] = self._stack.enter_context(in_thread(self.names["app"]))
             return ""
         command = self._filled_in(command)
         unquoted = re.sub(r"'[^']*'| #.*", "", command)
@@ -130,6 +134,6 @@ class Reader:
     def _filled_in(self, code):
         for pattern, address in self.addresses.items():
             code = re.sub(pattern, address, code)
-        outside = re.findall(r"\w+://(?!(?:\w+@)?127\.0\.0\.1\b(?!:8400))\S+", code)
+        outside = re.findall(r"\w+://(?!(?:\w+@)?127\.0\.0\.1\b(?!:8[04]00))\S+", code)
         assert not outside, f"no server of this test stands in for {outside}"
         return re.sub(r"\b[A-Z_]{3,}\b", lambda word: str(self.placeholders.get(word[0], word[0])), code)

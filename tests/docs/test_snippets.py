@@ -43,10 +43,14 @@ SECRETS = {
 @pytest.mark.parametrize("page", FROM_NOTHING)
 def test_a_guide_leads_from_an_empty_folder_to_a_billed_call(page, reader, servers):
     for block in blocks(PAGES[page]):
-        if block.language == "toml":
+        if block.language == "toml" and "plans" in tomllib.loads(block.code):
+            Path("plans.toml").write_text(block.code)
+        elif block.language == "toml":
             config = tomllib.loads(block.code)
-            for provider in config["providers"].values():
+            for provider in config.get("providers", {}).values():
                 provider["base_url"] = servers[1]
+            for name, rail in config.get("rails", {}).items():
+                rail |= servers[2].config()["rails"][name]
             save_config(tomllib.loads(Path("tillbook.toml").read_text()) | config)
         reader.follow([block])
     with Ledger("tillbook.db", background=False) as ledger:

@@ -107,6 +107,8 @@ class InvoicingStripe(StripeStandIn):
         return body
 
     def _finalize_one_off(self, form, id):
+        if self._billed_for(self._existing(id, "id", 404)):
+            return self._finalize_invoice(form, id)
         if (invoice := self._existing(id, "id", 404))["status"] != "draft":
             raise Refused(400, "This invoice is already finalized.")
         assert form["auto_advance"] == "true"
@@ -117,13 +119,15 @@ class InvoicingStripe(StripeStandIn):
         return invoice
 
     def _close_one_off(self, action, form, id):
+        if self._billed_for(self._existing(id, "id", 404)):
+            return {"pay": self._charge_invoice, "void": self._void_invoice}[action](form, id)
         assert action != "pay" or form["paid_out_of_band"] == "true"
         self.in_dashboard(id, action)
         return self.objects[id]
 
     def _list_of(self, kind, form):
         filters = {name: form[name] for name in ("customer", "invoice", "status", "collection_method") if name in form}
-        return self._page(self.all(kind, **filters), form)
+        return self._expanded(self._page(self.all(kind, **filters), form), form)
 
     def _list_payments_of(self, form):
         if intent := form.get("payment[payment_intent]"):
