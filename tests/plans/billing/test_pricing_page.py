@@ -129,8 +129,7 @@ def test_pro_has_a_trial_a_months_rollover_and_top_ups(product):
     product.wait(days=31)
     assert product.credits == 5000 + 5000
 
-    form = product.portal("/billing").form(to="top-up")
-    form.http.post(form.action, data=form.fields | {"amount": "10"}, headers={"origin": "null"})
+    product.portal("/top-up").form().send(amount="10")
     [top_up] = product.ledger.top_ups("globex")
     product.hear(product.stripe.pay(top_up).webhooks)
     product.chat(credits=10_000)

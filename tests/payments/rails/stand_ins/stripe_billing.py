@@ -439,6 +439,7 @@ class Billing:
             auto_advance=True,
             attempted=False,
             lines=listed(lines),
+            subtotal=sum(each["amount"] for each in lines),
             total=total,
             total_excluding_tax=net,
             amount_due=max(0, total),
