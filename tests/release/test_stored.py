@@ -110,6 +110,16 @@ def test_an_owner_who_was_below_zero_loses_the_credit_that_they_took(release, di
 
 @each_release
 @pytest.mark.parametrize("dialect", ["sqlite", "postgres"])
+def test_a_currency_that_was_chosen_outlasts_a_plans_credits(release, dialect, copy):
+    clock = Clock(datetime.fromisoformat(stored.read_record(release / dialect)["now"]))
+    with Ledger(copy, clock=clock, background=False) as ledger:
+        ledger.set_plan("free", price=0, credit=usd(1), default=True, credit_name="stars", credit_value=100)
+        ledger.enroll_accounts(dry_run=False)
+        assert [ledger.get_account(id).currency for id in ("tōkyō", "fan", "ada")] == ["JPY", "gems", "stars"]
+
+
+@each_release
+@pytest.mark.parametrize("dialect", ["sqlite", "postgres"])
 def test_a_refill_that_a_customer_typed_in_yen_holds_in_yen(release, dialect, copy):
     """They typed 500, 5,000 and 10,000 at 150 yen to the dollar, which is 165 now. An operator set the refiller's."""
     terms = {"account": "tōkyō", "threshold": 3_330_000, "amount": 33_330_000, "monthly_cap": 66_670_000}

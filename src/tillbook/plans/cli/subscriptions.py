@@ -124,8 +124,8 @@ def _print(shown: Subscription) -> None:
     facts = {
         "Plan": f"{_with_seats(shown.plan, shown.seats)}, version {shown.version}",
         "State": shown.state.replace("_", " ") + (", canceled from the end of the period" if shown.is_canceled else ""),
-        "Price": price_in_words(shown),
-        "Credit": f"{format_usd(shown.total_credit)} a month",
+        "Price": shown.price and price_in_words(shown),
+        "Credit": shown.credit and f"{format_usd(shown.total_credit)} a month",
         "Period": start and end and f"{when(start)} to {when(end)}",
         "Next plan": shown.next_plan and _with_seats(shown.next_plan, shown.next_seats or 1),
         "Due": shown.amount_due and format_usd(shown.amount_due),
