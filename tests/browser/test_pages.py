@@ -78,6 +78,36 @@ def test_a_customer_tops_up_at_a_checkout_and_downloads_the_statement(window, de
     assert '"grant","25.000000"' in download.value.path().read_text()
 
 
+def test_a_customer_subscribes_adds_a_seat_and_takes_back_a_cancellation(window, demo, axe):
+    page, main = window.page, window.page.get_by_role("main")
+    with Ledger(demo.url, token=demo.token) as ledger:
+        ledger.create_account("larch")
+        page.goto(ledger.portal_link("larch").url)
+        window.press("Plan")
+        window.press("Subscribe", page.get_by_role("region", name="Team"))
+        window.submit("Continue", {"Seats": "2"})
+        window.press("Continue")
+        expect(page.get_by_role("status")).to_contain_text("$60.00")
+        window.inspect(axe)
+        window.press("Continue to payment")
+        window.press("Pretend to pay")
+
+        window.press("Change seats")
+        window.submit("Continue", {"Seats": "3"})
+        expect(main).to_contain_text(re.compile(r"To pay now\s*At most \$30.00"))
+        page.get_by_role("button", name="Confirm and pay").dblclick()
+        expect(page.get_by_role("heading", name="Team with 3 seats Active")).to_be_visible()
+        page.go_back()
+        expect(page.get_by_role("heading", level=1)).to_have_text("Your plan")
+        assert [payment.amount for payment in ledger.payments("larch")] == [usd(60), usd("29.99")]
+
+        window.press("Cancel plan")
+        window.press("Cancel plan")
+        assert ledger.subscription("larch").is_canceled
+        window.press("Keep this plan")
+        assert not ledger.subscription("larch").is_canceled
+
+
 def test_an_operator_approves_a_held_price_by_keyboard_alone(window, demo):
     page = window.page
     page.goto(f"{demo.url}/console")

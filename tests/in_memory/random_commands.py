@@ -66,6 +66,7 @@ from tillbook.plans.operations.subscriptions import (
     Renew,
     ResumeSubscription,
     Subscribe,
+    WithdrawChange,
 )
 from tillbook.prices.operations.proposals import ProposePrice
 from tillbook.prices.operations.repricing import RepriceCall
@@ -340,6 +341,7 @@ class RandomCommands:
             Renew: lambda: {"payment_id": self.payment_id()},
             CancelSubscription: lambda: {"now": rarely(True, False)},
             ResumeSubscription: dict,
+            WithdrawChange: dict,
             CancelPayout: lambda: {"id": record(Payout).id, "reason": "r"},
         }
 

@@ -9,7 +9,14 @@ from tests.in_memory.plans import change, go_to, next_month, set_plan, subscribe
 from tests.in_memory.till import DAY, HOUR, has
 from tillbook import Forbidden, usd
 from tillbook.core.accounts.operations import CreateAccount
-from tillbook.plans.operations.subscriptions import CancelSubscription, ChangePlan, QuotePlan, Renew, ResumeSubscription
+from tillbook.plans.operations.subscriptions import (
+    CancelSubscription,
+    ChangePlan,
+    QuotePlan,
+    Renew,
+    ResumeSubscription,
+    WithdrawChange,
+)
 from tillbook.plans.records.plans import PlanRevision, Plans
 
 MINUTE = timedelta(minutes=1)
@@ -19,6 +26,7 @@ WAYS_OUT = [
     (QuotePlan, {"plan": "basic"}),
     (CancelSubscription, {}),
     (ResumeSubscription, {}),
+    (WithdrawChange, {}),
 ]
 
 

@@ -83,6 +83,10 @@ def canceled(w, a):
     return w.ledger.cancel_subscription(subscribed(w, a)).account
 
 
+def canceled_and_waiting(w, a):
+    return w.ledger.change_plan(canceled(w, a), w.plan(99)).account
+
+
 def own_plan(**more):
     return lambda w, a: {"plan": w.ledger.subscription(a).plan, **more}
 
@@ -208,6 +212,12 @@ CASES = {
     ),
     f"{ACCOUNT}/plan/cancel": Case(subscription("is_canceled", "state"), (True, "active"), prepare=subscribed),
     f"{ACCOUNT}/plan/resume": Case(subscription("is_canceled"), (False,), {}, canceled, f"{ACCOUNT}/plan"),
+    f"{ACCOUNT}/plan/withdraw": Case(
+        subscription("is_canceled", "amount_due"), (True, None), {}, canceled_and_waiting, f"{ACCOUNT}/plan"
+    ),
+    "/portal/plan/withdraw": Case(
+        subscription("is_canceled", "amount_due"), (True, None), {}, canceled_and_waiting, "/portal/plan"
+    ),
     "/portal/plan/change": Case(subscription("seats", "next_seats"), (3, 2), {}, subscribed, query=own_plan(seats=2)),
     "/portal/plan/cancel": Case(subscription("is_canceled", "state"), (True, "active"), prepare=subscribed),
     "/portal/plan/resume": Case(subscription("is_canceled"), (False,), {}, canceled, "/portal/plan"),

@@ -58,7 +58,7 @@ def accounts(world):
     ledger.set_plan(yearly, price=usd(90), credit=0, interval="year", self_serve=True)
     ledger.change_plan(busy, team, seats=9)
     ledger.subscribe(credits, team, seats=2)
-    ledger.subscribe(ODD_IDS[3], yearly)
+    ledger.subscribe(ODD_IDS[3], yearly, rail="stripe", return_url=BACK)
     world.subscribe(unlimited, world.plan(self_serve=False))
     ledger.update_account(busy, name=MARKUP, email="a@example.com")
     ledger.write_off(world.invoice().account, reason=PRIVATE)
@@ -86,7 +86,7 @@ def unvisited(site, pages):
 def test_every_link_leads_to_a_page(console, portal):
     assert {path: page.text for path, page in (console | portal).items() if page.status != 200} == {}
     assert unvisited(Console, console) == {"/console/enter/{secret}", "/console/search", "/console/sign-in"}
-    assert unvisited(Portal, portal) == {"/portal/enter/{secret}", "/portal/back", "/portal/logo"}
+    assert unvisited(Portal, portal) == {"/portal/enter/{secret}", "/portal/back", "/portal/plan/back", "/portal/logo"}
 
 
 def test_the_runs_with_the_rails_are_listed(console):

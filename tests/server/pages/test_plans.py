@@ -17,6 +17,7 @@ from tillbook.web.kit.formats import link
 @pytest.fixture
 def world(outside, tmp_path):
     with new_world(str(tmp_path / "ledger.db"), outside, tmp_path) as world:
+        outside.stripe.clock = world.clock
         yield world
 
 
@@ -190,3 +191,56 @@ def test_an_operator_subscribes_an_account_at_the_price_that_was_shown(world, le
     assert (again.status, "To pay now $62.00" in again.text, list(ledger.payments("acme"))) == (400, True, [])
     again.form().double_click()
     assert [payment.amount for payment in ledger.payments("acme")] == [usd(62)]
+
+
+def at_stripe(page):
+    return next(address for address in page.links if not address.startswith(("/", "#")))
+
+
+def pay_at_a_checkout(world, page):
+    """The customer is back before the webhook."""
+    world.stripe.complete_checkout(at_stripe(page.form().double_click()[-1]))
+    return world.customer("acme").open("/portal/plan/back")
+
+
+def charged(world):
+    return [intent["amount"] * usd("0.01") for intent in world.stripe.all("payment_intent")]
+
+
+@pytest.mark.parametrize("wanted", ["team&seats=777", "yearly"])
+def test_a_card_is_charged_once_and_no_more_than_was_shown(world, ledger, wanted):
+    ledger.set_plan("basic", price=usd(9000), credit=0, self_serve=True)
+    ledger.set_plan("yearly", price=usd(99_000), credit=0, interval="year", self_serve=True)
+    pay_at_a_checkout(world, world.customer("acme").open("/portal/plan/change?plan=basic"))
+    world.clock.advance(days=11, seconds=7)
+    preview = world.customer("acme").open(f"/portal/plan/change?plan={wanted}")
+    most = usd(re.search(r"At most (\S+)", preview.text)[1])
+    world.clock.advance(minutes=15)
+    assert [page.path for page in preview.form().double_click()] == ["/portal/plan"] * 3
+    first, second = charged(world)
+    assert (first, ledger.subscription("acme").plan) == (usd(9000), wanted.partition("&")[0])
+    assert most - usd("0.02") <= second <= most
+
+
+def test_a_trial_begins_with_a_card_and_a_failed_renewal_is_paid_from_the_portal(world, ledger):
+    pay_at_a_checkout(world, world.customer("acme").open("/portal/plan/change?plan=pro"))
+    assert (ledger.subscription("acme").state, charged(world)) == ("trialing", [])
+    world.stripe.declines = True
+    world.clock.advance(days=14, minutes=1)
+    world.tell("stripe", world.stripe.catch_up())
+    ledger.run_due()
+    browser = world.customer("acme")
+    page = browser.open("/portal/plan")
+    assert ("$20.00 has not arrived" in page.text, "ends on Jan 15, 2027" in page.text) == (True, True)
+    world.stripe.pay_invoice(at_stripe(page))
+    assert "Paid $20.00" in browser.open("/portal/plan/back").text
+    assert ledger.subscription("acme").state == "active"
+
+
+def test_a_trial_that_was_given_without_a_card_is_paid_for_at_a_checkout(world, ledger):
+    ledger.subscribe("acme", "pro")
+    world.clock.advance(days=15)
+    browser = world.customer("acme")
+    assert on_offer(browser.open("/portal/plan"))[0] == "pro"
+    pay_at_a_checkout(world, browser.open("/portal/plan/change?plan=pro"))
+    assert (ledger.subscription("acme").state, charged(world)) == ("active", [usd(20)])

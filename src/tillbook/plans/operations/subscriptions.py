@@ -34,7 +34,7 @@ from tillbook.plans.billing.rules import wishes
 from tillbook.plans.queries import PlanQueries
 from tillbook.plans.records.billing import Collection
 from tillbook.plans.records.plans import Terms
-from tillbook.plans.records.subscriptions import Quote, StoredSubscription, Subscription
+from tillbook.plans.records.subscriptions import SUBSCRIPTIONS, Quote, StoredSubscription, Subscription
 from tillbook.plans.rules import changes, timeline
 from tillbook.plans.rules.payments import prepaid, receive
 from tillbook.plans.rules.quotes import check_customer_may_change, chosen_terms, standing_quote
@@ -259,6 +259,22 @@ class ResumeSubscription(Changing, kw_only=True, tag="resume_subscription"):
         if self.by_customer:
             check_customer_may_change(account)
         changes.take_back(account)
+
+
+class WithdrawChange(Changing, kw_only=True, tag="withdraw_change"):
+    """Drop a change that has not been paid. A cancellation or a downgrade stands."""
+
+    by_customer: bool = False
+
+    spec = Spec(adds_credit=True, claws_back=True)
+
+    def change(self, account: LoadedAccount) -> None:
+        if self.by_customer:
+            check_customer_may_change(account)
+        if (subscription := subscription_of(account)) is None:
+            raise SUBSCRIPTIONS.missing(account.id)
+        if subscription.quote:
+            timeline.withdraw_quote(account)
 
 
 class GetSubscription(Read[Subscription], kw_only=True, tag="subscription"):

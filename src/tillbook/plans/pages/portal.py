@@ -1,12 +1,20 @@
 """The portal's pages for choosing, changing and canceling a plan. Every command here runs as the customer's own."""
 
 import asyncio
+from contextlib import suppress
 from typing import NamedTuple
 
 from starlette.responses import Response
 
-from tillbook.errors import Forbidden, InvalidRequest, NotFound
-from tillbook.plans.operations.subscriptions import CancelSubscription, ChangePlan, QuotePlan, ResumeSubscription
+from tillbook.errors import Forbidden, InvalidRequest, NotFound, Outage, Refusal, Unavailable
+from tillbook.plans.billing.jobs import Collector
+from tillbook.plans.operations.subscriptions import (
+    CancelSubscription,
+    ChangePlan,
+    QuotePlan,
+    ResumeSubscription,
+    WithdrawChange,
+)
 from tillbook.plans.pages.queries import PlanPageQueries
 from tillbook.plans.pages.standing import Standing, agreed_change, as_shown, price_of, seats_in, standing_of
 from tillbook.plans.records.plans import Plan, Terms
@@ -46,6 +54,7 @@ async def _pricing(visit: Visit) -> Response:
         "pricing.html",
         standing=standing,
         columns=await asyncio.gather(*(_column(visit, standing, terms) for terms in shown)),
+        can_pay_by_card=_can_begin_paying(visit, standing),
         intervals=intervals,
         interval=interval,
         payments=await PlanPageQueries(visit.ledger.database).plan_payments(visit.account, 12),
@@ -85,6 +94,12 @@ def _rail(visit: Visit, standing: Standing) -> str | None:
     return None if is_paid_elsewhere else visit.ledger.rails.subscriptions_rail
 
 
+def _can_begin_paying(visit: Visit, standing: Standing) -> bool:
+    """Say whether the customer owes a period that no rail is collecting, and could pay for it at a checkout."""
+    is_owed = standing.own is not None and standing.own.state == "past_due" and not standing.own.rail
+    return is_owed and not standing.is_by_contract and _rail(visit, standing) is not None
+
+
 async def _seats_form(visit: Visit) -> Form:
     _, standing = await _arrive(visit)
     terms = (await _quote(visit, visit.query("plan"), None)).terms
@@ -103,23 +118,40 @@ async def _choose_seats(visit: Visit) -> Response:
 async def _change_form(visit: Visit) -> Form | Response:
     customer, standing = await _arrive(visit)
     quote = await _quote(visit, visit.query("plan"), seats_in(visit.query("seats")))
-    if standing.own and standing.own.terms == quote.terms:
+    if standing.own and standing.own.terms == quote.terms and not _can_begin_paying(visit, standing):
         return go_to(_PLAN)  # The back button leads here once the change is made.
     _check_can_be_paid(visit, standing, quote)
     about, facts = standing.preview(quote, customer.money)
     button = "Start the trial" if quote.kind == "trial" else "Confirm"
-    if quote.amount_due:
-        has_card = standing.own is not None and standing.own.rail is not None
-        button = f"Pay {exact(quote.amount_due)}" if has_card else "Continue"
-        about += " Any tax comes on top."
-    return Form(f"Change to {standing.name(quote.terms)}", about, [as_shown(quote)], button, _PLAN, facts, "Go back")
+    if standing.most_charged(quote):
+        button, about = "Confirm and pay", f"{about} Your card is charged now, and any tax comes on top."
+    elif _rail(visit, standing) and (quote.amount_due or quote.kind == "trial"):
+        button, about = "Continue", f"{about} You give your card next, and any tax comes on top."
+    title = standing.name(quote.terms) + ", yearly" * (quote.terms.interval == "year")
+    return Form(title, about, [as_shown(quote)], button, _PLAN, facts, "Go back")
 
 
 @pages.action("/plan/change", _change_form)
 async def _change(visit: Visit) -> Response:
     rail = _rail(visit, (await _arrive(visit))[1])
-    collecting = {"rail": rail, "return_url": rail and f"{visit.sign_in.base_url}{_PLAN}"}
+    collecting = {"rail": rail, "return_url": rail and f"{visit.sign_in.base_url}{_PLAN}/back"}
     await visit.run(ChangePlan, account=visit.account, by_customer=True, **agreed_change(visit), **collecting)
+    return go_to(_PLAN)
+
+
+@pages.page("/plan/back")
+async def _back_from_paying(visit: Visit) -> Response:
+    """Ask the rail how the payment stands, since its webhook may still be on its way."""
+    stored, collector = (await _arrive(visit))[1].stored, visit.ledger.services[Collector]
+    if collector.rail and stored and stored.url:
+        with suppress(Outage, Refusal, Unavailable):
+            await collector.compare(visit.account)
+    return go_to(_PLAN)
+
+
+@pages.action("/plan/withdraw")
+async def _withdraw(visit: Visit) -> Response:
+    await visit.run(WithdrawChange, account=visit.account, by_customer=True)
     return go_to(_PLAN)
 
 

@@ -5,11 +5,13 @@ from typing import NamedTuple
 
 import msgspec
 
+from tillbook.core.credit.rules.purchases import CENT
 from tillbook.errors import InvalidRequest
+from tillbook.money.amounts import divide_up
 from tillbook.plans.pages.queries import PlanPageQueries
 from tillbook.plans.records.plans import Plan, Plans, Terms
 from tillbook.plans.records.subscriptions import Quote, StoredSubscription
-from tillbook.plans.rules.quotes import is_by_contract
+from tillbook.plans.rules.quotes import SHOWN_PRICE_STANDS, is_by_contract
 from tillbook.web.kit import Field, Visit
 from tillbook.web.kit.formats import day, exact
 from tillbook.web.kit.forms import whole_number
@@ -68,23 +70,42 @@ class Standing(NamedTuple):
             return f"On {end} it changes to {terms}."
         return f"It renews on {end}" + (f" for {exact(own.total_price)}." if own.price else ".")
 
+    def most_charged(self, quote: Quote) -> int | None:
+        """Return the most that a change takes from the card on file, before tax, or `None` if it takes nothing from it.
+
+        The rail rounds two lines, each to the nearest cent. A new period is priced when it begins, and not as quoted.
+        """
+        own = self.own
+        if not (own and own.rail and own.state != "past_due" and quote.kind != "downgrade" and quote.terms.price):
+            return None
+        if not own.is_paid:
+            return quote.amount_due or None
+        used_up = own.total_price * SHOWN_PRICE_STANDS // (own.period_end - own.period_start)
+        return quote.amount_due + CENT + (divide_up(used_up, CENT) * CENT if quote.kind == "start" else 0)
+
     def preview(self, quote: Quote, credit: Callable[[int], str]) -> tuple[str, list[tuple[str, str]]]:
         """Return a sentence on how a change is made, and its figures."""
         terms, own = quote.terms, self.own
         monthly = ("Credit", f"{credit(terms.total_credit)} a month")
         facts = [("Plan", self.name(terms)), ("Price", price_of(terms)), monthly]
         facts += [("Credit added now", credit(quote.credit))] if quote.credit else []
-        facts.append(("To pay now", exact(quote.amount_due) if quote.amount_due else "Nothing"))
+        due, most = exact(quote.amount_due) if quote.amount_due else "Nothing", self.most_charged(quote)
+        facts.append(("To pay now", f"At most {exact(most)}" if most else due))
         if quote.kind == "downgrade":
             return f"The present plan runs until {day(quote.applies_at)}, and the change applies then.", facts
         if quote.kind == "trial":
             end = day(quote.applies_at + self.plans[terms.plan].trial)
             return f"The trial is free until {end}. The first payment is due then, unless the plan is canceled.", facts
         about = "It applies as soon as it is paid." if quote.amount_due else "It applies at once."
+        if own and own.state == "trialing":
+            about += " That ends the trial."
+        elif own and own.state == "past_due" and own.rail:
+            about += " The present plan, which is unpaid, ends now."
         if quote.kind == "upgrade" and own:
             about += f" The payment covers the difference until {day(own.period_end)}, when the full price is due."
         elif unused := terms.total_price - quote.amount_due:
             facts.insert(-1, ("Unused paid time", exact(-unused)))
+            about += " Paid time that is unused counts toward it, and the credit for that time is taken back."
         return about, facts
 
 

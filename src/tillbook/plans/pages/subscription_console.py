@@ -10,6 +10,7 @@ from tillbook.plans.operations.subscriptions import (
     QuotePlan,
     Renew,
     ResumeSubscription,
+    WithdrawChange,
 )
 from tillbook.plans.pages.queries import PlanPageQueries
 from tillbook.plans.pages.standing import Standing, agreed_change, as_shown, list_price, price_of, seats_in, standing_of
@@ -116,6 +117,12 @@ async def _cancel(visit: Visit) -> Response:
 @pages.action("/accounts/{id}/plan/resume")
 async def _resume(visit: Visit) -> Response:
     await visit.run(ResumeSubscription, account=visit.id())
+    return _saved(visit)
+
+
+@pages.action("/accounts/{id}/plan/withdraw")
+async def _withdraw(visit: Visit) -> Response:
+    await visit.run(WithdrawChange, account=visit.id())
     return _saved(visit)
 
 

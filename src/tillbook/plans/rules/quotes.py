@@ -16,7 +16,7 @@ from tillbook.plans.rules.calendar import share_left
 from tillbook.plans.rules.payments import unused_value
 
 QUOTE_LASTS = timedelta(hours=23)
-_SHOWN_PRICE_STANDS = timedelta(minutes=15)
+SHOWN_PRICE_STANDS = timedelta(minutes=15)
 
 
 def chosen_terms(account: LoadedAccount, plan_id: str, seats: int | None, *, by_customer: bool) -> Terms:
@@ -65,7 +65,7 @@ def standing_quote(account: LoadedAccount, terms: Terms, shown: Quote | None = N
     now, at = subscription_of(account), account.moment
     if now and now.quote and now.quote.terms == terms:
         at = now.quote.quoted_at
-    elif now and shown and max(now.month_start, at - _SHOWN_PRICE_STANDS) <= shown.quoted_at <= at:
+    elif now and shown and max(now.month_start, at - SHOWN_PRICE_STANDS) <= shown.quoted_at <= at:
         at = shown.quoted_at
     offer = quote(account, terms, at, may_try=may_try)
     if shown and ((shown.terms, shown.kind) != (terms, offer.kind) or offer.amount_due > shown.amount_due):

@@ -12,11 +12,13 @@ from tillbook.backends.embedded import Embedded
 from tillbook.client.async_ledger import AsyncLedger
 from tillbook.core.accounts.catching_up import catch_up_all
 from tillbook.core.calls.records.calls import Charge
+from tillbook.engine import Services
 from tillbook.errors import HoldClosed
 from tillbook.money.amounts import usd
 from tillbook.payments.jobs.fact_router import FactRouter
 from tillbook.payments.records.facts import Disputed, Paid
 from tillbook.payments.records.payments import TopUp
+from tillbook.plans.billing.jobs import Collector
 from tillbook.pricing.usage import Usage
 from tillbook.server.demo import sample_plans
 from tillbook.server.demo.stand_ins import Checkout
@@ -53,11 +55,16 @@ class _LedgerWithCheckout(AsyncLedger):
     def use(self, checkout: Checkout) -> None:
         assert isinstance(self._backend, Embedded)
         self._backend.rails.incoming[checkout.name] = self._checkout = checkout
-        self.router = self._backend.services[FactRouter]
 
-    async def catch_up(self) -> None:
+    @property
+    def services(self) -> Services:
         assert isinstance(self._backend, Embedded)
-        await catch_up_all(self._backend.services)
+        return self._backend.services
+
+    async def subscribe_by_card(self, account: str, plan: str) -> None:
+        await self.subscribe(account, plan, rail=self._checkout.name, return_url=_APP)
+        self._checkout.billing.pay_checkout(account)
+        await self.services[Collector].compare(account)
 
     async def complete(self, top_up: TopUp) -> TopUp:
         self._checkout.paid.add(top_up.id)
@@ -69,13 +76,17 @@ class _Story:
         self._now, self._end = end - timedelta(days=DAYS), end - timedelta(minutes=5)
         self._folder, self._chance = database.parent, random.Random(7)
         self._keys: dict[str, list[str]] = {}
-        self.ledger = _LedgerWithCheckout(database, config=config, clock=lambda: self._now, background=False)
+        self.ledger = _LedgerWithCheckout(database, config=config, clock=self.clock, background=False)
+
+    def clock(self) -> datetime:
+        return self._now
 
     async def tell(self) -> None:
         ledger = self.ledger
         self._now -= _HEAD_START
         await self._open_accounts()
         await sample_plans.open_plans(ledger)
+        await ledger.subscribe(CUSTOMER, "pro")  # This trial has ended by the time that it gives a card.
         self._now += _HEAD_START
         days = self._plan_calls()
         singly_from = [at for day in days for at, _ in day][-_BOOKED_SINGLY]
@@ -84,8 +95,8 @@ class _Story:
             for batch in filter(None, [[call] for call in day] if day and day[-1][0] >= singly_from else [day]):
                 self._now = batch[-1][0]
                 calls += await asyncio.gather(*(self._call(*call) for call in batch))
-            if number == 18:
-                await ledger.subscribe(CUSTOMER, "pro", payment_id="wire-20533")
+            if number == 12:
+                await ledger.subscribe_by_card(CUSTOMER, "pro")
             if number in (12, 24):
                 await self._buy(CUSTOMER, usd(50))
                 await ledger.refund(calls[-9].id, reason="the answer was cut off", actor="support")
@@ -96,7 +107,7 @@ class _Story:
         await sample_plans.make_recent_changes(ledger)
         await self._leave_work_for_a_person(calls)
         await self._leave_calls_under_way()
-        await ledger.catch_up()
+        await catch_up_all(ledger.services)
         await ledger.audit()
 
     def _plan_calls(self) -> list[list[tuple[datetime, str]]]:
@@ -191,9 +202,10 @@ class _Story:
         await ledger.pause(_PAUSED)
 
         payment = await anext(ledger.payments(_DISPUTING))
-        await ledger.router.observe(payment.rail, Disputed(payment_id=payment.id, id="dispute-1", state="open"))
+        router = ledger.services[FactRouter]
+        await router.observe(payment.rail, Disputed(payment_id=payment.id, id="dispute-1", state="open"))
         stray = Paid(top_up=None, payment_id="pi_7741", local_amount=2500, currency="USD", live=False)
-        await ledger.router.observe("stripe", stray)
+        await router.observe("stripe", stray)
 
     async def _leave_calls_under_way(self) -> None:
         ledger = self.ledger
@@ -203,6 +215,8 @@ class _Story:
 
 async def fill(database: Path, config: dict[str, Any], checkout: Checkout, end: datetime) -> None:
     story = _Story(database, config, end)
+    story.ledger.use(checkout)
+    real_clock, checkout.billing.clock = checkout.billing.clock, story.clock
     async with story.ledger:
-        story.ledger.use(checkout)
         await story.tell()
+    checkout.billing.clock = real_clock

@@ -12,9 +12,11 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse, Response, StreamingResponse
 from starlette.routing import Route
 
+from tillbook.core.accounts.records import AccountState
 from tillbook.payments.rails.rail import Rail, RailSettings, Window
 from tillbook.payments.records.facts import CardSaved, Fact, Opened, Paid, Refunded
 from tillbook.payments.records.payments import Payment, PaymentRefund, TopUp
+from tillbook.server.demo.stand_in_billing import StandInBilling
 
 ANSWER = ("This answer comes from a stand-in provider, and not from a model. " * 30).split()
 
@@ -49,16 +51,22 @@ async def _chat(request: Request) -> Response:
 class Checkout(Rail[RailSettings]):
     name, label = "demo", "Demo"
     decimals: ClassVar = {"USD": 2, "EUR": 2, "JPY": 0}
-    can_refund = saves_cards = True
+    can_refund = saves_cards = collects_subscriptions = True
+    billing: StandInBilling
 
     def __init__(self, url: str, paid: set[str]) -> None:
         super().__init__(RailSettings(fee_bps=290, fee_fixed="0.30"), None, is_live=False)
         self._url, self.paid = url, paid
+        self.billing = StandInBilling(self.name, self._page_of, paid)
+
+    def _page_of(self, id: str, return_url: str | None) -> str:
+        return f"{self._url}/checkout?{urlencode({'id': id, 'back': return_url})}"
+
+    async def customer_for(self, account: AccountState, known: str | None) -> str:
+        return account.id
 
     async def open(self, top_up: TopUp) -> Opened:
-        return Opened(
-            top_up=top_up.id, url=f"{self._url}/checkout?{urlencode({'id': top_up.id, 'back': top_up.return_url})}"
-        )
+        return Opened(top_up=top_up.id, url=self._page_of(top_up.id, top_up.return_url))
 
     async def check(self, top_up: TopUp, now: datetime) -> list[Fact]:
         if top_up.id not in self.paid and top_up.kind != "refill":
