@@ -217,6 +217,14 @@ class World:
     def _payment_in_doubt(self, account):
         self.observe(facts.Doubt(payment_id=self.name(), message=PRIVATE))
 
+    def _subscription_in_doubt(self, account):
+        stripe, subscriber = self.stripe, self.account()
+        before, stripe.clock = stripe.clock, self.clock
+        stripe.complete_checkout(self.ledger.subscribe(subscriber, self.plan(), rail="stripe", return_url=BACK).url)
+        self.tell("stripe", stripe.edit(stripe.live_subscriptions()[-1], **{"pause_collection[behavior]": "void"}))
+        self.ledger.run_due()
+        stripe.clock = before
+
     def _dispute(self, account):
         self.tell("stripe", self.stripe.dispute(self.payment(account)).webhooks)
 
