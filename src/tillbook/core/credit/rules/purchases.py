@@ -35,7 +35,9 @@ def claim(account: LoadedAccount, payment_id: str) -> None:
 
 
 def conflict(payment_id: str) -> IdempotencyConflict:
-    return IdempotencyConflict(f"Payment {payment_id!r} was credited with another amount, plan or account.")
+    return IdempotencyConflict(
+        f"Payment {payment_id!r} was credited with another amount, for another plan or to another account."
+    )
 
 
 def in_dollars(amount: int) -> Priced:
