@@ -7,12 +7,15 @@ from tests.in_memory.till import DAY, HOUR, command, has
 from tillbook import usd
 from tillbook.core.journal.records import Entry
 from tillbook.db.records import SERVICE, TILLBOOK
+from tillbook.leases.operations import OpenLease
+from tillbook.leases.records import Recall
 from tillbook.payments.records.payments import Payment
 from tillbook.plans.operations import plans
 from tillbook.plans.operations.plans import RetirePlan, SetPlan
 from tillbook.plans.operations.subscribers import JoinDefault, MarkMove
 from tillbook.plans.operations.subscriptions import CancelSubscription, ChangePlan, Renew, ResumeSubscription
 from tillbook.plans.records.plans import PlanRevision
+from tillbook.plans.rules.calendar import span_at
 
 
 def last(till, what):
@@ -261,3 +264,22 @@ def test_asking_for_the_plan_that_is_paid_for_books_nothing(till, payment_id):
     till.do(CancelSubscription)
     till.batch(command(ChangePlan, plan="basic", payment_id=payment_id))
     assert (subscription(till).is_canceled, len(till.all(Payment))) == (bool(payment_id), 1)
+
+
+def test_months_are_counted_from_the_first_day_for_many_years():
+    assert span_at(noon(1, 31), 1, noon(3, 1, 2037)) == (noon(2, 28, 2037), noon(3, 31, 2037))
+
+
+def test_a_repeated_payment_answers_with_the_plan_that_it_paid_for(till):
+    subscribe(till, "basic")
+    change(till, "yearly")
+    has(subscribe(till, "basic"), plan="basic", state="active", replayed=True)
+
+
+def test_only_a_change_of_plan_recalls_a_lease(till):
+    subscribe(till, "basic")
+    assert till.do(OpenLease, lease_id="hold_" + 24 * "a", amount=5)
+    till.do(CancelSubscription)
+    assert till.all(Recall) == []
+    change(till, "pro", "pi_2")
+    till.one(Recall, account="acme")

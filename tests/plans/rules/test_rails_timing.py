@@ -167,9 +167,9 @@ def test_a_page_for_a_change_goes_with_the_change(till, on_a_rail):
 
 
 def test_a_free_plan_has_no_rail(till, on_a_rail):
-    note(till, next_terms=till.do(Run, rule=lambda account: terms(account, "free")))
+    note(till, url="https://pay.example/1", next_terms=till.do(Run, rule=lambda account: terms(account, "free")))
     next_month(till)
-    has(subscription(till), plan="free", rail=None)
+    has(subscription(till), plan="free", rail=None, url=None)
 
 
 def test_a_period_that_is_paid_after_its_end_only_grants_credit_that_can_still_be_used(till, on_a_rail):
@@ -290,3 +290,34 @@ def test_a_period_that_is_paid_ahead_is_no_upgrade_of_the_one_that_is_past_due(t
     pay(till, "basic", (noon(3, 31), noon(4, 30)), "pi_3")
     pay(till, "pro", MARCH, "pi_2")
     has(till.do(ResumeSubscription), plan="pro", state="active", prepaid=usd(8))
+
+
+def test_a_long_trial_of_a_yearly_plan_is_one_month_too(till):
+    set_plan(till, "pro", interval="year")
+    begin_trial(till, noon(4, 15))
+    assert subscription(till).month_end == noon(4, 15)
+
+
+def test_a_trial_that_is_reported_after_its_end_leaves_no_credit(till):
+    begin_trial(till, till.now - MINUTE)
+    till.catch_up(MINUTE)
+    assert (subscription(till).state, credit(till)) == ("past_due", [])
+
+
+def test_a_period_that_was_invoiced_for_less_takes_nothing_prepaid(till, on_a_rail):
+    pay(till, "basic", FEBRUARY, "pi_2")
+    next_month(till)
+
+    def rule(account):
+        payment = receive(account, "pi_3", "stripe", "basic", usd(5))
+        timeline.pay_period(account, timeline.current(account).period, payment, usd(5))
+
+    till.do(Run, rule=rule, payment_id="pi_3")
+    has(till.do(ResumeSubscription), state="active", prepaid=usd(8))
+
+
+@pytest.mark.parametrize("plan", ["free", "yearly"])
+def test_another_change_drops_the_page_of_the_last_one(till, plan):
+    subscribe(till, "basic")
+    note(till, url="https://pay.example/1")
+    assert till.do(ChangePlan, plan=plan).url is None

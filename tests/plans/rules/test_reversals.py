@@ -1,5 +1,7 @@
 """The entries of a plan payment's reversals, and how much a refund sends back. Amounts are in dollars."""
 
+from datetime import timedelta
+
 import pytest
 
 from tests.in_memory.plans import change, credit, next_month, set_plan, subscribe, take_back
@@ -129,7 +131,8 @@ def test_a_plan_with_no_credit_makes_no_grant(till):
     set_plan(till, "yearly", credit=0)
     subscribe(till, "yearly")
     assert {(month.price, month.grant) for month in till.all(PlanMonth)} == {(usd(20), 0)}
-    assert (till.journal(), refund_what_is_unused(till)) == ([("plan_payment", 0)], 240)
+    take_back(till, 60)
+    assert (till.journal(), refund_what_is_unused(till)) == ([("plan_payment", 0)], 180)
 
 
 def test_an_upgrade_is_bought_with_its_own_payment_before_anything_prepaid(till):
@@ -171,8 +174,30 @@ def test_a_refund_of_a_plan_with_dear_credit_is_in_whole_cents(till):
 
 def test_a_refusal_says_how_much_can_go_back(till):
     subscribe(till, "pro")
-    till.spend(usd(38))
+    till.spend(usd("37.999"))
     assert "$0.00 " in till.refusal(RefundPayment, payment_id="pi_1", reason="r", reference="x")["message"]
     set_plan(till, "yearly", price=usd(12), credit=usd(1))
     change(till, "yearly")
     assert "$0.00 " in till.refusal(RefundPayment, payment_id="pi_1", reason="r", reference="x")["message"]
+
+
+def test_the_last_micro_dollar_of_a_payment_still_counts(till):
+    """The month has one microsecond of its $2,419,200 left, which is worth 1 µ$."""
+    set_plan(till, "basic", price=usd(28 * 86_400), credit=0)
+    subscribe(till, "basic")
+    till.wait(28 * DAY - timedelta.resolution)
+    has(change(till, "yearly"), amount_due=usd("239.99"))
+    has(change(till, "yearly", "pi_2"), prepaid=0)
+    assert sum(month.price for month in till.all(PlanMonth) if month.plan == "yearly") == usd("239.99") + 1
+
+
+@pytest.mark.parametrize(("credit", "spent"), [(3, 0), (usd(1), usd(1))])
+def test_only_money_whose_credit_was_spent_is_held_against_creators(till, credit, spent):
+    """The first month's credit is worth less than its price, and the year has none to make up for it."""
+    set_plan(till, "basic", credit=credit)
+    set_plan(till, "yearly", price=usd(1), credit=0)
+    subscribe(till, "basic")
+    till.spend(spent)
+    change(till, "yearly")
+    has(till.one(PlanMonth, plan="basic"), spent_ahead=spent, paid_ahead=usd(8) - usd(1) // 12 if spent else 0)
+    assert not any(month.credit for month in till.all(PlanMonth, plan="yearly"))
