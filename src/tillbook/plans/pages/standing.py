@@ -1,6 +1,5 @@
 """An account's subscription as the console and the portal both tell it, and a change as they both show it first."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import msgspec
@@ -8,13 +7,17 @@ import msgspec
 from tillbook.core.credit.rules.purchases import CENT
 from tillbook.errors import InvalidRequest
 from tillbook.money.amounts import divide_up
+from tillbook.money.currencies import PAR, USD
 from tillbook.plans.pages.queries import PlanPageQueries
 from tillbook.plans.records.plans import Plan, Plans, Terms
 from tillbook.plans.records.subscriptions import Quote, StoredSubscription
 from tillbook.plans.rules.quotes import SHOWN_PRICE_STANDS, is_by_contract
+from tillbook.web.customer import Money
 from tillbook.web.kit import Field, Visit
 from tillbook.web.kit.formats import day, exact
 from tillbook.web.kit.forms import whole_number
+
+_DOLLARS = Money(USD, PAR)
 
 
 class Standing(NamedTuple):
@@ -83,7 +86,7 @@ class Standing(NamedTuple):
         used_up = own.total_price * SHOWN_PRICE_STANDS // (own.period_end - own.period_start)
         return quote.amount_due + CENT + (divide_up(used_up, CENT) * CENT if quote.kind == "start" else 0)
 
-    def preview(self, quote: Quote, credit: Callable[[int], str]) -> tuple[str, list[tuple[str, str]]]:
+    def preview(self, quote: Quote, credit: Money = _DOLLARS) -> tuple[str, list[tuple[str, str]]]:
         """Return a sentence on how a change is made, and its figures."""
         terms, own = quote.terms, self.own
         monthly = ("Credit", f"{credit(terms.total_credit)} a month")

@@ -61,7 +61,7 @@ async def _change_form(visit: Visit) -> Form | Response:
     standing, quote = await _standing(visit), await _quote(visit, visit.query("plan"), visit.query("seats"))
     if standing.own and standing.own.terms == quote.terms:
         return go_to(_tab(visit))
-    about, facts = standing.preview(quote, exact)
+    about, facts = standing.preview(quote)
     fields = [as_shown(quote)]
     if quote.amount_due and standing.own and standing.own.rail:
         about += f" {standing.own.rail.capitalize()} collects the payment from the customer."

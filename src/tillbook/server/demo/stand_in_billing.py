@@ -68,7 +68,7 @@ class StandInBilling(Billing):
         self._checkouts = {account: each for account, each in self._checkouts.items() if each[0] != checkout}
 
     async def cancel(self, subscription: RailSubscription) -> None:
-        self._update(subscription, state="ended", ended_at=self.clock())
+        self._change(subscription, state="ended", ended_at=self.clock())
 
     async def charge(self, subscription: RailSubscription, known: Collection, quote: Quote, plan: Plan) -> None:
         terms, now, end = quote.terms, self.clock(), subscription.period_end
@@ -81,12 +81,12 @@ class StandInBilling(Billing):
         )
         self._invoices[subscription.customer].append(invoice)
         changes = {"terms": terms, "next_terms": terms, "told": replace(subscription.told, terms=terms_key(terms))}
-        self._update(subscription, **changes, state="running", period_end=end, request=known.request)
+        self._change(subscription, **changes, state="running", period_end=end, request=known.request)
 
     async def agree(self, subscription: RailSubscription, wish: Wish, plans: Plans, present: Terms | None) -> bool:
         terms, is_canceled = present or wish.terms or subscription.terms, wish.terms is None
         told = Told(revision=wish.revision, terms=terms_key(terms), is_canceled=is_canceled)
-        self._update(subscription, next_terms=terms, is_canceled=is_canceled, told=told)
+        self._change(subscription, next_terms=terms, is_canceled=is_canceled, told=told)
         return False
 
     async def _begin(self, account: str, checkout: Checkout, quote: Quote, plan: Plan) -> None:
@@ -102,5 +102,5 @@ class StandInBilling(Billing):
         if quote.kind != "trial":
             await self.charge(trial, Collection(rail=self.name, live=False, request=checkout.request), quote, plan)
 
-    def _update(self, subscription: RailSubscription, **changes: Any) -> None:
+    def _change(self, subscription: RailSubscription, **changes: Any) -> None:
         self._subscriptions[subscription.id] = replace(self._subscriptions[subscription.id], **changes)
