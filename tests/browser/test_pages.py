@@ -202,6 +202,11 @@ def console_pages(window, demo):
         ledger.release(late)
     opened(window, f"{console}/review?kind=release_after_charge")
     yield window.press("Refund…")
+    yield opened(window, f"{console}{account}/new-rate-limit")
+    window.page.get_by_label("Name").fill("fair")
+    window.page.get_by_label("Requests a minute").fill("600")
+    yield window.enter()
+    yield window.press("Delete")
 
     newest = "select id from outbox where destination = 'webhook-ops' and state = 'done' order by created_at desc"
     eventually(lambda: run_sql(demo.database, newest))

@@ -382,7 +382,7 @@ def test_runs_are_started_by_their_buttons(world):
 
 
 def test_a_payment_in_an_unknown_currency_is_not_taken_for_dollars(world):
-    world.observe(facts.Paid(top_up=None, payment_id="pi_dong", local_amount=250_000, currency="VND", live=True))
+    world.observe(facts.Paid(top_up="lost", payment_id="pi_dong", local_amount=250_000, currency="VND", live=True))
     [item] = [item for item in world.ledger.reviews() if item.about == "pi_dong"]
     page = world.operator().open(f"/console/review/{item.id}/credit")
     assert ("Credit in USD" in page.text, page.form().fields["amount"]) == (True, "")
