@@ -17,10 +17,9 @@ from tillbook.plans.records.subscriptions import PlanMonth
 
 def refund_what_is_unused(till, id="pi_1"):
     """Return the dollars that went back, which are none if the refund was refused."""
-    before = till.one(Payment, id=id).clawed_back
     till.batch(command(RefundPayment, payment_id=id, reason="r", reference="x"))
     assert till.account.recovery_debt == 0
-    return (till.one(Payment, id=id).clawed_back - before) / usd(1)
+    return sum(refund.amount for refund in till.one(Payment, id=id).refunds) / usd(1)
 
 
 def parts(till):
