@@ -5,7 +5,7 @@ from typing import get_args
 
 from msgspec.structs import replace
 
-from tests.in_memory import invoicing, paying, plans
+from tests.in_memory import billing, invoicing, paying, plans
 from tests.in_memory.till import DAY, HOUR, LARGE, MINUTE, OTHER, SMALL, copy_of, tokens
 from tillbook import Usage, usd
 from tillbook.access.operations.keys import CreateKey, CreateToken, RevokeKey, UpdateKey
@@ -56,6 +56,7 @@ from tillbook.payments.records import facts
 from tillbook.payments.records.errands import RailAnswer
 from tillbook.payments.records.payments import Payment, TopUp
 from tillbook.payments.restores.operations import NoteRestore, WithdrawRefill
+from tillbook.plans.billing.operations import AnswerRequest, FollowRail
 from tillbook.plans.operations.applying import ApplyPlans
 from tillbook.plans.operations.plans import RetirePlan, SetPlan
 from tillbook.plans.operations.subscribers import JoinDefault, MarkMove
@@ -68,6 +69,7 @@ from tillbook.plans.operations.subscriptions import (
     Subscribe,
     WithdrawChange,
 )
+from tillbook.plans.records.subscriptions import StoredSubscription
 from tillbook.prices.operations.proposals import ProposePrice
 from tillbook.prices.operations.repricing import RepriceCall
 from tillbook.pricing.estimate import Demand
@@ -88,7 +90,7 @@ class RandomCommands:
         self.random, self.now, self.account = random, till.now, account
         self.stored = {
             kind: till.all(kind, account=account)[-4:]
-            for kind in (Payment, Hold, Charge, Review, TopUp, Payout, StoredKey, Invoice)
+            for kind in (StoredSubscription, Payment, Hold, Charge, Review, TopUp, Payout, StoredKey, Invoice)
         }
         self.stored[Hold] += purged_holds
         rows = till.all(Message, account=account)
@@ -157,7 +159,8 @@ class RandomCommands:
     def choice_of_plan(self):
         plan = self.one_of(*plans.PLANS)
         seats = self.one_of(1, 2, 3) if plan == "team" else None
-        return {"plan": plan, "seats": seats, "payment_id": self.rarely(None, self.payment_id())}
+        paying = self.rarely(self.one_of({}, billing.CHECKOUT), {"payment_id": self.payment_id()})
+        return {"plan": plan, "seats": seats, **paying}
 
     def fact(self):
         payment, state = self.payment_id(), self.one_of
@@ -342,6 +345,11 @@ class RandomCommands:
             CancelSubscription: lambda: {"now": rarely(True, False)},
             ResumeSubscription: dict,
             WithdrawChange: dict,
+            FollowRail: lambda: {"reading": billing.at_random(self.random, now, record(StoredSubscription))},
+            AnswerRequest: lambda: {
+                "request": (record(StoredSubscription).collection or billing.STRIPE).request or 1,
+                "url": one_of(None, "page"),
+            },
             CancelPayout: lambda: {"id": record(Payout).id, "reason": "r"},
         }
 
@@ -374,6 +382,7 @@ THEMES = (
     (Correct, ResolveReview, ReconcileCall, ReconcileTotal, RepriceCall),
     (OpenTopUp, Observe, Observe, RefundPayment, PayOut),
     (SetPlan, Subscribe, ChangePlan, Renew, Observe, RefundPayment),
+    (SetPlan, Subscribe, ChangePlan, FollowRail, FollowRail, CancelSubscription),
     (GiveUp, ResolveMessage, Observe, RecordPayment, RefundPayment),
 )
 """Commands that must meet often for much to happen."""

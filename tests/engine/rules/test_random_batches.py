@@ -12,11 +12,13 @@ from tillbook.core.calls.records.calls import Hold
 from tillbook.creators.operations.listings import SetListing
 from tillbook.engine.command import Command
 from tillbook.engine.discovery import all_operations
+from tillbook.plans.operations.subscriptions import Changing
 
 COMMANDS = [
     kind
     for kind in all_operations()
-    if kind.__module__.startswith("tillbook.") and "apply" in vars(kind) and kind is not Command
+    if kind.__module__.startswith("tillbook.") and kind not in (Command, Changing)
+    if "apply" in vars(kind) or (issubclass(kind, Changing) and "change" in vars(kind))
 ]
 SEEDS = 500 if IS_SOAK else 8
 SETTINGS = ({"earnings_mature_days": 0}, {"overrun": "absorb"}, {"discounts": {"p": ((0, 0), (usd(20), 1000))}})

@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 from datetime import timedelta
+from types import SimpleNamespace
 
 import httpx
 import pytest
@@ -109,3 +110,12 @@ def test_partial_refunds_are_each_made_once(api, rail):
     assert (second.local_amount, second.state, second.own_id) == (700, "succeeded", "rf_700")
     made = api.get("/v1/refunds", params={"payment_intent": payment.id}).json()["data"]
     assert sorted(refund["amount"] for refund in made) == [500, 700]
+
+
+def test_an_account_keeps_one_customer_with_its_details(api, rail):
+    account = SimpleNamespace(id="acme", name="Acme", email="ada@example.com")
+    id = asyncio.run(rail.customer_for(account, None))
+    account.email = "bills@example.com"
+    assert asyncio.run(rail.customer_for(account, id)) == id
+    stored = api.get(f"/v1/customers/{id}").json()
+    assert (stored["name"], stored["email"], stored["metadata"]["tillbook_account"]) == ("Acme", account.email, "acme")

@@ -141,6 +141,8 @@ def test_a_balance_that_a_change_left_is_not_booked_again_when_it_pays(shop):
     shop.join("yearly")
     shop.ledger.change_plan("acme", "team", seats=3)
     assert (shop.now.plan, shop.now.prepaid) == ("team", usd(110))
+    assert shop.ledger.cancel_subscription("acme").next_plan == "free"
+    shop.ledger.resume_subscription("acme")
     shop.renew()
     shop.renew()
     assert (shop.charged, shop.booked, shop.now.prepaid) == ([200, 70], [200, 70], 0)
@@ -167,7 +169,7 @@ def test_an_unpaid_subscription_is_ended_at_stripe_and_its_invoice_voided(shop, 
     if ending == "grace":
         shop.wait(days=7)
     else:
-        shop.ledger.cancel_subscription("acme") if ending == "canceled" else shop.ledger.change_plan("acme", "basic")
+        shop.ledger.cancel_subscription("acme") if ending == "canceled" else shop.checkout("basic")
     assert (shop.now.plan, shop.now.rail, shop.stripe.live_subscriptions()) == ("free", None, [])
     assert (shop.invoices, bool(shop.now.url)) == (["paid", "void"], ending == "another plan")
 

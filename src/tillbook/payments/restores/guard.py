@@ -55,6 +55,11 @@ class RestoreGuard(PaymentService):
             if alike and references.keyed_payout_id(owner, command.idempotency_key) not in alike:
                 await self._refuse_a_repeat("payout", alike)
 
+    async def before_subscribing(self, rail: str) -> None:
+        """Catch up first, since the account may have a subscription at the rail that a restore has lost."""
+        await self._restores.read_after_an_absence()
+        await self._catch_up_or_refuse([rail])
+
     async def allows(self, subject: Subject) -> bool:
         """Return whether an errand may run now. The errand checks by itself that its money is still due."""
         match subject:

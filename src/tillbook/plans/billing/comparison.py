@@ -76,9 +76,8 @@ class Comparison:
             if not quote or stored.rail or checkout.request != collection.request:
                 await self._rail.expire(checkout)
                 return True
-        # The grace days can run out with no card having failed: while the ledger is down, or collection is paused.
-        has_not_failed = own is not None and (own.is_paused or reading.untried_renewals(own))
-        may_come_back = has_not_failed and not (quote or stored.is_paid or collection.is_called_off)
+        is_free_to_return = not (quote or stored.is_paid or collection.is_called_off)
+        may_come_back = own is not None and is_free_to_return and _was_not_charged(collection, reading, own)
         for subscription in reading.subscriptions:
             if subscription.is_alive and not (subscription is own and (stored.rail or may_come_back)):
                 await self._rail.cancel(subscription)
@@ -160,3 +159,9 @@ class Comparison:
 def _first_paid_time_after(reading: Reading, now: datetime) -> datetime | None:
     starts = (each.start for invoice in reading.paid for each in (invoice.period, invoice.changed_to) if each)
     return min((start for start in starts if start > now), default=None)
+
+
+def _was_not_charged(collection: Collection, reading: Reading, own: RailSubscription) -> bool:
+    """Return whether the grace days ran out with no card having failed, as in a pause or while the ledger is down."""
+    has_failed = any(invoice.has_failed for invoice in reading.unpaid if invoice.subscription == own.id)
+    return own.is_paused or bool(reading.untried_renewals(own)) or (collection.was_paused and not has_failed)

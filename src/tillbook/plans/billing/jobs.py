@@ -1,5 +1,6 @@
 """Deciding when an account is compared with its rail: after a change, at a renewal, and on the rail's news."""
 
+import asyncio
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING
 
@@ -7,14 +8,16 @@ from tillbook.core.outbox.jobs.deliveries import Destination
 from tillbook.core.outbox.queries import Outbox
 from tillbook.core.outbox.records import Message, subscriptions_destination
 from tillbook.engine import Services
-from tillbook.errors import NotFound, Outage, Unavailable
+from tillbook.errors import NotFound, Outage, Refusal, Unavailable
 from tillbook.payments.jobs.customers import Customers
 from tillbook.payments.jobs.fact_router import FactRouter
 from tillbook.payments.jobs.service import PaymentService
 from tillbook.payments.records.facts import Doubt, SubscriptionNews
 from tillbook.plans.billing.comparison import Comparison
+from tillbook.plans.billing.operations import AnswerRequest
 from tillbook.plans.billing.queries import BillingQueries
 from tillbook.plans.billing.rules import wakeups
+from tillbook.plans.records.subscriptions import StoredSubscription
 
 if TYPE_CHECKING:
     from tillbook.payments.rails.stripe.billing.api import Billing
@@ -33,6 +36,7 @@ class Collector(PaymentService):
         rails = (rail.billing for rail in self._rails.incoming.values())
         self.rail: Billing | None = next(filter(None, rails), None)
         self.destinations = [Destination(subscriptions_destination(self.rail.name), (), self._run)] if self.rail else []
+        self._about_to_read: dict[tuple[str, str | None], asyncio.Future[datetime | None]] = {}
         services[FactRouter].on_subscription = self.hear
         services[Customers].share_with_rails()
 
@@ -40,12 +44,27 @@ class Collector(PaymentService):
         """Make an account and the rail agree. That also does the work of the account's rows that were waiting."""
         assert self.rail
         async with self._billing.turn(account, self._clock):
+            self._about_to_read.pop((account, customer), None)
             rows = await self._billing.waiting_rows(account)
             customers = {*filter(None, (customer, *(row.body["customer"] for row in rows)))}
             again_at = await Comparison(self._services, self.rail, account, customers).run()
             for row in rows[: -1 if again_at else None]:
                 await self._outbox.finish(row, self._clock())
             return again_at
+
+    async def compare_for_a_caller(self, stored: StoredSubscription) -> None:
+        """Tell the rail of a change at once. If that fails a job goes on, and only a caller who waits to pay is told.
+
+        After a refusal, which the caller takes as final, nothing may be charged later.
+        """
+        request = stored.collection.request if stored.collection and stored.waits_for_rail else None
+        try:
+            await self.compare(stored.account)
+        except (Outage, Refusal) as error:
+            if request and isinstance(error, Refusal):
+                await self._engine.submit(AnswerRequest(account=stored.account, request=request, url=None))
+            if request:
+                raise
 
     async def hear(self, rail: str, news: SubscriptionNews) -> None:
         """Store an event's news, for the job. News from the rail's history is followed at once, before any refund."""
@@ -87,7 +106,13 @@ class Collector(PaymentService):
                 await self._queries.mark_read(mark, plan.moved_at)
 
     async def _run(self, row: Message) -> datetime | None:
+        """One payment brings several events, whose rows share a comparison as long as that has read nothing."""
+        key = row.account, row.body["customer"]
         try:
-            return await self.compare(row.account, row.body["customer"])
+            if (shared := self._about_to_read.get(key)) and not shared.done():
+                await shared
+                return None
+            self._about_to_read[key] = asyncio.ensure_future(self.compare(*key))
+            return await self._about_to_read[key]
         except Unavailable as error:
             raise Outage(str(error)) from None

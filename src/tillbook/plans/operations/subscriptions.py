@@ -1,6 +1,5 @@
 """Subscribing, renewing, changing and canceling."""
 
-from contextlib import nullcontext, suppress
 from typing import Annotated
 
 from msgspec import Meta
@@ -24,11 +23,12 @@ from tillbook.engine import (
     SetByLedger,
     Spec,
 )
-from tillbook.errors import Forbidden, InvalidRequest, Outage, Refusal
+from tillbook.errors import Forbidden, InvalidRequest
 from tillbook.fields import Name, Url
 from tillbook.payments.jobs.crediting import crediting_by_hand
 from tillbook.payments.rails.registry import Rails
 from tillbook.payments.records.payments import MANUAL, Payment
+from tillbook.payments.restores.guard import RestoreGuard
 from tillbook.plans.billing.jobs import Collector
 from tillbook.plans.billing.rules import wishes
 from tillbook.plans.queries import PlanQueries
@@ -70,13 +70,11 @@ class Changing(SubscriptionCommand[Subscription], kw_only=True):
         return timeline.view(account)
 
     async def perform(self, services: Services) -> Subscription:
-        """Tell the rail at once. If that fails a job goes on, and only a caller who waits to pay is told."""
         result, queries = await self.submit(services), PlanQueries(services.database)
         stored = await queries.stored_subscription(self.account) if services[Collector].rail else None
         if not (stored and stored.collection):
             return result
-        with nullcontext() if stored.waits_for_rail else suppress(Outage, Refusal):
-            await services[Collector].compare(self.account)
+        await services[Collector].compare_for_a_caller(stored)
         now = replace(await queries.subscription(self.account), replayed=result.replayed)
         return self.shown_as(now, await queries.stored_subscription(self.account) or stored)
 
@@ -160,6 +158,8 @@ class ChangePlan(Paying, kw_only=True, tag="change_plan"):
         rail = services[Rails].named(self.rail) if self.rail else None
         if rail and not rail.collects_subscriptions:
             raise InvalidRequest(f"{rail.name} does not collect subscriptions.", field="rail")
+        if rail:
+            await services[RestoreGuard].before_subscribing(rail.name)
         self.collector = Collection(rail=rail.name, live=rail.is_live) if rail else None
         return await super().perform(services)
 
@@ -244,7 +244,8 @@ class CancelSubscription(Changing, kw_only=True, tag="cancel_subscription"):
     def change(self, account: LoadedAccount) -> None:
         if self.by_customer:
             check_customer_may_change(account)
-        changes.cancel(account, at_once=self.now)
+        if not wishes.call_off_a_pause(account):
+            changes.cancel(account, at_once=self.now)
 
 
 class ResumeSubscription(Changing, kw_only=True, tag="resume_subscription"):

@@ -50,6 +50,8 @@ class Collection(Struct, frozen=True, kw_only=True):
     """What the rail had been told, and how it stood in fact, at the last reading."""
     credited: int = 0
     """The unused time that the ledger holds as prepaid, and the rail as the customer's balance."""
+    was_paused: bool = False
+    """Collection has been paused at the rail since the last period that was paid."""
     failed_invoice: str | None = None
     read_from: datetime | None = None
     """Every invoice that is older than this is booked or void."""

@@ -135,7 +135,7 @@ class StoredSubscription(Terms, frozen=True, kw_only=True):
     def public(self, plans: Plans, prepaid: int) -> Subscription:
         following = self.quote.terms if self.quote else self.next_terms
         after = self.terms_after(plans, self.period_end)
-        if self.is_canceled and not self.quote and (not after.price or after.due_after(prepaid)):
+        if self.is_canceled and not self.quote and (self.rail or not after.price or after.due_after(prepaid)):
             following = plans.default.terms() if plans.default else None
         if following and (following.plan, following.seats) == (self.plan, self.seats):
             following = None

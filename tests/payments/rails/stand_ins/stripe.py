@@ -17,7 +17,8 @@ from starlette.routing import Route
 from stripe import WebhookSignature, params
 
 from tests.payments.rails.stand_ins.base import Paying, Reversing, StandIn, Webhook
-from tests.payments.rails.stand_ins.stripe_billing import DECLINED, Billing, Refused
+from tests.payments.rails.stand_ins.stripe_billing import DECLINED, Billing, Refused, nested
+from tests.payments.rails.stand_ins.stripe_types import wrong_fields, wrong_parameters
 from tests.support import published
 
 SECRET_KEY = "sk_test_of_the_stand_in"
@@ -306,7 +307,7 @@ class StripeStandIn(Billing, StandIn):
 
     def _route(self, method, path, kind, work):
         async def endpoint(request):
-            form = dict(parse_qsl((await request.body()).decode() or request.url.query))
+            form = dict(parse_qsl((await request.body()).decode() or request.url.query, keep_blank_values=True))
             with self._lock:
                 self.received.append((dict(request.headers), form))
                 try:
@@ -329,6 +330,7 @@ class StripeStandIn(Billing, StandIn):
             if not is_parameter(kind, name):
                 self.violations.append(f"{kind.__name__} has no {name}")
                 raise Refused(400, f"Received unknown parameter: {name}", code="parameter_unknown", param=name)
+        self.violations += wrong_parameters(kind, nested(form))
 
     def _once(self, request, form, work):
         if not (key := request.headers.get("idempotency-key")):
@@ -458,7 +460,7 @@ class StripeStandIn(Billing, StandIn):
         return int(self.clock().timestamp() if self.clock else time.time())
 
     def _checked(self, body):
-        self.violations += unknown_fields(body)
+        self.violations += unknown_fields(body) + wrong_fields(body)
         return body
 
     def _new(self, kind, prefix, **fields):

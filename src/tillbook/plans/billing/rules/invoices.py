@@ -1,6 +1,6 @@
 """Booking what the rail invoiced. Each invoice books once."""
 
-from tillbook.core.credit.rules.purchases import is_credited
+from tillbook.core.credit.rules.purchases import CENT, is_credited
 from tillbook.core.reviews.rules import flag
 from tillbook.engine.loaded import LoadedAccount
 from tillbook.engine.records import RECEIPTS, Receipt
@@ -12,8 +12,11 @@ from tillbook.plans.records.billing import Billed, PaidInvoice, invoice_key
 from tillbook.plans.records.subscriptions import Period
 from tillbook.plans.rules import timeline
 from tillbook.plans.rules.calendar import add_months, span_at
-from tillbook.plans.rules.payments import receive
+from tillbook.plans.rules.payments import prepaid, receive
 from tillbook.reviews.records import ReviewKind
+
+_ROUNDING = 50 * CENT
+"""The rail and the ledger each prorate by themselves, and may differ by this much."""
 
 
 def doubt(account: LoadedAccount, about: str, cause: str, message: str) -> None:
@@ -60,11 +63,17 @@ def _receive(account: LoadedAccount, invoice: PaidInvoice, plan: str) -> Payment
     if invoice.total <= 0:
         return None
     collection = collection_of(account)
-    prepaid = min(invoice.from_balance, collection.credited)
-    note(account, credited=collection.credited - prepaid)
-    parts = {**invoice.payments, invoice.id: max(0, invoice.total - sum(invoice.payments.values()) - prepaid)}
+    held = min(invoice.from_balance, collection.credited)
+    note(account, credited=collection.credited - held)
+    if (gone := held - invoice.tax * held // invoice.total - prepaid(account)) > _ROUNDING:
+        message = (
+            f"The customer's balance paid {format_usd(gone)} of invoice {invoice.id} with money that had been refunded "
+            f"or used since. Correct the balance at {collection.rail}."
+        )
+        doubt(account, invoice.id, "balance", message)
+    parts = {**invoice.payments, invoice.id: max(0, invoice.total - sum(invoice.payments.values()) - held)}
     received = []
-    for (id, part), tax in zip(parts.items(), split(invoice.tax, [*parts.values(), prepaid]), strict=False):
+    for (id, part), tax in zip(parts.items(), split(invoice.tax, [*parts.values(), held]), strict=False):
         if part > tax and is_credited(account, id):
             message = f"Payment {id} was credited by hand, and has also paid for plan {plan!r}. Take that credit back."
             doubt(account, id, "by hand", message)

@@ -4,8 +4,7 @@ from msgspec.structs import replace
 
 from tillbook.core.credit.rules.plan_credit import subscription_of
 from tillbook.engine.loaded import LoadedAccount
-from tillbook.plans.billing.rules import invoices
-from tillbook.plans.billing.rules.invoices import doubt
+from tillbook.plans.billing.rules.invoices import book, doubt, is_booked
 from tillbook.plans.billing.rules.wishes import collection_of, next_revision, note, wish_of
 from tillbook.plans.records.billing import Collection, RailSubscription, Reading
 from tillbook.plans.rules import timeline
@@ -45,26 +44,23 @@ def _begin(account: LoadedAccount, reading: Reading) -> bool:
 
 def _follow_payments(account: LoadedAccount, reading: Reading, subscription: RailSubscription) -> None:
     """Book a subscription's invoices and its trial. Whichever gives the account its plan is followed from then on."""
-    before, collection = current(account), collection_of(account)
-    is_own = subscription.id == collection.subscription
+    had_rail, is_own = current(account).rail, subscription.id == collection_of(account).subscription
     may_follow = _may_follow(account, reading, subscription)
-    has_begun = False
-    for invoice in reading.paid:
-        if invoice.subscription == subscription.id and not invoices.is_booked(account, invoice):
-            invoices.book(account, invoice, is_followed=may_follow)
-            after = current(account)
-            has_begun |= after.is_paid and invoice.period is not None and after.period_end == invoice.period.end
-    has_begun = may_follow and (has_begun or _follow_trial(account, subscription))
-    if has_begun and not (is_own and before.rail):
+    new = [each for each in reading.paid if each.subscription == subscription.id and not is_booked(account, each)]
+    for invoice in new:
+        book(account, invoice, is_followed=may_follow)
+    now = current(account)
+    has_period = now.is_paid and any(each.period and each.period.end == now.period_end for each in new)
+    has_begun = may_follow and (has_period or _follow_trial(account, subscription))
+    if not is_own and (has_begun or (may_follow and new and not had_rail)):
         note(account, subscription=subscription.id, customer=subscription.customer, followed=None)
-        if not is_own:
-            _follow_cancellation(account, subscription)
-        if is_own and not subscription.is_alive:  # It was paid just as it was ended, so it keeps that period.
-            update(account, is_canceled=True)
-        else:
-            update(account, rail=reading.rail)
-    after = current(account)
-    if after.rail and collection_of(account).is_called_off and wish_of(after, account.context.plans).terms:
+        _follow_cancellation(account, subscription)
+    if has_begun and is_own and not (had_rail or subscription.is_alive):
+        update(account, is_canceled=True)  # It was paid just as it was ended, so it keeps that period.
+    elif has_begun:
+        update(account, rail=reading.rail, collection=replace(collection_of(account), was_paused=False))
+    now = current(account)
+    if now.rail and collection_of(account).is_called_off and wish_of(now, account.context.plans).terms:
         update(account, is_canceled=True)
 
 
@@ -74,7 +70,7 @@ def _may_follow(account: LoadedAccount, reading: Reading, subscription: RailSubs
     if now.rail:
         own = reading.find(collection_of(account).subscription)
         return own is None or own is subscription or not own.is_alive
-    return not now.is_paid or now.waits_for_rail
+    return not now.is_paid or now.is_canceled or now.waits_for_rail
 
 
 def _follow_trial(account: LoadedAccount, subscription: RailSubscription) -> bool:
@@ -151,6 +147,7 @@ def _follow_state(account: LoadedAccount, subscription: RailSubscription) -> Non
         )
         doubt(account, id, "price", message)
     if subscription.is_paused:
+        note(account, was_paused=True)
         message = (
             f"The subscription {id} of account {account.id!r} is paused at {now.rail}. "
             "A period that is not paid grants nothing, and the account falls to the default plan until one is."

@@ -51,6 +51,20 @@ def refuse_payment_by_hand(account: LoadedAccount) -> None:
         )
 
 
+def call_off_a_pause(account: LoadedAccount) -> bool:
+    """Cancel a subscription that is paused at the rail and has lost its plan. Return whether there was one."""
+    now = subscription_of(account)
+    if (
+        not (now and now.collection and now.collection.was_paused)
+        or now.rail
+        or now.quote
+        or now.collection.is_called_off
+    ):
+        return False
+    note(account, is_called_off=True)
+    return True
+
+
 def ask_rail(account: LoadedAccount, offer: Quote, rail: Collection | None, return_url: str | None) -> bool:
     """Have the rail collect a change, and return whether it will. `rail` is the one that the caller has named."""
     before = subscription_of(account)
@@ -60,9 +74,11 @@ def ask_rail(account: LoadedAccount, offer: Quote, rail: Collection | None, retu
         _ask_to_charge(account, before, offer)
         return True
     if before and before.rail:
+        if not (rail and before.url):
+            advice = "Have it paid at its url, or give a rail to begin anew." if before.url else "Try again shortly."
+            raise InvalidRequest(f"The subscription's renewal has not been paid yet. {advice}", field="plan")
         # Its card is failing, and the rail would credit time that was never paid. So a new subscription begins.
         timeline.end(account, "it chose another plan while past due")
-        return _ask_for_checkout(account, offer, rail or collection_of(account), return_url)
     return rail is not None and _ask_for_checkout(account, offer, rail, return_url)
 
 
@@ -96,24 +112,19 @@ def _ask_for_checkout(account: LoadedAccount, offer: Quote, rail: Collection, re
         raise InvalidRequest(f"This account pays in live mode, and {rail.rail} is set up in test mode.", field="rail")
     # The rail takes the customer's balance off by itself.
     unused = 0 if offer.kind == "trial" else max(0, unused_value(account, offer.quoted_at) - known.credited)
-    if unused >= terms.total_price:
+    if (discount := -(-unused // CENT) * CENT) >= terms.total_price:
         return False
-    if not (return_url := return_url or known.return_url):
+    if not return_url:
         raise InvalidRequest(f"{rail.rail} needs a return_url, to send the customer back to.", field="return_url")
     if before.waits_for_rail and before.quote and before.quote.terms == terms:
         if known.return_url == return_url and account.moment < before.quote.quoted_at + _CHECKOUT_IS_REUSED_FOR:
             return True
-        return _ask_again(account, offer, rail, return_url)
-    checkout = {"return_url": return_url, "discount": -(-unused // CENT) * CENT, "may_have_checkout": True}
+        timeline.withdraw_quote(account)
+        return _ask_for_checkout(account, quote(account, terms, account.moment, may_try=True), rail, return_url)
+    checkout = {"return_url": return_url, "discount": discount, "may_have_checkout": True}
     timeline.update(account, collection=replace(known, **checkout))
     _await(account, offer)
     return True
-
-
-def _ask_again(account: LoadedAccount, offer: Quote, rail: Collection, return_url: str) -> bool:
-    timeline.withdraw_quote(account)
-    fresh = quote(account, offer.terms, account.moment, may_try=True)
-    return _ask_for_checkout(account, fresh, rail, return_url)
 
 
 def _await(account: LoadedAccount, offer: Quote) -> None:

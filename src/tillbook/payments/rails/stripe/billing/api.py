@@ -136,11 +136,11 @@ class Billing:
         Before a change is charged, the subscription must have its `present` terms, from which Stripe prorates.
         """
         terms, is_canceled = present or wish.terms or subscription.terms, wish.terms is None
-        told = Told(revision=wish.revision, terms=terms_key(terms), is_canceled=is_canceled)
+        key = terms_key(terms) if terms else subscription.told.terms
+        told = Told(revision=wish.revision, terms=key, is_canceled=is_canceled)
         # A foreign price stays until the subscriber asks for another plan.
-        stays = terms == subscription.next_terms or (
-            subscription.next_terms is None and told.terms == subscription.told.terms
-        )
+        stays = terms == subscription.next_terms or (subscription.next_terms is None and key == subscription.told.terms)
+        stays |= present is not None and _resets_the_period(subscription, present)
         changes: dict[str, Any] = {}
         if is_canceled != subscription.is_canceled:
             has_date = subscription.has_cancel_date and not is_canceled

@@ -27,7 +27,8 @@ def of_paid_invoice(body: bytes, mark: str, *, live: bool) -> list[SubscriptionN
 
 def _of(found: Named, event: str | None, mark: str, live: bool) -> list[SubscriptionNews]:
     is_invoice = found.object == "invoice"
-    ours = ((found.subscription and found.subscription.metadata) or Ours()) if is_invoice else found.ours
+    details = found.subscription or found.subscription_details
+    ours = ((details and details.metadata) or Ours()) if is_invoice else found.ours
     if not (ours.ledger == mark and ours.account and found.customer and found.livemode == live):
         return []
     paid = found.id if is_invoice and found.status == "paid" else None

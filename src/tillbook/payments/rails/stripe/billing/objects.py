@@ -180,6 +180,10 @@ class CheckoutSession(Object):
     url: str | None = None
 
 
+class _OlderDetails(Struct):
+    metadata: Ours | None = None
+
+
 class Named(InvoiceHead, kw_only=True):
     """A subscription, an invoice or a checkout, as far as an event must be read to know whose it is."""
 
@@ -187,3 +191,5 @@ class Named(InvoiceHead, kw_only=True):
     livemode: bool
     customer: str | None = None
     status: str | None = None
+    subscription_details: _OlderDetails | None = None
+    """Stripe lists events in the account's own API version, and those before 2025 have this in place of `parent`."""

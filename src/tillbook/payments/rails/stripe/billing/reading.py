@@ -168,7 +168,7 @@ def _unpaid(invoice: Invoice) -> UnpaidInvoice:
         subscription=invoice.subscription.subscription,
         is_draft=invoice.status == "draft",
         is_untried_renewal=invoice.billing_reason == "subscription_cycle" and is_automatic and not invoice.attempted,
-        has_failed=invoice.status != "draft" and (invoice.attempted or not is_automatic),
+        has_failed=invoice.status != "draft" and (invoice.attempted or invoice.collection_method == "send_invoice"),
         url=invoice.hosted_invoice_url,
     )
 

@@ -1,0 +1,84 @@
+"""Changes that a person makes at Stripe."""
+
+import pytest
+
+from tillbook import usd
+
+DOUBT = "subscription_in_doubt"
+
+
+def kinds(shop):
+    return [kind for kind, _ in shop.till.reviews()]
+
+
+def test_a_cancellation_can_be_made_and_taken_back_on_either_side(shop):
+    shop.join("pro")
+    shop.hear(shop.stripe.edit(shop.at_stripe, cancel_at=int(shop.now.period_end.timestamp())))
+    assert shop.now.is_canceled
+    shop.ledger.resume_subscription("acme")
+    assert shop.at_stripe["cancel_at"] is None
+    shop.ledger.cancel_subscription("acme")
+    shop.hear(shop.stripe.edit(shop.at_stripe, cancel_at_period_end=False))
+    assert not shop.now.is_canceled
+    shop.hear(shop.stripe.cancel_now(shop.at_stripe))
+    assert (shop.stands, kinds(shop)) == (("free", "active", 38), [])
+
+
+@pytest.mark.parametrize(
+    ("prorating", "seats", "charged", "credit"),
+    [("always_invoice", 3, [60, 15, 90], 120), ("create_prorations", 2, [60, 105], 140), ("none", 2, [60, 90], 120)],
+)
+def test_another_quantity_applies_once_it_is_paid(shop, prorating, seats, charged, credit):
+    shop.join("team", seats=2)
+    shop.wait(days=15)
+    shop.hear(shop.stripe.edit(shop.at_stripe, quantity=3, proration_behavior=prorating))
+    assert shop.now.seats == seats
+    shop.renew()
+    assert (shop.now.seats, shop.charged, shop.booked, shop.till.balance) == (3, charged, charged, usd(credit))
+
+
+def test_a_foreign_price_is_left_alone_until_the_subscriber_changes_plan(shop):
+    shop.join("pro")
+    shop.hear(shop.stripe.edit(shop.at_stripe, price=shop.stripe.foreign_price(), proration_behavior="none"))
+    shop.ledger.cancel_subscription("acme")
+    shop.ledger.resume_subscription("acme")
+    shop.renew()
+    assert (shop.stands, shop.booked, kinds(shop)) == (("pro", "active", 38), [20, 15], [DOUBT])
+    shop.ledger.change_plan("acme", "basic")
+    shop.renew()
+    assert (shop.now.plan, shop.charged) == ("basic", [20, 15, 8])
+
+
+def test_a_paused_subscription_is_kept_and_comes_back_when_it_is_paid(shop):
+    shop.join("pro")
+    shop.hear(shop.stripe.edit(shop.at_stripe, **{"pause_collection[behavior]": "keep_as_draft"}))
+    shop.renew()
+    shop.wait(days=8)
+    assert (shop.now.plan, shop.charged, kinds(shop)) == ("free", [20], [DOUBT])
+    shop.hear(shop.stripe.edit(shop.at_stripe, pause_collection=""))
+    shop.wait(days=23)
+    assert (shop.stands, shop.now.rail, shop.charged) == (("pro", "active", 38), "stripe", [20, 20])
+
+
+def test_a_longer_trial_is_followed(shop):
+    shop.join("tried")
+    end = shop.clock.after(days=40)
+    shop.hear(shop.stripe.edit(shop.at_stripe, trial_end=int(end.timestamp())))
+    shop.wait(days=30)
+    assert (shop.now.state, shop.now.period_end) == ("trialing", end)
+    shop.renew()
+    assert (shop.now.state, shop.charged) == ("active", [20])
+
+
+def test_what_was_closed_at_stripe_is_not_opened_again(shop):
+    shop.checkout("basic")
+    shop.stripe._expire_checkout({}, shop.stripe.all("checkout.session")[0]["id"])
+    shop.hear()
+    assert (shop.now.state, shop.now.url) == ("ended", None)
+    shop.stripe.objects[shop.price_of(8)]["active"] = False
+    shop.join("basic")
+    shop.stripe.declines = True
+    shop.ledger.change_plan("acme", "pro")
+    shop.stripe._void_invoice({}, shop.at_stripe["latest_invoice"])
+    shop.hear()
+    assert (shop.now.next_plan, shop.now.url, shop.invoices) == (None, None, ["paid", "void"])
