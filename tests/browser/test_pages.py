@@ -171,6 +171,9 @@ def console_pages(window, demo):
         f"{account}/access": ["New key", "New budget", "Revoke", "Delete"],
         f"{account}/payments": ["Refund"],
         f"/accounts/{CREATOR}/payments": ["Pay out"],
+        "/accounts/tidewater-bank/invoices": ["This month so far", "Settings", "Write off"],
+        "/accounts/tidewater-bank/pay-invoice": [],
+        "/invoices": [],
         "/accounts/nightjar-apps": [],
         "/accounts/nightjar-apps/payments": [],
         "/search?q=or": [],
@@ -227,6 +230,9 @@ def portal_pages(window, demo):
             yield opened(window, f"{portal}/{path}")
         page.goto(ledger.portal_link("juniper-health").url)
         yield window.press("See your plan")
+        page.goto(ledger.portal_link("tidewater-bank").url)
+        yield window.press("Invoices")
+        yield opened(window, f"{portal}/invoices/{next(ledger.invoices('tidewater-bank')).month}")
 
         yield opened(window, ledger.portal_link("sakura-notes").url)
         expect(window.figure("Balance")).to_contain_text("JPY")

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from tests.invoices.debtors import invoiced
 from tests.pricing.catalogs import ONE, TWO, lab, model, provider, saved
 from tests.release.stored import answer, plain
 from tests.server.outside import BACK
@@ -46,6 +47,7 @@ class Story:
     def tell(self):
         with serving(self.url, self.config, self.clock) as server, client(server, None) as self._visitor:
             self.credit()
+            self.invoices()
             self.limits()
             self.calls()
             self.payments()
@@ -83,6 +85,12 @@ class Story:
         (file := self.folder / "balances.csv").write_text("account,balance\nimported,12.50\nowing,-3\n")
         self.ledger.import_balances(file, dry_run=False)
         self.write("pause", "owing")
+
+    def invoices(self):
+        month = invoiced(self.ledger, self.clock, "initech", "10.004", name="Initech", timezone="Asia/Tokyo").month
+        self.write("pay_invoice", "initech", month, usd(4), payment_id="wire-initech")
+        self.write("write_off", "initech", reason="gone", actor="ops")
+        self.later("pay_invoice", "initech", month, payment_id="wire-late", expect={"state": "paid", "number": 1})
 
     def limits(self):
         self.write("set_budget", "service", limit=usd(10_000), window="month", timezone="Asia/Tokyo")
@@ -234,6 +242,7 @@ class Story:
         )
         calls = [(method, [], {}) for method in whole.split()]
         calls += [("reviews", [], {"include_resolved": True}), ("statement", [], {"month": f"{self.clock():%Y-%m}"})]
+        calls += [("invoices", [], {})]
         calls += [("outbox", [], {"state": state}) for state in ("pending", "dead", "done")]
         calls += [("runs", [kind], {}) for kind in ("reconciliation", "prices", "audit")]
         calls += [("usage", [], {"by": by}) for by in (["day", "account", "model"], ["month", "key"], ["user", "app"])]

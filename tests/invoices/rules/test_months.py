@@ -1,6 +1,6 @@
 """What goes on which invoice."""
 
-from datetime import timedelta
+from datetime import UTC, timedelta
 
 import pytest
 from msgspec.structs import replace
@@ -11,11 +11,12 @@ from tests.in_memory.till import DAY, HOUR, LARGE, MINUTE, SMALL, has, tokens
 from tests.invoices.rules.months import BY_STRIPE, FEBRUARY, JANUARY, end_month, first_of, lines, owe, pay, standing
 from tests.proof.sandbox import at_once
 from tillbook import InvalidRequest, usd
-from tillbook.core.accounts.operations import SetCreditLimit
+from tillbook.core.accounts.operations import SetCreditLimit, UpdateAccount
 from tillbook.core.credit.operations.grants import Adjust
 from tillbook.invoices.operations.invoices import SetInvoicing
 from tillbook.invoices.operations.months import CloseMonth, NumberInvoice
 from tillbook.invoices.records import InvoiceLine, Period, Terms
+from tillbook.invoices.rules.calendar import next_period
 from tillbook.invoices.rules.totals import in_cents
 
 
@@ -25,6 +26,7 @@ def test_the_lines_are_by_model_and_add_up_to_whole_cents(till):
         till.spend(tokens(1_000_300, model=model))
     till.do(Adjust, amount=-usd(2), reason="setup", actor="ops")
     till.grant(usd(5))
+    till.do(UpdateAccount, name="Acme", email="a@example.com")
     running, invoice = draft(till), end_month(till)
     assert invoice.lines == running.lines
     assert invoice.lines == (
@@ -35,7 +37,7 @@ def test_the_lines_are_by_model_and_add_up_to_whole_cents(till):
         InvoiceLine("credit", -usd(5)),
         InvoiceLine("rounding", -3600),
     )
-    has(running, state="draft", number=None, total=usd(12))
+    has(running, name="Acme", email="a@example.com", state="draft", number=None, total=usd(12))
     has(invoice, month=JANUARY, number=1, state="open", total=usd(12), due=usd(12), carried=3600, tax=0, rail="bank")
     has(invoice, period_start=first_of(1), period_end=first_of(2), due_at=first_of(2) + 30 * DAY, check_at=None)
     [event] = till.events("invoice.issued")
@@ -203,6 +205,47 @@ def test_less_than_stripe_collects_waits_for_the_next_invoice(till):
 def test_lines_in_cents_add_up_however_many_there_are(till):
     models = tuple(InvoiceLine("usage", 15_000 + number, f"m{number}") for number in range(150))
     many = in_cents(replace(draft(till), lines=models, total=usd("2.26")))
-    assert (many[0], len(many), many[-1][1]) == (("m50", 20_000), 101, usd("0.26"))
+    assert (many[0], len(many), many[-1]) == (("m50", 20_000), 101, ("Other lines and rounding", usd("0.26")))
+    full = in_cents(replace(draft(till), lines=models[:100], total=usd("1.50")))
+    assert (full[-1], {type(amount) for _, amount in full}) == (("Rounding", -usd("0.50")), {int})
     few = (InvoiceLine("usage", 14_999, "a"), InvoiceLine("usage", 4000, "b"), InvoiceLine("rounding", -8999))
     assert in_cents(replace(draft(till), lines=few, total=10_000)) == [("a", 10_000)]
+
+
+def test_the_first_month_is_that_of_the_accounts_zone(till):
+    first = next_period(None, first_of(12) - HOUR, "Asia/Tokyo")
+    assert (first.month, first.start, first.start.tzinfo) == ("2027-12", first_of(12) - 9 * HOUR, UTC)
+    last = replace(draft(till), month="2027-10", period_end=first_of(11))
+    assert next_period(last, first_of(11) + DAY, "Asia/Tokyo").start == first_of(11)
+    assert next_period(last, first_of(12), "UTC").month == "2027-12"
+
+
+@pytest.mark.parametrize(("dollars", "kind"), [("0.009", "rounding"), ("0.01", "carried")])
+def test_a_month_that_only_carries_something_on_is_no_event(till, dollars, kind):
+    owe(till, dollars, **BY_STRIPE)
+    assert [line.kind for line in end_month(till, **BY_STRIPE).lines] == ["brought_forward", kind]
+    assert len(till.events("invoice.issued")) == 1
+
+
+def test_a_prepaid_account_is_still_invoiced_for_a_cent_or_a_month_that_has_ended(till):
+    till.do(SetCreditLimit, credit_limit=0)
+    till.now = first_of(3)
+    run_jobs(till)
+    assert (len(invoices(till)), till.account.invoice_due_at, till.account.invoicing.since) == (2, None, None)
+    till.do(SetCreditLimit, credit_limit=1)
+    till.do(SetCreditLimit, credit_limit=0)
+    till.now = first_of(4)
+    till.spend(usd("0.01"))
+    run_jobs(till)
+    has(till.account, invoice_due_at=first_of(5))
+    has(till.account.invoicing, since=first_of(4))
+
+
+def test_what_was_paid_before_a_rest_is_not_brought_forward(till):
+    owe(till, 10)
+    pay(till, 4)
+    till.do(SetInvoicing, enabled=False)
+    till.spend(usd(1))
+    till.now = first_of(4)
+    till.do(SetInvoicing, enabled=True)
+    assert lines(end_month(till)) == [("brought_forward", 1)]

@@ -21,13 +21,15 @@ from tests.invoices.rules.months import (
     write_off,
 )
 from tests.proof.sandbox import at_once
+from tests.wording import naming
 from tillbook import usd
 from tillbook.core.accounts.operations import Pause, Resume
 from tillbook.core.credit.records import Grant
 from tillbook.core.earnings.operations import Accrue
 from tillbook.core.earnings.records import Accrual
+from tillbook.core.journal.records import Entry
 from tillbook.creators.operations.listings import SetListing
-from tillbook.invoices.operations.collecting import ClaimInvoice
+from tillbook.invoices.operations.collecting import ClaimInvoice, NoteInvoiceFailure
 from tillbook.invoices.operations.invoices import PayInvoice, WriteOff
 from tillbook.invoices.rules.collecting import must_be_closed
 from tillbook.payments.operations.payments import RefundPayment
@@ -148,6 +150,7 @@ def test_what_stripe_calls_paid_is_cash_only_where_it_is_not_waived(till):
     assert [(each.kind, each.amount) for each in paid.settlements] == [
         *(("paid", usd(5)), ("credited", usd(2)), ("paid", usd(3)))
     ]
+    assert [(entry.actor, entry.reason) for entry in till.all(Entry)[1:]] == [("tillbook", naming(JANUARY))] * 3
     assert books(till, "cash:stripe", "cash:bank", "adjustments", "tax", "debt") == [-6, -3.6, -2, 1.6, 0]
 
 
@@ -157,13 +160,63 @@ def test_what_stripe_calls_paid_is_cash_only_where_it_is_not_waived(till):
 def test_what_stripe_no_longer_asks_for_goes_on_the_next_invoice(till, report, left):
     has(see(till, owe(till, 10, **BY_STRIPE), **report), state="voided", due=0, check_at=None)
     assert lines(end_month(till)) == [("voided", left)]
-    has(end_month(till), total=0)
+    has(end_month(till), total=0, lines=())
 
 
 def test_of_a_copy_at_stripe_only_the_payments_count(till):
     first = see(till, invoice := owe(till, 10, **BY_STRIPE), url="https://pay.example")
     assert see(till, invoice, "void", reference="in_copy") == first
     has(see(till, invoice, "paid", reference="in_copy", payments={"pi": usd(4)}), due=usd(6), rail_state="open")
+
+
+def test_an_uncollectible_invoice_alone_is_written_off_and_closed_at_stripe_once_paid_here(till):
+    invoice = owe(till, 10, **BY_STRIPE)
+    owe(till, 5)
+    assert not must_be_closed(see(till, invoice, "uncollectible"))
+    has(till.entry, kind="write_off", amount=usd(10), actor="tillbook", reason=naming("uncollectible", "Stripe"))
+    assert till.events("invoice.closed")[0]["message"] == naming("written off")
+    assert must_be_closed(pay(till))
+    till.wait(DAY)
+    has(see(till, invoice, "open"), rail_state="uncollectible", check_at=till.now + MINUTE)
+    assert not must_be_closed(see(till, invoice, "paid"))
+    assert standing(till) == [("paid", 0), ("open", 5)]
+
+
+def test_a_report_adds_to_what_is_known_and_a_draft_counts_for_nothing(till):
+    invoice = owe(till, 10)
+    till.do(NoteInvoiceFailure, month=JANUARY, failure="No.")
+    has(see(till, invoice, "draft"), reference=None, failure="No.")
+    see(till, invoice, url="https://pay.example", paid=5)
+    has(see(till, invoice), rail="stripe", url="https://pay.example", rail_paid=5, failure=None)
+
+
+def test_what_stripe_has_waived_after_a_write_off_is_no_cash(till):
+    invoice = owe(till, 10, **BY_STRIPE)
+    write_off(till)
+    has(see(till, invoice, "paid", waived=usd(4)), state="written_off")
+    see(till, invoice, "paid", waived=usd(4))
+    assert books(till, "cash:bank", "write_offs") == [-6, -4]
+
+
+def test_a_late_payment_settles_no_other_invoice_with_what_it_has_recovered(till):
+    owe(till, 10)
+    write_off(till)
+    owe(till, 5)
+    pay(till, 11)
+    assert standing(till) == [("paid", 0), ("open", 4)]
+
+
+def test_a_payment_before_a_late_job_is_shared_between_two_invoices(till):
+    owe(till, 10)
+    till.spend(usd(5))
+    till.buy(usd(11), "pi_0")
+    assert till.account.invoicing.early == ()
+    owe(till, 6)
+    till.spend(usd(5))
+    till.now = first_of(4)
+    till.buy(usd(12))
+    run_jobs(till)
+    assert standing(till) == [("paid", 0), ("paid", 0), ("open", 3)]
 
 
 def test_one_process_at_a_time_asks_about_an_invoice_ever_more_rarely(till):
@@ -181,6 +234,8 @@ def test_an_overdue_invoice_is_announced_once_and_pauses_only_if_that_is_set(til
         run_jobs(till, **config)
         assert len(till.events("invoice.overdue")) == expected
         till.wait(MINUTE)
+    messages = [till.events(f"invoice.{what}")[0]["message"] for what in ("issued", "overdue")]
+    assert messages == [naming("1", "'acme'", "$10.00", JANUARY, what) for what in ("issued", "overdue")]
     assert till.account.paused == till.events("invoice.overdue")[0]["paused"] == bool(config)
 
 
@@ -244,6 +299,7 @@ def test_a_write_off_closes_the_invoices_and_earns_creators_nothing(till):
     assert (standing(till), earned(till), books(till, "write_offs")) == ([("written_off", 0)], 0, [-13])
     has(at_once(trial_balance(till.database)), revenue=usd(13), margin=0)
     assert lines(owe(till, 2)) == [("usage", 5), ("written_off", -3)]
+    assert lines(end_month(till)) == []
 
 
 def test_one_invoice_can_be_written_off_as_far_as_there_is_debt(till):
@@ -260,7 +316,8 @@ def test_a_refund_of_a_written_off_call_gives_no_credit_and_repays_no_other_debt
     write_off(till)
     till.spend(usd(1))
     till.refund(call, usd(5))
-    has(till.entry, kind="write_off", amount=-usd(5), balance_after=-usd(1))
+    refund = till.all(Entry)[-2]
+    has(till.entry, kind="write_off", amount=-usd(5), balance_after=-usd(1), corrects=refund.id, reason=naming("owed"))
     till.refund(call)
     assert books(till, "write_offs", "debt", "unspent") == [0, 0, 1]
     assert [grant.kind for grant in till.all(Grant, live=True)] == ["purchased"]
@@ -271,12 +328,16 @@ def test_a_late_payment_undoes_the_write_off_and_buys_no_credit(till):
     end_month(till)
     write_off(till)
     till.refund(call, usd(3))
-    has(pay(till, 4), state="written_off", due=0)
+    has(pay(till, 4, actor="ops"), state="written_off", due=0)
+    for entry in till.all(Entry)[-2:]:
+        has(entry, actor="ops", reason=naming(JANUARY))
     assert books(till, "write_offs", "unspent") == [-3, 0]
     has(pay(till, payment_id="wire-2"), state="paid")
     assert books(till, "write_offs", "unspent", "cash:bank") == [0, 3, -10]
     till.refund(call)
+    has(till.entry, kind="write_off", amount=usd(7), actor="tillbook", reason=naming("paid"))
     assert books(till, "write_offs", "unspent") == [0, 10]
+    assert [event["message"] for event in till.events("payment.received")] == [naming("$4.00"), naming("$6.00")]
     has(end_month(till), total=0, carried=0)
 
 

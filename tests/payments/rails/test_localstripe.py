@@ -16,6 +16,7 @@ from starlette.routing import Route
 from tests.servers import in_thread
 from tests.support import NOON, eventually
 from tillbook.core.accounts.records import Card
+from tillbook.invoices.jobs.stripe import StripeInvoices
 from tillbook.money.currencies import PAR
 from tillbook.payments.rails.stripe.rail import Settings, Stripe
 from tillbook.payments.records.facts import Failed, Paid
@@ -119,3 +120,15 @@ def test_an_account_keeps_one_customer_with_its_details(api, rail):
     assert asyncio.run(rail.customer_for(account, id)) == id
     stored = api.get(f"/v1/customers/{id}").json()
     assert (stored["name"], stored["email"], stored["metadata"]["tillbook_account"]) == ("Acme", account.email, "acme")
+def test_a_monthly_invoice_is_read_and_voided(api, rail):
+    """It makes invoices only for subscriptions, and cannot finalize one or list its payments."""
+    card, invoices = refill_with(api, "4000002760003184").card, StripeInvoices(rail)
+    customer, default = card.customer, {"invoice_settings": {"default_payment_method": card.method}}
+    api.post(f"/v1/customers/{customer}", json=default).raise_for_status()
+    terms = {"amount": 1234, "currency": "usd", "interval": "month", "product": {"name": "Usage"}}
+    items = [{"plan": api.post("/v1/plans", json=terms).json()["id"]}]
+    api.post("/v1/subscriptions", json={"customer": customer, "items": items}).raise_for_status()
+    id = api.get("/v1/invoices", params={"customer": customer}).json()["data"][0]["id"]
+    found = asyncio.run(invoices.get(id))
+    assert (found.status, found.customer, found.subtotal, found.total) == ("open", customer, 1234, 1234)
+    assert asyncio.run(invoices.close(found, SimpleNamespace(state="credited"))).status == "void"

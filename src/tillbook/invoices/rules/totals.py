@@ -24,12 +24,12 @@ def draft(account: AccountState, earlier: Sequence[Invoice], period: Period, boo
     new_debt = booked.debt - (invoiced - by_then.total())
 
     sums = Counter({(line.kind, line.model): line.amount for line in booked.lines})
-    sums["voided", None] += by_then["voided"] - before["voided"]
+    sums["voided", None] = by_then["voided"] - before["voided"]
     sums["written_off", None] += by_then["written_off"] - before["written_off"]
-    sums["brought_forward", None] += (
+    sums["brought_forward", None] = (
         earlier[-1].carried if booked.debt_before is None else booked.debt_before - (invoiced - before.total())
     )
-    sums["credit", None] += new_debt - sums.total()
+    sums["credit", None] = new_debt - sums.total()
 
     # A month in the customer's favour first lowers what is due on earlier invoices.
     credited = sums["credited", None] = whole_cents(min(max(0, -new_debt), sum(invoice.due for invoice in earlier)))

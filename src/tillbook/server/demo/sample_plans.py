@@ -5,6 +5,7 @@ from typing import Any
 from tillbook.client.async_ledger import AsyncLedger
 from tillbook.money.amounts import usd
 from tillbook.plans.records.plans import PlanBudget
+from tillbook.pricing.usage import Usage
 
 _CREDIT = usd("0.005")
 _PRO = {"name": "Pro", "credit": 5000 * _CREDIT, "rollover_cap": 5000 * _CREDIT, "trial_days": 14, "self_serve": True}
@@ -52,6 +53,9 @@ async def open_plans(ledger: AsyncLedger) -> None:
             await ledger.renew(account, payment_id=f"wire-{account}-2")
     await _sign_up(ledger, "tidewater-bank")
     await ledger.subscribe("tidewater-bank", "enterprise")
+    # These calls are over a month old when the demo opens, so they are on an invoice.
+    for model in ("anthropic/claude-sonnet-4-5", "openai/gpt-4o") * 12:
+        await ledger.record("tidewater-bank", model=model, usage=Usage(input_tokens=120_345, output_tokens=9876))
 
 
 async def make_recent_changes(ledger: AsyncLedger) -> None:

@@ -151,11 +151,9 @@ def change(account: LoadedAccount, grant: Grant, amount: int) -> None:
 
 
 def _lower_write_offs(account: LoadedAccount, entry: Entry) -> None:
-    returned = 0
-    for number, amount in entry.moves:
-        if number > 0 and amount > 0 and (grant := account[GRANTS][number]).kind == "write_off":
-            change(account, grant, -amount)
-            returned += amount
+    returned = [(n, amount) for n, amount in entry.moves if n > 0 and account[GRANTS][n].kind == "write_off" and amount]
+    for number, amount in returned:
+        change(account, account[GRANTS][number], -amount)
     if returned:
         details = {"corrects": entry.id, "actor": TILLBOOK}
         debt.post_write_off(account, reason="what was written off is no longer owed", **details)
