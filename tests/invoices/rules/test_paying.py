@@ -206,6 +206,12 @@ def test_a_late_payment_settles_no_other_invoice_with_what_it_has_recovered(till
     assert standing(till) == [("paid", 0), ("open", 4)]
 
 
+def test_a_prepaid_account_pays_and_is_written_off_with_no_invoice(till):
+    till.buy(usd(1), account="ann")
+    till.spend(usd(3), account="ann")
+    has(write_off(till, account="ann"), amount=usd(2))
+
+
 def test_a_payment_before_a_late_job_is_shared_between_two_invoices(till):
     owe(till, 10)
     till.spend(usd(5))
@@ -319,7 +325,7 @@ def test_a_refund_of_a_written_off_call_gives_no_credit_and_repays_no_other_debt
     refund = till.all(Entry)[-2]
     has(till.entry, kind="write_off", amount=-usd(5), balance_after=-usd(1), corrects=refund.id, reason=naming("owed"))
     till.refund(call)
-    assert books(till, "write_offs", "debt", "unspent") == [0, 0, 1]
+    assert (books(till, "write_offs", "debt", "unspent"), till.entry.amount) == ([0, 0, 1], -usd(3))
     assert [grant.kind for grant in till.all(Grant, live=True)] == ["purchased"]
 
 
