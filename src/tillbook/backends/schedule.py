@@ -56,7 +56,7 @@ class Schedule:
         yield [Job("Earnings on repaid debt", 60, partial(accrue_repaid_calls, engine, EarningQueries(database)))]
         yield [Job("Passing reversals on to owners", 60, services[Setbacks].sweep)]
         yield [Job("Issuing invoices", 60, if_sure(services[Issuer].issue_all))]
-        if "stripe" in rails.incoming:
+        if any(rail.sends_invoices for rail in rails.incoming.values()):
             from tillbook.invoices.jobs.collector import InvoiceCollector
 
             yield [Job("Stripe invoices", 10, if_sure(services[InvoiceCollector].run))]

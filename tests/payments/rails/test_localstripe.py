@@ -120,6 +120,8 @@ def test_an_account_keeps_one_customer_with_its_details(api, rail):
     assert asyncio.run(rail.customer_for(account, id)) == id
     stored = api.get(f"/v1/customers/{id}").json()
     assert (stored["name"], stored["email"], stored["metadata"]["tillbook_account"]) == ("Acme", account.email, "acme")
+
+
 def test_a_monthly_invoice_is_read_and_voided(api, rail):
     """It makes invoices only for subscriptions, and cannot finalize one or list its payments."""
     card, invoices = refill_with(api, "4000002760003184").card, StripeInvoices(rail)

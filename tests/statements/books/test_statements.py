@@ -66,6 +66,9 @@ def test_days_roll_forward_through_a_change_of_the_clocks(ledger, url, clock, tm
 
     for _ in run_business(ledger, url, clock, tmp_path):
         end_step(hours=7)
+    ledger.write_off("cy", reason="gone")
+    ledger.subscribe("dee", ledger.set_plan("pro", price=usd(5), credit=usd(8)).id, payment_id="wire-dee")
+    end_step()
     clock.advance(days=31)
     end_step()
     entries = list(ledger.journal())

@@ -97,7 +97,8 @@ class Issuer:
         return Terms(
             rail=invoicing.rail or settings.rail,
             due_days=settings.due_days if invoicing.due_days is None else invoicing.due_days,
-            is_taxed=stripe is None or stripe.settings.tax,  # Without the rail's settings, only Stripe can say.
+            # Without the rail's settings, only Stripe can say.
+            is_taxed=stripe.settings.tax if stripe and stripe.sends_invoices else True,
         )
 
     def _now(self) -> datetime:

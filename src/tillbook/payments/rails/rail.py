@@ -89,6 +89,7 @@ class Rail(ABC, Generic[Settings]):
     lists_other_sales: ClassVar[bool] = True
     """A rail that lists only our sales has any payment that names no top-up shown to a person."""
     saves_cards: ClassVar[bool] = False
+    sends_invoices: ClassVar[bool] = False
     collects_subscriptions: ClassVar[bool] = False
     billing: "Billing | None" = None
     """The rail's subscriptions. Such a rail's payments that name no top-up are left to their invoices."""

@@ -46,6 +46,7 @@ class Stripe(Rail[Settings]):
     can_refund = True
     finds_payments = True
     saves_cards = True
+    sends_invoices = True
     collects_subscriptions = True
     payment_prefix = "pi_"
 
