@@ -11,6 +11,8 @@ from tests.server.pages.world import MARKUP, new_world
 from tests.servers import serving
 from tests.support import MINI, eventually
 from tillbook import usd
+from tillbook.plans.operations.plans import SetPlan
+from tillbook.plans.pages import plan_form
 from tillbook.web.kit.formats import link
 
 
@@ -179,6 +181,11 @@ def test_the_form_of_a_plan_keeps_every_setting_and_overwrites_nobody(world):
         assert second.form().send(name="Theirs").status == 400
         assert browser.open("/console/new-plan").form().send(id=id, price="1", credit="1").status == 400
         assert ledger.get_plan(id) == replace(before, name="Mine")
+
+
+def test_no_setting_of_a_plan_is_missing_from_its_form():
+    others = {"account", "id", "idempotency_key", "actor", "replaces"}
+    assert plan_form._settings({}).keys() == set(SetPlan.__struct_fields__) - others
 
 
 def test_an_operator_subscribes_an_account_at_the_price_that_was_shown(world, ledger):

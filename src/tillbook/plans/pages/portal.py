@@ -127,7 +127,8 @@ async def _change_form(visit: Visit) -> Form | Response:
         button, about = "Confirm and pay", f"{about} Your card is charged now, and any tax comes on top."
     elif _rail(visit, standing) and (quote.amount_due or quote.kind == "trial"):
         button, about = "Continue", f"{about} You give your card next, and any tax comes on top."
-    title = standing.name(quote.terms) + ", yearly" * (quote.terms.interval == "year")
+    verb = "Pay for" if standing.own and standing.own.terms == quote.terms else "Change to"
+    title = f"{verb} {standing.name(quote.terms)}" + ", yearly" * (quote.terms.interval == "year")
     return Form(title, about, [as_shown(quote)], button, _PLAN, facts, "Go back")
 
 
