@@ -765,6 +765,7 @@ class AsyncMethods(Caller):
         plan: str,
         *,
         payment_id: str | None = None,
+        amount: int | None = None,
         seats: int | None = None,
         rail: str | None = None,
         return_url: str | None = None,
@@ -777,6 +778,7 @@ class AsyncMethods(Caller):
             account=account,
             plan=plan,
             payment_id=payment_id,
+            amount=amount,
             seats=seats,
             rail=rail,
             return_url=return_url,
@@ -790,6 +792,7 @@ class AsyncMethods(Caller):
         plan: str,
         *,
         payment_id: str | None = None,
+        amount: int | None = None,
         seats: int | None = None,
         rail: str | None = None,
         return_url: str | None = None,
@@ -802,6 +805,7 @@ class AsyncMethods(Caller):
             account=account,
             plan=plan,
             payment_id=payment_id,
+            amount=amount,
             seats=seats,
             rail=rail,
             return_url=return_url,
@@ -815,9 +819,11 @@ class AsyncMethods(Caller):
         """Say what a change of plan or seats would cost now, and when it would apply. Nothing changes."""
         return await self._call(QuotePlan, account=account, plan=plan, seats=seats, by_customer=by_customer, **write)
 
-    async def renew(self, account: str, *, payment_id: str, **write: Unpack[Write]) -> Subscription:
+    async def renew(
+        self, account: str, *, payment_id: str, amount: int | None = None, **write: Unpack[Write]
+    ) -> Subscription:
         """Record the payment for a period that is past due or, if none is, for the next period."""
-        return await self._call(Renew, account=account, payment_id=payment_id, **write)
+        return await self._call(Renew, account=account, payment_id=payment_id, amount=amount, **write)
 
     async def cancel_subscription(
         self, account: str, *, now: bool = False, by_customer: bool = False, **write: Unpack[Write]

@@ -275,6 +275,11 @@ def test_a_lease_counts_as_credit_that_the_last_refill_has_left(carded):
     carded.do(SetAutoRefill, **DOLLARS | {"threshold": usd(100)})
     carded.grant(usd(20))
     attempt = start(carded)
-    account = LoadedAccount(BatchContext(carded.now, "", {}, 1), replace(carded.account, held=usd(20), leased=usd(19)))
+    assert _half_used_at(carded, attempt, held=usd(20), leased=usd(19)) == usd(14)
+    assert _half_used_at(carded, attempt, held=usd(5), leased=usd(2)) == usd(12)
+
+
+def _half_used_at(till, attempt, **state):
+    account = LoadedAccount(BatchContext(till.now, "", {}, 1), replace(till.account, **state))
     attempt_ended(account, replace(attempt, state="paid"))
-    has(account.state.auto_refill, half_used_at=usd(14), paid_at=carded.now)
+    return account.state.auto_refill.half_used_at

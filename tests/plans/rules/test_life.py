@@ -257,3 +257,14 @@ def test_there_is_one_default_plan_and_it_stays_offered(till):
     assert till.do(RetirePlan, account=SERVICE, id="free").retired
     assert till.refusal(RetirePlan, account=SERVICE, id="hobby")["field"] == "id"
     assert till.do(SetPlan, account=SERVICE, id="hobby", price=0, credit=0, default=True).replayed
+
+
+def test_a_payment_for_a_quote_that_has_expired_is_refused_if_it_gives_its_amount(till):
+    subscribe(till, "basic")
+    till.wait(27 * DAY + 12 * HOUR)
+    due = change(till, "pro").amount_due
+    till.wait(DAY)
+    assert till.refusal(ChangePlan, plan="pro", payment_id="pi_2", amount=due)["field"] == "amount"
+    has(change(till, "pro", "pi_2", amount=usd(20)), plan="pro", state="active")
+    assert change(till, "pro", "pi_2", amount=usd(20)).replayed
+    assert till.refusal(ChangePlan, plan="pro", payment_id="pi_2", amount=due)["code"] == "idempotency_conflict"

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from tillbook.cli.common import AccountId, Actor, Key, ReturnUrl
+from tillbook.cli.common import AccountId, Actor, Key, ReturnUrl, dollars
 from tillbook.cli.output import print_facts, when
 from tillbook.cli.shell import Shell, Verbs
 from tillbook.money.amounts import format_usd
@@ -17,6 +17,9 @@ _PAYMENT_HELP = "The id of a payment that you took elsewhere. It counts once."
 Seats = Annotated[int | None, typer.Option(help="For a plan that is sold by the seat.")]
 Rail = Annotated[str | None, typer.Option(help="The rail that collects the payments, such as stripe.")]
 PaymentId = Annotated[str | None, typer.Option(help=_PAYMENT_HELP)]
+Paid = Annotated[
+    int | None, typer.Option(parser=dollars, metavar="DOLLARS", help="What was paid. It must be what is due.")
+]
 
 
 @app.verb()
@@ -27,6 +30,7 @@ def start(
     actor: Actor,
     seats: Seats = None,
     payment_id: PaymentId = None,
+    amount: Paid = None,
     rail: Rail = None,
     return_url: ReturnUrl = None,
     key: Key = None,
@@ -37,6 +41,7 @@ def start(
         plan,
         seats=seats,
         payment_id=payment_id,
+        amount=amount,
         rail=rail,
         return_url=return_url,
         actor=actor,
@@ -73,6 +78,7 @@ def change(
     actor: Actor,
     seats: Seats = None,
     payment_id: PaymentId = None,
+    amount: Paid = None,
     rail: Rail = None,
     return_url: ReturnUrl = None,
     key: Key = None,
@@ -83,6 +89,7 @@ def change(
         plan,
         seats=seats,
         payment_id=payment_id,
+        amount=amount,
         rail=rail,
         return_url=return_url,
         actor=actor,
@@ -93,10 +100,14 @@ def change(
 
 @app.verb()
 def renew(
-    shell: Shell, account: AccountId, payment_id: Annotated[str, typer.Option(help=_PAYMENT_HELP)], actor: Actor
+    shell: Shell,
+    account: AccountId,
+    payment_id: Annotated[str, typer.Option(help=_PAYMENT_HELP)],
+    actor: Actor,
+    amount: Paid = None,
 ) -> None:
     """Record the payment for a period that is past due or, if none is, for the next period."""
-    shell.print_result(shell.ledger.renew(account, payment_id=payment_id, actor=actor), _print)
+    shell.print_result(shell.ledger.renew(account, payment_id=payment_id, amount=amount, actor=actor), _print)
 
 
 @app.verb()

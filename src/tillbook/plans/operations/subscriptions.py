@@ -24,7 +24,8 @@ from tillbook.engine import (
     Spec,
 )
 from tillbook.errors import Forbidden, InvalidRequest
-from tillbook.fields import Name, Url
+from tillbook.fields import Name, PositiveAmount, Url
+from tillbook.money.amounts import format_usd
 from tillbook.payments.jobs.crediting import crediting_by_hand
 from tillbook.payments.rails.registry import Rails
 from tillbook.payments.records.payments import MANUAL, Payment
@@ -86,22 +87,27 @@ class Paying(Changing, kw_only=True):
     """A command that may bring money which was taken elsewhere. A `payment_id` counts once."""
 
     payment_id: Name | None = None
+    amount: PositiveAmount | None = None
+    """What was paid. The payment is refused unless that is what is due."""
 
     def needs(self, account: LoadedAccount) -> Needs:
         yield from super().needs(account)
         yield from of_payment(account.id, self.payment_id) if self.payment_id else ()
 
     def replay(self, account: LoadedAccount) -> Subscription | None:
-        plan = getattr(self, "plan", None)
         if not (self.payment_id and is_credited(account, self.payment_id)):
             return None
-        if not ((payment := find_payment(account, self.payment_id)) and payment.plan and plan in (None, payment.plan)):
+        payment, plan = find_payment(account, self.payment_id), getattr(self, "plan", None)
+        if not (payment and payment.plan and plan in (None, payment.plan) and self.amount in (None, payment.amount)):
             raise conflict(self.payment_id)
         return replace(timeline.view(account), replayed=True)
 
     def receive(self, account: LoadedAccount, plan: str, amount: int) -> Payment | None:
         if not self.payment_id:
             return None
+        if amount and self.amount not in (None, amount):
+            figures = f"{format_usd(amount)} is due and not {format_usd(self.amount or 0)}"
+            raise InvalidRequest(f"{figures}, so no payment was booked.", field="amount")
         wishes.refuse_payment_by_hand(account)
         if not amount:
             advice = "Leave it out or, if it pays for the next period, give it to `renew`."
@@ -110,6 +116,8 @@ class Paying(Changing, kw_only=True):
 
     async def perform(self, services: Services) -> Subscription:
         if not self.payment_id:
+            if self.amount:
+                raise InvalidRequest("An amount needs the payment_id of its payment.", field="payment_id")
             return await super().perform(services)
         async with crediting_by_hand(services, self.payment_id, MANUAL, None):
             return await super().perform(services)
