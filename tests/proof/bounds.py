@@ -4,7 +4,7 @@ import os
 
 from tests.proof.call_scenarios import Calls
 from tests.proof.payment_scenarios import Payment, Payouts, Refills
-from tests.proof.plan_scenarios import Changes, HoldOverTheTurn
+from tests.proof.plan_scenarios import Changes, HoldOverTheTurn, Readings
 from tests.support import IS_SOAK
 
 _EVERYTHING = "reserve heartbeat settle store release refund"
@@ -30,6 +30,7 @@ QUICK = {
     "payouts": Payouts(methods={"p": "routable", "q": "credit"}, answers=("pending", "paid", "canceled")),
     "a renewal": Changes(events="renew day:31 buy:team refund:first"),
     "a hold over the turn": HoldOverTheTurn(events="turn renew settle release"),
+    "Stripe's invoices": Readings(events="upgrade renewal day:39"),
 }
 WIDE = {
     "one call, twice": Calls(doing={"a": _EVERYTHING}, attempts=2),
@@ -55,6 +56,8 @@ WIDE = {
     "a renewal and every change": Changes(events="renew day:31 buy:team cancel:later resume refund:first"),
     "a renewal that is disputed": Changes(events="renew day:31 dispute:renewal won:renewal refund:first"),
     "a hold over the turn, and a dispute": HoldOverTheTurn(events="turn renew settle release dispute"),
+    "Stripe's invoices and an end": Readings(events="upgrade renewal ended day:31 day:39"),
+    "Stripe's invoices and a dispute": Readings(events="upgrade renewal cancel dispute:pi_first day:39"),
     "a late renewal": Changes(events="renew day:31 day:38 choose:basic dispute:renewal won:renewal"),
     "an upgrade that is disputed": Changes(events="renew day:31 choose:team buy:team dispute:team won:team"),
     "another interval": Changes(events="buy:yearly day:31 cancel:now refund:first dispute:first won:first"),

@@ -1,6 +1,8 @@
-"""Subscriptions to explore. Their money is taken elsewhere, and comes in by its payment's id."""
+"""Subscriptions to explore: with money that is taken elsewhere, and with money that Stripe collects."""
 
 from datetime import timedelta
+
+from msgspec.structs import replace
 
 from tests.in_memory.paying import disputed, refunded
 from tests.in_memory.till import SMALL, Till
@@ -9,6 +11,7 @@ from tests.model.reference import Refused
 from tests.model.subscriber import Subscriber
 from tests.proof.explorer import Scenario, Step
 from tests.proof.payment_scenarios import ACME, balance
+from tests.proof.sandbox import at_once
 from tests.support import NOON
 from tillbook import TillbookError, usd
 from tillbook.core.accounts.catching_up import CatchUp
@@ -19,12 +22,17 @@ from tillbook.core.calls.operations.holds import Release
 from tillbook.core.calls.operations.settling import Settle
 from tillbook.creators.operations.listings import SetListing
 from tillbook.payments.operations.facts import Observe
+from tillbook.plans.billing.operations import FollowRail
 from tillbook.plans.operations.subscriptions import CancelSubscription, ChangePlan, Renew, ResumeSubscription
+from tillbook.plans.queries import PlanQueries
+from tillbook.plans.records.billing import Billed, PaidInvoice, RailSubscription, Reading
 from tillbook.pricing.price import Used
 
 DAY = 24 * 60
 PERIOD = 31 * DAY
 SPENT = usd(23)
+INVOICES = {"first": (20, 38), "upgrade": (5, 1), "renewal": (30, 40)}
+"""The price and the credit of each, in dollars."""
 
 
 def subscribe(till):
@@ -174,3 +182,76 @@ class HoldOverTheTurn(Scenario):
 
     def check_end(self, till):
         assert till.read("select state from subscriptions where account = 'acme'") == [("active",)]
+
+
+class Readings(Scenario):
+    """Stripe collects $20 for December, $5 for an upgrade half way, and $30 for January.
+
+    Each reading shows one invoice or the cancellation, and may be as late and as stale as it likes.
+    """
+
+    events: str = ""
+    told: frozenset[str] = frozenset()
+
+    def set_up(self, till):
+        for plan in PLANS:
+            till.do(setting(plan))
+        till.do(CreateAccount(**ACME))
+        self.happen(till, "first")
+        self.minutes = PERIOD // 2
+
+    def steps(self):
+        return [Step(Readings.happen, (event,)) for event in self.events.split()]
+
+    def happen(self, till, event):
+        pro, team = (at_once(PlanQueries(till.database).plans())[id].terms() for id in ("pro", "team"))
+        half, turn, end = (NOON + timedelta(minutes=minutes) for minutes in (PERIOD // 2, PERIOD, 2 * PERIOD))
+        terms, period_end, bought, total, state = team, turn, {}, 0, "running"
+        match event.split(":"):
+            case ["first"]:
+                terms, bought, total = pro, {"period": Billed(pro, NOON, turn)}, 20
+            case ["upgrade"]:
+                bought, total = {"changed_to": Billed(team, half, turn), "changed_from": pro}, 5
+            case ["renewal"]:
+                period_end, bought, total = end, {"period": Billed(team, turn, end), "is_renewal": True}, 30
+                self.minutes = max(self.minutes, PERIOD)
+            case ["ended"]:
+                period_end, state = end, "ended"
+                self.minutes = max(self.minutes, PERIOD + DAY)
+            case ["day", day]:
+                self.minutes = max(self.minutes, int(day) * DAY)
+                return
+            case ["cancel"]:
+                till.send(CancelSubscription(**ACME, idempotency_key="cancel"))
+                self.told |= {event}
+                return
+            case ["dispute", payment]:
+                till.observe("stripe", disputed("lost", payment))
+                self.told |= {event}
+                return
+        shown = {"terms": terms, "next_terms": terms, "period_end": period_end, "state": state}
+        subscription = RailSubscription(id="sub", customer="cus", ended_at=turn + timedelta(days=1), **shown)
+        invoice = PaidInvoice(id=event, subscription="sub", total=usd(total), payments={f"pi_{event}": usd(total)})
+        paid = (replace(invoice, **bought),) if total else ()
+        till.do(FollowRail(**ACME, reading=Reading(rail="stripe", live=True, subscriptions=(subscription,), paid=paid)))
+        self.told |= {event}
+
+    def check(self, till):
+        told = {event: figures for event, figures in INVOICES.items() if event in self.told}
+        paid = {f"pi_{event}": usd(price) for event, (price, _) in told.items()}
+        assert dict(till.read("select id, amount from payments")) == paid, "a payment is wrong"
+        [(granted,)] = till.read(
+            """select sum(amount) from entries
+               where house = 'plan_difference' and kind in ('grant', 'adjustment')"""
+        )
+        assert granted == usd(sum(credit for _, credit in told.values())), "the credit is not what was paid for"
+        with till.database.undone_afterwards():
+            till.do(CatchUp(**ACME))
+            if "renewal" in told and "ended" not in self.told:
+                standing = till.read("select plan, state from subscriptions")
+                assert standing == [("team", "active")], "a paid period was lost"
+
+    def check_end(self, till):
+        assert "dispute:pi_first" not in self.told or till.read(
+            "select 1 from plan_months where clawed_back + waived > 0"
+        ), "a dispute was never applied"

@@ -68,7 +68,7 @@ class Simulation:
         for name in ("server 1", "server 2"):
             world.boot(name, self.server)
         for name in ("worker 1", "worker 2"):
-            world.boot(name, lambda _: world.open_embedded(self.rail, background=True))
+            world.boot(name, lambda _: self.open(background=True))
         await self.set_up(office := await world.open_remote())
         self.is_open, world.trouble = True, self.random.choice([0.02, 0.05, 0.1])
         self.begin(office)
@@ -90,7 +90,10 @@ class Simulation:
             check_invariants(self.world.database)
 
     async def server(self, name):
-        self.world.servers[name] = await self.world.open_embedded(self.rail, background=False), PROCESS.get()
+        self.world.servers[name] = await self.open(background=False), PROCESS.get()
+
+    def open(self, *, background):
+        return self.world.open_embedded({}, self.rail, background=background)
 
 
 class Calls(Simulation):

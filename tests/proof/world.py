@@ -22,7 +22,7 @@ from tillbook.server.api.routes import BY_NAME
 
 class World:
     def __init__(self, seed, loop, database, stack):
-        self.random, self.loop, self.database = Random(seed), loop, database
+        self.random, self.loop, self.database, self.stack = Random(seed), loop, database, stack
         self.trace = []
         self.failure = loop.create_future()
         self.trouble = 0
@@ -58,6 +58,8 @@ class World:
         return has_struck
 
     async def pause(self, most):
+        if not self.loop.is_running():  # The run is over, and this is a `finally` of a task that is being closed.
+            raise GeneratorExit
         await asyncio.sleep(self.random.uniform(0, most))
 
     def spawn(self, work, process=None):
@@ -93,9 +95,10 @@ class World:
                 for name in list(self.servers):
                     self.crash(name)
 
-    async def open_embedded(self, rail, *, background):
-        backend = embedded.Embedded(self._path, load_config({}), self.now, background)
-        backend.rails.incoming[rail.name] = backend.rails.routable = rail
+    async def open_embedded(self, config, rail=None, *, background):
+        backend = embedded.Embedded(self._path, load_config(config), self.now, background)
+        if rail:
+            backend.rails.incoming[rail.name] = backend.rails.routable = rail
         await backend.open()
         return backend
 
