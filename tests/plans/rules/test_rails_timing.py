@@ -321,3 +321,11 @@ def test_another_change_drops_the_page_of_the_last_one(till, plan):
     subscribe(till, "basic")
     note(till, url="https://pay.example/1")
     assert till.do(ChangePlan, plan=plan).url is None
+
+
+def test_credit_that_expired_before_a_change_was_reported_does_not_count_as_spent(till):
+    pay(till, "basic", FEBRUARY)
+    go_to(till, noon(3, 1))
+    pay(till, "pro", (noon(2, 14), noon(3, 14)), "pi_2")
+    assert [month.spent_ahead for month in till.all(PlanMonth)] == [0, 0]
+    assert credit(till) == [38]

@@ -130,7 +130,7 @@ def _withdraw(account: LoadedAccount, whole: PlanMonth, at: datetime) -> None:
             change(account, grant, -withdrawn)
             reason = f"unused time of plan {month.plan}"
             post(account, EntryKind.ADJUSTMENT, House.PLAN_DIFFERENCE, reason=reason, actor=TILLBOOK)
-    spent = credit - withdrawn
+    spent = max(0, credit - withdrawn - month.expired)  # A rail may report the change after the month has ended.
     paid_ahead = max(0, whole.price - month.price - worth) if spent else 0
     account.put(replace(month, credit=month.credit - withdrawn, spent_ahead=spent, paid_ahead=paid_ahead))
 
