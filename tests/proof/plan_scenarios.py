@@ -241,8 +241,7 @@ class Readings(Scenario):
         paid = {f"pi_{event}": usd(price) for event, (price, _) in told.items()}
         assert dict(till.read("select id, amount from payments")) == paid, "a payment is wrong"
         [(granted,)] = till.read(
-            """select sum(amount) from entries
-               where house = 'plan_difference' and kind in ('grant', 'adjustment')"""
+            "select sum(amount) from entries where kind in ('grant', 'adjustment') and reason <> 'plan free'"
         )
         assert granted == usd(sum(credit for _, credit in told.values())), "the credit is not what was paid for"
         with till.database.undone_afterwards():

@@ -13,6 +13,7 @@ from starlette.requests import Request
 from starlette.routing import Match
 
 from tests.payments.rails.stand_ins.stripe import StripeStandIn
+from tests.payments.rails.stand_ins.stripe_billing import is_proration
 from tests.proof.invariants import totals
 from tests.proof.simulation import Simulation
 from tests.proof.subscribers import CREDIT, DAY, PRICE
@@ -68,7 +69,7 @@ class StripeBilling(Simulation):
         self.announce(self.stripe.catch_up())
 
     async def customer(self, ledger, account):
-        """Nobody repeats a request that got no answer. They pay whatever page is open, also one that is out of date."""
+        """Nobody repeats a request that got no answer. They may pay on a page that is out of date."""
         random = self.random
         while self.is_open:
             plan = random.choice(["basic", "basic", "team", "team", "team", "yearly"])
@@ -92,8 +93,10 @@ class StripeBilling(Simulation):
 
     def pay(self, account):
         for session in self.at_stripe(account, "checkout.session", status="open"):
-            self.world.note(f"{account} completes a checkout")
-            self.announce(self.stripe.complete_checkout(session["url"]))
+            # Unused time counts as of its quote, so a checkout that is paid much later buys a little more.
+            if self.stripe.clock().timestamp() < session["created"] + 60:
+                self.world.note(f"{account} completes a checkout")
+                self.announce(self.stripe.complete_checkout(session["url"]))
         for invoice in self.at_stripe(account, "invoice", status="open"):
             self.world.note(f"{account} pays an invoice")
             self.announce(self.stripe.pay_invoice(invoice["hosted_invoice_url"]))
@@ -126,9 +129,18 @@ class StripeBilling(Simulation):
             assert dict(read(f"select id, amount from payments where {mine}")) == charged, "a payment is not Stripe's"
 
             invoices = self.at_stripe(account, "invoice", status="paid")
+            starts = {start for (start,) in read(f"select starts_at / 1000000 from plan_months where {mine}")}
+            doubted = {id for (id,) in read("select about from reviews where resolution is null")}
+            for invoice in invoices:
+                [*_, bought] = invoice["lines"]["data"]
+                is_honoured = is_proration(bought) or bought["period"]["start"] in starts
+                assert is_honoured or invoice["id"] in doubted, f"a paid period was lost: {invoice['id']}"
+            # Credit that had expired unused when its time was cut short counts as withdrawn.
             sums = totals(
                 read(f"""select 'granted', amount from entries where {mine} and kind in ('grant', 'adjustment')
                     union all select 'granted', credit from plan_months where {mine} and not has_begun
+                    union all select 'granted', 2 * price - credit from plan_months
+                        where {mine} and credit - 2 * price between {cents(1)} and expired
                     union all select 'spare', amount - allocated from payments where {mine}""")
             )
             off = sums.get("granted", 0) - (sum(charged.values()) - sums.get("spare", 0)) * CREDIT // PRICE

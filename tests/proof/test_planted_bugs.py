@@ -9,6 +9,7 @@ import pytest
 from tests.proof.bounds import QUICK
 from tests.proof.explorer import explore
 from tests.proof.simulation import Calls, simulate
+from tests.proof.stripe_billing import StripeBilling
 from tests.proof.subscribers import Subscribers
 from tests.support import sample
 from tillbook.backends.spool.keeping import Spool
@@ -23,6 +24,7 @@ from tillbook.creators.operations.payouts import PayOut
 from tillbook.engine.command import Command
 from tillbook.leases.operations import DrawOnLease
 from tillbook.payments.rules import top_ups
+from tillbook.plans.billing.rules import invoices
 from tillbook.plans.operations.subscriptions import Renew
 from tillbook.plans.rules import timeline
 
@@ -59,6 +61,17 @@ BUGS = {
         Renew.apply,
         "return earlier",
         "return timeline._give(account, earlier.plan, earlier.credit, earlier.period_end, 'again') or earlier",
+    ),
+    "an invoice that comes late is granted twice": (
+        timeline.pay_period,
+        "if period.start > account.moment:",
+        "if before.state == 'past_due':\n        buy_months(account, terms.plan, credits, 0, None)\n"
+        "    if period.start > account.moment:",
+    ),
+    "a renewal's invoice buys nothing": (
+        invoices.book,
+        "elif invoice.period:",
+        "elif invoice.period and not invoice.is_renewal:",
     ),
     "a paid period is lost": (timeline._renew, "pay_period(account, period, None)", "end(account, 'it ran out')"),
     "credit rolls over past its cap": (plan_credit.roll_over, "rollover_room - carried", "rollover_room"),
@@ -104,6 +117,8 @@ def code_in(outer):
         ("a paid period is lost", "a renewal", "the plan is wrong"),
         ("credit rolls over past its cap", "a hold over the turn", "the credit is wrong"),
         ("plan credit earns at face value", "a renewal", "creators have earned"),
+        ("an invoice that comes late is granted twice", "Stripe's invoices", "the credit is not what was paid for"),
+        ("a renewal's invoice buys nothing", "Stripe's invoices", "the credit is not what was paid for"),
     ],
 )
 def test_the_exploration_catches_it_and_names_the_steps(monkeypatch, bug, scenario, complaint):
@@ -126,6 +141,8 @@ def test_the_exploration_catches_it_and_names_the_steps(monkeypatch, bug, scenar
                 ("a paid period is lost", Subscribers, "a paid period was lost"),
                 ("credit rolls over past its cap", Subscribers, "credit rolled over past its cap"),
                 ("plan credit earns at face value", Subscribers, "did not earn what was paid for it"),
+                ("an invoice that comes late is granted twice", StripeBilling, "a period was granted twice"),
+                ("a renewal's invoice buys nothing", StripeBilling, "a paid period was lost"),
             ],
             1,
         ),

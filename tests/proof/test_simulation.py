@@ -8,6 +8,7 @@ import pytest
 
 from tests.proof.bounds import SEEDS
 from tests.proof.simulation import simulate
+from tests.proof.stripe_billing import StripeBilling
 from tests.proof.subscribers import Subscribers
 from tests.support import IS_SOAK
 
@@ -20,6 +21,11 @@ def test_everyones_records_agree_with_the_ledger(seed):
 @pytest.mark.parametrize("seed", SEEDS if IS_SOAK else SEEDS[:1])
 def test_subscribers_records_agree_with_the_ledger(seed):
     simulate(seed, Subscribers)
+
+
+@pytest.mark.parametrize("seed", SEEDS[:300] if IS_SOAK else SEEDS[:1])
+def test_stripes_records_agree_with_the_ledger(seed):
+    simulate(seed, StripeBilling)
 
 
 @pytest.fixture(scope="module")

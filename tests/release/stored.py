@@ -81,11 +81,12 @@ def migration_hashes():
 
 
 def empty_tables(url):
+    """A turn to deal with Stripe is a lock, whose row exists only while it is held."""
     listed = "select name from sqlite_master where type = 'table'"
     if is_postgres(url):
         listed = "select tablename from pg_tables where schemaname = current_schema()"
     counts = " union all ".join(f"select '{name}', count(*) from {name}" for (name,) in run_sql(url, listed))
-    return [name for name, rows in run_sql(url, counts) if not rows]
+    return [name for name, rows in run_sql(url, counts) if not rows and name != "billing_turns"]
 
 
 def read_record(folder):
@@ -108,6 +109,9 @@ def state_of_rails(outside):
 
 def restore_rails(outside, state):
     outside.stripe.objects |= state["stripe"]
+    for each in state["stripe"].values():
+        if each["object"] in ("subscription", "invoice", "invoice_payment", "price"):  # Stripe Billing lists these.
+            outside.stripe._by_kind[each["object"]].append(each)
     times = dict.fromkeys(("created_at", "status_changed_at"), NOON.isoformat())  # The first stand-in kept none.
     for payable in state["routable"]:
         vendor = payable["pay_to_company"]

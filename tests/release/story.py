@@ -51,6 +51,8 @@ class Story:
             self.limits()
             self.calls()
             self.payments()
+            self.plans()
+            self.invoices()
             self.clock.advance(days=3)
             self.reports()
             self.unfinished_payments()
@@ -158,6 +160,47 @@ class Story:
         self.write("charge", "disputer", amount=usd(10), app="poet")
         self._hear(self.stripe.dispute(payment).webhooks)
 
+    def plans(self):
+        """Only accounts that are made from here on are on the default plan."""
+        limits = {"models": ["lab/*"], "markup_bps": 500, "requests_per_minute": 20, "tokens_per_minute": 90_000}
+        self.write("set_plan", "free", price=0, credit=usd(1), default=True, **limits, budgets=[{"limit": usd(1)}])
+        self.write("set_plan", "pro", price=usd(20), credit=usd(38), rollover_cap=usd(10), trial_days=14)
+        self.write("set_plan", "team", price=usd(30), credit=usd(40), per_seat=True, self_serve=True, concurrent=9)
+        self.write("set_plan", "yearly", price=usd(240), credit=usd(38), interval="year", rollover_cap=usd(10))
+        for account in ("hobbyist", "trier", "switcher", "crew", "carded"):
+            self.write("create_account", account, name="Zoë", email="zoe@example.com", metadata={"crm": [1]})
+        self.write("set_rate_limit", "each-user", account="hobbyist", per="user", requests_per_minute=5)
+        self.write("update_key", self.write("create_key", "hobbyist", models=[ONE]).id, name="app", models=["lab/*"])
+
+        self.write("subscribe", "trier", "pro")
+        self.later("renew", "trier", payment_id="store-1", expect={"state": "trialing", "prepaid": usd(25)})
+        self.write("subscribe", "switcher", "pro", payment_id="store-2")
+        self.write("charge", "switcher", amount=usd(30), app="poet")
+        self.write("change_plan", "switcher", "yearly", payment_id="store-3")
+        self.write("refund_payment", "store-3", usd(22), reason="goodwill", reference="store-4")
+        self.write("subscribe", "crew", "team", seats=2, payment_id="store-5")
+        self.write("change_plan", "crew", "team", seats=3, payment_id="store-6")
+        self.write("renew", "crew", payment_id="store-7")
+        self.write("cancel_subscription", "crew")
+        self.later("resume_subscription", "crew", expect={"is_canceled": False, "prepaid": usd(90)})
+
+        self.stripe.clock = self.clock
+        checkout = self.write("subscribe", "carded", "yearly", rail="stripe", return_url=BACK)
+        self._hear(self.stripe.complete_checkout(checkout.url))
+        self.ledger.run_due()
+        self.stripe.clock = None
+        self.later("subscription", "carded", expect={"plan": "yearly", "state": "active", "rail": "stripe"})
+
+        self.write("set_plan", "pro", price=usd(25), credit=usd(40))
+        self.ledger.move_subscribers("pro")
+        self.write("retire_plan", "pro")
+
+    def invoices(self):
+        """Two accounts have owed money since before the month turned."""
+        self.write("write_off", "bankrupt", reason="closed down", month="2026-11")
+        self.write("pay_invoice", "initech", "2026-11", usd(2), payment_id="wire-5")
+        self.later("pay_invoice", "initech", "2026-11", payment_id="wire-6", expect={"state": "paid"})
+
     def creators(self):
         link = self.ledger.onboard_creator("ada", name="Ada Example", email="ada@example.com").url
         self._hear([self.routable.complete_onboarding(link)], "routable")
@@ -198,6 +241,8 @@ class Story:
 
     def unfinished_calls(self):
         assert self.ledger.audit().ok
+        limited = self.write("reserve", "hobbyist", **SMALL_CALL, user="zoë", ttl=7_200)
+        self.later("settle", limited.id, usage=USED, expect={"status": "booked"})
         for labels in ({"app": "poet"}, {}):
             price = self.ledger.price(ONE, usage=Usage(**USED), account="acme", **labels)
             hold = self.write("reserve", "acme", **SMALL_CALL | {"model": [ONE, TWO]}, **labels, user="zoë", ttl=7_200)
@@ -239,6 +284,7 @@ class Story:
         ledger = self.ledger
         whole = (
             "accounts tokens budgets listings rates price_books held_prices trial_balance size journal calls transfers"
+            " plans invoices"
         )
         calls = [(method, [], {}) for method in whole.split()]
         calls += [("reviews", [], {"include_resolved": True}), ("statement", [], {"month": f"{self.clock():%Y-%m}"})]
@@ -251,7 +297,8 @@ class Story:
         for name in (ONE, TWO, "own/llama", "shop/vary", "lab/marie-x"):
             for at in (self.clock(), self.clock().replace(hour=1), self.clock().replace(year=2025)):
                 calls.append(("price", [name], {"usage": USED, "at": at.isoformat()}))
-        of_each = "balance grants entries holds keys budgets top_ups payments payouts earnings statement"
+        calls += [("subscription", [account.id], {}) for account in ledger.accounts() if account.plan]
+        of_each = "rate_limits balance grants entries holds keys budgets top_ups payments payouts earnings statement"
         return calls + [(method, [account.id], {}) for account in ledger.accounts() for method in of_each.split()]
 
     def standing(self):
