@@ -78,8 +78,6 @@ class Lot:
 class PlanWallet:
     def __init__(self, now):
         self.now, self.payments, self.lots = now, {}, []
-        self.unpaid = Payment(0)
-        """It buys the months of an upgrade whose price rounds down to nothing."""
         self.topped_up = self.earned = 0
 
     @property
@@ -107,14 +105,13 @@ class PlanWallet:
         for payment in self.payments.values():
             if payment is not new and (part := min(payment.spare, price - sum(funds.values()))) > 0:
                 funds[payment] = part
-        funds = funds or {self.unpaid: 0}
         for (payment, amount), share in zip(funds.items(), shares(1, list(funds.values())), strict=True):
             prices = shares(amount, [credit for _, _, credit in months])
             for (start, end, credit), cost in zip(months, prices, strict=True):
                 payment.months.append(Month(start, end, cost, credit * share))
 
     def grant_due(self):
-        for payment in (self.unpaid, *self.payments.values()):
+        for payment in self.payments.values():
             for month in payment.months:
                 if not month.has_begun and month.start <= self.now:
                     month.forgone = min(month.credit, payment.credit_ahead)
@@ -123,7 +120,7 @@ class PlanWallet:
                     month.has_begun, month.credit = True, month.credit - month.forgone
                     month.worth = month.credit and min(1, (month.price - used_up) / month.credit)
                     month.taken = month.credit * payment.reversed_share
-                    self.lots.append(Lot(month.credit - month.taken, month.end, month if payment.amount else None))
+                    self.lots.append(Lot(month.credit - month.taken, month.end, month))
 
     def expire(self, room, until):
         """Roll over as much as there is room for, and let the rest go."""
@@ -142,7 +139,7 @@ class PlanWallet:
 
     def cut(self, moment, *, keeps_the_month=False):
         """The paid time ends. Its price is prepaid again, and its credit goes, or else comes out of later months."""
-        for payment in (self.unpaid, *self.payments.values()):
+        for payment in self.payments.values():
             counts = payment.unused(moment) and not keeps_the_month
             payment.months = [month for month in payment.months if month.has_begun]
             running = [month for month in payment.months if counts and month.price and month.end > moment]
