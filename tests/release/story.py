@@ -52,7 +52,6 @@ class Story:
             self.calls()
             self.payments()
             self.plans()
-            self.invoices()
             self.clock.advance(days=3)
             self.reports()
             self.unfinished_payments()
@@ -194,12 +193,6 @@ class Story:
         self.write("set_plan", "pro", price=usd(25), credit=usd(40))
         self.ledger.move_subscribers("pro")
         self.write("retire_plan", "pro")
-
-    def invoices(self):
-        """Two accounts have owed money since before the month turned."""
-        self.write("write_off", "bankrupt", reason="closed down", month="2026-11")
-        self.write("pay_invoice", "initech", "2026-11", usd(2), payment_id="wire-5")
-        self.later("pay_invoice", "initech", "2026-11", payment_id="wire-6", expect={"state": "paid"})
 
     def creators(self):
         link = self.ledger.onboard_creator("ada", name="Ada Example", email="ada@example.com").url

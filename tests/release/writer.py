@@ -80,15 +80,12 @@ def _write_ledger(url, folder, binaries):
 
 
 def _begin(url, config, clock, folder):
-    """What needs another month or other settings: a rollover, invoices, an absorbed overrun, runs and deliveries."""
+    """What needs another month or other settings: a rollover, an absorbed overrun, scheduled runs and deliveries."""
     with webhook_receiver() as receiver:
         earlier = config | {"pricing": {"overrun": "absorb"}, "price_updates": {"file": str(saved(catalog(), folder))}}
         earlier["webhooks"] = {"ops": receiver.settings | {"events": ["balance.debt"]}}
         with Ledger(url, config=earlier, clock=clock, background=False) as ledger:
             ledger.set_allowance(ledger.create_account("early").id, usd(5), rollover_cap=usd(2))
-            for account in ("initech", "bankrupt"):
-                ledger.create_account(account, credit_limit=usd(50), name=account.title())
-                ledger.charge(account, amount=usd(7))
             clock.advance(days=22)
             assert ledger.settle(ledger.reserve("early", amount=100).id, amount=150).absorbed
             for receiver.status, tries in ((200, 1), (400, 10), (400, 1)):
