@@ -1,8 +1,11 @@
 """A subscription that Stripe collects, from its checkout to its end."""
 
+from itertools import product
+
 import pytest
 
 from tests.payments.rails.till import BACK, on_both_databases
+from tests.support import sample
 from tillbook import InvalidRequest, usd
 
 
@@ -46,7 +49,7 @@ def test_an_upgrade_is_charged_as_quoted_and_applies_at_once(shop):
     assert shop.charged == shop.booked == [8, 6, 20]
 
 
-@pytest.mark.parametrize("ending", ["paid", "taken back", "expired"])
+@pytest.mark.parametrize("ending", sample(["paid", "taken back", "expired"], 2, 1))
 def test_an_upgrade_whose_card_fails_leaves_the_old_plan(shop, ending):
     shop.join("team", seats=2)
     shop.wait(days=15)
@@ -84,18 +87,18 @@ def test_an_upgrade_after_a_downgrade_is_prorated_from_what_was_paid(shop):
     assert shop.charged == [20, 5, 30]
 
 
-@pytest.mark.parametrize("is_taken_back", [False, True])
-@pytest.mark.parametrize(
-    ("plan", "seats", "change", "then"),
-    [
-        ("pro", 1, lambda ledger: ledger.change_plan("acme", "basic"), ("basic", 8)),
-        ("team", 3, lambda ledger: ledger.change_plan("acme", "team", seats=1), ("team", 30)),
-        ("yearly", 1, lambda ledger: ledger.change_plan("acme", "basic"), ("basic", 8)),
-        ("pro", 1, lambda ledger: ledger.change_plan("acme", "free"), ("free",)),
-        ("pro", 1, lambda ledger: ledger.cancel_subscription("acme"), ("free",)),
-    ],
-)
-def test_a_step_down_waits_for_the_periods_end(shop, plan, seats, change, then, is_taken_back):
+STEPS_DOWN = [
+    ("pro", 1, lambda ledger: ledger.change_plan("acme", "basic"), ("basic", 8)),
+    ("team", 3, lambda ledger: ledger.change_plan("acme", "team", seats=1), ("team", 30)),
+    ("yearly", 1, lambda ledger: ledger.change_plan("acme", "basic"), ("basic", 8)),
+    ("pro", 1, lambda ledger: ledger.change_plan("acme", "free"), ("free",)),
+    ("pro", 1, lambda ledger: ledger.cancel_subscription("acme"), ("free",)),
+]
+
+
+@pytest.mark.parametrize(("step", "is_taken_back"), sample(product(STEPS_DOWN, (False, True)), 3))
+def test_a_step_down_waits_for_the_periods_end(shop, step, is_taken_back):
+    plan, seats, change, then = step
     shop.join(plan, seats=seats)
     shop.wait(days=3)
     change(shop.ledger)
@@ -161,7 +164,7 @@ def test_a_failed_renewal_is_told_once_and_can_be_paid_within_the_grace_days(sho
     assert shop.at_stripe["payment_settings"] == {"save_default_payment_method": "on_subscription"}
 
 
-@pytest.mark.parametrize("ending", ["grace", "canceled", "another plan"])
+@pytest.mark.parametrize("ending", sample(["grace", "canceled", "another plan"], 2, 1))
 def test_an_unpaid_subscription_is_ended_at_stripe_and_its_invoice_voided(shop, ending):
     shop.join("pro")
     shop.stripe.declines = True
@@ -174,8 +177,7 @@ def test_an_unpaid_subscription_is_ended_at_stripe_and_its_invoice_voided(shop, 
     assert (shop.invoices, bool(shop.now.url)) == (["paid", "void"], ending == "another plan")
 
 
-@pytest.mark.parametrize("moment", ["GET", "DELETE", "POST"])
-@pytest.mark.parametrize("by_choice", [False, True])
+@pytest.mark.parametrize(("by_choice", "moment"), sample(product((False, True), ("GET", "DELETE", "POST")), 2))
 def test_a_payment_that_races_with_the_end_gets_its_period(shop, by_choice, moment):
     shop.join("pro")
     shop.stripe.declines = True

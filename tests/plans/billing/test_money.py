@@ -34,6 +34,18 @@ def test_each_part_that_pays_an_invoice_is_booked(shop):
     assert (shop.stands, shop.now.prepaid) == (("pro", "active", 38), 0)
 
 
+def test_what_was_too_small_to_charge_or_was_forgiven_is_not_booked_as_paid(shop):
+    shop.join("basic")
+    shop.wait(days=29)
+    assert shop.ledger.change_plan("acme", "pro").plan == "pro"
+    shop.renew()
+    shop.stripe.declines = True
+    shop.renew()
+    shop.stripe.objects[shop.at_stripe["latest_invoice"]].update(pre_payment_credit_notes_amount=500, amount_due=1500)
+    shop.hear(shop.stripe.pay_invoice(shop.now.url))
+    assert shop.charged == shop.booked == [8, 20.40, 15]
+
+
 def test_a_dispute_that_is_told_before_its_payment_waits_in_the_inbox(shop):
     late = shop.stripe.complete_checkout(shop.checkout("pro").url)
     dispute = shop.stripe.dispute(shop.stripe.all("payment_intent")[0]["id"])

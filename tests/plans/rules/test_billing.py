@@ -10,11 +10,15 @@ from tests.in_memory.plans import change, credit, go_to, set_plan, subscribe, su
 from tests.in_memory.till import DAY, HOUR, MINUTE, has
 from tillbook import InvalidRequest, usd
 from tillbook.core.outbox.records import Message
+from tillbook.db.records import SERVICE
 from tillbook.payments.records.payments import Payment
 from tillbook.plans.billing.operations import AnswerRequest, FollowRail
 from tillbook.plans.billing.rules import wakeups
+from tillbook.plans.billing.rules.wishes import wish_of
+from tillbook.plans.operations.subscribers import MarkMove
 from tillbook.plans.operations.subscriptions import CancelSubscription, ChangePlan, Renew, ResumeSubscription
 from tillbook.plans.records.billing import Billed, Checkout, Told, UnpaidInvoice, terms_key
+from tillbook.plans.records.plans import PlanRevision, Plans
 from tillbook.reviews.records import Review
 
 HALF = 14 * DAY
@@ -81,6 +85,29 @@ def test_a_checkout_is_asked_for_once_until_it_is_old_or_leads_elsewhere(till):
     second = known(till).request
     change(till, "basic", **CHECKOUT | {"return_url": "https://shop.example/other"})
     has(known(till), request=second + 1, return_url="https://shop.example/other")
+
+
+def test_a_checkout_takes_the_place_of_a_quote_to_be_paid_elsewhere_and_keeps_its_trial_when_renewed(till):
+    change(till, "basic", **CHECKOUT)
+    change(till, "basic")
+    change(till, "basic", **CHECKOUT)
+    assert subscription(till).waits_for_rail
+    for _ in range(2):
+        change(till, "pro", **CHECKOUT)
+        till.wait(13 * HOUR)
+    assert subscription(till).quote.kind == "trial"
+
+
+def test_the_rail_is_to_renew_on_the_terms_that_subscribers_were_moved_to(till, basic):
+    moved = set_plan(till, "basic", price=usd(9)).terms()
+    plans = Plans(till.all(PlanRevision))
+    assert wish_of(subscription(till), plans) == (basic.terms, known(till).revision)
+    till.do(MarkMove, account=SERVICE, id="basic")
+    assert wish_of(subscription(till), Plans(till.all(PlanRevision))).terms == moved
+
+
+def test_the_ids_of_stored_rows_keep_their_form():
+    assert [wakeups.id_prefix(id) for id in ("acme", "ann")] == ["msg_subf8a9d63338668813_", "msg_sub62fe442482c82bdd_"]
 
 
 def test_only_the_answer_to_the_standing_request_counts(till):
@@ -225,6 +252,30 @@ def test_an_upgrade_adds_the_credit_of_its_quote(till, basic, terms):
     assert till.one(Payment, id="pi_2").plan == "pro"
 
 
+@pytest.mark.parametrize("is_renewal", [False, True])
+def test_an_invoices_own_payment_buys_its_credit_and_older_money_is_left(till, basic, terms, is_renewal):
+    read(till, basic, paid=(invoice("in_9", 30),))
+    go_to(till, basic.period_end) if is_renewal else None
+    lines = {"period" if is_renewal else "changed_to": period(terms("pro"), till.now)}
+    read(till, basic, paid=(invoice("in_2", 12, tax=usd(2), is_renewal=is_renewal, **lines),))
+    assert {payment.id: payment.prepaid for payment in till.all(Payment)} == {"pi_1": 0, "pi_9": usd(30), "pi_2": 0}
+
+
+@pytest.mark.parametrize(("early", "added"), [(0, 14), (1, "12.645161")])
+def test_an_upgrade_of_another_period_is_prorated_over_that_one(till, basic, terms, early, added):
+    go_to(till, basic.period_end)
+    read(till, basic, paid=(invoice("in_2", 8, period=Billed(basic.terms, till.now, subscription(till).period_end)),))
+    rest = Billed(terms("pro"), basic.period_end - HALF - early * DAY, basic.period_end - early * DAY)
+    read(till, basic, paid=(invoice("in_3", 6, changed_to=rest),))
+    assert (subscription(till).plan, till.account.balance) == ("basic", usd(10) + usd(added))
+
+
+def test_an_upgrade_is_from_the_terms_that_were_paid(till, basic, terms):
+    rest = {"changed_to": Billed(terms("team"), till.now, basic.period_end), "changed_from": terms("pro")}
+    read(till, basic, paid=(invoice("in_2", 22, **rest),))
+    assert credit(till) == [10, 30]
+
+
 def test_an_upgrade_that_costs_nothing_adds_no_credit(till, basic, terms):
     go_to(till, basic.period_end - MINUTE)
     change(till, "pro")
@@ -250,6 +301,12 @@ def test_a_renewal_on_the_former_terms_keeps_the_change_for_the_next(till, basic
     change(till, "cheap")
     go_to(till, basic.period_end)
     has(read(till, basic, paid=(renewal(till, basic.terms, 8),)), plan="basic", next_terms=cheap)
+
+
+def test_a_late_renewal_of_an_earlier_period_changes_no_later_one(till, basic, terms):
+    old = invoice("in_0", 20, period=period(terms("pro"), till.now - 40 * DAY), is_renewal=True)
+    go_to(till, basic.period_end)
+    has(read(till, basic, paid=(old,)), state="past_due", next_terms=None)
 
 
 # Which subscription is followed
@@ -278,6 +335,7 @@ def test_a_checkout_that_is_paid_as_it_is_canceled_gets_one_period_and_no_trial(
     till.do(CancelSubscription)
     first, told = period(terms("pro"), till.now), Told(revision=known(till).revision)
     assert read(till, at_rail(first.terms, first.end, state="trialing", told=told)).state == "ended"
+    assert (subscription(till).rail, known(till).subscription) == (None, None)
     paid = (invoice("in_1", 20, period=first),)
     has(read(till, at_rail(first.terms, first.end), paid=paid), state="active", is_canceled=True, rail="stripe")
 
@@ -317,6 +375,14 @@ def test_a_trial_is_begun_and_moved_but_never_replaces_paid_time(till, terms):
     assert (read(till, later).state, doubts(till)) == ("active", ["sub_1"])
 
 
+def test_a_trial_at_the_rail_replaces_another_trial_and_one_that_has_run_out(till, terms):
+    change(till, "team")
+    there = at_rail(terms("pro"), till.now + 14 * DAY, state="trialing")
+    assert read(till, there).plan == "pro"
+    go_to(till, there.period_end)
+    has(read(till, replace(there, period_end=till.now + DAY)), state="trialing", grace_until=None)
+
+
 def test_a_cancellation_is_followed_once_and_what_the_rail_has_yet_to_hear_stands(till, basic):
     canceled = replace(basic, is_canceled=True)
     assert (read(till, canceled).is_canceled, known(till).is_called_off) == (True, True)
@@ -327,6 +393,8 @@ def test_a_cancellation_is_followed_once_and_what_the_rail_has_yet_to_hear_stand
     change(till, "free")
     told = replace(canceled, told=replace(basic.told, is_canceled=True, revision=known(till).revision))
     assert read(till, told).next_terms.plan == "free"
+    assert read(till, replace(told, next_terms=replace(basic.terms, seats=2))).is_canceled
+    change(till, "free")
     has(read(till, replace(told, is_canceled=False)), next_terms=None, is_canceled=False)
 
 
@@ -338,6 +406,14 @@ def test_other_terms_are_followed_unless_a_change_of_ours_is_half_made(till, bas
     assert read(till, replace(dearer, is_canceled=True)).next_terms == terms("pro")
     assert read(till, replace(basic, is_canceled=True)).next_terms is None
     assert len(till.events("subscription.changed")) == 3
+    change(till, "team")
+    assert read(till, replace(basic, next_terms=None)).quote
+
+
+def test_a_cancellation_that_both_sides_have_made_is_told_once(till, basic):
+    till.do(CancelSubscription)
+    read(till, replace(basic, is_canceled=True))
+    assert len(till.events("subscription.changed")) == 1
 
 
 def test_what_a_later_ledger_told_the_rail_is_taken_over(till, basic, terms):
@@ -353,6 +429,7 @@ def test_an_end_with_the_period_is_left_to_the_ledgers_own_turn(till, basic):
     ended = replace(basic, state="ended", ended_at=basic.period_end, is_paused=True, is_canceled=True)
     has(read(till, ended), plan="basic", is_canceled=False)
     go_to(till, basic.period_end)
+    ended = replace(ended, ended_at=subscription(till).period_end)
     assert (read(till, ended).plan, read(till, ended).plan, doubts(till)) == ("free", "free", [])
     assert len(till.events("subscription.ended")) == 1
 
@@ -389,7 +466,7 @@ def test_the_url_is_that_of_what_is_due(till, basic):
     go_to(till, basic.period_end)
     others = (failed(), failed("in_3", has_failed=False), failed("in_4", subscription="sub_2"))
     assert read(till, waiting, unpaid=others).url is None
-    for _ in range(2):
+    for _ in range(3):
         assert read(till, basic, unpaid=(failed("in_0"), failed("in_5"))).url == "to/in_5"
     assert len(till.events("subscription.past_due")) == 1
 

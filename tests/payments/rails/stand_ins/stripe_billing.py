@@ -301,7 +301,9 @@ class Billing:
         if (invoice := self.objects[id])["status"] != "draft":
             raise Refused(400, "This invoice is already finalized.")
         balance = self.balances.get(invoice["customer"], 0)
-        due, self.balances[invoice["customer"]] = max(0, invoice["total"] + balance), min(0, invoice["total"] + balance)
+        owed = invoice["total"] + balance
+        due = owed if owed >= 50 else 0  # Less cannot be charged, and waits on the balance.
+        self.balances[invoice["customer"]] = invoice["ending_balance"] = owed - due
         invoice.update(status="open", amount_due=due, starting_balance=balance, hosted_invoice_url=f"{self.url}/i/{id}")
         return invoice if due else self._settle(invoice)
 

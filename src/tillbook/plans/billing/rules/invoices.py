@@ -19,8 +19,9 @@ _ROUNDING = 50 * CENT
 """The rail and the ledger each prorate by themselves, and may differ by this much."""
 
 
-def doubt(account: LoadedAccount, about: str, cause: str, message: str) -> None:
-    flag(account, ReviewKind.SUBSCRIPTION_IN_DOUBT, None, message, about=about, version=cause)
+def doubt(account: LoadedAccount, about: str, message: str) -> None:
+    """Raise an item, unless one has said the same."""
+    flag(account, ReviewKind.SUBSCRIPTION_IN_DOUBT, None, message, about=about, version=message)
 
 
 def is_booked(account: LoadedAccount, invoice: PaidInvoice) -> bool:
@@ -32,7 +33,7 @@ def book(account: LoadedAccount, invoice: PaidInvoice, *, is_followed: bool) -> 
     account.put(Receipt(*invoice_key(account.id, invoice.id), digest=0, target=""))
     if invoice.currency != USD:
         message = f"Invoice {invoice.id} was paid in {invoice.currency}, and plans are in dollars. Nothing was booked."
-        return doubt(account, invoice.id, "currency", message)
+        return doubt(account, invoice.id, message)
     billed = invoice.period or invoice.changed_to
     plan = billed.terms.plan if billed and billed.terms else timeline.current(account).plan
     payment = _receive(account, invoice, plan)
@@ -41,7 +42,7 @@ def book(account: LoadedAccount, invoice: PaidInvoice, *, is_followed: bool) -> 
             f"Account {account.id!r} paid {format_usd(max(0, invoice.total))} on invoice {invoice.id} while it had "
             "another paid subscription. The second one is canceled, and the money is held as prepaid. Refund it."
         )
-        doubt(account, invoice.id, "second", message)
+        doubt(account, invoice.id, message)
     elif invoice.period:
         _book_period(account, invoice, invoice.period, payment)
     elif invoice.changed_to and invoice.total < 0:
@@ -49,7 +50,7 @@ def book(account: LoadedAccount, invoice: PaidInvoice, *, is_followed: bool) -> 
             f"Invoice {invoice.id} gave account {account.id!r} {format_usd(-invoice.total)} back for a downgrade. "
             "The account keeps its plan and credit until the period ends."
         )
-        doubt(account, invoice.id, "downgrade", message)
+        doubt(account, invoice.id, message)
     elif invoice.changed_to:
         _book_change(account, invoice, invoice.changed_to, invoice.total - invoice.tax, payment)
     return None
@@ -70,13 +71,14 @@ def _receive(account: LoadedAccount, invoice: PaidInvoice, plan: str) -> Payment
             f"The customer's balance paid {format_usd(gone)} of invoice {invoice.id} with money that had been refunded "
             f"or used since. Correct the balance at {collection.rail}."
         )
-        doubt(account, invoice.id, "balance", message)
+        doubt(account, invoice.id, message)
     parts = {**invoice.payments, invoice.id: max(0, invoice.total - sum(invoice.payments.values()) - held)}
-    received = []
-    for (id, part), tax in zip(parts.items(), split(invoice.tax, [*parts.values(), held]), strict=False):
+    received, taxes = [], iter(split(invoice.tax, [*parts.values(), held]))
+    for id, part in parts.items():
+        tax = next(taxes)
         if part > tax and is_credited(account, id):
             message = f"Payment {id} was credited by hand, and has also paid for plan {plan!r}. Take that credit back."
-            doubt(account, id, "by hand", message)
+            doubt(account, id, message)
         elif part > tax:
             received.append(
                 receive(account, id, MANUAL if id == invoice.id else collection.rail, plan, part - tax, tax)

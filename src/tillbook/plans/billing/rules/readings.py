@@ -20,6 +20,7 @@ def follow(account: LoadedAccount, reading: Reading) -> None:
         _follow_payments(account, reading, subscription)
     if own := reading.find(collection_of(account).subscription):
         _follow_terms(account, own)
+        _keep_cancellation(account)
         _follow_state(account, own)
         _show_what_is_due(account, reading, own)
         note(account, followed=(own.told, own.stands))
@@ -59,9 +60,6 @@ def _follow_payments(account: LoadedAccount, reading: Reading, subscription: Rai
         update(account, is_canceled=True)  # It was paid just as it was ended, so it keeps that period.
     elif has_begun:
         update(account, rail=reading.rail, collection=replace(collection_of(account), was_paused=False))
-    now = current(account)
-    if now.rail and collection_of(account).is_called_off and wish_of(now, account.context.plans).terms:
-        update(account, is_canceled=True)
 
 
 def _may_follow(account: LoadedAccount, reading: Reading, subscription: RailSubscription) -> bool:
@@ -86,7 +84,7 @@ def _follow_trial(account: LoadedAccount, subscription: RailSubscription) -> boo
             f"The paid subscription {subscription.id} of account {account.id!r} was put on a trial. "
             "After its paid period the account keeps the plan, but a trial grants credit only once. Grant some."
         )
-        doubt(account, subscription.id, f"trial until {subscription.period_end:%F}", message)
+        doubt(account, subscription.id, message)
         return False
     if not (is_own and now.state == "trialing"):
         timeline.start_trial(account, subscription.terms or now.terms, subscription.period_end)
@@ -131,6 +129,13 @@ def _follow_terms(account: LoadedAccount, subscription: RailSubscription) -> Non
         note(account, revision=next_revision(account))
 
 
+def _keep_cancellation(account: LoadedAccount) -> None:
+    """Keep a late payment, or other terms, from undoing a cancellation."""
+    now = current(account)
+    if now.rail and collection_of(account).is_called_off and wish_of(now, account.context.plans).terms:
+        update(account, is_canceled=True)
+
+
 def _follow_state(account: LoadedAccount, subscription: RailSubscription) -> None:
     now, id = current(account), subscription.id
     if not now.rail:
@@ -145,14 +150,14 @@ def _follow_state(account: LoadedAccount, subscription: RailSubscription) -> Non
             f"The subscription {id} of account {account.id!r} has a price that is not a plan's. "
             f"The account stays on the plan {now.terms}, and what it pays is booked."
         )
-        doubt(account, id, "price", message)
+        doubt(account, id, message)
     if subscription.is_paused:
         note(account, was_paused=True)
         message = (
             f"The subscription {id} of account {account.id!r} is paused at {now.rail}. "
             "A period that is not paid grants nothing, and the account falls to the default plan until one is."
         )
-        doubt(account, id, "paused", message)
+        doubt(account, id, message)
 
 
 def _show_what_is_due(account: LoadedAccount, reading: Reading, subscription: RailSubscription) -> None:

@@ -75,7 +75,7 @@ def ask_rail(account: LoadedAccount, offer: Quote, rail: Collection | None, retu
         return True
     if before and before.rail:
         if not (rail and before.url):
-            advice = "Have it paid at its url, or give a rail to begin anew." if before.url else "Try again shortly."
+            advice = "Once its card has failed, have it paid at its url, or give a rail to begin anew."
             raise InvalidRequest(f"The subscription's renewal has not been paid yet. {advice}", field="plan")
         # Its card is failing, and the rail would credit time that was never paid. So a new subscription begins.
         timeline.end(account, "it chose another plan while past due")

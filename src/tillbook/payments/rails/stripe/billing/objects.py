@@ -167,8 +167,21 @@ class Invoice(InvoiceHead, kw_only=True):
     collection_method: str | None = None
     total_excluding_tax: int | None = None
     starting_balance: int = 0
+    ending_balance: int | None = None
+    pre_payment_credit_notes_amount: int = 0
     hosted_invoice_url: str | None = None
     payments: Some[_InvoicePayment] | None = None
+
+    @property
+    def paid_total(self) -> int:
+        """Leave out what a credit note forgave, and an amount too small to charge, which goes on the next invoice."""
+        put_off = max(0, (self.ending_balance or 0) - max(0, self.starting_balance))
+        return self.total - self.pre_payment_credit_notes_amount - put_off
+
+    @property
+    def paid_tax(self) -> int:
+        tax = 0 if self.total_excluding_tax is None else self.total - self.total_excluding_tax
+        return tax * self.paid_total // self.total if tax and self.total else 0
 
 
 class PaymentOfInvoice(Struct):

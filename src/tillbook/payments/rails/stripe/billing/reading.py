@@ -135,15 +135,14 @@ class Reader:
             for each in (invoice.payments.data if invoice.payments else ())
             if each.status == "paid" and each.payment.payment_intent and each.amount_paid
         }
-        before_tax = invoice.total if invoice.total_excluding_tax is None else invoice.total_excluding_tax
         return PaidInvoice(
             id=invoice.id,
             subscription=invoice.subscription.subscription,
-            total=invoice.total * CENT,
-            tax=(invoice.total - before_tax) * CENT,
+            total=invoice.paid_total * CENT,
+            tax=invoice.paid_tax * CENT,
             currency=invoice.currency.upper(),
             payments=payments,
-            from_balance=max(0, min(invoice.total, -invoice.starting_balance)) * CENT,
+            from_balance=max(0, min(invoice.paid_total, -invoice.starting_balance)) * CENT,
             is_renewal=invoice.billing_reason == "subscription_cycle",
             period=period,
             changed_to=changed_to,
