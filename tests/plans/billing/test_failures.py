@@ -1,5 +1,6 @@
 """Lost answers, lost events, outages and restores."""
 
+from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 from random import Random
 
@@ -37,7 +38,7 @@ def whole_life(shop):
     ask("cancel_subscription", now=True)
 
 
-WRITES = 21
+WRITES = 22
 
 
 @pytest.mark.parametrize("failing", range(WRITES) if IS_SOAK else (6,))
@@ -73,6 +74,15 @@ def test_events_in_any_order_and_number_book_once_with_few_requests(shop):
     assert shop.stripe.requests.count(("GET", "/v1/subscriptions")) == 2
     shop.hear(told)
     assert (shop.stands, shop.booked) == (("pro", "active", 38), [20])
+
+
+def test_callers_who_ask_at_once_get_one_checkout_and_one_charge(shop):
+    with ThreadPoolExecutor(4) as callers:
+        assert all(pending.url for pending in callers.map(shop.checkout, ["basic", "pro"] * 2))
+        [session] = shop.stripe.all("checkout.session", status="open")
+        shop.hear(shop.stripe.complete_checkout(session["url"]))
+        assert {now.plan for now in callers.map(shop.checkout, ["team"] * 4)} == {"team"}
+    assert (len(shop.charged), sum(shop.booked)) == (2, 30)
 
 
 def test_a_renewal_is_looked_for_until_stripe_has_drafted_it(shop):

@@ -9,7 +9,6 @@ from tests.support import sample
 from tillbook import InvalidRequest, usd
 
 
-@on_both_databases
 def test_a_checkout_starts_the_plan_and_a_renewal_is_charged_without_waiting_for_the_draft(shop):
     pending = shop.checkout("pro")
     assert (pending.state, pending.amount_due, shop.till.balance) == ("pending", usd(20), 0)
@@ -121,6 +120,7 @@ def test_a_yearly_plan_that_changes_to_a_monthly_one_keeps_its_coupon_and_can_st
     assert (shop.now.plan, shop.stripe.live_subscriptions()) == ("free", [])
 
 
+@on_both_databases
 def test_moved_subscribers_pay_the_new_price_from_their_next_period(shop):
     shop.join("pro")
     shop.ledger.set_plan("pro", price=usd(25), credit=usd(50))

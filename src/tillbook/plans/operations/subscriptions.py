@@ -41,6 +41,7 @@ from tillbook.plans.rules.payments import prepaid, receive
 from tillbook.plans.rules.quotes import check_customer_may_change, chosen_terms, standing_quote
 
 Seats = Annotated[int, Meta(ge=1, le=100_000, description="a whole number from 1 to 100,000")]
+_TRIES_FOR_A_URL = 3
 
 
 def subscription_spec(route: str, *positional: str) -> Spec:
@@ -75,9 +76,13 @@ class Changing(SubscriptionCommand[Subscription], kw_only=True):
         stored = await queries.stored_subscription(self.account) if services[Collector].rail else None
         if not (stored and stored.collection):
             return result
-        await services[Collector].compare_for_a_caller(stored)
-        now = replace(await queries.subscription(self.account), replayed=result.replayed)
-        return self.shown_as(now, await queries.stored_subscription(self.account) or stored)
+        for _ in range(_TRIES_FOR_A_URL):  # Another caller may have replaced the checkout meanwhile.
+            await services[Collector].compare_for_a_caller(stored)
+            now = replace(await queries.subscription(self.account), replayed=result.replayed)
+            stored = await queries.stored_subscription(self.account) or stored
+            if now.url or not stored.waits_for_rail:
+                break
+        return self.shown_as(now, stored)
 
     def shown_as(self, result: Subscription, stored: StoredSubscription) -> Subscription:
         return result
