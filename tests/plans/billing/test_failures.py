@@ -53,7 +53,11 @@ def test_a_failure_at_any_request_repeats_no_charge(shop, when, failing):
 
 
 def test_lost_events_are_found_by_a_poll_whose_cost_is_one_request(shop):
+    shop.hear()
     shop.stripe.complete_checkout(shop.checkout("pro").url)
+    shop.stripe.is_down = True
+    shop.till.wait(minutes=30)
+    shop.stripe.is_down = False
     shop.till.wait(minutes=1)
     assert shop.stands == ("pro", "active", 38)
     shop.stripe.edit(shop.at_stripe, cancel_at_period_end=True)

@@ -102,6 +102,7 @@ create table customers (
 ) without rowid;
 
 alter table subscriptions add column collection json;
+create index subscriptions_on_rails on subscriptions (account) where collection is not null;
 
 create table billing_turns (
     account text collate "C" primary key,

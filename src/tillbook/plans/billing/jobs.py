@@ -1,6 +1,7 @@
 """Deciding when an account is compared with its rail: after a change, at a renewal, and on the rail's news."""
 
 import asyncio
+import logging
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING
 
@@ -28,6 +29,8 @@ _OVERLAP = timedelta(minutes=5)
 _BETWEEN_MOVES = timedelta(milliseconds=250)
 """Moves are spread out, so that no renewal waits behind all of a plan's subscribers."""
 
+log = logging.getLogger("tillbook")
+
 
 class Collector(PaymentService):
     def __init__(self, services: Services) -> None:
@@ -37,6 +40,7 @@ class Collector(PaymentService):
         self.rail: Billing | None = next(filter(None, rails), None)
         self.destinations = [Destination(subscriptions_destination(self.rail.name), (), self._run)] if self.rail else []
         self._about_to_read: dict[tuple[str, str | None], asyncio.Future[datetime | None]] = {}
+        self._poll_failed_with = ""
         services[FactRouter].on_subscription = self.hear
         services[Customers].share_with_rails()
 
@@ -87,11 +91,19 @@ class Collector(PaymentService):
         """Find the events that no webhook has brought. The cost follows their number, and not the subscribers'."""
         assert self.rail
         mark, now = f"{self.rail.name}-subscriptions", self._clock()
-        if not await self._billing.has_customers(self.rail.name):
+        if not await self._billing.has_collections():
             return
-        if abs(now - (since := await self._queries.read_until(mark))) >= POLLED_EVERY:
+        if abs(now - (since := await self._queries.read_until(mark))) < POLLED_EVERY:
+            return
+        try:
             async for news in self.rail.news(min(since, now) - _OVERLAP):
                 await self.hear(self.rail.name, news)
+        except (Outage, Refusal) as failure:  # The other jobs of `run_due` must still run.
+            if str(failure) != self._poll_failed_with:
+                log.warning("Polling for subscriptions' events failed: %s", failure)
+            self._poll_failed_with = str(failure)
+        else:
+            self._poll_failed_with = ""
             await self._queries.mark_read(mark, now)
 
     async def pass_on_moves(self) -> None:

@@ -18,8 +18,8 @@ _WAITS_FOR_A_TURN = (0.05, 0.1, 0.2, 0.5, 1, 1, 2, 2, 3)
 
 
 class BillingQueries(PlanQueries):
-    async def has_customers(self, rail: str) -> bool:
-        return bool(await self._database.rows("select 1 from customers where rail = $1 limit 1", rail))
+    async def has_collections(self) -> bool:
+        return bool(await self._database.rows("select 1 from subscriptions where collection is not null limit 1"))
 
     async def waiting_rows(self, account: str) -> list[Message]:
         clause = "where id > $1 and id < $2 and account = $3 and state = 'pending' and lease is null"
