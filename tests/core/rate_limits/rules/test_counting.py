@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from tests.in_memory.rate_limits import admitted, limit
-from tests.in_memory.till import DAY, HOUR, MINUTE, SMALL, command, has, tokens
+from tests.in_memory.till import DAY, HOUR, LARGE, MINUTE, SMALL, command, has, tokens
 from tests.wording import naming
 from tillbook import RateLimited, Usage
 from tillbook.core.calls.arguments import Forwarding
@@ -221,6 +221,39 @@ def test_a_new_figure_applies_at_once_to_what_was_used(till):
     limit(till, 2, 100)
     has(refusal_of_all(till), retry_after=60)
     has(till.refusal(Reserve, amount=0), retry_after=30)
+
+
+@in_the_row_and_in_a_counter
+@pytest.mark.parametrize(
+    ("figures", "step", "wait"),
+    [((10, None), 0, 6000), ((100, 2000), 0, 3000), ((100, 200), 0, 30_000), ((10, 2000), -20, 26_000)],
+)
+def test_the_wait_of_a_refusal_comes_true_after_a_new_figure_or_a_clock_that_went_back(
+    till, model, figures, step, wait
+):
+    limit(till, 100, 1000, model=model)
+    assert admitted(till, 49) == 49
+    till.settle(till.reserve(), tokens(30_000))
+    limit(till, *figures, model=model)
+    till.wait(step * SECOND)
+    call = {"model": (SMALL,), "demand": Demand(input_tokens=100, max_output_tokens=0)}
+    has(till.refusal(Reserve, **call), retry_after_ms=wait, resets_in_ms=(60 - step) * 1000)
+    till.wait((wait - 1) * MS)
+    has(till.refusal(Reserve, **call), retry_after_ms=1)
+    till.wait(MS)
+    till.do(Reserve, **call)
+
+
+@pytest.mark.parametrize(("named", "left_of_large"), [((), 1000), ((LARGE, SMALL), 1000), ((LARGE,), 600)])
+def test_tokens_count_for_the_model_that_served_and_for_one_that_it_stood_in_for(till, named, left_of_large):
+    for model in (SMALL, LARGE):
+        limit(till, tokens=1000, id=model, model=model)
+    limit(till, tokens=5000)
+    hold = till.reserve(*named) if named else till.hold(5)
+    till.settle(hold, tokens(400, model=SMALL))
+    till.reserve(LARGE, input=left_of_large, output=0)
+    has(till.refusal(Reserve, model=(LARGE,), demand=Demand(input_tokens=1, max_output_tokens=0)), remaining=0)
+    assert left(till) == 600
 
 
 def test_a_clock_that_is_behind_frees_nothing_and_one_that_was_far_ahead_blocks_nothing(till):

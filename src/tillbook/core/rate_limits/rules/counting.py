@@ -20,7 +20,6 @@ from tillbook.db.records import EPOCH
 from tillbook.engine.loaded import LoadedAccount
 from tillbook.errors import RateLimited
 from tillbook.money.amounts import divide_up
-from tillbook.pricing.models import is_among
 
 MINUTE = 60_000
 LONGEST_DEBT = timedelta(hours=1)
@@ -44,7 +43,7 @@ def start_call(account: LoadedAccount, limits: Sequence[Limit], tokens: int, *, 
             requests = use.requests + MINUTE * bool(use.requests_per_minute)
             held = use.tokens + MINUTE * min(tokens, use.tokens_per_minute)
             if requests > MINUTE * use.requests_per_minute or held > MINUTE * use.tokens_per_minute:
-                refusals += _shortages(limit, use, requests, held)
+                refusals += _shortages(limit, use, requests, held, account.context.now)
             _keep(account, limit, use, requests, held)
         if takes_slot and limit.concurrent and _is_full(account, limit, limit.concurrent):
             refusals.append(_refusal(limit, "concurrent", _WAIT_FOR_A_SLOT, remaining=0))
@@ -53,13 +52,18 @@ def start_call(account: LoadedAccount, limits: Sequence[Limit], tokens: int, *, 
 
 
 def end_call(account: LoadedAccount, hold: Hold, call: Charge | None) -> None:
-    """Put what a call used in place of its estimate. A release used nothing, and a bare amount leaves the estimate."""
+    """Put what a call used in place of its estimate. A release used nothing, and a bare amount leaves the estimate.
+
+    The estimate counted for every model that the hold named, and the use counts for the one that served.
+    """
     if hold.state is HoldState.RELEASED or (call.usage is None if call else hold.tokens is None):
         return
-    for limit in limits_on(account, hold, hold.models):
+    served = (call.model, call.requested_model) if call else ()
+    for limit in limits_on(account, hold, (*hold.models, *served)):
         if rate := limit.tokens_per_minute:
             use = _use_now(account, limit)
-            more = (tokens_of(call) if call else 0) - min(hold.tokens or 0, rate)
+            used = tokens_of(call) if call and limit.covers(served) else 0
+            more = used - (min(hold.tokens or 0, rate) if limit.covers(hold.models) else 0)
             # An estimate that has drained cannot be given back, because what is counted now is other calls'.
             if more > 0 or use.tokens_since <= _milliseconds(hold.placed_at):
                 _keep(account, limit, use, use.requests, min(max(0, use.tokens + MINUTE * more), _MOST_OWED * rate))
@@ -95,7 +99,10 @@ def tokens_of(call: Charge) -> int:
 
 
 def _use_now(account: LoadedAccount, limit: Limit) -> Use:
-    """Return a limit's use, less what has drained. A limit that has changed starts at most at its new figure."""
+    """Return a limit's use, less what has drained.
+
+    A new figure applies from the last counted call, as a refusal stores nothing and its wait must still come true.
+    """
     if limit.is_narrow:
         account.looked_up.require(COUNTERS_IN_SCOPE, account.id, (key := _counter_key(limit))[0])
         use = counter.recent if (counter := account[RATE_COUNTERS].records.get(key)) else None
@@ -106,10 +113,9 @@ def _use_now(account: LoadedAccount, limit: Limit) -> Use:
     if use is None or use.at > now + MINUTE:  # A clock that was far ahead must not block calls until its time comes.
         return Use(now, 0, request_rate, 0, token_rate, now)
     elapsed = max(0, now - use.at)
-    requests = min(max(0, use.requests - elapsed * use.requests_per_minute), MINUTE * request_rate)
-    tokens = max(0, use.tokens - elapsed * use.tokens_per_minute)
-    if token_rate != use.tokens_per_minute:
-        tokens = min(tokens, MINUTE * token_rate)
+    requests = max(0, min(use.requests, MINUTE * request_rate) - elapsed * request_rate)
+    tokens = use.tokens if token_rate == use.tokens_per_minute else min(use.tokens, MINUTE * token_rate)
+    tokens = max(0, tokens - elapsed * token_rate)
     return Use(use.at + elapsed, requests, request_rate, tokens, token_rate, use.tokens_since if tokens else now)
 
 
@@ -137,12 +143,13 @@ def _is_full(account: LoadedAccount, limit: Limit, most: int) -> bool:
     return most <= sum(
         limit.user in (None, call.user)
         and limit.key in (None, call.key_id)
-        and (limit.model is None or is_among(limit.model, (call.model, *(call.alternatives or ()))))
+        and limit.covers((call.model, *(call.alternatives or ())))
         for call in calls
     )
 
 
-def _shortages(limit: Limit, use: Use, requests: int, tokens: int) -> Iterator[RateLimited]:
+def _shortages(limit: Limit, use: Use, requests: int, tokens: int, now: datetime) -> Iterator[RateLimited]:
+    lag = use.at - _milliseconds(now)  # Nothing drains while this clock is behind the one that counted last.
     for measure, before, after in (
         ("requests_per_minute", use.requests, requests),
         ("tokens_per_minute", use.tokens, tokens),
@@ -150,7 +157,8 @@ def _shortages(limit: Limit, use: Use, requests: int, tokens: int) -> Iterator[R
         rate = getattr(use, measure)
         if (lack := after - MINUTE * rate) > 0:
             remaining = max(0, rate - divide_up(before, MINUTE))
-            yield _refusal(limit, measure, divide_up(lack, rate), remaining, resets_in_ms=divide_up(before, rate))
+            wait, reset = lag + divide_up(lack, rate), lag + divide_up(before, rate)
+            yield _refusal(limit, measure, wait, remaining, resets_in_ms=reset)
 
 
 def _refusal(limit: Limit, measure: str, wait: int, remaining: int, **figures: int) -> RateLimited:

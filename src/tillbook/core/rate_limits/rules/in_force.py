@@ -31,6 +31,9 @@ class Limit(NamedTuple):
     def is_narrow(self) -> bool:
         return bool(self.user or self.key or self.model)
 
+    def covers(self, models: Sequence[str | None]) -> bool:
+        return self.model is None or is_among(self.model, models)
+
 
 def limits_on(account: LoadedAccount, call: Labels, models: Sequence[str | None]) -> list[Limit]:
     state, defaults = account.state, account.context.rate_defaults
