@@ -50,10 +50,10 @@ CHECKS = {
             from invoices as i
         ) as earlier where due_earlier <> derived
     """,
-    "its payment {1!r} has settled more of its invoices than was paid": """
-        select s.account, s.payment_id from invoice_settlements as s
-            left join payments as p on p.account = s.account and p."grant" = s.sequence
-        where s.kind = 'paid' group by s.account, s.payment_id having sum(s.amount) > coalesce(max(p.amount), 0)
+    "its entry {1} has settled more of its invoices than was paid": """
+        select s.account, s.sequence from invoice_settlements as s
+            left join entries as e on e.account = s.account and e.sequence = s.sequence and e.house like 'cash:%'
+        where s.kind = 'paid' group by s.account, s.sequence having sum(s.amount) > coalesce(max(e.amount), 0)
     """,
     "its invoice for {1} counts {2} of tax as paid, but its payments had {3}": differences(
         "select account, month, tax_paid from invoices",

@@ -84,6 +84,14 @@ def test_money_that_names_no_invoice_pays_the_oldest_and_a_gift_does_not(till):
     assert standing(till) == [("paid", 0), ("open", 3)]
 
 
+def test_purchased_credit_with_no_payment_id_pays_invoices_too(till):
+    till.now = owe(till, 10).due_at
+    run_jobs(till, **PAUSING)
+    till.spend(usd(3))
+    till.grant(usd(10), kind="purchased")
+    assert (standing(till), till.account.paused) == ([("paid", 0), ("paid", 0)], False)
+
+
 def test_what_is_paid_before_a_late_job_counts_for_the_month_that_has_ended(till):
     till.spend(usd(10))
     till.buy(usd(1), "pi_0")
@@ -289,6 +297,14 @@ def test_a_top_up_that_clears_all_debt_lifts_the_pause(till):
     has(till.account, paused=True)
     till.buy(usd(1))
     has(till.account, paused=False)
+
+
+@pytest.mark.parametrize(("pauses", "month"), [(True, None), (True, JANUARY), (False, None)])
+def test_a_write_off_lets_no_paused_account_borrow_again(till, pauses, month):
+    till.now = owe(till, 10).due_at
+    run_jobs(till, invoices={"pause_overdue": pauses})
+    write_off(till, month=month)
+    has(till.account, paused=pauses)
 
 
 def test_a_write_off_closes_the_invoices_and_earns_creators_nothing(till):

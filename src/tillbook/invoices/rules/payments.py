@@ -49,6 +49,8 @@ def write_off(account: LoadedAccount, invoice: Invoice | None, reason: str, **by
     """Write off one invoice, or all debt. Where credit has already repaid the debt, an invoice closes as credited."""
     amount = min(account.state.all_debt, invoice.due) if invoice else account.state.all_debt
     entry = write_offs.write_off(account, amount, reason=reason, **by) if amount else None
+    if entry:
+        account.state.set_paused(account.state.paused)  # Giving a debt up must not let its debtor borrow again.
     if entry and invoice:
         settle(account, invoice, by_entry("written_off", whole_cents(amount), entry))
     elif entry:

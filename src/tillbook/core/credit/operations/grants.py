@@ -18,6 +18,7 @@ from tillbook.engine import READERS, Command, LoadedAccount, Needs, Page, Read, 
 from tillbook.engine.records import RECEIPTS, Receipt
 from tillbook.errors import IdempotencyConflict, InvalidRequest
 from tillbook.fields import Moment, Name, PositiveAmount, SignedAmount
+from tillbook.invoices.rules.settling import take_payment
 from tillbook.money.amounts import format_usd
 from tillbook.payments.jobs.crediting import crediting_by_hand
 from tillbook.payments.records.payments import MANUAL
@@ -58,7 +59,7 @@ class GrantCredit(Command[Entry], kw_only=True, tag="grant"):
         if self.payment_id:
             return credit(account, self.payment_id, MANUAL, in_dollars(self.amount), self.reason, self, **terms)
         new_grant(account, self.amount, self.kind, **terms)
-        return post(
+        entry = post(
             account,
             EntryKind.GRANT,
             cash(MANUAL) if self.kind == "purchased" else House.PROMOTIONS,
@@ -66,6 +67,9 @@ class GrantCredit(Command[Entry], kw_only=True, tag="grant"):
             actor=self.actor,
             idempotency_key=self.idempotency_key,
         )
+        if self.kind == "purchased":
+            take_payment(account, entry, self.amount)
+        return entry
 
     async def perform(self, services: Services) -> Entry:
         if not self.payment_id:
