@@ -80,6 +80,8 @@ class Invoicing(Struct, frozen=True, kw_only=True):
     """The account is paused because of an overdue invoice, and for no other reason."""
     early: Bookkeeping[tuple[Settlement, ...]] = ()
     """What was paid or written off after a month had ended, and before its invoice was made."""
+    beyond_plan: Bookkeeping[int] = 0
+    """How much of all that the account ever borrowed its plan's credit cannot repay, or has repaid already."""
 
     @property
     def settings(self) -> "Invoicing":

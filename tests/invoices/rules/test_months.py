@@ -8,7 +8,18 @@ from msgspec.structs import replace
 from tests.in_memory.invoicing import draft, invoices, issuer, run_jobs
 from tests.in_memory.plans import set_plan, subscribe
 from tests.in_memory.till import DAY, HOUR, LARGE, MINUTE, SMALL, has, tokens
-from tests.invoices.rules.months import BY_STRIPE, FEBRUARY, JANUARY, end_month, first_of, lines, owe, pay, standing
+from tests.invoices.rules.months import (
+    BY_STRIPE,
+    FEBRUARY,
+    JANUARY,
+    end_month,
+    first_of,
+    lines,
+    owe,
+    pay,
+    see,
+    standing,
+)
 from tests.proof.sandbox import at_once
 from tillbook import InvalidRequest, usd
 from tillbook.core.accounts.operations import SetCreditLimit, UpdateAccount
@@ -18,6 +29,7 @@ from tillbook.invoices.operations.months import CloseMonth, NumberInvoice
 from tillbook.invoices.records import InvoiceLine, Period, Terms
 from tillbook.invoices.rules.calendar import next_period
 from tillbook.invoices.rules.totals import in_cents
+from tillbook.plans.operations.subscriptions import Renew
 
 
 def test_the_lines_are_by_model_and_add_up_to_whole_cents(till):
@@ -88,7 +100,50 @@ def test_a_plans_credit_for_the_new_month_leaves_the_last_invoice_due(till):
     subscribe(till, "enterprise", None)
     assert lines(owe(till, 80)) == [("usage", 80), ("credit", -50)]
     assert lines(owe(till, 60)) == [("usage", 60), ("credit", -50)]
-    assert standing(till)[-2:] == [("open", 30), ("open", 10)]
+    assert standing(till)[-2:] == [("overdue", 30), ("open", 10)]
+
+
+def join_enterprise(till, price=0, payment_id=None):
+    till.now = first_of(2)
+    set_plan(till, "enterprise", price=price, credit=usd(50), credit_limit="unlimited")
+    subscribe(till, "enterprise", payment_id)
+
+
+@pytest.mark.parametrize("is_paid", [False, True])
+def test_a_plans_credit_that_goes_unused_does_not_forgive_an_earlier_month(till, is_paid):
+    join_enterprise(till)
+    owe(till, 80)
+    if is_paid:
+        pay(till, month=FEBRUARY)
+    assert lines(owe(till, 10)) == [("usage", 10), ("credit", -10)]
+    assert standing(till)[1] == (("paid", 0) if is_paid else ("overdue", 30))
+    has(till.account, balance=usd(50 if is_paid else 20))
+
+
+def test_a_plans_first_credit_leaves_earlier_debt_owed(till):
+    till.spend(usd(7))
+    join_enterprise(till)
+    has(till.account, debt=usd(7))
+
+
+def test_a_plans_credit_that_is_paid_late_or_comes_back_covers_its_own_month_only(till):
+    join_enterprise(till, usd(20), "pi_1")
+    owe(till, 80)
+    till.spend(usd(40))
+    till.wait(DAY)
+    till.do(Renew, payment_id="pi_2")
+    has(till.account, debt=usd(30), balance=-usd(20))
+    covered = till.spend(usd(10))
+    till.spend(usd(4))
+    till.refund(covered)
+    has(till.account, debt=usd(30), balance=-usd(24))
+
+
+def test_a_plans_credit_repays_any_debt_of_an_account_that_is_not_invoiced(till):
+    till.do(SetInvoicing, enabled=False)
+    till.spend(usd(7))
+    join_enterprise(till)
+    has(till.account, debt=0)
 
 
 def test_months_without_a_job_each_get_their_own_invoice(till):
@@ -181,18 +236,29 @@ def test_switching_on_skips_old_months_and_brings_their_debt_forward(till):
     assert [invoice.month for invoice in invoices(till)] == ["2027-03"]
 
 
-def test_an_account_that_turns_prepaid_is_invoiced_until_all_its_debt_is(till):
+def test_an_account_that_turns_prepaid_is_invoiced_until_it_has_paid(till):
     till.now = first_of(2)
     till.spend(usd(2))
     till.do(SetCreditLimit, credit_limit=0)
     run_jobs(till)
-    till.now = first_of(3)
-    run_jobs(till)
+    end_month(till)
+    pay(till, month=FEBRUARY)
+    end_month(till)
     till.now = first_of(6)
     run_jobs(till)
-    assert standing(till) == [("paid", 0), ("overdue", 2)]
+    assert standing(till) == [("paid", 0)] * 3
     till.do(SetCreditLimit, credit_limit=usd(9))
     has(owe(till, 3), month="2027-06", period_start=first_of(6), lines=(InvoiceLine("usage", usd(3), None, 1),))
+
+
+def test_what_is_voided_or_refunded_after_the_credit_limit_has_gone_is_on_a_later_invoice(till):
+    call = till.spend(usd(10))
+    till.do(SetCreditLimit, credit_limit=0)
+    see(till, end_month(till, **BY_STRIPE), "void")
+    assert lines(end_month(till)) == [("voided", 10)]
+    till.refund(call, usd(4))
+    end_month(till)
+    assert [due for _, due in standing(till)] == [0, 6, 0]
 
 
 def test_less_than_stripe_collects_waits_for_the_next_invoice(till):

@@ -54,10 +54,13 @@ def give_number(account: LoadedAccount, invoice: Invoice, number: int) -> Invoic
 
 
 def _rest_if_prepaid(account: LoadedAccount) -> None:
-    """Stop invoicing an account that is no longer post-paid, once all its debt has been invoiced."""
+    """Stop invoicing an account that is no longer post-paid, once it owes nothing.
+
+    An open invoice can still be voided or corrected, which only a later invoice can show.
+    """
     state = account.state
     assert state.invoicing
-    uninvoiced = state.all_debt - sum(invoice.due for invoice in invoices_of(account))
+    owes = state.all_debt >= CENT or any(invoice.due for invoice in invoices_of(account))
     is_up_to_date = state.invoice_due_at is not None and state.invoice_due_at > account.context.now
-    if state.limit_in_force == 0 and abs(uninvoiced) < CENT and is_up_to_date:
+    if state.limit_in_force == 0 and is_up_to_date and not owes:
         state.invoicing, state.invoice_due_at = replace(state.invoicing, since=None), None

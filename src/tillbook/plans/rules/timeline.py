@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec.structs import asdict, replace
 
+from tillbook.core.credit.rules.debt import begin_plan_month
 from tillbook.core.credit.rules.grants import new_grant
 from tillbook.core.credit.rules.lapse import lapse
 from tillbook.core.credit.rules.plan_credit import months, subscription_of
@@ -38,7 +39,10 @@ def current(account: LoadedAccount, terms: Terms | None = None) -> StoredSubscri
 
 def update(account: LoadedAccount, **changes: Any) -> StoredSubscription:
     """Change the subscription, and keep the account's row and the time of its next turn in step."""
-    subscription = replace(current(account), **changes)
+    before = current(account)
+    subscription = replace(before, **changes)
+    if subscription.month_start != before.month_start or not before.is_in_force:
+        begin_plan_month(account)
     turns = [month.starts_at for month in months(account) if month.starts_at > account.moment and not month.has_begun]
     turns += [subscription.quote.expires_at] if subscription.quote else []
     turns += [subscription.paid_next.start] if subscription.paid_next else []

@@ -7,7 +7,9 @@ looks up its stretch to learn which grants ended up paying for it.
 
 from typing import Any
 
-from tillbook.core.credit.records import DEBT, Draw, Repayment
+from msgspec.structs import replace
+
+from tillbook.core.credit.records import DEBT, Draw, Grant, Repayment
 from tillbook.core.journal.records import Entry, EntryKind, House
 from tillbook.core.journal.rules import move, post
 from tillbook.engine.loaded import LoadedAccount
@@ -31,6 +33,28 @@ def repay(account: LoadedAccount, grant: int, amount: int) -> None:
     account.put(Repayment(state.id, state.repaid, stop, grant))
     state.repaid = stop
     _change_debt(account, -amount)
+
+
+def begin_plan_month(account: LoadedAccount) -> None:
+    """Put the debt so far beyond the reach of the new month's credit."""
+    state = account.state
+    state.invoicing = state.invoicing and replace(state.invoicing, beyond_plan=state.borrowed)
+
+
+def repay_from(account: LoadedAccount, grant: Grant, amount: int) -> int:
+    """Repay as much debt as this much of a grant can, and return how much that is.
+
+    On an invoiced account, a plan's credit covers only what was borrowed in its own month. Otherwise credit that would
+    have expired unused would forgive what the month before has cost beyond the plan.
+    """
+    state = account.state
+    amount = min(amount, state.debt)
+    if grant.plan and state.invoicing and state.invoicing.since:
+        amount = min(amount, state.borrowed - state.invoicing.beyond_plan)
+        state.invoicing = replace(state.invoicing, beyond_plan=state.invoicing.beyond_plan + amount)
+    if amount:
+        repay(account, grant.number, amount)
+    return amount
 
 
 def take_back(account: LoadedAccount, start: int, stop: int) -> list[Draw]:

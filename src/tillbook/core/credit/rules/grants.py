@@ -168,9 +168,7 @@ def _pay_in(account: LoadedAccount, grant: Grant, amount: int) -> None:
         account.due_by(grant.expires_at)
         if account.state.recovery_debt and grant.is_like_cash:
             amount -= recovery.repay(account, grant.number, amount)
-        if repaid := min(amount, account.state.debt):
-            debt.repay(account, grant.number, repaid)
-            amount -= repaid
+        amount -= debt.repay_from(account, grant, amount)
     if amount:
         change(account, grant, amount)
 
