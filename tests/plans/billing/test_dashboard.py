@@ -2,7 +2,7 @@
 
 import pytest
 
-from tillbook import usd
+from tillbook import InvalidRequest, usd
 
 DOUBT = "subscription_in_doubt"
 
@@ -82,3 +82,73 @@ def test_what_was_closed_at_stripe_is_not_opened_again(shop):
     shop.stripe._void_invoice({}, shop.at_stripe["latest_invoice"])
     shop.hear()
     assert (shop.now.next_plan, shop.now.url, shop.invoices) == (None, None, ["paid", "void"])
+
+
+def test_a_seat_that_waits_for_the_next_invoice_is_not_charged_twice_when_it_is_bought(shop):
+    shop.join("team", seats=2)
+    shop.wait(days=15)
+    shop.hear(shop.stripe.edit(shop.at_stripe, quantity=3, proration_behavior="create_prorations"))
+    assert shop.ledger.change_plan("acme", "team", seats=3).seats == 3
+    shop.renew()
+    assert (shop.charged, shop.till.balance) == ([60, 15, 90], usd(120))
+
+
+def test_a_seat_whose_invoice_is_open_cannot_be_bought_again(shop):
+    shop.join("team", seats=2)
+    shop.wait(days=15)
+    shop.stripe.declines = True
+    shop.hear(shop.stripe.edit(shop.at_stripe, quantity=3, proration_behavior="always_invoice"))
+    shop.stripe.declines, [invoice] = False, shop.stripe.all("invoice", status="open")
+    with pytest.raises(InvalidRequest, match=invoice["hosted_invoice_url"]):
+        shop.ledger.change_plan("acme", "team", seats=3)
+    shop.hear(shop.stripe.pay_invoice(invoice["hosted_invoice_url"]))
+    assert (shop.now.seats, shop.charged, shop.till.balance) == (3, [60, 15], usd(100))
+
+
+def test_unused_time_that_a_cancellation_put_on_the_balance_counts_once(shop):
+    shop.join("yearly")
+    shop.wait(days=1)
+    shop.hear(shop.stripe.cancel_now(shop.at_stripe, credits=True))
+    shop.join("team", seats=10)
+    assert (shop.now.plan, shop.charged, shop.booked, kinds(shop)) == ("team", [200, 100.55], [200, 100.55], [])
+
+
+def test_money_back_for_a_downgrade_is_not_booked_as_cash_when_it_pays(shop):
+    shop.join("basic")
+    shop.ledger.change_plan("acme", "pro")
+    shop.wait(days=15)
+    shop.hear(shop.stripe.edit(shop.at_stripe, price=shop.price_of(8), proration_behavior="always_invoice"))
+    shop.renew()
+    assert (shop.stands, shop.charged, shop.booked) == (("basic", "active", 10), [8, 12, 2], [8, 12, 2])
+
+
+def test_a_last_period_that_a_cancellation_cuts_short_gets_its_share_of_credit(shop):
+    shop.join("pro")
+    end = shop.clock.after(days=45, hours=12)
+    shop.hear(shop.stripe.edit(shop.at_stripe, cancel_at=int(end.timestamp())))
+    shop.renew()
+    assert (shop.stands, shop.booked) == (("pro", "active", 19), [20, 10])
+    assert (shop.now.period_end, shop.now.is_canceled) == (end, True)
+    shop.renew()
+    assert (shop.now.plan, shop.charged, kinds(shop)) == ("free", [20, 10], [])
+
+
+def test_a_deleted_customer_loses_the_plan_and_can_subscribe_again(shop):
+    shop.join("pro")
+    shop.wait(days=24)
+    customer = shop.at_stripe["customer"]
+    shop.stripe.objects[customer] = {"id": customer, "object": "customer", "deleted": True}
+    shop.hear(shop.stripe.cancel_now(shop.at_stripe))
+    assert shop.now.plan == "free"
+    shop.join("basic")
+    assert (shop.now.plan, shop.booked) == ("basic", [20, 4])
+
+
+def test_an_invoice_that_cannot_be_voided_keeps_no_one_from_subscribing_again(shop):
+    shop.join("pro")
+    shop.stripe.declines = True
+    shop.renew()
+    shop.stripe.all("invoice", status="open")[0]["amount_paid"] = 500
+    shop.wait(days=8)
+    shop.join("basic")
+    assert (shop.now.plan, shop.till.errands()) == ("basic", [])

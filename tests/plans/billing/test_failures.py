@@ -121,6 +121,16 @@ def test_a_change_that_stripe_hears_too_late_applies_a_period_later(shop, plan, 
     assert (shop.now.plan, shop.charged) == then
 
 
+def test_a_renewal_that_is_charged_after_a_cancellation_raises_an_item(shop):
+    shop.join("pro")
+    shop.stripe.is_down = True
+    shop.ledger.cancel_subscription("acme")
+    shop.clock.advance(days=30, hours=1)
+    shop.stripe.is_down = False
+    shop.hear(shop.stripe.catch_up())
+    assert (shop.now.is_canceled, [kind for kind, _ in shop.till.reviews()]) == (True, ["subscription_in_doubt"])
+
+
 def test_a_payment_by_a_clock_that_is_ahead_waits_for_its_time(shop):
     url = shop.checkout("pro").url
     shop.stripe.clock = lambda: shop.clock.after(seconds=3)

@@ -64,3 +64,10 @@ def test_other_sales_raise_no_item(shop):
         shop.hear([*shop.stripe.refund(intent["id"], 100).webhooks, *shop.stripe.dispute(intent["id"]).webhooks])
     shop.wait(days=30, hours=2)
     assert (shop.booked, shop.till.reviews(), len(shop.stripe.live_subscriptions())) == ([20, 20], [], 2)
+
+
+def test_an_upgrade_applies_when_a_coupon_makes_both_of_its_lines_zero(shop):
+    shop.join("basic", percent_off=100)
+    shop.wait(days=15)
+    shop.ledger.change_plan("acme", "pro")
+    assert (shop.stands, shop.charged) == (("pro", "active", 24), [])

@@ -293,7 +293,7 @@ def test_an_upgrade_that_is_booked_after_its_period_still_adds_its_credit(till, 
 
 def test_a_downgrade_with_money_back_changes_nothing_now(till, basic, terms):
     read(till, basic, paid=(invoice("in_2", -1, changed_to=Billed(terms("pro"), till.now, basic.period_end)),))
-    assert (subscription(till).plan, doubts(till), known(till).credited) == ("basic", ["in_2"], 0)
+    assert (subscription(till).plan, doubts(till), known(till).credited) == ("basic", ["in_2"], usd(1))
 
 
 def test_a_renewal_on_the_former_terms_keeps_the_change_for_the_next(till, basic):
@@ -353,6 +353,20 @@ def test_a_lost_subscription_is_taken_up_even_between_two_payments(till, terms):
     old = period(terms("basic"), till.now - 40 * DAY)
     has(read(till, at_rail(old.terms, old.end), paid=(invoice("in_1", 8, period=old),)), rail=None, state="ended")
     assert known(till).subscription == "sub_1"
+
+
+@pytest.mark.parametrize("has_ended", ["not", "before a reading", "before a checkout"])
+def test_time_that_was_paid_in_test_mode_comes_off_no_live_invoice(till, terms, has_ended):
+    change(till, "yearly", **CHECKOUT)
+    year = period(terms("yearly"), till.now)
+    read(till, at_rail(year.terms, year.end), paid=(invoice("in_1", 200, period=year),))
+    if has_ended != "not":
+        till.do(CancelSubscription, now=True)
+        go_to(till, till.now + 40 * DAY)
+    if has_ended != "before a checkout":
+        read(till, live=True)
+    change(till, "basic", **CHECKOUT | {"collector": replace(STRIPE, live=True)})
+    assert (subscription(till).quote.amount_due, known(till).discount) == (usd(8), 0)
 
 
 def test_a_subscription_of_test_mode_ends_in_live_mode(till, basic):

@@ -3,6 +3,7 @@
 Each step follows from the two states alone, so a crash between any two only means another try.
 """
 
+import logging
 from datetime import datetime, timedelta
 from functools import partial
 from typing import TYPE_CHECKING
@@ -20,6 +21,8 @@ from tillbook.plans.records.subscriptions import Quote, StoredSubscription
 
 if TYPE_CHECKING:
     from tillbook.payments.rails.stripe.billing.api import Billing
+
+log = logging.getLogger("tillbook")
 
 _MOST_STEPS = 12
 _SOONEST, _LATEST = timedelta(seconds=15), timedelta(minutes=15)
@@ -84,13 +87,21 @@ class Comparison:
                 return True
         for invoice in reading.unpaid:
             billed = reading.find(invoice.subscription)
-            if billed and billed.state == "ended" and not invoice.is_draft:
-                await self._rail.void(invoice.id)
+            if billed and billed.state == "ended" and not invoice.is_draft and await self._try_to_void(invoice.id):
                 return True
         if quote and not stored.rail:
             await self._open_checkout(stored, collection, quote, reading)
             return False
         return own is not None and own.is_alive and await self._steer(stored, collection, quote, reading, own)
+
+    async def _try_to_void(self, invoice: str) -> bool:
+        """An ended subscription's invoice is no longer collected, so one that has to stay open holds nothing up."""
+        try:
+            await self._rail.void(invoice)
+        except Refusal as refusal:
+            log.warning("Invoice %s of account %r stays open: %s", invoice, self._account, refusal)
+            return False
+        return True
 
     async def _open_checkout(
         self, stored: StoredSubscription, collection: Collection, quote: Quote, reading: Reading
@@ -132,6 +143,10 @@ class Comparison:
                 return True
         if not stored.rail:
             return False
+        for invoice in reading.unpaid if quote else ():
+            if invoice.subscription == own.id and invoice.is_open_change:  # Both would charge for the same time.
+                await self._answer(collection, None)
+                raise Refusal(f"An earlier change has not been paid. Pay its invoice first, at {invoice.url}")
         wish = wish_of(stored, plans)
         if await rail.agree(own, wish, plans, stored.terms if quote else None):
             return True

@@ -117,6 +117,7 @@ class UnpaidInvoice(Struct, frozen=True, kw_only=True):
     subscription: str
     is_draft: bool = False
     is_untried_renewal: bool = False
+    is_open_change: bool = False
     has_failed: bool = False
     url: str | None = None
 

@@ -32,6 +32,11 @@ def share_left(amount: int, span: Span, at: datetime) -> int:
     return amount * ((end - min(max(start, at), end)) // datetime.resolution) // ((end - start) // datetime.resolution)
 
 
+def share_of_month(amount: int, anchor: datetime, span: Span) -> int:
+    """Return the part of a month's amount that a span gets. That is all of it, unless the span ends early."""
+    return amount - share_left(amount, span_at(anchor, 1, span[0]), span[1])
+
+
 def _months_passed(anchor: datetime, at: datetime) -> int:
     months = (at.year - anchor.year) * 12 + at.month - anchor.month
     return months - (add_months(anchor, months) > at)

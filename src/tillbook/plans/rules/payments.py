@@ -104,6 +104,17 @@ def cut_short(account: LoadedAccount, at: datetime, *, keeps_the_month: bool = F
         _withdraw(account, month, at)
 
 
+def forfeit_prepaid(account: LoadedAccount, rail: str) -> None:
+    """Spend what is prepaid through a rail on a moment that grants nothing, so that it can pay for nothing else."""
+    moment = {"starts_at": account.moment - datetime.resolution, "ends_at": account.moment}
+    for payment in plan_payments(account):
+        if payment.rail == rail and payment.prepaid:
+            spent = {"plan": payment.plan, "payment": payment.grant, "price": payment.prepaid, "credit": 0}
+            id = account.context.new_id("mon")
+            account.put(PlanMonth(id=id, account=account.id, has_begun=True, **spent, **moment))  # type: ignore[arg-type]
+            _rebalance(account, [payment.grant])
+
+
 def _unused(account: LoadedAccount, at: datetime) -> dict[int, int]:
     """Return the unused value of each payment that has any, by the payment's `grant`."""
     unused = {

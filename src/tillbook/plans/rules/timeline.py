@@ -20,7 +20,7 @@ from tillbook.payments.records.payments import Payment
 from tillbook.plans.billing.rules.wakeups import wake
 from tillbook.plans.records.plans import Terms
 from tillbook.plans.records.subscriptions import Period, State, StoredSubscription, Subscription
-from tillbook.plans.rules.calendar import Span, months_of, share_left, span_at
+from tillbook.plans.rules.calendar import Span, months_of, share_left, share_of_month, span_at
 from tillbook.plans.rules.payments import buy_months, cut_short, grant_due_months, prepaid
 
 _LEAST_GRACE_ON_A_RAIL = timedelta(hours=3)
@@ -105,7 +105,8 @@ def pay_period(account: LoadedAccount, period: Period, payment: Payment | None, 
         period = replace(period, terms=before.terms)
     elif not is_overtaken:
         cut_short(account, period.start)
-    credits = dict.fromkeys(months_of(_anchor_of(before, period), period), terms.total_credit)
+    anchor = _anchor_of(before, period)
+    credits = {span: share_of_month(terms.total_credit, anchor, span) for span in months_of(anchor, period)}
     buy_months(account, terms.plan, credits, terms.total_price if price is None else price, payment)
     if period.start > account.moment:
         update(account, paid_next=period)

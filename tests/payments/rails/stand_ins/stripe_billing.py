@@ -55,7 +55,7 @@ class Billing:
     declines = True                         the saved card fails, for renewals and changes
     catch_up()                              does what the clock has made due: renewals, their charges, expiry
     edit(subscription, **form)              a change in the Dashboard, as the parameters of an update
-    cancel_now(subscription)
+    cancel_now(subscription, credits=False) with `credits`, the unused time goes to the customer's balance
     sell_elsewhere()                        a subscription that no ledger made
     tax_percent = 20                        what Stripe Tax adds, where it is switched on
     balances[customer] = -500               the customer's balance, negative if it is credit
@@ -78,6 +78,7 @@ class Billing:
             ("GET", "checkout/sessions", p.checkout.SessionListParams, self._lister("checkout.session")),
             ("POST", "checkout/sessions/{id}/expire", p.checkout.SessionExpireParams, self._expire_checkout),
             ("GET", "subscriptions", p.SubscriptionListParams, self._lister("subscription")),
+            ("GET", "subscriptions/{id}", p.SubscriptionRetrieveParams, self._retrieve),
             ("POST", "subscriptions/{id}", p.SubscriptionModifyParams, self._update_subscription),
             ("DELETE", "subscriptions/{id}", p.SubscriptionCancelParams, self._cancel_subscription),
             ("POST", "subscription_schedules", p.SubscriptionScheduleCreateParams, self._create_schedule),
@@ -88,6 +89,8 @@ class Billing:
             ("POST", "invoices/{id}/finalize", p.InvoiceFinalizeInvoiceParams, self._finalize_invoice),
             ("POST", "invoices/{id}/pay", p.InvoicePayParams, self._charge_invoice),
             ("POST", "invoices/{id}/void", p.InvoiceVoidInvoiceParams, self._void_invoice),
+            ("GET", "invoiceitems", p.InvoiceItemListParams, self._list_waiting_lines),
+            ("DELETE", "invoiceitems/{id}", p.InvoiceItemDeleteParams, self._delete_waiting_line),
             ("GET", "invoice_payments", p.InvoicePaymentListParams, self._list_invoice_payments),
         ]
         return [self._route(*route) for route in routes]
@@ -142,9 +145,13 @@ class Billing:
             self._update_subscription({name: str(value) for name, value in (form | item).items()}, subscription["id"])
             return self.webhooks()
 
-    def cancel_now(self, subscription):
+    def cancel_now(self, subscription, credits=False):
         with self._lock:
             self._cancel_subscription({}, subscription["id"])
+            if credits:
+                [item], (start, end), now = subscription["items"]["data"], self._period(subscription), self._now()
+                unused = line(item, now, end, -Fraction(end - now, end - start), proration=True)
+                self._collect(self._draft(subscription, "subscription_update", [unused]))
             return self.webhooks()
 
     def catch_up(self):
@@ -166,6 +173,8 @@ class Billing:
 
     def _lister(self, kind):
         def each(form):
+            if "customer" in form:
+                self._customer(form["customer"])
             status = {"status": form["status"]} if form.get("status", "all") != "all" else {}
             found = self.all(kind, **self._owner(form, "customer"), **status)
             if kind == "subscription" and "status" not in form:
@@ -188,6 +197,23 @@ class Billing:
         payment = nested(form).get("payment")
         wanted = {"payment": payment} if payment else {"invoice": form["invoice"]}
         return self._expanded(self._page(self.all("invoice_payment", **wanted), form), form)
+
+    def _list_waiting_lines(self, form):
+        assert form["pending"].lower() == "true"
+        return listed(
+            [
+                {"id": each["id"], "object": "invoiceitem", "proration": True}
+                | {"parent": {"type": "subscription_details", "subscription_details": {"subscription": id}}}
+                for id, lines in self._waiting_lines.items()
+                for each in lines
+                if self.objects[id]["customer"] == form["customer"]
+            ]
+        )
+
+    def _delete_waiting_line(self, form, id):
+        for lines in self._waiting_lines.values():
+            lines[:] = [each for each in lines if each["id"] != id]
+        return {"id": id, "object": "invoiceitem", "deleted": True}
 
     def _create_product(self, form):
         if form["id"] in self.objects:
@@ -246,7 +272,7 @@ class Billing:
             raise Refused(400, "The subscription is managed by a schedule, which decides its cancellation.")
         lines, apply = self._plan_change(subscription, given)
         if given.get("proration_behavior") != "always_invoice" and all(map(is_proration, lines)):
-            self._waiting_lines.setdefault(id, []).extend(lines)
+            self._waiting_lines.setdefault(id, []).extend(each | {"id": f"ii_{next(self._numbers)}"} for each in lines)
             lines = []
         if is_pending and lines:
             self._pending[id] = apply
@@ -317,6 +343,8 @@ class Billing:
     def _void_invoice(self, form, id):
         if (invoice := self.objects[id])["status"] not in ("open", "uncollectible"):
             raise Refused(400, "You can only void open invoices.")
+        if invoice["amount_paid"]:
+            raise Refused(400, "An invoice that is partly paid cannot be voided.")
         invoice.update(status="void")
         if (subscription := self._billed_for(invoice)) and subscription["latest_invoice"] == id:
             subscription.update(pending_update=None)
@@ -419,15 +447,23 @@ class Billing:
         else:
             subscription.update(schedule=None)
         end = turn_after(subscription["billing_cycle_anchor"], item["price"]["recurring"]["interval"], start)
-        item.update(current_period_start=start, current_period_end=end)
+        last = min(end, subscription["cancel_at"] or end)  # A period that a cancellation cuts short is prorated.
+        item.update(current_period_start=start, current_period_end=last)
+        billed = line(item, start, last, Fraction(last - start, end - start), proration=last < end)
         subscription.update(status="active" if subscription["status"] == "trialing" else subscription["status"])
-        invoice = self._draft(subscription, "subscription_cycle", [line(item, start, end)])
+        invoice = self._draft(subscription, "subscription_cycle", [billed])
         invoice.update(created=start, auto_advance=not subscription["pause_collection"])
         self._tell("customer.subscription.updated", subscription)
 
     def _draft(self, subscription, reason, lines, amount_off=0):
-        lines = [*self._waiting_lines.pop(subscription["id"], []), *lines]
-        net = sum(each["amount"] for each in lines) * (100 - self._percent_off[subscription["id"]]) // 100 - amount_off
+        """A proration's amount has the coupon in it. Prorations come first, and the newest of them is on top."""
+        lines, kept = (
+            [*self._waiting_lines.pop(subscription["id"], []), *lines],
+            100 - self._percent_off[subscription["id"]],
+        )
+        net = sum(each["amount"] * kept // 100 for each in lines) - amount_off
+        prorations = [each | {"amount": each["amount"] * kept // 100} for each in lines if is_proration(each)]
+        lines = [*reversed(prorations), *(each for each in lines if not is_proration(each))]
         total = net + (net * self.tax_percent // 100 if subscription["automatic_tax"]["enabled"] else 0)
         details = {"subscription": subscription["id"], "metadata": dict(subscription["metadata"])}
         invoice = self._new(
@@ -482,14 +518,15 @@ class Billing:
 
 
 def line(item, start, end, share=1, proration=False):
-    price = item["price"]
+    price, credited = item["price"], {"invoice": "in_0", "invoice_line_items": ["il_0"]} if share < 0 else None
+    details = {"proration": proration, "proration_details": {"credited_items": credited}}
     return {
         "object": "line_item",
         "amount": round(price["unit_amount"] * item["quantity"] * share),
         "quantity": item["quantity"],
         "period": {"start": start, "end": end},
         "pricing": {"type": "price_details", "price_details": {"price": price["id"], "product": price["product"]}},
-        "parent": {"type": "subscription_item_details", "subscription_item_details": {"proration": proration}},
+        "parent": {"type": "subscription_item_details", "subscription_item_details": details},
     }
 
 

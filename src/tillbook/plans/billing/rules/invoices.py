@@ -12,7 +12,7 @@ from tillbook.plans.records.billing import Billed, PaidInvoice, invoice_key
 from tillbook.plans.records.subscriptions import Period
 from tillbook.plans.rules import timeline
 from tillbook.plans.rules.calendar import add_months, span_at
-from tillbook.plans.rules.payments import prepaid, receive
+from tillbook.plans.rules.payments import prepaid, receive, unused_value
 from tillbook.reviews.records import ReviewKind
 
 _ROUNDING = 50 * CENT
@@ -37,6 +37,7 @@ def book(account: LoadedAccount, invoice: PaidInvoice, *, is_followed: bool) -> 
     billed = invoice.period or invoice.changed_to
     plan = billed.terms.plan if billed and billed.terms else timeline.current(account).plan
     payment = _receive(account, invoice, plan)
+    note(account, credited=collection_of(account).credited + max(0, -invoice.total))
     if billed and not is_followed:
         message = (
             f"Account {account.id!r} paid {format_usd(max(0, invoice.total))} on invoice {invoice.id} while it had "
@@ -66,7 +67,8 @@ def _receive(account: LoadedAccount, invoice: PaidInvoice, plan: str) -> Payment
     collection = collection_of(account)
     held = min(invoice.from_balance, collection.credited)
     note(account, credited=collection.credited - held)
-    if (gone := held - invoice.tax * held // invoice.total - prepaid(account)) > _ROUNDING:
+    left = unused_value(account, invoice.period.start) if invoice.period else prepaid(account)
+    if (gone := held - invoice.tax * held // invoice.total - left) > _ROUNDING:
         message = (
             f"The customer's balance paid {format_usd(gone)} of invoice {invoice.id} with money that had been refunded "
             f"or used since. Correct the balance at {collection.rail}."
@@ -92,7 +94,6 @@ def _book_period(account: LoadedAccount, invoice: PaidInvoice, billed: Billed, p
     if invoice.is_renewal and invoice.changed_to:  # The rail has put off charging for a change until now.
         _book_change(account, invoice, invoice.changed_to, 0, None)
     timeline.pay_period(account, period, payment, price=invoice.total - invoice.tax if invoice.is_renewal else None)
-    note(account, credited=collection_of(account).credited + max(0, -invoice.total))
     is_awaited = before.state == "past_due" and before.period_start == period.start
     if invoice.is_renewal and is_awaited and (wished := before.next_terms or before.terms) != period.terms:
         timeline.update(account, next_terms=wished)  # The rail heard of the change too late for this period.

@@ -8,6 +8,7 @@ from tillbook.plans.billing.rules.invoices import book, doubt, is_booked
 from tillbook.plans.billing.rules.wishes import collection_of, next_revision, note, wish_of
 from tillbook.plans.records.billing import Collection, RailSubscription, Reading
 from tillbook.plans.rules import timeline
+from tillbook.plans.rules.payments import cut_short, forfeit_prepaid
 from tillbook.plans.rules.timeline import current, tell, update
 
 
@@ -38,7 +39,10 @@ def _begin(account: LoadedAccount, reading: Reading) -> bool:
         terms = before or next((each.terms for each in reading.subscriptions if each.terms), None)
         if terms is None:
             return False
-        current(account, terms)
+        if current(account, terms).collection and reading.live:  # Until now it has paid in test mode.
+            if current(account).rail:
+                cut_short(account, account.moment)
+            forfeit_prepaid(account, reading.rail)
         update(account, collection=Collection(rail=reading.rail, live=reading.live))
     return True
 
@@ -46,7 +50,7 @@ def _begin(account: LoadedAccount, reading: Reading) -> bool:
 def _follow_payments(account: LoadedAccount, reading: Reading, subscription: RailSubscription) -> None:
     """Book a subscription's invoices and its trial. Whichever gives the account its plan is followed from then on."""
     had_rail, is_own = current(account).rail, subscription.id == collection_of(account).subscription
-    may_follow = _may_follow(account, reading, subscription)
+    may_follow, was_called_off = _may_follow(account, reading, subscription), collection_of(account).is_called_off
     new = [each for each in reading.paid if each.subscription == subscription.id and not is_booked(account, each)]
     for invoice in new:
         book(account, invoice, is_followed=may_follow)
@@ -56,6 +60,12 @@ def _follow_payments(account: LoadedAccount, reading: Reading, subscription: Rai
     if not is_own and (has_begun or (may_follow and new and not had_rail)):
         note(account, subscription=subscription.id, customer=subscription.customer, followed=None)
         _follow_cancellation(account, subscription)
+    if has_period and is_own and not had_rail and was_called_off and not subscription.is_canceled:
+        message = (
+            f"Account {account.id!r} had canceled, but {reading.rail} heard too late and charged invoice {new[-1].id}. "
+            "The account has that period. If it does not want it, refund the payment."
+        )
+        doubt(account, new[-1].id, message)
     if has_begun and is_own and not (had_rail or subscription.is_alive):
         update(account, is_canceled=True)  # It was paid just as it was ended, so it keeps that period.
     elif has_begun:

@@ -15,7 +15,7 @@ from tillbook.plans.records.billing import Collection, Wish
 from tillbook.plans.records.plans import Plans
 from tillbook.plans.records.subscriptions import Quote, StoredSubscription
 from tillbook.plans.rules import changes, timeline
-from tillbook.plans.rules.payments import unused_value
+from tillbook.plans.rules.payments import forfeit_prepaid, unused_value
 from tillbook.plans.rules.quotes import quote
 
 _CHECKOUT_IS_REUSED_FOR = timedelta(hours=12)
@@ -110,6 +110,9 @@ def _ask_for_checkout(account: LoadedAccount, offer: Quote, rail: Collection, re
     known = before.collection if before.collection and before.collection.live == rail.live else rail
     if before.collection and before.collection.live and not rail.live:
         raise InvalidRequest(f"This account pays in live mode, and {rail.rail} is set up in test mode.", field="rail")
+    if before.collection and rail.live and not before.collection.live:
+        forfeit_prepaid(account, rail.rail)  # It was paid in test mode.
+        offer = quote(account, terms, offer.quoted_at, may_try=offer.kind == "trial")
     # The rail takes the customer's balance off by itself.
     unused = 0 if offer.kind == "trial" else max(0, unused_value(account, offer.quoted_at) - known.credited)
     if (discount := -(-unused // CENT) * CENT) >= terms.total_price:

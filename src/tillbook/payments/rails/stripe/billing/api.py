@@ -12,7 +12,7 @@ from tillbook.core.credit.rules.purchases import CENT
 from tillbook.outside import path_of
 from tillbook.payments.rails.stripe.billing import news
 from tillbook.payments.rails.stripe.billing.catalog import Catalog
-from tillbook.payments.rails.stripe.billing.objects import Invoice, Named, PaymentOfInvoice, Schedule
+from tillbook.payments.rails.stripe.billing.objects import Invoice, Named, PaymentOfInvoice, Schedule, WaitingItem
 from tillbook.payments.rails.stripe.billing.reading import IsBooked, Reader
 from tillbook.payments.rails.stripe.client import Client, Forbidden, Rejection
 from tillbook.payments.rails.stripe.customers import marks
@@ -113,7 +113,15 @@ class Billing:
         return now.attempted or now.status != "open"
 
     async def charge(self, subscription: RailSubscription, known: Collection, quote: Quote, plan: Plan) -> None:
-        """Make a change that applies only once its invoice is paid."""
+        """Make a change that applies only once its invoice is paid.
+
+        It replaces a change in the Dashboard that has not been invoiced, whose lines would charge the same time again.
+        """
+        for waiting in await self._client.all(
+            "invoiceitems", WaitingItem, customer=subscription.customer, pending=True
+        ):
+            if waiting.prorates(subscription.id):
+                await self._client.delete(path_of("invoiceitems", waiting.id), Object)
         timing: dict[str, Any] = {"billing_cycle_anchor": {"type": "now"}}
         if quote.kind == "upgrade":
             timing = {"proration_date": int(quote.quoted_at.timestamp())}

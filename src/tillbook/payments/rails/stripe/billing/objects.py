@@ -96,8 +96,13 @@ class _Pricing(Struct):
     price_details: _PriceDetails | None = None
 
 
+class _ProrationDetails(Struct):
+    credited_items: dict[str, object] | None = None
+
+
 class _LineOrigin(Struct):
     proration: bool
+    proration_details: _ProrationDetails | None = None
 
 
 class _LineParent(Struct):
@@ -107,7 +112,7 @@ class _LineParent(Struct):
 
 class Line(Struct):
     amount: int
-    """The amount before discounts, so only a trial's is zero."""
+    """A period's amount is before discounts, so only a trial's is zero. A proration's is after them."""
     period: _Span
     quantity: int | None = None
     pricing: _Pricing | None = None
@@ -118,9 +123,17 @@ class Line(Struct):
         return self.pricing.price_details.price if self.pricing and self.pricing.price_details else None
 
     @property
+    def _origin(self) -> _LineOrigin | None:
+        return (self.parent.subscription_item_details or self.parent.invoice_item_details) if self.parent else None
+
+    @property
     def is_proration(self) -> bool:
-        origin = self.parent and (self.parent.subscription_item_details or self.parent.invoice_item_details)
-        return bool(origin and origin.proration)
+        return bool(self._origin and self._origin.proration)
+
+    @property
+    def is_credit(self) -> bool:
+        details = self._origin.proration_details if self._origin else None
+        return self.amount < 0 or bool(details and details.credited_items)
 
     @property
     def is_period(self) -> bool:
@@ -144,6 +157,17 @@ class _SubscriptionDetails(Struct):
 
 class _Parent(Struct):
     subscription_details: _SubscriptionDetails | None = None
+
+
+class WaitingItem(Object):
+    """A line that waits for the customer's next invoice."""
+
+    proration: bool = False
+    parent: _Parent | None = None
+
+    def prorates(self, subscription: str) -> bool:
+        details = self.parent.subscription_details if self.parent else None
+        return self.proration and details is not None and details.subscription == subscription
 
 
 class InvoiceHead(Object):

@@ -1,6 +1,7 @@
 """Reading how an account's checkouts, subscriptions and invoices stand at Stripe."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any, Literal, TypeVar
 
@@ -49,6 +50,10 @@ class Reader:
         sessions = await self._of("checkout/sessions", CheckoutSession, open_ones, status="open")
         listed = await self._of("subscriptions", Subscription, customers, status="all", expand=["data.schedule"])
         subscriptions = {each.id: each for each in listed if self._is_ours(each) or each.id == known.subscription}
+        if known.subscription and known.subscription not in subscriptions:  # A deleted customer has no lists.
+            with _unless_missing():
+                path = path_of("subscriptions", known.subscription)
+                subscriptions[known.subscription] = await self._client.get(path, Subscription, expand=["schedule"])
         since = created_since(known.read_from - _LISTS_LAG_BY) if known.read_from and len(customers) == 1 else {}
         billed = customers if subscriptions else ()
         invoices = [
@@ -76,11 +81,8 @@ class Reader:
         """List the customers' objects, oldest first."""
         found: list[T] = []
         for customer in customers:
-            try:
+            with _unless_missing():
                 found += reversed(await self._client.all(path, kind, customer=customer, **filters))
-            except Rejection as rejection:
-                if rejection.error.code != "resource_missing":
-                    raise
         return sorted(found, key=lambda each: getattr(each, "created", 0))
 
     def _is_ours(self, found: Object) -> bool:
@@ -123,11 +125,13 @@ class Reader:
             path = path_of("invoices", invoice.id) + "/lines"
             lines = [decode(line, Line, "an invoice's line") async for line in self._client.each(path)]
         lines.sort(key=lambda line: line.period.start)
-        credited = await self._billed([line for line in reversed(lines) if line.is_proration and line.amount < 0])
-        changed_to = await self._billed([line for line in lines if line.is_proration and line.amount >= 0])
+        credited = await self._billed([line for line in reversed(lines) if line.is_proration and line.is_credit])
+        changed_to = await self._billed([line for line in lines if line.is_proration and not line.is_credit])
         period = await self._billed([line for line in lines if line.is_period and line.amount > 0])
-        if changed_to and credited and changed_to.end != credited.end and not period:
-            period, changed_to = changed_to, None  # In flexible billing mode, a new period can be a proration.
+        is_renewal = invoice.billing_reason == "subscription_cycle"
+        if changed_to and not period and (changed_to.end != credited.end if credited else is_renewal):
+            # A new period can be a proration: in flexible billing mode, or if a cancellation cuts it short.
+            period, changed_to = changed_to, None
         if not period and any(line.is_period for line in lines):
             changed_to = None  # A trial begins.
         payments = {
@@ -143,7 +147,7 @@ class Reader:
             currency=invoice.currency.upper(),
             payments=payments,
             from_balance=max(0, min(invoice.paid_total, -invoice.starting_balance)) * CENT,
-            is_renewal=invoice.billing_reason == "subscription_cycle",
+            is_renewal=is_renewal,
             period=period,
             changed_to=changed_to,
             changed_from=credited.terms if credited else None,
@@ -159,6 +163,15 @@ class Reader:
         return next((span for span in spans if span.terms), spans[0] if spans else None)
 
 
+@contextmanager
+def _unless_missing() -> Iterator[None]:
+    try:
+        yield
+    except Rejection as rejection:
+        if rejection.error.code != "resource_missing":
+            raise
+
+
 def _unpaid(invoice: Invoice) -> UnpaidInvoice:
     assert invoice.subscription
     is_automatic = invoice.auto_advance and invoice.collection_method == "charge_automatically"
@@ -167,6 +180,7 @@ def _unpaid(invoice: Invoice) -> UnpaidInvoice:
         subscription=invoice.subscription.subscription,
         is_draft=invoice.status == "draft",
         is_untried_renewal=invoice.billing_reason == "subscription_cycle" and is_automatic and not invoice.attempted,
+        is_open_change=invoice.billing_reason == "subscription_update" and invoice.status == "open",
         has_failed=invoice.status != "draft" and (invoice.attempted or invoice.collection_method == "send_invoice"),
         url=invoice.hosted_invoice_url,
     )
