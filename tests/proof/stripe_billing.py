@@ -145,7 +145,12 @@ class StripeBilling(Simulation):
             )
             off = sums.get("granted", 0) - (sum(charged.values()) - sums.get("spare", 0)) * CREDIT // PRICE
             assert off >= -cents(4) * len(invoices), f"a paid period was lost: {off}"
-            assert off <= cents(4) * len(invoices), f"a period was granted twice: {off}"
+            # Stripe prorates a year by the second and the ledger by twelfths, which differ by less than 1%.
+            lines = [line for invoice in invoices for line in invoice["lines"]["data"] if is_proration(line)]
+            years_cut = sum(line["period"]["end"] - line["period"]["start"] > 31 * DAY for line in lines)
+            assert off <= cents(4) * len(invoices) + years_cut * 24 * CREDIT // 100, (
+                f"a period was granted twice: {off}"
+            )
 
             alive = [each for each in self.at_stripe(account, "subscription") if each["status"] != "canceled"]
             ends = [each["items"]["data"][0]["current_period_end"] for each in alive]
