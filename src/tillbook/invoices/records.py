@@ -6,6 +6,7 @@ from zoneinfo import ZoneInfo
 
 from msgspec import Struct
 
+from tillbook.core.credit.records import Draw
 from tillbook.db.records import Bookkeeping
 from tillbook.db.table import Table
 from tillbook.money.amounts import cents
@@ -82,6 +83,8 @@ class Invoicing(Struct, frozen=True, kw_only=True):
     """What was paid or written off after a month had ended, and before its invoice was made."""
     beyond_plan: Bookkeeping[int] = 0
     """How much of all that the account ever borrowed its plan's credit cannot repay, or has repaid already."""
+    reinstated: Bookkeeping[tuple[Draw, ...]] = ()
+    """For each late payment, the write-off that it has undone, and the stretch of the debt line that is owed anew."""
 
     @property
     def settings(self) -> "Invoicing":

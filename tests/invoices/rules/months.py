@@ -3,7 +3,11 @@
 from datetime import UTC, datetime
 
 from tests.in_memory.invoicing import invoices, run_jobs, seen
+from tests.proof.sandbox import at_once
 from tillbook import usd
+from tillbook.core.earnings.operations import Accrue
+from tillbook.core.earnings.queries import EarningQueries
+from tillbook.core.earnings.records import Accrual
 from tillbook.invoices.operations.collecting import SeeInvoice
 from tillbook.invoices.operations.invoices import PayInvoice, WriteOff
 
@@ -45,3 +49,16 @@ def write_off(till, **more):
 
 def see(till, invoice, state="open", pauses=False, **more):
     return till.do(SeeInvoice, month=invoice.month, seen=seen(invoice, state, **more), pauses=pauses)
+
+
+def earned(till):
+    return sum(accrual.amount for accrual in till.all(Accrual)) / usd(1)
+
+
+def accrue_repaid(till):
+    """Do what the job does, which finds each call once, and return all that has been earned."""
+    queries = EarningQueries(till.database)
+    for call in at_once(queries.repaid_charges(till.account)):
+        till.do(Accrue, charge_id=call.id)
+    assert at_once(queries.repaid_charges(till.account)) == []
+    return earned(till)

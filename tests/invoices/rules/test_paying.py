@@ -11,6 +11,8 @@ from tests.invoices.rules.months import (
     BY_STRIPE,
     FEBRUARY,
     JANUARY,
+    accrue_repaid,
+    earned,
     end_month,
     first_of,
     lines,
@@ -24,9 +26,9 @@ from tests.proof.sandbox import at_once
 from tests.wording import naming
 from tillbook import usd
 from tillbook.core.accounts.operations import Pause, Resume
+from tillbook.core.calls.records.calls import Charge
 from tillbook.core.credit.records import Grant
 from tillbook.core.earnings.operations import Accrue
-from tillbook.core.earnings.records import Accrual
 from tillbook.core.journal.records import Entry
 from tillbook.creators.operations.listings import SetListing
 from tillbook.invoices.operations.collecting import ClaimInvoice, NoteInvoiceFailure
@@ -43,10 +45,6 @@ def books(till, *names):
     accounts = at_once(trial_balance(till.database)).accounts
     assert sum(accounts.values()) == 0
     return [accounts.get(name, 0) / usd(1) for name in names]
-
-
-def earned(till):
-    return sum(accrual.amount for accrual in till.all(Accrual)) / usd(1)
 
 
 def test_a_payment_clears_the_invoice_that_it_names_once(till):
@@ -361,6 +359,37 @@ def test_a_late_payment_undoes_the_write_off_and_buys_no_credit(till):
     assert books(till, "write_offs", "unspent") == [0, 10]
     assert [event["message"] for event in till.events("payment.received")] == [naming("$4.00"), naming("$6.00")]
     has(end_month(till), total=0, carried=0)
+
+
+def write_off_a_listed_call(till):
+    till.do(SetListing, account="ann", id="tutor", markup_bps=10_000, share_bps=10_000)
+    call = till.spend(usd(10), app="tutor")
+    end_month(till)
+    write_off(till)
+    assert accrue_repaid(till) == 0
+    return call
+
+
+def test_creators_earn_as_far_as_a_written_off_invoice_is_paid_after_all(till):
+    call = write_off_a_listed_call(till)
+    pay(till, 4)
+    assert accrue_repaid(till) == 2
+    pay(till, payment_id="wire-2")
+    assert (accrue_repaid(till), till.one(Charge, id=call.id).owed_until) == (5, None)
+    tell(till, disputed("lost", payment_id="wire-2"), rail="bank")
+    assert earned(till) == 2
+    till.refund(call)
+    assert earned(till) == 0
+
+
+@pytest.mark.parametrize(("is_paid", "in_all"), [(True, 7), (False, 5)])
+def test_a_late_payment_earns_once_although_it_first_repays_newer_calls(till, is_paid, in_all):
+    write_off_a_listed_call(till)
+    till.spend(usd(4), app="tutor")
+    pay(till)
+    assert accrue_repaid(till) == 5
+    till.buy(usd(4)) if is_paid else write_off(till)
+    assert accrue_repaid(till) == in_all
 
 
 def test_a_written_off_chargeback_stays_lost_to_creators_until_it_is_won(till):

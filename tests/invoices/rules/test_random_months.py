@@ -8,6 +8,7 @@ from tests.in_memory.invoicing import draft, invoices, run_jobs
 from tests.in_memory.plans import set_plan, subscribe
 from tests.in_memory.random_commands import INVOICING, RandomCommands
 from tests.in_memory.till import DAY
+from tests.invoices.rules.months import accrue_repaid
 from tests.support import IS_SOAK
 from tillbook import usd
 from tillbook.core.accounts.operations import SetCreditLimit
@@ -25,12 +26,13 @@ def test_no_debt_is_invoiced_twice_or_missed(till, seed):
         set_plan(till, "enterprise", price=0, credit=usd(5), rollover_cap=usd(2))
         subscribe(till, "enterprise", None)
     for _ in range(60):
-        till.spend(random.randrange(1, usd(9)))
+        till.spend(random.randrange(1, usd(9)), app="tutor" if seed % 3 else None)
         maker = RandomCommands(till, random, "acme")
         till.batch(*(maker.command(INVOICING) for _ in range(random.choice((1, 3)))))
         till.wait(random.choice((0, 0, 1, 9, 20)) * DAY)
         if random.random() < 0.4:
             run_jobs(till, invoices={"rail": random.choice(("bank", "stripe")), "pause_overdue": True})
+            accrue_repaid(till)
             for invoice in invoices(till):
                 figures = [getattr(invoice, name) for name in FIXED]
                 assert issued.setdefault(invoice.month, figures) == figures

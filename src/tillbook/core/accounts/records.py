@@ -6,6 +6,7 @@ from typing import Any, Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from tillbook.core.credit.records import Draw
 from tillbook.core.rate_limits.records import Use
 from tillbook.db.records import Bookkeeping
 from tillbook.db.table import Table
@@ -268,6 +269,10 @@ class AccountState(Struct, kw_only=True):
     @property
     def all_debt(self) -> int:
         return self.debt + self.recovery_debt
+
+    @property
+    def reinstated(self) -> tuple[Draw, ...]:
+        return self.invoicing.reinstated if self.invoicing else ()
 
     @property
     def is_invoiced(self) -> bool:

@@ -105,6 +105,8 @@ def further_needs(account: LoadedAccount, batch: Sequence[Command[Any]]) -> Need
                 yield REPAYMENTS_IN(account.id, draw.start, draw.start + draw.amount)
             else:
                 yield GRANTS.by_key(account.id, draw.grant)
+    for stretch in state.reinstated if billed else ():
+        yield REPAYMENTS_IN(account.id, stretch.start, stretch.start + stretch.amount)
     for repayment in account.loaded(REPAYMENTS):
         if repayment.grant != DEBT:
             yield GRANTS.by_key(account.id, repayment.grant)

@@ -29,7 +29,9 @@ def pay(
     net, reason = amount - tax, f"paid the invoice for {invoice.month}"
     settled = min(net, invoice.due)
     if recovered := min(net - settled, invoice.settled("written_off")):
-        write_offs.reinstate(account, recovered, reason=reason, actor=actor)
+        undone = next(each for each in invoice.settlements if each.kind == "written_off")
+        assert undone.sequence
+        write_offs.reinstate(account, undone.sequence, recovered, reason=reason, actor=actor)
     price = replace(in_dollars(net), fee=tax, local_fee=tax // CENT)
     entry = credit(account, payment_id, rail, price, reason, actor=actor, invoice=invoice.month)
     message = f"Account {account.id!r} paid {format_usd(amount)} of its invoice for {invoice.month}."

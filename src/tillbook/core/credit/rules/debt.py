@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from tillbook.core.credit.records import DEBT, Draw, Grant, Repayment
+from tillbook.core.credit.records import DEBT, GRANTS, Draw, Grant, Repayment
 from tillbook.core.journal.records import Entry, EntryKind, House
 from tillbook.core.journal.rules import move, post
 from tillbook.engine.loaded import LoadedAccount
@@ -73,6 +73,14 @@ def paid_by(account: LoadedAccount, start: int, stop: int) -> list[Draw]:
         for paid in sorted(account.repayments_of(start, stop), key=lambda paid: -paid.stop)
         if paid.grant != DEBT and paid.start < stop and start < paid.stop
     ]
+
+
+def paid_after_all(account: LoadedAccount, written_off: Draw) -> list[Draw]:
+    """Return the grants that have since repaid a part of a write-off. All of its parts share them evenly."""
+    stretches = [each for each in account.state.reinstated if each.grant == written_off.grant]
+    whole = max(account[GRANTS][written_off.grant].amount, sum(each.amount for each in stretches))
+    payers = (payer for each in stretches for payer in paid_by(account, each.start, each.start + each.amount))
+    return [Draw(payer.grant, payer.amount * written_off.amount // whole) for payer in payers]
 
 
 def post_write_off(account: LoadedAccount, **details: Any) -> Entry:

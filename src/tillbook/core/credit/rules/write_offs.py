@@ -4,6 +4,8 @@ A write-off repays debt as a grant does, so a call remembers that it was written
 what comes back to it, as when such a call is refunded, lowers the write-off (`grants.reissue_expired`).
 """
 
+from msgspec.structs import replace
+
 from tillbook.core.credit.records import Grant
 from tillbook.core.credit.rules import debt, recovery
 from tillbook.core.journal.records import Entry
@@ -20,8 +22,11 @@ def write_off(account: LoadedAccount, amount: int, **details: str | None) -> Ent
     return debt.post_write_off(account, **details)
 
 
-def reinstate(account: LoadedAccount, amount: int, **details: str | None) -> None:
+def reinstate(account: LoadedAccount, write_off: int, amount: int, **details: str | None) -> None:
     """Make written-off debt owed again, so that a late payment clears it and buys no credit."""
-    if amount := min(amount, account.state.written_off):
-        debt.borrow(account, amount)
+    state = account.state
+    assert state.invoicing
+    if amount := min(amount, state.written_off):
+        stretch = replace(debt.borrow(account, amount), grant=write_off)
+        state.invoicing = replace(state.invoicing, reinstated=(*state.invoicing.reinstated, stretch))
         debt.post_write_off(account, **details)

@@ -1,6 +1,7 @@
 """What creators earn. Accruals are only ever inserted, under the customer's lock and never the owner's."""
 
 from collections import Counter
+from collections.abc import Iterator
 from datetime import timedelta
 from functools import partial
 from typing import Any
@@ -8,12 +9,13 @@ from typing import Any
 from msgspec.structs import replace
 
 from tillbook.core.calls.records.calls import CHARGES, Charge, Earning
-from tillbook.core.credit.records import DEBT, GRANTS
+from tillbook.core.credit.records import DEBT, GRANTS, Draw
 from tillbook.core.credit.rules import debt
 from tillbook.core.credit.rules.sources import Source, reversed_credit, short_source
 from tillbook.core.earnings.records import ACCRUALS, EARNINGS_FROM_GRANT, Accrual, Setback
 from tillbook.core.journal.records import House
 from tillbook.engine.loaded import LoadedAccount
+from tillbook.invoices.records import CENT
 from tillbook.pricing.payees import creators_markup, paid_for, share_of
 
 
@@ -38,12 +40,7 @@ def accrue(account: LoadedAccount, charge: Charge) -> Charge:
     if standing:
         for source in filter(None, map(partial(short_source, account), {grant for _, grant in before | earnings})):
             charge_back(account, source)
-    owed_until = max((draw.start + draw.amount for draw in charge.draws if draw.grant == DEBT), default=0)
-    return replace(
-        charge,
-        earnings=tuple(earnings.values()) or None,
-        owed_until=owed_until if owed_until > account.state.repaid else None,
-    )
+    return replace(charge, earnings=tuple(earnings.values()) or None, owed_until=_owed_until(account, charge))
 
 
 def charge_back(account: LoadedAccount, source: Source) -> None:
@@ -80,7 +77,7 @@ def add_accrual(
 
 
 def _is_recovery(account: LoadedAccount, grant: int) -> bool:
-    return account[GRANTS][grant].kind != "write_off" and not reversed_credit(account, grant)
+    return not _is_write_off(account, grant) and not reversed_credit(account, grant)
 
 
 def _paid_by_purchases(account: LoadedAccount, charge: Charge) -> Counter[int]:
@@ -90,9 +87,33 @@ def _paid_by_purchases(account: LoadedAccount, charge: Charge) -> Counter[int]:
     costs a creator nothing. A plan's credit counts at what was paid for it.
     """
     paid = Counter[int]()
-    for draw in charge.draws:
-        for part in debt.paid_by(account, draw.start, draw.start + draw.amount) if draw.grant == DEBT else [draw]:
+    for first in _payers(account, charge):
+        for part in debt.paid_after_all(account, first) if _is_write_off(account, first.grant) else [first]:
             grant = account[GRANTS][part.grant]
             if grant.kind == "purchased" or grant.charge_id == charge.id:
                 paid[grant.origin or grant.number] += part.amount
     return Counter({number: account[GRANTS][number].worth(credit) for number, credit in paid.items()})
+
+
+def _payers(account: LoadedAccount, charge: Charge) -> Iterator[Draw]:
+    for draw in charge.draws:
+        yield from debt.paid_by(account, draw.start, draw.start + draw.amount) if draw.grant == DEBT else [draw]
+
+
+def _owed_until(account: LoadedAccount, charge: Charge) -> int | None:
+    """Return how far the account's debt must be repaid before the call can earn more.
+
+    The invoice of a call that was written off may yet be paid, so that call is looked at after each repayment.
+    """
+    state = account.state
+    stop = max((draw.start + draw.amount for draw in charge.draws if draw.grant == DEBT), default=0)
+    if stop > state.repaid:
+        return stop
+    may_be_paid = state.written_off >= CENT or any(each.start + each.amount > state.repaid for each in state.reinstated)
+    if state.invoicing and may_be_paid and any(_is_write_off(account, part.grant) for part in _payers(account, charge)):
+        return state.repaid + 1
+    return None
+
+
+def _is_write_off(account: LoadedAccount, grant: int) -> bool:
+    return account[GRANTS][grant].kind == "write_off"
