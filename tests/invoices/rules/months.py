@@ -57,8 +57,8 @@ def earned(till):
 
 def accrue_repaid(till):
     """Do what the job does, which finds each call once, and return all that has been earned."""
-    queries = EarningQueries(till.database)
-    for call in at_once(queries.repaid_charges(till.account)):
+    queries, account = EarningQueries(till.database), till.account
+    for call in at_once(queries.repaid_charges(account)):
         till.do(Accrue, charge_id=call.id)
-    assert at_once(queries.repaid_charges(till.account)) == []
+    assert at_once(queries.repaid_charges(account)) == []
     return earned(till)

@@ -251,6 +251,14 @@ def test_an_overdue_invoice_is_announced_once_and_pauses_only_if_that_is_set(til
     assert till.account.paused == till.events("invoice.overdue")[0]["paused"] == bool(config)
 
 
+def test_one_run_marks_more_overdue_invoices_than_a_page_holds(till, monkeypatch):
+    owe(till, 10)
+    till.now = owe(till, 5).due_at
+    monkeypatch.setattr("tillbook.invoices.queries.PAGE", 1)
+    run_jobs(till)
+    assert standing(till)[:2] == [("overdue", 10), ("overdue", 5)]
+
+
 def test_a_stripe_invoice_is_overdue_only_on_stripes_word_and_by_its_date(till):
     invoice = owe(till, 10, **BY_STRIPE)
     till.wait(31 * DAY)

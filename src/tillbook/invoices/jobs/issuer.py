@@ -41,8 +41,10 @@ class Issuer:
 
     async def mark_overdue(self) -> None:
         pauses = self._config.invoices.pause_overdue
-        for late in await self.queries.late(self._now()):
-            await self._engine.submit(MarkOverdue(account=late.account, month=late.month, pauses=pauses))
+        while late := await self.queries.late(self._now()):
+            commands = [MarkOverdue(account=each.account, month=each.month, pauses=pauses) for each in late]
+            if all(invoice.state == "open" for invoice in [await self._engine.submit(each) for each in commands]):
+                return  # The batches' clock says that it is not yet time.
 
     async def catch_up(self, id: str) -> AccountState:
         """Issue the invoice of each of an account's months that has ended, and return the account."""
