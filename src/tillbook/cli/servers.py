@@ -18,11 +18,11 @@ _NEXT_STEPS = """
 Tillbook is starting at {url}. Try this in another terminal:
 
   export TILLBOOK_TOKEN={token}
-  api() {{ curl -sS "{url}$1" -H "Authorization: Bearer $TILLBOOK_TOKEN" ${{2:+-d "$2"}}; echo; }}
-  api /v1/accounts '{{"id": "acme"}}'
-  api /v1/accounts/acme/grants '{{"amount": 10000000, "reason": "welcome"}}'
-  api /v1/charges '{{"account": "acme", "model": "openai/gpt-4o-mini", "usage": {{"input_tokens": 9000}}}}'
-  api /v1/accounts/acme/balance
+  api() {{ curl -sS "{url}/v1$1" -H "Authorization: Bearer $TILLBOOK_TOKEN" "${{@:2}}"; echo; }}
+  api /accounts -d '{{"id": "acme"}}'
+  api /accounts/acme/grants -d '{{"amount": 10000000, "reason": "welcome"}}'
+  api /charges -d '{{"account": "acme", "model": "openai/gpt-4o-mini", "usage": {{"input_tokens": 9000}}}}'
+  api /accounts/acme/balance
 
 {about_token} It also signs you in at {url}/console.
 Every route is in {url}/openapi.json.
