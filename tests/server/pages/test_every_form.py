@@ -203,12 +203,16 @@ CASES = {
     f"{ACCOUNT}/plan/change": Case(
         lambda w, a: (w.ledger.subscription(a).seats, w.balance(a)),
         (5, usd(180)),
-        {"payment_id": "five seats"},
+        {"payment_id": "five seats", "amount": "16"},
         subscribed,
         query=own_plan(seats=5),
     ),
     f"{ACCOUNT}/plan/renew": Case(
-        subscription("prepaid"), (usd(24),), {"payment_id": MARKUP}, subscribed, mistake=("payment_id", "", "required")
+        subscription("prepaid"),
+        (usd(24),),
+        {"payment_id": MARKUP, "amount": "24"},
+        subscribed,
+        mistake=("payment_id", "", "required"),
     ),
     f"{ACCOUNT}/plan/cancel": Case(subscription("is_canceled", "state"), (True, "active"), prepare=subscribed),
     f"{ACCOUNT}/plan/resume": Case(subscription("is_canceled"), (False,), {}, canceled, f"{ACCOUNT}/plan"),

@@ -110,7 +110,10 @@ def test_an_unpaid_renewal_is_shown_with_its_last_day_until_the_operator_records
         assert "ends on Feb 1, 2027" in browser.open(path).text
     page = world.operator().open("/console/accounts/acme/plan/renew")
     assert "Amount $8.00" in page.text
-    page.form().send(payment_id="wire")
+    assert "amount that was paid" in page.form().send(payment_id="wire").alert
+    assert "$8.00 is due and not $7.00" in page.form().send(payment_id="wire", amount="7").alert
+    assert world.balance("acme") == 0
+    page.form().send(payment_id="wire", amount="$8")
     assert ("Feb 1" in browser.open("/portal/plan").text, world.balance("acme")) == (False, usd(10))
 
 
@@ -194,9 +197,12 @@ def test_an_operator_subscribes_an_account_at_the_price_that_was_shown(world, le
     preview = choice.send(plan="team", seats="2")
     assert "To pay now $60.00" in preview.text
     ledger.set_plan("team", price=usd(31), credit=usd(40), per_seat=True)
-    again = preview.form().send(payment_id="wire")
+    again = preview.form().send(payment_id="wire", amount="60")
     assert (again.status, "To pay now $62.00" in again.text, list(ledger.payments("acme"))) == (400, True, [])
-    again.form().double_click()
+    assert "$62.00 is due and not $60.00" in again.form().send().alert
+    paid = again.form()
+    paid.fields["amount"] = "62"
+    paid.double_click()
     assert [payment.amount for payment in ledger.payments("acme")] == [usd(62)]
 
 
@@ -238,7 +244,7 @@ def test_a_trial_begins_with_a_card_and_a_failed_renewal_is_paid_from_the_portal
     ledger.run_due()
     browser = world.customer("acme")
     page = browser.open("/portal/plan")
-    assert ("$20.00 has not arrived" in page.text, "ends on Jan 15, 2027" in page.text) == (True, True)
+    assert ("$20.00 plus any tax has not arrived" in page.text, "ends on Jan 15, 2027" in page.text) == (True, True)
     world.stripe.pay_invoice(at_stripe(page))
     assert "Paid $20.00" in browser.open("/portal/plan/back").text
     assert ledger.subscription("acme").state == "active"

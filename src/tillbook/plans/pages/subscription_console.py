@@ -20,6 +20,7 @@ from tillbook.web.kit import Field, Form, Pages, Visit, go_to, link
 from tillbook.web.kit.formats import day, exact
 
 _PAYMENT_HINT = "The id of money that you took elsewhere, such as a bank transfer's reference. It counts once."
+_PAID = Field("amount", "Amount paid in dollars", "money", "What arrived, before tax. It must be the amount above.")
 
 pages = Pages()
 
@@ -67,13 +68,13 @@ async def _change_form(visit: Visit) -> Form | Response:
         about += f" {standing.own.rail.capitalize()} collects the payment from the customer."
     elif quote.amount_due:
         hint = f"{_PAYMENT_HINT} Without one, the change waits for its payment for up to 23 hours."
-        fields.append(Field("payment_id", "Payment id", hint=hint, is_optional=True))
+        fields += [Field("payment_id", "Payment id", hint=hint, is_optional=True), _PAID._replace(is_optional=True)]
     return Form(f"{standing.name(quote.terms)} for {visit.id()}", about, fields, "Confirm", _tab(visit), facts)
 
 
 @pages.action("/accounts/{id}/plan/change", _change_form)
 async def _change(visit: Visit) -> Response:
-    await visit.run(ChangePlan, account=visit.id(), **agreed_change(visit), **visit.typed("payment_id"))
+    await visit.run(ChangePlan, account=visit.id(), **agreed_change(visit), **_payment(visit))
     return _saved(visit)
 
 
@@ -88,13 +89,13 @@ async def _renewal_form(visit: Visit) -> Form:
         ("Amount", exact(terms.total_price - standing.prepaid * is_late)),
     ]
     about = "Its credit is granted at once." if is_late else "It is kept as prepaid until that period begins."
-    fields = [Field("payment_id", "Payment id", hint=_PAYMENT_HINT)]
+    fields = [Field("payment_id", "Payment id", hint=_PAYMENT_HINT), _PAID]
     return Form("Record a renewal", f"{visit.id()} has paid you. {about}", fields, "Record", _tab(visit), facts)
 
 
 @pages.action("/accounts/{id}/plan/renew", _renewal_form)
 async def _renew(visit: Visit) -> Response:
-    await visit.run(Renew, account=visit.id(), **visit.typed("payment_id"))
+    await visit.run(Renew, account=visit.id(), **_payment(visit))
     return _saved(visit)
 
 
@@ -132,6 +133,13 @@ async def _standing(visit: Visit) -> Standing:
 
 async def _quote(visit: Visit, plan: str | None, seats: str) -> Quote:
     return await visit.ledger.call(QuotePlan, account=visit.id(), plan=plan, seats=seats_in(seats))
+
+
+def _payment(visit: Visit) -> dict[str, object]:
+    payment_id, amount = visit.form.get("payment_id"), visit.dollars("amount")
+    if payment_id and not amount:
+        raise InvalidRequest("Enter the amount that was paid.", field="amount")
+    return {"payment_id": payment_id, "amount": amount}
 
 
 def _in_force(standing: Standing) -> StoredSubscription:
