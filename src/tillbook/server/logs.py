@@ -38,6 +38,7 @@ LOG_CONFIG = {
     "disable_existing_loggers": False,
     "formatters": {"json": {"()": JsonLines}},
     "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "json"}},
+    "loggers": {"stripe": {"level": "WARNING"}},  # Its SDK would write two long lines for every request.
     "root": {"handlers": ["stderr"], "level": "INFO"},
 }
 
