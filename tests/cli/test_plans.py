@@ -1,8 +1,10 @@
 from pathlib import Path
 from types import SimpleNamespace
 
+import pytest
+
 from tests.cli.conftest import words
-from tillbook import usd
+from tillbook import InvalidRequest, usd
 from tillbook.plans.cli import plans
 
 
@@ -24,6 +26,24 @@ def test_a_plan_is_set_with_every_option_and_shown(tillbook, acme):
     for wrong in ("5", "limit=1,000", "limit=five", "limit=1,limit=2"):
         tillbook(f"plan set team --price 1 --credit 1 --budget {wrong}", status=2)
     assert acme.get_plan("team").version == 1
+
+
+def test_setting_a_plan_that_is_in_credits_needs_a_unit_and_shows_what_was_left_out(tillbook, acme):
+    assert "--credit-value" in tillbook("plan set pro --price 20 --credit '5,000 credits'", status=1)
+    tillbook("plan set pro --price 20 --credit '5,000 gems' --credit-name gems --credit-value 0.004 --trial-days 14")
+    assert "needs its unit" in tillbook("plan set pro --price 25 --credit 6000", status=1)
+    assert acme.get_plan("pro").credit == usd(20)
+
+    said = tillbook("plan set pro --price 25 --credit '6,000 gems' --rollover-cap '$4'")
+    plan = acme.get_plan("pro")
+    assert (plan.credit, plan.rollover_cap, plan.credit_name, plan.credit_value) == (usd(24), usd(4), "gems", 4000)
+    assert "Trial: 14 days → none" in said
+    assert "Did you mean pro?" in tillbook("subscription start acme Pro", status=1)
+
+
+def test_a_wrong_choice_is_answered_with_the_choices(acme):
+    with pytest.raises(InvalidRequest, match=r"window must be one of .*\bmonth\b.*; got 'monthly'"):
+        acme.set_plan("pro", price=0, credit=0, budgets=[{"limit": 1, "window": "monthly"}])
 
 
 def test_enrolling_and_moving_are_previews_until_they_are_applied(tillbook, acme):

@@ -51,6 +51,7 @@ def test_dollars_as_typed(typed, amount):
             "not an amount",
             ["", "$", "ten", "1e3", "€5", "--5", "1_000", Decimal("NaN"), Decimal("1E+64"), Decimal("1E+999999")],
         ),
+        ("not an amount", ["5,000 credits"]),
         ("six decimals", ["0.0000001"]),
         ("limit for one amount", ["1000000000.01", -(10**10)]),
         ("at most 64 characters", ["9" * 5000, "0" * 65, Decimal("1E-63")]),

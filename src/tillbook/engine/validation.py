@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from types import UnionType
-from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
 import msgspec
 
@@ -55,8 +55,19 @@ def _value_errors(value: Any, annotation: Any, path: str, argument: str) -> Iter
                 if not expected or _struct_for(item, item_type):
                     yield from _value_errors(item, item_type, f"{path}[{place}]", argument)
         shown = f"; got {value!r:.60}" if argument not in ("metadata", "key") and _is_plain(value) else ""
+        expected = expected or _choices(annotation)
         verdict = f"must be {expected}{shown}" if expected else f"is not valid: {error}"
         yield InvalidRequest(f"{path} {verdict}.", field=argument)
+
+
+def _choices(annotation: Any) -> str | None:
+    """Name the values of a type that allows only a few."""
+    kinds = [kind for kind in _alternatives(annotation) if kind is not type(None)]
+    if kinds == [bool]:
+        return "true or false"
+    if kinds and all(get_origin(kind) is Literal for kind in kinds):
+        return "one of " + ", ".join(str(choice) for kind in kinds for choice in get_args(kind))
+    return None
 
 
 def _struct_for(value: object, annotation: Any) -> msgspec.StructMeta | None:

@@ -61,7 +61,7 @@ def exact_dollars(dollars: object) -> Fraction:
     if typed := _DOLLARS.fullmatch(text):
         number = Fraction(typed["number"].replace(",", ""))
         return -number if "-" in typed["sign"] else number
-    if re.search(r"\d,\d", text):
+    if re.search(r"\d,\d", text) and not re.search(r"[A-Za-z]", text):
         raise InvalidRequest(
             f"{text!r} is ambiguous: use a point for decimals (1.50) and commas only for thousands (1,500)."
         )

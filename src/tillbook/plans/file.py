@@ -26,11 +26,11 @@ def settings_in(file: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
         raise InvalidRequest("The file has no plans. Give each a table, such as [plans.pro].", field="plans")
     if len(plans) > MAX_PLANS:
         raise TooLarge(f"A ledger has at most {MAX_PLANS:,} plans.")
-    amounts = _Amounts(file.get("credit_name"), file.get("credit_value"))
+    amounts = Amounts(file.get("credit_name"), file.get("credit_value"))
     return {id: _settings(table, f"plans.{id}", amounts) for id, table in plans.items()}
 
 
-class _Amounts:
+class Amounts:
     def __init__(self, credit_name: object, credit_value: Any) -> None:
         if credit_name is not None and not (isinstance(credit_name, str) and credit_value is not None):
             raise InvalidRequest("credit_name must be text, and needs a credit_value.", field="credit_name")
@@ -61,7 +61,7 @@ class _Amounts:
         return within_limit(exact.numerator)
 
 
-def _settings(table: object, place: str, amounts: _Amounts) -> dict[str, Any]:
+def _settings(table: object, place: str, amounts: Amounts) -> dict[str, Any]:
     if not isinstance(table, Mapping):
         raise InvalidRequest(f"{place} must be a table, such as [plans.pro], and not a value.", field=place)
     if misplaced := next((key for key in _OWN_CREDITS if key in table), None):
@@ -85,6 +85,6 @@ def _settings(table: object, place: str, amounts: _Amounts) -> dict[str, Any]:
     return settings
 
 
-def _budget(budget: Any, amounts: _Amounts) -> Any:
+def _budget(budget: Any, amounts: Amounts) -> Any:
     has_limit = isinstance(budget, Mapping) and "limit" in budget
     return {**budget, "limit": amounts.of_credit(budget["limit"])} if has_limit else budget

@@ -136,7 +136,7 @@ def test_a_refusal_names_the_field_and_the_cause(kind, wrong, field, words):
         ({"user": 2**128}, "user", f"user must be {NAME}."),
         ({"user": ["a"]}, "user", f"user must be {NAME}."),
         ({"metadata": "private"}, "metadata", "metadata must be a JSON object of at most 50 keys."),
-        ({"byok": 1}, "byok", "byok is not valid: Expected `bool`, got `int`."),
+        ({"byok": 1}, "byok", "byok must be true or false; got 1."),
         ({"used": {"cost": "1"}}, "used", "used.cost is not valid: Expected `int | null`, got `str`."),
         (
             {"used": {"usage": {"prompt_tokens": 1}}},

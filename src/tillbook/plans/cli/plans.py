@@ -13,9 +13,10 @@ from tillbook.cli.common import Actor, Apply, DryRun, Key, dollars, positive_dol
 from tillbook.cli.output import Columns, counted, print_facts, usd_or_unlimited, when
 from tillbook.cli.shell import Shell, Verbs
 from tillbook.core.accounts.records import CREDITS
+from tillbook.errors import InvalidRequest
 from tillbook.money.amounts import format_usd
-from tillbook.plans.file import read_plans
-from tillbook.plans.operations.applying import AppliedPlans
+from tillbook.plans.file import Amounts, read_plans
+from tillbook.plans.operations.applying import AppliedPlans, at
 from tillbook.plans.records.plans import Interval, Plan, PlanBudget, Terms
 
 app = Verbs("plan", "Set the plans that accounts subscribe to.")
@@ -54,13 +55,11 @@ def set_plan(
     shell: Shell,
     id: PlanId,
     price: Annotated[int, typer.Option(parser=dollars, metavar="DOLLARS", help="For one interval.")],
-    credit: Annotated[int, typer.Option(parser=dollars, metavar="DOLLARS", help="For one month.")],
+    credit: Annotated[str, typer.Option(metavar="AMOUNT", help="For one month: dollars, or as in '500 credits'.")],
     actor: Actor,
     name: Annotated[str | None, typer.Option(help="What customers read.", show_default="the id")] = None,
     interval: Annotated[Interval, typer.Option(case_sensitive=False)] = "month",
-    rollover_cap: Annotated[
-        int, typer.Option(parser=dollars, metavar="DOLLARS", help="The most that carries into the next month.")
-    ] = 0,
+    rollover_cap: Annotated[str, typer.Option(metavar="AMOUNT", help="The most that carries into a month.")] = "0",
     per_seat: Annotated[bool, typer.Option("--per-seat", help="The price and credit are those of one seat.")] = False,
     trial_days: Days = 0,
     grace_days: Days = 7,
@@ -85,13 +84,18 @@ def set_plan(
 ) -> None:
     """Create a plan, or replace all of it. Subscribers keep their price and credit."""
     limit, budgets = common.credit_limit(credit_limit), [_budget(text) for text in budget or ()]
-    plan = shell.open(create=True, store_prices=bool(model or budgets)).set_plan(
+    ledger = shell.open(create=True, store_prices=bool(model or budgets))
+    before = next((plan for plan in ledger.plans() if plan.id == id), None)
+    amounts = _amounts(before, credit_name, credit_value)
+    if amounts.value and amounts.count_in(credit):
+        credit_name, credit_value = amounts.name, amounts.value
+    plan = ledger.set_plan(
         id,
         price=price,
-        credit=credit,
+        credit=_amount(credit, amounts, "--credit"),
         name=name,
         interval=interval,
-        rollover_cap=rollover_cap,
+        rollover_cap=_amount(rollover_cap, amounts, "--rollover-cap"),
         per_seat=per_seat,
         trial_days=trial_days,
         grace_days=grace_days,
@@ -110,6 +114,9 @@ def set_plan(
         idempotency_key=key,
     )
     shell.print_result(plan, _print)
+    if before and _facts(before) != _facts(plan) and not shell.as_json:
+        print("\nThat replaced the whole plan, and changed these settings:")
+        _print_difference(plan, before)
 
 
 @app.verb("list")
@@ -174,6 +181,20 @@ def _price(plan: Plan) -> str:
     return "by use" if price == "free" and plan.credit_limit else price
 
 
+def _amounts(before: Plan | None, credit_name: str | None, credit_value: int | None) -> Amounts:
+    """Return a reader of amounts in the credits that the options name, or else in those that the plan has."""
+    if before:
+        credit_name, credit_value = credit_name or before.credit_name, credit_value or before.credit_value
+    return Amounts(credit_name, format_usd(credit_value)) if credit_value else Amounts(None, None)
+
+
+def _amount(text: str, amounts: Amounts, option: str) -> int:
+    with at(option):
+        if amounts.count_in(text) and not amounts.value:
+            raise InvalidRequest("Say what a credit is worth, as in --credit-value 0.001.")
+        return amounts.of_credit(text)
+
+
 def _budget(text: str) -> dict[str, object]:
     pairs = [part.partition("=") for part in text.split(",")]
     given = {name.strip().lower(): value.strip() for name, equals, value in pairs if equals}
@@ -207,20 +228,24 @@ def _print(plan: Plan) -> None:
 
 def _print_changes(result: AppliedPlans) -> None:
     for change in result.changes:
-        plan, before = change.plan, change.before
-        new, old = _facts(plan), _facts(before) if before else {}
+        plan = change.plan
         if change.last_set_at:
             by = f" by {change.last_set_by}" if change.last_set_by else ""
             print(f"{plan.id}, last set{by} on {when(change.last_set_at)}:")
         else:
             print(f"{plan.id}, a new plan:")
-        for name in new | old:
-            if new.get(name) != old.get(name):
-                print(f"  {name}: {f'{old.get(name, _NONE)} → ' if before else ''}{new.get(name, _NONE)}")
-        if before and before.version != plan.version:
-            print(f"  Subscribers keep their price and credit until `tillbook plan move-subscribers {plan.id}`.")
+        _print_difference(plan, change.before)
     if result.left_alone:
         print(f"Not in the file, and left alone: {', '.join(result.left_alone)}.")
+
+
+def _print_difference(plan: Plan, before: Plan | None) -> None:
+    new, old = _facts(plan), _facts(before) if before else {}
+    for name in new | old:
+        if new.get(name) != old.get(name):
+            print(f"  {name}: {f'{old.get(name, _NONE)} → ' if before else ''}{new.get(name, _NONE)}")
+    if before and before.version != plan.version:
+        print(f"  Subscribers keep their price and credit until `tillbook plan move-subscribers {plan.id}`.")
 
 
 def _facts(plan: Plan) -> dict[str, object]:

@@ -150,7 +150,9 @@ class Plans:
 
     def __getitem__(self, id: str) -> Plan:
         if id not in self.by_id:
-            raise NotFound(f"There is no plan {id!r}.")
+            # Only the letter case is forgiven, so that a customer cannot search for plans that are not on offer.
+            guess = "".join(f" Did you mean {known}?" for known in self.by_id if known.lower() == id.lower())
+            raise NotFound(f"There is no plan {id!r}.{guess}")
         return self.by_id[id]
 
     def revision_of(self, id: str) -> int:
