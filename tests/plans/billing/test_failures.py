@@ -131,6 +131,17 @@ def test_a_renewal_that_is_charged_after_a_cancellation_raises_an_item(shop):
     assert (shop.now.is_canceled, [kind for kind, _ in shop.till.reviews()]) == (True, ["subscription_in_doubt"])
 
 
+def test_a_renewal_that_stripe_drafts_early_is_not_charged_after_a_cancellation(shop):
+    shop.join("pro")
+    shop.clock.advance(days=30, seconds=-2)
+    shop.stripe.clock = lambda: shop.clock.after(seconds=3)
+    shop.stripe.catch_up()
+    shop.ledger.cancel_subscription("acme")
+    shop.wait(seconds=5)
+    shop.wait(hours=2)
+    assert (shop.now.plan, shop.charged, shop.stripe.live_subscriptions()) == ("free", [20], [])
+
+
 def test_a_payment_by_a_clock_that_is_ahead_waits_for_its_time(shop):
     url = shop.checkout("pro").url
     shop.stripe.clock = lambda: shop.clock.after(seconds=3)

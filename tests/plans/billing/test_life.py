@@ -132,6 +132,17 @@ def test_moved_subscribers_pay_the_new_price_from_their_next_period(shop):
     assert (len(shop.stripe.all("product")), len(shop.stripe.all("price"))) == (1, 2)
 
 
+def test_a_move_reaches_a_subscriber_who_is_about_to_change_to_the_plan(shop):
+    shop.join("pro")
+    shop.ledger.change_plan("acme", "basic")
+    shop.hear()
+    shop.ledger.set_plan("basic", price=usd(6), credit=usd(10))
+    shop.ledger.move_subscribers("basic")
+    shop.wait(days=1)
+    shop.renew()
+    assert (shop.now.plan, shop.charged) == ("basic", [20, 6])
+
+
 def test_a_longer_interval_starts_a_new_period_less_the_unused_time(shop):
     shop.join("pro")
     shop.wait(days=15)

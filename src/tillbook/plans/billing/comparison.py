@@ -138,7 +138,9 @@ class Comparison:
         if quote and (is_asked or stored.url or self._has_charged_for == collection.request):
             await self._answer(collection, None)  # Its invoice was voided at the rail.
             return True
-        for invoice in () if own.is_paused else reading.untried_renewals(own):
+        wish = wish_of(stored, plans)
+        is_leaving = stored.rail and stored.state != "past_due" and wish.terms is None  # The rail's clock may be ahead.
+        for invoice in () if own.is_paused or is_leaving else reading.untried_renewals(own):
             if await rail.collect(invoice):
                 return True
         if not stored.rail:
@@ -147,7 +149,6 @@ class Comparison:
             if invoice.subscription == own.id and invoice.is_open_change:  # Both would charge for the same time.
                 await self._answer(collection, None)
                 raise Refusal(f"An earlier change has not been paid. Pay its invoice first, at {invoice.url}")
-        wish = wish_of(stored, plans)
         if await rail.agree(own, wish, plans, stored.terms if quote else None):
             return True
         if quote:

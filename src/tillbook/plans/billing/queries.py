@@ -26,8 +26,9 @@ class BillingQueries(PlanQueries):
         return await self._select(OUTBOX, clause, id_prefix(account), f"{id_prefix(account)}~", account)
 
     async def to_move(self, rail: str, terms: Terms) -> Sequence[str]:
-        """Return the rail's subscribers to older versions of a plan, those who renew soonest first."""
-        sql = "select account from subscriptions where plan = $1 and version < $2 and rail = $3 order by period_end"
+        """Return the rail's subscribers to older versions of a plan, and those who may change to one, soonest first."""
+        sql = """select account from subscriptions
+                 where ((plan = $1 and version < $2) or next_terms is not null) and rail = $3 order by period_end"""
         [rows] = await self._database.snapshot([sql], terms.plan, terms.version, rail)
         return [account for (account,) in rows]
 
