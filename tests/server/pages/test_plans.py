@@ -186,6 +186,21 @@ def test_the_form_of_a_plan_keeps_every_setting_and_overwrites_nobody(world):
         assert ledger.get_plan(id) == replace(before, name="Mine")
 
 
+def test_the_console_reads_and_shows_a_plans_own_credits(world):
+    id, form = world.name(), world.operator().open("/console/new-plan").form()
+    page = form.send(id=id, price="25", credit="6,000 gems", rollover_cap="4", credit_name="gems", credit_value="0.004")
+    plan = world.ledger.get_plan(id)
+    assert (plan.credit, plan.rollover_cap) == (usd(24), usd(4))
+    assert "6,000 gems, of $0.004 each" in page.text
+
+
+def test_a_subscriber_who_was_moved_reads_the_new_price(world, ledger):
+    world.subscribe("acme", "basic")
+    ledger.set_plan("basic", price=usd(9), credit=usd(10), self_serve=True)
+    ledger.move_subscribers("basic")
+    assert "on new terms, at $9.00 a month" in world.customer("acme").open("/portal/plan").text
+
+
 def test_no_setting_of_a_plan_is_missing_from_its_form():
     others = {"account", "id", "idempotency_key", "actor", "replaces"}
     assert plan_form._settings({}).keys() == set(SetPlan.__struct_fields__) - others

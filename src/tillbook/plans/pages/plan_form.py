@@ -9,6 +9,7 @@ from starlette.responses import Response
 
 from tillbook.errors import InvalidRequest
 from tillbook.money.amounts import format_usd, usd
+from tillbook.plans.file import Amounts
 from tillbook.plans.operations.plans import SetPlan
 from tillbook.plans.records.plans import Plan, PlanBudget
 from tillbook.server.console import PLANS
@@ -23,8 +24,8 @@ _FIELDS = (
     Field("name", "Name", hint="Customers see it. By default, the id.", is_optional=True),
     Field("price", "Price in dollars", "money", "For one interval. A free plan has 0."),
     Field("interval", "Interval", "choice", choices={"month": "Monthly", "year": "Yearly"}),
-    Field("credit", "Monthly credit in dollars", "money", "A yearly plan grants it every month too."),
-    Field("rollover_cap", "Rollover in dollars", "money", "The most that is carried into a month.", is_optional=True),
+    Field("credit", "Monthly credit in dollars", hint="Or as in 500 credits. A yearly plan grants it every month too."),
+    Field("rollover_cap", "Rollover in dollars", hint="The most that is carried into a month.", is_optional=True),
     Field("credit_value", "One credit in dollars", hint="With it, subscribers read in credits.", is_optional=True),
     Field("credit_name", "Name of credits", hint="By default, credits.", is_optional=True),
     Field("per_seat", "Price and credit are for", "choice", choices={"": "The account", "yes": "Each seat"}),
@@ -100,7 +101,8 @@ def _budget_line(budget: PlanBudget) -> str:
 def _settings(typed: dict[str, str]) -> dict[str, Any]:
     is_unlimited = typed.get("credit_limit", "").lower() == "unlimited"
     return {
-        **{name: _amount(typed.get(name), name) for name in _AMOUNTS},
+        **{name: _amount(typed.get(name), name) for name in ("price", "credit_value")},
+        **{name: _credit(typed, name) for name in ("credit", "rollover_cap")},
         **{name: name in typed for name in _FLAGS},
         **{name: _count(typed, name) for name in _COUNTS},
         "name": typed.get("name"),
@@ -120,6 +122,15 @@ def _amount(text: str | None, name: str) -> int | None:
     except InvalidRequest as error:
         raise InvalidRequest(f"The {name.replace('_', ' ')}: {error}") from None
     return amount
+
+
+def _credit(typed: dict[str, str], name: str) -> int | None:
+    """Read dollars, or an amount that names the plan's credits."""
+    if value := typed.get("credit_value"):
+        amounts = Amounts(typed.get("credit_name"), value)
+        if amounts.count_in(typed.get(name)):
+            return amounts.of_credit(typed[name])
+    return _amount(typed.get(name), name)
 
 
 def _count(typed: dict[str, str], name: str) -> int | None:

@@ -69,6 +69,8 @@ class Standing(NamedTuple):
         terms = self.name(following) + (f", at {price_of(following)}" if following.price else "")
         if own.state == "trialing":
             return f"The trial ends on {end}, and goes on as {terms}."
+        if following != own.terms and (following.plan, following.seats) == (own.plan, own.seats) and following.price:
+            return f"It renews on {end} on new terms, at {price_of(following)}."
         if following != own.terms:
             return f"On {end} it changes to {terms}."
         return f"It renews on {end}" + (f" for {exact(own.total_price)}." if own.price else ".")
