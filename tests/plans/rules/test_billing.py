@@ -19,6 +19,7 @@ from tillbook.plans.operations.subscribers import MarkMove
 from tillbook.plans.operations.subscriptions import CancelSubscription, ChangePlan, Renew, ResumeSubscription
 from tillbook.plans.records.billing import Billed, Checkout, Told, UnpaidInvoice, terms_key
 from tillbook.plans.records.plans import PlanRevision, Plans
+from tillbook.plans.records.subscriptions import PlanMonth
 from tillbook.reviews.records import Review
 
 HALF = 14 * DAY
@@ -488,3 +489,52 @@ def test_the_url_is_that_of_what_is_due(till, basic):
 def test_a_rail_and_a_payment_id_exclude_each_other():
     with pytest.raises(InvalidRequest):
         ChangePlan(account="acme", plan="pro", rail="stripe", payment_id="bank_1")
+
+
+def test_a_period_that_ends_early_grants_its_share(till, basic):
+    go_to(till, basic.period_end)
+    quarter = Billed(basic.terms, till.now, till.now + 7 * DAY)
+    read(till, basic, paid=(invoice("in_2", 2, period=quarter, is_renewal=True),))
+    assert [month.credit for month in till.all(PlanMonth, starts_at=till.now)] == [basic.terms.credit // 4]
+
+
+@pytest.mark.parametrize(("has_heard", "items"), [(False, ["in_2"]), (True, [])])
+def test_a_renewal_is_doubted_if_the_rail_had_not_heard_of_the_cancellation(till, basic, has_heard, items):
+    till.do(CancelSubscription)
+    go_to(till, basic.period_end)
+    read(till, replace(basic, is_canceled=has_heard), paid=(renewal(till, basic.terms, 8),))
+    assert doubts(till) == items
+
+
+@pytest.mark.parametrize("live", [False, True])
+def test_unused_time_counts_toward_a_checkout_in_the_same_mode(till, terms, live):
+    checkout = CHECKOUT | {"collector": replace(STRIPE, live=live)}
+    change(till, "yearly", **checkout)
+    year = period(terms("yearly"), till.now)
+    read(till, at_rail(year.terms, year.end), paid=(invoice("in_1", 200, period=year),), live=live)
+    till.do(CancelSubscription, now=True)
+    has(change(till, "basic", **checkout), plan="basic", state="active")
+
+
+def test_going_live_keeps_the_trial(till):
+    change(till, "basic", **CHECKOUT)
+    change(till, "pro", **CHECKOUT | {"collector": replace(STRIPE, live=True)})
+    assert subscription(till).quote.kind == "trial"
+
+
+def test_going_live_keeps_what_was_prepaid_elsewhere(till, terms):
+    change(till, "basic", **CHECKOUT)
+    change(till, "basic", payment_id="bank_1")
+    till.do(Renew, payment_id="bank_2")
+    read(till, live=True)
+    assert [payment.prepaid for payment in till.all(Payment)] == [0, usd(8)]
+
+
+def test_a_balance_that_stands_for_the_running_month_pays_a_new_period_without_an_item(till, basic, terms):
+    ended = replace(basic, state="ended", ended_at=till.now)
+    read(till, ended, paid=(invoice("in_2", -8),))
+    change(till, "pro", **CHECKOUT)
+    new = period(terms("pro"), till.now)
+    paid = invoice("in_3", 20, "sub_2", period=new, payments={"pi_3": usd(12)}, from_balance=usd(8))
+    read(till, ended, at_rail(new.terms, new.end, "sub_2"), paid=(paid,))
+    assert (subscription(till).plan, doubts(till), len(payments(till))) == ("pro", [], 2)
