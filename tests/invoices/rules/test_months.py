@@ -223,6 +223,22 @@ def test_a_prepaid_account_is_not_invoiced_even_in_debt(till):
     assert invoices(till, "ann") == []
 
 
+def test_a_setting_leaves_the_others_and_the_months_that_await_their_invoices(till):
+    till.do(SetInvoicing, due_days=3)
+    till.spend(usd(10))
+    till.now = first_of(2)
+    till.do(SetInvoicing, rail="bank")
+    run_jobs(till)
+    has(invoices(till)[0], month=JANUARY, total=usd(10), due_at=till.now + 3 * DAY)
+
+
+def test_switching_off_forgets_what_was_paid_ahead_of_an_invoice(till):
+    till.now = first_of(2)
+    till.buy(usd(1))
+    till.do(SetInvoicing, enabled=False)
+    has(till.account.invoicing, since=None, early=())
+
+
 def test_switching_on_skips_old_months_and_brings_their_debt_forward(till):
     till.do(SetInvoicing, enabled=False)
     till.spend(usd(10))
@@ -280,7 +296,8 @@ def test_lines_in_cents_add_up_however_many_there_are(till):
 
 def test_the_first_month_is_that_of_the_accounts_zone(till):
     first = next_period(None, first_of(12) - HOUR, "Asia/Tokyo")
-    assert (first.month, first.start, first.start.tzinfo) == ("2027-12", first_of(12) - 9 * HOUR, UTC)
+    assert (first.month, first.start) == ("2027-12", first_of(12) - 9 * HOUR)
+    assert first.start.tzinfo is UTC
     last = replace(draft(till), month="2027-10", period_end=first_of(11))
     assert next_period(last, first_of(11) + DAY, "Asia/Tokyo").start == first_of(11)
     assert next_period(last, first_of(12), "UTC").month == "2027-12"

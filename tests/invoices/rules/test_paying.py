@@ -31,10 +31,11 @@ from tillbook.core.credit.records import Grant
 from tillbook.core.earnings.operations import Accrue
 from tillbook.core.journal.records import Entry
 from tillbook.creators.operations.listings import SetListing
-from tillbook.invoices.operations.collecting import ClaimInvoice, NoteInvoiceFailure
+from tillbook.invoices.operations.collecting import ClaimInvoice, NoteInvoiceFailure, SeeInvoice
 from tillbook.invoices.operations.invoices import PayInvoice, WriteOff
 from tillbook.invoices.rules.collecting import must_be_closed
 from tillbook.payments.operations.payments import RefundPayment
+from tillbook.payments.records.payments import Payment
 from tillbook.statements.accounting import trial_balance
 from tillbook.upkeep.audit import audit
 
@@ -53,8 +54,9 @@ def test_a_payment_clears_the_invoice_that_it_names_once(till):
     has(pay(till, month=FEBRUARY, actor="ops"), state="paid", replayed=False, check_at=None)
     has(till.entry, amount=usd(20), house="cash:bank", actor="ops", payment_id="wire-1")
     has(pay(till, month=FEBRUARY), replayed=True)
-    has(till.refusal(PayInvoice, month=JANUARY, payment_id="wire-1"), code="idempotency_conflict")
-    has(till.refusal(PayInvoice, month=FEBRUARY, payment_id="wire-2"), field="amount")
+    reused = till.refusal(PayInvoice, month=JANUARY, payment_id="wire-1")
+    has(reused, code="idempotency_conflict", message=naming("wire-1"))
+    has(till.refusal(PayInvoice, month=FEBRUARY, payment_id="wire-2"), field="amount", message=naming(FEBRUARY))
     has(till.refusal(PayInvoice, month="2027-03", payment_id="wire-2"), code="not_found")
     assert (standing(till), till.account.balance) == ([("open", 10), ("paid", 0)], -usd(10))
     assert [event["month"] for event in till.events("invoice.paid")] == [FEBRUARY]
@@ -104,6 +106,7 @@ def test_what_is_paid_before_a_late_job_counts_for_the_month_that_has_ended(till
 def test_a_charged_back_payment_is_invoiced_again_and_once_won_is_not(till):
     see(till, owe(till, 10, **BY_STRIPE), "paid", tax=usd(2), payments={"pi_1": usd(12)})
     assert books(till, "cash:stripe", "tax", "fees") == [-12, 2, 0]
+    assert [payment.id for payment in till.all(Payment)] == ["pi_1"]
     tell(till, disputed("open"))
     assert books(till, "cash:stripe", "tax", "debt") == [0, 0, -10]
     assert lines(end_month(till)) == [("reversal", 10)]
@@ -128,6 +131,8 @@ def test_parts_share_the_tax_to_the_cent_and_a_top_up_pays_no_taxed_invoice(till
     see(till, invoice, tax=usd("1.99"))
     till.buy(usd(1), "pi_00")
     has(pay(till, 4), tax_paid=usd("0.66"), due=usd("6.66"), due_with_tax=usd("7.99"))
+    has(pay(till, 4), replayed=True)
+    has(till.one(Payment, id="wire-1"), local_fee=66)
     has(pay(till, 9, payment_id="wire-2"), tax_paid=usd("1.99"), state="paid", check_at=till.now)
     assert (must_be_closed(invoices(till)[0]), till.account.balance) == (True, usd("3.01"))
 
@@ -196,6 +201,35 @@ def test_a_report_adds_to_what_is_known_and_a_draft_counts_for_nothing(till):
     has(see(till, invoice), rail="stripe", url="https://pay.example", rail_paid=5, failure=None)
 
 
+def test_each_reason_for_a_refusal_is_announced_once_and_tried_again_in_an_hour(till):
+    owe(till, 10, **BY_STRIPE)
+    for failure in ("No email.", "No email.", "No address."):
+        has(till.do(NoteInvoiceFailure, month=JANUARY, failure=failure), failure=failure, check_at=till.now + HOUR)
+    for event, cause in zip(till.events("invoice.failed"), ("email", "address"), strict=True):
+        has(event, month=JANUARY, number=1, message=naming("'acme'", cause))
+
+
+@pytest.mark.parametrize(("is_sent", "is_paid"), [(False, False), (True, True), (False, True)])
+def test_only_an_invoice_that_was_settled_before_it_was_sent_is_not_looked_for_again(till, is_sent, is_paid):
+    invoice = owe(till, 10, **BY_STRIPE)
+    if is_sent:
+        see(till, invoice)
+    if is_paid:
+        pay(till)
+    has(till.do(SeeInvoice, month=JANUARY, seen=None), check_at=till.now if is_sent or not is_paid else None)
+
+
+def test_a_payment_settles_what_is_due_before_it_undoes_a_write_off(till):
+    till.spend(usd(10))
+    till.now = first_of(2)
+    till.grant(usd(4))
+    write_off(till)
+    run_jobs(till)
+    assert standing(till) == [("open", 4)]
+    pay(till, 5)
+    assert books(till, "write_offs", "unspent") == [-5, 4]
+
+
 def test_what_stripe_has_waived_after_a_write_off_is_no_cash(till):
     invoice = owe(till, 10, **BY_STRIPE)
     write_off(till)
@@ -216,6 +250,8 @@ def test_a_prepaid_account_pays_and_is_written_off_with_no_invoice(till):
     till.buy(usd(1), account="ann")
     till.spend(usd(3), account="ann")
     has(write_off(till, account="ann"), amount=usd(2))
+    has(till.refusal(PayInvoice, account="ann", month=JANUARY, payment_id="wire-1"), code="not_found")
+    has(till.refusal(SeeInvoice, account="ann", month=JANUARY, seen=None), code="not_found")
 
 
 def test_a_payment_before_a_late_job_is_shared_between_two_invoices(till):
@@ -234,6 +270,7 @@ def test_a_payment_before_a_late_job_is_shared_between_two_invoices(till):
 def test_one_process_at_a_time_asks_about_an_invoice_ever_more_rarely(till):
     invoice = owe(till, 10, **BY_STRIPE)
     assert [bool(till.do(ClaimInvoice, month=JANUARY)) for _ in range(2)] == [True, False]
+    has(invoices(till)[0], check_at=till.now + 5 * MINUTE)
     for age, wait in ((0 * HOUR, MINUTE), (HOUR, 15 * MINUTE), (DAY, HOUR)):
         till.now = first_of(2) + age
         has(see(till, invoice), check_at=till.now + wait)
@@ -321,8 +358,8 @@ def test_a_write_off_closes_the_invoices_and_earns_creators_nothing(till):
     entry = write_off(till, actor="ops", idempotency_key="k")
     has(entry, kind="write_off", house="write_offs", amount=usd(13), balance_after=0, reason="gone", actor="ops")
     has(write_off(till, actor="ops", idempotency_key="k"), id=entry.id, replayed=True)
-    has(till.refusal(WriteOff, reason="again"), field="account")
-    has(till.refusal(WriteOff, reason="again", month=JANUARY), field="month")
+    has(till.refusal(WriteOff, reason="again"), field="account", message=naming("'acme'"))
+    has(till.refusal(WriteOff, reason="again", month=JANUARY), field="month", message=naming(JANUARY))
     till.do(Accrue, charge_id=call.id)
     assert (standing(till), earned(till), books(till, "write_offs")) == ([("written_off", 0)], 0, [-13])
     has(at_once(trial_balance(till.database)), revenue=usd(13), margin=0)
@@ -382,10 +419,12 @@ def test_creators_earn_as_far_as_a_written_off_invoice_is_paid_after_all(till):
     call = write_off_a_listed_call(till)
     pay(till, 4)
     assert accrue_repaid(till) == 2
-    pay(till, payment_id="wire-2")
+    pay(till, "5.99", payment_id="wire-2")
+    assert (accrue_repaid(till), till.one(Charge, id=call.id).owed_until) == (4.995, till.account.repaid + 1)
+    pay(till, payment_id="wire-3")
     assert (accrue_repaid(till), till.one(Charge, id=call.id).owed_until) == (5, None)
     tell(till, disputed("lost", payment_id="wire-2"), rail="bank")
-    assert earned(till) == 2
+    assert earned(till) == 2.005
     till.refund(call)
     assert earned(till) == 0
 
