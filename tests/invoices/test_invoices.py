@@ -43,6 +43,19 @@ def test_a_month_from_its_draft_to_its_payment(ledger, clock):
     assert ledger.write_off("acme", reason="gone").amount == 4_001_200
 
 
+def test_a_creator_earns_once_a_written_off_invoice_is_paid(ledger, clock):
+    ledger.create_account("globex", credit_limit="unlimited")
+    ledger.set_listing("tutor", owner="acme", markup_bps=10_000, share_bps=10_000)
+    call = ledger.record("globex", amount=usd(10), app="tutor")
+    clock.advance(days=31)
+    ledger.write_off("globex", reason="gone")
+    ledger.run_due()
+    assert not ledger.get_charge(call.id).earnings
+    ledger.pay_invoice("globex", "2026-12", payment_id="wire-1")
+    ledger.run_due()
+    assert [earning.amount for earning in ledger.get_charge(call.id).earnings] == [usd(5)]
+
+
 @pytest.mark.sqlite_is_enough
 def test_bad_input_names_its_cause(ledger):
     ledger.create_account("globex", credit_limit=usd(5))

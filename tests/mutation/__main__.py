@@ -31,6 +31,7 @@ SUITES = [
     *(f"tests/payments/test_{name}.py" for name in ("clawbacks", "currencies", "fees", "payments")),
     *(f"tests/payments/rails/test_{name}.py" for name in ("giving_up", "lightning", "refills", "restores", "x402")),
     *(f"tests/payments/rails/test_{name}.py" for name in ("adyen_money", "reconciling", "reversals", "x402_settling")),
+    "tests/invoices/rules",
     "tests/reconcile/runs/test_dashboards.py",
     *(f"tests/providers/test_{name}.py" for name in ("costs", "doubts", "other_work")),
     "tests/statements/test_reports.py",
