@@ -9,6 +9,8 @@ from tillbook.core.rate_limits.records import (
     DEFAULT_LIMITS,
     LIMITS_IN_SCOPE,
     RATE_LIMITS,
+    SLOTS_OF_KEY,
+    SLOTS_OF_USER,
     TAKEN_SLOTS,
     scopes_of,
 )
@@ -34,11 +36,24 @@ def narrow_needs(account: LoadedAccount, batch: Sequence[Command[Any]]) -> Needs
 
 
 def slot_needs(account: LoadedAccount, batch: Sequence[Command[Any]]) -> Needs:
-    """Load the calls under way, if the batch could reach a limit on them. This needs the limits to be loaded first."""
-    defaults = account.context.rate_defaults
+    """Load the calls under way that count in a limit which the batch could reach.
+
+    This needs the limits to be loaded first.
+    """
+    if not (new_calls := [command for command in batch if command.asks_for_room]):
+        return
+    defaults, most_open = account.context.rate_defaults, account.state.open_calls + len(new_calls)
     whole = whole_limit(account.state, defaults)
-    limits: list[Any] = [*([whole] if whole else ()), *account.loaded(RATE_LIMITS), *defaults.narrow]
-    if figures := [limit.concurrent for limit in limits if limit.concurrent]:
-        new_calls = sum(command.asks_for_room for command in batch)
-        if new_calls and account.state.open_calls + new_calls > min(figures):
-            yield TAKEN_SLOTS(account.id)
+    kinds = {
+        "user" if limit.user else "key" if limit.key else limit.per
+        for limit in (*account.loaded(RATE_LIMITS), *defaults.narrow)
+        if limit.concurrent and limit.concurrent < most_open
+    }
+    if None in kinds or (whole and whole.concurrent and whole.concurrent < most_open):
+        yield TAKEN_SLOTS(account.id)
+    elif kinds:
+        for call, _ in (call for command in new_calls for call in command.calls(account)):
+            if call.user and "user" in kinds:
+                yield SLOTS_OF_USER(account.id, call.user)
+            if call.key_id and "key" in kinds:
+                yield SLOTS_OF_KEY(account.id, call.key_id)

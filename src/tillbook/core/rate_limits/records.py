@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from tillbook.db.table import Table
+from tillbook.db.table import Need, Table
 
 Rate = Annotated[int, Meta(ge=1, le=10**12, description="a whole number from 1 to 1,000,000,000,000")]
 Per = Literal["user", "key"]
@@ -132,7 +132,13 @@ COUNTERS_IN_SCOPE = RATE_COUNTERS.where("t.account = k0 and t.scope = k1", "text
 """Find counters by account and scope."""
 
 SLOTS = Table("holds", Slot, key="id")
-TAKEN_SLOTS = SLOTS.where(
-    "t.account = k0 and t.state = 'open' and t.settling is null and t.admits_until is null", "text"
-)
+_UNDER_WAY = "t.account = k0 and t.state = 'open' and t.settling is null and t.admits_until is null"
+TAKEN_SLOTS = SLOTS.where(_UNDER_WAY, "text")
 """Find an account's calls that are under way. A call whose settle waits in the outbox has ended."""
+SLOTS_OF_USER = SLOTS.where(f'{_UNDER_WAY} and t."user" = k1', "text", "text")
+SLOTS_OF_KEY = SLOTS.where(f"{_UNDER_WAY} and t.key_id = k1", "text", "text")
+
+
+def slots_of(account: str, user: str | None, key: str | None) -> Need:
+    """Return the need for the calls of one user, of one key, or else of the whole account."""
+    return SLOTS_OF_USER(account, user) if user else SLOTS_OF_KEY(account, key) if key else TAKEN_SLOTS(account)

@@ -243,6 +243,11 @@ alter table accounts add column rate_use json;
 alter table accounts add column narrow_limits bigint not null default 0;
 alter table holds add column tokens bigint;
 
+-- A limit on one user's or one key's calls at once reads only their open holds.
+drop index holds_open;
+create index holds_open on holds (account, "user") where state = 'open';
+create index holds_open_with_key on holds (account, key_id) where state = 'open' and key_id is not null;
+
 -- # Accounts' details
 
 alter table accounts add column name text;

@@ -12,7 +12,7 @@ from tillbook.core.batches.batch import Batch
 from tillbook.core.calls.operations.admission import Reserve
 from tillbook.core.rate_limits import operations
 from tillbook.core.rate_limits.operations import DeleteRateLimit, SetRateLimit
-from tillbook.core.rate_limits.records import MEASURES
+from tillbook.core.rate_limits.records import MEASURES, Slot
 from tillbook.db.records import SERVICE
 from tillbook.leases.operations import OpenLease
 from tillbook.leases.records import Recall
@@ -162,6 +162,17 @@ def test_a_hold_under_limits_on_the_whole_account_loads_nothing_until_its_slots_
     assert (admitted(till, 2, user="u"), asked) == (2, [])
     till.spend(1)
     assert "holds" not in [lookup.table.name for lookup in asked]
+
+
+@pytest.mark.parametrize("is_default", [True, False])
+@pytest.mark.parametrize(("per", "label"), [("user", "user"), ("key", "key_id")])
+def test_a_limit_on_each_users_or_keys_calls_at_once_loads_only_theirs(till, monkeypatch, per, label, is_default):
+    limit(till, concurrent=2, per=per, account=SERVICE if is_default else "acme")
+    assert [admitted(till, tries, **{label: name}) for name, tries in (("ann", 3), ("bob", 1))] == [2, 1]
+    loaded, load = [], Batch.load
+    monkeypatch.setattr(Batch, "load", lambda batch, records: loaded.extend(records) or load(batch, records))
+    assert (admitted(till, **{label: "bob"}), admitted(till)) == (1, 12)
+    assert [getattr(record, label) for record in loaded if isinstance(record, Slot)] == ["bob"]
 
 
 def test_limited_calls_get_no_lease_and_a_change_of_plan_recalls_one(till):

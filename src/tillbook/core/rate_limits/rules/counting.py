@@ -13,6 +13,7 @@ from tillbook.core.rate_limits.records import (
     Slot,
     Use,
     scopes_of,
+    slots_of,
 )
 from tillbook.core.rate_limits.rules.in_force import Limit, limits_on
 from tillbook.core.rate_limits.words import figure
@@ -135,16 +136,16 @@ def _is_full(account: LoadedAccount, limit: Limit, most: int) -> bool:
     """Say whether all slots are taken. They are counted from the open holds, so none can leak."""
     if account.state.open_calls < most:
         return False
-    if (account.id,) not in account.looked_up.keys[TAKEN_SLOTS]:
+    needs = TAKEN_SLOTS(account.id), slots_of(account.id, limit.user, limit.key)
+    if not any(key in account.looked_up.keys[lookup] for lookup, key in needs):
         return True  # The plan has changed within this batch, so only the count of all open calls is known.
     holds = account[HOLDS].records
     calls: list[Hold | Slot] = [slot for slot in account.loaded(SLOTS) if slot.id not in holds]
     calls += [hold for hold in holds.values() if hold.can_expire and not hold.is_lease]
     return most <= sum(
-        limit.user in (None, call.user)
-        and limit.key in (None, call.key_id)
-        and limit.covers((call.model, *(call.alternatives or ())))
+        limit.covers((call.model, *(call.alternatives or ())))
         for call in calls
+        if limit.user in (None, call.user) and limit.key in (None, call.key_id)
     )
 
 
