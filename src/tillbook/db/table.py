@@ -69,7 +69,8 @@ class Columns:
         self.types = {column.name: column.sql_type for column in columns}
         self.sql = ", ".join(f'"{name}"' for name in self.types)
         self._encoders = [(record.__struct_fields__.index(column.name), column.encode) for column in columns]
-        self._decoders = [(column.name, column.decode) for column in columns if column.decode]
+        defaults = dict(zip(reversed(record.__struct_fields__), reversed(record.__struct_defaults__), strict=False))
+        self._decoders = [(column.name, column.decode, defaults.get(column.name, ...) is None) for column in columns]
 
     def encode(self, rows: Iterable[msgspec.Struct]) -> list[Sequence[Any]]:
         """Return one list of values for each column. A list is empty if all are null, as most labels are."""
@@ -87,10 +88,13 @@ class Columns:
         return [to_json(values) if values else "[]" for values in self.encode(rows)]
 
     def decode(self, record: type[Record], row: Iterable[Any]) -> Record:
-        fields = dict(zip(self.types, row, strict=False))
-        for name, decode in self._decoders:
-            if (value := fields[name]) is not None:
-                fields[name] = decode(value)
+        """Return a row's record. Most nulls are their field's default, and leaving those out is quicker."""
+        fields = {}
+        for (name, decode, defaults_to_none), value in zip(self._decoders, row, strict=False):
+            if value is not None:
+                fields[name] = decode(value) if decode else value
+            elif not defaults_to_none:
+                fields[name] = None
         return record(**fields)
 
 
@@ -102,7 +106,7 @@ Needs = Iterable[Need]
 """What a batch must load before its rules can run."""
 
 TABLES: dict[type, "Table[Any]"] = {}
-"""The table of each kind of record. A second table for the same record is only read."""
+"""The table of each kind of record. A second table for the same record reads it, or writes a part of it."""
 
 Keys = dict["Lookup[Any]", list[Key]]
 
@@ -113,9 +117,10 @@ Changes = dict[tuple["Table[Any]", bool], list[msgspec.Struct]]
 class Table(Generic[Record]):
     """Where one kind of record is stored, and how a batch loads it.
 
-    `key` and `changing` list the primary key's columns and those that an update writes. A loaded account finds its
-    records by `loaded_by`, which by default is the key without the account. The records of a shared table belong to
-    the whole batch instead. `find`, `sums` and `is_locked` change the look-up `by_key`, as `Lookup` describes them.
+    `key` and `changing` list the primary key's columns and those that an update writes. An update that changes only
+    the columns in `changing_often` writes only those. A loaded account finds its records by `loaded_by`, which by
+    default is the key without the account. The records of a shared table belong to the whole batch instead. `find`,
+    `sums` and `is_locked` change the look-up `by_key`, as `Lookup` describes them.
     """
 
     def __init__(
@@ -125,6 +130,7 @@ class Table(Generic[Record]):
         key: str,
         *,
         changing: str = "",
+        changing_often: str = "",
         on_conflict: str = "",
         loaded_by: str = "",
         is_shared: bool = False,
@@ -134,7 +140,7 @@ class Table(Generic[Record]):
         is_locked: bool = False,
     ) -> None:
         self.name, self.record, self.on_conflict, self.is_shared = name, record, on_conflict, is_shared
-        self.key, self.changing, self._missing = key.split(), changing.split(), missing
+        self.key, self.changing, self._missing = key.split(), f"{changing_often} {changing}".split(), missing
         hints = get_type_hints(record)
         columns = {f: Column.of(f, hints[f]) for f in record.__struct_fields__ if f not in NOT_STORED}
         updated = [columns[field] for field in (*self.changing, *self.key)]
@@ -151,6 +157,7 @@ class Table(Generic[Record]):
         find = find or " and ".join(f't."{name}" = k{position}' for position, name in enumerate(wanted))
         self.by_key = self.where(find, *(columns[name].sql_type for name in wanted), sums=sums, is_locked=is_locked)
         TABLES.setdefault(record, self)
+        self._narrow = Table(name, record, key, changing=changing_often) if changing_often else None
 
     def where(
         self, condition: str, *key_types: str, sums: str = "", is_locked: bool = False, first: str = ""
@@ -160,11 +167,14 @@ class Table(Generic[Record]):
     def missing(self, id: str) -> NotFound:
         return NotFound(self._missing.format(id))
 
-    def check_update(self, before: Record, after: Record) -> None:
-        """Refuse a change to a column that updates do not write, since it would be lost in silence."""
+    def for_update(self, before: Record, after: Record) -> "Table[Record]":
+        """Return the table that writes this change. One that no update writes is refused, as it would be lost."""
+        if (narrow := self._narrow) and narrow._fixed_values(before) == narrow._fixed_values(after):
+            return narrow
         if self._fixed_values(before) != self._fixed_values(after):
             names = ", ".join(name for name in self._fixed if getattr(before, name) != getattr(after, name))
             raise AssertionError(f"A rule changed {names} in {self.name}, which is not declared as changing.")
+        return self
 
 
 @dataclass(frozen=True, eq=False, slots=True)

@@ -345,10 +345,10 @@ ACCOUNTS = Table(
     "accounts",
     AccountState,
     key="id",
-    changing="requests_per_minute tokens_per_minute concurrent rate_use narrow_limits open_calls "
-    "written_off invoicing invoice_due_at "
+    changing_often="balance held leased sequence debt borrowed open_calls rate_use has_ceilings due_at booked_at",
+    changing="requests_per_minute tokens_per_minute concurrent narrow_limits written_off invoicing invoice_due_at "
     "name email metadata credit_limit paused allowance low_balance display card auto_refill payee markups "
-    "budgeted balance held sequence debt borrowed repaid recovery_debt refill_due_at due_at waiting has_ceilings "
-    "leased booked_at has_earned_credit plan on_trial subscribed plan_budgets chose_currency",
+    "budgeted repaid recovery_debt refill_due_at waiting has_earned_credit plan on_trial subscribed "
+    "plan_budgets chose_currency",
     missing="There is no account {!r}; create it first.",
 )

@@ -20,7 +20,8 @@ from tillbook.core.calls.records.calls import Charge
 from tillbook.core.calls.records.rollups import ROLLUPS
 from tillbook.core.earnings.records import Setback
 from tillbook.core.rate_limits import needs as rate_needs
-from tillbook.core.rate_limits.records import DefaultRateLimit, Defaults
+from tillbook.core.rate_limits.records import LIMITS_IN_SCOPE, DefaultRateLimit, Defaults
+from tillbook.core.rate_limits.rules.in_force import may_be_limited
 from tillbook.db import migrations
 from tillbook.db.records import SERVICE
 from tillbook.db.table import TABLES, Changes, Key, Keys
@@ -152,7 +153,7 @@ class Batch:
             for record, before in account.changes():
                 table = TABLES[type(record)]
                 if before is not None:
-                    table.check_update(before, record)
+                    table = table.for_update(before, record)
                 changes[table, before is None].append(record)
                 if isinstance(record, Charge):
                     calls.append((before, record))
@@ -195,12 +196,16 @@ class Batch:
         return additions
 
     def _not_asked(self, stage: Callable[..., Needs]) -> Keys:
+        accounts: Iterable[LoadedAccount] = self._loaded.values()
+        if stage in _BUDGET_STAGES:
+            accounts = [account for account in accounts if account.has_budgets]
+        elif stage in _RATE_STAGES and not self._context.looked_up.keys[LIMITS_IN_SCOPE]:  # No limit is being set.
+            accounts = filter(may_be_limited, accounts)
         keys: Keys = {}
-        for id, account in self._loaded.items():
-            if account.has_budgets or stage not in _BUDGET_STAGES:
-                for need, key in stage(account, self._by_account[id]):
-                    if self._context.looked_up.add(need, key):
-                        keys.setdefault(need, []).append(key)
+        for account in accounts:
+            for need, key in stage(account, self._by_account[account.id]):
+                if self._context.looked_up.add(need, key):
+                    keys.setdefault(need, []).append(key)
         return keys
 
     def _uncached_price_books(self) -> Keys:

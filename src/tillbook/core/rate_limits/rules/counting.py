@@ -15,7 +15,7 @@ from tillbook.core.rate_limits.records import (
     scopes_of,
     slots_of,
 )
-from tillbook.core.rate_limits.rules.in_force import Limit, limits_on
+from tillbook.core.rate_limits.rules.in_force import Limit, limits_on, may_be_limited
 from tillbook.core.rate_limits.words import figure
 from tillbook.db.records import EPOCH
 from tillbook.engine.loaded import LoadedAccount
@@ -57,6 +57,8 @@ def end_call(account: LoadedAccount, hold: Hold, call: Charge | None) -> None:
 
     The estimate counted for every model that the hold named, and the use counts for the one that served.
     """
+    if not may_be_limited(account):
+        return
     if hold.state is HoldState.RELEASED or (call.usage is None if call else hold.tokens is None):
         return
     served = (call.model, call.requested_model) if call else ()

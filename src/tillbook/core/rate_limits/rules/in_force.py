@@ -35,6 +35,13 @@ class Limit(NamedTuple):
         return self.model is None or is_among(self.model, models)
 
 
+def may_be_limited(account: LoadedAccount) -> bool:
+    """Say whether any limit could apply, which spares other accounts' calls the search."""
+    state = account.state
+    has_own = state.requests_per_minute or state.tokens_per_minute or state.concurrent or state.narrow_limits
+    return bool(has_own or state.plan or account.context.rate_defaults.stamp)
+
+
 def limits_on(account: LoadedAccount, call: Labels, models: Sequence[str | None]) -> list[Limit]:
     state, defaults = account.state, account.context.rate_defaults
     whole = whole_limit(state, defaults)
