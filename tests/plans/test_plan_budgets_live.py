@@ -7,7 +7,9 @@ import pytest
 from tests.servers import client, serving
 from tests.support import in_a_loop, run_sql
 from tillbook import AsyncLedger, BudgetExceeded, usd
-from tillbook.core.budgets import drafts
+from tillbook.core.budgets import drafts, jobs
+from tillbook.core.budgets.operations.changes import CopyPlanBudgets
+from tillbook.engine import Engine
 from tillbook.upkeep.rebuild import rebuild
 
 
@@ -85,3 +87,26 @@ async def test_calls_at_once_from_two_ledgers_stay_within_a_new_limit(url, clock
         outcomes = await asyncio.gather(*calls, return_exceptions=True)
         assert [type(outcome) for outcome in outcomes if isinstance(outcome, Exception)] == [BudgetExceeded] * 20
         assert (await one.audit()).problems == []
+
+
+@pytest.mark.sqlite_is_enough
+@in_a_loop
+async def test_renewals_do_not_fill_the_queue_ahead_of_other_calls(url, monkeypatch):
+    queued, lengths, submit = set(), [], Engine.submit
+
+    async def watched(engine, command):
+        if isinstance(command, CopyPlanBudgets):
+            queued.add(command.account)
+            lengths.append(len(queued))
+        try:
+            return await submit(engine, command)
+        finally:
+            queued.discard(command.account)
+
+    monkeypatch.setattr(jobs, "_QUEUED_RENEWALS", 2)
+    monkeypatch.setattr(Engine, "submit", watched)
+    async with AsyncLedger(url, background=False) as ledger:
+        await ledger.set_plan("free", price=0, credit=9, default=True, budgets=[{"limit": 5}])
+        await asyncio.gather(*map(ledger.create_account, accounts := [f"account-{n}" for n in range(20)]))
+        await asyncio.gather(*(ledger.reserve(account, amount=1) for account in accounts))
+    assert (len(lengths), max(lengths) <= 2) == (20, True)

@@ -10,11 +10,15 @@ from tillbook.db.records import SERVICE
 from tillbook.engine import PAGE, Services
 from tillbook.errors import UnknownModel
 
+_QUEUED_RENEWALS = 16
+"""Each renewal takes a commit of its own, so other accounts' calls must not queue behind all of them."""
+
 
 class PlanBudgets:
     def __init__(self, services: Services) -> None:
         self._services = services
         self._renewals: dict[str, asyncio.Task[None]] = {}
+        self._room_in_queue = asyncio.Semaphore(_QUEUED_RENEWALS)
 
     async def renew(self, account: str) -> None:
         """Copy the plan's budgets to the account. Calls that wait for the same account share the work."""
@@ -48,4 +52,5 @@ class PlanBudgets:
             # A model that has lost its price gets no draft, and its calls are counted in the commit.
             with suppress(UnknownModel):
                 await SetBudget(**copy).count_beforehand(services)
-        await services.engine.submit(CopyPlanBudgets(account=account))
+        async with self._room_in_queue:
+            await services.engine.submit(CopyPlanBudgets(account=account))
