@@ -227,7 +227,7 @@ def test_another_currency_and_a_payment_that_was_credited_by_hand_go_to_a_person
     assert (doubts(till), len(payments(till))) == (["in_2", "pi_3"], 2)
 
 
-@pytest.mark.parametrize(("reversed", "items"), [(0, []), ("120.50", []), ("120.51", ["in_3"])])
+@pytest.mark.parametrize(("reversed", "items"), [(0, []), ("122.90", []), ("122.91", ["in_3"])])
 def test_a_balance_that_a_change_left_is_booked_once(till, terms, reversed, items):
     first, team = period(terms("yearly"), till.now), terms("team", 2)
     read(till, at_rail(first.terms, first.end), paid=(invoice("in_1", 240, period=first),))

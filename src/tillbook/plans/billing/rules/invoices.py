@@ -1,5 +1,6 @@
 """Booking what the rail invoiced. Each invoice books once."""
 
+from tillbook.core.credit.rules.plan_credit import months, plan_payments
 from tillbook.core.credit.rules.purchases import CENT, is_credited
 from tillbook.core.reviews.rules import flag
 from tillbook.engine.loaded import LoadedAccount
@@ -68,7 +69,7 @@ def _receive(account: LoadedAccount, invoice: PaidInvoice, plan: str) -> Payment
     held = min(invoice.from_balance, collection.credited)
     note(account, credited=collection.credited - held)
     left = unused_value(account, invoice.period.start) if invoice.period else prepaid(account)
-    if (gone := held - invoice.tax * held // invoice.total - left) > _ROUNDING:
+    if (gone := held - invoice.tax * held // invoice.total - left) > _leeway(account):
         message = (
             f"The customer's balance paid {format_usd(gone)} of invoice {invoice.id} with money that had been refunded "
             f"or used since. Correct the balance at {collection.rail}."
@@ -86,6 +87,12 @@ def _receive(account: LoadedAccount, invoice: PaidInvoice, plan: str) -> Payment
                 receive(account, id, MANUAL if id == invoice.id else collection.rail, plan, part - tax, tax)
             )
     return max(received, key=lambda payment: payment.amount, default=None)
+
+
+def _leeway(account: LoadedAccount) -> int:
+    """Return how far the two may differ on unused time. The rail counts a year in seconds, and the ledger in twelfths."""
+    cut = {month.payment for month in months(account) if month.has_begun and not (month.price or month.credit)}
+    return _ROUNDING + sum(payment.amount for payment in plan_payments(account) if payment.grant in cut) // 100
 
 
 def _book_period(account: LoadedAccount, invoice: PaidInvoice, billed: Billed, payment: Payment | None) -> None:
