@@ -101,7 +101,7 @@ def main(folder: Path) -> None:
         require(what, missing_files(source, site / "tillbook") + undeclared_imports(site))
         run(python, "-c", _IMPORT_EVERYTHING)
         shown = run(python.with_name("tillbook"), "demo", "--exit")
-        require(what, [f"the demo did not show {words!r}" for words in ("billed $", "402") if words not in shown])
+        require(what, [f"the demo did not show {words!r}" for words in ("tokens for $", "402") if words not in shown])
         print(f"{what} installs whole, and runs the demo.")
 
 
