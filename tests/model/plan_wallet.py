@@ -59,7 +59,10 @@ class Payment:
 
     @property
     def reversed_share(self):
-        return Fraction(self.spare, self.spare - self.kept) if self.spare < 0 else 0
+        """Prepaid money counts as used if its credit was spent ahead."""
+        begun, bought = sum(m.price for m in self.months if m.has_begun), sum(m.price for m in self.months)
+        used = min(self.amount, max(bought, begun + self.paid_ahead))
+        return 1 - Fraction(self.kept) / used if self.kept < used else 0
 
     def unused(self, moment):
         return max(0, self.spare + sum(m.price * part_after(moment, m.start, m.end) for m in self.months))
@@ -153,6 +156,7 @@ class PlanWallet:
                 if withdrawn < credit:
                     payment.credit_ahead += credit - withdrawn
                     payment.paid_ahead += price * part - withdrawn * month.worth
+            self.follow(payment)
 
     def follow(self, payment):
         """Reverse the same share of all that a payment has granted as has gone back of its price."""

@@ -10,8 +10,9 @@ _MONTHS_BY_PAYMENT = """
         from plan_months group by account, payment
     ) as m on m.account = p.account and m.payment = p."grant"
 """
-_SHARE = """case when p.clawed_back > p.amount - p.allocated
-                 then 1.0 * (p.clawed_back - p.amount + p.allocated) / p.allocated else 0 end"""
+_USED = "(p.allocated + p.spent_ahead)"
+_SHARE = f"""case when p.clawed_back > p.amount - {_USED}
+                  then 1.0 * (p.clawed_back - p.amount + {_USED}) / {_USED} else 0 end"""
 """The share of what a payment bought that its reversals take back."""
 
 CHECKS = {
@@ -30,8 +31,9 @@ CHECKS = {
     ),
     "the months of its payment {1!r} do not follow from its price, refunds and disputes": f"""
         select p.account, p.id from {_MONTHS_BY_PAYMENT}
-        where p.allocated > p.amount or abs(m.granted * {_SHARE} - m.clawed_back - m.waived - 0.5) > 0.75
-            or abs(p.allocated * (1 - {_SHARE}) - m.to_come * (1 - {_SHARE}) - p.released) > 1.25
+        where {_USED} > p.amount or abs(m.granted * {_SHARE} - m.clawed_back - m.waived - 0.5) > 0.75
+            or abs(case when p.allocated < p.amount - p.clawed_back then p.allocated else p.amount - p.clawed_back end
+                - m.to_come * (1 - {_SHARE}) - p.released) > 1.25
     """,
     "{2} of the credit of its payment {1!r} was taken back, but its entries add up to {3}": differences(
         f"select p.account, p.id, m.clawed_back from {_MONTHS_BY_PAYMENT}",

@@ -207,3 +207,16 @@ def test_credit_that_was_spent_ahead_stays_with_its_payment_when_another_goes_ba
         next_month(till)
         assert sum(credit(till)) < 0.01
     assert (earned(), owed(till)) == (20, 0)
+
+
+@pytest.mark.parametrize("is_disputed_first", [False, True])
+def test_a_reversal_of_prepaid_money_whose_credit_was_spent_is_owed(till, earned, is_disputed_first):
+    set_plan(till, "cheap", price=usd(4), credit=usd(1), interval="year")
+    subscribe(till, "pro")
+    use(till, 38)
+    steps = [lambda: change(till, "cheap"), lambda: take_back(till, 10, state="open")]
+    for step in reversed(steps) if is_disputed_first else steps:
+        step()
+    assert (owed(till), earned()) == (19, 10)
+    take_back(till, 10, state="won")
+    assert (owed(till), earned()) == (0, 20)

@@ -31,6 +31,7 @@ alter table grants add column paid bigint;
 
 alter table payments add column plan text;
 alter table payments add column allocated bigint not null default 0;
+alter table payments add column spent_ahead bigint not null default 0;
 alter table payments add column released bigint not null default 0;
 create index payments_for_plans on payments (account) where plan is not null;
 

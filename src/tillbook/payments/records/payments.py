@@ -167,6 +167,8 @@ class Payment(Priced, frozen=True, kw_only=True):
     """The month of the invoice that was paid. Then `fee` is tax."""
     allocated: Bookkeeping[int] = 0
     """The part of a plan's payment that has bought months."""
+    spent_ahead: Bookkeeping[int] = 0
+    """The part of a plan's payment that is prepaid again, although the credit that it first bought was spent."""
     released: Bookkeeping[int] = 0
     """The part of a plan's payment that the house no longer holds as prepaid."""
     is_provisional: bool = False
@@ -199,8 +201,9 @@ class Payment(Priced, frozen=True, kw_only=True):
 
     def reversed_share_of(self, bought: int) -> int:
         """Return the share of something that a plan's payment bought, which its refunds and disputes take back."""
-        reversed_part = self.clawed_back - (self.amount - self.allocated)
-        return bought * reversed_part // self.allocated if reversed_part > 0 else 0
+        used = self.allocated + self.spent_ahead
+        reversed_part = self.clawed_back - (self.amount - used)
+        return bought * reversed_part // used if reversed_part > 0 else 0
 
     def own_refund(self, own_id: str) -> PaymentRefund:
         return next(refund for refund in self.refunds if refund.own_id == own_id)
@@ -257,7 +260,7 @@ PAYMENTS = Table(
     Payment,
     key="account grant",
     changing="id rail top_up is_provisional fee currency rate local_amount local_fee local_step refunds disputes "
-    "clawed_back fee_returned taken owed allocated released",
+    "clawed_back fee_returned taken owed allocated spent_ahead released",
     missing="There is no payment {!r}.",
 )
 PAYMENT_BY_ID = PAYMENTS.where("t.account || '' = k0 and t.id = k1", "text", "text")

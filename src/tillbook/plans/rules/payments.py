@@ -102,6 +102,8 @@ def cut_short(account: LoadedAccount, at: datetime, *, keeps_the_month: bool = F
     _rebalance(account, [month.payment for month in cut])
     for month in running:
         _withdraw(account, month, at)
+    # They must not fall on money whose credit turns out to have been spent.
+    _rebalance(account, [month.payment for month in running])
 
 
 def forfeit_prepaid(account: LoadedAccount, rail: str) -> None:

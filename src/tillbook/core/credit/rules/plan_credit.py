@@ -1,6 +1,6 @@
 """The credit of plans: granting a month, rolling it over, and keeping it in step with the payment that bought it.
 
-A payment's reversal first takes what is still prepaid. The rest is a share of the months that it bought.
+A payment's reversal first takes what is prepaid and was not spent ahead. The rest is a share of the months it bought.
 """
 
 from bisect import bisect_right
@@ -109,6 +109,8 @@ def rebalance(
     payment = replace(payment, allocated=sum(month.price for month in bought))
     assert payment.allocated <= payment.amount, "no more is spent than was paid"
     to_come = sum(month.price for month in bought if not month.has_begun)
+    uncovered = max(0, sum(month.paid_ahead for month in bought) - to_come)
+    payment = replace(payment, spent_ahead=min(uncovered, payment.amount - payment.allocated))
     owed_by_us = payment.prepaid + to_come - payment.reversed_share_of(to_come)
     released = payment.amount - payment.clawed_back - owed_by_us
     transfer(account, House.PREPAID_PLANS, House.PLAN_DIFFERENCE, released - payment.released, payment.id)
