@@ -90,7 +90,7 @@ def _receive(account: LoadedAccount, invoice: PaidInvoice, plan: str) -> Payment
 
 
 def _leeway(account: LoadedAccount) -> int:
-    """Return how far the two may differ on unused time. The rail counts a year in seconds, and the ledger in twelfths."""
+    """Return how far unused time may differ. The rail counts a year in seconds, and the ledger in twelfths."""
     cut = {month.payment for month in months(account) if month.has_begun and not (month.price or month.credit)}
     return _ROUNDING + sum(payment.amount for payment in plan_payments(account) if payment.grant in cut) // 100
 
