@@ -211,3 +211,42 @@ def test_a_restore_neither_takes_back_a_cancellation_nor_sells_a_second_subscrip
     shop.wait(minutes=1)
     assert shop.now.is_canceled
     assert [each["cancel_at_period_end"] for each in shop.stripe.live_subscriptions()] == [True, False]
+
+
+@pytest.mark.parametrize("status", ["active", "incomplete"])
+def test_a_checkout_whose_payment_is_under_way_waits_for_it(shop, status):
+    shop.stripe.unpaid_as = status
+    shop.join("basic")
+    shop.wait(days=4)
+    assert (shop.stands, shop.checkout("basic").state) == (("basic", "pending", 0), "pending")
+    with pytest.raises(InvalidRequest):
+        shop.checkout("pro")
+    assert (shop.at_stripe["status"], len(shop.stripe.all("checkout.session"))) == (status, 1)
+    shop.hear(shop.stripe.pay_invoice(shop.stripe.all("invoice")[0]["hosted_invoice_url"]))
+    assert (shop.stands, shop.now.rail, shop.booked, shop.till.reviews()) == (
+        ("basic", "active", 10),
+        "stripe",
+        [8],
+        [],
+    )
+
+
+@pytest.mark.parametrize(("status", "invoice_is"), [("active", "void"), ("past_due", "open")])
+def test_a_checkout_whose_payment_fails_later_is_dropped(shop, status, invoice_is):
+    shop.stripe.unpaid_as = "active"
+    shop.join("basic")
+    shop.wait(days=4)
+    [invoice] = shop.stripe.all("invoice")
+    shop.at_stripe["status"], invoice["status"], shop.stripe.unpaid_as = status, invoice_is, None
+    shop.hear([shop.stripe.event("invoice.payment_failed", invoice)])
+    assert (shop.now.state, shop.stripe.live_subscriptions(), shop.invoices) == ("ended", [], ["void"])
+    shop.join("pro")
+    assert shop.stands == ("pro", "active", 38)
+
+
+def test_a_checkout_that_is_called_off_while_it_is_being_paid_gets_that_one_period(shop):
+    shop.stripe.unpaid_as = "active"
+    shop.join("basic")
+    shop.ledger.cancel_subscription("acme")
+    shop.hear(shop.stripe.pay_invoice(shop.stripe.all("invoice")[0]["hosted_invoice_url"]))
+    assert (shop.stands, shop.at_stripe["cancel_at_period_end"]) == (("basic", "active", 10), True)

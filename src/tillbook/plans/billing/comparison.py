@@ -82,7 +82,8 @@ class Comparison:
         is_free_to_return = not (quote or stored.is_paid or collection.is_called_off)
         may_come_back = own is not None and is_free_to_return and _was_not_charged(collection, reading, own)
         for subscription in reading.subscriptions:
-            if subscription.is_alive and not (subscription is own and (stored.rail or may_come_back)):
+            stays = subscription.awaits_first_payment or (subscription is own and (stored.rail or may_come_back))
+            if subscription.is_alive and not stays:
                 await self._rail.cancel(subscription)
                 return True
         for invoice in reading.unpaid:
@@ -90,7 +91,8 @@ class Comparison:
             if billed and billed.state == "ended" and not invoice.is_draft and await self._try_to_void(invoice.id):
                 return True
         if quote and not stored.rail:
-            await self._open_checkout(stored, collection, quote, reading)
+            if not collection.is_paying:
+                await self._open_checkout(stored, collection, quote, reading)
             return False
         return own is not None and own.is_alive and await self._steer(stored, collection, quote, reading, own)
 

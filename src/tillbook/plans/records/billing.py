@@ -43,6 +43,8 @@ class Collection(Struct, frozen=True, kw_only=True):
     discount: int = 0
     """The unused paid time that the checkout takes off its first invoice."""
     may_have_checkout: bool = False
+    is_paying: bool = False
+    """A checkout has been completed, and its payment is still under way."""
     subscription: str | None = None
     """The rail's id of the subscription that the ledger follows, or followed last."""
     customer: str | None = None
@@ -68,6 +70,7 @@ class RailSubscription(Struct, frozen=True, kw_only=True):
     ended_at: datetime | None = None
     is_canceled: bool = False
     is_paused: bool = False
+    awaits_first_payment: bool = False
     told: Told = Told()
     request: int | None = None
     """The request of the latest change that it has made, or that waits for `pending_invoice`."""

@@ -51,6 +51,7 @@ class Billing:
     """Set `clock` first. Each story answers with the webhooks that have not been handed out yet.
 
     complete_checkout(url, percent_off=0)   the customer pays on a subscription's checkout page
+    unpaid_as = "active"                    a checkout's payment stays under way, and its subscription has this status
     pay_invoice(url, out_of_band=False)     the customer pays on an invoice's page, with a card that works
     declines = True                         the saved card fails, for renewals and changes
     catch_up()                              does what the clock has made due: renewals, their charges, expiry
@@ -64,7 +65,7 @@ class Billing:
 
     def start_billing(self):
         self.tax_percent, self.balances, self._untold = 20, {}, []
-        self._percent_off, self._waiting_lines, self._pending = {}, {}, {}
+        self._percent_off, self._waiting_lines, self._pending, self.unpaid_as = {}, {}, {}, None
 
     def billing_routes(self):
         p = params
@@ -392,7 +393,11 @@ class Billing:
         invoice = self._draft(
             subscription, "subscription_create", [line(item, now, end, 0 if trial else 1)], amount_off
         )
-        self._collect(invoice, works=True)
+        if self.unpaid_as:
+            self._finalize_invoice({}, invoice["id"]).update(attempted=True)
+            subscription.update(status=self.unpaid_as)
+        else:
+            self._collect(invoice, works=True)
         return self._tell("customer.subscription.created", subscription)
 
     def _plan_change(self, subscription, given):
@@ -512,7 +517,7 @@ class Billing:
         invoice.update(status="paid", attempted=True, amount_paid=invoice["amount_due"])
         if (subscription := self._billed_for(invoice)) and subscription["latest_invoice"] == invoice["id"]:
             self._pending.pop(subscription["id"], lambda: None)()
-            status = "active" if subscription["status"] == "past_due" else subscription["status"]
+            status = "active" if subscription["status"] in ("past_due", "incomplete") else subscription["status"]
             subscription.update(pending_update=None, status=status)
         return self._tell("invoice.paid", invoice)
 

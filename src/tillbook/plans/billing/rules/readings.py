@@ -27,6 +27,7 @@ def follow(account: LoadedAccount, reading: Reading) -> None:
         note(account, followed=(own.told, own.stands))
     elif current(account).rail:
         timeline.end(account, "it was made in test mode")
+    _wait_for_first_payment(account, reading)
     note(account, read_from=reading.read_from or collection_of(account).read_from)
     if not (reading.checkouts or current(account).waits_for_rail):
         note(account, may_have_checkout=False)
@@ -70,6 +71,15 @@ def _follow_payments(account: LoadedAccount, reading: Reading, subscription: Rai
         update(account, is_canceled=True)  # It was paid just as it was ended, so it keeps that period.
     elif has_begun:
         update(account, rail=reading.rail, collection=replace(collection_of(account), was_paused=False))
+
+
+def _wait_for_first_payment(account: LoadedAccount, reading: Reading) -> None:
+    """Keep the quote of a completed checkout for as long as its payment may take."""
+    now, ends = current(account), [each.period_end for each in reading.subscriptions if each.awaits_first_payment]
+    is_paying = bool(ends) and not (now.rail or reading.checkouts)
+    note(account, is_paying=is_paying)
+    if is_paying and now.quote and now.waits_for_rail:
+        update(account, quote=replace(now.quote, expires_at=max(now.quote.expires_at, *ends)))
 
 
 def _may_follow(account: LoadedAccount, reading: Reading, subscription: RailSubscription) -> bool:

@@ -119,7 +119,12 @@ def _ask_for_checkout(account: LoadedAccount, offer: Quote, rail: Collection, re
         return False
     if not return_url:
         raise InvalidRequest(f"{rail.rail} needs a return_url, to send the customer back to.", field="return_url")
-    if before.waits_for_rail and before.quote and before.quote.terms == terms:
+    is_asked_again = before.waits_for_rail and before.quote is not None and before.quote.terms == terms
+    if known.is_paying and not is_asked_again:
+        raise InvalidRequest("The payment of the last checkout is under way. Wait for its outcome.", field="plan")
+    if known.is_paying:
+        return True
+    if is_asked_again and before.quote:
         if known.return_url == return_url and account.moment < before.quote.quoted_at + _CHECKOUT_IS_REUSED_FOR:
             return True
         timeline.withdraw_quote(account)

@@ -66,7 +66,7 @@ class Reader:
         return Reading(
             rail=known.rail,
             live=known.live,
-            subscriptions=tuple([await self._subscription(each) for each in subscriptions.values()]),
+            subscriptions=tuple([await self._subscription(each, unpaid) for each in subscriptions.values()]),
             paid=tuple([await self._paid(invoice) for invoice in paid]),
             unpaid=tuple(map(_unpaid, unpaid)),
             checkouts=tuple(
@@ -88,7 +88,7 @@ class Reader:
     def _is_ours(self, found: Object) -> bool:
         return (found.ours.ledger, found.ours.account) == self._owner
 
-    async def _subscription(self, found: Subscription) -> RailSubscription:
+    async def _subscription(self, found: Subscription, unpaid: list[Invoice]) -> RailSubscription:
         if found.status not in _STATES or not found.items.data:
             raise Refusal(f"Stripe's subscription {found.id} has no items, or the unknown status {found.status!r}.")
         priced = [(await self._catalog.terms_of(item.price, item.quantity), item) for item in found.items.data]
@@ -109,6 +109,7 @@ class Reader:
             ended_at=moment(found.ended_at) if found.ended_at else None,
             is_canceled=found.cancel_at_period_end or (found.cancel_at is not None and found.cancel_at <= end),
             is_paused=found.status == "paused" or found.pause_collection is not None,
+            awaits_first_payment=any(_is_first_and_under_way(invoice, found) for invoice in unpaid),
             told=Told(revision=_number(ours.revision) or 0, terms=ours.terms or "", is_canceled=ours.canceled == "yes"),
             request=_number(((pending.metadata or Ours()) if pending else ours).request),
             pending_invoice=found.latest_invoice if pending else None,
@@ -170,6 +171,12 @@ def _unless_missing() -> Iterator[None]:
     except Rejection as rejection:
         if rejection.error.code != "resource_missing":
             raise
+
+
+def _is_first_and_under_way(invoice: Invoice, subscription: Subscription) -> bool:
+    """A subscription can be active before it is paid. A failure voids the invoice, or changes that status."""
+    is_first = invoice.id == subscription.latest_invoice and invoice.billing_reason == "subscription_create"
+    return is_first and invoice.status in ("draft", "open") and subscription.status in ("incomplete", "active")
 
 
 def _unpaid(invoice: Invoice) -> UnpaidInvoice:
