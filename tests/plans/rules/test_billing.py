@@ -20,6 +20,7 @@ from tillbook.plans.operations.subscriptions import CancelSubscription, ChangePl
 from tillbook.plans.records.billing import Billed, Checkout, Told, UnpaidInvoice, terms_key
 from tillbook.plans.records.plans import PlanRevision, Plans
 from tillbook.plans.records.subscriptions import PlanMonth
+from tillbook.plans.rules.calendar import span_at
 from tillbook.reviews.records import Review
 
 HALF = 14 * DAY
@@ -61,7 +62,8 @@ def doubts(till):
 
 
 def renewal(till, terms, dollars, id="in_2", **more):
-    return invoice(id, dollars, period=period(terms, till.now), is_renewal=True, **more)
+    end = span_at(subscription(till).anchor, terms.months if terms else 1, till.now)[1]
+    return invoice(id, dollars, period=Billed(terms, till.now, end), is_renewal=True, **more)
 
 
 def failed(id="in_2", **more):
@@ -491,11 +493,20 @@ def test_a_rail_and_a_payment_id_exclude_each_other():
         ChangePlan(account="acme", plan="pro", rail="stripe", payment_id="bank_1")
 
 
-def test_a_period_that_ends_early_grants_its_share(till, basic):
+@pytest.mark.parametrize(("days", "share"), [(7, "2.258065"), (28, "9.032259"), (30, "9.677420"), (31, 10)])
+def test_a_period_that_ends_early_grants_its_share_of_february_28_to_march_31(till, basic, days, share):
     go_to(till, basic.period_end)
-    quarter = Billed(basic.terms, till.now, till.now + 7 * DAY)
-    read(till, basic, paid=(invoice("in_2", 2, period=quarter, is_renewal=True),))
-    assert [month.credit for month in till.all(PlanMonth, starts_at=till.now)] == [basic.terms.credit // 4]
+    last = Billed(basic.terms, till.now, till.now + days * DAY)
+    read(till, basic, paid=(invoice("in_2", 2, period=last, is_renewal=True),))
+    assert [month.credit for month in till.all(PlanMonth, starts_at=till.now)] == [usd(share)]
+
+
+def test_a_new_subscription_on_february_28_has_a_whole_month_until_march_28(till, basic):
+    till.do(CancelSubscription)
+    go_to(till, basic.period_end)
+    first = period(basic.terms, till.now)
+    read(till, at_rail(first.terms, first.end, "sub_2"), paid=(invoice("in_2", 8, "sub_2", period=first),))
+    assert (subscription(till).anchor, credit(till)) == (till.now, [1, 10])
 
 
 @pytest.mark.parametrize(("has_heard", "items"), [(False, ["in_2"]), (True, [])])

@@ -235,8 +235,13 @@ def _month(account: LoadedAccount, period: Period, spans: list[Span]) -> dict[st
 
 
 def _anchor_of(subscription: StoredSubscription, period: Period) -> datetime:
-    """Keep counting from the first day if the period falls on it, so that the 31st comes back after February."""
-    continues = span_at(subscription.anchor, period.terms.months, period.start) == (period.start, period.end)
+    """Keep counting from the first day if the period falls on it, so that the 31st comes back after February.
+
+    A rail's renewal may end early. Any other period that does so has begun a count of its own.
+    """
+    start, end = span_at(subscription.anchor, period.terms.months, period.start)
+    is_renewal = subscription.rail and subscription.interval == period.terms.interval and subscription.anchor <= start
+    continues = start == period.start and (period.end == end or (is_renewal and period.end < end))
     return subscription.anchor if continues else period.start
 
 
