@@ -55,10 +55,17 @@ def test_the_table_has_what_customers_can_choose_with_credit_in_their_own_unit(w
     ledger.set_currency("acme", "credits", credit_name="sparks", credit_value=1000)
     browser = world.customer("acme")
     monthly, yearly = browser.open("/portal/plan"), browser.open("/portal/plan?interval=year")
-    assert (on_offer(monthly), on_offer(yearly)) == (["basic", "pro", "team"], ["yearly"])
+    assert (on_offer(monthly), on_offer(yearly)) == (["basic", "pro", "team"], ["basic", "yearly", "team"])
+    assert re.search(r"Pro \$200 a year .*Team \$30 a month per seat", yearly.text)
     assert "$20 a month 38,000 sparks a month Up to 9,000 sparks" in monthly.text
     assert [name for name in ("Enterprise", "Old", MINI) if name in monthly.text] == [MINI]
     assert [browser.open(f"/portal/plan/change?plan={id}").status for id in ("contract", "old", "-")] == [403, 400, 404]
+
+
+def test_a_plan_that_is_only_yearly_is_among_the_monthly_ones_too(world, ledger):
+    ledger.set_plan("max", name="Max", price=usd(300), credit=usd(50), interval="year", self_serve=True)
+    page = world.customer("acme").open("/portal/plan?interval=month")
+    assert (on_offer(page), "Max $300 a year" in page.text) == (["basic", "pro", "max", "team"], True)
 
 
 def test_without_a_rail_only_what_needs_no_payment_is_offered(world, ledger):

@@ -48,8 +48,7 @@ async def _pricing(visit: Visit) -> Response:
     intervals = sorted({terms.interval for terms in listed.values() if terms.price})
     wishes = visit.query("interval"), own and own.price and own.interval, *intervals
     interval = next((wish for wish in wishes if wish in intervals), None)
-    shown = [terms for terms in listed.values() if terms.interval == interval or not terms.price]
-    shown.sort(key=lambda terms: (terms.price, terms.plan))
+    shown = _shown_for(interval, list(listed.values()), standing)
     return customer.page(
         "pricing.html",
         standing=standing,
@@ -60,6 +59,17 @@ async def _pricing(visit: Visit) -> Response:
         payments=await PlanPageQueries(visit.ledger.database).plan_payments(visit.account, 12),
         price_of=price_of,
     )
+
+
+def _shown_for(interval: str | None, listed: list[Terms], standing: Standing) -> list[Terms]:
+    """Leave out a plan of another interval only if one of the same name stands in for it."""
+    names = {standing.plans[terms.plan].name for terms in listed if terms.interval == interval}
+    shown = [
+        terms
+        for terms in listed
+        if terms.interval == interval or not terms.price or standing.plans[terms.plan].name not in names
+    ]
+    return sorted(shown, key=lambda terms: (terms.price // terms.months, terms.plan))
 
 
 async def _column(visit: Visit, standing: Standing, terms: Terms) -> Column:
