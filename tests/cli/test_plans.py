@@ -60,6 +60,14 @@ def test_enrolling_and_moving_are_previews_until_they_are_applied(tillbook, acme
     assert acme.get_plan("free").moved_to.version == 2
 
 
+def test_a_subscription_and_a_quote_read_in_the_plans_credits(tillbook, acme):
+    acme.set_plan("team", price=usd(30), credit=usd(40), per_seat=True, credit_name="gems", credit_value=usd("0.004"))
+    assert "Credit now 20,000 gems ($80.00)" in words(tillbook("subscription quote acme team --seats 2"))
+    tillbook("subscription start acme team --seats 2 --payment-id wire-1")
+    assert "Credit 20,000 gems ($80.00) a month" in words(tillbook("subscription show acme"))
+    assert plans.credit_in_words(acme.get_plan("team"), usd("0.01")) == "about 2 gems ($0.01)"
+
+
 def test_the_life_of_a_subscription(tillbook, acme):
     acme.set_plan("team", price=usd(30), credit=usd(40), per_seat=True)
     assert "Due now $60.00 Credit now $80.00" in words(tillbook("subscription quote acme team --seats 2"))

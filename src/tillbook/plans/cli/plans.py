@@ -126,7 +126,7 @@ def list_plans(shell: Shell) -> None:
         "Plan": lambda plan: plan.id,
         "Name": lambda plan: plan.name,
         "Price": _price,
-        ">Monthly credit": lambda plan: _credit(plan, plan.credit),
+        ">Monthly credit": lambda plan: credit_in_words(plan, plan.credit),
         ">Version": lambda plan: plan.version,
         "Offered": _offered,
     }
@@ -216,10 +216,11 @@ def _offered(plan: Plan) -> str:
     return ", ".join(way for way, applies in ways.items() if applies) or "by you"
 
 
-def _credit(plan: Plan, amount: int) -> str:
-    if not plan.credit_value or amount % plan.credit_value:
+def credit_in_words(plan: Plan, amount: int) -> str:
+    if not plan.credit_value:
         return format_usd(amount)
-    return f"{amount // plan.credit_value:,} {plan.credit_name or CREDITS} ({format_usd(amount)})"
+    count, rest = divmod(amount, plan.credit_value)
+    return f"{'about ' * bool(rest)}{count:,} {plan.credit_name or CREDITS} ({format_usd(amount)})"
 
 
 def _print(plan: Plan) -> None:
@@ -253,9 +254,9 @@ def _facts(plan: Plan) -> dict[str, object]:
         "Name": plan.name,
         "Offered": _offered(plan),
         "Price": _price(plan),
-        "Credit": f"{_credit(plan, plan.credit)} a month",
+        "Credit": f"{credit_in_words(plan, plan.credit)} a month",
         "Reads in": plan.credit_value and f"{plan.credit_name or CREDITS} of {format_usd(plan.credit_value)} each",
-        "Rollover": plan.rollover_cap and f"up to {_credit(plan, plan.rollover_cap)}",
+        "Rollover": plan.rollover_cap and f"up to {credit_in_words(plan, plan.rollover_cap)}",
         "Trial": plan.trial_days and counted(plan.trial_days, "day"),
         "Grace": plan.price and counted(plan.grace_days, "day"),
         "Models": ", ".join(plan.models or ()),

@@ -1,5 +1,6 @@
 """`tillbook subscription …`"""
 
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -8,7 +9,7 @@ from tillbook.cli.common import AccountId, Actor, Key, ReturnUrl, dollars
 from tillbook.cli.output import print_facts, when
 from tillbook.cli.shell import Shell, Verbs
 from tillbook.money.amounts import format_usd
-from tillbook.plans.cli.plans import PlanId, price_in_words
+from tillbook.plans.cli.plans import PlanId, credit_in_words, price_in_words
 from tillbook.plans.records.subscriptions import Subscription
 
 app = Verbs("subscription", "Put accounts on plans, and change or end their subscriptions.")
@@ -47,13 +48,13 @@ def start(
         actor=actor,
         idempotency_key=key,
     )
-    shell.print_result(started, _print)
+    shell.print_result(started, partial(_print, shell))
 
 
 @app.verb()
 def show(shell: Shell, account: AccountId) -> None:
     """Show an account's subscription."""
-    shell.print_result(shell.ledger.subscription(account), _print)
+    shell.print_result(shell.ledger.subscription(account), partial(_print, shell))
 
 
 @app.verb()
@@ -63,7 +64,7 @@ def quote(shell: Shell, account: AccountId, plan: PlanId, seats: Seats = None) -
     facts = {
         "Change": offer.kind,
         "Due now": format_usd(offer.amount_due),
-        "Credit now": format_usd(offer.credit),
+        "Credit now": credit_in_words(shell.ledger.get_plan(offer.plan), offer.credit),
         "Applies": "once it is paid" if offer.amount_due else when(offer.applies_at),
         "Then": price_in_words(offer.terms),
     }
@@ -95,7 +96,7 @@ def change(
         actor=actor,
         idempotency_key=key,
     )
-    shell.print_result(changed, _print)
+    shell.print_result(changed, partial(_print, shell))
 
 
 @app.verb()
@@ -107,7 +108,9 @@ def renew(
     amount: Paid = None,
 ) -> None:
     """Record the payment for a period that is past due or, if none is, for the next period."""
-    shell.print_result(shell.ledger.renew(account, payment_id=payment_id, amount=amount, actor=actor), _print)
+    shell.print_result(
+        shell.ledger.renew(account, payment_id=payment_id, amount=amount, actor=actor), partial(_print, shell)
+    )
 
 
 @app.verb()
@@ -119,16 +122,18 @@ def cancel(
     key: Key = None,
 ) -> None:
     """End a subscription at the end of its period. The account then falls to the default plan."""
-    shell.print_result(shell.ledger.cancel_subscription(account, now=now, actor=actor, idempotency_key=key), _print)
+    shell.print_result(
+        shell.ledger.cancel_subscription(account, now=now, actor=actor, idempotency_key=key), partial(_print, shell)
+    )
 
 
 @app.verb()
 def resume(shell: Shell, account: AccountId, actor: Actor) -> None:
     """Take back a cancellation, a downgrade, or a change that has not been paid."""
-    shell.print_result(shell.ledger.resume_subscription(account, actor=actor), _print)
+    shell.print_result(shell.ledger.resume_subscription(account, actor=actor), partial(_print, shell))
 
 
-def _print(shown: Subscription) -> None:
+def _print(shell: Shell, shown: Subscription) -> None:
     if shown.replayed:
         print("Already done. Nothing changed.")
     start, end = shown.period_start, shown.period_end
@@ -136,7 +141,7 @@ def _print(shown: Subscription) -> None:
         "Plan": f"{_with_seats(shown.plan, shown.seats)}, version {shown.version}",
         "State": shown.state.replace("_", " ") + (", canceled from the end of the period" if shown.is_canceled else ""),
         "Price": shown.price and price_in_words(shown),
-        "Credit": shown.credit and f"{format_usd(shown.total_credit)} a month",
+        "Credit": shown.credit and f"{credit_in_words(shell.ledger.get_plan(shown.plan), shown.total_credit)} a month",
         "Period": start and end and f"{when(start)} to {when(end)}",
         "Next plan": shown.next_plan and _with_seats(shown.next_plan, shown.next_seats or 1),
         "Due": shown.amount_due and format_usd(shown.amount_due),
