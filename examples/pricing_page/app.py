@@ -34,4 +34,5 @@ def billing(x_account: FromLogin, request: Request) -> RedirectResponse:
 
 @app.exception_handler(TillbookError)
 def refused(request: Request, error: TillbookError) -> JSONResponse:
-    return JSONResponse({"code": error.code, "retry_after": getattr(error, "retry_after", None)}, error.status)
+    wait = getattr(error, "retry_after", None)
+    return JSONResponse({"code": error.code}, error.status, {"Retry-After": str(wait)} if wait else None)
