@@ -46,6 +46,7 @@ class Product:
     def chat(self, model=LARGE, credits=1, user="ann"):
         question = {"model": model, "message": str(credits)}
         answer = self.app.post("/chat", json=question, headers=self.account | {"x-user": user})
+        self.retry_after = answer.headers.get("retry-after")
         return answer.json() if answer.is_success else (answer.status_code, answer.json()["code"])
 
     def portal(self, path):
@@ -106,10 +107,11 @@ def test_the_app_is_under_40_lines_and_the_guide_shows_its_files():
 def test_free_has_500_credits_a_month_small_models_and_20_requests_a_minute(product):
     assert (product.credits, product.chat(LARGE)) == (500, (403, "forbidden"))
     assert [product.chat(SMALL, 10) for _ in range(21)] == ["It counts."] * 20 + [(429, "rate_limited")]
+    assert product.retry_after == "3"
     product.wait(seconds=3)
     assert product.chat(SMALL, 8200) == "It counts."  # The small model costs 6% of the large one.
     product.wait(minutes=1)
-    assert product.chat(SMALL) == (402, "insufficient_credit")
+    assert (product.chat(SMALL), product.retry_after) == ((402, "insufficient_credit"), None)
     product.wait(days=30)
     assert (product.credits, product.chat(SMALL), product.charged) == (496, "It counts.", [])
 
@@ -157,15 +159,27 @@ def test_team_has_seats_one_pool_and_a_cap_for_each_member(product):
     assert (product.credits, product.charged) == (5000 + 7500, [72, 36])
 
 
+def test_the_portal_says_that_a_payment_is_under_way(product):
+    product.stripe.unpaid_as = "active"
+    product.check_out(product.portal("/plan/seats?plan=team").form().send(seats="2"))
+    page = product.portal("/plan")
+    assert ("under way" in page.text, [url for url in page.links if url.startswith(product.stripe.url)]) == (True, [])
+
+
 def test_enterprise_pays_afterwards_on_a_monthly_invoice_with_vat(product):
     assert product.portal("/plan/change?plan=enterprise").status == 403
     product.ledger.subscribe("globex", "enterprise")
     assert product.chat(credits=25_501) == "It counts."
+    assert "Not yet invoiced $100.00" in product.portal("").text
     product.wait(days=30)
     [invoice], [sent] = product.ledger.invoices("globex"), product.stripe.sent()
     assert (invoice.total, invoice.tax, sent["total"]) == (usd(100), usd(20), 12_000)
     assert invoice.url in product.portal(f"/invoices/{invoice.month}").links
+    overview, path = product.portal(""), f"/portal/invoices/{invoice.month}"
+    assert re.search(r"owe \$120.00 .*Not yet invoiced \$0.00", overview.text)
+    assert (path in overview.links, "Add credit" in overview.text) == (True, False)
     product.hear(product.stripe.pay_invoice(sent["id"]).webhooks)
+    assert path not in product.portal("").links
     assert (product.ledger.invoice("globex", month=invoice.month).state, product.charged) == ("paid", [120])
     assert 0 <= product.ledger.balance("globex").debt < usd("0.01")
 

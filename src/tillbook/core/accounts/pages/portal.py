@@ -8,6 +8,8 @@ from starlette.responses import Response
 
 from tillbook.core.credit.operations.grants import ListGrants
 from tillbook.core.credit.records import Grant
+from tillbook.invoices.jobs.issuer import Issuer
+from tillbook.invoices.records import Invoice
 from tillbook.plans.pages.standing import standing_of
 from tillbook.web.customer import customer_of
 from tillbook.web.kit import Pages, Visit
@@ -22,6 +24,7 @@ pages = Pages()
 
 @pages.page("")
 async def _overview(visit: Visit) -> Response:
+    unpaid = await _open_invoices(visit)
     customer, queries, days = await customer_of(visit), visit.queries, visit.days
     account, available = customer.account, customer.account.available
     grants = (await visit.ledger.call(ListGrants, account=account.id)).data
@@ -43,7 +46,17 @@ async def _overview(visit: Visit) -> Response:
         days_left=None if available is None else days_left(grants, available + account.leased, recent, visit.now),
         plan=await standing_of(visit, account.id),
         can_top_up=bool(visit.ledger.rails.incoming),
+        unpaid=unpaid,
+        not_invoiced=max(0, -account.balance - sum(invoice.due for invoice in unpaid)),
     )
+
+
+async def _open_invoices(visit: Visit) -> list[Invoice]:
+    if "invoices" not in visit.sections:
+        return []
+    issuer = visit.ledger.services[Issuer]
+    await issuer.catch_up(visit.account)
+    return [invoice for invoice in await issuer.queries.of_account(visit.account) if invoice.is_open]
 
 
 def days_left(grants: Sequence[Grant], available: int, recent: Sequence[Spend], now: datetime) -> int | None:
