@@ -49,10 +49,12 @@ def simulate(seed, business=None):
 async def insist(request, *arguments, **terms):
     """What the docs ask of a caller who gets `unavailable`."""
     for _ in range(100):
-        with suppress(Unavailable):
+        try:
             return await request(*arguments, **terms)
+        except Unavailable as error:
+            last = error
         await asyncio.sleep(0.5)
-    raise AssertionError("the ledger never came back")
+    raise AssertionError(f"the ledger never came back: {last}")
 
 
 class Simulation:
