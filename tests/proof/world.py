@@ -109,7 +109,7 @@ class World:
         await ledger._backend._session.close()
         return ledger
 
-    async def ask(self, request):
+    async def ask(self, request, patience=0.5):
         """Have some server run `request(backend)`. A request that is late arrives after its sender gave up."""
         answer = self.loop.create_future()
 
@@ -122,7 +122,7 @@ class World:
         if self.servers and not self.strikes("lost request"):
             backend, process = self.servers[self.random.choice(sorted(self.servers))]
             self.spawn(serve(backend, 5 if self.strikes("late request") else 0.02), process)
-        await asyncio.wait([answer], timeout=0.5)
+        await asyncio.wait([answer], timeout=patience)
         return answer.result() if answer.done() else None
 
     async def _post(self, client, batch):
@@ -135,7 +135,9 @@ class World:
             return await asyncio.gather(*(_perform(backend, item) for item in msgspec.json.decode(body)))
 
         silence = remote.Outcome(error=Unavailable("No answer.").as_dict())
-        client._answer(batch, await self.ask(run_all) or [silence] * len(batch))
+        # A payout waits for its rail. With less patience, only a replay would ever be answered.
+        patience = 2 if b'"op":"pay_out"' in body else 0.5
+        client._answer(batch, await self.ask(run_all, patience) or [silence] * len(batch))
 
     async def _boot_later(self, name):
         await asyncio.sleep(self.random.uniform(2, 5))
