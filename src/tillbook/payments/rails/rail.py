@@ -5,7 +5,7 @@ import secrets
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Generic, NamedTuple, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
 from msgspec import Meta
 
@@ -16,9 +16,6 @@ from tillbook.money.amounts import DOLLAR
 from tillbook.payments.rails.stamps import Stamper
 from tillbook.payments.records.facts import Fact, Opened, Paid, Refunded
 from tillbook.payments.records.payments import Offer, Payment, PaymentRefund, TopUp
-
-if TYPE_CHECKING:
-    from tillbook.payments.rails.stripe.billing.api import Billing
 
 Headers = Mapping[str, str]
 """A request's headers, with their names in lower case."""
@@ -69,6 +66,12 @@ class RailSettings(Section, frozen=True, kw_only=True):
 Settings = TypeVar("Settings", bound=RailSettings)
 
 
+class Subscriptions(Protocol):
+    """What payments must know of a rail's subscriptions. `plans/billing/` uses the rest."""
+
+    async def has_invoiced(self, payment_id: str) -> bool: ...
+
+
 class Rail(ABC, Generic[Settings]):
     name: ClassVar[str]
     label: ClassVar[str]
@@ -91,7 +94,7 @@ class Rail(ABC, Generic[Settings]):
     saves_cards: ClassVar[bool] = False
     sends_invoices: ClassVar[bool] = False
     collects_subscriptions: ClassVar[bool] = False
-    billing: "Billing | None" = None
+    billing: Subscriptions | None = None
     """The rail's subscriptions. Such a rail's payments that name no top-up are left to their invoices."""
     payment_prefix: ClassVar[str] = ""
     history_gap: str | None = None

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from tillbook.core.outbox.jobs.deliveries import Destination
 from tillbook.core.outbox.queries import Outbox
@@ -36,7 +36,7 @@ class Collector(PaymentService):
     def __init__(self, services: Services) -> None:
         super().__init__(services)
         self._billing, self._outbox = BillingQueries(services.database), Outbox(services.database)
-        rails = (rail.billing for rail in self._rails.incoming.values())
+        rails = (cast("Billing | None", rail.billing) for rail in self._rails.incoming.values())
         self.rail: Billing | None = next(filter(None, rails), None)
         self.destinations = [Destination(subscriptions_destination(self.rail.name), (), self._run)] if self.rail else []
         self._about_to_read: dict[tuple[str, str | None], asyncio.Future[datetime | None]] = {}

@@ -4,17 +4,18 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec.structs import asdict, replace
 
 from tillbook.core.credit.rules.purchases import CENT
 from tillbook.outside import path_of
+from tillbook.payments.rails.rail import Rail
 from tillbook.payments.rails.stripe.billing import news
 from tillbook.payments.rails.stripe.billing.catalog import Catalog
 from tillbook.payments.rails.stripe.billing.objects import Invoice, Named, PaymentOfInvoice, Schedule, WaitingItem
 from tillbook.payments.rails.stripe.billing.reading import IsBooked, Reader
-from tillbook.payments.rails.stripe.client import Client, Forbidden, Rejection
+from tillbook.payments.rails.stripe.client import Client, Forbidden, Rejection, Settings
 from tillbook.payments.rails.stripe.customers import marks
 from tillbook.payments.rails.stripe.history import created_since
 from tillbook.payments.rails.stripe.objects import NewSession, Object
@@ -32,12 +33,9 @@ from tillbook.plans.records.billing import (
 from tillbook.plans.records.plans import Plan, Plans, Terms
 from tillbook.plans.records.subscriptions import Quote
 
-if TYPE_CHECKING:
-    from tillbook.payments.rails.stripe.rail import Stripe
-
 
 class Billing:
-    def __init__(self, rail: "Stripe", client: Client) -> None:
+    def __init__(self, rail: Rail[Settings], client: Client) -> None:
         self.name, self.is_live, self._rail, self._client = rail.name, rail.is_live, rail, client
 
     @property
