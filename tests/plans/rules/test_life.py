@@ -8,6 +8,7 @@ from tests.in_memory.plans import change, credit, go_to, next_month, noon, set_p
 from tests.in_memory.till import DAY, HOUR, has
 from tillbook import usd
 from tillbook.core.accounts.operations import CreateAccount, SetCreditLimit
+from tillbook.core.calls.operations.holds import Release
 from tillbook.core.credit.operations.allowances import SetAllowance
 from tillbook.core.credit.records import Grant
 from tillbook.db.records import SERVICE
@@ -268,3 +269,19 @@ def test_a_payment_for_a_quote_that_has_expired_is_refused_if_it_gives_its_amoun
     has(change(till, "pro", "pi_2", amount=usd(20)), plan="pro", state="active")
     assert change(till, "pro", "pi_2", amount=usd(20)).replayed
     assert till.refusal(ChangePlan, plan="pro", payment_id="pi_2", amount=due)["code"] == "idempotency_conflict"
+
+
+def test_a_months_credit_repays_debt_when_no_grant_is_left(till):
+    subscribe(till, "yearly")
+    till.spend(usd(40))
+    next_month(till)
+    assert (credit(till), till.account.debt) == ([36], 0)
+
+
+def test_credit_that_a_hold_kept_over_the_turn_rolls_over_when_it_is_released(till):
+    subscribe(till, "yearly")
+    go_to(till, noon(2, 28) - HOUR)
+    hold = till.hold(usd(38), ttl=26 * 3600)
+    till.catch_up(2 * HOUR)
+    till.do(Release, hold_id=hold.id)
+    assert credit(till) == [38, 10]

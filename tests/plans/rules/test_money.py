@@ -1,6 +1,7 @@
 """What a plan's payment puts in the books, and what its reversal takes back. Amounts are in dollars."""
 
 import pytest
+from msgspec.structs import replace
 
 from tests.in_memory.plans import change, credit, next_month, set_plan, subscribe, subscription, take_back
 from tests.in_memory.till import DAY, MINUTE, SMALL, has
@@ -9,6 +10,7 @@ from tillbook import usd
 from tillbook.core.earnings.records import Accrual
 from tillbook.creators.operations.listings import SetListing
 from tillbook.payments.operations.payments import RefundPayment
+from tillbook.payments.rules.clawbacks import _due
 from tillbook.plans.operations.subscriptions import CancelSubscription, Renew
 from tillbook.pricing.price import Used
 from tillbook.statements.accounting import trial_balance
@@ -220,3 +222,14 @@ def test_a_reversal_of_prepaid_money_whose_credit_was_spent_is_owed(till, earned
     assert (owed(till), earned()) == (19, 10)
     take_back(till, 10, state="won")
     assert (owed(till), earned()) == (0, 20)
+
+
+def test_a_refund_names_who_made_it(till):
+    subscribe(till, "pro")
+    till.do(RefundPayment, payment_id="pi_1", reason="r", reference="x", actor="ops", idempotency_key="k")
+    has(till.entry, kind="clawback", actor="ops", idempotency_key="k")
+
+
+def test_tax_goes_back_in_whole_micro_dollars_with_its_share_of_the_price(till):
+    subscribe(till, "team")
+    assert _due(replace(refund(till, 10), fee=usd(1), local_fee=100)) == (usd(10), 333_333)
