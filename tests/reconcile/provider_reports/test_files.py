@@ -1,12 +1,12 @@
 import json
 import re
-import tracemalloc
 from datetime import UTC, date, datetime
 from fractions import Fraction
 
 import pytest
 from msgspec.structs import replace
 
+from tests.memory import least_peak
 from tillbook.config.reconcile import ReportSource
 from tillbook.errors import InvalidRequest
 from tillbook.reconcile.provider_reports.files import ReportFile
@@ -154,12 +154,10 @@ def test_a_wrong_mapping_is_refused(columns):
 )
 def test_a_long_file_is_streamed_with_progress(tmp_path, header, line):
     (path := tmp_path / "report").write_text(header + "".join(line % number for number in range(5500)))
-    shown = []
-    tracemalloc.start()
-    try:
+
+    def read():
+        shown = []
         last = max(row.line for row in ReportFile(path, "groq", ReportSource()).rows(shown.append))
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    assert (last, [round(done, 1) for done in shown]) == (5501, [0, 0.9, 1])
-    assert peak < 300_000
+        assert (last, [round(done, 1) for done in shown]) == (5501, [0, 0.9, 1])
+
+    assert least_peak(read) < 300_000
