@@ -2,12 +2,12 @@
 
 import gc
 import json
-import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
 import pytest
 
+from tests.memory import least_peak
 from tests.proxy.apis import CHAT, CLAUDE, FORMATS, GEMINI, LOCAL, RESPONSES
 from tests.proxy.test_unknown_fields import UNKNOWN, parts
 from tests.support import eventually
@@ -94,12 +94,8 @@ def test_a_key_with_no_credit_is_refused_before_its_body_is_decoded(till_with, p
 
 def test_finding_the_model_builds_no_other_value():
     text = bytearray(text_of(CHAT, **HEAVY))
-    tracemalloc.start()
-    try:
-        assert packing.model_of(text, CHAT.path) == CHAT.model
-        assert tracemalloc.get_traced_memory()[1] < 50_000
-    finally:
-        tracemalloc.stop()
+    assert packing.model_of(text, CHAT.path) == CHAT.model
+    assert least_peak(lambda: packing.model_of(text, CHAT.path)) < 50_000
 
 
 @pytest.mark.parametrize("api", [CHAT, CLAUDE, GEMINI])

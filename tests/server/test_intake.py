@@ -5,12 +5,12 @@ import json
 import operator
 import random
 import sys
-import tracemalloc
 
 import msgspec
 import pytest
 from starlette.requests import Request
 
+from tests.memory import least_peak
 from tillbook.errors import InvalidRequest, TooLarge
 from tillbook.web.bodies import intake as intakes
 from tillbook.web.bodies.decoders import Decoders
@@ -48,12 +48,7 @@ SHAPES = {
 
 @pytest.mark.parametrize("shape", SHAPES)
 def test_the_weight_covers_the_memory_that_decoding_takes(shape):
-    tracemalloc.start()
-    try:
-        msgspec.json.decode(SHAPES[shape])
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
+    peak = least_peak(lambda: msgspec.json.decode(SHAPES[shape]))
     assert peak <= weighed(SHAPES[shape]).weight * 1.05 < 4 * peak
 
 

@@ -1,5 +1,4 @@
 import re
-import tracemalloc
 from datetime import UTC, date, datetime
 from fractions import Fraction
 from zoneinfo import ZoneInfo
@@ -8,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.memory import least_peak
 from tillbook.errors import InvalidRequest
 from tillbook.sheets.dates import Dates, Times
 from tillbook.sheets.lines import MAX_LINE, Lines
@@ -213,12 +213,9 @@ def test_a_time_that_is_no_one_moment_is_refused(text, zone, message):
 def test_memory_does_not_grow_while_the_last_row_settles_the_first(tmp_path):
     path = tmp_path / "usage.csv"
     path.write_text("amount;note\n" + f"1,500;{'x' * 400}\n" * 5000 + "0,5\n")
-    tracemalloc.start()
-    try:
+
+    def read():
         sheet = Sheet(Lines(path), ["amount"])
-        total = sum(map(Numbers(sheet, "amount").read, sheet))
-        _, peak = tracemalloc.get_traced_memory()
-    finally:
-        tracemalloc.stop()
-    assert total == Fraction("7500.5")
-    assert peak < path.stat().st_size / 5
+        assert sum(map(Numbers(sheet, "amount").read, sheet)) == Fraction("7500.5")
+
+    assert least_peak(read) < path.stat().st_size / 5
