@@ -9,7 +9,7 @@ from tillbook.core.credit.rules import plan_credit
 from tillbook.core.credit.rules.grants import change
 from tillbook.core.credit.rules.loaded_grants import live_grants
 from tillbook.core.credit.rules.plan_credit import months, plan_payments
-from tillbook.core.credit.rules.purchases import CENT, claim, in_dollars
+from tillbook.core.credit.rules.purchases import CENT, claim, in_dollars, store_payment
 from tillbook.core.journal.records import EntryKind, House, cash
 from tillbook.core.journal.rules import post, transfer
 from tillbook.core.outbox.rules import announce
@@ -33,8 +33,7 @@ def receive(
     message = f"Account {account.id!r} {reason}."
     announce(account, "payment.received", message, once=id, payment=id, amount=amount, rail=rail, plan=plan)
     price = replace(in_dollars(amount), fee=tax, local_fee=tax // CENT)
-    where = {"account": account.id, "grant": entry.sequence, "entry_id": entry.id, "created_at": entry.booked_at}
-    return account.put(Payment(id=id, rail=rail, plan=plan, **where, **price.terms()))  # type: ignore[arg-type]
+    return store_payment(account, entry, rail, price, plan=plan)
 
 
 def prepaid(account: LoadedAccount) -> int:

@@ -90,11 +90,16 @@ def credit(
     )
     assert entry.amount == price.amount
     transfer(account, cash(rail), House.TAX if month else House.FEES, price.fee, id)
-    where = {"account": entry.account, "grant": entry.sequence, "entry_id": entry.id, "created_at": entry.booked_at}
-    account.put(Payment(id=id, rail=rail, invoice=month, untaxed=untaxed, **where, **price.terms()))  # type: ignore[arg-type]
+    store_payment(account, entry, rail, price, invoice=month, untaxed=untaxed)
     if not invoice:
         take_payment(account, entry, price.amount, taxed)
     return entry
+
+
+def store_payment(account: LoadedAccount, entry: Entry, rail: str, price: Priced, **details: Any) -> Payment:
+    """Store the payment that an entry has just booked."""
+    booking = {"id": entry.payment_id, "grant": entry.sequence, "entry_id": entry.id, "created_at": entry.booked_at}
+    return account.put(Payment(account=entry.account, rail=rail, **price.terms() | booking | details))
 
 
 def of_payment(account: str, payment_id: str) -> Needs:
