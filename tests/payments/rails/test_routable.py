@@ -25,15 +25,15 @@ def routable():
         yield stand_in
 
 
-def client(routable, **settings):
+def client(routable, mark="abc123", **settings):
     rail = Routable(msgspec.convert(routable.settings() | settings, Settings))
-    rail.mark = "abc123"
+    rail.mark = mark
     return rail
 
 
-def register(routable, account="alice", **given):
+def register(routable, account="alice", mark="abc123", **given):
     details = {"name": "Alice van Dam", "email": "alice@example.com", "is_business": False, "country": "us"}
-    return asyncio.run(client(routable).register(account, **details | given))
+    return asyncio.run(client(routable, mark).register(account, **details | given))
 
 
 def invite(routable, payee, return_url=None):
@@ -91,6 +91,10 @@ def test_an_account_has_one_company(routable, account):
 def test_a_vendor_of_the_operators_is_not_taken_for_an_account_with_its_id(routable):
     routable.companies.append({"id": "the-landlord", "external_id": "42", "status": "accepted"})
     assert register(routable, "42") != "the-landlord"
+
+
+def test_two_ledgers_in_one_workspace_do_not_share_the_vendor_of_an_account_id(routable):
+    assert register(routable, "42") != register(routable, "42", mark="def456")
 
 
 def test_people_and_businesses_are_named_as_routable_asks(routable):

@@ -80,9 +80,9 @@ class Routable:
         self._api = Api("Routable", f"{settings.base_url.rstrip('/')}/v1", headers, Problem)
 
     async def register(self, account: str, *, name: str, email: str, is_business: bool, country: str) -> str:
-        """The id of the account's company, which is made if there is none."""
-        # Any account id fits a header this way, and none is mistaken for a vendor that the operator has already.
-        external_id = f"tillbook-{hashlib.sha256(account.encode()).hexdigest()[:32]}"
+        """Return the id of the account's vendor, which is made if there is none."""
+        # The mark keeps apart two ledgers' accounts with the same id. As a hash, any id fits into a header.
+        external_id = f"tillbook-{self.mark}-{hashlib.sha256(account.encode()).hexdigest()[:24]}"
         if company := await self._find("companies", List[Record], external_id):
             return company.id
         first_name, _, last_name = name.strip().rpartition(" ")
