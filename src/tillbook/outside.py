@@ -59,6 +59,14 @@ class Answer(NamedTuple):
         return Refusal(f"{self.service} answered {self.status}{f': {cause}' if cause else ''}.")
 
 
+class ServerError(Outage):
+    """The service answered, with a status that leaves open whether it carried the request out."""
+
+    def __init__(self, answer: Answer) -> None:
+        super().__init__(f"{answer.service} answered {answer.status}.")
+        self.answer = answer
+
+
 class Api:
     """A service at one address, with the headers that every request carries."""
 
@@ -125,9 +133,10 @@ async def call(service: str, method: str, url: str, **options: Any) -> Answer:
         raise untrusted(service, error.certificate_error) from None
     except (aiohttp.ClientError, TimeoutError) as error:
         raise Outage(f"{service} cannot be reached ({type(error).__name__}).") from None
-    if response.status >= 500 or response.status in _OUTCOME_UNKNOWN:
-        raise Outage(f"{service} answered {response.status}.")
-    return Answer(service, response.status, bytes(body))
+    answer = Answer(service, response.status, bytes(body))
+    if answer.status >= 500 or answer.status in _OUTCOME_UNKNOWN:
+        raise ServerError(answer)
+    return answer
 
 
 def untrusted(who: str, error: Exception) -> Refusal:

@@ -106,6 +106,12 @@ async def test_an_invoice_that_was_not_made_is_an_outage(node):
 
 
 @in_a_loop
+async def test_a_wrong_macaroon_is_named_and_is_no_outage(node):
+    with pytest.raises(Refusal, match=r"rails\.lightning\.macaroon"):
+        await opened(node, macaroon="abcd")
+
+
+@in_a_loop
 async def test_an_expired_quote_gets_no_invoice(node):
     with pytest.raises(Refusal, match="quote expired"):
         await rail(node).open(new_top_up(seconds_left=0.9))

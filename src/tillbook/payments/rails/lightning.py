@@ -21,7 +21,7 @@ from tillbook.config.section import check_url
 from tillbook.errors import InvalidRequest, Outage, Refusal
 from tillbook.money.amounts import exact_dollars
 from tillbook.money.currencies import PAR
-from tillbook.outside import Answer, Api, call
+from tillbook.outside import Answer, Api, ServerError, call
 from tillbook.payments.rails.rail import Rail, RailSettings, Window
 from tillbook.payments.records.facts import Fact, Failed, Opened, Paid, Pending
 from tillbook.payments.records.payments import TopUp
@@ -34,6 +34,10 @@ _MEMO = re.compile(r"(top_\w+)(?: ([\w-]+))?", re.ASCII)
 """The top-up's id and its stamp. Invoices of 0.1.0 have no stamp."""
 _SETTLES_WITHIN = timedelta(days=1)
 """An invoice can settle this long after it is made. It expires sooner, but a payment under way may be held up."""
+_BAD_MACAROON = re.compile(
+    rb'verification failed|"permission denied"|cannot (get|retrieve) macaroon|encoded macaroon|unmarshal v[12]'
+)
+"""LND gives a wrong macaroon the status of an outage, so only its words tell the two apart."""
 _INVOICE, _PAGE = "/v1/invoice", 500
 
 
@@ -82,7 +86,12 @@ class _Node(Api):
             trust = ssl.create_default_context(cafile=self._certificate.expanduser()) if self._certificate else True
         except OSError as error:
             raise Refusal(f"rails.lightning.tls_cert cannot be read: {error.strerror}.") from None
-        return await super().call(*request, json=msgspec.to_builtins(json), ssl=trust, **options)
+        try:
+            return await super().call(*request, json=msgspec.to_builtins(json), ssl=trust, **options)
+        except ServerError as error:
+            if _BAD_MACAROON.search(error.answer.body):
+                raise Refusal("LND refuses rails.lightning.macaroon. Give this node's invoice.macaroon.") from None
+            raise
 
 
 class Lightning(Rail[Settings]):
