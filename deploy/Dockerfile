@@ -4,7 +4,7 @@ FROM python:3.11-slim
 COPY pyproject.toml README.md LICENSE /source/
 COPY src /source/src
 # To meter transcripts, add the extra `sound`, whose licences are in docs/media.md.
-RUN pip install --no-cache-dir '/source[stripe]' \
+RUN pip install --no-cache-dir /source \
     && useradd --system --create-home --home-dir /var/lib/tillbook tillbook
 
 USER tillbook

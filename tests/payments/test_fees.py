@@ -20,8 +20,7 @@ def stripe():
 
 
 @pytest.fixture
-def config(stripe, settings, monkeypatch, tmp_path):
-    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+def config(stripe, settings):
     return {"rails": {"stripe": stripe.settings() | settings}}
 
 

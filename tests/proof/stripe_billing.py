@@ -1,6 +1,6 @@
 """Customers change their plans for months while Stripe collects. Then the ledger and Stripe must agree.
 
-The real rail and Stripe's SDK talk to Stripe's stand-in, through a simulated network and no socket.
+The real rail talks to Stripe's stand-in, through a simulated network and no socket.
 """
 
 import asyncio

@@ -59,7 +59,6 @@ def database(request, prepared_file, tmp_path):
 
 @pytest.fixture
 def till(host, database, tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))  # Stripe's SDK writes there.
     monkeypatch.setattr(remote, "RETRY_DELAYS", ())
     (url, token), clock = database, Clock(datetime.now(UTC))
     with Ledger(host.url, token=token, clock=clock, background=False) as ledger:

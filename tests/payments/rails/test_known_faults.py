@@ -4,7 +4,6 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from stripe import Event, StripeObject, Webhook
 
 from tests.payments.rails.stand_ins import adyen, stripe
 from tests.payments.rails.till import BOUGHT, WITH_WEBHOOKS, on, on_both_databases
@@ -64,11 +63,8 @@ def test_known_fault_one_rails_event_pays_another_rails_order(till, connect, ord
 
 
 @on("stripe")
-def test_known_fault_an_sdk_upgrade_changes_the_event_object_and_crediting_stops_silently(till, provider, monkeypatch):
+def test_known_fault_an_sdk_upgrade_changes_the_event_object_and_crediting_stops_silently(till, provider):
     event = json.loads(provider.pay(till.top_up(provider)).webhooks[0].body)
-    for owner, name in [(Webhook, "construct_event"), (Event, "construct_from"), (StripeObject, "__init__")]:
-        monkeypatch.setattr(owner, name, None)
-
     payment = event["data"]["object"]
     payment["new_amount"] = payment.pop("amount")
     assert till.post("stripe", stripe.sign(json.dumps(event).encode())).status_code == 503

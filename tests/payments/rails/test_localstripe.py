@@ -56,8 +56,7 @@ def api(tmp_path_factory):
 
 
 @pytest.fixture
-def rail(api, monkeypatch, tmp_path):
-    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+def rail(api):
     return Stripe(Settings(secret_key=KEY, webhook_secret=SECRET, base_url=str(api.base_url)), None)
 
 

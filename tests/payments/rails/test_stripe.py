@@ -2,8 +2,6 @@
 
 import asyncio
 import json
-import subprocess
-import sys
 import time
 from datetime import timedelta
 from itertools import permutations
@@ -13,6 +11,7 @@ import httpx
 import pytest
 import stripe as sdk
 from msgspec.structs import replace
+from stripe._encode import _api_encode
 
 from tests.payments.rails.stand_ins.stripe import SECRET_KEY, VERSION, StripeStandIn, fixtures, sign
 from tests.support import NOON, Clock
@@ -20,6 +19,7 @@ from tillbook.core.accounts.records import Advice, Card
 from tillbook.errors import InvalidRequest, Outage, Refusal, Unavailable
 from tillbook.money.currencies import PAR
 from tillbook.payments.rails.stamps import Stamper
+from tillbook.payments.rails.stripe.client import form_fields
 from tillbook.payments.rails.stripe.rail import Settings, Stripe
 from tillbook.payments.records.facts import CardSaved, Doubt, Failed, Paid, Pending, Refunded
 from tillbook.payments.records.payments import DisputeState, Payment, PaymentRefund, TopUp
@@ -28,11 +28,6 @@ PRICE = {"amount": 25_000_000, "currency": "USD", "rate": PAR, "local_amount": 2
 EXPIRY = NOON + timedelta(hours=23)
 STAMPER = Stamper("key")
 OUR_REFUND = PaymentRefund(local_amount=1000, state="requested", own_id="rf_1", amount=10_000_000)
-
-
-@pytest.fixture(autouse=True)
-def sdk_config_folder(monkeypatch, tmp_path):
-    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
 
 
 @pytest.fixture(scope="module")
@@ -131,27 +126,19 @@ def test_what_is_no_secret_key_is_refused(key):
         Settings(secret_key=key)
 
 
-def test_the_sdk_is_imported_only_when_needed():
-    code = (
-        "import sys; from tillbook.payments.rails.stripe.rail import Settings, Stripe;"
-        "Stripe(Settings(secret_key='sk_test_x'), None); sys.exit('stripe' in sys.modules)"
-    )
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+def test_nothing_is_logged_or_written_to_the_users_folder(stripe, rail, caplog, monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    caplog.set_level("DEBUG")
+    stripe.pay(top_up := opened(rail))
+    [payment] = check(rail, top_up)
+    assert (payment.payment_id in caplog.text, list(tmp_path.iterdir())) == (False, [])
 
 
-def test_a_missing_sdk_says_how_to_install_it(stripe, rail, monkeypatch):
-    webhook = stripe.unknown_event()
-    monkeypatch.setitem(sys.modules, "stripe", None)
-    for use in (lambda: opened(rail), lambda: read(rail, [webhook])):
-        with pytest.raises(Refusal, match=r"pip install 'tillbook\[stripe\]'"):
-            use()
-
-
-def test_no_telemetry_is_sent_and_the_sdk_is_left_as_it_was(stripe, rail):
-    check(rail, opened(rail))
-    assert [name for headers, _ in stripe.received for name in headers if name.startswith("x-stripe")] == []
-    sdk = sys.modules["stripe"]
-    assert (sdk.enable_telemetry, sdk.api_key, sdk.default_http_client) == (True, None, None)
+def test_parameters_are_flattened_as_the_sdk_does_it():
+    item = {"price": {"amount": 0, "name": "Zoë & co"}, "taxes": ("a", "b"), "left_out": None}
+    parameters = {"items": [item, {"deleted": True}], "metadata": {"unset": ""}, "expand": [], "confirm": False}
+    ours = [field for name, value in parameters.items() for field in form_fields(name, value)]
+    assert ours == [(name, str(value)) for name, value in _api_encode(parameters)]
 
 
 def test_a_wrong_key_is_not_quoted(stripe):

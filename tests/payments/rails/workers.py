@@ -6,7 +6,6 @@ import signal
 from contextlib import contextmanager
 
 import aiohttp  # noqa: F401
-from stripe import StripeClient  # noqa: F401
 
 from tillbook import Ledger, usd
 from tillbook.backends import embedded  # noqa: F401

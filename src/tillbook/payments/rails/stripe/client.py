@@ -1,10 +1,15 @@
-"""Requests to Stripe, and its webhooks' signatures. Its SDK is imported only when one of them needs it."""
+"""Requests to Stripe, and its webhooks' signatures.
 
-import asyncio
+Stripe's SDK is not used, because it logs the secrets in Stripe's answers, and only a global switch stops its telemetry.
+"""
+
+import hmac
 import re
 import secrets
-from collections.abc import AsyncIterator, Mapping
-from typing import TYPE_CHECKING, Any, TypeVar
+import time
+from collections.abc import AsyncIterator, Iterator
+from typing import Any, TypeVar
+from urllib.parse import urlencode
 
 from msgspec import Struct
 
@@ -13,9 +18,6 @@ from tillbook.errors import Outage, Refusal, Unavailable
 from tillbook.outside import Answer, call
 from tillbook.payments.rails.rail import RailSettings, bad_signature
 from tillbook.payments.rails.stripe.objects import Error, List, Object, decode
-
-if TYPE_CHECKING:
-    from stripe import StripeClient
 
 T = TypeVar("T")
 
@@ -59,7 +61,7 @@ class Client:
         self._settings = settings
 
     async def each(self, path: str, **filters: Any) -> AsyncIterator[bytes]:
-        """The objects of a list, newest first. Stripe's search lags; a list does not."""
+        """Yield the objects of a list, newest first. Unlike Stripe's search, a list does not lag."""
         after = None
         while True:
             page = await self.get(path, List, limit=100, starting_after=after, **filters)
@@ -74,46 +76,57 @@ class Client:
         return [decode(body, kind, f"one of its {path}") async for body in self.each(path, **filters)]
 
     async def get(self, path: str, kind: type[T], **parameters: Any) -> T:
-        return await self._request("get", path, kind, parameters)
+        return await self._request("GET", path, kind, parameters)
 
     async def post(self, path: str, kind: type[T], key: str, **parameters: Any) -> T:
-        return await self._request("post", path, kind, parameters | {"idempotency_key": key})
+        return await self._request("POST", path, kind, parameters, key)
 
     async def put(self, path: str, kind: type[T], **parameters: Any) -> T:
         """Make a request that does no harm if it is repeated. Its key is new, so Stripe replays no old answer."""
         return await self.post(path, kind, secrets.token_hex(16), **parameters)
 
     async def delete(self, path: str, kind: type[T], **parameters: Any) -> T:
-        return await self._request("delete", path, kind, parameters)
+        return await self._request("DELETE", path, kind, parameters)
 
-    async def _request(self, method: str, path: str, kind: type[T], parameters: dict[str, Any]) -> T:
-        client = await asyncio.to_thread(_sdk_client, self._settings)
-        from stripe import StripeError
+    async def _request(self, method: str, path: str, kind: type[T], parameters: dict[str, Any], key: str = "") -> T:
+        url = f"{self._settings.base_url.rstrip('/')}/v1/{path}"
+        headers = {"authorization": f"Bearer {self._settings.secret_key}", "stripe-version": API_VERSION}
+        form = urlencode([field for name, value in parameters.items() for field in form_fields(name, value)])
+        if method == "POST":
+            headers |= {"idempotency-key": key, "content-type": "application/x-www-form-urlencoded"}
+            answer = await call("Stripe", method, url, headers=headers, data=form)
+        else:
+            answer = await call("Stripe", method, f"{url}?{form}", headers=headers, data=None)
+        if not answer.is_ok:
+            raise _explain(answer, method, path)
+        return answer.decode(kind)
 
-        try:
-            response = await client.raw_request_async(method, f"/v1/{path}", **parameters)
-        except StripeError as error:
-            answer = Answer("Stripe", error.http_status or 0, (error.http_body or "").encode())
-            raise _explain(answer, method, path) from None
-        return Answer("Stripe", response.code, response.body.encode()).result(kind)
-
-    async def verify(self, signature: str, body: bytes) -> None:
-        if not self._settings.webhook_secret:
+    def verify(self, header: str, body: bytes) -> None:
+        """Check a webhook's signature. While the secret is being changed, the header has one for each secret."""
+        if not (secret := self._settings.webhook_secret):
             raise Unavailable("Set rails.stripe.webhook_secret to take Stripe's webhooks.")
-        await asyncio.to_thread(_import_sdk)
-        from stripe import SignatureVerificationError, WebhookSignature
+        sent = re.search(r"(?:^|,)t=([0-9]{1,12})(?:,|$)", header)
+        if not sent or int(sent[1]) < time.time() - _SIGNATURE_LASTS:
+            raise bad_signature()
+        expected = hmac.new(secret.encode(), f"{sent[1]}.".encode() + body, "sha256").hexdigest()
+        if not any(hmac.compare_digest(expected, given) for given in re.findall(r"v1=([0-9a-f]+)", header)):
+            raise bad_signature()
 
-        try:
-            WebhookSignature.verify_header(body, signature, self._settings.webhook_secret, _SIGNATURE_LASTS)
-        except (SignatureVerificationError, TypeError, UnicodeError):  # The last two: not ASCII, and not UTF-8.
-            raise bad_signature() from None
+
+def form_fields(name: str, value: object) -> Iterator[tuple[str, str]]:
+    """Flatten a parameter into the fields of a form, such as `line_items[0][quantity]`. `None` is left out."""
+    if isinstance(value, dict | list | tuple):
+        for key, part in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from form_fields(f"{name}[{key}]", part)
+    elif value is not None:
+        yield name, str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def _explain(answer: Answer, method: str, path: str) -> Exception:
     if answer.status == 401:  # Stripe's own message quotes part of the key, here and in a 403.
         return Refusal("Stripe answered 401: secret_key is wrong.")
     if answer.status == 403:
-        permission = f"{'read' if method == 'get' else 'write'} {path.split('/')[0]}"
+        permission = f"{'read' if method == 'GET' else 'write'} {path.split('/')[0]}"
         return Forbidden(f"Stripe answered 403: give secret_key the permission to {permission}.")
     error = answer.decode(_Problem).error
     if error.code == "rate_limit":
@@ -121,36 +134,3 @@ def _explain(answer: Answer, method: str, path: str) -> Exception:
     if answer.status in (400, 402, 404) and error.type in ("card_error", "invalid_request_error"):
         return Rejection(error)
     return Refusal(f"Stripe answered {answer.status}: {error}")
-
-
-def _import_sdk() -> None:
-    """Slow the first time, so it belongs in a thread."""
-    try:
-        from stripe import StripeClient  # noqa: F401
-    except ImportError:
-        raise Refusal("The Stripe rail needs Stripe's SDK: pip install 'tillbook[stripe]'") from None
-
-
-def _sdk_client(settings: Settings) -> "StripeClient":
-    _import_sdk()
-    from stripe import HTTPClient, StripeClient
-
-    class Transport(HTTPClient):
-        """Leaves no connection open, and drops the telemetry, whose only switch is global."""
-
-        name = "aiohttp"
-
-        async def request_async(
-            self, method: str, url: str, headers: Mapping[str, str], post_data: str | None = None
-        ) -> tuple[bytes, int, Mapping[str, str]]:
-            kept = {name: value for name, value in headers.items() if not name.startswith("X-Stripe-Client-")}
-            answer = await call("Stripe", method, url, headers=kept, data=post_data)
-            return answer.body, answer.status, {}
-
-    return StripeClient(
-        settings.secret_key,
-        stripe_version=API_VERSION,
-        base_addresses={"api": settings.base_url.rstrip("/")},
-        max_network_retries=0,
-        http_client=Transport(),
-    )

@@ -131,7 +131,7 @@ class Stripe(Rail[Settings]):
         return read_history(self._client, self.stamper, window, live=self.is_live)
 
     async def read_webhook(self, headers: Headers, body: bytes) -> list[Fact]:
-        await self._client.verify(headers.get("stripe-signature", ""), body)
+        self._client.verify(headers.get("stripe-signature", ""), body)
         envelope = decode(body, Envelope)
         payments = events.of_payment(envelope.type, body)
         if envelope.account:
