@@ -50,7 +50,7 @@ def _value(table: str, column: str, key: str | None, right: str, source: str | N
 
 
 _MOVES = "from entry_moves where account {chosen} and grant_number"
-_RATE_LIMITS = """from rate_limits where account {chosen} and account <> '' and not is_deleted
+_RATE_LIMITS = """from rate_limits where account {chosen} and account <> ''
                   and coalesce(per, "user", key, model)"""
 _PAID_UP_TO = '(select coalesce(max(stop), 0) from repayments where account = t.id and "grant" <> 0)'
 _REFUNDED_SINCE = f"""select coalesce(sum(stop - start), 0) from repayments

@@ -79,7 +79,6 @@ async def purge(database: Database, now: datetime) -> None:
         pass
     while await database.execute(_DELETE_RATE_COUNTERS, now - LONGEST_DEBT) == _ROWS_PER_COMMIT:
         pass
-    await database.execute("delete from rate_limits where is_deleted")
     for account, series in await _abandoned_series(database):
         await database.execute(_DELETE_TALLIES, account, series)
     # A process that died while it set a budget has left its draft. The next purge deletes the tallies.

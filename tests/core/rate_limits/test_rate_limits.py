@@ -63,16 +63,20 @@ def test_limits_are_listed_read_and_deleted(ledger):
         ledger.set_rate_limit("fair", concurrent=0)
 
 
-def test_the_purge_drops_deleted_limits_and_the_counters_of_idle_users(funded, url, clock):
-    for id in ("each", "gone"):
-        funded.set_rate_limit(id, account="acme", per="user", requests_per_minute=1)
-    funded.delete_rate_limit("gone", account="acme")
+def test_a_deleted_limit_leaves_no_row_and_its_deletion_can_be_replayed(funded, url):
+    funded.set_rate_limit("gone", account="acme", user="ann", requests_per_minute=1)
+    answers = [funded.delete_rate_limit("gone", account="acme", idempotency_key="once") for _ in range(2)]
+    assert [(limit.user, limit.replayed) for limit in answers] == [("ann", False), ("ann", True)]
+    assert run_sql(url, "select id from rate_limits") == []
+
+
+def test_the_purge_drops_the_counters_of_idle_users(funded, url, clock):
+    funded.set_rate_limit("each", account="acme", per="user", requests_per_minute=1)
     funded.charge("acme", amount=1, user="idle")
     clock.advance(minutes=61)
     funded.charge("acme", amount=1, user="busy")
     funded.run_due()
     assert run_sql(url, "select scope from rate_counters") == [("user:busy",)]
-    assert run_sql(url, "select id from rate_limits") == [("each",)]
     with pytest.raises(RateLimited) as refusal, funded.meter("acme", amount=1, user="busy"):
         pass
     assert (refusal.value.retry_after, refusal.value.user) == (60, "busy")

@@ -12,7 +12,7 @@ _IS_BOUND = " or ".join(f"{name} is not null" for name in ('"user"', "feature", 
 _OTHER_LIMITS = f"""
     select 1 from keys where account = $1 and (had_budget or {_IS_BOUND})
     union all select 1 from erasures where account = $1 and cast(key_ids as text) <> '[]'
-    union all select 1 from rate_limits where account = $1 and not is_deleted and (key is not null or per = 'key')
+    union all select 1 from rate_limits where account = $1 and (key is not null or per = 'key')
     limit 1
 """
 """The keys that an erasure has deleted were bound to their user."""

@@ -3,7 +3,6 @@
 from typing import Annotated, Any
 
 from msgspec import Meta
-from msgspec.structs import replace
 
 from tillbook.access.records.keys import KEYS
 from tillbook.core.rate_limits import queries
@@ -75,7 +74,7 @@ class SetRateLimit(RateLimitChange, kw_only=True, tag="set_rate_limit"):
 
     def apply(self, account: LoadedAccount) -> RateLimit:
         """Store the limit. What calls have used stays counted, so setting a limit again gives nobody a fresh minute."""
-        if self.is_new and (before := account[RATE_LIMITS].get(self.id)) and not before.is_deleted:
+        if self.is_new and self.id in account[RATE_LIMITS]:
             raise InvalidRequest(
                 f"There is a rate limit {self.id!r} already. Edit it, or choose another name.", field="id"
             )
@@ -87,7 +86,10 @@ class SetRateLimit(RateLimitChange, kw_only=True, tag="set_rate_limit"):
         if self.model not in (None, EVERY_MODEL):
             terms["model"] = account.context.prices.models.pattern(str(self.model))
         limit = StoredRateLimit(**terms, account=account.id, scope=self.scope, stamp=1 + digest(terms) % _STAMPS)
-        return _store(account, limit)
+        before = account[RATE_LIMITS].get(self.id)
+        account.put(limit)
+        _note_in_account(account, limit.is_narrow - bool(before and before.is_narrow))
+        return limit.public()
 
 
 class DeleteRateLimit(RateLimitChange, kw_only=True, tag="delete_rate_limit"):
@@ -96,9 +98,11 @@ class DeleteRateLimit(RateLimitChange, kw_only=True, tag="delete_rate_limit"):
     spec = Spec("DELETE /v1/rate-limits/{id}", positional=("id",), moves_money=False)
 
     def apply(self, account: LoadedAccount) -> RateLimit:
-        if (limit := account[RATE_LIMITS].get(self.id)) is None or limit.is_deleted:
+        if (limit := account[RATE_LIMITS].get(self.id)) is None:
             raise _missing(account.id, self.id)
-        return _store(account, replace(limit, is_deleted=True))
+        account.delete(limit)
+        _note_in_account(account, -limit.is_narrow)
+        return limit.public()
 
 
 class GetRateLimit(Read[RateLimit], kw_only=True, tag="get_rate_limit"):
@@ -129,18 +133,12 @@ class ListRateLimits(Paged[Page[RateLimit]], kw_only=True, tag="rate_limits"):
         return self.page([limit.public() for limit in limits])
 
 
-def _store(account: LoadedAccount, limit: StoredRateLimit) -> RateLimit:
-    """Store a limit, and keep in the account's row what spares its calls a look-up."""
-    state, before = account.state, account[RATE_LIMITS].get(limit.id)
-    account.put(limit)
-    state.narrow_limits += _is_narrow(limit) - _is_narrow(before)
+def _note_in_account(account: LoadedAccount, more_narrow_limits: int) -> None:
+    """Update what the account's row says of its limits, which spares its calls a look-up."""
+    state = account.state
+    state.narrow_limits += more_narrow_limits
     whole = [limit for limit in own_limits(account, "") if not limit.is_narrow]
     state.requests_per_minute, state.tokens_per_minute, state.concurrent = lowest(whole)
-    return limit.public()
-
-
-def _is_narrow(limit: StoredRateLimit | None) -> bool:
-    return limit is not None and limit.is_narrow and not limit.is_deleted
 
 
 def _missing(account: str, id: str) -> NotFound:

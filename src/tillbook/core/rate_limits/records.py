@@ -42,8 +42,6 @@ class StoredRateLimit(RateLimit, frozen=True, kw_only=True):
     """The key for finding the limit, so that an account may have one for each of many users or keys."""
     stamp: int
     """A short digest of the limit. The sum of the defaults' stamps tells a process whether they have changed."""
-    is_deleted: bool = False
-    """A batch deletes no row, so it leaves that to the purge."""
 
     def public(self) -> RateLimit:
         fields = {name: getattr(self, name) for name in RateLimit.__struct_fields__}
@@ -118,25 +116,23 @@ def scopes_of(user: str | None, key: str | None) -> list[str]:
     return [f"key:{key}", *scopes] if key else scopes
 
 
-# Rows that the purge may delete are locked when they are loaded, so that no update is lost with them.
+# Rows are locked when they are loaded, because the defaults have no account whose lock would order changes to them.
 RATE_LIMITS = Table(
     "rate_limits",
     StoredRateLimit,
     key="account id",
-    changing=f"per user key model {' '.join(MEASURES)} scope stamp is_deleted",
+    changing=f"per user key model {' '.join(MEASURES)} scope stamp",
     is_locked=True,
-    cached_if=lambda limit: not limit.is_deleted,
+    cached_if=lambda limit: True,
 )
-LIMITS_IN_SCOPE = RATE_LIMITS.where("t.account = k0 and t.scope = k1 and not t.is_deleted", "text", "text")
+LIMITS_IN_SCOPE = RATE_LIMITS.where("t.account = k0 and t.scope = k1", "text", "text")
 """Find limits by account and scope."""
 LIMITS_ON_MODEL = RATE_LIMITS.where(
     f"{LIMITS_IN_SCOPE.condition} and coalesce(t.model, '') in ('', k2, k3)", "text", "text", "text", "text"
 )
 """Find those of them that are for every model, or for either of a model's patterns."""
 
-DEFAULT_LIMITS = Table("rate_limits", DefaultRateLimit, key="id", is_shared=True).where(
-    "t.account = k0 and not t.is_deleted", "text"
-)
+DEFAULT_LIMITS = Table("rate_limits", DefaultRateLimit, key="id", is_shared=True).where("t.account = k0", "text")
 """Find the defaults. The key is empty."""
 
 RATE_COUNTERS = Table(
@@ -150,7 +146,7 @@ RATE_COUNTERS = Table(
 COUNTERS_ON_MODEL = RATE_COUNTERS.where(
     "t.account = k0 and t.scope = k1 and t.model in ('', k2, k3)", "text", "text", "text", "text", is_locked=True
 )
-"""Find the counters of those limits."""
+"""Find the counters of those limits. They are locked, so that the purge cannot delete one that is being updated."""
 
 SLOTS = Table("holds", Slot, key="id")
 _UNDER_WAY = (

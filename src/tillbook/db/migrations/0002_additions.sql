@@ -308,7 +308,6 @@ create table rate_limits (
     concurrent          bigint,
     scope               text collate "C" not null,
     stamp               bigint not null,
-    is_deleted          boolean not null,
     primary key (account, id)
 );
 create index rate_limits_in_scope on rate_limits (account, scope);

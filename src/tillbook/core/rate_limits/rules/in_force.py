@@ -65,7 +65,7 @@ def whole_limit(state: AccountState, defaults: Defaults) -> Limit | None:
 
 
 def own_limits(account: LoadedAccount, scope: str) -> list[StoredRateLimit]:
-    return [limit for limit in account.found(LIMITS_IN_SCOPE, scope) if limit.scope == scope and not limit.is_deleted]
+    return [limit for limit in account.found(LIMITS_IN_SCOPE, scope) if limit.scope == scope]
 
 
 def subject_of(limit: StoredRateLimit, call: Labels) -> Subject | None:
@@ -85,7 +85,7 @@ def _narrow_limits(account: LoadedAccount, call: Labels, models: Sequence[str | 
         patterns += (pair := patterns_of(model))
         for scope in scopes:
             _require(account, (account.id, scope, *pair))
-    own = [limit for limit in account.loaded(RATE_LIMITS) if limit.scope in scopes and not limit.is_deleted]
+    own = [limit for limit in account.loaded(RATE_LIMITS) if limit.scope in scopes]
     if len(own) > 1:
         own.sort(key=lambda limit: (scopes.index(limit.scope), limit.id))
     rivals: dict[Subject, list[StoredRateLimit]] = {}
