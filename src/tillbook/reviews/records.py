@@ -165,6 +165,7 @@ REVIEWS = Table(
     changing="message proposal resolution resolved_by resolved_at",
     on_conflict=KEEP_THE_FIRST,
     missing="There is no review item {!r}.",
+    find="t.account || '' = k0 and t.id = k1",
     is_locked=True,
 )
 REVIEWS_ABOUT = REVIEWS.where("t.account = k0 and coalesce(t.charge_id, t.about) = k1", "text", "text")

@@ -310,7 +310,9 @@ create table rate_limits (
     stamp               bigint not null,
     primary key (account, id)
 );
-create index rate_limits_in_scope on rate_limits (account, scope);
+-- The condition keeps PostgreSQL from reading this index for a look-up by id while the table is small.
+create index rate_limits_in_scope on rate_limits (account, scope) where scope is not null;  -- postgres only
+create index rate_limits_in_scope on rate_limits (account, scope);  -- sqlite only
 
 create table rate_counters (
     account text collate "C" not null,
@@ -346,7 +348,10 @@ create index grants_waiting on grants (account, awaited) where awaited > 0;
 
 -- Where a scope has many budgets, a batch reads only those for its calls' features and models.
 drop index budgets_in_scope;  -- postgres only
-create index budgets_in_scope on budgets (account, scope, coalesce(feature, ''), coalesce(model, ''));
+-- postgres only
+create index budgets_in_scope on budgets (account, scope, coalesce(feature, ''), coalesce(model, ''))
+    where scope is not null;
+create index budgets_in_scope on budgets (account, scope, coalesce(feature, ''), coalesce(model, ''));  -- sqlite only
 
 -- # Accounts' details
 
