@@ -10,6 +10,7 @@ from google.genai import _api_client, errors
 from tests import servers
 from tests.batch_jobs.conftest import FLASH, FLASH_RESULT, MINI_RESULT, chat_lines, contents
 from tests.proxy.formats import TEXT
+from tests.support import run_sql
 from tillbook import Ledger, usd
 from tillbook.batch_jobs import inputs
 
@@ -205,3 +206,28 @@ def test_results_are_read_at_the_address_that_took_the_batch(shop, provider, url
     with Ledger(url, clock=shop.clock, config=config, background=False) as worker:
         worker.run_due()
     assert shop.amounts() == [MINI_RESULT]
+
+
+@pytest.mark.every_case_on_postgres
+def test_the_user_whom_the_requests_name_is_budgeted_and_erased(shop, provider, url):
+    shop.ledger.set_budget("each", account="acme", per="user", limit=200, window="lifetime")
+    client = shop.sdk("openai")
+    submit(client, chat_lines(user="ann@example.com"))
+    with pytest.raises(openai.APIStatusError, match="spending limit"):
+        submit(client, chat_lines(safety_identifier="ann@example.com"))
+    provider.end()
+    shop.later()
+    assert [charge.user for charge in shop.ledger.charges("acme")] == ["ann@example.com"] * 3
+    shop.ledger.erase_user("acme", "ann@example.com", reason="asked")
+    assert "ann@" not in str([run_sql(url, f"select * from {table}") for table in ("batch_inputs", "charges")])
+
+
+@pytest.mark.parametrize("second", [{"user": "bob"}, {}])
+def test_a_batch_for_several_users_needs_one_who_pays(shop, provider, second):
+    lines = chat_lines(1, user="ann") + chat_lines(1, **second)
+    with pytest.raises(openai.BadRequestError, match="same end user"):
+        submit(shop.sdk("openai"), lines)
+    assert (provider.batches, shop.held()) == ({}, 0)
+    submit(shop.sdk("openai"), lines, extra_headers={"x-tillbook-user": "cy"})
+    submit(shop.sdk("openai", user="di"), lines)
+    assert {hold.user for hold in shop.ledger.holds("acme")} == {"cy", "di"}

@@ -37,5 +37,5 @@ async def measure(
 
 async def remember(services: Services, account: str, provider: str, file_id: str, input: Input | None) -> bool:
     """Store a file's measure, or only note an id. Return whether the id is new."""
-    measured = InputFile(account, fingerprint_of(provider, file_id), input, services.now())
+    measured = InputFile(account, str(fingerprint_of(provider, file_id)), input, services.now())
     return await services.database.insert(INPUT_FILES, measured)

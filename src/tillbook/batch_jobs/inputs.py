@@ -55,6 +55,8 @@ class Tally:
     _groups: dict[tuple[tuple[str, ...], Demand], _Group] = field(default_factory=dict)
     _endpoint: str = ""
     _likely_prompts: int = 0
+    _user: str | None = None
+    _has_many_users: bool = False
 
     async def read(self, items: Iterator[Any], copy: File | None, separator: bytes) -> None:
         """Measure the items in short turns off the event loop, and write each to the copy as it is bounded."""
@@ -77,7 +79,8 @@ class Tally:
             demand = replace(demand, input_tokens=group.longest_prompt, max_output_tokens=output)
             demand = replace(demand, context_window=group.widest_window or None)
             groups.append(RequestGroup(models, demand, group.count))
-        return Input(self._endpoint, tuple(groups), self.requests, divide_up(self._likely_prompts, self.requests))
+        likely_prompt = divide_up(self._likely_prompts, self.requests)
+        return Input(self._endpoint, tuple(groups), self.requests, likely_prompt, self._user, self._has_many_users)
 
     def _measure_some(self, items: Iterator[Any], copy: File | None, separator: bytes) -> list[ProviderCall]:
         page: list[ProviderCall] = []
@@ -153,6 +156,9 @@ class Tally:
         group.widest_window = max(group.widest_window, demand.context_window or 0)
         group.output += output or 0
         self._likely_prompts += call.survey.typical_tokens
+        if self.requests == 1:
+            self._user = call.end_user
+        self._has_many_users |= call.end_user != self._user
 
 
 def for_model(input: Input, empty: ProviderCall) -> Input:

@@ -65,10 +65,10 @@ async def holds(database: Database, job: BatchJob) -> list[Hold]:
 
 async def input_of(database: Database, account: str, provider: str, file_id: str) -> Input | None:
     clause = "where account = $1 and fingerprint = $2"
-    found = await database.select(INPUT_FILES, clause, account, fingerprint_of(provider, file_id))
+    found = await database.select(INPUT_FILES, clause, account, str(fingerprint_of(provider, file_id)))
     return found[0].input if found else None
 
 
 async def is_noted(database: Database, account: str, provider: str, id: str) -> bool:
     sql = "select 1 from batch_inputs where account = $1 and fingerprint = $2"
-    return bool(await database.rows(sql, account, fingerprint_of(provider, id)))
+    return bool(await database.rows(sql, account, str(fingerprint_of(provider, id))))

@@ -29,13 +29,16 @@ class Input(Struct, frozen=True):
     requests: int
     likely_prompt: int
     """The mean size of a prompt in tokens, for a result that reports no usage."""
+    user: str | None = None
+    """The end user whom the first request names."""
+    has_many_users: bool = False
 
 
 class InputFile(Struct, frozen=True):
     """A file of requests, as it was measured on its way to the provider."""
 
     account: str
-    fingerprint: int
+    fingerprint: str
     input: Input | None
     """A row with no input only marks a step of a resumable upload."""
     uploaded_at: datetime

@@ -58,6 +58,8 @@ class Submission:
         measure_file: Callable[[str], Awaitable[Input]],
         check: Check | None = None,
         betas: Mapping[str, str] = {},
+        *,
+        takes_user_from_requests: bool = False,
     ) -> None:
         if terms.get("byok"):
             raise InvalidRequest("A batch on your own provider key cannot be metered. Send it to the provider itself.")
@@ -79,6 +81,8 @@ class Submission:
             else:
                 input = tally.input()
                 await asyncio.to_thread(_write_around, self.body, outline, api.inline_requests[0], inline)
+        if takes_user_from_requests:
+            terms = {**terms, "user": _only_user_of(input)}
         command = validated(
             SubmitBatch,
             provider=self._provider,
@@ -133,6 +137,17 @@ class Submission:
             return input
         endpoint, found = find_endpoint("POST", path)  # type: ignore[misc]
         return replace(for_model(input, ProviderCall(self._provider, endpoint, found, {})), endpoint=path)
+
+
+def _only_user_of(input: Input) -> str | None:
+    """A batch's charges all have the same labels, so the budgets of several users could not count them."""
+    if input.has_many_users:
+        raise InvalidRequest(
+            "The requests of a batch must all name the same end user, or none. Send a batch for each user, or name "
+            "the user who pays for all of them in the header x-tillbook-user.",
+            field="user",
+        )
+    return input.user
 
 
 def _write_around(body: File, outline: Any, path: Path, items: File) -> None:

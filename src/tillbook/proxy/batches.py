@@ -19,7 +19,6 @@ from tillbook.db.lanes import read_for
 from tillbook.errors import InvalidRequest, NotFound, Outage
 from tillbook.providers.batches.apis import APIS
 from tillbook.providers.endpoints.batches import CreateBatch, DeleteBatch, GetResults, ListBatches
-from tillbook.providers.endpoints.betas import BETA_HEADERS
 from tillbook.providers.forms import File
 from tillbook.providers.wire import Json, is_name
 from tillbook.proxy.objects.files import Relayed
@@ -48,12 +47,14 @@ async def carry(passage: Passage) -> Response:
 
 
 async def _submit(passage: Passage, endpoint: CreateBatch) -> Response:
-    request, version_path = passage.request, passage.path[: passage.found.start()]
-    betas = {name: ",".join(request.headers.getlist(name)) for name in BETA_HEADERS if name in request.headers}
-    check = partial(passage.offer.gate.check, key=passage.key)
+    version_path, terms = passage.path[: passage.found.start()], passage.terms()
+    measure, check = partial(_measured, passage), partial(passage.offer.gate.check, key=passage.key)
+    has_user = "user" in terms or passage.key.user is not None
     with closing(Submission(passage.ledger, passage.provider, endpoint, passage.found, version_path)) as submission:
         async with received_file(passage, LONGEST_SUBMISSION) as given:
-            await submission.open(given.content, passage.terms(), partial(_measured, passage), check, betas)
+            await submission.open(
+                given.content, terms, measure, check, passage.betas(), takes_user_from_requests=not has_user
+            )
             try:
                 async with await passage.send(submission.body) as answer:
                     body = await read_whole(answer)

@@ -9,7 +9,6 @@ from starlette.responses import Response
 
 from tillbook.errors import InvalidRequest, TillbookError
 from tillbook.metering.exchange import Exchange
-from tillbook.providers.endpoints.betas import BETA_HEADERS
 from tillbook.providers.endpoints.call import ProviderCall
 from tillbook.proxy import packing, refusals
 from tillbook.proxy.passage import LONGEST_ERROR, Passage, charge_headers, provider_failure
@@ -18,8 +17,6 @@ from tillbook.proxy.upstream import BROKEN, NOT_SENT, Sent, read_whole
 from tillbook.proxy.vectors import Vectors
 from tillbook.web.bodies.intake import LARGE_BODY, Body
 from tillbook.web.wire import log, parse_object
-
-_BETA_HEADERS = [(name.encode(), name) for name in BETA_HEADERS]
 
 
 def carry(passage: Passage) -> Awaitable[Response]:
@@ -112,9 +109,8 @@ class JsonCall:
     async def _measured(self) -> ProviderCall:
         """Measure and check the request. A call on a customer's own provider key can use nothing of the operator's."""
         passage = self._passage
-        request, gate, endpoint = passage.request, passage.offer.gate, passage.endpoint
-        self._body = body = await passage.intake.read(request, passage.account, LARGE_BODY)
-        betas = {name: ",".join(request.headers.getlist(name)) for raw, name in _BETA_HEADERS if raw in passage.headers}
+        gate, endpoint, betas = passage.offer.gate, passage.endpoint, passage.betas()
+        self._body = body = await passage.intake.read(passage.request, passage.account, LARGE_BODY)
         if body.is_light:
             call = ProviderCall(passage.provider, endpoint, passage.found, parse_object(body.whole()), betas)
         else:

@@ -16,6 +16,7 @@ from tillbook.errors import Forbidden, InvalidRequest, TillbookError
 from tillbook.metering.exchange import LABEL_HEADERS, Exchange
 from tillbook.providers.answers.failures import Trouble, is_error, trouble_in
 from tillbook.providers.clouds.credentials import NoCredentials
+from tillbook.providers.endpoints.betas import BETA_HEADERS
 from tillbook.providers.endpoints.endpoint import Dialect, Endpoint
 from tillbook.providers.events import json_object
 from tillbook.proxy import refusals
@@ -29,6 +30,7 @@ from tillbook.web.wire import first_headers, header_text, parse_object
 LONGEST_ERROR = 16 * 1024
 
 _LABELS = [(name.encode(), label) for label, name in LABEL_HEADERS.items()]
+_BETA_HEADERS = [(name.encode(), name) for name in BETA_HEADERS]
 _HAS_AN_ERROR = re.compile(rb'"error"\s*:\s*[{"]')
 
 
@@ -85,6 +87,11 @@ class Passage:
         if metadata := header_text(headers, b"x-tillbook-metadata"):
             terms["metadata"] = _metadata(metadata)
         return terms
+
+    def betas(self) -> dict[str, str]:
+        return {
+            name: ",".join(self.request.headers.getlist(name)) for raw, name in _BETA_HEADERS if raw in self.headers
+        }
 
     def send(self, body: Sent, query: Mapping[str, str] = {}) -> Awaitable[aiohttp.ClientResponse]:
         return self.offer.upstream.send(self.session, self.request, self.path, self.dialect, body, self.own_key, query)

@@ -1171,7 +1171,7 @@ create index batch_jobs_open on batch_jobs (account, id) where state <> 'ended';
 
 create table batch_inputs (
     account     text collate "C" not null,
-    fingerprint bigint not null,
+    fingerprint text collate "C" not null,
     input       json,
     uploaded_at timestamptz not null,
     primary key (account, fingerprint)

@@ -21,7 +21,6 @@ from tillbook.errors import (
     TillbookError,
 )
 from tillbook.providers.clouds.credentials import NoCredentials
-from tillbook.providers.endpoints.betas import BETA_HEADERS
 from tillbook.providers.endpoints.call import ProviderCall
 from tillbook.providers.endpoints.objects.base import CURSORS, INCLUDE, OnObjects, id_in, path_of, stored_id
 from tillbook.providers.events import json_object
@@ -114,9 +113,8 @@ class ObjectRequest(JsonCall):
         return await self._checked(parse_object(self._body.whole()))
 
     async def _checked(self, fields: dict[str, Any]) -> ProviderCall:
-        passage, headers = self._passage, self._passage.request.headers
-        betas = {name: ",".join(headers.getlist(name)) for name in BETA_HEADERS if name in headers}
-        call = ProviderCall(passage.provider, passage.endpoint, passage.found, fields, betas)
+        passage = self._passage
+        call = ProviderCall(passage.provider, passage.endpoint, passage.found, fields, passage.betas())
         if not passage.own_key:
             await passage.offer.gate.check(call, passage.key)
         return call
