@@ -215,6 +215,7 @@ class Story:
 
     def reports(self):
         day = f"{self.clock.after(days=-3):%F}"
+        self._reconcile({"provider_request_id": "call-1", "input_tokens": USED["input_tokens"]}, agrees=True)
         self._reconcile({"provider_request_id": "call-1", "output_tokens": 150})
         self._reconcile({"provider_request_id": "call-1", "output_tokens": 2_000_000})
         self._approve_later("large_correction")
@@ -329,12 +330,12 @@ class Story:
         for headers, body in webhooks:
             self._visitor.post(f"/webhooks/{rail}", headers=headers, content=body).raise_for_status()
 
-    def _reconcile(self, row, **terms):
+    def _reconcile(self, row, agrees=False, **terms):
         self.clock.advance(minutes=1)
         with (path := self.folder / "report.csv").open("w", newline="") as file:
             csv.writer(file).writerows([row, row.values()])
         os.utime(path, (self.clock().timestamp(),) * 2)
-        assert self.ledger.reconcile("lab", file=path, **terms).findings
+        assert agrees != bool(self.ledger.reconcile("lab", file=path, **terms).findings)
 
     def _review(self, kind):
         return [review for review in self.ledger.reviews() if review.kind == kind][-1]

@@ -91,6 +91,7 @@ JOURNAL = {
 
 KEPT = {
     "accounts": "id allowance display markups plan invoicing rate_use erasing",
+    "agreements": "charge_id",
     "audit_checkpoint": "holder old_account",
     "audited_sums": "account name",
     "batch_inputs": "account fingerprint",

@@ -220,6 +220,13 @@ class Variance(Struct, frozen=True, kw_only=True):
     """The figures are of a bill, and no one has booked them. They only help to explain the day's other totals."""
 
 
+class Agreement(Struct, frozen=True, gc=False):
+    """The time of the newest report that agreed with a call. It is kept apart, so that no charge is rewritten."""
+
+    charge_id: str
+    as_of: datetime
+
+
 class Run(Struct, frozen=True, kw_only=True):
     """A single run of a reconciliation, a price update or an audit."""
 
@@ -254,6 +261,10 @@ DIFFERENCES = Table(
 )
 DIFFERENCES_ABOUT = DIFFERENCES.where("t.about = k0", "text", is_locked=True)
 
+_KEEP_THE_NEWEST = (
+    "on conflict (charge_id) do update set as_of = excluded.as_of where excluded.as_of > agreements.as_of"
+)
+AGREEMENTS = Table("agreements", Agreement, key="charge_id", on_conflict=_KEEP_THE_NEWEST, is_shared=True)
 _KEEP_THE_END = """
     on conflict (id) do update set ended_at = excluded.ended_at, error = excluded.error, result = excluded.result
     where excluded.ended_at is not null

@@ -313,3 +313,32 @@ def test_a_crash_is_billed_when_a_fallback_at_this_provider_served_it(ledger, re
     models = ["anthropic/claude-opus-4-1", MODEL]
     ledger.reserve("acme", model=models, input_tokens=1000, max_output_tokens=10, request_id="req")
     assert found(reconcile(row("a", request_id="req"))) == [("crashed", "booked", 1500, 1000)]
+
+
+@pytest.mark.parametrize("known_by", [{"id": "a"}, {"request_id": "req"}], ids=["its id", "its request"])
+def test_an_older_file_does_not_correct_a_call_that_a_newer_one_agreed_with(ledger, save, known_by):
+    call(ledger, **known_by)
+    call(ledger, "b")
+    oldest, older = save(row("a", request_id="req")), save(row("a", 3000, request_id="req"), row("b", 2000))
+    newer, newest = save(row("a", request_id="req")), save(row("a", 4000, request_id="req"))
+    ledger.reconcile("openai", file=newest, dry_run=True)
+    for report in (newer, oldest):
+        assert found(ledger.reconcile("openai", file=report)) == []
+    assert found(ledger.reconcile("openai", file=older)) == [("usage", "booked", 1500, 1000)]
+    assert found(ledger.reconcile("openai", file=newest)) == [("usage", "booked", 4500, 3000)]
+
+
+@on_sqlite
+def test_an_open_difference_is_overtaken_by_a_newer_report_that_agrees(ledger, reconcile):
+    call(ledger, "a")
+    asked = reconcile(row("a", 3000), ask_first=True)
+    reconcile(row("a"))
+    assert (ledger.resolve_differences(asked.run_id, book=True).overtaken, spent(ledger)) == (1, 1500)
+
+
+@on_sqlite
+def test_a_file_that_agreed_with_a_call_does_not_undo_a_later_correction(ledger, save):
+    charge, report = call(ledger, "a"), save(row("a"))
+    ledger.reconcile("openai", file=report)
+    ledger.correct(charge.id, usage=Usage(input_tokens=400), reason="from the provider's support")
+    assert (found(ledger.reconcile("openai", file=report)), spent(ledger)) == ([], 600)

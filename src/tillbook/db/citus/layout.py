@@ -27,7 +27,7 @@ DISTRIBUTED = {
 EVERYWHERE = (VERSION_TABLE, "price_books", "plan_revisions", "rates", "listings", facts.TABLE)
 """Every node has a copy of these."""
 ON_THE_COORDINATOR = """
-    account_hashes audit_checkpoint audited_quarters catch_ups clock coverage default_rate_limits differences
+    account_hashes agreements audit_checkpoint audited_quarters catch_ups clock coverage default_rate_limits differences
     doubted_consents former_terms inbox invoice_numbers keys ledger_identity lost_records outbox rail_marks recalls
     restore_watch reviews rollups running_totals runs service_receipts sign_ins trial_writes worker_watch
 """

@@ -838,6 +838,11 @@ create index sums_of_differences on differences (run_id, kind, state, can_book, 
 create index differences_about on differences (about);
 create index open_differences on differences (run_id) where state = 'open';
 
+create table agreements (
+    charge_id text collate "C" primary key,
+    as_of     timestamptz not null
+) without rowid;
+
 alter table variances add column is_undecided boolean not null default false;
 
 -- # Reconciling with rails

@@ -111,7 +111,7 @@ class Matcher:
         found = defaultdict(list)
         for call in self._ours(billed):
             found[call.provider_request_id].append(call)
-        corrections, matched, unmatched = [], [], []
+        corrections, matched, agreed, unmatched = [], [], [], []
         for row in page:
             calls = found.get(id := row.call.provider_request_id, [])
             if row.is_ambiguous:
@@ -125,9 +125,12 @@ class Matcher:
                 matched.append((served.id, served.account, served.request_id))
                 if self._differs(served, row.call) or self._was_disputed(served, row):
                     corrections.append(self._correction(served.id, served.account, row, served))
+                else:
+                    agreed.append((served.id, row.file))
                 as_of = self._made_at[row.file]
                 corrections += [self._orphan(c.id, c.account, as_of) for c in orphans if c.amount or c.cost]
         self._staging.set_aside(unmatched)
+        self._staging.note_agreed(agreed)
         await self._finish(matched, corrections)
 
     async def _stage_crashed_calls(self) -> None:
@@ -178,6 +181,8 @@ class Matcher:
                 matched.append((charge_id, account, name))
                 if not charge or charge_id not in fitting or self._was_disputed(charge, row):
                     corrections.append(self._correction(charge_id, account, row, charge))
+                else:
+                    self._staging.note_agreed([(charge_id, row.file)])
         for row in await self._without_erased_ids(unseen):
             self._report_unseen(row)
         await self._finish(matched, corrections)

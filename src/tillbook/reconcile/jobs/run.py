@@ -27,7 +27,7 @@ from tillbook.reconcile.provider_reports.reported import ReportedCall
 from tillbook.reconcile.provider_reports.staging import Staging
 from tillbook.reconcile.provider_reports.totals import Report
 from tillbook.reconcile.queries.calls import BillQueries
-from tillbook.reconcile.records import Reconciliation
+from tillbook.reconcile.records import AGREEMENTS, Agreement, Reconciliation
 
 _APIS = {"openai": (openai.fetch, date.min), "anthropic": (anthropic.fetch, anthropic.FIRST_DAY)}
 _DAY = timedelta(days=1)
@@ -100,6 +100,8 @@ class Reconciler:
             await matcher.match(
                 _part(progress, 0.4, 0.45 if self._complete else 0.6), will_find_absent=bool(self._complete)
             )
+            for page in staging.agreed() if self._kept else ():
+                await self._database.insert(AGREEMENTS, *(Agreement(id, times[file]) for id, file in page))
             if self._complete:
                 await matcher.find_absent(self._complete, _part(progress, 0.85, 0.15))
         await totals.compare(self._database, self._findings, self._provider, self._reports, mapped)

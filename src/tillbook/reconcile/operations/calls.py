@@ -14,13 +14,13 @@ from tillbook.engine import LoadedAccount, Needs, Spec
 from tillbook.engine.records import CORRECTED_RESPONSES
 from tillbook.pricing.models import provider_of
 from tillbook.pricing.price import Used, requested_model
-from tillbook.reconcile.records import RECONCILIATION, Finding
+from tillbook.reconcile.records import AGREEMENTS, RECONCILIATION, Finding
 from tillbook.reconcile.rules.calls import (
     CallReport,
     agrees,
     approval_id,
     decide,
-    has_later_question,
+    is_overtaken,
     kind_of_difference,
     priced_as_reported,
     usage_as_reported,
@@ -37,6 +37,7 @@ class ReconcileCall(CallReport, kw_only=True, tag="reconcile_call"):
 
     def needs(self, account: LoadedAccount) -> Needs:
         yield from of_call(account.id, self.charge_id)
+        yield AGREEMENTS.by_key(self.charge_id)
         yield REVIEWS_ABOUT(account.id, self.charge_id)
         for review in (approval_id(self), *self.questions):
             yield REVIEWS.by_key(account.id, review)
@@ -50,8 +51,7 @@ class ReconcileCall(CallReport, kw_only=True, tag="reconcile_call"):
         if (hold and hold.state is HoldState.RELEASED) or (standing and standing.digest == WITHDRAWN):
             about, note = self.charge_id, "Its hold was released."
             return Finding(kind="unseen", outcome="reported", about=about, account=self.account, note=note)
-        is_overtaken = standing and standing.reconciled_at and self.as_of <= standing.reconciled_at
-        if is_overtaken or has_later_question(account, self):
+        if is_overtaken(account, self, standing):
             return None
         report = self
         if self.cost_may_be_a_fee and standing and (self.cost or 0) < (standing.reported_cost or 0):

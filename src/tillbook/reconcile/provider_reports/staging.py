@@ -18,6 +18,7 @@ _TABLES = """
     create table outside (id text primary key) without rowid;
     create table unmatched (name text, id text, primary key (name, id)) without rowid;
     create table expired (name text, call text, account text, primary key (name, call)) without rowid;
+    create table agreed (call text, file int);
     create table matched (call text primary key, account text, request_id text) without rowid;
     create index matched_requests on matched (request_id, account) where request_id is not null;
 """
@@ -91,6 +92,16 @@ class Staging:
         """Return the calls and accounts of the expired holds with this name, latest first."""
         sql = "select call, account from expired where name = ? order by call desc"
         return self._db.execute(sql, [name]).fetchall()
+
+    def note_agreed(self, calls: Iterable[tuple[str, int]]) -> None:
+        """Note the charges that agree with the report, each with the number of its file."""
+        self._db.executemany("insert into agreed values (?, ?)", calls)
+
+    def agreed(self) -> Iterator[list[tuple[str, int]]]:
+        """Yield those charges in the order of their ids, in which they are quickest to store."""
+        rows = self._db.execute("select call, min(file) from agreed group by call order by call")
+        while page := rows.fetchmany(4 * PAGE):
+            yield page
 
     def note_matched(self, calls: Iterable[tuple[str, str, str | None]]) -> None:
         self._db.executemany("insert or ignore into matched values (?, ?, ?)", calls)

@@ -21,7 +21,7 @@ from tillbook.pricing.book import PriceBook
 from tillbook.pricing.price import Used, model_of
 from tillbook.pricing.reported_costs import REPORTED_COSTS
 from tillbook.pricing.usage import TOTALS_OF, Usage
-from tillbook.reconcile.records import KIND_IN_WORDS, ROUNDING, Finding, Kind, Outcome
+from tillbook.reconcile.records import AGREEMENTS, KIND_IN_WORDS, ROUNDING, Finding, Kind, Outcome
 from tillbook.reconcile.rules.corrections import CallCorrection, answer_to
 from tillbook.reviews.records import REVIEWS, Review, ReviewKind, review_id
 
@@ -165,7 +165,14 @@ def decide(account: LoadedAccount, report: CallReport, finding: Finding) -> Outc
     return "waiting"
 
 
-def has_later_question(account: LoadedAccount, report: CallReport) -> bool:
+def is_overtaken(account: LoadedAccount, report: CallReport, call: Charge | None) -> bool:
+    """Return whether this report or a later one has had its say about the call."""
+    if call and call.reconciled_at and report.as_of <= call.reconciled_at:
+        return True
+    agreed = account.context[AGREEMENTS].get(report.charge_id)
+    # A report that agreed with one attempt still reverses it once the attempt that was served is settled.
+    if agreed and (report.as_of < agreed.as_of if report.is_orphan else report.as_of <= agreed.as_of):
+        return True
     return any(_asked_as_of(account[REVIEWS][id], report) > report.as_of for id in report.questions)
 
 
