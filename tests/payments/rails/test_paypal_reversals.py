@@ -163,14 +163,25 @@ def test_a_refund_pays_its_dispute_even_if_paypal_no_longer_shows_the_order(till
     assert till.balance == usd(95)
 
 
-def test_a_reversal_that_looks_like_a_refund_counts_once_and_a_win_then_goes_to_a_person(till, paypal):
+@pytest.mark.parametrize("may_search", [True, False])
+def test_a_reversal_that_looks_like_a_refund_counts_once_and_a_win_gives_it_back(till, paypal, may_search):
     dispute = paypal.dispute(payment := till.buy(paypal, "100"), local_amount=500)
     lost = paypal.lose(dispute.id)
     del next(iter(paypal.all_refunds.values()))["note_to_payer"]
     till.tell(paypal, lost)
     assert (till.balance, till.reviews()) == (usd(95), [])
-    till.tell(paypal, paypal.resolve(dispute.id, WON, money_movements=[moved("DEBIT", 5), moved("CREDIT", 5)]))
-    assert till.reviews() == [("payment_in_doubt", payment)]
+    if not may_search:
+        paypal.features = ("Disputes",)
+    till.tell(paypal, paypal.resolve(dispute.id, WON, money_movements=[moved("DEBIT", 5), moved("CREDIT", 5)]) + lost)
+    till.ledger.reconcile_rails("paypal")
+    outcome = (usd(100), []) if may_search else (usd(95), [("payment_in_doubt", payment)])
+    assert (till.balance, till.reviews()) == outcome
+
+
+def test_a_win_does_not_give_back_a_refund_that_the_merchant_made(till, paypal):
+    dispute = paypal.dispute(payment := till.buy(paypal, "100"), local_amount=500)
+    till.tell(paypal, paypal.refund(payment, 500).webhooks + paypal.resolve(dispute.id, WON))
+    assert till.balance == usd(95)
 
 
 def test_refunds_are_booked_by_an_app_that_may_not_read_disputes(till, paypal):

@@ -460,7 +460,7 @@ class PayPalStandIn(StandIn):
         payments = {"captures": [capture]} | ({"refunds": refunds} if refunds else {})
         return order | {"purchase_units": [order["purchase_units"][0] | {"payments": payments}]}
 
-    def _search(self, start_date, end_date, page_size, page):
+    def _search(self, start_date, end_date, page_size, page, transaction_id=None):
         start, end = datetime.fromisoformat(start_date), datetime.fromisoformat(end_date)
         if not timedelta(0) <= end - start <= timedelta(days=31) or start < self.time - timedelta(days=3 * 365):
             raise Refused(400)
@@ -471,6 +471,7 @@ class PayPalStandIn(StandIn):
             {"transaction_info": row}
             for row in self.transactions
             if start <= datetime.fromisoformat(row["transaction_initiation_date"]) <= end
+            if transaction_id in (None, row["transaction_id"])
         ]
         if len(rows) > self.most_results:
             raise Refused(400, name="RESULTSET_TOO_LARGE")

@@ -2,19 +2,24 @@
 
 from collections import defaultdict
 from collections.abc import AsyncIterator
-from datetime import UTC, datetime, timedelta
-
-from msgspec import Struct
+from datetime import datetime, timedelta
 
 from tillbook.errors import Outage, Refusal
 from tillbook.payments.rails.paypal.client import CAPTURES, DISPUTES, ORDERS, REFUNDS, Client, NotPermitted
 from tillbook.payments.rails.paypal.disputes import Dispute
 from tillbook.payments.rails.paypal.objects import Capture, Error, Order, Refund, names_a_top_up
 from tillbook.payments.rails.paypal.reversals import dispute_ids, reversals
+from tillbook.payments.rails.paypal.transactions import (
+    FEES_AND_HOLDS,
+    PAYMENT,
+    Transaction,
+    TransactionPage,
+    search_transactions,
+    timestamp,
+)
 from tillbook.payments.rails.rail import Window
 from tillbook.payments.records.facts import Disputed, Doubt, Fact, Paid
 
-_TRANSACTIONS = "/v1/reporting/transactions"
 _LONGEST_RANGE, _SECOND = timedelta(days=31), timedelta(seconds=1)
 _LAG = timedelta(hours=3)
 _MOST_LAG = timedelta(hours=20)
@@ -29,27 +34,6 @@ _SWEPT_EVERY = timedelta(days=1)
 _PAYABLE_FOR = timedelta(hours=6)
 """A customer has three hours to open an order, and three more to approve it."""
 
-_PAYMENT = "T00"
-_FEES_AND_HOLDS = ("T01", "T02", "T15", "T21", "T1105", "T1108", "T1109", "T1110", "T1111")
-"""Event codes that leave a payment as it is. T02 is a change of currency."""
-
-
-class _Transaction(Struct):
-    transaction_id: str = ""
-    transaction_event_code: str = ""
-    paypal_reference_id: str | None = None
-    custom_field: str | None = None
-
-
-class _Row(Struct):
-    transaction_info: _Transaction
-
-
-class _Page(Struct):
-    transaction_details: tuple[_Row, ...] = ()
-    total_pages: int = 0
-    last_refreshed_datetime: str | None = None
-
 
 class History:
     """A single reading of the history. It yields all that it can find before it raises for the rest."""
@@ -60,7 +44,7 @@ class History:
         self._searched_until = window.until
         self._missing_features: list[str] = []
         self._paid: dict[str, None] = {}
-        self._changed: defaultdict[str, list[_Transaction | Dispute]] = defaultdict(list)
+        self._changed: defaultdict[str, list[Transaction | Dispute]] = defaultdict(list)
         """The key is a capture's id."""
         self._credited_by_hand: set[str] | None = None
 
@@ -90,7 +74,7 @@ class History:
                 "developer dashboard, which can take some hours to apply."
             )
         if self._searched_until < self._window.until - _MOST_LAG:
-            raise Outage(f"PayPal has listed its transactions only up to {_time(self._searched_until)}.")
+            raise Outage(f"PayPal has listed its transactions only up to {timestamp(self._searched_until)}.")
 
     async def _search_transactions(self) -> None:
         since, until = self._window.since, self._window.until
@@ -108,10 +92,9 @@ class History:
             raise
 
     async def _search(self, start: datetime, end: datetime) -> None:
-        query = {"start_date": _time(start), "end_date": _time(end), "page_size": "500"}
         number = pages = 1
         while number <= pages:
-            answer = await self._client.search(_TRANSACTIONS, "Transaction search", query | {"page": str(number)})
+            answer = await search_transactions(self._client, start, end, number)
             if answer.status == 404:
                 self._searched_until = min(self._searched_until, start)
                 return
@@ -119,23 +102,23 @@ class History:
                 await self._search(start, middle := start + (end - start) / 2)
                 await self._search(middle, end)
                 return
-            page = answer.result(_Page)
+            page = answer.result(TransactionPage)
             if page.last_refreshed_datetime:  # Its offset has no colon, which msgspec would want.
                 self._searched_until = min(self._searched_until, datetime.fromisoformat(page.last_refreshed_datetime))
-            for row in page.transaction_details:
-                self._note(row.transaction_info)
+            for transaction in page.transactions:
+                self._note(transaction)
             number, pages = number + 1, page.total_pages
 
-    def _note(self, transaction: _Transaction) -> None:
-        if transaction.transaction_event_code.startswith(_PAYMENT):
+    def _note(self, transaction: Transaction) -> None:
+        if transaction.transaction_event_code.startswith(PAYMENT):
             if names_a_top_up(transaction.custom_field):
                 self._paid[transaction.transaction_id] = None
-        elif transaction.paypal_reference_id and not transaction.transaction_event_code.startswith(_FEES_AND_HOLDS):
+        elif transaction.paypal_reference_id and not transaction.transaction_event_code.startswith(FEES_AND_HOLDS):
             self._changed[transaction.paypal_reference_id].append(transaction)
 
     async def _search_disputes(self) -> None:
         since = max(self._window.since, self._window.until - _DISPUTES_KEPT)
-        async for id in dispute_ids(self._client, update_time_after=_time(since, "milliseconds")):
+        async for id in dispute_ids(self._client, update_time_after=timestamp(since, "milliseconds")):
             dispute = await self._client.get(DISPUTES, id, Dispute)
             for capture in dispute.captures:
                 self._changed[capture].append(dispute)
@@ -153,7 +136,7 @@ class History:
         async for payment in self._window.payments_since(self._searched_until):
             self._changed.setdefault(payment.id, [])
 
-    async def _reversals(self, id: str, changes: list[_Transaction | Dispute]) -> list[Fact]:
+    async def _reversals(self, id: str, changes: list[Transaction | Dispute]) -> list[Fact]:
         if not (capture := await self._ours(id)) or (not changes and capture.status == "COMPLETED"):
             return []
         known: list[Refund | Dispute] = []
@@ -200,7 +183,3 @@ class History:
             f"{self._window.since:%Y-%m-%d} to {oldest:%Y-%m-%d}, which were not read in full."
         )
         return Doubt(payment_id=payment.id, message=message, reversal=f"history since {self._window.since:%Y-%m-%d}")
-
-
-def _time(moment: datetime, unit: str = "seconds") -> str:
-    return moment.astimezone(UTC).isoformat(timespec=unit).replace("+00:00", "Z")

@@ -158,7 +158,7 @@ class Refund(Struct):
 
     @property
     def is_reversal(self) -> bool:
-        """Told from the refund alone, so that it is the same by whichever way we hear of it, and counts once."""
+        """Return whether PayPal's note calls this a reversal. The note is the same however we hear of the refund."""
         return self.note_to_payer == "Payment reversed"
 
     @property

@@ -5,13 +5,16 @@ PayPal may tell of the same money as a dispute, a reversal and a refund, so none
 
 from collections.abc import AsyncIterator
 from contextlib import suppress
+from datetime import timedelta
 from urllib.parse import parse_qsl, urlsplit
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tillbook.payments.rails.paypal.client import DISPUTES, ORDERS, REFUNDS, Client, NotPermitted
 from tillbook.payments.rails.paypal.disputes import Dispute, reversed_in_all
 from tillbook.payments.rails.paypal.objects import Capture, Link, Order, Refund, link
+from tillbook.payments.rails.paypal.transactions import REVERSALS, TransactionPage, search_transactions
 from tillbook.payments.records.facts import Fact
 
 
@@ -37,12 +40,16 @@ async def reversals(client: Client, capture: Capture, *known: Refund | Dispute) 
                 disputes[id] = await client.get(DISPUTES, id, Dispute)
 
     ours = [refund for refund in refunds.values() if refund.capture == capture.id]
-    taken, given = [each for each in ours if each.is_reversal], [each for each in ours if not each.is_reversal]
+    is_won = any(dispute.state == "won" for dispute in disputes.values())
+    unnoted = [each for each in ours if is_won and not each.is_reversal and await _is_listed_as_reversal(client, each)]
+    taken = [each for each in ours if each.is_reversal or each in unnoted]
+    given = [each for each in ours if each not in taken]
     standing = [refund for refund in given if refund.stands]
     is_unexplained = capture.is_refunded and not ours
     # Disputes come first, so that the refund which pays one is never taken on top of it.
     return [
         *(fact for dispute in disputes.values() for fact in dispute.facts_about(capture.id, standing, is_unexplained)),
+        *(replace(each, status="CANCELLED").as_fact() for each in unnoted),  # It may have been booked as a refund.
         *reversed_in_all(capture.id, taken, list(disputes.values())),
         *(refund.as_fact() for refund in given),
     ]
@@ -65,3 +72,13 @@ async def dispute_ids(client: Client, **filters: str) -> AsyncIterator[str]:
             return
         # Only the query is followed, so the token goes to no other address.
         query = dict(parse_qsl(urlsplit(following).query.replace("+", "%2B")))
+
+
+async def _is_listed_as_reversal(client: Client, refund: Refund) -> bool:
+    """Ask the transaction search what a refund really is. It lags by hours, so it is asked only after a win."""
+    start, end = refund.create_time - timedelta(days=1), refund.create_time + timedelta(days=1)
+    with suppress(NotPermitted):
+        answer = await search_transactions(client, start, end, transaction_id=refund.id)
+        listed = answer.result(TransactionPage).transactions if answer.is_ok else []
+        return any(each.transaction_id == refund.id and each.transaction_event_code in REVERSALS for each in listed)
+    return False
