@@ -59,7 +59,7 @@ from tillbook.invoices.operations.invoices import PayInvoice, SetInvoicing, Writ
 from tillbook.invoices.operations.months import AwaitMonthEnd, CloseMonth, MarkOverdue, NumberInvoice
 from tillbook.invoices.records import Booked, Invoice, Period, Terms
 from tillbook.leases.operations import DrawOnLease, HoldFromLease, OpenLease
-from tillbook.payments.operations.facts import Observe
+from tillbook.payments.operations.facts import HoldReversal, Observe
 from tillbook.payments.operations.payments import RecordPayment, RefundPayment
 from tillbook.payments.operations.refills import EndAutoRefill, ForgetCard, SetAutoRefill, StartRefill
 from tillbook.payments.operations.sending import SendPayout, SendRefill, SendRefund
@@ -336,6 +336,9 @@ class RandomCommands:
             OpenTopUp: lambda: {"amount": usd(20), "currency": rarely("EUR"), **offer},
             SaveCard: lambda: offer,
             Observe: lambda: {"rail": "stripe", "fact": self.fact()},
+            HoldReversal: lambda: (
+                {"held": facts.HeldReversal("stripe", paying.refunded(500)), "version": "v", "message": "m"}
+            ),
             RecordPayment: lambda: (
                 {"payment_id": self.payment_id(), "rail": one_of("bank", "stripe")}
                 | one_of({"amount": usd(20)}, {"local_amount": 2000}, {"local_amount": 2000, "currency": "EUR"})

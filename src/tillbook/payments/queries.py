@@ -6,6 +6,7 @@ from datetime import datetime
 from msgspec import Struct
 
 from tillbook.core.accounts.records import ACCOUNTS, AccountState
+from tillbook.core.journal.records import ENTRIES, Entry, House
 from tillbook.core.outbox.records import Message
 from tillbook.creators.records import PAYOUTS, Payout
 from tillbook.db.database import select_within_reach
@@ -100,6 +101,12 @@ class PaymentQueries(Queries):
     async def payments(self, account: str, after: int, limit: int) -> list[Payment]:
         clause = 'where account = $1 and "grant" > $2 order by "grant" limit $3'
         return await self._select(PAYMENTS, clause, account, after, limit)
+
+    async def adjustments(self, account: str, since: datetime) -> list[Entry]:
+        """Return the entries that `adjust` has made, oldest first. The first condition selects the partial index."""
+        by_hand = f"kind <> 'charge' and kind = 'adjustment' and house = '{House.ADJUSTMENTS}'"
+        clause = f"where {by_hand} and account || '' = $1 and booked_at >= $2 order by sequence"
+        return await self._select(ENTRIES, clause, account, since)
 
     async def accounts_to_refill(self, now: datetime) -> list[AccountState]:
         rest = f"and {MAY_REFILL} order by refill_due_at limit {PAGE}"

@@ -18,6 +18,8 @@ from tillbook.db.records import TILLBOOK, UNNAMED
 from tillbook.engine import READERS, CommandById, LoadedAccount, Needs, Page, Paged, Services, Spec
 from tillbook.errors import InvalidRequest
 from tillbook.fields import Name
+from tillbook.payments.jobs.fact_router import FactRouter
+from tillbook.payments.jobs.held_reversals import held_in
 from tillbook.prices.jobs.updates import PriceUpdates
 from tillbook.reconcile.jobs.findings import Findings
 from tillbook.reconcile.operations.calls import ReconcileCall
@@ -66,7 +68,7 @@ class ResolveReview(CommandById[Review], kw_only=True, tag="resolve_review"):
         if review.kind is ReviewKind.LARGE_CORRECTION and review.resolution == "dismissed" and review.is_withdrawn:
             raise _overtaken(review)
         check_open(review, "book" if self.book else None)
-        if self.book and review.kind is not ReviewKind.PRICE_CHANGE:  # A job stores its price book.
+        if self.book and review.kind is not ReviewKind.PRICE_CHANGE and not held_in(review):  # `perform` books those.
             _book(account, review, self)
         return account.put(replace(review, resolution=resolution, resolved_by=self.actor, resolved_at=account.moment))
 
@@ -79,6 +81,10 @@ class ResolveReview(CommandById[Review], kw_only=True, tag="resolve_review"):
             return await self.submit(services)
         if review.kind is ReviewKind.PRICE_CHANGE:
             return await services[PriceUpdates].approve(review, self)
+        if held := held_in(review):
+            resolved = await self.submit(services)
+            await services[FactRouter].observe(held.rail, held.fact)  # A repeated request gets here too.
+            return resolved
         if (correction := proposed_correction(review)) is None:
             return await self.submit(services)
         from tillbook.reconcile.jobs import totals  # Most processes never read a report.

@@ -10,6 +10,7 @@ from tillbook.db.records import SERVICE
 from tillbook.engine import Services
 from tillbook.errors import Outage, Refusal
 from tillbook.payments.jobs.hand_credits import HandCredits
+from tillbook.payments.jobs.held_reversals import HeldReversals
 from tillbook.payments.jobs.inbox import Inbox
 from tillbook.payments.jobs.service import PaymentService
 from tillbook.payments.operations.facts import Observe
@@ -148,11 +149,12 @@ class FactRouter(PaymentService):
         return Observe(account=await self.account_of_stamp(paid) or SERVICE, rail=rail, fact=paid, lost=lost)
 
     async def _observe_reversal(self, rail: str, fact: facts.Reversal) -> None:
-        if self.on_lost and isinstance(fact, facts.Refunded) and fact.id and (fact.own_id or "").startswith("ref_"):
+        if self.on_lost and isinstance(fact, facts.Refunded) and fact.id and fact.is_the_ledgers:
             payment = await self._queries.find_payment(fact.payment_id)
             if payment and not any(r.own_id == fact.own_id or r.id == fact.id for r in payment.refunds):
                 await self.on_lost(rail, str(fact.own_id))
-        await self.inbox.take(rail, fact)
+        if not await self._services[HeldReversals].keep_out(rail, fact):
+            await self.inbox.take(rail, fact)
 
     async def _observe_payout(self, fact: facts.PayoutSeen) -> None:
         """Route what Routable says to the payout's owner. A payable that is surely not this ledger's is skipped."""

@@ -1,8 +1,9 @@
-"""The command that hands each of a rail's facts to its rule."""
+"""The commands that take a rail's facts. One hands each to its rule, and the other holds a reversal for a person."""
 
 from collections.abc import Callable
 from typing import Any
 
+from msgspec import to_builtins
 from msgspec.structs import replace
 
 from tillbook.core.credit.rules.purchases import of_payment
@@ -78,6 +79,18 @@ class Observe(Command[TopUp | None], kw_only=True, tag="observe"):
             case _ if top_up:
                 return _ON_A_TOP_UP[type(fact)](account, top_up, fact)
         return top_up
+
+
+class HoldReversal(Command[None], kw_only=True, tag="hold_reversal"):
+    """Keep a refund or dispute in a review item, in place of booking it."""
+
+    held: facts.HeldReversal
+    version: str
+    message: str
+
+    def apply(self, account: LoadedAccount) -> None:
+        kind, about, proposal = ReviewKind.UNMATCHED_REVERSAL, self.held.fact.payment_id, to_builtins(self.held)
+        flag(account, kind, None, self.message, about=about, version=self.version, proposal=proposal)
 
 
 def _doubt(account: LoadedAccount, top_up: TopUp | None, fact: facts.Doubt) -> TopUp | None:

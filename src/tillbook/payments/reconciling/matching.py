@@ -6,6 +6,7 @@ from tillbook.errors import NotFound
 from tillbook.invoices.records import INVOICES, RAIL_STATES
 from tillbook.payments.jobs.fact_router import FactRouter
 from tillbook.payments.jobs.hand_credits import HandCredits
+from tillbook.payments.jobs.held_reversals import HeldReversals
 from tillbook.payments.jobs.inbox import Inbox
 from tillbook.payments.jobs.service import PaymentService
 from tillbook.payments.records import facts
@@ -29,7 +30,9 @@ class RecordMatcher(PaymentService):
             case facts.Paid():
                 return await self._match_payment(rail, fact)
             case facts.Refunded() | facts.Disputed():
-                return await self._match_reversal(rail, fact)
+                found, held = await self._match_reversal(rail, fact), self._services[HeldReversals]
+                is_held = found is Match.NEW and await held.is_held(fact)
+                return _match_item(await held.item(fact, stands=fact.stands)) if is_held else found
             case facts.Doubt():
                 return await self._match_doubt(fact)
             case facts.SubscriptionNews():

@@ -13,6 +13,7 @@ from tillbook.core.jobs.runs import Runs
 from tillbook.db.records import EPOCH
 from tillbook.errors import InvalidRequest, Outage, Refusal, TillbookError, Unavailable
 from tillbook.payments.jobs.fact_router import FactRouter
+from tillbook.payments.jobs.held_reversals import HeldReversals
 from tillbook.payments.jobs.service import PaymentService
 from tillbook.payments.rails.rail import Window
 from tillbook.payments.reconciling.matching import Match, RecordMatcher
@@ -125,6 +126,8 @@ class RailReconciler(PaymentService):
         if before in (Match.NEW, Match.RESTATED):
             if isinstance(fact, facts.PayoutSeen):
                 fact = replace(fact, asked_at=fact.asked_at or report.until)
+            elif isinstance(fact, facts.Reversal):
+                await self._services[HeldReversals].hold_if_adjusted(report.rail, fact, report.since)
             await self._services[FactRouter].observe(report.rail, fact)
             after = await self._services[RecordMatcher].match(report.rail, fact)
         if after is Match.NOT_OURS:

@@ -119,6 +119,15 @@ class Refunded(_Fact, frozen=True, kw_only=True):
     news: RefundNews | None = None
     """The rail's report on a refund that it may retry. Without one, a refund that has failed stays failed."""
 
+    @property
+    def stands(self) -> bool:
+        return self.state not in ("rejected", "failed")
+
+    @property
+    def is_the_ledgers(self) -> bool:
+        """Return whether a ledger asked for this refund, rather than a person at the rail."""
+        return (self.own_id or "").startswith("ref_")
+
 
 class Disputed(_Fact, frozen=True, kw_only=True):
     """A dispute of a payment. A payment that the rail has undone is reported as a dispute that is lost.
@@ -145,6 +154,10 @@ class Disputed(_Fact, frozen=True, kw_only=True):
     currency: str | None = None
     """The currency of the amount. If it is not the payment's, the whole payment is taken back and a person is told."""
     may_be_refund: bool = False
+
+    @property
+    def stands(self) -> bool:
+        return self.state in ("open", "lost")
 
 
 class SubscriptionNews(_Fact, frozen=True, kw_only=True):
@@ -216,6 +229,13 @@ class EarlyReversal(Struct, frozen=True, kw_only=True):
 
 
 INBOX = Table("inbox", EarlyReversal, key="id", on_conflict=KEEP_THE_FIRST)
+
+
+class HeldReversal(Struct, frozen=True):
+    """The proposal of a review item: a refund or dispute that is booked only if a person approves."""
+
+    rail: str
+    fact: Reversal
 
 
 class LostTopUp(Priced, frozen=True, kw_only=True):

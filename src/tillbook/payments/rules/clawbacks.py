@@ -18,7 +18,7 @@ from tillbook.engine.command import Command
 from tillbook.engine.loaded import LoadedAccount
 from tillbook.money.amounts import format_usd
 from tillbook.money.currencies import DECIMALS, format_local
-from tillbook.payments.records.facts import Disputed, Refunded
+from tillbook.payments.records.facts import Disputed, Refunded, Reversal
 from tillbook.payments.records.payments import (
     DISPUTE_ORDER,
     MANUAL,
@@ -89,6 +89,18 @@ def disputed(account: LoadedAccount, rail: str, fact: Disputed) -> None:
     has_shrunk = after.local_taken_by_rail < payment.local_taken_by_rail
     reason = "dispute won" if not dispute.stands else "dispute reduced" if has_shrunk else "payment disputed"
     claw_back(account, after, reason)
+
+
+def local_change(payment: Payment, fact: Reversal) -> int:
+    """Return how much more of the payment will have gone back once this fact is booked. It may be negative."""
+    if isinstance(fact, Disputed):
+        disputes = {dispute.id: dispute for dispute in payment.disputes}
+        disputes[fact.id] = _merged(payment, disputes.get(fact.id), fact)
+        after = replace(payment, disputes=tuple(disputes.values()))
+    else:
+        told = PaymentRefund(id=fact.id, local_amount=fact.local_amount, state=fact.state)
+        after = replace(payment, refunds=(*(refund for refund in payment.refunds if refund.id != fact.id), told))
+    return min(after.local_gone, payment.local_total) - min(payment.local_gone, payment.local_total)
 
 
 def claw_back(account: LoadedAccount, payment: Payment, reason: str, cause: Command[Any] | None = None) -> Payment:

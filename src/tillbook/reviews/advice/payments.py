@@ -34,6 +34,10 @@ async def unmatched_payment(case: Case) -> Advice:
 
 async def unmatched_reversal(case: Case) -> Advice:
     payment = await case.queries.find_payment(case.about)
+    if case.item.proposal:
+        to_do = "Look at the account's statement. Dismiss this if its adjustments cover it, and approve it if not."
+        steps = Step(Action.SHOW_STATEMENT, case.item.account), Step(Action.APPROVE, case.item.id), case.dismiss
+        return case.advice(_credited(payment), to_do, *steps)
     to_do = f"See at the rail how much went back, and adjust the balance to agree. {_THEN_CLOSE}"
     return case.advice(_credited(payment), to_do, Step(Action.ADJUST, case.item.account), case.close)
 
