@@ -28,7 +28,7 @@ from benchmarks import (
     server,
 )
 from benchmarks.databases import Databases
-from benchmarks.release import embedded, served, storage
+from benchmarks.release import embedded, served, storage, upgrade
 from tests.postgres_server import PostgresServer, find_binaries
 
 Benchmark = Callable[[Databases], Coroutine[Any, Any, None]]
@@ -45,6 +45,7 @@ RELEASE: dict[str, Benchmark] = {
 }
 BENCHMARKS: dict[str, Benchmark] = {
     **RELEASE,
+    "upgrade": upgrade.upgrade,
     "sustained": partial(embedded.many, kind="PostgreSQL", rounds=1, seconds=60),
     "cluster": cluster.cluster,
     "locked": isolation.locked_account,

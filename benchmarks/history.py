@@ -5,15 +5,12 @@ The ledger books the first three days, and SQL repeats them under new ids, which
 
 import asyncio
 import random
-import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import closing
 from datetime import UTC, datetime, timedelta, tzinfo
-
-import asyncpg
 
 from benchmarks.databases import Databases, query
 from benchmarks.load import fund, names
+from benchmarks.repeats import REPEATS, repeats, run_script
 from tests.upkeep.sums import MEND_COSTS
 from tillbook import AsyncLedger, Usage
 from tillbook.core.calls.records.calls import CHARGES
@@ -29,7 +26,6 @@ PROVIDER = "openai"
 _MODELS = [f"{PROVIDER}/{name}" for name in ("gpt-4o-mini", "gpt-4o", "gpt-4.1-mini")]
 _FEATURES = ("chat", "search", "summary")
 _AT_ONCE = 500
-_REPEATS = 10
 
 
 async def ledger_with_history(
@@ -41,21 +37,14 @@ async def ledger_with_history(
     at_once: int = _AT_ONCE,
 ) -> str:
     """Answers with its URL."""
-    url, chance, booked = await databases.new(kind, []), random.Random(calls), calls // _REPEATS
+    url, chance, booked = await databases.new(kind, []), random.Random(calls), calls // REPEATS
     now = began = datetime.now(UTC) - span
     async with AsyncLedger(url, clock=lambda: now, background=False) as ledger:
         await fund(ledger, accounts)
         for done in range(0, booked, at_once):
             now = began + span * done / calls
             await asyncio.gather(*(_call(ledger, accounts, chance) for _ in range(min(at_once, booked - done))))
-    script = ";".join(_repeats(span, is_postgres=kind == "PostgreSQL"))
-    if kind == "PostgreSQL":
-        connection = await asyncpg.connect(url)
-        await connection.execute(script)
-        await connection.close()
-    else:
-        with closing(sqlite3.connect(url)) as file:
-            file.executescript(f"pragma cache_size = -1000000; begin; {script}; commit")
+    await run_script(url, _repeats(span, is_postgres=kind == "PostgreSQL"))
     await summed(url)
     if kind == "PostgreSQL":
         await query(url, "vacuum analyze")  # As autovacuum would have in that time.
@@ -71,37 +60,11 @@ async def summed(url: str, zone: tzinfo = UTC) -> None:
 
 
 def _repeats(span: timedelta, *, is_postgres: bool) -> Iterator[str]:
-    """Each account has one grant, which its first entry made."""
     # The ledger may have summed its own calls as it closed. All are summed afresh afterwards.
     yield from (f"delete from {table}" for table in ("rollups", "coverage", "unsummed"))
-    yield """create temporary table spent as
-             select account, count(*) as calls, cast(sum(amount) as bigint) as spent from charges group by account"""
-    yield "create temporary table first_charges as select * from charges join spent using (account) order by id"
-    yield """create temporary table first_entries as
-             select * from entries join spent using (account) where kind = 'charge' order by booked_at"""
-    for repeat in range(1, _REPEATS):
-        shift = repeat * (span // _REPEATS // timedelta(microseconds=1))
-        if is_postgres:
-            later, unique = f"interval '{shift} microseconds'", "md5(random()::text)"
-            stem = f"lpad(to_hex(cast(extract(epoch from booked_at) * 1000000 as bigint) + {shift}), 13, '0')"
-        else:
-            later, unique, stem = str(shift), "hex(randomblob(16))", f"printf('%013x', booked_at + {shift})"
-        changes = {name: f"{name} + {later}" for name in ("occurred_at", "booked_at")}
-        changes |= {
-            name: f"substr({name}, 1, 4) || {stem} || substr({name}, 18)" for name in ("id", "entry_id", "charge_id")
-        }
-        changes |= {"provider_request_id": f"'chatcmpl-' || {unique}", "sequence": f"sequence + {repeat} * calls"}
-        changes |= {"balance_after": f"balance_after - {repeat} * spent"}
-        changes |= {"entry_number": f"entry_number + {repeat} * calls"}
-        for table in (CHARGES, ENTRIES):
-            values = {name: changes.get(name, f'"{name}"') for name in table.postgres.types}
-            values = table.generated.stored(values) if table.generated and not is_postgres else values
-            names = ", ".join(f'"{name}"' for name in values)
-            yield f"insert into {table.name} ({names}) select {', '.join(values.values())} from first_{table.name}"
-    more = _REPEATS - 1
-    yield f"update grants set remaining = remaining - {more} * spent from spent where spent.account = grants.account"
-    yield f"""update accounts set balance = balance - {more} * spent, sequence = sequence + {more} * calls
-              from spent where account = id"""
+    stored = {} if is_postgres else {"charge_id": "stored_charge_id"}
+    tables = {table.name: [stored.get(name, name) for name in table.postgres.types] for table in (CHARGES, ENTRIES)}
+    yield from repeats(span, tables, is_postgres=is_postgres)
     yield MEND_COSTS
 
 

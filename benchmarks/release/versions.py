@@ -57,6 +57,10 @@ class Process:
             raise SystemExit(f"A worker ended at `{method}`.")
         return json.loads(answer)
 
+    async def kill(self) -> None:
+        self._process.kill()
+        await self._process.wait()
+
 
 @asynccontextmanager
 async def worker(version: Version, url: str, accounts: int) -> AsyncIterator[Process]:

@@ -1,14 +1,18 @@
 """A process that works on one ledger as it is told: a line of JSON in, and a line out. Either version can run it."""
 
 import asyncio
+import hashlib
 import json
 import random
 import statistics
 import sys
 import time
+from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack
 from datetime import UTC, datetime
+
+import msgspec
 
 import tillbook
 from benchmarks.databases import require_audit
@@ -31,6 +35,39 @@ class Worker:
 
     async def audit(self) -> None:
         await require_audit(self._url)
+
+    async def write_history(self, calls: int) -> None:
+        from benchmarks.release.old_history import write_history  # Only 0.1.0 can import it.
+
+        await write_history(self._url, self._accounts, calls)
+
+    async def totals(self) -> object:
+        async with AsyncLedger(self._url, background=False) as ledger:
+            balances = {one.id: (await ledger.balance(one.id)).balance async for one in ledger.accounts()}
+            digest = hashlib.sha256(json.dumps(balances, sort_keys=True).encode()).hexdigest()
+            sums = await ledger.size(), await ledger.trial_balance(), await ledger.usage(by="feature")
+        return msgspec.to_builtins([digest, *sums])
+
+    async def migrate(self) -> None:
+        from tillbook.upkeep.direct import migrate  # 0.1.0 has none.
+
+        await migrate(self._url)
+
+    async def first_steps(self) -> dict[str, float]:
+        """Return the seconds that each takes, one after another, while the background work begins."""
+        ledger, seconds = AsyncLedger(self._url), {}
+        steps: dict[str, Callable[[], Awaitable[object]]] = {
+            "opening": lambda: self._stack.enter_async_context(ledger),
+            "first balance": lambda: ledger.balance(self._accounts[0]),
+            "first call": lambda: cycle_on(ledger)(self._accounts[0]),
+            "first usage report": lambda: ledger.usage(by=["day", "model"]),
+            "first trial balance": ledger.trial_balance,
+        }
+        for name, step in steps.items():
+            began = time.perf_counter()
+            await step()
+            seconds[name] = time.perf_counter() - began
+        return seconds
 
     async def open_async(self) -> None:
         self._cycle = cycle_on(await self._stack.enter_async_context(AsyncLedger(self._url)))
