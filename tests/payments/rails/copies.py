@@ -60,4 +60,4 @@ def upgrade_identity(database):
     """Gives a SQLite ledger the identity that an upgrade from format 1 would."""
     script = script_about("The ledger's identity", database)
     with closing(sqlite3.connect(database)) as connection:
-        connection.executescript(f"drop table ledger_identity; {script}")
+        connection.executescript(f"delete from ledger_identity; {script}")
