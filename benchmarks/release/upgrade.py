@@ -17,7 +17,6 @@ from benchmarks.release.versions import TREE, Version, released, worker
 from tests.release.stored import differences
 
 _CALLS_OF_AN_ACCOUNT = 100
-_MB = 2**20
 
 
 async def upgrade(databases: Databases) -> None:
@@ -35,13 +34,11 @@ async def upgrade(databases: Databases) -> None:
             await _kill_after(seconds / 2, copy)
             await _require_whole(released(), copy, totals)
             await _require_whole(TREE, copy, totals)
-            print(
-                f"  killed after {seconds / 2:.1f} s: 0.1.0 and then this tree gave the same totals, and both audits passed"
-            )
+            print(f"  killed after {seconds / 2:.1f} s: 0.1.0 and then this tree gave the same totals, and audited it")
 
 
 async def _measure(databases: Databases, url: str, accounts: int, calls: int) -> float:
-    """Return the migration's seconds. The disk's free room also shows logs and temporary files, so keep the disk idle."""
+    """Return the migration's seconds. The whole disk is watched, so as to count logs and temporary files."""
     before = await _size(url)
     async with worker(TREE, url, accounts) as new:
         began, least = time.perf_counter(), (free := shutil.disk_usage(databases.folder).free)
@@ -50,12 +47,8 @@ async def _measure(databases: Databases, url: str, accounts: int, calls: int) ->
             least = min(least, shutil.disk_usage(databases.folder).free)
         migrating.result()
         seconds, memory, after = time.perf_counter() - began, memory_of(new.pid, PEAK), await _size(url)
-        print(
-            f"  migration: {seconds:.1f} s, or {seconds / calls * 1e6:.0f} µs a call, in a process of {memory / _MB:.0f} MB"
-        )
-        print(
-            f"  disk: {before / _MB:,.0f} MB before, {(free - least) / _MB:,.0f} MB more at most, {after / _MB:,.0f} MB after"
-        )
+        print(f"  migration: {seconds:.1f} s, or {seconds / calls * 1e6:.0f} µs a call; the process took {_mb(memory)}")
+        print(f"  disk: {_mb(before)} before, {_mb(free - least)} more at most, {_mb(after)} after")
         steps = await new.ask("first_steps")
         print("  " + ", ".join(f"{name} {took * 1000:,.0f} ms" for name, took in steps.items()), flush=True)
     return seconds
@@ -87,4 +80,8 @@ async def _copy(databases: Databases, url: str) -> str:
 async def _size(url: str) -> int:
     if url.startswith("postgresql:"):
         return int(str(await query(url, "select pg_database_size(current_database())")))
-    return Path(url).stat().st_size
+    return (await asyncio.to_thread(Path(url).stat)).st_size
+
+
+def _mb(size: int) -> str:
+    return f"{size / 2**20:,.0f} MB"

@@ -17,6 +17,7 @@ from collections.abc import Iterator
 from datetime import date, datetime
 from decimal import Decimal
 from pathlib import Path
+from uuid import uuid4
 
 from msgspec import Struct
 
@@ -81,13 +82,18 @@ def migration_hashes():
     }
 
 
-def empty_tables(url):
-    """A turn to deal with Stripe is a lock, whose row exists only while it is held."""
+def tables(url):
     listed = "select name from sqlite_master where type = 'table'"
     if is_postgres(url):
         listed = "select tablename from pg_tables where schemaname = current_schema()"
-    counts = " union all ".join(f"select '{name}', count(*) from {name}" for (name,) in run_sql(url, listed))
-    return [name for name, rows in run_sql(url, counts) if not rows and name != "billing_turns"]
+    return [name for (name,) in run_sql(url, listed)]
+
+
+def empty_tables(url):
+    """Two tables have a row only for a moment: a lock for dealing with Stripe, and a probe of a full disk."""
+    lasting = [name for name in tables(url) if name not in ("billing_turns", "trial_writes")]
+    counts = " union all ".join(f"select '{name}', count(*) from {name}" for name in lasting)
+    return [name for name, rows in run_sql(url, counts) if not rows]
 
 
 def read_record(folder):
@@ -107,6 +113,16 @@ def new_database(postgres, name):
 def restore_dump(dump, binaries, url):
     command = [binaries / "psql", "-Xq", "--single-transaction", "-v", "ON_ERROR_STOP=1", "--file", dump, url]
     subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+
+
+def copy_of(release, dialect, request, folder):
+    """The URL of a new copy of a release's ledger."""
+    if dialect == "sqlite":
+        (path := folder / "ledger.db").write_bytes(gzip.decompress((release / "sqlite" / "ledger.db.gz").read_bytes()))
+        return str(path)
+    url = new_database(request.getfixturevalue("postgres"), f"release_{uuid4().hex}")
+    restore_dump(release / "postgres" / "ledger.sql", request.getfixturevalue("postgres_binaries"), url)
+    return url
 
 
 def state_of_rails(outside):

@@ -7,7 +7,6 @@ import pytest
 
 from tests.release import stored
 from tests.release.spellings import mend, spellings_kept
-from tests.release.test_stored import copy_of_sqlite
 from tests.support import run_sql
 from tillbook import HoldClosed, Ledger, Usage, usd
 from tillbook.db.migrations import VERSION_TABLE
@@ -82,12 +81,7 @@ def test_a_stored_key_allows_its_provider_and_its_calls_replay(url):
 
 @pytest.mark.parametrize("dialect", ["sqlite", "postgres"])
 def test_an_upgrade_that_stops_changes_nothing_and_two_at_once_mend_once(dialect, request, tmp_path):
-    release = stored.STORED / "0.1.0"
-    if dialect == "sqlite":
-        copy = copy_of_sqlite(release, tmp_path)
-    else:
-        copy = stored.new_database(request.getfixturevalue("postgres"), "release_with_spellings")
-        stored.restore_dump(release / "postgres" / "ledger.sql", request.getfixturevalue("postgres_binaries"), copy)
+    copy = stored.copy_of(stored.STORED / "0.1.0", dialect, request, tmp_path)
     run_sql(copy, "update charges set model = 'LAB/One' where model is null")
     misspelled = "select id from charges where model = 'LAB/One' order by id"
     before = run_sql(copy, misspelled)

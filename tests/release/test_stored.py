@@ -1,13 +1,11 @@
 """What each release stored opens whole in this one."""
 
-import gzip
 import json
 import shutil
 import tomllib
 from datetime import datetime
 from pathlib import Path
 from urllib.parse import urlsplit
-from uuid import uuid4
 
 import pytest
 
@@ -24,18 +22,9 @@ from tillbook.pricing.cards import PRICE_KEYS
 each_release = pytest.mark.parametrize("release", sorted(stored.STORED.glob("*")), ids=lambda folder: folder.name)
 
 
-def copy_of_sqlite(release, folder):
-    (path := folder / "ledger.db").write_bytes(gzip.decompress((release / "sqlite" / "ledger.db.gz").read_bytes()))
-    return str(path)
-
-
 @pytest.fixture
 def copy(request, release, dialect, tmp_path):
-    if dialect == "sqlite":
-        return copy_of_sqlite(release, tmp_path)
-    url = stored.new_database(request.getfixturevalue("postgres"), f"release_{uuid4().hex}")
-    stored.restore_dump(release / "postgres" / "ledger.sql", request.getfixturevalue("postgres_binaries"), url)
-    return url
+    return stored.copy_of(release, dialect, request, tmp_path)
 
 
 def test_this_release_has_stored_its_data():
@@ -170,13 +159,18 @@ def test_a_configuration_file_opens_and_sets_the_same_prices(release, tmp_path, 
     monkeypatch.setenv("EXAMPLE_SECRET", "0" * 32)
     monkeypatch.setenv("EXAMPLE_STRIPE_KEY", "sk_test_example")
     prices = [call for call in stored.read_record(release / "sqlite")["reads"] if call[0] in ("price", "price_books")]
-    with Ledger(copy_of_sqlite(release, tmp_path), config=release / "tillbook.toml", background=False) as ledger:
+    with Ledger(
+        stored.copy_of(release, "sqlite", None, tmp_path), config=release / "tillbook.toml", background=False
+    ) as ledger:
         assert stored.disagreements(ledger, prices) == []
 
 
 @each_release
 def test_a_file_that_a_release_took_does_not_undo_a_later_decision(release, tmp_path, outside):
-    database, config = copy_of_sqlite(release, tmp_path), {"pricing": stored.configuration(release, outside)["pricing"]}
+    database, config = (
+        stored.copy_of(release, "sqlite", None, tmp_path),
+        {"pricing": stored.configuration(release, outside)["pricing"]},
+    )
     with Ledger(database, background=False) as ledger:
         decided = ledger.set_default_markup(1234).price_book
     with Ledger(database, config=config, background=False) as ledger:

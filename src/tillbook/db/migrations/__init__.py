@@ -4,6 +4,7 @@ Tables are written with PostgreSQL's types. The comment `-- postgres only` or `-
 ends or, if it stands alone, the next statement. Format 1 has a whole file in a folder for each database instead.
 """
 
+import logging
 import re
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from functools import cache
@@ -32,6 +33,8 @@ _IN_TABLES: dict[Dialect, dict[str, str]] = {
     },
 }
 """The words of `create table` and `alter table` that a database spells in another way."""
+
+log = logging.getLogger("tillbook")
 
 
 @cache
@@ -69,6 +72,12 @@ def pending(dialect: Dialect, version: int) -> str:
     for number, step in enumerate(_steps(dialect)[version:], version + 1):
         script += f"{translate(step.read_text('utf-8'), dialect)}\ninsert into {VERSION_TABLE} values ({number});\n"
     return script
+
+
+def announce(version: int) -> None:
+    """Say why a ledger of an earlier format does not open at once. A person might otherwise kill the process."""
+    if 0 < version < (newest := len(_steps("sqlite"))):
+        log.warning("The ledger is being upgraded from format %d to %d. A large one takes minutes.", version, newest)
 
 
 def name_clash(error: Exception) -> IncompatibleDatabase:

@@ -32,6 +32,14 @@ T = TypeVar("T")
 _MIGRATION_LOCK = int.from_bytes(b"tillbook")
 # Stale statistics must not turn a join of two large tables into a nested loop.
 _SNAPSHOT_SETTINGS = "set local jit = off; set local enable_nestloop = off"
+_FOR_A_MIGRATION = """
+    select set_config(name, '0', true) from pg_settings
+    where name in ('statement_timeout', 'lock_timeout', 'idle_in_transaction_session_timeout', 'transaction_timeout');
+    do $$ begin perform set_config('client_connection_check_interval', '1s', true);
+    exception when invalid_parameter_value then null; end $$
+"""
+"""A role's time limits would end a long migration every time. The check frees the tables soon after its process is
+killed, on the systems that have it."""
 _BEFORE_A_FACT_CHANGES = sql.TURN_SETTINGS + locks.TO_SPAN_NODES
 
 log = logging.getLogger("tillbook")
@@ -59,7 +67,8 @@ class Postgres:
 
     async def migrate(self, mend_data: migrations.MendData) -> None:
         async def migrate(connection: asyncpg.Connection) -> None:
-            if migrations.pending("postgres", await _version(connection, await find_ledger(connection))):
+            if migrations.pending("postgres", version := await _version(connection, await find_ledger(connection))):
+                migrations.announce(version)
                 await _upgrade(connection, mend_data)
             if not self.cluster and await layout.is_sharded(connection):
                 if await layout.has_workers(connection):
@@ -210,6 +219,7 @@ async def _one_view(connection: asyncpg.Connection, set_up: str, *, is_read_only
 
 async def _upgrade(connection: asyncpg.Connection, mend_data: migrations.MendData) -> None:
     async with connection.transaction(isolation="read_committed"):
+        await connection.execute(_FOR_A_MIGRATION)
         await connection.execute(f"select pg_advisory_xact_lock({_MIGRATION_LOCK})")
         if schema := await find_ledger(connection):
             await connection.execute(f"set local search_path = {schema}")
@@ -227,6 +237,8 @@ async def _upgrade(connection: asyncpg.Connection, mend_data: migrations.MendDat
         except (asyncpg.InvalidSchemaNameError, asyncpg.InsufficientPrivilegeError) as error:
             raise cannot_create(error) from None
         await mend_data("postgres", version, connection.fetch)
+        if version and not was_sharded:  # Autovacuum would not look at new columns until many rows had changed.
+            await connection.execute("analyze accounts, charges, entries, holds")
         if is_distributed and not was_sharded:
             await layout.shard(connection)
         if is_distributed:

@@ -45,6 +45,9 @@ _MAY_PASS = (
 )
 """Other errors last until a person mends their cause, such as a missing table, or a damaged or read-only file."""
 
+_OLDEST_SQLITE = (3, 38)
+"""The first version with the operator `->>`."""
+
 _REBUILT_UP_TO = 128 * 2**20
 """The size of a file that takes about a second to rebuild, during which no call is admitted."""
 
@@ -64,16 +67,23 @@ class Sqlite:
 
     async def migrate(self, mend_data: migrations.MendData) -> None:
         def migrate(connection: sqlite3.Connection) -> None:
+            version = _version(connection)
             is_wal = connection.execute("pragma journal_mode").fetchone() == ("wal",)
-            if not migrations.pending("sqlite", _version(connection)) and is_wal:
+            if not (script := migrations.pending("sqlite", version)) and is_wal:
                 return
-            with self._writer.turn_to_write():
+            migrations.announce(version)
+            is_upgrade = bool(version and script)
+            with self._writer.turn_to_write(is_patient=is_upgrade):  # Another process may be upgrading it.
                 script = migrations.pending("sqlite", version := _version(connection))
                 try:
+                    if is_upgrade:  # A backup has no log, and without one no other process could read meanwhile.
+                        connection.execute("pragma journal_mode = wal").fetchall()
                     connection.executescript(f"begin immediate; {script}")
                     _run_through(connection, partial(mend_data, "sqlite", version))
                     connection.commit()
                     connection.execute("pragma journal_mode = wal").fetchall()
+                    if version and script:  # The log would keep its size, which may be that of the ledger.
+                        connection.execute("pragma wal_checkpoint(truncate)").fetchall()
                 except sqlite3.OperationalError as error:
                     if error.sqlite_errorcode == sqlite3.SQLITE_ERROR:
                         raise migrations.name_clash(error) from None
@@ -81,6 +91,11 @@ class Sqlite:
                 finally:
                     connection.rollback()
 
+        if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+            raise IncompatibleDatabase(
+                f"Tillbook needs SQLite 3.38 or newer, and this Python has {sqlite3.sqlite_version}. "
+                "Use a newer Python or system library, or PostgreSQL."
+            )
         await self._run(self._writer, migrate)
 
     async def transact(self, batch: BatchWork, *, wait: bool) -> None:

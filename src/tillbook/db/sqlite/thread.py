@@ -52,7 +52,7 @@ class SqliteThread(ForkAware):
             self._worker = None
 
     @contextmanager
-    def turn_to_write(self) -> Iterator[None]:
+    def turn_to_write(self, *, is_patient: bool = False) -> Iterator[None]:
         """Queue on a lock file, because SQLite's own waiting backs off until a busy process starves the rest.
 
         Every commit and checkpoint must happen inside a turn. SQLite before 3.51.3 can corrupt the file if one
@@ -61,7 +61,7 @@ class SqliteThread(ForkAware):
         if self._path is None:
             yield
             return
-        deadline = time.monotonic() + PATIENCE
+        deadline = inf if is_patient else time.monotonic() + PATIENCE
         while not filelock.lock_descriptor(lock_file := self._open_lock_file(), blocking=False):
             if time.monotonic() > deadline:
                 raise Unavailable(f"Another process has kept {self._path} locked for {PATIENCE:g} seconds.")
