@@ -50,7 +50,6 @@ def test_one_process_never_passes_a_budget_for_the_whole_service_that_another_ha
     assert sorted(answers) == ["budget_exceeded"] * 15 + ["done"] * 25
 
 
-@pytest.mark.not_on_citus("Workers commit side by side, as processes do, so a tier may begin a batch late.")
 def test_both_halves_count_towards_a_volume_tier(ledger, url):
     tiers = {"local": {"base": 0, "tiers": [{"start": "20", "bps": 5000}]}}
     config = {"pricing": {"models": {"local/llama": {"input_mtok": "1"}}, "discount_bps": tiers}}

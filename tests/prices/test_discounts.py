@@ -1,6 +1,7 @@
 """Providers' discounts lower the cost, and leave the customer's price."""
 
 import asyncio
+from contextlib import AsyncExitStack
 
 import pytest
 
@@ -58,6 +59,50 @@ def test_calls_in_one_batch_pass_the_tiers_as_they_would_alone(funded, url, cloc
             return await asyncio.gather(*(ledger.charge("acme", model=TIERED, usage=USAGE) for _ in range(6)))
 
     assert [charge.cost for charge in asyncio.run(together())] == [1_800, 1_800, 1_000, 1_000, 1_000, 500]
+
+
+@pytest.mark.parametrize("place", ["postgres"])
+def test_calls_of_several_processes_pass_the_tiers_as_they_would_in_one(funded, url, clock):
+    accounts = [funded.create_account(f"account-{number}").id for number in range(4)]
+
+    async def together():
+        async with AsyncExitStack() as stack:
+            ledgers = [
+                await stack.enter_async_context(AsyncLedger(url, clock=clock, background=False)) for _ in accounts
+            ]
+            await asyncio.gather(*map(AsyncLedger.resume, ledgers, accounts))  # Each now has its connection.
+            calls = (one.record(id, model=TIERED, usage=USAGE) for one, id in zip(ledgers, accounts, strict=True))
+            return await asyncio.gather(*calls)
+
+    assert sorted(charge.cost for charge in asyncio.run(together())) == [1_000, 1_000, 1_800, 1_800]
+
+
+@on_one_database
+def test_settles_that_waited_in_the_outbox_pass_the_tiers_as_they_are_booked(funded):
+    holds = [funded.reserve("acme", model=TIERED, input_tokens=1_000) for _ in range(3)]
+    assert {funded.settle(hold.id, usage=USAGE, defer=True).status for hold in holds} == {"pending"}
+    funded.run_due()
+    charges = sorted((funded.get_charge(hold.id) for hold in holds), key=lambda charge: charge.entry_number)
+    assert [(charge.cost, charge.discount_bps) for charge in charges] == [(1_800, 1000), (1_800, 1000), (1_000, 5000)]
+    assert [(charge.amount, sum(line.cost for line in charge.lines)) for charge in charges[1:]] == [
+        (2_200, 1_800),
+        (2_200, 1_000),
+    ]
+
+
+@on_one_database
+@pytest.mark.parametrize("config", [{"pricing": {"models": MODELS}}])
+def test_a_call_from_before_the_agreement_counts_for_the_next_in_its_batch(funded, url, clock):
+    hold = funded.reserve("acme", model=TIERED, input_tokens=1_000)
+    discounts = {"tiered": {"base": 0, "tiers": [{"start": "0.002", "bps": 5000}]}}
+
+    async def together():
+        config = {"pricing": {"models": MODELS, "discount_bps": discounts}}
+        async with AsyncLedger(url, config=config, clock=clock, background=False) as ledger:
+            settle = ledger.settle(hold.id, account="acme", usage=USAGE)
+            return await asyncio.gather(settle, ledger.record("acme", model=TIERED, usage=USAGE))
+
+    assert [charge.cost for charge in asyncio.run(together())] == [2_000, 1_000]
 
 
 @on_both_databases

@@ -41,7 +41,7 @@ class Table(Generic[Record]):
     `key` and `changing` list the primary key's columns and those that an update writes. An update that changes only
     the columns in `changing_often` writes only those. A loaded account finds its records by `loaded_by`, which by
     default is the key without the account. The records of a shared table belong to the whole batch instead. `find`,
-    `sums`, `is_locked` and `is_seldom_found` change the look-up `by_key`, as `Lookup` describes them.
+    `sums`, `is_locked`, `first` and `is_seldom_found` change the look-up `by_key`, as `Lookup` describes them.
 
     A record for which `cached_if` is true is kept for the account's next calls. Whoever changes such a record must
     replace the account's version, or else make `cached_while` false, which is SQL that each commit checks. The
@@ -63,6 +63,7 @@ class Table(Generic[Record]):
         find: str = "",
         sums: str = "",
         is_locked: bool = False,
+        first: str = "",
         is_seldom_found: bool = False,
         cached_if: Callable[[Record], bool] | None = None,
         cached_while: str = "",
@@ -97,7 +98,9 @@ class Table(Generic[Record]):
         wanted = own_key if is_shared or "account" not in columns else ["account", *own_key]
         find = find or " and ".join(f't."{name}" = k{position}' for position, name in enumerate(wanted))
         key_types = [columns[name].sql_type for name in wanted]
-        self.by_key = self.where(find, *key_types, sums=sums, is_locked=is_locked, is_seldom_found=is_seldom_found)
+        self.by_key = self.where(
+            find, *key_types, sums=sums, is_locked=is_locked, first=first, is_seldom_found=is_seldom_found
+        )
         self.whole_key_of: Callable[[Any], Key] = attrgetter(*wanted)
         """The function gives the key by which `by_key` finds a record, if that has several parts."""
         self.cached_if = cached_if

@@ -146,8 +146,10 @@ def _pointed_to(account: LoadedAccount, batch: Sequence[Command[Any]]) -> Needs:
 def spend_needs(account: LoadedAccount, batch: Sequence[Command[Any]]) -> Needs:
     """Load the month's spend with providers that have volume discounts.
 
-    This needs the price books to be loaded first.
+    This needs the price books to be loaded first. Commands that bill no call, such as reserves, are spared it.
     """
+    if not (account.is_due or account.loaded(CHARGES) or any(command.spec.moves_money for command in batch)):
+        return ()
     times = [at for _, at in batch_calls(account, batch)] + [charge.occurred_at for charge in account.loaded(CHARGES)]
     return of_discounts(account, times)
 

@@ -350,10 +350,10 @@ EXCESSES_OF_KEY = _excesses_where(f"{_IS_ABOVE} and t.key_id = k3", "text")
 SERVICE_EXCESSES = Table(
     "holds", ServiceExcess, key="account", loaded_by="feature model alternatives byok is_open_ended", is_shared=True
 )
-# Every account's new calls wait for this lock, so a process that stalls with it is cut off before they give up.
-_LOCK_SERVICE_BUDGETS = """
-    set local lock_timeout = '4s'; set local idle_in_transaction_session_timeout = '3s';
-    select from budgets where account = '' and not alert_only order by id for no key update
+BEFORE_A_COMMON_LOCK = "set local lock_timeout = '4s'; set local idle_in_transaction_session_timeout = '3s';"
+"""SQL for a lock that every account's calls wait for. A process that stalls with it is cut off before they give up."""
+_LOCK_SERVICE_BUDGETS = f"""
+    {BEFORE_A_COMMON_LOCK} select from budgets where account = '' and not alert_only order by id for no key update
 """
 EXCESSES_OF_SERVICE = SERVICE_EXCESSES.where(
     f"{_HAS_AN_EXCESS} and t.expires_at > k0 group by t.feature, t.model, {_OTHERS}, t.byok, t.is_open_ended",

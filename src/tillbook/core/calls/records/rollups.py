@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from tillbook.core.calls.records.calls import Charge
+from tillbook.core.calls.records.calls import BEFORE_A_COMMON_LOCK, Charge
 from tillbook.db.records import EPOCH
 from tillbook.db.table import Table
 from tillbook.pricing.usage import Usage
@@ -130,4 +130,6 @@ PROVIDER_SPEND = Table(
     is_shared=True,
     find=f"{rows_of_provider('k0', 'k1')} group by k0, k1",
     sums="k0, k1, cast(sum(cost) as bigint)",
+    # Batches take turns, so that each sees the costs of all before it, and no volume discount starts late.
+    first=f"{BEFORE_A_COMMON_LOCK} select pg_advisory_xact_lock(cast(cast('month_costs' as regclass) as bigint))",
 )

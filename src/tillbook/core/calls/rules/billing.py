@@ -103,6 +103,19 @@ def current_discount(account: LoadedAccount, call: Charge, model: str | None) ->
     return discount_for(prices, model, spend.cost if spend else 0)
 
 
+def with_current_tier(account: LoadedAccount, call: Charge) -> Charge:
+    """Give a call that was priced earlier the volume discount that its month has reached by now."""
+    prices = account.context.price_books[call.price_book]
+    if not (call.usage and spend_key(prices, call.model, call.occurred_at)):
+        return call
+    if (discount := current_discount(account, call, call.model)) == call.discount_bps:
+        return call
+    call = replace(call, discount_bps=discount)
+    used = Used(usage=call.usage, reported_cost=call.reported_cost, other_models=call.other_models or ())
+    priced = apply_rates(prices, call, used) if call.lines else call
+    return replace(call, cost=priced.cost, lines=priced.lines)
+
+
 def spend_key(prices: PriceBook, model: str | None, at: datetime) -> tuple[str, str] | None:
     """Return the month and the provider whose spend sets a call's discount, or `None` if the provider has no tiers."""
     provider = provider_of(model)
@@ -242,7 +255,7 @@ def _store(account: LoadedAccount, standing: Charge | None, charge: Charge) -> C
         if standing:
             count_charge(account, standing, -1)
         count_charge(account, charge, +1)
-    if account.context.price_books[charge.price_book].tiered_providers and not charge.byok:
+    if account.context.has_tiers and not charge.byok:
         if standing:
             _count_spend(account, standing, -1)
         _count_spend(account, charge, +1)

@@ -17,7 +17,7 @@ from tillbook.core.calls.records.calls import (
     hold_id_of,
 )
 from tillbook.core.calls.records.folding import can_fold, folded
-from tillbook.core.calls.rules.billing import bill, price_new_call, with_payee_of
+from tillbook.core.calls.rules.billing import bill, price_new_call, with_current_tier, with_payee_of
 from tillbook.core.calls.rules.incidents import join_incident, was_sent
 from tillbook.core.credit.rules.lapse import track_hold
 from tillbook.core.outbox.records import Message
@@ -42,11 +42,12 @@ def place(account: LoadedAccount, hold: Hold, counters: list[BudgetCounter]) -> 
 
 
 def book_stored(account: LoadedAccount, stored: Message) -> Charge:
-    """Bill the price that was frozen when the settle was accepted."""
+    """Bill the price that was frozen when the settle was accepted. Only the provider's discount may be newer."""
     assert stored.charge
     finish(account, stored, "booked")
     hold = account[HOLDS].find(hold_id_of(stored.charge.id))
-    return _give_way(account, hold) or book_call(account, hold, stored.charge, Command(**stored.body))
+    call = with_current_tier(account, stored.charge)
+    return _give_way(account, hold) or book_call(account, hold, call, Command(**stored.body))
 
 
 def release_stored(account: LoadedAccount, call: Charge, cause: Command[Any]) -> None:
