@@ -22,7 +22,7 @@ _EMPTY_THE_TABLES = """
         end loop;
     end $$
 """
-_NO_FACTS = "update {0}.%I set ({1}) = (format, null, null, false, false, 0, null)"
+_NO_FACTS = "update {0}.%I set ({1}) = (format, null, null, false, false, null, 0, null)"
 # Each node empties its own shards, which is quicker than through the coordinator.
 _ONLY_SHARDS = "and oid not in (select logicalrelid from pg_dist_partition)"
 _SEEING_SHARDS = {"citus.show_shards_for_app_name_prefixes": "*", "citus.enable_manual_changes_to_shards": "on"}

@@ -92,6 +92,7 @@ from tillbook.reconcile.operations.totals import ReconcileTotal
 from tillbook.reconcile.records import Figures
 from tillbook.reviews.operations import ResolveReview
 from tillbook.reviews.records import Review
+from tillbook.statements.month_end.operations import CloseAccountsPeriod, CloseBooks
 
 MODELS = (SMALL, LARGE, OTHER)
 
@@ -241,6 +242,8 @@ class RandomCommands:
                 "enabled": not rarely(rarely(True)),
                 "timezone": one_of("Asia/Tokyo", "America/Lima"),
             },
+            CloseBooks: lambda: {"account": SERVICE},
+            CloseAccountsPeriod: lambda: {"until": now - HOUR},
             AwaitMonthEnd: lambda: {"replaces": now, "end": now + HOUR},
             CloseMonth: lambda: {
                 "period": Period("", "UTC", now, now),

@@ -19,6 +19,7 @@ from tillbook.statements import accounting
 from tillbook.statements.accounting import Statement
 from tillbook.statements.journal import calls_by_id, entries_by_account
 from tillbook.statements.month_end.books import Books, Period, books
+from tillbook.statements.month_end.operations import close
 from tillbook.statements.month_end.records import Income, TrialBalance
 from tillbook.statements.queries import JournalQueries, Size
 
@@ -42,8 +43,8 @@ class OfDays(Read[Result], kw_only=True):
         if self.month and (self.since or self.until):
             raise InvalidRequest("Give a month, or since and until, not both.", field="month")
 
-    async def period(self, services: Services) -> Period:
-        """Return the period, by default this month. If it has ended, nothing can be booked in it afterwards."""
+    def period(self, services: Services) -> Period:
+        """Return the period, by default this month."""
         zone = ZoneInfo(self.timezone or services.config.timezone)
         since, until = (
             datetime.combine(day, time(), zone) for day in self._days(services.now().astimezone(zone).date())
@@ -54,7 +55,6 @@ class OfDays(Read[Result], kw_only=True):
             )
         if since < EPOCH - timedelta(days=1) or until >= _FOREVER:
             raise InvalidRequest("A period must be within the years 1970 to 9998.", field="until")
-        await services.clock.close_period(until)
         return Period(zone.key, since, until)
 
     def _days(self, today: date) -> tuple[date, date]:
@@ -62,6 +62,13 @@ class OfDays(Read[Result], kw_only=True):
             return self.since or EPOCH.date(), self.until or today + timedelta(days=1)
         first = date.fromisoformat(f"{self.month}-01") if self.month else today.replace(day=1)
         return first, (first + timedelta(days=31)).replace(day=1)
+
+
+async def read_books(services: Services, period: Period | None) -> Books:
+    """Book what is due, close the period if it is over, and read the books."""
+    await catch_up_all(services)
+    is_closed = period is not None and await close(services, period.until)
+    return await books(services.database, period, services.sure_time(), is_closed=is_closed)
 
 
 class GetStatement(OfDays[Statement], kw_only=True, tag="statement"):
@@ -73,7 +80,8 @@ class GetStatement(OfDays[Statement], kw_only=True, tag="statement"):
 
     async def perform(self, services: Services) -> Statement:
         await catch_up_with(services, self.account)
-        period = await self.period(services)
+        period = self.period(services)
+        await close(services, period.until, self.account)
         return await accounting.statement(services.database, self.account, *period, services.sure_time())
 
 
@@ -83,11 +91,7 @@ class GetIncome(OfDays[Income], kw_only=True, tag="income"):
     spec = Spec("GET /v1/income", roles=READERS, is_slow=True)
 
     async def perform(self, services: Services) -> Income:
-        return (await self.books(services)).income()
-
-    async def books(self, services: Services) -> Books:
-        await catch_up_all(services)
-        return await books(services.database, await self.period(services), services.sure_time())
+        return (await read_books(services, self.period(services))).income()
 
 
 class GetTrialBalance(OfDays[TrialBalance], kw_only=True, tag="trial_balance"):
@@ -96,9 +100,8 @@ class GetTrialBalance(OfDays[TrialBalance], kw_only=True, tag="trial_balance"):
     spec = Spec("GET /v1/trial-balance", roles=READERS, is_slow=True)
 
     async def perform(self, services: Services) -> TrialBalance:
-        await catch_up_all(services)
-        period = await self.period(services) if self.month or self.since or self.until else None
-        return (await books(services.database, period, services.sure_time())).trial_balance()
+        period = self.period(services) if self.month or self.since or self.until else None
+        return (await read_books(services, period)).trial_balance()
 
 
 class GetSize(Read[Size], kw_only=True, tag="size"):
@@ -130,6 +133,7 @@ class ListJournal(InPeriod[Page[Entry]], kw_only=True, tag="journal"):
     async def perform(self, services: Services) -> Page[Entry]:
         if not self.cursor:
             await catch_up_all(services)
+            await close(services, self.until)
         sequence, _, account = self.cursor.partition(" ")
         after = account, int(sequence.strip() or 0)
         entries = await entries_by_account(services.database, after, self.since, self.until, self.limit)

@@ -172,7 +172,7 @@ class Batch:
         return {cause: [CatchUp(account=owner) for owner in owners] for cause, owners in self._set_back.items()}
 
     def _new_context(self, shared_facts: Sequence[Any]) -> BatchContext:
-        version, price_book, _, has_service_budgets, has_listed_models, _, _ = shared_facts
+        version, price_book, _, has_service_budgets, has_listed_models, *_ = shared_facts
         migrations.refuse_newer(version)  # A newer release may have opened the database since this process did.
         self._context = context = BatchContext(self._clock(), secrets.token_hex(5), {}, price_book)
         context.has_locks, context.has_service_budgets = self.takes_locks, has_service_budgets

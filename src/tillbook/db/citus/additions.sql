@@ -24,6 +24,7 @@ create table tillbook_facts (
     prices_made_at      timestamptz,
     has_service_budgets boolean,
     has_listed_models   boolean,
+    closed_until        timestamptz,
     rate_limits_stamp   bigint,
     plans_id            text
 );

@@ -18,6 +18,7 @@ TYPES = {
     "prices_made_at": "timestamptz",
     "has_service_budgets": "boolean",
     "has_listed_models": "boolean",
+    "closed_until": "timestamptz",
     "rate_limits_stamp": "bigint",
     "plans_id": "text",
 }

@@ -24,7 +24,7 @@ DISTRIBUTED = {
     **dict.fromkeys(("month_costs", "row_counts", "worker_beats", "writers"), HOME),
 }
 """The tables whose rows are spread over the workers, each with the column that decides where."""
-EVERYWHERE = (VERSION_TABLE, "price_books", "plan_revisions", "rates", "listings", facts.TABLE)
+EVERYWHERE = (VERSION_TABLE, "price_books", "plan_revisions", "rates", "listings", "books_closed", facts.TABLE)
 """Every node has a copy of these."""
 ON_THE_COORDINATOR = """
     account_hashes agreements audit_checkpoint audited_quarters catch_ups clock coverage default_rate_limits differences

@@ -656,6 +656,9 @@ create index erasures_under_way on erasures (worked_at) where ended_at is null;
 
 -- # The ledger itself
 
+-- Its one row says that no commit can book anything before `until` any more.
+create table books_closed (until timestamptz primary key);
+
 create table ledger_identity (
     only_row  integer primary key check (only_row = 1),
     id        text not null,

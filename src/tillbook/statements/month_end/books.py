@@ -12,9 +12,6 @@ from tillbook.statements.month_end import running_totals
 from tillbook.statements.month_end.records import Income, RailCash, TrialBalance
 from tillbook.statements.month_end.totals import CREATORS, DEBT, GIVERS, SHARES, UNSPENT, Totals
 
-_LAST_COMMITS = timedelta(minutes=1)
-"""A batch reads the time before it commits, so a period's last rows arrive after its end."""
-
 
 class Period(NamedTuple):
     timezone: str
@@ -25,8 +22,8 @@ class Period(NamedTuple):
 class Books:
     """A period of the books or, without one, all time."""
 
-    def __init__(self, period: Period | None, reading: running_totals.Reading, read_at: datetime) -> None:
-        self._period, self._read_at = period, read_at
+    def __init__(self, period: Period | None, reading: running_totals.Reading, *, is_closed: bool) -> None:
+        self._period, self._is_closed = period, is_closed
         start = reading.at(period.since) if period else Totals()
         end = reading.at(period.until if period else None)
         self._opening, self._closing = start.restated(), end.plus(reading.drift).restated()
@@ -67,7 +64,7 @@ class Books:
         opening, unspent = _paid_credit(self._opening), _paid_credit(self._closing)
         return Income(
             **self._period._asdict(),
-            is_closed=self._period.until <= self._read_at - _LAST_COMMITS,
+            is_closed=self._is_closed,
             rails={
                 n: RailCash(received[n], refunded[n], paid_out[n]) for n in sorted({*received, *refunded, *paid_out})
             },
@@ -124,10 +121,13 @@ class Books:
         return self._moved[house] + self._given[house]
 
 
-async def books(database: Database, period: Period | None, now: datetime, *, is_checked: bool = True) -> Books:
+async def books(
+    database: Database, period: Period | None, now: datetime, *, is_checked: bool = True, is_closed: bool = False
+) -> Books:
     """Read the books. If they are checked, closing credit and debt come from the grants and accounts themselves."""
     times = (period.since, period.until) if period else ()
-    return Books(period, await running_totals.read(database, times, now=now, with_drift=is_checked), now)
+    reading = await running_totals.read(database, times, now=now, with_drift=is_checked)
+    return Books(period, reading, is_closed=is_closed)
 
 
 async def earned_since(services: Services, day: date) -> Books:

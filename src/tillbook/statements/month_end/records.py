@@ -20,7 +20,7 @@ class Income(Struct, frozen=True, kw_only=True):
     since: datetime
     until: datetime
     is_closed: bool
-    """The period ended over a minute ago, so its figures no longer change."""
+    """The period ended over a minute ago, and no commit can change its figures any more."""
     rails: dict[str, RailCash]
     cash_in: int
     refunds: int

@@ -8,7 +8,7 @@ from starlette.responses import Response
 from tillbook.engine.validation import validated
 from tillbook.statements.month_end import lines
 from tillbook.statements.month_end.records import Income, TrialBalance
-from tillbook.statements.operations import GetIncome
+from tillbook.statements.operations import GetIncome, read_books
 from tillbook.web.kit import Pages, Visit
 from tillbook.web.kit.lists import csv_download
 from tillbook.web.kit.visit import DATES
@@ -52,7 +52,7 @@ async def _read(visit: Visit) -> tuple[Income, TrialBalance]:
     """Read both reports from one snapshot, so that they agree while calls go on."""
     since, until = (at and at.date() for at in visit.dates())
     asked = validated(GetIncome, month=visit.query("month") or None, since=since, until=until)
-    books = await asked.books(visit.ledger.services)
+    books = await read_books(visit.ledger.services, asked.period(visit.ledger.services))
     return books.income(), books.trial_balance()
 
 
