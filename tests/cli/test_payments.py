@@ -9,6 +9,7 @@ from tests.server.outside import BACK
 from tests.servers import client, serving
 from tests.support import Clock
 from tillbook import Ledger, usd
+from tillbook.payments.rules.references import keyed_refund_id
 
 RETURNING = f"--return-url {BACK}"
 
@@ -93,6 +94,13 @@ def test_a_refund_says_what_became_of_it(tillbook, acme, outside, payment):
     outside.stripe.is_down = True
     assert "stripe has yet to refund 3.00 USD" in tillbook(f"payment refund {payment} 3 --reason x")
     assert "Clawed back $5.00" in words(tillbook(f"payment show {payment}"))
+
+
+def test_a_refund_is_not_mistaken_for_an_earlier_one_with_a_key(tillbook, outside, payment):
+    key = max(map(str, range(100)), key=lambda key: keyed_refund_id(payment, key))  # Its id sorts after later ones.
+    tillbook(f"payment refund {payment} 1 --reason x --idempotency-key {key}")
+    outside.stripe.rejects_refunds = True
+    assert "turned down the refund of 2.00 USD" in tillbook(f"payment refund {payment} 2 --reason x", status=1)
 
 
 def test_a_dispute_shows_on_the_payment_the_balance_and_the_review_list(tillbook, acme, outside, payment):

@@ -89,14 +89,16 @@ def refund(
     key: Key = None,
 ) -> None:
     """Send a payment's unused credit back through its rail. Exits with 1 if the rail turns the refund down."""
+    earlier = {refund.own_id for refund in shell.ledger.get_payment(payment_id).refunds}
     payment = shell.ledger.refund_payment(
         payment_id, amount, reason=reason, reference=reference, actor=actor, idempotency_key=key
     )
-    newest = max(payment.refunds, key=lambda refund: refund.own_id or "")
+    made = [refund for refund in payment.refunds if refund.own_id and refund.own_id not in earlier]
+    is_new = bool(made) and not payment.replayed
     if not shell.as_json:
-        print("Already asked for. Nothing changed." if payment.replayed else _outcome(newest, payment), end="\n\n")
+        print(_outcome(made[-1], payment) if is_new else "Already asked for. Nothing changed.", end="\n\n")
     shell.print_result(payment, _print_payment)
-    if not (payment.replayed or newest.stands):
+    if is_new and not made[-1].stands:
         raise typer.Exit(1)
 
 
