@@ -112,9 +112,12 @@ class PaymentQueries(Queries):
         rest = f"and {MAY_REFILL} order by refill_due_at limit {PAGE}"
         return await select_within_reach(self._database, ACCOUNTS, "refill_due_at <= $1", now, rest=rest)
 
-    async def has_plan_invoice(self, account: str, invoice: str) -> bool:
+    async def has_receipt(self, scope: str, operation: str, key: str) -> bool:
         sql = "select 1 from receipts where scope = $1 and operation = $2 and key = $3"
-        return bool(await self._database.rows(sql, *invoice_key(account, invoice)))
+        return bool(await self._database.rows(sql, scope, operation, key))
+
+    async def has_plan_invoice(self, account: str, invoice: str) -> bool:
+        return await self.has_receipt(*invoice_key(account, invoice))
 
     async def read_until(self, rail: str) -> datetime:
         """Return how far the rail's history has been read. Before the first run, that is when the ledger was made."""

@@ -41,7 +41,7 @@ class _Quote(NamedTuple):
 
 
 async def download(url: str) -> list[ExchangeRate]:
-    """Raises `Outage` or `Refusal`."""
+    """Download and read a file of rates. A failure raises `Outage` or `Refusal`."""
     answer = await call("The source of exchange rates", "GET", url)
     if not answer.is_ok:
         raise answer.refusal()
@@ -52,7 +52,7 @@ async def download(url: str) -> list[ExchangeRate]:
 
 
 def read_rates(content: bytes) -> list[ExchangeRate]:
-    """The newest rate of each currency, in the order of their codes."""
+    """Return the newest rate of each currency, in the order of their codes."""
     if len(content) <= MAX_BYTES and content.startswith(b"PK\x03\x04"):
         content = _unzipped(content)
     if len(content) > MAX_BYTES:
@@ -82,7 +82,7 @@ def _checked(quotes: Iterable[_Quote], base: str) -> _Rates:
 
 
 def _per_dollar(per_euro: _Rates) -> _Rates:
-    """A day without a rate for the dollar gives none."""
+    """Convert rates per euro into rates per dollar. A day without a rate for the dollar is left out."""
     dollar = {day: rate for (day, currency), rate in per_euro.items() if currency == USD}
     others = {(day, currency): rate / dollar[day] for (day, currency), rate in per_euro.items() if day in dollar}
     return others | {(day, _EUR): 1 / rate for day, rate in dollar.items()}
@@ -141,7 +141,7 @@ def _xml_quotes(content: bytes) -> list[_Quote]:
 
 
 def _unzipped(content: bytes) -> bytes:
-    """The ECB hands out its CSV files zipped."""
+    """Unpack an archive of one file, which is how the ECB hands out its CSV files."""
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
             if len(names := archive.namelist()) != 1:

@@ -29,7 +29,7 @@ from tillbook.payments.records.payments import TopUp
 _NETWORKS = {"bc": "mainnet", "tb": "testnet", "tbs": "signet", "bcrt": "regtest"}
 _MILLISATOSHIS: dict[str, int | Fraction] = {"": 10**11, "m": 10**8, "u": 10**5, "n": 100, "p": Fraction(1, 10)}
 _MIN_PRICE, _MAX_PRICE = 1_000, 10_000_000
-"""Dollars for a bitcoin. Anything else is more likely another field, another coin or a rate upside down."""
+"""A bitcoin's price in dollars. One outside these is more likely another field or coin, or a rate upside down."""
 _MEMO = re.compile(r"(top_\w+)(?: ([\w-]+))?", re.ASCII)
 """The top-up's id and its stamp. Invoices of 0.1.0 have no stamp."""
 _SETTLES_WITHIN = timedelta(days=1)
@@ -189,7 +189,7 @@ class Lightning(Rail[Settings]):
         return hmac.digest(bytes.fromhex(self.settings.macaroon), top_up.encode(), "sha256")
 
     def _paid(self, top_up: str | None, invoice: _Invoice) -> Paid:
-        """LND settles for no less than the invoice asks. What a payer adds buys nothing."""
+        """Report the invoice's own amount. LND settles for no less, and what a payer adds buys nothing."""
         prefix = read_prefix(invoice.payment_request)
         return Paid(
             top_up=top_up,
@@ -201,7 +201,7 @@ class Lightning(Rail[Settings]):
 
 
 def read_prefix(invoice: str) -> tuple[str, int | Fraction] | None:
-    """The network and millisatoshis of a BOLT11 invoice, if it names both. Its signature is the payer's concern."""
+    """Return the network and millisatoshis of a BOLT11 invoice, if it names both. Its signature is not checked."""
     if prefix := re.fullmatch(r"ln(bc|tb|tbs|bcrt)([0-9]{1,20})([munp]?)1[02-9ac-hj-np-z]+", invoice.lower()):
         return _NETWORKS[prefix[1]], int(prefix[2]) * _MILLISATOSHIS[prefix[3]]
     return None

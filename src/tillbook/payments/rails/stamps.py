@@ -29,7 +29,7 @@ class Stamper:
         self._key = key.encode()
         self._mark = hmac.digest(self._key.partition(b".")[0], b"mark", "sha256")[:_MARK]
         self.mark = self._mark.hex()
-        """Tells this ledger from another, where no stamp fits."""
+        """A short name that tells this ledger from another, for places where no stamp fits."""
 
     def stamp(self, top_up: TopUp) -> str:
         """Make a stamp that is safe in a URL, and within the 80 characters that Adyen's metadata takes."""
@@ -43,7 +43,7 @@ class Stamper:
         return len(raw) > _MARK + _SIGNATURE and not raw.startswith(self._mark)
 
     def read(self, stamp: str | None, top_up: str, currency: str) -> Stamp | None:
-        """`None` unless this ledger made the stamp, for this top-up."""
+        """Return the stamp's terms, or `None` unless this ledger made it for this top-up."""
         raw = _decoded(stamp)
         signature, terms = raw[_MARK : _MARK + _SIGNATURE], raw[_MARK + _SIGNATURE :]
         if not hmac.compare_digest(signature, self._signature(top_up, currency, terms)):

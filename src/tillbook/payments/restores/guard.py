@@ -75,7 +75,7 @@ class RestoreGuard(PaymentService):
         return True
 
     async def _is_a_replay(self, command: Command[Any]) -> bool:
-        return bool(command.idempotency_key) and await self._restores.store.has_receipt(*receipt_key(command))
+        return bool(command.idempotency_key) and await self._queries.has_receipt(*receipt_key(command))
 
     async def _refuse_a_repeat(self, kind: str, lost: list[str]) -> None:
         """Refuse a request if a lost one had the same amount and no idempotency key by which to tell them apart."""

@@ -159,10 +159,6 @@ class RestoreQueries(Queries):
         sql = "update rail_marks set read_until = $2 where rail = $1 and read_until > $2"
         await self._database.execute(sql, rail, since)
 
-    async def has_receipt(self, account: str, operation: str, key: str) -> bool:
-        sql = "select 1 from receipts where scope = $1 and operation = $2 and key = $3"
-        return bool(await self._database.rows(sql, account, operation, key))
-
     async def is_noted_as_lost(self, id: str) -> bool:
         return bool(await self._database.rows("select 1 from lost_records where id = $1", id))
 

@@ -21,5 +21,5 @@ class Amount(Struct):
 
     @property
     def local(self) -> int:
-        """Rounded down. A currency that we do not know keeps Adyen's units."""
+        """Return the amount in our minor units, rounded down. A currency that we lack keeps Adyen's."""
         return int(self.value * 10 ** NATIONAL.get(self.currency, 0) // 10 ** DECIMALS.get(self.currency, 0))

@@ -51,7 +51,7 @@ class Settings(RailSettings, frozen=True, kw_only=True):
         return self.base_url or (live if self.live_prefix else "https://checkout-test.adyen.com/v72")
 
     def report_address(self, name: str) -> str:
-        """The report key goes here and nowhere else. The address in a REPORT_AVAILABLE is unsigned, and never used."""
+        """Return a report's address. The one in a REPORT_AVAILABLE is unsigned, so the key is never sent there."""
         host = f"https://ca-{'live' if self.live_prefix else 'test'}.adyen.com"
         usual = f"{host}/reports/download/MerchantAccount/{quote(self.merchant_account, safe='')}"
         return f"{(self.report_url or usual).rstrip('/')}/{quote(name, safe='')}"
@@ -71,7 +71,7 @@ class Checkout(Api):
         self._merchant_account = settings.merchant_account
 
     async def post(self, path: str, reference: str, amount: Amount, **more: object) -> Answer:
-        """Our `reference` is also the idempotency key."""
+        """Send a request about an amount. Our `reference` is also the idempotency key."""
         body = {"reference": reference, "amount": asdict(amount), "merchantAccount": self._merchant_account}
         answer = await self.call("POST", path, {"Idempotency-Key": reference}, json=body | more)
         if not answer.is_ok and answer.decode(_Error).error_code == _STILL_IN_PROGRESS:
@@ -80,7 +80,7 @@ class Checkout(Api):
 
 
 async def download(settings: Settings, name: str, target: Path) -> bool:
-    """Write a report to a file, piece by piece. Answers with whether Adyen has that report."""
+    """Write a report to a file, piece by piece. Return whether Adyen has that report."""
     import aiohttp  # Slow to import, and most commands call no one.
 
     url, headers = settings.report_address(name), {"X-API-Key": settings.report_api_key}

@@ -72,7 +72,7 @@ class History:
         return False
 
     async def _of_day(self, day: date) -> AsyncIterator[Fact]:
-        """A dispute report is required only for a day that has a chargeback among its bookings."""
+        """Read a day's reports. The dispute report is required only if a chargeback is among the day's bookings."""
         self._lacks = {_ACCOUNTING}
         for report in (_ACCOUNTING, _DISPUTES):
             with TemporaryDirectory(prefix="tillbook-") as folder:
@@ -133,7 +133,7 @@ class History:
 
 
 def _missing(days: list[date]) -> Doubt:
-    """Named after its last day, so that a later run which reads the same gap raises no second item."""
+    """Report days without reports. The doubt is named after the last, so a later run raises no second item."""
     which = f"{days[0]} to {days[-1]}" if len(days) > 1 else str(days[0])
     message = (
         f"Adyen's reports for {which} are missing, so that time is not reconciled. In the Customer Area, check that "

@@ -115,7 +115,7 @@ class Adyen(Rail[Settings]):
         )
 
     async def find_refund(self, payment: Payment, refund: PaymentRefund) -> Refunded | None:
-        """A refund that was made arrives by webhook or report, but neither can show that there is none."""
+        """Refuse, since a webhook or a report can show a refund, but neither can show that there is none."""
         raise Refusal(
             f"Adyen cannot be asked whether it made the refund {refund.own_id}. Look at payment {payment.id} in the "
             "Customer Area. If the refund is there, its webhook or the next day's report books it."

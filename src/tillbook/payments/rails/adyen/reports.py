@@ -79,7 +79,7 @@ _STAMP_IN_METADATA = re.compile(rf'"{STAMP}"\s*:\s*"([\w-]+)"', re.ASCII)
 
 
 async def batches_in(file: Path) -> AsyncIterator[tuple[ReportRow, ...]]:
-    """Payments come first. A file with any row that cannot be read raises `InvalidRequest` before its first batch."""
+    """Yield a report's rows, payments first. If any row cannot be read, raise `InvalidRequest` before yielding."""
     report = await asyncio.to_thread(_Report, file)
     await asyncio.to_thread(sum, (1 for _ in report))
     payments = (row for row in report if row.code == "AUTHORISATION")

@@ -37,7 +37,7 @@ class _Item(Struct):
         return "" if value is None else str(value)
 
     def signed(self) -> bytes:
-        """Anyone who has seen a webhook can change the rest."""
+        """Return the fields that the signature covers. Anyone who has seen the webhook can change the others."""
         references = ("pspReference", "originalReference", "merchantAccountCode", "merchantReference")
         names = (*references, "amount.value", "amount.currency", "eventCode", "success")
         return ":".join(self.text(*name.split(".")) for name in names).encode()
@@ -85,13 +85,13 @@ def _fact(settings: Settings, item: _Item, says_live: bool) -> Fact | None:
 
 
 def _is_first_capture(item: _Item) -> bool:
-    """A later one gives the reason "Transaction Recaptured" or "Transaction Auto-recaptured"."""
+    """Return whether this is a payment's first capture. A later one has "recaptured" in its reason."""
     is_capture = (item.text("eventCode"), item.text("success")) == ("CAPTURE", "true")
     return is_capture and "recaptured" not in item.text("reason").lower()
 
 
 def _may_be_ours(settings: Settings, item: _Item) -> bool:
-    """A change to a payment may carry a reference of its own in place of the top-up's."""
+    """Return whether an event may be about a top-up. A change to a payment may not name the top-up at all."""
     names_a_payment = item.text("originalReference") or item.text("merchantReference").startswith("top_")
     return bool(names_a_payment) and item.text("merchantAccountCode") == settings.merchant_account
 

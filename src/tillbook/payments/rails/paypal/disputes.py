@@ -78,7 +78,7 @@ class Dispute(Struct):
         return outcome or ("inquiry" if self.dispute_life_cycle_stage == "INQUIRY" else "open")
 
     def facts_about(self, capture: str, refunds: list[Refund], has_unlisted_refunds: bool) -> list[Fact]:
-        """`refunds` are those of the capture that stand, without its reversals."""
+        """Return the dispute's facts for one capture. `refunds` are its standing refunds, without its reversals."""
         part, is_estimate = self.part_of(capture)
         own = [refund for refund in refunds if self._may_be_paid_by(refund, part)]
         fact = Disputed(
@@ -107,7 +107,7 @@ class Dispute(Struct):
         return [fact, Doubt(payment_id=capture, message=message, reversal=self.dispute_id)]
 
     def part_of(self, capture: str) -> tuple[Money | None, bool]:
-        """How much of it is disputed or was lost, and whether that is an estimate. `None` is all of it."""
+        """Return how much of a capture is disputed or lost, and whether that is an estimate. `None` is all of it."""
         total = (self._lost() if self.state == "lost" else None) or self.dispute_amount
         if total is None or len(self.disputed_transactions) == 1:
             return total, False
@@ -121,12 +121,12 @@ class Dispute(Struct):
         return Money.of(total.local_amount * gross[mine] // sum(gross), total.currency_code), True
 
     def settled(self, direction: str) -> list[Money]:
-        """What left the merchant's balance or came back to it, apart from PayPal's fees."""
+        """Return what left the merchant's balance or came back to it, apart from PayPal's fees."""
         wanted = ("SELLER", direction, "DISPUTE_SETTLEMENT")
         return [m.amount for m in self.money_movements if m.amount and (m.affected_party, m.type, m.reason) == wanted]
 
     def _lost(self) -> Money | None:
-        """The merchant's own loss comes first, since PayPal may pay some of what the customer gets."""
+        """Return what was lost. The merchant's own loss comes first, since PayPal may pay a part itself."""
         debits, credits = self.settled("DEBIT"), self.settled("CREDIT")
         if debits and len({money.currency_code for money in debits + credits}) == 1:
             net = sum(abs(money.value) for money in debits) - sum(abs(money.value) for money in credits)
@@ -143,7 +143,7 @@ class Dispute(Struct):
         return None
 
     def _may_be_paid_by(self, refund: Refund, part: Money | None) -> bool:
-        """PayPal links no refund to a dispute, so its time must tell."""
+        """Return whether a refund may have paid this dispute. PayPal does not link them, so their times must tell."""
         if refund.create_time < self.create_time:
             return False
         if self.status != "RESOLVED" or refund.create_time <= self.update_time:
@@ -153,7 +153,7 @@ class Dispute(Struct):
 
 
 def reversed_in_all(capture: str, reversals: list[Refund], disputes: list[Dispute]) -> list[Fact]:
-    """A reversal names no dispute, and may have none. So a payment's count as one of their own, which a win lifts."""
+    """Report a payment's reversals as one dispute, less what was won back, because a reversal names no dispute."""
     if not reversals and not any(dispute.state == "won" for dispute in disputes):
         return []
     standing = [reversal for reversal in reversals if reversal.stands]

@@ -161,7 +161,7 @@ class History:
         return facts
 
     async def _ours(self, id: str) -> Capture | None:
-        """The merchant may sell other things."""
+        """Fetch a capture if it is a top-up's or was credited by hand. The merchant may sell other things too."""
         capture = await self._client.find(CAPTURES, id, Capture)
         if not capture or names_a_top_up(capture.custom_id):
             return capture
@@ -171,7 +171,7 @@ class History:
         return capture if id in self._credited_by_hand else None
 
     async def _forgotten(self) -> Doubt | None:
-        """No later run could read these either, so a person is told and the reading goes on."""
+        """Return a doubt if the window reaches back further than PayPal remembers. No later run could read that."""
         oldest = self._window.until - _DISPUTES_KEPT
         if self._window.since >= oldest:
             return None

@@ -131,7 +131,7 @@ class Order(Struct):
 
     @property
     def captures(self) -> list[Capture]:
-        """Within an order, only the purchase unit says whom a capture pays, and for what."""
+        """Return the captures, each with the payee and the `custom_id` that only its purchase unit has."""
         return [
             msgspec.structs.replace(capture, custom_id=unit.custom_id, payee=unit.payee)
             for unit in self.purchase_units

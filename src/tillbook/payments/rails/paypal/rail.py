@@ -55,7 +55,7 @@ _MEAN_NOTHING = (
     *(f"CHECKOUT.ORDER.{what}" for what in ("COMPLETED", "PROCESSED", "SAVED", "VOIDED", "DECLINED")),
     "CHECKOUT.PAYMENT-APPROVAL.REVERSED",
 )
-"""No money moves with them. The capture's own event, or the next check, says how the order ended."""
+"""No money moves with these events. The capture's own event, or the next check, says how the order ended."""
 
 
 class PayPal(Rail[Settings]):

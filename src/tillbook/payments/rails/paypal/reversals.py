@@ -28,7 +28,7 @@ class _Page(Struct):
 
 
 async def reversals(client: Client, capture: Capture, *known: Refund | Dispute) -> list[Fact]:
-    """`known` were just fetched. They count even if PayPal's lists lag, or the app may not read those."""
+    """Return all that has gone back of a capture. The `known` records count even if PayPal's lists lack them."""
     refunds = {each.id: each for each in known if isinstance(each, Refund)}
     disputes = {each.dispute_id: each for each in known if isinstance(each, Dispute)}
     for id in await refund_ids(client, capture) or ():

@@ -53,7 +53,7 @@ class Payable(Record):
 
     @property
     def payout(self) -> str | None:
-        """`None` for the merchant's own payables."""
+        """Return the payout's id, or `None` for one of the merchant's other payables."""
         return self.external_id if _PAYOUT_ID.fullmatch(self.external_id or "") else None
 
     @property
@@ -81,7 +81,7 @@ class Payable(Record):
 
 
 def marked_reference(payout: str, mark: str) -> str:
-    """Short, and different for each payable, since accounting software may take it for a bill's number."""
+    """Make a payable's reference. It is short and unique, since accounting software may take it for a bill's number."""
     return f"TB{mark}-{payout[-10:]}"
 
 

@@ -106,7 +106,7 @@ class Routable:
         return (await self._write("POST", "companies", body, key=external_id)).result(Record).id
 
     async def invite(self, payee: str, return_url: str | None) -> list[OnboardingLink]:
-        """The links at which the creator gives their bank account and tax form."""
+        """Return the links at which the creator gives their bank account and tax form."""
         is_first = (await self._api.get("companies", payee, Record)).status == "added"
         body: dict[str, object] = {"get_links": True, "send_invite_email": False}
         if return_url:
@@ -131,7 +131,7 @@ class Routable:
         return None
 
     async def send(self, payout: Payout) -> PayoutSeen:
-        """Make its payable. Routable forgets an idempotency key after a day, so `find` must come first."""
+        """Make the payout's payable. Routable forgets an idempotency key after a day, so `find` must come first."""
         if payout.state != "pending" or payout.reference or not payout.payee:
             raise Refusal("Only a pending payout with a payee and no payable can be sent.")
         reason = _NO_BANK
@@ -144,7 +144,7 @@ class Routable:
         return await self.find(payout) or PayoutSeen(payout=payout.id, state="canceled", reason=reason)
 
     async def history(self, window: Window) -> AsyncIterator[PayoutSeen]:
-        """Our kind of payables that were made or changed their status in the window, however old they are."""
+        """List the payouts' payables that were made or changed their status in the window, however old they are."""
         async for seen in self._payouts({"status_changed_at.gte": window.since.isoformat()}):
             yield replace(seen, asked_at=window.until)
 
@@ -153,7 +153,7 @@ class Routable:
         return [seen async for seen in listed if seen.payee == payee and (seen.created_at or since) >= since]
 
     async def read_webhook(self, headers: Headers, body: bytes) -> list[PayoutSeen]:
-        """Routable activates a webhook only if it answers bad requests with 401, which is `Unauthorized`."""
+        """Verify and read a webhook. A bad one is `Unauthorized`, since Routable's activation test expects a 401."""
         if not self.settings.webhook_secret:
             raise Unavailable("Set rails.routable.webhook_secret to receive Routable's webhooks.")
         event = _verified(headers, body, self.settings.webhook_secret)
@@ -176,7 +176,7 @@ class Routable:
         return [replace(seen, doubt=f"Routable sent the event {name}, and has the payable as {payable.status}.")]
 
     async def _payouts(self, filters: dict[str, str]) -> AsyncIterator[PayoutSeen]:
-        """Oldest first, so that a payable which comes while we read pushes none onto a page that was read."""
+        """List payouts' payables, oldest first, so that a new one pushes none onto a page that has been read."""
         filters = {"sort": "created_at", "page_size": "100", **filters}
         for number in count(1):
             page = await self._list("payables", List[Payable], page=str(number), **filters)
@@ -213,7 +213,7 @@ class Routable:
         return max(banks, key=lambda bank: (bool(bank.is_primary), bank.id)).id if banks else None
 
     async def _find(self, kind: str, listing: type[List[R]], external_id: str) -> R | None:
-        """`None` only if there surely is none."""
+        """Look for a record by its external id. Return `None` only if there surely is none."""
         found = (await self._list(kind, listing, external_id=external_id)).results
         if found and [record.external_id for record in found] != [external_id]:
             raise Refusal(f"Routable lists several {kind}, or the wrong one, for the external id {external_id}.")

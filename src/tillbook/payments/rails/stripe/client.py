@@ -8,6 +8,7 @@ import re
 import secrets
 import time
 from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 from urllib.parse import urlencode
 
@@ -50,6 +51,16 @@ class Rejection(Refusal):
 
 class Forbidden(Refusal):
     """The key is a restricted one, and may not do this."""
+
+
+@contextmanager
+def unless_missing() -> Iterator[None]:
+    """Suppress the rejection with which Stripe says that it has no such object."""
+    try:
+        yield
+    except Rejection as rejection:
+        if rejection.error.code != "resource_missing":
+            raise
 
 
 class _Problem(Struct):

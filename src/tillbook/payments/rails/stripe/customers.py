@@ -4,7 +4,7 @@ from tillbook.core.accounts.records import AccountState
 from tillbook.db.records import digest
 from tillbook.outside import path_of
 from tillbook.payments.rails.stamps import Stamper
-from tillbook.payments.rails.stripe.client import Client, Rejection
+from tillbook.payments.rails.stripe.client import Client, unless_missing
 from tillbook.payments.rails.stripe.objects import Customer
 
 
@@ -13,7 +13,7 @@ def marks(stamper: Stamper, account: str) -> dict[str, str]:
 
 
 async def customer_for(client: Client, stamper: Stamper, account: AccountState, known: str | None) -> str:
-    """A detail that the account lacks is left as Stripe has it, since the customer may have typed it there."""
+    """Find or make the customer. A detail that the account lacks is left, since the customer may have typed it."""
     details = {name: value for name in ("name", "email") if (value := getattr(account, name))}
     if not (known and (customer := await _find(client, known))):
         key = f"customer-{digest((stamper.mark, account.id, known, details)) % 2**64:016x}"
@@ -24,10 +24,7 @@ async def customer_for(client: Client, stamper: Stamper, account: AccountState, 
 
 
 async def _find(client: Client, id: str) -> Customer | None:
-    try:
+    with unless_missing():
         customer = await client.get(path_of("customers", id), Customer)
-    except Rejection as rejection:
-        if rejection.error.code == "resource_missing":
-            return None
-        raise
-    return None if customer.deleted else customer
+        return None if customer.deleted else customer
+    return None

@@ -48,7 +48,7 @@ def of_payment(type: str, body: bytes) -> list[Fact]:
 
 
 def after_payment(type: str, body: bytes, stamper: Stamper) -> list[Fact]:
-    """A refund, a dispute, or a doubt about an event that is not known."""
+    """Read an event as a refund or a dispute. An unknown event about a payment becomes a doubt."""
     match type.split("."):
         case ["refund", _] | ["charge", "refund", _]:
             return decode(body, Event[Refund]).data.object.as_facts()

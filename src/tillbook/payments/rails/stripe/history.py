@@ -15,7 +15,7 @@ from tillbook.payments.rails.stripe.objects import Dispute, Envelope, Intent, Re
 from tillbook.payments.records.facts import Fact, Paid
 
 _EVENTS_LAST = timedelta(days=28)
-"""Stripe keeps them for 30."""
+"""Events are relied on for this long. Stripe keeps them for 30 days."""
 _SETTLED_AFTER = timedelta(days=60)
 """A bank debit has cleared after this long, and a refund can no longer fail. A dispute has no such end."""
 
@@ -23,7 +23,7 @@ _List = tuple[str, Callable[[bytes], Sequence[Fact]], dict[str, Any]]
 
 
 async def read_history(client: Client, stamper: Stamper, window: Window, *, live: bool) -> AsyncIterator[Fact]:
-    """What cannot be read is passed over, and raised once the rest has been read."""
+    """Yield the window's facts. A record that cannot be read is skipped, and its error is raised at the end."""
     unreadable: Refusal | None = None
     for path, read, filters in [_plans_invoices(stamper, window, live), *_lists(stamper, window)]:
         async for body in _each(client, path, filters):

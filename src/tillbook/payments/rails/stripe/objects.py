@@ -25,7 +25,7 @@ _INTENT_STATUSES = (
 
 
 class Ours(Struct, frozen=True, rename=lambda name: f"tillbook_{name}"):
-    """Our ids travel in metadata, for anyone can put a `client_reference_id` on a payment link."""
+    """Our ids in an object's metadata. A `client_reference_id` would not do, since a payer can set one."""
 
     top_up: str | None = None
     refund: str | None = None
@@ -187,9 +187,9 @@ class Dispute(Object):
     balance_transactions: list[_Movement]
 
     def as_facts(self, at: int = 0) -> list[Fact]:
-        """Verdicts and appeals follow one another in time. What leads up to the first verdict is before them all.
+        """Return the dispute as a fact. Verdicts and appeals are ordered by time, and earlier stages come before all.
 
-        `at` is a time by which it surely stood so: too early a one can only lose to an event, and never overrule it.
+        `at` is a time by which the dispute surely had this status. A time that is too early overrules no event.
         """
         if not (payment_id := self.payment_intent):
             return []
@@ -254,7 +254,7 @@ class Envelope(Struct):
 
 
 def scale(currency: str) -> int:
-    """Stripe's units in one of ours: it still counts krónur in hundredths."""
+    """Return how many of Stripe's units make one of ours. Stripe still counts krónur in hundredths."""
     return 100 if currency.upper() == "ISK" else 1
 
 

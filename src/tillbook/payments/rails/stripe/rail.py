@@ -1,4 +1,4 @@
-"""Opening, checking and refunding at Stripe, and what each of its events means."""
+"""The Stripe rail: checkouts, saved cards, refills and refunds."""
 
 from collections.abc import AsyncIterator
 from contextlib import suppress
@@ -15,7 +15,7 @@ from tillbook.payments.rails.rail import Headers, Rail, Window
 from tillbook.payments.rails.stripe import events, monthly_invoices
 from tillbook.payments.rails.stripe.billing import news
 from tillbook.payments.rails.stripe.billing.api import Billing
-from tillbook.payments.rails.stripe.client import Client, Forbidden, Rejection, Settings
+from tillbook.payments.rails.stripe.client import Client, Forbidden, Rejection, Settings, unless_missing
 from tillbook.payments.rails.stripe.customers import customer_for
 from tillbook.payments.rails.stripe.declines import advice_on
 from tillbook.payments.rails.stripe.history import created_since, read_history
@@ -101,13 +101,10 @@ class Stripe(Rail[Settings]):
         return next((each.as_fact(payment.id) for each in made if each.ours.refund == refund.own_id), None)
 
     async def find_payment(self, id: str) -> Paid | None:
-        try:
+        with unless_missing():
             intent = await self._client.get(path_of("payment_intents", id), Intent)
-        except Rejection as rejection:
-            if rejection.error.code == "resource_missing":
-                return None
-            raise
-        return intent.as_paid() if intent.status == "succeeded" else None
+            return intent.as_paid() if intent.status == "succeeded" else None
+        return None
 
     async def reversals_of(self, payment: Payment) -> list[Fact]:
         found: list[Refund | Dispute] = [*await self._client.all("refunds", Refund, payment_intent=payment.id)]
@@ -153,7 +150,7 @@ class Stripe(Rail[Settings]):
     async def _for_saving(self, top_up: TopUp) -> dict[str, Any]:
         customer = None
         if top_up.card:
-            with suppress(Rejection):  # Unknown to this key: it was saved in test mode, say.
+            with suppress(Rejection):  # This key does not know a customer of the other mode.
                 customer = await self._client.get(path_of("customers", top_up.card.customer), Customer)
         if (not customer or customer.deleted) and self.customer_of:
             customer = Customer(id=await self.customer_of(top_up.account))
@@ -210,12 +207,9 @@ class Stripe(Rail[Settings]):
 
     async def _intents_of(self, card: Card, since: datetime) -> list[Intent]:
         recent = created_since(since - _CLOCKS_DIFFER_BY)
-        try:
+        with unless_missing():
             return await self._client.all("payment_intents", Intent, customer=card.customer, **recent)
-        except Rejection as rejection:
-            if rejection.error.code == "resource_missing":
-                return []  # No such customer, which a charge will be told too.
-            raise
+        return []  # The customer is gone, which a charge will be told too.
 
     async def _charge(self, top_up: TopUp, card: Card) -> Intent:
         return await self._client.post(

@@ -52,7 +52,7 @@ class _Log(Struct, rename="camel"):
     log_index: str
 
     def place(self, offset: int = 0) -> str:
-        """USDC logs an authorization's transfer right after its use. One transaction may hold many such pairs."""
+        """Name this log's place, or a later one. USDC logs an authorization's transfer right after its use."""
         return f"{self.transaction_hash}:{int(self.log_index, 16) + offset}"
 
 
@@ -74,7 +74,7 @@ class Chain:
         self.network, self._url, self._usdc = network, url, network.usdc.lower()
 
     async def received(self, signed: Authorization, since: datetime) -> int | None:
-        """What this nonce has paid to its payee: 0 if it surely never will, and `None` if it is too early to say."""
+        """Return what the authorization has paid: 0 if it surely never will, and `None` if it is too early to say."""
         safe, latest = await self._safe_block(), await self._block("latest")
         payer, nonce = _word(signed.payer), signed.nonce.lower()
         # At the latest block, since most nodes keep no older state.
@@ -102,7 +102,7 @@ class Chain:
                 yield Transfer(ids.get(log.place(), f"{self.network.id}:{log.place()}"), int(log.data, 16))
 
     async def _paid_by(self, used: _Log, signed: Authorization) -> int:
-        """A payer can sign one nonce twice, so its transfer may have another payee or amount."""
+        """Return what a used nonce paid to us. A payer can sign it twice, with another payee or amount."""
         wanted = used.place(1), self._usdc, [_TRANSFER, _word(signed.payer), _word(signed.to)]
         receipt = await self._ask(_Receipt, "eth_getTransactionReceipt", used.transaction_hash)
         return sum(

@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 _MAX_HEADER = 16_384
 _SURELY_UNPAID = ("insufficient_funds", "insufficient_balance", "_signature", "_valid_before", "_valid_after")
-"""How such reasons end. Others, even `transaction_failed`, are also given for a transfer that may have been sent."""
+"""The endings of reasons that prove that nothing was sent. Others, even `transaction_failed`, do not prove it."""
 
 _Address = Annotated[str, Meta(pattern=ADDRESS)]
 _Number = Annotated[str, Meta(pattern=r"\A[0-9]{1,78}\Z")]
@@ -86,7 +86,7 @@ class Facilitator(Api):
 
 
 def payment_id(network: str, token: str, payer: str, nonce: str) -> str:
-    """The token spends each of a payer's nonces once."""
+    """Name a payment by its nonce, which the token lets each payer spend once."""
     return f"{network}:{token}:{payer}:{nonce}".lower()
 
 

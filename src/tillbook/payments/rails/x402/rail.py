@@ -78,7 +78,7 @@ class X402(Rail[Settings]):
         return _standing(top_up)._replace(headers={"PAYMENT-RESPONSE": to_header(settlement)} if is_decided else {})
 
     async def check(self, top_up: TopUp, now: datetime) -> list[Fact]:
-        """What the chain says, if it can be read."""
+        """Return what the chain says of the top-up, if the chain can be read."""
         if top_up.state != "pending" or not top_up.reference or not self._chain:
             return []
         if (progress := Progress.of(top_up)).accepted["network"] != self._network.id:
@@ -173,7 +173,7 @@ def _doubt(top_up: TopUp, last_word: str) -> Doubt:
 
 
 def _standing(top_up: TopUp) -> Page:
-    """Never a 402, at which a client would sign again."""
+    """Say how a top-up stands. The answer is never a 402, at which a client would sign again."""
     if top_up.state == "failed":
         return _error(410, "This top-up has failed. Start a new one.")
     return Page(200 if top_up.state == "paid" else 202, {}, {"top_up": top_up.id, "state": top_up.state})

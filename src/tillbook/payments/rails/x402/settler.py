@@ -20,7 +20,7 @@ from tillbook.payments.records.payments import TopUp
 
 _STORING_SECONDS = 20
 _CLAIMED_FOR = timedelta(seconds=TIMEOUTS[FACILITATOR] + _STORING_SECONDS + 30)
-"""Longer than a settle can take, so a claim runs out only if its process has died."""
+"""A claim lasts longer than a settle can take, so it runs out only if its process has died."""
 
 Outcome = tuple[TopUp, Settlement | None]
 """The settlement is `None` if another request has the claim."""
@@ -31,7 +31,7 @@ class Progress(Payment, rename="camel", omit_defaults=True):
 
     claimed_until: datetime | None = None
     transaction: str | None = None
-    """The first that the facilitator has named."""
+    """The first transaction that the facilitator has named."""
 
     @classmethod
     def of(cls, top_up: TopUp) -> "Progress":
@@ -50,7 +50,7 @@ class Settler:
         self._under_way: set[asyncio.Task[Outcome]] = set()
 
     async def start(self, top_up: TopUp, payment: Payment, now: datetime, observe: Observe) -> Outcome:
-        """The signature names no top-up, so it is bound to this one before any money moves."""
+        """Bind a payment to its top-up, and then settle it. Its signature alone names no top-up."""
         claimed = Progress(payment.x402_version, payment.payload, payment.accepted, now + _CLAIMED_FOR)
         claim = Authorized(top_up=top_up.id, payment_id=payment.id, reference=claimed.encode())
         return await self._to_the_end(claim, observe)
@@ -90,7 +90,7 @@ class Settler:
 
 
 async def _insist(fact: Fact, observe: Observe) -> TopUp:
-    """A success is told once, so it must outlast a short outage of the database."""
+    """Store a success, waiting out a short outage of the database, because the facilitator reports it only once."""
     for _ in range(_STORING_SECONDS):
         with suppress(Unavailable):
             return await observe(fact)

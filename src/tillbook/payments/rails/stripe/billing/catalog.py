@@ -44,7 +44,7 @@ class Catalog:
         return replace(terms, seats=seats) if terms and seats else None
 
     def _read(self, price: Price) -> Terms | None:
-        """The price carries its terms, since a restore can lose a version. Its key shows whether they were edited."""
+        """Read the terms from the price, since a restore can lose a version. Its key shows whether they were edited."""
         *figures, plan = (price.ours.terms or "").split(" ", 3)
         if not (price.recurring and price.unit_amount and len(figures) == 3 and all(map(str.isdecimal, figures))):
             return None

@@ -1,7 +1,6 @@
 """Reading how an account's checkouts, subscriptions and invoices stand at Stripe."""
 
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Sequence
 from datetime import timedelta
 from typing import Any, Literal, TypeVar
 
@@ -10,7 +9,7 @@ from tillbook.errors import Refusal
 from tillbook.outside import path_of
 from tillbook.payments.rails.stripe.billing.catalog import Catalog
 from tillbook.payments.rails.stripe.billing.objects import CheckoutSession, Invoice, Line, Subscription, moment
-from tillbook.payments.rails.stripe.client import Client, Rejection
+from tillbook.payments.rails.stripe.client import Client, unless_missing
 from tillbook.payments.rails.stripe.history import created_since
 from tillbook.payments.rails.stripe.objects import Object, Ours, decode
 from tillbook.plans.records.billing import (
@@ -51,7 +50,7 @@ class Reader:
         listed = await self._of("subscriptions", Subscription, customers, status="all", expand=["data.schedule"])
         subscriptions = {each.id: each for each in listed if self._is_ours(each) or each.id == known.subscription}
         if known.subscription and known.subscription not in subscriptions:  # A deleted customer has no lists.
-            with _unless_missing():
+            with unless_missing():
                 path = path_of("subscriptions", known.subscription)
                 subscriptions[known.subscription] = await self._client.get(path, Subscription, expand=["schedule"])
         since = created_since(known.read_from - _LISTS_LAG_BY) if known.read_from and len(customers) == 1 else {}
@@ -81,7 +80,7 @@ class Reader:
         """List the customers' objects, oldest first."""
         found: list[T] = []
         for customer in customers:
-            with _unless_missing():
+            with unless_missing():
                 found += reversed(await self._client.all(path, kind, customer=customer, **filters))
         return sorted(found, key=lambda each: getattr(each, "created", 0))
 
@@ -164,17 +163,11 @@ class Reader:
         return next((span for span in spans if span.terms), spans[0] if spans else None)
 
 
-@contextmanager
-def _unless_missing() -> Iterator[None]:
-    try:
-        yield
-    except Rejection as rejection:
-        if rejection.error.code != "resource_missing":
-            raise
-
-
 def _is_first_and_under_way(invoice: Invoice, subscription: Subscription) -> bool:
-    """A subscription can be active before it is paid. A failure voids the invoice, or changes that status."""
+    """Return whether this first invoice is still being paid, which it can be while its subscription is active.
+
+    A failure voids the invoice, or changes the subscription's status.
+    """
     is_first = invoice.id == subscription.latest_invoice and invoice.billing_reason == "subscription_create"
     return is_first and invoice.status in ("draft", "open") and subscription.status in ("incomplete", "active")
 
