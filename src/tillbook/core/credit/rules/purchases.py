@@ -98,8 +98,9 @@ def credit(
 
 def store_payment(account: LoadedAccount, entry: Entry, rail: str, price: Priced, **details: Any) -> Payment:
     """Store the payment that an entry has just booked."""
-    booking = {"id": entry.payment_id, "grant": entry.sequence, "entry_id": entry.id, "created_at": entry.booked_at}
-    return account.put(Payment(account=entry.account, rail=rail, **price.terms() | booking | details))
+    assert entry.payment_id
+    details |= {"grant": entry.sequence, "entry_id": entry.id, "created_at": entry.booked_at}
+    return account.put(Payment(id=entry.payment_id, account=entry.account, rail=rail, **price.terms(), **details))
 
 
 def of_payment(account: str, payment_id: str) -> Needs:
