@@ -122,3 +122,25 @@ def test_the_verbs_and_the_exports(tillbook, acme):  # noqa: F811
     [record] = map(json.loads, tillbook("export invoices --format jsonl").splitlines())
     assert (record["name"], record["state"], "debt" in record) == ("=1+1", "written_off", False)
     assert len(tillbook(f"export invoices --until {month}-01").splitlines()) == 1
+
+
+def test_a_process_with_no_configuration_invoices_as_the_configured_one_would(ledger, url, clock):
+    def run_once(config):
+        with Ledger(url, clock=clock, config=config, background=False) as configured:
+            configured.run_due()
+
+    run_once({"invoices": {"due_days": 1, "pause_overdue": True}})
+    run_once({"timezone": "America/Lima"})
+    ledger.set_credit_limit("acme", "unlimited")
+    clock.now = datetime(2027, 1, 1, 4, tzinfo=UTC)
+    ledger.record("acme", amount=usd(3))
+    assert list(ledger.invoices()) == []
+    clock.advance(hours=1)
+    [december] = ledger.invoices()
+    assert (december.total, december.timezone, str(december.due_day)) == (usd(3), "America/Lima", "2027-01-02")
+    clock.advance(days=1)
+    ledger.run_due()
+    assert ledger.get_account("acme").paused
+
+    run_once({"invoices": {}})
+    assert ledger.invoice("acme").timezone == "UTC"

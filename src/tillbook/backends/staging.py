@@ -22,5 +22,5 @@ def safe_for_staging(config: Config, rails: Rails) -> Config:
             "This ledger is a staging copy, so the configuration's rails, webhooks, mail and providers' reports are "
             "left off. A configuration that is meant for staging says `staging = true`."
         )
-    invoices = replace(config.invoices, rail="bank")
+    invoices = config.invoices and replace(config.invoices, rail="bank")
     return replace(config, rails={}, webhooks={}, mail=None, reconcile={}, invoices=invoices)

@@ -53,7 +53,7 @@ class Config(Section, frozen=True):
     portal: Brand = Brand()
     rails: dict[str, Any] = {}
     """A section for each rail, which that rail checks itself."""
-    invoices: Invoices = Invoices()
+    invoices: Invoices | None = None
     rates: DataSource | None = None
     price_updates: DataSource | None = None
     reconcile: dict[Name, ReportSource] = {}
@@ -72,7 +72,7 @@ class Config(Section, frozen=True):
                 raise ValueError(f"rails.{name} must be a section, such as [rails.stripe], and not a value")
             if name != name.lower() and name.lower() in self.rails:
                 raise ValueError(f"rails.{name} and rails.{name.lower()} are the same rail")
-        if self.invoices.rail == "stripe" and "stripe" not in map(str.lower, self.rails):
+        if self.invoices and self.invoices.rail == "stripe" and "stripe" not in map(str.lower, self.rails):
             raise ValueError('invoices.rail = "stripe" needs [rails.stripe]')
         if self.proxy.slice_tokens and self.pricing and self.pricing.settings().overrun == "absorb":
             raise ValueError('proxy.slice_tokens cannot go with overrun = "absorb": the house would pay for the rest')

@@ -114,6 +114,7 @@ KEPT = {
     "review_id",
     "inbox": "id rail payment_id fact",
     "invoice_numbers": "account month",
+    "invoice_settings": "timezone rail",
     "invoices": "account month state timezone lines settlements rail reference rail_state",
     "ledger_identity": "id stamp_key",
     "listings": "id kind owner",

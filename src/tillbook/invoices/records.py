@@ -233,13 +233,30 @@ class Period(Struct, frozen=True):
 
 
 class Terms(Struct, frozen=True, kw_only=True):
-    """How a new invoice is collected, as the process that has the configuration knows it."""
+    """How a new invoice is collected, which the job works out because a rule cannot read the settings."""
 
     rail: InvoiceRail = "bank"
     due_days: int = 30
     is_taxed: bool = False
 
 
+class InvoiceSettings(Struct, frozen=True, kw_only=True):
+    """How accounts are invoiced unless they have settings of their own, as a configuration has last said."""
+
+    id: int = 1
+    timezone: str = "UTC"
+    rail: InvoiceRail = "bank"
+    due_days: int = 30
+    pause_overdue: bool = False
+
+
+INVOICE_SETTINGS = Table(
+    "invoice_settings",
+    InvoiceSettings,
+    key="id",
+    on_conflict="""on conflict (id) do update set timezone = excluded.timezone, rail = excluded.rail,
+        due_days = excluded.due_days, pause_overdue = excluded.pause_overdue""",
+)
 INVOICES = Table(
     "invoices",
     Invoice,

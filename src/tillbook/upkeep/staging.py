@@ -20,7 +20,7 @@ from tillbook.upkeep.direct import migrate
 _EMPTIED = (
     "stored_objects",  # A copy that knew production's files and stores could delete them.
     *("keys", "sign_ins", "customers", "inbox", "billing_turns", "recalls", "rail_marks", "ledger_identity"),
-    *("restore_watch", "catch_ups", "lost_records", "doubted_consents"),
+    *("restore_watch", "catch_ups", "lost_records", "doubted_consents", "invoice_settings"),
     *("batch_jobs", "batch_inputs"),  # A copy that knew production's batches could cancel or delete them.
 )
 

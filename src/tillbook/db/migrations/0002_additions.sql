@@ -332,6 +332,15 @@ create table invoice_numbers (
     unique (account, month)
 );
 
+-- Its one row has the configuration's settings, for the processes that were given none.
+create table invoice_settings (
+    id            bigint primary key,
+    timezone      text not null,
+    rail          text not null,
+    due_days      bigint not null,
+    pause_overdue boolean not null
+);
+
 -- # Rate limits and leases
 
 create table rate_limits (

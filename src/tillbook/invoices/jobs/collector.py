@@ -43,11 +43,11 @@ class InvoiceCollector(PaymentService):
         """Book how an invoice stands at Stripe. After a restore, its month may have to be closed again first."""
         with suppress(NotFound):
             await self._issuer.catch_up(changed.account)
-        found = await self._stripe.get(changed.reference)
+        seen = await self._stripe.read(await self._stripe.get(changed.reference), changed.reference)
         if invoice := await self._issuer.queries.find(changed.account, changed.month):
-            await self._book(invoice, await self._stripe.read(found, changed.reference))
+            await self._book(invoice, seen)
             return
-        for id, amount in (await self._stripe.read(found, changed.reference)).payments.items():
+        for id, amount in seen.payments.items():
             paid = Paid(
                 top_up=None, payment_id=id, local_amount=amount // CENT, currency="USD", live=self._rail.is_live
             )
@@ -79,7 +79,7 @@ class InvoiceCollector(PaymentService):
 
     async def _book(self, invoice: Invoice, seen: RailInvoice) -> Invoice:
         new = [id for id in seen.payments if not await self._queries.find_payment(id)]
-        pauses = self._services.config.invoices.pause_overdue
+        pauses = (await self._issuer.settings()).pause_overdue
         seeing = SeeInvoice(account=invoice.account, month=invoice.month, seen=seen, pauses=pauses)
         invoice = await self._engine.submit(seeing)
         router = self._services[FactRouter]

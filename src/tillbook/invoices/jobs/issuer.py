@@ -2,13 +2,15 @@
 
 from datetime import datetime
 
+from msgspec.structs import replace
+
 from tillbook.core.accounts.catching_up import current_account
 from tillbook.core.accounts.records import AccountState
 from tillbook.engine import Services
 from tillbook.errors import InvalidRequest, Unavailable
 from tillbook.invoices.operations.months import AwaitMonthEnd, CloseMonth, MarkOverdue, NumberInvoice
 from tillbook.invoices.queries import InvoiceQueries
-from tillbook.invoices.records import Invoice, Invoicing, Period, Terms
+from tillbook.invoices.records import INVOICE_SETTINGS, Invoice, InvoiceSettings, Invoicing, Terms
 from tillbook.invoices.rules import totals
 from tillbook.invoices.rules.calendar import next_period
 from tillbook.payments.rails.registry import Rails
@@ -26,8 +28,26 @@ class Issuer:
         self._services, self._config, self._engine = services, services.config, services.engine
         self.queries = InvoiceQueries(services.database)
 
+    async def settings(self) -> InvoiceSettings:
+        """Return the settings of this process, and store them. A process that was given none uses the stored ones.
+
+        Any process may be the first to see that a month has ended, and most programs open a ledger unconfigured.
+        """
+        database, zone = self._services.database, self._config.timezone
+        own = stored = next(iter(await database.select(INVOICE_SETTINGS, "")), InvoiceSettings())
+        if given := self._config.invoices:
+            own = InvoiceSettings(
+                timezone=zone, rail=given.rail, due_days=given.due_days, pause_overdue=given.pause_overdue
+            )
+        elif zone != "UTC":
+            own = replace(stored, timezone=zone)
+        if own != stored:
+            await database.insert(INVOICE_SETTINGS, own)
+        return own
+
     async def issue_all(self) -> None:
         """Issue all that is due. A failure is raised only after the other accounts have had their turn."""
+        await self.settings()  # Other processes need them before the first month ends.
         failure, after = None, ""
         while accounts := await self.queries.accounts_due(self._now(), after):
             for after in accounts:
@@ -40,8 +60,8 @@ class Issuer:
             raise failure
 
     async def mark_overdue(self) -> None:
-        pauses = self._config.invoices.pause_overdue
         while late := await self.queries.late(self._now()):
+            pauses = (await self.settings()).pause_overdue
             commands = [MarkOverdue(account=each.account, month=each.month, pauses=pauses) for each in late]
             if all(invoice.state == "open" for invoice in [await self._engine.submit(each) for each in commands]):
                 return  # The batches' clock says that it is not yet time.
@@ -53,7 +73,8 @@ class Issuer:
             account, last = await current_account(self._services, id), await self.queries.last(id)
             if not (account.invoicing and account.invoicing.since and account.invoice_due_at):
                 break
-            period = self._period(account.invoicing, account.invoicing.since, last)
+            zone, terms = await self._terms(account.invoicing)
+            period = next_period(last, account.invoicing.since, zone)
             if period.end > self._now():
                 if account.invoice_due_at <= self._now():
                     await self._engine.submit(
@@ -61,7 +82,7 @@ class Issuer:
                     )
                 break
             booked = await self.queries.booked_in(id, period, last)
-            closing = CloseMonth(account=id, period=period, booked=booked, terms=self._terms(account.invoicing))
+            closing = CloseMonth(account=id, period=period, booked=booked, terms=terms)
             if not await self._engine.submit(closing) and await self.queries.last(id) == last:
                 tries += 1
                 if tries == _TRIES:
@@ -77,9 +98,10 @@ class Issuer:
             raise InvalidRequest(f"Account {account.id!r} gets no invoice for this month: {why}.", field="account")
         earlier = await self.queries.of_account(account.id)
         last = earlier[-1] if earlier else None
-        period = self._period(invoicing, invoicing.since or self._now(), last)
+        zone, terms = await self._terms(invoicing)
+        period = next_period(last, invoicing.since or self._now(), zone)
         booked = await self.queries.booked_in(account.id, period, last)
-        return totals.draft(account, earlier, period, booked, self._terms(invoicing))
+        return totals.draft(account, earlier, period, booked, terms)
 
     async def _number(self, account: str | None) -> None:
         """Give each new invoice its number. A number is taken for one invoice for good, so a crash leaves no gap."""
@@ -91,12 +113,10 @@ class Issuer:
                     await database.execute(_TAKE_THE_NEXT_NUMBER, *key)
                 await self._engine.submit(NumberInvoice(account=key[0], month=key[1], number=taken[0][0]))
 
-    def _period(self, invoicing: Invoicing, since: datetime, last: Invoice | None) -> Period:
-        return next_period(last, since, invoicing.timezone or self._config.timezone)
-
-    def _terms(self, invoicing: Invoicing) -> Terms:
-        settings, stripe = self._config.invoices, self._services[Rails].incoming.get("stripe")
-        return Terms(
+    async def _terms(self, invoicing: Invoicing) -> tuple[str, Terms]:
+        """Return the time zone of an account's months, and the terms of its next invoice."""
+        settings, stripe = await self.settings(), self._services[Rails].incoming.get("stripe")
+        return invoicing.timezone or settings.timezone, Terms(
             rail=invoicing.rail or settings.rail,
             due_days=settings.due_days if invoicing.due_days is None else invoicing.due_days,
             # Without the rail's settings, only Stripe can say.

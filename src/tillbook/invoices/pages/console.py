@@ -100,13 +100,13 @@ async def _write_off(visit: Visit) -> Response:
 
 
 async def _settings(visit: Visit) -> Edit:
-    config = visit.ledger.config
-    rails = {"": f"The default: {config.invoices.rail}", "bank": "Bank transfer, which you record", "stripe": "Stripe"}
+    usual = await visit.ledger.services[Issuer].settings()
+    rails = {"": f"The default: {usual.rail}", "bank": "Bank transfer, which you record", "stripe": "Stripe"}
     inputs = (
         Input("enabled", "Invoice it each month, while it is post-paid", FLAG),
-        Input("timezone", "Time zone", hint=f"Such as Europe/Paris. By default, {config.timezone}.", is_optional=True),
+        Input("timezone", "Time zone", hint=f"Such as Europe/Paris. By default, {usual.timezone}.", is_optional=True),
         Input("rail", "Collected by", choices=rails),
-        Input("due_days", "Days to pay", NUMBER, f"By default, {config.invoices.due_days}.", is_optional=True),
+        Input("due_days", "Days to pay", NUMBER, f"By default, {usual.due_days}.", is_optional=True),
     )
     return Edit(visit, inputs, (await visit.named_account()).invoicing or Invoicing())
 
