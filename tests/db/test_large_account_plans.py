@@ -32,12 +32,10 @@ INDEXES = {
     "holds_open": (HOLDS_EXPIRING, NEXT_EXPIRY),
     "holds_open_with_user": (SLOTS_OF_USER, EXCESSES_OF_USER),
     "holds_open_with_key": (SLOTS_OF_KEY, EXCESSES_OF_KEY),
-    "holds_slotless": (SLOTLESS,),
+    "holds_slotless": (SLOTLESS, proxied._SETTLING),
     "budgets_in_scope": (BUDGETS_FOR_CALL,),
     "rate_limits_in_scope": (LIMITS_ON_MODEL,),
-    "charges_reported": (proxied._BY_RESPONSE,),
-    "charges_of_request": (proxied._BY_REQUEST[0],),
-    "charges_traced_0": (proxied._BY_REQUEST[1],),
+    "charges_reported": (proxied._BILLED,),
 }
 CASES = [(index, lookup) for index, lookups in INDEXES.items() for lookup in lookups]
 

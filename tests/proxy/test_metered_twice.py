@@ -4,12 +4,15 @@ from uuid import uuid4
 
 import pytest
 
+from tests.batch_jobs.steps import run
 from tests.clouds import clients
 from tests.proxy import formats
 from tests.proxy.apis import CHAT, FORMATS, GEMINI, MESSAGES, ask
 from tests.proxy.formats import TEXT
 from tests.support import MINI, Clock, eventually, run_sql
 from tillbook import InvalidRequest, Ledger, Usage, usd
+from tillbook.core.calls.operations.holds import Heartbeat
+from tillbook.web.request_ids import new_request_id
 
 HELD = {"model": MINI, "input_tokens": 100, "max_output_tokens": 100}
 USAGE = Usage(input_tokens=100, output_tokens=10)
@@ -106,12 +109,13 @@ def test_and_a_stream_that_it_leaves_while_the_proxy_reads_on(till, provider):
 
 
 @pytest.mark.parametrize("headers", [{}, {"x-tillbook-request-id": "mine"}])
-def test_and_an_answer_without_an_id_by_its_request_id(till, app, headers):
-    with till.sdk(CHAT) as client, app.meter(till.account, model="text-embedding-3-small", input_tokens=9) as call:
+def test_and_an_answer_by_the_request_id_that_its_sdk_keeps_whoever_paid(till, till_with, app, headers):
+    other = till_with()
+    with till.sdk(CHAT) as client, app.meter(other.account, model="text-embedding-3-small", input_tokens=9) as call:
         call.settle(
             response=client.embeddings.create(model="text-embedding-3-small", input="Hi", extra_headers=headers)
         )
-    assert billed(till) == [True]
+    assert (billed(till), billed(other)) == ([True], [])
 
 
 def test_and_any_answer_by_its_headers_whoever_paid(till, till_with, app):
@@ -144,22 +148,22 @@ def test_another_call_with_the_same_id_is_billed(till, provider, why):
 
 
 @pytest.mark.every_case_on_postgres
-@pytest.mark.parametrize("known_by", ["provider_request_id", "trace_ids", "open hold"])
+@pytest.mark.parametrize("known_by", ["charge", "open hold", "stored settle"])
 @pytest.mark.parametrize("is_recent", [True, False])
 def test_each_database_finds_the_proxys_call_from_a_warm_cache(funded, clock, known_by, is_recent):
     id, usage = uuid4().hex, USAGE
-    ids = {"trace_ids": [id]} if known_by == "trace_ids" else {"provider_request_id": id}
     proxys = funded.reserve(key=funded.create_key("acme").secret, request_id="r", **HELD)
-    if known_by == "open hold":
-        funded.heartbeat(proxys.id, usage_so_far=usage, provider_request_id=id)
-    else:
-        funded.settle(proxys.id, usage=usage, **ids)
+    funded.heartbeat(proxys.id, usage_so_far=usage, provider_request_id=id)
+    if known_by != "open hold":
+        funded.settle(proxys.id, usage=usage, provider_request_id=id, defer=known_by == "stored settle")
     clock.advance(seconds=1 if is_recent else 3600)
     amounts = []
-    for named in ({"provider_request_id": uuid4().hex}, {"trace_ids": [uuid4().hex]}, ids):
+    for named in (uuid4().hex, id):
         with funded.meter("acme", **HELD) as call:
-            amounts.append(call.settle(usage=usage, estimated=known_by == "open hold", **named).amount)
-    assert [amount > 0 for amount in amounts] == [True, True, not is_recent]
+            amounts.append(
+                call.settle(usage=usage, estimated=known_by == "open hold", provider_request_id=named).amount
+            )
+    assert [amount > 0 for amount in amounts] == [True, not (is_recent or known_by == "stored settle")]
 
 
 def test_a_fallback_is_billed_after_the_proxys_stream_served_nothing(till, provider):
@@ -178,10 +182,47 @@ def test_and_after_it_served_an_answer_that_was_not_used(till):
     assert sorted(billed(till)) == [False, True]
 
 
-@pytest.mark.parametrize("estimated", [False, True])
-def test_a_call_to_another_model_is_billed_though_it_shares_a_request_id_with_the_proxys(funded, estimated):
-    id = uuid4().hex
-    proxys = funded.reserve(key=funded.create_key("acme").secret, request_id=id, **HELD)
-    funded.settle(proxys.id, usage=USAGE)
-    with funded.meter("acme", **HELD | {"model": "gpt-4o"}) as call:
-        assert call.settle(usage=USAGE, estimated=estimated, trace_ids=[id]).amount > 0
+def test_a_call_is_billed_though_it_shares_a_chosen_request_id_with_the_proxys(till):
+    shared = {"x-request-id": uuid4().hex}
+    with till.ledger.meter(till.account, **HELD) as call:
+        till.post(CHAT, headers=shared)
+        call.trace(shared)
+        call.settle(usage=Usage(input_tokens=formats.PROMPT, output_tokens=formats.OUTPUT))
+    assert sorted(billed(till)) == [False, True]
+
+
+def test_the_proxys_answer_is_known_while_its_charge_waits_in_the_spool(till_with, provider):
+    till = till_with(spool=True)
+    with till.sdk(CHAT) as client, till.ledger.meter(till.account, **HELD) as call:
+        with till.outage_once_held(provider):
+            answer = CHAT.create(client)
+        call.settle(response=answer)
+    till.ledger.run_due()
+    assert billed(till) == [True]
+
+
+def test_and_when_the_meters_own_settle_waits_there(till_with):
+    till = till_with(spool=True)
+    with till.ledger.meter(till.account, **HELD) as call:
+        call.trace(till.post(CHAT).headers)
+        with till.outage():
+            call.settle(usage=USAGE)
+    till.ledger.run_due()
+    assert (billed(till), len(till.charges())) == ([True], 2)
+
+
+@pytest.mark.every_case_on_postgres
+@pytest.mark.parametrize("state", ["open", "settled", "released"])
+@pytest.mark.parametrize("known_by", ["request_id", "trace_ids"])
+def test_each_database_finds_the_proxys_call_by_the_servers_request_id(funded, known_by, state):
+    id = new_request_id()
+    funded.create_account("other", credit_limit=usd(1))
+    proxys = funded.reserve(
+        key=funded.create_key("other").secret, request_id=id if known_by == "request_id" else "r", **HELD
+    )
+    run(funded, Heartbeat(hold_id=proxys.id, trace_ids=(id,) if known_by == "trace_ids" else ()))
+    if state != "open":
+        funded.settle(proxys.id, usage=USAGE) if state == "settled" else funded.release(proxys.id)
+    with funded.meter(key=funded.create_key("acme").secret, **HELD) as call:
+        call.trace({"x-request-id": id})
+        assert [call.settle(usage=USAGE).amount > 0 for _ in range(2)] == [state == "released"] * 2

@@ -465,3 +465,17 @@ def test_geminis_speech(till, provider):
         assert len(list(client.models.generate_content_stream(**request))) == 4
     [cut] = eventually(lambda: [charge for charge in till.charges() if charge.estimated])
     assert cut.usage.output_tokens >= 100
+
+
+@pytest.mark.parametrize("is_streamed", [False, True])
+def test_speech_through_the_proxy_is_billed_once_inside_meter(till, sound, is_streamed):
+    with (
+        openai.OpenAI(base_url=f"{till.url}/proxy/openai/v1", api_key=till.key) as client,
+        till.ledger.meter(till.account, request=SPEECH) as call,
+    ):
+        if is_streamed:
+            with client.audio.speech.with_streaming_response.create(**SPEECH) as speech:
+                call.settle(response=speech)
+        else:
+            call.settle(response=client.audio.speech.create(**SPEECH))
+    assert sorted(charge.amount for charge in till.charges()) == [0, 15_000]

@@ -10,6 +10,8 @@ const HEARTBEAT_MS = 10_000;
 /** The time that the first heartbeat waits for the first chunk, which has the provider's id for the call. */
 const FIRST_CHUNK_WITHIN_MS = 50;
 const TRACE_HEADERS = ["request-id", "x-request-id"];
+/** By the first of these that an answer has, the ledger can tell whether its own proxy has billed the call. */
+const PROXY_HEADERS = ["x-tillbook-charge-id", "x-request-id"];
 
 export type Terms = Omit<Arguments<"ReserveCommand">, "is_sent">;
 export type Used = Omit<Settle, "hold_id" | "account">;
@@ -22,6 +24,7 @@ export class Call {
   readonly #answer: Answer;
   readonly #names: { hold_id: string; account: string };
   readonly #traceIds = new Set<string>();
+  #proxyId: string | undefined;
   #ending: Promise<unknown> | undefined;
   #wasServed = false;
   #isRelaying = false;
@@ -53,7 +56,10 @@ export class Call {
     this.#wasServed = true;
     const { response, ...more } = used ?? {};
     if (response) {
-      this.trace({ "request-id": (response as { _request_id?: string })._request_id });
+      // An SDK keeps either all the headers, as with speech, or only the request id.
+      const { headers, _request_id: id } = response as { headers?: unknown; _request_id?: string };
+      if (headers instanceof Headers) this.trace(headers);
+      else if (id && !this.#traceIds.has(id)) this.trace({ "x-request-id": id });
       this.#answer.addWhole(response);
     }
     const bill = () => {
@@ -94,10 +100,12 @@ export class Call {
 
   /** Keep the ids in the headers of the provider's answer, so that a search finds the call by them. */
   trace(headers: Headers | Record<string, string | undefined> | undefined): void {
-    for (const name of TRACE_HEADERS) {
-      const id = headers instanceof Headers ? headers.get(name) : headers?.[name];
-      if (isName(id) && this.#traceIds.size < TRACE_HEADERS.length) this.#traceIds.add(id);
-    }
+    if (!headers) return;
+    const idsIn = (names: string[]) =>
+      names.map((name) => (headers instanceof Headers ? headers.get(name) : headers[name])).filter(isName);
+    for (const id of idsIn(TRACE_HEADERS)) if (this.#traceIds.size < TRACE_HEADERS.length) this.#traceIds.add(id);
+    // After a retry or a fallback, it is the last answer that is billed.
+    this.#proxyId = idsIn(PROXY_HEADERS)[0];
   }
 
   /**
@@ -198,6 +206,7 @@ export class Call {
     const settleOf = (what: Used): Settle => ({
       trace_ids: [...this.#traceIds],
       may_be_proxied: true,
+      proxy_id: this.#proxyId,
       ...what,
       ...this.#names,
     });

@@ -4,7 +4,7 @@ import { test } from "node:test";
 import OpenAI from "openai";
 import { DuplicateRequest, InsufficientCredit, type Settle, Unavailable } from "tillbook";
 
-import { admin, all, books, client, customer, eventually, losing, onlyCharge, provider } from "./support.js";
+import { admin, all, books, client, customer, eventually, losing, onlyCharge, provider, url } from "./support.js";
 
 const SIZE = { model: "openai/gpt-4o", input_tokens: 1000, max_output_tokens: 500 };
 const ANSWER = { id: "chatcmpl-1", model: "gpt-4o", usage: { prompt_tokens: 1000, completion_tokens: 120 } };
@@ -29,6 +29,23 @@ test("OpenAI's SDK is billed alike for a whole answer and for a stream", async (
   // 400 tokens at $2.50, 600 cached at $1.25, and 300 at $10 a million.
   assert.deepEqual(await books(account), { held: 0, amounts: [4750, 4750], reviews: [] });
   assert.deepEqual(charge?.trace_ids, ["req_of_the_provider"]);
+});
+
+test("a call through the ledger's own proxy is billed once, whoever pays for it there", async () => {
+  const [account, payer] = [await customer(), await customer()];
+  const apiKey = (await admin.createKey({ account: payer })).secret;
+  const openai = new OpenAI({ baseURL: `${url}/proxy/openai/v1`, apiKey });
+  const request = { model: "gpt-4o", messages: [{ role: "user" as const, content: "Hello" }], max_tokens: 500 };
+  await admin.meter({ account, request }, async (call) =>
+    call.settle({ response: await openai.chat.completions.create(request) }),
+  );
+  await admin.meter({ account, request }, async (call) => {
+    const { data, response } = await openai.chat.completions.create({ ...request, stream: true }).withResponse();
+    call.trace(response.headers);
+    for await (const chunk of data) call.feed(chunk);
+  });
+  assert.deepEqual((await books(account)).amounts, [0, 0]);
+  assert.deepEqual((await books(payer)).amounts, [4750, 4750]);
 });
 
 test("a refused or repeated call is never made", async () => {

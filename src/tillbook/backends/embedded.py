@@ -22,6 +22,8 @@ from tillbook.config.pricing import file_of
 from tillbook.core.batches.batch import Batch
 from tillbook.core.batches.cache import Cache
 from tillbook.core.calls.arguments import NewCall
+from tillbook.core.calls.operations.settling import Settle
+from tillbook.core.calls.queries.proxied import is_tillbooks
 from tillbook.core.calls.records.calls import Charge, Hold, hold_id_of
 from tillbook.core.calls.rollups.summing import sum_neglected, sum_own
 from tillbook.core.changes.records import CHANGES
@@ -166,6 +168,8 @@ class Embedded(Backend):
                 await self.services[Keyring].present(operation)
             elif not operation.account:
                 await read_for(CALLS, self._find_account(operation))
+            if isinstance(operation, Settle) and operation.proxy_id and is_tillbooks(operation.proxy_id):
+                operation = await read_for(CALLS, operation.unless_proxied(self.services))
             if type(operation) is OpenLease:
                 operation = await read_for(CALLS, self.services[Recaller].unless_recalled(operation))
             try:

@@ -18,14 +18,13 @@ from tillbook.core.calls.operations.holds import Heartbeat, Release
 from tillbook.core.calls.operations.settling import Settle
 from tillbook.core.calls.records.calls import Charge, Hold
 from tillbook.core.calls.records.stored_objects import Stored
-from tillbook.core.calls.rules.proxied import NOTHING_MORE
 from tillbook.errors import DuplicateRequest, HoldClosed, InvalidRequest, TillbookError, UnknownModel
-from tillbook.metering import own_proxy
+from tillbook.metering.own_proxy import proxy_id_in
 from tillbook.pricing.models import provider_of
 from tillbook.pricing.price import Used, with_trace_ids
 from tillbook.pricing.usage import Usage
 from tillbook.providers.answers.streams import Stream
-from tillbook.providers.answers.trace_ids import SERVED_MODEL, trace_ids_in, trace_ids_of
+from tillbook.providers.answers.trace_ids import SERVED_MODEL, headers_of, trace_ids_in, trace_ids_of
 from tillbook.providers.sound.answers import as_measured
 from tillbook.providers.wire import Reading, as_json, is_name
 
@@ -47,8 +46,7 @@ class AsyncCall:
     _trace_ids: tuple[str, ...] = ()
     _served_model: str | None = None
     _may_be_proxied = True
-    _proxys_charge: str | None = None
-    """The charge that the answer's headers name, which may be another ledger's."""
+    _proxy_id: str | None = None
 
     def __init__(self, backend: Backend, reserve: Reserve, likely_prompt: int) -> None:
         self._backend = backend
@@ -78,8 +76,7 @@ class AsyncCall:
         self._was_served = True
         response = used.get("response")
         marks: tuple[str, ...] = ()
-        self._trace(trace_ids_of(response))
-        self._proxys_charge = own_proxy.charge_named_by(response) or self._proxys_charge
+        self._trace_answer(response)
         try:
             if response is not None and (sound := self._sound_without_usage(response)):
                 del used["response"]
@@ -104,8 +101,8 @@ class AsyncCall:
     def trace(self, headers: Mapping[str, str]) -> None:
         """Keep the ids in the headers of the provider's answer, so that a search finds the call by them."""
         self._trace(trace_ids_in(headers))
-        if headers:  # After a retry or a fallback, it is the last answer that is billed.
-            self._proxys_charge = own_proxy.charge_named_in(headers)
+        if headers and self._may_be_proxied:  # After a retry or a fallback, it is the last answer that is billed.
+            self._proxy_id = proxy_id_in(headers)
         if SERVED_MODEL in headers and is_name(headers[SERVED_MODEL]):
             self._served_model = headers[SERVED_MODEL]
 
@@ -130,6 +127,13 @@ class AsyncCall:
         is_guess = demand.worst_case is not None or not demand.measured_in_bytes
         return as_measured(asked, answer or {}, self._likely_prompt, is_guess=is_guess)
 
+    def _trace_answer(self, answer: object) -> None:
+        """An SDK may have kept only the request id, which must not replace the charge's id that came with it."""
+        if headers := headers_of(answer):
+            if not (id := proxy_id_in(headers)) or id not in (*self._trace_ids, self._reserve.request_id):
+                self._proxy_id = id
+            self._trace(trace_ids_of(answer))
+
     def _trace(self, ids: tuple[str, ...]) -> None:
         if ids and (new := [id for id in ids if id != self._reserve.request_id]):
             self._trace_ids = with_trace_ids(self._trace_ids, new)
@@ -148,8 +152,7 @@ class AsyncCall:
         self._was_served = True
         self._stream.feed(chunk)
         if not self._has_noted_beginning:
-            self._trace(trace_ids_of(chunk))
-            self._proxys_charge = own_proxy.charge_named_by(chunk) or self._proxys_charge
+            self._trace_answer(chunk)
         if self._has_only_failed():
             self._was_served = False
         self._note_beginning()
@@ -261,16 +264,13 @@ class AsyncCall:
 
     async def _settle(self, used: Used, abandoned: bool = False) -> Charge:
         self._begin_ending()
-        other = self._proxys_charge
-        if other and other != self.hold.charge_id and await own_proxy.bills(self._backend, other):
-            used, abandoned = NOTHING_MORE, False
-        elif self._served_model:
+        if self._served_model:
             used = replace(used, served_model=self._served_model)
         if self._trace_ids:
             used = replace(used, trace_ids=with_trace_ids(self._trace_ids, used.trace_ids))
         settle = Settle(account=self.hold.account, hold_id=self.hold.id, used=used, abandoned=abandoned)
         settle.with_available, settle.stored = self._wants_balance, self._stored(used)
-        settle.may_be_proxied = self._may_be_proxied
+        settle.may_be_proxied, settle.proxy_id = self._may_be_proxied, self._proxy_id
         self.charge = await self._backend.settle(settle, self.hold, is_withheld=self._is_withheld)
         return self.charge
 

@@ -7,14 +7,12 @@ from contextlib import suppress
 
 from tillbook.backends.backend import Backend
 from tillbook.core.calls.operations.admission import Reserve
-from tillbook.core.calls.operations.reads import GetHold
-from tillbook.core.calls.records.calls import HoldState, hold_id_of
-from tillbook.errors import InvalidRequest, NotFound, TillbookError, Unauthorized
-from tillbook.providers.answers.trace_ids import headers_of
-from tillbook.providers.wire import is_name, part
+from tillbook.errors import InvalidRequest, NotFound, Unauthorized
+from tillbook.providers.wire import is_name
 
 CHARGE_HEADER = "x-tillbook-charge-id"
 
+_IDS_OF_AN_ANSWER = (CHARGE_HEADER, "x-request-id")
 _CREDENTIALS = ("authorization", "x-api-key", "x-goog-api-key", "api-key")
 _KEY = re.compile(r"tbk_[\w-]{43}")
 
@@ -37,20 +35,7 @@ async def refuse_own_key(backend: Backend, key: str) -> None:
         ) from None
 
 
-def charge_named_in(headers: Mapping[str, str]) -> str | None:
-    return next((id for name, id in headers.items() if name.lower() == CHARGE_HEADER and is_name(id)), None)
-
-
-def charge_named_by(answer: object) -> str | None:
-    """Look in the headers that an SDK kept with its response or its chunk. boto3 keeps them in a dict."""
-    if isinstance(answer, dict):
-        return charge_named_in(part(part(answer, "ResponseMetadata"), "HTTPHeaders"))
-    return charge_named_in(headers_of(answer))
-
-
-async def bills(backend: Backend, charge_id: str) -> bool:
-    """Ask for the hold, since a stream may have no charge yet. In an outage, the settle's own check remains."""
-    with suppress(TillbookError):
-        hold = await backend.run(GetHold(hold_id=hold_id_of(charge_id)))
-        return hold.state is not HoldState.RELEASED
-    return False
+def proxy_id_in(headers: Mapping[str, str]) -> str | None:
+    """Return the id by which the ledger can tell whether its proxy gave an answer."""
+    ids = {name.lower(): id for name, id in headers.items()}
+    return next(filter(is_name, map(ids.get, _IDS_OF_AN_ANSWER)), None)

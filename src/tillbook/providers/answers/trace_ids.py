@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from tillbook.providers.wire import is_name
+from tillbook.providers.wire import is_name, part
 
 TRACE_HEADERS = ("request-id", "x-request-id", "x-amzn-requestid")
 SERVED_MODEL = "x-ms-served-model"
@@ -22,8 +22,12 @@ def trace_ids_of(answer: object) -> tuple[str, ...]:
 
 
 def headers_of(answer: object) -> Mapping[str, str]:
-    """Find the headers where the SDKs of OpenAI, Anthropic and Google keep them."""
+    """Find the headers where an SDK keeps them: with a response, a chunk, a piece of sound or an exception."""
+    if isinstance(answer, dict):
+        return part(part(answer, "ResponseMetadata"), "HTTPHeaders")  # boto3
     if isinstance(id := getattr(answer, "_request_id", None), str):
-        return {"request-id": id}
-    response = getattr(answer, "response" if isinstance(answer, BaseException) else "sdk_http_response", None)
-    return headers if isinstance(headers := getattr(response, "headers", None), Mapping) else {}
+        return {"x-request-id": id}
+    for holder in (getattr(answer, "sdk_http_response", None), getattr(answer, "response", None), answer):
+        if isinstance(headers := getattr(holder, "headers", None), Mapping):
+            return headers
+    return {}

@@ -8,6 +8,7 @@ from typing import Any, Self
 from msgspec.structs import asdict, replace
 
 from tillbook.core.calls.arguments import HoldCommand, HoldCopy, call_spec, without_the_held_model
+from tillbook.core.calls.queries.proxied import names_another_call
 from tillbook.core.calls.records.calls import CHARGES, DEFAULT_TTL, HOLDS, Charge, Hold, HoldState, charge_id_of
 from tillbook.core.calls.records.stored_objects import Stored
 from tillbook.core.calls.rules import claims, proxied
@@ -19,8 +20,9 @@ from tillbook.core.earnings.rules import owners
 from tillbook.core.outbox.operations import MessageCommand
 from tillbook.core.outbox.records import OUTBOX, SETTLES, Message
 from tillbook.core.reviews.rules import flag
-from tillbook.engine import BatchContext, Calls, LoadedAccount, Needs, NotContent, QueueLimit
+from tillbook.engine import BatchContext, Calls, LoadedAccount, Needs, NotContent, QueueLimit, Services
 from tillbook.errors import TillbookError
+from tillbook.fields import Name
 from tillbook.money.amounts import format_usd
 from tillbook.pricing.price import Used
 from tillbook.reviews.records import ReviewKind
@@ -37,6 +39,8 @@ class Settle(HoldCommand[Charge], kw_only=True, tag="settle"):
     with_available: NotContent[bool] = False
     may_be_proxied: NotContent[bool] = False
     """The call is billed nothing if this ledger's proxy bills the account for the same answer."""
+    proxy_id: NotContent[Name | None] = None
+    """The answer's `x-tillbook-charge-id`, or else its `x-request-id`. An id of this ledger's proxy bills nothing."""
     terms: NotContent[HoldCopy | None] = None
     """A copy of the hold's terms. Together with `account`, it is enough to bill the call if the hold is gone."""
     stored: NotContent[Stored | None] = None
@@ -49,6 +53,12 @@ class Settle(HoldCommand[Charge], kw_only=True, tag="settle"):
     def __post_init__(self) -> None:
         if self.terms:
             self.terms.check(self.hold_id)
+
+    async def unless_proxied(self, services: Services) -> Self:
+        """Bill nothing for an answer of the proxy. This is no rule, because the proxy may bill another account."""
+        if not await names_another_call(services, str(self.proxy_id), self.hold_id):
+            return self
+        return replace(self, used=replace(proxied.NOTHING_MORE, trace_ids=self.used.trace_ids), abandoned=False)
 
     def needs(self, account: LoadedAccount) -> Needs:
         own = super().needs(account)
