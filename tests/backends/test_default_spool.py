@@ -215,12 +215,26 @@ def test_a_person_can_list_files_and_book_them_in_another_ledger(url, tmp_path, 
         ("postgresql://u@a:1/db", "postgresql://u@a:2/db", False),
         ("postgresql://u.production:p@pooler/db", "postgresql://u.staging:p@pooler/db", False),
         ("postgresql://u@a/db?search_path=x", "postgresql://u@a/db?search_path=y", False),
+        ("postgresql://u@a/db", "postgresql+asyncpg://u@a/db", True),
+        ("postgresql://u:old?1@a/db", "postgresql://u:new?2@a/db", True),
+        ("postgresql://u:p?1@a/db", "postgresql://u:p?1@staging/db", False),
+        ("postgresql+asyncpg://u@a/db", "postgresql+asyncpg://u@staging/db", False),
+        ("jdbc:postgresql://a/db?currentSchema=x", "jdbc:postgresql://a/db?currentSchema=y", False),
+        ("postgresql://u@a/db?schema=x", "postgresql://u@a/db?schema=y", False),
         ("postgresql:///db?host=/one", "postgresql:///db?host=/other", False),
         ("https://example.com/production", "https://example.com/staging", False),
     ],
 )
 def test_an_address_depends_on_which_ledger_a_url_means_and_on_no_secret(one, other, is_same):
     assert (address_of(one) == address_of(other)) == is_same
+
+
+@pytest.mark.parametrize("variable", ["PGHOST", "PGPORT", "PGDATABASE", "PGUSER", "PGSERVICE"])
+def test_an_address_follows_the_variables_that_fill_a_url_in(monkeypatch, variable):
+    full = "postgresql://u@a:1/db?service=s"
+    before = address_of("postgresql://"), address_of(full)
+    monkeypatch.setenv(variable, "2")
+    assert (address_of("postgresql://") == before[0], address_of(full) == before[1]) == (False, True)
 
 
 @pytest.mark.parametrize("options", [{"spool": False}, {"config": {"spool": False}}])

@@ -147,8 +147,10 @@ def test_a_string_of_keywords_never_names_a_new_file(text, tmp_path, monkeypatch
 def test_protection_that_a_variable_or_a_service_file_asks_for_is_kept(monkeypatch, tmp_path):
     (tmp_path / ".pg_service.conf").write_text("[shop]\nhost=db.example\nchannel_binding=require\n")
     assert for_the_driver("postgresql://?service=shop")[0]["sslmode"] == "verify-full"
-    monkeypatch.setenv("PGCHANNELBINDING", "require")
-    assert for_the_driver(AT)[0]["sslmode"] == "verify-full"
+    for variable, value in {"PGSERVICE": "shop", "PGCHANNELBINDING": "require"}.items():
+        monkeypatch.delenv("PGSERVICE", raising=False)
+        monkeypatch.setenv(variable, value)
+        assert for_the_driver(AT)[0]["sslmode"] == "verify-full"
     assert for_the_driver(f"{AT}?channel_binding=disable")[0]["sslmode"] == "prefer"
 
 

@@ -2,21 +2,19 @@
 
 import logging
 import os
-import re
 from hashlib import blake2b
 from pathlib import Path
-from urllib.parse import parse_qsl, unquote
 
 from platformdirs import user_state_path
 
-from tillbook.db.urls import sqlite_path
+from tillbook.db.urls import is_postgres, sqlite_path
 
 Choice = Path | bool
 """A folder, `True` for the default folder, or `False` for no spool."""
 
-_URL = re.compile(r"(\w+)://(?:([^/?:]*?)(?::[^/?]*)?@)?([^/?@]*)([^?]*)\??(.*)", re.DOTALL)
 # The user is among these because some hosted services choose the database by it.
-_CHOOSE_A_DATABASE = ("host", "hostaddr", "port", "dbname", "database", "user", "service", "options", "search_path")
+_CHOOSE_A_DATABASE = ("host", "hostaddr", "port", "dbname", "user", "service", "options", "search_path", "schema")
+_VARIABLES = {"host": "PGHOST", "port": "PGPORT", "dbname": "PGDATABASE", "user": "PGUSER", "service": "PGSERVICE"}
 
 log = logging.getLogger("tillbook")
 
@@ -44,12 +42,16 @@ def nearest_existing(folder: Path) -> Path:
 
 def address_of(url: str) -> str:
     """Return a fingerprint of the parts of a URL that say which ledger it means."""
-    parts: list[object] = [str(sqlite_path(url))]
-    if found := _URL.fullmatch(url.removeprefix("sqlite:///")):
-        scheme, user, hosts, path, query = found.groups("")
-        parts = [sorted(hosts.lower().split(",")), unquote(path).rstrip("/")]
-        if scheme.startswith("postgres"):
-            parts += [unquote(user), sorted(pair for pair in parse_qsl(query) if pair[0] in _CHOOSE_A_DATABASE)]
-            parts += [] if hosts else [os.environ.get("PGHOST"), os.environ.get("PGPORT")]
-            parts += [] if path.strip("/") else [os.environ.get("PGDATABASE")]
+    if is_postgres(url):
+        from tillbook.db.postgres.url import parameters_of  # Slow to import.
+
+        given = {name: os.getenv(variable, "") for name, variable in _VARIABLES.items()} | parameters_of(url)
+        given["host"] = ",".join(sorted(given["host"].lower().split(",")))
+        given["port"] = ",".join(sorted(given["port"].split(",")))
+        parts = [given.get(name, "") for name in _CHOOSE_A_DATABASE]
+    elif path := sqlite_path(url):
+        parts = [str(path)]
+    else:
+        host, _, rest = url.rpartition("://")[2].partition("/")
+        parts = [host.lower(), rest.rstrip("/")]
     return blake2b(ascii(parts).encode(), digest_size=8).hexdigest()

@@ -73,9 +73,9 @@ _VARIABLES = {
 
 class PostgresUrl:
     def __init__(self, url: str) -> None:
-        given = _parameters(url)
+        given = parameters_of(url)
         from_variables = {name: os.environ[variable] for name, variable in _VARIABLES.items() if os.getenv(variable)}
-        given = from_variables | _service(given.get("service")) | given
+        given = from_variables | _service(given.get("service") or os.getenv("PGSERVICE")) | given
         _refuse_unsupported(given)
         is_tcp = all(
             host and not host.startswith("/") for host in given.get("hostaddr", given.get("host", "")).split(",")
@@ -107,7 +107,7 @@ class PostgresUrl:
                 connected.setsockopt(*option)
 
 
-def _parameters(url: str) -> dict[str, str]:
+def parameters_of(url: str) -> dict[str, str]:
     """Read a URL. As in libpq, a parameter overrides the same part of the address, and an empty one is absent."""
     parts = _URL.fullmatch(url.strip().partition("://")[2])
     assert parts
@@ -127,7 +127,7 @@ def _parameters(url: str) -> dict[str, str]:
 
 
 def _service(name: str | None) -> dict[str, str]:
-    if name is None:
+    if not name:
         return {}
     file, services = os.getenv("PGSERVICEFILE", "~/.pg_service.conf"), ConfigParser(interpolation=None)
     try:
