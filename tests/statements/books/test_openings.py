@@ -60,9 +60,12 @@ def test_another_amount_is_refused_and_nothing_is_booked(ledger, url, clock, fil
     assert balances(ledger) == {"acme": usd(5)}
 
 
-def test_a_date_begins_in_the_configured_zone(file):
-    with Ledger(":memory:", config={"timezone": "Asia/Tokyo"}) as ledger:
-        assert ledger.import_balances(file(CLEAN))[1].expires_at == datetime(2097, 6, 29, 15, tzinfo=UTC)
+def test_a_date_begins_in_the_configured_zone(file, tmp_path):
+    url, config = str(tmp_path / "ledger.db"), {"timezone": "Asia/Tokyo"}
+    with Ledger(url, config=config) as ledger, serving(url, config) as server:
+        with Ledger(server, token=ledger.create_token("ops", role="admin").secret) as remote:
+            expiries = {importer.import_balances(file(CLEAN))[1].expires_at for importer in (ledger, remote)}
+        assert expiries == {datetime(2097, 6, 29, 15, tzinfo=UTC)}
 
 
 @pytest.mark.parametrize(
