@@ -6,9 +6,10 @@ from contextlib import asynccontextmanager
 import asyncpg
 import pytest
 
+from tests.db.locks import is_any_waiting
 from tests.db.network import Network
 from tests.engine.commits import CACHED, STALE, watch, writer_of
-from tests.support import MINI, chat_response, in_a_loop, journal, run_sql
+from tests.support import MINI, chat_response, eventually, in_a_loop, journal, run_sql
 from tillbook import AsyncLedger, BudgetExceeded, Ledger
 from tillbook.db.citus import facts, layout
 
@@ -37,11 +38,6 @@ async def warm(url, clock):
 async def refresh_facts(connection):
     if await layout.is_sharded(connection):
         await facts.refresh(connection)
-
-
-async def is_any_waiting(connection):
-    locks = "citus_locks" if await layout.has_citus(connection) else "pg_locks"
-    return await connection.fetchval(f"select count(*) from {locks} where not granted")
 
 
 def billed(ledger):
@@ -102,8 +98,7 @@ async def test_a_statement_that_waited_for_a_new_service_budget_sees_it(funded, 
         commits = watch(ledger)
         await connection.execute("begin; lock table accounts in exclusive mode")
         call = asyncio.create_task(ledger.charge("acme", amount=6))
-        while not await is_any_waiting(connection):  # noqa: ASYNC110
-            await asyncio.sleep(0.005)
+        await asyncio.to_thread(eventually, lambda: is_any_waiting(url))
         await connection.execute("insert into budgets select * from kept")
         await refresh_facts(connection)
         await connection.execute("commit")

@@ -9,7 +9,7 @@ import asyncpg
 import msgspec
 import pytest
 
-from tests.db.locks import holding
+from tests.db.locks import holding, is_any_waiting
 from tests.engine.commits import CACHED, watch
 from tests.support import MINI, NOON, eventually, in_a_loop, run_sql
 from tillbook import Ledger, Unavailable
@@ -70,7 +70,8 @@ async def test_the_hash_is_postgresqls(url):
     random = Random(0)
     texts = [*AWKWARD, *("".join(random.choices("ab-9é顧🙂", k=length)) for length in range(40) for _ in range(5))]
     connection = await asyncpg.connect(url)
-    hashes = await connection.fetchval("select array(select hashtext(unnest($1::text[])))", texts)
+    # Not as an array of integers: the driver would look that type up, which takes many seconds on Citus.
+    hashes = [hash for (hash,) in await connection.fetch("select hashtext(unnest($1::text[]))", texts)]
     await connection.close()
     assert list(map(hash_of, texts)) == hashes
 
@@ -138,7 +139,7 @@ def test_a_settle_does_not_commit_between_the_reads_of_the_services_tallies_and_
     hold = funded.reserve("acme", amount=9)
     with ThreadPoolExecutor() as threads, holding(url, locks.TO_SEE_ALL_NODES):
         settle = threads.submit(funded.settle, hold.id, amount=7)
-        eventually(lambda: settle.done() or run_sql(url, "select from pg_locks where not granted"))
+        eventually(lambda: settle.done() or is_any_waiting(url))
         assert not settle.done()
     assert settle.result().status == "booked"
 
@@ -155,7 +156,7 @@ def test_a_call_under_the_services_budget_waits_for_setbacks_before_it_keeps_com
     funded.set_budget("all", window="lifetime", limit=100)
     with ThreadPoolExecutor() as threads, holding(url, locks.TO_READ_SETBACKS):
         reserve = threads.submit(funded.reserve, "acme", amount=9)
-        eventually(lambda: reserve.done() or run_sql(url, "select from pg_locks where not granted"))
+        eventually(lambda: reserve.done() or is_any_waiting(url))
         with holding(url, locks.TO_SPAN_NODES):
             assert not reserve.done()
     assert reserve.result().amount == 9
@@ -172,7 +173,7 @@ async def test_the_copy_of_the_facts_keeps_what_a_commit_that_was_cut_short_has_
         """)
         await later.execute(f"begin; insert into {VERSION_TABLE} select max(version) + 1 from {VERSION_TABLE}")
         refresh = asyncio.create_task(facts.refresh(later))
-        await asyncio.to_thread(eventually, lambda: run_sql(url, "select from pg_locks where not granted"))
+        await asyncio.to_thread(eventually, lambda: is_any_waiting(url))
         await cut.execute("commit")
         await refresh
         [copied] = await later.fetch(f"select {facts.COLUMNS} from {facts.TABLE}")
@@ -186,7 +187,7 @@ def test_a_change_to_a_fact_waits_for_a_report_before_it_locks_anything(funded, 
     with ThreadPoolExecutor() as threads, holding(url, locks.TO_SEE_ALL_NODES):
         config = {"pricing": {"markup_bps": 7}}
         change = threads.submit(lambda: Ledger(url, background=False, config=config).close())
-        eventually(lambda: change.done() or run_sql(url, "select from pg_locks where not granted"))
+        eventually(lambda: change.done() or is_any_waiting(url))
         with holding(url, f"set local lock_timeout = '1s'; {locks.TO_COPY_FACTS} lock table price_books in share mode"):
             assert not change.done()
     change.result()
@@ -202,21 +203,22 @@ async def test_the_coordinator_keeps_a_commit_that_it_has_told_the_workers_of(ur
     assert setting == used
 
 
-@pytest.mark.parametrize(("given", "used"), [("0", "30s"), ("3s", "3s")])
+@pytest.mark.parametrize(("given", "used"), [("0", "30s"), pytest.param("3s", "3s", marks=pytest.mark.not_on_citus)])
 @in_a_loop
 async def test_a_worker_lets_go_of_its_locks_if_the_coordinator_falls_silent(url, given, used):
-    connection = await asyncpg.connect(url, server_settings={"idle_in_transaction_session_timeout": given})
-    await connection.execute("begin; select tillbook_run_for_account('acme', '{}', '[]', '1s')")
-    setting = await connection.fetchval("show idle_in_transaction_session_timeout")
+    """A step reads the setting on the worker, which the URL's own settings do not reach."""
+    name = "idle_in_transaction_session_timeout"
+    connection = await asyncpg.connect(url, server_settings={name: given})
+    answer = await run(connection, steps.finding_in_shards("acme", "select to_json(current_setting($1))", [name]))
     await connection.close()
-    assert setting == used
+    assert msgspec.json.decode(answer) == [[0, used]]
 
 
 def test_calls_go_on_while_a_commit_in_doubt_keeps_its_writers_row_locked(funded, url, monkeypatch):
     monkeypatch.setattr(cluster, "_PATIENT", "0.05s")
     monkeypatch.setattr(batches, "PATIENCE", 0.1)
     funded.charge("acme", amount=1)
-    with holding(url, "select from writers for update"):
+    with holding(url, "update writers set used_at = used_at"):
         with pytest.raises(Unavailable, match="may or may not"):
             funded.charge("acme", amount=2)
         assert funded.charge("acme", amount=3).status == "booked"
