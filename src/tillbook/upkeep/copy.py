@@ -39,15 +39,17 @@ _SOURCE_COLUMNS = f"""
     where t.type = 'table' and t.name not glob 'sqlite_*' and t.name <> '{VERSION_TABLE}'
         and c.name <> '{CHARGE_ID.stored_in}'
 """
+_IS_A_LEDGERS_COLUMN = f"""relkind = 'r' and attnum > 0 and not attisdropped
+    and relnamespace = (select relnamespace from pg_class where oid = '{VERSION_TABLE}'::regclass)"""
+# Not `information_schema`: the driver would look its types up, which takes many seconds on Citus.
 _TARGET_COLUMNS = f"""
-    select table_name, column_name, udt_name from information_schema.columns where quote_ident(table_schema) = (
-        select relnamespace::regnamespace::text from pg_class where oid = '{VERSION_TABLE}'::regclass
-    )
+    select relname, attname, typname
+    from pg_class as c join pg_attribute on attrelid = c.oid join pg_type as t on t.oid = atttypid
+    where {_IS_A_LEDGERS_COLUMN}
 """
 _POSTGRES_COLUMNS = f"""
     select relname, attname from pg_class as c join pg_attribute on attrelid = c.oid
-    where relkind = 'r' and attnum > 0 and not attisdropped and relname not in ({", ".join(map(repr, _NOT_COPIED))})
-        and relnamespace = (select relnamespace from pg_class where oid = '{VERSION_TABLE}'::regclass)
+    where {_IS_A_LEDGERS_COLUMN} and relname not in ({", ".join(map(repr, _NOT_COPIED))})
 """
 _FROM_SQLITE: dict[str, Callable[[int], object]] = {"bool": bool, "timestamptz": lambda us: EPOCH + us * MICROSECOND}
 
