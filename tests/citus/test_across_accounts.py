@@ -10,7 +10,7 @@ import pytest
 from tests.payments.reporting import buy, reporting
 from tests.reused_schemas import ReusedSchema
 from tests.support import MINI, eventually, run_sql
-from tillbook import IdempotencyConflict, InvalidRequest, Ledger, Unavailable, Usage, usd
+from tillbook import BudgetExceeded, IdempotencyConflict, InvalidRequest, Ledger, Unavailable, Usage, usd
 from tillbook.core.accounts.catching_up import CatchUp
 from tillbook.creators.operations.payouts import PayOut
 from tillbook.db.citus import batches, outages
@@ -246,3 +246,17 @@ def test_half_a_reversal_is_neither_booked_nor_overlooked(citus, ledger, rail, c
             by_hand(ledger, bob)
     rail.submit(CatchUp(account=ann))
     assert (ledger.balance(ann).recovery_debt, ledger.earnings(bob).available) == (usd(35), 0)
+
+
+def test_a_commit_cut_short_hides_nothing_from_the_services_budget(citus, ledger, url, account_on, monkeypatch):
+    monkeypatch.setattr(outages, "MAY_RECOVER", "select false")
+    [(port,)] = run_sql(url, _PORT.format("('accounts', ''::text)"))
+    with_the_tallies = [worker.port for worker in citus.workers].index(port)
+    ledger.set_credit_limit(ann := account_on("ann", 1 - with_the_tallies), 100)
+    ledger.set_budget("all", window="lifetime", limit=10)
+    with commit_cut_short(citus, citus.workers[with_the_tallies], lambda: ledger.record(ann, amount=10)):
+        assert ledger.balance(ann).balance == -10
+        with pytest.raises(Unavailable, match="has yet to finish a commit"):
+            ledger.reserve(ann, amount=5)
+    with pytest.raises(BudgetExceeded):
+        ledger.reserve(ann, amount=5)

@@ -26,7 +26,7 @@ from tests.support import eventually, run_sql
 from tillbook import Ledger, RateLimited, Unavailable, usd
 from tillbook.backends import room
 from tillbook.core.budgets.operations.changes import SetBudget
-from tillbook.db.citus import locks
+from tillbook.db.citus import batches, locks
 from tillbook.db.citus.reach import owners_in
 from tillbook.db.database import WORKER_DOWN
 from tillbook.server.processes import first_token
@@ -256,6 +256,29 @@ def test_a_commit_in_doubt_is_not_answered_before_the_workers_standby_has_it(clu
         finally:
             configure("alter system reset all")
         assert (charging.result().status, ledger.balance(account).balance) == ("booked", -7)
+
+
+def test_a_worker_that_falls_silent_during_a_commit_holds_up_no_other_workers_queue(cluster, monkeypatch):
+    """The commit is on both workers, so neither can say whether it was stored. The queue goes on with its answer."""
+    monkeypatch.setattr("tillbook.db.postgres.batches.PATIENCE", 3600)
+    write = batches._Transaction.write
+    with Ledger(cluster.url, background=False, spool=False) as ledger, ThreadPoolExecutor() as threads:
+        one = ledger.create_account(name_on(cluster, False), credit_limit=100).id
+        ledger.set_budget("all", window="lifetime", limit=100, feature="chat", alert_only=True)
+        with ExitStack() as outage:
+
+            async def write_and_fall_silent(transaction, noting):
+                is_written = await write(transaction, noting)
+                monkeypatch.setattr(batches._Transaction, "write", write)
+                outage.enter_context(silent(cluster.failing))
+                return is_written
+
+            monkeypatch.setattr(batches._Transaction, "write", write_and_fall_silent)
+            in_doubt = threads.submit(ledger.record, one, amount=7, feature="chat", idempotency_key="once")
+            assert "may or may not" in str(in_doubt.exception(timeout=25))
+        eventually(lambda: not backend_of(ledger).database.cluster.outages.down)
+        ledger.record(one, amount=7, feature="chat", idempotency_key="once")
+        assert (ledger.balance(one).balance, ledger.delete_budget("all").id) == (-7, "all")
 
 
 def test_the_service_locks_nobody_out_while_the_other_worker_is_down(cluster, monkeypatch):

@@ -12,7 +12,7 @@ import asyncpg
 import msgspec
 
 from tillbook.core.accounts.records import ACCOUNTS
-from tillbook.db.citus import facts, locks, setbacks, steps
+from tillbook.db.citus import facts, locks, setbacks, steps, views
 from tillbook.db.citus.layout import EVERYWHERE
 from tillbook.db.citus.outages import Work
 from tillbook.db.citus.reach import owners_in
@@ -24,6 +24,9 @@ from tillbook.db.postgres.failures import FAILURES, SILENCE, classified, describ
 from tillbook.db.postgres.pool import Seat
 from tillbook.db.records import SERVICE
 from tillbook.db.table import Changes, Found, Need
+
+BRIEF = "0.25s"
+"""A short wait for a lock."""
 
 _read_rows = msgspec.json.Decoder(list[tuple[int, msgspec.Raw]]).decode
 
@@ -40,6 +43,8 @@ class Site(NamedTuple):
     need: Callable[[Iterable[str] | None], None]
     """The function is told of the accounts whose workers the batch is about to use, or `None` for all."""
     heed_warning: Callable[..., None]
+    homes: Sequence[str]
+    """The homes of all workers."""
 
 
 async def write_if(seat: Seat, site: Site, assumed: Assumptions, changes: Changes) -> bool:
@@ -104,13 +109,14 @@ async def _was_stored(seat: Seat, site: Site, *, is_in_doubt: bool) -> bool:
 
     async def probe(connection: asyncpg.Connection, writer: str, batch: int) -> bool:
         # As a step, it is as durable as a batch, whatever the worker's own settings are.
-        arguments = arguments_of(site.home, [steps.probing(writer, batch, site.home)], site.patience)
+        patience = BRIEF if site.work.is_hopeless else site.patience
+        arguments = arguments_of(site.home, [steps.probing(writer, batch, site.home)], patience)
         answer = await connection.fetchval("select tillbook_run_for_account($1, $2, $3, $4)", *arguments)
         [(_, has_committed)] = msgspec.json.decode(answer, type=list[tuple[int, bool]])
         return has_committed
 
     try:
-        return is_in_doubt and await did_commit(seat, probe)
+        return is_in_doubt and await did_commit(seat, probe, lambda: site.work.is_hopeless)
     finally:
         seat.name = secrets.token_hex(12)  # The old name's row may stay locked for as long as another node is down.
 
@@ -162,6 +168,7 @@ class _Transaction:
                     # The rules may yet store a setback, and its lock comes first.
                     in_order = locks.TO_STORE_SETBACKS + locks.TO_SEE_ALL_NODES
                     await self._connection.execute(f"{limits}; {in_order} {lock}")
+                    await self._check_commits_are_whole()
             asked = await self._worth_asking([(lookup, key) for lookup in lookups for key in needs[lookup]])
             found: Found = []
             for need, rows in zip(asked, await self._find([steps.finding(*need) for need in asked]), strict=True):
@@ -194,6 +201,12 @@ class _Transaction:
             self._need(None)
             await facts.refresh(self._connection)
         return True
+
+    async def _check_commits_are_whole(self) -> None:
+        """Refuse to add up all accounts' calls while a crash keeps a part of one from being seen."""
+        if not await views.are_commits_whole(self._connection, self._site.homes):
+            self._site.heed_warning()
+            raise PartlyDown("A worker of the database has yet to finish a commit. Retry shortly.")
 
     def _need(self, owners: Iterable[str] | None) -> None:
         others = None if owners is None else [owner for owner in owners if not self._site.has(owner)]

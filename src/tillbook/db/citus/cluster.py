@@ -16,7 +16,7 @@ from typing import Any
 import asyncpg
 
 from tillbook.db.citus import batches, steps
-from tillbook.db.citus.batches import Site
+from tillbook.db.citus.batches import BRIEF, Site
 from tillbook.db.citus.hashing import hash_of, possible_homes, signed
 from tillbook.db.citus.layout import DISTRIBUTED
 from tillbook.db.citus.outages import Outages, Work
@@ -47,7 +47,7 @@ _SETTINGS = {
     "citus.node_connection_timeout": "3s",
     "tillbook.prepared": "",  # A pooler may have dropped the statements that `run_steps.sql` lists there.
 }
-_PATIENT, _BRIEF = f"{PATIENCE / 3}s", "0.25s"
+_PATIENT = f"{PATIENCE / 3}s"
 _PLACEMENTS_LAST = 5.0
 _LOWEST_HASH = -(2**31)
 _ROWS_OF_A_SHARD = 100
@@ -142,6 +142,7 @@ class Cluster:
                 homeless.remove(worker)
             if not homeless:
                 break
+        self.homes = [worker.home for worker in set(self._of_shard)] if placements else []
 
 
 class Worker:
@@ -154,12 +155,12 @@ class Worker:
         self._cluster = cluster
         self._main, self._unlocked = (Pool(url, size, **_SETTINGS, lock_timeout=_PATIENT) for size in (2, 1))
         # Waiters give up their seat now and then, so that a few stuck accounts cannot keep all of them.
-        self._side = Pool(url, 2, **_SETTINGS, lock_timeout=_BRIEF)
+        self._side = Pool(url, 2, **_SETTINGS, lock_timeout=BRIEF)
 
     async def transact(self, batch: BatchWork, *, wait: bool) -> None:
         await self._cluster.follow_moves()
         pool = self._side if wait else self._main if batch.takes_locks else self._unlocked
-        with self._site(_BRIEF if wait else _PATIENT) as site:
+        with self._site(BRIEF if wait else _PATIENT) as site:
             if refusal := await pool.run(batches.transact, site, batch, wait):
                 raise refusal
 
@@ -179,7 +180,8 @@ class Worker:
         if self.group in cluster.outages.down:
             raise PartlyDown(WORKER_DOWN)
         with cluster.outages.watching() as work:
-            yield Site(self.home, self._has, patience, work, partial(cluster.need, work), cluster.outages.heed_warning)
+            need = partial(cluster.need, work)
+            yield Site(self.home, self._has, patience, work, need, cluster.outages.heed_warning, cluster.homes)
         cluster.outages.answered_at[self.group] = time.monotonic()
 
     def _has(self, owner: str) -> bool:

@@ -83,7 +83,7 @@ class Views:
             return True
 
         async def begin_everywhere() -> bool:
-            if is_whole := await _are_commits_whole(connection, homes):
+            if is_whole := await are_commits_whole(connection, homes):
                 await _begin(connection, settings, "read only")
                 await connection.execute("select count(*) from accounts where id = any($1::text[])", homes)
             return is_whole
@@ -202,13 +202,13 @@ async def _begin(connection: asyncpg.Connection, settings: str, access: str = ""
 
 async def _try_to_finish_commits(connection: asyncpg.Connection, homes: Sequence[str]) -> bool:
     """A worker that failed between a commit's two phases waits for Citus, which looks only once a minute."""
-    is_whole = await _are_commits_whole(connection, homes)
+    is_whole = await are_commits_whole(connection, homes)
     if not is_whole and await connection.fetchval(outages.MAY_RECOVER):
         await connection.execute("commit; select recover_prepared_transactions()")
     return is_whole
 
 
-async def _are_commits_whole(connection: asyncpg.Connection, homes: Sequence[str]) -> bool:
+async def are_commits_whole(connection: asyncpg.Connection, homes: Sequence[str]) -> bool:
     """Say whether these homes' workers have finished what the coordinator had committed when this was called."""
 
     async def prepared() -> set[str]:

@@ -112,8 +112,15 @@ async def _probe(connection: asyncpg.Connection, writer: str, batch: int) -> boo
     return bool(await connection.fetchval(sql.PROBE, writer, batch))
 
 
-async def did_commit(seat: Seat, probe: Callable[[asyncpg.Connection, str, int], Awaitable[bool]]) -> bool:
-    """Find out whether a commit in doubt was stored. Writing the seat's row waits for that transaction to end."""
+async def did_commit(
+    seat: Seat,
+    probe: Callable[[asyncpg.Connection, str, int], Awaitable[bool]],
+    is_hopeless: Callable[[], bool] = lambda: False,
+) -> bool:
+    """Find out whether a commit in doubt was stored. Writing the seat's row waits for that transaction to end.
+
+    The queue waits meanwhile, so a failed probe is not repeated if the transaction `is_hopeless`, and cannot end soon.
+    """
     deadline, in_doubt = time.monotonic() + 2 * PATIENCE, seat.batches
     seat.batches += 1  # The probe uses up the next number.
     while True:
@@ -129,6 +136,6 @@ async def did_commit(seat: Seat, probe: Callable[[asyncpg.Connection, str, int],
             cause = error if isinstance(error, Unavailable) else reported(error)
             if not cause.retryable:
                 raise Unavailable(f"{_IN_DOUBT} Then {cause}", **vars(cause)) from error
-            if time.monotonic() > deadline:
+            if time.monotonic() > deadline or is_hopeless():
                 raise Unavailable(f"{_IN_DOUBT} Retry with the same idempotency key.") from error
             await asyncio.sleep(0.1)
