@@ -74,7 +74,7 @@ LISTINGS = Table(
     key="id",
     changing="owner markup_bps share_bps hosted active",
     is_shared=True,
-    is_compared=True,
+    cache="compared",
     missing="There is no app or listed model {!r}.",
 )
 LISTED_MODELS = LISTINGS.where("t.kind = k0 and t.kind = 'model'", "text")

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from operator import attrgetter, itemgetter
-from typing import Any, Generic, Literal, TypeVar, get_type_hints
+from typing import Any, Generic, Literal, NamedTuple, TypeVar, get_type_hints
 
 import msgspec
 from msgspec.structs import astuple
@@ -35,17 +35,34 @@ Changes = dict[tuple["Table[Any]", Verb], list[msgspec.Struct]]
 """Records by their table, and by what becomes of them."""
 
 
+class Kept(NamedTuple):
+    """Records that the cache keeps with their account. Whoever changes one must replace the account's version."""
+
+    when: Callable[[Any], bool] = lambda record: True
+    only_while: str = ""
+    """SQL that each commit checks, for a record that can change with no new version."""
+
+
+class _Writes(dict[Verb, Columns]):
+    """The columns that each verb writes. They are made on first use, since a process writes to few tables."""
+
+    def __init__(self, make: Callable[[Verb], Columns]) -> None:
+        self._make = make
+
+    def __missing__(self, verb: Verb) -> Columns:
+        return self.setdefault(verb, self._make(verb))
+
+
 class Table(Generic[Record]):
     """Where one kind of record is stored, and how a batch loads it.
 
     `key` and `changing` list the primary key's columns and those that an update writes. An update that changes only
     the columns in `changing_often` writes only those. A loaded account finds its records by `loaded_by`, which by
     default is the key without the account. The records of a shared table belong to the whole batch instead. `find`,
-    `sums`, `is_locked`, `first` and `is_seldom_found` change the look-up `by_key`, as `Lookup` describes them.
+    `sums`, `is_locked` and `first` change the look-up `by_key`, as `Lookup` describes them.
 
-    A record for which `cached_if` is true is kept for the account's next calls. Whoever changes such a record must
-    replace the account's version, or else make `cached_while` false, which is SQL that each commit checks. The
-    records of a shared table are cached if it `is_compared`: each commit then checks all columns of those it used.
+    `cache` says how a batch with no locks knows the records. They are `Kept`, or else its commit checks all columns of
+    those that it used (`"compared"`), or checks that there was none to find (`"absent"`).
     """
 
     def __init__(
@@ -64,10 +81,7 @@ class Table(Generic[Record]):
         sums: str = "",
         is_locked: bool = False,
         first: str = "",
-        is_seldom_found: bool = False,
-        cached_if: Callable[[Record], bool] | None = None,
-        cached_while: str = "",
-        is_compared: bool = False,
+        cache: Kept | Literal["compared", "absent"] | None = None,
         implied: Implied | None = None,
         generated: Generated | None = None,
     ) -> None:
@@ -81,15 +95,13 @@ class Table(Generic[Record]):
             "update": (*self.changing, *self.key),
             "delete": self.key,
         }
-        self.postgres_writes = {
-            verb: Columns(record, (columns[name] for name in names), implied, keeps_its_layout=True)
-            for verb, names in written.items()
-        }
-        self.sqlite_writes = {
-            verb: Columns(record, (columns[name].for_sqlite() for name in names), implied)
-            for verb, names in written.items()
-        }
-        self.postgres, self.sqlite = self.postgres_writes["insert"], self.sqlite_writes["insert"]
+        self.postgres_writes = _Writes(
+            lambda verb: Columns(record, (columns[name] for name in written[verb]), implied, keeps_its_layout=True)
+        )
+        self.sqlite_writes = _Writes(
+            lambda verb: Columns(record, (columns[name].for_sqlite() for name in written[verb]), implied)
+        )
+        self.postgres = self.postgres_writes["insert"]
         self._fixed = [name for name in columns if name not in self.changing]
         self._fixed_values = itemgetter(*map(record.__struct_fields__.index, self._fixed))
 
@@ -99,17 +111,21 @@ class Table(Generic[Record]):
         find = find or " and ".join(f't."{name}" = k{position}' for position, name in enumerate(wanted))
         key_types = [columns[name].sql_type for name in wanted]
         self.by_key = self.where(
-            find, *key_types, sums=sums, is_locked=is_locked, first=first, is_seldom_found=is_seldom_found
+            find, *key_types, sums=sums, is_locked=is_locked, first=first, is_seldom_found=cache == "absent"
         )
         self.whole_key_of: Callable[[Any], Key] = attrgetter(*wanted)
         """The function gives the key by which `by_key` finds a record, if that has several parts."""
-        self.cached_if = cached_if
+        self.cached_if, cached_while = cache if isinstance(cache, Kept) else (None, "")
         self.as_cached = self.where(f"{find} and {cached_while}", *key_types, is_locked=True) if cached_while else None
         same = " and ".join(f't."{name}" = k{position}' for position, name in enumerate(columns))
-        self.as_compared = self.where(same, *self.postgres.types.values()) if is_compared else None
+        self.as_compared = self.where(same, *self.postgres.types.values()) if cache == "compared" else None
         self.values_of: Callable[[Any], Key] = attrgetter(*columns)
         TABLES.setdefault(record, self)
         self._narrow = Table(name, record, key, changing=changing_often) if changing_often else None
+
+    @property
+    def sqlite(self) -> Columns:
+        return self.sqlite_writes["insert"]
 
     def where(
         self,

@@ -20,9 +20,7 @@ class Receipt(Struct, frozen=True):
 
 PRICE_BOOKS = Table("price_books", PriceBook, key="number", on_conflict=KEEP_THE_FIRST, is_shared=True)
 
-RECEIPTS = Table(
-    "receipts", Receipt, key="scope operation key", changing="target", is_shared=True, is_seldom_found=True
-)
+RECEIPTS = Table("receipts", Receipt, key="scope operation key", changing="target", is_shared=True, cache="absent")
 CORRECTED_RESPONSES = RECEIPTS.where(
     "t.scope = k0 and t.operation = 'corrected_response' and t.key > k1 || '\n' and t.key < k1 || ' '", "text", "text"
 )

@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 from msgspec import Meta, Struct
 
 from tillbook.db.records import EPOCH
-from tillbook.db.table import Table
+from tillbook.db.table import Kept, Table
 from tillbook.errors import NotFound
 from tillbook.money.amounts import MAX_AMOUNT
 from tillbook.money.currencies import nearest_usd
@@ -209,7 +209,7 @@ BUDGETS = Table(
     changing=" ".join(name for name in StoredBudget.__struct_fields__ if name not in ("account", "id")),
     loaded_by="account id",
     is_shared=True,
-    cached_if=lambda budget: not (budget.draft or budget.currency),  # Jobs change those.
+    cache=Kept(lambda budget: not (budget.draft or budget.currency)),  # Jobs change those.
 )
 BUDGETS_IN_SCOPE = BUDGETS.where("t.account = k0 and t.scope = k1", "text", "text")
 """Find budgets by account and scope."""
@@ -236,7 +236,7 @@ TALLIES = Table(
     on_conflict=_ADD_UP,
     loaded_by="series period subject account",
     is_shared=True,
-    cached_if=lambda tally: True,
+    cache=Kept(),
     find="t.series = k0 and t.period = k1 and t.subject = k2 and t.account = k3 "
     "group by t.series, t.period, t.subject, t.account",
     sums=(

@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from tillbook.db.records import Bookkeeping
-from tillbook.db.table import Table
+from tillbook.db.table import Kept, Table
 
 DEBT = 0
 """The number that stands for the account's debt, in place of a grant's number in a draw or a move."""
@@ -78,7 +78,7 @@ GRANTS = Table(
     key="account number",
     changing="expires_at draw_order awaited",
     changing_often="remaining live",
-    cached_if=lambda grant: grant.live,
+    cache=Kept(lambda grant: grant.live),
 )
 # The bound on `draw_order` keeps SQLite from reading the spent grants too.
 LIVE_GRANTS = GRANTS.where(f"t.account = k0 and t.live and t.draw_order > {-(2**62)}", "text")

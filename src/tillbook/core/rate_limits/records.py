@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from tillbook.core.calls.records.calls import LONGEST_TTL
-from tillbook.db.table import Need, Table
+from tillbook.db.table import Kept, Need, Table
 
 Rate = Annotated[int, Meta(ge=1, le=10**12, description="a whole number from 1 to 1,000,000,000,000")]
 Per = Literal["user", "key"]
@@ -123,7 +123,7 @@ RATE_LIMITS = Table(
     key="account id",
     changing=f"per user key model {' '.join(MEASURES)} scope stamp",
     is_locked=True,
-    cached_if=lambda limit: True,
+    cache=Kept(),
 )
 LIMITS_IN_SCOPE = RATE_LIMITS.where("t.account = k0 and t.scope = k1", "text", "text")
 """Find limits by account and scope."""
@@ -140,8 +140,7 @@ RATE_COUNTERS = Table(
     RateCounter,
     key="account scope model",
     changing_often="recent used_at",
-    cached_if=lambda counter: True,
-    cached_while="true",  # The purge has not deleted it.
+    cache=Kept(only_while="true"),  # The purge has not deleted it.
 )
 COUNTERS_ON_MODEL = RATE_COUNTERS.where(
     "t.account = k0 and t.scope = k1 and t.model in ('', k2, k3)", "text", "text", "text", "text", is_locked=True

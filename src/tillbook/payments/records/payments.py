@@ -286,4 +286,4 @@ REVERSED_PAYMENTS = PAYMENTS.where("t.account = k0 and t.clawed_back > 0", "text
 _KEEP_THE_NEWEST = """
     on conflict (currency) do update set day = excluded.day, rate = excluded.rate where excluded.day >= rates.day
 """
-RATES = Table("rates", ExchangeRate, key="currency", on_conflict=_KEEP_THE_NEWEST, is_shared=True, is_compared=True)
+RATES = Table("rates", ExchangeRate, key="currency", on_conflict=_KEEP_THE_NEWEST, is_shared=True, cache="compared")

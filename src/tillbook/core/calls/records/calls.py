@@ -10,7 +10,7 @@ from tillbook.core.calls.records.response_ids import has_response_id, is_report
 from tillbook.core.credit.records import Draw
 from tillbook.db.columns import Implied
 from tillbook.db.records import Bookkeeping
-from tillbook.db.table import Lookup, Table
+from tillbook.db.table import Kept, Lookup, Table
 from tillbook.errors import NotFound
 from tillbook.pricing.payees import Payee
 from tillbook.pricing.price import Line, OtherModel
@@ -287,8 +287,7 @@ HOLDS = Table(
     "review_id trace_ids",
     missing="There is no hold {!r}.",
     is_locked=True,
-    cached_if=lambda hold: hold.can_expire,
-    cached_while="t.settling is null",
+    cache=Kept(lambda hold: hold.can_expire, only_while="t.settling is null"),
 )
 
 CHARGES = Table(
