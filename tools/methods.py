@@ -22,7 +22,7 @@ class _AsyncFile:
         self._imports = {
             "from collections.abc import AsyncIterator, Mapping, Sequence",
             "from typing import Any, Literal, Unpack",
-            "from tillbook.backends.arguments import Write",
+            "from tillbook.backends.keywords import Write",
             "from tillbook.client.caller import Caller",
         }
 

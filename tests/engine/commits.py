@@ -15,7 +15,7 @@ def writer_of(ledger, account="acme"):
 
 def engine_of(ledger, account="acme"):
     engine = backend_of(ledger).services.engine
-    return engine._engine_of(account) if backend_of(ledger).database.cluster else engine
+    return engine._queue_of(account) if backend_of(ledger).database.cluster else engine
 
 
 def cache_of(ledger, account="acme"):

@@ -9,7 +9,7 @@ from tests.support import in_a_loop, run_sql
 from tillbook import AsyncLedger, BudgetExceeded, usd
 from tillbook.core.budgets import drafts, jobs
 from tillbook.core.budgets.operations.changes import CopyPlanBudgets
-from tillbook.engine import Engine
+from tillbook.engine.queue import CommandQueue
 from tillbook.upkeep.rebuild import rebuild
 
 
@@ -92,7 +92,7 @@ async def test_calls_at_once_from_two_ledgers_stay_within_a_new_limit(url, clock
 @pytest.mark.sqlite_is_enough
 @in_a_loop
 async def test_renewals_do_not_fill_the_queue_ahead_of_other_calls(url, monkeypatch):
-    queued, lengths, submit = set(), [], Engine.submit
+    queued, lengths, submit = set(), [], CommandQueue.submit
 
     async def watched(engine, command):
         if isinstance(command, CopyPlanBudgets):
@@ -104,7 +104,7 @@ async def test_renewals_do_not_fill_the_queue_ahead_of_other_calls(url, monkeypa
             queued.discard(command.account)
 
     monkeypatch.setattr(jobs, "_QUEUED_RENEWALS", 2)
-    monkeypatch.setattr(Engine, "submit", watched)
+    monkeypatch.setattr(CommandQueue, "submit", watched)
     async with AsyncLedger(url, background=False) as ledger:
         await ledger.set_plan("free", price=0, credit=9, default=True, budgets=[{"limit": 5}])
         await asyncio.gather(*map(ledger.create_account, accounts := [f"account-{n}" for n in range(20)]))

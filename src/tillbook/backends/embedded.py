@@ -38,9 +38,10 @@ from tillbook.db.identity import identity, is_staging
 from tillbook.db.lanes import CALLS, read_for
 from tillbook.db.records import id_stem
 from tillbook.db.urls import sqlite_path
-from tillbook.engine import Command, CommandById, Engine, Operation, Result, Services
+from tillbook.engine import Command, CommandById, Operation, Result, Services
 from tillbook.engine.by_worker import EngineByWorker
 from tillbook.engine.jobs import Job
+from tillbook.engine.queue import CommandQueue
 from tillbook.engine.reads import Task, Unqueued
 from tillbook.errors import InvalidRequest, Outage, Refusal, Unavailable
 from tillbook.leases.jobs import Recaller
@@ -129,7 +130,7 @@ class Embedded(Backend):
     def _make_services(self) -> Services:
         self._caches: list[Cache] = []
         cluster = self.database.cluster
-        engine = EngineByWorker(cluster, self._new_engine) if cluster else self._new_engine(self.database)
+        engine = EngineByWorker(cluster, self._new_queue) if cluster else self._new_queue(self.database)
         self.services = services = Services(self.config, self.database, self.clock, engine)
         services.pricing_file, services.submit = self.pricing_file, self._submit
         services.provide(self.rails)
@@ -137,10 +138,10 @@ class Embedded(Backend):
         services.provide(Schedule(services))  # Making the jobs also tells each service of the others.
         return services
 
-    def _new_engine(self, writer: Writer) -> Engine:
+    def _new_queue(self, writer: Writer) -> CommandQueue:
         cluster = self.database.cluster
         self._caches.append(cache := Cache(self.config.timezone, cluster.tag_of if cluster else None))
-        return Engine(writer, self.clock, partial(Batch, cache=cache))
+        return CommandQueue(writer, self.clock, partial(Batch, cache=cache))
 
     async def _identify(self) -> str:
         own = await identity(self.database)

@@ -7,20 +7,9 @@ from typing import Self, TypeVar, Unpack
 
 from msgspec.structs import replace
 
-from tillbook.backends.arguments import (
-    HoldTerms,
-    LabelledUse,
-    NewUse,
-    Served,
-    UsageFilter,
-    UsedWrite,
-    WrapTerms,
-    Write,
-    has_recording,
-    identifier,
-    reserve_command,
-)
+from tillbook.backends.arguments import has_recording, identifier, reserve_command
 from tillbook.backends.embedded import Embedded
+from tillbook.backends.keywords import HoldTerms, LabelledUse, NewUse, Served, UsageFilter, UsedWrite, WrapTerms, Write
 from tillbook.backends.operations import RunDue
 from tillbook.backends.spool.places import chosen
 from tillbook.client.file_methods import FileMethods, PathLike

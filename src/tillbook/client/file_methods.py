@@ -9,8 +9,8 @@ from typing import Any, Unpack
 
 from msgspec.structs import replace
 
-from tillbook.backends.arguments import Write
 from tillbook.backends.embedded import Embedded
+from tillbook.backends.keywords import Write
 from tillbook.client.generated_async import AsyncMethods
 from tillbook.config import Source, load_config
 from tillbook.config.pricing import as_given

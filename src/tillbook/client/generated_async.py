@@ -8,7 +8,7 @@ from tillbook.access.operations.keys import CreateKey, CreateToken, ListKeys, Li
 from tillbook.access.operations.sign_ins import CreatePortalLink, PortalLink
 from tillbook.access.records.keys import Key
 from tillbook.alerts.operations import ListOutbox, ResolveMessage, Retried, RetryDeliveries, RetryMessage
-from tillbook.backends.arguments import Write
+from tillbook.backends.keywords import Write
 from tillbook.batch_jobs.operations import LinkBatch, ListBatches
 from tillbook.batch_jobs.records import BatchJob
 from tillbook.client.caller import Caller

@@ -6,7 +6,7 @@ from datetime import datetime
 from types import TracebackType
 from typing import Self, TypeVar, Unpack
 
-from tillbook.backends.arguments import HoldTerms, WhatWasUsed, WrapTerms
+from tillbook.backends.keywords import HoldTerms, WhatWasUsed, WrapTerms
 from tillbook.backends.loop_thread import LoopThread
 from tillbook.client.async_ledger import AsyncLedger
 from tillbook.client.file_methods import PathLike

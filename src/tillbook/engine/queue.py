@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections import deque
 from collections.abc import Callable, Coroutine, Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 from tillbook.db.clock import Clock
 from tillbook.db.database import PATIENCE, Clash, DatabaseFault, PartlyDown, Rejected, Retry, Writer
@@ -28,12 +28,24 @@ _LOCKED_ACCOUNT_SHARE = 4
 log = logging.getLogger("tillbook")
 
 
-class Engine:
+class Engine(Protocol):
+    """What runs commands: one queue, or on a cluster one for each worker."""
+
+    loop: asyncio.AbstractEventLoop
+
+    def submit(self, operation: Operation[Result]) -> asyncio.Future[Result]:
+        """Queue a command. Cancelling the future does not withdraw it."""
+
+    async def finish(self) -> None:
+        """Wait until every command that was accepted has its answer."""
+
+
+class CommandQueue:
     def __init__(
         self, database: Writer, clock: Clock, new_batch: Callable[..., RulesBatch], *, takes_locks: bool = True
     ) -> None:
-        self._without_locks = Engine(database, clock, new_batch, takes_locks=False) if takes_locks else None
-        """A second engine, which puts settles into the outbox."""
+        self._without_locks = CommandQueue(database, clock, new_batch, takes_locks=False) if takes_locks else None
+        """A second queue, which puts settles into the outbox."""
         self.loop = asyncio.get_running_loop()
         self._database = database
         self._clock, self._new_batch = clock, new_batch
@@ -49,11 +61,10 @@ class Engine:
         self._may_split = False
         """The last batch found nothing that all accounts count in."""
         self._tasks: set[asyncio.Task[None]] = set()
-        self.engine_of: Callable[[str], Engine] = lambda account: self
-        """The function gives the engine whose queue has an account's commands."""
+        self.queue_of: Callable[[str], CommandQueue] = lambda account: self
+        """The function gives the queue that has an account's commands."""
 
     def submit(self, operation: Operation[Result]) -> asyncio.Future[Result]:
-        """Queue a command. Cancelling the future does not withdraw it."""
         command: Queued = operation  # type: ignore[assignment]
         limit, side_queue = command.spec.queue_limit, self._side_queues.get(command.account)
         is_backed_up = side_queue is not None and len(side_queue) >= limit // _LOCKED_ACCOUNT_SHARE
@@ -69,7 +80,6 @@ class Engine:
         return bool(self._tasks)
 
     async def finish(self) -> None:
-        """Wait until every command that was accepted has its answer."""
         while self._tasks:
             await asyncio.wait(self._tasks)
         if self._without_locks:
@@ -221,7 +231,7 @@ class Engine:
         for account, command in sorted({c.account: c for caused in commands.values() for c in caused}.items()):
             answers[account] = answer = self.loop.create_future()
             answer.add_done_callback(asyncio.Future.exception)
-            self.engine_of(account)._accept(Waiting(command, answer, self.loop.time()))
+            self.queue_of(account)._accept(Waiting(command, answer, self.loop.time()))
         return {cause: [answers[command.account] for command in caused] for cause, caused in commands.items()}
 
     async def _answer_after(self, follow_ups: list[asyncio.Future[Any]], waiting: Waiting, result: Any) -> None:

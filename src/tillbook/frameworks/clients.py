@@ -3,7 +3,7 @@
 from typing import Any, TypeVar
 from weakref import WeakSet
 
-from tillbook.backends.arguments import WrapTerms
+from tillbook.backends.keywords import WrapTerms
 from tillbook.client.async_ledger import AsyncLedger
 from tillbook.client.sync_ledger import Ledger
 from tillbook.errors import InvalidRequest

@@ -11,8 +11,9 @@ from typing import Self, Unpack
 
 from msgspec.structs import replace
 
-from tillbook.backends.arguments import Requested, WhatWasUsed, take_used, used_of
+from tillbook.backends.arguments import Requested, take_used, used_of
 from tillbook.backends.backend import Backend
+from tillbook.backends.keywords import WhatWasUsed
 from tillbook.core.calls.operations.admission import Reserve
 from tillbook.core.calls.operations.holds import Heartbeat, Release
 from tillbook.core.calls.operations.settling import Settle

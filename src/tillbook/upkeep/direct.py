@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import sqlite3
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, closing, contextmanager
@@ -21,6 +20,7 @@ from tillbook.db.postgres.database import whole
 from tillbook.db.postgres.failures import FAILURES, reported
 from tillbook.db.postgres.pool import Seat
 from tillbook.db.postgres.url import PostgresUrl
+from tillbook.db.sqlite.database import for_sqlite
 from tillbook.db.sqlite.thread import SqliteThread
 from tillbook.errors import IncompatibleDatabase, Unavailable
 from tillbook.upkeep.audit import Audit, audit
@@ -45,7 +45,7 @@ class Transaction:
     async def stream(self, sql: str, *parameters: object) -> AsyncIterator[Row]:
         """Yield a query's rows. The caller must read them to the end before it starts another query."""
         if isinstance(self.connection, sqlite3.Connection):
-            for row in self.connection.execute(_for_sqlite(sql), parameters):
+            for row in self.connection.execute(for_sqlite(sql), parameters):
                 yield row
         else:
             # The driver's own cursor would leave a prepared statement behind on a pooler's connection.
@@ -62,7 +62,7 @@ class Transaction:
 
     async def execute_many(self, sql: str, rows: Sequence[Row]) -> None:
         if isinstance(self.connection, sqlite3.Connection):
-            self.connection.executemany(_for_sqlite(sql), rows)
+            self.connection.executemany(for_sqlite(sql), rows)
         elif rows:
             await self.connection.executemany(sql, rows)
 
@@ -163,7 +163,3 @@ async def migrate(url: str) -> None:
 
 async def _is_on_citus(connection: asyncpg.Connection) -> bool:
     return await layout.is_sharded(connection) and await layout.has_workers(connection)
-
-
-def _for_sqlite(sql: str) -> str:
-    return re.sub(r"\$(?=\d)", "?", sql)

@@ -10,7 +10,7 @@ from tests.support import run_sql
 from tests.upkeep.sums import MEND_COUNTS
 from tillbook import InsufficientCredit, InvalidRequest, Unavailable, usd
 from tillbook.creators.operations.payouts import PayOut
-from tillbook.engine.queue import Engine
+from tillbook.engine.queue import CommandQueue
 
 OWNERS = ("ann", "bob", "cyd", "dan")
 NOTHING = (0, 0)
@@ -46,7 +46,7 @@ class Market:
 
     def dispute_and_stop(self):
         """As if the process died between the customer's commit and the owner's."""
-        with patch.object(Engine, "_follow_up", return_value={}):
+        with patch.object(CommandQueue, "_follow_up", return_value={}):
             self.rail.dispute("pi_1")
 
 

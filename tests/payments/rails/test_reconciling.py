@@ -11,7 +11,7 @@ from tests.payments.rails.copies import upgrade_identity
 from tests.payments.rails.till import BOUGHT, WITH_WEBHOOKS, on, on_both_databases
 from tests.support import journal, run_sql
 from tillbook import InvalidRequest, usd
-from tillbook.engine.queue import Engine
+from tillbook.engine.queue import CommandQueue
 from tillbook.payments.jobs.fact_router import FactRouter
 from tillbook.payments.operations.facts import Observe
 from tillbook.payments.rails.stamps import Stamper
@@ -31,14 +31,14 @@ def stripe(till, connect):
 @pytest.fixture
 def observed(monkeypatch):
     """The facts that have reached the rules."""
-    facts, submit = [], Engine.submit
+    facts, submit = [], CommandQueue.submit
 
     def noting(self, command, *more, **options):
         if isinstance(command, Observe):
             facts.append(command.fact)
         return submit(self, command, *more, **options)
 
-    monkeypatch.setattr(Engine, "submit", noting)
+    monkeypatch.setattr(CommandQueue, "submit", noting)
     return facts
 
 

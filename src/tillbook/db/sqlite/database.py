@@ -234,8 +234,13 @@ def _run_through(connection: sqlite3.Connection, work: Callable[[migrations.Quer
     raise AssertionError("The work waited for something other than its queries.")
 
 
+def for_sqlite(sql: str) -> str:
+    """Spell a statement's parameters as SQLite does: `?1` for `$1`."""
+    return re.sub(r"\$(?=\d)", "?", sql)
+
+
 def _query(connection: sqlite3.Connection, sql: str, parameters: Sequence[object]) -> sqlite3.Cursor:
-    return connection.execute(re.sub(r"\$(?=\d)", "?", sql), _as_stored(parameters))
+    return connection.execute(for_sqlite(sql), _as_stored(parameters))
 
 
 def _as_stored(values: Sequence[object]) -> list[object]:

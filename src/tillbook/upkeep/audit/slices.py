@@ -4,9 +4,8 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-import msgspec
-
 from tillbook.core.calls.rollups.layout import rollups_of
+from tillbook.db.columns import to_json
 from tillbook.db.database import Database
 from tillbook.upkeep.audit import MAX_PROBLEMS_PER_CHECK, limited, sentence
 from tillbook.upkeep.rollup_sql import FENCE, rollups_on_workers
@@ -22,7 +21,7 @@ _SAME_ACCOUNT = "= k.account"
 
 
 def as_json(rows: Iterable[Sequence[object]]) -> str:
-    return msgspec.json.encode(list(rows)).decode()
+    return to_json(list(rows))
 
 
 class Sql:
