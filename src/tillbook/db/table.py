@@ -115,7 +115,8 @@ class Table(Generic[Record]):
         )
         self.whole_key_of: Callable[[Any], Key] = attrgetter(*wanted)
         """The function gives the key by which `by_key` finds a record, if that has several parts."""
-        self.cached_if, cached_while = cache if isinstance(cache, Kept) else (None, "")
+        self.cached_if = cache.when if isinstance(cache, Kept) else None
+        cached_while = cache.only_while if isinstance(cache, Kept) else ""
         self.as_cached = self.where(f"{find} and {cached_while}", *key_types, is_locked=True) if cached_while else None
         same = " and ".join(f't."{name}" = k{position}' for position, name in enumerate(columns))
         self.as_compared = self.where(same, *self.postgres.types.values()) if cache == "compared" else None
