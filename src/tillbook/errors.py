@@ -17,14 +17,14 @@ def _without_secrets(text: str) -> str:
 class TillbookError(Exception):
     code: ClassVar[str] = "internal_error"
     status: ClassVar[int] = 500
-    """Over HTTP."""
+    """The status with which the HTTP API answers."""
 
     def __init__(self, message: str, **figures: object) -> None:
         super().__init__(_without_secrets(message))
         vars(self).update(figures)
 
     def as_dict(self) -> dict[str, object]:
-        """The code, the message and the figures behind the refusal."""
+        """Return the code, the message and the figures behind the refusal."""
         figures = {name: value for name, value in vars(self).items() if not name.startswith("_")}
         return {"code": self.code, "message": str(self), **figures}
 
@@ -158,7 +158,7 @@ ERRORS = {kind.code: kind for kind in TillbookError.__subclasses__()} | {Tillboo
 
 
 def error_from(described: dict[str, Any], status: int = TillbookError.status) -> TillbookError:
-    """The way back from `as_dict`, after a trip through JSON. A later release's error keeps its code and status."""
+    """Rebuild an error from its `as_dict`, as read from JSON. A later release's error keeps its code and status."""
     figures = dict(described)
     code, message = figures.pop("code"), figures.pop("message")
     if code not in ERRORS:

@@ -38,6 +38,11 @@ def time_of(id: str) -> datetime:
     return EPOCH + int(id.partition("_")[2][:13], 16) * MICROSECOND
 
 
+def as_time(stored: datetime | int) -> datetime:
+    """Return a time from a row of plain values, in which SQLite gives it in microseconds."""
+    return EPOCH + stored * MICROSECOND if isinstance(stored, int) else stored
+
+
 def id_stem(at: datetime) -> str:
     """Return how the ids that are made at this time begin, after their prefix. Later ids sort later."""
     return f"{(at - EPOCH) // MICROSECOND:013x}"

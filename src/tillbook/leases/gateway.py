@@ -284,7 +284,7 @@ class Leases(ForkAware):
 
 
 def _can_be_leased(reserve: Reserve) -> bool:
-    """An idempotency key, a run's budget and a throttle can be checked only by the ledger.
+    """Say whether a lease may admit a call. Only the ledger can check an idempotency key, a run's budget or a throttle.
 
     A reserve with an actor came through the API. It needs a stored hold, because its settle may reach another server.
     """

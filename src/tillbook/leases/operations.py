@@ -224,7 +224,7 @@ def _lease(account: LoadedAccount, id: str) -> Hold:
 
 
 def _end_of_admission(account: LoadedAccount, counters: list[BudgetCounter]) -> datetime:
-    """A lease ends before any window that it counts in, and before any credit that it could draw on."""
+    """Return when a new lease ends, which is no later than any of its budgets' windows or the account's grants."""
     now = account.context.now
     ends = [counter.budget.window_at(now)[1] for counter in counters]
     latest = now + timedelta(seconds=LEASE_SECONDS)

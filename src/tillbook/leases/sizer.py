@@ -26,7 +26,7 @@ class LeaseSizer:
         self.last_call = self._since = time.monotonic()
 
     def may_ask(self) -> bool:
-        """A lone call asks for no lease, which would only keep credit from other gateways."""
+        """Say whether to ask for a lease now. One for a lone call would only keep credit from other gateways."""
         return not self.is_asking and self.calls > 1 and time.monotonic() >= self.not_before
 
     def wanted(self, call: int) -> int:

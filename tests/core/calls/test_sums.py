@@ -13,6 +13,7 @@ from tillbook import AsyncLedger, Ledger, Usage
 from tillbook.core.calls.rollups import summing
 from tillbook.core.calls.sums import spend_of_accounts, sum_calls
 from tillbook.db.connect import database_at
+from tillbook.db.parameters import Parameters
 
 ZONES = ["UTC", "Asia/Tokyo", "Asia/Kolkata", "Asia/Kathmandu", "America/New_York", "Europe/London"]
 ZONES += ["Australia/Lord_Howe", "America/Santiago", "Pacific/Kiritimati"]
@@ -73,7 +74,7 @@ async def check_a_sum(database, calls, chance, now):
     since, until = (chance.choice([None, at, at]) for at in sorted(some_time(chance, now) for _ in range(2)))
     if chance.random() < 0.2:
         by, only, since, until = ["account"], {}, now - timedelta(days=chance.choice([6, 7, 29, 30, 89, 90])), None
-        parameters = []
+        parameters = Parameters()
         spent = await database.rows(await spend_of_accounts(database, since, parameters), *parameters)
         expected = plain_sum(calls, by, only, since, until, zone)
         assert {row for row in spent if row[1]} == {(id, sums[4]) for (id,), sums in expected.items() if sums[4]}

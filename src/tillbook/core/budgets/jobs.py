@@ -6,6 +6,7 @@ from contextlib import suppress
 from tillbook.core.accounts.catching_up import catch_up_all, current_account
 from tillbook.core.budgets.operations.changes import CopyPlanBudgets, SetBudget
 from tillbook.core.budgets.rules.from_plans import copies_for
+from tillbook.db.parameters import Parameters
 from tillbook.db.records import SERVICE
 from tillbook.engine import PAGE, Services
 from tillbook.errors import UnknownModel
@@ -40,10 +41,11 @@ class PlanBudgets:
         """Renew some accounts, the latest to be active first. One that only records usage needs this for its alerts."""
         if not (digests := (await self._services.queries.plans()).budgets_digests):
             return
-        of_plans = " ".join(f"when ${number} then {digest}" for number, digest in enumerate(digests.values(), 1))
+        given = Parameters()
+        of_plans = " ".join(f"when {given.place(plan)} then {digest}" for plan, digest in digests.items())
         sql = f"""select id from accounts where plan_budgets <> case plan {of_plans} else 0 end
                   order by coalesce(booked_at, created_at) desc limit {PAGE}"""
-        for (account,) in await self._services.database.rows(sql, *digests):
+        for (account,) in await self._services.database.rows(sql, *given):
             await self._renew(account)
 
     async def _renew(self, account: str) -> None:

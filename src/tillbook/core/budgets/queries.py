@@ -9,6 +9,7 @@ from typing import Any
 
 from tillbook.core.budgets.records import StoredBudget, period_of
 from tillbook.db.migrations import Dialect
+from tillbook.db.parameters import Parameters
 from tillbook.db.records import id_stem
 from tillbook.db.table import Statement
 from tillbook.reviews.records import ReviewKind
@@ -67,51 +68,53 @@ def _counted_holds(only: str) -> str:
 
 def call_after(count: int, account: str, run: str | None, start: datetime) -> Statement:
     """Find a row if a budget that counts from `start` would have to look through more than this many charges."""
-    charges, _, parameters = _narrowed(account, run, start)
+    charges, _ = _narrowed(given := Parameters(), account, run, start)
     order = "occurred_at" if account and not run else "id"
-    return f"select 1 from charges where {charges} order by {order} limit 1 offset {count}", parameters
+    return f"select 1 from charges where {charges} order by {order} limit 1 offset {count}", tuple(given)
 
 
 def count_earlier_calls(budget: StoredBudget) -> Statement:
-    with_budget, sums, parameters = _earlier_calls(budget)
+    with_budget, sums = _earlier_calls(given := Parameters(), budget)
     sql = f"""
         insert into tallies ({_TALLY}) {with_budget}
         select series, {period_of(budget.counts_from)}, subject, account, 0, sum(spent), sum(held), sum(leased), 0, 0
         from b cross join ({sums}) as calls group by series, subject, account
     """
-    return sql, parameters
+    return sql, tuple(given)
 
 
 def missing_from(draft: StoredBudget, dialect: Dialect) -> Statement:
     """Find what a draft's tallies lack, as rows of (subject, spent, held, leased)."""
     # A long query is kept from nested loops, so with `in` PostgreSQL would read every charge.
-    with_budget, sums, parameters = _earlier_calls(draft, "= any(array({}))" if dialect == "postgres" else "in ({})")
+    among = "= any(array({}))" if dialect == "postgres" else "in ({})"
+    with_budget, sums = _earlier_calls(given := Parameters(), draft, among)
     sql = f"""
         {with_budget} select subject, sum(spent), sum(held), sum(leased) from (
             {sums}
             union all select subject, -spent, -held, -leased from tallies
-            where account = ${len(parameters) - 1} and series = ${len(parameters)} and shard <> {_EARLIER_CALLS_SHARD}
+            where account = {given.place(draft.account)} and series = {given.place(draft.series)}
+                and shard <> {_EARLIER_CALLS_SHARD}
         ) as both_sides group by subject
     """
-    return sql, parameters
+    return sql, tuple(given)
 
 
 def add_missing(draft: StoredBudget, rows: Sequence[tuple[Any, ...]]) -> Statement:
     """Store what `missing_from` found. The rows have a shard of their own, so storing them twice changes nothing."""
+    given, period = Parameters([draft.series, draft.account]), period_of(draft.counts_from)
     values = ", ".join(
-        f"($1, {period_of(draft.counts_from)}, ${number}, $2, {_EARLIER_CALLS_SHARD}, {spent}, {held}, {leased}, 0, 0)"
-        for number, (_, spent, held, leased) in enumerate(rows, 3)
+        f"($1, {period}, {given.place(subject)}, $2, {_EARLIER_CALLS_SHARD}, {spent}, {held}, {leased}, 0, 0)"
+        for subject, spent, held, leased in rows
     )
-    parameters = draft.series, draft.account, *(row[0] for row in rows)
-    return f"insert into tallies ({_TALLY}) values {values} on conflict do nothing", parameters
+    return f"insert into tallies ({_TALLY}) values {values} on conflict do nothing", tuple(given)
 
 
-def _earlier_calls(budget: StoredBudget, among: str = "in ({})") -> tuple[str, str, tuple[object, ...]]:
-    """Return a `with` that names the budget `b`, the sums by subject of the calls that it counts, and the parameters.
+def _earlier_calls(given: Parameters, budget: StoredBudget, among: str = "in ({})") -> tuple[str, str]:
+    """Return a `with` that names the budget `b`, and a query that sums the calls which it counts, by subject.
 
-    The last two are its account and its series. Each table is summed apart, so that on Citus only sums leave a worker.
+    Each table is summed apart, so that on Citus only sums leave a worker.
     """
-    charges, owned, parameters = _narrowed(budget.account, budget.run, budget.counts_from)
+    charges, owned = _narrowed(given, budget.account, budget.run, budget.counts_from)
     parts = [_counted_charges(charges), _counted_holds(owned)]
     if budget.run or not budget.account:  # These are found by id.
         unindexed = owned.replace("account =", "account || '' =").replace("run =", "run || '' =")
@@ -121,20 +124,22 @@ def _earlier_calls(budget: StoredBudget, among: str = "in ({})") -> tuple[str, s
             from b cross join ({calls}) as c where {COUNTS_IT} group by 1"""
         for calls in parts
     )
-    row = f"select * from budgets where account || '' = ${len(parameters) + 1} and series = ${len(parameters) + 2}"
-    return f"with b as materialized ({row})", sums, (*parameters, budget.account, budget.series)
+    is_it = f"account || '' = {given.place(budget.account)} and series = {given.place(budget.series)}"
+    return f"with b as materialized (select * from budgets where {is_it})", sums
 
 
-def _narrowed(account: str, run: str | None, start: datetime) -> tuple[str, str, tuple[object, ...]]:
-    """Return conditions on charges and on holds.
+def _narrowed(given: Parameters, account: str, run: str | None, start: datetime) -> tuple[str, str]:
+    """Return the conditions on charges and on holds that a budget may count. The start is the first parameter.
 
     Only a redated charge's id is older than the time at which it counts.
     """
-    given = {name: value for name, value in (("account", account), ("run", run)) if value}
-    owned = " and ".join(f"{name} = ${number}" for number, name in enumerate(given, 2)) or "true"
     if account and not run:  # An account's index is by time, and no call counts later than it occurred.
-        return f"{owned} and occurred_at >= $1", owned, (start, account)
-    return f"id >= $1 and {owned}", owned, (f"chg_{id_stem(start)}", *given.values())
+        is_recent = f"occurred_at >= {given.place(start)}"
+    else:
+        is_recent = f"id >= {given.place(f'chg_{id_stem(start)}')}"
+    labels = (("account", account), ("run", run))
+    owned = " and ".join(f"{name} = {given.place(value)}" for name, value in labels if value) or "true"
+    return f"{is_recent} and {owned}", owned
 
 
 def delete_budget(budget: StoredBudget) -> Statement:

@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from tillbook.core.budgets.rules.limits import announce_refusal
-from tillbook.core.calls.records.calls import CHARGES, HOLDS, HoldState, Labelled, charge_id_of, hold_id_of
+from tillbook.core.calls.records.calls import CHARGES, HOLDS, HoldState, Labelled, charge_id_of
 from tillbook.creators.records import LISTINGS
 from tillbook.db.records import id_stem
 from tillbook.engine import (
@@ -29,7 +29,6 @@ from tillbook.engine import (
 from tillbook.errors import SECRET, BudgetExceeded, InvalidRequest, TillbookError
 from tillbook.fields import Amount, Metadata, Moment, Name, stored_metadata
 from tillbook.pricing.book import PriceBook
-from tillbook.pricing.models import provider_of
 from tillbook.pricing.payees import Payee
 from tillbook.pricing.price import Used, model_of
 from tillbook.pricing.terms import MarkupBps, Markups
@@ -199,17 +198,3 @@ class HoldCommand(CommandById[Result], kw_only=True):
 
     async def find_account(self, services: Services) -> str:
         return (await services.queries.call(self.hold_id, "hold_id")).account
-
-
-def without_the_held_model(account: LoadedAccount, call_id: str, used: Used) -> Used | None:
-    """Return the usage as release 0.1.0 digested it, if that differs.
-
-    A `provider=` alone now brings the held model with it, and the digests that 0.1.0 stored lack that model.
-    """
-    if not (used.provider and (model := used.model)):
-        return None
-    call = account[HOLDS].get(hold_id_of(call_id)) or account[CHARGES].get(charge_id_of(call_id))
-    held = [call.model, *(getattr(call, "alternatives", None) or ())] if call and call.model else []
-    own = [name for name in held if provider_of(name) == provider_of(model)]
-    is_implied = own == [model] or any(model == f"{used.provider}/{name}" for name in held)
-    return replace(used, model=None) if is_implied else None

@@ -10,6 +10,7 @@ from tillbook.core.calls.rollups.layout import SUMS
 from tillbook.core.calls.rollups.reading import Parts, parts_of
 from tillbook.db.database import Database
 from tillbook.db.lanes import in_slices
+from tillbook.db.parameters import Parameters
 from tillbook.errors import Unavailable
 
 Dimension = Literal["day", "month", "account", "provider", "model", "user", "feature", "run", "app", "key"]
@@ -89,21 +90,22 @@ async def sum_calls(
     labels = dict.fromkeys("model" if name == "provider" else name for name in by)
     given = {name: value for name, value in (only or {}).items() if value}
 
-    async def read(parts: Parts, parameters: list[object]) -> list[tuple[Any, ...]]:
+    async def read(parts: Parts, parameters: Parameters) -> list[tuple[Any, ...]]:
         sql = _report(database, parts, by, limit, largest_first)
         if parts.is_quick:
             return await read_sums(database, sql, *parameters, account=given.get("account"))
         return (await database.snapshot([sql], *parameters, account=given.get("account")))[0]
 
-    parameters: list[object] = []
-    parts = await parts_of(database, parameters, labels, given, since, until, zone)
+    parts = await parts_of(database, parameters := Parameters(), labels, given, since, until, zone)
     try:
         rows = await read(parts, parameters)
     except Unavailable:
         if not (database.cluster and "account" in given):
             raise
         # Another worker may have fallen silent while the rollups' job was committing, which keeps them locked.
-        parts = await parts_of(database, parameters := [], labels, given, since, until, zone, uses_rollups=False)
+        parts = await parts_of(
+            database, parameters := Parameters(), labels, given, since, until, zone, uses_rollups=False
+        )
         rows = await read(parts, parameters)
 
     def as_usage(row: tuple[Any, ...]) -> UsageRow:
@@ -139,7 +141,7 @@ async def read_sums(
     return await database.rows(sql, *parameters)
 
 
-async def spend_of_accounts(database: Database, since: datetime, parameters: list[object]) -> str:
+async def spend_of_accounts(database: Database, since: datetime, parameters: Parameters) -> str:
     """Return a query for `(account, amount)`: what each account was billed since a moment. An idle one may be absent.
 
     Its parameters are appended to `parameters`, so it can be joined to a query that has its own. Run that with
@@ -151,7 +153,7 @@ async def spend_of_accounts(database: Database, since: datetime, parameters: lis
 
 async def providers_days(database: Database, provider: str, since: datetime, account: str = "") -> list[ModelDay]:
     """Sum the calls that a provider bills the operator for, as the provider does: by model and day of UTC."""
-    parameters: list[object] = [f"{provider}/"]
+    parameters = Parameters([f"{provider}/"])
     parts = await parts_of(database, parameters, ["day", "model"], {"account": account} if account else {}, since)
     sql = f"""select day, model, {SUMS} from ({parts.sql}) as calls
               where not byok and substr(model, 1, length($1)) = $1 group by 1, 2 having sum(calls) > 0"""

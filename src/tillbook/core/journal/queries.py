@@ -48,7 +48,7 @@ class Entries:
 
     @classmethod
     async def matching(cls, database: Database, only: CallFilter, kind: EntryKind | None = None) -> Self:
-        """The filter's period is that of booking, and its labels are those of the calls that the entries are about."""
+        """Choose the entries that were booked in the filter's period, and that are about calls with its labels."""
         where, index = Conditions(), await _index_for(database, only, kind)
         labelled = only._replace(since=None, until=None) if only.labels.keys() - {"account"} else None
         if labelled and (ids := await _ids_if_few(database, labelled)) is not None:
@@ -127,7 +127,7 @@ async def entries_of(database: Database, charge_id: str, account: str | None = N
 
 
 def _by_charge(database: Database) -> Table[Entry]:
-    """Citus would bring the whole view to the coordinator."""
+    """Return where to find a charge's entries. Citus would bring the whole view to the coordinator, so it gets none."""
     return ENTRIES if database.cluster else CHARGE_ENTRIES
 
 

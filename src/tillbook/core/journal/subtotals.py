@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 
 from tillbook.db.database import Database
-from tillbook.db.records import EPOCH, MICROSECOND
+from tillbook.db.records import EPOCH, as_time
 from tillbook.db.table import KEEP_THE_FIRST, Table
 from tillbook.errors import Unavailable
 
@@ -159,7 +159,7 @@ def following(last: Subtotal, times: Rows, moves: Rows, rates: Rows) -> Iterator
     for sequence, key, amount in moves:
         moved[sequence][key] += amount
     for sequence, *ends in times:
-        earliest, latest = (EPOCH + at * MICROSECOND if isinstance(at, int) else at for at in ends)
+        earliest, latest = map(as_time, ends)
         moved[sequence].update(last.credit)
         last = Subtotal(
             account=last.account,

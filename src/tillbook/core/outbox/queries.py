@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tillbook.core.outbox.records import OUTBOX, EventType, Message, rail_destination
 from tillbook.core.outbox.rules import new_event
 from tillbook.db.database import Database
-from tillbook.db.records import EPOCH, MICROSECOND, SERVICE
+from tillbook.db.records import SERVICE, as_time
 from tillbook.engine import PAGE, Queries
 
 CLAIM_LASTS = timedelta(seconds=60)
@@ -82,7 +82,7 @@ class Outbox:
         database, sql = self._database, f"{sums} where state <> 'done' group by 1, 2"
         # A cluster's snapshot needs every worker, and rows pile up just when one is down.
         rows = await database.rows(sql) if database.cluster else (await database.snapshot([sql]))[0]
-        return [Backlog(to, state, count, failing, _moment(oldest)) for to, state, count, failing, oldest in rows]
+        return [Backlog(to, state, count, failing, as_time(oldest)) for to, state, count, failing, oldest in rows]
 
     async def _claim_where(self, which: str, destination: str, now: datetime, *parameters: object) -> list[Message]:
         await Queries(self._database).check_format()  # What is sent cannot be taken back, and could not be booked.
@@ -92,7 +92,3 @@ class Outbox:
         return await self._database.select(
             OUTBOX, f"where {_DUE} and lease = $3", destination, now + CLAIM_LASTS, lease
         )
-
-
-def _moment(stored: datetime | int) -> datetime:
-    return stored if isinstance(stored, datetime) else EPOCH + stored * MICROSECOND

@@ -2,7 +2,7 @@
 
 from tillbook.core.budgets.jobs import PlanBudgets
 from tillbook.core.budgets.records import Budget, scopes_of
-from tillbook.core.budgets.rules.matching import replaces
+from tillbook.core.budgets.rules.matching import replaced_among
 from tillbook.core.budgets.use import in_use
 from tillbook.db.records import SERVICE
 from tillbook.engine import TOKENS, Page, Paged, Read, Services, Spec
@@ -37,8 +37,7 @@ class ListBudgets(Paged[Page[Budget]], kw_only=True, tag="budgets"):
         await services[PlanBudgets].catch_up(self.account)
         labels = {"user": self.user, "key": self.key, "run": self.run}
         if not any(labels.values()):
-            broad = await services.queries.budgets_in(self.account, "")
-            replaced = {b.id for b in broad if b.is_plans and any(replaces(other, b) for other in broad)}
+            replaced = replaced_among(await services.queries.budgets_in(self.account, ""))
             budgets = await services.queries.budgets(self.account, self.cursor, self.limit + len(replaced))
             kept = [budget for budget in budgets if budget.id not in replaced][: self.limit]
             return self.page([await in_use(services, budget, None) for budget in kept])
@@ -46,5 +45,6 @@ class ListBudgets(Paged[Page[Budget]], kw_only=True, tag="budgets"):
         found = [
             b for scope in scopes for b in await services.queries.budgets_in(self.account, scope) if b.covers(labels)
         ]
-        kept = sorted((b for b in found if not any(replaces(other, b) for other in found)), key=lambda b: b.id)
+        replaced = replaced_among(found)
+        kept = sorted((budget for budget in found if budget.id not in replaced), key=lambda budget: budget.id)
         return Page([await in_use(services, budget, budget.per and labels[budget.per]) for budget in kept])

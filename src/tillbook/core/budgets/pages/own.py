@@ -6,7 +6,7 @@ from tillbook.access.keyring import hash_of
 from tillbook.core.budgets.operations.changes import SetBudget
 from tillbook.core.budgets.records import BUDGETS, CUSTOMERS_OWN, StoredBudget, quarter_of, window_of
 from tillbook.core.budgets.rules.figures import terms_of
-from tillbook.core.budgets.rules.matching import replaces
+from tillbook.core.budgets.rules.matching import replaced_among
 from tillbook.core.calls.sums import sum_calls
 from tillbook.errors import InvalidRequest
 from tillbook.money.currencies import USD
@@ -26,8 +26,7 @@ def place_of(budget: StoredBudget) -> str:
 
 
 async def shown_budgets(visit: Visit, after: str | None, limit: int) -> list[StoredBudget]:
-    broad = await visit.queries.budgets_in(visit.account, "")
-    replaced = {budget.id for budget in broad if budget.is_plans and any(replaces(other, budget) for other in broad)}
+    replaced = replaced_among(await visit.queries.budgets_in(visit.account, ""))
     clause = f"""where account = $1 and draft is null and ({_IS_OWN} or not alert_only) and {_PLACE} > $2
         and (key is null or key not in (select id from keys where account = $1 and revoked_at is not null))
         order by {_PLACE} limit $3"""
@@ -100,7 +99,7 @@ class Limit(NamedTuple):
         visit.confirm("Set this limit?", about, "Set limit", facts, binding=str(is_used_up), is_risky=is_used_up)
 
     async def save(self, key: str | None) -> None:
-        """A new budget's id comes from its form, so it replaces no other, and a second click makes no second one."""
+        """Set the budget. A new one's id comes from its form, so it replaces no other and is made only once."""
         visit = self.customer.visit
         id = CUSTOMERS_OWN + hash_of(f"{visit.account} {visit.form.get('key')}")[:24]
         await visit.run(SetBudget, **{"id": id} | self.terms | {"account": visit.account, "key": key})

@@ -88,6 +88,12 @@ def replaces(named: StoredBudget, each: StoredBudget) -> bool:
     return all(getattr(named, name) == getattr(each, name) for name in same)
 
 
+def replaced_among(budgets: Sequence[StoredBudget]) -> set[str]:
+    """Return the ids of the budgets whose place another of them takes."""
+    replaceable = (budget for budget in budgets if budget.per or budget.is_plans)
+    return {budget.id for budget in replaceable if any(replaces(other, budget) for other in budgets)}
+
+
 def _for_models(
     account: LoadedAccount, call: Labels, at: datetime, key: object, models: Sequence[str | None]
 ) -> list[BudgetCounter]:

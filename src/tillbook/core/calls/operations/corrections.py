@@ -4,12 +4,11 @@ from typing import Self
 
 from msgspec.structs import replace
 
-from tillbook.core.calls.arguments import without_the_held_model
 from tillbook.core.calls.needs import of_call
 from tillbook.core.calls.records.calls import CHARGES, Charge, HoldState, charge_id_of
 from tillbook.core.calls.rules.billing import correction_key, reprice_call, restate
 from tillbook.core.calls.rules.corrections import bill_correction, hold_after_its_settle
-from tillbook.core.calls.rules.fingerprints import readings_of
+from tillbook.core.calls.rules.fingerprints import readings_for_call
 from tillbook.core.calls.rules.holds import close, priced_call_of
 from tillbook.core.credit.rules.grants import reissue_expired, undraw
 from tillbook.core.journal.records import Entry, EntryKind, House
@@ -138,8 +137,7 @@ class Correct(ChargeCommand[Charge], kw_only=True, tag="correct"):
         return charge
 
     def as_first_released(self, account: LoadedAccount) -> list[Self]:
-        given = without_the_held_model(account, self.charge_id, self.used)
-        return [replace(self, used=used) for form in filter(None, (self.used, given)) for used in readings_of(form)]
+        return [replace(self, used=used) for used in readings_for_call(account, self.charge_id, self.used)]
 
 
 def _with_other_models(used: Used, call: Charge) -> Used:

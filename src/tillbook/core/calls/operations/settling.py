@@ -7,13 +7,13 @@ from typing import Any, Self
 
 from msgspec.structs import asdict, replace
 
-from tillbook.core.calls.arguments import HoldCommand, HoldCopy, call_spec, without_the_held_model
+from tillbook.core.calls.arguments import HoldCommand, HoldCopy, call_spec
 from tillbook.core.calls.queries.proxied import names_another_call
 from tillbook.core.calls.records.calls import CHARGES, DEFAULT_TTL, HOLDS, Charge, Hold, HoldState, charge_id_of
 from tillbook.core.calls.records.stored_objects import Stored
 from tillbook.core.calls.rules import claims, proxied
 from tillbook.core.calls.rules.billing import usage_digest
-from tillbook.core.calls.rules.fingerprints import digests_of, readings_of
+from tillbook.core.calls.rules.fingerprints import digests_of, readings_for_call
 from tillbook.core.calls.rules.holds import book_call, book_stored, closed, other_model, priced_call_of
 from tillbook.core.calls.rules.unpriced import is_guess
 from tillbook.core.earnings.rules import owners
@@ -124,8 +124,7 @@ class Settle(HoldCommand[Charge], kw_only=True, tag="settle"):
         return book_call(account, hold, call, self) if account.context.has_locks else _store(account, hold, call, self)
 
     def as_first_released(self, account: LoadedAccount) -> list[Self]:
-        given = without_the_held_model(account, self.hold_id, self.used)
-        return [replace(self, used=used) for form in filter(None, (self.used, given)) for used in readings_of(form)]
+        return [replace(self, used=used) for used in readings_for_call(account, self.hold_id, self.used)]
 
     def completed(self, account: LoadedAccount, result: Charge) -> Charge:
         is_wanted = self.with_available and account.context.has_locks

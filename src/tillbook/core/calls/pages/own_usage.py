@@ -28,7 +28,7 @@ class LocalUsage(NamedTuple):
 
 
 async def local_usage(valuation: Valuation, only: CallFilter, zone: tzinfo, days: Sequence[date] = ()) -> LocalUsage:
-    """Read the calls' entries, since only they have the rates. No rollup has."""
+    """Sum the calls in the customer's currency. This reads their entries, because no rollup has the exchange rates."""
     sums: Counter[tuple[str, str | None]] = Counter()
     if valuation.is_steady:
         return LocalUsage(valuation, sums)
@@ -38,8 +38,8 @@ async def local_usage(valuation: Valuation, only: CallFilter, zone: tzinfo, days
     where.add("c.occurred_at < {}", only.until)
     where.add("c.model = {}", only.model)
     where.add("c.key_id = {}", only.key)
-    first, ends = len(where.parameters) + 1, [datetime.combine(day, time(), zone) for day in days[1:]]
-    tests = " ".join(f"when c.occurred_at < ${first + number} then {number}" for number in range(len(ends)))
+    ends = [where.parameters.place(datetime.combine(day, time(), zone)) for day in days[1:]]
+    tests = " ".join(f"when c.occurred_at < {end} then {number}" for number, end in enumerate(ends))
     sql = f"""select {f"case {tests} else {len(ends)} end" if ends else "0 + 0"}, c.model, c.key_id,
                   {valuation.first_billed_at}, sum(c.amount), sum(c.refunded)
               from charges as c where {where} group by 1, 2, 3, 4"""
@@ -50,6 +50,6 @@ async def local_usage(valuation: Valuation, only: CallFilter, zone: tzinfo, days
         for label in (("", None), ("day", days[number].isoformat() if days else None), ("model", model), ("key", key)):
             sums[label] += billed
 
-    [rows] = await valuation.database.snapshot([sql], *where.parameters, *ends, account=valuation.account)
+    [rows] = await valuation.database.snapshot([sql], *where.parameters, account=valuation.account)
     await in_slices(add, rows)
     return LocalUsage(valuation, sums)

@@ -6,6 +6,7 @@ from typing import Any
 from tillbook.core.calls.records.stored_objects import STORED_OBJECTS, Kind, StoredObject
 from tillbook.db.columns import to_json
 from tillbook.db.database import Database
+from tillbook.db.parameters import Parameters
 
 TURN = timedelta(minutes=15)
 """The time for which one process alone may bill an object."""
@@ -31,12 +32,13 @@ class Objects:
         return await self._database.select(STORED_OBJECTS, f"where {_ONE}", provider, id, account)
 
     async def change(self, one: StoredObject, **columns: Any) -> None:
-        sets = ", ".join(f"{name} = ${number}" for number, name in enumerate(columns, 4))
-        values = (to_json(value) if name == "facts" and value else value for name, value in columns.items())
-        await self._database.execute(f"update stored_objects set {sets} where {_ONE}", *_key(one), *values)
+        given = Parameters(_key(one))
+        values = {name: to_json(value) if name == "facts" and value else value for name, value in columns.items()}
+        sets = ", ".join(f"{name} = {given.place(value)}" for name, value in values.items())
+        await self._database.execute(f"update stored_objects set {sets} where {_ONE}", *given)
 
     async def look_by(self, one: StoredObject, at: datetime) -> None:
-        """Ask for a look, but never put one off, or steady changes would keep the job away for good."""
+        """Have the job check the object by this time. An earlier time stays, or steady changes would put it off."""
         sql = f"update stored_objects set due_at = $4 where {_ONE} and (due_at is null or due_at > $4)"
         await self._database.execute(sql, *_key(one), at)
 
@@ -66,16 +68,14 @@ class Objects:
     ) -> list[StoredObject]:
         """Return a page of the objects of one account, provider and kind."""
         account, provider, kind = of
-        clause, values = f"where {_OWN} and kind = $4", [account, provider, now, kind, limit]
+        clause, given = f"where {_OWN} and kind = $4", Parameters([account, provider, now, kind, limit])
         beyond, order = (">", "asc") if oldest_first else ("<", "desc")
         if after:
-            clause += f" and (created_at, id) {beyond} ($6, $7)"
-            values += [after.created_at, after.id]
+            clause += f" and (created_at, id) {beyond} ({given.place(after.created_at)}, {given.place(after.id)})"
         if purpose:
-            values.append(purpose)
-            clause += f" and purpose = ${len(values)}"
+            clause += f" and purpose = {given.place(purpose)}"
         clause += f" order by created_at {order}, id {order} limit $5"
-        return await self._database.select(STORED_OBJECTS, clause, *values)
+        return await self._database.select(STORED_OBJECTS, clause, *given)
 
     async def measure_stores_soon(self, account: str, provider: str, now: datetime, at: datetime) -> None:
         sql = f"update stored_objects set due_at = $4 where {_OWN} and kind = 'vector_store' and due_at > $4"
@@ -100,7 +100,7 @@ class Objects:
         return next(iter(await self.of_account(one.account, one.provider, one.id)), None)
 
     async def end_turn(self, one: StoredObject, due_at: datetime | None) -> None:
-        """A request that has asked for another look meanwhile keeps its time."""
+        """Free the object, and set its next check. If a request has asked for a check meanwhile, that time stays."""
         sql = f"""update stored_objects set due_at = case when due_at = $4 then $5 else due_at end, busy_until = null
             where {_ONE} and busy_until = $4"""
         await self._database.execute(sql, *_key(one), one.busy_until, due_at)

@@ -17,7 +17,8 @@ from tillbook.core.calls.rollups.layout import (
 )
 from tillbook.db.calendar import Calendar
 from tillbook.db.database import Database
-from tillbook.db.records import EPOCH, MICROSECOND
+from tillbook.db.parameters import Parameters
+from tillbook.db.records import EPOCH, as_time
 from tillbook.db.routing import belongs_to
 
 _SECOND = timedelta(seconds=1)
@@ -39,7 +40,7 @@ class Parts(NamedTuple):
 
 async def parts_of(
     database: Database,
-    parameters: list[object],
+    parameters: Parameters,
     labels: Collection[str],
     only: Mapping[str, str],
     since: datetime | None,
@@ -80,11 +81,12 @@ async def _extent(
     database: Database, scopes: Sequence[str], account: str | None
 ) -> tuple[datetime, datetime, dict[str, datetime]]:
     """Return the times of the first and the last call, and since when these scopes are summed."""
-    since = (f"(select since from coverage where scope = ${number})" for number in range(1, len(scopes) + 1))
-    own, owner = (f"where account = ${len(scopes) + 1}", [account]) if account and database.cluster else ("", [])
+    given = Parameters()
+    since = [f"(select since from coverage where scope = {given.place(scope)})" for scope in scopes]
+    own = f"where account = {given.place(account)}" if account else ""
     ends = f"(select min(occurred_at) from charges {own}), (select max(occurred_at) from charges {own})"
-    [row] = await database.rows(f"select {ends}, {', '.join(since)}", *scopes, *owner)
-    first, last, *starts = (EPOCH + at * MICROSECOND if isinstance(at, int) else at for at in row)
+    [row] = await database.rows(f"select {ends}, {', '.join(since)}", *given)
+    first, last, *starts = map(as_time, row)
     return first or EPOCH, last or EPOCH, {scope: at for scope, at in zip(scopes, starts, strict=True) if at}
 
 
@@ -110,7 +112,7 @@ class _Reader:
     def __init__(
         self,
         database: Database,
-        parameters: list[object],
+        parameters: Parameters,
         labels: Sequence[str],
         only: Mapping[str, str],
         calendar: Calendar | None,
@@ -151,7 +153,7 @@ class _Reader:
             yield from self.between(*edge, scope, covered, finer, figures)
 
     def recent(self, scope: str, start: datetime) -> Iterator[str]:
-        """The scope may move at any time, so its start is read in the same statement as its rollups."""
+        """Take a recent scope and correct its edge. It may move at any time, so the same statement reads its start."""
         covered, wanted = f"(select since from coverage where scope = '{scope}')", self._parameter(start)
         yield self._rollups(scope, CUTS["recent"][0], ADDED)
         yield self._calls("unsummed", covered, self._parameter(_LATEST), ADDED)
@@ -186,8 +188,8 @@ class _Reader:
         return ", ".join([*named, f"{second} as second", "byok", figures])
 
     def _parameter(self, value: object) -> str:
-        self._parameters.append(value)
-        return f"cast(${len(self._parameters)} as text)" if isinstance(value, str) else f"${len(self._parameters)}"
+        place = self._parameters.place(value)
+        return f"cast({place} as text)" if isinstance(value, str) else place
 
 
 def _around(at: datetime, span: int) -> tuple[datetime, datetime]:

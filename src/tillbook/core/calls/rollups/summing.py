@@ -5,7 +5,6 @@ import sys
 from contextlib import suppress
 from datetime import UTC, datetime, time, timedelta, tzinfo
 from functools import partial
-from typing import Any
 
 from tillbook.core.calls.records.rollups import FIGURES
 from tillbook.core.calls.rollups.layout import (
@@ -22,7 +21,8 @@ from tillbook.core.calls.rollups.layout import (
 )
 from tillbook.db.database import Database, Rejected
 from tillbook.db.migrations import Query
-from tillbook.db.records import EPOCH, MICROSECOND, id_stem
+from tillbook.db.parameters import Parameters
+from tillbook.db.records import EPOCH, MICROSECOND, as_time, id_stem
 from tillbook.errors import Unavailable
 
 BUSY = 5000
@@ -122,14 +122,15 @@ async def _move_a_scope(query: Query) -> bool:
     found = await query(f"select scope, since, goal from coverage where since <> goal {most_read_first} limit 1")
     if not found:
         return False
-    [(scope, since, goal)] = found
+    [(scope, *times)] = found
+    since, goal = map(as_time, times)
     kind, _, value = scope.partition(":")
     own, owner = (f"and {COLUMNS[kind]} = $3", [value]) if kind in OWNERS else ("", [])
     shrinks = since < goal
     nearest_first = f"order by occurred_at {'' if shrinks else 'desc'} limit 1 offset {CALLS_AT_ONCE}"
     on_the_way = f"select occurred_at from charges where occurred_at > $1 and occurred_at < $2 {own} {nearest_first}"
     [(reached,)] = await query(on_the_way, *sorted((since, goal)), *owner) or [(goal,)]
-    reached = _whole_second(reached, up=shrinks)
+    reached = _whole_second(as_time(reached), up=shrinks)
 
     calls = summed_calls(f"occurred_at >= $1 and occurred_at < $2 {own}", negated=shrinks)
     covered = f"(select cast(${3 + len(owner)} as text) as scope, $1 as since)"
@@ -138,10 +139,7 @@ async def _move_a_scope(query: Query) -> bool:
     return True
 
 
-def _whole_second(at: Any, *, up: bool) -> Any:
-    """Round a time, which SQLite gives in microseconds."""
-    if isinstance(at, int):
-        return at + (-at % 10**6 if up else -(at % 10**6))
+def _whole_second(at: datetime, *, up: bool) -> datetime:
     return at + (-at.microsecond % 10**6 if up else -at.microsecond) * MICROSECOND
 
 
@@ -171,5 +169,7 @@ async def _add(query: Query, sums: str, *parameters: object) -> int:
 
 
 async def _aim(query: Query, goals: dict[str, datetime], replaces_if: str) -> None:
-    rows = ", ".join(f"(${2 * number + 2}, $1, ${2 * number + 3})" for number in range(len(goals)))
-    await query(f"{_AIM.format(rows)} where {replaces_if}", _END, *(part for goal in goals.items() for part in goal))
+    """Set the moment from which each scope should cover calls. `replaces_if` says when an earlier goal yields."""
+    given = Parameters([_END])
+    rows = ", ".join(f"({given.place(scope)}, $1, {given.place(goal)})" for scope, goal in goals.items())
+    await query(f"{_AIM.format(rows)} where {replaces_if}", *given)

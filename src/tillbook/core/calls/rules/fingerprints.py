@@ -4,7 +4,9 @@ from collections import Counter
 
 from msgspec.structs import replace
 
+from tillbook.core.calls.records.calls import CHARGES, HOLDS, charge_id_of, hold_id_of
 from tillbook.core.calls.rules.billing import usage_digest
+from tillbook.engine import LoadedAccount
 from tillbook.pricing import pictures
 from tillbook.pricing.models import provider_of
 from tillbook.pricing.price import Used
@@ -38,6 +40,26 @@ def readings_of(used: Used) -> list[Used]:
             sums = {unit: total[unit] for unit in ("input_tokens", "output_tokens")}
             readings.append(replace(used, usage=Usage.reported(sums), other_models=()))
     return readings
+
+
+def readings_for_call(account: LoadedAccount, call_id: str, used: Used) -> list[Used]:
+    """Return the readings of a settle's or a correction's usage, which may have got its model from the call."""
+    forms = filter(None, (used, _without_the_held_model(account, call_id, used)))
+    return [reading for form in forms for reading in readings_of(form)]
+
+
+def _without_the_held_model(account: LoadedAccount, call_id: str, used: Used) -> Used | None:
+    """Return the usage as release 0.1.0 digested it, if that differs.
+
+    A `provider=` alone now brings the held model with it, and the digests that 0.1.0 stored lack that model.
+    """
+    if not (used.provider and (model := used.model)):
+        return None
+    call = account[HOLDS].get(hold_id_of(call_id)) or account[CHARGES].get(charge_id_of(call_id))
+    held = [call.model, *(getattr(call, "alternatives", None) or ())] if call and call.model else []
+    own = [name for name in held if provider_of(name) == provider_of(model)]
+    is_implied = own == [model] or any(model == f"{used.provider}/{name}" for name in held)
+    return replace(used, model=None) if is_implied else None
 
 
 def _without(usage: Usage, units: list[str]) -> Usage:

@@ -78,7 +78,10 @@ def subject_of(limit: StoredRateLimit, call: Labels) -> Subject | None:
 
 
 def _narrow_limits(account: LoadedAccount, call: Labels, models: Sequence[str | None]) -> list[Limit]:
-    """A limit on one user or key wins over the account's for each of them, and that wins over a default."""
+    """Return the limits on the call's user, key and models.
+
+    A limit on one user or key wins over the account's limit with `per`, and that wins over a default.
+    """
     scopes = scopes_of(call.user, call.key_id)
     patterns: list[str | None] = [None]
     for model in set(filter(None, models)) or (None,):
