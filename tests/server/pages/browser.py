@@ -76,7 +76,10 @@ class Page(HTMLParser):
             self.links.append(given.get("href") or given["src"])
         elif tag == "form":
             self._form = Form(self.http, given.get("action", self.path))
-            self.forms += [self._form] * (given.get("method") == "post")
+            if given.get("role") == "search" and given.get("method") == "post":
+                self.search = self._form
+            elif given.get("method") == "post":
+                self.forms.append(self._form)
         elif tag == "input":
             is_unticked = given.get("type") == "checkbox" and "checked" not in given
             self._form.fields[given["name"]] = "" if is_unticked else given.get("value", "")

@@ -100,6 +100,14 @@ def test_search_finds_every_kind_of_record(world):
         assert "Nothing matches" in page.text or "No call has this id" in page.text, text
 
 
+def test_the_search_box_puts_no_secret_into_an_address(world):
+    account, box = world.account(), world.operator().open("/console").search
+    key = world.ledger.create_key(account)
+    page = box.send(q=f"Bearer {key.secret}")
+    assert (key.id in page.text, box.send(q=account).path) == (True, link("/console/accounts", account))
+    assert not any(key.secret in str(answer.url) for answer in (*page.response.history, page.response))
+
+
 def test_a_pasted_secret_is_neither_shown_nor_logged(world, caplog):
     key, token = world.ledger.create_key(world.account()), world.ledger.create_token("edge", role="gateway")
     caplog.set_level(logging.INFO, "tillbook")

@@ -406,7 +406,7 @@ TESTED_BY_NAME = {
     *("/console/restore/catch-up", "/console/restore/confirm/{id}", "/console/restore/refills"),
     *("/console/rails/reconcile", "/console/spool/{id}/book"),
     *("/console/enroll", f"{ACCOUNT}/plan/choose", "/portal/plan/seats", "/portal/plan/card"),
-    *("/console/sign-in", "/console/sign-out", "/portal/sign-out"),
+    *("/console/sign-in", "/console/sign-out", "/console/search", "/portal/sign-out"),
 }
 
 

@@ -80,8 +80,9 @@ def test_a_read_only_token_is_offered_nothing_and_can_change_nothing(world):
         {200},
         {"Sign out"},
     )
+    assert "Nothing matches" in browser.open("/console").search.send(q="nobody").text
     fields = guards(browser, "/console")
-    for route in routes_of(Console, "POST") - {"/console/sign-in", "/console/sign-out"}:
+    for route in routes_of(Console, "POST") - {"/console/sign-in", "/console/sign-out", "/console/search"}:
         answer = browser.http.post(at(route), data=fields)
         assert (answer.status_code, "read-only token" in answer.text) == (403, True), route
 

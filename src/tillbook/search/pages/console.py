@@ -30,6 +30,13 @@ _MOMENT = timedelta(seconds=1)
 _NEARBY = 10
 
 
+@pages.page("/search", "POST")
+async def _typed(visit: Visit) -> Response:
+    """Take the search box's text by POST, so that a pasted secret reaches no address, history or access log."""
+    text = visit.form.get("q", "")
+    return await _by_secret(visit, text) or go_to(link(ROOT, "search", q=text))
+
+
 @pages.page("/search")
 async def _search(visit: Visit) -> Response:
     if answer := await _by_secret(visit, visit.request.query_params.get("q", "").strip()):

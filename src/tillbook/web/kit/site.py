@@ -46,14 +46,16 @@ class Pages:
     """The pages and actions that a module declares, for a site to mount."""
 
     def __init__(self, *parts: "Pages") -> None:
-        self.views: list[tuple[str, View]] = [view for part in parts for view in part.views]
+        self.views: list[tuple[str, str, View]] = [view for part in parts for view in part.views]
         self.actions: list[tuple[str, View, Describe | None, bool]] = [
             action for part in parts for action in part.actions
         ]
 
-    def page(self, path: str) -> Callable[[View], View]:
+    def page(self, path: str, method: str = "GET") -> Callable[[View], View]:
+        """Declare a page that only reads. It takes a POST if what was typed must stay out of the address."""
+
         def declare(view: View) -> View:
-            self.views.append((path, view))
+            self.views.append((method, path, view))
             return view
 
         return declare
@@ -90,8 +92,8 @@ class Site(ABC):
         for endpoint in public:
             self._open_to_all(*endpoint)
         for pages in mounted:
-            for path, view in pages.views:
-                self._add("GET", path, view)
+            for view in pages.views:
+                self._add(*view)
             for action in pages.actions:
                 self._add_action(*action)
         self._add("GET", "/{path:path}", self._unknown)
