@@ -124,7 +124,7 @@ def test_it_is_booked_once_when_its_hold_is_gone(spool, connect, funded, folder,
         assert (kept(folder), charge.id, charge.amount, budget.spent) == ([], hold.charge_id, 7, 7)
 
 
-@pytest.mark.parametrize("days", [0, 31], ids=["hold open", "hold purged"])
+@pytest.mark.parametrize("days", [0, 367], ids=["hold open", "hold purged"])
 def test_it_keeps_its_payees(connect, funded, network, clock, days):
     """The model's price is 2,100. Ann's 20% is 420, and 70% of that is hers."""
     funded.set_listing("tutor", owner=funded.create_account("ann").id, markup_bps=2000)

@@ -214,7 +214,7 @@ class Story:
         self.later("get_payout", under_way.id, expect={"state": "paid"})
 
     def reports(self):
-        day = f"{self.clock.after(days=-3):%F}"
+        day = f"{self.clock.after(days=-2):%F}"
         self._reconcile({"provider_request_id": "call-1", "input_tokens": USED["input_tokens"]}, agrees=True)
         self._reconcile({"provider_request_id": "call-1", "output_tokens": 150})
         self._reconcile({"provider_request_id": "call-1", "output_tokens": 2_000_000})

@@ -15,13 +15,16 @@ from tillbook.upkeep.audit import Audit
 from tillbook.upkeep.audit.daily import daily_audit
 
 KEPT_FOR = timedelta(days=30)
+EXPIRED_KEPT_FOR = timedelta(days=366)
+"""The longest that a reconciliation looks back. Only its hold says whose a call is that was never settled."""
 UNWANTED_AFTER = timedelta(days=7)
 """The time after which an event is deleted if no process had a destination for it."""
 
 _ROWS_PER_COMMIT = 1000
 
-_OLD = f"""closed_at < $2 and settling is null and (review_id is null
-    or review_id not in (select id from reviews where kind = '{ReviewKind.EXPIRED_CALLS}' and resolution is null))"""
+_OLD = f"""closed_at < $2 and settling is null and (state <> 'expired' or admits_until is not null or closed_at < $3)
+    and (review_id is null or
+    review_id not in (select id from reviews where kind = '{ReviewKind.EXPIRED_CALLS}' and resolution is null))"""
 _OLD_HOLDS = f"from holds where id < $1 and {_OLD} order by id limit {_ROWS_PER_COMMIT}"
 _DELETE_HOLDS = f"delete from holds where id in (select id {_OLD_HOLDS}) and {_OLD}"
 _DELETE_RETRY_KEYS = f"""
@@ -71,7 +74,7 @@ _DELETE_DRAFTS = "delete from budgets where draft is not null and series < $1"
 async def purge(database: Database, now: datetime) -> None:
     """Delete what is no longer needed. Charges, entries and callers' idempotency keys stay."""
     cutoff = now - KEPT_FOR
-    old, deleted = (f"hold_{id_stem(cutoff)}", cutoff), _ROWS_PER_COMMIT
+    old, deleted = (f"hold_{id_stem(cutoff)}", cutoff, now - EXPIRED_KEPT_FOR), _ROWS_PER_COMMIT
     while deleted == _ROWS_PER_COMMIT:
         await database.execute(_DELETE_RETRY_KEYS, *old)
         deleted = await database.execute(_DELETE_HOLDS, *old)

@@ -1,8 +1,10 @@
+from datetime import timedelta
 from itertools import count
 
 import pytest
 
 from tests.reconcile.runs.reports import configured, write_report
+from tests.support import NOON, Clock
 from tillbook import usd
 
 
@@ -12,7 +14,14 @@ def config():
 
 
 @pytest.fixture
-def ledger(ledger):
+def clock():
+    return Clock(NOON - timedelta(days=1))
+
+
+@pytest.fixture
+def ledger(ledger, clock):
+    """The account is a day old, since its first day's totals are not compared."""
+    clock.advance(days=1)
     ledger.record_payment("acme", usd(100), payment_id="pi_1", rail="stripe")
     return ledger
 

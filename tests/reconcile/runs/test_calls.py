@@ -259,11 +259,12 @@ def test_an_estimate_that_was_released_stays_free_even_once_its_hold_is_purged(l
 
 
 @on_sqlite
-def test_a_crash_cannot_be_billed_once_its_hold_is_purged(ledger, reconcile, clock):
+@pytest.mark.parametrize(("days", "kind", "billed"), [(365, "crashed", 1500), (367, "unseen", 0)])
+def test_a_crash_is_billed_on_its_holds_terms_for_a_year(ledger, reconcile, clock, days, kind, billed):
     reserve(ledger, request_id="req")
-    clock.advance(days=31)
+    clock.advance(days=days)
     ledger.run_due()
-    assert (found(reconcile(row("a", request_id="req"))), spent(ledger)) == ([("unseen", "reported", 0, 0)], 0)
+    assert (found(reconcile(row("a", request_id="req")))[0][0], spent(ledger)) == (kind, billed)
 
 
 @on_sqlite

@@ -54,7 +54,7 @@ def test_a_day_is_booked_once_it_has_closed_and_revised_within_the_lookback(ledg
     call(ledger)
     api.add(DAY, "small", input_tokens=3000, cost=3000, project="own")
     later(hours=35, minutes=59)
-    assert (spent(ledger), api.requests) == (1500, [])
+    assert (spent(ledger), owed(ledger)) == (1500, 1000)
     later(minutes=1)
     assert (spent(ledger), owed(ledger)) == (4500, 3000)
     entries = ledger.size().entries

@@ -98,7 +98,7 @@ def test_calls_without_the_providers_id_do_not_pass_for_totals(reconcile):
 
 @on_sqlite
 def test_days_that_are_open_or_before_the_ledger_are_skipped(ledger, clock, tmp_path):
-    days = [DAY - timedelta(days=1), DAY, NEXT_DAY]
+    days = [DAY - timedelta(days=2), DAY, NEXT_DAY]
     report = write_report(tmp_path / "a.csv", [total(10, day=day) for day in days], clock.after(days=2))
     clock.advance(days=9)
     result = ledger.reconcile("openai", file=report)
@@ -216,3 +216,54 @@ def test_a_late_record_takes_the_place_of_a_variance_at_the_next_run(ledger, sav
     ledger.record("acme", model=MODEL, usage=Usage(input_tokens=1000), at=NOON)
     ledger.reconcile("openai", file=report)
     assert (spent(ledger), variance(ledger), owed(ledger)) == (1500, 0, 1000)
+
+
+@on_sqlite
+@with_source(accounts={"own": "new"})
+def test_an_account_does_not_pay_for_what_its_keys_used_on_the_day_that_it_began(ledger, reconcile, clock):
+    ledger.create_account("new", credit_limit="unlimited")
+    call(ledger, account="new")
+    clock.advance(days=1)
+    reconcile(total(9000, key="own"), total(100, key="own", day=NEXT_DAY))
+    assert (spent(ledger, "new"), owed(ledger)) == (1500 + 150, 9100)
+
+
+@mapped
+@pytest.mark.parametrize(
+    ("rows", "billed"),
+    [
+        ([total(1000, key="own", day=NEXT_DAY)], []),
+        ([total(0, key="own"), total(1000, key="own", day=NEXT_DAY)], []),
+        ([total(key="own", cost="0"), total(key="own", cost="0.001", day=NEXT_DAY)], []),
+        ([total(key="own", cost="0.003", day=NEXT_DAY)], [3000]),
+        ([total(1200, key="own", day=NEXT_DAY)], [300]),
+        ([total(1000, key="own"), total(400, key="own", cache_read_tokens=400, day=NEXT_DAY)], [300]),
+        ([total(1200, key="own")], [300]),
+    ],
+)
+def test_an_account_pays_once_for_a_call_that_crosses_midnight(ledger, reconcile, clock, rows, billed):
+    clock.advance(hours=11, minutes=59)
+    hold = reserve(ledger)
+    clock.advance(minutes=2)
+    ledger.settle(hold.id, usage=Usage(input_tokens=1000))
+    reconcile(*rows)
+    assert [-entry.amount for entry in ledger.entries("acme") if entry.kind == "adjustment"] == billed
+
+
+@on_sqlite
+@mapped
+@pytest.mark.parametrize(
+    ("terms", "counted_on", "billed"),
+    [
+        ({"at": NOON + timedelta(hours=12, minutes=1)}, DAY, 0),
+        ({"at": NOON + timedelta(hours=13)}, DAY, 1500),
+        ({"at": NOON, "service_tier": "batch"}, NEXT_DAY, 0),
+        ({"at": NOON}, NEXT_DAY, 1500),
+    ],
+    ids=["billed just after midnight", "billed later", "in a batch", "in no batch"],
+)
+def test_only_some_calls_explain_another_days_tokens(ledger, reconcile, clock, terms, counted_on, billed):
+    clock.advance(days=1)
+    charge = ledger.record("acme", model=MODEL, usage=Usage(input_tokens=1000), **terms)
+    reconcile(total(1000, key="own", day=counted_on))
+    assert spent(ledger) == charge.amount + billed

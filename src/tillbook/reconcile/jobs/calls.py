@@ -28,12 +28,11 @@ from tillbook.reconcile.operations.calls import ReconcileCall
 from tillbook.reconcile.provider_reports.names import ModelNames
 from tillbook.reconcile.provider_reports.reported import ReportedCall
 from tillbook.reconcile.provider_reports.staging import PAGE, Staged, Staging
-from tillbook.reconcile.queries.calls import Billed, BillQueries, Placed
+from tillbook.reconcile.queries.calls import LONGEST_BATCH, Billed, BillQueries, Placed
 from tillbook.reconcile.records import ROUNDING, Side
 
 _STANDARD_TIERS = (None, "default", "standard", "auto")
-_DAYS_OF_A_BATCH = [timedelta(days=days) for days in range(3)]
-"""We count a batch's calls when it is sent. Its provider counts each when it runs, up to two days later."""
+_DAYS_OF_A_BATCH = [timedelta(days=days) for days in range(LONGEST_BATCH.days + 1)]
 
 
 class Matcher:

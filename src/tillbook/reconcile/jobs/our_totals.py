@@ -52,6 +52,20 @@ async def with_hour_long_writes(
     }
 
 
+async def near_midnight(
+    queries: BillQueries, provider: str, names: ModelNames, day: date, accounts: Collection[str]
+) -> dict[Key, tuple[Figures, Figures]]:
+    """Sum the accounts' calls that the provider may leave out of this day, and those that it may add to it."""
+    sums: dict[Key, tuple[Sum, Sum]] = defaultdict(lambda: (Sum(), Sum()))
+    for account in accounts:
+        for call in await queries.near_midnight(account, day):
+            if provider_of(call.model) == provider:
+                leaving, arriving = sums[account, names.respelled(call.model or "")]
+                counts = NO_CALLS.counts | (call.usage or Usage()).counts()
+                (leaving if call.occurred_at.date() == day else arriving).add(1, counts, call.cost)
+    return {key: (leaving.figures(), arriving.figures()) for key, (leaving, arriving) in sums.items()}
+
+
 def _split(day: dict[Key, Sum], account: str, call: Charge, names: ModelNames) -> None:
     """Move other models' work out of a call's total, since a provider lists an advisor's work under the advisor."""
     for other in call.other_models or ():

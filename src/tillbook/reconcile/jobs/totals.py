@@ -9,14 +9,14 @@ from tillbook.db.database import Database
 from tillbook.db.records import SERVICE
 from tillbook.engine import price_books
 from tillbook.reconcile.jobs.findings import Findings
-from tillbook.reconcile.jobs.our_totals import our_totals, with_hour_long_writes
+from tillbook.reconcile.jobs.our_totals import near_midnight, our_totals, with_hour_long_writes
 from tillbook.reconcile.operations.totals import ReconcileTotal
 from tillbook.reconcile.provider_reports.names import ModelNames
 from tillbook.reconcile.provider_reports.reported import ALL_MODELS
 from tillbook.reconcile.provider_reports.totals import Key, Report
 from tillbook.reconcile.queries.calls import BillQueries
 from tillbook.reconcile.records import HOUR_LONG_WRITES, Dated, Figures, Variance, merged
-from tillbook.reconcile.rules import counterparts
+from tillbook.reconcile.rules import counterparts, midnight
 from tillbook.reconcile.rules.uncounted import UncountedCalls
 
 
@@ -29,7 +29,7 @@ async def compare(
 ) -> None:
     """Compare the reported days, and the earlier ones again, since a corrected call explains part of a variance."""
     corrections: list[ReconcileTotal] = []
-    async for comparison, price_book in _days(database, provider, reports, mapped, ()):
+    async for comparison, price_book in _days(database, provider, reports, mapped):
         corrections += comparison.corrections(provider, price_book)
         comparison.report_unbooked(findings)
     await findings.run(corrections)
@@ -40,9 +40,7 @@ async def as_of_now(
 ) -> dict[str, ReconcileTotal]:
     """Set a bill's totals against our present sums, by variance. `proposed` has all the totals of their days."""
     found: dict[str, ReconcileTotal] = {}
-    async for comparison, price_book in _days(database, provider, {}, (), proposed):
-        for total in proposed:
-            comparison.propose(total, is_chosen=total.variance_id in chosen)
+    async for comparison, price_book in _days(database, provider, {}, (), proposed, chosen):
         found |= {total.variance_id: total for total in comparison.corrections(provider, price_book)}
     return found
 
@@ -52,7 +50,8 @@ async def _days(
     provider: str,
     reports: Mapping[date, Sequence[Report]],
     mapped: Sequence[AccountState],
-    proposed: Sequence[ReconcileTotal],
+    proposed: Sequence[ReconcileTotal] = (),
+    chosen: Collection[str] = (),
 ) -> AsyncIterator[tuple["_Day", int]]:
     """Yield each day's comparison with its price book. Proposed totals limit it to their own days."""
     queries = BillQueries(database)
@@ -81,7 +80,10 @@ async def _days(
         uncounted = UncountedCalls(await queries.uncounted(day), provider, names)
         comparison = _Day(day, names, own, uncounted, stored[day])
         for report in sorted(reports.get(day, ()), key=lambda report: report.made_at):
-            comparison.add(report, {account for account, first_day in opened.items() if day < first_day})
+            comparison.add(report, {account for account, first_day in opened.items() if day <= first_day})
+        for total in proposed:
+            comparison.propose(total, is_chosen=total.variance_id in chosen)
+        comparison.near_midnight = await near_midnight(queries, provider, names, day, comparison.accounts() - {SERVICE})
         end = datetime.combine(day + timedelta(days=1), time(), UTC)
         yield comparison, max((book.number for book in books if book.created_at < end), default=1)
 
@@ -99,6 +101,8 @@ class _Day:
     ) -> None:
         self._day, self._names, self._ours, self._stored = day, names, ours, stored
         self._uncounted = uncounted
+        self.near_midnight: Mapping[Key, tuple[Figures, Figures]] = {}
+        """The accounts' calls that may leave the day, and those that may join it."""
         self._reported = {key: Dated(variance.reported, variance.reported_at) for key, variance in stored.items()}
         self._given: set[Key] = set()
         """The keys that this run's reports name."""
@@ -107,9 +111,10 @@ class _Day:
         self._left_open: set[Key] = set()
         """The keys whose difference is not booked, because calls without tokens may explain it."""
 
-    def add(self, report: Report, future_accounts: Collection[str]) -> None:
+    def add(self, report: Report, new_accounts: Collection[str]) -> None:
+        """Take a report's figures. A new account's keys may have served others before it was created."""
         for key, figures in report.figures(self._day, self._ours, self._reported).items():
-            if key[0] not in future_accounts or key in self._ours:
+            if key[0] not in new_accounts or key in self._stored:
                 news = Dated(figures, report.made_at)
                 self._reported[key] = merged(self._reported.get(key, news), news)
                 self._given.add(key)
@@ -124,8 +129,11 @@ class _Day:
                 self._given.add(key)
                 self._complete.add(key)  # Otherwise an unmatched name would have had nothing to book.
 
+    def accounts(self) -> set[str]:
+        return {account for account, _ in self._reported}
+
     def corrections(self, provider: str, price_book: int) -> Iterator[ReconcileTotal]:
-        for account in sorted({account for account, _ in self._reported}):
+        for account in sorted(self.accounts()):
             for model, ours in sorted(self._counterparts(account).items()):
                 (figures, made_at), before = self._reported[account, model], self._stored.get((account, model))
                 is_known = before and (before.reported, before.reported_at, before.ours) == (figures, made_at, ours)
@@ -156,6 +164,9 @@ class _Day:
     def _counterparts(self, account: str) -> dict[str, Figures]:
         counted = self._counted(account)
         reported = {model: self._reported[account, model].figures for model in counted}
+        for model, own in counted.items():
+            if moved := self.near_midnight.get((account, model)):
+                counted[model] = midnight.nearest(reported[model], own, *moved)
         found = self._uncounted.widened(account, reported, counted)
         self._left_open |= {(account, model) for model in found if found[model] != counted[model]}
         return found

@@ -71,6 +71,15 @@ _HAS_AN_ID = """select 1 from charges
     where id = 'chg_' || substr(holds.id, 6) and account || '' = holds.account and provider_request_id is not null"""
 
 
+LONGEST_BATCH = timedelta(days=2)
+"""We count a batch's calls when it is sent. Its provider counts each when it runs, up to this much later."""
+_LONGEST_CALL, _BILLED_WITHIN = timedelta(hours=1), timedelta(minutes=10)
+# A call that had a hold counts when it began. Any other counts when it was billed, which is after its end.
+_AROUND_MIDNIGHT = """where account = $1 and occurred_at >= $3 and occurred_at < $5 and not byok and case
+    when occurred_at >= $2 then held is null
+    else booked_at >= $2 and (service_tier = 'batch' or (held is not null and occurred_at >= $4)) end"""
+
+
 class BillQueries(Queries):
     """The reads of calls in bulk. Those for a provider's report leave out calls on customers' own keys."""
 
@@ -133,6 +142,14 @@ class BillQueries(Queries):
 
     def with_other_models(self, since: datetime) -> AsyncIterator[list[Charge]]:
         return self._pages(CHARGES, "other_models is not null and not byok", _first_id(since))
+
+    async def near_midnight(self, account: str, day: date) -> list[Billed]:
+        """Return the calls that the provider may count on this day while we do not, or the other way round."""
+        calls = {}
+        for midnight in (datetime.combine(day + timedelta(days=days), time(), UTC) for days in (0, 1)):
+            times = midnight, midnight - LONGEST_BATCH, midnight - _LONGEST_CALL, midnight + _BILLED_WITHIN
+            calls |= {call.id: call for call in await self._select(_BILLED, _AROUND_MIDNIGHT, account, *times)}
+        return list(calls.values())
 
     async def uncounted(self, day: date) -> list[Uncounted]:
         """Sum a day's calls without tokens. A charge with no model, hold or provider's id is no call to a provider."""
