@@ -81,7 +81,7 @@ SAMPLES = {
     "chat": chat("openai/gpt-4o-mini", 285, CACHED, lambda usage: [STOP, {"choices": [], "usage": usage}]),
     "groq": chat("groq/openai/gpt-oss-120b", 447, CACHED, lambda usage: [STOP | {"x_groq": {"usage": usage}}]),
     "deepseek": chat(
-        "deepseek/deepseek-chat", 480, {"prompt_cache_hit_tokens": 600}, lambda usage: [STOP | {"usage": usage}]
+        "deepseek/deepseek-v4-flash", 242, {"prompt_cache_hit_tokens": 600}, lambda usage: [STOP | {"usage": usage}]
     ),
     "responses": responses(),
     "messages": messages(),

@@ -92,7 +92,7 @@ ANSWERS = {
     **{sample.model: sample.response for sample in SAMPLES.values()},
     "aws/amazon.nova-pro-v1:0": {"usage": {"inputTokens": 1000, "outputTokens": 300}},
     "cohere/command-r": {"usage": {"billed_units": {"input_tokens": 1000, "output_tokens": 300}}},
-    "mistral/mistral-large": chat(),
+    "mistral/mistral-large-2512": chat(),
     "mistral/mistral-ocr-latest": {"usage_info": {"pages_processed": 3, "doc_size_bytes": 999}},
     "perplexity/sonar-deep-research": chat(citation_tokens=40, num_search_queries=2, search_context_size="low"),
     "voyageai/voyage-3.5": {"data": [{}], "usage": {"total_tokens": 1000}},

@@ -88,7 +88,7 @@ def _chat(provider, model, sdk=openai, path="/v1/chat/completions"):
 
 CHAT = _chat("openai", "gpt-4o-mini")
 GROQ = _chat("groq", "openai/gpt-oss-120b", groq, "/openai/v1/chat/completions")
-DEEPSEEK = _chat("deepseek", "deepseek-chat")
+DEEPSEEK = _chat("deepseek", "deepseek-v4-flash")
 LOCAL = _chat("local", "llama")
 RESPONSES = Api(
     *("openai", "gpt-4o-mini", openai, "/v1/responses", {"input": QUESTION}, "responses"),
