@@ -57,10 +57,12 @@ class Day:
         self.tokens, self.cost = Counter(), 0
 
     async def play(self, url):
-        async with AsyncLedger(url, config=self.config, clock=Clock(), background=False) as ledger:
+        clock = Clock(Clock().after(days=-1))
+        async with AsyncLedger(url, config=self.config, clock=clock, background=False) as ledger:
             for account in ACCOUNTS:
                 await ledger.create_account(account)
                 await ledger.grant(account, CREDIT, reason="bought", kind="purchased")
+            clock.advance(days=1)
             for start in range(0, self.calls, 1000):
                 await asyncio.gather(*(self._call(ledger, n) for n in range(start, start + 1000)))
 
