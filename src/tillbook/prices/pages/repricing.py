@@ -14,11 +14,10 @@ from tillbook.prices.records.results import Repricing
 from tillbook.prices.rules.rollback import rolled_back_to
 from tillbook.server.console import ROOT
 from tillbook.web.kit import Field, Form, Pages, Visit, link
-from tillbook.web.kit.formats import FILTERS, signed
+from tillbook.web.kit.formats import plural, signed
 from tillbook.web.kit.forms import whole_number
 
 _LISTED_ACCOUNTS = 25
-_plural = FILTERS["plural"]
 
 pages = Pages()
 
@@ -55,18 +54,16 @@ async def _reprice(visit: Visit) -> Response:
     terms = {"model": model, "in_force": in_force, "booked_by": _previewed_at(visit), "actor": visit.actor, **books}
     trial, back = await visit.ledger.call(Reprice, **terms), link(ROOT, "prices", model=model)
     if not trial.accounts:
-        text = f"Compared {_plural(trial.calls, 'call')}, and none changes. Nothing was booked."
+        text = f"Compared {plural(trial.calls, 'call')}, and none changes. Nothing was booked."
         return visit.done(back, text + _what_is_left(trial))
     about = "Each call gets an adjustment for its difference, and its account's balance changes at once."
-    title, seen = f"Reprice {_plural(_changed(trial), 'call')}?", repr((in_force, trial.sums, trial.accounts))
+    title, seen = f"Reprice {plural(_changed(trial), 'call')}?", repr((in_force, trial.sums, trial.accounts))
     visit.confirm(title, about + _what_is_left(trial), "Reprice", _facts(trial), binding=seen, is_risky=True)
     done = await visit.ledger.call(Reprice, dry_run=False, **terms)
     if not done.accounts:
         return visit.done(back, "Those calls were repriced already. Nothing changed.")
     billed = signed(sum(account.amount for account in done.accounts))
-    text = (
-        f"Repriced {_plural(_changed(done), 'call')} of {_plural(len(done.accounts), 'account')}, by {billed} in all."
-    )
+    text = f"Repriced {plural(_changed(done), 'call')} of {plural(len(done.accounts), 'account')}, by {billed} in all."
     return visit.done(back, text + _what_is_left(done))
 
 
@@ -86,7 +83,7 @@ def _facts(trial: Repricing) -> list[tuple[str, str]]:
         ("Price books", f"{first}{f' to {last}' if last > first else ''}, corrected by book {trial.to}"),
         ("Calls", f"{_changed(trial):,} change, of {trial.calls:,} compared"),
         ("Accounts", f"{len(trial.accounts):,}"),
-        *(("Account", f"{one.account}: {signed(one.amount)} on {_plural(one.calls, 'call')}") for one in listed),
+        *(("Account", f"{one.account}: {signed(one.amount)} on {plural(one.calls, 'call')}") for one in listed),
         (f"{len(rest):,} more accounts", signed(sum(one.amount for one in rest)) if rest else ""),
         ("Provider cost", signed(sum(total.cost for total in trial.sums))),
         ("Billed to customers", signed(sum(total.amount for total in trial.sums))),
@@ -99,9 +96,9 @@ def _changed(result: Repricing) -> int:
 
 def _what_is_left(result: Repricing) -> str:
     unpriced = sum(total.count for total in result.sums if total.kind == "unpriced")
-    text = f" {_plural(unpriced, 'call')} cannot be priced, and will stay." if unpriced else ""
+    text = f" {plural(unpriced, 'call')} cannot be priced, and will stay." if unpriced else ""
     if result.open_holds:
         text += (
-            f" {_plural(result.open_holds, 'open hold')} will still settle at the bad prices, so reprice again later."
+            f" {plural(result.open_holds, 'open hold')} will still settle at the bad prices, so reprice again later."
         )
     return text

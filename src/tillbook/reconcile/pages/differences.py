@@ -49,10 +49,8 @@ async def named_run(visit: Visit) -> Run:
 
 
 def selection(visit: Visit, run: Run) -> Selection:
-    state, kind, account = (visit.query(field.name) or None for field in FILTERS)
-    if state not in (None, *STATES) or kind not in (None, *_KINDS):
-        raise InvalidRequest("This address has a state or a kind that does not exist.")
-    return Selection(run.id, cast(Any, state), cast(Any, kind), account)
+    state, kind = visit.choice("state", ["", *STATES]), visit.choice("kind", ["", *_KINDS])
+    return Selection(run.id, cast(Any, state or None), cast(Any, kind or None), visit.query("account") or None)
 
 
 async def _chosen(visit: Visit, *, book: bool) -> tuple[ResolveDifferences, list[DifferenceSum]]:

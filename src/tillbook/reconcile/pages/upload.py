@@ -1,7 +1,7 @@
 """Uploading a provider's bill. It is compared in the background, and nothing is booked."""
 
 import os
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from datetime import UTC, date, datetime, time, timedelta
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,6 +14,7 @@ from tillbook.errors import InvalidRequest
 from tillbook.reconcile.operations.runs import Reconcile
 from tillbook.server.console import ROOT
 from tillbook.web.kit import Field, Form, Pages, Visit, link, uploads
+from tillbook.web.kit.forms import typed_day
 from tillbook.web.kit.slow_work import SlowWork
 
 _FILE = Field(
@@ -86,9 +87,4 @@ def _made_at(visit: Visit) -> datetime:
 
 
 def _day(visit: Visit, field: Field) -> date | None:
-    if not (text := visit.form.get(field.name)):
-        return None
-    with suppress(ValueError):
-        if 2000 <= (day := date.fromisoformat(text)).year < 9000:
-            return day
-    raise InvalidRequest(f"{field.name} must be a day, such as 2026-01-31.", field=field.name)
+    return typed_day(visit.form.get(field.name), field.name, field.name)

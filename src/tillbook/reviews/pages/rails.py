@@ -1,17 +1,17 @@
 """Reading a rail's history again, or a report that was downloaded from Adyen."""
 
-from datetime import date, datetime, time
+from datetime import datetime, time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from starlette.datastructures import UploadFile
 from starlette.responses import Response
 
-from tillbook.errors import InvalidRequest
 from tillbook.payments.operations.reconciling import ReconcileRails
 from tillbook.payments.reconciling.reconciler import RailReport
 from tillbook.reviews.pages.answers import QUEUE
 from tillbook.web.kit import Field, Form, Pages, Visit, uploads
+from tillbook.web.kit.forms import typed_day
 
 _REPORT = Field("file", "Adyen's report", "file", "As CSV. It is read in place of asking Adyen.", is_optional=True)
 
@@ -31,10 +31,7 @@ async def _form(visit: Visit) -> Form:
 
 @pages.action("/rails/reconcile", _form, takes_file=True)
 async def _reconcile(visit: Visit) -> Response:
-    try:
-        day = date.fromisoformat(text) if (text := visit.form.get("since")) else None
-    except ValueError:
-        raise InvalidRequest("since must be a day, such as 2026-01-31.", field="since") from None
+    day = typed_day(visit.form.get("since"), "since", "since")
     if visit.upload:
         reports = [await _read_report(visit, visit.upload)]
     else:

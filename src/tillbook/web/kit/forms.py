@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from datetime import date
 from decimal import Decimal, InvalidOperation
 from typing import Literal, NamedTuple
 
@@ -51,6 +53,15 @@ def whole_number(text: str | None, label: str, field: str | None = None) -> int 
     if text and not _WHOLE_NUMBER.fullmatch(text):
         raise InvalidRequest(f"{label} must be a whole number, such as 20 or 100,000.", field=field)
     return int(re.sub("[, ]", "", text)) if text else None
+
+
+def typed_day(text: str | None, label: str, field: str | None = None) -> date | None:
+    if not text:
+        return None
+    with suppress(ValueError):
+        if 1970 <= (day := date.fromisoformat(text)).year < 9000:
+            return day
+    raise InvalidRequest(f"{label} must be a day, such as 2026-01-31.", field=field)
 
 
 def markup_bps(text: str) -> int:

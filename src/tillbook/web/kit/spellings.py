@@ -1,8 +1,7 @@
 """How each type of value is written into a form, and read back from what a person typed."""
 
 from collections.abc import Callable
-from contextlib import suppress
-from datetime import date, datetime, time
+from datetime import datetime, time
 from decimal import Decimal
 from typing import Any, Literal, NamedTuple
 
@@ -11,7 +10,7 @@ import msgspec
 from tillbook.errors import InvalidRequest
 from tillbook.money.amounts import MAX_AMOUNT, format_usd, usd
 from tillbook.web.kit.formats import ZONE
-from tillbook.web.kit.forms import markup_bps, whole_number
+from tillbook.web.kit.forms import markup_bps, typed_day, whole_number
 
 
 class Spelling(NamedTuple):
@@ -44,11 +43,9 @@ def _whole(text: str) -> int:
     return -number if text.startswith("-") else number
 
 
-def _start_of_day(text: str) -> datetime:
-    with suppress(ValueError):
-        if 1970 <= (day := date.fromisoformat(text)).year < 9000:
-            return datetime.combine(day, time(), ZONE.get())
-    raise InvalidRequest("Write the day like 2027-01-31.")
+def _start_of_day(text: str) -> datetime | None:
+    day = typed_day(text, "It")
+    return day and datetime.combine(day, time(), ZONE.get())
 
 
 def _json_object(text: str) -> dict[str, Any]:

@@ -4,7 +4,6 @@ import hmac
 import secrets
 from base64 import urlsafe_b64encode
 from collections.abc import Collection, Sequence
-from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from typing import Any
 from urllib.parse import quote, unquote
@@ -28,7 +27,7 @@ from tillbook.engine import Operation, Result
 from tillbook.errors import Forbidden, InvalidRequest
 from tillbook.money.amounts import usd
 from tillbook.web.kit import formats
-from tillbook.web.kit.forms import Field, Form, Unconfirmed
+from tillbook.web.kit.forms import Field, Form, Unconfirmed, typed_day
 from tillbook.web.kit.rendering import Renderer, go_to
 from tillbook.web.queries import PageQueries
 from tillbook.web.wire import path_text
@@ -155,8 +154,8 @@ class Visit:
 
     def choice(self, name: str, choices: Collection[str]) -> str:
         """Read a filter that has a few values. The first is its default."""
-        if (text := self.query(name)) and text not in choices:
-            raise InvalidRequest(f"The address has an unknown value for {name}.")
+        if (text := self.query(name).lower()) and text not in choices:
+            raise InvalidRequest(f"In the address, {name} must be one of {', '.join(filter(None, choices))}.")
         return text or next(iter(choices))
 
     def number(self, name: str) -> int:
@@ -194,12 +193,8 @@ class Visit:
         return since, last and last + timedelta(days=1)
 
     def _midnight(self, field: Field) -> datetime | None:
-        if not (text := self.query(field.name)):
-            return None
-        with suppress(ValueError):
-            if 1970 <= (day := date.fromisoformat(text)).year < 9000:
-                return datetime.combine(day, time(), self.zone)
-        raise InvalidRequest(f"\u201c{field.label}\u201d must be a day, such as 2026-01-31.")
+        day = typed_day(self.query(field.name), f"\u201c{field.label}\u201d")
+        return day and datetime.combine(day, time(), self.zone)
 
     def _key(self) -> str:
         if not self.form.get("key", "").startswith("form:"):

@@ -10,7 +10,6 @@ from tillbook.core.calls.operations.lists import model_as_stored
 from tillbook.core.calls.queries.lists import CallFilter, Position, Totals, list_calls, position_of, total_calls
 from tillbook.core.calls.records.summaries import CallStatus, CallSummary
 from tillbook.core.calls.sums import Dimension, UsageRow, sum_calls
-from tillbook.errors import InvalidRequest
 from tillbook.money.amounts import plain_dollars
 from tillbook.statements.exports.tables import inert
 from tillbook.web.kit import DATES, Field, Pages, Visit, csv_download, every, paged
@@ -40,12 +39,6 @@ async def asked_filter(visit: Visit, account: str) -> CallFilter:
     return CallFilter(account or None, model, user, key, feature, since=since, until=until)
 
 
-def asked_choice(visit: Visit, field: Field) -> str:
-    if (value := visit.query(field.name).lower()) and value not in field.choices:
-        raise InvalidRequest(f"\u201c{field.label}\u201d must be one of {', '.join(filter(None, field.choices))}.")
-    return value
-
-
 @pages.page("/calls")
 async def _of_all(visit: Visit) -> Response:
     return await _calls(visit, visit.query("account"), "calls.html", fields=[*DATES, ACCOUNT, *LABELS, _STATUS])
@@ -58,7 +51,7 @@ async def _of_account(visit: Visit) -> Response:
 
 
 async def _calls(visit: Visit, account_id: str, template: str, **context: object) -> Response:
-    database, status = visit.ledger.database, cast(CallStatus, asked_choice(visit, _STATUS) or "billed")
+    database, status = visit.ledger.database, cast(CallStatus, visit.choice("status", _STATUSES))
     only = (await asked_filter(visit, account_id))._replace(status=status)
     if visit.query("format") == "csv":
         return csv_download("calls", _HEADER, _cells(visit, every(partial(list_calls, database, only), position_of)))

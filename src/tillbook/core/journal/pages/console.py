@@ -5,7 +5,7 @@ from functools import partial
 
 from starlette.responses import Response
 
-from tillbook.core.calls.pages.lists import ACCOUNT, LABELS, asked_choice, asked_filter
+from tillbook.core.calls.pages.lists import ACCOUNT, LABELS, asked_filter
 from tillbook.core.journal.queries import Entries, Position, position_of
 from tillbook.core.journal.records import Entry, EntryKind
 from tillbook.money.amounts import plain_dollars
@@ -35,7 +35,7 @@ async def _of_account(visit: Visit) -> Response:
 
 
 async def _entries(visit: Visit, account_id: str, template: str, **context: object) -> Response:
-    only, kind = await asked_filter(visit, account_id), asked_choice(visit, _KIND)
+    only, kind = await asked_filter(visit, account_id), visit.choice("kind", _KINDS)
     entries = await Entries.matching(visit.ledger.database, only, EntryKind(kind) if kind else None)
     if visit.query("format") == "csv":
         return csv_download("entries", _HEADER, _cells(visit, every(entries.page, position_of)))
