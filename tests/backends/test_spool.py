@@ -215,3 +215,18 @@ def test_two_processes_on_one_folder_book_each_settle_once(spool, server, token,
     with ExitStack() as stack:
         start_together([stack.enter_context(python(script, server, token, folder)) for _ in range(2)])
     assert (kept(folder), journal(funded)[1:], list(funded.reviews())) == ([], [("charge", -7)] * 60, [])
+
+
+@pytest.mark.parametrize(
+    ("held", "given", "billed"), [(" Batch", None, "batch"), ("flex", None, "default"), ("batch", "default", "default")]
+)
+def test_a_result_keeps_its_tier_though_the_hold_cannot_be_read(connect, funded, network, folder, held, given, billed):
+    """Another process placed the hold, and OpenAI's result does not say that it is a batch's."""
+    hold = funded.reserve("acme", model=MINI, input_tokens=10_000, max_output_tokens=1000, service_tier=held)
+    with connect() as remote:
+        network.is_down = True
+        for _ in range(2):
+            remote.settle(hold.id, response=chat_response() | {"service_tier": "default"}, service_tier=given)
+        network.is_down = False
+        remote.run_due()
+        assert (funded.get_charge(hold.charge_id).service_tier, kept(folder)) == (billed, [])

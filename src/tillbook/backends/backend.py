@@ -135,7 +135,10 @@ class Backend(ForkAware, ABC):
                 # The model says whose response this is.
                 id = arguments.get(field := "hold_id" if kind is Settle else "charge_id")
                 hold = self._known(id) if isinstance(id, str) else None
-                requested = Requested.of(hold) if hold else await self._read_requested(id, field)
+                found = Requested.of(hold) if hold else await self._read_requested(id, field)
+                requested = found or NOTHING_REQUESTED
+                if found is None and not arguments.get("service_tier"):
+                    arguments["may_be_batched"] = True
             arguments["used"] = await take(arguments, requested) if take else take_used(arguments, requested)
         if "charge_id" in arguments and isinstance(id := arguments["charge_id"], str) and id.startswith("hold_"):
             arguments["charge_id"] = charge_id_of(id)
@@ -263,12 +266,12 @@ class Backend(ForkAware, ABC):
         if len(self._holds) > _REMEMBERED_HOLDS:
             self._holds.popitem(last=False)
 
-    async def _read_requested(self, id: object, field: str) -> Requested:
-        """Ask the ledger what a call asked for. A spool must do without that if need be."""
-        with suppress(*([Unavailable] if self.spool else [])):
+    async def _read_requested(self, id: object, field: str) -> Requested | None:
+        """Ask the ledger what a call asked for. In an outage, a settle goes to the spool without that."""
+        with suppress(*([Unavailable] if self.spool and field == "hold_id" else [])):
             await self.open()
             return Requested.of(await self._find_call(identifier(id, field), field))
-        return NOTHING_REQUESTED
+        return None
 
     async def _release_unwanted(self, placing: asyncio.Task[Hold]) -> None:
         with suppress(TillbookError):  # Expiry is the backstop.

@@ -39,6 +39,8 @@ class Settle(HoldCommand[Charge], kw_only=True, tag="settle"):
     with_available: NotContent[bool] = False
     may_be_proxied: NotContent[bool] = False
     """The call is billed nothing if this ledger's proxy bills the account for the same answer."""
+    may_be_batched: NotContent[bool] = False
+    """The tier was read from a response without knowing the hold, so a hold for the tier `batch` overrides it."""
     proxy_id: NotContent[Name | None] = None
     """The answer's `x-tillbook-charge-id`, or else its `x-request-id`. An id of this ledger's proxy bills nothing."""
     terms: NotContent[HoldCopy | None] = None
@@ -103,7 +105,7 @@ class Settle(HoldCommand[Charge], kw_only=True, tag="settle"):
             return replace(book_stored(account, waiting), replayed=True) if account.context.has_locks else again
 
         is_proxied = self.may_be_proxied and proxied.is_billed_by_the_proxy(account, hold, self.used)
-        call = priced_call_of(account, hold, proxied.NOTHING_MORE if is_proxied else self.used)
+        call = priced_call_of(account, hold, proxied.NOTHING_MORE if is_proxied else self.used_by(hold))
         if checked:
             claims.report(account, checked, call)
         if hold.state is HoldState.RELEASED:
@@ -122,6 +124,10 @@ class Settle(HoldCommand[Charge], kw_only=True, tag="settle"):
             message = f"A metered call ended without usage that could be priced, so {billed} was billed."
             flag(account, ReviewKind.NEVER_SETTLED, call.id, message)
         return book_call(account, hold, call, self) if account.context.has_locks else _store(account, hold, call, self)
+
+    def used_by(self, call: Hold | Charge) -> Used:
+        is_batched = self.may_be_batched and str(call.service_tier).strip().lower() == "batch"
+        return replace(self.used, service_tier="batch") if is_batched else self.used
 
     def as_first_released(self, account: LoadedAccount) -> list[Self]:
         return [replace(self, used=used) for used in readings_for_call(account, self.hold_id, self.used)]
@@ -193,7 +199,7 @@ def _is_other_estimate(charge: Charge, command: Settle) -> bool:
 
 def _settle_again(charge: Charge, command: Settle) -> Charge:
     was_proxied = command.may_be_proxied and charge.digest == usage_digest(proxied.NOTHING_MORE)
-    used = proxied.NOTHING_MORE if was_proxied else command.used
+    used = proxied.NOTHING_MORE if was_proxied else command.used_by(charge)
     if not (
         charge.digest in digests_of(used)
         and used.provider_request_id in (None, charge.provider_request_id)
