@@ -87,10 +87,15 @@ class Queries:
         raise HOLDS.missing(id)
 
     async def charge(self, id: str) -> Charge:
-        for clause, owner in await self._places_of(id):
-            for charge in await self._select(CHARGES, clause, charge_id_of(id), *owner):
-                return charge
+        if charge := await self._find_tagged(CHARGES, charge_id_of(id)):
+            return charge
         raise CHARGES.missing(charge_id_of(id))
+
+    async def _find_tagged(self, table: Table[Record], id: str) -> Record | None:
+        for clause, owner in await self._places_of(id):
+            for record in await self._select(table, clause, id, *owner):
+                return record
+        return None
 
     async def _places_of(self, id: str) -> list[tuple[str, tuple[str, ...]]]:
         """Return where to look for a tagged id: under the accounts that it points to, and then everywhere."""

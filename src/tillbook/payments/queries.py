@@ -60,10 +60,7 @@ class PaymentQueries(Queries):
 
     async def find_top_up(self, id: str | None) -> TopUp | None:
         """Look for a top-up by an id that a rail gave, which may be any text."""
-        for clause, owner in await self._places_of(id) if id and id.isidentifier() else ():
-            for top_up in await self._select(TOP_UPS, clause, id, *owner):
-                return top_up
-        return None
+        return await self._find_tagged(TOP_UPS, id) if id and id.isidentifier() else None
 
     async def find_payment(self, id: str) -> Payment | None:
         return (await self.find_payments([id])).get(id)
