@@ -157,7 +157,7 @@ def test_an_operator_reaches_the_other_accounts_by_the_console_and_the_command_l
         ill, well = (ledger.create_account(name_on(cluster, fails)).id for fails in (True, False))
         ledger.grant(well, usd("2"), reason="wire", kind="purchased", payment_id=f"wire of {well}")
         ledger.record(well, amount=usd("1.25"))
-        console = operator(url, ledger)
+        console, token = operator(url, ledger), ledger.create_token("cli", role="admin").secret
 
         with killed(cluster.failing):
             assert console.open(f"/console/search?q={well}").path == f"/console/accounts/{well}"
@@ -173,8 +173,10 @@ def test_an_operator_reaches_the_other_accounts_by_the_console_and_the_command_l
                 ledger.audit()
             assert f"could not be finished. {WORKER_DOWN}" in console.open("/console/audit").text
 
-            with servers.tillbook("--database", cluster.url, "usage", well, stdout=subprocess.PIPE) as command:
-                assert "$1.25" in command.communicate()[0]
+            for target in (cluster.url, url):
+                options = {"env": {"TILLBOOK_TOKEN": token}, "stdout": subprocess.PIPE}
+                with servers.tillbook("--database", target, "usage", well, **options) as command:
+                    assert "$1.25" in command.communicate()[0]
 
 
 def draws_on_a_lease(ledger, account):

@@ -64,9 +64,13 @@ class Shell:
     @cached_property
     def zone(self) -> ZoneInfo:
         """The time zone of typed days: the one in the user's own configuration, or else the server's."""
-        own = load_config(self.target.config).timezone
-        asks_server = own == "UTC" and is_server(self.target.database)
-        return ZoneInfo(self.ledger.size().timezone if asks_server else own)
+        asks_server = not self.own_timezone and is_server(self.target.database)
+        return ZoneInfo(self.ledger.size().timezone if asks_server else self.own_timezone or "UTC")
+
+    @property
+    def own_timezone(self) -> str | None:
+        """The time zone in the user's own configuration, unless that is the default."""
+        return None if (own := load_config(self.target.config).timezone) == "UTC" else own
 
     def open(self, *, create: bool = False, store_prices: bool = False) -> Ledger:
         """Open the ledger. `store_prices` is for a verb that stores something which depends on the file's prices."""

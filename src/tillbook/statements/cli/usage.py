@@ -66,6 +66,6 @@ def usage(
         run=run,
         app=app,
         key=key,
-        timezone=zone.key,
+        timezone=timezone or shell.own_timezone,
     )
     shell.print_list(rows, columns, "There were no calls.")
