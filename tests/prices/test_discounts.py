@@ -120,6 +120,18 @@ def test_a_hold_keeps_the_agreement_and_its_tier_is_that_of_when_it_is_billed(fu
 
 
 @on_one_database
+def test_a_reserve_that_expires_a_call_and_a_release_that_undoes_that_count_in_the_tiers(funded, clock):
+    cost(funded)
+    hold = funded.reserve("acme", model=TIERED, input_tokens=1_000)
+    funded.heartbeat(hold.id, usage_so_far=USAGE)
+    clock.advance(hours=1)
+    funded.reserve("acme", amount=1)
+    assert funded.price(TIERED, usage=USAGE).cost == 1_000
+    funded.release(hold.id)
+    assert funded.price(TIERED, usage=USAGE).cost == 1_800
+
+
+@on_one_database
 def test_a_correction_has_the_discount_of_the_provider_that_it_names(funded):
     charge = funded.charge("acme", model=FLAT, usage=USAGE)
     assert funded.correct(charge.id, model=OTHER, usage=USAGE, reason="it fell back").cost == 2_000
