@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from tillbook.core.calls.records.calls import CHARGES, HOLDS, charge_id_of, hold_id_of
 from tillbook.core.calls.rules.billing import usage_digest
-from tillbook.engine import LoadedAccount
+from tillbook.engine.loaded import LoadedAccount
 from tillbook.pricing import pictures
 from tillbook.pricing.models import provider_of
 from tillbook.pricing.price import Used
