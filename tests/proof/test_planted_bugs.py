@@ -42,8 +42,8 @@ BUGS = {
     ),
     "a stored settle is never billed": (
         book_stored,
-        "stored.charge, Command",
-        "replace(stored.charge, amount=0, cost=0, lines=()), Command",
+        "call, Command",
+        "replace(call, amount=0, cost=0, lines=()), Command",
     ),
     "a release overtakes a stored settle": (Release.apply, "if first and (", "if first and not hold.settling and ("),
     "a hold need not fit": (Reserve.apply, "amount, byok=byok, free", "0, byok=byok, free"),
