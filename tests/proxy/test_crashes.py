@@ -63,7 +63,7 @@ def test_an_item_keeps_its_holds_until_each_call_is_accounted_for_and_then_close
     funded.release(holds[1].id)
     assert [hold.id for hold in funded.review_holds(review.id)] == [holds[2].id]
     funded.correct(holds[2].id, usage=usage, reason="from the provider's log")
-    clock.advance(days=31)
+    clock.advance(days=367)
     funded.run_due()
     assert (list(funded.reviews()), run_sql(url, "select id from holds")) == ([], [])
 

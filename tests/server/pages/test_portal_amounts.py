@@ -141,6 +141,20 @@ def test_a_closed_month_stays_as_it_was_when_credits_get_another_worth(world):
     assert statement(world.customer(account), month, "gems") == closed
 
 
+@pytest.mark.parametrize("entries_between", [0, 100])
+def test_calls_keep_their_worth_in_sums_when_credits_go_back_to_their_first(world, entries_between):
+    ledger, account = world.ledger, world.ledger.create_account(world.name(), credit_limit="unlimited").id
+    for worth in (4, 1, 4):
+        ledger.set_currency(account, "credits", credit_name="gems", credit_value=usd(worth))
+        ledger.charge(account, amount=usd(100))
+        for _ in range(entries_between * (worth == 1)):
+            ledger.grant(account, 1, reason="-")
+        ledger.statement(account)  # This stores the subtotals.
+    browser = world.customer(account)
+    for page in ("/portal", "/portal/calls"):
+        assert "150 gems" in browser.open(page).text
+
+
 def test_a_download_adds_up_while_calls_go_on(world, monkeypatch):
     async def then_a_call(*arguments):
         sums = await read(*arguments)

@@ -177,7 +177,7 @@ class SetCurrency(Command[Account], kw_only=True, tag="set_currency"):
         elif self.currency == USD:
             account.state.display = None
         elif self.currency == CREDITS:
-            account.state.display = Display(self.credit_name or CREDITS, self.credit_value or 1)
+            account.state.read_in_credits(self.credit_name or CREDITS, self.credit_value or 1)
         elif account.state.currency != self.currency:
             latest_rate(account, self.currency)
             account.state.display = Display(self.currency)

@@ -126,6 +126,8 @@ class Display(Struct, frozen=True):
     """The worth of one credit, if `currency` is the name of credits."""
     carried: int = DOLLAR * PAR // 2
     """The fraction of a minor unit that rounding has left. It starts at a half, so totals round to the nearest."""
+    after: int = 0
+    """The sequence number of the last entry before credits got this name and worth."""
 
     @property
     def own_rate(self) -> int | None:
@@ -311,9 +313,14 @@ class AccountState(Struct, kw_only=True):
     def follow_plans_credits(self) -> None:
         """Read in the plan's credits, or in dollars if it has none. A choice of the account's own stays."""
         if (plan := self.on_plan) and not self.chose_currency:
-            wanted = Display(plan.credit_name or CREDITS, plan.credit_value) if plan.credit_value else None
-            if not (wanted and self.display and wanted == Display(self.display.currency, self.display.credit_value)):
-                self.display = wanted
+            if plan.credit_value:
+                self.read_in_credits(plan.credit_name or CREDITS, plan.credit_value)
+            else:
+                self.display = None
+
+    def read_in_credits(self, name: str, value: int) -> None:
+        if not self.display or (self.display.currency, self.display.credit_value) != (name, value):
+            self.display = Display(name, value, after=self.sequence)
 
     @property
     def currency(self) -> str:

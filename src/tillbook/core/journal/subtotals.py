@@ -118,6 +118,14 @@ async def first_rate(database: Database, account: str, currency: str) -> int | N
     return next((rate for (rate,) in await database.rows(sql, account, last.sequence, currency)), None)
 
 
+async def had_currency(database: Database, account: str, currency: str, up_to: int) -> bool:
+    """Return whether any of the account's entries up to this sequence number is in a currency."""
+    found = await database.select(SUBTOTALS, f"where account = $1 and sequence <= $2 {_LAST_FIRST}", account, up_to)
+    last = found[0] if found else beginning(account)
+    sql = f"select 1 from entries where {_IN_THE_BLOCKS} and currency = $4 limit 1"
+    return currency in last.first_rates or bool(await database.rows(sql, account, last.sequence, up_to, currency))
+
+
 async def add_subtotals(database: Database, account: str | None = None) -> None:
     """Store the subtotals that one account lacks, or that all do."""
     summed = summed_before("$1" if account else "a.id")

@@ -30,6 +30,8 @@ class Valuation(NamedTuple):
     money: Money
     first_rate: int
     """The rate of the first entry in this currency, at which those in another are counted."""
+    had_other_terms: bool
+    """The account had entries in credits of this name before they got their present worth."""
 
     @property
     def is_national(self) -> bool:
@@ -38,8 +40,8 @@ class Valuation(NamedTuple):
 
     @property
     def is_steady(self) -> bool:
-        """Whether sums of calls can take today's rate, as in dollars, and in credits that have their first worth."""
-        return not self.is_national and self.first_rate == self.money.rate
+        """Whether sums of calls can take today's rate, as in dollars, and in credits whose worth never changed."""
+        return not (self.is_national or self.had_other_terms) and self.first_rate == self.money.rate
 
     @property
     def first_billed_at(self) -> str:
@@ -115,5 +117,8 @@ class Valuation(NamedTuple):
 
 async def valuation_of(customer: Customer) -> Valuation:
     database, account, money = customer.visit.ledger.database, customer.account.id, customer.money
-    first = await subtotals.first_rate(database, account, money.currency) if customer.account.display else None
-    return Valuation(database, account, money, first or money.rate)
+    if not (display := customer.account.display):
+        return Valuation(database, account, money, money.rate, had_other_terms=False)
+    first = await subtotals.first_rate(database, account, money.currency)
+    had_others = bool(display.after) and await subtotals.had_currency(database, account, money.currency, display.after)
+    return Valuation(database, account, money, first or money.rate, had_others)
