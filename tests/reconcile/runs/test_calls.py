@@ -343,3 +343,12 @@ def test_a_file_that_agreed_with_a_call_does_not_undo_a_later_correction(ledger,
     ledger.reconcile("openai", file=report)
     ledger.correct(charge.id, usage=Usage(input_tokens=400), reason="from the provider's support")
     assert (found(ledger.reconcile("openai", file=report)), spent(ledger)) == ([], 600)
+
+
+@on_sqlite
+def test_an_older_complete_file_does_not_reverse_a_call_that_a_newer_one_has(ledger, save):
+    call(ledger, "a", request_id="req")
+    call(ledger, "b", request_id="req")
+    older, newer = save(row("a", at=NOON)), save(row("b", at=NOON))
+    ledger.reconcile("openai", file=newer)
+    assert (found(ledger.reconcile("openai", file=older, complete=True)), spent(ledger)) == ([], 3000)

@@ -145,7 +145,7 @@ class BillQueries(Queries):
 
     async def near_midnight(self, account: str, day: date) -> list[Billed]:
         """Return the calls that the provider may count on this day while we do not, or the other way round."""
-        calls = {}
+        calls: dict[str, Billed] = {}
         for midnight in (datetime.combine(day + timedelta(days=days), time(), UTC) for days in (0, 1)):
             times = midnight, midnight - LONGEST_BATCH, midnight - _LONGEST_CALL, midnight + _BILLED_WITHIN
             calls |= {call.id: call for call in await self._select(_BILLED, _AROUND_MIDNIGHT, account, *times)}

@@ -45,7 +45,7 @@ def _whole(text: str) -> int:
 
 def _start_of_day(text: str) -> datetime | None:
     day = typed_day(text, "It")
-    return day and datetime.combine(day, time(), ZONE.get())
+    return datetime.combine(day, time(), ZONE.get()) if day else None
 
 
 def _json_object(text: str) -> dict[str, Any]:

@@ -194,7 +194,7 @@ class Visit:
 
     def _midnight(self, field: Field) -> datetime | None:
         day = typed_day(self.query(field.name), f"\u201c{field.label}\u201d")
-        return day and datetime.combine(day, time(), self.zone)
+        return datetime.combine(day, time(), self.zone) if day else None
 
     def _key(self) -> str:
         if not self.form.get("key", "").startswith("form:"):
