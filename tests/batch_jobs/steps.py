@@ -20,6 +20,6 @@ def submitted(ledger, account="acme", model=MINI):
     return run(ledger, SubmitBatch(account=account, input=input_for(model), **terms))
 
 
-def in_doubt(ledger, account="acme"):
-    job = submitted(ledger, account)
+def in_doubt(ledger, account="acme", model=MINI):
+    job = submitted(ledger, account, model)
     return run(ledger, DoubtBatch(account=account, id=job.id, cause="lost", message="It may be msgbatch_01."))

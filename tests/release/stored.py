@@ -10,6 +10,7 @@ A call in a record is `[method, arguments, options, answer]`. Folders never chan
 import gzip
 import hashlib
 import json
+import os
 import re
 import subprocess
 import tomllib
@@ -122,6 +123,8 @@ def copy_of(release, dialect, request, folder):
         return str(path)
     url = new_database(request.getfixturevalue("postgres"), f"release_{uuid4().hex}")
     restore_dump(release / "postgres" / "ledger.sql", request.getfixturevalue("postgres_binaries"), url)
+    if "restore_watch" in tables(url):  # The copy stands for the same database, and must not look like a restore.
+        run_sql(url, "update restore_watch set cluster = null, timeline = null, table_oid = null")
     return url
 
 
@@ -149,8 +152,10 @@ def disagreements(ledger, calls):
     return found
 
 
-def finish(ledger, clock, endings):
+def finish(ledger, clock, endings, spool):
     """Background work takes the spool and the outbox. The endings do the rest, and then a month passes."""
+    for path in Path(spool).iterdir():
+        os.utime(path, (0, 0))  # A ledger at another address books a file at once, but deletes only an old one.
     clock.advance(minutes=5)
     ledger.run_due()
     found = disagreements(ledger, endings)

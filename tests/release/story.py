@@ -4,10 +4,11 @@ import csv
 import json
 import os
 from contextlib import ExitStack
+from urllib.parse import urlsplit
 
 import pytest
 
-from tests.batch_jobs.steps import input_for, submitted
+from tests.batch_jobs.steps import in_doubt, input_for, submitted
 from tests.invoices.debtors import invoiced
 from tests.pricing.catalogs import ONE, TWO, lab, model, provider, saved
 from tests.release.stored import answer, plain
@@ -21,6 +22,7 @@ from tillbook.core.calls.records.stored_objects import Facts, StoredObject, Stre
 
 USED = {"input_tokens": 1_000, "cache_read_tokens": 200, "output_tokens": 100}
 SMALL_CALL = {"model": ONE, "input_tokens": 2_000, "max_output_tokens": 500}
+OTHER_OBJECTS = ("cache", "conversation", "file", "item", "response", "upload")
 LABELS = {"user": "zoë", "feature": "chat", "run": "run-1", "request_id": "req-1", "description": "値段"}
 
 
@@ -58,9 +60,13 @@ class Story:
             self.plans()
             self.clock.advance(days=3)
             self.reports()
+            self.restore()
             self.unfinished_payments()
             self.creators()
+            self.doubtful_calls()
+            self.sign_ins()
         self.unfinished_calls()
+        self.recall()
         self.outage()
         self.new_terms()
 
@@ -91,6 +97,8 @@ class Story:
         (file := self.folder / "balances.csv").write_text("account,balance\nimported,12.50\nowing,-3\n")
         self.ledger.import_balances(file, dry_run=False)
         self.write("pause", "owing")
+        for _ in range(100):  # That many entries have a subtotal.
+            self.ledger.adjust("imported", 1, reason="rounding", actor="ops")
 
     def invoices(self):
         month = invoiced(self.ledger, self.clock, "initech", "10.004", name="Initech", timezone="Asia/Tokyo").month
@@ -142,6 +150,8 @@ class Story:
         self.write("record", "globex", **erased)
         self.ledger.erase_user("globex", "gone", reason="asked")
         self.later("record", "globex", **erased, expect={"replayed": True})
+        self.ledger.record(self.ledger.create_account("leaver", name="Lee").id, amount=0, user="lee")
+        self.ledger.erase_account("leaver", reason="asked")
         owed = self.write("record", "debtor", amount=usd(3))
         self.write("grant", "debtor", usd(1), reason="part payment", kind="purchased")
         self.later("refund", owed.id, reason="outage", expect={"amount": usd(3), "balance_after": usd(1)})
@@ -163,7 +173,7 @@ class Story:
         self.write("set_listing", "poet", owner="ada", markup_bps=10_000)
         self.write("set_listing", "own/llama", owner="ada", kind="model", hosted=True)
         self._buy("fan", 100)
-        self.write("charge", "fan", amount=usd(80), app="poet")
+        self._earned = self.write("charge", "fan", amount=usd(80), app="poet")
         payment = self._buy("disputer")
         self.write("charge", "disputer", amount=usd(10), app="poet")
         self._hear(self.stripe.dispute(payment).webhooks)
@@ -212,6 +222,7 @@ class Story:
         under_way = self.write("pay_out", "ada", usd(4))
         self.routable.set_status(under_way.id, "completed")
         self.later("get_payout", under_way.id, expect={"state": "paid"})
+        self.write("refund", self._earned.id, usd(1), reason="dull")
 
     def reports(self):
         day = f"{self.clock.after(days=-2):%F}"
@@ -223,13 +234,21 @@ class Story:
         self._reconcile({"day": day, "model": "two", "cost": "20"})
         self._approve_later("large_correction")
         self._reconcile({"provider_request_id": "unseen-1", "model": "one", "input_tokens": 10}, ask_first=True)
+        self._reconcile({"provider_request_id": "call-1", "input_tokens": 1_300}, ask_first=True)
 
-    def unfinished_payments(self):
-        """Stripe has yet to tell of a refill and of two payments, though it has told of one's refund."""
+    def restore(self):
+        """Stripe tells of a refund that this ledger asked for and does not have, so the ledger must be a backup."""
         self._hear(self.stripe.save_card(self.write("save_card", "refiller", return_url=BACK)))
         self.write("set_auto_refill", "refiller", threshold=usd(1), amount=usd(10), monthly_cap=usd(50))
         self.stripe.is_slow = True
         self.ledger.run_due()
+        lost = self.stripe._refund(self.stripe.objects[self._buy("acme")], 100, {"tillbook_refund": "ref_lost"})
+        self._hear(self.stripe._webhooks[lost["id"]])
+        assert self.ledger.catch_up_with_rails().refills_waiting == ("refiller",)
+        self.later("resume_refills", expect={"refills_waiting": []})
+
+    def unfinished_payments(self):
+        """Stripe has yet to tell of a refill and of two payments, though it has told of one's refund."""
         [refill] = self.stripe.all("payment_intent", status="processing")
         self.stripe.clear_ach(refill["id"])
         self.later("balance", "refiller", expect={"balance": usd(10)})
@@ -241,16 +260,41 @@ class Story:
         self._hear((stray := self.stripe.pay_elsewhere("top_unknown")).webhooks)
         terms = {"payment_id": stray.payment_id, "rail": "stripe"}
         self.later("record_payment", "acme", usd(25), **terms, expect={"local_amount": 2500})
-        self.secrets["portal"] = self.ledger.portal_link("acme", ttl=86_400, base_url="http://127.0.0.1").url
+
+        payment = self._buy("tōkyō")
+        self.stripe.is_down = True
+        self.write("refund_payment", payment, usd(5), reason="unused")
+        self.write("cancel_subscription", "carded")
+        self.stripe.is_down = False
+        self.later("get_payment", payment, expect={"refunds": [{"state": "succeeded"}]})
+
+    def doubtful_calls(self):
+        gateway = {"authorization": f"Bearer {self.secrets['token']}"}
+        hold = self.ledger.reserve("acme", **SMALL_CALL)
+        self._visitor.post(f"/v1/holds/{hold.id}/release", json={"unconfirmed": True}, headers=gateway)
+        terms = {"amount": 1, "price_book": 999, "markup_bps": 0, "placed_at": hold.placed_at.isoformat()}
+        settle = {"account": "acme", "amount": 7, "terms": terms}
+        self._visitor.post(f"/v1/holds/{hold.id}0/settle", json=settle, headers=gateway)
+        with pytest.warns(match="hold"), self.ledger.meter("acme", **SMALL_CALL):
+            pass
+
+    def sign_ins(self):
+        used, self.secrets["portal"] = (
+            self.ledger.portal_link("acme", ttl=86_400, base_url="http://127.0.0.1").url for _ in range(2)
+        )
+        self._visitor.get(urlsplit(used).path)
 
     def unfinished_calls(self):
-        assert self.ledger.audit().ok
+        assert self.ledger.audit(full=False).ok
+        in_doubt(self.ledger, "globex", ONE)
         self.later("link_batch", submitted(self.ledger, model=ONE).id, "batch_1", expect={"state": "running"})
         self.ledger._loop.run(remember(self.ledger._async._backend.services, "acme", "lab", "file-1", input_for(ONE)))
         now = self.ledger._async._backend.now()
         facts = Facts(measured_bytes=2**30, measured_at=now, paying=Stretch(1024, now, now))
         store = StoredObject("acme", "lab", "vs_1", kind="vector_store", created_at=now, due_at=now, facts=facts)
-        self.ledger._loop.run(Objects(self.ledger._async._backend.database).note(store))
+        others = [StoredObject("acme", "lab", f"{kind}_1", kind=kind, created_at=now) for kind in OTHER_OBJECTS]
+        for each in (store, *others):
+            self.ledger._loop.run(Objects(self.ledger._async._backend.database).note(each))
         limited = self.write("reserve", "hobbyist", **SMALL_CALL, user="zoë", ttl=7_200)
         self.later("settle", limited.id, usage=USED, expect={"status": "booked"})
         for labels in ({"app": "poet"}, {}):
@@ -262,8 +306,17 @@ class Story:
         assert stored.status == "pending"
         self.later("get_charge", stored.id, expect={"amount": price.amount, "status": "booked"})
 
+    def recall(self):
+        """A new rate limit takes back the leases of its account."""
+        with Ledger(self.url, config=self.config, clock=self.clock, leases=True, background=False) as gateway:
+            holds = [gateway.reserve("tōkyō", **SMALL_CALL) for _ in range(2)]
+            eventually(lambda: gateway.balance("tōkyō").leased)
+            self.write("set_rate_limit", "all", account="tōkyō", concurrent=5)
+            for hold in holds:
+                gateway.release(hold.id)
+
     def outage(self):
-        """A gateway loses its server, with a lease open and two calls to settle: one held, and one leased."""
+        """A gateway loses its server with a lease open. It spools a command of each kind."""
         with ExitStack() as up:
             server = up.enter_context(serving(self.url, self.config, self.clock))
             terms = {"token": self.secrets["token"], "spool": self.folder / "spool", "clock": self.clock}
@@ -277,7 +330,11 @@ class Story:
                 for hold in (held, leased):
                     assert gateway.settle(hold.id, usage=Usage(**USED)).status == "pending"
                     self.later("get_charge", hold.charge_id, expect={"amount": amount, "status": "booked"})
-        self.later("release", second.id, expect={"state": "released"})
+                gateway.release(second.id)
+                recorded = {"model": ONE, "provider_request_id": "call-5"}
+                assert gateway.record("acme", **recorded, usage=Usage(**USED)).status == "pending"
+        self.later("record", "acme", **recorded, usage=USED, expect={"replayed": True})
+        self.later("get_hold", second.id, expect={"state": "released"})
         self.later("release", lease.id, expect={"state": "released"})
 
     def new_terms(self):

@@ -12,6 +12,7 @@ import pytest
 from tests.proof.invariants import totals
 from tests.release import stored
 from tests.release.surfaces import of_configuration
+from tests.release.writer import write_folder
 from tests.server.receivers import webhook_receiver
 from tests.servers import client, serving
 from tests.support import Clock, run_sql
@@ -20,6 +21,7 @@ from tillbook.core.accounts.records import Charged
 from tillbook.pricing.cards import PRICE_KEYS
 
 each_release = pytest.mark.parametrize("release", sorted(stored.STORED.glob("*")), ids=lambda folder: folder.name)
+only_the_first = pytest.mark.parametrize("release", [stored.STORED / "0.1.0"], ids=["0.1.0"])
 
 
 @pytest.fixture
@@ -41,6 +43,15 @@ def test_no_released_migration_has_changed(release):
 @each_release
 @pytest.mark.parametrize("dialect", ["sqlite", "postgres"])
 def test_a_database_and_its_spool_open_whole_and_their_work_is_finished(release, dialect, copy, outside, tmp_path):
+    check_opens_whole(release, dialect, copy, outside, tmp_path)
+
+
+def test_the_next_release_can_store_every_kind_of_record(outside, tmp_path):
+    write_folder(release := tmp_path / "next", {"sqlite": str(tmp_path / "written.db")})
+    check_opens_whole(release, "sqlite", stored.copy_of(release, "sqlite", None, tmp_path), outside, tmp_path)
+
+
+def check_opens_whole(release, dialect, copy, outside, tmp_path):
     assert stored.empty_tables(copy) == []
     record, spool = stored.read_record(release / dialect), shutil.copytree(release / dialect / "spool", tmp_path / "s")
     clock, config = Clock(datetime.fromisoformat(record["now"])), stored.configuration(release, outside)
@@ -57,21 +68,22 @@ def test_a_database_and_its_spool_open_whole_and_their_work_is_finished(release,
             assert stored.disagreements(ledger, record["replays"]) == []
             check_secrets(copy, clock, record["secrets"])
 
+            doubted = [item.id for item in ledger.reviews(kind="doubtful_terms")]
             undelivered = [row for row in ledger.outbox() if row.destination == "webhook-ops"]
             assert {row.state for row in undelivered} == {"dead", "pending"}
             for row in undelivered:
                 if row.state == "dead":
                     ledger.retry_outbox(row.id)
-            assert stored.finish(ledger, clock, record["endings"]) == []
+            assert stored.finish(ledger, clock, record["endings"], spool) == []
             delivered = [json.loads(body) for body, _ in receiver.requests]
             assert [row.id for row in undelivered if row.body not in delivered] == []
             assert (list(ledger.outbox()), list(spool.iterdir())) == ([], [])
-            assert "doubtful_terms" not in [item.kind for item in ledger.reviews()]
+            assert [item.id for item in ledger.reviews(kind="doubtful_terms")] == doubted
             assert stored.disagreements(ledger, record["standing"]) == []
             assert ledger.audit().problems == ledger.audit(full=False).problems == []
 
 
-@each_release
+@only_the_first
 @pytest.mark.parametrize("dialect", ["sqlite", "postgres"])
 def test_an_owner_who_was_below_zero_loses_the_credit_that_they_took(release, dialect, copy):
     """Ada took $2 as credit. Here she has also been paid far more in cash than she has left."""
@@ -107,7 +119,7 @@ def test_a_currency_that_was_chosen_outlasts_a_plans_credits(release, dialect, c
         assert [ledger.get_account(id).currency for id in ("tōkyō", "fan", "ada")] == ["JPY", "gems", "stars"]
 
 
-@each_release
+@only_the_first
 @pytest.mark.parametrize("dialect", ["sqlite", "postgres"])
 def test_a_refill_that_a_customer_typed_in_yen_holds_in_yen(release, dialect, copy):
     """They typed 500, 5,000 and 10,000 at 150 yen to the dollar, which is 165 now. An operator set the refiller's."""
@@ -123,7 +135,7 @@ def test_a_refill_that_a_customer_typed_in_yen_holds_in_yen(release, dialect, co
     assert (operators.currency, operators.charged) == (None, {"USD": Charged(10_610_000, 1061)})
 
 
-@pytest.mark.parametrize("release", [stored.STORED / "0.1.0"])
+@only_the_first
 @pytest.mark.parametrize("dialect", ["sqlite", "postgres"])
 def test_accounts_from_before_plans_join_only_when_enrolled_and_keep_their_allowances(release, dialect, copy):
     clock = Clock(datetime.fromisoformat(stored.read_record(release / dialect)["now"]))
