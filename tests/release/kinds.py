@@ -17,7 +17,7 @@ LIKE_OTHERS = {
         *("dead_settle", "missed_earnings", "payment_in_doubt", "payout_failed", "provider_trouble", "refund_failed"),
         *("refused_field", "storage_in_doubt", "subscription_in_doubt", "unmatched_reversal", "unpaid_storage"),
     },
-    "differences": {"absent", "cost", "crashed", "estimated", "orphan", "price", "unpriced"},
+    "differences": {"absent", "ambiguous", "cost", "crashed", "estimated", "orphan", "price", "unpriced"},
     "sign_ins": {"console", "console link"},
 }
 """Kinds that the story leaves out, because a stored one has the same fields and only its words differ."""

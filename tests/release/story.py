@@ -225,6 +225,7 @@ class Story:
         self.write("refund", self._earned.id, usd(1), reason="dull")
 
     def reports(self):
+        self.ledger.statement(month=f"{self.clock.after(days=-31):%Y-%m}")  # This closes the books of that month.
         day = f"{self.clock.after(days=-2):%F}"
         self._reconcile({"provider_request_id": "call-1", "input_tokens": USED["input_tokens"]}, agrees=True)
         self._reconcile({"provider_request_id": "call-1", "output_tokens": 150})
@@ -336,6 +337,7 @@ class Story:
         self.later("record", "acme", **recorded, usage=USED, expect={"replayed": True})
         self.later("get_hold", second.id, expect={"state": "released"})
         self.later("release", lease.id, expect={"state": "released"})
+        self.clock.advance(minutes=1)  # The lease admits no more calls, so no change of a limit waits for it.
 
     def new_terms(self):
         """None of which may reach the calls that are open."""

@@ -47,6 +47,7 @@ def write_folder(release, urls, binaries=None):
     with (
         patch.dict(os.environ, XDG_CONFIG_HOME=str(release.parent)),  # Stripe's SDK writes there.
         patch("tillbook.providers.catalog.installed", lambda: ("a small catalog", parse(json.dumps(catalog())))),
+        patch("tillbook.backends.remote.RETRY_DELAYS", ()),
         patch("secrets.token_urlsafe", lambda size: f"not-a-secret-{next(numbers)}"),
     ):
         for dialect, url in urls.items():
