@@ -17,6 +17,7 @@ import tomllib
 from collections.abc import Iterator
 from datetime import date, datetime
 from decimal import Decimal
+from itertools import count
 from pathlib import Path
 from uuid import uuid4
 
@@ -134,6 +135,7 @@ def state_of_rails(outside):
 
 def restore_rails(outside, state):
     outside.stripe.objects |= state["stripe"]
+    outside.stripe._numbers = count(10_000)  # No new object may take a restored one's id.
     for each in state["stripe"].values():
         if each["object"] in ("subscription", "invoice", "invoice_payment", "price"):  # Stripe Billing lists these.
             outside.stripe._by_kind[each["object"]].append(each)

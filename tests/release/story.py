@@ -263,9 +263,9 @@ class Story:
         self.later("record_payment", "acme", usd(25), **terms, expect={"local_amount": 2500})
 
         payment = self._buy("tōkyō")
-        self.stripe.is_down = True
-        self.write("refund_payment", payment, usd(5), reason="unused")
-        self.write("cancel_subscription", "carded")
+        self.stripe.is_down = True  # So these two wait in the outbox.
+        self.ledger.refund_payment(payment, usd(5), reason="unused")
+        self.ledger.cancel_subscription("carded")
         self.stripe.is_down = False
         self.later("get_payment", payment, expect={"refunds": [{"state": "succeeded"}]})
 

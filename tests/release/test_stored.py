@@ -41,6 +41,7 @@ def test_no_released_migration_has_changed(release):
 
 
 @each_release
+@pytest.mark.every_case_on_postgres
 @pytest.mark.parametrize("dialect", ["sqlite", "postgres"])
 def test_a_database_and_its_spool_open_whole_and_their_work_is_finished(release, dialect, copy, outside, tmp_path):
     check_opens_whole(release, dialect, copy, outside, tmp_path)
