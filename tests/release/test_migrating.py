@@ -23,6 +23,8 @@ MIGRATE_UNTIL_TOLD = """
         if dialect == "sqlite":  # A large ledger's changes are on disk before the commit, as they overflow the cache.
             await query("pragma cache_size = 1")
             await query("update charges set description = description")
+        else:
+            assert tuple(*await query("show statement_timeout")) == ("0",)
         print("uncommitted")
         if sys.argv[2:] and dialect == "postgres":
             await query("select pg_sleep(600)")
@@ -62,7 +64,7 @@ def test_a_kill_in_the_middle_of_a_statement_leaves_every_row_and_frees_the_tabl
 def test_a_second_process_waits_for_longer_than_any_time_limit(old, monkeypatch):
     limited = old
     if is_postgres(old):
-        limited += "&statement_timeout=300&lock_timeout=1"
+        limited += "&statement_timeout=60000&lock_timeout=100"
     else:
         monkeypatch.setattr("tillbook.db.sqlite.thread.PATIENCE", 0.3)
         with closing(sqlite3.connect(old)) as backup:
@@ -71,7 +73,7 @@ def test_a_second_process_waits_for_longer_than_any_time_limit(old, monkeypatch)
     def open_and_close():
         Ledger(limited, background=False).close()
 
-    with ThreadPoolExecutor(1) as thread, python(MIGRATE_UNTIL_TOLD, old) as migrating:
+    with ThreadPoolExecutor(1) as thread, python(MIGRATE_UNTIL_TOLD, limited) as migrating:
         assert migrating.stdout.readline() == "uncommitted\n"
         second = thread.submit(open_and_close)
         assert not wait([second], timeout=0.8).done
