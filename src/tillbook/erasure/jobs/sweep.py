@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from datetime import datetime, timedelta
+from operator import attrgetter
 from zoneinfo import ZoneInfo
 
 from msgspec import Struct
@@ -39,6 +40,8 @@ class Sweep:
     def __init__(self, services: Services, erasure: Erasure) -> None:
         self._services, self._database, self._erasure = services, services.database, erasure
         self._names = erasure.names
+        self._calls_left: list[_Call] = []
+        self._page_end = erasure.begun_at
 
     async def run(self) -> None:
         erasure, stages = self._erasure, self._stages()
@@ -71,17 +74,29 @@ class Sweep:
         await self._database.execute(sql, *key, stage, to_json(cursor), self._services.now())
 
     async def _charges(self, after: Cursor) -> Cursor | None:
+        """Rename some calls. The cursor has the time after which their page begins, and the last id that is done."""
         account, subject = self._erasure.account, self._erasure.subject
         if not after:  # This waits for any batch that read a hold before it was renamed.
             await self._services.engine.submit(RenameCalls(account=account, subject=subject, charge_ids=()))
-        at, id = after or (_BEFORE_ANY_CALL, "")
-        clause = f"""where account = $1 and occurred_at >= $2 and (occurred_at > $2 or id || '' > $3)
-            order by occurred_at, id limit {CALLS_PER_STEP}"""
-        calls = await self._database.select(_CALLS, clause, account, datetime.fromisoformat(at), id)
-        if ids := tuple(call.id for call in calls if self._names.covers(call.user)):
+        since, done = after or (_BEFORE_ANY_CALL, "")
+        if not self._calls_left:
+            if not (page := await self._page_of_calls(datetime.fromisoformat(since))):
+                return None
+            self._page_end = max(call.occurred_at for call in page)
+            self._calls_left = [call for call in page if call.id > done and self._names.covers(call.user)]
+        calls, self._calls_left = self._calls_left[:CALLS_PER_STEP], self._calls_left[CALLS_PER_STEP:]
+        if ids := tuple(call.id for call in calls):
             await self._services.engine.submit(RenameCalls(account=account, subject=subject, charge_ids=ids))
-            await note_changed_calls(self._database, (call.occurred_at for call in calls if call.id in ids))
-        return (calls[-1].occurred_at.isoformat(), calls[-1].id) if calls else None
+            await note_changed_calls(self._database, (call.occurred_at for call in calls))
+        return (since, ids[-1]) if self._calls_left else (self._page_end.isoformat(), "")
+
+    async def _page_of_calls(self, since: datetime) -> list[_Call]:
+        """Read the next calls, and all others of the last one's moment, since no index orders those."""
+        later, given = "where account = $1 and occurred_at > $2", (self._erasure.account, since)
+        calls = await self._database.select(_CALLS, f"{later} order by occurred_at limit {CALLS_PER_STEP}", *given)
+        if len(calls) == CALLS_PER_STEP:
+            calls = await self._database.select(_CALLS, f"{later} and occurred_at <= $3", *given, calls[-1].occurred_at)
+        return sorted(calls, key=attrgetter("id"))
 
     async def _tallies(self, after: Cursor) -> Cursor | None:
         """Drop the empty tallies of the budgets that count each user or run apart."""
