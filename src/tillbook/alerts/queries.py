@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from tillbook.core.outbox.records import OUTBOX, Message
-from tillbook.db.database import Database
+from tillbook.engine import Queries
 
 # This is spelled as the index's condition is.
 _IS_DELIVERY = "(destination > 'webhook' or destination = 'mail')"
@@ -36,10 +36,7 @@ class Receiver(NamedTuple):
         return self.destination.removeprefix("webhook-")
 
 
-class DeliveryQueries:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
+class DeliveryQueries(Queries):
     async def deliveries(
         self, state: str, destination: str, before: tuple[datetime, str] | None, limit: int
     ) -> list[Message]:

@@ -5,6 +5,8 @@ from datetime import datetime
 from typing import NamedTuple
 
 from tillbook.core.calls.records.calls import CHARGES, Charge
+from tillbook.db.conditions import Conditions
+from tillbook.db.parameters import places
 from tillbook.engine.queries import UNSETTLED
 from tillbook.payments.queries import PaymentQueries
 from tillbook.payments.records.payments import PAYMENTS, TOP_UPS, Payment, TopUp
@@ -32,18 +34,16 @@ class ReviewQueries(PaymentQueries):
         self, wanted: ReviewFilter, after: str | None, limit: int, *, newest_first: bool = False
     ) -> list[Review]:
         later, order = ("<", "desc") if newest_first else (">", "asc")
-        conditions = {
-            "resolution = {}": None if wanted.state in _IN_STATE else wanted.state,
-            "kind = {}": wanted.kind and wanted.kind.value,
-            "account = {}": wanted.account,
-            "created_at >= {}": wanted.since,
-            "created_at < {}": wanted.until,
-            f"(created_at, id) {later} (select created_at, id from reviews where id = {{}})": after,
-        }
-        given = {condition: value for condition, value in conditions.items() if value}
-        where = [_IN_STATE.get(wanted.state, "true"), *(each.format(f"${n}") for n, each in enumerate(given, 2))]
-        clause = f"where {' and '.join(where)} order by created_at {order}, id {order} limit $1"
-        return await self._with_marked_calls(await self._select(REVIEWS, clause, limit, *given.values()))
+        where = Conditions()
+        where.add(_IN_STATE.get(wanted.state, "true"))
+        where.add("resolution = {}", None if wanted.state in _IN_STATE else wanted.state)
+        where.add("kind = {}", wanted.kind and wanted.kind.value)
+        where.add("account = {}", wanted.account or None)
+        where.add("created_at >= {}", wanted.since)
+        where.add("created_at < {}", wanted.until)
+        where.add(f"(created_at, id) {later} (select created_at, id from reviews where id = {{}})", after or None)
+        clause = f"where {where} order by created_at {order}, id {order} limit {where.parameters.place(limit)}"
+        return await self._with_marked_calls(await self._select(REVIEWS, clause, *where.parameters))
 
     async def open_by_kind(self) -> dict[str, int]:
         sql = "select kind, count(*) from reviews where resolution is null group by kind order by kind"
@@ -87,5 +87,4 @@ class ReviewQueries(PaymentQueries):
     async def _has_mark(self, mark: str, first: int) -> tuple[str, list[str]]:
         """Return the condition for having a mark, and its parameters, numbered from `first`."""
         stored = [marks for marks in await self.combinations_of_marks() if mark in json.loads(marks)]
-        places = "".join(f", ${number}" for number in range(first, first + len(stored)))
-        return f"unpriced is not null and cast(unpriced as text) in (''{places})", stored
+        return f"unpriced is not null and cast(unpriced as text) in ({places(len(stored), first)})", stored

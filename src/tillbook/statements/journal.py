@@ -8,6 +8,7 @@ from tillbook.core.journal import subtotals
 from tillbook.core.journal.records import ENTRIES, Entry
 from tillbook.db.database import Database
 from tillbook.db.lanes import in_slices
+from tillbook.db.parameters import places
 
 _FEW_ENTRIES = 2000
 """So many entries are sorted again for each page, which is quicker than looking into every account."""
@@ -60,5 +61,4 @@ async def calls_by_id(database: Database, after: str, since: datetime, until: da
             break
     anywhere = f"select id from charges where {period} and coalesce(id, '') > $1 order by coalesce(id, '') limit $4"
     ids = [id for (id,) in await database.rows(anywhere, *given)]  # Whole rows would be slower to sort.
-    places = "".join(f", ${number}" for number in range(1, len(ids) + 1))
-    return await database.select(CHARGES, f"where id in (''{places}) order by id", *ids)
+    return await database.select(CHARGES, f"where id in ({places(len(ids))}) order by id", *ids)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from tillbook.core.calls.records.response_ids import has_any_response_id
 from tillbook.db.columns import to_json
 from tillbook.db.database import Database
+from tillbook.db.parameters import places
 from tillbook.erasure.columns import Swept
 from tillbook.erasure.records import WHOLE_ACCOUNT, Erasure
 from tillbook.erasure.rules.documents import Document, clues, erased, names_the_user, parts_of
@@ -44,10 +45,10 @@ class Rewriter:
         """Rewrite the page after a key, and return its last key or `None` at the end."""
         swept, key = self._swept, ", ".join(self._key)
         values = [self._names.account, *(after or [""] * len(self._key))]
-        where = f"{self._owned} and ({key}) > ({_places(2, len(self._key))})"
+        where = f"{self._owned} and ({key}) > ({places(len(self._key), 2)})"
         last = f"select {key} from {swept.table} where {where} order by {key} limit 1 offset {ROWS_PER_PAGE - 1}"
         if end := next(iter(await self._database.rows(last, *values)), None):
-            where += f" and ({key}) <= ({_places(len(values) + 1, len(end))})"
+            where += f" and ({key}) <= ({places(len(end), len(values) + 1)})"
         columns = ", ".join(f'cast("{column}" as text)' for column in self._columns)
         sql = f"select {columns} from {swept.table} where {where} and {swept.only}"
         while True:  # A row that changed after it was read is not written, and so is read again.
@@ -109,9 +110,10 @@ class Rewriter:
             by_kind[kind].append(value)
         theirs: set[tuple[str, str]] = set()
         for kind, values in by_kind.items():
-            calls = {prefix: _places(3, len(values), f"'{prefix}' || ") for prefix in ("chg_", "hold_")}
+            listed = places(len(values), 3)
+            calls = {prefix: listed.replace("$", f"'{prefix}' || $") for prefix in ("chg_", "hold_")}
             is_named, given = has_any_response_id(values, 3) if kind == "response" else ("", values)
-            sql = _OF_THE_USER[kind].format(_places(3, len(values)), is_named=is_named, **calls)
+            sql = _OF_THE_USER[kind].format(listed, is_named=is_named, **calls)
             rows = await self._database.rows(sql, self._names.account, self._names.subject, *given)
             theirs.update((kind, value) for (value,) in rows)
         return theirs
@@ -124,7 +126,7 @@ class Rewriter:
         if set(changed) & set(self._key):
             await self._drop_twins(changes)
         width = len(checked) + len(changed)
-        rows = ", ".join(f"({_places(2 + width * number, width)})" for number in range(len(changes)))
+        rows = ", ".join(f"({places(width, 2 + width * number)})" for number in range(len(changes)))
         values = [text for old, new in changes for text in (*map(old.get, checked), *map(new.get, changed))]
         cast = {name: "::json" * (name in self._json and self._database.has_row_locks) for name in changed}
         sets = ", ".join(f'"{name}" = v.column{n}{cast[name]}' for n, name in enumerate(changed, len(checked) + 1))
@@ -144,7 +146,3 @@ class Rewriter:
             if old.get("operation") == "corrected_response":
                 sql = f"delete from receipts where {key} $2 and exists (select 1 from receipts where {key} $3)"
                 await self._database.execute(sql, self._names.account, old["key"], new["key"])
-
-
-def _places(first: int, count: int, before: str = "") -> str:
-    return ", ".join(f"{before}${first + number}" for number in range(count))

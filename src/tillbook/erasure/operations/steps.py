@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from tillbook.core.batches.disguises import budgets_naming, labels_to_keep
 from tillbook.core.budgets.rules.tallies import count_charge
 from tillbook.core.calls.records.calls import CHARGES, Charge
+from tillbook.db.parameters import places
 from tillbook.engine import Calls, Command, LoadedAccount, Needs, Spec
 from tillbook.erasure.records import ERASURES, WHOLE_ACCOUNT, Erasing, Erasure, Pseudonyms
 from tillbook.erasure.rules import limits, waiting
@@ -109,10 +110,9 @@ class DropEmptyTallies(Command[None], kw_only=True, tag="drop_empty_tallies"):
     spec = Spec(ends_batch=True, moves_money=False)
 
     def apply(self, account: LoadedAccount) -> None:
-        places = ", ".join(f"${number + 4}" for number in range(len(self.subjects)))
         of_window = "from tallies where account = $1 and series = $2 and period = $3"
         sql = f"""delete {of_window} and subject in (
-            select subject {of_window} and subject in ({places})
+            select subject {of_window} and subject in ({places(len(self.subjects), 4)})
             group by subject having sum(spent) = 0 and sum(held) = 0 and sum(leased) = 0)"""
         account.context.statements.append((sql, (account.id, self.series, self.period, *self.subjects)))
 

@@ -26,7 +26,7 @@ def needs(account: LoadedAccount, user: str | None, own_runs: Collection[str]) -
 def rename_budgets(
     account: LoadedAccount, names: Pseudonyms, own_runs: Collection[str], key_ids: Collection[str]
 ) -> Iterator[Statement]:
-    """A budget with new labels counts no call yet. Each call adds itself again when it gets its pseudonyms."""
+    """Rename the erased budgets, and empty their tallies. Each call is counted again when it gets its pseudonyms."""
 
     def is_erased(budget: StoredBudget) -> bool:
         is_theirs = names.covers(budget.user) or budget.run in own_runs or (budget.key in key_ids and not budget.user)

@@ -1,7 +1,8 @@
 """`tillbook subscription …`"""
 
+from collections.abc import Callable
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -23,38 +24,38 @@ Paid = Annotated[
 ]
 
 
-@app.verb()
-def start(
-    shell: Shell,
-    account: AccountId,
-    plan: PlanId,
-    actor: Actor,
-    seats: Seats = None,
-    payment_id: PaymentId = None,
-    amount: Paid = None,
-    rail: Rail = None,
-    return_url: ReturnUrl = None,
-    key: Key = None,
-) -> None:
-    """Put an account on a plan. A paid plan starts with its trial, or once it is paid."""
-    started = shell.ledger.subscribe(
-        account,
-        plan,
-        seats=seats,
-        payment_id=payment_id,
-        amount=amount,
-        rail=rail,
-        return_url=return_url,
-        actor=actor,
-        idempotency_key=key,
-    )
-    shell.print_result(started, partial(_print, shell))
+def _choose_plan(operation: Literal["subscribe", "change_plan"]) -> Callable[..., None]:
+    """Make the verb for one of the two operations that choose a plan. They differ only in their answers."""
+
+    def choose(
+        shell: Shell,
+        account: AccountId,
+        plan: PlanId,
+        actor: Actor,
+        seats: Seats = None,
+        payment_id: PaymentId = None,
+        amount: Paid = None,
+        rail: Rail = None,
+        return_url: ReturnUrl = None,
+        key: Key = None,
+    ) -> None:
+        paying = {"payment_id": payment_id, "amount": amount, "rail": rail, "return_url": return_url}
+        run = getattr(shell.ledger, operation)
+        _show(shell, run(account, plan, seats=seats, **paying, actor=actor, idempotency_key=key))
+
+    return choose
+
+
+_START = "Put an account on a plan. A paid plan starts with its trial, or once it is paid."
+_CHANGE = "Change the plan or the seats. An upgrade applies once it is paid, and a downgrade at the period's end."
+app.verb("start", help=_START)(_choose_plan("subscribe"))
+app.verb("change", help=_CHANGE)(_choose_plan("change_plan"))
 
 
 @app.verb()
 def show(shell: Shell, account: AccountId) -> None:
     """Show an account's subscription."""
-    shell.print_result(shell.ledger.subscription(account), partial(_print, shell))
+    _show(shell, shell.ledger.subscription(account))
 
 
 @app.verb()
@@ -72,34 +73,6 @@ def quote(shell: Shell, account: AccountId, plan: PlanId, seats: Seats = None) -
 
 
 @app.verb()
-def change(
-    shell: Shell,
-    account: AccountId,
-    plan: PlanId,
-    actor: Actor,
-    seats: Seats = None,
-    payment_id: PaymentId = None,
-    amount: Paid = None,
-    rail: Rail = None,
-    return_url: ReturnUrl = None,
-    key: Key = None,
-) -> None:
-    """Change the plan or the seats. An upgrade applies once it is paid, and a downgrade at the period's end."""
-    changed = shell.ledger.change_plan(
-        account,
-        plan,
-        seats=seats,
-        payment_id=payment_id,
-        amount=amount,
-        rail=rail,
-        return_url=return_url,
-        actor=actor,
-        idempotency_key=key,
-    )
-    shell.print_result(changed, partial(_print, shell))
-
-
-@app.verb()
 def renew(
     shell: Shell,
     account: AccountId,
@@ -108,9 +81,7 @@ def renew(
     amount: Paid = None,
 ) -> None:
     """Record the payment for a period that is past due or, if none is, for the next period."""
-    shell.print_result(
-        shell.ledger.renew(account, payment_id=payment_id, amount=amount, actor=actor), partial(_print, shell)
-    )
+    _show(shell, shell.ledger.renew(account, payment_id=payment_id, amount=amount, actor=actor))
 
 
 @app.verb()
@@ -122,15 +93,13 @@ def cancel(
     key: Key = None,
 ) -> None:
     """End a subscription at the end of its period. The account then falls to the default plan."""
-    shell.print_result(
-        shell.ledger.cancel_subscription(account, now=now, actor=actor, idempotency_key=key), partial(_print, shell)
-    )
+    _show(shell, shell.ledger.cancel_subscription(account, now=now, actor=actor, idempotency_key=key))
 
 
 @app.verb()
 def resume(shell: Shell, account: AccountId, actor: Actor) -> None:
     """Take back a cancellation, a downgrade, or a change that has not been paid."""
-    shell.print_result(shell.ledger.resume_subscription(account, actor=actor), partial(_print, shell))
+    _show(shell, shell.ledger.resume_subscription(account, actor=actor))
 
 
 @app.verb()
@@ -140,6 +109,10 @@ def card(
     """Print the page on which a subscriber gives another card for their plan."""
     page = shell.ledger.change_plan_card(account, return_url=return_url)
     shell.print_result(page, page.url)
+
+
+def _show(shell: Shell, subscription: Subscription) -> None:
+    shell.print_result(subscription, partial(_print, shell))
 
 
 def _print(shell: Shell, shown: Subscription) -> None:

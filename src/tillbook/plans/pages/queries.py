@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from tillbook.core.journal.records import Entry, EntryKind, House
+from tillbook.db.parameters import places
 from tillbook.payments.records.payments import PAYMENTS, Payment
 from tillbook.plans.queries import IS_IN_FORCE, PlanQueries
 from tillbook.plans.records.subscriptions import SUBSCRIPTIONS, StoredSubscription
@@ -47,8 +48,7 @@ class PlanPageQueries(PlanQueries):
         return await self._select(SUBSCRIPTIONS, f"{clause} limit {limit}", plan, after or "", *filter(None, [state]))
 
     async def names(self, accounts: Sequence[str]) -> dict[str, str]:
-        places = "".join(f", ${number}" for number in range(1, len(accounts) + 1))
-        sql = f"select id, coalesce(name, email, '') from accounts where id in (''{places})"
+        sql = f"select id, coalesce(name, email, '') from accounts where id in ({places(len(accounts))})"
         return dict(await self._database.rows(sql, *accounts))
 
     async def plan_payments(self, account: str, limit: int) -> list[Payment]:

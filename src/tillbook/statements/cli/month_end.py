@@ -10,6 +10,7 @@ from tillbook.cli.common import day_option
 from tillbook.cli.output import print_facts, print_json, print_table
 from tillbook.cli.shell import Shell, Verbs
 from tillbook.money.amounts import format_usd
+from tillbook.statements.accounting import Statement
 from tillbook.statements.exports.tables import csv_writer
 from tillbook.statements.month_end import lines
 from tillbook.statements.month_end.records import Income, TrialBalance
@@ -77,7 +78,7 @@ def trial_balance(
 
 
 def _print_income(report: Income) -> None:
-    print(_period(report) + ("" if report.is_closed else ", so far"))
+    print(period_in_words(report) + ("" if report.is_closed else ", so far"))
     for section, rows in lines.sections(report).items():
         print()
         print_table(
@@ -105,7 +106,7 @@ def _print_balances(books: TrialBalance) -> None:
 
 
 def _print_movements(books: TrialBalance) -> None:
-    print(f"{_period(books)}. Credits are positive, and debits negative.\n")
+    print(f"{period_in_words(books)}. Credits are positive, and debits negative.\n")
     total = ("Total", sum(books.opening.values()), sum(books.movements.values()), sum(books.accounts.values()))
     print_table(
         [*books.rows(), total],
@@ -119,7 +120,7 @@ def _print_movements(books: TrialBalance) -> None:
     )
 
 
-def _period(report: Income | TrialBalance) -> str:
+def period_in_words(report: Income | TrialBalance | Statement) -> str:
     assert report.since
     assert report.until
     return f"{report.since.date()} to {report.until.date() - timedelta(days=1)} ({report.timezone})"

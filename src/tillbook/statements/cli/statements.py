@@ -2,12 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from datetime import date, timedelta
 from typing import Annotated
 
 import typer
 
-from tillbook.cli.common import day_option
 from tillbook.cli.output import STATEMENT, Columns, print_table
 from tillbook.cli.shell import Shell, Verbs
 from tillbook.core.accounts.records import Display
@@ -15,6 +13,7 @@ from tillbook.core.journal.records import Entry
 from tillbook.money.amounts import format_usd
 from tillbook.money.currencies import NATIONAL, USD, format_local, format_rate, nearest_local
 from tillbook.statements.accounting import Statement
+from tillbook.statements.cli.month_end import Month, Since, Timezone, Until, period_in_words
 
 app = Verbs()
 
@@ -29,10 +28,10 @@ _LOCAL: Columns[Entry] = {name: cell for name, cell in STATEMENT.items() if name
 def statement(
     shell: Shell,
     account: Annotated[str | None, typer.Argument(help="Without one, a period's statement of all accounts.")] = None,
-    month: Annotated[str | None, typer.Option(metavar="YYYY-MM", help="Sum up this month.")] = None,
-    since: Annotated[date | None, day_option("Sum up from this day.")] = None,
-    until: Annotated[date | None, day_option("Not included.")] = None,
-    timezone: Annotated[str | None, typer.Option(help="By default the configured one, or UTC.")] = None,
+    month: Month = None,
+    since: Since = None,
+    until: Until = None,
+    timezone: Timezone = None,
 ) -> None:
     """List an account's entries, oldest first, or show how its credit rolled forward in a period."""
     ledger = shell.ledger
@@ -54,8 +53,7 @@ def statement(
 
 
 def _print_period(period: Statement) -> None:
-    first, last = period.since.date(), period.until.date() - timedelta(days=1)
-    print(f"{period.account or 'All accounts'}, {first} to {last} ({period.timezone})\n")
+    print(f"{period.account or 'All accounts'}, {period_in_words(period)}\n")
     print_table(
         period.lines().items(),
         {

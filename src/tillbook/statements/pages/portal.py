@@ -13,6 +13,7 @@ from tillbook.core.journal.records import ENTRIES, Entry, EntryKind
 from tillbook.core.journal.subtotals import Span, span_of
 from tillbook.db.conditions import Conditions
 from tillbook.db.lanes import in_slices, read_for
+from tillbook.db.parameters import places
 from tillbook.db.routing import belongs_to
 from tillbook.errors import InvalidRequest, NotFound
 from tillbook.money.amounts import plain_dollars
@@ -114,8 +115,7 @@ async def _activity(visit: Visit, valuation: Valuation, of: Statement | None) ->
 
 async def _rows(visit: Visit, valuation: Valuation, entries: Sequence[Entry]) -> list[Row]:
     database, ids = visit.ledger.database, [*{entry.charge_id for entry in entries if entry.charge_id}]
-    places = "".join(f", ${number}" for number in range(2, len(ids) + 2))
-    own = f"where id in (''{places}) and {belongs_to(database, '$1')}"
+    own = f"where id in ({places(len(ids), 2)}) and {belongs_to(database, '$1')}"
     calls = {call.id: call for call in await database.select(CHARGES, own, visit.account, *ids)}
     corrected = {entry.charge_id for entry in entries if entry.kind != EntryKind.CHARGE}
     rates = await valuation.call_rates([call for call in calls.values() if call.id in corrected])

@@ -12,6 +12,7 @@ from tillbook.core.calls.records.calls import Charge
 from tillbook.core.journal import subtotals
 from tillbook.core.journal.records import Entry
 from tillbook.db.database import Database
+from tillbook.db.parameters import places
 from tillbook.db.routing import belongs_to
 from tillbook.money.amounts import DOLLAR
 from tillbook.money.currencies import DECIMALS, PAR, USD
@@ -99,8 +100,7 @@ class Valuation(NamedTuple):
         """Return the rate at which each call was first billed, which its refunds and corrections have too."""
         rates = dict.fromkeys((call.id for call in calls), self.first_rate)
         if self.money.currency != USD and calls:
-            places = ", ".join(f"${number}" for number in range(2, len(rates) + 2))
-            own = f"charges as c where id in ({places}) and {belongs_to(self.database, '$1')}"
+            own = f"charges as c where id in ({places(len(rates), 2)}) and {belongs_to(self.database, '$1')}"
             rows = await self.database.rows(f"select id, {self.first_billed_at} from {own}", self.account, *rates)
             rates |= {id: self.first_billed(found) for id, found in rows}
         return rates
