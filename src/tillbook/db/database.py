@@ -19,7 +19,7 @@ SHARED_FACTS = f"""
     (select max(version) from {VERSION_TABLE}), (select max(number) from price_books),
     (select created_at from price_books order by number desc limit 1),
     exists (select 1 from budgets where account = ''), exists (select 1 from listings where kind = 'model'),
-    (select max(until) from books_closed),
+    (select until from books_closed order by until desc limit 1),
     (select cast(coalesce(sum(stamp), 0) as bigint) from rate_limits where account = ''),
     (select id from plan_revisions order by number desc limit 1)
 """
