@@ -121,6 +121,8 @@ class Before:
         self.ledger.record("acme", model=MINI, response=chat_response(id="chatcmpl-1"))
         Path("usage.csv").write_text("provider_request_id,input_tokens,output_tokens\nchatcmpl-1,20000,1000\n")
         (self.business.reports / "day.csv").write_text("provider_request_id,input_tokens\nunseen,1\n")
+        Path("bill.csv").write_text("provider_request_id,model,input_tokens\nunseen-2,gpt-4o-mini,1000\n")
+        self.reader.placeholders["RUN"] = self.ledger.reconcile("openai", file="bill.csv", ask_first=True).run_id
 
     def reports(self):
         Path("tokens.csv").write_text(ANTHROPIC_TOKENS, encoding="utf-8")
