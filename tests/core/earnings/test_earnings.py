@@ -110,7 +110,7 @@ def test_a_spooled_settle_pays_the_owner_of_a_hold_that_is_gone(funded, url, clo
     spooling = Ledger(url, spool=tmp_path / "spool", clock=clock, background=False)
     with spooling, spooling.meter("acme", amount=usd(2), app="app") as call:
         list_app(funded, "bob")
-        clock.advance(days=31)
+        clock.advance(days=367)
         funded.balance("acme")
         funded.resolve_review(next(funded.reviews()).id)  # An open item keeps its holds.
         funded.run_due()
