@@ -150,8 +150,8 @@ def limit_at(local_limit: int, currency: str, rate: int) -> int:
     return min(nearest_usd(local_limit, currency, rate), MAX_AMOUNT)
 
 
-def scopes_of(user: str | None, key: str | None, run: str | None) -> list[str]:
-    """Return the scopes whose budgets may count a call with these labels, narrowest first."""
+def scopes_of(user: str | None, key: str | None, run: str | None = None) -> list[str]:
+    """Return the scopes of a call's budgets and rate limits, narrowest first. The account's is the empty string."""
     if not (user or key or run):
         return [""]
     return [f"{name}:{value}" for name, value in (("run", run), ("key", key), ("user", user)) if value] + [""]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tillbook.core.budgets.records import patterns_of
+from tillbook.core.budgets.records import patterns_of, scopes_of
 from tillbook.core.calls.likely_models import calls_with_models
 from tillbook.core.rate_limits.records import (
     COUNTERS_ON_MODEL,
@@ -12,7 +12,6 @@ from tillbook.core.rate_limits.records import (
     LIMITS_ON_MODEL,
     RATE_LIMITS,
     SLOTLESS,
-    scopes_of,
     slots_of,
 )
 from tillbook.core.rate_limits.rules.in_force import subject_of, whole_limit

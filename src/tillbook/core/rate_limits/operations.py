@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from msgspec import Meta
 
 from tillbook.access.records.keys import KEYS
+from tillbook.core.budgets.records import scopes_of
 from tillbook.core.rate_limits import queries
 from tillbook.core.rate_limits.records import (
     LIMITS_IN_SCOPE,
@@ -15,7 +16,6 @@ from tillbook.core.rate_limits.records import (
     RateLimit,
     StoredRateLimit,
     lowest,
-    scopes_of,
 )
 from tillbook.core.rate_limits.rules.in_force import own_limits
 from tillbook.db.records import SERVICE, digest

@@ -110,12 +110,6 @@ def lowest(limits: list[StoredRateLimit]) -> list[int | None]:
     return [min(filter(None, (getattr(limit, name) for limit in limits)), default=None) for name in MEASURES]
 
 
-def scopes_of(user: str | None, key: str | None) -> list[str]:
-    """Return the scopes of a call with these labels, narrowest first. The whole account's is the empty string."""
-    scopes = [f"user:{user}", ""] if user else [""]
-    return [f"key:{key}", *scopes] if key else scopes
-
-
 # Rows are locked when they are loaded, because the defaults have no account whose lock would order changes to them.
 RATE_LIMITS = Table(
     "rate_limits",

@@ -3,15 +3,9 @@
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 
+from tillbook.core.budgets.records import scopes_of
 from tillbook.core.calls.records.calls import HOLDS, LONGEST_TTL, Charge, Hold, HoldState
-from tillbook.core.rate_limits.records import (
-    RATE_COUNTERS,
-    SLOTLESS,
-    RateCounter,
-    Use,
-    scopes_of,
-    slots_of,
-)
+from tillbook.core.rate_limits.records import RATE_COUNTERS, SLOTLESS, RateCounter, Use, slots_of
 from tillbook.core.rate_limits.rules.in_force import Limit, limits_on, may_be_limited
 from tillbook.core.rate_limits.words import figure
 from tillbook.db.records import EPOCH

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tillbook.core.accounts.records import AccountState
-from tillbook.core.budgets.records import Labels, patterns_of
+from tillbook.core.budgets.records import Labels, patterns_of, scopes_of
 from tillbook.core.rate_limits.records import (
     COUNTERS_ON_MODEL,
     LIMITS_IN_SCOPE,
@@ -13,7 +13,6 @@ from tillbook.core.rate_limits.records import (
     Defaults,
     StoredRateLimit,
     lowest,
-    scopes_of,
 )
 from tillbook.db.table import Key
 from tillbook.engine.loaded import LoadedAccount
