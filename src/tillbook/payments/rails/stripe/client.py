@@ -6,9 +6,9 @@ Stripe's SDK is not used, because it logs the secrets in Stripe's answers, and o
 import hmac
 import re
 import secrets
-import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from typing import Any, TypeVar
 from urllib.parse import urlencode
 
@@ -117,7 +117,7 @@ class Client:
         if not (secret := self._settings.webhook_secret):
             raise Unavailable("Set rails.stripe.webhook_secret to take Stripe's webhooks.")
         sent = re.search(r"(?:^|,)t=([0-9]{1,12})(?:,|$)", header)
-        if not sent or int(sent[1]) < time.time() - _SIGNATURE_LASTS:
+        if not sent or int(sent[1]) < datetime.now(UTC).timestamp() - _SIGNATURE_LASTS:
             raise bad_signature()
         expected = hmac.new(secret.encode(), f"{sent[1]}.".encode() + body, "sha256").hexdigest()
         if not any(hmac.compare_digest(expected, given) for given in re.findall(r"v1=([0-9a-f]+)", header)):
