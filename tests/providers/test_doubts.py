@@ -3,7 +3,7 @@
 import pytest
 
 from tests.providers.billing import billed, chat, marks, settled, streamed
-from tillbook import Ledger
+from tillbook import InvalidRequest, Ledger
 from tillbook.pricing import guesses
 
 OPUS, IMAGER = "anthropic/claude-opus-5", "google/gemini-2.5-flash-image"
@@ -26,6 +26,15 @@ def test_a_hold_for_a_batch_comes_before_the_tier_in_its_result(offline):
     assert offline.settle(first.id, response=result).cost == 6_250
     assert offline.settle(first.id, response=result).replayed
     assert offline.settle(second.id, response=result, service_tier="default").cost == 12_500
+
+
+def test_a_line_of_a_batchs_results_is_billed_at_batch_rates(offline):
+    answer = chat(completion_tokens=1000) | {"service_tier": "default", "model": "gpt-4o"}
+    line = {"id": "batch_req_1", "custom_id": "1", "response": {"status_code": 200, "body": answer}, "error": None}
+    assert offline.record("acme", response=line).cost == 6_250
+    assert offline.settle(offline.reserve("acme", model="gpt-4o", amount=1).id, response=line).cost == 6_250
+    with pytest.raises(InvalidRequest, match="not served"):
+        offline.record("acme", response=line | {"response": {"status_code": 400, "body": {"error": {}}}})
 
 
 @pytest.mark.parametrize("name", [{"model": "azure/pics"}, {"served_model": "gpt-image-1.5"}])

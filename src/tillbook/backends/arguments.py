@@ -21,6 +21,7 @@ from tillbook.providers.answers import extractors
 from tillbook.providers.answers.costs import answering_model
 from tillbook.providers.answers.responses import PARTS_ABOVE_TOTAL, read_response
 from tillbook.providers.answers.trace_ids import trace_ids_of
+from tillbook.providers.batches.apis import api_of_result
 from tillbook.providers.endpoints.arguments import measure_arguments
 from tillbook.providers.framework_results import is_result, read_result
 from tillbook.providers.wire import Reading, as_json, is_name
@@ -78,6 +79,11 @@ def take_used(
         if trace_ids := trace_ids_of(response):
             given.setdefault("trace_ids", trace_ids)
         body = {} if (is_frameworks := is_result(response)) else as_json(response, "response")
+    if "usage" not in body and (batch := api_of_result(body)):
+        if (answer := batch.answer_in(body)) is None:
+            raise InvalidRequest("This request of a batch was not served, so it costs nothing.", field="response")
+        body = answer
+        given.setdefault("service_tier", "batch")
     candidates = (model,) if isinstance(model, str) and model else requested.models or ("",)
     asked = answering_model(body, candidates) if len(candidates) > 1 else candidates[0]
     provider = provider_of(asked) or provider_of(f"{provider or ''}/") or None

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from typing import Any, ClassVar, NamedTuple
 
 from tillbook.errors import InvalidRequest
+from tillbook.providers.answers import gemini
 from tillbook.providers.batches.reading import Path
 from tillbook.providers.endpoints.endpoint import Body, Dialect
 from tillbook.providers.wire import Json, items, part
@@ -48,6 +49,10 @@ class BatchApi:
         return None
 
     def status(self, batch: Json) -> Status:
+        raise NotImplementedError
+
+    def is_result(self, line: Json) -> bool:
+        """Say whether something of unknown origin has the shape of a line in a file of results."""
         raise NotImplementedError
 
     def answer_in(self, result: Json) -> Json | None:
@@ -95,9 +100,12 @@ class OpenAiBatches(BatchApi):
             tuple(filter(None, (output, batch.get("error_file_id")))),
         )
 
+    def is_result(self, line: Json) -> bool:
+        return "custom_id" in line and bool("status_code" in part(line, "response") or line.get("error"))
+
     def answer_in(self, result: Json) -> Json | None:
         response = part(result, "response")
-        return part(response, "body") if response and response.get("status_code", 200) < 300 else None
+        return part(response, "body") if response and response.get("status_code", 200) in range(300) else None
 
     def page_of(self, batches: list[Json], ids: list[str], has_more: bool) -> Json:
         return {"object": "list", **super().page_of(batches, ids, has_more)}
@@ -123,6 +131,9 @@ class AnthropicBatches(BatchApi):
             datetime.fromisoformat(batch["created_at"]),
             results_path=f"{self.path_of(batch['id'])}/results" if has_ended else None,
         )
+
+    def is_result(self, line: Json) -> bool:
+        return "custom_id" in line and "type" in part(line, "result")
 
     def answer_in(self, result: Json) -> Json | None:
         outcome = part(result, "result")
@@ -167,6 +178,13 @@ class GeminiBatches(BatchApi):
             (output,) if output else (),
         )
 
+    def is_result(self, line: Json) -> bool:
+        """Gemini's lines have a key, and Vertex's repeat their request."""
+        if not ("key" in line or {"request", "status"} <= line.keys()):
+            return False
+        response = part(line, "response")
+        return gemini.is_response(response) if response else bool(line.get("error") or line.get("status"))
+
     def answer_in(self, result: Json) -> Json | None:
         is_bare = not result.keys().isdisjoint(("candidates", "usageMetadata", "embedding"))
         return result if is_bare else part(result, "response") or None
@@ -181,6 +199,11 @@ class GeminiBatches(BatchApi):
 APIS: dict[Dialect | None, BatchApi] = {
     api.dialect: api for api in (OpenAiBatches(), AnthropicBatches(), GeminiBatches())
 }
+
+
+def api_of_result(line: Json) -> BatchApi | None:
+    """Return the API whose file of results has such lines. The answer inside need not say that it was batched."""
+    return next((api for api in APIS.values() if api.is_result(line)), None)
 
 
 def _body(item: Json, name: str, *others: str) -> Body:

@@ -16,8 +16,8 @@ from tillbook.backends.arguments import take_used
 from tillbook.core.calls.records.calls import Labelled
 from tillbook.errors import InvalidRequest
 from tillbook.providers import odd_json
-from tillbook.providers.answers import gemini
-from tillbook.providers.wire import Json, part
+from tillbook.providers.batches.apis import api_of_result
+from tillbook.providers.wire import Json
 
 MAX_ROW_BYTES = 64 * 1024 * 1024
 
@@ -86,21 +86,9 @@ def _decode(line: bytes) -> Json:
 
 def _unwrap(row: Json) -> dict[str, Any] | None:
     """Find the response in one of our own rows, in a provider's batch result, or as the whole row."""
-    if "provider" not in row:
-        result, reply = part(row, "result"), part(row, "response")
-        if "custom_id" in row and "type" in result:  # Anthropic
-            return _batched(result.get("message"), row["custom_id"]) if result["type"] == "succeeded" else None
-        if "custom_id" in row and ("status_code" in reply or row.get("error")):  # OpenAI and Groq
-            return _batched(reply.get("body"), row["custom_id"]) if reply.get("status_code") == 200 else None
-        if "key" in row or {"request", "status"} <= row.keys():  # Gemini and Vertex
-            if gemini.is_response(reply):
-                return _batched(reply, row.get("key"))
-            if not reply and (row.get("error") or row.get("status")):
-                return None
+    if "provider" not in row and (batch := api_of_result(row)):
+        id = row.get("custom_id") or row.get("key")
+        return None if batch.answer_in(row) is None else {"response": row, "request_id": id and str(id)}
     if "response" in row:
         return {"response": row["response"] or {}} | {name: row[name] for name in _ROW_FIELDS if row.get(name)}
     return {"response": row}
-
-
-def _batched(response: object, request_id: object) -> dict[str, Any]:
-    return {"response": response or {}, "service_tier": "batch", "request_id": request_id and str(request_id)}
