@@ -16,10 +16,11 @@ with from_extra("langchain"):
         RunnableBinding,
         RunnableParallel,
         RunnableSequence,
+        RunnableSerializable,
         RunnableWithFallbacks,
     )
     from langchain_core.runnables.base import RunnableBindingBase
-    from langchain_core.runnables.configurable import DynamicRunnable
+    from langchain_core.runnables.configurable import DynamicRunnable, RunnableConfigurableAlternatives
     from pydantic import Field
 
 Model = TypeVar("Model")
@@ -92,6 +93,7 @@ def _wrapped(client: Any, payer: Payer) -> Any:
 
 
 _PARTS = {
+    RunnableConfigurableAlternatives: ("default", "alternatives"),
     DynamicRunnable: ("default",),
     RunnableBindingBase: ("bound",),
     RunnableParallel: ("steps__",),
@@ -130,6 +132,16 @@ def _with_fallbacks(self: Any, fallbacks: Sequence[Any], **options: Any) -> Any:
     return _add_fallbacks(self, _billed_like(self, fallbacks), **options)
 
 
+@wraps(_add_alternatives := RunnableSerializable.configurable_alternatives)
+def _with_alternatives(self: Any, which: Any, **options: Any) -> Any:
+    def billed(option: Any) -> Any:
+        """An alternative may be a function that makes its model when it is chosen."""
+        is_lazy = callable(option) and not isinstance(option, Runnable)
+        return (lambda: _billed_like(self, option())) if is_lazy else _billed_like(self, option)
+
+    return _add_alternatives(self, which, **{name: billed(option) for name, option in options.items()})
+
+
 def _override(self: Any, **changes: Any) -> Any:
     if "model" in changes:
         changes["model"] = _billed_like(self.model, changes["model"])
@@ -137,8 +149,9 @@ def _override(self: Any, **changes: Any) -> Any:
 
 
 # Binding tools or adding a step gives an object of LangChain's own class, so a method of the model would not do.
-# Neither replacement changes anything for a chain that has no metered model.
+# No replacement changes anything for a chain that has no metered model.
 Runnable.with_fallbacks = _with_fallbacks
+RunnableSerializable.configurable_alternatives = _with_alternatives
 with suppress(ImportError):  # Agents are in a package of their own.
     from langchain.agents.middleware import ModelRequest
 

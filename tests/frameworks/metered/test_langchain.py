@@ -181,6 +181,15 @@ def test_a_fallback_that_is_added_later_is_refused_or_billed(join, broke, provid
     assert (broke.charge().user, len(paid_calls)) == ("ann", 2)
 
 
+@pytest.mark.parametrize("chosen", ["default", "made", "lazy"])
+def test_an_alternative_is_billed_to_the_same_customer(chosen, till, provider):
+    model = metered(till.ledger, MODELS["chat"](provider, "key"), account=till.account, user="ann")
+    others = {"made": MODELS["claude"](provider, "key"), "lazy": lambda: MODELS["claude"](provider, "key")}
+    model.configurable_alternatives(ConfigurableField("llm"), **others).invoke(ASK, {"configurable": {"llm": chosen}})
+
+    assert [(one.user, "claude" in one.model) for one in till.charges()] == [("ann", chosen != "default")]
+
+
 def test_a_fallback_has_its_own_provider_and_is_on_the_operators_key(till, provider):
     failing = ChatOpenAI(model="deepseek-v4-pro", base_url=f"{provider}/broken/v1", api_key="key", max_retries=0)
     model = metered(till.ledger, failing, account=till.account, provider="deepseek", byok=True)
