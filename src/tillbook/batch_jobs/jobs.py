@@ -17,6 +17,7 @@ from tillbook.batch_jobs.records import BatchJob, fingerprint_of
 from tillbook.batch_jobs.results import Results, api_of
 from tillbook.core.calls.records.stored_objects import Facts, StoredObject
 from tillbook.engine import Services
+from tillbook.engine.jobs import work_through
 from tillbook.errors import InvalidRequest, Outage, TooLarge
 from tillbook.providers.batches.apis import Status
 from tillbook.providers.batches.reading import OF_A_RESULT, items_in, lines_in
@@ -46,18 +47,8 @@ class BatchCollector:
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def collect_due(self, provider: str) -> None:
-        due = iter(await queries.due(self._database, provider, self._services.now(), _PER_ROUND))
-
-        async def work() -> None:
-            for job in due:
-                pause = min(max(self._age(job) / 20, SOONEST_LOOK), LATEST_LOOK)
-                if await self._take_turn(job, pause):
-                    try:
-                        await self.collect(job)
-                    except Exception:  # One batch must not hold up the others.
-                        log.exception("%s could not be collected.", job.id)
-
-        await asyncio.gather(*(work() for _ in range(_AT_ONCE)))
+        due = await queries.due(self._database, provider, self._services.now(), _PER_ROUND)
+        await work_through(due, self._take_turn, _AT_ONCE)
 
     async def collect(self, job: BatchJob) -> BatchJob:
         """Take a batch as far as it can go now, and return it as it then stands."""
@@ -184,9 +175,15 @@ class BatchCollector:
         holds = await queries.holds(self._database, job)
         return self._age(job) > _LIFE_OF_RESULTS or not any(hold.can_expire for hold in holds)
 
-    async def _take_turn(self, job: BatchJob, pause: timedelta) -> bool:
+    async def _take_turn(self, job: BatchJob) -> None:
+        """Collect a batch, unless another process has just put off its next look."""
+        pause = min(max(self._age(job) / 20, SOONEST_LOOK), LATEST_LOOK)
         sql = "update batch_jobs set due_at = $4 where account = $1 and id = $2 and due_at = $3"
-        return bool(await self._database.execute(sql, job.account, job.id, job.due_at, self._services.now() + pause))
+        if await self._database.execute(sql, job.account, job.id, job.due_at, self._services.now() + pause):
+            try:
+                await self.collect(job)
+            except Exception:  # One batch must not hold up the others.
+                log.exception("%s could not be collected.", job.id)
 
     async def _set(self, job: BatchJob, change: str, *values: object) -> None:
         sql = f"update batch_jobs set {change} where account = $1 and id = $2"

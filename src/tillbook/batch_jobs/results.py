@@ -13,15 +13,15 @@ from msgspec.structs import replace
 from tillbook.backends.arguments import Requested, take_used, used_of
 from tillbook.batch_jobs.records import BatchJob, BatchResult
 from tillbook.batch_jobs.rules import TIER
-from tillbook.core.calls.records.stored_objects import MOST_STORED
 from tillbook.errors import InvalidRequest
 from tillbook.pricing.models import provider_of
 from tillbook.pricing.price import Used
 from tillbook.providers.answers.streams import Stream
 from tillbook.providers.batches.apis import APIS, BatchApi
-from tillbook.providers.endpoints.endpoint import Brings, Endpoint
+from tillbook.providers.endpoints.call import sizes_handed_out
+from tillbook.providers.endpoints.endpoint import Endpoint
 from tillbook.providers.endpoints.paths import find_endpoint
-from tillbook.providers.wire import Json, is_name
+from tillbook.providers.wire import Json
 
 _decode = msgspec.json.Decoder(BatchResult).decode
 
@@ -84,11 +84,7 @@ class Results:
 
     def _reduced(self, answer: Json, used: Used) -> BatchResult:
         used = replace(used, service_tier=TIER, trace_ids=(str(self._job.provider_batch_id),))
-        sizes = {}
-        if (usage := used.usage) and not used.estimated:
-            sizes = {Brings.OUTPUT: usage.output_tokens, Brings.WHOLE_CALL: usage.input_tokens + usage.output_tokens}
-        handed_out = [(id, brings) for id, brings in self._endpoint.stored_by(answer) if is_name(id)][:MOST_STORED]
-        return BatchResult(used, {str(id): sizes.get(brings) for id, brings in handed_out if id not in self._shared})
+        return BatchResult(used, sizes_handed_out(self._endpoint, answer, used, self._shared))
 
     def _used(self, answer: Json) -> Used | None:
         """Read an answer as a single call's: by its usage, or else by a guess. An error with no text is free."""

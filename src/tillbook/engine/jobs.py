@@ -2,11 +2,13 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
-from typing import NamedTuple
+from collections.abc import Awaitable, Callable, Iterable
+from typing import NamedTuple, TypeVar
 
 from tillbook.db.database import PartlyDown
 from tillbook.errors import TillbookError
+
+Item = TypeVar("Item")
 
 log = logging.getLogger("tillbook")
 
@@ -32,3 +34,14 @@ class Job(NamedTuple):
                 wait, last_failure = min(60, self.every_seconds), str(error)
             else:
                 wait, last_failure = self.every_seconds, ""
+
+
+async def work_through(items: Iterable[Item], work: Callable[[Item], Awaitable[object]], at_once: int) -> None:
+    """Do the work for each item, a few at a time, so that a slow one does not hold up the others."""
+    left = iter(items)
+
+    async def take_the_next() -> None:
+        for item in left:
+            await work(item)
+
+    await asyncio.gather(*(take_the_next() for _ in range(at_once)))

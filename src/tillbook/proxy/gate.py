@@ -9,6 +9,7 @@ from tillbook.access.records.keys import Key
 from tillbook.backends.embedded import Embedded
 from tillbook.config.services import Provider
 from tillbook.core.accounts.catching_up import current_account
+from tillbook.core.accounts.records import AccountState
 from tillbook.core.calls.operations.notices import NoteRefusedField
 from tillbook.core.calls.records.stored_objects import Kind, StoredObject
 from tillbook.core.calls.rules.allowed_models import allows
@@ -81,14 +82,11 @@ class Gate:
         """Refuse a call before it is decoded, if its account can pay for nothing and its model is not free."""
         assert key.account
         account = await read_for(CALLS, current_account(self._ledger.services, key.account))
-        if (available := account.available) is None or available + account.held > 0:
-            return
-        if (name := await find_model()) is None:
+        if not (refusal := lack_of_credit(account)) or (name := await find_model()) is None:
             return
         card = (await self._ledger.prices()).models.named(f"{self._provider}/{name}").card if name else None
         if not card or not any(is_free(schedule.rates) for schedule in card.standard):
-            message, debt = "This account has no credit left.", account.recovery_debt
-            raise InsufficientCredit(message, required=1, available=available, retryable=False, recovery_debt=debt)
+            raise refusal
 
     def _refusal(self, unknown: Unknown) -> InvalidRequest:
         name, field = f"{unknown.name:.64}", f"{unknown.field:.64}"
@@ -140,6 +138,14 @@ def first_refused(survey: Survey, allowed: set[str]) -> list[Unknown]:
     """Return the first few unknown fields, tools and items that the operator has not allowed."""
     refused = (one for one in survey.unknown if not (allowed and {one.name, snake_case(one.name)} & allowed))
     return list(islice(refused, _ITEMS_FOR_AN_ACCOUNT))
+
+
+def lack_of_credit(account: AccountState) -> InsufficientCredit | None:
+    """Return the refusal for an account that could pay for nothing, even if its open calls were free."""
+    if (available := account.available) is None or available + account.held > 0:
+        return None
+    message, debt = "This account has no credit left.", account.recovery_debt
+    return InsufficientCredit(message, required=1, available=available, retryable=False, recovery_debt=debt)
 
 
 def unchangeable(id: str) -> Forbidden:

@@ -1,14 +1,16 @@
 """The proxy's door: it finds a request's customer, provider and endpoint, and hands it to that endpoint's carrier."""
 
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
 import aiohttp
 from starlette.requests import Request
 from starlette.responses import Response
+from starlette.types import Scope
 
+from tillbook.access.records.keys import Key
 from tillbook.backends.embedded import Embedded
 from tillbook.config import provider_name
 from tillbook.errors import NotFound, TillbookError, Unauthorized
@@ -21,12 +23,10 @@ from tillbook.providers.sound.endpoints import Speech, Transcription
 from tillbook.proxy import batches, calls, model_lists, refusals, sound, uploads
 from tillbook.proxy.alarm import Alarm
 from tillbook.proxy.gate import Gate
-from tillbook.proxy.objects import unconfigured
 from tillbook.proxy.objects.carriers import CARRIERS as OF_OBJECTS
 from tillbook.proxy.objects.files import uploader
-from tillbook.proxy.objects.jobs import Follower
+from tillbook.proxy.objects.jobs import add_followers
 from tillbook.proxy.passage import Offer, Passage
-from tillbook.proxy.upstream import Upstream
 from tillbook.web.bodies.intake import Intake
 from tillbook.web.shortfalls import SHORTFALLS, for_the_customer
 from tillbook.web.wire import as_refusal, first_headers
@@ -53,11 +53,8 @@ class Proxy:
         self._ledger = ledger
         self._intake = intake
         self.offers: dict[str, Offer] = {}
-        for name, settings in ledger.config.upstreams().items():
-            follower = Follower(ledger, upstream := Upstream(name, settings), settings)
-            self.offers[name] = Offer(upstream, Gate(ledger, name, settings), Alarm(ledger, name), follower)
-            ledger.jobs_at_providers.append(follower.job)
-        ledger.jobs_at_providers.append(unconfigured.job_of(ledger))
+        for (name, settings), follower in zip(ledger.config.upstreams().items(), add_followers(ledger), strict=True):
+            self.offers[name] = Offer(follower.upstream, Gate(ledger, name, settings), Alarm(ledger, name), follower)
 
     async def __aenter__(self) -> None:
         self._session = aiohttp.ClientSession(
@@ -78,18 +75,14 @@ class Proxy:
             key = await (
                 self._ledger.authenticate(secret) if secret else uploader(self._ledger, name, request, endpoint)
             )
-            if key.account is None:
-                raise Unauthorized("This is a token; the proxy takes a customer's key.")
-            scope["caller"] = key.id
-            if name not in self.offers:
-                raise NotFound(f"The provider {name:.60} is not offered here.")
-            if not (endpoint and found and carry and self.offers[name].upstream.accepts(path, found.start())):
+            account, offer = admit(key, scope, self.offers, name)
+            if not (endpoint and found and carry and offer.upstream.accepts(path, found.start())):
                 raise NotFound(not_metered(request.method, path))
             passage = Passage(
                 ledger=self._ledger,
                 intake=self._intake,
                 session=self._session,
-                offer=self.offers[name],
+                offer=offer,
                 request=request,
                 key=key,
                 secret=secret,
@@ -101,7 +94,7 @@ class Proxy:
             try:
                 return await carry(passage)
             except SHORTFALLS as shortfall:
-                raise await for_the_customer(self._ledger, key.account, shortfall) from None
+                raise await for_the_customer(self._ledger, account, shortfall) from None
             except NoCredentials as failure:
                 raise await passage.offer.alarm.no_credentials(failure) from None
         except Exception as error:
@@ -134,6 +127,16 @@ def _refused(request: Request, refusal: TillbookError, dialect: Dialect) -> Resp
     """Answer with a refusal. In a variable of the handler, its traceback would form a cycle that keeps the prompt."""
     request.scope["error"] = refusal.code
     return refusals.response(refusal, dialect)
+
+
+def admit(key: Key, scope: Scope, offers: Mapping[str, Offer], provider: str) -> tuple[str, Offer]:
+    """Return the customer's account and the provider that they call, and note the caller for the log."""
+    if key.account is None:
+        raise Unauthorized("This is a token; the proxy takes a customer's key.")
+    scope["caller"] = key.id
+    if provider not in offers:
+        raise NotFound(f"The provider {provider:.60} is not offered here.")
+    return key.account, offers[provider]
 
 
 def secret_of(request: Request) -> str:

@@ -161,9 +161,7 @@ class _Sender:
 
     async def _forward(self, request: Any, exchange: Exchange[bytes], options: dict[str, Any]) -> Any:
         """Send the request as its hold has bounded it."""
-        headers = [
-            (n, v) for n, v in request.headers.raw if not n.lower().startswith((b"content-length", b"x-tillbook-"))
-        ]
+        headers = [(n, v) for n, v in request.headers.raw if not n.lower().startswith(_NOT_SENT_ON)]
         body: object
         if request.headers.get("content-type", "").startswith("multipart/"):
             form = FormBody(exchange.call.body)

@@ -1,11 +1,12 @@
 """A request on its way to an endpoint."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 from tillbook.core.calls.records.stored_objects import MOST_STORED
 from tillbook.errors import InvalidRequest
+from tillbook.pricing.price import Used
 from tillbook.pricing.usage import Usage
 from tillbook.providers.endpoints.betas import measure_betas
 from tillbook.providers.endpoints.effects import model_name
@@ -88,7 +89,7 @@ class ProviderCall:
 
     def stored_sizes_after(self, usage: Usage | None) -> dict[str, int | None]:
         """Return the ids that the answer handed out, each with the most tokens that it can add to a later prompt."""
-        return sizes_after(self._handed_out, usage) if self._handed_out else {}
+        return _sizes_after(self._handed_out, usage) if self._handed_out else {}
 
     @property
     def conversation(self) -> str | None:
@@ -97,7 +98,14 @@ class ProviderCall:
         return next((id for id in named if named[id].field == "conversation" and is_name(id)), None) if named else None
 
 
-def sizes_after(handed_out: Mapping[str, Brings], usage: Usage | None) -> dict[str, int | None]:
+def sizes_handed_out(endpoint: Endpoint, answer: Json, used: Used, shared: Container[str]) -> dict[str, int | None]:
+    """Return the new ids in an answer whose request is no longer at hand, each with its size in tokens."""
+    handed_out = [(str(id), brings) for id, brings in endpoint.stored_by(answer) if is_name(id)][:MOST_STORED]
+    own = {id: brings for id, brings in handed_out if id not in shared}
+    return _sizes_after(own, None if used.estimated else used.usage)
+
+
+def _sizes_after(handed_out: Mapping[str, Brings], usage: Usage | None) -> dict[str, int | None]:
     sizes = {}
     if usage:
         sizes = {Brings.OUTPUT: usage.output_tokens, Brings.WHOLE_CALL: usage.input_tokens + usage.output_tokens}

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tillbook.money.amounts import MAX_AMOUNT
-from tillbook.pricing.estimate import WorstCase
+from tillbook.pricing.estimate import Trait, WorstCase
 from tillbook.pricing.price import OtherModel
 from tillbook.pricing.usage import MAX_COUNT, Usage
 from tillbook.providers.answers.estimates import tokens_in
@@ -20,6 +20,7 @@ TOKENS_PER_ATTACHMENT = 50_000
 TOKENS_FOR_TEMPLATE = 100
 USUAL_TOOL_CALLS = 5
 WHOLE_WINDOW = 10**9
+TRAITS: tuple[Trait, ...] = ("1h", "12h", "audio", "image", "video")
 
 _MOST_TOOL_CALLS = 10
 """The calls to allow a tool that has no limit of its own. Anthropic pauses a turn after this many."""
@@ -30,7 +31,6 @@ _NUMBERS = {int, float}
 _MOST_NAMES, _THE_REST = 20_000, "(too many to name)"
 """Unknown things and stored ids past this number are noted under one name, which is refused like any other."""
 _MOST_FILES = 100
-_TRAITS = ("1h", "12h", "audio", "image", "video")
 
 
 class Unknown(NamedTuple):
@@ -181,7 +181,7 @@ class Survey:
             "tool_calls": tool_calls,
             "service_tier": self.service_tier,
             "region": self.region,
-            "without": tuple(trait for trait in _TRAITS if trait not in self.traits) if self.traits else _TRAITS,
+            "without": tuple(trait for trait in TRAITS if trait not in self.traits) if self.traits else TRAITS,
             "measured_in_bytes": True,
             "context_window": self.context_window,
             "besides": Usage.reported(besides) if besides else None,

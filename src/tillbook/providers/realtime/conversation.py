@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from tillbook.money.amounts import divide_up
-from tillbook.pricing.estimate import Demand, Trait, WorstCase
+from tillbook.pricing.estimate import Demand, WorstCase
 from tillbook.pricing.usage import MAX_COUNT, Usage
 from tillbook.providers.answers.estimates import tokens_in
 from tillbook.providers.endpoints.endpoint import Body, Endpoint
-from tillbook.providers.endpoints.survey import WHOLE_WINDOW, Survey
+from tillbook.providers.endpoints.survey import TRAITS, WHOLE_WINDOW, Survey
 from tillbook.providers.realtime.turns import Prompt, Work, output_counts, rounded_up
 from tillbook.providers.wire import Json, Reading
 
@@ -23,7 +23,6 @@ _PROMPT_STEP, _LISTENING_STEP = 512, 32_768
 _SLICES_OF_SPEECH, _SLICES_OF_THOUGHT = 4, 32
 """The longest answers of a model that never thinks, and of any other."""
 _NEVER_THINKS = re.compile(r"gpt-(?:4o-.*|realtime(?:-mini|-1\.5)?(?:-\d{4}-\d\d-\d\d)?)")
-_TRAITS: tuple[Trait, ...] = ("1h", "12h", "audio", "image", "video")
 _TOKENS_PER_ATTACHMENT = 300
 
 
@@ -92,7 +91,7 @@ class Conversation:
 
     def size_of(self, survey: Survey) -> Prompt:
         """Return what a measured event adds to a prompt, and note its kinds of content."""
-        self.traits |= survey.traits.intersection(_TRAITS)
+        self.traits |= survey.traits.intersection(TRAITS)
         self.has_unseen_parts |= survey.unseen_tokens > 0
         likely = tokens_in(survey.bytes) + survey.attachments * _TOKENS_PER_ATTACHMENT + survey.stored_tokens
         return Prompt(survey.bytes + survey.allowed_tokens, Counter(input_tokens=likely))
@@ -184,7 +183,7 @@ class Turn(Work):
             max_output_tokens=min(MAX_COUNT, output),
             choices=session.choices,
             tool_calls=tools.tool_calls,
-            without=tuple(trait for trait in _TRAITS if trait not in session.traits),
+            without=tuple(trait for trait in TRAITS if trait not in session.traits),
             measured_in_bytes=True,
             besides=Usage(input_tokens=again) if again else None,
             worst_case=worst,

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from math import ceil
 
 from tillbook.money.amounts import divide_up
+from tillbook.pricing import recordings
 from tillbook.pricing.estimate import Demand
 from tillbook.pricing.usage import MAX_COUNT, Usage
 from tillbook.providers.answers.estimates import tokens_in
@@ -32,7 +33,7 @@ class Transcript(Work):
     def guess(self) -> dict[str, int]:
         heard = self._seconds * _TOKENS_HEARD
         tokens = {"input_tokens": heard, "input_audio_tokens": heard, "output_tokens": tokens_in(self.text_bytes)}
-        return tokens | _in_seconds(self._seconds)
+        return tokens | dict.fromkeys(recordings.SECONDS, self._seconds)
 
     @property
     def _seconds(self) -> int:
@@ -88,13 +89,9 @@ class Transcripts:
         transcript.text_bytes = max(transcript.text_bytes, len(str(event.get("transcript") or "")))
         transcript.read_usage({"usage": (usage := part(event, "usage"))}, self._provider)
         if isinstance(seconds := usage.get("seconds"), int | float) and 0 <= seconds <= MAX_COUNT:
-            transcript.reported = Reading(counts=_in_seconds(ceil(seconds)))
+            transcript.reported = Reading(counts=dict.fromkeys(recordings.SECONDS, ceil(seconds)))
         elif (reading := transcript.reported) and not part(usage, "input_token_details"):
             reading.counts["input_audio_tokens"] = reading.counts.get("input_tokens", 0)
             reading.unrated += (SOUND_NOT_TOLD_APART,)
         transcript.is_free |= stage == "failed" and not transcript.has_output
         return [transcript]
-
-
-def _in_seconds(seconds: int) -> dict[str, int]:
-    return {"audio_seconds": seconds, "input_audio_seconds": seconds}

@@ -11,14 +11,14 @@ from tillbook.core.calls.operations.holds import Release
 from tillbook.core.calls.operations.settling import Settle
 from tillbook.core.calls.queries.stored_objects import Objects
 from tillbook.core.calls.records.calls import Hold, HoldState
-from tillbook.core.calls.records.stored_objects import KEPT_AFTER_A_CALL, MOST_STORED, Stored, StoredObject
+from tillbook.core.calls.records.stored_objects import KEPT_AFTER_A_CALL, Stored, StoredObject
 from tillbook.errors import HoldClosed, InvalidRequest, NotFound, Outage, UnknownModel
 from tillbook.pricing.price import Used
 from tillbook.providers.answers.streams import Stream
-from tillbook.providers.endpoints.call import sizes_after
+from tillbook.providers.endpoints.call import sizes_handed_out
 from tillbook.providers.endpoints.responses import Responses
 from tillbook.providers.events import DONE, EventSplitter
-from tillbook.providers.wire import Json, is_name
+from tillbook.providers.wire import Json
 from tillbook.proxy.objects.remote import Remote
 from tillbook.proxy.upstream import pieces_of
 
@@ -90,8 +90,6 @@ class Background:
 
     async def _bill(self, hold: Hold, used: Used, response: Json) -> None:
         used = replace(used, served_model=self._facts.served_model or used.served_model)
-        handed_out = [(id, brings) for id, brings in Responses().stored_by(response) if is_name(id)]
-        own = {str(id): brings for id, brings in handed_out[:MOST_STORED] if id not in self._shared}
-        sizes = sizes_after(own, None if used.estimated else used.usage)
+        sizes = sizes_handed_out(Responses(), response, used, self._shared)
         stored = Stored(self._one.provider, sizes, self._one.parent)
         await self._ledger.run(Settle(account=hold.account, hold_id=hold.id, used=used, stored=stored))

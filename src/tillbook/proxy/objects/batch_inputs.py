@@ -8,18 +8,35 @@ from functools import partial
 
 from tillbook.batch_jobs import files, queries
 from tillbook.batch_jobs.inputs import Tally
+from tillbook.core.calls.records.stored_objects import StoredObject
 from tillbook.engine import Services
 from tillbook.providers.batches.apis import APIS
 from tillbook.providers.batches.reading import OF_A_REQUEST, lines_in
 from tillbook.providers.forms import File
-from tillbook.proxy.objects.files import Upload
+from tillbook.proxy.passage import Passage
 
 _IDLE_SECONDS = 600
 _UPLOADS_OF_AN_ACCOUNT = 8
 
 
+@dataclass
+class Upload:
+    """A file on its way to the provider, or one piece of a resumable upload."""
+
+    passage: Passage
+    file: File
+    """A batch's input in a form is replaced by its bounded copy. The size of a piece is fixed."""
+    purpose: str | None = None
+    session: str | None = None
+    """The id that the pieces of one resumable upload share."""
+    offset: int = 0
+    stored: StoredObject | None = None
+    """The file's record, once the provider has all of it."""
+
+
 @asynccontextmanager
 async def measuring(upload: Upload) -> AsyncIterator[None]:
+    """Check an upload that has a batch's requests before it is sent, and store its measure once the provider has it."""
     passage = upload.passage
     services = passage.ledger.services
     if upload.session:

@@ -7,15 +7,13 @@ from starlette.responses import Response
 from tillbook.providers.endpoints.endpoint import Endpoint
 from tillbook.providers.endpoints.objects import base, caches, files, openai
 from tillbook.providers.endpoints.responses import Responses
-from tillbook.proxy.objects import batch_inputs, responses
+from tillbook.proxy.objects import responses
 from tillbook.proxy.objects.caches import CacheChange, CacheCreation
-from tillbook.proxy.objects.files import READERS, Download, FormUpload, ResumableUpload
+from tillbook.proxy.objects.files import Download, FormUpload, ResumableUpload
 from tillbook.proxy.objects.lists import Listing
 from tillbook.proxy.objects.requests import Addition, Creation, Deletion, ObjectRequest
 from tillbook.proxy.objects.vector_stores import Indexing
 from tillbook.proxy.passage import Passage
-
-READERS.append(batch_inputs.measuring)
 
 CARRIERS: dict[type[Endpoint], Callable[[Passage], Awaitable[Response]]] = {
     base.OnObjects: ObjectRequest.carry,

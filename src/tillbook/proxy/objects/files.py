@@ -3,9 +3,8 @@
 import asyncio
 import hashlib
 import secrets
-from collections.abc import Callable, Mapping
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
-from dataclasses import dataclass
+from collections.abc import Mapping
+from contextlib import AsyncExitStack, suppress
 from datetime import timedelta
 
 import aiohttp
@@ -27,8 +26,9 @@ from tillbook.providers.endpoints.objects.files import file_in, most_tokens_in
 from tillbook.providers.forms import File, FormBody
 from tillbook.providers.wire import Json, is_name, part
 from tillbook.proxy import refusals
+from tillbook.proxy.objects.batch_inputs import Upload, measuring
 from tillbook.proxy.objects.requests import ObjectRequest, served
-from tillbook.proxy.passage import Passage, provider_failure
+from tillbook.proxy.passage import provider_failure
 from tillbook.proxy.uploads import received_file, received_form
 from tillbook.proxy.upstream import BROKEN, Sent, read_whole
 
@@ -41,25 +41,6 @@ _SIZE, _COMMAND, _OFFSET = (f"x-goog-upload-{name}" for name in ("header-content
 _TO_START = (_SIZE, "x-goog-upload-header-content-type", "x-goog-upload-file-name")
 _ADDRESS = "x-goog-upload-url"
 _OF_AN_UPLOAD = ("x-goog-upload-status", "x-goog-upload-size-received", "x-goog-upload-chunk-granularity")
-
-
-@dataclass
-class Upload:
-    """A file on its way to the provider, or one piece of a resumable upload."""
-
-    passage: Passage
-    file: File
-    """A reader may put another file in the place of a form's. The size of a piece is fixed."""
-    purpose: str | None = None
-    session: str | None = None
-    """The id that the pieces of one resumable upload share."""
-    offset: int = 0
-    stored: StoredObject | None = None
-    """The file's record, once the provider has all of it."""
-
-
-READERS: list[Callable[[Upload], AbstractAsyncContextManager[object]]] = []
-"""Each is entered before an upload is sent, and left after the provider has answered. It may raise a refusal."""
 
 
 class FormUpload(ObjectRequest):
@@ -77,8 +58,7 @@ class FormUpload(ObjectRequest):
                 raise InvalidRequest("The form may have only one file, and each field once.")
             await self._checked(fields)
             upload = Upload(passage, file, fields.get("purpose"))
-            for reader in READERS:
-                await stack.enter_async_context(reader(upload))
+            await stack.enter_async_context(measuring(upload))
             async with self._room_for("file", upload.file.size):
                 answer, body = await passage.ask(FormBody(fields | {"file": upload.file}))
                 if made := self._made(answer, body):
@@ -141,8 +121,7 @@ class ResumableUpload(FormUpload):
                 raise InvalidRequest(f"The upload is longer than the {size:,} bytes that it announced.")
             upload = Upload(passage, file, session=room.id, offset=offset)
             try:
-                for reader in READERS:
-                    await stack.enter_async_context(reader(upload))
+                await stack.enter_async_context(measuring(upload))
             except TillbookError as refusal:
                 await self._objects.drop(room)
                 refused = refusals.response(refusal, "gemini")

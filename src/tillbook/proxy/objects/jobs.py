@@ -1,6 +1,5 @@
 """Following stored objects at their provider. Any process may take a turn at an object, and repeat another's."""
 
-import asyncio
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from datetime import datetime, timedelta
@@ -13,7 +12,7 @@ from tillbook.backends.embedded import Embedded
 from tillbook.config.services import Provider
 from tillbook.core.calls.queries.stored_objects import Objects
 from tillbook.core.calls.records.stored_objects import Facts, StoredObject
-from tillbook.engine.jobs import Job
+from tillbook.engine.jobs import Job, work_through
 from tillbook.errors import Outage, TillbookError, Unavailable
 from tillbook.providers.endpoints.objects.files import file_in
 from tillbook.proxy.objects import doubts, unconfigured
@@ -29,39 +28,33 @@ _MISSED_FOR, _WHILE_MISSED = timedelta(days=7), timedelta(hours=6)
 """A provider also misses an object if it is asked with another project's key, so one answer ends no record."""
 
 
+def add_followers(ledger: Embedded) -> list["Follower"]:
+    """Give a ledger its jobs at providers, before it opens. Each follower's `remote` then needs a session."""
+    upstreams = ledger.config.upstreams()
+    followers = [Follower(ledger, Upstream(name, settings), settings) for name, settings in upstreams.items()]
+    ledger.jobs_at_providers += [Job(f"Stored objects at {one.upstream.name}", 2, one.follow_due) for one in followers]
+    ledger.jobs_at_providers.append(unconfigured.job_of(ledger))
+    return followers
+
+
 @asynccontextmanager
 async def following(ledger: Embedded) -> AsyncIterator[None]:
-    """Give the job to a ledger that has no proxy, before it opens."""
+    """Give those jobs to a ledger that has no proxy."""
     async with aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar()) as session:
-        for name, settings in ledger.config.upstreams().items():
-            follower = Follower(ledger, Upstream(name, settings), settings)
+        for follower in add_followers(ledger):
             follower.remote.session = session
-            ledger.jobs_at_providers.append(follower.job)
-        ledger.jobs_at_providers.append(unconfigured.job_of(ledger))
         yield
 
 
 class Follower:
     def __init__(self, ledger: Embedded, upstream: Upstream, settings: Provider) -> None:
-        self.remote = Remote(upstream)
-        self.job = Job(f"Stored objects at {upstream.name}", 2, self.follow_due)
-        self._ledger, self._provider, self._shared = ledger, upstream.name, settings.shared_ids
+        self.upstream, self.remote = upstream, Remote(upstream)
+        self._ledger, self._shared = ledger, settings.shared_ids
         self._objects = Objects(ledger.database)
 
     async def follow_due(self) -> None:
-        due = iter(await self._objects.due(self._provider, self._ledger.now(), _PER_ROUND))
-
-        async def work() -> None:
-            for one in due:
-                try:
-                    await self._follow(one, {})
-                except Exception as failure:  # One object must not hold up the others.
-                    is_known = isinstance(failure, Outage | TillbookError)
-                    log.warning(
-                        "A %s of %s was not followed: %s", one.kind, one.account, failure, exc_info=not is_known
-                    )
-
-        await asyncio.gather(*(work() for _ in range(_AT_ONCE)))
+        due = await self._objects.due(self.upstream.name, self._ledger.now(), _PER_ROUND)
+        await work_through(due, self._try_to_follow, _AT_ONCE)
 
     async def follow_now(self, one: StoredObject, terms: Mapping[str, Any] = {}) -> None:
         """Follow an object that has just changed. What cannot be done now is left to the job."""
@@ -80,6 +73,13 @@ class Follower:
         with suppress(Outage):
             if one.kind and await self.remote.get(one, self._ledger.now()) is None:
                 await self.note_deleted(one)
+
+    async def _try_to_follow(self, one: StoredObject) -> None:
+        try:
+            await self._follow(one, {})
+        except Exception as failure:  # One object must not hold up the others.
+            is_known = isinstance(failure, Outage | TillbookError)
+            log.warning("A %s of %s was not followed: %s", one.kind, one.account, failure, exc_info=not is_known)
 
     async def _follow(self, one: StoredObject, terms: Mapping[str, Any]) -> None:
         if taken := await self._objects.take_turn(one, self._ledger.now()):

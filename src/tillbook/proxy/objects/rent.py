@@ -35,6 +35,7 @@ from tillbook.pricing.usage import MAX_COUNT, Usage
 from tillbook.providers.endpoints.objects.base import time_in
 from tillbook.providers.endpoints.objects.caches import token_hours, tokens_in
 from tillbook.providers.wire import Json, count, part
+from tillbook.proxy.gate import lack_of_credit
 from tillbook.proxy.objects.remote import Remote
 from tillbook.proxy.queries import had_credit
 
@@ -95,7 +96,7 @@ class Rent:
         one, facts, now, services = self._one, self._facts, self._now, self._ledger.services
         account = await current_account(services, one.account)
         grace, since, is_forfeit = timedelta(days=self._ledger.config.proxy.unpaid_storage_days), None, False
-        if facts.measured_bytes and account.available is not None and account.available + account.held <= 0:
+        if facts.measured_bytes and lack_of_credit(account):
             began = facts.unpaid_since or now
             since, limit = min(now, began + unwatched), account.limit_in_force or 0
             if (unwatched or now >= since + grace) and await had_credit(services.database, one.account, began, limit):

@@ -12,14 +12,7 @@ from starlette.responses import Response
 from tillbook.core.accounts.catching_up import current_account
 from tillbook.core.calls.queries.stored_objects import Objects
 from tillbook.core.calls.records.stored_objects import Facts, Kind, StoredObject
-from tillbook.errors import (
-    AccountPaused,
-    InsufficientCredit,
-    InvalidRequest,
-    NotFound,
-    Outage,
-    TillbookError,
-)
+from tillbook.errors import AccountPaused, InvalidRequest, NotFound, Outage, TillbookError
 from tillbook.providers.clouds.credentials import NoCredentials
 from tillbook.providers.endpoints.call import ProviderCall
 from tillbook.providers.endpoints.objects.base import CURSORS, INCLUDE, OnObjects, id_in, path_of, stored_id
@@ -27,7 +20,7 @@ from tillbook.providers.events import json_object
 from tillbook.providers.wire import Json, is_name
 from tillbook.proxy import refusals
 from tillbook.proxy.calls import JsonCall
-from tillbook.proxy.gate import unchangeable
+from tillbook.proxy.gate import lack_of_credit, unchangeable
 from tillbook.proxy.objects.remote import is_missing
 from tillbook.proxy.objects.rent import SOON
 from tillbook.proxy.passage import Passage
@@ -133,9 +126,8 @@ class ObjectRequest(JsonCall):
         account = await current_account(self._passage.ledger.services, self._passage.account)
         if account.paused:
             raise AccountPaused("This account is paused.")
-        if (available := account.available) is not None and available + account.held <= 0:
-            message, debt = "This account has no credit left.", account.recovery_debt
-            raise InsufficientCredit(message, required=1, available=available, retryable=False, recovery_debt=debt)
+        if refusal := lack_of_credit(account):
+            raise refusal
 
     async def _take_room(self, kind: Kind, bytes: int = 0, id: str = "", **columns: Any) -> StoredObject:
         """Count an object in the quota before it is made. Of two that race for the last room, both may be refused."""

@@ -15,7 +15,7 @@ from tillbook.providers.clouds.cloud import VERSION_SEGMENTS
 from tillbook.providers.realtime.conversation import Conversation
 from tillbook.providers.realtime.gemini import GeminiConversation
 from tillbook.providers.realtime.openai import OpenAIConversation
-from tillbook.proxy.handler import secret_of
+from tillbook.proxy.handler import admit, secret_of
 from tillbook.proxy.passage import Offer, Passage
 from tillbook.proxy.realtime.client import Client, parse_event
 from tillbook.proxy.realtime.provider import only_upgrades
@@ -67,12 +67,8 @@ class Sockets:
         if not secret:
             raise Unauthorized("Send your key where the provider's SDK would send its own.")
         key = await self._ledger.authenticate(secret)
-        if key.account is None:
-            raise Unauthorized("This is a token; the proxy takes a customer's key.")
-        scope["caller"] = key.id
-        if name not in self._offers:
-            raise NotFound(f"The provider {name:.60} is not offered here.")
-        if self._offers[name].upstream.cloud:
+        _, offer = admit(key, scope, self._offers, name)
+        if offer.upstream.cloud:
             raise NotFound(f"A session at {name} cannot be metered. Use the provider's own API for it, or HTTP.")
         kind, found = _find(path)
         query = {name: value for name, value in handshake.query_params.items() if name != "key"}
@@ -82,7 +78,7 @@ class Sockets:
             ledger=self._ledger,
             intake=self._intake,
             session=self._session,
-            offer=self._offers[name],
+            offer=offer,
             request=handshake,
             key=key,
             secret=secret,
