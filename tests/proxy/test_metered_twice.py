@@ -206,7 +206,9 @@ def test_and_when_the_meters_own_settle_waits_there(till_with):
     with till.ledger.meter(till.account, **HELD) as call:
         call.trace(till.post(CHAT).headers)
         with till.outage():
+            run_sql(till.database, "alter table holds rename to unreadable")
             call.settle(usage=USAGE)
+            run_sql(till.database, "alter table unreadable rename to holds")
     till.ledger.run_due()
     assert (billed(till), len(till.charges())) == ([True], 2)
 
