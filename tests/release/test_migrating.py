@@ -88,6 +88,6 @@ def test_the_log_of_an_upgrade_does_not_stay_on_the_disk(tmp_path):
 
 
 def test_an_old_sqlite_is_named_as_the_cause(tmp_path, monkeypatch):
-    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 37, 2))
-    with pytest.raises(IncompatibleDatabase, match=r"SQLite 3\.38"):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 38, 5))
+    with pytest.raises(IncompatibleDatabase, match=r"SQLite 3\.39"):
         Ledger(tmp_path / "ledger.db")

@@ -45,8 +45,8 @@ _MAY_PASS = (
 )
 """Other errors last until a person mends their cause, such as a missing table, or a damaged or read-only file."""
 
-_OLDEST_SQLITE = (3, 38)
-"""The first version with the operator `->>`."""
+_OLDEST_SQLITE = (3, 39)
+"""The first version that has both the operator `->>` and `having` without `group by`."""
 
 _REBUILT_UP_TO = 128 * 2**20
 """The size of a file that takes about a second to rebuild, during which no call is admitted."""
@@ -93,7 +93,7 @@ class Sqlite:
 
         if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
             raise IncompatibleDatabase(
-                f"Tillbook needs SQLite 3.38 or newer, and this Python has {sqlite3.sqlite_version}. "
+                f"Tillbook needs SQLite 3.39 or newer, and this Python has {sqlite3.sqlite_version}. "
                 "Use a newer Python or system library, or PostgreSQL."
             )
         await self._run(self._writer, migrate)
