@@ -14,7 +14,6 @@ from urllib.parse import urlsplit
 from benchmarks.databases import Databases, query
 from benchmarks.processes import PEAK, memory_of
 from benchmarks.release.versions import TREE, Version, released, worker
-from tests.release.stored import differences
 
 _CALLS_OF_AN_ACCOUNT = 100
 
@@ -62,10 +61,11 @@ async def _kill_after(seconds: float, url: str) -> None:
         await new.kill()
 
 
-async def _require_whole(version: Version, url: str, totals: object) -> None:
+async def _require_whole(version: Version, url: str, totals: dict[str, object]) -> None:
     async with worker(version, url, 0) as process:
-        if found := list(differences(totals, await process.ask("totals"), "totals")):
-            raise SystemExit(f"After the kill, {version.name} gives other totals: {found[:3]}")
+        now = await process.ask("totals")
+        if changed := {name: (then, now[name]) for name, then in totals.items() if now[name] != then}:
+            raise SystemExit(f"After the kill, {version.name} gives other totals: {changed}")
         await process.ask("audit")
 
 

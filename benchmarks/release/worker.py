@@ -13,6 +13,7 @@ from contextlib import AsyncExitStack
 from datetime import UTC, datetime
 
 import msgspec
+from msgspec.structs import asdict
 
 import tillbook
 from benchmarks.databases import require_audit
@@ -45,8 +46,9 @@ class Worker:
         async with AsyncLedger(self._url, background=False) as ledger:
             balances = {one.id: (await ledger.balance(one.id)).balance async for one in ledger.accounts()}
             digest = hashlib.sha256(json.dumps(balances, sort_keys=True).encode()).hexdigest()
-            sums = await ledger.size(), await ledger.trial_balance(), await ledger.usage(by="feature")
-        return msgspec.to_builtins([digest, *sums])
+            usage = [(row.calls, row.input_tokens, row.cost, row.amount) for row in await ledger.usage(by="feature")]
+            sums = {**asdict(await ledger.size()), **asdict(await ledger.trial_balance())}
+        return msgspec.to_builtins({**sums, "accounts' balances": digest, "usage": usage})
 
     async def migrate(self) -> None:
         from tillbook.upkeep.direct import migrate  # 0.1.0 has none.
