@@ -42,7 +42,7 @@ class Replicated:
 
     def __init__(self, stack: AsyncExitStack, binaries: Path) -> None:
         self.servers = stack.enter_context(replicated(binaries, "shared_buffers = 1GB\nmax_wal_size = 4GB\n"))
-        self.url = self.servers[0].url
+        self.url, self.binaries = self.servers[0].url, binaries
         self.is_up = asyncio.Lock()
 
     async def suffer(self, clients: Clients, ledgers: Sequence[AsyncLedger], say: Say) -> list[str]:
@@ -160,7 +160,8 @@ class Citus:
 
     async def _accounts_on(self, workers: Sequence[PostgresServer]) -> list[str]:
         places: Any = await query(self.url, _ACCOUNTS_BY_PORT)
-        return [account for port, account in places if port in [worker.port for worker in workers]]
+        ports = [worker.port for worker in workers]
+        return [account for port, account in places if port in ports and account in self._clients.balances]
 
 
 def _starved(made: dict[str, int]) -> list[str]:

@@ -2,7 +2,8 @@
 
 import asyncio
 from collections import Counter
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from tests.postgres_server import free_port
 
@@ -13,6 +14,7 @@ class Relay:
         self.port = free_port()
         self.cuts: Counter[bytes] = Counter()
         self.seen = Counter(dict.fromkeys(counts, 0))
+        self.url = f"http://127.0.0.1:{self.port}"
         self._targets = targets
         self._cut_at: set[bytes] = set()
         self._clients: set[asyncio.StreamWriter] = set()
@@ -27,6 +29,15 @@ class Relay:
     def cut_all(self) -> None:
         for client in self._clients:
             client.transport.abort()
+
+    @contextmanager
+    def down(self) -> Iterator[None]:
+        targets, self._targets = self._targets, ()
+        self.cut_all()
+        try:
+            yield
+        finally:
+            self._targets = targets
 
     async def _serve(self, requests: asyncio.StreamReader, client: asyncio.StreamWriter) -> None:
         self._clients.add(client)
