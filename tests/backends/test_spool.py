@@ -111,7 +111,7 @@ def test_it_is_booked_once_when_its_hold_is_gone(spool, connect, funded, folder,
     funded.heartbeat(hold.id, amount_so_far=estimate)
     [(path, content)] = [(path, path.read_bytes()) for path in folder.iterdir()]
     for _ in range(2):
-        clock.advance(days=31)
+        clock.advance(days=367)
         funded.balance("acme")
         for review in funded.reviews():  # An open item keeps its holds.
             funded.resolve_review(review.id)
