@@ -132,6 +132,7 @@ class Outages(ForkAware):
             async with asyncio.timeout(_LONGEST_STEP):
                 if not await connection.fetchval("select citus_check_connection_to_node($1, $2)", host, port):
                     unreachable[group] = f"{host}:{port}"
+        self._has_doubts |= bool(unreachable)  # Or nobody would finish its commits when it is back.
         # A worker that has no connection to spare may still serve those that it has.
         down = {group: address for group, address in unreachable.items() if self.answered_at.get(group, 0) < lately}
         is_due = self.down.keys() - down.keys() or (not unreachable and lately > self._recovered_at + _RECOVER_EVERY)
