@@ -119,7 +119,7 @@ class Shop(Part):
         for number in range(SERVERS):
             found += [f"{key.id} was revoked, and works" for key in self.revoked if await self._works(key, number)]
             found += [f"{key.id} does not work" for key in self._keys if not await self._works(key, number)]
-        return found + self.stripe.violations
+        return [*found, *self.stripe.violations]
 
     async def _buy_and_return(self) -> None:
         """A refund is of the latest payment or, so that some straddle the backup, of any that has had few."""
