@@ -1,6 +1,7 @@
 """Gateways and servers are killed with settles in their default spools. Each `pending` call must be billed once."""
 
 import asyncio
+import os
 import sys
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -85,8 +86,9 @@ class Spools(Part):
     @asynccontextmanager
     async def _gateway(self, name: str, calls: int) -> AsyncIterator[asyncio.subprocess.Process]:
         arguments = (self._gateways_state, self._network.url, ACCOUNT, name, str(calls))
+        environment = os.environ | {"TMPDIR": str(self._folder)}  # A killed process cannot clean up.
         process = await asyncio.create_subprocess_exec(
-            sys.executable, "-m", "benchmarks.chaos.parts.gateway", *arguments, stdin=PIPE, stdout=PIPE
+            sys.executable, "-m", "benchmarks.chaos.parts.gateway", *arguments, env=environment, stdin=PIPE, stdout=PIPE
         )
         try:
             yield process
