@@ -3,7 +3,6 @@
 import gzip
 import json
 import logging
-import os
 import re
 import shutil
 import sqlite3
@@ -45,7 +44,6 @@ def write_folder(release, urls, binaries=None):
     (release / "migrations.json").write_text(json.dumps(stored.migration_hashes(), indent=2) + "\n")
     numbers = count(1)
     with (
-        patch.dict(os.environ, XDG_CONFIG_HOME=str(release.parent)),  # Stripe's SDK writes there.
         patch("tillbook.providers.catalog.installed", lambda: ("a small catalog", parse(json.dumps(catalog())))),
         patch("tillbook.backends.remote.RETRY_DELAYS", ()),
         patch("secrets.token_urlsafe", lambda size: f"not-a-secret-{next(numbers)}"),

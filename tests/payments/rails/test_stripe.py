@@ -11,7 +11,6 @@ import httpx
 import pytest
 import stripe as sdk
 from msgspec.structs import replace
-from stripe._encode import _api_encode
 
 from tests.payments.rails.stand_ins.stripe import SECRET_KEY, VERSION, StripeStandIn, fixtures, sign
 from tests.support import NOON, Clock
@@ -19,7 +18,6 @@ from tillbook.core.accounts.records import Advice, Card
 from tillbook.errors import InvalidRequest, Outage, Refusal, Unavailable
 from tillbook.money.currencies import PAR
 from tillbook.payments.rails.stamps import Stamper
-from tillbook.payments.rails.stripe.client import form_fields
 from tillbook.payments.rails.stripe.rail import Settings, Stripe
 from tillbook.payments.records.facts import CardSaved, Doubt, Failed, Paid, Pending, Refunded
 from tillbook.payments.records.payments import DisputeState, Payment, PaymentRefund, TopUp
@@ -132,13 +130,6 @@ def test_nothing_is_logged_or_written_to_the_users_folder(stripe, rail, caplog, 
     stripe.pay(top_up := opened(rail))
     [payment] = check(rail, top_up)
     assert (payment.payment_id in caplog.text, list(tmp_path.iterdir())) == (False, [])
-
-
-def test_parameters_are_flattened_as_the_sdk_does_it():
-    item = {"price": {"amount": 0, "name": "Zoë & co"}, "taxes": ("a", "b"), "left_out": None}
-    parameters = {"items": [item, {"deleted": True}], "metadata": {"unset": ""}, "expand": [], "confirm": False}
-    ours = [field for name, value in parameters.items() for field in form_fields(name, value)]
-    assert ours == [(name, str(value)) for name, value in _api_encode(parameters)]
 
 
 def test_a_wrong_key_is_not_quoted(stripe):

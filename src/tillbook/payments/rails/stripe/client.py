@@ -116,11 +116,13 @@ class Client:
         """Check a webhook's signature. While the secret is being changed, the header has one for each secret."""
         if not (secret := self._settings.webhook_secret):
             raise Unavailable("Set rails.stripe.webhook_secret to take Stripe's webhooks.")
-        sent = re.search(r"(?:^|,)t=([0-9]{1,12})(?:,|$)", header)
-        if not sent or int(sent[1]) < datetime.now(UTC).timestamp() - _SIGNATURE_LASTS:
+        items = [item.partition("=") for item in header.split(",")]
+        sent = next((value for name, _, value in items if name == "t"), "")
+        if not re.fullmatch("[0-9]{1,12}", sent) or int(sent) < datetime.now(UTC).timestamp() - _SIGNATURE_LASTS:
             raise bad_signature()
-        expected = hmac.new(secret.encode(), f"{sent[1]}.".encode() + body, "sha256").hexdigest()
-        if not any(hmac.compare_digest(expected, given) for given in re.findall(r"v1=([0-9a-f]+)", header)):
+        expected = hmac.new(secret.encode(), f"{sent}.".encode() + body, "sha256").hexdigest()
+        signatures = (value for name, _, value in items if name == "v1" and value.isascii())
+        if not any(hmac.compare_digest(expected, given) for given in signatures):
             raise bad_signature()
 
 
