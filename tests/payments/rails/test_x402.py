@@ -11,16 +11,18 @@ from functools import partial
 import msgspec
 import pytest
 import requests
+from eth_utils import is_checksum_address
 from msgspec.structs import replace
 from starlette.applications import Starlette
 from starlette.responses import JSONResponse
 from starlette.routing import Route
 
-from tests.payments.rails.stand_ins.x402 import X402StandIn, decoded
+from tests.payments.rails.stand_ins.x402 import PAY_TO, X402StandIn, decoded
 from tests.servers import in_thread
 from tillbook.errors import IdempotencyConflict, InvalidRequest, Outage, Refusal
 from tillbook.money.currencies import PAR
 from tillbook.payments.rails.x402.rail import X402, Settings
+from tillbook.payments.rails.x402.settings import NETWORKS
 from tillbook.payments.records.facts import Authorized, Doubt, Failed, Noted, Paid
 from tillbook.payments.records.payments import TopUp
 
@@ -340,6 +342,15 @@ def test_settings(shop, facilitator):
     for name, value in [("pay_to", "0x123"), ("network", "ethereum"), ("facilitator_token", "a b"), ("rpc_url", "x")]:
         with pytest.raises(msgspec.ValidationError, match=name):
             shop.configure(**{name: value})
+
+
+def test_a_mistyped_address_is_refused_by_its_checksum(shop):
+    for address in (PAY_TO, PAY_TO.lower(), f"0x{PAY_TO[2:].upper()}", *(each.usdc for each in NETWORKS.values())):
+        shop.configure(pay_to=address)
+    for mistyped in (PAY_TO.replace("96", "69"), PAY_TO[:-1] + "c", PAY_TO[:-1] + "D"):
+        assert not is_checksum_address(mistyped)
+        with pytest.raises(msgspec.ValidationError, match="pay_to is mistyped"):
+            shop.configure(pay_to=mistyped)
 
 
 def test_the_stand_in_notices_a_misspelt_field(shop, facilitator):

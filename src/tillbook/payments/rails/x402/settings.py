@@ -36,3 +36,17 @@ class Settings(RailSettings, frozen=True, kw_only=True):
             check_url("rpc_url", self.rpc_url)
         if not re.match(ADDRESS, self.pay_to):
             raise ValueError("pay_to must be a wallet's address: 0x and 40 hex digits")
+        if _breaks_its_checksum(self.pay_to[2:]):
+            raise ValueError("pay_to is mistyped, since its checksum is wrong. Copy it from your wallet again")
+
+
+def _breaks_its_checksum(digits: str) -> bool:
+    """By EIP-55, the address's hash says which letters are capitals. An address in one case has no checksum."""
+    if digits in (digits.lower(), digits.upper()):
+        return False
+    from Crypto.Hash import keccak  # Slow to import. The standard library's SHA-3 pads differently.
+
+    hashed = keccak.new(data=digits.lower().encode(), digest_bits=256).hexdigest()[: len(digits)]
+    return any(
+        digit.isupper() != (nibble >= "8") for digit, nibble in zip(digits, hashed, strict=True) if digit.isalpha()
+    )
