@@ -426,6 +426,16 @@ def test_a_payout_that_the_ledger_lacks_is_booked_once_even_below_zero(till, rou
     assert (payout.state, payout.reference, till.earnings) == ("paid", lost["id"], (-usd("200"), usd("1200")))
 
 
+@pytest.mark.parametrize(
+    ("mark", "advice"), [({}, "onboard its creator again"), ({"reference": None}, "manual payout")]
+)
+def test_onboarding_again_is_advised_only_if_it_can_find_the_vendor(till, routable, mark, advice):
+    routable.set_status(pay_out(till).id, "completed")
+    copy_of(routable, 1, pay_to_company={"id": "lost-in-a-restore"}, **mark)
+    till.ledger.reconcile_rails()
+    assert [advice in message for message in messages(till)] == [True]
+
+
 def test_history_reads_every_page_and_tells_ours_from_the_rest(till, routable):
     routable.set_status(pay_out(till).id, "completed")
     routable.page_size = 2

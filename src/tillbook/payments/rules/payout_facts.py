@@ -55,6 +55,8 @@ def _rebuild(account: LoadedAccount, fact: PayoutSeen) -> Payout | None:
     if owner.id == SERVICE or owner.payee != fact.payee or not fact.amount:
         if fact.state != "canceled":
             advice = "If it is this ledger's, onboard its creator again and reconcile with Routable from before it."
+            if not fact.is_ours:  # Its vendor has no mark either, so onboarding again would make another.
+                advice = "If it is this ledger's, record it as a manual payout before its creator is paid again."
             flag(account, _FAILED, None, f"{what}. It fits no account. {advice}", about=fact.reference)
         return None
     payout = Payout(
