@@ -339,9 +339,7 @@ class RandomCommands:
             OpenTopUp: lambda: {"amount": usd(20), "currency": rarely("EUR"), **offer},
             SaveCard: lambda: offer,
             Observe: lambda: {"rail": "stripe", "fact": self.fact()},
-            HoldReversal: lambda: (
-                {"held": facts.HeldReversal("stripe", paying.refunded(500)), "version": "v", "message": "m"}
-            ),
+            HoldReversal: lambda: {"rail": "stripe", "fact": paying.refunded(500), "why": "it was adjusted."},
             RecordPayment: lambda: (
                 {"payment_id": self.payment_id(), "rail": one_of("bank", "stripe")}
                 | one_of({"amount": usd(20)}, {"local_amount": 2000}, {"local_amount": 2000, "currency": "EUR"})

@@ -88,6 +88,9 @@ class PaymentQueries(Queries):
         """Look for a review item, whether it is open or closed."""
         return await self._find(REVIEWS, "id = $1", review_id(kind, about, version))
 
+    async def items_about(self, account: str, subject: str) -> list[Review]:
+        return await self._select(REVIEWS, "where account = $1 and coalesce(charge_id, about) = $2", account, subject)
+
     async def find_owner(self, payee: str | None) -> AccountState | None:
         """Look for the account that has this vendor at Routable."""
         return await self._find(ACCOUNTS, "payee = $1", payee) if payee else None

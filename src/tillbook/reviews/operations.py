@@ -18,8 +18,8 @@ from tillbook.db.records import TILLBOOK, UNNAMED
 from tillbook.engine import READERS, CommandById, LoadedAccount, Needs, Page, Paged, Services, Spec
 from tillbook.errors import InvalidRequest
 from tillbook.fields import Name
-from tillbook.payments.jobs.fact_router import FactRouter
-from tillbook.payments.jobs.held_reversals import held_in
+from tillbook.payments.operations.facts import of_reversal
+from tillbook.payments.rules import held_reversals
 from tillbook.prices.jobs.updates import PriceUpdates
 from tillbook.reconcile.jobs.findings import Findings
 from tillbook.reconcile.operations.calls import ReconcileCall
@@ -37,7 +37,11 @@ class ResolveReview(CommandById[Review], kw_only=True, tag="resolve_review"):
     book: bool = False
 
     spec = Spec(
-        "POST /v1/reviews/{review_id}/resolve", positional=("review_id",), adds_credit=True, corrects_calls=True
+        "POST /v1/reviews/{review_id}/resolve",
+        positional=("review_id",),
+        adds_credit=True,
+        claws_back=True,
+        corrects_calls=True,
     )
 
     def needs(self, account: LoadedAccount) -> Needs:
@@ -47,6 +51,9 @@ class ResolveReview(CommandById[Review], kw_only=True, tag="resolve_review"):
         review = account[REVIEWS].get(self.review_id)
         if review and (correction := proposed_correction(review)):
             yield from correction.needs(account)
+        if review and (held := held_reversals.held_in(review)):
+            for report in held.reports:
+                yield from of_reversal(account.id, report)
         if review and (call := review.unbooked):
             yield REVIEWS_ABOUT(account.id, call.id)
             if call.provider_request_id:
@@ -68,7 +75,7 @@ class ResolveReview(CommandById[Review], kw_only=True, tag="resolve_review"):
         if review.kind is ReviewKind.LARGE_CORRECTION and review.resolution == "dismissed" and review.is_withdrawn:
             raise _overtaken(review)
         check_open(review, "book" if self.book else None)
-        if self.book and review.kind is not ReviewKind.PRICE_CHANGE and not held_in(review):  # `perform` books those.
+        if self.book and review.kind is not ReviewKind.PRICE_CHANGE:  # A job stores its price book.
             _book(account, review, self)
         return account.put(replace(review, resolution=resolution, resolved_by=self.actor, resolved_at=account.moment))
 
@@ -81,10 +88,6 @@ class ResolveReview(CommandById[Review], kw_only=True, tag="resolve_review"):
             return await self.submit(services)
         if review.kind is ReviewKind.PRICE_CHANGE:
             return await services[PriceUpdates].approve(review, self)
-        if held := held_in(review):
-            resolved = await self.submit(services)
-            await services[FactRouter].observe(held.rail, held.fact)  # A repeated request gets here too.
-            return resolved
         if (correction := proposed_correction(review)) is None:
             return await self.submit(services)
         from tillbook.reconcile.jobs import totals  # Most processes never read a report.
@@ -137,6 +140,9 @@ def proposed_correction(review: Review) -> ReconcileCall | ReconcileTotal | None
 
 
 def _book(account: LoadedAccount, review: Review, command: ResolveReview) -> None:
+    if held := held_reversals.held_in(review):
+        held_reversals.book(account, held)
+        return
     if review.unbooked:
         _check_not_recorded(account, review.unbooked)
         hold = hold_after_its_settle(account, review.unbooked.id)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.payments.rails.stand_ins.paypal import money
 from tests.payments.rails.till import WITH_WEBHOOKS, on, on_both_databases
 from tillbook import usd
 
@@ -61,7 +62,7 @@ def test_a_person_is_told_when_a_dispute_that_was_left_to_an_adjustment_is_won(t
     till.ledger.resolve_review(held(till)[0].id, actor="ann")
     till.tell(stripe, stripe.win(dispute.id))
     [item] = held(till)
-    assert (till.balance, "staying yours" in item.message) == (0, True)
+    assert (till.balance, "stays yours" in item.message) == (0, True)
 
 
 def test_credit_that_was_given_back_by_hand_is_not_given_again(till, stripe):
@@ -86,3 +87,68 @@ def test_a_webhook_is_not_held(till, stripe):
     adjust(till, "-1")
     till.tell(stripe, stripe.refund(payment, 1303).webhooks)
     assert (till.balance, held(till)) == (usd("11.50"), [])
+
+
+def hold(till, dollars, *, dismiss=False):
+    adjust(till, dollars)
+    till.clock.advance(minutes=1)
+    till.ledger.reconcile_rails()
+    [item] = held(till)
+    return till.ledger.resolve_review(item.id, actor="ann") if dismiss else item
+
+
+def test_a_held_dispute_must_still_be_answered_and_stops_refills(till, stripe):
+    dispute = stripe.dispute(till.buy(stripe))
+    till.save_card(stripe)
+    till.refill()
+    hold(till, "-1")
+    assert ("dispute", dispute.id) in till.reviews()
+    assert not till.ledger.get_account("acme").auto_refill.enabled
+    till.tell(stripe, stripe.lose(dispute.id))
+    assert [kind for kind, _ in till.reviews()] == ["unmatched_reversal"]
+
+
+@pytest.mark.parametrize(("verdict", "left"), [("won", "24"), ("lost", "-1")])
+def test_approving_books_the_verdict_that_came_meanwhile(till, stripe, verdict, left):
+    dispute = stripe.dispute(payment := till.buy(stripe))
+    item = hold(till, "-1")
+    till.tell(stripe, stripe.move_dispute(dispute.id, verdict))
+    till.ledger.resolve_review(item.id, book=True, actor="ann")
+    assert (till.balance, till.reviews()) == (usd(left), [])
+    assert [each.state for each in till.ledger.get_payment(payment).disputes] == [verdict]
+
+
+def test_each_turn_of_a_dispute_that_was_left_to_an_adjustment_asks_for_another(till, stripe):
+    dispute = stripe.dispute(till.buy(stripe))
+    hold(till, "-25", dismiss=True)
+    for verdict, outcome in [("won", "stays yours"), ("lost", "went back")]:
+        till.tell(stripe, stripe.move_dispute(dispute.id, verdict) + dispute.webhooks)
+        [report] = till.ledger.reconcile_rails()
+        [item] = held(till)
+        assert (outcome in item.message, item.advice.steps[0].action, report.booked) == (True, "adjust", 0)
+        till.ledger.resolve_review(item.id, actor="ann")
+
+
+def test_a_chargeback_is_booked_though_a_refund_was_left_to_an_adjustment(till, stripe):
+    stripe.refund(payment := till.buy(stripe), 1303)
+    hold(till, "-12.50", dismiss=True)
+    till.tell(stripe, stripe.dispute(payment, 1303).webhooks)
+    assert (standing(till), held(till)) == ((0, 0), [])
+
+
+@on("paypal")
+@pytest.mark.parametrize("ending", ["reversal", "refund"])
+def test_paypals_second_name_for_the_same_money_is_not_booked_either(till, provider, ending):
+    dispute = provider.dispute(payment := till.buy(provider))
+    hold(till, "-25", dismiss=True)
+    till.tell(provider, provider.lose(dispute.id) if ending == "reversal" else provider.refund(payment, 2606).webhooks)
+    assert (standing(till), held(till)) == ((0, 0), [])
+
+
+@on("paypal")
+def test_approving_takes_only_the_part_that_was_lost(till, provider):
+    dispute = provider.dispute(till.buy(provider))
+    item = hold(till, "-1")
+    till.tell(provider, provider.resolve(dispute.id, "RESOLVED_BUYER_FAVOUR", money(1303, "USD")))
+    till.ledger.resolve_review(item.id, book=True, actor="ann")
+    assert standing(till) == (usd("11.50"), 0)

@@ -10,7 +10,6 @@ from tillbook.db.records import SERVICE
 from tillbook.engine import Services
 from tillbook.errors import Outage, Refusal
 from tillbook.payments.jobs.hand_credits import HandCredits
-from tillbook.payments.jobs.held_reversals import HeldReversals
 from tillbook.payments.jobs.inbox import Inbox
 from tillbook.payments.jobs.service import PaymentService
 from tillbook.payments.operations.facts import Observe
@@ -153,8 +152,7 @@ class FactRouter(PaymentService):
             payment = await self._queries.find_payment(fact.payment_id)
             if payment and not any(r.own_id == fact.own_id or r.id == fact.id for r in payment.refunds):
                 await self.on_lost(rail, str(fact.own_id))
-        if not await self._services[HeldReversals].keep_out(rail, fact):
-            await self.inbox.take(rail, fact)
+        await self.inbox.take(rail, fact)
 
     async def _observe_payout(self, fact: facts.PayoutSeen) -> None:
         """Route what Routable says to the payout's owner. A payable that is surely not this ledger's is skipped."""

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-from msgspec import to_builtins
 from msgspec.structs import replace
 
 from tillbook.core.credit.rules.purchases import of_payment
@@ -14,7 +13,7 @@ from tillbook.engine import Command, LoadedAccount, Needs, Spec
 from tillbook.engine.records import RECEIPTS
 from tillbook.payments.records import facts
 from tillbook.payments.records.payments import TOP_UPS, TopUp
-from tillbook.payments.rules import clawbacks, payout_facts, top_ups
+from tillbook.payments.rules import clawbacks, held_reversals, payout_facts, top_ups
 from tillbook.reviews.records import REVIEWS_ABOUT, ReviewKind
 
 _ON_A_TOP_UP: dict[type, Callable[[LoadedAccount, TopUp, Any], TopUp]] = {
@@ -44,12 +43,10 @@ class Observe(Command[TopUp | None], kw_only=True, tag="observe"):
         fact = self.fact
         if top_up := getattr(fact, "top_up", None):
             yield TOP_UPS.by_key(account.id, top_up)
-        if isinstance(fact, facts.Paid | facts.Refunded | facts.Disputed):
+        if isinstance(fact, facts.Paid):
             yield from of_payment(account.id, fact.payment_id)
-            if isinstance(fact, facts.Disputed):
-                yield REVIEWS_ABOUT(account.id, fact.id)
-            elif isinstance(fact, facts.Refunded) and fact.own_id:  # This batch may be the one that books it.
-                yield REVIEWS_ABOUT(account.id, fact.own_id)
+        elif isinstance(fact, facts.Reversal):
+            yield from of_reversal(account.id, fact)
         elif isinstance(fact, facts.Authorized):
             yield RECEIPTS.by_key(*top_ups.authorization_key(fact.payment_id))
         elif isinstance(fact, facts.PayoutSeen):
@@ -66,6 +63,8 @@ class Observe(Command[TopUp | None], kw_only=True, tag="observe"):
             return top_ups.paid_though_lost(account, rail, self.lost, fact)
         top_up = top_up if top_up and top_up.rail == rail else None
         match fact:
+            case facts.Refunded() | facts.Disputed() if held_reversals.keep_out(account, fact):
+                pass
             case facts.Refunded():
                 clawbacks.refunded(account, rail, fact)
             case facts.Disputed():
@@ -84,13 +83,24 @@ class Observe(Command[TopUp | None], kw_only=True, tag="observe"):
 class HoldReversal(Command[None], kw_only=True, tag="hold_reversal"):
     """Keep a refund or dispute in a review item, in place of booking it."""
 
-    held: facts.HeldReversal
-    version: str
-    message: str
+    rail: str
+    fact: facts.Reversal
+    why: str
+
+    def needs(self, account: LoadedAccount) -> Needs:
+        yield from of_reversal(account.id, self.fact)
 
     def apply(self, account: LoadedAccount) -> None:
-        kind, about, proposal = ReviewKind.UNMATCHED_REVERSAL, self.held.fact.payment_id, to_builtins(self.held)
-        flag(account, kind, None, self.message, about=about, version=self.version, proposal=proposal)
+        held_reversals.hold(account, self.rail, self.fact, self.why)
+
+
+def of_reversal(account: str, fact: facts.Reversal) -> Needs:
+    yield from of_payment(account, fact.payment_id)
+    yield REVIEWS_ABOUT(account, fact.payment_id)
+    if isinstance(fact, facts.Disputed):
+        yield REVIEWS_ABOUT(account, fact.id)
+    elif fact.own_id:  # This batch may be the one that books it.
+        yield REVIEWS_ABOUT(account, fact.own_id)
 
 
 def _doubt(account: LoadedAccount, top_up: TopUp | None, fact: facts.Doubt) -> TopUp | None:

@@ -6,11 +6,11 @@ from tillbook.errors import NotFound
 from tillbook.invoices.records import INVOICES, RAIL_STATES
 from tillbook.payments.jobs.fact_router import FactRouter
 from tillbook.payments.jobs.hand_credits import HandCredits
-from tillbook.payments.jobs.held_reversals import HeldReversals
 from tillbook.payments.jobs.inbox import Inbox
 from tillbook.payments.jobs.service import PaymentService
 from tillbook.payments.records import facts
 from tillbook.payments.records.payments import DISPUTE_ORDER, REFUND_ORDER, Dispute, Payment, PaymentRefund
+from tillbook.payments.rules import held_reversals
 from tillbook.reviews.records import Review, ReviewKind
 
 
@@ -30,9 +30,8 @@ class RecordMatcher(PaymentService):
             case facts.Paid():
                 return await self._match_payment(rail, fact)
             case facts.Refunded() | facts.Disputed():
-                found, held = await self._match_reversal(rail, fact), self._services[HeldReversals]
-                is_held = found is Match.NEW and await held.is_held(fact)
-                return _match_item(await held.item(fact, stands=fact.stands)) if is_held else found
+                found = await self._match_reversal(rail, fact)
+                return await self._match_held(fact) if found is Match.NEW else found
             case facts.Doubt():
                 return await self._match_doubt(fact)
             case facts.SubscriptionNews():
@@ -83,6 +82,14 @@ class RecordMatcher(PaymentService):
             item = await self._queries.find_item(ReviewKind.PAYMENT_IN_DOUBT, told.payment_id)
             return _match_item(item) if item else Match.UNPLACED
         return Match.NEW if await self._has_an_item(told.payment_id) else Match.NOT_OURS
+
+    async def _match_held(self, told: facts.Reversal) -> Match:
+        payment = await self._queries.find_payment(told.payment_id)
+        items = await self._queries.items_about(payment.account, payment.id) if payment else []
+        if not (payment and (kept := held_reversals.keeper(items, told))):
+            return Match.NEW
+        item, held = kept
+        return Match.RESTATED if held_reversals.is_news(payment, held, told) else _match_item(item)
 
     async def _match_invoice(self, account: str, invoice: str) -> Match:
         if await self._queries.has_plan_invoice(account, invoice):

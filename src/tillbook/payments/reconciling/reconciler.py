@@ -12,12 +12,14 @@ from msgspec.structs import replace
 from tillbook.core.jobs.runs import Runs
 from tillbook.db.records import EPOCH
 from tillbook.errors import InvalidRequest, Outage, Refusal, TillbookError, Unavailable
+from tillbook.money.amounts import format_usd
 from tillbook.payments.jobs.fact_router import FactRouter
-from tillbook.payments.jobs.held_reversals import HeldReversals
 from tillbook.payments.jobs.service import PaymentService
+from tillbook.payments.operations.facts import HoldReversal
 from tillbook.payments.rails.rail import Window
 from tillbook.payments.reconciling.matching import Match, RecordMatcher
 from tillbook.payments.records import facts
+from tillbook.payments.rules.clawbacks import local_change
 
 log = logging.getLogger("tillbook")
 
@@ -127,7 +129,7 @@ class RailReconciler(PaymentService):
             if isinstance(fact, facts.PayoutSeen):
                 fact = replace(fact, asked_at=fact.asked_at or report.until)
             elif isinstance(fact, facts.Reversal):
-                await self._services[HeldReversals].hold_if_adjusted(report.rail, fact, report.since)
+                await self._hold_if_adjusted(report, fact)
             await self._services[FactRouter].observe(report.rail, fact)
             after = await self._services[RecordMatcher].match(report.rail, fact)
         if after is Match.NOT_OURS:
@@ -138,6 +140,20 @@ class RailReconciler(PaymentService):
         elif after is Match.KNOWN and before is Match.NEW:
             report.booked += 1
             _note(report, RailFinding("booked", *_name(fact)))
+
+    async def _hold_if_adjusted(self, report: RailReport, fact: facts.Reversal) -> None:
+        """Hold a reversal that is found late, if a person has adjusted the balance in the same direction since."""
+        payment = await self._queries.find_payment(fact.payment_id)
+        if payment is None or (isinstance(fact, facts.Refunded) and fact.is_the_ledgers):
+            return
+        change = local_change(payment, fact)
+        adjustments = await self._queries.adjustments(payment.account, max(report.since, payment.created_at))
+        if alike := [entry for entry in adjustments if entry.amount * change < 0]:
+            why = (
+                f"adjustments of {format_usd(sum(entry.amount for entry in alike))} to {payment.account!r} may be "
+                f"for the same money. The latest was on {alike[-1].booked_at:%Y-%m-%d}."
+            )
+            await self._engine.submit(HoldReversal(account=payment.account, rail=report.rail, fact=fact, why=why))
 
     def _window(self, report: RailReport) -> Window:
         def read_only_until(at: datetime) -> None:

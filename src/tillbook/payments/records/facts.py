@@ -120,10 +120,6 @@ class Refunded(_Fact, frozen=True, kw_only=True):
     """The rail's report on a refund that it may retry. Without one, a refund that has failed stays failed."""
 
     @property
-    def stands(self) -> bool:
-        return self.state not in ("rejected", "failed")
-
-    @property
     def is_the_ledgers(self) -> bool:
         """Return whether a ledger asked for this refund, rather than a person at the rail."""
         return (self.own_id or "").startswith("ref_")
@@ -154,10 +150,6 @@ class Disputed(_Fact, frozen=True, kw_only=True):
     currency: str | None = None
     """The currency of the amount. If it is not the payment's, the whole payment is taken back and a person is told."""
     may_be_refund: bool = False
-
-    @property
-    def stands(self) -> bool:
-        return self.state in ("open", "lost")
 
 
 class SubscriptionNews(_Fact, frozen=True, kw_only=True):
@@ -235,7 +227,8 @@ class HeldReversal(Struct, frozen=True):
     """The proposal of a review item: a refund or dispute that is booked only if a person approves."""
 
     rail: str
-    fact: Reversal
+    reports: tuple[Reversal, ...]
+    """All that the rail has said about this money, in the order in which it came."""
 
 
 class LostTopUp(Priced, frozen=True, kw_only=True):

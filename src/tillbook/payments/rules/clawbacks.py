@@ -43,9 +43,7 @@ def refunded(account: LoadedAccount, rail: str, fact: Refunded) -> None:
     if own and own.id and fact.id and own.id != fact.id:
         own = None  # Another refund under the same reference: that money has gone too.
     same = [refund for refund in payment.refunds if refund is own or (fact.id and refund.id == fact.id)]
-    told = PaymentRefund(id=fact.id, local_amount=fact.local_amount, state=fact.state)
-    merged = max([*same, told], key=lambda refund: (REFUND_ORDER.index(refund.state), refund.local_amount))
-    merged = _with_news(merged, {news for refund in same for news in refund.news} | {*filter(None, [fact.news])})
+    merged = _merged_refund(same, fact)
     if own := next((refund for refund in same if refund.own_id), None):
         merged = replace(own, id=own.id or fact.id, state=merged.state, news=merged.news)
         if own.stands and not merged.stands:
@@ -72,34 +70,46 @@ def disputed(account: LoadedAccount, rail: str, fact: Disputed) -> None:
     dispute = _merged(payment, before, fact)
     if dispute == before:
         return
-    if dispute.state in ("lost", "won"):
-        mend(account, fact.id, ReviewKind.DISPUTE)
-    elif before is None or before.state != dispute.state:
-        message = f"{_subject(payment, dispute)} is questioned; answer {fact.id} at {rail}."
-        flag_again(account, ReviewKind.DISPUTE, fact.id, message)
+    attend_to(account, rail, payment, before, dispute)
     if dispute.stands and dispute.currency not in (None, payment.currency):
         message = (
             f"Dispute {fact.id} is for {_size(dispute)}, but payment {payment.id} was made in {payment.currency}, so "
             f"all of its credit was taken back. If {rail} took only a part, grant the rest again as purchased credit."
         )
         flag(account, ReviewKind.UNMATCHED_REVERSAL, None, message, about=payment.id, version=fact.id)
-    if dispute.state != "inquiry" and (before is None or before.state == "inquiry"):  # "Won" may come first.
-        switch_off(account, f"payment {payment.id} is disputed")
     after = replace(payment, disputes=tuple((disputes | {fact.id: dispute}).values()))
     has_shrunk = after.local_taken_by_rail < payment.local_taken_by_rail
     reason = "dispute won" if not dispute.stands else "dispute reduced" if has_shrunk else "payment disputed"
     claw_back(account, after, reason)
 
 
-def local_change(payment: Payment, fact: Reversal) -> int:
-    """Return how much more of the payment will have gone back once this fact is booked. It may be negative."""
-    if isinstance(fact, Disputed):
-        disputes = {dispute.id: dispute for dispute in payment.disputes}
-        disputes[fact.id] = _merged(payment, disputes.get(fact.id), fact)
-        after = replace(payment, disputes=tuple(disputes.values()))
-    else:
-        told = PaymentRefund(id=fact.id, local_amount=fact.local_amount, state=fact.state)
-        after = replace(payment, refunds=(*(refund for refund in payment.refunds if refund.id != fact.id), told))
+def attend_to(account: LoadedAccount, rail: str, payment: Payment, before: Dispute | None, dispute: Dispute) -> None:
+    """Do what a dispute's turn needs apart from the money: ask for an answer to it, and stop the refills."""
+    if dispute.state in ("lost", "won"):
+        mend(account, dispute.id, ReviewKind.DISPUTE)
+    elif before is None or before.state != dispute.state:
+        message = f"{_subject(payment, dispute)} is questioned; answer {dispute.id} at {rail}."
+        flag_again(account, ReviewKind.DISPUTE, dispute.id, message)
+    if dispute.state != "inquiry" and (before is None or before.state == "inquiry"):  # "Won" may come first.
+        switch_off(account, f"payment {payment.id} is disputed")
+
+
+def as_reported(payment: Payment, *reported: Reversal) -> Payment:
+    """Return the payment with these disputes and refunds made at the rail, without booking them."""
+    disputes, refunds = {dispute.id: dispute for dispute in payment.disputes}, list(payment.refunds)
+    for fact in reported:
+        if isinstance(fact, Disputed):
+            disputes[fact.id] = _merged(payment, disputes.get(fact.id), fact)
+        elif same := [refund for refund in refunds if refund.id == fact.id]:
+            refunds[refunds.index(same[0])] = _merged_refund(same, fact)
+        else:
+            refunds.append(_merged_refund([], fact))
+    return replace(payment, disputes=tuple(disputes.values()), refunds=tuple(refunds))
+
+
+def local_change(payment: Payment, *reported: Reversal) -> int:
+    """Return how much more of the payment will have gone back once these facts are booked. It may be negative."""
+    after = as_reported(payment, *reported)
     return min(after.local_gone, payment.local_total) - min(payment.local_gone, payment.local_total)
 
 
@@ -166,6 +176,12 @@ def _due(payment: Payment) -> tuple[int, int]:
         return principal, payment.fee * principal // payment.amount
     in_all = asked_here + (payment.amount + payment.fee) * elsewhere // payment.local_total
     return principal, min(payment.fee, in_all - principal)
+
+
+def _merged_refund(same: list[PaymentRefund], fact: Refunded) -> PaymentRefund:
+    told = PaymentRefund(id=fact.id, local_amount=fact.local_amount, state=fact.state)
+    merged = max([*same, told], key=lambda refund: (REFUND_ORDER.index(refund.state), refund.local_amount))
+    return _with_news(merged, {news for refund in same for news in refund.news} | {*filter(None, [fact.news])})
 
 
 def _with_news(refund: PaymentRefund, news: set[RefundNews]) -> PaymentRefund:
