@@ -5,8 +5,8 @@ from datetime import datetime, timedelta
 from tillbook.batch_jobs.records import BATCH_JOBS, INPUT_FILES, BatchJob, Input, fingerprint_of
 from tillbook.core.calls.records.calls import HOLDS, Hold
 from tillbook.db.database import Database
+from tillbook.db.parameters import places
 from tillbook.db.records import id_stem
-from tillbook.reconcile.queries.calls import numbered
 
 
 async def job(database: Database, id: str) -> BatchJob:
@@ -59,7 +59,7 @@ async def customers_page(
 
 
 async def holds(database: Database, job: BatchJob) -> list[Hold]:
-    clause = f"where account = $1 and id in ({numbered(job.hold_ids, 2)}) order by id"
+    clause = f"where account = $1 and id in ({places(len(job.hold_ids), 2)}) order by id"
     return await database.select(HOLDS, clause, job.account, *job.hold_ids)
 
 

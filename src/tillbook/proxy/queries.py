@@ -9,7 +9,7 @@ from tillbook.core.calls.records.stored_objects import STORED_OBJECTS, StoredObj
 from tillbook.core.journal.subtotals import summed_before
 from tillbook.db.database import Database
 from tillbook.db.lanes import for_calls
-from tillbook.reconcile.queries.calls import numbered
+from tillbook.db.parameters import places
 
 _AT_ONCE = 256
 
@@ -29,7 +29,7 @@ async def noted_by_others(database: Database, account: str, provider: str, ids: 
 async def _noted(database: Database, whose: str, account: str, provider: str, ids: Sequence[str]) -> list[StoredObject]:
     found: list[StoredObject] = []
     for some in _in_groups(ids):
-        clause = f"where {whose} and provider = $2 and id in ({numbered(some, 3)})"
+        clause = f"where {whose} and provider = $2 and id in ({places(len(some), 3)})"
         found += await database.select(STORED_OBJECTS, clause, account, provider, *some)
     return found
 

@@ -11,9 +11,10 @@ from tillbook.core.calls.erased_ids import key_in_use
 from tillbook.core.calls.records.response_ids import has_any_response_id
 from tillbook.db.columns import to_json
 from tillbook.db.database import Database
+from tillbook.db.parameters import places
 from tillbook.engine import PAGE
 from tillbook.erasure.records import Pseudonyms, is_pseudonym
-from tillbook.reconcile.queries.calls import IS_ERASED, numbered
+from tillbook.reconcile.queries.calls import IS_ERASED
 from tillbook.reconcile.records import DIFFERENCES, Difference
 
 _KINDS = ("unseen", "ambiguous")
@@ -52,8 +53,8 @@ class ErasedCalls:
             some = names[start : start + PAGE]
             is_named, given = has_any_response_id(some)
             sql = f"""select provider_request_id from charges where {is_named}
-                union select request_id from charges where request_id in ({numbered(some)})
-                union select about from differences where about in ({numbered(some)})"""
+                union select request_id from charges where request_id in ({places(len(some))})
+                union select about from differences where about in ({places(len(some))})"""
             known.update(name for (name,) in await self._database.rows(sql, *given))
         return {call for call in calls if call.account in self._accounts or forms[call] & known}
 

@@ -10,6 +10,7 @@ from tillbook.core.calls.erased_ids import key_in_use, stored_forms
 from tillbook.core.calls.records.calls import CHARGES, HOLDS, Charge, Hold, hold_id_of
 from tillbook.core.calls.records.response_ids import has_any_response_id
 from tillbook.core.calls.sums import ModelDay, providers_days, sum_calls
+from tillbook.db.parameters import places
 from tillbook.db.records import MICROSECOND, id_stem, time_of
 from tillbook.db.table import Record, Table
 from tillbook.engine import PAGE, Queries
@@ -92,7 +93,7 @@ class BillQueries(Queries):
     async def _billed(self, column: str, values: Sequence[str], condition: str) -> list[Billed]:
         """Find charges by a column. An erased charge comes back with the value that found it, not its pseudonym."""
         forms = stored_forms(await self.pseudonym_key(), values)
-        is_named, given = f"{column} in ({numbered(forms)})", list(forms)
+        is_named, given = f"{column} in ({places(len(forms))})", list(forms)
         if column == "provider_request_id":
             is_named, given = has_any_response_id(forms)
         calls = await self._select(_BILLED, f"where {is_named} and {condition}", *given)
@@ -107,14 +108,16 @@ class BillQueries(Queries):
     async def billed_since(self, request_ids: Sequence[str], since: datetime) -> set[str | None]:
         """Return the request ids that have been billed since this time, with no provider's id."""
         forms = stored_forms(await self.pseudonym_key(), request_ids)
-        clause = f"where request_id in ({numbered(forms, 2)}) and provider_request_id || '' is null and booked_at > $1"
+        clause = (
+            f"where request_id in ({places(len(forms), 2)}) and provider_request_id || '' is null and booked_at > $1"
+        )
         return {forms[str(call.request_id)] for call in await self._select(_PLACED, clause, since, *forms)}
 
     async def erased_among(self, charge_ids: Sequence[str]) -> set[str]:
         """Return the calls of erased accounts and users. A call that never settled is known by its hold."""
-        sql = f"""select id from charges as t where id in ({numbered(charge_ids)}) and {IS_ERASED}
+        sql = f"""select id from charges as t where id in ({places(len(charge_ids))}) and {IS_ERASED}
             union select 'chg_' || substr(id, 6) from holds as t
-            where id in ({numbered(charge_ids, len(charge_ids) + 1)}) and {IS_ERASED}"""
+            where id in ({places(len(charge_ids), len(charge_ids) + 1)}) and {IS_ERASED}"""
         return {id for (id,) in await self._database.rows(sql, *charge_ids, *map(hold_id_of, charge_ids))}
 
     async def open_batches(self) -> dict[str | None, date]:
@@ -137,7 +140,7 @@ class BillQueries(Queries):
             reach = self._reach(page, lambda call: call.occurred_at)
 
     def priced(self, models: Collection[str], since: datetime) -> AsyncIterator[list[Priced]]:
-        condition = f"occurred_at >= $2 and model in ({numbered(models, 3)}) and usage is not null and not byok"
+        condition = f"occurred_at >= $2 and model in ({places(len(models), 3)}) and usage is not null and not byok"
         return self._pages(_PRICED, condition, _first_id(since), since, *models)
 
     def with_other_models(self, since: datetime) -> AsyncIterator[list[Charge]]:
@@ -236,7 +239,3 @@ class BillQueries(Queries):
 def _first_id(since: datetime) -> str:
     """Return the lowest id that a charge since this time can have. An id is no older than its charge's time."""
     return f"chg_{id_stem(since)}"
-
-
-def numbered(values: Collection[object], first: int = 1) -> str:
-    return ", ".join(f"${number}" for number in range(first, first + len(values)))

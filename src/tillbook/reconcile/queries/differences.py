@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
 
+from tillbook.db.parameters import places
 from tillbook.engine import Queries
-from tillbook.reconcile.queries.calls import numbered
 from tillbook.reconcile.records import DIFFERENCES, RUNS, Difference, Kind, Run, State
 
 _HAS_OPEN = "id in (select run_id from differences where state = 'open')"
@@ -29,7 +29,7 @@ class Selection(NamedTuple):
         given = {name: value for name, value in self._asdict().items() if value and name != "ids"}
         parts = [f"{name} = ${number}" for number, name in enumerate(given, first)]
         if self.ids:
-            parts[0] = f"run_id || '' = ${first} and id in ({numbered(self.ids, first + len(given))})"
+            parts[0] = f"run_id || '' = ${first} and id in ({places(len(self.ids), first + len(given))})"
         return " and ".join([*parts, "state <> 'agreed'"]), [*given.values(), *self.ids]
 
 
@@ -86,7 +86,7 @@ class DifferenceQueries(Queries):
     async def close(self, ids: Sequence[str], state: State, actor: str, at: datetime) -> int:
         """Close those that are still open, and return how many they were."""
         sql = f"""update differences set state = $1, resolved_by = $2, resolved_at = $3
-                  where state || '' = 'open' and id in ({numbered(ids, 4)})"""
+                  where state || '' = 'open' and id in ({places(len(ids), 4)})"""
         return await self._database.execute(sql, state, actor, at, *ids)
 
     async def _runs(self, condition: str, after: str | None, limit: int) -> list[Run]:
