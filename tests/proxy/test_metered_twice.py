@@ -228,3 +228,28 @@ def test_each_database_finds_the_proxys_call_by_the_servers_request_id(funded, k
     with funded.meter(key=funded.create_key("acme").secret, **HELD) as call:
         call.trace({"x-request-id": id})
         assert [call.settle(usage=USAGE).amount > 0 for _ in range(2)] == [state == "released"] * 2
+
+
+@pytest.mark.every_case_on_postgres
+@pytest.mark.parametrize("how", ["old", "other usage", "other answer", "other stream"])
+def test_a_call_is_billed_though_its_provider_echoes_the_request_id_of_another(funded, clock, how):
+    id, answer = new_request_id(), uuid4().hex
+    proxys = funded.reserve(key=funded.create_key("acme").secret, request_id=id, **HELD)
+    if how == "other stream":
+        funded.heartbeat(proxys.id, provider_request_id=answer)
+    else:
+        usage = Usage(input_tokens=1) if how == "other usage" else USAGE
+        funded.settle(proxys.id, usage=usage, provider_request_id=answer)
+    clock.advance(seconds=3600 if how == "old" else 1)
+    with funded.meter("acme", **HELD) as call:
+        call.trace({"x-request-id": id})
+        own = uuid4().hex if how in ("other answer", "other stream") else answer
+        assert call.settle(usage=USAGE, provider_request_id=own).amount > 0
+
+
+def test_a_caller_cannot_choose_an_id_that_looks_like_the_servers(till):
+    id = new_request_id()
+    assert till.post(CHAT, headers={"x-request-id": id}).headers["x-request-id"] != id
+    for header in ("x-tillbook-request-id", "idempotency-key"):
+        assert till.post(CHAT, headers={header: id}).status_code == 400
+    assert [charge.request_id == id for charge in till.charges()] == [False]

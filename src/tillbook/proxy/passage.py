@@ -25,6 +25,7 @@ from tillbook.proxy.gate import Gate
 from tillbook.proxy.objects.jobs import Follower
 from tillbook.proxy.upstream import BROKEN, NOT_SENT, Sent, Upstream, read_whole
 from tillbook.web.bodies.intake import Intake
+from tillbook.web.request_ids import has_own_form
 from tillbook.web.wire import first_headers, header_text, parse_object
 
 LONGEST_ERROR = 16 * 1024
@@ -83,7 +84,9 @@ class Passage:
             if name in headers and (value := header_text(headers, name)):
                 terms[label] = value
         # Retries of one logical request share their idempotency key, and so their request id.
-        terms.setdefault("request_id", terms.get("idempotency_key") or self.request.scope["request_id"])
+        if (chosen := terms.get("request_id") or terms.get("idempotency_key")) and has_own_form(chosen):
+            raise InvalidRequest("Only the server makes ids of this form. Choose another.", field="request_id")
+        terms["request_id"] = chosen or self.request.scope["request_id"]
         if metadata := header_text(headers, b"x-tillbook-metadata"):
             terms["metadata"] = _metadata(metadata)
         return terms

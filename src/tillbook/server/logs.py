@@ -13,7 +13,7 @@ import msgspec
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from tillbook.server.metrics import Metrics
-from tillbook.web.request_ids import new_request_id
+from tillbook.web.request_ids import has_own_form, new_request_id
 from tillbook.web.wire import first_headers
 
 _PLAIN_ID = re.compile(rb"[\w.:-]{1,64}")
@@ -86,7 +86,8 @@ class Observed:
             await self._app(scope, receive, send)
             return
         given = first_headers(scope).get(b"x-request-id")
-        id = scope["request_id"] = given.decode() if given and _PLAIN_ID.fullmatch(given) else new_request_id()
+        is_usable = given and _PLAIN_ID.fullmatch(given) and not has_own_form(given.decode())
+        id = scope["request_id"] = given.decode() if given and is_usable else new_request_id()
         _request_id.set(id)
         started, status = time.perf_counter(), 500
 

@@ -58,7 +58,7 @@ class Settle(HoldCommand[Charge], kw_only=True, tag="settle"):
 
     async def unless_proxied(self, services: Services) -> Self:
         """Bill nothing for an answer of the proxy. This is no rule, because the proxy may bill another account."""
-        if not await names_another_call(services, str(self.proxy_id), self.hold_id):
+        if not await names_another_call(services, str(self.proxy_id), self.hold_id, self.used):
             return self
         return replace(self, used=replace(proxied.NOTHING_MORE, trace_ids=self.used.trace_ids), abandoned=False)
 

@@ -17,7 +17,7 @@ NOTHING_MORE = Used(amount=0)
 
 _SHORTEST_UNIQUE_ID = 16
 """Servers that reuse their ids have short ones."""
-_CLOCKS_DIFFER_BY = timedelta(minutes=1)
+CLOCKS_DIFFER_BY = timedelta(minutes=1)
 
 
 def _open_holds(condition: str) -> Lookup[Hold]:
@@ -50,7 +50,7 @@ def is_billed_by_the_proxy(account: LoadedAccount, hold: Hold, used: Used) -> bo
         return False
     for lookup, key in lookups:
         account.looked_up.require(lookup, *key)
-    id, since = used.provider_request_id, hold.placed_at - _CLOCKS_DIFFER_BY
+    id, since = used.provider_request_id, hold.placed_at - CLOCKS_DIFFER_BY
     return any(
         other.provider_request_id == id and other.state is HoldState.OPEN and (used.estimated or other.settling)
         for other in filter(_may_be_the_proxys, account.loaded(HOLDS))
