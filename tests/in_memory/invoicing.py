@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 from tests.proof.sandbox import at_once
 from tillbook.config import load_config
+from tillbook.db.time_zone import TimeZone
 from tillbook.engine import Services
 from tillbook.invoices.jobs.issuer import Issuer
 from tillbook.invoices.records import Invoice, RailInvoice
@@ -30,7 +31,8 @@ def issuer(till, *, tax=False, **config):
 
     rails = {"stripe": {"secret_key": "sk_test_unused", "base_url": "http://127.0.0.1:1", "tax": tax}}
     config = load_config(config | {"rails": rails})
-    services = Services(config, till.database, Clock(till), SimpleNamespace(submit=submit))
+    zone = TimeZone(till.database, config.timezone or "UTC")
+    services = Services(config, till.database, Clock(till), SimpleNamespace(submit=submit), zone)
     services.provide(Rails(config))
     return Issuer(services)
 

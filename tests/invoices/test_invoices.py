@@ -142,5 +142,5 @@ def test_a_process_with_no_configuration_invoices_as_the_configured_one_would(le
     ledger.run_due()
     assert ledger.get_account("acme").paused
 
-    run_once({"invoices": {}})
+    run_once({"invoices": {}, "timezone": "UTC"})
     assert ledger.invoice("acme").timezone == "UTC"

@@ -27,6 +27,7 @@ from tests.support import IS_SOAK, NOON
 from tillbook.config import load_config
 from tillbook.core.batches.cache import Cache, CachedAccount
 from tillbook.db.records import digest
+from tillbook.db.time_zone import TimeZone
 from tillbook.engine.services import Services
 from tillbook.errors import TillbookError
 from tillbook.payments.jobs.fact_router import FactRouter
@@ -61,7 +62,7 @@ class Till:
     def __init__(self, database):
         self.database, self.read = database, database.read
         (rails := Rails(load_config({}))).stamp_with("key")
-        (services := Services(load_config({}), database, self.now, self)).provide(rails)
+        (services := Services(load_config({}), database, self.now, self, TimeZone(database, "UTC"))).provide(rails)
         self.router = services[FactRouter]
         self.scenario, self.repeat, self._command, self.cache = None, 0, None, Cache()
         self.has_made_calls = False

@@ -59,7 +59,7 @@ def write_folder(release, urls, binaries=None):
 def _write_ledger(url, folder, binaries):
     clock = Clock(NOON.replace(month=11, day=29))
     with running(NOON.date()) as outside, TemporaryDirectory() as scratch:
-        config = stored.configuration(folder.parent, outside)
+        config = stored.configuration(folder.parent, outside) | {"invoices": {"due_days": 14}}
         _mark_the_clock(url, clock)
         _begin(url, config, clock, scratch)
         with Ledger(url, config=config, clock=clock, background=False) as ledger:

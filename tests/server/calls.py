@@ -367,6 +367,7 @@ CALLS = {
     "income": Call("AR", "GET /v1/income", {}),
     "trial_balance": Call("AR", "GET /v1/trial-balance", {}),
     "size": Call("AR", "GET /v1/size", {}),
+    "timezone": Call("AR", "GET /v1/timezone", {}),
     "journal": Call("AR", "GET /v1/journal", {"since": "2026-12-01T00:00:00Z"}),
     "calls": Call("AR", "GET /v1/charges", {}),
     "transfers": Call("AR", "GET /v1/transfers", {}),

@@ -4,6 +4,8 @@ from datetime import UTC, datetime
 
 import pytest
 
+from tillbook import Ledger
+
 
 @pytest.fixture
 def config():
@@ -32,3 +34,20 @@ def test_a_days_provider_cost_is_that_of_its_day(funded, clock, as_booked):
         ("cost_2027-04-01_openai", 110),
     ]
     assert costs[1].booked_at == datetime(2027, 4, 1, tzinfo=UTC)
+
+
+def test_a_process_with_no_configuration_takes_the_ledgers(url, clock):
+    def opened(config=None):
+        return Ledger(url, clock=clock, config=config, background=False)
+
+    with opened() as script:
+        script.create_account("early", credit_limit=5)
+        with opened({"timezone": "Asia/Tokyo"}) as server:
+            server.set_plan("free", price=0, credit=5, default=True, budgets=[{"limit": 5, "window": "day"}])
+            server.create_account("acme")
+        script.reserve("acme", amount=1)
+        assert [budget.timezone for budget in script.budgets("acme")] == ["Asia/Tokyo"]
+        with opened({"timezone": "America/Lima"}):
+            assert script.set_allowance("early", 5).timezone == "America/Lima"
+        with opened({"timezone": "UTC"}):
+            assert script.statement("acme").timezone == script.timezone() == "UTC"

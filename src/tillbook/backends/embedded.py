@@ -7,7 +7,6 @@ from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import Any
-from zoneinfo import ZoneInfo
 
 from tillbook.access.keyring import Keyring
 from tillbook.access.records.keys import Key
@@ -37,6 +36,7 @@ from tillbook.db.forks import abandon
 from tillbook.db.identity import identity, is_staging
 from tillbook.db.lanes import CALLS, read_for
 from tillbook.db.records import id_stem
+from tillbook.db.time_zone import TimeZone
 from tillbook.db.urls import sqlite_path
 from tillbook.engine import Command, CommandById, Operation, Result, Services
 from tillbook.engine.by_worker import EngineByWorker
@@ -70,6 +70,7 @@ class Embedded(Backend):
         self.rails = Rails(config)
         self.database = database_at(url)
         self.clock = Clock(self.database, super().now if clock else None)
+        self.zone = TimeZone(self.database, config.timezone)
         self.queries = PaymentQueries(self.database)
         self.pricing_file = file_of(config.pricing) if config.pricing else None
         self._stores_prices = store_prices
@@ -110,6 +111,7 @@ class Embedded(Backend):
                 self.now()  # A given clock that is unusable is refused before any file is made.
                 await self.database.migrate(mend_data)
                 await self.clock.read()
+                await self.zone.open(replaces=self._stores_prices)
                 if is_staging((await identity(self.database)).id):
                     self.config = safe_for_staging(self.config, self.rails)
                     self.rails = Rails(self.config)
@@ -117,7 +119,7 @@ class Embedded(Backend):
                 self._meet(await self._identify())
                 services.known_prices = await open_prices(services, self.pricing_file, stores=self._stores_prices)
                 await services[Restores].open()
-                await sum_neglected(self.database, self.now(), ZoneInfo(self.config.timezone))
+                await sum_neglected(self.database, self.now(), self.zone())
             except BaseException:
                 await self.database.close()
                 raise
@@ -131,7 +133,7 @@ class Embedded(Backend):
         self._caches: list[Cache] = []
         cluster = self.database.cluster
         engine = EngineByWorker(cluster, self._new_queue) if cluster else self._new_queue(self.database)
-        self.services = services = Services(self.config, self.database, self.clock, engine)
+        self.services = services = Services(self.config, self.database, self.clock, engine, self.zone)
         services.pricing_file, services.submit = self.pricing_file, self._submit
         services.provide(self.rails)
         services.provide(RevokedList(self._revoked_file))
@@ -140,7 +142,7 @@ class Embedded(Backend):
 
     def _new_queue(self, writer: Writer) -> CommandQueue:
         cluster = self.database.cluster
-        self._caches.append(cache := Cache(self.config.timezone, cluster.tag_of if cluster else None))
+        self._caches.append(cache := Cache(self.zone, cluster.tag_of if cluster else None))
         return CommandQueue(writer, self.clock, partial(Batch, cache=cache))
 
     async def _identify(self) -> str:
@@ -156,7 +158,7 @@ class Embedded(Backend):
             await self.services.engine.finish()
             if not self._wants_background:
                 rows = sum(cache.unsummed_rows for cache in self._caches)
-                await sum_own(self.database, self.now(), ZoneInfo(self.config.timezone), rows)
+                await sum_own(self.database, self.now(), self.zone(), rows)
         await self._connections.aclose()
         await self.database.close()
 

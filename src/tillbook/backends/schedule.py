@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from functools import partial
-from zoneinfo import ZoneInfo
 
 from tillbook.batch_jobs.jobs import BatchCollector
 from tillbook.config import Config
@@ -82,8 +81,7 @@ class Schedule:
         yield [Job("Copying plans' budgets", 60, services[PlanBudgets].sweep)]
         yield [Job("Adding up the journal", 120, partial(running_totals.bring_up_to_date, services))]
         yield [Job("Adding up accounts' entries", 60, partial(add_subtotals, database))]
-        pace = Pace()
-        yield [Job("Summing calls", 10, lambda: sum_up(database, clock(), ZoneInfo(config.timezone), pace=pace))]
+        yield [Job("Summing calls", 10, partial(_sum_calls, services, Pace()))]
         yield [Job("Finishing erasures", 60, partial(finish_abandoned, services))]
         yield [Job("Renaming findings about erased calls", 3600, partial(rename_erased, database))]
         yield [Job("Purging", 3600, if_sure(lambda: purge(database, clock())))]
@@ -114,6 +112,11 @@ class Schedule:
             yield [_delivery(to, partial(deliveries.deliver, to)) for to in listeners]
         if source := config.rates:
             yield [Job("Updating rates", 3600, lambda: rates.update(database, source, clock()))]
+
+
+async def _sum_calls(services: Services, pace: Pace) -> None:
+    """Reading the time zone also keeps it current for the rules and the pages."""
+    await sum_up(services.database, services.now(), await services.zone.read(), pace=pace)
 
 
 def _delivery(to: Destination, work: Callable[[], Awaitable[object]]) -> Job:

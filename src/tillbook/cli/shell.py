@@ -15,7 +15,6 @@ import typer
 
 from tillbook.cli.common import login_name
 from tillbook.cli.output import Columns, print_json, print_table
-from tillbook.client.async_ledger import is_server
 from tillbook.client.sync_ledger import Ledger
 from tillbook.config import load_config
 from tillbook.db.urls import sqlite_path
@@ -63,14 +62,13 @@ class Shell:
 
     @cached_property
     def zone(self) -> ZoneInfo:
-        """The time zone of typed days: the one in the user's own configuration, or else the server's."""
-        asks_server = not self.own_timezone and is_server(self.target.database)
-        return ZoneInfo(self.ledger.size().timezone if asks_server else self.own_timezone or "UTC")
+        """The time zone of typed days: the one in the user's own configuration, or else the ledger's."""
+        return ZoneInfo(self.own_timezone or self.ledger.timezone())
 
     @property
     def own_timezone(self) -> str | None:
-        """The time zone in the user's own configuration, unless that is the default."""
-        return None if (own := load_config(self.target.config).timezone) == "UTC" else own
+        """The time zone in the user's own configuration, if it names one."""
+        return load_config(self.target.config).timezone
 
     def open(self, *, create: bool = False, store_prices: bool = False) -> Ledger:
         """Open the ledger. `store_prices` is for a verb that stores something which depends on the file's prices."""

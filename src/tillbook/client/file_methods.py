@@ -93,9 +93,7 @@ class FileMethods(AsyncMethods):
         """Import opening balances from CSV. Nothing is booked without `dry_run=False`, nor if any row is refused."""
         from tillbook.core.credit.openings import read_openings
 
-        if not timezone:
-            backend = self._backend
-            timezone = backend.config.timezone if isinstance(backend, Embedded) else (await self.size()).timezone
+        timezone = timezone or await self.timezone()
         rows = await asyncio.to_thread(read_openings, Path(file), timezone, actor)
         preview = await self._open([(line, replace(row, dry_run=True)) for line, row in rows])
         return preview if dry_run else await self._open(rows)

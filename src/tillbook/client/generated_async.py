@@ -102,6 +102,7 @@ from tillbook.statements.operations import (
     GetIncome,
     GetSize,
     GetStatement,
+    GetTimezone,
     GetTrialBalance,
     ListCalls,
     ListJournal,
@@ -1265,6 +1266,10 @@ class AsyncMethods(Caller):
     async def size(self) -> Size:
         """Count the accounts, entries and calls."""
         return await self._call(GetSize)
+
+    async def timezone(self) -> str:
+        """Name the time zone in which the ledger's days and months begin."""
+        return await self._call(GetTimezone)
 
     def journal(self, *, since: datetime | None = None, until: datetime | None = None) -> AsyncIterator[Entry]:
         """List every account's entries that were booked in a period, by account and then oldest first."""

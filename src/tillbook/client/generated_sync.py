@@ -131,6 +131,7 @@ class SyncMethods(Waiter):
     statement = blocking(AsyncLedger.statement)
     subscribe = blocking(AsyncLedger.subscribe)
     subscription = blocking(AsyncLedger.subscription)
+    timezone = blocking(AsyncLedger.timezone)
     tokens = iterating(AsyncLedger.tokens)
     top_up = blocking(AsyncLedger.top_up)
     top_ups = iterating(AsyncLedger.top_ups)

@@ -57,13 +57,13 @@ class Config(Section, frozen=True):
     rates: DataSource | None = None
     price_updates: DataSource | None = None
     reconcile: dict[Name, ReportSource] = {}
-    timezone: Name = "UTC"
-    """The time zone in which days and months begin."""
+    timezone: Name | None = None
+    """The time zone in which days and months begin. The default is the one that the ledger has stored, or UTC."""
     audit_every_hours: Annotated[int, Meta(ge=0, le=8760)] | None = None
     """The default is 24 in a server or a worker, and no audit in the library."""
 
     def __post_init__(self) -> None:
-        check_timezone(self.timezone)
+        check_timezone(self.timezone or "UTC")
         check_url("public_url", self.public_url)
         for origin in self.browser_origins:
             as_origin(origin)

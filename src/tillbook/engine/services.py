@@ -8,6 +8,7 @@ from tillbook.config import Config
 from tillbook.db.clock import Clock
 from tillbook.db.database import Database
 from tillbook.db.lanes import for_calls
+from tillbook.db.time_zone import TimeZone
 from tillbook.engine import price_books
 from tillbook.engine.queries import Queries
 from tillbook.engine.queue import Engine
@@ -20,8 +21,9 @@ T = TypeVar("T")
 class Services:
     """The parts of one open ledger. A domain's own service is made on first use, as in `services[FactRouter]`."""
 
-    def __init__(self, config: Config, database: Database, clock: Clock, engine: Engine) -> None:
+    def __init__(self, config: Config, database: Database, clock: Clock, engine: Engine, zone: TimeZone) -> None:
         self.config, self.database, self.clock, self.engine = config, database, clock, engine
+        self.zone = zone
         self.queries = Queries(database)
         self.submit: Callable[[Any], Awaitable[Any]] = engine.submit
         """Queue a command. One that recalls leases is answered once they are back."""

@@ -244,7 +244,6 @@ class InvoiceSettings(Struct, frozen=True, kw_only=True):
     """How accounts are invoiced unless they have settings of their own, as a configuration has last said."""
 
     id: int = 1
-    timezone: str = "UTC"
     rail: InvoiceRail = "bank"
     due_days: int = 30
     pause_overdue: bool = False
@@ -254,8 +253,8 @@ INVOICE_SETTINGS = Table(
     "invoice_settings",
     InvoiceSettings,
     key="id",
-    on_conflict="""on conflict (id) do update set timezone = excluded.timezone, rail = excluded.rail,
-        due_days = excluded.due_days, pause_overdue = excluded.pause_overdue""",
+    on_conflict="""on conflict (id) do update set rail = excluded.rail, due_days = excluded.due_days,
+        pause_overdue = excluded.pause_overdue""",
 )
 INVOICES = Table(
     "invoices",

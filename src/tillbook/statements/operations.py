@@ -43,9 +43,9 @@ class OfDays(Read[Result], kw_only=True):
         if self.month and (self.since or self.until):
             raise InvalidRequest("Give a month, or since and until, not both.", field="month")
 
-    def period(self, services: Services) -> Period:
+    async def period(self, services: Services) -> Period:
         """Return the period, by default this month."""
-        zone = ZoneInfo(self.timezone or services.config.timezone)
+        zone = await _zone(services, self.timezone)
         since, until = (
             datetime.combine(day, time(), zone) for day in self._days(services.now().astimezone(zone).date())
         )
@@ -64,6 +64,10 @@ class OfDays(Read[Result], kw_only=True):
         return first, (first + timedelta(days=31)).replace(day=1)
 
 
+async def _zone(services: Services, named: str | None) -> ZoneInfo:
+    return ZoneInfo(named) if named else await services.zone.read()
+
+
 async def read_books(services: Services, period: Period | None) -> Books:
     """Book what is due, close the period if it is over, and read the books."""
     await catch_up_all(services)
@@ -80,7 +84,7 @@ class GetStatement(OfDays[Statement], kw_only=True, tag="statement"):
 
     async def perform(self, services: Services) -> Statement:
         await catch_up_with(services, self.account)
-        period = self.period(services)
+        period = await self.period(services)
         await close(services, period.until, self.account)
         return await accounting.statement(services.database, self.account, *period, services.sure_time())
 
@@ -91,7 +95,7 @@ class GetIncome(OfDays[Income], kw_only=True, tag="income"):
     spec = Spec("GET /v1/income", roles=READERS, is_slow=True)
 
     async def perform(self, services: Services) -> Income:
-        return (await read_books(services, self.period(services))).income()
+        return (await read_books(services, await self.period(services))).income()
 
 
 class GetTrialBalance(OfDays[TrialBalance], kw_only=True, tag="trial_balance"):
@@ -100,7 +104,7 @@ class GetTrialBalance(OfDays[TrialBalance], kw_only=True, tag="trial_balance"):
     spec = Spec("GET /v1/trial-balance", roles=READERS, is_slow=True)
 
     async def perform(self, services: Services) -> TrialBalance:
-        period = self.period(services) if self.month or self.since or self.until else None
+        period = await self.period(services) if self.month or self.since or self.until else None
         return (await read_books(services, period)).trial_balance()
 
 
@@ -110,7 +114,16 @@ class GetSize(Read[Size], kw_only=True, tag="size"):
     spec = Spec("GET /v1/size", roles=READERS)
 
     async def perform(self, services: Services) -> Size:
-        return replace(await JournalQueries(services.database).size(), timezone=services.config.timezone)
+        return replace(await JournalQueries(services.database).size(), timezone=(await services.zone.read()).key)
+
+
+class GetTimezone(Read[str], kw_only=True, tag="timezone"):
+    """Name the time zone in which the ledger's days and months begin."""
+
+    spec = Spec("GET /v1/timezone", roles=READERS)
+
+    async def perform(self, services: Services) -> str:
+        return (await services.zone.read()).key
 
 
 class InPeriod(Paged[Result], kw_only=True):
@@ -158,7 +171,7 @@ class ListTransfers(Paged[Page[HouseEntry]], kw_only=True, tag="transfers"):
     spec = Spec("GET /v1/transfers", roles=READERS)
 
     async def perform(self, services: Services) -> Page[HouseEntry]:
-        queries, zone = JournalQueries(services.database), ZoneInfo(services.config.timezone)
+        queries, zone = JournalQueries(services.database), await services.zone.read()
         return self.page(await queries.transfers(self.cursor, self.limit, zone, self.as_booked))
 
 
@@ -187,7 +200,7 @@ class ReportUsage(Read[Page[UsageRow]], kw_only=True, tag="usage"):
         await catch_up_with(services, self.account or SERVICE)
         only = {name: getattr(self, name) for name in ("account", "user", "feature", "run", "app", "key")}
         only["model"] = self.model and await self._as_billed(services, self.model)
-        by, zone = list(dict.fromkeys(self.by)), ZoneInfo(self.timezone or services.config.timezone)
+        by, zone = list(dict.fromkeys(self.by)), await _zone(services, self.timezone)
         rows = await sum_calls(
             services.database, by, only=only, since=self.since, until=self.until, zone=zone, limit=MAX_ROWS + 1
         )

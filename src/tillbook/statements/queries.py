@@ -23,7 +23,7 @@ class Size(Struct, frozen=True):
     entries: int
     calls: int
     timezone: str = "UTC"
-    """The ledger's configured time zone."""
+    """The ledger's time zone."""
 
 
 class JournalQueries(Queries):

@@ -287,7 +287,7 @@ def _half_used_at(till, attempt, **state):
 
 
 def test_the_caps_month_is_that_of_the_configured_zone(yen):
-    yen.cache.zone, yen.now = ZoneInfo("Asia/Tokyo"), datetime(2027, 1, 31, 14, tzinfo=UTC)
+    yen.cache.zone, yen.now = lambda: ZoneInfo("Asia/Tokyo"), datetime(2027, 1, 31, 14, tzinfo=UTC)
     yen.set_rate("JPY", 150)
     yen.do(SetAutoRefill, **YEN)
     assert [bool(use_a_refill(yen)) for _ in range(3)] == [True, True, False]

@@ -176,7 +176,7 @@ class Batch:
         migrations.refuse_newer(version)  # A newer release may have opened the database since this process did.
         self._context = context = BatchContext(self._clock(), secrets.token_hex(5), {}, price_book)
         context.has_locks, context.has_service_budgets = self.takes_locks, has_service_budgets
-        context.has_listed_models, context.zone = has_listed_models, self._cache.zone
+        context.has_listed_models, context.zone = has_listed_models, self._cache.zone()
         context.tag_of = self._cache.tag_of
         context.sure_until = min(context.now, self._sure_until() or context.now)
         return context

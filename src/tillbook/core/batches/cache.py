@@ -93,8 +93,10 @@ class CachedAccount:
 
 
 class Cache:
-    def __init__(self, timezone: str = "UTC", tag_of: Callable[[str], str] | None = None) -> None:
-        self.zone, self.tag_of = ZoneInfo(timezone), tag_of
+    def __init__(
+        self, zone: Callable[[], ZoneInfo] = lambda: ZoneInfo("UTC"), tag_of: Callable[[str], str] | None = None
+    ) -> None:
+        self.zone, self.tag_of = zone, tag_of
         self.shared_facts: tuple[Any, ...] = ()
         self.price_books: dict[int, PriceBook] = {}
         self.plans = Plans()

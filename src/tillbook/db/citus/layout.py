@@ -29,8 +29,8 @@ EVERYWHERE = (VERSION_TABLE, "price_books", "plan_revisions", "rates", "listings
 ON_THE_COORDINATOR = """
     account_hashes agreements audit_checkpoint audited_quarters catch_ups clock coverage default_rate_limits differences
     doubted_consents former_terms inbox invoice_numbers invoice_settings keys ledger_identity lost_records outbox
-    rail_marks recalls restore_watch reviews rollups running_totals runs service_receipts sign_ins trial_writes
-    worker_watch
+    rail_marks recalls restore_watch reviews rollups running_totals runs service_receipts sign_ins time_zone
+    trial_writes worker_watch
 """
 """These are small, or are read across accounts. Each table is in one of the three lists, and a test checks that."""
 

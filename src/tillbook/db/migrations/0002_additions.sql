@@ -335,7 +335,6 @@ create table invoice_numbers (
 -- Its one row has the configuration's settings, for the processes that were given none.
 create table invoice_settings (
     id            bigint primary key,
-    timezone      text not null,
     rail          text not null,
     due_days      bigint not null,
     pause_overdue boolean not null
@@ -667,6 +666,12 @@ create index erasures_under_way on erasures (worked_at) where ended_at is null;
 
 -- Its one row says that no commit can book anything before `until` any more.
 create table books_closed (until timestamptz primary key);
+
+-- Its one row has the configured time zone, for the processes that were given none.
+create table time_zone (
+    only_row integer primary key check (only_row = 1),
+    name     text not null
+);
 
 create table ledger_identity (
     only_row  integer primary key check (only_row = 1),

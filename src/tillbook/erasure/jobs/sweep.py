@@ -3,7 +3,6 @@
 from collections.abc import Awaitable, Callable
 from datetime import datetime, timedelta
 from operator import attrgetter
-from zoneinfo import ZoneInfo
 
 from msgspec import Struct
 
@@ -132,7 +131,7 @@ class Sweep:
 
     async def _rollups(self, after: Cursor) -> None:
         """Sum the renamed calls, which empties their old labels' rows. A scope may be named after a user too."""
-        await sum_up(self._database, self._services.now(), ZoneInfo(self._services.config.timezone))
+        await sum_up(self._database, self._services.now(), self._services.zone())
         await self._database.take_turn("coverage", _drop_empty_scopes)
 
 

@@ -2,8 +2,6 @@
 
 from datetime import datetime
 
-from msgspec.structs import replace
-
 from tillbook.core.accounts.catching_up import current_account
 from tillbook.core.accounts.records import AccountState
 from tillbook.engine import Services
@@ -33,14 +31,10 @@ class Issuer:
 
         Any process may be the first to see that a month has ended, and most programs open a ledger unconfigured.
         """
-        database, zone = self._services.database, self._config.timezone
+        database = self._services.database
         own = stored = next(iter(await database.select(INVOICE_SETTINGS, "")), InvoiceSettings())
         if given := self._config.invoices:
-            own = InvoiceSettings(
-                timezone=zone, rail=given.rail, due_days=given.due_days, pause_overdue=given.pause_overdue
-            )
-        elif zone != "UTC":
-            own = replace(stored, timezone=zone)
+            own = InvoiceSettings(rail=given.rail, due_days=given.due_days, pause_overdue=given.pause_overdue)
         if own != stored:
             await database.insert(INVOICE_SETTINGS, own)
         return own
@@ -116,7 +110,7 @@ class Issuer:
     async def _terms(self, invoicing: Invoicing) -> tuple[str, Terms]:
         """Return the time zone of an account's months, and the terms of its next invoice."""
         settings, stripe = await self.settings(), self._services[Rails].incoming.get("stripe")
-        return invoicing.timezone or settings.timezone, Terms(
+        return invoicing.timezone or (await self._services.zone.read()).key, Terms(
             rail=invoicing.rail or settings.rail,
             due_days=settings.due_days if invoicing.due_days is None else invoicing.due_days,
             # Without the rail's settings, only Stripe can say.

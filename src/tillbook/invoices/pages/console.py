@@ -104,7 +104,7 @@ async def _settings(visit: Visit) -> Edit:
     rails = {"": f"The default: {usual.rail}", "bank": "Bank transfer, which you record", "stripe": "Stripe"}
     inputs = (
         Input("enabled", "Invoice it each month, while it is post-paid", FLAG),
-        Input("timezone", "Time zone", hint=f"Such as Europe/Paris. By default, {usual.timezone}.", is_optional=True),
+        Input("timezone", "Time zone", hint=f"Such as Europe/Paris. By default, {visit.zone}.", is_optional=True),
         Input("rail", "Collected by", choices=rails),
         Input("due_days", "Days to pay", NUMBER, f"By default, {usual.due_days}.", is_optional=True),
     )

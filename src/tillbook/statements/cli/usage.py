@@ -52,9 +52,8 @@ def usage(
         ">Over cost": lambda row: format_usd(row.margin),
     }
     check_timezone(timezone or "UTC")
-    if any(at and not at.tzinfo for at in (since, until)):  # Asking a server for its zone needs every Citus worker.
-        zone = ZoneInfo(timezone) if timezone else shell.zone
-        since, until = (at and at.replace(tzinfo=at.tzinfo or zone) for at in (since, until))
+    zone = ZoneInfo(timezone) if timezone else shell.zone
+    since, until = (at and at.replace(tzinfo=at.tzinfo or zone) for at in (since, until))
     rows = shell.ledger.usage(
         by=labels,
         account=account,

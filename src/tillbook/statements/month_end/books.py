@@ -3,7 +3,6 @@
 from collections import Counter
 from datetime import date, datetime, time, timedelta
 from typing import NamedTuple
-from zoneinfo import ZoneInfo
 
 from tillbook.core.journal.records import House
 from tillbook.db.database import Database
@@ -132,7 +131,7 @@ async def books(
 
 async def earned_since(services: Services, day: date) -> Books:
     """Read the revenue, provider cost and margin from the start of a day until now."""
-    zone = ZoneInfo(services.config.timezone)
+    zone = await services.zone.read()
     days = day, services.now().astimezone(zone).date() + timedelta(days=1)
     period = Period(zone.key, *(datetime.combine(each, time(), zone) for each in days))
     return await books(services.database, period, services.sure_time(), is_checked=False)

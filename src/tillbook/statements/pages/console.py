@@ -52,7 +52,7 @@ async def _read(visit: Visit) -> tuple[Income, TrialBalance]:
     """Read both reports from one snapshot, so that they agree while calls go on."""
     since, until = (at and at.date() for at in visit.dates())
     asked = validated(GetIncome, month=visit.query("month") or None, since=since, until=until)
-    books = await read_books(visit.ledger.services, asked.period(visit.ledger.services))
+    books = await read_books(visit.ledger.services, await asked.period(visit.ledger.services))
     return books.income(), books.trial_balance()
 
 

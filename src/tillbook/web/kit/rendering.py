@@ -32,7 +32,8 @@ class Renderer:
         self._site, self._everywhere = site, everywhere
 
     def __call__(self, template: str, status: int = 200, /, **context: object) -> Response:
-        return HTMLResponse(_environment(self._site).get_template(template).render(self._everywhere | context), status)
+        context = {"zone": formats.ZONE.get()} | self._everywhere | context
+        return HTMLResponse(_environment(self._site).get_template(template).render(context), status)
 
 
 def compile_first_pages() -> None:

@@ -10,7 +10,6 @@ from hashlib import blake2b
 from typing import Any, ClassVar
 from urllib.parse import parse_qsl
 from weakref import WeakValueDictionary
-from zoneinfo import ZoneInfo
 
 from starlette.requests import Request
 from starlette.responses import Response
@@ -81,7 +80,7 @@ class Site(ABC):
         """`public` has the site's own routes that need no sign-in."""
         self.ledger, self.root, self._cookie = ledger, f"/{self.name}", f"tillbook_{self.name}"
         constants = {"PERIODS": PERIODS, "DATES": DATES, "ROWS": ROWS, "last_notice": None}
-        self.render = Renderer(self.name, root=self.root, zone=ledger.config.timezone, **constants, **everywhere)
+        self.render = Renderer(self.name, root=self.root, **constants, **everywhere)
         self.endpoints: list[Endpoint] = []
         self._being_sent: WeakValueDictionary[tuple[str, str | None], asyncio.Lock] = WeakValueDictionary()
         self._answers: dict[bytes, Response] = {}
@@ -120,7 +119,7 @@ class Site(ABC):
 
     def _open_to_all(self, method: str, path: str, handler: Handler) -> None:
         async def handle(request: Request) -> Response:
-            formats.ZONE.set(ZoneInfo(self.ledger.config.timezone))
+            formats.ZONE.set(self.ledger.zone())
             try:
                 if method == "POST" and request.headers.get("sec-fetch-site") in ("cross-site", "same-site"):
                     raise Forbidden("This form was sent from another site.")

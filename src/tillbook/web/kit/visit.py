@@ -7,7 +7,6 @@ from collections.abc import Collection, Sequence
 from datetime import date, datetime, time, timedelta
 from typing import Any
 from urllib.parse import quote, unquote
-from zoneinfo import ZoneInfo
 
 from msgspec.structs import replace
 from starlette.datastructures import UploadFile
@@ -49,7 +48,7 @@ class Visit:
         self.ledger, self.request, self.sign_in, self.token = ledger, request, sign_in, token
         self._render, self._secret = render, secret
         self.queries = PageQueries(ledger.database)
-        self.now, self.zone = ledger.now(), ZoneInfo(ledger.config.timezone)
+        self.now, self.zone = ledger.now(), ledger.zone()
         self.root = f"/{sign_in.kind}"
         self.csrf = self._derived("csrf")
         self.form: dict[str, str] = {}

@@ -106,7 +106,7 @@ class SetBudget(Command[Budget], kw_only=True, tag="set_budget"):
         return budget
 
     async def count_beforehand(self, services: Services) -> None:
-        start = self.window_start(services.now(), services.config.timezone)
+        start = self.window_start(services.now(), (await services.zone.read()).key)
         if await has_many_calls(services.database, self.account, self.run, start):
             draft = await DraftBudget(**asdict(replace(self, idempotency_key=None))).submit(services)
             await count_draft(services.database, self.account, draft.id)

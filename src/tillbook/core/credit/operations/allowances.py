@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from tillbook.core.accounts.records import Allowance
 from tillbook.core.credit.rules.allowances import grant_month, next_month
-from tillbook.engine import Command, LoadedAccount, Spec
+from tillbook.engine import Command, LoadedAccount, Services, Spec
 from tillbook.errors import NotFound
 from tillbook.fields import Amount, Name, PositiveAmount, check_timezone
 
@@ -20,6 +20,10 @@ class SetAllowance(Command[Allowance], kw_only=True, tag="set_allowance"):
 
     def __post_init__(self) -> None:
         check_timezone(self.timezone or "UTC")
+
+    async def perform(self, services: Services) -> Allowance:
+        await services.zone.read()
+        return await self.submit(services)
 
     def as_first_released(self, account: LoadedAccount) -> "list[SetAllowance]":
         return [replace(self, timezone=None)] if self.timezone == "UTC" else []
