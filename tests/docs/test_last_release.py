@@ -3,8 +3,8 @@
 import io
 import re
 import subprocess
-import tarfile
 from pathlib import Path
+from zipfile import ZipFile
 
 import pytest
 
@@ -28,13 +28,13 @@ in_a_soak = pytest.mark.skipif(not IS_SOAK, reason="make soak runs it")
 @pytest.fixture(scope="module")
 def release(tmp_path_factory):
     """A folder with the release's docs and examples."""
-    command = ["git", "archive", COMMIT, "README.md", "docs", "examples"]
+    command = ["git", "archive", "--format=zip", COMMIT, "README.md", "docs", "examples"]
     try:
         archive = subprocess.run(command, cwd=ROOT, capture_output=True, check=True).stdout
     except (OSError, subprocess.CalledProcessError):
         pytest.skip("it needs git, and a history that has release 0.1.0")
-    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
-        files.extractall(folder := tmp_path_factory.mktemp("release"), filter="data")
+    with ZipFile(io.BytesIO(archive)) as files:
+        files.extractall(folder := tmp_path_factory.mktemp("release"))
     return folder
 
 

@@ -99,7 +99,7 @@ def test_a_spooled_settle_keeps_the_terms_of_a_hold_that_is_gone(funded, url, co
         assert caller.settle(hold.id, response=chat_response(1_000, 100, "b")).status == "pending"
         change_everything(funded, url)
         for _ in range(2):
-            clock.advance(days=31)
+            clock.advance(days=367)  # The hold expires, and is then purged.
             funded.run_due()
         assert run_sql(url, "select id from holds") == []
         network.is_down = False

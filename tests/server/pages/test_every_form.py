@@ -252,7 +252,7 @@ CASES = {
         lambda w, a: [(grant.expires_at and grant.expires_at.year, grant.draw_order) for grant in w.ledger.grants(a)],
         [(2030, -2)],
         {"expires_at": "2030-01-01", "draw_order": "-2"},
-        mistake=("expires_at", "soon", "like 2027-01-31"),
+        mistake=("expires_at", "soon", "must be a day"),
         query=lambda w, a: {"number": w.ledger.grants(a)[0].number},
         asks=True,
     ),
@@ -266,7 +266,7 @@ CASES = {
         [(None, MARKUP, ("openai/*",))],
         {"name": "", "user": MARKUP, "models": "openai/*", "expires_at": ""},
         a_key,
-        mistake=("expires_at", "soon", "like 2027-01-31"),
+        mistake=("expires_at", "soon", "must be a day"),
         asks=True,
     ),
     "/console/new-token": Case(
