@@ -189,6 +189,8 @@ class Payouts(Scenario):
     def book_setbacks(self, till):
         """As the job does."""
         till.read("insert into setbacks values ('ann', 'recheck', false)")
+        # Ids follow from the command, and this one may book something more than once.
+        [(till.repeat,)] = till.read("select count(*) from entries where account = 'ann'")
         till.do(CatchUp(account="ann"))
         till.read("delete from setbacks where is_booked")
 
