@@ -39,6 +39,7 @@ from tillbook.core.changes.records import Change
 from tillbook.core.credit.operations.allowances import EndAllowance, SetAllowance
 from tillbook.core.credit.operations.grants import Adjust, GrantCredit, ListGrants, UpdateGrant
 from tillbook.core.credit.records import Grant
+from tillbook.core.jobs.records import Run
 from tillbook.core.journal.operations import FindEntries, ListEntries
 from tillbook.core.journal.records import Entry, EntryKind, HouseEntry
 from tillbook.core.outbox.records import Message
@@ -93,7 +94,7 @@ from tillbook.prices.operations.decisions import RemoveAlias, RemovePrice, SetAl
 from tillbook.prices.operations.rollbacks import RollBackPrices
 from tillbook.prices.records.results import PriceChange, PriceUpdate, Repricing
 from tillbook.reconcile.operations.differences import ListDifferences, ResolveDifferences
-from tillbook.reconcile.records import Decisions, Difference, Run
+from tillbook.reconcile.records import Decisions, Difference
 from tillbook.reviews.operations import ListReviewHolds, ListReviews, ResolveReview
 from tillbook.reviews.records import Review, ReviewKind
 from tillbook.statements.accounting import Statement

@@ -35,7 +35,6 @@ KIND_IN_WORDS: dict[Kind, str] = {
     "unpriced": "cannot be priced",
 }
 Outcome = Literal["booked", "waiting", "dismissed", "reported"]
-RunKind = Literal["reconciliation", "prices", "audit", "rails"]
 
 State = Literal["open", "booked", "dismissed", "overtaken", "review", "agreed"]
 
@@ -227,20 +226,6 @@ class Agreement(Struct, frozen=True, gc=False):
     as_of: datetime
 
 
-class Run(Struct, frozen=True, kw_only=True):
-    """A single run of a reconciliation, a price update or an audit."""
-
-    id: str
-    kind: RunKind
-    subject: str | None = None
-    """The provider or the rail. An audit has `"full"` or `"daily"`."""
-    started_at: datetime
-    ended_at: datetime | None = None
-    """The end, or `None` while the run goes on or if its process was killed."""
-    error: str | None = None
-    result: dict[str, Any] | None = None
-
-
 VARIANCES = Table(
     "variances",
     Variance,
@@ -265,10 +250,3 @@ _KEEP_THE_NEWEST = (
     "on conflict (charge_id) do update set as_of = excluded.as_of where excluded.as_of > agreements.as_of"
 )
 AGREEMENTS = Table("agreements", Agreement, key="charge_id", on_conflict=_KEEP_THE_NEWEST, is_shared=True)
-_KEEP_THE_END = """
-    on conflict (id) do update set ended_at = excluded.ended_at, error = excluded.error, result = excluded.result
-    where excluded.ended_at is not null
-"""
-RUNS = Table(
-    "runs", Run, key="id", on_conflict=_KEEP_THE_END, missing="There is no run {!r}. Runs are kept for 30 days."
-)

@@ -1,7 +1,8 @@
 """Runs and decisions in words, for the command line and the console."""
 
+from tillbook.core.jobs.records import Run
 from tillbook.money.amounts import format_usd
-from tillbook.reconcile.records import Decisions, Run
+from tillbook.reconcile.records import Decisions
 
 
 def why_nothing_was_compared(run: Run) -> str | None:

@@ -8,9 +8,9 @@ from msgspec import Struct
 
 from tillbook.core.calls.sums import sum_calls
 from tillbook.core.earnings.records import ACCRUALS
+from tillbook.core.jobs.records import RUNS, Run
 from tillbook.core.journal.records import HOUSE_ENTRIES, House, HouseEntry
 from tillbook.engine import Queries
-from tillbook.reconcile.records import RUNS, Run
 from tillbook.statements.month_end import running_totals
 from tillbook.statements.month_end.totals import CREATORS, SHARES, Totals
 

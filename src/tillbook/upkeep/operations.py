@@ -4,10 +4,10 @@ from typing import Annotated
 
 from msgspec import Meta
 
+from tillbook.core.jobs.records import Run, RunKind
 from tillbook.core.jobs.runs import Runs
 from tillbook.db.database import Progress
 from tillbook.engine import READERS, Page, Paged, Services, Spec, Task
-from tillbook.reconcile.records import Run, RunKind
 from tillbook.statements.queries import JournalQueries
 from tillbook.upkeep.audit import Audit, audit, checkpoint, daily
 

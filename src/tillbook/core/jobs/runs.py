@@ -9,11 +9,11 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec.structs import replace
 
+from tillbook.core.jobs.records import RUNS, Run
 from tillbook.core.outbox.queries import Outbox
 from tillbook.db.records import EPOCH, id_stem
 from tillbook.engine import Services
 from tillbook.errors import Outage, Refusal, TillbookError
-from tillbook.reconcile.records import RUNS, Run
 
 T = TypeVar("T")
 

@@ -8,8 +8,9 @@ import typer
 from tillbook.cli.common import Actor
 from tillbook.cli.output import Columns, when
 from tillbook.cli.shell import Shell, Verbs
+from tillbook.core.jobs.records import Run, RunKind
 from tillbook.money.amounts import format_usd
-from tillbook.reconcile.records import Difference, Kind, Run, RunKind, Side
+from tillbook.reconcile.records import Difference, Kind, Side
 from tillbook.reconcile.summaries import in_words, outcome_of
 
 app = Verbs()

@@ -4,13 +4,14 @@ from datetime import date
 from functools import partial
 from pathlib import Path
 
+from tillbook.core.jobs.records import Run
 from tillbook.core.jobs.runs import Runs
 from tillbook.db.database import Progress
 from tillbook.db.records import TILLBOOK, UNNAMED
 from tillbook.engine import Services, Spec, Task, price_books
 from tillbook.errors import InvalidRequest
 from tillbook.fields import Name
-from tillbook.reconcile.records import Reconciliation, Run
+from tillbook.reconcile.records import Reconciliation
 
 
 class Reconcile(Task[Reconciliation], kw_only=True, tag="reconcile"):

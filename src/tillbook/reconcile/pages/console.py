@@ -5,12 +5,12 @@ from functools import partial
 
 from starlette.responses import Response
 
+from tillbook.core.jobs.records import Run
 from tillbook.core.jobs.runs import Runs
 from tillbook.errors import InvalidRequest
 from tillbook.reconcile.operations.runs import Reconcile
 from tillbook.reconcile.pages import differences, upload
 from tillbook.reconcile.queries.differences import DifferenceQueries
-from tillbook.reconcile.records import Run
 from tillbook.reconcile.summaries import outcome_of, why_nothing_was_compared
 from tillbook.server.console import ROOT
 from tillbook.web.kit import Pages, Visit, link

@@ -9,6 +9,7 @@ import msgspec
 from starlette.responses import Response
 
 from tillbook.core.calls.operations.charges import RecordUsage
+from tillbook.core.jobs.records import Run
 from tillbook.engine import PAGE
 from tillbook.engine.validation import validated
 from tillbook.errors import InvalidRequest, NotFound, TillbookError
@@ -16,7 +17,7 @@ from tillbook.pricing.price import model_of, price
 from tillbook.pricing.terms import markup_for
 from tillbook.reconcile.operations.differences import ResolveDifferences
 from tillbook.reconcile.queries.differences import DifferenceQueries, DifferenceSum, Selection
-from tillbook.reconcile.records import KIND_IN_WORDS, Decisions, Run
+from tillbook.reconcile.records import KIND_IN_WORDS, Decisions
 from tillbook.reconcile.summaries import in_words
 from tillbook.server.console import ROOT
 from tillbook.web.kit import Field, Form, Pages, Visit, link

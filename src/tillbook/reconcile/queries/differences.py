@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
 
+from tillbook.core.jobs.records import RUNS, Run
 from tillbook.db.parameters import places
 from tillbook.engine import Queries
-from tillbook.reconcile.records import DIFFERENCES, RUNS, Difference, Kind, Run, State
+from tillbook.reconcile.records import DIFFERENCES, Difference, Kind, State
 
 _HAS_OPEN = "id in (select run_id from differences where state = 'open')"
 _REPEATS_A_FAILURE = """coalesce(error = (
