@@ -399,3 +399,9 @@ def test_what_the_first_release_sent_is_not_repeated_although_its_key_is_unknown
             repeat()
     assert (len(stripe.refunds(payment)), len(routable.payables)) == (1, 1)
     assert (refund(till, payment, "20").clawed_back, pay_out("101").replayed) == (usd(60), False)
+
+
+def test_a_ledger_with_no_rails_says_that_it_waits_for_none(tmp_path, clock):
+    with Ledger(tmp_path / "no-rails.db", clock=clock, background=False) as ledger:
+        restore = ledger.catch_up_with_rails(restored_to=clock())
+    assert restore.lines()[1] == "It has no payment rail to catch up with."

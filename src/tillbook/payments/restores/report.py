@@ -67,7 +67,7 @@ class Restore(Struct, frozen=True, kw_only=True):
         if not (self.cause and self.since):
             return ["This ledger has not been restored."]
         lines = [f"{_CAUSES[self.cause]} It may lack what happened after {self.since.astimezone(UTC):%F %T} UTC."]
-        lines += map(str, self.rails)
+        lines += map(str, self.rails) if self.rails else ["It has no payment rail to catch up with."]
         if self.behind:
             lines.append(
                 "Until it has caught up, payouts wait, and so do refunds and refills through that rail. "
