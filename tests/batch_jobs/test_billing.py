@@ -255,7 +255,7 @@ def test_a_person_is_told_of_a_batch_that_is_confirmed_too_late(funded):
     assert ["batch_late" in item.message for item in funded.reviews()] == [True]
 
 
-@pytest.mark.sqlite_is_enough
+@pytest.mark.parametrize("place", ["sqlite"])
 def test_a_restored_ledger_bills_the_batches_in_its_backup(shop, provider, batches, url, config, tmp_path):
     batches.create(requests=messages())
     with closing(sqlite3.connect(url)) as live, closing(sqlite3.connect(tmp_path / "backup.db")) as backup:
@@ -268,7 +268,7 @@ def test_a_restored_ledger_bills_the_batches_in_its_backup(shop, provider, batch
         assert (restored.balance("acme").held, restored.audit().problems) == (0, [])
 
 
-@pytest.mark.sqlite_is_enough
+@pytest.mark.parametrize("place", ["sqlite"])
 def test_a_staging_copy_leaves_productions_batches_alone(shop, provider, batches, url, config, tmp_path):
     made = batches.create(requests=messages())
     in_doubt(shop.ledger)
