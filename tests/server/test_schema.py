@@ -71,6 +71,9 @@ def lift_all_limits(ledger):
     ledger.resume("acme")
     for budget in ledger.budgets() + ledger.budgets("acme"):
         ledger.delete_budget(budget.id)
+    for hold in list(ledger.holds("acme")):
+        if hold.is_lease:  # A new rate limit would wait for this lease to end.
+            ledger.release(hold.id)
 
 
 def test_the_document_is_valid_openapi_3_1(document):
