@@ -1,7 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
-from tests.in_memory.paying import CARDS, disputed, pay, refunded, tell
+from tests.in_memory.paying import CARDS, disputed, open_top_up, paid, pay, refunded, tell
 from tests.in_memory.till import DAY, HOUR, command, has
 from tests.support import NOON
 from tests.wording import naming
@@ -10,7 +10,7 @@ from tillbook.core.accounts.operations import SetCreditLimit, SetCurrency
 from tillbook.core.calls.operations.admission import Reserve
 from tillbook.core.credit.records import Grant
 from tillbook.payments.operations.facts import Observe
-from tillbook.payments.operations.payments import RefundPayment
+from tillbook.payments.operations.payments import RecordPayment, RefundPayment
 from tillbook.payments.records.payments import Payment, RefundNews
 from tillbook.reviews.records import Review
 
@@ -34,6 +34,17 @@ def test_a_refund_at_the_rail_takes_its_share_of_the_principal_and_of_the_fee(ti
     message = naming("'acme'", "-$2.50", "refunded")
     told = {"account": "acme", "message": message, "payment": "pi_1", "amount": -usd("2.50"), "recovery_debt": 0}
     assert till.events("payment.reversed") == [told, told]
+
+
+@pytest.mark.parametrize("by_hand", [False, True])
+def test_a_first_payment_that_repays_debt_is_refunded_in_its_own_batch(till, by_hand):
+    till.spend(usd(4))
+    if by_hand:
+        payment = command(RecordPayment, amount=usd(10), payment_id="pi_1", rail="stripe")
+    else:
+        payment = command(Observe, rail="stripe", fact=paid(open_top_up(till)))
+    till.batch(payment, command(Observe, rail="stripe", fact=refunded(1000 if by_hand else 1100)))
+    has(till.entry, kind="clawback", amount=-usd(10), balance_after=-usd(4))
 
 
 def test_a_refund_never_goes_back_to_an_earlier_state_or_a_smaller_amount(till):

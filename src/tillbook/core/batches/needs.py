@@ -138,8 +138,8 @@ def _pointed_to(account: LoadedAccount, batch: Sequence[Command[Any]]) -> Needs:
     has_setbacks = state.has_earned_credit and bool(earned_credit.unbooked_setbacks(account))
     if has_setbacks:
         yield from of_earned_credit(account, has_setbacks=True)
-    if account.has_any(EARNED_CREDITS, CHARGES, VARIANCES, OUTBOX, TOP_UPS, PAYMENTS):
-        may_claw_back = has_setbacks or any(command.spec.claws_back for command in batch)
+    may_claw_back = has_setbacks or any(command.spec.claws_back for command in batch)
+    if may_claw_back or account.has_any(EARNED_CREDITS, CHARGES, VARIANCES, OUTBOX, TOP_UPS, PAYMENTS):
         yield from of_purchases(account, may_claw_back=may_claw_back)
 
 
