@@ -32,7 +32,7 @@ from tillbook.engine.idempotency import receipt_key
 from tillbook.engine.records import RECEIPTS
 from tillbook.invoices.records import INVOICES_OF
 from tillbook.money.currencies import USD
-from tillbook.payments.records.payments import OWING_PAYMENTS, PAYMENTS, RATES, TOP_UPS
+from tillbook.payments.records.payments import OWING_PAYMENTS, PAYMENTS, RATES, REVERSED_PAYMENTS, TOP_UPS
 from tillbook.plans.records.plans import LATEST_REVISIONS
 from tillbook.plans.records.subscriptions import SUBSCRIPTIONS
 from tillbook.reconcile.records import VARIANCES, Variance
@@ -60,7 +60,10 @@ def first_needs(account: LoadedAccount, batch: Sequence[Command[Any]]) -> Needs:
         if account.state.invoicing and command.spec.adds_credit:
             yield INVOICES_OF(account.id)
         if command.spec.claws_back:
+            # These cannot wait for a payment to be loaded, since one batch may book a payment and reverse it.
             yield LIVE_GRANTS(account.id)
+            yield REVERSED_PAYMENTS(account.id)
+            yield from of_subscription(account)
         if command.sends_cash:
             yield ANY_SETBACK(account.id)
         yield from command.needs(account)
@@ -138,8 +141,8 @@ def _pointed_to(account: LoadedAccount, batch: Sequence[Command[Any]]) -> Needs:
     has_setbacks = state.has_earned_credit and bool(earned_credit.unbooked_setbacks(account))
     if has_setbacks:
         yield from of_earned_credit(account, has_setbacks=True)
-    may_claw_back = has_setbacks or any(command.spec.claws_back for command in batch)
-    if may_claw_back or account.has_any(EARNED_CREDITS, CHARGES, VARIANCES, OUTBOX, TOP_UPS, PAYMENTS):
+    if account.has_any(EARNED_CREDITS, CHARGES, VARIANCES, OUTBOX, TOP_UPS, PAYMENTS):
+        may_claw_back = has_setbacks or any(command.spec.claws_back for command in batch)
         yield from of_purchases(account, may_claw_back=may_claw_back)
 
 

@@ -60,7 +60,7 @@ def of_purchases(account: LoadedAccount, *, may_claw_back: bool) -> Needs:
             yield from of_subscription(account) if grant.plan else ()
         elif grant.origin:
             yield GRANTS.by_key(account.id, grant.origin)
-    if may_claw_back:  # Also with no payment loaded, since this batch may book one and reverse it.
+    if may_claw_back and account.loaded(PAYMENTS):
         yield REVERSED_PAYMENTS(account.id)
         yield from of_subscription(account)
     payments = [payment for payment in account.loaded(PAYMENTS) if not payment.plan or _may_change(account, payment)]
