@@ -168,8 +168,9 @@ class LedgerAgainstModel(RuleBasedStateMachine):
             self.sent[name].append((operation, {key: value for key, value in arguments.items() if key != "defer"}))
             expected.append((name, command, self._expect(name, operation, arguments)))
             batch.append(self._request(name, operation, arguments))
-            if self.ids.get(arguments.get("call"), "").startswith("chg_"):
-                break  # It looks its account up first, so a later command would overtake it.
+            names_a_charge = self.ids.get(arguments.get("call"), "").startswith("chg_")
+            if names_a_charge or arguments.get("payment_id") or operation == "set_allowance":
+                break  # It reads its account, its payment or the time zone first, so a later command would overtake it.
         for answer, expectation in zip(await asyncio.gather(*batch, return_exceptions=True), expected, strict=True):
             self._compare_answer(answer, *expectation)
         for name in {name for name, _, _ in expected}:
