@@ -15,7 +15,7 @@ from tillbook.core.calls.rollups.layout import add_to_rollups
 from tillbook.core.journal.records import ROW_COUNTS
 from tillbook.db.citus import facts, layout
 from tillbook.db.database import Database
-from tillbook.db.records import EPOCH, MICROSECOND, SERVICE
+from tillbook.db.records import EPOCH, MICROSECOND, SERVICE, as_time
 from tillbook.db.urls import sqlite_path
 from tillbook.statements.month_end import running_totals
 from tillbook.upkeep import journal_sql, rollup_sql
@@ -160,7 +160,7 @@ async def _mend(transaction: Transaction, account: str, counter: Counter) -> lis
         which = (account, item) if key else (account,)
         if await transaction.rows(f"update {table} set {column} = $1 where {row} returning 1", after, *which):
             if column == "due_at":
-                before, after = (EPOCH + at * MICROSECOND if isinstance(at, int) else at for at in (before, after))
+                before, after = as_time(before), as_time(after)
             changes.append(Change(account, f"{table}.{column}", item if key else None, before, after))
     return changes
 
